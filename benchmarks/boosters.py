@@ -12,7 +12,8 @@ from sklearn.metrics import log_loss
 from xgboost import XGBClassifier
 
 import common
-from thinwood._compression.boosters import BoosterCompressor
+import thinwood
+from thinwood._models.costs import count_nodes
 from thinwood._models.reading import Reading
 
 N_ROUNDS = 300
@@ -25,6 +26,14 @@ def new_booster(library: str) -> Any:
         return XGBClassifier(n_estimators=N_ROUNDS, n_jobs=1)
     # XGBoost's default penalty. Without one, leaves of rare classes can grow without bound.
     return LGBMClassifier(n_estimators=N_ROUNDS, reg_lambda=1, n_jobs=1, verbose=-1)
+
+
+def first_rounds(model: Any, max_nodes: int) -> Any:
+    trees = Reading(model).ensemble.trees
+    sizes = np.bincount([tree.round for tree in trees], [len(tree.left) for tree in trees])
+    return thinwood.subset(
+        model, range(max(np.searchsorted(sizes.cumsum(), max_nodes, "right"), 1))
+    )
 
 
 def run(name: str, path: Path, library: str, seed: int) -> dict[str, object]:
@@ -41,15 +50,14 @@ def run(name: str, path: Path, library: str, seed: int) -> dict[str, object]:
     started = time.process_time()
     model = new_booster(library).fit(X, y)
     fitted = time.process_time()
-    reading = Reading(model)
-    n_nodes = sum(len(tree.left) for tree in reading.ensemble.trees)
-    compressor = BoosterCompressor(
-        reading.ensemble, reading.prepare(X), y, np.ones(len(y)), seen=True, seed=seed
-    )
-    models = {f"{ratio}x": compressor.within(n_nodes // ratio).build() for ratio in RATIOS}
-    time_taken = (time.process_time() - fitted) / (fitted - started)
+    n_nodes = count_nodes(model)
+    models = {
+        f"{ratio}x": thinwood.compress(model, X, y, max_nodes=n_nodes // ratio).model
+        for ratio in RATIOS
+    }
+    time_taken = (time.process_time() - fitted) / (fitted - started) / len(RATIOS)
     for ratio in RATIOS:
-        models[f"first {ratio}x"] = compressor._first_rounds(n_nodes // ratio).build()
+        models[f"first {ratio}x"] = first_rounds(model, n_nodes // ratio)
     error, loss = measure(model)
     scores = {label: measure(small) for label, small in models.items()}
     return {

@@ -9,10 +9,11 @@ import pytest
 from scipy import sparse
 from sklearn import ensemble
 
+import thinwood
 from support import make_rows
 from thinwood._compression import booster_sweep as kernels
-from thinwood._compression.booster_rows import mixed
 from thinwood._compression.boosters import BoosterCompressor
+from thinwood._compression.mixing import mixed
 from thinwood._models.boosters.counting import boosted_nodes
 from thinwood._models.boosters.trees import BoostedTree
 from thinwood._models.reading import Reading
@@ -198,8 +199,8 @@ def test_every_budget_is_kept_whatever_came_before():
         small = falling.within(budget)
         assert budget * 0.9 - 6 <= small.n_nodes <= budget
         np.testing.assert_array_equal(small.predict(prepared), earlier[budget].predict(prepared))
-    with pytest.raises(ValueError, match="The smallest has 3"):
-        rising.within(2)
+    with pytest.raises(ValueError, match="smallest model has 3 nodes"):
+        thinwood.compress(model, rows.X, rows.y, max_nodes=2)
 
 
 def test_the_scale_of_the_weights_does_not_matter():

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._api.compression import Sources, decide_nodes, fitting_weights
+from thinwood._api.compression import decide_nodes
 from thinwood._api.goal import check_goal
 from thinwood._api.problem import Problem
 from thinwood._api.results import CompressResult
+from thinwood._api.sources import sources_for
 from thinwood._checks import check_count, check_seed
 from thinwood._errors import InputError, listing
 from thinwood._models.reading import Reading
@@ -75,14 +76,14 @@ def compress(
         goal = replace(goal, max_nodes=check_count(max_nodes, "max_nodes"))
     if goal.limits_loss and goal.has_budget:
         raise InputError("A budget and a tolerance or confidence both set the size. Pass only one.")
-    Sources.refuse_unsupported(ensemble)
+    family = sources_for(ensemble)
     problem = Problem(model, reading, X, y, sample_weight, groups, rows, n_jobs)
     if validation is not None:
         problem.add_validation(validation)
     _require_every_class(problem)
     _require_the_models_scale(problem)
 
-    sources = Sources(problem, fitting_weights(problem), check_seed(random_state))
+    sources = family(problem, check_seed(random_state))
     ladder = Ladder(
         problem.sample,
         ensemble.blend,

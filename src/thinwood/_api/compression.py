@@ -1,137 +1,20 @@
 """From a goal to the compressed model that meets it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from thinwood._api.decision import Decision, keep_everything, require_estimate, size_within
 from thinwood._api.goal import Goal
-from thinwood._api.problem import Problem
-from thinwood._arrays import Bools, Floats, Ints
-from thinwood._compression import favour, forest
-from thinwood._compression.base import Compressor
-from thinwood._compression.boosters import BoosterCompressor
-from thinwood._errors import InputError, InputTypeError
-from thinwood._models.base import BaggedEnsemble, Ensemble
-from thinwood._models.boosters.base import Booster
-from thinwood._models.boosters.constraints import is_monotone
+from thinwood._errors import InputError
 from thinwood._models.budget import Budget
-from thinwood._models.inputs import check_features, take_rows
 from thinwood._models.reading import Reading
 from thinwood._pool.choice import Choice
 from thinwood._sizing.ladder import Ladder
 
-_STAND_IN_TREES = 16
 _FULL_ENOUGH = 0.95  # of a budget in bytes
 _MOST_ATTEMPTS = 6
-
-
-@dataclass(frozen=True)
-class Sources:
-    """The model and rows that compressors are made from."""
-
-    problem: Problem
-    weight: Floats  # of each row, in fitting leaves
-    seed: int
-
-    @property
-    def reading(self) -> Reading:
-        return self.problem.reading
-
-    @staticmethod
-    def refuse_unsupported(ensemble: Ensemble) -> None:
-        if not isinstance(ensemble, Booster):
-            forest.refuse_unsupported(ensemble)
-        elif is_monotone(ensemble.model):
-            raise InputTypeError(
-                f"This {ensemble.name} has monotone constraints, which compress would lose. "
-                "Use thinwood.prune."
-            )
-
-    @property
-    def span(self) -> tuple[float, float]:
-        return (1 / 300, 0.7) if isinstance(self.reading.ensemble, Booster) else (1 / 3000, 1 / 5)
-
-    def member_nodes(self) -> Ints:
-        ensemble = self.reading.ensemble
-        if isinstance(ensemble, Booster):
-            return np.array(
-                [sum(len(ensemble.trees[at].left) for at in m) for m in ensemble.members]
-            )
-        return np.array([tree.tree_.node_count for tree in ensemble.members])
-
-    def scored_features(self, rows: Ints) -> Any:
-        X = self.problem.X if self.problem.validation is None else self.problem.X_validation
-        return self.reading.prepare(take_rows(X, rows))
-
-    def compressor_on(self, known: Bools | None) -> Compressor:
-        sample, seen, ensemble = self.problem.sample, self.problem.seen, self.reading.ensemble
-        rows = np.flatnonzero((self.weight > 0) & (True if known is None else known))
-        X = self.problem.X if len(rows) == sample.n_rows else take_rows(self.problem.X, rows)
-        target, weight = sample.target[rows], self.weight[rows]
-        groups = (
-            None
-            if sample.groups is None
-            else np.unique(sample.groups[rows], return_inverse=True)[1]
-        )
-        prepared = self.reading.prepare(X)
-        if isinstance(ensemble, Booster):
-            return BoosterCompressor(ensemble, prepared, target, weight, seen, self.seed)
-        assert isinstance(ensemble, BaggedEnsemble)
-        splitter = ensemble
-        if seen and known is not None:
-            # The forest's splits have seen the rows that are to vouch, so a new one stands in.
-            stand_in = clone(ensemble.model).set_params(
-                n_estimators=_STAND_IN_TREES, oob_score=False, random_state=self.seed
-            )
-            y = target if ensemble.classes is None else ensemble.classes[target]
-            splitter = type(ensemble)(
-                stand_in.fit(
-                    check_features(None, self.reading.transform(X)),
-                    y,
-                    sample_weight=weight if np.ptp(weight) else None,
-                )
-            )
-        return forest.ForestCompressor(
-            ensemble,
-            splitter,
-            prepared,
-            target,
-            weight,
-            groups,
-            seen,
-            self.seed,
-            lambda: favour.forest_labels(sample)[rows],
-            most_folds=5 if known is None else 2,
-        )
-
-
-def fitting_weights(problem: Problem) -> Floats:
-    """The weights given, or else those that a forest remembers from these very rows."""
-    sample, ensemble = problem.sample, problem.reading.ensemble
-    remembered = getattr(ensemble.model, "_sample_weight", None)
-    if (
-        remembered is None
-        or sample.sample_weight is not None
-        or not problem.seen
-        or not np.ptp(remembered)
-    ):
-        return sample.weight
-    weighs_classes = getattr(ensemble.model, "class_weight", None) is not None
-    if (
-        problem.provenance.kind == "training"
-        and sample.out_of_bag is not None
-        and not weighs_classes
-    ):
-        problem.notes.append("The leaves are fitted with the sample weights that the model was.")
-        return np.asarray(remembered, np.float64)
-    if not weighs_classes or len(np.unique(remembered)) > ensemble.width:
-        problem.notes.append(
-            "Caution: the model was fitted with sample weights. Pass them here too."
-        )
-    return sample.weight
 
 
 def built(reading: Reading, choice: Choice) -> Any:
@@ -152,7 +35,7 @@ def decide_nodes(ladder: Ladder, goal: Goal, reading: Reading) -> Decision:
         )
     size = max(min(goal.max_nodes or total, total), fewest)
     budget = Budget(reading, goal.max_bytes, None, None)
-    if size >= total and budget.fits(reading.rebuild(ladder.blend.whole())):
+    if size >= total and budget.fits(reading.snapshot()):
         return Decision(
             goal, ladder.grid[0], ladder.blend.whole(), ["The model is within the budget as it is."]
         )

@@ -28,7 +28,7 @@ class Compressor(ABC):
 
     @abstractmethod
     def within(self, max_nodes: int) -> Compressed:
-        """The best model of at most so many nodes, whatever was asked for before."""
+        """The best model of at most so many nodes, from `fewest_nodes` up, whatever came before."""
 
     def notes(self) -> list[str]:
         """What the summary must say about the models, such as a change of class."""

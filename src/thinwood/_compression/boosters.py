@@ -7,10 +7,10 @@ import numpy as np
 
 from thinwood._arrays import Array, Floats
 from thinwood._compression.base import Compressed, Compressor
-from thinwood._compression.booster_rows import can_be_mixed, made_leaves, narrow_leaves
+from thinwood._compression.booster_rows import made_leaves, narrow_leaves
 from thinwood._compression.booster_search import Imitation, Search
 from thinwood._compression.booster_sweep import Nodes, add_trees
-from thinwood._errors import InputError
+from thinwood._compression.mixing import can_be_mixed
 from thinwood._models.boosters.base import Booster
 from thinwood._models.boosters.trees import Cut
 
@@ -74,11 +74,6 @@ class BoosterCompressor(Compressor):
             self._answers = target[:, None] if is_regression else np.eye(booster.width)[target]
 
     def within(self, max_nodes: int) -> CutBooster:
-        if max_nodes < self.fewest_nodes:
-            raise InputError(
-                f"No {self._booster.name} fits in {max_nodes:,} nodes. The smallest has "
-                f"{self.fewest_nodes:,}."
-            )
         if max_nodes >= self._whole.n_nodes:
             return self._whole
         return min(self._first_rounds(max_nodes), self._refitted(max_nodes), key=self._error)

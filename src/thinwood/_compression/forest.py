@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from thinwood._arrays import Array, Floats, Ints
 from thinwood._compression import favour, recipe
 from thinwood._compression.base import Compressed, Compressor
 from thinwood._compression.growing import find_leaves
 from thinwood._compression.joint import path_sums, sum_by_node
+from thinwood._compression.mixing import mixed
 from thinwood._compression.vocabulary import Vocabulary
 from thinwood._errors import InputTypeError
 from thinwood._models.base import BaggedEnsemble
@@ -113,7 +113,7 @@ class ForestCompressor(Compressor):
             first = rng.integers(n_rows, size=_MADE_UP_ROWS // _MADE_UP_BATCHES)
             reach = int(2 ** rng.uniform(2, 6))
             second = np.clip(first + rng.integers(-reach, reach + 1, len(first)), 0, n_rows - 1)
-            rows = _mixed(prepared[order[first]], prepared[order[second]], rng)
+            rows = mixed(prepared[order[first]], prepared[order[second]], rng)
             mean = forest.outputs(rows).mean(axis=0)
             bins.append(self._vocabulary.bins(rows))
             answers.append(mean[:, 1:] if forest.width == 2 else mean)
@@ -193,10 +193,3 @@ def _as_columns(forest: BaggedEnsemble, target: Array) -> Floats:
     if forest.width <= 2:
         return target[:, None].astype(np.float64)
     return np.asarray(np.eye(forest.width)[target])
-
-
-def _mixed(first: Any, second: Any, rng: np.random.Generator) -> Any:
-    if not sparse.issparse(first):
-        return np.where(rng.random(first.shape) < 0.5, first, second)
-    keep = (rng.random(first.shape[1]) < 0.5).astype(first.dtype)
-    return (first @ sparse.diags(keep) + second @ sparse.diags(1 - keep)).tocsr()
