@@ -10,26 +10,34 @@ if TYPE_CHECKING:
     from thinwood._api.prune import prune
     from thinwood._api.results import CompressResult, PruneResult, SelectResult
     from thinwood._api.select import select
+    from thinwood._api.serving import compile, to_onnx
     from thinwood._api.subset import subset
+    from thinwood._serving.predictor import CompiledModel
 
 __version__ = "0.1.0"
 __all__ = [
+    "CompiledModel",
     "CompressResult",
     "PruneResult",
     "PrunedClassifier",
     "PrunedRegressor",
     "SelectResult",
     "analysis",
+    "compile",
     "compress",
     "learners",
     "methods",
     "prune",
     "select",
     "subset",
+    "to_onnx",
 ]
 
 # Names load on first use, so that the command line starts without NumPy or scikit-learn.
 _HOMES = {
+    "compile": "_api.serving",
+    "to_onnx": "_api.serving",
+    "CompiledModel": "_serving.predictor",
     "compress": "_api.compress",
     "CompressResult": "_api.results",
     "prune": "_api.prune",

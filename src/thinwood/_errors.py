@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any
 
 
@@ -19,6 +20,21 @@ class InputTypeError(ThinwoodError, TypeError):
 
 class VerificationError(ThinwoodError, ValueError):
     """Two predictions that had to agree did not, so nothing is returned or saved."""
+
+
+class MissingExtraError(ThinwoodError, ImportError):
+    """A feature needs a package that is not installed."""
+
+
+def optional(module: str, extra: str, purpose: str) -> Any:
+    """A module that comes with one of the package's extras."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs {module.partition('.')[0]}, which does not import here "
+            f"({reason(error)}). Install thinwood with its extra: pip install '.[{extra}]'"
+        ) from error
 
 
 def listing(values: Iterable[Any], limit: int = 6) -> str:

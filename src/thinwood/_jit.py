@@ -1,6 +1,8 @@
 """Compiler options, in one place, and the bit instructions that numba does not expose."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
@@ -13,9 +15,22 @@ def kernel(function: Function) -> Function:
     """Compile on first call. There is no fastmath: trees branch on NaN, and ties must be exact."""
     options = {"nogil": True, "error_model": "numpy"}
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder is writable, so compile in each process
         return cast(Function, numba.njit(**options)(function))
+    if cache := getattr(compiled, "_cache", None):
+        # A disk that fills up later, or a torn cache file, costs only the time to compile.
+        cache.save_overload = _forgiving(cache.save_overload)
+        cache.load_overload = _forgiving(cache.load_overload)
+    return cast(Function, compiled)
+
+
+def _forgiving(action: Callable[..., Any]) -> Callable[..., Any]:
+    def attempt(*arguments: Any) -> Any:
+        with suppress(OSError, EOFError, UnpicklingError):
+            return action(*arguments)
+
+    return attempt
 
 
 def _popcount(context: Any, word: Any) -> Any:

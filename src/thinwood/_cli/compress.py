@@ -13,9 +13,7 @@ def compress(
     data: options.Data,
     target: options.Target,
     model: Annotated[Path, Option(metavar="FILE", help=options.MODEL_HELP)],
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="Where to save the small model.")
-    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=options.OUTPUT_HELP)],
     max_nodes: Annotated[
         int | None, Option(metavar="N", help="A limit on the splits and leaves of all trees.")
     ] = None,
@@ -41,17 +39,20 @@ def compress(
     import thinwood
     from thinwood._cli.delivery import deliver
     from thinwood._cli.inputs import rows_for_model
-    from thinwood._files.models import check_model_name, load_model
+    from thinwood._files.models import check_model_name, load_model, writer_of
     from thinwood._files.output import check_outputs
-    from thinwood._models.costs import saving_as
+    from thinwood._models.costs import saving_with
     from thinwood._models.reading import Reading
+    from thinwood._serving.onnx_export import check_exportable
 
     check_outputs([output, report], [data, model, validation])
     ensemble = load_model(model, notify)
     kind = check_model_name(output, model)
     Reading(ensemble)
     given = rows_for_model(ensemble, data, target, weights, groups)
-    with saving_as(kind):
+    if kind == "onnx":
+        check_exportable(ensemble)
+    with saving_with(writer_of(kind)):
         result = thinwood.compress(
             ensemble,
             given.X,

@@ -4,19 +4,18 @@ from pathlib import Path
 
 from thinwood._api.results import CompressResult, PruneResult
 from thinwood._cli.console import notify, print_json
-from thinwood._files.models import save_model
-from thinwood._models.boosters.files import Format
+from thinwood._files.models import Kind, save_model
 
 
 def deliver(
     result: PruneResult | CompressResult,
     output: Path,
-    kind: Format | None,
+    kind: Kind,
     report: Path | None,
     as_json: bool,
 ) -> None:
     figures = result.to_dict()  # first, so that a failure here leaves no file behind
-    save_model(result.model, output, result._verify, kind)
+    save_model(result.model, output, kind, result._verify, result._guard.rows, notify)
     if report is not None:
         notify(f"Wrote {result.report(report)}.")
     if as_json:

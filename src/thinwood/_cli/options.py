@@ -11,6 +11,7 @@ MODEL_HELP = (
     "A joblib or pickle file, or an XGBoost or LightGBM model file. Loading a pickle runs its "
     "code, so use only files you trust."
 )
+OUTPUT_HELP = "Where to save the small model: as it came, or as its ending says (.joblib, .onnx)."
 METHODS = (
     "auto, squared_error, greedy, epic, w2p, w1p, oo, mdp, rep, obp, unp, complement, kappa, uwa, "
     "rep_backfit, concurrency, quadratic, quadratic_walsh, mad, cluster, or your own MODULE:CLASS"

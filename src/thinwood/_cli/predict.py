@@ -2,15 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json
-from thinwood._errors import InputError
+from thinwood._errors import InputError, InputTypeError, VerificationError
 
 _ROWS_AT_ONCE = 50_000
+_ROWS_TO_MEASURE_ON = 10_000
 
 
 def predict(
@@ -26,11 +27,21 @@ def predict(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add a column of probabilities for each class.")
     ] = False,
+    confidence: Annotated[
+        float | None,
+        Option(
+            metavar="C",
+            help="Stop asking a forest's trees once a row's vote is this sure, such as 0.99.",
+        ),
+    ] = None,
+    jobs: options.Jobs = -1,
     as_json: options.Json = False,
 ) -> None:
     """Predict each row of a table with a saved model."""
     if as_json and output is None:
         raise InputError("--json and the predictions cannot share standard output. Add -o FILE.")
+    if probabilities and confidence is not None:
+        raise InputError("Probabilities need every member. Drop --confidence or --probabilities.")
     import pandas as pd
 
     from thinwood._cli.inputs import model_features, table_for_model
@@ -38,7 +49,7 @@ def predict(
     from thinwood._files.output import check_outputs
     from thinwood._files.tables import as_cells, write_table
     from thinwood._models.boosters.bare import as_predictor
-    from thinwood._models.inputs import explaining_refusals, take_rows
+    from thinwood._models.inputs import explaining_refusals, spread, take_rows
     from thinwood._models.reading import as_estimator
     from thinwood._progress import track
 
@@ -51,6 +62,7 @@ def predict(
     table = table_for_model(estimator, data, target)
     X = model_features(estimator, table.drop(columns=[target] if target else []), data)
 
+    estimator, engine = _fastest(loaded, estimator, confidence, jobs)
     blocks, starts = [], range(0, len(table), _ROWS_AT_ONCE)
     with explaining_refusals(name):
         for start in track(starts, "Predicting", len(starts)):
@@ -65,11 +77,34 @@ def predict(
     if as_cells(labels).to_numpy().tolist() != labels.to_numpy().tolist():
         notify("Labels that a spreadsheet would run as formulas are written after an apostrophe.")
 
+    figures = {"rows": len(predictions), "output": str(output), "engine": engine}
+    if confidence is not None:
+        polling = estimator.polling(take_rows(X, spread(len(table), _ROWS_TO_MEASURE_ON)))
+        notify(str(polling))
+        figures["polling"] = {
+            "rows": len(polling.polled),
+            "members": polling.members,
+            "mean_polled": polling.mean_polled,
+            "disagreement": polling.disagreement,
+        }
+
     if output is None:
         as_cells(predictions).to_csv(sys.stdout, index=False)
         return
     write_table(predictions, output)
     if as_json:
-        print_json({"rows": len(predictions), "output": str(output)})
+        print_json(figures)
     else:
         notify(f"Wrote {len(predictions):,} predictions to {output}.")
+
+
+def _fastest(loaded: Any, own: Any, confidence: float | None, jobs: int) -> tuple[Any, str]:
+    """The compiled predictor, or else the model's `own`. A damaged model has neither."""
+    import thinwood
+
+    try:
+        return thinwood.compile(loaded, confidence, jobs), "compiled"
+    except (InputTypeError, VerificationError):
+        if confidence is not None:
+            raise
+        return own, "model"

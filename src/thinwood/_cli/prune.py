@@ -13,9 +13,7 @@ from thinwood._errors import InputError
 def prune(
     data: options.Data,
     target: options.Target,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="Where to save the pruned model.")
-    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=options.OUTPUT_HELP)],
     model: Annotated[Path | None, Option(metavar="FILE", help=options.MODEL_HELP)] = None,
     pool: Annotated[
         str | None,
@@ -62,12 +60,13 @@ def prune(
     from thinwood._cli.delivery import deliver
     from thinwood._cli.inputs import find_method, rows_for_model, rows_to_train_on
     from thinwood._experiments.pools import check_pool, train_pool
-    from thinwood._files.models import check_model_name, load_model
+    from thinwood._files.models import check_model_name, load_model, writer_of
     from thinwood._files.output import check_outputs
     from thinwood._metrics.registry import is_for_regression
-    from thinwood._models.costs import saving_as
+    from thinwood._models.costs import saving_with
     from thinwood._models.provenance import JUST_FITTED
     from thinwood._models.reading import Reading, as_estimator
+    from thinwood._serving.onnx_export import check_exportable
 
     # Mistakes that can be found at once are, before any training.
     check_outputs([output, report], [data, model, validation])
@@ -86,7 +85,9 @@ def prune(
         ensemble = train_pool(str(pool), given.X, given.y, given.weights, pool_size, seed, jobs)
         rows = JUST_FITTED if rows == "auto" else rows
 
-    with saving_as(kind):
+    if kind == "onnx":
+        check_exportable(ensemble)
+    with saving_with(writer_of(kind)):
         result = thinwood.prune(
             ensemble,
             given.X,

@@ -1,9 +1,11 @@
 """Model files: joblib, or the formats of XGBoost and LightGBM."""
 
+import re
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import joblib
 import sklearn
@@ -12,8 +14,13 @@ from sklearn.exceptions import InconsistentVersionWarning
 from thinwood._errors import InputError, ThinwoodError, reason
 from thinwood._files.output import replacing
 from thinwood._models.boosters.files import LIBRARIES, Format, format_of, from_bytes, to_bytes
+from thinwood._models.costs import Writer
+from thinwood._serving.onnx_export import onnx_bytes, write_onnx
+from thinwood._serving.onnx_model import OnnxModel
 
-_OTHER_FORMATS = (".onnx", ".skops", ".json", ".ubj", ".txt", ".csv", ".html", ".pmml")
+Kind = Format | Literal["joblib", "onnx"]
+
+_OTHER_FORMATS = (".skops", ".json", ".ubj", ".txt", ".csv", ".html", ".pmml")
 _PICKLES = (".joblib", ".pkl", ".pickle")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".lzma", ".z")
 
@@ -24,6 +31,8 @@ def load_model(path: Path, notify: Callable[[str], None]) -> Any:
         raise InputError(f"There is no model file {path}. Check the path.")
     if kind := _format_in(path):
         return _load_booster(path, kind)
+    if _is_onnx(path):
+        return _load_onnx(path)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InconsistentVersionWarning)
         try:
@@ -46,12 +55,14 @@ def load_model(path: Path, notify: Callable[[str], None]) -> Any:
     return model
 
 
-def check_model_name(path: Path, source: Path | None = None) -> Format | None:
-    """The format to write (None is joblib): that of `source`, unless the ending says otherwise."""
+def check_model_name(path: Path, source: Path | None = None) -> Kind:
+    """The format to write: that of `source`, unless the ending says otherwise."""
     came, ending = None if source is None else _format_in(source), path.suffix.lower()
+    if ending == ".onnx":
+        return "onnx"
     if came is not None:
         if ending in _PICKLES:
-            return None
+            return "joblib"
         for kind, library in LIBRARIES.items():
             if ending == f".{kind}" and library == LIBRARIES[came]:
                 return kind
@@ -60,20 +71,52 @@ def check_model_name(path: Path, source: Path | None = None) -> Format | None:
             f"The output {path} would hold a {LIBRARIES[came] if came else 'joblib'} model under "
             f"a {path.suffix} name. Give it the ending .{came or 'joblib'}."
         )
-    return came
+    return came or "joblib"
+
+
+def writer_of(kind: Kind) -> Writer | None:
+    if kind == "joblib":
+        return None
+    return onnx_bytes if kind == "onnx" else partial(to_bytes, kind=kind)
 
 
 def save_model(
-    model: Any, path: Path, verify: Callable[[Any], None], kind: Format | None = None
+    model: Any,
+    path: Path,
+    kind: Kind,
+    verify: Callable[[Any], None],
+    rows: Any,
+    notify: Callable[[str], None],
 ) -> None:
-    """Write the file only if `verify` accepts the model as loaded back from it."""
+    """Write the file only if it predicts as it should, once loaded back."""
     with replacing(path) as scratch:
-        if kind is None:
+        if kind == "onnx":
+            write_onnx(model, scratch, rows, lambda text: notify(f"Caution: {text}"))
+        elif kind == "joblib":
             joblib.dump(model, scratch)
             verify(joblib.load(scratch))
         else:
             scratch.write_bytes(to_bytes(model, kind))
             verify(from_bytes(scratch.read_bytes(), kind))
+
+
+def _is_onnx(path: Path) -> bool:
+    with path.open("rb") as file:  # the version of the format, and then the producer's name
+        return re.match(rb"\x08[\x03-\x20]\x12", file.read(3)) is not None
+
+
+def _load_onnx(path: Path) -> OnnxModel:
+    try:
+        model = OnnxModel(path.read_bytes())
+    except ThinwoodError:
+        raise
+    except Exception as error:  # onnxruntime's errors have no common base
+        raise InputError(f"{path} is not an ONNX file that runs here: {reason(error)}.") from error
+    if model.has_categories:
+        raise InputError(
+            f"{path} takes categories by number, not as a table has them. Pass the joblib model."
+        )
+    return model
 
 
 def _format_in(path: Path) -> Format | None:

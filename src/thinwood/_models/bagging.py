@@ -4,20 +4,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.tree import (
-    DecisionTreeClassifier,
-    DecisionTreeRegressor,
-    ExtraTreeClassifier,
-    ExtraTreeRegressor,
-)
 from sklearn.utils.validation import validate_data
 
 from thinwood._arrays import Array, Ints
 from thinwood._models import editing
 from thinwood._models.base import BaggedEnsemble
+from thinwood._models.scikit_tables import TREES
 from thinwood._pool.choice import Choice
-
-_TREES = (DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier, ExtraTreeRegressor)
 
 
 class Bagging(BaggedEnsemble):
@@ -30,7 +23,7 @@ class Bagging(BaggedEnsemble):
 
     @cached_property
     def has_trees(self) -> bool:
-        return all(type(member) in _TREES for member in self.members)
+        return all(type(member) in TREES for member in self.members)
 
     def prepare(self, X: Any) -> Any:
         return validate_data(

@@ -12,11 +12,11 @@ import joblib
 
 from thinwood._models.boosters.bare import is_bare
 from thinwood._models.boosters.counting import boosted_nodes
-from thinwood._models.boosters.files import Format, to_bytes
 from thinwood._models.editing import estimators_within
 
 _MOST_TIMINGS = 25
-_format: ContextVar[Format | None] = ContextVar("format", default=None)
+Writer = Callable[[Any], bytes]
+_writer: ContextVar[Writer | None] = ContextVar("writer", default=None)
 
 
 class _ByteCounter(io.RawIOBase):
@@ -32,19 +32,19 @@ class _ByteCounter(io.RawIOBase):
 
 
 @contextmanager
-def saving_as(kind: Format | None) -> Iterator[None]:
-    """Within the block, sizes are those of files in a booster's own format."""
-    token = _format.set(kind)
+def saving_with(writer: Writer | None) -> Iterator[None]:
+    """Within the block, sizes are those of this writer's files. None is joblib."""
+    token = _writer.set(writer)
     try:
         yield
     finally:
-        _format.reset(token)
+        _writer.reset(token)
 
 
 def saved_bytes(model: Any) -> int | None:
     """The size of the model's uncompressed joblib file, or None if it cannot be pickled."""
-    if kind := _format.get():
-        return len(to_bytes(model, kind))
+    if writer := _writer.get():
+        return len(writer(model))
     counter = _ByteCounter()
     try:
         joblib.dump(model, counter)

@@ -30,7 +30,7 @@ def check_features(model: Any, X: Any, name: str = "X") -> Any:
     model = as_predictor(model)
     needed = getattr(model, "feature_names_in_", None)
     if needed is not None and hasattr(X, "columns"):
-        _check_columns(spelled(model, X.columns), list(needed), name)
+        check_columns(spelled(model, X.columns), list(needed), name)
     width = getattr(model, "n_features_in_", None)
     if width is not None and getattr(X, "ndim", 0) == 2 and X.shape[1] != width:
         raise InputError(
@@ -67,7 +67,7 @@ def explaining_refusals(model_name: str) -> Iterator[None]:
         ) from error
 
 
-def _check_columns(came: list[Any], needed: list[str], name: str) -> None:
+def check_columns(came: list[Any], needed: list[str], name: str) -> None:
     if came == needed:
         return
     came_set, needed_set = set(came), set(needed)

@@ -121,8 +121,8 @@ def as_estimator(model: Any) -> Any:
 
 def unwrap(model: Any) -> tuple[list[Wrapper], Any]:
     wrappers: list[Wrapper] = []
-    while _key(model) in WRAPPERS:
-        wrappers.append(WRAPPERS[_key(model)](model))
+    while key_of(model) in WRAPPERS:
+        wrappers.append(WRAPPERS[key_of(model)](model))
         model = wrappers[-1].inner
     return wrappers, model
 
@@ -134,10 +134,10 @@ def through(wrappers: list[Wrapper], X: Any) -> Any:
 
 
 def is_ensemble(model: Any) -> bool:
-    return _key(model) in ADAPTERS
+    return key_of(model) in ADAPTERS
 
 
-def _key(model: Any) -> str:
+def key_of(model: Any) -> str:
     return f"{type(model).__module__.partition('.')[0]}.{type(model).__name__}"
 
 
@@ -145,6 +145,8 @@ def _adapt(model: Any) -> Ensemble:
     name = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
     if isinstance(model, str | PathLike):
         raise InputTypeError(f"The model is the path {model!r}. Pass joblib.load({model!r}).")
+    if type(model).__name__ == "OnnxModel":
+        raise InputTypeError("An ONNX file is for serving. Pass the model that it was made from.")
     if getattr(model, "_trees_are_summed", False):
         raise InputError(
             "This model came from compress, and its trees mean nothing without one another. "
@@ -157,6 +159,6 @@ def _adapt(model: Any) -> Ensemble:
             f"The model is {name}, which thinwood cannot prune. Pass a fitted {families} or list "
             "of estimators, or give its members' predictions to thinwood.select."
         )
-    if _key(model) not in BOOSTERS and not len(getattr(model, "estimators_", ())):
+    if key_of(model) not in BOOSTERS and not len(getattr(model, "estimators_", ())):
         raise InputError(f"The model is {name} that is not fitted. Call its fit method first.")
-    return ADAPTERS[_key(model)](model)
+    return ADAPTERS[key_of(model)](model)

@@ -15,7 +15,14 @@ from thinwood._models import editing
 class Wrapper(ABC):
     inner: Any
 
+    @property
+    def steps(self) -> list[Any]:
+        """The transformers that rows pass through on their way in."""
+        return []
+
     def transform(self, X: Any) -> Any:
+        for step in self.steps:
+            X = step.transform(X)
         return X
 
     @abstractmethod
@@ -29,12 +36,14 @@ class PipelineWrapper(Wrapper):
         # Fitting a pipeline again changes its steps in place, and results are computed lazily.
         self._shell = editing.replaced(pipeline, steps=copy.deepcopy(before))
 
-    def transform(self, X: Any) -> Any:
-        for _, step in self._shell.steps:
-            # imbalanced-learn's samplers act only while fitting.
-            if step is not None and step != "passthrough" and not hasattr(step, "fit_resample"):
-                X = step.transform(X)
-        return X
+    @property
+    def steps(self) -> list[Any]:
+        # imbalanced-learn's samplers act only while fitting.
+        return [
+            step
+            for _, step in self._shell.steps
+            if step is not None and step != "passthrough" and not hasattr(step, "fit_resample")
+        ]
 
     def around(self, inner: Any) -> Any:
         return editing.replaced(self._shell, steps=[*self._shell.steps, (self._last_name, inner)])

@@ -13,6 +13,9 @@ from thinwood._models.boosters.bare import as_predictor
 from thinwood._models.boosters.trees import BoostedTree, Cut
 from thinwood._pool.choice import Choice
 from thinwood._pool.rounds import Loss, RoundBlend, link
+from thinwood._trees.table import Inputs, Link, Splits, Table, Tree, damaged, joined
+
+_LINKS: dict[Loss, Link] = {"logistic": "logistic", "softmax": "softmax", "poisson": "exp"}
 
 
 class Stored(NamedTuple):
@@ -93,6 +96,36 @@ class Booster(Ensemble):
     def _write(self, rounds: list[list[Piece]], constant: Floats) -> Any:
         """A model of the same class, from one piece for each round and column."""
 
+    @abstractmethod
+    def _stored_splits(self, tree: int) -> Splits:
+        """Numbered as in `Stored`."""
+
+    @abstractmethod
+    def _inputs(self) -> Inputs: ...
+
+    def table(self) -> Table:
+        trees = []
+        for index, tree in enumerate(self.trees):
+            stored, source, place = (
+                self._stored_splits(index),
+                self._sources[index],
+                self._positions[index],
+            )
+            splits = Splits(
+                stored.feature[source],
+                stored.threshold[source],
+                stored.missing_left[source],
+                None if stored.zero_is_missing is None else stored.zero_is_missing[source],
+                {
+                    int(place[node]): listed
+                    for node, listed in stored.listed.items()
+                    if place[node] >= 0 and tree.left[place[node]] >= 0
+                },
+            )
+            trees.append(Tree(tree.left, tree.right, splits, tree.value[:, None], tree.column))
+        nodes = joined(trees, as_predictor(self.model).n_features_in_, len(self.constant))
+        return Table(nodes, self._inputs(), self.constant, _LINKS.get(self.loss, "identity"))
+
     def link(self, raw: Floats) -> Floats:
         """(..., width) probabilities or values, from (..., columns) raw scores."""
         return link(self.loss, raw)
@@ -170,6 +203,11 @@ def shifted(rounds: list[list[Piece]], shift: Floats) -> list[list[Piece]]:
     return [[piece._replace(value=piece.value + by) for piece, by in first], *rounds[1:]]
 
 
+def set_bits(words: Any) -> Ints:
+    """The categories in a set that is stored as 32-bit words."""
+    return np.flatnonzero(np.unpackbits(np.array(words, "<u4").view(np.uint8), bitorder="little"))
+
+
 def bare_classes(loss: Loss, n_columns: int) -> Array | None:
     """A library's own Booster knows its classes only by number."""
     return np.arange(max(n_columns, 2)) if loss in ("logistic", "softmax") else None
@@ -199,6 +237,10 @@ def _walk(left: Array, right: Array) -> tuple[Ints, Ints, Ints, Ints]:
     for node in reached:
         if lefts[node] >= 0:
             reached += (lefts[node], rights[node])
+            if len(reached) > len(lefts) or not 0 < min(reached[-2:]) <= max(reached[-2:]) < len(
+                lefts
+            ):
+                raise damaged("the nodes of a tree do not form one")
     nodes, position = np.array(reached), np.full(len(left), -1)
     position[nodes] = np.arange(len(nodes))
     is_split = left[nodes] >= 0

@@ -42,8 +42,11 @@ def categories_of(model: Any) -> dict[str, pd.Index]:
     names = getattr(as_predictor(booster), "feature_names_in_", None)
     if names is None:
         return {}
-    found = _of_xgboost(booster) if library_of(booster) == "xgboost" else _of_lightgbm(booster)
-    return {names[column]: categories for column, categories in found.items()}
+    return {names[column]: labels for column, labels in labels_by_column(booster).items()}
+
+
+def labels_by_column(booster: Any) -> dict[int, pd.Index]:
+    return _of_xgboost(booster) if library_of(booster) == "xgboost" else _of_lightgbm(booster)
 
 
 def _of_xgboost(booster: Any) -> dict[int, pd.Index]:

@@ -16,9 +16,12 @@ from thinwood._models.boosters.base import (
     refuse,
     refuse_objective,
     require_fitted,
+    set_bits,
     shifted,
 )
+from thinwood._models.boosters.columns import labels_by_column
 from thinwood._pool.rounds import Loss
+from thinwood._trees.table import NEARLY_ZERO, Inputs, Listed, Splits
 
 _LOSSES: dict[str, Loss] = {
     "regression": "squared",
@@ -44,6 +47,8 @@ _ROUND_COUNTS = [
     "max_iter",
 ]
 _END = "end of trees"
+# The bits of a split's decision_type. With neither of the last two, NaN is read as zero.
+_BY_CATEGORY, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 
 Fields = dict[str, str]
 
@@ -94,6 +99,43 @@ class LightGBM(Booster):
         n_splits = np.array([len(tree.left) // 2 for tree in self.trees], np.int32)
         return np.asarray(leaves.T + n_splits[:, None])
 
+    def _stored_splits(self, tree: int) -> Splits:
+        fields = self._text.trees[tree]
+        kind, threshold = (
+            _numbers(fields, "decision_type").astype(int),
+            _numbers(fields, "threshold"),
+        )
+        bounds, words = (
+            _numbers(fields, "cat_boundaries").astype(int),
+            _numbers(fields, "cat_threshold"),
+        )
+        listed = {
+            node: Listed(set_bits(words[slice(*bounds[int(threshold[node]) :][:2])]), go_left=True)
+            for node in np.flatnonzero(kind & _BY_CATEGORY).tolist()
+        }
+        by_number = kind & _BY_CATEGORY == 0
+        missing_left = np.where(
+            kind & (_ZERO_IS_MISSING | _NAN_IS_MISSING), kind & _MISSING_LEFT, threshold >= 0
+        )
+        # Values that are nearly zero go where zero does.
+        moved = np.where(threshold < 0, np.nextafter(-NEARLY_ZERO, -1), NEARLY_ZERO)
+        by_split = (
+            _numbers(fields, "split_feature").astype(int),
+            np.where(np.abs(threshold) <= NEARLY_ZERO, moved, threshold),
+            by_number & (missing_left > 0),
+            by_number & (kind & _ZERO_IS_MISSING > 0),
+        )
+        feature, threshold, missing_left, zero = (
+            np.pad(one, (0, len(kind) + 1)) for one in by_split
+        )
+        return Splits(feature, threshold, missing_left, zero, listed)
+
+    def _inputs(self) -> Inputs:
+        labels = labels_by_column(self.model if self._is_bare else self.model.booster_)
+        return Inputs(
+            "lightgbm", np.float64, takes_infinity=True, rounding="to zero", labels=labels
+        )
+
     def _write(self, rounds: list[list[Piece]], constant: Floats) -> Any:
         import lightgbm
 
@@ -133,7 +175,7 @@ class LightGBM(Booster):
         # A split by category has, for a threshold, the number of its set of categories.
         bounds, words = _numbers(tree, "cat_boundaries").astype(int), tree.get("cat_threshold", "")
         all_words, sets = words.split(), list[list[str]]()
-        for at in np.flatnonzero(kept["decision_type"].astype(int) & 1):
+        for at in np.flatnonzero(kept["decision_type"].astype(int) & _BY_CATEGORY):
             old = int(kept["threshold"][at])
             kept["threshold"][at] = len(sets)
             sets.append(all_words[bounds[old] : bounds[old + 1]])

@@ -1,9 +1,11 @@
 """scikit-learn's GradientBoosting and HistGradientBoosting."""
 
 import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.utils.validation import validate_data
 
@@ -16,9 +18,12 @@ from thinwood._models.boosters.base import (
     refuse,
     refuse_objective,
     require_fitted,
+    set_bits,
     shifted,
 )
+from thinwood._models.scikit_tables import splits_of
 from thinwood._pool.rounds import Loss
+from thinwood._trees.table import Inputs, Listed, Splits, damaged
 
 _LOSSES: dict[str, Loss] = {
     "squared_error": "squared",
@@ -59,6 +64,12 @@ class GradientBoosting(Booster):
 
     def _stored_leaves(self, prepared: Any) -> list[Array]:
         return [member.tree_.apply(prepared) for member in self.model.estimators_.flat]
+
+    def _stored_splits(self, tree: int) -> Splits:
+        return splits_of(self.model.estimators_.flat[tree].tree_)
+
+    def _inputs(self) -> Inputs:
+        return Inputs("sklearn", np.float32, takes_missing=False)
 
     def _write(self, rounds: list[list[Piece]], constant: Floats) -> Any:
         members = np.empty((len(rounds), len(constant)), object)
@@ -113,6 +124,42 @@ class HistGradientBoosting(Booster):
         known = self.model._bin_mapper.make_known_categories_bitsets()
         return [twin.predict(prepared, *known, 1).astype(np.int32) for twin in self._numbered]
 
+    def _stored_splits(self, tree: int) -> Splits:
+        predictor, categories = self._predictors[tree], self._categories
+        nodes, listed = predictor.nodes, {}
+        # The model moves its categorical columns to the front.
+        order = np.array(
+            [*categories, *(c for c in range(self.model.n_features_in_) if c not in categories)]
+        )
+        if not 0 <= nodes["feature_idx"].min() <= nodes["feature_idx"].max() < len(order):
+            raise damaged(f"a tree splits on a feature that is not among its {len(order)}")
+        feature = order[nodes["feature_idx"]]
+        for node in np.flatnonzero(nodes["is_categorical"]).tolist():
+            known = categories[feature[node]]
+            values = (
+                known.to_numpy(np.float64) if _are_numbers(known) else np.arange(float(len(known)))
+            )
+            left = np.isin(
+                np.arange(len(known)),
+                set_bits(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]]),
+            )
+            # An unknown category goes the way of a missing one, so the other way is listed.
+            go_left = not nodes["missing_go_to_left"][node]
+            listed[node] = Listed(values[left == go_left], go_left)
+        return Splits(feature, nodes["num_threshold"], nodes["missing_go_to_left"], None, listed)
+
+    def _inputs(self) -> Inputs:
+        labels = {at: known for at, known in self._categories.items() if not _are_numbers(known)}
+        return Inputs("sklearn", np.float64, takes_infinity=True, labels=labels)
+
+    @cached_property
+    def _categories(self) -> dict[int, pd.Index]:
+        if self.model.is_categorical_ is None:
+            return {}
+        known = self.model._preprocessor.named_transformers_["encoder"].categories_
+        columns = np.flatnonzero(self.model.is_categorical_).tolist()
+        return {at: pd.Index(own.tolist()).dropna() for at, own in zip(columns, known, strict=True)}
+
     def _write(self, rounds: list[list[Piece]], constant: Floats) -> Any:
         return editing.replaced(
             self.model,
@@ -148,6 +195,10 @@ class HistGradientBoosting(Booster):
             binned_left_cat_bitsets=np.array(predictor.binned_left_cat_bitsets[sets]),
             raw_left_cat_bitsets=np.array(predictor.raw_left_cat_bitsets[sets]),
         )
+
+
+def _are_numbers(categories: pd.Index) -> bool:
+    return categories.dtype.kind in "iufb"
 
 
 def _loss(model: Any) -> Loss:

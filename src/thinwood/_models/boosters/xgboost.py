@@ -21,7 +21,9 @@ from thinwood._models.boosters.base import (
     require_fitted,
     shifted,
 )
+from thinwood._models.boosters.columns import labels_by_column
 from thinwood._pool.rounds import Loss
+from thinwood._trees.table import Inputs, Listed, Splits
 
 _LOSSES: dict[str, Loss] = {
     "reg:squarederror": "squared",
@@ -107,6 +109,26 @@ class XGBoost(Booster):
             leaves = self.model.apply(prepared, iteration_range=(0, self._n_rounds))
         return np.asarray(leaves.reshape(-1, len(self.trees)).T, np.int32)
 
+    def _stored_splits(self, tree: int) -> Splits:
+        stored = self._trees[tree]
+        # A value on the threshold goes right.
+        below = np.nextafter(np.array(stored["split_conditions"], np.float32), np.float32(-np.inf))
+        listed = {node: Listed(np.array(own), go_left=False) for node, own in _sets(stored).items()}
+        return Splits(
+            np.array(stored["split_indices"]), below, np.array(stored["default_left"]), None, listed
+        )
+
+    def _inputs(self) -> Inputs:
+        marker = getattr(self.model, "missing", None)
+        return Inputs(
+            "xgboost",
+            np.float32,
+            takes_infinity=not self._is_bare,
+            marker=np.nan if marker is None else float(marker),
+            rounding="down",
+            labels=labels_by_column(self._booster),
+        )
+
     def _write(self, rounds: list[list[Piece]], constant: Floats) -> Any:
         import xgboost
 
@@ -157,11 +179,7 @@ class XGBoost(Booster):
 
         parents = np.full(len(is_split), _NO_PARENT)
         parents[piece.left[is_split]] = parents[piece.right[is_split]] = np.flatnonzero(is_split)
-        spans = zip(old["categories_segments"], old["categories_sizes"], strict=True)
-        old_sets = {
-            node: old["categories"][start : start + size]
-            for node, (start, size) in zip(old["categories_nodes"], spans, strict=True)
-        }
+        old_sets = _sets(old)
         sets = {
             node: old_sets[source]
             for node, source in enumerate(piece.source.tolist())
@@ -210,6 +228,15 @@ def forest_of(learner: Document) -> Document:
     booster = learner["gradient_booster"]
     forest: Document = booster.get("gbtree", booster)["model"]
     return forest
+
+
+def _sets(tree: Document) -> dict[int, list[int]]:
+    """By node, the categories that go right."""
+    spans = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
+    return {
+        node: tree["categories"][start : start + size]
+        for node, (start, size) in zip(tree["categories_nodes"], spans, strict=True)
+    }
 
 
 def _dart_holder(learner: Document) -> Document:

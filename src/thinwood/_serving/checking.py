@@ -1,0 +1,82 @@
+"""Holding a predictor or an export against the source model, on the rows most likely to differ."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from thinwood._arrays import Array, Floats
+from thinwood._errors import VerificationError
+from thinwood._models.boosters.bare import as_predictor
+from thinwood._models.flattening import Flat
+from thinwood._trees.table import rounded_down
+
+SINGLE_PRECISION = 5e-5  # of a probability or of the values, where sums are taken in float32
+_MOST_CELLS = 4_000_000
+_FEWEST_ROWS = 16
+_LARGEST = 1e30
+
+
+def hard_rows(flat: Flat, n_rows: int) -> Floats:
+    """Values on thresholds and next to them, every kind of category, zeros and missing values."""
+    rng = np.random.default_rng(0)
+    n_rows = max(min(n_rows, _MOST_CELLS // flat.n_features), _FEWEST_ROWS)
+    rows = np.zeros((n_rows, flat.n_features))
+    for table in flat.tables:
+        nodes = table.nodes
+        at = np.flatnonzero(nodes.left >= 0)
+        at = at[np.argsort(nodes.feature[at], kind="stable")]
+        features, first, counts = np.unique(
+            nodes.feature[at], return_index=True, return_counts=True
+        )
+        drawn = at[first + rng.integers(counts, size=(n_rows, len(features)))]
+        on = np.clip(nodes.threshold[drawn], -_LARGEST, _LARGEST)
+        below = rounded_down(on)
+        near = [on, np.nextafter(on, np.inf), below, np.nextafter(below, np.float32(np.inf))]
+        values = np.choose(rng.integers(len(near), size=on.shape), near)
+        for row, column in np.argwhere(np.isin(drawn, list(nodes.goes_left))):
+            values[row, column] = rng.choice(np.append(nodes.goes_left[drawn[row, column]], 0))
+        # Where several tables vote, each one shapes a share of the cells.
+        own = (rng.random(on.shape) < 1 / len(flat.tables)) | (rows[:, features] == 0)
+        rows[:, features] = np.where(own, values, rows[:, features])
+    odd = rng.random(rows.shape) * (1 + 9 * (np.arange(n_rows) % 2))[:, None]
+    rows[odd < 0.1] = 0
+    for inputs in (table.inputs for table in flat.tables):
+        for column, labels in inputs.labels.items():
+            rows[:, column] = rng.integers(len(labels), size=n_rows)
+        if np.isfinite(inputs.marker):
+            rows[(odd < 0.1) & ~np.isin(np.arange(flat.n_features), list(inputs.labels))] = (
+                inputs.marker
+            )
+    if all(table.inputs.takes_missing for table in flat.tables):
+        rows[odd < 0.07] = np.nan
+    return rows
+
+
+def gaps(flat: Flat, given: Any, said: Floats, labels: Array | None) -> Floats:
+    """For each row, how far `said` and `labels` are from the source model's own answer."""
+    source = as_predictor(flat.core)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about names and devices, for rows that are not the user's
+        predicted = np.asarray(source.predict(given))
+        theirs = source.predict_proba(given) if hasattr(source, "predict_proba") else said
+    if flat.classes is None:
+        # Beside a large offset, a small share of the values could hide all that varies.
+        scale = np.abs(predicted).max()
+        scale = min(scale, 100 * np.ptp(predicted) or scale) or 1
+        return np.asarray(np.abs(said[:, 0] - predicted.ravel()) / scale)
+    if said.shape != theirs.shape:
+        return np.full(len(said), np.inf)
+    # Between classes that tie, rounding may choose either.
+    ours, other = (np.asarray(one)[:, None] == flat.classes for one in (labels, predicted))
+    lead = np.abs((theirs * ours).sum(axis=1) - (theirs * other).sum(axis=1))
+    return np.asarray(np.maximum(np.abs(said - theirs).max(axis=1), lead / 2))
+
+
+def require_agreement(flat: Flat, found: Floats, tolerance: float, what: str) -> None:
+    if not (found <= tolerance).all():
+        raise VerificationError(
+            f"{what} differs from this {flat.name} by up to {found.max():.3g}, on "
+            f"{np.sum(~(found <= tolerance)):,} of {len(found):,} rows, so thinwood cannot vouch "
+            "for it. Use the model as it is."
+        )

@@ -1,0 +1,233 @@
+"""Tables as an ONNX graph: one float32 matrix in; labels and probabilities, or values, out."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+import thinwood
+from thinwood._arrays import Array
+from thinwood._errors import InputTypeError, optional
+from thinwood._models.flattening import Flat
+from thinwood._serving.onnx_trees import tree_attributes
+from thinwood._trees.table import NEARLY_ZERO, Table
+
+INPUT = "X"
+# Old enough for the runtimes that people have. The newer tree operator is not in most of them.
+_OPSETS = {"": 15, "ai.onnx.ml": 3}
+_IR_VERSION = 8
+_MOST_BYTES = 2**31  # of a protobuf message
+_BYTES_A_NODE = 50
+_TIE = 1e-6  # float32 sums of votes that are level can differ by this much
+
+
+def require_exportable(flat: Flat) -> None:
+    def refusal(what: str, remedy: str = "Save it with joblib.") -> InputTypeError:
+        return InputTypeError(f"{what}, which cannot be written exactly in ONNX. {remedy}")
+
+    if flat.steps:
+        raise refusal(
+            f"The pipeline has a {type(flat.steps[0]).__name__} before its trees",
+            "Export its last step, model[-1], and transform the rows before the runtime sees them.",
+        )
+    if flat.classes is not None and _labels(flat.classes) is None:
+        raise refusal(f"This {flat.name} has labels of the type {flat.classes.dtype}")
+    if len({json.dumps(_categories(table), default=str) for table in flat.tables}) > 1:
+        raise refusal(f"The members of this {flat.name} each number their categories")
+    for table in flat.tables:
+        if any((own != own.astype(np.float32)).any() for own in table.nodes.goes_left.values()):
+            raise refusal(f"This {flat.name} has categories that are not float32 numbers")
+
+
+def build_graph(flat: Flat) -> Any:
+    require_exportable(flat)
+    n_nodes = sum(len(table.nodes.left) for table in flat.tables)
+    if n_nodes * _BYTES_A_NODE > _MOST_BYTES:
+        raise InputTypeError(f"{n_nodes:,} nodes do not fit in ONNX's 2 GB. Prune the model first.")
+    graph = _Graph()
+    parts = [_prediction(graph, table, flat.n_features) for table in flat.tables]
+    said = parts[0] if len(parts) == 1 else _vote(graph, parts, flat)
+    if flat.classes is None:
+        graph.op("Reshape", said, graph.ints(-1), output="value")
+        outputs = [graph.matrix("value", np.float32)]
+    else:
+        labels = _labels(flat.classes)
+        assert labels is not None
+        votes = len(parts) > 1 or flat.tables[0].link == "identity"
+        graph.op("Gather", graph.constant(labels), _winner(graph, said, votes), output="label")
+        graph.op("Identity", said, output="probabilities")
+        outputs = [
+            graph.matrix("label", labels.dtype),
+            graph.matrix("probabilities", np.float32, len(labels)),
+        ]
+    metadata = {
+        "feature_names": flat.names,
+        "classes": None if flat.classes is None else flat.classes.tolist(),
+        "categories": _categories(flat.tables[0]) or None,
+    }
+    return graph.model(
+        flat, outputs, {key: value for key, value in metadata.items() if value is not None}
+    )
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self._onnx = optional("onnx", "onnx", "Writing ONNX")
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+
+    def op(self, kind: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        output = output or f"{kind}_{len(self._nodes)}"
+        self._nodes.append(self._onnx.helper.make_node(kind, inputs, [output], **attributes))
+        return output
+
+    def sorting(self, rows: str, width: int) -> tuple[str, str]:
+        """Each row in rising order, and where each value came from."""
+        values = self.op("TopK", rows, self.ints(width), axis=1, largest=0)
+        self._nodes[-1].output.append(f"{values}_order")
+        return values, f"{values}_order"
+
+    def trees(self, rows: str, n_targets: int, arrays: dict[str, Array]) -> str:
+        output = self.op("TreeEnsembleRegressor", rows, domain="ai.onnx.ml", n_targets=n_targets)
+        for name, array in arrays.items():  # the helper would test the type of each item
+            field = {"f": "floats", "S": "strings"}.get(array.dtype.kind, "ints")
+            kind = getattr(self._onnx.AttributeProto, field.upper())
+            getattr(self._nodes[-1].attribute.add(name=name, type=kind), field).extend(
+                array.tolist()
+            )
+        return output
+
+    def cast(self, tensor: str, dtype: Any) -> str:
+        return self.op(
+            "Cast", tensor, to=self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        )
+
+    def constant(self, array: Array) -> str:
+        name = f"constant_{len(self._constants)}"
+        self._constants.append(self._onnx.numpy_helper.from_array(array, name))
+        return name
+
+    def floats(self, values: Any) -> str:
+        return self.constant(np.array(values, np.float32))
+
+    def ints(self, *values: int) -> str:
+        return self.constant(np.array(values, np.int64))
+
+    def matrix(self, name: str, dtype: Any, *width: int) -> Any:
+        kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self._onnx.helper.make_tensor_value_info(name, kind, ["rows", *width])
+
+    def model(self, flat: Flat, outputs: list[Any], metadata: dict[str, Any]) -> Any:
+        helper, rows = self._onnx.helper, self.matrix(INPUT, np.float32, flat.n_features)
+        model = helper.make_model(
+            helper.make_graph(self._nodes, flat.name, [rows], outputs, self._constants),
+            opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+            ir_version=_IR_VERSION,
+            producer_name="thinwood",
+            producer_version=thinwood.__version__,
+        )
+        helper.set_model_props(
+            model, {key: json.dumps(value, default=str) for key, value in metadata.items()}
+        )
+        return model
+
+
+def _prediction(graph: _Graph, table: Table, n_features: int) -> str:
+    """(rows, width). The regressor serves classifiers too, as the classifier alters its leaves."""
+    nodes, n_columns = table.nodes, len(table.constant)
+    value = nodes.value
+    # Of two shares of a vote, one says it all.
+    halved = (
+        table.link == "identity"
+        and n_columns == 2
+        and np.allclose(value[nodes.left < 0].sum(axis=1), 1, 0, 1e-9)
+    )
+    rows, feature = _rows(graph, table, n_features)
+    attributes = tree_attributes(
+        nodes._replace(feature=feature, value=value[:, 1:] if halved else value)
+    )
+    raw = graph.trees(rows, 1 if halved else n_columns, attributes)
+    if halved:
+        raw = graph.op("Concat", graph.op("Sub", graph.floats(table.n_trees), raw), raw, axis=1)
+    if table.constant.any():
+        raw = graph.op("Add", raw, graph.floats(table.constant))
+    # Dividing last keeps sums of whole votes exact, and so their ties.
+    if table.divisor != 1:
+        raw = graph.op("Div", raw, graph.floats(table.divisor))
+    if table.link == "logistic":  # onnxruntime's Sigmoid loses small probabilities
+        raw = graph.op("Mul", raw, graph.floats([0, 1]))
+    if table.link in ("logistic", "softmax"):
+        return graph.op("Softmax", raw, axis=1)
+    if table.median_weights is not None:
+        return _median(graph, raw, table.median_weights)
+    return graph.op("Exp", raw) if table.link == "exp" else raw
+
+
+def _rows(graph: _Graph, table: Table, n_features: int) -> tuple[str, Array]:
+    """The input as each kind of split must see it, side by side; and each node's column."""
+    nodes, inputs, rows = table.nodes, table.inputs, INPUT
+
+    def missing_where(condition: str) -> str:
+        return graph.op("Where", condition, graph.floats(np.nan), rows)
+
+    if not np.isnan(inputs.marker):
+        rows = missing_where(graph.op("Equal", rows, graph.floats(inputs.marker)))
+    copies, feature = [rows], nodes.feature.copy()
+    if nodes.zero_is_missing.any():
+        feature[nodes.zero_is_missing] += len(copies) * n_features
+        copies.append(
+            missing_where(graph.op("LessOrEqual", graph.op("Abs", rows), graph.floats(NEARLY_ZERO)))
+        )
+    if nodes.goes_left and inputs.rounding != "none":
+        feature[list(nodes.goes_left)] += len(copies) * n_features
+        whole = graph.op("Floor", rows)
+        if inputs.rounding == "to zero":
+            whole = graph.op(
+                "Where", graph.op("Less", rows, graph.floats(0)), graph.op("Ceil", rows), whole
+            )
+        copies.append(whole)
+    return (rows if len(copies) == 1 else graph.op("Concat", *copies, axis=1)), feature
+
+
+def _median(graph: _Graph, values: str, weights: Array) -> str:
+    rising, order = graph.sorting(values, len(weights))
+    passed = graph.op(
+        "CumSum", graph.op("Gather", graph.constant(weights), order), graph.constant(np.array(1))
+    )
+    total = graph.op("Gather", passed, graph.ints(-1), axis=1)
+    reached = graph.op("GreaterOrEqual", graph.op("Add", passed, passed), total)
+    middle = graph.op("ArgMax", graph.cast(reached, np.int32), axis=1)
+    return graph.op("GatherElements", rising, middle, axis=1)
+
+
+def _vote(graph: _Graph, parts: list[str], flat: Flat) -> str:
+    if flat.votes_hard:
+        one_hot = graph.floats(np.eye(flat.tables[0].width))
+        parts = [
+            graph.op("Gather", one_hot, _winner(graph, part, table.link == "identity"))
+            for part, table in zip(parts, flat.tables, strict=True)
+        ]
+    weighted = (
+        graph.op("Mul", part, graph.floats(w)) for part, w in zip(parts, flat.weights, strict=True)
+    )
+    return graph.op("Div", graph.op("Sum", *weighted), graph.floats(flat.weights.sum()))
+
+
+def _winner(graph: _Graph, said: str, votes: bool) -> str:
+    """(rows,): the first of the classes that lead."""
+    if votes:
+        level = graph.op("Sub", graph.op("ReduceMax", said, axes=[1]), graph.floats(_TIE))
+        said = graph.cast(graph.op("GreaterOrEqual", said, level), np.int32)
+    return graph.op("ArgMax", said, axis=1, keepdims=0)
+
+
+def _labels(classes: Array) -> Array | None:
+    """In a type that ONNX has, or None."""
+    if all(isinstance(label, str) for label in classes.tolist()):
+        return classes.astype(object)
+    plain = np.array(classes.tolist())
+    return plain if classes.dtype.kind not in "mM" and plain.dtype.kind in "iufb" else None
+
+
+def _categories(table: Table) -> dict[int, list[Any]]:
+    return {column: labels.tolist() for column, labels in table.inputs.labels.items()}

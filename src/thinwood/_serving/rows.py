@@ -1,0 +1,134 @@
+"""A caller's rows as a matrix of numbers, by the rules of the library that made the model."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thinwood._arrays import Array, Ints
+from thinwood._errors import InputError, listing, reason
+from thinwood._models.flattening import Flat
+from thinwood._models.inputs import check_columns
+from thinwood._trees.table import Inputs
+
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+def as_matrix(X: Any, flat: Flat, inputs: Inputs) -> Any:
+    """C-ordered floats or a CSR matrix, as wide as the model. Labels become their positions."""
+    if hasattr(X, "columns"):
+        _check_names(list(X.columns), flat, inputs)
+        if inputs.labels and not isinstance(X, pd.DataFrame):
+            raise InputError(
+                f"This {flat.name} has categories, which are read only from pandas. Convert X."
+            )
+    if not isinstance(X, pd.DataFrame) and not sparse.issparse(X):
+        X = _converted(np.asanyarray, X)
+    if X.ndim != 2 or X.shape[1] != flat.n_features:
+        raise InputError(
+            f"X has the shape {X.shape}, but the model takes (rows, {flat.n_features}). "
+            "Pass its columns without the target, and a single row as a matrix of one row."
+        )
+    if sparse.issparse(X):
+        return _checked_sparse(X)
+    if np.ma.is_masked(X):
+        raise InputError("X has masked cells. Pass NaN in their place, with X.filled(np.nan).")
+    if inputs.labels and inputs.library == "sklearn" and not isinstance(X, pd.DataFrame):
+        X = pd.DataFrame(X)  # it takes the labels themselves, where the boosters take positions
+    if isinstance(X, pd.DataFrame):
+        X = _converted(_numbers_of_frame, X, inputs)
+    if X.dtype.kind not in "fiubO":
+        raise InputError(f"X holds {X.dtype}, but numbers are needed. Encode it as in training.")
+    if X.dtype in FLOATS:
+        return np.ascontiguousarray(X)
+    # LightGBM compares in double precision, but reads an array of integers in single.
+    single = inputs.dtype is np.float32 or (inputs.library == "lightgbm" and X.dtype != object)
+    with np.errstate(over="ignore"):
+        return _converted(np.ascontiguousarray, X, np.float32 if single else np.float64)
+
+
+def dense_columns(X: Any, columns: Ints, inputs: Inputs) -> Array:
+    """To XGBoost an absent cell is missing, and to the others it is zero."""
+    part = X[:, columns].tocoo()
+    dense = np.full(part.shape, np.nan if inputs.library == "xgboost" else 0.0)
+    dense[part.row, part.col] = part.data
+    return dense
+
+
+def as_given(matrix: Array, flat: Flat) -> Any:
+    """The reverse of `as_matrix`: what the source model must be given for these numbers."""
+    labels = {at: known for table in flat.tables for at, known in table.inputs.labels.items()}
+    if flat.names is None and not labels:
+        return matrix
+    frame = pd.DataFrame(matrix)
+    for at, known in labels.items():
+        frame[at] = pd.Categorical.from_codes(
+            np.nan_to_num(matrix[:, at], nan=-1).astype(int), known
+        )
+    return frame if flat.names is None else frame.set_axis(flat.names, axis=1)
+
+
+def _check_names(came: list[Any], flat: Flat, inputs: Inputs) -> None:
+    if flat.names is not None and came != flat.names:
+        if inputs.library != "sklearn":
+            space = "_" if inputs.library == "lightgbm" else " "
+            came = [str(name).replace(" ", space) for name in came]
+        check_columns(came, flat.names, "X")
+
+
+def _checked_sparse(X: Any) -> Any:
+    X = X.tocsr(copy=True)
+    _converted(X.check_format, True)
+    X.sum_duplicates()
+    return X
+
+
+def _numbers_of_frame(frame: pd.DataFrame, inputs: Inputs) -> Array:
+    if (
+        not inputs.labels
+        and inputs.library == "sklearn"
+        and (plain := frame.to_numpy()).dtype.kind in "fiub"
+    ):
+        return np.asarray(plain)
+    matrix = np.empty(frame.shape)
+    for at, (name, column) in enumerate(frame.items()):
+        is_category = isinstance(column.dtype, pd.CategoricalDtype)
+        if at in inputs.labels:
+            matrix[:, at] = _positions(name, column, inputs.labels[at], inputs)
+        elif column.dtype.kind in "mMc" or (is_category and inputs.library != "sklearn"):
+            raise InputError(
+                f"Column {name!r} has the type {column.dtype}, and the model takes numbers there. "
+                "Convert it as in training."
+            )
+        else:
+            plain = column.astype(object) if is_category else column
+            matrix[:, at] = plain.to_numpy(np.float64, na_value=np.nan)
+    return matrix
+
+
+def _positions(name: Any, column: pd.Series, known: pd.Index, inputs: Inputs) -> Array:
+    if column.dtype.kind in "fiu" and column.notna().any():
+        raise InputError(
+            f"Column {name!r} holds plain numbers, but the model knows it as the categories "
+            f"{listing(known)}. Pass those, with the type 'category'."
+        )
+    positions = known.get_indexer(column.astype(object))
+    new = column[(positions < 0) & column.notna().to_numpy()]
+    if len(new) and inputs.library == "xgboost":  # its versions disagree about them
+        raise InputError(
+            f"Column {name!r} has categories that XGBoost never saw: {listing(new.unique())}. "
+            "Make them missing, or drop those rows."
+        )
+    return np.where(positions < 0, np.nan, positions)
+
+
+def _converted(convert: Any, *arguments: Any) -> Any:
+    try:
+        return convert(*arguments)
+    except InputError:
+        raise
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(
+            f"X is not a table of numbers: {reason(error)}. Pass rows as in training."
+        ) from error

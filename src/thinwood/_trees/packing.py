@@ -1,0 +1,100 @@
+"""A table laid out for the kernels in `walking`."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from thinwood._arrays import Array, Floats, Ints
+from thinwood._errors import InputError
+from thinwood._trees import walking
+from thinwood._trees.table import Nodes, Table, rounded_down
+
+_MOST_NODES = 2**32 - 2
+_MOST_SLOTS = 2**24  # so that float32 holds a category's position, and 32 bits a cell's
+
+
+class Categories(NamedTuple):
+    known: Floats  # each slot's categories, sorted
+    first_bit: Ints  # by node; -1 unless it splits by category
+    goes_right: Array  # bits: for each known category, any other, and missing
+
+
+class Packed(NamedTuple):
+    """In the order of the kernels' arguments. Node 0 is spare, as a leaf's `left` is one less."""
+
+    slots: Ints
+    nodes: Array
+    trees: Ints
+    values: Floats
+    constant: Floats
+    rules: Floats
+    categories: tuple[Array, ...] | None
+
+
+def pack(table: Table) -> Packed:
+    nodes, inputs = table.nodes, table.inputs
+    at = np.flatnonzero(nodes.left >= 0)
+    by_category = np.isin(at, list(nodes.goes_left))
+    # A split by category keeps its own way for missing values, among its bits.
+    kinds = (
+        4 * by_category + 2 * nodes.zero_is_missing[at] + (nodes.missing_left[at] & ~by_category)
+    )
+    keys, slot_of = np.unique(8 * nodes.feature[at] + kinds, return_inverse=True)
+    if len(nodes.left) > _MOST_NODES or len(keys) > _MOST_SLOTS:
+        raise InputError(f"The model has {len(nodes.left):,} nodes, too many to compile. Prune it.")
+    keys = keys if len(keys) else np.zeros(1, np.int64)  # even a leaf reads a cell
+    slots = np.full((len(keys), 5), -1)
+    slots[:, :3] = np.column_stack([keys // 8, keys & 1, keys & 2])
+
+    record = np.dtype([("threshold", inputs.dtype), ("slot", "u4"), ("left", "u4")], align=True)
+    packed = np.zeros(len(nodes.left) + 1, record)
+    packed["threshold"], packed["left"][1:] = np.nan, np.arange(len(nodes.left))
+    thresholds = nodes.threshold[at]
+    packed["threshold"][at + 1] = (
+        rounded_down(thresholds) if inputs.dtype is np.float32 else thresholds
+    )
+    packed["slot"][at + 1], packed["left"][at + 1] = slot_of, nodes.left[at] + 1
+
+    link = walking.LINKS.index("identity" if table.link == "median" else table.link)
+    rounding = walking.ROUNDINGS.index(inputs.rounding)
+    rules = [
+        inputs.takes_missing,
+        inputs.takes_infinity,
+        inputs.marker,
+        rounding,
+        link,
+        table.divisor,
+    ]
+    categories = tuple(_categories(nodes, packed["slot"][1:], slots)) if nodes.goes_left else None
+    return Packed(
+        slots,
+        packed,
+        np.column_stack([nodes.start[:-1] + 1, nodes.depth, nodes.column]),
+        np.vstack([np.zeros_like(nodes.value[:1]), nodes.value]),
+        np.array(table.constant, np.float64),
+        np.array(rules, np.float64),
+        categories,
+    )
+
+
+def _categories(nodes: Nodes, slot_of: Array, slots: Ints) -> Categories:
+    """Also writes into `slots` where the categories of each one lie."""
+    splits = defaultdict(list)
+    for node in nodes.goes_left:
+        splits[int(slot_of[node])].append(node)
+    all_known, bits, n_known, n_bits = [], [], 0, 0
+    first_bit = np.full(len(nodes.left) + 1, -1)
+    for slot, own in splits.items():
+        known = np.unique(np.concatenate([nodes.goes_left[node] for node in own]))
+        slots[slot, walking.FIRST_KNOWN :] = n_known, n_known + len(known)
+        all_known.append(known)
+        n_known += len(known)
+        for node in own:
+            goes_right = np.ones(len(known) + 2, bool)
+            goes_right[known.searchsorted(nodes.goes_left[node])] = False
+            goes_right[-1] = not nodes.missing_left[node]
+            bits.append(np.packbits(goes_right, bitorder="little"))
+            first_bit[node + 1] = n_bits
+            n_bits += 8 * len(bits[-1])
+    return Categories(np.concatenate(all_known), first_bit, np.concatenate(bits))

@@ -1,0 +1,164 @@
+"""A tree model as plain arrays, which the predictor and the ONNX writer both start from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from thinwood._arrays import Array, Bools, Floats, Ints
+from thinwood._errors import InputError
+
+Link = Literal["identity", "logistic", "softmax", "exp", "median"]
+
+# LightGBM reads anything this close to zero as zero.
+NEARLY_ZERO = float(np.float32(1e-35))
+
+
+class Listed(NamedTuple):
+    """A split by category. Every value that is not listed goes the other way."""
+
+    values: Array
+    go_left: bool
+
+
+class Splits(NamedTuple):
+    """By node. Once it is cast to the model's type, a value at most the threshold goes left."""
+
+    feature: Array
+    threshold: Array
+    missing_left: Array
+    zero_is_missing: Array | None = None
+    listed: Mapping[int, Listed] = {}
+
+
+class Tree(NamedTuple):
+    """The root is 0, and children come after their parent."""
+
+    left: Array  # negative at a leaf
+    right: Array
+    splits: Splits
+    value: Floats  # (nodes, width)
+    column: int = 0  # the first of the raw scores that it adds to
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """How the source library reads a row."""
+
+    library: Literal["sklearn", "xgboost", "lightgbm"]
+    dtype: type[np.floating[Any]]
+    takes_missing: bool = True
+    takes_infinity: bool = False
+    marker: float = np.nan  # a number that also means missing
+    rounding: Literal["none", "down", "to zero"] = "none"  # of a category
+    # Columns whose splits list positions among these labels.
+    labels: Mapping[int, Any] = field(default_factory=dict)
+
+
+class Nodes(NamedTuple):
+    """All trees end to end. A right child follows its sibling."""
+
+    start: Ints  # (trees + 1,)
+    depth: Ints  # (trees,)
+    column: Ints  # (trees,)
+    left: Ints  # -1 at a leaf
+    feature: Ints
+    threshold: Floats
+    missing_left: Bools
+    zero_is_missing: Bools
+    value: Floats  # (nodes, width); zero at a split
+    goes_left: dict[int, Floats]  # by node, the categories that do
+
+
+@dataclass(frozen=True)
+class Table:
+    """The prediction is `link((constant + the leaves' values) / divisor)`."""
+
+    nodes: Nodes
+    inputs: Inputs
+    constant: Floats  # (columns,)
+    link: Link = "identity"
+    divisor: float = 1
+    median_weights: Floats | None = None  # there, each tree has a column of its own
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.nodes.depth)
+
+    @property
+    def width(self) -> int:
+        """Of the prediction: a probability for each class, or one value."""
+        return {"logistic": 2, "median": 1}.get(self.link, len(self.constant))
+
+
+def joined(trees: Sequence[Tree], n_features: int, n_columns: int) -> Nodes:
+    """The kernels check no index, so nothing that could lead them astray gets past here."""
+    if not trees:
+        raise damaged("it has no trees")
+    start = np.cumsum([0, *(len(tree.left) for tree in trees)])
+    n_nodes, width = int(start[-1]), trees[0].value.shape[1]
+    nodes = Nodes(
+        start,
+        np.zeros(len(trees), np.int64),
+        np.array([tree.column for tree in trees], np.int64),
+        np.full(n_nodes, -1),
+        np.zeros(n_nodes, np.int64),
+        np.zeros(n_nodes),
+        np.zeros(n_nodes, bool),
+        np.zeros(n_nodes, bool),
+        np.zeros((n_nodes, width)),
+        {},
+    )
+    for index, tree in enumerate(trees):
+        if tree.value.shape != (len(tree.left), width) or not 0 <= tree.column <= n_columns - width:
+            raise damaged(f"tree {index} has values of the wrong shape")
+        _place(nodes, index, tree)
+    if nodes.feature.min() < 0 or nodes.feature.max() >= n_features:
+        raise damaged(f"a tree splits on a feature that is not among its {n_features}")
+    if np.isnan(nodes.threshold).any() or not np.isfinite(nodes.value).all():
+        raise damaged("a threshold or a leaf is not a number")
+    return nodes
+
+
+def damaged(how: str) -> InputError:
+    return InputError(f"The model is damaged: {how}. Load it again from a good copy, or refit it.")
+
+
+def rounded_down(thresholds: Floats) -> Array:
+    """Float32 thresholds that send every float32 value the same way as these do."""
+    with np.errstate(over="ignore"):
+        nearest = thresholds.astype(np.float32)
+        return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+
+
+def _place(nodes: Nodes, index: int, tree: Tree) -> None:
+    """Split s gets the children 2s + 1 and 2s + 2, which keeps a path's nodes close in memory."""
+    splits, at = tree.splits, np.flatnonzero(tree.left >= 0)
+    children = np.column_stack([tree.left[at], tree.right[at]]).astype(np.int64)
+    if (
+        len(tree.left) != children.size + 1
+        or (children <= at[:, None]).any()
+        or (np.sort(children, axis=None) != np.arange(1, len(tree.left))).any()
+    ):
+        raise damaged(f"the nodes of tree {index} do not form a tree")
+    swapped = np.isin(at, [node for node, listed in splits.listed.items() if not listed.go_left])
+    children[swapped] = children[swapped, ::-1]
+
+    place = np.full(len(tree.left), nodes.start[index])
+    place[children.ravel()] += np.arange(1, len(tree.left))
+    own = place[at]
+    nodes.left[own] = place[children[:, 0]]
+    nodes.feature[own], nodes.threshold[own] = splits.feature[at], splits.threshold[at]
+    nodes.missing_left[own] = splits.missing_left[at].astype(bool) ^ swapped
+    if splits.zero_is_missing is not None:
+        nodes.zero_is_missing[own] = splits.zero_is_missing[at]
+    nodes.value[place[tree.left < 0]] = tree.value[tree.left < 0]
+    for node, listed in splits.listed.items():
+        nodes.goes_left[int(place[node])] = np.asarray(listed.values, np.float64)
+        nodes.threshold[place[node]] = 0
+
+    level = nodes.left[place[:1]]
+    while len(level := level[level >= 0]):
+        nodes.depth[index] += 1
+        level = nodes.left[np.concatenate([level, level + 1])]

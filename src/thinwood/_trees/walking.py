@@ -1,0 +1,272 @@
+"""The kernels that send rows down a packed table.
+
+A tree's branches cannot be foreseen, so no step takes one: the outcome of a comparison is added to
+the number of the left child. Many walks advance together, a level at a time, so that none waits for
+memory. A leaf leads to itself, and every few levels the walks that have ended are dropped.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from thinwood._arrays import Array, Floats, Ints
+from thinwood._jit import kernel
+from thinwood._trees.table import NEARLY_ZERO
+
+# The columns of `slots`. A slot is one feature, as some of the splits on it must see it.
+FEATURE, MISSING_LEFT, ZERO_IS_MISSING, FIRST_KNOWN, END_OF_KNOWN = range(5)
+# The columns of `trees`.
+ROOT, DEPTH, COLUMN = range(3)
+# The cells of `rules`.
+TAKES_MISSING, TAKES_INFINITY, MARKER, ROUNDING, LINK, DIVISOR = range(6)
+ROUNDINGS = ("none", "down", "to zero")
+LINKS = ("identity", "logistic", "softmax", "exp")
+
+ALL_READ = -1  # in place of the first row that could not be
+
+_WALKS = 512
+_CELLS = 16_384  # of a block, which should stay in the nearest caches
+_FEWEST_ROWS = 64
+_LEVELS_AT_FIRST = 8
+_LEVELS_AT_A_TIME = 4
+_ROUNDING_ERROR = 1e-9
+
+_index = np.uint64  # unsigned, so that numba does not test each one for being negative
+
+
+@kernel
+def predict_rows(
+    X: Array,
+    out: Floats,
+    slots: Ints,
+    nodes: Array,
+    trees: Ints,
+    values: Floats,
+    constant: Floats,
+    rules: Floats,
+    categories: Any,
+) -> int:
+    """Fill `out`, whose last columns hold the raw scores until the link is applied."""
+    block = _block(len(X), len(slots))
+    together = min(max(_WALKS // block, 1), len(trees))
+    cells = np.empty(block * len(slots), nodes["threshold"].dtype)
+    walks = np.empty((4, block * together), np.uint32)
+    at, cell, leaves = walks[0], walks[1], walks[3]
+    skipped = out.shape[1] - len(constant)
+    for start in range(0, len(X), block):
+        n_rows = min(block, len(X) - start)
+        unread = _read(X[start : start + n_rows], cells, slots, rules, categories)
+        if unread != ALL_READ:
+            return start + unread
+        raw = out[start : start + n_rows]
+        for row in range(n_rows):
+            for column in range(len(constant)):
+                raw[row, skipped + column] = constant[column]
+        for first in range(0, len(trees), together):
+            last, depth = min(first + together, len(trees)), 0
+            for tree in range(first, last):
+                depth, root = max(depth, trees[tree, DEPTH]), trees[tree, ROOT]
+                for row in range(n_rows):
+                    walk = _index((tree - first) * n_rows + row)
+                    at[walk], cell[walk] = root, row * len(slots)
+            _descend(nodes, cells, walks, (last - first) * n_rows, depth, categories)
+            for tree in range(first, last):
+                column = skipped + trees[tree, COLUMN]
+                _add(raw, column, values, leaves, (tree - first) * n_rows)
+        _link(raw, rules)
+    return ALL_READ
+
+
+@kernel
+def poll_rows(
+    X: Array,
+    winners: Ints,
+    polled: Ints,
+    slots: Ints,
+    nodes: Array,
+    trees: Ints,
+    values: Floats,
+    constant: Floats,
+    rules: Floats,
+    categories: Any,
+    swing: Floats,
+    risk: Array,
+    allowed: float,
+) -> int:
+    """Ask the trees in turn until each row is settled. A tie keeps the winner -1."""
+    block = _block(len(X), len(slots))
+    cells = np.empty(block * len(slots), nodes["threshold"].dtype)
+    walks, open_rows = np.empty((4, block), np.uint32), np.empty(block, np.uint32)
+    at, cell, leaves = walks[0], walks[1], walks[3]
+    scores = np.empty((block, max(len(constant), 2)))
+    skipped = scores.shape[1] - len(constant)
+    for start in range(0, len(X), block):
+        n_open = min(block, len(X) - start)
+        unread = _read(X[start : start + n_open], cells, slots, rules, categories)
+        if unread != ALL_READ:
+            return start + unread
+        for row in range(n_open):
+            open_rows[row], scores[row, 0] = row, 0
+            winners[start + row], polled[start + row] = -1, len(trees)
+            for column in range(len(constant)):
+                scores[row, skipped + column] = constant[column]
+        for tree in range(len(trees)):
+            for walk in range(n_open):
+                at[walk], cell[walk] = trees[tree, ROOT], open_rows[walk] * len(slots)
+            _descend(nodes, cells, walks, n_open, trees[tree, DEPTH], categories)
+            still_open, first = 0, skipped + trees[tree, COLUMN]
+            for walk in range(n_open):
+                row = open_rows[walk]
+                for column in range(values.shape[1]):
+                    scores[row, first + column] += values[leaves[walk], column]
+                winner = _settled(scores, row, swing[tree + 1], risk, allowed)
+                if winner >= 0:
+                    winners[start + row], polled[start + row] = winner, tree + 1
+                open_rows[still_open] = row
+                still_open += winner < 0
+            n_open = still_open
+            if not n_open:
+                break
+    return ALL_READ
+
+
+@kernel
+def _block(n_rows: int, n_slots: int) -> int:
+    return max(min(n_rows, _WALKS, max(_CELLS // n_slots, _FEWEST_ROWS)), 1)
+
+
+@kernel
+def _read(X: Array, cells: Array, slots: Ints, rules: Floats, categories: Any) -> int:
+    """NaN fails every comparison and so goes right. To go left, it becomes minus infinity."""
+    cast, marker = cells.dtype.type, cells.dtype.type(rules[MARKER])
+    takes_missing, takes_infinity = rules[TAKES_MISSING] > 0, rules[TAKES_INFINITY] > 0
+    for row in range(len(X)):
+        has_missing = has_infinity = False
+        for feature in range(X.shape[1]):
+            value = cast(X[row, feature])
+            has_missing |= np.isnan(value)
+            has_infinity |= np.isinf(value) & (value != marker)
+        if (has_missing and not takes_missing) or (has_infinity and not takes_infinity):
+            return row
+        for slot in range(len(slots)):
+            value = cast(X[row, _index(slots[slot, FEATURE])])
+            if (
+                np.isnan(value)
+                or value == marker
+                or (slots[slot, ZERO_IS_MISSING] and abs(value) <= NEARLY_ZERO)
+            ):
+                value = cast(-np.inf if slots[slot, MISSING_LEFT] else np.nan)
+            if categories is not None and slots[slot, FIRST_KNOWN] >= 0:
+                known = categories[0][slots[slot, FIRST_KNOWN] : slots[slot, END_OF_KNOWN]]
+                value = cast(_position(value, known, rules[ROUNDING]))
+            cells[_index(row * len(slots) + slot)] = value
+    return ALL_READ
+
+
+@kernel
+def _position(value: float, known: Floats, rounding: float) -> int:
+    """Among the known categories, which are followed by any other and by missing."""
+    if np.isnan(value):
+        return len(known) + 1
+    if rounding:
+        value = np.floor(value) if rounding == 1 else np.trunc(value)
+    low, high = 0, len(known)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if known[middle] < value else (low, middle)
+    return low if low < len(known) and known[low] == value else len(known)
+
+
+@kernel
+def _descend(
+    nodes: Array, cells: Array, walks: Array, n_walks: int, depth: int, categories: Any
+) -> None:
+    """`walks` holds each walk's node, its row's first cell, its number, and then its leaf."""
+    at, cell, number, leaves = walks[0], walks[1], walks[2], walks[3]
+    for walk in range(n_walks):
+        number[walk] = walk
+    levels = min(depth, _LEVELS_AT_FIRST)
+    while n_walks:
+        for _ in range(levels):
+            for walk in range(n_walks):
+                node = nodes[at[walk]]
+                value = cells[_index(cell[walk]) + _index(node.slot)]
+                goes_right = not value <= node.threshold
+                if categories is not None and categories[1][at[walk]] >= 0:
+                    bit = _index(categories[1][at[walk]] + int(value))
+                    goes_right = categories[2][bit >> _index(3)] >> (bit & _index(7)) & 1 > 0
+                at[walk] = node.left + np.uint32(goes_right)
+        depth -= levels
+        levels, going = min(depth, _LEVELS_AT_A_TIME), _index(0)
+        if not levels:
+            for walk in range(n_walks):
+                leaves[number[walk]] = at[walk]
+            break
+        for walk in range(n_walks):
+            here, own = at[walk], number[walk]
+            leaves[own], at[going], cell[going], number[going] = here, here, cell[walk], own
+            going += _index(nodes[here].left > here)
+        n_walks = np.int64(going)  # type: ignore[assignment]
+
+
+@kernel
+def _add(raw: Floats, first_column: int, values: Floats, leaves: Array, first_walk: int) -> None:
+    first, width = _index(first_column), values.shape[1]
+    if width == 1:
+        for row in range(len(raw)):
+            raw[row, first] += values[leaves[_index(first_walk + row)], 0]
+    elif width == 2:
+        for row in range(len(raw)):
+            leaf = leaves[_index(first_walk + row)]
+            raw[row, 0] += values[leaf, 0]
+            raw[row, 1] += values[leaf, 1]
+    else:
+        for row in range(len(raw)):
+            leaf = leaves[_index(first_walk + row)]
+            for column in range(width):
+                raw[row, column] += values[leaf, column]
+
+
+@kernel
+def _link(out: Floats, rules: Floats) -> None:
+    link, divisor, width = rules[LINK], rules[DIVISOR], out.shape[1]
+    for row in range(len(out)):
+        if link == 1:
+            out[row, 1] = 1 / (1 + np.exp(-out[row, 1] / divisor))
+            out[row, 0] = 1 - out[row, 1]
+            continue
+        top, total = -np.inf, 0.0
+        for column in range(width):
+            out[row, column] /= divisor
+            top = max(top, out[row, column])
+        if link == 3:
+            out[row, 0] = np.exp(top)
+        elif link == 2:
+            for column in range(width):
+                out[row, column] = np.exp(out[row, column] - top)
+                total += out[row, column]
+            for column in range(width):
+                out[row, column] /= total
+
+
+@kernel
+def _settled(scores: Floats, row: int, swing: float, risk: Array, allowed: float) -> int:
+    """The leader, if the other trees cannot catch it or are unlikely to. Otherwise -1."""
+    leader, first, second = 0, scores[row, 0], -np.inf
+    for rival in range(1, scores.shape[1]):
+        score = scores[row, rival]
+        leader = rival if score > first else leader
+        first, second = max(first, score), max(second, min(first, score))
+    if first - second > swing:
+        return leader
+    if not allowed:
+        return -1
+    # Shares of a vote are rounded against the leader.
+    ahead, total = int(first + _ROUNDING_ERROR), 0.0
+    for rival in range(scores.shape[1]):
+        if rival != leader:
+            behind = int(scores[row, rival] + 1 - _ROUNDING_ERROR)
+            if ahead <= behind or ahead >= len(risk):
+                return -1
+            total += risk[ahead, behind]
+    return leader if total <= allowed else -1

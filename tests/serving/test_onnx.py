@@ -1,0 +1,97 @@
+"""The ONNX file itself, and the check that guards it."""
+
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import (
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import booster_zoo as zoo
+import thinwood
+from support import make_rows
+from thinwood._serving import onnx_trees
+
+onnx = pytest.importorskip("onnx")
+
+X, y, NEW, _ = make_rows(2)
+FOREST = RandomForestClassifier(6, random_state=0).fit(X, y)
+
+
+def test_the_file_is_valid_and_describes_itself(tmp_path):
+    path = thinwood.to_onnx(zoo.fitted("lgb words"), str(tmp_path / "m.onnx"))
+    model = onnx.load(path)
+    onnx.checker.check_model(model, full_check=True)
+    assert [one.name for one in (*model.graph.input, *model.graph.output)] == [
+        "X",
+        "label",
+        "probabilities",
+    ]
+    assert {entry.key: json.loads(entry.value) for entry in model.metadata_props} == {
+        "feature_names": ["first_one", "b", "c", "kind"],
+        "classes": ["high", "low", "mid"],
+        "categories": {"3": list("uvwxyz")},
+    }
+
+
+@pytest.mark.parametrize("labels", [[-1, 1], [2.0, 7.0], [False, True], ["1", "01"], [2**40, 5]])
+def test_labels_come_back_as_they_are(export, labels):
+    model = RandomForestClassifier(4, random_state=0).fit(X, np.array(labels)[y])
+    said, wanted = export(model).predict(NEW).tolist(), model.predict(NEW).tolist()
+    assert (said, type(said[0])) == (wanted, type(wanted[0]))
+
+
+def test_a_wrong_export_never_replaces_the_file(tmp_path, monkeypatch):
+    path = tmp_path / "m.onnx"
+    path.write_bytes(b"earlier")
+    monkeypatch.setattr(onnx_trees, "rounded_down", lambda values: values.astype(np.float32))
+    with pytest.raises(ValueError, match="ONNX export differs"):
+        thinwood.to_onnx(FOREST, path)
+    assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [
+        ("m.onnx", b"earlier")
+    ]
+
+
+def test_values_that_float32_cannot_tell_apart_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="ONNX export differs"):
+        thinwood.to_onnx(RandomForestRegressor(3).fit(X, 1e9 + X[:, 0]), tmp_path / "m.onnx")
+
+
+def test_rounding_that_changes_real_rows_is_reported(tmp_path):
+    rows = 2.0**24 + np.arange(200.0)[:, None] % 4
+    model = HistGradientBoostingRegressor(max_iter=5).fit(rows, rows[:, 0] % 2)
+    with pytest.warns(UserWarning, match="changes the prediction for 50 of 200"):
+        thinwood.to_onnx(model, tmp_path / "m.onnx", rows)
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (make_pipeline(StandardScaler(), RandomForestClassifier(2)).fit(X, y), "StandardScaler"),
+        (RandomForestClassifier(2).fit(X, pd.to_datetime(y, unit="D").to_numpy()), "datetime64"),
+        (
+            HistGradientBoostingRegressor(max_iter=2, categorical_features=[0]).fit(
+                y[:, None] + 0.1, y
+            ),
+            "not float32",
+        ),
+    ],
+)
+def test_what_cannot_be_written_exactly_is_refused_by_name(tmp_path, model, name):
+    with pytest.raises(TypeError, match=name):
+        thinwood.to_onnx(model, tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(ImportError, match=r"\[onnx\]"):
+        thinwood.to_onnx(FOREST, tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
