@@ -64,7 +64,7 @@ def test_numeric_labels_match_however_they_are_spelled(run, two_classes):
         (f"{PRUNE} -o forest.joblib", "would replace forest.joblib"),
         (f"{PRUNE} -o ./data.csv", "would replace data.csv"),
         (f"{PRUNE} -o missing/small.joblib", "Cannot write"),
-        (f"{PRUNE} -o small.onnx", "under a .onnx name"),
+        (f"{PRUNE} -o small.pmml", "under a .pmml name"),
         (f"{PRUNE} -o .", "is a folder"),
         (f"{PRUNE} -o out --pool forest", "either --model"),
         (f"{PRUNE} -o out --size 21", "count from 1 to 20"),

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-import thinwood
 from thinwood._arrays import Array
 from thinwood._errors import InputTypeError, optional
 from thinwood._models.flattening import Flat
@@ -124,7 +123,6 @@ class _Graph:
             opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
             ir_version=_IR_VERSION,
             producer_name="thinwood",
-            producer_version=thinwood.__version__,
         )
         helper.set_model_props(
             model, {key: json.dumps(value, default=str) for key, value in metadata.items()}

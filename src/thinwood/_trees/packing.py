@@ -10,6 +10,7 @@ from thinwood._errors import InputError
 from thinwood._trees import walking
 from thinwood._trees.table import Nodes, Table, rounded_down
 
+_MOSTLY = 0.95
 _MOST_NODES = 2**32 - 2
 _MOST_SLOTS = 2**24  # so that float32 holds a category's position, and 32 bits a cell's
 
@@ -27,6 +28,7 @@ class Packed(NamedTuple):
     nodes: Array
     trees: Ints
     values: Floats
+    votes: Array  # by node: the one class that it votes for, or -1. May be empty
     constant: Floats
     rules: Floats
     categories: tuple[Array, ...] | None
@@ -36,16 +38,15 @@ def pack(table: Table) -> Packed:
     nodes, inputs = table.nodes, table.inputs
     at = np.flatnonzero(nodes.left >= 0)
     by_category = np.isin(at, list(nodes.goes_left))
-    # A split by category keeps its own way for missing values, among its bits.
-    kinds = (
-        4 * by_category + 2 * nodes.zero_is_missing[at] + (nodes.missing_left[at] & ~by_category)
-    )
-    keys, slot_of = np.unique(8 * nodes.feature[at] + kinds, return_inverse=True)
+    kinds = 4 * nodes.feature[at] + 2 * by_category + nodes.zero_is_missing[at]
+    keys, pair_of = np.unique(kinds, return_inverse=True)
+    # A split by category keeps its way for missing values among its bits.
+    slot_of = 2 * pair_of + (nodes.missing_left[at] & ~by_category)
     if len(nodes.left) > _MOST_NODES or len(keys) > _MOST_SLOTS:
         raise InputError(f"The model has {len(nodes.left):,} nodes, too many to compile. Prune it.")
-    keys = keys if len(keys) else np.zeros(1, np.int64)  # even a leaf reads a cell
-    slots = np.full((len(keys), 5), -1)
-    slots[:, :3] = np.column_stack([keys // 8, keys & 1, keys & 2])
+    keys = np.repeat(keys if len(keys) else [0], 2)  # even a leaf reads a cell
+    slots = np.full((len(keys), 4), -1)
+    slots[:, walking.FEATURE], slots[:, walking.ZERO_IS_MISSING] = keys // 4, keys & 1
 
     record = np.dtype([("threshold", inputs.dtype), ("slot", "u4"), ("left", "u4")], align=True)
     packed = np.zeros(len(nodes.left) + 1, record)
@@ -62,6 +63,7 @@ def pack(table: Table) -> Packed:
         inputs.takes_missing,
         inputs.takes_infinity,
         inputs.marker,
+        nodes.zero_is_missing.any(),
         rounding,
         link,
         table.divisor,
@@ -72,10 +74,18 @@ def pack(table: Table) -> Packed:
         packed,
         np.column_stack([nodes.start[:-1] + 1, nodes.depth, nodes.column]),
         np.vstack([np.zeros_like(nodes.value[:1]), nodes.value]),
+        _votes(nodes),
         np.array(table.constant, np.float64),
         np.array(rules, np.float64),
         categories,
     )
+
+
+def _votes(nodes: Nodes) -> Array:
+    is_pure = (nodes.value == 1).any(axis=1) & (np.count_nonzero(nodes.value, axis=1) == 1)
+    if nodes.value.shape[1] <= 2 or is_pure[nodes.left < 0].mean() < _MOSTLY:
+        return np.empty(0, np.int32)
+    return np.append(-1, np.where(is_pure, nodes.value.argmax(axis=1), -1)).astype(np.int32)
 
 
 def _categories(nodes: Nodes, slot_of: Array, slots: Ints) -> Categories:

@@ -14,18 +14,21 @@ from thinwood._jit import kernel
 from thinwood._trees.table import NEARLY_ZERO
 
 # The columns of `slots`. A slot is one feature, as some of the splits on it must see it.
-FEATURE, MISSING_LEFT, ZERO_IS_MISSING, FIRST_KNOWN, END_OF_KNOWN = range(5)
+FEATURE, ZERO_IS_MISSING, FIRST_KNOWN, END_OF_KNOWN = range(4)
 # The columns of `trees`.
 ROOT, DEPTH, COLUMN = range(3)
 # The cells of `rules`.
-TAKES_MISSING, TAKES_INFINITY, MARKER, ROUNDING, LINK, DIVISOR = range(6)
+TAKES_MISSING, TAKES_INFINITY, MARKER, ANY_ZERO_IS_MISSING, ROUNDING, LINK, DIVISOR = range(7)
 ROUNDINGS = ("none", "down", "to zero")
 LINKS = ("identity", "logistic", "softmax", "exp")
 
 ALL_READ = -1  # in place of the first row that could not be
 
 _WALKS = 512
-_CELLS = 16_384  # of a block, which should stay in the nearest caches
+_CELLS = 32_768  # of a block, which should stay in the nearest caches
+_CELLS_OF_A_CHUNK = 1_000_000
+_BYTES_OF_A_GROUP = 200_000
+_ROWS_POLLED_TOGETHER = 4096
 _FEWEST_ROWS = 64
 _LEVELS_AT_FIRST = 8
 _LEVELS_AT_A_TIME = 4
@@ -42,37 +45,49 @@ def predict_rows(
     nodes: Array,
     trees: Ints,
     values: Floats,
+    votes: Array,
     constant: Floats,
     rules: Floats,
     categories: Any,
 ) -> int:
     """Fill `out`, whose last columns hold the raw scores until the link is applied."""
     block = _block(len(X), len(slots))
+    chunk = block * max(min(-(-len(X) // block), _CELLS_OF_A_CHUNK // (block * len(slots))), 1)
     together = min(max(_WALKS // block, 1), len(trees))
-    cells = np.empty(block * len(slots), nodes["threshold"].dtype)
+    # A group of trees stays in the cache while all the blocks of a chunk pass through it.
+    group = max(
+        _BYTES_OF_A_GROUP * len(trees) // (nodes.nbytes + (votes.nbytes or values.nbytes)), together
+    )
+    cells = np.empty(chunk * len(slots), nodes["threshold"].dtype)
     walks = np.empty((4, block * together), np.uint32)
     at, cell, leaves = walks[0], walks[1], walks[3]
     skipped = out.shape[1] - len(constant)
-    for start in range(0, len(X), block):
-        n_rows = min(block, len(X) - start)
-        unread = _read(X[start : start + n_rows], cells, slots, rules, categories)
+    for start in range(0, len(X), chunk):
+        raw = out[start : start + chunk]
+        unread, shift = _read(X[start : start + chunk], cells, slots, rules, categories)
         if unread != ALL_READ:
             return start + unread
-        raw = out[start : start + n_rows]
-        for row in range(n_rows):
+        for row in range(len(raw)):
             for column in range(len(constant)):
                 raw[row, skipped + column] = constant[column]
-        for first in range(0, len(trees), together):
-            last, depth = min(first + together, len(trees)), 0
-            for tree in range(first, last):
-                depth, root = max(depth, trees[tree, DEPTH]), trees[tree, ROOT]
-                for row in range(n_rows):
-                    walk = _index((tree - first) * n_rows + row)
-                    at[walk], cell[walk] = root, row * len(slots)
-            _descend(nodes, cells, walks, (last - first) * n_rows, depth, categories)
-            for tree in range(first, last):
-                column = skipped + trees[tree, COLUMN]
-                _add(raw, column, values, leaves, (tree - first) * n_rows)
+        for first_of_group in range(0, len(trees), group):
+            end_of_group = min(first_of_group + group, len(trees))
+            for first_row in range(0, len(raw), block):
+                n_rows = min(block, len(raw) - first_row)
+                for first in range(first_of_group, end_of_group, together):
+                    end, depth = min(first + together, end_of_group), 0
+                    for tree in range(first, end):
+                        depth, root = max(depth, trees[tree, DEPTH]), trees[tree, ROOT]
+                        for row in range(n_rows):
+                            walk = _index((tree - first) * n_rows + row)
+                            at[walk], cell[walk] = root, (first_row + row) * (len(slots) >> shift)
+                    _descend(nodes, cells, shift, walks, (end - first) * n_rows, depth, categories)
+                    for tree in range(first, end):
+                        column, walk = skipped + trees[tree, COLUMN], (tree - first) * n_rows
+                        if len(votes):
+                            _count(raw, first_row, n_rows, values, votes, leaves, walk)
+                        else:
+                            _add(raw, first_row, n_rows, column, values, leaves, walk)
         _link(raw, rules)
     return ALL_READ
 
@@ -86,6 +101,7 @@ def poll_rows(
     nodes: Array,
     trees: Ints,
     values: Floats,
+    votes: Array,
     constant: Floats,
     rules: Floats,
     categories: Any,
@@ -94,7 +110,8 @@ def poll_rows(
     allowed: float,
 ) -> int:
     """Ask the trees in turn until each row is settled. A tie keeps the winner -1."""
-    block = _block(len(X), len(slots))
+    # Few rows stay open for long, so blocks are large.
+    block = max(min(len(X), _ROWS_POLLED_TOGETHER, _CELLS_OF_A_CHUNK // len(slots)), 1)
     cells = np.empty(block * len(slots), nodes["threshold"].dtype)
     walks, open_rows = np.empty((4, block), np.uint32), np.empty(block, np.uint32)
     at, cell, leaves = walks[0], walks[1], walks[3]
@@ -102,7 +119,7 @@ def poll_rows(
     skipped = scores.shape[1] - len(constant)
     for start in range(0, len(X), block):
         n_open = min(block, len(X) - start)
-        unread = _read(X[start : start + n_open], cells, slots, rules, categories)
+        unread, shift = _read(X[start : start + n_open], cells, slots, rules, categories)
         if unread != ALL_READ:
             return start + unread
         for row in range(n_open):
@@ -112,13 +129,16 @@ def poll_rows(
                 scores[row, skipped + column] = constant[column]
         for tree in range(len(trees)):
             for walk in range(n_open):
-                at[walk], cell[walk] = trees[tree, ROOT], open_rows[walk] * len(slots)
-            _descend(nodes, cells, walks, n_open, trees[tree, DEPTH], categories)
+                at[walk], cell[walk] = trees[tree, ROOT], open_rows[walk] * (len(slots) >> shift)
+            _descend(nodes, cells, shift, walks, n_open, trees[tree, DEPTH], categories)
             still_open, first = 0, skipped + trees[tree, COLUMN]
             for walk in range(n_open):
                 row = open_rows[walk]
-                for column in range(values.shape[1]):
-                    scores[row, first + column] += values[leaves[walk], column]
+                if len(votes) and votes[leaves[walk]] >= 0:
+                    scores[row, votes[leaves[walk]]] += 1
+                else:
+                    for column in range(values.shape[1]):
+                        scores[row, first + column] += values[leaves[walk], column]
                 winner = _settled(scores, row, swing[tree + 1], risk, allowed)
                 if winner >= 0:
                     winners[start + row], polled[start + row] = winner, tree + 1
@@ -136,31 +156,40 @@ def _block(n_rows: int, n_slots: int) -> int:
 
 
 @kernel
-def _read(X: Array, cells: Array, slots: Ints, rules: Floats, categories: Any) -> int:
-    """NaN fails every comparison and so goes right. To go left, it becomes minus infinity."""
+def _read(X: Array, cells: Array, slots: Ints, rules: Floats, categories: Any) -> tuple[int, int]:
+    """The first row that the model does not take, and the shift from a node's slot to its cell.
+
+    NaN fails every comparison and so goes right. In the odd slot of a pair it becomes minus
+    infinity, to go left. If nothing is missing the two would be the same, and share a cell.
+    """
     cast, marker = cells.dtype.type, cells.dtype.type(rules[MARKER])
     takes_missing, takes_infinity = rules[TAKES_MISSING] > 0, rules[TAKES_INFINITY] > 0
+    any_missing = rules[ANY_ZERO_IS_MISSING] > 0
     for row in range(len(X)):
         has_missing = has_infinity = False
         for feature in range(X.shape[1]):
             value = cast(X[row, feature])
-            has_missing |= np.isnan(value)
+            has_missing |= np.isnan(value) | (value == marker)
             has_infinity |= np.isinf(value) & (value != marker)
         if (has_missing and not takes_missing) or (has_infinity and not takes_infinity):
-            return row
-        for slot in range(len(slots)):
+            return row, 0
+        any_missing |= has_missing
+    shift, at = 0 if any_missing else 1, _index(0)
+    for row in range(len(X)):
+        for slot in range(0, len(slots), 1 + shift):
             value = cast(X[row, _index(slots[slot, FEATURE])])
-            if (
+            if any_missing and (
                 np.isnan(value)
                 or value == marker
                 or (slots[slot, ZERO_IS_MISSING] and abs(value) <= NEARLY_ZERO)
             ):
-                value = cast(-np.inf if slots[slot, MISSING_LEFT] else np.nan)
+                value = cast(-np.inf if slot & 1 else np.nan)
             if categories is not None and slots[slot, FIRST_KNOWN] >= 0:
                 known = categories[0][slots[slot, FIRST_KNOWN] : slots[slot, END_OF_KNOWN]]
                 value = cast(_position(value, known, rules[ROUNDING]))
-            cells[_index(row * len(slots) + slot)] = value
-    return ALL_READ
+            cells[at] = value
+            at += _index(1)
+    return ALL_READ, shift
 
 
 @kernel
@@ -179,7 +208,7 @@ def _position(value: float, known: Floats, rounding: float) -> int:
 
 @kernel
 def _descend(
-    nodes: Array, cells: Array, walks: Array, n_walks: int, depth: int, categories: Any
+    nodes: Array, cells: Array, shift: int, walks: Array, n_walks: int, depth: int, categories: Any
 ) -> None:
     """`walks` holds each walk's node, its row's first cell, its number, and then its leaf."""
     at, cell, number, leaves = walks[0], walks[1], walks[2], walks[3]
@@ -190,7 +219,7 @@ def _descend(
         for _ in range(levels):
             for walk in range(n_walks):
                 node = nodes[at[walk]]
-                value = cells[_index(cell[walk]) + _index(node.slot)]
+                value = cells[_index(cell[walk]) + (_index(node.slot) >> _index(shift & 1))]
                 goes_right = not value <= node.threshold
                 if categories is not None and categories[1][at[walk]] >= 0:
                     bit = _index(categories[1][at[walk]] + int(value))
@@ -210,21 +239,50 @@ def _descend(
 
 
 @kernel
-def _add(raw: Floats, first_column: int, values: Floats, leaves: Array, first_walk: int) -> None:
-    first, width = _index(first_column), values.shape[1]
+def _add(
+    raw: Floats,
+    first_row: int,
+    n_rows: int,
+    column: int,
+    values: Floats,
+    leaves: Array,
+    first_walk: int,
+) -> None:
+    top, left, walk, width = _index(first_row), _index(column), _index(first_walk), values.shape[1]
     if width == 1:
-        for row in range(len(raw)):
-            raw[row, first] += values[leaves[_index(first_walk + row)], 0]
+        for row in range(_index(n_rows)):
+            raw[top + row, left] += values[leaves[walk + row], 0]
     elif width == 2:
-        for row in range(len(raw)):
-            leaf = leaves[_index(first_walk + row)]
-            raw[row, 0] += values[leaf, 0]
-            raw[row, 1] += values[leaf, 1]
+        for row in range(_index(n_rows)):
+            leaf = leaves[walk + row]
+            raw[top + row, 0] += values[leaf, 0]
+            raw[top + row, 1] += values[leaf, 1]
     else:
-        for row in range(len(raw)):
-            leaf = leaves[_index(first_walk + row)]
-            for column in range(width):
-                raw[row, column] += values[leaf, column]
+        # A class at a time: a loop over a row's few classes costs more to enter than to run.
+        for own in range(_index(width)):
+            for row in range(_index(n_rows)):
+                raw[top + row, own] += values[leaves[walk + row], own]
+
+
+@kernel
+def _count(
+    raw: Floats,
+    first_row: int,
+    n_rows: int,
+    values: Floats,
+    votes: Array,
+    leaves: Array,
+    first_walk: int,
+) -> None:
+    """`_add`, where nearly every leaf gives its whole vote to one class."""
+    top, walk = _index(first_row), _index(first_walk)
+    for row in range(_index(n_rows)):
+        leaf = leaves[walk + row]
+        if votes[leaf] >= 0:
+            raw[top + row, _index(votes[leaf])] += 1
+        else:
+            for own in range(values.shape[1]):
+                raw[top + row, own] += values[leaf, own]
 
 
 @kernel
