@@ -83,11 +83,11 @@ def predict_rows(
                             at[walk], cell[walk] = root, (first_row + row) * (len(slots) >> shift)
                     _descend(nodes, cells, shift, walks, (end - first) * n_rows, depth, categories)
                     for tree in range(first, end):
-                        column, walk = skipped + trees[tree, COLUMN], (tree - first) * n_rows
+                        column, offset = skipped + trees[tree, COLUMN], (tree - first) * n_rows
                         if len(votes):
-                            _count(raw, first_row, n_rows, values, votes, leaves, walk)
+                            _count(raw, first_row, n_rows, values, votes, leaves, offset)
                         else:
-                            _add(raw, first_row, n_rows, column, values, leaves, walk)
+                            _add(raw, first_row, n_rows, column, values, leaves, offset)
         _link(raw, rules)
     return ALL_READ
 
