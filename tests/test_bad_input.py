@@ -27,7 +27,11 @@ PRUNE_MISTAKES = [
     ({"model": RandomForestClassifier(2).fit(X, 0 * ROWS.y)}, ValueError, "one class, 0"),
     ({"X": X.drop(columns="c")}, ValueError, "lacks the columns 'c'"),
     ({"X": X.assign(id=1)}, ValueError, "never saw: 'id'"),
-    ({"X": X[X.columns[::-1]]}, ValueError, r"another order. Pass X\[model.feature_names_in_\]"),
+    (
+        {"X": X[X.columns[::-1]]},
+        ValueError,
+        r"another order. Pass the columns of model.feature_names_in_",
+    ),
     ({"X": ROWS.X[:, :3]}, ValueError, "3 columns, but the model was fitted on 8"),
     ({"X": X.assign(a="text")}, ValueError, "cannot take these rows.*text"),
     ({"X": X.assign(a=np.inf)}, ValueError, "cannot take these rows.*infinity"),

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import joblib
@@ -9,6 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import thinwood
 from support import make_rows
+from thinwood._models import costs
 
 X, y, _, _ = make_rows(3)
 X, y = pd.DataFrame(X.round(3)).add_prefix("x"), np.array(["a", "b", "c"])[y]
@@ -44,7 +46,8 @@ def test_a_budget_in_bytes_is_that_of_the_onnx_file(run, command):
     assert 8000 < Path("m.onnx").stat().st_size <= 15_000
 
 
-def test_predict_compiles_trees_and_leaves_other_models_alone(run):
+def test_predict_compiles_trees_and_leaves_other_models_alone(run, monkeypatch):
+    monkeypatch.setattr(sys.modules["thinwood._cli.predict"], "_ROWS_WORTH_COMPILING", 400)
     joblib.dump(BaggingClassifier(KNeighborsClassifier(), 2).fit(X, y), "knn.joblib")
     for name, engine in (("forest", "compiled"), ("knn", "model")):
         assert (
@@ -67,3 +70,24 @@ def test_predict_reports_what_early_stopping_did(run):
     assert (
         run("predict rows.csv --model forest.joblib --confidence 0.9 --probabilities").status == 2
     )
+
+
+def test_a_pool_with_text_columns_goes_to_onnx_and_back(run):
+    pytest.importorskip("onnxruntime")
+    X.assign(size=np.where(X.x0 > 0, "007", np.where(X.x1 > 0, "big", None)), label=y).to_csv(
+        "rows.csv", index=False
+    )
+    said = []
+    for name in ("m.joblib", "m.onnx"):
+        done = run(f"prune rows.csv --target label --pool forest --pool-size 9 --size 5 -o {name}")
+        assert done.status == 0, done.err
+        said.append(run(f"predict rows.csv --model {name}").out)
+    assert said[0] == said[1] != ""
+
+
+def test_a_budget_in_time_is_that_of_onnxruntime(run, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    timed = []
+    monkeypatch.setattr(costs, "median_seconds", lambda call: timed.append(call) or 1e-6)
+    run("prune rows.csv --target label --model forest.joblib --max-latency 1ms -o m.onnx")
+    assert {call.func.__qualname__ for call in timed} == {"OnnxModel.run"}

@@ -1,5 +1,7 @@
 """Both engines give the source library's own predictions."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -160,7 +162,8 @@ def test_every_kind_of_booster(export, kind):
     coded = (
         numbers.assign(kind=rows.kind.cat.codes.replace(-1, np.nan)) if "kind" in rows else numbers
     )
-    assert_agrees(export(model), model, coded, rows.assign(**numbers), tolerance=2e-6)
+    single = rows.assign(**numbers)
+    assert_agrees(export(model, single), model, coded, single, tolerance=2e-6)
     if "kind" in rows:  # a row's answer must not depend on the categories of its batch
         reordered = rows.assign(kind=rows.kind.cat.reorder_categories(list("zyxwvu")))
         np.testing.assert_array_equal(fast.predict(reordered), fast.predict(rows))
@@ -223,7 +226,8 @@ def test_sparse_rows_keep_their_meaning(export, model):
     model.fit(X, (X[:, :4].sum(axis=1).A1 > 0.5).astype(int))
     for rows in (X, X.tocsc()):
         assert_agrees(thinwood.compile(model), model, rows, X)
-    export(model, X.astype(np.float32))
+    with pytest.warns(UserWarning, match="NaN there") if "XGB" in repr(model) else nullcontext():
+        export(model, X.astype(np.float32))
 
 
 def test_lightgbm_stops_at_its_best_round():
@@ -238,3 +242,24 @@ def test_the_steps_of_a_pipeline_run_first(three_classes):
     model = make_pipeline(StandardScaler(), ensemble.RandomForestClassifier(8)).fit(X * 50, y)
     for one in (model, thinwood.compress(model, X * 50, y, max_nodes=50).model):
         assert_agrees(thinwood.compile(one), one, new * 50, tolerance=1e-12)
+
+
+def test_gradient_boosting_gives_a_tie_to_the_second_class(export):
+    X = np.repeat([[0.0], [1], [2]], 2, axis=0)
+    model = ensemble.GradientBoostingClassifier(n_estimators=5).fit(X, [0, 0, 0, 1, 1, 1])
+    for ours in (thinwood.compile(model), thinwood.compile(model, 1), export(model)):
+        assert ours.predict(X).tolist() == model.predict(X).tolist() == [0, 0, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", [np.int64, object])
+def test_lightgbm_reads_some_arrays_through_float32(dtype):
+    X = 1_700_000_000 + np.arange(600)[:, None]
+    model = zoo.lgb.LGBMRegressor(**zoo.LGB).fit(X.astype(float), np.sin(X[:, 0] / 30))
+    for one in (model, model.booster_):
+        assert_agrees(thinwood.compile(one), one, X.astype(dtype), tolerance=1e-12)
+
+
+def test_xgboost_beside_a_large_offset(export):
+    model = zoo.xgb.XGBRegressor(**zoo.XGB).fit(zoo.X, 1e5 + zoo.Y["value"])
+    assert_agrees(thinwood.compile(model), model, zoo.NEW)
+    export(model)

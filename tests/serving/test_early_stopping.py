@@ -120,3 +120,5 @@ def test_a_confidence_must_be_a_level(confidence):
 def test_numbers_have_no_vote():
     with pytest.raises(ValueError, match="predicts numbers"):
         thinwood.compile(RandomForestRegressor(2).fit(X, y), 0.99)
+    with pytest.raises(ValueError, match="one class"):
+        thinwood.compile(RandomForestClassifier(2).fit(X, 0 * y), 0.99)

@@ -61,7 +61,9 @@ def test_a_wrong_export_never_replaces_the_file(tmp_path, monkeypatch):
 
 def test_values_that_float32_cannot_tell_apart_are_refused(tmp_path):
     with pytest.raises(ValueError, match="ONNX export differs"):
-        thinwood.to_onnx(RandomForestRegressor(3).fit(X, 1e9 + X[:, 0]), tmp_path / "m.onnx")
+        thinwood.to_onnx(
+            RandomForestRegressor(3, random_state=0).fit(X, 1e9 + 99 * X[:, 0]), tmp_path / "m.onnx"
+        )
 
 
 def test_rounding_that_changes_real_rows_is_reported(tmp_path):
@@ -95,3 +97,18 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     with pytest.raises(ImportError, match=r"\[onnx\]"):
         thinwood.to_onnx(FOREST, tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("digits", [1, 15])
+def test_real_rows_settle_how_float64_thresholds_are_rounded(export, digits):
+    rows = np.random.default_rng(0).normal(size=(3001, 2)).round(digits) * [1, 30]
+    rows[:, 1] = rows[:, 1].round(digits) + (np.arange(3001) % 300 / 10).round(1)
+    rows = rows.round(digits)
+    model = HistGradientBoostingRegressor(max_iter=20).fit(rows, np.sin(rows).sum(axis=1))
+    np.testing.assert_allclose(export(model, rows).predict(rows), model.predict(rows), atol=1e-5)
+
+
+def test_thresholds_on_decimals_get_a_warning_without_rows(tmp_path):
+    model = HistGradientBoostingRegressor(max_iter=1).fit(0.6 * y[:, None], y)
+    with pytest.warns(UserWarning, match="splits on decimals"):
+        thinwood.to_onnx(model, tmp_path / "m.onnx")

@@ -109,7 +109,7 @@ def test_categories_are_matched_by_label_or_refused():
     fast = thinwood.compile(zoo.fitted("xgb value"))
     with pytest.raises(ValueError, match="never saw: 'new'"):
         fast.predict(odd)
-    with pytest.raises(ValueError, match="holds plain numbers"):
+    with pytest.raises(ValueError, match="holds int64"):
         fast.predict(zoo.NEW.assign(kind=1))
     with pytest.raises(ValueError, match="'b' has the type category"):
         fast.predict(zoo.NEW.astype({"b": "category"}))
@@ -124,6 +124,13 @@ def test_categories_are_matched_by_label_or_refused():
         ([FOREST, LogisticRegression().fit(X, y)], "LogisticRegression"),
         (ensemble.RandomForestRegressor(2).fit(X, X[:, :2]), "2 targets"),
         (ensemble.RandomForestRegressor(), "not fitted"),
+        (zoo.xgb.XGBRegressor(**zoo.XGB, missing=0).fit(zoo.X, zoo.Y["two"]), "missing=0"),
+        (
+            ensemble.HistGradientBoostingRegressor(max_iter=1, categorical_features=[0]).fit(
+                np.array([["a"], [None]] * 9), range(18)
+            ),
+            "None as a category",
+        ),
         (zoo.lgb.LGBMRegressor(**zoo.LGB, linear_tree=True).fit(X, y), "linear trees"),
         (type("Mine", (ensemble.RandomForestClassifier,), {})(2).fit(X, y), "Mine"),
     ],
@@ -150,6 +157,20 @@ def test_a_damaged_forest_is_refused_before_anything_walks_it(field, value):
     getattr(forest.estimators_[4].tree_, field)[0] = value
     with pytest.raises(ValueError, match="damaged"):
         thinwood.compile(forest)
+
+
+def test_a_leaf_that_scikit_learn_would_follow_is_refused():
+    forest = copy.deepcopy(FOREST)
+    forest.estimators_[0].tree_.children_left[-1] = -(10**12)
+    with pytest.raises(ValueError, match="damaged"):
+        thinwood.compile(forest)
+
+
+@pytest.mark.parametrize("kind", [zoo.lgb.LGBMRegressor, ensemble.HistGradientBoostingRegressor])
+def test_numbered_categories_that_come_as_text_are_refused(kind):
+    rows = pd.DataFrame({"z": pd.Categorical([10, 20, 30] * 30)})
+    with pytest.raises(ValueError, match="Column 'z'"):
+        thinwood.compile(kind().fit(rows, rows.z == 20)).predict(rows.astype(str))
 
 
 @pytest.mark.parametrize(("field", "value"), [("left", 0), ("right", 10**6), ("feature_idx", 99)])

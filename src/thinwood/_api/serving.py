@@ -1,6 +1,7 @@
 """`thinwood.compile` and `thinwood.to_onnx`."""
 
 import warnings
+from functools import partial
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,7 @@ from thinwood._checks import check_jobs
 from thinwood._errors import InputError, InputTypeError
 from thinwood._files.output import check_outputs, replacing
 from thinwood._models.flattening import flatten, snapshot
-from thinwood._serving.onnx_export import write_onnx
+from thinwood._serving.onnx_export import checked_onnx
 from thinwood._serving.predictor import CompiledModel, compiled
 
 
@@ -55,8 +56,8 @@ def compile(
         )
     n_threads = effective_n_jobs(check_jobs(n_jobs) or -1)
     flat = flatten(model := _stock(model))
-    recipe = _compile_again, (snapshot(model), confidence, n_jobs)
-    return compiled(flat, confidence, n_threads, recipe)
+    again = partial(_compile_again, confidence=confidence, n_jobs=n_jobs)
+    return compiled(flat, confidence, n_threads, snapshot(model), again)
 
 
 def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
@@ -68,18 +69,21 @@ def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
     Parameters
     ----------
     model : fitted tree model
-        As in `thinwood.compile`, but with no steps before the trees.
+        As in `thinwood.compile`, but a pipeline may only number its categories.
     path : path
         An earlier file there is replaced only by one that has passed the check.
     X : rows, optional
-        Real rows to check on, besides made-up ones that lie on the thresholds. There is a warning
-        if rounding them to float32 changes a prediction.
+        Real rows to check on, besides made-up ones that lie on the thresholds. For a model that
+        compares in float64, they also settle how its thresholds are rounded.
     """
     if not isinstance(path, str | PathLike):
         raise InputTypeError(f"path is a {type(path).__name__}. Pass to_onnx(model, 'model.onnx').")
     check_outputs([Path(path)])
+    content, cautions = checked_onnx(_stock(model), X)
     with replacing(Path(path)) as scratch:
-        write_onnx(_stock(model), scratch, X, lambda text: warnings.warn(text, stacklevel=4))
+        scratch.write_bytes(content)
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=2)
     return Path(path)
 
 
@@ -90,6 +94,6 @@ def _compile_again(model: Any, confidence: float | None, n_jobs: int | None) -> 
 
 def _stock(model: Any) -> Any:
     if isinstance(model, CompiledModel):
-        return model._recipe[1][0]
+        return model._source
     is_ours = isinstance(model, thinwood.PrunedClassifier | thinwood.PrunedRegressor)
     return getattr(model, "estimator_", model) if is_ours else model

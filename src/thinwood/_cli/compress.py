@@ -39,9 +39,9 @@ def compress(
     import thinwood
     from thinwood._cli.delivery import deliver
     from thinwood._cli.inputs import rows_for_model
-    from thinwood._files.models import check_model_name, load_model, writer_of
+    from thinwood._files.models import check_model_name, load_model, shipping_of
     from thinwood._files.output import check_outputs
-    from thinwood._models.costs import saving_with
+    from thinwood._models.costs import shipped_as
     from thinwood._models.reading import Reading
     from thinwood._serving.onnx_export import check_exportable
 
@@ -52,7 +52,7 @@ def compress(
     given = rows_for_model(ensemble, data, target, weights, groups)
     if kind == "onnx":
         check_exportable(ensemble)
-    with saving_with(writer_of(kind)):
+    with shipped_as(shipping_of(kind)):
         result = thinwood.compress(
             ensemble,
             given.X,

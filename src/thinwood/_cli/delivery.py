@@ -15,7 +15,9 @@ def deliver(
     as_json: bool,
 ) -> None:
     figures = result.to_dict()  # first, so that a failure here leaves no file behind
-    save_model(result.model, output, kind, result._verify, result._guard.rows, notify)
+    for caution in save_model(result.model, output, kind, result._verify, result._problem.X):
+        figures["notes"].append(f"Caution: {caution}")
+        notify(figures["notes"][-1])
     if report is not None:
         notify(f"Wrote {result.report(report)}.")
     if as_json:

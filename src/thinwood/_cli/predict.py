@@ -11,6 +11,7 @@ from thinwood._cli.console import notify, print_json
 from thinwood._errors import InputError, InputTypeError, VerificationError
 
 _ROWS_AT_ONCE = 50_000
+_ROWS_WORTH_COMPILING = 20_000
 _ROWS_TO_MEASURE_ON = 10_000
 
 
@@ -56,13 +57,15 @@ def predict(
     check_outputs([output], [data, model])
     loaded = as_estimator(load_model(model, notify))
     estimator, name = as_predictor(loaded), type(loaded).__name__
+    name = "model in ONNX" if name == "OnnxModel" else name
     if not hasattr(estimator, "predict_proba" if probabilities else "predict"):
         wanted = "gives probabilities" if probabilities else "predicts"
-        raise InputError(f"{model} holds a {name}. Pass a fitted model that {wanted}.")
+        raise InputError(f"{model} holds a {name}, but a fitted model that {wanted} is needed.")
     table = table_for_model(estimator, data, target)
     X = model_features(estimator, table.drop(columns=[target] if target else []), data)
 
-    estimator, engine = _fastest(loaded, estimator, confidence, jobs)
+    fast = _compiled(loaded, len(table), confidence, jobs)
+    estimator, engine = (estimator, "model") if fast is None else (fast, "compiled")
     blocks, starts = [], range(0, len(table), _ROWS_AT_ONCE)
     with explaining_refusals(name):
         for start in track(starts, "Predicting", len(starts)):
@@ -98,13 +101,16 @@ def predict(
         notify(f"Wrote {len(predictions):,} predictions to {output}.")
 
 
-def _fastest(loaded: Any, own: Any, confidence: float | None, jobs: int) -> tuple[Any, str]:
-    """The compiled predictor, or else the model's `own`. A damaged model has neither."""
+def _compiled(model: Any, n_rows: int, confidence: float | None, jobs: int) -> Any:
+    """None if the model has no compiled form, or would be done before numba had started."""
     import thinwood
 
+    if confidence is not None:
+        return thinwood.compile(model, confidence, jobs)
     try:
-        return thinwood.compile(loaded, confidence, jobs), "compiled"
-    except (InputTypeError, VerificationError):
-        if confidence is not None:
-            raise
-        return own, "model"
+        return thinwood.compile(model, n_jobs=jobs) if n_rows >= _ROWS_WORTH_COMPILING else None
+    except VerificationError as error:
+        notify(f"Using the model's own predict. {error}")
+    except InputTypeError:
+        pass
+    return None

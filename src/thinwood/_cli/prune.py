@@ -60,10 +60,10 @@ def prune(
     from thinwood._cli.delivery import deliver
     from thinwood._cli.inputs import find_method, rows_for_model, rows_to_train_on
     from thinwood._experiments.pools import check_pool, train_pool
-    from thinwood._files.models import check_model_name, load_model, writer_of
+    from thinwood._files.models import check_model_name, load_model, shipping_of
     from thinwood._files.output import check_outputs
     from thinwood._metrics.registry import is_for_regression
-    from thinwood._models.costs import saving_with
+    from thinwood._models.costs import shipped_as
     from thinwood._models.provenance import JUST_FITTED
     from thinwood._models.reading import Reading, as_estimator
     from thinwood._serving.onnx_export import check_exportable
@@ -87,7 +87,7 @@ def prune(
 
     if kind == "onnx":
         check_exportable(ensemble)
-    with saving_with(writer_of(kind)):
+    with shipped_as(shipping_of(kind)):
         result = thinwood.prune(
             ensemble,
             given.X,

@@ -14,8 +14,8 @@ from sklearn.exceptions import InconsistentVersionWarning
 from thinwood._errors import InputError, ThinwoodError, reason
 from thinwood._files.output import replacing
 from thinwood._models.boosters.files import LIBRARIES, Format, format_of, from_bytes, to_bytes
-from thinwood._models.costs import Writer
-from thinwood._serving.onnx_export import onnx_bytes, write_onnx
+from thinwood._models.costs import Shipping
+from thinwood._serving.onnx_export import checked_onnx, in_onnxruntime, onnx_bytes
 from thinwood._serving.onnx_model import OnnxModel
 
 Kind = Format | Literal["joblib", "onnx"]
@@ -74,30 +74,28 @@ def check_model_name(path: Path, source: Path | None = None) -> Kind:
     return came or "joblib"
 
 
-def writer_of(kind: Kind) -> Writer | None:
-    if kind == "joblib":
-        return None
-    return onnx_bytes if kind == "onnx" else partial(to_bytes, kind=kind)
+def shipping_of(kind: Kind) -> Shipping:
+    if kind == "onnx":
+        return Shipping(onnx_bytes, in_onnxruntime)
+    return Shipping(None if kind == "joblib" else partial(to_bytes, kind=kind))
 
 
 def save_model(
-    model: Any,
-    path: Path,
-    kind: Kind,
-    verify: Callable[[Any], None],
-    rows: Any,
-    notify: Callable[[str], None],
-) -> None:
-    """Write the file only if it predicts as it should, once loaded back."""
+    model: Any, path: Path, kind: Kind, verify: Callable[[Any], None], rows: Any
+) -> list[str]:
+    """Write the file only if it predicts as it should, once loaded back. Returns any cautions."""
+    cautions: list[str] = []
     with replacing(path) as scratch:
         if kind == "onnx":
-            write_onnx(model, scratch, rows, lambda text: notify(f"Caution: {text}"))
+            content, cautions = checked_onnx(model, rows)
+            scratch.write_bytes(content)
         elif kind == "joblib":
             joblib.dump(model, scratch)
             verify(joblib.load(scratch))
         else:
             scratch.write_bytes(to_bytes(model, kind))
             verify(from_bytes(scratch.read_bytes(), kind))
+    return cautions
 
 
 def _is_onnx(path: Path) -> bool:
@@ -112,10 +110,6 @@ def _load_onnx(path: Path) -> OnnxModel:
         raise
     except Exception as error:  # onnxruntime's errors have no common base
         raise InputError(f"{path} is not an ONNX file that runs here: {reason(error)}.") from error
-    if model.has_categories:
-        raise InputError(
-            f"{path} takes categories by number, not as a table has them. Pass the joblib model."
-        )
     return model
 
 

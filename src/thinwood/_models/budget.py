@@ -8,8 +8,7 @@ import numpy as np
 
 from thinwood._arrays import Floats
 from thinwood._errors import InputError
-from thinwood._models.boosters.bare import as_predictor
-from thinwood._models.costs import median_seconds, saved_bytes
+from thinwood._models.costs import median_seconds, saved_bytes, seconds_to_predict
 from thinwood._models.inputs import count_rows, take_rows
 from thinwood._models.reading import Reading
 
@@ -44,7 +43,7 @@ class Budget:
         return size
 
     def seconds_of(self, model: Any) -> float:
-        return _LATENCY_HEADROOM * median_seconds(partial(as_predictor(model).predict, self.batch))
+        return _LATENCY_HEADROOM * seconds_to_predict(model, self.batch)
 
     def fits(self, model: Any) -> bool:
         return (self.max_bytes is None or self.bytes_of(model) <= self.max_bytes) and (

@@ -6,17 +6,26 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import joblib
 
-from thinwood._models.boosters.bare import is_bare
+from thinwood._models.boosters.bare import as_predictor, is_bare
 from thinwood._models.boosters.counting import boosted_nodes
 from thinwood._models.editing import estimators_within
 
 _MOST_TIMINGS = 25
-Writer = Callable[[Any], bytes]
-_writer: ContextVar[Writer | None] = ContextVar("writer", default=None)
+
+
+class Shipping(NamedTuple):
+    """How a model is saved, and how one call on some rows is made. None is joblib and `predict`."""
+
+    to_bytes: Callable[[Any], bytes] | None = None
+    call: Callable[[Any, Any], Callable[[], object]] | None = None
+
+
+_shipping: ContextVar[Shipping | None] = ContextVar("shipping", default=None)
 
 
 class _ByteCounter(io.RawIOBase):
@@ -32,19 +41,24 @@ class _ByteCounter(io.RawIOBase):
 
 
 @contextmanager
-def saving_with(writer: Writer | None) -> Iterator[None]:
-    """Within the block, sizes are those of this writer's files. None is joblib."""
-    token = _writer.set(writer)
+def shipped_as(shipping: Shipping) -> Iterator[None]:
+    """Within the block, sizes and budgets are those of this format."""
+    token = _shipping.set(shipping)
     try:
         yield
     finally:
-        _writer.reset(token)
+        _shipping.reset(token)
+
+
+def seconds_to_predict(model: Any, rows: Any) -> float:
+    call = (_shipping.get() or Shipping()).call
+    return median_seconds(call(model, rows) if call else partial(as_predictor(model).predict, rows))
 
 
 def saved_bytes(model: Any) -> int | None:
     """The size of the model's uncompressed joblib file, or None if it cannot be pickled."""
-    if writer := _writer.get():
-        return len(writer(model))
+    if to_bytes := (_shipping.get() or Shipping()).to_bytes:
+        return len(to_bytes(model))
     counter = _ByteCounter()
     try:
         joblib.dump(model, counter)

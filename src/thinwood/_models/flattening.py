@@ -30,6 +30,11 @@ _READERS: dict[str, Callable[[Any], Table]] = {
     "Bagging": scikit_tables.of_forest,
     "AdaBoost": scikit_tables.of_adaboost,
 }
+_HINTS = {
+    **dict.fromkeys(["str", "PosixPath", "WindowsPath"], "The model is a path. Load it first."),
+    **dict.fromkeys(["PruneResult", "CompressResult"], "The model is a result. Pass its .model."),
+    "OnnxModel": "An ONNX file can only be run as it is. Pass the model that it was made from.",
+}
 
 
 @dataclass(frozen=True)
@@ -92,10 +97,10 @@ def _table(core: Any) -> Table:
     library, _, name = key.partition(".")
     family = name.removesuffix("Classifier").removesuffix("Regressor")
     if library not in ("sklearn", "imblearn") or family not in _READERS:
-        hint = " Pass its .model." if name.endswith("Result") else ""
         raise InputTypeError(
-            f"A {name} cannot be written as a table of trees.{hint} That takes a decision tree, a "
-            "forest, bagged or boosted trees, a compressed model, or a vote of those."
+            _HINTS.get(name)
+            or f"The model is a {name}, which cannot be written as a table of trees. That takes a "
+            "tree, a forest, bagged or boosted trees, a compressed model, or a vote of those."
         )
     return _READERS[family](core)
 

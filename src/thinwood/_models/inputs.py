@@ -73,7 +73,7 @@ def check_columns(came: list[Any], needed: list[str], name: str) -> None:
     came_set, needed_set = set(came), set(needed)
     missing = [column for column in needed if column not in came_set]
     extra = [column for column in came if column not in needed_set]
-    fix = f"Pass {name}[model.feature_names_in_]."
+    fix = "Pass the columns of model.feature_names_in_, in that order."
     if missing:
         also = f" It has {listing(extra)} instead." if extra else ""
         raise InputError(
@@ -90,6 +90,8 @@ def text_columns(model: Any) -> dict[str, set[str]]:
 
     A batch may hold only digits, or a category such as "None", and must not be read by its looks.
     """
+    if hasattr(model, "text_columns_"):  # an ONNX file says so itself
+        return dict(model.text_columns_)
     known = categories_of(model).items()
     found = {name: set(values) for name, values in known if values.inferred_type == "string"}
     for part in estimators_within(model):

@@ -80,6 +80,8 @@ def of_embedding(embedding: Any, softmax: Any) -> Table:
 
 
 def splits_of(tree: Any) -> Splits:
+    if tree.children_left.min() < -1:  # scikit-learn would follow it
+        raise damaged("a node has a child that does not exist")
     return Splits(tree.feature, tree.threshold, tree.missing_go_to_left)
 
 

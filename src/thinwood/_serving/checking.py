@@ -62,8 +62,10 @@ def gaps(flat: Flat, given: Any, said: Floats, labels: Array | None) -> Floats:
         theirs = source.predict_proba(given) if hasattr(source, "predict_proba") else said
     if flat.classes is None:
         # Beside a large offset, a small share of the values could hide all that varies.
-        scale = np.abs(predicted).max()
-        scale = min(scale, 100 * np.ptp(predicted) or scale) or 1
+        # XGBoost itself is no more precise than that.
+        scale = np.abs(predicted).max() or 1
+        if not any(table.inputs.library == "xgboost" for table in flat.tables):
+            scale = min(scale, 100 * np.ptp(predicted) or scale)
         return np.asarray(np.abs(said[:, 0] - predicted.ravel()) / scale)
     if said.shape != theirs.shape:
         return np.full(len(said), np.inf)

@@ -16,7 +16,6 @@ from thinwood._trees.table import Table
 _STEPS_WORTH_A_THREAD = 1_000_000  # about a millisecond
 _PARTS_A_THREAD = 4
 _DENSE_CELLS = 1_000_000
-_ROUNDING_ERROR = 1e-9
 
 
 class Engine:
@@ -24,7 +23,7 @@ class Engine:
 
     def __init__(self, table: Table, n_threads: int) -> None:
         self.inputs, self._packed, self._n_threads = table.inputs, pack(table), n_threads
-        self._median_weights = table.median_weights
+        self._median_weights, self._second_wins_ties = table.median_weights, table.second_wins_ties
         self._width = len(table.constant) if table.link == "median" else table.width
         steps_a_row = int(table.nodes.depth.sum()) + table.n_trees
         self._most_rows_alone = (
@@ -45,6 +44,11 @@ class Engine:
                 lambda part, rows, packed: walking.predict_rows(part, out[rows], *packed),
             )
         return out if self._median_weights is None else _median(out, self._median_weights)
+
+    def winners(self, shares: Floats) -> Ints:
+        if self._second_wins_ties:
+            return (shares[:, 1] >= shares[:, 0]).astype(np.int64)
+        return np.asarray(shares.argmax(axis=1))
 
     def _in_parts(self, X: Any, packed: Packed, run: Callable[[Array, slice, Packed], int]) -> None:
         n_rows, columns = X.shape[0], None
@@ -85,30 +89,30 @@ class Poller(Engine):
     def __init__(self, table: Table, n_threads: int, confidence: float) -> None:
         super().__init__(table, n_threads)
         swings = urn.swings(table)
-        if urn.casts_equal_votes(table):
+        if table.casts_equal_votes:
             # The urn needs a random order, and pruning leaves the trees in a ranked one.
             order = np.random.default_rng(0).permutation(table.n_trees)
         else:
             order = np.argsort(-swings, kind="stable")
-        self._shuffled = self._packed._replace(trees=self._packed.trees[order])
+        self._in_polling_order = self._packed._replace(trees=self._packed.trees[order])
         to_come = np.append(np.cumsum(swings[order][::-1])[::-1], 0)
         risk = urn.risks(table.n_trees if confidence < 1 else 0, table.width)
-        allowed = (1 - confidence) * (1 + _ROUNDING_ERROR)
-        self._rule = (to_come + _ROUNDING_ERROR * (1 + to_come[0]), risk, allowed)
+        allowed = (1 - confidence) * (1 + walking.ROUNDING_ERROR)
+        self._rule = (to_come + walking.ROUNDING_ERROR * (1 + to_come[0]), risk, allowed)
 
     def poll(self, X: Any) -> tuple[Ints, Ints]:
         """The code of each row's class, and the trees that were asked."""
         winners, polled = np.empty(X.shape[0], np.int64), np.empty(X.shape[0], np.int64)
         self._in_parts(
             X,
-            self._shuffled,
+            self._in_polling_order,
             lambda part, rows, packed: walking.poll_rows(
                 part, winners[rows], polled[rows], *packed, *self._rule
             ),
         )
         # A tie turns on rounding, and so on the order of the sum.
         if len(tied := (winners < 0).nonzero()[0]):
-            winners[tied] = self.predict(X[tied]).argmax(axis=1)
+            winners[tied] = self.winners(self.predict(X[tied]))
         return winners, polled
 
 

@@ -27,13 +27,16 @@ def require_exportable(flat: Flat) -> None:
     if flat.steps:
         raise refusal(
             f"The pipeline has a {type(flat.steps[0]).__name__} before its trees",
-            "Export its last step, model[-1], and transform the rows before the runtime sees them.",
+            "Save it with joblib, or export model[-1] in Python and transform the rows yourself.",
         )
     if flat.classes is not None and _labels(flat.classes) is None:
         raise refusal(f"This {flat.name} has labels of the type {flat.classes.dtype}")
     if len({json.dumps(_categories(table), default=str) for table in flat.tables}) > 1:
         raise refusal(f"The members of this {flat.name} each number their categories")
     for table in flat.tables:
+        plain = (str, int, float)
+        if not all(isinstance(one, plain) for own in _categories(table).values() for one in own):
+            raise refusal(f"This {flat.name} has categories that are neither text nor numbers")
         if any((own != own.astype(np.float32)).any() for own in table.nodes.goes_left.values()):
             raise refusal(f"This {flat.name} has categories that are not float32 numbers")
 
@@ -52,8 +55,8 @@ def build_graph(flat: Flat) -> Any:
     else:
         labels = _labels(flat.classes)
         assert labels is not None
-        votes = len(parts) > 1 or flat.tables[0].link == "identity"
-        graph.op("Gather", graph.constant(labels), _winner(graph, said, votes), output="label")
+        winner = _winner(graph, said, flat.tables[0] if len(parts) == 1 else None)
+        graph.op("Gather", graph.constant(labels), winner, output="label")
         graph.op("Identity", said, output="probabilities")
         outputs = [
             graph.matrix("label", labels.dtype),
@@ -135,11 +138,7 @@ def _prediction(graph: _Graph, table: Table, n_features: int) -> str:
     nodes, n_columns = table.nodes, len(table.constant)
     value = nodes.value
     # Of two shares of a vote, one says it all.
-    halved = (
-        table.link == "identity"
-        and n_columns == 2
-        and np.allclose(value[nodes.left < 0].sum(axis=1), 1, 0, 1e-9)
-    )
+    halved = n_columns == 2 and table.casts_equal_votes
     rows, feature = _rows(graph, table, n_features)
     attributes = tree_attributes(
         nodes._replace(feature=feature, value=value[:, 1:] if halved else value)
@@ -202,7 +201,7 @@ def _vote(graph: _Graph, parts: list[str], flat: Flat) -> str:
     if flat.votes_hard:
         one_hot = graph.floats(np.eye(flat.tables[0].width))
         parts = [
-            graph.op("Gather", one_hot, _winner(graph, part, table.link == "identity"))
+            graph.op("Gather", one_hot, _winner(graph, part, table))
             for part, table in zip(parts, flat.tables, strict=True)
         ]
     weighted = (
@@ -211,12 +210,18 @@ def _vote(graph: _Graph, parts: list[str], flat: Flat) -> str:
     return graph.op("Div", graph.op("Sum", *weighted), graph.floats(flat.weights.sum()))
 
 
-def _winner(graph: _Graph, said: str, votes: bool) -> str:
-    """(rows,): the first of the classes that lead."""
-    if votes:
+def _winner(graph: _Graph, said: str, table: Table | None) -> str:
+    """(rows,): the class that leads, in a table's prediction or else in a vote of several."""
+    if table is None or table.link == "identity":
         level = graph.op("Sub", graph.op("ReduceMax", said, axes=[1]), graph.floats(_TIE))
         said = graph.cast(graph.op("GreaterOrEqual", said, level), np.int32)
-    return graph.op("ArgMax", said, axis=1, keepdims=0)
+    return graph.op(
+        "ArgMax",
+        said,
+        axis=1,
+        keepdims=0,
+        select_last_index=int(table is not None and table.second_wins_ties),
+    )
 
 
 def _labels(classes: Array) -> Array | None:

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from thinwood._arrays import Array, Floats
 from thinwood._errors import optional
@@ -20,19 +21,31 @@ class OnnxModel:
         if about.producer_name != "thinwood":
             raise ValueError("thinwood did not write it, so its inputs and outputs are unknown")
         metadata = {key: json.loads(text) for key, text in about.custom_metadata_map.items()}
-        self.has_categories = "categories" in metadata
+        self._known = {int(at): pd.Index(own) for at, own in metadata.get("categories", {}).items()}
         self.n_features_in_ = self._session.get_inputs()[0].shape[1]
         if "feature_names" in metadata:
             self.feature_names_in_ = np.array(metadata["feature_names"], object)
+            self.text_columns_ = {
+                self.feature_names_in_[at]: set(known)
+                for at, known in self._known.items()
+                if known.inferred_type == "string"
+            }
         if "classes" in metadata:
             self.classes_ = np.array(metadata["classes"])
-            self.predict_proba = lambda X: self.run(X)[0]
+            self.predict_proba = lambda X: self.run(self._numbered(X))[0]
 
     def predict(self, X: Any) -> Array:
-        said, labels = self.run(X)
+        said, labels = self.run(self._numbered(X))
         return said[:, 0] if labels is None else labels
 
-    def run(self, X: Any) -> tuple[Floats, Array | None]:
+    def run(self, X: Array) -> tuple[Floats, Array | None]:
         """(rows, width) probabilities or values, and any labels."""
-        *labels, said = self._session.run(None, {INPUT: np.asarray(X, np.float32)})
-        return said.reshape(len(said), -1).astype(np.float64), labels[0] if labels else None
+        *labels, said = self._session.run(None, {INPUT: X})
+        return (said if labels else said[:, None]).astype(np.float64), labels[0] if labels else None
+
+    def _numbered(self, X: Any) -> Array:
+        table = pd.DataFrame(X).set_axis(range(self.n_features_in_), axis=1)
+        for at, known in self._known.items():
+            positions = known.get_indexer(table[at].astype(object))
+            table[at] = np.where(positions < 0, np.nan, positions)
+        return np.asarray(table.to_numpy(np.float32, na_value=np.nan))

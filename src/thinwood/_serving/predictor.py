@@ -13,12 +13,11 @@ from thinwood._models.inputs import explaining_refusals
 from thinwood._serving import checking
 from thinwood._serving.engine import Engine, Poller
 from thinwood._serving.rows import FLOATS, as_given, as_matrix
-from thinwood._trees import urn
 
 _ROWS_TO_CHECK = 256
 _DOUBLE_PRECISION = 1e-9
 
-Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
+Again = Callable[[Any], Any]  # compiles the source model with the same settings
 
 
 @dataclass(frozen=True)
@@ -59,8 +58,8 @@ class CompiledModel:
         As in the source model, where it has them.
     """
 
-    def __init__(self, flat: Flat, engines: list[Engine], recipe: Recipe) -> None:
-        self._engines, self._recipe, self._steps = engines, recipe, flat.steps
+    def __init__(self, flat: Flat, engines: list[Engine], source: Any, again: Again) -> None:
+        self._engines, self._steps, self._source, self._again = engines, flat.steps, source, again
         self._n_trees = sum(table.n_trees for table in flat.tables)
         # Arrays of this shape and a float type need no more checks.
         self._plain_shape = None if flat.steps or engines[0].inputs.labels else (flat.n_features,)
@@ -82,9 +81,9 @@ class CompiledModel:
     def __repr__(self) -> str:
         return f"<compiled {self._flat.name} of {self._n_trees:,} trees>"
 
-    def __reduce__(self) -> Recipe:
+    def __reduce__(self) -> tuple[Again, tuple[Any]]:
         """A pickle holds the source model, which is compiled and verified again on loading."""
-        return self._recipe
+        return self._again, (self._source,)
 
     def _outputs(self, X: Any) -> Floats:
         engines = self._engines
@@ -92,9 +91,12 @@ class CompiledModel:
             return engines[0].predict(self._matrix(X))
         return self._voted(self._transformed(X))
 
+    def _winners(self, said: Floats) -> Ints:
+        return self._engines[0].winners(said) if len(self._engines) == 1 else said.argmax(axis=1)
+
     def _matrix(self, X: Any) -> Any:
         if type(X) is np.ndarray and X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
-            return np.ascontiguousarray(X)
+            return X if X.flags.carray else np.array(X, order="C")
         return as_matrix(self._transformed(X), self._flat, self._engines[0].inputs)
 
     def _transformed(self, X: Any) -> Any:
@@ -108,7 +110,7 @@ class CompiledModel:
         for engine, weight in zip(self._engines, flat.weights, strict=True):
             said = engine.predict(as_matrix(X, flat, engine.inputs))
             total = total + weight * (
-                np.eye(said.shape[1])[said.argmax(axis=1)] if flat.votes_hard else said
+                np.eye(said.shape[1])[engine.winners(said)] if flat.votes_hard else said
             )
         return np.asarray(total / flat.weights.sum())
 
@@ -117,7 +119,7 @@ class CompiledModel:
         flat = self._flat
         given = as_given(checking.hard_rows(flat, _ROWS_TO_CHECK), flat)
         said = self._voted(given)
-        labels = None if flat.classes is None else flat.classes[said.argmax(axis=1)]
+        labels = None if flat.classes is None else flat.classes[self._winners(said)]
         single = any(engine.inputs.library == "xgboost" for engine in self._engines)
         tolerance = checking.SINGLE_PRECISION if single else _DOUBLE_PRECISION
         found = checking.gaps(flat, given, said, labels)
@@ -131,8 +133,8 @@ class CompiledModel:
 
 
 class CompiledClassifier(CompiledModel):
-    def __init__(self, flat: Flat, engines: list[Engine], recipe: Recipe) -> None:
-        super().__init__(flat, engines, recipe)
+    def __init__(self, flat: Flat, engines: list[Engine], source: Any, again: Again) -> None:
+        super().__init__(flat, engines, source, again)
         assert flat.classes is not None
         self.classes_ = flat.classes.copy()
         self._poller = engines[0] if isinstance(engines[0], Poller) else None
@@ -140,7 +142,7 @@ class CompiledClassifier(CompiledModel):
     def predict(self, X: Any) -> Array:
         """The labels. With a `confidence`, each row asks only as many trees as it needs."""
         if self._poller is None:
-            codes = self._outputs(X).argmax(axis=1)
+            codes = self._winners(self._outputs(X))
         else:
             codes = self._poller.poll(self._matrix(X))[0]
         labels: Array = self.classes_.take(codes)
@@ -152,7 +154,7 @@ class CompiledClassifier(CompiledModel):
 
     def polling(self, X: Any) -> Polling:
         """Measure early stopping on some rows, against the vote of every tree."""
-        whole = self._outputs(X).argmax(axis=1)
+        whole = self._winners(self._outputs(X))
         if not len(whole):
             raise InputError("X has no rows. Pass some rows to measure on.")
         if self._poller is None:
@@ -161,19 +163,23 @@ class CompiledClassifier(CompiledModel):
         return Polling(self._n_trees, polled, float(np.mean(winners != whole)))
 
 
-def compiled(flat: Flat, confidence: float | None, n_threads: int, recipe: Recipe) -> CompiledModel:
+def compiled(
+    flat: Flat, confidence: float | None, n_threads: int, source: Any, again: Again
+) -> CompiledModel:
     kind = CompiledModel if flat.classes is None else CompiledClassifier
     if confidence is None:
-        return kind(flat, [Engine(table, n_threads) for table in flat.tables], recipe)
-    if flat.classes is None or len(flat.tables) > 1:
-        what = "predicts numbers" if flat.classes is None else "is a vote of whole models"
+        return kind(flat, [Engine(table, n_threads) for table in flat.tables], source, again)
+    if flat.tables[0].width == 1 or len(flat.tables) > 1:
+        what = (
+            "is a vote of whole models" if len(flat.tables) > 1 else "predicts numbers or one class"
+        )
         raise InputError(
             f"This {flat.name} {what}, so there is no vote of trees to stop early. "
             "Leave confidence out."
         )
-    if confidence < 1 and not urn.casts_equal_votes(flat.tables[0]):
+    if confidence < 1 and not flat.tables[0].casts_equal_votes:
         raise InputError(
             f"The trees of this {flat.name} do not cast equal votes, so the odds of stopping "
             "early are unknown. Pass confidence=1, which never changes a label."
         )
-    return kind(flat, [Poller(flat.tables[0], n_threads, confidence)], recipe)
+    return kind(flat, [Poller(flat.tables[0], n_threads, confidence)], source, again)

@@ -17,17 +17,16 @@ FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 def as_matrix(X: Any, flat: Flat, inputs: Inputs) -> Any:
     """C-ordered floats or a CSR matrix, as wide as the model. Labels become their positions."""
+    came = type(X).__name__
     if hasattr(X, "columns"):
         _check_names(list(X.columns), flat, inputs)
         if inputs.labels and not isinstance(X, pd.DataFrame):
-            raise InputError(
-                f"This {flat.name} has categories, which are read only from pandas. Convert X."
-            )
+            raise InputError(f"This {flat.name} has categories, which need pandas. Convert X.")
     if not isinstance(X, pd.DataFrame) and not sparse.issparse(X):
         X = _converted(np.asanyarray, X)
     if X.ndim != 2 or X.shape[1] != flat.n_features:
         raise InputError(
-            f"X has the shape {X.shape}, but the model takes (rows, {flat.n_features}). "
+            f"X is a {came} with the shape {X.shape}, but the model takes (rows, {flat.n_features}). "
             "Pass its columns without the target, and a single row as a matrix of one row."
         )
     if sparse.issparse(X):
@@ -40,12 +39,10 @@ def as_matrix(X: Any, flat: Flat, inputs: Inputs) -> Any:
         X = _converted(_numbers_of_frame, X, inputs)
     if X.dtype.kind not in "fiubO":
         raise InputError(f"X holds {X.dtype}, but numbers are needed. Encode it as in training.")
-    if X.dtype in FLOATS:
-        return np.ascontiguousarray(X)
-    # LightGBM compares in double precision, but reads an array of integers in single.
-    single = inputs.dtype is np.float32 or (inputs.library == "lightgbm" and X.dtype != object)
-    with np.errstate(over="ignore"):
-        return _converted(np.ascontiguousarray, X, np.float32 if single else np.float64)
+    single = inputs.dtype is np.float32 or X.dtype.kind in inputs.through_float32
+    dtype = X.dtype if X.dtype in FLOATS else np.float32 if single else np.float64
+    with np.errstate(over="ignore"):  # writable too, or numba would compile again
+        return _converted(np.require, X, dtype, "CAWE")
 
 
 def dense_columns(X: Any, columns: Ints, inputs: Inputs) -> Array:
@@ -96,7 +93,11 @@ def _numbers_of_frame(frame: pd.DataFrame, inputs: Inputs) -> Array:
         is_category = isinstance(column.dtype, pd.CategoricalDtype)
         if at in inputs.labels:
             matrix[:, at] = _positions(name, column, inputs.labels[at], inputs)
-        elif column.dtype.kind in "mMc" or (is_category and inputs.library != "sklearn"):
+        elif (
+            column.dtype.kind in "mMc"
+            or _holds_text(column)
+            or (is_category and inputs.library != "sklearn")
+        ):
             raise InputError(
                 f"Column {name!r} has the type {column.dtype}, and the model takes numbers there. "
                 "Convert it as in training."
@@ -108,10 +109,11 @@ def _numbers_of_frame(frame: pd.DataFrame, inputs: Inputs) -> Array:
 
 
 def _positions(name: Any, column: pd.Series, known: pd.Index, inputs: Inputs) -> Array:
-    if column.dtype.kind in "fiu" and column.notna().any():
+    plain_numbers = column.dtype.kind in "fiu" and inputs.library != "sklearn"
+    if column.notna().any() and (plain_numbers or _holds_text(column) != _holds_text(known)):
         raise InputError(
-            f"Column {name!r} holds plain numbers, but the model knows it as the categories "
-            f"{listing(known)}. Pass those, with the type 'category'."
+            f"Column {name!r} holds {column.dtype} such as {listing(column.dropna()[:1])}, but the "
+            f"model knows the categories {listing(known)}. Pass those, in a DataFrame."
         )
     positions = known.get_indexer(column.astype(object))
     new = column[(positions < 0) & column.notna().to_numpy()]
@@ -121,6 +123,12 @@ def _positions(name: Any, column: pd.Series, known: pd.Index, inputs: Inputs) ->
             "Make them missing, or drop those rows."
         )
     return np.where(positions < 0, np.nan, positions)
+
+
+def _holds_text(values: Any) -> bool:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.dtype.categories
+    return bool(values.dtype.kind == "O" and pd.api.types.infer_dtype(values) == "string")
 
 
 def _converted(convert: Any, *arguments: Any) -> Any:

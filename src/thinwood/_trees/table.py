@@ -52,6 +52,7 @@ class Inputs:
     takes_infinity: bool = False
     marker: float = np.nan  # a number that also means missing
     rounding: Literal["none", "down", "to zero"] = "none"  # of a category
+    through_float32: str = ""  # the kinds of array that it casts so, whatever it compares in
     # Columns whose splits list positions among these labels.
     labels: Mapping[int, Any] = field(default_factory=dict)
 
@@ -81,10 +82,18 @@ class Table:
     link: Link = "identity"
     divisor: float = 1
     median_weights: Floats | None = None  # there, each tree has a column of its own
+    second_wins_ties: bool = False
 
     @property
     def n_trees(self) -> int:
         return len(self.nodes.depth)
+
+    @property
+    def casts_equal_votes(self) -> bool:
+        """Whether each tree shares out one vote, as the trees of an unweighted forest do."""
+        leaves = self.nodes.value[self.nodes.left < 0]
+        shares = leaves.min() >= 0 and np.allclose(leaves.sum(axis=1), 1, rtol=0, atol=1e-9)
+        return bool(self.link == "identity" and shares)
 
     @property
     def width(self) -> int:

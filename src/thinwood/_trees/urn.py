@@ -40,13 +40,3 @@ def swings(table: Table) -> Floats:
     nodes = table.nodes
     gaps = np.ptp(nodes.value, axis=1) if nodes.value.shape[1] > 1 else np.abs(nodes.value[:, 0])
     return np.maximum.reduceat(gaps, nodes.start[:-1])
-
-
-def casts_equal_votes(table: Table) -> bool:
-    """Whether each tree shares out one vote, as the trees of an unweighted forest do."""
-    leaves = table.nodes.value[table.nodes.left < 0]
-    return bool(
-        table.link == "identity"
-        and leaves.min() >= 0
-        and np.allclose(leaves.sum(axis=1), 1, rtol=0, atol=1e-9)
-    )

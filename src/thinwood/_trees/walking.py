@@ -21,6 +21,9 @@ ROOT, DEPTH, COLUMN = range(3)
 TAKES_MISSING, TAKES_INFINITY, MARKER, ANY_ZERO_IS_MISSING, ROUNDING, LINK, DIVISOR = range(7)
 ROUNDINGS = ("none", "down", "to zero")
 LINKS = ("identity", "logistic", "softmax", "exp")
+_DOWN, _LOGISTIC, _SOFTMAX, _EXP = ROUNDINGS.index("down"), *range(1, len(LINKS))
+# The parts of `categories`.
+_KNOWN, _FIRST_BIT, _GOES_RIGHT = range(3)
 
 ALL_READ = -1  # in place of the first row that could not be
 
@@ -32,7 +35,7 @@ _ROWS_POLLED_TOGETHER = 4096
 _FEWEST_ROWS = 64
 _LEVELS_AT_FIRST = 8
 _LEVELS_AT_A_TIME = 4
-_ROUNDING_ERROR = 1e-9
+ROUNDING_ERROR = 1e-9
 
 _index = np.uint64  # unsigned, so that numba does not test each one for being negative
 
@@ -185,7 +188,7 @@ def _read(X: Array, cells: Array, slots: Ints, rules: Floats, categories: Any) -
             ):
                 value = cast(-np.inf if slot & 1 else np.nan)
             if categories is not None and slots[slot, FIRST_KNOWN] >= 0:
-                known = categories[0][slots[slot, FIRST_KNOWN] : slots[slot, END_OF_KNOWN]]
+                known = categories[_KNOWN][slots[slot, FIRST_KNOWN] : slots[slot, END_OF_KNOWN]]
                 value = cast(_position(value, known, rules[ROUNDING]))
             cells[at] = value
             at += _index(1)
@@ -198,7 +201,7 @@ def _position(value: float, known: Floats, rounding: float) -> int:
     if np.isnan(value):
         return len(known) + 1
     if rounding:
-        value = np.floor(value) if rounding == 1 else np.trunc(value)
+        value = np.floor(value) if rounding == _DOWN else np.trunc(value)
     low, high = 0, len(known)
     while low < high:
         middle = (low + high) // 2
@@ -221,9 +224,11 @@ def _descend(
                 node = nodes[at[walk]]
                 value = cells[_index(cell[walk]) + (_index(node.slot) >> _index(shift & 1))]
                 goes_right = not value <= node.threshold
-                if categories is not None and categories[1][at[walk]] >= 0:
-                    bit = _index(categories[1][at[walk]] + int(value))
-                    goes_right = categories[2][bit >> _index(3)] >> (bit & _index(7)) & 1 > 0
+                if categories is not None and categories[_FIRST_BIT][at[walk]] >= 0:
+                    bit = _index(categories[_FIRST_BIT][at[walk]] + int(value))
+                    goes_right = (
+                        categories[_GOES_RIGHT][bit >> _index(3)] >> (bit & _index(7)) & 1 > 0
+                    )
                 at[walk] = node.left + np.uint32(goes_right)
         depth -= levels
         levels, going = min(depth, _LEVELS_AT_A_TIME), _index(0)
@@ -289,7 +294,7 @@ def _count(
 def _link(out: Floats, rules: Floats) -> None:
     link, divisor, width = rules[LINK], rules[DIVISOR], out.shape[1]
     for row in range(len(out)):
-        if link == 1:
+        if link == _LOGISTIC:
             out[row, 1] = 1 / (1 + np.exp(-out[row, 1] / divisor))
             out[row, 0] = 1 - out[row, 1]
             continue
@@ -297,9 +302,9 @@ def _link(out: Floats, rules: Floats) -> None:
         for column in range(width):
             out[row, column] /= divisor
             top = max(top, out[row, column])
-        if link == 3:
+        if link == _EXP:
             out[row, 0] = np.exp(top)
-        elif link == 2:
+        elif link == _SOFTMAX:
             for column in range(width):
                 out[row, column] = np.exp(out[row, column] - top)
                 total += out[row, column]
@@ -320,10 +325,10 @@ def _settled(scores: Floats, row: int, swing: float, risk: Array, allowed: float
     if not allowed:
         return -1
     # Shares of a vote are rounded against the leader.
-    ahead, total = int(first + _ROUNDING_ERROR), 0.0
+    ahead, total = int(first + ROUNDING_ERROR), 0.0
     for rival in range(scores.shape[1]):
         if rival != leader:
-            behind = int(scores[row, rival] + 1 - _ROUNDING_ERROR)
+            behind = int(scores[row, rival] + 1 - ROUNDING_ERROR)
             if ahead <= behind or ahead >= len(risk):
                 return -1
             total += risk[ahead, behind]

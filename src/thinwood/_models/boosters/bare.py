@@ -47,7 +47,7 @@ def as_predictor(model: Any) -> Any:
     return _Regressor(model)
 
 
-def as_matrix(X: Any) -> Any:
+def as_dmatrix(X: Any) -> Any:
     """Sparse rows stay sparse: to XGBoost an absent entry is missing, and not zero."""
     import xgboost
 
@@ -65,7 +65,7 @@ class _View(BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(names, object)
 
     def _ask(self, X: Any, **options: Any) -> Floats:
-        rows = as_matrix(X) if library_of(self.booster) == "xgboost" else X
+        rows = as_dmatrix(X) if library_of(self.booster) == "xgboost" else X
         return np.asarray(self.booster.predict(rows, **options))
 
 

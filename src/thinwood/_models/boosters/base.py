@@ -10,6 +10,7 @@ from thinwood._arrays import Array, Floats, Ints
 from thinwood._errors import InputError, InputTypeError
 from thinwood._models.base import Ensemble
 from thinwood._models.boosters.bare import as_predictor
+from thinwood._models.boosters.columns import labels_by_column
 from thinwood._models.boosters.trees import BoostedTree, Cut
 from thinwood._pool.choice import Choice
 from thinwood._pool.rounds import Loss, RoundBlend, link
@@ -50,6 +51,7 @@ class Booster(Ensemble):
 
     blend: RoundBlend
     counts_rows = True  # whether `covers` are plain numbers of rows
+    second_wins_ties = False
 
     def __init__(
         self,
@@ -124,7 +126,13 @@ class Booster(Ensemble):
             )
             trees.append(Tree(tree.left, tree.right, splits, tree.value[:, None], tree.column))
         nodes = joined(trees, as_predictor(self.model).n_features_in_, len(self.constant))
-        return Table(nodes, self._inputs(), self.constant, _LINKS.get(self.loss, "identity"))
+        return Table(
+            nodes,
+            self._inputs(),
+            self.constant,
+            _LINKS.get(self.loss, "identity"),
+            second_wins_ties=self.second_wins_ties and self.loss == "logistic",
+        )
 
     def link(self, raw: Floats) -> Floats:
         """(..., width) probabilities or values, from (..., columns) raw scores."""
@@ -217,6 +225,14 @@ def refuse(model: Any, what: str, remedy: str) -> NoReturn:
     raise InputTypeError(
         f"This {type(model).__name__} has {what}, which thinwood cannot handle exactly. {remedy}"
     )
+
+
+def recorded_labels(model: Any, booster: Any) -> dict[int, Any]:
+    try:
+        return labels_by_column(booster)
+    except InputError:
+        what = "categories that it does not record in full (ordered, numbered or not ASCII)"
+        refuse(model, what, "Use it as it is, or train it on plain, unordered ASCII categories.")
 
 
 def refuse_objective(model: Any, objective: object, known: Collection[str]) -> NoReturn:

@@ -13,13 +13,13 @@ from thinwood._models.boosters.base import (
     Piece,
     Stored,
     bare_classes,
+    recorded_labels,
     refuse,
     refuse_objective,
     require_fitted,
     set_bits,
     shifted,
 )
-from thinwood._models.boosters.columns import labels_by_column
 from thinwood._pool.rounds import Loss
 from thinwood._trees.table import NEARLY_ZERO, Inputs, Listed, Splits
 
@@ -131,9 +131,14 @@ class LightGBM(Booster):
         return Splits(feature, threshold, missing_left, zero, listed)
 
     def _inputs(self) -> Inputs:
-        labels = labels_by_column(self.model if self._is_bare else self.model.booster_)
+        labels = recorded_labels(self.model, self.model if self._is_bare else self.model.booster_)
         return Inputs(
-            "lightgbm", np.float64, takes_infinity=True, rounding="to zero", labels=labels
+            "lightgbm",
+            np.float64,
+            takes_infinity=True,
+            rounding="to zero",
+            through_float32="iubO" if self._is_bare else "iub",
+            labels=labels,
         )
 
     def _write(self, rounds: list[list[Piece]], constant: Floats) -> Any:

@@ -38,6 +38,8 @@ _NO_FEATURE = -2  # what scikit-learn writes at a leaf, as its threshold too
 
 
 class GradientBoosting(Booster):
+    second_wins_ties = True
+
     def __init__(self, model: Any) -> None:
         require_fitted(model, "estimators_")
         start = model.init_
@@ -135,6 +137,10 @@ class HistGradientBoosting(Booster):
             raise damaged(f"a tree splits on a feature that is not among its {len(order)}")
         feature = order[nodes["feature_idx"]]
         for node in np.flatnonzero(nodes["is_categorical"]).tolist():
+            if feature[node] not in categories or nodes["bitset_idx"][node] >= len(
+                predictor.raw_left_cat_bitsets
+            ):
+                raise damaged("a split has no set of categories")
             known = categories[feature[node]]
             values = (
                 known.to_numpy(np.float64) if _are_numbers(known) else np.arange(float(len(known)))
@@ -157,6 +163,8 @@ class HistGradientBoosting(Booster):
         if self.model.is_categorical_ is None:
             return {}
         known = self.model._preprocessor.named_transformers_["encoder"].categories_
+        if any(label is None for own in known for label in own):
+            refuse(self.model, "None as a category", "Write missing values as NaN.")
         columns = np.flatnonzero(self.model.is_categorical_).tolist()
         return {at: pd.Index(own.tolist()).dropna() for at, own in zip(columns, known, strict=True)}
 

@@ -10,18 +10,18 @@ from scipy.special import logit
 
 from thinwood._arrays import Array, Floats
 from thinwood._models import editing
-from thinwood._models.boosters.bare import as_matrix
+from thinwood._models.boosters.bare import as_dmatrix
 from thinwood._models.boosters.base import (
     Booster,
     Piece,
     Stored,
     bare_classes,
+    recorded_labels,
     refuse,
     refuse_objective,
     require_fitted,
     shifted,
 )
-from thinwood._models.boosters.columns import labels_by_column
 from thinwood._pool.rounds import Loss
 from thinwood._trees.table import Inputs, Listed, Splits
 
@@ -104,7 +104,7 @@ class XGBoost(Booster):
 
     def _stored_leaves(self, prepared: Any) -> Array:
         if self._is_bare:
-            leaves = self._booster.predict(as_matrix(prepared), pred_leaf=True)
+            leaves = self._booster.predict(as_dmatrix(prepared), pred_leaf=True)
         else:
             leaves = self.model.apply(prepared, iteration_range=(0, self._n_rounds))
         return np.asarray(leaves.reshape(-1, len(self.trees)).T, np.int32)
@@ -120,13 +120,16 @@ class XGBoost(Booster):
 
     def _inputs(self) -> Inputs:
         marker = getattr(self.model, "missing", None)
+        labels = recorded_labels(self.model, self._booster)
+        if any(marker in range(len(known)) for known in labels.values()):
+            refuse(self.model, f"missing={marker} among the codes of its categories", "Use NaN.")
         return Inputs(
             "xgboost",
             np.float32,
             takes_infinity=not self._is_bare,
             marker=np.nan if marker is None else float(marker),
             rounding="down",
-            labels=labels_by_column(self._booster),
+            labels=labels,
         )
 
     def _write(self, rounds: list[list[Piece]], constant: Floats) -> Any:
