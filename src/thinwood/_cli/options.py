@@ -8,10 +8,10 @@ from typer import Argument, Option
 from thinwood._errors import InputError
 
 MODEL_HELP = (
-    "A joblib or pickle file, or an XGBoost or LightGBM model file. Loading a pickle runs its "
-    "code, so use only files you trust."
+    "A joblib, pickle or skops file, or XGBoost's or LightGBM's own. Loading joblib or pickle "
+    "runs the code in the file: for files from others, use skops."
 )
-OUTPUT_HELP = "Where to save the small model: as it came, or as its ending says (.joblib, .onnx)."
+OUTPUT_HELP = "Where to save the model: as it came, or as its ending says (.joblib, .skops, .onnx)."
 METHODS = (
     "auto, squared_error, greedy, epic, w2p, w1p, oo, mdp, rep, obp, unp, complement, kappa, uwa, "
     "rep_backfit, concurrency, quadratic, quadratic_walsh, mad, cluster, or your own MODULE:CLASS"

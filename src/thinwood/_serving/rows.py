@@ -26,7 +26,7 @@ def as_matrix(X: Any, flat: Flat, inputs: Inputs) -> Any:
         X = _converted(np.asanyarray, X)
     if X.ndim != 2 or X.shape[1] != flat.n_features:
         raise InputError(
-            f"X is a {came} with the shape {X.shape}, but the model takes (rows, {flat.n_features}). "
+            f"X is a {came} of shape {X.shape}, but the model takes (rows, {flat.n_features}). "
             "Pass its columns without the target, and a single row as a matrix of one row."
         )
     if sparse.issparse(X):

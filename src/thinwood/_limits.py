@@ -1,0 +1,1 @@
+"""Limits on the size of a problem, far above real use."""
