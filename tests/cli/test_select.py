@@ -62,7 +62,8 @@ def test_probabilities_by_member_and_class(run):
 def test_an_id_column_is_not_taken_for_a_member(run):
     pd.DataFrame(CASE.labels).assign(y=CASE.y, id=range(120)).to_csv("oof.csv", index=False)
     outcome = run("select oof.csv --target y --size 2")
-    assert (outcome.status, "--ignore" in outcome.err) == (2, True)
+    assert "Leaving out 'id'" in outcome.err
+    assert f"of {CASE.n_members} members" in outcome.out
 
 
 def test_a_regression_pool_with_weights_groups_and_a_budget(run):

@@ -1,7 +1,9 @@
 """The command line. Commands import the library when they run, so that --help is instant."""
 
+import os
 import sys
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -10,11 +12,14 @@ from thinwood._cli.compare import compare
 from thinwood._cli.compress import compress
 from thinwood._cli.console import notify
 from thinwood._cli.demo import demo
+from thinwood._cli.inspect import inspect
 from thinwood._cli.predict import predict
 from thinwood._cli.prune import prune
 from thinwood._cli.reproduce import reproduce
 from thinwood._cli.select import select
 from thinwood._errors import ThinwoodError
+from thinwood._files.output import NO_ROOM
+from thinwood._files.stopping import Stopped, stopping_on_signals
 from thinwood._progress import showing_progress
 
 app = typer.Typer(
@@ -30,6 +35,7 @@ for _command, _summary in (
     (compress, "Make a forest or booster smaller inside its trees."),
     (select, "Choose and weigh members from their saved predictions."),
     (predict, "Predict each row of a table with a saved model."),
+    (inspect, "Show how a table is read."),
     (compare, "Compare pruning methods on a table."),
 ):
     app.command(short_help=_summary)(_command)
@@ -54,8 +60,33 @@ def _thinwood(
 def main(arguments: list[str] | None = None) -> None:
     """A user's mistake ends in a line or two on standard error, and exit status 2."""
     try:
-        with showing_progress():
-            app(arguments, prog_name="thinwood")
-    except (ThinwoodError, OSError) as error:
-        notify(f"error: {error}")
-        sys.exit(2)
+        with stopping_on_signals(), showing_progress():
+            try:
+                app(arguments, prog_name="thinwood")
+            finally:
+                if sys.stdout is not None:
+                    sys.stdout.flush()  # here, since a failure on the way out prints a traceback
+    except Stopped as stop:
+        _end(f"Stopped by {stop}. No file is left half written.", 128 + stop.number)
+    except BrokenPipeError:  # the reader has had enough, as head soon has
+        _end(None, 1)
+    except ThinwoodError as error:
+        _end(f"error: {error}", 2)
+    except OSError as error:
+        is_stdout = error.errno in NO_ROOM and error.filename is None  # files name themselves
+        why = f"Cannot write to standard output: {error.strerror}. Free some space."
+        _end(f"error: {why if is_stdout else error}", 2)
+    except MemoryError:
+        _end("error: Out of memory. Use fewer rows or members, or a machine with more.", 2)
+
+
+def _end(message: str | None, status: int) -> NoReturn:
+    with suppress(OSError):
+        if message is not None:
+            notify(message)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # or Python would try again as it exits, and complain
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)

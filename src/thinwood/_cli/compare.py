@@ -7,9 +7,13 @@ from typer import Option
 
 from thinwood._cli import options
 from thinwood._cli.console import print_outcome
+from thinwood._cli.table_options import reads_tables
+from thinwood._files.dialect import Dialect
 
 
+@reads_tables
 def compare(
+    dialect: Dialect,
     data: options.Data,
     target: options.Target,
     out: options.Out,
@@ -32,14 +36,17 @@ def compare(
     """Compare methods on a table, with training, selection and test rows kept apart."""
     from thinwood._api.goal import check_size
     from thinwood._checks import check_jobs
-    from thinwood._cli.inputs import find_method, rows_to_train_on
+    from thinwood._cli.inputs import Tables
+    from thinwood._cli.methods import find_method
     from thinwood._experiments import compare as experiment
     from thinwood._experiments.datasets import Dataset
     from thinwood._experiments.pools import check_pool, check_table
+    from thinwood._limits import check_members
     from thinwood._splits import check_groups
     from thinwood.methods import names
 
     check_pool(pool)
+    check_members(pool_size)
     wanted = [
         one
         for name in options.parse_list(methods)
@@ -47,7 +54,7 @@ def compare(
     ]
     chosen = {name: find_method(name) for name in wanted if name != "fair"}
     counts = [check_size(options.parse_size(size), pool_size) for size in options.parse_list(sizes)]
-    X, y, _, units = rows_to_train_on(data, target, "classification", groups=groups)
+    X, y, _, units = Tables(dialect, target, groups=groups).to_train_on(data, "classification")
     check_table(X, y)
     dataset = Dataset.of(data.name.lstrip(".").partition(".")[0], X, y)
     dataset = replace(dataset, groups=check_groups(units, "--groups", len(y)))

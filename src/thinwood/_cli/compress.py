@@ -7,9 +7,13 @@ from typer import Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify
+from thinwood._cli.table_options import reads_tables
+from thinwood._files.dialect import Dialect
 
 
+@reads_tables
 def compress(
+    dialect: Dialect,
     data: options.Data,
     target: options.Target,
     model: Annotated[Path, Option(metavar="FILE", help=options.MODEL_HELP)],
@@ -38,7 +42,7 @@ def compress(
     """
     import thinwood
     from thinwood._cli.delivery import deliver
-    from thinwood._cli.inputs import rows_for_model
+    from thinwood._cli.inputs import Tables
     from thinwood._files.models import check_model_name, load_model, shipping_of
     from thinwood._files.output import check_outputs
     from thinwood._models.costs import shipped_as
@@ -46,10 +50,11 @@ def compress(
     from thinwood._serving.onnx_export import check_exportable
 
     check_outputs([output, report], [data, model, validation])
+    tables = Tables(dialect, target, weights, groups)
     ensemble = load_model(model, notify)
     kind = check_model_name(output, model)
     Reading(ensemble)
-    given = rows_for_model(ensemble, data, target, weights, groups)
+    given = tables.for_model(ensemble, data)
     if kind == "onnx":
         check_exportable(ensemble)
     with shipped_as(shipping_of(kind)):
@@ -65,7 +70,7 @@ def compress(
             rows=rows,
             validation=None
             if validation is None
-            else rows_for_model(ensemble, validation, target, weights, groups, required=False),
+            else tables.for_model(ensemble, validation, main=False),
             sample_weight=given.weights,
             groups=given.groups,
             random_state=seed,

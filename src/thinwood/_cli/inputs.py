@@ -1,8 +1,6 @@
-"""A command's files and names, read into what the library takes."""
+"""A command's tables, read into what the library takes."""
 
-import pkgutil
-import sys
-from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,21 +10,16 @@ from sklearn.base import is_classifier
 
 from thinwood._arrays import Array
 from thinwood._cli.console import notify
-from thinwood._errors import InputError, listing, reason, unknown_name
+from thinwood._errors import listing, unknown_name
 from thinwood._experiments.pools import text_column_names
-from thinwood._files.tables import (
-    features_for,
-    features_to_train_on,
-    is_measurement,
-    labels_of,
-    numbers_of,
-    read_table,
-)
-from thinwood._models.boosters.bare import as_predictor
-from thinwood._models.boosters.columns import categories_of, first_booster, spelled
+from thinwood._files.dialect import Dialect
+from thinwood._files.tables import Expected, Table, read_table
+from thinwood._files.tables.features import features_for, features_to_train_on
+from thinwood._files.tables.names import find_column, match_features
+from thinwood._files.tables.targets import is_measurement, labels_of, numbers_of
+from thinwood._models.boosters.bare import as_predictor, library_of
+from thinwood._models.boosters.columns import categories_of, first_booster
 from thinwood._models.inputs import text_columns
-from thinwood.methods import Method
-from thinwood.methods._registry import resolve
 
 _TASKS = ("auto", "classification", "regression")
 
@@ -38,102 +31,113 @@ class Labelled(NamedTuple):
     groups: Array | None
 
 
-def rows_for_model(
-    model: Any,
-    path: Path,
-    target: str,
-    weights: str | None,
-    groups: str | None,
-    required: bool = True,
-) -> Labelled:
-    model = as_predictor(model)
-    table = table_for_model(model, path, target)
-    written = table.pop(target)
-    y = labels_of(written, model.classes_) if is_classifier(model) else numbers_of(written)
-    row_data = take_row_data(
-        table, path, weights, groups, required, getattr(model, "feature_names_in_", ())
-    )
-    return Labelled(model_features(model, table, path), y, *row_data)
+class Parts(NamedTuple):
+    table: Table  # with the columns that may be features
+    target: pd.Series | None
+    weights: Array | None
+    groups: Array | None
 
 
-def table_for_model(model: Any, path: Path, target: str | None) -> pd.DataFrame:
-    text = text_columns(model)
-    if text and first_booster(model) is not None:
-        header = read_table(path, target, n_rows=1).columns
-        names = zip(header, spelled(model, header), strict=True)
-        text = {written: text[name] for written, name in names if name in text}
-    return read_table(path, target, text)
+@dataclass(frozen=True)
+class Tables:
+    """How a command reads its tables. Only its `main` one must have every column that is named."""
 
+    dialect: Dialect
+    target: str | None = None
+    weights: str | None = None
+    groups: str | None = None
 
-def rows_to_train_on(
-    path: Path, target: str, task: str, weights: str | None = None, groups: str | None = None
-) -> Labelled:
-    """The targets are floats for regression, and never for classification."""
-    if task not in _TASKS:
-        raise unknown_name("task", task, _TASKS)
-    table = read_table(path, target)
-    written = table.pop(target)
-    if task == "auto" and is_measurement(written):
-        notify(f"Treating {target!r} as a number to predict; --task classification overrides that.")
-        task = "regression"
-    y = numbers_of(written) if task == "regression" else labels_of(written, None)
-    row_data = take_row_data(table, path, weights, groups)
-    features = features_to_train_on(table, path)
-    if len(dropped := table.columns.difference(features.columns)):
-        notify(f"Leaving out columns that have no name: {listing(dropped)}.")
-    if text := text_column_names(features):
-        notify(f"Treating as categories: {listing(text)}.")
-    return Labelled(features, y, *row_data)
+    def for_model(self, model: Any, path: Path, main: bool = True) -> Labelled:
+        model = as_predictor(model)
+        parts = self.parts(path, _expected_by(model), main)
+        X = _model_features(model, parts.table)
+        y = (
+            labels_of(parts.target, model.classes_)
+            if is_classifier(model)
+            else numbers_of(parts.target)
+        )
+        return Labelled(X, y, parts.weights, parts.groups)
 
+    def features(self, model: Any, path: Path) -> Any:
+        return _model_features(model, self.parts(path, _expected_by(model), labelled=False).table)
 
-def take_row_data(
-    table: pd.DataFrame,
-    path: Path,
-    weights: str | None,
-    groups: str | None,
-    required: bool = True,
-    features: Collection[str] = (),
-) -> tuple[Array | None, Array | None]:
-    """The columns of weights and groups. They leave the table, unless they are `features` too."""
-    columns: list[Array | None] = []
-    for name, flag in ((weights, "--weights"), (groups, "--groups")):
-        if name is not None and name not in table and required:
-            raise InputError(
-                f"{path} has no column {name!r}; it has {listing(table.columns)}. Check {flag}."
+    def to_train_on(self, path: Path, task: str) -> Labelled:
+        """The targets are floats for regression, and never for classification."""
+        if task not in _TASKS:
+            raise unknown_name("task", task, _TASKS)
+        table, written, weights, groups = self.parts(path, Expected())
+        assert written is not None
+        if task == "auto" and is_measurement(written):
+            table.notes.append(
+                f"Treating {table.target!r} as a number to predict; "
+                "--task classification overrides that."
             )
-        if name not in table:
-            columns.append(None)
-        else:
-            columns.append(np.asarray(table[name] if name in features else table.pop(name)))
-    return columns[0], columns[1]
+            task = "regression"
+        y = numbers_of(written) if task == "regression" else labels_of(written, None)
+        features = features_to_train_on(table, self.kept(table))
+        if text := text_column_names(features):
+            table.notes.append(f"Treating as categories: {listing(text)}.")
+        tell(table)
+        return Labelled(features, y, weights, groups)
+
+    def kept(self, table: Table) -> set[str | None]:
+        return {find_column(table.names, name, "--keep") for name in self.dialect.keep}
+
+    def parts(
+        self, path: Path, expected: Expected, main: bool = True, labelled: bool = True
+    ) -> Parts:
+        aside = [name for name in (self.weights, self.groups) if name is not None]
+        table = read_table(path, self.dialect, replace(expected, target=self.target, aside=aside))
+        frame, names = table.frame, table.names
+
+        def find(name: str | None, flag: str) -> str | None:
+            if name is None:
+                return None
+            return find_column(names, name, flag) if main else find_column(names, name)
+
+        weights, groups = find(self.weights, "--weights"), find(self.groups, "--groups")
+        ignored = [find(name, "--ignore") for name in self.dialect.ignore]
+        table.require([name for name in (table.target if labelled else None, weights) if name])
+        if self.target not in (None, table.target) and table.has_header:
+            table.notes.append(f"The target is the column {table.target!r}.")
+        # Weights and groups stay if the model takes them as features too.
+        used = match_features(names, expected.features, True).values() if table.has_header else ()
+        gone = {table.target, *ignored, *({weights, groups} - set(used))}
+        table.frame = frame.drop(columns=[name for name in names if name in gone])
+        return Parts(
+            table,
+            None if table.target is None else frame[table.target],
+            None if weights is None else numbers_of(frame[weights]),
+            None if groups is None else np.asarray(frame[groups]),
+        )
 
 
-def model_features(model: Any, table: pd.DataFrame, path: Path) -> Any:
-    model, categories = as_predictor(model), text_columns(model)
-    table = table.set_axis(spelled(model, table.columns), axis=1)
-    features = features_for(model, table, path, categories)
-    for name in table.columns.intersection(list(categories)):
-        new = table[name][table[name].notna() & ~table[name].isin(categories[name])]
-        if len(new):
-            notify(f"Column {name!r} has values new to the model: {listing(new.unique())}.")
+def tell(table: Table) -> None:
+    for note in table.notes:
+        notify(f"{table.path.name}: {note}")
+
+
+def _expected_by(model: Any) -> Expected:
+    is_xgboost = library_of(first_booster(model)) == "xgboost"
+    return Expected(
+        features=[str(name) for name in getattr(model, "feature_names_in_", ())],
+        n_features=getattr(model, "n_features_in_", None),
+        text=text_columns(model),
+        absent=np.nan if is_xgboost else 0.0,
+    )
+
+
+def _model_features(model: Any, table: Table) -> Any:
+    expected = _expected_by(model)
+    features = features_for(table, expected.features, expected.n_features)
+    for name in set(expected.features) & set(expected.text):
+        column = features[name].dropna()
+        if len(new := column[~column.isin(expected.text[name])]):
+            table.notes.append(
+                f"Column {name!r} has values new to the model: {listing(new.unique())}."
+            )
     # A booster reads the codes of categories, which must not depend on what this file holds.
     for name, known in categories_of(model).items():
-        codes = known.get_indexer(features[name])
-        features = features.assign(**{name: pd.Categorical.from_codes(codes, known)})
+        features[name] = pd.Categorical.from_codes(known.get_indexer(features[name]), known)
+    tell(table)
     return features
-
-
-def find_method(name: str) -> Method:
-    """A method by its name, or a user's own as MODULE:CLASS, also from the current folder."""
-    if ":" not in name:
-        return resolve(name)
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"Cannot load the method {name!r}: {reason(error)}. Pass MODULE:CLASS, such as "
-            "mine:MyMethod for a class in mine.py."
-        ) from error
-    return resolve(found() if isinstance(found, type) and issubclass(found, Method) else found)

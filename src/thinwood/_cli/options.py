@@ -12,13 +12,19 @@ MODEL_HELP = (
     "runs the code in the file: for files from others, use skops."
 )
 OUTPUT_HELP = "Where to save the model: as it came, or as its ending says (.joblib, .skops, .onnx)."
+TARGET_HELP = "The column of labels or values: its name, its position from 0, or last."
 METHODS = (
     "auto, squared_error, greedy, epic, w2p, w1p, oo, mdp, rep, obp, unp, complement, kappa, uwa, "
     "rep_backfit, concurrency, quadratic, quadratic_walsh, mad, cluster, or your own MODULE:CLASS"
 )
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A CSV file with a header.")]
-Target = Annotated[str, Option(metavar="COL", help="The column that holds the labels or values.")]
+Data = Annotated[
+    Path,
+    Argument(
+        metavar="DATA", help="A table: CSV or other text, ARFF, libsvm, xlsx, Parquet or NumPy."
+    ),
+]
+Target = Annotated[str, Option(metavar="COL", help=TARGET_HELP)]
 Method = Annotated[str, Option(metavar="NAME", help=f"One of {METHODS}.")]
 Size = Annotated[
     str | None, Option(metavar="N", help="Members to keep: a count, or a fraction such as 0.15.")

@@ -8,14 +8,18 @@ from typer import Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json
+from thinwood._cli.table_options import reads_tables
 from thinwood._errors import InputError, InputTypeError, VerificationError
+from thinwood._files.dialect import Dialect
 
 _ROWS_AT_ONCE = 50_000
 _ROWS_WORTH_COMPILING = 20_000
 _ROWS_TO_MEASURE_ON = 10_000
 
 
+@reads_tables
 def predict(
+    dialect: Dialect,
     data: options.Data,
     model: Annotated[Path, Option(metavar="FILE", help=options.MODEL_HELP)],
     output: Annotated[
@@ -45,7 +49,7 @@ def predict(
         raise InputError("Probabilities need every member. Drop --confidence or --probabilities.")
     import pandas as pd
 
-    from thinwood._cli.inputs import model_features, table_for_model
+    from thinwood._cli.inputs import Tables
     from thinwood._files.models import load_model
     from thinwood._files.output import check_outputs
     from thinwood._files.tables import as_cells, write_table
@@ -61,12 +65,11 @@ def predict(
     if not hasattr(estimator, "predict_proba" if probabilities else "predict"):
         wanted = "gives probabilities" if probabilities else "predicts"
         raise InputError(f"{model} holds a {name}, but a fitted model that {wanted} is needed.")
-    table = table_for_model(estimator, data, target)
-    X = model_features(estimator, table.drop(columns=[target] if target else []), data)
+    X = Tables(dialect, target).features(estimator, data)
 
-    fast = _compiled(loaded, len(table), confidence, jobs)
+    fast = _compiled(loaded, len(X), confidence, jobs)
     estimator, engine = (estimator, "model") if fast is None else (fast, "compiled")
-    blocks, starts = [], range(0, len(table), _ROWS_AT_ONCE)
+    blocks, starts = [], range(0, len(X), _ROWS_AT_ONCE)
     with explaining_refusals(name):
         for start in track(starts, "Predicting", len(starts)):
             rows = take_rows(X, slice(start, start + _ROWS_AT_ONCE))
@@ -82,7 +85,7 @@ def predict(
 
     figures = {"rows": len(predictions), "output": str(output), "engine": engine}
     if confidence is not None:
-        polling = estimator.polling(take_rows(X, spread(len(table), _ROWS_TO_MEASURE_ON)))
+        polling = estimator.polling(take_rows(X, spread(len(X), _ROWS_TO_MEASURE_ON)))
         notify(str(polling))
         figures["polling"] = {
             "rows": len(polling.polled),

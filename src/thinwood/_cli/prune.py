@@ -7,10 +7,14 @@ from typer import Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify
+from thinwood._cli.table_options import reads_tables
 from thinwood._errors import InputError
+from thinwood._files.dialect import Dialect
 
 
+@reads_tables
 def prune(
+    dialect: Dialect,
     data: options.Data,
     target: options.Target,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=options.OUTPUT_HELP)],
@@ -58,10 +62,12 @@ def prune(
     from thinwood._api.goal import check_goal
     from thinwood._checks import check_jobs
     from thinwood._cli.delivery import deliver
-    from thinwood._cli.inputs import find_method, rows_for_model, rows_to_train_on
+    from thinwood._cli.inputs import Tables
+    from thinwood._cli.methods import find_method
     from thinwood._experiments.pools import check_pool, train_pool
     from thinwood._files.models import check_model_name, load_model, shipping_of
     from thinwood._files.output import check_outputs
+    from thinwood._limits import check_members
     from thinwood._metrics.registry import is_for_regression
     from thinwood._models.costs import shipped_as
     from thinwood._models.provenance import JUST_FITTED
@@ -70,18 +76,20 @@ def prune(
 
     # Mistakes that can be found at once are, before any training.
     check_outputs([output, report], [data, model, validation])
+    tables = Tables(dialect, target, weights, groups)
     kind = check_model_name(output, model)
     chosen_method, count = find_method(method), options.parse_size(size)
     check_jobs(jobs)
     if model is not None:
         ensemble = as_estimator(load_model(model, notify))
         Reading(ensemble)
-        given = rows_for_model(ensemble, data, target, weights, groups)
+        given = tables.for_model(ensemble, data)
     else:
         check_pool(str(pool))
+        check_members(pool_size)
         check_goal(chosen_method, pool_size, count, tolerance, confidence, max_bytes, max_latency)
         task = "regression" if task == "auto" and is_for_regression(metric) else task
-        given = rows_to_train_on(data, target, task, weights, groups)
+        given = tables.to_train_on(data, task)
         ensemble = train_pool(str(pool), given.X, given.y, given.weights, pool_size, seed, jobs)
         rows = JUST_FITTED if rows == "auto" else rows
 
@@ -103,7 +111,7 @@ def prune(
             rows=rows,
             validation=None
             if validation is None
-            else rows_for_model(ensemble, validation, target, weights, groups, required=False),
+            else tables.for_model(ensemble, validation, main=False),
             sample_weight=given.weights,
             groups=given.groups,
             random_state=seed,

@@ -1,5 +1,6 @@
 """Files of saved predictions, read alike so that labels mean the same in all of them."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,60 +8,47 @@ import numpy as np
 import pandas as pd
 
 from thinwood._arrays import Array
-from thinwood._cli.inputs import Labelled, take_row_data
+from thinwood._cli.inputs import Labelled, Tables, tell
 from thinwood._errors import InputError, listing
-from thinwood._files.tables import (
-    is_measurement,
-    labels_of,
-    numbers_of,
-    read_table,
-    without_nameless,
-)
+from thinwood._files.tables import Expected, Table
+from thinwood._files.tables.features import features_to_train_on
+from thinwood._files.tables.names import match_features
+from thinwood._files.tables.targets import is_measurement, labels_of, numbers_of
 
 if TYPE_CHECKING:
     from thinwood._api.results import SelectResult
-
-_ROWS_TO_TELL_AN_ID = 20
 
 
 class PredictionFiles:
     """The first file that is read settles the classes, and whether members are read as text."""
 
-    def __init__(
-        self, target: str, weights: str | None, groups: str | None, ignore: list[str], kind: str
-    ) -> None:
-        self._target, self._weights, self._groups = target, weights, groups
-        self._ignore, self._kind = ignore, kind
+    def __init__(self, tables: Tables, kind: str) -> None:
+        self._tables, self._kind = tables, kind
+        self._names: list[str] = []
         self._classes: Array | None = None
         self._as_text = self._numeric = False
 
     def labelled(self, path: Path) -> Labelled:
-        table, first = read_table(path, self._target), self._classes is None and not self._numeric
-        if missing := [name for name in self._ignore if first and name not in table]:
-            raise InputError(f"{path} has no column {listing(missing)}. Check --ignore.")
-        written = table.pop(self._target)
-        weights, groups = take_row_data(table, path, self._weights, self._groups, required=first)
+        first = not self._names
+        table, written, weights, groups = self._tables.parts(path, self._expected(), main=first)
         if first:
-            _refuse_ids(self._members(table), path)
             self._numeric = self._kind == "values" or (
                 self._kind == "auto" and is_measurement(written)
             )
         y = numbers_of(written) if self._numeric else labels_of(written, None)
-        if first and not self._numeric:
-            self._classes = np.unique(y)
-            members = self._members(table)
-            numbers = members.select_dtypes("number")
-            probabilities = numbers.shape == members.shape and (numbers % 1 > 0).any(axis=None)
-            self._as_text = (
-                y.dtype == object and not probabilities and self._kind != "probabilities"
-            )
-        members = self._read_members(path)
+        if first:
+            self._settle(table, y)
+        if first and self._as_text:
+            table = replace(self._tables.parts(path, self._expected()).table, notes=table.notes)
+        members = self._members(table)
         if first and self._kind == "auto" and not self._numeric and members.columns.nlevels == 1:
             _refuse_strangers(members, y, path)
         return Labelled(members, y, weights, groups)
 
     def blended(self, result: "SelectResult", path: Path) -> pd.DataFrame:
-        blend = result.combine(self._read_members(path))
+        unlabelled = Tables(replace(self._tables.dialect, keep=()))
+        table = unlabelled.parts(path, self._expected(), main=False).table
+        blend = result.combine(self._members(table))
         if blend.ndim == 1:
             return pd.DataFrame({"prediction": blend})
         classes = np.asarray(result._saved.classes)
@@ -69,12 +57,38 @@ class PredictionFiles:
         }
         return pd.DataFrame({"prediction": classes[blend.argmax(axis=1)], **columns})
 
-    def _read_members(self, path: Path) -> pd.DataFrame:
-        header = read_table(path, n_rows=1).columns
-        classes = [] if self._classes is None else self._classes.tolist()
-        table = self._members(
-            read_table(path, text=dict.fromkeys(header, classes) if self._as_text else None)
+    def _settle(self, table: Table, y: Array) -> None:
+        members = features_to_train_on(replace(table, doubts={}), self._tables.kept(table))
+        self._names = list(members)
+        if not self._numeric:
+            self._classes, numbers = np.unique(y), members.select_dtypes("number")
+            probabilities = numbers.shape == members.shape and (numbers % 1 > 0).any(axis=None)
+            self._as_text = (
+                y.dtype == object and not probabilities and self._kind != "probabilities"
+            )
+
+    def _expected(self) -> Expected:
+        labels = (
+            {"*": self._classes.tolist()} if self._as_text and self._classes is not None else {}
         )
+        return Expected(features=self._names, text=labels)
+
+    def _members(self, read: Table) -> pd.DataFrame:
+        """Under the first file's names. To be blended, a file needs only the members kept."""
+        found = match_features(list(read.frame), self._names, read.has_header)
+        if (
+            not read.has_header
+            and read.frame.shape[1] != len(self._names)
+            and len(found) < len(self._names)
+        ):
+            raise InputError(
+                f"{read.path} has no header, so it needs all {len(self._names)} members, in order."
+            )
+        names = [name for name in self._names if name in found]
+        read.require([found[name] for name in names])
+        table = read.frame[[found[name] for name in names]].set_axis(names, axis=1)
+        tell(read)
+        classes = [] if self._classes is None else self._classes.tolist()
         by_label = {str(label): label for label in classes}
         parts = [name.rpartition(":") for name in table.columns]
         # A class that the target lacks may still have its columns.
@@ -86,21 +100,6 @@ class PredictionFiles:
             labels = labels_of(pd.Series([label for *_, label in parts]), None)
             table.columns = pd.MultiIndex.from_arrays([[member for member, *_ in parts], labels])
         return table
-
-    def _members(self, table: pd.DataFrame) -> pd.DataFrame:
-        others = [self._target, self._weights, self._groups, *self._ignore]
-        return without_nameless(table).drop(columns=others, errors="ignore")
-
-
-def _refuse_ids(members: pd.DataFrame, path: Path) -> None:
-    for name, column in members.items():
-        if len(column) >= _ROWS_TO_TELL_AN_ID and column.is_unique and column.dtype.kind != "f":
-            counts_up = column.dtype.kind == "i" and column.is_monotonic_increasing
-            if counts_up or column.dtype.kind != "i" or str(name).lower().endswith("id"):
-                raise InputError(
-                    f"Column {name!r} of {path} looks like an id, not a member's predictions. "
-                    "Name it in --ignore."
-                )
 
 
 def _refuse_strangers(members: pd.DataFrame, y: Array, path: Path) -> None:

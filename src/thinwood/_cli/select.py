@@ -7,14 +7,18 @@ from typer import Argument, Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json
+from thinwood._cli.table_options import reads_tables
 from thinwood._errors import InputError
+from thinwood._files.dialect import Dialect
 
 _PREDICTIONS_HELP = (
     "A table with a column for each member, or MEMBER:CLASS for each member and class."
 )
 
 
+@reads_tables
 def select(
+    dialect: Dialect,
     predictions: Annotated[Path, Argument(metavar="PREDICTIONS", help=_PREDICTIONS_HELP)],
     target: options.Target,
     method: options.Method = "auto",
@@ -29,9 +33,6 @@ def select(
     kind: Annotated[
         str, Option("--kind", metavar="KIND", help="auto, labels, probabilities or values.")
     ] = "auto",
-    ignore: Annotated[
-        str | None, Option(metavar="A,B", help="Columns that are not members, such as an id.")
-    ] = None,
     rows: options.Rows = "auto",
     validation: options.Validation = None,
     weights: options.Weights = None,
@@ -53,7 +54,8 @@ def select(
     if bags is not None and method != "greedy":
         raise InputError(f"--bags is a setting of greedy, not {method}. Add --method greedy.")
     import thinwood
-    from thinwood._cli.inputs import find_method
+    from thinwood._cli.inputs import Tables
+    from thinwood._cli.methods import find_method
     from thinwood._cli.saved import PredictionFiles
     from thinwood._files.output import check_outputs
     from thinwood._files.tables import write_table
@@ -61,7 +63,7 @@ def select(
 
     check_outputs([output, report], [predictions, validation, apply])
     chosen = find_method(method)
-    files = PredictionFiles(target, weights, groups, options.parse_list(ignore), kind)
+    files = PredictionFiles(Tables(dialect, target, weights, groups), kind)
     given = files.labelled(predictions)
     result = thinwood.select(
         given.X,

@@ -15,9 +15,15 @@ from sklearn.datasets import fetch_openml
 from thinwood._arrays import Array, Floats, Ints
 from thinwood._errors import InputError, listing, reason
 from thinwood._experiments.pools import text_column_names
-from thinwood._files.tables import features_to_train_on, labels_of, read_table
+from thinwood._files.dialect import Dialect
+from thinwood._files.tables import Expected, read_table
+from thinwood._files.tables.names import find_column, is_nameless
+from thinwood._files.tables.targets import labels_of
 
-_TABLE = re.compile(r"(?!manifest\.csv$)[^.].*\.csv(\.(gz|bz2|xz|zip))?")
+_TABLE = re.compile(
+    r"(?!manifest\.csv$)([^.].*)\.(csv|tsv|data|arff|libsvm|xlsx|parquet|np[yz])(\.(gz|bz2|xz|zip))?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -58,8 +64,10 @@ def tables_in(data_dir: Path, group: str) -> dict[str, Path]:
     folder = data_dir / group if (data_dir / group).is_dir() else data_dir
     paths = sorted((p for p in folder.iterdir() if _TABLE.fullmatch(p.name)), reverse=True)
     if not paths:
-        raise InputError(f"{folder} has no tables. --data-dir needs files named NAME.csv[.gz].")
-    return dict(sorted({path.name.partition(".csv")[0]: path for path in paths}.items()))
+        raise InputError(
+            f"{folder} has no tables. --data-dir needs files such as NAME.csv or NAME.arff."
+        )
+    return dict(sorted({_TABLE.sub(r"\1", path.name): path for path in paths}.items()))
 
 
 def load_all(
@@ -97,22 +105,20 @@ def _load_each(
 
 
 def _read(name: str, path: Path, nominal: list[str]) -> Dataset:
-    header = read_table(path, n_rows=1).columns
-    target = "target" if "target" in header else header[-1]
-    table = read_table(path, target)
-    return Dataset.of(
-        name,
-        features_to_train_on(table.drop(columns=target), path),
-        labels_of(table[target], None),
-        nominal,
-    )
+    """A paper's columns are all features, whatever they look like."""
+    table = read_table(path)
+    target = table.target or find_column(table.names, "target") or table.names[-1]
+    table = read_table(path, Dialect(), Expected(target))
+    table.require(table.names)
+    features = [column for column in table.names if column != target and not is_nameless(column)]
+    return Dataset.of(name, table.frame[features], labels_of(table.frame[target], None), nominal)
 
 
 def _declared_nominal(data_dir: Path, name: str) -> list[str]:
     """Columns that `manifest.csv` calls nominal, though they may be written as numbers."""
     if not (data_dir / "manifest.csv").is_file():
         return []
-    manifest = read_table(data_dir / "manifest.csv")
+    manifest = read_table(data_dir / "manifest.csv", Dialect(header=True)).frame
     if not {"name", "nominal_columns"} <= set(manifest):
         raise InputError(f"{data_dir / 'manifest.csv'} needs the columns name and nominal_columns.")
     entries = manifest.loc[manifest["name"] == name, "nominal_columns"].dropna()

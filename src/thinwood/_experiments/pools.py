@@ -15,6 +15,7 @@ from sklearn.preprocessing import OrdinalEncoder
 from thinwood import learners
 from thinwood._arrays import Array
 from thinwood._errors import InputError, listing, unknown_name
+from thinwood._limits import check_classes
 from thinwood._models.inputs import explaining_refusals
 from thinwood._progress import track
 
@@ -86,6 +87,8 @@ def check_table(X: pd.DataFrame, y: Array) -> None:
             f"The target has {len(classes):,} values ({listing(classes, 3)}), which do not look "
             "like classes. Check --target."
         )
+    if y.dtype.kind != "f":
+        check_classes(len(classes))
 
 
 def _fit_showing_progress(ensemble: Any, X: Any, y: Array, weight: Any, n_jobs: int | None) -> None:

@@ -1,0 +1,115 @@
+"""`thinwood inspect`."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from thinwood._cli import options
+from thinwood._cli.console import print_json
+from thinwood._cli.table_options import reads_tables
+from thinwood._errors import InputError, listing
+from thinwood._files.dialect import Dialect
+
+_MOST_COLUMNS_SHOWN = 60
+_NAMES = {"\t": "tab", " ": "spaces"}
+
+
+@reads_tables
+def inspect(
+    dialect: Dialect,
+    data: options.Data,
+    target: Annotated[str | None, Option(metavar="COL", help=options.TARGET_HELP)] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show how a table is read: its format, its columns and their types, and any doubts."""
+    from thinwood._files.tables import Expected, read_table
+    from thinwood._files.tables.features import ids_in
+    from thinwood._files.tables.names import find_column
+    from thinwood._files.tables.targets import is_measurement, labels_of
+    from thinwood._report import text
+
+    table = read_table(data, dialect, Expected(target))
+    frame, classes = table.frame, None
+    roles = dict.fromkeys(
+        set(ids_in(frame)) - {find_column(list(frame), k, "--keep") for k in dialect.keep}, "id"
+    )
+    roles |= {find_column(list(frame), name, "--ignore"): "ignored" for name in dialect.ignore}
+    if table.target is not None:
+        roles[table.target], written = "target", frame[table.target]
+        if not is_measurement(written):
+            try:
+                labels_of(written, None)
+            except InputError as error:
+                table.notes.append(str(error))
+            classes = _distinct_labels(written)
+    columns: list[dict[str, Any]] = [
+        {
+            "name": name,
+            "role": roles.get(name, "feature"),
+            "type": ("number" if classes is None else "label")
+            if name == table.target
+            else _type_of(column),
+            "missing": int(column.isna().sum()),
+            "examples": [str(cell) for cell in column.iloc[:1000].dropna().unique()[:3]],
+            "doubt": table.doubts.get(name),
+        }
+        for name, column in frame.items()
+    ]
+    figures = {
+        "rows": len(frame),
+        "columns": len(columns),
+        "classes": None if classes is None else len(classes),
+        "missing_cells": sum(column["missing"] for column in columns),
+        "target": table.target,
+        "format": table.format,
+        "read_as": {"header": table.has_header, **table.detected},
+        "by_column": columns,
+        "notes": table.notes,
+    }
+    if as_json:
+        print_json(figures)
+        return
+    settings = (
+        f"{key.replace('_', ' ')} {_NAMES.get(value, value)}"
+        for key, value in table.detected.items()
+    )
+    print(
+        f"{len(frame):,} rows, {len(columns):,} columns, {figures['missing_cells']:,} missing cells"
+    )
+    print(" | ".join([f"Read as {table.format}", *settings]))
+    if classes is not None:
+        print(f"The target {table.target!r} has {len(classes):,} classes: {listing(classes)}.")
+    cells = [
+        [
+            f"{at}  {listing([c['name']])[1:-1]}",
+            c["role"],
+            c["type"],
+            f"{c['missing']:,}",
+            listing(c["examples"]),
+        ]
+        for at, c in enumerate(columns)
+        if at < _MOST_COLUMNS_SHOWN or c["role"] == "target"
+    ]
+    print("", text.table([["column", "role", "type", "missing", "examples"], *cells]), sep="\n")
+    more = [f"--json lists the other {len(columns) - len(cells):,} columns."] * (
+        len(cells) < len(columns)
+    )
+    doubts = [f"Column {name!r} {doubt}" for name, doubt in table.doubts.items()]
+    if remarks := [*more, *table.notes, *doubts]:
+        print("", *remarks, sep="\n")
+
+
+def _type_of(column: Any) -> str:
+    return {"f": "number", "i": "number", "u": "number", "b": "boolean", "M": "date"}.get(
+        column.dtype.kind, "text"
+    )
+
+
+def _distinct_labels(written: Any) -> list[Any]:
+    from thinwood._files.tables.targets import labels_of
+
+    present = written.dropna().drop_duplicates()
+    try:
+        return sorted(set(labels_of(present, None).tolist()))
+    except InputError:  # NA among numbers
+        return sorted(set(labels_of(present[present.str.contains(r"\d")], None).tolist()))

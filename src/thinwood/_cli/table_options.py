@@ -1,0 +1,83 @@
+"""The options that say how tables are read. Every command that reads one takes them all."""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Option
+
+from thinwood._cli.options import parse_list
+from thinwood._errors import InputError
+from thinwood._files.dialect import Dialect
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_MOST_DROPPED = 100_000
+
+
+def _option(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text)
+
+
+def _dialect(
+    ignore: Annotated[str | None, _option("A,B", "Columns to leave out, such as an id.")] = None,
+    keep: Annotated[str | None, _option("A,B", "Columns to use though they look like ids.")] = None,
+    text: Annotated[str | None, _option("A,B", "Columns of categories, however they look.")] = None,
+    separator: Annotated[
+        str | None, _option("CHAR", "Between cells: a character, tab or space.")
+    ] = None,
+    decimal: Annotated[str | None, _option("MARK", "The decimal mark: . or ,")] = None,
+    encoding: Annotated[str | None, _option("NAME", "Of the text, such as cp1251.")] = None,
+    header: Annotated[
+        bool | None,
+        Option("--header/--no-header", help="Whether a row names the columns.", show_default=False),
+    ] = None,
+    drop_rows: Annotated[
+        str | None, _option("2,5-7,last", "Rows that are no data, as a spreadsheet numbers them.")
+    ] = None,
+    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
+    first_index: Annotated[
+        int | None, Option(metavar="0|1", min=0, max=1, help="Of a libsvm file's features.")
+    ] = None,
+) -> Dialect:
+    separator = _SEPARATORS.get(separator or "", separator)
+    if separator is not None and (
+        len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'
+    ):
+        raise InputError(f"--separator is {separator!r}. Pass one character, tab or space.")
+    if decimal not in (None, ".", ","):
+        raise InputError(f"--decimal is {decimal!r}. Pass a point or a comma.")
+    columns = (tuple(parse_list(names)) for names in (text, ignore, keep))
+    return Dialect(
+        separator, decimal, encoding, header, _rows(drop_rows), sheet, first_index, *columns
+    )
+
+
+def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
+    """The command's parameter `dialect` becomes the options that make one."""
+    own, shared = inspect.signature(command), inspect.signature(_dialect).parameters
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        command(dialect=_dialect(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    parameters = [one for one in own.parameters.values() if one.name != "dialect"] + list(
+        shared.values()
+    )
+    run.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {one.name: one.annotation for one in parameters}
+    return run
+
+
+def _rows(text: str | None) -> frozenset[int]:
+    rows = set[int]()
+    for item in parse_list(text):
+        span = re.fullmatch(r"([1-9][0-9]{0,11})(?:-([0-9]{1,12}))?", item)
+        numbers = (
+            range(int(span[1]), int(span[2] or span[1]) + 1) if span else [-1] * (item == "last")
+        )
+        if not 0 < len(numbers) <= _MOST_DROPPED:
+            raise InputError(f"--drop-rows has {item!r}. Pass rows from 1 up, such as 2,5-7,last.")
+        rows.update(numbers)
+    return frozenset(rows)

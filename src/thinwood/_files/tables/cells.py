@@ -1,0 +1,73 @@
+"""What a written cell means: a number in either convention, a boolean, missing, or text."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
+BOOLEANS = {"true": True, "false": False}
+PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+_INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([, '])[0-9]{3}(\1[0-9]{3})*(\.[0-9]*)?")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+_TYPESET = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
+_LONGEST_NUMBER = 400
+
+
+@lru_cache(2**16)
+def readings(cell: str) -> tuple[float | None, float | None]:
+    """The number, if there is one, with a decimal point and with a decimal comma."""
+    if len(cell) > _LONGEST_NUMBER:
+        return None, None
+    if not cell.isascii() and not re.search("[²³¹]", cell):
+        cell = unicodedata.normalize("NFKC", cell).translate(_TYPESET)
+    return _with_point(cell), _with_point(cell.translate(_SWAP_MARKS))
+
+
+def is_number(cell: str) -> bool:
+    return readings(cell) != (None, None)
+
+
+def is_word(cell: str) -> bool:
+    return cell not in MISSING and not is_number(cell)
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The marks that some cell needs: "0.5" proves a point, where "1.234" proves nothing."""
+    marks = set()
+    for point, comma in map(readings, cells):
+        if (point is None) != (comma is None):
+            marks.add("," if point is None else ".")
+    return marks
+
+
+def is_ambiguous(cell: str) -> bool:
+    point, comma = readings(cell)
+    return point is not None and comma is not None and point != comma
+
+
+def positions_among(written: Sequence[str], known: Collection[Any]) -> list[int | None]:
+    """1, 1.0 and TRUE are one label, however a file or a model spells it, unless it has several."""
+    exact = {str(label): position for position, label in enumerate(known)}
+    spellings = Counter(map(_meaning, exact))
+    loose = {_meaning(label): at for label, at in exact.items() if spellings[_meaning(label)] == 1}
+    return [exact.get(label, loose.get(_meaning(label))) for label in written]
+
+
+def _meaning(label: str) -> float | str:
+    label = unicodedata.normalize("NFC", label).strip()
+    if label.lower() in BOOLEANS:
+        return float(BOOLEANS[label.lower()])
+    # A long number is an id, whose last digits a float would lose.
+    return float(label) if len(label) < 16 and PLAIN_NUMBER.fullmatch(label) else label
+
+
+def _with_point(cell: str) -> float | None:
+    if PLAIN_NUMBER.fullmatch(cell) or _INFINITY.fullmatch(cell):
+        return float(cell)
+    grouped = _GROUPED.fullmatch(cell)
+    return float(cell.replace(grouped[1], "")) if grouped else None

@@ -1,0 +1,77 @@
+"""A table as it was read, and what the reader is told to expect."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from thinwood._errors import InputError
+from thinwood._files.dialect import Dialect
+from thinwood._files.tables.names import find_column, match_features
+
+
+class UnreadableError(Exception):
+    """Says what is wrong and how to settle it. `read_table` adds the file's name."""
+
+
+@dataclass(frozen=True)
+class Expected:
+    target: str | None = None  # a name or a position
+    features: Sequence[str] = ()  # the model's, if it knows their names
+    n_features: int | None = None
+    # By feature, the categories of those that are text however they look. "*" is every column.
+    text: Mapping[str, Collection[str]] = field(default_factory=dict)
+    absent: float = 0.0  # what a cell that a libsvm row leaves out means to the model
+    aside: Sequence[str] = ()  # columns that are no features, such as weights
+
+
+@dataclass
+class Table:
+    """The target is as it was written. Other columns are numbers, booleans or text."""
+
+    frame: pd.DataFrame
+    format: str
+    has_header: bool = True
+    target: str | None = None
+    path: Path = Path()
+    detected: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # By column, why it cannot be trusted. That matters only if it is used.
+    doubts: dict[str, str] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)  # of all columns, even once some are taken out
+
+    def require(self, columns: Collection[str]) -> None:
+        for name in columns:
+            if name in self.doubts:
+                raise InputError(f"Column {name!r} of {self.path} {self.doubts[name]}")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that must not be read by their looks."""
+
+    target: str | None
+    text: dict[str, Collection[str]]
+
+    @classmethod
+    def of(
+        cls, names: list[str], has_header: bool, expected: Expected, dialect: Dialect
+    ) -> "Roles":
+        target = (
+            None if expected.target is None else find_column(names, expected.target, "--target")
+        )
+        text: dict[str, Collection[str]] = {
+            find_column(names, name, "--text"): () for name in dialect.text
+        }
+        if "*" in expected.text:
+            text |= dict.fromkeys(names, expected.text["*"])
+        elif expected.text:
+            aside = {find_column(names, name) for name in (*dialect.ignore, *expected.aside)}
+            others = [
+                name for name in names if name != target and (has_header or name not in aside)
+            ]
+            found = match_features(others, expected.features or list(expected.text), has_header)
+            text |= {found[name]: known for name, known in expected.text.items() if name in found}
+        return cls(target, {name: known for name, known in text.items() if name != target})

@@ -1,0 +1,30 @@
+"""Writing tables in which text stays text."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from thinwood._files.output import replacing
+from thinwood._files.tables.cells import PLAIN_NUMBER
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    with replacing(path) as scratch:
+        as_cells(table).to_csv(scratch, index=False)
+
+
+def as_cells(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with an apostrophe before any text that a spreadsheet would run as a formula."""
+    safe = table.rename(columns=_as_text)
+    for name in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = safe[name].map({value: _as_text(value) for value in safe[name].unique()})
+    return safe
+
+
+def _as_text(value: Any) -> Any:
+    # A sign on its own, a common label, is no formula.
+    risky = isinstance(value, str) and len(value) > 1 and value.startswith(_FORMULA_STARTS)
+    return f"'{value}" if risky and not PLAIN_NUMBER.fullmatch(value) else value

@@ -1,0 +1,207 @@
+"""A table reads back equal however it was saved, or the message names the flag that settles it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dialects
+from thinwood._files.tables import Expected
+from thinwood._files.tables.targets import labels_of, numbers_of
+
+
+def assert_equal(table, original, has_header=True):
+    assert not table.doubts
+    frame = table.frame.loc[:, table.frame.notna().any()]  # without a trailing separator's column
+    assert table.has_header == has_header
+    assert list(frame) == [*(original if has_header else map(str, range(original.shape[1])))]
+    for (_, ours), (_, theirs) in zip(frame.items(), original.items(), strict=True):
+        if theirs.dtype.kind in "ifb":
+            assert ours.dtype.kind in ("b" if theirs.dtype == bool else "if")
+            np.testing.assert_allclose(ours.to_numpy(float), theirs.to_numpy(float), rtol=1e-15)
+        else:
+            assert ours.fillna("").tolist() == theirs.fillna("").tolist()
+
+
+@settings(max_examples=300)
+@given(st.integers(0, 10**9))
+def test_random_dialects_read_back_equal(read, seed):
+    rng = np.random.default_rng(seed)
+    original = dialects.random_table(rng)
+    written = dialects.write(original, rng)
+    assert_equal(read(written.content), original, written.has_header)
+
+
+@pytest.mark.parametrize("save", [dialects.as_arff, dialects.as_parquet, dialects.as_xlsx])
+@settings(max_examples=8)
+@given(seed=st.integers(0, 10**9))
+def test_other_formats_read_back_equal(read, save, seed):
+    original = dialects.random_table(np.random.default_rng(seed))[:60]
+    assert_equal(read(save(original)), original)
+
+
+CLEAN = pd.DataFrame({"x": [1234.5, -2.0, 3.25], "n": [10, 20, 40], "y": ["a", "b", "a"]})
+ROWS = "1234.5,10,a\n-2,20,b\n3.25,40,a\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sep=;\nx;n;y\n1234.5;10;a\n-2;20;b\n3.25;40;a",
+        "x;n;y\n1.234,5;10;a\n-2;20;b\n3,25;40;a",
+        "x;n;y\n1\N{NO-BREAK SPACE}234,5;10;a\n\N{MINUS SIGN}2;20;b\n3,25;40;a",
+        'x,n,y\n"1,234.5",10,a\n-2,20,b\n3.25,4e1,a',
+        "Exported:,2024-01-02\nRows:,3\n\nx,n,y\n" + ROWS,
+        "Sizes,,\nx,n,y\n" + ROWS,
+        "x,n,y\n" + ROWS + "1235.75,70,Total\n",
+        "x,n,y\n1234.5,10,a\nx,n,y\n-2,20,b\n3.25,40,a\n",
+        "x,n,y\n" + ROWS.replace("\n", ",\n"),
+        "# x n y\n" + ROWS.replace(",", " "),
+        "x n y\nr1 1234.5 10 a\nr2 -2 20 b\nr3 3.25 40 a",
+    ],
+)
+def test_habits_of_spreadsheets_and_other_tools(read, text):
+    table = read(text)
+    table.frame = table.frame.drop(columns="Unnamed: 0", errors="ignore")
+    assert_equal(table, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "flags"),
+    [
+        ("x,n,y\nm,kg,\n" + ROWS, "rows 1 to 2 .* --drop-rows", {"drop_rows": {2}}),
+        ("A,B,C\nx,n,y\n" + ROWS, "rows 1 to 2 .* --drop-rows", {"drop_rows": {1}}),
+        ("x,n,y\n" + ROWS + "made by hand", "--drop-rows 5", {"drop_rows": {5}}),
+        ("x,n,y\n" + ROWS + "made by hand,,", "--drop-rows last", {"drop_rows": {-1}}),
+        ("x,n,y\n" + ROWS + "411.9,23,Mean", "--drop-rows last", {"drop_rows": {-1}}),
+        ("x,n,y\n7,7\n" + ROWS, "row 2, .* has 2 cells", {"drop_rows": {2}}),
+        ("x,n,y\n7,7,b,7\n" + ROWS, "row 2, .* has 4 cells", {"drop_rows": {2}}),
+        (("Отчёт\nx,n,y\n" + ROWS).encode("cp1251"), "--encoding", {"encoding": "cp1251"}),
+    ],
+)
+def test_the_flag_in_the_message_settles_it(read, text, message, flags):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+    assert_equal(read(text, **flags), CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "point", "comma"),
+    [
+        ('x,y\n"1,234",a\n5,b', 1234, 1.234),
+        ("x;y\n1.234;a\n5;b", 1.234, 1234),
+        ("x\ty\n1.234\t0,5\n5\t1", 1.234, 1234),
+    ],
+)
+def test_a_mark_that_could_be_either_is_never_guessed(read, text, point, comma):
+    assert "--decimal" in read(text).doubts["x"]
+    assert [read(text, decimal=mark).frame.x[0] for mark in ".,"] == [point, comma]
+
+
+def test_other_columns_can_settle_a_mark(read):
+    assert read("x;z\n1,234;0,5\n5;1").frame.x[0] == 1.234
+    assert read('x,z\n"1,234",0.5\n5,1').frame.x[0] == 1234
+    assert read("x,z\n1.234,7\n5,1").frame.x[0] == 1.234
+
+
+def test_what_may_be_a_header_or_data(read):
+    rows = "".join(f"{n}.5,{n % 7},{'ab'[n % 2]}\n" for n in range(30))
+    assert list(read("0,1,label\n" + rows).frame) == ["0", "1", "label"]
+    assert len(read("400.5,7,kind\n" + rows, target="Kind").frame) == 30
+    with pytest.raises(ValueError, match="--header or --no-header"):
+        read("400.5,7,kind\n" + rows)
+    assert [len(read("400.5,7,kind\n" + rows, header=h).frame) for h in (True, False)] == [30, 31]
+    votes = "y,n,left\nn,n,right\ny,y,left\n"
+    assert [len(read(head + votes).frame) for head in ("", "p,q,party\n")] == [3, 3]
+
+
+def test_two_separators_that_both_fit(read):
+    with pytest.raises(ValueError, match="--separator"):
+        read("a;b,c\nd;e,f\n")
+    assert list(read("a;b,c\nd;e,f\n", separator=",").frame) == ["a;b", "c"]
+
+
+LONG = "x,note,y\n" + "".join(f'{n}.5,"a, b",{"" if n % 9 else n}\n' for n in range(3000))
+
+
+def test_a_long_file_is_read_in_one_pass(read, monkeypatch):
+    monkeypatch.delattr("thinwood._files.tables.delimited._audit")
+    assert read(LONG).frame.shape == (3000, 3)
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("7.5,a", "row 3,002, .* has 2 cells"),
+        ("7,a,1,2\n", "has 4 cells"),
+        ("7,a\0b,1", "NUL"),
+        ('1,"a,1\n2,b,2\n3,c",3', "stray quote"),
+        ('1,"a,1\n', "--drop-rows|quote"),
+    ],
+)
+def test_damage_far_below_the_start_is_found(read, ending, message):
+    with pytest.raises(ValueError, match=message):
+        read(LONG + ending)
+
+
+def test_surprises_far_below_the_start_are_read_right(read):
+    table = read((LONG + ",,\n?,?,?\n 8 ,Köln, ? \n").encode("cp1252"))
+    assert table.frame.iloc[3000:].astype(object).fillna(0).to_numpy().tolist() == [
+        [0, 0, 0],
+        [8, "Köln", 0],
+    ]
+    assert "'12 kg' in data row 3,001" in read(LONG + "12 kg,a,1\n").doubts["x"]
+
+
+@pytest.mark.parametrize("odd", ["#DIV/0!", "(3.5)", "3.5-", "about 4", "o"])
+def test_an_odd_cell_never_turns_numbers_into_categories(read, odd):
+    text = f"x,y\n0,a\n1,b\n0,a\n{odd},b\n1,a\n0,b\n"
+    assert repr(odd) in read(text).doubts["x"]
+    assert read(text, text=("X",)).frame.x.tolist() == ["0", "1", "0", odd, "1", "0"]
+
+
+def test_units_and_codes(read):
+    text = "p,code,y\n" + "".join(f"{n}%,{['2', '4', '5+'][n % 3]},{n}\n" for n in range(30))
+    table = read(text)
+    assert list(table.doubts) == ["p"]
+    assert set(table.frame.code) == {"2", "4", "5+"}
+
+
+def test_categories_are_spelled_as_the_model_knows_them(read):
+    known = {"a b": {" Private", "Ko\u0308ln", "None", "2", "True"}}
+    table = read(
+        "A_B ,n\nPrivate,1\nKöln,1\nNone,1\n2.0,1\nTRUE,1\nNA,1\nnew,1",
+        expected=Expected(features=["a b", "n"], text=known),
+    )
+    assert table.frame["A_B"].fillna("").tolist() == [
+        " Private",
+        "Ko\u0308ln",
+        "None",
+        "2",
+        "True",
+        "",
+        "new",
+    ]
+
+
+@pytest.mark.parametrize("target", ["y", "Y", " y", "1", "-2"])
+def test_a_target_by_name_or_position(read, target):
+    assert read("x,y,z\n1,a,2\n", target).target == "y"
+
+
+def test_labels_however_they_are_typed(read):
+    column = read('x;y\n0;1\n0;1.0\n0;"1"\n0; +0 \n0;1e0', "y").frame.y
+    for classes in ([0, 1], [0.0, 1.0], ["0", "1"], [False, True]):
+        assert labels_of(column, np.array(classes)).tolist() == [
+            classes[at] for at in (1, 1, 1, 0, 1)
+        ]
+    assert labels_of(column, None).tolist() == [1, 1, 1, 0, 1]
+    assert labels_of(read("x;y\n0;1,0\n0;2,0", "y").frame.y, None).tolist() == [1, 2]
+    assert numbers_of(read("x;y\n0;1,5\n0;2", "y").frame.y).tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize("gap", ["", "?", "NA"])
+def test_a_missing_label_is_no_class(read, gap):
+    with pytest.raises(ValueError, match="empty in data row 2"):
+        labels_of(read(f"x,y\n0,1\n0,{gap}\n0,2\n1,2\n", "y").frame.y, None)
