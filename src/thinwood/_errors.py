@@ -22,6 +22,10 @@ class VerificationError(ThinwoodError, ValueError):
     """Two predictions that had to agree did not, so nothing is returned or saved."""
 
 
+class OutputError(ThinwoodError, OSError):
+    """A file could not be written. An earlier one of that name is as it was."""
+
+
 class MissingExtraError(ThinwoodError, ImportError):
     """A feature needs a package that is not installed."""
 

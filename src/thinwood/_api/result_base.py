@@ -11,7 +11,7 @@ import pandas as pd
 from thinwood._api import evidence
 from thinwood._api.cautions import cautions
 from thinwood._api.decision import Decision
-from thinwood._files.output import replacing
+from thinwood._files.output import check_outputs, replacing
 from thinwood._models.provenance import Provenance
 from thinwood._report import text
 from thinwood._report.account import Account, Evidence, Footprint, Rows, Score
@@ -53,6 +53,7 @@ class Result:
         """
         from thinwood._report.page import render_page
 
+        check_outputs([None if path is None else Path(path)])
         tables = self._curve_tables()
         try:
             page = render_page(self._account, tables, self._evidence())

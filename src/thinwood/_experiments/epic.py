@@ -12,6 +12,7 @@ from thinwood._experiments.datasets import load_all, tables_in
 from thinwood._experiments.folder import Folder
 from thinwood._experiments.outcome import Outcome, with_mean
 from thinwood._experiments.thirds import Thirds, error_table
+from thinwood._files.output import check_folder
 from thinwood.methods import EPIC, OrientationOrdering
 
 N_TREES = 200
@@ -64,6 +65,7 @@ def reproduce_epic(
     for name in names or ():
         if name not in known:
             raise unknown_name("data set", name, known)
+    check_folder(out)
     datasets = load_all(names or known, OPENML_IDS, data_dir, "uci", notify)
     if data_dir is not None and not (data_dir / "manifest.csv").is_file():
         notify(f"{data_dir} has no manifest.csv, so only columns of text count as nominal.")

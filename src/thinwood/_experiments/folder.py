@@ -5,6 +5,7 @@ fingerprint of each data set. ``runs/DATASET/KEY.csv`` holds one finished run.
 """
 
 import json
+import warnings
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,7 +19,8 @@ from threadpoolctl import threadpool_limits
 
 from thinwood._errors import InputError
 from thinwood._experiments.datasets import Dataset
-from thinwood._files.output import check_outputs, replacing
+from thinwood._files.output import check_folder, check_outputs, replacing
+from thinwood._files.stopping import starting_deaf_workers
 from thinwood._files.tables import write_table
 from thinwood._progress import showing_progress, track
 
@@ -55,8 +57,13 @@ class Folder:
             ):
                 raise self._mismatch(f"other rows, columns or targets for {dataset.name}")
             record["data"][dataset.name] = fingerprint
+        for place in (path, *(self._folder(dataset.name) for dataset in datasets)):
+            check_folder(place)
         path.mkdir(parents=True, exist_ok=True)
-        check_outputs([index])
+        # An earlier run's tables and figures are written again, but only at the very end.
+        check_outputs(
+            file for kind in ("csv", "json", "png") for file in path.glob(f"[!.]*.{kind}")
+        )
         with replacing(index) as scratch:
             scratch.write_text(json.dumps(record, indent=2), "utf-8")
 
@@ -67,11 +74,18 @@ class Folder:
         self._n_reused += len(runs) - len(pending)
         workers = Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
         work = (delayed(_perform)(index, run) for index, run in enumerate(pending))
-        for index, table in track(workers(work), doing, len(pending)):
-            file = self._file(pending[index])
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(file) as scratch:
-                table.to_csv(scratch, index=False)
+        with starting_deaf_workers():
+            finished = workers(work)
+        try:
+            for index, table in track(finished, doing, len(pending)):
+                file = self._file(pending[index])
+                file.parent.mkdir(parents=True, exist_ok=True)
+                with replacing(file) as scratch:
+                    table.to_csv(scratch, index=False)
+        finally:
+            # After a fault this ends the workers, and joblib would warn of the runs they lose.
+            with warnings.catch_warnings(action="ignore"):
+                finished.close()
         return pd.concat(map(self._read, runs), ignore_index=True)
 
     def remarks(self) -> list[str]:

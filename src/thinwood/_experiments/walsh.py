@@ -18,6 +18,7 @@ from thinwood._experiments.measuring import TrainedPool, vote_errors
 from thinwood._experiments.outcome import Outcome
 from thinwood._experiments.pools import new_pool
 from thinwood._experiments.walsh_data import load_problems
+from thinwood._files.output import check_folder
 from thinwood._pool.pool import Pool
 from thinwood.methods import W1P, W2P, BoostingOrder, MarginDistance, ReduceError, Unpruned
 
@@ -42,6 +43,7 @@ def reproduce_walsh(
     n_jobs: int | None,
     notify: Callable[[str], None],
 ) -> Outcome:
+    check_folder(out)
     datasets = load_problems(names, data_dir, notify)
     folder = Folder(out, {"experiment": "walsh", "seed": seed}, datasets)
     jobs = [Run(data.name, "stand-in", partial(_stand_in_labels, data, seed)) for data in datasets]
