@@ -6,6 +6,8 @@ from thinwood._errors import InputError
 MAX_MEMBERS = 50_000
 # A member gives a number for each row and class.
 MAX_CLASSES = 10_000
+# Of a compressed model file or a skops archive, once expanded.
+MAX_MODEL_BYTES = 32 * 10**9
 
 
 def check_members(count: int) -> None:
@@ -21,4 +23,12 @@ def check_classes(count: int) -> None:
         raise InputError(
             f"Got {count:,} classes, and the limit is {MAX_CLASSES:,}. Check that the labels are "
             "not ids or measurements; for a numeric target, use a regression model or metric."
+        )
+
+
+def check_model_bytes(count: int, name: str) -> None:
+    if count > MAX_MODEL_BYTES:
+        raise InputError(
+            f"{name} expands to more than the limit of {MAX_MODEL_BYTES / 10**9:g} GB. If the "
+            "model really is so large, save it with joblib and no compression."
         )

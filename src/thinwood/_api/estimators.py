@@ -1,10 +1,11 @@
 """Estimators that fit an ensemble and prune it in one step."""
 
 import warnings
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -28,6 +29,7 @@ from thinwood._arrays import Array, Bools, code_type
 from thinwood._checks import check_seed
 from thinwood._errors import InputError, InputTypeError
 from thinwood._labels import as_column
+from thinwood._limits import check_classes, check_members
 from thinwood._models.inputs import count_rows, take_rows
 from thinwood._models.provenance import JUST_FITTED
 from thinwood._splits import check_cv, check_groups, hold_out
@@ -113,6 +115,8 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         assert_all_finite(y, input_name="y")
         if is_classifier(self):
             check_classification_targets(y)
+            check_classes(len(pd.unique(y)))
+        _check_planned_members(self._template())
         weight = check_weights(sample_weight, "sample_weight", len(y))
         groups = None if groups is None else as_column(groups, "groups", len(y))
         seed = check_seed(self.random_state)
@@ -224,6 +228,15 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         # The ensemble must see every class, so a class that was wholly held out goes back.
         lost = ~np.isin(codes, codes[~held])
         return np.asarray(held & ~(lost if units is None else np.isin(units, units[lost])))
+
+
+def _check_planned_members(model: Any) -> None:
+    while isinstance(model, Pipeline):
+        model = model.steps[-1][1]
+    planned = getattr(model, "n_estimators", None)
+    # Boosting may stop long before its count, so there the fitted model is checked.
+    if hasattr(model, "bootstrap") and isinstance(planned, Integral):
+        check_members(int(planned))
 
 
 def _weight_key(model: Any) -> str:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from thinwood._arrays import Array, Ints
 from thinwood._errors import InputError, InputTypeError, listing
+from thinwood._limits import check_members
 from thinwood._models import editing
 from thinwood._models.base import Ensemble
 from thinwood._pool.blend import Blend
@@ -99,6 +100,7 @@ class Voting(NamedEnsemble):
 
 def as_voting(estimators: Any) -> Any:
     """A stock voting ensemble over fitted estimators: a list, (name, estimator) pairs or a dict."""
+    check_members(len(estimators))
     pairs = list(estimators.items()) if isinstance(estimators, Mapping) else list(estimators)
     if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
         pairs = [(f"{_plain_name(member)}-{at}", member) for at, member in enumerate(pairs)]

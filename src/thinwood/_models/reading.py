@@ -6,10 +6,12 @@ from typing import Any
 
 from thinwood._arrays import Floats
 from thinwood._errors import InputError, InputTypeError
+from thinwood._limits import check_classes, check_members
 from thinwood._models import editing
 from thinwood._models.adaboost import AdaBoost
 from thinwood._models.bagging import Bagging
 from thinwood._models.base import Ensemble
+from thinwood._models.boosters.bare import booster_in, library_of
 from thinwood._models.boosters.lightgbm import LightGBM
 from thinwood._models.boosters.scikit import GradientBoosting, HistGradientBoosting
 from thinwood._models.boosters.xgboost import XGBoost
@@ -161,4 +163,16 @@ def _adapt(model: Any) -> Ensemble:
         )
     if key_of(model) not in BOOSTERS and not len(getattr(model, "estimators_", ())):
         raise InputError(f"The model is {name} that is not fitted. Call its fit method first.")
-    return ADAPTERS[key_of(model)](model)
+    # Before the adapter, which takes seconds to read a very large booster.
+    check_members(_stored_members(model))
+    ensemble = ADAPTERS[key_of(model)](model)
+    check_members(len(ensemble.members))
+    check_classes(ensemble.width)
+    return ensemble
+
+
+def _stored_members(model: Any) -> int:
+    if (booster := booster_in(model)) is None:
+        return len(vars(model).get("estimators_", vars(model).get("_predictors", ())))
+    is_xgboost = library_of(booster) == "xgboost"
+    return int(booster.num_boosted_rounds() if is_xgboost else booster.current_iteration())

@@ -10,6 +10,7 @@ from scipy import sparse
 from thinwood._arrays import Array, Ints
 from thinwood._errors import InputError, InputTypeError, listing, reason, unknown_name
 from thinwood._labels import as_column, as_numbers, as_target, distinct, encode
+from thinwood._limits import check_classes, check_members
 from thinwood._pool.outputs import Outputs, SavedLabels, SavedProbabilities, SavedValues
 
 _KINDS = ("auto", "labels", "probabilities", "values")
@@ -30,6 +31,7 @@ def read_saved(
             "Rows come first: swap the first two axes of predictions."
         )
     labels = as_column(y, "y", len(table))
+    check_members(table.shape[1])
     if _by_member_and_class(predictions):
         classes = predictions.columns.unique(level=1)
     if kind == "values":
@@ -40,6 +42,7 @@ def read_saved(
     elif kind == "auto" and classes is None and _are_measurements(table, known):
         outputs = as_outputs(table, "values", None)
     else:
+        check_classes(len(known))
         try:
             outputs = SavedLabels(encode(table, known, "predictions"), known)
         except InputError:
@@ -93,6 +96,8 @@ def as_table(predictions: Any) -> Array:
 
 def as_outputs(table: Array, kind: str, classes: Array | None) -> Outputs:
     """Predictions whose kind and classes are settled."""
+    if classes is not None:
+        check_classes(len(classes))
     if kind == "probabilities" and classes is not None:
         return SavedProbabilities(_checked_probabilities(table, classes), classes)
     if table.ndim != 2:

@@ -15,6 +15,7 @@ from thinwood._arrays import Bools, Codes, Floats, Ints
 from thinwood._checks import check_count, check_jobs, check_seed
 from thinwood._errors import InputError, listing
 from thinwood._labels import as_column, distinct, encode
+from thinwood._limits import check_classes
 from thinwood._progress import track
 from thinwood._splits import deal
 from thinwood.analysis._inputs import read_numbers
@@ -93,6 +94,7 @@ def bayes_estimate(
 def _read_target(y: Any, n_rows: int) -> Codes:
     labels = as_column(y, "y", n_rows)
     classes = distinct(labels, "y")
+    check_classes(len(classes))
     target = encode(labels, classes, "y")
     # A class of two rows is never wholly in one fold, so every training set has two classes.
     if n_rows < _N_FOLDS or np.count_nonzero(np.bincount(target) > 1) < 2:

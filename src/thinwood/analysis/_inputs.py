@@ -10,6 +10,7 @@ from scipy import sparse
 from thinwood._arrays import Array, Floats
 from thinwood._errors import InputError, listing, reason
 from thinwood._labels import as_column, distinct, encode
+from thinwood._limits import check_members
 from thinwood._pool.sample import Sample
 from thinwood._pool.saved import as_table, read_saved
 from thinwood._votes.votes import Votes
@@ -18,9 +19,10 @@ from thinwood._votes.walsh import rarer_class
 
 def read_sample(predictions: Any, y: Any) -> Sample:
     table = as_table(predictions)
+    labels = as_column(y, "y", len(table))
+    check_members(table.shape[1])
     if table.dtype == object and pd.api.types.infer_dtype(table.ravel(), False) == "floating":
         table = table.astype(np.float64)  # pandas' nullable floats arrive as objects
-    labels = as_column(y, "y", len(table))
     known = distinct(labels, "y")
     if not _are_probabilities(table, known):
         classes = joint_classes(known, table, "predictions")
