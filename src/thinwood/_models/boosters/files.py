@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from thinwood._errors import InputError
 from thinwood._models.boosters.bare import booster_in, is_bare
+from thinwood._models.boosters.wholeness import is_whole_text, is_whole_ubjson
 
 Format = Literal["json", "ubj", "txt"]
 
@@ -33,11 +34,18 @@ def from_bytes(content: bytes, kind: Format) -> Any:
         ) from error
     if kind == "txt":
         text = content.decode().replace("\r\n", "\n")
-        if "\nend of trees" not in text:
-            raise ValueError("it ends before its last tree does")
+        if not is_whole_text(text):
+            raise ValueError("it is cut short")
         # LightGBM can do without the sizes, and aborts the process if an edit made them stale.
         return library.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text))
-    booster = library.Booster(model_file=bytearray(content))
+    if not (is_whole_ubjson(content) if kind == "ubj" else content.rstrip().endswith(b"}")):
+        raise ValueError("it is cut short")
+    if b"learner" not in content:
+        raise ValueError("it is JSON, but not XGBoost's")
+    try:
+        booster = library.Booster(model_file=bytearray(content))
+    except ValueError as error:  # without the time, the place in its source and the stack
+        raise ValueError(re.sub(r"^\[.*?\] \S+ ", "", str(error).partition("\n")[0])) from error
     wrapper = _WRAPPERS.get(json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type"))
     if wrapper is None:
         return booster
