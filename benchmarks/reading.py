@@ -1,10 +1,11 @@
-"""Reading a large CSV, beside `pandas.read_csv`: CPU time and peak memory, in new processes."""
+"""Reading a large CSV, beside `pandas.read_csv`: time and peak memory, in new processes."""
 
 import argparse
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -40,10 +41,11 @@ def write(path: Path, size: float, mixed: bool) -> None:
 
 
 def cost(program: str, path: Path) -> tuple[float, float]:
+    start = time.perf_counter()
     child = subprocess.Popen([sys.executable, "-c", program, path], stdout=subprocess.DEVNULL)
     _, status, used = os.wait4(child.pid, 0)
     assert status == 0
-    return used.ru_utime + used.ru_stime, used.ru_maxrss / 1e6
+    return time.perf_counter() - start, used.ru_maxrss / 1e6
 
 
 def measure(size: float = 1e9) -> pd.DataFrame:

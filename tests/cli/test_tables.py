@@ -109,6 +109,12 @@ def test_a_doubtful_column_stops_only_a_model_that_uses_it(run):
     assert "'#REF!' in data row 90" in run("predict used --model forest.joblib").err
 
 
+def test_a_doubtful_column_is_not_mistaken_for_an_id(run):
+    CLEAN.assign(c=[f"({n}.5)" if n % 3 else n for n in range(90)]).to_csv("odd", index=False)
+    refused = run("prune odd --target label --pool forest -o m")
+    assert (refused.status, "Column 'c'" in refused.err) == (2, True)
+
+
 def test_libsvm_keeps_its_meaning_for_xgboost(run):
     xgboost = pytest.importorskip("xgboost")
     rows = sparse.csr_matrix(X.to_numpy() * (X.to_numpy() ** 2 > 1))

@@ -126,7 +126,7 @@ LONG = "x,note,y\n" + "".join(f'{n}.5,"a, b",{"" if n % 9 else n}\n' for n in ra
 
 
 def test_a_long_file_is_read_in_one_pass(read, monkeypatch):
-    monkeypatch.delattr("thinwood._files.tables.delimited._audit")
+    monkeypatch.delattr("thinwood._files.tables.delimited.audit_rows")
     assert read(LONG).frame.shape == (3000, 3)
 
 

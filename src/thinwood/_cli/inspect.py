@@ -31,7 +31,7 @@ def inspect(
     table = read_table(data, dialect, Expected(target))
     frame, classes = table.frame, None
     roles = dict.fromkeys(
-        set(ids_in(frame)) - {find_column(list(frame), k, "--keep") for k in dialect.keep}, "id"
+        set(ids_in(table)) - {find_column(list(frame), k, "--keep") for k in dialect.keep}, "id"
     )
     roles |= {find_column(list(frame), name, "--ignore"): "ignored" for name in dialect.ignore}
     if table.target is not None:

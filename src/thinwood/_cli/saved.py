@@ -11,7 +11,7 @@ from thinwood._arrays import Array
 from thinwood._cli.inputs import Labelled, Tables, tell
 from thinwood._errors import InputError, listing
 from thinwood._files.tables import Expected, Table
-from thinwood._files.tables.features import features_to_train_on
+from thinwood._files.tables.features import without_ids
 from thinwood._files.tables.names import match_features
 from thinwood._files.tables.targets import is_measurement, labels_of, numbers_of
 
@@ -58,8 +58,14 @@ class PredictionFiles:
         return pd.DataFrame({"prediction": classes[blend.argmax(axis=1)], **columns})
 
     def _settle(self, table: Table, y: Array) -> None:
-        members = features_to_train_on(replace(table, doubts={}), self._tables.kept(table))
-        self._names = list(members)
+        members = table.frame[without_ids(table, self._tables.kept(table))]
+        self._names, text = list(members), members.select_dtypes(exclude=["number", "bool"]).columns
+        if y.dtype != object and 0 < len(text) < len(self._names):
+            table.require(text)
+            raise InputError(
+                f"The columns {listing(text)} of {table.path} hold text, and the target holds "
+                "numbers. Name them in --ignore."
+            )
         if not self._numeric:
             self._classes, numbers = np.unique(y), members.select_dtypes("number")
             probabilities = numbers.shape == members.shape and (numbers % 1 > 0).any(axis=None)

@@ -18,6 +18,13 @@ _TYPESET = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
 _LONGEST_NUMBER = 400
 
 
+def tidied(cell: str) -> str:
+    """Without stray spaces, and with one way to write each accent and each space."""
+    return (
+        cell if cell.isascii() else unicodedata.normalize("NFC", cell.replace("\xa0", " "))
+    ).strip()
+
+
 @lru_cache(2**16)
 def readings(cell: str) -> tuple[float | None, float | None]:
     """The number, if there is one, with a decimal point and with a decimal comma."""
@@ -59,7 +66,7 @@ def positions_among(written: Sequence[str], known: Collection[Any]) -> list[int 
 
 
 def _meaning(label: str) -> float | str:
-    label = unicodedata.normalize("NFC", label).strip()
+    label = " ".join(unicodedata.normalize("NFC", label).split())
     if label.lower() in BOOLEANS:
         return float(BOOLEANS[label.lower()])
     # A long number is an id, whose last digits a float would lose.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,11 +53,12 @@ def settle(table: Table, roles: Roles, convention: Convention) -> None:
             continue
         text, doubt = _as_text(frame[name]), None
         if name == roles.target:
-            frame[name], doubt = _target(text, convention)
+            column, doubt = _target(text, convention)
         elif name in roles.text:
-            frame[name] = _categories(text, roles.text[name], convention)
+            column = _categories(text, roles.text[name], convention)
         else:
-            frame[name], doubt = _by_its_looks(text.mask(text.isin(convention.missing)), convention)
+            column, doubt = _by_its_looks(text.mask(text.isin(convention.missing)), convention)
+        frame[name] = _spelled_out(column)
         if doubt:
             table.doubts[name] = doubt
 
@@ -75,19 +77,46 @@ def _without_masks(column: pd.Series) -> np.ndarray:
 
 
 def _as_text(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return _renamed(column, [cells.tidied(str(cell)) for cell in column.cat.categories])
     if not isinstance(column.dtype, pd.StringDtype):
         column = column.astype(object).map(str, na_action="ignore").astype(object)
-    return column.str.strip() if column.notna().any() else column
+    some = probe(column)
+    if 2 * len(set(some)) <= len(some):
+        return _as_text(column.astype("category"))
+    if all(map(str.isascii, some)):  # ids, at pandas' speed
+        return column.str.strip()
+    return column.astype(object).map(cells.tidied, na_action="ignore").astype(object)
+
+
+def _renamed(column: pd.Series, names: list[Any]) -> pd.Series:
+    """Several categories may get one name, or None."""
+    codes, distinct = pd.factorize(np.array([*names, None], object))
+    merged = codes.astype(column.cat.codes.dtype)[column.cat.codes]
+    return pd.Series(pd.Categorical.from_codes(merged, distinct, validate=False), column.index)
+
+
+def _spelled_out(column: pd.Series) -> Any:
+    """As `pandas.read_csv` gives text, which is what models have been fitted on."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    return pd.Index(column.cat.categories.tolist() or [""]).array.take(
+        column.cat.codes.to_numpy(np.intp), allow_fill=True
+    )
 
 
 def _categories(text: pd.Series, known: Collection[str], convention: Convention) -> pd.Series:
     """Spelled as the model knows them. "None" is missing only if it is not one of those."""
-    written, known = text.dropna().unique().tolist(), list(known)
-    spelled = {
-        cell: known[at] if at is not None else np.nan if cell in convention.missing else cell
-        for cell, at in zip(written, cells.positions_among(written, known), strict=True)
-    }
-    return text.astype(object).map(spelled).astype(object)
+    text = text.astype("category")
+    written, known = text.cat.categories.tolist(), list(known)
+    places = zip(written, cells.positions_among(written, known), strict=True)
+    return _renamed(
+        text,
+        [
+            known[at] if at is not None else None if cell in convention.missing else cell
+            for cell, at in places
+        ],
+    )
 
 
 def _target(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | None]:
@@ -104,7 +133,7 @@ def _target(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | N
 def _by_its_looks(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | None]:
     some = probe(text)
     if some and all(cell.lower() in cells.BOOLEANS for cell in some):
-        truth = text.str.lower().map(cells.BOOLEANS)
+        truth = text.str.lower().astype(object).map(cells.BOOLEANS)
         if truth.count() == text.count():
             return truth.astype(np.float64 if truth.hasnans else bool), None
     if 2 * sum(map(cells.is_number, some)) > len(some) or not some:

@@ -18,24 +18,33 @@ _NAME_OF_AN_ID = re.compile(
 )
 
 
-def ids_in(frame: pd.DataFrame) -> list[str]:
+def ids_in(table: Table) -> list[str]:
     """Columns that only tell rows apart: nameless ones, counters, and ids that all differ."""
-    return [name for name, column in frame.items() if is_nameless(name) or _is_id(name, column)]
+    columns = table.frame.items()
+    return [
+        name
+        for name, column in columns
+        if is_nameless(name) or _is_id(name, column, name in table.doubts)
+    ]
 
 
 def features_to_train_on(table: Table, keep: Collection[str | None] = ()) -> pd.DataFrame:
-    ids = [name for name in ids_in(table.frame) if name not in keep]
+    features = table.frame[without_ids(table, keep)]
+    table.require(features.columns)
+    return features.astype(
+        dict.fromkeys(features.select_dtypes(["datetime", "datetimetz", "timedelta"]), str)
+    )
+
+
+def without_ids(table: Table, keep: Collection[str | None]) -> list[str]:
+    ids = [name for name in ids_in(table) if name not in keep]
     if len(ids) == table.frame.shape[1]:  # then they are all there is to learn from
         ids = list(filter(is_nameless, ids))
     if ids:
         table.notes.append(
             f"Leaving out {listing(ids)}, as ids or with no name; --keep overrides that."
         )
-    features = table.frame.drop(columns=ids)
-    table.require(features.columns)
-    return features.astype(
-        dict.fromkeys(features.select_dtypes(["datetime", "datetimetz", "timedelta"]), str)
-    )
+    return [name for name in table.frame if name not in ids]
 
 
 def features_for(table: Table, names: Sequence[str], width: int | None) -> Any:
@@ -66,14 +75,14 @@ def features_for(table: Table, names: Sequence[str], width: int | None) -> Any:
 
 def _without_extras(table: Table, wanted: int) -> pd.DataFrame:
     frame = table.frame
-    for extras in (list(filter(is_nameless, frame)), ids_in(frame)):
+    for extras in (list(filter(is_nameless, frame)), ids_in(table)):
         if frame.shape[1] - len(extras) == wanted:
             table.notes.append(f"Leaving out {listing(extras)}, as ids or with no name.")
             return frame.drop(columns=extras)
     return frame
 
 
-def _is_id(name: str, column: pd.Series) -> bool:
+def _is_id(name: str, column: pd.Series, is_doubtful: bool) -> bool:
     some = column.iloc[:10_000]
     if (
         some.dtype.kind in "bmM"
@@ -83,7 +92,7 @@ def _is_id(name: str, column: pd.Series) -> bool:
         return False
     if _NAME_OF_AN_ID.fullmatch(name):
         return bool(some.nunique() >= _DISTINCT_SHARE * len(some))
-    if len(some) < _ROWS_TO_TELL_AN_ID:
+    if len(some) < _ROWS_TO_TELL_AN_ID or is_doubtful:
         return False
     if some.dtype.kind in "iuf":
         return bool((np.diff(some) == 1).all())

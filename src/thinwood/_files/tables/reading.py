@@ -26,8 +26,6 @@ _DAMAGE = (
     OSError,
     EOFError,
     ValueError,
-    NotImplementedError,
-    RuntimeError,
     csv.Error,
     lzma.LZMAError,
     tokenize.TokenError,
@@ -131,7 +129,8 @@ def _read_text(source: Source, encoding: str, dialect: Dialect, expected: Expect
     with opener() as text:
         kind = "text" if dialect.separator else sparse.text_format(text)
     if kind == "text":
-        table = read_delimited(opener, dialect, expected)
+        is_plain = encoding in ("utf-8", "utf-8-sig") and not source.compression
+        table = read_delimited(opener, dialect, expected, source.path if is_plain else None)
     else:
         with opener() as text:
             table = (
@@ -154,7 +153,7 @@ def typed(table: Table, dialect: Dialect, expected: Expected) -> Table:
         raise UnreadableError(
             f"--drop-rows is for text and spreadsheets, and this is {table.format}"
         )
-    names = as_pandas_names([str(name).strip() for name in table.frame.columns])
+    names = as_pandas_names([cells.tidied(str(name)) for name in table.frame.columns])
     table.frame.columns = names
     some = [probe(column) for _, column in table.frame.select_dtypes(exclude="number").items()]
     marks = cells.decimal_marks(

@@ -4,6 +4,8 @@ import csv
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from thinwood._files.tables.cells import tidied
+
 SPACES = " "  # as a separator, any run of spaces and tabs
 
 csv.field_size_limit(2**24)
@@ -24,5 +26,5 @@ def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
     reader, lines_above = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     for number, cells in enumerate(reader, 1):
-        yield Row(number, range(lines_above, reader.line_num), [cell.strip() for cell in cells])
+        yield Row(number, range(lines_above, reader.line_num), list(map(tidied, cells)))
         lines_above = reader.line_num

@@ -6,10 +6,10 @@ import gzip
 import io
 import lzma
 import re
-import unicodedata
 import zipfile
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,6 +27,7 @@ _CODECS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
     "bzip2": (rb"BZh[1-9]1AY&SY", bz2.open),
     "xz": (rb"\xfd7zXZ\x00", lzma.open),
 }
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -97,11 +98,17 @@ class Source:
         return "cp1252"
 
     def _look_into_zip(self) -> None:
-        with zipfile.ZipFile(self.path) as archive:
-            files = [
-                m for m in archive.infolist() if not m.is_dir() and "__MACOSX" not in m.filename
-            ]
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                files = [m for m in archive.infolist() if not re.search("/$|__MACOSX", m.filename)]
+        except NotImplementedError as error:  # a version of the format that does not exist yet
+            raise zipfile.BadZipFile(error) from error
         self._check_size(sum(member.file_size for member in files))
+        if any(
+            member.flag_bits & 0b1100001 or member.compress_type not in _ZIP_METHODS
+            for member in files
+        ):
+            raise UnreadableError("it is encrypted, or packed in a rare way. Unpack it first")
         self.members = [member.filename for member in files]
         if len(files) == 1 and not self.members[0].endswith(".npy"):
             self.compression = "zip"
@@ -139,43 +146,55 @@ def check_cells(n_rows: int, n_columns: int, most: int = MOST_CELLS) -> None:
         )
 
 
-class Text(io.TextIOBase):
-    """Whole lines with plain line ends and composed accents, counting one character on the way."""
+class Text:
+    """Whole lines, with plain line ends."""
 
     def __init__(self, stream: IO[str]) -> None:
-        self._stream, self._n_lines = stream, 0
-        self.counted, self.count = "", 0
-        self.dropped: Collection[int] = ()  # lines, from 0, that `read` leaves out
+        self._stream = stream
 
-    def read(self, size: int | None = -1) -> str:
-        while text := self._stream.read(-1 if size is None else size) + self._line():
-            if self.dropped:
-                lines = enumerate(io.StringIO(text), self._n_lines)
-                self._n_lines += text.count("\n")
-                text = "".join(line for at, line in lines if at not in self.dropped)
-            if text:
-                break
-        return self._checked(text)
+    def __iter__(self) -> Iterator[str]:
+        return iter(partial(self.read, 0), "")
 
-    def readline(self, size: int = -1) -> str:  # type: ignore[override]
-        self._n_lines += 1
-        return self._checked(self._line())
-
-    def _line(self) -> str:
-        if len(line := self._stream.readline(_LONGEST_LINE)) == _LONGEST_LINE:
+    def read(self, size: int = -1) -> str:
+        """At least so many characters, and on to the end of a line."""
+        text, rest = self._stream.read(size), self._stream.readline(_LONGEST_LINE)
+        if len(rest) == _LONGEST_LINE:
             raise UnreadableError(
                 f"a line is longer than the limit of {_LONGEST_LINE:,} characters"
             )
-        return line
-
-    def _checked(self, text: str) -> str:
-        if "\0" in text:  # pandas would cut the cell short there
+        if "\0" in text or "\0" in rest:  # pandas would cut the cell short there
             raise UnreadableError(
                 "it holds NUL bytes, so it is binary or damaged. Pass a table, or name a wide "
                 "encoding in --encoding"
             )
-        self.count += text.count(self.counted) if self.counted else 0
-        return text if text.isascii() else unicodedata.normalize("NFC", text)
+        return text + rest
+
+
+Opener = Callable[[], AbstractContextManager[Text]]
+
+
+class Feed(io.RawIOBase):
+    """A text as UTF-8 for pandas, without some of its lines."""
+
+    def __init__(self, text: Text, first_line: int, dropped: Collection[int]) -> None:
+        self._text, self._line, self._dropped = text, first_line, dropped
+        self._ready = memoryview(b"")
+        for _ in range(first_line):
+            text.read(0)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._ready and (text := self._text.read(_STEP // 8)):
+            if self._dropped:
+                lines = enumerate(io.StringIO(text), self._line)
+                self._line += text.count("\n")
+                text = "".join(line for at, line in lines if at not in self._dropped)
+            self._ready = memoryview(text.encode())
+        size = min(len(buffer), len(self._ready))
+        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
+        return size
 
 
 class _Bounded(io.RawIOBase):

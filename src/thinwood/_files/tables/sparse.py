@@ -6,7 +6,6 @@ from itertools import islice
 
 import numpy as np
 import pandas as pd
-from sklearn.datasets import load_svmlight_file
 
 from thinwood._errors import optional, reason
 from thinwood._files.dialect import Dialect
@@ -52,6 +51,8 @@ def read_arff(text: Text) -> Table:
 
 
 def read_libsvm(text: Text, dialect: Dialect, expected: Expected) -> Table:
+    from sklearn.datasets import load_svmlight_file  # a second to import, which CSV need not wait
+
     try:
         X, y = load_svmlight_file(io.BytesIO(text.read().encode()), zero_based=True)
     except (ValueError, OverflowError) as error:
