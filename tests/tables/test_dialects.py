@@ -205,3 +205,8 @@ def test_labels_however_they_are_typed(read):
 def test_a_missing_label_is_no_class(read, gap):
     with pytest.raises(ValueError, match="empty in data row 2"):
         labels_of(read(f"x,y\n0,1\n0,{gap}\n0,2\n1,2\n", "y").frame.y, None)
+
+
+def test_text_that_turns_to_digits_stays_as_written(read):
+    table = read("code,y\n" + "x,1\n" * 100 + "007,0\n" * 600_000, "y", text=("code",))
+    assert table.frame.code.value_counts().to_dict() == {"007": 600_000, "x": 100}

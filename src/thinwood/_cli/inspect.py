@@ -23,6 +23,7 @@ def inspect(
 ) -> None:
     """Show how a table is read: its format, its columns and their types, and any doubts."""
     from thinwood._files.tables import Expected, read_table
+    from thinwood._files.tables.cells import MISSING
     from thinwood._files.tables.features import ids_in
     from thinwood._files.tables.names import find_column
     from thinwood._files.tables.targets import is_measurement, labels_of
@@ -36,12 +37,15 @@ def inspect(
     roles |= {find_column(list(frame), name, "--ignore"): "ignored" for name in dialect.ignore}
     if table.target is not None:
         roles[table.target], written = "target", frame[table.target]
-        if not is_measurement(written):
+        distinct = written.drop_duplicates()
+        if not is_measurement(distinct):
             try:
-                labels_of(written, None)
-            except InputError as error:
-                table.notes.append(str(error))
-            classes = _distinct_labels(written)
+                classes = sorted(set(labels_of(distinct, None).tolist()))
+            except InputError:  # a label is empty, or NA among numbers
+                table.notes.append(f"The target {table.target!r} is missing in some rows.")
+                classes = sorted(
+                    set(labels_of(distinct[~distinct.isin(MISSING)].dropna(), None).tolist())
+                )
     columns: list[dict[str, Any]] = [
         {
             "name": name,
@@ -103,13 +107,3 @@ def _type_of(column: Any) -> str:
     return {"f": "number", "i": "number", "u": "number", "b": "boolean", "M": "date"}.get(
         column.dtype.kind, "text"
     )
-
-
-def _distinct_labels(written: Any) -> list[Any]:
-    from thinwood._files.tables.targets import labels_of
-
-    present = written.dropna().drop_duplicates()
-    try:
-        return sorted(set(labels_of(present, None).tolist()))
-    except InputError:  # NA among numbers
-        return sorted(set(labels_of(present[present.str.contains(r"\d")], None).tolist()))

@@ -8,6 +8,7 @@ import pandas as pd
 
 from thinwood._errors import listing
 from thinwood._files.tables import cells
+from thinwood._files.tables.columns import Counts
 from thinwood._files.tables.layout import Layout
 from thinwood._files.tables.rows import SPACES, rows_of
 from thinwood._files.tables.source import Opener
@@ -54,23 +55,17 @@ def audit_rows(
     return dropped, notes + [f"Left out {n_empty:,} rows of empty cells."] * bool(n_empty)
 
 
-def refuse_swallowed_rows(frame: pd.DataFrame, layout: Layout) -> None:
+def refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) -> None:
     """Two stray quotes make one cell of all the rows between them."""
     n_separators = len(layout.names) - 1
-    for name, column in frame.select_dtypes(exclude="number").items():
-        for row, cell in (
-            column[column.str.contains("\n", regex=False, na=False)].items()
-            if column.count()
-            else ()
-        ):
-            if (
-                n_separators > 1
-                and cell.count(layout.separator) >= n_separators * cell.count("\n")
-                and layout.separator != SPACES
-            ):
+    if n_separators < 2 or layout.separator == SPACES:
+        return
+    for name, own in counts.items():
+        for cell in own.index[own.index.str.contains("\n", regex=False)] if len(own) else ():
+            if cell.count(layout.separator) >= n_separators * cell.count("\n"):
                 raise UnreadableError(
-                    f"the cell of {name!r} in data row {row + 1:,} seems to hold whole rows. Look "
-                    "for a stray quote there"
+                    f"the cell of {name!r} in data row {(frame[name] == cell).argmax() + 1:,} "
+                    "seems to hold whole rows. Look for a stray quote there"
                 )
 
 

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from os import cpu_count
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,9 @@ _ROWS_OF_A_CATEGORY = 3
 _PROBED = 1000
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _WITH_A_UNIT = re.compile(r"[-+(]?[$€£¥]? ?[-+]?[0-9][0-9., ]*[%$€£¥)-]?")
+
+
+Counts = dict[str, pd.Series]  # by text column, how often each cell occurs
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Convention:
         return "." if sure or not written else None
 
 
-def settle(table: Table, roles: Roles, convention: Convention) -> None:
+def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -> None:
     """Give each column its type, in place, and note those that cannot be trusted."""
     frame, table.target = table.frame, roles.target
     for name, dtype in frame.dtypes.items():
@@ -51,16 +56,31 @@ def settle(table: Table, roles: Roles, convention: Convention) -> None:
             if not isinstance(dtype, np.dtype) and dtype.kind not in "mM":
                 frame[name] = _without_masks(frame[name])
             continue
-        text, doubt = _as_text(frame[name]), None
+        text, values = _as_text(frame[name], counts.get(name))
+        doubt = None
         if name == roles.target:
-            column, doubt = _target(text, convention)
+            frame[name], doubt = _target(_masked(text, values, ("", "?")), values, convention)
         elif name in roles.text:
-            column = _categories(text, roles.text[name], convention)
+            frame[name] = _categories(text, values, roles.text[name], convention)
         else:
-            column, doubt = _by_its_looks(text.mask(text.isin(convention.missing)), convention)
-        frame[name] = _spelled_out(column)
+            frame[name], doubt = _by_its_looks(
+                _masked(text, values, convention.missing), convention
+            )
         if doubt:
             table.doubts[name] = doubt
+
+
+def count_text(frame: pd.DataFrame) -> Counts:
+    names = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        return dict(zip(names, pool.map(_count, [frame[name] for name in names]), strict=True))
+
+
+def _count(column: pd.Series) -> pd.Series:
+    some = probe(column)
+    if len(column) > _PROBED and len(set(some)) > 0.9 * len(some):  # hashing would gain nothing
+        return pd.Series(1, column.dropna().array)
+    return column.value_counts(sort=False)
 
 
 def probe(column: pd.Series) -> list[str]:
@@ -76,56 +96,45 @@ def _without_masks(column: pd.Series) -> np.ndarray:
     )
 
 
-def _as_text(column: pd.Series) -> pd.Series:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return _renamed(column, [cells.tidied(str(cell)) for cell in column.cat.categories])
+def _as_text(column: pd.Series, counts: pd.Series | None) -> tuple[pd.Series, pd.Index]:
+    """The tidied column and its cells. The work is done on those, which are usually few."""
     if not isinstance(column.dtype, pd.StringDtype):
         column = column.astype(object).map(str, na_action="ignore").astype(object)
-    some = probe(column)
-    if 2 * len(set(some)) <= len(some):
-        return _as_text(column.astype("category"))
-    if all(map(str.isascii, some)):  # ids, at pandas' speed
-        return column.str.strip()
-    return column.astype(object).map(cells.tidied, na_action="ignore").astype(object)
+    values = (_count(column) if counts is None else counts).index
+    if len(values) > _PROBED and all(map(str.isascii, probe(column))):  # ids, at pandas' speed
+        return column.str.strip(), values.str.strip()
+    tidy = pd.Index(list(map(cells.tidied, values)), dtype=values.dtype)
+    return (column if tidy.equals(values) else _respelled(column, values, tidy.tolist())), tidy
 
 
-def _renamed(column: pd.Series, names: list[Any]) -> pd.Series:
-    """Several categories may get one name, or None."""
-    codes, distinct = pd.factorize(np.array([*names, None], object))
-    merged = codes.astype(column.cat.codes.dtype)[column.cat.codes]
-    return pd.Series(pd.Categorical.from_codes(merged, distinct, validate=False), column.index)
+def _respelled(column: pd.Series, old: pd.Index, new: list[Any]) -> pd.Series:
+    return column.map(dict(zip(old, new, strict=True))).astype(column.dtype)
 
 
-def _spelled_out(column: pd.Series) -> Any:
-    """As `pandas.read_csv` gives text, which is what models have been fitted on."""
-    if not isinstance(column.dtype, pd.CategoricalDtype):
-        return column
-    return pd.Index(column.cat.categories.tolist() or [""]).array.take(
-        column.cat.codes.to_numpy(np.intp), allow_fill=True
-    )
+def _masked(text: pd.Series, values: pd.Index, marks: Collection[str]) -> pd.Series:
+    return text.mask(text.isin(marks)) if values.isin(marks).any() else text
 
 
-def _categories(text: pd.Series, known: Collection[str], convention: Convention) -> pd.Series:
+def _categories(
+    text: pd.Series, values: pd.Index, known: Collection[str], convention: Convention
+) -> pd.Series:
     """Spelled as the model knows them. "None" is missing only if it is not one of those."""
-    text = text.astype("category")
-    written, known = text.cat.categories.tolist(), list(known)
-    places = zip(written, cells.positions_among(written, known), strict=True)
-    return _renamed(
-        text,
-        [
-            known[at] if at is not None else None if cell in convention.missing else cell
-            for cell, at in places
-        ],
-    )
+    written, known = values.tolist(), list(known)
+    spelled = [
+        known[at] if at is not None else np.nan if cell in convention.missing else cell
+        for cell, at in zip(written, cells.positions_among(written, known), strict=True)
+    ]
+    return text if spelled == written else _respelled(text, values, spelled)
 
 
-def _target(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | None]:
+def _target(
+    text: pd.Series, values: pd.Index, convention: Convention
+) -> tuple[pd.Series, str | None]:
     """Labels stay as written, unless they are numbers that Python would not read."""
-    text = text.mask(text.isin(("", "?")))
-    values = text.dropna().unique().tolist()
-    if all(map(cells.is_number, values)) and not all(map(cells.PLAIN_NUMBER.fullmatch, values)):
-        return _numbers(text, convention)
-    if all(map(cells.is_number, values)) and convention.mark_for(values) != ".":
+    labels = [label for label in values if label not in ("", "?")]
+    if all(map(cells.is_number, labels)) and not (
+        all(map(cells.PLAIN_NUMBER.fullmatch, labels)) and convention.mark_for(labels) == "."
+    ):
         return _numbers(text, convention)
     return text, None
 

@@ -1,5 +1,7 @@
 """Delimited text. Its layout is detected from the first lines, and then all of it is checked."""
 
+import re
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -7,7 +9,7 @@ from thinwood._errors import listing
 from thinwood._files.dialect import Dialect
 from thinwood._files.tables import cells
 from thinwood._files.tables.audit import audit_rows, ends_in_a_summary, refuse_swallowed_rows
-from thinwood._files.tables.columns import Convention, settle
+from thinwood._files.tables.columns import Convention, count_text, settle
 from thinwood._files.tables.layout import Layout, detect
 from thinwood._files.tables.parsing import Parser, not_numbers
 from thinwood._files.tables.source import Opener
@@ -16,6 +18,7 @@ from thinwood._files.tables.table import Expected, Roles, Table, UnreadableError
 _LINES_SEEN = 1000
 _CHARACTERS_SEEN = 150_000
 _FEWEST_LINES_SEEN = 40
+_SMALL_CODE = re.compile(r"0|-?[1-9][0-9]{0,3}")  # labels that lose nothing as numbers
 _MOST_LABELS = 300  # among the lines seen; a target with more numbers is parsed as numbers
 
 
@@ -29,31 +32,39 @@ def read_delimited(
         is_whole = not text.read(0)
     layout = detect(lines or [""], is_whole, dialect, expected)
     roles = Roles.of(layout.names, layout.header is not None, expected, dialect)
-    convention, decimal, numeric = _plan(layout, roles, dialect)
+    convention, decimal, numeric = _plan(layout, roles, dialect, is_whole)
     parser = Parser(opener, layout, decimal, plain)
 
-    frame = None if is_whole or dialect.drop_rows else parser.optimistic(numeric)
-    notes: list[str] = []
-    if frame is None:
+    sound, notes = False, list[str]()
+    if not is_whole and not dialect.drop_rows:
+        with suppress(UnreadableError):
+            frame = parser.parse(numeric, ())
+            sound = not not_numbers(frame, numeric) and parser.is_sound(
+                frame, counts := count_text(frame)
+            )
+    if not sound:
+        frame = None  # to free it
         dropped, notes = audit_rows(opener, layout, dialect.drop_rows)
-        frame = parser.parse(numeric, dropped)
-        if mixed := not_numbers(frame, numeric):  # read as written, and not half converted
-            del frame
+        if mixed := not_numbers(frame := parser.parse(numeric, dropped), numeric):
+            frame = None  # half converted, so read again as written
             frame = parser.parse(numeric - mixed, dropped)
+        counts = count_text(frame)
     if frame.empty:
         raise UnreadableError("it has a header but no rows. Pass a table of data")
-    refuse_swallowed_rows(frame, layout)
+    refuse_swallowed_rows(frame, counts, layout)
     if ends_in_a_summary(frame):
         notes.append("Left out the last row, which sums up the others.")
-        frame = frame.iloc[:-1].copy()
+        counts = count_text(frame := frame.iloc[:-1].copy())
 
     table = Table(frame, "text", layout.header is not None, notes=notes)
-    settle(table, roles, convention)
+    settle(table, roles, convention, counts)
     _describe(table, layout, convention)
     return table
 
 
-def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, str, set[str]]:
+def _plan(
+    layout: Layout, roles: Roles, dialect: Dialect, is_whole: bool
+) -> tuple[Convention, str, set[str]]:
     """How the file writes numbers, the decimal mark to parse by, and the columns to parse so."""
     rows = (row.cells for row in layout.body if len(row.cells) == len(layout.names))
     seen = {
@@ -78,7 +89,11 @@ def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, s
             for cell in own
         )
         and (not any(map(cells.is_ambiguous, own)) or convention.mark_for(own) == decimal)
-        and (name != roles.target or len(own) > _MOST_LABELS)
+        and (
+            name != roles.target
+            or len(own) > _MOST_LABELS
+            or (own and all(map(_SMALL_CODE.fullmatch, own)) and not is_whole)
+        )
     }
     return convention, decimal, numeric
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from thinwood._errors import reason
 from thinwood._files.tables import cells
+from thinwood._files.tables.columns import Counts
 from thinwood._files.tables.layout import Layout
 from thinwood._files.tables.rows import SPACES
 from thinwood._files.tables.source import Feed, Opener
 from thinwood._files.tables.table import UnreadableError
-
-_ROWS_A_CATEGORY = 5
 
 
 @dataclass(frozen=True)
@@ -28,34 +28,57 @@ class Parser:
     decimal: str
     plain: Path | None  # the file, if it is UTF-8 and not compressed
 
-    def optimistic(self, numeric: set[str]) -> pd.DataFrame | None:
-        """The table from one pass, or None if anything calls for a look at each row."""
-        try:
-            frame = self.parse(numeric, ())
-        except UnreadableError:
-            return None
+    def is_sound(self, frame: pd.DataFrame, counts: Counts) -> bool:
+        """Whether a table from one hopeful pass can do without a look at each row."""
         first, last = frame.iloc[:, 0], frame.iloc[:, -1]
-        repeats_header = first.dtype.kind == "O" and (first == self.layout.names[0]).any()
-        if repeats_header or not_numbers(frame, numeric):
-            return None
+        if first.name in counts and (counts[first.name].index == first.name).any():
+            return False  # the header comes again
         # pandas fills up a short row in silence, which leaves its last cell missing.
         if not (gaps := last.isna()).any():
-            return frame
+            return True
         if self.layout.separator == SPACES or frame[gaps & first.isna()].isna().all(axis=1).any():
-            return None
-        text = (frame[name] for name in frame if name not in numeric)
-        parting = self._separators_in_file() - sum(map(self._separators_in, text))
-        return frame if parting == len(frame) * (frame.shape[1] - 1) else None
+            return False
+        mark = re.escape(self.layout.separator)
+        quoted = sum(
+            int(own.index.str.count(mark).to_numpy() @ own.to_numpy())
+            for own in counts.values()
+            if len(own)
+        )
+        return bool(self._separators_in_file() - quoted == len(frame) * (frame.shape[1] - 1))
 
     def parse(self, numeric: set[str], dropped: Collection[int]) -> pd.DataFrame:
+        text = [name for name in self.layout.names if name not in numeric]
+        # Naming a type doubles pandas' time, and it finds out for itself where there are words.
+        frame = self._parse(numeric, dropped, set(text) - self._worded())
+        if all(
+            frame[name].dtype.kind == "O" and infer_dtype(frame[name]) in ("string", "empty")
+            for name in text
+        ):
+            return frame
+        del frame
+        return self._parse(numeric, dropped, text)
+
+    def _worded(self) -> set[str]:
+        rows = (row.cells for row in self.layout.body[:50])
+        return {
+            name
+            for name, seen in zip(self.layout.names, zip(*rows, strict=False), strict=False)
+            if any(cells.is_word(cell) and cell.lower() not in cells.BOOLEANS for cell in seen)
+        }
+
+    def _parse(
+        self, numeric: set[str], dropped: Collection[int], text: Collection[str]
+    ) -> pd.DataFrame:
         above = self.layout.body[0].lines.start
         # Given a path, pandas can use several cores.
         if self.plain and not dropped and above <= 1 and all(map(_is_tame, self._chunks())):
-            return self._read(self.plain.absolute(), numeric, above)
-        with self.opener() as text:
-            return self._read(io.BufferedReader(Feed(text, above, dropped)), numeric, 0)
+            return self._read(self.plain.absolute(), numeric, text, above)
+        with self.opener() as lines:
+            return self._read(io.BufferedReader(Feed(lines, above, dropped)), numeric, text, 0)
 
-    def _read(self, source: Any, numeric: set[str], skipped: int) -> pd.DataFrame:
+    def _read(
+        self, source: Any, numeric: set[str], text: Collection[str], skipped: int
+    ) -> pd.DataFrame:
         names, separator = self.layout.names, self.layout.separator
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again
@@ -68,11 +91,7 @@ class Parser:
                     header=None,
                     skiprows=skipped,
                     index_col=False,
-                    dtype={
-                        name: self._text_type(at)
-                        for at, name in enumerate(names)
-                        if name not in numeric
-                    },
+                    dtype=dict.fromkeys(text, str) or None,
                     decimal=self.decimal,
                     keep_default_na=False,  # "NA" and "None" can be labels
                     na_values={name: cells.MISSING if name in numeric else [""] for name in names},
@@ -83,20 +102,6 @@ class Parser:
                 raise UnreadableError(
                     f"{reason(error)}. Look for a quote that is never closed"
                 ) from error
-
-    def _text_type(self, column: int) -> Any:
-        """Cells that repeat are parsed once each. With no word, pandas would make them numbers."""
-        seen = [row.cells[column] for row in self.layout.body if column < len(row.cells)]
-        has_word = any(
-            cells.is_word(cell) and cell.lower() not in (*cells.BOOLEANS, "nan")
-            for cell in set(seen)
-        )
-        return "category" if has_word and _ROWS_A_CATEGORY * len(set(seen)) <= len(seen) else str
-
-    def _separators_in(self, column: pd.Series) -> int:
-        return (
-            int(column.str.count(re.escape(self.layout.separator)).sum()) if column.count() else 0
-        )
 
     def _separators_in_file(self) -> int:
         separator = self.layout.separator

@@ -161,5 +161,5 @@ def typed(table: Table, dialect: Dialect, expected: Expected) -> Table:
     )
     missing = () if table.format == "ARFF" else ("", "?", "NA")
     convention = Convention(dialect.decimal, frozenset(marks), missing=missing)
-    settle(table, Roles.of(names, table.has_header, expected, dialect), convention)
+    settle(table, Roles.of(names, table.has_header, expected, dialect), convention, {})
     return table
