@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import dump_svmlight_file
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import dialects
 from support import make_rows
@@ -158,3 +161,28 @@ def test_inspect(run):
 def test_a_wrong_flag_is_named(run, flag):
     refused = run(f"inspect clean {flag}")
     assert (refused.status, flag.split()[0] in refused.err) == (2, True)
+
+
+def test_columns_are_never_matched_by_a_guess(run):
+    joblib.dump(RandomForestClassifier(3).fit(X.to_numpy(), y), "plain")
+    CLEAN.assign(c=range(90)).to_csv("counter", index=False)
+    CLEAN.drop(columns=["c", "label"]).to_csv("index")
+    X.assign(d=0).set_axis([*X, "c"], axis=1).to_csv("twice", index=False)
+    for command in ("counter --model plain", "index --model plain", "twice --model forest.joblib"):
+        assert run(f"predict {command}").status == 2
+
+
+def test_codes_stay_text_in_a_file_with_an_index_and_no_header(run):
+    table = X.assign(code=np.where(y, "01", "10"))
+    encode = make_column_transformer((OneHotEncoder(), ["code"]), remainder="passthrough")
+    joblib.dump(make_pipeline(encode, RandomForestClassifier(9, random_state=0)).fit(table, y), "m")
+    table.to_csv("rows", header=False)
+    assert run("predict rows --model m").out.split()[1:] == list(
+        map(str, joblib.load("m").predict(table))
+    )
+
+
+def test_predictions_are_not_written_under_a_false_name(run):
+    assert ".xlsx name" in run("predict clean --model forest.joblib -o p.xlsx").err
+    run("predict clean --model forest.joblib --probabilities -o p.tsv")
+    assert pd.read_csv("p.tsv", sep="\t").shape == (90, 3)

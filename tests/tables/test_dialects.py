@@ -210,3 +210,56 @@ def test_a_missing_label_is_no_class(read, gap):
 def test_text_that_turns_to_digits_stays_as_written(read):
     table = read("code,y\n" + "x,1\n" * 100 + "007,0\n" * 600_000, "y", text=("code",))
     assert table.frame.code.value_counts().to_dict() == {"007": 600_000, "x": 100}
+
+
+FRACTIONS = "".join(f"{n}.25,0.{n}1,{n}.5\n" for n in range(9))
+
+
+@pytest.mark.parametrize("names", ["2021,2020,2019", "400,410,420", "2,0,1"])
+def test_numbers_as_names(read, names):
+    assert list(read(f"{names}\n{FRACTIONS}").frame) == names.split(",")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("7,19,350\n" + FRACTIONS, "--header or"),
+        ("-,0.5,a\n1,0.5,a\n2,1.5,b\n3,1.5,b\n", "--header or"),
+        ("1,2,3,4,5\n2,2,3,1,5\n1,4,4,4,2\n", "--header or"),
+        ("x,y\n0,63,0,70\n1,25,3,50\n2,75,1,10\n", "does not match"),
+        ("x\n0,9708\n1,25\n2,75\n", "does not match"),
+        ("x\tz\n" + FRACTIONS.replace(",", "\t"), "has 2 cells"),
+        ('t,y\nu,a\n"foo,a\nbar,b\n\nbaz",a\nv,b\n', "stray quote"),
+        ("x,z,w\n" + FRACTIONS + "38.25,,\n", "summary"),
+    ],
+)
+def test_it_asks_where_a_guess_could_lose_a_row_or_shift_a_column(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+def test_sparse_rows_and_gaps_near_the_top_are_data(read):
+    assert len(read("red,,,,a\n" + "blue,1,2,3,a\n" * 3, header=False).frame) == 4
+    assert len(read("x,z,y\n1,2,a\n3,4,b\n\n-,-,a\n" + "5,6,b\n" * 9, missing=("-",)).frame) == 12
+    assert list(read("Survey,export,\nq,r,y\na,b,c\nb,b,c\n", "y").frame) == ["q", "r", "y"]
+
+
+@pytest.mark.parametrize("n_rows", [30, 3000])
+def test_the_length_of_a_file_changes_no_reading(read, n_rows):
+    assert "--decimal" in read("x;y\n" + "902;a\n" * n_rows + "1.234;b").doubts["x"]
+    assert "--decimal" in read("x\tz\n" + "1.100\t2\n" * n_rows + "2.200\t1,5").doubts["x"]
+    labels = read("x,y\n" + "0,1\n" * n_rows + "0,1.10\n1,007", "y").frame.y
+    assert labels.unique().tolist() == ["1", "1.10", "007"]
+
+
+def test_thousands_that_look_like_fractions(read):
+    assert (
+        "--decimal"
+        in read("x,y\n950,a\n" + "".join(f"{n}.390,b\n" for n in range(1, 7))).doubts["x"]
+    )
+
+
+@pytest.mark.parametrize("blank", [None, ""])
+def test_a_gap_is_the_category_that_the_model_has_for_it(read, blank):
+    table = read("c,n\na,1\n,2\n", expected=Expected(features=["c", "n"], text={"c": {"a", blank}}))
+    assert table.frame.c.tolist() == ["a", blank]

@@ -33,7 +33,7 @@ def compare(
     jobs: options.Jobs = -1,
     as_json: options.Json = False,
 ) -> None:
-    """Compare methods on a table, with training, selection and test rows kept apart."""
+    """Compare methods on a table of classes, with training, selection and test rows kept apart."""
     from thinwood._api.goal import check_size
     from thinwood._checks import check_jobs
     from thinwood._cli.inputs import Tables

@@ -1,25 +1,27 @@
 """A command's tables, read into what the library takes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
 from thinwood._arrays import Array
 from thinwood._cli.console import notify
-from thinwood._errors import listing, unknown_name
+from thinwood._cli.wants import Wants
+from thinwood._errors import InputError, listing, unknown_name
 from thinwood._experiments.pools import text_column_names
 from thinwood._files.dialect import Dialect
 from thinwood._files.tables import Expected, Table, read_table
-from thinwood._files.tables.features import features_for, features_to_train_on
+from thinwood._files.tables.cells import MISSING
+from thinwood._files.tables.features import columns_for, features_to_train_on
 from thinwood._files.tables.names import find_column, match_features
 from thinwood._files.tables.targets import is_measurement, labels_of, numbers_of
-from thinwood._models.boosters.bare import as_predictor, library_of
-from thinwood._models.boosters.columns import categories_of, first_booster
-from thinwood._models.inputs import text_columns
+
+Reader = Callable[[Expected], Table]
 
 _TASKS = ("auto", "classification", "regression")
 
@@ -48,24 +50,42 @@ class Tables:
     groups: str | None = None
 
     def for_model(self, model: Any, path: Path, main: bool = True) -> Labelled:
-        model = as_predictor(model)
-        parts = self.parts(path, _expected_by(model), main)
-        X = _model_features(model, parts.table)
-        y = (
-            labels_of(parts.target, model.classes_)
-            if is_classifier(model)
-            else numbers_of(parts.target)
-        )
-        return Labelled(X, y, parts.weights, parts.groups)
+        wants = Wants.of(model)
+        parts, X = self.arranged(wants, partial(read_table, path, self.dialect), main)
+        tell(parts.table)
+        return Labelled(X, wants.target(parts.target), parts.weights, parts.groups)
 
     def features(self, model: Any, path: Path) -> Any:
-        return _model_features(model, self.parts(path, _expected_by(model), labelled=False).table)
+        read = partial(read_table, path, self.dialect)
+        parts, X = self.arranged(Wants.of(model), read, labelled=False)
+        tell(parts.table)
+        return X
+
+    def arranged(
+        self, wants: "Wants", read: Reader, main: bool = True, labelled: bool = True
+    ) -> tuple[Parts, Any]:
+        """A table's parts, and its features as the model takes them."""
+        expected = wants.expected
+        parts = self.parts(read, expected, main, labelled)
+        columns = columns_for(parts.table, expected.features, expected.n_features)
+        if expected.text and not parts.table.has_header:  # only now is it known which are text
+            pairs = zip(columns, expected.features, strict=False)
+            text = {column: expected.text[name] for column, name in pairs if name in expected.text}
+            notes, parts = (
+                parts.table.notes,
+                self.parts(read, replace(expected, features=(), text=text), main, labelled),
+            )
+            parts.table.notes = notes
+        parts.table.require(columns)
+        return parts, wants.features(parts.table, columns)
 
     def to_train_on(self, path: Path, task: str) -> Labelled:
         """The targets are floats for regression, and never for classification."""
         if task not in _TASKS:
             raise unknown_name("task", task, _TASKS)
-        table, written, weights, groups = self.parts(path, Expected())
+        table, written, weights, groups = self.parts(
+            partial(read_table, path, self.dialect), Expected()
+        )
         assert written is not None
         if task == "auto" and is_measurement(written):
             table.notes.append(
@@ -74,6 +94,10 @@ class Tables:
             )
             task = "regression"
         y = numbers_of(written) if task == "regression" else labels_of(written, None)
+        if task != "regression" and (odd := [c for c in pd.unique(y) if c in MISSING]):
+            table.notes.append(
+                f"Caution: treating {listing(odd)} as a class; --missing says otherwise."
+            )
         features = features_to_train_on(table, self.kept(table))
         if text := text_column_names(features):
             table.notes.append(f"Treating as categories: {listing(text)}.")
@@ -84,10 +108,9 @@ class Tables:
         return {find_column(table.names, name, "--keep") for name in self.dialect.keep}
 
     def parts(
-        self, path: Path, expected: Expected, main: bool = True, labelled: bool = True
+        self, read: Reader, expected: Expected, main: bool = True, labelled: bool = True
     ) -> Parts:
-        aside = [name for name in (self.weights, self.groups) if name is not None]
-        table = read_table(path, self.dialect, replace(expected, target=self.target, aside=aside))
+        table = read(replace(expected, target=self.target))
         frame, names = table.frame, table.names
 
         def find(name: str | None, flag: str) -> str | None:
@@ -98,10 +121,14 @@ class Tables:
         weights, groups = find(self.weights, "--weights"), find(self.groups, "--groups")
         ignored = [find(name, "--ignore") for name in self.dialect.ignore]
         table.require([name for name in (table.target if labelled else None, weights) if name])
+        if table.target in table.repeated:
+            raise InputError(
+                f"{table.path} has several columns {table.target!r}. Rename all but one."
+            )
         if self.target not in (None, table.target) and table.has_header:
             table.notes.append(f"The target is the column {table.target!r}.")
         # Weights and groups stay if the model takes them as features too.
-        used = match_features(names, expected.features, True).values() if table.has_header else ()
+        used = match_features(names, expected.features).values() if table.has_header else ()
         gone = {table.target, *ignored, *({weights, groups} - set(used))}
         table.frame = frame.drop(columns=[name for name in names if name in gone])
         return Parts(
@@ -115,29 +142,3 @@ class Tables:
 def tell(table: Table) -> None:
     for note in table.notes:
         notify(f"{table.path.name}: {note}")
-
-
-def _expected_by(model: Any) -> Expected:
-    is_xgboost = library_of(first_booster(model)) == "xgboost"
-    return Expected(
-        features=[str(name) for name in getattr(model, "feature_names_in_", ())],
-        n_features=getattr(model, "n_features_in_", None),
-        text=text_columns(model),
-        absent=np.nan if is_xgboost else 0.0,
-    )
-
-
-def _model_features(model: Any, table: Table) -> Any:
-    expected = _expected_by(model)
-    features = features_for(table, expected.features, expected.n_features)
-    for name in set(expected.features) & set(expected.text):
-        column = features[name].dropna()
-        if len(new := column[~column.isin(expected.text[name])]):
-            table.notes.append(
-                f"Column {name!r} has values new to the model: {listing(new.unique())}."
-            )
-    # A booster reads the codes of categories, which must not depend on what this file holds.
-    for name, known in categories_of(model).items():
-        features[name] = pd.Categorical.from_codes(known.get_indexer(features[name]), known)
-    tell(table)
-    return features

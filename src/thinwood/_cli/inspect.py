@@ -1,5 +1,6 @@
 """`thinwood inspect`."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from typer import Option
@@ -24,16 +25,15 @@ def inspect(
     """Show how a table is read: its format, its columns and their types, and any doubts."""
     from thinwood._files.tables import Expected, read_table
     from thinwood._files.tables.cells import MISSING
-    from thinwood._files.tables.features import ids_in
+    from thinwood._files.tables.features import without_ids
     from thinwood._files.tables.names import find_column
     from thinwood._files.tables.targets import is_measurement, labels_of
     from thinwood._report import text
 
     table = read_table(data, dialect, Expected(target))
     frame, classes = table.frame, None
-    roles = dict.fromkeys(
-        set(ids_in(table)) - {find_column(list(frame), k, "--keep") for k in dialect.keep}, "id"
-    )
+    kept = {find_column(table.names, name, "--keep") for name in dialect.keep}
+    roles = dict.fromkeys(set(frame) - set(without_ids(replace(table, notes=[]), kept)), "id")
     roles |= {find_column(list(frame), name, "--ignore"): "ignored" for name in dialect.ignore}
     if table.target is not None:
         roles[table.target], written = "target", frame[table.target]

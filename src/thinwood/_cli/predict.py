@@ -53,11 +53,13 @@ def predict(
     from thinwood._files.models import load_model
     from thinwood._files.output import check_outputs
     from thinwood._files.tables import as_cells, write_table
+    from thinwood._files.tables.writing import check_table_name
     from thinwood._models.boosters.bare import as_predictor
     from thinwood._models.inputs import explaining_refusals, spread, take_rows
     from thinwood._models.reading import as_estimator
     from thinwood._progress import track
 
+    check_table_name(output)
     check_outputs([output], [data, model])
     loaded = as_estimator(load_model(model, notify))
     estimator, name = as_predictor(loaded), type(loaded).__name__

@@ -1,6 +1,7 @@
 """Files of saved predictions, read alike so that labels mean the same in all of them."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from thinwood._arrays import Array
-from thinwood._cli.inputs import Labelled, Tables, tell
+from thinwood._cli.inputs import Labelled, Reader, Tables, tell
 from thinwood._errors import InputError, listing
-from thinwood._files.tables import Expected, Table
-from thinwood._files.tables.features import without_ids
+from thinwood._files.tables import Expected, Table, read_table
+from thinwood._files.tables.features import columns_for, without_ids
 from thinwood._files.tables.names import match_features
 from thinwood._files.tables.targets import is_measurement, labels_of, numbers_of
 
@@ -30,7 +31,9 @@ class PredictionFiles:
 
     def labelled(self, path: Path) -> Labelled:
         first = not self._names
-        table, written, weights, groups = self._tables.parts(path, self._expected(), main=first)
+        table, written, weights, groups = self._tables.parts(
+            self._reader(path), self._expected(), main=first
+        )
         if first:
             self._numeric = self._kind == "values" or (
                 self._kind == "auto" and is_measurement(written)
@@ -39,7 +42,9 @@ class PredictionFiles:
         if first:
             self._settle(table, y)
         if first and self._as_text:
-            table = replace(self._tables.parts(path, self._expected()).table, notes=table.notes)
+            table = replace(
+                self._tables.parts(self._reader(path), self._expected()).table, notes=table.notes
+            )
         members = self._members(table)
         if first and self._kind == "auto" and not self._numeric and members.columns.nlevels == 1:
             _refuse_strangers(members, y, path)
@@ -47,7 +52,7 @@ class PredictionFiles:
 
     def blended(self, result: "SelectResult", path: Path) -> pd.DataFrame:
         unlabelled = Tables(replace(self._tables.dialect, keep=()))
-        table = unlabelled.parts(path, self._expected(), main=False).table
+        table = unlabelled.parts(self._reader(path), self._expected(), main=False).table
         blend = result.combine(self._members(table))
         if blend.ndim == 1:
             return pd.DataFrame({"prediction": blend})
@@ -73,6 +78,9 @@ class PredictionFiles:
                 y.dtype == object and not probabilities and self._kind != "probabilities"
             )
 
+    def _reader(self, path: Path) -> Reader:
+        return partial(read_table, path, self._tables.dialect)
+
     def _expected(self) -> Expected:
         labels = (
             {"*": self._classes.tolist()} if self._as_text and self._classes is not None else {}
@@ -81,18 +89,17 @@ class PredictionFiles:
 
     def _members(self, read: Table) -> pd.DataFrame:
         """Under the first file's names. To be blended, a file needs only the members kept."""
-        found = match_features(list(read.frame), self._names, read.has_header)
-        if (
-            not read.has_header
-            and read.frame.shape[1] != len(self._names)
-            and len(found) < len(self._names)
-        ):
-            raise InputError(
-                f"{read.path} has no header, so it needs all {len(self._names)} members, in order."
-            )
+        found = match_features(list(read.frame), self._names)
+        if not read.has_header:
+            found = dict(zip(self._names, columns_for(read, self._names, None), strict=True))
         names = [name for name in self._names if name in found]
         read.require([found[name] for name in names])
         table = read.frame[[found[name] for name in names]].set_axis(names, axis=1)
+        if len(gaps := np.argwhere(table.isna())):
+            raise InputError(
+                f"Column {names[gaps[0, 1]]!r} of {read.path} is empty in data row "
+                f"{gaps[0, 0] + 1:,}. Drop such rows, or name the column in --ignore."
+            )
         tell(read)
         classes = [] if self._classes is None else self._classes.tolist()
         by_label = {str(label): label for label in classes}

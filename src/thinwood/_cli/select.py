@@ -59,8 +59,10 @@ def select(
     from thinwood._cli.saved import PredictionFiles
     from thinwood._files.output import check_outputs
     from thinwood._files.tables import write_table
+    from thinwood._files.tables.writing import check_table_name
     from thinwood._report import text
 
+    check_table_name(output)
     check_outputs([output, report], [predictions, validation, apply])
     chosen = find_method(method)
     files = PredictionFiles(Tables(dialect, target, weights, groups), kind)

@@ -24,6 +24,9 @@ def _dialect(
     ignore: Annotated[str | None, _option("A,B", "Columns to leave out, such as an id.")] = None,
     keep: Annotated[str | None, _option("A,B", "Columns to use though they look like ids.")] = None,
     text: Annotated[str | None, _option("A,B", "Columns of categories, however they look.")] = None,
+    missing: Annotated[
+        str | None, _option("A,B", "More marks for a missing cell, such as -.")
+    ] = None,
     separator: Annotated[
         str | None, _option("CHAR", "Between cells: a character, tab or space.")
     ] = None,
@@ -40,6 +43,9 @@ def _dialect(
     first_index: Annotated[
         int | None, Option(metavar="0|1", min=0, max=1, help="Of a libsvm file's features.")
     ] = None,
+    absent_is_zero: Annotated[
+        bool, Option("--absent-is-zero", help="In libsvm, for XGBoost trained on dense rows.")
+    ] = False,
 ) -> Dialect:
     separator = _SEPARATORS.get(separator or "", separator)
     if separator is not None and (
@@ -48,9 +54,19 @@ def _dialect(
         raise InputError(f"--separator is {separator!r}. Pass one character, tab or space.")
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal is {decimal!r}. Pass a point or a comma.")
-    columns = (tuple(parse_list(names)) for names in (text, ignore, keep))
     return Dialect(
-        separator, decimal, encoding, header, _rows(drop_rows), sheet, first_index, *columns
+        separator=separator,
+        decimal=decimal,
+        encoding=encoding,
+        header=header,
+        drop_rows=_rows(drop_rows),
+        sheet=sheet,
+        first_index=first_index,
+        absent_is_zero=absent_is_zero,
+        missing=tuple(parse_list(missing)),
+        text=tuple(parse_list(text)),
+        ignore=tuple(parse_list(ignore)),
+        keep=tuple(parse_list(keep)),
     )
 
 

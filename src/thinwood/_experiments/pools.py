@@ -85,7 +85,7 @@ def check_table(X: pd.DataFrame, y: Array) -> None:
     if y.dtype.kind != "f" and len(classes) > max(len(y) / 5, 30):
         raise InputError(
             f"The target has {len(classes):,} values ({listing(classes, 3)}), which do not look "
-            "like classes. Check --target."
+            "like classes, and here classes are needed. Check --target."
         )
     if y.dtype.kind != "f":
         check_classes(len(classes))

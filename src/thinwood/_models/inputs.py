@@ -85,7 +85,7 @@ def check_columns(came: list[Any], needed: list[str], name: str) -> None:
     raise InputError(f"{name} has the model's columns, but repeated or in another order. {fix}")
 
 
-def text_columns(model: Any) -> dict[str, set[str]]:
+def text_columns(model: Any) -> dict[str, set[Any]]:
     """By name, the columns that the model encodes as text, and the categories that it knows.
 
     A batch may hold only digits, or a category such as "None", and must not be read by its looks.
@@ -103,13 +103,18 @@ def text_columns(model: Any) -> dict[str, set[str]]:
     return found
 
 
-def _encoded_as_text(chain: Any) -> dict[str, set[str]]:
+def _encoded_as_text(chain: Any) -> dict[str, set[Any]]:
     """For an encoder, perhaps behind steps such as an imputer, which hide the columns' names."""
     names = getattr(chain, "feature_names_in_", None)
     for step in [step for _, step in chain.steps] if isinstance(chain, Pipeline) else [chain]:
         if names is not None and hasattr(step, "categories_"):
-            known = ({c for c in column if isinstance(c, str)} for column in step.categories_)
-            return {str(name): text for name, text in zip(names, known, strict=False) if text}
+            known = (
+                {c for c in column if isinstance(c, str) or c is None}
+                for column in step.categories_
+            )
+            return {
+                str(name): text for name, text in zip(names, known, strict=False) if text - {None}
+            }
         if names is not None and hasattr(step, "get_feature_names_out"):
             names = step.get_feature_names_out(names)
     return {}

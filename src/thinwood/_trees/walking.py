@@ -33,7 +33,7 @@ _CELLS_OF_A_CHUNK = 1_000_000
 _BYTES_OF_A_GROUP = 200_000
 _ROWS_POLLED_TOGETHER = 4096
 _FEWEST_ROWS = 64
-_LEVELS_AT_FIRST = 8
+_LEVELS_AT_FIRST = 6
 _LEVELS_AT_A_TIME = 4
 ROUNDING_ERROR = 1e-9
 
@@ -116,10 +116,10 @@ def poll_rows(
     # Few rows stay open for long, so blocks are large.
     block = max(min(len(X), _ROWS_POLLED_TOGETHER, _CELLS_OF_A_CHUNK // len(slots)), 1)
     cells = np.empty(block * len(slots), nodes["threshold"].dtype)
-    walks, open_rows = np.empty((4, block), np.uint32), np.empty(block, np.uint32)
+    walks, open_rows = np.empty((4, min(block, _WALKS)), np.uint32), np.empty(block, np.uint32)
     at, cell, leaves = walks[0], walks[1], walks[3]
     scores = np.empty((block, max(len(constant), 2)))
-    skipped = scores.shape[1] - len(constant)
+    skipped, head_start = scores.shape[1] - len(constant), 2 * np.abs(constant).max()
     for start in range(0, len(X), block):
         n_open = min(block, len(X) - start)
         unread, shift = _read(X[start : start + n_open], cells, slots, rules, categories)
@@ -131,23 +131,29 @@ def poll_rows(
             for column in range(len(constant)):
                 scores[row, skipped + column] = constant[column]
         for tree in range(len(trees)):
-            for walk in range(n_open):
-                at[walk], cell[walk] = trees[tree, ROOT], open_rows[walk] * (len(slots) >> shift)
-            _descend(nodes, cells, shift, walks, n_open, trees[tree, DEPTH], categories)
-            still_open, first = 0, skipped + trees[tree, COLUMN]
-            for walk in range(n_open):
+            first, still_open = skipped + trees[tree, COLUMN], 0
+            # No lead can be safe before the trees asked could outweigh the others.
+            may_settle = allowed > 0 or head_start + swing[0] > 2 * swing[tree + 1]
+            for start_of_walks in range(0, n_open, _WALKS):
+                rows = open_rows[start_of_walks : min(start_of_walks + _WALKS, n_open)]
+                for walk in range(len(rows)):
+                    at[walk], cell[walk] = trees[tree, ROOT], rows[walk] * (len(slots) >> shift)
+                _descend(nodes, cells, shift, walks, len(rows), trees[tree, DEPTH], categories)
+                for walk in range(len(rows)):
+                    row, leaf = rows[walk], leaves[walk]
+                    if len(votes) and votes[leaf] >= 0:
+                        scores[row, _index(votes[leaf])] += 1
+                    else:
+                        for column in range(values.shape[1]):
+                            scores[row, _index(first + column)] += values[leaf, column]
+            for walk in range(n_open if may_settle else 0):
                 row = open_rows[walk]
-                if len(votes) and votes[leaves[walk]] >= 0:
-                    scores[row, votes[leaves[walk]]] += 1
-                else:
-                    for column in range(values.shape[1]):
-                        scores[row, first + column] += values[leaves[walk], column]
                 winner = _settled(scores, row, swing[tree + 1], risk, allowed)
                 if winner >= 0:
                     winners[start + row], polled[start + row] = winner, tree + 1
-                open_rows[still_open] = row
+                open_rows[_index(still_open)] = row
                 still_open += winner < 0
-            n_open = still_open
+            n_open = still_open if may_settle else n_open
             if not n_open:
                 break
     return ALL_READ

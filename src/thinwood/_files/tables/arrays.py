@@ -10,7 +10,7 @@ import pandas as pd
 
 from thinwood._arrays import Array
 from thinwood._errors import listing, optional
-from thinwood._files.tables.source import Source, check_cells
+from thinwood._files.tables.source import Source, check_bytes, check_cells
 from thinwood._files.tables.table import Table, UnreadableError
 
 
@@ -20,14 +20,31 @@ def read_parquet(path_or_bytes: Any) -> Table:
     arrow = optional("pyarrow", "files", "Reading Parquet")
     try:
         if isinstance(path_or_bytes, io.BytesIO):
-            about = parquet.read_metadata(path_or_bytes)
-            check_cells(about.num_rows, about.num_columns)
+            parts = [parquet.read_metadata(path_or_bytes)]
         else:
-            dataset = parquet.ParquetDataset(path_or_bytes)
-            check_cells(sum(part.count_rows() for part in dataset.fragments), len(dataset.schema))
-        frame = parquet.read_table(path_or_bytes).to_pandas()
+            parts = [part.metadata for part in parquet.ParquetDataset(path_or_bytes).fragments]
+        check_cells(
+            sum(part.num_rows for part in parts),
+            max((part.num_columns for part in parts), default=0),
+        )
+        check_bytes(
+            sum(
+                part.row_group(at).total_byte_size
+                for part in parts
+                for at in range(part.num_row_groups)
+            )
+        )
+        # Text that is stored once must not be copied for each row.
+        text = [
+            c.path for part in parts[:1] for c in part.schema if c.physical_type == "BYTE_ARRAY"
+        ]
+        frame = parquet.read_table(path_or_bytes, read_dictionary=text).to_pandas()
     except arrow.ArrowException as error:
         raise UnreadableError(f"it is not whole Parquet ({error}). Write it again") from error
+    return of_parquet(frame)
+
+
+def of_parquet(frame: pd.DataFrame) -> Table:
     named = [name for name in frame.index.names if name is not None and name not in frame]
     return Table((frame.reset_index(named) if named else frame).reset_index(drop=True), "Parquet")
 

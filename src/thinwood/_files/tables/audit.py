@@ -15,7 +15,8 @@ from thinwood._files.tables.source import Opener
 from thinwood._files.tables.table import UnreadableError
 
 _SUMMARY = re.compile(
-    r"(grand |sub)?(totals?|totale?|sum|summe|gesamt|somme|suma|mean|average|count)\b.{0,12}",
+    r"(grand |sub)?(totals?|totale?|sum|summe|"
+    r"gesamt|gesamtergebnis|totaal|somme|suma|mean|average|count)\b.{0,12}",
     re.IGNORECASE,
 )
 
@@ -25,7 +26,7 @@ def audit_rows(
 ) -> tuple[set[int], list[str]]:
     """The lines to leave out, from 0, and notes on them. A row of the wrong width is refused."""
     width, first = len(layout.names), layout.body[0].number
-    dropped, n_repeats, n_empty = set[int](), 0, 0
+    dropped, n_repeats, empty = set[int](), 0, list[int]()
     last = wrong = None
     with opener() as text:
         for row in rows_of(text, layout.separator):
@@ -34,10 +35,9 @@ def audit_rows(
             repeats = layout.header is not None and row.cells == layout.header.cells
             if not row.n_filled or row.number in unwanted or repeats:
                 dropped.update(row.lines)
-                n_repeats, n_empty = (
-                    n_repeats + repeats,
-                    n_empty + (not row.n_filled and len(row.cells) > 1),
-                )
+                n_repeats += repeats
+                if not row.n_filled and (len(row.cells) > 1 or row.cells == [""] * width):
+                    empty.append(row.number)
                 continue
             last = row
             if wrong is not None:
@@ -51,18 +51,27 @@ def audit_rows(
             f"row {wrong.number:,}, {listing(wrong.cells, 3)}, has {len(wrong.cells)} cells where "
             f"the others have {width}. Mend it, or pass --drop-rows {wrong.number}"
         )
-    notes = [f"Left out {n_repeats:,} repeats of the header."] * bool(n_repeats)
-    return dropped, notes + [f"Left out {n_empty:,} rows of empty cells."] * bool(n_empty)
+    notes = [f"Left out {n_repeats:,} repeats of the header."] if n_repeats else []
+    if empty:
+        notes.append(f"Left out the rows that have only empty cells: {listing(empty)}.")
+    return dropped, notes
 
 
 def refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) -> None:
     """Two stray quotes make one cell of all the rows between them."""
     n_separators = len(layout.names) - 1
-    if n_separators < 2 or layout.separator == SPACES:
+    if not n_separators or layout.separator == SPACES:
         return
     for name, own in counts.items():
         for cell in own.index[own.index.str.contains("\n", regex=False)] if len(own) else ():
-            if cell.count(layout.separator) >= n_separators * cell.count("\n"):
+            lines = [line for line in cell.split("\n")[:-1] if line.strip()]
+            # With two columns, one separator a line is common in honest text.
+            ends = (line.rpartition(layout.separator)[2] for line in lines)
+            if (
+                lines
+                and cell.count(layout.separator) >= n_separators * len(lines)
+                and (n_separators > 1 or set(ends) <= set(frame.iloc[:1000, -1].astype(str)))
+            ):
                 raise UnreadableError(
                     f"the cell of {name!r} in data row {(frame[name] == cell).argmax() + 1:,} "
                     "seems to hold whole rows. Look for a stray quote there"
@@ -79,23 +88,32 @@ def ends_in_a_summary(frame: pd.DataFrame) -> bool:
         for name, cell in last.items()
         if isinstance(cell, str) and cells.is_word(cell.strip())
     }
-    if len(words) > 1 or any((frame[name] == cell).sum() > 1 for name, cell in words.items()):
-        return False
-    is_labelled = any(_SUMMARY.fullmatch(cell.strip()) for cell in words.values())
+    labels = [name for name, cell in words.items() if _SUMMARY.fullmatch(cell.strip())]
     numbers = frame.select_dtypes("number").columns.intersection(last.index)
-    with np.errstate(all="ignore"):
-        sums = [
-            last[n] != 0
-            and np.isclose(frame[n].iloc[:-1].sum(), last[n], 1e-6, 0)
-            and frame[n].iloc[:-1].abs().max() != abs(last[n])
-            for n in numbers
-        ]
-    if is_labelled and any(sums):
+    if words and not labels and len(last) > 1:
+        return False
+    sums, means = ([_sums_up(frame[name], how) for name in numbers] for how in ("sum", "mean"))
+    is_alone = all((frame[name] == words[name]).sum() == 1 for name in labels or words)
+    if labels and is_alone and any(sums):
         return True
     is_footnote = len(last) == len(words) == 1 and frame.shape[1] > 2 and frame.columns[0] in words
-    if is_labelled or is_footnote or (len(frame) > 5 and len(sums) > 1 and all(sums)):
+    has_gaps = len(last) < frame.shape[1]
+    adds_up = (
+        len(frame) > 5
+        and len(numbers) > (0 if has_gaps else 1)
+        and (all(sums) or (all(means) and (last[numbers] % 1).any()))
+    )
+    if (is_alone and (labels or is_footnote)) or adds_up or (labels and (any(sums) or has_gaps)):
         raise UnreadableError(
             f"its last row, {listing(last, 3)}, looks like a summary or a footnote. Pass "
             "--drop-rows last, or move the row up if it is data"
         )
     return False
+
+
+def _sums_up(column: pd.Series, how: str) -> bool:
+    above, last = column.iloc[:-1], column.iloc[-1]
+    with np.errstate(all="ignore"):
+        return bool(
+            last != 0 and np.isclose(above.agg(how), last, 1e-6, 0) and not (above == last).any()
+        )

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
-BOOLEANS = {"true": True, "false": False}
+NEVER_LABELS = ("", "?", "#N/A", "#NV", "#NULL!", "\\N", "<NA>", "NaN", "nan", "NULL")
+MISSING = (*NEVER_LABELS, "NA", "N/A", "n/a", "null", "None")
+BOOLEANS = {"true": True, "false": False, "wahr": True, "falsch": False}
 PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)

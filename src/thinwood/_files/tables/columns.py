@@ -16,9 +16,12 @@ from thinwood._files.tables.table import Roles, Table
 
 NUMBERS_IN_A_MEASUREMENT = 12  # with fewer, codes such as 1, 2 and "3+" are categories
 _ROWS_OF_A_CATEGORY = 3
+_SIGNS_OF_THOUSANDS = 5
 _PROBED = 1000
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
-_WITH_A_UNIT = re.compile(r"[-+(]?[$€£¥]? ?[-+]?[0-9][0-9., ]*[%$€£¥)-]?")
+_WITH_A_UNIT = re.compile(
+    r"[-+(]?[$€£¥] ?[-+]?[0-9][0-9., ]*\)?|[-+(]?[0-9][0-9., ]*([%$€£¥)-]| [a-zA-Z°µ/]{1,4})"
+)
 
 
 Counts = dict[str, pd.Series]  # by text column, how often each cell occurs
@@ -31,7 +34,16 @@ class Convention:
     told: str | None = None  # the decimal mark that the user named
     marks: frozenset[str] = frozenset()  # those that some cell of the file proves
     prefers_point: bool = True  # a file of semicolons has no such habit
-    missing: tuple[str, ...] = cells.MISSING
+    usual_marks: tuple[str, ...] = cells.MISSING
+    told_missing: tuple[str, ...] = ()
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        return (*self.usual_marks, *self.told_missing)
+
+    @property
+    def never_labels(self) -> tuple[str, ...]:
+        return (*cells.NEVER_LABELS, *self.told_missing)
 
     def mark_for(self, values: Collection[str]) -> str | None:
         """The decimal mark of a column's ambiguous numbers, or None if there is no telling."""
@@ -44,7 +56,12 @@ class Convention:
         }
         if own or "," in written:
             return next(iter(self.marks)) if len(self.marks) == 1 and not own else None
-        sure = "," not in self.marks and (self.prefers_point or "." in self.marks)
+        # 950 beside 1.390 and 10.645, with never more or fewer digits, is how thousands look.
+        grouped = (
+            any(map(str.isdecimal, values))
+            and sum(map(cells.is_ambiguous, values)) >= _SIGNS_OF_THOUSANDS
+        )
+        sure = "," not in self.marks and ((self.prefers_point and not grouped) or "." in self.marks)
         return "." if sure or not written else None
 
 
@@ -59,7 +76,9 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
         text, values = _as_text(frame[name], counts.get(name))
         doubt = None
         if name == roles.target:
-            frame[name], doubt = _target(_masked(text, values, ("", "?")), values, convention)
+            frame[name], doubt = _target(
+                _masked(text, values, convention.never_labels), values, convention
+            )
         elif name in roles.text:
             frame[name] = _categories(text, values, roles.text[name], convention)
         else:
@@ -98,7 +117,10 @@ def _without_masks(column: pd.Series) -> np.ndarray:
 
 def _as_text(column: pd.Series, counts: pd.Series | None) -> tuple[pd.Series, pd.Index]:
     """The tidied column and its cells. The work is done on those, which are usually few."""
-    if not isinstance(column.dtype, pd.StringDtype):
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        labels = np.array([*map(str, column.cat.categories), np.nan], object)
+        column = pd.Series(labels[column.cat.codes], column.index, object)
+    elif not isinstance(column.dtype, pd.StringDtype):
         column = column.astype(object).map(str, na_action="ignore").astype(object)
     values = (_count(column) if counts is None else counts).index
     if len(values) > _PROBED and all(map(str.isascii, probe(column))):  # ids, at pandas' speed
@@ -116,7 +138,7 @@ def _masked(text: pd.Series, values: pd.Index, marks: Collection[str]) -> pd.Ser
 
 
 def _categories(
-    text: pd.Series, values: pd.Index, known: Collection[str], convention: Convention
+    text: pd.Series, values: pd.Index, known: Collection[Any], convention: Convention
 ) -> pd.Series:
     """Spelled as the model knows them. "None" is missing only if it is not one of those."""
     written, known = values.tolist(), list(known)
@@ -124,14 +146,22 @@ def _categories(
         known[at] if at is not None else np.nan if cell in convention.missing else cell
         for cell, at in zip(written, cells.positions_among(written, known), strict=True)
     ]
-    return text if spelled == written else _respelled(text, values, spelled)
+    text = text if spelled == written else _respelled(text, values, spelled)
+    for blank in (None, ""):  # an encoder takes either for a category of its own
+        if blank in known and text.hasnans:
+            return pd.Series(
+                np.where(text.isna(), np.array(blank, object), text.astype(object)),
+                text.index,
+                object,
+            )
+    return text
 
 
 def _target(
     text: pd.Series, values: pd.Index, convention: Convention
 ) -> tuple[pd.Series, str | None]:
     """Labels stay as written, unless they are numbers that Python would not read."""
-    labels = [label for label in values if label not in ("", "?")]
+    labels = [label for label in values if label not in convention.never_labels]
     if all(map(cells.is_number, labels)) and not (
         all(map(cells.PLAIN_NUMBER.fullmatch, labels)) and convention.mark_for(labels) == "."
     ):
@@ -145,21 +175,14 @@ def _by_its_looks(text: pd.Series, convention: Convention) -> tuple[pd.Series, s
         truth = text.str.lower().astype(object).map(cells.BOOLEANS)
         if truth.count() == text.count():
             return truth.astype(np.float64 if truth.hasnans else bool), None
-    if 2 * sum(map(cells.is_number, some)) > len(some) or not some:
+    numbers, words = (
+        {cell for cell in some if cells.is_number(cell) is kind} for kind in (True, False)
+    )
+    many_numbers = len(numbers) >= max(NUMBERS_IN_A_MEASUREMENT, len(words))
+    if many_numbers or not some or 2 * sum(cell in numbers for cell in some) > len(some):
         return _numbers(text, convention)
-    if len(set(some)) >= NUMBERS_IN_A_MEASUREMENT and all(map(_WITH_A_UNIT.fullmatch, some)):
-        example = next(cell for cell in some if not cells.is_number(cell))
-        if (
-            sum(
-                not cells.is_number(cell) and cell[-1].isdigit() and cell[0].isdigit()
-                for cell in some
-            )
-            == 0
-        ):
-            return (
-                text,
-                f"holds numbers written like {example!r}. Write them plainly, or use --text.",
-            )
+    if len(set(some)) >= NUMBERS_IN_A_MEASUREMENT and all(map(_WITH_A_UNIT.fullmatch, words)):
+        return text, f"holds numbers such as {min(words)!r}. Write them plainly, or use --text."
     return text, None
 
 
@@ -192,5 +215,5 @@ def _numbers(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | 
     return text, (
         f"holds numbers, but also {listing([values[stray[0]]])} in data row "
         f"{int(np.argmax(codes == stray[0])) + 1:,}. "
-        "Correct or empty such cells, or name the column in --text."
+        "Correct such cells, or name their mark in --missing or the column in --text."
     )

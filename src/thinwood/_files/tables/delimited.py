@@ -1,15 +1,18 @@
 """Delimited text. Its layout is detected from the first lines, and then all of it is checked."""
 
-import re
-from contextlib import suppress
+from collections import Counter
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
 
 from thinwood._errors import listing
 from thinwood._files.dialect import Dialect
 from thinwood._files.tables import cells
 from thinwood._files.tables.audit import audit_rows, ends_in_a_summary, refuse_swallowed_rows
-from thinwood._files.tables.columns import Convention, count_text, settle
+from thinwood._files.tables.columns import Convention, Counts, count_text, settle
 from thinwood._files.tables.layout import Layout, detect
 from thinwood._files.tables.parsing import Parser, not_numbers
 from thinwood._files.tables.source import Opener
@@ -18,7 +21,6 @@ from thinwood._files.tables.table import Expected, Roles, Table, UnreadableError
 _LINES_SEEN = 1000
 _CHARACTERS_SEEN = 150_000
 _FEWEST_LINES_SEEN = 40
-_SMALL_CODE = re.compile(r"0|-?[1-9][0-9]{0,3}")  # labels that lose nothing as numbers
 _MOST_LABELS = 300  # among the lines seen; a target with more numbers is parsed as numbers
 
 
@@ -29,46 +31,89 @@ def read_delimited(
         lines = list(islice(text, _FEWEST_LINES_SEEN))
         room = _CHARACTERS_SEEN * len(lines) // (sum(map(len, lines)) + 1)
         lines += islice(text, min(room, _LINES_SEEN))
-        is_whole = not text.read(0)
+        is_whole = not text.readline()
     layout = detect(lines or [""], is_whole, dialect, expected)
     roles = Roles.of(layout.names, layout.header is not None, expected, dialect)
-    convention, decimal, numeric = _plan(layout, roles, dialect, is_whole)
-    parser = Parser(opener, layout, decimal, plain)
+    convention, decimal, numeric = _plan(layout, roles, dialect)
+    parser = Parser(opener, layout, decimal, convention.missing, plain)
 
-    sound, notes = False, list[str]()
-    if not is_whole and not dialect.drop_rows:
-        with suppress(UnreadableError):
-            frame = parser.parse(numeric, ())
-            sound = not not_numbers(frame, numeric) and parser.is_sound(
-                frame, counts := count_text(frame)
-            )
-    if not sound:
-        frame = None  # to free it
-        dropped, notes = audit_rows(opener, layout, dialect.drop_rows)
-        if mixed := not_numbers(frame := parser.parse(numeric, dropped), numeric):
-            frame = None  # half converted, so read again as written
-            frame = parser.parse(numeric - mixed, dropped)
-        counts = count_text(frame)
+    found = None if is_whole or dialect.drop_rows else _in_one_pass(parser, numeric)
+    dropped, notes = (set(), []) if found else audit_rows(opener, layout, dialect.drop_rows)
+    frame, counts = found or _counted(parser.parse(numeric, dropped))
+    del found
+    # A column that is half converted, or converted on too little evidence, is read as written.
+    while again := not_numbers(frame, numeric) or _unproven(
+        frame, numeric, convention := _with_marks(convention, counts, roles), decimal
+    ):
+        numeric -= again
+        del frame
+        frame, counts = _counted(parser.parse(numeric, dropped))
     if frame.empty:
         raise UnreadableError("it has a header but no rows. Pass a table of data")
     refuse_swallowed_rows(frame, counts, layout)
     if ends_in_a_summary(frame):
         notes.append("Left out the last row, which sums up the others.")
-        counts = count_text(frame := frame.iloc[:-1].copy())
+        frame, counts = _counted(frame.iloc[:-1].copy())
 
     table = Table(frame, "text", layout.header is not None, notes=notes)
+    if layout.header is not None:
+        table.repeated = frozenset(
+            n for n, times in Counter(layout.header.cells).items() if times > 1
+        )
     settle(table, roles, convention, counts)
     _describe(table, layout, convention)
     return table
 
 
-def _plan(
-    layout: Layout, roles: Roles, dialect: Dialect, is_whole: bool
-) -> tuple[Convention, str, set[str]]:
+def _in_one_pass(parser: Parser, numeric: set[str]) -> tuple[pd.DataFrame, Counts] | None:
+    """None if anything calls for a look at each row."""
+    try:
+        frame = parser.parse(numeric, ())
+    except UnreadableError:
+        return None
+    if not_numbers(frame, numeric):
+        return None
+    counts = count_text(frame)
+    return (frame, counts) if parser.is_sound(frame, counts) else None
+
+
+def _counted(frame: pd.DataFrame) -> tuple[pd.DataFrame, Counts]:
+    return frame, count_text(frame)
+
+
+def _with_marks(convention: Convention, counts: Counts, roles: Roles) -> Convention:
+    """With what the rows below the first ones show."""
+    marks = set(convention.marks)
+    for name, own in counts.items():
+        some = [cells.tidied(cell) for cell in own.index[:100]]
+        if name not in roles.text and 2 * sum(map(cells.is_number, some)) > len(some):
+            marks |= cells.decimal_marks(map(cells.tidied, own.index[:: len(own) // 100_000 + 1]))
+    return replace(convention, marks=frozenset(marks))
+
+
+def _unproven(
+    frame: pd.DataFrame, numeric: set[str], convention: Convention, decimal: str
+) -> set[str]:
+    """Columns with points that may be marks for thousands after all."""
+    if (
+        convention.told
+        or decimal == ","
+        or "." in convention.marks
+        or (convention.prefers_point and not convention.marks)
+    ):
+        return set()
+    return {
+        name
+        for name in numeric
+        if frame[name].dtype.kind == "f" and (np.modf(frame[name])[0].abs() > 0).any()
+    }
+
+
+def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, str, set[str]]:
     """How the file writes numbers, the decimal mark to parse by, and the columns to parse so."""
     rows = (row.cells for row in layout.body if len(row.cells) == len(layout.names))
     seen = {
-        name: {cell for cell in column if cell not in cells.MISSING}
+        name: {cell for cell in column if cell not in (*cells.MISSING, *dialect.missing)}
         for name, column in zip(layout.names, zip(*rows, strict=True), strict=False)
         if name not in roles.text
     }
@@ -76,7 +121,9 @@ def _plan(
         name: own for name, own in seen.items() if 2 * sum(map(cells.is_number, own)) >= len(own)
     }
     marks = frozenset().union(*map(cells.decimal_marks, seen.values()))
-    convention = Convention(dialect.decimal, marks, prefers_point=layout.separator != ";")
+    convention = Convention(
+        dialect.decimal, marks, prefers_point=layout.separator != ";", told_missing=dialect.missing
+    )
     decimal = dialect.decimal or ("," if marks == {","} else ".")
     if decimal == layout.separator:
         return convention, ".", set()
@@ -89,11 +136,7 @@ def _plan(
             for cell in own
         )
         and (not any(map(cells.is_ambiguous, own)) or convention.mark_for(own) == decimal)
-        and (
-            name != roles.target
-            or len(own) > _MOST_LABELS
-            or (own and all(map(_SMALL_CODE.fullmatch, own)) and not is_whole)
-        )
+        and (name != roles.target or len(own) > _MOST_LABELS)
     }
     return convention, decimal, numeric
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from thinwood._files.tables.table import Table
 _ROWS_TO_TELL_AN_ID = 20
 _DISTINCT_SHARE = 0.95
 _NAME_OF_AN_ID = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|guid|idx|index|key|row|rowid))|(?i:id[\W_].*)|.*[a-z](Id|ID)"
+    r"(?i:(.*[\W_])?(id|uuid|guid|idx)|index|key|row|rowid|id[\W_].*)|.*[a-z](Id|ID)"
 )
 
 
@@ -47,39 +46,44 @@ def without_ids(table: Table, keep: Collection[str | None]) -> list[str]:
     return [name for name in table.frame if name not in ids]
 
 
-def features_for(table: Table, names: Sequence[str], width: int | None) -> Any:
-    """By name if the model knows them and the file has them; else in order."""
-    frame, wanted = table.frame, len(names) or width or table.frame.shape[1]
-    found = match_features(list(frame), names, table.has_header)
-    if len(found) < wanted and not (names and table.has_header) and frame.shape[1] > wanted:
-        frame = _without_extras(table, wanted)
-        found = match_features(list(frame), names, table.has_header)
-    if not names or (not table.has_header and len(found) < wanted):
-        if frame.shape[1] != wanted:
-            nameless = "does not know their names" if table.has_header else "the file has no header"
+def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[str]:
+    """The column of each of a model's features: by name if both have names, and else in order."""
+    columns, wanted = list(table.frame), len(names) or width or table.frame.shape[1]
+    found = match_features(columns, names)
+    if names and table.has_header:
+        if missing := [name for name in names if name not in found]:
             raise InputError(
-                f"{table.path} has {frame.shape[1]} feature columns, but the model takes {wanted} "
-                f"and {nameless}. Name any others in --target or --ignore."
+                f"{table.path} lacks the columns {listing(missing)}, which the model was fitted "
+                f"on. It has {listing(columns)}. Add or rename them."
             )
-        table.require(frame.columns)
-        return frame.to_numpy()
-    if missing := [name for name in names if name not in found]:
+        if twice := [
+            name for name in names if found[name] in table.repeated and f"{name}.1" not in names
+        ]:
+            raise InputError(
+                f"{table.path} has several columns {listing(twice)}. Rename all but one."
+            )
+        return [found[name] for name in names]
+
+    columns = [name for name in columns if not is_nameless(name)]
+    if len(columns) > wanted:
+        # A counter under another name may be a feature, and the extra column the target.
+        ids = [
+            name
+            for name in ids_in(table)
+            if _NAME_OF_AN_ID.fullmatch(name) or (name == table.names[0] and not table.has_header)
+        ]
+        columns = [name for name in columns if name not in ids]
+    if len(columns) != wanted and names and len(found) == wanted:
+        columns = [found[name] for name in names]  # as numbered in the file that trained it
+    if len(columns) != wanted:
+        nameless = "does not know their names" if table.has_header else "the file has no header"
         raise InputError(
-            f"{table.path} lacks the columns {listing(missing)}, which the model was fitted on. "
-            f"It has {listing(frame.columns)}. Add or rename them."
+            f"{table.path} has {len(columns)} feature columns, but the model takes {wanted} and "
+            f"{nameless}. Name any others in --target or --ignore."
         )
-    columns = [found[name] for name in names]
-    table.require(columns)
-    return frame[columns].set_axis(list(names), axis=1)
-
-
-def _without_extras(table: Table, wanted: int) -> pd.DataFrame:
-    frame = table.frame
-    for extras in (list(filter(is_nameless, frame)), ids_in(table)):
-        if frame.shape[1] - len(extras) == wanted:
-            table.notes.append(f"Leaving out {listing(extras)}, as ids or with no name.")
-            return frame.drop(columns=extras)
-    return frame
+    if table.has_header or len(columns) < table.frame.shape[1]:
+        table.notes.append(f"Taking as the model's features, in order: {listing(columns)}.")
+    return columns
 
 
 def _is_id(name: str, column: pd.Series, is_doubtful: bool) -> bool:

@@ -1,5 +1,9 @@
 """Telling a header from the titles above it and the data below."""
 
+from collections import Counter
+from itertools import pairwise
+from typing import Literal, NoReturn
+
 from thinwood._errors import listing
 from thinwood._files.dialect import Dialect
 from thinwood._files.tables.cells import MISSING, is_number, is_word
@@ -8,135 +12,211 @@ from thinwood._files.tables.rows import Row
 from thinwood._files.tables.table import Expected, UnreadableError
 
 _MOST_ROWS_ABOVE = 100
+_NEAR_THE_TOP = 10
+_MOST_REPEATS = 3  # of a name near the top; more make it a category
+_ROWS_A_CATEGORY = 5
+_ROWS_FOR_A_HABIT = 5  # such as always writing a fraction
+
+Verdict = Literal["header", "likely", "unclear", "data", "none"]  # "none": no evidence either way
 
 
 def find_header(
     rows: list[Row], width: int, dialect: Dialect, expected: Expected
 ) -> tuple[Row | None, int]:
     """The header, and the position of the first row of data."""
-    later = [row.cells for row in rows[len(rows) // 2 :] if len(row.cells) == width]
-    columns = [
-        [cell for cell in column if cell not in MISSING] for column in zip(*later, strict=True)
-    ]
-    numeric = [at for at, column in enumerate(columns) if _is_numeric(column[:60])]
-    n_used = sum(any(column) for column in zip(*later, strict=True))
-
-    def is_full(row: Row) -> bool:
-        return abs(len(row.cells) - width) <= 1 and 2 * row.n_filled > n_used
-
-    def names_numbers(row: Row) -> bool:
-        words = sum(is_word(row.cells[at]) for at in numeric if at < len(row.cells))
-        return words > 0 and 2 * words >= sum(
-            bool(row.cells[at]) for at in numeric if at < len(row.cells)
-        )
-
-    top = rows[:_MOST_ROWS_ABOVE]
-    start = next((at for at, row in enumerate(top) if is_full(row)), 0)
-    # Details of an export can look like rows, but a gap parts them from the header below.
-    for at in range(start + 1, min(start + 8, len(top) - 1)):
-        if (
-            top[at].number > top[at - 1].number + 1
-            and not dialect.drop_rows
-            and is_full(top[at])
-            and names_numbers(top[at])
-        ):
-            start = at
-    end = start
-    while end < len(top) and names_numbers(top[end]):
-        end += 1
+    evidence = _Evidence(rows, width, expected)
+    start = evidence.start(told=dialect.header is not None, may_jump=not dialect.drop_rows)
     if dialect.header is False:
-        return None, _first_of_width(rows, start, width)
-
-    wanted = {
-        loosely(name) for name in (expected.target or "", *expected.features) if is_word(name)
-    }
-    named = [
-        at
-        for at, row in enumerate(top[: max(end, start + 1)])
-        if wanted & set(map(loosely, row.cells))
-    ]
-    if end > start:
-        worded = range(start, end)
-        fullest = max(top[at].n_filled for at in worded)
-        candidates = [at for at in named if at in worded] or [
-            at for at in worded if top[at].n_filled == fullest
-        ]
-        at = candidates[0]
-        if at < end - 1:
-            extra = top[at + 1 : end] if len(candidates) == 1 else top[at:end]
-            raise UnreadableError(
-                f"rows {top[at].number} to {top[end - 1].number} all hold words above numbers, "
-                f"such as {listing(filter(None, extra[0].cells), 3)}, and only one can be the "
-                "header. Name the others in --drop-rows"
-            )
-        return top[at], at + 1
-    if (
-        dialect.header
-        or start in named
-        or _looks_like_names(rows[start], rows[start + 1 :], width, numeric)
+        return None, next(
+            (at for at, row in enumerate(rows) if len(row.cells) > 1 or width == 1), 0
+        )
+    at = evidence.worded_header(start, told=bool(dialect.header))
+    if at is None and (dialect.header or evidence.is_header_without_words(start)):
+        at = start
+    if at is not None:
+        return rows[at], at + 1
+    while (
+        start
+        and len(rows[start - 1].cells) == width
+        and rows[start - 1].n_filled + any(map(is_number, rows[start - 1].cells)) > 1
     ):
-        return rows[start], start + 1
-    return None, _first_of_width(rows, start, width)
+        start -= 1  # a sparse row of data
+    for title in rows[:start]:
+        may_name_one_column = width == 2 and title.number + 1 == rows[start].number
+        if title.n_filled > 1 or may_name_one_column:
+            raise UnreadableError(
+                f"row {title.number}, {listing(title.cells, 3)}, does not match the {width} cells "
+                f"of the rows below. Check --separator, or pass --drop-rows {title.number}"
+            )
+    return None, start
 
 
-def _is_numeric(cells: list[str]) -> bool:
+class _Evidence:
+    def __init__(self, rows: list[Row], width: int, expected: Expected) -> None:
+        self.rows, self.width, self.top = rows, width, rows[:_MOST_ROWS_ABOVE]
+        later = (row.cells for row in rows[len(rows) // 2 :] if len(row.cells) == width)
+        columns = list(zip(*later, strict=True))
+        self.numeric = [at for at, column in enumerate(columns) if _is_numeric(column)]
+        self._n_used = sum(map(any, columns))
+        self._near_the_top = Counter(
+            place for row in rows[:_NEAR_THE_TOP] for place in enumerate(row.cells)
+        )
+        self._features = set(map(loosely, expected.features))
+        self._words = {
+            loosely(name) for name in (expected.target or "", *expected.features) if is_word(name)
+        }
+
+    def start(self, told: bool, may_jump: bool) -> int:
+        """The first row that is no title."""
+        top = self.top
+        start = next(
+            (
+                at
+                for at, row in enumerate(top)
+                if self._is_full(row)
+                or (told and len(row.cells) == self.width and not row.cells[0])
+            ),
+            0,
+        )
+        for at in range(start + 1, min(start + _NEAR_THE_TOP, len(top) - 1)):
+            # Details of an export can look like rows, but are narrower and end in a gap.
+            narrower = all(row.n_filled < top[at].n_filled for row in top[start:at])
+            after_a_gap = may_jump and top[at].number > top[at - 1].number + 1
+            if narrower and (
+                self._is_asked_for(top[at]) or (after_a_gap and self._names_numbers(top[at]))
+            ):
+                return at if not self._is_asked_for(top[start]) else start
+        return start
+
+    def worded_header(self, start: int, told: bool) -> int | None:
+        """Among the rows from `start` that have words above numbers."""
+        end = start
+        while end < len(self.top) and self._names_numbers(self.top[end]):
+            end += 1
+        worded = self.top[start:end]
+        if not worded:
+            return None
+        asked_for = [row for row in worded if self._is_asked_for(row)]
+        header = asked_for[0] if asked_for else max(worded, key=lambda row: row.n_filled)
+        if header is not worded[-1]:
+            others = "-".join(map(str, dict.fromkeys([header.number + 1, worded[-1].number])))
+            raise UnreadableError(
+                f"rows {header.number} to {worded[-1].number} all hold words above numbers, and "
+                f"only one can be the header. Name the others, as in --drop-rows {others}"
+            )
+        if not (asked_for or told) and any(map(_is_fraction, self._above_numbers(header))):
+            _ask(header)
+        return end - 1
+
+    def is_header_without_words(self, start: int) -> bool:
+        """For a row of text above text, or with numbers for names."""
+        first = self.rows[start]
+        if self._is_asked_for(first):
+            return True
+        if len(first.cells) != self.width:
+            return not any(map(is_number, first.cells))
+        below = [
+            row.cells
+            for row in self.rows[start + 1 :]
+            if len(row.cells) == self.width and row.cells != first.cells
+        ]
+        if not below:
+            return not self.numeric and start + 2 > len(self.rows)
+        columns = list(zip(*below, strict=True))
+        by_text, by_numbers = self._by_text(first, columns), self._by_numbers(first, columns)
+        if by_text == "data" or (by_text == "none" and by_numbers == "none"):
+            return False
+        if by_numbers == "header" or (
+            by_text == "header" and (not self.numeric or by_numbers == "likely")
+        ):
+            return True
+        return _ask(first)
+
+    def _by_text(self, first: Row, columns: list[tuple[str, ...]]) -> Verdict:
+        """A category comes back further down, and a name does not."""
+        recurs = [
+            cell in column
+            for at, (cell, column) in enumerate(zip(first.cells, columns, strict=True))
+            if is_word(cell)
+            and at not in self.numeric
+            and (
+                not self.numeric
+                or cell in column
+                or _ROWS_A_CATEGORY * len(set(column)) <= len(column)
+            )
+        ]
+        if not recurs:
+            return "none"
+        if 2 * sum(recurs) >= len(recurs) or (self.numeric and any(recurs)):
+            return "data"
+        return "unclear" if any(recurs) else "header"
+
+    def _by_numbers(self, first: Row, columns: list[tuple[str, ...]]) -> Verdict:
+        """Numbers that name columns are whole, and often evenly spaced or a shuffle from 0."""
+        cells = self._above_numbers(first)
+        if any(
+            is_word(first.cells[at]) and first.cells[at] not in columns[at] for at in self.numeric
+        ):
+            return "unclear"
+        numbers = [
+            int(cell)
+            for cell in first.cells
+            if cell.isascii() and cell.isdecimal() and len(cell) < 10
+        ]
+        if len(numbers) < max(len(cells), 2) or len(set(numbers)) < len(numbers):
+            return "none"
+        always_fractions = (
+            len(columns[0]) >= _ROWS_FOR_A_HABIT
+            and sum(
+                10 * sum(cell.lstrip("-").isdecimal() for cell in columns[at]) < len(columns[at])
+                for at in self.numeric
+            )
+            >= 2
+        )
+        from_zero = sorted(numbers) == list(range(len(numbers)))
+        even = from_zero or len({b - a for a, b in pairwise(numbers)}) == 1
+        in_order = from_zero and numbers == sorted(numbers)
+        if (even and always_fractions) or (in_order and len(numbers) > 4):
+            return "header"
+        if in_order and len(numbers) < self.width:
+            return (
+                "likely"
+                if len(numbers) > 2 or self._by_text(first, columns) == "header"
+                else "none"
+            )
+        return "unclear" if always_fractions or (even and len(numbers) > 3) else "none"
+
+    def _is_full(self, row: Row) -> bool:
+        return abs(len(row.cells) - self.width) <= 1 and 2 * row.n_filled > self._n_used
+
+    def _is_asked_for(self, row: Row) -> bool:
+        names = set(map(loosely, row.cells))
+        return bool(self._words & names) or (len(self._features) > 2 and self._features <= names)
+
+    def _above_numbers(self, row: Row) -> list[str]:
+        return [row.cells[at] for at in self.numeric if at < len(row.cells) and row.cells[at]]
+
+    def _names_numbers(self, row: Row) -> bool:
+        places = ((at, row.cells[at]) for at in self.numeric if at < len(row.cells))
+        n_words = sum(
+            is_word(cell) and self._near_the_top[at, cell] <= _MOST_REPEATS for at, cell in places
+        )
+        return n_words > 0 and 2 * n_words >= len(self._above_numbers(row))
+
+
+def _is_numeric(column: tuple[str, ...]) -> bool:
     """A word or two may be a slip, or a row of totals. More are categories."""
+    cells = [cell for cell in column[:200] if cell not in MISSING][:60]
     n_numbers = sum(map(is_number, cells))
     return len(cells) - n_numbers <= min(1 + len(cells) // 20, n_numbers - 1)
 
 
-def _first_of_width(rows: list[Row], start: int, width: int) -> int:
-    """With no header to mark the start, a sparse row of the right width is data too."""
-    while (
-        start and len(rows[start - 1].cells) == width and any(map(is_number, rows[start - 1].cells))
-    ):
-        start -= 1
-    return start
+def _is_fraction(cell: str) -> bool:
+    return is_number(cell) and not cell.lstrip("-").isdecimal()
 
 
-def _looks_like_names(first: Row, rest: list[Row], width: int, numeric: list[int]) -> bool:
-    """For a row with no words above numbers: all text, or with numbers for names."""
-    below = [row.cells for row in rest if len(row.cells) == width]
-    if len(first.cells) != width:
-        return not any(map(is_number, first.cells))
-    if not below:
-        return not numeric
-    columns = list(zip(*below, strict=True))
-    # A category comes back further down, and a name does not.
-    few = [
-        at
-        for at, column in enumerate(columns)
-        if at not in numeric
-        and is_word(first.cells[at])
-        and (not numeric or 5 * len(set(column)) <= len(column))
-    ]
-    recurring = sum(first.cells[at] in columns[at] for at in few)
-    counted = [cell for cell in first.cells if is_number(cell)]
-    counts_up = (
-        len(counted) > 1
-        and counted[0].isdecimal()
-        and len(counted[0]) < 9
-        and counted == [str(int(counted[0]) + n) for n in range(len(counted))]
-    )
-    if counts_up and not recurring:
-        strange = sum(first.cells[at] not in columns[at] for at in numeric)
-        fractions = any(
-            not cell.lstrip("-").isdecimal()
-            for at in numeric
-            for cell in columns[at]
-            if is_number(cell)
-        )
-        if len(counted) > 4 or (
-            counted[0] == "0" and (few or (fractions and 2 * strange > len(numeric)))
-        ):
-            return True
-        if len(counted) < 3 or not strange:
-            return False
-    elif (numeric and not few) or (few and 2 * recurring >= len(few)) or (numeric and recurring):
-        return False
-    elif not numeric and not recurring:
-        return True
+def _ask(row: Row) -> NoReturn:
     raise UnreadableError(
-        f"row {first.number}, {listing(first.cells, 4)}, could be a header or data. "
+        f"row {row.number}, {listing(row.cells, 4)}, could be a header or data. "
         "Pass --header or --no-header"
     )

@@ -61,7 +61,7 @@ def detect(lines: list[str], is_whole: bool, dialect: Dialect, expected: Expecte
 
 
 def _separator(lines: list[str], dialect: Dialect) -> str:
-    """The one that gives most rows one width. Of several, the one that leaves the cleanest cells."""
+    """The one that gives most rows one width. Of several, the one with the cleanest cells."""
     scores: dict[str, tuple[float, ...]] = {}
     seen = {}
     for separator in (*_SEPARATORS, SPACES):
@@ -110,11 +110,11 @@ def _names(header: Row, body: list[Row], width: int, separator: str) -> list[str
     if len(names) == width - 1 and not any(row[-1] for row in rows):
         return [*names, ""]
     # R writes row names under no name. Among commas, an extra cell is as likely half a decimal.
-    if (
-        len(names) == width - 1
-        and separator != ","
-        and len({row[0] for row in rows}) == len(rows) > 2
-    ):
+    first = [row[0] for row in rows]
+    row_names = len(set(first)) == len(rows) > 2 and (
+        all(map(is_word, first)) or first == [str(at + 1) for at in range(len(rows))]
+    )
+    if len(names) == width - 1 and separator != "," and row_names:
         return ["", *names]
     raise UnreadableError(
         f"its header in row {header.number} has {len(names)} cells, but its rows have {width}. "

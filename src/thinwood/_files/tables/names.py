@@ -65,12 +65,8 @@ def find_column(names: Sequence[str], wanted: str, flag: str | None = None) -> s
     )
 
 
-def match_features(
-    columns: Sequence[str], features: Sequence[str], has_header: bool
-) -> dict[str, str]:
+def match_features(columns: Sequence[str], features: Sequence[str]) -> dict[str, str]:
     """For each of a model's features that is there, its column."""
-    if not has_header and len(columns) == len(features):
-        return dict(zip(features, columns, strict=True))
     exact = set(columns) & set(features)
     spare = [name for name in columns if name not in exact]
     lacking = [name for name in features if name not in exact]

@@ -26,6 +26,7 @@ class Parser:
     opener: Opener
     layout: Layout
     decimal: str
+    missing: tuple[str, ...]
     plain: Path | None  # the file, if it is UTF-8 and not compressed
 
     def is_sound(self, frame: pd.DataFrame, counts: Counts) -> bool:
@@ -94,7 +95,7 @@ class Parser:
                     dtype=dict.fromkeys(text, str) or None,
                     decimal=self.decimal,
                     keep_default_na=False,  # "NA" and "None" can be labels
-                    na_values={name: cells.MISSING if name in numeric else [""] for name in names},
+                    na_values={name: self.missing if name in numeric else [""] for name in names},
                     skipinitialspace=True,
                     compression=None,
                 )
@@ -107,7 +108,7 @@ class Parser:
         separator = self.layout.separator
         with self.opener() as text:
             above = sum(
-                text.read(0).count(separator) for _ in range(self.layout.body[0].lines.start)
+                text.readline().count(separator) for _ in range(self.layout.body[0].lines.start)
             )
             if self.plain is None:
                 return sum(chunk.count(separator) for chunk in iter(lambda: text.read(2**20), ""))

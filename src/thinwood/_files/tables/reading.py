@@ -38,6 +38,8 @@ _NOT_TABLES = {
     rb"ARROW1|FEA1": "an Arrow file",
     rb"\x89HDF": "an HDF5 file",
     rb"SQLite format": "a database",
+    rb"<stata_dta>|[\x6e-\x73][\x01\x02]\x01\x00": "a Stata file",
+    rb"\$FL[23]": "an SPSS file",
     rb"%PDF": "a PDF",
     rb"(?s).{257}ustar": "a tar archive",
     rb"(?i)\s*<(\?xml|!doctype|html|table)": "XML or HTML",
@@ -160,6 +162,8 @@ def typed(table: Table, dialect: Dialect, expected: Expected) -> Table:
         cell for own in some if all(map(cells.is_number, own)) for cell in own
     )
     missing = () if table.format == "ARFF" else ("", "?", "NA")
-    convention = Convention(dialect.decimal, frozenset(marks), missing=missing)
+    convention = Convention(
+        dialect.decimal, frozenset(marks), usual_marks=missing, told_missing=dialect.missing
+    )
     settle(table, Roles.of(names, table.has_header, expected, dialect), convention, {})
     return table

@@ -9,7 +9,6 @@ import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -127,15 +126,19 @@ class Source:
                     break
 
     def _check_size(self, expanded: int) -> None:
-        if expanded > MOST_BYTES:
-            raise UnreadableError(
-                f"it holds more than {MOST_BYTES // 2**30} GiB, which is the limit. Take a sample"
-            )
+        check_bytes(expanded)
         if expanded > max(_ALWAYS_EXPANDED, _MOST_EXPANSION * self._size):
             raise UnreadableError(
                 f"it expands to more than {_MOST_EXPANSION} times its size, which is the limit. If "
                 "it is a real table, decompress it first"
             )
+
+
+def check_bytes(expanded: int) -> None:
+    if expanded > MOST_BYTES:
+        raise UnreadableError(
+            f"it holds more than {MOST_BYTES // 2**30} GiB, which is the limit. Take a sample"
+        )
 
 
 def check_cells(n_rows: int, n_columns: int, most: int = MOST_CELLS) -> None:
@@ -153,7 +156,10 @@ class Text:
         self._stream = stream
 
     def __iter__(self) -> Iterator[str]:
-        return iter(partial(self.read, 0), "")
+        return iter(self.readline, "")
+
+    def readline(self) -> str:
+        return self.read(0)
 
     def read(self, size: int = -1) -> str:
         """At least so many characters, and on to the end of a line."""
@@ -180,7 +186,7 @@ class Feed(io.RawIOBase):
         self._text, self._line, self._dropped = text, first_line, dropped
         self._ready = memoryview(b"")
         for _ in range(first_line):
-            text.read(0)
+            text.readline()
 
     def readable(self) -> bool:
         return True

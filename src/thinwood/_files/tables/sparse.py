@@ -72,13 +72,18 @@ def read_libsvm(text: Text, dialect: Dialect, expected: Expected) -> Table:
     n_columns = max(X.shape[1] - first, width or 0)
     check_cells(1, n_columns, _MOST_COLUMNS)
     check_cells(len(y), n_columns, _MOST_CELLS)
-    matrix, cells = np.full((len(y), n_columns), expected.absent), X.tocoo()
+    absent = 0.0 if dialect.absent_is_zero else expected.absent
+    matrix, cells = np.full((len(y), n_columns), absent), X.tocoo()
     matrix[cells.row, cells.col - first] = cells.data
     frame = pd.DataFrame(matrix, columns=range(1, n_columns + 1), copy=False)
     frame.insert(0, LIBSVM_LABEL, y)
-    note = "Absent cells are missing, as XGBoost reads them."
-    notes = [note] * bool(np.isnan(expected.absent))
-    return Table(frame, "libsvm", has_header=False, detected={"first_index": first}, notes=notes)
+    table = Table(frame, "libsvm", has_header=False, detected={"first_index": first})
+    if np.isnan(absent):
+        table.notes.append(
+            "Caution: absent cells are missing, as XGBoost reads them. If it was trained on dense "
+            "rows, pass --absent-is-zero."
+        )
+    return table
 
 
 def _about(error: Exception) -> str:

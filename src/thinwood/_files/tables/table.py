@@ -22,9 +22,8 @@ class Expected:
     features: Sequence[str] = ()  # the model's, if it knows their names
     n_features: int | None = None
     # By feature, the categories of those that are text however they look. "*" is every column.
-    text: Mapping[str, Collection[str]] = field(default_factory=dict)
+    text: Mapping[str, Collection[Any]] = field(default_factory=dict)
     absent: float = 0.0  # what a cell that a libsvm row leaves out means to the model
-    aside: Sequence[str] = ()  # columns that are no features, such as weights
 
 
 @dataclass
@@ -40,6 +39,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     # By column, why it cannot be trusted. That matters only if it is used.
     doubts: dict[str, str] = field(default_factory=dict)
+    repeated: frozenset[str] = frozenset()  # names that the header has more than once
     names: list[str] = field(default_factory=list)  # of all columns, even once some are taken out
 
     def require(self, columns: Collection[str]) -> None:
@@ -53,7 +53,7 @@ class Roles:
     """The columns that must not be read by their looks."""
 
     target: str | None
-    text: dict[str, Collection[str]]
+    text: dict[str, Collection[Any]]
 
     @classmethod
     def of(
@@ -62,16 +62,12 @@ class Roles:
         target = (
             None if expected.target is None else find_column(names, expected.target, "--target")
         )
-        text: dict[str, Collection[str]] = {
+        text: dict[str, Collection[Any]] = {
             find_column(names, name, "--text"): () for name in dialect.text
         }
         if "*" in expected.text:
             text |= dict.fromkeys(names, expected.text["*"])
-        elif expected.text:
-            aside = {find_column(names, name) for name in (*dialect.ignore, *expected.aside)}
-            others = [
-                name for name in names if name != target and (has_header or name not in aside)
-            ]
-            found = match_features(others, expected.features or list(expected.text), has_header)
+        elif has_header or not expected.features:  # else nothing shows yet which column is which
+            found = match_features(names, list(expected.text))
             text |= {found[name]: known for name, known in expected.text.items() if name in found}
         return cls(target, {name: known for name, known in text.items() if name != target})

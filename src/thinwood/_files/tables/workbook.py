@@ -12,6 +12,7 @@ from typing import Any
 
 from thinwood._errors import listing, optional
 from thinwood._files.dialect import Dialect
+from thinwood._files.tables.cells import is_ambiguous, is_number
 from thinwood._files.tables.delimited import read_delimited
 from thinwood._files.tables.names import find_column, loosely
 from thinwood._files.tables.source import Source, Text, check_cells
@@ -36,26 +37,34 @@ def read_workbook(source: Source, dialect: Dialect, expected: Expected) -> Table
     except calamine.CalamineError as error:
         raise UnreadableError(f"it is not a whole workbook ({error}). Save it again") from error
     name = _chosen({name: rows for name, rows in sheets.items() if rows}, expected)
-    written = io.StringIO()
+    written, rows = io.StringIO(), sheets[name]
+    # Where some number is typed as text with a comma, true numbers must leave no doubt.
+    has_commas = any(
+        isinstance(cell, str) and "," in cell and is_number(cell) for row in rows for cell in row
+    )
+    mark = dialect.decimal or ("." if has_commas else None)
     csv.writer(written, delimiter="\t", lineterminator="\n").writerows(
-        map(_as_written, row) for row in sheets[name]
+        [_as_written(cell, mark) for cell in row] for row in rows
     )
 
     @contextmanager
     def opener() -> Iterator[Text]:
         yield Text(io.StringIO(written.getvalue(), newline=None))
 
-    table = read_delimited(opener, replace(dialect, separator="\t", decimal=None), expected)
+    table = read_delimited(
+        opener,
+        replace(dialect, separator="\t", decimal=dialect.decimal or (None if has_commas else ".")),
+        expected,
+    )
     del table.detected["separator"]
     return replace(table, format="spreadsheet", detected={**table.detected, "sheet": name})
 
 
-def _as_written(cell: Any) -> str:
-    """A number can never be taken for one with a mark for thousands."""
+def _as_written(cell: Any, mark: str | None) -> str:
     if not isinstance(cell, float):
         return str(cell)
     text = str(int(cell)) if cell.is_integer() and abs(cell) < 2**63 else repr(cell)
-    return f"{text}0" if re.fullmatch(r"-?[0-9]{1,3}\.[0-9]{3}", text) else text
+    return text if mark is None else (text + "0" * is_ambiguous(text)).replace(".", mark)
 
 
 def _chosen(sheets: dict[str, list[list[Any]]], expected: Expected) -> str:

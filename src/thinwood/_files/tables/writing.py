@@ -5,15 +5,25 @@ from typing import Any
 
 import pandas as pd
 
+from thinwood._errors import InputError
 from thinwood._files.output import replacing
 from thinwood._files.tables.cells import PLAIN_NUMBER
 
+_OTHER_FORMATS = (".arff", ".json", ".npy", ".npz", ".parquet", ".xls", ".xlsx")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+def check_table_name(path: Path | None) -> None:
+    if path is not None and path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(
+            f"The output {path} would hold text under a {path.suffix} name. Use .csv or .tsv."
+        )
+
+
 def write_table(table: pd.DataFrame, path: Path) -> None:
+    separator = "\t" if ".tsv" in map(str.lower, path.suffixes) else ","
     with replacing(path) as scratch:
-        as_cells(table).to_csv(scratch, index=False)
+        as_cells(table).to_csv(scratch, index=False, sep=separator)
 
 
 def as_cells(table: pd.DataFrame) -> pd.DataFrame:
