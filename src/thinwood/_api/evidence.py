@@ -70,6 +70,8 @@ def retrained(
     ensemble, sample = reading.ensemble, study.sample
     if (
         not study.seen
+        or sample.is_remote
+        or study.scored.is_remote
         or isinstance(ensemble, Booster)
         or not set(settings) <= set(ensemble.model.get_params(deep=False))
     ):
@@ -136,7 +138,8 @@ def _members_alone(study: Study) -> tuple[Floats, Floats]:
     regression = study.sample.outputs.classes is None
 
     def sums(whole_block: Block) -> Floats:
-        block = whole_block.where(probed[whole_block.rows])
+        assert whole_block.marks is not None
+        block = whole_block.where(whole_block.marks)
         counts = np.ones(block.outputs.shape[:2]) if block.out_of_bag is None else block.out_of_bag
         weighed = counts * block.weight
         if regression:
@@ -151,7 +154,7 @@ def _members_alone(study: Study) -> tuple[Floats, Floats]:
         np.fill_diagonal(pairs, alone)
         return np.stack([pairs, weighed @ counts.T])
 
-    totals, weights = study.scored.sum(sums, "Describing members")
+    totals, weights = study.scored.sum(sums, "Describing members", probed)
     means = np.divide(totals, weights, out=np.full_like(totals, np.nan), where=weights > 0)
     means = np.sqrt(np.abs(means)) if regression else means
     return np.diag(means).copy(), means

@@ -138,7 +138,7 @@ def prune(
         batch_size = check_count(batch_size, "batch_size")
         budget = Budget.of(reading, goal.max_bytes, goal.max_latency, problem.X, batch_size)
     if budget is not None and not isinstance(ensemble, Booster):  # rounds cost much the same
-        first = ensemble.blend.fitted([Choice(np.array([0]))], study.pool._blocks)[0]
+        first = ensemble.blend.fitted([Choice(np.array([0]))], study.pool)[0]
         study = replace(study, costs=budget.shares(reading.rebuild(first)))
     return PruneResult(study, decide(study, goal, budget), problem)
 

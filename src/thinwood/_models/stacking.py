@@ -1,6 +1,6 @@
 """Stacking. A part of a stack needs a new final estimator, fitted on rows its members never saw."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +15,9 @@ from thinwood._errors import InputError
 from thinwood._models import editing
 from thinwood._models.inputs import take_rows
 from thinwood._models.named import NamedEnsemble
-from thinwood._pool.blend import Blend
+from thinwood._pool.blend import Blend, Rows
 from thinwood._pool.choice import Choice
 from thinwood._pool.outputs import Outputs
-from thinwood._pool.sample import Block
 from thinwood._progress import track
 from thinwood._splits import Split
 
@@ -30,10 +29,8 @@ class StackBlend(Blend):
         super().__init__(np.ones(len(widths)))
         self._final, self._starts, self._n_outputs = final, np.cumsum([0, *widths]), n_outputs
 
-    def fitted(
-        self, choices: Sequence[Choice], blocks: Callable[[], Iterable[Block]]
-    ) -> list[Choice]:
-        parts = list(blocks())
+    def fitted(self, choices: Sequence[Choice], rows: Rows) -> list[Choice]:
+        parts = list(rows._blocks())
         features = _stack_rows([part.features for part in parts])
         target = np.concatenate([part.target for part in parts])
         weight = np.concatenate([part.weight for part in parts])

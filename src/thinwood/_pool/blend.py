@@ -1,7 +1,7 @@
 """How an ensemble turns its members' outputs into one prediction."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -9,6 +9,14 @@ from thinwood._arrays import Floats, Ints
 from thinwood._jit import kernel
 from thinwood._pool.choice import Choice
 from thinwood._pool.sample import Block
+
+
+class Rows(Protocol):
+    """The rows that chose some members: a `Pool`."""
+
+    def _sum(self, statistic: Callable[[Block], Any]) -> Any: ...
+
+    def _blocks(self) -> Iterable[Block]: ...
 
 
 class Blend:
@@ -32,9 +40,7 @@ class Blend:
             row[choice.members] = self.weights_of(choice)
         return table
 
-    def fitted(
-        self, choices: Sequence[Choice], blocks: Callable[[], Iterable[Block]]
-    ) -> list[Choice]:
+    def fitted(self, choices: Sequence[Choice], rows: Rows) -> list[Choice]:
         """The choices with whatever the blend must learn for them from the rows that chose them."""
         return list(choices)
 

@@ -1,9 +1,8 @@
 """All that a method may know about a pool."""
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial, reduce
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from thinwood._metrics.registry import metrics_for
 from thinwood._pool.blend import Blend
 from thinwood._pool.residuals import residual_products
 from thinwood._pool.rounds import RoundBlend
-from thinwood._pool.sample import Block, Sample
+from thinwood._pool.sample import Block, Sample, Statistic
 from thinwood._votes.votes import Votes
 
 
@@ -54,14 +53,12 @@ class Pool:
     @cached_property
     def votes(self) -> Votes:
         self._require_voters("counts votes for classes")
-        sample, rows = self._sample, slice(None) if self._rows is None else self._rows
-        if sample.outputs.classes is None:
+        if self._sample.outputs.classes is None:
             raise InputError(
                 "This method counts votes for classes, and these members predict numbers. "
                 "Use the method auto, squared_error, greedy or unp."
             )
-        weight = None if sample.sample_weight is None else sample.sample_weight[rows]
-        return Votes(sample.labels[rows], sample.target[rows], sample.outputs.width, weight)
+        return self._sample.votes(self._rows)
 
     @cached_property
     def residual_products(self) -> Floats:
@@ -89,17 +86,23 @@ class Pool:
 
     def _blocks(self) -> Iterator[Block]:
         """The pool's own rows, for work that must hold them all."""
-        mask = self._mask() & (self._sample.weight > 0)
-        parts = self._sample.map(lambda block: block.where(mask[block.rows]), "Collecting outputs")
-        return (part for part in parts if len(part.rows))
+        parts = self._sample.map(
+            partial(_on_marked, lambda block: block), "Collecting outputs", self._counted()
+        )
+        return (part for part in parts if part is not None)
+
+    def _sum(self, statistic: Callable[[Block], Statistic]) -> Statistic:
+        """Over the pool's own rows."""
+        return self._sample.sum(partial(_on_marked, statistic), "Scoring members", self._counted())
+
+    def _counted(self) -> Bools:
+        return self._mask() & (self._sample.weight > 0)
 
     def _scores(self, predict: Callable[[Block], Floats]) -> Floats:
         """The metric for some ensembles, on the rows that choose among them."""
         metric = self._metric
-        tallies = (
-            metric.tally(Truth.whole(b.target, b.weight), predict(b)) for b in self._blocks()
-        )
-        return metric.replicates(reduce(operator.add, tallies))[:, 0]
+        tally = self._sum(lambda b: metric.tally(Truth.whole(b.target, b.weight), predict(b)))
+        return metric.replicates(tally)[:, 0]
 
     def _code_of(self, label: object, name: str) -> int:
         classes = self._sample.outputs.class_labels
@@ -118,3 +121,8 @@ class Pool:
         for index, pool in enumerate([*pools, self]):
             pool._shared_products = partial(products_of, index)
         return pools
+
+
+def _on_marked(statistic: Callable[[Block], Statistic], block: Block) -> Statistic | None:
+    assert block.marks is not None
+    return statistic(block.where(block.marks)) if block.marks.any() else None

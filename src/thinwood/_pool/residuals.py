@@ -1,7 +1,5 @@
 """Mean products of members' residuals: the squared error of any average follows from them."""
 
-from functools import partial
-
 import numpy as np
 
 from thinwood._arrays import Bools, Floats
@@ -14,7 +12,7 @@ def residual_products(sample: Sample, row_sets: Bools) -> Floats:
 
     On training rows, a pair's entry uses only the rows that both members left out of bag.
     """
-    products, weights = sample.sum(partial(_block_sums, row_sets), "Comparing members")
+    products, weights = sample.sum(_block_sums, "Comparing members", row_sets)
     means = np.empty_like(products)
     for mean, product, weight in zip(means, products, weights, strict=True):
         # A pair with no row in common, or a member with none at all, is taken to be average.
@@ -26,11 +24,11 @@ def residual_products(sample: Sample, row_sets: Bools) -> Floats:
     return np.asarray(means)
 
 
-def _block_sums(row_sets: Bools, block: Block) -> Floats:
-    n_members = len(block.outputs)
-    sums = np.zeros((2, len(row_sets), n_members, n_members))
+def _block_sums(block: Block) -> Floats:
+    n_members, membership = len(block.outputs), block.marks
+    assert membership is not None
+    sums = np.zeros((2, len(membership), n_members, n_members))
     # Rows that belong to the same sets are multiplied once, however many sets that is.
-    membership = row_sets[:, block.rows]
     left = membership.any(axis=0)
     while left.any():
         in_sets = membership[:, left.argmax()]

@@ -1,6 +1,6 @@
 """A booster's blend: a link over a constant and a weighted sum of rounds."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +9,7 @@ from scipy import linalg
 from scipy.special import expit, softmax
 
 from thinwood._arrays import Bools, Floats, Ints
-from thinwood._pool.blend import Blend
+from thinwood._pool.blend import Blend, Rows
 from thinwood._pool.choice import Choice
 from thinwood._pool.sample import Block
 
@@ -79,12 +79,10 @@ class RoundBlend(Blend):
     def settled(self, choice: Choice) -> Choice:
         return replace(choice, _combiner=self.constant) if self._is_open(choice) else choice
 
-    def fitted(
-        self, choices: Sequence[Choice], blocks: Callable[[], Iterable[Block]]
-    ) -> list[Choice]:
+    def fitted(self, choices: Sequence[Choice], rows: Rows) -> list[Choice]:
         if not any(map(self._is_open, choices)):
             return list(choices)
-        moments = self.moments(blocks())
+        moments = self.moments(rows)
         return [self.reweighted(choice, moments) for choice in choices]
 
     def reweighted(self, choice: Choice, moments: Moments) -> Choice:
@@ -94,23 +92,13 @@ class RoundBlend(Blend):
         shift = moments.means.sum(axis=1) - moments.means[:, choice.members] @ weights
         return replace(choice, weights=weights, _combiner=self.constant + shift)
 
-    def moments(self, blocks: Iterable[Block]) -> Moments:
+    def moments(self, rows: Rows) -> Moments:
         """The target is the whole booster and not the labels.
 
         That keeps what it was trained for, such as a quantile or class weights, and a few hundred
         rows are enough for as many weights.
         """
-        n_rounds, n_columns = len(self.weights), len(self.constant)
-        sums = np.zeros((n_rounds + n_columns, n_rounds + n_columns))
-        for block in blocks:
-            ones = np.broadcast_to(np.eye(n_columns)[:, None], (n_columns, *block.outputs[0].shape))
-            terms = np.concatenate([block.outputs, ones])
-            curvature = self._curvature(self.constant + block.outputs.sum(axis=0))
-            if self.loss == "softmax":  # adding the same to every class changes nothing
-                terms -= np.einsum("mrc,rc->mr", terms, curvature)[..., None]
-            terms *= np.sqrt(curvature * block.weight[:, None])
-            flat = terms.reshape(len(terms), -1)
-            sums += flat @ flat.T
+        n_rounds, sums = len(self.weights), rows._sum(self._products)
         mixed = sums[n_rounds:, :n_rounds]
         means = np.linalg.pinv(sums[n_rounds:, n_rounds:], 1e-10, hermitian=True) @ mixed
         products = sums[:n_rounds, :n_rounds] - mixed.T @ means
@@ -121,6 +109,18 @@ class RoundBlend(Blend):
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
         raw = np.tensordot(self.weight_table(choices), outputs, axes=1)
         return link(self.loss, raw + np.array([self.constant_of(c) for c in choices])[:, None])
+
+    def _products(self, block: Block) -> Floats:
+        """Of the rounds and then of a constant for each column."""
+        n_columns = len(self.constant)
+        ones = np.broadcast_to(np.eye(n_columns)[:, None], (n_columns, *block.outputs[0].shape))
+        terms = np.concatenate([block.outputs, ones])
+        curvature = self._curvature(self.constant + block.outputs.sum(axis=0))
+        if self.loss == "softmax":  # adding the same to every class changes nothing
+            terms -= np.einsum("mrc,rc->mr", terms, curvature)[..., None]
+        terms *= np.sqrt(curvature * block.weight[:, None])
+        flat = terms.reshape(len(terms), -1)
+        return np.asarray(flat @ flat.T)
 
     def _is_open(self, choice: Choice) -> bool:
         return choice.weights is None and choice._combiner is None and not self.is_whole(choice)

@@ -1,18 +1,20 @@
 """Labelled rows with a pool's outputs on them. Every statistic is a sum over its blocks."""
 
-import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import Any, TypeVar
+from functools import cached_property, partial, reduce
+from typing import Any, TypeVar, cast
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 
 from thinwood._arrays import Array, Bits, Bools, Codes, Floats, Ints
+from thinwood._cluster.partitions import add
 from thinwood._pool.outputs import Outputs, hard_votes
-from thinwood._progress import track
+from thinwood._pool.remote import RemoteOutputs
+from thinwood._progress import showing_progress, track
 from thinwood._votes import bits
+from thinwood._votes.votes import Votes, digits_of
 
 Statistic = TypeVar("Statistic")
 
@@ -29,6 +31,7 @@ class Block:
     weight: Floats
     out_of_bag: Bools | None  # (members, rows)
     features: Any  # see Outputs.features
+    marks: Array | None = None  # (..., rows): whatever else a statistic must know of each row
 
     def where(self, keep: Bools) -> "Block":
         if keep.all():
@@ -40,11 +43,14 @@ class Block:
             self.weight[keep],
             None if self.out_of_bag is None else self.out_of_bag.compress(keep, axis=1),
             None if self.features is None else self.features[keep],
+            None if self.marks is None else self.marks.compress(keep, axis=-1),
         )
 
 
 class Sample:
     """`out_of_bag` marks, for each member, the training rows that it did not see."""
+
+    keeps_blocks = True
 
     def __init__(
         self,
@@ -61,15 +67,55 @@ class Sample:
         self.weight = np.ones(self.n_rows) if sample_weight is None else sample_weight
         self._kept: dict[int, tuple[Floats, Any]] = {}
 
-    def map(self, statistic: Callable[[Block], Statistic], doing: str) -> Iterator[Statistic]:
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self.outputs, RemoteOutputs)
+
+    def map(
+        self, statistic: Callable[[Block], Statistic], doing: str, marks: Array | None = None
+    ) -> Iterator[Statistic]:
         """One value a block, in order. Blocks do not depend on `n_jobs`, so neither do sums."""
         spans = self._spans()
-        work = (delayed(self._apply)(statistic, span) for span in spans)
+        work = (delayed(self._apply)(statistic, span, marks) for span in spans)
         threads = Parallel(self.n_jobs, backend="threading", return_as="generator")
         return track(threads(work), doing, len(spans))
 
-    def sum(self, statistic: Callable[[Block], Statistic], doing: str) -> Statistic:
-        return reduce(operator.add, self.map(statistic, doing))
+    def sum(
+        self, statistic: Callable[[Block], Statistic | None], doing: str, marks: Array | None = None
+    ) -> Statistic:
+        """`statistic` may travel to other machines, so what it needs by row goes in `marks`."""
+        if not isinstance(outputs := self.outputs, RemoteOutputs):
+            return cast(Statistic, reduce(add, self.map(statistic, doing, marks)))
+        work = partial(_sum_there, outputs.outputs_of, statistic)
+        return cast(
+            Statistic, outputs.rows.sum(work, outputs.shared, partial(self._of_rows, marks))
+        )
+
+    def votes(self, rows: Bools | None) -> Votes:
+        kept = slice(None) if rows is None else rows
+        weight = None if self.sample_weight is None else self.sample_weight[kept]
+        rest = self.target[kept], self.outputs.width, weight
+        threads = effective_n_jobs(self.n_jobs)
+        if rows is None and (stored := self.outputs.stored_labels()) is not None:
+            return Votes(stored, *rest, _n_threads=threads)
+        digits = self._digits if rows is None else bits.compress(self._digits, rows)
+        return Votes._of_digits(digits, *rest, _n_threads=threads)
+
+    @cached_property
+    def _digits(self) -> Bits:
+        """(digits, members, words): the hard votes, packed."""
+        outputs = self.outputs
+        if isinstance(outputs, RemoteOutputs):
+            parts = outputs.rows.map(
+                partial(_digits_there, outputs.outputs_of), outputs.shared, lambda span: (span,)
+            )
+            return bits.concatenate(parts, [span.stop - span.start for span in outputs.rows.spans])
+        if (stored := outputs.stored_labels()) is not None:
+            return digits_of(stored, outputs.width)
+        packed = self.map(
+            lambda block: digits_of(_votes_of(block), outputs.width), "Collecting votes"
+        )
+        return np.concatenate(list(packed), axis=-1)
 
     @cached_property
     def labels(self) -> Codes:
@@ -82,25 +128,60 @@ class Sample:
     def release(self) -> None:
         """Free what can be computed again."""
         self._kept.clear()
-        vars(self).pop("labels", None)
+        for name in ("labels", "_digits"):
+            vars(self).pop(name, None)
+
+    def _of_rows(self, marks: Array | None, span: slice) -> tuple[Any, ...]:
+        weight = None if self.sample_weight is None else self.sample_weight[span]
+        out_of_bag = None if self.out_of_bag is None else bits.cut(self.out_of_bag, span)
+        return self.target[span], weight, out_of_bag, None if marks is None else marks[..., span]
 
     def _spans(self) -> list[slice]:
         row_bytes = 8 * self.outputs.width * max(self.n_members, _ENSEMBLES_SCORED_AT_ONCE)
         step = 64 * max(_BLOCK_BYTES // row_bytes // 64, 1)
         return [slice(at, min(at + step, self.n_rows)) for at in range(0, self.n_rows, step)]
 
-    def _apply(self, statistic: Callable[[Block], Statistic], span: slice) -> Statistic:
+    def _apply(
+        self, statistic: Callable[[Block], Statistic], span: slice, marks: Array | None
+    ) -> Statistic:
         kept = self._kept.get(span.start)
         outputs, features = kept or (self.outputs.read(span), self.outputs.features(span))
-        if span.stop * outputs[:, 0].nbytes <= _CACHE_BYTES:
+        if span.stop * outputs[:, 0].nbytes <= _CACHE_BYTES and self.keeps_blocks:
             self._kept[span.start] = outputs, features
         rows, out_of_bag = np.arange(span.start, span.stop), None
         if self.out_of_bag is not None:
             words = self.out_of_bag[:, span.start // 64 : -(-span.stop // 64)]
             out_of_bag = bits.unpack(words, len(rows))
         target, weight = self.target[span], self.weight[span]
-        return statistic(Block(rows, outputs, target, weight, out_of_bag, features))
+        return statistic(
+            Block(
+                rows,
+                outputs,
+                target,
+                weight,
+                out_of_bag,
+                features,
+                None if marks is None else marks[..., span],
+            )
+        )
 
 
 def _votes_of(block: Block) -> Codes:
     return hard_votes(block.outputs)
+
+
+def _there(outputs: Outputs, *columns: Any) -> Sample:
+    """One partition, which a worker passes over just once."""
+    sample = Sample(outputs, *columns)
+    sample.keeps_blocks = False
+    return sample
+
+
+def _sum_there(outputs_of: Any, statistic: Any, shared: Any, part: Any, *columns: Any) -> Any:
+    with showing_progress(False):
+        return _there(outputs_of(shared, part), *columns[:-1]).sum(statistic, "", columns[-1])
+
+
+def _digits_there(outputs_of: Any, shared: Any, part: Any, span: slice) -> Bits:
+    with showing_progress(False):
+        return _there(outputs_of(shared, part), np.zeros(span.stop - span.start, np.uint8))._digits

@@ -19,9 +19,12 @@ _SUM_TOLERANCE = 0.011  # probabilities saved with two or three decimals still p
 
 
 def read_saved(
-    predictions: Any, y: Any, kind: str = "auto", classes: Any = None
+    predictions: Any, y: Any, kind: str = "auto", classes: Any = None, n_rows: int | None = None
 ) -> tuple[Outputs, Array]:
-    """The members' outputs, and `y` as class codes or as numbers."""
+    """The members' outputs, and `y` as class codes or as numbers.
+
+    With `n_rows`, the predictions are only a sample of the rows of `y`.
+    """
     if kind not in _KINDS:
         raise unknown_name("kind", kind, _KINDS)
     table = as_table(predictions)
@@ -30,7 +33,7 @@ def read_saved(
             f"predictions has shape {table.shape} and y has {table.shape[1]:,} values. "
             "Rows come first: swap the first two axes of predictions."
         )
-    labels = as_column(y, "y", len(table))
+    labels = as_column(y, "y", n_rows or len(table))
     check_members(table.shape[1])
     if _by_member_and_class(predictions):
         classes = predictions.columns.unique(level=1)
@@ -47,7 +50,7 @@ def read_saved(
             outputs = SavedLabels(encode(table, known, "predictions"), known)
         except InputError:
             outputs = _beyond_known_labels(table, known, kind, may_add=classes is None)
-    return outputs, as_target(labels, outputs.classes, "y", len(table))
+    return outputs, as_target(labels, outputs.classes, "y", len(labels))
 
 
 def _are_measurements(table: Array, known: Array) -> bool:

@@ -12,7 +12,8 @@ steps work on the logarithm of the distance from a perfect score: with few voter
 inflated many times over, and adding or subtracting differences of it would give nonsense.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -44,37 +45,17 @@ class OutOfBag:
         without = np.bincount(target, weight * ~self.rows)
         return bool((without <= _LARGEST_SHARE_WITHOUT_VOTERS * np.bincount(target, weight)).all())
 
-    def predict(
-        self, kept: list[Choice], arbitrary: list[Choice], orders: Ints, sizes: Ints, block: Block
-    ) -> Floats:
+    def predictor(
+        self, kept: list[Choice], arbitrary: list[Choice], orders: Ints, sizes: Ints
+    ) -> Callable[[Block], Floats]:
         """Handicapped votes of `kept` and `arbitrary`, then each order's first voters."""
-        # Where the members are unanimous, so is every ensemble.
-        contested = (block.outputs != block.outputs[0]).any(axis=0).any(axis=1)
-        if contested.mean() > 0.5:
-            return self._poll(kept, arbitrary, orders, sizes, block)
-        votes = self._poll(kept, arbitrary, orders, sizes, block.where(contested))
-        predictions = np.repeat(block.outputs[:1], len(votes), axis=0)
-        predictions[:, contested] = votes
-        return predictions
-
-    def _poll(
-        self, kept: list[Choice], arbitrary: list[Choice], orders: Ints, sizes: Ints, block: Block
-    ) -> Floats:
-        assert block.out_of_bag is not None
         table = self._blend.weight_table([*kept, *arbitrary, self._blend.whole()])
-        polled = np.tensordot(table, block.outputs * block.out_of_bag[..., None], axes=1)
-        voters = table @ block.out_of_bag.astype(np.float64)
-        polled /= np.where(voters > 0, voters, 1)[..., None]
-        # Where none of an ensemble may vote, the whole pool does, on both sides of the comparison.
-        polled = np.where(voters[:-1, :, None] > 0, polled[:-1], polled[-1])
-        stops = self._stops(sizes)
-        walks = [_first_voters(block.outputs, block.out_of_bag, order, stops) for order in orders]
-        return np.concatenate([polled, *walks])
+        return partial(_predict, table, orders, self._stops(sizes))
 
     def correct(
         self, scores: Floats, metric: Metric, sizes: Ints, n_orders: int, temper: bool
     ) -> tuple[Floats, Floats, Floats]:
-        """The scores of the whole, the kept and the arbitrary, from those of `predict`."""
+        """The scores of the whole, the kept and the arbitrary, from those of `predictor`."""
         stops, n_sizes = self._stops(sizes), len(sizes)
         kept, handicapped, walked = np.split(scores, [n_sizes, n_sizes * (1 + n_orders)])
         handicapped = handicapped.reshape(n_orders, n_sizes, -1).mean(axis=0)
@@ -118,6 +99,28 @@ class OutOfBag:
     def _stops(self, sizes: Sequence[int] | Ints) -> Ints:
         n_members = self._sample.n_members
         return np.unique([1, *np.minimum(sizes, n_members), self._anchor(), n_members])
+
+
+def _predict(table: Floats, orders: Ints, stops: Ints, block: Block) -> Floats:
+    # Where the members are unanimous, so is every ensemble.
+    contested = (block.outputs != block.outputs[0]).any(axis=0).any(axis=1)
+    if contested.mean() > 0.5:
+        return _poll(table, orders, stops, block)
+    votes = _poll(table, orders, stops, block.where(contested))
+    predictions = np.repeat(block.outputs[:1], len(votes), axis=0)
+    predictions[:, contested] = votes
+    return predictions
+
+
+def _poll(table: Floats, orders: Ints, stops: Ints, block: Block) -> Floats:
+    assert block.out_of_bag is not None
+    polled = np.tensordot(table, block.outputs * block.out_of_bag[..., None], axes=1)
+    voters = table @ block.out_of_bag.astype(np.float64)
+    polled /= np.where(voters > 0, voters, 1)[..., None]
+    # Where none of an ensemble may vote, the whole pool does, on both sides of the comparison.
+    polled = np.where(voters[:-1, :, None] > 0, polled[:-1], polled[-1])
+    walks = [_first_voters(block.outputs, block.out_of_bag, order, stops) for order in orders]
+    return np.concatenate([polled, *walks])
 
 
 @kernel

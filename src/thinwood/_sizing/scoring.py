@@ -1,12 +1,14 @@
 """Scoring many candidate ensembles in one pass over a sample."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from thinwood._arrays import Bools, Floats, Ints
+from thinwood._cluster.partitions import add
 from thinwood._metrics.base import Metric, Truth
 from thinwood._pool.sample import Block, Sample
 
@@ -22,26 +24,38 @@ def score_trials(
     sample: Sample, trials: Sequence[Trial], metrics: Sequence[Metric], bucket: Ints
 ) -> dict[str, Floats]:
     """By metric, (ensembles, 1 + buckets) scores and jackknife replicates, pooled over trials."""
-    tally = partial(_tally, trials, metrics, bucket, int(bucket.max()) + 1)
-    totals: list[Any] = []
-    for block_tallies in sample.map(tally, "Scoring sizes"):
-        for sums in block_tallies:
-            totals = [a + b for a, b in zip(totals, sums, strict=True)] if totals else sums
+    # For each trial, a row's bucket counted from 1, or 0 if it is not to be scored.
+    marks = np.array([(trial.rows * (bucket + 1)).astype(np.uint8) for trial in trials])
+    tally = partial(_tally, [trial.predict for trial in trials], metrics, int(bucket.max()) + 1)
+    totals = sample.sum(tally, "Scoring sizes", marks).by_metric
     return {m.name: m.replicates(total) for m, total in zip(metrics, totals, strict=True)}
 
 
+@dataclass(frozen=True)
+class _Tallies:
+    by_metric: list[Any]
+
+    def __add__(self, other: "_Tallies") -> "_Tallies":
+        return _Tallies([a + b for a, b in zip(self.by_metric, other.by_metric, strict=True)])
+
+
 def _tally(
-    trials: Sequence[Trial], metrics: Sequence[Metric], bucket: Ints, n_buckets: int, block: Block
-) -> list[list[Any]]:
-    tallies = []
-    for trial in trials:
-        keep = trial.rows[block.rows]
-        if keep.any():
-            part = block.where(keep)
-            truth = Truth(part.target, part.weight, bucket[part.rows], n_buckets)
-            predictions = trial.predict(part)
-            tallies.append([metric.tally(truth, predictions) for metric in metrics])
-    return tallies
+    predictors: Sequence[Callable[[Block], Floats]],
+    metrics: Sequence[Metric],
+    n_buckets: int,
+    block: Block,
+) -> _Tallies | None:
+    assert block.marks is not None
+    total = None
+    for predict, marks in zip(predictors, block.marks, strict=True):
+        if marks.any():
+            part = block.where(marks > 0)
+            truth = Truth(
+                part.target, part.weight, marks[marks > 0].astype(np.int64) - 1, n_buckets
+            )
+            predictions = predict(part)
+            total = add(total, _Tallies([metric.tally(truth, predictions) for metric in metrics]))
+    return total
 
 
 def standard_error(replicates: Floats) -> Floats:

@@ -105,7 +105,7 @@ class Study:
 
     def choose(self, size: int) -> Choice:
         choices = checked_choices(self.method, self.pool, [size])
-        return self.blend.fitted(choices, self.pool._blocks)[0]
+        return self.blend.fitted(choices, self.pool)[0]
 
     def curves(self, sizes: Sequence[int]) -> dict[str, Curve]:
         """By metric, the scores at each of the rising `sizes`."""
@@ -129,12 +129,10 @@ class Study:
             ]
             is_whole &= [self.blend.is_whole(choice) for choice in kept]
             if self.basis == "out-of-bag":
-                predict = partial(self._out_of_bag.predict, kept, arbitrary, orders, grid)
+                predict = self._out_of_bag.predictor(kept, arbitrary, orders, grid)
             else:
                 choices = [self.blend.whole(), self._best_member(pool), *kept, *arbitrary]
-                predict = partial(
-                    _blend_block, self.blend, self.blend.fitted(choices, pool._blocks)
-                )
+                predict = partial(_blend_block, self.blend, self.blend.fitted(choices, pool))
             trials.append(Trial(split.scoring, predict))
 
         scores = score_trials(self.scored, trials, metrics, self._buckets())

@@ -4,6 +4,8 @@ Whole-number row weights are sliced into planes, one for each binary digit, so t
 count is a few population counts and stays exact.
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from thinwood._arrays import Array, Bits, Bools, Codes, Floats, Ints
@@ -23,6 +25,34 @@ def pack(flags: Array) -> Bits:
 def unpack(bits: Bits, n_rows: int) -> Bools:
     octets = np.ascontiguousarray(bits).view(np.uint8)
     return np.unpackbits(octets, axis=-1, count=n_rows, bitorder="little").view(np.bool_)
+
+
+def cut(bits: Bits, rows: slice) -> Bits:
+    """A span of the rows, starting at the first bit again."""
+    words = bits[..., rows.start // 64 : -(-rows.stop // 64)]
+    first, n_rows = rows.start % 64, rows.stop - rows.start
+    return _by_mask(words, lambda mask: unpack(mask, first + n_rows)[first:])
+
+
+def compress(bits: Bits, keep: Bools) -> Bits:
+    rows = np.flatnonzero(keep)
+    return _by_mask(bits, lambda mask: unpack(mask, len(keep)).take(rows))
+
+
+def concatenate(parts: Sequence[Bits], n_rows: Sequence[int]) -> Bits:
+    joined = np.zeros((*parts[0].shape[:-1], sum(n_rows) // 64 + 2), np.uint64)
+    for part, start in zip(parts, np.cumsum([0, *n_rows]).tolist(), strict=False):
+        (word, shift), width = divmod(start, 64), part.shape[-1]
+        joined[..., word : word + width] |= part << np.uint64(shift)
+        if shift:
+            joined[..., word + 1 : word + 1 + width] |= part >> np.uint64(64 - shift)
+    return np.ascontiguousarray(joined[..., : -(-sum(n_rows) // 64)])
+
+
+def _by_mask(bits: Bits, change: Callable[[Bits], Bools]) -> Bits:
+    """One mask at a time, since flags take eight times the room."""
+    masks = [pack(change(mask)) for mask in bits.reshape(-1, bits.shape[-1])]
+    return np.array(masks).reshape(*bits.shape[:-1], -1)
 
 
 def slice_planes(values: Ints) -> Bits:

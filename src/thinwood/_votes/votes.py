@@ -1,6 +1,7 @@
 """The hard votes of a pool on labelled rows, and the sums that methods are built from."""
 
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from thinwood._arrays import Array, Bits, Bools, Codes, Floats, Ints, code_type,
 from thinwood._votes import bits
 
 _WEIGHT_DIGITS = 20
+_ROWS_UNPACKED = 1024
 
 
 class Votes:
@@ -28,15 +30,59 @@ class Votes:
     """
 
     def __init__(
-        self, labels: Array, target: Array, n_classes: int, sample_weight: Floats | None = None
+        self,
+        labels: Array,
+        target: Array,
+        n_classes: int,
+        sample_weight: Floats | None = None,
+        *,
+        _n_threads: int = 1,
     ) -> None:
-        self.labels: Codes = read_only(np.ascontiguousarray(labels, code_type(n_classes)))
+        self.labels = read_only(np.ascontiguousarray(labels, code_type(n_classes)))
+        self._start(labels.shape[1], target, n_classes, sample_weight, _n_threads)
+
+    @classmethod
+    def _of_digits(
+        cls,
+        digits: Bits,
+        target: Array,
+        n_classes: int,
+        sample_weight: Floats | None,
+        *,
+        _n_threads: int,
+    ) -> Self:
+        """From packed votes, which most methods never need to unpack."""
+        votes = cls.__new__(cls)
+        votes._digits = digits
+        votes._start(digits.shape[1], target, n_classes, sample_weight, _n_threads)
+        return votes
+
+    def _start(
+        self,
+        n_members: int,
+        target: Array,
+        n_classes: int,
+        sample_weight: Floats | None,
+        n_threads: int,
+    ) -> None:
         self.target: Codes = read_only(np.ascontiguousarray(target, code_type(n_classes)))
-        self.n_classes = n_classes
-        self.n_rows, self.n_members = labels.shape
+        self.n_rows, self.n_members, self.n_classes = len(target), n_members, n_classes
+        self._n_threads = n_threads
         self.weights = read_only(_whole_weights(sample_weight, self.n_rows))
         self._total = int(self.weights.sum())
         self._planes = bits.slice_planes(self.weights)
+
+    @cached_property
+    def labels(self) -> Codes:
+        labels = np.zeros((self.n_rows, self.n_members), self.target.dtype)
+        for start in range(0, self.n_rows, _ROWS_UNPACKED):
+            part = labels[start : start + _ROWS_UNPACKED]
+            for digit, plane in enumerate(self._digits[..., start // 64 :]):
+                part |= (
+                    bits.unpack(plane[:, : _ROWS_UNPACKED // 64], len(part)).T.astype(part.dtype)
+                    << digit
+                )
+        return read_only(labels)
 
     @cached_property
     def accuracy_scores(self) -> Ints:
@@ -65,8 +111,7 @@ class Votes:
     @cached_property
     def _digits(self) -> Bits:
         """(digits, members, words): the binary digits of every vote."""
-        n_digits = max(self.n_classes - 1, 1).bit_length()
-        return np.stack([bits.pack_digit(self.labels, digit) for digit in range(n_digits)])
+        return digits_of(self.labels, self.n_classes)
 
     @cached_property
     def _errors(self) -> Bits:
@@ -88,6 +133,12 @@ class Votes:
         """(members, words): the rows on which each member votes for one class."""
         every_row = bits.pack(np.ones(self.n_rows, bool))
         return np.asarray(self._differing_from(np.full(self.n_rows, code)) ^ every_row)
+
+
+def digits_of(labels: Codes, n_classes: int) -> Bits:
+    """(digits, members, words), from (rows, members) class codes."""
+    labels, n_digits = read_only(np.ascontiguousarray(labels)), max(n_classes - 1, 1).bit_length()
+    return np.stack([bits.pack_digit(labels, digit) for digit in range(n_digits)])
 
 
 def _whole_weights(sample_weight: Floats | None, n_rows: int) -> Ints:

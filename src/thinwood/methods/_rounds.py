@@ -15,7 +15,7 @@ _NOTHING_NEW = 1e-6  # the share of a round's variance below which others alread
 
 def reweighted_rounds(pool: Pool, blend: RoundBlend, sizes: Sequence[int]) -> list[Choice]:
     """Rounds picked one by one, or the first rounds, whichever imitates the booster better."""
-    moments = blend.moments(pool._blocks())
+    moments = blend.moments(pool)
     picked = prefixes(_forward(moments.products, max(sizes)), sizes)
     first = prefixes(range(pool.n_members), sizes)
     rivals = zip(first, picked, strict=True)
