@@ -1,6 +1,5 @@
 """Reading a large CSV, beside `pandas.read_csv`: time and peak memory, in new processes."""
 
-import argparse
 import os
 import subprocess
 import sys
@@ -10,8 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-
-import common
 
 ROWS_AT_ONCE = 50_000
 READERS = {
@@ -48,20 +45,14 @@ def cost(program: str, path: Path) -> tuple[float, float]:
     return time.perf_counter() - start, used.ru_maxrss / 1e6
 
 
-def measure(size: float = 1e9) -> pd.DataFrame:
+def measure(size: float = 1e9) -> dict[str, pd.DataFrame]:
     records = {}
     with tempfile.TemporaryDirectory() as folder:
         for name, mixed in (("numbers", False), ("numbers, text and gaps", True)):
             write(path := Path(folder) / "table.csv", size, mixed)
             theirs, ours = (
-                np.min([cost(p, path) for _ in range(2)], axis=0) for p in READERS.values()
+                np.min([cost(p, path) for _ in range(3)], axis=0) for p in READERS.values()
             )
             records[name] = [*theirs, *(ours / theirs)]
     columns = ["pandas, seconds", "pandas, GB", "time ratio", "memory ratio"]
-    return pd.DataFrame(records, columns).T.rename_axis("1 GB of")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bytes", type=float, default=1e9)
-    print(common.markdown(measure(parser.parse_args().bytes)))
+    return {"reading": pd.DataFrame(records, columns).T.rename_axis("1 GB of")}

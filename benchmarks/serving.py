@@ -119,10 +119,9 @@ def gains(runs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows).T.rename_axis("model")
 
 
-def main() -> None:
-    arguments = common.parser(__doc__).parse_args()
+def measure(data_dir: Path) -> dict[str, pd.DataFrame]:
     with threadpool_limits(1):
-        done = [run(*table) for table in common.tables(arguments.data_dir, "large").items()]
+        done = [run(*table) for table in common.tables(data_dir, "large").items()]
     runs = pd.DataFrame([record for timings, _ in done for record in timings]).set_index(
         ["model", "data"]
     )
@@ -134,15 +133,10 @@ def main() -> None:
         }
     ).groupby("model", sort=False)
     medians = runs[sorted(runs)].groupby("model", sort=False).median()
-    print(
-        common.markdown(medians.join([leads.median(), leads.min().add_prefix("least ")]), 1),
-        end="\n\n",
-    )
-    print(common.markdown(gains(runs.sort_index()), 1), end="\n\n")
     stopping = pd.DataFrame([record for _, record in done]).set_index("data")
     stopping.loc["**mean**"] = stopping.mean()
-    print(common.markdown(stopping))
-
-
-if __name__ == "__main__":
-    main()
+    return {
+        "serving": medians.join([leads.median(), leads.min().add_prefix("least ")]),
+        "gains": gains(runs.sort_index()),
+        "stopping": stopping,
+    }

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._arrays import Array, Bools, Ints
+from thinwood._cluster.partitions import is_dask
 from thinwood._errors import InputError, InputTypeError, reason
 from thinwood._labels import as_column
 
@@ -65,7 +66,7 @@ def check_cv(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> int | list[Sp
         raise (InputError if isinstance(cv, Integral) else InputTypeError)(
             f"cv is {cv!r}. {needed}"
         )
-    splits = []
+    splits, X = [], np.empty((n_rows, 0)) if is_dask(X) else X
     try:
         for train, test in cv.split(X, y, groups) if hasattr(cv, "split") else cv:
             splits.append(Split(np.zeros(n_rows, bool), np.zeros(n_rows, bool)))

@@ -148,3 +148,9 @@ def test_saying_so_does_not_put_shuffled_rows_in_order():
 
 def test_labels_that_do_not_belong_to_the_rows_get_a_caution():
     assert "commonest class" in account(fitted("forest"), X_NEW, 1 - Y_NEW)["notes"][-1]
+
+
+def test_far_more_rows_than_trained_the_forest_are_unseen():
+    X, y, new, new_y = make_rows(n_rows=300, n_new=30_000)
+    forest = RandomForestClassifier(16, random_state=0).fit(X, y)
+    assert thinwood.prune(forest, new, new_y, size=3).row_kind == "unseen"

@@ -7,13 +7,17 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._arrays import Array, Floats
+from thinwood._cluster.partitions import Partitions, partitioned, refuse_to_gather
 from thinwood._errors import InputError, InputTypeError, listing
 from thinwood._labels import as_column, as_target
+from thinwood._metrics.base import Gathered, Metric
+from thinwood._models.inputs import spread
 from thinwood._pool.outputs import Outputs
 from thinwood._pool.sample import Sample
 from thinwood._splits import check_groups
 
 _DISTINCT_SHARE = 0.95
+_ROWS_FETCHED = 1024
 
 
 def check_sample(
@@ -36,6 +40,17 @@ def check_sample(
 
 def is_weighted(*samples: Sample | None) -> bool:
     return any(sample is not None and sample.sample_weight is not None for sample in samples)
+
+
+def check_summable(metrics: list[Metric], *samples: Sample | None) -> list[Metric]:
+    if isinstance(metrics[0], Gathered) and any(
+        one is not None and one.is_remote for one in samples
+    ):
+        refuse_to_gather(
+            f"The metric {metrics[0].name} needs all predictions in one place, so it",
+            "Use a sum over rows, such as accuracy, log_loss or rmse.",
+        )
+    return metrics
 
 
 def check_weights(weights: Any, name: str, count: int) -> Floats | None:
@@ -63,7 +78,13 @@ def check_validation(validation: Any) -> tuple[Any, Any, Any, Any]:
             "Pass validation=(X, y), or validation=(X, y, sample_weight, groups)."
         )
     X, y, weight, groups = (*validation, None, None)[:4]
+    X, y, weight, groups = partitioned(X, y, weight, groups)
     return X, y, weight, groups
+
+
+def some_rows(X: Any) -> Any:
+    """All of a table that is here; and of partitions, a few rows from all over them."""
+    return X.take(spread(len(X), _ROWS_FETCHED)) if isinstance(X, Partitions) else X
 
 
 def check_overlap(given: Any, validation: Any, groups: Any, validation_groups: Any) -> list[str]:
@@ -96,6 +117,7 @@ def check_overlap(given: Any, validation: Any, groups: Any, validation_groups: A
 
 
 def _row_hashes(X: Any) -> Array:
+    X = some_rows(X)  # enough to notice one table passed twice
     if sparse.issparse(X):
         return np.asarray(X @ np.random.default_rng(0).random(X.shape[1]))
     if isinstance(X, list | tuple):

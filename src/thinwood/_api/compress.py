@@ -11,6 +11,7 @@ from thinwood._api.problem import Problem
 from thinwood._api.results import CompressResult
 from thinwood._api.sources import sources_for
 from thinwood._checks import check_count, check_seed
+from thinwood._cluster.partitions import is_dask, refuse_to_gather
 from thinwood._errors import InputError, listing
 from thinwood._models.reading import Reading
 from thinwood._sizing.ladder import Ladder
@@ -77,6 +78,8 @@ def compress(
     if goal.limits_loss and goal.has_budget:
         raise InputError("A budget and a tolerance or confidence both set the size. Pass only one.")
     family = sources_for(ensemble)
+    if is_dask(X) or (isinstance(validation, tuple | list) and any(map(is_dask, validation[:1]))):
+        refuse_to_gather("Refitting leaves", "Use prune.")
     problem = Problem(model, reading, X, y, sample_weight, groups, rows, n_jobs)
     if validation is not None:
         problem.add_validation(validation)

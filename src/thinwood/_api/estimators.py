@@ -27,6 +27,7 @@ from thinwood._api.decision import NoEstimateError
 from thinwood._api.prune import prune
 from thinwood._arrays import Array, Bools, code_type
 from thinwood._checks import check_seed
+from thinwood._cluster.partitions import is_dask, refuse_to_gather
 from thinwood._errors import InputError, InputTypeError
 from thinwood._labels import as_column
 from thinwood._limits import check_classes, check_members
@@ -111,6 +112,8 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        if is_dask(X):
+            refuse_to_gather("Fitting an ensemble", "Fit it on a sample, and pass it to prune.")
         X, y = indexable(X, column_or_1d(y, warn=True))
         assert_all_finite(y, input_name="y")
         if is_classifier(self):

@@ -10,8 +10,9 @@ from thinwood._metrics.base import Metric
 from thinwood._metrics.registry import metrics_for
 from thinwood._models.guard import Guard
 from thinwood._models.inputs import check_features, count_rows
+from thinwood._models.passes import outputs_on
 from thinwood._models.provenance import identify_rows, out_of_bag
-from thinwood._models.reading import ModelOutputs, Reading
+from thinwood._models.reading import Reading
 from thinwood._pool.sample import Sample
 
 
@@ -58,8 +59,9 @@ class Problem:
 
     def metrics(self, metric: Any) -> list[Metric]:
         weighted = arguments.is_weighted(self.sample, self.validation)
-        return metrics_for(metric, self.reading.ensemble.classes, self.sample.target, weighted)
+        metrics = metrics_for(metric, self.reading.ensemble.classes, self.sample.target, weighted)
+        return arguments.check_summable(metrics, self.sample, self.validation)
 
     def _sample(self, X: Any, y: Any, weight: Any, groups: Any, of: str = "") -> Sample:
-        outputs = ModelOutputs(self.reading, X)
+        outputs = outputs_on(self.reading, X)
         return arguments.check_sample(outputs, count_rows(X), y, weight, groups, self._n_jobs, of)

@@ -10,6 +10,7 @@ from thinwood._api.goal import check_goal
 from thinwood._api.problem import Problem
 from thinwood._api.results import PruneResult
 from thinwood._checks import check_count, check_seed
+from thinwood._cluster.partitions import is_dask, partitioned, refuse_to_gather
 from thinwood._errors import InputError
 from thinwood._models.boosters.base import Booster
 from thinwood._models.budget import Budget
@@ -57,7 +58,7 @@ def prune(
         its rounds.
     X, y : rows and their targets
         In any form that the model predicts from. For a model that bootstraps, the training rows
-        will do, in their order.
+        will do, in their order. The rows of a Dask array or DataFrame stay in their partitions.
     method : str or Method, default "auto"
         One of ``thinwood.methods.names()``, or a configured method.
     size : int or float, optional
@@ -113,6 +114,9 @@ def prune(
     goal = check_goal(
         method, len(ensemble.members), size, tolerance, confidence, max_bytes, max_latency
     )
+    if isinstance(ensemble, Stacking) and is_dask(X):
+        refuse_to_gather("Fitting a stack's final estimator")
+    X, y, sample_weight, groups = partitioned(X, y, sample_weight, groups)
     problem = Problem(model, reading, X, y, sample_weight, groups, rows, n_jobs)
     if validation is not None:
         problem.add_validation(validation)

@@ -12,6 +12,7 @@ from thinwood._api.decision import Decision
 from thinwood._api.problem import Problem
 from thinwood._api.result_base import Result
 from thinwood._arrays import Array, Floats, Ints
+from thinwood._cluster.partitions import is_dask, refuse_to_gather
 from thinwood._models.boosters.bare import as_predictor
 from thinwood._models.boosters.base import Booster
 from thinwood._models.costs import count_nodes, saved_bytes
@@ -213,6 +214,8 @@ class SelectResult(_OfMembers):
         `predictions` has the form that the choice was made on; a DataFrame needs only the kept
         columns. Labels give the winning labels; probabilities and values give their weighted mean.
         """
+        if is_dask(predictions):
+            refuse_to_gather("combine", "Map it over the partitions.")
         source = self._saved.read(predictions, self.members)
         blend = Blend(self._study.blend.weights_of(self._decision.choice))
         blended: Floats = blend.predict([blend.whole()], source.read(slice(None)))[0]

@@ -9,11 +9,14 @@ from thinwood._api.decision import decide
 from thinwood._api.goal import check_goal
 from thinwood._api.results import SelectResult
 from thinwood._checks import check_jobs, check_seed
+from thinwood._cluster.partitions import is_dask, partitioned
 from thinwood._errors import InputTypeError, unknown_name
 from thinwood._labels import require_variety
 from thinwood._metrics.registry import is_for_regression, metrics_for
 from thinwood._models.provenance import Provenance
 from thinwood._pool.blend import Blend
+from thinwood._pool.outputs import Outputs
+from thinwood._pool.remote import RemoteOutputs
 from thinwood._pool.saved import SavedFormat, read_saved
 from thinwood._sizing.study import Study
 from thinwood._splits import check_cv
@@ -56,6 +59,7 @@ def select(
     predictions : array or DataFrame
         (rows, members) labels, values or probabilities of the second class, or (rows, members,
         classes) probabilities. A DataFrame's columns name the members, or (member, class) pairs.
+        It may be Dask's, and then stays in its partitions.
     y : array of shape (rows,)
     kind : {"auto", "labels", "probabilities", "values"}
         "auto" reads predictions that take only the values of `y` as labels, and a metric for
@@ -87,26 +91,32 @@ def select(
     method, n_jobs = resolve(method), check_jobs(n_jobs)
     if isinstance(predictions, dict):
         raise InputTypeError("predictions is a dict. Pass pandas.DataFrame(predictions).")
-    if kind == "auto" and is_for_regression(metric) and np.ndim(predictions) == 2:
+    predictions, y, sample_weight, groups = partitioned(predictions, y, sample_weight, groups)
+    here = arguments.some_rows(predictions)
+    if kind == "auto" and is_for_regression(metric) and np.ndim(here) == 2:
         kind = "values"
-    outputs, target = read_saved(predictions, y, kind, classes)
+    outputs, target = read_saved(
+        here, y, kind, classes, len(predictions) if is_dask(predictions) else None
+    )
     require_variety(target, outputs.classes, "y")
-    saved = SavedFormat.of(predictions, outputs)
+    saved = SavedFormat.of(here, outputs)
+    outputs = _wherever(predictions, saved, outputs)
     goal = check_goal(method, outputs.n_members, size, tolerance, confidence)
     sample = arguments.check_sample(outputs, len(target), y, sample_weight, groups, n_jobs)
     held_out, notes = None, list[str]()
     if validation is not None:
         new, y_new, weight, new_groups = arguments.check_validation(validation)
-        source = saved.read(new, np.arange(saved.n_members))
+        source = _wherever(new, saved, _read_all(saved, arguments.some_rows(new)))
         held_out = arguments.check_sample(
             source, len(new), y_new, weight, new_groups, n_jobs, "validation "
         )
         notes = arguments.check_overlap(predictions, new, groups, new_groups)
+    metrics = metrics_for(metric, outputs.classes, target, arguments.is_weighted(sample, held_out))
     study = Study(
         sample,
         Blend(np.ones(outputs.n_members)),
         method,
-        metrics_for(metric, outputs.classes, target, arguments.is_weighted(sample, held_out)),
+        arguments.check_summable(metrics, sample, held_out),
         seen=rows == "training",
         validation=held_out,
         cv=check_cv(cv, predictions, y, groups, len(target)),
@@ -115,3 +125,12 @@ def select(
         seed=check_seed(random_state),
     )
     return SelectResult(study, decide(study, goal).noting(notes), _PROVENANCE[rows], saved)
+
+
+def _wherever(predictions: Any, saved: SavedFormat, here: Outputs) -> Outputs:
+    """Each partition is checked against what some rows showed the predictions to be."""
+    return RemoteOutputs(predictions, _read_all, saved, here) if is_dask(predictions) else here
+
+
+def _read_all(saved: SavedFormat, predictions: Any) -> Outputs:
+    return saved.read(predictions, np.arange(saved.n_members))

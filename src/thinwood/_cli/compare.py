@@ -7,11 +7,13 @@ from typer import Option
 
 from thinwood._cli import options
 from thinwood._cli.console import print_outcome
+from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
 from thinwood._files.dialect import Dialect
 
 
 @reads_tables
+@on_a_cluster
 def compare(
     dialect: Dialect,
     data: options.Data,
@@ -31,6 +33,7 @@ def compare(
     repeats: options.Repeats = 3,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
     """Compare methods on a table of classes, with training, selection and test rows kept apart."""

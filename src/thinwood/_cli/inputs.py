@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._arrays import Array
+from thinwood._cli.cluster import Folder
 from thinwood._cli.console import notify
 from thinwood._cli.wants import Wants
 from thinwood._errors import InputError, listing, unknown_name
@@ -19,9 +20,8 @@ from thinwood._files.tables import Expected, Table, read_table
 from thinwood._files.tables.cells import MISSING
 from thinwood._files.tables.features import columns_for, features_to_train_on
 from thinwood._files.tables.names import find_column, match_features
+from thinwood._files.tables.table import Parts, Reader
 from thinwood._files.tables.targets import is_measurement, labels_of, numbers_of
-
-Reader = Callable[[Expected], Table]
 
 _TASKS = ("auto", "classification", "regression")
 
@@ -29,13 +29,6 @@ _TASKS = ("auto", "classification", "regression")
 class Labelled(NamedTuple):
     X: Any
     y: Array
-    weights: Array | None
-    groups: Array | None
-
-
-class Parts(NamedTuple):
-    table: Table  # with the columns that may be features
-    target: pd.Series | None
     weights: Array | None
     groups: Array | None
 
@@ -48,12 +41,26 @@ class Tables:
     target: str | None = None
     weights: str | None = None
     groups: str | None = None
+    on_a_cluster: bool = False
 
     def for_model(self, model: Any, path: Path, main: bool = True) -> Labelled:
         wants = Wants.of(model)
-        parts, X = self.arranged(wants, partial(read_table, path, self.dialect), main)
+        parts, X = self.read(path, partial(self.arranged, wants, main=main))
         tell(parts.table)
         return Labelled(X, wants.target(parts.target), parts.weights, parts.groups)
+
+    def read(self, path: Path, arrange: Callable[[Reader], tuple[Parts, Any]]) -> tuple[Parts, Any]:
+        if not self.on_a_cluster:
+            return arrange(partial(read_table, path, self.dialect))
+        return Folder(path, self.dialect).spread(arrange)
+
+    def first_rows(self, path: Path) -> Reader:
+        """Of a table that is here, all of them."""
+        return (
+            Folder(path, self.dialect).first_rows()
+            if self.on_a_cluster
+            else partial(read_table, path, self.dialect)
+        )
 
     def features(self, model: Any, path: Path) -> Any:
         read = partial(read_table, path, self.dialect)

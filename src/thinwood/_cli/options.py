@@ -64,6 +64,9 @@ Out = Annotated[
 Repeats = Annotated[int, Option(metavar="R", min=1, help="Random splits of each data set.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**31, help="Seeds all random choices.")]
 Jobs = Annotated[int, Option(metavar="N", help="Cores to use, or -1 for all. Changes no result.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Of a Dask cluster that is to do the work.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
 
 

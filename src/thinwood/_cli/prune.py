@@ -7,12 +7,14 @@ from typer import Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify
+from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
 from thinwood._errors import InputError
 from thinwood._files.dialect import Dialect
 
 
 @reads_tables
+@on_a_cluster
 def prune(
     dialect: Dialect,
     data: options.Data,
@@ -48,6 +50,7 @@ def prune(
     report: options.Report = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
     """Keep some members of an ensemble, save it, and say what was lost.
@@ -57,6 +60,10 @@ def prune(
     if (model is None) == (pool is None):
         raise InputError(
             "One model is needed. Pass either --model FILE, or --pool forest to train one."
+        )
+    if pool is not None and scheduler is not None:
+        raise InputError(
+            "--pool trains on all rows in one process. With --scheduler, pass --model."
         )
     import thinwood
     from thinwood._api.goal import check_goal
@@ -76,7 +83,7 @@ def prune(
 
     # Mistakes that can be found at once are, before any training.
     check_outputs([output, report], [data, model, validation])
-    tables = Tables(dialect, target, weights, groups)
+    tables = Tables(dialect, target, weights, groups, scheduler is not None)
     kind = check_model_name(output, model)
     chosen_method, count = find_method(method), options.parse_size(size)
     check_jobs(jobs)

@@ -7,6 +7,7 @@ from typer import Option, Typer
 
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_outcome
+from thinwood._cli.scheduler import on_a_cluster
 
 reproduce = Typer(help="Regenerate a paper's tables and figures.", no_args_is_help=True)
 
@@ -21,6 +22,7 @@ Datasets = Annotated[str | None, Option(metavar="A,B", help="Only these data set
 
 
 @reproduce.command()
+@on_a_cluster
 def walsh(
     out: options.Out,
     data_dir: DataDir = None,
@@ -38,6 +40,7 @@ def walsh(
     everything: Annotated[bool, Option("--all", help="Add everything in the paper.")] = False,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
     """Windeatt & Zor (2013): Tables I and II, and Figures 1 to 4."""
@@ -59,6 +62,7 @@ def walsh(
 
 
 @reproduce.command()
+@on_a_cluster
 def epic(
     out: options.Out,
     data_dir: DataDir = None,
@@ -67,6 +71,7 @@ def epic(
     unpruned: Annotated[bool, Option("--unpruned", help="Bag unpruned C4.5 trees.")] = False,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
     """Lu and others (2010): error curves, and a table at 15% and 30% of 200 trees."""

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from thinwood._api.arguments import some_rows
 from thinwood._arrays import Array
-from thinwood._cli.inputs import Labelled, Reader, Tables, tell
+from thinwood._cli.inputs import Labelled, Tables, tell
 from thinwood._errors import InputError, listing
-from thinwood._files.tables import Expected, Table, read_table
+from thinwood._files.tables import Expected, Table
 from thinwood._files.tables.features import columns_for, without_ids
 from thinwood._files.tables.names import match_features
+from thinwood._files.tables.table import Parts, Reader
 from thinwood._files.tables.targets import is_measurement, labels_of, numbers_of
 
 if TYPE_CHECKING:
@@ -30,30 +32,26 @@ class PredictionFiles:
         self._as_text = self._numeric = False
 
     def labelled(self, path: Path) -> Labelled:
-        first = not self._names
-        table, written, weights, groups = self._tables.parts(
-            self._reader(path), self._expected(), main=first
-        )
+        tables, first, notes = self._tables, not self._names, list[str]()
         if first:
-            self._numeric = self._kind == "values" or (
-                self._kind == "auto" and is_measurement(written)
-            )
-        y = numbers_of(written) if self._numeric else labels_of(written, None)
-        if first:
-            self._settle(table, y)
-        if first and self._as_text:
-            table = replace(
-                self._tables.parts(self._reader(path), self._expected()).table, notes=table.notes
-            )
-        members = self._members(table)
+            parts = tables.parts(tables.first_rows(path), Expected())
+            self._settle(parts)
+            notes = parts.table.notes
+        if first and not (self._as_text or tables.on_a_cluster):
+            members = self._members(parts.table)  # no need to read it again
+        else:
+            parts, members = tables.read(path, partial(self._arranged, tables, first))
+        tell(replace(parts.table, notes=list(dict.fromkeys([*notes, *parts.table.notes]))))
+        y = self._target(parts)
         if first and self._kind == "auto" and not self._numeric and members.columns.nlevels == 1:
-            _refuse_strangers(members, y, path)
-        return Labelled(members, y, weights, groups)
+            _refuse_strangers(some_rows(members), y, path)
+        return Labelled(members, y, parts.weights, parts.groups)
 
     def blended(self, result: "SelectResult", path: Path) -> pd.DataFrame:
-        unlabelled = Tables(replace(self._tables.dialect, keep=()))
-        table = unlabelled.parts(self._reader(path), self._expected(), main=False).table
-        blend = result.combine(self._members(table))
+        unlabelled = Tables(self._tables.dialect)
+        parts, members = unlabelled.read(path, partial(self._arranged, unlabelled, False))
+        tell(parts.table)
+        blend = result.combine(members)
         if blend.ndim == 1:
             return pd.DataFrame({"prediction": blend})
         classes = np.asarray(result._saved.classes)
@@ -62,7 +60,14 @@ class PredictionFiles:
         }
         return pd.DataFrame({"prediction": classes[blend.argmax(axis=1)], **columns})
 
-    def _settle(self, table: Table, y: Array) -> None:
+    def _target(self, parts: Parts) -> Array:
+        return numbers_of(parts.target) if self._numeric else labels_of(parts.target, None)
+
+    def _settle(self, parts: Parts) -> None:
+        self._numeric = self._kind == "values" or (
+            self._kind == "auto" and is_measurement(parts.target)
+        )
+        table, y = parts.table, self._target(parts)
         members = table.frame[without_ids(table, self._tables.kept(table))]
         self._names, text = list(members), members.select_dtypes(exclude=["number", "bool"]).columns
         if y.dtype != object and 0 < len(text) < len(self._names):
@@ -78,8 +83,9 @@ class PredictionFiles:
                 y.dtype == object and not probabilities and self._kind != "probabilities"
             )
 
-    def _reader(self, path: Path) -> Reader:
-        return partial(read_table, path, self._tables.dialect)
+    def _arranged(self, tables: Tables, main: bool, read: Reader) -> tuple[Parts, pd.DataFrame]:
+        parts = tables.parts(read, self._expected(), main)
+        return parts, self._members(parts.table)
 
     def _expected(self) -> Expected:
         labels = (
@@ -100,7 +106,6 @@ class PredictionFiles:
                 f"Column {names[gaps[0, 1]]!r} of {read.path} is empty in data row "
                 f"{gaps[0, 0] + 1:,}. Drop such rows, or name the column in --ignore."
             )
-        tell(read)
         classes = [] if self._classes is None else self._classes.tolist()
         by_label = {str(label): label for label in classes}
         parts = [name.rpartition(":") for name in table.columns]

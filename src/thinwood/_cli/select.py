@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json
+from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
 from thinwood._errors import InputError
 from thinwood._files.dialect import Dialect
@@ -17,6 +18,7 @@ _PREDICTIONS_HELP = (
 
 
 @reads_tables
+@on_a_cluster
 def select(
     dialect: Dialect,
     predictions: Annotated[Path, Argument(metavar="PREDICTIONS", help=_PREDICTIONS_HELP)],
@@ -46,6 +48,7 @@ def select(
     report: options.Report = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
     """Choose and weigh members from their saved predictions."""
@@ -65,7 +68,7 @@ def select(
     check_table_name(output)
     check_outputs([output, report], [predictions, validation, apply])
     chosen = find_method(method)
-    files = PredictionFiles(Tables(dialect, target, weights, groups), kind)
+    files = PredictionFiles(Tables(dialect, target, weights, groups, scheduler is not None), kind)
     given = files.labelled(predictions)
     result = thinwood.select(
         given.X,

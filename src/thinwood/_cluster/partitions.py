@@ -35,30 +35,25 @@ def refuse_to_gather(what: str, remedy: str = "") -> NoReturn:
 
 def partitioned(X: Any, *columns: Any) -> tuple[Any, ...]:
     """`X` as `Partitions` if it is Dask's, and any columns beside it, such as y, as arrays."""
+    arrays = [column.compute() if is_dask(column) else column for column in columns]
     if not is_dask(X) or isinstance(X, Partitions):
-        return X, *(column.compute() if is_dask(column) else column for column in columns)
+        return X, *arrays
     if X.ndim < 2:
         raise InputError("X has one dimension, but rows of several columns are needed.")
-    if not hasattr(X, "columns"):  # each row must lie in one piece
-        X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1)) if max(X.numblocks[1:]) > 1 else X
-    rows = Partitions(
-        list(np.ravel(X.to_delayed())) if not hasattr(X, "columns") else X.to_delayed(), columns
-    )
-    return rows, *rows.columns_beside
+    if hasattr(X, "columns"):
+        return Partitions(X.to_delayed()), *arrays
+    if max(X.numblocks[1:]) > 1:  # each row must lie in one piece
+        X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
+    return Partitions(X.to_delayed().ravel().tolist()), *arrays
 
 
 class Partitions:
-    """A table whose parts are delayed. Small columns `beside` it are computed in the same pass."""
+    """A table whose parts are delayed. Small results `beside` them come from the same pass."""
 
     def __init__(self, parts: Sequence[Any], beside: Sequence[Any] = ()) -> None:
-        dask = optional("dask", "dask", "Work on partitions")
-        about, *self.columns_beside = _compute(
-            [dask.delayed(_describe)(part) for part in parts],
-            *(
-                c if is_dask(c) or isinstance(c, list) else dask.delayed(c, traverse=False)
-                for c in beside
-            ),
-        )
+        describe = optional("dask", "dask", "Work on partitions").delayed(_describe)
+        found = _compute(*map(describe, parts), *beside)
+        about, self.beside = found[: len(parts)], found[len(parts) :]
         filled = [at for at, (count, _, _) in enumerate(about) if count]
         if not filled:
             raise InputError("X has no rows. Pass labelled rows for the members to be judged on.")

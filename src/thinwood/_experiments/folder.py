@@ -5,32 +5,24 @@ fingerprint of each data set. ``runs/DATASET/KEY.csv`` holds one finished run.
 """
 
 import json
-import warnings
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
-from threadpoolctl import threadpool_limits
 
 from thinwood._errors import InputError
 from thinwood._experiments.datasets import Dataset
+from thinwood._experiments.running import Run, results_of
 from thinwood._files.output import check_folder, check_outputs, replacing
-from thinwood._files.stopping import starting_deaf_workers
 from thinwood._files.tables import write_table
-from thinwood._progress import showing_progress, track
+from thinwood._progress import track
 
 FORMAT = 1
-
-
-class Run(NamedTuple):
-    dataset: str
-    key: str
-    work: Callable[[], pd.DataFrame]
 
 
 def generator_for(seed: int, dataset: str, repeat: int) -> np.random.Generator:
@@ -72,20 +64,12 @@ class Folder:
         pending = [run for run in runs if not self._file(run).exists()]
         self._used.update(map(self._file, runs))
         self._n_reused += len(runs) - len(pending)
-        workers = Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
-        work = (delayed(_perform)(index, run) for index, run in enumerate(pending))
-        with starting_deaf_workers():
-            finished = workers(work)
-        try:
+        with closing(results_of(pending, n_jobs)) as finished:
             for index, table in track(finished, doing, len(pending)):
                 file = self._file(pending[index])
                 file.parent.mkdir(parents=True, exist_ok=True)
                 with replacing(file) as scratch:
                     table.to_csv(scratch, index=False)
-        finally:
-            # After a fault this ends the workers, and joblib would warn of the runs they lose.
-            with warnings.catch_warnings(action="ignore"):
-                finished.close()
         return pd.concat(map(self._read, runs), ignore_index=True)
 
     def remarks(self) -> list[str]:
@@ -146,12 +130,3 @@ class Folder:
             f"{self.path} holds runs made with {what}. Repeat the earlier command to resume, "
             "or pass another --out."
         )
-
-
-def _perform(index: int, run: Run) -> tuple[int, pd.DataFrame]:
-    # One BLAS thread, as the number of threads can change how sums are rounded.
-    with threadpool_limits(1), showing_progress(False):
-        try:
-            return index, run.work()
-        except InputError as error:
-            raise InputError(f"In the data set {run.dataset}: {error}") from error

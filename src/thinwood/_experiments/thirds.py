@@ -16,9 +16,10 @@ import pandas as pd
 from thinwood._arrays import Ints, code_type
 from thinwood._errors import InputError
 from thinwood._experiments.datasets import Dataset
-from thinwood._experiments.folder import Folder, Run, generator_for
+from thinwood._experiments.folder import Folder, generator_for
 from thinwood._experiments.measuring import TrainedPool, vote_errors
 from thinwood._experiments.pools import new_pool
+from thinwood._experiments.running import Run
 from thinwood._pool.pool import Pool
 from thinwood._splits import deal
 from thinwood.methods import Method, Unpruned

@@ -13,10 +13,11 @@ from thinwood import analysis
 from thinwood._arrays import Array, Ints, mean_defined
 from thinwood._experiments import walsh_tables
 from thinwood._experiments.datasets import Dataset
-from thinwood._experiments.folder import Folder, Run, generator_for
+from thinwood._experiments.folder import Folder, generator_for
 from thinwood._experiments.measuring import TrainedPool, vote_errors
 from thinwood._experiments.outcome import Outcome
 from thinwood._experiments.pools import new_pool
+from thinwood._experiments.running import Run
 from thinwood._experiments.walsh_data import load_problems
 from thinwood._files.output import check_folder
 from thinwood._pool.pool import Pool

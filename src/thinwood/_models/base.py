@@ -120,9 +120,11 @@ class BaggedEnsemble(Ensemble):
         vars(alone).setdefault("_sample_weight", None)
         return np.asarray(alone.estimators_samples_[0])
 
-    def explains_leaves(self, member: int, leaf_of_row: Ints) -> bool:
-        """Whether the member's sample, taken from these rows, fills its leaves as in training."""
-        tree, saw = self.members[member].tree_, np.zeros(len(leaf_of_row), bool)
-        saw[self.in_bag(member)] = True
-        counts = np.bincount(leaf_of_row[saw], minlength=tree.node_count)
-        return bool((counts == tree.n_node_samples)[tree.children_left < 0].all())
+    def counted_draws(self, member: int, n_rows: int) -> Array:
+        """How many times each row counts in the member's leaves."""
+        return np.bincount(self.in_bag(member), minlength=n_rows) > 0
+
+    def explains_leaves(self, member: int, drawn_by_node: Ints) -> bool:
+        """Whether the member's sample, taken from some rows, fills its leaves as in training."""
+        tree = self.members[member].tree_
+        return bool((drawn_by_node == tree.n_node_samples)[tree.children_left < 0].all())

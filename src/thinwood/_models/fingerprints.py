@@ -10,13 +10,18 @@ import numpy as np
 from thinwood._arrays import Array, Floats, Ints
 
 LEAVES_FOR_CONFIDENCE = 8  # with fewer, unseen rows often fill a tree as training rows would
+FAR_MORE = 8  # so many times the training rows fill every leaf, whatever they are
 _LEAVES_TO_SPEAK_ALONE = 100
 _TINY_LEAVES_TO_SPEAK = 200
 
 
 def leaf_counts(tree: Any, leaf_of_row: Ints) -> tuple[Ints, Ints]:
+    return at_leaves(tree, np.bincount(leaf_of_row, minlength=tree.node_count))
+
+
+def at_leaves(tree: Any, rows_by_node: Ints) -> tuple[Ints, Ints]:
     is_leaf = tree.children_left < 0
-    return tree.n_node_samples[is_leaf], np.bincount(leaf_of_row, minlength=len(is_leaf))[is_leaf]
+    return tree.n_node_samples[is_leaf], rows_by_node[is_leaf]
 
 
 def dispersion(trained: list[Ints], given: list[Ints]) -> float:
@@ -81,5 +86,7 @@ def _contain(trained: list[Ints], given: list[Ints], sure: bool) -> bool:
     if not all((ours >= theirs).all() for ours, theirs in zip(given, trained, strict=True)):
         return False
     n_trained, n_given = np.concatenate(trained).sum(), np.concatenate(given).sum()
+    if n_given > FAR_MORE * n_trained:
+        return False
     expected = (n_given - n_trained) / (n_given + n_trained)
     return bool(dispersion(trained, given) < expected + (0.35 if sure else 0.15) * (1 - expected))

@@ -57,10 +57,12 @@ class BalancedForest(Forest):
     def in_bag(self, member: int) -> Ints:
         return np.asarray(self.model.samplers_[member].sample_indices_)
 
-    def explains_leaves(self, member: int, leaf_of_row: Ints) -> bool:
+    def counted_draws(self, member: int, n_rows: int) -> Array:
+        return np.bincount(self.in_bag(member), minlength=n_rows).astype(np.uint32)
+
+    def explains_leaves(self, member: int, drawn_by_node: Ints) -> bool:
         tree = self.members[member].tree_
-        counts = np.bincount(leaf_of_row[self.in_bag(member)], minlength=tree.node_count)
-        spare = (counts - tree.n_node_samples)[tree.children_left < 0]
+        spare = (drawn_by_node - tree.n_node_samples)[tree.children_left < 0]
         # With bootstrapping the tree saw only a part of its sampler's rows.
         return bool(
             spare.min() >= 0 and len(spare) >= 16 if self.model.bootstrap else not spare.any()

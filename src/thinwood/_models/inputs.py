@@ -10,6 +10,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
+from thinwood._cluster.partitions import Partitions, is_dask, refuse_to_gather
 from thinwood._errors import InputError, InputTypeError, ThinwoodError, listing, reason
 from thinwood._models.boosters.bare import as_predictor
 from thinwood._models.boosters.columns import categories_of, spelled
@@ -18,6 +19,8 @@ from thinwood._models.editing import estimators_within
 
 def check_features(model: Any, X: Any, name: str = "X") -> Any:
     """`X` in a form that can be sliced by row."""
+    if is_dask(X) and not isinstance(X, Partitions):
+        refuse_to_gather("This work", "Only prune and select take Dask's tables.")
     if sparse.issparse(X):
         X = X.tocsr()
     if isinstance(X, str | dict) or not (hasattr(X, "__len__") or hasattr(X, "shape")):
@@ -45,7 +48,7 @@ def count_rows(X: Any) -> int:
 
 
 def take_rows(X: Any, rows: Any) -> Any:
-    return _safe_indexing(X, rows)
+    return X.take(rows) if isinstance(X, Partitions) else _safe_indexing(X, rows)
 
 
 def spread(n_items: int, at_most: int) -> Any:

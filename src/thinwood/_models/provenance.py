@@ -1,7 +1,7 @@
 """Whether the rows given trained the model. A score on such rows says nothing about new ones."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -9,13 +9,15 @@ from scipy import stats
 from sklearn.tree import BaseDecisionTree
 
 from thinwood._arrays import Array, Bits, Ints
+from thinwood._cluster.partitions import is_dask
 from thinwood._errors import InputError, ThinwoodError, unknown_name
 from thinwood._models import fingerprints
 from thinwood._models.base import BaggedEnsemble
 from thinwood._models.boosters.base import Booster
-from thinwood._models.boosters.covers import filling
+from thinwood._models.boosters.covers import covers_given, filling
 from thinwood._models.editing import estimators_within
-from thinwood._models.inputs import count_rows, explaining_refusals, spread, take_rows
+from thinwood._models.inputs import explaining_refusals, spread, take_rows
+from thinwood._models.passes import sum_over_rows
 from thinwood._models.reading import Reading, is_ensemble, through, unwrap
 from thinwood._pool.outputs import wanted_outputs
 from thinwood._votes import bits
@@ -101,25 +103,35 @@ def _disguises_rows(reading: Reading) -> bool:
 
 def _from_leaves(reading: Reading, ensemble: BaggedEnsemble, X: Any, target: Array) -> Provenance:
     checked, n_rows = spread(len(ensemble.members), _MEMBERS_CHECKED), len(target)
-    blocks = [
-        [ensemble.leaves(member, prepared) for member in checked]
-        for prepared in _prepared_blocks(reading, X)
-    ]
-    leaves = dict(zip(checked, np.concatenate(blocks, axis=1), strict=True))
-    counts = [fingerprints.leaf_counts(ensemble.members[m].tree_, leaves[m]) for m in checked]
-    trained, given = map(list, zip(*counts, strict=True))
-    n_leaves, n_training = np.mean([len(t) for t in trained]), ensemble.n_training_rows
+    trees, n_training = (
+        [ensemble.members[member].tree_ for member in checked],
+        ensemble.n_training_rows,
+    )
     # A balanced forest knows only the last row it drew.
     comparable = n_training is not None and (
         n_rows == n_training or (not hasattr(ensemble.model, "_n_samples") and n_rows > n_training)
     )
-    if comparable and all(ensemble.explains_leaves(member, leaves[member]) for member in checked):
+    draws = (
+        np.array([ensemble.counted_draws(m, n_rows) for m in checked])
+        if comparable
+        else np.zeros((0, n_rows), bool)
+    )
+    sums = sum_over_rows(reading, X, partial(_rows_by_node, checked), draws, _ROWS_AT_ONCE)
+    by_node = np.split(sums, np.cumsum([tree.node_count for tree in trees])[:-1], axis=1)
+    counts = [
+        fingerprints.at_leaves(tree, own[0]) for tree, own in zip(trees, by_node, strict=True)
+    ]
+    trained, given = map(list, zip(*counts, strict=True))
+    n_leaves = np.mean([len(t) for t in trained])
+    if comparable and all(map(ensemble.explains_leaves, checked, (own[1] for own in by_node))):
         return Provenance("training", "they fill the leaves as in training", bool(n_leaves < 2))
 
     n_training, sure = n_training or n_rows, n_leaves >= fingerprints.LEAVES_FOR_CONFIDENCE
     if fingerprints.overlap_widely(trained, given, n_training):
         reason = "they fill the leaves much as the training rows did, but are not those in order"
         return Provenance("shuffled", reason, assumed=not sure)
+    if n_rows > fingerprints.FAR_MORE * trained[0].sum():
+        return Provenance("unseen", "they are far more than the training rows", assumed=True)
     if not ensemble.draws_evenly:
         reason = "they are not the training set, but uneven samples hide any part of it"
         return Provenance("unseen", reason, assumed=True)
@@ -143,9 +155,23 @@ def _from_leaves(reading: Reading, ensemble: BaggedEnsemble, X: Any, target: Arr
     return Provenance("unseen", "they fill the leaves unlike the training rows")
 
 
+def _rows_by_node(members: Ints, ensemble: BaggedEnsemble, prepared: Any, draws: Array) -> Ints:
+    """(2, the members' nodes): the rows that end in each, and those of them that were drawn."""
+    counts = []
+    for at, member in enumerate(members):
+        leaves, n_nodes = (
+            ensemble.leaves(member, prepared),
+            ensemble.members[member].tree_.node_count,
+        )
+        counts.append(
+            [np.bincount(leaves, w, n_nodes) for w in (None, draws[at] if len(draws) else None)]
+        )
+    return np.concatenate(counts, axis=1).astype(np.int64)
+
+
 def _from_covers(reading: Reading, booster: Booster, X: Any, target: Array) -> Provenance:
     rows_at_once = max(_LEAVES_AT_ONCE // len(booster.trees), 1)
-    filled = filling(booster, _prepared_blocks(reading, X, rows_at_once), target)
+    filled = filling(booster, sum_over_rows(reading, X, covers_given, target, rows_at_once))
     if not filled.trained:
         return Provenance("unseen", "the trees keep no trace of their training rows", assumed=True)
     if filled.leaves_matched() >= 2 * fingerprints.LEAVES_FOR_CONFIDENCE:
@@ -198,9 +224,11 @@ def _from_samples(reading: Reading, ensemble: BaggedEnsemble, X: Any, target: Ar
 
 def _from_members(reading: Reading, X: Any, target: Array) -> Provenance:
     """An ensemble that keeps no samples may hold trees that do, or members that know a count."""
-    ensemble, prepared = reading.ensemble, reading.prepare(X)
-    trained, given, refuted = [], [], False
-    for index in spread(len(ensemble.members), len(ensemble.names or ()) or _MEMBERS_CHECKED):
+    ensemble, trained, given, refuted = reading.ensemble, [], [], False
+    # Asking the members takes all rows at once, so of partitions only the count is known.
+    asked = 0 if is_dask(X) else len(ensemble.names or ()) or _MEMBERS_CHECKED
+    prepared = reading.prepare(X) if asked else None
+    for index in spread(len(ensemble.members), asked):
         wrappers, inner = unwrap(ensemble.members[index])
         if isinstance(inner, BaseDecisionTree):
             theirs, ours = fingerprints.leaf_counts(
@@ -240,8 +268,3 @@ def _training_counts(model: Any) -> set[int]:
             recorded.append(part.tree_.n_node_samples[0])
         counts |= {int(np.max(count)) for count in recorded if count is not None}
     return counts
-
-
-def _prepared_blocks(reading: Reading, X: Any, step: int = _ROWS_AT_ONCE) -> Iterator[Any]:
-    for start in range(0, count_rows(X), step):
-        yield reading.prepare(take_rows(X, slice(start, start + step)))

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._arrays import Array, Ints
+from thinwood._cluster.partitions import is_dask, refuse_to_gather
 from thinwood._errors import InputError, listing, reason
 from thinwood._models.flattening import Flat
 from thinwood._models.inputs import check_columns
@@ -18,6 +19,8 @@ FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 def as_matrix(X: Any, flat: Flat, inputs: Inputs) -> Any:
     """C-ordered floats or a CSR matrix, as wide as the model. Labels become their positions."""
     came = type(X).__name__
+    if is_dask(X):
+        refuse_to_gather("The compiled predictor", "Map it over the partitions.")
     if hasattr(X, "columns"):
         _check_names(list(X.columns), flat, inputs)
         if inputs.labels and not isinstance(X, pd.DataFrame):

@@ -6,8 +6,10 @@ import io
 import lzma
 import re
 import tokenize
+import warnings
 import zipfile
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -52,8 +54,19 @@ def read_table(
 ) -> Table:
     if not path.is_file() and not (path.is_dir() and any(path.rglob("*.par*q*"))):
         raise InputError(f"There is no data file or folder of Parquet at {path}. Check the path.")
+    return _explained(partial(_read, path, dialect or Dialect(), expected or Expected()), path)
+
+
+def read_frame(table: Table, path: Path, dialect: Dialect, expected: Expected) -> Table:
+    """For a part of the file at `path` that something else has read."""
+    return _explained(partial(_typed, table, dialect, expected), path)
+
+
+def _explained(read: Callable[[], Table], path: Path) -> Table:
     try:
-        table = _read(path, dialect or Dialect(), expected or Expected())
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Reading `.npy`")  # advice on files from Python 2
+            table = read()
     except UnreadableError as error:
         raise InputError(f"Cannot read {path}: {' '.join(str(error).split(chr(10)))}.") from error
     except InputError as error:
@@ -69,7 +82,7 @@ def read_table(
 
 def _read(path: Path, dialect: Dialect, expected: Expected) -> Table:
     if path.is_dir():
-        return typed(arrays.read_parquet(path), dialect, expected)
+        return _typed(arrays.read_parquet(path), dialect, expected)
     source = Source(path)
     table = _read_source(source, dialect, expected)
     if source.compression:
@@ -83,7 +96,7 @@ def _read_source(source: Source, dialect: Dialect, expected: Expected) -> Table:
         raise UnreadableError("it is empty. Pass a table of data")
     if start.startswith(b"PAR1"):
         with source.bytes() as stream:
-            return typed(
+            return _typed(
                 arrays.read_parquet(
                     io.BytesIO(stream.read()) if source.compression else source.path
                 ),
@@ -91,12 +104,12 @@ def _read_source(source: Source, dialect: Dialect, expected: Expected) -> Table:
                 expected,
             )
     if start.startswith(b"\x93NUMPY"):
-        return typed(arrays.read_npy(source), dialect, expected)
+        return _typed(arrays.read_npy(source), dialect, expected)
     if start.startswith(b"\xd0\xcf\x11\xe0") or "xl/workbook.xml" in members:
         return read_workbook(source, dialect, expected)
     if members and not source.compression:
         if all(member.endswith(".npy") for member in members):
-            return typed(arrays.read_npz(source), dialect, expected)
+            return _typed(arrays.read_npz(source), dialect, expected)
         raise UnreadableError(f"it is an archive of {listing(members, 3)}. Take out the one table")
     for magic, what in _NOT_TABLES.items():
         if re.match(magic, start):
@@ -142,12 +155,12 @@ def _read_text(source: Source, encoding: str, dialect: Dialect, expected: Expect
             )
         if kind == "libsvm" and not (expected.target or "").lstrip("-").isdecimal():
             expected = replace(expected, target=sparse.LIBSVM_LABEL)  # it has no other name
-        table = typed(table, dialect, expected)
+        table = _typed(table, dialect, expected)
     table.detected["encoding"] = encoding
     return table
 
 
-def typed(table: Table, dialect: Dialect, expected: Expected) -> Table:
+def _typed(table: Table, dialect: Dialect, expected: Expected) -> Table:
     """For formats that need no detecting, and have their own way to say that a cell is missing."""
     if table.frame.empty:
         raise UnreadableError("it has no rows. Pass a table of data")

@@ -1,12 +1,13 @@
 """A table as it was read, and what the reader is told to expect."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from thinwood._arrays import Array
 from thinwood._errors import InputError
 from thinwood._files.dialect import Dialect
 from thinwood._files.tables.names import find_column, match_features
@@ -71,3 +72,13 @@ class Roles:
             found = match_features(names, list(expected.text))
             text |= {found[name]: known for name, known in expected.text.items() if name in found}
         return cls(target, {name: known for name, known in text.items() if name != target})
+
+
+class Parts(NamedTuple):
+    table: Table  # with the columns that may be features
+    target: pd.Series | None
+    weights: Array | None
+    groups: Array | None
+
+
+Reader = Callable[[Expected], Table]

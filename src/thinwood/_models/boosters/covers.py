@@ -1,6 +1,5 @@
 """How some rows fill a booster's leaves, beside how its training rows did."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,15 +50,17 @@ class Filling(NamedTuple):
         return Filling([t * max(g.sum() / t.sum(), 1) for t, g in pairs], self.given)
 
 
-def filling(booster: Booster, blocks: Iterable[Any], target: Array) -> Filling:
-    grown = [index for index, tree in enumerate(booster.trees) if len(tree.left) > 1]
-    checked = [grown[at] for at in spread(len(grown), _TREES_CHECKED)]
-    sums = {index: np.zeros((2, len(booster.trees[index].left))) for index in checked}
-    start = 0
-    for prepared in blocks:
-        leaves = booster.leaves(prepared)
-        _add_covers(sums, booster, leaves, target[start : start + leaves.shape[1]])
-        start += leaves.shape[1]
+def covers_given(booster: Booster, prepared: Any, target: Array) -> Floats:
+    """(2, the nodes of the trees checked). Those of different rows add up."""
+    sums = {index: np.zeros((2, len(booster.trees[index].left))) for index in _checked(booster)}
+    _add_covers(sums, booster, booster.leaves(prepared), target)
+    return np.concatenate([np.zeros((2, 0)), *sums.values()], axis=1)
+
+
+def filling(booster: Booster, given_covers: Floats) -> Filling:
+    checked = _checked(booster)
+    ends = np.cumsum([len(booster.trees[index].left) for index in checked], dtype=int)
+    sums = dict(zip(checked, np.split(given_covers, ends, axis=1), strict=False))
 
     # Rounds often repeat a split, and the repeats are no further evidence.
     distinct: dict[bytes, tuple[Array, Array]] = {}
@@ -72,6 +73,11 @@ def filling(booster: Booster, blocks: Iterable[Any], target: Array) -> Filling:
         if len(trained) > 1 and given.any():
             distinct[np.sort(trained).tobytes()] = trained, given
     return Filling([t for t, _ in distinct.values()], [g for _, g in distinct.values()])
+
+
+def _checked(booster: Booster) -> list[int]:
+    grown = [index for index, tree in enumerate(booster.trees) if len(tree.left) > 1]
+    return [grown[at] for at in spread(len(grown), _TREES_CHECKED)]
 
 
 def _add_covers(sums: dict[int, Floats], booster: Booster, leaves: Array, target: Array) -> None:

@@ -1,0 +1,201 @@
+"""A real cluster of two worker processes, which listens on the loopback address only."""
+
+import os
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import ensemble
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import thinwood
+from support import make_case, make_rows
+from thinwood._cli import main
+from thinwood._cluster.partitions import Partitions
+
+da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
+X, y, NEW, NEW_Y = make_rows(3, n_rows=500, n_new=3000)
+FOREST = ensemble.RandomForestClassifier(30, random_state=0).fit(X, y)
+
+
+@pytest.fixture(scope="module")
+def client():
+    here = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, silence_logs=50, **here
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def on_cluster(client):
+    with distributed.Client(client.scheduler.address) as default:
+        yield default
+
+
+def spread(array):
+    """In uneven parts, one of them empty, and none a whole number of 64-bit words."""
+    first = len(array) // 3 + 1
+    return da.from_array(array, ((first, 0, 7, len(array) - first - 7), *array.shape[1:]))
+
+
+def assert_same(ours, alone):
+    assert ours.members.tolist() == alone.members.tolist()
+    assert ours.weights == pytest.approx(alone.weights)
+    ours, alone = ours.to_dict(), alone.to_dict()
+    assert (ours["rows"], ours["measured_on"]) == (alone["rows"], alone["measured_on"])
+    for name, scores in alone["scores"].items():
+        assert ours["scores"][name] == pytest.approx(scores, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [
+        ((X, y), {"tolerance": 0.02}),
+        ((NEW, NEW_Y), {"method": "epic", "size": 7, "sample_weight": 1 + NEW_Y}),
+        ((NEW, NEW_Y), {"method": "greedy", "metric": "brier", "size": 9}),
+    ],
+    ids=["out of bag", "votes", "greedy"],
+)
+def test_prune_chooses_as_one_process_does(on_cluster, rows, options):
+    alone = thinwood.prune(FOREST, *rows, **options)
+    assert_same(thinwood.prune(FOREST, *map(spread, rows), **options), alone)
+
+
+def test_frames_boosters_and_validation(on_cluster):
+    table, new = (pd.DataFrame(a).add_prefix("x").assign(y=a[:, 0] ** 2) for a in (X, NEW))
+    model = ensemble.GradientBoostingRegressor(n_estimators=20).fit(
+        table.drop(columns="y"), table.y
+    )
+
+    def pruned(rows, unseen):
+        held = (unseen.drop(columns="y"), unseen.y)
+        return thinwood.prune(model, rows.drop(columns="y"), rows.y, size=6, validation=held)
+
+    assert_same(pruned(dd.from_pandas(table, 3), dd.from_pandas(new, 2)), pruned(table, new))
+
+
+def test_select(on_cluster):
+    case = make_case(1, 3000, 12, 2)
+    votes = pd.DataFrame(np.array(["no", "yes"])[case.labels]).add_prefix("m")
+    truth = np.array(["no", "yes"])[case.y]
+    ours = thinwood.select(dd.from_pandas(votes, 3), truth, method="w2p", size=5)
+    assert_same(ours, thinwood.select(votes, truth, method="w2p", size=5))
+    assert ours.combine(votes[:3]).shape == (3,)
+
+
+def test_the_model_goes_out_once_and_few_rows_come_back(on_cluster, tmp_path, monkeypatch):
+    log = tmp_path / "log"
+
+    class Witness(FunctionTransformer):
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            with log.open("a") as file:
+                print(os.getpid(), file=file)
+
+    fetched, take = [], Partitions.take
+    monkeypatch.setattr(
+        Partitions, "take", lambda *rows: fetched.append(len(t := take(*rows))) or t
+    )
+    many = np.tile(NEW, (4, 1)), np.tile(NEW_Y, 4)
+    thinwood.prune(make_pipeline(Witness().fit(X), FOREST), *map(spread, many), size=5).curve  # noqa: B018
+    workers = [str(pid) for pid in on_cluster.run(os.getpid).values()]
+    assert [log.read_text().split().count(pid) for pid in workers] == [1, 1]
+    assert sum(fetched) <= 3024
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda rows: thinwood.prune(FOREST, rows, y, metric="roc_auc"), "roc_auc"),
+        (
+            lambda rows: thinwood.prune(FOREST, rows, y, method="greedy", size=3),
+            "every member's output",
+        ),
+        (lambda rows: thinwood.compress(FOREST, rows, y), "Refitting leaves"),
+        (lambda rows: thinwood.PrunedClassifier().fit(rows, y), "Fitting an ensemble"),
+        (lambda rows: thinwood.compile(FOREST).predict(rows), "compiled predictor"),
+        (lambda rows: thinwood.analysis.walsh_coefficients(rows > 0, y > 0), "This work"),
+        (
+            lambda rows: thinwood.prune(
+                ensemble.StackingClassifier([("a", FOREST)], cv="prefit").fit(X, y), rows, y
+            ),
+            "stack",
+        ),
+    ],
+)
+def test_what_cannot_be_spread_says_so(call, message):
+    with pytest.raises(TypeError, match=f"{message}.* never gathers"):
+        call(spread(X))
+
+
+def test_dask_without_a_cluster():
+    rows = da.from_array(X, (70, 3))
+    assert_same(thinwood.prune(FOREST, rows[rows[:, 0] < 99], y), thinwood.prune(FOREST, X, y))
+
+
+def test_rows_that_change_between_passes_are_refused():
+    shuffled = spread(X).map_blocks(np.random.default_rng(0).permutation, dtype=float)
+    with pytest.raises(ValueError, match="persist"):
+        thinwood.prune(FOREST, shuffled, y, size=3)
+
+
+def test_the_command_line(client, tmp_path, monkeypatch, capsys):
+    def run(command, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        said = capsys.readouterr()
+        assert stop.value.code == status, said.err
+        return said.err if status else said.out
+
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame(X).add_prefix("x")
+    joblib.dump(ensemble.RandomForestClassifier(20, random_state=0).fit(table, y), "m")
+    dd.from_pandas(table.assign(Label=y).iloc[:, ::-1], 3).to_parquet("rows")
+    dd.from_pandas((table > 0).astype(int).assign(label=(y > 0) * 1), 3).to_parquet("votes")
+    flag = f"--scheduler {client.scheduler.address}"
+    for command in ("prune rows --model m -o small", "select votes --method rep"):
+        command += " --target label --size 4"
+        assert run(f"{command} {flag}") == run(command)
+
+    compare = (
+        "compare rows --target label --pool-size 8 --methods epic --sizes 3 --repeats 1 --jobs 1"
+    )
+    with distributed.get_task_stream(client) as stream:
+        run(f"{compare} --out there {flag}")
+    run(f"{compare} --out here")
+    assert len(stream.data) == 3
+    assert Path("there/results.csv").read_text() == Path("here/results.csv").read_text()
+    table.to_csv("rows.csv")
+    assert "must be Parquet" in run(f"prune rows.csv --target x0 --model m -o small {flag}", 2)
+    assert "pass --model" in run(f"prune rows --target label --pool forest -o small {flag}", 2)
+
+
+def test_a_worker_killed_in_the_middle(on_cluster, tmp_path):
+    home, grave = os.getpid(), tmp_path / "killed"
+
+    def die_once(rows):
+        if os.getpid() != home and not grave.exists():
+            grave.write_text(str(os.getpid()))
+            os.kill(os.getpid(), 9)
+        return rows
+
+    model = make_pipeline(FunctionTransformer(die_once).fit(X), FOREST)
+    alone = thinwood.prune(model, NEW, NEW_Y, size=8)
+    assert_same(thinwood.prune(model, spread(NEW), spread(NEW_Y), size=8), alone)
+    assert int(grave.read_text()) not in on_cluster.run(os.getpid).values()
