@@ -1,12 +1,19 @@
 """Users' labels to class codes. Below this boundary a class is its position in `classes`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from thinwood._arrays import Array, Codes, Floats, code_type
+from thinwood._arrays import Array, Codes, Floats, code_type, read_only
 from thinwood._errors import InputError, listing, reason
+from thinwood._jit import kernel
+from thinwood._threads import in_parts
+
+_LABELS_WORTH_COMPILING = 2**18
+_MOST_CLASSES_COMPARED = 32  # with more, hashing each label is quicker than trying every class
+_CHUNK = 4096  # labels that stay in the nearest cache while each class is tried
 
 
 def as_column(values: Any, name: str, n_rows: int) -> Array:
@@ -45,11 +52,11 @@ def distinct(labels: Array, name: str) -> Array:
         ) from None
 
 
-def encode(labels: Array, classes: Array, name: str) -> Codes:
+def encode(labels: Array, classes: Array, name: str, n_threads: int = 1) -> Codes:
     """The position in `classes` of each label, for an array of any shape."""
     dtype = code_type(len(classes))
-    if _are_codes_already(labels, classes):
-        return labels.view(dtype) if labels.itemsize == dtype.itemsize else labels.astype(dtype)
+    if (quick := encode_integers(labels, classes, n_threads)) is not None:
+        return quick
     positions = {label: position for position, label in enumerate(classes.tolist())}
     inverse, found = pd.factorize(labels.ravel(), use_na_sentinel=False)
     unknown = [label for label in found.tolist() if label not in positions]
@@ -61,6 +68,30 @@ def encode(labels: Array, classes: Array, name: str) -> Codes:
     table = np.array([positions[label] for label in found.tolist()], dtype=dtype)
     codes: Codes = table[inverse].reshape(labels.shape)
     return codes
+
+
+def encode_integers(labels: Array, classes: Array, n_threads: int) -> Codes | None:
+    """`encode` in one pass, keeping the order in memory; None if these labels do not allow it."""
+    if labels.dtype.kind not in "iu" or not labels.dtype.isnative or not labels.size:
+        return None
+    if labels.ndim > 1 and labels.flags.f_contiguous and not labels.flags.c_contiguous:
+        transposed = encode_integers(labels.T, classes, n_threads)
+        return None if transposed is None else transposed.T
+    dtype, names, limits = code_type(len(classes)), classes.tolist(), np.iinfo(labels.dtype)
+    if not all(
+        isinstance(name, int | float) and limits.min <= name <= limits.max for name in names
+    ):
+        return None
+    unsigned = labels.view(f"u{labels.itemsize}")  # negative labels become too large to be codes
+    if names == list(range(len(names))):
+        tops = in_parts(lambda a, b: unsigned[a:b].max(), len(labels), n_threads, labels.nbytes)
+        return unsigned.astype(dtype, copy=False) if max(tops) < len(names) else None
+    if labels.size < _LABELS_WORTH_COMPILING or len(names) > _MOST_CLASSES_COMPARED:
+        return None
+    wanted, codes = np.array(names, labels.dtype), np.empty(labels.shape, np.uint8)
+    work = partial(_match, codes.ravel(), read_only(unsigned.ravel()), wanted.view(unsigned.dtype))
+    known = wanted.tolist() == names and all(in_parts(work, codes.size, n_threads, labels.nbytes))
+    return codes if known else None
 
 
 def as_target(y: Any, classes: Array | None, name: str, n_rows: int) -> Array:
@@ -91,10 +122,20 @@ def require_variety(target: Array, classes: Array | None, name: str) -> None:
         )
 
 
-def _are_codes_already(labels: Array, classes: Array) -> bool:
-    return bool(
-        labels.dtype.kind in "iu"
-        and classes.tolist() == list(range(len(classes)))
-        and labels.min() >= 0
-        and labels.max() < len(classes)
-    )
+@kernel
+def _match(codes: Codes, labels: Array, classes: Array, start: int, stop: int) -> bool:
+    """Fill a span of `codes`, unless a label is none of the classes."""
+    for first in range(start, stop, _CHUNK):
+        said, found = labels[first : min(first + _CHUNK, stop)], codes[first:]
+        for at in range(len(said)):
+            found[at] = 255
+        for code in range(len(classes)):
+            label, value = classes[code], np.uint8(code)
+            for at in range(len(said)):
+                found[at] &= value if said[at] == label else np.uint8(255)
+        unknown = False
+        for at in range(len(said)):
+            unknown |= found[at] == 255
+        if unknown:
+            return False
+    return True

@@ -5,13 +5,15 @@ count is a few population counts and stays exact.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from thinwood._arrays import Array, Bits, Bools, Codes, Floats, Ints
+from thinwood._arrays import Array, Bits, Bools, Floats, Ints
 from thinwood._jit import kernel, lowest_bit, popcount
+from thinwood._threads import in_parts
 
-_TILE = 16  # masks that share the cache while every other mask streams past them
+_STRIP = 64  # words whose counters stay in the nearest cache
 
 
 def pack(flags: Array) -> Bits:
@@ -55,68 +57,39 @@ def _by_mask(bits: Bits, change: Callable[[Bits], Bools]) -> Bits:
     return np.array(masks).reshape(*bits.shape[:-1], -1)
 
 
-def slice_planes(values: Ints) -> Bits:
+def slice_planes(values: Ints, n_planes: int | None = None) -> Bits:
     """(planes, words): plane b holds binary digit b of each non-negative value."""
-    n_planes = max(int(values.max()).bit_length(), 1)
-    return np.stack([pack((values & (1 << digit)) != 0) for digit in range(n_planes)])
+    n_planes = n_planes or max(int(values.max()).bit_length(), 1)
+    # Bytes are much quicker to test and pack than whole numbers are.
+    octets = [(values >> at if at else values).astype(np.uint8) for at in range(0, n_planes, 8)]
+    return np.stack([pack(octets[digit // 8] & (1 << digit % 8)) for digit in range(n_planes)])
 
 
-@kernel
-def pack_digit(labels: Codes, digit: int) -> Bits:
-    """(members, words): one binary digit of each code in `labels`, which is (rows, members)."""
-    n_rows, n_members = labels.shape
-    packed = np.zeros((n_members, (n_rows + 63) // 64), np.uint64)
-    octets = np.empty((8, n_members), np.uint8)
-    selector = labels.dtype.type(1 << digit)
-    for word in range(packed.shape[1]):
-        # Eight rows go into one byte a member first, a step that runs along the input's rows.
-        octets[:] = 0
-        for bit in range(min(64, n_rows - 64 * word)):
-            row, octet, flag = labels[64 * word + bit], octets[bit >> 3], np.uint8(1 << (bit & 7))
-            for member in range(n_members):
-                octet[member] |= flag if row[member] & selector else np.uint8(0)
-        for member in range(n_members):
-            value = np.uint64(0)
-            for part in range(8):
-                value |= np.uint64(octets[part, member]) << np.uint64(8 * part)
-            packed[member, word] = value
-    return packed
-
-
-@kernel
-def weigh(masks: Bits, planes: Bits) -> Ints:
-    """For each mask, the weight of the rows it holds."""
+def weigh(masks: Bits, planes: Bits, n_threads: int = 1, unlike: Bits | None = None) -> Ints:
+    """For each mask, the weight of the rows it holds, or on which it is `unlike` another."""
     totals = np.zeros(len(masks), np.int64)
-    for index in range(len(masks)):
+    other = np.zeros(masks.shape[1], np.uint64) if unlike is None else unlike
+    work = partial(_weigh, totals, masks, other, planes)
+    in_parts(work, len(masks), n_threads, len(planes) * masks.nbytes)
+    return totals
+
+
+def count_by_row(masks: Bits, n_rows: int, n_threads: int = 1) -> Ints:
+    """For each row, the number of masks that hold it."""
+    counts = np.zeros((masks.shape[1], 64), np.int64)
+    in_parts(partial(_count_by_row, counts, masks), len(counts), n_threads, 4 * masks.nbytes)
+    return counts.ravel()[:n_rows]
+
+
+@kernel
+def _weigh(totals: Ints, masks: Bits, other: Bits, planes: Bits, start: int, stop: int) -> None:
+    for index in range(start, stop):
         mask = masks[index]
         for digit in range(len(planes)):
             plane, count = planes[digit], 0
             for word in range(len(mask)):
-                count += popcount(mask[word] & plane[word])
+                count += popcount((mask[word] ^ other[word]) & plane[word])
             totals[index] += count << digit
-    return totals
-
-
-@kernel
-def weigh_differences(left: Bits, right: Bits, planes: Bits, symmetric: bool) -> Ints:
-    """(left, right): the weight of the rows on which two masks differ.
-
-    With `symmetric`, the caller vouches that the result is, and only half of it is counted.
-    """
-    totals = np.zeros((len(left), len(right)), np.int64)
-    for start in range(0, len(left), _TILE):
-        for j in range(start if symmetric else 0, len(right)):
-            for i in range(start, min(start + _TILE, len(left))):
-                first, second, total = left[i], right[j], 0
-                for digit in range(len(planes)):
-                    plane, count = planes[digit], 0
-                    for word in range(len(plane)):
-                        count += popcount((first[word] ^ second[word]) & plane[word])
-                    total += count << digit
-                totals[i, j] = total
-                if symmetric:
-                    totals[j, i] = total
-    return totals
 
 
 @kernel
@@ -135,12 +108,23 @@ def sum_over_bits(masks: Bits, values: Floats) -> Floats:
 
 
 @kernel
-def count_by_row(masks: Bits, n_rows: int) -> Ints:
-    """For each row, the number of masks that hold it."""
-    counts = np.zeros((masks.shape[1], 64), np.int64)
-    for word in range(masks.shape[1]):
+def _count_by_row(counts: Ints, masks: Bits, start: int, stop: int) -> None:
+    # Each word of `sums` is eight one-byte counters, which are emptied before they can overflow.
+    sums, ones = np.zeros((8, _STRIP), np.uint64), np.uint64(0x0101010101010101)
+    for first in range(start, stop, _STRIP):
+        n_words = min(_STRIP, stop - first)
         for index in range(len(masks)):
-            value = masks[index, word]
-            for bit in range(64):
-                counts[word, bit] += np.int64((value >> np.uint64(bit)) & np.uint64(1))
-    return counts.ravel()[:n_rows]
+            mask = masks[index, first:]
+            for word in range(n_words):
+                value = mask[word]
+                for bit in range(8):
+                    sums[bit, word] += (value >> np.uint64(bit)) & ones
+            if index % 255 == 254 or index == len(masks) - 1:
+                for word in range(n_words):
+                    rows = counts[first + word]
+                    for bit in range(8):
+                        for octet in range(8):
+                            rows[8 * octet + bit] += np.uint8(
+                                sums[bit, word] >> np.uint64(8 * octet)
+                            )
+                        sums[bit, word] = 0

@@ -3,7 +3,6 @@
 import numpy as np
 
 from thinwood._arrays import Floats, Ints
-from thinwood._votes import bits
 from thinwood._votes.votes import Votes
 
 
@@ -20,13 +19,13 @@ def disagreements(votes: Votes) -> Ints:
         return (votes._total - votes.agreements()) // 2
     # A disagreement shows in the masks of exactly two classes.
     masks = (votes._voting_for(code) for code in range(votes.n_classes))
-    return np.asarray(sum(bits.weigh_differences(m, m, votes._planes, True) for m in masks) // 2)
+    return np.asarray(sum(votes._weigh_pairs(m, m) for m in masks) // 2)
 
 
 def class_totals(votes: Votes) -> Ints:
     """(members, classes): the weight of the rows that each member gives to each class."""
     masks = (votes._voting_for(code) for code in range(votes.n_classes))
-    return np.column_stack([bits.weigh(mask, votes._planes) for mask in masks])
+    return np.column_stack([votes._weigh(mask) for mask in masks])
 
 
 def kappas(votes: Votes) -> Floats:

@@ -7,9 +7,12 @@ import numpy as np
 
 from thinwood._arrays import Array, Bits, Bools, Codes, Floats, Ints, code_type, read_only
 from thinwood._votes import bits
+from thinwood._votes.differences import weigh_pairs
+from thinwood._votes.digits import differing, digits_of, labels_of
+
+__all__ = ["Votes", "digits_of"]
 
 _WEIGHT_DIGITS = 20
-_ROWS_UNPACKED = 1024
 
 
 class Votes:
@@ -38,7 +41,11 @@ class Votes:
         *,
         _n_threads: int = 1,
     ) -> None:
-        self.labels = read_only(np.ascontiguousarray(labels, code_type(n_classes)))
+        codes = np.asarray(labels, code_type(n_classes))
+        if codes.flags.c_contiguous:
+            self.labels = read_only(codes)
+        else:  # packing and unpacking is quicker than transposing, and half of it often enough
+            self._digits = digits_of(codes, n_classes, _n_threads)
         self._start(labels.shape[1], target, n_classes, sample_weight, _n_threads)
 
     @classmethod
@@ -74,20 +81,12 @@ class Votes:
 
     @cached_property
     def labels(self) -> Codes:
-        labels = np.zeros((self.n_rows, self.n_members), self.target.dtype)
-        for start in range(0, self.n_rows, _ROWS_UNPACKED):
-            part = labels[start : start + _ROWS_UNPACKED]
-            for digit, plane in enumerate(self._digits[..., start // 64 :]):
-                part |= (
-                    bits.unpack(plane[:, : _ROWS_UNPACKED // 64], len(part)).T.astype(part.dtype)
-                    << digit
-                )
-        return read_only(labels)
+        return read_only(labels_of(self._digits, self.n_rows, self.target.dtype, self._n_threads))
 
     @cached_property
     def accuracy_scores(self) -> Ints:
         """For each member, rows right minus rows wrong: its first-order Walsh coefficient."""
-        return read_only(self._total - 2 * bits.weigh(self._errors, self._planes))
+        return read_only(self._total - 2 * self._weigh(self._errors))
 
     def wrong(self, member: int) -> Bools:
         """The rows that one member gets wrong."""
@@ -95,23 +94,36 @@ class Votes:
 
     def correlations(self, row_values: Array) -> Ints:
         """For each member, the sum over rows of its signature times a whole number a row."""
-        weighted = self.weights * row_values
-        total = int(weighted.sum())
-        wrong = bits.weigh(self._errors, bits.slice_planes(np.maximum(weighted, 0)))
-        if weighted.min() < 0:
-            wrong -= bits.weigh(self._errors, bits.slice_planes(np.maximum(-weighted, 0)))
-        return np.asarray(total - 2 * wrong)
+        # Planes hold no negative numbers, so the values are raised and the rise is taken off.
+        lowest = min(int(row_values.min()), 0)
+        weighted = self.weights * (np.asarray(row_values, np.int64) - lowest)
+        wrong = bits.weigh(self._errors, bits.slice_planes(weighted), self._n_threads)
+        sums = int(weighted.sum()) - 2 * wrong
+        return np.asarray(sums + lowest * self.accuracy_scores if lowest else sums)
 
     def agreements(self, member: int | None = None) -> Ints:
         """Sums of products of two signatures: one member's with each member's, or all pairs."""
-        left = self._errors if member is None else self._errors[member : member + 1]
-        differing = bits.weigh_differences(left, self._errors, self._planes, member is None)
-        return np.asarray(self._total - 2 * (differing if member is None else differing[0]))
+        if member is None:
+            return self._products(self._errors, self._errors)
+        return self._total - 2 * self._weigh(self._errors, self._errors[member])
+
+    def _weigh(self, masks: Bits, unlike: Bits | None = None) -> Ints:
+        return bits.weigh(masks, self._planes, self._n_threads, unlike)
+
+    def _weigh_pairs(self, left: Bits, right: Bits) -> Ints:
+        return weigh_pairs(left, right, self._planes, self._n_threads)
+
+    def _products(self, left: Bits, right: Bits) -> Ints:
+        """For each pair of masks, the weight on which they agree less that on which they differ."""
+        products = self._weigh_pairs(left, right)
+        products *= -2
+        products += self._total
+        return products
 
     @cached_property
     def _digits(self) -> Bits:
         """(digits, members, words): the binary digits of every vote."""
-        return digits_of(self.labels, self.n_classes)
+        return digits_of(self.labels, self.n_classes, self._n_threads)
 
     @cached_property
     def _errors(self) -> Bits:
@@ -121,24 +133,18 @@ class Votes:
     @cached_property
     def _right_counts(self) -> Ints:
         """For each row, the number of members that get it right."""
-        return np.asarray(self.n_members - bits.count_by_row(self._errors, self.n_rows))
+        return self.n_members - bits.count_by_row(self._errors, self.n_rows, self._n_threads)
 
-    def _differing_from(self, codes: Array) -> Bits:
-        masks = np.zeros(self._digits.shape[1:], np.uint64)
-        for digit, plane in enumerate(self._digits):
-            masks |= plane ^ bits.pack((codes >> digit) & 1)
-        return masks
+    def _differing_from(self, codes: Array, flip: Bools | None = None) -> Bits:
+        """(members, words): where each member's vote is not the row's code, reversed on `flip`."""
+        other = bits.slice_planes(codes, len(self._digits))
+        flipped = np.zeros_like(other[0]) if flip is None else bits.pack(flip)
+        return differing(self._digits, other, flipped, self._n_threads)
 
     def _voting_for(self, code: int) -> Bits:
         """(members, words): the rows on which each member votes for one class."""
-        every_row = bits.pack(np.ones(self.n_rows, bool))
-        return np.asarray(self._differing_from(np.full(self.n_rows, code)) ^ every_row)
-
-
-def digits_of(labels: Codes, n_classes: int) -> Bits:
-    """(digits, members, words), from (rows, members) class codes."""
-    labels, n_digits = read_only(np.ascontiguousarray(labels)), max(n_classes - 1, 1).bit_length()
-    return np.stack([bits.pack_digit(labels, digit) for digit in range(n_digits)])
+        codes = np.full(self.n_rows, code, self.target.dtype)
+        return self._differing_from(codes, np.ones(self.n_rows, bool))
 
 
 def _whole_weights(sample_weight: Floats | None, n_rows: int) -> Ints:

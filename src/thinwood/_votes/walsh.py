@@ -34,17 +34,19 @@ def coded_columns(votes: Votes, code: Bools | None = None) -> list[Ints]:
 
 def first_order(votes: Votes, negative: int | Ints) -> Ints:
     """The sum of y * x_i for each member, with the `negative` classes as -1 and the rest as +1."""
-    return votes._total - 2 * bits.weigh(_coded(votes, negative)[1], votes._planes)
+    return votes._total - 2 * votes._weigh(_coded(votes, negative)[1])
 
 
 def second_order(votes: Votes, negative: int | Ints) -> Ints:
     """The sum of y * x_i * x_j for each pair, coded likewise. The diagonal is s_0, the sum of y."""
     said, wrong = _coded(votes, negative)
     # The product is -1 where an odd number of the three are -1, which is where their xor is set.
-    return votes._total - 2 * bits.weigh_differences(wrong, said, votes._planes, True)
+    return votes._products(wrong, said)
 
 
 def _coded(votes: Votes, negative: int | Ints) -> tuple[Bits, Bits]:
     """The rows on which each member says -1, and those on which it takes the wrong side."""
     said = reduce(operator.or_, map(votes._voting_for, np.atleast_1d(negative)))
+    if votes.n_classes == 2 and np.size(negative) == 1:
+        return said, votes._errors
     return said, said ^ bits.pack(np.isin(votes.target, negative))

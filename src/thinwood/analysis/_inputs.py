@@ -9,15 +9,16 @@ from scipy import sparse
 
 from thinwood._arrays import Array, Floats
 from thinwood._errors import InputError, listing, reason
-from thinwood._labels import as_column, distinct, encode
-from thinwood._limits import check_members
+from thinwood._labels import as_column, distinct, encode, encode_integers
+from thinwood._limits import check_classes, check_members
+from thinwood._pool.outputs import SavedLabels
 from thinwood._pool.sample import Sample
 from thinwood._pool.saved import as_table, read_saved
 from thinwood._votes.votes import Votes
 from thinwood._votes.walsh import rarer_class
 
 
-def read_sample(predictions: Any, y: Any) -> Sample:
+def read_sample(predictions: Any, y: Any, n_threads: int = 1) -> Sample:
     table = as_table(predictions)
     labels = as_column(y, "y", len(table))
     check_members(table.shape[1])
@@ -25,6 +26,10 @@ def read_sample(predictions: Any, y: Any) -> Sample:
         table = table.astype(np.float64)  # pandas' nullable floats arrive as objects
     known = distinct(labels, "y")
     if not _are_probabilities(table, known):
+        # Members usually name only classes of y, and then the table need be read only once.
+        if (codes := encode_integers(table, known, n_threads)) is not None:
+            check_classes(len(known))
+            return Sample(SavedLabels(codes, known.astype(object)), encode(labels, known, "y"))
         classes = joint_classes(known, table, "predictions")
         return Sample(*read_saved(table, labels, "labels", classes))
     width = table.shape[2] if table.ndim == 3 else 2
@@ -37,25 +42,27 @@ def read_sample(predictions: Any, y: Any) -> Sample:
     return Sample(*read_saved(table, labels, "probabilities"))
 
 
-def votes_of(sample: Sample) -> Votes:
+def votes_of(sample: Sample, n_threads: int = 1) -> Votes:
     # Where only one class occurs, an unseen second lets the two-class formulas apply.
-    return Votes(sample.labels, sample.target, max(sample.outputs.width, 2))
+    return Votes(sample.labels, sample.target, max(sample.outputs.width, 2), _n_threads=n_threads)
 
 
 def read_votes(predictions: Any, y: Any) -> Votes:
     return votes_of(read_sample(predictions, y))
 
 
-def two_class_votes(predictions: Any, y: Any, negative_class: Any, what: str) -> tuple[Votes, int]:
+def two_class_votes(
+    predictions: Any, y: Any, negative_class: Any, what: str, n_threads: int = 1
+) -> tuple[Votes, int]:
     """The votes, and the code of the class that counts as -1."""
-    sample = read_sample(predictions, y)
+    sample = read_sample(predictions, y, n_threads)
     classes = sample.outputs.class_labels
     if len(classes) > 2:
         raise InputError(
             f"{what} need two classes, but y and predictions have {listing(classes)}. "
             "Relabel both as one class against the rest."
         )
-    votes = votes_of(sample)
+    votes = votes_of(sample, n_threads)
     if negative_class is None:
         return votes, rarer_class(votes)
     if np.ndim(negative_class):

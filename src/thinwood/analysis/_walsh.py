@@ -3,10 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib import effective_n_jobs
 
 from thinwood._arrays import Ints
+from thinwood._checks import check_jobs
 from thinwood._errors import InputError
 from thinwood._votes import bits
+from thinwood._votes.differences import weigh_pairs
 from thinwood._votes.walsh import second_order
 from thinwood.analysis._inputs import two_class_votes
 
@@ -22,7 +25,9 @@ class PairCounts(NamedTuple):
     n_d: Ints
 
 
-def walsh_coefficients(predictions: Any, y: Any, negative_class: Any = None) -> Ints:
+def walsh_coefficients(
+    predictions: Any, y: Any, negative_class: Any = None, *, n_jobs: int | None = None
+) -> Ints:
     """First- and second-order Walsh coefficients of a two-class pool (eqs. 3 and 4).
 
     Parameters
@@ -32,6 +37,8 @@ def walsh_coefficients(predictions: Any, y: Any, negative_class: Any = None) -> 
     y : array of shape (rows,)
     negative_class : label, optional
         The class coded -1; by default the rarer. The other choice negates the second order.
+    n_jobs : int, optional
+        Threads: one by default, and -1 for all cores. The result does not depend on it.
 
     Returns
     -------
@@ -44,7 +51,8 @@ def walsh_coefficients(predictions: Any, y: Any, negative_class: Any = None) -> 
     array([[ 3, -1],
            [-1,  1]])
     """
-    votes, negative = two_class_votes(predictions, y, negative_class, "Walsh coefficients")
+    threads = effective_n_jobs(check_jobs(n_jobs) or 1)
+    votes, negative = two_class_votes(predictions, y, negative_class, "Walsh coefficients", threads)
     coefficients = second_order(votes, negative)
     np.fill_diagonal(coefficients, votes.accuracy_scores)
     return coefficients
@@ -121,8 +129,6 @@ def pair_counts(predictions: Any, y: Any, negative_class: Any = None) -> PairCou
     votes, negative = two_class_votes(predictions, y, negative_class, "Pair counts")
     counts = []
     for rows in (votes.target == negative, votes.target != negative):
-        differing = bits.weigh_differences(
-            votes._errors, votes._errors, bits.pack(rows[None]), True
-        )
+        differing = weigh_pairs(votes._errors, votes._errors, bits.pack(rows[None]))
         counts += [differing, np.count_nonzero(rows) - differing]
     return PairCounts(*counts)

@@ -1,13 +1,17 @@
 """Ensemble pruning via individual contribution (Lu et al. 2010, doi:10.1145/1835804.1835914)."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from thinwood._arrays import Codes, Ints
 from thinwood._jit import kernel
+from thinwood._threads import in_parts
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Ordering, descending
+
+_MOST_CLASSES_COMPARED = 8  # up to here, a vector pass for each class beats counting one by one
 
 
 @dataclass(kw_only=True)
@@ -23,7 +27,11 @@ class EPIC(Ordering):
     def contributions(self, votes: Votes) -> Ints:
         """Each member's individual contribution, IC."""
         if votes.n_classes > 2:
-            return _contributions(votes.labels, votes.target, votes.weights, votes.n_classes)
+            work = partial(
+                _contributions, votes.labels, votes.target, votes.weights, votes.n_classes
+            )
+            parts = in_parts(work, votes.n_rows, votes._n_threads, 8 * votes.labels.nbytes)
+            return np.asarray(sum(parts))
         # With two classes a row's reward and penalty are equal, so right and wrong bits suffice.
         right, size = votes._right_counts, votes.n_members
         return votes.correlations(np.where(2 * right >= size, size - right, 2 * size - 3 * right))
@@ -33,14 +41,23 @@ class EPIC(Ordering):
 
 
 @kernel
-def _contributions(labels: Codes, target: Codes, weights: Ints, n_classes: int) -> Ints:
+def _contributions(
+    labels: Codes, target: Codes, weights: Ints, n_classes: int, start: int, stop: int
+) -> Ints:
     totals = np.zeros(labels.shape[1], np.int64)
     counts, earned = np.empty(n_classes, np.int64), np.empty(n_classes, np.int64)
-    for row in range(len(labels)):
+    for row in range(start, stop):
         said = labels[row]
-        counts[:] = 0
-        for member in range(len(said)):
-            counts[said[member]] += 1
+        if n_classes <= _MOST_CLASSES_COMPARED:
+            for code in range(n_classes):
+                wanted, found = labels.dtype.type(code), np.uint32(0)
+                for member in range(len(said)):
+                    found = np.uint32(found + np.uint32(said[member] == wanted))
+                counts[code] = found
+        else:
+            counts[:] = 0
+            for member in range(len(said)):
+                counts[said[member]] += 1
         # The second largest count includes repeats: when two classes tie it equals the largest.
         largest = second = 0
         for code in range(n_classes):

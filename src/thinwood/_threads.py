@@ -1,0 +1,37 @@
+"""Sharing a kernel's work among plain threads. Kernels release the GIL."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import TypeVar
+
+Part = TypeVar("Part")
+
+_BYTES_WORTH_A_THREAD = 2**21  # reading fewer takes no longer than waking one
+
+
+def in_parts(
+    work: Callable[[int, int], Part], n_items: int, n_threads: int, n_bytes: int
+) -> list[Part]:
+    """``work(start, stop)`` for spans that cover the items, in order. In all it reads `n_bytes`.
+
+    The spans depend on `n_threads`, so what is made of them must not.
+    """
+    n_parts = min(n_threads, n_items, n_bytes // _BYTES_WORTH_A_THREAD)
+    if n_parts <= 1:
+        return [work(0, n_items)]
+    own, *spans = pairwise(n_items * part // n_parts for part in range(n_parts + 1))
+    others = [_helpers(os.getpid()).submit(work, *span) for span in spans]
+    parts = [work(*own)]
+    for other, span in zip(others, spans, strict=True):
+        # On a busy machine a helper may not have begun, and waiting for it would be slower.
+        parts.append(work(*span) if other.cancel() else other.result())
+    return parts
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Kept, since a step of a method may be shorter than a thread's start. A fork needs its own."""
+    return ThreadPoolExecutor(os.cpu_count(), "thinwood")
