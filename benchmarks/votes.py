@@ -1,0 +1,139 @@
+"""The methods that count votes, and the Walsh matrix, against plain NumPy and BLAS."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg.blas import ssyrk
+from threadpoolctl import threadpool_limits
+
+import common
+import thinwood
+from thinwood import analysis
+
+N_ROWS, N_HELD_OUT, N_MEMBERS, N_WALSH_MEMBERS, SIZE = 100_000, 20_000, 500, 1000, 50
+METHODS = ("w1p", "w2p", "epic", "oo", "mdp", "rep")
+LABELS = {"0/1": [0, 1], "-1/+1": [-1, 1], "five classes": [0, 1, 2, 3, 4]}
+N_FAMILIES = 20
+
+
+def draw(n_rows: int, n_members: int, labels: list[int]) -> tuple[Any, Any]:
+    """Members of unequal skill, which err together on hard rows and more so within a family."""
+    rng, n_classes = np.random.default_rng(0), len(labels)
+    y = rng.choice(n_classes, n_rows, p=np.arange(2, n_classes + 2) / sum(range(2, n_classes + 2)))
+    ease = rng.normal(1.3, 1, n_rows) + rng.normal(0, 0.7, (N_FAMILIES, n_rows))
+    tempting = rng.integers(1, n_classes, (N_FAMILIES, n_rows))
+    names, votes = np.array(labels, np.int8), np.empty((n_members, n_rows), np.int8)
+    for member, family in enumerate(rng.integers(N_FAMILIES, size=n_members)):
+        wrong = ease[family] + rng.normal(rng.normal(0, 0.15), 1, n_rows) < 0
+        votes[member] = names[(y + wrong * tempting[family]) % n_classes]
+    return np.ascontiguousarray(votes.T), names[y]
+
+
+def race(repeats: int, **work: Callable[[], Any]) -> tuple[dict[str, float], dict[str, Any]]:
+    """The best time and the answer of each. They take turns, to meet the same disturbances."""
+    seconds, answers = dict.fromkeys(work, np.inf), {}
+    for _ in range(repeats):
+        for name, run in work.items():
+            start = time.perf_counter()
+            answers[name] = run()
+            seconds[name] = min(seconds[name], time.perf_counter() - start)
+    return seconds, answers
+
+
+def threading(seconds: dict[str, float], answers: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "speed-up on two threads": seconds["one"] / seconds["two"],
+        "identical on two": np.array_equal(answers["one"], answers["two"]),
+    }
+
+
+def vote_error(votes: Any, y: Any) -> float:
+    classes = np.unique(y)
+    winners = np.argmax([(votes == label).sum(axis=1) for label in classes], axis=0)
+    return 100 * float(np.mean(classes[winners] != y))
+
+
+def numpy_pass(votes: Any, y: Any) -> Any:
+    return (votes == y[:, None]).sum(0)
+
+
+def choose(votes: Any, y: Any, method: str, n_jobs: int) -> Any:
+    return thinwood.select(votes, y, method=method, size=SIZE, n_jobs=n_jobs).members
+
+
+def syrk(votes: Any) -> Any:
+    """Products of pairs, without the sign of y that would make them Walsh coefficients."""
+    numbers = votes.astype(np.float32)
+    return ssyrk(1.0, numbers, trans=1) if numbers.flags.f_contiguous else ssyrk(1.0, numbers.T)
+
+
+def choosing(repeats: int) -> pd.DataFrame:
+    rows = []
+    for name, labels in LABELS.items():
+        drawn, truth = draw(N_ROWS + N_HELD_OUT, N_MEMBERS, labels)
+        y, unseen, y_unseen = truth[:N_ROWS], drawn[N_ROWS:], truth[N_ROWS:]
+        unpruned = vote_error(unseen[:, :SIZE], y_unseen)
+        for order in "CF":
+            votes = np.asarray(drawn[:N_ROWS], order=order)
+            for method in METHODS:
+                run = partial(choose, votes, y, method)
+                seconds, answers = race(
+                    repeats,
+                    numpy=partial(numpy_pass, votes, y),
+                    one=partial(run, 1),
+                    two=partial(run, 2),
+                )
+                rows.append(
+                    {
+                        "labels": name,
+                        "order": order,
+                        "method": method,
+                        "ms": 1000 * seconds["one"],
+                        "NumPy passes": seconds["one"] / seconds["numpy"],
+                        **threading(seconds, answers),
+                        "held-out error %": vote_error(unseen[:, answers["one"]], y_unseen),
+                        f"first {SIZE} members %": unpruned,
+                    }
+                )
+    return pd.DataFrame(rows).set_index(["labels", "order", "method"])
+
+
+def walsh(repeats: int) -> pd.DataFrame:
+    signs, y = draw(N_ROWS, N_WALSH_MEMBERS, LABELS["-1/+1"])
+    exact = syrk(signs[y > 0]) - syrk(signs[y < 0])  # float32 holds whole numbers this small
+    rows = []
+    for name, given, truth in (("0/1", (signs + 1) // 2, (y + 1) // 2), ("-1/+1", signs, y)):
+        for order in "CF":
+            votes = np.asarray(given, order=order)
+            run = partial(analysis.walsh_coefficients, votes, truth)
+            seconds, answers = race(
+                repeats, syrk=partial(syrk, votes), one=run, two=partial(run, n_jobs=2)
+            )
+            rows.append(
+                {
+                    "labels": name,
+                    "order": order,
+                    "ms": 1000 * seconds["one"],
+                    "speed-up over syrk": seconds["syrk"] / seconds["one"],
+                    **threading(seconds, answers),
+                    "equals syrk": np.array_equal(np.triu(answers["one"], 1), np.triu(exact, 1)),
+                }
+            )
+    return pd.DataFrame(rows).set_index(["labels", "order"])
+
+
+def measure(repeats: int = 5) -> dict[str, pd.DataFrame]:
+    with threadpool_limits(1):
+        return {
+            f"Choosing {SIZE} of {N_MEMBERS} members on {N_ROWS:,} rows": choosing(repeats),
+            f"Walsh matrix of {N_WALSH_MEMBERS:,} members on {N_ROWS:,} rows": walsh(repeats),
+        }
+
+
+if __name__ == "__main__":
+    for title, table in measure().items():
+        print(f"{title}\n\n{common.markdown(table)}\n")
