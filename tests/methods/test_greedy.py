@@ -1,12 +1,18 @@
 """Caruana's selection with replacement."""
 
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from sklearn import metrics
 
 import thinwood
+from thinwood import _threads
+from thinwood._metrics.registry import metrics_for
+from thinwood._pool import sample
+from thinwood._pool.pool import Pool, Terms
+from thinwood._pool.saved import read_saved
 from thinwood.methods import Greedy
 
 LOSSES = {
@@ -61,7 +67,7 @@ def test_against_a_plain_loop(metric, seed, sorted_start):
 def test_without_a_size_it_keeps_its_best_number_of_steps():
     predictions, y = pool(0)
     result = thinwood.select(predictions, y, method=Greedy(steps=12), metric="log_loss")
-    picks = plain_greedy(predictions, y, metrics.log_loss, 12, True)
+    picks = plain_greedy(predictions, y, metrics.log_loss, 12, False)
     best = min(metrics.log_loss(y, predictions[:, picks[:n]].mean(axis=1)) for n in range(1, 13))
     assert metrics.log_loss(y, result.combine(predictions)) == pytest.approx(best)
 
@@ -98,3 +104,54 @@ def test_the_selection_is_cross_validated_beside_its_baselines():
         ]
     expected = [np.mean((p - y) ** 2) for p in (blend, single, predictions.mean(axis=1))]
     assert [score["kept"], score["best_member"], score["whole"]] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "roc_auc", "log_loss", "brier", "mae"])
+def test_whole_weights_are_repeated_rows_across_blocks(metric, monkeypatch):
+    monkeypatch.setattr(sample, "_BLOCK_BYTES", 1)
+    predictions, y = pool(3, 200)
+    weight, options = np.arange(200) % 4, {"method": "greedy", "size": 9, "metric": metric}
+    result = thinwood.select(predictions, y, sample_weight=weight, **options)
+    repeated = predictions.repeat(weight, axis=0), y.repeat(weight)
+    counts = Counter(plain_greedy(*repeated, LOSSES[metric], 9, False))
+    assert (9 * result.named_weights).to_dict() == pytest.approx(dict(counts))
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "roc_auc", "log_loss", "mae"])
+def test_threads_are_for_large_pools_and_change_nothing(metric, monkeypatch):
+    predictions, y = pool(4, 300, 11)
+    helpers = Mock(wraps=_threads._helpers)
+
+    def weights():
+        options = {"method": "greedy", "size": 12, "metric": metric, "n_jobs": 2}
+        return thinwood.select(predictions, y, **options).named_weights
+
+    monkeypatch.setattr(_threads, "_helpers", helpers)
+    alone = weights()
+    assert not helpers.called
+    monkeypatch.setattr(_threads, "_BYTES_WORTH_A_THREAD", 1)
+    assert weights().equals(alone)
+    assert helpers.called
+
+
+def test_a_squared_error_gathers_no_rows(monkeypatch):
+    monkeypatch.delattr(Pool, "_blocks")
+    predictions, y = pool(0)
+    result = thinwood.select(predictions, y, method=Greedy(steps=9), metric="rmse")
+    picks = plain_greedy(predictions, y, LOSSES["rmse"], 9, False)
+    best = min(LOSSES["rmse"](y, predictions[:, picks[:n]].mean(axis=1)) for n in range(1, 10))
+    assert LOSSES["rmse"](y, result.combine(predictions)) == pytest.approx(best)
+
+
+@pytest.mark.parametrize("sorted_start", [False, True])
+def test_costs_stop_new_members_but_not_repeats(sorted_start):
+    outputs, target = read_saved(*pool(0))
+    metric = metrics_for("log_loss", outputs.classes, target, False)[0]
+
+    def choice(costs):
+        members = Pool(sample.Sample(outputs, target), Terms(metric, costs=costs))
+        return Greedy(sorted_start=sorted_start).choose(members, [30])[0]
+
+    limited = choice(np.full((1, 6), 0.6))
+    assert len(choice(None).members) > 1
+    assert limited.weights.tolist() == [30]

@@ -6,7 +6,7 @@ from thinwood._arrays import Array, Floats, Ints
 from thinwood._jit import kernel
 from thinwood._metrics.base import Truth
 
-_SMALLEST_PROBABILITY = np.finfo(np.float64).eps
+SMALLEST_PROBABILITY = np.finfo(np.float64).eps
 
 
 def confusion(truth: Truth, predictions: Floats) -> Floats:
@@ -36,7 +36,7 @@ def f1_macro(sums: Floats) -> Floats:
 
 def surprise(truth: Truth, predictions: Floats) -> Floats:
     of_truth = predictions[:, np.arange(len(truth.target)), truth.target]
-    return _sum_rows(truth, -np.log(np.maximum(of_truth, _SMALLEST_PROBABILITY)))
+    return _sum_rows(truth, -np.log(np.maximum(of_truth, SMALLEST_PROBABILITY)))
 
 
 def brier(truth: Truth, predictions: Floats) -> Floats:

@@ -61,8 +61,17 @@ class SavedProbabilities(Outputs):
         self.n_members = probabilities.shape[1]
 
     def read(self, rows: slice) -> Floats:
-        block = np.ascontiguousarray(self._probabilities[rows].swapaxes(0, 1), np.float64)
-        return block if block.ndim == 3 else np.stack([1 - block, block], axis=-1)
+        given = self._probabilities[rows]
+        block = np.empty((self.n_members, len(given), self.width))
+        if given.ndim == 2:
+            block[..., 1] = given.T
+            np.subtract(1, block[..., 1], out=block[..., 0])
+        else:
+            # A row's classes move as one item, which is much faster than a loop over a few.
+            item = np.dtype((np.void, block.strides[1]))
+            cells = np.ascontiguousarray(given, np.float64).view(item)
+            block.view(item)[..., 0] = cells[..., 0].T
+        return block
 
     def as_given(self, blended: Floats) -> Array:
         return blended if self._probabilities.ndim == 3 else blended[:, 1]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._arrays import Array, Ints
+from thinwood._arrays import Array, Bools, Ints
 from thinwood._errors import InputError, InputTypeError, listing, reason, unknown_name
 from thinwood._labels import as_column, as_numbers, as_target, distinct, encode
 from thinwood._limits import check_classes, check_members
@@ -15,6 +15,8 @@ from thinwood._pool.outputs import Outputs, SavedLabels, SavedProbabilities, Sav
 
 _KINDS = ("auto", "labels", "probabilities", "values")
 _MOST_FRACTIONAL_LABELS = 20
+_CELLS_AT_ONCE = 2**17
+_ROWS_GLANCED_AT = 64
 _SUM_TOLERANCE = 0.011  # probabilities saved with two or three decimals still pass
 
 
@@ -44,6 +46,8 @@ def read_saved(
         outputs = as_outputs(table, "labels" if kind == "labels" else "probabilities", known)
     elif kind == "auto" and classes is None and _are_measurements(table, known):
         outputs = as_outputs(table, "values", None)
+    elif kind == "auto" and _starts_with_fraction(table, known):
+        outputs = as_outputs(table, "probabilities", known)
     else:
         check_classes(len(known))
         try:
@@ -53,13 +57,26 @@ def read_saved(
     return outputs, as_target(labels, outputs.classes, "y", len(labels))
 
 
+def _starts_with_fraction(table: Array, known: Array) -> bool:
+    """Whether the first rows rule out labels. Trying a million fractions as labels is slow."""
+    if table.dtype.kind != "f":
+        return False
+    first = table[:_ROWS_GLANCED_AT]
+    return not set(first[_fractional(first)].tolist()) <= set(known.tolist())
+
+
+def _fractional(numbers: Array) -> Bools:
+    """Neither infinity nor NaN is."""
+    return np.asarray(np.floor(numbers) < numbers)
+
+
 def _are_measurements(table: Array, known: Array) -> bool:
     """Whether `y` is a number to be predicted: it has fractions, or its predictions have."""
     if known.dtype.kind not in "iuf" or table.dtype.kind not in "iuf" or len(known) <= 2:
         return False
-    if (known % 1).any():
+    if known.dtype.kind == "f" and _fractional(known).any():
         return len(known) > _MOST_FRACTIONAL_LABELS or not np.isin(table, known).all()
-    if table.dtype.kind != "f" or not (table % 1 > 0).any():
+    if table.dtype.kind != "f" or not _fractional(table).any():
         return False
     if np.nanmin(table) >= 0 and np.nanmax(table) <= 1:
         raise InputError(
@@ -164,7 +181,11 @@ def _member_names(predictions: Any) -> list[str] | None:
 
 def _beyond_known_labels(table: Array, known: Array, kind: str, may_add: bool) -> Outputs:
     """Predictions with values that are not in `y`: probabilities, or a class that `y` lacks."""
-    if kind == "auto" and table.dtype.kind == "f" and (table % 1 != 0).any():
+    if (
+        kind == "auto"
+        and table.dtype.kind == "f"
+        and (_fractional(table) | ~np.isfinite(table)).any()
+    ):
         return as_outputs(table, "probabilities", known)
     said = distinct(table, "predictions")
     strangers = [label for label in said.tolist() if label not in known.tolist()]
@@ -185,6 +206,12 @@ def _checked_classes(classes: Any) -> Array:
     return column
 
 
+def _sums_to_one(table: Array) -> bool:
+    ones, step = np.ones(table.shape[2]), max(_CELLS_AT_ONCE // table[0].size, 1)
+    parts = (table[at : at + step].reshape(-1, len(ones)) for at in range(0, len(table), step))
+    return all(np.abs(part @ ones - 1).max() <= _SUM_TOLERANCE for part in parts)
+
+
 def _checked_probabilities(table: Array, classes: Array) -> Array:
     width = table.shape[2] if table.ndim == 3 else 2
     if width != len(classes):
@@ -203,7 +230,7 @@ def _checked_probabilities(table: Array, classes: Array) -> Array:
             f"predictions runs from {low:.4g} to {high:.4g}, but probabilities lie between 0 "
             "and 1. Convert scores to probabilities, or set kind to 'values'."
         )
-    if table.ndim == 3 and np.abs(np.einsum("rmk->rm", table) - 1).max() > _SUM_TOLERANCE:
+    if table.ndim == 3 and not _sums_to_one(table):
         raise InputError(
             f"predictions of shape {table.shape} does not sum to 1 over its last axis. "
             "The order of axes must be (rows, members, classes)."

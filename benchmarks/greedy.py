@@ -1,0 +1,158 @@
+"""Greedy selection beside AutoGluon's and a straightforward NumPy version, with their scores."""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from scipy.stats import rankdata
+from threadpoolctl import threadpool_limits
+
+import thinwood
+from common import markdown
+
+N_MEMBERS, N_ROWS, N_STEPS = 200, 5_000, 40
+N_ROWS_FOR_THREADS = 50_000
+REPEATS = 3
+CASES = {  # the metric, and the number of classes
+    "RMSE": ("rmse", 0),
+    "log-loss, 2 classes": ("log_loss", 2),
+    "log-loss, 5 classes": ("log_loss", 5),
+    "accuracy, 2 classes": ("accuracy", 2),
+    "accuracy, 5 classes": ("accuracy", 5),
+    "AUC, 2 classes": ("roc_auc", 2),
+}
+
+
+def made_up(n_classes: int, n_rows: int, seed: int = 0) -> tuple[Any, Any]:
+    """Members of varied quality, whose errors are shared by all, by a family, or by none."""
+    rng, shape = np.random.default_rng(seed), (n_rows, n_classes or 1)
+    signal = 1.5 * rng.normal(size=shape)
+    learned = signal + 0.4 * rng.normal(size=shape)
+    families = 0.6 * rng.normal(size=(n_rows, 8, shape[1]))
+    scores = rng.normal(size=(n_rows, N_MEMBERS, shape[1])) * rng.uniform(0.3, 1.2, (N_MEMBERS, 1))
+    scores += families[:, rng.integers(8, size=N_MEMBERS)]
+    scores += learned[:, None] * rng.uniform(0.6, 1.1, (N_MEMBERS, 1))
+    if not n_classes:
+        return scores[..., 0], signal[:, 0] + rng.normal(size=n_rows)
+    outputs, y = softmax(scores, axis=2), (signal + rng.gumbel(size=shape)).argmax(axis=1)
+    return outputs[..., 1].copy() if n_classes == 2 else outputs, y
+
+
+def scores_of(metric: str, blends: Any, y: Any) -> Any:
+    """One for each of some blends, which come first."""
+    if metric == "rmse":
+        return np.sqrt(np.square(blends - y).mean(axis=1))
+    if metric == "accuracy":
+        return ((blends > 0.5 if blends.ndim == 2 else blends.argmax(axis=2)) == y).mean(axis=1)
+    if metric == "roc_auc":
+        mean_rank = rankdata(blends, axis=1)[:, y == 1].mean(axis=1)
+        return (mean_rank - (y.sum() + 1) / 2) / (y == 0).sum()
+    if blends.ndim == 2:
+        return -np.log(np.where(y, blends, 1 - blends)).mean(axis=1)
+    return -np.log(blends[:, np.arange(len(y)), y]).mean(axis=1)
+
+
+def with_numpy(predictions: Any, y: Any, metric: str) -> Any:
+    members = np.ascontiguousarray(predictions.swapaxes(0, 1))
+    sums, weights = np.zeros(members.shape[1:]), np.zeros(len(members))
+    for size in range(1, N_STEPS + 1):
+        scores = scores_of(metric, (sums + members) / size, y)
+        best = scores.argmax() if metric in ("accuracy", "roc_auc") else scores.argmin()
+        sums += members[best]
+        weights[best] += 1 / N_STEPS
+    return weights
+
+
+def with_thinwood(predictions: Any, y: Any, metric: str, n_jobs: int = 1) -> Any:
+    result = thinwood.select(
+        predictions, y, method="greedy", size=N_STEPS, metric=metric, n_jobs=n_jobs
+    )
+    return np.bincount(result.members, result.weights, N_MEMBERS)
+
+
+def with_autogluon(python: Path, predictions: Any, y: Any, metric: str) -> tuple[float, Any]:
+    one_thread = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder) / "pool.npz", predictions=predictions, y=y)
+        script = Path(__file__).with_name("autogluon_peer.py")
+        command = [str(part) for part in (python, script, path, metric, N_STEPS, REPEATS)]
+        printed = subprocess.check_output(command, env=os.environ | one_thread, text=True)
+    answer = json.loads(printed.splitlines()[-1])
+    return answer["seconds"], np.array(answer["weights"])
+
+
+def best_of(
+    work: Callable[[], Any], repeats: int = REPEATS, clock: Callable[[], float] = time.process_time
+) -> tuple[float, Any]:
+    """The least time, which leaves out compiling, and the answer."""
+    seconds = []
+    for _ in range(repeats):
+        start, answer = clock(), work()
+        seconds.append(clock() - start)
+    return min(seconds), answer
+
+
+def against_peers(peer_python: Path | None, metric: str, n_classes: int) -> dict[str, Any]:
+    predictions, y = made_up(n_classes, 2 * N_ROWS)
+    halves = {"score": slice(N_ROWS), "held out": slice(N_ROWS, None)}
+    problem = predictions[:N_ROWS], y[:N_ROWS], metric
+    runs = {
+        "thinwood": best_of(partial(with_thinwood, *problem), 3 * REPEATS),
+        "NumPy": best_of(partial(with_numpy, *problem)),
+    }
+    if peer_python is not None:
+        runs["AutoGluon"] = with_autogluon(peer_python, *problem)
+    row: dict[str, Any] = {}
+    for name, (seconds, weights) in runs.items():
+        row[f"{name}, ms"] = 1000 * seconds
+        if name != "thinwood":
+            row[f"{name} / thinwood"] = seconds / runs["thinwood"][0]
+        for label, rows in halves.items():
+            blend = np.tensordot(predictions[rows], weights, (1, 0))
+            # As text, since scores differ in later digits than times do.
+            row[f"{name}, {label}"] = f"{scores_of(metric, blend[None], y[rows])[0]:.5f}"
+    return row
+
+
+def on_two_threads(metric: str, n_classes: int) -> dict[str, Any]:
+    work = partial(with_thinwood, *made_up(n_classes, N_ROWS_FOR_THREADS), metric)
+    (one, alone), (two, shared) = (
+        best_of(partial(work, n_jobs), clock=time.perf_counter) for n_jobs in (1, 2)
+    )
+    return {
+        "one thread, ms": 1000 * one,
+        "two threads, ms": 1000 * two,
+        "one / two": one / two,
+        "identical": np.array_equal(alone, shared),
+    }
+
+
+def measure(peer_python: Path | None) -> dict[str, pd.DataFrame]:
+    with threadpool_limits(1):
+        peers = {name: against_peers(peer_python, *case) for name, case in CASES.items()}
+        threads = {name: on_two_threads(*case) for name, case in CASES.items() if case[1] <= 2}
+    tables = {
+        f"Greedy selection: {N_STEPS} steps, {N_MEMBERS} members, {N_ROWS:,} rows": peers,
+        f"Greedy selection on two threads: {N_ROWS_FOR_THREADS:,} rows": threads,
+    }
+    return {
+        title: pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
+        for title, rows in tables.items()
+    }
+
+
+if __name__ == "__main__":
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--autogluon", type=Path, metavar="PYTHON", help="has autogluon.core")
+    for title, table in measure(arguments.parse_args().autogluon).items():
+        print(f"{title}\n\n{markdown(table, 1)}\n")

@@ -1,0 +1,42 @@
+"""The way that serves any metric. Subclasses take short cuts to the same scores."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from thinwood._arrays import Array, Floats, Ints
+from thinwood._metrics.base import Metric, Summed, Truth
+
+_CELLS_AT_ONCE = 2**17  # candidates' predictions that stay in the cache while they are scored
+
+
+class Trials:
+    """`held` is (members, rows, columns): what `needed` keeps of the members' outputs."""
+
+    layout: ClassVar[Literal["C", "F"]] = "C"  # of `held` in memory
+
+    def __init__(self, metric: Metric, truth: Truth, held: Floats) -> None:
+        self.metric, self.truth, self.held = metric, truth, held
+        self._evenly_weighted = bool((truth.weight == truth.weight[0]).all())
+
+    @staticmethod
+    def needed(outputs: Floats, target: Array) -> Floats:
+        return outputs
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """A user's own function may not be."""
+        return isinstance(self.metric, Summed)
+
+    def scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
+        """The metric of `(sums + held[c]) / size` for each candidate, whatever the others are."""
+        return np.concatenate(
+            [
+                self.metric.score(self.truth, (sums + self.held[chunk]) / size)
+                for chunk in self._chunks(candidates)
+            ]
+        )
+
+    def _chunks(self, candidates: Ints) -> list[Ints]:
+        step = max(_CELLS_AT_ONCE // self.held[0].size, 1)
+        return [candidates[at : at + step] for at in range(0, len(candidates), step)]

@@ -1,0 +1,76 @@
+"""Metrics of the predicted class, from the rows on which one more member can change it."""
+
+import numpy as np
+
+from thinwood._arrays import Array, Floats, Ints
+from thinwood._jit import kernel
+from thinwood._metrics.base import Metric, Summed, Truth
+from thinwood._metrics.trials.base import Trials
+
+_ROUNDING = 1e-6  # far more than adding and dividing can take from a lead
+
+
+class ConfusionTrials(Trials):
+    layout = "F"  # members lie side by side, so a settled row or a class far behind is never read
+
+    def __init__(self, metric: Metric, truth: Truth, held: Floats) -> None:
+        super().__init__(metric, truth, held)
+        self._reach = float(np.ptp(held)) + _ROUNDING
+
+    def scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
+        assert isinstance(self.metric, Summed)
+        first, stop, truth = candidates.min(), candidates.max() + 1, self.truth
+        tallies = _tallies(
+            self.held.T, sums, size, self._reach, truth.target, truth.weight, first, stop
+        )
+        by_candidate = np.ascontiguousarray(tallies.transpose(2, 0, 1)[candidates - first])
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return self.metric.finish(by_candidate)
+
+
+@kernel
+def _tallies(
+    held: Floats,
+    sums: Floats,
+    size: int,
+    reach: float,
+    target: Array,
+    weight: Floats,
+    first: int,
+    stop: int,
+) -> Floats:
+    """(3, classes, members from `first` to `stop`): the sums of `sums.confusion`."""
+    width, n_members = sums.shape[1], stop - first
+    tallies, shared = np.zeros((3, width, n_members)), np.zeros((3, width))
+    highest, said = np.empty(n_members), np.empty(n_members, np.int64)
+    rivals = np.empty(width, np.int64)
+    for row in range(len(sums)):
+        true, share, lead, n_rivals = target[row], weight[row], -np.inf, 0
+        for code in range(width):
+            lead = max(lead, sums[row, code])
+        for code in range(width):
+            rivals[n_rivals] = code
+            n_rivals += lead - sums[row, code] <= reach
+        shared[1, true] += share
+        if n_rivals == 1:
+            shared[0, true] += share * (rivals[0] == true)
+            shared[2, rivals[0]] += share
+            continue
+        highest[:] = -np.inf
+        for code in rivals[:n_rivals]:
+            own, others = held[code, row, first:stop], sums[row, code]
+            for member in range(n_members):
+                # Dividing can round two sums to a tie, as it does in the blend itself.
+                mean, before, leader = (others + own[member]) / size, highest[member], said[member]
+                said[member] = code if mean > before else leader
+                highest[member] = mean if mean > before else before
+        for code in rivals[:n_rivals]:
+            for kind in range(0 if code == true else 2, 3, 2):
+                tally = tallies[kind, code]
+                for member in range(n_members):
+                    tally[member] += share if said[member] == code else 0.0
+    for kind in range(3):
+        for code in range(width):
+            for member in range(n_members):
+                tallies[kind, code, member] += shared[kind, code]
+    return tallies

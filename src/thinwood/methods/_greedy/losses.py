@@ -1,0 +1,100 @@
+"""The loss of an average of members with one more added."""
+
+from functools import cached_property
+
+import numpy as np
+from joblib import effective_n_jobs
+
+from thinwood._arrays import Floats, Ints
+from thinwood._metrics.base import Truth
+from thinwood._metrics.trials import Trials, trials_for
+from thinwood._pool.outputs import wanted_outputs
+from thinwood._pool.pool import Pool
+from thinwood._pool.sample import Block
+from thinwood._threads import in_parts
+
+_CELLS_AT_ONCE = 2**20  # residuals multiplied in one call
+_SKIMMING = 4  # trials skip or skim most of what is held, so it takes more to repay a thread
+
+
+class Judge:
+    """What is kept of a pool to score its averages: nothing by row, for a squared error."""
+
+    def __init__(self, pool: Pool) -> None:
+        pool._require_voters("averages members")
+        self._pool, self.n_members = pool, pool.n_members
+        self.trials = None if pool._metric.is_squared_error else _trials(pool)
+
+    @cached_property
+    def products(self) -> Floats:
+        """Mean products of residuals over all rows. Other metrics need them only for a tie."""
+        sums = self._pool._sum(_residual_sums)
+        return np.asarray(sums[:-1].reshape(self.n_members, -1) / sums[-1])
+
+    def losses(self, sums: Floats, size: int, candidates: Ints) -> Floats:
+        trials = self.trials
+        assert trials is not None
+        parts = in_parts(
+            lambda start, stop: trials.scores(sums, size, candidates[start:stop]),
+            len(candidates),
+            effective_n_jobs(self._pool._sample.n_jobs) if trials.is_thread_safe else 1,
+            len(candidates) * sums.nbytes // _SKIMMING,
+        )
+        losses = trials.metric.loss(0, np.concatenate(parts))
+        return np.where(np.isnan(losses), np.inf, losses)
+
+
+class Average:
+    """The members picked so far."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge, self.size, self.counts = judge, 0, np.zeros(judge.n_members)
+        self._sums = np.zeros(0 if judge.trials is None else judge.trials.held.shape[1:])
+
+    def add(self, member: int) -> None:
+        self.size += 1
+        self.counts[member] += 1
+        if self._judge.trials is not None:
+            self._sums += self._judge.trials.held[member]
+
+    def losses_with(self, candidates: Ints) -> Floats:
+        if self._judge.trials is None:
+            return self.squares_with(candidates)
+        return self._judge.losses(self._sums, self.size + 1, candidates)
+
+    def squares_with(self, candidates: Ints) -> Floats:
+        products = self._judge.products
+        overlap = products @ self.counts
+        totals = self.counts @ overlap + 2 * overlap + products.diagonal()
+        return np.asarray(totals[candidates] / (self.size + 1) ** 2)
+
+
+def _trials(pool: Pool) -> Trials:
+    kind, sample, counted = trials_for(pool._metric), pool._sample, pool._counted()
+    truth = Truth.whole(sample.target[counted], sample.weight[counted])
+    held, at = np.empty(0), 0
+    for block in pool._blocks():
+        part = kind.needed(block.outputs, block.target)
+        if part.shape[1] == len(truth.target):
+            held = np.asarray(part, order=kind.layout)
+            continue
+        if not at:  # filled in place, since joining the parts would hold everything twice
+            held = np.empty((len(part), len(truth.target), part.shape[2]), order=kind.layout)
+        held[:, at : at + part.shape[1]] = part
+        at += part.shape[1]
+    return kind(pool._metric, truth, held)
+
+
+def _residual_sums(block: Block) -> Floats:
+    """The weighted products of members' residuals, flattened, and then the rows' weight."""
+    n_members, _, width = block.outputs.shape
+    flat, wanted = block.outputs.reshape(n_members, -1), wanted_outputs(block.target, width).ravel()
+    roots = None if (block.weight == 1).all() else np.sqrt(block.weight).repeat(width)
+    products = np.zeros((n_members, n_members))
+    step = max(_CELLS_AT_ONCE // n_members, 2 * n_members)
+    for at in range(0, len(wanted), step):
+        residuals = flat[:, at : at + step] - wanted[at : at + step]
+        if roots is not None:
+            residuals *= roots[at : at + step]
+        products += residuals @ residuals.T
+    return np.append(products, block.weight.sum())
