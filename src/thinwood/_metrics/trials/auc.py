@@ -72,8 +72,8 @@ def _areas(
         low_weight += weight[row] * (at < n_low)
         high_weight += weight[row] * (at >= n_low)
     # The bins span the average so far, and the outer ones take whatever falls beyond it.
-    start, scale = 0.0, float(n_bins)
-    if size > 1 and (span := others.max() - others.min()) > _NARROWEST_SPAN:
+    start, scale, span = 0.0, float(n_bins), np.ptp(others)
+    if size > 1 and span > _NARROWEST_SPAN:
         start, scale = others.min() / (size - 1), n_bins * (size - 1) / span
     # Indices are unsigned, which spares a test for counting from the end.
     means, bins = np.empty(len(rows)), np.empty(len(rows), np.uint32)
