@@ -1,6 +1,6 @@
 """The loss of an average of members with one more added."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -80,9 +80,14 @@ def _trials(pool: Pool) -> Trials:
             continue
         if not at:  # filled in place, since joining the parts would hold everything twice
             held = np.empty((len(part), len(truth.target), part.shape[2]), order=kind.layout)
-        held[:, at : at + part.shape[1]] = part
+        copy = partial(_copy_rows, part, held[:, at:])
+        in_parts(copy, part.shape[1], effective_n_jobs(sample.n_jobs), part.nbytes)
         at += part.shape[1]
     return kind(pool._metric, truth, held)
+
+
+def _copy_rows(source: Floats, destination: Floats, start: int, stop: int) -> None:
+    destination[:, start:stop] = source[:, start:stop]
 
 
 def _residual_sums(block: Block) -> Floats:
