@@ -1,6 +1,7 @@
 """A real cluster of two worker processes, which listens on the loopback address only."""
 
 import os
+import time
 from pathlib import Path
 
 import joblib
@@ -142,6 +143,32 @@ def test_the_model_goes_out_once_and_few_rows_come_back(on_cluster, tmp_path, mo
 def test_what_cannot_be_spread_says_so(call, message):
     with pytest.raises(TypeError, match=f"{message}.* never gathers"):
         call(spread(X))
+
+
+def test_a_result_outlives_its_client_and_the_cluster_keeps_nothing(client):
+    def held():
+        names = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.worker_plugins))
+        return [name for name in names if name.startswith("thinwood")]
+
+    with distributed.Client(client.scheduler.address):
+        result = thinwood.prune(FOREST, spread(X), y, size=3)
+        assert held()
+    assert any(not held() or time.sleep(0.05) for _ in range(600))
+    assert_same(result, thinwood.prune(FOREST, X, y, size=3))
+
+
+def test_validation_rows_that_also_choose_are_refused():
+    with pytest.raises(ValueError, match="100% of the validation rows"):
+        thinwood.prune(FOREST, spread(NEW), NEW_Y, validation=(spread(NEW[:2000]), NEW_Y[:2000]))
+
+
+def test_partitions_with_categories_of_their_own():
+    table = (
+        pd.DataFrame(X).add_prefix("x").assign(kind=pd.Categorical(np.repeat(list("abcd"), 125)))
+    )
+    model = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=9, verbose=-1).fit(table, y)
+    rows = dd.from_pandas(table.astype({"kind": str}), 3).astype({"kind": "category"})
+    assert_same(thinwood.prune(model, rows, y, size=3), thinwood.prune(model, table, y, size=3))
 
 
 def test_dask_without_a_cluster():

@@ -68,9 +68,12 @@ def test_parquet_types_and_folders(read, tmp_path):
     frame = FRAME.astype({"y": "category"}).assign(n=pd.array([1, None, 3], "Int64"), key=[7, 8, 9])
     wanted = {"key": [7, 8, 9], "x": [1.234, 2, 5], "y": ["a", "b", "a"], "n": [1, -1, 3]}
     assert read(frame.set_index("key").to_parquet()).frame.fillna(-1).to_dict("list") == wanted
-    for part in range(2):
-        FRAME.to_parquet(tmp_path / f"part.{part}.parquet")
-    assert read_table(tmp_path).frame.x.tolist() == [1.234, 2, 5] * 2
+    for part in range(12):
+        (tmp_path / f"site={part // 6}").mkdir(exist_ok=True)
+        FRAME[:1].assign(x=part).to_parquet(tmp_path / f"site={part // 6}" / f"part.{part}.parquet")
+    assert read_table(tmp_path).frame[["x", "site"]].to_numpy().tolist() == [
+        [n, n // 6] for n in range(12)
+    ]
 
 
 def test_a_workbook_with_a_title_and_several_sheets(read):
@@ -80,7 +83,7 @@ def test_a_workbook_with_a_title_and_several_sheets(read):
             book, sheet_name="Data", index=False, startrow=2
         )
         book.sheets["Data"]["A1"] = "Results"
-    with pytest.raises(ValueError, match="'About', 'Data'. Name one in --sheet"):
+    with pytest.raises(ValueError, match=r"'About', 'Data'\. Name one in --sheet"):
         read(buffer.getvalue())
     for table in (read(buffer.getvalue(), sheet="data"), read(buffer.getvalue(), "y")):
         assert table.frame.to_dict("list") == {**FRAME.to_dict("list"), "typed": [2.5, 3, 0.125]}

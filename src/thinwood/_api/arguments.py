@@ -11,7 +11,7 @@ from thinwood._cluster.partitions import Partitions, partitioned, refuse_to_gath
 from thinwood._errors import InputError, InputTypeError, listing
 from thinwood._labels import as_column, as_target
 from thinwood._metrics.base import Gathered, Metric
-from thinwood._models.inputs import spread
+from thinwood._models.inputs import count_rows, spread
 from thinwood._pool.outputs import Outputs
 from thinwood._pool.sample import Sample
 from thinwood._splits import check_groups
@@ -89,11 +89,21 @@ def some_rows(X: Any) -> Any:
 
 def check_overlap(given: Any, validation: Any, groups: Any, validation_groups: Any) -> list[str]:
     """Validation rows that also chose the members would flatter the choice. Returns cautions."""
-    ours, theirs = _row_hashes(given), _row_hashes(validation)
-    if len(ours) == len(theirs) and (np.sort(ours) == np.sort(theirs)).all():
+    ours, theirs = _row_hashes(some_rows(given)), _row_hashes(some_rows(validation))
+    if count_rows(given) == count_rows(validation) and np.array_equal(
+        np.sort(ours), np.sort(theirs)
+    ):
         shared = 1.0
     elif len(np.unique(ours)) > _DISTINCT_SHARE * len(ours):
-        shared = float(np.isin(theirs, ours).mean())
+        theirs = (
+            theirs[spread(len(theirs), _ROWS_FETCHED)] if isinstance(given, Partitions) else theirs
+        )
+        found = (
+            given.sum(_among, theirs, lambda _: ())
+            if isinstance(given, Partitions)
+            else np.isin(theirs, ours)
+        )
+        shared = float(found.mean())
     else:  # rows repeat by nature, so meeting one again proves nothing
         shared = 0.0
     if shared > 0.5:
@@ -116,8 +126,11 @@ def check_overlap(given: Any, validation: Any, groups: Any, validation_groups: A
     return notes
 
 
+def _among(hashes: Array, rows: Any) -> Array:
+    return np.isin(hashes, _row_hashes(rows))
+
+
 def _row_hashes(X: Any) -> Array:
-    X = some_rows(X)  # enough to notice one table passed twice
     if sparse.issparse(X):
         return np.asarray(X @ np.random.default_rng(0).random(X.shape[1]))
     if isinstance(X, list | tuple):

@@ -8,6 +8,8 @@ from thinwood._errors import InputError
 from thinwood._labels import require_variety
 from thinwood._metrics.base import Metric
 from thinwood._metrics.registry import metrics_for
+from thinwood._models.base import BaggedEnsemble
+from thinwood._models.boosters.base import Booster
 from thinwood._models.guard import Guard
 from thinwood._models.inputs import check_features, count_rows
 from thinwood._models.passes import outputs_on
@@ -54,6 +56,13 @@ class Problem:
         if found.kind != "unseen":
             self.notes.append(
                 f"Caution: the validation rows may be training rows, as {found.reason}."
+            )
+        if self.validation.is_remote and not isinstance(
+            self.reading.ensemble, BaggedEnsemble | Booster
+        ):
+            self.notes.append(
+                "Caution: on partitions, it is not checked that the members never saw "
+                "the validation rows."
             )
         self.notes += arguments.check_overlap(self.X, X, self._groups, groups)
 

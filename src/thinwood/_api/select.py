@@ -10,7 +10,7 @@ from thinwood._api.goal import check_goal
 from thinwood._api.results import SelectResult
 from thinwood._checks import check_jobs, check_seed
 from thinwood._cluster.partitions import is_dask, partitioned
-from thinwood._errors import InputTypeError, unknown_name
+from thinwood._errors import InputError, InputTypeError, unknown_name
 from thinwood._labels import require_variety
 from thinwood._metrics.registry import is_for_regression, metrics_for
 from thinwood._models.provenance import Provenance
@@ -129,8 +129,17 @@ def select(
 
 def _wherever(predictions: Any, saved: SavedFormat, here: Outputs) -> Outputs:
     """Each partition is checked against what some rows showed the predictions to be."""
-    return RemoteOutputs(predictions, _read_all, saved, here) if is_dask(predictions) else here
+    return RemoteOutputs(predictions, _read_part, saved, here) if is_dask(predictions) else here
 
 
 def _read_all(saved: SavedFormat, predictions: Any) -> Outputs:
     return saved.read(predictions, np.arange(saved.n_members))
+
+
+def _read_part(saved: SavedFormat, predictions: Any) -> Outputs:
+    try:
+        return _read_all(saved, predictions)
+    except InputError as error:
+        raise InputError(
+            f"{error} A sample of the rows showed {saved.kind}; see kind= and classes=."
+        ) from error

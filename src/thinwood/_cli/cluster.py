@@ -1,6 +1,7 @@
 """A folder of Parquet, read and checked by the workers of a Dask cluster."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._cluster.partitions import Partitions
-from thinwood._errors import InputError, optional, reason
+from thinwood._errors import InputError, optional
 from thinwood._files.dialect import Dialect
 from thinwood._files.tables import Expected, Table
 from thinwood._files.tables.arrays import of_parquet
@@ -30,27 +31,38 @@ class Folder:
             table = frames.read_parquet(str(path.resolve()))
         except (OSError, ValueError) as error:
             raise InputError(
-                f"With --scheduler, {path} must be Parquet, which workers can read in parts "
-                f"({reason(error)}). Convert it, or leave --scheduler out."
+                f"With --scheduler, {path} must be Parquet, which workers can read in parts. "
+                "Convert it, or leave --scheduler out."
             ) from error
-        self._read, self._parts = partial(_read, path, dialect), table.to_delayed()
+        self._path, self._dialect, self._parts = path, dialect, table.to_delayed()
+        self._delayed = optional("dask", "dask", "--scheduler").delayed
 
     def first_rows(self) -> Reader:
         """Enough to tell what the columns are."""
-        delayed = optional("dask", "dask", "--scheduler").delayed
         heads = (
-            delayed(pd.DataFrame.head)(part, _ROWS_LOOKED_AT).compute() for part in self._parts
+            self._delayed(pd.DataFrame.head)(part, _ROWS_LOOKED_AT).compute()
+            for part in self._parts
         )
-        return partial(self._read, next((head for head in heads if len(head)), pd.DataFrame()))
+        return partial(
+            _read,
+            self._path,
+            self._dialect,
+            next((head for head in heads if len(head)), pd.DataFrame()),
+        )
 
     def spread(self, arrange: Arrange) -> tuple[Parts, Partitions]:
         """The features stay with the workers. Targets, weights, groups and notes come here."""
-        delayed = optional("dask", "dask", "--scheduler").delayed
-        work = delayed(partial(_arranged, arrange, self._read), traverse=False)
-        both = [work(part) for part in self._parts]
+        readers = (
+            partial(_read, self._path / f"(part {at})", self._dialect)
+            for at in range(len(self._parts))
+        )
+        both = [
+            self._delayed(partial(_arranged, arrange, read), traverse=False)(part)
+            for read, part in zip(readers, self._parts, strict=True)
+        ]
         features = Partitions([pair[1] for pair in both], [pair[0] for pair in both])
         parts = [part for part in features.beside if part is not None]
-        table = parts[0].table
+        table = replace(parts[0].table, path=self._path)
         table.notes = list(dict.fromkeys(note for part in parts for note in part.table.notes))
         weights, groups = (
             None if own[0] is None else np.concatenate(own)

@@ -74,7 +74,7 @@ def epic(
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
-    """Lu and others (2010): error curves, and a table at 15% and 30% of 200 trees."""
+    """Lu and others (2010): error curves and the table."""
     from thinwood._checks import check_jobs
     from thinwood._experiments.epic import reproduce_epic
 

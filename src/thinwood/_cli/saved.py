@@ -35,6 +35,8 @@ class PredictionFiles:
         tables, first, notes = self._tables, not self._names, list[str]()
         if first:
             parts = tables.parts(tables.first_rows(path), Expected())
+            if tables.on_a_cluster:  # the first rows may not show what the target is
+                parts = parts._replace(target=tables.read(path, partial(_whole, tables))[0].target)
             self._settle(parts)
             notes = parts.table.notes
         if first and not (self._as_text or tables.on_a_cluster):
@@ -118,6 +120,11 @@ class PredictionFiles:
             labels = labels_of(pd.Series([label for *_, label in parts]), None)
             table.columns = pd.MultiIndex.from_arrays([[member for member, *_ in parts], labels])
         return table
+
+
+def _whole(tables: Tables, read: Reader) -> tuple[Parts, pd.DataFrame]:
+    parts = tables.parts(read, Expected())
+    return parts, parts.table.frame
 
 
 def _refuse_strangers(members: pd.DataFrame, y: Array, path: Path) -> None:

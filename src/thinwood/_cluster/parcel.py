@@ -17,26 +17,37 @@ def current_client() -> Any:
 
 
 class Parcel:
-    """Each worker holds the content, even one that joins later, for as long as `owner` lives.
+    """Each worker holds the content, even one that joins later, while the parcel and client live.
 
     Scattered data would not do: it is lost with the last worker that has it.
     """
 
-    def __init__(self, content: Any, owner: object) -> None:
-        self._content, self._name = content, None
-        if (client := current_client()) is not None:
-            self._content, self._name = None, f"thinwood-{uuid.uuid4().hex}"
-            from thinwood._cluster.plugin import Holder
+    def __init__(self, content: Any) -> None:
+        self._content: list[Any] = [content]  # empty on a worker
+        self._name: str | None = None
 
-            client.register_plugin(Holder(content), name=self._name)
-            weakref.finalize(owner, _withdraw, client, self._name).atexit = False
+    def send(self) -> "Parcel":
+        """To the cluster of the current client, unless it is there already."""
+        if (client := current_client()) is None:
+            self._name = None
+        elif not (self._name or "").startswith(prefix := f"thinwood-{client.id}-"):
+            from thinwood._cluster.plugin import Holder, Janitor
+
+            self._name = prefix + uuid.uuid4().hex
+            client.register_plugin(Janitor())
+            client.register_plugin(Holder(self._content[0]), name=self._name)
+            weakref.finalize(self, _withdraw, client, self._name).atexit = False
+        return self
 
     def open(self) -> Any:
-        if self._name is None:
-            return self._content
+        if self._content:
+            return self._content[0]
         from distributed import get_worker
 
         return get_worker().plugins[self._name].content
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_name": self._name, "_content": [] if self._name else self._content}
 
 
 def _withdraw(client: Any, name: str) -> None:

@@ -6,6 +6,7 @@ import sys
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -63,7 +64,7 @@ class Partitions:
         self.shape, self.ndim = (int(self._starts[-1]), *empty.shape[1:]), empty.ndim
         if hasattr(empty, "columns"):
             self.columns = empty.columns
-        self._shared: dict[int, tuple[Any, Any]] = {}
+        self._shared: dict[int, Parcel] = {}
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -83,18 +84,18 @@ class Partitions:
         wanted, order = np.unique(rows, return_inverse=True)
         cuts = np.searchsorted(wanted, self._starts)
         tasks = [
-            self._task(at, _take, None, (wanted[cuts[at] : cuts[at + 1]] - self._starts[at],))
+            self._task(at, partial(_take, rows=wanted[cuts[at] : cuts[at + 1]] - self._starts[at]))
             for at in np.flatnonzero(np.diff(cuts)).tolist()
         ]
         parts = _compute(*tasks)
         stack = (
-            pd.concat
+            _joined
             if hasattr(self, "columns")
             else sparse.vstack
             if sparse.issparse(parts[0])
             else np.concatenate
         )
-        return _take(None, stack(parts), order)
+        return _take(stack(parts), order)
 
     def map(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> list[Any]:
         """`work(shared, part, *arguments(its rows))` for each part. `shared` travels only once."""
@@ -109,18 +110,15 @@ class Partitions:
         return _compute(tasks[0])[0]
 
     def _tasks(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> list[Any]:
-        if id(shared) not in self._shared:
-            self._shared[id(shared)] = shared, Parcel(shared, owner=self)
-        parcel = self._shared[id(shared)][1]
-        return [self._task(at, work, parcel, arguments(span)) for at, span in enumerate(self.spans)]
+        parcels = Parcel(work).send(), self._shared.setdefault(id(shared), Parcel(shared)).send()
+        return [
+            self._task(at, partial(_opened, *parcels, arguments(span)))
+            for at, span in enumerate(self.spans)
+        ]
 
-    def _task(
-        self, at: int, work: Callable[..., Any], parcel: Any, arguments: tuple[Any, ...]
-    ) -> Any:
-        job = _Job(work, parcel, arguments, self._prints[at])
-        return sys.modules["dask"].delayed(
-            job, name=f"thinwood-{uuid.uuid4().hex}", traverse=False
-        )(self._parts[at])
+    def _task(self, at: int, work: Callable[[Any], Any]) -> Any:
+        job, name = _Job(work, self._prints[at]), f"thinwood-{uuid.uuid4().hex}"
+        return sys.modules["dask"].delayed(job, name=name, traverse=False)(self._parts[at])
 
 
 def add(first: Any, second: Any) -> Any:
@@ -129,19 +127,10 @@ def add(first: Any, second: Any) -> Any:
 
 
 class _Job:
-    def __init__(
-        self,
-        work: Callable[..., Any],
-        parcel: Parcel | None,
-        arguments: tuple[Any, ...],
-        fingerprint: bytes,
-    ) -> None:
-        self._work, self._parcel, self._arguments, self._fingerprint = (
-            work,
-            parcel,
-            arguments,
-            fingerprint,
-        )
+    """No dataclass or partial, which Dask would take apart."""
+
+    def __init__(self, work: Callable[[Any], Any], fingerprint: bytes) -> None:
+        self._work, self._fingerprint = work, fingerprint
 
     def __call__(self, part: Any) -> Any:
         if _fingerprint(part) != self._fingerprint:
@@ -149,7 +138,11 @@ class _Job:
                 "A partition had other rows, or another order, when it was computed again, so they "
                 "would not match their targets. Call .persist() on the table first."
             )
-        return self._work(self._parcel and self._parcel.open(), part, *self._arguments)
+        return self._work(part)
+
+
+def _opened(work: Parcel, shared: Parcel, arguments: tuple[Any, ...], part: Any) -> Any:
+    return work.open()(shared.open(), part, *arguments)
 
 
 def _compute(*tasks: Any) -> tuple[Any, ...]:
@@ -160,10 +153,10 @@ def _compute(*tasks: Any) -> tuple[Any, ...]:
 
 
 def _describe(part: Any) -> tuple[int, bytes, Any]:
-    return part.shape[0], _fingerprint(part), _take(None, part, np.arange(0))
+    return part.shape[0], _fingerprint(part), _take(part, np.arange(0))
 
 
-def _take(_: None, part: Any, rows: Array) -> Any:
+def _take(part: Any, rows: Array) -> Any:
     return (
         part.iloc[rows]
         if hasattr(part, "iloc")
@@ -171,9 +164,20 @@ def _take(_: None, part: Any, rows: Array) -> Any:
     )
 
 
+def _joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """pandas turns categories into text where the parts have different ones."""
+    whole = pd.concat(frames)
+    lost = (
+        frames[0]
+        .select_dtypes("category")
+        .columns.difference(whole.select_dtypes("category").columns)
+    )
+    return whole.astype(dict.fromkeys(lost, "category"))
+
+
 def _fingerprint(part: Any) -> bytes:
     n_rows = part.shape[0]
-    some = _take(None, part, np.arange(0, n_rows, n_rows // _ROWS_IN_A_FINGERPRINT + 1))
+    some = _take(part, np.arange(0, n_rows, n_rows // _ROWS_IN_A_FINGERPRINT + 1))
     cells = some.data if sparse.issparse(some) else np.asarray(some)
     content = repr(cells.tolist()).encode() if cells.dtype == object else cells.tobytes()
     return hashlib.blake2b(content + str(n_rows).encode(), digest_size=8).digest()

@@ -121,7 +121,9 @@ class Study:
 
         trials, is_whole = [], np.ones(len(grid), bool)
         for pool, split in zip(
-            track(self._pools(), "Choosing members", len(self._splits)), self._splits, strict=True
+            track(self._pools(), "Choosing in each fold", len(self._splits)),
+            self._splits,
+            strict=True,
         ):
             kept = checked_choices(self.method, pool, grid.tolist())
             arbitrary = [

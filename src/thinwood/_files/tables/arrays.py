@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import zipfile
 from typing import IO, Any
 
@@ -22,7 +23,10 @@ def read_parquet(path_or_bytes: Any) -> Table:
         if isinstance(path_or_bytes, io.BytesIO):
             parts = [parquet.read_metadata(path_or_bytes)]
         else:
-            parts = [part.metadata for part in parquet.ParquetDataset(path_or_bytes).fragments]
+            dataset = parquet.ParquetDataset(path_or_bytes)
+            parts = [part.metadata for part in dataset.fragments]
+            if len(dataset.files) > 1:  # part.10 comes after part.9, as it was written
+                path_or_bytes = sorted(dataset.files, key=_naturally)
         check_cells(
             sum(part.num_rows for part in parts),
             max((part.num_columns for part in parts), default=0),
@@ -44,8 +48,14 @@ def read_parquet(path_or_bytes: Any) -> Table:
     return of_parquet(frame)
 
 
+def _naturally(name: str) -> list[int | str]:
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
+
+
 def of_parquet(frame: pd.DataFrame) -> Table:
-    named = [name for name in frame.index.names if name is not None and name not in frame]
+    named = [
+        name for name in frame.index.names if name not in (None, "__null_dask_index__", *frame)
+    ]
     return Table((frame.reset_index(named) if named else frame).reset_index(drop=True), "Parquet")
 
 
