@@ -1,6 +1,5 @@
 """Greedy selection beside AutoGluon's and a straightforward NumPy version, with their scores."""
 
-import argparse
 import json
 import os
 import subprocess
@@ -18,7 +17,7 @@ from scipy.stats import rankdata
 from threadpoolctl import threadpool_limits
 
 import thinwood
-from common import markdown
+from thinwood.methods import Greedy
 
 N_MEMBERS, N_ROWS, N_STEPS = 200, 5_000, 40
 N_ROWS_FOR_THREADS = 50_000
@@ -73,10 +72,12 @@ def with_numpy(predictions: Any, y: Any, metric: str) -> Any:
     return weights
 
 
-def with_thinwood(predictions: Any, y: Any, metric: str, n_jobs: int = 1) -> Any:
-    result = thinwood.select(
-        predictions, y, method="greedy", size=N_STEPS, metric=metric, n_jobs=n_jobs
-    )
+def with_thinwood(
+    predictions: Any, y: Any, metric: str, n_jobs: int = 1, best_step: bool = False
+) -> Any:
+    """AutoGluon keeps its best step, as thinwood does when it is given no size."""
+    method, size = (Greedy(steps=N_STEPS), None) if best_step else ("greedy", N_STEPS)
+    result = thinwood.select(predictions, y, method=method, size=size, metric=metric, n_jobs=n_jobs)
     return np.bincount(result.members, result.weights, N_MEMBERS)
 
 
@@ -85,7 +86,7 @@ def with_autogluon(python: Path, predictions: Any, y: Any, metric: str) -> tuple
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder) / "pool.npz", predictions=predictions, y=y)
         script = Path(__file__).with_name("autogluon_peer.py")
-        command = [str(part) for part in (python, script, path, metric, N_STEPS, REPEATS)]
+        command = [str(part) for part in (python, script, path, metric, N_STEPS, 2)]
         printed = subprocess.check_output(command, env=os.environ | one_thread, text=True)
     answer = json.loads(printed.splitlines()[-1])
     return answer["seconds"], np.array(answer["weights"])
@@ -108,7 +109,8 @@ def against_peers(peer_python: Path | None, metric: str, n_classes: int) -> dict
     problem = predictions[:N_ROWS], y[:N_ROWS], metric
     runs = {
         "thinwood": best_of(partial(with_thinwood, *problem), 3 * REPEATS),
-        "NumPy": best_of(partial(with_numpy, *problem)),
+        "best step": best_of(partial(with_thinwood, *problem, best_step=True)),
+        "NumPy": best_of(partial(with_numpy, *problem), 2),
     }
     if peer_python is not None:
         runs["AutoGluon"] = with_autogluon(peer_python, *problem)
@@ -141,18 +143,9 @@ def measure(peer_python: Path | None) -> dict[str, pd.DataFrame]:
     with threadpool_limits(1):
         peers = {name: against_peers(peer_python, *case) for name, case in CASES.items()}
         threads = {name: on_two_threads(*case) for name, case in CASES.items() if case[1] <= 2}
-    tables = {
-        f"Greedy selection: {N_STEPS} steps, {N_MEMBERS} members, {N_ROWS:,} rows": peers,
-        f"Greedy selection on two threads: {N_ROWS_FOR_THREADS:,} rows": threads,
-    }
+    both = pd.DataFrame.from_dict(peers, orient="index").rename_axis("metric")
     return {
-        title: pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
-        for title, rows in tables.items()
+        "greedy": both.filter(regex="thinwood, ms| / "),
+        "greedy scores": both.filter(like=", score").join(both.filter(like=", held out")),
+        "greedy threads": pd.DataFrame.from_dict(threads, orient="index").rename_axis("metric"),
     }
-
-
-if __name__ == "__main__":
-    arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--autogluon", type=Path, metavar="PYTHON", help="has autogluon.core")
-    for title, table in measure(arguments.parse_args().autogluon).items():
-        print(f"{title}\n\n{markdown(table, 1)}\n")

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy.linalg.blas import ssyrk
 from threadpoolctl import threadpool_limits
 
-import common
 import thinwood
 from thinwood import analysis
 
@@ -128,12 +127,4 @@ def walsh(repeats: int) -> pd.DataFrame:
 
 def measure(repeats: int = 5) -> dict[str, pd.DataFrame]:
     with threadpool_limits(1):
-        return {
-            f"Choosing {SIZE} of {N_MEMBERS} members on {N_ROWS:,} rows": choosing(repeats),
-            f"Walsh matrix of {N_WALSH_MEMBERS:,} members on {N_ROWS:,} rows": walsh(repeats),
-        }
-
-
-if __name__ == "__main__":
-    for title, table in measure().items():
-        print(f"{title}\n\n{common.markdown(table)}\n")
+        return {"votes": choosing(repeats), "walsh": walsh(repeats)}

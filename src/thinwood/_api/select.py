@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from joblib import effective_n_jobs
 
 from thinwood._api import arguments
 from thinwood._api.decision import decide
@@ -96,7 +97,12 @@ def select(
     if kind == "auto" and is_for_regression(metric) and np.ndim(here) == 2:
         kind = "values"
     outputs, target = read_saved(
-        here, y, kind, classes, len(predictions) if is_dask(predictions) else None
+        here,
+        y,
+        kind,
+        classes,
+        len(predictions) if is_dask(predictions) else None,
+        effective_n_jobs(n_jobs),
     )
     require_variety(target, outputs.classes, "y")
     saved = SavedFormat.of(here, outputs)

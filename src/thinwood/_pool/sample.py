@@ -14,7 +14,8 @@ from thinwood._pool.outputs import Outputs, hard_votes
 from thinwood._pool.remote import RemoteOutputs
 from thinwood._progress import showing_progress, track
 from thinwood._votes import bits
-from thinwood._votes.votes import Votes, digits_of
+from thinwood._votes.digits import digits_of
+from thinwood._votes.votes import Votes
 
 Statistic = TypeVar("Statistic")
 
@@ -77,7 +78,9 @@ class Sample:
         """One value a block, in order. Blocks do not depend on `n_jobs`, so neither do sums."""
         spans = self._spans()
         work = (delayed(self._apply)(statistic, span, marks) for span in spans)
-        threads = Parallel(self.n_jobs, backend="threading", return_as="generator")
+        threads = Parallel(
+            self.n_jobs if len(spans) > 1 else 1, backend="threading", return_as="generator"
+        )
         return track(threads(work), doing, len(spans))
 
     def sum(
@@ -111,7 +114,7 @@ class Sample:
             )
             return bits.concatenate(parts, [span.stop - span.start for span in outputs.rows.spans])
         if (stored := outputs.stored_labels()) is not None:
-            return digits_of(stored, outputs.width)
+            return digits_of(stored, outputs.width, effective_n_jobs(self.n_jobs))
         packed = self.map(
             lambda block: digits_of(_votes_of(block), outputs.width), "Collecting votes"
         )

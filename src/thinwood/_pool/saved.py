@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._arrays import Array, Bools, Ints
+from thinwood._cluster.partitions import is_dask, refuse_to_gather
 from thinwood._errors import InputError, InputTypeError, listing, reason, unknown_name
 from thinwood._labels import as_column, as_numbers, as_target, distinct, encode
 from thinwood._limits import check_classes, check_members
@@ -21,7 +22,12 @@ _SUM_TOLERANCE = 0.011  # probabilities saved with two or three decimals still p
 
 
 def read_saved(
-    predictions: Any, y: Any, kind: str = "auto", classes: Any = None, n_rows: int | None = None
+    predictions: Any,
+    y: Any,
+    kind: str = "auto",
+    classes: Any = None,
+    n_rows: int | None = None,
+    n_threads: int = 1,
 ) -> tuple[Outputs, Array]:
     """The members' outputs, and `y` as class codes or as numbers.
 
@@ -51,7 +57,7 @@ def read_saved(
     else:
         check_classes(len(known))
         try:
-            outputs = SavedLabels(encode(table, known, "predictions"), known)
+            outputs = SavedLabels(encode(table, known, "predictions", n_threads), known)
         except InputError:
             outputs = _beyond_known_labels(table, known, kind, may_add=classes is None)
     return outputs, as_target(labels, outputs.classes, "y", len(labels))
@@ -91,6 +97,8 @@ def _by_member_and_class(predictions: Any) -> bool:
 
 
 def as_table(predictions: Any) -> Array:
+    if is_dask(predictions):
+        refuse_to_gather("This work", "Only prune and select take Dask's tables.")
     if sparse.issparse(predictions):
         raise InputTypeError("predictions is a sparse matrix. Pass predictions.toarray().")
     if _by_member_and_class(predictions):
