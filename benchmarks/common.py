@@ -45,7 +45,9 @@ def split(path: Path, seed: int) -> list[Any]:
 
 def markdown(table: pd.DataFrame, digits: int = 2) -> str:
     def cell(value: object) -> str:
-        return f"{value:z.{digits}f}" if isinstance(value, float) else str(value)
+        if not isinstance(value, float):
+            return str(value)
+        return "" if np.isnan(value) else f"{value:z,.{digits if abs(value) < 100 else 0}f}"
 
     table = table.reset_index()
     rows = [list(table.columns), ["---", *["--:"] * (table.shape[1] - 1)], *table.to_numpy(object)]

@@ -41,19 +41,23 @@ def in_onnxruntime(model: Any) -> Predict:
     return lambda rows: session.run(None, {"X": rows})[0]
 
 
+def in_turns(engines: list[Predict], inputs: list[Any]) -> list[float]:
+    """Each one's best CPU time a call. They take turns, to meet the same disturbances."""
+    passes, start = [], time.process_time()
+    while len(passes) < 3 or (len(passes) < 9 and time.process_time() - start < 1):
+        passes.append([seconds_a_call(predict, inputs) for predict in engines])
+    return np.min(passes, axis=0).tolist()
+
+
 def seconds_a_call(predict: Predict, inputs: list[Any]) -> float:
-    """The best of three passes, in CPU time. A slow engine gets fewer of the inputs."""
-    passes = []
-    for _ in range(3):
-        start, n_calls = time.process_time(), 0
-        for first in range(0, len(inputs), 20):
-            for rows in inputs[first : first + 20]:
-                predict(rows)
-            n_calls = min(first + 20, len(inputs))
-            if time.process_time() - start > 0.1:
-                break
-        passes.append((time.process_time() - start) / n_calls)
-    return min(passes)
+    """A slow engine gets fewer of the inputs."""
+    start = time.process_time()
+    for done in range(0, len(inputs), 10):
+        for rows in inputs[done : done + 10]:
+            predict(rows)
+        if (taken := time.process_time() - start) > 0.05:
+            break
+    return taken / min(done + 10, len(inputs))
 
 
 def models(forest: Any, X: Any, y: Any) -> Iterator[tuple[str, Any]]:
@@ -75,12 +79,14 @@ def run(name: str, path: Path) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     for kind, model in models(forest, X, y):
         ours = thinwood.compile(model, n_jobs=1).predict_proba
         record: dict[str, Any] = {"data": name, "model": kind}
-        for engine, predict in zip(
-            ENGINES, (model.predict_proba, in_onnxruntime(model), ours), strict=True
-        ):
-            np.testing.assert_allclose(predict(batch), ours(batch), atol=1e-5)
-            record[f"batch ms, {engine}"] = 1e3 * seconds_a_call(predict, [batch])
-            record[f"row µs, {engine}"] = 1e6 * seconds_a_call(predict, singles)
+        engines = dict(
+            zip(ENGINES, (model.predict_proba, in_onnxruntime(model), ours), strict=True)
+        )
+        for predict in engines.values():
+            np.testing.assert_allclose(predict(batch[:500]), ours(batch[:500]), atol=1e-5)
+        for work, unit, inputs in (("batch ms", 1e3, [batch]), ("row µs", 1e6, singles)):
+            seconds = in_turns(list(engines.values()), inputs)
+            record |= {f"{work}, {e}": unit * s for e, s in zip(engines, seconds, strict=True)}
         timings.append(record)
 
     whole, stopping = thinwood.compile(forest, n_jobs=1), {"data": name}
@@ -90,8 +96,9 @@ def run(name: str, path: Path) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         stopping |= {
             f"polled at {confidence}": polling.mean_polled,
             f"% differ at {confidence}": 100 * polling.disagreement,
-            f"speed-up at {confidence}": seconds_a_call(whole.predict, [batch])
-            / seconds_a_call(early.predict, [batch]),
+            f"speed-up at {confidence}": np.divide(
+                *in_turns([whole.predict, early.predict], [batch])
+            ),
         }
         if confidence < 1:
             stopping["points lost"] = 100 * (

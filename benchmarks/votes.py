@@ -71,34 +71,34 @@ def syrk(votes: Any) -> Any:
 
 
 def choosing(repeats: int) -> pd.DataFrame:
-    rows = []
+    """For each kind of input, the time in NumPy passes; and then the error of each choice."""
+    passes, errors = {}, {}
     for name, labels in LABELS.items():
         drawn, truth = draw(N_ROWS + N_HELD_OUT, N_MEMBERS, labels)
         y, unseen, y_unseen = truth[:N_ROWS], drawn[N_ROWS:], truth[N_ROWS:]
-        unpruned = vote_error(unseen[:, :SIZE], y_unseen)
         for order in "CF":
             votes = np.asarray(drawn[:N_ROWS], order=order)
-            for method in METHODS:
-                run = partial(choose, votes, y, method)
-                seconds, answers = race(
-                    repeats,
-                    numpy=partial(numpy_pass, votes, y),
-                    one=partial(run, 1),
-                    two=partial(run, 2),
-                )
-                rows.append(
-                    {
-                        "labels": name,
-                        "order": order,
-                        "method": method,
-                        "ms": 1000 * seconds["one"],
-                        "NumPy passes": seconds["one"] / seconds["numpy"],
-                        **threading(seconds, answers),
-                        "held-out error %": vote_error(unseen[:, answers["one"]], y_unseen),
-                        f"first {SIZE} members %": unpruned,
-                    }
-                )
-    return pd.DataFrame(rows).set_index(["labels", "order", "method"])
+            work = {method: partial(choose, votes, y, method, 1) for method in METHODS}
+            seconds, chosen = race(repeats, numpy=partial(numpy_pass, votes, y), **work)
+            passes[f"passes: {name}, {order} order"] = {
+                m: seconds[m] / seconds["numpy"] for m in METHODS
+            }
+        chosen[f"the first {SIZE}"] = np.arange(SIZE)
+        del chosen["numpy"]
+        errors[f"held-out error %: {name}"] = {
+            m: vote_error(unseen[:, own], y_unseen) for m, own in chosen.items()
+        }
+    return pd.DataFrame(passes | errors).T.rename_axis("")
+
+
+def on_two_threads(repeats: int) -> pd.DataFrame:
+    votes, y = draw(N_ROWS, N_MEMBERS, LABELS["0/1"])
+    votes, y, rows = np.tile(votes, (10, 1)), np.tile(y, 10), {}
+    for method in METHODS:
+        run = partial(choose, votes, y, method)
+        seconds, answers = race(repeats, one=partial(run, 1), two=partial(run, 2))
+        rows[method] = {"ms": 1000 * seconds["one"], **threading(seconds, answers)}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
 
 
 def walsh(repeats: int) -> pd.DataFrame:
@@ -127,4 +127,8 @@ def walsh(repeats: int) -> pd.DataFrame:
 
 def measure(repeats: int = 5) -> dict[str, pd.DataFrame]:
     with threadpool_limits(1):
-        return {"votes": choosing(repeats), "walsh": walsh(repeats)}
+        return {
+            "votes": choosing(repeats),
+            "votes threads": on_two_threads(2 * repeats),
+            "walsh": walsh(2 * repeats),
+        }
