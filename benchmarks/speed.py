@@ -4,9 +4,8 @@ import argparse
 import re
 from pathlib import Path
 
-import greedy
-
 import common
+import greedy
 import reading
 import scale
 import serving

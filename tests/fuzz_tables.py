@@ -90,8 +90,10 @@ def outcome(seed, path):
                 labels_of(table.frame[table.target], None)
             features_to_train_on(table)
     except InputError as error:
-        assert "\n" not in str(error), f"a message of several lines: {error}"
-        assert type(error.__cause__) is not ValueError or table_is_binary(path), error
+        if "\n" in str(error) or (
+            type(error.__cause__) is ValueError and not table_is_binary(path)
+        ):
+            raise
         return "refused"
     return "read"
 
