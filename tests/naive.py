@@ -299,7 +299,8 @@ def cluster_leaders(case, size):
         first, second = min(combinations(clusters, 2), key=distance)
         clusters.remove(second)
         first.extend(second)
-    return {min(cluster, key=w1p(case).index) for cluster in clusters}
+    ranking = w1p(case)
+    return {min(cluster, key=ranking.index) for cluster in clusters}
 
 
 ORDERINGS = {

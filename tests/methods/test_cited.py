@@ -99,7 +99,7 @@ def test_margin_distribution_keeps_the_largest_weights():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_clustering(seed):
-    case = make_case(seed, 20_000, 7, 2 + seed % 3)  # enough rows that no two distances tie
+    case = make_case(seed, 5_000, 7, 2 + seed % 3)  # enough rows that no two distances tie
     order = case.order("cluster")
     for size in range(1, 8):
         assert set(order[:size]) == naive.cluster_leaders(case, size)

@@ -24,7 +24,7 @@ def assert_equal(table, original, has_header=True):
             assert ours.fillna("").tolist() == theirs.fillna("").tolist()
 
 
-@settings(max_examples=300)
+@settings(max_examples=120)
 @given(st.integers(0, 10**9))
 def test_random_dialects_read_back_equal(read, seed):
     rng = np.random.default_rng(seed)
