@@ -1,9 +1,12 @@
 """What a skops file may hold, and what it may not."""
 
 import copy
+import io
 import json
 import pickle
+import re
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -187,8 +190,21 @@ def test_so_is_one_in_xgboosts_own_file(run, field, value):
 
 
 @pytest.mark.parametrize("field", ["left_child", "split_feature"])
-def test_so_is_one_in_lightgbms_own_file(run, field):
-    head, key, rest = to_bytes(zoo.fitted("lgb two"), "txt").decode().partition(f"\n{field}=")
-    Path("m.txt").write_text(f"{head}{key}999999 {rest.partition(' ')[2]}")
-    with pytest.raises(InputError, match=r"m\.txt is damaged"):
-        load("m.txt")
+def test_so_is_one_of_lightgbms_before_the_library_has_it(run, field, monkeypatch):
+    def damaged(text):
+        return re.sub(rf"{field}=-?\d+", f"{field}=999999", text, count=1)
+
+    Path("m.txt").write_text(damaged(to_bytes(zoo.fitted("lgb two"), "txt").decode()))
+    with (
+        ZipFile(io.BytesIO(skops.dumps(zoo.fitted("lgb two")))) as old,
+        ZipFile("m.skops", "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(
+                name, damaged(old.read(name).decode()) if name == "schema.json" else old.read(name)
+            )
+    monkeypatch.delattr(zoo.lgb, "Booster")
+    monkeypatch.delattr(skops, "load")
+    for name in ("m.txt", "m.skops"):
+        with pytest.raises(InputError, match=f"{name} is damaged"):
+            load(name)

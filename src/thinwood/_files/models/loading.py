@@ -19,7 +19,7 @@ from thinwood._files.models.content import (
     pieces,
 )
 from thinwood._files.models.naming import ending_of
-from thinwood._files.models.soundness import check_trees
+from thinwood._files.models.soundness import check_lightgbm_text, check_trees
 from thinwood._models.boosters.files import from_bytes
 from thinwood._serving.onnx_model import OnnxModel
 
@@ -64,6 +64,8 @@ def read(path: Path, content: Content) -> Any:
         return skops_files.load(path)
     with expanded(path) as file:
         whole = file.read()
+    if content == "txt" and b"\nend of trees" in whole:
+        check_lightgbm_text(whole.decode(), str(path))
     return OnnxModel(whole) if content == "onnx" else from_bytes(whole, content)
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
@@ -12,6 +13,7 @@ import numpy as np
 from thinwood._errors import InputError, optional, reason
 from thinwood._files.models import versions
 from thinwood._files.models.allowed_types import ALLOWED
+from thinwood._files.models.soundness import check_lightgbm_text
 from thinwood._limits import check_model_bytes
 
 _SCHEMA = "schema.json"
@@ -35,6 +37,8 @@ def load(path: Path) -> Any:
             f"{path} {what}. If you trust it, load it with skops.io.load and pass the model to "
             "thinwood in Python."
         )
+    with ZipFile(path) as archive:
+        json.loads(archive.read(_SCHEMA), object_hook=partial(_check_if_lightgbm, str(path)))
     return library().load(path, trusted=sorted(ALLOWED.intersection(named)))
 
 
@@ -59,6 +63,12 @@ def schema_pieces(path: Path) -> Iterator[bytes]:
     with ZipFile(path) as archive, archive.open(_SCHEMA) as schema:
         while piece := schema.read(2**22):
             yield piece
+
+
+def _check_if_lightgbm(name: str, node: dict[str, Any]) -> None:
+    """A Booster is stored as its text, in JSON of its own."""
+    if isinstance(content := node.get("content"), str) and "max_feature_idx" in content:
+        check_lightgbm_text(json.loads(content), name)
 
 
 def _quoted(types: list[str]) -> str:

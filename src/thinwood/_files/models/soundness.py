@@ -20,17 +20,27 @@ def check_trees(model: Any, name: str) -> None:
     """Unlike `joined`, this takes any model that can predict, whether or not we can read it."""
     for part in [model] if is_bare(model) else estimators_within(model):
         if not all(_verdicts(part)):
-            raise InputError(
-                f"{name} is damaged: a tree of its {type(part).__name__} points to a node or a "
-                "feature that it does not have. Get a good copy, or fit the model again."
-            )
+            raise _damage(name, type(part).__name__)
+
+
+def check_lightgbm_text(text: str, name: str) -> None:
+    """Before LightGBM has it: merely writing a model out again follows its features' numbers."""
+    if not all(_lightgbm(ModelText(text.replace("\r\n", "\n")))):
+        raise _damage(name, "Booster")
+
+
+def _damage(name: str, holder: str) -> InputError:
+    return InputError(
+        f"{name} is damaged: a tree of its {holder} points to a node or a feature that it does "
+        "not have. Get a good copy, or fit the model again."
+    )
 
 
 def _verdicts(part: Any) -> Iterator[bool]:
     """Lazy, since one check is often what makes the next safe."""
     state, booster = vars(part), booster_in(part)
     if booster is not None:
-        yield from (_xgboost if library_of(booster) == "xgboost" else _lightgbm)(booster)
+        yield from _xgboost(booster) if library_of(booster) == "xgboost" else ()
     elif "_predictors" in state:
         for row in part._predictors:
             yield from (_histogram_tree(predictor, part.n_features_in_) for predictor in row)
@@ -86,8 +96,8 @@ def _xgboost(booster: Any) -> Iterator[bool]:
         yield _within(np.array(tree["split_indices"])[left != -1], booster.num_features())
 
 
-def _lightgbm(booster: Any) -> Iterator[bool]:
-    for tree in ModelText(booster).trees:
+def _lightgbm(text: ModelText) -> Iterator[bool]:
+    for tree in text.trees:
         if (n_leaves := int(tree["num_leaves"])) > 1:
             left, right, features = (
                 np.array(tree[field].split(), int)
@@ -96,7 +106,7 @@ def _lightgbm(booster: Any) -> Iterator[bool]:
             children = np.concatenate([left, right])  # leaf i is written as ~i
             yield _within(~children[children < 0], n_leaves)
             yield _ends(left[left >= 0], right[right >= 0], n_leaves - 1)
-            yield _within(features, booster.num_feature())
+            yield _within(features, int(text.header["max_feature_idx"]) + 1)
 
 
 def _ends(left: Array, right: Array, n_nodes: int) -> bool:

@@ -54,10 +54,10 @@ Fields = dict[str, str]
 
 
 class ModelText:
-    """A model's header, trees and tail. It stops at the best round, as `predict` does."""
+    """A model's header, trees and tail. LightGBM writes up to the best round, as it predicts."""
 
-    def __init__(self, booster: Any) -> None:
-        body, _, self.tail = booster.model_to_string().partition(f"\n{_END}\n")
+    def __init__(self, text: str) -> None:
+        body, _, self.tail = text.partition(f"\n{_END}\n")
         self.head, *blocks = re.split(r"^Tree=\d+\n", body, flags=re.MULTILINE)
         self.header, self.trees = _fields(self.head), [_fields(block) for block in blocks]
 
@@ -71,7 +71,9 @@ class LightGBM(Booster):
         self._is_bare = isinstance(model, lightgbm.Booster)
         if not self._is_bare:
             require_fitted(model, "_Booster")
-        self._text = text = ModelText(model if self._is_bare else model.booster_)
+        self._text = text = ModelText(
+            (model if self._is_bare else model.booster_).model_to_string()
+        )
         loss, self._slope = read_objective(model, text.header)
         if any(tree.get("is_linear", "0") != "0" for tree in text.trees):
             refuse(model, "linear trees", "Train it with linear_tree=False.")
