@@ -37,7 +37,7 @@ def cost(n_rows: int, call: str, where: str) -> tuple[float, float, list[int]]:
         import dask.array
         from distributed import Client
 
-        local = {"host": "127.0.0.1", "dashboard_address": None}
+        local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
         client = Client(n_workers=2, threads_per_worker=1, **local)
         thinwood.prune(forest, dask.array.from_array(X[:500], (50, -1)), y[:500], **CALLS[call])
         X = client.persist(dask.array.from_array(X, (n_rows // 4, -1)))

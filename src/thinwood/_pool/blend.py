@@ -56,23 +56,39 @@ class Blend:
         # Members are added in the model's own order and divided last, so that ties, and even
         # the rounding errors that break them, fall as they do in the model.
         means = np.empty((len(choices), *outputs.shape[1:]))
-        flat = outputs.reshape(len(outputs), -1)
-        sums, held = np.zeros(flat.shape[1]), np.empty((2, 0))
-        for mean, choice in zip(means, choices, strict=True):
-            weights = self.weights_of(choice)
-            terms = np.stack([choice.members, weights])
-            start = held.shape[1] if np.array_equal(held, terms[:, : held.shape[1]]) else 0
-            if not start:
-                sums[:] = 0
-            _accumulate(sums, flat, choice.members[start:], weights[start:])
-            np.divide(sums, weights.sum(), out=mean.reshape(-1))
-            held = terms
+        weights = [self.weights_of(choice) for choice in choices]
+        _means(
+            means.reshape(len(choices), -1),
+            outputs.reshape(len(outputs), -1),
+            np.concatenate([choice.members for choice in choices]),
+            np.concatenate(weights),
+            np.cumsum([0, *map(len, weights)]),
+            np.array([own.sum() for own in weights]),
+        )
         return means
 
 
 @kernel
-def _accumulate(sums: Floats, outputs: Floats, members: Ints, weights: Floats) -> None:
-    for index in range(len(members)):
-        output, weight = outputs[members[index]], weights[index]
+def _means(
+    means: Floats, outputs: Floats, members: Ints, weights: Floats, starts: Ints, totals: Floats
+) -> None:
+    """The choices lie end to end. One that extends the one before goes on from its sums."""
+    sums = np.zeros(outputs.shape[1])
+    for choice in range(len(means)):
+        first, end, before = starts[choice], starts[choice + 1], starts[max(choice - 1, 0)]
+        held = first - before if first - before <= end - first else 0
+        for at in range(held):
+            if (
+                members[before + at] != members[first + at]
+                or weights[before + at] != weights[first + at]
+            ):
+                held = 0
+                break
+        if not held:
+            sums[:] = 0
+        for at in range(first + held, end):
+            output, weight = outputs[members[at]], weights[at]
+            for cell in range(len(sums)):
+                sums[cell] += weight * output[cell]
         for cell in range(len(sums)):
-            sums[cell] += weight * output[cell]
+            means[choice, cell] = sums[cell] / totals[choice]

@@ -33,7 +33,9 @@ def _block_sums(block: Block) -> Floats:
     while left.any():
         in_sets = membership[:, left.argmax()]
         alike = (membership == in_sets[:, None]).all(axis=0)
-        sums[:, in_sets] += _products(block.where(alike))[:, None]
+        products = _products(block.where(alike))
+        for row_set in np.flatnonzero(in_sets):  # in place, where a mask would copy them all
+            sums[:, row_set] += products
         left &= ~alike
     return sums
 
