@@ -1,14 +1,21 @@
 """Compiler options, in one place, and the bit instructions that numba does not expose."""
 
+import functools
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+index = np.uint64  # unsigned, so that numba does not test a subscript for being negative
 
 
 def kernel(function: Function) -> Function:
@@ -22,7 +29,17 @@ def kernel(function: Function) -> Function:
         # A disk that fills up later, or a torn cache file, costs only the time to compile.
         cache.save_overload = _forgiving(cache.save_overload)
         cache.load_overload = _forgiving(cache.load_overload)
+        if files := getattr(cache, "_cache_file", None):
+            folder = Path(function.__code__.co_filename).parent
+            files._source_stamp = getattr(files, "_source_stamp", None), _stamp(folder)
     return cast(Function, compiled)
+
+
+@functools.cache
+def _stamp(folder: Path) -> bytes:
+    """numba judges a cached kernel by its own file alone, though it embeds those that it calls."""
+    sources = [Path(__file__), *sorted(folder.glob("*.py"))]
+    return sha256(b"".join(path.read_bytes() for path in sources if path.is_file())).digest()
 
 
 def _forgiving(action: Callable[..., Any]) -> Callable[..., Any]:

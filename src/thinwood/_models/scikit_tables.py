@@ -82,7 +82,9 @@ def of_embedding(embedding: Any, softmax: Any) -> Table:
 def splits_of(tree: Any) -> Splits:
     if tree.children_left.min() < -1:  # scikit-learn would follow it
         raise damaged("a node has a child that does not exist")
-    return Splits(tree.feature, tree.threshold, tree.missing_go_to_left)
+    return Splits(
+        tree.feature, tree.threshold, tree.missing_go_to_left, rows=tree.weighted_n_node_samples
+    )
 
 
 def _table(

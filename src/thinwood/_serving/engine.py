@@ -9,8 +9,10 @@ import numpy as np
 from thinwood._arrays import Array, Floats, Ints
 from thinwood._errors import InputError
 from thinwood._serving.rows import dense_columns
-from thinwood._trees import urn, walking
-from thinwood._trees.packing import Packed, pack
+from thinwood._trees import urn
+from thinwood._trees.cells import ALL_READ
+from thinwood._trees.packing import FEATURE, Packed, pack
+from thinwood._trees.predicting import ROUNDING_ERROR, poll_rows, predict_rows
 from thinwood._trees.table import Table
 
 _STEPS_WORTH_A_THREAD = 1_000_000  # about a millisecond
@@ -35,13 +37,13 @@ class Engine:
         out = np.empty((X.shape[0], self._width))
         if type(X) is np.ndarray and len(X) <= self._most_rows_alone:
             # Spelled out, since for one row each call in Python is a tenth of the time.
-            if (unread := walking.predict_rows(X, out, *self._packed)) != walking.ALL_READ:
+            if (unread := predict_rows(X, out, *self._packed)) != ALL_READ:
                 raise self._unreadable(unread)
         else:
             self._in_parts(
                 X,
                 self._packed,
-                lambda part, rows, packed: walking.predict_rows(part, out[rows], *packed),
+                lambda part, rows, packed: predict_rows(part, out[rows], *packed),
             )
         return out if self._median_weights is None else _median(out, self._median_weights)
 
@@ -56,15 +58,13 @@ class Engine:
         size = max(-(-n_rows // (1 if n_threads == 1 else n_threads * _PARTS_A_THREAD)), 1)
         if not isinstance(X, np.ndarray):
             slots = packed.slots.copy()
-            columns, slots[:, walking.FEATURE] = np.unique(
-                slots[:, walking.FEATURE], return_inverse=True
-            )
+            columns, slots[:, FEATURE] = np.unique(slots[:, FEATURE], return_inverse=True)
             packed, size = packed._replace(slots=slots), min(size, _DENSE_CELLS // len(columns) + 1)
 
         def work(start: int) -> None:
             rows = slice(start, start + size)
             part = X[rows] if columns is None else dense_columns(X[rows], columns, self.inputs)
-            if (unread := run(part, rows, packed)) != walking.ALL_READ:
+            if (unread := run(part, rows, packed)) != ALL_READ:
                 raise self._unreadable(start + unread)
 
         if n_threads == 1:
@@ -97,8 +97,8 @@ class Poller(Engine):
         self._in_polling_order = self._packed._replace(trees=self._packed.trees[order])
         to_come = np.append(np.cumsum(swings[order][::-1])[::-1], 0)
         risk = urn.risks(table.n_trees if confidence < 1 else 0, table.width)
-        allowed = (1 - confidence) * (1 + walking.ROUNDING_ERROR)
-        self._rule = (to_come + walking.ROUNDING_ERROR * (1 + to_come[0]), risk, allowed)
+        allowed = (1 - confidence) * (1 + ROUNDING_ERROR)
+        self._rule = (to_come + ROUNDING_ERROR * (1 + to_come[0]), risk, allowed)
 
     def poll(self, X: Any) -> tuple[Ints, Ints]:
         """The code of each row's class, and the trees that were asked."""
@@ -106,7 +106,7 @@ class Poller(Engine):
         self._in_parts(
             X,
             self._in_polling_order,
-            lambda part, rows, packed: walking.poll_rows(
+            lambda part, rows, packed: poll_rows(
                 part, winners[rows], polled[rows], *packed, *self._rule
             ),
         )

@@ -1,4 +1,4 @@
-"""A table laid out for the kernels in `walking`."""
+"""A table laid out for the kernels."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -7,10 +7,23 @@ import numpy as np
 
 from thinwood._arrays import Array, Floats, Ints
 from thinwood._errors import InputError
-from thinwood._trees import walking
 from thinwood._trees.table import Nodes, Table, rounded_down
 
+# The columns of `slots`. A slot is one feature, as some of the splits on it must see it.
+FEATURE, ZERO_IS_MISSING, FIRST_KNOWN, END_OF_KNOWN = range(4)
+# The columns of `trees`.
+ROOT, COLUMN, DEPTH, DEPTH_ONCE_SWEPT, FIRST_BUSY, END_OF_BUSY = range(6)
+# The cells of `rules`.
+TAKES_MISSING, TAKES_INFINITY, MARKER, ANY_ZERO_IS_MISSING, ROUNDING, LINK, DIVISOR = range(7)
+ROUNDINGS = ("none", "down", "to zero")
+LINKS = ("identity", "logistic", "softmax", "exp")
+# The parts of `categories`.
+KNOWN, FIRST_BIT, GOES_RIGHT = range(3)
+
 _MOSTLY = 0.95
+# Both are in bytes of a row that are compared, since float64 fills a vector twice as soon.
+_SWEEPS_A_STEP = 128  # as costly as one step of a walk
+_MOST_SWEPT_WHOLE = 1600  # a tree with no more nodes than this needs no walk at all
 _MOST_NODES = 2**32 - 2
 _MOST_SLOTS = 2**24  # so that float32 holds a category's position, and 32 bits a cell's
 
@@ -27,6 +40,7 @@ class Packed(NamedTuple):
     slots: Ints
     nodes: Array
     trees: Ints
+    busy: Array  # the splits that are swept, tree by tree
     values: Floats
     votes: Array  # by node: the one class that it votes for, or -1. May be empty
     constant: Floats
@@ -46,7 +60,7 @@ def pack(table: Table) -> Packed:
         raise InputError(f"The model has {len(nodes.left):,} nodes, too many to compile. Prune it.")
     keys = np.repeat(keys if len(keys) else [0], 2)  # even a leaf reads a cell
     slots = np.full((len(keys), 4), -1)
-    slots[:, walking.FEATURE], slots[:, walking.ZERO_IS_MISSING] = keys // 4, keys & 1
+    slots[:, FEATURE], slots[:, ZERO_IS_MISSING] = keys // 4, keys & 1
 
     record = np.dtype([("threshold", inputs.dtype), ("slot", "u4"), ("left", "u4")], align=True)
     packed = np.zeros(len(nodes.left) + 1, record)
@@ -57,8 +71,8 @@ def pack(table: Table) -> Packed:
     )
     packed["slot"][at + 1], packed["left"][at + 1] = slot_of, nodes.left[at] + 1
 
-    link = walking.LINKS.index("identity" if table.link == "median" else table.link)
-    rounding = walking.ROUNDINGS.index(inputs.rounding)
+    link = LINKS.index("identity" if table.link == "median" else table.link)
+    rounding = ROUNDINGS.index(inputs.rounding)
     rules = [
         inputs.takes_missing,
         inputs.takes_infinity,
@@ -69,16 +83,37 @@ def pack(table: Table) -> Packed:
         table.divisor,
     ]
     categories = tuple(_categories(nodes, packed["slot"][1:], slots)) if nodes.goes_left else None
+    busy, depth_once_swept = _busy_splits(nodes, packed["threshold"].itemsize)
+    spans = busy.searchsorted(nodes.start)
+    trees = [nodes.start[:-1] + 1, nodes.column, nodes.depth, depth_once_swept]
     return Packed(
         slots,
         packed,
-        np.column_stack([nodes.start[:-1] + 1, nodes.depth, nodes.column]),
+        np.column_stack([*trees, spans[:-1], spans[1:]]),
+        (busy + 1).astype(np.uint32),
         np.vstack([np.zeros_like(nodes.value[:1]), nodes.value]),
         _votes(nodes),
         np.array(table.constant, np.float64),
         np.array(rules, np.float64),
         categories,
     )
+
+
+def _busy_splits(nodes: Nodes, cell_bytes: int) -> tuple[Ints, Ints]:
+    """The splits that are quicker swept than walked, and the levels of each tree below them."""
+    roots, sizes = nodes.start[:-1], np.diff(nodes.start)
+    is_busy = (nodes.left >= 0) & (
+        np.repeat(sizes * cell_bytes <= _MOST_SWEPT_WHOLE, sizes)
+        | (nodes.share * _SWEEPS_A_STEP >= cell_bytes)
+    )
+    is_busy[list(nodes.goes_left)] = False
+    steps, level = np.zeros(len(is_busy), np.int32), roots
+    while len(level := level[nodes.left[level] >= 0]):
+        children = nodes.left[level] + np.arange(2)[:, None]
+        is_busy[children] &= is_busy[level]
+        steps[children] = steps[level] + ~is_busy[level]
+        level = children.ravel()
+    return np.flatnonzero(is_busy), np.maximum.reduceat(steps, roots)
 
 
 def _votes(nodes: Nodes) -> Array:
@@ -97,7 +132,7 @@ def _categories(nodes: Nodes, slot_of: Array, slots: Ints) -> Categories:
     first_bit = np.full(len(nodes.left) + 1, -1)
     for slot, own in splits.items():
         known = np.unique(np.concatenate([nodes.goes_left[node] for node in own]))
-        slots[slot, walking.FIRST_KNOWN :] = n_known, n_known + len(known)
+        slots[slot, FIRST_KNOWN:] = n_known, n_known + len(known)
         all_known.append(known)
         n_known += len(known)
         for node in own:

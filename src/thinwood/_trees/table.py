@@ -30,6 +30,7 @@ class Splits(NamedTuple):
     missing_left: Array
     zero_is_missing: Array | None = None
     listed: Mapping[int, Listed] = {}
+    rows: Array | None = None  # that reached it in training. This bears only on speed
 
 
 class Tree(NamedTuple):
@@ -69,6 +70,7 @@ class Nodes(NamedTuple):
     missing_left: Bools
     zero_is_missing: Bools
     value: Floats  # (nodes, width); zero at a split
+    share: Array  # of the rows that reach it, or a guess
     goes_left: dict[int, Floats]  # by node, the categories that do
 
 
@@ -117,6 +119,7 @@ def joined(trees: Sequence[Tree], n_features: int, n_columns: int) -> Nodes:
         np.zeros(n_nodes, bool),
         np.zeros(n_nodes, bool),
         np.zeros((n_nodes, width)),
+        np.ones(n_nodes, np.float32),
         {},
     )
     for index, tree in enumerate(trees):
@@ -170,4 +173,10 @@ def _place(nodes: Nodes, index: int, tree: Tree) -> None:
     level = nodes.left[place[:1]]
     while len(level := level[level >= 0]):
         nodes.depth[index] += 1
-        level = nodes.left[np.concatenate([level, level + 1])]
+        level = np.concatenate([level, level + 1])
+        nodes.share[level] = 0.5 ** nodes.depth[index]
+        level = nodes.left[level]
+    with np.errstate(all="ignore"):  # an edited tree's counts need not add up
+        share = np.zeros(1) if splits.rows is None else splits.rows / splits.rows[0]
+        if share.min() > 0 and np.allclose(share[children].sum(axis=1), share[at]):
+            nodes.share[place] = share
