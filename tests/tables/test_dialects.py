@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dialects
-from thinwood._files.tables import Expected
+from thinwood._files.tables import Expected, parsing
 from thinwood._files.tables.targets import labels_of, numbers_of
 
 
@@ -263,3 +263,38 @@ def test_thousands_that_look_like_fractions(read):
 def test_a_gap_is_the_category_that_the_model_has_for_it(read, blank):
     table = read("c,n\na,1\n,2\n", expected=Expected(features=["c", "n"], text={"c": {"a", blank}}))
     assert table.frame.c.tolist() == ["a", blank]
+
+
+@pytest.mark.parametrize("n_rows", [5, 2000])
+@pytest.mark.parametrize("cell", ["-999", "-999 ", " -999", "-999.0", '"-999"'])
+@pytest.mark.parametrize("other", ["7", "NA "])
+def test_a_number_marks_a_missing_cell_however_it_is_spelled(read, other, cell, n_rows):
+    rows = "".join(f"{row},x\n" for row in range(n_rows))
+    column = read(f"a,b\n{rows}{other},x\n{cell},y\n3,x\n", missing=("-999",)).frame.a
+    np.testing.assert_array_equal(column[-2:], [np.nan, 3])
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float32", "Int64"])
+def test_a_number_marks_a_missing_cell_in_a_typed_file(read, dtype):
+    stored = pd.DataFrame({"a": [1, -999, 3], "b": [4, 5, 6]}, dtype=dtype).to_parquet()
+    frame = read(stored, missing=("-999",)).frame
+    np.testing.assert_array_equal(frame, [[1, 4], [np.nan, 5], [3, 6]])
+
+
+@pytest.mark.parametrize(
+    ("line", "cells"),
+    [(' 7, "a,b"', [7, "a,b"]), ('7, "ab"', [7, "ab"]), (" ?, x", [-1, "x"]), ("7, ", [7, -1])],
+)
+def test_spaces_that_begin_far_down_are_skipped(read, line, cells):
+    rows = "".join(f"{row},x\n" for row in range(2000))
+    frame = read(f"a,b\n{rows}{line}\n3,x\n").frame
+    assert frame.astype(object).fillna(-1).iloc[-2].tolist() == cells
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n"])
+def test_a_line_end_at_the_edge_of_a_chunk(read, monkeypatch, end):
+    monkeypatch.setattr(parsing, "_CHUNK", 7)
+    rows = "".join(f"{row},{row % 3 or ''}{end if row > 1500 else chr(10)}" for row in range(2000))
+    frame = read(f"a,b\n{rows}").frame
+    assert frame.a.tolist() == list(range(2000))
+    assert frame.b.count() == 1333

@@ -23,6 +23,8 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show how a table is read: its format, its columns and their types, and any doubts."""
+    import numpy as np
+
     from thinwood._files.tables import Expected, read_table
     from thinwood._files.tables.cells import MISSING
     from thinwood._files.tables.features import without_ids
@@ -53,7 +55,7 @@ def inspect(
             "type": ("number" if classes is None else "label")
             if name == table.target
             else _type_of(column),
-            "missing": int(column.isna().sum()),
+            "missing": int(np.count_nonzero(column.isna())),
             "examples": [str(cell) for cell in column.iloc[:1000].dropna().unique()[:3]],
             "doubt": table.doubts.get(name),
         }

@@ -72,6 +72,8 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
         if dtype.kind in "fiubmM" and name not in roles.text:
             if not isinstance(dtype, np.dtype) and dtype.kind not in "mM":
                 frame[name] = _without_masks(frame[name])
+            if dtype.kind in "fiu":
+                _mask_numbers(frame, name, convention)
             continue
         text, values = _as_text(frame[name], counts.get(name))
         doubt = None
@@ -85,8 +87,19 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
             frame[name], doubt = _by_its_looks(
                 _masked(text, values, convention.missing), convention
             )
+        if frame[name].dtype.kind in "fi":
+            _mask_numbers(frame, name, convention)
         if doubt:
             table.doubts[name] = doubt
+
+
+def _mask_numbers(frame: pd.DataFrame, name: str, convention: Convention) -> None:
+    """A number that marks a missing cell does so however it is spelled or stored."""
+    for mark in convention.told_missing:
+        point, comma = cells.readings(mark)
+        number = comma if point is None or (comma and convention.mark_for([mark]) == ",") else point
+        if number is not None and (is_mark := frame[name] == number).any():
+            frame[name] = frame[name].mask(is_mark)
 
 
 def count_text(frame: pd.DataFrame) -> Counts:
@@ -103,7 +116,14 @@ def _count(column: pd.Series) -> pd.Series:
 
 
 def probe(column: pd.Series) -> list[str]:
-    present = column.iloc[:: len(column) // _PROBED + 1].dropna()
+    step = len(column) // _PROBED + 1
+    # To take a slice with a step, Arrow first copies the whole column.
+    spread = (
+        pd.Series([column.array[at] for at in range(0, len(column), step)], dtype=object)
+        if step > _PROBED // 4
+        else column.iloc[::step]
+    )
+    present = spread.dropna()
     return [str(cell).strip() for cell in (present if len(present) else column.dropna()[:_PROBED])]
 
 

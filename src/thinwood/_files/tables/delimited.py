@@ -1,5 +1,6 @@
 """Delimited text. Its layout is detected from the first lines, and then all of it is checked."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 from itertools import islice
@@ -15,6 +16,7 @@ from thinwood._files.tables.audit import audit_rows, ends_in_a_summary, refuse_s
 from thinwood._files.tables.columns import Convention, Counts, count_text, settle
 from thinwood._files.tables.layout import Layout, detect
 from thinwood._files.tables.parsing import Parser, not_numbers
+from thinwood._files.tables.rows import SPACES
 from thinwood._files.tables.source import Opener
 from thinwood._files.tables.table import Expected, Roles, Table, UnreadableError
 
@@ -37,7 +39,11 @@ def read_delimited(
     convention, decimal, numeric = _plan(layout, roles, dialect)
     parser = Parser(opener, layout, decimal, convention.missing, plain)
 
-    found = None if is_whole or dialect.drop_rows else _in_one_pass(parser, numeric)
+    found = None
+    if not is_whole and not dialect.drop_rows:
+        if not _is_padded(lines, layout.separator):
+            found = _in_one_pass(replace(parser, skips_spaces=False), numeric)
+        found = found or _in_one_pass(parser, numeric)
     dropped, notes = (set(), []) if found else audit_rows(opener, layout, dialect.drop_rows)
     frame, counts = found or _counted(parser.parse(numeric, dropped))
     del found
@@ -63,6 +69,11 @@ def read_delimited(
     settle(table, roles, convention, counts)
     _describe(table, layout, convention)
     return table
+
+
+def _is_padded(lines: list[str], separator: str) -> bool:
+    unquoted = re.sub(r'"[^"]*"', "", "".join(lines))
+    return separator == SPACES or f"{separator} " in unquoted or "\n " in unquoted
 
 
 def _in_one_pass(parser: Parser, numeric: set[str]) -> tuple[pd.DataFrame, Counts] | None:

@@ -3,10 +3,12 @@
 import io
 import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property, partial
+from os import cpu_count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,14 @@ from thinwood._files.tables.layout import Layout
 from thinwood._files.tables.rows import SPACES
 from thinwood._files.tables.source import Feed, Opener
 from thinwood._files.tables.table import UnreadableError
+from thinwood._threads import in_parts
+
+_CHUNK = 2**18
+
+
+class _Scan(NamedTuple):
+    is_tame: bool  # pandas cuts a cell short at a NUL, and can get lost after an old Mac line end
+    n_separators: int
 
 
 @dataclass(frozen=True)
@@ -28,16 +38,23 @@ class Parser:
     decimal: str
     missing: tuple[str, ...]
     plain: Path | None  # the file, if it is UTF-8 and not compressed
+    skips_spaces: bool = True  # at the start of a cell. That costs pandas a fifth more time
 
     def is_sound(self, frame: pd.DataFrame, counts: Counts) -> bool:
         """Whether a table from one hopeful pass can do without a look at each row."""
         first, last = frame.iloc[:, 0], frame.iloc[:, -1]
         if first.name in counts and (counts[first.name].index == first.name).any():
             return False  # the header comes again
+        if not self.skips_spaces and any(
+            len(own) and own.index.str.startswith(" ").any() for own in counts.values()
+        ):
+            return False
         # pandas fills up a short row in silence, which leaves its last cell missing.
         if not (gaps := last.isna()).any():
             return True
-        if self.layout.separator == SPACES or frame[gaps & first.isna()].isna().all(axis=1).any():
+        if self.layout.separator == SPACES:
+            return False
+        if (both := gaps & first.isna()).any() and frame[both].isna().all(axis=1).any():
             return False
         mark = re.escape(self.layout.separator)
         quoted = sum(
@@ -72,7 +89,7 @@ class Parser:
     ) -> pd.DataFrame:
         above = self.layout.body[0].lines.start
         # Given a path, pandas can use several cores.
-        if self.plain and not dropped and above <= 1 and all(map(_is_tame, self._chunks())):
+        if self.plain and not dropped and above <= 1 and self._scan.is_tame:
             return self._read(self.plain.absolute(), numeric, text, above)
         with self.opener() as lines:
             return self._read(io.BufferedReader(Feed(lines, above, dropped)), numeric, text, 0)
@@ -96,7 +113,7 @@ class Parser:
                     decimal=self.decimal,
                     keep_default_na=False,  # "NA" and "None" can be labels
                     na_values={name: self.missing if name in numeric else [""] for name in names},
-                    skipinitialspace=True,
+                    skipinitialspace=self.skips_spaces,
                     compression=None,
                 )
             except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
@@ -112,14 +129,15 @@ class Parser:
             )
             if self.plain is None:
                 return sum(chunk.count(separator) for chunk in iter(lambda: text.read(2**20), ""))
-        found = (np.frombuffer(chunk, np.uint8) == ord(separator) for chunk in self._chunks())
-        return int(sum(map(np.count_nonzero, found))) - above
+        return self._scan.n_separators - above
 
-    def _chunks(self) -> Iterator[bytes]:
+    @cached_property
+    def _scan(self) -> _Scan:
         assert self.plain is not None
-        with self.plain.open("rb") as file:
-            while chunk := file.read(2**18):
-                yield chunk + file.read(chunk.endswith(b"\r"))
+        work = partial(_scan, self.plain, ord(self.layout.separator))
+        size = self.plain.stat().st_size
+        parts = in_parts(work, size, cpu_count() or 1, size)
+        return _Scan(all(part.is_tame for part in parts), sum(part.n_separators for part in parts))
 
 
 def not_numbers(frame: pd.DataFrame, numeric: set[str]) -> set[str]:
@@ -128,6 +146,16 @@ def not_numbers(frame: pd.DataFrame, numeric: set[str]) -> set[str]:
     }
 
 
-def _is_tame(chunk: bytes) -> bool:
-    """pandas cuts a cell short at a NUL, and can lose its place after an old Mac line end."""
-    return b"\0" not in chunk and (b"\r" not in chunk or re.search(rb"\r[^\n]", chunk) is None)
+def _scan(path: Path, separator: int, start: int, stop: int) -> _Scan:
+    is_tame, n_separators = True, 0
+    with path.open("rb") as file:
+        for at in range(start, stop, _CHUNK):
+            size = min(_CHUNK, stop - at)
+            file.seek(at)
+            chunk = file.read(size + 1)  # with what follows a last carriage return
+            octets = np.frombuffer(chunk, np.uint8)
+            n_separators += int(np.count_nonzero(octets[:size] == separator))
+            is_tame &= b"\0" not in chunk and not (
+                b"\r" in chunk and ((octets[:-1] == ord("\r")) & (octets[1:] != ord("\n"))).any()
+            )
+    return _Scan(is_tame, n_separators)
