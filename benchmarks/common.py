@@ -1,6 +1,8 @@
-"""Data, splits and tables that the benchmarks share."""
+"""Data, splits, timing and tables that the benchmarks share."""
 
 import argparse
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,24 @@ def split(path: Path, seed: int) -> list[Any]:
     X, y = load(path)
     n_training = min(int(0.7 * len(y)), MOST_TRAINING_ROWS)
     return train_test_split(X, y, train_size=n_training, random_state=seed)
+
+
+def race(repeats: int, **work: Callable[[], Any]) -> tuple[dict[str, float], dict[str, Any]]:
+    """The best time and the answer of each. They take turns, to meet the same disturbances."""
+    seconds, answers = dict.fromkeys(work, np.inf), {}
+    for _ in range(repeats):
+        for name, run in work.items():
+            start = time.perf_counter()
+            answers[name] = run()
+            seconds[name] = min(seconds[name], time.perf_counter() - start)
+    return seconds, answers
+
+
+def threading(seconds: dict[str, float], answers: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "speed-up on two threads": seconds["one"] / seconds["two"],
+        "identical on two": np.array_equal(answers["one"], answers["two"]),
+    }
 
 
 def markdown(table: pd.DataFrame, digits: int = 2) -> str:

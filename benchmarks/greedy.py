@@ -17,10 +17,11 @@ from scipy.stats import rankdata
 from threadpoolctl import threadpool_limits
 
 import thinwood
+from common import race, threading
 from thinwood.methods import Greedy
 
 N_MEMBERS, N_ROWS, N_STEPS = 200, 5_000, 40
-N_ROWS_FOR_THREADS = 50_000
+N_ROWS_FOR_THREADS = 200_000
 REPEATS = 3
 CASES = {  # the metric, and the number of classes
     "RMSE": ("rmse", 0),
@@ -92,14 +93,12 @@ def with_autogluon(python: Path, predictions: Any, y: Any, metric: str) -> tuple
     return answer["seconds"], np.array(answer["weights"])
 
 
-def best_of(
-    work: Callable[[], Any], repeats: int = REPEATS, clock: Callable[[], float] = time.process_time
-) -> tuple[float, Any]:
+def best_of(work: Callable[[], Any], repeats: int = REPEATS) -> tuple[float, Any]:
     """The least time, which leaves out compiling, and the answer."""
     seconds = []
     for _ in range(repeats):
-        start, answer = clock(), work()
-        seconds.append(clock() - start)
+        start, answer = time.process_time(), work()
+        seconds.append(time.process_time() - start)
     return min(seconds), answer
 
 
@@ -128,15 +127,8 @@ def against_peers(peer_python: Path | None, metric: str, n_classes: int) -> dict
 
 def on_two_threads(metric: str, n_classes: int) -> dict[str, Any]:
     work = partial(with_thinwood, *made_up(n_classes, N_ROWS_FOR_THREADS), metric)
-    (one, alone), (two, shared) = (
-        best_of(partial(work, n_jobs), clock=time.perf_counter) for n_jobs in (1, 2)
-    )
-    return {
-        "one thread, ms": 1000 * one,
-        "two threads, ms": 1000 * two,
-        "one / two": one / two,
-        "identical": np.array_equal(alone, shared),
-    }
+    seconds, answers = race(REPEATS, one=partial(work, 1), two=partial(work, 2))
+    return {"ms": 1000 * seconds["one"], **threading(seconds, answers)}
 
 
 def measure(peer_python: Path | None) -> dict[str, pd.DataFrame]:

@@ -17,6 +17,7 @@ import thinwood
 
 N_TREES = 500
 TRAINING_ROWS = 2_000
+PLACES = ("one thread", "two threads", "two workers")
 CALLS: dict[str, dict[str, Any]] = {"default": {}, "epic, size=50": {"method": "epic", "size": 50}}
 
 
@@ -69,15 +70,16 @@ def in_a_new_process(*arguments: Any) -> tuple[float, float, list[int]]:
 def measure(n_rows: int = 1_000_000) -> dict[str, pd.DataFrame]:
     records = {}
     for call in CALLS:
-        small, _, members = in_a_new_process(n_rows // 10, call, "one thread")
+        # In turns, to meet the same disturbances.
+        runs = [[in_a_new_process(n_rows // 10, call, where) for where in PLACES] for _ in range(3)]
+        (small, _, members), *others = map(min, zip(*runs, strict=True))
         large, memory, _ = in_a_new_process(n_rows, call, "one thread")
         records[call] = {
             "seconds": large,
             "GB above": memory,
             "time over a tenth of the rows": large / small,
         }
-        for where in ("two threads", "two workers"):
-            seconds, _, chosen = in_a_new_process(n_rows // 10, call, where)
+        for where, (seconds, _, chosen) in zip(PLACES[1:], others, strict=True):
             records[call] |= {
                 f"speed-up, {where}": small / seconds,
                 f"same, {where}": chosen == members,

@@ -1,7 +1,5 @@
 """The methods that count votes, and the Walsh matrix, against plain NumPy and BLAS."""
 
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,6 +9,7 @@ from scipy.linalg.blas import ssyrk
 from threadpoolctl import threadpool_limits
 
 import thinwood
+from common import race, threading
 from thinwood import analysis
 
 N_ROWS, N_HELD_OUT, N_MEMBERS, N_WALSH_MEMBERS, SIZE = 100_000, 20_000, 500, 1000, 50
@@ -30,24 +29,6 @@ def draw(n_rows: int, n_members: int, labels: list[int]) -> tuple[Any, Any]:
         wrong = ease[family] + rng.normal(rng.normal(0, 0.15), 1, n_rows) < 0
         votes[member] = names[(y + wrong * tempting[family]) % n_classes]
     return np.ascontiguousarray(votes.T), names[y]
-
-
-def race(repeats: int, **work: Callable[[], Any]) -> tuple[dict[str, float], dict[str, Any]]:
-    """The best time and the answer of each. They take turns, to meet the same disturbances."""
-    seconds, answers = dict.fromkeys(work, np.inf), {}
-    for _ in range(repeats):
-        for name, run in work.items():
-            start = time.perf_counter()
-            answers[name] = run()
-            seconds[name] = min(seconds[name], time.perf_counter() - start)
-    return seconds, answers
-
-
-def threading(seconds: dict[str, float], answers: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "speed-up on two threads": seconds["one"] / seconds["two"],
-        "identical on two": np.array_equal(answers["one"], answers["two"]),
-    }
 
 
 def vote_error(votes: Any, y: Any) -> float:

@@ -5,7 +5,7 @@ import pytest
 
 from thinwood._metrics.base import Truth
 from thinwood._metrics.registry import metrics_for
-from thinwood._metrics.trials import Trials, trials_for
+from thinwood._metrics.trials import Trials, confusion, trials_for
 
 
 def outputs_of(style, rng, shape):
@@ -25,7 +25,8 @@ def outputs_of(style, rng, shape):
 @pytest.mark.parametrize("style", ["smooth", "votes", "tenths", "close", "wrong"])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("width", [2, 4])
-def test_short_cuts_give_the_plain_scores(name, style, weighted, width):
+def test_short_cuts_give_the_plain_scores(name, style, weighted, width, monkeypatch):
+    monkeypatch.setattr(confusion, "_FEWEST_ROWS", 500)
     rng, n_rows = np.random.default_rng(0), 2201
     outputs = outputs_of(style, rng, (9, n_rows, width))
     target = rng.integers(min(width, 3), size=n_rows).astype(np.uint8)  # a fourth class is absent

@@ -10,6 +10,7 @@ from sklearn import metrics
 import thinwood
 from thinwood import _threads
 from thinwood._metrics.registry import metrics_for
+from thinwood._metrics.trials import confusion
 from thinwood._pool import sample
 from thinwood._pool.pool import Pool, Terms
 from thinwood._pool.saved import read_saved
@@ -126,6 +127,7 @@ def test_threads_are_for_large_pools_and_change_nothing(metric, monkeypatch):
         options = {"method": "greedy", "size": 12, "metric": metric, "n_jobs": 2}
         return thinwood.select(predictions, y, **options).named_weights
 
+    monkeypatch.setattr(confusion, "_FEWEST_ROWS", 50)
     monkeypatch.setattr(_threads, "_helpers", helpers)
     alone = weights()
     assert not helpers.called

@@ -66,8 +66,9 @@ class Tally:
             return np.asarray(gains.sum(axis=0) / votes._total)
         # One vote changes a level row by a whole error, and a row won by one vote by a half.
         held = int(self._by_class[:, 0].sum())
-        stake, first = 0.5 if held % 2 else 1.0, self._by_class[0]
-        close = bits.pack((first == held // 2) | (first == (held + 1) // 2))
+        stake, close = 0.5 if held % 2 else 1.0, np.empty(votes._planes.shape[1], np.uint64)
+        work = partial(_close_rows, close, self._by_class[0], held)
+        in_parts(work, len(close), votes._n_threads, self._by_class.nbytes)
         wrong = bits.weigh(votes._errors, votes._planes & close, votes._n_threads)
         return np.asarray(wrong * (-stake / votes._total))
 
@@ -111,6 +112,18 @@ def _add_votes(
                 for bit in range(64):
                     is_named = np.int32((rows >> np.uint64(bit)) & one)
                     by_class[code, np.uint64(64 * word + bit)] += -is_named & amount
+
+
+@kernel
+def _close_rows(close: Bits, first_class: Array, held: int, start: int, stop: int) -> None:
+    """The rows on which two classes are level, or one vote apart."""
+    fewer, more = np.int32(held // 2), np.int32((held + 1) // 2)
+    for word in range(start, stop):
+        rows = np.uint64(0)
+        for bit in range(64):
+            count = first_class[np.uint64(64 * word + bit)]
+            rows |= np.uint64((count == fewer) | (count == more)) << np.uint64(bit)
+        close[word] = rows
 
 
 @kernel

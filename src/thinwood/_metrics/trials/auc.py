@@ -27,10 +27,10 @@ class AucTrials(Trials):
         return outputs[..., 1:].copy() if outputs.shape[2] == 2 else outputs
 
     @property
-    def is_thread_safe(self) -> bool:
+    def _is_thread_safe(self) -> bool:
         return True
 
-    def scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
+    def _scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
         if not self._sides:
             return np.full(len(candidates), np.nan)
         total, weight = np.zeros(len(candidates)), self.truth.weight

@@ -6,7 +6,9 @@ import numpy as np
 
 from thinwood._arrays import Array, Floats, Ints
 from thinwood._metrics.base import Metric, Summed, Truth
+from thinwood._threads import in_parts
 
+SKIMMING = 4  # trials skip or skim most of what is held, so it takes more to repay a thread
 _CELLS_AT_ONCE = 2**17  # candidates' predictions that stay in the cache while they are scored
 
 
@@ -23,13 +25,22 @@ class Trials:
     def needed(outputs: Floats, target: Array) -> Floats:
         return outputs
 
+    def scores(self, sums: Floats, size: int, candidates: Ints, n_threads: int = 1) -> Floats:
+        """The metric of `(sums + held[c]) / size` for each candidate, whatever the others are."""
+        parts = in_parts(
+            lambda start, stop: self._scores(sums, size, candidates[start:stop]),
+            len(candidates),
+            n_threads if self._is_thread_safe else 1,
+            len(candidates) * sums.nbytes // SKIMMING,
+        )
+        return np.concatenate(parts)
+
     @property
-    def is_thread_safe(self) -> bool:
+    def _is_thread_safe(self) -> bool:
         """A user's own function may not be."""
         return isinstance(self.metric, Summed)
 
-    def scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
-        """The metric of `(sums + held[c]) / size` for each candidate, whatever the others are."""
+    def _scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
         return np.concatenate(
             [
                 self.metric.score(self.truth, (sums + self.held[chunk]) / size)

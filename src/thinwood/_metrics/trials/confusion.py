@@ -1,12 +1,18 @@
 """Metrics of the predicted class, from the rows on which one more member can change it."""
 
+from functools import reduce
+from itertools import chain
+
 import numpy as np
 
 from thinwood._arrays import Array, Floats, Ints
 from thinwood._jit import kernel
 from thinwood._metrics.base import Metric, Summed, Truth
-from thinwood._metrics.trials.base import Trials
+from thinwood._metrics.trials.base import SKIMMING, Trials
+from thinwood._threads import in_parts
 
+_FEWEST_ROWS = 8192
+_MOST_SPANS = 16
 _ROUNDING = 1e-6  # far more than adding and dividing can take from a lead
 
 
@@ -17,12 +23,19 @@ class ConfusionTrials(Trials):
         super().__init__(metric, truth, held)
         self._reach = float(np.ptp(held)) + _ROUNDING
 
-    def scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
+    def scores(self, sums: Floats, size: int, candidates: Ints, n_threads: int = 1) -> Floats:
+        """Threads share the rows, in spans that are fixed so that the sums are."""
         assert isinstance(self.metric, Summed)
         first, stop, truth = candidates.min(), candidates.max() + 1, self.truth
-        tallies = _tallies(
-            self.held.T, sums, size, self._reach, truth.target, truth.weight, first, stop
-        )
+        n_spans = min(len(sums) // _FEWEST_ROWS + 1, _MOST_SPANS)
+
+        def tally(span: int) -> Floats:
+            work = len(sums) * span // n_spans, len(sums) * (span + 1) // n_spans, first, stop
+            return _tallies(self.held.T, sums, size, self._reach, truth.target, truth.weight, work)
+
+        n_bytes = len(candidates) * sums.nbytes // SKIMMING
+        parts = in_parts(lambda *spans: [*map(tally, range(*spans))], n_spans, n_threads, n_bytes)
+        tallies = reduce(np.add, chain(*parts))
         by_candidate = np.ascontiguousarray(tallies.transpose(2, 0, 1)[candidates - first])
         with np.errstate(invalid="ignore", divide="ignore"):
             return self.metric.finish(by_candidate)
@@ -36,15 +49,15 @@ def _tallies(
     reach: float,
     target: Array,
     weight: Floats,
-    first: int,
-    stop: int,
+    work: tuple[int, int, int, int],
 ) -> Floats:
-    """(3, classes, members from `first` to `stop`): the sums of `sums.confusion`."""
+    """(3, classes, members): the sums of `sums.confusion`, for a span of rows and of members."""
+    first_row, end_of_rows, first, stop = work
     width, n_members = sums.shape[1], stop - first
     tallies, shared = np.zeros((3, width, n_members)), np.zeros((3, width))
     highest, said = np.empty(n_members), np.empty(n_members, np.int64)
     rivals = np.empty(width, np.int64)
-    for row in range(len(sums)):
+    for row in range(first_row, end_of_rows):
         true, share, lead, n_rivals = target[row], weight[row], -np.inf, 0
         for code in range(width):
             lead = max(lead, sums[row, code])

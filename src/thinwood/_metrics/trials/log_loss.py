@@ -19,7 +19,7 @@ class LogLossTrials(Trials):
         cells = np.arange(len(target)) * outputs.shape[2] + target
         return np.asarray(outputs.reshape(len(outputs), -1).take(cells, axis=1)[..., None])
 
-    def scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
+    def _scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
         held, weight = self.held.reshape(len(self.held), -1), self.truth.weight
         if self._evenly_weighted:
             logs = _log_sums(held, sums.ravel(), 1 / size, SMALLEST_PROBABILITY, candidates)

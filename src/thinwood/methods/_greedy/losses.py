@@ -14,7 +14,6 @@ from thinwood._pool.sample import Block
 from thinwood._threads import in_parts
 
 _CELLS_AT_ONCE = 2**20  # residuals multiplied in one call
-_SKIMMING = 4  # trials skip or skim most of what is held, so it takes more to repay a thread
 
 
 class Judge:
@@ -34,13 +33,8 @@ class Judge:
     def losses(self, sums: Floats, size: int, candidates: Ints) -> Floats:
         trials = self.trials
         assert trials is not None
-        parts = in_parts(
-            lambda start, stop: trials.scores(sums, size, candidates[start:stop]),
-            len(candidates),
-            effective_n_jobs(self._pool._sample.n_jobs) if trials.is_thread_safe else 1,
-            len(candidates) * sums.nbytes // _SKIMMING,
-        )
-        losses = trials.metric.loss(0, np.concatenate(parts))
+        n_threads = effective_n_jobs(self._pool._sample.n_jobs)
+        losses = trials.metric.loss(0, trials.scores(sums, size, candidates, n_threads))
         return np.where(np.isnan(losses), np.inf, losses)
 
 
