@@ -1,6 +1,9 @@
 """The limits on members and classes, at every way in."""
 
+import bz2
 import copy
+import gzip
+import lzma
 import tracemalloc
 
 import numpy as np
@@ -11,6 +14,8 @@ import booster_zoo as zoo
 import thinwood
 from thinwood import _limits, analysis
 from thinwood._errors import InputError
+from thinwood._files import expansion
+from thinwood._files.models import content, load_model
 from thinwood._models import reading
 
 X, y = np.arange(20.0)[:, None], np.arange(20) % 2
@@ -96,3 +101,14 @@ def test_large_real_problems_pass():
 def test_a_numeric_target_has_no_classes_to_count():
     values = np.c_[IDS + 0.5, IDS + 9.5]
     assert thinwood.select(values, IDS, size=1).members.tolist() == [0]
+
+
+@pytest.mark.parametrize("codec", [gzip, bz2, lzma])
+def test_a_huge_compressed_model_is_refused_from_its_start(codec, tmp_path, monkeypatch):
+    monkeypatch.setattr(expansion, "_MOST_EXPANDED", 2**22)
+    monkeypatch.setattr(content, "pieces", pytest.fail)
+    (path := tmp_path / "model").write_bytes(codec.compress(b"\x80\x04" + bytes(2**20)) * 1000)
+    monkeypatch.setattr(_limits, "MAX_MODEL_BYTES", 500 * 2**20)
+    with pytest.raises(InputError, match="expands to more than the limit"):
+        load_model(path, print)
+    assert expansion.foreseen_size(path, codec.open) == pytest.approx(1000 * 2**20, rel=0.25)

@@ -1,29 +1,29 @@
 """What a model file holds, told from its first bytes, and under any compression."""
 
-import bz2
-import gzip
 import lzma
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib import import_module
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
 
 from joblib.compressor import BinaryZlibFile
 
+from thinwood._files.expansion import CODECS, Codec, Expand, foreseen_size
 from thinwood._limits import check_model_bytes
 from thinwood._models.boosters.files import Format, format_of
 
 Content = Format | Literal["pickle", "skops", "onnx"]
 
 _PIECE = 2**22
-_EXPANDERS: dict[bytes, Callable[[str, str], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9]": bz2.open,
-    rb"\xfd7zXZ|\x5d\x00": lzma.open,
-    rb"\x78[\x01\x5e\x9c\xda]": BinaryZlibFile,
-    rb"\x04\x22\x4d\x18": lambda name, mode: import_module("lz4.frame").open(name, mode),
-}
+_CODECS = (
+    *CODECS.values(),
+    # joblib's others, which a table of text could begin like.
+    Codec(rb"\x5d\x00", lzma.open),
+    Codec(rb"\x78[\x01\x5e\x9c\xda]", BinaryZlibFile),
+    Codec(rb"\x04\x22\x4d\x18", lambda file, mode: import_module("lz4.frame").open(file, mode)),
+)
 _STARTS: dict[bytes, Content] = {
     rb"\x80[\x02-\x05]|ccopy_reg\n": "pickle",  # joblib's files too
     rb"PK\x03\x04": "skops",
@@ -50,15 +50,14 @@ def pieces(path: Path) -> Iterator[bytes]:
 
 
 def check_expanded_size(path: Path) -> None:
-    """A compressed stream does not state its size, so it is counted first, and nothing is kept."""
-    if _expander(path) is not None:
-        size = 0
-        for piece in pieces(path):
-            size += len(piece)
+    """It is foreseen, which is quick, and then counted. Nothing is kept."""
+    if (expand := _expander(path)) is not None:
+        check_model_bytes(foreseen_size(path, expand), str(path))
+        for size in accumulate(map(len, pieces(path))):
             check_model_bytes(size, str(path))
 
 
-def _expander(path: Path) -> Callable[[str, str], Any] | None:
+def _expander(path: Path) -> Expand | None:
     with path.open("rb") as file:
-        start = file.read(8)
-    return next((one for pattern, one in _EXPANDERS.items() if re.match(pattern, start)), None)
+        start = file.read(16)
+    return next((codec.expand for codec in _CODECS if re.match(codec.start, start)), None)

@@ -1,10 +1,7 @@
 """A file's bytes and text: decompressed within limits, and decoded."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator
@@ -12,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from thinwood._files.expansion import CODECS, foreseen_size
 from thinwood._files.tables.table import UnreadableError
 
 MOST_BYTES = 16 * 2**30
@@ -21,11 +19,6 @@ _ALWAYS_EXPANDED = 64 * 2**20
 _LONGEST_LINE = 16 * 2**20
 _STEP = 2**21
 
-_CODECS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
-    "gzip": (rb"\x1f\x8b", gzip.open),
-    "bzip2": (rb"BZh[1-9]1AY&SY", bz2.open),
-    "xz": (rb"\xfd7zXZ\x00", lzma.open),
-}
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -43,13 +36,13 @@ class Source:
         self.path, self._size = path, path.stat().st_size
         with path.open("rb") as file:
             start = file.read(16)
-        found = (name for name, (magic, _) in _CODECS.items() if re.match(magic, start))
+        found = (name for name, codec in CODECS.items() if re.match(codec.start, start))
         self.compression, self.members = next(found, None), list[str]()
         self._check_size(self._size)
         if start.startswith(b"PK\x03\x04"):
             self._look_into_zip()
         elif self.compression:
-            self._estimate_size()
+            self._check_size(foreseen_size(path, CODECS[self.compression].expand))
         with self.bytes() as stream:
             self.start = stream.read(2**16)
 
@@ -60,7 +53,7 @@ class Source:
             if self.compression == "zip":
                 stream = stack.enter_context(zipfile.ZipFile(stream)).open(self.members[0])
             elif self.compression:
-                stream = _CODECS[self.compression][1](stream)
+                stream = CODECS[self.compression].expand(stream, "rb")
             yield (
                 io.BufferedReader(_Bounded(stream, self._check_size), _STEP)
                 if self.compression
@@ -111,19 +104,6 @@ class Source:
         self.members = [member.filename for member in files]
         if len(files) == 1 and not self.members[0].endswith(".npy"):
             self.compression = "zip"
-
-    def _estimate_size(self) -> None:
-        """From the first few megabytes, since these formats do not say."""
-        assert self.compression is not None
-        with self.path.open("rb") as file, _CODECS[self.compression][1](file) as stream:
-            expanded = 0
-            while chunk := stream.read(_STEP):
-                expanded += len(chunk)
-                self._check_size(expanded)
-                # Readers take their input in gulps, so a short start understates the expansion.
-                if file.tell() > 2**18 or expanded > _ALWAYS_EXPANDED:
-                    self._check_size(expanded * self._size // file.tell())
-                    break
 
     def _check_size(self, expanded: int) -> None:
         check_bytes(expanded)
