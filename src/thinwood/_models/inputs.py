@@ -1,7 +1,8 @@
 """Checking feature rows against a model, and taking blocks of them without changing their type."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -108,16 +109,24 @@ def text_columns(model: Any) -> dict[str, set[Any]]:
 
 def _encoded_as_text(chain: Any) -> dict[str, set[Any]]:
     """For an encoder, perhaps behind steps such as an imputer, which hide the columns' names."""
-    names = getattr(chain, "feature_names_in_", None)
-    for step in [step for _, step in chain.steps] if isinstance(chain, Pipeline) else [chain]:
-        if names is not None and hasattr(step, "categories_"):
-            known = (
-                {c for c in column if isinstance(c, str) or c is None}
-                for column in step.categories_
-            )
-            return {
-                str(name): text for name, text in zip(names, known, strict=False) if text - {None}
-            }
-        if names is not None and hasattr(step, "get_feature_names_out"):
+    names, steps = getattr(chain, "feature_names_in_", None), list(_steps_of(chain))
+    before = list(takewhile(lambda step: not hasattr(step, "categories_"), steps))
+    if names is None or len(before) == len(steps):
+        return {}
+    for step in before:
+        # A step that cannot name its columns may still keep them, as a function that tidies does.
+        with suppress(AttributeError):
             names = step.get_feature_names_out(names)
-    return {}
+    categories = steps[len(before)].categories_
+    if len(names) != len(categories):
+        return {}
+    known = ({c for c in column if isinstance(c, str) or c is None} for column in categories)
+    return {str(name): text for name, text in zip(names, known, strict=True) if text - {None}}
+
+
+def _steps_of(chain: Any) -> Iterator[Any]:
+    if isinstance(chain, Pipeline):
+        for _, step in chain.steps:
+            yield from _steps_of(step)
+    else:
+        yield chain
