@@ -263,3 +263,19 @@ def test_xgboost_beside_a_large_offset(export):
     model = zoo.xgb.XGBRegressor(**zoo.XGB).fit(zoo.X, 1e5 + zoo.Y["value"])
     assert_agrees(thinwood.compile(model), model, zoo.NEW)
     export(model)
+
+
+@pytest.mark.parametrize("n_rows", [1, 200])
+def test_a_threshold_of_nan_sends_every_number_right(export, n_rows):
+    X, y, rows, _ = make_rows(2)
+    rows[::5] = np.nan
+    forest = ensemble.RandomForestClassifier(4, random_state=0).fit(X, y)
+    for at, member in enumerate(forest.estimators_):
+        member.tree_.threshold[0], member.tree_.missing_go_to_left[0] = np.nan, at % 2
+    assert_agrees(thinwood.compile(forest), forest, rows[-n_rows:])
+    assert_agrees(export(forest), forest, rows[-n_rows:])
+
+    boosted = ensemble.HistGradientBoostingClassifier(max_iter=4).fit(X, y)
+    boosted._predictors[0][0].nodes["num_threshold"][0] = np.nan
+    rows[-1], rows[-2] = -np.inf, np.inf
+    assert_agrees(thinwood.compile(boosted), boosted, rows[-n_rows:])

@@ -149,7 +149,6 @@ def test_other_models_are_refused_by_name(model, name):
         ("children_right", 1),
         ("feature", 8),
         ("feature", -1),
-        ("threshold", np.nan),
     ],
 )
 def test_a_damaged_forest_is_refused_before_anything_walks_it(field, value):

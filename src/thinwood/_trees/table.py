@@ -128,8 +128,8 @@ def joined(trees: Sequence[Tree], n_features: int, n_columns: int) -> Nodes:
         _place(nodes, index, tree)
     if nodes.feature.min() < 0 or nodes.feature.max() >= n_features:
         raise damaged(f"a tree splits on a feature that is not among its {n_features}")
-    if np.isnan(nodes.threshold).any() or not np.isfinite(nodes.value).all():
-        raise damaged("a threshold or a leaf is not a number")
+    if not np.isfinite(nodes.value).all():
+        raise damaged("a leaf is not a number")
     return nodes
 
 
@@ -155,13 +155,17 @@ def _place(nodes: Nodes, index: int, tree: Tree) -> None:
     ):
         raise damaged(f"the nodes of tree {index} do not form a tree")
     swapped = np.isin(at, [node for node, listed in splits.listed.items() if not listed.go_left])
+    # scikit-learn can learn a threshold of NaN, which sends every number right.
+    all_right = np.isnan(splits.threshold[at]) & ~np.isin(at, list(splits.listed))
+    swapped |= all_right
     children[swapped] = children[swapped, ::-1]
 
     place = np.full(len(tree.left), nodes.start[index])
     place[children.ravel()] += np.arange(1, len(tree.left))
     own = place[at]
     nodes.left[own] = place[children[:, 0]]
-    nodes.feature[own], nodes.threshold[own] = splits.feature[at], splits.threshold[at]
+    nodes.feature[own] = splits.feature[at]
+    nodes.threshold[own] = np.where(all_right, np.inf, splits.threshold[at])
     nodes.missing_left[own] = splits.missing_left[at].astype(bool) ^ swapped
     if splits.zero_is_missing is not None:
         nodes.zero_is_missing[own] = splits.zero_is_missing[at]

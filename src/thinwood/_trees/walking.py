@@ -44,7 +44,10 @@ def find_leaves(
     work: tuple[int, int, int, int],
     categories: Any,
 ) -> None:
-    """`walks` holds each open walk's node, its row's first cell and its number; then all leaves."""
+    """`walks` holds each open walk's node, its row's first cell and its number; then all leaves.
+
+    A sweep reads whole tiles, which no bounds check sees, so `first_row` must begin one.
+    """
     at, cell, number, leaves = walks[0], walks[1], walks[2], walks[3]
     (first, end, first_row, n_rows), (shift, bits, _) = work, layout
     depth, going = 0, index(0)
