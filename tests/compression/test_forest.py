@@ -161,7 +161,9 @@ def test_a_regression_forest_keeps_its_weights_and_cannot_be_cut_again():
     forest = ensemble.RandomForestRegressor(10, random_state=0).fit(
         X[:600], values, np.where(spoilt, 1e-6, 1)
     )
-    small = thinwood.compress(forest, X[:600], values, max_nodes=150).model
+    # A forest remembers its weights from scikit-learn 1.9 on.
+    given = None if hasattr(forest, "_sample_weight") else np.where(spoilt, 1e-6, 1)
+    small = thinwood.compress(forest, X[:600], values, max_nodes=150, sample_weight=given).model
     assert small.score(X_NEW, X_NEW[:, 0]) > 0.8
     with pytest.raises(ValueError, match="came from compress"):
         thinwood.subset(small, [0])
@@ -223,3 +225,13 @@ def test_the_report_speaks_of_nodes():
 def test_mistakes(model, options, error, message):
     with pytest.raises(error, match=message):
         thinwood.compress(model, X, y, **options)
+
+
+@pytest.mark.usefixtures("untuned")
+@pytest.mark.parametrize("weighted", [False, True])
+def test_weights_that_a_forest_does_not_remember_are_asked_for(weighted):
+    weights = np.linspace(0.1, 2.3, len(y)) ** 2 if weighted else None
+    forest = ensemble.ExtraTreesClassifier(5, random_state=0).fit(X, y, weights)
+    vars(forest).pop("_sample_weight", None)
+    summary = " ".join(str(thinwood.compress(forest, X, y, max_nodes=99)).split())
+    assert ("fitted with sample weights" in summary) == weighted

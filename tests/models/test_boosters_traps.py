@@ -204,3 +204,17 @@ def test_what_cannot_be_handled_exactly_is_refused_by_name(model, targets, named
         thinwood.subset(model.fit(X, targets), [0])
     # It can still be one voter among others, whose nodes are counted.
     assert (count_nodes(model) is None) == (named == "gblinear")
+
+
+def test_a_refitted_xgboost_classifier_gives_no_estimate_from_its_training_rows():
+    labels, new_labels = y > 21, new_y > 21
+    model = xgb.XGBClassifier(n_estimators=40, n_jobs=1).fit(X, labels)
+    small = thinwood.compress(model, X, labels, max_nodes=150).model
+    assert thinwood.prune(small, X, labels, size=2).row_kind != "unseen"
+    assert thinwood.prune(small, NEW, new_labels, size=2, rows="unseen").row_kind == "unseen"
+    first = thinwood.subset(model, range(20))
+    assert thinwood.prune(first, X, labels, size=4).row_kind == "training"
+    assert (small.get_booster().attr("refitted"), first.get_booster().attr("refitted")) == (
+        "1",
+        None,
+    )

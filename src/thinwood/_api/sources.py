@@ -18,6 +18,7 @@ from thinwood._models.boosters.constraints import is_monotone
 from thinwood._models.inputs import check_features, take_rows
 
 _STAND_IN_TREES = 16
+_PASS_WEIGHTS = "Caution: the model was fitted with sample weights. Pass them here too."
 
 
 class Sources(ABC):
@@ -125,14 +126,13 @@ def _fitting_weights(problem: Problem) -> Floats:
     """The weights given, or else those that a forest remembers from these very rows."""
     sample, ensemble = problem.sample, problem.reading.ensemble
     remembered = getattr(ensemble.model, "_sample_weight", None)
-    if (
-        remembered is None
-        or sample.sample_weight is not None
-        or not problem.seen
-        or not np.ptp(remembered)
-    ):
-        return sample.weight
     weighs_classes = getattr(ensemble.model, "class_weight", None) is not None
+    if sample.sample_weight is not None or not problem.seen:
+        return sample.weight
+    if remembered is None or not np.ptp(remembered):
+        if remembered is None and not weighs_classes and _shows_weights(ensemble):
+            problem.notes.append(_PASS_WEIGHTS)
+        return sample.weight
     if (
         problem.provenance.kind == "training"
         and sample.out_of_bag is not None
@@ -141,7 +141,13 @@ def _fitting_weights(problem: Problem) -> Floats:
         problem.notes.append("The leaves are fitted with the sample weights that the model was.")
         return np.asarray(remembered, np.float64)
     if not weighs_classes or len(np.unique(remembered)) > ensemble.width:
-        problem.notes.append(
-            "Caution: the model was fitted with sample weights. Pass them here too."
-        )
+        problem.notes.append(_PASS_WEIGHTS)
     return sample.weight
+
+
+def _shows_weights(ensemble: Ensemble) -> bool:
+    """Before scikit-learn 1.9 a forest forgot its weights, but its trees counted by them."""
+    if not isinstance(ensemble, BaggedEnsemble) or ensemble.members[0].class_weight is not None:
+        return False
+    totals = np.array([tree.tree_.weighted_n_node_samples[0] for tree in ensemble.members])
+    return bool(np.ptp(totals) or (totals % 1).any())

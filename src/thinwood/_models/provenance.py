@@ -189,6 +189,8 @@ def _from_covers(reading: Reading, booster: Booster, X: Any, target: Array) -> P
         sure = close and filled.is_telling and dispersion < (0.5 if booster.counts_rows else 0.3)
         reason = "they fill the leaves much as the rows that each round was grown on did"
         return Provenance("shuffled", reason, assumed=not sure)
+    if booster.has_stale_covers:
+        return Provenance("shuffled", "its refitted leaves cannot tell them from others", True)
     lacking = any((ours < theirs).any() for theirs, ours in zip(*filled, strict=True))
     # Rounds of unequal size may have sampled unevenly, which also raises the dispersion.
     even = booster.counts_rows and all(leaves.sum() == n_training for leaves in filled.trained)

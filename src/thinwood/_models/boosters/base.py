@@ -51,6 +51,7 @@ class Booster(Ensemble):
 
     blend: RoundBlend
     counts_rows = True  # whether `covers` are plain numbers of rows
+    has_stale_covers = False  # whether even the training rows would no longer match them
     second_wins_ties = False
 
     def __init__(

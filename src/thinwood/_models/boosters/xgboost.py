@@ -38,6 +38,10 @@ _LOSSES: dict[str, Loss] = {
 }
 _NO_PARENT = 2**31 - 1
 
+# Such covers can be replayed only from the leaves that they were grown with.
+_COVERS_FOLLOW_SCORES = ("logistic", "softmax", "poisson")
+_REFITTED = "refitted"  # an attribute in the saved model
+
 Document = dict[str, Any]
 
 
@@ -59,6 +63,7 @@ class XGBoost(Booster):
         self._document = read_document(self._booster)
         learner = self._document["learner"]
         loss, constant = read_objective(model, learner)
+        self.has_stale_covers = _REFITTED in learner["attributes"]
         if learner["gradient_booster"]["name"] == "gblinear":
             refuse(model, "the linear booster gblinear", "Train it with booster='gbtree'.")
         forest = forest_of(learner)
@@ -160,6 +165,8 @@ class XGBoost(Booster):
             _dart_holder(learner)["weight_drop"] = [1.0] * len(placed)
         for stale in ("best_iteration", "best_score", "best_ntree_limit"):
             learner["attributes"].pop(stale, None)
+        if self.loss in _COVERS_FOLLOW_SCORES and not self._are_first_trees(placed):
+            learner["attributes"][_REFITTED] = "1"
 
         booster = xgboost.Booster(model_file=bytearray(json.dumps(document), "utf-8"))
         if self._is_bare:
@@ -173,6 +180,12 @@ class XGBoost(Booster):
             model.n_estimators = len(rounds) // parallel
             model.num_parallel_tree = model.num_parallel_tree and parallel
         return model
+
+    def _are_first_trees(self, placed: list[tuple[int, Piece]]) -> bool:
+        return all(
+            np.array_equal(piece.value[piece.left < 0], tree.value[tree.left < 0])
+            for (_, piece), tree in zip(placed, self.trees, strict=False)
+        )
 
     def _tree(self, number: int, piece: Piece) -> Document:
         old, is_split = self._trees[piece.tree], piece.left >= 0
