@@ -1,17 +1,21 @@
 """Pipelines as people build them, from one command to the next."""
 
+from operator import methodcaller
+
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
-
-from thinwood._models.inputs import text_columns
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"doors": RNG.choice(["2", "4", "5+"], 200), "age": RNG.normal(size=200).round(3)})
@@ -26,7 +30,54 @@ def nameless():
     return FunctionTransformer(np.asarray)
 
 
+def filler():
+    return SimpleImputer(strategy="most_frequent")
+
+
+def one_hot():
+    return OneHotEncoder(handle_unknown="ignore")  # a misread column would pass in silence
+
+
+def encoding(column):
+    return make_column_transformer((one_hot(), [column]), remainder="passthrough")
+
+
+def small_forest():
+    return RandomForestClassifier(10, random_state=0)
+
+
+def predicted(run, model, rows, options=""):
+    joblib.dump(model, "model")
+    rows.to_csv("new.csv", index=False)
+    done = run(f"predict new.csv --model model {options}")
+    assert done.status == 0, done.err
+    return list(map(int, done.out.split()[1:])), done.err
+
+
 SHAPES = {
+    "encoded later": lambda forest: [columns(filler()), encoding(0), forest],
+    "encoded later, by name": lambda forest: [
+        columns(filler()).set_output(transform="pandas"),
+        encoding("simpleimputer__doors"),
+        forest,
+    ],
+    "encoded in a union": lambda forest: [
+        columns(make_pipeline(filler(), make_union(one_hot()))),
+        forest,
+    ],
+    "renamed": lambda forest: [
+        columns(
+            make_pipeline(
+                FunctionTransformer(methodcaller("add_prefix", "a_")), filler(), one_hot()
+            )
+        ),
+        forest,
+    ],
+    "function first": lambda forest: [
+        FunctionTransformer(methodcaller("assign", k=1)),
+        encoding("doors"),
+        forest,
+    ],
     "plain": lambda forest: [columns(), forest],
     "one-hot": lambda forest: [columns(OneHotEncoder()), forest],
     "nested model": lambda forest: [columns(), make_pipeline(StandardScaler(), forest)],
@@ -59,10 +110,68 @@ def test_what_a_command_saves_predicts_from_the_raw_file(run, shape, kind):
         assert list(map(float, said)) == pytest.approx(joblib.load("small").predict(new))
 
 
-def all_but_first(table):
-    return table.to_numpy()[:, 1:]
+def test_columns_that_a_function_swaps_keep_their_own_spelling(run):
+    rows = pd.DataFrame({"a": np.where(y, "1", "2"), "b": np.where(X.age > 0, "01", "02")})
+    model = make_pipeline(FunctionTransformer(np.fliplr), one_hot(), small_forest()).fit(rows, y)
+    assert predicted(run, model, rows)[0] == y.tolist()
 
 
-def test_categories_are_not_credited_to_a_column_that_was_dropped():
-    chain = make_pipeline(FunctionTransformer(all_but_first), OrdinalEncoder())
-    assert text_columns(chain.fit(X[["age", "doors"]])) == {}
+def test_text_that_cannot_be_traced_gets_a_caution_that_the_flag_settles(run):
+    model = make_pipeline(nameless(), encoding(0), small_forest()).fit(X, y)
+    new = X[X.doors != "5+"]
+    assert predicted(run, model, new, "--text doors") == (model.predict(new).tolist(), "")
+    assert "Caution: read 'doors' as numbers" in run("predict new.csv --model model").err
+
+
+def booster(library):
+    module = pytest.importorskip(library)
+    if library == "lightgbm":
+        return module.LGBMClassifier(n_estimators=9, verbose=-1)
+    return module.XGBClassifier(n_estimators=9, enable_categorical=True)
+
+
+FLAG_TAKERS = {
+    "lightgbm": lambda: booster("lightgbm"),
+    "histogram": lambda: HistGradientBoostingClassifier(max_iter=9),
+    "one-hot": lambda: make_pipeline(encoding("flag"), small_forest()),
+}
+
+
+@pytest.mark.parametrize("gaps_in_training", [False, True])
+@pytest.mark.parametrize("taker", FLAG_TAKERS)
+def test_true_and_false_stay_categories_beside_gaps(run, taker, gaps_in_training):
+    whole = pd.DataFrame({"flag": y == 1, "age": X.age})
+    gappy = whole.assign(flag=whole.flag.astype(object).mask(X.index % 9 == 0))
+    typed = {"flag": object if taker == "one-hot" else pd.CategoricalDtype([False, True])}
+    model = FLAG_TAKERS[taker]().fit((gappy if gaps_in_training else whole).astype(typed), y)
+    for rows in (whole, gappy):
+        assert predicted(run, model, rows)[0] == model.predict(rows.astype(typed)).tolist()
+
+
+@pytest.mark.parametrize("codes", [["2", "4", "7"], [20, 40, 70]])
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+def test_pandas_categories_that_pass_through_a_pipeline(run, library, codes):
+    rows = X.assign(doors=pd.Categorical(X.doors).rename_categories(codes))
+    scale = make_column_transformer((StandardScaler(), ["age"]), remainder="passthrough")
+    model = make_pipeline(scale.set_output(transform="pandas"), booster(library)).fit(rows, y)
+    new = rows[rows.doors != codes[1]]
+    assert predicted(run, model, new)[0] == model.predict(new).tolist()
+
+
+def test_a_booster_fitted_on_numbers_held_as_objects_is_compiled(run):
+    rows = X.assign(flag=X.age > 0)
+    encode = make_column_transformer((OrdinalEncoder(), ["doors"]), remainder="passthrough")
+    boosted = HistGradientBoostingClassifier(max_iter=9, categorical_features=[0])
+    model = make_pipeline(encode, boosted).fit(rows, y)
+    assert predicted(run, model, rows, "--confidence 1")[0] == model.predict(rows).tolist()
+
+
+@pytest.mark.parametrize("taker", FLAG_TAKERS)
+def test_text_is_refused_where_the_categories_are_numbers(run, taker):
+    rows = pd.DataFrame({"flag": pd.Categorical(y * 20), "age": X.age})
+    model = FLAG_TAKERS[taker]().fit(rows, y)
+    assert predicted(run, model, rows)[0] == y.tolist()
+    rows.assign(flag=["other"] * 5 + list(y * 20)[5:]).to_csv("odd.csv", index=False)
+    for command in ("predict odd.csv --model model", "predict new.csv --model model --text flag"):
+        assert "the model's categories are numbers" in run(command).err
+    assert run("predict odd.csv --model model --missing other").status == 0

@@ -298,3 +298,16 @@ def test_a_line_end_at_the_edge_of_a_chunk(read, monkeypatch, end):
     frame = read(f"a,b\n{rows}").frame
     assert frame.a.tolist() == list(range(2000))
     assert frame.b.count() == 1333
+
+
+@pytest.mark.parametrize("n_rows", [5, 2000])
+def test_a_number_marks_a_missing_target_or_category_however_it_is_spelled(read, n_rows):
+    rows = "".join(f"{row},{row}.5,{row}\n" for row in range(n_rows))
+    table = read(f"a,y,code\n{rows}1,-999.0,-999.0\n", "y", missing=("-999",), text=("code",))
+    assert table.frame.isna().sum().to_dict() == {"a": 0, "y": 1, "code": 1}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "Float64"])
+def test_a_fraction_marks_a_missing_cell_in_any_precision(read, dtype):
+    stored = pd.DataFrame({"a": [1.5, -999.9, None], "b": [4, 5, 6]}, dtype=dtype).to_parquet()
+    np.testing.assert_array_equal(read(stored, missing=("-999.9",)).frame.a, [1.5, np.nan, np.nan])

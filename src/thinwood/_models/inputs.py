@@ -1,21 +1,17 @@
 """Checking feature rows against a model, and taking blocks of them without changing their type."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import takewhile
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 from thinwood._cluster.partitions import Partitions, is_dask, refuse_to_gather
 from thinwood._errors import InputError, InputTypeError, ThinwoodError, listing, reason
 from thinwood._models.boosters.bare import as_predictor
-from thinwood._models.boosters.columns import categories_of, spelled
-from thinwood._models.editing import estimators_within
+from thinwood._models.boosters.columns import spelled
 
 
 def check_features(model: Any, X: Any, name: str = "X") -> Any:
@@ -87,46 +83,3 @@ def check_columns(came: list[Any], needed: list[str], name: str) -> None:
     if extra:
         raise InputError(f"{name} has columns that the model never saw: {listing(extra)}. {fix}")
     raise InputError(f"{name} has the model's columns, but repeated or in another order. {fix}")
-
-
-def text_columns(model: Any) -> dict[str, set[Any]]:
-    """By name, the columns that the model encodes as text, and the categories that it knows.
-
-    A batch may hold only digits, or a category such as "None", and must not be read by its looks.
-    """
-    if hasattr(model, "text_columns_"):  # an ONNX file says so itself
-        return dict(model.text_columns_)
-    known = categories_of(model).items()
-    found = {name: set(values) for name, values in known if values.inferred_type == "string"}
-    for part in estimators_within(model):
-        if isinstance(part, ColumnTransformer) and hasattr(part, "feature_names_in_"):
-            for _, branch, _ in part.transformers_:
-                found.update(_encoded_as_text(branch))
-        elif isinstance(part, Pipeline) or hasattr(part, "categories_"):
-            found.update(_encoded_as_text(part))
-    return found
-
-
-def _encoded_as_text(chain: Any) -> dict[str, set[Any]]:
-    """For an encoder, perhaps behind steps such as an imputer, which hide the columns' names."""
-    names, steps = getattr(chain, "feature_names_in_", None), list(_steps_of(chain))
-    before = list(takewhile(lambda step: not hasattr(step, "categories_"), steps))
-    if names is None or len(before) == len(steps):
-        return {}
-    for step in before:
-        # A step that cannot name its columns may still keep them, as a function that tidies does.
-        with suppress(AttributeError):
-            names = step.get_feature_names_out(names)
-    categories = steps[len(before)].categories_
-    if len(names) != len(categories):
-        return {}
-    known = ({c for c in column if isinstance(c, str) or c is None} for column in categories)
-    return {str(name): text for name, text in zip(names, known, strict=True) if text - {None}}
-
-
-def _steps_of(chain: Any) -> Iterator[Any]:
-    if isinstance(chain, Pipeline):
-        for _, step in chain.steps:
-            yield from _steps_of(step)
-    else:
-        yield chain

@@ -8,6 +8,7 @@ import numpy as np
 from thinwood._arrays import Array, Floats
 from thinwood._errors import VerificationError
 from thinwood._models.boosters.bare import as_predictor
+from thinwood._models.editing import estimators_within
 from thinwood._models.flattening import Flat
 from thinwood._trees.table import rounded_down
 
@@ -55,7 +56,7 @@ def hard_rows(flat: Flat, n_rows: int) -> Floats:
 
 def gaps(flat: Flat, given: Any, said: Floats, labels: Array | None) -> Floats:
     """For each row, how far `said` and `labels` are from the source model's own answer."""
-    source = as_predictor(flat.core)
+    source, given = as_predictor(flat.core), _as_trained(flat, given)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about names and devices, for rows that are not the user's
         predicted = np.asarray(source.predict(given))
@@ -73,6 +74,16 @@ def gaps(flat: Flat, given: Any, said: Floats, labels: Array | None) -> Floats:
     ours, other = (np.asarray(one)[:, None] == flat.classes for one in (labels, predicted))
     lead = np.abs((theirs * ours).sum(axis=1) - (theirs * other).sum(axis=1))
     return np.asarray(np.maximum(np.abs(said - theirs).max(axis=1), lead / 2))
+
+
+def _as_trained(flat: Flat, given: Any) -> Any:
+    """An encoder that was fitted on numbers held as objects takes them in no other form."""
+    known = (
+        own for part in estimators_within(flat.core) for own in getattr(part, "categories_", ())
+    )
+    if isinstance(given, np.ndarray) and any(own.dtype == object for own in known):
+        return given.astype(object)
+    return given
 
 
 def require_agreement(flat: Flat, found: Floats, tolerance: float, what: str) -> None:

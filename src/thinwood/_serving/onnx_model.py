@@ -8,6 +8,7 @@ import pandas as pd
 
 from thinwood._arrays import Array, Floats
 from thinwood._errors import optional
+from thinwood._models.text_columns import are_words
 from thinwood._serving.onnx_graph import INPUT
 
 
@@ -28,7 +29,7 @@ class OnnxModel:
             self.text_columns_ = {
                 self.feature_names_in_[at]: set(known)
                 for at, known in self._known.items()
-                if known.inferred_type == "string"
+                if are_words(known)
             }
         if "classes" in metadata:
             self.classes_ = np.array(metadata["classes"])

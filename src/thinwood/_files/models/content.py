@@ -52,7 +52,7 @@ def pieces(path: Path) -> Iterator[bytes]:
 def check_expanded_size(path: Path) -> None:
     """It is foreseen, which is quick, and then counted. Nothing is kept."""
     if (expand := _expander(path)) is not None:
-        check_model_bytes(foreseen_size(path, expand), str(path))
+        check_model_bytes(foreseen_size(path, expand), f"{path}, to judge by its start,")
         for size in accumulate(map(len, pieces(path))):
             check_model_bytes(size, str(path))
 

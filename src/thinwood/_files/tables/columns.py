@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import cpu_count
 from typing import Any
 
@@ -45,6 +45,24 @@ class Convention:
     def never_labels(self) -> tuple[str, ...]:
         return (*cells.NEVER_LABELS, *self.told_missing)
 
+    @property
+    def missing_numbers(self) -> list[float]:
+        found = []
+        for mark in self.told_missing:
+            point, comma = cells.readings(mark)
+            is_comma = point is None or (comma and self.mark_for([mark]) == ",")
+            found.append(comma if is_comma else point)
+        return [number for number in found if number is not None]
+
+    def spelled_in(self, values: Collection[str]) -> "Convention":
+        """With every spelling that these cells have for a number that marks a missing one."""
+        if not (numbers := self.missing_numbers):
+            return self
+        written = [cell for cell in values if cells.is_number(cell)]
+        side = self.mark_for(written) == ","
+        others = [cell for cell in written if cells.readings(cell)[side] in numbers]
+        return replace(self, told_missing=(*self.told_missing, *others))
+
     def mark_for(self, values: Collection[str]) -> str | None:
         """The decimal mark of a column's ambiguous numbers, or None if there is no telling."""
         if self.told:
@@ -70,19 +88,18 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
     frame, table.target = table.frame, roles.target
     for name, dtype in frame.dtypes.items():
         if dtype.kind in "fiubmM" and name not in roles.text:
+            if dtype.kind in "fiu":  # in its own precision
+                _mask_numbers(frame, name, convention)
             if not isinstance(dtype, np.dtype) and dtype.kind not in "mM":
                 frame[name] = _without_masks(frame[name])
-            if dtype.kind in "fiu":
-                _mask_numbers(frame, name, convention)
             continue
         text, values = _as_text(frame[name], counts.get(name))
         doubt = None
         if name == roles.target:
-            frame[name], doubt = _target(
-                _masked(text, values, convention.never_labels), values, convention
-            )
+            own = convention.spelled_in(values)
+            frame[name], doubt = _target(_masked(text, values, own.never_labels), values, own)
         elif name in roles.text:
-            frame[name] = _categories(text, values, roles.text[name], convention)
+            frame[name] = _categories(text, values, roles.text[name], convention.spelled_in(values))
         else:
             frame[name], doubt = _by_its_looks(
                 _masked(text, values, convention.missing), convention
@@ -95,11 +112,14 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
 
 def _mask_numbers(frame: pd.DataFrame, name: str, convention: Convention) -> None:
     """A number that marks a missing cell does so however it is spelled or stored."""
-    for mark in convention.told_missing:
-        point, comma = cells.readings(mark)
-        number = comma if point is None or (comma and convention.mark_for([mark]) == ",") else point
-        if number is not None and (is_mark := frame[name] == number).any():
+    for number in convention.missing_numbers:
+        if (is_mark := (frame[name] == _as_stored(number, frame[name].dtype)).fillna(False)).any():
             frame[name] = frame[name].mask(is_mark)
+
+
+def _as_stored(number: float, dtype: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return getattr(dtype, "numpy_dtype", dtype).type(number) if dtype.kind == "f" else number
 
 
 def count_text(frame: pd.DataFrame) -> Counts:
@@ -166,6 +186,8 @@ def _categories(
         known[at] if at is not None else np.nan if cell in convention.missing else cell
         for cell, at in zip(written, cells.positions_among(written, known), strict=True)
     ]
+    if not all(isinstance(one, str | None) for one in known):  # True and False
+        text = text.astype(object)
     text = text if spelled == written else _respelled(text, values, spelled)
     for blank in (None, ""):  # an encoder takes either for a category of its own
         if blank in known and text.hasnans:
