@@ -125,14 +125,19 @@ def sources_for(ensemble: Ensemble) -> type[Sources]:
 def _fitting_weights(problem: Problem) -> Floats:
     """The weights given, or else those that a forest remembers from these very rows."""
     sample, ensemble = problem.sample, problem.reading.ensemble
+    if (
+        sample.sample_weight is not None
+        or not problem.seen
+        or not isinstance(ensemble, BaggedEnsemble)
+    ):
+        return sample.weight
     remembered = getattr(ensemble.model, "_sample_weight", None)
     weighs_classes = getattr(ensemble.model, "class_weight", None) is not None
-    if sample.sample_weight is not None or not problem.seen:
+    if remembered is None and not weighs_classes and _shows_weights(ensemble):
+        problem.notes.append(_PASS_WEIGHTS)
+    if ensemble.draws_evenly:
         return sample.weight
-    if remembered is None or not np.ptp(remembered):
-        if remembered is None and not weighs_classes and _shows_weights(ensemble):
-            problem.notes.append(_PASS_WEIGHTS)
-        return sample.weight
+    assert remembered is not None
     if (
         problem.provenance.kind == "training"
         and sample.out_of_bag is not None
@@ -145,9 +150,9 @@ def _fitting_weights(problem: Problem) -> Floats:
     return sample.weight
 
 
-def _shows_weights(ensemble: Ensemble) -> bool:
+def _shows_weights(ensemble: BaggedEnsemble) -> bool:
     """Before scikit-learn 1.9 a forest forgot its weights, but its trees counted by them."""
-    if not isinstance(ensemble, BaggedEnsemble) or ensemble.members[0].class_weight is not None:
+    if ensemble.members[0].class_weight is not None:
         return False
     totals = np.array([tree.tree_.weighted_n_node_samples[0] for tree in ensemble.members])
     return bool(np.ptp(totals) or (totals % 1).any())
