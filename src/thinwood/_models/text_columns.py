@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from thinwood._models.boosters.bare import booster_in
-from thinwood._models.boosters.columns import categories_of, labels_by_column
-from thinwood._models.tracing import Flow, trace
+from thinwood._models.boosters.columns import labels_by_column
+from thinwood._models.tracing import Flow, Trace, trace
 
 
 @dataclass
@@ -25,12 +25,13 @@ class TextColumns:
 def text_columns(model: Any) -> TextColumns:
     if hasattr(model, "text_columns_"):  # an ONNX file says so itself
         return TextColumns(dict(model.text_columns_))
-    found = TextColumns(typed=categories_of(model) or _passed_to_boosters(model))
+    untouched = trace(model, untouched=True)
+    found = TextColumns(typed=_passed_to_boosters(untouched))
     found.known = {name: set(own) for name, own in found.typed.items() if are_words(own)}
     for part, flow in trace(model):
         if hasattr(part, "categories_"):
             _credit([_words(own) for own in part.categories_], flow, found)
-    found.numbered = {*found.typed, *_passed_to_encoders(model)} - set(found.known)
+    found.numbered = {*found.typed, *_passed_to_encoders(untouched)} - set(found.known)
     return found
 
 
@@ -39,20 +40,20 @@ def are_words(categories: pd.Index) -> bool:
     return categories.inferred_type in ("string", "boolean")
 
 
-def _passed_to_boosters(model: Any) -> dict[str, pd.Index]:
+def _passed_to_boosters(untouched: Trace) -> dict[str, pd.Index]:
     return {
         origin: labels
-        for part, flow in trace(model, untouched=True)
+        for part, flow in untouched
         if any(flow.origins) and (booster := booster_in(part)) is not None
         for column, labels in labels_by_column(booster).items()
         if (origin := flow.origins[column]) is not None
     }
 
 
-def _passed_to_encoders(model: Any) -> set[str]:
+def _passed_to_encoders(untouched: Trace) -> set[str]:
     return {
         origin
-        for part, flow in trace(model, untouched=True)
+        for part, flow in untouched
         for origin, own in zip(flow.origins, getattr(part, "categories_", ()), strict=False)
         if origin is not None and own.dtype.kind in "fiu"
     }

@@ -17,10 +17,12 @@ class Flow(NamedTuple):
     in_order: bool = True  # a function that does not name its output may have moved them
 
 
+Trace = list[tuple[Any, Flow]]
+
 _LOST = Flow([], in_order=False)
 
 
-def trace(model: Any, untouched: bool = False) -> list[tuple[Any, Flow]]:
+def trace(model: Any, untouched: bool = False) -> Trace:
     """Each estimator in the model, and what it is given.
 
     A column that keeps its name, as in an imputer, is the same one, unless it must be `untouched`.

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.frozen import FrozenEstimator
 
 from thinwood._errors import InputError
-from thinwood._models.boosters.bare import as_predictor, booster_in, library_of
+from thinwood._models.boosters.bare import booster_in, library_of
 
 # XGBoost refuses numbered categories of another type than in training. These are its codes.
 _NUMBER_TYPES = {9: "i1", 10: "u1", 11: "i2", 12: "u2", 13: "i4", 14: "u4", 15: "i8", 16: "u8"}
@@ -34,15 +34,6 @@ def spelled(model: Any, columns: Any) -> list[Any]:
         return list(columns)
     space = "_" if library_of(booster) == "lightgbm" else " "
     return [str(column).replace(" ", space) for column in columns]
-
-
-def categories_of(model: Any) -> dict[str, pd.Index]:
-    """By recorded name, the columns that were pandas categories in training."""
-    booster = first_booster(model)
-    names = getattr(as_predictor(booster), "feature_names_in_", None)
-    if names is None:
-        return {}
-    return {names[column]: labels for column, labels in labels_by_column(booster).items()}
 
 
 def labels_by_column(booster: Any) -> dict[int, pd.Index]:
