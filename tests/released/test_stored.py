@@ -7,10 +7,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import thinwood
 from thinwood._cli import main
 from thinwood._experiments.thirds import Thirds
 
-FORMATS = sorted((Path(__file__).parent / "stored").iterdir())
+FORMATS = sorted((Path(__file__).parents[1] / "stored").iterdir())
 every_format = pytest.mark.parametrize("stored", FORMATS, ids=lambda path: path.name)
 
 
@@ -24,6 +25,19 @@ def test_pickled_estimators_predict_as_they_did(stored):
         found = model.predict(X) if name == "regressor" else model.predict_proba(X)[:, 1]
         assert found == pytest.approx(expected.to_numpy(), abs=1e-8)
         assert model.get_params()
+
+
+@every_format
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_pickled_compiled_models_predict_as_they_did(stored):
+    X = pd.read_csv(stored / "rows.csv").drop(columns="target").to_numpy()
+    compiled = pickle.loads((stored / "compiled.pickle").read_bytes())
+    for name, expected in pd.read_csv(stored / "compiled.csv").items():
+        model = compiled[name]
+        found = model.predict(X) if name == "regressor" else model.predict_proba(X)[:, 1]
+        assert found == pytest.approx(expected.to_numpy(), abs=1e-8)
+        assert isinstance(model, thinwood.CompiledModel)
+    assert compiled["early_stopping"].polling(X).mean_polled < 5
 
 
 @every_format
