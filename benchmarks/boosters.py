@@ -14,7 +14,7 @@ from xgboost import XGBClassifier
 import common
 import thinwood
 from thinwood._models.costs import count_nodes
-from thinwood._models.reading import Reading
+from thinwood._models.model import FittedModel
 
 N_ROUNDS = 300
 RATIOS = (10, 30)
@@ -29,7 +29,7 @@ def new_booster(library: str) -> Any:
 
 
 def first_rounds(model: Any, max_nodes: int) -> Any:
-    trees = Reading(model).ensemble.trees
+    trees = FittedModel(model).adapter.trees
     sizes = np.bincount([tree.round for tree in trees], [len(tree.left) for tree in trees])
     return thinwood.subset(
         model, range(max(np.searchsorted(sizes.cumsum(), max_nodes, "right"), 1))

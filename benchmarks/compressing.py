@@ -68,13 +68,13 @@ def run(
                 return float(100 * (1 - model.score(X_test, y_test)))
             return float(root_mean_squared_error(y_test, model.predict(X_test)))
 
-        def surprise(model: Any) -> float:
+        def log_loss_sums(model: Any) -> float:
             known = np.isin(y_test, forest.classes_)
             return float(
                 log_loss(y_test[known], model.predict_proba(X_test[known]), labels=forest.classes_)
             )
 
-        whole, whole_surprise = error(forest), surprise(forest) if classifies else np.nan
+        whole, whole_surprise = error(forest), log_loss_sums(forest) if classifies else np.nan
         for ratio in missing:
             budget = max(sum(tree.tree_.node_count for tree in forest.estimators_) // ratio, 3)
             start = time.process_time()
@@ -90,7 +90,7 @@ def run(
                     error(model) - whole if classifies else 100 * (error(model) / whole - 1)
                 )
             record["log-loss"] = (
-                100 * (surprise(small) / whole_surprise - 1) if classifies else np.nan
+                100 * (log_loss_sums(small) / whole_surprise - 1) if classifies else np.nan
             )
             pd.DataFrame([record]).to_csv(files[ratio], index=False)
     return pd.concat(map(pd.read_csv, files.values()))

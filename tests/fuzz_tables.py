@@ -16,11 +16,11 @@ import numpy as np
 from sklearn.datasets import dump_svmlight_file
 
 import dialects
-from thinwood._errors import InputError
-from thinwood._files.dialect import Dialect
-from thinwood._files.tables import Expected, read_table
-from thinwood._files.tables.features import features_to_train_on
-from thinwood._files.tables.targets import is_measurement, labels_of
+from thinwood._io.dialect import Dialect
+from thinwood._io.tables import TableSchema, read_table
+from thinwood._io.tables.features import features_to_train_on
+from thinwood._io.tables.targets import is_measurement, labels_of
+from thinwood._utils.errors import InputError
 
 PIECES = [bytes([mark]) for mark in b"\"',;\t| \n\r\0#%{}:?.-\xff\xc3"]
 PIECES += [
@@ -85,7 +85,9 @@ def outcome(seed, path):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error")
-            table = read_table(path, Dialect(**flags[rng.integers(len(flags))]), Expected(target))
+            table = read_table(
+                path, Dialect(**flags[rng.integers(len(flags))]), TableSchema(target)
+            )
             if table.target is not None and not is_measurement(table.frame[table.target]):
                 labels_of(table.frame[table.target], None)
             features_to_train_on(table)

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-KERNEL = "from thinwood._jit import kernel\n{}\n@kernel\ndef {}():\n    return {}\n"
+KERNEL = "from thinwood._utils.jit import kernel\n{}\n@kernel\ndef {}():\n    return {}\n"
 
 
 def test_a_cached_kernel_is_dropped_when_one_that_it_calls_changes(tmp_path):

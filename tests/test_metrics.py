@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from thinwood._metrics.base import Truth
+from thinwood._metrics.base import Targets
 from thinwood._metrics.registry import metrics_for
 
 
@@ -56,11 +56,11 @@ def made_up(width):
     weight, bucket = rng.random(200), rng.integers(4, size=200)
     if width == 1:
         y = 1e7 + rng.normal(size=200)
-        return None, Truth(y, weight, bucket, 4), y[:, None] + rng.normal(size=(2, 200, 1))
+        return None, Targets(y, weight, bucket, 4), y[:, None] + rng.normal(size=(2, 200, 1))
     y = rng.integers(width, size=200).astype(np.uint8)
     return (
         np.arange(width),
-        Truth(y, weight, bucket, 4),
+        Targets(y, weight, bucket, 4),
         rng.multinomial(4, [1 / width] * width, (2, 200)) / 4,
     )
 
@@ -70,7 +70,7 @@ def test_scores_and_replicates_added_over_blocks(name, width, oracle):
     classes, truth, predictions = made_up(width)
     metric = metrics_for(name, classes, truth.target, True)[0]
     first, second = (
-        metric.tally(Truth(*(part[rows] for part in truth[:3]), 4), predictions[:, rows])
+        metric.tally(Targets(*(part[rows] for part in truth[:3]), 4), predictions[:, rows])
         for rows in (slice(70), slice(70, None))
     )
     expected = [

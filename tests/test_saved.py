@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from thinwood._errors import InputError
 from thinwood._pool.saved import read_saved
+from thinwood._utils.errors import InputError
 
 
 @pytest.mark.filterwarnings("error")

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from thinwood._metrics.base import Truth
+from thinwood._metrics.base import Targets
 from thinwood._metrics.registry import metrics_for
-from thinwood._metrics.trials import Trials, confusion, trials_for
+from thinwood.methods._greedy.scorers import IncrementalScorer, confusion, scorer_for
 
 
 def outputs_of(style, rng, shape):
@@ -30,10 +30,10 @@ def test_short_cuts_give_the_plain_scores(name, style, weighted, width, monkeypa
     rng, n_rows = np.random.default_rng(0), 2201
     outputs = outputs_of(style, rng, (9, n_rows, width))
     target = rng.integers(min(width, 3), size=n_rows).astype(np.uint8)  # a fourth class is absent
-    truth = Truth.whole(target, rng.uniform(0.1, 3, n_rows) if weighted else np.ones(n_rows))
+    truth = Targets.whole(target, rng.uniform(0.1, 3, n_rows) if weighted else np.ones(n_rows))
     metric = metrics_for(name, np.arange(width), target, weighted)[0]
-    kind = trials_for(metric)
-    assert kind is not Trials
+    kind = scorer_for(metric)
+    assert kind is not IncrementalScorer
     trials = kind(metric, truth, np.asarray(kind.needed(outputs, target), order=kind.layout))
     candidates = np.array([1, 2, 5, 7])
     for picks in ([], [3], [0, 4, 4, 8, 0, 4]):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from thinwood._api.select import select
     from thinwood._api.serving import compile, to_onnx
     from thinwood._api.subset import subset
-    from thinwood._serving.predictor import CompiledModel
+    from thinwood._serving.compiled import CompiledModel
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,7 +37,7 @@ __all__ = [
 _HOMES = {
     "compile": "_api.serving",
     "to_onnx": "_api.serving",
-    "CompiledModel": "_serving.predictor",
+    "CompiledModel": "_serving.compiled",
     "compress": "_api.compress",
     "CompressResult": "_api.results",
     "prune": "_api.prune",

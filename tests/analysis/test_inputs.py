@@ -7,7 +7,7 @@ from scipy import sparse
 
 from support import FIVE
 from thinwood import analysis
-from thinwood._errors import InputError
+from thinwood._utils.errors import InputError
 
 VOTES, Y = FIVE.labels, FIVE.y
 NAMES = np.array(["no", "yes"])

@@ -141,7 +141,7 @@ def test_categories_that_a_file_does_not_record_are_refused(run, data):
 
 def test_neither_library_is_imported_until_it_is_met():
     code = (
-        "import sys, thinwood._api.prune, thinwood._files.models;"
+        "import sys, thinwood._api.prune, thinwood._io.formats;"
         "sys.exit(bool({'xgboost', 'lightgbm'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -16,7 +16,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 from support import FIVE, make_rows
-from thinwood._experiments.datasets import Dataset, load_all
+from thinwood._experiments.datasets import ExperimentData, load_all
 from thinwood._experiments.measuring import TrainedPool
 from thinwood._experiments.thirds import Thirds
 
@@ -64,7 +64,7 @@ def test_training_choosing_and_test_rows_are_kept_apart(monkeypatch):
     monkeypatch.setattr(
         TrainedPool, "on", lambda p, rows: used[-1].append(set(rows)) or on(p, rows)
     )
-    Thirds("forest", 3, {}, [3], 0)._run(Dataset.of("toy", pd.DataFrame(X), y), 0, 1)
+    Thirds("forest", 3, {}, [3], 0)._run(ExperimentData.of("toy", pd.DataFrame(X), y), 0, 1)
     assert [[len(rows) for rows in pool] for pool in used] == [[20, 20, 20], [40, 20]]
     assert all(len(set.union(*pool)) == 60 for pool in used)
 

@@ -11,12 +11,12 @@ from sklearn import ensemble
 
 import thinwood
 from support import make_rows
-from thinwood._compression import booster_sweep as kernels
-from thinwood._compression.boosters import BoosterCompressor
-from thinwood._compression.mixing import mixed
 from thinwood._models.boosters.counting import boosted_nodes
 from thinwood._models.boosters.trees import BoostedTree
-from thinwood._models.reading import Reading
+from thinwood._models.model import FittedModel
+from thinwood._reducers.augment import mixed
+from thinwood._reducers.booster import sweep as kernels
+from thinwood._reducers.booster.pruner import BoosterCompressor
 
 LEFT = np.array([1, 3, 5, 7, -1, -1, 9, -1, -1, -1, -1])
 RIGHT = np.where(LEFT < 0, -1, LEFT + 1)
@@ -104,7 +104,7 @@ def test_sweeps_match_their_plain_twin(seed):
     state = (NODES, trees, leaves, is_split, value, raw, gradient, curvature)
     plain = np.zeros((3, 11))
     for price in (0.5, 3.0):
-        n_splits = kernels.sweep(*state, kernels.Terms(RIDGE, price, 0, 99), n_splits)
+        n_splits = kernels.sweep(*state, kernels.SweepParams(RIDGE, price, 0, 99), n_splits)
         for tree in trees:
             total = np.take_along_axis(plain, leaves, axis=1).sum(axis=0)
             sums = plain_sums(leaves[tree], plain[tree], start + curvature * total, curvature)
@@ -115,7 +115,11 @@ def test_sweeps_match_their_plain_twin(seed):
     kernels.add_trees(NODES, trees, leaves, value, added)
     np.testing.assert_allclose(added[0], np.take_along_axis(plain, leaves, 1).sum(0), atol=1e-5)
     np.testing.assert_allclose(added[0], raw, atol=1e-5)
-    assert kernels.sweep(*state, kernels.Terms(RIDGE, 1e9, 1, 1), n_splits) == is_split.sum() == 1
+    assert (
+        kernels.sweep(*state, kernels.SweepParams(RIDGE, 1e9, 1, 1), n_splits)
+        == is_split.sum()
+        == 1
+    )
 
 
 def new_booster(library, task, **options):
@@ -148,9 +152,9 @@ def fitted(library, task):
 
 
 def compressor_of(model, X, y, weight=None, seen=True):
-    reading = Reading(model)
+    reading = FittedModel(model)
     weight = np.ones(len(y)) if weight is None else weight
-    return BoosterCompressor(reading.ensemble, reading.prepare(X), y, weight, seen, seed=0)
+    return BoosterCompressor(reading.adapter, reading.prepare(X), y, weight, seen, seed=0)
 
 
 def answers(model, X):
@@ -167,12 +171,12 @@ def assert_built_as_promised(model, small, X):
     built = small.build()
     assert type(built) is type(model)
     assert count_nodes(built) == small.n_nodes
-    promised = small.predict(Reading(model).prepare(X))
+    promised = small.predict(FittedModel(model).prepare(X))
     np.testing.assert_allclose(answers(built, X), promised, rtol=1e-5, atol=1e-5)
 
 
 def distance(small, model, X):
-    return np.square(small.predict(Reading(model).prepare(X)) - answers(model, X)).mean()
+    return np.square(small.predict(FittedModel(model).prepare(X)) - answers(model, X)).mean()
 
 
 @pytest.mark.parametrize("task", ["two", "three", "values"])
@@ -194,7 +198,7 @@ def test_every_budget_is_kept_whatever_came_before():
     rising, falling = (compressor_of(model, rows.X, rows.y) for _ in range(2))
     budgets = [*range(3, 30), 100, 300]
     earlier = {budget: rising.within(budget) for budget in budgets}
-    prepared = Reading(model).prepare(rows.X_new)
+    prepared = FittedModel(model).prepare(rows.X_new)
     for budget in reversed(budgets):
         small = falling.within(budget)
         assert budget * 0.9 - 6 <= small.n_nodes <= budget
@@ -205,7 +209,7 @@ def test_every_budget_is_kept_whatever_came_before():
 
 def test_the_scale_of_the_weights_does_not_matter():
     model, rows = fitted("exact", "two"), rows_for("two")
-    weight, prepared = np.arange(len(rows.y)) % 3.0, Reading(model).prepare(rows.X_new)
+    weight, prepared = np.arange(len(rows.y)) % 3.0, FittedModel(model).prepare(rows.X_new)
     light, heavy = (compressor_of(model, rows.X, rows.y, weight * by) for by in (2**-20, 2**20))
     np.testing.assert_allclose(*(c.within(60).predict(prepared) for c in (light, heavy)))
 

@@ -14,9 +14,9 @@ from sklearn.preprocessing import StandardScaler
 
 import thinwood
 from support import make_rows
-from thinwood._compression import recipe
 from thinwood._models.boosters.constraints import is_monotone
 from thinwood._models.costs import count_nodes
+from thinwood._reducers.forest import tuning
 
 X, y, X_NEW, Y_NEW = make_rows(3, n_rows=1600, n_new=3000)
 FOREST = ensemble.RandomForestClassifier(60, random_state=0).fit(X, y)
@@ -26,7 +26,7 @@ NAMES = np.array(["z", "x", "y"])
 @pytest.fixture
 def untuned(monkeypatch):
     """Quick, and no worse at anything but accuracy."""
-    monkeypatch.setattr(recipe, "tune", lambda *_: recipe.Recipe(penalty=3, final_steps=5))
+    monkeypatch.setattr(tuning, "tune", lambda *_: tuning.Hyperparameters(penalty=3, final_steps=5))
 
 
 def test_thirty_times_smaller_and_better_than_the_first_trees():

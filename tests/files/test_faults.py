@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from thinwood._errors import InputError
-from thinwood._files.output import check_outputs, replacing
+from thinwood._io.output import check_outputs, replacing
+from thinwood._utils.errors import InputError
 
 resource = pytest.importorskip("resource")
 
@@ -22,7 +22,7 @@ PROGRAM = """
 import sys
 from pathlib import Path
 from thinwood._cli import app, main
-from thinwood._files.output import replacing
+from thinwood._io.output import replacing
 
 class Slow:
     def __del__(self):

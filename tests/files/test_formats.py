@@ -13,10 +13,10 @@ import pandas as pd
 import pytest
 
 import booster_zoo as zoo
-from thinwood import _limits
-from thinwood._errors import InputError
-from thinwood._files.models import check_model_name, load_model, save_model
+from thinwood._io.formats import check_model_name, load_model, save_model
 from thinwood._models.boosters.files import to_bytes
+from thinwood._utils import limits
+from thinwood._utils.errors import InputError
 
 skops = pytest.importorskip("skops.io")
 
@@ -147,7 +147,7 @@ def test_a_booster_cut_anywhere_is_refused_before_its_library_can_crash(run, kin
 def test_a_file_that_expands_too_far_is_not_loaded(forest, name, monkeypatch):
     path = Path(name)
     save_model(forest, path, check_model_name(path), lambda model: None, None)
-    monkeypatch.setattr(_limits, "MAX_MODEL_BYTES", path.stat().st_size + 1)
+    monkeypatch.setattr(limits, "MAX_MODEL_BYTES", path.stat().st_size + 1)
     for library in (joblib, skops):
         monkeypatch.setattr(library, "load", lambda *_, **__: pytest.fail("it was loaded"))
     with pytest.raises(InputError, match="expands to more than the limit"):

@@ -12,15 +12,16 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifi
 
 import booster_zoo as zoo
 import thinwood
-from thinwood import _limits, analysis
-from thinwood._errors import InputError
-from thinwood._files import expansion
-from thinwood._files.models import content, load_model
-from thinwood._models import reading
+from thinwood import analysis
+from thinwood._io import expansion
+from thinwood._io.formats import content, load_model
+from thinwood._models import registry
+from thinwood._utils import limits
+from thinwood._utils.errors import InputError
 
 X, y = np.arange(20.0)[:, None], np.arange(20) % 2
 FOREST = RandomForestClassifier(2, random_state=0).fit(X, y)
-MEMBERS, CLASSES = _limits.MAX_MEMBERS + 1, _limits.MAX_CLASSES + 1
+MEMBERS, CLASSES = limits.MAX_MEMBERS + 1, limits.MAX_CLASSES + 1
 VOTES = np.broadcast_to(0.5, (2000, MEMBERS))  # 800 MB, if anything made it real
 IDS = np.arange(2 * CLASSES) // 2
 
@@ -79,10 +80,10 @@ def test_too_many_classes(way):
 )
 def test_a_boosters_rounds_are_counted_before_its_trees_are_read(kind, monkeypatch):
     model = zoo.fitted(kind)
-    monkeypatch.setattr(_limits, "MAX_MEMBERS", zoo.ROUNDS)
+    monkeypatch.setattr(limits, "MAX_MEMBERS", zoo.ROUNDS)
     thinwood.subset(model, [0])
-    monkeypatch.setattr(_limits, "MAX_MEMBERS", zoo.ROUNDS - 1)
-    monkeypatch.setitem(reading.ADAPTERS, reading.key_of(model), pytest.fail)
+    monkeypatch.setattr(limits, "MAX_MEMBERS", zoo.ROUNDS - 1)
+    monkeypatch.setitem(registry.ADAPTERS, registry.key_of(model), pytest.fail)
     with pytest.raises(InputError, match=f"{zoo.ROUNDS} members"):
         thinwood.subset(model, [0])
 
@@ -108,7 +109,7 @@ def test_a_huge_compressed_model_is_refused_from_its_start(codec, tmp_path, monk
     monkeypatch.setattr(expansion, "_MOST_EXPANDED", 2**22)
     monkeypatch.setattr(content, "pieces", pytest.fail)
     (path := tmp_path / "model").write_bytes(codec.compress(b"\x80\x04" + bytes(2**20)) * 1000)
-    monkeypatch.setattr(_limits, "MAX_MODEL_BYTES", 500 * 2**20)
+    monkeypatch.setattr(limits, "MAX_MODEL_BYTES", 500 * 2**20)
     with pytest.raises(InputError, match="expands to more than the limit"):
         load_model(path, print)
     assert expansion.foreseen_size(path, codec.open) == pytest.approx(1000 * 2**20, rel=0.25)

@@ -23,11 +23,11 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 import booster_zoo as zoo
 import thinwood
-from thinwood._errors import InputError
-from thinwood._files.models import load_model, save_model, shipping_of
-from thinwood._files.models.allowed_types import ALLOWED
+from thinwood._io.formats import load_model, save_model, shipping_of
+from thinwood._io.formats.allowed_types import ALLOWED
 from thinwood._models.boosters.bare import as_predictor
 from thinwood._models.boosters.files import to_bytes
+from thinwood._utils.errors import InputError
 from thinwood.learners import C45Classifier, LevenbergMarquardtMLP
 
 skops = pytest.importorskip("skops.io")

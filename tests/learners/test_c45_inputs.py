@@ -9,7 +9,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from thinwood._errors import ThinwoodError
+from thinwood._utils.errors import ThinwoodError
 from thinwood.learners import C45Classifier
 
 rng = np.random.default_rng(0)

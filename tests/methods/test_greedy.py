@@ -8,13 +8,13 @@ import pytest
 from sklearn import metrics
 
 import thinwood
-from thinwood import _threads
 from thinwood._metrics.registry import metrics_for
-from thinwood._metrics.trials import confusion
 from thinwood._pool import sample
-from thinwood._pool.pool import Pool, Terms
+from thinwood._pool.pool import Objective, Pool
 from thinwood._pool.saved import read_saved
+from thinwood._utils import threads as threads_module
 from thinwood.methods import Greedy
+from thinwood.methods._greedy.scorers import confusion
 
 LOSSES = {
     "accuracy": lambda y, p: -np.mean(y == (p > 0.5)),
@@ -121,17 +121,17 @@ def test_whole_weights_are_repeated_rows_across_blocks(metric, monkeypatch):
 @pytest.mark.parametrize("metric", ["accuracy", "roc_auc", "log_loss", "mae"])
 def test_threads_are_for_large_pools_and_change_nothing(metric, monkeypatch):
     predictions, y = pool(4, 300, 11)
-    helpers = Mock(wraps=_threads._helpers)
+    helpers = Mock(wraps=threads_module._helpers)
 
     def weights():
         options = {"method": "greedy", "size": 12, "metric": metric, "n_jobs": 2}
         return thinwood.select(predictions, y, **options).named_weights
 
     monkeypatch.setattr(confusion, "_FEWEST_ROWS", 50)
-    monkeypatch.setattr(_threads, "_helpers", helpers)
+    monkeypatch.setattr(threads_module, "_helpers", helpers)
     alone = weights()
     assert not helpers.called
-    monkeypatch.setattr(_threads, "_BYTES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(threads_module, "_BYTES_WORTH_A_THREAD", 1)
     assert weights().equals(alone)
     assert helpers.called
 
@@ -151,7 +151,7 @@ def test_costs_stop_new_members_but_not_repeats(sorted_start):
     metric = metrics_for("log_loss", outputs.classes, target, False)[0]
 
     def choice(costs):
-        members = Pool(sample.Sample(outputs, target), Terms(metric, costs=costs))
+        members = Pool(sample.Sample(outputs, target), Objective(metric, costs=costs))
         return Greedy(sorted_start=sorted_start).choose(members, [30])[0]
 
     limited = choice(np.full((1, 6), 0.6))

@@ -9,8 +9,10 @@ import pytest
 import naive
 import thinwood
 from support import Case
-from thinwood import _labels, _threads, analysis
-from thinwood._errors import InputError
+from thinwood import analysis
+from thinwood._utils import labels as labels_module
+from thinwood._utils import threads as threads_module
+from thinwood._utils.errors import InputError
 from thinwood._votes import bits
 from thinwood._votes.digits import digits_of
 from thinwood._votes.tally import Tally
@@ -19,8 +21,8 @@ from thinwood.methods import EPIC, Votes
 
 @pytest.fixture(autouse=True)
 def _nothing_is_small(monkeypatch):
-    monkeypatch.setattr(_threads, "_BYTES_WORTH_A_THREAD", 1)
-    monkeypatch.setattr(_labels, "_LABELS_WORTH_COMPILING", 1)
+    monkeypatch.setattr(threads_module, "_BYTES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(labels_module, "_LABELS_WORTH_COMPILING", 1)
 
 
 @pytest.fixture(params=[1, 3])
@@ -97,16 +99,16 @@ def test_epic_with_few_classes_and_with_many(n_classes, threads):
 def test_integer_labels_are_encoded_in_one_pass(classes, order, threads):
     codes, classes = draw(700, 20, len(classes))[0], np.array(classes)
     labels = classes[codes].astype(np.int8, order=order)
-    assert np.array_equal(_labels.encode_integers(labels, classes, threads), codes)
+    assert np.array_equal(labels_module.encode_integers(labels, classes, threads), codes)
     labels[-1, -1] = -3
     with pytest.raises(InputError, match="-3"):
-        _labels.encode(labels, classes, "votes", threads)
+        labels_module.encode(labels, classes, "votes", threads)
 
 
 @pytest.mark.parametrize("classes", [[0, 255], [0, -1.5]])
 def test_classes_are_not_wrapped_or_rounded_to_match_a_label(classes):
     with pytest.raises(InputError, match="-1"):
-        _labels.encode(np.array([0, -1], np.int8), np.array(classes), "votes")
+        labels_module.encode(np.array([0, -1], np.int8), np.array(classes), "votes")
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -128,9 +130,9 @@ def test_threads_do_not_change_walsh_coefficients():
 
 
 def test_only_enough_work_is_shared(monkeypatch):
-    monkeypatch.setattr(_threads, "_BYTES_WORTH_A_THREAD", 100)
-    assert _threads.in_parts(lambda *span: span, 7, 2, 199) == [(0, 7)]
-    assert _threads.in_parts(lambda *span: span, 7, 2, 200) == [(0, 3), (3, 7)]
+    monkeypatch.setattr(threads_module, "_BYTES_WORTH_A_THREAD", 100)
+    assert threads_module.in_parts(lambda *span: span, 7, 2, 199) == [(0, 7)]
+    assert threads_module.in_parts(lambda *span: span, 7, 2, 200) == [(0, 3), (3, 7)]
 
 
 def test_parts_run_at_once_and_a_fork_has_its_own_helpers(monkeypatch):
@@ -139,6 +141,6 @@ def test_parts_run_at_once_and_a_fork_has_its_own_helpers(monkeypatch):
         return threading.get_ident()
 
     both = threading.Barrier(2)
-    _, parents = _threads.in_parts(meet, 2, 2, 2)
+    _, parents = threads_module.in_parts(meet, 2, 2, 2)
     monkeypatch.setattr(os, "getpid", lambda: -1)
-    assert _threads.in_parts(meet, 2, 2, 2)[1] != parents
+    assert threads_module.in_parts(meet, 2, 2, 2)[1] != parents

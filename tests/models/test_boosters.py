@@ -21,10 +21,10 @@ from booster_zoo import (
     target,
     xgb,
 )
+from thinwood._leakage.overlap import identify_rows
 from thinwood._models.boosters.trees import Cut
 from thinwood._models.costs import count_nodes, saved_bytes
-from thinwood._models.provenance import identify_rows
-from thinwood._models.reading import Reading
+from thinwood._models.model import FittedModel
 
 
 def assert_predicts(booster, model, table, raw):
@@ -36,10 +36,10 @@ def assert_predicts(booster, model, table, raw):
 
 @every_kind
 def test_the_constant_and_the_trees_add_up_to_the_model(kind):
-    reading, table = Reading(fitted(kind)), rows(kind, NEW)
-    booster = reading.ensemble
+    reading, table = FittedModel(fitted(kind)), rows(kind, NEW)
+    booster = reading.adapter
     assert len(booster.members) == ROUNDS
-    raw = booster.constant + booster.outputs(reading.prepare(table)).sum(axis=0)
+    raw = booster.intercept + booster.outputs(reading.prepare(table)).sum(axis=0)
     assert_predicts(booster, fitted(kind), table, raw)
     assert count_nodes(fitted(kind)) == sum(len(tree.left) for tree in booster.trees)
 
@@ -47,17 +47,17 @@ def test_the_constant_and_the_trees_add_up_to_the_model(kind):
 @every_kind
 def test_any_rounds_with_any_weights(kind):
     model, table = fitted(kind), rows(kind, NEW)
-    reading, before = Reading(model), pickle.dumps(model)
-    booster, kept, weights = reading.ensemble, [5, 1, 6], np.array([0.5, 3, 1])
+    reading, before = FittedModel(model), pickle.dumps(model)
+    booster, kept, weights = reading.adapter, [5, 1, 6], np.array([0.5, 3, 1])
     small = thinwood.subset(model, kept, weights)
     if "forest" in kind:
         weights *= ROUNDS / weights.sum()
     outputs = booster.outputs(reading.prepare(table))
     assert_predicts(
-        booster, small, table, booster.constant + np.tensordot(weights, outputs[kept], 1)
+        booster, small, table, booster.intercept + np.tensordot(weights, outputs[kept], 1)
     )
     assert type(small) is type(model)
-    assert len(Reading(small).ensemble.members) == 3
+    assert len(FittedModel(small).adapter.members) == 3
     assert saved_bytes(small) < saved_bytes(model)
     assert pickle.dumps(model) == before
     assert b"thinwood" not in pickle.dumps(small)
@@ -68,10 +68,10 @@ def test_any_rounds_with_any_weights(kind):
 @every_kind
 @pytest.mark.parametrize("share", [0, 0.6])
 def test_cut_trees_with_new_leaves(kind, share):
-    reading, table, rng = Reading(fitted(kind)), rows(kind, NEW), np.random.default_rng(0)
-    booster = reading.ensemble
+    reading, table, rng = FittedModel(fitted(kind)), rows(kind, NEW), np.random.default_rng(0)
+    booster = reading.adapter
     leaves, cuts = booster.leaves(reading.prepare(table)), []
-    constant = rng.normal(size=len(booster.constant))
+    constant = rng.normal(size=len(booster.intercept))
     raw = np.tile(constant, (len(table), 1))
     for index in np.flatnonzero(rng.random(len(booster.trees)) < share):
         tree = booster.trees[index]
@@ -91,7 +91,7 @@ def test_cut_trees_with_new_leaves(kind, share):
 @every_kind
 def test_reweighted_rounds_come_closer_to_the_booster_than_its_first(kind):
     model, table = fitted(kind), rows(kind, NEW)
-    predictions_of = Reading(model).ensemble.predictions_of
+    predictions_of = FittedModel(model).adapter.predictions_of
     results = [
         thinwood.prune(model, rows(kind, X), target(kind, Y), size=3, method=method)
         for method in ("squared_error", "unp")
@@ -108,11 +108,11 @@ def test_reweighted_rounds_come_closer_to_the_booster_than_its_first(kind):
 
 @every_kind
 def test_training_rows_are_told_from_new_ones(kind):
-    reading = Reading(fitted(kind))
+    reading = FittedModel(fitted(kind))
 
     def identify(table, targets):
         y = target(kind, targets)
-        y = y if reading.ensemble.classes is None else reading.ensemble.classes.searchsorted(y)
+        y = y if reading.adapter.classes is None else reading.adapter.classes.searchsorted(y)
         return identify_rows(reading, rows(kind, table), y)
 
     sampled = kind.endswith(("forest", "parallel", "old value"))
@@ -124,7 +124,7 @@ def test_training_rows_are_told_from_new_ones(kind):
 
 def test_small_row_weights_do_not_make_new_rows_look_seen():
     model = xgb.XGBRegressor(**XGB, min_child_weight=0, reg_lambda=0)
-    reading = Reading(model.fit(X, Y["value"], sample_weight=np.full(len(X), 0.01)))
+    reading = FittedModel(model.fit(X, Y["value"], sample_weight=np.full(len(X), 0.01)))
     assert identify_rows(reading, X, Y["value"]).kind == "shuffled"
     found = identify_rows(reading, NEW, NEW_Y["value"])
     assert (found.kind, found.assumed) == ("unseen", True)

@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import thinwood
-from thinwood._models.boosters.xgboost import read_objective
 from thinwood._models.costs import count_nodes
-from thinwood._models.reading import Reading
+from thinwood._models.model import FittedModel
+from thinwood._models.xgboost.adapter import read_objective
 
 lgb = pytest.importorskip("lightgbm")
 xgb = pytest.importorskip("xgboost")
@@ -27,7 +27,7 @@ LGB = {"n_estimators": 6, "num_leaves": 8, "n_jobs": 1, "verbose": -1}
 
 
 def n_rounds(model):
-    return len(Reading(model).ensemble.members)
+    return len(FittedModel(model).adapter.members)
 
 
 def test_an_xgboost_wrapper_stops_at_its_best_round_and_its_booster_does_not():

@@ -5,8 +5,8 @@ import pytest
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingRegressor
 
 import thinwood
-from thinwood._models.scikit_tables import of_forest
-from thinwood._trees.packing import DEPTH_ONCE_SWEPT, pack
+from thinwood._models.sklearn.trees import of_forest
+from thinwood._serving.native.packing import DEPTH_ONCE_SWEPT, pack
 
 SIZES = (1, 2, 3, 5, 15, 16, 17, 63, 64, 65, 200, 513, 530)
 

@@ -10,7 +10,7 @@ from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier, RandomF
 import booster_zoo as zoo
 import thinwood
 from support import make_rows
-from thinwood._trees import urn
+from thinwood._serving.native import urn
 
 
 def chance_to_win(votes, n_members):

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import booster_zoo as zoo
 import thinwood
 from support import make_rows
-from thinwood._serving import onnx_trees
+from thinwood._serving.onnx import trees
 
 onnx = pytest.importorskip("onnx")
 
@@ -51,7 +51,7 @@ def test_labels_come_back_as_they_are(export, labels):
 def test_a_wrong_export_never_replaces_the_file(tmp_path, monkeypatch):
     path = tmp_path / "m.onnx"
     path.write_bytes(b"earlier")
-    monkeypatch.setattr(onnx_trees, "rounded_down", lambda values: values.astype(np.float32))
+    monkeypatch.setattr(trees, "rounded_down", lambda values: values.astype(np.float32))
     with pytest.raises(ValueError, match="ONNX export differs"):
         thinwood.to_onnx(FOREST, path)
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [

@@ -18,8 +18,8 @@ from sklearn.neighbors import KNeighborsClassifier
 import booster_zoo as zoo
 import thinwood
 from support import make_rows
-from thinwood._serving import engine
-from thinwood._trees import packing
+from thinwood._serving.native import packing
+from thinwood._serving.native import predictor as native
 
 X, y, NEW, _ = make_rows(3)
 FRAME = pd.DataFrame(X).add_prefix("x")
@@ -187,7 +187,7 @@ def test_a_wrong_reading_is_caught(monkeypatch):
 
 
 def test_threads_change_nothing(monkeypatch):
-    monkeypatch.setattr(engine, "_STEPS_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(native, "_STEPS_WORTH_A_THREAD", 1)
     rows = np.tile(NEW, (7, 1))
     alone, shared = (thinwood.compile(FOREST, 0.9, n_jobs) for n_jobs in (1, 3))
     with ThreadPoolExecutor(4) as pool:

@@ -10,8 +10,8 @@ from sklearn.metrics import log_loss
 import thinwood
 from support import make_rows
 from thinwood._pool import sample
-from thinwood._sizing.out_of_bag import _first_voters
-from thinwood._sizing.scoring import standard_error
+from thinwood._search.out_of_bag import _first_voters
+from thinwood._search.scoring import standard_error
 
 
 def test_out_of_bag_estimates_allow_for_their_few_voters():
@@ -55,7 +55,7 @@ def test_nothing_is_scored_until_asked_for(two_classes, monkeypatch):
     X, y = two_classes[:2]
     forest = RandomForestClassifier(10, random_state=0).fit(X, y)
     with monkeypatch.context() as patch:
-        patch.delattr("thinwood._sizing.study.score_trials")
+        patch.delattr("thinwood._search.evaluator.score_folds")
         result = thinwood.prune(forest, X, y, method="epic", size=3)
     assert pickle.loads(pickle.dumps(result)).curve.equals(result.curve)
 

@@ -13,8 +13,8 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import thinwood
 from support import make_rows
-from thinwood._models import budget
-from thinwood._splits import deal, hold_out
+from thinwood._search import cost
+from thinwood._utils.splits import assign_folds, hold_out
 
 X, y, X_NEW, Y_NEW = make_rows(n_rows=1500, n_new=6000)
 FOREST = RandomForestClassifier(64, random_state=0).fit(X, y)
@@ -138,7 +138,7 @@ def test_cheap_members_that_do_more_together_beat_the_best_one(limit, monkeypatc
     assert thinwood.prune(members, new, new[:, 0], size=1).members.tolist() == [0]
     result = thinwood.prune(members, new, new[:, 0], **limit)
     assert sorted(result.members) == [1, 2, 3, 4, 5]
-    assert budget.Budget.of(None, 420_000, 0.0056, new, 1).fits(result.model)
+    assert cost.Budget.of(None, 420_000, 0.0056, new, 1).fits(result.model)
 
 
 def test_a_budget_is_not_spent_on_members_that_do_harm():
@@ -177,7 +177,7 @@ def test_splits_spread_a_rare_class(groups):
     target = np.zeros(400, np.uint8)
     target[[3, 50, 51, 200, 390, 398]] = 1
     rare = np.flatnonzero(target)
-    assert set(deal(target, groups, 5, 0)[rare]) == set(range(5))
+    assert set(assign_folds(target, groups, 5, 0)[rare]) == set(range(5))
     held = hold_out(target, groups, 0.25, 0)
     assert held[rare].sum() in (1, 2, 3)
     assert held.mean() == pytest.approx(0.25, abs=0.02)

@@ -1,7 +1,7 @@
 import pytest
 
-from thinwood._files.dialect import Dialect
-from thinwood._files.tables import Expected, read_table
+from thinwood._io.dialect import Dialect
+from thinwood._io.tables import TableSchema, read_table
 
 
 @pytest.fixture(scope="session")
@@ -11,6 +11,6 @@ def read(tmp_path_factory):
 
     def read(content, target=None, expected=None, **dialect):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(path, Dialect(**dialect), expected or Expected(target))
+        return read_table(path, Dialect(**dialect), expected or TableSchema(target))
 
     return read

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dialects
-from thinwood._files.tables import Expected, parsing
-from thinwood._files.tables.targets import labels_of, numbers_of
+from thinwood._io.tables import TableSchema, parsing
+from thinwood._io.tables.targets import labels_of, numbers_of
 
 
 def assert_equal(table, original, has_header=True):
@@ -126,7 +126,7 @@ LONG = "x,note,y\n" + "".join(f'{n}.5,"a, b",{"" if n % 9 else n}\n' for n in ra
 
 
 def test_a_long_file_is_read_in_one_pass(read, monkeypatch):
-    monkeypatch.delattr("thinwood._files.tables.delimited.audit_rows")
+    monkeypatch.delattr("thinwood._io.tables.delimited.audit_rows")
     assert read(LONG).frame.shape == (3000, 3)
 
 
@@ -172,7 +172,7 @@ def test_categories_are_spelled_as_the_model_knows_them(read):
     known = {"a b": {" Private", "Ko\u0308ln", "None", "2", "True"}}
     table = read(
         "A_B ,n\nPrivate,1\nKöln,1\nNone,1\n2.0,1\nTRUE,1\nNA,1\nnew,1",
-        expected=Expected(features=["a b", "n"], text=known),
+        expected=TableSchema(features=["a b", "n"], text=known),
     )
     assert table.frame["A_B"].fillna("").tolist() == [
         " Private",
@@ -261,7 +261,9 @@ def test_thousands_that_look_like_fractions(read):
 
 @pytest.mark.parametrize("blank", [None, ""])
 def test_a_gap_is_the_category_that_the_model_has_for_it(read, blank):
-    table = read("c,n\na,1\n,2\n", expected=Expected(features=["c", "n"], text={"c": {"a", blank}}))
+    table = read(
+        "c,n\na,1\n,2\n", expected=TableSchema(features=["c", "n"], text={"c": {"a", blank}})
+    )
     assert table.frame.c.tolist() == ["a", blank]
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import dialects
-from thinwood._files.tables import Expected, read_table, source
+from thinwood._io.tables import TableSchema, read_table, source
 
 FRAME = pd.DataFrame({"x": [1.234, 2.0, 5.0], "y": ["a", "b", "a"]})
 
@@ -42,7 +42,7 @@ def test_libsvm(read):
         [[1, 0.5, 0, 2], [-1, 0, 0, 0], [-1, 0, 10, 0]],
     )
     assert read("1 0:7 2:1").frame.to_numpy().tolist() == [[1, 7, 0, 1]]
-    wider = Expected(n_features=4)
+    wider = TableSchema(n_features=4)
     with pytest.raises(ValueError, match="--first-index"):
         read(text, expected=wider)
     rows = [

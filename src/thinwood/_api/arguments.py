@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._arrays import Array, Floats
-from thinwood._cluster.partitions import Partitions, partitioned, refuse_to_gather
-from thinwood._errors import InputError, InputTypeError, listing
-from thinwood._labels import as_column, as_target
 from thinwood._metrics.base import Gathered, Metric
 from thinwood._models.inputs import count_rows, spread
 from thinwood._pool.outputs import Outputs
 from thinwood._pool.sample import Sample
-from thinwood._splits import check_groups
+from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.dask.partitions import Partitions, partitioned, refuse_to_gather
+from thinwood._utils.errors import InputError, InputTypeError, listing
+from thinwood._utils.labels import as_column, as_target
+from thinwood._utils.splits import check_groups
 
 _DISTINCT_SHARE = 0.95
 _ROWS_FETCHED = 1024

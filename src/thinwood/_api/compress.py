@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from thinwood._api.compression import decide_nodes
-from thinwood._api.goal import check_goal
-from thinwood._api.problem import Problem
 from thinwood._api.results import CompressResult
 from thinwood._api.sources import sources_for
-from thinwood._checks import check_count, check_seed
-from thinwood._cluster.partitions import is_dask, refuse_to_gather
-from thinwood._errors import InputError, listing
-from thinwood._models.reading import Reading
-from thinwood._sizing.ladder import Ladder
-from thinwood._splits import check_cv
+from thinwood._models.model import FittedModel
+from thinwood._search.dataset import Dataset
+from thinwood._search.goal import check_goal
+from thinwood._search.ladder import Ladder
+from thinwood._utils.checks import check_count, check_seed
+from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
+from thinwood._utils.errors import InputError, listing
+from thinwood._utils.splits import check_cv
 from thinwood.methods import Unpruned
 
 
@@ -70,17 +70,17 @@ def compress(
     >>> sum(tree.tree_.node_count for tree in small.estimators_) <= 250
     True
     """
-    reading = Reading(model)
-    ensemble = reading.ensemble
+    fitted = FittedModel(model)
+    adapter = fitted.adapter
     goal = check_goal(Unpruned(), 1, None, tolerance, confidence, max_bytes)
     if max_nodes is not None:
         goal = replace(goal, max_nodes=check_count(max_nodes, "max_nodes"))
     if goal.limits_loss and goal.has_budget:
         raise InputError("A budget and a tolerance or confidence both set the size. Pass only one.")
-    family = sources_for(ensemble)
+    family = sources_for(adapter)
     if is_dask(X) or (isinstance(validation, tuple | list) and any(map(is_dask, validation[:1]))):
         refuse_to_gather("Refitting leaves", "Use prune.")
-    problem = Problem(model, reading, X, y, sample_weight, groups, rows, n_jobs)
+    problem = Dataset(model, fitted, X, y, sample_weight, groups, rows, n_jobs)
     if validation is not None:
         problem.add_validation(validation)
     _require_every_class(problem)
@@ -89,7 +89,7 @@ def compress(
     sources = family(problem, check_seed(random_state))
     ladder = Ladder(
         problem.sample,
-        ensemble.blend,
+        adapter.combiner,
         Unpruned(),
         problem.metrics(metric),
         seen=problem.seen,
@@ -102,12 +102,12 @@ def compress(
         member_nodes=sources.member_nodes(),
         span=sources.span,
     )
-    return CompressResult(ladder, decide_nodes(ladder, goal, reading), problem)
+    return CompressResult(ladder, decide_nodes(ladder, goal, fitted), problem)
 
 
-def _require_every_class(problem: Problem) -> None:
+def _require_every_class(problem: Dataset) -> None:
     """Leaves fitted without a class would never predict it, unless the model teaches them to."""
-    classes = problem.reading.ensemble.classes
+    classes = problem.fitted.adapter.classes
     if classes is None or not len(absent := np.delete(classes, np.unique(problem.sample.target))):
         return
     lacking = f"y has no row of the classes {listing(absent)}"
@@ -116,17 +116,17 @@ def _require_every_class(problem: Problem) -> None:
     problem.notes.append(f"Caution: {lacking}, so they may be lost.")
 
 
-def _require_the_models_scale(problem: Problem) -> None:
+def _require_the_models_scale(problem: Dataset) -> None:
     """Leaves are fitted to y, so a raw target would quietly replace a model of its logarithm."""
-    if problem.reading.ensemble.classes is not None:
+    if problem.fitted.adapter.classes is not None:
         return
-    said, target = problem.guard.whole_predictions()[:, 0], problem.sample.target
+    y_pred, target = problem.guard.whole_predictions()[:, 0], problem.sample.target
     low, high = np.quantile(target, [0.1, 0.9])
-    gap = abs(np.median(said) - np.median(target))
+    gap = abs(np.median(y_pred) - np.median(target))
     # A model of a quantile or of a rare event may lie outside most targets, but not far outside.
-    far = (said.max() < low or said.min() > high) and gap > 1.75 * target.std()
-    if far or said.min() > target.max() or said.max() < target.min():
+    far = (y_pred.max() < low or y_pred.min() > high) and gap > 1.75 * target.std()
+    if far or y_pred.min() > target.max() or y_pred.max() < target.min():
         raise InputError(
             f"y runs from {target.min():.4g} to {target.max():.4g}, but the model predicts from "
-            f"{said.min():.4g} to {said.max():.4g}. Pass y on the scale that it was fitted on."
+            f"{y_pred.min():.4g} to {y_pred.max():.4g}. Pass y on the scale that it was fitted on."
         )

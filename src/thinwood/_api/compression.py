@@ -5,27 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._api.decision import Decision, keep_everything, require_estimate, size_within
-from thinwood._api.goal import Goal
-from thinwood._errors import InputError
-from thinwood._models.budget import Budget
-from thinwood._models.reading import Reading
+from thinwood._models.model import FittedModel
 from thinwood._pool.choice import Choice
-from thinwood._sizing.ladder import Ladder
+from thinwood._search.cost import Budget
+from thinwood._search.goal import Goal
+from thinwood._search.ladder import Ladder
+from thinwood._search.search import SearchResult, keep_everything, require_estimate, size_within
+from thinwood._utils.errors import InputError
 
 _FULL_ENOUGH = 0.95  # of a budget in bytes
 _MOST_ATTEMPTS = 6
 
 
-def built(reading: Reading, choice: Choice) -> Any:
+def built(fitted: FittedModel, choice: Choice) -> Any:
     return (
-        reading.rebuild(choice)
+        fitted.rebuild(choice)
         if choice._combiner is None
-        else reading.holding(choice._combiner.build())
+        else fitted.with_ensemble(choice._combiner.build())
     )
 
 
-def decide_nodes(ladder: Ladder, goal: Goal, reading: Reading) -> Decision:
+def decide_nodes(ladder: Ladder, goal: Goal, fitted: FittedModel) -> SearchResult:
     if not goal.has_budget:
         return _within_tolerance(ladder, goal)
     fewest, total = ladder.compressor.fewest_nodes, int(ladder.member_nodes.sum())
@@ -34,28 +34,31 @@ def decide_nodes(ladder: Ladder, goal: Goal, reading: Reading) -> Decision:
             f"max_nodes is {goal.max_nodes}, but the smallest model has {fewest} nodes. Raise it."
         )
     size = max(min(goal.max_nodes or total, total), fewest)
-    budget = Budget(reading, goal.max_bytes, None, None)
-    if size >= total and budget.fits(reading.snapshot()):
-        return Decision(
-            goal, ladder.grid[0], ladder.blend.whole(), ["The model is within the budget as it is."]
+    budget = Budget(fitted, goal.max_bytes, None, None)
+    if size >= total and budget.fits(fitted.snapshot()):
+        return SearchResult(
+            goal,
+            ladder.grid[0],
+            ladder.combiner.whole(),
+            ["The model is within the budget as it is."],
         )
     if goal.max_bytes is not None:
         size = _nodes_within_bytes(ladder, budget, goal.max_bytes, size)
-    return Decision(goal, size, ladder.choose(size), ladder.compressor.notes())
+    return SearchResult(goal, size, ladder.choose(size), ladder.compressor.notes())
 
 
 def _nodes_within_bytes(ladder: Ladder, budget: Budget, limit: int, most: int) -> int:
     """Each try is a whole compression, so the next budget is read off a line through the last."""
 
     def bytes_at(size: int) -> int:
-        return budget.bytes_of(built(budget.reading, ladder.choose(size)))
+        return budget.bytes_of(built(budget.fitted, ladder.choose(size)))
 
     best = ladder.compressor.fewest_nodes
     if (floor := bytes_at(best)) > limit:
         raise InputError(
             f"max_bytes is {limit:,}, but the smallest model needs {floor:,} bytes. Raise it."
         )
-    per_node = budget.bytes_of(budget.reading.snapshot()) / ladder.member_nodes.sum()
+    per_node = budget.bytes_of(budget.fitted.snapshot()) / ladder.member_nodes.sum()
     size, too_many = 0.8 * (limit - floor) / per_node, most + 1
     for attempt in range(4 * _MOST_ATTEMPTS):
         size = int(np.clip(size, best + 1, too_many - 1))
@@ -69,7 +72,7 @@ def _nodes_within_bytes(ladder: Ladder, budget: Budget, limit: int, most: int) -
     return best
 
 
-def _within_tolerance(ladder: Ladder, goal: Goal) -> Decision:
+def _within_tolerance(ladder: Ladder, goal: Goal) -> SearchResult:
     require_estimate(ladder)
     grid, metric = ladder.grid, ladder.metrics[0].name
     # Larger models take longer to make, so unless promising, stop a step past the first good one.
@@ -81,4 +84,4 @@ def _within_tolerance(ladder: Ladder, goal: Goal) -> Decision:
     goal = replace(goal, tolerance=tolerance)
     if size is None:
         return replace(keep_everything(ladder, goal, curve, tolerance), size=grid[-1])
-    return Decision(goal, size, ladder.choose(size), ladder.compressor.notes())
+    return SearchResult(goal, size, ladder.choose(size), ladder.compressor.notes())

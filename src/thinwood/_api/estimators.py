@@ -23,17 +23,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from thinwood._api.arguments import check_weights
-from thinwood._api.decision import NoEstimateError
 from thinwood._api.prune import prune
-from thinwood._arrays import Array, Bools, code_type
-from thinwood._checks import check_seed
-from thinwood._cluster.partitions import is_dask, refuse_to_gather
-from thinwood._errors import InputError, InputTypeError
-from thinwood._labels import as_column
-from thinwood._limits import check_classes, check_members
+from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._models.inputs import count_rows, take_rows
-from thinwood._models.provenance import JUST_FITTED
-from thinwood._splits import check_cv, check_groups, hold_out
+from thinwood._search.search import NoEstimateError
+from thinwood._utils.arrays import Array, Bools, code_type
+from thinwood._utils.checks import check_seed
+from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
+from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._utils.labels import as_column
+from thinwood._utils.limits import check_classes, check_members
+from thinwood._utils.splits import check_cv, check_groups, hold_out
 
 _DEFAULT_HOLDOUT = 0.25
 _FEWEST_ROWS_TO_HOLD_OUT = 20
@@ -211,7 +211,7 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def _held_rows(self, X: Any, y: Array, groups: Array | None, seed: int) -> Bools:
         splits = check_cv(self.cv, X, y, groups, len(y))
         if isinstance(splits, list):
-            return splits[-1].scoring
+            return splits[-1].test
         share: Any = self.holdout
         if share == "auto":
             last = self._template()

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._api.decision import decide
-from thinwood._api.goal import check_goal
-from thinwood._api.problem import Problem
 from thinwood._api.results import PruneResult
-from thinwood._checks import check_count, check_seed
-from thinwood._cluster.partitions import is_dask, partitioned, refuse_to_gather
-from thinwood._errors import InputError
-from thinwood._models.boosters.base import Booster
-from thinwood._models.budget import Budget
+from thinwood._models.booster import Booster
 from thinwood._models.inputs import explaining_refusals
-from thinwood._models.reading import Reading, as_estimator
-from thinwood._models.stacking import Stacking
+from thinwood._models.model import FittedModel, as_estimator
+from thinwood._models.sklearn.stacking import Stacking
 from thinwood._pool.choice import Choice
 from thinwood._pool.sample import Sample
-from thinwood._sizing.study import Study
-from thinwood._splits import check_cv
+from thinwood._search.cost import Budget
+from thinwood._search.dataset import Dataset
+from thinwood._search.evaluator import Evaluator
+from thinwood._search.goal import check_goal
+from thinwood._search.search import decide
+from thinwood._utils.checks import check_count, check_seed
+from thinwood._utils.dask.partitions import is_dask, partitioned, refuse_to_gather
+from thinwood._utils.errors import InputError
+from thinwood._utils.splits import check_cv
 from thinwood.methods import Method
 from thinwood.methods._registry import resolve
 
@@ -109,47 +109,47 @@ def prune(
     RandomForestClassifier(n_estimators=10, random_state=0)
     """
     model = as_estimator(model)
-    reading = Reading(model)
-    ensemble, method = reading.ensemble, resolve(method)
+    fitted = FittedModel(model)
+    adapter, method = fitted.adapter, resolve(method)
     goal = check_goal(
-        method, len(ensemble.members), size, tolerance, confidence, max_bytes, max_latency
+        method, len(adapter.members), size, tolerance, confidence, max_bytes, max_latency
     )
-    if isinstance(ensemble, Stacking) and is_dask(X):
+    if isinstance(adapter, Stacking) and is_dask(X):
         refuse_to_gather("Fitting a stack's final estimator")
     X, y, sample_weight, groups = partitioned(X, y, sample_weight, groups)
-    problem = Problem(model, reading, X, y, sample_weight, groups, rows, n_jobs)
+    problem = Dataset(model, fitted, X, y, sample_weight, groups, rows, n_jobs)
     if validation is not None:
         problem.add_validation(validation)
-    if cv is None and problem.seen and hasattr(getattr(ensemble.model, "cv", None), "split"):
-        cv = ensemble.model.cv  # a stack's own splitter
-    study = Study(
+    if cv is None and problem.seen and hasattr(getattr(adapter.model, "cv", None), "split"):
+        cv = adapter.model.cv  # a stack's own splitter
+    study = Evaluator(
         problem.sample,
-        ensemble.blend,
+        adapter.combiner,
         method,
         problem.metrics(metric),
         seen=problem.seen,
         validation=problem.validation,
         cv=check_cv(cv, problem.X, y, groups, problem.sample.n_rows),
         promising=goal.confidence is not None,
-        mixed=ensemble.names is not None,
+        mixed=adapter.names is not None,
         seed=check_seed(random_state),
     )
-    if isinstance(ensemble, Stacking):
-        study = _ready_to_restack(study, reading, ensemble, problem.X, problem.notes)
+    if isinstance(adapter, Stacking):
+        study = _ready_to_restack(study, fitted, adapter, problem.X, problem.notes)
 
     budget = None
     if goal.has_budget:
         batch_size = check_count(batch_size, "batch_size")
-        budget = Budget.of(reading, goal.max_bytes, goal.max_latency, problem.X, batch_size)
-    if budget is not None and not isinstance(ensemble, Booster):  # rounds cost much the same
-        first = ensemble.blend.fitted([Choice(np.array([0]))], study.pool)[0]
-        study = replace(study, costs=budget.shares(reading.rebuild(first)))
+        budget = Budget.of(fitted, goal.max_bytes, goal.max_latency, problem.X, batch_size)
+    if budget is not None and not isinstance(adapter, Booster):  # rounds cost much the same
+        first = adapter.combiner.fitted([Choice(np.array([0]))], study.pool)[0]
+        study = replace(study, costs=budget.shares(fitted.rebuild(first)))
     return PruneResult(study, decide(study, goal, budget), problem)
 
 
 def _ready_to_restack(
-    study: Study, reading: Reading, stack: Stacking, X: Any, notes: list[str]
-) -> Study:
+    study: Evaluator, fitted: FittedModel, stack: Stacking, X: Any, notes: list[str]
+) -> Evaluator:
     """A final estimator fitted on rows that the members saw would trust the one that overfits."""
     sample = study.sample
     if not study.seen or not stack.can_refit:
@@ -160,14 +160,14 @@ def _ready_to_restack(
         "comes from copies of the members that were cross-validated on these rows."
     )
     splits = study.folds
-    if (np.sum([split.scoring for split in splits], axis=0) != 1).any():
+    if (np.sum([split.test for split in splits], axis=0) != 1).any():
         raise InputError(
             "On a stack's training rows, cv must test every row exactly once, as in "
             "cross_val_predict. Pass such a splitter, or rows that the stack never saw."
         )
     with explaining_refusals(stack.name):
         outputs = stack.out_of_fold(
-            reading.transform(X), sample.target, sample.sample_weight, splits
+            fitted.transform(X), sample.target, sample.sample_weight, splits
         )
     unseen = Sample(outputs, sample.target, sample.sample_weight, groups=sample.groups)
     return replace(study, sample=unseen, seen=False)

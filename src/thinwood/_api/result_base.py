@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from thinwood._api import evidence
-from thinwood._api.cautions import cautions
-from thinwood._api.decision import Decision
-from thinwood._files.output import check_outputs, replacing
-from thinwood._models.provenance import Provenance
-from thinwood._report import text
-from thinwood._report.account import Account, Evidence, Footprint, Rows, Score
-from thinwood._sizing.curve import Curve
-from thinwood._sizing.study import Study
+from thinwood._io.output import check_outputs, replacing
+from thinwood._leakage.overlap import TrainOverlap
+from thinwood._report import diagnostics, text
+from thinwood._report.cautions import cautions
+from thinwood._report.summary import Diagnostics, Footprint, RowsSummary, Score, Summary
+from thinwood._search.curve import Curve
+from thinwood._search.evaluator import Evaluator
+from thinwood._search.search import SearchResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 class Result:
     """Scores are computed when first asked for, from the rows given, which are not copied."""
 
-    def __init__(self, study: Study, decision: Decision, provenance: Provenance) -> None:
+    def __init__(self, study: Evaluator, decision: SearchResult, provenance: TrainOverlap) -> None:
         self._study, self._decision, self._provenance = study, decision, provenance
         self.row_kind = provenance.kind
         study.release()
@@ -38,7 +37,7 @@ class Result:
         ``loss_high`` bound it at 95%. ``measured_on`` names the rows behind the scores.
         """
         curves = self._curves(sorted({*self._study.grid, self._decision.size}))
-        table = evidence.curve_table(curves[self._study.metrics[0].name])
+        table = diagnostics.curve_table(curves[self._study.metrics[0].name])
         scores = {name: curve.kept[:, 0] for name, curve in curves.items()}
         return table.assign(**scores, measured_on=self._study.basis)
 
@@ -80,14 +79,14 @@ class Result:
         return render_card(self._account)
 
     def __str__(self) -> str:
-        return text.summary(self._account)
+        return text.render_text(self._account)
 
     @cached_property
-    def _account(self) -> Account:
+    def _account(self) -> Summary:
         study, decision, provenance = self._study, self._decision, self._provenance
         scores = {name: self._score(curve) for name, curve in self._curves([decision.size]).items()}
         goal = decision.goal
-        account = Account(
+        account = Summary(
             model=None,
             method=study.method.name,
             size=decision.size,
@@ -98,7 +97,9 @@ class Result:
             details={},
             before=Footprint(study.sample.n_members),
             after=Footprint(len(decision.choice.members)),
-            rows=Rows(study.sample.n_rows, provenance.kind, provenance.assumed, provenance.reason),
+            rows=RowsSummary(
+                study.sample.n_rows, provenance.kind, provenance.assumed, provenance.reason
+            ),
             metric=study.metrics[0].name,
             scores=scores,
             measured_on=study.basis,
@@ -127,20 +128,22 @@ class Result:
             curve.best_member,
             curve.metric.higher_is_better,
         )
-        if self._study.blend.is_whole(self._decision.choice):  # also where steps were not enough
+        if self._study.combiner.is_whole(self._decision.choice):  # also where steps were not enough
             return replace(score, kept=whole, loss=0.0, loss_low=0.0, loss_high=0.0)
         return score
 
-    def _completed(self, account: Account) -> Account:
+    def _completed(self, account: Summary) -> Summary:
         """The account with what only a kind of result knows."""
         return account
 
-    def _evidence(self) -> Evidence:
+    def _evidence(self) -> Diagnostics:
         is_regression = self._study.sample.outputs.classes is None
-        return Evidence(is_regression, evidence.class_recalls(self._study, self._decision))
+        return Diagnostics(is_regression, diagnostics.class_recalls(self._study, self._decision))
 
     def _curve_tables(self) -> dict[str, pd.DataFrame]:
-        return {name: evidence.curve_table(curve) for name, curve in self._drawn_curves().items()}
+        return {
+            name: diagnostics.curve_table(curve) for name, curve in self._drawn_curves().items()
+        }
 
     def _drawn_curves(self) -> dict[str, Curve]:
         return self._curves(sorted({*self._study.grid, self._decision.size}))

@@ -6,22 +6,22 @@ from typing import Any
 
 import pandas as pd
 
-from thinwood._api import evidence
 from thinwood._api.compression import built
-from thinwood._api.decision import Decision
-from thinwood._api.problem import Problem
 from thinwood._api.result_base import Result
-from thinwood._arrays import Array, Floats, Ints
-from thinwood._cluster.partitions import is_dask, refuse_to_gather
+from thinwood._leakage.overlap import TrainOverlap
+from thinwood._models.booster import Booster
 from thinwood._models.boosters.bare import as_predictor
-from thinwood._models.boosters.base import Booster
 from thinwood._models.costs import count_nodes, saved_bytes
-from thinwood._models.provenance import Provenance
-from thinwood._pool.blend import Blend
+from thinwood._pool.combiner import Combiner
 from thinwood._pool.saved import SavedFormat
-from thinwood._report.account import Account, Evidence, Footprint
-from thinwood._sizing.curve import Curve
-from thinwood._sizing.study import Study
+from thinwood._report import diagnostics
+from thinwood._report.summary import Diagnostics, Footprint, Summary
+from thinwood._search.curve import Curve
+from thinwood._search.dataset import Dataset
+from thinwood._search.evaluator import Evaluator
+from thinwood._search.search import SearchResult
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 
 
 class _OfMembers(Result):
@@ -35,7 +35,7 @@ class _OfMembers(Result):
 
     def _describe_members(self, names: list[str] | None) -> None:
         choice = self._decision.choice
-        weights = self._study.blend.weights_of(choice)
+        weights = self._study.combiner.weights_of(choice)
         self.members, self.weights = (
             choice.members.copy(),
             weights / (1 if self._has_rounds else weights.sum()),
@@ -43,7 +43,7 @@ class _OfMembers(Result):
         self.names = None if names is None else [names[member] for member in self.members]
         self.details = dict(choice.details)
 
-    def _completed(self, account: Account) -> Account:
+    def _completed(self, account: Summary) -> Summary:
         return replace(
             super()._completed(account),
             members=self.members.tolist(),
@@ -52,16 +52,16 @@ class _OfMembers(Result):
             details=self.details,
         )
 
-    def _evidence(self) -> Evidence:
+    def _evidence(self) -> Diagnostics:
         if self._has_rounds:
             return super()._evidence()
-        return evidence.with_members(super()._evidence(), self._study, self.members)
+        return diagnostics.with_members(super()._evidence(), self._study, self.members)
 
 
 class _OfModel(Result, ABC):
     model: Any
 
-    def __init__(self, study: Study, decision: Decision, problem: Problem) -> None:
+    def __init__(self, study: Evaluator, decision: SearchResult, problem: Dataset) -> None:
         super().__init__(study, decision.noting(problem.notes), problem.provenance)
         self._problem, self._guard = problem, problem.guard
         self._build()
@@ -74,23 +74,23 @@ class _OfModel(Result, ABC):
     def _settings_to_retrain(self) -> dict[str, int]:
         """What makes a new model of the original's class as small as this one."""
 
-    def _completed(self, account: Account) -> Account:
-        reading = self._guard.reading
-        sides = (reading.snapshot(), account.before), (self.model, account.after)
+    def _completed(self, account: Summary) -> Summary:
+        fitted = self._guard.fitted
+        sides = (fitted.snapshot(), account.before), (self.model, account.after)
         before, after = (Footprint(old.members, count_nodes(m), saved_bytes(m)) for m, old in sides)
         return replace(
-            super()._completed(account), model=reading.ensemble.name, before=before, after=after
+            super()._completed(account), model=fitted.adapter.name, before=before, after=after
         )
 
-    def _evidence(self) -> Evidence:
-        reading, rows = self._guard.reading, self._guard.rows
-        whole, small = as_predictor(reading.snapshot()), as_predictor(self.model)
+    def _evidence(self) -> Diagnostics:
+        fitted, rows = self._guard.fitted, self._guard.rows
+        whole, small = as_predictor(fitted.snapshot()), as_predictor(self.model)
         return replace(
             super()._evidence(),
-            timings=(evidence.timing(whole, rows), evidence.timing(small, rows)),
-            retrained=evidence.retrained(
+            timings=(diagnostics.timing(whole, rows), diagnostics.timing(small, rows)),
+            retrained=diagnostics.retrained(
                 self._study,
-                reading,
+                fitted,
                 self._settings_to_retrain(),
                 self._problem.X,
                 self._problem.X_validation,
@@ -118,10 +118,10 @@ class PruneResult(_OfMembers, _OfModel):
     """
 
     def _build(self) -> None:
-        ensemble = self._guard.reading.ensemble
-        self._has_rounds = isinstance(ensemble, Booster)
-        self._describe_members(ensemble.names)
-        self.model = self._guard.reading.rebuild(self._decision.choice)
+        adapter = self._guard.fitted.adapter
+        self._has_rounds = isinstance(adapter, Booster)
+        self._describe_members(adapter.names)
+        self.model = self._guard.fitted.rebuild(self._decision.choice)
         self._verify(self.model, "the pruned model")
 
     def _verify(self, model: Any, what: str = "the saved file") -> None:
@@ -149,7 +149,7 @@ class CompressResult(_OfModel):
         return f"<CompressResult: {count_nodes(self.model):,} nodes; print it for more>"
 
     def _build(self) -> None:
-        self.model = built(self._guard.reading, self._decision.choice)
+        self.model = built(self._guard.fitted, self._decision.choice)
         self._verify(self.model, "the compressed model")
 
     def _verify(self, model: Any, what: str = "the saved file") -> None:
@@ -157,9 +157,9 @@ class CompressResult(_OfModel):
         if small is None:
             guard.check(model, self._decision.choice, what)
         else:
-            guard.check_against(model, small.predict(guard.reading.prepare(guard.rows)), what)
+            guard.check_against(model, small.predict(guard.fitted.prepare(guard.rows)), what)
 
-    def _completed(self, account: Account) -> Account:
+    def _completed(self, account: Summary) -> Summary:
         account = replace(super()._completed(account), method="compress", unit="nodes")
         scores, score = account.scores, account.scores[account.metric]
         rival_wins = (score.arbitrary - score.kept) * (1 if score.higher_is_better else -1) > 0
@@ -197,7 +197,7 @@ class SelectResult(_OfMembers):
     """
 
     def __init__(
-        self, study: Study, decision: Decision, provenance: Provenance, saved: SavedFormat
+        self, study: Evaluator, decision: SearchResult, provenance: TrainOverlap, saved: SavedFormat
     ) -> None:
         super().__init__(study, decision, provenance)
         self._describe_members(saved.names)
@@ -217,6 +217,6 @@ class SelectResult(_OfMembers):
         if is_dask(predictions):
             refuse_to_gather("combine", "Map it over the partitions.")
         source = self._saved.read(predictions, self.members)
-        blend = Blend(self._study.blend.weights_of(self._decision.choice))
-        blended: Floats = blend.predict([blend.whole()], source.read(slice(None)))[0]
+        combiner = Combiner(self._study.combiner.weights_of(self._decision.choice))
+        blended: Floats = combiner.predict([combiner.whole()], source.read(slice(None)))[0]
         return source.as_given(blended)

@@ -6,28 +6,28 @@ import numpy as np
 from joblib import effective_n_jobs
 
 from thinwood._api import arguments
-from thinwood._api.decision import decide
-from thinwood._api.goal import check_goal
 from thinwood._api.results import SelectResult
-from thinwood._checks import check_jobs, check_seed
-from thinwood._cluster.partitions import is_dask, partitioned
-from thinwood._errors import InputError, InputTypeError, unknown_name
-from thinwood._labels import require_variety
+from thinwood._leakage.overlap import TrainOverlap
 from thinwood._metrics.registry import is_for_regression, metrics_for
-from thinwood._models.provenance import Provenance
-from thinwood._pool.blend import Blend
+from thinwood._pool.combiner import Combiner
 from thinwood._pool.outputs import Outputs
 from thinwood._pool.remote import RemoteOutputs
 from thinwood._pool.saved import SavedFormat, read_saved
-from thinwood._sizing.study import Study
-from thinwood._splits import check_cv
+from thinwood._search.evaluator import Evaluator
+from thinwood._search.goal import check_goal
+from thinwood._search.search import decide
+from thinwood._utils.checks import check_jobs, check_seed
+from thinwood._utils.dask.partitions import is_dask, partitioned
+from thinwood._utils.errors import InputError, InputTypeError, unknown_name
+from thinwood._utils.labels import require_variety
+from thinwood._utils.splits import check_cv
 from thinwood.methods import Method
 from thinwood.methods._registry import resolve
 
 _PROVENANCE = {
-    "auto": Provenance("unseen", "saved predictions keep no trace of training", assumed=True),
-    "unseen": Provenance("unseen", "you said so"),
-    "training": Provenance("training", "you said so"),
+    "auto": TrainOverlap("unseen", "saved predictions keep no trace of training", assumed=True),
+    "unseen": TrainOverlap("unseen", "you said so"),
+    "training": TrainOverlap("training", "you said so"),
 }
 
 
@@ -118,9 +118,9 @@ def select(
         )
         notes = arguments.check_overlap(predictions, new, groups, new_groups)
     metrics = metrics_for(metric, outputs.classes, target, arguments.is_weighted(sample, held_out))
-    study = Study(
+    study = Evaluator(
         sample,
-        Blend(np.ones(outputs.n_members)),
+        Combiner(np.ones(outputs.n_members)),
         method,
         arguments.check_summable(metrics, sample, held_out),
         seen=rows == "training",

@@ -10,12 +10,12 @@ from typing import Any
 from joblib import effective_n_jobs
 
 import thinwood
-from thinwood._checks import check_jobs
-from thinwood._errors import InputError, InputTypeError
-from thinwood._files.output import check_outputs, replacing
-from thinwood._models.flattening import flatten, snapshot
-from thinwood._serving.onnx_export import checked_onnx
-from thinwood._serving.predictor import CompiledModel, compiled
+from thinwood._io.output import check_outputs, replacing
+from thinwood._models.tree_model import as_tree_model, snapshot
+from thinwood._serving.compiled import CompiledModel, compiled
+from thinwood._serving.onnx.export import checked_onnx
+from thinwood._utils.checks import check_jobs
+from thinwood._utils.errors import InputError, InputTypeError
 
 
 def compile(
@@ -55,9 +55,9 @@ def compile(
             f"confidence is {confidence!r}. Pass a level above 0.5 and up to 1, such as 0.99."
         )
     n_threads = effective_n_jobs(check_jobs(n_jobs) or -1)
-    flat = flatten(model := _stock(model))
+    tree_model = as_tree_model(model := _stock(model))
     again = partial(_compile_again, confidence=confidence, n_jobs=n_jobs)
-    return compiled(flat, confidence, n_threads, snapshot(model), again)
+    return compiled(tree_model, confidence, n_threads, snapshot(model), again)
 
 
 def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from thinwood._api.problem import Problem
-from thinwood._arrays import Bools, Floats, Ints
-from thinwood._compression import favour, forest
-from thinwood._compression.base import Compressor
-from thinwood._compression.boosters import BoosterCompressor
-from thinwood._errors import InputTypeError
-from thinwood._models.base import BaggedEnsemble, Ensemble
-from thinwood._models.boosters.base import Booster
+from thinwood._models.adapter import Adapter, BaggedAdapter
+from thinwood._models.booster import Booster
 from thinwood._models.boosters.constraints import is_monotone
 from thinwood._models.inputs import check_features, take_rows
+from thinwood._reducers.base import Compressor
+from thinwood._reducers.booster.pruner import BoosterCompressor
+from thinwood._reducers.forest import class_weight_offset
+from thinwood._reducers.forest.distiller import ForestCompressor, refuse_unsupported
+from thinwood._search.dataset import Dataset
+from thinwood._utils.arrays import Bools, Floats, Ints
+from thinwood._utils.errors import InputTypeError
 
 _STAND_IN_TREES = 16
 _PASS_WEIGHTS = "Caution: the model was fitted with sample weights. Pass them here too."
@@ -24,8 +25,8 @@ _PASS_WEIGHTS = "Caution: the model was fitted with sample weights. Pass them he
 class Sources(ABC):
     span: tuple[float, float]  # the least and the greatest share of the nodes worth trying
 
-    def __init__(self, problem: Problem, seed: int) -> None:
-        self._problem, self._reading, self.seed = problem, problem.reading, seed
+    def __init__(self, problem: Dataset, seed: int) -> None:
+        self._problem, self._fitted, self.seed = problem, problem.fitted, seed
         self._weight = _fitting_weights(problem)
 
     @abstractmethod
@@ -37,15 +38,15 @@ class Sources(ABC):
     def scored_features(self, rows: Ints) -> Any:
         problem = self._problem
         X = problem.X if problem.validation is None else problem.X_validation
-        return self._reading.prepare(take_rows(X, rows))
+        return self._fitted.prepare(take_rows(X, rows))
 
-    def compressor_on(self, known: Bools | None) -> Compressor:
+    def compressor_on(self, train: Bools | None) -> Compressor:
         X, rows = (
             self._problem.X,
-            np.flatnonzero((self._weight > 0) & (True if known is None else known)),
+            np.flatnonzero((self._weight > 0) & (True if train is None else train)),
         )
         return self._compressor(
-            X if len(rows) == len(self._weight) else take_rows(X, rows), rows, known is not None
+            X if len(rows) == len(self._weight) else take_rows(X, rows), rows, train is not None
         )
 
 
@@ -54,15 +55,15 @@ class _BoosterSources(Sources):
 
     @property
     def _booster(self) -> Booster:
-        assert isinstance(self._reading.ensemble, Booster)
-        return self._reading.ensemble
+        assert isinstance(self._fitted.adapter, Booster)
+        return self._fitted.adapter
 
     def member_nodes(self) -> Ints:
         trees = self._booster.trees
         return np.array([sum(len(trees[at].left) for at in one) for one in self._booster.members])
 
     def _compressor(self, X: Any, rows: Ints, others_vouch: bool) -> Compressor:
-        target, prepared = self._problem.sample.target[rows], self._reading.prepare(X)
+        target, prepared = self._problem.sample.target[rows], self._fitted.prepare(X)
         return BoosterCompressor(
             self._booster, prepared, target, self._weight[rows], self._problem.seen, self.seed
         )
@@ -72,70 +73,70 @@ class _ForestSources(Sources):
     span = (1 / 3000, 1 / 5)
 
     def member_nodes(self) -> Ints:
-        return np.array([tree.tree_.node_count for tree in self._reading.ensemble.members])
+        return np.array([tree.tree_.node_count for tree in self._fitted.adapter.members])
 
     def _compressor(self, X: Any, rows: Ints, others_vouch: bool) -> Compressor:
-        sample, seen, ensemble = self._problem.sample, self._problem.seen, self._reading.ensemble
-        assert isinstance(ensemble, BaggedEnsemble)
+        sample, seen, adapter = self._problem.sample, self._problem.seen, self._fitted.adapter
+        assert isinstance(adapter, BaggedAdapter)
         target, weight = sample.target[rows], self._weight[rows]
         groups = (
             None
             if sample.groups is None
             else np.unique(sample.groups[rows], return_inverse=True)[1]
         )
-        splitter = ensemble
+        splitter = adapter
         if seen and others_vouch:
             # The forest's splits have seen the rows that are to vouch, so a new one stands in.
-            stand_in = clone(ensemble.model).set_params(
+            stand_in = clone(adapter.model).set_params(
                 n_estimators=_STAND_IN_TREES, oob_score=False, random_state=self.seed
             )
             stand_in.fit(
-                check_features(None, self._reading.transform(X)),
-                target if ensemble.classes is None else ensemble.classes[target],
+                check_features(None, self._fitted.transform(X)),
+                target if adapter.classes is None else adapter.classes[target],
                 sample_weight=weight if np.ptp(weight) else None,
             )
-            splitter = type(ensemble)(stand_in)
-        return forest.ForestCompressor(
-            ensemble,
+            splitter = type(adapter)(stand_in)
+        return ForestCompressor(
+            adapter,
             splitter,
-            self._reading.prepare(X),
+            self._fitted.prepare(X),
             target,
             weight,
             groups,
             seen,
             self.seed,
-            lambda: favour.forest_labels(sample)[rows],
+            lambda: class_weight_offset.forest_labels(sample)[rows],
             most_folds=2 if others_vouch else 5,
         )
 
 
-def sources_for(ensemble: Ensemble) -> type[Sources]:
+def sources_for(adapter: Adapter) -> type[Sources]:
     """Refuses a model that `compress` would change in a way that its owner ruled out."""
-    if not isinstance(ensemble, Booster):
-        forest.refuse_unsupported(ensemble)
+    if not isinstance(adapter, Booster):
+        refuse_unsupported(adapter)
         return _ForestSources
-    if is_monotone(ensemble.model):
+    if is_monotone(adapter.model):
         raise InputTypeError(
-            f"This {ensemble.name} has monotone constraints, which compress would lose. "
+            f"This {adapter.name} has monotone constraints, which compress would lose. "
             "Use thinwood.prune."
         )
     return _BoosterSources
 
 
-def _fitting_weights(problem: Problem) -> Floats:
+def _fitting_weights(problem: Dataset) -> Floats:
     """The weights given, or else those that a forest remembers from these very rows."""
-    sample, ensemble = problem.sample, problem.reading.ensemble
+    sample, adapter = problem.sample, problem.fitted.adapter
     if (
         sample.sample_weight is not None
         or not problem.seen
-        or not isinstance(ensemble, BaggedEnsemble)
+        or not isinstance(adapter, BaggedAdapter)
     ):
         return sample.weight
-    remembered = getattr(ensemble.model, "_sample_weight", None)
-    weighs_classes = getattr(ensemble.model, "class_weight", None) is not None
-    if remembered is None and not weighs_classes and _shows_weights(ensemble):
+    remembered = getattr(adapter.model, "_sample_weight", None)
+    weighs_classes = getattr(adapter.model, "class_weight", None) is not None
+    if remembered is None and not weighs_classes and _shows_weights(adapter):
         problem.notes.append(_PASS_WEIGHTS)
-    if ensemble.draws_evenly:
+    if adapter.draws_evenly:
         return sample.weight
     assert remembered is not None
     if (
@@ -145,14 +146,14 @@ def _fitting_weights(problem: Problem) -> Floats:
     ):
         problem.notes.append("The leaves are fitted with the sample weights that the model was.")
         return np.asarray(remembered, np.float64)
-    if not weighs_classes or len(np.unique(remembered)) > ensemble.width:
+    if not weighs_classes or len(np.unique(remembered)) > adapter.n_outputs:
         problem.notes.append(_PASS_WEIGHTS)
     return sample.weight
 
 
-def _shows_weights(ensemble: BaggedEnsemble) -> bool:
+def _shows_weights(adapter: BaggedAdapter) -> bool:
     """Before scikit-learn 1.9 a forest forgot its weights, but its trees counted by them."""
-    if ensemble.members[0].class_weight is not None:
+    if adapter.members[0].class_weight is not None:
         return False
-    totals = np.array([tree.tree_.weighted_n_node_samples[0] for tree in ensemble.members])
+    totals = np.array([tree.tree_.weighted_n_node_samples[0] for tree in adapter.members])
     return bool(np.ptp(totals) or (totals % 1).any())

@@ -8,12 +8,12 @@ import numpy as np
 
 from thinwood._api.arguments import check_weights
 from thinwood._api.prune import prune
-from thinwood._arrays import Ints
-from thinwood._errors import InputError, listing
-from thinwood._models.reading import Reading
-from thinwood._models.stacking import Stacking
+from thinwood._models.model import FittedModel
+from thinwood._models.sklearn.stacking import Stacking
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
+from thinwood._utils.arrays import Ints
+from thinwood._utils.errors import InputError, listing
 from thinwood.methods import Method
 
 
@@ -44,8 +44,8 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
     >>> subset(forest, [7, 2, 5])
     RandomForestClassifier(n_estimators=3, random_state=0)
     """
-    reading = Reading(model)
-    positions = _check_members(members, len(reading.ensemble.members))
+    fitted = FittedModel(model)
+    positions = _check_members(members, len(fitted.adapter.members))
     choice = Choice(positions)
     if weights is not None:
         if np.shape(weights) != positions.shape:
@@ -53,13 +53,13 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
                 f"weights has shape {np.shape(weights)} for {len(positions)} members. "
                 "Pass one weight for each member kept."
             )
-        if isinstance(reading.ensemble, Stacking):
+        if isinstance(fitted.adapter, Stacking):
             raise InputError("A stack's final estimator weighs its members. Leave weights out.")
         weights = check_weights(weights, "weights", len(positions))
         choice = Choice(positions[weights > 0], weights[weights > 0])
-    choice = reading.ensemble.blend.settled(choice)
+    choice = fitted.adapter.combiner.settled(choice)
     if X is None and y is None:
-        return reading.rebuild(choice)
+        return fitted.rebuild(choice)
     return prune(model, X, y, method=_Given(choice), size=len(choice.members)).model
 
 

@@ -17,10 +17,10 @@ from thinwood._cli.predict import predict
 from thinwood._cli.prune import prune
 from thinwood._cli.reproduce import reproduce
 from thinwood._cli.select import select
-from thinwood._errors import ThinwoodError
-from thinwood._files.output import NO_ROOM
-from thinwood._files.stopping import Stopped, stopping_on_signals
-from thinwood._progress import showing_progress
+from thinwood._io.output import NO_ROOM
+from thinwood._io.stopping import Stopped, stopping_on_signals
+from thinwood._utils.errors import ThinwoodError
+from thinwood._utils.progress import showing_progress
 
 app = typer.Typer(
     add_completion=False,

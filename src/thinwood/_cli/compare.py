@@ -9,7 +9,7 @@ from thinwood._cli import options
 from thinwood._cli.console import print_outcome
 from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
-from thinwood._files.dialect import Dialect
+from thinwood._io.dialect import Dialect
 
 
 @reads_tables
@@ -37,15 +37,15 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Compare methods on a table of classes, with training, selection and test rows kept apart."""
-    from thinwood._api.goal import check_size
-    from thinwood._checks import check_jobs
-    from thinwood._cli.inputs import Tables
     from thinwood._cli.methods import find_method
     from thinwood._experiments import compare as experiment
-    from thinwood._experiments.datasets import Dataset
+    from thinwood._experiments.datasets import ExperimentData
     from thinwood._experiments.pools import check_pool, check_table
-    from thinwood._limits import check_members
-    from thinwood._splits import check_groups
+    from thinwood._io.tables.labelled import Tables
+    from thinwood._search.goal import check_size
+    from thinwood._utils.checks import check_jobs
+    from thinwood._utils.limits import check_members
+    from thinwood._utils.splits import check_groups
     from thinwood.methods import names
 
     check_pool(pool)
@@ -59,7 +59,7 @@ def compare(
     counts = [check_size(options.parse_size(size), pool_size) for size in options.parse_list(sizes)]
     X, y, _, units = Tables(dialect, target, groups=groups).to_train_on(data, "classification")
     check_table(X, y)
-    dataset = Dataset.of(data.name.lstrip(".").partition(".")[0], X, y)
+    dataset = ExperimentData.of(data.name.lstrip(".").partition(".")[0], X, y)
     dataset = replace(dataset, groups=check_groups(units, "--groups", len(y)))
     outcome = experiment.compare(
         out, dataset, pool, pool_size, chosen, counts, repeats, seed, check_jobs(jobs)

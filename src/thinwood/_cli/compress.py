@@ -8,7 +8,7 @@ from typer import Option
 from thinwood._cli import options
 from thinwood._cli.console import notify
 from thinwood._cli.table_options import reads_tables
-from thinwood._files.dialect import Dialect
+from thinwood._io.dialect import Dialect
 
 
 @reads_tables
@@ -42,18 +42,18 @@ def compress(
     """
     import thinwood
     from thinwood._cli.delivery import deliver
-    from thinwood._cli.inputs import Tables
-    from thinwood._files.models import check_model_name, load_model, shipping_of
-    from thinwood._files.output import check_outputs
+    from thinwood._io.formats import check_model_name, load_model, shipping_of
+    from thinwood._io.output import check_outputs
+    from thinwood._io.tables.labelled import Tables
     from thinwood._models.costs import shipped_as
-    from thinwood._models.reading import Reading
-    from thinwood._serving.onnx_export import check_exportable
+    from thinwood._models.model import FittedModel
+    from thinwood._serving.onnx.export import check_exportable
 
     check_outputs([output, report], [data, model, validation])
     tables = Tables(dialect, target, weights, groups)
     ensemble = load_model(model, notify)
     kind = check_model_name(output, model)
-    Reading(ensemble)
+    FittedModel(ensemble)
     given = tables.for_model(ensemble, data)
     if kind == "onnx":
         check_exportable(ensemble)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from thinwood._api.results import CompressResult, PruneResult
 from thinwood._cli.console import notify, print_json
-from thinwood._files.models import Kind, save_model
+from thinwood._io.formats import Kind, save_model
 
 
 def deliver(

@@ -8,8 +8,8 @@ from typer import Option
 from thinwood._cli import options
 from thinwood._cli.console import print_json
 from thinwood._cli.table_options import reads_tables
-from thinwood._errors import InputError, listing
-from thinwood._files.dialect import Dialect
+from thinwood._io.dialect import Dialect
+from thinwood._utils.errors import InputError, listing
 
 _MOST_COLUMNS_SHOWN = 60
 _NAMES = {"\t": "tab", " ": "spaces"}
@@ -25,14 +25,14 @@ def inspect(
     """Show how a table is read: its format, its columns and their types, and any doubts."""
     import numpy as np
 
-    from thinwood._files.tables import Expected, read_table
-    from thinwood._files.tables.cells import MISSING
-    from thinwood._files.tables.features import without_ids
-    from thinwood._files.tables.names import find_column
-    from thinwood._files.tables.targets import is_measurement, labels_of
+    from thinwood._io.tables import TableSchema, read_table
+    from thinwood._io.tables.cells import MISSING
+    from thinwood._io.tables.features import without_ids
+    from thinwood._io.tables.names import find_column
+    from thinwood._io.tables.targets import is_measurement, labels_of
     from thinwood._report import text
 
-    table = read_table(data, dialect, Expected(target))
+    table = read_table(data, dialect, TableSchema(target))
     frame, classes = table.frame, None
     kept = {find_column(table.names, name, "--keep") for name in dialect.keep}
     roles = dict.fromkeys(set(frame) - set(without_ids(replace(table, notes=[]), kept)), "id")

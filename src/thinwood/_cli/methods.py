@@ -4,7 +4,7 @@ import pkgutil
 import sys
 from pathlib import Path
 
-from thinwood._errors import InputError, reason
+from thinwood._utils.errors import InputError, reason
 from thinwood.methods import Method
 from thinwood.methods._registry import resolve
 

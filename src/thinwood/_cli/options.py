@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from thinwood._errors import InputError
+from thinwood._utils.errors import InputError
 
 MODEL_HELP = (
     "A joblib, pickle or skops file, or XGBoost's or LightGBM's own. Loading joblib or pickle "

@@ -9,8 +9,8 @@ from typer import Option
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json
 from thinwood._cli.table_options import reads_tables
-from thinwood._errors import InputError, InputTypeError, VerificationError
-from thinwood._files.dialect import Dialect
+from thinwood._io.dialect import Dialect
+from thinwood._utils.errors import InputError, InputTypeError, VerificationError
 
 _ROWS_AT_ONCE = 50_000
 _ROWS_WORTH_COMPILING = 20_000
@@ -49,15 +49,15 @@ def predict(
         raise InputError("Probabilities need every member. Drop --confidence or --probabilities.")
     import pandas as pd
 
-    from thinwood._cli.inputs import Tables
-    from thinwood._files.models import load_model
-    from thinwood._files.output import check_outputs
-    from thinwood._files.tables import as_cells, write_table
-    from thinwood._files.tables.writing import check_table_name
+    from thinwood._io.formats import load_model
+    from thinwood._io.output import check_outputs
+    from thinwood._io.tables import as_cells, write_table
+    from thinwood._io.tables.labelled import Tables
+    from thinwood._io.tables.writing import check_table_name
     from thinwood._models.boosters.bare import as_predictor
     from thinwood._models.inputs import explaining_refusals, spread, take_rows
-    from thinwood._models.reading import as_estimator
-    from thinwood._progress import track
+    from thinwood._models.model import as_estimator
+    from thinwood._utils.progress import track
 
     check_table_name(output)
     check_outputs([output], [data, model])

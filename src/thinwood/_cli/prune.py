@@ -9,8 +9,8 @@ from thinwood._cli import options
 from thinwood._cli.console import notify
 from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
-from thinwood._errors import InputError
-from thinwood._files.dialect import Dialect
+from thinwood._io.dialect import Dialect
+from thinwood._utils.errors import InputError
 
 
 @reads_tables
@@ -66,20 +66,20 @@ def prune(
             "--pool trains on all rows in one process. With --scheduler, pass --model."
         )
     import thinwood
-    from thinwood._api.goal import check_goal
-    from thinwood._checks import check_jobs
     from thinwood._cli.delivery import deliver
-    from thinwood._cli.inputs import Tables
     from thinwood._cli.methods import find_method
     from thinwood._experiments.pools import check_pool, train_pool
-    from thinwood._files.models import check_model_name, load_model, shipping_of
-    from thinwood._files.output import check_outputs
-    from thinwood._limits import check_members
+    from thinwood._io.formats import check_model_name, load_model, shipping_of
+    from thinwood._io.output import check_outputs
+    from thinwood._io.tables.labelled import Tables
+    from thinwood._leakage.overlap import JUST_FITTED
     from thinwood._metrics.registry import is_for_regression
     from thinwood._models.costs import shipped_as
-    from thinwood._models.provenance import JUST_FITTED
-    from thinwood._models.reading import Reading, as_estimator
-    from thinwood._serving.onnx_export import check_exportable
+    from thinwood._models.model import FittedModel, as_estimator
+    from thinwood._search.goal import check_goal
+    from thinwood._serving.onnx.export import check_exportable
+    from thinwood._utils.checks import check_jobs
+    from thinwood._utils.limits import check_members
 
     # Mistakes that can be found at once are, before any training.
     check_outputs([output, report], [data, model, validation])
@@ -89,7 +89,7 @@ def prune(
     check_jobs(jobs)
     if model is not None:
         ensemble = as_estimator(load_model(model, notify))
-        Reading(ensemble)
+        FittedModel(ensemble)
         given = tables.for_model(ensemble, data)
     else:
         check_pool(str(pool))

@@ -44,8 +44,8 @@ def walsh(
     as_json: options.Json = False,
 ) -> None:
     """Windeatt & Zor (2013): Tables I and II, and Figures 1 to 4."""
-    from thinwood._checks import check_jobs
     from thinwood._experiments.walsh import Setting, reproduce_walsh
+    from thinwood._utils.checks import check_jobs
 
     if everything:
         nodes, splits, small_pool, fresh_bayes = f"3,4,{nodes}", f"20,30,40,{splits}", True, True
@@ -75,8 +75,8 @@ def epic(
     as_json: options.Json = False,
 ) -> None:
     """Lu and others (2010): error curves and the table."""
-    from thinwood._checks import check_jobs
     from thinwood._experiments.epic import reproduce_epic
+    from thinwood._utils.checks import check_jobs
 
     names = options.parse_list(datasets)
     outcome = reproduce_epic(

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
-from thinwood._errors import InputError, optional, reason
+from thinwood._utils.errors import InputError, optional, reason
 
 _SECONDS_TO_CONNECT = 10
 

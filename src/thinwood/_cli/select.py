@@ -9,8 +9,8 @@ from thinwood._cli import options
 from thinwood._cli.console import notify, print_json
 from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
-from thinwood._errors import InputError
-from thinwood._files.dialect import Dialect
+from thinwood._io.dialect import Dialect
+from thinwood._utils.errors import InputError
 
 _PREDICTIONS_HELP = (
     "A table with a column for each member, or MEMBER:CLASS for each member and class."
@@ -57,12 +57,12 @@ def select(
     if bags is not None and method != "greedy":
         raise InputError(f"--bags is a setting of greedy, not {method}. Add --method greedy.")
     import thinwood
-    from thinwood._cli.inputs import Tables
     from thinwood._cli.methods import find_method
-    from thinwood._cli.saved import PredictionFiles
-    from thinwood._files.output import check_outputs
-    from thinwood._files.tables import write_table
-    from thinwood._files.tables.writing import check_table_name
+    from thinwood._io.output import check_outputs
+    from thinwood._io.tables import write_table
+    from thinwood._io.tables.labelled import Tables
+    from thinwood._io.tables.predictions import PredictionFiles
+    from thinwood._io.tables.writing import check_table_name
     from thinwood._report import text
 
     check_table_name(output)

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from thinwood._cli.options import parse_list
-from thinwood._errors import InputError
-from thinwood._files.dialect import Dialect
+from thinwood._io.dialect import Dialect
+from thinwood._utils.errors import InputError
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _MOST_DROPPED = 100_000

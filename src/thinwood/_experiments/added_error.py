@@ -16,8 +16,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import norm
 
-from thinwood._arrays import Floats, Ints
-from thinwood._files.output import replacing
+from thinwood._io.output import replacing
+from thinwood._utils.arrays import Floats, Ints
 from thinwood.analysis import added_error_difference
 
 # The classes have unit variance, and their labels as their means. As in all of the paper's

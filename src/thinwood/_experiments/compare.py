@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from thinwood._experiments import figures
-from thinwood._experiments.datasets import Dataset
+from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.folder import Folder
 from thinwood._experiments.outcome import Outcome
 from thinwood._experiments.thirds import Thirds
@@ -17,7 +17,7 @@ _SHARES_OF_THE_POOL = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
 
 def compare(
     out: Path,
-    dataset: Dataset,
+    dataset: ExperimentData,
     pool: str,
     n_members: int,
     methods: Mapping[str, Method],

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import fetch_openml
 
-from thinwood._arrays import Array, Floats, Ints
-from thinwood._errors import InputError, listing, reason
 from thinwood._experiments.pools import text_column_names
-from thinwood._files.dialect import Dialect
-from thinwood._files.tables import Expected, read_table
-from thinwood._files.tables.names import find_column, is_nameless
-from thinwood._files.tables.targets import labels_of
+from thinwood._io.dialect import Dialect
+from thinwood._io.tables import TableSchema, read_table
+from thinwood._io.tables.names import find_column, is_nameless
+from thinwood._io.tables.targets import labels_of
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.errors import InputError, listing, reason
 
 _TABLE = re.compile(
     r"(?!manifest\.csv$)([^.].*)\.(csv|tsv|data|arff|libsvm|xlsx|parquet|np[yz])(\.(gz|bz2|xz|zip))?",
@@ -27,7 +27,7 @@ _TABLE = re.compile(
 
 
 @dataclass(frozen=True)
-class Dataset:
+class ExperimentData:
     name: str
     X: Floats  # nominal columns as codes, missing cells as NaN
     y: Ints  # class codes
@@ -36,7 +36,9 @@ class Dataset:
     groups: Ints | None = None
 
     @classmethod
-    def of(cls, name: str, X: pd.DataFrame, y: Array, nominal: Collection[str] = ()) -> "Dataset":
+    def of(
+        cls, name: str, X: pd.DataFrame, y: Array, nominal: Collection[str] = ()
+    ) -> "ExperimentData":
         """Text columns are nominal, whether or not `nominal` names them."""
         coded, named = X.copy(), {*nominal, *text_column_names(X)}
         for column in X.columns[X.columns.isin(named)]:
@@ -76,7 +78,7 @@ def load_all(
     data_dir: Path | None,
     group: str,
     notify: Callable[[str], None],
-) -> list[Dataset]:
+) -> list[ExperimentData]:
     datasets = list(_load_each(names, openml_ids, data_dir, group, notify))
     if not datasets:
         raise InputError(
@@ -91,7 +93,7 @@ def _load_each(
     data_dir: Path | None,
     group: str,
     notify: Callable[[str], None],
-) -> Iterator[Dataset]:
+) -> Iterator[ExperimentData]:
     tables = {} if data_dir is None else tables_in(data_dir, group)
     for name in names:
         if data_dir is None and (data_id := openml_ids[name]) is not None:
@@ -104,14 +106,16 @@ def _load_each(
             notify(f"Skipping {name}: {data_dir} has no {name}.csv.")
 
 
-def _read(name: str, path: Path, nominal: list[str]) -> Dataset:
+def _read(name: str, path: Path, nominal: list[str]) -> ExperimentData:
     """A paper's columns are all features, whatever they look like."""
     table = read_table(path)
     target = table.target or find_column(table.names, "target") or table.names[-1]
-    table = read_table(path, Dialect(), Expected(target))
+    table = read_table(path, Dialect(), TableSchema(target))
     table.require(table.names)
     features = [column for column in table.names if column != target and not is_nameless(column)]
-    return Dataset.of(name, table.frame[features], labels_of(table.frame[target], None), nominal)
+    return ExperimentData.of(
+        name, table.frame[features], labels_of(table.frame[target], None), nominal
+    )
 
 
 def _declared_nominal(data_dir: Path, name: str) -> list[str]:
@@ -125,7 +129,7 @@ def _declared_nominal(data_dir: Path, name: str) -> list[str]:
     return [column for entry in entries for column in str(entry).split("|")]
 
 
-def _fetch(name: str, data_id: int) -> Dataset:
+def _fetch(name: str, data_id: int) -> ExperimentData:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # retries, and notices that a version is inactive
@@ -136,4 +140,4 @@ def _fetch(name: str, data_id: int) -> Dataset:
             f"Cannot fetch {name} from OpenML ({reason(error)}). "
             "If you are offline, pass --data-dir with a folder of the tables."
         ) from error
-    return Dataset.of(name, bunch.data, np.asarray(bunch.target, str))
+    return ExperimentData.of(name, bunch.data, np.asarray(bunch.target, str))

@@ -9,7 +9,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from thinwood._files.output import replacing
+from thinwood._io.output import replacing
 
 _MARKERS = "osD^v<>p"
 _BASELINES = {"unp": ("0.45", "--"), "fair": ("0.1", ":")}

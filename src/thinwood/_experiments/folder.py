@@ -15,12 +15,12 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
-from thinwood._errors import InputError
-from thinwood._experiments.datasets import Dataset
+from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.running import Run, results_of
-from thinwood._files.output import check_folder, check_outputs, replacing
-from thinwood._files.tables import write_table
-from thinwood._progress import track
+from thinwood._io.output import check_folder, check_outputs, replacing
+from thinwood._io.tables import write_table
+from thinwood._utils.errors import InputError
+from thinwood._utils.progress import track
 
 FORMAT = 1
 
@@ -31,7 +31,9 @@ def generator_for(seed: int, dataset: str, repeat: int) -> np.random.Generator:
 
 
 class Folder:
-    def __init__(self, path: Path, settings: dict[str, Any], datasets: Sequence[Dataset]) -> None:
+    def __init__(
+        self, path: Path, settings: dict[str, Any], datasets: Sequence[ExperimentData]
+    ) -> None:
         self.path, self.written = path, list[str]()
         self._used, self._n_reused = set[Path](), 0
         index = path / "experiment.json"

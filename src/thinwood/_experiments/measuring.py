@@ -5,24 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._arrays import Floats, Ints
-from thinwood._experiments.datasets import Dataset
+from thinwood._experiments.datasets import ExperimentData
 from thinwood._models.inputs import explaining_refusals
-from thinwood._models.reading import ModelOutputs, Reading
-from thinwood._pool.blend import Blend
+from thinwood._models.model import FittedModel, ModelOutputs
 from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Combiner
 from thinwood._pool.outputs import Outputs, SavedLabels
 from thinwood._pool.sample import Block, Sample
+from thinwood._utils.arrays import Floats, Ints
 
 
 class TrainedPool:
-    def __init__(self, model: Any, dataset: Dataset, rows: Ints) -> None:
+    def __init__(self, model: Any, dataset: ExperimentData, rows: Ints) -> None:
         with explaining_refusals(f"pool for {dataset.name}"):
-            self._reading = Reading(model.fit(dataset.X[rows], dataset.y[rows]))
+            self._fitted = FittedModel(model.fit(dataset.X[rows], dataset.y[rows]))
         self._dataset = dataset
 
     def on(self, rows: Ints) -> Sample:
-        outputs = ModelOutputs(self._reading, self._dataset.X[rows])
+        outputs = ModelOutputs(self._fitted, self._dataset.X[rows])
         return Sample(_AllClasses(outputs, self._dataset.n_classes), self._dataset.y[rows])
 
 
@@ -35,19 +35,19 @@ class _AllClasses(Outputs):
 
     def read(self, rows: slice) -> Floats:
         known = self._outputs.read(rows)
-        if known.shape[-1] == self.width:
+        if known.shape[-1] == self.n_outputs:
             return known
-        widened = np.zeros((*known.shape[:-1], self.width))
+        widened = np.zeros((*known.shape[:-1], self.n_outputs))
         widened[..., self._outputs.class_labels] = known
         return widened
 
 
 def vote_errors(sample: Sample, choices: Sequence[Choice]) -> Floats:
     """The error rate of each choice's majority vote. A tie among t classes earns 1/t."""
-    blend = Blend(np.ones(sample.n_members))
+    combiner = Combiner(np.ones(sample.n_members))
 
     def credit(block: Block) -> Floats:
-        shares = blend.predict(choices, block.outputs)
+        shares = combiner.predict(choices, block.outputs)
         leads = shares >= shares.max(axis=-1, keepdims=True) - 1e-12
         return np.asarray(
             (leads[:, np.arange(len(block.rows)), block.target] / leads.sum(-1)).sum(1)

@@ -13,11 +13,11 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
 from thinwood import learners
-from thinwood._arrays import Array
-from thinwood._errors import InputError, listing, unknown_name
-from thinwood._limits import check_classes
 from thinwood._models.inputs import explaining_refusals
-from thinwood._progress import track
+from thinwood._utils.arrays import Array
+from thinwood._utils.errors import InputError, listing, unknown_name
+from thinwood._utils.limits import check_classes
+from thinwood._utils.progress import track
 
 POOLS = ("forest", "c45", "mlp")
 _MEMBERS_AT_ONCE = 16

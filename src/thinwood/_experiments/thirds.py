@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinwood._arrays import Ints, code_type
-from thinwood._errors import InputError
-from thinwood._experiments.datasets import Dataset
+from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.folder import Folder, generator_for
 from thinwood._experiments.measuring import TrainedPool, vote_errors
 from thinwood._experiments.pools import new_pool
 from thinwood._experiments.running import Run
 from thinwood._pool.pool import Pool
-from thinwood._splits import deal
+from thinwood._utils.arrays import Ints, code_type
+from thinwood._utils.errors import InputError
+from thinwood._utils.splits import assign_folds
 from thinwood.methods import Method, Unpruned
 from thinwood.methods._base import checked_choices, prefixes
 
@@ -49,7 +49,7 @@ class Thirds:
         }
 
     def results(
-        self, folder: Folder, datasets: Sequence[Dataset], repeats: int, n_jobs: int | None
+        self, folder: Folder, datasets: Sequence[ExperimentData], repeats: int, n_jobs: int | None
     ) -> pd.DataFrame:
         for dataset in datasets:
             if len(dataset.y) < _FEWEST_ROWS:
@@ -79,14 +79,14 @@ class Thirds:
                 digest.update(Path(module.__file__ or "").read_bytes())
         return digest.hexdigest()[:8]
 
-    def _run(self, dataset: Dataset, repeat: int, third: int) -> pd.DataFrame:
+    def _run(self, dataset: ExperimentData, repeat: int, third: int) -> pd.DataFrame:
         """The two assignments that train on one third, and the fair pool that tests on it."""
         rng = generator_for(self.seed, dataset.name, repeat)
         thirds = np.array_split(rng.permutation(len(dataset.y)), 3)
         if self.stratified:
             codes = dataset.y.astype(code_type(dataset.n_classes))
-            hands = deal(codes, dataset.groups, 3, int(rng.integers(2**31)))
-            thirds = [np.flatnonzero(hands == hand) for hand in range(3)]
+            folds = assign_folds(codes, dataset.groups, 3, int(rng.integers(2**31)))
+            thirds = [np.flatnonzero(folds == fold) for fold in range(3)]
         if any(len(np.unique(dataset.y[rows])) < 2 for rows in thirds):
             raise InputError(
                 "A third of the rows holds fewer than two classes. More rows are needed."
@@ -119,7 +119,7 @@ class Thirds:
                     records.append({**labels, **row, "threshold": choice.details.get("threshold")})
         return pd.DataFrame(records)
 
-    def _train(self, dataset: Dataset, rows: Ints, seed: int) -> TrainedPool:
+    def _train(self, dataset: ExperimentData, rows: Ints, seed: int) -> TrainedPool:
         model = new_pool(self.pool, self.n_members, dataset.nominal, int(seed), **self.learner)
         return TrainedPool(model, dataset, rows)
 

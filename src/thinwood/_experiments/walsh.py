@@ -10,17 +10,17 @@ import pandas as pd
 from sklearn.model_selection import KFold, cross_val_predict
 
 from thinwood import analysis
-from thinwood._arrays import Array, Ints, mean_defined
 from thinwood._experiments import walsh_tables
-from thinwood._experiments.datasets import Dataset
+from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.folder import Folder, generator_for
 from thinwood._experiments.measuring import TrainedPool, vote_errors
 from thinwood._experiments.outcome import Outcome
 from thinwood._experiments.pools import new_pool
 from thinwood._experiments.running import Run
 from thinwood._experiments.walsh_data import load_problems
-from thinwood._files.output import check_folder
+from thinwood._io.output import check_folder
 from thinwood._pool.pool import Pool
+from thinwood._utils.arrays import Array, Ints, mean_defined
 from thinwood.methods import W1P, W2P, BoostingOrder, MarginDistance, ReduceError, Unpruned
 
 SIZES = {200: range(60, 151, 10), 100: range(25, 71, 5)}  # by pool size
@@ -74,7 +74,9 @@ def reproduce_walsh(
     return Outcome(title, table, walsh_tables.findings(results), folder.written, folder.remarks())
 
 
-def _run(dataset: Dataset, bayes: Ints, setting: Setting, repeat: int, seed: int) -> pd.DataFrame:
+def _run(
+    dataset: ExperimentData, bayes: Ints, setting: Setting, repeat: int, seed: int
+) -> pd.DataFrame:
     rng = generator_for(seed, dataset.name, repeat)
     n_training = len(dataset.y) * setting.train_percent // 100
     training, testing = np.split(rng.permutation(len(dataset.y)), [n_training])
@@ -109,13 +111,13 @@ def _run(dataset: Dataset, bayes: Ints, setting: Setting, repeat: int, seed: int
     return pd.DataFrame(records)
 
 
-def _stand_in_labels(dataset: Dataset, seed: int) -> pd.DataFrame:
+def _stand_in_labels(dataset: ExperimentData, seed: int) -> pd.DataFrame:
     """Each row's label from the best polynomial SVC, trained on a 90% that leaves the row out."""
     best = analysis.bayes_estimate(dataset.X, dataset.y, _STAND_IN_REPEATS, seed).estimator
     folds = KFold(10, shuffle=True, random_state=seed)
     return pd.DataFrame({"label": cross_val_predict(best, dataset.X, dataset.y, cv=folds)})
 
 
-def _bayes_error(dataset: Dataset, seed: int) -> pd.DataFrame:
+def _bayes_error(dataset: ExperimentData, seed: int) -> pd.DataFrame:
     estimate = analysis.bayes_estimate(dataset.X, dataset.y, _BAYES_REPEATS, seed)
     return pd.DataFrame([{"error": estimate.error, "degree": estimate.degree, "C": estimate.C}])

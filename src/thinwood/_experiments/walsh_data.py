@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from thinwood._errors import unknown_name
-from thinwood._experiments.datasets import Dataset, load_all
+from thinwood._experiments.datasets import ExperimentData, load_all
+from thinwood._utils.errors import unknown_name
 
 TABLE_II = pd.DataFrame(
     [
@@ -31,7 +31,7 @@ TABLE_II = pd.DataFrame(
 
 def load_problems(
     names: list[str] | None, data_dir: Path | None, notify: Callable[[str], None]
-) -> list[Dataset]:
+) -> list[ExperimentData]:
     """A problem goes by the paper's name or by that of its source, such as iris2 or iris."""
     problems = dict(zip(TABLE_II["source"], TABLE_II.index, strict=True))
     for name in names or ():
@@ -51,7 +51,7 @@ def load_problems(
     return [_two_class_problem(dataset, problems[dataset.name]) for dataset in datasets]
 
 
-def _two_class_problem(dataset: Dataset, name: str) -> Dataset:
+def _two_class_problem(dataset: ExperimentData, name: str) -> ExperimentData:
     """The largest class against the rest, with nominal codes as numbers and means in the gaps."""
     table = pd.DataFrame(dataset.X, columns=dataset.columns)
     if name == "dermo2":  # the paper counts 33 features, and age holds all the missing cells

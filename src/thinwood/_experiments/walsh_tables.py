@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._experiments import added_error
-from thinwood._experiments.datasets import Dataset
+from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.figures import Panel, by_size, draw
 from thinwood._experiments.folder import Folder
 from thinwood._experiments.outcome import with_mean
@@ -23,7 +23,7 @@ class _Floor(NamedTuple):
 
 
 def table_2(
-    results: pd.DataFrame, datasets: Sequence[Dataset], bayes: pd.Series | None
+    results: pd.DataFrame, datasets: Sequence[ExperimentData], bayes: pd.Series | None
 ) -> pd.DataFrame:
     names = pd.Index([dataset.name for dataset in datasets], name="dataset")
     at_80 = results.query(f"{_MAIN} and size == 80")

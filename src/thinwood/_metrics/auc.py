@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from thinwood._arrays import Bools, Floats, Ints
-from thinwood._jit import kernel
-from thinwood._metrics.base import Truth
+from thinwood._metrics.base import Targets
+from thinwood._utils.arrays import Bools, Floats, Ints
+from thinwood._utils.jit import kernel
 
 
-def auc_replicates(truth: Truth, predictions: Floats) -> Floats:
+def auc_replicates(targets: Targets, predictions: Floats) -> Floats:
     """With more than two classes, the mean over those present of each against the rest."""
     codes = [1] if predictions.shape[1] == 2 else range(predictions.shape[1])
     areas = []
     for code in codes:
         scores = np.ascontiguousarray(predictions[:, code])
-        rows = truth.target == code, truth.weight, truth.bucket, truth.n_buckets
+        rows = targets.target == code, targets.weight, targets.bucket, targets.n_buckets
         areas.append(_areas(scores, np.argsort(scores), *rows))
     defined = np.isfinite(areas)
     with np.errstate(invalid="ignore"):

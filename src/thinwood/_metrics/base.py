@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwood._arrays import Array, Floats, Ints
+from thinwood._utils.arrays import Array, Floats, Ints
 
 
-class Truth(NamedTuple):
+class Targets(NamedTuple):
     """The rows that predictions are scored on."""
 
     target: Array
@@ -19,7 +19,7 @@ class Truth(NamedTuple):
     n_buckets: int
 
     @classmethod
-    def whole(cls, target: Array, weight: Floats) -> "Truth":
+    def whole(cls, target: Array, weight: Floats) -> "Targets":
         """In a single bucket, for a score with no interval."""
         return cls(target, weight, np.zeros(len(target), np.int64), 1)
 
@@ -40,15 +40,15 @@ class Metric(ABC):
     note: str | None = None
 
     @abstractmethod
-    def tally(self, truth: Truth, predictions: Floats) -> Any:
+    def tally(self, targets: Targets, predictions: Floats) -> Any:
         """What the metric needs of some rows. Tallies of different rows add with `+`."""
 
     @abstractmethod
     def replicates(self, tally: Any) -> Floats:
         """(ensembles, 1 + buckets): the score on all rows, then without each bucket in turn."""
 
-    def score(self, truth: Truth, predictions: Floats) -> Floats:
-        return self.replicates(self.tally(truth, predictions))[:, 0]
+    def score(self, targets: Targets, predictions: Floats) -> Floats:
+        return self.replicates(self.tally(targets, predictions))[:, 0]
 
     def loss(self, whole: Any, kept: Any) -> Any:
         """How much worse `kept` is than `whole`."""
@@ -59,11 +59,11 @@ class Metric(ABC):
 class Summed(Metric):
     """A function of sums over rows, so no predictions are held."""
 
-    sums: Callable[[Truth, Floats], Floats]  # (ensembles, buckets, ...)
+    sums: Callable[[Targets, Floats], Floats]  # (ensembles, buckets, ...)
     finish: Callable[[Floats], Floats]
 
-    def tally(self, truth: Truth, predictions: Floats) -> Floats:
-        return self.sums(truth, predictions)
+    def tally(self, targets: Targets, predictions: Floats) -> Floats:
+        return self.sums(targets, predictions)
 
     def replicates(self, tally: Floats) -> Floats:
         total = tally.sum(axis=1, keepdims=True)
@@ -75,15 +75,15 @@ class Summed(Metric):
 class Gathered(Metric):
     """A function of all the predictions at once, such as a ranking."""
 
-    of_one: Callable[[Truth, Floats], Floats]  # one ensemble's (rows, width) to its replicates
+    of_one: Callable[[Targets, Floats], Floats]  # one ensemble's (rows, outputs) to its replicates
 
-    def tally(self, truth: Truth, predictions: Floats) -> list[tuple[Truth, Floats]]:
-        return [(truth, predictions)]
+    def tally(self, targets: Targets, predictions: Floats) -> list[tuple[Targets, Floats]]:
+        return [(targets, predictions)]
 
-    def replicates(self, tally: list[tuple[Truth, Floats]]) -> Floats:
+    def replicates(self, tally: list[tuple[Targets, Floats]]) -> Floats:
         truths, parts = zip(*tally, strict=True)
         target, weight, bucket = (np.concatenate([t[field] for t in truths]) for field in range(3))
-        truth = Truth(target, weight, bucket, truths[0].n_buckets)
+        targets = Targets(target, weight, bucket, truths[0].n_buckets)
         return np.array(
-            [self.of_one(truth, np.concatenate(one)) for one in zip(*parts, strict=True)]
+            [self.of_one(targets, np.concatenate(one)) for one in zip(*parts, strict=True)]
         )

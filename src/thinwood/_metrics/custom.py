@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from thinwood._arrays import Array, Floats
-from thinwood._errors import InputError, reason
-from thinwood._metrics.base import Gathered, Metric, Truth
+from thinwood._metrics.base import Gathered, Metric, Targets
+from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.errors import InputError, reason
 
 _BUCKETS = 10  # fewer than for our own metrics, as each replicate is a call
 _FORMS = {
@@ -62,13 +62,13 @@ class _Call:
             shown = predictions[:, 1] if self.form == "probability" else predictions
             return float(self.function(y, shown, **options))
 
-    def replicates(self, truth: Truth, predictions: Floats) -> Floats:
-        scores = [self(truth.target, truth.weight, predictions)]
-        n_buckets = min(truth.n_buckets, _BUCKETS)
+    def replicates(self, targets: Targets, predictions: Floats) -> Floats:
+        scores = [self(targets.target, targets.weight, predictions)]
+        n_buckets = min(targets.n_buckets, _BUCKETS)
         for bucket in range(n_buckets if n_buckets > 1 else 0):
-            rest = truth.bucket % n_buckets != bucket
+            rest = targets.bucket % n_buckets != bucket
             try:
-                scores.append(self(truth.target[rest], truth.weight[rest], predictions[rest]))
+                scores.append(self(targets.target[rest], targets.weight[rest], predictions[rest]))
             except ValueError:  # the bucket held all the rows of a class
                 scores.append(np.nan)
         return np.array(scores)

@@ -6,12 +6,12 @@ from typing import Any
 
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from thinwood._arrays import Array
-from thinwood._errors import InputError, InputTypeError, unknown_name
 from thinwood._metrics import sums
 from thinwood._metrics.auc import auc_replicates
 from thinwood._metrics.base import Gathered, Metric, Summed
 from thinwood._metrics.custom import custom_metric
+from thinwood._utils.arrays import Array
+from thinwood._utils.errors import InputError, InputTypeError, unknown_name
 
 _share = partial(Summed, higher_is_better=True, perfect=1, tolerance=0.005, sums=sums.confusion)
 _error = partial(Summed, higher_is_better=False, perfect=0, finish=sums.mean)
@@ -29,7 +29,7 @@ _CLASSIFICATION: list[Metric] = [
         row_weight="class",
         of_one=auc_replicates,
     ),
-    _error(name="log_loss", sums=sums.surprise),
+    _error(name="log_loss", sums=sums.log_loss_sums),
     _error(name="brier", sums=sums.brier, is_squared_error=True),
 ]
 _R2 = _share(name="r2", sums=partial(sums.explained, 0.0), finish=sums.r2, is_squared_error=True)

@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from thinwood._arrays import Array, Floats, Ints
-from thinwood._jit import kernel
-from thinwood._metrics.base import Truth
+from thinwood._metrics.base import Targets
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.jit import kernel
 
 SMALLEST_PROBABILITY = np.finfo(np.float64).eps
 
 
-def confusion(truth: Truth, predictions: Floats) -> Floats:
+def confusion(targets: Targets, predictions: Floats) -> Floats:
     """For each class: the weight of its rows that were found, of all its rows, and of its votes."""
-    return _confusion(predictions, truth.target, truth.weight, truth.bucket, truth.n_buckets)
+    return _confusion(
+        predictions, targets.target, targets.weight, targets.bucket, targets.n_buckets
+    )
 
 
 def accuracy(sums: Floats) -> Floats:
@@ -34,30 +36,30 @@ def f1_macro(sums: Floats) -> Floats:
     return _mean_over_present(2 * sums[..., 0, :], sums[..., 1, :] + sums[..., 2, :])
 
 
-def surprise(truth: Truth, predictions: Floats) -> Floats:
-    of_truth = predictions[:, np.arange(len(truth.target)), truth.target]
-    return _sum_rows(truth, -np.log(np.maximum(of_truth, SMALLEST_PROBABILITY)))
+def log_loss_sums(targets: Targets, predictions: Floats) -> Floats:
+    of_truth = predictions[:, np.arange(len(targets.target)), targets.target]
+    return _sum_rows(targets, -np.log(np.maximum(of_truth, SMALLEST_PROBABILITY)))
 
 
-def brier(truth: Truth, predictions: Floats) -> Floats:
+def brier(targets: Targets, predictions: Floats) -> Floats:
     width = predictions.shape[-1]
-    residuals = predictions - np.eye(width)[truth.target]
+    residuals = predictions - np.eye(width)[targets.target]
     squares = np.einsum("erk,erk->er", residuals, residuals)
-    return _sum_rows(truth, squares / 2 if width == 2 else squares)
+    return _sum_rows(targets, squares / 2 if width == 2 else squares)
 
 
-def squared_error(truth: Truth, predictions: Floats) -> Floats:
-    return _sum_rows(truth, np.square(predictions[..., 0] - truth.target))
+def squared_error(targets: Targets, predictions: Floats) -> Floats:
+    return _sum_rows(targets, np.square(predictions[..., 0] - targets.target))
 
 
-def absolute_error(truth: Truth, predictions: Floats) -> Floats:
-    return _sum_rows(truth, np.abs(predictions[..., 0] - truth.target))
+def absolute_error(targets: Targets, predictions: Floats) -> Floats:
+    return _sum_rows(targets, np.abs(predictions[..., 0] - targets.target))
 
 
-def explained(centre: float, truth: Truth, predictions: Floats) -> Floats:
+def explained(centre: float, targets: Targets, predictions: Floats) -> Floats:
     """Squared errors, then the target's first two moments about `centre`, which spares digits."""
-    errors, offsets = squared_error(truth, predictions), truth.target - centre
-    moments = _sum_rows(truth, np.stack([offsets, offsets**2]))[..., 0].T
+    errors, offsets = squared_error(targets, predictions), targets.target - centre
+    moments = _sum_rows(targets, np.stack([offsets, offsets**2]))[..., 0].T
     return np.concatenate([errors, np.broadcast_to(moments, errors.shape)], axis=-1)
 
 
@@ -79,9 +81,9 @@ def _mean_over_present(parts: Floats, totals: Floats) -> Floats:
     return np.asarray(np.where(present, parts / totals, 0).sum(axis=-1) / present.sum(axis=-1))
 
 
-def _sum_rows(truth: Truth, values: Array) -> Floats:
+def _sum_rows(targets: Targets, values: Array) -> Floats:
     values = np.ascontiguousarray(values, np.float64)
-    return _bucket_sums(values, truth.weight, truth.bucket, truth.n_buckets)
+    return _bucket_sums(values, targets.weight, targets.bucket, targets.n_buckets)
 
 
 @kernel
@@ -103,12 +105,12 @@ def _confusion(
     sums = np.zeros((n_ensembles, n_buckets, 3, width))
     for ensemble in range(n_ensembles):
         for row in range(n_rows):
-            said, highest = 0, predictions[ensemble, row, 0]
+            y_pred, highest = 0, predictions[ensemble, row, 0]
             for code in range(1, width):
-                said = code if predictions[ensemble, row, code] > highest else said
+                y_pred = code if predictions[ensemble, row, code] > highest else y_pred
                 highest = max(highest, predictions[ensemble, row, code])
             true, place = target[row], bucket[row]
-            sums[ensemble, place, 0, true] += weight[row] * (said == true)
+            sums[ensemble, place, 0, true] += weight[row] * (y_pred == true)
             sums[ensemble, place, 1, true] += weight[row]
-            sums[ensemble, place, 2, said] += weight[row]
+            sums[ensemble, place, 2, y_pred] += weight[row]
     return sums

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
-from thinwood._arrays import Floats, Ints
-from thinwood._errors import InputError
+from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.errors import InputError
 
 _STALE = ("oob_score_", "oob_decision_function_", "oob_prediction_", "sample_indices_")
 _MOST_REPEATS = 10_000

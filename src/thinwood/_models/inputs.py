@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from thinwood._cluster.partitions import Partitions, is_dask, refuse_to_gather
-from thinwood._errors import InputError, InputTypeError, ThinwoodError, listing, reason
 from thinwood._models.boosters.bare import as_predictor
 from thinwood._models.boosters.columns import spelled
+from thinwood._utils.dask.partitions import Partitions, is_dask, refuse_to_gather
+from thinwood._utils.errors import InputError, InputTypeError, ThinwoodError, listing, reason
 
 
 def check_features(model: Any, X: Any, name: str = "X") -> Any:

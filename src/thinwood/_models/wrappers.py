@@ -8,8 +8,8 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import check_scoring
 
-from thinwood._errors import InputError
 from thinwood._models import editing
+from thinwood._utils.errors import InputError
 
 
 class Wrapper(ABC):

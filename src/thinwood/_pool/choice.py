@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._arrays import Floats, Ints
+from thinwood._utils.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._arrays import Array, Codes, Floats, code_type
+from thinwood._utils.arrays import Array, Codes, Floats, code_type
 
 
 class Outputs(ABC):
@@ -13,7 +13,7 @@ class Outputs(ABC):
     classes: Array | None  # None for regression
 
     @property
-    def width(self) -> int:
+    def n_outputs(self) -> int:
         return 1 if self.classes is None else len(self.classes)
 
     @property
@@ -24,14 +24,14 @@ class Outputs(ABC):
 
     @abstractmethod
     def read(self, rows: slice) -> Floats:
-        """(members, rows, width): probabilities, one-hot votes, or values."""
+        """(members, rows, outputs): probabilities, one-hot votes, or values."""
 
     def features(self, rows: slice) -> Any:
         """What a stack's final estimator reads, for the blends that need it."""
         return None
 
     def as_given(self, blended: Floats) -> Array:
-        """A (rows, width) blend in the form that the members' outputs came in."""
+        """A (rows, outputs) blend in the form that the members' outputs came in."""
         return blended
 
     def stored_labels(self) -> Codes | None:
@@ -44,7 +44,7 @@ class SavedLabels(Outputs):
         self._labels, self.classes, self.n_members = labels, classes, labels.shape[1]
 
     def read(self, rows: slice) -> Floats:
-        return np.eye(self.width).take(self._labels[rows].T, axis=0)
+        return np.eye(self.n_outputs).take(self._labels[rows].T, axis=0)
 
     def as_given(self, blended: Floats) -> Array:
         return np.asarray(self.class_labels[blended.argmax(axis=1)])
@@ -62,7 +62,7 @@ class SavedProbabilities(Outputs):
 
     def read(self, rows: slice) -> Floats:
         given = self._probabilities[rows]
-        block = np.empty((self.n_members, len(given), self.width))
+        block = np.empty((self.n_members, len(given), self.n_outputs))
         if given.ndim == 2:
             block[..., 1] = given.T
             np.subtract(1, block[..., 1], out=block[..., 0])
@@ -92,13 +92,13 @@ class SavedValues(Outputs):
         return blended[:, 0]
 
 
-def wanted_outputs(target: Array, width: int) -> Floats:
-    """(rows, width): what a perfect member would output."""
-    return np.asarray(target[:, None] if width == 1 else np.eye(width)[target])
+def target_outputs(target: Array, n_outputs: int) -> Floats:
+    """(rows, outputs): what a perfect member would output."""
+    return np.asarray(target[:, None] if n_outputs == 1 else np.eye(n_outputs)[target])
 
 
 def hard_votes(outputs: Floats) -> Codes:
     """(rows, members): each member's most probable class, the lowest of equals."""
-    width = outputs.shape[-1]
-    leaders = outputs[..., 1] > outputs[..., 0] if width == 2 else outputs.argmax(axis=-1)
-    return np.ascontiguousarray(leaders.T, code_type(width))
+    n_outputs = outputs.shape[-1]
+    leaders = outputs[..., 1] > outputs[..., 0] if n_outputs == 2 else outputs.argmax(axis=-1)
+    return np.ascontiguousarray(leaders.T, code_type(n_outputs))

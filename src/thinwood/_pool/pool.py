@@ -6,24 +6,24 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
-from thinwood._arrays import Bools, Floats, read_only
-from thinwood._errors import InputError
-from thinwood._labels import encode
-from thinwood._metrics.base import Metric, Truth
+from thinwood._metrics.base import Metric, Targets
 from thinwood._metrics.registry import metrics_for
-from thinwood._pool.blend import Blend
+from thinwood._pool.additive import AdditiveCombiner
+from thinwood._pool.combiner import Combiner
 from thinwood._pool.residuals import residual_products
-from thinwood._pool.rounds import RoundBlend
 from thinwood._pool.sample import Block, Sample, Statistic
+from thinwood._utils.arrays import Bools, Floats, read_only
+from thinwood._utils.errors import InputError
+from thinwood._utils.labels import encode
 from thinwood._votes.votes import Votes
 
 
 @dataclass(frozen=True)
-class Terms:
+class Objective:
     """What the members are to be chosen for."""
 
     metric: Metric | None = None
-    blend: Blend | None = None
+    combiner: Combiner | None = None
     costs: Floats | None = None  # (limits, members): the share of each limit that a member takes
     seed: int = 0
 
@@ -44,9 +44,9 @@ class Pool:
     """
 
     def __init__(
-        self, sample: Sample, terms: Terms | None = None, rows: Bools | None = None
+        self, sample: Sample, objective: Objective | None = None, rows: Bools | None = None
     ) -> None:
-        self._sample, self._terms, self._rows = sample, terms or Terms(), rows
+        self._sample, self._objective, self._rows = sample, objective or Objective(), rows
         self._shared_products: Callable[[], Floats] | None = None
         self.n_members = sample.n_members
 
@@ -71,11 +71,12 @@ class Pool:
     def _metric(self) -> Metric:
         sample = self._sample
         return (
-            self._terms.metric or metrics_for(None, sample.outputs.classes, sample.target, False)[0]
+            self._objective.metric
+            or metrics_for(None, sample.outputs.classes, sample.target, False)[0]
         )
 
     def _require_voters(self, method_does: str) -> None:
-        if isinstance(self._terms.blend, RoundBlend):
+        if isinstance(self._objective.combiner, AdditiveCombiner):
             raise InputError(
                 f"This method {method_does}, but a booster's rounds are corrections to be added "
                 "up, and none predicts alone. Use the method auto, squared_error or unp."
@@ -101,7 +102,7 @@ class Pool:
     def _scores(self, predict: Callable[[Block], Floats]) -> Floats:
         """The metric for some ensembles, on the rows that choose among them."""
         metric = self._metric
-        tally = self._sum(lambda b: metric.tally(Truth.whole(b.target, b.weight), predict(b)))
+        tally = self._sum(lambda b: metric.tally(Targets.whole(b.target, b.weight), predict(b)))
         return metric.replicates(tally)[:, 0]
 
     def _code_of(self, label: object, name: str) -> int:
@@ -117,7 +118,7 @@ class Pool:
         def products_of(index: int) -> Floats:
             return np.asarray(products()[index])
 
-        pools = [Pool(self._sample, self._terms, rows) for rows in row_sets]
+        pools = [Pool(self._sample, self._objective, rows) for rows in row_sets]
         for index, pool in enumerate([*pools, self]):
             pool._shared_products = partial(products_of, index)
         return pools

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from thinwood._arrays import Floats
-from thinwood._cluster.partitions import Partitions, refuse_to_gather
 from thinwood._pool.outputs import Outputs
+from thinwood._utils.arrays import Floats
+from thinwood._utils.dask.partitions import Partitions, refuse_to_gather
 
 
 class RemoteOutputs(Outputs):

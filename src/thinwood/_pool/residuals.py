@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from thinwood._arrays import Bools, Floats
-from thinwood._pool.outputs import wanted_outputs
+from thinwood._pool.outputs import target_outputs
 from thinwood._pool.sample import Block, Sample
+from thinwood._utils.arrays import Bools, Floats
 
 
 def residual_products(sample: Sample, row_sets: Bools) -> Floats:
@@ -42,13 +42,16 @@ def _block_sums(block: Block) -> Floats:
 
 def _products(block: Block) -> Floats:
     """(2, members, members): sums of weighted residual products, and of their weights."""
-    n_members, _, width = block.outputs.shape
-    flat, wanted = block.outputs.reshape(n_members, -1), wanted_outputs(block.target, width).ravel()
+    n_members, _, n_outputs = block.outputs.shape
+    flat, y_true = (
+        block.outputs.reshape(n_members, -1),
+        target_outputs(block.target, n_outputs).ravel(),
+    )
     # With many classes or easy rows, most cells are ones that every member has exactly right.
-    live = (flat != wanted).any(axis=0)
-    if width == 2:
+    live = (flat != y_true).any(axis=0)
+    if n_outputs == 2:
         live[::2] = False  # two classes mirror each other
-    residuals, rows = flat.compress(live, axis=1) - wanted[live], np.flatnonzero(live) // width
+    residuals, rows = flat.compress(live, axis=1) - y_true[live], np.flatnonzero(live) // n_outputs
     if block.out_of_bag is None:
         residuals *= np.sqrt(block.weight)[rows]
         return np.stack(

@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
-from thinwood._arrays import Array, Bits, Bools, Codes, Floats, Ints
-from thinwood._cluster.partitions import add
 from thinwood._pool.outputs import Outputs, hard_votes
 from thinwood._pool.remote import RemoteOutputs
-from thinwood._progress import showing_progress, track
+from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints
+from thinwood._utils.dask.partitions import add
+from thinwood._utils.progress import showing_progress, track
 from thinwood._votes import bits
 from thinwood._votes.digits import digits_of
 from thinwood._votes.votes import Votes
@@ -27,7 +27,7 @@ _ENSEMBLES_SCORED_AT_ONCE = 256  # their predictions take a block's room even in
 @dataclass(frozen=True)
 class Block:
     rows: Ints  # positions in the sample
-    outputs: Floats  # (members, rows, width)
+    outputs: Floats  # (members, rows, outputs)
     target: Array
     weight: Floats
     out_of_bag: Bools | None  # (members, rows)
@@ -97,7 +97,7 @@ class Sample:
     def votes(self, rows: Bools | None) -> Votes:
         kept = slice(None) if rows is None else rows
         weight = None if self.sample_weight is None else self.sample_weight[kept]
-        rest = self.target[kept], self.outputs.width, weight
+        rest = self.target[kept], self.outputs.n_outputs, weight
         threads = effective_n_jobs(self.n_jobs)
         if rows is None and (stored := self.outputs.stored_labels()) is not None:
             return Votes(stored, *rest, _n_threads=threads)
@@ -114,9 +114,9 @@ class Sample:
             )
             return bits.concatenate(parts, [span.stop - span.start for span in outputs.rows.spans])
         if (stored := outputs.stored_labels()) is not None:
-            return digits_of(stored, outputs.width, effective_n_jobs(self.n_jobs))
+            return digits_of(stored, outputs.n_outputs, effective_n_jobs(self.n_jobs))
         packed = self.map(
-            lambda block: digits_of(_votes_of(block), outputs.width), "Collecting votes"
+            lambda block: digits_of(_votes_of(block), outputs.n_outputs), "Collecting votes"
         )
         return np.concatenate(list(packed), axis=-1)
 
@@ -140,7 +140,7 @@ class Sample:
         return self.target[span], weight, out_of_bag, None if marks is None else marks[..., span]
 
     def _spans(self) -> list[slice]:
-        row_bytes = 8 * self.outputs.width * max(self.n_members, _ENSEMBLES_SCORED_AT_ONCE)
+        row_bytes = 8 * self.outputs.n_outputs * max(self.n_members, _ENSEMBLES_SCORED_AT_ONCE)
         step = 64 * max(_BLOCK_BYTES // row_bytes // 64, 1)
         return [slice(at, min(at + step, self.n_rows)) for at in range(0, self.n_rows, step)]
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._arrays import Array, Bools, Ints
-from thinwood._cluster.partitions import is_dask, refuse_to_gather
-from thinwood._errors import InputError, InputTypeError, listing, reason, unknown_name
-from thinwood._labels import as_column, as_numbers, as_target, distinct, encode
-from thinwood._limits import check_classes, check_members
 from thinwood._pool.outputs import Outputs, SavedLabels, SavedProbabilities, SavedValues
+from thinwood._utils.arrays import Array, Bools, Ints
+from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
+from thinwood._utils.errors import InputError, InputTypeError, listing, reason, unknown_name
+from thinwood._utils.labels import as_column, as_numbers, as_target, distinct, encode
+from thinwood._utils.limits import check_classes, check_members
 
 _KINDS = ("auto", "labels", "probabilities", "values")
 _MOST_FRACTIONAL_LABELS = 20
@@ -195,9 +195,9 @@ def _beyond_known_labels(table: Array, known: Array, kind: str, may_add: bool) -
         and (_fractional(table) | ~np.isfinite(table)).any()
     ):
         return as_outputs(table, "probabilities", known)
-    said = distinct(table, "predictions")
-    strangers = [label for label in said.tolist() if label not in known.tolist()]
-    if may_add and kind == "labels" and len(strangers) < len(said):
+    voted = distinct(table, "predictions")
+    strangers = [label for label in voted.tolist() if label not in known.tolist()]
+    if may_add and kind == "labels" and len(strangers) < len(voted):
         known = distinct(np.array(known.tolist() + strangers, object), "predictions")
         return as_outputs(table, "labels", np.array(known.tolist()))
     raise InputError(
@@ -221,10 +221,10 @@ def _sums_to_one(table: Array) -> bool:
 
 
 def _checked_probabilities(table: Array, classes: Array) -> Array:
-    width = table.shape[2] if table.ndim == 3 else 2
-    if width != len(classes):
+    n_outputs = table.shape[2] if table.ndim == 3 else 2
+    if n_outputs != len(classes):
         raise InputError(
-            f"predictions of shape {table.shape} are probabilities of {width} classes, but the "
+            f"predictions of shape {table.shape} are probabilities of {n_outputs} classes, but the "
             f"classes are {listing(classes)}. Pass (rows, members, classes) probabilities, and "
             "name their columns in classes= if y lacks some of them."
         )

@@ -9,17 +9,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, LogLocator, NullLocator, StrMethodFormatter
 
 from thinwood._report import wording
-from thinwood._report.account import Account
+from thinwood._report.summary import Summary
 
 _OURS, _ARBITRARY, _INK = "#1b6b4a", "#b45309", "#374151"
 
 
-def draw_curves(figure: Figure, account: Account, tables: Mapping[str, pd.DataFrame]) -> Figure:
+def draw_curves(figure: Figure, summary: Summary, tables: Mapping[str, pd.DataFrame]) -> Figure:
     """A panel for the metric that was asked for, and one for each that goes beside it."""
     figure.set_size_inches(9.6, 3.7)
     figure.set_layout_engine("constrained")
     for position, (metric, table) in enumerate(tables.items(), start=1):
-        _draw_panel(figure.add_subplot(1, len(tables), position), account, metric, table)
+        _draw_panel(figure.add_subplot(1, len(tables), position), summary, metric, table)
     handles, labels = figure.axes[0].get_legend_handles_labels()
     legend = figure.legend(
         handles, labels, loc="outside lower center", ncols=len(labels), frameon=False, fontsize=9
@@ -29,7 +29,7 @@ def draw_curves(figure: Figure, account: Account, tables: Mapping[str, pd.DataFr
     return figure
 
 
-def _draw_panel(axes: Axes, account: Account, metric: str, table: pd.DataFrame) -> None:
+def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) -> None:
     size, score, whole = table["size"], table["score"], table["whole"].iloc[0]
     margin = table["loss_high"] - table["loss"]
     axes.fill_between(
@@ -41,25 +41,25 @@ def _draw_panel(axes: Axes, account: Account, metric: str, table: pd.DataFrame) 
         linewidth=0,
         label="95% band of the loss",
     )
-    axes.plot(size, score, color=_OURS, linewidth=1.8, label=account.method)
+    axes.plot(size, score, color=_OURS, linewidth=1.8, label=summary.method)
     axes.plot(
         size,
         table["arbitrary"],
         "--",
         color=_ARBITRARY,
         linewidth=1.3,
-        label=wording.sides(account)[2],
+        label=wording.sides(summary)[2],
     )
     axes.axhline(whole, color=_INK, linewidth=1, label="whole")
     shown = [whole]
-    if metric == account.metric and account.tolerance is not None:
+    if metric == summary.metric and summary.tolerance is not None:
         shown.append(
-            whole + (-1 if account.scores[metric].higher_is_better else 1) * account.tolerance
+            whole + (-1 if summary.scores[metric].higher_is_better else 1) * summary.tolerance
         )
         axes.axhline(shown[-1], color=_INK, linewidth=1, linestyle=":", label="tolerance")
     axes.plot(
-        account.size,
-        account.scores[metric].kept,
+        summary.size,
+        summary.scores[metric].kept,
         "o",
         color=_OURS,
         markersize=8,
@@ -68,12 +68,12 @@ def _draw_panel(axes: Axes, account: Account, metric: str, table: pd.DataFrame) 
     )
 
     # The smallest ensembles are far worse than the rest, and would flatten them.
-    near = table[size >= min(account.size / 4, size.max() / 8)]
+    near = table[size >= min(summary.size / 4, size.max() / 8)]
     spans = [
         near["score"] - margin[near.index],
         near["score"] + margin[near.index],
         near["score"],
-        near["arbitrary"][-1:] if account.unit == "nodes" else near["arbitrary"],
+        near["arbitrary"][-1:] if summary.unit == "nodes" else near["arbitrary"],
         shown,
     ]
     values = np.concatenate([np.asarray(span, float) for span in spans])
@@ -87,13 +87,13 @@ def _draw_panel(axes: Axes, account: Account, metric: str, table: pd.DataFrame) 
     ticks = np.append(doublings[doublings < size.max() / 1.4], size.max())
     round_numbers = LogLocator(subs=(1, 2, 5))
     axes.xaxis.set_major_locator(
-        FixedLocator(ticks.tolist()) if account.unit == "members" else round_numbers
+        FixedLocator(ticks.tolist()) if summary.unit == "members" else round_numbers
     )
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_xlabel("steps" if account.method == "greedy" else f"{account.unit} kept")
-    better = "higher" if account.scores[metric].higher_is_better else "lower"
-    name = metric if account.is_estimate else f"training {metric}"
+    axes.set_xlabel("steps" if summary.method == "greedy" else f"{summary.unit} kept")
+    better = "higher" if summary.scores[metric].higher_is_better else "lower"
+    name = metric if summary.is_estimate else f"training {metric}"
     axes.set_title(f"{name} ({better} is better)", fontsize=10, loc="left", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)

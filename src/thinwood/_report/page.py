@@ -9,41 +9,43 @@ import jinja2
 import pandas as pd
 
 from thinwood._report import text, wording
-from thinwood._report.account import Account, Evidence
+from thinwood._report.summary import Diagnostics, Summary
 
 
-def render_page(account: Account, tables: Mapping[str, pd.DataFrame], evidence: Evidence) -> str:
+def render_page(
+    summary: Summary, tables: Mapping[str, pd.DataFrame], diagnostics: Diagnostics
+) -> str:
     from matplotlib.figure import Figure
 
     from thinwood._report.chart import draw_curves
 
     # As an image, so that nothing in the drawing can act on the page.
-    draw_curves(Figure(), account, tables).savefig(
+    draw_curves(Figure(), summary, tables).savefig(
         drawing := io.BytesIO(), format="svg", metadata={"Date": None}
     )
     chart = base64.b64encode(drawing.getvalue()).decode()
     page = _templates().get_template("page.html")
     return page.render(
-        account=account, evidence=evidence, chart=chart, costs=_costs(account, evidence)
+        summary=summary, diagnostics=diagnostics, chart=chart, costs=_costs(summary, diagnostics)
     )
 
 
-def render_card(account: Account) -> str:
+def render_card(summary: Summary) -> str:
     card = _templates().get_template("card.html")
-    return card.render(account=account, rows=text.comparison(account), footer=text.footer(account))
+    return card.render(summary=summary, rows=text.comparison(summary), footer=text.footer(summary))
 
 
-def _costs(account: Account, evidence: Evidence) -> list[tuple[str, str, str, str]]:
+def _costs(summary: Summary, diagnostics: Diagnostics) -> list[tuple[str, str, str, str]]:
     """A label, before, after, and their ratio."""
-    before, after, count = account.before, account.after, "{:,}".format
+    before, after, count = summary.before, summary.after, "{:,}".format
     lines = [
         ("Members", before.members, after.members, count),
         ("Nodes", before.nodes, after.nodes, count),
         ("Saved size", before.bytes, after.bytes, wording.byte_size),
     ]
     cells = [(label, show(a), show(b), f"{a / b:.1f}x") for label, a, b, show in lines if a and b]
-    if evidence.timings is not None:
-        slow, fast = evidence.timings
+    if diagnostics.timings is not None:
+        slow, fast = diagnostics.timings
         times = [
             ("Load time", slow.load, fast.load),
             (f"Predict {slow.batch_rows:,} rows", slow.batch, fast.batch),

@@ -5,45 +5,45 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from thinwood._errors import listing
 from thinwood._report import wording
-from thinwood._report.account import Account
+from thinwood._report.summary import Summary
+from thinwood._utils.errors import listing
 
 _WIDTH = 88
 
 
-def summary(account: Account) -> str:
-    sentences = "\n".join(textwrap.fill(sentence, _WIDTH) for sentence in footer(account))
-    verdict = textwrap.fill(wording.verdict(account), _WIDTH)
-    return "\n\n".join([verdict, table(comparison(account)), sentences])
+def render_text(summary: Summary) -> str:
+    sentences = "\n".join(textwrap.fill(sentence, _WIDTH) for sentence in footer(summary))
+    verdict = textwrap.fill(wording.verdict(summary), _WIDTH)
+    return "\n\n".join([verdict, table(comparison(summary)), sentences])
 
 
-def footer(account: Account) -> list[str]:
+def footer(summary: Summary) -> list[str]:
     about = wording.method_sentence, wording.rows_sentence, wording.basis_sentence
-    names = [f"Kept: {listing(account.names, 8)}."] if account.names else []
-    return [*names, *(sentence(account) for sentence in about), *account.notes]
+    names = [f"Kept: {listing(summary.names, 8)}."] if summary.names else []
+    return [*names, *(sentence(summary) for sentence in about), *summary.notes]
 
 
-def comparison(account: Account) -> list[list[str]]:
+def comparison(summary: Summary) -> list[list[str]]:
     """Rows of cells: a label, the whole, the kept members, and as many arbitrary ones."""
-    before, after = account.before, account.after
-    rows = [["", *wording.sides(account)]]
+    before, after = summary.before, summary.after
+    rows = [["", *wording.sides(summary)]]
     rows.append(
         [
             "members",
             f"{before.members:,}",
             f"{after.members:,}",
-            f"{after.members:,}" if account.unit == "members" else "",
+            f"{after.members:,}" if summary.unit == "members" else "",
         ]
     )
     if before.nodes and after.nodes:
         rows.append(["nodes", f"{before.nodes:,}", f"{after.nodes:,}", ""])
     if before.bytes and after.bytes:
         rows.append(["bytes", wording.byte_size(before.bytes), wording.byte_size(after.bytes), ""])
-    for metric, score in account.scores.items():
-        label = metric if account.is_estimate else f"training {metric}"
+    for metric, score in summary.scores.items():
+        label = metric if summary.is_estimate else f"training {metric}"
         rows.append([label, *map(wording.score, (score.whole, score.kept, score.arbitrary))])
-    singles = [score.best_member for score in account.scores.values()]
+    singles = [score.best_member for score in summary.scores.values()]
     if None not in singles:
         blanks = [""] * (len(rows) - 2 - len(singles))
         column = ["best member", "1", *blanks, *(wording.score(value or 0) for value in singles)]

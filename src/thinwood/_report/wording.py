@@ -2,7 +2,7 @@
 
 import math
 
-from thinwood._report.account import Account
+from thinwood._report.summary import Summary
 
 _IN_POINTS = ("accuracy", "balanced_accuracy")
 _ROW_KINDS = {
@@ -12,30 +12,30 @@ _ROW_KINDS = {
 }
 
 
-def verdict(account: Account) -> str:
-    before, after = account.before, account.after
+def verdict(summary: Summary) -> str:
+    before, after = summary.before, summary.after
     kept = f"Kept {after.members:,} of {before.members:,} members"
-    if account.unit == "nodes":
+    if summary.unit == "nodes":
         kept = f"Went from {before.nodes:,} nodes to {after.nodes:,}"
     if before.bytes and after.bytes and before.bytes >= 1.05 * after.bytes:
         kept += (
-            f" ({before.bytes / after.bytes:.1f}x smaller{' in bytes' * (account.unit == 'nodes')})"
+            f" ({before.bytes / after.bytes:.1f}x smaller{' in bytes' * (summary.unit == 'nodes')})"
         )
-    metric, score = account.metric, account.scores[account.metric]
+    metric, score = summary.metric, summary.scores[summary.metric]
     if score.loss_low == score.loss_high == 0:
         return f"{kept}, so nothing is lost."
-    if not account.is_estimate:
+    if not summary.is_estimate:
         return f"{kept}; these rows cannot tell what that loses."
     doubtful = (
-        account.rows.assumed
-        and account.rows.kind == "unseen"
-        and account.measured_on != "validation"
+        summary.rows.assumed
+        and summary.rows.kind == "unseen"
+        and summary.measured_on != "validation"
     )
     proviso = ", if no member saw these rows" if doubtful else ""
-    if account.confidence is not None and account.tolerance is not None:
+    if summary.confidence is not None and summary.tolerance is not None:
         return (
-            f"{kept}, losing at most {amount(metric, account.tolerance)} with "
-            f"{100 * account.confidence:g}% confidence (estimate {difference(metric, score.loss)})"
+            f"{kept}, losing at most {amount(metric, summary.tolerance)} with "
+            f"{100 * summary.confidence:g}% confidence (estimate {difference(metric, score.loss)})"
             f"{proviso}."
         )
     sign = -1 if score.loss < 0 else 1
@@ -49,37 +49,37 @@ def verdict(account: Account) -> str:
     )
 
 
-def sides(account: Account) -> tuple[str, str, str]:
+def sides(summary: Summary) -> tuple[str, str, str]:
     """What to call the original, the result and the trivial baseline."""
-    if account.unit == "nodes":
+    if summary.unit == "nodes":
         return "whole", "compressed", "first members"
-    return "whole" if account.model else "plain average", "pruned", "arbitrary"
+    return "whole" if summary.model else "plain average", "pruned", "arbitrary"
 
 
-def method_sentence(account: Account) -> str:
-    parts = [f"{account.model}, method" if account.model else "Method"]
-    parts[0] += f" {account.method}"
-    parts += [f"{name} {value:g}" for name, value in account.details.items()]
-    if account.method == "greedy" and account.size != account.after.members:
-        parts.append(f"{account.size:,} steps")
-    if account.tolerance is not None:
-        parts.append(f"tolerance {amount(account.metric, account.tolerance)}")
-    if account.max_nodes is not None:
-        parts.append(f"at most {account.max_nodes:,} nodes")
-    if account.max_bytes is not None:
-        parts.append(f"at most {byte_size(account.max_bytes)}")
-    if account.max_latency is not None:
-        parts.append(f"at most {duration(account.max_latency)} a call")
+def method_sentence(summary: Summary) -> str:
+    parts = [f"{summary.model}, method" if summary.model else "Method"]
+    parts[0] += f" {summary.method}"
+    parts += [f"{name} {value:g}" for name, value in summary.details.items()]
+    if summary.method == "greedy" and summary.size != summary.after.members:
+        parts.append(f"{summary.size:,} steps")
+    if summary.tolerance is not None:
+        parts.append(f"tolerance {amount(summary.metric, summary.tolerance)}")
+    if summary.max_nodes is not None:
+        parts.append(f"at most {summary.max_nodes:,} nodes")
+    if summary.max_bytes is not None:
+        parts.append(f"at most {byte_size(summary.max_bytes)}")
+    if summary.max_latency is not None:
+        parts.append(f"at most {duration(summary.max_latency)} a call")
     return f"{', '.join(parts)}."
 
 
-def rows_sentence(account: Account) -> str:
-    rows = account.rows
+def rows_sentence(summary: Summary) -> str:
+    rows = summary.rows
     verb = (
         "are assumed to be" if rows.assumed else "look like" if rows.kind == "shuffled" else "are"
     )
     sentence = f"The {rows.count:,} rows given {verb} {_ROW_KINDS[rows.kind]}: {rows.reason}."
-    if account.model is None:
+    if summary.model is None:
         return sentence
     if rows.kind == "shuffled":
         return (
@@ -91,23 +91,23 @@ def rows_sentence(account: Account) -> str:
     return sentence
 
 
-def basis_sentence(account: Account) -> str:
-    if account.unit == "nodes" and account.measured_on in ("out-of-bag", "cross-fitted"):
-        vouching = f"{account.rows_measured:,} rows score a compression that was made without them"
+def basis_sentence(summary: Summary) -> str:
+    if summary.unit == "nodes" and summary.measured_on in ("out-of-bag", "cross-fitted"):
+        vouching = f"{summary.rows_measured:,} rows score a compression that was made without them"
         stand_in = ", from the splits of a new forest; the whole is scored out of bag"
         return (
-            f"Scores are estimates: {vouching}{stand_in * (account.measured_on == 'out-of-bag')}."
+            f"Scores are estimates: {vouching}{stand_in * (summary.measured_on == 'out-of-bag')}."
         )
     part = (
-        account.measured_on in ("cross-fitted", "out-of-bag")
-        and account.rows_measured < account.rows.count
+        summary.measured_on in ("cross-fitted", "out-of-bag")
+        and summary.rows_measured < summary.rows.count
     )
-    return (f"Of those rows, {account.rows_measured:,} are scored. " if part else "") + {
-        "validation": f"Scores are measured on the {account.rows_measured:,} validation rows.",
+    return (f"Of those rows, {summary.rows_measured:,} are scored. " if part else "") + {
+        "validation": f"Scores are measured on the {summary.rows_measured:,} validation rows.",
         "cross-fitted": (
             "Scores are cross-fitted: each row scores a choice that was made without it."
         ),
-        "held-out": f"Scores are measured on {account.rows_measured:,} rows that chose no member.",
+        "held-out": f"Scores are measured on {summary.rows_measured:,} rows that chose no member.",
         "out-of-bag": (
             "Scores are out-of-bag estimates: each row scores a choice that was made without "
             "it, only members that never saw it vote, and their smaller number is allowed for."
@@ -115,7 +115,7 @@ def basis_sentence(account: Account) -> str:
         "training": (
             "These are training scores, not estimates. Give validation rows to learn what was lost."
         ),
-    }[account.measured_on]
+    }[summary.measured_on]
 
 
 def amount(metric: str, value: float) -> str:

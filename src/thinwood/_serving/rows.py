@@ -6,75 +6,77 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._arrays import Array, Ints
-from thinwood._cluster.partitions import is_dask, refuse_to_gather
-from thinwood._errors import InputError, listing, reason
-from thinwood._models.flattening import Flat
 from thinwood._models.inputs import check_columns
-from thinwood._trees.table import Inputs
+from thinwood._models.tree_model import TreeModel
+from thinwood._trees.ensemble import InputRules
+from thinwood._utils.arrays import Array, Ints
+from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
+from thinwood._utils.errors import InputError, listing, reason
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
-def as_matrix(X: Any, flat: Flat, inputs: Inputs) -> Any:
+def as_matrix(X: Any, model: TreeModel, rules: InputRules) -> Any:
     """C-ordered floats or a CSR matrix, as wide as the model. Labels become their positions."""
     came = type(X).__name__
     if is_dask(X):
         refuse_to_gather("The compiled predictor", "Map it over the partitions.")
     if hasattr(X, "columns"):
-        _check_names(list(X.columns), flat, inputs)
-        if inputs.labels and not isinstance(X, pd.DataFrame):
-            raise InputError(f"This {flat.name} has categories, which need pandas. Convert X.")
+        _check_names(list(X.columns), model, rules)
+        if rules.labels and not isinstance(X, pd.DataFrame):
+            raise InputError(f"This {model.name} has categories, which need pandas. Convert X.")
     if not isinstance(X, pd.DataFrame) and not sparse.issparse(X):
         X = _converted(np.asanyarray, X)
-    if X.ndim != 2 or X.shape[1] != flat.n_features:
+    if X.ndim != 2 or X.shape[1] != model.n_features:
         raise InputError(
-            f"X is a {came} of shape {X.shape}, but the model takes (rows, {flat.n_features}). "
+            f"X is a {came} of shape {X.shape}, but the model takes (rows, {model.n_features}). "
             "Pass its columns without the target, and a single row as a matrix of one row."
         )
     if sparse.issparse(X):
         return _checked_sparse(X)
     if np.ma.is_masked(X):
         raise InputError("X has masked cells. Pass NaN in their place, with X.filled(np.nan).")
-    if inputs.labels and inputs.library == "sklearn" and not isinstance(X, pd.DataFrame):
+    if rules.labels and rules.library == "sklearn" and not isinstance(X, pd.DataFrame):
         X = pd.DataFrame(X)  # it takes the labels themselves, where the boosters take positions
     if isinstance(X, pd.DataFrame):
-        X = _converted(_numbers_of_frame, X, inputs)
+        X = _converted(_numbers_of_frame, X, rules)
     if X.dtype.kind not in "fiubO":
         raise InputError(f"X holds {X.dtype}, but numbers are needed. Encode it as in training.")
-    single = inputs.dtype is np.float32 or X.dtype.kind in inputs.through_float32
+    single = rules.dtype is np.float32 or X.dtype.kind in rules.through_float32
     dtype = X.dtype if X.dtype in FLOATS else np.float32 if single else np.float64
     with np.errstate(over="ignore"):  # writable too, or numba would compile again
         return _converted(np.require, X, dtype, "CAWE")
 
 
-def dense_columns(X: Any, columns: Ints, inputs: Inputs) -> Array:
+def dense_columns(X: Any, columns: Ints, rules: InputRules) -> Array:
     """To XGBoost an absent cell is missing, and to the others it is zero."""
     part = X[:, columns].tocoo()
-    dense = np.full(part.shape, np.nan if inputs.library == "xgboost" else 0.0)
+    dense = np.full(part.shape, np.nan if rules.library == "xgboost" else 0.0)
     dense[part.row, part.col] = part.data
     return dense
 
 
-def as_given(matrix: Array, flat: Flat) -> Any:
+def as_given(matrix: Array, model: TreeModel) -> Any:
     """The reverse of `as_matrix`: what the source model must be given for these numbers."""
-    labels = {at: known for table in flat.tables for at, known in table.inputs.labels.items()}
-    if flat.names is None and not labels:
+    labels = {
+        at: known for ensemble in model.ensembles for at, known in ensemble.rules.labels.items()
+    }
+    if model.names is None and not labels:
         return matrix
     frame = pd.DataFrame(matrix)
     for at, known in labels.items():
         frame[at] = pd.Categorical.from_codes(
             np.nan_to_num(matrix[:, at], nan=-1).astype(int), known
         )
-    return frame if flat.names is None else frame.set_axis(flat.names, axis=1)
+    return frame if model.names is None else frame.set_axis(model.names, axis=1)
 
 
-def _check_names(came: list[Any], flat: Flat, inputs: Inputs) -> None:
-    if flat.names is not None and came != flat.names:
-        if inputs.library != "sklearn":
-            space = "_" if inputs.library == "lightgbm" else " "
+def _check_names(came: list[Any], model: TreeModel, rules: InputRules) -> None:
+    if model.names is not None and came != model.names:
+        if rules.library != "sklearn":
+            space = "_" if rules.library == "lightgbm" else " "
             came = [str(name).replace(" ", space) for name in came]
-        check_columns(came, flat.names, "X")
+        check_columns(came, model.names, "X")
 
 
 def _checked_sparse(X: Any) -> Any:
@@ -84,22 +86,22 @@ def _checked_sparse(X: Any) -> Any:
     return X
 
 
-def _numbers_of_frame(frame: pd.DataFrame, inputs: Inputs) -> Array:
+def _numbers_of_frame(frame: pd.DataFrame, rules: InputRules) -> Array:
     if (
-        not inputs.labels
-        and inputs.library == "sklearn"
+        not rules.labels
+        and rules.library == "sklearn"
         and (plain := frame.to_numpy()).dtype.kind in "fiub"
     ):
         return np.asarray(plain)
     matrix = np.empty(frame.shape)
     for at, (name, column) in enumerate(frame.items()):
         is_category = isinstance(column.dtype, pd.CategoricalDtype)
-        if at in inputs.labels:
-            matrix[:, at] = _positions(name, column, inputs.labels[at], inputs)
+        if at in rules.labels:
+            matrix[:, at] = _positions(name, column, rules.labels[at], rules)
         elif (
             column.dtype.kind in "mMc"
             or _holds_text(column)
-            or (is_category and inputs.library != "sklearn")
+            or (is_category and rules.library != "sklearn")
         ):
             raise InputError(
                 f"Column {name!r} has the type {column.dtype}, and the model takes numbers there. "
@@ -111,8 +113,8 @@ def _numbers_of_frame(frame: pd.DataFrame, inputs: Inputs) -> Array:
     return matrix
 
 
-def _positions(name: Any, column: pd.Series, known: pd.Index, inputs: Inputs) -> Array:
-    plain_numbers = column.dtype.kind in "fiu" and inputs.library != "sklearn"
+def _positions(name: Any, column: pd.Series, known: pd.Index, rules: InputRules) -> Array:
+    plain_numbers = column.dtype.kind in "fiu" and rules.library != "sklearn"
     if column.notna().any() and (plain_numbers or _holds_text(column) != _holds_text(known)):
         raise InputError(
             f"Column {name!r} holds {column.dtype} such as {listing(column.dropna()[:1])}, but the "
@@ -120,7 +122,7 @@ def _positions(name: Any, column: pd.Series, known: pd.Index, inputs: Inputs) ->
         )
     positions = known.get_indexer(column.astype(object))
     new = column[(positions < 0) & column.notna().to_numpy()]
-    if len(new) and inputs.library == "xgboost":  # its versions disagree about them
+    if len(new) and rules.library == "xgboost":  # its versions disagree about them
         raise InputError(
             f"Column {name!r} has categories that XGBoost never saw: {listing(new.unique())}. "
             "Make them missing, or drop those rows."

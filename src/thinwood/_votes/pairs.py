@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thinwood._arrays import Floats, Ints
+from thinwood._utils.arrays import Floats, Ints
 from thinwood._votes.votes import Votes
 
 

@@ -9,9 +9,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from thinwood._arrays import Array, Bits, Bools, Codes, Floats, Ints
-from thinwood._jit import kernel, lowest_bit
-from thinwood._threads import in_parts
+from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints
+from thinwood._utils.jit import kernel, lowest_bit
+from thinwood._utils.threads import in_parts
 from thinwood._votes import bits
 from thinwood._votes.votes import Votes
 
@@ -197,11 +197,11 @@ def _gains(
                     case, change = 4, 1 / (n_top + 2) - share
                 else:
                     continue
-                kind, wanted = np.uint64(5 * n_top + case), labels.dtype.type(code)
+                kind, code_label = np.uint64(5 * n_top + case), labels.dtype.type(code)
                 if not changes[kind]:
                     changes[kind], sums[kind] = change, zero
                 for member in range(n_members):
-                    sums[kind, member] += weight if labels[row, member] == wanted else zero
+                    sums[kind, member] += weight if labels[row, member] == code_label else zero
         for used in range(len(changes)):
             if changes[used]:
                 for member in range(n_members):

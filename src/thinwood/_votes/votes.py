@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from thinwood._arrays import Array, Bits, Bools, Codes, Floats, Ints, code_type, read_only
+from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints, code_type, read_only
 from thinwood._votes import bits
 from thinwood._votes.differences import weigh_pairs
 from thinwood._votes.digits import differing, digits_of, labels_of

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from thinwood._arrays import Bits, Bools, Ints
+from thinwood._utils.arrays import Bits, Bools, Ints
 from thinwood._votes import bits
 from thinwood._votes.votes import Votes
 
@@ -39,14 +39,14 @@ def first_order(votes: Votes, negative: int | Ints) -> Ints:
 
 def second_order(votes: Votes, negative: int | Ints) -> Ints:
     """The sum of y * x_i * x_j for each pair, coded likewise. The diagonal is s_0, the sum of y."""
-    said, wrong = _coded(votes, negative)
+    voted, wrong = _coded(votes, negative)
     # The product is -1 where an odd number of the three are -1, which is where their xor is set.
-    return votes._products(wrong, said)
+    return votes._products(wrong, voted)
 
 
 def _coded(votes: Votes, negative: int | Ints) -> tuple[Bits, Bits]:
     """The rows on which each member says -1, and those on which it takes the wrong side."""
-    said = reduce(operator.or_, map(votes._voting_for, np.atleast_1d(negative)))
+    voted = reduce(operator.or_, map(votes._voting_for, np.atleast_1d(negative)))
     if votes.n_classes == 2 and np.size(negative) == 1:
-        return said, votes._errors
-    return said, said ^ bits.pack(np.isin(votes.target, negative))
+        return voted, votes._errors
+    return voted, voted ^ bits.pack(np.isin(votes.target, negative))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._arrays import Floats
-from thinwood._errors import InputError
+from thinwood._utils.arrays import Floats
+from thinwood._utils.errors import InputError
 from thinwood._votes.walsh import second_order
 from thinwood.analysis._inputs import two_class_votes
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from thinwood._arrays import Floats
-from thinwood._errors import InputError, listing
 from thinwood._pool.sample import Block
+from thinwood._utils.arrays import Floats
+from thinwood._utils.errors import InputError, listing
 from thinwood._votes.tally import Tally
 from thinwood.analysis._inputs import read_sample, votes_of
 
@@ -44,7 +44,7 @@ def auc(predictions: Any, y: Any) -> float:
         scores = np.concatenate(list(sample.map(_mean_output, "Averaging probabilities")))
     else:
         scores = Tally(votes_of(sample), range(sample.n_members)).counts
-    scored = present[1:] if sample.outputs.width == 2 else present
+    scored = present[1:] if sample.outputs.n_outputs == 2 else present
     return float(
         np.mean([roc_auc_score(sample.target == code, scores[:, code]) for code in scored])
     )

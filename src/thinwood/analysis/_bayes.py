@@ -11,13 +11,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC
 
-from thinwood._arrays import Bools, Codes, Floats, Ints
-from thinwood._checks import check_count, check_jobs, check_seed
-from thinwood._errors import InputError, listing
-from thinwood._labels import as_column, distinct, encode
-from thinwood._limits import check_classes
-from thinwood._progress import track
-from thinwood._splits import deal
+from thinwood._utils.arrays import Bools, Codes, Floats, Ints
+from thinwood._utils.checks import check_count, check_jobs, check_seed
+from thinwood._utils.errors import InputError, listing
+from thinwood._utils.labels import as_column, distinct, encode
+from thinwood._utils.limits import check_classes
+from thinwood._utils.progress import track
+from thinwood._utils.splits import assign_folds
 from thinwood.analysis._inputs import read_numbers
 
 _N_FOLDS = 10
@@ -107,7 +107,7 @@ def _read_target(y: Any, n_rows: int) -> Codes:
 
 def _test_rows(target: Codes, repeats: int, rng: np.random.Generator) -> Iterator[Bools]:
     for done in range(0, repeats, _N_FOLDS):
-        folds = deal(target, None, _N_FOLDS, int(rng.integers(2**31)))
+        folds = assign_folds(target, None, _N_FOLDS, int(rng.integers(2**31)))
         for fold in range(min(_N_FOLDS, repeats - done)):
             yield folds == fold
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._arrays import Floats, Ints
-from thinwood._errors import unknown_name
+from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.errors import unknown_name
 from thinwood._votes import pairs
 from thinwood._votes.votes import Votes
 from thinwood.analysis._inputs import read_votes, two_class_votes

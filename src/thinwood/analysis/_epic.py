@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwood._arrays import Array, Floats, Ints
+from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._votes import bits
 from thinwood._votes.tally import Tally
 from thinwood._votes.votes import Votes

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._arrays import Array, Floats
-from thinwood._errors import InputError, listing, reason
-from thinwood._labels import as_column, distinct, encode, encode_integers
-from thinwood._limits import check_classes, check_members
 from thinwood._pool.outputs import SavedLabels
 from thinwood._pool.sample import Sample
 from thinwood._pool.saved import as_table, read_saved
+from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.errors import InputError, listing, reason
+from thinwood._utils.labels import as_column, distinct, encode, encode_integers
+from thinwood._utils.limits import check_classes, check_members
 from thinwood._votes.votes import Votes
 from thinwood._votes.walsh import rarer_class
 
@@ -44,7 +44,9 @@ def read_sample(predictions: Any, y: Any, n_threads: int = 1) -> Sample:
 
 def votes_of(sample: Sample, n_threads: int = 1) -> Votes:
     # Where only one class occurs, an unseen second lets the two-class formulas apply.
-    return Votes(sample.labels, sample.target, max(sample.outputs.width, 2), _n_threads=n_threads)
+    return Votes(
+        sample.labels, sample.target, max(sample.outputs.n_outputs, 2), _n_threads=n_threads
+    )
 
 
 def read_votes(predictions: Any, y: Any) -> Votes:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import effective_n_jobs
 
-from thinwood._arrays import Ints
-from thinwood._checks import check_jobs
-from thinwood._errors import InputError
+from thinwood._utils.arrays import Ints
+from thinwood._utils.checks import check_jobs
+from thinwood._utils.errors import InputError
 from thinwood._votes import bits
 from thinwood._votes.differences import weigh_pairs
 from thinwood._votes.walsh import second_order

@@ -12,9 +12,9 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from thinwood._arrays import Array, Floats
-from thinwood._errors import InputError
-from thinwood._jit import kernel
+from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.errors import InputError
+from thinwood._utils.jit import kernel
 
 _FIRST_DAMPING, _LARGEST_DAMPING = 1e-3, 1e10
 _JACOBIAN_CELLS = 2**20  # held at once

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from thinwood._arrays import Array, Ints
-from thinwood._errors import InputError, listing
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
+from thinwood._utils.arrays import Array, Ints
+from thinwood._utils.errors import InputError, listing
 from thinwood._votes.votes import Votes
 
 

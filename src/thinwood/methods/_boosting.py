@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from thinwood._arrays import Floats, Ints
+from thinwood._utils.arrays import Floats, Ints
 from thinwood._votes import bits
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Ordering, best_outsider

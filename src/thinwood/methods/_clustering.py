@@ -6,7 +6,7 @@ import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
-from thinwood._arrays import Ints
+from thinwood._utils.arrays import Ints
 from thinwood._votes.pairs import disagreements
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Ordering

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwood._arrays import Array, Ints
+from thinwood._utils.arrays import Array, Ints
 from thinwood._votes.tally import Tally
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Ordering, best_outsider

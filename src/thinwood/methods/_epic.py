@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from thinwood._arrays import Codes, Ints
-from thinwood._jit import kernel
-from thinwood._threads import in_parts
+from thinwood._utils.arrays import Codes, Ints
+from thinwood._utils.jit import kernel
+from thinwood._utils.threads import in_parts
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Ordering, descending
 
@@ -47,17 +47,17 @@ def _contributions(
     totals = np.zeros(labels.shape[1], np.int64)
     counts, earned = np.empty(n_classes, np.int64), np.empty(n_classes, np.int64)
     for row in range(start, stop):
-        said = labels[row]
+        voted = labels[row]
         if n_classes <= _MOST_CLASSES_COMPARED:
             for code in range(n_classes):
-                wanted, found = labels.dtype.type(code), np.uint32(0)
-                for member in range(len(said)):
-                    found = np.uint32(found + np.uint32(said[member] == wanted))
+                code_label, found = labels.dtype.type(code), np.uint32(0)
+                for member in range(len(voted)):
+                    found = np.uint32(found + np.uint32(voted[member] == code_label))
                 counts[code] = found
         else:
             counts[:] = 0
-            for member in range(len(said)):
-                counts[said[member]] += 1
+            for member in range(len(voted)):
+                counts[voted[member]] += 1
         # The second largest count includes repeats: when two classes tie it equals the largest.
         largest = second = 0
         for code in range(n_classes):
@@ -67,6 +67,6 @@ def _contributions(
         for code in range(n_classes):
             earned[code] = weights[row] * (true - counts[code] - largest)
         earned[target[row]] = weights[row] * (second if true == largest else 2 * largest - true)
-        for member in range(len(said)):
-            totals[member] += earned[said[member]]
+        for member in range(len(voted)):
+            totals[member] += earned[voted[member]]
     return totals

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from thinwood._arrays import Ints
+from thinwood._utils.arrays import Ints
 from thinwood._votes import bits, pairs
 from thinwood._votes.tally import Tally
 from thinwood._votes.votes import Votes

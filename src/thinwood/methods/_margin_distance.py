@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from thinwood._arrays import Ints
-from thinwood._errors import unknown_name
+from thinwood._utils.arrays import Ints
+from thinwood._utils.errors import unknown_name
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Ordering, best_outsider
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import nnls
 
-from thinwood._arrays import Floats
-from thinwood._errors import InputError
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
+from thinwood._utils.arrays import Floats
+from thinwood._utils.errors import InputError
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Method, prefixes
 

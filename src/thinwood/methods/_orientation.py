@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from thinwood._arrays import Array, Floats, Ints
-from thinwood._errors import unknown_name
 from thinwood._pool.pool import Pool
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.errors import unknown_name
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Ordering, descending
 

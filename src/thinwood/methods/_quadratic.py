@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwood._arrays import Floats, Ints
-from thinwood._jit import kernel
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
+from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.jit import kernel
 from thinwood._votes.pairs import both_wrong
 from thinwood._votes.votes import Votes
 from thinwood._votes.walsh import coded_columns, first_order, second_order

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwood._arrays import Ints
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
+from thinwood._utils.arrays import Ints
 from thinwood._votes.tally import ERROR_TOLERANCE, Tally
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Method, Ordering, best_outsider

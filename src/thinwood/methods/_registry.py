@@ -1,6 +1,6 @@
 """Methods by name. A line here puts a method in the command line and in the law tests."""
 
-from thinwood._errors import InputTypeError, unknown_name
+from thinwood._utils.errors import InputTypeError, unknown_name
 from thinwood.methods._base import Method
 from thinwood.methods._boosting import BoostingOrder
 from thinwood.methods._clustering import Clustering

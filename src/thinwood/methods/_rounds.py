@@ -4,24 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thinwood._arrays import Floats
+from thinwood._pool.additive import AdditiveCombiner
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
-from thinwood._pool.rounds import RoundBlend
+from thinwood._utils.arrays import Floats
 from thinwood.methods._base import best_outsider, prefixes
 
 _NOTHING_NEW = 1e-6  # the share of a round's variance below which others already say it all
 
 
-def reweighted_rounds(pool: Pool, blend: RoundBlend, sizes: Sequence[int]) -> list[Choice]:
+def reweighted_rounds(pool: Pool, combiner: AdditiveCombiner, sizes: Sequence[int]) -> list[Choice]:
     """Rounds picked one by one, or the first rounds, whichever imitates the booster better."""
-    moments = blend.moments(pool)
+    moments = combiner.moments(pool)
     picked = prefixes(_forward(moments.products, max(sizes)), sizes)
     first = prefixes(range(pool.n_members), sizes)
     rivals = zip(first, picked, strict=True)
     best = (min(pair, key=lambda choice: moments.error(choice.members)) for pair in rivals)
     # In the booster's own order, which is also the order of the model that is returned.
-    return [blend.reweighted(Choice(np.sort(choice.members)), moments) for choice in best]
+    return [combiner.reweighted(Choice(np.sort(choice.members)), moments) for choice in best]
 
 
 def _forward(products: Floats, size: int) -> list[int]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwood._arrays import Floats
+from thinwood._pool.additive import AdditiveCombiner
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
-from thinwood._pool.rounds import RoundBlend
+from thinwood._utils.arrays import Floats
 from thinwood.methods._base import Method, best_outsider, prefixes
 from thinwood.methods._rounds import reweighted_rounds
 
@@ -30,11 +30,12 @@ class SquaredError(Method):
     name = "squared_error"
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
-        blend, costs = pool._terms.blend, pool._terms.costs
-        if isinstance(blend, RoundBlend):
-            return reweighted_rounds(pool, blend, sizes)
+        combiner, costs = pool._objective.combiner, pool._objective.costs
+        if isinstance(combiner, AdditiveCombiner):
+            return reweighted_rounds(pool, combiner, sizes)
         average = _Average(
-            pool.residual_products, np.ones(pool.n_members) if blend is None else blend.weights
+            pool.residual_products,
+            np.ones(pool.n_members) if combiner is None else combiner.weights,
         )
         if costs is not None:
             average = _best_within_budget(average, costs)
@@ -55,15 +56,15 @@ class Auto(SquaredError):
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
         chosen = super().choose(pool, sizes)
-        blend = pool._terms.blend
-        if blend is None or not blend.boosted:
+        combiner = pool._objective.combiner
+        if combiner is None or not combiner.boosted:
             return chosen
         # A boosted member corrects those before it, so the first members are a strong rival.
-        rivals = [*map(blend.settled, prefixes(range(pool.n_members), sizes)), *chosen]
-        scores = pool._scores(lambda block: blend.predict(rivals, block.outputs)).reshape(2, -1)
+        rivals = [*map(combiner.settled, prefixes(range(pool.n_members), sizes)), *chosen]
+        scores = pool._scores(lambda block: combiner.predict(rivals, block.outputs)).reshape(2, -1)
         lead = pool._metric.loss(scores[0], scores[1])
         # Reweighted rounds are closer to the whole booster, so they take a tie.
-        first_wins = lead > 0 if isinstance(blend, RoundBlend) else lead >= 0
+        first_wins = lead > 0 if isinstance(combiner, AdditiveCombiner) else lead >= 0
         return [rivals[at] if wins else chosen[at] for at, wins in enumerate(first_wins)]
 
 

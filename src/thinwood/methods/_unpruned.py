@@ -15,5 +15,5 @@ class Unpruned(Method):
     name = "unp"
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
-        first, blend = prefixes(range(pool.n_members), sizes), pool._terms.blend
-        return first if blend is None else [blend.settled(choice) for choice in first]
+        first, combiner = prefixes(range(pool.n_members), sizes), pool._objective.combiner
+        return first if combiner is None else [combiner.settled(choice) for choice in first]

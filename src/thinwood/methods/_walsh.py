@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._arrays import Bools, Floats, Ints
-from thinwood._errors import InputError, listing
-from thinwood._jit import kernel
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
+from thinwood._utils.arrays import Bools, Floats, Ints
+from thinwood._utils.errors import InputError, listing
+from thinwood._utils.jit import kernel
 from thinwood._votes.tally import ERROR_TOLERANCE, Tally, prefix_errors
 from thinwood._votes.votes import Votes
 from thinwood._votes.walsh import coded_columns, second_order

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from thinwood._arrays import Array, Floats
+from thinwood._utils.arrays import Array, Floats
 
 _LIBRARIES = ("xgboost", "lightgbm")
 _BINARY = ("binary", "binary:logistic")
@@ -83,8 +83,8 @@ class _Classifier(ClassifierMixin, _View):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Floats:
         if self.from_margins:  # this objective's own prediction is a label
             return np.asarray(softmax(self._ask(X, output_margin=True), axis=1))
-        said = self._ask(X)
-        return said if said.ndim == 2 else np.column_stack([1 - said, said])
+        y_pred = self._ask(X)
+        return y_pred if y_pred.ndim == 2 else np.column_stack([1 - y_pred, y_pred])
 
     def predict(self, X: Any) -> Array:
         return np.asarray(self.predict_proba(X).argmax(axis=1))

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from sklearn.frozen import FrozenEstimator
 
-from thinwood._errors import InputError
 from thinwood._models.boosters.bare import booster_in, library_of
+from thinwood._utils.errors import InputError
 
 # XGBoost refuses numbered categories of another type than in training. These are its codes.
 _NUMBER_TYPES = {9: "i1", 10: "u1", 11: "i2", 12: "u2", 13: "i4", 14: "u4", 15: "i8", 16: "u8"}

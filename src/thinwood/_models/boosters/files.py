@@ -5,9 +5,9 @@ import json
 import re
 from typing import Any, Literal
 
-from thinwood._errors import InputError
 from thinwood._models.boosters.bare import booster_in, is_bare
-from thinwood._models.boosters.wholeness import is_whole_text, is_whole_ubjson
+from thinwood._models.xgboost.ubjson import is_whole_text, is_whole_ubjson
+from thinwood._utils.errors import InputError
 
 Format = Literal["json", "ubj", "txt"]
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from thinwood._arrays import Bools, Floats, Ints
+from thinwood._utils.arrays import Bools, Floats, Ints
 
 
 class BoostedTree(NamedTuple):

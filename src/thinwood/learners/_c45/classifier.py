@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from thinwood._arrays import Array, Floats
-from thinwood._errors import InputError
+from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.errors import InputError
 from thinwood.learners._c45 import inputs
 from thinwood.learners._c45.growing import grow
 from thinwood.learners._c45.pruning import finish

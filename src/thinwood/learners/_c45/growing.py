@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinwood._arrays import Array, Floats, Ints
-from thinwood._jit import kernel
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.jit import kernel
 
 # These tolerances are J48's. They settle ties, so they are part of the algorithm.
 _TINY = 1e-6

@@ -12,8 +12,8 @@ import pandas as pd
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
-from thinwood._arrays import Array, Bools, Floats, Ints
-from thinwood._errors import InputError, InputTypeError, listing, reason
+from thinwood._utils.arrays import Array, Bools, Floats, Ints
+from thinwood._utils.errors import InputError, InputTypeError, listing, reason
 
 # For each nominal column that had to be coded, its labels in the order of their codes.
 Labels: TypeAlias = dict[int, list[Any]]

@@ -5,8 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from thinwood._arrays import Array, Floats, Ints
-from thinwood._jit import kernel
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.jit import kernel
 from thinwood.learners._c45.growing import Grown
 from thinwood.learners._c45.tree import Tree
 

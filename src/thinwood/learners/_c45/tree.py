@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwood._arrays import Array, Floats
-from thinwood._jit import kernel
+from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.jit import kernel
 
 
 @dataclass(frozen=True, eq=False)

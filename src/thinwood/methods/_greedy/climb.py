@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from thinwood._arrays import Bools, Floats, Ints
+from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood.methods._greedy.losses import Average, Judge
 
 _RELATIVE_TOLERANCE = 1e-10

@@ -5,13 +5,13 @@ from functools import cached_property, partial
 import numpy as np
 from joblib import effective_n_jobs
 
-from thinwood._arrays import Floats, Ints
-from thinwood._metrics.base import Truth
-from thinwood._metrics.trials import Trials, trials_for
-from thinwood._pool.outputs import wanted_outputs
+from thinwood._metrics.base import Targets
+from thinwood._pool.outputs import target_outputs
 from thinwood._pool.pool import Pool
 from thinwood._pool.sample import Block
-from thinwood._threads import in_parts
+from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.threads import in_parts
+from thinwood.methods._greedy.scorers import IncrementalScorer, scorer_for
 
 _CELLS_AT_ONCE = 2**20  # residuals multiplied in one call
 
@@ -22,7 +22,7 @@ class Judge:
     def __init__(self, pool: Pool) -> None:
         pool._require_voters("averages members")
         self._pool, self.n_members = pool, pool.n_members
-        self.trials = None if pool._metric.is_squared_error else _trials(pool)
+        self.scorer = None if pool._metric.is_squared_error else _scorer(pool)
 
     @cached_property
     def products(self) -> Floats:
@@ -31,10 +31,10 @@ class Judge:
         return np.asarray(sums[:-1].reshape(self.n_members, -1) / sums[-1])
 
     def losses(self, sums: Floats, size: int, candidates: Ints) -> Floats:
-        trials = self.trials
-        assert trials is not None
+        scorer = self.scorer
+        assert scorer is not None
         n_threads = effective_n_jobs(self._pool._sample.n_jobs)
-        losses = trials.metric.loss(0, trials.scores(sums, size, candidates, n_threads))
+        losses = scorer.metric.loss(0, scorer.scores(sums, size, candidates, n_threads))
         return np.where(np.isnan(losses), np.inf, losses)
 
 
@@ -43,16 +43,16 @@ class Average:
 
     def __init__(self, judge: Judge) -> None:
         self._judge, self.size, self.counts = judge, 0, np.zeros(judge.n_members)
-        self._sums = np.zeros(0 if judge.trials is None else judge.trials.held.shape[1:])
+        self._sums = np.zeros(0 if judge.scorer is None else judge.scorer.held.shape[1:])
 
     def add(self, member: int) -> None:
         self.size += 1
         self.counts[member] += 1
-        if self._judge.trials is not None:
-            self._sums += self._judge.trials.held[member]
+        if self._judge.scorer is not None:
+            self._sums += self._judge.scorer.held[member]
 
     def losses_with(self, candidates: Ints) -> Floats:
-        if self._judge.trials is None:
+        if self._judge.scorer is None:
             return self.squares_with(candidates)
         return self._judge.losses(self._sums, self.size + 1, candidates)
 
@@ -63,21 +63,21 @@ class Average:
         return np.asarray(totals[candidates] / (self.size + 1) ** 2)
 
 
-def _trials(pool: Pool) -> Trials:
-    kind, sample, counted = trials_for(pool._metric), pool._sample, pool._counted()
-    truth = Truth.whole(sample.target[counted], sample.weight[counted])
+def _scorer(pool: Pool) -> IncrementalScorer:
+    kind, sample, counted = scorer_for(pool._metric), pool._sample, pool._counted()
+    targets = Targets.whole(sample.target[counted], sample.weight[counted])
     held, at = np.empty(0), 0
     for block in pool._blocks():
         part = kind.needed(block.outputs, block.target)
-        if part.shape[1] == len(truth.target):
+        if part.shape[1] == len(targets.target):
             held = np.asarray(part, order=kind.layout)
             continue
         if not at:  # filled in place, since joining the parts would hold everything twice
-            held = np.empty((len(part), len(truth.target), part.shape[2]), order=kind.layout)
+            held = np.empty((len(part), len(targets.target), part.shape[2]), order=kind.layout)
         copy = partial(_copy_rows, part, held[:, at:])
         in_parts(copy, part.shape[1], effective_n_jobs(sample.n_jobs), part.nbytes)
         at += part.shape[1]
-    return kind(pool._metric, truth, held)
+    return kind(pool._metric, targets, held)
 
 
 def _copy_rows(source: Floats, destination: Floats, start: int, stop: int) -> None:
@@ -87,12 +87,12 @@ def _copy_rows(source: Floats, destination: Floats, start: int, stop: int) -> No
 def _residual_sums(block: Block) -> Floats:
     """The weighted products of members' residuals, flattened, and then the rows' weight."""
     n_members, _, width = block.outputs.shape
-    flat, wanted = block.outputs.reshape(n_members, -1), wanted_outputs(block.target, width).ravel()
+    flat, y_true = block.outputs.reshape(n_members, -1), target_outputs(block.target, width).ravel()
     roots = None if (block.weight == 1).all() else np.sqrt(block.weight).repeat(width)
     products = np.zeros((n_members, n_members))
     step = max(_CELLS_AT_ONCE // n_members, 2 * n_members)
-    for at in range(0, len(wanted), step):
-        residuals = flat[:, at : at + step] - wanted[at : at + step]
+    for at in range(0, len(y_true), step):
+        residuals = flat[:, at : at + step] - y_true[at : at + step]
         if roots is not None:
             residuals *= roots[at : at + step]
         products += residuals @ residuals.T

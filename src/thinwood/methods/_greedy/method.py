@@ -7,11 +7,11 @@ from itertools import islice
 
 import numpy as np
 
-from thinwood._arrays import Ints
-from thinwood._checks import check_count
-from thinwood._errors import InputError
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
+from thinwood._utils.arrays import Ints
+from thinwood._utils.checks import check_count
+from thinwood._utils.errors import InputError
 from thinwood.methods._base import Method
 from thinwood.methods._greedy.climb import climb, near_least
 from thinwood.methods._greedy.losses import Average, Judge
@@ -74,11 +74,11 @@ class Greedy(Method):
 
     def _picks(self, judge: Judge, pool: Pool, n_steps: int) -> Ints:
         """(steps, bags)."""
-        everyone, rng = np.arange(pool.n_members), np.random.default_rng(pool._terms.seed)
+        everyone, rng = np.arange(pool.n_members), np.random.default_rng(pool._objective.seed)
         in_bag = max(round(self.bag_fraction * pool.n_members), 1)
         parts = [np.sort(rng.choice(everyone, in_bag, replace=False)) for _ in range(self.bags)]
         climbs = (
-            climb(judge, part, pool._terms.costs, self.sorted_start)
+            climb(judge, part, pool._objective.costs, self.sorted_start)
             for part in (parts if self.bags > 1 else [everyone])
         )
         return np.column_stack([list(islice(steps, n_steps)) for steps in climbs])

@@ -1,0 +1,110 @@
+"""skops files, which name their types so that those can be checked before anything is built."""
+
+import io
+import json
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+import numpy as np
+
+from thinwood._io.formats import versions
+from thinwood._io.formats.allowed_types import ALLOWED
+from thinwood._io.formats.soundness import check_lightgbm_text
+from thinwood._utils.errors import InputError, optional, reason
+from thinwood._utils.limits import check_model_bytes
+
+_SCHEMA = "schema.json"
+
+
+def library() -> Any:
+    return optional("skops.io", "skops", "A skops file")
+
+
+def load(path: Path) -> Any:
+    with ZipFile(path) as archive:  # no member is read past the size that it states
+        check_model_bytes(sum(member.file_size for member in archive.infolist()), str(path))
+        if _SCHEMA not in archive.namelist():
+            raise ValueError("it is a zip archive, but not one of skops's")
+    named = library().get_untrusted_types(file=path)
+    if others := sorted(set(named) - ALLOWED):
+        what = f"holds {_quoted(others)}, which thinwood does not load from a skops file"
+        if version := versions.other_in(schema_pieces(path)):  # its private types differ
+            raise versions.refusal(path, version, f"it {what}")
+        raise InputError(
+            f"{path} {what}. If you trust it, load it with skops.io.load and pass the model to "
+            "thinwood in Python."
+        )
+    with ZipFile(path) as archive:
+        json.loads(archive.read(_SCHEMA), object_hook=partial(_check_if_lightgbm, str(path)))
+    return library().load(path, trusted=sorted(ALLOWED.intersection(named)))
+
+
+def to_bytes(model: Any) -> bytes:
+    """Only what `load` would take back."""
+    skops = library()
+    try:
+        content = skops.dumps(model)
+    except Exception as error:  # it tries each object's own way of being copied
+        raise InputError(
+            f"skops cannot save this model ({reason(error)}). Give the output the ending .joblib."
+        ) from error
+    if others := sorted(set(skops.get_untrusted_types(data=content)) - ALLOWED):
+        raise InputError(
+            f"The model holds {_quoted(others)}, which thinwood does not put in a skops file. "
+            "Give the output the ending .joblib."
+        )
+    return _repacked(content)
+
+
+def schema_pieces(path: Path) -> Iterator[bytes]:
+    with ZipFile(path) as archive, archive.open(_SCHEMA) as schema:
+        while piece := schema.read(2**22):
+            yield piece
+
+
+def _check_if_lightgbm(name: str, node: dict[str, Any]) -> None:
+    """A Booster is stored as its text, in JSON of its own."""
+    if isinstance(content := node.get("content"), str) and "max_feature_idx" in content:
+        check_lightgbm_text(json.loads(content), name)
+
+
+def _quoted(types: list[str]) -> str:
+    """Unlike `listing`, this keeps the end of a long name, which is what tells the type."""
+    return ", ".join(repr(name[-200:]) for name in types[:6]) + " and more" * (len(types) > 6)
+
+
+def _repacked(content: bytes) -> bytes:
+    """Compressed, and with counts for skops's memory addresses: a budget needs a steady size."""
+    numbers: dict[int, int] = {}
+    names: dict[str, str] = {}
+
+    def renumbered(node: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(address := node.get("__id__"), int):
+            node["__id__"] = numbers.setdefault(address, len(numbers) + 1)
+        if isinstance(name := node.get("file"), str):
+            node["file"] = names.setdefault(name, f"{len(names)}{Path(name).suffix}")
+        return node
+
+    packed = io.BytesIO()
+    with ZipFile(io.BytesIO(content)) as old, ZipFile(packed, "w") as new:
+        schema = json.loads(old.read(_SCHEMA), object_hook=renumbered)
+        new.writestr(ZipInfo(_SCHEMA), json.dumps(schema, separators=(",", ":")), ZIP_DEFLATED)
+        for before, after in names.items():
+            stored = old.read(before)
+            steady = _zero_padded(stored) if after.endswith(".npy") else stored
+            new.writestr(ZipInfo(after), steady, ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+def _zero_padded(stored: bytes) -> bytes:
+    """The gaps in a tree's records hold whatever was in memory, which would change the size."""
+    records = np.load(io.BytesIO(stored), allow_pickle=False)
+    if records.dtype.names is None:
+        return stored
+    clean = np.zeros(records.shape, records.dtype)
+    for field in records.dtype.names:
+        clean[field] = records[field]
+    return stored[: len(stored) - clean.nbytes] + clean.data.tobytes("A")

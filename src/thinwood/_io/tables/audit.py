@@ -1,0 +1,119 @@
+"""What pandas would let pass in silence: ragged rows, stray quotes, repeated headers and totals."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from thinwood._io.tables import cells
+from thinwood._io.tables.columns import Counts
+from thinwood._io.tables.layout import Layout
+from thinwood._io.tables.rows import SPACES, rows_of
+from thinwood._io.tables.source import Opener
+from thinwood._io.tables.table import UnreadableError
+from thinwood._utils.errors import listing
+
+_SUMMARY = re.compile(
+    r"(grand |sub)?(totals?|totale?|sum|summe|"
+    r"gesamt|gesamtergebnis|totaal|somme|suma|mean|average|count)\b.{0,12}",
+    re.IGNORECASE,
+)
+
+
+def audit_rows(
+    opener: Opener, layout: Layout, unwanted: Collection[int]
+) -> tuple[set[int], list[str]]:
+    """The lines to leave out, from 0, and notes on them. A row of the wrong width is refused."""
+    width, first = len(layout.names), layout.body[0].number
+    dropped, n_repeats, empty = set[int](), 0, list[int]()
+    last = wrong = None
+    with opener() as text:
+        for row in rows_of(text, layout.separator):
+            if row.number < first:
+                continue
+            repeats = layout.header is not None and row.cells == layout.header.cells
+            if not row.n_filled or row.number in unwanted or repeats:
+                dropped.update(row.lines)
+                n_repeats += repeats
+                if not row.n_filled and (len(row.cells) > 1 or row.cells == [""] * width):
+                    empty.append(row.number)
+                continue
+            last = row
+            if wrong is not None:
+                break
+            wrong = row if len(row.cells) != width else None
+    if -1 in unwanted and last is not None:
+        dropped.update(last.lines)
+        wrong = None if wrong is last else wrong
+    if wrong is not None:
+        raise UnreadableError(
+            f"row {wrong.number:,}, {listing(wrong.cells, 3)}, has {len(wrong.cells)} cells where "
+            f"the others have {width}. Mend it, or pass --drop-rows {wrong.number}"
+        )
+    notes = [f"Left out {n_repeats:,} repeats of the header."] if n_repeats else []
+    if empty:
+        notes.append(f"Left out the rows that have only empty cells: {listing(empty)}.")
+    return dropped, notes
+
+
+def refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) -> None:
+    """Two stray quotes make one cell of all the rows between them."""
+    n_separators = len(layout.names) - 1
+    if not n_separators or layout.separator == SPACES:
+        return
+    for name, own in counts.items():
+        for cell in own.index[own.index.str.contains("\n", regex=False)] if len(own) else ():
+            lines = [line for line in cell.split("\n")[:-1] if line.strip()]
+            # With two columns, one separator a line is common in honest text.
+            ends = (line.rpartition(layout.separator)[2] for line in lines)
+            if (
+                lines
+                and cell.count(layout.separator) >= n_separators * len(lines)
+                and (n_separators > 1 or set(ends) <= set(frame.iloc[:1000, -1].astype(str)))
+            ):
+                raise UnreadableError(
+                    f"the cell of {name!r} in data row {(frame[name] == cell).argmax() + 1:,} "
+                    "seems to hold whole rows. Look for a stray quote there"
+                )
+
+
+def ends_in_a_summary(frame: pd.DataFrame) -> bool:
+    """A row of totals is recognised. A last row that may be one, or a footnote, is refused."""
+    if len(frame) < 3 or frame.shape[1] < 2:
+        return False
+    last = frame.iloc[-1].dropna()
+    words = {
+        name: cell
+        for name, cell in last.items()
+        if isinstance(cell, str) and cells.is_word(cell.strip())
+    }
+    labels = [name for name, cell in words.items() if _SUMMARY.fullmatch(cell.strip())]
+    numbers = frame.select_dtypes("number").columns.intersection(last.index)
+    if words and not labels and len(last) > 1:
+        return False
+    sums, means = ([_sums_up(frame[name], how) for name in numbers] for how in ("sum", "mean"))
+    is_alone = all((frame[name] == words[name]).sum() == 1 for name in labels or words)
+    if labels and is_alone and any(sums):
+        return True
+    is_footnote = len(last) == len(words) == 1 and frame.shape[1] > 2 and frame.columns[0] in words
+    has_gaps = len(last) < frame.shape[1]
+    adds_up = (
+        len(frame) > 5
+        and len(numbers) > (0 if has_gaps else 1)
+        and (all(sums) or (all(means) and (last[numbers] % 1).any()))
+    )
+    if (is_alone and (labels or is_footnote)) or adds_up or (labels and (any(sums) or has_gaps)):
+        raise UnreadableError(
+            f"its last row, {listing(last, 3)}, looks like a summary or a footnote. Pass "
+            "--drop-rows last, or move the row up if it is data"
+        )
+    return False
+
+
+def _sums_up(column: pd.Series, how: str) -> bool:
+    above, last = column.iloc[:-1], column.iloc[-1]
+    with np.errstate(all="ignore"):
+        return bool(
+            last != 0 and np.isclose(above.agg(how), last, 1e-6, 0) and not (above == last).any()
+        )

@@ -1,0 +1,103 @@
+"""Which of a table's columns are features: those that a model asks for, or all that are no ids."""
+
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+
+from thinwood._io.tables.names import is_nameless, match_features
+from thinwood._io.tables.table import Table
+from thinwood._utils.errors import InputError, listing
+
+_ROWS_TO_TELL_AN_ID = 20
+_DISTINCT_SHARE = 0.95
+_NAME_OF_AN_ID = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|guid|idx)|index|key|row|rowid|id[\W_].*)|.*[a-z](Id|ID)"
+)
+
+
+def ids_in(table: Table) -> list[str]:
+    """Columns that only tell rows apart: nameless ones, counters, and ids that all differ."""
+    columns = table.frame.items()
+    return [
+        name
+        for name, column in columns
+        if is_nameless(name) or _is_id(name, column, name in table.doubts)
+    ]
+
+
+def features_to_train_on(table: Table, keep: Collection[str | None] = ()) -> pd.DataFrame:
+    features = table.frame[without_ids(table, keep)]
+    table.require(features.columns)
+    return features.astype(
+        dict.fromkeys(features.select_dtypes(["datetime", "datetimetz", "timedelta"]), str)
+    )
+
+
+def without_ids(table: Table, keep: Collection[str | None]) -> list[str]:
+    ids = [name for name in ids_in(table) if name not in keep]
+    if len(ids) == table.frame.shape[1]:  # then they are all there is to learn from
+        ids = list(filter(is_nameless, ids))
+    if ids:
+        table.notes.append(
+            f"Leaving out {listing(ids)}, as ids or with no name; --keep overrides that."
+        )
+    return [name for name in table.frame if name not in ids]
+
+
+def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[str]:
+    """The column of each of a model's features: by name if both have names, and else in order."""
+    columns, wanted = list(table.frame), len(names) or width or table.frame.shape[1]
+    found = match_features(columns, names)
+    if names and table.has_header:
+        if missing := [name for name in names if name not in found]:
+            raise InputError(
+                f"{table.path} lacks the columns {listing(missing)}, which the model was fitted "
+                f"on. It has {listing(columns)}. Add or rename them."
+            )
+        if twice := [
+            name for name in names if found[name] in table.repeated and f"{name}.1" not in names
+        ]:
+            raise InputError(
+                f"{table.path} has several columns {listing(twice)}. Rename all but one."
+            )
+        return [found[name] for name in names]
+
+    columns = [name for name in columns if not is_nameless(name)]
+    if len(columns) > wanted:
+        # A counter under another name may be a feature, and the extra column the target.
+        ids = [
+            name
+            for name in ids_in(table)
+            if _NAME_OF_AN_ID.fullmatch(name) or (name == table.names[0] and not table.has_header)
+        ]
+        columns = [name for name in columns if name not in ids]
+    if len(columns) != wanted and names and len(found) == wanted:
+        columns = [found[name] for name in names]  # as numbered in the file that trained it
+    if len(columns) != wanted:
+        nameless = "does not know their names" if table.has_header else "the file has no header"
+        raise InputError(
+            f"{table.path} has {len(columns)} feature columns, but the model takes {wanted} and "
+            f"{nameless}. Name any others in --target or --ignore."
+        )
+    if table.has_header or len(columns) < table.frame.shape[1]:
+        table.notes.append(f"Taking as the model's features, in order: {listing(columns)}.")
+    return columns
+
+
+def _is_id(name: str, column: pd.Series, is_doubtful: bool) -> bool:
+    some = column.iloc[:10_000]
+    if (
+        some.dtype.kind in "bmM"
+        or some.hasnans
+        or (some.dtype.kind == "f" and (some % 1 != 0).any())
+    ):
+        return False
+    if _NAME_OF_AN_ID.fullmatch(name):
+        return bool(some.nunique() >= _DISTINCT_SHARE * len(some))
+    if len(some) < _ROWS_TO_TELL_AN_ID or is_doubtful:
+        return False
+    if some.dtype.kind in "iuf":
+        return bool((np.diff(some) == 1).all())
+    return bool(some.nunique() >= _DISTINCT_SHARE * len(some))

@@ -1,0 +1,161 @@
+"""Handing a text to pandas, with nothing left for it to guess."""
+
+import io
+import re
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property, partial
+from os import cpu_count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from thinwood._io.tables import cells
+from thinwood._io.tables.columns import Counts
+from thinwood._io.tables.layout import Layout
+from thinwood._io.tables.rows import SPACES
+from thinwood._io.tables.source import Feed, Opener
+from thinwood._io.tables.table import UnreadableError
+from thinwood._utils.errors import reason
+from thinwood._utils.threads import in_parts
+
+_CHUNK = 2**18
+
+
+class _Scan(NamedTuple):
+    is_tame: bool  # pandas cuts a cell short at a NUL, and can get lost after an old Mac line end
+    n_separators: int
+
+
+@dataclass(frozen=True)
+class Parser:
+    opener: Opener
+    layout: Layout
+    decimal: str
+    missing: tuple[str, ...]
+    plain: Path | None  # the file, if it is UTF-8 and not compressed
+    skips_spaces: bool = True  # at the start of a cell. That costs pandas a fifth more time
+
+    def is_sound(self, frame: pd.DataFrame, counts: Counts) -> bool:
+        """Whether a table from one hopeful pass can do without a look at each row."""
+        first, last = frame.iloc[:, 0], frame.iloc[:, -1]
+        if first.name in counts and (counts[first.name].index == first.name).any():
+            return False  # the header comes again
+        if not self.skips_spaces and any(
+            len(own) and own.index.str.startswith(" ").any() for own in counts.values()
+        ):
+            return False
+        # pandas fills up a short row in silence, which leaves its last cell missing.
+        if not (gaps := last.isna()).any():
+            return True
+        if self.layout.separator == SPACES:
+            return False
+        if (both := gaps & first.isna()).any() and frame[both].isna().all(axis=1).any():
+            return False
+        mark = re.escape(self.layout.separator)
+        quoted = sum(
+            int(own.index.str.count(mark).to_numpy() @ own.to_numpy())
+            for own in counts.values()
+            if len(own)
+        )
+        return bool(self._separators_in_file() - quoted == len(frame) * (frame.shape[1] - 1))
+
+    def parse(self, numeric: set[str], dropped: Collection[int]) -> pd.DataFrame:
+        text = [name for name in self.layout.names if name not in numeric]
+        # Naming a type doubles pandas' time, and it finds out for itself where there are words.
+        frame = self._parse(numeric, dropped, set(text) - self._worded())
+        if all(
+            frame[name].dtype.kind == "O" and infer_dtype(frame[name]) in ("string", "empty")
+            for name in text
+        ):
+            return frame
+        del frame
+        return self._parse(numeric, dropped, text)
+
+    def _worded(self) -> set[str]:
+        rows = (row.cells for row in self.layout.body[:50])
+        return {
+            name
+            for name, seen in zip(self.layout.names, zip(*rows, strict=False), strict=False)
+            if any(cells.is_word(cell) and cell.lower() not in cells.BOOLEANS for cell in seen)
+        }
+
+    def _parse(
+        self, numeric: set[str], dropped: Collection[int], text: Collection[str]
+    ) -> pd.DataFrame:
+        above = self.layout.body[0].lines.start
+        # Given a path, pandas can use several cores.
+        if self.plain and not dropped and above <= 1 and self._scan.is_tame:
+            return self._read(self.plain.absolute(), numeric, text, above)
+        with self.opener() as lines:
+            return self._read(io.BufferedReader(Feed(lines, above, dropped)), numeric, text, 0)
+
+    def _read(
+        self, source: Any, numeric: set[str], text: Collection[str], skipped: int
+    ) -> pd.DataFrame:
+        names, separator = self.layout.names, self.layout.separator
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            try:
+                return pd.read_csv(
+                    source,
+                    sep=r"\s+" if separator == SPACES else separator,
+                    names=names,
+                    header=None,
+                    skiprows=skipped,
+                    index_col=False,
+                    dtype=dict.fromkeys(text, str) or None,
+                    decimal=self.decimal,
+                    keep_default_na=False,  # "NA" and "None" can be labels
+                    na_values={name: self.missing if name in numeric else [""] for name in names},
+                    skipinitialspace=self.skips_spaces,
+                    compression=None,
+                )
+            except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+                raise UnreadableError(
+                    f"{reason(error)}. Look for a quote that is never closed"
+                ) from error
+
+    def _separators_in_file(self) -> int:
+        separator = self.layout.separator
+        with self.opener() as text:
+            above = sum(
+                text.readline().count(separator) for _ in range(self.layout.body[0].lines.start)
+            )
+            if self.plain is None:
+                return sum(chunk.count(separator) for chunk in iter(lambda: text.read(2**20), ""))
+        return self._scan.n_separators - above
+
+    @cached_property
+    def _scan(self) -> _Scan:
+        assert self.plain is not None
+        work = partial(_scan, self.plain, ord(self.layout.separator))
+        size = self.plain.stat().st_size
+        parts = in_parts(work, size, cpu_count() or 1, size)
+        return _Scan(all(part.is_tame for part in parts), sum(part.n_separators for part in parts))
+
+
+def not_numbers(frame: pd.DataFrame, numeric: set[str]) -> set[str]:
+    return {
+        name for name, dtype in frame.dtypes.items() if name in numeric and dtype.kind not in "fiu"
+    }
+
+
+def _scan(path: Path, separator: int, start: int, stop: int) -> _Scan:
+    is_tame, n_separators = True, 0
+    with path.open("rb") as file:
+        for at in range(start, stop, _CHUNK):
+            size = min(_CHUNK, stop - at)
+            file.seek(at)
+            chunk = file.read(size + 1)  # with what follows a last carriage return
+            octets = np.frombuffer(chunk, np.uint8)
+            n_separators += int(np.count_nonzero(octets[:size] == separator))
+            is_tame &= b"\0" not in chunk and not (
+                b"\r" in chunk and ((octets[:-1] == ord("\r")) & (octets[1:] != ord("\n"))).any()
+            )
+    return _Scan(is_tame, n_separators)

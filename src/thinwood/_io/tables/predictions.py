@@ -1,0 +1,139 @@
+"""Files of saved predictions, read alike so that labels mean the same in all of them."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from thinwood._api.arguments import some_rows
+from thinwood._io.tables import Table, TableSchema
+from thinwood._io.tables.features import columns_for, without_ids
+from thinwood._io.tables.labelled import Labelled, Tables, tell
+from thinwood._io.tables.names import match_features
+from thinwood._io.tables.table import Parts, Reader
+from thinwood._io.tables.targets import is_measurement, labels_of, numbers_of
+from thinwood._utils.arrays import Array
+from thinwood._utils.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from thinwood._api.results import SelectResult
+
+
+class PredictionFiles:
+    """The first file that is read settles the classes, and whether members are read as text."""
+
+    def __init__(self, tables: Tables, kind: str) -> None:
+        self._tables, self._kind = tables, kind
+        self._names: list[str] = []
+        self._classes: Array | None = None
+        self._as_text = self._numeric = False
+
+    def labelled(self, path: Path) -> Labelled:
+        tables, first, notes = self._tables, not self._names, list[str]()
+        if first:
+            parts = tables.parts(tables.first_rows(path), TableSchema())
+            if tables.on_a_cluster:  # the first rows may not show what the target is
+                parts = parts._replace(target=tables.read(path, partial(_whole, tables))[0].target)
+            self._settle(parts)
+            notes = parts.table.notes
+        if first and not (self._as_text or tables.on_a_cluster):
+            members = self._members(parts.table)  # no need to read it again
+        else:
+            parts, members = tables.read(path, partial(self._arranged, tables, first))
+        tell(replace(parts.table, notes=list(dict.fromkeys([*notes, *parts.table.notes]))))
+        y = self._target(parts)
+        if first and self._kind == "auto" and not self._numeric and members.columns.nlevels == 1:
+            _refuse_strangers(some_rows(members), y, path)
+        return Labelled(members, y, parts.weights, parts.groups)
+
+    def blended(self, result: "SelectResult", path: Path) -> pd.DataFrame:
+        unlabelled = Tables(self._tables.dialect)
+        parts, members = unlabelled.read(path, partial(self._arranged, unlabelled, False))
+        tell(parts.table)
+        blend = result.combine(members)
+        if blend.ndim == 1:
+            return pd.DataFrame({"prediction": blend})
+        classes = np.asarray(result._saved.classes)
+        columns = {
+            f"probability_{label}": column for label, column in zip(classes, blend.T, strict=True)
+        }
+        return pd.DataFrame({"prediction": classes[blend.argmax(axis=1)], **columns})
+
+    def _target(self, parts: Parts) -> Array:
+        return numbers_of(parts.target) if self._numeric else labels_of(parts.target, None)
+
+    def _settle(self, parts: Parts) -> None:
+        self._numeric = self._kind == "values" or (
+            self._kind == "auto" and is_measurement(parts.target)
+        )
+        table, y = parts.table, self._target(parts)
+        members = table.frame[without_ids(table, self._tables.kept(table))]
+        self._names, text = list(members), members.select_dtypes(exclude=["number", "bool"]).columns
+        if y.dtype != object and 0 < len(text) < len(self._names):
+            table.require(text)
+            raise InputError(
+                f"The columns {listing(text)} of {table.path} hold text, and the target holds "
+                "numbers. Name them in --ignore."
+            )
+        if not self._numeric:
+            self._classes, numbers = np.unique(y), members.select_dtypes("number")
+            probabilities = numbers.shape == members.shape and (numbers % 1 > 0).any(axis=None)
+            self._as_text = (
+                y.dtype == object and not probabilities and self._kind != "probabilities"
+            )
+
+    def _arranged(self, tables: Tables, main: bool, read: Reader) -> tuple[Parts, pd.DataFrame]:
+        parts = tables.parts(read, self._expected(), main)
+        return parts, self._members(parts.table)
+
+    def _expected(self) -> TableSchema:
+        labels = (
+            {"*": self._classes.tolist()} if self._as_text and self._classes is not None else {}
+        )
+        return TableSchema(features=self._names, text=labels)
+
+    def _members(self, read: Table) -> pd.DataFrame:
+        """Under the first file's names. To be blended, a file needs only the members kept."""
+        found = match_features(list(read.frame), self._names)
+        if not read.has_header:
+            found = dict(zip(self._names, columns_for(read, self._names, None), strict=True))
+        names = [name for name in self._names if name in found]
+        read.require([found[name] for name in names])
+        table = read.frame[[found[name] for name in names]].set_axis(names, axis=1)
+        if len(gaps := np.argwhere(table.isna())):
+            raise InputError(
+                f"Column {names[gaps[0, 1]]!r} of {read.path} is empty in data row "
+                f"{gaps[0, 0] + 1:,}. Drop such rows, or name the column in --ignore."
+            )
+        classes = [] if self._classes is None else self._classes.tolist()
+        by_label = {str(label): label for label in classes}
+        parts = [name.rpartition(":") for name in table.columns]
+        # A class that the target lacks may still have its columns.
+        if (
+            all(colon for _, colon, _ in parts)
+            and set(by_label) <= {label for *_, label in parts}
+            and by_label
+        ):
+            labels = labels_of(pd.Series([label for *_, label in parts]), None)
+            table.columns = pd.MultiIndex.from_arrays([[member for member, *_ in parts], labels])
+        return table
+
+
+def _whole(tables: Tables, read: Reader) -> tuple[Parts, pd.DataFrame]:
+    parts = tables.parts(read, TableSchema())
+    return parts, parts.table.frame
+
+
+def _refuse_strangers(members: pd.DataFrame, y: Array, path: Path) -> None:
+    """Where most columns hold the target's labels, one that does not is seldom a member."""
+    strange = members.columns[~members.isin(np.unique(y)).all()]
+    if 0 < len(strange) < members.shape[1] / 2 and not (members.select_dtypes("float") % 1 > 0).any(
+        axis=None
+    ):
+        raise InputError(
+            f"The columns {listing(strange)} of {path} hold values that the target lacks. Name "
+            "them in --ignore, or pass --kind labels if they are members."
+        )

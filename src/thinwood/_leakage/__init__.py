@@ -1,0 +1,1 @@
+"""Whether some rows trained a model, and so cannot score it."""

@@ -1,0 +1,276 @@
+"""Whether the rows given trained the model. A score on such rows says nothing about new ones."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from scipy import stats
+from sklearn.tree import BaseDecisionTree
+
+from thinwood._leakage import leaf_counts
+from thinwood._leakage.booster_counts import covers_given, filling
+from thinwood._leakage.chunked import sum_over_rows
+from thinwood._models.adapter import BaggedAdapter
+from thinwood._models.booster import Booster
+from thinwood._models.editing import estimators_within
+from thinwood._models.inputs import explaining_refusals, spread, take_rows
+from thinwood._models.model import FittedModel, is_ensemble, through, unwrap
+from thinwood._pool.outputs import target_outputs
+from thinwood._utils.arrays import Array, Bits, Ints
+from thinwood._utils.dask.partitions import is_dask
+from thinwood._utils.errors import InputError, ThinwoodError, unknown_name
+from thinwood._votes import bits
+
+JUST_FITTED: Any = object()  # the claim that thinwood makes of a model it fitted on these rows
+_CLAIMS = ("auto", "training", "unseen")
+_MEMBERS_CHECKED = 16
+_ROWS_AT_ONCE = 65_536
+_LEAVES_AT_ONCE = 2**23
+_ROWS_PROBED = 2_000
+
+
+@dataclass(frozen=True)
+class TrainOverlap:
+    """`kind` "shuffled" covers any rows that include training rows, but not in their order."""
+
+    kind: Literal["training", "shuffled", "unseen"]
+    reason: str
+    assumed: bool = False
+
+
+def identify_rows(fitted: FittedModel, X: Any, target: Array, claim: str = "auto") -> TrainOverlap:
+    """What the rows are, given the evidence and what the caller says they are."""
+    if claim not in (*_CLAIMS, JUST_FITTED):
+        raise unknown_name("value of rows", claim, _CLAIMS)
+    adapter = fitted.adapter
+    with explaining_refusals(adapter.name):
+        found = _detect(fitted, X, target)
+    claimed = "training" if claim == JUST_FITTED else claim
+    if claimed == "auto" or (claimed == found.kind and not found.assumed):
+        return found
+    if claimed == "unseen":
+        if found.kind == "training" and not found.assumed:
+            raise InputError(
+                f"rows is set to 'unseen', but these are the training rows: {found.reason}. "
+                "Pass other rows, or leave rows at 'auto'."
+            )
+        doubt = "" if found.assumed else f", although {found.reason}"
+        return TrainOverlap("unseen", f"you said so{doubt}")
+    if found.kind == "shuffled" and not found.assumed:
+        return found
+    reason = "the model was just fitted on them" if claim == JUST_FITTED else "you said so"
+    if isinstance(adapter, BaggedAdapter) and found.kind != "training":
+        # Out-of-bag rows are used only if their order is certain.
+        in_order = len(target) == adapter.n_training_rows and not _disguises_rows(fitted)
+        if claim != JUST_FITTED or adapter.has_trees or not in_order:
+            return TrainOverlap("shuffled", f"{reason}, but they do not match the members' samples")
+    return TrainOverlap("training", reason)
+
+
+def out_of_bag(fitted: FittedModel, provenance: TrainOverlap, n_rows: int) -> Bits | None:
+    """(members, words): the training rows that each member left out, if there are any."""
+    adapter = fitted.adapter
+    if provenance.kind != "training" or not isinstance(adapter, BaggedAdapter):
+        return None
+    samples = (adapter.in_bag(member) for member in range(len(adapter.members)))
+    masks = np.stack([bits.pack(np.bincount(rows, minlength=n_rows) == 0) for rows in samples])
+    return masks if masks.any() else None
+
+
+def _detect(fitted: FittedModel, X: Any, target: Array) -> TrainOverlap:
+    adapter = fitted.adapter
+    if isinstance(adapter, Booster):
+        found = _from_covers(fitted, adapter, X, target)
+    elif not isinstance(adapter, BaggedAdapter):
+        found = _from_members(fitted, X, target)
+    elif adapter.has_trees:
+        found = _from_leaves(fitted, adapter, X, target)
+    else:
+        found = _from_samples(fitted, adapter, X, target)
+    if found.kind == "unseen" and _disguises_rows(fitted):
+        if len(target) in _training_counts(adapter.model):
+            return TrainOverlap("shuffled", "the model was fitted on just as many", assumed=True)
+        return replace(found, assumed=True)
+    return found
+
+
+def _disguises_rows(fitted: FittedModel) -> bool:
+    """Target encoders and resamplers gave the members other rows in training than they give now."""
+    steps = estimators_within([wrapper.around(None) for wrapper in fitted.wrappers])
+    return any(type(s).__name__ == "TargetEncoder" or hasattr(s, "fit_resample") for s in steps)
+
+
+def _from_leaves(
+    fitted: FittedModel, adapter: BaggedAdapter, X: Any, target: Array
+) -> TrainOverlap:
+    checked, n_rows = spread(len(adapter.members), _MEMBERS_CHECKED), len(target)
+    trees, n_training = (
+        [adapter.members[member].tree_ for member in checked],
+        adapter.n_training_rows,
+    )
+    # A balanced forest knows only the last row it drew.
+    comparable = n_training is not None and (
+        n_rows == n_training or (not hasattr(adapter.model, "_n_samples") and n_rows > n_training)
+    )
+    draws = (
+        np.array([adapter.counted_draws(m, n_rows) for m in checked])
+        if comparable
+        else np.zeros((0, n_rows), bool)
+    )
+    sums = sum_over_rows(fitted, X, partial(_rows_by_node, checked), draws, _ROWS_AT_ONCE)
+    by_node = np.split(sums, np.cumsum([tree.node_count for tree in trees])[:-1], axis=1)
+    counts = [leaf_counts.at_leaves(tree, own[0]) for tree, own in zip(trees, by_node, strict=True)]
+    trained, given = map(list, zip(*counts, strict=True))
+    n_leaves = np.mean([len(t) for t in trained])
+    if comparable and all(map(adapter.explains_leaves, checked, (own[1] for own in by_node))):
+        return TrainOverlap("training", "they fill the leaves as in training", bool(n_leaves < 2))
+
+    n_training, sure = n_training or n_rows, n_leaves >= leaf_counts.LEAVES_FOR_CONFIDENCE
+    if leaf_counts.overlap_widely(trained, given, n_training):
+        reason = "they fill the leaves much as the training rows did, but are not those in order"
+        return TrainOverlap("shuffled", reason, assumed=not sure)
+    if n_rows > leaf_counts.FAR_MORE * trained[0].sum():
+        return TrainOverlap("unseen", "they are far more than the training rows", assumed=True)
+    if not adapter.draws_evenly:
+        reason = "they are not the training set, but uneven samples hide any part of it"
+        return TrainOverlap("unseen", reason, assumed=True)
+
+    rows = spread(n_rows, _ROWS_PROBED)
+    prepared, dispersion = (
+        fitted.prepare(take_rows(X, rows)),
+        leaf_counts.dispersion(trained, given),
+    )
+    certainties = [
+        _certainty(tree, adapter.leaves(member, prepared), target[rows], adapter.n_outputs)
+        for member, tree in enumerate(adapter.members)
+    ]
+    share = np.mean([t.sum() for t in trained]) / n_training
+    memorised = leaf_counts.memorised(np.array(certainties), float(share), dispersion)
+    if memorised:
+        return TrainOverlap("shuffled", "the trees know their targets too well for new rows")
+    if memorised is None and not (sure and 2 * n_rows >= n_training and dispersion > 0.7):
+        reason = "they are not the training set, but the trees cannot tell if they are part of it"
+        return TrainOverlap("unseen", reason, assumed=True)
+    return TrainOverlap("unseen", "they fill the leaves unlike the training rows")
+
+
+def _rows_by_node(members: Ints, adapter: BaggedAdapter, prepared: Any, draws: Array) -> Ints:
+    """(2, the members' nodes): the rows that end in each, and those of them that were drawn."""
+    counts = []
+    for at, member in enumerate(members):
+        leaves, n_nodes = (
+            adapter.leaves(member, prepared),
+            adapter.members[member].tree_.node_count,
+        )
+        counts.append(
+            [np.bincount(leaves, w, n_nodes) for w in (None, draws[at] if len(draws) else None)]
+        )
+    return np.concatenate(counts, axis=1).astype(np.int64)
+
+
+def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -> TrainOverlap:
+    rows_at_once = max(_LEAVES_AT_ONCE // len(booster.trees), 1)
+    filled = filling(booster, sum_over_rows(fitted, X, covers_given, target, rows_at_once))
+    if not filled.trained:
+        return TrainOverlap(
+            "unseen", "the trees keep no trace of their training rows", assumed=True
+        )
+    if filled.leaves_matched() >= 2 * leaf_counts.LEAVES_FOR_CONFIDENCE:
+        return TrainOverlap("training", "they fill the leaves as in training")
+    if filled.leaves_matched() == sum(map(len, filled.trained)):
+        return TrainOverlap("training", "they fill the few leaves as in training", assumed=True)
+
+    # A round may have been grown on a sample of the rows, or with weights.
+    n_training = max(leaves.sum() for leaves in filled.trained)
+    comparable = 2 * max(leaves.sum() for leaves in filled.given) >= n_training
+    dispersion = (filled if booster.counts_rows else filled.scaled_up()).dispersion()
+    close = comparable and dispersion < 0.55
+    overlap = booster.counts_rows and leaf_counts.overlap_widely(*filled, int(n_training))
+    if close or overlap or filled.covers_small_leaves():
+        sure = close and filled.is_telling and dispersion < (0.5 if booster.counts_rows else 0.3)
+        reason = "they fill the leaves much as the rows that each round was grown on did"
+        return TrainOverlap("shuffled", reason, assumed=not sure)
+    if booster.has_stale_covers:
+        return TrainOverlap("shuffled", "its refitted leaves cannot tell them from others", True)
+    lacking = any((ours < theirs).any() for theirs, ours in zip(*filled, strict=True))
+    # Rounds of unequal size may have sampled unevenly, which also raises the dispersion.
+    even = booster.counts_rows and all(leaves.sum() == n_training for leaves in filled.trained)
+    if even and filled.is_telling and comparable and lacking and dispersion > 0.9:
+        return TrainOverlap("unseen", "they fill the leaves unlike the training rows")
+    reason = "they do not look like the whole training set, and the trees can tell no more"
+    return TrainOverlap("unseen", reason, assumed=True)
+
+
+def _certainty(tree: Any, leaves: Ints, target: Array, width: int) -> Array:
+    if tree.tree_.value.shape[-1] < width:  # a bagged tree whose sample lacked a class
+        return np.full(len(target), 0.5)
+    return leaf_counts.certainty(tree.tree_, leaves, target)
+
+
+def _from_samples(
+    fitted: FittedModel, adapter: BaggedAdapter, X: Any, target: Array
+) -> TrainOverlap:
+    """Any member does a little better on the rows of its own sample, if these are in order."""
+    n_rows, n_training = len(target), adapter.n_training_rows or len(target)
+    rows, members = spread(min(n_rows, n_training), _ROWS_PROBED), range(len(adapter.members))
+    outputs = adapter.outputs(fitted.prepare(take_rows(X, rows)))
+    closeness = -np.abs(outputs - target_outputs(target[rows], adapter.n_outputs)).sum(axis=-1)
+    draws = np.array([np.bincount(adapter.in_bag(m), minlength=n_training)[rows] for m in members])
+    advantage = ((closeness - closeness.mean(axis=0)) * (draws - draws.mean(axis=0))).sum(axis=1)
+    if len(members) > 2:
+        noise = advantage.std(ddof=1) / np.sqrt(len(members) - 1)
+        if advantage.mean() > stats.t.isf(1e-4, len(members) - 2) * noise:
+            reason = "each member does best on the rows of its own sample"
+            return TrainOverlap("training" if n_rows == n_training else "shuffled", reason)
+    about_as_many = abs(n_rows / n_training - 1) < 0.02
+    reason = f"the model was fitted on {n_training:,}"
+    return TrainOverlap("shuffled" if about_as_many else "unseen", reason, assumed=True)
+
+
+def _from_members(fitted: FittedModel, X: Any, target: Array) -> TrainOverlap:
+    """An ensemble that keeps no samples may hold trees that do, or members that know a count."""
+    adapter, trained, given, refuted = fitted.adapter, [], [], False
+    # Asking the members takes all rows at once, so of partitions only the count is known.
+    asked = 0 if is_dask(X) else len(adapter.names or ()) or _MEMBERS_CHECKED
+    prepared = fitted.prepare(X) if asked else None
+    for index in spread(len(adapter.members), asked):
+        wrappers, inner = unwrap(adapter.members[index])
+        if isinstance(inner, BaseDecisionTree):
+            theirs, ours = leaf_counts.leaf_counts(
+                inner.tree_, inner.apply(through(wrappers, prepared))
+            )
+            trained.append(theirs)
+            given.append(ours)
+        elif is_ensemble(inner):
+            try:
+                found = _detect(FittedModel(adapter.members[index]), prepared, target)
+            except ThinwoodError:  # one that we could not prune is still a fine member
+                continue
+            if found.kind != "unseen" and not found.assumed:
+                return found
+            refuted |= not found.assumed
+
+    matching = sum(len(t) for t, g in zip(trained, given, strict=True) if np.array_equal(t, g))
+    if matching >= max(leaf_counts.LEAVES_FOR_CONFIDENCE, 4 * np.sqrt(len(trained))):
+        return TrainOverlap("training", "they fill the members' leaves as in training")
+    if trained and leaf_counts.overlap_widely(trained, given, int(trained[0].sum())):
+        return TrainOverlap("shuffled", "they fill the members' leaves much as in training", True)
+    # AdaBoost's regression trees are fitted on resampled rows, so a mismatch there proves nothing.
+    refuted |= bool(trained) and not matching and adapter.name != "AdaBoostRegressor"
+    if not refuted and len(target) in _training_counts(adapter.model):
+        return TrainOverlap("training", "the members were fitted on just as many", assumed=True)
+    return TrainOverlap("unseen", "they do not look like the whole training set", assumed=True)
+
+
+def _training_counts(model: Any) -> set[int]:
+    """The numbers of training rows that any part of a model has recorded."""
+    counts = set()
+    for part in estimators_within(model):
+        state = vars(part)
+        recorded = [state.get(name) for name in ("_n_samples", "n_samples_fit_", "n_samples_seen_")]
+        recorded += [state.get("shape_fit_", [None])[0], np.sum(state.get("class_count_", 0))]
+        if isinstance(part, BaseDecisionTree) and "tree_" in state:
+            recorded.append(part.tree_.n_node_samples[0])
+        counts |= {int(np.max(count)) for count in recorded if count is not None}
+    return counts

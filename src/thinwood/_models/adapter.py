@@ -1,0 +1,130 @@
+"""What thinwood needs to know about a family of ensembles."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Combiner
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.errors import InputError, InputTypeError, listing
+
+
+class Adapter(ABC):
+    """An adapter around a fitted ensemble, which it never changes."""
+
+    names: list[str] | None = None
+    tolerance = 1e-6  # between its predictions and ours; members may work in single precision
+
+    def __init__(self, model: Any) -> None:
+        self.name = type(model).__name__
+        classes = model.classes_ if is_classifier(model) else None
+        if getattr(model, "n_outputs_", 1) > 1 or isinstance(classes, list):
+            n_targets = getattr(model, "n_outputs_", None) or len(classes or ())
+            raise InputTypeError(
+                f"This {self.name} predicts {n_targets} targets at once, and thinwood "
+                "handles one. Fit one model a target."
+            )
+        if classes is not None and len(classes) < 2:
+            raise InputError(
+                f"This {self.name} was fitted on one class, {listing(classes)}, so there is "
+                "nothing to choose between. Fit it on at least two classes."
+            )
+        # A snapshot, so that a result's lazy figures survive the caller fitting the model again.
+        self.model = copy.copy(model)
+        self.model.estimators_ = copy.copy(model.estimators_)
+        self.members: list[Any] = list(model.estimators_)
+        self.classes: Array | None = classes
+        self.n_outputs = 1 if classes is None else len(classes)
+        self.combiner = Combiner(np.ones(len(self.members)))
+
+    @abstractmethod
+    def member_output(self, member: int, prepared: Any) -> Array:
+        """(rows, outputs): what one member contributes to the blend."""
+
+    @abstractmethod
+    def rebuild(self, choice: Choice) -> Any:
+        """A model of the same class that holds the choice. It may share parts with the original."""
+
+    def prepare(self, X: Any) -> Any:
+        """Check and convert rows as the ensemble does before it asks its members."""
+        return X
+
+    def features(self, prepared: Any) -> Any:
+        """What the blend reads besides the outputs, if anything."""
+        return None
+
+    def outputs(self, prepared: Any) -> Floats:
+        """(members, rows, outputs)."""
+        first = self.member_output(0, prepared)
+        outputs = np.empty((len(self.members), *first.shape))
+        outputs[0] = first
+        for member in range(1, len(self.members)):
+            outputs[member] = self.member_output(member, prepared)
+        return outputs
+
+    def predictions_of(self, model: Any, X: Any) -> Floats:
+        """(rows, outputs): what the original, or a model made from it, says by itself."""
+        if self.classes is None:
+            return np.asarray(model.predict(X), np.float64).reshape(-1, 1)
+        return np.asarray(model.predict_proba(X), np.float64)
+
+    def _predicted(self, estimator: Any, X: Any, codes_of: Any = np.asarray) -> Array:
+        """A member's `predict` as an output: a column of values, or one-hot votes."""
+        predictions = np.asarray(estimator.predict(X))
+        if predictions.size != len(predictions):
+            raise InputTypeError(
+                f"A member of this {self.name} predicts several targets at once, and thinwood "
+                "handles one. Fit one model a target."
+            )
+        if self.classes is None:
+            return predictions.reshape(-1, 1)
+        return np.asarray(np.eye(self.n_outputs)[codes_of(predictions.ravel()).astype(int)])
+
+
+class BaggedAdapter(Adapter):
+    """An ensemble that can say which training rows each member was given."""
+
+    @property
+    def n_training_rows(self) -> int | None:
+        return getattr(self.model, "_n_samples", None)
+
+    @property
+    def draws_evenly(self) -> bool:
+        """Whether every row had the same chance of being in a member's sample."""
+        weight = getattr(self.model, "_sample_weight", None)
+        return weight is None or not np.ptp(weight)
+
+    @property
+    @abstractmethod
+    def has_trees(self) -> bool:
+        """Whether every member is a scikit-learn decision tree."""
+
+    @abstractmethod
+    def leaves(self, member: int, prepared: Any) -> Ints:
+        """The node that each row ends in, where the members are trees."""
+
+    @abstractmethod
+    def _with(self, members: Ints) -> Any:
+        """A shallow copy of the model with some of its members."""
+
+    def in_bag(self, member: int) -> Ints:
+        """The positions of a member's training rows, with repeats."""
+        # One member at a time: the whole list takes gigabytes on a million rows.
+        alone = self._with(np.array([member]))
+        # Older and already pruned models lack their row weights. If there were any, the rows
+        # come out wrong, and the check that is made before they are trusted fails.
+        vars(alone).setdefault("_sample_weight", None)
+        return np.asarray(alone.estimators_samples_[0])
+
+    def counted_draws(self, member: int, n_rows: int) -> Array:
+        """How many times each row counts in the member's leaves."""
+        return np.bincount(self.in_bag(member), minlength=n_rows) > 0
+
+    def explains_leaves(self, member: int, drawn_by_node: Ints) -> bool:
+        """Whether the member's sample, taken from some rows, fills its leaves as in training."""
+        tree = self.members[member].tree_
+        return bool((drawn_by_node == tree.n_node_samples)[tree.children_left < 0].all())

@@ -1,0 +1,247 @@
+"""LightGBM, read and written through its text format."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from thinwood._models import editing
+from thinwood._models.booster import (
+    Booster,
+    Piece,
+    Stored,
+    bare_classes,
+    recorded_labels,
+    refuse,
+    refuse_objective,
+    require_fitted,
+    set_bits,
+    shifted,
+)
+from thinwood._pool.additive import Loss
+from thinwood._trees.ensemble import NEARLY_ZERO, CategorySet, InputRules, Splits
+from thinwood._utils.arrays import Array, Floats
+
+_LOSSES: dict[str, Loss] = {
+    "regression": "squared",
+    "regression_l1": "other",
+    "huber": "other",
+    "fair": "other",
+    "quantile": "other",
+    "mape": "other",
+    "poisson": "poisson",
+    "binary": "logistic",
+    "multiclass": "softmax",
+}
+_ROUND_COUNTS = [
+    "num_iterations",
+    "num_iteration",
+    "n_iter",
+    "num_tree",
+    "num_trees",
+    "num_round",
+    "num_rounds",
+    "nrounds",
+    "num_boost_round",
+    "max_iter",
+]
+_END = "end of trees"
+# The bits of a split's decision_type. With neither of the last two, NaN is read as zero.
+_BY_CATEGORY, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
+
+Fields = dict[str, str]
+
+
+class ModelText:
+    """A model's header, trees and tail. LightGBM writes up to the best round, as it predicts."""
+
+    def __init__(self, text: str) -> None:
+        body, _, self.tail = text.partition(f"\n{_END}\n")
+        self.head, *blocks = re.split(r"^Tree=\d+\n", body, flags=re.MULTILINE)
+        self.header, self.trees = _fields(self.head), [_fields(block) for block in blocks]
+
+
+class LightGBM(Booster):
+    """Here a tree's splits are numbered first, and its leaves after them."""
+
+    def __init__(self, model: Any) -> None:
+        import lightgbm
+
+        self._is_bare = isinstance(model, lightgbm.Booster)
+        if not self._is_bare:
+            require_fitted(model, "_Booster")
+        self._text = text = ModelText(
+            (model if self._is_bare else model.booster_).model_to_string()
+        )
+        loss, self._slope = read_objective(model, text.header)
+        if any(tree.get("is_linear", "0") != "0" for tree in text.trees):
+            refuse(model, "linear trees", "Train it with linear_tree=False.")
+        n_columns = int(text.header["num_tree_per_iteration"])
+        n_rounds, averaged = len(text.trees) // n_columns, "average_output" in text.header
+        # There is no field for the starting score. It is the mean of the first round, and in a
+        # forest it is in every round.
+        start = np.array([_root_value(tree) for tree in text.trees[:n_columns]])
+        stored = []
+        for index, tree in enumerate(text.trees[: n_rounds * n_columns]):
+            at, column = divmod(index, n_columns)
+            value = _by_node(tree, "value") - (start[column] if averaged or not at else 0)
+            value *= self._slope / (n_rounds if averaged else 1)
+            children = _children(tree, "left_child"), _children(tree, "right_child")
+            stored.append(Stored(at, column, *children, value, _by_node(tree, "count")))
+        if self._is_bare:
+            snapshot = lightgbm.Booster(model_str=model.model_to_string())
+            classes = bare_classes(loss, n_columns)
+        else:
+            snapshot, classes = editing.replaced(model), getattr(model, "classes_", None)
+        super().__init__(snapshot, classes, loss, self._slope * start, stored, averaged)
+
+    def _stored_leaves(self, prepared: Any) -> Array:
+        leaves = np.reshape(self.model.predict(prepared, pred_leaf=True), (-1, len(self.trees)))
+        n_splits = np.array([len(tree.left) // 2 for tree in self.trees], np.int32)
+        return np.asarray(leaves.T + n_splits[:, None])
+
+    def _stored_splits(self, tree: int) -> Splits:
+        fields = self._text.trees[tree]
+        kind, threshold = (
+            _numbers(fields, "decision_type").astype(int),
+            _numbers(fields, "threshold"),
+        )
+        bounds, words = (
+            _numbers(fields, "cat_boundaries").astype(int),
+            _numbers(fields, "cat_threshold"),
+        )
+        listed = {
+            node: CategorySet(
+                set_bits(words[slice(*bounds[int(threshold[node]) :][:2])]), go_left=True
+            )
+            for node in np.flatnonzero(kind & _BY_CATEGORY).tolist()
+        }
+        by_number = kind & _BY_CATEGORY == 0
+        missing_left = np.where(
+            kind & (_ZERO_IS_MISSING | _NAN_IS_MISSING), kind & _MISSING_LEFT, threshold >= 0
+        )
+        # Values that are nearly zero go where zero does.
+        moved = np.where(threshold < 0, np.nextafter(-NEARLY_ZERO, -1), NEARLY_ZERO)
+        by_split = (
+            _numbers(fields, "split_feature").astype(int),
+            np.where(np.abs(threshold) <= NEARLY_ZERO, moved, threshold),
+            by_number & (missing_left > 0),
+            by_number & (kind & _ZERO_IS_MISSING > 0),
+        )
+        feature, threshold, missing_left, zero = (
+            np.pad(one, (0, len(kind) + 1)) for one in by_split
+        )
+        return Splits(feature, threshold, missing_left, zero, listed)
+
+    def _inputs(self) -> InputRules:
+        labels = recorded_labels(self.model, self.model if self._is_bare else self.model.booster_)
+        return InputRules(
+            "lightgbm",
+            np.float64,
+            takes_infinity=True,
+            rounding="to zero",
+            through_float32="iubO" if self._is_bare else "iub",
+            labels=labels,
+        )
+
+    def _write(self, rounds: list[list[Piece]], intercept: Floats) -> Any:
+        import lightgbm
+
+        if self.combiner.averaged:
+            scaled = ([p._replace(value=p.value * len(rounds)) for p in row] for row in rounds)
+            rounds = [shifted([row], intercept)[0] for row in scaled]
+        else:
+            rounds = shifted(rounds, intercept)
+        pieces = (piece for row in rounds for piece in row)
+        blocks = [f"Tree={index}\n{self._block(piece)}\n\n" for index, piece in enumerate(pieces)]
+        # Sizes that do not match the blocks make LightGBM abort the process.
+        sizes = f"tree_sizes={_joined(map(len, blocks))}"
+        head = re.sub(r"(?m)^tree_sizes=.*$", sizes, self._text.head)
+        tail = re.sub(r"(?m)^(\[num_iterations: )\d+", rf"\g<1>{len(rounds)}", self._text.tail)
+        booster = lightgbm.Booster(model_str=f"{head}{''.join(blocks)}{_END}\n{tail}")
+        if self._is_bare:
+            return booster
+        model = editing.replaced(
+            self.model,
+            _Booster=booster,
+            n_estimators=len(rounds),
+            _best_iteration=0,
+            _best_score={},
+            _evals_result={},
+            _other_params=dict(self.model._other_params),
+        )
+        return model.set_params(**{n: len(rounds) for n in _ROUND_COUNTS if n in vars(model)})
+
+    def _block(self, piece: Piece) -> str:
+        tree, is_split = self._text.trees[piece.tree], piece.left >= 0
+        splits, leaves = piece.source[is_split], piece.source[~is_split]
+        number = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split, dtype=np.int64))
+        kept = {
+            name: np.array(tree[name].split(), object)[splits]
+            for name in ("split_feature", "split_gain", "threshold", "decision_type")
+        }
+        # A split by category has, for a threshold, the number of its set of categories.
+        bounds, words = _numbers(tree, "cat_boundaries").astype(int), tree.get("cat_threshold", "")
+        all_words, sets = words.split(), list[list[str]]()
+        for at in np.flatnonzero(kept["decision_type"].astype(int) & _BY_CATEGORY):
+            old = int(kept["threshold"][at])
+            kept["threshold"][at] = len(sets)
+            sets.append(all_words[bounds[old] : bounds[old + 1]])
+        value = piece.value / self._slope
+        weight, count = _by_node(tree, "weight"), _by_node(tree, "count").astype(np.int64)
+        fields: dict[str, Iterable[Any]] = {
+            "num_leaves": [len(leaves)],
+            "num_cat": [len(sets)],
+            **kept,
+            "left_child": number[piece.left[is_split]],
+            "right_child": number[piece.right[is_split]],
+            "leaf_value": value[~is_split].tolist(),
+            "leaf_weight": weight[leaves].tolist(),
+            "leaf_count": count[leaves],
+            "internal_value": value[is_split].tolist(),
+            "internal_weight": weight[splits].tolist(),
+            "internal_count": count[splits],
+        }
+        if sets:
+            fields["cat_boundaries"] = np.cumsum([0, *map(len, sets)])
+            fields["cat_threshold"] = [word for words in sets for word in words]
+        fields |= {"is_linear": [0], "shrinkage": [tree["shrinkage"]]}
+        return "".join(f"{name}={_joined(items)}\n" for name, items in fields.items())
+
+
+def read_objective(model: Any, header: Fields) -> tuple[Loss, float]:
+    """The loss, and the factor by which its link multiplies the sum of the trees."""
+    name, *options = header.get("objective", "custom").split()
+    if name not in _LOSSES or "sqrt" in options:
+        objective = None if name == "custom" else header["objective"]
+        refuse_objective(model, objective, _LOSSES)
+    settings = dict(option.partition(":")[::2] for option in options)
+    return _LOSSES[name], float(settings.get("sigmoid", 1))
+
+
+def _fields(block: str) -> Fields:
+    return dict(line.partition("=")[::2] for line in block.splitlines() if line)
+
+
+def _numbers(tree: Fields, name: str) -> Floats:
+    return np.array(tree.get(name, "").split(), np.float64)
+
+
+def _by_node(tree: Fields, what: str) -> Floats:
+    values = np.concatenate([_numbers(tree, f"internal_{what}"), _numbers(tree, f"leaf_{what}")])
+    return values if len(values) else np.zeros(1)  # a single leaf has no weight
+
+
+def _root_value(tree: Fields) -> float:
+    return float(_by_node(tree, "value")[0])
+
+
+def _children(tree: Fields, side: str) -> Array:
+    children = _numbers(tree, side).astype(np.int64)
+    nodes = np.where(children < 0, len(children) + ~children, children)
+    return np.concatenate([nodes, np.full(len(children) + 1, -1)])
+
+
+def _joined(items: Iterable[Any]) -> str:
+    return " ".join(map(str, items))

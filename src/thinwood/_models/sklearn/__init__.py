@@ -1,0 +1,1 @@
+"""scikit-learn's ensembles, and imbalanced-learn's forest."""

@@ -1,0 +1,60 @@
+"""AdaBoost: a weighted vote under a softmax, or a weighted median."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from thinwood._models import editing
+from thinwood._models.adapter import Adapter
+from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Combiner
+from thinwood._utils.arrays import Array, Floats
+
+
+class _SoftmaxVote(Combiner):
+    boosted = True
+
+    def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
+        shares, others = super().predict(choices, outputs), outputs.shape[-1] - 1
+        return np.asarray(softmax((shares - (1 - shares) / others) / others, axis=-1))
+
+
+class _Median(Combiner):
+    boosted = True
+
+    def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
+        medians, rows = np.empty((len(choices), *outputs.shape[1:])), np.arange(outputs.shape[1])
+        values = outputs[..., 0].T
+        order = np.argsort(values, axis=1)
+        for median, weights in zip(medians, self.weight_table(choices), strict=True):
+            passed = np.cumsum(weights[order], axis=1)
+            median[:, 0] = values[rows, order[rows, (passed >= passed[:, -1:] / 2).argmax(axis=1)]]
+        return medians
+
+
+class AdaBoost(Adapter):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        # After an early stop there are more weights than members, and the last may be zero.
+        weights = model.estimator_weights_[: len(self.members)]
+        weights = np.maximum(weights, 1e-14 * (weights.max() or 1))
+        self.combiner = _Median(weights) if self.classes is None else _SoftmaxVote(weights)
+
+    def prepare(self, X: Any) -> Any:
+        return self.model._check_X(X)
+
+    def member_output(self, member: int, prepared: Any) -> Array:
+        # Unlike those of a forest, these members predict the original labels.
+        codes_of = np.asarray if self.classes is None else self.classes.searchsorted
+        return self._predicted(self.members[member], prepared, codes_of)
+
+    def rebuild(self, choice: Choice) -> Any:
+        return editing.replaced(
+            self.model,
+            estimators_=[self.members[member] for member in choice.members],
+            estimator_weights_=self.combiner.weights_of(choice),
+            estimator_errors_=self.model.estimator_errors_[choice.members],
+            n_estimators=len(choice.members),
+        )

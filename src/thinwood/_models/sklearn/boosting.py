@@ -1,0 +1,215 @@
+"""scikit-learn's GradientBoosting and HistGradientBoosting."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.utils.validation import validate_data
+
+from thinwood._models import editing
+from thinwood._models.booster import (
+    Booster,
+    Piece,
+    Stored,
+    refuse,
+    refuse_objective,
+    require_fitted,
+    set_bits,
+    shifted,
+)
+from thinwood._models.sklearn.trees import splits_of
+from thinwood._pool.additive import Loss
+from thinwood._trees.ensemble import CategorySet, InputRules, Splits, damaged
+from thinwood._utils.arrays import Array, Floats
+
+_LOSSES: dict[str, Loss] = {
+    "squared_error": "squared",
+    "absolute_error": "other",
+    "huber": "other",
+    "quantile": "other",
+    "poisson": "poisson",
+    "log_loss": "logistic",
+    "exponential": "logistic",
+}
+_NO_FEATURE = -2  # what scikit-learn writes at a leaf, as its threshold too
+
+
+class GradientBoosting(Booster):
+    second_wins_ties = True
+
+    def __init__(self, model: Any) -> None:
+        require_fitted(model, "estimators_")
+        start = model.init_
+        if not isinstance(start, str | DummyClassifier | DummyRegressor) or (
+            getattr(start, "strategy", None) == "stratified"
+        ):
+            refuse(model, f"a {type(start).__name__} as its init", "Fit it with init=None.")
+        model = editing.replaced(model, estimators_=model.estimators_.copy())
+        # The exponential loss works in half log-odds.
+        scale = 2 if model.loss == "exponential" else 1
+        self._rate = scale * model.learning_rate
+        stored = []
+        for (at, column), member in np.ndenumerate(model.estimators_):
+            tree = member.tree_
+            children, value = (tree.children_left, tree.children_right), tree.value[:, 0, 0]
+            stored.append(Stored(at, column, *children, self._rate * value, tree.n_node_samples))
+        intercept = scale * model._raw_predict_init(np.zeros((1, model.n_features_in_)))[0]
+        super().__init__(model, getattr(model, "classes_", None), _loss(model), intercept, stored)
+
+    def prepare(self, X: Any) -> Any:
+        return validate_data(
+            self.model, X, dtype=np.float32, order="C", accept_sparse="csr", reset=False
+        )
+
+    def _stored_leaves(self, prepared: Any) -> list[Array]:
+        return [member.tree_.apply(prepared) for member in self.model.estimators_.flat]
+
+    def _stored_splits(self, tree: int) -> Splits:
+        return splits_of(self.model.estimators_.flat[tree].tree_)
+
+    def _inputs(self) -> InputRules:
+        return InputRules("sklearn", np.float32, takes_missing=False)
+
+    def _write(self, rounds: list[list[Piece]], intercept: Floats) -> Any:
+        members = np.empty((len(rounds), len(intercept)), object)
+        for at, pieces in enumerate(shifted(rounds, intercept - self.intercept)):
+            members[at] = [self._member(piece) for piece in pieces]
+        model = editing.replaced(
+            self.model,
+            estimators_=members,
+            n_estimators=len(rounds),
+            n_estimators_=len(rounds),
+            train_score_=np.full(len(rounds), np.nan),
+        )
+        for stale in ("oob_improvement_", "oob_scores_", "oob_score_"):
+            vars(model).pop(stale, None)
+        return model
+
+    def _member(self, piece: Piece) -> Any:
+        member = self.model.estimators_.flat[piece.tree]
+        kind, arguments, state = member.tree_.__reduce__()
+        nodes, is_leaf = state["nodes"][piece.source], piece.left < 0
+        nodes["left_child"], nodes["right_child"] = piece.left, piece.right
+        nodes["feature"][is_leaf] = nodes["threshold"][is_leaf] = _NO_FEATURE
+        values = (piece.value / self._rate).reshape(-1, 1, 1)
+        shape = {"max_depth": int(piece.depths().max()), "node_count": len(nodes)}
+        tree = kind(*arguments)
+        tree.__setstate__({**state, **shape, "nodes": nodes, "values": values})
+        return editing.replaced(member, tree_=tree)
+
+
+class HistGradientBoosting(Booster):
+    def __init__(self, model: Any) -> None:
+        require_fitted(model, "_predictors")
+        model = editing.replaced(model, _predictors=list(model._predictors))
+        self._predictors = [predictor for row in model._predictors for predictor in row]
+        self._numbered, stored = [], []
+        for index, predictor in enumerate(self._predictors):
+            nodes = predictor.nodes
+            left = np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.int64))
+            at, column = divmod(index, model.n_trees_per_iteration_)
+            stored.append(Stored(at, column, left, nodes["right"], nodes["value"], nodes["count"]))
+            # These trees have no `apply`, so a twin predicts the numbers of its nodes.
+            numbered = np.array(nodes)
+            numbered["value"] = np.arange(len(nodes))
+            self._numbered.append(editing.replaced(predictor, nodes=numbered))
+        intercept = np.array(model._baseline_prediction, np.float64).ravel()
+        super().__init__(model, getattr(model, "classes_", None), _loss(model), intercept, stored)
+
+    def prepare(self, X: Any) -> Any:
+        return self.model._preprocess_X(X, reset=False)
+
+    def _stored_leaves(self, prepared: Any) -> list[Array]:
+        known = self.model._bin_mapper.make_known_categories_bitsets()
+        return [twin.predict(prepared, *known, 1).astype(np.int32) for twin in self._numbered]
+
+    def _stored_splits(self, tree: int) -> Splits:
+        predictor, categories = self._predictors[tree], self._categories
+        nodes, listed = predictor.nodes, {}
+        # The model moves its categorical columns to the front.
+        order = np.array(
+            [*categories, *(c for c in range(self.model.n_features_in_) if c not in categories)]
+        )
+        if not 0 <= nodes["feature_idx"].min() <= nodes["feature_idx"].max() < len(order):
+            raise damaged(f"a tree splits on a feature that is not among its {len(order)}")
+        feature = order[nodes["feature_idx"]]
+        for node in np.flatnonzero(nodes["is_categorical"]).tolist():
+            if feature[node] not in categories or nodes["bitset_idx"][node] >= len(
+                predictor.raw_left_cat_bitsets
+            ):
+                raise damaged("a split has no set of categories")
+            known = categories[feature[node]]
+            values = (
+                known.to_numpy(np.float64) if _are_numbers(known) else np.arange(float(len(known)))
+            )
+            left = np.isin(
+                np.arange(len(known)),
+                set_bits(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]]),
+            )
+            # An unknown category goes the way of a missing one, so the other way is listed.
+            go_left = not nodes["missing_go_to_left"][node]
+            listed[node] = CategorySet(values[left == go_left], go_left)
+        return Splits(feature, nodes["num_threshold"], nodes["missing_go_to_left"], None, listed)
+
+    def _inputs(self) -> InputRules:
+        labels = {at: known for at, known in self._categories.items() if not _are_numbers(known)}
+        return InputRules("sklearn", np.float64, takes_infinity=True, labels=labels)
+
+    @cached_property
+    def _categories(self) -> dict[int, pd.Index]:
+        if self.model.is_categorical_ is None:
+            return {}
+        known = self.model._preprocessor.named_transformers_["encoder"].categories_
+        if any(label is None for own in known for label in own):
+            refuse(self.model, "None as a category", "Write missing values as NaN.")
+        columns = np.flatnonzero(self.model.is_categorical_).tolist()
+        return {at: pd.Index(own.tolist()).dropna() for at, own in zip(columns, known, strict=True)}
+
+    def _write(self, rounds: list[list[Piece]], intercept: Floats) -> Any:
+        return editing.replaced(
+            self.model,
+            _predictors=[[self._predictor(piece) for piece in pieces] for pieces in rounds],
+            _baseline_prediction=intercept.reshape(1, -1).copy(),
+            _bin_mapper=self._lean_bins(),
+            max_iter=len(rounds),
+            train_score_=np.empty(0),
+            validation_score_=np.empty(0),
+        )
+
+    def _lean_bins(self) -> Any:
+        """Prediction reads only the categories. The edges take 2 kB a column, more than a tree."""
+        bins = copy.copy(self.model._bin_mapper)
+        if not self.model.warm_start:  # further rounds would need them
+            edges = zip(bins.bin_thresholds_, bins.is_categorical_, strict=True)
+            nothing = np.empty(0)
+            bins.bin_thresholds_ = [known if is_kept else nothing for known, is_kept in edges]
+        return bins
+
+    def _predictor(self, piece: Piece) -> Any:
+        predictor = self._predictors[piece.tree]
+        nodes, is_leaf = np.array(predictor.nodes[piece.source]), piece.left < 0
+        nodes["left"], nodes["right"] = np.maximum(piece.left, 0), np.maximum(piece.right, 0)
+        nodes["value"], nodes["is_leaf"] = piece.value, is_leaf
+        nodes["is_categorical"][is_leaf] = 0
+        by_category = nodes["is_categorical"] > 0
+        sets = nodes["bitset_idx"][by_category]
+        nodes["bitset_idx"] = np.where(by_category, np.cumsum(by_category) - 1, 0)
+        return editing.replaced(
+            predictor,
+            nodes=nodes,
+            binned_left_cat_bitsets=np.array(predictor.binned_left_cat_bitsets[sets]),
+            raw_left_cat_bitsets=np.array(predictor.raw_left_cat_bitsets[sets]),
+        )
+
+
+def _are_numbers(categories: pd.Index) -> bool:
+    return categories.dtype.kind in "iufb"
+
+
+def _loss(model: Any) -> Loss:
+    if not isinstance(model.loss, str) or model.loss not in _LOSSES:
+        refuse_objective(model, model.loss, _LOSSES)
+    return "softmax" if model.n_trees_per_iteration_ > 1 else _LOSSES[model.loss]

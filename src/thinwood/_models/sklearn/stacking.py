@@ -1,0 +1,155 @@
+"""Stacking. A part of a stack needs a new final estimator, fitted on rows its members never saw."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import has_fit_parameter
+
+from thinwood._models import editing
+from thinwood._models.inputs import take_rows
+from thinwood._models.sklearn.voting import NamedAdapter
+from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Combiner, RowSource
+from thinwood._pool.outputs import Outputs
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.errors import InputError
+from thinwood._utils.progress import track
+from thinwood._utils.splits import Split
+
+
+class StackCombiner(Combiner):
+    """`features` is the whole stack's input to its final estimator; a choice reads some columns."""
+
+    def __init__(self, final: Any, widths: Sequence[int], n_outputs: int) -> None:
+        super().__init__(np.ones(len(widths)))
+        self._final, self._starts, self._n_outputs = final, np.cumsum([0, *widths]), n_outputs
+
+    def fitted(self, choices: Sequence[Choice], rows: RowSource) -> list[Choice]:
+        parts = list(rows._blocks())
+        features = _stack_rows([part.features for part in parts])
+        target = np.concatenate([part.target for part in parts])
+        weight = np.concatenate([part.weight for part in parts])
+        finals = {frozenset(range(len(self.weights))): self._final}
+        for members in {frozenset(choice.members.tolist()) for choice in choices} - set(finals):
+            final = clone(self._final.estimator if _is_frozen(self._final) else self._final)
+            options = {"sample_weight": weight} if np.ptp(weight) else {}
+            if options and not has_fit_parameter(final, "sample_weight"):
+                raise InputError(
+                    f"The stack's final {type(final).__name__} cannot be fitted with sample "
+                    "weights. Leave sample_weight out."
+                )
+            y = target if self._n_outputs == 1 else target.astype(np.int64)
+            finals[members] = final.fit(self._columns(features, sorted(members)), y, **options)
+        # The final estimator does the weighing.
+        return [
+            replace(c, weights=None, _combiner=finals[frozenset(c.members.tolist())])
+            for c in choices
+        ]
+
+    def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
+        predictions = np.zeros((len(choices), *outputs.shape[1:]))
+        for prediction, choice in zip(predictions, choices, strict=True):
+            final = self._final if self.is_whole(choice) else choice._combiner
+            columns = self._columns(features, sorted(choice.members))
+            if self._n_outputs == 1:
+                prediction[:, 0] = final.predict(columns)
+            elif hasattr(final, "predict_proba"):
+                prediction[:, final.classes_] = final.predict_proba(columns)
+            else:
+                prediction[np.arange(len(prediction)), final.predict(columns)] = 1
+        return predictions
+
+    def _columns(self, features: Any, members: Sequence[int]) -> Any:
+        spans = [(self._starts[member], self._starts[member + 1]) for member in members]
+        passed_through = self._starts[-1], features.shape[1]
+        return features[:, np.concatenate([np.arange(*span) for span in (*spans, passed_through)])]
+
+
+class Stacking(NamedAdapter):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.combiner = StackCombiner(model.final_estimator_, model._n_feature_outs, self.n_outputs)
+
+    def member_output(self, member: int, prepared: Any) -> Array:
+        estimator = self.members[member]
+        if self.classes is not None and hasattr(estimator, "predict_proba"):
+            return np.asarray(estimator.predict_proba(prepared))
+        # Members fitted beforehand predict their own labels, and the others predict codes.
+        return self._predicted(
+            estimator, prepared, lambda y_pred: estimator.classes_.searchsorted(y_pred)
+        )
+
+    def features(self, prepared: Any) -> Any:
+        features = self.model.transform(prepared)
+        return features.tocsr() if sparse.issparse(features) else np.asarray(features)
+
+    def rebuild(self, choice: Choice) -> Any:
+        members = np.sort(choice.members)
+        final = self.model.final_estimator_ if self.combiner.is_whole(choice) else choice._combiner
+        if final is None:
+            raise InputError(
+                f"A part of a {self.name} needs a new final estimator, and so rows to fit it on. "
+                "Pass X= and y= as well."
+            )
+        if self.classes is not None and len(final.classes_) < self.n_outputs:
+            raise InputError(
+                f"The rows hold {len(final.classes_)} of the stack's {self.n_outputs} classes, "
+                "so a new final estimator could never predict the others. Add rows of every class."
+            )
+        stack = self._with(members)
+        stack.final_estimator_ = final
+        stack.stack_method_ = [self.model.stack_method_[member] for member in members]
+        stack._n_feature_outs = [self.model._n_feature_outs[member] for member in members]
+        if stack.cv == "prefit":  # its templates are its fitted members
+            stack.estimators = list(stack.named_estimators_.items())
+        return stack
+
+    @property
+    def can_refit(self) -> bool:
+        parts = editing.estimators_within(self.members)
+        return self.model.cv != "prefit" and not any(map(_is_frozen, parts))
+
+    def out_of_fold(
+        self, X: Any, target: Array, weight: Floats | None, splits: list[Split]
+    ) -> Outputs:
+        """Each training row as seen by copies of the members fitted without it, as in `fit`."""
+        y = target if self.classes is None else target.astype(np.int64)
+        outputs, features, positions = [], [], []
+        for split in track(splits, "Cross-validating the members", len(splits)):
+            train, test = np.flatnonzero(split.train), np.flatnonzero(split.test)
+            if self.classes is not None:  # a class with one row must stay with the members
+                train = np.union1d(train, test[~np.isin(y[test], y[train])])
+            options = {} if weight is None else {"sample_weight": weight[train]}
+            rows = take_rows(X, train)
+            members = [clone(member).fit(rows, y[train], **options) for member in self.members]
+            fold = Stacking(editing.replaced(self.model, estimators_=members))
+            outputs.append(fold.outputs(take_rows(X, test)))
+            features.append(fold.features(take_rows(X, test)))
+            positions.append(test)
+        order = np.concatenate(positions).argsort()
+        return _Held(np.concatenate(outputs, axis=1), _stack_rows(features), order, self.classes)
+
+
+class _Held(Outputs):
+    def __init__(self, outputs: Floats, features: Any, order: Ints, classes: Array | None) -> None:
+        self._outputs, self._features = outputs[:, order], features[order]
+        self.n_members, self.classes = len(outputs), classes
+
+    def read(self, rows: slice) -> Floats:
+        return np.ascontiguousarray(self._outputs[:, rows])
+
+    def features(self, rows: slice) -> Any:
+        return self._features[rows]
+
+
+def _stack_rows(parts: list[Any]) -> Any:
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+
+
+def _is_frozen(estimator: Any) -> bool:
+    return isinstance(estimator, FrozenEstimator)

@@ -1,0 +1,156 @@
+"""Flat tables of the models that scikit-learn builds from its decision trees."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.tree import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
+)
+
+from thinwood._trees.ensemble import InputRules, Link, Splits, Tree, TreeEnsemble, damaged, joined
+from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.errors import InputError, InputTypeError
+
+TREES = (DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier, ExtraTreeRegressor)
+
+
+def of_tree(model: Any) -> TreeEnsemble:
+    _require_plain_trees(model, [model] if hasattr(model, "tree_") else [])
+    return _table(model, [_tree(model, _values(model, model))], np.zeros(_n_outputs(model)), model)
+
+
+def of_forest(model: Any) -> TreeEnsemble:
+    """Forests and bagging, also once compressed or weighted."""
+    members = _require_plain_trees(model, getattr(model, "estimators_", []))
+    columns = getattr(model, "estimators_features_", [None] * len(members))
+    if len(columns) != len(members):
+        raise damaged(f"it has {len(members)} trees but {len(columns)} lists of features")
+    trees = [_tree(m, _values(m, model), own) for m, own in zip(members, columns, strict=True)]
+    # Bagging divides probabilities by n_estimators, and a forest by the trees that it has.
+    if hasattr(model, "estimators_features_") and model.n_estimators != len(members):
+        raise damaged(f"it has {len(members)} trees, but n_estimators is {model.n_estimators}")
+    return _table(model, trees, np.zeros(_n_outputs(model)), members[0], divisor=len(trees))
+
+
+def of_adaboost(model: Any) -> TreeEnsemble:
+    members = _require_plain_trees(model, getattr(model, "estimators_", []))
+    weights, n_outputs = model.estimator_weights_[: len(members)], _n_outputs(model)
+    if len(weights) != len(members):
+        raise damaged(f"it has {len(members)} trees but {len(weights)} weights")
+    if not is_classifier(model):
+        trees = [_tree(m, m.tree_.value[:, 0])._replace(column=at) for at, m in enumerate(members)]
+        return _table(
+            model, trees, np.zeros(len(trees)), None, "median", median_weights=weights.copy()
+        )
+    votes = np.where(np.eye(n_outputs), 1, -1 / (n_outputs - 1))
+    trees = [
+        _tree(
+            m,
+            weight
+            * votes[model.classes_.searchsorted(m.classes_)][m.tree_.value[:, 0].argmax(axis=1)],
+        )
+        for m, weight in zip(members, weights, strict=True)
+    ]
+    return _table(
+        model,
+        trees,
+        np.zeros(n_outputs),
+        None,
+        "softmax",
+        model.estimator_weights_.sum() * (n_outputs - 1),
+    )
+
+
+def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
+    """A linear model over one-hot leaves, as `compress` makes of a forest of classifiers."""
+    members = _require_plain_trees(embedding, getattr(embedding, "estimators_", []))
+    leaves, trees = embedding.one_hot_encoder_.categories_, []
+    ends = np.cumsum([len(own) for own in leaves])
+    if len(leaves) != len(members) or ends[-1] != softmax.coef_.shape[1]:
+        raise damaged("its coefficients do not match its leaves")
+    for member, own, end in zip(members, leaves, ends, strict=True):
+        if not np.array_equal(own, np.flatnonzero(member.tree_.children_left < 0)):
+            raise damaged("its encoder does not match its leaves")
+        value = np.zeros((member.tree_.node_count, len(softmax.coef_)))
+        value[own] = softmax.coef_[:, end - len(own) : end].T
+        trees.append(_tree(member, value))
+    link: Link = "logistic" if len(softmax.coef_) == 1 else "softmax"
+    return _table(
+        embedding, trees, np.zeros(len(softmax.coef_)) + softmax.intercept_, members[0], link
+    )
+
+
+def splits_of(tree: Any) -> Splits:
+    if tree.children_left.min() < -1:  # scikit-learn would follow it
+        raise damaged("a node has a child that does not exist")
+    return Splits(
+        tree.feature, tree.threshold, tree.missing_go_to_left, rows=tree.weighted_n_node_samples
+    )
+
+
+def _table(
+    model: Any,
+    trees: list[Tree],
+    intercept: Floats,
+    member: Any,
+    link: Link = "identity",
+    divisor: float = 1,
+    median_weights: Floats | None = None,
+) -> TreeEnsemble:
+    """`member` is asked whether it takes NaN. Without one, the model does not."""
+    takes_missing = member is not None and member._support_missing_values(np.zeros((1, 1)))
+    rules = InputRules("sklearn", np.float32, bool(takes_missing))
+    nodes = joined(trees, model.n_features_in_, len(intercept))
+    return TreeEnsemble(nodes, rules, intercept, link, divisor, median_weights)
+
+
+def _tree(member: Any, value: Floats, columns: Array | None = None) -> Tree:
+    tree, splits = member.tree_, splits_of(member.tree_)
+    n_features = member.n_features_in_ if columns is None else len(columns)
+    used = splits.feature[tree.children_left >= 0]
+    if ((used < 0) | (used >= n_features)).any():
+        raise damaged(f"a tree splits on a feature that is not among its {n_features}")
+    if columns is not None:
+        splits = splits._replace(feature=np.take(columns, splits.feature, mode="clip"))
+    return Tree(tree.children_left, tree.children_right, splits, value)
+
+
+def _values(member: Any, model: Any) -> Floats:
+    """A member knows its classes by their codes, and its sample may have lacked some."""
+    value = member.tree_.value[:, 0]
+    if not is_classifier(model) or value.shape[1] == _n_outputs(model):
+        return np.asarray(value)
+    codes = np.asarray(member.classes_, int)
+    if len(codes) != value.shape[1] or not 0 <= codes.min() <= codes.max() < _n_outputs(model):
+        raise damaged("a tree has other classes than the model")
+    spread = np.zeros((len(value), _n_outputs(model)))
+    spread[:, codes] = value
+    return spread
+
+
+def _n_outputs(model: Any) -> int:
+    return len(model.classes_) if is_classifier(model) else 1
+
+
+def _require_plain_trees(model: Any, members: list[Any]) -> list[Any]:
+    name = type(model).__name__
+    if not len(members):
+        raise InputError(f"The model is a {name} that is not fitted. Call its fit method first.")
+    for member in members:
+        if type(member) not in TREES:
+            what = f"members of the class {type(member).__name__}"
+        elif member.n_outputs_ > 1:
+            what = f"{member.n_outputs_} targets"
+        elif any(getattr(one, "is_categorical_", None) is not None for one in (model, member)):
+            what = "categorical features"
+        else:
+            continue
+        raise InputTypeError(
+            f"This {name} has {what}, which cannot be written exactly as a table of trees. "
+            "Use the model as it is."
+        )
+    return members

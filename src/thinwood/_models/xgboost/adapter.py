@@ -1,0 +1,263 @@
+"""XGBoost, read and written through its JSON format."""
+
+import copy
+import json
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from thinwood._models import editing
+from thinwood._models.booster import (
+    Booster,
+    Piece,
+    Stored,
+    bare_classes,
+    recorded_labels,
+    refuse,
+    refuse_objective,
+    require_fitted,
+    shifted,
+)
+from thinwood._models.boosters.bare import as_dmatrix
+from thinwood._pool.additive import Loss
+from thinwood._trees.ensemble import CategorySet, InputRules, Splits
+from thinwood._utils.arrays import Array, Floats
+
+_LOSSES: dict[str, Loss] = {
+    "reg:squarederror": "squared",
+    "reg:absoluteerror": "other",
+    "reg:pseudohubererror": "other",
+    "reg:quantileerror": "other",
+    "reg:squaredlogerror": "other",
+    "count:poisson": "poisson",
+    "binary:logistic": "logistic",
+    "multi:softprob": "softmax",
+    "multi:softmax": "softmax",
+}
+_NO_PARENT = 2**31 - 1
+
+# Such covers can be replayed only from the leaves that they were grown with.
+_COVERS_FOLLOW_SCORES = ("logistic", "softmax", "poisson")
+_REFITTED = "refitted"  # an attribute in the saved model
+
+Document = dict[str, Any]
+
+
+class XGBoost(Booster):
+    """A forest is one round of parallel trees, so there a member is one tree for each column."""
+
+    tolerance = 5e-5  # it adds up its trees in single precision
+    counts_rows = False
+
+    def __init__(self, model: Any) -> None:
+        import xgboost
+
+        self._is_bare = isinstance(model, xgboost.Booster)
+        if not self._is_bare:
+            require_fitted(model, "_Booster")
+            if callable(model.objective):
+                refuse_objective(model, model.objective, _LOSSES)
+        self._booster = (model if self._is_bare else model.get_booster()).copy()
+        self._document = read_document(self._booster)
+        learner = self._document["learner"]
+        loss, intercept = read_objective(model, learner)
+        self.has_stale_covers = _REFITTED in learner["attributes"]
+        if learner["gradient_booster"]["name"] == "gblinear":
+            refuse(model, "the linear booster gblinear", "Train it with booster='gbtree'.")
+        forest = forest_of(learner)
+        if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in forest["trees"]):
+            refuse(model, "vector leaves", "Train it with multi_strategy='one_output_per_tree'.")
+
+        # A wrapper stops at its best round, and a bare booster does not.
+        self._n_rounds = self._booster.num_boosted_rounds()
+        if not self._is_bare and "best_iteration" in learner["attributes"]:
+            self._n_rounds = int(learner["attributes"]["best_iteration"]) + 1
+        self._parallel = int(forest["gbtree_model_param"]["num_parallel_tree"])
+        averaged = self._n_rounds == 1 and self._parallel > 1
+        per_round = self._parallel * len(intercept)
+        if len(forest["trees"]) != per_round * self._booster.num_boosted_rounds():
+            refuse(model, "rounds of unequal size", "Train it with one num_parallel_tree.")
+        self._trees = forest["trees"][: self._n_rounds * per_round]
+        drops = _dart_holder(learner).get("weight_drop") or [1.0] * len(self._trees)
+        stored, seen = [], Counter[int]()
+        for index, tree in enumerate(self._trees):
+            column = forest["tree_info"][index]
+            at = seen[column] if averaged else index // per_round
+            seen[column] += 1
+            children = np.array(tree["left_children"]), np.array(tree["right_children"])
+            value = np.array(tree["split_conditions"], np.float32).astype(np.float64) * drops[index]
+            stored.append(Stored(at, column, *children, value, np.array(tree["sum_hessian"])))
+        if self._is_bare:
+            snapshot, classes = self._booster, bare_classes(loss, len(intercept))
+        else:
+            snapshot = editing.replaced(model, _Booster=self._booster)
+            classes = getattr(model, "classes_", None)
+        super().__init__(snapshot, classes, loss, intercept, stored, averaged)
+
+    def row_covers(self, raw_prediction: Floats, target: Array) -> Floats:
+        """XGBoost records second derivatives in place of counts."""
+        objective, y_pred = self._document["learner"]["objective"], self.link(raw_prediction)
+        if self.loss == "logistic":
+            positive = float(objective["reg_loss_param"]["scale_pos_weight"])
+            return np.asarray(y_pred.prod(axis=1) * np.where(target == 1, positive, 1))[:, None]
+        if self.loss == "poisson":
+            step = float(objective["poisson_regression_param"]["max_delta_step"])
+            return np.asarray(y_pred * np.exp(step))
+        return 2 * y_pred * (1 - y_pred) if self.loss == "softmax" else np.ones_like(raw_prediction)
+
+    def _stored_leaves(self, prepared: Any) -> Array:
+        if self._is_bare:
+            leaves = self._booster.predict(as_dmatrix(prepared), pred_leaf=True)
+        else:
+            leaves = self.model.apply(prepared, iteration_range=(0, self._n_rounds))
+        return np.asarray(leaves.reshape(-1, len(self.trees)).T, np.int32)
+
+    def _stored_splits(self, tree: int) -> Splits:
+        stored = self._trees[tree]
+        # A value on the threshold goes right.
+        below = np.nextafter(np.array(stored["split_conditions"], np.float32), np.float32(-np.inf))
+        listed = {
+            node: CategorySet(np.array(own), go_left=False) for node, own in _sets(stored).items()
+        }
+        return Splits(
+            np.array(stored["split_indices"]), below, np.array(stored["default_left"]), None, listed
+        )
+
+    def _inputs(self) -> InputRules:
+        marker = getattr(self.model, "missing", None)
+        labels = recorded_labels(self.model, self._booster)
+        if any(marker in range(len(known)) for known in labels.values()):
+            refuse(self.model, f"missing={marker} among the codes of its categories", "Use NaN.")
+        return InputRules(
+            "xgboost",
+            np.float32,
+            takes_infinity=not self._is_bare,
+            marker=np.nan if marker is None else float(marker),
+            rounding="down",
+            labels=labels,
+        )
+
+    def _write(self, rounds: list[list[Piece]], intercept: Floats) -> Any:
+        import xgboost
+
+        # The base score has another meaning for each objective, so it is left alone.
+        rounds = shifted(rounds, intercept - self.intercept)
+        parallel = self._parallel if len(rounds) % self._parallel == 0 else 1
+        if self.combiner.averaged:
+            parallel = len(rounds)
+        placed = [
+            (column, row[column])
+            for start in range(0, len(rounds), parallel)
+            for column in range(len(intercept))
+            for row in rounds[start : start + parallel]
+        ]
+        old_trees = forest_of(self._document["learner"])["trees"]
+        document = copy.deepcopy(self._document, {id(old_trees): []})
+        learner = document["learner"]
+        forest = forest_of(learner)
+        forest["trees"] = [self._tree(at, piece) for at, (_, piece) in enumerate(placed)]
+        forest["tree_info"] = [column for column, _ in placed]
+        forest["iteration_indptr"] = list(range(0, len(placed) + 1, parallel * len(intercept)))
+        forest["gbtree_model_param"].update(
+            num_trees=str(len(placed)), num_parallel_tree=str(parallel)
+        )
+        if _dart_holder(learner).get("weight_drop"):  # the weights are in the leaves now
+            _dart_holder(learner)["weight_drop"] = [1.0] * len(placed)
+        for stale in ("best_iteration", "best_score", "best_ntree_limit"):
+            learner["attributes"].pop(stale, None)
+        if self.loss in _COVERS_FOLLOW_SCORES and not self._are_first_trees(placed):
+            learner["attributes"][_REFITTED] = "1"
+
+        booster = xgboost.Booster(model_file=bytearray(json.dumps(document), "utf-8"))
+        if self._is_bare:
+            return booster
+        booster.set_param("nthread", self.model.n_jobs or 0)
+        model = editing.replaced(self.model, _Booster=booster)
+        vars(model).pop("evals_result_", None)
+        if isinstance(model, xgboost.XGBRFClassifier | xgboost.XGBRFRegressor):
+            model.n_estimators = parallel
+        else:
+            model.n_estimators = len(rounds) // parallel
+            model.num_parallel_tree = model.num_parallel_tree and parallel
+        return model
+
+    def _are_first_trees(self, placed: list[tuple[int, Piece]]) -> bool:
+        return all(
+            np.array_equal(piece.value[piece.left < 0], tree.value[tree.left < 0])
+            for (_, piece), tree in zip(placed, self.trees, strict=False)
+        )
+
+    def _tree(self, number: int, piece: Piece) -> Document:
+        old, is_split = self._trees[piece.tree], piece.left >= 0
+
+        def at_splits(name: str, at_leaves: Any) -> Any:
+            return np.where(is_split, np.array(old[name])[piece.source], at_leaves).tolist()
+
+        parents = np.full(len(is_split), _NO_PARENT)
+        parents[piece.left[is_split]] = parents[piece.right[is_split]] = np.flatnonzero(is_split)
+        old_sets = _sets(old)
+        sets = {
+            node: old_sets[source]
+            for node, source in enumerate(piece.source.tolist())
+            if is_split[node] and source in old_sets
+        }
+        sizes = [len(categories) for categories in sets.values()]
+        return {
+            "id": number,
+            "tree_param": {**old["tree_param"], "num_nodes": str(len(parents)), "num_deleted": "0"},
+            "left_children": piece.left.tolist(),
+            "right_children": piece.right.tolist(),
+            "parents": parents.tolist(),
+            "split_conditions": at_splits("split_conditions", piece.value),
+            "split_indices": at_splits("split_indices", 0),
+            "split_type": at_splits("split_type", 0),
+            "default_left": at_splits("default_left", 0),
+            "loss_changes": at_splits("loss_changes", 0.0),
+            "base_weights": piece.value.tolist(),
+            "sum_hessian": np.array(old["sum_hessian"], np.float64)[piece.source].tolist(),
+            "categories": [category for categories in sets.values() for category in categories],
+            "categories_nodes": list(sets),
+            "categories_segments": np.cumsum([0, *sizes])[:-1].tolist(),
+            "categories_sizes": sizes,
+        }
+
+
+def read_document(booster: Any) -> Document:
+    document: Document = json.loads(booster.save_raw("json"))
+    return document
+
+
+def read_objective(model: Any, learner: Document) -> tuple[Loss, Floats]:
+    """The loss, and the raw scores before any tree."""
+    name, settings = learner["objective"]["name"], learner["learner_model_param"]
+    if name not in _LOSSES:
+        refuse_objective(model, name, _LOSSES)
+    if int(settings.get("num_target", 1)) > 1:
+        refuse(model, f"{settings['num_target']} targets", "Fit one model a target.")
+    # One number before XGBoost 3.1, and a list in brackets since.
+    base = np.array(settings["base_score"].strip("[]").split(","), np.float32).astype(np.float64)
+    base, loss = base * np.ones(max(int(settings["num_class"]), 1)), _LOSSES[name]
+    return loss, logit(base) if loss == "logistic" else np.log(base) if loss == "poisson" else base
+
+
+def forest_of(learner: Document) -> Document:
+    booster = learner["gradient_booster"]
+    forest: Document = booster.get("gbtree", booster)["model"]
+    return forest
+
+
+def _sets(tree: Document) -> dict[int, list[int]]:
+    """By node, the categories that go right."""
+    spans = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
+    return {
+        node: tree["categories"][start : start + size]
+        for node, (start, size) in zip(tree["categories_nodes"], spans, strict=True)
+    }
+
+
+def _dart_holder(learner: Document) -> Document:
+    """Where dart's weights would be, which changed in XGBoost 3.4."""
+    booster: Document = learner["gradient_booster"]
+    return booster if "weight_drop" in booster else forest_of(learner)

@@ -1,0 +1,143 @@
+"""A booster's blend: a link over a constant and a weighted sum of rounds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.special import expit, softmax
+
+from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Combiner, RowSource
+from thinwood._pool.sample import Block
+from thinwood._utils.arrays import Bools, Floats, Ints
+
+Loss = Literal["squared", "logistic", "softmax", "poisson", "other"]
+
+# Weights stay positive, so that a booster with monotone constraints still keeps them.
+_LEAST_WEIGHT = 0.01
+_RIDGE = 1e-4  # towards a round's own weight; rounds of a slow booster are nearly alike
+_TEMPERATURE = 2  # a small model can be wrong on rows of which the whole one is very sure
+
+
+def link(loss: Loss, raw_prediction: Floats) -> Floats:
+    """(..., outputs) probabilities or values, from (..., columns) raw scores."""
+    if loss == "logistic":
+        return np.concatenate([expit(-raw_prediction), expit(raw_prediction)], axis=-1)
+    if loss == "softmax":
+        return np.asarray(softmax(raw_prediction, axis=-1))
+    return np.exp(raw_prediction) if loss == "poisson" else raw_prediction
+
+
+class Moments(NamedTuple):
+    """What least squares needs to imitate the whole booster, with the intercept solved for."""
+
+    products: Floats  # (rounds, rounds)
+    means: Floats  # (columns, rounds): the constant that best stands in for each round
+
+    def weights(self, members: Ints) -> Floats:
+        own = self.products[np.ix_(members, members)]
+        ridge = _RIDGE * np.diag(own) + 1e-12 * (np.diag(self.products).max() or 1)
+        own, rhs = own + np.diag(ridge), self.products[members].sum(axis=1) + ridge
+        weights, free = np.full(len(members), _LEAST_WEIGHT), np.ones(len(members), bool)
+        while free.any():
+            weights[free] = _solve(own, rhs, weights, free)
+            if weights.min() >= _LEAST_WEIGHT:
+                break
+            free &= weights > _LEAST_WEIGHT
+            weights[~free] = _LEAST_WEIGHT
+        return weights
+
+    def error(self, members: Ints) -> float:
+        missing = np.ones(len(self.products))
+        missing[members] -= self.weights(members)
+        return float(missing @ self.products @ missing)
+
+
+class AdditiveCombiner(Combiner):
+    """A choice's `_combiner` is its constant. Until it has one or weights, it can be fitted.
+
+    In an `averaged` model, a forest in a booster's format, the rounds kept share the whole vote.
+    """
+
+    boosted = True
+
+    def __init__(self, n_rounds: int, intercept: Floats, loss: Loss, averaged: bool) -> None:
+        super().__init__(np.ones(n_rounds))
+        self.intercept, self.loss, self.averaged = intercept, loss, averaged
+
+    def weights_of(self, choice: Choice) -> Floats:
+        weights = super().weights_of(choice)
+        if self.averaged and (choice.weights is None or choice._combiner is None):
+            return np.asarray(weights * len(self.weights) / weights.sum())
+        return weights
+
+    def intercept_of(self, choice: Choice) -> Floats:
+        return self.intercept if choice._combiner is None else np.asarray(choice._combiner)
+
+    def settled(self, choice: Choice) -> Choice:
+        return replace(choice, _combiner=self.intercept) if self._is_open(choice) else choice
+
+    def fitted(self, choices: Sequence[Choice], rows: RowSource) -> list[Choice]:
+        if not any(map(self._is_open, choices)):
+            return list(choices)
+        moments = self.moments(rows)
+        return [self.reweighted(choice, moments) for choice in choices]
+
+    def reweighted(self, choice: Choice, moments: Moments) -> Choice:
+        if not self._is_open(choice):
+            return choice
+        weights = moments.weights(choice.members)
+        shift = moments.means.sum(axis=1) - moments.means[:, choice.members] @ weights
+        return replace(choice, weights=weights, _combiner=self.intercept + shift)
+
+    def moments(self, rows: RowSource) -> Moments:
+        """The target is the whole booster and not the labels.
+
+        That keeps what it was trained for, such as a quantile or class weights, and a few hundred
+        rows are enough for as many weights.
+        """
+        n_rounds, sums = len(self.weights), rows._sum(self._products)
+        mixed = sums[n_rounds:, :n_rounds]
+        means = np.linalg.pinv(sums[n_rounds:, n_rounds:], 1e-10, hermitian=True) @ mixed
+        products = sums[:n_rounds, :n_rounds] - mixed.T @ means
+        # Of a round that is constant on these rows, only rounding errors are left.
+        varies = np.diag(products) > 1e-10 * np.diag(sums)[:n_rounds]
+        return Moments(products * np.outer(varies, varies), means)
+
+    def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
+        raw_prediction = np.tensordot(self.weight_table(choices), outputs, axes=1)
+        return link(
+            self.loss, raw_prediction + np.array([self.intercept_of(c) for c in choices])[:, None]
+        )
+
+    def _products(self, block: Block) -> Floats:
+        """Of the rounds and then of a constant for each column."""
+        n_columns = len(self.intercept)
+        ones = np.broadcast_to(np.eye(n_columns)[:, None], (n_columns, *block.outputs[0].shape))
+        terms = np.concatenate([block.outputs, ones])
+        hessian = self._hessian(self.intercept + block.outputs.sum(axis=0))
+        if self.loss == "softmax":  # adding the same to every class changes nothing
+            terms -= np.einsum("mrc,rc->mr", terms, hessian)[..., None]
+        terms *= np.sqrt(hessian * block.weight[:, None])
+        flat = terms.reshape(len(terms), -1)
+        return np.asarray(flat @ flat.T)
+
+    def _is_open(self, choice: Choice) -> bool:
+        return choice.weights is None and choice._combiner is None and not self.is_whole(choice)
+
+    def _hessian(self, raw_prediction: Floats) -> Floats:
+        """(rows, columns): how much an error in each raw score costs."""
+        if self.loss == "logistic":
+            return np.asarray(
+                expit(raw_prediction / _TEMPERATURE) * expit(-raw_prediction / _TEMPERATURE)
+            )
+        if self.loss == "softmax":
+            return link(self.loss, raw_prediction / _TEMPERATURE)
+        return np.exp(raw_prediction) if self.loss == "poisson" else np.ones_like(raw_prediction)
+
+
+def _solve(products: Floats, rhs: Floats, weights: Floats, free: Bools) -> Floats:
+    rest = rhs[free] - products[np.ix_(free, ~free)] @ weights[~free]
+    return np.asarray(linalg.cho_solve(linalg.cho_factor(products[np.ix_(free, free)]), rest))

@@ -1,0 +1,1 @@
+"""Compressing a booster: cuts of its trees that imitate the whole."""

@@ -1,0 +1,1 @@
+"""Compressing a forest: new trees from its thresholds, with leaves fitted together."""

@@ -1,0 +1,56 @@
+"""Keeping the favour that a forest's class weights give to some classes.
+
+Fully grown trees hardly respond to class weights, and a softmax responds in full. So the leaves are
+fitted without them, and the intercepts then move as far as makes the two agree best.
+"""
+
+import numpy as np
+from sklearn.utils.class_weight import compute_class_weight
+
+from thinwood._models.adapter import BaggedAdapter
+from thinwood._models.sklearn.forest import BalancedForest
+from thinwood._pool.sample import Block, Sample
+from thinwood._utils.arrays import Array, Floats, Ints
+
+_STRENGTHS = np.linspace(0, 1, 21)
+
+
+def class_weights(forest: BaggedAdapter, target: Array) -> Floats | None:
+    setting = getattr(forest.model, "class_weight", None) or getattr(
+        forest.members[0], "class_weight", None
+    )
+    weights = np.ones(forest.n_outputs)
+    if isinstance(forest, BalancedForest) or isinstance(setting, str):
+        present = np.unique(target)
+        weights[present] = compute_class_weight("balanced", classes=present, y=target)
+        return weights
+    if not setting or forest.classes is None:
+        return None
+    # Bagged trees know classes by their codes, and a forest knows them by their labels.
+    keys = (
+        forest.classes.tolist()
+        if hasattr(forest.model, "class_weight")
+        else range(forest.n_outputs)
+    )
+    return np.array([setting.get(key, 1.0) for key in keys], float)
+
+
+def forest_labels(sample: Sample) -> Ints:
+    """What the forest says of each row, out of bag if it can; -1 where no tree may vote."""
+
+    def labels(block: Block) -> Ints:
+        voters = np.ones(block.outputs.shape[:2]) if block.out_of_bag is None else block.out_of_bag
+        votes = np.einsum("mr,mrk->rk", voters, block.outputs)
+        return np.where(voters.any(axis=0), votes.argmax(axis=1), -1)
+
+    return np.concatenate(list(sample.map(labels, "Asking the forest")))
+
+
+def best_shift(weights: Floats, probabilities: Floats, y_true: Ints) -> Floats:
+    """What to add to the raw scores, from probabilities on rows that they were not fitted to."""
+    if probabilities.shape[1] == 1:
+        probabilities = np.hstack([1 - probabilities, probabilities])
+    weights = np.maximum(weights, 1e-6 * weights.max())
+    agreeing = [((probabilities * weights**s).argmax(axis=1) == y_true).sum() for s in _STRENGTHS]
+    shift = _STRENGTHS[np.argmax(agreeing)] * np.log(weights)
+    return np.asarray(np.diff(shift) if len(shift) == 2 else shift)

@@ -1,0 +1,92 @@
+"""Scores against size, with the uncertainty of the loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import stats
+
+from thinwood._metrics.base import Metric
+from thinwood._search.scoring import standard_error
+from thinwood._utils.arrays import Array, Bools, Floats, Ints
+
+_SIZES_PER_DOUBLING = 4
+_BAD_ROW = 5
+_INTERVAL_LEVEL = 0.95
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One metric at several sizes. A score's last axis is its value, then its replicates."""
+
+    metric: Metric
+    sizes: Ints
+    whole: Floats  # (1 + buckets,)
+    kept: Floats  # (sizes, 1 + buckets)
+    arbitrary: Floats  # (sizes, 1 + buckets)
+    best_member: float | None
+    row_effect: float  # the change in the metric when one row goes from right to wrong
+    is_whole: Bools  # the sizes where nothing is dropped, and so nothing can be lost
+
+    @property
+    def loss(self) -> Floats:
+        return np.asarray(self.metric.loss(self.whole[0], self.kept[:, 0]))
+
+    def at(self, sizes: Sequence[int]) -> "Curve":
+        rows = np.searchsorted(self.sizes, sizes)
+        parts = {
+            name: getattr(self, name)[rows] for name in ("sizes", "kept", "arbitrary", "is_whole")
+        }
+        return replace(self, **parts)
+
+    def margin(self, one_sided_level: float, times_the_rows: float = 1) -> Floats:
+        """How far above its estimate the loss may lie.
+
+        The jackknife sees no risk where two ensembles happen to agree on every row. As in
+        Wilson's interval, a term in the effect of one row keeps the bound honest there.
+        """
+        replicates = self.metric.loss(self.whole, self.kept)
+        quantile = stats.t.ppf(one_sided_level, max(replicates.shape[1] - 2, 1))
+        half_step = quantile * self.row_effect / times_the_rows / 2
+        error = standard_error(replicates) / np.sqrt(times_the_rows)
+        margin = quantile * (half_step + np.hypot(error, half_step))
+        return np.where(self.is_whole, 0.0, margin)
+
+    def interval(self) -> tuple[Floats, Floats]:
+        """A 95% interval for the loss at each size on its own."""
+        margin = self.margin((1 + _INTERVAL_LEVEL) / 2)
+        return self.loss - margin, self.loss + margin
+
+
+def row_effect(
+    metric: Metric,
+    target: Array,
+    weight: Floats,
+    groups: Ints | None,
+    one_member: float,
+    whole: float,
+) -> float:
+    """About how much the metric changes when one row, or one group, goes badly wrong."""
+    units = np.arange(len(target)) if groups is None else groups
+
+    def share_of_one(rows: Bools) -> float:
+        totals = np.bincount(units[rows], weight[rows])
+        return float(totals @ totals / totals.sum() ** 2)
+
+    if metric.row_weight == "class":
+        return float(np.mean([share_of_one(target == code) for code in np.unique(target)]))
+    share = share_of_one(np.ones(len(target), bool))
+    if metric.row_weight == "all":
+        return share
+    if metric.row_weight == "rarest":
+        share = max(share_of_one(target == code) for code in np.unique(target))
+    # There is no bound, so a bad row is taken to cost several times what a lone member's rows do.
+    best = metric.perfect if np.isfinite(metric.perfect) else whole
+    return share * _BAD_ROW * max(abs(one_member - best), abs(whole - best))
+
+
+def size_grid(n_members: int) -> list[int]:
+    """Every small size, then steps of about a fifth, up to the whole pool."""
+    steps = np.arange(int(np.log2(n_members) * _SIZES_PER_DOUBLING) + 1)
+    sizes = np.rint(2 ** (steps / _SIZES_PER_DOUBLING)).astype(int)
+    return sorted({*sizes.tolist(), n_members})

@@ -1,0 +1,99 @@
+"""What the caller asked for: a size, a tolerance, a promise or a budget."""
+
+import re
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from thinwood._utils.errors import InputError, InputTypeError
+from thinwood.methods import Method
+
+_BYTES = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_SECONDS = {"": 1, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
+_QUANTITY = re.compile(r"\s*([\d_]*\.?\d+(?:e[+-]?\d+)?)\s*(\D*?)\s*")
+
+
+@dataclass(frozen=True)
+class Goal:
+    size: int | None = None
+    tolerance: float | None = None
+    confidence: float | None = None
+    max_bytes: int | None = None
+    max_latency: float | None = None
+    max_nodes: int | None = None
+
+    @property
+    def has_budget(self) -> bool:
+        return any((self.max_bytes is not None, self.max_latency, self.max_nodes))
+
+    @property
+    def limits_loss(self) -> bool:
+        return self.tolerance is not None or self.confidence is not None
+
+
+def check_goal(
+    method: Method,
+    n_members: int,
+    size: Any,
+    tolerance: Any,
+    confidence: Any,
+    max_bytes: Any = None,
+    max_latency: Any = None,
+) -> Goal:
+    others = {
+        "tolerance": tolerance,
+        "confidence": confidence,
+        "max_bytes": max_bytes,
+        "max_latency": max_latency,
+    }
+    given = [name for name, value in others.items() if value is not None]
+    if size is not None and given:
+        raise InputError(f"size and {given[0]} would both set the size. Pass only one of them.")
+    if tolerance is not None and not (_is_number(tolerance) and 0 <= tolerance < float("inf")):
+        raise InputError(
+            f"tolerance is {tolerance!r}. Pass a number from 0 up, in the metric's units: "
+            "0.005 is half a point of accuracy."
+        )
+    if confidence is not None and not (_is_number(confidence) and 0.5 <= confidence < 1):
+        raise InputError(
+            f"confidence is {confidence!r}. Pass a share from 0.5 to below 1, such as 0.95."
+        )
+    byte_limit = _quantity(max_bytes, "max_bytes", _BYTES, "500kB")
+    return Goal(
+        None if size is None else check_size(size, n_members, method._size_limits(n_members)[1]),
+        None if tolerance is None else float(tolerance),
+        None if confidence is None else float(confidence),
+        None if byte_limit is None else int(byte_limit),
+        _quantity(max_latency, "max_latency", _SECONDS, "2ms"),
+    )
+
+
+def check_size(size: Any, n_members: int, largest: int | None = None) -> int:
+    """A count, from a count or a fraction of the pool."""
+    largest = largest or n_members
+    needed = f"Pass a count from 1 to {largest:,}, or a fraction of the pool such as 0.15."
+    if not _is_number(size):
+        raise InputTypeError(f"size is {size!r}, but a number is needed. {needed}")
+    if isinstance(size, Integral) and 1 <= int(size) <= largest:
+        return int(size)
+    if not isinstance(size, Integral) and 0 < size <= 1:
+        return max(int(size * n_members + 0.5), 1)
+    raise InputError(f"size is {size}, but the pool has {n_members:,} members. {needed}")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _quantity(value: Any, name: str, units: dict[str, float], example: str) -> float | None:
+    if value is None:
+        return None
+    amount = value if _is_number(value) else 0
+    if isinstance(value, str) and (match := _QUANTITY.fullmatch(value.lower())):
+        amount = float(match[1].replace("_", "")) * units.get(match[2], 0)
+    if not 0 < amount < float("inf"):
+        plain = "bytes" if units is _BYTES else "seconds"
+        raise InputError(
+            f"{name} is {value!r}. Pass a positive number of {plain}, or text such as {example!r}."
+        )
+    return float(amount)

@@ -1,0 +1,1 @@
+"""The predictor that runs in this process, and its kernels."""

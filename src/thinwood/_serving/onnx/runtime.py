@@ -1,0 +1,54 @@
+"""One of our ONNX files, run by onnxruntime and made to answer as an estimator does."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thinwood._models.columns import are_words
+from thinwood._serving.onnx.graph import INPUT
+from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.errors import optional
+
+
+class OnnxModel:
+    def __init__(self, content: bytes) -> None:
+        runtime = optional("onnxruntime", "onnx", "Running an ONNX file")
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4
+        self._session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        about = self._session.get_modelmeta()
+        if about.producer_name != "thinwood":
+            raise ValueError("thinwood did not write it, so its inputs and outputs are unknown")
+        metadata = {key: json.loads(text) for key, text in about.custom_metadata_map.items()}
+        self._known = {int(at): pd.Index(own) for at, own in metadata.get("categories", {}).items()}
+        self.n_features_in_ = self._session.get_inputs()[0].shape[1]
+        if "feature_names" in metadata:
+            self.feature_names_in_ = np.array(metadata["feature_names"], object)
+            self.text_columns_ = {
+                self.feature_names_in_[at]: set(known)
+                for at, known in self._known.items()
+                if are_words(known)
+            }
+        if "classes" in metadata:
+            self.classes_ = np.array(metadata["classes"])
+            self.predict_proba = lambda X: self.run(self._numbered(X))[0]
+
+    def predict(self, X: Any) -> Array:
+        y_pred, labels = self.run(self._numbered(X))
+        return y_pred[:, 0] if labels is None else labels
+
+    def run(self, X: Array) -> tuple[Floats, Array | None]:
+        """(rows, outputs) probabilities or values, and any labels."""
+        *labels, y_pred = self._session.run(None, {INPUT: X})
+        return (y_pred if labels else y_pred[:, None]).astype(np.float64), labels[
+            0
+        ] if labels else None
+
+    def _numbered(self, X: Any) -> Array:
+        table = pd.DataFrame(X).set_axis(range(self.n_features_in_), axis=1)
+        for at, known in self._known.items():
+            positions = known.get_indexer(table[at].astype(object))
+            table[at] = np.where(positions < 0, np.nan, positions)
+        return np.asarray(table.to_numpy(np.float32, na_value=np.nan))

@@ -1,0 +1,95 @@
+"""Holding a predictor or an export against the source model, on the rows most likely to differ."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from thinwood._models.boosters.bare import as_predictor
+from thinwood._models.editing import estimators_within
+from thinwood._models.tree_model import TreeModel
+from thinwood._trees.ensemble import rounded_down
+from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.errors import VerificationError
+
+SINGLE_PRECISION = 5e-5  # of a probability or of the values, where sums are taken in float32
+_MOST_CELLS = 4_000_000
+_FEWEST_ROWS = 16
+_LARGEST = 1e30
+
+
+def hard_rows(model: TreeModel, n_rows: int) -> Floats:
+    """Values on thresholds and next to them, every kind of category, zeros and missing values."""
+    rng = np.random.default_rng(0)
+    n_rows = max(min(n_rows, _MOST_CELLS // model.n_features), _FEWEST_ROWS)
+    rows = np.zeros((n_rows, model.n_features))
+    for ensemble in model.ensembles:
+        nodes = ensemble.nodes
+        at = np.flatnonzero(nodes.left >= 0)
+        at = at[np.argsort(nodes.feature[at], kind="stable")]
+        features, first, counts = np.unique(
+            nodes.feature[at], return_index=True, return_counts=True
+        )
+        drawn = at[first + rng.integers(counts, size=(n_rows, len(features)))]
+        on = np.clip(nodes.threshold[drawn], -_LARGEST, _LARGEST)
+        below = rounded_down(on)
+        near = [on, np.nextafter(on, np.inf), below, np.nextafter(below, np.float32(np.inf))]
+        values = np.choose(rng.integers(len(near), size=on.shape), near)
+        for row, column in np.argwhere(np.isin(drawn, list(nodes.goes_left))):
+            values[row, column] = rng.choice(np.append(nodes.goes_left[drawn[row, column]], 0))
+        # Where several tables vote, each one shapes a share of the cells.
+        own = (rng.random(on.shape) < 1 / len(model.ensembles)) | (rows[:, features] == 0)
+        rows[:, features] = np.where(own, values, rows[:, features])
+    odd = rng.random(rows.shape) * (1 + 9 * (np.arange(n_rows) % 2))[:, None]
+    rows[odd < 0.1] = 0
+    for rules in (ensemble.rules for ensemble in model.ensembles):
+        for column, labels in rules.labels.items():
+            rows[:, column] = rng.integers(len(labels), size=n_rows)
+        if np.isfinite(rules.marker):
+            rows[(odd < 0.1) & ~np.isin(np.arange(model.n_features), list(rules.labels))] = (
+                rules.marker
+            )
+    if all(ensemble.rules.takes_missing for ensemble in model.ensembles):
+        rows[odd < 0.07] = np.nan
+    return rows
+
+
+def gaps(model: TreeModel, given: Any, y_pred: Floats, labels: Array | None) -> Floats:
+    """For each row, how far `y_pred` and `labels` are from the source model's own answer."""
+    source, given = as_predictor(model.core), _as_trained(model, given)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about names and devices, for rows that are not the user's
+        predicted = np.asarray(source.predict(given))
+        theirs = source.predict_proba(given) if hasattr(source, "predict_proba") else y_pred
+    if model.classes is None:
+        # Beside a large offset, a small share of the values could hide all that varies.
+        # XGBoost itself is no more precise than that.
+        scale = np.abs(predicted).max() or 1
+        if not any(ensemble.rules.library == "xgboost" for ensemble in model.ensembles):
+            scale = min(scale, 100 * np.ptp(predicted) or scale)
+        return np.asarray(np.abs(y_pred[:, 0] - predicted.ravel()) / scale)
+    if y_pred.shape != theirs.shape:
+        return np.full(len(y_pred), np.inf)
+    # Between classes that tie, rounding may choose either.
+    ours, other = (np.asarray(one)[:, None] == model.classes for one in (labels, predicted))
+    lead = np.abs((theirs * ours).sum(axis=1) - (theirs * other).sum(axis=1))
+    return np.asarray(np.maximum(np.abs(y_pred - theirs).max(axis=1), lead / 2))
+
+
+def _as_trained(model: TreeModel, given: Any) -> Any:
+    """An encoder that was fitted on numbers held as objects takes them in no other form."""
+    known = (
+        own for part in estimators_within(model.core) for own in getattr(part, "categories_", ())
+    )
+    if isinstance(given, np.ndarray) and any(own.dtype == object for own in known):
+        return given.astype(object)
+    return given
+
+
+def require_agreement(model: TreeModel, found: Floats, tolerance: float, what: str) -> None:
+    if not (found <= tolerance).all():
+        raise VerificationError(
+            f"{what} differs from this {model.name} by up to {found.max():.3g}, on "
+            f"{np.sum(~(found <= tolerance)):,} of {len(found):,} rows, so thinwood cannot vouch "
+            "for it. Use the model as it is."
+        )

@@ -1,0 +1,191 @@
+"""A tree model as plain arrays, which the predictor and the ONNX writer both start from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from thinwood._utils.arrays import Array, Bools, Floats, Ints
+from thinwood._utils.errors import InputError
+
+Link = Literal["identity", "logistic", "softmax", "exp", "median"]
+
+# LightGBM reads anything this close to zero as zero.
+NEARLY_ZERO = float(np.float32(1e-35))
+
+
+class CategorySet(NamedTuple):
+    """A split by category. Every value that is not listed goes the other way."""
+
+    values: Array
+    go_left: bool
+
+
+class Splits(NamedTuple):
+    """By node. Once it is cast to the model's type, a value at most the threshold goes left."""
+
+    feature: Array
+    threshold: Array
+    missing_left: Array
+    zero_is_missing: Array | None = None
+    categories: Mapping[int, CategorySet] = {}
+    rows: Array | None = None  # that reached it in training. This bears only on speed
+
+
+class Tree(NamedTuple):
+    """The root is 0, and children come after their parent."""
+
+    left: Array  # negative at a leaf
+    right: Array
+    splits: Splits
+    value: Floats  # (nodes, outputs)
+    column: int = 0  # the first of the raw scores that it adds to
+
+
+@dataclass(frozen=True)
+class InputRules:
+    """How the source library reads a row."""
+
+    library: Literal["sklearn", "xgboost", "lightgbm"]
+    dtype: type[np.floating[Any]]
+    takes_missing: bool = True
+    takes_infinity: bool = False
+    marker: float = np.nan  # a number that also means missing
+    rounding: Literal["none", "down", "to zero"] = "none"  # of a category
+    through_float32: str = ""  # the kinds of array that it casts so, whatever it compares in
+    # Columns whose splits list positions among these labels.
+    labels: Mapping[int, Any] = field(default_factory=dict)
+
+
+class Nodes(NamedTuple):
+    """All trees end to end. A right child follows its sibling."""
+
+    start: Ints  # (trees + 1,)
+    depth: Ints  # (trees,)
+    column: Ints  # (trees,)
+    left: Ints  # -1 at a leaf
+    feature: Ints
+    threshold: Floats
+    missing_left: Bools
+    zero_is_missing: Bools
+    value: Floats  # (nodes, outputs); zero at a split
+    share: Array  # of the rows that reach it, or a guess
+    goes_left: dict[int, Floats]  # by node, the categories that do
+
+
+@dataclass(frozen=True)
+class TreeEnsemble:
+    """The prediction is `link((constant + the leaves' values) / divisor)`."""
+
+    nodes: Nodes
+    rules: InputRules
+    intercept: Floats  # (columns,)
+    link: Link = "identity"
+    divisor: float = 1
+    median_weights: Floats | None = None  # there, each tree has a column of its own
+    second_wins_ties: bool = False
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.nodes.depth)
+
+    @property
+    def casts_equal_votes(self) -> bool:
+        """Whether each tree shares out one vote, as the trees of an unweighted forest do."""
+        leaves = self.nodes.value[self.nodes.left < 0]
+        shares = leaves.min() >= 0 and np.allclose(leaves.sum(axis=1), 1, rtol=0, atol=1e-9)
+        return bool(self.link == "identity" and shares)
+
+    @property
+    def n_outputs(self) -> int:
+        """Of the prediction: a probability for each class, or one value."""
+        return {"logistic": 2, "median": 1}.get(self.link, len(self.intercept))
+
+
+def joined(trees: Sequence[Tree], n_features: int, n_columns: int) -> Nodes:
+    """The kernels check no index, so nothing that could lead them astray gets past here."""
+    if not trees:
+        raise damaged("it has no trees")
+    start = np.cumsum([0, *(len(tree.left) for tree in trees)])
+    n_nodes, n_outputs = int(start[-1]), trees[0].value.shape[1]
+    nodes = Nodes(
+        start,
+        np.zeros(len(trees), np.int64),
+        np.array([tree.column for tree in trees], np.int64),
+        np.full(n_nodes, -1),
+        np.zeros(n_nodes, np.int64),
+        np.zeros(n_nodes),
+        np.zeros(n_nodes, bool),
+        np.zeros(n_nodes, bool),
+        np.zeros((n_nodes, n_outputs)),
+        np.ones(n_nodes, np.float32),
+        {},
+    )
+    for index, tree in enumerate(trees):
+        if (
+            tree.value.shape != (len(tree.left), n_outputs)
+            or not 0 <= tree.column <= n_columns - n_outputs
+        ):
+            raise damaged(f"tree {index} has values of the wrong shape")
+        _place(nodes, index, tree)
+    if nodes.feature.min() < 0 or nodes.feature.max() >= n_features:
+        raise damaged(f"a tree splits on a feature that is not among its {n_features}")
+    if not np.isfinite(nodes.value).all():
+        raise damaged("a leaf is not a number")
+    return nodes
+
+
+def damaged(how: str) -> InputError:
+    return InputError(f"The model is damaged: {how}. Load it again from a good copy, or refit it.")
+
+
+def rounded_down(thresholds: Floats) -> Array:
+    """Float32 thresholds that send every float32 value the same way as these do."""
+    with np.errstate(over="ignore"):
+        nearest = thresholds.astype(np.float32)
+        return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+
+
+def _place(nodes: Nodes, index: int, tree: Tree) -> None:
+    """Split s gets the children 2s + 1 and 2s + 2, which keeps a path's nodes close in memory."""
+    splits, at = tree.splits, np.flatnonzero(tree.left >= 0)
+    children = np.column_stack([tree.left[at], tree.right[at]]).astype(np.int64)
+    if (
+        len(tree.left) != children.size + 1
+        or (children <= at[:, None]).any()
+        or (np.sort(children, axis=None) != np.arange(1, len(tree.left))).any()
+    ):
+        raise damaged(f"the nodes of tree {index} do not form a tree")
+    swapped = np.isin(
+        at, [node for node, listed in splits.categories.items() if not listed.go_left]
+    )
+    # scikit-learn can learn a threshold of NaN, which sends every number right.
+    all_right = np.isnan(splits.threshold[at]) & ~np.isin(at, list(splits.categories))
+    swapped |= all_right
+    children[swapped] = children[swapped, ::-1]
+
+    place = np.full(len(tree.left), nodes.start[index])
+    place[children.ravel()] += np.arange(1, len(tree.left))
+    own = place[at]
+    nodes.left[own] = place[children[:, 0]]
+    nodes.feature[own] = splits.feature[at]
+    nodes.threshold[own] = np.where(all_right, np.inf, splits.threshold[at])
+    nodes.missing_left[own] = splits.missing_left[at].astype(bool) ^ swapped
+    if splits.zero_is_missing is not None:
+        nodes.zero_is_missing[own] = splits.zero_is_missing[at]
+    nodes.value[place[tree.left < 0]] = tree.value[tree.left < 0]
+    for node, listed in splits.categories.items():
+        nodes.goes_left[int(place[node])] = np.asarray(listed.values, np.float64)
+        nodes.threshold[place[node]] = 0
+
+    level = nodes.left[place[:1]]
+    while len(level := level[level >= 0]):
+        nodes.depth[index] += 1
+        level = np.concatenate([level, level + 1])
+        nodes.share[level] = 0.5 ** nodes.depth[index]
+        level = nodes.left[level]
+    with np.errstate(all="ignore"):  # an edited tree's counts need not add up
+        share = np.zeros(1) if splits.rows is None else splits.rows / splits.rows[0]
+        if share.min() > 0 and np.allclose(share[children].sum(axis=1), share[at]):
+            nodes.share[place] = share

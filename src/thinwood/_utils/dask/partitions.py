@@ -1,0 +1,186 @@
+"""Rows that lie in Dask's partitions. Work goes to them, and they never come here unasked."""
+
+import hashlib
+import operator
+import sys
+import uuid
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thinwood._utils.arrays import Array, Ints
+from thinwood._utils.dask.broadcast import Broadcast
+from thinwood._utils.errors import InputError, InputTypeError, optional
+
+Arguments = Callable[[slice], tuple[Any, ...]]
+
+MOST_FETCHED_ROWS = 20_000
+_ROWS_IN_A_FINGERPRINT = 32
+
+
+def is_dask(value: Any) -> bool:
+    return isinstance(value, Partitions) or hasattr(type(value), "__dask_graph__")
+
+
+def refuse_to_gather(what: str, remedy: str = "") -> NoReturn:
+    raise InputTypeError(
+        f"{what} cannot be spread over Dask's partitions, and thinwood never gathers them unasked. "
+        f"{remedy}{' Or c' if remedy else 'C'}all .compute() on rows that fit in memory."
+    )
+
+
+def partitioned(X: Any, *columns: Any) -> tuple[Any, ...]:
+    """`X` as `Partitions` if it is Dask's, and any columns beside it, such as y, as arrays."""
+    arrays = [column.compute() if is_dask(column) else column for column in columns]
+    if not is_dask(X) or isinstance(X, Partitions):
+        return X, *arrays
+    if X.ndim < 2:
+        raise InputError("X has one dimension, but rows of several columns are needed.")
+    if hasattr(X, "columns"):
+        return Partitions(X.to_delayed()), *arrays
+    if max(X.numblocks[1:]) > 1:  # each row must lie in one piece
+        X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
+    return Partitions(X.to_delayed().ravel().tolist()), *arrays
+
+
+class Partitions:
+    """A table whose parts are delayed. Small results `beside` them come from the same pass."""
+
+    def __init__(self, parts: Sequence[Any], beside: Sequence[Any] = ()) -> None:
+        describe = optional("dask", "dask", "Work on partitions").delayed(_describe)
+        found = _compute(*map(describe, parts), *beside)
+        about, self.beside = found[: len(parts)], found[len(parts) :]
+        filled = [at for at, (count, _, _) in enumerate(about) if count]
+        if not filled:
+            raise InputError("X has no rows. Pass labelled rows for the members to be judged on.")
+        self._parts, self._prints = [parts[at] for at in filled], [about[at][1] for at in filled]
+        self._starts: Ints = np.cumsum([0, *(about[at][0] for at in filled)])
+        empty = about[filled[0]][2]
+        self.shape, self.ndim = (int(self._starts[-1]), *empty.shape[1:]), empty.ndim
+        if hasattr(empty, "columns"):
+            self.columns = empty.columns
+        self._shared: dict[int, Broadcast] = {}
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        refuse_to_gather("This work")
+
+    @property
+    def spans(self) -> list[slice]:
+        return [slice(int(a), int(b)) for a, b in zip(self._starts, self._starts[1:], strict=False)]
+
+    def take(self, rows: Ints | slice) -> Any:
+        """A few rows, in rising order, on which a model is checked."""
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
+        if len(rows) > MOST_FETCHED_ROWS:
+            refuse_to_gather(f"Work on {len(rows):,} rows at once")
+        wanted, order = np.unique(rows, return_inverse=True)
+        cuts = np.searchsorted(wanted, self._starts)
+        tasks = [
+            self._task(at, partial(_take, rows=wanted[cuts[at] : cuts[at + 1]] - self._starts[at]))
+            for at in np.flatnonzero(np.diff(cuts)).tolist()
+        ]
+        parts = _compute(*tasks)
+        stack = (
+            _joined
+            if hasattr(self, "columns")
+            else sparse.vstack
+            if sparse.issparse(parts[0])
+            else np.concatenate
+        )
+        return _take(stack(parts), order)
+
+    def map(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> list[Any]:
+        """`work(shared, part, *arguments(its rows))` for each part. `shared` travels only once."""
+        return list(_compute(*self._tasks(work, shared, arguments)))
+
+    def sum(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> Any:
+        """The sum of `map`, taken on the workers in a fixed order."""
+        dask, tasks = sys.modules["dask"], self._tasks(work, shared, arguments)
+        while len(tasks) > 1:
+            pairs = (tasks[at : at + 2] for at in range(0, len(tasks), 2))
+            tasks = [dask.delayed(add)(*pair) if len(pair) == 2 else pair[0] for pair in pairs]
+        return _compute(tasks[0])[0]
+
+    def _tasks(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> list[Any]:
+        broadcasts = (
+            Broadcast(work).send(),
+            self._shared.setdefault(id(shared), Broadcast(shared)).send(),
+        )
+        return [
+            self._task(at, partial(_opened, *broadcasts, arguments(span)))
+            for at, span in enumerate(self.spans)
+        ]
+
+    def _task(self, at: int, work: Callable[[Any], Any]) -> Any:
+        job, name = _Job(work, self._prints[at]), f"thinwood-{uuid.uuid4().hex}"
+        return sys.modules["dask"].delayed(job, name=name, traverse=False)(self._parts[at])
+
+
+def add(first: Any, second: Any) -> Any:
+    """None stands for the sum over no rows."""
+    return second if first is None else first if second is None else operator.add(first, second)
+
+
+class _Job:
+    """No dataclass or partial, which Dask would take apart."""
+
+    def __init__(self, work: Callable[[Any], Any], fingerprint: bytes) -> None:
+        self._work, self._fingerprint = work, fingerprint
+
+    def __call__(self, part: Any) -> Any:
+        if _fingerprint(part) != self._fingerprint:
+            raise InputError(
+                "A partition had other rows, or another order, when it was computed again, so they "
+                "would not match their targets. Call .persist() on the table first."
+            )
+        return self._work(part)
+
+
+def _opened(work: Broadcast, shared: Broadcast, arguments: tuple[Any, ...], part: Any) -> Any:
+    return work.open()(shared.open(), part, *arguments)
+
+
+def _compute(*tasks: Any) -> tuple[Any, ...]:
+    with warnings.catch_warnings():
+        # Targets and bits go out with the tasks, a few bytes a row.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return tuple(sys.modules["dask"].compute(*tasks))
+
+
+def _describe(part: Any) -> tuple[int, bytes, Any]:
+    return part.shape[0], _fingerprint(part), _take(part, np.arange(0))
+
+
+def _take(part: Any, rows: Array) -> Any:
+    return (
+        part.iloc[rows]
+        if hasattr(part, "iloc")
+        else (part.tocsr() if sparse.issparse(part) else part)[rows]
+    )
+
+
+def _joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """pandas turns categories into text where the parts have different ones."""
+    whole = pd.concat(frames)
+    lost = (
+        frames[0]
+        .select_dtypes("category")
+        .columns.difference(whole.select_dtypes("category").columns)
+    )
+    return whole.astype(dict.fromkeys(lost, "category"))
+
+
+def _fingerprint(part: Any) -> bytes:
+    n_rows = part.shape[0]
+    some = _take(part, np.arange(0, n_rows, n_rows // _ROWS_IN_A_FINGERPRINT + 1))
+    cells = some.data if sparse.issparse(some) else np.asarray(some)
+    content = repr(cells.tolist()).encode() if cells.dtype == object else cells.tobytes()
+    return hashlib.blake2b(content + str(n_rows).encode(), digest_size=8).digest()

@@ -1,0 +1,25 @@
+"""Dask's ways to keep an object on every worker, and to take it away again."""
+
+import asyncio
+from typing import Any
+
+from distributed import SchedulerPlugin, WorkerPlugin
+
+
+class BroadcastPlugin(WorkerPlugin):  # type: ignore[misc]
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+class CleanupPlugin(SchedulerPlugin):  # type: ignore[misc]
+    """Clears up after a client that leaves, however it does. Its holders are named after it."""
+
+    name, idempotent = "thinwood-janitor", True
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        names = [
+            name for name in scheduler.worker_plugins if name.startswith(f"thinwood-{client}-")
+        ]
+        self._pending = [
+            asyncio.ensure_future(scheduler.unregister_worker_plugin(None, name)) for name in names
+        ]

@@ -1,0 +1,92 @@
+"""Dividing rows: into folds for cross-fitting, and into buckets for the jackknife.
+
+`target` holds class codes as unsigned integers, or regression values as floats.
+"""
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from thinwood._utils.arrays import Array, Bools, Ints
+from thinwood._utils.dask.partitions import is_dask
+from thinwood._utils.errors import InputError, InputTypeError, reason
+from thinwood._utils.labels import as_column
+
+N_FOLDS = 5
+
+
+class Split(NamedTuple):
+    train: Bools
+    test: Bools
+
+
+def check_groups(groups: Any, name: str, n_rows: int) -> Ints | None:
+    """Group codes from 0, or None if no two rows share a group."""
+    if groups is None:
+        return None
+    codes, found = pd.factorize(as_column(groups, name, n_rows))
+    if len(found) < 2:
+        raise InputError(f"{name} puts every row in one group, so none can be held out.")
+    return None if len(found) == n_rows else np.asarray(codes, np.int64)
+
+
+def assign_folds(target: Array, groups: Ints | None, n_folds: int, seed: int) -> Ints:
+    """Give each row a number below `n_folds`, the same throughout a group.
+
+    Rows are sorted by their target and dealt in turn, so even the rarest class is spread evenly.
+    """
+    strata = target
+    if groups is not None:
+        by_class = target.dtype.kind == "u"
+        if by_class:  # a group counts as its rarest class
+            strata = np.bincount(target).argsort(kind="stable").argsort()[target]
+        strata = pd.Series(strata).groupby(groups).agg("min" if by_class else "mean").to_numpy()
+    rng = np.random.default_rng(seed)
+    shuffled = rng.permutation(len(strata))
+    turns = np.tile(np.arange(n_folds), (-(-len(strata) // n_folds), 1))
+    turns[:-1] = rng.permuted(turns[:-1], axis=1) if target.dtype.kind == "f" else turns[:-1]
+    folds = np.empty(len(strata), np.int64)
+    folds[shuffled[np.argsort(strata[shuffled], kind="stable")]] = turns.ravel()[: len(strata)]
+    return folds if groups is None else folds[groups]
+
+
+def k_fold(target: Array, groups: Ints | None, n_folds: int, seed: int) -> list[Split]:
+    fold = assign_folds(target, groups, n_folds, seed)
+    return [Split(fold != index, fold == index) for index in np.unique(fold)]
+
+
+def check_cv(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> int | list[Split]:
+    """A number of folds, or the splits of a user's splitter or list."""
+    if cv is None or (isinstance(cv, Integral) and int(cv) >= 2):
+        return N_FOLDS if cv is None else int(cv)
+    needed = "Pass a number of folds from 2 up, a splitter, or (train, test) positions."
+    if isinstance(cv, str) or not (hasattr(cv, "split") or hasattr(cv, "__iter__")):
+        raise (InputError if isinstance(cv, Integral) else InputTypeError)(
+            f"cv is {cv!r}. {needed}"
+        )
+    splits, X = [], np.empty((n_rows, 0)) if is_dask(X) else X
+    try:
+        for train, test in cv.split(X, y, groups) if hasattr(cv, "split") else cv:
+            splits.append(Split(np.zeros(n_rows, bool), np.zeros(n_rows, bool)))
+            splits[-1].train[train], splits[-1].test[test] = True, True
+    except (ValueError, TypeError, IndexError) as error:
+        raise InputError(f"cv cannot split these rows: {reason(error)}. {needed}") from error
+    if not splits or not all(rows.any() for split in splits for rows in split):
+        raise InputError(f"cv gave no split, or one with an empty side. {needed}")
+    codes = check_groups(groups, "groups", n_rows)
+    units = np.arange(n_rows) if codes is None else codes
+    if any(np.isin(units[split.test], units[split.train]).any() for split in splits):
+        raise InputError(
+            f"cv puts a {'row' if codes is None else 'group'} on both sides of a split, which "
+            "would flatter the scores. Use a splitter that keeps them apart, such as GroupKFold."
+        )
+    return splits
+
+
+def hold_out(target: Array, groups: Ints | None, share: float, seed: int) -> Bools:
+    """About `share` of the rows, in whole groups."""
+    folds = assign_folds(target, groups, 60, seed)
+    # Every so many hands rather than the first so many, which keeps rare classes on both sides.
+    return np.asarray(np.floor((folds + 1) * share + 1e-9) > np.floor(folds * share + 1e-9))

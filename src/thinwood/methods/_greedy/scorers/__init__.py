@@ -1,0 +1,21 @@
+"""Scoring an average with each of many members added in turn, as greedy selection does."""
+
+from thinwood._metrics import sums
+from thinwood._metrics.auc import auc_replicates
+from thinwood._metrics.base import Gathered, Metric, Summed
+from thinwood.methods._greedy.scorers.auc import AucScorer
+from thinwood.methods._greedy.scorers.base import IncrementalScorer
+from thinwood.methods._greedy.scorers.confusion import ConfusionScorer
+from thinwood.methods._greedy.scorers.log_loss import LogLossScorer
+
+__all__ = ["IncrementalScorer", "trials_for"]
+
+
+def scorer_for(metric: Metric) -> type[IncrementalScorer]:
+    if isinstance(metric, Summed) and metric.sums is sums.confusion:
+        return ConfusionScorer
+    if isinstance(metric, Summed) and metric.sums is sums.log_loss_sums:
+        return LogLossScorer
+    if isinstance(metric, Gathered) and metric.of_one is auc_replicates:
+        return AucScorer
+    return IncrementalScorer
