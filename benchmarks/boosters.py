@@ -13,8 +13,8 @@ from xgboost import XGBClassifier
 
 import common
 import thinwood
-from thinwood._models.costs import count_nodes
 from thinwood._models.model import FittedModel
+from thinwood._models.registry import count_nodes
 
 N_ROUNDS = 300
 RATIOS = (10, 30)

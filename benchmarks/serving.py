@@ -16,7 +16,7 @@ from xgboost import XGBClassifier
 
 import common
 import thinwood
-from thinwood._models.costs import count_nodes
+from thinwood._models.registry import count_nodes
 
 N_TREES = 500
 BATCH = 10_000

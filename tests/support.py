@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from sklearn.datasets import make_classification
 
 import thinwood
+from thinwood._io.formats.registry import format_to_write
+from thinwood._models.registry import library_for
 from thinwood.methods import Votes
 
 
@@ -86,3 +88,11 @@ FIVE = Case(
 # The Walsh paper's Boolean function of three variables.
 TRUTH_TABLE = signs("+-+-+-+-", "++--++--", "++++----").T
 TRUTH_TABLE_Y = signs("+--++---")[0]
+
+
+def save(model, path):
+    format_to_write(path).save(model, path, lambda loaded: None, None)
+
+
+def own_bytes(booster, ending):
+    return library_for(booster).dump(booster, ending)

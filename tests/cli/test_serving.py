@@ -10,7 +10,6 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import thinwood
 from support import make_rows
-from thinwood._models import costs
 
 X, y, _, _ = make_rows(3)
 X, y = pd.DataFrame(X.round(3)).add_prefix("x"), np.array(["a", "b", "c"])[y]
@@ -88,6 +87,8 @@ def test_a_pool_with_text_columns_goes_to_onnx_and_back(run):
 def test_a_budget_in_time_is_that_of_onnxruntime(run, monkeypatch):
     pytest.importorskip("onnxruntime")
     timed = []
-    monkeypatch.setattr(costs, "median_seconds", lambda call: timed.append(call) or 1e-6)
+    monkeypatch.setattr(
+        "thinwood._search.cost.median_seconds", lambda call: timed.append(call) or 1e-6
+    )
     run("prune rows.csv --target label --model forest.joblib --max-latency 1ms -o m.onnx")
     assert {call.func.__qualname__ for call in timed} == {"OnnxModel.run"}

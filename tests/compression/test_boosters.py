@@ -11,18 +11,18 @@ from sklearn import ensemble
 
 import thinwood
 from support import make_rows
-from thinwood._models.boosters.counting import boosted_nodes
-from thinwood._models.boosters.trees import BoostedTree
-from thinwood._models.model import FittedModel
+from thinwood._models.model import FittedModel, PreparedRows
+from thinwood._models.registry import library_for
 from thinwood._reducers.augment import mixed
 from thinwood._reducers.booster import sweep as kernels
-from thinwood._reducers.booster.pruner import BoosterCompressor
+from thinwood._reducers.booster.compressor import BoosterCompressor
+from thinwood._trees.tree import Tree
 
 LEFT = np.array([1, 3, 5, 7, -1, -1, 9, -1, -1, -1, -1])
 RIGHT = np.where(LEFT < 0, -1, LEFT + 1)
 SPLITS, LEAVES = np.flatnonzero(LEFT >= 0), np.flatnonzero(LEFT < 0)
 PARENT = {child: node for node in SPLITS for child in (LEFT[node], RIGHT[node])}
-NODES = kernels.Nodes.of([BoostedTree(at, 0, LEFT, RIGHT, np.zeros(11)) for at in range(3)])
+NODES = kernels.Nodes.of([Tree(LEFT, RIGHT, np.zeros(11), np.ones(11)) for _ in range(3)])
 RIDGE = 2.0
 
 
@@ -152,9 +152,9 @@ def fitted(library, task):
 
 
 def compressor_of(model, X, y, weight=None, seen=True):
-    reading = FittedModel(model)
+    original = FittedModel(model)
     weight = np.ones(len(y)) if weight is None else weight
-    return BoosterCompressor(reading.adapter, reading.prepare(X), y, weight, seen, seed=0)
+    return BoosterCompressor(original.adapter, original.prepare(X), y, weight, seen, seed=0)
 
 
 def answers(model, X):
@@ -164,19 +164,19 @@ def answers(model, X):
 def count_nodes(model):
     if hasattr(model, "estimators_"):
         return sum(member.tree_.node_count for member in model.estimators_.flat)
-    return boosted_nodes(model)
+    return library_for(model).n_nodes(model)
 
 
 def assert_built_as_promised(model, small, X):
     built = small.build()
     assert type(built) is type(model)
     assert count_nodes(built) == small.n_nodes
-    promised = small.predict(FittedModel(model).prepare(X))
+    promised = small.predict(PreparedRows(FittedModel(model), X))
     np.testing.assert_allclose(answers(built, X), promised, rtol=1e-5, atol=1e-5)
 
 
 def distance(small, model, X):
-    return np.square(small.predict(FittedModel(model).prepare(X)) - answers(model, X)).mean()
+    return np.square(small.predict(PreparedRows(FittedModel(model), X)) - answers(model, X)).mean()
 
 
 @pytest.mark.parametrize("task", ["two", "three", "values"])
@@ -184,7 +184,7 @@ def distance(small, model, X):
 def test_models_fit_the_budget_and_predict_as_promised(library, task):
     model, rows = fitted(library, task), rows_for(task)
     compressor, whole = compressor_of(model, rows.X, rows.y), count_nodes(model)
-    for budget in (compressor.fewest_nodes, 8, whole // 8, whole - 1, whole):
+    for budget in (FittedModel(model).adapter.nodes_after([]), 8, whole // 8, whole - 1, whole):
         small = compressor.within(budget)
         assert small.n_nodes <= budget
         assert_built_as_promised(model, small, rows.X_new)
@@ -198,7 +198,7 @@ def test_every_budget_is_kept_whatever_came_before():
     rising, falling = (compressor_of(model, rows.X, rows.y) for _ in range(2))
     budgets = [*range(3, 30), 100, 300]
     earlier = {budget: rising.within(budget) for budget in budgets}
-    prepared = FittedModel(model).prepare(rows.X_new)
+    prepared = PreparedRows(FittedModel(model), rows.X_new)
     for budget in reversed(budgets):
         small = falling.within(budget)
         assert budget * 0.9 - 6 <= small.n_nodes <= budget
@@ -209,7 +209,7 @@ def test_every_budget_is_kept_whatever_came_before():
 
 def test_the_scale_of_the_weights_does_not_matter():
     model, rows = fitted("exact", "two"), rows_for("two")
-    weight, prepared = np.arange(len(rows.y)) % 3.0, FittedModel(model).prepare(rows.X_new)
+    weight, prepared = np.arange(len(rows.y)) % 3.0, PreparedRows(FittedModel(model), rows.X_new)
     light, heavy = (compressor_of(model, rows.X, rows.y, weight * by) for by in (2**-20, 2**20))
     np.testing.assert_allclose(*(c.within(60).predict(prepared) for c in (light, heavy)))
 

@@ -14,8 +14,8 @@ from sklearn.preprocessing import StandardScaler
 
 import thinwood
 from support import make_rows
-from thinwood._models.boosters.constraints import is_monotone
-from thinwood._models.costs import count_nodes
+from thinwood._models.model import PreparedRows
+from thinwood._models.registry import count_nodes, library_for
 from thinwood._reducers.forest import tuning
 
 X, y, X_NEW, Y_NEW = make_rows(3, n_rows=1600, n_new=3000)
@@ -96,7 +96,7 @@ def test_values_on_thresholds_and_unseen_nan_go_the_same_way():
     tree = result.model["trees"].estimators_[0].tree_
     edges = np.tile(tree.threshold[tree.children_left >= 0, None], 8)
     rows = np.vstack([edges, np.nextafter(edges, np.inf), with_gaps(X_NEW)])
-    ours = result._decision.choice._combiner.predict(rows.astype(np.float32))
+    ours = result._found.candidate.predict(PreparedRows(result._data.fitted, rows))
     assert result.model.predict_proba(rows) == pytest.approx(ours)
     assert result.model["trees"].feature_importances_.sum() == pytest.approx(1)
 
@@ -192,7 +192,8 @@ def test_boosters_with_monotone_constraints_are_refused(library):
             n_estimators=2, n_jobs=1, verbose=-1, monotone_constraints=signs
         )
 
-    assert not is_monotone(booster([0] * 8).fit(X, y))
+    free = booster([0] * 8).fit(X, y)
+    assert not library_for(free).is_monotone(free)
     with pytest.raises(TypeError, match="monotone constraints"):
         thinwood.compress(booster([0, -1] + [0] * 6).fit(X, y), X, y, max_nodes=9)
 

@@ -13,8 +13,9 @@ import pandas as pd
 import pytest
 
 import booster_zoo as zoo
-from thinwood._io.formats import check_model_name, load_model, save_model
-from thinwood._models.boosters.files import to_bytes
+from support import own_bytes, save
+from thinwood._io.formats.loading import load_model
+from thinwood._io.formats.registry import format_to_write
 from thinwood._utils import limits
 from thinwood._utils.errors import InputError
 
@@ -75,13 +76,13 @@ def test_a_budget_is_that_of_the_real_format(run, forest, output):
 @pytest.mark.parametrize("name", ["m.skops.gz", "m.onnx.gz", "m.json", "m.csv.gz", "m.zip"])
 def test_a_name_that_would_mislead_is_refused(name):
     with pytest.raises(InputError, match="Give it the ending"):
-        check_model_name(Path(name))
+        format_to_write(Path(name))
 
 
 def test_a_compressed_booster_keeps_its_format(run):
     model = zoo.fitted("bare lgb value")
-    Path("m.gz").write_bytes(gzip.compress(to_bytes(model, "txt")))
-    assert check_model_name(Path("small"), Path("m.gz")) == "txt"
+    Path("m.gz").write_bytes(gzip.compress(own_bytes(model, "txt")))
+    assert format_to_write(Path("small"), Path("m.gz")).name == "txt"
     np.testing.assert_array_equal(load("m.gz").predict(zoo.NEW), model.predict(zoo.NEW))
 
 
@@ -123,7 +124,7 @@ def test_a_file_that_is_no_model_gets_one_line(run, forest, write, message):
 @pytest.mark.parametrize("name", ["m.joblib", "m.joblib.z", "m.joblib.xz", "m.pkl", "m.skops"])
 def test_a_file_cut_anywhere_is_refused(forest, name):
     path = Path(name)
-    save_model(forest, path, check_model_name(path), lambda model: None, None)
+    save(forest, path)
     whole = path.read_bytes()
     for length in range(1, len(whole) - 9, len(whole) // 12):
         path.write_bytes(whole[:length])
@@ -135,7 +136,7 @@ def test_a_file_cut_anywhere_is_refused(forest, name):
     ("kind", "ending"), [("xgb three", "ubj"), ("xgb three", "json"), ("lgb words", "txt")]
 )
 def test_a_booster_cut_anywhere_is_refused_before_its_library_can_crash(run, kind, ending):
-    whole = to_bytes(zoo.fitted(kind), ending).rstrip()
+    whole = own_bytes(zoo.fitted(kind), ending).rstrip()
     for length in [*range(9, len(whole), 397), *range(len(whole) - 40, len(whole))]:
         Path("model").write_bytes(whole[:length])
         with pytest.raises(InputError, match="Pass a whole file") as caught:
@@ -146,7 +147,7 @@ def test_a_booster_cut_anywhere_is_refused_before_its_library_can_crash(run, kin
 @pytest.mark.parametrize("name", ["m.joblib.gz", "m.joblib.xz", "m.skops"])
 def test_a_file_that_expands_too_far_is_not_loaded(forest, name, monkeypatch):
     path = Path(name)
-    save_model(forest, path, check_model_name(path), lambda model: None, None)
+    save(forest, path)
     monkeypatch.setattr(limits, "MAX_MODEL_BYTES", path.stat().st_size + 1)
     for library in (joblib, skops):
         monkeypatch.setattr(library, "load", lambda *_, **__: pytest.fail("it was loaded"))

@@ -14,8 +14,8 @@ import booster_zoo as zoo
 import thinwood
 from thinwood import analysis
 from thinwood._io import expansion
-from thinwood._io.formats import content, load_model
-from thinwood._models import registry
+from thinwood._io.formats.loading import load_model
+from thinwood._models.library import Family
 from thinwood._utils import limits
 from thinwood._utils.errors import InputError
 
@@ -83,7 +83,7 @@ def test_a_boosters_rounds_are_counted_before_its_trees_are_read(kind, monkeypat
     monkeypatch.setattr(limits, "MAX_MEMBERS", zoo.ROUNDS)
     thinwood.subset(model, [0])
     monkeypatch.setattr(limits, "MAX_MEMBERS", zoo.ROUNDS - 1)
-    monkeypatch.setitem(registry.ADAPTERS, registry.key_of(model), pytest.fail)
+    monkeypatch.setattr("thinwood._models.model.family_of", lambda _: Family(pytest.fail, None))
     with pytest.raises(InputError, match=f"{zoo.ROUNDS} members"):
         thinwood.subset(model, [0])
 
@@ -107,7 +107,7 @@ def test_a_numeric_target_has_no_classes_to_count():
 @pytest.mark.parametrize("codec", [gzip, bz2, lzma])
 def test_a_huge_compressed_model_is_refused_from_its_start(codec, tmp_path, monkeypatch):
     monkeypatch.setattr(expansion, "_MOST_EXPANDED", 2**22)
-    monkeypatch.setattr(content, "pieces", pytest.fail)
+    monkeypatch.setattr("thinwood._io.formats.compression.pieces", pytest.fail)
     (path := tmp_path / "model").write_bytes(codec.compress(b"\x80\x04" + bytes(2**20)) * 1000)
     monkeypatch.setattr(limits, "MAX_MODEL_BYTES", 500 * 2**20)
     with pytest.raises(InputError, match="expands to more than the limit"):

@@ -23,10 +23,11 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 import booster_zoo as zoo
 import thinwood
-from thinwood._io.formats import load_model, save_model, shipping_of
+from support import own_bytes, save
 from thinwood._io.formats.allowed_types import ALLOWED
-from thinwood._models.boosters.bare import as_predictor
-from thinwood._models.boosters.files import to_bytes
+from thinwood._io.formats.loading import load_model
+from thinwood._io.formats.skops_files import Skops
+from thinwood._models.registry import as_predictor
 from thinwood._utils.errors import InputError
 from thinwood.learners import C45Classifier, LevenbergMarquardtMLP
 
@@ -73,7 +74,7 @@ def load(name):
 
 
 def assert_survives(model, rows):
-    save_model(model, Path("m.skops"), "skops", lambda loaded: None, None)
+    save(model, Path("m.skops"))
     said = as_predictor(load("m.skops")).predict(rows)
     np.testing.assert_array_equal(said, as_predictor(model).predict(rows))
 
@@ -124,7 +125,7 @@ def test_every_method_is_allowed():
 
 
 def test_the_same_model_gives_the_same_bytes():
-    forest, write = small_forest().fit(X, y), shipping_of("skops").to_bytes
+    forest, write = small_forest().fit(X, y), Skops().dump
     first, second = copy.deepcopy(forest), copy.deepcopy(forest)
     assert write(first) == write(second)
 
@@ -135,7 +136,7 @@ def test_any_other_type_is_refused_by_name_both_ways(run):
     with pytest.raises(InputError, match=r"holds 'copy\.copy'"):
         load("theirs")
     with pytest.raises(InputError, match=r"holds 'copy\.copy'.*\.joblib"):
-        save_model(model, Path("ours.skops"), "skops", lambda loaded: None, None)
+        save(model, Path("ours.skops"))
     assert not Path("ours.skops").exists()
 
 
@@ -182,7 +183,7 @@ def test_a_tree_that_would_crash_predict_is_refused(run, kind, fault):
     ("field", "value"), [("right_children", 10**6), ("left_children", 0), ("split_indices", 99)]
 )
 def test_so_is_one_in_xgboosts_own_file(run, field, value):
-    document = json.loads(to_bytes(zoo.fitted("xgb two"), "json"))
+    document = json.loads(own_bytes(zoo.fitted("xgb two"), "json"))
     document["learner"]["gradient_booster"]["model"]["trees"][1][field][0] = value
     Path("m.json").write_text(json.dumps(document))
     with pytest.raises(InputError, match=r"m\.json is damaged"):
@@ -194,7 +195,7 @@ def test_so_is_one_of_lightgbms_before_the_library_has_it(run, field, monkeypatc
     def damaged(text):
         return re.sub(rf"{field}=-?\d+", f"{field}=999999", text, count=1)
 
-    Path("m.txt").write_text(damaged(to_bytes(zoo.fitted("lgb two"), "txt").decode()))
+    Path("m.txt").write_text(damaged(own_bytes(zoo.fitted("lgb two"), "txt").decode()))
     with (
         ZipFile(io.BytesIO(skops.dumps(zoo.fitted("lgb two")))) as old,
         ZipFile("m.skops", "w") as new,

@@ -21,25 +21,27 @@ from booster_zoo import (
     target,
     xgb,
 )
+from thinwood._io.formats.pickles import JOBLIB
 from thinwood._leakage.overlap import identify_rows
-from thinwood._models.boosters.trees import Cut
-from thinwood._models.costs import count_nodes, saved_bytes
+from thinwood._models.booster import Cut
 from thinwood._models.model import FittedModel
+from thinwood._models.registry import count_nodes
+from thinwood._models.verify import predictions_of
 
 
 def assert_predicts(booster, model, table, raw):
     reloaded = pickle.loads(pickle.dumps(model))
     np.testing.assert_allclose(
-        booster.predictions_of(reloaded, table), booster.link(raw), rtol=1e-5, atol=1e-6
+        predictions_of(reloaded, table), booster.link(raw), rtol=1e-5, atol=1e-6
     )
 
 
 @every_kind
 def test_the_constant_and_the_trees_add_up_to_the_model(kind):
-    reading, table = FittedModel(fitted(kind)), rows(kind, NEW)
-    booster = reading.adapter
+    original, table = FittedModel(fitted(kind)), rows(kind, NEW)
+    booster = original.adapter
     assert len(booster.members) == ROUNDS
-    raw = booster.intercept + booster.outputs(reading.prepare(table)).sum(axis=0)
+    raw = booster.intercept + booster.outputs(original.prepare(table)).sum(axis=0)
     assert_predicts(booster, fitted(kind), table, raw)
     assert count_nodes(fitted(kind)) == sum(len(tree.left) for tree in booster.trees)
 
@@ -47,18 +49,18 @@ def test_the_constant_and_the_trees_add_up_to_the_model(kind):
 @every_kind
 def test_any_rounds_with_any_weights(kind):
     model, table = fitted(kind), rows(kind, NEW)
-    reading, before = FittedModel(model), pickle.dumps(model)
-    booster, kept, weights = reading.adapter, [5, 1, 6], np.array([0.5, 3, 1])
+    original, before = FittedModel(model), pickle.dumps(model)
+    booster, kept, weights = original.adapter, [5, 1, 6], np.array([0.5, 3, 1])
     small = thinwood.subset(model, kept, weights)
     if "forest" in kind:
         weights *= ROUNDS / weights.sum()
-    outputs = booster.outputs(reading.prepare(table))
+    outputs = booster.outputs(original.prepare(table))
     assert_predicts(
         booster, small, table, booster.intercept + np.tensordot(weights, outputs[kept], 1)
     )
     assert type(small) is type(model)
     assert len(FittedModel(small).adapter.members) == 3
-    assert saved_bytes(small) < saved_bytes(model)
+    assert JOBLIB.size(small) < JOBLIB.size(model)
     assert pickle.dumps(model) == before
     assert b"thinwood" not in pickle.dumps(small)
     for name in ("classes_", "feature_names_in_"):
@@ -68,9 +70,9 @@ def test_any_rounds_with_any_weights(kind):
 @every_kind
 @pytest.mark.parametrize("share", [0, 0.6])
 def test_cut_trees_with_new_leaves(kind, share):
-    reading, table, rng = FittedModel(fitted(kind)), rows(kind, NEW), np.random.default_rng(0)
-    booster = reading.adapter
-    leaves, cuts = booster.leaves(reading.prepare(table)), []
+    original, table, rng = FittedModel(fitted(kind)), rows(kind, NEW), np.random.default_rng(0)
+    booster = original.adapter
+    leaves, cuts = booster.leaves(original.prepare(table)), []
     constant = rng.normal(size=len(booster.intercept))
     raw = np.tile(constant, (len(table), 1))
     for index in np.flatnonzero(rng.random(len(booster.trees)) < share):
@@ -84,14 +86,13 @@ def test_cut_trees_with_new_leaves(kind, share):
         cuts.append(Cut(int(index), is_split, value))
         raw[:, tree.column] += value[stops_at[leaves[index]]]
     small = booster.rebuild_from(cuts, constant)
-    np.testing.assert_allclose(booster.predictions_of(small, table), booster.link(raw), atol=2e-5)
+    np.testing.assert_allclose(predictions_of(small, table), booster.link(raw), atol=2e-5)
     assert count_nodes(small) == booster.nodes_after(cuts)
 
 
 @every_kind
 def test_reweighted_rounds_come_closer_to_the_booster_than_its_first(kind):
     model, table = fitted(kind), rows(kind, NEW)
-    predictions_of = FittedModel(model).adapter.predictions_of
     results = [
         thinwood.prune(model, rows(kind, X), target(kind, Y), size=3, method=method)
         for method in ("squared_error", "unp")
@@ -108,12 +109,12 @@ def test_reweighted_rounds_come_closer_to_the_booster_than_its_first(kind):
 
 @every_kind
 def test_training_rows_are_told_from_new_ones(kind):
-    reading = FittedModel(fitted(kind))
+    original = FittedModel(fitted(kind))
 
     def identify(table, targets):
         y = target(kind, targets)
-        y = y if reading.adapter.classes is None else reading.adapter.classes.searchsorted(y)
-        return identify_rows(reading, rows(kind, table), y)
+        y = y if original.adapter.classes is None else original.adapter.classes.searchsorted(y)
+        return identify_rows(original, rows(kind, table), y)
 
     sampled = kind.endswith(("forest", "parallel", "old value"))
     # Later XGBoost weighs rows by their residuals under absolute error, which blurs its covers.
@@ -124,9 +125,9 @@ def test_training_rows_are_told_from_new_ones(kind):
 
 def test_small_row_weights_do_not_make_new_rows_look_seen():
     model = xgb.XGBRegressor(**XGB, min_child_weight=0, reg_lambda=0)
-    reading = FittedModel(model.fit(X, Y["value"], sample_weight=np.full(len(X), 0.01)))
-    assert identify_rows(reading, X, Y["value"]).kind == "shuffled"
-    found = identify_rows(reading, NEW, NEW_Y["value"])
+    original = FittedModel(model.fit(X, Y["value"], sample_weight=np.full(len(X), 0.01)))
+    assert identify_rows(original, X, Y["value"]).kind == "shuffled"
+    found = identify_rows(original, NEW, NEW_Y["value"])
     assert (found.kind, found.assumed) == ("unseen", True)
 
 
@@ -153,10 +154,10 @@ def test_the_first_rounds_win_where_the_later_ones_overfit():
 
 def test_a_budget_and_a_report_for_a_bare_booster():
     model = fitted("bare xgb two")
-    limit = int(0.7 * saved_bytes(model))
+    limit = int(0.7 * JOBLIB.size(model))
     result = thinwood.prune(model, X, Y["two"], max_bytes=limit, max_latency="100s")
     figures = result.to_dict()
-    assert figures["after"]["bytes"] == saved_bytes(result.model) <= limit
+    assert figures["after"]["bytes"] == JOBLIB.size(result.model) <= limit
     assert 0 < figures["after"]["nodes"] < figures["before"]["nodes"]
     assert "Booster" in result.report()
     with pytest.raises(ValueError, match="budget is too small"):

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import booster_zoo as zoo
 import thinwood
 from support import make_rows
-from thinwood._models.boosters.bare import as_predictor
+from thinwood._models.registry import as_predictor
 
 
 def assert_agrees(ours, model, rows, given=None, tolerance=1e-6):

@@ -13,8 +13,9 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import thinwood
 from support import make_rows
-from thinwood._search import cost
+from thinwood._io.formats.pickles import JOBLIB
 from thinwood._utils.splits import assign_folds, hold_out
+from thinwood._utils.timing import median_seconds
 
 X, y, X_NEW, Y_NEW = make_rows(n_rows=1500, n_new=6000)
 FOREST = RandomForestClassifier(64, random_state=0).fit(X, y)
@@ -138,7 +139,8 @@ def test_cheap_members_that_do_more_together_beat_the_best_one(limit, monkeypatc
     assert thinwood.prune(members, new, new[:, 0], size=1).members.tolist() == [0]
     result = thinwood.prune(members, new, new[:, 0], **limit)
     assert sorted(result.members) == [1, 2, 3, 4, 5]
-    assert cost.Budget.of(None, 420_000, 0.0056, new, 1).fits(result.model)
+    assert JOBLIB.size(result.model) <= 420_000
+    assert median_seconds(lambda: result.model.predict(new[:1])) <= 0.0056
 
 
 def test_a_budget_is_not_spent_on_members_that_do_harm():

@@ -1,22 +1,16 @@
 """`thinwood.compress`."""
 
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from thinwood._api.compression import decide_nodes
 from thinwood._api.results import CompressResult
-from thinwood._api.sources import sources_for
 from thinwood._models.model import FittedModel
-from thinwood._search.dataset import Dataset
+from thinwood._reducers.booster.pruner import BoosterPruner
+from thinwood._reducers.forest.distiller import ForestDistiller
+from thinwood._search.cost import Cost
 from thinwood._search.goal import check_goal
-from thinwood._search.ladder import Ladder
-from thinwood._utils.checks import check_count, check_seed
-from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
-from thinwood._utils.errors import InputError, listing
-from thinwood._utils.splits import check_cv
-from thinwood.methods import Unpruned
+from thinwood._search.model_dataset import ModelDataset
+from thinwood._search.search import search
+from thinwood._search.settings import Settings
 
 
 def compress(
@@ -70,63 +64,13 @@ def compress(
     >>> sum(tree.tree_.node_count for tree in small.estimators_) <= 250
     True
     """
+    return compress_with(model, X, y, Settings.of(locals()))
+
+
+def compress_with(model: Any, X: Any, y: Any, settings: Settings) -> CompressResult:
     fitted = FittedModel(model)
-    adapter = fitted.adapter
-    goal = check_goal(Unpruned(), 1, None, tolerance, confidence, max_bytes)
-    if max_nodes is not None:
-        goal = replace(goal, max_nodes=check_count(max_nodes, "max_nodes"))
-    if goal.limits_loss and goal.has_budget:
-        raise InputError("A budget and a tolerance or confidence both set the size. Pass only one.")
-    family = sources_for(adapter)
-    if is_dask(X) or (isinstance(validation, tuple | list) and any(map(is_dask, validation[:1]))):
-        refuse_to_gather("Refitting leaves", "Use prune.")
-    problem = Dataset(model, fitted, X, y, sample_weight, groups, rows, n_jobs)
-    if validation is not None:
-        problem.add_validation(validation)
-    _require_every_class(problem)
-    _require_the_models_scale(problem)
-
-    sources = family(problem, check_seed(random_state))
-    ladder = Ladder(
-        problem.sample,
-        adapter.combiner,
-        Unpruned(),
-        problem.metrics(metric),
-        seen=problem.seen,
-        validation=problem.validation,
-        cv=check_cv(cv, problem.X, y, groups, problem.sample.n_rows),
-        promising=goal.confidence is not None,
-        seed=sources.seed,
-        compressor_on=sources.compressor_on,
-        scored_features=sources.scored_features,
-        member_nodes=sources.member_nodes(),
-        span=sources.span,
-    )
-    return CompressResult(ladder, decide_nodes(ladder, goal, fitted), problem)
-
-
-def _require_every_class(problem: Dataset) -> None:
-    """Leaves fitted without a class would never predict it, unless the model teaches them to."""
-    classes = problem.fitted.adapter.classes
-    if classes is None or not len(absent := np.delete(classes, np.unique(problem.sample.target))):
-        return
-    lacking = f"y has no row of the classes {listing(absent)}"
-    if problem.seen:
-        raise InputError(f"{lacking}. Pass rows of every class.")
-    problem.notes.append(f"Caution: {lacking}, so they may be lost.")
-
-
-def _require_the_models_scale(problem: Dataset) -> None:
-    """Leaves are fitted to y, so a raw target would quietly replace a model of its logarithm."""
-    if problem.fitted.adapter.classes is not None:
-        return
-    y_pred, target = problem.guard.whole_predictions()[:, 0], problem.sample.target
-    low, high = np.quantile(target, [0.1, 0.9])
-    gap = abs(np.median(y_pred) - np.median(target))
-    # A model of a quantile or of a rare event may lie outside most targets, but not far outside.
-    far = (y_pred.max() < low or y_pred.min() > high) and gap > 1.75 * target.std()
-    if far or y_pred.min() > target.max() or y_pred.max() < target.min():
-        raise InputError(
-            f"y runs from {target.min():.4g} to {target.max():.4g}, but the model predicts from "
-            f"{y_pred.min():.4g} to {y_pred.max():.4g}. Pass y on the scale that it was fitted on."
-        )
+    goal = check_goal(settings, len(fitted.adapter.members))
+    reducer = BoosterPruner if fitted.adapter.combiner.has_rounds else ForestDistiller
+    reducer.check_supported(fitted.adapter, X, settings, goal)
+    data = ModelDataset(fitted, X, y, settings)
+    return CompressResult(search(reducer(data), goal, Cost(data, goal)), data)

@@ -1,6 +1,7 @@
 """Estimators that fit an ensemble and prune it in one step."""
 
 import warnings
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -16,29 +17,27 @@ from sklearn.base import (
 )
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import assert_all_finite, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from thinwood._api.arguments import check_weights
-from thinwood._api.prune import prune
+from thinwood._api.prune import prune_with
 from thinwood._leakage.overlap import JUST_FITTED
-from thinwood._models.inputs import count_rows, take_rows
+from thinwood._models.wrappers import nested, weight_key
 from thinwood._search.search import NoEstimateError
+from thinwood._search.settings import Settings
 from thinwood._utils.arrays import Array, Bools, code_type
 from thinwood._utils.checks import check_seed
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError, InputTypeError
-from thinwood._utils.labels import as_column
+from thinwood._utils.labels import as_column, check_weights
 from thinwood._utils.limits import check_classes, check_members
+from thinwood._utils.rows import count_rows, take_rows
 from thinwood._utils.splits import check_cv, check_groups, hold_out
 
 _DEFAULT_HOLDOUT = 0.25
 _FEWEST_ROWS_TO_HOLD_OUT = 20
-_SETTINGS_OF_PRUNE = ("method", "metric", "cv", "n_jobs", "batch_size")
-_GOALS = ("size", "tolerance", "confidence", "max_bytes", "max_latency")
 
 _DOC = """Fit an ensemble, prune it, and keep only the result.
 
@@ -119,40 +118,40 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         if is_classifier(self):
             check_classification_targets(y)
             check_classes(len(pd.unique(y)))
-        _check_planned_members(self._template())
+        _check_planned_members(nested(self._template())[-1])
         weight = check_weights(sample_weight, "sample_weight", len(y))
         groups = None if groups is None else as_column(groups, "groups", len(y))
         seed = check_seed(self.random_state)
 
-        model, held = self._seeded_clone(seed), self._held_rows(X, y, groups, seed)
+        model = self._seeded_clone(seed)
+        held = self._held_rows(model, X, y, groups, seed)
         if isinstance(model, FrozenEstimator):
             rows, claim = np.arange(len(y)), "auto"
         else:
             fitting = np.flatnonzero(~held)
-            routed = {} if weight is None else {_weight_key(model): weight[fitting]}
+            routed = {} if weight is None else {weight_key(model): weight[fitting]}
             model.fit(take_rows(X, fitting) if held.any() else X, y[fitting], **routed)
             rows, claim = (np.flatnonzero(held), "unseen") if held.any() else (fitting, JUST_FITTED)
 
-        options = {name: getattr(self, name) for name in _SETTINGS_OF_PRUNE}
-        options |= {"rows": claim, "random_state": seed}
-        options |= {
-            name: None if a is None else a[rows]
-            for name, a in (("sample_weight", weight), ("groups", groups))
-        }
-        if held.any() and not isinstance(self.cv, int):
-            options["cv"] = None  # the splitter has set the held-out rows already
+        settings = replace(
+            Settings.of(self.get_params(deep=False)),
+            rows=claim,
+            random_state=seed,
+            sample_weight=None if weight is None else weight[rows],
+            groups=None if groups is None else groups[rows],
+            # A splitter has set the held-out rows already.
+            cv=None if held.any() and not isinstance(self.cv, int) else self.cv,
+        )
         given = take_rows(X, rows) if len(rows) < count_rows(X) else X
         try:
-            result = prune(
-                model, given, y[rows], **options, **{name: getattr(self, name) for name in _GOALS}
-            )
+            result = prune_with(model, given, y[rows], settings)
         except NoEstimateError as error:
             if self.tolerance is not None or self.confidence is not None:
                 raise InputError(f"{error} With {type(self).__name__}, set holdout=0.25.") from None
             warnings.warn(
                 "These rows cannot measure a loss, so every member is kept.", stacklevel=2
             )
-            result = prune(model, given, y[rows], **{**options, "method": "unp"}, size=1.0)
+            result = prune_with(model, given, y[rows], replace(settings, method="unp", size=1.0))
         self.estimator_, self.members_, self.weights_ = result.model, result.members, result.weights
         self.summary_ = None if self.size is not None else result.to_dict()
         return self
@@ -208,16 +207,13 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             else model
         )
 
-    def _held_rows(self, X: Any, y: Array, groups: Array | None, seed: int) -> Bools:
+    def _held_rows(self, model: Any, X: Any, y: Array, groups: Array | None, seed: int) -> Bools:
         splits = check_cv(self.cv, X, y, groups, len(y))
         if isinstance(splits, list):
             return splits[-1].test
         share: Any = self.holdout
         if share == "auto":
-            last = self._template()
-            while isinstance(last, Pipeline):
-                last = last.steps[-1][1]
-            bootstraps = getattr(last, "bootstrap", False) and groups is None
+            bootstraps = getattr(nested(model)[-1], "bootstrap", False) and groups is None
             share = 0 if bootstraps or len(y) < _FEWEST_ROWS_TO_HOLD_OUT else _DEFAULT_HOLDOUT
         if not (isinstance(share, Real) and 0 <= float(share) <= 0.9):
             raise InputError(f"holdout is {share!r}. Pass 'auto', or a share from 0 to 0.9.")
@@ -234,18 +230,10 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def _check_planned_members(model: Any) -> None:
-    while isinstance(model, Pipeline):
-        model = model.steps[-1][1]
     planned = getattr(model, "n_estimators", None)
     # Boosting may stop long before its count, so there the fitted model is checked.
     if hasattr(model, "bootstrap") and isinstance(planned, Integral):
         check_members(int(planned))
-
-
-def _weight_key(model: Any) -> str:
-    if isinstance(model, Pipeline):
-        return f"{model.steps[-1][0]}__{_weight_key(model.steps[-1][1])}"
-    return "sample_weight"
 
 
 def _has_probabilities(self: _Pruned) -> bool:

@@ -1,28 +1,16 @@
 """`thinwood.prune`."""
 
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from thinwood._api.results import PruneResult
-from thinwood._models.booster import Booster
-from thinwood._models.inputs import explaining_refusals
-from thinwood._models.model import FittedModel, as_estimator
-from thinwood._models.sklearn.stacking import Stacking
-from thinwood._pool.choice import Choice
-from thinwood._pool.sample import Sample
-from thinwood._search.cost import Budget
-from thinwood._search.dataset import Dataset
-from thinwood._search.evaluator import Evaluator
+from thinwood._models.model import FittedModel
+from thinwood._reducers.selection import MemberSelection
+from thinwood._search.cost import Cost
 from thinwood._search.goal import check_goal
-from thinwood._search.search import decide
-from thinwood._utils.checks import check_count, check_seed
-from thinwood._utils.dask.partitions import is_dask, partitioned, refuse_to_gather
-from thinwood._utils.errors import InputError
-from thinwood._utils.splits import check_cv
+from thinwood._search.model_dataset import ModelDataset
+from thinwood._search.search import search
+from thinwood._search.settings import Settings
 from thinwood.methods import Method
-from thinwood.methods._registry import resolve
 
 
 def prune(
@@ -108,66 +96,12 @@ def prune(
     >>> prune(forest, X, y, size=10).model
     RandomForestClassifier(n_estimators=10, random_state=0)
     """
-    model = as_estimator(model)
+    return prune_with(model, X, y, Settings.of(locals()))
+
+
+def prune_with(model: Any, X: Any, y: Any, settings: Settings) -> PruneResult:
     fitted = FittedModel(model)
-    adapter, method = fitted.adapter, resolve(method)
-    goal = check_goal(
-        method, len(adapter.members), size, tolerance, confidence, max_bytes, max_latency
-    )
-    if isinstance(adapter, Stacking) and is_dask(X):
-        refuse_to_gather("Fitting a stack's final estimator")
-    X, y, sample_weight, groups = partitioned(X, y, sample_weight, groups)
-    problem = Dataset(model, fitted, X, y, sample_weight, groups, rows, n_jobs)
-    if validation is not None:
-        problem.add_validation(validation)
-    if cv is None and problem.seen and hasattr(getattr(adapter.model, "cv", None), "split"):
-        cv = adapter.model.cv  # a stack's own splitter
-    study = Evaluator(
-        problem.sample,
-        adapter.combiner,
-        method,
-        problem.metrics(metric),
-        seen=problem.seen,
-        validation=problem.validation,
-        cv=check_cv(cv, problem.X, y, groups, problem.sample.n_rows),
-        promising=goal.confidence is not None,
-        mixed=adapter.names is not None,
-        seed=check_seed(random_state),
-    )
-    if isinstance(adapter, Stacking):
-        study = _ready_to_restack(study, fitted, adapter, problem.X, problem.notes)
-
-    budget = None
-    if goal.has_budget:
-        batch_size = check_count(batch_size, "batch_size")
-        budget = Budget.of(fitted, goal.max_bytes, goal.max_latency, problem.X, batch_size)
-    if budget is not None and not isinstance(adapter, Booster):  # rounds cost much the same
-        first = adapter.combiner.fitted([Choice(np.array([0]))], study.pool)[0]
-        study = replace(study, costs=budget.shares(fitted.rebuild(first)))
-    return PruneResult(study, decide(study, goal, budget), problem)
-
-
-def _ready_to_restack(
-    study: Evaluator, fitted: FittedModel, stack: Stacking, X: Any, notes: list[str]
-) -> Evaluator:
-    """A final estimator fitted on rows that the members saw would trust the one that overfits."""
-    sample = study.sample
-    if not study.seen or not stack.can_refit:
-        notes.append("The stack's final estimator is fitted again, on the rows given.")
-        return study
-    notes.append(
-        "The stack's final estimator is fitted again. As when the stack was fitted, its input "
-        "comes from copies of the members that were cross-validated on these rows."
-    )
-    splits = study.folds
-    if (np.sum([split.test for split in splits], axis=0) != 1).any():
-        raise InputError(
-            "On a stack's training rows, cv must test every row exactly once, as in "
-            "cross_val_predict. Pass such a splitter, or rows that the stack never saw."
-        )
-    with explaining_refusals(stack.name):
-        outputs = stack.out_of_fold(
-            fitted.transform(X), sample.target, sample.sample_weight, splits
-        )
-    unseen = Sample(outputs, sample.target, sample.sample_weight, groups=sample.groups)
-    return replace(study, sample=unseen, seen=False)
+    goal = check_goal(settings, len(fitted.adapter.members))
+    data = ModelDataset(fitted, X, y, settings)
+    cost = Cost(data, goal)
+    return PruneResult(search(MemberSelection(data, cost), goal, cost), data)

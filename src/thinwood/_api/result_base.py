@@ -1,6 +1,8 @@
 """What all results share: the summary, the curve and the report."""
 
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -9,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from thinwood._io.output import check_outputs, replacing
-from thinwood._leakage.overlap import TrainOverlap
-from thinwood._report import diagnostics, text
-from thinwood._report.cautions import cautions
-from thinwood._report.summary import Diagnostics, Footprint, RowsSummary, Score, Summary
+from thinwood._report import text
+from thinwood._report.diagnostics import curve_table, diagnose, with_models
+from thinwood._report.summarise import summarise
+from thinwood._report.summary import Diagnostics, Summary
 from thinwood._search.curve import Curve
-from thinwood._search.evaluator import Evaluator
+from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import SearchResult
 
 if TYPE_CHECKING:
@@ -24,10 +26,10 @@ if TYPE_CHECKING:
 class Result:
     """Scores are computed when first asked for, from the rows given, which are not copied."""
 
-    def __init__(self, study: Evaluator, decision: SearchResult, provenance: TrainOverlap) -> None:
-        self._study, self._decision, self._provenance = study, decision, provenance
-        self.row_kind = provenance.kind
-        study.release()
+    def __init__(self, found: SearchResult) -> None:
+        self._found, self._evaluator = found, found.evaluator
+        self.row_kind = found.evaluator.data.overlap.kind
+        self._evaluator.release()
 
     @cached_property
     def curve(self) -> pd.DataFrame:
@@ -36,14 +38,14 @@ class Result:
         ``loss`` is how much worse ``score`` is than ``whole``, and ``loss_low`` and
         ``loss_high`` bound it at 95%. ``measured_on`` names the rows behind the scores.
         """
-        curves = self._curves(sorted({*self._study.grid, self._decision.size}))
-        table = diagnostics.curve_table(curves[self._study.metrics[0].name])
+        curves = self._curves(self._sizes())
+        table = curve_table(curves[self._evaluator.data.metrics[0].name])
         scores = {name: curve.kept[:, 0] for name, curve in curves.items()}
-        return table.assign(**scores, measured_on=self._study.basis)
+        return table.assign(**scores, measured_on=self._evaluator.resampling.name)
 
     def to_dict(self) -> dict[str, Any]:
         """The figures of the summary, as ``--json`` prints them."""
-        return {**asdict(self._account), "is_estimate": self._account.is_estimate}
+        return {**asdict(self._summary), "is_estimate": self._summary.is_estimate}
 
     def report(self, path: str | PathLike[str] | None = None) -> str | Path:
         """One self-contained HTML page: written to `path`, which is returned, or else as text.
@@ -53,11 +55,9 @@ class Result:
         from thinwood._report.page import render_page
 
         check_outputs([None if path is None else Path(path)])
-        tables = self._curve_tables()
-        try:
-            page = render_page(self._account, tables, self._evidence())
-        finally:
-            self._study.release()
+        tables = self._curve_tables()  # first, since the summary can be read from them
+        with self._measuring():
+            page = render_page(self._summary, tables, self._diagnose())
         if path is None:
             return page
         with replacing(Path(path)) as scratch:
@@ -71,85 +71,62 @@ class Result:
         from thinwood._report.chart import draw_curves
 
         tables = self._curve_tables()
-        return draw_curves(pyplot.figure(), self._account, tables)
+        return draw_curves(pyplot.figure(), self._summary, tables)
 
     def _repr_html_(self) -> str:
         from thinwood._report.page import render_card
 
-        return render_card(self._account)
+        return render_card(self._summary)
 
     def __str__(self) -> str:
-        return text.render_text(self._account)
+        return text.render_text(self._summary)
 
     @cached_property
-    def _account(self) -> Summary:
-        study, decision, provenance = self._study, self._decision, self._provenance
-        scores = {name: self._score(curve) for name, curve in self._curves([decision.size]).items()}
-        goal = decision.goal
-        account = Summary(
-            model=None,
-            method=study.method.name,
-            size=decision.size,
-            unit="members",
-            members=[],
-            names=None,
-            weights=[],
-            details={},
-            before=Footprint(study.sample.n_members),
-            after=Footprint(len(decision.choice.members)),
-            rows=RowsSummary(
-                study.sample.n_rows, provenance.kind, provenance.assumed, provenance.reason
-            ),
-            metric=study.metrics[0].name,
-            scores=scores,
-            measured_on=study.basis,
-            rows_measured=int(study.scored_rows.sum()),
-            tolerance=goal.tolerance,
-            confidence=goal.confidence,
-            rows_needed=decision.rows_needed,
-            max_nodes=goal.max_nodes,
-            max_bytes=goal.max_bytes,
-            max_latency=goal.max_latency,
-            notes=[*decision.notes, *cautions(study, goal, scores)],
-        )
-        return self._completed(account)
+    def _summary(self) -> Summary:
+        with self._measuring():
+            return self._summarise()
 
-    def _score(self, curve: Curve) -> Score:
-        (low,), (high,) = curve.interval()
-        figures = curve.whole[0], curve.kept[0, 0], curve.arbitrary[0, 0], curve.loss[0], low, high
-        whole, kept, arbitrary, loss, low, high = map(float, figures)
-        score = Score(
-            whole,
-            kept,
-            arbitrary,
-            loss,
-            low,
-            high,
-            curve.best_member,
-            curve.metric.higher_is_better,
-        )
-        if self._study.combiner.is_whole(self._decision.choice):  # also where steps were not enough
-            return replace(score, kept=whole, loss=0.0, loss_low=0.0, loss_high=0.0)
-        return score
+    def _summarise(self) -> Summary:
+        return summarise(self._found, None, None)
 
-    def _completed(self, account: Summary) -> Summary:
-        """The account with what only a kind of result knows."""
-        return account
+    def _diagnose(self) -> Diagnostics:
+        return diagnose(self._found)
 
-    def _evidence(self) -> Diagnostics:
-        is_regression = self._study.sample.outputs.classes is None
-        return Diagnostics(is_regression, diagnostics.class_recalls(self._study, self._decision))
+    def _sizes(self) -> list[int]:
+        return sorted({*self._evaluator.reducer.sizes(), self._found.size})
 
     def _curve_tables(self) -> dict[str, pd.DataFrame]:
-        return {
-            name: diagnostics.curve_table(curve) for name, curve in self._drawn_curves().items()
-        }
-
-    def _drawn_curves(self) -> dict[str, Curve]:
-        return self._curves(sorted({*self._study.grid, self._decision.size}))
+        sizes = self._sizes()
+        if self._evaluator.reducer.makes_new_trees:  # large ones take long, and say little here
+            sizes = [size for size in sizes if size < 3 * self._found.size]
+        return {name: curve_table(curve) for name, curve in self._curves(sizes).items()}
 
     def _curves(self, sizes: list[int]) -> dict[str, Curve]:
+        with self._measuring():
+            return self._evaluator.curves(sizes)
+
+    @contextmanager
+    def _measuring(self) -> Iterator[None]:
         try:
-            return self._study.curves(sizes)
+            yield
         finally:
-            self._study.release()
+            self._evaluator.release()
+
+
+class ModelResult(Result):
+    """Its `model` has been checked against what the candidate predicts."""
+
+    def __init__(self, found: SearchResult, data: ModelDataset, what: str) -> None:
+        super().__init__(found)
+        self._data, self.model = data, data.fitted.with_ensemble(found.candidate.build())
+        self._verify(self.model, what)
+
+    def _verify(self, model: Any, what: str = "the saved file") -> None:
+        verifier = self._data.verifier
+        verifier.check(model, self._found.candidate.predict(verifier.rows), what)
+
+    def _summarise(self) -> Summary:
+        return summarise(self._found, self._data.fitted, self.model)
+
+    def _diagnose(self) -> Diagnostics:
+        return with_models(diagnose(self._found), self._found, self._data, self.model)

@@ -9,11 +9,10 @@ from typing import Any
 
 from joblib import effective_n_jobs
 
-import thinwood
-from thinwood._io.output import check_outputs, replacing
+from thinwood._io.formats.onnx_files import Onnx
+from thinwood._io.output import check_outputs
 from thinwood._models.tree_model import as_tree_model, snapshot
 from thinwood._serving.compiled import CompiledModel, compiled
-from thinwood._serving.onnx.export import checked_onnx
 from thinwood._utils.checks import check_jobs
 from thinwood._utils.errors import InputError, InputTypeError
 
@@ -55,7 +54,7 @@ def compile(
             f"confidence is {confidence!r}. Pass a level above 0.5 and up to 1, such as 0.99."
         )
     n_threads = effective_n_jobs(check_jobs(n_jobs) or -1)
-    tree_model = as_tree_model(model := _stock(model))
+    tree_model = as_tree_model(model)
     again = partial(_compile_again, confidence=confidence, n_jobs=n_jobs)
     return compiled(tree_model, confidence, n_threads, snapshot(model), again)
 
@@ -79,10 +78,7 @@ def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
     if not isinstance(path, str | PathLike):
         raise InputTypeError(f"path is a {type(path).__name__}. Pass to_onnx(model, 'model.onnx').")
     check_outputs([Path(path)])
-    content, cautions = checked_onnx(_stock(model), X)
-    with replacing(Path(path)) as scratch:
-        scratch.write_bytes(content)
-    for caution in cautions:
+    for caution in Onnx().save(model, Path(path), None, X):
         warnings.warn(caution, stacklevel=2)
     return Path(path)
 
@@ -90,10 +86,3 @@ def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
 def _compile_again(model: Any, confidence: float | None, n_jobs: int | None) -> CompiledModel:
     """Pickles name this function, so it must stay here."""
     return compile(model, confidence, n_jobs)
-
-
-def _stock(model: Any) -> Any:
-    if isinstance(model, CompiledModel):
-        return model._source
-    is_ours = isinstance(model, thinwood.PrunedClassifier | thinwood.PrunedRegressor)
-    return getattr(model, "estimator_", model) if is_ours else model

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._api.arguments import check_weights
 from thinwood._api.prune import prune
 from thinwood._models.model import FittedModel
-from thinwood._models.sklearn.stacking import Stacking
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Ints
 from thinwood._utils.errors import InputError, listing
+from thinwood._utils.labels import check_weights
 from thinwood.methods import Method
 
 
@@ -53,7 +52,7 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
                 f"weights has shape {np.shape(weights)} for {len(positions)} members. "
                 "Pass one weight for each member kept."
             )
-        if isinstance(fitted.adapter, Stacking):
+        if fitted.adapter.has_final_estimator:
             raise InputError("A stack's final estimator weighs its members. Leave weights out.")
         weights = check_weights(weights, "weights", len(positions))
         choice = Choice(positions[weights > 0], weights[weights > 0])

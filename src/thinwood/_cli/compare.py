@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from thinwood._cli import options
-from thinwood._cli.console import print_outcome
+from thinwood._cli.console import notify, print_outcome
 from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
 from thinwood._io.dialect import Dialect
@@ -57,7 +57,9 @@ def compare(
     ]
     chosen = {name: find_method(name) for name in wanted if name != "fair"}
     counts = [check_size(options.parse_size(size), pool_size) for size in options.parse_list(sizes)]
-    X, y, _, units = Tables(dialect, target, groups=groups).to_train_on(data, "classification")
+    X, y, _, units = Tables(dialect, notify, target, groups=groups).to_train_on(
+        data, "classification"
+    )
     check_table(X, y)
     dataset = ExperimentData.of(data.name.lstrip(".").partition(".")[0], X, y)
     dataset = replace(dataset, groups=check_groups(units, "--groups", len(y)))

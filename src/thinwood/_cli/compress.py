@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 from thinwood._cli import options
-from thinwood._cli.console import notify
 from thinwood._cli.table_options import reads_tables
 from thinwood._io.dialect import Dialect
 
@@ -21,9 +20,7 @@ def compress(
     max_nodes: Annotated[
         int | None, Option(metavar="N", help="A limit on the splits and leaves of all trees.")
     ] = None,
-    max_bytes: Annotated[
-        str | None, Option(metavar="SIZE", help="A limit on the saved file, such as 500kB.")
-    ] = None,
+    max_bytes: options.MaxBytes = None,
     metric: options.Metric = None,
     tolerance: options.Tolerance = None,
     confidence: options.Confidence = None,
@@ -40,40 +37,8 @@ def compress(
 
     With no budget, it finds the smallest model that is within the tolerance.
     """
-    import thinwood
-    from thinwood._cli.delivery import deliver
-    from thinwood._io.formats import check_model_name, load_model, shipping_of
-    from thinwood._io.output import check_outputs
-    from thinwood._io.tables.labelled import Tables
-    from thinwood._models.costs import shipped_as
-    from thinwood._models.model import FittedModel
-    from thinwood._serving.onnx.export import check_exportable
+    flags = dict(locals())
+    from thinwood._api.compress import compress_with
+    from thinwood._cli.shrinking import shrink
 
-    check_outputs([output, report], [data, model, validation])
-    tables = Tables(dialect, target, weights, groups)
-    ensemble = load_model(model, notify)
-    kind = check_model_name(output, model)
-    FittedModel(ensemble)
-    given = tables.for_model(ensemble, data)
-    if kind == "onnx":
-        check_exportable(ensemble)
-    with shipped_as(shipping_of(kind)):
-        result = thinwood.compress(
-            ensemble,
-            given.X,
-            given.y,
-            max_nodes=max_nodes,
-            max_bytes=max_bytes,
-            metric=metric,
-            tolerance=tolerance,
-            confidence=confidence,
-            rows=rows,
-            validation=None
-            if validation is None
-            else tables.for_model(ensemble, validation, main=False),
-            sample_weight=given.weights,
-            groups=given.groups,
-            random_state=seed,
-            n_jobs=jobs,
-        )
-        deliver(result, output, kind, report, as_json)
+    shrink(compress_with, **flags)

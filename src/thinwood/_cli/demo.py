@@ -19,8 +19,10 @@ def demo(as_json: options.Json = False) -> None:
     from sklearn.model_selection import train_test_split
 
     import thinwood
-    from thinwood._models.costs import median_seconds, saved_bytes
+    from thinwood._io.formats.pickles import JOBLIB
     from thinwood._report import text, wording
+    from thinwood._utils.timing import median_seconds
+    from thinwood._utils.units import byte_size, duration
 
     X, y = load_digits(return_X_y=True)
     X, X_test, y, y_test = train_test_split(X, y, test_size=1 / 3, stratify=y, random_state=0)
@@ -37,7 +39,7 @@ def demo(as_json: options.Json = False) -> None:
     figures = {
         side: {
             "members": len(models[0].estimators_),
-            "bytes": round(np.mean([saved_bytes(model) or 0 for model in models])),
+            "bytes": round(np.mean([JOBLIB.size(model) or 0 for model in models])),
             "predict_seconds": median_seconds(partial(models[0].predict, X_test)),
             "accuracy": np.mean([model.score(X_test, y_test) for model in models]),
             "log_loss": np.mean([log_loss(y_test, m.predict_proba(X_test)) for m in models]),
@@ -50,8 +52,8 @@ def demo(as_json: options.Json = False) -> None:
 
     lines: list[tuple[str, str, Callable[[Any], str]]] = [
         ("members", "members", str),
-        ("bytes", "bytes", wording.byte_size),
-        ("prediction time", "predict_seconds", wording.duration),
+        ("bytes", "bytes", byte_size),
+        ("prediction time", "predict_seconds", duration),
         ("test accuracy", "accuracy", wording.score),
         ("test log-loss", "log_loss", wording.score),
     ]

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from thinwood._utils.errors import InputError
 
 MODEL_HELP = (
-    "A joblib, pickle or skops file, or XGBoost's or LightGBM's own. Loading joblib or pickle "
+    "A joblib, pickle or skops file, or a booster library's own. Loading joblib or pickle "
     "runs the code in the file: for files from others, use skops."
 )
 OUTPUT_HELP = "Where to save the model: as it came, or as its ending says (.joblib, .skops, .onnx)."
@@ -44,6 +44,9 @@ Tolerance = Annotated[
 Confidence = Annotated[
     float | None,
     Option(metavar="C", help="Make the tolerance a promise at this level, such as 0.95."),
+]
+MaxBytes = Annotated[
+    str | None, Option(metavar="SIZE", help="A limit on the saved file, such as 500kB.")
 ]
 Rows = Annotated[
     str, Option(metavar="KIND", help="Did these rows train the members? auto, training or unseen.")

@@ -49,15 +49,16 @@ def predict(
         raise InputError("Probabilities need every member. Drop --confidence or --probabilities.")
     import pandas as pd
 
-    from thinwood._io.formats import load_model
+    from thinwood._io.formats.loading import load_model
     from thinwood._io.output import check_outputs
     from thinwood._io.tables import as_cells, write_table
     from thinwood._io.tables.labelled import Tables
     from thinwood._io.tables.writing import check_table_name
-    from thinwood._models.boosters.bare import as_predictor
-    from thinwood._models.inputs import explaining_refusals, spread, take_rows
     from thinwood._models.model import as_estimator
+    from thinwood._models.registry import as_predictor
+    from thinwood._utils.errors import explaining_refusals
     from thinwood._utils.progress import track
+    from thinwood._utils.rows import spread, take_rows
 
     check_table_name(output)
     check_outputs([output], [data, model])
@@ -67,7 +68,7 @@ def predict(
     if not hasattr(estimator, "predict_proba" if probabilities else "predict"):
         wanted = "gives probabilities" if probabilities else "predicts"
         raise InputError(f"{model} holds a {name}, but a fitted model that {wanted} is needed.")
-    X = Tables(dialect, target).features(estimator, data)
+    X = Tables(dialect, notify, target).features(estimator, data)
 
     fast = _compiled(loaded, len(X), confidence, jobs)
     estimator, engine = (estimator, "model") if fast is None else (fast, "compiled")

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 from thinwood._cli import options
-from thinwood._cli.console import notify
 from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
 from thinwood._io.dialect import Dialect
@@ -33,9 +32,7 @@ def prune(
     metric: options.Metric = None,
     tolerance: options.Tolerance = None,
     confidence: options.Confidence = None,
-    max_bytes: Annotated[
-        str | None, Option(metavar="SIZE", help="A limit on the saved file, such as 500kB.")
-    ] = None,
+    max_bytes: options.MaxBytes = None,
     max_latency: Annotated[
         str | None, Option(metavar="TIME", help="A limit on one call to predict, such as 2ms.")
     ] = None,
@@ -65,63 +62,8 @@ def prune(
         raise InputError(
             "--pool trains on all rows in one process. With --scheduler, pass --model."
         )
-    import thinwood
-    from thinwood._cli.delivery import deliver
-    from thinwood._cli.methods import find_method
-    from thinwood._experiments.pools import check_pool, train_pool
-    from thinwood._io.formats import check_model_name, load_model, shipping_of
-    from thinwood._io.output import check_outputs
-    from thinwood._io.tables.labelled import Tables
-    from thinwood._leakage.overlap import JUST_FITTED
-    from thinwood._metrics.registry import is_for_regression
-    from thinwood._models.costs import shipped_as
-    from thinwood._models.model import FittedModel, as_estimator
-    from thinwood._search.goal import check_goal
-    from thinwood._serving.onnx.export import check_exportable
-    from thinwood._utils.checks import check_jobs
-    from thinwood._utils.limits import check_members
+    flags = dict(locals())
+    from thinwood._api.prune import prune_with
+    from thinwood._cli.shrinking import shrink
 
-    # Mistakes that can be found at once are, before any training.
-    check_outputs([output, report], [data, model, validation])
-    tables = Tables(dialect, target, weights, groups, scheduler is not None)
-    kind = check_model_name(output, model)
-    chosen_method, count = find_method(method), options.parse_size(size)
-    check_jobs(jobs)
-    if model is not None:
-        ensemble = as_estimator(load_model(model, notify))
-        FittedModel(ensemble)
-        given = tables.for_model(ensemble, data)
-    else:
-        check_pool(str(pool))
-        check_members(pool_size)
-        check_goal(chosen_method, pool_size, count, tolerance, confidence, max_bytes, max_latency)
-        task = "regression" if task == "auto" and is_for_regression(metric) else task
-        given = tables.to_train_on(data, task)
-        ensemble = train_pool(str(pool), given.X, given.y, given.weights, pool_size, seed, jobs)
-        rows = JUST_FITTED if rows == "auto" else rows
-
-    if kind == "onnx":
-        check_exportable(ensemble)
-    with shipped_as(shipping_of(kind)):
-        result = thinwood.prune(
-            ensemble,
-            given.X,
-            given.y,
-            method=chosen_method,
-            size=count,
-            metric=metric,
-            tolerance=tolerance,
-            confidence=confidence,
-            max_bytes=max_bytes,
-            max_latency=max_latency,
-            batch_size=batch_size,
-            rows=rows,
-            validation=None
-            if validation is None
-            else tables.for_model(ensemble, validation, main=False),
-            sample_weight=given.weights,
-            groups=given.groups,
-            random_state=seed,
-            n_jobs=jobs,
-        )
-        deliver(result, output, kind, report, as_json)
+    shrink(prune_with, **flags)

@@ -1,7 +1,7 @@
 """`thinwood select`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -68,7 +68,9 @@ def select(
     check_table_name(output)
     check_outputs([output, report], [predictions, validation, apply])
     chosen = find_method(method)
-    files = PredictionFiles(Tables(dialect, target, weights, groups, scheduler is not None), kind)
+    files = PredictionFiles(
+        Tables(dialect, notify, target, weights, groups, scheduler is not None), kind
+    )
     given = files.labelled(predictions)
     result = thinwood.select(
         given.X,
@@ -88,7 +90,9 @@ def select(
     )
     figures = result.to_dict()
     if apply is not None and output is not None:
-        write_table(files.blended(result, apply), output)
+        write_table(
+            _as_table(result.combine(files.unlabelled(apply)), result._saved.classes), output
+        )
         notify(f"Wrote the blend to {output}.")
     if report is not None:
         notify(f"Wrote {result.report(report)}.")
@@ -102,3 +106,12 @@ def select(
             ).items()
         ]
         print(result, text.table([["member", "weight"], *cells]), sep="\n\n")
+
+
+def _as_table(blend: Any, classes: Any) -> Any:
+    import pandas as pd
+
+    if blend.ndim == 1:
+        return pd.DataFrame({"prediction": blend})
+    columns = {f"probability_{label}": own for label, own in zip(classes, blend.T, strict=True)}
+    return pd.DataFrame({"prediction": classes[blend.argmax(axis=1)], **columns})

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from thinwood._experiments.datasets import ExperimentData
-from thinwood._models.inputs import explaining_refusals
 from thinwood._models.model import FittedModel, ModelOutputs
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner
 from thinwood._pool.outputs import Outputs, SavedLabels
 from thinwood._pool.sample import Block, Sample
 from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.errors import explaining_refusals
 
 
 class TrainedPool:

@@ -13,9 +13,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
 from thinwood import learners
-from thinwood._models.inputs import explaining_refusals
+from thinwood._io.tables.labelled import text_column_names
 from thinwood._utils.arrays import Array
-from thinwood._utils.errors import InputError, listing, unknown_name
+from thinwood._utils.errors import InputError, explaining_refusals, listing, unknown_name
 from thinwood._utils.limits import check_classes
 from thinwood._utils.progress import track
 
@@ -67,10 +67,6 @@ def train_pool(
             features = step.fit_transform(features)
         _fit_showing_progress(ensemble, features, y, weight, n_jobs)
     return make_pipeline(*steps, ensemble) if steps else ensemble
-
-
-def text_column_names(X: pd.DataFrame) -> list[str]:
-    return list(X.select_dtypes(exclude=["number", "bool"]))
 
 
 def check_table(X: pd.DataFrame, y: Array) -> None:

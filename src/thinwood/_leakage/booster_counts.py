@@ -6,11 +6,11 @@ import numpy as np
 
 from thinwood._leakage import leaf_counts
 from thinwood._models.booster import Booster
-from thinwood._models.inputs import spread
 from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.rows import spread
 
 _TREES_CHECKED = 64
-_PRECISION = 1e-4  # XGBoost's covers are sums in single precision
+_PRECISION = 1e-4  # covers may be sums in single precision
 _LEAVES_TO_BE_SURE = 200
 _SMALL_LEAF = 5
 
@@ -65,11 +65,11 @@ def filling(booster: Booster, given_covers: Floats) -> LeafCounts:
     # Rounds often repeat a split, and the repeats are no further evidence.
     distinct: dict[bytes, tuple[Array, Array]] = {}
     for index, (cover, squares) in sums.items():
-        is_leaf = (booster.trees[index].left < 0) & (booster.covers[index] > 0)
+        is_leaf = (booster.trees[index].left < 0) & (booster.trees[index].cover > 0)
         # Where rows count unequally, a leaf's cover varies as that of fewer, equal rows would.
         typical = squares.sum() / cover.sum() if squares.any() else 1.0
         unit = np.divide(squares, cover, out=np.full(len(cover), typical), where=squares > 0)
-        trained, given = (booster.covers[index] / unit)[is_leaf], (cover / unit)[is_leaf]
+        trained, given = (booster.trees[index].cover / unit)[is_leaf], (cover / unit)[is_leaf]
         if len(trained) > 1 and given.any():
             distinct[np.sort(trained).tobytes()] = trained, given
     return LeafCounts([t for t, _ in distinct.values()], [g for _, g in distinct.values()])

@@ -4,19 +4,12 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from thinwood._models.inputs import count_rows, take_rows
-from thinwood._models.model import FittedModel, ModelOutputs
-from thinwood._pool.outputs import Outputs
-from thinwood._pool.remote import RemoteOutputs
+from thinwood._models.model import FittedModel
 from thinwood._utils.arrays import Array
 from thinwood._utils.dask.partitions import Partitions, add
+from thinwood._utils.rows import count_rows, take_rows
 
 Statistic = Callable[[Any, Any, Array], Any]  # of the ensemble, prepared rows, and their marks
-
-
-def outputs_on(fitted: FittedModel, X: Any) -> Outputs:
-    outputs = ModelOutputs(fitted, X)
-    return RemoteOutputs(X, ModelOutputs, fitted, outputs) if isinstance(X, Partitions) else outputs
 
 
 def sum_over_rows(

@@ -14,12 +14,14 @@ from thinwood._leakage.chunked import sum_over_rows
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
 from thinwood._models.editing import estimators_within
-from thinwood._models.inputs import explaining_refusals, spread, take_rows
-from thinwood._models.model import FittedModel, is_ensemble, through, unwrap
+from thinwood._models.model import FittedModel
+from thinwood._models.registry import family_of
+from thinwood._models.wrappers import through, unwrap
 from thinwood._pool.outputs import target_outputs
 from thinwood._utils.arrays import Array, Bits, Ints
 from thinwood._utils.dask.partitions import is_dask
-from thinwood._utils.errors import InputError, ThinwoodError, unknown_name
+from thinwood._utils.errors import InputError, ThinwoodError, explaining_refusals, unknown_name
+from thinwood._utils.rows import spread, take_rows
 from thinwood._votes import bits
 
 JUST_FITTED: Any = object()  # the claim that thinwood makes of a model it fitted on these rows
@@ -68,10 +70,10 @@ def identify_rows(fitted: FittedModel, X: Any, target: Array, claim: str = "auto
     return TrainOverlap("training", reason)
 
 
-def out_of_bag(fitted: FittedModel, provenance: TrainOverlap, n_rows: int) -> Bits | None:
+def out_of_bag(fitted: FittedModel, overlap: TrainOverlap, n_rows: int) -> Bits | None:
     """(members, words): the training rows that each member left out, if there are any."""
     adapter = fitted.adapter
-    if provenance.kind != "training" or not isinstance(adapter, BaggedAdapter):
+    if overlap.kind != "training" or not isinstance(adapter, BaggedAdapter):
         return None
     samples = (adapter.in_bag(member) for member in range(len(adapter.members)))
     masks = np.stack([bits.pack(np.bincount(rows, minlength=n_rows) == 0) for rows in samples])
@@ -242,7 +244,7 @@ def _from_members(fitted: FittedModel, X: Any, target: Array) -> TrainOverlap:
             )
             trained.append(theirs)
             given.append(ours)
-        elif is_ensemble(inner):
+        elif family_of(inner).adapter:
             try:
                 found = _detect(FittedModel(adapter.members[index]), prepared, target)
             except ThinwoodError:  # one that we could not prune is still a fine member

@@ -9,8 +9,10 @@ from sklearn.base import is_classifier
 
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner
+from thinwood._pool.sample import Sample
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, InputTypeError, listing
+from thinwood._utils.splits import Split
 
 
 class Adapter(ABC):
@@ -18,8 +20,11 @@ class Adapter(ABC):
 
     names: list[str] | None = None
     tolerance = 1e-6  # between its predictions and ours; members may work in single precision
+    has_final_estimator = False  # which is fitted for each choice, on all rows at once
 
     def __init__(self, model: Any) -> None:
+        if not len(getattr(model, "estimators_", ())):
+            raise not_fitted(model)
         self.name = type(model).__name__
         classes = model.classes_ if is_classifier(model) else None
         if getattr(model, "n_outputs_", 1) > 1 or isinstance(classes, list):
@@ -43,7 +48,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def member_output(self, member: int, prepared: Any) -> Array:
-        """(rows, outputs): what one member contributes to the blend."""
+        """(rows, outputs): what one member contributes to the prediction."""
 
     @abstractmethod
     def rebuild(self, choice: Choice) -> Any:
@@ -54,7 +59,7 @@ class Adapter(ABC):
         return X
 
     def features(self, prepared: Any) -> Any:
-        """What the blend reads besides the outputs, if anything."""
+        """What the combiner reads besides the outputs, if anything."""
         return None
 
     def outputs(self, prepared: Any) -> Floats:
@@ -66,11 +71,9 @@ class Adapter(ABC):
             outputs[member] = self.member_output(member, prepared)
         return outputs
 
-    def predictions_of(self, model: Any, X: Any) -> Floats:
-        """(rows, outputs): what the original, or a model made from it, says by itself."""
-        if self.classes is None:
-            return np.asarray(model.predict(X), np.float64).reshape(-1, 1)
-        return np.asarray(model.predict_proba(X), np.float64)
+    def honest_sample(self, sample: Sample, X: Any, splits: list[Split]) -> Sample | None:
+        """For a final estimator: the training rows, as members that never saw them answer."""
+        return None
 
     def _predicted(self, estimator: Any, X: Any, codes_of: Any = np.asarray) -> Array:
         """A member's `predict` as an output: a column of values, or one-hot votes."""
@@ -128,3 +131,14 @@ class BaggedAdapter(Adapter):
         """Whether the member's sample, taken from some rows, fills its leaves as in training."""
         tree = self.members[member].tree_
         return bool((drawn_by_node == tree.n_node_samples)[tree.children_left < 0].all())
+
+
+def require_fitted(model: Any, attribute: str) -> None:
+    if vars(model).get(attribute) is None:
+        raise not_fitted(model)
+
+
+def not_fitted(model: Any) -> InputError:
+    return InputError(
+        f"The model is a {type(model).__name__} that is not fitted. Call its fit method first."
+    )

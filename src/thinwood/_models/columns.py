@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinwood._models.boosters.bare import booster_in
-from thinwood._models.boosters.columns import labels_by_column
+from thinwood._models.registry import library_for
 from thinwood._models.tracing import Flow, Trace, trace
 
 
@@ -44,8 +43,8 @@ def _passed_to_boosters(untouched: Trace) -> dict[str, pd.Index]:
     return {
         origin: labels
         for part, flow in untouched
-        if any(flow.origins) and (booster := booster_in(part)) is not None
-        for column, labels in labels_by_column(booster).items()
+        if any(flow.origins)
+        for column, labels in library_for(part).categories(part).items()
         if (origin := flow.origins[column]) is not None
     }
 

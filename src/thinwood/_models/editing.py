@@ -96,3 +96,7 @@ def repeated(members: Ints, weights: Floats, name: str) -> Ints:
         )
     counts = weights.astype(np.int64)
     return np.repeat(members, counts // np.gcd.reduce(counts))
+
+
+def package_of(model: Any) -> str:
+    return type(model).__module__.partition(".")[0]

@@ -1,17 +1,15 @@
-"""Checking feature rows against a model, and taking blocks of them without changing their type."""
+"""Checking feature rows against a model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
-from thinwood._models.boosters.bare import as_predictor
-from thinwood._models.boosters.columns import spelled
+from thinwood._models.registry import as_predictor, library_for
+from thinwood._models.wrappers import nested
+from thinwood._trees.input_rules import InputRules
 from thinwood._utils.dask.partitions import Partitions, is_dask, refuse_to_gather
-from thinwood._utils.errors import InputError, InputTypeError, ThinwoodError, listing, reason
+from thinwood._utils.errors import InputError, InputTypeError, listing
+from thinwood._utils.rows import count_rows
 
 
 def check_features(model: Any, X: Any, name: str = "X") -> Any:
@@ -30,7 +28,7 @@ def check_features(model: Any, X: Any, name: str = "X") -> Any:
     model = as_predictor(model)
     needed = getattr(model, "feature_names_in_", None)
     if needed is not None and hasattr(X, "columns"):
-        check_columns(spelled(model, X.columns), list(needed), name)
+        check_columns(rules_for(model).spelled(X.columns), list(needed), name)
     width = getattr(model, "n_features_in_", None)
     if width is not None and getattr(X, "ndim", 0) == 2 and X.shape[1] != width:
         raise InputError(
@@ -40,31 +38,9 @@ def check_features(model: Any, X: Any, name: str = "X") -> Any:
     return X
 
 
-def count_rows(X: Any) -> int:
-    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
-
-
-def take_rows(X: Any, rows: Any) -> Any:
-    return X.take(rows) if isinstance(X, Partitions) else _safe_indexing(X, rows)
-
-
-def spread(n_items: int, at_most: int) -> Any:
-    """Positions from first to last, evenly apart, so that sorted input is covered."""
-    return np.unique(np.linspace(0, n_items - 1, min(n_items, at_most)).round().astype(np.int64))
-
-
-@contextmanager
-def explaining_refusals(model_name: str) -> Iterator[None]:
-    """Turn a model's own complaint about its input into an error of ours."""
-    try:
-        yield
-    except ThinwoodError:
-        raise
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(
-            f"The {model_name} cannot take these rows: {reason(error)}. "
-            "Correct those values, or pass the rows in the form that it takes."
-        ) from error
+def rules_for(model: Any) -> InputRules:
+    """Those of the part that is given the model's rows just as they come."""
+    return library_for(nested(model, 0)[-1]).rules
 
 
 def check_columns(came: list[Any], needed: list[str], name: str) -> None:

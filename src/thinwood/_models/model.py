@@ -1,77 +1,37 @@
-"""Our reading of a user's model."""
+"""A user's model: the ensemble inside it, and the wrappers around that."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from os import PathLike
 from typing import Any
 
 from thinwood._models import editing
 from thinwood._models.adapter import Adapter
-from thinwood._models.boosters.bare import booster_in, library_of
-from thinwood._models.inputs import explaining_refusals, take_rows
-from thinwood._models.lightgbm.adapter import LightGBM
-from thinwood._models.sklearn.adaboost import AdaBoost
-from thinwood._models.sklearn.bagging import Bagging
-from thinwood._models.sklearn.boosting import GradientBoosting, HistGradientBoosting
-from thinwood._models.sklearn.forest import BalancedForest, Forest
-from thinwood._models.sklearn.stacking import Stacking
-from thinwood._models.sklearn.voting import Voting, as_voting
-from thinwood._models.wrappers import FrozenWrapper, PipelineWrapper, SearchWrapper, Wrapper
-from thinwood._models.xgboost.adapter import XGBoost
+from thinwood._models.registry import LIBRARIES, family_of, library_for
+from thinwood._models.sklearn.voting import as_voting
+from thinwood._models.wrappers import (
+    through,
+    unwrap,
+)
 from thinwood._pool.choice import Choice
 from thinwood._pool.outputs import Outputs
+from thinwood._pool.remote import RemoteOutputs
 from thinwood._utils.arrays import Floats
-from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._utils.dask.partitions import Partitions
+from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals
 from thinwood._utils.limits import check_classes, check_members
-
-# Exact classes, since a subclass may predict in a way of its own. They go by package and name so
-# that optional libraries need not be imported.
-BOOSTERS: dict[str, Callable[[Any], Adapter]] = {
-    "sklearn.GradientBoostingClassifier": GradientBoosting,
-    "sklearn.GradientBoostingRegressor": GradientBoosting,
-    "sklearn.HistGradientBoostingClassifier": HistGradientBoosting,
-    "sklearn.HistGradientBoostingRegressor": HistGradientBoosting,
-    "xgboost.XGBClassifier": XGBoost,
-    "xgboost.XGBRegressor": XGBoost,
-    "xgboost.XGBRFClassifier": XGBoost,
-    "xgboost.XGBRFRegressor": XGBoost,
-    "xgboost.Booster": XGBoost,
-    "lightgbm.LGBMClassifier": LightGBM,
-    "lightgbm.LGBMRegressor": LightGBM,
-    "lightgbm.Booster": LightGBM,
-}
-ADAPTERS: dict[str, Callable[[Any], Adapter]] = {
-    "sklearn.RandomForestClassifier": Forest,
-    "sklearn.RandomForestRegressor": Forest,
-    "sklearn.ExtraTreesClassifier": Forest,
-    "sklearn.ExtraTreesRegressor": Forest,
-    "sklearn.BaggingClassifier": Bagging,
-    "sklearn.BaggingRegressor": Bagging,
-    "sklearn.AdaBoostClassifier": AdaBoost,
-    "sklearn.AdaBoostRegressor": AdaBoost,
-    "sklearn.VotingClassifier": Voting,
-    "sklearn.VotingRegressor": Voting,
-    "sklearn.StackingClassifier": Stacking,
-    "sklearn.StackingRegressor": Stacking,
-    "imblearn.BalancedRandomForestClassifier": BalancedForest,
-    **BOOSTERS,
-}
-WRAPPERS: dict[str, Callable[[Any], Wrapper]] = {
-    "sklearn.Pipeline": PipelineWrapper,
-    "imblearn.Pipeline": PipelineWrapper,
-    "sklearn.GridSearchCV": SearchWrapper,
-    "sklearn.RandomizedSearchCV": SearchWrapper,
-    "sklearn.HalvingGridSearchCV": SearchWrapper,
-    "sklearn.HalvingRandomSearchCV": SearchWrapper,
-    "sklearn.FrozenEstimator": FrozenWrapper,
-}
+from thinwood._utils.rows import take_rows
 
 
 class FittedModel:
-    """The ensemble inside a model, with the wrappers around it from the outside in."""
+    """The only code that takes a model apart, and puts it together again."""
 
     def __init__(self, model: Any) -> None:
-        self.wrappers, inner = unwrap(as_estimator(model))
+        self.given = as_estimator(model)  # unlike `snapshot`, its owner may fit it again
+        self.wrappers, inner = unwrap(self.given)
         self.adapter = _adapt(inner)
+        steps = (wrapper.transform_output for wrapper in reversed(self.wrappers))
+        self.transform_output = partial(_in_turn, list(filter(None, steps)))
 
     def transform(self, X: Any) -> Any:
         """Rows as the ensemble is given them."""
@@ -87,13 +47,17 @@ class FittedModel:
         """The model with only the choice in it, sharing nothing with the original."""
         return self.with_ensemble(self.adapter.rebuild(choice))
 
-    def with_ensemble(self, adapter: Any) -> Any:
+    def with_ensemble(self, ensemble: Any) -> Any:
         """A copy of the model with another ensemble in its place, sharing nothing with either."""
-        return editing.detached(self._wrapped(adapter))
+        return editing.detached(self._wrapped(ensemble))
 
     def snapshot(self) -> Any:
         """The whole model as it was when read."""
         return self._wrapped(self.adapter.model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers need only the snapshot."""
+        return {**vars(self), "given": None}
 
     def _wrapped(self, model: Any) -> Any:
         for wrapper in reversed(self.wrappers):
@@ -101,46 +65,50 @@ class FittedModel:
         return model
 
 
+class PreparedRows:
+    """Some rows, in each form that a prediction may start from. None is computed twice."""
+
+    def __init__(self, fitted: FittedModel, X: Any) -> None:
+        self._adapter, self.prepared = fitted.adapter, fitted.prepare(X)
+
+    @cached_property
+    def outputs(self) -> Floats:
+        with explaining_refusals(self._adapter.name):
+            return self._adapter.outputs(self.prepared)
+
+    @cached_property
+    def features(self) -> Any:
+        with explaining_refusals(self._adapter.name):
+            return self._adapter.features(self.prepared)
+
+
 class ModelOutputs(Outputs):
     def __init__(self, fitted: FittedModel, X: Any) -> None:
-        self._fitted, self._adapter, self._X = fitted, fitted.adapter, X
+        self._fitted, self._X = fitted, X
         self.n_members, self.classes = len(fitted.adapter.members), fitted.adapter.classes
 
     def read(self, rows: slice) -> Floats:
-        with explaining_refusals(self._adapter.name):
-            return self._adapter.outputs(self._fitted.prepare(take_rows(self._X, rows)))
+        return PreparedRows(self._fitted, take_rows(self._X, rows)).outputs
 
     def features(self, rows: slice) -> Any:
-        if not isinstance(self._adapter, Stacking):
+        if not self._fitted.adapter.has_final_estimator:
             return None
-        with explaining_refusals(self._adapter.name):
-            return self._adapter.features(self._fitted.prepare(take_rows(self._X, rows)))
+        return PreparedRows(self._fitted, take_rows(self._X, rows)).features
+
+
+def outputs_on(fitted: FittedModel, X: Any) -> Outputs:
+    outputs = ModelOutputs(fitted, X)
+    return RemoteOutputs(X, ModelOutputs, fitted, outputs) if isinstance(X, Partitions) else outputs
 
 
 def as_estimator(model: Any) -> Any:
     return as_voting(model) if isinstance(model, list | tuple | Mapping) else model
 
 
-def unwrap(model: Any) -> tuple[list[Wrapper], Any]:
-    wrappers: list[Wrapper] = []
-    while key_of(model) in WRAPPERS:
-        wrappers.append(WRAPPERS[key_of(model)](model))
-        model = wrappers[-1].inner
-    return wrappers, model
-
-
-def through(wrappers: list[Wrapper], X: Any) -> Any:
-    for wrapper in wrappers:
-        X = wrapper.transform(X)
-    return X
-
-
-def is_ensemble(model: Any) -> bool:
-    return key_of(model) in ADAPTERS
-
-
-def key_of(model: Any) -> str:
-    return f"{type(model).__module__.partition('.')[0]}.{type(model).__name__}"
+def _in_turn(steps: list[Callable[[Floats], Floats]], y_pred: Floats) -> Floats:
+    for step in steps:
+        y_pred = step(y_pred)
+    return y_pred
 
 
 def _adapt(model: Any) -> Adapter:
@@ -154,25 +122,15 @@ def _adapt(model: Any) -> Adapter:
             "This model came from compress, and its trees mean nothing without one another. "
             "Start again from the original."
         )
-    if not is_ensemble(model):
-        names = (key.partition(".")[2].removesuffix("Regressor") for key in ADAPTERS)
-        families = ", ".join(dict.fromkeys(name.removesuffix("Classifier") for name in names))
+    if (adapt := family_of(model).adapter) is None:
+        known = (item for library in LIBRARIES.values() for item in library.families.items())
+        families = ", ".join({stem: None for stem, family in known if family.adapter})
         raise InputTypeError(
             f"The model is {name}, which thinwood cannot prune. Pass a fitted {families} or list "
             "of estimators, or give its members' predictions to thinwood.select."
         )
-    if key_of(model) not in BOOSTERS and not len(getattr(model, "estimators_", ())):
-        raise InputError(f"The model is {name} that is not fitted. Call its fit method first.")
-    # Before the adapter, which takes seconds to read a very large booster.
-    check_members(_stored_members(model))
-    adapter = ADAPTERS[key_of(model)](model)
+    check_members(library_for(model).n_members(model))
+    adapter = adapt(model)
     check_members(len(adapter.members))
     check_classes(adapter.n_outputs)
     return adapter
-
-
-def _stored_members(model: Any) -> int:
-    if (booster := booster_in(model)) is None:
-        return len(vars(model).get("estimators_", vars(model).get("_predictors", ())))
-    is_xgboost = library_of(booster) == "xgboost"
-    return int(booster.num_boosted_rounds() if is_xgboost else booster.current_iteration())

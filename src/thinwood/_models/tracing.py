@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from sklearn.compose import ColumnTransformer
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
 from thinwood._models.editing import estimators_within
+from thinwood._models.wrappers import parts_of
 
 
 class Flow(NamedTuple):
@@ -51,16 +51,12 @@ class _Tracer:
             flow = Flow([str(name) if name in self._known_by_name else None for name in names])
         self.entering[id(step)] = flow
 
-        if isinstance(step, FrozenEstimator):
-            return self.through(step.estimator, flow)
-        if hasattr(step, "best_estimator_"):
-            return self.through(step.best_estimator_, flow)
-        if hasattr(step, "_preprocessor"):  # histogram boosting encodes its own categories
-            return self.through(step._preprocessor, flow)
-        if isinstance(step, Pipeline):
-            for _, inner in step.steps:
+        if held := parts_of(step):
+            for _, inner in held:
                 flow = self.through(inner, flow)
             return flow
+        if hasattr(step, "_preprocessor"):  # histogram boosting encodes its own categories
+            return self.through(step._preprocessor, flow)
         if isinstance(step, FeatureUnion):
             parts = [self.through(one, flow) for _, one in step.transformer_list if one != "drop"]
             origins = [origin for part in parts for origin in part.origins]

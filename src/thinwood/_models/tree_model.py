@@ -1,8 +1,6 @@
-"""A user's tree model as flat tables, or a refusal that names what stands in the way."""
+"""A user's tree model as plain arrays, or a refusal that names what stands in the way."""
 
 import copy
-import pickle
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,25 +10,15 @@ from sklearn.ensemble import RandomTreesEmbedding
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 
-from thinwood._models import editing
-from thinwood._models.booster import Booster, require_fitted
-from thinwood._models.boosters.bare import as_predictor, booster_in, is_bare, library_of
-from thinwood._models.model import ADAPTERS, BOOSTERS, as_estimator, key_of, unwrap
+from thinwood._models.model import as_estimator
+from thinwood._models.registry import as_predictor, every_part, family_of, library_for
 from thinwood._models.sklearn import trees
 from thinwood._models.sklearn.voting import Voting
+from thinwood._models.wrappers import OwnWrapper, unwrap
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputTypeError
 
-_READERS: dict[str, Callable[[Any], TreeEnsemble]] = {
-    "DecisionTree": trees.of_tree,
-    "ExtraTree": trees.of_tree,
-    "RandomForest": trees.of_forest,
-    "ExtraTrees": trees.of_forest,
-    "BalancedRandomForest": trees.of_forest,
-    "Bagging": trees.of_forest,
-    "AdaBoost": trees.of_adaboost,
-}
 _HINTS = {
     **dict.fromkeys(["str", "PosixPath", "WindowsPath"], "The model is a path. Load it first."),
     **dict.fromkeys(["PruneResult", "CompressResult"], "The model is a result. Pass its .model."),
@@ -40,7 +28,7 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class TreeModel:
-    """`steps`, and then `core`: a weighted vote of tables, of which there is usually one."""
+    """`steps`, and then `core`: a weighted vote of ensembles, of which there is usually one."""
 
     name: str
     steps: list[Any]
@@ -52,21 +40,30 @@ class TreeModel:
     n_features: int
     names: list[str] | None
 
+    @property
+    def sums_in_float32(self) -> bool:
+        return any(ensemble.rules.sum_precision is np.float32 for ensemble in self.ensembles)
+
 
 def as_tree_model(model: Any) -> TreeModel:
     wrappers, core = unwrap(as_estimator(model))
+    if any(wrapper.transform_output for wrapper in wrappers):
+        raise InputTypeError(
+            f"This {type(model).__name__} changes what its trees predict, which a table of trees "
+            "cannot hold. Use the model as it is."
+        )
     steps = [step for wrapper in wrappers for step in wrapper.steps]
     if type(core) is LogisticRegression and steps and type(steps[-1]) is RandomTreesEmbedding:
         core = Pipeline([("trees", steps.pop()), ("leaves", core)])
-    if ADAPTERS.get(key_of(core)) is Voting:
+    if family_of(core).adapter is Voting:
         return _of_voting(steps, core)
-    table, predictor = _table(core), as_predictor(core)
+    ensemble, predictor = _ensemble(core), as_predictor(core)
     names = getattr(predictor, "feature_names_in_", None)
     return TreeModel(
         "compressed forest" if isinstance(core, Pipeline) else type(core).__name__,
         steps,
         core,
-        [table],
+        [ensemble],
         np.ones(1),
         False,
         np.array(predictor.classes_) if is_classifier(predictor) else None,
@@ -76,38 +73,29 @@ def as_tree_model(model: Any) -> TreeModel:
 
 
 def snapshot(model: Any) -> Any:
-    """A copy that fitting the model again leaves alone."""
+    """A copy of the stock model, which fitting it again leaves alone."""
+    while held := OwnWrapper.parts(model):
+        model = held[0][1]
     copies = {}
-    for part in [model] if is_bare(model) else editing.estimators_within(model):
-        if (tree := vars(part).get("tree_")) is not None:
-            copies[id(tree)] = tree  # fitting makes new ones
-        if (booster := booster_in(part)) is not None and library_of(booster) == "lightgbm":
-            # Its own deep copy forgets the best round.
-            copies[id(booster)] = pickle.loads(pickle.dumps(booster))
+    for part in every_part(model):
+        copies.update(library_for(part).copies(part))
     return copy.deepcopy(model, copies)
 
 
-def _table(core: Any) -> TreeEnsemble:
+def _ensemble(core: Any) -> TreeEnsemble:
     if isinstance(core, Pipeline):
         return trees.of_embedding(*core)
-    key = key_of(core)
-    if key in BOOSTERS:
-        booster = BOOSTERS[key](core)
-        assert isinstance(booster, Booster)
-        return booster.table()
-    library, _, name = key.partition(".")
-    family = name.removesuffix("Classifier").removesuffix("Regressor")
-    if library not in ("sklearn", "imblearn") or family not in _READERS:
+    if (read := family_of(core).trees) is None:
+        name = type(core).__name__
         raise InputTypeError(
             _HINTS.get(name)
             or f"The model is a {name}, which cannot be written as a table of trees. That takes a "
             "tree, a forest, bagged or boosted trees, a compressed model, or a vote of those."
         )
-    return _READERS[family](core)
+    return read(core)
 
 
 def _of_voting(steps: list[Any], core: Any) -> TreeModel:
-    require_fitted(core, "estimators_")
     voting = Voting(core)
     parts = [as_tree_model(member) for member in voting.members]
     for name, part in zip(voting.names, parts, strict=True):

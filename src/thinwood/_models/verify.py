@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._models.boosters.bare import as_predictor
-from thinwood._models.inputs import count_rows, explaining_refusals, spread, take_rows
-from thinwood._models.model import FittedModel, ModelOutputs
-from thinwood._pool.choice import Choice
+from thinwood._models.model import FittedModel, PreparedRows
+from thinwood._models.registry import as_predictor
 from thinwood._utils.arrays import Floats
-from thinwood._utils.errors import VerificationError
+from thinwood._utils.errors import VerificationError, explaining_refusals
 from thinwood._utils.labels import encode
+from thinwood._utils.rows import count_rows, spread, take_rows
 
 _ROWS = 1024
 
@@ -19,24 +18,16 @@ class PredictionVerifier:
     """Compares a model's own predictions with ours, on rows spread over the table."""
 
     def __init__(self, fitted: FittedModel, X: Any) -> None:
-        self.fitted = fitted
-        self.rows = take_rows(X, spread(count_rows(X), _ROWS))
-        source = ModelOutputs(fitted, self.rows)
-        self._outputs, self._features = source.read(slice(None)), source.features(slice(None))
+        self._fitted, self.X = fitted, take_rows(X, spread(count_rows(X), _ROWS))
+        self.rows = rows = PreparedRows(fitted, self.X)
+        combiner = fitted.adapter.combiner
+        self.whole: Floats = combiner.predict([combiner.whole()], rows.outputs, rows.features)[0]
 
-    def whole_predictions(self) -> Floats:
-        combiner = self.fitted.adapter.combiner
-        return np.asarray(combiner.predict([combiner.whole()], self._outputs, self._features)[0])
-
-    def check(self, model: Any, choice: Choice, what: str) -> None:
-        ours = self.fitted.adapter.combiner.predict([choice], self._outputs, self._features)[0]
-        self.check_against(model, ours, what)
-
-    def check_against(self, model: Any, ours: Floats, what: str) -> None:
-        """`ours` is (rows, outputs): what the model should predict for `rows`."""
-        adapter = self.fitted.adapter
+    def check(self, model: Any, ours: Floats, what: str) -> None:
+        """`ours` is (rows, outputs): what the ensemble in the model should predict for `rows`."""
+        adapter = self._fitted.adapter
         with explaining_refusals(adapter.name):
-            gap = self._gap(model, ours)
+            gap = self._gap(as_predictor(model), self._fitted.transform_output(ours))
         if not gap <= adapter.tolerance:
             raise VerificationError(
                 f"The predictions of {what} differ by up to {gap:.3g} from those of its members "
@@ -45,13 +36,20 @@ class PredictionVerifier:
             )
 
     def _gap(self, model: Any, ours: Floats) -> float:
-        adapter = self.fitted.adapter
-        classes = adapter.classes
-        if classes is not None and not hasattr(as_predictor(model), "predict_proba"):
-            y_pred = encode(np.asarray(model.predict(self.rows)), classes, "The model's prediction")
+        classes = self._fitted.adapter.classes
+        if classes is not None and not hasattr(model, "predict_proba"):
+            y_pred = encode(np.asarray(model.predict(self.X)), classes, "The model's prediction")
             return float((ours.max(axis=1) - ours[np.arange(len(ours)), y_pred]).max())
-        theirs = adapter.predictions_of(model, self.rows)
+        theirs = predictions_of(model, self.X)
         if ours.shape != theirs.shape:
             return np.inf
-        scale = max(np.abs(self._outputs).max(), np.abs(ours).max()) if classes is None else 1
+        scale = max(np.abs(self.rows.outputs).max(), np.abs(ours).max()) if classes is None else 1
         return float(np.abs(ours - theirs).max() / (scale or 1))
+
+
+def predictions_of(model: Any, X: Any) -> Floats:
+    """(rows, outputs): what a model says by itself."""
+    model = as_predictor(model)
+    if hasattr(model, "predict_proba"):
+        return np.asarray(model.predict_proba(X), np.float64)
+    return np.asarray(model.predict(X), np.float64).reshape(-1, 1)

@@ -1,33 +1,32 @@
-"""A booster's blend: a link over a constant and a weighted sum of rounds."""
+"""How a booster combines its rounds: a link over an intercept and a weighted sum of rounds."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.special import expit, softmax
+from scipy.special import expit
 
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner, RowSource
 from thinwood._pool.sample import Block
+from thinwood._trees.links import Link, inverse_link, to_outputs
 from thinwood._utils.arrays import Bools, Floats, Ints
 
 Loss = Literal["squared", "logistic", "softmax", "poisson", "other"]
+LINKS: dict[Loss, Link] = {
+    "squared": "identity",
+    "logistic": "logistic",
+    "softmax": "softmax",
+    "poisson": "exp",
+    "other": "identity",
+}
 
 # Weights stay positive, so that a booster with monotone constraints still keeps them.
 _LEAST_WEIGHT = 0.01
 _RIDGE = 1e-4  # towards a round's own weight; rounds of a slow booster are nearly alike
 _TEMPERATURE = 2  # a small model can be wrong on rows of which the whole one is very sure
-
-
-def link(loss: Loss, raw_prediction: Floats) -> Floats:
-    """(..., outputs) probabilities or values, from (..., columns) raw scores."""
-    if loss == "logistic":
-        return np.concatenate([expit(-raw_prediction), expit(raw_prediction)], axis=-1)
-    if loss == "softmax":
-        return np.asarray(softmax(raw_prediction, axis=-1))
-    return np.exp(raw_prediction) if loss == "poisson" else raw_prediction
 
 
 class Moments(NamedTuple):
@@ -55,13 +54,18 @@ class Moments(NamedTuple):
         return float(missing @ self.products @ missing)
 
 
+@dataclass(frozen=True, eq=False)
+class _Rounds(Choice):
+    intercept: Floats = field(kw_only=True)
+
+
 class AdditiveCombiner(Combiner):
-    """A choice's `_combiner` is its constant. Until it has one or weights, it can be fitted.
+    """A choice can be fitted until it has weights or an intercept.
 
     In an `averaged` model, a forest in a booster's format, the rounds kept share the whole vote.
     """
 
-    boosted = True
+    boosted = has_rounds = True
 
     def __init__(self, n_rounds: int, intercept: Floats, loss: Loss, averaged: bool) -> None:
         super().__init__(np.ones(n_rounds))
@@ -69,15 +73,17 @@ class AdditiveCombiner(Combiner):
 
     def weights_of(self, choice: Choice) -> Floats:
         weights = super().weights_of(choice)
-        if self.averaged and (choice.weights is None or choice._combiner is None):
+        if self.averaged and (choice.weights is None or not isinstance(choice, _Rounds)):
             return np.asarray(weights * len(self.weights) / weights.sum())
         return weights
 
     def intercept_of(self, choice: Choice) -> Floats:
-        return self.intercept if choice._combiner is None else np.asarray(choice._combiner)
+        return choice.intercept if isinstance(choice, _Rounds) else self.intercept
 
     def settled(self, choice: Choice) -> Choice:
-        return replace(choice, _combiner=self.intercept) if self._is_open(choice) else choice
+        if not self._is_open(choice):
+            return choice
+        return _Rounds(choice.members, None, choice.details, intercept=self.intercept)
 
     def fitted(self, choices: Sequence[Choice], rows: RowSource) -> list[Choice]:
         if not any(map(self._is_open, choices)):
@@ -90,7 +96,7 @@ class AdditiveCombiner(Combiner):
             return choice
         weights = moments.weights(choice.members)
         shift = moments.means.sum(axis=1) - moments.means[:, choice.members] @ weights
-        return replace(choice, weights=weights, _combiner=self.intercept + shift)
+        return _Rounds(choice.members, weights, choice.details, intercept=self.intercept + shift)
 
     def moments(self, rows: RowSource) -> Moments:
         """The target is the whole booster and not the labels.
@@ -108,9 +114,8 @@ class AdditiveCombiner(Combiner):
 
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
         raw_prediction = np.tensordot(self.weight_table(choices), outputs, axes=1)
-        return link(
-            self.loss, raw_prediction + np.array([self.intercept_of(c) for c in choices])[:, None]
-        )
+        intercepts = np.array([self.intercept_of(choice) for choice in choices])
+        return to_outputs(LINKS[self.loss], raw_prediction + intercepts[:, None])
 
     def _products(self, block: Block) -> Floats:
         """Of the rounds and then of a constant for each column."""
@@ -125,7 +130,7 @@ class AdditiveCombiner(Combiner):
         return np.asarray(flat @ flat.T)
 
     def _is_open(self, choice: Choice) -> bool:
-        return choice.weights is None and choice._combiner is None and not self.is_whole(choice)
+        return choice.weights is None and not (isinstance(choice, _Rounds) or self.is_whole(choice))
 
     def _hessian(self, raw_prediction: Floats) -> Floats:
         """(rows, columns): how much an error in each raw score costs."""
@@ -134,7 +139,7 @@ class AdditiveCombiner(Combiner):
                 expit(raw_prediction / _TEMPERATURE) * expit(-raw_prediction / _TEMPERATURE)
             )
         if self.loss == "softmax":
-            return link(self.loss, raw_prediction / _TEMPERATURE)
+            return inverse_link("softmax", raw_prediction / _TEMPERATURE)
         return np.exp(raw_prediction) if self.loss == "poisson" else np.ones_like(raw_prediction)
 
 

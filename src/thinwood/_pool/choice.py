@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,6 @@ class Choice:
     members: Ints
     weights: Floats | None = None
     details: Mapping[str, float] = field(default_factory=dict)
-    _combiner: Any = field(default=None, kw_only=True, repr=False)  # see Blend.fitted
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "members", np.asarray(self.members, np.int64))

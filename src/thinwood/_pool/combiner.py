@@ -23,6 +23,7 @@ class Combiner:
     """A weighted mean. `weights` are the members' own, used where a choice brings none."""
 
     boosted = False  # whether each member was trained to correct those before it
+    has_rounds = False  # whether members are added up, so that none predicts alone
 
     def __init__(self, weights: Floats) -> None:
         self.weights = weights
@@ -41,7 +42,7 @@ class Combiner:
         return table
 
     def fitted(self, choices: Sequence[Choice], rows: RowSource) -> list[Choice]:
-        """The choices with whatever the blend must learn for them from the rows that chose them."""
+        """The choices with whatever must be learnt for them from the rows that chose them."""
         return list(choices)
 
     def settled(self, choice: Choice) -> Choice:

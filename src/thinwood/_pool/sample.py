@@ -6,13 +6,14 @@ from functools import cached_property, partial, reduce
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import effective_n_jobs
 
 from thinwood._pool.outputs import Outputs, hard_votes
 from thinwood._pool.remote import RemoteOutputs
 from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints
 from thinwood._utils.dask.partitions import add
 from thinwood._utils.progress import showing_progress, track
+from thinwood._utils.threads import in_order
 from thinwood._votes import bits
 from thinwood._votes.digits import digits_of
 from thinwood._votes.votes import Votes
@@ -77,11 +78,8 @@ class Sample:
     ) -> Iterator[Statistic]:
         """One value a block, in order. Blocks do not depend on `n_jobs`, so neither do sums."""
         spans = self._spans()
-        work = (delayed(self._apply)(statistic, span, marks) for span in spans)
-        threads = Parallel(
-            self.n_jobs if len(spans) > 1 else 1, backend="threading", return_as="generator"
-        )
-        return track(threads(work), doing, len(spans))
+        work = partial(self._apply, statistic, marks)
+        return track(in_order(work, spans, effective_n_jobs(self.n_jobs)), doing, len(spans))
 
     def sum(
         self, statistic: Callable[[Block], Statistic | None], doing: str, marks: Array | None = None
@@ -145,7 +143,7 @@ class Sample:
         return [slice(at, min(at + step, self.n_rows)) for at in range(0, self.n_rows, step)]
 
     def _apply(
-        self, statistic: Callable[[Block], Statistic], span: slice, marks: Array | None
+        self, statistic: Callable[[Block], Statistic], marks: Array | None, span: slice
     ) -> Statistic:
         kept = self._kept.get(span.start)
         outputs, features = kept or (self.outputs.read(span), self.outputs.features(span))

@@ -28,7 +28,7 @@ def mixed(first: Any, second: Any, rng: np.random.Generator) -> Any:
 
 
 def _mixed_sparse(first: Any, second: Any, rng: np.random.Generator) -> Any:
-    # No arithmetic, which would drop stored zeros: to XGBoost they differ from absent cells.
+    # No arithmetic, which would drop stored zeros: to some boosters they differ from absent cells.
     ours, theirs = first.tocoo(), second.tocoo()
     row, column = np.append(ours.row, theirs.row), np.append(ours.col, theirs.col)
     cells, cell = np.unique(row.astype(np.int64) * first.shape[1] + column, return_inverse=True)

@@ -6,18 +6,29 @@ import numpy as np
 
 from thinwood._report.summary import Score
 from thinwood._search.evaluator import Evaluator
-from thinwood._search.goal import Goal
+from thinwood._search.search import SearchResult
 
 _MEMBERS_FOR_STEADY_ESTIMATES = 50
 _SUSPICIOUS_TOLERANCE = 0.2
 
 
-def cautions(study: Evaluator, goal: Goal, scores: Mapping[str, Score]) -> Iterator[str]:
-    if study.basis == "training":
-        yield f"There is no estimate because {study.why_no_estimate}."
-    if study.basis == "out-of-bag" and study.sample.n_members < _MEMBERS_FOR_STEADY_ESTIMATES:
+def cautions(found: SearchResult, scores: Mapping[str, Score]) -> Iterator[str]:
+    yield from _about_the_estimate(found, scores)
+    yield from _about_the_rows(found.evaluator, scores)
+    evaluator, score = found.evaluator, scores[found.evaluator.data.metrics[0].name]
+    if evaluator.reducer.makes_new_trees and not evaluator.resampling.why_no_estimate:
+        gain = (score.kept - score.arbitrary) * (1 if score.higher_is_better else -1)
+        if found.goal.tolerance is not None if found.candidate.is_whole else gain < 0:
+            yield "Try prune as well: here, dropping whole members may do better."
+
+
+def _about_the_estimate(found: SearchResult, scores: Mapping[str, Score]) -> Iterator[str]:
+    data, resampling, goal = found.evaluator.data, found.evaluator.resampling, found.goal
+    if resampling.why_no_estimate:
+        yield f"There is no estimate because {resampling.why_no_estimate}."
+    if resampling.name == "out-of-bag" and data.sample.n_members < _MEMBERS_FOR_STEADY_ESTIMATES:
         yield "With so few members, out-of-bag estimates are rough. Validation rows do better."
-    metric = study.metrics[0]
+    metric = data.metrics[0]
     if metric.note:
         yield metric.note
     if (
@@ -32,13 +43,17 @@ def cautions(study: Evaluator, goal: Goal, scores: Mapping[str, Score]) -> Itera
     if goal.tolerance and metric.perfect == 1 and goal.tolerance >= _SUSPICIOUS_TOLERANCE:
         yield f"Caution: the tolerance is {100 * goal.tolerance:g} points. Half a point is 0.005."
     if (
-        study.basis != "training"
+        not resampling.why_no_estimate
         and (log_loss := scores.get("log_loss"))
         and log_loss.loss_low > log_loss.whole / 2
     ):
         yield "Caution: log-loss is far worse. If probabilities matter, make it the metric."
+
+
+def _about_the_rows(evaluator: Evaluator, scores: Mapping[str, Score]) -> Iterator[str]:
+    scored = evaluator.data.scored
     if "rmse" in scores:
-        target, weight = study.scored.target, study.scored.weight
+        target, weight = scored.target, scored.weight
         spread = np.sqrt(
             np.average((target - np.average(target, weights=weight)) ** 2, weights=weight)
         )
@@ -49,7 +64,7 @@ def cautions(study: Evaluator, goal: Goal, scores: Mapping[str, Score]) -> Itera
             )
         return
     totals, accuracy = (
-        np.bincount(study.scored.target, study.scored.weight),
+        np.bincount(scored.target, scored.weight),
         scores["accuracy"].whole,
     )
     if accuracy < (commonest := totals.max() / totals.sum()):
@@ -58,5 +73,5 @@ def cautions(study: Evaluator, goal: Goal, scores: Mapping[str, Score]) -> Itera
             "guessing the commonest class. Check that the labels and columns match the rows."
         )
     best = max(accuracy, scores["accuracy"].kept, scores["accuracy"].best_member or 0)
-    if best == 1 and study.basis != "training":
+    if best == 1 and not evaluator.resampling.why_no_estimate:
         yield "Caution: some members make no mistake. Check that they never saw these labels."

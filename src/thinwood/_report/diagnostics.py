@@ -3,7 +3,6 @@
 import io
 import pickle
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import joblib
@@ -11,18 +10,20 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from thinwood._io.formats.pickles import JOBLIB
 from thinwood._metrics.base import Targets
 from thinwood._metrics.registry import recalls
-from thinwood._models.booster import Booster
-from thinwood._models.costs import median_seconds
-from thinwood._models.inputs import check_features, count_rows, spread, take_rows
-from thinwood._models.model import FittedModel
-from thinwood._pool.sample import Block
+from thinwood._models.inputs import check_features
+from thinwood._models.registry import count_nodes
+from thinwood._pool.sample import Block, Sample
+from thinwood._report.summarise import kept_members
 from thinwood._report.summary import ClassRecall, Diagnostics, Member, Retrained, Timing
 from thinwood._search.curve import Curve
-from thinwood._search.evaluator import Evaluator
+from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import SearchResult
-from thinwood._utils.arrays import Bools, Floats, Ints, mean_defined
+from thinwood._utils.arrays import Bools, Floats, mean_defined
+from thinwood._utils.rows import count_rows, spread, take_rows
+from thinwood._utils.timing import median_seconds
 
 _MOST_CLASSES = 40
 _ROWS_FOR_MEMBERS = 4000
@@ -39,12 +40,17 @@ def curve_table(curve: Curve) -> pd.DataFrame:
     return pd.DataFrame({"size": curve.sizes, **scores, **losses})
 
 
-def with_members(evidence: Diagnostics, study: Evaluator, kept: Ints) -> Diagnostics:
-    scores, distances = _members_alone(study)
+def diagnose(found: SearchResult) -> Diagnostics:
+    data = found.evaluator.data
+    diagnostics = Diagnostics(data.sample.outputs.classes is None, _class_recalls(found))
+    kept = kept_members(found).members
+    if not len(kept) or data.combiner.has_rounds:  # which have no score alone
+        return diagnostics
+    scores, distances = _members_alone(data.scored)
     np.fill_diagonal(distances, np.nan)
     among_kept = distances[np.ix_(kept, kept)]
     return replace(
-        evidence,
+        diagnostics,
         members=[
             Member(scores[m], mean_defined(row)) for m, row in zip(kept, among_kept, strict=True)
         ],
@@ -53,33 +59,41 @@ def with_members(evidence: Diagnostics, study: Evaluator, kept: Ints) -> Diagnos
     )
 
 
-def timing(model: Any, rows: Any) -> Timing:
+def with_models(
+    diagnostics: Diagnostics, found: SearchResult, data: ModelDataset, model: Any
+) -> Diagnostics:
+    whole, small = (_timing(own, data.verifier.X) for own in (data.fitted.snapshot(), model))
+    settings = {"n_estimators": (n_trees := found.candidate.n_members)}
+    if found.evaluator.reducer.makes_new_trees:
+        settings["max_leaf_nodes"] = max(((count_nodes(model) or 0) // n_trees + 1) // 2, 2)
+    return replace(diagnostics, timings=(whole, small), retrained=_retrained(data, settings))
+
+
+def _timing(model: Any, rows: Any) -> Timing:
     try:
-        joblib.dump(model, saved := io.BytesIO())
-        load = median_seconds(lambda: joblib.load(io.BytesIO(saved.getbuffer())))
+        saved = JOBLIB.dump(model)
+        load = median_seconds(lambda: joblib.load(io.BytesIO(saved)))
     except (pickle.PicklingError, AttributeError, TypeError):
         load = None
-    batch, one_row = (partial(model.predict, part) for part in (rows, take_rows(rows, slice(1))))
+    batch, one_row = (JOBLIB.timed_call(model, part) for part in (rows, take_rows(rows, slice(1))))
     return Timing(load, median_seconds(batch), count_rows(rows), median_seconds(one_row))
 
 
-def retrained(
-    study: Evaluator, fitted: FittedModel, settings: dict[str, int], X: Any, X_validation: Any
-) -> Retrained | None:
+def _retrained(data: ModelDataset, settings: dict[str, int]) -> Retrained | None:
     """What people do today: fit the same kind of model again, just as small."""
-    adapter, sample = fitted.adapter, study.sample
+    fitted, adapter, sample = data.fitted, data.fitted.adapter, data.sample
     if (
-        not study.seen
+        not data.seen
         or sample.is_remote
-        or study.scored.is_remote
-        or isinstance(adapter, Booster)
+        or data.scored.is_remote
+        or data.combiner.has_rounds
         or not set(settings) <= set(adapter.model.get_params(deep=False))
     ):
         return None
     fresh = clone(adapter.model).set_params(**settings)
     if getattr(fresh, "oob_score", False):
         fresh.set_params(oob_score=False)
-    features = check_features(None, fitted.transform(X))
+    features = check_features(None, fitted.transform(data.X))
     y = sample.target if adapter.classes is None else adapter.classes[sample.target]
 
     def predictions(train: Bools, test: Any) -> Floats:
@@ -91,11 +105,11 @@ def retrained(
         probabilities[:, adapter.classes.searchsorted(model.classes_)] = model.predict_proba(test)
         return probabilities
 
-    if study.validation is not None:
-        scored, rows = study.validation, np.arange(study.validation.n_rows)
-        y_pred = predictions(np.ones(sample.n_rows, bool), fitted.transform(X_validation))
+    if data.validation is not None:
+        scored, rows = data.validation, np.arange(data.validation.n_rows)
+        y_pred = predictions(np.ones(sample.n_rows, bool), fitted.transform(data.X_validation))
     else:
-        splits = study.folds
+        splits = data.folds
         parts = [np.flatnonzero(split.test) for split in splits]
         scored, rows = sample, np.concatenate(parts)
         y_pred = np.concatenate(
@@ -106,22 +120,26 @@ def retrained(
         )
     targets = Targets.whole(scored.target[rows], scored.weight[rows])
     scores = {
-        metric.name: float(metric.score(targets, y_pred[None])[0]) for metric in study.metrics
+        metric.name: float(metric.score(targets, fitted.transform_output(y_pred[None]))[0])
+        for metric in data.metrics
     }
-    return Retrained(scores, cross_validated=study.validation is None)
+    return Retrained(scores, cross_validated=data.validation is None)
 
 
-def class_recalls(study: Evaluator, decision: SearchResult) -> list[ClassRecall]:
-    classes = study.sample.outputs.classes
+def _class_recalls(found: SearchResult) -> list[ClassRecall]:
+    evaluator, data = found.evaluator, found.evaluator.data
+    classes = data.sample.outputs.classes
     if classes is None:
         return []
-    counts = np.bincount(study.scored.target[study.scored_rows], minlength=len(classes))
+    counts = np.bincount(
+        data.scored.target[evaluator.resampling.scored_rows], minlength=len(classes)
+    )
     shown = np.sort(
         np.argsort(-counts, kind="stable")[: min(_MOST_CLASSES, np.count_nonzero(counts))]
     )
     metrics = recalls(len(classes))
-    curves = study.measure([decision.size], [metrics[code] for code in shown]).values()
-    whole = study.combiner.is_whole(decision.choice)
+    curves = evaluator.measure([found.size], [metrics[code] for code in shown]).values()
+    whole = found.candidate.is_whole
     return [
         ClassRecall(
             str(classes[code]),
@@ -133,11 +151,11 @@ def class_recalls(study: Evaluator, decision: SearchResult) -> list[ClassRecall]
     ]
 
 
-def _members_alone(study: Evaluator) -> tuple[Floats, Floats]:
+def _members_alone(scored: Sample) -> tuple[Floats, Floats]:
     """Each member's accuracy and each pair's disagreement, or for regression their RMS kin."""
-    probed = np.zeros(study.scored.n_rows, bool)
+    probed = np.zeros(scored.n_rows, bool)
     probed[spread(len(probed), _ROWS_FOR_MEMBERS)] = True
-    regression = study.sample.outputs.classes is None
+    regression = scored.outputs.classes is None
 
     def sums(whole_block: Block) -> Floats:
         assert whole_block.marks is not None
@@ -156,7 +174,7 @@ def _members_alone(study: Evaluator) -> tuple[Floats, Floats]:
         np.fill_diagonal(pairs, alone)
         return np.stack([pairs, weighed @ counts.T])
 
-    totals, weights = study.scored.sum(sums, "Describing members", probed)
+    totals, weights = scored.sum(sums, "Describing members", probed)
     means = np.divide(totals, weights, out=np.full_like(totals, np.nan), where=weights > 0)
     means = np.sqrt(np.abs(means)) if regression else means
     return np.diag(means).copy(), means

@@ -10,6 +10,7 @@ import pandas as pd
 
 from thinwood._report import text, wording
 from thinwood._report.summary import Diagnostics, Summary
+from thinwood._utils.units import byte_size, duration
 
 
 def render_page(
@@ -41,7 +42,7 @@ def _costs(summary: Summary, diagnostics: Diagnostics) -> list[tuple[str, str, s
     lines = [
         ("Members", before.members, after.members, count),
         ("Nodes", before.nodes, after.nodes, count),
-        ("Saved size", before.bytes, after.bytes, wording.byte_size),
+        ("Saved size", before.bytes, after.bytes, byte_size),
     ]
     cells = [(label, show(a), show(b), f"{a / b:.1f}x") for label, a, b, show in lines if a and b]
     if diagnostics.timings is not None:
@@ -51,7 +52,7 @@ def _costs(summary: Summary, diagnostics: Diagnostics) -> list[tuple[str, str, s
             (f"Predict {slow.batch_rows:,} rows", slow.batch, fast.batch),
             ("Predict one row", slow.one_row, fast.one_row),
         ]
-        show_time = wording.duration
+        show_time = duration
         cells += [
             (label, show_time(a), show_time(b), f"{a / b:.1f}x") for label, a, b in times if a and b
         ]

@@ -99,7 +99,7 @@ class Retrained:
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """What a report adds to an account."""
+    """What a report adds to a summary."""
 
     is_regression: bool
     recalls: list[ClassRecall]

@@ -8,6 +8,7 @@ import pandas as pd
 from thinwood._report import wording
 from thinwood._report.summary import Summary
 from thinwood._utils.errors import listing
+from thinwood._utils.units import byte_size
 
 _WIDTH = 88
 
@@ -19,7 +20,7 @@ def render_text(summary: Summary) -> str:
 
 
 def footer(summary: Summary) -> list[str]:
-    about = wording.method_sentence, wording.rows_sentence, wording.basis_sentence
+    about = wording.method_sentence, wording.rows_sentence, wording.resampling_sentence
     names = [f"Kept: {listing(summary.names, 8)}."] if summary.names else []
     return [*names, *(sentence(summary) for sentence in about), *summary.notes]
 
@@ -39,7 +40,7 @@ def comparison(summary: Summary) -> list[list[str]]:
     if before.nodes and after.nodes:
         rows.append(["nodes", f"{before.nodes:,}", f"{after.nodes:,}", ""])
     if before.bytes and after.bytes:
-        rows.append(["bytes", wording.byte_size(before.bytes), wording.byte_size(after.bytes), ""])
+        rows.append(["bytes", byte_size(before.bytes), byte_size(after.bytes), ""])
     for metric, score in summary.scores.items():
         label = metric if summary.is_estimate else f"training {metric}"
         rows.append([label, *map(wording.score, (score.whole, score.kept, score.arbitrary))])

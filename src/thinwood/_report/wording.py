@@ -3,6 +3,7 @@
 import math
 
 from thinwood._report.summary import Summary
+from thinwood._utils.units import byte_size, duration
 
 _IN_POINTS = ("accuracy", "balanced_accuracy")
 _ROW_KINDS = {
@@ -91,13 +92,11 @@ def rows_sentence(summary: Summary) -> str:
     return sentence
 
 
-def basis_sentence(summary: Summary) -> str:
+def resampling_sentence(summary: Summary) -> str:
     if summary.unit == "nodes" and summary.measured_on in ("out-of-bag", "cross-fitted"):
-        vouching = f"{summary.rows_measured:,} rows score a compression that was made without them"
+        scoring = f"{summary.rows_measured:,} rows score a compression that was made without them"
         stand_in = ", from the splits of a new forest; the whole is scored out of bag"
-        return (
-            f"Scores are estimates: {vouching}{stand_in * (summary.measured_on == 'out-of-bag')}."
-        )
+        return f"Scores are estimates: {scoring}{stand_in * (summary.measured_on == 'out-of-bag')}."
     part = (
         summary.measured_on in ("cross-fitted", "out-of-bag")
         and summary.rows_measured < summary.rows.count
@@ -134,18 +133,3 @@ def score(value: float) -> str:
     if 100 <= abs(value) < 1e12:
         return f"{value:,.1f}"
     return f"{value:z.4f}" if 0.001 <= abs(value) < 100 or value == 0 else f"{value:.3g}"
-
-
-def byte_size(count: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count:.0f} B"
-
-
-def duration(seconds: float) -> str:
-    return (
-        f"{seconds:.2f} s"
-        if seconds >= 1
-        else f"{1e3 * seconds:.{1 if seconds >= 1e-3 else 3}f} ms"
-    )

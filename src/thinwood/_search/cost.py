@@ -1,73 +1,85 @@
-"""Limits in bytes and seconds, checked on real models."""
+"""Limits in bytes and seconds, checked on real models in the format that will be shipped."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from thinwood._models.costs import median_seconds, saved_bytes, seconds_to_predict
-from thinwood._models.inputs import count_rows, take_rows
-from thinwood._models.model import FittedModel
+from thinwood._search.goal import Goal
+from thinwood._search.model_dataset import ModelDataset
+from thinwood._search.reducer import Candidate
 from thinwood._utils.arrays import Floats
+from thinwood._utils.checks import check_count
 from thinwood._utils.errors import InputError
+from thinwood._utils.rows import take_rows
+from thinwood._utils.timing import median_seconds
+from thinwood._utils.units import duration
 
 _LATENCY_HEADROOM = 1.1  # timings vary from one run to the next
 _SECONDS_A_MEMBER = 0.001
 
 
-@dataclass(frozen=True)
-class Budget:
-    fitted: FittedModel
-    max_bytes: int | None
-    max_latency: float | None
-    batch: Any  # the rows of one timed call
+class Cost:
+    def __init__(self, data: ModelDataset, goal: Goal) -> None:
+        self._fitted, self._format, self.goal = data.fitted, data.settings.format, goal
+        n_rows = check_count(data.settings.batch_size, "batch_size") if goal.has_budget else 0
+        self._batch = None  # the rows of one timed call
+        if goal.max_latency is not None:
+            self._batch = take_rows(data.X, np.arange(n_rows) % data.sample.n_rows)
 
-    @classmethod
-    def of(
-        cls,
-        fitted: FittedModel,
-        max_bytes: int | None,
-        max_latency: float | None,
-        X: Any,
-        batch_size: int,
-    ) -> "Budget":
-        return cls(
-            fitted, max_bytes, max_latency, take_rows(X, np.arange(batch_size) % count_rows(X))
+    def bytes_of(self, candidate: Candidate | None) -> int:
+        """Here and below, None is the original."""
+        return self._bytes(self._model(candidate))
+
+    def fits(self, candidate: Candidate | None) -> bool:
+        goal, model = self.goal, self._model(candidate)
+        return (goal.max_bytes is None or self._bytes(model) <= goal.max_bytes) and (
+            goal.max_latency is None or self._seconds(model) <= goal.max_latency
         )
 
-    def bytes_of(self, model: Any) -> int:
-        size = saved_bytes(model)
-        if size is None:
-            raise InputError("max_bytes needs a model that can be pickled, and this one cannot be.")
-        return size
+    def needs(self, candidate: Candidate) -> str:
+        """What it takes of each limit, for a message."""
+        goal, model, needs = self.goal, self._model(candidate), []
+        if goal.max_bytes is not None:
+            needs.append(f"{self._bytes(model):,} bytes (max_bytes is {goal.max_bytes:,})")
+        if goal.max_latency is not None:
+            limit = duration(goal.max_latency)
+            needs.append(f"{duration(self._seconds(model))} (max_latency is {limit})")
+        return " and ".join(needs)
 
-    def seconds_of(self, model: Any) -> float:
-        return _LATENCY_HEADROOM * seconds_to_predict(model, self.batch)
-
-    def fits(self, model: Any) -> bool:
-        return (self.max_bytes is None or self.bytes_of(model) <= self.max_bytes) and (
-            self.max_latency is None or self.seconds_of(model) <= self.max_latency
-        )
-
-    def shares(self, with_first_only: Any) -> Floats:
+    def shares(self, first_member: Candidate) -> Floats:
         """(limits, members): about how much each member takes of what is left for members.
 
         This only steers the choice. Whether a model fits is always measured.
         """
-        adapter, whole, shares = self.fitted.adapter, self.fitted.snapshot(), []
-        if self.max_bytes is not None:
-            own = np.array([self.bytes_of(member) for member in adapter.members], float)
-            shares.append(_shares(own, self.bytes_of(with_first_only), self.max_bytes))
-        if self.max_latency is not None:
-            prepared, members = self.fitted.prepare(self.batch), range(len(adapter.members))
+        goal, adapter, shares = self.goal, self._fitted.adapter, []
+        smallest = self._model(first_member)
+        if goal.max_bytes is not None:
+            own = np.array([self._bytes(member) for member in adapter.members], float)
+            shares.append(_shares(own, self._bytes(smallest), goal.max_bytes))
+        if goal.max_latency is not None:
+            prepared, members = self._fitted.prepare(self._batch), range(len(adapter.members))
             asks = (partial(adapter.member_output, member, prepared) for member in members)
             own = np.array([median_seconds(ask, _SECONDS_A_MEMBER) for ask in asks])
             # Dispatching to a tree can cost more than the tree does.
-            own, alone = _LATENCY_HEADROOM * own, self.seconds_of(with_first_only)
-            own += max(self.seconds_of(whole) - alone - own[1:].sum(), 0) / max(len(own) - 1, 1)
-            shares.append(_shares(own, alone, self.max_latency))
+            own, alone = _LATENCY_HEADROOM * own, self._seconds(smallest)
+            overhead = self._seconds(self._model(None)) - alone - own[1:].sum()
+            own += max(overhead, 0) / max(len(own) - 1, 1)
+            shares.append(_shares(own, alone, goal.max_latency))
         return np.array(shares)
+
+    def _model(self, candidate: Candidate | None) -> Any:
+        fitted = self._fitted
+        return fitted.snapshot() if candidate is None else fitted.with_ensemble(candidate.build())
+
+    def _bytes(self, model: Any) -> int:
+        size = self._format.size(model)
+        if size is None:
+            raise InputError("max_bytes needs a model that can be pickled, and this one cannot be.")
+        return size
+
+    def _seconds(self, model: Any) -> float:
+        return _LATENCY_HEADROOM * median_seconds(self._format.timed_call(model, self._batch))
 
 
 def _shares(own: Floats, with_first_only: float, limit: float) -> Floats:

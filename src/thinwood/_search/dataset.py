@@ -1,76 +1,115 @@
-"""A model and its rows, checked: where both `prune` and `compress` start."""
+"""An ensemble and its rows, checked: where every search starts."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
-from thinwood._api import arguments
-from thinwood._leakage.chunked import outputs_on
-from thinwood._leakage.overlap import identify_rows, out_of_bag
-from thinwood._metrics.base import Metric
+import numpy as np
+
+from thinwood._leakage.overlap import TrainOverlap
+from thinwood._leakage.validation import check_overlap
+from thinwood._metrics.base import Gathered, Metric
 from thinwood._metrics.registry import metrics_for
-from thinwood._models.adapter import BaggedAdapter
-from thinwood._models.booster import Booster
-from thinwood._models.inputs import check_features, count_rows
-from thinwood._models.model import FittedModel
-from thinwood._models.verify import PredictionVerifier
+from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Combiner
+from thinwood._pool.outputs import Outputs
 from thinwood._pool.sample import Sample
-from thinwood._utils.checks import check_jobs
-from thinwood._utils.errors import InputError
-from thinwood._utils.labels import require_variety
+from thinwood._search.settings import Settings
+from thinwood._utils.arrays import Floats
+from thinwood._utils.checks import check_jobs, check_seed
+from thinwood._utils.dask.partitions import partitioned, refuse_to_gather
+from thinwood._utils.errors import InputTypeError
+from thinwood._utils.labels import as_target, check_weights, require_variety
+from thinwood._utils.rows import count_rows
+from thinwood._utils.splits import Split, check_cv, check_groups, k_fold
 
 
-class Dataset:
-    def __init__(
-        self,
-        model: Any,
-        fitted: FittedModel,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        groups: Any,
-        rows: str,
-        n_jobs: int | None,
-    ) -> None:
-        self._model, self._groups, self._n_jobs = model, groups, check_jobs(n_jobs)
-        self.fitted, self.X = fitted, check_features(model, X)
-        self.sample = self._sample(self.X, y, sample_weight, groups)
-        require_variety(self.sample.target, fitted.adapter.classes, "y")
-        self.guard = PredictionVerifier(fitted, self.X)
-        self.guard.check(model, fitted.adapter.combiner.whole(), "the model")
-        self.provenance = identify_rows(fitted, self.X, self.sample.target, rows)
-        self.sample.out_of_bag = out_of_bag(fitted, self.provenance, self.sample.n_rows)
-        self.seen = self.provenance.kind != "unseen"
-        self.validation: Sample | None = None
+class Dataset(ABC):
+    """`sample` holds the rows that fit a smaller model, and `validation` any that only score it."""
+
+    combiner: Combiner
+    names: list[str] | None  # of the members
+    is_mixed: bool  # whether members differ enough that the best one alone is a baseline
+    transform_output: Callable[[Floats], Floats] = staticmethod(np.asarray)  # see `Wrapper`
+
+    def __init__(self, X: Any, y: Any, settings: Settings) -> None:
+        self.settings, self.notes = settings, list[str]()
+        self._n_jobs = check_jobs(settings.n_jobs)
+        X, y, weight, groups = partitioned(X, y, settings.sample_weight, settings.groups)
+        self.X, outputs = self._read(X, y)
+        self.sample = sample = self._sample(self.X, outputs, y, weight, groups)
+        require_variety(sample.target, outputs.classes, "y")
+        self.overlap = self._find_overlap()
+        self.seen = self.overlap.kind != "unseen"  # the rows of `sample` trained the members
         self.X_validation: Any = None
-        self.notes: list[str] = []
+        self.validation: Sample | None = None
+        if settings.validation is not None:
+            self._add_validation(settings.validation, groups)
+        self.metrics = self._check_metrics()  # the first sets the size
+        cv = self._own_cv() if settings.cv is None else settings.cv
+        self.cv = check_cv(cv, self.X, y, groups, sample.n_rows)
+        self.seed = check_seed(settings.random_state)
 
-    def add_validation(self, validation: Any) -> None:
-        X, y, weight, groups = arguments.check_validation(validation)
-        self.X_validation = X = check_features(self._model, X, "validation X")
-        self.validation = self._sample(X, y, weight, groups, "validation ")
-        found = identify_rows(self.fitted, X, self.validation.target)
-        if found.kind != "unseen" and not found.assumed:
-            raise InputError(
-                f"The validation rows look like training rows: {found.reason}. Their score would "
-                "be no estimate. Pass rows that the model never saw, or leave validation out."
-            )
-        if found.kind != "unseen":
-            self.notes.append(
-                f"Caution: the validation rows may be training rows, as {found.reason}."
-            )
-        if self.validation.is_remote and not isinstance(
-            self.fitted.adapter, BaggedAdapter | Booster
-        ):
-            self.notes.append(
-                "Caution: on partitions, it is not checked that the members never saw "
-                "the validation rows."
-            )
-        self.notes += arguments.check_overlap(self.X, X, self._groups, groups)
+    @abstractmethod
+    def rebuild(self, choice: Choice) -> Any:
+        """An ensemble of only these members."""
 
-    def metrics(self, metric: Any) -> list[Metric]:
-        weighted = arguments.is_weighted(self.sample, self.validation)
-        metrics = metrics_for(metric, self.fitted.adapter.classes, self.sample.target, weighted)
-        return arguments.check_summable(metrics, self.sample, self.validation)
+    @property
+    def scored(self) -> Sample:
+        return self.validation or self.sample
 
-    def _sample(self, X: Any, y: Any, weight: Any, groups: Any, of: str = "") -> Sample:
-        outputs = outputs_on(self.fitted, X)
-        return arguments.check_sample(outputs, count_rows(X), y, weight, groups, self._n_jobs, of)
+    @property
+    def folds(self) -> list[Split]:
+        sample, cv = self.sample, self.cv
+        return cv if isinstance(cv, list) else k_fold(sample.target, sample.groups, cv, self.seed)
+
+    @abstractmethod
+    def _read(self, X: Any, y: Any) -> tuple[Any, Outputs]:
+        """The rows, checked, and the members' outputs on them."""
+
+    @abstractmethod
+    def _read_validation(self, X: Any) -> tuple[Any, Outputs]: ...
+
+    @abstractmethod
+    def _find_overlap(self) -> TrainOverlap: ...
+
+    def _check_unseen(self, validation: Sample) -> None:  # noqa: B027
+        """Refuses validation rows that trained the members, if that can be told."""
+
+    def _own_cv(self) -> Any:
+        return None
+
+    def _sample(
+        self, X: Any, outputs: Outputs, y: Any, weight: Any, groups: Any, of: str = ""
+    ) -> Sample:
+        n_rows = count_rows(X)
+        return Sample(
+            outputs,
+            as_target(y, outputs.classes, f"{of}y", n_rows),
+            check_weights(weight, f"{of}sample_weight", n_rows),
+            groups=check_groups(groups, f"{of}groups", n_rows),
+            n_jobs=self._n_jobs,
+        )
+
+    def _add_validation(self, validation: Any, main_groups: Any) -> None:
+        if not isinstance(validation, tuple | list) or not 2 <= len(validation) <= 4:
+            raise InputTypeError(
+                f"validation is a {type(validation).__name__}, but rows and their targets are "
+                "needed. Pass validation=(X, y), or validation=(X, y, sample_weight, groups)."
+            )
+        X, y, weight, groups = partitioned(*(*validation, None, None)[:4])
+        self.X_validation, outputs = self._read_validation(X)
+        self.validation = self._sample(self.X_validation, outputs, y, weight, groups, "validation ")
+        self._check_unseen(self.validation)
+        self.notes += check_overlap(self.X, self.X_validation, main_groups, groups)
+
+    def _check_metrics(self) -> list[Metric]:
+        sample, samples = self.sample, (self.sample, self.scored)
+        weighted = any(one.sample_weight is not None for one in samples)
+        metrics = metrics_for(self.settings.metric, sample.outputs.classes, sample.target, weighted)
+        if isinstance(metrics[0], Gathered) and any(one.is_remote for one in samples):
+            refuse_to_gather(
+                f"The metric {metrics[0].name} needs all predictions in one place, so it",
+                "Use a sum over rows, such as accuracy, log_loss or rmse.",
+            )
+        return metrics

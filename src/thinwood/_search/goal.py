@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from thinwood._search.settings import Settings
+from thinwood._utils.checks import check_count
 from thinwood._utils.errors import InputError, InputTypeError
-from thinwood.methods import Method
+from thinwood.methods._registry import resolve
 
 _BYTES = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _SECONDS = {"": 1, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
@@ -31,22 +33,10 @@ class Goal:
         return self.tolerance is not None or self.confidence is not None
 
 
-def check_goal(
-    method: Method,
-    n_members: int,
-    size: Any,
-    tolerance: Any,
-    confidence: Any,
-    max_bytes: Any = None,
-    max_latency: Any = None,
-) -> Goal:
-    others = {
-        "tolerance": tolerance,
-        "confidence": confidence,
-        "max_bytes": max_bytes,
-        "max_latency": max_latency,
-    }
-    given = [name for name, value in others.items() if value is not None]
+def check_goal(settings: Settings, n_members: int) -> Goal:
+    size, tolerance, confidence = settings.size, settings.tolerance, settings.confidence
+    others = ("tolerance", "confidence", "max_bytes", "max_latency")
+    given = [name for name in others if getattr(settings, name) is not None]
     if size is not None and given:
         raise InputError(f"size and {given[0]} would both set the size. Pass only one of them.")
     if tolerance is not None and not (_is_number(tolerance) and 0 <= tolerance < float("inf")):
@@ -58,13 +48,15 @@ def check_goal(
         raise InputError(
             f"confidence is {confidence!r}. Pass a share from 0.5 to below 1, such as 0.95."
         )
-    byte_limit = _quantity(max_bytes, "max_bytes", _BYTES, "500kB")
+    byte_limit = _quantity(settings.max_bytes, "max_bytes", _BYTES, "500kB")
+    largest = resolve(settings.method)._size_limits(n_members)[1]
     return Goal(
-        None if size is None else check_size(size, n_members, method._size_limits(n_members)[1]),
+        None if size is None else check_size(size, n_members, largest),
         None if tolerance is None else float(tolerance),
         None if confidence is None else float(confidence),
         None if byte_limit is None else int(byte_limit),
-        _quantity(max_latency, "max_latency", _SECONDS, "2ms"),
+        _quantity(settings.max_latency, "max_latency", _SECONDS, "2ms"),
+        None if settings.max_nodes is None else check_count(settings.max_nodes, "max_nodes"),
     )
 
 

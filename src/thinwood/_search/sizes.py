@@ -21,6 +21,12 @@ def default_tolerance(curve: Curve) -> float:
     return float(f"{metric.relative_tolerance * distance:.2g}")
 
 
+def smallest_meeting(curve: Curve, tolerance: float, confidence: float | None) -> int | None:
+    if confidence is None:
+        return smallest_within(curve, tolerance)
+    return smallest_promised(curve, tolerance, confidence)
+
+
 def smallest_within(curve: Curve, tolerance: float) -> int | None:
     """The smallest size whose loss is within the tolerance, and not just by a lucky dip."""
     within = np.maximum(curve.loss, _trend(curve)) <= tolerance + _ROUNDING
@@ -40,7 +46,7 @@ def smallest_promised(curve: Curve, tolerance: float, confidence: float) -> int 
 
 
 def rows_for_a_promise(curve: Curve, tolerance: float, confidence: float) -> float | None:
-    """About how many times the rows it would take to vouch for half of the members."""
+    """About how many times the rows it would take to certify half of the members."""
     tested = (2 * curve.sizes >= curve.sizes[-1]) & ~curve.is_whole
     # On few rows a measured loss is mostly noise, so it is allowed only half of the tolerance.
     loss = np.clip(_trend(curve), 0, tolerance / 2)

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._models.inputs import explaining_refusals
 from thinwood._models.tree_model import TreeModel
 from thinwood._serving import verify
 from thinwood._serving.native.predictor import EarlyExitPredictor, Predictor
 from thinwood._serving.rows import FLOATS, as_given, as_matrix
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError
+from thinwood._utils.errors import InputError, explaining_refusals
 
 _ROWS_TO_CHECK = 256
 _DOUBLE_PRECISION = 1e-9
@@ -133,8 +132,7 @@ class CompiledModel:
         given = as_given(verify.hard_rows(model, _ROWS_TO_CHECK), model)
         y_pred = self._voted(given)
         labels = None if model.classes is None else model.classes[self._winners(y_pred)]
-        single = any(predictor.rules.library == "xgboost" for predictor in self._predictors)
-        tolerance = verify.SINGLE_PRECISION if single else _DOUBLE_PRECISION
+        tolerance = verify.SINGLE_PRECISION if model.sums_in_float32 else _DOUBLE_PRECISION
         found = verify.gaps(model, given, y_pred, labels)
         verify.require_agreement(model, found, tolerance, "The compiled predictor")
         for dtype in FLOATS:

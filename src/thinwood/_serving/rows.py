@@ -8,7 +8,7 @@ from scipy import sparse
 
 from thinwood._models.inputs import check_columns
 from thinwood._models.tree_model import TreeModel
-from thinwood._trees.ensemble import InputRules
+from thinwood._trees.input_rules import InputRules
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError, listing, reason
@@ -36,8 +36,8 @@ def as_matrix(X: Any, model: TreeModel, rules: InputRules) -> Any:
         return _checked_sparse(X)
     if np.ma.is_masked(X):
         raise InputError("X has masked cells. Pass NaN in their place, with X.filled(np.nan).")
-    if rules.labels and rules.library == "sklearn" and not isinstance(X, pd.DataFrame):
-        X = pd.DataFrame(X)  # it takes the labels themselves, where the boosters take positions
+    if rules.labels and rules.takes_labels and not isinstance(X, pd.DataFrame):
+        X = pd.DataFrame(X)
     if isinstance(X, pd.DataFrame):
         X = _converted(_numbers_of_frame, X, rules)
     if X.dtype.kind not in "fiubO":
@@ -49,9 +49,8 @@ def as_matrix(X: Any, model: TreeModel, rules: InputRules) -> Any:
 
 
 def dense_columns(X: Any, columns: Ints, rules: InputRules) -> Array:
-    """To XGBoost an absent cell is missing, and to the others it is zero."""
     part = X[:, columns].tocoo()
-    dense = np.full(part.shape, np.nan if rules.library == "xgboost" else 0.0)
+    dense = np.full(part.shape, rules.absent)
     dense[part.row, part.col] = part.data
     return dense
 
@@ -73,10 +72,7 @@ def as_given(matrix: Array, model: TreeModel) -> Any:
 
 def _check_names(came: list[Any], model: TreeModel, rules: InputRules) -> None:
     if model.names is not None and came != model.names:
-        if rules.library != "sklearn":
-            space = "_" if rules.library == "lightgbm" else " "
-            came = [str(name).replace(" ", space) for name in came]
-        check_columns(came, model.names, "X")
+        check_columns(rules.spelled(came), model.names, "X")
 
 
 def _checked_sparse(X: Any) -> Any:
@@ -87,11 +83,7 @@ def _checked_sparse(X: Any) -> Any:
 
 
 def _numbers_of_frame(frame: pd.DataFrame, rules: InputRules) -> Array:
-    if (
-        not rules.labels
-        and rules.library == "sklearn"
-        and (plain := frame.to_numpy()).dtype.kind in "fiub"
-    ):
+    if not rules.labels and rules.takes_labels and (plain := frame.to_numpy()).dtype.kind in "fiub":
         return np.asarray(plain)
     matrix = np.empty(frame.shape)
     for at, (name, column) in enumerate(frame.items()):
@@ -101,7 +93,7 @@ def _numbers_of_frame(frame: pd.DataFrame, rules: InputRules) -> Array:
         elif (
             column.dtype.kind in "mMc"
             or _holds_text(column)
-            or (is_category and rules.library != "sklearn")
+            or (is_category and not rules.takes_labels)
         ):
             raise InputError(
                 f"Column {name!r} has the type {column.dtype}, and the model takes numbers there. "
@@ -114,7 +106,7 @@ def _numbers_of_frame(frame: pd.DataFrame, rules: InputRules) -> Array:
 
 
 def _positions(name: Any, column: pd.Series, known: pd.Index, rules: InputRules) -> Array:
-    plain_numbers = column.dtype.kind in "fiu" and rules.library != "sklearn"
+    plain_numbers = column.dtype.kind in "fiu" and not rules.takes_labels
     if column.notna().any() and (plain_numbers or _holds_text(column) != _holds_text(known)):
         raise InputError(
             f"Column {name!r} holds {column.dtype} such as {listing(column.dropna()[:1])}, but the "
@@ -122,10 +114,10 @@ def _positions(name: Any, column: pd.Series, known: pd.Index, rules: InputRules)
         )
     positions = known.get_indexer(column.astype(object))
     new = column[(positions < 0) & column.notna().to_numpy()]
-    if len(new) and rules.library == "xgboost":  # its versions disagree about them
+    if len(new) and rules.unknown_category == "refused":
         raise InputError(
-            f"Column {name!r} has categories that XGBoost never saw: {listing(new.unique())}. "
-            "Make them missing, or drop those rows."
+            f"Column {name!r} has categories that {rules.library} never saw: "
+            f"{listing(new.unique())}. Make them missing, or drop those rows."
         )
     return np.where(positions < 0, np.nan, positions)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._models.boosters.bare import as_predictor
 from thinwood._models.editing import estimators_within
+from thinwood._models.registry import as_predictor
 from thinwood._models.tree_model import TreeModel
 from thinwood._trees.ensemble import rounded_down
 from thinwood._utils.arrays import Array, Floats
@@ -37,7 +37,7 @@ def hard_rows(model: TreeModel, n_rows: int) -> Floats:
         values = np.choose(rng.integers(len(near), size=on.shape), near)
         for row, column in np.argwhere(np.isin(drawn, list(nodes.goes_left))):
             values[row, column] = rng.choice(np.append(nodes.goes_left[drawn[row, column]], 0))
-        # Where several tables vote, each one shapes a share of the cells.
+        # Where several ensembles vote, each one shapes a share of the cells.
         own = (rng.random(on.shape) < 1 / len(model.ensembles)) | (rows[:, features] == 0)
         rows[:, features] = np.where(own, values, rows[:, features])
     odd = rng.random(rows.shape) * (1 + 9 * (np.arange(n_rows) % 2))[:, None]
@@ -63,9 +63,9 @@ def gaps(model: TreeModel, given: Any, y_pred: Floats, labels: Array | None) -> 
         theirs = source.predict_proba(given) if hasattr(source, "predict_proba") else y_pred
     if model.classes is None:
         # Beside a large offset, a small share of the values could hide all that varies.
-        # XGBoost itself is no more precise than that.
+        # A library that sums in float32 is itself no more precise than that.
         scale = np.abs(predicted).max() or 1
-        if not any(ensemble.rules.library == "xgboost" for ensemble in model.ensembles):
+        if not model.sums_in_float32:
             scale = min(scale, 100 * np.ptp(predicted) or scale)
         return np.asarray(np.abs(y_pred[:, 0] - predicted.ravel()) / scale)
     if y_pred.shape != theirs.shape:

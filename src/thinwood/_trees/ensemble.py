@@ -1,61 +1,15 @@
 """A tree model as plain arrays, which the predictor and the ONNX writer both start from."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from thinwood._trees.input_rules import InputRules
+from thinwood._trees.links import Link
+from thinwood._trees.tree import Tree, damaged, forms_tree
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
-from thinwood._utils.errors import InputError
-
-Link = Literal["identity", "logistic", "softmax", "exp", "median"]
-
-# LightGBM reads anything this close to zero as zero.
-NEARLY_ZERO = float(np.float32(1e-35))
-
-
-class CategorySet(NamedTuple):
-    """A split by category. Every value that is not listed goes the other way."""
-
-    values: Array
-    go_left: bool
-
-
-class Splits(NamedTuple):
-    """By node. Once it is cast to the model's type, a value at most the threshold goes left."""
-
-    feature: Array
-    threshold: Array
-    missing_left: Array
-    zero_is_missing: Array | None = None
-    categories: Mapping[int, CategorySet] = {}
-    rows: Array | None = None  # that reached it in training. This bears only on speed
-
-
-class Tree(NamedTuple):
-    """The root is 0, and children come after their parent."""
-
-    left: Array  # negative at a leaf
-    right: Array
-    splits: Splits
-    value: Floats  # (nodes, outputs)
-    column: int = 0  # the first of the raw scores that it adds to
-
-
-@dataclass(frozen=True)
-class InputRules:
-    """How the source library reads a row."""
-
-    library: Literal["sklearn", "xgboost", "lightgbm"]
-    dtype: type[np.floating[Any]]
-    takes_missing: bool = True
-    takes_infinity: bool = False
-    marker: float = np.nan  # a number that also means missing
-    rounding: Literal["none", "down", "to zero"] = "none"  # of a category
-    through_float32: str = ""  # the kinds of array that it casts so, whatever it compares in
-    # Columns whose splits list positions among these labels.
-    labels: Mapping[int, Any] = field(default_factory=dict)
 
 
 class Nodes(NamedTuple):
@@ -76,7 +30,7 @@ class Nodes(NamedTuple):
 
 @dataclass(frozen=True)
 class TreeEnsemble:
-    """The prediction is `link((constant + the leaves' values) / divisor)`."""
+    """The prediction is `inverse_link((intercept + the leaves' values) / divisor)`."""
 
     nodes: Nodes
     rules: InputRules
@@ -108,6 +62,7 @@ def joined(trees: Sequence[Tree], n_features: int, n_columns: int) -> Nodes:
     if not trees:
         raise damaged("it has no trees")
     start = np.cumsum([0, *(len(tree.left) for tree in trees)])
+    trees = [tree._replace(value=tree.value.reshape(len(tree.value), -1)) for tree in trees]
     n_nodes, n_outputs = int(start[-1]), trees[0].value.shape[1]
     nodes = Nodes(
         start,
@@ -136,10 +91,6 @@ def joined(trees: Sequence[Tree], n_features: int, n_columns: int) -> Nodes:
     return nodes
 
 
-def damaged(how: str) -> InputError:
-    return InputError(f"The model is damaged: {how}. Load it again from a good copy, or refit it.")
-
-
 def rounded_down(thresholds: Floats) -> Array:
     """Float32 thresholds that send every float32 value the same way as these do."""
     with np.errstate(over="ignore"):
@@ -151,10 +102,12 @@ def _place(nodes: Nodes, index: int, tree: Tree) -> None:
     """Split s gets the children 2s + 1 and 2s + 2, which keeps a path's nodes close in memory."""
     splits, at = tree.splits, np.flatnonzero(tree.left >= 0)
     children = np.column_stack([tree.left[at], tree.right[at]]).astype(np.int64)
-    if (
-        len(tree.left) != children.size + 1
-        or (children <= at[:, None]).any()
-        or (np.sort(children, axis=None) != np.arange(1, len(tree.left))).any()
+    assert splits is not None
+    if not (
+        forms_tree(children[:, 0], children[:, 1], len(tree.left))
+        # The kernels also need every node in reach, and after its parent.
+        and len(tree.left) == children.size + 1
+        and (children > at[:, None]).all()
     ):
         raise damaged(f"the nodes of tree {index} do not form a tree")
     swapped = np.isin(
@@ -186,6 +139,6 @@ def _place(nodes: Nodes, index: int, tree: Tree) -> None:
         nodes.share[level] = 0.5 ** nodes.depth[index]
         level = nodes.left[level]
     with np.errstate(all="ignore"):  # an edited tree's counts need not add up
-        share = np.zeros(1) if splits.rows is None else splits.rows / splits.rows[0]
+        share = tree.cover / tree.cover[0]
         if share.min() > 0 and np.allclose(share[children].sum(axis=1), share[at]):
             nodes.share[place] = share

@@ -1,6 +1,7 @@
 """Errors that a user can act on. Each message says what came, what was needed and what to do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
@@ -62,3 +63,17 @@ def reason(error: BaseException) -> str:
 
 def _shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:length]}..."
+
+
+@contextmanager
+def explaining_refusals(model_name: str) -> Iterator[None]:
+    """Turn a model's own complaint about its input into an error of ours."""
+    try:
+        yield
+    except ThinwoodError:
+        raise
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(
+            f"The {model_name} cannot take these rows: {reason(error)}. "
+            "Correct those values, or pass the rows in the form that it takes."
+        ) from error

@@ -139,3 +139,20 @@ def _match(codes: Codes, labels: Array, classes: Array, start: int, stop: int) -
         if unknown:
             return False
     return True
+
+
+def check_weights(weights: Any, name: str, count: int) -> Floats | None:
+    if weights is None:
+        return None
+    try:
+        values = as_column(weights, name, count).astype(np.float64)
+    except InputError:
+        raise
+    except (TypeError, ValueError):
+        raise InputError(f"{name} holds values that are not numbers. Pass numbers.") from None
+    if not np.isfinite(values).all() or values.min() < 0 or values.max() == 0:
+        raise InputError(
+            f"{name} runs from {values.min():g} to {values.max():g}, but weights must be finite, "
+            "not negative, and not all zero."
+        )
+    return values

@@ -1,12 +1,14 @@
-"""Sharing a kernel's work among plain threads. Kernels release the GIL."""
+"""Sharing work among plain threads. Kernels release the GIL."""
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
 
+Item = TypeVar("Item")
 Part = TypeVar("Part")
 
 _BYTES_WORTH_A_THREAD = 2**21  # reading fewer takes no longer than waking one
@@ -29,6 +31,22 @@ def in_parts(
         # On a busy machine a helper may not have begun, and waiting for it would be slower.
         parts.append(work(*span) if other.cancel() else other.result())
     return parts
+
+
+def in_order(work: Callable[[Item], Part], items: Sequence[Item], n_threads: int) -> Iterator[Part]:
+    """A lazy `map`, for long steps. Only a few results wait in memory to be taken."""
+    if min(n_threads, len(items)) <= 1:
+        yield from map(work, items)
+        return
+    # Threads of its own: `work` may call `in_parts`, and `n_threads` is a limit.
+    with ThreadPoolExecutor(n_threads, "thinwood") as threads:
+        started = deque[Future[Part]]()
+        for item in items:
+            started.append(threads.submit(work, item))
+            if len(started) > 2 * n_threads:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
 
 
 @cache

@@ -1,11 +1,12 @@
 """An estimate of the Bayes error by a polynomial SVC (Windeatt & Zor 2013, section IV)."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import effective_n_jobs
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler
@@ -18,6 +19,7 @@ from thinwood._utils.labels import as_column, distinct, encode
 from thinwood._utils.limits import check_classes
 from thinwood._utils.progress import track
 from thinwood._utils.splits import assign_folds
+from thinwood._utils.threads import in_order
 from thinwood.analysis._inputs import read_numbers
 
 _N_FOLDS = 10
@@ -83,8 +85,8 @@ def bayes_estimate(
     check_count(repeats, "repeats")
 
     tests = list(_test_rows(target, repeats, np.random.default_rng(check_seed(random_state))))
-    threads = Parallel(check_jobs(n_jobs), backend="threading", return_as="generator")
-    work = threads(delayed(_count_errors)(table, target, test) for test in tests)
+    n_threads = effective_n_jobs(check_jobs(n_jobs))
+    work = in_order(partial(_count_errors, table, target), tests, n_threads)
     wrong = np.sum(list(track(work, "Estimating the Bayes error", repeats)), axis=0)
     degree, C = _SETTINGS[wrong.argmin()]
     estimator = Pipeline([*_preparation().steps, ("svc", _svc(degree, C))])

@@ -5,6 +5,8 @@ can call anything named here with arguments of its own, so add nothing that runs
 file or reaches the network.
 """
 
+from thinwood._models.registry import LIBRARIES
+
 _BY_MODULE = {
     "builtins": "range frozenset object",
     "collections": "OrderedDict defaultdict",
@@ -12,7 +14,7 @@ _BY_MODULE = {
     "numpy": "dtype number floating integer clip nan_to_num",
     "scipy.interpolate._bsplines": "BSpline",
     "scipy._lib.array_api_compat.numpy._aliases": "asarray",
-    # Trees and boosters. soundness.py checks their indexes.
+    # Trees and boosters, besides those that each library lists. Their indexes are checked.
     "sklearn.tree._tree": "Tree",
     "sklearn.ensemble._hist_gradient_boosting.predictor": "TreePredictor",
     "sklearn.ensemble._hist_gradient_boosting.binning": "_BinMapper",
@@ -20,10 +22,6 @@ _BY_MODULE = {
     "sklearn._loss.loss": """AbsoluteError ExponentialLoss HalfBinomialLoss HalfGammaLoss
         HalfMultinomialLoss HalfPoissonLoss HalfSquaredError HalfTweedieLoss
         HalfTweedieLossIdentity HuberLoss PinballLoss""",
-    "xgboost.core": "Booster",
-    "xgboost.sklearn": "XGBClassifier XGBRegressor XGBRFClassifier XGBRFRegressor",
-    "lightgbm.basic": "Booster",
-    "lightgbm.sklearn": "LGBMClassifier LGBMRegressor",
     # Other members.
     "sklearn.calibration": "_CalibratedClassifier _SigmoidCalibration",
     "sklearn.metrics._dist_metrics": """ChebyshevDistance64 EuclideanDistance64
@@ -73,5 +71,8 @@ _BY_MODULE = {
 }
 
 ALLOWED = frozenset(
-    f"{module}.{name}" for module, names in _BY_MODULE.items() for name in names.split()
+    f"{module}.{name}"
+    for by_module in (_BY_MODULE, *(library.skops_types for library in LIBRARIES.values()))
+    for module, names in by_module.items()
+    for name in names.split()
 )

@@ -12,63 +12,72 @@ import numpy as np
 
 from thinwood._io.formats import versions
 from thinwood._io.formats.allowed_types import ALLOWED
-from thinwood._io.formats.soundness import check_lightgbm_text
+from thinwood._io.formats.base import Format
+from thinwood._io.formats.soundness import check_trees
+from thinwood._models.registry import LIBRARIES
 from thinwood._utils.errors import InputError, optional, reason
 from thinwood._utils.limits import check_model_bytes
 
 _SCHEMA = "schema.json"
 
 
-def library() -> Any:
+class Skops(Format):
+    name, start, writer = "skops", rb"PK\x03\x04", "skops.io.dump"
+
+    def check_installed(self) -> None:
+        _skops()
+
+    def load(self, path: Path) -> Any:
+        with ZipFile(path) as archive:  # no member is read past the size that it states
+            check_model_bytes(sum(member.file_size for member in archive.infolist()), str(path))
+            if _SCHEMA not in archive.namelist():
+                raise ValueError("it is a zip archive, but not one of skops's")
+        named = _skops().get_untrusted_types(file=path)
+        if others := sorted(set(named) - ALLOWED):
+            what = f"holds {_quoted(others)}, which thinwood does not load from a skops file"
+            if version := versions.other_in(self.version_pieces(path)):  # its private types differ
+                raise versions.refusal(path, version, f"it {what}")
+            raise InputError(
+                f"{path} {what}. If you trust it, load it with skops.io.load and pass the model "
+                "to thinwood in Python."
+            )
+        with ZipFile(path) as archive:
+            json.loads(archive.read(_SCHEMA), object_hook=partial(_check_node, str(path)))
+        model = _skops().load(path, trusted=sorted(ALLOWED.intersection(named)))
+        check_trees(model, str(path))
+        return model
+
+    def dump(self, model: Any) -> bytes:
+        """Only what `load` would take back."""
+        skops = _skops()
+        try:
+            content = skops.dumps(model)
+        except Exception as error:  # it tries each object's own way of being copied
+            raise InputError(
+                f"skops cannot save this model ({reason(error)}). "
+                "Give the output the ending .joblib."
+            ) from error
+        if others := sorted(set(skops.get_untrusted_types(data=content)) - ALLOWED):
+            raise InputError(
+                f"The model holds {_quoted(others)}, which thinwood does not put in a skops "
+                "file. Give the output the ending .joblib."
+            )
+        return _repacked(content)
+
+    def version_pieces(self, path: Path) -> Iterator[bytes]:
+        with ZipFile(path) as archive, archive.open(_SCHEMA) as schema:
+            while piece := schema.read(2**22):
+                yield piece
+
+
+def _skops() -> Any:
     return optional("skops.io", "skops", "A skops file")
 
 
-def load(path: Path) -> Any:
-    with ZipFile(path) as archive:  # no member is read past the size that it states
-        check_model_bytes(sum(member.file_size for member in archive.infolist()), str(path))
-        if _SCHEMA not in archive.namelist():
-            raise ValueError("it is a zip archive, but not one of skops's")
-    named = library().get_untrusted_types(file=path)
-    if others := sorted(set(named) - ALLOWED):
-        what = f"holds {_quoted(others)}, which thinwood does not load from a skops file"
-        if version := versions.other_in(schema_pieces(path)):  # its private types differ
-            raise versions.refusal(path, version, f"it {what}")
-        raise InputError(
-            f"{path} {what}. If you trust it, load it with skops.io.load and pass the model to "
-            "thinwood in Python."
-        )
-    with ZipFile(path) as archive:
-        json.loads(archive.read(_SCHEMA), object_hook=partial(_check_if_lightgbm, str(path)))
-    return library().load(path, trusted=sorted(ALLOWED.intersection(named)))
-
-
-def to_bytes(model: Any) -> bytes:
-    """Only what `load` would take back."""
-    skops = library()
-    try:
-        content = skops.dumps(model)
-    except Exception as error:  # it tries each object's own way of being copied
-        raise InputError(
-            f"skops cannot save this model ({reason(error)}). Give the output the ending .joblib."
-        ) from error
-    if others := sorted(set(skops.get_untrusted_types(data=content)) - ALLOWED):
-        raise InputError(
-            f"The model holds {_quoted(others)}, which thinwood does not put in a skops file. "
-            "Give the output the ending .joblib."
-        )
-    return _repacked(content)
-
-
-def schema_pieces(path: Path) -> Iterator[bytes]:
-    with ZipFile(path) as archive, archive.open(_SCHEMA) as schema:
-        while piece := schema.read(2**22):
-            yield piece
-
-
-def _check_if_lightgbm(name: str, node: dict[str, Any]) -> None:
-    """A Booster is stored as its text, in JSON of its own."""
-    if isinstance(content := node.get("content"), str) and "max_feature_idx" in content:
-        check_lightgbm_text(json.loads(content), name)
+def _check_node(name: str, node: dict[str, Any]) -> None:
+    if isinstance(content := node.get("content"), str):
+        for library in LIBRARIES.values():
+            library.check_skops_text(content, name)
 
 
 def _quoted(types: list[str]) -> str:

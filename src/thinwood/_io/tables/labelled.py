@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinwood._cli.console import notify
-from thinwood._experiments.pools import text_column_names
 from thinwood._io.dialect import Dialect
 from thinwood._io.tables import Table, TableSchema, read_table
 from thinwood._io.tables.cells import MISSING
@@ -38,6 +36,7 @@ class Tables:
     """How a command reads its tables. Only its `main` one must have every column that is named."""
 
     dialect: Dialect
+    notify: Callable[[str], None]
     target: str | None = None
     weights: str | None = None
     groups: str | None = None
@@ -46,7 +45,7 @@ class Tables:
     def for_model(self, model: Any, path: Path, main: bool = True) -> Labelled:
         schema = ModelSchema.of(model)
         parts, X = self.read(path, partial(self.arranged, schema, main=main))
-        tell(parts.table)
+        self.tell(parts.table)
         return Labelled(X, schema.target(parts.target), parts.weights, parts.groups)
 
     def read(self, path: Path, arrange: Callable[[Reader], tuple[Parts, Any]]) -> tuple[Parts, Any]:
@@ -65,7 +64,7 @@ class Tables:
     def features(self, model: Any, path: Path) -> Any:
         read = partial(read_table, path, self.dialect)
         parts, X = self.arranged(ModelSchema.of(model), read, labelled=False)
-        tell(parts.table)
+        self.tell(parts.table)
         return X
 
     def arranged(
@@ -108,8 +107,12 @@ class Tables:
         features = features_to_train_on(table, self.kept(table))
         if text := text_column_names(features):
             table.notes.append(f"Treating as categories: {listing(text)}.")
-        tell(table)
+        self.tell(table)
         return Labelled(features, y, weights, groups)
+
+    def tell(self, table: Table) -> None:
+        for note in table.notes:
+            self.notify(f"{table.path.name}: {note}")
 
     def kept(self, table: Table) -> set[str | None]:
         return {find_column(table.names, name, "--keep") for name in self.dialect.keep}
@@ -146,6 +149,5 @@ class Tables:
         )
 
 
-def tell(table: Table) -> None:
-    for note in table.notes:
-        notify(f"{table.path.name}: {note}")
+def text_column_names(X: pd.DataFrame) -> list[str]:
+    return list(X.select_dtypes(exclude=["number", "bool"]))

@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
 from thinwood._io.tables import Table, TableSchema
 from thinwood._io.tables.cells import positions_among
 from thinwood._io.tables.targets import labels_of, numbers_of
-from thinwood._models.boosters.bare import as_predictor, library_of
-from thinwood._models.boosters.columns import first_booster
 from thinwood._models.columns import TextColumns, text_columns
+from thinwood._models.inputs import rules_for
+from thinwood._models.registry import as_predictor
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing
 
@@ -33,7 +32,7 @@ class ModelSchema:
             features=[str(name) for name in getattr(model, "feature_names_in_", ())],
             n_features=getattr(model, "n_features_in_", None),
             text=text.known,
-            absent=np.nan if library_of(first_booster(model)) == "xgboost" else 0.0,
+            absent=rules_for(model).absent,
         )
         classifies = hasattr(model, "__sklearn_tags__") and is_classifier(model)
         classes = getattr(model, "classes_", None) if classifies else None

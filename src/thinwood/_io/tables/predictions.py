@@ -3,23 +3,19 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from thinwood._api.arguments import some_rows
 from thinwood._io.tables import Table, TableSchema
 from thinwood._io.tables.features import columns_for, without_ids
-from thinwood._io.tables.labelled import Labelled, Tables, tell
+from thinwood._io.tables.labelled import Labelled, Tables
 from thinwood._io.tables.names import match_features
 from thinwood._io.tables.table import Parts, Reader
 from thinwood._io.tables.targets import is_measurement, labels_of, numbers_of
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing
-
-if TYPE_CHECKING:
-    from thinwood._api.results import SelectResult
+from thinwood._utils.rows import some_rows
 
 
 class PredictionFiles:
@@ -43,24 +39,17 @@ class PredictionFiles:
             members = self._members(parts.table)  # no need to read it again
         else:
             parts, members = tables.read(path, partial(self._arranged, tables, first))
-        tell(replace(parts.table, notes=list(dict.fromkeys([*notes, *parts.table.notes]))))
+        tables.tell(replace(parts.table, notes=list(dict.fromkeys([*notes, *parts.table.notes]))))
         y = self._target(parts)
         if first and self._kind == "auto" and not self._numeric and members.columns.nlevels == 1:
             _refuse_strangers(some_rows(members), y, path)
         return Labelled(members, y, parts.weights, parts.groups)
 
-    def blended(self, result: "SelectResult", path: Path) -> pd.DataFrame:
-        unlabelled = Tables(self._tables.dialect)
-        parts, members = unlabelled.read(path, partial(self._arranged, unlabelled, False))
-        tell(parts.table)
-        blend = result.combine(members)
-        if blend.ndim == 1:
-            return pd.DataFrame({"prediction": blend})
-        classes = np.asarray(result._saved.classes)
-        columns = {
-            f"probability_{label}": column for label, column in zip(classes, blend.T, strict=True)
-        }
-        return pd.DataFrame({"prediction": classes[blend.argmax(axis=1)], **columns})
+    def unlabelled(self, path: Path) -> pd.DataFrame:
+        tables = Tables(self._tables.dialect, self._tables.notify)
+        parts, members = tables.read(path, partial(self._arranged, tables, False))
+        tables.tell(parts.table)
+        return members
 
     def _target(self, parts: Parts) -> Array:
         return numbers_of(parts.target) if self._numeric else labels_of(parts.target, None)

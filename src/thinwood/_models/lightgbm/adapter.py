@@ -2,25 +2,27 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from thinwood._models import editing
+from thinwood._models.adapter import require_fitted
 from thinwood._models.booster import (
     Booster,
-    Piece,
-    Stored,
     bare_classes,
     recorded_labels,
     refuse,
     refuse_objective,
-    require_fitted,
     set_bits,
     shifted,
 )
+from thinwood._models.lightgbm.text import END, Fields, ModelText, categories_of
 from thinwood._pool.additive import Loss
-from thinwood._trees.ensemble import NEARLY_ZERO, CategorySet, InputRules, Splits
+from thinwood._trees.input_rules import NEARLY_ZERO, InputRules
+from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats
 
 _LOSSES: dict[str, Loss] = {
@@ -46,20 +48,17 @@ _ROUND_COUNTS = [
     "num_boost_round",
     "max_iter",
 ]
-_END = "end of trees"
 # The bits of a split's decision_type. With neither of the last two, NaN is read as zero.
 _BY_CATEGORY, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 
-Fields = dict[str, str]
-
-
-class ModelText:
-    """A model's header, trees and tail. LightGBM writes up to the best round, as it predicts."""
-
-    def __init__(self, text: str) -> None:
-        body, _, self.tail = text.partition(f"\n{_END}\n")
-        self.head, *blocks = re.split(r"^Tree=\d+\n", body, flags=re.MULTILINE)
-        self.header, self.trees = _fields(self.head), [_fields(block) for block in blocks]
+RULES = InputRules(
+    "LightGBM",
+    np.float64,
+    takes_infinity=True,
+    space_in_names="_",
+    takes_labels=False,
+    rounding="to zero",
+)
 
 
 class LightGBM(Booster):
@@ -88,13 +87,14 @@ class LightGBM(Booster):
             value = _by_node(tree, "value") - (start[column] if averaged or not at else 0)
             value *= self._slope / (n_rounds if averaged else 1)
             children = _children(tree, "left_child"), _children(tree, "right_child")
-            stored.append(Stored(at, column, *children, value, _by_node(tree, "count")))
+            stored.append(Tree(*children, value, _by_node(tree, "count"), column=column, round=at))
         if self._is_bare:
             snapshot = lightgbm.Booster(model_str=model.model_to_string())
             classes = bare_classes(loss, n_columns)
         else:
             snapshot, classes = editing.replaced(model), getattr(model, "classes_", None)
-        super().__init__(snapshot, classes, loss, self._slope * start, stored, averaged)
+        n_features = int(text.header["max_feature_idx"]) + 1
+        super().__init__(snapshot, classes, loss, self._slope * start, stored, n_features, averaged)
 
     def _stored_leaves(self, prepared: Any) -> Array:
         leaves = np.reshape(self.model.predict(prepared, pred_leaf=True), (-1, len(self.trees)))
@@ -134,18 +134,12 @@ class LightGBM(Booster):
         )
         return Splits(feature, threshold, missing_left, zero, listed)
 
-    def _inputs(self) -> InputRules:
-        labels = recorded_labels(self.model, self.model if self._is_bare else self.model.booster_)
-        return InputRules(
-            "lightgbm",
-            np.float64,
-            takes_infinity=True,
-            rounding="to zero",
-            through_float32="iubO" if self._is_bare else "iub",
-            labels=labels,
-        )
+    def _input_rules(self) -> InputRules:
+        booster = self.model if self._is_bare else self.model.booster_
+        labels = recorded_labels(self.model, partial(categories_of, booster))
+        return replace(RULES, through_float32="iubO" if self._is_bare else "iub", labels=labels)
 
-    def _write(self, rounds: list[list[Piece]], intercept: Floats) -> Any:
+    def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         import lightgbm
 
         if self.combiner.averaged:
@@ -153,13 +147,13 @@ class LightGBM(Booster):
             rounds = [shifted([row], intercept)[0] for row in scaled]
         else:
             rounds = shifted(rounds, intercept)
-        pieces = (piece for row in rounds for piece in row)
-        blocks = [f"Tree={index}\n{self._block(piece)}\n\n" for index, piece in enumerate(pieces)]
+        trees = (tree for row in rounds for tree in row)
+        blocks = [f"Tree={index}\n{self._block(tree)}\n\n" for index, tree in enumerate(trees)]
         # Sizes that do not match the blocks make LightGBM abort the process.
         sizes = f"tree_sizes={_joined(map(len, blocks))}"
         head = re.sub(r"(?m)^tree_sizes=.*$", sizes, self._text.head)
         tail = re.sub(r"(?m)^(\[num_iterations: )\d+", rf"\g<1>{len(rounds)}", self._text.tail)
-        booster = lightgbm.Booster(model_str=f"{head}{''.join(blocks)}{_END}\n{tail}")
+        booster = lightgbm.Booster(model_str=f"{head}{''.join(blocks)}{END}\n{tail}")
         if self._is_bare:
             return booster
         model = editing.replaced(
@@ -173,29 +167,29 @@ class LightGBM(Booster):
         )
         return model.set_params(**{n: len(rounds) for n in _ROUND_COUNTS if n in vars(model)})
 
-    def _block(self, piece: Piece) -> str:
-        tree, is_split = self._text.trees[piece.tree], piece.left >= 0
-        splits, leaves = piece.source[is_split], piece.source[~is_split]
+    def _block(self, tree: Tree) -> str:
+        old, is_split = self._text.trees[tree.number], tree.left >= 0
+        splits, leaves = tree.source[is_split], tree.source[~is_split]
         number = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split, dtype=np.int64))
         kept = {
-            name: np.array(tree[name].split(), object)[splits]
+            name: np.array(old[name].split(), object)[splits]
             for name in ("split_feature", "split_gain", "threshold", "decision_type")
         }
         # A split by category has, for a threshold, the number of its set of categories.
-        bounds, words = _numbers(tree, "cat_boundaries").astype(int), tree.get("cat_threshold", "")
+        bounds, words = _numbers(old, "cat_boundaries").astype(int), old.get("cat_threshold", "")
         all_words, sets = words.split(), list[list[str]]()
         for at in np.flatnonzero(kept["decision_type"].astype(int) & _BY_CATEGORY):
-            old = int(kept["threshold"][at])
+            own = int(kept["threshold"][at])
             kept["threshold"][at] = len(sets)
-            sets.append(all_words[bounds[old] : bounds[old + 1]])
-        value = piece.value / self._slope
-        weight, count = _by_node(tree, "weight"), _by_node(tree, "count").astype(np.int64)
+            sets.append(all_words[bounds[own] : bounds[own + 1]])
+        value = tree.value / self._slope
+        weight, count = _by_node(old, "weight"), _by_node(old, "count").astype(np.int64)
         fields: dict[str, Iterable[Any]] = {
             "num_leaves": [len(leaves)],
             "num_cat": [len(sets)],
             **kept,
-            "left_child": number[piece.left[is_split]],
-            "right_child": number[piece.right[is_split]],
+            "left_child": number[tree.left[is_split]],
+            "right_child": number[tree.right[is_split]],
             "leaf_value": value[~is_split].tolist(),
             "leaf_weight": weight[leaves].tolist(),
             "leaf_count": count[leaves],
@@ -206,7 +200,7 @@ class LightGBM(Booster):
         if sets:
             fields["cat_boundaries"] = np.cumsum([0, *map(len, sets)])
             fields["cat_threshold"] = [word for words in sets for word in words]
-        fields |= {"is_linear": [0], "shrinkage": [tree["shrinkage"]]}
+        fields |= {"is_linear": [0], "shrinkage": [old["shrinkage"]]}
         return "".join(f"{name}={_joined(items)}\n" for name, items in fields.items())
 
 
@@ -218,10 +212,6 @@ def read_objective(model: Any, header: Fields) -> tuple[Loss, float]:
         refuse_objective(model, objective, _LOSSES)
     settings = dict(option.partition(":")[::2] for option in options)
     return _LOSSES[name], float(settings.get("sigmoid", 1))
-
-
-def _fields(block: str) -> Fields:
-    return dict(line.partition("=")[::2] for line in block.splitlines() if line)
 
 
 def _numbers(tree: Fields, name: str) -> Floats:

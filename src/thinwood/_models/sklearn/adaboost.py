@@ -10,6 +10,7 @@ from thinwood._models import editing
 from thinwood._models.adapter import Adapter
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner
+from thinwood._trees.links import weighted_medians
 from thinwood._utils.arrays import Array, Floats
 
 
@@ -25,13 +26,7 @@ class _Median(Combiner):
     boosted = True
 
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
-        medians, rows = np.empty((len(choices), *outputs.shape[1:])), np.arange(outputs.shape[1])
-        values = outputs[..., 0].T
-        order = np.argsort(values, axis=1)
-        for median, weights in zip(medians, self.weight_table(choices), strict=True):
-            passed = np.cumsum(weights[order], axis=1)
-            median[:, 0] = values[rows, order[rows, (passed >= passed[:, -1:] / 2).argmax(axis=1)]]
-        return medians
+        return weighted_medians(outputs[..., 0].T, self.weight_table(choices))
 
 
 class AdaBoost(Adapter):

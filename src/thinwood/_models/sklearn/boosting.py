@@ -10,19 +10,12 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.utils.validation import validate_data
 
 from thinwood._models import editing
-from thinwood._models.booster import (
-    Booster,
-    Piece,
-    Stored,
-    refuse,
-    refuse_objective,
-    require_fitted,
-    set_bits,
-    shifted,
-)
-from thinwood._models.sklearn.trees import splits_of
+from thinwood._models.adapter import require_fitted
+from thinwood._models.booster import Booster, refuse, refuse_objective, set_bits, shifted
+from thinwood._models.sklearn.trees import splits_of, with_tree
 from thinwood._pool.additive import Loss
-from thinwood._trees.ensemble import CategorySet, InputRules, Splits, damaged
+from thinwood._trees.input_rules import InputRules
+from thinwood._trees.tree import CategorySet, Splits, Tree, damaged
 from thinwood._utils.arrays import Array, Floats
 
 _LOSSES: dict[str, Loss] = {
@@ -34,7 +27,6 @@ _LOSSES: dict[str, Loss] = {
     "log_loss": "logistic",
     "exponential": "logistic",
 }
-_NO_FEATURE = -2  # what scikit-learn writes at a leaf, as its threshold too
 
 
 class GradientBoosting(Booster):
@@ -54,10 +46,14 @@ class GradientBoosting(Booster):
         stored = []
         for (at, column), member in np.ndenumerate(model.estimators_):
             tree = member.tree_
-            children, value = (tree.children_left, tree.children_right), tree.value[:, 0, 0]
-            stored.append(Stored(at, column, *children, self._rate * value, tree.n_node_samples))
+            children, value = (
+                (tree.children_left, tree.children_right),
+                self._rate * tree.value[:, 0, 0],
+            )
+            stored.append(Tree(*children, value, tree.n_node_samples, column=column, round=at))
         intercept = scale * model._raw_predict_init(np.zeros((1, model.n_features_in_)))[0]
-        super().__init__(model, getattr(model, "classes_", None), _loss(model), intercept, stored)
+        classes = getattr(model, "classes_", None)
+        super().__init__(model, classes, _loss(model), intercept, stored, model.n_features_in_)
 
     def prepare(self, X: Any) -> Any:
         return validate_data(
@@ -70,13 +66,13 @@ class GradientBoosting(Booster):
     def _stored_splits(self, tree: int) -> Splits:
         return splits_of(self.model.estimators_.flat[tree].tree_)
 
-    def _inputs(self) -> InputRules:
-        return InputRules("sklearn", np.float32, takes_missing=False)
+    def _input_rules(self) -> InputRules:
+        return InputRules(takes_missing=False)
 
-    def _write(self, rounds: list[list[Piece]], intercept: Floats) -> Any:
+    def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         members = np.empty((len(rounds), len(intercept)), object)
-        for at, pieces in enumerate(shifted(rounds, intercept - self.intercept)):
-            members[at] = [self._member(piece) for piece in pieces]
+        for at, trees in enumerate(shifted(rounds, intercept - self.intercept)):
+            members[at] = [self._member(tree) for tree in trees]
         model = editing.replaced(
             self.model,
             estimators_=members,
@@ -88,17 +84,9 @@ class GradientBoosting(Booster):
             vars(model).pop(stale, None)
         return model
 
-    def _member(self, piece: Piece) -> Any:
-        member = self.model.estimators_.flat[piece.tree]
-        kind, arguments, state = member.tree_.__reduce__()
-        nodes, is_leaf = state["nodes"][piece.source], piece.left < 0
-        nodes["left_child"], nodes["right_child"] = piece.left, piece.right
-        nodes["feature"][is_leaf] = nodes["threshold"][is_leaf] = _NO_FEATURE
-        values = (piece.value / self._rate).reshape(-1, 1, 1)
-        shape = {"max_depth": int(piece.depths().max()), "node_count": len(nodes)}
-        tree = kind(*arguments)
-        tree.__setstate__({**state, **shape, "nodes": nodes, "values": values})
-        return editing.replaced(member, tree_=tree)
+    def _member(self, tree: Tree) -> Any:
+        member = self.model.estimators_.flat[tree.number]
+        return with_tree(member, tree._replace(value=tree.value / self._rate))
 
 
 class HistGradientBoosting(Booster):
@@ -111,13 +99,15 @@ class HistGradientBoosting(Booster):
             nodes = predictor.nodes
             left = np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.int64))
             at, column = divmod(index, model.n_trees_per_iteration_)
-            stored.append(Stored(at, column, left, nodes["right"], nodes["value"], nodes["count"]))
+            by_node = left, nodes["right"], nodes["value"], nodes["count"]
+            stored.append(Tree(*by_node, column=column, round=at))
             # These trees have no `apply`, so a twin predicts the numbers of its nodes.
             numbered = np.array(nodes)
             numbered["value"] = np.arange(len(nodes))
             self._numbered.append(editing.replaced(predictor, nodes=numbered))
         intercept = np.array(model._baseline_prediction, np.float64).ravel()
-        super().__init__(model, getattr(model, "classes_", None), _loss(model), intercept, stored)
+        classes = getattr(model, "classes_", None)
+        super().__init__(model, classes, _loss(model), intercept, stored, model.n_features_in_)
 
     def prepare(self, X: Any) -> Any:
         return self.model._preprocess_X(X, reset=False)
@@ -154,9 +144,9 @@ class HistGradientBoosting(Booster):
             listed[node] = CategorySet(values[left == go_left], go_left)
         return Splits(feature, nodes["num_threshold"], nodes["missing_go_to_left"], None, listed)
 
-    def _inputs(self) -> InputRules:
+    def _input_rules(self) -> InputRules:
         labels = {at: known for at, known in self._categories.items() if not _are_numbers(known)}
-        return InputRules("sklearn", np.float64, takes_infinity=True, labels=labels)
+        return InputRules(dtype=np.float64, takes_infinity=True, labels=labels)
 
     @cached_property
     def _categories(self) -> dict[int, pd.Index]:
@@ -168,10 +158,10 @@ class HistGradientBoosting(Booster):
         columns = np.flatnonzero(self.model.is_categorical_).tolist()
         return {at: pd.Index(own.tolist()).dropna() for at, own in zip(columns, known, strict=True)}
 
-    def _write(self, rounds: list[list[Piece]], intercept: Floats) -> Any:
+    def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         return editing.replaced(
             self.model,
-            _predictors=[[self._predictor(piece) for piece in pieces] for pieces in rounds],
+            _predictors=[[self._predictor(tree) for tree in trees] for trees in rounds],
             _baseline_prediction=intercept.reshape(1, -1).copy(),
             _bin_mapper=self._lean_bins(),
             max_iter=len(rounds),
@@ -188,11 +178,11 @@ class HistGradientBoosting(Booster):
             bins.bin_thresholds_ = [known if is_kept else nothing for known, is_kept in edges]
         return bins
 
-    def _predictor(self, piece: Piece) -> Any:
-        predictor = self._predictors[piece.tree]
-        nodes, is_leaf = np.array(predictor.nodes[piece.source]), piece.left < 0
-        nodes["left"], nodes["right"] = np.maximum(piece.left, 0), np.maximum(piece.right, 0)
-        nodes["value"], nodes["is_leaf"] = piece.value, is_leaf
+    def _predictor(self, tree: Tree) -> Any:
+        predictor = self._predictors[tree.number]
+        nodes, is_leaf = np.array(predictor.nodes[tree.source]), tree.left < 0
+        nodes["left"], nodes["right"] = np.maximum(tree.left, 0), np.maximum(tree.right, 0)
+        nodes["value"], nodes["is_leaf"] = tree.value, is_leaf
         nodes["is_categorical"][is_leaf] = 0
         by_category = nodes["is_categorical"] > 0
         sets = nodes["bitset_idx"][by_category]

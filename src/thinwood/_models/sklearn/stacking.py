@@ -1,7 +1,7 @@
 """Stacking. A part of a stack needs a new final estimator, fitted on rows its members never saw."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,21 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import has_fit_parameter
 
 from thinwood._models import editing
-from thinwood._models.inputs import take_rows
 from thinwood._models.sklearn.voting import NamedAdapter
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner, RowSource
 from thinwood._pool.outputs import Outputs
+from thinwood._pool.sample import Sample
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError
+from thinwood._utils.errors import InputError, explaining_refusals
 from thinwood._utils.progress import track
+from thinwood._utils.rows import take_rows
 from thinwood._utils.splits import Split
+
+
+@dataclass(frozen=True, eq=False)
+class _Restacked(Choice):
+    final: Any = field(kw_only=True)
 
 
 class StackCombiner(Combiner):
@@ -47,14 +53,14 @@ class StackCombiner(Combiner):
             finals[members] = final.fit(self._columns(features, sorted(members)), y, **options)
         # The final estimator does the weighing.
         return [
-            replace(c, weights=None, _combiner=finals[frozenset(c.members.tolist())])
+            _Restacked(c.members, None, c.details, final=finals[frozenset(c.members.tolist())])
             for c in choices
         ]
 
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
         predictions = np.zeros((len(choices), *outputs.shape[1:]))
         for prediction, choice in zip(predictions, choices, strict=True):
-            final = self._final if self.is_whole(choice) else choice._combiner
+            final = self.final_of(choice)
             columns = self._columns(features, sorted(choice.members))
             if self._n_outputs == 1:
                 prediction[:, 0] = final.predict(columns)
@@ -64,6 +70,11 @@ class StackCombiner(Combiner):
                 prediction[np.arange(len(prediction)), final.predict(columns)] = 1
         return predictions
 
+    def final_of(self, choice: Choice) -> Any:
+        if self.is_whole(choice):
+            return self._final
+        return choice.final if isinstance(choice, _Restacked) else None
+
     def _columns(self, features: Any, members: Sequence[int]) -> Any:
         spans = [(self._starts[member], self._starts[member + 1]) for member in members]
         passed_through = self._starts[-1], features.shape[1]
@@ -71,6 +82,9 @@ class StackCombiner(Combiner):
 
 
 class Stacking(NamedAdapter):
+    combiner: StackCombiner
+    has_final_estimator = True
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self.combiner = StackCombiner(model.final_estimator_, model._n_feature_outs, self.n_outputs)
@@ -90,7 +104,7 @@ class Stacking(NamedAdapter):
 
     def rebuild(self, choice: Choice) -> Any:
         members = np.sort(choice.members)
-        final = self.model.final_estimator_ if self.combiner.is_whole(choice) else choice._combiner
+        final = self.combiner.final_of(choice)
         if final is None:
             raise InputError(
                 f"A part of a {self.name} needs a new final estimator, and so rows to fit it on. "
@@ -109,12 +123,21 @@ class Stacking(NamedAdapter):
             stack.estimators = list(stack.named_estimators_.items())
         return stack
 
-    @property
-    def can_refit(self) -> bool:
+    def honest_sample(self, sample: Sample, X: Any, splits: list[Split]) -> Sample | None:
+        """A final estimator fitted on rows that the members saw would trust one that overfits."""
         parts = editing.estimators_within(self.members)
-        return self.model.cv != "prefit" and not any(map(_is_frozen, parts))
+        if self.model.cv == "prefit" or any(map(_is_frozen, parts)):
+            return None
+        if (np.sum([split.test for split in splits], axis=0) != 1).any():
+            raise InputError(
+                "On a stack's training rows, cv must test every row exactly once, as in "
+                "cross_val_predict. Pass such a splitter, or rows that the stack never saw."
+            )
+        with explaining_refusals(self.name):
+            outputs = self._out_of_fold(X, sample.target, sample.sample_weight, splits)
+        return Sample(outputs, sample.target, sample.sample_weight, groups=sample.groups)
 
-    def out_of_fold(
+    def _out_of_fold(
         self, X: Any, target: Array, weight: Floats | None, splits: list[Split]
     ) -> Outputs:
         """Each training row as seen by copies of the members fitted without it, as in `fit`."""

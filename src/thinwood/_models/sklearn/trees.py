@@ -1,4 +1,4 @@
-"""Flat tables of the models that scikit-learn builds from its decision trees."""
+"""Reading and writing scikit-learn's decision trees, and the models that are built of them."""
 
 from typing import Any
 
@@ -11,16 +11,24 @@ from sklearn.tree import (
     ExtraTreeRegressor,
 )
 
-from thinwood._trees.ensemble import InputRules, Link, Splits, Tree, TreeEnsemble, damaged, joined
+from thinwood._models import editing
+from thinwood._models.adapter import not_fitted
+from thinwood._trees.ensemble import TreeEnsemble, joined
+from thinwood._trees.input_rules import InputRules
+from thinwood._trees.links import Link
+from thinwood._trees.tree import Splits, Tree, damaged
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._utils.errors import InputTypeError
 
 TREES = (DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier, ExtraTreeRegressor)
+_NO_FEATURE = -2  # what scikit-learn writes at a leaf, as its threshold too
 
 
 def of_tree(model: Any) -> TreeEnsemble:
     _require_plain_trees(model, [model] if hasattr(model, "tree_") else [])
-    return _table(model, [_tree(model, _values(model, model))], np.zeros(_n_outputs(model)), model)
+    return _ensemble(
+        model, [_tree(model, _values(model, model))], np.zeros(_n_outputs(model)), model
+    )
 
 
 def of_forest(model: Any) -> TreeEnsemble:
@@ -33,7 +41,7 @@ def of_forest(model: Any) -> TreeEnsemble:
     # Bagging divides probabilities by n_estimators, and a forest by the trees that it has.
     if hasattr(model, "estimators_features_") and model.n_estimators != len(members):
         raise damaged(f"it has {len(members)} trees, but n_estimators is {model.n_estimators}")
-    return _table(model, trees, np.zeros(_n_outputs(model)), members[0], divisor=len(trees))
+    return _ensemble(model, trees, np.zeros(_n_outputs(model)), members[0], divisor=len(trees))
 
 
 def of_adaboost(model: Any) -> TreeEnsemble:
@@ -43,7 +51,7 @@ def of_adaboost(model: Any) -> TreeEnsemble:
         raise damaged(f"it has {len(members)} trees but {len(weights)} weights")
     if not is_classifier(model):
         trees = [_tree(m, m.tree_.value[:, 0])._replace(column=at) for at, m in enumerate(members)]
-        return _table(
+        return _ensemble(
             model, trees, np.zeros(len(trees)), None, "median", median_weights=weights.copy()
         )
     votes = np.where(np.eye(n_outputs), 1, -1 / (n_outputs - 1))
@@ -55,7 +63,7 @@ def of_adaboost(model: Any) -> TreeEnsemble:
         )
         for m, weight in zip(members, weights, strict=True)
     ]
-    return _table(
+    return _ensemble(
         model,
         trees,
         np.zeros(n_outputs),
@@ -79,7 +87,7 @@ def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
         value[own] = softmax.coef_[:, end - len(own) : end].T
         trees.append(_tree(member, value))
     link: Link = "logistic" if len(softmax.coef_) == 1 else "softmax"
-    return _table(
+    return _ensemble(
         embedding, trees, np.zeros(len(softmax.coef_)) + softmax.intercept_, members[0], link
     )
 
@@ -87,12 +95,31 @@ def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
 def splits_of(tree: Any) -> Splits:
     if tree.children_left.min() < -1:  # scikit-learn would follow it
         raise damaged("a node has a child that does not exist")
-    return Splits(
-        tree.feature, tree.threshold, tree.missing_go_to_left, rows=tree.weighted_n_node_samples
-    )
+    return Splits(tree.feature, tree.threshold, tree.missing_go_to_left)
 
 
-def _table(
+def with_tree(estimator: Any, tree: Tree, **fields: Array) -> Any:
+    """A copy of a fitted regression tree that holds `tree`.
+
+    The layout of a node differs between versions, so each starts as a copy of its `source` node.
+    """
+    kind, arguments, state = estimator.tree_.__reduce__()
+    nodes = state["nodes"][tree.source]
+    fields.update(left_child=tree.left, right_child=tree.right)
+    if tree.splits is not None:
+        fields.update(
+            zip(("feature", "threshold", "missing_go_to_left"), tree.splits[:3], strict=True)
+        )
+    for name, column in fields.items():
+        nodes[name] = column
+    nodes["feature"][tree.left < 0] = nodes["threshold"][tree.left < 0] = _NO_FEATURE
+    state.update(nodes=nodes, node_count=len(nodes), max_depth=tree.depth)
+    written = kind(*arguments)  # a new one, since one that has nodes does not make room for more
+    written.__setstate__({**state, "values": tree.value.reshape(-1, 1, 1).copy()})
+    return editing.replaced(estimator, tree_=written)
+
+
+def _ensemble(
     model: Any,
     trees: list[Tree],
     intercept: Floats,
@@ -103,7 +130,7 @@ def _table(
 ) -> TreeEnsemble:
     """`member` is asked whether it takes NaN. Without one, the model does not."""
     takes_missing = member is not None and member._support_missing_values(np.zeros((1, 1)))
-    rules = InputRules("sklearn", np.float32, bool(takes_missing))
+    rules = InputRules(takes_missing=bool(takes_missing))
     nodes = joined(trees, model.n_features_in_, len(intercept))
     return TreeEnsemble(nodes, rules, intercept, link, divisor, median_weights)
 
@@ -116,7 +143,9 @@ def _tree(member: Any, value: Floats, columns: Array | None = None) -> Tree:
         raise damaged(f"a tree splits on a feature that is not among its {n_features}")
     if columns is not None:
         splits = splits._replace(feature=np.take(columns, splits.feature, mode="clip"))
-    return Tree(tree.children_left, tree.children_right, splits, value)
+    return Tree(
+        tree.children_left, tree.children_right, value, tree.weighted_n_node_samples, splits
+    )
 
 
 def _values(member: Any, model: Any) -> Floats:
@@ -139,7 +168,7 @@ def _n_outputs(model: Any) -> int:
 def _require_plain_trees(model: Any, members: list[Any]) -> list[Any]:
     name = type(model).__name__
     if not len(members):
-        raise InputError(f"The model is a {name} that is not fitted. Call its fit method first.")
+        raise not_fitted(model)
     for member in members:
         if type(member) not in TREES:
             what = f"members of the class {type(member).__name__}"

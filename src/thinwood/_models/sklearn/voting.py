@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from thinwood._models import editing
 from thinwood._models.adapter import Adapter
+from thinwood._models.wrappers import nested
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner
 from thinwood._utils.arrays import Array, Ints
@@ -143,6 +144,5 @@ def _snapshot(member: Any) -> Any:
 
 
 def _plain_name(member: Any) -> str:
-    while isinstance(member, Pipeline | FrozenEstimator):
-        member = member.steps[-1][1] if isinstance(member, Pipeline) else member.estimator
-    return type(member).__name__.lower().strip("_")
+    own = next(m for m in nested(member) if not isinstance(m, Pipeline | FrozenEstimator))
+    return type(own).__name__.lower().strip("_")

@@ -3,26 +3,27 @@
 import copy
 import json
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
 from thinwood._models import editing
+from thinwood._models.adapter import require_fitted
 from thinwood._models.booster import (
     Booster,
-    Piece,
-    Stored,
     bare_classes,
     recorded_labels,
     refuse,
     refuse_objective,
-    require_fitted,
     shifted,
 )
-from thinwood._models.boosters.bare import as_dmatrix
+from thinwood._models.xgboost.document import Document, categories_of, forest_of, read_document
 from thinwood._pool.additive import Loss
-from thinwood._trees.ensemble import CategorySet, InputRules, Splits
+from thinwood._trees.input_rules import InputRules
+from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats
 
 _LOSSES: dict[str, Loss] = {
@@ -42,7 +43,15 @@ _NO_PARENT = 2**31 - 1
 _COVERS_FOLLOW_SCORES = ("logistic", "softmax", "poisson")
 _REFITTED = "refitted"  # an attribute in the saved model
 
-Document = dict[str, Any]
+RULES = InputRules(
+    "XGBoost",
+    sum_precision=np.float32,
+    absent_is_missing=True,
+    space_in_names=" ",
+    takes_labels=False,
+    unknown_category="refused",  # its versions disagree about them
+    rounding="down",
+)
 
 
 class XGBoost(Booster):
@@ -88,13 +97,17 @@ class XGBoost(Booster):
             seen[column] += 1
             children = np.array(tree["left_children"]), np.array(tree["right_children"])
             value = np.array(tree["split_conditions"], np.float32).astype(np.float64) * drops[index]
-            stored.append(Stored(at, column, *children, value, np.array(tree["sum_hessian"])))
+            stored.append(
+                Tree(*children, value, np.array(tree["sum_hessian"]), column=column, round=at)
+            )
         if self._is_bare:
             snapshot, classes = self._booster, bare_classes(loss, len(intercept))
         else:
             snapshot = editing.replaced(model, _Booster=self._booster)
             classes = getattr(model, "classes_", None)
-        super().__init__(snapshot, classes, loss, intercept, stored, averaged)
+        super().__init__(
+            snapshot, classes, loss, intercept, stored, self._booster.num_features(), averaged
+        )
 
     def row_covers(self, raw_prediction: Floats, target: Array) -> Floats:
         """XGBoost records second derivatives in place of counts."""
@@ -125,21 +138,19 @@ class XGBoost(Booster):
             np.array(stored["split_indices"]), below, np.array(stored["default_left"]), None, listed
         )
 
-    def _inputs(self) -> InputRules:
+    def _input_rules(self) -> InputRules:
         marker = getattr(self.model, "missing", None)
-        labels = recorded_labels(self.model, self._booster)
+        labels = recorded_labels(self.model, partial(categories_of, self._booster))
         if any(marker in range(len(known)) for known in labels.values()):
             refuse(self.model, f"missing={marker} among the codes of its categories", "Use NaN.")
-        return InputRules(
-            "xgboost",
-            np.float32,
+        return replace(
+            RULES,
             takes_infinity=not self._is_bare,
             marker=np.nan if marker is None else float(marker),
-            rounding="down",
             labels=labels,
         )
 
-    def _write(self, rounds: list[list[Piece]], intercept: Floats) -> Any:
+    def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         import xgboost
 
         # The base score has another meaning for each objective, so it is left alone.
@@ -157,7 +168,7 @@ class XGBoost(Booster):
         document = copy.deepcopy(self._document, {id(old_trees): []})
         learner = document["learner"]
         forest = forest_of(learner)
-        forest["trees"] = [self._tree(at, piece) for at, (_, piece) in enumerate(placed)]
+        forest["trees"] = [self._tree(at, tree) for at, (_, tree) in enumerate(placed)]
         forest["tree_info"] = [column for column, _ in placed]
         forest["iteration_indptr"] = list(range(0, len(placed) + 1, parallel * len(intercept)))
         forest["gbtree_model_param"].update(
@@ -183,50 +194,45 @@ class XGBoost(Booster):
             model.num_parallel_tree = model.num_parallel_tree and parallel
         return model
 
-    def _are_first_trees(self, placed: list[tuple[int, Piece]]) -> bool:
+    def _are_first_trees(self, placed: list[tuple[int, Tree]]) -> bool:
         return all(
-            np.array_equal(piece.value[piece.left < 0], tree.value[tree.left < 0])
-            for (_, piece), tree in zip(placed, self.trees, strict=False)
+            np.array_equal(new.value[new.left < 0], old.value[old.left < 0])
+            for (_, new), old in zip(placed, self.trees, strict=False)
         )
 
-    def _tree(self, number: int, piece: Piece) -> Document:
-        old, is_split = self._trees[piece.tree], piece.left >= 0
+    def _tree(self, number: int, tree: Tree) -> Document:
+        old, is_split = self._trees[tree.number], tree.left >= 0
 
         def at_splits(name: str, at_leaves: Any) -> Any:
-            return np.where(is_split, np.array(old[name])[piece.source], at_leaves).tolist()
+            return np.where(is_split, np.array(old[name])[tree.source], at_leaves).tolist()
 
         parents = np.full(len(is_split), _NO_PARENT)
-        parents[piece.left[is_split]] = parents[piece.right[is_split]] = np.flatnonzero(is_split)
+        parents[tree.left[is_split]] = parents[tree.right[is_split]] = np.flatnonzero(is_split)
         old_sets = _sets(old)
         sets = {
             node: old_sets[source]
-            for node, source in enumerate(piece.source.tolist())
+            for node, source in enumerate(tree.source.tolist())
             if is_split[node] and source in old_sets
         }
         sizes = [len(categories) for categories in sets.values()]
         return {
             "id": number,
             "tree_param": {**old["tree_param"], "num_nodes": str(len(parents)), "num_deleted": "0"},
-            "left_children": piece.left.tolist(),
-            "right_children": piece.right.tolist(),
+            "left_children": tree.left.tolist(),
+            "right_children": tree.right.tolist(),
             "parents": parents.tolist(),
-            "split_conditions": at_splits("split_conditions", piece.value),
+            "split_conditions": at_splits("split_conditions", tree.value),
             "split_indices": at_splits("split_indices", 0),
             "split_type": at_splits("split_type", 0),
             "default_left": at_splits("default_left", 0),
             "loss_changes": at_splits("loss_changes", 0.0),
-            "base_weights": piece.value.tolist(),
-            "sum_hessian": np.array(old["sum_hessian"], np.float64)[piece.source].tolist(),
+            "base_weights": tree.value.tolist(),
+            "sum_hessian": np.array(old["sum_hessian"], np.float64)[tree.source].tolist(),
             "categories": [category for categories in sets.values() for category in categories],
             "categories_nodes": list(sets),
             "categories_segments": np.cumsum([0, *sizes])[:-1].tolist(),
             "categories_sizes": sizes,
         }
-
-
-def read_document(booster: Any) -> Document:
-    document: Document = json.loads(booster.save_raw("json"))
-    return document
 
 
 def read_objective(model: Any, learner: Document) -> tuple[Loss, Floats]:
@@ -242,12 +248,6 @@ def read_objective(model: Any, learner: Document) -> tuple[Loss, Floats]:
     return loss, logit(base) if loss == "logistic" else np.log(base) if loss == "poisson" else base
 
 
-def forest_of(learner: Document) -> Document:
-    booster = learner["gradient_booster"]
-    forest: Document = booster.get("gbtree", booster)["model"]
-    return forest
-
-
 def _sets(tree: Document) -> dict[int, list[int]]:
     """By node, the categories that go right."""
     spans = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
@@ -261,3 +261,10 @@ def _dart_holder(learner: Document) -> Document:
     """Where dart's weights would be, which changed in XGBoost 3.4."""
     booster: Document = learner["gradient_booster"]
     return booster if "weight_drop" in booster else forest_of(learner)
+
+
+def as_dmatrix(X: Any) -> Any:
+    """Sparse rows stay sparse: to XGBoost an absent entry is missing, and not zero."""
+    import xgboost
+
+    return xgboost.DMatrix(X, enable_categorical=True)

@@ -1,19 +1,6 @@
-"""Whether a booster's file is whole. Both libraries crash the process on some that are not."""
-
-import re
+"""Whether a binary model file is whole. XGBoost crashes the process on some that are not."""
 
 _SCALAR_BYTES = dict(zip(b"ZTFiUCIlLdD", (0, 0, 0, 1, 1, 1, 2, 4, 8, 4, 8), strict=True))
-
-
-def is_whole_text(text: str) -> bool:
-    """LightGBM's ends with its parameters or, if Python wrote it, with its categories."""
-    tail = text.partition("\nend of trees")[2].rstrip()
-    last_line = tail.rpartition("\n")[2]
-    if "\nparameters:" in tail and "\nend of parameters" not in tail:
-        return False
-    return bool(
-        re.fullmatch(r"end of (parameters|parser)|pandas_categorical:(null|\[.*\])", last_line)
-    )
 
 
 def is_whole_ubjson(content: bytes) -> bool:

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from thinwood._pool.additive import Loss, link
+from thinwood._pool.additive import LINKS, Loss
 from thinwood._reducers.booster.sweep import Nodes, SweepParams, sweep
+from thinwood._trees.links import to_outputs
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 
 # On its training rows a booster's probabilities are nearly 0 or 1. Softer ones show its margins.
@@ -33,7 +34,7 @@ class DistillationLoss:
         self.loss, self.weight = loss, weight.astype(np.float32)
         if self.has_link:
             self.ridge, self.scale = _RIDGE, _TEMPERATURE
-            shares = link(loss, raw_prediction.T / self.scale)
+            shares = to_outputs(LINKS[loss], raw_prediction.T / self.scale)
             log_prior = np.log(np.average(shares, axis=0, weights=weight) + 1e-9)
             self.first_scores = np.diff(log_prior) if loss == "logistic" else log_prior
             self.centre, y_true = np.zeros(len(raw_prediction)), shares.T[-len(raw_prediction) :]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinwood._models.boosters.trees import BoostedTree
+from thinwood._trees.tree import Tree
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.jit import kernel
 
@@ -22,7 +22,7 @@ class Nodes(NamedTuple):
     right: Ints
 
     @classmethod
-    def of(cls, trees: Sequence[BoostedTree]) -> "Nodes":
+    def of(cls, trees: Sequence[Tree]) -> "Nodes":
         return cls(
             np.cumsum([0, *(len(tree.left) for tree in trees)]),
             np.array([tree.column for tree in trees]),

@@ -1,199 +1,104 @@
-"""Compressing a forest: new trees made of its splits, whose leaves are fitted together.
+"""Compressing a forest: the rows, weights and splits that its new trees are made from."""
 
-Cutting down the forest's own trees does worse. Their splits were drawn from random subsets and
-fitted to these very rows, so the branches that look best are often those that memorised most.
-"""
-
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
-from thinwood._models.adapter import BaggedAdapter
-from thinwood._reducers.augment import mixed
-from thinwood._reducers.base import Compressed, Compressor
-from thinwood._reducers.forest import class_weight_offset, tuning
-from thinwood._reducers.forest.binning import BinMapper
-from thinwood._reducers.forest.embedding import PlainTree, as_classifier, as_regressor
-from thinwood._reducers.forest.growing import find_leaves
-from thinwood._reducers.forest.joint import path_sums, sum_by_node
+from thinwood._models.adapter import Adapter, BaggedAdapter
+from thinwood._models.inputs import check_features
+from thinwood._reducers.compression import Compression, Compressor
+from thinwood._reducers.forest import class_weight_offset
+from thinwood._reducers.forest.compressor import ForestCompressor
+from thinwood._search.model_dataset import ModelDataset
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputTypeError
-from thinwood._utils.splits import assign_folds
 
-_ROWS_TO_TUNE_ON = 1500
-_FEWEST_ROWS_TO_TUNE = 30
-_MADE_UP_ROWS = 24_000
-_MADE_UP_BATCHES = 24
-_MOST_WEIGHT_OF_THE_FOREST = 10
+_FEWEST_NODES = 3
+_STAND_IN_TREES = 16
+_PASS_WEIGHTS = "Caution: the model was fitted with sample weights. Pass them here too."
 
 
-class ForestCompressor(Compressor):
-    fewest_nodes = 3
+class ForestDistiller(Compression):
+    span = (1 / 3000, 1 / 5)
 
-    def __init__(
-        self,
-        forest: BaggedAdapter,
-        splitter: BaggedAdapter,
-        prepared: Any,
-        target: Array,
-        weight: Floats,
-        groups: Ints | None,
-        seen: bool,
-        seed: int,
-        forest_labels: Callable[[], Ints],
-        most_folds: int,
-    ) -> None:
-        """The splits come from `splitter`, which is `forest` unless that must not be trusted."""
-        self._forest, self._seed = forest, seed
-        self._class_weights = class_weight_offset.class_weights(forest, target)
-        self._forest_labels = None if self._class_weights is None else forest_labels()
-        columns = getattr(splitter.model, "estimators_features_", None)
-        self._bin_mapper = BinMapper(
-            [tree.tree_ for tree in splitter.members], columns, prepared.shape[1]
-        )
-        y_true, weight = _as_columns(forest, target), weight / weight.mean()
-        folds, bins = assign_folds(target, groups, 5, seed), self._bin_mapper.bins(prepared)
-        # Regression is fitted in standard units, so that one penalty suits any target.
-        self._scale = (float(np.std(target)) or 1.0) if forest.classes is None else 1.0
-        if not seen:
-            made_up, taught, sources = self._made_up_rows(prepared)
-            # The forest knows as much as the rows that it was trained on, and counts accordingly.
-            worth = np.clip(
-                (forest.n_training_rows or 0) / len(target), 1, _MOST_WEIGHT_OF_THE_FOREST
-            )
-            share = weight[sources] * worth * len(target) / len(sources)
-            bins, y_true = np.hstack([bins, made_up]), np.vstack([y_true, taught])
-            weight, folds = np.concatenate([weight, share]), np.concatenate([folds, folds[sources]])
-        self._data = tuning.BinnedData(
-            bins, y_true / self._scale, weight, forest.classes is not None
-        )
-        n_folds = (
-            min(-(-5 * _ROWS_TO_TUNE_ON // len(folds)), most_folds)
-            if len(target) >= _FEWEST_ROWS_TO_TUNE
-            else 0
-        )
-        self._held = [folds == fold for fold in range(n_folds) if weight[folds != fold].any()]
+    def __init__(self, data: ModelDataset) -> None:
+        assert isinstance(data.fitted.adapter, BaggedAdapter)
+        self._forest = forest = data.fitted.adapter
+        super().__init__(data, [tree.tree_.node_count for tree in forest.members], _FEWEST_NODES)
+        if data.seen and data.sample.sample_weight is None:
+            self._weight = self._remembered_weights()
 
-    def within(self, max_nodes: int) -> Compressed:
-        data = self._data
-        trials = [(data.on(~held), data.on(held)) for held in self._held]
-        chosen = tuning.tune(trials, max_nodes, self._seed)
-        regrown = tuning.regrow(data, chosen, max_nodes, self._seed)
-        if self._class_weights is not None and self._forest_labels is not None and trials:
-            y_pred, y_true = [], []
-            for (train, test), held in zip(trials, self._held, strict=True):
-                y_true.append(
-                    self._forest_labels[held[: len(self._forest_labels)]]
-                )  # real rows come first
-                model = tuning.regrow(train, chosen, max_nodes, self._seed)
-                y_pred.append(model.predict(test.bins)[: len(y_true[-1])])
-            shift = class_weight_offset.best_shift(
-                self._class_weights, np.vstack(y_pred), np.concatenate(y_true)
-            )
-            regrown = regrown._replace(intercept=regrown.intercept + shift)
-        return _CompressedForest(self._forest, self._bin_mapper, regrown, self._scale, data)
-
-    def notes(self) -> list[str]:
-        if self._forest.classes is None:
-            return ["Its trees are terms of one sum, so they cannot be pruned or read one by one."]
-        return [
-            f"A {self._forest.name} cannot express a softmax, so the result is a Pipeline of a "
-            "RandomTreesEmbedding for the trees and a LogisticRegression for their leaves."
-        ]
-
-    def _made_up_rows(self, prepared: Any) -> tuple[Array, Floats, Ints]:
-        """Rows that mix the features of two neighbours, with the forest's answer for each.
-
-        A few new rows could not teach what the forest learnt from many. Returns the rows' bins,
-        the answers, and the row that each one started from.
-        """
-        rng, forest, n_rows = np.random.default_rng(self._seed), self._forest, prepared.shape[0]
-        bins, answers, sources = [], [], []
-        for _ in range(_MADE_UP_BATCHES):
-            leaves = forest.leaves(int(rng.integers(len(forest.members))), prepared)
-            order = np.lexsort((rng.random(n_rows), leaves))  # close nodes are close regions
-            first = rng.integers(n_rows, size=_MADE_UP_ROWS // _MADE_UP_BATCHES)
-            reach = int(2 ** rng.uniform(2, 6))
-            second = np.clip(first + rng.integers(-reach, reach + 1, len(first)), 0, n_rows - 1)
-            rows = mixed(prepared[order[first]], prepared[order[second]], rng)
-            mean = forest.outputs(rows).mean(axis=0)
-            bins.append(self._bin_mapper.bins(rows))
-            answers.append(mean[:, 1:] if forest.n_outputs == 2 else mean)
-            sources.append(order[first])
-        return np.hstack(bins), np.vstack(answers), np.concatenate(sources)
-
-
-@dataclass
-class _CompressedForest(Compressed):
-    forest: BaggedAdapter
-    bin_mapper: BinMapper
-    regrown: tuning.Regrown
-    scale: float
-    data: tuning.BinnedData
-
-    def __post_init__(self) -> None:
-        self.n_members = len(self.regrown.shapes)
-        self.n_nodes = sum(len(shape.parent) for shape in self.regrown.shapes)
-
-    def predict(self, prepared: Any) -> Floats:
-        y_pred = self.scale * self.regrown.predict(self.bin_mapper.bins(prepared))
-        return np.hstack([1 - y_pred, y_pred]) if self.forest.n_outputs == 2 else y_pred
-
-    def build(self) -> Any:
-        trees, weight = [], self.data.weight
-        for shape, increments in zip(self.regrown.shapes, self.regrown.increments, strict=True):
-            values = self.scale * path_sums(shape.parent, increments)
-            leaves = find_leaves(shape, self.data.bins)
-            y_pred = values[leaves]
-            moments = np.column_stack(
-                [
-                    np.ones(len(leaves)),
-                    weight,
-                    weight * np.square(y_pred).sum(axis=1),
-                    weight[:, None] * y_pred,
-                ]
-            )
-            sums = sum_by_node(shape.parent, leaves, moments)
-            means = sums[:, 2:] / np.maximum(sums[:, [1]], 1e-300)
-            trees.append(
-                PlainTree(
-                    parent=shape.parent,
-                    feature=self.bin_mapper.features[shape.feature],
-                    threshold=self.bin_mapper.thresholds(shape.feature, shape.last_left_bin),
-                    missing_goes_left=shape.missing_goes_left,
-                    values=values,
-                    n_rows=sums[:, 0],
-                    weight=sums[:, 1],
-                    variance=np.maximum(means[:, 0] - np.square(means[:, 1:]).sum(axis=1), 0),
-                )
-            )
-        assemble = as_regressor if self.forest.classes is None else as_classifier
-        return assemble(self.forest.model, trees, self.scale * self.regrown.intercept)
-
-
-def refuse_unsupported(forest: Any) -> None:
-    if not (isinstance(forest, BaggedAdapter) and forest.has_trees):
-        raise InputTypeError(
-            f"compress takes forests, bagged decision trees and gradient boosters, and this "
-            f"{forest.name} is none of those. Use thinwood.prune to drop whole members."
-        )
-    tree = forest.members[0]
-    traits = {
-        "categorical features": getattr(forest.model, "is_categorical_", None) is not None
-        or getattr(tree, "is_categorical_", None) is not None,
-        "monotonic constraints": tree.monotonic_cst is not None,
-        f"the criterion {tree.criterion!r}": tree.criterion in ("absolute_error", "poisson"),
-    }
-    for trait, present in traits.items():
-        if present:
+    @staticmethod
+    def _check_model(adapter: Adapter) -> None:
+        if not (isinstance(adapter, BaggedAdapter) and adapter.has_trees):
             raise InputTypeError(
-                f"This {forest.name} has {trait}, which compress would lose. Use thinwood.prune."
+                f"compress takes forests, bagged decision trees and gradient boosters, and this "
+                f"{adapter.name} is none of those. Use thinwood.prune to drop whole members."
             )
+        tree = adapter.members[0]
+        traits = {
+            "categorical features": getattr(adapter.model, "is_categorical_", None) is not None
+            or getattr(tree, "is_categorical_", None) is not None,
+            "monotonic constraints": tree.monotonic_cst is not None,
+            f"the criterion {tree.criterion!r}": tree.criterion in ("absolute_error", "poisson"),
+        }
+        for trait, present in traits.items():
+            if present:
+                raise InputTypeError(
+                    f"This {adapter.name} has {trait}, which compress would lose. "
+                    "Use thinwood.prune."
+                )
+
+    def _compressor(self, X: Any, rows: Ints, is_fold: bool) -> Compressor:
+        data, sample, groups = self.data, self.data.sample, self.data.sample.groups
+        target, weight = sample.target[rows], self._weight[rows]
+        return ForestCompressor(
+            self._forest,
+            self._stand_in(X, target, weight) if data.seen and is_fold else self._forest,
+            data.fitted.prepare(X),
+            target,
+            weight,
+            None if groups is None else np.unique(groups[rows], return_inverse=True)[1],
+            data.seen,
+            data.seed,
+            lambda: class_weight_offset.forest_labels(sample)[rows],
+            most_folds=2 if is_fold else 5,
+        ).within
+
+    def _stand_in(self, X: Any, target: Array, weight: Floats) -> BaggedAdapter:
+        """The forest's splits have seen the rows that are to score, so a new one gives them."""
+        forest = self._forest
+        model = clone(forest.model).set_params(
+            n_estimators=_STAND_IN_TREES, oob_score=False, random_state=self.data.seed
+        )
+        model.fit(
+            check_features(None, self.data.fitted.transform(X)),
+            target if forest.classes is None else forest.classes[target],
+            sample_weight=weight if np.ptp(weight) else None,
+        )
+        return type(forest)(model)
+
+    def _remembered_weights(self) -> Floats:
+        """Those that the forest had for these very rows, if it tells; else equal ones."""
+        forest, sample = self._forest, self.data.sample
+        remembered = getattr(forest.model, "_sample_weight", None)
+        weighs_classes = getattr(forest.model, "class_weight", None) is not None
+        if remembered is None and not weighs_classes and _shows_weights(forest):
+            self.notes.append(_PASS_WEIGHTS)
+        if remembered is None or forest.draws_evenly:
+            return sample.weight
+        if sample.out_of_bag is not None and not weighs_classes:
+            self.notes.append("The leaves are fitted with the sample weights that the model was.")
+            return np.asarray(remembered, np.float64)
+        if not weighs_classes or len(np.unique(remembered)) > forest.n_outputs:
+            self.notes.append(_PASS_WEIGHTS)
+        return sample.weight
 
 
-def _as_columns(forest: BaggedAdapter, target: Array) -> Floats:
-    if forest.n_outputs <= 2:
-        return target[:, None].astype(np.float64)
-    return np.asarray(np.eye(forest.n_outputs)[target])
+def _shows_weights(adapter: BaggedAdapter) -> bool:
+    """Before scikit-learn 1.9 a forest forgot its weights, but its trees counted by them."""
+    if adapter.members[0].class_weight is not None:
+        return False
+    totals = np.array([tree.tree_.weighted_n_node_samples[0] for tree in adapter.members])
+    return bool(np.ptp(totals) or (totals % 1).any())

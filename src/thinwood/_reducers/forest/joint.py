@@ -7,8 +7,8 @@ penalty on the increments pulls thinly populated leaves toward their ancestors, 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, softmax
 
+from thinwood._trees.links import Link, inverse_link
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import kernel
 
@@ -81,7 +81,7 @@ class JointFit:
             term.increments = part
 
     def _y_pred(self) -> Floats:
-        return link(self._raw_prediction, self._classifies)
+        return predictions(self._raw_prediction, self._classifies)
 
     def _by_node(self, values: Floats) -> Floats:
         return np.vstack(
@@ -96,12 +96,9 @@ class JointFit:
         return float(self._weight[:, 0] @ spread)
 
 
-def link(raw_prediction: Floats, classifies: bool) -> Floats:
-    if not classifies:
-        return raw_prediction
-    return np.asarray(
-        expit(raw_prediction) if raw_prediction.shape[1] == 1 else softmax(raw_prediction, axis=1)
-    )
+def predictions(raw_prediction: Floats, classifies: bool) -> Floats:
+    link: Link = "logistic" if raw_prediction.shape[1] == 1 else "softmax"
+    return inverse_link(link if classifies else "identity", raw_prediction)
 
 
 @kernel

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thinwood._reducers.forest.growing import Shape, find_leaves, grow
-from thinwood._reducers.forest.joint import JointFit, add_paths, link
+from thinwood._reducers.forest.joint import JointFit, add_paths, predictions
 from thinwood._utils.arrays import Array, Bools, Floats
 
 _FINAL_STEPS = (0, 5, 20)  # of the joint refit; stopping it early is a form of regularisation
@@ -58,7 +58,7 @@ class Regrown(NamedTuple):
         raw_prediction = np.tile(self.intercept, (bins.shape[1], 1))
         for shape, increments in zip(self.shapes, self.increments, strict=True):
             add_paths(shape.parent, find_leaves(shape, bins), increments, raw_prediction)
-        return link(raw_prediction, self.classifies)
+        return predictions(raw_prediction, self.classifies)
 
 
 def regrow(data: BinnedData, params: Hyperparameters, max_nodes: int, seed: int) -> Regrown:

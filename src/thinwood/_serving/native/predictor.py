@@ -1,7 +1,6 @@
 """One table, run over a matrix: in threads if it is large, and block by block if it is sparse."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,10 @@ from thinwood._serving.native.packing import FEATURE, Packed, pack
 from thinwood._serving.native.predicting import ROUNDING_ERROR, poll_rows, predict_rows
 from thinwood._serving.rows import dense_columns
 from thinwood._trees.ensemble import TreeEnsemble
+from thinwood._trees.links import weighted_medians
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
+from thinwood._utils.threads import in_order
 
 _STEPS_WORTH_A_THREAD = 1_000_000  # about a millisecond
 _PARTS_A_THREAD = 4
@@ -50,7 +51,9 @@ class Predictor:
                 self._packed,
                 lambda part, rows, packed: predict_rows(part, out[rows], *packed),
             )
-        return out if self._median_weights is None else _median(out, self._median_weights)
+        if self._median_weights is None:
+            return out
+        return np.asarray(weighted_medians(out, self._median_weights[None])[0])
 
     def winners(self, shares: Floats) -> Ints:
         if self._second_wins_ties:
@@ -72,13 +75,7 @@ class Predictor:
             if (unread := run(part, rows, packed)) != ALL_READ:
                 raise self._unreadable(start + unread)
 
-        if n_threads == 1:
-            for start in range(0, n_rows, size):
-                work(start)
-            return
-        # A pool for each call, since one that is kept would not survive a fork.
-        with ThreadPoolExecutor(n_threads) as pool:
-            list(pool.map(work, range(0, n_rows, size)))
+        list(in_order(work, range(0, n_rows, size), n_threads))
 
     def _unreadable(self, row: int) -> InputError:
         what = "infinity or a number too large for float32"
@@ -119,10 +116,3 @@ class EarlyExitPredictor(Predictor):
         if len(tied := (winners < 0).nonzero()[0]):
             winners[tied] = self.winners(self.predict(X[tied]))
         return winners, polled
-
-
-def _median(values: Floats, weights: Floats) -> Floats:
-    order = np.argsort(values, axis=1)
-    passed = np.cumsum(weights[order], axis=1)
-    middle = (passed >= passed[:, -1:] / 2).argmax(axis=1)[:, None]
-    return np.take_along_axis(values, np.take_along_axis(order, middle, axis=1), axis=1)

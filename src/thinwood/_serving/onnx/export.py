@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from thinwood._models.inputs import check_features, count_rows, spread, take_rows
+from thinwood._models.inputs import check_features
 from thinwood._models.tree_model import TreeModel, as_tree_model
 from thinwood._serving import verify
 from thinwood._serving.onnx.encoder import without_encoder
@@ -17,6 +17,7 @@ from thinwood._serving.onnx.runtime import OnnxModel
 from thinwood._serving.rows import as_given, as_matrix, dense_columns
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import ThinwoodError, VerificationError, optional, reason
+from thinwood._utils.rows import count_rows, spread, take_rows
 
 _HARD_ROWS = 2048
 _MOST_GIVEN_ROWS = 20_000
@@ -73,14 +74,15 @@ def checked_onnx(model: Any, X: Any) -> tuple[bytes, list[str]]:
         )
         cautions.append(
             f"This {tree_model.name} compares in float64 and the file takes float32. That "
-            f"changes the prediction for {_n_moved(found):,} of {len(found):,} rows checked, by up to "
-            f"{found.max():.2g} {scale}. To avoid it, train the model on float32 rows."
+            f"changes the prediction for {_n_moved(found):,} of {len(found):,} rows checked, "
+            f"by up to {found.max():.2g} {scale}. To avoid it, train the model on "
+            "float32 rows."
         )
-    if sparse.issparse(X) and any(
-        ensemble.rules.library == "xgboost" for ensemble in tree_model.ensembles
-    ):
+    every_rules = (ensemble.rules for ensemble in tree_model.ensembles)
+    library = next((rules.library for rules in every_rules if rules.absent_is_missing), None)
+    if sparse.issparse(X) and library:
         cautions.append(
-            "XGBoost reads an absent sparse cell as missing. Give the file NaN there, not 0."
+            f"{library} reads an absent sparse cell as missing. Give the file NaN there, not 0."
         )
     return content, cautions
 

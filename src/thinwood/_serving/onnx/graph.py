@@ -7,7 +7,8 @@ import numpy as np
 
 from thinwood._models.tree_model import TreeModel
 from thinwood._serving.onnx.trees import tree_attributes
-from thinwood._trees.ensemble import NEARLY_ZERO, TreeEnsemble
+from thinwood._trees.ensemble import TreeEnsemble
+from thinwood._trees.input_rules import NEARLY_ZERO
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputTypeError, optional
 

@@ -1,20 +1,21 @@
-"""What a model file holds, told from its first bytes, and under any compression."""
+"""The compression around a model file: told from its first bytes, and chosen by its ending."""
 
+import bz2
+import gzip
 import lzma
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import import_module
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from joblib.compressor import BinaryZlibFile
 
 from thinwood._io.expansion import CODECS, Codec, Expand, foreseen_size
-from thinwood._models.boosters.files import Format, format_of
 from thinwood._utils.limits import check_model_bytes
-
-Content = Format | Literal["pickle", "skops", "onnx"]
 
 _PIECE = 2**22
 _CODECS = (
@@ -24,18 +25,23 @@ _CODECS = (
     Codec(rb"\x78[\x01\x5e\x9c\xda]", BinaryZlibFile),
     Codec(rb"\x04\x22\x4d\x18", lambda file, mode: import_module("lz4.frame").open(file, mode)),
 )
-_STARTS: dict[bytes, Content] = {
-    rb"\x80[\x02-\x05]|ccopy_reg\n": "pickle",  # joblib's files too
-    rb"PK\x03\x04": "skops",
-    rb"\x08[\x03-\x20]\x12": "onnx",  # the version of the format, and then the producer's name
+# The endings from which joblib takes a compression.
+COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": partial(gzip.compress, compresslevel=6, mtime=0),
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+    ".lzma": partial(lzma.compress, format=lzma.FORMAT_ALONE),
+    ".z": zlib.compress,
 }
 
 
-def content_of(path: Path) -> Content | None:
-    with expanded(path) as file:
-        start = file.read(64)
-    known = (content for pattern, content in _STARTS.items() if re.match(pattern, start))
-    return format_of(start) or next(known, None)
+def ending_of(path: Path) -> str:
+    """The ending that names the format, which is the last but one of model.pkl.gz."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSORS else path).suffix.lower()
+
+
+def compressed_for(path: Path, content: bytes) -> bytes:
+    return COMPRESSORS.get(path.suffix.lower(), bytes)(content)
 
 
 def expanded(path: Path) -> Any:

@@ -1,0 +1,92 @@
+"""What `prune` and `compress` do alike: get a model and its rows, shrink it, save it and say so."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from thinwood._api.result_base import ModelResult
+from thinwood._cli import options
+from thinwood._cli.console import notify, print_json
+from thinwood._cli.methods import find_method
+from thinwood._experiments.pools import check_pool, train_pool
+from thinwood._io.dialect import Dialect
+from thinwood._io.formats.loading import load_model
+from thinwood._io.formats.registry import format_to_write
+from thinwood._io.output import check_outputs
+from thinwood._io.tables.labelled import Tables
+from thinwood._leakage.overlap import JUST_FITTED
+from thinwood._metrics.registry import is_for_regression
+from thinwood._models.model import FittedModel
+from thinwood._search.goal import check_goal
+from thinwood._search.settings import Settings
+from thinwood._utils.checks import check_jobs
+from thinwood._utils.limits import check_members
+
+
+def shrink(
+    run: Callable[[Any, Any, Any, Settings], ModelResult],
+    *,
+    dialect: Dialect,
+    data: Path,
+    target: str,
+    output: Path,
+    model: Path | None,
+    validation: Path | None,
+    weights: str | None,
+    groups: str | None,
+    report: Path | None,
+    seed: int,
+    jobs: int,
+    as_json: bool,
+    method: str = "auto",
+    size: str | None = None,
+    pool: str = "",
+    pool_size: int = 0,
+    task: str = "auto",
+    scheduler: str | None = None,
+    **keywords: Any,
+) -> None:
+    """Takes a command's flags. `keywords` are those that `Settings` has by the same name."""
+    # Mistakes that can be found at once are, before any training.
+    check_outputs([output, report], [data, model, validation])
+    tables = Tables(dialect, notify, target, weights, groups, scheduler is not None)
+    settings = Settings(
+        format=format_to_write(output, model),
+        method=find_method(method),
+        size=options.parse_size(size),
+        random_state=seed,
+        n_jobs=check_jobs(jobs),
+        **keywords,
+    )
+    if model is not None:
+        ensemble = FittedModel(load_model(model, notify)).given
+        given = tables.for_model(ensemble, data)
+    else:
+        check_pool(pool)
+        check_members(pool_size)
+        check_goal(settings, pool_size)
+        task = "regression" if task == "auto" and is_for_regression(settings.metric) else task
+        given = tables.to_train_on(data, task)
+        ensemble = train_pool(pool, given.X, given.y, given.weights, pool_size, seed, jobs)
+        settings = replace(settings, rows=JUST_FITTED) if settings.rows == "auto" else settings
+    settings.format.check_supported(ensemble)
+    held_out = None if validation is None else tables.for_model(ensemble, validation, main=False)
+    settings = replace(
+        settings, validation=held_out, sample_weight=given.weights, groups=given.groups
+    )
+    _save_and_print(run(ensemble, given.X, given.y, settings), output, report, as_json)
+
+
+def _save_and_print(result: ModelResult, output: Path, report: Path | None, as_json: bool) -> None:
+    figures, data = result.to_dict(), result._data  # first, so that a failure leaves no file
+    for caution in data.settings.format.save(result.model, output, result._verify, data.X):
+        figures["notes"].append(f"Caution: {caution}")
+        notify(figures["notes"][-1])
+    if report is not None:
+        notify(f"Wrote {result.report(report)}.")
+    if as_json:
+        print_json({**figures, "output": str(output)})
+    else:
+        print(result)
+        notify(f"Saved {output}, and checked its predictions after loading it again.")

@@ -1,0 +1,64 @@
+"""What thinwood knows of a format of model files."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from thinwood._io.formats.compression import compressed_for
+from thinwood._io.output import replacing
+from thinwood._models.registry import as_predictor
+
+Verify = Callable[[Any], None]  # raises unless a model that was loaded predicts as it should
+
+
+class Format(ABC):
+    name: str  # also its usual ending
+    start: bytes  # a pattern for the first bytes, under any compression
+    writer: str  # what makes such files, for messages
+    library: str | None = None  # the only one whose models it holds
+    runs_code = False  # on loading
+    takes_compression = False  # as in model.pkl.gz
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return (f".{self.name}",)
+
+    def sniff(self, start: bytes) -> bool:
+        return bool(re.match(self.start, start))
+
+    @abstractmethod
+    def load(self, path: Path) -> Any: ...
+
+    @abstractmethod
+    def dump(self, model: Any) -> bytes: ...
+
+    def check_installed(self) -> None:  # noqa: B027
+        """A missing extra is better found before any long work."""
+
+    def check_supported(self, model: Any) -> None:  # noqa: B027
+        """And so is a model that the format cannot hold."""
+
+    def size(self, model: Any) -> int | None:
+        """In bytes, before any compression. None if the model cannot be saved."""
+        return len(self.dump(model))
+
+    def timed_call(self, model: Any, rows: Any) -> Callable[[], object]:
+        """One prediction for these rows, as it is made from such a file."""
+        return partial(as_predictor(model).predict, rows)
+
+    def save(self, model: Any, path: Path, verify: Verify, rows: Any) -> list[str]:
+        """Write the file only if it predicts as it should, once loaded. Returns any cautions."""
+        with replacing(path) as scratch:
+            self._write(model, scratch)
+            verify(self.load(scratch))
+        return []
+
+    def version_pieces(self, path: Path) -> Iterable[bytes]:
+        """The part of a file that would name the version of scikit-learn that saved it."""
+        return ()
+
+    def _write(self, model: Any, path: Path) -> None:
+        path.write_bytes(compressed_for(path, self.dump(model)))

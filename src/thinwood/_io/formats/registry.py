@@ -1,0 +1,53 @@
+"""The formats of model files. A new one is a `Format` and a line here."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from thinwood._io.formats.base import Format
+from thinwood._io.formats.compression import COMPRESSORS, ending_of, expanded
+from thinwood._io.formats.native import Native
+from thinwood._io.formats.onnx_files import Onnx
+from thinwood._io.formats.pickles import JOBLIB, Pickle
+from thinwood._io.formats.skops_files import Skops
+from thinwood._models.registry import LIBRARIES
+from thinwood._utils.errors import InputError
+
+FORMATS: tuple[Format, ...] = (
+    JOBLIB,
+    Pickle(),
+    Skops(),
+    Onnx(),
+    *(Native(library, ending) for library in LIBRARIES.values() for ending in library.file_starts),
+)
+_BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
+_NO_MODELS = (".csv", ".html", ".pmml", ".zip")
+
+
+def format_of(path: Path) -> Format | None:
+    """By content, since any ending may hold any of them. The ending only breaks a tie."""
+    with expanded(path) as file:
+        start = file.read(64)
+    found = [format for format in FORMATS if format.sniff(start)]
+    named = _BY_SUFFIX.get(ending_of(path))
+    return named if named in found else next(iter(found), None)
+
+
+def format_to_write(path: Path, source: Path | None = None) -> Format:
+    """That of `source`, unless the ending says otherwise."""
+    format: Format = JOBLIB
+    with suppress(Exception):  # loading it says what is wrong
+        format = (source and source.is_file() and format_of(source)) or JOBLIB
+    named = _BY_SUFFIX.get(ending_of(path))
+    if named is not None and named.library in (None, format.library):
+        format = named
+    if (
+        named not in (None, format)
+        or ending_of(path) in _NO_MODELS
+        or (path.suffix.lower() in COMPRESSORS and not format.takes_compression)
+    ):
+        raise InputError(
+            f"The output {path} would hold a {format.library or format.name} model under a "
+            f"{path.suffix} name. Give it the ending .{format.name}."
+        )
+    format.check_installed()
+    return format

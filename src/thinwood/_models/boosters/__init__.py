@@ -1,1 +1,0 @@
-"""Gradient boosters. A member is one round, and the model is a link over the sum of its trees."""

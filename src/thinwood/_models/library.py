@@ -1,0 +1,101 @@
+"""What thinwood knows of a library of models. Other code asks this, and names no library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from thinwood._models.adapter import Adapter
+from thinwood._models.booster import Booster
+from thinwood._models.views import BoosterView
+from thinwood._trees.ensemble import TreeEnsemble
+from thinwood._trees.input_rules import InputRules
+from thinwood._utils.errors import InputError
+
+
+class Family(NamedTuple):
+    """A library's classifier and regressor of one kind."""
+
+    adapter: Callable[[Any], Adapter] | None  # None if it has no members to choose from
+    trees: Callable[[Any], TreeEnsemble] | None  # None if it cannot be served
+
+    @classmethod
+    def of_booster(cls, adapter: Callable[[Any], Booster]) -> "Family":
+        return cls(adapter, lambda model: adapter(model).tree_ensemble())
+
+
+class Library(ABC):
+    """Its methods take any estimator of the library, also one that thinwood cannot prune.
+
+    The library itself is imported only once one of its models or files has come.
+    """
+
+    name: str  # as it is imported
+    # By exact class name, less "Classifier" or "Regressor". A subclass may predict in its own way.
+    families: Mapping[str, Family]
+    rules = InputRules()  # those that hold for all of its models
+    file_starts: Mapping[str, bytes] = {}  # by the ending of each own format, a pattern
+    skops_types: Mapping[str, str] = {}  # see `allowed_types`
+
+    @abstractmethod
+    def n_members(self, model: Any) -> int:
+        """Without reading them, which takes seconds in a very large model."""
+
+    @abstractmethod
+    def n_nodes(self, model: Any) -> int:
+        """In the estimator itself, and not in those that it holds."""
+
+    @abstractmethod
+    def soundness(self, model: Any) -> Iterator[bool]:
+        """Whether each index in its trees is in range. Lazy, as one check makes the next safe."""
+
+    @abstractmethod
+    def is_monotone(self, model: Any) -> bool:
+        """Of a booster. Reweighting whole rounds keeps that, and refitting leaves would not."""
+
+    def is_bare(self, model: Any) -> bool:
+        """Whether it lacks scikit-learn's interface, which `view` then gives it."""
+        return False
+
+    def view(self, model: Any) -> Any:
+        raise NotImplementedError
+
+    def categories(self, model: Any) -> dict[int, pd.Index]:
+        """By column, the pandas categories whose codes the model reads."""
+        return {}
+
+    def copies(self, model: Any) -> dict[int, Any]:
+        """By id, what a deep copy of the model must use for some of its parts."""
+        return {}
+
+    def load(self, content: bytes, ending: str, name: str) -> Any:
+        """The model in a file of the library's own. Raises ValueError if it is not whole."""
+        raise NotImplementedError
+
+    def dump(self, model: Any, ending: str) -> bytes:
+        """What the model's own `save_model` would write."""
+        raise NotImplementedError
+
+    def check_skops_text(self, text: str, name: str) -> None:  # noqa: B027
+        """Any text in a skops file, before it is loaded: it may be a model that would crash."""
+
+
+class BoosterLibrary(Library):
+    """Its estimators wrap a bare `Booster` of its own, which people also use alone."""
+
+    def is_bare(self, model: Any) -> bool:
+        return type(model).__name__ == "Booster"
+
+    def booster_in(self, model: Any) -> Any:
+        """None if the model is not fitted."""
+        if isinstance(model, BoosterView):
+            return model.booster
+        return model if self.is_bare(model) else vars(model).get("_Booster")
+
+
+def unsound(name: str, holder: str) -> InputError:
+    return InputError(
+        f"{name} is damaged: a tree of its {holder} points to a node or a feature that it does "
+        "not have. Get a good copy, or fit the model again."
+    )

@@ -1,0 +1,84 @@
+"""scikit-learn, and imbalanced-learn, whose forest is made of its parts."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
+from sklearn.tree import BaseDecisionTree
+
+from thinwood._models.library import Family, Library
+from thinwood._models.sklearn import trees
+from thinwood._models.sklearn.adaboost import AdaBoost
+from thinwood._models.sklearn.bagging import Bagging
+from thinwood._models.sklearn.boosting import GradientBoosting, HistGradientBoosting
+from thinwood._models.sklearn.forest import BalancedForest, Forest
+from thinwood._models.sklearn.stacking import Stacking
+from thinwood._models.sklearn.voting import Voting
+from thinwood._trees.tree import are_indexes, forms_tree
+
+
+class ScikitLearn(Library):
+    name = "sklearn"
+    families: Mapping[str, Family] = {
+        "DecisionTree": Family(None, trees.of_tree),
+        "ExtraTree": Family(None, trees.of_tree),
+        "RandomForest": Family(Forest, trees.of_forest),
+        "ExtraTrees": Family(Forest, trees.of_forest),
+        "Bagging": Family(Bagging, trees.of_forest),
+        "AdaBoost": Family(AdaBoost, trees.of_adaboost),
+        "Voting": Family(Voting, None),  # served as a vote of its members
+        "Stacking": Family(Stacking, None),
+        "GradientBoosting": Family.of_booster(GradientBoosting),
+        "HistGradientBoosting": Family.of_booster(HistGradientBoosting),
+    }
+
+    def n_members(self, model: Any) -> int:
+        return len(vars(model).get("estimators_", vars(model).get("_predictors", ())))
+
+    def n_nodes(self, model: Any) -> int:
+        boosted = sum(len(tree.nodes) for row in vars(model).get("_predictors", ()) for tree in row)
+        return boosted + getattr(vars(model).get("tree_"), "node_count", 0)
+
+    def soundness(self, model: Any) -> Iterator[bool]:
+        state = vars(model)
+        for row in state.get("_predictors", ()):
+            yield from (_histogram_tree(predictor, model.n_features_in_) for predictor in row)
+        if isinstance(model, GradientBoostingClassifier | GradientBoostingRegressor):
+            # It walks its trees itself, so they do not check the width of a row.
+            for member in np.ravel(state.get("estimators_", ())):
+                yield from _scikit_tree(member.tree_, model.n_features_in_)
+        elif isinstance(model, BaseDecisionTree) and "tree_" in state:
+            yield from _scikit_tree(model.tree_, model.n_features_in_)
+
+    def is_monotone(self, model: Any) -> bool:
+        setting = getattr(model, "monotonic_cst", None)
+        return bool(np.any(list(setting.values()) if isinstance(setting, dict) else setting))
+
+    def copies(self, model: Any) -> dict[int, Any]:
+        tree = vars(model).get("tree_")
+        return {} if tree is None else {id(tree): tree}  # fitting makes new ones
+
+
+class ImbalancedLearn(ScikitLearn):
+    name = "imblearn"
+    families: Mapping[str, Family] = {
+        "BalancedRandomForest": Family(BalancedForest, trees.of_forest)
+    }
+
+
+def _scikit_tree(tree: Any, n_features: int) -> Iterator[bool]:
+    yield 0 < tree.node_count <= tree.capacity
+    splits = tree.children_left != -1
+    yield forms_tree(tree.children_left[splits], tree.children_right[splits], tree.node_count)
+    yield are_indexes(tree.feature[splits], n_features)
+
+
+def _histogram_tree(predictor: Any, n_features: int) -> bool:
+    splits = predictor.nodes[predictor.nodes["is_leaf"] == 0]
+    sets = splits["bitset_idx"][splits["is_categorical"] != 0]
+    return (
+        forms_tree(splits["left"], splits["right"], len(predictor.nodes))
+        and are_indexes(splits["feature_idx"], n_features)
+        and are_indexes(sets, len(predictor.raw_left_cat_bitsets))
+    )

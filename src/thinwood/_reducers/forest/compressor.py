@@ -1,0 +1,176 @@
+"""Compressing a forest: new trees made of its splits, whose leaves are fitted together.
+
+Cutting down the forest's own trees does worse. Their splits were drawn from random subsets and
+fitted to these very rows, so the branches that look best are often those that memorised most.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thinwood._models.adapter import BaggedAdapter
+from thinwood._models.model import PreparedRows
+from thinwood._reducers.augment import mixed
+from thinwood._reducers.forest import class_weight_offset, tuning
+from thinwood._reducers.forest.binning import BinMapper
+from thinwood._reducers.forest.embedding import as_classifier, as_regressor
+from thinwood._reducers.forest.growing import Shape, find_leaves
+from thinwood._reducers.forest.joint import path_sums, sum_by_node
+from thinwood._search.reducer import Candidate
+from thinwood._trees.tree import Splits, Tree
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.splits import assign_folds
+
+_ROWS_TO_TUNE_ON = 1500
+_FEWEST_ROWS_TO_TUNE = 30
+_MADE_UP_ROWS = 24_000
+_MADE_UP_BATCHES = 24
+_MOST_WEIGHT_OF_THE_FOREST = 10
+
+
+class ForestCompressor:
+    def __init__(
+        self,
+        forest: BaggedAdapter,
+        splitter: BaggedAdapter,
+        prepared: Any,
+        target: Array,
+        weight: Floats,
+        groups: Ints | None,
+        seen: bool,
+        seed: int,
+        forest_labels: Callable[[], Ints],
+        most_folds: int,
+    ) -> None:
+        """The splits come from `splitter`, which is `forest` unless that must not be trusted."""
+        self._forest, self._seed = forest, seed
+        self._class_weights = class_weight_offset.class_weights(forest, target)
+        self._forest_labels = None if self._class_weights is None else forest_labels()
+        columns = getattr(splitter.model, "estimators_features_", None)
+        self._bin_mapper = BinMapper(
+            [tree.tree_ for tree in splitter.members], columns, prepared.shape[1]
+        )
+        y_true, weight = _as_columns(forest, target), weight / weight.mean()
+        folds, bins = assign_folds(target, groups, 5, seed), self._bin_mapper.bins(prepared)
+        # Regression is fitted in standard units, so that one penalty suits any target.
+        self._scale = (float(np.std(target)) or 1.0) if forest.classes is None else 1.0
+        if not seen:
+            made_up, taught, sources = self._made_up_rows(prepared)
+            # The forest knows as much as the rows that it was trained on, and counts accordingly.
+            worth = np.clip(
+                (forest.n_training_rows or 0) / len(target), 1, _MOST_WEIGHT_OF_THE_FOREST
+            )
+            share = weight[sources] * worth * len(target) / len(sources)
+            bins, y_true = np.hstack([bins, made_up]), np.vstack([y_true, taught])
+            weight, folds = np.concatenate([weight, share]), np.concatenate([folds, folds[sources]])
+        self._data = tuning.BinnedData(
+            bins, y_true / self._scale, weight, forest.classes is not None
+        )
+        n_folds = (
+            min(-(-5 * _ROWS_TO_TUNE_ON // len(folds)), most_folds)
+            if len(target) >= _FEWEST_ROWS_TO_TUNE
+            else 0
+        )
+        self._held = [folds == fold for fold in range(n_folds) if weight[folds != fold].any()]
+
+    def within(self, max_nodes: int) -> Candidate:
+        data = self._data
+        trials = [(data.on(~held), data.on(held)) for held in self._held]
+        chosen = tuning.tune(trials, max_nodes, self._seed)
+        regrown = tuning.regrow(data, chosen, max_nodes, self._seed)
+        if self._class_weights is not None and self._forest_labels is not None and trials:
+            y_pred, y_true = [], []
+            for (train, test), held in zip(trials, self._held, strict=True):
+                real = held[: len(self._forest_labels)]  # they come first
+                y_true.append(self._forest_labels[real])
+                model = tuning.regrow(train, chosen, max_nodes, self._seed)
+                y_pred.append(model.predict(test.bins)[: len(y_true[-1])])
+            shift = class_weight_offset.best_shift(
+                self._class_weights, np.vstack(y_pred), np.concatenate(y_true)
+            )
+            regrown = regrown._replace(intercept=regrown.intercept + shift)
+        return _CompressedForest(self._forest, self._bin_mapper, regrown, self._scale, data)
+
+    def _made_up_rows(self, prepared: Any) -> tuple[Array, Floats, Ints]:
+        """Rows that mix the features of two neighbours, with the forest's answer for each.
+
+        A few new rows could not teach what the forest learnt from many. Returns the rows' bins,
+        the answers, and the row that each one started from.
+        """
+        rng, forest, n_rows = np.random.default_rng(self._seed), self._forest, prepared.shape[0]
+        bins, answers, sources = [], [], []
+        for _ in range(_MADE_UP_BATCHES):
+            leaves = forest.leaves(int(rng.integers(len(forest.members))), prepared)
+            order = np.lexsort((rng.random(n_rows), leaves))  # close nodes are close regions
+            first = rng.integers(n_rows, size=_MADE_UP_ROWS // _MADE_UP_BATCHES)
+            reach = int(2 ** rng.uniform(2, 6))
+            second = np.clip(first + rng.integers(-reach, reach + 1, len(first)), 0, n_rows - 1)
+            rows = mixed(prepared[order[first]], prepared[order[second]], rng)
+            mean = forest.outputs(rows).mean(axis=0)
+            bins.append(self._bin_mapper.bins(rows))
+            answers.append(mean[:, 1:] if forest.n_outputs == 2 else mean)
+            sources.append(order[first])
+        return np.hstack(bins), np.vstack(answers), np.concatenate(sources)
+
+
+@dataclass
+class _CompressedForest(Candidate):
+    forest: BaggedAdapter
+    bin_mapper: BinMapper
+    regrown: tuning.Regrown
+    scale: float
+    data: tuning.BinnedData
+
+    def __post_init__(self) -> None:
+        self.n_members = len(self.regrown.shapes)
+        self.notes = [
+            "Its trees are terms of one sum, so they cannot be pruned or read one by one."
+            if self.forest.classes is None
+            else f"A {self.forest.name} cannot express a softmax, so the result is a Pipeline of a "
+            "RandomTreesEmbedding for the trees and a LogisticRegression for their leaves."
+        ]
+
+    def predict(self, rows: PreparedRows) -> Floats:
+        y_pred = self.scale * self.regrown.predict(self.bin_mapper.bins(rows.prepared))
+        return np.hstack([1 - y_pred, y_pred]) if self.forest.n_outputs == 2 else y_pred
+
+    def build(self) -> Any:
+        trees, statistics, weight = [], [], self.data.weight
+        for shape, increments in zip(self.regrown.shapes, self.regrown.increments, strict=True):
+            values = self.scale * path_sums(shape.parent, increments)
+            leaves = find_leaves(shape, self.data.bins)
+            y_pred = values[leaves]
+            moments = np.column_stack(
+                [
+                    np.ones(len(leaves)),
+                    weight,
+                    weight * np.square(y_pred).sum(axis=1),
+                    weight[:, None] * y_pred,
+                ]
+            )
+            sums = sum_by_node(shape.parent, leaves, moments)
+            means = sums[:, 2:] / np.maximum(sums[:, [1]], 1e-300)
+            variance = np.maximum(means[:, 0] - np.square(means[:, 1:]).sum(axis=1), 0)
+            trees.append(self._tree(shape, values, sums[:, 1]))
+            # Feature importances follow from the variance of the tree's own output.
+            statistics.append({"n_node_samples": sums[:, 0], "impurity": variance})
+        assemble = as_regressor if self.forest.classes is None else as_classifier
+        return assemble(self.forest.model, trees, statistics, self.scale * self.regrown.intercept)
+
+    def _tree(self, shape: Shape, value: Floats, cover: Floats) -> Tree:
+        """Split s of a shape makes the nodes 2s + 1 and 2s + 2."""
+        at, left = shape.parent[1::2], np.full(len(value), -1)
+        left[at] = 2 * np.arange(len(at)) + 1
+        splits = Splits(np.zeros_like(left), np.zeros(len(left)), np.zeros(len(left), bool))
+        splits.feature[at] = self.bin_mapper.features[shape.feature]
+        splits.threshold[at] = self.bin_mapper.thresholds(shape.feature, shape.last_left_bin)
+        splits.missing_left[at] = shape.missing_goes_left
+        return Tree(left, left + (left >= 0), value, cover, splits)
+
+
+def _as_columns(forest: BaggedAdapter, target: Array) -> Floats:
+    if forest.n_outputs <= 2:
+        return target[:, None].astype(np.float64)
+    return np.asarray(np.eye(forest.n_outputs)[target])

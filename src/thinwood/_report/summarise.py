@@ -1,0 +1,87 @@
+"""From a search's result to its summary."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thinwood._models.model import FittedModel
+from thinwood._models.registry import count_nodes
+from thinwood._report.cautions import cautions
+from thinwood._report.summary import Footprint, RowsSummary, Score, Summary
+from thinwood._search.curve import Curve
+from thinwood._search.reducer import Subset
+from thinwood._search.search import SearchResult
+from thinwood._utils.arrays import Floats, Ints
+
+
+class Kept(NamedTuple):
+    """See `PruneResult`."""
+
+    members: Ints
+    weights: Floats
+    names: list[str] | None
+    details: dict[str, Any]
+
+
+def kept_members(found: SearchResult) -> Kept:
+    data, candidate = found.evaluator.data, found.candidate
+    if found.evaluator.reducer.makes_new_trees or not isinstance(candidate, Subset):
+        return Kept(np.zeros(0, np.int64), np.zeros(0), None, {})
+    members, weights = candidate.choice.members, data.combiner.weights_of(candidate.choice)
+    return Kept(
+        members.copy(),
+        weights / (1 if data.combiner.has_rounds else weights.sum()),
+        None if data.names is None else [data.names[member] for member in members],
+        dict(candidate.choice.details),
+    )
+
+
+def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Summary:
+    """`model` is the smaller one, where there is a `fitted` original."""
+    evaluator, goal, candidate = found.evaluator, found.goal, found.candidate
+    reducer, data, overlap = evaluator.reducer, evaluator.data, evaluator.data.overlap
+    scores = {name: _score(curve, found) for name, curve in evaluator.curves([found.size]).items()}
+    before, after = Footprint(data.sample.n_members), Footprint(candidate.n_members)
+    if fitted is not None:
+        before, after = (
+            Footprint(side.members, count_nodes(own), data.settings.format.size(own))
+            for side, own in ((before, fitted.snapshot()), (after, model))
+        )
+    kept, is_original = kept_members(found), reducer.makes_new_trees and candidate.is_whole
+    notes = [*found.notes, *candidate.notes, *data.notes, *reducer.notes]
+    return Summary(
+        model=None if fitted is None else fitted.adapter.name,
+        method=reducer.name,
+        size=(after.nodes or 0) if is_original else found.size,
+        unit=reducer.unit,
+        members=kept.members.tolist(),
+        names=kept.names,
+        weights=kept.weights.tolist(),
+        details=kept.details,
+        before=before,
+        after=after,
+        rows=RowsSummary(data.sample.n_rows, overlap.kind, overlap.assumed, overlap.reason),
+        metric=data.metrics[0].name,
+        scores=scores,
+        measured_on=evaluator.resampling.name,
+        rows_measured=int(evaluator.resampling.scored_rows.sum()),
+        tolerance=goal.tolerance,
+        confidence=goal.confidence,
+        rows_needed=found.rows_needed,
+        max_nodes=goal.max_nodes,
+        max_bytes=goal.max_bytes,
+        max_latency=goal.max_latency,
+        notes=[*notes, *cautions(found, scores)],
+    )
+
+
+def _score(curve: Curve, found: SearchResult) -> Score:
+    (low,), (high,) = curve.interval()
+    figures = curve.whole[0], curve.kept[0, 0], curve.arbitrary[0, 0], curve.loss[0], low, high
+    whole, kept, arbitrary, loss, low, high = map(float, figures)
+    if found.candidate.is_whole:  # which may be larger than any size that was scored
+        kept, loss, low, high = whole, 0.0, 0.0, 0.0
+        arbitrary = whole if found.evaluator.reducer.makes_new_trees else arbitrary
+    return Score(
+        whole, kept, arbitrary, loss, low, high, curve.best_member, curve.metric.higher_is_better
+    )

@@ -1,0 +1,39 @@
+"""The keywords of `prune`, `compress` and `select`, as the caller gave them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from thinwood._io.formats.base import Format
+from thinwood._io.formats.pickles import JOBLIB
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each is checked by the part that reads it. `thinwood.prune` says what they mean."""
+
+    method: Any = "auto"
+    size: Any = None
+    metric: Any = None
+    tolerance: Any = None
+    confidence: Any = None
+    max_nodes: Any = None
+    max_bytes: Any = None
+    max_latency: Any = None
+    batch_size: Any = 1
+    kind: Any = "auto"
+    classes: Any = None
+    rows: Any = "auto"
+    validation: Any = None
+    sample_weight: Any = None
+    groups: Any = None
+    cv: Any = None
+    random_state: Any = 0
+    n_jobs: Any = None
+    format: Format = JOBLIB  # whose bytes and seconds are counted
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Settings":
+        """From a function's `locals()`, or an estimator's parameters."""
+        names = (own.name for own in fields(cls))
+        return cls(**{name: arguments[name] for name in names if name in arguments})

@@ -1,0 +1,39 @@
+"""How a library reads a row. Serving follows these rules, and never asks which library it is."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+NEARLY_ZERO = float(np.float32(1e-35))  # where zero is missing, so is anything this close to it
+
+
+@dataclass(frozen=True)
+class InputRules:
+    """The defaults are scikit-learn's."""
+
+    library: str = "scikit-learn"  # for messages
+    dtype: type[np.floating[Any]] = np.float32  # in which a value is compared with a threshold
+    sum_precision: type[np.floating[Any]] = np.float64  # in which the trees are added up
+    through_float32: str = ""  # the kinds of array that it casts so, whatever it compares in
+    takes_missing: bool = True
+    takes_infinity: bool = False
+    marker: float = np.nan  # a number that also means missing
+    absent_is_missing: bool = False  # in a sparse matrix; or else it is zero
+    space_in_names: str | None = None  # what it writes for one, if it turns names into text
+    # By column, the categories whose positions the splits list.
+    labels: Mapping[int, Any] = field(default_factory=dict)
+    takes_labels: bool = True  # or else only positions, and pandas categories for their codes
+    unknown_category: Literal["missing", "refused"] = "missing"
+    rounding: Literal["none", "down", "to zero"] = "none"  # of a category
+
+    @property
+    def absent(self) -> float:
+        return np.nan if self.absent_is_missing else 0.0
+
+    def spelled(self, columns: Iterable[Any]) -> list[Any]:
+        """Column names as the library would record them."""
+        if self.space_in_names is None:
+            return list(columns)
+        return [str(column).replace(" ", self.space_in_names) for column in columns]

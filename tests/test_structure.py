@@ -1,0 +1,102 @@
+"""What keeps an extension small: each thing is known in one place, or its copies agree."""
+
+import inspect
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.ensemble import RandomForestRegressor
+
+import thinwood
+from thinwood._cli import app, options
+from thinwood._cli.shrinking import shrink
+from thinwood._io.formats.allowed_types import ALLOWED
+from thinwood._models import wrappers
+from thinwood._models.registry import LIBRARIES
+from thinwood._search.settings import Settings
+from thinwood.methods._registry import REGISTRY
+
+SOURCE = Path(thinwood.__file__).parent
+DEFAULTS = {field.name: field.default for field in fields(Settings)}
+
+
+def keywords(function):
+    parameters = inspect.signature(function).parameters.values()
+    return {one.name: one.default for one in parameters if one.kind is one.KEYWORD_ONLY}
+
+
+@pytest.mark.parametrize("name", [name for name, own in LIBRARIES.items() if own.file_starts])
+def test_a_booster_library_is_named_only_in_its_package_and_the_registry(name):
+    naming = {
+        path.relative_to(SOURCE).parts[:2]
+        for path in SOURCE.rglob("*.py")
+        if name in path.read_text("utf-8").lower()
+    }
+    assert naming == {("_models", name), ("_models", "registry.py")}
+
+
+def test_settings_are_the_public_keywords_with_their_defaults():
+    public = [keywords(call) for call in (thinwood.prune, thinwood.compress, thinwood.select)]
+    assert set().union(*public) == set(DEFAULTS) - {"format"}
+    for own in public:
+        assert own.items() <= DEFAULTS.items()
+
+
+def test_the_estimators_pass_on_every_keyword_that_is_not_about_rows():
+    ours, about_rows = keywords(thinwood.PrunedClassifier), {"sample_weight", "groups"}
+    theirs = keywords(thinwood.prune)
+    assert set(theirs) - set(ours) == {"rows", "validation", *about_rows}
+    assert {name for name, _ in ours.items() - theirs.items()} == {"holdout"}
+
+
+@pytest.mark.parametrize("name", ["prune", "compress"])
+def test_every_keyword_has_a_flag_and_every_flag_is_read(name):
+    (command,) = (one.callback for one in app.registered_commands if one.callback.__name__ == name)
+    flags = set(inspect.signature(inspect.unwrap(command)).parameters)
+    renamed = {"sample_weight": "weights", "random_state": "seed", "n_jobs": "jobs"}
+    own = {renamed.get(keyword, keyword) for keyword in keywords(getattr(thinwood, name))}
+    assert own - flags == {"cv"}
+    assert flags - own <= set(keywords(shrink))
+
+
+def test_the_lists_of_methods_are_the_registry():
+    assert set(re.findall(r"(\w+),", options.METHODS)) == set(REGISTRY)
+    trusted = {name for name in ALLOWED if name.startswith("thinwood.methods.")}
+    assert trusted == {f"thinwood.methods.{method.__name__}" for method in REGISTRY.values()}
+
+
+class Exponential(RegressorMixin, BaseEstimator):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def predict(self, X):
+        return np.exp(self.inner.predict(X))
+
+
+class ExponentialWrapper(wrappers.Wrapper):
+    transform_output = staticmethod(np.exp)
+
+    def __init__(self, model):
+        self.inner = model.inner
+
+    @staticmethod
+    def parts(model):
+        return [("", model.inner)] if isinstance(model, Exponential) else []
+
+    def around(self, inner):
+        return Exponential(inner)
+
+
+def test_a_wrapper_that_transforms_the_output_is_scored_on_its_own_scale(monkeypatch):
+    X, X_new, X_test = np.random.default_rng(0).normal(size=(3, 200, 3))
+    model = Exponential(RandomForestRegressor(20, random_state=0).fit(X, X[:, 0]))
+    monkeypatch.setitem(wrappers.WRAPPERS, wrappers._key_of(model), ExponentialWrapper)
+    y_new, y_test = np.exp(X_new[:, 0]), np.exp(X_test[:, 0])
+    result = thinwood.prune(model, X_new, y_new, method="unp", size=3, validation=(X_test, y_test))
+    rmse = np.sqrt(np.mean((result.model.predict(X_test) - y_test) ** 2))
+    assert result.to_dict()["scores"]["rmse"]["kept"] == pytest.approx(rmse)
+    with pytest.raises(TypeError, match="Exponential changes what its trees predict"):
+        thinwood.compile(model)
