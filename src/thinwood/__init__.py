@@ -35,18 +35,10 @@ __all__ = [
 
 # Names load on first use, so that the command line starts without NumPy or scikit-learn.
 _HOMES = {
-    "compile": "_api.serving",
-    "to_onnx": "_api.serving",
-    "CompiledModel": "_serving.compiled",
-    "compress": "_api.compress",
-    "CompressResult": "_api.results",
-    "prune": "_api.prune",
-    "select": "_api.select",
-    "subset": "_api.subset",
-    "PrunedClassifier": "_api.estimators",
-    "PrunedRegressor": "_api.estimators",
-    "PruneResult": "_api.results",
-    "SelectResult": "_api.results",
+    **{name: f"_api.{name}" for name in ("compress", "prune", "select", "subset")},
+    **dict.fromkeys(["compile", "to_onnx", "CompiledModel"], "_api.serving"),
+    **dict.fromkeys(["CompressResult", "PruneResult", "SelectResult"], "_api.results"),
+    **dict.fromkeys(["PrunedClassifier", "PrunedRegressor"], "_api.estimators"),
 }
 
 

@@ -184,11 +184,8 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def _template(self) -> Any:
         if self.estimator is not None:
             return self.estimator
-        return (
-            RandomForestClassifier()
-            if isinstance(self, ClassifierMixin)
-            else RandomForestRegressor()
-        )
+        classifies = isinstance(self, ClassifierMixin)
+        return RandomForestClassifier() if classifies else RandomForestRegressor()
 
     def _seeded_clone(self, seed: int) -> Any:
         model = clone(self._template())
@@ -197,15 +194,10 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             raise InputTypeError(
                 f"{type(self).__name__} cannot hold a {type(model).__name__}. Use {other}."
             )
-        settings = model.get_params()
-        unseeded = [
-            name for name in settings if name.endswith("random_state") and settings[name] is None
-        ]
-        return (
-            model.set_params(**{name: seed + at for at, name in enumerate(unseeded)})
-            if unseeded
-            else model
-        )
+        unset = (name for name, value in model.get_params().items() if value is None)
+        unseeded = [name for name in unset if name.endswith("random_state")]
+        seeds = {name: seed + at for at, name in enumerate(unseeded)}
+        return model.set_params(**seeds) if seeds else model
 
     def _held_rows(self, model: Any, X: Any, y: Array, groups: Array | None, seed: int) -> Bools:
         splits = check_cv(self.cv, X, y, groups, len(y))

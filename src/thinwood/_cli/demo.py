@@ -21,8 +21,7 @@ def demo(as_json: options.Json = False) -> None:
     import thinwood
     from thinwood._io.formats.pickles import JOBLIB
     from thinwood._report import text, wording
-    from thinwood._utils.timing import median_seconds
-    from thinwood._utils.units import byte_size, duration
+    from thinwood._utils.units import byte_size, duration, median_seconds
 
     X, y = load_digits(return_X_y=True)
     X, X_test, y, y_test = train_test_split(X, y, test_size=1 / 3, stratify=y, random_state=0)

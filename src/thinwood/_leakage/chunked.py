@@ -23,10 +23,5 @@ def sum_over_rows(
 
 def _sum(statistic: Statistic, step: int, fitted: FittedModel, X: Any, marks: Array) -> Any:
     spans = (slice(start, start + step) for start in range(0, count_rows(X), step))
-    return reduce(
-        add,
-        (
-            statistic(fitted.adapter, fitted.prepare(take_rows(X, span)), marks[..., span])
-            for span in spans
-        ),
-    )
+    blocks = ((fitted.prepare(take_rows(X, span)), marks[..., span]) for span in spans)
+    return reduce(add, (statistic(fitted.adapter, *block) for block in blocks))

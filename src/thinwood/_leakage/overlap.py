@@ -107,19 +107,14 @@ def _from_leaves(
     fitted: FittedModel, adapter: BaggedAdapter, X: Any, target: Array
 ) -> TrainOverlap:
     checked, n_rows = spread(len(adapter.members), _MEMBERS_CHECKED), len(target)
-    trees, n_training = (
-        [adapter.members[member].tree_ for member in checked],
-        adapter.n_training_rows,
-    )
+    trees = [adapter.members[member].tree_ for member in checked]
+    n_training = adapter.n_training_rows
     # A balanced forest knows only the last row it drew.
     comparable = n_training is not None and (
         n_rows == n_training or (not hasattr(adapter.model, "_n_samples") and n_rows > n_training)
     )
-    draws = (
-        np.array([adapter.counted_draws(m, n_rows) for m in checked])
-        if comparable
-        else np.zeros((0, n_rows), bool)
-    )
+    draws = np.array([adapter.counted_draws(m, n_rows) for m in checked if comparable])
+    draws = draws.reshape(-1, n_rows)
     sums = sum_over_rows(fitted, X, partial(_rows_by_node, checked), draws, _ROWS_AT_ONCE)
     by_node = np.split(sums, np.cumsum([tree.node_count for tree in trees])[:-1], axis=1)
     counts = [leaf_counts.at_leaves(tree, own[0]) for tree, own in zip(trees, by_node, strict=True)]
@@ -139,10 +134,8 @@ def _from_leaves(
         return TrainOverlap("unseen", reason, assumed=True)
 
     rows = spread(n_rows, _ROWS_PROBED)
-    prepared, dispersion = (
-        fitted.prepare(take_rows(X, rows)),
-        leaf_counts.dispersion(trained, given),
-    )
+    prepared = fitted.prepare(take_rows(X, rows))
+    dispersion = leaf_counts.dispersion(trained, given)
     certainties = [
         _certainty(tree, adapter.leaves(member, prepared), target[rows], adapter.n_outputs)
         for member, tree in enumerate(adapter.members)
@@ -161,13 +154,9 @@ def _rows_by_node(members: Ints, adapter: BaggedAdapter, prepared: Any, draws: A
     """(2, the members' nodes): the rows that end in each, and those of them that were drawn."""
     counts = []
     for at, member in enumerate(members):
-        leaves, n_nodes = (
-            adapter.leaves(member, prepared),
-            adapter.members[member].tree_.node_count,
-        )
-        counts.append(
-            [np.bincount(leaves, w, n_nodes) for w in (None, draws[at] if len(draws) else None)]
-        )
+        leaves, drawn = adapter.leaves(member, prepared), draws[at] if len(draws) else None
+        n_nodes = adapter.members[member].tree_.node_count
+        counts.append([np.bincount(leaves, weight, n_nodes) for weight in (None, drawn)])
     return np.concatenate(counts, axis=1).astype(np.int64)
 
 
@@ -239,9 +228,8 @@ def _from_members(fitted: FittedModel, X: Any, target: Array) -> TrainOverlap:
     for index in spread(len(adapter.members), asked):
         wrappers, inner = unwrap(adapter.members[index])
         if isinstance(inner, BaseDecisionTree):
-            theirs, ours = leaf_counts.leaf_counts(
-                inner.tree_, inner.apply(through(wrappers, prepared))
-            )
+            leaves = inner.apply(through(wrappers, prepared))
+            theirs, ours = leaf_counts.leaf_counts(inner.tree_, leaves)
             trained.append(theirs)
             given.append(ours)
         elif family_of(inner).adapter:

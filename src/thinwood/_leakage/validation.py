@@ -21,26 +21,19 @@ def check_overlap(given: Any, validation: Any, groups: Any, validation_groups: A
         np.sort(ours), np.sort(theirs)
     ):
         shared = 1.0
-    elif len(np.unique(ours)) > _DISTINCT_SHARE * len(ours):
-        theirs = (
-            theirs[spread(len(theirs), ROWS_FETCHED)] if isinstance(given, Partitions) else theirs
-        )
-        found = (
-            given.sum(_among, theirs, lambda _: ())
-            if isinstance(given, Partitions)
-            else np.isin(theirs, ours)
-        )
-        shared = float(found.mean())
-    else:  # rows repeat by nature, so meeting one again proves nothing
-        shared = 0.0
+    elif len(np.unique(ours)) <= _DISTINCT_SHARE * len(ours):
+        shared = 0.0  # rows repeat by nature, so meeting one again proves nothing
+    elif isinstance(given, Partitions):
+        shared = given.sum(_among, theirs[spread(len(theirs), ROWS_FETCHED)], lambda _: ()).mean()
+    else:
+        shared = np.isin(theirs, ours).mean()
     if shared > 0.5:
         raise InputError(
             f"{shared:.0%} of the validation rows are rows that members are chosen on. Pass other "
             "rows, or leave validation out to have these cross-fitted."
         )
-    notes = [f"Caution: {shared:.0%} of the validation rows also chose the members."] * (
-        shared > 0.05
-    )
+    caution = f"Caution: {shared:.0%} of the validation rows also chose the members."
+    notes = [caution] if shared > 0.05 else []
     if groups is not None and validation_groups is None:
         notes.append(
             "The validation rows have no groups, so their interval treats them as unrelated."

@@ -81,9 +81,9 @@ class Gathered(Metric):
         return [(targets, predictions)]
 
     def replicates(self, tally: list[tuple[Targets, Floats]]) -> Floats:
-        truths, parts = zip(*tally, strict=True)
-        target, weight, bucket = (np.concatenate([t[field] for t in truths]) for field in range(3))
-        targets = Targets(target, weight, bucket, truths[0].n_buckets)
+        all_targets, parts = zip(*tally, strict=True)
+        target, weight, bucket = (np.concatenate([t[at] for t in all_targets]) for at in range(3))
+        targets = Targets(target, weight, bucket, all_targets[0].n_buckets)
         return np.array(
             [self.of_one(targets, np.concatenate(one)) for one in zip(*parts, strict=True)]
         )

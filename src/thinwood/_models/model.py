@@ -14,8 +14,7 @@ from thinwood._models.wrappers import (
     unwrap,
 )
 from thinwood._pool.choice import Choice
-from thinwood._pool.outputs import Outputs
-from thinwood._pool.remote import RemoteOutputs
+from thinwood._pool.outputs import Outputs, RemoteOutputs
 from thinwood._utils.arrays import Floats
 from thinwood._utils.dask.partitions import Partitions
 from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals

@@ -6,12 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.special import expit
 
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner, RowSource
 from thinwood._pool.sample import Block
-from thinwood._trees.links import Link, inverse_link, to_outputs
+from thinwood._trees.links import Link, to_outputs
 from thinwood._utils.arrays import Bools, Floats, Ints
 
 Loss = Literal["squared", "logistic", "softmax", "poisson", "other"]
@@ -134,12 +133,9 @@ class AdditiveCombiner(Combiner):
 
     def _hessian(self, raw_prediction: Floats) -> Floats:
         """(rows, columns): how much an error in each raw score costs."""
-        if self.loss == "logistic":
-            return np.asarray(
-                expit(raw_prediction / _TEMPERATURE) * expit(-raw_prediction / _TEMPERATURE)
-            )
-        if self.loss == "softmax":
-            return inverse_link("softmax", raw_prediction / _TEMPERATURE)
+        if self.loss in ("logistic", "softmax"):
+            y_pred = to_outputs(LINKS[self.loss], raw_prediction / _TEMPERATURE)
+            return y_pred if self.loss == "softmax" else y_pred.prod(axis=-1, keepdims=True)
         return np.exp(raw_prediction) if self.loss == "poisson" else np.ones_like(raw_prediction)
 
 

@@ -1,11 +1,13 @@
 """Where member outputs come from: a model that predicts on demand, or saved predictions."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from thinwood._utils.arrays import Array, Codes, Floats, code_type
+from thinwood._utils.dask.partitions import Partitions, refuse_to_gather
 
 
 class Outputs(ABC):
@@ -27,7 +29,7 @@ class Outputs(ABC):
         """(members, rows, outputs): probabilities, one-hot votes, or values."""
 
     def features(self, rows: slice) -> Any:
-        """What a stack's final estimator reads, for the blends that need it."""
+        """What a stack's final estimator reads, for the combiner that needs it."""
         return None
 
     def as_given(self, blended: Floats) -> Array:
@@ -102,3 +104,20 @@ def hard_votes(outputs: Floats) -> Codes:
     n_outputs = outputs.shape[-1]
     leaders = outputs[..., 1] > outputs[..., 0] if n_outputs == 2 else outputs.argmax(axis=-1)
     return np.ascontiguousarray(leaders.T, code_type(n_outputs))
+
+
+class RemoteOutputs(Outputs):
+    """`outputs_of(shared, part)` runs on a worker. `like` is what it gives for any few rows."""
+
+    def __init__(
+        self,
+        rows: Partitions,
+        outputs_of: Callable[[Any, Any], Outputs],
+        shared: Any,
+        like: Outputs,
+    ) -> None:
+        self.rows, self.outputs_of, self.shared = rows, outputs_of, shared
+        self.n_members, self.classes = like.n_members, like.classes
+
+    def read(self, rows: slice) -> Floats:
+        refuse_to_gather("This method needs every member's output at once, which", "Use auto.")

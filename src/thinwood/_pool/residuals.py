@@ -43,10 +43,8 @@ def _block_sums(block: Block) -> Floats:
 def _products(block: Block) -> Floats:
     """(2, members, members): sums of weighted residual products, and of their weights."""
     n_members, _, n_outputs = block.outputs.shape
-    flat, y_true = (
-        block.outputs.reshape(n_members, -1),
-        target_outputs(block.target, n_outputs).ravel(),
-    )
+    flat = block.outputs.reshape(n_members, -1)
+    y_true = target_outputs(block.target, n_outputs).ravel()
     # With many classes or easy rows, most cells are ones that every member has exactly right.
     live = (flat != y_true).any(axis=0)
     if n_outputs == 2:

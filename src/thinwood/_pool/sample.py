@@ -8,8 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from joblib import effective_n_jobs
 
-from thinwood._pool.outputs import Outputs, hard_votes
-from thinwood._pool.remote import RemoteOutputs
+from thinwood._pool.outputs import Outputs, RemoteOutputs, hard_votes
 from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints
 from thinwood._utils.dask.partitions import add
 from thinwood._utils.progress import showing_progress, track
@@ -154,17 +153,8 @@ class Sample:
             words = self.out_of_bag[:, span.start // 64 : -(-span.stop // 64)]
             out_of_bag = bits.unpack(words, len(rows))
         target, weight = self.target[span], self.weight[span]
-        return statistic(
-            Block(
-                rows,
-                outputs,
-                target,
-                weight,
-                out_of_bag,
-                features,
-                None if marks is None else marks[..., span],
-            )
-        )
+        marks = None if marks is None else marks[..., span]
+        return statistic(Block(rows, outputs, target, weight, out_of_bag, features, marks))
 
 
 def _votes_of(block: Block) -> Codes:

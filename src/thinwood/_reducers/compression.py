@@ -9,12 +9,11 @@ import numpy as np
 from thinwood._models.adapter import Adapter
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
-from thinwood._pool.sample import Block
 from thinwood._search.goal import Goal
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate, Reducer
 from thinwood._search.settings import Settings
-from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.arrays import Ints
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.rows import take_rows
@@ -73,13 +72,6 @@ class Compression(Reducer):
 
     def member_counts(self, sizes: Sequence[int]) -> list[int]:
         return [max(int(count), 1) for count in np.searchsorted(self._nodes_up_to, sizes, "right")]
-
-    def block_predictor(self, candidates: list[Candidate]) -> Callable[[Block], Floats]:
-        def predict(block: Block) -> Floats:
-            rows = self.data.scored_rows(block.rows)
-            return np.stack([candidate.predict(rows) for candidate in candidates])
-
-        return predict
 
     @staticmethod
     @abstractmethod

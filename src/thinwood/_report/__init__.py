@@ -1,1 +1,1 @@
-"""Showing an account of a result. Everything here works from plain figures."""
+"""The summary of a result, its diagnostics, and their text, chart and page."""

@@ -63,10 +63,7 @@ def _about_the_rows(evaluator: Evaluator, scores: Mapping[str, Score]) -> Iterat
                 "the mean. Check that the target has the model's scale, and that the columns match."
             )
         return
-    totals, accuracy = (
-        np.bincount(scored.target, scored.weight),
-        scores["accuracy"].whole,
-    )
+    totals, accuracy = np.bincount(scored.target, scored.weight), scores["accuracy"].whole
     if accuracy < (commonest := totals.max() / totals.sum()):
         yield (
             f"Caution: the whole ensemble's accuracy is below the {commonest:.4f} of always "

@@ -32,50 +32,22 @@ def draw_curves(figure: Figure, summary: Summary, tables: Mapping[str, pd.DataFr
 def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) -> None:
     size, score, whole = table["size"], table["score"], table["whole"].iloc[0]
     margin = table["loss_high"] - table["loss"]
-    axes.fill_between(
-        size,
-        score - margin,
-        score + margin,
-        color=_OURS,
-        alpha=0.15,
-        linewidth=0,
-        label="95% band of the loss",
-    )
-    axes.plot(size, score, color=_OURS, linewidth=1.8, label=summary.method)
-    axes.plot(
-        size,
-        table["arbitrary"],
-        "--",
-        color=_ARBITRARY,
-        linewidth=1.3,
-        label=wording.sides(summary)[2],
-    )
-    axes.axhline(whole, color=_INK, linewidth=1, label="whole")
-    shown = [whole]
+    band, line = "95% band of the loss", wording.sides(summary)[2]
+    low, high = score - margin, score + margin
+    axes.fill_between(size, low, high, color=_OURS, alpha=0.15, lw=0, label=band)
+    axes.plot(size, score, color=_OURS, lw=1.8, label=summary.method)
+    axes.plot(size, table["arbitrary"], "--", color=_ARBITRARY, lw=1.3, label=line)
+    axes.axhline(whole, color=_INK, lw=1, label="whole")
+    shown, own = [whole], summary.scores[metric]
     if metric == summary.metric and summary.tolerance is not None:
-        shown.append(
-            whole + (-1 if summary.scores[metric].higher_is_better else 1) * summary.tolerance
-        )
-        axes.axhline(shown[-1], color=_INK, linewidth=1, linestyle=":", label="tolerance")
-    axes.plot(
-        summary.size,
-        summary.scores[metric].kept,
-        "o",
-        color=_OURS,
-        markersize=8,
-        markeredgecolor="white",
-        label="returned",
-    )
+        shown.append(whole + (-1 if own.higher_is_better else 1) * summary.tolerance)
+        axes.axhline(shown[-1], color=_INK, lw=1, linestyle=":", label="tolerance")
+    axes.plot(summary.size, own.kept, "o", color=_OURS, ms=8, mec="white", label="returned")
 
     # The smallest ensembles are far worse than the rest, and would flatten them.
     near = table[size >= min(summary.size / 4, size.max() / 8)]
-    spans = [
-        near["score"] - margin[near.index],
-        near["score"] + margin[near.index],
-        near["score"],
-        near["arbitrary"][-1:] if summary.unit == "nodes" else near["arbitrary"],
-        shown,
-    ]
+    baseline = near["arbitrary"][-1:] if summary.unit == "nodes" else near["arbitrary"]
+    spans = [low[near.index], high[near.index], near["score"], baseline, shown]
     values = np.concatenate([np.asarray(span, float) for span in spans])
     values = values[np.isfinite(values)]
     if len(values) and np.ptp(values):
@@ -92,7 +64,7 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlabel("steps" if summary.method == "greedy" else f"{summary.unit} kept")
-    better = "higher" if summary.scores[metric].higher_is_better else "lower"
+    better = "higher" if own.higher_is_better else "lower"
     name = metric if summary.is_estimate else f"training {metric}"
     axes.set_title(f"{name} ({better} is better)", fontsize=10, loc="left", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)

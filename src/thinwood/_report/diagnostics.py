@@ -23,7 +23,7 @@ from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Bools, Floats, mean_defined
 from thinwood._utils.rows import count_rows, spread, take_rows
-from thinwood._utils.timing import median_seconds
+from thinwood._utils.units import median_seconds
 
 _MOST_CLASSES = 40
 _ROWS_FOR_MEMBERS = 4000
@@ -109,15 +109,9 @@ def _retrained(data: ModelDataset, settings: dict[str, int]) -> Retrained | None
         scored, rows = data.validation, np.arange(data.validation.n_rows)
         y_pred = predictions(np.ones(sample.n_rows, bool), fitted.transform(data.X_validation))
     else:
-        splits = data.folds
-        parts = [np.flatnonzero(split.test) for split in splits]
-        scored, rows = sample, np.concatenate(parts)
-        y_pred = np.concatenate(
-            [
-                predictions(s.train, take_rows(features, part))
-                for s, part in zip(splits, parts, strict=True)
-            ]
-        )
+        folds = [(train, np.flatnonzero(test)) for train, test in data.folds]
+        scored, rows = sample, np.concatenate([test for _, test in folds])
+        y_pred = np.vstack([predictions(train, take_rows(features, test)) for train, test in folds])
     targets = Targets.whole(scored.target[rows], scored.weight[rows])
     scores = {
         metric.name: float(metric.score(targets, fitted.transform_output(y_pred[None]))[0])
@@ -139,15 +133,10 @@ def _class_recalls(found: SearchResult) -> list[ClassRecall]:
     )
     metrics = recalls(len(classes))
     curves = evaluator.measure([found.size], [metrics[code] for code in shown]).values()
-    whole = found.candidate.is_whole
+    pairs = ((c.whole[0], (c.whole if found.candidate.is_whole else c.kept[-1])[0]) for c in curves)
     return [
-        ClassRecall(
-            str(classes[code]),
-            int(counts[code]),
-            curve.whole[0],
-            curve.whole[0] if whole else curve.kept[-1, 0],
-        )
-        for code, curve in zip(shown, curves, strict=True)
+        ClassRecall(str(classes[code]), int(counts[code]), *pair)
+        for code, pair in zip(shown, pairs, strict=True)
     ]
 
 

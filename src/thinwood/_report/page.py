@@ -1,4 +1,4 @@
-"""An account as HTML: a whole page, and a card for notebooks. Templates escape all text."""
+"""A summary as HTML: a whole page, and a card for notebooks. Templates escape all text."""
 
 import base64
 import io

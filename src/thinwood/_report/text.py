@@ -1,4 +1,4 @@
-"""An account as plain text."""
+"""A summary as plain text."""
 
 import textwrap
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The sentences and number formats that every view of an account shares."""
+"""The sentences and number formats that every view of a summary shares."""
 
 import math
 

@@ -12,8 +12,7 @@ from thinwood._utils.arrays import Floats
 from thinwood._utils.checks import check_count
 from thinwood._utils.errors import InputError
 from thinwood._utils.rows import take_rows
-from thinwood._utils.timing import median_seconds
-from thinwood._utils.units import duration
+from thinwood._utils.units import duration, median_seconds
 
 _LATENCY_HEADROOM = 1.1  # timings vary from one run to the next
 _SECONDS_A_MEMBER = 0.001

@@ -10,8 +10,10 @@ from thinwood._metrics.base import Metric
 from thinwood._pool.pool import Objective, Pool
 from thinwood._pool.sample import Block
 from thinwood._search.curve import Curve, row_effect
+from thinwood._search.model_dataset import ModelDataset
+from thinwood._search.out_of_bag import OutOfBag, why_not_out_of_bag
 from thinwood._search.reducer import Candidate, Reducer
-from thinwood._search.resampling import Resampling, Subsets, resampling_for
+from thinwood._search.resampling import CrossFitted, Resampling, Subsets, Training
 from thinwood._search.scoring import FoldPredictor, score_folds
 from thinwood._utils.arrays import Bools, Floats
 from thinwood._utils.progress import track
@@ -19,6 +21,7 @@ from thinwood._utils.splits import assign_folds
 
 _BUCKETS = 60
 _ARBITRARY_ORDERS = 5
+_FEWEST_ROWS_TO_SPLIT = 4
 
 
 class Evaluator:
@@ -30,7 +33,16 @@ class Evaluator:
 
     @cached_property
     def resampling(self) -> Resampling:
-        return resampling_for(self.reducer, self._certify)
+        """The best that the rows allow."""
+        data = self.data
+        if data.validation is not None:
+            return Resampling(data)
+        if np.count_nonzero(data.sample.weight) < _FEWEST_ROWS_TO_SPLIT:
+            return Training(data, "there are too few rows to hold any out")
+        if not data.seen:
+            return CrossFitted(self.reducer, self._certify)
+        why = why_not_out_of_bag(self.reducer)
+        return Training(data, why) if why else OutOfBag(self.reducer, self._certify)
 
     @cached_property
     def pool(self) -> Pool:
@@ -60,7 +72,7 @@ class Evaluator:
         work = [(pool, size) for pool in pools for size in sizes]
         for pool, size in track(work, "Compressing", len(work)):
             reducer.fit(pool, [size])  # the reducer keeps it
-        predictors = [reducer.block_predictor(reducer.fit(pool, sizes)) for pool in pools]
+        predictors = [partial(self._predict, reducer.fit(pool, sizes)) for pool in pools]
         scores = self._score(predictors, metrics)
         return {
             name: replace(
@@ -78,6 +90,11 @@ class Evaluator:
         vars(self).pop("pool", None)
         for sample in (self.data.sample, self.data.scored):
             sample.release()
+
+    def _predict(self, candidates: list[Candidate], block: Block) -> Floats:
+        assert isinstance(self.data, ModelDataset)  # only a model has trees to make new ones of
+        rows = self.data.scored_rows(block.rows)
+        return np.stack([candidate.predict(rows) for candidate in candidates])
 
     def _pools(self) -> list[Pool]:
         if not self.resampling.has_folds:
@@ -99,7 +116,7 @@ class Evaluator:
         return {m.name: self._curve(m, scores[m.name], subsets, is_whole) for m in metrics}
 
     def _score(
-        self, predictors: list[Callable[[Block], Floats]], metrics: Sequence[Metric]
+        self, predictors: Sequence[Callable[[Block], Floats]], metrics: Sequence[Metric]
     ) -> dict[str, Floats]:
         data, rows = self.data, self.resampling.scored_rows
         groups = data.scored.groups

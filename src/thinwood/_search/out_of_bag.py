@@ -12,15 +12,16 @@ steps work on the logarithm of the distance from a perfect score: with few voter
 inflated many times over, and adding or subtracting differences of it would give nonsense.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from thinwood._metrics.base import Metric
-from thinwood._pool.choice import Choice
-from thinwood._pool.combiner import Combiner
-from thinwood._pool.sample import Block, Sample
+from thinwood._pool.pool import Pool
+from thinwood._pool.sample import Block
+from thinwood._search.reducer import Reducer
+from thinwood._search.resampling import CrossFitted, Scores, Subsets
 from thinwood._search.scoring import standard_error
 from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.jit import kernel
@@ -30,32 +31,46 @@ _LARGEST_SHARE_WITHOUT_VOTERS = 0.2
 _OFFSET_SHARE = 0.02  # of one member's distance from perfection; keeps the logarithm off zero
 
 
-class OutOfBag:
-    def __init__(self, sample: Sample, combiner: Combiner) -> None:
+def why_not_out_of_bag(reducer: Reducer) -> str | None:
+    data = reducer.data
+    if data.combiner.boosted:
+        return "the rows trained the model, and boosting leaves none out"
+    if data.sample.out_of_bag is None:
+        return (
+            "the rows trained the members, and none is known to be out of bag (for that, a "
+            "model that bootstraps needs exactly its training rows, in their order)"
+        )
+    if data.sample.groups is not None:
+        return "a row that is out of bag still has others of its group in the bag"
+    if isinstance(data.cv, list):
+        return "the members were trained on both sides of the splits in cv"
+    if reducer.reweights:
+        return "out-of-bag votes cannot score members that have been given weights"
+    # Heavy class weights put a rare class in nearly every sample, leaving nothing to score.
+    sample, voters = data.sample, bits.count_by_row(data.sample.out_of_bag, data.sample.n_rows)
+    target = np.zeros(sample.n_rows, int) if sample.outputs.classes is None else sample.target
+    without, totals = (np.bincount(target, sample.weight * rows) for rows in (voters == 0, 1))
+    if (without > _LARGEST_SHARE_WITHOUT_VOTERS * totals).any():
+        return "the members are too few, or the weights too uneven, to leave enough out of bag"
+    return None
+
+
+class OutOfBag(CrossFitted):
+    def __init__(self, reducer: Reducer, certify: bool) -> None:
+        self._sample = sample = reducer.data.sample
         assert sample.out_of_bag is not None
-        self._sample, self._combiner = sample, combiner
         self._voters = bits.count_by_row(sample.out_of_bag, sample.n_rows)
-        self.rows: Bools = self._voters > 0
+        super().__init__(reducer, certify, self._voters > 0)
+        self.name = "out-of-bag"
 
-    def covers_every_class(self) -> bool:
-        """Heavy class weights put a rare class in nearly every sample, leaving nothing to score."""
-        target, weight = self._sample.target, self._sample.weight
-        if self._sample.outputs.classes is None:
-            target = np.zeros(len(target), int)
-        without = np.bincount(target, weight * ~self.rows)
-        return bool((without <= _LARGEST_SHARE_WITHOUT_VOTERS * np.bincount(target, weight)).all())
+    def predictor(self, subsets: Subsets, pool: Pool) -> Callable[[Block], Floats]:
+        """Handicapped votes of the kept and the arbitrary, then each order's first voters."""
+        combiner = self._data.combiner
+        table = combiner.weight_table([*subsets.kept, *subsets.arbitrary, combiner.whole()])
+        return partial(_predict, table, subsets.orders, self._stops(subsets.counts))
 
-    def predictor(
-        self, kept: list[Choice], arbitrary: list[Choice], orders: Ints, sizes: Ints
-    ) -> Callable[[Block], Floats]:
-        """Handicapped votes of `kept` and `arbitrary`, then each order's first voters."""
-        table = self._combiner.weight_table([*kept, *arbitrary, self._combiner.whole()])
-        return partial(_predict, table, orders, self._stops(sizes))
-
-    def correct(
-        self, scores: Floats, metric: Metric, sizes: Ints, n_orders: int, temper: bool
-    ) -> tuple[Floats, Floats, Floats]:
-        """The scores of the whole, the kept and the arbitrary, from those of `predictor`."""
+    def correct(self, scores: Floats, metric: Metric, subsets: Subsets) -> Scores:
+        sizes, n_orders = subsets.counts, len(subsets.orders)
         stops, n_sizes = self._stops(sizes), len(sizes)
         kept, handicapped, walked = np.split(scores, [n_sizes, n_sizes * (1 + n_orders)])
         handicapped = handicapped.reshape(n_orders, n_sizes, -1).mean(axis=0)
@@ -68,7 +83,7 @@ class OutOfBag:
             np.log(np.abs(part - perfect) + offset) for part in (kept, handicapped, walked)
         )
 
-        weight, voters = self._sample.weight[self.rows], self._voters[self.rows]
+        weight, voters = self._sample.weight[self._voters > 0], self._voters[self._voters > 0]
         polled = np.array([np.average(1 / np.minimum(voters, k), weights=weight) for k in stops])
         anchor = int(np.searchsorted(stops, self._anchor()))
         slope = np.zeros_like(walked[0])
@@ -83,20 +98,18 @@ class OutOfBag:
         effect = kept - handicapped
         noise, signal = standard_error(effect) ** 2, effect[:, 0] ** 2
         doubt = np.divide(noise, noise + signal, out=np.ones_like(noise), where=noise + signal > 0)
-        kept = arbitrary + effect - (temper * doubt * effect[:, 0])[:, None]
+        kept = arbitrary + effect - (self.has_folds * doubt * effect[:, 0])[:, None]
 
         sign = -1 if metric.higher_is_better else 1
-        whole, kept, arbitrary = (
-            perfect + sign * np.maximum(np.exp(part) - offset, 0)
-            for part in (extended[-1], kept, arbitrary)
-        )
-        return whole, kept, arbitrary
+        logs = extended[-1], kept, arbitrary
+        whole, kept, arbitrary = (perfect + sign * np.maximum(np.exp(x) - offset, 0) for x in logs)
+        return Scores(whole, kept, arbitrary)
 
     def _anchor(self) -> int:
         """The voter count from which the line is drawn: far enough from the end to be steady."""
         return max(round(self._voters.mean() / 4), 1)
 
-    def _stops(self, sizes: Sequence[int] | Ints) -> Ints:
+    def _stops(self, sizes: Ints) -> Ints:
         n_members = self._sample.n_members
         return np.unique([1, *np.minimum(sizes, n_members), self._anchor(), n_members])
 

@@ -1,7 +1,7 @@
 """What the search needs of a way to make an ensemble smaller."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from thinwood._models.model import PreparedRows
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
-from thinwood._pool.sample import Block
 from thinwood._search.dataset import Dataset
 from thinwood._utils.arrays import Floats
 
@@ -78,7 +77,3 @@ class Reducer(ABC):
     def own_size(self, pool: Pool) -> int | None:
         """The size at which it stops by itself, if it has such a rule."""
         return None
-
-    def block_predictor(self, candidates: list[Candidate]) -> Callable[[Block], Floats]:
-        """For new trees: their (candidates, rows, outputs) predictions on the rows scored."""
-        raise NotImplementedError

@@ -12,12 +12,10 @@ from thinwood._pool.combiner import Combiner
 from thinwood._pool.pool import Pool
 from thinwood._pool.sample import Block
 from thinwood._search.dataset import Dataset
-from thinwood._search.out_of_bag import OutOfBag
 from thinwood._search.reducer import Reducer
 from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.splits import Split, hold_out
 
-_FEWEST_ROWS_TO_SPLIT = 4
 _ROWS_ENOUGH_TO_SCORE = 3000  # where each fold is costly, so that not all of them are made
 
 
@@ -83,7 +81,7 @@ class Resampling:
         return Choice(np.array([np.nan_to_num(losses, nan=np.inf).argmin()]))
 
 
-class _Training(Resampling):
+class Training(Resampling):
     """The same rows fit and score, for want of others."""
 
     name = "training"
@@ -93,7 +91,7 @@ class _Training(Resampling):
         self.why_no_estimate = why_no_estimate
 
 
-class _CrossFitted(Resampling):
+class CrossFitted(Resampling):
     """All rows fit the model returned, and folds measure the procedure.
 
     A promise is about the very model returned, so the rows that certify it fit nothing.
@@ -114,58 +112,6 @@ class _CrossFitted(Resampling):
             del self.splits[int(np.searchsorted(n_scored, _ROWS_ENOUGH_TO_SCORE)) + 1 :]
         self.name, self.has_folds = "held-out" if certify else "cross-fitted", not certify
         self.final_rows = self.splits[0].train if certify else None
-
-
-class _OutOfBag(_CrossFitted):
-    """The rows trained the members, so on each row only those that left it out vote."""
-
-    def __init__(self, reducer: Reducer, certify: bool, votes: OutOfBag) -> None:
-        super().__init__(reducer, certify, votes.rows)
-        self.name, self._votes = "out-of-bag", votes
-
-    def predictor(self, subsets: Subsets, pool: Pool) -> Callable[[Block], Floats]:
-        return self._votes.predictor(
-            subsets.kept, subsets.arbitrary, subsets.orders, subsets.counts
-        )
-
-    def correct(self, scores: Floats, metric: Metric, subsets: Subsets) -> Scores:
-        counts, n_orders = subsets.counts, len(subsets.orders)
-        return Scores(*self._votes.correct(scores, metric, counts, n_orders, self.has_folds))
-
-
-def resampling_for(reducer: Reducer, certify: bool) -> Resampling:
-    """The best that the rows allow."""
-    data = reducer.data
-    if data.validation is not None:
-        return Resampling(data)
-    if np.count_nonzero(data.sample.weight) < _FEWEST_ROWS_TO_SPLIT:
-        return _Training(data, "there are too few rows to hold any out")
-    if not data.seen:
-        return _CrossFitted(reducer, certify)
-    if why := _why_not_out_of_bag(reducer):
-        return _Training(data, why)
-    if not (votes := OutOfBag(data.sample, data.combiner)).covers_every_class():
-        why = "the members are too few, or the weights too uneven, to leave enough out of bag"
-        return _Training(data, why)
-    return _OutOfBag(reducer, certify, votes)
-
-
-def _why_not_out_of_bag(reducer: Reducer) -> str | None:
-    data = reducer.data
-    if data.combiner.boosted:
-        return "the rows trained the model, and boosting leaves none out"
-    if data.sample.out_of_bag is None:
-        return (
-            "the rows trained the members, and none is known to be out of bag (for that, a "
-            "model that bootstraps needs exactly its training rows, in their order)"
-        )
-    if data.sample.groups is not None:
-        return "a row that is out of bag still has others of its group in the bag"
-    if isinstance(data.cv, list):
-        return "the members were trained on both sides of the splits in cv"
-    if reducer.reweights:
-        return "out-of-bag votes cannot score members that have been given weights"
-    return None
 
 
 def _combined(combiner: Combiner, choices: list[Choice], block: Block) -> Floats:

@@ -9,8 +9,7 @@ from thinwood._leakage.overlap import TrainOverlap
 from thinwood._metrics.registry import is_for_regression
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner
-from thinwood._pool.outputs import Outputs
-from thinwood._pool.remote import RemoteOutputs
+from thinwood._pool.outputs import Outputs, RemoteOutputs
 from thinwood._pool.saved import SavedFormat, read_saved
 from thinwood._search.dataset import Dataset
 from thinwood._utils.dask.partitions import is_dask

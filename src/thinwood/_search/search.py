@@ -76,7 +76,10 @@ def _within_tolerance(evaluator: Evaluator, goal: Goal) -> SearchResult:
     for n_tried in range(1 if is_lazy else len(grid), len(grid) + 1):
         curve = evaluator.curves(grid[:n_tried])[evaluator.data.metrics[0].name]
         tolerance = sizes.default_tolerance(curve) if goal.tolerance is None else goal.tolerance
-        size = sizes.smallest_meeting(curve, tolerance, goal.confidence)
+        if goal.confidence is None:
+            size = sizes.smallest_within(curve, tolerance)
+        else:
+            size = sizes.smallest_promised(curve, tolerance, goal.confidence)
         if size is not None and size < curve.sizes[-1]:
             break
     goal = replace(goal, tolerance=tolerance)

@@ -21,12 +21,6 @@ def default_tolerance(curve: Curve) -> float:
     return float(f"{metric.relative_tolerance * distance:.2g}")
 
 
-def smallest_meeting(curve: Curve, tolerance: float, confidence: float | None) -> int | None:
-    if confidence is None:
-        return smallest_within(curve, tolerance)
-    return smallest_promised(curve, tolerance, confidence)
-
-
 def smallest_within(curve: Curve, tolerance: float) -> int | None:
     """The smallest size whose loss is within the tolerance, and not just by a lucky dip."""
     within = np.maximum(curve.loss, _trend(curve)) <= tolerance + _ROUNDING

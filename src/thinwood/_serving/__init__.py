@@ -1,1 +1,1 @@
-"""Predicting from flat tables: in this process, or as an ONNX graph."""
+"""Predicting from a `TreeModel`: in this process, or as an ONNX graph."""

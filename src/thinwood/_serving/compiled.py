@@ -60,12 +60,8 @@ class CompiledModel:
     def __init__(
         self, model: TreeModel, predictors: list[Predictor], source: Any, again: Again
     ) -> None:
-        self._predictors, self._steps, self._source, self._again = (
-            predictors,
-            model.steps,
-            source,
-            again,
-        )
+        self._predictors, self._steps = predictors, model.steps
+        self._source, self._again = source, again
         self._n_trees = sum(ensemble.n_trees for ensemble in model.ensembles)
         # Arrays of this shape and a float type need no more checks.
         self._plain_shape = (
@@ -100,11 +96,8 @@ class CompiledModel:
         return self._voted(self._transformed(X))
 
     def _winners(self, y_pred: Floats) -> Ints:
-        return (
-            self._predictors[0].winners(y_pred)
-            if len(self._predictors) == 1
-            else y_pred.argmax(axis=1)
-        )
+        first, *others = self._predictors
+        return y_pred.argmax(axis=1) if others else first.winners(y_pred)
 
     def _matrix(self, X: Any) -> Any:
         if type(X) is np.ndarray and X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
@@ -180,25 +173,18 @@ def compiled(
     model: TreeModel, confidence: float | None, n_threads: int, source: Any, again: Again
 ) -> CompiledModel:
     kind = CompiledModel if model.classes is None else CompiledClassifier
+    first, *others = model.ensembles
     if confidence is None:
-        return kind(
-            model, [Predictor(ensemble, n_threads) for ensemble in model.ensembles], source, again
-        )
-    if model.ensembles[0].n_outputs == 1 or len(model.ensembles) > 1:
-        what = (
-            "is a vote of whole models"
-            if len(model.ensembles) > 1
-            else "predicts numbers or one class"
-        )
+        return kind(model, [Predictor(one, n_threads) for one in model.ensembles], source, again)
+    if others or first.n_outputs == 1:
+        what = "is a vote of whole models" if others else "predicts numbers or one class"
         raise InputError(
             f"This {model.name} {what}, so there is no vote of trees to stop early. "
             "Leave confidence out."
         )
-    if confidence < 1 and not model.ensembles[0].casts_equal_votes:
+    if confidence < 1 and not first.casts_equal_votes:
         raise InputError(
             f"The trees of this {model.name} do not cast equal votes, so the odds of stopping "
             "early are unknown. Pass confidence=1, which never changes a label."
         )
-    return kind(
-        model, [EarlyExitPredictor(model.ensembles[0], n_threads, confidence)], source, again
-    )
+    return kind(model, [EarlyExitPredictor(first, n_threads, confidence)], source, again)

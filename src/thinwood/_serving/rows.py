@@ -57,9 +57,7 @@ def dense_columns(X: Any, columns: Ints, rules: InputRules) -> Array:
 
 def as_given(matrix: Array, model: TreeModel) -> Any:
     """The reverse of `as_matrix`: what the source model must be given for these numbers."""
-    labels = {
-        at: known for ensemble in model.ensembles for at, known in ensemble.rules.labels.items()
-    }
+    labels = {at: known for one in model.ensembles for at, known in one.rules.labels.items()}
     if model.names is None and not labels:
         return matrix
     frame = pd.DataFrame(matrix)

@@ -1,1 +1,1 @@
-"""Trees of any library as one flat table, and the kernels that walk it."""
+"""Trees of any library as plain arrays, with their links and their rules for reading a row."""

@@ -88,5 +88,5 @@ def check_cv(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> int | list[Sp
 def hold_out(target: Array, groups: Ints | None, share: float, seed: int) -> Bools:
     """About `share` of the rows, in whole groups."""
     folds = assign_folds(target, groups, 60, seed)
-    # Every so many hands rather than the first so many, which keeps rare classes on both sides.
+    # Every so many folds rather than the first so many, which keeps rare classes on both sides.
     return np.asarray(np.floor((folds + 1) * share + 1e-9) > np.floor(folds * share + 1e-9))

@@ -20,7 +20,7 @@ _TILE = 8  # masks that stay in the nearest cache while the others stream past t
 
 
 def weigh_pairs(left: Bits, right: Bits, planes: Bits, n_threads: int = 1) -> Ints:
-    """(left, right). The caller vouches that the result is symmetric, and half is counted."""
+    """(left, right). The caller guarantees that the result is symmetric, and half is counted."""
     totals = np.zeros((len(left), len(right)), np.int64)
     # Tiles are dealt out in turn, because the first have the most pairs.
     n_hands = min(n_threads, -(-len(left) // _TILE))

@@ -55,7 +55,7 @@ class MarginDistribution(Method):
 def fit_weights(votes: Votes, penalty: float) -> tuple[Floats, Floats]:
     """The weights, and half the objective's slope along each."""
     gram = votes.agreements() / votes._total + _RIDGE * np.eye(votes.n_members)
-    pull = votes.accuracy_scores / votes._total - penalty / 2
+    linear = votes.accuracy_scores / votes._total - penalty / 2
     root = cholesky(gram)
-    weights = nnls(root, solve_triangular(root, pull, trans="T"), maxiter=50 * len(pull))[0]
-    return weights, gram @ weights - pull
+    weights = nnls(root, solve_triangular(root, linear, trans="T"), maxiter=50 * len(linear))[0]
+    return weights, gram @ weights - linear

@@ -98,12 +98,12 @@ class _Average:
 
 def _best_within_budget(empty: _Average, costs: Floats) -> _Average:
     """Gain per cost can miss one dear member that is worth all the cheap ones, so try several."""
-    price, alone = np.maximum(costs.max(axis=0), 1e-9), np.diag(empty.products)
-    affordable = np.flatnonzero(price <= max(price.min(), 1))
+    cost, alone = np.maximum(costs.max(axis=0), 1e-9), np.diag(empty.products)
+    affordable = np.flatnonzero(cost <= max(cost.min(), 1))
     # The best first member for at most all, half, a quarter... of the budget.
-    within = (affordable[price[affordable] <= 0.5**halvings] for halvings in range(8))
+    within = (affordable[cost[affordable] <= 0.5**halvings] for halvings in range(8))
     starts = {int(some[alone[some].argmin()]) for some in within if len(some)} or {
-        int(price.argmin())
+        int(cost.argmin())
     }
 
     best: tuple[float, list[int]] = (np.inf, [])
@@ -118,6 +118,6 @@ def _best_within_budget(empty: _Average, costs: Floats) -> _Average:
                 if not fits.any():
                     break
                 gains = np.where(fits, average.error - average.errors_with_each(), -np.inf)
-                average.add(int((gains / price**thrift if gains.max() > 0 else gains).argmax()))
+                average.add(int((gains / cost**thrift if gains.max() > 0 else gains).argmax()))
                 spent = spent + costs[:, average.members[-1:]]
     return _Average(empty.products, empty.weights, best[1])

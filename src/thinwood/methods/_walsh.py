@@ -131,9 +131,9 @@ def fit_quadratic(errors: Floats) -> Floats:
     if n_points <= 3:
         return errors
     line = np.arange(n_points) - (n_points - 1) / 2
-    bend = line**2 - (n_points**2 - 1) / 12
+    parabola = line**2 - (n_points**2 - 1) / 12
     fitted: Floats = errors.mean() + sum(
-        term * (term @ errors) / (term @ term) for term in (line, bend)
+        term * (term @ errors) / (term @ term) for term in (line, parabola)
     )
     return fitted
 

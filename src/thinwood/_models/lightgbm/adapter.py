@@ -70,9 +70,8 @@ class LightGBM(Booster):
         self._is_bare = isinstance(model, lightgbm.Booster)
         if not self._is_bare:
             require_fitted(model, "_Booster")
-        self._text = text = ModelText(
-            (model if self._is_bare else model.booster_).model_to_string()
-        )
+        booster = model if self._is_bare else model.booster_
+        self._text = text = ModelText(booster.model_to_string())
         loss, self._slope = read_objective(model, text.header)
         if any(tree.get("is_linear", "0") != "0" for tree in text.trees):
             refuse(model, "linear trees", "Train it with linear_tree=False.")
@@ -103,20 +102,13 @@ class LightGBM(Booster):
 
     def _stored_splits(self, tree: int) -> Splits:
         fields = self._text.trees[tree]
-        kind, threshold = (
-            _numbers(fields, "decision_type").astype(int),
-            _numbers(fields, "threshold"),
-        )
-        bounds, words = (
-            _numbers(fields, "cat_boundaries").astype(int),
-            _numbers(fields, "cat_threshold"),
-        )
-        listed = {
-            node: CategorySet(
-                set_bits(words[slice(*bounds[int(threshold[node]) :][:2])]), go_left=True
-            )
-            for node in np.flatnonzero(kind & _BY_CATEGORY).tolist()
-        }
+        kind = _numbers(fields, "decision_type").astype(int)
+        bounds = _numbers(fields, "cat_boundaries").astype(int)
+        threshold, words = _numbers(fields, "threshold"), _numbers(fields, "cat_threshold")
+        listed = {}
+        for node in np.flatnonzero(kind & _BY_CATEGORY).tolist():
+            start, stop = bounds[int(threshold[node]) :][:2]
+            listed[node] = CategorySet(set_bits(words[start:stop]), go_left=True)
         by_number = kind & _BY_CATEGORY == 0
         missing_left = np.where(
             kind & (_ZERO_IS_MISSING | _NAN_IS_MISSING), kind & _MISSING_LEFT, threshold >= 0

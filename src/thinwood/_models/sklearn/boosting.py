@@ -46,11 +46,8 @@ class GradientBoosting(Booster):
         stored = []
         for (at, column), member in np.ndenumerate(model.estimators_):
             tree = member.tree_
-            children, value = (
-                (tree.children_left, tree.children_right),
-                self._rate * tree.value[:, 0, 0],
-            )
-            stored.append(Tree(*children, value, tree.n_node_samples, column=column, round=at))
+            by_node = tree.children_left, tree.children_right, self._rate * tree.value[:, 0, 0]
+            stored.append(Tree(*by_node, tree.n_node_samples, column=column, round=at))
         intercept = scale * model._raw_predict_init(np.zeros((1, model.n_features_in_)))[0]
         classes = getattr(model, "classes_", None)
         super().__init__(model, classes, _loss(model), intercept, stored, model.n_features_in_)
@@ -135,10 +132,8 @@ class HistGradientBoosting(Booster):
             values = (
                 known.to_numpy(np.float64) if _are_numbers(known) else np.arange(float(len(known)))
             )
-            left = np.isin(
-                np.arange(len(known)),
-                set_bits(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]]),
-            )
+            bitset = predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]]
+            left = np.isin(np.arange(len(known)), set_bits(bitset))
             # An unknown category goes the way of a missing one, so the other way is listed.
             go_left = not nodes["missing_go_to_left"][node]
             listed[node] = CategorySet(values[left == go_left], go_left)

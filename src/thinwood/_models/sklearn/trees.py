@@ -26,9 +26,8 @@ _NO_FEATURE = -2  # what scikit-learn writes at a leaf, as its threshold too
 
 def of_tree(model: Any) -> TreeEnsemble:
     _require_plain_trees(model, [model] if hasattr(model, "tree_") else [])
-    return _ensemble(
-        model, [_tree(model, _values(model, model))], np.zeros(_n_outputs(model)), model
-    )
+    tree = _tree(model, _values(model, model))
+    return _ensemble(model, [tree], np.zeros(_n_outputs(model)), model)
 
 
 def of_forest(model: Any) -> TreeEnsemble:
@@ -51,26 +50,13 @@ def of_adaboost(model: Any) -> TreeEnsemble:
         raise damaged(f"it has {len(members)} trees but {len(weights)} weights")
     if not is_classifier(model):
         trees = [_tree(m, m.tree_.value[:, 0])._replace(column=at) for at, m in enumerate(members)]
-        return _ensemble(
-            model, trees, np.zeros(len(trees)), None, "median", median_weights=weights.copy()
-        )
-    votes = np.where(np.eye(n_outputs), 1, -1 / (n_outputs - 1))
-    trees = [
-        _tree(
-            m,
-            weight
-            * votes[model.classes_.searchsorted(m.classes_)][m.tree_.value[:, 0].argmax(axis=1)],
-        )
-        for m, weight in zip(members, weights, strict=True)
-    ]
-    return _ensemble(
-        model,
-        trees,
-        np.zeros(n_outputs),
-        None,
-        "softmax",
-        model.estimator_weights_.sum() * (n_outputs - 1),
-    )
+        return _ensemble(model, trees, np.zeros(len(trees)), None, "median", 1, weights.copy())
+    votes, trees = np.where(np.eye(n_outputs), 1, -1 / (n_outputs - 1)), []
+    for member, weight in zip(members, weights, strict=True):
+        labels = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
+        trees.append(_tree(member, weight * votes[model.classes_.searchsorted(labels)]))
+    divisor = model.estimator_weights_.sum() * (n_outputs - 1)
+    return _ensemble(model, trees, np.zeros(n_outputs), None, "softmax", divisor)
 
 
 def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:

@@ -1,4 +1,4 @@
-"""Choose splits and leaf values that imitate a booster's raw scores, at a price for each split."""
+"""Splits and leaf values that imitate a booster's raw scores, chosen by cost-complexity pruning."""
 
 from dataclasses import dataclass, replace
 
@@ -80,7 +80,7 @@ class PruningState:
 
 
 class Search:
-    """Drafts grow along one fixed path of falling prices, which all budgets share."""
+    """Models grow along one fixed path of falling `ccp_alpha`, which all budgets share."""
 
     def __init__(self, nodes: Nodes, leaves: Array, loss: DistillationLoss, seed: int) -> None:
         self._nodes, self._leaves, self._loss, self._seed = nodes, leaves, loss, seed
@@ -90,12 +90,12 @@ class Search:
         self._path = [PruningState(np.zeros(n_nodes, bool), np.zeros(n_nodes), scores, ccp_alpha)]
 
     def within(self, max_nodes: int) -> PruningState:
-        """Grow past the budget, raise the price until the draft fits, and let it settle."""
+        """Grow past the budget, raise `ccp_alpha` until the model fits, and let it settle."""
         step = 0
         while step < _N_ALPHAS and self._room(self._grown(step), _OVERSHOOT * max_nodes) > 0:
             step += 1
         state, rng = self._grown(step).copy(), np.random.default_rng([self._seed, 0])
-        # From here on no tree is added, so neither is a round, and a draft that fits stays so.
+        # From here on no tree is added, so neither is a round, and a model that fits stays so.
         while self._room(state, max_nodes) < 0:
             state.ccp_alpha *= _ALPHA_RISE
             self._sweep_towards(state, max_nodes, rng)
@@ -136,15 +136,6 @@ class Search:
             own = trees[nodes.column[trees] == column]
             for start in range(0, len(own), _TREES_A_GRADIENT):
                 gradient, hessian = loss.derivatives(scores - rivals, column)
-                state.n_splits = sweep(
-                    nodes,
-                    own[start : start + _TREES_A_GRADIENT],
-                    self._leaves,
-                    state.is_split,
-                    state.value,
-                    scores,
-                    gradient,
-                    hessian,
-                    params,
-                    state.n_splits,
-                )
+                some = own[start : start + _TREES_A_GRADIENT]
+                arrays = self._leaves, state.is_split, state.value, scores, gradient, hessian
+                state.n_splits = sweep(nodes, some, *arrays, params, state.n_splits)

@@ -6,12 +6,12 @@ A booster has all but memorised its training rows, so they say little about its 
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from thinwood._models.booster import Booster
 from thinwood._reducers.augment import can_be_mixed, mixed
 from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.rows import take_rows
 
 _BLOCK_CELLS = 4_000_000  # of leaves or features at a time
 _BATCHES = 12  # each has its own idea of which rows are alike
@@ -26,7 +26,9 @@ def narrow_leaves(booster: Booster, prepared: Any) -> Array:
         return booster.leaves(prepared).astype(narrow)
     rows = np.arange(prepared.shape[0])
     blocks = np.array_split(rows, 1 + len(rows) * len(booster.trees) // _BLOCK_CELLS)
-    return np.hstack([booster.leaves(_take(prepared, block)).astype(narrow) for block in blocks])
+    return np.hstack(
+        [booster.leaves(take_rows(prepared, block)).astype(narrow) for block in blocks]
+    )
 
 
 def made_leaves(
@@ -42,7 +44,9 @@ def made_leaves(
     parents = rng.permutation(np.concatenate(pairs))
     n_cells = prepared.nnz / len(weight) if sparse.issparse(prepared) else prepared.shape[1]
     blocks = np.array_split(parents, 1 + int(n_made * n_cells) // _BLOCK_CELLS)
-    made = (mixed(_take(prepared, two[:, 0]), _take(prepared, two[:, 1]), rng) for two in blocks)
+    made = (
+        mixed(take_rows(prepared, two[:, 0]), take_rows(prepared, two[:, 1]), rng) for two in blocks
+    )
     return np.hstack([narrow_leaves(booster, rows) for rows in made])
 
 
@@ -53,9 +57,3 @@ def _parents(leaves: Array, weight: Floats, n_pairs: int, rng: np.random.Generat
     first = rng.choice(len(order), n_pairs, p=weight[order] / weight.sum())
     second = np.clip(first + rng.choice([-1, 1], n_pairs), 0, len(order) - 1)
     return np.column_stack([order[first], order[second]])
-
-
-def _take(prepared: Any, rows: Ints) -> Any:
-    if isinstance(prepared, pd.DataFrame):
-        return prepared.iloc[rows]
-    return prepared.tocsr()[rows] if sparse.issparse(prepared) else prepared[rows]

@@ -32,7 +32,7 @@ class Nodes(NamedTuple):
 
 
 class SweepParams(NamedTuple):
-    """What a sweep may do. Gains and prices are twice the fall in the loss."""
+    """What a sweep may do. Gains and `ccp_alpha` are twice the fall in the loss."""
 
     ridge: float  # on the step from each node's value to its child's
     ccp_alpha: float  # of a split
@@ -46,11 +46,8 @@ def add_trees(
 ) -> None:
     """Add the trees' values to `raw_prediction`, which is (columns, rows)."""
     for tree in trees:
-        own, leaf, scores = (
-            value[nodes.start[tree] :],
-            leaves[tree],
-            raw_prediction[nodes.column[tree]],
-        )
+        own, leaf = value[nodes.start[tree] :], leaves[tree]
+        scores = raw_prediction[nodes.column[tree]]
         for row in range(len(leaf)):
             scores[row] += own[leaf[row]]
 
@@ -130,7 +127,7 @@ def surpluses(
     ridge: float,
     ccp_alpha: float,
 ) -> Floats:
-    """What splitting each node gains beyond its price, with the splits that pay below it."""
+    """What splitting each node gains beyond `ccp_alpha`, with the splits that pay below it."""
     value, surplus = np.zeros(len(left)), np.zeros(len(left))
     value[0] = gradient_sum[0] / (hessian_sum[0] + ridge)
     for node in range(len(left)):

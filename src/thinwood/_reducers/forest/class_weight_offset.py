@@ -1,4 +1,4 @@
-"""Keeping the favour that a forest's class weights give to some classes.
+"""Keeping the effect of a forest's class weights.
 
 Fully grown trees hardly respond to class weights, and a softmax responds in full. So the leaves are
 fitted without them, and the intercepts then move as far as makes the two agree best.

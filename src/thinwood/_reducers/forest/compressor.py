@@ -77,12 +77,12 @@ class ForestCompressor:
 
     def within(self, max_nodes: int) -> Candidate:
         data = self._data
-        trials = [(data.on(~held), data.on(held)) for held in self._held]
-        chosen = tuning.tune(trials, max_nodes, self._seed)
+        splits = [(data.on(~held), data.on(held)) for held in self._held]
+        chosen = tuning.tune(splits, max_nodes, self._seed)
         regrown = tuning.regrow(data, chosen, max_nodes, self._seed)
-        if self._class_weights is not None and self._forest_labels is not None and trials:
+        if self._class_weights is not None and self._forest_labels is not None and splits:
             y_pred, y_true = [], []
-            for (train, test), held in zip(trials, self._held, strict=True):
+            for (train, test), held in zip(splits, self._held, strict=True):
                 real = held[: len(self._forest_labels)]  # they come first
                 y_true.append(self._forest_labels[real])
                 model = tuning.regrow(train, chosen, max_nodes, self._seed)
@@ -142,14 +142,8 @@ class _CompressedForest(Candidate):
             values = self.scale * path_sums(shape.parent, increments)
             leaves = find_leaves(shape, self.data.bins)
             y_pred = values[leaves]
-            moments = np.column_stack(
-                [
-                    np.ones(len(leaves)),
-                    weight,
-                    weight * np.square(y_pred).sum(axis=1),
-                    weight[:, None] * y_pred,
-                ]
-            )
+            squares, ones = np.square(y_pred).sum(axis=1), np.ones(len(leaves))
+            moments = np.column_stack([ones, weight, weight * squares, weight[:, None] * y_pred])
             sums = sum_by_node(shape.parent, leaves, moments)
             means = sums[:, 2:] / np.maximum(sums[:, [1]], 1e-300)
             variance = np.maximum(means[:, 0] - np.square(means[:, 1:]).sum(axis=1), 0)

@@ -40,9 +40,7 @@ def as_classifier(
         embedding.feature_names_in_ = source.feature_names_in_
 
     softmax = LogisticRegression()
-    softmax.coef_ = np.vstack(
-        [tree.value[ids] for tree, ids in zip(trees, leaves, strict=True)]
-    ).T.copy()
+    softmax.coef_ = np.vstack([tree.value[tree.left < 0] for tree in trees]).T.copy()
     softmax.intercept_, softmax.classes_ = intercept, source.classes_
     softmax._trees_are_summed = True
     softmax.n_features_in_ = softmax.coef_.shape[1]

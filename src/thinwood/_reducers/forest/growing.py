@@ -50,12 +50,8 @@ def _grow(
         node = int(gains[:n_nodes].argmax())
         if gains[node] <= 0:
             break
-        gains[node], column, last_left, missing_left = (
-            0.0,
-            bins[best[node, 0]],
-            best[node, 1],
-            best[node, 2],
-        )
+        gains[node] = 0.0
+        column, last_left, missing_left = bins[best[node, 0]], best[node, 1], best[node, 2]
         start, stop = spans[node, 0], spans[node, 1]
         middle, n_right = start, 0
         for at in range(start, stop):  # without a branch, which could not be predicted

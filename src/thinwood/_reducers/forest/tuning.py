@@ -66,19 +66,19 @@ def regrow(data: BinnedData, params: Hyperparameters, max_nodes: int, seed: int)
     return next(model for steps, model in stages if steps == params.final_steps)
 
 
-def tune(trials: list[tuple[BinnedData, BinnedData]], max_nodes: int, seed: int) -> Hyperparameters:
+def tune(splits: list[tuple[BinnedData, BinnedData]], max_nodes: int, seed: int) -> Hyperparameters:
     """Change one setting at a time while that lowers the squared error on the held-out lessons."""
 
     def attempt(params: Hyperparameters) -> tuple[float, Hyperparameters]:
         errors = np.zeros(len(_FINAL_STEPS))
-        for train, held in trials:
+        for train, held in splits:
             for stage, model in enumerate(_stages(train, params, max_nodes, seed)):
                 errors[stage] += held.weight @ np.square(
                     model.predict(held.bins) - held.y_true
                 ).sum(axis=1)
         return errors.min(), replace(params, final_steps=_FINAL_STEPS[errors.argmin()])
 
-    if not trials:
+    if not splits:
         return Hyperparameters(penalty=1, final_steps=_FINAL_STEPS[1])
     (least, best), n_trials = attempt(Hyperparameters()), 1
     for setting, directions in _MOVES.items():

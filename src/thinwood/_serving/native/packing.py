@@ -1,4 +1,4 @@
-"""A table laid out for the kernels."""
+"""An ensemble laid out for the kernels."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -73,15 +73,8 @@ def pack(ensemble: TreeEnsemble) -> Packed:
 
     link = LINKS.index("identity" if ensemble.link == "median" else ensemble.link)
     rounding = ROUNDINGS.index(rules.rounding)
-    flags = [
-        rules.takes_missing,
-        rules.takes_infinity,
-        rules.marker,
-        nodes.zero_is_missing.any(),
-        rounding,
-        link,
-        ensemble.divisor,
-    ]
+    flags = [rules.takes_missing, rules.takes_infinity, rules.marker]
+    flags += [bool(nodes.zero_is_missing.any()), rounding, link, ensemble.divisor]
     categories = tuple(_categories(nodes, packed["slot"][1:], slots)) if nodes.goes_left else None
     busy, depth_once_swept = _busy_splits(nodes, packed["threshold"].itemsize)
     spans = busy.searchsorted(nodes.start)

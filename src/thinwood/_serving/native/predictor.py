@@ -1,4 +1,4 @@
-"""One table, run over a matrix: in threads if it is large, and block by block if it is sparse."""
+"""An ensemble run over a matrix: in threads if it is large, and block by block if it is sparse."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,17 +26,12 @@ class Predictor:
 
     def __init__(self, ensemble: TreeEnsemble, n_threads: int) -> None:
         self.rules, self._packed, self._n_threads = ensemble.rules, pack(ensemble), n_threads
-        self._median_weights, self._second_wins_ties = (
-            ensemble.median_weights,
-            ensemble.second_wins_ties,
-        )
-        self._n_outputs = (
-            len(ensemble.intercept) if ensemble.link == "median" else ensemble.n_outputs
-        )
-        steps_a_row = int(ensemble.nodes.depth.sum()) + ensemble.n_trees
-        self._most_rows_alone = (
-            2 * _STEPS_WORTH_A_THREAD // steps_a_row if n_threads > 1 else np.inf
-        )
+        self._median_weights = ensemble.median_weights
+        self._second_wins_ties = ensemble.second_wins_ties
+        is_median = ensemble.link == "median"
+        self._n_outputs = len(ensemble.intercept) if is_median else ensemble.n_outputs
+        steps = int(ensemble.nodes.depth.sum()) + ensemble.n_trees  # for each row
+        self._most_rows_alone = 2 * _STEPS_WORTH_A_THREAD // steps if n_threads > 1 else np.inf
 
     def predict(self, X: Any) -> Floats:
         """(rows, outputs)."""
@@ -46,11 +41,7 @@ class Predictor:
             if (unread := predict_rows(X, out, *self._packed)) != ALL_READ:
                 raise self._unreadable(unread)
         else:
-            self._in_parts(
-                X,
-                self._packed,
-                lambda part, rows, packed: predict_rows(part, out[rows], *packed),
-            )
+            self._in_parts(X, self._packed, lambda part, at, own: predict_rows(part, out[at], *own))
         if self._median_weights is None:
             return out
         return np.asarray(weighted_medians(out, self._median_weights[None])[0])
@@ -105,13 +96,11 @@ class EarlyExitPredictor(Predictor):
     def poll(self, X: Any) -> tuple[Ints, Ints]:
         """The code of each row's class, and the trees that were asked."""
         winners, polled = np.empty(X.shape[0], np.int64), np.empty(X.shape[0], np.int64)
-        self._in_parts(
-            X,
-            self._in_polling_order,
-            lambda part, rows, packed: poll_rows(
-                part, winners[rows], polled[rows], *packed, *self._rule
-            ),
-        )
+
+        def run(part: Array, rows: slice, packed: Packed) -> int:
+            return poll_rows(part, winners[rows], polled[rows], *packed, *self._rule)
+
+        self._in_parts(X, self._in_polling_order, run)
         # A tie turns on rounding, and so on the order of the sum.
         if len(tied := (winners < 0).nonzero()[0]):
             winners[tied] = self.winners(self.predict(X[tied]))

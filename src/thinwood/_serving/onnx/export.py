@@ -108,11 +108,8 @@ def _loaded(content: bytes) -> OnnxModel:
 
 def _numbers(X: Any, tree_model: TreeModel) -> Array:
     matrix: Array = as_matrix(X, tree_model, rules := tree_model.ensembles[0].rules)
-    return (
-        dense_columns(matrix, np.arange(tree_model.n_features), rules)
-        if sparse.issparse(matrix)
-        else matrix
-    )
+    columns = np.arange(tree_model.n_features)
+    return dense_columns(matrix, columns, rules) if sparse.issparse(matrix) else matrix
 
 
 def _single(rows: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Tables as an ONNX graph: one float32 matrix in; labels and probabilities, or values, out."""
+"""Trees as an ONNX graph: one float32 matrix in; labels and probabilities, or values, out."""
 
 import json
 from typing import Any
@@ -32,10 +32,7 @@ def require_exportable(tree_model: TreeModel) -> None:
         )
     if tree_model.classes is not None and _labels(tree_model.classes) is None:
         raise refusal(f"This {tree_model.name} has labels of the type {tree_model.classes.dtype}")
-    if (
-        len({json.dumps(_categories(ensemble), default=str) for ensemble in tree_model.ensembles})
-        > 1
-    ):
+    if len({json.dumps(_categories(one), default=str) for one in tree_model.ensembles}) > 1:
         raise refusal(f"The members of this {tree_model.name} each number their categories")
     for ensemble in tree_model.ensembles:
         plain = (str, int, float)
@@ -53,9 +50,7 @@ def build_graph(tree_model: TreeModel) -> Any:
     if n_nodes * _BYTES_A_NODE > _MOST_BYTES:
         raise InputTypeError(f"{n_nodes:,} nodes do not fit in ONNX's 2 GB. Prune the model first.")
     graph = _Graph()
-    parts = [
-        _prediction(graph, ensemble, tree_model.n_features) for ensemble in tree_model.ensembles
-    ]
+    parts = [_prediction(graph, one, tree_model.n_features) for one in tree_model.ensembles]
     y_pred = parts[0] if len(parts) == 1 else _vote(graph, parts, tree_model)
     if tree_model.classes is None:
         graph.op("Reshape", y_pred, graph.ints(-1), output="value")
@@ -153,12 +148,8 @@ def _prediction(graph: _Graph, ensemble: TreeEnsemble, n_features: int) -> str:
     )
     raw_prediction = graph.trees(rows, 1 if halved else n_columns, attributes)
     if halved:
-        raw_prediction = graph.op(
-            "Concat",
-            graph.op("Sub", graph.floats(ensemble.n_trees), raw_prediction),
-            raw_prediction,
-            axis=1,
-        )
+        rest = graph.op("Sub", graph.floats(ensemble.n_trees), raw_prediction)
+        raw_prediction = graph.op("Concat", rest, raw_prediction, axis=1)
     if ensemble.intercept.any():
         raw_prediction = graph.op("Add", raw_prediction, graph.floats(ensemble.intercept))
     # Dividing last keeps sums of whole votes exact, and so their ties.
@@ -225,17 +216,12 @@ def _vote(graph: _Graph, parts: list[str], tree_model: TreeModel) -> str:
 
 
 def _winner(graph: _Graph, y_pred: str, ensemble: TreeEnsemble | None) -> str:
-    """(rows,): the class that leads, in a table's prediction or else in a vote of several."""
+    """(rows,): the class that leads, in one ensemble's prediction or else in a vote of several."""
     if ensemble is None or ensemble.link == "identity":
         level = graph.op("Sub", graph.op("ReduceMax", y_pred, axes=[1]), graph.floats(_TIE))
         y_pred = graph.cast(graph.op("GreaterOrEqual", y_pred, level), np.int32)
-    return graph.op(
-        "ArgMax",
-        y_pred,
-        axis=1,
-        keepdims=0,
-        select_last_index=int(ensemble is not None and ensemble.second_wins_ties),
-    )
+    last_wins = int(ensemble is not None and ensemble.second_wins_ties)
+    return graph.op("ArgMax", y_pred, axis=1, keepdims=0, select_last_index=last_wins)
 
 
 def _labels(classes: Array) -> Array | None:

@@ -19,21 +19,14 @@ def other_roundings(model: TreeModel) -> Iterator[TreeModel]:
     """For rows of short decimals, and then for rows of any float64 numbers."""
     if any(ensemble.rules.dtype is np.float64 for ensemble in model.ensembles):
         for as_decimals in (True, False):
-            yield replace(
-                model, ensembles=[_rounded(ensemble, as_decimals) for ensemble in model.ensembles]
-            )
+            yield replace(model, ensembles=[_rounded(one, as_decimals) for one in model.ensembles])
 
 
 def splits_on_decimals(model: TreeModel) -> bool:
     """Whether some threshold is a short decimal that float32 would lift above itself."""
-    for ensemble in model.ensembles:
-        on = np.unique(ensemble.nodes.threshold)
-        if (
-            ensemble.rules.dtype is np.float64
-            and ((_decimals(on) == on) & (_nearest(on) > on)).any()
-        ):
-            return True
-    return False
+    doubles = (one for one in model.ensembles if one.rules.dtype is np.float64)
+    thresholds = (np.unique(ensemble.nodes.threshold) for ensemble in doubles)
+    return any(((_decimals(on) == on) & (_nearest(on) > on)).any() for on in thresholds)
 
 
 def _rounded(ensemble: TreeEnsemble, as_decimals: bool) -> TreeEnsemble:

@@ -42,9 +42,8 @@ class OnnxModel:
     def run(self, X: Array) -> tuple[Floats, Array | None]:
         """(rows, outputs) probabilities or values, and any labels."""
         *labels, y_pred = self._session.run(None, {INPUT: X})
-        return (y_pred if labels else y_pred[:, None]).astype(np.float64), labels[
-            0
-        ] if labels else None
+        y_pred = y_pred.astype(np.float64)
+        return (y_pred, labels[0]) if labels else (y_pred[:, None], None)
 
     def _numbered(self, X: Any) -> Array:
         table = pd.DataFrame(X).set_axis(range(self.n_features_in_), axis=1)

@@ -17,7 +17,7 @@ def current_client() -> Any:
 
 
 class Broadcast:
-    """Each worker holds the content, even one that joins later, while the parcel and client live.
+    """Each worker holds the content, even one that joins later, while this and its client live.
 
     Scattered data would not do: it is lost with the last worker that has it.
     """

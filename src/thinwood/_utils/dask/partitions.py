@@ -88,14 +88,9 @@ class Partitions:
             for at in np.flatnonzero(np.diff(cuts)).tolist()
         ]
         parts = _compute(*tasks)
-        stack = (
-            _joined
-            if hasattr(self, "columns")
-            else sparse.vstack
-            if sparse.issparse(parts[0])
-            else np.concatenate
-        )
-        return _take(stack(parts), order)
+        if hasattr(self, "columns"):
+            return _take(_joined(parts), order)
+        return _take((sparse.vstack if sparse.issparse(parts[0]) else np.concatenate)(parts), order)
 
     def map(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> list[Any]:
         """`work(shared, part, *arguments(its rows))` for each part. `shared` travels only once."""
@@ -160,22 +155,15 @@ def _describe(part: Any) -> tuple[int, bytes, Any]:
 
 
 def _take(part: Any, rows: Array) -> Any:
-    return (
-        part.iloc[rows]
-        if hasattr(part, "iloc")
-        else (part.tocsr() if sparse.issparse(part) else part)[rows]
-    )
+    part = part.tocsr() if sparse.issparse(part) else part
+    return part.iloc[rows] if hasattr(part, "iloc") else part[rows]
 
 
 def _joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """pandas turns categories into text where the parts have different ones."""
     whole = pd.concat(frames)
-    lost = (
-        frames[0]
-        .select_dtypes("category")
-        .columns.difference(whole.select_dtypes("category").columns)
-    )
-    return whole.astype(dict.fromkeys(lost, "category"))
+    before, after = (frame.select_dtypes("category").columns for frame in (frames[0], whole))
+    return whole.astype(dict.fromkeys(before.difference(after), "category"))
 
 
 def _fingerprint(part: Any) -> bytes:

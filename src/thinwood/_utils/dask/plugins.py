@@ -14,7 +14,7 @@ class BroadcastPlugin(WorkerPlugin):  # type: ignore[misc]
 class CleanupPlugin(SchedulerPlugin):  # type: ignore[misc]
     """Clears up after a client that leaves, however it does. Its holders are named after it."""
 
-    name, idempotent = "thinwood-janitor", True
+    name, idempotent = "thinwood-cleanup", True
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         names = [

@@ -28,8 +28,8 @@ def climb(judge: Judge, part: Ints, costs: Floats | None, sorted_start: bool) ->
         merits = losses = average.losses_with(candidates)
         if costs is not None and average.size and losses.min() < current:
             # Picking a member again is free, and a small floor keeps that from being all we do.
-            price = np.where(average.counts > 0, 0, costs.max(axis=0))[candidates] + 0.1
-            merits = (losses - current) / price
+            cost = np.where(average.counts > 0, 0, costs.max(axis=0))[candidates] + 0.1
+            merits = (losses - current) / cost
         leaders = near_least(merits).nonzero()[0]
         if len(leaders) > 1:
             leaders = leaders[near_least(average.squares_with(candidates[leaders]))]

@@ -76,11 +76,8 @@ def _tallies(
             own, others = held[code, row, first:stop], sums[row, code]
             for member in range(n_members):
                 # Dividing can round two sums to a tie, as it does in the blend itself.
-                mean, before, leader = (
-                    (others + own[member]) / size,
-                    highest[member],
-                    y_pred[member],
-                )
+                mean = (others + own[member]) / size
+                before, leader = highest[member], y_pred[member]
                 y_pred[member] = code if mean > before else leader
                 highest[member] = mean if mean > before else before
         for code in rivals[:n_rivals]:
