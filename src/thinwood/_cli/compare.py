@@ -50,16 +50,12 @@ def compare(
 
     check_pool(pool)
     check_members(pool_size)
-    wanted = [
-        one
-        for name in options.parse_list(methods)
-        for one in (names() if name == "all" else [name])
-    ]
+    listed = options.parse_list(methods)
+    wanted = [one for name in listed for one in (names() if name == "all" else [name])]
     chosen = {name: find_method(name) for name in wanted if name != "fair"}
     counts = [check_size(options.parse_size(size), pool_size) for size in options.parse_list(sizes)]
-    X, y, _, units = Tables(dialect, notify, target, groups=groups).to_train_on(
-        data, "classification"
-    )
+    tables = Tables(dialect, notify, target, groups=groups)
+    X, y, _, units = tables.to_train_on(data, "classification")
     check_table(X, y)
     dataset = ExperimentData.of(data.name.lstrip(".").partition(".")[0], X, y)
     dataset = replace(dataset, groups=check_groups(units, "--groups", len(y)))

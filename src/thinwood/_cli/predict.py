@@ -53,6 +53,7 @@ def predict(
     from thinwood._io.output import check_outputs
     from thinwood._io.tables import as_cells, write_table
     from thinwood._io.tables.labelled import Tables
+    from thinwood._io.tables.predictions import prediction_table
     from thinwood._io.tables.writing import check_table_name
     from thinwood._models.model import as_estimator
     from thinwood._models.registry import as_predictor
@@ -76,11 +77,8 @@ def predict(
     with explaining_refusals(name):
         for start in track(starts, "Predicting", len(starts)):
             rows = take_rows(X, slice(start, start + _ROWS_AT_ONCE))
-            columns = {"prediction": estimator.predict(rows)}
-            if probabilities:
-                names = (f"probability_{label}" for label in estimator.classes_)
-                columns.update(zip(names, estimator.predict_proba(rows).T, strict=True))
-            blocks.append(pd.DataFrame(columns))
+            shares = (estimator.classes_, estimator.predict_proba(rows)) if probabilities else ()
+            blocks.append(prediction_table(estimator.predict(rows), *shares))
     predictions = pd.concat(blocks, ignore_index=True)
     labels = predictions[["prediction"]].drop_duplicates()
     if as_cells(labels).to_numpy().tolist() != labels.to_numpy().tolist():

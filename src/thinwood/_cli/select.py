@@ -1,7 +1,7 @@
 """`thinwood select`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -61,16 +61,15 @@ def select(
     from thinwood._io.output import check_outputs
     from thinwood._io.tables import write_table
     from thinwood._io.tables.labelled import Tables
-    from thinwood._io.tables.predictions import PredictionFiles
+    from thinwood._io.tables.predictions import PredictionFiles, prediction_table
     from thinwood._io.tables.writing import check_table_name
     from thinwood._report import text
 
     check_table_name(output)
     check_outputs([output, report], [predictions, validation, apply])
     chosen = find_method(method)
-    files = PredictionFiles(
-        Tables(dialect, notify, target, weights, groups, scheduler is not None), kind
-    )
+    tables = Tables(dialect, notify, target, weights, groups, scheduler is not None)
+    files = PredictionFiles(tables, kind)
     given = files.labelled(predictions)
     result = thinwood.select(
         given.X,
@@ -90,28 +89,17 @@ def select(
     )
     figures = result.to_dict()
     if apply is not None and output is not None:
-        write_table(
-            _as_table(result.combine(files.unlabelled(apply)), result._saved.classes), output
-        )
+        blend, classes = result.combine(files.unlabelled(apply)), result._saved.classes
+        if classes is None or blend.ndim == 1:
+            write_table(prediction_table(blend), output)
+        else:
+            write_table(prediction_table(classes[blend.argmax(axis=1)], classes, blend), output)
         notify(f"Wrote the blend to {output}.")
     if report is not None:
         notify(f"Wrote {result.report(report)}.")
     if as_json:
         print_json(figures)
     else:
-        cells = [
-            [str(name), f"{weight:.4f}"]
-            for name, weight in result.named_weights.sort_values(
-                ascending=False, kind="stable"
-            ).items()
-        ]
+        falling = result.named_weights.sort_values(ascending=False, kind="stable")
+        cells = [[str(name), f"{weight:.4f}"] for name, weight in falling.items()]
         print(result, text.table([["member", "weight"], *cells]), sep="\n\n")
-
-
-def _as_table(blend: Any, classes: Any) -> Any:
-    import pandas as pd
-
-    if blend.ndim == 1:
-        return pd.DataFrame({"prediction": blend})
-    columns = {f"probability_{label}": own for label, own in zip(classes, blend.T, strict=True)}
-    return pd.DataFrame({"prediction": classes[blend.argmax(axis=1)], **columns})

@@ -49,7 +49,7 @@ def compare(
     if repeated > 0.05 and dataset.groups is None:
         findings.append(f"{repeated:.0%} of rows repeat. If they are copies, pass --groups.")
     heading = f"Test error in percent of the majority vote, by members kept: {title}"
-    return Outcome(heading, table, findings, folder.written, folder.remarks())
+    return folder.outcome(heading, table, findings)
 
 
 def _against_first_members(results: pd.DataFrame, size: int) -> list[str]:

@@ -84,13 +84,7 @@ def reproduce_epic(
     figures.draw(folder.file("mean-error.png"), title, [overall], 1)
     each = [figures.error_panel(name, rows) for name, rows in results.groupby("dataset")]
     figures.draw(folder.file("error-curves.png"), title, each, 5)
-    return Outcome(
-        f"Test error in percent: {title}",
-        with_mean(table),
-        _findings(table),
-        folder.written,
-        folder.remarks(),
-    )
+    return folder.outcome(f"Test error in percent: {title}", with_mean(table), _findings(table))
 
 
 def _findings(table: pd.DataFrame) -> list[str]:

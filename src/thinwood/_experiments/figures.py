@@ -27,11 +27,8 @@ class Panel(NamedTuple):
 def draw(path: Path, title: str, panels: Sequence[Panel], n_columns: int) -> None:
     n_columns = min(n_columns, len(panels))
     n_rows = -(-len(panels) // n_columns)
-    size = (
-        (8, 5 + len(panels[0].lines.columns) / 16)
-        if len(panels) == 1
-        else (4 * n_columns, 2.9 * n_rows + 0.9)
-    )
+    alone = 8, 5 + len(panels[0].lines.columns) / 16
+    size = alone if len(panels) == 1 else (4 * n_columns, 2.9 * n_rows + 0.9)
     with rc_context(
         {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
     ):
@@ -55,13 +52,8 @@ def draw(path: Path, title: str, panels: Sequence[Panel], n_columns: int) -> Non
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
             axes.grid(alpha=0.25)
         handles, names = figure.axes[0].get_legend_handles_labels()
-        figure.legend(
-            handles,
-            names,
-            loc="outside lower center",
-            ncols=min(len(names), 5 if len(names) < 11 else 4),
-            frameon=False,
-        )
+        per_line = min(len(names), 5 if len(names) < 11 else 4)
+        figure.legend(handles, names, loc="outside lower center", ncols=per_line, frameon=False)
         with replacing(path) as scratch:
             figure.savefig(scratch, dpi=110)
 
@@ -78,9 +70,5 @@ def error_panel(title: str, results: pd.DataFrame) -> Panel:
     lines = 100 * by_size(results, "method")
     low, high = lines.min(axis=None), lines[lines.index >= lines.index.max() / 25].max(axis=None)
     room = max(0.1 * (high - low), 0.05)
-    return Panel(
-        title,
-        "test error, % (top cut off)",
-        lines,
-        limits=(max(low - room, -0.01), high + 2 * room),
-    )
+    limits = max(low - room, -0.01), high + 2 * room
+    return Panel(title, "test error, % (top cut off)", lines, limits=limits)

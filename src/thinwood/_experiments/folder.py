@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._experiments.datasets import ExperimentData
+from thinwood._experiments.outcome import Outcome
 from thinwood._experiments.running import Run, results_of
 from thinwood._io.output import check_folder, check_outputs, replacing
 from thinwood._io.tables import write_table
@@ -74,12 +75,13 @@ class Folder:
                     table.to_csv(scratch, index=False)
         return pd.concat(map(self._read, runs), ignore_index=True)
 
-    def remarks(self) -> list[str]:
-        """What became of the runs that were saved before."""
+    def outcome(self, title: str, table: pd.DataFrame, findings: list[str]) -> Outcome:
+        """With the files written, and what became of the runs that were saved before."""
         reused = f"Saved runs that were reused: {self._n_reused:,} of {len(self._used):,}."
         others = len(self._saved() - self._used)
         left = f"Saved runs that this command did not ask for, and so left out: {others:,}."
-        return [reused] * bool(self._n_reused) + [left] * bool(others)
+        remarks = [reused] * bool(self._n_reused) + [left] * bool(others)
+        return Outcome(title, table, findings, self.written, remarks)
 
     def file(self, name: str) -> Path:
         """Where to write one of the experiment's outputs."""

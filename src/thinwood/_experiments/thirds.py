@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import permutations
+from itertools import permutations, product
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +41,7 @@ class Thirds:
     stratified: bool = False  # the paper's splits are not
 
     def settings(self) -> dict[str, Any]:
-        return {
-            "pool": self.pool,
-            "pool size": self.n_members,
-            "seed": self.seed,
-            **self.learner,
-        }
+        return {"pool": self.pool, "pool size": self.n_members, "seed": self.seed, **self.learner}
 
     def results(
         self, folder: Folder, datasets: Sequence[ExperimentData], repeats: int, n_jobs: int | None
@@ -59,14 +54,8 @@ class Thirds:
                 )
         digest = self._digest()
         runs = [
-            Run(
-                dataset.name,
-                f"{digest}-repeat{repeat}-third{third}",
-                partial(self._run, dataset, repeat, third),
-            )
-            for repeat in range(repeats)
-            for dataset in datasets
-            for third in range(3)
+            Run(data.name, f"{digest}-repeat{at}-third{third}", partial(self._run, data, at, third))
+            for at, data, third in product(range(repeats), datasets, range(3))
         ]
         return folder.complete(runs, "Runs", n_jobs)
 
@@ -109,10 +98,10 @@ class Thirds:
                     records.append({**labels, "method": "fair", "size": size, "error": error})
             if training != third:
                 continue
-            evidence = Pool(samples[pruning])
+            choosing = Pool(samples[pruning])
             for name, method in {**self.methods, "unp": Unpruned()}.items():
                 # A copy, so that a method with state gives the same in any order of runs.
-                choices = checked_choices(copy.deepcopy(method), evidence, self.sizes)
+                choices = checked_choices(copy.deepcopy(method), choosing, self.sizes)
                 errors = vote_errors(samples[test], choices)
                 for size, error, choice in zip(self.sizes, errors, choices, strict=True):
                     row = {"method": name, "size": size, "error": error}

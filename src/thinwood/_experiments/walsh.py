@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,18 +50,11 @@ def reproduce_walsh(
     folder = Folder(out, {"experiment": "walsh", "seed": seed}, datasets)
     jobs = [Run(data.name, "stand-in", partial(_stand_in_labels, data, seed)) for data in datasets]
     stand_ins = folder.complete(jobs, "Stand-in Bayes labels", n_jobs).groupby("dataset")["label"]
-    runs = [
-        Run(
-            dataset.name,
-            "nodes{}-train{}-pool{}-repeat{}".format(*setting, repeat),
-            partial(
-                _run, dataset, stand_ins.get_group(dataset.name).to_numpy(), setting, repeat, seed
-            ),
-        )
-        for setting in dict.fromkeys([Setting(), *settings])
-        for repeat in range(repeats)
-        for dataset in datasets
-    ]
+    runs, every_setting = [], dict.fromkeys([Setting(), *settings])
+    for setting, repeat, data in product(every_setting, range(repeats), datasets):
+        key = "nodes{}-train{}-pool{}-repeat{}".format(*setting, repeat)
+        labels = stand_ins.get_group(data.name).to_numpy()
+        runs.append(Run(data.name, key, partial(_run, data, labels, setting, repeat, seed)))
     results = folder.complete(runs, "Runs", n_jobs)
     folder.write("results.csv", results)
 
@@ -71,7 +65,7 @@ def reproduce_walsh(
     table = walsh_tables.table_2(results, datasets, bayes)
     walsh_tables.write_all(folder, results, table, bayes, seed)
     title = f"Table II: test error in percent at 80 of 200 networks, 2 nodes; repeats: {repeats}"
-    return Outcome(title, table, walsh_tables.findings(results), folder.written, folder.remarks())
+    return folder.outcome(title, table, walsh_tables.findings(results))
 
 
 def _run(
@@ -84,7 +78,7 @@ def _run(
         "mlp", setting.pool_size, [], int(rng.integers(2**31)), hidden_nodes=setting.nodes
     )
     pool = TrainedPool(model, dataset, training)
-    evidence, test = Pool(pool.on(training)), pool.on(testing)  # the paper prunes on training rows
+    choosing, test = Pool(pool.on(training)), pool.on(testing)  # the paper prunes on training rows
     labels, y, sizes = test.labels, test.target, SIZES[setting.pool_size]
     # A member that is right on every row has no correlation with another, and is left out.
     correlations = analysis.diversity(labels, y, "correlation")
@@ -93,7 +87,7 @@ def _run(
     methods = W2P(min_threshold=sizes[0]), W1P(), MarginDistance(reference="walsh")
     records, w2p_votes = [], dict[int, Array]()
     for method in (*methods, ReduceError(), BoostingOrder(), Unpruned()):
-        choices = method.choose(evidence, sizes)
+        choices = method.choose(choosing, sizes)
         for size, choice, error in zip(sizes, choices, vote_errors(test, choices), strict=True):
             kept = labels[:, choice.members]
             vote = (2 * kept.sum(axis=1) > size).astype(int)

@@ -81,9 +81,7 @@ def _real(path: Path) -> Path:
 
 
 def _cannot_write(path: Path, error: OSError) -> str:
-    advice = (
-        "Free some space, or write to another disk"
-        if error.errno in NO_ROOM
-        else "Choose an existing, writable folder"
-    )
+    advice = "Choose an existing, writable folder"
+    if error.errno in NO_ROOM:
+        advice = "Free some space, or write to another disk"
     return f"Cannot write {path}: {error.strerror or reason(error)}. {advice}."

@@ -121,9 +121,8 @@ def _made_up(target: Array, classes: Array | None) -> tuple[Floats, Floats, Floa
     """Perfect, good and poor predictions. The last two are never whole numbers."""
     rng = np.random.default_rng(0)
     if classes is None:
-        poor = target.min() + np.ptp(target) * (target < np.median(target)) * rng.uniform(
-            0.5, 1, len(target)
-        )
+        is_low, share = target < np.median(target), rng.uniform(0.5, 1, len(target))
+        poor = target.min() + np.ptp(target) * is_low * share
         return target[:, None], (0.99 * target + 0.01 * poor)[:, None], poor[:, None]
     one_hot, uniform = np.eye(len(classes)), 1 / len(classes)
     wrong = (target + rng.integers(1, len(classes), len(target))) % len(classes)

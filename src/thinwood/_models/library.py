@@ -8,7 +8,6 @@ import pandas as pd
 
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
-from thinwood._models.views import BoosterView
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.input_rules import InputRules
 from thinwood._utils.errors import InputError
@@ -89,8 +88,6 @@ class BoosterLibrary(Library):
 
     def booster_in(self, model: Any) -> Any:
         """None if the model is not fitted."""
-        if isinstance(model, BoosterView):
-            return model.booster
         return model if self.is_bare(model) else vars(model).get("_Booster")
 
 

@@ -17,7 +17,7 @@ LIBRARIES: dict[str, Library] = {
 
 def library_for(model: Any) -> Library:
     """An estimator from anywhere else follows scikit-learn's conventions."""
-    own = model.booster if isinstance(model, BoosterView) else model
+    own = model._Booster if isinstance(model, BoosterView) else model
     return LIBRARIES.get(package_of(own), LIBRARIES["sklearn"])
 
 

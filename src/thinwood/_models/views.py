@@ -10,15 +10,18 @@ from thinwood._utils.arrays import Array, Floats
 
 
 class BoosterView(BaseEstimator):  # type: ignore[misc]
-    def __init__(
-        self, booster: Any, ask: Callable[[Any], Floats], n_features: int, names: list[str] | None
-    ) -> None:
-        self.booster, self.ask, self.n_features_in_ = booster, ask, n_features
-        if names and names != [f"Column_{at}" for at in range(len(names))]:
-            self.feature_names_in_ = np.array(names, object)
+    _Booster: Any  # where the library's own estimators keep theirs
+    ask: Callable[[Any], Floats]  # for probabilities, or with fewer than two classes, values
 
-    def __repr__(self) -> str:
-        return repr(self.booster)
+    @staticmethod
+    def of(booster: Any, ask: Any, n_classes: int, n_features: int, names: Any) -> "BoosterView":
+        view = _Regressor() if n_classes < 2 else _Classifier()
+        view._Booster, view.ask, view.n_features_in_ = booster, ask, n_features
+        if n_classes > 1:
+            view.classes_ = np.arange(n_classes)
+        if names and names != [f"Column_{at}" for at in range(len(names))]:
+            view.feature_names_in_ = np.array(names, object)
+        return view
 
 
 class _Regressor(RegressorMixin, BoosterView):  # type: ignore[misc]
@@ -33,18 +36,3 @@ class _Classifier(ClassifierMixin, BoosterView):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         return np.asarray(self.predict_proba(X).argmax(axis=1))
-
-
-def view_of(
-    booster: Any,
-    ask: Callable[[Any], Floats],
-    n_classes: int,
-    n_features: int,
-    names: list[str] | None,
-) -> BoosterView:
-    """`ask` gives probabilities, or with fewer than two classes, values."""
-    if n_classes < 2:
-        return _Regressor(booster, ask, n_features, names)
-    view = _Classifier(booster, ask, n_features, names)
-    view.classes_ = np.arange(n_classes)
-    return view

@@ -59,11 +59,8 @@ class PipelineWrapper(Wrapper):
     @property
     def steps(self) -> list[Any]:
         # imbalanced-learn's samplers act only while fitting.
-        return [
-            step
-            for _, step in self._shell.steps
-            if step is not None and step != "passthrough" and not hasattr(step, "fit_resample")
-        ]
+        steps = (step for _, step in self._shell.steps if step not in (None, "passthrough"))
+        return [step for step in steps if not hasattr(step, "fit_resample")]
 
     def around(self, inner: Any) -> Any:
         return editing.replaced(self._shell, steps=[*self._shell.steps, (self._last_name, inner)])

@@ -69,11 +69,8 @@ class Pool:
 
     @property
     def _metric(self) -> Metric:
-        sample = self._sample
-        return (
-            self._objective.metric
-            or metrics_for(None, sample.outputs.classes, sample.target, False)[0]
-        )
+        sample, metric = self._sample, self._objective.metric
+        return metric or metrics_for(None, sample.outputs.classes, sample.target, False)[0]
 
     def _require_voters(self, method_does: str) -> None:
         if isinstance(self._objective.combiner, AdditiveCombiner):

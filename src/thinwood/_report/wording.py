@@ -27,12 +27,8 @@ def verdict(summary: Summary) -> str:
         return f"{kept}, so nothing is lost."
     if not summary.is_estimate:
         return f"{kept}; these rows cannot tell what that loses."
-    doubtful = (
-        summary.rows.assumed
-        and summary.rows.kind == "unseen"
-        and summary.measured_on != "validation"
-    )
-    proviso = ", if no member saw these rows" if doubtful else ""
+    doubtful = summary.rows.assumed and summary.rows.kind == "unseen"
+    proviso = ", if no member saw these rows" * (doubtful and summary.measured_on != "validation")
     if summary.confidence is not None and summary.tolerance is not None:
         return (
             f"{kept}, losing at most {amount(metric, summary.tolerance)} with "

@@ -36,9 +36,8 @@ class Dataset(ABC):
         self.settings, self.notes = settings, list[str]()
         self._n_jobs = check_jobs(settings.n_jobs)
         X, y, weight, groups = partitioned(X, y, settings.sample_weight, settings.groups)
-        self.X, outputs = self._read(X, y)
-        self.sample = sample = self._sample(self.X, outputs, y, weight, groups)
-        require_variety(sample.target, outputs.classes, "y")
+        self.X, self.sample = self._sample(X, y, weight, groups)
+        require_variety(self.sample.target, self.sample.outputs.classes, "y")
         self.overlap = self._find_overlap()
         self.seen = self.overlap.kind != "unseen"  # the rows of `sample` trained the members
         self.X_validation: Any = None
@@ -47,7 +46,7 @@ class Dataset(ABC):
             self._add_validation(settings.validation, groups)
         self.metrics = self._check_metrics()  # the first sets the size
         cv = self._own_cv() if settings.cv is None else settings.cv
-        self.cv = check_cv(cv, self.X, y, groups, sample.n_rows)
+        self.cv = check_cv(cv, self.X, y, groups, self.sample.n_rows)
         self.seed = check_seed(settings.random_state)
 
     @abstractmethod
@@ -64,11 +63,8 @@ class Dataset(ABC):
         return cv if isinstance(cv, list) else k_fold(sample.target, sample.groups, cv, self.seed)
 
     @abstractmethod
-    def _read(self, X: Any, y: Any) -> tuple[Any, Outputs]:
+    def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
         """The rows, checked, and the members' outputs on them."""
-
-    @abstractmethod
-    def _read_validation(self, X: Any) -> tuple[Any, Outputs]: ...
 
     @abstractmethod
     def _find_overlap(self) -> TrainOverlap: ...
@@ -79,17 +75,12 @@ class Dataset(ABC):
     def _own_cv(self) -> Any:
         return None
 
-    def _sample(
-        self, X: Any, outputs: Outputs, y: Any, weight: Any, groups: Any, of: str = ""
-    ) -> Sample:
-        n_rows = count_rows(X)
-        return Sample(
-            outputs,
-            as_target(y, outputs.classes, f"{of}y", n_rows),
-            check_weights(weight, f"{of}sample_weight", n_rows),
-            groups=check_groups(groups, f"{of}groups", n_rows),
-            n_jobs=self._n_jobs,
-        )
+    def _sample(self, X: Any, y: Any, weight: Any, groups: Any, of: str = "") -> tuple[Any, Sample]:
+        X, outputs = self._read(X, y, of)
+        target = as_target(y, outputs.classes, f"{of}y", count_rows(X))
+        weight = check_weights(weight, f"{of}sample_weight", len(target))
+        groups = check_groups(groups, f"{of}groups", len(target))
+        return X, Sample(outputs, target, weight, groups=groups, n_jobs=self._n_jobs)
 
     def _add_validation(self, validation: Any, main_groups: Any) -> None:
         if not isinstance(validation, tuple | list) or not 2 <= len(validation) <= 4:
@@ -98,8 +89,7 @@ class Dataset(ABC):
                 "needed. Pass validation=(X, y), or validation=(X, y, sample_weight, groups)."
             )
         X, y, weight, groups = partitioned(*(*validation, None, None)[:4])
-        self.X_validation, outputs = self._read_validation(X)
-        self.validation = self._sample(self.X_validation, outputs, y, weight, groups, "validation ")
+        self.X_validation, self.validation = self._sample(X, y, weight, groups, "validation ")
         self._check_unseen(self.validation)
         self.notes += check_overlap(self.X, self.X_validation, main_groups, groups)
 

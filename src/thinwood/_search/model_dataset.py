@@ -38,12 +38,8 @@ class ModelDataset(Dataset):
         X = self.X if self.validation is None else self.X_validation
         return PreparedRows(self.fitted, take_rows(X, rows))
 
-    def _read(self, X: Any, y: Any) -> tuple[Any, Outputs]:
-        X = check_features(self.fitted.given, X)
-        return X, outputs_on(self.fitted, X)
-
-    def _read_validation(self, X: Any) -> tuple[Any, Outputs]:
-        X = check_features(self.fitted.given, X, "validation X")
+    def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
+        X = check_features(self.fitted.given, X, f"{of}X")
         return X, outputs_on(self.fitted, X)
 
     def _find_overlap(self) -> TrainOverlap:

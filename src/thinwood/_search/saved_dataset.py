@@ -24,12 +24,15 @@ _OVERLAPS = {
 
 
 class SavedDataset(Dataset):
+    saved: SavedFormat
     is_mixed = True
 
     def rebuild(self, choice: Choice) -> Combiner:
         return Combiner(self.combiner.weights_of(choice))
 
-    def _read(self, X: Any, y: Any) -> tuple[Any, Outputs]:
+    def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
+        if of:  # later predictions must be like the first
+            return X, self._wherever(X, _read_all(self.saved, some_rows(X)))
         if isinstance(X, dict):
             raise InputTypeError("predictions is a dict. Pass pandas.DataFrame(predictions).")
         settings, here = self.settings, some_rows(X)
@@ -41,9 +44,6 @@ class SavedDataset(Dataset):
         self.saved = SavedFormat.of(here, outputs)
         self.combiner, self.names = Combiner(np.ones(outputs.n_members)), self.saved.names
         return X, self._wherever(X, outputs)
-
-    def _read_validation(self, X: Any) -> tuple[Any, Outputs]:
-        return X, self._wherever(X, _read_all(self.saved, some_rows(X)))
 
     def _find_overlap(self) -> TrainOverlap:
         if self.settings.rows not in _OVERLAPS:

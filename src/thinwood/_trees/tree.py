@@ -49,14 +49,9 @@ class Tree(NamedTuple):
         nodes = np.array(reached)
         kept = is_split[nodes]
         left = np.where(kept, 2 * np.cumsum(kept) - 1, -1)
-        return self._replace(
-            left=left,
-            right=left + kept,
-            value=self.value[nodes],
-            cover=self.cover[nodes],
-            splits=None,
-            source=self.source[nodes] if len(self.source) else nodes,
-        )
+        by_node = left, left + kept, self.value[nodes], self.cover[nodes]
+        source = self.source[nodes] if len(self.source) else nodes
+        return Tree(*by_node, None, self.column, self.round, self.number, source)
 
     def with_splits(self, stored: Splits) -> "Tree":
         """`stored` is numbered as `source` is."""
@@ -77,11 +72,8 @@ class Tree(NamedTuple):
 def forms_tree(left: Array, right: Array, n_nodes: int) -> bool:
     """Of the splits' children. A walk ends if no node has two parents and the root has none."""
     children = np.concatenate([left, right]).astype(np.int64)
-    return (
-        n_nodes > 0
-        and are_indexes(children - 1, n_nodes - 1)
-        and bool(np.bincount(children).max(initial=0) <= 1)
-    )
+    in_range = n_nodes > 0 and are_indexes(children - 1, n_nodes - 1)
+    return in_range and bool(np.bincount(children).max(initial=0) <= 1)
 
 
 def are_indexes(indexes: Array, count: int) -> bool:

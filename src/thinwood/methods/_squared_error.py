@@ -33,10 +33,8 @@ class SquaredError(Method):
         combiner, costs = pool._objective.combiner, pool._objective.costs
         if isinstance(combiner, AdditiveCombiner):
             return reweighted_rounds(pool, combiner, sizes)
-        average = _Average(
-            pool.residual_products,
-            np.ones(pool.n_members) if combiner is None else combiner.weights,
-        )
+        weights = np.ones(pool.n_members) if combiner is None else combiner.weights
+        average = _Average(pool.residual_products, weights)
         if costs is not None:
             average = _best_within_budget(average, costs)
         while len(average.members) < max(sizes):
@@ -102,12 +100,10 @@ def _best_within_budget(empty: _Average, costs: Floats) -> _Average:
     affordable = np.flatnonzero(cost <= max(cost.min(), 1))
     # The best first member for at most all, half, a quarter... of the budget.
     within = (affordable[cost[affordable] <= 0.5**halvings] for halvings in range(8))
-    starts = {int(some[alone[some].argmin()]) for some in within if len(some)} or {
-        int(cost.argmin())
-    }
+    starts = {int(some[alone[some].argmin()]) for some in within if len(some)}
 
     best: tuple[float, list[int]] = (np.inf, [])
-    for first in sorted(starts):
+    for first in sorted(starts) or [int(cost.argmin())]:
         for thrift in _THRIFTS:
             average, spent = _Average(empty.products, empty.weights, [first]), costs[:, [first]]
             while True:

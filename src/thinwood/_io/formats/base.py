@@ -15,16 +15,13 @@ Verify = Callable[[Any], None]  # raises unless a model that was loaded predicts
 
 
 class Format(ABC):
-    name: str  # also its usual ending
+    name: str
+    suffixes: tuple[str, ...]
     start: bytes  # a pattern for the first bytes, under any compression
     writer: str  # what makes such files, for messages
     library: str | None = None  # the only one whose models it holds
     runs_code = False  # on loading
     takes_compression = False  # as in model.pkl.gz
-
-    @property
-    def suffixes(self) -> tuple[str, ...]:
-        return (f".{self.name}",)
 
     def sniff(self, start: bytes) -> bool:
         return bool(re.match(self.start, start))

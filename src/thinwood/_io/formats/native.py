@@ -16,7 +16,7 @@ class Native(Format):
 
     def __init__(self, library: Library, ending: str) -> None:
         self._library, self.library = library, library.name
-        self.name, self.start = ending, library.file_starts[ending]
+        self.name, self.suffixes, self.start = ending, (f".{ending}",), library.file_starts[ending]
         self.writer = f"{library.rules.library}'s save_model"
 
     def load(self, path: Path) -> Any:

@@ -12,7 +12,7 @@ from thinwood._serving.onnx.runtime import OnnxModel
 
 
 class Onnx(Format):
-    name, writer = "onnx", "thinwood.to_onnx"
+    name, suffixes, writer = "onnx", (".onnx",), "thinwood.to_onnx"
     start = rb"\x08[\x03-\x20]\x12"  # the version of the format, and then the producer's name
 
     def load(self, path: Path) -> Any:

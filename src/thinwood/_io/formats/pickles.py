@@ -14,13 +14,10 @@ from thinwood._io.formats.compression import pieces
 
 
 class Pickle(Format):
+    suffixes: tuple[str, ...] = (".pkl", ".pickle")
     name, start = "pickle", rb"\x80[\x02-\x05]|ccopy_reg\n"
     writer = f"joblib.dump or pickle.dump under scikit-learn {sklearn.__version__}"
     runs_code = takes_compression = True
-
-    @property
-    def suffixes(self) -> tuple[str, ...]:
-        return ".pkl", ".pickle"
 
     def load(self, path: Path) -> Any:
         """Its trees are not checked, as it has been trusted with more already."""
@@ -36,11 +33,7 @@ class Pickle(Format):
 class Joblib(Pickle):
     """It is measured and written as a stream, since a model may take much of the memory."""
 
-    name = "joblib"
-
-    @property
-    def suffixes(self) -> tuple[str, ...]:
-        return (".joblib",)
+    name, suffixes = "joblib", (".joblib",)
 
     def dump(self, model: Any) -> bytes:
         joblib.dump(model, saved := io.BytesIO())

@@ -22,7 +22,7 @@ _SCHEMA = "schema.json"
 
 
 class Skops(Format):
-    name, start, writer = "skops", rb"PK\x03\x04", "skops.io.dump"
+    name, suffixes, start, writer = "skops", (".skops",), rb"PK\x03\x04", "skops.io.dump"
 
     def check_installed(self) -> None:
         _skops()

@@ -55,11 +55,9 @@ class Tables:
 
     def first_rows(self, path: Path) -> Reader:
         """Of a table that is here, all of them."""
-        return (
-            Folder(path, self.dialect).first_rows()
-            if self.on_a_cluster
-            else partial(read_table, path, self.dialect)
-        )
+        if self.on_a_cluster:
+            return Folder(path, self.dialect).first_rows()
+        return partial(read_table, path, self.dialect)
 
     def features(self, model: Any, path: Path) -> Any:
         read = partial(read_table, path, self.dialect)
@@ -77,10 +75,8 @@ class Tables:
         if expected.text and not parts.table.has_header:  # only now is it known which are text
             pairs = zip(columns, expected.features, strict=False)
             text = {column: expected.text[name] for column, name in pairs if name in expected.text}
-            notes, parts = (
-                parts.table.notes,
-                self.parts(read, replace(expected, features=(), text=text), main, labelled),
-            )
+            notes = parts.table.notes
+            parts = self.parts(read, replace(expected, features=(), text=text), main, labelled)
             parts.table.notes = notes
         parts.table.require(columns)
         return parts, schema.features(parts.table, columns)

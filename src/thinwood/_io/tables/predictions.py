@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -109,6 +110,11 @@ class PredictionFiles:
             labels = labels_of(pd.Series([label for *_, label in parts]), None)
             table.columns = pd.MultiIndex.from_arrays([[member for member, *_ in parts], labels])
         return table
+
+
+def prediction_table(y_pred: Array, classes: Any = (), probabilities: Any = ()) -> pd.DataFrame:
+    pairs = zip(classes, np.transpose(probabilities), strict=True)
+    return pd.DataFrame({"prediction": y_pred, **{f"probability_{c}": own for c, own in pairs}})
 
 
 def _whole(tables: Tables, read: Reader) -> tuple[Parts, pd.DataFrame]:

@@ -17,7 +17,7 @@ from thinwood._models.lightgbm.text import (
     is_whole_text,
     soundness_of,
 )
-from thinwood._models.views import BoosterView, view_of
+from thinwood._models.views import BoosterView
 
 
 class LightGBMLibrary(BoosterLibrary):
@@ -50,7 +50,8 @@ class LightGBMLibrary(BoosterLibrary):
     def view(self, model: Any) -> BoosterView:
         is_binary = re.search(r"(?m)^objective=binary\b", model.model_to_string(num_iteration=1))
         n_classes = 2 if is_binary else model.num_model_per_iteration()
-        return view_of(model, model.predict, n_classes, model.num_feature(), model.feature_name())
+        features = model.num_feature(), model.feature_name()
+        return BoosterView.of(model, model.predict, n_classes, *features)
 
     def categories(self, model: Any) -> dict[int, pd.Index]:
         booster = self.booster_in(model)

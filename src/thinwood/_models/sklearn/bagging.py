@@ -26,14 +26,8 @@ class Bagging(BaggedAdapter):
         return all(type(member) in TREES for member in self.members)
 
     def prepare(self, X: Any) -> Any:
-        return validate_data(
-            self.model,
-            X,
-            accept_sparse=["csr", "csc"],
-            dtype=None,
-            ensure_all_finite=False,
-            reset=False,
-        )
+        lenient = {"accept_sparse": ["csr", "csc"], "dtype": None, "ensure_all_finite": False}
+        return validate_data(self.model, X, reset=False, **lenient)
 
     def leaves(self, member: int, prepared: Any) -> Ints:
         return np.asarray(self.members[member].apply(self._columns(member, prepared)))

@@ -143,12 +143,8 @@ class XGBoost(Booster):
         labels = recorded_labels(self.model, partial(categories_of, self._booster))
         if any(marker in range(len(known)) for known in labels.values()):
             refuse(self.model, f"missing={marker} among the codes of its categories", "Use NaN.")
-        return replace(
-            RULES,
-            takes_infinity=not self._is_bare,
-            marker=np.nan if marker is None else float(marker),
-            labels=labels,
-        )
+        marker = np.nan if marker is None else float(marker)
+        return replace(RULES, takes_infinity=not self._is_bare, marker=marker, labels=labels)
 
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         import xgboost

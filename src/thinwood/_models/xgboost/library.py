@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._models.library import BoosterLibrary, Family
-from thinwood._models.views import BoosterView, view_of
+from thinwood._models.views import BoosterView
 from thinwood._models.xgboost.adapter import RULES, XGBoost, as_dmatrix
 from thinwood._models.xgboost.document import categories_of, forest_of, read_document
 from thinwood._models.xgboost.ubjson import is_whole_ubjson
@@ -66,8 +66,8 @@ class XGBoostLibrary(BoosterLibrary):
         objective = learner["objective"]["name"]
         n_columns = int(learner["learner_model_param"]["num_class"])
         n_classes = 2 if objective == "binary:logistic" else n_columns
-        ask = partial(_from_margins if objective == "multi:softmax" else _predict, model)
-        return view_of(model, ask, n_classes, model.num_features(), model.feature_names)
+        ask = partial(_ask, model, objective == "multi:softmax")  # which itself predicts a label
+        return BoosterView.of(model, ask, n_classes, model.num_features(), model.feature_names)
 
     def categories(self, model: Any) -> dict[int, pd.Index]:
         booster = self.booster_in(model)
@@ -102,10 +102,6 @@ class XGBoostLibrary(BoosterLibrary):
         return bytes(booster.save_raw(ending))
 
 
-def _predict(booster: Any, X: Any) -> Floats:
-    return np.asarray(booster.predict(as_dmatrix(X)))
-
-
-def _from_margins(booster: Any, X: Any) -> Floats:
-    """For the objective whose own prediction is a label."""
-    return inverse_link("softmax", booster.predict(as_dmatrix(X), output_margin=True))
+def _ask(booster: Any, from_margins: bool, X: Any) -> Floats:
+    y_pred = booster.predict(as_dmatrix(X), output_margin=from_margins)
+    return inverse_link("softmax" if from_margins else "identity", y_pred)

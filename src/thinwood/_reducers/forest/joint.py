@@ -69,9 +69,8 @@ class JointFit:
             change = np.zeros_like(self._raw_prediction)
             for term, part in zip(self.terms, np.split(direction, ends), strict=True):
                 add_paths(term.parent, term.leaf_of_row, part, change)
-            curvature = self._curvature(y_pred, change) + self._penalty * np.vdot(
-                direction, direction
-            )
+            ridge = self._penalty * np.vdot(direction, direction)
+            curvature = self._curvature(y_pred, change) + ridge
             length = -np.vdot(gradient, direction) / curvature
             if self._classifies:  # the curvature holds only nearby
                 length /= max(abs(length) * np.abs(change).max() / 4, 1)

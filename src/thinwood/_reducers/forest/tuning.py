@@ -67,15 +67,14 @@ def regrow(data: BinnedData, params: Hyperparameters, max_nodes: int, seed: int)
 
 
 def tune(splits: list[tuple[BinnedData, BinnedData]], max_nodes: int, seed: int) -> Hyperparameters:
-    """Change one setting at a time while that lowers the squared error on the held-out lessons."""
+    """Change one setting at a time while that lowers the squared error on the held-out rows."""
 
     def attempt(params: Hyperparameters) -> tuple[float, Hyperparameters]:
         errors = np.zeros(len(_FINAL_STEPS))
         for train, held in splits:
             for stage, model in enumerate(_stages(train, params, max_nodes, seed)):
-                errors[stage] += held.weight @ np.square(
-                    model.predict(held.bins) - held.y_true
-                ).sum(axis=1)
+                residuals = model.predict(held.bins) - held.y_true
+                errors[stage] += held.weight @ np.square(residuals).sum(axis=1)
         return errors.min(), replace(params, final_steps=_FINAL_STEPS[errors.argmin()])
 
     if not splits:

@@ -26,10 +26,8 @@ def _sweep(context: Any, places: Any, cells: Any, nodes: Any, splits: Any, where
         place, tile, shift, root, start, stop = cgutils.unpack_tuple(builder, arguments[4])
 
         def field(node: Any, name: str) -> Any:
-            record, found = (
-                signature.args[2].dtype,
-                builder.gep(nodes, [builder.zext(node, _INDEX)]),
-            )
+            record = signature.args[2].dtype
+            found = builder.gep(nodes, [builder.zext(node, _INDEX)])
             kind = context.get_data_type(record.typeof(name))
             return builder.load(
                 cgutils.get_record_member(builder, found, record.offset(name), kind)

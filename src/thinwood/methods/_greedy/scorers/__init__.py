@@ -8,7 +8,7 @@ from thinwood.methods._greedy.scorers.base import IncrementalScorer
 from thinwood.methods._greedy.scorers.confusion import ConfusionScorer
 from thinwood.methods._greedy.scorers.log_loss import LogLossScorer
 
-__all__ = ["IncrementalScorer", "trials_for"]
+__all__ = ["IncrementalScorer", "scorer_for"]
 
 
 def scorer_for(metric: Metric) -> type[IncrementalScorer]:

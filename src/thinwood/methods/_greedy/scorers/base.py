@@ -41,12 +41,8 @@ class IncrementalScorer:
         return isinstance(self.metric, Summed)
 
     def _scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
-        return np.concatenate(
-            [
-                self.metric.score(self.targets, (sums + self.held[chunk]) / size)
-                for chunk in self._chunks(candidates)
-            ]
-        )
+        means = ((sums + self.held[chunk]) / size for chunk in self._chunks(candidates))
+        return np.concatenate([self.metric.score(self.targets, some) for some in means])
 
     def _chunks(self, candidates: Ints) -> list[Ints]:
         step = max(_CELLS_AT_ONCE // self.held[0].size, 1)
