@@ -1,14 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+# Two workers use both cores already, so threads within them would only wait for each other.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+WORKERS ?= 2
+PYTEST := pytest -q -n $(WORKERS) --dist worksteal
+
+.PHONY: demo test lint test-versions test-oldest test-newest always
 
 demo: .venv/installed
 	$(BIN)/thinwood demo
 
-# Two workers use both cores already, so threads within them would only wait for each other.
 test: lint
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	$(ONE_THREAD) $(BIN)/$(PYTEST)
+
+test-versions: test-oldest test-newest
+
+test-oldest: .venv-oldest/installed
+	$(ONE_THREAD) .venv-oldest/bin/$(PYTEST) $(TESTS)
+
+test-newest: .venv-newest/installed
+	$(ONE_THREAD) .venv-newest/bin/$(PYTEST) $(TESTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -20,3 +32,24 @@ lint: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
+
+# Each lower bound becomes an exact pin, so one that cannot be installed fails here. A resolver
+# asked for the lowest versions would quietly take a later one.
+.venv-oldest/installed: .venv-oldest/interpreter tests/floors.py
+	.venv-oldest/bin/python tests/floors.py > .venv-oldest/floors.txt
+	.venv-oldest/bin/python -m pip install --quiet --requirement .venv-oldest/floors.txt --editable ".[dev]"
+	touch $@
+
+# Upgraded on every run, because what is newest changes while pyproject.toml does not.
+.venv-newest/installed: .venv-newest/interpreter always
+	.venv-newest/bin/python -m pip install --quiet --upgrade --upgrade-strategy eager --editable ".[dev]"
+	touch $@
+
+# An environment starts afresh when another Python is found or the requirements may have changed.
+.venv-oldest/interpreter: NAMED = $(OLDEST_PYTHON)
+.venv-newest/interpreter: NAMED = $(NEWEST_PYTHON)
+.venv-oldest/interpreter .venv-newest/interpreter: .venv-%/interpreter: pyproject.toml always
+	@python=$$($(PYTHON) tests/pythons.py $* "$(NAMED)") && "$$python" --version && \
+	if [ pyproject.toml -nt $@ ] || [ "$$python" != "$$(cat $@ 2>/dev/null)" ]; then \
+		"$$python" -m venv --clear $(@D) && echo "$$python" > $@; \
+	fi
