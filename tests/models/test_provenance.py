@@ -56,6 +56,18 @@ def test_deep_trees_give_away_a_part_of_their_rows(name):
     assert thinwood.prune(fitted(name), X[:200], y[:200], size=5).row_kind == "shuffled"
 
 
+@pytest.mark.parametrize("name", ["forest", "shallow forest", "half samples", "bagged trees"])
+def test_rows_with_nan_are_training_rows_only_in_their_order(name):
+    gaps = np.random.default_rng(0).random(X.shape) < 0.1
+    rows, new = np.where(gaps, np.nan, X), np.where(gaps, np.nan, X_NEW)
+    model = MODELS[name].set_params(random_state=0).fit(rows, y)
+    assert account(model, rows, y)["measured_on"] == "out-of-bag"
+    tenth_reversed = np.r_[:540, 599:539:-1]
+    for order in (SHUFFLE, tenth_reversed):
+        assert not account(model, rows[order], y[order])["is_estimate"]
+    assert account(model, new, Y_NEW)["rows"]["kind"] == "unseen"
+
+
 def test_sample_weights_change_the_draw_but_not_the_answer():
     weight = np.random.default_rng(0).uniform(0.5, 1.5, 600)
     model = RandomForestClassifier(40, random_state=0).fit(X, y, weight)

@@ -13,6 +13,7 @@ LEAVES_FOR_CONFIDENCE = 8  # with fewer, unseen rows often fill a tree as traini
 FAR_MORE = 8  # so many times the training rows fill every leaf, whatever they are
 _LEAVES_TO_SPEAK_ALONE = 100
 _TINY_LEAVES_TO_SPEAK = 200
+_LARGE_NODES_TO_SPEAK = 16
 
 
 def leaf_counts(tree: Any, leaf_of_row: Ints) -> tuple[Ints, Ints]:
@@ -53,6 +54,26 @@ def overlap_widely(trained: list[Ints], given: list[Ints], n_training: int) -> b
         or (len(tiny) >= _TINY_LEAVES_TO_SPEAK and tiny.all() and n_rows <= 1.5 * n_training)
         or any(alone)
     )
+
+
+def fill_large_nodes(trees: list[Any], drawn_by_node: list[Ints], n_rows: int) -> bool:
+    """Whether each tree's sample fills its large nodes far more closely than chance would.
+
+    A few rows astray at each split upset the leaves, but hardly these. Rows out of order do.
+    """
+    error, chance, n_nodes = 0.0, 0.0, 0
+    for tree, drawn in zip(trees, drawn_by_node, strict=True):
+        left, right, trained = tree.children_left, tree.children_right, tree.n_node_samples
+        given, depths = drawn.copy(), tree.compute_node_depths()
+        for depth in range(depths.max() - 1, 0, -1):
+            splits = np.flatnonzero((depths == depth) & (left >= 0))
+            given[splits] = given[left[splits]] + given[right[splits]]
+        large = (16 * trained >= trained[0]) & (2 * trained <= trained[0])
+        error += ((given - trained)[large] ** 2).sum()
+        # A sample of all the rows is the same in any order, so there the rival is other rows.
+        chance += trained[large].sum() * (1 - trained[0] / n_rows or 1)
+        n_nodes += large.sum()
+    return bool(n_nodes >= _LARGE_NODES_TO_SPEAK and error < 0.05 * chance)
 
 
 def certainty(tree: Any, leaf_of_row: Ints, target: Array) -> Floats:

@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-from scipy import stats
+import pandas as pd
+import sklearn
+from scipy import sparse, stats
 from sklearn.tree import BaseDecisionTree
 
 from thinwood._leakage import leaf_counts
@@ -30,6 +32,8 @@ _MEMBERS_CHECKED = 16
 _ROWS_AT_ONCE = 65_536
 _LEAVES_AT_ONCE = 2**23
 _ROWS_PROBED = 2_000
+# Before 1.8, fitting sent a few rows down the wrong side of splits on a feature with NaN.
+_MISCOUNTS_NAN = sklearn.__version__.startswith(("1.6.", "1.7."))
 
 
 @dataclass(frozen=True)
@@ -122,10 +126,16 @@ def _from_leaves(
     n_leaves = np.mean([len(t) for t in trained])
     if comparable and all(map(adapter.explains_leaves, checked, (own[1] for own in by_node))):
         return TrainOverlap("training", "they fill the leaves as in training", bool(n_leaves < 2))
+    miscounted = comparable and _MISCOUNTS_NAN and _has_nan(fitted, X, n_rows)
+    if miscounted and leaf_counts.fill_large_nodes(trees, [own[1] for own in by_node], n_rows):
+        reason = "they fill the trees as in training, but for a few that scikit-learn miscounts"
+        return TrainOverlap("training", f"{reason} before 1.8 when there is NaN", assumed=True)
 
     n_training, sure = n_training or n_rows, n_leaves >= leaf_counts.LEAVES_FOR_CONFIDENCE
     if leaf_counts.overlap_widely(trained, given, n_training):
         reason = "they fill the leaves much as the training rows did, but are not those in order"
+        if miscounted:
+            reason += ", unless scikit-learn miscounted them, as before 1.8 it does with NaN"
         return TrainOverlap("shuffled", reason, assumed=not sure)
     if n_rows > leaf_counts.FAR_MORE * trained[0].sum():
         return TrainOverlap("unseen", "they are far more than the training rows", assumed=True)
@@ -148,6 +158,14 @@ def _from_leaves(
         reason = "they are not the training set, but the trees cannot tell if they are part of it"
         return TrainOverlap("unseen", reason, assumed=True)
     return TrainOverlap("unseen", "they fill the leaves unlike the training rows")
+
+
+def _has_nan(fitted: FittedModel, X: Any, n_rows: int) -> bool:
+    return bool(sum_over_rows(fitted, X, _count_nan, np.zeros((0, n_rows)), _ROWS_AT_ONCE))
+
+
+def _count_nan(adapter: BaggedAdapter, prepared: Any, marks: Array) -> int:
+    return 0 if sparse.issparse(prepared) else int(pd.isna(prepared).sum())
 
 
 def _rows_by_node(members: Ints, adapter: BaggedAdapter, prepared: Any, draws: Array) -> Ints:
