@@ -72,7 +72,7 @@ PRUNE = [
     ("forest values", "train", {}),
     ("stacking", "train", {"tolerance": 0.02}),
     ("xgb two", "train", {"size": 3}),
-    ("lgb words", "validation", {"method": "unp", "max_bytes": "20kB"}),
+    ("lgb words", "validation", {"method": "unp", "max_bytes": "18kB"}),
 ]
 COMPRESS = [
     *((name, "unseen", {"max_nodes": 60}) for name in BOOSTERS),
