@@ -1,3 +1,5 @@
+from importlib.metadata import distributions
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -12,6 +14,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # LightGBM 4.6 invents names for an array's columns, then warns that the next array lacks them.
+    if any(found.version.startswith("4.6.") for found in distributions(name="lightgbm")):
+        config.addinivalue_line(
+            "filterwarnings", "ignore:X does not have valid feature names, but LGBM:UserWarning"
+        )
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@ import statistics
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from support import FIVE, cases
@@ -140,6 +140,7 @@ def plain_auc(scores, y):
 
 @given(cases())
 def test_auc_of_votes(case):
+    assume(np.isin(case.labels, case.y).any())  # else they are refused as another coding
     counts = np.array([np.bincount(row, minlength=case.n_classes) for row in case.labels])
     assert analysis.auc(case.labels, case.y) == pytest.approx(plain_auc(counts, case.y))
 

@@ -167,6 +167,7 @@ class FakeOpenML:
             "format": "ARFF",
             "description": "",
             "url": "https://openml.invalid/toy.arff",
+            "file_id": "70",  # scikit-learn 1.6 downloads by this, and not by the url
             "md5_checksum": hashlib.md5(arff).hexdigest(),
         }
         self.pages = {
@@ -174,6 +175,7 @@ class FakeOpenML:
             "qualities/7": b"{}",
             "data/7": json.dumps({"data_set_description": description}).encode(),
             "toy.arff": arff,
+            "download/70": arff,
         }
 
     def __call__(self, request, *arguments, **options):
