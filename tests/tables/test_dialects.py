@@ -313,3 +313,18 @@ def test_a_number_marks_a_missing_target_or_category_however_it_is_spelled(read,
 def test_a_fraction_marks_a_missing_cell_in_any_precision(read, dtype):
     stored = pd.DataFrame({"a": [1.5, -999.9, None], "b": [4, 5, 6]}, dtype=dtype).to_parquet()
     np.testing.assert_array_equal(read(stored, missing=("-999.9",)).frame.a, [1.5, np.nan, np.nan])
+
+
+GRADES = "grade,x,z\npoor,1,5\naverage,2,3\ngood,4,9\n"
+
+
+@pytest.mark.parametrize("last", ["average,3,", "average ,3,", "average,,", "average,7,17"])
+def test_a_last_row_whose_label_occurs_above_is_data(read, last):
+    assert read(GRADES + last).frame.grade.tolist() == ["poor", "average", "good", "average"]
+
+
+def test_a_summary_is_known_by_the_label_that_occurs_once(read):
+    rows = "who,grade,x\na,poor,1\nb,average,2\nc,good,4\n"
+    assert read(rows + "Total,average,7").frame.x.tolist() == [1, 2, 4]
+    with pytest.raises(ValueError, match="looks like a summary"):
+        read(GRADES + "mean,2.3,")

@@ -88,13 +88,16 @@ def ends_in_a_summary(frame: pd.DataFrame) -> bool:
         for name, cell in last.items()
         if isinstance(cell, str) and cells.is_word(cell.strip())
     }
-    labels = [name for name, cell in words.items() if _SUMMARY.fullmatch(cell.strip())]
+    labels = [
+        name
+        for name, cell in words.items()
+        if _SUMMARY.fullmatch(cell.strip()) and _ends_alone(frame[name])
+    ]
     numbers = frame.select_dtypes("number").columns.intersection(last.index)
     if words and not labels and len(last) > 1:
         return False
     sums, means = ([_sums_up(frame[name], how) for name in numbers] for how in ("sum", "mean"))
-    is_alone = all((frame[name] == words[name]).sum() == 1 for name in labels or words)
-    if labels and is_alone and any(sums):
+    if labels and any(sums):
         return True
     is_footnote = len(last) == len(words) == 1 and frame.shape[1] > 2 and frame.columns[0] in words
     has_gaps = len(last) < frame.shape[1]
@@ -103,12 +106,17 @@ def ends_in_a_summary(frame: pd.DataFrame) -> bool:
         and len(numbers) > (0 if has_gaps else 1)
         and (all(sums) or (all(means) and (last[numbers] % 1).any()))
     )
-    if (is_alone and (labels or is_footnote)) or adds_up or (labels and (any(sums) or has_gaps)):
+    if labels or adds_up or (is_footnote and _ends_alone(frame.iloc[:, 0])):
         raise UnreadableError(
             f"its last row, {listing(last, 3)}, looks like a summary or a footnote. Pass "
             "--drop-rows last, or move the row up if it is data"
         )
     return False
+
+
+def _ends_alone(column: pd.Series) -> bool:
+    """A word that occurs further up, such as "average", is a category."""
+    return bool((column.str.strip() == column.iloc[-1].strip()).sum() == 1)
 
 
 def _sums_up(column: pd.Series, how: str) -> bool:
