@@ -91,7 +91,7 @@ def test_the_flag_in_the_message_settles_it(read, text, message, flags):
     [
         ('x,y\n"1,234",a\n5,b', 1234, 1.234),
         ("x;y\n1.234;a\n5;b", 1.234, 1234),
-        ("x\ty\n1.234\t0,5\n5\t1", 1.234, 1234),
+        ("x\ty\tz\n1.234\t0,5\t0.5\n5\t1\t1", 1.234, 1234),
     ],
 )
 def test_a_mark_that_could_be_either_is_never_guessed(read, text, point, comma):
@@ -247,7 +247,6 @@ def test_sparse_rows_and_gaps_near_the_top_are_data(read):
 @pytest.mark.parametrize("n_rows", [30, 3000])
 def test_the_length_of_a_file_changes_no_reading(read, n_rows):
     assert "--decimal" in read("x;y\n" + "902;a\n" * n_rows + "1.234;b").doubts["x"]
-    assert "--decimal" in read("x\tz\n" + "1.100\t2\n" * n_rows + "2.200\t1,5").doubts["x"]
     labels = read("x,y\n" + "0,1\n" * n_rows + "0,1.10\n1,007", "y").frame.y
     assert labels.unique().tolist() == ["1", "1.10", "007"]
 
@@ -328,3 +327,19 @@ def test_a_summary_is_known_by_the_label_that_occurs_once(read):
     assert read(rows + "Total,average,7").frame.x.tolist() == [1, 2, 4]
     with pytest.raises(ValueError, match="looks like a summary"):
         read(GRADES + "mean,2.3,")
+
+
+@pytest.mark.parametrize("n_rows", [3, 3000])
+@pytest.mark.parametrize("separator", [";", "\t", ","])
+@pytest.mark.parametrize(("written", "mass"), [("3.750", 3750), ("4.000", 4000)])
+def test_beside_decimal_commas_a_point_marks_thousands(read, written, mass, separator, n_rows):
+    usual, odd = f"a|39|{written}\n" * n_rows, f'b|"39,1"|{written}\n'
+    for rows in (odd + usual, usual + odd, usual.replace(written, "950") + odd):
+        for target in (None, "mass"):
+            table = read(f"k|len|mass\n{rows}".replace("|", separator), target)
+            assert not table.doubts
+            assert table.frame.mass.iloc[-1] == mass
+
+
+def test_decimal_commas_leave_labels_as_written(read):
+    assert read("x;y\n0,5;007\n1,5;12", "y").frame.y.tolist() == ["007", "12"]

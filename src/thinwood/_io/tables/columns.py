@@ -72,14 +72,14 @@ class Convention:
         written = {
             mark for value in values if cells.is_ambiguous(value) for mark in ".," if mark in value
         }
-        if own or "," in written:
+        if own or "," in written or (written and "," in self.marks):
             return next(iter(self.marks)) if len(self.marks) == 1 and not own else None
         # 950 beside 1.390 and 10.645, with never more or fewer digits, is how thousands look.
         grouped = (
             any(map(str.isdecimal, values))
             and sum(map(cells.is_ambiguous, values)) >= _SIGNS_OF_THOUSANDS
         )
-        sure = "," not in self.marks and ((self.prefers_point and not grouped) or "." in self.marks)
+        sure = (self.prefers_point and not grouped) or "." in self.marks
         return "." if sure or not written else None
 
 

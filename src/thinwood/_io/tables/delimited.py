@@ -116,7 +116,9 @@ def _unproven(
     return {
         name
         for name in numeric
-        if frame[name].dtype.kind == "f" and (np.modf(frame[name])[0].abs() > 0).any()
+        if frame[name].dtype.kind == "f"
+        # Beside decimal commas, even a whole number may have been written as 2.000.
+        and (convention.marks or (np.modf(frame[name])[0].abs() > 0).any())
     }
 
 
