@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import dialects
-from thinwood._io.tables import TableSchema, read_table, source
+from thinwood._io.tables import TableSchema, read_table, source, sparse
 
 FRAME = pd.DataFrame({"x": [1.234, 2.0, 5.0], "y": ["a", "b", "a"]})
 
@@ -176,3 +176,30 @@ def test_the_limit_is_on_the_expanded_size(read, pack, monkeypatch):
     assert len(read(pack(b"0,1.5\n" * 166)).frame) == 166
     with pytest.raises(ValueError, match="limit"):
         read(pack(b"0,1.5\n" * 167))
+
+
+def claiming(shape, dtype):
+    header = {"shape": shape, "fortran_order": False, "descr": dtype}
+    return saved(np.lib.format.write_array_header_1_0, header)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1 1:1 2000000:1\n0 2:1\n", "2 rows of 2,000,000 columns, .* is 1,000,000 columns"),
+        ("1 1:1 3:1\n0 2:1\n", "2 rows of 3 columns, .* is 5 cells"),
+        (
+            "@relation r\n% an @attribute each\n@attribute a real\n@attribute b real\n"
+            "@data\n% remark\n1,2\n\n3,4\n5,6\n",
+            "3 rows of 2 columns, .* is 5 cells",
+        ),
+        (claiming((10**9, 3), "<U9"), "1,000,000,000 rows of 3 columns"),
+        (claiming((2 * 10**9,), [("a", "<f4"), ("b", "<f4")]), "2,000,000,000 rows of 2 columns"),
+        (claiming((10**6, 3), "<U9999"), "more than 16 GiB"),
+    ],
+    ids=["libsvm columns", "libsvm cells", "ARFF", "matrix", "records", "long text"],
+)
+def test_a_refusal_gives_the_true_counts_and_the_limit_passed(read, monkeypatch, content, message):
+    monkeypatch.setattr(sparse, "_MOST_CELLS", 5)
+    with pytest.raises(ValueError, match=message):
+        read(content)

@@ -91,7 +91,10 @@ def _check_header(stream: IO[bytes]) -> None:
         raise UnreadableError(
             "it holds Python objects, and a data file is never unpickled. Save numbers or text"
         )
-    check_cells(math.prod(shape[:1]), math.prod(shape[1:]) * -(-dtype.itemsize // 8))
+    check_cells(
+        math.prod(shape[:1]), math.prod(shape[1:]) * (len(dtype.names) if dtype.names else 1)
+    )
+    check_bytes(math.prod(shape) * dtype.itemsize)
 
 
 def _table(arrays: dict[str, Array]) -> Table:

@@ -37,7 +37,8 @@ def read_arff(text: Text) -> Table:
     head = re.sub(rf"{_ATTRIBUTE}date\b.*", r"\1string", head.replace("\t", " "))
     head = re.sub(rf"{_ATTRIBUTE}(integer|real|numeric)\b.*", r"\1numeric", head)
     head = re.sub(r"(?m)^ +", "", head)
-    check_cells(rows.count("\n"), head.lower().count("@attribute"), _MOST_CELLS)
+    n_rows = len(re.findall(r"(?m)^[ \t]*[^%\s]", rows))
+    check_cells(n_rows, len(re.findall(_ATTRIBUTE, head)), _MOST_CELLS)
     try:
         found = arff.load(f"{head}@data{rows}")
     except (arff.ArffException, IndexError, TypeError, ValueError) as error:
@@ -70,7 +71,11 @@ def read_libsvm(text: Text, dialect: Dialect, expected: TableSchema) -> Table:
     if first and has_zero:
         raise UnreadableError("it has a feature 0. Leave out --first-index")
     n_columns = max(X.shape[1] - first, width or 0)
-    check_cells(1, n_columns, _MOST_COLUMNS)
+    if n_columns > _MOST_COLUMNS:
+        raise UnreadableError(
+            f"it has {len(y):,} rows of {n_columns:,} columns, and the limit for libsvm is "
+            f"{_MOST_COLUMNS:,} columns. Pass a sparse matrix to the library from Python"
+        )
     check_cells(len(y), n_columns, _MOST_CELLS)
     absent = 0.0 if dialect.absent_is_zero else expected.absent
     matrix, cells = np.full((len(y), n_columns), absent), X.tocoo()
