@@ -44,7 +44,7 @@ def _dialect(
         int | None, Option(metavar="0|1", min=0, max=1, help="Of a libsvm file's features.")
     ] = None,
     absent_is_zero: Annotated[
-        bool, Option("--absent-is-zero", help="In libsvm, for XGBoost trained on dense rows.")
+        bool, Option("--absent-is-zero", help="In libsvm, for a booster trained on dense rows.")
     ] = False,
 ) -> Dialect:
     separator = _SEPARATORS.get(separator or "", separator)

@@ -12,7 +12,7 @@ class Dialect:
     drop_rows: frozenset[int] = frozenset()  # from 1, as a spreadsheet numbers them; -1 is the last
     sheet: str | None = None
     first_index: int | None = None  # of a libsvm file's features
-    absent_is_zero: bool = False  # in a libsvm file, even for XGBoost
+    absent_is_zero: bool = False  # in a libsvm file, even if the model takes them as missing
     missing: tuple[str, ...] = ()  # besides the usual marks
     text: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()

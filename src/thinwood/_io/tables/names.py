@@ -12,7 +12,7 @@ _NAMELESS = re.compile(r"Unnamed: \d+")
 
 
 def loosely(name: str) -> str:
-    """Without letter case, stray spaces, LightGBM's underscores or NumPy's mark of a header."""
+    """Without letter case, stray spaces, underscores for spaces or NumPy's mark of a header."""
     words = unicodedata.normalize("NFKC", name).removeprefix("# ").replace("_", " ").split()
     return " ".join(words).casefold()
 

@@ -85,8 +85,8 @@ def read_libsvm(text: Text, dialect: Dialect, expected: TableSchema) -> Table:
     table = Table(frame, "libsvm", has_header=False, detected={"first_index": first})
     if np.isnan(absent):
         table.notes.append(
-            "Caution: absent cells are missing, as XGBoost reads them. If it was trained on dense "
-            "rows, pass --absent-is-zero."
+            "Caution: absent cells are missing, as the model's library reads them. If it was "
+            "trained on dense rows, pass --absent-is-zero."
         )
     return table
 
