@@ -5,6 +5,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 from scipy import sparse
 from sklearn.compose import make_column_transformer
@@ -15,6 +16,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import dialects
 from support import make_rows
+from thinwood._io.tables import columns, reading
+from thinwood._utils.errors import InputError
 
 X, y, _, _ = make_rows(2, n_rows=90)
 X = pd.DataFrame(X[:, :3].round(2), columns=["größe", "net income", "c"])
@@ -186,3 +189,29 @@ def test_predictions_are_not_written_under_a_false_name(run):
     assert ".xlsx name" in run("predict clean --model forest.joblib -o p.xlsx").err
     run("predict clean --model forest.joblib --probabilities -o p.tsv")
     assert pd.read_csv("p.tsv", sep="\t").shape == (90, 3)
+
+
+def thread_limits():
+    return pd.get_option("mode.max_threads"), pyarrow.cpu_count(), columns.threads_for_text()
+
+
+@pytest.mark.skipif(not hasattr(pd.options.mode, "max_threads"), reason="pandas has one thread")
+@pytest.mark.parametrize("jobs", [1, 3])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict clean --model forest.joblib",
+        "prune clean --target label --model forest.joblib -o m",
+        "compress clean --target label --model forest.joblib -o m",
+        "select clean --target label",
+        "compare clean --target label --out results",
+    ],
+)
+def test_jobs_limits_the_threads_that_read(run, monkeypatch, command, jobs):
+    def report(*_):
+        raise InputError(f"Limits: {thread_limits()}")
+
+    before = thread_limits()
+    monkeypatch.setattr(reading, "_read", report)
+    assert f"Limits: {(jobs,) * 3}" in run(f"{command} --jobs {jobs}").err
+    assert thread_limits() == before

@@ -70,10 +70,29 @@ def _dialect(
     )
 
 
+def limits_threads(command: Callable[..., None]) -> Callable[..., None]:
+    """The command's tables are read on no more threads than its argument `jobs` allows."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        if (jobs := arguments.get("jobs", -1)) == -1:
+            return command(**arguments)
+        from joblib import effective_n_jobs
+
+        from thinwood._io.tables.threads import limited_threads
+        from thinwood._utils.checks import check_jobs
+
+        with limited_threads(effective_n_jobs(check_jobs(jobs))):
+            return command(**arguments)
+
+    return run
+
+
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     """The command's parameter `dialect` becomes the options that make one."""
     own, shared = inspect.signature(command), inspect.signature(_dialect).parameters
 
+    @limits_threads
     @wraps(command)
     def run(**arguments: Any) -> None:
         command(dialect=_dialect(**{name: arguments.pop(name) for name in shared}), **arguments)

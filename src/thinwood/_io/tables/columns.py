@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from os import cpu_count
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pandas as pd
 
 from thinwood._io.tables import cells
 from thinwood._io.tables.table import Roles, Table
+from thinwood._io.tables.threads import threads_for_text
 from thinwood._utils.errors import listing
 
 NUMBERS_IN_A_MEASUREMENT = 12  # with fewer, codes such as 1, 2 and "3+" are categories
@@ -124,7 +124,7 @@ def _as_stored(number: float, dtype: Any) -> Any:
 
 def count_text(frame: pd.DataFrame) -> Counts:
     names = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
-    with ThreadPoolExecutor(cpu_count()) as pool:
+    with ThreadPoolExecutor(threads_for_text()) as pool:
         return dict(zip(names, pool.map(_count, [frame[name] for name in names]), strict=True))
 
 

@@ -5,8 +5,7 @@ import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property, partial
-from os import cpu_count
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +20,6 @@ from thinwood._io.tables.rows import SPACES
 from thinwood._io.tables.source import Feed, Opener
 from thinwood._io.tables.table import UnreadableError
 from thinwood._utils.errors import reason
-from thinwood._utils.threads import in_parts
 
 _CHUNK = 2**18
 
@@ -134,28 +132,19 @@ class Parser:
     @cached_property
     def _scan(self) -> _Scan:
         assert self.plain is not None
-        work = partial(_scan, self.plain, ord(self.layout.separator))
-        size = self.plain.stat().st_size
-        parts = in_parts(work, size, cpu_count() or 1, size)
-        return _Scan(all(part.is_tame for part in parts), sum(part.n_separators for part in parts))
+        is_tame, n_separators = True, 0
+        with self.plain.open("rb") as file:
+            while chunk := file.read(_CHUNK):
+                octets = np.frombuffer(chunk, np.uint8)
+                n_separators += int(np.count_nonzero(octets == ord(self.layout.separator)))
+                if b"\r" in chunk:
+                    after = np.frombuffer(chunk[1:] + (file.peek()[:1] or b"\n"), np.uint8)
+                    is_tame &= not ((octets == ord("\r")) & (after != ord("\n"))).any()
+                is_tame &= b"\0" not in chunk
+        return _Scan(is_tame, n_separators)
 
 
 def not_numbers(frame: pd.DataFrame, numeric: set[str]) -> set[str]:
     return {
         name for name, dtype in frame.dtypes.items() if name in numeric and dtype.kind not in "fiu"
     }
-
-
-def _scan(path: Path, separator: int, start: int, stop: int) -> _Scan:
-    is_tame, n_separators = True, 0
-    with path.open("rb") as file:
-        for at in range(start, stop, _CHUNK):
-            size = min(_CHUNK, stop - at)
-            file.seek(at)
-            chunk = file.read(size + 1)  # with what follows a last carriage return
-            octets = np.frombuffer(chunk, np.uint8)
-            n_separators += int(np.count_nonzero(octets[:size] == separator))
-            is_tame &= b"\0" not in chunk and not (
-                b"\r" in chunk and ((octets[:-1] == ord("\r")) & (octets[1:] != ord("\n"))).any()
-            )
-    return _Scan(is_tame, n_separators)
