@@ -205,12 +205,16 @@ def thread_limits():
         "compress clean --target label --model forest.joblib -o m",
         "select clean --target label",
         "compare clean --target label --out results",
+        "reproduce epic --data-dir . --datasets glass --out results",
+        "reproduce walsh --data-dir . --datasets cancer --out results",
     ],
 )
 def test_jobs_limits_the_threads_that_read(run, monkeypatch, command, jobs):
     def report(*_):
         raise InputError(f"Limits: {thread_limits()}")
 
+    for name in ("glass", "cancer"):
+        CLEAN.to_csv(f"{name}.csv", index=False)
     before = thread_limits()
     monkeypatch.setattr(reading, "_read", report)
     assert f"Limits: {(jobs,) * 3}" in run(f"{command} --jobs {jobs}").err

@@ -8,6 +8,7 @@ from typer import Option, Typer
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_outcome
 from thinwood._cli.scheduler import on_a_cluster
+from thinwood._cli.table_options import limits_threads
 
 reproduce = Typer(help="Regenerate a paper's tables and figures.", no_args_is_help=True)
 
@@ -22,6 +23,7 @@ Datasets = Annotated[str | None, Option(metavar="A,B", help="Only these data set
 
 
 @reproduce.command()
+@limits_threads
 @on_a_cluster
 def walsh(
     out: options.Out,
@@ -62,6 +64,7 @@ def walsh(
 
 
 @reproduce.command()
+@limits_threads
 @on_a_cluster
 def epic(
     out: options.Out,
