@@ -203,3 +203,9 @@ def test_a_refusal_gives_the_true_counts_and_the_limit_passed(read, monkeypatch,
     monkeypatch.setattr(sparse, "_MOST_CELLS", 5)
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+def test_a_bomb_is_refused_from_its_start(read, monkeypatch):
+    monkeypatch.setattr(source, "MOST_BYTES", 2**27)  # a count that went on would end here
+    with pytest.raises(ValueError, match="400 times its size"):
+        read(gzip.compress(b"0,0\n" * 2**20) * 1000)

@@ -14,7 +14,7 @@ from thinwood._io.tables import cells
 from thinwood._io.tables.audit import audit_rows, ends_in_a_summary, refuse_swallowed_rows
 from thinwood._io.tables.columns import Convention, Counts, count_text, settle
 from thinwood._io.tables.layout import Layout, detect
-from thinwood._io.tables.parsing import Parser, not_numbers
+from thinwood._io.tables.parsing import ParseError, Parser, not_numbers
 from thinwood._io.tables.rows import SPACES
 from thinwood._io.tables.source import Opener
 from thinwood._io.tables.table import Roles, Table, TableSchema, UnreadableError
@@ -80,7 +80,7 @@ def _in_one_pass(parser: Parser, numeric: set[str]) -> tuple[pd.DataFrame, Count
     """None if anything calls for a look at each row."""
     try:
         frame = parser.parse(numeric, ())
-    except UnreadableError:
+    except ParseError:
         return None
     if not_numbers(frame, numeric):
         return None

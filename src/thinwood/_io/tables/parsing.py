@@ -24,6 +24,10 @@ from thinwood._utils.errors import reason
 _CHUNK = 2**18
 
 
+class ParseError(UnreadableError):
+    """A look at each row may find its cause, or a row to leave out."""
+
+
 class _Scan(NamedTuple):
     is_tame: bool  # pandas cuts a cell short at a NUL, and can get lost after an old Mac line end
     n_separators: int
@@ -115,7 +119,7 @@ class Parser:
                     compression=None,
                 )
             except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-                raise UnreadableError(
+                raise ParseError(
                     f"{reason(error)}. Look for a quote that is never closed"
                 ) from error
 

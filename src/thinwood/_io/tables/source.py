@@ -5,11 +5,11 @@ import io
 import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from thinwood._io.expansion import CODECS, foreseen_size
+from thinwood._io.expansion import CODECS, Expand
 from thinwood._io.tables.table import UnreadableError
 
 MOST_BYTES = 16 * 2**30
@@ -33,32 +33,27 @@ class Source:
     """A zip file of one table is looked into. Workbooks and NumPy's archives are left whole."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._size = path, path.stat().st_size
+        self.path = path
         with path.open("rb") as file:
             start = file.read(16)
         found = (name for name, codec in CODECS.items() if re.match(codec.start, start))
         self.compression, self.members = next(found, None), list[str]()
-        self._check_size(self._size)
+        check_bytes(path.stat().st_size)
         if start.startswith(b"PK\x03\x04"):
             self._look_into_zip()
-        elif self.compression:
-            self._check_size(foreseen_size(path, CODECS[self.compression].expand))
         with self.bytes() as stream:
             self.start = stream.read(2**16)
 
     @contextmanager
     def bytes(self) -> Iterator[IO[bytes]]:
-        with ExitStack() as stack:
-            stream: Any = stack.enter_context(self.path.open("rb"))
-            if self.compression == "zip":
-                stream = stack.enter_context(zipfile.ZipFile(stream)).open(self.members[0])
+        with self.path.open("rb") as file:
+            if self.compression == "zip":  # which gives no more than the size that it states
+                with zipfile.ZipFile(file) as archive, archive.open(self.members[0]) as member:
+                    yield io.BufferedReader(member, _STEP)  # type: ignore[type-var]
             elif self.compression:
-                stream = CODECS[self.compression].expand(stream, "rb")
-            yield (
-                io.BufferedReader(_Bounded(stream, self._check_size), _STEP)
-                if self.compression
-                else stream
-            )
+                yield io.BufferedReader(_Bounded(file, CODECS[self.compression].expand), _STEP)
+            else:
+                yield file
 
     @contextmanager
     def text(self, encoding: str) -> Iterator["Text"]:
@@ -95,7 +90,7 @@ class Source:
                 files = [m for m in archive.infolist() if not re.search("/$|__MACOSX", m.filename)]
         except NotImplementedError as error:  # a version of the format that does not exist yet
             raise zipfile.BadZipFile(error) from error
-        self._check_size(sum(member.file_size for member in files))
+        _check_expansion(self.path.stat().st_size, sum(member.file_size for member in files))
         if any(
             member.flag_bits & 0b1100001 or member.compress_type not in _ZIP_METHODS
             for member in files
@@ -105,13 +100,14 @@ class Source:
         if len(files) == 1 and not self.members[0].endswith(".npy"):
             self.compression = "zip"
 
-    def _check_size(self, expanded: int) -> None:
-        check_bytes(expanded)
-        if expanded > max(_ALWAYS_EXPANDED, _MOST_EXPANSION * self._size):
-            raise UnreadableError(
-                f"it expands to more than {_MOST_EXPANSION} times its size, which is the limit. If "
-                "it is a real table, decompress it first"
-            )
+
+def _check_expansion(packed: int, expanded: int) -> None:
+    check_bytes(expanded)
+    if expanded > max(_ALWAYS_EXPANDED, _MOST_EXPANSION * packed):
+        raise UnreadableError(
+            f"it expands to more than {_MOST_EXPANSION} times its size, which is the limit. If "
+            "it is a real table, decompress it first"
+        )
 
 
 def check_bytes(expanded: int) -> None:
@@ -184,15 +180,16 @@ class Feed(io.RawIOBase):
 
 
 class _Bounded(io.RawIOBase):
-    def __init__(self, stream: IO[bytes], check: Callable[[int], None]) -> None:
-        self._stream, self._check, self._total = stream, check, 0
+    """Judged by the part of the file read so far, so that a bomb is stopped near its start."""
+
+    def __init__(self, file: IO[bytes], expand: Expand) -> None:
+        self._file, self._stream, self._total = file, expand(file, "rb"), 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        chunk = self._stream.read(len(buffer))
-        self._total += len(chunk)
-        self._check(self._total)
-        buffer[: len(chunk)] = chunk
-        return len(chunk)
+        size: int = self._stream.readinto(buffer)
+        self._total += size
+        _check_expansion(self._file.tell(), self._total)
+        return size
