@@ -17,7 +17,7 @@ _MOST_REPEATS = 3  # of a name near the top; more make it a category
 _ROWS_A_CATEGORY = 5
 _ROWS_FOR_A_HABIT = 5  # such as always writing a fraction
 
-Verdict = Literal["header", "likely", "unclear", "data", "none"]  # "none": no evidence either way
+Verdict = Literal["header", "unclear", "data", "none"]  # "none": no evidence either way
 
 
 def find_header(
@@ -53,7 +53,7 @@ def find_header(
 
 class _Evidence:
     def __init__(self, rows: list[Row], width: int, expected: TableSchema) -> None:
-        self.rows, self.n_outputs, self.top = rows, width, rows[:_MOST_ROWS_ABOVE]
+        self.rows, self.width, self.top = rows, width, rows[:_MOST_ROWS_ABOVE]
         later = (row.cells for row in rows[len(rows) // 2 :] if len(row.cells) == width)
         columns = list(zip(*later, strict=True))
         self.numeric = [at for at, column in enumerate(columns) if _is_numeric(column)]
@@ -74,7 +74,7 @@ class _Evidence:
                 at
                 for at, row in enumerate(top)
                 if self._is_full(row)
-                or (told and len(row.cells) == self.n_outputs and not row.cells[0])
+                or (told and len(row.cells) == self.width and not row.cells[0])
             ),
             0,
         )
@@ -113,22 +113,21 @@ class _Evidence:
         first = self.rows[start]
         if self._is_asked_for(first):
             return True
-        if len(first.cells) != self.n_outputs:
+        if len(first.cells) != self.width:
             return not any(map(is_number, first.cells))
         below = [
             row.cells
             for row in self.rows[start + 1 :]
-            if len(row.cells) == self.n_outputs and row.cells != first.cells
+            if len(row.cells) == self.width and row.cells != first.cells
         ]
         if not below:
             return not self.numeric and start + 2 > len(self.rows)
         columns = list(zip(*below, strict=True))
-        by_text, by_numbers = self._by_text(first, columns), self._by_numbers(first, columns)
-        if by_text == "data" or (by_text == "none" and by_numbers == "none"):
+        by_text = self._by_text(first, columns)
+        by_numbers = self._by_numbers(first, columns, by_text)
+        if by_text == "data" or by_text == by_numbers == "none":
             return False
-        if by_numbers == "header" or (
-            by_text == "header" and (not self.numeric or by_numbers == "likely")
-        ):
+        if by_numbers == "header" or (by_text == "header" and not self.numeric):
             return True
         return _ask(first)
 
@@ -151,7 +150,7 @@ class _Evidence:
             return "data"
         return "unclear" if any(recurs) else "header"
 
-    def _by_numbers(self, first: Row, columns: list[tuple[str, ...]]) -> Verdict:
+    def _by_numbers(self, first: Row, columns: list[tuple[str, ...]], by_text: Verdict) -> Verdict:
         """Numbers that name columns are whole, and often evenly spaced or a shuffle from 0."""
         cells = self._above_numbers(first)
         if any(
@@ -176,18 +175,18 @@ class _Evidence:
         from_zero = sorted(numbers) == list(range(len(numbers)))
         even = from_zero or len({b - a for a, b in pairwise(numbers)}) == 1
         in_order = from_zero and numbers == sorted(numbers)
-        if (even and always_fractions) or (in_order and len(numbers) > 4):
+        beside_text = in_order and len(numbers) < self.width
+        if (
+            (even and always_fractions)
+            or (in_order and len(numbers) > 4)
+            or (beside_text and by_text == "header")
+        ):
             return "header"
-        if in_order and len(numbers) < self.n_outputs:
-            return (
-                "likely"
-                if len(numbers) > 2 or self._by_text(first, columns) == "header"
-                else "none"
-            )
-        return "unclear" if always_fractions or (even and len(numbers) > 3) else "none"
+        may_be_names = (even and len(numbers) > 3) or (beside_text and len(numbers) > 2)
+        return "unclear" if always_fractions or may_be_names else "none"
 
     def _is_full(self, row: Row) -> bool:
-        return abs(len(row.cells) - self.n_outputs) <= 1 and 2 * row.n_filled > self._n_used
+        return abs(len(row.cells) - self.width) <= 1 and 2 * row.n_filled > self._n_used
 
     def _is_asked_for(self, row: Row) -> bool:
         names = set(map(loosely, row.cells))
