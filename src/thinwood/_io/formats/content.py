@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from joblib.compressor import BinaryZlibFile
 
-from thinwood._io.expansion import CODECS, Codec, Expand, foreseen_size
+from thinwood._io.expansion import CODECS, Codec, Expand
 from thinwood._models.boosters.files import Format, format_of
 from thinwood._utils.limits import check_model_bytes
 
@@ -50,9 +50,8 @@ def pieces(path: Path) -> Iterator[bytes]:
 
 
 def check_expanded_size(path: Path) -> None:
-    """It is foreseen, which is quick, and then counted. Nothing is kept."""
-    if (expand := _expander(path)) is not None:
-        check_model_bytes(foreseen_size(path, expand), f"{path}, to judge by its start,")
+    """It is counted, and nothing is kept."""
+    if _expander(path) is not None:
         for size in accumulate(map(len, pieces(path))):
             check_model_bytes(size, str(path))
 
