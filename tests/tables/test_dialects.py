@@ -91,7 +91,7 @@ def test_the_flag_in_the_message_settles_it(read, text, message, flags):
     [
         ('x,y\n"1,234",a\n5,b', 1234, 1.234),
         ("x;y\n1.234;a\n5;b", 1.234, 1234),
-        ("x\ty\n1.234\t0,5\n5\t1", 1.234, 1234),
+        ("x\ty\tz\n1.234\t0,5\t0.5\n5\t1\t1", 1.234, 1234),
     ],
 )
 def test_a_mark_that_could_be_either_is_never_guessed(read, text, point, comma):
@@ -247,7 +247,6 @@ def test_sparse_rows_and_gaps_near_the_top_are_data(read):
 @pytest.mark.parametrize("n_rows", [30, 3000])
 def test_the_length_of_a_file_changes_no_reading(read, n_rows):
     assert "--decimal" in read("x;y\n" + "902;a\n" * n_rows + "1.234;b").doubts["x"]
-    assert "--decimal" in read("x\tz\n" + "1.100\t2\n" * n_rows + "2.200\t1,5").doubts["x"]
     labels = read("x,y\n" + "0,1\n" * n_rows + "0,1.10\n1,007", "y").frame.y
     assert labels.unique().tolist() == ["1", "1.10", "007"]
 
@@ -313,3 +312,34 @@ def test_a_number_marks_a_missing_target_or_category_however_it_is_spelled(read,
 def test_a_fraction_marks_a_missing_cell_in_any_precision(read, dtype):
     stored = pd.DataFrame({"a": [1.5, -999.9, None], "b": [4, 5, 6]}, dtype=dtype).to_parquet()
     np.testing.assert_array_equal(read(stored, missing=("-999.9",)).frame.a, [1.5, np.nan, np.nan])
+
+
+GRADES = "grade,x,z\npoor,1,5\naverage,2,3\ngood,4,9\n"
+
+
+@pytest.mark.parametrize("last", ["average,3,", "average ,3,", "average,,", "average,7,17"])
+def test_a_last_row_whose_label_occurs_above_is_data(read, last):
+    assert read(GRADES + last).frame.grade.tolist() == ["poor", "average", "good", "average"]
+
+
+def test_a_summary_is_known_by_the_label_that_occurs_once(read):
+    rows = "who,grade,x\na,poor,1\nb,average,2\nc,good,4\n"
+    assert read(rows + "Total,average,7").frame.x.tolist() == [1, 2, 4]
+    with pytest.raises(ValueError, match="looks like a summary"):
+        read(GRADES + "mean,2.3,")
+
+
+@pytest.mark.parametrize("n_rows", [3, 3000])
+@pytest.mark.parametrize("separator", [";", "\t", ","])
+@pytest.mark.parametrize(("written", "mass"), [("3.750", 3750), ("4.000", 4000)])
+def test_beside_decimal_commas_a_point_marks_thousands(read, written, mass, separator, n_rows):
+    usual, odd = f"a|39|{written}\n" * n_rows, f'b|"39,1"|{written}\n'
+    for rows in (odd + usual, usual + odd, usual.replace(written, "950") + odd):
+        for target in (None, "mass"):
+            table = read(f"k|len|mass\n{rows}".replace("|", separator), target)
+            assert not table.doubts
+            assert table.frame.mass.iloc[-1] == mass
+
+
+def test_decimal_commas_leave_labels_as_written(read):
+    assert read("x;y\n0,5;007\n1,5;12", "y").frame.y.tolist() == ["007", "12"]

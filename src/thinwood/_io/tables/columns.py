@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from os import cpu_count
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pandas as pd
 
 from thinwood._io.tables import cells
 from thinwood._io.tables.table import Roles, Table
+from thinwood._io.tables.threads import threads_for_text
 from thinwood._utils.errors import listing
 
 NUMBERS_IN_A_MEASUREMENT = 12  # with fewer, codes such as 1, 2 and "3+" are categories
@@ -72,14 +72,14 @@ class Convention:
         written = {
             mark for value in values if cells.is_ambiguous(value) for mark in ".," if mark in value
         }
-        if own or "," in written:
+        if own or "," in written or (written and "," in self.marks):
             return next(iter(self.marks)) if len(self.marks) == 1 and not own else None
         # 950 beside 1.390 and 10.645, with never more or fewer digits, is how thousands look.
         grouped = (
             any(map(str.isdecimal, values))
             and sum(map(cells.is_ambiguous, values)) >= _SIGNS_OF_THOUSANDS
         )
-        sure = "," not in self.marks and ((self.prefers_point and not grouped) or "." in self.marks)
+        sure = (self.prefers_point and not grouped) or "." in self.marks
         return "." if sure or not written else None
 
 
@@ -124,7 +124,7 @@ def _as_stored(number: float, dtype: Any) -> Any:
 
 def count_text(frame: pd.DataFrame) -> Counts:
     names = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
-    with ThreadPoolExecutor(cpu_count()) as pool:
+    with ThreadPoolExecutor(threads_for_text()) as pool:
         return dict(zip(names, pool.map(_count, [frame[name] for name in names]), strict=True))
 
 
