@@ -148,9 +148,8 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         except NoEstimateError as error:
             if self.tolerance is not None or self.confidence is not None:
                 raise InputError(f"{error} With {type(self).__name__}, set holdout=0.25.") from None
-            warnings.warn(
-                "These rows cannot measure a loss, so every member is kept.", stacklevel=2
-            )
+            message = "These rows cannot measure a loss, so every member is kept."
+            warnings.warn(message, stacklevel=2)
             result = prune_with(model, given, y[rows], replace(settings, method="unp", size=1.0))
         self.estimator_, self.members_, self.weights_ = result.model, result.members, result.weights
         self.summary_ = None if self.size is not None else result.to_dict()

@@ -30,11 +30,8 @@ def demo(as_json: options.Json = False) -> None:
 
     rng = np.random.default_rng(0)
     draws = [rng.choice(_TREES, _KEPT, replace=False) for _ in range(_ARBITRARY_SUBSETS)]
-    sides = {
-        "whole": [forest],
-        "pruned": [pruned],
-        "arbitrary": [thinwood.subset(forest, members) for members in draws],
-    }
+    arbitrary = [thinwood.subset(forest, members) for members in draws]
+    sides = {"whole": [forest], "pruned": [pruned], "arbitrary": arbitrary}
     figures = {
         side: {
             "members": len(models[0].estimators_),

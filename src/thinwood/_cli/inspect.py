@@ -45,9 +45,8 @@ def inspect(
                 classes = sorted(set(labels_of(distinct, None).tolist()))
             except InputError:  # a label is empty, or NA among numbers
                 table.notes.append(f"The target {table.target!r} is missing in some rows.")
-                classes = sorted(
-                    set(labels_of(distinct[~distinct.isin(MISSING)].dropna(), None).tolist())
-                )
+                known = distinct[~distinct.isin(MISSING)].dropna()
+                classes = sorted(set(labels_of(known, None).tolist()))
     columns: list[dict[str, Any]] = [
         {
             "name": name,
@@ -75,13 +74,9 @@ def inspect(
     if as_json:
         print_json(figures)
         return
-    settings = (
-        f"{key.replace('_', ' ')} {_NAMES.get(value, value)}"
-        for key, value in table.detected.items()
-    )
-    print(
-        f"{len(frame):,} rows, {len(columns):,} columns, {figures['missing_cells']:,} missing cells"
-    )
+    detected = table.detected.items()
+    settings = (f"{key.replace('_', ' ')} {_NAMES.get(value, value)}" for key, value in detected)
+    print("{rows:,} rows, {columns:,} columns, {missing_cells:,} missing cells".format(**figures))
     print(" | ".join([f"Read as {table.format}", *settings]))
     if classes is not None:
         print(f"The target {table.target!r} has {len(classes):,} classes: {listing(classes)}.")
@@ -97,15 +92,13 @@ def inspect(
         if at < _MOST_COLUMNS_SHOWN or c["role"] == "target"
     ]
     print("", text.table([["column", "role", "type", "missing", "examples"], *cells]), sep="\n")
-    more = [f"--json lists the other {len(columns) - len(cells):,} columns."] * (
-        len(cells) < len(columns)
-    )
+    n_left_out = len(columns) - len(cells)
+    more = [f"--json lists the other {n_left_out:,} columns."] if n_left_out else []
     doubts = [f"Column {name!r} {doubt}" for name, doubt in table.doubts.items()]
     if remarks := [*more, *table.notes, *doubts]:
         print("", *remarks, sep="\n")
 
 
 def _type_of(column: Any) -> str:
-    return {"f": "number", "i": "number", "u": "number", "b": "boolean", "M": "date"}.get(
-        column.dtype.kind, "text"
-    )
+    types = {"f": "number", "i": "number", "u": "number", "b": "boolean", "M": "date"}
+    return types.get(column.dtype.kind, "text")

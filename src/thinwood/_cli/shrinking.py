@@ -72,10 +72,9 @@ def shrink(
         settings = replace(settings, rows=JUST_FITTED) if settings.rows == "auto" else settings
     settings.format.check_supported(ensemble)
     held_out = None if validation is None else tables.for_model(ensemble, validation, main=False)
-    settings = replace(
-        settings, validation=held_out, sample_weight=given.weights, groups=given.groups
-    )
-    _save_and_print(run(ensemble, given.X, given.y, settings), output, report, as_json)
+    X, y, weight, group = given
+    settings = replace(settings, validation=held_out, sample_weight=weight, groups=group)
+    _save_and_print(run(ensemble, X, y, settings), output, report, as_json)
 
 
 def _save_and_print(result: ModelResult, output: Path, report: Path | None, as_json: bool) -> None:

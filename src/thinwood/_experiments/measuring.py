@@ -49,9 +49,8 @@ def vote_errors(sample: Sample, choices: Sequence[Choice]) -> Floats:
     def credit(block: Block) -> Floats:
         shares = combiner.predict(choices, block.outputs)
         leads = shares >= shares.max(axis=-1, keepdims=True) - 1e-12
-        return np.asarray(
-            (leads[:, np.arange(len(block.rows)), block.target] / leads.sum(-1)).sum(1)
-        )
+        shares = leads[:, np.arange(len(block.rows)), block.target] / leads.sum(-1)
+        return np.asarray(shares.sum(1))
 
     votes = Sample(SavedLabels(sample.labels, sample.outputs.class_labels), sample.target)
     return 1 - votes.sum(credit, "Voting") / sample.n_rows

@@ -12,7 +12,6 @@ from sklearn.tree import BaseDecisionTree
 
 from thinwood._leakage import leaf_counts
 from thinwood._leakage.booster_counts import covers_given, filling
-from thinwood._leakage.chunked import sum_over_rows
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
 from thinwood._models.editing import estimators_within
@@ -119,7 +118,7 @@ def _from_leaves(
     )
     draws = np.array([adapter.counted_draws(m, n_rows) for m in checked if comparable])
     draws = draws.reshape(-1, n_rows)
-    sums = sum_over_rows(fitted, X, partial(_rows_by_node, checked), draws, _ROWS_AT_ONCE)
+    sums = fitted.sum_over_rows(X, draws, partial(_rows_by_node, checked), _ROWS_AT_ONCE)
     by_node = np.split(sums, np.cumsum([tree.node_count for tree in trees])[:-1], axis=1)
     counts = [leaf_counts.at_leaves(tree, own[0]) for tree, own in zip(trees, by_node, strict=True)]
     trained, given = map(list, zip(*counts, strict=True))
@@ -161,7 +160,7 @@ def _from_leaves(
 
 
 def _has_nan(fitted: FittedModel, X: Any, n_rows: int) -> bool:
-    return bool(sum_over_rows(fitted, X, _count_nan, np.zeros((0, n_rows)), _ROWS_AT_ONCE))
+    return bool(fitted.sum_over_rows(X, np.zeros((0, n_rows)), _count_nan, _ROWS_AT_ONCE))
 
 
 def _count_nan(adapter: BaggedAdapter, prepared: Any, marks: Array) -> int:
@@ -180,7 +179,7 @@ def _rows_by_node(members: Ints, adapter: BaggedAdapter, prepared: Any, draws: A
 
 def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -> TrainOverlap:
     rows_at_once = max(_LEAVES_AT_ONCE // len(booster.trees), 1)
-    filled = filling(booster, sum_over_rows(fitted, X, covers_given, target, rows_at_once))
+    filled = filling(booster, fitted.sum_over_rows(X, target, covers_given, rows_at_once))
     if not filled.trained:
         return TrainOverlap(
             "unseen", "the trees keep no trace of their training rows", assumed=True

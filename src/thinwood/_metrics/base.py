@@ -84,6 +84,5 @@ class Gathered(Metric):
         all_targets, parts = zip(*tally, strict=True)
         target, weight, bucket = (np.concatenate([t[at] for t in all_targets]) for at in range(3))
         targets = Targets(target, weight, bucket, all_targets[0].n_buckets)
-        return np.array(
-            [self.of_one(targets, np.concatenate(one)) for one in zip(*parts, strict=True)]
-        )
+        by_ensemble = map(np.concatenate, zip(*parts, strict=True))
+        return np.array([self.of_one(targets, y_pred) for y_pred in by_ensemble])

@@ -74,10 +74,8 @@ def metrics_for(metric: Any, classes: Array | None, target: Array, weighted: boo
 
 
 def recalls(n_classes: int) -> list[Metric]:
-    return [
-        _share(name=str(code), finish=partial(sums.recall, code), row_weight="class")
-        for code in range(n_classes)
-    ]
+    by_class = partial(_share, row_weight="class")
+    return [by_class(name=str(c), finish=partial(sums.recall, c)) for c in range(n_classes)]
 
 
 def _canonical(name: str) -> str:

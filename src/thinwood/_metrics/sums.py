@@ -11,9 +11,7 @@ SMALLEST_PROBABILITY = np.finfo(np.float64).eps
 
 def confusion(targets: Targets, predictions: Floats) -> Floats:
     """For each class: the weight of its rows that were found, of all its rows, and of its votes."""
-    return _confusion(
-        predictions, targets.target, targets.weight, targets.bucket, targets.n_buckets
-    )
+    return _confusion(predictions, *targets)
 
 
 def accuracy(sums: Floats) -> Floats:

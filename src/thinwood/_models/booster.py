@@ -84,10 +84,8 @@ class Booster(Adapter):
 
     def tree_ensemble(self) -> TreeEnsemble:
         # Covers are left out: they bear only on speed there, and need not be counts of rows.
-        trees = [
-            tree.with_splits(self._stored_splits(tree.number))._replace(cover=np.zeros(1))
-            for tree in self.trees
-        ]
+        trees = [tree.with_splits(self._stored_splits(tree.number)) for tree in self.trees]
+        trees = [tree._replace(cover=np.zeros(1)) for tree in trees]
         return TreeEnsemble(
             joined(trees, self._n_features, len(self.intercept)),
             self._input_rules(),

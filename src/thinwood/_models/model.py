@@ -1,7 +1,7 @@
 """A user's model: the ensemble inside it, and the wrappers around that."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from os import PathLike
 from typing import Any
 
@@ -9,17 +9,16 @@ from thinwood._models import editing
 from thinwood._models.adapter import Adapter
 from thinwood._models.registry import LIBRARIES, family_of, library_for
 from thinwood._models.sklearn.voting import as_voting
-from thinwood._models.wrappers import (
-    through,
-    unwrap,
-)
+from thinwood._models.wrappers import through, unwrap
 from thinwood._pool.choice import Choice
 from thinwood._pool.outputs import Outputs, RemoteOutputs
-from thinwood._utils.arrays import Floats
-from thinwood._utils.dask.partitions import Partitions
+from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.dask.partitions import Partitions, add
 from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals
 from thinwood._utils.limits import check_classes, check_members
-from thinwood._utils.rows import take_rows
+from thinwood._utils.rows import count_rows, take_rows
+
+Statistic = Callable[[Any, Any, Array], Any]  # of the ensemble, prepared rows, and their marks
 
 
 class FittedModel:
@@ -41,6 +40,15 @@ class FittedModel:
         """Rows as its members are given them."""
         with explaining_refusals(self.adapter.name):
             return self.adapter.prepare(self.transform(X))
+
+    def sum_over_rows(self, X: Any, marks: Array, statistic: Statistic, step: int) -> Any:
+        """`marks` is (..., rows), and `step` the most rows that are prepared at once."""
+        if isinstance(X, Partitions):
+            work = partial(FittedModel.sum_over_rows, statistic=statistic, step=step)
+            return X.sum(work, self, lambda span: (marks[..., span],))
+        spans = (slice(start, start + step) for start in range(0, count_rows(X), step))
+        blocks = ((self.prepare(take_rows(X, span)), marks[..., span]) for span in spans)
+        return reduce(add, (statistic(self.adapter, *block) for block in blocks))
 
     def rebuild(self, choice: Choice) -> Any:
         """The model with only the choice in it, sharing nothing with the original."""

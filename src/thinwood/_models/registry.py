@@ -42,7 +42,5 @@ def count_nodes(model: Any) -> int | None:
     parts = every_part(model)
     # A balanced forest holds a second copy of each tree in its pipelines.
     copies = {id(p[-1]) for part in parts for p in vars(part).get("pipelines_", ())}
-    copies -= {
-        id(tree) for part in parts if "pipelines_" in vars(part) for tree in part.estimators_
-    }
+    copies -= {id(t) for part in parts if "pipelines_" in vars(part) for t in part.estimators_}
     return sum(library_for(part).n_nodes(part) for part in parts if id(part) not in copies) or None

@@ -84,9 +84,8 @@ class Pool:
 
     def _blocks(self) -> Iterator[Block]:
         """The pool's own rows, for work that must hold them all."""
-        parts = self._sample.map(
-            partial(_on_marked, lambda block: block), "Collecting outputs", self._counted()
-        )
+        itself = partial(_on_marked, lambda block: block)
+        parts = self._sample.map(itself, "Collecting outputs", self._counted())
         return (part for part in parts if part is not None)
 
     def _sum(self, statistic: Callable[[Block], Statistic]) -> Statistic:
@@ -108,9 +107,8 @@ class Pool:
 
     def _on(self, row_sets: Sequence[Bools]) -> list["Pool"]:
         """The same pool on each set of rows. One pass over the rows serves them and this pool."""
-        products = cache(
-            partial(residual_products, self._sample, np.array([*row_sets, self._mask()]))
-        )
+        masks = np.array([*row_sets, self._mask()])
+        products = cache(partial(residual_products, self._sample, masks))
 
         def products_of(index: int) -> Floats:
             return np.asarray(products()[index])

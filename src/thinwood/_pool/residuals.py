@@ -52,9 +52,8 @@ def _products(block: Block) -> Floats:
     residuals, rows = flat.compress(live, axis=1) - y_true[live], np.flatnonzero(live) // n_outputs
     if block.out_of_bag is None:
         residuals *= np.sqrt(block.weight)[rows]
-        return np.stack(
-            [residuals @ residuals.T, np.full((n_members, n_members), block.weight.sum())]
-        )
+        products = residuals @ residuals.T
+        return np.stack([products, np.full_like(products, block.weight.sum())])
 
     # Class and sample weights make some rows rarely out of bag; those count for more when they are.
     chance = np.maximum(block.out_of_bag.mean(axis=0), 1 / n_members)

@@ -87,9 +87,8 @@ class Sample:
         if not isinstance(outputs := self.outputs, RemoteOutputs):
             return cast(Statistic, reduce(add, self.map(statistic, doing, marks)))
         work = partial(_sum_there, outputs.outputs_of, statistic)
-        return cast(
-            Statistic, outputs.rows.sum(work, outputs.shared, partial(self._of_rows, marks))
-        )
+        by_span = partial(self._of_rows, marks)
+        return cast(Statistic, outputs.rows.sum(work, outputs.shared, by_span))
 
     def votes(self, rows: Bools | None) -> Votes:
         kept = slice(None) if rows is None else rows
@@ -106,15 +105,12 @@ class Sample:
         """(digits, members, words): the hard votes, packed."""
         outputs = self.outputs
         if isinstance(outputs, RemoteOutputs):
-            parts = outputs.rows.map(
-                partial(_digits_there, outputs.outputs_of), outputs.shared, lambda span: (span,)
-            )
+            work = partial(_digits_there, outputs.outputs_of)
+            parts = outputs.rows.map(work, outputs.shared, lambda span: (span,))
             return bits.concatenate(parts, [span.stop - span.start for span in outputs.rows.spans])
         if (stored := outputs.stored_labels()) is not None:
             return digits_of(stored, outputs.n_outputs, effective_n_jobs(self.n_jobs))
-        packed = self.map(
-            lambda block: digits_of(_votes_of(block), outputs.n_outputs), "Collecting votes"
-        )
+        packed = self.map(lambda b: digits_of(_votes_of(b), outputs.n_outputs), "Collecting votes")
         return np.concatenate(list(packed), axis=-1)
 
     @cached_property

@@ -31,22 +31,16 @@ def _about_the_estimate(found: SearchResult, scores: Mapping[str, Score]) -> Ite
     metric = data.metrics[0]
     if metric.note:
         yield metric.note
-    if (
-        goal.tolerance
-        and goal.confidence is None
-        and scores[metric.name].loss_high > 3 * goal.tolerance
-    ):
+    highest = scores[metric.name].loss_high
+    if goal.tolerance and goal.confidence is None and highest > 3 * goal.tolerance:
         yield (
             "These rows measure the loss only roughly, and it may be well above the tolerance. "
             "Set a confidence to make the tolerance a promise."
         )
     if goal.tolerance and metric.perfect == 1 and goal.tolerance >= _SUSPICIOUS_TOLERANCE:
         yield f"Caution: the tolerance is {100 * goal.tolerance:g} points. Half a point is 0.005."
-    if (
-        not resampling.why_no_estimate
-        and (log_loss := scores.get("log_loss"))
-        and log_loss.loss_low > log_loss.whole / 2
-    ):
+    log_loss = scores.get("log_loss")
+    if not resampling.why_no_estimate and log_loss and log_loss.loss_low > log_loss.whole / 2:
         yield "Caution: log-loss is far worse. If probabilities matter, make it the metric."
 
 
@@ -54,9 +48,7 @@ def _about_the_rows(evaluator: Evaluator, scores: Mapping[str, Score]) -> Iterat
     scored = evaluator.data.scored
     if "rmse" in scores:
         target, weight = scored.target, scored.weight
-        spread = np.sqrt(
-            np.average((target - np.average(target, weights=weight)) ** 2, weights=weight)
-        )
+        spread = np.sqrt(np.cov(target, aweights=weight, bias=True))
         if scores["rmse"].whole > spread:
             yield (
                 f"Caution: the whole ensemble's RMSE is above the {spread:.4g} of always guessing "

@@ -58,9 +58,8 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
     doublings = 2 ** np.arange(int(np.log2(size.max())) + 1)
     ticks = np.append(doublings[doublings < size.max() / 1.4], size.max())
     round_numbers = LogLocator(subs=(1, 2, 5))
-    axes.xaxis.set_major_locator(
-        FixedLocator(ticks.tolist()) if summary.unit == "members" else round_numbers
-    )
+    by_members = FixedLocator(ticks.tolist())
+    axes.xaxis.set_major_locator(by_members if summary.unit == "members" else round_numbers)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlabel("steps" if summary.method == "greedy" else f"{summary.unit} kept")

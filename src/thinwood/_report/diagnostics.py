@@ -30,12 +30,8 @@ _ROWS_FOR_MEMBERS = 4000
 
 
 def curve_table(curve: Curve) -> pd.DataFrame:
-    low, high = curve.interval()
-    scores = {
-        "score": curve.kept[:, 0],
-        "whole": curve.whole[0],
-        "arbitrary": curve.arbitrary[:, 0],
-    }
+    (low, high), kept, arbitrary = curve.interval(), curve.kept[:, 0], curve.arbitrary[:, 0]
+    scores = {"score": kept, "whole": curve.whole[0], "arbitrary": arbitrary}
     losses = {"loss": curve.loss, "loss_low": low, "loss_high": high}
     return pd.DataFrame({"size": curve.sizes, **scores, **losses})
 
@@ -125,19 +121,15 @@ def _class_recalls(found: SearchResult) -> list[ClassRecall]:
     classes = data.sample.outputs.classes
     if classes is None:
         return []
-    counts = np.bincount(
-        data.scored.target[evaluator.resampling.scored_rows], minlength=len(classes)
-    )
-    shown = np.sort(
-        np.argsort(-counts, kind="stable")[: min(_MOST_CLASSES, np.count_nonzero(counts))]
-    )
+    target = data.scored.target[evaluator.resampling.scored_rows]
+    counts = np.bincount(target, minlength=len(classes))
+    n_shown = min(_MOST_CLASSES, np.count_nonzero(counts))
+    shown = np.sort(np.argsort(-counts, kind="stable")[:n_shown])
     metrics = recalls(len(classes))
     curves = evaluator.measure([found.size], [metrics[code] for code in shown]).values()
     pairs = ((c.whole[0], (c.whole if found.candidate.is_whole else c.kept[-1])[0]) for c in curves)
-    return [
-        ClassRecall(str(classes[code]), int(counts[code]), *pair)
-        for code, pair in zip(shown, pairs, strict=True)
-    ]
+    by_class = zip(shown, pairs, strict=True)
+    return [ClassRecall(str(classes[code]), int(counts[code]), *pair) for code, pair in by_class]
 
 
 def _members_alone(scored: Sample) -> tuple[Floats, Floats]:

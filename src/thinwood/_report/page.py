@@ -21,14 +21,12 @@ def render_page(
     from thinwood._report.chart import draw_curves
 
     # As an image, so that nothing in the drawing can act on the page.
-    draw_curves(Figure(), summary, tables).savefig(
-        drawing := io.BytesIO(), format="svg", metadata={"Date": None}
-    )
+    figure, drawing = draw_curves(Figure(), summary, tables), io.BytesIO()
+    figure.savefig(drawing, format="svg", metadata={"Date": None})
     chart = base64.b64encode(drawing.getvalue()).decode()
     page = _templates().get_template("page.html")
-    return page.render(
-        summary=summary, diagnostics=diagnostics, chart=chart, costs=_costs(summary, diagnostics)
-    )
+    costs = _costs(summary, diagnostics)
+    return page.render(summary=summary, diagnostics=diagnostics, chart=chart, costs=costs)
 
 
 def render_card(summary: Summary) -> str:
@@ -52,10 +50,7 @@ def _costs(summary: Summary, diagnostics: Diagnostics) -> list[tuple[str, str, s
             (f"Predict {slow.batch_rows:,} rows", slow.batch, fast.batch),
             ("Predict one row", slow.one_row, fast.one_row),
         ]
-        show_time = duration
-        cells += [
-            (label, show_time(a), show_time(b), f"{a / b:.1f}x") for label, a, b in times if a and b
-        ]
+        cells += [(n, duration(a), duration(b), f"{a / b:.1f}x") for n, a, b in times if a and b]
     return cells
 
 

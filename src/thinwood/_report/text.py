@@ -29,14 +29,8 @@ def comparison(summary: Summary) -> list[list[str]]:
     """Rows of cells: a label, the whole, the kept members, and as many arbitrary ones."""
     before, after = summary.before, summary.after
     rows = [["", *wording.sides(summary)]]
-    rows.append(
-        [
-            "members",
-            f"{before.members:,}",
-            f"{after.members:,}",
-            f"{after.members:,}" if summary.unit == "members" else "",
-        ]
-    )
+    n_kept = f"{after.members:,}"
+    rows.append(["members", f"{before.members:,}", n_kept, n_kept * (summary.unit == "members")])
     if before.nodes and after.nodes:
         rows.append(["nodes", f"{before.nodes:,}", f"{after.nodes:,}", ""])
     if before.bytes and after.bytes:

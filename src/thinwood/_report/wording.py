@@ -19,9 +19,8 @@ def verdict(summary: Summary) -> str:
     if summary.unit == "nodes":
         kept = f"Went from {before.nodes:,} nodes to {after.nodes:,}"
     if before.bytes and after.bytes and before.bytes >= 1.05 * after.bytes:
-        kept += (
-            f" ({before.bytes / after.bytes:.1f}x smaller{' in bytes' * (summary.unit == 'nodes')})"
-        )
+        unit = " in bytes" if summary.unit == "nodes" else ""
+        kept += f" ({before.bytes / after.bytes:.1f}x smaller{unit})"
     metric, score = summary.metric, summary.scores[summary.metric]
     if score.loss_low == score.loss_high == 0:
         return f"{kept}, so nothing is lost."
@@ -72,9 +71,8 @@ def method_sentence(summary: Summary) -> str:
 
 def rows_sentence(summary: Summary) -> str:
     rows = summary.rows
-    verb = (
-        "are assumed to be" if rows.assumed else "look like" if rows.kind == "shuffled" else "are"
-    )
+    verb = "look like" if rows.kind == "shuffled" else "are"
+    verb = "are assumed to be" if rows.assumed else verb
     sentence = f"The {rows.count:,} rows given {verb} {_ROW_KINDS[rows.kind]}: {rows.reason}."
     if summary.model is None:
         return sentence
@@ -93,10 +91,8 @@ def resampling_sentence(summary: Summary) -> str:
         scoring = f"{summary.rows_measured:,} rows score a compression that was made without them"
         stand_in = ", from the splits of a new forest; the whole is scored out of bag"
         return f"Scores are estimates: {scoring}{stand_in * (summary.measured_on == 'out-of-bag')}."
-    part = (
-        summary.measured_on in ("cross-fitted", "out-of-bag")
-        and summary.rows_measured < summary.rows.count
-    )
+    has_folds = summary.measured_on in ("cross-fitted", "out-of-bag")
+    part = has_folds and summary.rows_measured < summary.rows.count
     return (f"Of those rows, {summary.rows_measured:,} are scored. " if part else "") + {
         "validation": f"Scores are measured on the {summary.rows_measured:,} validation rows.",
         "cross-fitted": (

@@ -34,9 +34,8 @@ class Curve:
 
     def at(self, sizes: Sequence[int]) -> "Curve":
         rows = np.searchsorted(self.sizes, sizes)
-        parts = {
-            name: getattr(self, name)[rows] for name in ("sizes", "kept", "arbitrary", "is_whole")
-        }
+        by_size = "sizes", "kept", "arbitrary", "is_whole"
+        parts = {name: getattr(self, name)[rows] for name in by_size}
         return replace(self, **parts)
 
     def margin(self, one_sided_level: float, times_the_rows: float = 1) -> Floats:

@@ -79,9 +79,8 @@ class OutOfBag(CrossFitted):
         if not np.isfinite(perfect):  # any point well beyond the best score serves
             perfect = walked[-1, 0] + 10 * (walked[-1, 0] - walked[0, 0])
         offset = _OFFSET_SHARE * np.abs(walked[0, 0] - perfect) + 1e-12
-        kept, handicapped, walked = (
-            np.log(np.abs(part - perfect) + offset) for part in (kept, handicapped, walked)
-        )
+        parts = kept, handicapped, walked
+        kept, handicapped, walked = (np.log(np.abs(part - perfect) + offset) for part in parts)
 
         weight, voters = self._sample.weight[self._voters > 0], self._voters[self._voters > 0]
         polled = np.array([np.average(1 / np.minimum(voters, k), weights=weight) for k in stops])

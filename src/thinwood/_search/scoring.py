@@ -50,9 +50,8 @@ def _tally(
     for predict, marks in zip(predictors, block.marks, strict=True):
         if marks.any():
             part = block.where(marks > 0)
-            targets = Targets(
-                part.target, part.weight, marks[marks > 0].astype(np.int64) - 1, n_buckets
-            )
+            bucket = marks[marks > 0].astype(np.int64) - 1
+            targets = Targets(part.target, part.weight, bucket, n_buckets)
             predictions = predict(part)
             total = add(total, _Tallies([metric.tally(targets, predictions) for metric in metrics]))
     return total

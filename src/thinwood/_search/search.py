@@ -93,9 +93,7 @@ def _within_tolerance(evaluator: Evaluator, goal: Goal) -> SearchResult:
     factor = sizes.rows_for_a_promise(curve, tolerance, goal.confidence)
     needed = None if factor is None else int(float(f"{factor * data.scored.n_rows:.2g}"))
     kind = "rows" if data.validation is None else "validation rows"
-    remedy = (
-        "Raise the tolerance." if needed is None else f"About {needed:,} {kind} would support one."
-    )
+    remedy = f"About {needed:,} {kind} would support one." if needed else "Raise the tolerance."
     note = f"These {kind} cannot support the promise, so everything is kept. {remedy}"
     return replace(_whole(evaluator, goal, size, [note]), rows_needed=needed)
 

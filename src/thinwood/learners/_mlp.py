@@ -129,9 +129,10 @@ def _train(
         curvature, gradient = _normal_equations(inputs, targets, weight, hidden, output)
         while True:
             _, step, failed = dposv(curvature + damping * np.eye(len(gradient)), gradient)
+            hidden_step, output_step = np.split(step, [hidden.size])
             moved = (
-                hidden + step[: hidden.size].reshape(hidden.shape),
-                output + step[hidden.size :].reshape(output.shape),
+                hidden + hidden_step.reshape(hidden.shape),
+                output + output_step.reshape(output.shape),
             )
             if not failed and (lower := squared_error(*moved)) < error:
                 break

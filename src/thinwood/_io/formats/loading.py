@@ -29,10 +29,8 @@ def load_model(path: Path, notify: Callable[[str], None]) -> Any:
     _check_is_model(model, path)
     for version in versions.warned_of(caught):
         versions.check_usable(model, path, version)
-        notify(
-            f"{versions.mismatch(path, version)}. "
-            "Run thinwood under the version that will serve the model."
-        )
+        advice = "Run thinwood under the version that will serve the model."
+        notify(f"{versions.mismatch(path, version)}. {advice}")
     return model
 
 

@@ -27,9 +27,8 @@ _FIRST_WITH_SHARES_IN_LEAVES = (1, 4)
 def warned_of(caught: Iterable[warnings.WarningMessage]) -> list[str]:
     """A loaded model does not keep its writer's version; only these warnings tell it."""
     messages = (warning.message for warning in caught)
-    return sorted(
-        {m.original_sklearn_version for m in messages if isinstance(m, InconsistentVersionWarning)}
-    )
+    mismatches = (m for m in messages if isinstance(m, InconsistentVersionWarning))
+    return sorted({m.original_sklearn_version for m in mismatches})
 
 
 def other_in(pieces: Iterable[bytes]) -> str | None:

@@ -27,17 +27,10 @@ def read_parquet(path_or_bytes: Any) -> Table:
             parts = [part.metadata for part in dataset.fragments]
             if len(dataset.files) > 1:  # part.10 comes after part.9, as it was written
                 path_or_bytes = sorted(dataset.files, key=_naturally)
-        check_cells(
-            sum(part.num_rows for part in parts),
-            max((part.num_columns for part in parts), default=0),
-        )
-        check_bytes(
-            sum(
-                part.row_group(at).total_byte_size
-                for part in parts
-                for at in range(part.num_row_groups)
-            )
-        )
+        n_columns = max((part.num_columns for part in parts), default=0)
+        check_cells(sum(part.num_rows for part in parts), n_columns)
+        row_groups = (part.row_group(at) for part in parts for at in range(part.num_row_groups))
+        check_bytes(sum(group.total_byte_size for group in row_groups))
         # Text that is stored once must not be copied for each row.
         text = [
             c.path for part in parts[:1] for c in part.schema if c.physical_type == "BYTE_ARRAY"
@@ -84,16 +77,13 @@ def read_npz(source: Source) -> Table:
 def _check_header(stream: IO[bytes]) -> None:
     formats = np.lib.format
     is_old = formats.read_magic(stream) == (1, 0)
-    shape, _, dtype = (formats.read_array_header_1_0 if is_old else formats.read_array_header_2_0)(
-        stream
-    )
+    read_header = formats.read_array_header_1_0 if is_old else formats.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
     if dtype.hasobject:
         raise UnreadableError(
             "it holds Python objects, and a data file is never unpickled. Save numbers or text"
         )
-    check_cells(
-        math.prod(shape[:1]), math.prod(shape[1:]) * (len(dtype.names) if dtype.names else 1)
-    )
+    check_cells(math.prod(shape[:1]), math.prod(shape[1:]) * len(dtype.names or [dtype]))
     check_bytes(math.prod(shape) * dtype.itemsize)
 
 

@@ -83,16 +83,9 @@ def ends_in_a_summary(frame: pd.DataFrame) -> bool:
     if len(frame) < 3 or frame.shape[1] < 2:
         return False
     last = frame.iloc[-1].dropna()
-    words = {
-        name: cell
-        for name, cell in last.items()
-        if isinstance(cell, str) and cells.is_word(cell.strip())
-    }
-    labels = [
-        name
-        for name, cell in words.items()
-        if _SUMMARY.fullmatch(cell.strip()) and _ends_alone(frame[name])
-    ]
+    texts = {name: cell.strip() for name, cell in last.items() if isinstance(cell, str)}
+    words = {name: cell for name, cell in texts.items() if cells.is_word(cell)}
+    labels = [n for n, cell in words.items() if _SUMMARY.fullmatch(cell) and _ends_alone(frame[n])]
     numbers = frame.select_dtypes("number").columns.intersection(last.index)
     if words and not labels and len(last) > 1:
         return False
@@ -122,6 +115,4 @@ def _ends_alone(column: pd.Series) -> bool:
 def _sums_up(column: pd.Series, how: str) -> bool:
     above, last = column.iloc[:-1], column.iloc[-1]
     with np.errstate(all="ignore"):
-        return bool(
-            last != 0 and np.isclose(above.agg(how), last, 1e-6, 0) and not (above == last).any()
-        )
+        return bool(last and np.isclose(above.agg(how), last, 1e-6, 0) and last not in above.values)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +12,7 @@ from thinwood._io.tables import cells
 from thinwood._io.tables.table import Roles, Table
 from thinwood._io.tables.threads import threads_for_text
 from thinwood._utils.errors import listing
+from thinwood._utils.threads import in_order
 
 NUMBERS_IN_A_MEASUREMENT = 12  # with fewer, codes such as 1, 2 and "3+" are categories
 _ROWS_OF_A_CATEGORY = 3
@@ -75,10 +75,8 @@ class Convention:
         if own or "," in written or (written and "," in self.marks):
             return next(iter(self.marks)) if len(self.marks) == 1 and not own else None
         # 950 beside 1.390 and 10.645, with never more or fewer digits, is how thousands look.
-        grouped = (
-            any(map(str.isdecimal, values))
-            and sum(map(cells.is_ambiguous, values)) >= _SIGNS_OF_THOUSANDS
-        )
+        n_ambiguous = sum(map(cells.is_ambiguous, values))
+        grouped = any(map(str.isdecimal, values)) and n_ambiguous >= _SIGNS_OF_THOUSANDS
         sure = (self.prefers_point and not grouped) or "." in self.marks
         return "." if sure or not written else None
 
@@ -124,8 +122,8 @@ def _as_stored(number: float, dtype: Any) -> Any:
 
 def count_text(frame: pd.DataFrame) -> Counts:
     names = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
-    with ThreadPoolExecutor(threads_for_text()) as pool:
-        return dict(zip(names, pool.map(_count, [frame[name] for name in names]), strict=True))
+    counts = in_order(_count, [frame[name] for name in names], threads_for_text())
+    return dict(zip(names, counts, strict=True))
 
 
 def _count(column: pd.Series) -> pd.Series:
@@ -191,11 +189,8 @@ def _categories(
     text = text if spelled == written else _respelled(text, values, spelled)
     for blank in (None, ""):  # an encoder takes either for a category of its own
         if blank in known and text.hasnans:
-            return pd.Series(
-                np.where(text.isna(), np.array(blank, object), text.astype(object)),
-                text.index,
-                object,
-            )
+            filled = np.where(text.isna(), np.array(blank, object), text.astype(object))
+            return pd.Series(filled, text.index, object)
     return text
 
 

@@ -63,9 +63,8 @@ def read_delimited(
 
     table = Table(frame, "text", layout.header is not None, notes=notes)
     if layout.header is not None:
-        table.repeated = frozenset(
-            n for n, times in Counter(layout.header.cells).items() if times > 1
-        )
+        times = Counter(layout.header.cells)
+        table.repeated = frozenset(name for name in times if times[name] > 1)
     settle(table, roles, convention, counts)
     _describe(table, layout, convention)
     return table
@@ -106,12 +105,8 @@ def _unproven(
     frame: pd.DataFrame, numeric: set[str], convention: Convention, decimal: str
 ) -> set[str]:
     """Columns with points that may be marks for thousands after all."""
-    if (
-        convention.told
-        or decimal == ","
-        or "." in convention.marks
-        or (convention.prefers_point and not convention.marks)
-    ):
+    shows_points = "." in convention.marks if convention.marks else convention.prefers_point
+    if convention.told or decimal == "," or shows_points:
         return set()
     return {
         name
@@ -130,9 +125,7 @@ def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, s
         for name, column in zip(layout.names, zip(*rows, strict=True), strict=False)
         if name not in roles.text
     }
-    seen = {
-        name: own for name, own in seen.items() if 2 * sum(map(cells.is_number, own)) >= len(own)
-    }
+    seen = {n: own for n, own in seen.items() if 2 * sum(map(cells.is_number, own)) >= len(own)}
     marks = frozenset().union(*map(cells.decimal_marks, seen.values()))
     convention = Convention(
         dialect.decimal, marks, prefers_point=layout.separator != ";", told_missing=dialect.missing
@@ -156,11 +149,8 @@ def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, s
 
 def _describe(table: Table, layout: Layout, convention: Convention) -> None:
     decimal = convention.told or ("," if "," in convention.marks else ".")
-    table.detected |= {
-        "separator": layout.separator,
-        "decimal": decimal,
-        "first_data_row": layout.body[0].number,
-    }
+    first = layout.body[0].number
+    table.detected |= {"separator": layout.separator, "decimal": decimal, "first_data_row": first}
     if layout.above:
         words = listing(filter(None, layout.above[0].cells), 2)
         table.notes.insert(0, f"Left out {len(layout.above):,} rows above the table, from {words}.")

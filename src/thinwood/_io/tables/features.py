@@ -20,19 +20,14 @@ _NAME_OF_AN_ID = re.compile(
 def ids_in(table: Table) -> list[str]:
     """Columns that only tell rows apart: nameless ones, counters, and ids that all differ."""
     columns = table.frame.items()
-    return [
-        name
-        for name, column in columns
-        if is_nameless(name) or _is_id(name, column, name in table.doubts)
-    ]
+    return [n for n, column in columns if is_nameless(n) or _is_id(n, column, n in table.doubts)]
 
 
 def features_to_train_on(table: Table, keep: Collection[str | None] = ()) -> pd.DataFrame:
     features = table.frame[without_ids(table, keep)]
     table.require(features.columns)
-    return features.astype(
-        dict.fromkeys(features.select_dtypes(["datetime", "datetimetz", "timedelta"]), str)
-    )
+    dates = features.select_dtypes(["datetime", "datetimetz", "timedelta"])
+    return features.astype(dict.fromkeys(dates, str))
 
 
 def without_ids(table: Table, keep: Collection[str | None]) -> list[str]:

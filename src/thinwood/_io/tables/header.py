@@ -1,7 +1,7 @@
 """Telling a header from the titles above it and the data below."""
 
 from collections import Counter
-from itertools import pairwise
+from itertools import chain, compress, count, pairwise
 from typing import Literal, NoReturn
 
 from thinwood._io.dialect import Dialect
@@ -27,9 +27,8 @@ def find_header(
     evidence = _Evidence(rows, width, expected)
     start = evidence.start(told=dialect.header is not None, may_jump=not dialect.drop_rows)
     if dialect.header is False:
-        return None, next(
-            (at for at, row in enumerate(rows) if len(row.cells) > 1 or width == 1), 0
-        )
+        is_row = (len(row.cells) > 1 or width == 1 for row in rows)
+        return None, next(compress(count(), is_row), 0)
     at = evidence.worded_header(start, told=bool(dialect.header))
     if at is None and (dialect.header or evidence.is_header_without_words(start)):
         at = start
@@ -58,26 +57,18 @@ class _Evidence:
         columns = list(zip(*later, strict=True))
         self.numeric = [at for at, column in enumerate(columns) if _is_numeric(column)]
         self._n_used = sum(map(any, columns))
-        self._near_the_top = Counter(
-            place for row in rows[:_NEAR_THE_TOP] for place in enumerate(row.cells)
-        )
+        near_the_top = (enumerate(row.cells) for row in rows[:_NEAR_THE_TOP])
+        self._near_the_top = Counter(chain.from_iterable(near_the_top))
         self._features = set(map(loosely, expected.features))
-        self._words = {
-            loosely(name) for name in (expected.target or "", *expected.features) if is_word(name)
-        }
+        self._words = set(
+            map(loosely, filter(is_word, (expected.target or "", *expected.features)))
+        )
 
     def start(self, told: bool, may_jump: bool) -> int:
         """The first row that is no title."""
         top = self.top
-        start = next(
-            (
-                at
-                for at, row in enumerate(top)
-                if self._is_full(row)
-                or (told and len(row.cells) == self.width and not row.cells[0])
-            ),
-            0,
-        )
+        has_index = [told and len(row.cells) == self.width and not row.cells[0] for row in top]
+        start = next((at for at, row in enumerate(top) if has_index[at] or self._is_full(row)), 0)
         for at in range(start + 1, min(start + _NEAR_THE_TOP, len(top) - 1)):
             # Details of an export can look like rows, but are narrower and end in a gap.
             narrower = all(row.n_filled < top[at].n_filled for row in top[start:at])
@@ -115,11 +106,8 @@ class _Evidence:
             return True
         if len(first.cells) != self.width:
             return not any(map(is_number, first.cells))
-        below = [
-            row.cells
-            for row in self.rows[start + 1 :]
-            if len(row.cells) == self.width and row.cells != first.cells
-        ]
+        later = (row.cells for row in self.rows[start + 1 :])
+        below = [cells for cells in later if len(cells) == self.width and cells != first.cells]
         if not below:
             return not self.numeric and start + 2 > len(self.rows)
         columns = list(zip(*below, strict=True))
@@ -157,30 +145,18 @@ class _Evidence:
             is_word(first.cells[at]) and first.cells[at] not in columns[at] for at in self.numeric
         ):
             return "unclear"
-        numbers = [
-            int(cell)
-            for cell in first.cells
-            if cell.isascii() and cell.isdecimal() and len(cell) < 10
-        ]
+        numbers = [int(c) for c in first.cells if c.isascii() and c.isdecimal() and len(c) < 10]
         if len(numbers) < max(len(cells), 2) or len(set(numbers)) < len(numbers):
             return "none"
-        always_fractions = (
-            len(columns[0]) >= _ROWS_FOR_A_HABIT
-            and sum(
-                10 * sum(cell.lstrip("-").isdecimal() for cell in columns[at]) < len(columns[at])
-                for at in self.numeric
-            )
-            >= 2
-        )
+        n_rows = len(columns[0])
+        n_whole = (sum(cell.lstrip("-").isdecimal() for cell in columns[at]) for at in self.numeric)
+        always_fractions = n_rows >= _ROWS_FOR_A_HABIT and sum(10 * n < n_rows for n in n_whole) > 1
         from_zero = sorted(numbers) == list(range(len(numbers)))
         even = from_zero or len({b - a for a, b in pairwise(numbers)}) == 1
         in_order = from_zero and numbers == sorted(numbers)
         beside_text = in_order and len(numbers) < self.width
-        if (
-            (even and always_fractions)
-            or (in_order and len(numbers) > 4)
-            or (beside_text and by_text == "header")
-        ):
+        counts_up = (in_order and len(numbers) > 4) or (beside_text and by_text == "header")
+        if counts_up or (even and always_fractions):
             return "header"
         may_be_names = (even and len(numbers) > 3) or (beside_text and len(numbers) > 2)
         return "unclear" if always_fractions or may_be_names else "none"

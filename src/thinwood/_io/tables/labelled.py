@@ -85,9 +85,8 @@ class Tables:
         """The targets are floats for regression, and never for classification."""
         if task not in _TASKS:
             raise unknown_name("task", task, _TASKS)
-        table, written, weights, groups = self.parts(
-            partial(read_table, path, self.dialect), TableSchema()
-        )
+        read = partial(read_table, path, self.dialect)
+        table, written, weights, groups = self.parts(read, TableSchema())
         assert written is not None
         if task == "auto" and is_measurement(written):
             table.notes.append(

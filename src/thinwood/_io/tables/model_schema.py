@@ -81,7 +81,5 @@ class ModelSchema:
     def _may_be_categories(self, column: pd.Series) -> bool:
         """Whether most cells are among the categories of one untraced column."""
         written = column.dropna()[:_ROWS_COMPARED].astype(str).tolist()
-        return any(
-            2 * positions_among(written, known).count(None) < len(written)
-            for known in self.categories.untraced
-        )
+        n_unknown = (positions_among(written, own).count(None) for own in self.categories.untraced)
+        return any(2 * count < len(written) for count in n_unknown)

@@ -59,11 +59,8 @@ class Parser:
         if (both := gaps & first.isna()).any() and frame[both].isna().all(axis=1).any():
             return False
         mark = re.escape(self.layout.separator)
-        quoted = sum(
-            int(own.index.str.count(mark).to_numpy() @ own.to_numpy())
-            for own in counts.values()
-            if len(own)
-        )
+        filled = filter(len, counts.values())
+        quoted = sum(int(own.index.str.count(mark).to_numpy() @ own.to_numpy()) for own in filled)
         return bool(self._separators_in_file() - quoted == len(frame) * (frame.shape[1] - 1))
 
     def parse(self, numeric: set[str], dropped: Collection[int]) -> pd.DataFrame:
@@ -126,9 +123,8 @@ class Parser:
     def _separators_in_file(self) -> int:
         separator = self.layout.separator
         with self.opener() as text:
-            above = sum(
-                text.readline().count(separator) for _ in range(self.layout.body[0].lines.start)
-            )
+            n_above = self.layout.body[0].lines.start
+            above = sum(text.readline().count(separator) for _ in range(n_above))
             if self.plain is None:
                 return sum(chunk.count(separator) for chunk in iter(lambda: text.read(2**20), ""))
         return self._scan.n_separators - above
@@ -149,6 +145,4 @@ class Parser:
 
 
 def not_numbers(frame: pd.DataFrame, numeric: set[str]) -> set[str]:
-    return {
-        name for name, dtype in frame.dtypes.items() if name in numeric and dtype.kind not in "fiu"
-    }
+    return {name for name in numeric if frame[name].dtype.kind not in "fiu"}

@@ -39,23 +39,14 @@ class Folder:
 
     def first_rows(self) -> Reader:
         """Enough to tell what the columns are."""
-        heads = (
-            self._delayed(pd.DataFrame.head)(part, _ROWS_LOOKED_AT).compute()
-            for part in self._parts
-        )
-        return partial(
-            _read,
-            self._path,
-            self._dialect,
-            next((head for head in heads if len(head)), pd.DataFrame()),
-        )
+        head_of = self._delayed(pd.DataFrame.head)
+        heads = (head_of(part, _ROWS_LOOKED_AT).compute() for part in self._parts)
+        return partial(_read, self._path, self._dialect, next(filter(len, heads), pd.DataFrame()))
 
     def spread(self, arrange: Arrange) -> tuple[Parts, Partitions]:
         """The features stay with the workers. Targets, weights, groups and notes come here."""
-        readers = (
-            partial(_read, self._path / f"(part {at})", self._dialect)
-            for at in range(len(self._parts))
-        )
+        names = (self._path / f"(part {at})" for at in range(len(self._parts)))
+        readers = (partial(_read, name, self._dialect) for name in names)
         both = [
             self._delayed(partial(_arranged, arrange, read), traverse=False)(part)
             for read, part in zip(readers, self._parts, strict=True)

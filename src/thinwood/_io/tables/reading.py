@@ -96,13 +96,8 @@ def _read_source(source: Source, dialect: Dialect, expected: TableSchema) -> Tab
         raise UnreadableError("it is empty. Pass a table of data")
     if start.startswith(b"PAR1"):
         with source.bytes() as stream:
-            return _typed(
-                arrays.read_parquet(
-                    io.BytesIO(stream.read()) if source.compression else source.path
-                ),
-                dialect,
-                expected,
-            )
+            parquet = io.BytesIO(stream.read()) if source.compression else source.path
+        return _typed(arrays.read_parquet(parquet), dialect, expected)
     if start.startswith(b"\x93NUMPY"):
         return _typed(arrays.read_npy(source), dialect, expected)
     if start.startswith(b"\xd0\xcf\x11\xe0") or "xl/workbook.xml" in members:
@@ -117,11 +112,8 @@ def _read_source(source: Source, dialect: Dialect, expected: TableSchema) -> Tab
 
     encoding = dialect.encoding or source.encoding()
     try:
-        encoding = (
-            "utf-8-sig"
-            if codecs.lookup(encoding).name == "utf-8" and start.startswith(codecs.BOM_UTF8)
-            else encoding
-        )
+        if codecs.lookup(encoding).name == "utf-8" and start.startswith(codecs.BOM_UTF8):
+            encoding = "utf-8-sig"
         return _read_text(source, encoding, dialect, expected)
     except LookupError as error:
         if type(error) is not LookupError:
@@ -148,10 +140,9 @@ def _read_text(source: Source, encoding: str, dialect: Dialect, expected: TableS
         table = read_delimited(opener, dialect, expected, source.path if is_plain else None)
     else:
         with opener() as text:
+            is_arff = kind == "ARFF"
             table = (
-                sparse.read_arff(text)
-                if kind == "ARFF"
-                else sparse.read_libsvm(text, dialect, expected)
+                sparse.read_arff(text) if is_arff else sparse.read_libsvm(text, dialect, expected)
             )
         if kind == "libsvm" and not (expected.target or "").lstrip("-").isdecimal():
             expected = replace(expected, target=sparse.LIBSVM_LABEL)  # it has no other name

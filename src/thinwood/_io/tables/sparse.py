@@ -45,10 +45,8 @@ def read_arff(text: Text) -> Table:
         raise UnreadableError(f"it is not valid ARFF ({_about(error)}). Mend that line") from error
     kinds = dict(found["attributes"])
     frame = pd.DataFrame(found["data"], columns=list(kinds), dtype=object)
-    return Table(
-        frame.astype({name: np.float64 for name, kind in kinds.items() if kind == "NUMERIC"}),
-        "ARFF",
-    )
+    numeric = (name for name, kind in kinds.items() if kind == "NUMERIC")
+    return Table(frame.astype(dict.fromkeys(numeric, np.float64)), "ARFF")
 
 
 def read_libsvm(text: Text, dialect: Dialect, expected: TableSchema) -> Table:

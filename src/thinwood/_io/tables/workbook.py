@@ -30,10 +30,7 @@ def read_workbook(source: Source, dialect: Dialect, expected: TableSchema) -> Ta
             names = book.sheet_names
             if dialect.sheet is not None:
                 names = [find_column(names, dialect.sheet) or _no_sheet(dialect.sheet, names)]
-            sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                for name in names
-            }
+            sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
     except calamine.CalamineError as error:
         raise UnreadableError(f"it is not a whole workbook ({error}). Save it again") from error
     name = _chosen({name: rows for name, rows in sheets.items() if rows}, expected)
@@ -96,8 +93,5 @@ def _check_extent(source: Source) -> None:
                     letters.update(column for column, _ in places)
                     n_rows, rest = max([n_rows, *(int(row) for _, row in places)]), chunk[-32:]
             widest = max(letters, key=lambda column: (len(column), column))
-            check_cells(
-                n_rows,
-                reduce(lambda total, letter: 26 * total + letter - 64, widest, 0),
-                _MOST_CELLS,
-            )
+            n_columns = reduce(lambda total, letter: 26 * total + letter - 64, widest, 0)
+            check_cells(n_rows, n_columns, _MOST_CELLS)

@@ -49,9 +49,7 @@ class BalancedForest(Forest):
     @cached_property
     def n_training_rows(self) -> int | None:
         """At least this many: the forest does not record it, and the last rows may be undrawn."""
-        drawn: list[Any] = [
-            getattr(sampler, "sample_indices_", None) for sampler in self.model.samplers_
-        ]
+        drawn: list[Any] = [getattr(s, "sample_indices_", None) for s in self.model.samplers_]
         return None if any(rows is None for rows in drawn) else int(max(map(np.max, drawn))) + 1
 
     def in_bag(self, member: int) -> Ints:

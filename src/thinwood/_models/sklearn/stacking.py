@@ -52,10 +52,8 @@ class StackCombiner(Combiner):
             y = target if self._n_outputs == 1 else target.astype(np.int64)
             finals[members] = final.fit(self._columns(features, sorted(members)), y, **options)
         # The final estimator does the weighing.
-        return [
-            _Restacked(c.members, None, c.details, final=finals[frozenset(c.members.tolist())])
-            for c in choices
-        ]
+        own = ((c, finals[frozenset(c.members.tolist())]) for c in choices)
+        return [_Restacked(c.members, None, c.details, final=final) for c, final in own]
 
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
         predictions = np.zeros((len(choices), *outputs.shape[1:]))
@@ -94,9 +92,7 @@ class Stacking(NamedAdapter):
         if self.classes is not None and hasattr(estimator, "predict_proba"):
             return np.asarray(estimator.predict_proba(prepared))
         # Members fitted beforehand predict their own labels, and the others predict codes.
-        return self._predicted(
-            estimator, prepared, lambda y_pred: estimator.classes_.searchsorted(y_pred)
-        )
+        return self._predicted(estimator, prepared, lambda y: estimator.classes_.searchsorted(y))
 
     def features(self, prepared: Any) -> Any:
         features = self.model.transform(prepared)

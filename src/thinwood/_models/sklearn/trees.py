@@ -73,9 +73,8 @@ def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
         value[own] = softmax.coef_[:, end - len(own) : end].T
         trees.append(_tree(member, value))
     link: Link = "logistic" if len(softmax.coef_) == 1 else "softmax"
-    return _ensemble(
-        embedding, trees, np.zeros(len(softmax.coef_)) + softmax.intercept_, members[0], link
-    )
+    intercept = np.zeros(len(softmax.coef_)) + softmax.intercept_
+    return _ensemble(embedding, trees, intercept, members[0], link)
 
 
 def splits_of(tree: Any) -> Splits:

@@ -137,9 +137,7 @@ def as_voting(estimators: Any) -> Any:
 def _snapshot(member: Any) -> Any:
     member = member.estimator if isinstance(member, FrozenEstimator) else member
     if isinstance(member, Pipeline):
-        return editing.replaced(
-            member, steps=[(name, _snapshot(step)) for name, step in member.steps]
-        )
+        return editing.replaced(member, steps=[(n, _snapshot(step)) for n, step in member.steps])
     return copy.copy(member)
 
 

@@ -3,6 +3,7 @@
 A booster has all but memorised its training rows, so they say little about its answers elsewhere.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,7 @@ def narrow_leaves(booster: Booster, prepared: Any) -> Array:
         return booster.leaves(prepared).astype(narrow)
     rows = np.arange(prepared.shape[0])
     blocks = np.array_split(rows, 1 + len(rows) * len(booster.trees) // _BLOCK_CELLS)
-    return np.hstack(
-        [booster.leaves(take_rows(prepared, block)).astype(narrow) for block in blocks]
-    )
+    return np.hstack([booster.leaves(take_rows(prepared, at)).astype(narrow) for at in blocks])
 
 
 def made_leaves(
@@ -44,9 +43,8 @@ def made_leaves(
     parents = rng.permutation(np.concatenate(pairs))
     n_cells = prepared.nnz / len(weight) if sparse.issparse(prepared) else prepared.shape[1]
     blocks = np.array_split(parents, 1 + int(n_made * n_cells) // _BLOCK_CELLS)
-    made = (
-        mixed(take_rows(prepared, two[:, 0]), take_rows(prepared, two[:, 1]), rng) for two in blocks
-    )
+    take = partial(take_rows, prepared)
+    made = (mixed(take(two[:, 0]), take(two[:, 1]), rng) for two in blocks)
     return np.hstack([narrow_leaves(booster, rows) for rows in made])
 
 

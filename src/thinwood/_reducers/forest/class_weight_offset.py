@@ -16,9 +16,7 @@ _STRENGTHS = np.linspace(0, 1, 21)
 
 
 def class_weights(forest: BaggedAdapter, target: Array) -> Floats | None:
-    setting = getattr(forest.model, "class_weight", None) or getattr(
-        forest.members[0], "class_weight", None
-    )
+    setting = getattr(forest.model, "class_weight", None) or forest.members[0].class_weight
     weights = np.ones(forest.n_outputs)
     if isinstance(forest, BalancedForest) or isinstance(setting, str):
         present = np.unique(target)
@@ -27,11 +25,8 @@ def class_weights(forest: BaggedAdapter, target: Array) -> Floats | None:
     if not setting or forest.classes is None:
         return None
     # Bagged trees know classes by their codes, and a forest knows them by their labels.
-    keys = (
-        forest.classes.tolist()
-        if hasattr(forest.model, "class_weight")
-        else range(forest.n_outputs)
-    )
+    by_label = hasattr(forest.model, "class_weight")
+    keys = forest.classes.tolist() if by_label else range(forest.n_outputs)
     return np.array([setting.get(key, 1.0) for key in keys], float)
 
 

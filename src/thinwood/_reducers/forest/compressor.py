@@ -27,7 +27,7 @@ _ROWS_TO_TUNE_ON = 1500
 _FEWEST_ROWS_TO_TUNE = 30
 _MADE_UP_ROWS = 24_000
 _MADE_UP_BATCHES = 24
-_MOST_WEIGHT_OF_THE_FOREST = 10
+_MOST_WORTH = 10  # of the made-up rows together, as a multiple of the real ones
 
 
 class ForestCompressor:
@@ -49,9 +49,8 @@ class ForestCompressor:
         self._class_weights = class_weight_offset.class_weights(forest, target)
         self._forest_labels = None if self._class_weights is None else forest_labels()
         columns = getattr(splitter.model, "estimators_features_", None)
-        self._bin_mapper = BinMapper(
-            [tree.tree_ for tree in splitter.members], columns, prepared.shape[1]
-        )
+        trees = [tree.tree_ for tree in splitter.members]
+        self._bin_mapper = BinMapper(trees, columns, prepared.shape[1])
         y_true, weight = _as_columns(forest, target), weight / weight.mean()
         folds, bins = assign_folds(target, groups, 5, seed), self._bin_mapper.bins(prepared)
         # Regression is fitted in standard units, so that one penalty suits any target.
@@ -59,20 +58,14 @@ class ForestCompressor:
         if not seen:
             made_up, taught, sources = self._made_up_rows(prepared)
             # The forest knows as much as the rows that it was trained on, and counts accordingly.
-            worth = np.clip(
-                (forest.n_training_rows or 0) / len(target), 1, _MOST_WEIGHT_OF_THE_FOREST
-            )
+            worth = np.clip((forest.n_training_rows or 0) / len(target), 1, _MOST_WORTH)
             share = weight[sources] * worth * len(target) / len(sources)
             bins, y_true = np.hstack([bins, made_up]), np.vstack([y_true, taught])
             weight, folds = np.concatenate([weight, share]), np.concatenate([folds, folds[sources]])
-        self._data = tuning.BinnedData(
-            bins, y_true / self._scale, weight, forest.classes is not None
-        )
-        n_folds = (
-            min(-(-5 * _ROWS_TO_TUNE_ON // len(folds)), most_folds)
-            if len(target) >= _FEWEST_ROWS_TO_TUNE
-            else 0
-        )
+        classifies = forest.classes is not None
+        self._data = tuning.BinnedData(bins, y_true / self._scale, weight, classifies)
+        n_folds = min(-(-5 * _ROWS_TO_TUNE_ON // len(folds)), most_folds)
+        n_folds *= len(target) >= _FEWEST_ROWS_TO_TUNE
         self._held = [folds == fold for fold in range(n_folds) if weight[folds != fold].any()]
 
     def within(self, max_nodes: int) -> Candidate:

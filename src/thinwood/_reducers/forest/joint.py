@@ -83,9 +83,7 @@ class JointFit:
         return predictions(self._raw_prediction, self._classifies)
 
     def _by_node(self, values: Floats) -> Floats:
-        return np.vstack(
-            [sum_by_node(term.parent, term.leaf_of_row, values) for term in self.terms]
-        )
+        return np.vstack([sum_by_node(t.parent, t.leaf_of_row, values) for t in self.terms])
 
     def _curvature(self, y_pred: Floats, change: Floats) -> float:
         if not self._classifies:

@@ -33,9 +33,8 @@ class BinnedData(NamedTuple):
     classifies: bool
 
     def on(self, rows: Bools) -> "BinnedData":
-        return BinnedData(
-            self.bins.compress(rows, axis=1), self.y_true[rows], self.weight[rows], self.classifies
-        )
+        bins = self.bins.compress(rows, axis=1)
+        return self._replace(bins=bins, y_true=self.y_true[rows], weight=self.weight[rows])
 
 
 @dataclass(frozen=True)
@@ -117,6 +116,5 @@ def _stages(
             fit.refit(4)
     for steps in np.diff([0, *_FINAL_STEPS]):
         fit.refit(steps)
-        yield Regrown(
-            shapes, [term.increments for term in fit.terms], fit.intercept, data.classifies
-        )
+        increments = [term.increments for term in fit.terms]
+        yield Regrown(shapes, increments, fit.intercept, data.classifies)

@@ -75,10 +75,8 @@ def _adding(count: int) -> Any:
 def _starts(context: Any, builder: Any, signature: Any, arrays: Any) -> list[Any]:
     kinds = signature.args[: len(arrays)]
     assert all(kind.layout == "C" for kind in kinds)
-    return [
-        context.make_array(kind)(context, builder, array).data
-        for kind, array in zip(kinds, arrays, strict=True)
-    ]
+    pairs = zip(kinds, arrays, strict=True)
+    return [context.make_array(kind)(context, builder, array).data for kind, array in pairs]
 
 
 def _vector(builder: Any, start: Any, at: Any, count: int) -> Any:

@@ -61,18 +61,15 @@ def build_graph(tree_model: TreeModel) -> Any:
         winner = _winner(graph, y_pred, tree_model.ensembles[0] if len(parts) == 1 else None)
         graph.op("Gather", graph.constant(labels), winner, output="label")
         graph.op("Identity", y_pred, output="probabilities")
-        outputs = [
-            graph.matrix("label", labels.dtype),
-            graph.matrix("probabilities", np.float32, len(labels)),
-        ]
+        probabilities = graph.matrix("probabilities", np.float32, len(labels))
+        outputs = [graph.matrix("label", labels.dtype), probabilities]
     metadata = {
         "feature_names": tree_model.names,
         "classes": None if tree_model.classes is None else tree_model.classes.tolist(),
         "categories": _categories(tree_model.ensembles[0]) or None,
     }
-    return graph.model(
-        tree_model, outputs, {key: value for key, value in metadata.items() if value is not None}
-    )
+    known = {key: value for key, value in metadata.items() if value is not None}
+    return graph.model(tree_model, outputs, known)
 
 
 class _Graph:
@@ -130,9 +127,8 @@ class _Graph:
             ir_version=_IR_VERSION,
             producer_name="thinwood",
         )
-        helper.set_model_props(
-            model, {key: json.dumps(value, default=str) for key, value in metadata.items()}
-        )
+        as_json = {key: json.dumps(value, default=str) for key, value in metadata.items()}
+        helper.set_model_props(model, as_json)
         return model
 
 
@@ -208,10 +204,8 @@ def _vote(graph: _Graph, parts: list[str], tree_model: TreeModel) -> str:
             graph.op("Gather", one_hot, _winner(graph, part, ensemble))
             for part, ensemble in zip(parts, tree_model.ensembles, strict=True)
         ]
-    weighted = (
-        graph.op("Mul", part, graph.floats(w))
-        for part, w in zip(parts, tree_model.weights, strict=True)
-    )
+    pairs = zip(parts, tree_model.weights, strict=True)
+    weighted = (graph.op("Mul", part, graph.floats(weight)) for part, weight in pairs)
     return graph.op("Div", graph.op("Sum", *weighted), graph.floats(tree_model.weights.sum()))
 
 

@@ -105,14 +105,10 @@ class Partitions:
         return _compute(tasks[0])[0]
 
     def _tasks(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> list[Any]:
-        broadcasts = (
-            Broadcast(work).send(),
-            self._shared.setdefault(id(shared), Broadcast(shared)).send(),
-        )
-        return [
-            self._task(at, partial(_opened, *broadcasts, arguments(span)))
-            for at, span in enumerate(self.spans)
-        ]
+        held = self._shared.setdefault(id(shared), Broadcast(shared))
+        broadcasts = Broadcast(work).send(), held.send()
+        tasks = (partial(_opened, *broadcasts, arguments(span)) for span in self.spans)
+        return [self._task(at, task) for at, task in enumerate(tasks)]
 
     def _task(self, at: int, work: Callable[[Any], Any]) -> Any:
         job, name = _Job(work, self._prints[at]), f"thinwood-{uuid.uuid4().hex}"
