@@ -88,7 +88,8 @@ def test_a_budget_in_time_is_that_of_onnxruntime(run, monkeypatch):
     pytest.importorskip("onnxruntime")
     timed = []
     monkeypatch.setattr(
-        "thinwood._search.cost.median_seconds", lambda call: timed.append(call) or 1e-6
+        "thinwood._search.cost.median_seconds", lambda call, *_: timed.append(call) or 1e-6
     )
     run("prune rows.csv --target label --model forest.joblib --max-latency 1ms -o m.onnx")
-    assert {call.func.__qualname__ for call in timed} == {"OnnxModel.run"}
+    # Members are timed alone only to steer the choice.
+    assert {call.func.__qualname__ for call in timed} == {"OnnxModel.run", "Forest.member_output"}

@@ -1,6 +1,7 @@
 """Results change only on purpose."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -23,5 +24,6 @@ def test_a_seeded_result_is_as_pinned(name):
     pinned = dict(PINNED[name])
     if rests_on() != pinned.pop("rests_on"):
         pytest.skip("these library versions, or this processor, give another model to start from")
-    expected = pytest.approx(dict(leaves(pinned)), rel=1e-6, abs=1e-9, nan_ok=True)
+    close = partial(pytest.approx, rel=1e-6, abs=1e-9, nan_ok=True)
+    expected = {path: close(v) if isinstance(v, float) else v for path, v in leaves(pinned)}
     assert dict(leaves(figures())) == expected

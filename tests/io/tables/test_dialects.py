@@ -147,7 +147,7 @@ def test_damage_far_below_the_start_is_found(read, ending, message):
 
 def test_surprises_far_below_the_start_are_read_right(read):
     table = read((LONG + ",,\n?,?,?\n 8 ,Köln, ? \n").encode("cp1252"))
-    assert table.frame.iloc[3000:].to_numpy(object, na_value=0).tolist() == [
+    assert table.frame.iloc[3000:].astype(object).to_numpy(na_value=0).tolist() == [
         [0, 0, 0],
         [8, "Köln", 0],
     ]
@@ -289,7 +289,7 @@ def test_a_number_marks_a_missing_cell_in_a_typed_file(read, dtype):
 def test_spaces_that_begin_far_down_are_skipped(read, line, cells):
     rows = "".join(f"{row},x\n" for row in range(2000))
     frame = read(f"a,b\n{rows}{line}\n3,x\n").frame
-    assert frame.to_numpy(object, na_value=-1)[-2].tolist() == cells
+    assert frame.astype(object).to_numpy(na_value=-1)[-2].tolist() == cells
 
 
 @pytest.mark.parametrize("end", ["\r", "\r\n"])
