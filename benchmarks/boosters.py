@@ -43,9 +43,9 @@ def run(name: str, path: Path, library: str, seed: int) -> dict[str, object]:
     X_test, y_test = X_test[known], np.searchsorted(classes, y_test[known])
 
     def measure(model: Any) -> tuple[float, float]:
-        said = model.predict_proba(X_test)
-        error = 100 * np.mean(said.argmax(axis=1) != y_test)
-        return error, log_loss(y_test, said, labels=range(len(classes)))
+        y_pred = model.predict_proba(X_test)
+        error = 100 * np.mean(y_pred.argmax(axis=1) != y_test)
+        return error, log_loss(y_test, y_pred, labels=range(len(classes)))
 
     started = time.process_time()
     model = new_booster(library).fit(X, y)

@@ -105,9 +105,9 @@ def epic_contributions(case):
     for row, true in rows_of(case):
         counts = class_counts(case, row, members_of(case))
         largest, second = sorted(counts, reverse=True)[:2]
-        for member, said in enumerate(row):
-            if said != true:
-                totals[member] += counts[true] - counts[said] - largest
+        for member, y_pred in enumerate(row):
+            if y_pred != true:
+                totals[member] += counts[true] - counts[y_pred] - largest
             elif counts[true] == largest:
                 totals[member] += second
             else:
@@ -233,8 +233,10 @@ def cohen(first, second):
 
 
 def kappa(case):
-    said = case.labels.T.tolist()
-    ranked = sorted(combinations(members_of(case), 2), key=lambda p: cohen(said[p[0]], said[p[1]]))
+    y_pred = case.labels.T.tolist()
+    ranked = sorted(
+        combinations(members_of(case), 2), key=lambda p: cohen(y_pred[p[0]], y_pred[p[1]])
+    )
     return list(dict.fromkeys(member for pair in ranked for member in pair)) or [0]
 
 

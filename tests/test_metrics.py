@@ -87,7 +87,7 @@ def test_scores_and_replicates_added_over_blocks(name, width, oracle):
     ("function", "width", "name", "sign"),
     [
         (metrics.accuracy_score, 4, "accuracy", 1),
-        (lambda y, said: np.mean(y == said), 2, "accuracy", 1),
+        (lambda y, y_pred: np.mean(y == y_pred), 2, "accuracy", 1),
         (metrics.roc_auc_score, 2, "roc_auc", 1),
         (metrics.log_loss, 4, "log_loss", 1),
         (partial(metrics.f1_score, average="macro"), 4, "f1_macro", 1),

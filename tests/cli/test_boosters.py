@@ -73,10 +73,12 @@ def test_a_file_comes_back_in_its_own_format_and_within_its_budget(run, data, na
     # These rows hold only some categories, and those look like numbers.
     batch = X[(X["post code"] == "12") & (X.floor != 3)]
     batch.to_csv("batch.csv", index=False)
-    said = pd.read_csv(io.StringIO(run(f"predict batch.csv --model {output} --probabilities").out))
+    printed = pd.read_csv(
+        io.StringIO(run(f"predict batch.csv --model {output} --probabilities").out)
+    )
     expected = probabilities(output, batch)
-    np.testing.assert_allclose(said.iloc[:, 1:], expected, atol=1e-6)
-    np.testing.assert_array_equal(said.prediction, expected.argmax(axis=1))
+    np.testing.assert_allclose(printed.iloc[:, 1:], expected, atol=1e-6)
+    np.testing.assert_array_equal(printed.prediction, expected.argmax(axis=1))
 
 
 def test_a_file_from_an_xgboost_wrapper_stops_at_its_best_round(run, data):

@@ -14,8 +14,8 @@ def test_compress_then_predict(run, three_classes):
     assert (figures["unit"], figures["measured_on"]) == ("nodes", "out-of-bag")
     assert figures["after"]["nodes"] <= 100
     assert figures["after"]["bytes"] == Path("small.joblib").stat().st_size
-    said = run("predict data.csv --model small.joblib").out.split()[1:]
-    assert said == [str(label) for label in joblib.load("small.joblib").predict(X)]
+    printed = run("predict data.csv --model small.joblib").out.split()[1:]
+    assert printed == [str(label) for label in joblib.load("small.joblib").predict(X)]
 
     refused = run(f"{command} --max-bytes 10")
     assert (refused.status, "smallest model needs" in refused.err) == (2, True)

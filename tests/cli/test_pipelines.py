@@ -106,8 +106,8 @@ def test_what_a_command_saves_predicts_from_the_raw_file(run, shape, kind):
     for command in ("prune --size 5", "compress --max-nodes 40"):
         done = run(f"{command} data.csv --target y --model whole -o small")
         assert done.status == 0, done.err
-        said = run("predict new.csv --model small").out.split()[1:]
-        assert list(map(float, said)) == pytest.approx(joblib.load("small").predict(new))
+        printed = run("predict new.csv --model small").out.split()[1:]
+        assert list(map(float, printed)) == pytest.approx(joblib.load("small").predict(new))
 
 
 def test_columns_that_a_function_swaps_keep_their_own_spelling(run):

@@ -29,9 +29,9 @@ def test_prune_writes_onnx_that_predict_runs(run):
     ).json
     assert figures["after"]["bytes"] == Path("m.onnx").stat().st_size
     assert run("predict rows.csv --model m.onnx --probabilities -o p.csv").status == 0
-    said, small = pd.read_csv("p.csv"), thinwood.subset(FOREST, figures["members"])
-    assert said.pop("prediction").tolist() == small.predict(X).tolist()
-    np.testing.assert_allclose(said, small.predict_proba(X), atol=1e-6)
+    printed, small = pd.read_csv("p.csv"), thinwood.subset(FOREST, figures["members"])
+    assert printed.pop("prediction").tolist() == small.predict(X).tolist()
+    np.testing.assert_allclose(printed, small.predict_proba(X), atol=1e-6)
     assert "for serving" in run("prune rows.csv --target label --model m.onnx -o n.onnx").err
 
 
@@ -76,12 +76,12 @@ def test_a_pool_with_text_columns_goes_to_onnx_and_back(run):
     X.assign(size=np.where(X.x0 > 0, "007", np.where(X.x1 > 0, "big", None)), label=y).to_csv(
         "rows.csv", index=False
     )
-    said = []
+    printed = []
     for name in ("m.joblib", "m.onnx"):
         done = run(f"prune rows.csv --target label --pool forest --pool-size 9 --size 5 -o {name}")
         assert done.status == 0, done.err
-        said.append(run(f"predict rows.csv --model {name}").out)
-    assert said[0] == said[1] != ""
+        printed.append(run(f"predict rows.csv --model {name}").out)
+    assert printed[0] == printed[1] != ""
 
 
 def test_a_budget_in_time_is_that_of_onnxruntime(run, monkeypatch):

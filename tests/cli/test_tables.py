@@ -94,8 +94,8 @@ def test_a_pool_from_a_file_with_no_header_predicts_with_or_without_the_target(r
     table.to_csv("with", header=False, index=False)
     table[y == 1].iloc[:, 1:].to_csv("without", header=False, index=False)
     assert run("prune with --target 0 --pool forest --pool-size 9 --size 5 -o m").status == 0
-    said = np.array(run("predict with --model m").out.split()[1:])
-    assert run("predict without --model m").out.split()[1:] == said[y == 1].tolist()
+    printed = np.array(run("predict with --model m").out.split()[1:])
+    assert run("predict without --model m").out.split()[1:] == printed[y == 1].tolist()
 
 
 def test_a_model_without_names_skips_an_id_but_never_guesses(run):
@@ -128,8 +128,8 @@ def test_libsvm_keeps_its_meaning_for_xgboost(run):
     assert np.abs(model.predict(rows) - model.predict(rows.toarray())).max() > 0.1
     joblib.dump(model, "booster")
     dump_svmlight_file(rows, y, "rows")
-    said = run("predict rows --model booster").out.split()[1:]
-    np.testing.assert_allclose(np.array(said, float), model.predict(rows), rtol=1e-6)
+    printed = run("predict rows --model booster").out.split()[1:]
+    np.testing.assert_allclose(np.array(printed, float), model.predict(rows), rtol=1e-6)
 
 
 def test_inspect(run):

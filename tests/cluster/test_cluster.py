@@ -186,9 +186,9 @@ def test_the_command_line(client, tmp_path, monkeypatch, capsys):
     def run(command, status=0):
         with pytest.raises(SystemExit) as stop:
             main(command.split())
-        said = capsys.readouterr()
-        assert stop.value.code == status, said.err
-        return said.err if status else said.out
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed.err if status else printed.out
 
     monkeypatch.chdir(tmp_path)
     table = pd.DataFrame(X).add_prefix("x")

@@ -23,20 +23,25 @@ def made_up(seed, n_rows=40, n_columns=2):
 
 def plain_partition(bins, derivatives, n_splits, penalty):
     """Best first, trying every threshold and both ways for NaN."""
-    gradients, bends = np.hsplit(derivatives.astype(float), 2)
+    gradients, hessians = np.hsplit(derivatives.astype(float), 2)
 
     def splits(rows):
         for values in bins[:, rows]:
             for last, missing_left in np.ndindex(MISSING, 2):
                 left = np.where(values == MISSING, missing_left, values <= last).astype(bool)
                 if last in values and left.any() and not left.all():
-                    value = gradients[rows].sum(0) / bends[rows].sum(0)
+                    value = gradients[rows].sum(0) / hessians[rows].sum(0)
                     sides = rows[left], rows[~left]
-                    pulls = [
-                        (gradients[s].sum(0) - value * bends[s].sum(0), bends[s].sum(0))
+                    sums = [
+                        (gradients[s].sum(0) - value * hessians[s].sum(0), hessians[s].sum(0))
                         for s in sides
                     ]
-                    yield sum((pull**2 / (bend + penalty)).sum() for pull, bend in pulls), sides
+                    yield (
+                        sum(
+                            (gradient**2 / (hessian + penalty)).sum() for gradient, hessian in sums
+                        ),
+                        sides,
+                    )
 
     leaves = [np.arange(len(derivatives))]
     for _ in range(n_splits):

@@ -87,8 +87,8 @@ def test_the_figures_are_measured(result, html):
 def test_users_text_stays_text_and_nothing_is_fetched(html):
     votes = pd.DataFrame(NAMES[np.column_stack([y, np.roll(y, 1), y])], columns=NAMES)
 
-    def metric(y, said):
-        return np.mean(y == said)
+    def metric(y, y_pred):
+        return np.mean(y == y_pred)
 
     metric.__name__ = "$\\frac{$<b>x"
     selection = thinwood.select(votes, NAMES[y], size=3, metric=metric)

@@ -64,7 +64,7 @@ def test_promises_hold_where_plain_estimates_often_do_not():
     assert shrunk > 80
 
 
-def test_rows_that_vouch_for_a_promise_do_not_choose():
+def test_rows_that_test_a_promise_do_not_choose():
     known, new = np.arange(2000), np.arange(2000, 6000)
     result = thinwood.prune(
         FOREST, X_NEW, Y_NEW, tolerance=0.03, confidence=0.95, cv=[(known, new)]
@@ -149,7 +149,7 @@ def test_a_budget_is_not_spent_on_members_that_do_harm():
     assert thinwood.prune(members, X_NEW, X_NEW[:, 0], max_bytes="1GB").members.tolist() == [1]
 
 
-def test_groups_keep_copies_of_a_row_from_vouching_for_each_other():
+def test_groups_keep_related_rows_from_scoring_each_other():
     rng = np.random.default_rng(0)
     votes, labels = rng.integers(2, size=(60, 200)), rng.integers(2, size=60)
     groups = np.repeat(np.arange(60), 8)

@@ -44,8 +44,8 @@ def test_the_file_is_valid_and_describes_itself(tmp_path):
 @pytest.mark.parametrize("labels", [[-1, 1], [2.0, 7.0], [False, True], ["1", "01"], [2**40, 5]])
 def test_labels_come_back_as_they_are(export, labels):
     model = RandomForestClassifier(4, random_state=0).fit(X, np.array(labels)[y])
-    said, wanted = export(model).predict(NEW).tolist(), model.predict(NEW).tolist()
-    assert (said, type(said[0])) == (wanted, type(wanted[0]))
+    y_pred, wanted = export(model).predict(NEW).tolist(), model.predict(NEW).tolist()
+    assert (y_pred, type(y_pred[0])) == (wanted, type(wanted[0]))
 
 
 def test_a_wrong_export_never_replaces_the_file(tmp_path, monkeypatch):

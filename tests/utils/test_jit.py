@@ -7,8 +7,10 @@ KERNEL = "from thinwood._utils.jit import kernel\n{}\n@kernel\ndef {}():\n    re
 def test_a_cached_kernel_is_dropped_when_one_that_it_calls_changes(tmp_path):
     (tmp_path / "outer.py").write_text(KERNEL.format("from inner import value", "run", "value()"))
     program = "from outer import run; print(run(), run.stats.cache_hits.total())"
-    said = []
+    printed = []
     for value in (1, 1, 22):
         (tmp_path / "inner.py").write_text(KERNEL.format("", "value", value))
-        said.append(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).split())
-    assert said == [[b"1", b"0"], [b"1", b"1"], [b"22", b"0"]]
+        printed.append(
+            subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).split()
+        )
+    assert printed == [[b"1", b"0"], [b"1", b"1"], [b"22", b"0"]]

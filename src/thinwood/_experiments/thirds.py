@@ -98,10 +98,10 @@ class Thirds:
                     records.append({**labels, "method": "fair", "size": size, "error": error})
             if training != third:
                 continue
-            choosing = Pool(samples[pruning])
+            pruning_pool = Pool(samples[pruning])
             for name, method in {**self.methods, "unp": Unpruned()}.items():
                 # A copy, so that a method with state gives the same in any order of runs.
-                choices = checked_choices(copy.deepcopy(method), choosing, self.sizes)
+                choices = checked_choices(copy.deepcopy(method), pruning_pool, self.sizes)
                 errors = vote_errors(samples[test], choices)
                 for size, error, choice in zip(self.sizes, errors, choices, strict=True):
                     row = {"method": name, "size": size, "error": error}

@@ -78,7 +78,10 @@ def _run(
         "mlp", setting.pool_size, [], int(rng.integers(2**31)), hidden_nodes=setting.nodes
     )
     pool = TrainedPool(model, dataset, training)
-    choosing, test = Pool(pool.on(training)), pool.on(testing)  # the paper prunes on training rows
+    pruning_pool, test = (
+        Pool(pool.on(training)),
+        pool.on(testing),
+    )  # the paper prunes on training rows
     labels, y, sizes = test.labels, test.target, SIZES[setting.pool_size]
     # A member that is right on every row has no correlation with another, and is left out.
     correlations = analysis.diversity(labels, y, "correlation")
@@ -87,7 +90,7 @@ def _run(
     methods = W2P(min_threshold=sizes[0]), W1P(), MarginDistance(reference="walsh")
     records, w2p_votes = [], dict[int, Array]()
     for method in (*methods, ReduceError(), BoostingOrder(), Unpruned()):
-        choices = method.choose(choosing, sizes)
+        choices = method.choose(pruning_pool, sizes)
         for size, choice, error in zip(sizes, choices, vote_errors(test, choices), strict=True):
             kept = labels[:, choice.members]
             vote = (2 * kept.sum(axis=1) > size).astype(int)

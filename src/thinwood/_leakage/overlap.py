@@ -210,8 +210,8 @@ def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -
     return TrainOverlap("unseen", reason, assumed=True)
 
 
-def _certainty(tree: Any, leaves: Ints, target: Array, width: int) -> Array:
-    if tree.tree_.value.shape[-1] < width:  # a bagged tree whose sample lacked a class
+def _certainty(tree: Any, leaves: Ints, target: Array, n_outputs: int) -> Array:
+    if tree.tree_.value.shape[-1] < n_outputs:  # a bagged tree whose sample lacked a class
         return np.full(len(target), 0.5)
     return leaf_counts.certainty(tree.tree_, leaves, target)
 
@@ -263,8 +263,7 @@ def _from_members(fitted: FittedModel, X: Any, target: Array) -> TrainOverlap:
         return TrainOverlap("training", "they fill the members' leaves as in training")
     if trained and leaf_counts.overlap_widely(trained, given, int(trained[0].sum())):
         return TrainOverlap("shuffled", "they fill the members' leaves much as in training", True)
-    # AdaBoost's regression trees are fitted on resampled rows, so a mismatch there proves nothing.
-    refuted |= bool(trained) and not matching and adapter.name != "AdaBoostRegressor"
+    refuted |= bool(trained) and not matching and not adapter.resamples_rows
     if not refuted and len(target) in _training_counts(adapter.model):
         return TrainOverlap("training", "the members were fitted on just as many", assumed=True)
     return TrainOverlap("unseen", "they do not look like the whole training set", assumed=True)

@@ -21,6 +21,7 @@ class Adapter(ABC):
     names: list[str] | None = None
     tolerance = 1e-6  # between its predictions and ours; members may work in single precision
     has_final_estimator = False  # which is fitted for each choice, on all rows at once
+    resamples_rows = False  # whether members were fitted on draws of which it keeps no record
 
     def __init__(self, model: Any) -> None:
         if not len(getattr(model, "estimators_", ())):

@@ -31,7 +31,7 @@ class PredictionVerifier:
         if not gap <= adapter.tolerance:
             raise VerificationError(
                 f"The predictions of {what} differ by up to {gap:.3g} from those of its members "
-                "combined, so thinwood cannot vouch for a result. Check that the model was not "
+                "combined, so thinwood cannot verify a result. Check that the model was not "
                 "edited after fitting and that its members predict the same way every time."
             )
 

@@ -1,1 +1,1 @@
-"""Making an ensemble smaller inside its trees: choosing splits, and refitting leaves."""
+"""Ways to make an ensemble smaller: keeping some members, or making new trees."""

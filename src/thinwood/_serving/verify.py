@@ -90,6 +90,6 @@ def require_agreement(model: TreeModel, found: Floats, tolerance: float, what: s
     if not (found <= tolerance).all():
         raise VerificationError(
             f"{what} differs from this {model.name} by up to {found.max():.3g}, on "
-            f"{np.sum(~(found <= tolerance)):,} of {len(found):,} rows, so thinwood cannot vouch "
-            "for it. Use the model as it is."
+            f"{np.sum(~(found <= tolerance)):,} of {len(found):,} rows, so it cannot be "
+            "trusted. Use the model as it is."
         )

@@ -16,7 +16,7 @@ _WEIGHT_DIGITS = 20
 
 
 class Votes:
-    """What each member said on each row, and what was true.
+    """What each member predicted on each row, and what was true.
 
     A member's *signature* is +1 on the rows it gets right and -1 on the others. Every sum over
     rows is weighted by `weights` and is an exact integer, so ties are real ties.

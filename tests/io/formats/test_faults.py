@@ -165,7 +165,7 @@ def room_for(n_bytes):
     [
         *((f"{PRUNE} -o {name}", name, 500) for name in ("m.joblib", "m.gz", "m.pkl", "m.skops")),
         (f"{PRUNE} -o m.joblib --report page.html", "page.html", 20_000),
-        ("predict data.csv --model forest.joblib -o said.csv", "said.csv", 500),
+        ("predict data.csv --model forest.joblib -o y_pred.csv", "y_pred.csv", 500),
         (f"{COMPARE} --repeats 1 --jobs 1 --out runs", "runs/error.png", 5000),
     ],
 )

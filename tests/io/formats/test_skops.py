@@ -75,8 +75,8 @@ def load(name):
 
 def assert_survives(model, rows):
     save(model, Path("m.skops"))
-    said = as_predictor(load("m.skops")).predict(rows)
-    np.testing.assert_array_equal(said, as_predictor(model).predict(rows))
+    y_pred = as_predictor(load("m.skops")).predict(rows)
+    np.testing.assert_array_equal(y_pred, as_predictor(model).predict(rows))
 
 
 @pytest.mark.parametrize("name", FAMILIES)

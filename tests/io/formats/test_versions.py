@@ -47,8 +47,8 @@ def refusal():
 
 def test_a_model_that_still_works_gets_a_note_with_both_versions(run, forest, save_as):
     save_as("1.5.2", forest)
-    status, said, notes = run("predict data.csv --model old")
-    assert (status, said) == run("predict data.csv --model forest.joblib")[:2]
+    status, printed, notes = run("predict data.csv --model old")
+    assert (status, printed) == run("predict data.csv --model forest.joblib")[:2]
     assert both("1.5.2") in notes
 
 
@@ -57,8 +57,8 @@ def test_counts_in_leaves_are_refused_by_every_command(run, forest, save_as):
         member.tree_.value[:] *= member.tree_.weighted_n_node_samples[:, None, None]
     save_as("1.3.2", forest)
     for command in ("predict data.csv", "prune data.csv --target y -o small"):
-        status, said, errors = run(f"{command} --model old")
-        assert (status, said, errors.count("\n")) == (2, "", 1)
+        status, printed, errors = run(f"{command} --model old")
+        assert (status, printed, errors.count("\n")) == (2, "", 1)
         assert f"{both('1.3.2')}, where the counts in its leaves" in errors
 
 

@@ -36,6 +36,7 @@ class AdaBoost(Adapter):
         weights = model.estimator_weights_[: len(self.members)]
         weights = np.maximum(weights, 1e-14 * (weights.max() or 1))
         self.combiner = _Median(weights) if self.classes is None else _SoftmaxVote(weights)
+        self.resamples_rows = self.classes is None
 
     def prepare(self, X: Any) -> Any:
         return self.model._check_X(X)

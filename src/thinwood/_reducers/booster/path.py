@@ -79,7 +79,7 @@ class PruningState:
         return replace(self, **arrays)
 
 
-class Search:
+class PruningPath:
     """Models grow along one fixed path of falling `ccp_alpha`, which all budgets share."""
 
     def __init__(self, nodes: Nodes, leaves: Array, loss: DistillationLoss, seed: int) -> None:

@@ -11,7 +11,7 @@ from thinwood._models.booster import Booster, Cut
 from thinwood._models.model import PreparedRows
 from thinwood._models.registry import library_for
 from thinwood._reducers.augment import can_be_mixed
-from thinwood._reducers.booster.path import DistillationLoss, Search
+from thinwood._reducers.booster.path import DistillationLoss, PruningPath
 from thinwood._reducers.booster.rows import made_leaves, narrow_leaves
 from thinwood._reducers.booster.sweep import Nodes, add_trees
 from thinwood._reducers.compression import Compression, Compressor
@@ -95,7 +95,7 @@ class BoosterCompressor:
         fitted, self._checked = _with_made_rows(booster, prepared, given, seed)
         taught = self._whole.raw_prediction(fitted.leaves)
         self._loss = DistillationLoss(booster.loss, taught, fitted.weight)
-        self._search = Search(self._nodes, fitted.leaves, self._loss, seed)
+        self._path = PruningPath(self._nodes, fitted.leaves, self._loss, seed)
         # No candidate is fitted to the labels, so those of unseen rows are a fair test.
         if seen or booster.loss == "other":
             self._answers = booster.link(self._whole.raw_prediction(self._checked.leaves).T)
@@ -123,8 +123,8 @@ class BoosterCompressor:
         return CutBooster(booster, self._nodes, cuts, booster.intercept)
 
     def _refitted(self, max_nodes: int) -> CutBooster:
-        state, loss, cuts = self._search.within(max_nodes), self._loss, []
-        for tree in self._search.trees_of(state).tolist():
+        state, loss, cuts = self._path.within(max_nodes), self._loss, []
+        for tree in self._path.trees_of(state).tolist():
             span = slice(self._nodes.start[tree], self._nodes.start[tree + 1])
             cuts.append(Cut(tree, state.is_split[span], loss.scale * state.value[span]))
         intercept = loss.centre + loss.scale * loss.first_scores

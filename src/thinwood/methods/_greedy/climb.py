@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from thinwood._utils.arrays import Bools, Floats, Ints
-from thinwood.methods._greedy.losses import Average, Judge
+from thinwood.methods._greedy.losses import Average, AverageLoss
 
 _RELATIVE_TOLERANCE = 1e-10
 
 
-def climb(judge: Judge, part: Ints, costs: Floats | None, sorted_start: bool) -> Iterator[int]:
+def climb(loss: AverageLoss, part: Ints, costs: Floats | None, sorted_start: bool) -> Iterator[int]:
     """Picks among the members in `part`, without end."""
-    average, current = Average(judge), np.inf
+    average, current = Average(loss), np.inf
     if sorted_start:
         for member in _ranking(average, _affordable(part, costs, average.counts)):
             if member not in _affordable(part, costs, average.counts):

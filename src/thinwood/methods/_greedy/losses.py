@@ -16,7 +16,7 @@ from thinwood.methods._greedy.scorers import IncrementalScorer, scorer_for
 _CELLS_AT_ONCE = 2**20  # residuals multiplied in one call
 
 
-class Judge:
+class AverageLoss:
     """What is kept of a pool to score its averages: nothing by row, for a squared error."""
 
     def __init__(self, pool: Pool) -> None:
@@ -41,23 +41,23 @@ class Judge:
 class Average:
     """The members picked so far."""
 
-    def __init__(self, judge: Judge) -> None:
-        self._judge, self.size, self.counts = judge, 0, np.zeros(judge.n_members)
-        self._sums = np.zeros(0 if judge.scorer is None else judge.scorer.held.shape[1:])
+    def __init__(self, loss: AverageLoss) -> None:
+        self._loss, self.size, self.counts = loss, 0, np.zeros(loss.n_members)
+        self._sums = np.zeros(0 if loss.scorer is None else loss.scorer.held.shape[1:])
 
     def add(self, member: int) -> None:
         self.size += 1
         self.counts[member] += 1
-        if self._judge.scorer is not None:
-            self._sums += self._judge.scorer.held[member]
+        if self._loss.scorer is not None:
+            self._sums += self._loss.scorer.held[member]
 
     def losses_with(self, candidates: Ints) -> Floats:
-        if self._judge.scorer is None:
+        if self._loss.scorer is None:
             return self.squares_with(candidates)
-        return self._judge.losses(self._sums, self.size + 1, candidates)
+        return self._loss.losses(self._sums, self.size + 1, candidates)
 
     def squares_with(self, candidates: Ints) -> Floats:
-        products = self._judge.products
+        products = self._loss.products
         overlap = products @ self.counts
         totals = self.counts @ overlap + 2 * overlap + products.diagonal()
         return np.asarray(totals[candidates] / (self.size + 1) ** 2)

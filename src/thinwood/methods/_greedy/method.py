@@ -14,7 +14,7 @@ from thinwood._utils.checks import check_count
 from thinwood._utils.errors import InputError
 from thinwood.methods._base import Method
 from thinwood.methods._greedy.climb import climb, near_least
-from thinwood.methods._greedy.losses import Average, Judge
+from thinwood.methods._greedy.losses import Average, AverageLoss
 
 _MOST_STEPS = 100_000
 
@@ -51,14 +51,14 @@ class Greedy(Method):
             raise InputError(f"bag_fraction is {self.bag_fraction!r}. Pass a share from 0 to 1.")
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
-        picks = self._picks(Judge(pool), pool, max(sizes))
+        picks = self._picks(AverageLoss(pool), pool, max(sizes))
         counts = [Counter(picks[:size].ravel().tolist()) for size in sizes]
         return [Choice(np.array(list(c)), np.array(list(c.values()), float)) for c in counts]
 
     def own_size(self, pool: Pool) -> int:
-        judge = Judge(pool)
-        average, losses = Average(judge), []
-        for members in self._picks(judge, pool, self.steps):
+        loss = AverageLoss(pool)
+        average, losses = Average(loss), []
+        for members in self._picks(loss, pool, self.steps):
             for member in members[:-1]:
                 average.add(member)
             losses.append(average.losses_with(members[-1:])[0])
@@ -72,13 +72,13 @@ class Greedy(Method):
     def _size_limits(self, n_members: int) -> tuple[int, int]:
         return self.steps, _MOST_STEPS
 
-    def _picks(self, judge: Judge, pool: Pool, n_steps: int) -> Ints:
+    def _picks(self, loss: AverageLoss, pool: Pool, n_steps: int) -> Ints:
         """(steps, bags)."""
         everyone, rng = np.arange(pool.n_members), np.random.default_rng(pool._objective.seed)
         in_bag = max(round(self.bag_fraction * pool.n_members), 1)
         parts = [np.sort(rng.choice(everyone, in_bag, replace=False)) for _ in range(self.bags)]
         climbs = (
-            climb(judge, part, pool._objective.costs, self.sorted_start)
+            climb(loss, part, pool._objective.costs, self.sorted_start)
             for part in (parts if self.bags > 1 else [everyone])
         )
         return np.column_stack([list(islice(steps, n_steps)) for steps in climbs])
