@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import sklearn
+from sklearn.utils.fixes import parse_version
 
 import thinwood
 from thinwood._cli import main
@@ -29,6 +31,10 @@ def test_pickled_estimators_predict_as_they_did(stored):
 
 @every_format
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.skipif(
+    parse_version(sklearn.__version__) < parse_version("1.8"),
+    reason="an older scikit-learn cannot run the LogisticRegression of a later one",
+)
 def test_pickled_compiled_models_predict_as_they_did(stored):
     X = pd.read_csv(stored / "rows.csv").drop(columns="target").to_numpy()
     compiled = pickle.loads((stored / "compiled.pickle").read_bytes())

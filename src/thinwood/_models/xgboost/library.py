@@ -35,10 +35,14 @@ class XGBoostLibrary(BoosterLibrary):
         return 0 if booster is None else int(booster.num_boosted_rounds())
 
     def n_nodes(self, model: Any) -> int:
-        """A dump walks from the root, and gives each node a line."""
-        booster = self.booster_in(model)
-        dumps = () if booster is None else booster.get_dump()
-        return sum(tree.count("\n") for tree in dumps if tree.startswith("0:"))
+        if (booster := self.booster_in(model)) is None:
+            return 0
+        learner = read_document(booster)["learner"]
+        trees = (
+            [] if learner["gradient_booster"]["name"] == "gblinear" else forest_of(learner)["trees"]
+        )
+        # The root and the children of splits: a node that training pruned away is still stored.
+        return sum(1 + 2 * sum(left != -1 for left in tree["left_children"]) for tree in trees)
 
     def soundness(self, model: Any) -> Iterator[bool]:
         if (booster := self.booster_in(model)) is None:
@@ -89,7 +93,7 @@ class XGBoostLibrary(BoosterLibrary):
         if role not in _WRAPPERS:
             return booster
         # A wrapper wrote the file, and unlike a bare booster it stops at the best round.
-        model = getattr(xgboost, _WRAPPERS[role])()
+        model = getattr(xgboost, _WRAPPERS[role])(enable_categorical=True)  # the file does not say
         model.load_model(bytearray(content))
         return model
 
