@@ -13,9 +13,9 @@ import thinwood
 from support import make_rows
 from thinwood._models.model import FittedModel, PreparedRows
 from thinwood._models.registry import library_for
-from thinwood._reducers.augment import mixed
 from thinwood._reducers.booster import sweep as kernels
 from thinwood._reducers.booster.pruner import BoosterCompressor
+from thinwood._search.made_up import mixed
 from thinwood._trees.tree import Tree
 
 LEFT = np.array([1, 3, 5, 7, -1, -1, 9, -1, -1, -1, -1])

@@ -16,13 +16,18 @@ from thinwood._search.settings import Settings
 def compress(
     model: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     max_nodes: int | None = None,
     max_bytes: int | str | None = None,
     metric: Any = None,
     tolerance: float | None = None,
     confidence: float | None = None,
+    max_changed: float | None = None,
+    learn_from: str = "auto",
+    threshold: float | None = None,
+    pos_label: Any = None,
+    segments: Any = None,
     rows: str = "auto",
     validation: tuple[Any, ...] | None = None,
     sample_weight: Any = None,
@@ -40,12 +45,19 @@ def compress(
     model : fitted forest, bagged trees or gradient booster
         Alone or inside a pipeline, a search or a ``FrozenEstimator``. It is not changed.
     X, y : rows and their targets
-        The leaves are fitted on them, so pass all the training rows if you have them.
+        The leaves are fitted on them, so pass all the training rows if you have them. `y` may be
+        left out.
     max_nodes : int, optional
         A limit on the splits and leaves of all trees.
     max_bytes : int or str, optional
         A limit on the uncompressed joblib file, such as "500kB".
-    metric, tolerance, confidence, rows, validation, sample_weight, groups, cv, random_state, n_jobs
+    learn_from : {"auto", "model", "labels"}
+        "model" imitates the original. "labels" fits a forest's new trees to `y`, which often scores
+        higher but changes more decisions. "auto" uses labels only if they are found to be what the
+        trees were fitted to, with no sampler, class weights or step fitted on the target.
+    metric, tolerance, confidence, max_changed, threshold, pos_label, segments
+        As in `thinwood.prune`.
+    rows, validation, sample_weight, groups, cv, random_state, n_jobs
         As in `thinwood.prune`.
 
     Returns

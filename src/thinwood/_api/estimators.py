@@ -46,7 +46,9 @@ _DOC = """Fit an ensemble, prune it, and keep only the result.
     estimator : unfitted ensemble, optional
         Any that `thinwood.prune` takes; by default a random forest. A ``FrozenEstimator`` is
         pruned as it is, and being a parameter it stays whole in the pickle.
-    method, size, metric, tolerance, confidence, max_bytes, max_latency, batch_size, cv, n_jobs
+    method, size, metric, tolerance, confidence, max_changed, pos_label
+        As in `thinwood.prune`.
+    max_bytes, max_latency, batch_size, cv, n_jobs
         As in `thinwood.prune`.
     holdout : "auto" or float
         The share of rows that is kept from the ensemble's fit to prune it on. "auto" is 0 for an
@@ -67,6 +69,10 @@ _DOC = """Fit an ensemble, prune it, and keep only the result.
 
 
 class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+    # For pickles of format 1, which lack these.
+    max_changed: float | None = None
+    pos_label: Any = None
+
     def __init__(
         self,
         estimator: Any = None,
@@ -76,6 +82,8 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         metric: Any = None,
         tolerance: float | None = None,
         confidence: float | None = None,
+        max_changed: float | None = None,
+        pos_label: Any = None,
         max_bytes: int | str | None = None,
         max_latency: float | str | None = None,
         batch_size: int = 1,
@@ -90,6 +98,8 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         self.metric = metric
         self.tolerance = tolerance
         self.confidence = confidence
+        self.max_changed = max_changed
+        self.pos_label = pos_label
         self.max_bytes = max_bytes
         self.max_latency = max_latency
         self.batch_size = batch_size

@@ -16,16 +16,20 @@ from thinwood.methods import Method
 def prune(
     model: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     method: str | Method = "auto",
     size: int | float | None = None,
     metric: Any = None,
     tolerance: float | None = None,
     confidence: float | None = None,
+    max_changed: float | None = None,
     max_bytes: int | str | None = None,
     max_latency: float | str | None = None,
     batch_size: int = 1,
+    threshold: float | None = None,
+    pos_label: Any = None,
+    segments: Any = None,
     rows: str = "auto",
     validation: tuple[Any, ...] | None = None,
     sample_weight: Any = None,
@@ -36,7 +40,8 @@ def prune(
 ) -> PruneResult:
     """Keep some members of a fitted ensemble, and say what that loses.
 
-    With no size or budget, this is the smallest ensemble within `tolerance` of the whole.
+    With no size or budget, this is the smallest ensemble within `tolerance` of the whole. Unless a
+    `metric` is named, it must also keep the whole's ranking of rows and each class's recall.
 
     Parameters
     ----------
@@ -47,24 +52,39 @@ def prune(
     X, y : rows and their targets
         In any form that the model predicts from. For a model that bootstraps, the training rows
         will do, in their order. The rows of a Dask array or DataFrame stay in their partitions.
+        Without `y`, members are chosen to follow the original.
     method : str or Method, default "auto"
         One of ``thinwood.methods.names()``, or a configured method.
     size : int or float, optional
         A number of members, or a fraction of them.
     metric : str, callable or scorer, optional
-        By default "accuracy" or "rmse". Also "balanced_accuracy", "f1", "f1_macro", "roc_auc",
-        "log_loss", "brier", "mse", "mae", "r2", or any scikit-learn scorer.
+        By default "accuracy" or "rmse". Also "balanced_accuracy", "f1", "f1_macro", "recall",
+        "precision", "roc_auc", "average_precision", "log_loss", "brier", "mse", "mae", "r2", or any
+        scikit-learn scorer.
     tolerance : float, optional
         The loss that you can afford, in the metric's units. By default 0.005 of accuracy or 1%
         of the RMSE.
     confidence : float, optional
-        Makes the tolerance a promise, which holds for at least this share of samples.
+        Makes `tolerance` and `max_changed` promises, which hold for at least this share of samples.
+    max_changed : float, optional
+        The share of the original's decisions that may change; for numbers, the root mean square
+        difference over the standard deviation of its predictions. It needs no labels. Alone it
+        sets the size, and with a `tolerance` both must hold.
     max_bytes : int or str, optional
         A limit on the uncompressed joblib file, such as "500kB".
     max_latency : float or str, optional
         A limit on one call to ``predict`` on this machine: seconds, or text such as "2ms".
     batch_size : int, default 1
         The rows in that call.
+    threshold : float, optional
+        The decision is `pos_label` wherever its probability is at least this. Scores and changes
+        follow that rule; the model's own ``predict`` does not.
+    pos_label : label, optional
+        The class of `threshold`, "recall", "precision" and "average_precision". By default it is 1
+        if that is one of two classes, and otherwise the rarest.
+    segments : list of columns, array, DataFrame or dict of arrays, optional
+        Parts of the rows to account for apart: names or positions of columns of `X`, or a value
+        for each row. With `validation`, they are parts of those rows.
     rows : {"auto", "training", "unseen"}
         Whether `X` trained the model. "auto" finds out where the model allows.
     validation : (X, y), optional

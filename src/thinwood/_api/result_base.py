@@ -12,15 +12,23 @@ import pandas as pd
 
 from thinwood._io.output import check_outputs, replacing
 from thinwood._report import text
+from thinwood._report.changes import changes_table
 from thinwood._report.diagnostics import curve_table, diagnose, with_models
-from thinwood._report.summarise import summarise
+from thinwood._report.summarise import measured_on, summarise
 from thinwood._report.summary import Diagnostics, Summary
-from thinwood._search.curve import Curve
+from thinwood._report.wording import verdict
+from thinwood._search.comparison import CHANGED
+from thinwood._search.evaluator import Measured
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import SearchResult
+from thinwood._utils.progress import showing_progress
+from thinwood._utils.rows import take_rows
+from thinwood._utils.units import median_seconds
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_PATIENCE = 0.05  # seconds
 
 
 class Result:
@@ -36,16 +44,22 @@ class Result:
         """Score against size, beside the whole ensemble and arbitrary subsets.
 
         ``loss`` is how much worse ``score`` is than ``whole``, and ``loss_low`` and
-        ``loss_high`` bound it at 95%. ``measured_on`` names the rows behind the scores.
+        ``loss_high`` bound it at 95%. ``measured_on`` names the rows behind the scores, and
+        ``changed`` is how far each size departs from the original.
         """
-        curves = self._curves(self._sizes())
-        table = curve_table(curves[self._evaluator.data.metrics[0].name])
-        scores = {name: curve.kept[:, 0] for name, curve in curves.items()}
-        return table.assign(**scores, measured_on=self._evaluator.resampling.name)
+        measured = self._measure(self._sizes())
+        scores = {name: curve.kept[:, 0] for name, curve in measured.curves.items()}
+        table = curve_table(measured.leading).assign(
+            **scores, measured_on=measured_on(self._evaluator)
+        )
+        if self._evaluator.data.has_original:
+            table[CHANGED] = measured.comparison.changed().loss
+        return table
 
     def to_dict(self) -> dict[str, Any]:
         """The figures of the summary, as ``--json`` prints them."""
-        return {**asdict(self._summary), "is_estimate": self._summary.is_estimate}
+        summary = self._summary
+        return {**asdict(summary), "is_estimate": summary.is_estimate, "verdict": verdict(summary)}
 
     def report(self, path: str | PathLike[str] | None = None) -> str | Path:
         """One self-contained HTML page: written to `path`, which is returned, or else as text.
@@ -76,10 +90,16 @@ class Result:
     def _repr_html_(self) -> str:
         from thinwood._report.page import render_card
 
-        return render_card(self._summary)
+        with showing_progress():
+            return render_card(self._summary, self._latency)
 
     def __str__(self) -> str:
-        return text.render_text(self._summary)
+        with showing_progress():  # the summary may take long, and someone is waiting for it
+            return text.render_text(self._summary, self._latency)
+
+    @cached_property
+    def _latency(self) -> tuple[float, float] | None:
+        return None
 
     @cached_property
     def _summary(self) -> Summary:
@@ -99,11 +119,11 @@ class Result:
         sizes = self._sizes()
         if self._evaluator.reducer.makes_new_trees:  # large ones take long, and say little here
             sizes = [size for size in sizes if size < 3 * self._found.size]
-        return {name: curve_table(curve) for name, curve in self._curves(sizes).items()}
+        return {name: curve_table(curve) for name, curve in self._measure(sizes).curves.items()}
 
-    def _curves(self, sizes: list[int]) -> dict[str, Curve]:
+    def _measure(self, sizes: list[int]) -> Measured:
         with self._measuring():
-            return self._evaluator.curves(sizes)
+            return self._evaluator.measure(sizes)
 
     @contextmanager
     def _measuring(self) -> Iterator[None]:
@@ -120,6 +140,30 @@ class ModelResult(Result):
         super().__init__(found)
         self._data, self.model = data, data.fitted.with_ensemble(found.candidate.build())
         self._verify(self.model, what)
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        """How far the result departs from the original: a row for all rows, and one a segment.
+
+        ``share`` is that of the decisions that differ, and ``low`` and ``high`` bound it at 95%.
+        For numbers it is the root mean square difference over the original's standard deviation.
+        The shifts are of a value, or of the probability that moves most in a row. Then come each
+        class's predicted rate before and after, and the shares that go from one class to another.
+        """
+        assert self._summary.changes is not None
+        return changes_table(self._summary.changes)
+
+    @cached_property
+    def _latency(self) -> tuple[float, float]:
+        """Seconds for one row, before and after."""
+        row, timed_call = (
+            take_rows(self._data.verifier.X, slice(1)),
+            self._data.settings.format.timed_call,
+        )
+        before, after = (
+            timed_call(model, row) for model in (self._data.fitted.snapshot(), self.model)
+        )
+        return median_seconds(before, _PATIENCE), median_seconds(after, _PATIENCE)
 
     def _verify(self, model: Any, what: str = "the saved file") -> None:
         verifier = self._data.verifier

@@ -20,6 +20,8 @@ def select(
     metric: Any = None,
     tolerance: float | None = None,
     confidence: float | None = None,
+    threshold: float | None = None,
+    pos_label: Any = None,
     kind: str = "auto",
     classes: Any = None,
     rows: str = "auto",
@@ -51,7 +53,9 @@ def select(
         Whether these rows trained the members. "auto" assumes that they did not.
     validation : (predictions, y), optional
         Unseen rows that score the result and choose no member.
-    method, size, metric, tolerance, confidence, sample_weight, groups, cv, random_state, n_jobs
+    method, size, metric, tolerance, confidence, threshold, pos_label
+        As in `thinwood.prune`.
+    sample_weight, groups, cv, random_state, n_jobs
         As in `thinwood.prune`.
 
     Returns

@@ -55,7 +55,7 @@ def compare(
     chosen = {name: find_method(name) for name in wanted if name != "fair"}
     counts = [check_size(options.parse_size(size), pool_size) for size in options.parse_list(sizes)]
     tables = Tables(dialect, notify, target, groups=groups)
-    X, y, _, units = tables.to_train_on(data, "classification")
+    X, y, _, units, _ = tables.to_train_on(data, "classification")
     check_table(X, y)
     dataset = ExperimentData.of(data.name.lstrip(".").partition(".")[0], X, y)
     dataset = replace(dataset, groups=check_groups(units, "--groups", len(y)))

@@ -14,9 +14,9 @@ from thinwood._io.dialect import Dialect
 def compress(
     dialect: Dialect,
     data: options.Data,
-    target: options.Target,
     model: Annotated[Path, Option(metavar="FILE", help=options.MODEL_HELP)],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=options.OUTPUT_HELP)],
+    target: options.OptionalTarget = None,
     max_nodes: Annotated[
         int | None, Option(metavar="N", help="A limit on the splits and leaves of all trees.")
     ] = None,
@@ -24,6 +24,13 @@ def compress(
     metric: options.Metric = None,
     tolerance: options.Tolerance = None,
     confidence: options.Confidence = None,
+    max_changed: options.MaxChanged = None,
+    threshold: options.Threshold = None,
+    pos_label: options.PosLabel = None,
+    segments: options.Segments = None,
+    learn_from: Annotated[
+        str, Option(metavar="KIND", help="auto, model to imitate the original, or labels.")
+    ] = "auto",
     rows: options.Rows = "auto",
     validation: options.Validation = None,
     weights: options.Weights = None,

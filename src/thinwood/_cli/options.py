@@ -25,6 +25,10 @@ Data = Annotated[
     ),
 ]
 Target = Annotated[str, Option(metavar="COL", help=TARGET_HELP)]
+OptionalTarget = Annotated[
+    str | None,
+    Option(metavar="COL", help=f"{TARGET_HELP} Without it, the result follows the original."),
+]
 Method = Annotated[str, Option(metavar="NAME", help=f"One of {METHODS}.")]
 Size = Annotated[
     str | None, Option(metavar="N", help="Members to keep: a count, or a fraction such as 0.15.")
@@ -34,7 +38,8 @@ Metric = Annotated[
     Option(
         metavar="NAME",
         help="accuracy (or rmse, for numbers) by default; balanced_accuracy, f1, f1_macro, "
-        "roc_auc, log_loss, brier, mse, mae, r2, or any scikit-learn scorer.",
+        "recall, precision, roc_auc, average_precision, log_loss, brier, mse, mae, r2, or any "
+        "scikit-learn scorer.",
     ),
 ]
 Tolerance = Annotated[
@@ -43,7 +48,27 @@ Tolerance = Annotated[
 ]
 Confidence = Annotated[
     float | None,
-    Option(metavar="C", help="Make the tolerance a promise at this level, such as 0.95."),
+    Option(metavar="C", help="Make the limits a promise at this level, such as 0.95."),
+]
+MaxChanged = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="The decisions that may change: 0.01 is 1%. Needs no --target."),
+]
+Threshold = Annotated[
+    float | None,
+    Option(metavar="P", help="Decide for --pos-label wherever it is at least this probable."),
+]
+PosLabel = Annotated[
+    str | None,
+    Option(
+        metavar="LABEL",
+        help="The class of --threshold, recall, precision and average_precision. By default 1, "
+        "or else the rarest.",
+    ),
+]
+Segments = Annotated[
+    str | None,
+    Option(metavar="COLS", help="Columns, with commas, by whose values changes are also shown."),
 ]
 MaxBytes = Annotated[
     str | None, Option(metavar="SIZE", help="A limit on the saved file, such as 500kB.")

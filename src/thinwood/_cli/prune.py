@@ -17,8 +17,8 @@ from thinwood._utils.errors import InputError
 def prune(
     dialect: Dialect,
     data: options.Data,
-    target: options.Target,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=options.OUTPUT_HELP)],
+    target: options.OptionalTarget = None,
     model: Annotated[Path | None, Option(metavar="FILE", help=options.MODEL_HELP)] = None,
     pool: Annotated[
         str | None,
@@ -32,6 +32,10 @@ def prune(
     metric: options.Metric = None,
     tolerance: options.Tolerance = None,
     confidence: options.Confidence = None,
+    max_changed: options.MaxChanged = None,
+    threshold: options.Threshold = None,
+    pos_label: options.PosLabel = None,
+    segments: options.Segments = None,
     max_bytes: options.MaxBytes = None,
     max_latency: Annotated[
         str | None, Option(metavar="TIME", help="A limit on one call to predict, such as 2ms.")

@@ -28,6 +28,8 @@ def select(
     metric: options.Metric = None,
     tolerance: options.Tolerance = None,
     confidence: options.Confidence = None,
+    threshold: options.Threshold = None,
+    pos_label: options.PosLabel = None,
     bags: Annotated[
         int | None,
         Option(metavar="N", min=1, help="With greedy: select in N random halves of the pool."),
@@ -56,12 +58,15 @@ def select(
         raise InputError("--apply and -o go together: the predictions to blend, and the result.")
     if bags is not None and method != "greedy":
         raise InputError(f"--bags is a setting of greedy, not {method}. Add --method greedy.")
+    import pandas as pd
+
     import thinwood
     from thinwood._cli.methods import find_method
     from thinwood._io.output import check_outputs
     from thinwood._io.tables import write_table
     from thinwood._io.tables.labelled import Tables
     from thinwood._io.tables.predictions import PredictionFiles, prediction_table
+    from thinwood._io.tables.targets import as_label
     from thinwood._io.tables.writing import check_table_name
     from thinwood._report import text
 
@@ -79,9 +84,11 @@ def select(
         metric=metric,
         tolerance=tolerance,
         confidence=confidence,
+        threshold=threshold,
+        pos_label=as_label(pos_label, pd.unique(given.y)),
         kind=kind,
         rows=rows,
-        validation=None if validation is None else files.labelled(validation),
+        validation=None if validation is None else files.labelled(validation)[:4],
         sample_weight=given.weights,
         groups=given.groups,
         random_state=seed,

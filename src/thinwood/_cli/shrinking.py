@@ -15,12 +15,14 @@ from thinwood._io.formats.loading import load_model
 from thinwood._io.formats.registry import format_to_write
 from thinwood._io.output import check_outputs
 from thinwood._io.tables.labelled import Tables
+from thinwood._io.tables.targets import as_label
 from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._metrics.registry import is_for_regression
 from thinwood._models.model import FittedModel
 from thinwood._search.goal import check_goal
 from thinwood._search.settings import Settings
 from thinwood._utils.checks import check_jobs
+from thinwood._utils.errors import InputError
 from thinwood._utils.limits import check_members
 
 
@@ -29,7 +31,9 @@ def shrink(
     *,
     dialect: Dialect,
     data: Path,
-    target: str,
+    target: str | None,
+    pos_label: str | None,
+    segments: str | None,
     output: Path,
     model: Path | None,
     validation: Path | None,
@@ -50,7 +54,8 @@ def shrink(
     """Takes a command's flags. `keywords` are those that `Settings` has by the same name."""
     # Mistakes that can be found at once are, before any training.
     check_outputs([output, report], [data, model, validation])
-    tables = Tables(dialect, notify, target, weights, groups, scheduler is not None)
+    named = options.parse_list(segments)
+    tables = Tables(dialect, notify, target, weights, groups, scheduler is not None, named)
     settings = Settings(
         format=format_to_write(output, model),
         method=find_method(method),
@@ -63,6 +68,8 @@ def shrink(
         ensemble = FittedModel(load_model(model, notify)).given
         given = tables.for_model(ensemble, data)
     else:
+        if target is None:
+            raise InputError("--pool trains on labels. Name their column in --target.")
         check_pool(pool)
         check_members(pool_size)
         check_goal(settings, pool_size)
@@ -72,9 +79,15 @@ def shrink(
         settings = replace(settings, rows=JUST_FITTED) if settings.rows == "auto" else settings
     settings.format.check_supported(ensemble)
     held_out = None if validation is None else tables.for_model(ensemble, validation, main=False)
-    X, y, weight, group = given
-    settings = replace(settings, validation=held_out, sample_weight=weight, groups=group)
-    _save_and_print(run(ensemble, X, y, settings), output, report, as_json)
+    settings = replace(
+        settings,
+        validation=held_out and held_out[:4],
+        sample_weight=given.weights,
+        groups=given.groups,
+        segments=(held_out or given).segments,
+        pos_label=as_label(pos_label, FittedModel(ensemble).adapter.classes if pos_label else None),
+    )
+    _save_and_print(run(ensemble, given.X, given.y, settings), output, report, as_json)
 
 
 def _save_and_print(result: ModelResult, output: Path, report: Path | None, as_json: bool) -> None:

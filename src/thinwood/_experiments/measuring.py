@@ -33,7 +33,7 @@ class _AllClasses(Outputs):
         self._outputs, self.n_members = outputs, outputs.n_members
         self.classes = np.arange(n_classes)
 
-    def read(self, rows: slice) -> Floats:
+    def read(self, rows: slice | Ints) -> Floats:
         known = self._outputs.read(rows)
         if known.shape[-1] == self.n_outputs:
             return known

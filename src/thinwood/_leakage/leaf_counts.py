@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.arrays import Array, Bits, Bools, Floats, Ints
 
 LEAVES_FOR_CONFIDENCE = 8  # with fewer, unseen rows often fill a tree as training rows would
 FAR_MORE = 8  # so many times the training rows fill every leaf, whatever they are
 _LEAVES_TO_SPEAK_ALONE = 100
 _TINY_LEAVES_TO_SPEAK = 200
 _LARGE_NODES_TO_SPEAK = 16
+_CHANCE_MATCH = 0.01
+_FEWEST_DISPUTED, _MOST_DISPUTED = 20, 300
 
 
 def leaf_counts(tree: Any, leaf_of_row: Ints) -> tuple[Ints, Ints]:
@@ -101,6 +103,22 @@ def memorised(certainties: Floats, share: float, spread: float) -> bool | None:
     # Without bootstrapping nothing is contested; but the trees must be deep enough to object.
     objecting = (certainties == 1).mean() > 0.25
     return True if objecting and len(support) >= 50 and spread < 0.7 else None
+
+
+def share_in_training(
+    rules_out: Bools, out_of_bag: Bits, n_training: int, left_out: float
+) -> float | None:
+    """Of the rows whose target many trees rule out, the share that are training rows, if it tells.
+
+    Only trees that left a training row out can rule out its target. For a new row, it is unlikely
+    that any one training row was left out by all of those trees. `rules_out` is (trees, rows).
+    """
+    needed = np.log(_CHANCE_MATCH / n_training) / np.log(left_out)
+    disputed = np.flatnonzero(rules_out.sum(axis=0) >= needed)[:_MOST_DISPUTED]
+    if len(disputed) < _FEWEST_DISPUTED or left_out * len(rules_out) < 2 * needed:
+        return None
+    in_common = (np.bitwise_and.reduce(out_of_bag[rules_out[:, row]]) for row in disputed)
+    return float(np.mean([rows.any() for rows in in_common]))
 
 
 def _contain(trained: list[Ints], given: list[Ints], sure: bool) -> bool:

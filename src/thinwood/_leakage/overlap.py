@@ -17,6 +17,7 @@ from thinwood._models.booster import Booster
 from thinwood._models.editing import estimators_within
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import family_of
+from thinwood._models.training import disguising_step
 from thinwood._models.wrappers import through, unwrap
 from thinwood._pool.outputs import target_outputs
 from thinwood._utils.arrays import Array, Bits, Ints
@@ -31,6 +32,8 @@ _MEMBERS_CHECKED = 16
 _ROWS_AT_ONCE = 65_536
 _LEAVES_AT_ONCE = 2**23
 _ROWS_PROBED = 2_000
+_SOME_ROWS, _MANY_ROWS = 0.05, 0.2  # of those that the trees dispute, which new rows are more often
+_INDEPENDENT = 0.9  # a dispersion
 # Before 1.8, fitting sent a few rows down the wrong side of splits on a feature with NaN.
 _MISCOUNTS_NAN = sklearn.__version__.startswith(("1.6.", "1.7."))
 
@@ -44,13 +47,18 @@ class TrainOverlap:
     assumed: bool = False
 
 
-def identify_rows(fitted: FittedModel, X: Any, target: Array, claim: str = "auto") -> TrainOverlap:
-    """What the rows are, given the evidence and what the caller says they are."""
+def identify_rows(
+    fitted: FittedModel, X: Any, target: Array, claim: str = "auto", is_labelled: bool = True
+) -> TrainOverlap:
+    """What the rows are, given the evidence and what the caller says they are.
+
+    Without labels, `target` holds the model's own answers.
+    """
     if claim not in (*_CLAIMS, JUST_FITTED):
         raise unknown_name("value of rows", claim, _CLAIMS)
     adapter = fitted.adapter
     with explaining_refusals(adapter.name):
-        found = _detect(fitted, X, target)
+        found = _detect(fitted, X, target, is_labelled)
     claimed = "training" if claim == JUST_FITTED else claim
     if claimed == "auto" or (claimed == found.kind and not found.assumed):
         return found
@@ -67,47 +75,38 @@ def identify_rows(fitted: FittedModel, X: Any, target: Array, claim: str = "auto
     reason = "the model was just fitted on them" if claim == JUST_FITTED else "you said so"
     if isinstance(adapter, BaggedAdapter) and found.kind != "training":
         # Out-of-bag rows are used only if their order is certain.
-        in_order = len(target) == adapter.n_training_rows and not _disguises_rows(fitted)
+        in_order = len(target) == adapter.n_training_rows and not disguising_step(fitted)
         if claim != JUST_FITTED or adapter.has_trees or not in_order:
             return TrainOverlap("shuffled", f"{reason}, but they do not match the members' samples")
     return TrainOverlap("training", reason)
 
 
-def out_of_bag(fitted: FittedModel, overlap: TrainOverlap, n_rows: int) -> Bits | None:
-    """(members, words): the training rows that each member left out, if there are any."""
-    adapter = fitted.adapter
-    if overlap.kind != "training" or not isinstance(adapter, BaggedAdapter):
-        return None
-    samples = (adapter.in_bag(member) for member in range(len(adapter.members)))
-    masks = np.stack([bits.pack(np.bincount(rows, minlength=n_rows) == 0) for rows in samples])
-    return masks if masks.any() else None
+def out_of_bag(adapter: BaggedAdapter, codes: Ints) -> Bits:
+    """(members, words): the training rows that each member saw none of the same code of."""
+    samples = (codes[adapter.in_bag(member)] for member in range(len(adapter.members)))
+    draws = (np.bincount(drawn, minlength=len(codes))[codes] for drawn in samples)
+    return np.stack([bits.pack(counts == 0) for counts in draws])
 
 
-def _detect(fitted: FittedModel, X: Any, target: Array) -> TrainOverlap:
+def _detect(fitted: FittedModel, X: Any, target: Array, is_labelled: bool) -> TrainOverlap:
     adapter = fitted.adapter
     if isinstance(adapter, Booster):
         found = _from_covers(fitted, adapter, X, target)
     elif not isinstance(adapter, BaggedAdapter):
-        found = _from_members(fitted, X, target)
+        found = _from_members(fitted, X, target, is_labelled)
     elif adapter.has_trees:
-        found = _from_leaves(fitted, adapter, X, target)
+        found = _from_leaves(fitted, adapter, X, target, is_labelled)
     else:
         found = _from_samples(fitted, adapter, X, target)
-    if found.kind == "unseen" and _disguises_rows(fitted):
+    if found.kind == "unseen" and disguising_step(fitted):
         if len(target) in _training_counts(adapter.model):
             return TrainOverlap("shuffled", "the model was fitted on just as many", assumed=True)
         return replace(found, assumed=True)
     return found
 
 
-def _disguises_rows(fitted: FittedModel) -> bool:
-    """Target encoders and resamplers gave the members other rows in training than they give now."""
-    steps = estimators_within([wrapper.around(None) for wrapper in fitted.wrappers])
-    return any(type(s).__name__ == "TargetEncoder" or hasattr(s, "fit_resample") for s in steps)
-
-
 def _from_leaves(
-    fitted: FittedModel, adapter: BaggedAdapter, X: Any, target: Array
+    fitted: FittedModel, adapter: BaggedAdapter, X: Any, target: Array, is_labelled: bool
 ) -> TrainOverlap:
     checked, n_rows = spread(len(adapter.members), _MEMBERS_CHECKED), len(target)
     trees = [adapter.members[member].tree_ for member in checked]
@@ -143,17 +142,31 @@ def _from_leaves(
         return TrainOverlap("unseen", reason, assumed=True)
 
     rows = spread(n_rows, _ROWS_PROBED)
-    prepared = fitted.prepare(take_rows(X, rows))
+    prepared, probed = fitted.prepare(take_rows(X, rows)), target[rows]
+    if not is_labelled and adapter.classes is None:  # most trees give a training row's own target
+        probed = np.median(adapter.outputs(prepared)[..., 0], axis=0)
     dispersion = leaf_counts.dispersion(trained, given)
-    certainties = [
-        _certainty(tree, adapter.leaves(member, prepared), target[rows], adapter.n_outputs)
-        for member, tree in enumerate(adapter.members)
-    ]
-    share = np.mean([t.sum() for t in trained]) / n_training
-    memorised = leaf_counts.memorised(np.array(certainties), float(share), dispersion)
+    certainties = np.array(
+        [
+            _certainty(tree, adapter.leaves(member, prepared), probed, adapter.n_outputs)
+            for member, tree in enumerate(adapter.members)
+        ]
+    )
+    share = float(np.mean([t.sum() for t in trained]) / n_training)
+    memorised = None
+    if is_labelled or adapter.classes is None or share >= 1:  # any winning class has many votes
+        memorised = leaf_counts.memorised(certainties, share, dispersion)
     if memorised:
         return TrainOverlap("shuffled", "the trees know their targets too well for new rows")
-    if memorised is None and not (sure and 2 * n_rows >= n_training and dispersion > 0.7):
+    known = None
+    if share < 1 and adapter.n_training_rows:
+        masks = out_of_bag(adapter, np.arange(n_training))
+        known = leaf_counts.share_in_training(certainties == 0, masks, n_training, 1 - share)
+    if known is not None and known >= _SOME_ROWS:
+        reason = "the trees know some of them as they know their training rows"
+        return TrainOverlap("shuffled" if known >= _MANY_ROWS else "unseen", reason, assumed=True)
+    is_telling = memorised is not None or (sure and 2 * n_rows >= n_training)
+    if known is None and not (is_telling and dispersion > _INDEPENDENT):
         reason = "they are not the training set, but the trees cannot tell if they are part of it"
         return TrainOverlap("unseen", reason, assumed=True)
     return TrainOverlap("unseen", "they fill the leaves unlike the training rows")
@@ -236,7 +249,7 @@ def _from_samples(
     return TrainOverlap("shuffled" if about_as_many else "unseen", reason, assumed=True)
 
 
-def _from_members(fitted: FittedModel, X: Any, target: Array) -> TrainOverlap:
+def _from_members(fitted: FittedModel, X: Any, target: Array, is_labelled: bool) -> TrainOverlap:
     """An ensemble that keeps no samples may hold trees that do, or members that know a count."""
     adapter, trained, given, refuted = fitted.adapter, [], [], False
     # Asking the members takes all rows at once, so of partitions only the count is known.
@@ -251,7 +264,7 @@ def _from_members(fitted: FittedModel, X: Any, target: Array) -> TrainOverlap:
             given.append(ours)
         elif family_of(inner).adapter:
             try:
-                found = _detect(FittedModel(adapter.members[index]), prepared, target)
+                found = _detect(FittedModel(adapter.members[index]), prepared, target, is_labelled)
             except ThinwoodError:  # one that we could not prune is still a fine member
                 continue
             if found.kind != "unseen" and not found.assumed:

@@ -24,7 +24,7 @@ class Targets(NamedTuple):
         return cls(target, weight, np.zeros(len(target), np.int64), 1)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Metric(ABC):
     name: str
     higher_is_better: bool
@@ -36,6 +36,7 @@ class Metric(ABC):
     # What one row counts for: as one of "all" rows, as one of its "class", or "unbounded";
     # "rarest" is unbounded too, and may rest on a single class.
     row_weight: str = "unbounded"
+    is_ranking: bool = False  # depends only on the order of the rows' scores
     is_squared_error: bool = False  # ranks averages exactly as their squared error does
     note: str | None = None
 
@@ -55,7 +56,7 @@ class Metric(ABC):
         return whole - kept if self.higher_is_better else kept - whole
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Summed(Metric):
     """A function of sums over rows, so no predictions are held."""
 
@@ -66,12 +67,17 @@ class Summed(Metric):
         return self.sums(targets, predictions)
 
     def replicates(self, tally: Floats) -> Floats:
-        total = tally.sum(axis=1, keepdims=True)
         with np.errstate(invalid="ignore", divide="ignore"):
-            return self.finish(np.concatenate([total, total - tally], axis=1))
+            return self.finish(leaving_each_bucket_out(tally))
 
 
-@dataclass(frozen=True, kw_only=True)
+def leaving_each_bucket_out(sums: Floats) -> Floats:
+    """(ensembles, 1 + buckets, ...): the total, then the total less each bucket."""
+    total = sums.sum(axis=1, keepdims=True)
+    return np.concatenate([total, total - sums], axis=1)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Gathered(Metric):
     """A function of all the predictions at once, such as a ranking."""
 

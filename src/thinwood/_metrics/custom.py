@@ -3,13 +3,14 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from thinwood._metrics.base import Gathered, Metric, Targets
+from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, reason
 
@@ -32,11 +33,12 @@ class _EchoRegressor(RegressorMixin, _Echo):  # type: ignore[misc]
 
 
 class _EchoClassifier(ClassifierMixin, _Echo):  # type: ignore[misc]
-    def __init__(self, classes: Array) -> None:
+    def __init__(self, classes: Array, decision: Decision) -> None:
         self.classes = self.classes_ = classes
+        self.decision = decision
 
     def predict(self, X: Floats) -> Array:
-        return np.asarray(self.classes_[X.argmax(axis=1)])
+        return np.asarray(self.classes_[self.decision(X)])
 
     def predict_proba(self, X: Floats) -> Floats:
         return X
@@ -48,9 +50,14 @@ class _Call:
     form: str  # one of _FORMS, or "scorer"
     classes: Array | None
     weighted: bool
+    decision: Decision
 
     def __call__(self, target: Array, weight: Floats, predictions: Floats) -> float:
-        echo = _EchoRegressor() if self.classes is None else _EchoClassifier(self.classes)
+        echo = (
+            _EchoRegressor()
+            if self.classes is None
+            else _EchoClassifier(self.classes, self.decision)
+        )
         y = target if self.classes is None else self.classes[target]
         options = {"sample_weight": weight} if self.weighted else {}
         with warnings.catch_warnings():
@@ -75,13 +82,18 @@ class _Call:
 
 
 def custom_metric(
-    function: Any, name: str, classes: Array | None, target: Array, weighted: bool
+    function: Any,
+    name: str,
+    classes: Array | None,
+    target: Array,
+    weighted: bool,
+    decision: Decision,
 ) -> Metric:
     """Learn what a function takes, and which way is better, by trying it on made-up predictions."""
     weight, (perfect, good, poor) = np.ones(len(target)), _made_up(target, classes)
     complaint = "it scores good and poor predictions alike"
     for form in _forms(function, classes):
-        call = _Call(function, form, classes, weighted)
+        call = _Call(function, form, classes, weighted, MOST_PROBABLE)
         try:
             scores = [call(target, weight, predictions) for predictions in (perfect, good, poor)]
         except (ValueError, TypeError, IndexError, AttributeError) as error:
@@ -95,7 +107,8 @@ def custom_metric(
                 higher_is_better=higher,
                 perfect=scores[0] if np.isfinite(scores[0]) else np.nan,
                 row_weight="unbounded" if classes is None else "rarest",
-                of_one=call.replicates,
+                is_ranking=poor.shape[1] == 2 and _is_ranking(call, target, poor),
+                of_one=replace(call, decision=decision).replicates,
                 note=None
                 if form == "scorer"
                 else f"The metric {name} is given {_FORMS[form]}, and {better} counts as better.",
@@ -105,6 +118,13 @@ def custom_metric(
         f"The metric {name} cannot score these rows: {complaint}. Pass a function of {signature} "
         "that returns a number, or a scorer from sklearn.metrics.make_scorer."
     )
+
+
+def _is_ranking(call: _Call, target: Array, predictions: Floats) -> bool:
+    """Whether the score stays when all decisions change, but the order of the rows does not."""
+    lower = np.column_stack([1 - predictions[:, 1] / 8, predictions[:, 1] / 8])
+    first, second = (call(target, np.ones(len(target)), own) for own in (predictions, lower))
+    return first == second
 
 
 def _forms(function: Any, classes: Array | None) -> list[str]:

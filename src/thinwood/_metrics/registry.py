@@ -1,5 +1,6 @@
 """Metrics by name."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,31 +8,17 @@ from typing import Any
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from thinwood._metrics import sums
-from thinwood._metrics.auc import auc_replicates
-from thinwood._metrics.base import Gathered, Metric, Summed
+from thinwood._metrics.base import Gathered, Metric, Summed, Targets
 from thinwood._metrics.custom import custom_metric
-from thinwood._utils.arrays import Array
+from thinwood._metrics.decision import MOST_PROBABLE, Decision
+from thinwood._metrics.ranking import auc_replicates, average_precision_replicates
+from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, InputTypeError, unknown_name
 
-_share = partial(Summed, higher_is_better=True, perfect=1, tolerance=0.005, sums=sums.confusion)
+_share = partial(Summed, higher_is_better=True, perfect=1, tolerance=0.005)
 _error = partial(Summed, higher_is_better=False, perfect=0, finish=sums.mean)
+_ranking = partial(Gathered, higher_is_better=True, perfect=1, row_weight="class", is_ranking=True)
 
-_CLASSIFICATION: list[Metric] = [
-    _share(name="accuracy", finish=sums.accuracy, row_weight="all"),
-    _share(name="balanced_accuracy", finish=sums.balanced_accuracy, row_weight="class"),
-    _share(name="f1", finish=sums.f1, row_weight="class"),
-    _share(name="f1_macro", finish=sums.f1_macro, row_weight="class"),
-    Gathered(
-        name="roc_auc",
-        higher_is_better=True,
-        perfect=1,
-        tolerance=0.002,
-        row_weight="class",
-        of_one=auc_replicates,
-    ),
-    _error(name="log_loss", sums=sums.log_loss_sums),
-    _error(name="brier", sums=sums.brier, is_squared_error=True),
-]
 _R2 = _share(name="r2", sums=partial(sums.explained, 0.0), finish=sums.r2, is_squared_error=True)
 _REGRESSION: list[Metric] = [
     _error(
@@ -48,11 +35,13 @@ _REGRESSION: list[Metric] = [
 _TAKEN_NAMES = (
     *("", "lambda", "accuracy", "log_loss", "rmse", "mae"),
     *("size", "score", "whole", "arbitrary", "loss", "loss_low", "loss_high", "measured_on"),
+    "changed",
 )
 _ALIASES = {
     "auc": "roc_auc",
     "roc_auc_ovr": "roc_auc",
     "f1_micro": "accuracy",
+    "average_precision_score": "average_precision",
     "logloss": "log_loss",
     "brier_score": "brier",
     "brier_score_loss": "brier",
@@ -66,16 +55,44 @@ def is_for_regression(metric: Any) -> bool:
     return isinstance(metric, str) and _canonical(metric) in {m.name for m in _REGRESSION}
 
 
-def metrics_for(metric: Any, classes: Array | None, target: Array, weighted: bool) -> list[Metric]:
+def metrics_for(
+    metric: Any,
+    classes: Array | None,
+    target: Array,
+    weighted: bool,
+    decision: Decision = MOST_PROBABLE,
+) -> list[Metric]:
     """The metric asked for, then those that are always shown beside it."""
     usual = ["rmse", "mae"] if classes is None else ["accuracy", "log_loss"]
-    chosen = [_resolve(one, classes, target, weighted) for one in (metric or usual[0], *usual)]
+    names = metric or usual[0], *usual
+    chosen = [_resolve(one, classes, target, weighted, decision) for one in names]
     return [chosen[0], *(one for one in chosen[1:] if one.name != chosen[0].name)]
 
 
-def recalls(n_classes: int) -> list[Metric]:
-    by_class = partial(_share, row_weight="class")
-    return [by_class(name=str(c), finish=partial(sums.recall, c)) for c in range(n_classes)]
+def classification_metrics(n_classes: int, decision: Decision) -> dict[str, Metric]:
+    positive, counts = decision.positive, confusion_for(decision)
+    by_class = partial(_share, sums=counts, row_weight="class")
+    ranked = [positive] if n_classes == 2 or decision.is_named else range(n_classes)
+    f1_class = positive if decision.is_named or decision.threshold else 1
+    metrics = [
+        _share(name="accuracy", sums=counts, finish=sums.accuracy, row_weight="all"),
+        by_class(name="balanced_accuracy", finish=sums.balanced_accuracy),
+        by_class(name="f1", finish=partial(sums.f1, f1_class)),
+        by_class(name="f1_macro", finish=sums.f1_macro),
+        *(
+            by_class(name=name, finish=partial(finish, positive), tolerance=None)
+            for name, finish in (("recall", sums.recall), ("precision", sums.precision))
+        ),
+        _ranking(name="roc_auc", tolerance=0.002, of_one=auc_replicates),
+        _ranking(name="average_precision", of_one=partial(average_precision_replicates, ranked)),
+        _error(name="log_loss", sums=sums.log_loss_sums),
+        _error(name="brier", sums=sums.brier, is_squared_error=True),
+    ]
+    return {metric.name: metric for metric in metrics}
+
+
+def confusion_for(decision: Decision) -> Callable[[Targets, Floats], Floats]:
+    return sums.confusion if decision.threshold is None else partial(sums.confusion_under, decision)
 
 
 def _canonical(name: str) -> str:
@@ -83,29 +100,35 @@ def _canonical(name: str) -> str:
     return _ALIASES.get(plain, plain)
 
 
-def _resolve(metric: Any, classes: Array | None, target: Array, weighted: bool) -> Metric:
+def _resolve(
+    metric: Any, classes: Array | None, target: Array, weighted: bool, decision: Decision
+) -> Metric:
     if callable(metric):
         name = getattr(getattr(metric, "_score_func", metric), "__name__", "").strip("<>")
         # It must not take the place of a metric of ours, or of a column of the curve.
         taken = name in _TAKEN_NAMES
         name = f"custom_{name}".removesuffix("_lambda").rstrip("_") if taken else name
-        return custom_metric(metric, name, classes, target, weighted)
+        return custom_metric(metric, name, classes, target, weighted, decision)
     if not isinstance(metric, str):
         raise InputTypeError(
             f"metric is {metric!r}. Pass a name such as 'accuracy', or a function."
         )
 
-    known = {one.name: one for one in (_REGRESSION if classes is None else _CLASSIFICATION)}
+    for_numbers = {one.name: one for one in _REGRESSION}
+    for_classes = classification_metrics(2 if classes is None else len(classes), decision)
+    known = for_numbers if classes is None else for_classes
     name = _canonical(metric)
     if name == "r2" and classes is None:
         return replace(_R2, sums=partial(sums.explained, float(target.mean())))
-    if name == "f1" and classes is not None and len(classes) > 2:
-        raise InputError(f"f1 needs two classes, and there are {len(classes)}. Use f1_macro.")
+    if name == "f1" and classes is not None and len(classes) > 2 and not decision.is_named:
+        raise InputError(
+            f"f1 needs two classes, and there are {len(classes)}. Use f1_macro, or set pos_label."
+        )
     if name in known:
         return known[name]
-    if name in {one.name for one in (*_REGRESSION, *_CLASSIFICATION)}:
+    if name in for_numbers | for_classes:
         task = "regression" if classes is None else "classification"
         raise InputError(f"{metric} is no metric for {task}. Use one of: {', '.join(known)}.")
     if metric in get_scorer_names():
-        return custom_metric(get_scorer(metric), metric, classes, target, weighted)
+        return custom_metric(get_scorer(metric), metric, classes, target, weighted, decision)
     raise unknown_name("metric", metric, [*known, "any scikit-learn scorer"])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from thinwood._metrics.base import Targets
+from thinwood._metrics.decision import Decision
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import kernel
 
@@ -14,20 +15,37 @@ def confusion(targets: Targets, predictions: Floats) -> Floats:
     return _confusion(predictions, *targets)
 
 
+def confusion_under(decision: Decision, targets: Targets, predictions: Floats) -> Floats:
+    return confusion(targets, np.eye(predictions.shape[-1])[decision(predictions)])
+
+
 def accuracy(sums: Floats) -> Floats:
     return np.asarray(sums[..., 0, :].sum(axis=-1) / sums[..., 1, :].sum(axis=-1))
 
 
 def recall(code: int, sums: Floats) -> Floats:
-    return sums[..., 0, code] / sums[..., 1, code]
+    present = sums[..., 1, code] > 1e-12 * sums[..., 1, :].sum(axis=-1)  # see `_mean_over_present`
+    return np.where(present, sums[..., 0, code] / sums[..., 1, code], np.nan)
+
+
+def precision(code: int, sums: Floats) -> Floats:
+    return np.nan_to_num(sums[..., 0, code] / sums[..., 2, code])
+
+
+def predicted_rate(code: int, sums: Floats) -> Floats:
+    return np.asarray(sums[..., 2, code] / sums[..., 1, :].sum(axis=-1))
+
+
+def error_rate(sums: Floats) -> Floats:
+    return np.maximum(1 - accuracy(sums), 0)
 
 
 def balanced_accuracy(sums: Floats) -> Floats:
     return _mean_over_present(sums[..., 0, :], sums[..., 1, :])
 
 
-def f1(sums: Floats) -> Floats:
-    return np.nan_to_num(2 * sums[..., 0, 1] / (sums[..., 1, 1] + sums[..., 2, 1]))
+def f1(code: int, sums: Floats) -> Floats:
+    return np.nan_to_num(2 * sums[..., 0, code] / (sums[..., 1, code] + sums[..., 2, code]))
 
 
 def f1_macro(sums: Floats) -> Floats:

@@ -12,7 +12,7 @@ from thinwood._models.sklearn.voting import as_voting
 from thinwood._models.wrappers import through, unwrap
 from thinwood._pool.choice import Choice
 from thinwood._pool.outputs import Outputs, RemoteOutputs
-from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.dask.partitions import Partitions, add
 from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals
 from thinwood._utils.limits import check_classes, check_members
@@ -50,6 +50,9 @@ class FittedModel:
         blocks = ((self.prepare(take_rows(X, span)), marks[..., span]) for span in spans)
         return reduce(add, (statistic(self.adapter, *block) for block in blocks))
 
+    def prepared_rows(self, X: Any) -> "PreparedRows":
+        return PreparedRows(self.adapter, self.prepare(X))
+
     def rebuild(self, choice: Choice) -> Any:
         """The model with only the choice in it, sharing nothing with the original."""
         return self.with_ensemble(self.adapter.rebuild(choice))
@@ -75,8 +78,8 @@ class FittedModel:
 class PreparedRows:
     """Some rows, in each form that a prediction may start from. None is computed twice."""
 
-    def __init__(self, fitted: FittedModel, X: Any) -> None:
-        self._adapter, self.prepared = fitted.adapter, fitted.prepare(X)
+    def __init__(self, adapter: Adapter, prepared: Any) -> None:
+        self._adapter, self.prepared = adapter, prepared
 
     @cached_property
     def outputs(self) -> Floats:
@@ -90,17 +93,20 @@ class PreparedRows:
 
 
 class ModelOutputs(Outputs):
-    def __init__(self, fitted: FittedModel, X: Any) -> None:
-        self._fitted, self._X = fitted, X
+    def __init__(self, fitted: FittedModel, X: Any, is_prepared: bool = False) -> None:
+        self._fitted, self._X, self._is_prepared = fitted, X, is_prepared
         self.n_members, self.classes = len(fitted.adapter.members), fitted.adapter.classes
 
-    def read(self, rows: slice) -> Floats:
-        return PreparedRows(self._fitted, take_rows(self._X, rows)).outputs
+    def read(self, rows: slice | Ints) -> Floats:
+        return self.prepared_rows(rows).outputs
 
-    def features(self, rows: slice) -> Any:
-        if not self._fitted.adapter.has_final_estimator:
-            return None
-        return PreparedRows(self._fitted, take_rows(self._X, rows)).features
+    def features(self, rows: slice | Ints) -> Any:
+        needed = self._fitted.adapter.has_final_estimator
+        return self.prepared_rows(rows).features if needed else None
+
+    def prepared_rows(self, rows: slice | Ints) -> PreparedRows:
+        fitted, X = self._fitted, take_rows(self._X, rows)
+        return PreparedRows(fitted.adapter, X) if self._is_prepared else fitted.prepared_rows(X)
 
 
 def outputs_on(fitted: FittedModel, X: Any) -> Outputs:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._models.model import FittedModel, PreparedRows
+from thinwood._models.model import FittedModel
 from thinwood._models.registry import as_predictor
 from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import VerificationError, explaining_refusals
@@ -18,8 +18,9 @@ class PredictionVerifier:
     """Compares a model's own predictions with ours, on rows spread over the table."""
 
     def __init__(self, fitted: FittedModel, X: Any) -> None:
-        self._fitted, self.X = fitted, take_rows(X, spread(count_rows(X), _ROWS))
-        self.rows = rows = PreparedRows(fitted, self.X)
+        self._fitted, self.positions = fitted, spread(count_rows(X), _ROWS)
+        self.X = take_rows(X, self.positions)
+        self.rows = rows = fitted.prepared_rows(self.X)
         combiner = fitted.adapter.combiner
         self.whole: Floats = combiner.predict([combiner.whole()], rows.outputs, rows.features)[0]
 

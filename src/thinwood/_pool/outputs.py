@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._utils.arrays import Array, Codes, Floats, code_type
+from thinwood._utils.arrays import Array, Codes, Floats, Ints, code_type
 from thinwood._utils.dask.partitions import Partitions, refuse_to_gather
 
 
@@ -25,10 +25,10 @@ class Outputs(ABC):
         return self.classes
 
     @abstractmethod
-    def read(self, rows: slice) -> Floats:
+    def read(self, rows: slice | Ints) -> Floats:
         """(members, rows, outputs): probabilities, one-hot votes, or values."""
 
-    def features(self, rows: slice) -> Any:
+    def features(self, rows: slice | Ints) -> Any:
         """What a stack's final estimator reads, for the combiner that needs it."""
         return None
 
@@ -45,7 +45,7 @@ class SavedLabels(Outputs):
     def __init__(self, labels: Codes, classes: Array) -> None:
         self._labels, self.classes, self.n_members = labels, classes, labels.shape[1]
 
-    def read(self, rows: slice) -> Floats:
+    def read(self, rows: slice | Ints) -> Floats:
         return np.eye(self.n_outputs).take(self._labels[rows].T, axis=0)
 
     def as_given(self, blended: Floats) -> Array:
@@ -62,7 +62,7 @@ class SavedProbabilities(Outputs):
         self._probabilities, self.classes = probabilities, classes
         self.n_members = probabilities.shape[1]
 
-    def read(self, rows: slice) -> Floats:
+    def read(self, rows: slice | Ints) -> Floats:
         given = self._probabilities[rows]
         block = np.empty((self.n_members, len(given), self.n_outputs))
         if given.ndim == 2:
@@ -87,7 +87,7 @@ class SavedValues(Outputs):
     def __init__(self, values: Floats) -> None:
         self._values, self.n_members = values, values.shape[1]
 
-    def read(self, rows: slice) -> Floats:
+    def read(self, rows: slice | Ints) -> Floats:
         return np.ascontiguousarray(self._values[rows].T)[..., None]
 
     def as_given(self, blended: Floats) -> Array:
@@ -119,5 +119,5 @@ class RemoteOutputs(Outputs):
         self.rows, self.outputs_of, self.shared = rows, outputs_of, shared
         self.n_members, self.classes = like.n_members, like.classes
 
-    def read(self, rows: slice) -> Floats:
+    def read(self, rows: slice | Ints) -> Floats:
         refuse_to_gather("This method needs every member's output at once, which", "Use auto.")

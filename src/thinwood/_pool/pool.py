@@ -26,6 +26,7 @@ class Objective:
     combiner: Combiner | None = None
     costs: Floats | None = None  # (limits, members): the share of each limit that a member takes
     seed: int = 0
+    imitates: bool = False  # whether to follow the whole ensemble, and not the targets
 
 
 class Pool:
@@ -40,7 +41,8 @@ class Pool:
         The members' hard votes.
     residual_products : array of shape (members, members)
         Means over rows of the product of two members' residuals, out of bag where that applies.
-        The squared error of an average of members is the mean of their entries.
+        The squared error of an average of members is the mean of their entries. Where the whole
+        ensemble is to be imitated, as when there are no labels, residuals are taken from its mean.
     """
 
     def __init__(
@@ -65,12 +67,17 @@ class Pool:
         self._require_voters("averages members")
         if self._shared_products is not None:
             return read_only(self._shared_products())
-        return read_only(residual_products(self._sample, self._mask()[None])[0])
+        return read_only(self._residual_products(self._mask()[None])[0])
 
     @property
     def _metric(self) -> Metric:
         sample, metric = self._sample, self._objective.metric
         return metric or metrics_for(None, sample.outputs.classes, sample.target, False)[0]
+
+    def _residual_products(self, row_sets: Bools) -> Floats:
+        combiner = self._objective.combiner
+        imitated = combiner.weights if combiner and self._objective.imitates else None
+        return residual_products(self._sample, row_sets, imitated)
 
     def _require_voters(self, method_does: str) -> None:
         if isinstance(self._objective.combiner, AdditiveCombiner):
@@ -108,7 +115,7 @@ class Pool:
     def _on(self, row_sets: Sequence[Bools]) -> list["Pool"]:
         """The same pool on each set of rows. One pass over the rows serves them and this pool."""
         masks = np.array([*row_sets, self._mask()])
-        products = cache(partial(residual_products, self._sample, masks))
+        products = cache(partial(self._residual_products, masks))
 
         def products_of(index: int) -> Floats:
             return np.asarray(products()[index])

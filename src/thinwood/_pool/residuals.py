@@ -1,5 +1,7 @@
 """Mean products of members' residuals: the squared error of any average follows from them."""
 
+from functools import partial
+
 import numpy as np
 
 from thinwood._pool.outputs import target_outputs
@@ -7,12 +9,13 @@ from thinwood._pool.sample import Block, Sample
 from thinwood._utils.arrays import Bools, Floats
 
 
-def residual_products(sample: Sample, row_sets: Bools) -> Floats:
+def residual_products(sample: Sample, row_sets: Bools, imitated: Floats | None = None) -> Floats:
     """(row sets, members, members), for `row_sets` of shape (row sets, rows), in one pass.
 
-    On training rows, a pair's entry uses only the rows that both members left out of bag.
+    On training rows, a pair's entry uses only the rows that both members left out of bag. Given
+    the members' weights as `imitated`, their weighted mean takes the place of the target.
     """
-    products, weights = sample.sum(_block_sums, "Comparing members", row_sets)
+    products, weights = sample.sum(partial(_block_sums, imitated), "Comparing members", row_sets)
     means = np.empty_like(products)
     for mean, product, weight in zip(means, products, weights, strict=True):
         # A pair with no row in common, or a member with none at all, is taken to be average.
@@ -24,7 +27,7 @@ def residual_products(sample: Sample, row_sets: Bools) -> Floats:
     return np.asarray(means)
 
 
-def _block_sums(block: Block) -> Floats:
+def _block_sums(imitated: Floats | None, block: Block) -> Floats:
     n_members, membership = len(block.outputs), block.marks
     assert membership is not None
     sums = np.zeros((2, len(membership), n_members, n_members))
@@ -33,18 +36,21 @@ def _block_sums(block: Block) -> Floats:
     while left.any():
         in_sets = membership[:, left.argmax()]
         alike = (membership == in_sets[:, None]).all(axis=0)
-        products = _products(block.where(alike))
+        products = _products(block.where(alike), imitated)
         for row_set in np.flatnonzero(in_sets):  # in place, where a mask would copy them all
             sums[:, row_set] += products
         left &= ~alike
     return sums
 
 
-def _products(block: Block) -> Floats:
+def _products(block: Block, imitated: Floats | None) -> Floats:
     """(2, members, members): sums of weighted residual products, and of their weights."""
     n_members, _, n_outputs = block.outputs.shape
     flat = block.outputs.reshape(n_members, -1)
-    y_true = target_outputs(block.target, n_outputs).ravel()
+    if imitated is None:
+        y_true = target_outputs(block.target, n_outputs).ravel()
+    else:
+        y_true = block.mean(imitated).ravel()
     # With many classes or easy rows, most cells are ones that every member has exactly right.
     live = (flat != y_true).any(axis=0)
     if n_outputs == 2:

@@ -1,4 +1,4 @@
-"""Labelled rows with a pool's outputs on them. Every statistic is a sum over its blocks."""
+"""Rows with a pool's outputs on them. Every statistic is a sum over its blocks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -32,7 +32,16 @@ class Block:
     weight: Floats
     out_of_bag: Bools | None  # (members, rows)
     features: Any  # see Outputs.features
-    marks: Array | None = None  # (..., rows): whatever else a statistic must know of each row
+    # (..., rows): whatever else a statistic must know of each row. It ignores rows marked only 0.
+    marks: Array | None = None
+
+    def mean(self, weights: Floats) -> Floats:
+        """(rows, outputs): over the members, or over those that left a row out if any did."""
+        if self.out_of_bag is None:
+            return np.asarray(np.tensordot(weights, self.outputs, axes=1) / weights.sum())
+        voters = weights[:, None] * (self.out_of_bag | ~self.out_of_bag.any(axis=0))
+        sums = np.einsum("mr,mrk->rk", voters, self.outputs)
+        return np.asarray(sums / voters.sum(axis=0)[:, None])
 
     def where(self, keep: Bools) -> "Block":
         if keep.all():
@@ -52,6 +61,7 @@ class Sample:
     """`out_of_bag` marks, for each member, the training rows that it did not see."""
 
     keeps_blocks = True
+    is_labelled = True  # or else `target` holds the whole ensemble's own decisions
 
     def __init__(
         self,
@@ -140,16 +150,23 @@ class Sample:
     def _apply(
         self, statistic: Callable[[Block], Statistic], marks: Array | None, span: slice
     ) -> Statistic:
-        kept = self._kept.get(span.start)
-        outputs, features = kept or (self.outputs.read(span), self.outputs.features(span))
-        if span.stop * outputs[:, 0].nbytes <= _CACHE_BYTES and self.keeps_blocks:
-            self._kept[span.start] = outputs, features
         rows, out_of_bag = np.arange(span.start, span.stop), None
         if self.out_of_bag is not None:
             words = self.out_of_bag[:, span.start // 64 : -(-span.stop // 64)]
             out_of_bag = bits.unpack(words, len(rows))
-        target, weight = self.target[span], self.weight[span]
-        marks = None if marks is None else marks[..., span]
+        cached_bytes = 8 * span.stop * self.n_members * self.outputs.n_outputs
+        keeps, read = self.keeps_blocks and cached_bytes <= _CACHE_BYTES, cast(slice | Ints, span)
+        if marks is not None and not keeps:
+            marked = np.atleast_2d(marks[..., span]).any(axis=0)
+            if 0 < marked.mean() < 0.5:
+                rows = read = rows[marked]
+                out_of_bag = None if out_of_bag is None else out_of_bag.compress(marked, axis=1)
+        kept = self._kept.get(span.start)
+        outputs, features = kept or (self.outputs.read(read), self.outputs.features(read))
+        if keeps:
+            self._kept[span.start] = outputs, features
+        target, weight = self.target[read], self.weight[read]
+        marks = None if marks is None else marks[..., read]
         return statistic(Block(rows, outputs, target, weight, out_of_bag, features, marks))
 
 

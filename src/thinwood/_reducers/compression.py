@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from thinwood._models.adapter import Adapter
+from thinwood._models.booster import Booster
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
 from thinwood._search.goal import Goal
@@ -15,10 +16,11 @@ from thinwood._search.reducer import Candidate, Reducer
 from thinwood._search.settings import Settings
 from thinwood._utils.arrays import Ints
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
-from thinwood._utils.errors import InputError, listing
+from thinwood._utils.errors import InputError, listing, unknown_name
 from thinwood._utils.rows import take_rows
 
 _STEP = 1.6
+_SOURCES = ("auto", "model", "labels")
 
 Compressor = Callable[[int], Candidate]  # the best model within so many nodes, whatever came before
 
@@ -31,8 +33,10 @@ class Compression(Reducer):
 
     def __init__(self, data: ModelDataset, member_nodes: Sequence[int], fewest_nodes: int) -> None:
         super().__init__(data)
+        self.learn_from = "model"
         _require_every_class(data)
-        _require_the_models_scale(data)
+        if data.settings.learn_from != "model" and data.sample.is_labelled:
+            _require_the_models_scale(data)
         self._nodes_up_to, self._weight = np.cumsum(member_nodes), data.sample.weight
         self.bounds = fewest_nodes, int(self._nodes_up_to[-1])
         self._compressors: dict[bytes, Compressor] = {}  # by the rows that they learn from
@@ -43,8 +47,10 @@ class Compression(Reducer):
         """Before any pass over the rows."""
         if goal.limits_loss and goal.has_budget:
             raise InputError(
-                "A budget and a tolerance or confidence both set the size. Pass only one."
+                "A budget and a tolerance, max_changed or confidence both set the size. Pass one."
             )
+        if settings.learn_from not in _SOURCES:
+            raise unknown_name("value of learn_from", settings.learn_from, _SOURCES)
         cls._check_model(adapter)
         validation = settings.validation if isinstance(settings.validation, tuple | list) else ()
         if any(map(is_dask, [X, *validation[:1]])):
@@ -89,14 +95,18 @@ def _require_every_class(data: ModelDataset) -> None:
     if classes is None or not len(absent := np.delete(classes, np.unique(data.sample.target))):
         return
     lacking = f"y has no row of the classes {listing(absent)}"
-    if data.seen:
+    if not data.sample.is_labelled:
+        lacking = f"the model gives no row the classes {listing(absent)}"
+    elif data.seen and data.settings.learn_from != "model":
         raise InputError(f"{lacking}. Pass rows of every class.")
     data.notes.append(f"Caution: {lacking}, so they may be lost.")
 
 
 def _require_the_models_scale(data: ModelDataset) -> None:
     """Leaves are fitted to y, so a raw target would quietly replace a model of its logarithm."""
-    if data.fitted.adapter.classes is not None:
+    adapter = data.fitted.adapter
+    # A model of counts may have been given each row's exposure, which moves them as far.
+    if adapter.classes is not None or (isinstance(adapter, Booster) and adapter.loss == "poisson"):
         return
     y_pred, target = data.verifier.whole[:, 0], data.sample.target
     low, high = np.quantile(target, [0.1, 0.9])

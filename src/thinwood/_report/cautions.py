@@ -4,28 +4,61 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from thinwood._report.summary import Score
+from thinwood._metrics.base import Targets
+from thinwood._metrics.ranking import auc_replicates
+from thinwood._report.summary import Changes, Score
+from thinwood._search.comparison import Comparison
 from thinwood._search.evaluator import Evaluator
+from thinwood._search.model_dataset import OFF_LEVEL
 from thinwood._search.search import SearchResult
 
 _MEMBERS_FOR_STEADY_ESTIMATES = 50
 _SUSPICIOUS_TOLERANCE = 0.2
+_MANY_CHANGES, _LARGE_DIFFERENCE = 0.03, 0.15
+_FEW_COPIES = 0.02
+_RANKS_WELL = 0.65
 
 
-def cautions(found: SearchResult, scores: Mapping[str, Score]) -> Iterator[str]:
+def cautions(
+    found: SearchResult,
+    scores: Mapping[str, Score],
+    comparison: Comparison,
+    changes: Changes | None,
+) -> Iterator[str]:
+    evaluator, score = found.evaluator, next(iter(scores.values()))
+    reducer, is_labelled = evaluator.reducer, evaluator.data.scored.is_labelled
+    if reducer.learn_from and changes is not None and not found.candidate.is_whole:
+        yield _what_was_learnt(evaluator, changes)
+    if evaluator.data.copies is not None:
+        n_rows, n_distinct = len(evaluator.data.copies), evaluator.data.copies.max() + 1
+        if n_distinct < (1 - _FEW_COPIES) * n_rows:
+            yield f"{n_rows - n_distinct:,} rows are copies of others, and never score their twins."
+    if not is_labelled:
+        return
     yield from _about_the_estimate(found, scores)
-    yield from _about_the_rows(found.evaluator, scores)
-    evaluator, score = found.evaluator, scores[found.evaluator.data.metrics[0].name]
-    if evaluator.reducer.makes_new_trees and not evaluator.resampling.why_no_estimate:
+    yield from _about_the_rows(evaluator, scores, comparison)
+    if reducer.makes_new_trees and not evaluator.resampling.why_no_estimate:
         gain = (score.kept - score.arbitrary) * (1 if score.higher_is_better else -1)
         if found.goal.tolerance is not None if found.candidate.is_whole else gain < 0:
             yield "Try prune as well: here, dropping whole members may do better."
 
 
+def _what_was_learnt(evaluator: Evaluator, changes: Changes) -> str:
+    reducer, data = evaluator.reducer, evaluator.data
+    is_many = changes.share >= (_MANY_CHANGES if changes.by_class else _LARGE_DIFFERENCE)
+    if reducer.learn_from == "labels":
+        other = " To stay closer to the original, set learn_from to 'model'."
+        return f"The new trees learnt from the labels.{other * is_many}"
+    because = f", as {reducer.why_imitates}" if reducer.why_imitates else ""
+    has_choice = data.sample.is_labelled and not data.combiner.has_rounds
+    other = " With learn_from set to 'labels' it would be a new model, which may score higher."
+    return f"The new trees imitate the original{because}.{other * (is_many and has_choice)}"
+
+
 def _about_the_estimate(found: SearchResult, scores: Mapping[str, Score]) -> Iterator[str]:
     data, resampling, goal = found.evaluator.data, found.evaluator.resampling, found.goal
     if resampling.why_no_estimate:
-        yield f"There is no estimate because {resampling.why_no_estimate}."
+        yield f"There is no estimate of the scores because {resampling.why_no_estimate}."
     if resampling.name == "out-of-bag" and data.sample.n_members < _MEMBERS_FOR_STEADY_ESTIMATES:
         yield "With so few members, out-of-bag estimates are rough. Validation rows do better."
     metric = data.metrics[0]
@@ -44,11 +77,15 @@ def _about_the_estimate(found: SearchResult, scores: Mapping[str, Score]) -> Ite
         yield "Caution: log-loss is far worse. If probabilities matter, make it the metric."
 
 
-def _about_the_rows(evaluator: Evaluator, scores: Mapping[str, Score]) -> Iterator[str]:
-    scored = evaluator.data.scored
+def _about_the_rows(
+    evaluator: Evaluator, scores: Mapping[str, Score], comparison: Comparison
+) -> Iterator[str]:
+    scored, why = evaluator.data.scored, evaluator.data.why_imitate
     if "rmse" in scores:
         target, weight = scored.target, scored.weight
         spread = np.sqrt(np.cov(target, aweights=weight, bias=True))
+        if why == OFF_LEVEL:
+            yield f"Caution: the result follows the original, as {why}. Scores ignore these."
         if scores["rmse"].whole > spread:
             yield (
                 f"Caution: the whole ensemble's RMSE is above the {spread:.4g} of always guessing "
@@ -56,7 +93,9 @@ def _about_the_rows(evaluator: Evaluator, scores: Mapping[str, Score]) -> Iterat
             )
         return
     totals, accuracy = np.bincount(scored.target, scored.weight), scores["accuracy"].whole
-    if accuracy < (commonest := totals.max() / totals.sum()):
+    if accuracy < (commonest := totals.max() / totals.sum()) and not _ranks_well(
+        comparison, bool(why)
+    ):
         yield (
             f"Caution: the whole ensemble's accuracy is below the {commonest:.4f} of always "
             "guessing the commonest class. Check that the labels and columns match the rows."
@@ -64,3 +103,11 @@ def _about_the_rows(evaluator: Evaluator, scores: Mapping[str, Score]) -> Iterat
     best = max(accuracy, scores["accuracy"].kept, scores["accuracy"].best_member or 0)
     if best == 1 and not evaluator.resampling.why_no_estimate:
         yield "Caution: some members make no mistake. Check that they never saw these labels."
+
+
+def _ranks_well(comparison: Comparison, is_tilted: bool) -> bool:
+    """A model for a rare class may give up accuracy on purpose."""
+    if comparison.rows.target is None:
+        return is_tilted
+    targets = Targets.whole(comparison.rows.target, comparison.rows.weight)
+    return bool(auc_replicates(targets, comparison.reference)[0] >= _RANKS_WELL)

@@ -1,4 +1,4 @@
-"""Score against size."""
+"""Score against size, and calibration."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, LogLocator, NullLocator, StrMethodFormatter
 
 from thinwood._report import wording
-from thinwood._report.summary import Summary
+from thinwood._report.summary import Diagnostics, Summary
 
 _OURS, _ARBITRARY, _INK = "#1b6b4a", "#b45309", "#374151"
 
@@ -29,6 +29,23 @@ def draw_curves(figure: Figure, summary: Summary, tables: Mapping[str, pd.DataFr
     return figure
 
 
+def draw_calibration(figure: Figure, summary: Summary, diagnostics: Diagnostics) -> Figure:
+    assert diagnostics.calibration is not None
+    figure.set_size_inches(4.6, 3.7)
+    figure.set_layout_engine("constrained")
+    axes, has_labels = figure.add_subplot(), any(own.rows for own in diagnostics.by_class)
+    lines = zip(diagnostics.calibration, wording.sides(summary), (_INK, _OURS), strict=False)
+    for line, name, colour in list(lines)[not has_labels :]:
+        axes.plot(line.predicted, line.observed, "o-", color=colour, ms=4, lw=1.4, label=name)
+    axes.plot([0, 1], [0, 1], ":", color=_INK, lw=1, label="equal")
+    axes.set_xlabel(f"predicted probability of {diagnostics.calibrated}", parse_math=False)
+    axes.set_ylabel("share observed" if has_labels else "the original's probability")
+    axes.legend(frameon=False, fontsize=9, loc="upper left")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.2)
+    return figure
+
+
 def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) -> None:
     size, score, whole = table["size"], table["score"], table["whole"].iloc[0]
     margin = table["loss_high"] - table["loss"]
@@ -39,9 +56,12 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
     axes.plot(size, table["arbitrary"], "--", color=_ARBITRARY, lw=1.3, label=line)
     axes.axhline(whole, color=_INK, lw=1, label="whole")
     shown, own = [whole], summary.scores[metric]
-    if metric == summary.metric and summary.tolerance is not None:
-        shown.append(whole + (-1 if own.higher_is_better else 1) * summary.tolerance)
-        axes.axhline(shown[-1], color=_INK, lw=1, linestyle=":", label="tolerance")
+    limit, called = (
+        (summary.tolerance, "tolerance") if summary.is_labelled else (summary.max_changed, "limit")
+    )
+    if metric == summary.metric and limit is not None:
+        shown.append(whole + (-1 if own.higher_is_better else 1) * limit)
+        axes.axhline(shown[-1], color=_INK, lw=1, linestyle=":", label=called)
     axes.plot(summary.size, own.kept, "o", color=_OURS, ms=8, mec="white", label="returned")
 
     # The smallest ensembles are far worse than the rest, and would flatten them.

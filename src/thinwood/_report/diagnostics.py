@@ -12,12 +12,12 @@ from sklearn.base import clone
 
 from thinwood._io.formats.pickles import JOBLIB
 from thinwood._metrics.base import Targets
-from thinwood._metrics.registry import recalls
 from thinwood._models.inputs import check_features
 from thinwood._models.registry import count_nodes
 from thinwood._pool.sample import Block, Sample
-from thinwood._report.summarise import kept_members
-from thinwood._report.summary import ClassRecall, Diagnostics, Member, Retrained, Timing
+from thinwood._report.changes import by_class
+from thinwood._report.summarise import kept_members, measure_result
+from thinwood._report.summary import Calibration, Diagnostics, Member, Retrained, Timing
 from thinwood._search.curve import Curve
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import SearchResult
@@ -25,7 +25,7 @@ from thinwood._utils.arrays import Bools, Floats, mean_defined
 from thinwood._utils.rows import count_rows, spread, take_rows
 from thinwood._utils.units import median_seconds
 
-_MOST_CLASSES = 40
+_BINS, _FEWEST_IN_A_BIN = 10, 10
 _ROWS_FOR_MEMBERS = 4000
 
 
@@ -38,9 +38,10 @@ def curve_table(curve: Curve) -> pd.DataFrame:
 
 def diagnose(found: SearchResult) -> Diagnostics:
     data = found.evaluator.data
-    diagnostics = Diagnostics(data.sample.outputs.classes is None, _class_recalls(found))
+    diagnostics = _about_classes(found)
     kept = kept_members(found).members
-    if not len(kept) or data.combiner.has_rounds:  # which have no score alone
+    # Rounds have no score alone.
+    if not len(kept) or data.combiner.has_rounds:
         return diagnostics
     scores, distances = _members_alone(data.scored)
     np.fill_diagonal(distances, np.nan)
@@ -79,7 +80,8 @@ def _retrained(data: ModelDataset, settings: dict[str, int]) -> Retrained | None
     """What people do today: fit the same kind of model again, just as small."""
     fitted, adapter, sample = data.fitted, data.fitted.adapter, data.sample
     if (
-        not data.seen
+        not (data.seen and sample.is_labelled and data.scored.is_labelled)
+        or data.disguised_by  # which the ensemble alone cannot repeat
         or sample.is_remote
         or data.scored.is_remote
         or data.combiner.has_rounds
@@ -116,20 +118,28 @@ def _retrained(data: ModelDataset, settings: dict[str, int]) -> Retrained | None
     return Retrained(scores, cross_validated=data.validation is None)
 
 
-def _class_recalls(found: SearchResult) -> list[ClassRecall]:
-    evaluator, data = found.evaluator, found.evaluator.data
-    classes = data.sample.outputs.classes
+def _about_classes(found: SearchResult) -> Diagnostics:
+    classes = found.evaluator.data.sample.outputs.classes
     if classes is None:
-        return []
-    target = data.scored.target[evaluator.resampling.scored_rows]
-    counts = np.bincount(target, minlength=len(classes))
-    n_shown = min(_MOST_CLASSES, np.count_nonzero(counts))
-    shown = np.sort(np.argsort(-counts, kind="stable")[:n_shown])
-    metrics = recalls(len(classes))
-    curves = evaluator.measure([found.size], [metrics[code] for code in shown]).values()
-    pairs = ((c.whole[0], (c.whole if found.candidate.is_whole else c.kept[-1])[0]) for c in curves)
-    by_class = zip(shown, pairs, strict=True)
-    return [ClassRecall(str(classes[code]), int(counts[code]), *pair) for code, pair in by_class]
+        return Diagnostics(True, [], None)
+    comparison = measure_result(found).comparison
+    labels, target = [str(label) for label in classes], comparison.rows.target
+    y_true = comparison.reference if target is None else np.eye(len(classes))[target]
+    code = comparison.decision.positive
+    is_one_class = len(classes) == 2 or comparison.decision.is_named
+    lines = []
+    for y_pred in comparison.both:
+        codes = np.arange(len(y_pred)), code if is_one_class else y_pred.argmax(axis=1)
+        lines.append(_calibration(y_pred[codes], y_true[codes], comparison.rows.weight))
+    name = repr(labels[code]) if is_one_class else "the likeliest class"
+    return Diagnostics(False, by_class(comparison, labels), (lines[0], lines[1]), name)
+
+
+def _calibration(y_prob: Floats, y_true: Floats, weight: Floats) -> Calibration:
+    bins = np.minimum(y_prob * _BINS, _BINS - 1).astype(np.int64).clip(0)
+    shown = np.bincount(bins) >= min(_FEWEST_IN_A_BIN, len(bins) / _BINS)
+    totals, *sums = (np.bincount(bins, weight * own)[shown] for own in (1, y_prob, y_true))
+    return Calibration(*((own / totals).tolist() for own in sums))
 
 
 def _members_alone(scored: Sample) -> tuple[Floats, Floats]:

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 import jinja2
 import pandas as pd
@@ -18,20 +19,30 @@ def render_page(
 ) -> str:
     from matplotlib.figure import Figure
 
-    from thinwood._report.chart import draw_curves
+    from thinwood._report.chart import draw_calibration, draw_curves
 
-    # As an image, so that nothing in the drawing can act on the page.
-    figure, drawing = draw_curves(Figure(), summary, tables), io.BytesIO()
-    figure.savefig(drawing, format="svg", metadata={"Date": None})
-    chart = base64.b64encode(drawing.getvalue()).decode()
+    calibration = diagnostics.calibration and draw_calibration(Figure(), summary, diagnostics)
     page = _templates().get_template("page.html")
-    costs = _costs(summary, diagnostics)
-    return page.render(summary=summary, diagnostics=diagnostics, chart=chart, costs=costs)
+    return page.render(
+        summary=summary,
+        diagnostics=diagnostics,
+        chart=_image(draw_curves(Figure(), summary, tables)),
+        calibration=_image(calibration) if calibration else None,
+        costs=_costs(summary, diagnostics),
+    )
 
 
-def render_card(summary: Summary) -> str:
+def _image(figure: Any) -> str:
+    """As an image, nothing in the drawing can act on the page."""
+    drawing = io.BytesIO()
+    figure.savefig(drawing, format="svg", metadata={"Date": None})
+    return base64.b64encode(drawing.getvalue()).decode()
+
+
+def render_card(summary: Summary, latency: tuple[float, float] | None) -> str:
     card = _templates().get_template("card.html")
-    return card.render(summary=summary, rows=text.comparison(summary), footer=text.footer(summary))
+    tables = text.tables(summary, latency)
+    return card.render(summary=summary, tables=tables, footer=text.footer(summary))
 
 
 def _costs(summary: Summary, diagnostics: Diagnostics) -> list[tuple[str, str, str, str]]:
@@ -63,6 +74,6 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["wording"] = wording
+    environment.globals |= {"wording": wording, "text": text}
     environment.filters["score"] = wording.score
     return environment

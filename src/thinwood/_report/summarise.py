@@ -1,5 +1,6 @@
 """From a search's result to its summary."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,8 +8,13 @@ import numpy as np
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
 from thinwood._report.cautions import cautions
+from thinwood._report.changes import changes_of
+from thinwood._report.failures import failures
 from thinwood._report.summary import Footprint, RowsSummary, Score, Summary
+from thinwood._search.comparison import CHANGED
 from thinwood._search.curve import Curve
+from thinwood._search.evaluator import Evaluator, Measured
+from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Floats, Ints
@@ -40,7 +46,13 @@ def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Su
     """`model` is the smaller one, where there is a `fitted` original."""
     evaluator, goal, candidate = found.evaluator, found.goal, found.candidate
     reducer, data, overlap = evaluator.reducer, evaluator.data, evaluator.data.overlap
-    scores = {name: _score(curve, found) for name, curve in evaluator.curves([found.size]).items()}
+    curves, comparison = measure_result(found)
+    scores = {name: _score(curve, found) for name, curve in curves.items()}
+    metric, changes, ruined, bound_by = next(iter(curves)), None, [], found.bound_by
+    if isinstance(data, ModelDataset):
+        classes, optimism = data.sample.outputs.classes, found.optimism.get(CHANGED, 0.0)
+        changes = changes_of(comparison, classes, data.segments, optimism)
+        ruined = list(failures(found, comparison, changes, scores))
     before, after = Footprint(data.sample.n_members), Footprint(candidate.n_members)
     if fitted is not None:
         before, after = (
@@ -61,9 +73,9 @@ def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Su
         before=before,
         after=after,
         rows=RowsSummary(data.sample.n_rows, overlap.kind, overlap.assumed, overlap.reason),
-        metric=data.metrics[0].name,
+        metric=metric,
         scores=scores,
-        measured_on=evaluator.resampling.name,
+        measured_on=measured_on(evaluator),
         rows_measured=int(evaluator.resampling.scored_rows.sum()),
         tolerance=goal.tolerance,
         confidence=goal.confidence,
@@ -71,14 +83,40 @@ def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Su
         max_nodes=goal.max_nodes,
         max_bytes=goal.max_bytes,
         max_latency=goal.max_latency,
-        notes=[*notes, *cautions(found, scores)],
+        notes=[*notes, *cautions(found, scores, comparison, changes)],
+        changes=changes,
+        max_changed=goal.max_changed,
+        bound_by=None if bound_by is None else bound_by.name,
+        bound_at=None if bound_by is None else float(bound_by.limit),
+        optimism=found.optimism.get(metric, 0.0),
+        learn_from=None if candidate.is_whole else reducer.learn_from,
+        failures=ruined,
     )
+
+
+def measure_result(found: SearchResult) -> Measured:
+    curves, comparison = found.evaluator.measure([found.size])
+    if found.candidate.is_whole:  # which no size that is tried may be
+        same = comparison.reference[None]
+        comparison = replace(comparison, y_pred=same, is_whole=np.ones(1, bool))
+    return Measured(curves, comparison)
+
+
+def measured_on(evaluator: Evaluator) -> str:
+    """The rows behind the leading curve."""
+    is_scored = evaluator.data.scored.is_labelled
+    return evaluator.resampling.name if is_scored else evaluator.comparer.measured_on
 
 
 def _score(curve: Curve, found: SearchResult) -> Score:
     (low,), (high,) = curve.interval()
     figures = curve.whole[0], curve.kept[0, 0], curve.arbitrary[0, 0], curve.loss[0], low, high
     whole, kept, arbitrary, loss, low, high = map(float, figures)
+    if optimism := found.optimism.get(curve.metric.name, 0.0):
+        loss, low, high = loss + optimism, low + optimism, high + optimism
+        # On validation rows, the score is a fact about the model that anyone can check.
+        if found.evaluator.data.validation is None:
+            kept += -optimism if curve.metric.higher_is_better else optimism
     if found.candidate.is_whole:  # which may be larger than any size that was scored
         kept, loss, low, high = whole, 0.0, 0.0, 0.0
         arbitrary = whole if found.evaluator.reducer.makes_new_trees else arbitrary

@@ -36,6 +36,50 @@ class RowsSummary:
 
 
 @dataclass(frozen=True)
+class ClassChange:
+    """`rows` and the recalls need labels. They are of the rows that `Changes` is measured on."""
+
+    label: str
+    rate_before: float  # the share of rows that are given this class
+    rate_after: float
+    turns_into: dict[str, float]  # by other class, the share of all rows that went from here to it
+    rows: int | None
+    recall_before: float | None
+    recall_after: float | None
+
+
+@dataclass(frozen=True)
+class SegmentChange:
+    """How far the result departs from the original, on some rows."""
+
+    segment: str
+    value: str
+    rows: int
+    share: float  # of decisions; for numbers, the RMS difference over the original's spread
+    low: float
+    high: float
+    # Of a value, or of the probability that moves most in a row.
+    mean_shift: float
+    shift_99: float  # the 99th percentile
+    max_shift: float
+    by_class: list[ClassChange]
+
+
+@dataclass(frozen=True)
+class Changes(SegmentChange):
+    """On all rows."""
+
+    measured_on: str  # as for scores, or "made-up"
+    threshold: float | None
+    pos_label: str | None
+    by_segment: list[SegmentChange]
+
+    @property
+    def is_estimate(self) -> bool:
+        return self.measured_on != "training"
+
+
+@dataclass(frozen=True)
 class Summary:
     """Field names are the keys of the JSON output, so they are public."""
 
@@ -61,10 +105,21 @@ class Summary:
     max_bytes: int | None
     max_latency: float | None
     notes: list[str]
+    changes: Changes | None  # where there is an original
+    max_changed: float | None
+    bound_by: str | None  # the criterion that ruled out the next smaller size
+    bound_at: float | None  # the most that it was allowed to lose
+    optimism: float  # added to the leading loss, as the size was picked where it looked low
+    learn_from: str | None  # by compress: "labels" or "model"
+    failures: list[str]  # sentences of the verdict, such as that a class is lost
 
     @property
     def is_estimate(self) -> bool:
         return self.measured_on != "training"
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.metric != "changed"
 
 
 @dataclass(frozen=True)
@@ -78,11 +133,11 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class ClassRecall:
-    label: str
-    rows: int
-    whole: float
-    kept: float
+class Calibration:
+    """Rows in bins of one model's probability, and what became of them."""
+
+    predicted: list[float]
+    observed: list[float]  # the share of the class; without labels, the original's probability
 
 
 @dataclass(frozen=True)
@@ -102,7 +157,9 @@ class Diagnostics:
     """What a report adds to a summary."""
 
     is_regression: bool
-    recalls: list[ClassRecall]
+    by_class: list[ClassChange]
+    calibration: tuple[Calibration, Calibration] | None  # of the original, and of the result
+    calibrated: str = ""  # whose probability that is
     members: list[Member] | None = None
     kept: Member | None = None  # means over the members kept
     pool: Member | None = None  # and over all

@@ -3,29 +3,88 @@
 import textwrap
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from thinwood._report import wording
-from thinwood._report.summary import Summary
+from thinwood._report.summary import Changes, ClassChange, Summary
 from thinwood._utils.errors import listing
-from thinwood._utils.units import byte_size
+from thinwood._utils.units import byte_size, duration
 
 _WIDTH = 88
+_MOST_CLASSES = 12
 
 
-def render_text(summary: Summary) -> str:
+def render_text(summary: Summary, latency: tuple[float, float] | None = None) -> str:
     sentences = "\n".join(textwrap.fill(sentence, _WIDTH) for sentence in footer(summary))
     verdict = textwrap.fill(wording.verdict(summary), _WIDTH)
-    return "\n\n".join([verdict, table(comparison(summary)), sentences])
+    return "\n\n".join([verdict, *map(table, tables(summary, latency)), sentences])
 
 
 def footer(summary: Summary) -> list[str]:
-    about = wording.method_sentence, wording.rows_sentence, wording.resampling_sentence
     names = [f"Kept: {listing(summary.names, 8)}."] if summary.names else []
-    return [*names, *(sentence(summary) for sentence in about), *summary.notes]
+    method = [wording.method_sentence(summary), *wording.size_sentences(summary)]
+    return [*names, *method, *wording.source_sentences(summary), *summary.notes]
 
 
-def comparison(summary: Summary) -> list[list[str]]:
+def tables(summary: Summary, latency: tuple[float, float] | None) -> list[list[list[str]]]:
+    """Each is rows of cells, under a row of headings."""
+    found, changes = [comparison(summary, latency)], summary.changes
+    if changes is None or changes.high == 0:
+        return found
+    if changes.by_class:
+        found.append(by_class(changes.by_class, _MOST_CLASSES))
+    return [*found, by_segment(changes)]
+
+
+def by_class(classes: Sequence[ClassChange], most: int) -> list[list[str]]:
+    """Where there are many, those that lose the most of their rows."""
+    lost = {own.label: sum(own.turns_into.values()) / (own.rate_before or 1) for own in classes}
+    shown = sorted(lost, key=lost.__getitem__, reverse=True)[:most]
+    heading = "class" if len(classes) <= most else f"{most} of {len(classes):,} classes"
+    has_recalls = any(own.recall_before is not None for own in classes)
+    rows = [[heading, "predicted", "after", *["recall", "after"] * has_recalls, "turns into"]]
+    for own in (own for own in classes if own.label in shown):
+        recalls = (own.recall_before, own.recall_after)[: 2 * has_recalls]
+        rates = map(wording.percent, (own.rate_before, own.rate_after))
+        cells = [*rates, *("" if recall is None else f"{recall:.3f}" for recall in recalls)]
+        rows.append([own.label, *cells, _turns(own)])
+    return rows
+
+
+def by_segment(changes: Changes) -> list[list[str]]:
+    # Of two classes the rarer says it all. The result's `changes` has every class.
+    shown = (
+        [int(np.argmin([own.rate_before for own in changes.by_class]))]
+        if len(changes.by_class) == 2
+        else []
+    )
+    shown *= bool(changes.by_segment)
+    rates = [heading for at in shown for heading in (f"{changes.by_class[at].label!r}", "after")]
+    shift = "probability moves" if changes.by_class else "value moves"
+    rows = [["", "rows", "changed", "95% interval", *rates, shift]]
+    for part in (changes, *changes.by_segment):
+        own = [part.by_class[at] for at in shown]
+        rows.append(
+            [
+                f"{part.segment}: {part.value}" if part is not changes else part.segment,
+                f"{part.rows:,}",
+                wording.percent(part.share),
+                f"{wording.percent(part.low)} to {wording.percent(part.high)}",
+                *(wording.percent(rate) for c in own for rate in (c.rate_before, c.rate_after)),
+                f"{part.mean_shift:.2g} (99%: {part.shift_99:.2g})",
+            ]
+        )
+    return rows
+
+
+def _turns(change: ClassChange) -> str:
+    others = sorted(change.turns_into.items(), key=lambda item: -item[1])
+    shown = ", ".join(f"{label} {wording.percent(share)}" for label, share in others[:2])
+    return shown + ", ..." * (len(others) > 2)
+
+
+def comparison(summary: Summary, latency: tuple[float, float] | None = None) -> list[list[str]]:
     """Rows of cells: a label, the whole, the kept members, and as many arbitrary ones."""
     before, after = summary.before, summary.after
     rows = [["", *wording.sides(summary)]]
@@ -35,9 +94,12 @@ def comparison(summary: Summary) -> list[list[str]]:
         rows.append(["nodes", f"{before.nodes:,}", f"{after.nodes:,}", ""])
     if before.bytes and after.bytes:
         rows.append(["bytes", byte_size(before.bytes), byte_size(after.bytes), ""])
+    if latency is not None:
+        rows.append(["one row", *map(duration, latency), ""])
     for metric, score in summary.scores.items():
         label = metric if summary.is_estimate else f"training {metric}"
-        rows.append([label, *map(wording.score, (score.whole, score.kept, score.arbitrary))])
+        show = wording.score if summary.is_labelled else wording.percent
+        rows.append([label, *map(show, (score.whole, score.kept, score.arbitrary))])
     singles = [score.best_member for score in summary.scores.values()]
     if None not in singles:
         blanks = [""] * (len(rows) - 2 - len(singles))

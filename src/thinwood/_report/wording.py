@@ -2,7 +2,7 @@
 
 import math
 
-from thinwood._report.summary import Summary
+from thinwood._report.summary import Changes, Summary
 from thinwood._utils.units import byte_size, duration
 
 _IN_POINTS = ("accuracy", "balanced_accuracy")
@@ -14,6 +14,11 @@ _ROW_KINDS = {
 
 
 def verdict(summary: Summary) -> str:
+    changes = [] if summary.changes is None else [_changes_sentence(summary, summary.changes)]
+    return " ".join([_size_and_loss(summary), *changes, *summary.failures])
+
+
+def _size_and_loss(summary: Summary) -> str:
     before, after = summary.before, summary.after
     kept = f"Kept {after.members:,} of {before.members:,} members"
     if summary.unit == "nodes":
@@ -24,10 +29,11 @@ def verdict(summary: Summary) -> str:
     metric, score = summary.metric, summary.scores[summary.metric]
     if score.loss_low == score.loss_high == 0:
         return f"{kept}, so nothing is lost."
+    if not summary.is_labelled:
+        return f"{kept}."
     if not summary.is_estimate:
         return f"{kept}; these rows cannot tell what that loses."
-    doubtful = summary.rows.assumed and summary.rows.kind == "unseen"
-    proviso = ", if no member saw these rows" * (doubtful and summary.measured_on != "validation")
+    proviso = _proviso(summary)
     if summary.confidence is not None and summary.tolerance is not None:
         return (
             f"{kept}, losing at most {amount(metric, summary.tolerance)} with "
@@ -45,6 +51,29 @@ def verdict(summary: Summary) -> str:
     )
 
 
+def _changes_sentence(summary: Summary, changes: Changes) -> str:
+    share, limit = percent(changes.share), summary.max_changed
+    if changes.low == changes.high == 0:
+        return "No decision changes." if changes.by_class else "No prediction changes."
+    detail = f"95% interval {percent(changes.low)} to {percent(changes.high)}"
+    detail = detail if math.isfinite(changes.high) else "too few rows for an interval"
+    if limit is not None and summary.confidence is not None:
+        share = f"at most {100 * limit:g}%"
+        detail = f"with {100 * summary.confidence:g}% confidence; estimate {percent(changes.share)}"
+    sentence = f"Its predictions differ from the original's by {share} of their spread"
+    if changes.by_class:
+        at = "" if changes.threshold is None else f" at the threshold {changes.threshold:g}"
+        sentence = f"It changes {share} of the original's decisions{at}"
+    if not changes.is_estimate:
+        return f"{sentence} on its training rows, and more on new ones."
+    return f"{sentence} ({detail}){_proviso(summary) * (not summary.is_labelled)}."
+
+
+def _proviso(summary: Summary) -> str:
+    doubtful = summary.rows.assumed and summary.rows.kind == "unseen"
+    return ", if no member saw these rows" * (doubtful and summary.measured_on != "validation")
+
+
 def sides(summary: Summary) -> tuple[str, str, str]:
     """What to call the original, the result and the trivial baseline."""
     if summary.unit == "nodes":
@@ -60,6 +89,8 @@ def method_sentence(summary: Summary) -> str:
         parts.append(f"{summary.size:,} steps")
     if summary.tolerance is not None:
         parts.append(f"tolerance {amount(summary.metric, summary.tolerance)}")
+    if summary.max_changed is not None:
+        parts.append(f"at most {100 * summary.max_changed:g}% changed")
     if summary.max_nodes is not None:
         parts.append(f"at most {summary.max_nodes:,} nodes")
     if summary.max_bytes is not None:
@@ -67,6 +98,23 @@ def method_sentence(summary: Summary) -> str:
     if summary.max_latency is not None:
         parts.append(f"at most {duration(summary.max_latency)} a call")
     return f"{', '.join(parts)}."
+
+
+def size_sentences(summary: Summary) -> list[str]:
+    name, limit, sentences = summary.bound_by, summary.bound_at, []
+    if name is not None and limit is not None:
+        exceeds = f"lose more than {amount(name, limit)}"
+        if name == "changed":
+            exceeds = f"change more than {percent(limit)}"
+        is_drawn = name != "changed" and not (summary.is_labelled and summary.is_estimate)
+        drawn = ", if the original's probabilities are true" * (is_drawn and "rate" not in name)
+        sentences.append(f"The size is bound by {name}: a smaller model could {exceeds}{drawn}.")
+    if float(difference(summary.metric, summary.optimism).replace(",", "")):
+        sentences.append(
+            f"The size was picked where the figure looked low, so "
+            f"{amount(summary.metric, summary.optimism)} is added to allow for that."
+        )
+    return sentences
 
 
 def rows_sentence(summary: Summary) -> str:
@@ -84,6 +132,26 @@ def rows_sentence(summary: Summary) -> str:
     if rows.kind == "unseen" and rows.assumed:
         return f"{sentence} If any trained the model, set rows to 'training'."
     return sentence
+
+
+def changes_rows_sentence(changes: Changes) -> str:
+    return {
+        "made-up": (
+            "Changes are measured on made-up rows, each a mix of the cells of some neighbours, "
+            "since the model has memorised the real ones."
+        ),
+        "out-of-bag": "Changes are estimated from members that never saw the row.",
+        "training": "Changes are counted on training rows, which the model has memorised.",
+    }.get(
+        changes.measured_on,
+        f"Changes are measured on {changes.rows:,} rows ({changes.measured_on}).",
+    )
+
+
+def source_sentences(summary: Summary) -> list[str]:
+    scores = [resampling_sentence(summary)] if summary.is_labelled else []
+    changes = [] if summary.changes is None else [changes_rows_sentence(summary.changes)]
+    return [rows_sentence(summary), *scores, *changes]
 
 
 def resampling_sentence(summary: Summary) -> str:
@@ -109,12 +177,22 @@ def resampling_sentence(summary: Summary) -> str:
     }[summary.measured_on]
 
 
+def percent(share: float) -> str:
+    return (
+        f"{100 * share:.{1 if share >= 0.01 or not share else 2}f}%"
+        if math.isfinite(share)
+        else "n/a"
+    )
+
+
 def amount(metric: str, value: float) -> str:
+    if metric == "changed":
+        return percent(value)
     return f"{difference(metric, value)} {'points of' if metric in _IN_POINTS else 'in'} {metric}"
 
 
 def difference(metric: str, value: float) -> str:
-    if metric in _IN_POINTS:
+    if metric in (*_IN_POINTS, "changed"):
         return f"{100 * value:z.2f}"
     return f"{value:z,.0f}" if 100 <= abs(value) < 1e12 else f"{value:z.3g}"
 

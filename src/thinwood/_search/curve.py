@@ -25,7 +25,7 @@ class Curve:
     kept: Floats  # (sizes, 1 + buckets)
     arbitrary: Floats  # (sizes, 1 + buckets)
     best_member: float | None
-    row_effect: float  # the change in the metric when one row goes from right to wrong
+    row_effect: Floats  # by size, the change in the metric when one row goes from right to wrong
     is_whole: Bools  # the sizes where nothing is dropped, and so nothing can be lost
 
     @property
@@ -34,7 +34,7 @@ class Curve:
 
     def at(self, sizes: Sequence[int]) -> "Curve":
         rows = np.searchsorted(self.sizes, sizes)
-        by_size = "sizes", "kept", "arbitrary", "is_whole"
+        by_size = "sizes", "kept", "arbitrary", "row_effect", "is_whole"
         parts = {name: getattr(self, name)[rows] for name in by_size}
         return replace(self, **parts)
 
@@ -46,7 +46,8 @@ class Curve:
         """
         replicates = self.metric.loss(self.whole, self.kept)
         quantile = stats.t.ppf(one_sided_level, max(replicates.shape[1] - 2, 1))
-        half_step = quantile * self.row_effect / times_the_rows / 2
+        effect = _jump(replicates, self.row_effect) if self.metric.is_ranking else self.row_effect
+        half_step = quantile * effect / times_the_rows / 2
         error = standard_error(replicates) / np.sqrt(times_the_rows)
         margin = quantile * (half_step + np.hypot(error, half_step))
         return np.where(self.is_whole, 0.0, margin)
@@ -55,6 +56,18 @@ class Curve:
         """A 95% interval for the loss at each size on its own."""
         margin = self.margin((1 + _INTERVAL_LEVEL) / 2)
         return self.loss - margin, self.loss + margin
+
+
+def _jump(replicates: Floats, largest: Floats) -> Floats:
+    """The size of the steps that make up a loss, from its skew; or `largest`, if it has none.
+
+    A row seldom goes from first to last in a ranking, so the worst case would swamp the interval.
+    """
+    left_out = np.where(np.isfinite(replicates[:, 1:]), replicates[:, 1:], replicates[:, :1])
+    parts = left_out.mean(axis=1, keepdims=True) - left_out
+    squares, cubes = (parts**2).sum(axis=1), np.abs((parts**3).sum(axis=1))
+    steps = np.divide(cubes, squares, out=largest.copy(), where=squares > 1e-28)
+    return np.asarray(np.minimum(steps, largest))
 
 
 def row_effect(

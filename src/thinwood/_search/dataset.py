@@ -2,26 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from thinwood._leakage.copies import Repeats, with_copies
 from thinwood._leakage.overlap import TrainOverlap
-from thinwood._leakage.validation import check_overlap
+from thinwood._leakage.validation import check_groups_apart, shared_rows
 from thinwood._metrics.base import Gathered, Metric
+from thinwood._metrics.decision import MOST_PROBABLE, Decision, check_decision
 from thinwood._metrics.registry import metrics_for
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner
 from thinwood._pool.outputs import Outputs
-from thinwood._pool.sample import Sample
+from thinwood._pool.sample import Block, Sample
 from thinwood._search.settings import Settings
-from thinwood._utils.arrays import Floats
+from thinwood._utils.arrays import Array, Floats, code_type
 from thinwood._utils.checks import check_jobs, check_seed
 from thinwood._utils.dask.partitions import partitioned, refuse_to_gather
-from thinwood._utils.errors import InputTypeError
+from thinwood._utils.errors import InputError, InputTypeError
 from thinwood._utils.labels import as_target, check_weights, require_variety
 from thinwood._utils.rows import count_rows
-from thinwood._utils.splits import Split, check_cv, check_groups, k_fold
+from thinwood._utils.splits import Split, check_cv, check_groups, k_fold, without_copies
 
 
 class Dataset(ABC):
@@ -31,22 +34,37 @@ class Dataset(ABC):
     names: list[str] | None  # of the members
     is_mixed: bool  # whether members differ enough that the best one alone is a baseline
     transform_output: Callable[[Floats], Floats] = staticmethod(np.asarray)  # see `Wrapper`
+    has_original = False  # whether there is a model whose decisions a smaller one must keep
+    why_imitate: str | None = None  # why following the labels would not give the original
+    disguised_by: str | None = None  # a step that gave the members other rows in training
 
     def __init__(self, X: Any, y: Any, settings: Settings) -> None:
         self.settings, self.notes = settings, list[str]()
-        self._n_jobs = check_jobs(settings.n_jobs)
+        self._n_jobs, self.decision = check_jobs(settings.n_jobs), MOST_PROBABLE
         X, y, weight, groups = partitioned(X, y, settings.sample_weight, settings.groups)
         self.X, self.sample = self._sample(X, y, weight, groups)
-        require_variety(self.sample.target, self.sample.outputs.classes, "y")
+        sample, self.has_groups = self.sample, self.sample.groups is not None
+        classes = sample.outputs.classes
+        if sample.is_labelled:
+            require_variety(sample.target, classes, "y")
         self.overlap = self._find_overlap()
         self.seen = self.overlap.kind != "unseen"  # the rows of `sample` trained the members
+        self.decision = check_decision(
+            settings.threshold, settings.pos_label, classes, sample.target
+        )
+        if not sample.is_labelled and self.decision.threshold is not None:
+            sample.target = self._own_answers(sample)
+        repeats = self._keep_copies_together(self.X, sample)
+        self.copies = None if repeats is None else repeats.copies
         self.X_validation: Any = None
         self.validation: Sample | None = None
         if settings.validation is not None:
-            self._add_validation(settings.validation, groups)
+            self._add_validation(settings.validation, groups, repeats)
         self.metrics = self._check_metrics()  # the first sets the size
         cv = self._own_cv() if settings.cv is None else settings.cv
-        self.cv = check_cv(cv, self.X, y, groups, self.sample.n_rows)
+        self.cv = check_cv(cv, self.X, sample.target if y is None else y, groups, sample.n_rows)
+        if isinstance(self.cv, list) and self.copies is not None:
+            self.cv = without_copies(self.cv, self.copies)
         self.seed = check_seed(settings.random_state)
 
     @abstractmethod
@@ -77,29 +95,78 @@ class Dataset(ABC):
 
     def _sample(self, X: Any, y: Any, weight: Any, groups: Any, of: str = "") -> tuple[Any, Sample]:
         X, outputs = self._read(X, y, of)
-        target = as_target(y, outputs.classes, f"{of}y", count_rows(X))
-        weight = check_weights(weight, f"{of}sample_weight", len(target))
-        groups = check_groups(groups, f"{of}groups", len(target))
-        return X, Sample(outputs, target, weight, groups=groups, n_jobs=self._n_jobs)
+        n_rows, is_labelled = count_rows(X), y is not None or not self.has_original
+        target = (
+            as_target(y, outputs.classes, f"{of}y", n_rows) if is_labelled else np.zeros(n_rows)
+        )
+        weight = check_weights(weight, f"{of}sample_weight", n_rows)
+        groups = check_groups(groups, f"{of}groups", n_rows)
+        sample = Sample(outputs, target, weight, groups=groups, n_jobs=self._n_jobs)
+        if not is_labelled:
+            sample.is_labelled, sample.target = False, self._own_answers(sample)
+        return X, sample
 
-    def _add_validation(self, validation: Any, main_groups: Any) -> None:
-        if not isinstance(validation, tuple | list) or not 2 <= len(validation) <= 4:
+    def _own_answers(self, sample: Sample) -> Array:
+        answer = partial(_answers, self.combiner, self.transform_output, self.decision)
+        return np.concatenate(sample.sum(answer, "Asking the model"))
+
+    def _keep_copies_together(self, X: Any, sample: Sample) -> Repeats | None:
+        if not self.has_original:  # equal predictions are no sign of equal rows
+            return None
+        repeats = Repeats(X, sample.target)
+        sample.groups = with_copies(sample.groups, repeats.copies)
+        return repeats
+
+    def _add_validation(self, validation: Any, main_groups: Any, repeats: Repeats | None) -> None:
+        is_parts = isinstance(validation, tuple | list) and len(validation) <= 4
+        if not self.sample.is_labelled:
+            validation = (*validation, None)[:4] if is_parts else (validation, None)
+        elif not is_parts or len(validation) < 2:
             raise InputTypeError(
                 f"validation is a {type(validation).__name__}, but rows and their targets are "
                 "needed. Pass validation=(X, y), or validation=(X, y, sample_weight, groups)."
             )
         X, y, weight, groups = partitioned(*(*validation, None, None)[:4])
-        self.X_validation, self.validation = self._sample(X, y, weight, groups, "validation ")
-        self._check_unseen(self.validation)
-        self.notes += check_overlap(self.X, self.X_validation, main_groups, groups)
+        X, sample = self.X_validation, self.validation = self._sample(
+            X, y, weight, groups, "validation "
+        )
+        self._check_unseen(sample)
+        repeats = repeats or Repeats(self.X, self.sample.target, can_be_copies=False)
+        own = self._keep_copies_together(X, sample) or Repeats(
+            X, sample.target, can_be_copies=False
+        )
+        if (shared := shared_rows(repeats, own)).any():
+            sample.weight = sample.weight * ~shared
+            self.notes.append(
+                f"Caution: {shared.mean():.0%} of the validation rows also chose the members, so "
+                "those are not scored."
+            )
+        self.notes += check_groups_apart(main_groups, groups)
 
     def _check_metrics(self) -> list[Metric]:
-        sample, samples = self.sample, (self.sample, self.scored)
+        settings, sample, samples = self.settings, self.sample, (self.sample, self.scored)
+        for name in () if self.scored.is_labelled else ("metric", "tolerance"):
+            if getattr(settings, name) is not None:
+                raise InputError(
+                    f"A {name} needs labels to score by. Pass y (--target on the command line), "
+                    "or limit the share of changed decisions with max_changed."
+                )
         weighted = any(one.sample_weight is not None for one in samples)
-        metrics = metrics_for(self.settings.metric, sample.outputs.classes, sample.target, weighted)
+        metrics = metrics_for(
+            settings.metric, sample.outputs.classes, sample.target, weighted, self.decision
+        )
         if isinstance(metrics[0], Gathered) and any(one.is_remote for one in samples):
             refuse_to_gather(
                 f"The metric {metrics[0].name} needs all predictions in one place, so it",
                 "Use a sum over rows, such as accuracy, log_loss or rmse.",
             )
         return metrics
+
+
+def _answers(
+    combiner: Combiner, transform: Callable[[Floats], Floats], decision: Decision, block: Block
+) -> list[Array]:
+    y_pred = transform(combiner.predict([combiner.whole()], block.outputs, block.features))[0]
+    if (n_outputs := y_pred.shape[1]) == 1:
+        return [y_pred[:, 0]]
+    return [decision(y_pred).astype(code_type(n_outputs))]

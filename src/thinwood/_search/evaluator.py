@@ -3,33 +3,49 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thinwood._metrics.base import Metric
+from thinwood._models.model import ModelOutputs, PreparedRows
 from thinwood._pool.pool import Objective, Pool
 from thinwood._pool.sample import Block
+from thinwood._search.comparer import Comparer
+from thinwood._search.comparison import CHANGED, Comparison
 from thinwood._search.curve import Curve, row_effect
+from thinwood._search.goal import Goal
 from thinwood._search.model_dataset import ModelDataset
-from thinwood._search.out_of_bag import OutOfBag, why_not_out_of_bag
+from thinwood._search.out_of_bag import from_training_rows
 from thinwood._search.reducer import Candidate, Reducer
-from thinwood._search.resampling import CrossFitted, Resampling, Subsets, Training
+from thinwood._search.resampling import CrossFitted, Predictor, Resampling, Subsets, Training
 from thinwood._search.scoring import FoldPredictor, score_folds
 from thinwood._utils.arrays import Bools, Floats
 from thinwood._utils.progress import track
-from thinwood._utils.splits import assign_folds
 
-_BUCKETS = 60
 _ARBITRARY_ORDERS = 5
 _FEWEST_ROWS_TO_SPLIT = 4
 
 
+class Measured(NamedTuple):
+    curves: dict[str, Curve]  # by metric, the leading one first. Without labels, of the changes
+    comparison: Comparison
+
+    @property
+    def leading(self) -> Curve:
+        return next(iter(self.curves.values()))
+
+    def at(self, sizes: Sequence[int]) -> "Measured":
+        curves = {name: curve.at(sizes) for name, curve in self.curves.items()}
+        return Measured(curves, self.comparison.at(sizes))
+
+
 class Evaluator:
-    def __init__(self, reducer: Reducer, certify: bool) -> None:
-        """To `certify` is to measure the very model returned, as a promise must."""
-        self.reducer, self.data, self._certify = reducer, reducer.data, certify
+    def __init__(self, reducer: Reducer, goal: Goal) -> None:
+        self.reducer, self.data, self._goal = reducer, reducer.data, goal
+        self._certify = goal.confidence is not None  # a promise is about the very model returned
         self._fitted: dict[int, Candidate] = {}
-        self._measured: dict[str, Curve] = {}
+        self._measured: Measured | None = None
 
     @cached_property
     def resampling(self) -> Resampling:
@@ -39,16 +55,27 @@ class Evaluator:
             return Resampling(data)
         if np.count_nonzero(data.sample.weight) < _FEWEST_ROWS_TO_SPLIT:
             return Training(data, "there are too few rows to hold any out")
-        if not data.seen:
-            return CrossFitted(self.reducer, self._certify)
-        why = why_not_out_of_bag(self.reducer)
-        return Training(data, why) if why else OutOfBag(self.reducer, self._certify)
+        return (from_training_rows if data.seen else CrossFitted)(self.reducer, self._certify)
+
+    @cached_property
+    def comparer(self) -> Comparer:
+        return Comparer(self.data, self.resampling)
+
+    @property
+    def imitates(self) -> bool:
+        """Whether members are chosen to follow the original, and not the labels."""
+        data = self.data
+        if not data.sample.is_labelled or self._goal.limits_only_changes:
+            return True
+        if data.combiner.has_rounds:  # labels that it has memorised cannot judge its rounds
+            return data.seen or data.why_imitate is not None
+        return data.why_imitate is not None and data.settings.metric is None
 
     @cached_property
     def pool(self) -> Pool:
         """What the model returned is fitted on."""
-        data = self.data
-        objective = Objective(data.metrics[0], data.combiner, self.reducer.member_costs, data.seed)
+        data, costs = self.data, self.reducer.member_costs
+        objective = Objective(data.metrics[0], data.combiner, costs, data.seed, self.imitates)
         return Pool(data.sample, objective, self.resampling.final_rows if self._certify else None)
 
     def fit(self, size: int) -> Candidate:
@@ -56,34 +83,19 @@ class Evaluator:
             (self._fitted[size],) = self.reducer.fit(self.pool, [size])
         return self._fitted[size]
 
-    def curves(self, sizes: Sequence[int]) -> dict[str, Curve]:
-        """By metric, the scores at each of the rising `sizes`."""
-        known = next(iter(self._measured.values()), None)
-        if known is None or not np.isin(sizes, known.sizes).all():
-            self._measured = self.measure(sizes, self.data.metrics)
-        return {name: curve.at(sizes) for name, curve in self._measured.items()}
-
-    def measure(self, sizes: Sequence[int], metrics: Sequence[Metric]) -> dict[str, Curve]:
-        reducer, pools = self.reducer, self._pools()
-        counts = reducer.member_counts(sizes)
-        curves = self._measure_subsets(pools, counts, metrics)
-        if not reducer.makes_new_trees:
-            return curves
-        work = [(pool, size) for pool in pools for size in sizes]
-        for pool, size in track(work, "Compressing", len(work)):
-            reducer.fit(pool, [size])  # the reducer keeps it
-        predictors = [partial(self._predict, reducer.fit(pool, sizes)) for pool in pools]
-        scores = self._score(predictors, metrics)
-        return {
-            name: replace(
-                baseline,
-                sizes=np.array(sizes),
-                kept=scores[name],
-                arbitrary=baseline.at(counts).kept,
-                is_whole=np.zeros(len(sizes), bool),
-            )
-            for name, baseline in curves.items()
-        }
+    def measure(self, sizes: Sequence[int]) -> Measured:
+        """At each of the rising `sizes`."""
+        if self._measured is None or not np.isin(sizes, self._measured.leading.sizes).all():
+            pools, counts = self._pools(), self.reducer.member_counts(sizes)
+            curves, comparison = self._of_subsets(pools, counts)
+            if self.reducer.makes_new_trees:
+                curves, comparison = self._of_new_trees(
+                    pools, sizes, Measured(curves, comparison).at(counts)
+                )
+            if not curves:
+                curves = {CHANGED: comparison.changed()}
+            self._measured = Measured(curves, comparison)
+        return self._measured.at(sizes)
 
     def release(self) -> None:
         """Free what can be computed again."""
@@ -91,44 +103,64 @@ class Evaluator:
         for sample in (self.data.sample, self.data.scored):
             sample.release()
 
-    def _predict(self, candidates: list[Candidate], block: Block) -> Floats:
-        assert isinstance(self.data, ModelDataset)  # only a model has trees to make new ones of
-        rows = self.data.scored_rows(block.rows)
-        return np.stack([candidate.predict(rows) for candidate in candidates])
-
     def _pools(self) -> list[Pool]:
         if not self.resampling.has_folds:
             return [self.pool]
         return self.pool._on([split.train for split in self.resampling.splits])
 
-    def _measure_subsets(
-        self, pools: list[Pool], counts: Sequence[int], metrics: Sequence[Metric]
-    ) -> dict[str, Curve]:
+    def _of_subsets(self, pools: list[Pool], counts: Sequence[int]) -> Measured:
         data, grid = self.data, np.unique([1, *counts])  # one member's loss scales a row's
         rng, n_members = np.random.default_rng(data.seed), data.sample.n_members
         orders = np.array([rng.permutation(n_members) for _ in range(_ARBITRARY_ORDERS)])
-        predictors, is_whole = [], np.ones(len(grid), bool)
+        is_labelled, predictors, is_whole = data.scored.is_labelled, [], np.ones(len(grid), bool)
         for pool in track(pools, "Choosing in each fold", len(pools)):
-            subsets = Subsets(grid, self.reducer.subsets(pool, grid.tolist()), orders)
-            is_whole &= [data.combiner.is_whole(choice) for choice in subsets.kept]
-            predictors.append(self.resampling.predictor(subsets, pool))
-        scores = self._score(predictors, metrics)
-        return {m.name: self._curve(m, scores[m.name], subsets, is_whole) for m in metrics}
+            kept = self.reducer.subsets(pool, grid.tolist())
+            subsets = Subsets(grid, kept, orders, not (is_labelled or self.reducer.makes_new_trees))
+            is_whole &= [data.combiner.is_whole(choice) for choice in kept]
+            predictors.append(self.resampling.predictors(subsets, pool))
+        to_score, to_compare = zip(*predictors, strict=True)
+        scores = self._score(to_score).items()
+        curves = {m.name: self._curve(m, own, subsets, is_whole) for m, own in scores}
+        comparer = self.comparer
+        (reference,), y_pred, others = np.split(comparer.of_members(to_compare), [1, 1 + len(grid)])
+        y_pred[is_whole], arbitrary = reference, others.reshape(-1, *y_pred.shape)
+        about = comparer.measured_on, comparer.rows, data.decision, grid, is_whole
+        return Measured(curves, Comparison(*about, reference, y_pred, arbitrary))
 
-    def _score(
-        self, predictors: Sequence[Callable[[Block], Floats]], metrics: Sequence[Metric]
-    ) -> dict[str, Floats]:
-        data, rows = self.data, self.resampling.scored_rows
-        groups = data.scored.groups
-        groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
-        # At random: buckets balanced on the target would hide the loss that varies with it.
-        buckets, no_target = np.zeros(len(rows), np.int64), np.zeros(rows.sum(), np.uint8)
-        buckets[rows] = assign_folds(no_target, groups, _BUCKETS, data.seed + 1)
+    def _of_new_trees(
+        self, pools: list[Pool], sizes: Sequence[int], baseline: Measured
+    ) -> Measured:
+        reducer, data, comparison = self.reducer, self.data, baseline.comparison
+        assert isinstance(data, ModelDataset)  # only a model has trees to make new ones of
+        work = [(pool, size) for pool in pools for size in sizes]
+        for pool, size in track(work, "Compressing", len(work)):
+            reducer.fit(pool, [size])  # the reducer keeps it
+        predictors = [partial(_predict, reducer.fit(pool, sizes)) for pool in pools]
+        outputs = ModelOutputs(data.fitted, data.X_scored)
+        scores = self._score([partial(_of_block, outputs, predict) for predict in predictors])
+        new: dict[str, Any] = {"sizes": np.array(sizes), "is_whole": np.zeros(len(sizes), bool)}
+        curves = {
+            m.name: replace(own := baseline.curves[m.name], kept=kept, arbitrary=own.kept, **new)
+            for m, kept in scores.items()
+        }
+        reference, y_pred = comparison.reference, self.comparer.of_rows(predictors)
+        stand_ins = [[model] for model in map(reducer.stand_in, pools) if model]
+        if stand_ins and self.resampling.has_folds:
+            (reference,) = self.comparer.of_rows([partial(_predict, one) for one in stand_ins])
+        first = comparison.y_pred[None][: 0 if curves else 1]
+        return Measured(
+            curves, replace(comparison, reference=reference, y_pred=y_pred, arbitrary=first, **new)
+        )
+
+    def _score(self, predictors: Sequence[Predictor]) -> dict[Metric, Floats]:
+        data = self.data
+        if not data.scored.is_labelled:
+            return {}
         folds = [
             FoldPredictor(split.test, partial(_outermost, data.transform_output, predict))
             for split, predict in zip(self.resampling.splits, predictors, strict=True)
         ]
-        return score_folds(data.scored, folds, metrics, buckets)
+        return score_folds(data.scored, folds, data.metrics, self.resampling.buckets)
 
     def _curve(self, metric: Metric, scores: Floats, subsets: Subsets, is_whole: Bools) -> Curve:
         whole, kept, arbitrary, best_member = self.resampling.correct(scores, metric, subsets)
@@ -138,10 +170,21 @@ class Evaluator:
         effect = row_effect(
             metric, scored.target[rows], scored.weight[rows], groups, arbitrary[0, 0], whole[0]
         )
-        return Curve(metric, subsets.counts, whole, kept, arbitrary, best_member, effect, is_whole)
+        effects = np.full(len(kept), effect)
+        return Curve(metric, subsets.counts, whole, kept, arbitrary, best_member, effects, is_whole)
+
+
+def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:
+    return np.stack([candidate.predict(rows) for candidate in candidates])
+
+
+def _of_block(
+    outputs: ModelOutputs, predict: Callable[[PreparedRows], Floats], block: Block
+) -> Floats:
+    return predict(outputs.prepared_rows(block.rows))
 
 
 def _outermost(
-    transform_output: Callable[[Floats], Floats], predict: Callable[[Block], Floats], block: Block
+    transform_output: Callable[[Floats], Floats], predict: Predictor, block: Block
 ) -> Floats:
     return transform_output(predict(block))

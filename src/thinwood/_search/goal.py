@@ -1,4 +1,4 @@
-"""What the caller asked for: a size, a tolerance, a promise or a budget."""
+"""What the caller asked for: a size, a limit on loss or change, a promise or a budget."""
 
 import re
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ class Goal:
     max_bytes: int | None = None
     max_latency: float | None = None
     max_nodes: int | None = None
+    max_changed: float | None = None
 
     @property
     def has_budget(self) -> bool:
@@ -30,12 +31,16 @@ class Goal:
 
     @property
     def limits_loss(self) -> bool:
-        return self.tolerance is not None or self.confidence is not None
+        return any(one is not None for one in (self.tolerance, self.confidence, self.max_changed))
+
+    @property
+    def limits_only_changes(self) -> bool:
+        return self.max_changed is not None and self.tolerance is None
 
 
 def check_goal(settings: Settings, n_members: int) -> Goal:
     size, tolerance, confidence = settings.size, settings.tolerance, settings.confidence
-    others = ("tolerance", "confidence", "max_bytes", "max_latency")
+    others = ("tolerance", "max_changed", "confidence", "max_bytes", "max_latency")
     given = [name for name in others if getattr(settings, name) is not None]
     if size is not None and given:
         raise InputError(f"size and {given[0]} would both set the size. Pass only one of them.")
@@ -48,6 +53,9 @@ def check_goal(settings: Settings, n_members: int) -> Goal:
         raise InputError(
             f"confidence is {confidence!r}. Pass a share from 0.5 to below 1, such as 0.95."
         )
+    changed = settings.max_changed
+    if changed is not None and not (_is_number(changed) and 0 <= changed < 1):
+        raise InputError(f"max_changed is {changed!r}. Pass a share from 0 to below 1: 0.01 is 1%.")
     byte_limit = _quantity(settings.max_bytes, "max_bytes", _BYTES, "500kB")
     largest = resolve(settings.method)._size_limits(n_members)[1]
     return Goal(
@@ -57,6 +65,7 @@ def check_goal(settings: Settings, n_members: int) -> Goal:
         None if byte_limit is None else int(byte_limit),
         _quantity(settings.max_latency, "max_latency", _SECONDS, "2ms"),
         None if settings.max_nodes is None else check_count(settings.max_nodes, "max_nodes"),
+        None if changed is None else float(changed),
     )
 
 

@@ -2,24 +2,34 @@
 
 from typing import Any
 
+import numpy as np
+
 from thinwood._leakage.overlap import TrainOverlap, identify_rows, out_of_bag
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
 from thinwood._models.inputs import check_features
-from thinwood._models.model import FittedModel, PreparedRows, outputs_on
+from thinwood._models.model import FittedModel, outputs_on
+from thinwood._models.training import disguising_step, why_not_fitted_to_labels
 from thinwood._models.verify import PredictionVerifier
 from thinwood._pool.choice import Choice
-from thinwood._pool.outputs import Outputs
+from thinwood._pool.outputs import Outputs, target_outputs
 from thinwood._pool.sample import Sample
 from thinwood._search.dataset import Dataset
+from thinwood._search.segments import check_segments
 from thinwood._search.settings import Settings
-from thinwood._utils.arrays import Ints
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError
-from thinwood._utils.rows import take_rows
+from thinwood._utils.labels import require_variety
+
+OFF_LEVEL = "its mean prediction is not that of the labels, which suggests an offset or weights"
+
+_STANDARD_ERRORS = 4
+_LEVEL_GAP = 0.05  # of the targets' spread
 
 
 class ModelDataset(Dataset):
+    has_original = True
+
     def __init__(self, fitted: FittedModel, X: Any, y: Any, settings: Settings) -> None:
         self.fitted, adapter = fitted, fitted.adapter
         self.combiner, self.names = adapter.combiner, adapter.names
@@ -27,16 +37,23 @@ class ModelDataset(Dataset):
         if adapter.has_final_estimator and is_dask(X):
             refuse_to_gather("Fitting a stack's final estimator")
         super().__init__(X, y, settings)
-        self.sample.out_of_bag = out_of_bag(fitted, self.overlap, self.sample.n_rows)
+        if self.overlap.kind == "training" and isinstance(adapter, BaggedAdapter):
+            rows = np.arange(self.sample.n_rows) if self.copies is None else self.copies
+            masks = out_of_bag(adapter, rows)
+            self.sample.out_of_bag = masks if masks.any() else None
+        name = "X" if self.validation is None else "the validation X"
+        self.segments = check_segments(settings.segments, self.X_scored, name)
+        self.why_imitate = why_not_fitted_to_labels(fitted) or self._off_level()
+        self.disguised_by = disguising_step(fitted)
         if adapter.has_final_estimator:
             self._ready_final_estimator()
 
+    @property
+    def X_scored(self) -> Any:
+        return self.X if self.validation is None else self.X_validation
+
     def rebuild(self, choice: Choice) -> Any:
         return self.fitted.adapter.rebuild(choice)
-
-    def scored_rows(self, rows: Ints) -> PreparedRows:
-        X = self.X if self.validation is None else self.X_validation
-        return PreparedRows(self.fitted, take_rows(X, rows))
 
     def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
         X = check_features(self.fitted.given, X, f"{of}X")
@@ -46,10 +63,14 @@ class ModelDataset(Dataset):
         # First, since the trees are evidence only if we read the model correctly.
         self.verifier = PredictionVerifier(self.fitted, self.X)
         self.verifier.check(self.fitted.given, self.verifier.whole, "the model")
-        return identify_rows(self.fitted, self.X, self.sample.target, self.settings.rows)
+        return identify_rows(
+            self.fitted, self.X, self.sample.target, self.settings.rows, self.sample.is_labelled
+        )
 
     def _check_unseen(self, validation: Sample) -> None:
-        found = identify_rows(self.fitted, self.X_validation, validation.target)
+        found = identify_rows(
+            self.fitted, self.X_validation, validation.target, "auto", validation.is_labelled
+        )
         if found.kind != "unseen" and not found.assumed:
             raise InputError(
                 f"The validation rows look like training rows: {found.reason}. Their score would "
@@ -65,6 +86,21 @@ class ModelDataset(Dataset):
                 "the validation rows."
             )
 
+    def _off_level(self) -> str | None:
+        """A booster keeps no record of an offset or of weights, but its mean gives them away."""
+        sample, rows = self.sample, self.verifier.positions
+        if not (self.combiner.has_rounds and sample.is_labelled and sample.weight[rows].any()):
+            return None
+        y_pred = self.transform_output(self.verifier.whole)
+        y_true, weight = target_outputs(sample.target[rows], y_pred.shape[1]), sample.weight[rows]
+        shares = weight / weight.sum()
+        gap = shares @ (y_pred - y_true)
+        error = np.sqrt(shares**2 @ np.square(y_pred - y_true - gap))
+        bound = np.maximum(_STANDARD_ERRORS * error, _LEVEL_GAP * y_true.std(axis=0))
+        if not (np.abs(gap) > bound)[np.ptp(y_true, axis=0) > 0].any():
+            return None
+        return OFF_LEVEL
+
     def _own_cv(self) -> Any:
         """A stack's own splitter."""
         cv = getattr(self.fitted.adapter.model, "cv", None)
@@ -72,7 +108,10 @@ class ModelDataset(Dataset):
 
     def _ready_final_estimator(self) -> None:
         fitted, note = self.fitted, "The stack's final estimator is fitted again"
-        if self.seen and (
+        if not self.sample.is_labelled:
+            require_variety(self.sample.target, fitted.adapter.classes, "The stack's prediction")
+            self.notes.append(f"{note}, to the whole stack's answers.")
+        elif self.seen and (
             honest := fitted.adapter.honest_sample(
                 self.sample, fitted.transform(self.X), self.folds
             )

@@ -12,47 +12,70 @@ steps work on the logarithm of the distance from a perfect score: with few voter
 inflated many times over, and adding or subtracting differences of it would give nonsense.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from thinwood._metrics.base import Metric
 from thinwood._pool.pool import Pool
-from thinwood._pool.sample import Block
+from thinwood._pool.sample import Block, Sample
 from thinwood._search.reducer import Reducer
-from thinwood._search.resampling import CrossFitted, Scores, Subsets
+from thinwood._search.resampling import (
+    CrossFitted,
+    Predictor,
+    Resampling,
+    Scores,
+    Subsets,
+    Training,
+)
 from thinwood._search.scoring import standard_error
 from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.jit import kernel
 from thinwood._votes import bits
 
+COPIES_IN_THE_BAG = "rows have so many copies that few members left them all out"
+
 _LARGEST_SHARE_WITHOUT_VOTERS = 0.2
+_FEWEST_VOTERS = 0.04  # of the members: about those that miss all three copies of a row
 _OFFSET_SHARE = 0.02  # of one member's distance from perfection; keeps the logarithm off zero
 
 
-def why_not_out_of_bag(reducer: Reducer) -> str | None:
-    data = reducer.data
+def from_training_rows(reducer: Reducer, certify: bool) -> Resampling:
+    """Out-of-bag votes, where they make an estimate."""
+    data, sample = reducer.data, reducer.data.sample
+    if data.disguised_by and sample.out_of_bag is None:
+        why = f"{data.disguised_by} gave the members other rows in training than it gives them now"
+        return Training(data, why, is_unavoidable=True)
     if data.combiner.boosted:
-        return "the rows trained the model, and boosting leaves none out"
-    if data.sample.out_of_bag is None:
-        return (
+        return Training(data, "the rows trained the model, and boosting leaves none out")
+    if sample.out_of_bag is None:
+        return Training(
+            data,
             "the rows trained the members, and none is known to be out of bag (for that, a "
-            "model that bootstraps needs exactly its training rows, in their order)"
+            "model that bootstraps needs exactly its training rows, in their order)",
         )
-    if data.sample.groups is not None:
-        return "a row that is out of bag still has others of its group in the bag"
+    if data.has_groups:
+        return Training(data, "a row that is out of bag still has others of its group in the bag")
     if isinstance(data.cv, list):
-        return "the members were trained on both sides of the splits in cv"
+        return Training(data, "the members were trained on both sides of the splits in cv")
     if reducer.reweights:
-        return "out-of-bag votes cannot score members that have been given weights"
+        return Training(data, "out-of-bag votes cannot score members that have been given weights")
+    voters = bits.count_by_row(sample.out_of_bag, sample.n_rows)
+    if data.copies is not None:
+        is_copied = np.bincount(data.copies)[data.copies] > 1
+        if _covers_a_class(sample, is_copied & (voters < _FEWEST_VOTERS * sample.n_members)):
+            return Training(data, COPIES_IN_THE_BAG, is_unavoidable=True)
     # Heavy class weights put a rare class in nearly every sample, leaving nothing to score.
-    sample, voters = data.sample, bits.count_by_row(data.sample.out_of_bag, data.sample.n_rows)
+    if _covers_a_class(sample, voters == 0):
+        why = "the members are too few, or the weights too uneven, to leave enough out of bag"
+        return Training(data, why, is_unavoidable=data.why_imitate is not None)
+    return OutOfBag(reducer, certify)
+
+
+def _covers_a_class(sample: Sample, rows: Bools) -> bool:
     target = np.zeros(sample.n_rows, int) if sample.outputs.classes is None else sample.target
-    without, totals = (np.bincount(target, sample.weight * rows) for rows in (voters == 0, 1))
-    if (without > _LARGEST_SHARE_WITHOUT_VOTERS * totals).any():
-        return "the members are too few, or the weights too uneven, to leave enough out of bag"
-    return None
+    covered, totals = (np.bincount(target, sample.weight * own) for own in (rows, 1))
+    return bool((covered > _LARGEST_SHARE_WITHOUT_VOTERS * totals).any())
 
 
 class OutOfBag(CrossFitted):
@@ -63,11 +86,21 @@ class OutOfBag(CrossFitted):
         super().__init__(reducer, certify, self._voters > 0)
         self.name = "out-of-bag"
 
-    def predictor(self, subsets: Subsets, pool: Pool) -> Callable[[Block], Floats]:
-        """Handicapped votes of the kept and the arbitrary, then each order's first voters."""
+    def predictors(self, subsets: Subsets, pool: Pool) -> tuple[Predictor, Predictor]:
+        """The first gives handicapped votes, kept and arbitrary, then each order's first voters."""
         combiner = self._data.combiner
         table = combiner.weight_table([*subsets.kept, *subsets.arbitrary, combiner.whole()])
-        return partial(_predict, table, subsets.orders, self._stops(subsets.counts))
+        compared = [
+            combiner.whole(),
+            *subsets.kept,
+            *subsets.arbitrary * subsets.compares_arbitrary,
+        ]
+        # Kept members come first, and the others stand in for those that saw a row.
+        rest = subsets.orders[-1][::-1]
+        orders = [np.append(own.members, rest[~np.isin(rest, own.members)]) for own in compared]
+        counts = np.array([len(own.members) for own in compared])
+        scored = partial(_predict, table, subsets.orders, self._stops(subsets.counts))
+        return scored, partial(_as_far_from_all_voters, np.array(orders), counts)
 
     def correct(self, scores: Floats, metric: Metric, subsets: Subsets) -> Scores:
         sizes, n_orders = subsets.counts, len(subsets.orders)
@@ -122,6 +155,33 @@ def _predict(table: Floats, orders: Ints, stops: Ints, block: Block) -> Floats:
     predictions = np.repeat(block.outputs[:1], len(votes), axis=0)
     predictions[:, contested] = votes
     return predictions
+
+
+def _as_far_from_all_voters(orders: Ints, counts: Ints, block: Block) -> Floats:
+    """Means of so many of a row's m voters that they stray from all m as k do from all n members.
+
+    The variance of such a difference goes with 1 / k - 1 / n.
+    """
+    assert block.out_of_bag is not None
+    n_voters = block.out_of_bag.sum(axis=0)
+    polled = np.rint(1 / (1 / counts[:, None] - 1 / len(block.outputs) + 1 / n_voters))
+    both = zip(orders, np.maximum(polled, 1).astype(np.int64), strict=True)
+    return np.stack([_mean_of_first(block.outputs, block.out_of_bag, *own) for own in both])
+
+
+@kernel
+def _mean_of_first(outputs: Floats, out_of_bag: Bools, order: Ints, wanted: Ints) -> Floats:
+    sums, left = np.zeros(outputs.shape[1:]), wanted.copy()
+    n_left = left.sum()
+    for member in order:
+        for row in range(len(left)):
+            votes = out_of_bag[member, row] & (left[row] > 0)
+            left[row], n_left = left[row] - votes, n_left - votes
+            for column in range(outputs.shape[2]):
+                sums[row, column] += votes * outputs[member, row, column]
+        if not n_left:
+            break
+    return sums / wanted.reshape(-1, 1)
 
 
 def _poll(table: Floats, orders: Ints, stops: Ints, block: Block) -> Floats:

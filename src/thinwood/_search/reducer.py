@@ -55,6 +55,8 @@ class Reducer(ABC):
     # costly: each size is a fit of its own, so the search makes as few as it can.
     makes_new_trees = False
     reweights = False  # whether `subsets` bring weights of their own
+    learn_from: str | None = None  # where there is a choice: "labels" or "model"
+    why_imitates: str | None = None  # from the model, if the caller left that open
     member_costs: Floats | None = None  # see `Objective`
 
     def __init__(self, data: Dataset) -> None:
@@ -70,6 +72,10 @@ class Reducer(ABC):
     @abstractmethod
     def subsets(self, pool: Pool, counts: Sequence[int]) -> list[Choice]:
         """For each count of members: those kept, or the baseline that new trees must beat."""
+
+    def stand_in(self, pool: Pool) -> Candidate | None:
+        """What a fold's candidates imitated in place of the original, which saw all the rows."""
+        return None
 
     def member_counts(self, sizes: Sequence[int]) -> list[int]:
         return list(sizes)

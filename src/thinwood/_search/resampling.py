@@ -14,9 +14,13 @@ from thinwood._pool.sample import Block
 from thinwood._search.dataset import Dataset
 from thinwood._search.reducer import Reducer
 from thinwood._utils.arrays import Bools, Floats, Ints
-from thinwood._utils.splits import Split, hold_out
+from thinwood._utils.splits import Split, assign_folds, hold_out
 
-_ROWS_ENOUGH_TO_SCORE = 3000  # where each fold is costly, so that not all of them are made
+_BUCKETS = 60
+# Where each fold is costly, only as many are made as score so many rows, and of a rare class.
+_ROWS_ENOUGH, _RARE_ROWS_ENOUGH = 3000, 200
+
+Predictor = Callable[[Block], Floats]  # to (ensembles, rows, outputs)
 
 
 class Subsets(NamedTuple):
@@ -25,6 +29,7 @@ class Subsets(NamedTuple):
     counts: Ints  # of members
     kept: list[Choice]  # for each count
     orders: Ints  # (orders, members), at random
+    compares_arbitrary: bool  # with the original, as the kept ones always are
 
     @property
     def arbitrary(self) -> list[Choice]:
@@ -45,6 +50,7 @@ class Resampling:
 
     name = "validation"  # a value of the public `measured_on`
     why_no_estimate: str | None = None
+    is_unavoidable = False  # that lack: these were the right rows to give
     final_rows: Bools | None = None  # that fit the model returned, if not all
     has_folds = False  # or else that very model is scored
 
@@ -62,11 +68,25 @@ class Resampling:
     def scored_rows(self) -> Bools:
         return np.asarray(np.any([split.test for split in self.splits], axis=0))
 
-    def predictor(self, subsets: Subsets, pool: Pool) -> Callable[[Block], Floats]:
-        """Predictions whose scores `correct` can read. `pool` is what chose the subsets."""
+    @cached_property
+    def buckets(self) -> Ints:
+        """Of the jackknife. Balanced on the target, they would hide loss that varies with it."""
+        rows, groups = self.scored_rows, self._data.scored.groups
+        groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
+        buckets, no_target = np.zeros(len(rows), np.int64), np.zeros(rows.sum(), np.uint8)
+        buckets[rows] = assign_folds(no_target, groups, _BUCKETS, self._data.seed + 1)
+        return buckets
+
+    def predictors(self, subsets: Subsets, pool: Pool) -> tuple[Predictor, Predictor]:
+        """One whose scores `correct` can read, and one for a `Comparison`: the whole, then others.
+
+        `pool` is what chose the subsets.
+        """
         combiner = self._data.combiner
         choices = [combiner.whole(), self._best_member(pool), *subsets.kept, *subsets.arbitrary]
-        return partial(_combined, combiner, combiner.fitted(choices, pool))
+        whole, _, *others = scored = combiner.fitted(choices, pool)
+        compared = [whole, *others[: None if subsets.compares_arbitrary else len(subsets.kept)]]
+        return partial(_combined, combiner, scored), partial(_combined, combiner, compared)
 
     def correct(self, scores: Floats, metric: Metric, subsets: Subsets) -> Scores:
         kept, arbitrary = np.split(scores[2:], [len(subsets.counts)])
@@ -75,7 +95,7 @@ class Resampling:
         return Scores(scores[0], kept, arbitrary, best_member)
 
     def _best_member(self, pool: Pool) -> Choice:
-        if not self._data.is_mixed:
+        if not (self._data.is_mixed and self._data.scored.is_labelled):
             return self._data.combiner.whole()
         losses = self._data.metrics[0].loss(0, pool._scores(lambda block: block.outputs))
         return Choice(np.array([np.nan_to_num(losses, nan=np.inf).argmin()]))
@@ -86,9 +106,9 @@ class Training(Resampling):
 
     name = "training"
 
-    def __init__(self, data: Dataset, why_no_estimate: str) -> None:
+    def __init__(self, data: Dataset, why_no_estimate: str, is_unavoidable: bool = False) -> None:
         super().__init__(data)
-        self.why_no_estimate = why_no_estimate
+        self.why_no_estimate, self.is_unavoidable = why_no_estimate, is_unavoidable
 
 
 class CrossFitted(Resampling):
@@ -108,8 +128,12 @@ class CrossFitted(Resampling):
             splits = data.folds
         super().__init__(data, [Split(train, test & usable) for train, test in splits])
         if reducer.makes_new_trees and not isinstance(data.cv, list):
+            enough = float(_ROWS_ENOUGH)
+            if sample.outputs.n_outputs == 2:
+                rarer = np.bincount(sample.target, minlength=2).min() / sample.n_rows
+                enough = max(enough, _RARE_ROWS_ENOUGH / max(rarer, 1e-9))
             n_scored = np.cumsum([split.test.sum() for split in self.splits])
-            del self.splits[int(np.searchsorted(n_scored, _ROWS_ENOUGH_TO_SCORE)) + 1 :]
+            del self.splits[int(np.searchsorted(n_scored, enough)) + 1 :]
         self.name, self.has_folds = "held-out" if certify else "cross-fitted", not certify
         self.final_rows = self.splits[0].train if certify else None
 

@@ -22,13 +22,13 @@ class FoldPredictor(NamedTuple):
 
 def score_folds(
     sample: Sample, folds: Sequence[FoldPredictor], metrics: Sequence[Metric], bucket: Ints
-) -> dict[str, Floats]:
+) -> dict[Metric, Floats]:
     """By metric, (ensembles, 1 + buckets) scores and jackknife replicates, pooled over folds."""
     # For each fold, a row's bucket counted from 1, or 0 if it is not to be scored.
     marks = np.array([(fold.rows * (bucket + 1)).astype(np.uint8) for fold in folds])
     tally = partial(_tally, [fold.predict for fold in folds], metrics, int(bucket.max()) + 1)
     totals = sample.sum(tally, "Scoring sizes", marks).by_metric
-    return {m.name: m.replicates(total) for m, total in zip(metrics, totals, strict=True)}
+    return {m: m.replicates(total) for m, total in zip(metrics, totals, strict=True)}
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,18 @@
 """From a goal to the candidate that meets it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from thinwood._search import sizes
+from thinwood._search.comparer import MADE_UP
+from thinwood._search.comparison import CHANGED
 from thinwood._search.cost import Cost
+from thinwood._search.criteria import Criterion, criteria
 from thinwood._search.evaluator import Evaluator
 from thinwood._search.goal import Goal
+from thinwood._search.out_of_bag import COPIES_IN_THE_BAG
 from thinwood._search.reducer import Candidate, Reducer, Subset
 from thinwood._utils.errors import InputError
 
@@ -24,6 +28,8 @@ class SearchResult:
     candidate: Candidate
     notes: Sequence[str] = ()
     rows_needed: int | None = None
+    bound_by: Criterion | None = None  # what ruled out the next smaller size
+    optimism: Mapping[str, float] = field(default_factory=dict)  # by curve; see `sizes.optimism`
 
 
 class NoEstimateError(InputError):
@@ -31,21 +37,22 @@ class NoEstimateError(InputError):
 
 
 def search(reducer: Reducer, goal: Goal, cost: Cost | None = None) -> SearchResult:
-    evaluator, size = Evaluator(reducer, certify=goal.confidence is not None), goal.size
+    evaluator, size = Evaluator(reducer, goal), goal.size
     if size is None and not goal.limits_loss and not goal.has_budget:
         size = reducer.own_size(evaluator.pool)
     if size is not None:
         return _at(evaluator, goal, size)
     if cost is None or not goal.has_budget:
-        return _within_tolerance(evaluator, goal)
+        return _within_limits(evaluator, goal)
     within_budget = _by_interpolation if reducer.makes_new_trees else _by_bisection
     if not goal.limits_loss:
         return within_budget(evaluator, goal, cost)
 
-    found = _within_tolerance(evaluator, goal)
+    found = _within_limits(evaluator, goal)
     if cost.fits(found.candidate):
         return found
-    conflict = f"tolerance needs {found.candidate.n_members:,} members, which exceed the budget"
+    limit = "max_changed" if goal.limits_only_changes else "tolerance"
+    conflict = f"{limit} needs {found.candidate.n_members:,} members, which exceed the budget"
     if goal.confidence is not None:
         raise InputError(
             f"The {conflict}. Raise either limit, or leave out confidence to let the budget win."
@@ -63,39 +70,82 @@ def _whole(evaluator: Evaluator, goal: Goal, size: int, notes: list[str]) -> Sea
     return SearchResult(evaluator, goal, size, Subset(data, data.combiner.whole()), notes)
 
 
-def _within_tolerance(evaluator: Evaluator, goal: Goal) -> SearchResult:
-    if why := evaluator.resampling.why_no_estimate:
-        raise NoEstimateError(
-            f"A tolerance needs rows that can measure the loss, but {why}. Pass unseen rows as "
-            "validation=(X, y) (--validation on the command line), or set a size or a budget."
-        )
+def _within_limits(evaluator: Evaluator, goal: Goal) -> SearchResult:
     reducer, grid = evaluator.reducer, evaluator.reducer.sizes()
+    largest = grid[-1] if reducer.makes_new_trees else reducer.bounds[1]
+    if not _can_be_judged(evaluator, goal):
+        note = "No promise or tolerance can be checked here, so everything is kept."
+        return _whole(evaluator, goal, grid[0] if reducer.makes_new_trees else largest, [note])
     # Larger trees take longer to make, so stop a step past the first good size. A promise tests
     # sizes from the largest down.
     is_lazy = reducer.makes_new_trees and goal.confidence is None
     for n_tried in range(1 if is_lazy else len(grid), len(grid) + 1):
-        curve = evaluator.curves(grid[:n_tried])[evaluator.data.metrics[0].name]
-        tolerance = sizes.default_tolerance(curve) if goal.tolerance is None else goal.tolerance
-        if goal.confidence is None:
-            size = sizes.smallest_within(curve, tolerance)
-        else:
-            size = sizes.smallest_promised(curve, tolerance, goal.confidence)
-        if size is not None and size < curve.sizes[-1]:
+        filled, tests = criteria(evaluator, evaluator.measure(grid[:n_tried]), goal)
+        passes = np.array([test.passes for test in tests])
+        if passes[:, :-1].all(axis=0).any():
             break
-    goal = replace(goal, tolerance=tolerance)
-    if size is not None and not evaluator.fit(size).is_whole:
-        return _at(evaluator, goal, size)
+    is_good, notes = np.logical_and.reduce(passes), []
+    if reducer.makes_new_trees and not is_good.any() and all(test.may_pass[-1] for test in tests):
+        is_good[-1] = True
+        notes = ["These rows cannot show that a smaller model is safe, so it is the largest tried."]
+    at = int(is_good.argmax()) if is_good.any() else len(is_good)
+    # Of those that rule out the size before: the caller's own, or else the one that rules out most.
+    failing = [test for test in tests if at and not test.passes[at - 1]]
+    bound_by = max(
+        failing, key=lambda test: (test.curve is not None, np.sum(~test.passes)), default=None
+    )
+    if is_good.any() and not evaluator.fit(grid[at]).is_whole:
+        optimism = {
+            test.name: sizes.optimism(
+                test.curve,
+                test.limit,
+                np.logical_and.reduce(np.delete(passes, own, 0)),
+                evaluator.data.seed,
+            )
+            for own, test in enumerate(tests)
+            if test.curve is not None and goal.confidence is None
+        }
+        found = _at(evaluator, filled, grid[at])
+        return replace(found, notes=notes, bound_by=bound_by, optimism=optimism)
+    return _nothing_smaller(evaluator, filled, largest, bound_by)
 
-    data, size = evaluator.data, grid[-1] if reducer.makes_new_trees else reducer.bounds[1]
-    if goal.confidence is None:
-        note = "No smaller model that was tried is within the tolerance."
-        return _whole(evaluator, goal, size, [note] * (data.sample.n_members > 1))
-    factor = sizes.rows_for_a_promise(curve, tolerance, goal.confidence)
-    needed = None if factor is None else int(float(f"{factor * data.scored.n_rows:.2g}"))
-    kind = "rows" if data.validation is None else "validation rows"
-    remedy = f"About {needed:,} {kind} would support one." if needed else "Raise the tolerance."
-    note = f"These {kind} cannot support the promise, so everything is kept. {remedy}"
-    return replace(_whole(evaluator, goal, size, [note]), rows_needed=needed)
+
+def _can_be_judged(evaluator: Evaluator, goal: Goal) -> bool:
+    """Raises, where the caller could have given better rows."""
+    data, resampling = evaluator.data, evaluator.resampling
+    if not (why := resampling.why_no_estimate):
+        return True
+    needs_real_rows = goal.tolerance is not None or goal.confidence is not None
+    if goal.max_changed is None and data.scored.is_labelled:
+        needs_real_rows |= data.settings.metric is not None or not resampling.is_unavoidable
+    if not needs_real_rows and evaluator.comparer.measured_on == MADE_UP:
+        return True
+    if why == COPIES_IN_THE_BAG:
+        return False
+    needs = "A tolerance needs rows that can measure the loss"
+    if goal.limits_only_changes or not data.scored.is_labelled:
+        needs = f"A {'promise' if goal.confidence else 'limit'} on changes needs rows that are new"
+    others = "a size, a budget or max_changed" if needs_real_rows else "a size or a budget"
+    raise NoEstimateError(
+        f"{needs}, but {why}. Pass unseen rows as validation=(X, y) (--validation on the command "
+        f"line), or set only {others}."
+    )
+
+
+def _nothing_smaller(
+    evaluator: Evaluator, goal: Goal, size: int, bound_by: Criterion | None
+) -> SearchResult:
+    data, needed = evaluator.data, None
+    note = "No smaller model that was tried is within the limits."
+    if goal.confidence is not None and bound_by is not None and bound_by.curve is not None:
+        factor = sizes.rows_for_a_promise(bound_by.curve, bound_by.limit, goal.confidence)
+        needed = None if factor is None else int(float(f"{factor * data.scored.n_rows:.2g}"))
+        kind = "rows" if data.validation is None else "validation rows"
+        limit = "max_changed" if bound_by.name == CHANGED else "the tolerance"
+        remedy = f"About {needed:,} {kind} would support one." if needed else f"Raise {limit}."
+        note = f"These {kind} cannot support the promise, so everything is kept. {remedy}"
+    found = _whole(evaluator, goal, size, [note] * (data.sample.n_members > 1))
+    return replace(found, rows_needed=needed, bound_by=bound_by)
 
 
 def _by_bisection(evaluator: Evaluator, goal: Goal, cost: Cost) -> SearchResult:
@@ -108,9 +158,9 @@ def _by_bisection(evaluator: Evaluator, goal: Goal, cost: Cost) -> SearchResult:
             f"The budget is too small: the smallest model that {evaluator.reducer.name} can "
             f"choose needs {cost.needs(evaluator.fit(1))}. Raise the budget."
         )
-    if not evaluator.resampling.why_no_estimate:
-        curves = evaluator.curves([*(smaller for smaller in grid if smaller < size), size])
-        best = sizes.best_up_to_last(curves[evaluator.data.metrics[0].name])
+    if not (evaluator.resampling.why_no_estimate or evaluator.imitates):
+        measured = evaluator.measure([*(smaller for smaller in grid if smaller < size), size])
+        best = sizes.best_up_to_last(measured.leading)
         size = best if best == size or fits(best) else size  # choices need not be nested
     return _at(evaluator, goal, size)
 

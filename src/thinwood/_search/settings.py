@@ -17,6 +17,11 @@ class Settings:
     metric: Any = None
     tolerance: Any = None
     confidence: Any = None
+    max_changed: Any = None
+    threshold: Any = None
+    pos_label: Any = None
+    segments: Any = None
+    learn_from: Any = "auto"
     max_nodes: Any = None
     max_bytes: Any = None
     max_latency: Any = None

@@ -7,10 +7,12 @@ from scipy.optimize import isotonic_regression
 
 from thinwood._search.curve import Curve
 from thinwood._search.scoring import standard_error
-from thinwood._utils.arrays import Floats
+from thinwood._utils.arrays import Bools, Floats
 
 _ROUNDING = 1e-12
 _BEYOND_LUCK = 0.999
+_CAUTION = 0.5  # standard errors: the first size that looks good enough tends to be a lucky one
+_DRAWS = 100
 
 
 def default_tolerance(curve: Curve) -> float:
@@ -21,29 +23,48 @@ def default_tolerance(curve: Curve) -> float:
     return float(f"{metric.relative_tolerance * distance:.2g}")
 
 
-def smallest_within(curve: Curve, tolerance: float) -> int | None:
-    """The smallest size whose loss is within the tolerance, and not just by a lucky dip."""
-    within = np.maximum(curve.loss, _trend(curve)) <= tolerance + _ROUNDING
-    within |= curve.loss + curve.margin(_BEYOND_LUCK) <= tolerance
-    return int(curve.sizes[within.argmax()]) if within.any() else None
+def within(curve: Curve, limit: float) -> Bools:
+    """The sizes whose loss is within the limit, and not just by a lucky dip."""
+    return _within(curve.loss, curve, limit)
 
 
-def smallest_promised(curve: Curve, tolerance: float, confidence: float) -> int | None:
+def promised(curve: Curve, limit: float, confidence: float) -> Bools:
     """Test sizes from the largest down, and stop at the first that fails.
 
-    A promise is broken only if the first size in that order that is truly outside the tolerance
-    passes its test. So each test can be at the full level, however many sizes there are.
+    A promise is broken only if the first size in that order that is truly outside the limit passes
+    its test. So each test can be at the full level, however many sizes there are.
     """
-    passes = curve.loss + curve.margin(confidence) <= tolerance + _ROUNDING
-    n_passed = int(np.logical_and.accumulate(passes[::-1]).sum())
-    return int(curve.sizes[-n_passed]) if n_passed else None
+    passes = curve.loss + curve.margin(confidence) <= limit + _ROUNDING
+    return np.logical_and.accumulate(passes[::-1])[::-1]
+
+
+def guarded(losses: Floats, limit: float, standard_errors: float) -> Bools:
+    """The sizes whose loss is so far within the limit. `losses` has replicates, as a curve has."""
+    bound = np.nan_to_num(losses[:, 0] + standard_errors * np.nan_to_num(standard_error(losses)))
+    return np.asarray(np.maximum(bound, _trend(bound)) <= limit + _ROUNDING)
+
+
+def optimism(curve: Curve, limit: float, allowed: Bools, seed: int) -> float:
+    """How much too low the loss looks, on average, at the first allowed size that is `within`.
+
+    The pick favours a size whose noise is in its favour. So it is made again on many curves, each
+    the smoothed one plus noise like the jackknife's.
+    """
+    left_out = np.nan_to_num(curve.metric.loss(curve.whole, curve.kept)[:, 1:], posinf=0, neginf=0)
+    parts = left_out - left_out.mean(axis=1, keepdims=True)
+    noises = np.random.default_rng(seed).standard_normal((_DRAWS, parts.shape[1])) @ parts.T
+    truth, errors = _trend(curve.loss), []
+    for noise in (*noises, *-noises):
+        passes = _within(truth + noise, curve, limit) & allowed
+        errors.append(noise[passes.argmax()] if passes.any() else 0.0)
+    return max(-float(np.mean(errors)), 0.0)
 
 
 def rows_for_a_promise(curve: Curve, tolerance: float, confidence: float) -> float | None:
     """About how many times the rows it would take to certify half of the members."""
     tested = (2 * curve.sizes >= curve.sizes[-1]) & ~curve.is_whole
     # On few rows a measured loss is mostly noise, so it is allowed only half of the tolerance.
-    loss = np.clip(_trend(curve), 0, tolerance / 2)
+    loss = np.clip(_trend(curve.loss), 0, tolerance / 2)
     for factor in 2 ** np.arange(0.5, 30, 0.25):
         if tested.any() and (loss + curve.margin(confidence, factor) <= tolerance)[tested].all():
             return float(factor)
@@ -66,7 +87,13 @@ def best_up_to_last(curve: Curve) -> int:
     return int(curve.sizes[clear.argmax() if clear.max() > 0 else -1])
 
 
-def _trend(curve: Curve) -> Floats:
+def _within(loss: Floats, curve: Curve, limit: float) -> Bools:
+    error = np.nan_to_num(standard_error(curve.metric.loss(curve.whole, curve.kept)))
+    passes = np.maximum(loss, _trend(loss)) + _CAUTION * error <= limit + _ROUNDING
+    return np.asarray(passes | (loss + curve.margin(_BEYOND_LUCK) <= limit))
+
+
+def _trend(loss: Floats) -> Floats:
     """The closest losses that never rise with size."""
-    loss = np.nan_to_num(curve.loss, nan=1e100, posinf=1e100)
-    return np.asarray(isotonic_regression(loss, increasing=False).x)
+    finite = np.nan_to_num(loss, nan=1e100, posinf=1e100)
+    return np.asarray(isotonic_regression(finite, increasing=False).x)

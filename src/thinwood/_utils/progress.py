@@ -1,6 +1,6 @@
-"""Progress bars. The library is silent; the command line turns them on, on standard error."""
+"""Progress. It goes to standard error, from the command line and while a result is printed."""
 
-import time
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,7 +9,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 _SECONDS_BEFORE_A_BAR = 0.5
-_SECONDS_BETWEEN_LOG_LINES = 10.0
+_SECONDS_BEFORE_A_LOG_LINE, _SECONDS_BETWEEN_LOG_LINES = 3.0, 10.0
 _shown = ContextVar("progress_shown", default=False)
 
 
@@ -34,17 +34,26 @@ def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]
     console = Console(stderr=True)
     bar = Progress(console=console, transient=True, redirect_stdout=False)
     task = bar.add_task(description, total=total)
-    last_shown = time.monotonic()
+    finished = threading.Event()
+
+    def show() -> None:
+        """From a thread, since a single item may take long."""
+        wait = _SECONDS_BEFORE_A_BAR if console.is_terminal else _SECONDS_BEFORE_A_LOG_LINE
+        while not finished.wait(wait):
+            if console.is_terminal:
+                bar.start()
+                break
+            done, wait = bar.tasks[0].completed, _SECONDS_BETWEEN_LOG_LINES
+            console.print(f"{description}: {done:,.0f} of {total:,}", markup=False)
+
+    shower = threading.Thread(target=show, daemon=True)
+    shower.start()
     try:
-        for done, item in enumerate(items, start=1):
+        for item in items:
             yield item
             bar.advance(task)
-            waited = time.monotonic() - last_shown
-            if console.is_terminal and waited > _SECONDS_BEFORE_A_BAR:
-                bar.start()
-            elif waited > _SECONDS_BETWEEN_LOG_LINES:
-                console.print(f"{description}: {done:,} of {total:,}", markup=False)
-                last_shown = time.monotonic()
     finally:
+        finished.set()
+        shower.join()
         if console.is_terminal:
             bar.stop()

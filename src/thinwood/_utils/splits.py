@@ -90,3 +90,14 @@ def hold_out(target: Array, groups: Ints | None, share: float, seed: int) -> Boo
     folds = assign_folds(target, groups, 60, seed)
     # Every so many folds rather than the first so many, which keeps rare classes on both sides.
     return np.asarray(np.floor((folds + 1) * share + 1e-9) > np.floor(folds * share + 1e-9))
+
+
+def without_copies(splits: list[Split], copies: Ints) -> list[Split]:
+    """A user's splits, less the test rows that have a copy on the other side."""
+    apart = [Split(train, test & ~np.isin(copies, copies[train])) for train, test in splits]
+    if not all(split.test.any() for split in apart):
+        raise InputError(
+            "cv has a split whose every test row has a copy among the training rows. Pass a "
+            "number of folds, which keeps copies together."
+        )
+    return apart

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from thinwood._pool.additive import AdditiveCombiner
 from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Combiner
 from thinwood._pool.pool import Pool
+from thinwood._pool.sample import Block
 from thinwood._utils.arrays import Floats
 from thinwood.methods._base import Method, best_outsider, prefixes
 from thinwood.methods._rounds import reweighted_rounds
@@ -59,11 +62,21 @@ class Auto(SquaredError):
             return chosen
         # A boosted member corrects those before it, so the first members are a strong rival.
         rivals = [*map(combiner.settled, prefixes(range(pool.n_members), sizes)), *chosen]
-        scores = pool._scores(lambda block: combiner.predict(rivals, block.outputs)).reshape(2, -1)
-        lead = pool._metric.loss(scores[0], scores[1])
+        if pool._objective.imitates:
+            first, picked = pool._sum(partial(_distances, combiner, rivals)).reshape(2, -1)
+            lead = picked - first
+        else:
+            scores = pool._scores(lambda block: combiner.predict(rivals, block.outputs))
+            lead = pool._metric.loss(*scores.reshape(2, -1))
         # Reweighted rounds are closer to the whole booster, so they take a tie.
         first_wins = lead > 0 if isinstance(combiner, AdditiveCombiner) else lead >= 0
         return [rivals[at] if wins else chosen[at] for at, wins in enumerate(first_wins)]
+
+
+def _distances(combiner: Combiner, choices: list[Choice], block: Block) -> Floats:
+    """Of each choice from the whole ensemble, squared and summed."""
+    y_pred = combiner.predict([combiner.whole(), *choices], block.outputs)
+    return np.asarray(np.square(y_pred[1:] - y_pred[0]).sum(axis=-1) @ block.weight)
 
 
 class _Average:

@@ -1,6 +1,6 @@
 """A command's tables, read into what the library takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,9 +26,10 @@ _TASKS = ("auto", "classification", "regression")
 
 class Labelled(NamedTuple):
     X: Any
-    y: Array
+    y: Any  # None, if no target was named
     weights: Array | None
     groups: Array | None
+    segments: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,14 @@ class Tables:
     weights: str | None = None
     groups: str | None = None
     on_a_cluster: bool = False
+    segments: Sequence[str] = ()
 
     def for_model(self, model: Any, path: Path, main: bool = True) -> Labelled:
         schema = ModelSchema.of(model)
         parts, X = self.read(path, partial(self.arranged, schema, main=main))
         self.tell(parts.table)
-        return Labelled(X, schema.target(parts.target), parts.weights, parts.groups)
+        y = None if parts.target is None else schema.target(parts.target)
+        return Labelled(X, y, parts.weights, parts.groups, parts.segments)
 
     def read(self, path: Path, arrange: Callable[[Reader], tuple[Parts, Any]]) -> tuple[Parts, Any]:
         if not self.on_a_cluster:
@@ -86,7 +89,7 @@ class Tables:
         if task not in _TASKS:
             raise unknown_name("task", task, _TASKS)
         read = partial(read_table, path, self.dialect)
-        table, written, weights, groups = self.parts(read, TableSchema())
+        table, written, weights, groups, segments = self.parts(read, TableSchema())
         assert written is not None
         if task == "auto" and is_measurement(written):
             table.notes.append(
@@ -103,7 +106,7 @@ class Tables:
         if text := text_column_names(features):
             table.notes.append(f"Treating as categories: {listing(text)}.")
         self.tell(table)
-        return Labelled(features, y, weights, groups)
+        return Labelled(features, y, weights, groups, segments)
 
     def tell(self, table: Table) -> None:
         for note in table.notes:
@@ -124,6 +127,7 @@ class Tables:
             return find_column(names, name, flag) if main else find_column(names, name)
 
         weights, groups = find(self.weights, "--weights"), find(self.groups, "--groups")
+        segments = [find_column(names, name, "--segments") for name in self.segments]
         ignored = [find(name, "--ignore") for name in self.dialect.ignore]
         table.require([name for name in (table.target if labelled else None, weights) if name])
         if table.target in table.repeated:
@@ -141,6 +145,7 @@ class Tables:
             None if table.target is None else frame[table.target],
             None if weights is None else numbers_of(frame[weights]),
             None if groups is None else np.asarray(frame[groups]),
+            frame[list(dict.fromkeys(segments))] if segments else None,
         )
 
 

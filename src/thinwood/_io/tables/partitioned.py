@@ -59,8 +59,11 @@ class Folder:
             None if own[0] is None else np.concatenate(own)
             for own in ([part.weights for part in parts], [part.groups for part in parts])
         )
-        target = pd.concat([part.target for part in parts], ignore_index=True)
-        return Parts(table, target, weights, groups), features
+        target, segments = (
+            None if own[0] is None else pd.concat(own, ignore_index=True)
+            for own in ([part.target for part in parts], [part.segments for part in parts])
+        )
+        return Parts(table, target, weights, groups, segments), features
 
 
 def _read(path: Path, dialect: Dialect, frame: pd.DataFrame, expected: TableSchema) -> Table:

@@ -79,6 +79,7 @@ class Parts(NamedTuple):
     target: pd.Series | None
     weights: Array | None
     groups: Array | None
+    segments: pd.DataFrame | None
 
 
 Reader = Callable[[TableSchema], Table]

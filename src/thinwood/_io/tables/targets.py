@@ -1,6 +1,7 @@
 """A target column, as labels or as numbers."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,14 @@ def labels_of(column: pd.Series, classes: Array | None) -> Array:
             f"classes are {listing(classes)}. Check --target, or drop those rows."
         )
     return np.asarray(classes[np.array(positions)][inverse])
+
+
+def as_label(written: str | None, classes: Array | None) -> Any:
+    """The class that some text spells; or else the text, for whoever takes it to refuse."""
+    if written is None or classes is None:
+        return written
+    (position,) = cells.positions_among([written], classes.tolist())
+    return written if position is None else classes.tolist()[position]
 
 
 def is_measurement(column: pd.Series) -> bool:

@@ -159,10 +159,10 @@ class _Held(Outputs):
         self._outputs, self._features = outputs[:, order], features[order]
         self.n_members, self.classes = len(outputs), classes
 
-    def read(self, rows: slice) -> Floats:
+    def read(self, rows: slice | Ints) -> Floats:
         return np.ascontiguousarray(self._outputs[:, rows])
 
-    def features(self, rows: slice) -> Any:
+    def features(self, rows: slice | Ints) -> Any:
         return self._features[rows]
 
 

@@ -10,15 +10,15 @@ from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster, Cut
 from thinwood._models.model import PreparedRows
 from thinwood._models.registry import library_for
-from thinwood._reducers.augment import can_be_mixed
 from thinwood._reducers.booster.path import DistillationLoss, PruningPath
 from thinwood._reducers.booster.rows import made_leaves, narrow_leaves
 from thinwood._reducers.booster.sweep import Nodes, add_trees
 from thinwood._reducers.compression import Compression, Compressor
+from thinwood._search.made_up import can_be_mixed
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputTypeError
+from thinwood._utils.errors import InputError, InputTypeError
 
 _MADE_A_ROW = 2
 _FEWEST_MADE = 4_000
@@ -32,6 +32,11 @@ class BoosterPruner(Compression):
     def __init__(self, data: ModelDataset) -> None:
         assert isinstance(data.fitted.adapter, Booster)
         self._booster = booster = data.fitted.adapter
+        if data.settings.learn_from == "labels":
+            raise InputError(
+                f"This {booster.name} is compressed by imitation, which keeps the loss and weights "
+                "that it was fitted with. Leave learn_from out."
+            )
         nodes = [sum(len(booster.trees[at].left) for at in member) for member in booster.members]
         super().__init__(data, nodes, booster.nodes_after([]))
 
@@ -46,7 +51,9 @@ class BoosterPruner(Compression):
     def _compressor(self, X: Any, rows: Ints, is_fold: bool) -> Compressor:
         data = self.data
         given = data.fitted.prepare(X), data.sample.target[rows], self._weight[rows]
-        return BoosterCompressor(self._booster, *given, data.seen, data.seed).within
+        by_labels = data.sample.is_labelled and not (data.seen or data.why_imitate)
+        by_labels &= data.settings.learn_from == "auto"
+        return BoosterCompressor(self._booster, *given, not by_labels, data.seed).within
 
 
 class _LeafRows(NamedTuple):
@@ -83,7 +90,7 @@ class CutBooster(Candidate):
 
 
 class BoosterCompressor:
-    """`seen` says that the rows trained the booster, so that their labels cannot judge a model."""
+    """`seen` says that the labels cannot judge a model, as when the rows trained the booster."""
 
     def __init__(
         self, booster: Booster, prepared: Any, target: Array, weight: Floats, seen: bool, seed: int

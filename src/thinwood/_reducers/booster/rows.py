@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from thinwood._models.booster import Booster
-from thinwood._reducers.augment import can_be_mixed, mixed
+from thinwood._search.made_up import can_be_mixed, mixed
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.rows import take_rows
 

@@ -34,9 +34,12 @@ def forest_labels(sample: Sample) -> Ints:
     """What the forest says of each row, out of bag if it can; -1 where no tree may vote."""
 
     def labels(block: Block) -> Ints:
-        voters = np.ones(block.outputs.shape[:2]) if block.out_of_bag is None else block.out_of_bag
-        votes = np.einsum("mr,mrk->rk", voters, block.outputs)
-        return np.where(voters.any(axis=0), votes.argmax(axis=1), -1)
+        decided = block.mean(np.ones(len(block.outputs))).argmax(axis=1)
+        return (
+            decided
+            if block.out_of_bag is None
+            else np.where(block.out_of_bag.any(axis=0), decided, -1)
+        )
 
     return np.concatenate(list(sample.map(labels, "Asking the forest")))
 

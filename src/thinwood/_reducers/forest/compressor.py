@@ -4,7 +4,7 @@ Cutting down the forest's own trees does worse. Their splits were drawn from ran
 fitted to these very rows, so the branches that look best are often those that memorised most.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,12 @@ import numpy as np
 
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.model import PreparedRows
-from thinwood._reducers.augment import mixed
 from thinwood._reducers.forest import class_weight_offset, tuning
 from thinwood._reducers.forest.binning import BinMapper
 from thinwood._reducers.forest.embedding import as_classifier, as_regressor
 from thinwood._reducers.forest.growing import Shape, find_leaves
 from thinwood._reducers.forest.joint import path_sums, sum_by_node
+from thinwood._reducers.forest.teaching import Rows
 from thinwood._search.reducer import Candidate
 from thinwood._trees.tree import Splits, Tree
 from thinwood._utils.arrays import Array, Floats, Ints
@@ -25,9 +25,6 @@ from thinwood._utils.splits import assign_folds
 
 _ROWS_TO_TUNE_ON = 1500
 _FEWEST_ROWS_TO_TUNE = 30
-_MADE_UP_ROWS = 24_000
-_MADE_UP_BATCHES = 24
-_MOST_WORTH = 10  # of the made-up rows together, as a multiple of the real ones
 
 
 class ForestCompressor:
@@ -35,33 +32,31 @@ class ForestCompressor:
         self,
         forest: BaggedAdapter,
         splitter: BaggedAdapter,
-        prepared: Any,
+        parts: Sequence[Rows],
         target: Array,
-        weight: Floats,
         groups: Ints | None,
-        seen: bool,
         seed: int,
-        forest_labels: Callable[[], Ints],
+        forest_labels: Callable[[], Ints] | None,
         most_folds: int,
     ) -> None:
-        """The splits come from `splitter`, which is `forest` unless that must not be trusted."""
+        """The splits come from `splitter`, which is `forest` unless that must not be trusted.
+
+        Where labels are learnt, `forest_labels` serve to put back the effect of class weights.
+        """
         self._forest, self._seed = forest, seed
         self._class_weights = class_weight_offset.class_weights(forest, target)
-        self._forest_labels = None if self._class_weights is None else forest_labels()
+        self._forest_labels = None
+        if self._class_weights is not None and forest_labels is not None:
+            self._forest_labels = forest_labels()
         columns = getattr(splitter.model, "estimators_features_", None)
         trees = [tree.tree_ for tree in splitter.members]
-        self._bin_mapper = BinMapper(trees, columns, prepared.shape[1])
-        y_true, weight = _as_columns(forest, target), weight / weight.mean()
-        folds, bins = assign_folds(target, groups, 5, seed), self._bin_mapper.bins(prepared)
+        self._bin_mapper = BinMapper(trees, columns, parts[0].prepared.shape[1])
+        bins = np.hstack([self._bin_mapper.bins(part.prepared) for part in parts])
+        y_true = np.vstack([part.y_true for part in parts])[:, int(forest.n_outputs == 2) :]
+        weight = np.concatenate([part.weight for part in parts])
+        folds = assign_folds(target, groups, 5, seed)[np.concatenate([p.source for p in parts])]
         # Regression is fitted in standard units, so that one penalty suits any target.
-        self._scale = (float(np.std(target)) or 1.0) if forest.classes is None else 1.0
-        if not seen:
-            made_up, taught, sources = self._made_up_rows(prepared)
-            # The forest knows as much as the rows that it was trained on, and counts accordingly.
-            worth = np.clip((forest.n_training_rows or 0) / len(target), 1, _MOST_WORTH)
-            share = weight[sources] * worth * len(target) / len(sources)
-            bins, y_true = np.hstack([bins, made_up]), np.vstack([y_true, taught])
-            weight, folds = np.concatenate([weight, share]), np.concatenate([folds, folds[sources]])
+        self._scale = (float(np.std(parts[0].y_true)) or 1.0) if forest.classes is None else 1.0
         classifies = forest.classes is not None
         self._data = tuning.BinnedData(bins, y_true / self._scale, weight, classifies)
         n_folds = min(-(-5 * _ROWS_TO_TUNE_ON // len(folds)), most_folds)
@@ -85,27 +80,6 @@ class ForestCompressor:
             )
             regrown = regrown._replace(intercept=regrown.intercept + shift)
         return _CompressedForest(self._forest, self._bin_mapper, regrown, self._scale, data)
-
-    def _made_up_rows(self, prepared: Any) -> tuple[Array, Floats, Ints]:
-        """Rows that mix the features of two neighbours, with the forest's answer for each.
-
-        A few new rows could not teach what the forest learnt from many. Returns the rows' bins,
-        the answers, and the row that each one started from.
-        """
-        rng, forest, n_rows = np.random.default_rng(self._seed), self._forest, prepared.shape[0]
-        bins, answers, sources = [], [], []
-        for _ in range(_MADE_UP_BATCHES):
-            leaves = forest.leaves(int(rng.integers(len(forest.members))), prepared)
-            order = np.lexsort((rng.random(n_rows), leaves))  # close nodes are close regions
-            first = rng.integers(n_rows, size=_MADE_UP_ROWS // _MADE_UP_BATCHES)
-            reach = int(2 ** rng.uniform(2, 6))
-            second = np.clip(first + rng.integers(-reach, reach + 1, len(first)), 0, n_rows - 1)
-            rows = mixed(prepared[order[first]], prepared[order[second]], rng)
-            mean = forest.outputs(rows).mean(axis=0)
-            bins.append(self._bin_mapper.bins(rows))
-            answers.append(mean[:, 1:] if forest.n_outputs == 2 else mean)
-            sources.append(order[first])
-        return np.hstack(bins), np.vstack(answers), np.concatenate(sources)
 
 
 @dataclass
@@ -155,9 +129,3 @@ class _CompressedForest(Candidate):
         splits.threshold[at] = self.bin_mapper.thresholds(shape.feature, shape.last_left_bin)
         splits.missing_left[at] = shape.missing_goes_left
         return Tree(left, left + (left >= 0), value, cover, splits)
-
-
-def _as_columns(forest: BaggedAdapter, target: Array) -> Floats:
-    if forest.n_outputs <= 2:
-        return target[:, None].astype(np.float64)
-    return np.asarray(np.eye(forest.n_outputs)[target])

@@ -3,19 +3,26 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
+from thinwood._leakage.overlap import out_of_bag
 from thinwood._models.adapter import Adapter, BaggedAdapter
 from thinwood._models.inputs import check_features
+from thinwood._models.model import PreparedRows
+from thinwood._pool.outputs import target_outputs
+from thinwood._pool.pool import Pool
 from thinwood._reducers.compression import Compression, Compressor
-from thinwood._reducers.forest import class_weight_offset
+from thinwood._reducers.forest import class_weight_offset, teaching
 from thinwood._reducers.forest.compressor import ForestCompressor
 from thinwood._search.model_dataset import ModelDataset
+from thinwood._search.reducer import Candidate
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputTypeError
+from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._votes import bits
 
 _FEWEST_NODES = 3
-_STAND_IN_TREES = 16
+_TREES_FOR_SPLITS, _TREES_TO_IMITATE = 16, 128  # of a forest that stands in for the original
 _PASS_WEIGHTS = "Caution: the model was fitted with sample weights. Pass them here too."
 
 
@@ -26,8 +33,19 @@ class ForestDistiller(Compression):
         assert isinstance(data.fitted.adapter, BaggedAdapter)
         self._forest = forest = data.fitted.adapter
         super().__init__(data, [tree.tree_.node_count for tree in forest.members], _FEWEST_NODES)
+        self._stand_ins: dict[bytes, BaggedAdapter] = {}  # by the rows that they were fitted on
+        weight, cautions = self._weight, list[str]()
         if data.seen and data.sample.sample_weight is None:
-            self._weight = self._remembered_weights()
+            weight, cautions = self._remembered_weights()
+        asked = data.settings.learn_from
+        if asked == "labels" and not data.sample.is_labelled:
+            raise InputError("learn_from is 'labels', but there are none. Pass y, or 'model'.")
+        self.why_imitates = self._why_imitate(weight) if asked == "auto" else None
+        if asked == "labels" or (asked == "auto" and self.why_imitates is None):
+            self.learn_from, self._weight, self.notes = "labels", weight, cautions
+        if asked == "labels" and data.why_imitate:
+            self.notes.append(f"Caution: labels may give another model, as {data.why_imitate}.")
+        self._fit_weight = weight
 
     @staticmethod
     def _check_model(adapter: Adapter) -> None:
@@ -50,28 +68,49 @@ class ForestDistiller(Compression):
                     "Use thinwood.prune."
                 )
 
+    def stand_in(self, pool: Pool) -> Candidate | None:
+        rows = np.flatnonzero(pool._mask() & (self._weight > 0))
+        forest = self._stand_ins.get(rows.tobytes())
+        return None if forest is None else _Forest(forest)
+
     def _compressor(self, X: Any, rows: Ints, is_fold: bool) -> Compressor:
         data, sample, groups = self.data, self.data.sample, self.data.sample.groups
-        target, weight = sample.target[rows], self._weight[rows]
+        target, weight, prepared = sample.target[rows], self._weight[rows], data.fitted.prepare(X)
+        imitates, teacher, voters = self.learn_from == "model", self._forest, None
+        if sample.out_of_bag is not None:
+            voters = bits.compress(sample.out_of_bag, np.isin(np.arange(sample.n_rows), rows))
+        if data.seen and is_fold and sample.is_labelled:
+            n_trees = min(sample.n_members, _TREES_TO_IMITATE) if imitates else _TREES_FOR_SPLITS
+            teacher = self._fit_again(X, rows, n_trees)
+            if imitates:
+                self._stand_ins[rows.tobytes()] = teacher
+                copies = (
+                    np.arange(len(rows))
+                    if data.copies is None
+                    else pd.factorize(data.copies[rows])[0]
+                )
+                voters = out_of_bag(teacher, copies)
+        rng = np.random.default_rng(data.seed)
+        if imitates:
+            lessons = teaching.from_model(teacher, prepared, target, weight, data.seen, voters, rng)
+        else:
+            lessons = teaching.from_labels(teacher, prepared, target, weight, data.seen, rng)
         return ForestCompressor(
             self._forest,
-            self._stand_in(X, target, weight) if data.seen and is_fold else self._forest,
-            data.fitted.prepare(X),
+            teacher,
+            lessons,
             target,
-            weight,
             None if groups is None else np.unique(groups[rows], return_inverse=True)[1],
-            data.seen,
             data.seed,
-            lambda: class_weight_offset.forest_labels(sample)[rows],
+            None if imitates else lambda: class_weight_offset.forest_labels(sample)[rows],
             most_folds=2 if is_fold else 5,
         ).within
 
-    def _stand_in(self, X: Any, target: Array, weight: Floats) -> BaggedAdapter:
-        """The forest's splits have seen the rows that are to score, so a new one gives them."""
-        forest = self._forest
-        model = clone(forest.model).set_params(
-            n_estimators=_STAND_IN_TREES, oob_score=False, random_state=self.data.seed
-        )
+    def _fit_again(self, X: Any, rows: Ints, n_trees: int) -> BaggedAdapter:
+        """The forest has seen the rows that are to score, so a new one stands in for it."""
+        forest, target, weight = self._forest, self.data.sample.target[rows], self._fit_weight[rows]
+        settings = {"n_estimators": n_trees, "oob_score": False, "random_state": self.data.seed}
+        model = clone(forest.model).set_params(**settings)
         model.fit(
             check_features(None, self.data.fitted.transform(X)),
             target if forest.classes is None else forest.classes[target],
@@ -79,21 +118,63 @@ class ForestDistiller(Compression):
         )
         return type(forest)(model)
 
-    def _remembered_weights(self) -> Floats:
-        """Those that the forest had for these very rows, if it tells; else equal ones."""
+    def _why_imitate(self, weight: Floats) -> str | None:
+        """Labels are used only where they are known to be what the trees were fitted to."""
+        data, forest, settings = self.data, self._forest, self.data.settings
+        if not data.sample.is_labelled:
+            return "there are no labels"
+        if data.why_imitate:
+            return data.why_imitate
+        if settings.max_changed is not None and settings.tolerance is None:
+            return "only changes are limited"
+        if data.overlap.kind != "training":
+            return "these rows are not known to be just those that it was fitted on"
+        if not _was_fitted_to(forest, data.fitted.prepare(data.X), data.sample.target, weight):
+            return "its trees were fitted to other labels or weights"
+        return None
+
+    def _remembered_weights(self) -> tuple[Floats, list[str]]:
+        """Those that the forest had for these very rows, if it tells, or equal ones; and notes."""
         forest, sample = self._forest, self.data.sample
         remembered = getattr(forest.model, "_sample_weight", None)
         weighs_classes = getattr(forest.model, "class_weight", None) is not None
-        if remembered is None and not weighs_classes and _shows_weights(forest):
-            self.notes.append(_PASS_WEIGHTS)
         if remembered is None or forest.draws_evenly:
-            return sample.weight
-        if sample.out_of_bag is not None and not weighs_classes:
-            self.notes.append("The leaves are fitted with the sample weights that the model was.")
-            return np.asarray(remembered, np.float64)
-        if not weighs_classes or len(np.unique(remembered)) > forest.n_outputs:
-            self.notes.append(_PASS_WEIGHTS)
-        return sample.weight
+            is_weighted = remembered is None and not weighs_classes and _shows_weights(forest)
+        elif sample.out_of_bag is not None and not weighs_classes:
+            note = "The leaves are fitted with the sample weights that the model was."
+            return np.asarray(remembered, np.float64), [note]
+        else:
+            is_weighted = not weighs_classes or len(np.unique(remembered)) > forest.n_outputs
+        return sample.weight, [_PASS_WEIGHTS] * is_weighted
+
+
+class _Forest(Candidate):
+    def __init__(self, forest: BaggedAdapter) -> None:
+        self._forest, self.n_members = forest, len(forest.members)
+
+    def predict(self, rows: PreparedRows) -> Floats:
+        return teaching.answers(self._forest, rows.prepared)
+
+    def build(self) -> Any:
+        return self._forest.model
+
+
+def _was_fitted_to(forest: BaggedAdapter, prepared: Any, target: Array, weight: Floats) -> bool:
+    """Whether the last tree's leaves hold the means of these targets over its own sample."""
+    last = len(forest.members) - 1
+    leaves, tree = forest.leaves(last, prepared), forest.members[last].tree_
+    errors = forest.member_output(last, prepared) - target_outputs(target, forest.n_outputs)
+    draws, scale = (
+        np.bincount(forest.in_bag(last), minlength=len(target)),
+        np.abs(target).max() or 1,
+    )
+    # Since scikit-learn 1.9, weights steer the draws in place of counting in the leaves.
+    for counts in (draws * weight, draws):
+        cover = np.bincount(leaves, counts)[leaves]
+        sums = np.array([np.bincount(leaves, counts * column)[leaves] for column in errors.T])
+        if np.allclose(cover, tree.weighted_n_node_samples[leaves]):
+            return bool((np.abs(sums) <= 1e-6 * scale * cover).all())
+    return False
 
 
 def _shows_weights(adapter: BaggedAdapter) -> bool:

@@ -1,8 +1,8 @@
 """Scoring an average with each of many members added in turn, as greedy selection does."""
 
 from thinwood._metrics import sums
-from thinwood._metrics.auc import auc_replicates
 from thinwood._metrics.base import Gathered, Metric, Summed
+from thinwood._metrics.ranking import auc_replicates
 from thinwood.methods._greedy.scorers.auc import AucScorer
 from thinwood.methods._greedy.scorers.base import IncrementalScorer
 from thinwood.methods._greedy.scorers.confusion import ConfusionScorer

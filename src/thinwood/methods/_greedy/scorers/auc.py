@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from thinwood._metrics.auc import auc_replicates
 from thinwood._metrics.base import Metric, Targets
+from thinwood._metrics.ranking import auc_replicates
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import kernel
 from thinwood.methods._greedy.scorers.base import IncrementalScorer

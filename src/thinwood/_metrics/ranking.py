@@ -1,4 +1,6 @@
-"""The area under the ROC curve, with all its jackknife replicates from one sort."""
+"""Metrics of a ranking, with all their jackknife replicates from one sort."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -8,16 +10,28 @@ from thinwood._utils.jit import kernel
 
 
 def auc_replicates(targets: Targets, predictions: Floats) -> Floats:
-    """With more than two classes, the mean over those present of each against the rest."""
     codes = [1] if predictions.shape[1] == 2 else range(predictions.shape[1])
-    areas = []
+    return _against_the_rest(_areas, codes, targets, predictions)
+
+
+def average_precision_replicates(
+    codes: Sequence[int], targets: Targets, predictions: Floats
+) -> Floats:
+    return _against_the_rest(_average_precisions, codes, targets, predictions)
+
+
+def _against_the_rest(
+    score: Callable[..., Floats], codes: Sequence[int], targets: Targets, predictions: Floats
+) -> Floats:
+    """The mean over those of the classes that are present."""
+    by_class = []
     for code in codes:
         scores = np.ascontiguousarray(predictions[:, code])
         rows = targets.target == code, targets.weight, targets.bucket, targets.n_buckets
-        areas.append(_areas(scores, np.argsort(scores), *rows))
-    defined = np.isfinite(areas)
+        by_class.append(score(scores, np.argsort(scores), *rows))
+    defined = np.isfinite(by_class)
     with np.errstate(invalid="ignore"):
-        return np.asarray(np.where(defined, areas, 0).sum(axis=0) / defined.sum(axis=0))
+        return np.asarray(np.where(defined, by_class, 0).sum(axis=0) / defined.sum(axis=0))
 
 
 @kernel
@@ -62,3 +76,32 @@ def _areas(
         if pairs > 0:
             areas[slot] = (ordered - lost[slot]) / pairs
     return areas
+
+
+@kernel
+def _average_precisions(
+    scores: Floats, order: Ints, positive: Bools, weight: Floats, bucket: Ints, n_buckets: int
+) -> Floats:
+    # Slot 0 is the score of all rows, and slot 1 + b leaves out what the arrays hold at 1 + b.
+    flagged, found = np.zeros(1 + n_buckets), np.zeros(1 + n_buckets)
+    recalled, sums = np.zeros(1 + n_buckets), np.zeros(1 + n_buckets)
+    all_flagged, all_found, has_positive = 0.0, 0.0, False
+    for at in range(len(order) - 1, -1, -1):
+        row = order[at]
+        all_flagged += weight[row]
+        flagged[1 + bucket[row]] += weight[row]
+        if positive[row]:
+            all_found, has_positive = all_found + weight[row], True
+            found[1 + bucket[row]] += weight[row]
+        if has_positive and (at == 0 or scores[order[at - 1]] != scores[row]):
+            has_positive = False
+            for slot in range(1 + n_buckets):
+                hits = all_found - found[slot]
+                if hits > recalled[slot] + 1e-12 * all_found:
+                    sums[slot] += (hits - recalled[slot]) * hits / (all_flagged - flagged[slot])
+                    recalled[slot] = hits
+    precisions = np.full(1 + n_buckets, np.nan)
+    for slot in range(1 + n_buckets):
+        if recalled[slot] > 0:
+            precisions[slot] = sums[slot] / recalled[slot]
+    return precisions

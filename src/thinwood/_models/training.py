@@ -1,0 +1,44 @@
+"""What a model did to its rows and labels in training, which its trees do not show."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from thinwood._models.editing import estimators_within
+from thinwood._models.model import FittedModel
+
+
+def disguising_step(fitted: FittedModel) -> str | None:
+    """Target encoders and samplers gave the members other rows in training than they give now."""
+    names = ((type(step).__name__, step) for step in _steps(fitted))
+    return next((n for n, step in names if n == "TargetEncoder" or _is_sampler(step)), None)
+
+
+def why_not_fitted_to_labels(fitted: FittedModel) -> str | None:
+    """Why fitting the labels, on the features as they come now, would give another model."""
+    for step in _steps(fitted):
+        if _is_sampler(step):
+            return f"{type(step).__name__} resampled its training rows"
+        if _needs_target(step):
+            return f"its {type(step).__name__} was fitted on the target"
+    for part in estimators_within(fitted.adapter.model):
+        if _is_sampler(part):
+            return "its members were fitted on resampled rows"
+        if vars(part).get("class_weight") is not None:
+            return "it was fitted with class weights"
+    return None
+
+
+def _steps(fitted: FittedModel) -> Iterator[Any]:
+    shells = [wrapper.around(None) for wrapper in fitted.wrappers]
+    parts = estimators_within(shells)
+    return (part for part in parts if not any(part is shell for shell in shells))
+
+
+def _is_sampler(step: Any) -> bool:
+    return hasattr(step, "fit_resample")
+
+
+def _needs_target(step: Any) -> bool:
+    # A search also holds an unfitted ensemble, which predicts. What holds steps has no say itself.
+    is_step = hasattr(step, "transform") and not hasattr(step, "steps")
+    return is_step and bool(step.__sklearn_tags__().target_tags.required)

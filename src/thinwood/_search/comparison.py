@@ -1,0 +1,104 @@
+"""Smaller models' answers beside the original's, row by row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thinwood._metrics import sums
+from thinwood._metrics.base import Metric, Summed, Targets
+from thinwood._metrics.decision import Decision
+from thinwood._metrics.registry import confusion_for
+from thinwood._search.curve import Curve, row_effect
+from thinwood._utils.arrays import Array, Bools, Floats, Ints
+
+CHANGED = "changed"
+
+
+class ComparedRows(NamedTuple):
+    source: Ints  # the scored row that each one is, or was made from
+    weight: Floats
+    bucket: Ints
+    unit: Ints  # shared by rows that are not independent
+    target: Array | None  # the labels, if these rows have any
+
+    def where(self, keep: Bools) -> "ComparedRows":
+        columns: list[Any] = [None if column is None else column[keep] for column in self]
+        return ComparedRows(*columns)
+
+    def targets(self, target: Array) -> Targets:
+        bucket = np.unique(self.bucket, return_inverse=True)[1]
+        return Targets(target, self.weight, bucket, int(bucket.max()) + 1)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    measured_on: str  # as for scores, or "made-up"
+    rows: ComparedRows
+    decision: Decision
+    sizes: Ints
+    is_whole: Bools
+    reference: Floats  # (rows, outputs): the original's answers
+    y_pred: Floats  # (sizes, rows, outputs)
+    arbitrary: Floats  # (orders, sizes, rows, outputs), with no orders unless they are shown
+
+    @property
+    def is_regression(self) -> bool:
+        return bool(self.reference.shape[1] == 1)
+
+    def at(self, sizes: Sequence[int]) -> "Comparison":
+        kept = np.searchsorted(self.sizes, sizes)
+        parts = {name: getattr(self, name)[kept] for name in ("sizes", "is_whole", "y_pred")}
+        return replace(self, arbitrary=self.arbitrary[:, kept], **parts)
+
+    def where(self, keep: Bools) -> "Comparison":
+        return replace(
+            self,
+            rows=self.rows.where(keep),
+            reference=self.reference[keep],
+            y_pred=self.y_pred[:, keep],
+            arbitrary=self.arbitrary[:, :, keep],
+        )
+
+    @cached_property
+    def answers(self) -> Array:
+        """The original's decisions, or its values."""
+        return self.reference[:, 0] if self.is_regression else self.decision(self.reference)
+
+    @cached_property
+    def spread(self) -> float:
+        """The standard deviation of the original's values."""
+        return float(np.sqrt(np.cov(self.answers, aweights=self.rows.weight, bias=True)))
+
+    def changed(self, spread: float | None = None) -> Curve:
+        """The share of decisions that differ; for numbers, the RMS difference over `spread`."""
+        make = partial(Summed, name=CHANGED, higher_is_better=False, perfect=0)
+        if self.is_regression:
+            scale = (self.spread if spread is None else spread) or 1.0
+            metric = make(sums=sums.squared_error, finish=lambda s: sums.root_mean(s) / scale)
+        else:
+            counts = confusion_for(self.decision)
+            metric = make(sums=counts, finish=sums.error_rate, row_weight="all")
+        targets = self.rows.targets(self.answers)
+        kept, *orders = (_scores(metric, targets, own) for own in (self.y_pred, *self.arbitrary))
+        kept[self.is_whole] = 0
+        arbitrary = np.mean(orders, axis=0) if orders else np.full_like(kept, np.nan)
+        rows = self.answers, self.rows.weight, self.rows.unit
+        # A difference in numbers has no bound, so a bad row is reckoned from each size's own.
+        effect = row_effect(metric, *rows, 1.0, 0.0) * np.where(self.is_regression, kept[:, 0], 1)
+        whole = np.zeros(kept.shape[1])
+        return Curve(metric, self.sizes, whole, kept, arbitrary, None, effect, self.is_whole)
+
+    def scores(self, metric: Metric, target: Array) -> Floats:
+        """(1 + sizes, 1 + buckets): the original's scores and replicates, then each size's."""
+        return _scores(metric, self.rows.targets(target), self.both)
+
+    @cached_property
+    def both(self) -> Floats:
+        return np.concatenate([self.reference[None], self.y_pred])
+
+
+def _scores(metric: Metric, targets: Targets, y_pred: Floats) -> Floats:
+    return metric.replicates(metric.tally(targets, np.ascontiguousarray(y_pred)))

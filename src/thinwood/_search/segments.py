@@ -1,0 +1,95 @@
+"""The parts of the rows that a user wants an account of, such as regions or age bands."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thinwood._utils.dask.partitions import Partitions, is_dask
+from thinwood._utils.errors import InputError, listing
+from thinwood._utils.rows import count_rows
+
+_MOST_VALUES = 20
+_MISSING, _OTHERS = "(missing)", "(others)"
+
+
+def check_segments(segments: Any, X: Any, name_of_X: str) -> dict[str, pd.Categorical]:
+    """By name, the segment of each row. `segments` names columns of `X`, or holds the values."""
+    if segments is None:
+        return {}
+    segments, n_rows = segments.compute() if is_dask(segments) else segments, count_rows(X)
+    if isinstance(segments, Mapping | pd.DataFrame):
+        columns = dict(segments.items())
+    elif hasattr(segments, "columns"):
+        columns = {name: segments[name] for name in segments.columns}
+    elif np.ndim(segments) == 1 and len(segments) and not _are_keys(segments, X):
+        columns = {getattr(segments, "name", None) or "segment": segments}
+    else:
+        keys = np.ravel(np.array(segments, object))
+        columns = {key: _column(X, _position(key, X, name_of_X)) for key in keys}
+    for name, values in columns.items():
+        if np.shape(values) != (n_rows,):
+            raise InputError(
+                f"The segment {name!r} has shape {np.shape(values)}, but {name_of_X} has "
+                f"{n_rows:,} rows. Pass names of its columns, or one value for each of its rows."
+            )
+    return {_name_of(name): _grouped(pd.Series(values)) for name, values in columns.items()}
+
+
+def _name_of(key: Any) -> str:
+    return f"column {key}" if isinstance(key, int) else str(key)
+
+
+def _are_keys(segments: Any, X: Any) -> bool:
+    return isinstance(segments, list | tuple | pd.Index) and len(segments) < count_rows(X) / 2
+
+
+def _position(key: Any, X: Any, name_of_X: str) -> int:
+    names = list(getattr(X, "columns", ()))
+    if key in names:
+        return names.index(key)
+    if isinstance(key, int) and getattr(X, "ndim", 2 * bool(names)) == 2 and 0 <= key < X.shape[1]:
+        return key
+    has = f"Its columns are {listing(names)}. " if names else ""
+    raise InputError(
+        f"segments names {key!r}, which is no column of {name_of_X}. {has}For values that the "
+        f"model does not take, pass segments={{{key!r}: values}}."
+    )
+
+
+def _column(X: Any, position: int) -> Any:
+    if isinstance(X, Partitions):
+        parts = X.map(_column_there, position, lambda _: ())
+        return pd.concat(map(pd.Series, parts), ignore_index=True)
+    if sparse.issparse(X):
+        return X.tocsr()[:, [position]].toarray().ravel()
+    return X.iloc[:, position] if hasattr(X, "iloc") else np.asarray(X[:, position])
+
+
+def _column_there(position: int, part: Any) -> Any:
+    return _column(part, position)
+
+
+def _short(number: float) -> str:
+    return f"{number:.4g}" if abs(number) < 1000 else f"{number:.0f}"
+
+
+def _grouped(values: pd.Series) -> pd.Categorical:
+    """Many numbers fall into quarters; of many other values, the rarer ones go together."""
+    values = values.infer_objects()
+    if values.nunique() > _MOST_VALUES and pd.api.types.is_numeric_dtype(values):
+        numbers = values.astype(float)
+        edges = np.unique(numbers.quantile([0.25, 0.5, 0.75], "lower"))
+        quarter = np.where(numbers.isna(), np.nan, np.searchsorted(edges, numbers))
+        spans = numbers.groupby(quarter).agg(["min", "max"]).itertuples()
+        names = {at: f"{_short(low)} to {_short(high)}" for at, low, high in spans}
+        values, order = pd.Series(quarter).map(names), list(names.values())
+    else:
+        order = list(pd.Categorical(values).remove_unused_categories().categories)
+    common = set(values.value_counts().index[:_MOST_VALUES])
+    labels = {value: str(value) for value in order if value in common}
+    named = values.astype(object).map(labels).fillna(_OTHERS).mask(values.isna(), _MISSING)
+    categories = dict.fromkeys([*labels.values(), _OTHERS, _MISSING])
+    return pd.Categorical(named, list(categories)).remove_unused_categories()
