@@ -25,6 +25,10 @@ def auc(y, p, sample_weight):
     )
 
 
+def average_precision(y, p, sample_weight):
+    return metrics.average_precision_score(y, p[:, 1], sample_weight=sample_weight)
+
+
 def brier(y, p, sample_weight):
     squares = np.square(p - np.eye(p.shape[1])[y])
     return np.average(
@@ -43,6 +47,9 @@ CLASSIFICATION = {
 CASES = [
     *((name, width, oracle) for name, oracle in CLASSIFICATION.items() for width in (2, 4)),
     ("f1", 2, on_labels(metrics.f1_score)),
+    ("recall", 2, on_labels(metrics.recall_score)),
+    ("precision", 2, on_labels(metrics.precision_score)),
+    ("average_precision", 2, average_precision),
     ("rmse", 1, on_values(metrics.root_mean_squared_error)),
     ("neg_mean_squared_error", 1, on_values(metrics.mean_squared_error)),
     ("mae", 1, on_values(metrics.mean_absolute_error)),

@@ -48,7 +48,8 @@ def test_settings_are_the_public_keywords_with_their_defaults():
 def test_the_estimators_pass_on_every_keyword_that_is_not_about_rows():
     ours, about_rows = keywords(thinwood.PrunedClassifier), {"sample_weight", "groups"}
     theirs = keywords(thinwood.prune)
-    assert set(theirs) - set(ours) == {"rows", "validation", *about_rows}
+    # An estimator's own `predict` could not honour a threshold.
+    assert set(theirs) - set(ours) == {"rows", "validation", "segments", "threshold", *about_rows}
     assert {name for name, _ in ours.items() - theirs.items()} == {"holdout"}
 
 

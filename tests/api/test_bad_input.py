@@ -38,7 +38,7 @@ PRUNE_MISTAKES = [
     ({"X": X[:0], "y": y[:0]}, ValueError, "no rows"),
     ({"X": "data.csv"}, TypeError, "X is a str"),
     ({"y": y[:-1]}, ValueError, "399 values for 400 rows"),
-    ({"y": None}, ValueError, "y is None"),
+    ({"y": None, "metric": "f1"}, ValueError, "needs labels"),
     ({"y": ROWS.y}, ValueError, "labels [01], [01], which are not among the classes 'no', 'yes'"),
     ({"y": np.where(ROWS.y, "yes", None)}, ValueError, "y is missing in"),
     ({"y": np.full(400, "no")}, ValueError, "one class, 'no'"),

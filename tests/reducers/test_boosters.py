@@ -171,7 +171,8 @@ def assert_built_as_promised(model, small, X):
     built = small.build()
     assert type(built) is type(model)
     assert count_nodes(built) == small.n_nodes
-    promised = small.predict(PreparedRows(FittedModel(model), X))
+    fitted = FittedModel(model)
+    promised = small.predict(PreparedRows(fitted.adapter, fitted.prepare(X)))
     np.testing.assert_allclose(answers(built, X), promised, rtol=1e-5, atol=1e-5)
 
 

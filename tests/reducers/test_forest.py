@@ -234,5 +234,7 @@ def test_weights_that_a_forest_does_not_remember_are_asked_for(weighted):
     weights = np.linspace(0.1, 2.3, len(y)) ** 2 if weighted else None
     forest = ensemble.ExtraTreesClassifier(5, random_state=0).fit(X, y, weights)
     vars(forest).pop("_sample_weight", None)
-    summary = " ".join(str(thinwood.compress(forest, X, y, max_nodes=99)).split())
-    assert ("fitted with sample weights" in summary) == weighted
+    notes = thinwood.compress(forest, X, y, max_nodes=99, learn_from="labels").to_dict()["notes"]
+    assert any("fitted with sample weights" in note for note in notes) == weighted
+    learnt = thinwood.compress(forest, X, y, max_nodes=99).to_dict()["learn_from"]
+    assert learnt == ("model" if weighted else "labels")

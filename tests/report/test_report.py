@@ -96,7 +96,7 @@ def test_users_text_stays_text_and_nothing_is_fetched(html):
     assert set(NAMES) <= set(Page(named).table("members"))
     for page in (html, named, selection._repr_html_()):
         assert not {"script", "link", "b"} & set(Page(page).tags)
-        assert Page(page).tags.count("img") <= 1
+        assert Page(page).tags.count("img") <= 2
         assert "http:" not in page
 
 

@@ -4,8 +4,8 @@ import pickle
 
 import numpy as np
 import pytest
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.metrics import log_loss
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 import thinwood
 from support import make_rows
@@ -22,6 +22,21 @@ def test_out_of_bag_estimates_allow_for_their_few_voters():
     truth = forest.score(X_new, y_new) - result.model.score(X_new, y_new)
     assert score["loss_low"] < truth < score["loss_high"] < truth + 0.02
     assert score["whole"] == pytest.approx(forest.score(X_new, y_new), abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("metric", "score"),
+    [("roc_auc", roc_auc_score), ("average_precision", average_precision_score)],
+)
+def test_the_interval_of_a_ranking_is_a_paired_bootstraps(metric, score):
+    X, y, X_new, y_new = make_rows(n_rows=2000, n_new=2000)
+    model = HistGradientBoostingClassifier(max_iter=60, max_depth=3).fit(X, y)
+    result = thinwood.prune(model, X, y, size=55, metric=metric, validation=(X_new, y_new))
+    before, after = (own.predict_proba(X_new)[:, 1] for own in (model, result.model))
+    draws = np.random.default_rng(0).integers(2000, size=(200, 2000))
+    losses = [score(y_new[rows], before[rows]) - score(y_new[rows], after[rows]) for rows in draws]
+    shown = result.to_dict()["scores"][metric]
+    assert shown["loss_high"] - shown["loss_low"] == pytest.approx(3.92 * np.std(losses), rel=0.4)
 
 
 def test_choosing_among_pure_noise_is_not_reported_as_a_gain():

@@ -1,10 +1,18 @@
+import time
+
 from thinwood._utils import progress
 
 
 def test_the_library_is_silent_until_progress_is_turned_on(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LOG_LINES", -1)
+    monkeypatch.setattr(progress, "_SECONDS_BEFORE_A_LOG_LINE", 0)
     assert list(progress.track("ab", "Working", 2)) == ["a", "b"]
     assert capsys.readouterr() == ("", "")
     with progress.showing_progress():
-        assert list(progress.track("ab", "Working", 2)) == ["a", "b"]
-    assert capsys.readouterr() == ("", "Working: 1 of 2\nWorking: 2 of 2\n")
+        items, printed = progress.track("ab", "Working", 2), ""
+        next(items)
+        for _ in range(3000):  # the line comes while the first item is still at work
+            if (printed := printed + capsys.readouterr().err).endswith("\n"):
+                break
+            time.sleep(0.01)
+        assert list(items) == ["b"]
+    assert printed == "Working: 0 of 2\n"

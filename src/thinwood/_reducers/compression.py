@@ -47,7 +47,8 @@ class Compression(Reducer):
         """Before any pass over the rows."""
         if goal.limits_loss and goal.has_budget:
             raise InputError(
-                "A budget and a tolerance, max_changed or confidence both set the size. Pass one."
+                "A budget sets the size, and so does a tolerance, max_changed or confidence. "
+                "Pass only one of the two."
             )
         if settings.learn_from not in _SOURCES:
             raise unknown_name("value of learn_from", settings.learn_from, _SOURCES)

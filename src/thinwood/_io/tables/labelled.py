@@ -74,6 +74,12 @@ class Tables:
         """A table's parts, and its features as the model takes them."""
         expected = schema.expected
         parts = self.parts(read, expected, main, labelled)
+        frame = parts.table.frame
+        if parts.segments is not None and not expected.features:
+            # The model knows only how many features it has, so text beyond those is no feature.
+            text = frame.columns.intersection(text_column_names(parts.segments))
+            if expected.n_features == frame.shape[1] - len(text):
+                parts.table.frame = frame.drop(columns=text)
         columns = columns_for(parts.table, expected.features, expected.n_features)
         if expected.text and not parts.table.has_header:  # only now is it known which are text
             pairs = zip(columns, expected.features, strict=False)

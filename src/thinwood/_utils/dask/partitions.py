@@ -2,6 +2,7 @@
 
 import hashlib
 import operator
+import re
 import sys
 import uuid
 import warnings
@@ -21,6 +22,8 @@ Arguments = Callable[[slice], tuple[Any, ...]]
 
 MOST_FETCHED_ROWS = 20_000
 _ROWS_IN_A_FINGERPRINT = 32
+# The tasks that send rows between partitions. None is left once a table is persisted.
+_SHUFFLING_TASK = re.compile(r"shuffle-(partition|transfer)|group-\w*shuffle|hash-join-transfer")
 
 
 def is_dask(value: Any) -> bool:
@@ -36,6 +39,8 @@ def refuse_to_gather(what: str, remedy: str = "") -> NoReturn:
 
 def partitioned(X: Any, *columns: Any) -> tuple[Any, ...]:
     """`X` as `Partitions` if it is Dask's, and any columns beside it, such as y, as arrays."""
+    if any(column is not None for column in columns):
+        require_fixed_order(X, *columns)
     arrays = [column.compute() if is_dask(column) else column for column in columns]
     if not is_dask(X) or isinstance(X, Partitions):
         return X, *arrays
@@ -46,6 +51,17 @@ def partitioned(X: Any, *columns: Any) -> tuple[Any, ...]:
     if max(X.numblocks[1:]) > 1:  # each row must lie in one piece
         X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
     return Partitions(X.to_delayed().ravel().tolist()), *arrays
+
+
+def require_fixed_order(*tables: Any) -> None:
+    """Dask shuffles each selection of columns anew, and may put their rows in other orders."""
+    graphs = (table.__dask_graph__() for table in tables if hasattr(type(table), "__dask_graph__"))
+    if any(_SHUFFLING_TASK.search(str(key)) for graph in graphs for key in graph):
+        raise InputError(
+            "The table is shuffled each time it is computed, as after sort_values, set_index or a "
+            "merge, so its rows may not match their targets. Call .persist() on the whole table "
+            "before taking X and y from it."
+        )
 
 
 class Partitions:

@@ -1,0 +1,64 @@
+"""A row's copy never scores a model that saw the row."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.ensemble import RandomForestClassifier
+
+import thinwood
+from support import make_rows
+from thinwood._leakage.copies import Repeats
+
+X, y, NEW, NEW_Y = make_rows(n_rows=1200, n_new=8000)
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_array])
+def test_copies_are_found_in_any_table(form):
+    rows = np.r_[0:100, 3, 3, 50]
+    copies = Repeats(form(X[rows]), y[rows]).copies
+    assert copies.tolist() == rows.tolist()
+    assert Repeats(form(X), y).copies is None
+
+
+def test_rows_that_repeat_by_nature_are_not_copies():
+    few_values = (X[:, :3] > 0).astype(int)
+    assert Repeats(few_values, few_values[:, 0]).copies is None
+
+
+def test_out_of_bag_scores_when_every_row_is_there_twice():
+    twice = np.tile(np.arange(len(y)), 2)
+    forest = RandomForestClassifier(150, oob_score=True, random_state=0).fit(X[twice], y[twice])
+    figures, truth = (
+        thinwood.prune(forest, X[twice], y[twice], size=9).to_dict(),
+        forest.score(NEW, NEW_Y),
+    )
+    assert forest.oob_score_ > truth + 0.06
+    assert figures["scores"]["accuracy"]["whole"] == pytest.approx(truth, abs=0.03)
+
+
+def test_a_promise_on_oversampled_rows_is_kept_or_not_made():
+    rare = np.flatnonzero(y)[:40]
+    rows = np.r_[np.flatnonzero(y == 0), np.tile(rare, 15)]
+    forest = RandomForestClassifier(60, random_state=0).fit(X[rows], y[rows])
+    result = thinwood.prune(
+        forest, X[rows], y[rows], metric="roc_auc", tolerance=0.005, confidence=0.95
+    )
+    assert len(result.members) == 60
+    assert "so many copies" in " ".join(result.to_dict()["notes"])
+
+
+def test_copies_do_not_narrow_an_interval():
+    forest = RandomForestClassifier(40, random_state=0).fit(X, y)
+
+    def width(rows):
+        changes = thinwood.prune(forest, NEW[rows], NEW_Y[rows], size=3).to_dict()["changes"]
+        return changes["high"] - changes["low"]
+
+    assert width(np.tile(np.arange(500), 9)) == pytest.approx(width(np.arange(500)), rel=0.35)
+
+
+def test_rows_of_which_half_trained_the_forest_are_noticed():
+    forest = RandomForestClassifier(60, random_state=0).fit(X, y)
+    result = thinwood.prune(forest, np.r_[X[:300], NEW[:300]], np.r_[y[:300], NEW_Y[:300]], size=5)
+    assert (result.row_kind, result.to_dict()["measured_on"]) == ("shuffled", "training")

@@ -1,0 +1,118 @@
+"""Rare classes, samplers, weights, encoders and offsets: a small model keeps the same job."""
+
+import numpy as np
+import pytest
+from imblearn.ensemble import BalancedRandomForestClassifier
+from imblearn.over_sampling import SMOTE
+from imblearn.pipeline import make_pipeline
+from imblearn.under_sampling import RandomUnderSampler
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import make_classification
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.metrics import average_precision_score, recall_score, roc_auc_score
+from sklearn.preprocessing import StandardScaler, TargetEncoder
+
+import thinwood
+
+
+def rare_rows(rate, n_rows=2500):
+    X, y = make_classification(
+        n_rows + 15_000, 6, n_informative=4, weights=[1 - rate], flip_y=0.002, random_state=1
+    )
+    return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
+
+
+def forest(**settings):
+    return RandomForestClassifier(60, random_state=0, **settings)
+
+
+@pytest.mark.parametrize("call", [thinwood.prune, thinwood.compress])
+@pytest.mark.parametrize("booster", [False, True], ids=["forest", "booster"])
+def test_the_default_size_keeps_a_rare_class(call, booster):
+    X, y, X_new, y_new = rare_rows(0.02)
+    model = HistGradientBoostingClassifier(max_iter=40) if booster else forest()
+    validation = (X_new[:2500], y_new[:2500]) if booster else None
+    result = call(model.fit(X, y), X, y, validation=validation)
+    before, after = (own.predict_proba(X_new[2500:])[:, 1] for own in (model, result.model))
+    precisions = [average_precision_score(y_new[2500:], scores) for scores in (before, after)]
+    assert precisions[1] > 0.85 * precisions[0]
+    assert np.mean(after > 0.5) > 0.7 * np.mean(before > 0.5)
+    assert not result.to_dict()["failures"]
+
+
+def test_the_summary_names_the_criterion_that_bound():
+    X, y, *_ = rare_rows(0.02)
+    model = forest().fit(X, y)
+    by_accuracy, default = (
+        thinwood.prune(model, X, y, metric="accuracy"),
+        thinwood.prune(model, X, y),
+    )
+    assert len(by_accuracy.members) < len(default.members) / 2
+    assert (name := default.to_dict()["bound_by"]) != "accuracy"
+    assert name in " ".join(str(default).split())
+
+
+def test_a_lost_class_is_in_the_verdict():
+    X, y, X_new, _ = rare_rows(0.02)
+    result = thinwood.compress(forest().fit(X, y), X, y, max_nodes=3)
+    assert not result.model.predict(X_new).any()
+    assert "loses the class '1'" in result.to_dict()["verdict"]
+    assert "no better than a constant" in result.to_dict()["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("model", "named"),
+    [
+        (make_pipeline(RandomUnderSampler(random_state=0), forest()), "RandomUnderSampler"),
+        (make_pipeline(SMOTE(random_state=0), forest()), "SMOTE"),
+        (forest(class_weight="balanced", min_samples_leaf=5), "class weights"),
+        (BalancedRandomForestClassifier(60, random_state=0), "resampled"),
+    ],
+    ids=["under", "SMOTE", "weights", "balanced forest"],
+)
+def test_the_operating_point_is_kept(model, named):
+    X, y, X_new, y_new = rare_rows(0.05)
+    recall = recall_score(y_new, model.fit(X, y).predict(X_new))
+    compressed, pruned = thinwood.compress(model, X, y, max_nodes=500), thinwood.prune(model, X, y)
+    for result in (compressed, pruned):
+        assert recall_score(y_new, result.model.predict(X_new)) == pytest.approx(recall, abs=0.06)
+    assert compressed.to_dict()["learn_from"] == "model"
+    assert named in " ".join(compressed.to_dict()["notes"])
+
+
+def test_labels_do_not_leak_through_a_target_encoder():
+    X, y, X_new, y_new = rare_rows(0.3)
+    rng = np.random.default_rng(0)
+    X, X_new = (np.column_stack([rng.integers(1200, size=len(t)), t]) for t in (X, X_new))
+    encoder = make_column_transformer((TargetEncoder(), [0]), remainder="passthrough")
+    model = make_pipeline(encoder, forest()).fit(X, y)
+    for result in (thinwood.compress(model, X, y, max_nodes=600), thinwood.prune(model, X, y)):
+        both = [roc_auc_score(y_new, m.predict_proba(X_new)[:, 1]) for m in (model, result.model)]
+        assert both[1] > both[0] - 0.02
+    with pytest.raises(ValueError, match="TargetEncoder"):
+        thinwood.prune(model, X, y, tolerance=0.01)
+
+
+def test_labels_are_learnt_only_if_the_trees_were_fitted_to_them(two_classes):
+    X, y, X_new, y_new = two_classes
+    model = make_pipeline(StandardScaler(), forest()).fit(X, y)
+
+    def learnt(*rows, **settings):
+        return thinwood.compress(model, *rows, max_nodes=9, **settings).to_dict()["learn_from"]
+
+    assert learnt(X, y) == learnt(X_new, y_new, learn_from="labels") == "labels"
+    assert learnt(X, y, learn_from="model") == learnt(X, np.roll(y, 1)) == learnt(X) == "model"
+    with pytest.raises(ValueError, match="there are none"):
+        learnt(X, learn_from="labels")
+
+
+def test_an_offset_is_not_mistaken_for_the_models_level():
+    xgboost = pytest.importorskip("xgboost")
+    rng = np.random.default_rng(0)
+    X, exposure = rng.normal(size=(6000, 4)), rng.uniform(0.1, 1, 6000)
+    y = rng.poisson(exposure * np.exp(0.5 + 0.5 * X[:, 0]))
+    model = xgboost.XGBRegressor(n_estimators=60, max_depth=3, objective="count:poisson", n_jobs=1)
+    model.fit(X[:3000], y[:3000], base_margin=np.log(exposure[:3000]))
+    for rows in (slice(3000), slice(3000, None)):
+        small = thinwood.prune(model, X[rows], y[rows], size=10).model
+        assert small.predict(X).mean() == pytest.approx(model.predict(X).mean(), rel=0.04)
