@@ -141,8 +141,9 @@ def sizes(path: Path, seed: int, calls: list[str]) -> Records:
     model = forest(seed).fit(*train)
     for call in calls:
         yield {"call": call, **account(getattr(thinwood, call)(model, *train), model, *test)}
-        result = getattr(thinwood, call)(model, *train, metric="accuracy", tolerance=0.005)
-        yield {"call": f"{call}, 0.005 of accuracy", **account(result, model, *test)}
+    if "prune" in calls:
+        result = thinwood.prune(model, *train, metric="accuracy", tolerance=0.005)
+        yield {"call": "prune, 0.005 of accuracy", **account(result, model, *test)}
 
 
 def changes(path: Path, seed: int, calls: list[str]) -> Records:

@@ -1,70 +1,91 @@
 """How often a promise at 95% confidence is broken, and how far it still shrinks a forest.
 
-Samples are drawn with replacement from a fixed population of real rows, so the true loss of a
-result is known exactly: it is its loss on that population.
+The truth is measured on the other rows of a data set. Its own noise counts against the promise.
 """
 
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from imblearn.over_sampling import RandomOverSampler
 from joblib import Parallel, delayed
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import roc_auc_score
 
 import common
 import thinwood
 
-ROWS, DRAWS, POPULATION = 4000, 16, 12_000
-TOLERANCES = (0.005, 0.015)
+ROWS, FEWEST_ROWS, TEST_ROWS = 3000, 10_000, 20_000
+PROMISES = ("tolerance", "max_changed")
+ACCURACY, AUC, CHANGED = 0.01, 0.005, 0.03
 
 
-def run(name: str, path: Path) -> list[dict[str, object]]:
-    rng = np.random.default_rng(0)
+def situations(X: Any, y: Any, seed: int) -> Iterator[tuple[str, Any, Any, Any]]:
+    """A name, a forest, and the rows that thinwood is given."""
+
+    def forest(X: Any, y: Any) -> Any:
+        return RandomForestClassifier(common.N_TREES, random_state=seed).fit(X, y)
+
+    train = np.arange(ROWS)
+    unseen = ROWS + np.flatnonzero(np.isin(y[ROWS : 2 * ROWS], y[train]))
+    model = forest(X[train], y[train])
+    for name, rows in [("training", train), ("unseen", unseen), ("unseen, twice", [*unseen] * 2)]:
+        yield name, model, X[rows], y[rows]
+    twice = X[[*train] * 2], y[[*train] * 2]
+    yield "training, twice", forest(*twice), *twice
+    oversampled = RandomOverSampler(random_state=seed).fit_resample(X[train], y[train])
+    yield "training, oversampled", forest(*oversampled), *oversampled
+
+
+def run(path: Path, seed: int, call: str) -> list[dict[str, Any]]:
     X, y = common.load(path)
-    earlier, population = np.split(rng.permutation(len(y)), [min(ROWS, len(y) // 3)])
-    fixed = RandomForestClassifier(common.N_TREES, random_state=0).fit(X[earlier], y[earlier])
-    X, y = X[population[:POPULATION]], y[population[:POPULATION]]
-    known = np.isin(y, fixed.classes_)
-    X, y = X[known], y[known]
-
-    def attempts(forest: Any, drawn: Any, rows: str) -> list[dict[str, object]]:
-        whole, records = forest.score(X, y), []
-        for tolerance in TOLERANCES:
-            result = thinwood.prune(
-                forest, X[drawn], y[drawn], rows=rows, tolerance=tolerance, confidence=0.95
-            )
-            broken = whole - result.model.score(X, y) > tolerance
-            labels = {"data": name, "rows": rows, "tolerance": tolerance}
-            records.append({**labels, "trees": len(result.members), "broken": broken})
-        return records
-
-    records = []
-    for draw in range(DRAWS):
-        drawn = rng.integers(len(y), size=ROWS)
-        fresh = RandomForestClassifier(common.N_TREES, random_state=draw).fit(X[drawn], y[drawn])
-        records += attempts(fixed, drawn, "unseen") + attempts(fresh, drawn, "training")
+    if len(y) < FEWEST_ROWS:
+        return []
+    order = np.random.default_rng(seed).permutation(len(y))[: 2 * ROWS + TEST_ROWS]
+    X, y, records = X[order], y[order], []
+    for rows, model, *given in situations(X, y, seed):
+        test = slice(ROWS * (1 + rows.startswith("unseen")), None)
+        # Those who oversample a rare class judge by ranking.
+        by_auc = "oversampled" in rows and len(model.classes_) == 2
+        metric, tolerance = ("roc_auc", AUC) if by_auc else ("accuracy", ACCURACY)
+        before = model.predict_proba(X[test])
+        for promise, limit in zip(PROMISES, (tolerance, CHANGED), strict=True):
+            settings = {promise: limit, "metric": metric, "confidence": 0.95}
+            result = getattr(thinwood, call)(model, *given, **settings)
+            after = result.model.predict_proba(X[test])
+            ours, theirs = (model.classes_[own.argmax(axis=1)] for own in (after, before))
+            if promise == "max_changed":
+                loss = np.mean(ours != theirs)
+            elif by_auc:
+                loss = roc_auc_score(y[test], before[:, 1]) - roc_auc_score(y[test], after[:, 1])
+            else:
+                loss = np.mean(theirs == y[test]) - np.mean(ours == y[test])
+            nodes = [result.to_dict()[side]["nodes"] for side in ("before", "after")]
+            labels = {"data": path.name, "promise": promise, "rows": rows}
+            records.append({**labels, "broken": loss > limit, "smaller": nodes[0] / nodes[1]})
     return records
 
 
 def main() -> None:
-    arguments = common.parser(__doc__).parse_args()
-    tables = common.tables(arguments.data_dir, "large")
-    runs = Parallel(arguments.jobs)(delayed(run)(name, path) for name, path in tables.items())
+    parser = common.parser(__doc__)
+    parser.add_argument("--call", default="prune", choices=["prune", "compress"])
+    parser.set_defaults(splits=4)
+    arguments = parser.parse_args()
+    draws = product(common.tables(arguments.data_dir, "large").values(), range(arguments.splits))
+    runs = Parallel(arguments.jobs)(delayed(run)(*draw, arguments.call) for draw in draws)
     records = pd.DataFrame([row for rows in runs for row in rows])
-    by_setting = records.groupby(["rows", "tolerance"])
-    by_set = records.groupby(["rows", "tolerance", "data"])["trees"].median()
-    table = pd.DataFrame(
-        {
-            "draws": by_setting.size(),
-            "broken": by_setting["broken"].sum(),
-            "kept everything": by_setting["trees"].agg(lambda t: (t == common.N_TREES).sum()),
-            "median trees": by_setting["trees"].median().round().astype(int),
-            "sets with a median over 64": by_set.gt(64).groupby(["rows", "tolerance"]).sum(),
-        }
+    groups = pd.concat([records, records.assign(rows="all")]).groupby(["promise", "rows"])
+    table = groups.agg(
+        draws=("broken", "size"),
+        broken=("broken", "sum"),
+        **{"kept everything": ("smaller", lambda ratios: (ratios == 1).sum())},
+        **{"median times smaller": ("smaller", "median")},
     )
-    print(common.markdown(table.rename(index=str, level=1)))
-    print("\nMedian trees by set:\n", by_set.unstack(["rows", "tolerance"]).to_string())
+    print(common.markdown(table, 1))
+    print("\nBroken:\n", records[records["broken"]].to_string())
 
 
 if __name__ == "__main__":

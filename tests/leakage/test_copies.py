@@ -58,7 +58,9 @@ def test_copies_do_not_narrow_an_interval():
     assert width(np.tile(np.arange(500), 9)) == pytest.approx(width(np.arange(500)), rel=0.35)
 
 
-def test_rows_of_which_half_trained_the_forest_are_noticed():
-    forest = RandomForestClassifier(60, random_state=0).fit(X, y)
+@pytest.mark.parametrize(("n_trees", "kind"), [(60, "unseen"), (120, "shuffled")])
+def test_rows_of_which_half_trained_the_forest_are_noticed_or_hedged(n_trees, kind):
+    forest = RandomForestClassifier(n_trees, random_state=0).fit(X, y)
     result = thinwood.prune(forest, np.r_[X[:300], NEW[:300]], np.r_[y[:300], NEW_Y[:300]], size=5)
-    assert (result.row_kind, result.to_dict()["measured_on"]) == ("shuffled", "training")
+    rows = result.to_dict()["rows"]
+    assert (rows["kind"], rows["assumed"]) == (kind, True)

@@ -105,10 +105,12 @@ def size_sentences(summary: Summary) -> list[str]:
     if name is not None and limit is not None:
         exceeds = f"lose more than {amount(name, limit)}"
         if name == "changed":
-            exceeds = f"change more than {percent(limit)}"
+            exceeds = f"differ by more than {percent(limit)} of the spread"
+            if summary.changes is not None and summary.changes.by_class:
+                exceeds = f"change more than {percent(limit)} of the decisions"
         is_drawn = name != "changed" and not (summary.is_labelled and summary.is_estimate)
         drawn = ", if the original's probabilities are true" * (is_drawn and "rate" not in name)
-        sentences.append(f"The size is bound by {name}: a smaller model could {exceeds}{drawn}.")
+        sentences.append(f"What set the size: a smaller model could {exceeds}{drawn}.")
     if float(difference(summary.metric, summary.optimism).replace(",", "")):
         sentences.append(
             f"The size was picked where the figure looked low, so "
