@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 
 import thinwood
 from support import make_rows
@@ -64,3 +64,35 @@ def test_rows_of_which_half_trained_the_forest_are_noticed_or_hedged(n_trees, ki
     result = thinwood.prune(forest, np.r_[X[:300], NEW[:300]], np.r_[y[:300], NEW_Y[:300]], size=5)
     rows = result.to_dict()["rows"]
     assert (rows["kind"], rows["assumed"]) == (kind, True)
+
+
+@pytest.mark.parametrize(("n_columns", "n_values"), [(16, 2), (20, 2), (10, 4)])
+def test_oversampled_rows_of_few_values_are_copies(n_columns, n_values):
+    rng = np.random.default_rng(0)
+    table, labels = rng.integers(n_values, size=(1500, n_columns)), rng.random(1500) < 0.08
+    rows = np.r_[0:1500, rng.choice(np.flatnonzero(labels), 1200)]
+    copies = Repeats(table[rows], labels[rows].astype(int)).copies
+    assert np.mean(copies[1500:] == copies[rows[1500:]]) > 0.9
+
+
+def test_one_hot_rows_repeat_by_nature():
+    codes = np.random.default_rng(0).integers(4, size=(3000, 4))
+    table = np.eye(4)[codes].reshape(3000, -1)
+    assert Repeats(table, codes[:, 0] % 2).copies is None
+
+
+def test_even_a_few_copies_among_the_validation_rows_are_not_scored():
+    forest = RandomForestClassifier(20, random_state=0).fit(X, y)
+    validation = np.r_[NEW[:1000], X[:20]], np.r_[NEW_Y[:1000], y[:20]]
+    figures = thinwood.prune(forest, X, y, size=5, validation=validation).to_dict()
+    truth = forest.score(NEW[:1000], NEW_Y[:1000])
+    assert figures["scores"]["accuracy"]["whole"] == pytest.approx(truth)
+    assert "Of the validation rows, 20 also chose" in " ".join(figures["notes"])
+
+
+def test_rows_are_made_up_from_copies_of_which_some_have_no_weight():
+    twice, weight = np.tile(np.arange(600), 2), np.arange(1200) >= 200
+    booster = HistGradientBoostingClassifier(max_iter=20).fit(X[twice], y[twice])
+    result = thinwood.prune(booster, X[twice], y[twice], size=5, sample_weight=weight)
+    truth = np.mean(result.model.predict(NEW) != booster.predict(NEW))
+    assert result.changes["share"][0] == pytest.approx(truth, abs=0.02)

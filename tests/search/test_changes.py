@@ -161,3 +161,22 @@ def test_the_mean_of_the_first_voters_against_a_plain_loop():
         for row, count in enumerate(wanted)
     ]
     assert _mean_of_first(outputs, out_of_bag, order, wanted) == pytest.approx(np.array(expected))
+
+
+def test_dropping_one_tree_changes_some_decisions_out_of_bag(forest):
+    result = thinwood.prune(forest, X, size=79)
+    assert result.changes["high"][0] > result.changes["share"][0] > true_share(forest, result) / 2
+
+
+def test_the_pick_of_the_size_is_allowed_for_in_segments_too(forest):
+    result = thinwood.prune(forest, X, y, max_changed=0.03, segments={"all": np.zeros(len(y))})
+    assert result.to_dict()["changes"]["optimism"] > 0
+    assert result.changes["share"][1] == pytest.approx(result.changes["share"][0])
+
+
+def test_the_class_that_was_taken_for_positive_is_named():
+    labels = np.where(X[:, 0] > 1, "rare", "common")
+    model = RandomForestClassifier(10, random_state=0).fit(X, labels)
+    figures = thinwood.prune(model, X, labels, size=2, threshold=0.2, metric="recall").to_dict()
+    assert "at the threshold 0.2 for 'rare'" in figures["verdict"]
+    assert "The recall is for the class 'rare'." in " ".join(figures["notes"])

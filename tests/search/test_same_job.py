@@ -8,7 +8,12 @@ from imblearn.pipeline import make_pipeline
 from imblearn.under_sampling import RandomUnderSampler
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+)
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, recall_score, roc_auc_score
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
@@ -116,3 +121,23 @@ def test_an_offset_is_not_mistaken_for_the_models_level():
     for rows in (slice(3000), slice(3000, None)):
         small = thinwood.prune(model, X[rows], y[rows], size=10).model
         assert small.predict(X).mean() == pytest.approx(model.predict(X).mean(), rel=0.04)
+
+
+def test_a_forest_of_other_labels_is_not_scored_by_one_of_these():
+    X, y, *_ = rare_rows(0.4, 600)
+    model = forest().fit(X, np.where(X[:, 0] > 0, 1 - y, y))
+    figures = thinwood.compress(model, X, y, max_nodes=100).to_dict()
+    assert (figures["learn_from"], figures["is_estimate"]) == ("model", False)
+    assert figures["changes"]["measured_on"] == "made-up"
+
+
+@pytest.mark.parametrize("tilt", ["sampler", "class weights"])
+def test_a_stack_keeps_its_operating_point(tilt):
+    X, y, X_new, y_new = rare_rows(0.08, 1500)
+    members = [(f"depth {depth}", forest(max_depth=depth)) for depth in (2, 4, 6)]
+    final = LogisticRegression(class_weight=None if tilt == "sampler" else "balanced")
+    steps = [RandomUnderSampler(random_state=0)] * (tilt == "sampler")
+    model = make_pipeline(*steps, StackingClassifier(members, final, cv=2)).fit(X, y)
+    small = thinwood.prune(model, X_new[:2000], y_new[:2000], size=2, rows="unseen").model
+    before, after = (own.predict(X_new[2000:]).mean() for own in (model, small))
+    assert after == pytest.approx(before, rel=0.2)

@@ -7,11 +7,11 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from thinwood._utils.arrays import Array, Bools, Ints
+from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.dask.partitions import Partitions
 from thinwood._utils.rows import ROWS_FETCHED, spread, take_rows
 
-_PLAUSIBLE = 1e-3  # low, since related columns make a row likelier than its cells alone suggest
+_PLAUSIBLE = 0.05  # of the repeats seen: low, since related columns make more than are expected
 _MOST_SPARSE_COLUMNS = 500
 
 
@@ -65,19 +65,28 @@ def _hashes_there(_: None, part: Any) -> Array:
 
 
 def _likely_to_repeat(X: Any, codes: Ints) -> Bools:
-    """For each code: whether cells drawn from the other rows could well give that row again."""
+    """For each code: whether parts drawn from the other rows could well repeat that row so often.
+
+    The parts are single cells, or half rows, which keep most of a one-hot code together.
+    """
     counts, first = np.bincount(codes), np.unique(codes, return_index=True)[1]
     tested = np.argsort(-counts, kind="stable")[: min(np.sum(counts > 1), ROWS_FETCHED)]
     others = spread(len(codes), ROWS_FETCHED)
     own = np.bincount(codes[others], minlength=len(counts))[tested]
     frame = _as_frame(take_rows(X, np.concatenate([first[tested], others])))
-    expected = np.full(len(tested), float(len(codes)))
-    for column in range(frame.shape[1]):
-        cells = pd.factorize(row_hashes(frame.iloc[:, [column]]))[0]
-        alike = np.bincount(cells[len(tested) :], minlength=len(cells))[cells[: len(tested)]]
-        expected *= (alike - own) / np.maximum(len(others) - own, 1)
-    likely = np.full(len(counts), np.mean(expected >= _PLAUSIBLE) > 0.5)
-    likely[tested] = expected >= _PLAUSIBLE
+
+    def chance(n_parts: int) -> Floats:
+        product = np.ones(len(tested))
+        for columns in np.array_split(np.arange(frame.shape[1]), min(n_parts, frame.shape[1])):
+            parts = pd.factorize(row_hashes(frame.iloc[:, columns]))[0]
+            alike = np.bincount(parts[len(tested) :], minlength=len(parts))[parts[: len(tested)]]
+            product *= (alike - own) / np.maximum(len(others) - own, 1)
+        return product
+
+    expected = len(codes) * np.maximum(chance(2), chance(frame.shape[1]))
+    is_plausible = expected >= _PLAUSIBLE * (counts[tested] - 1)
+    likely = np.full(len(counts), is_plausible.mean() > 0.5)
+    likely[tested] = is_plausible
     return likely
 
 

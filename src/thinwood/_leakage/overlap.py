@@ -1,6 +1,6 @@
 """Whether the rows given trained the model. A score on such rows says nothing about new ones."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -98,10 +98,10 @@ def _detect(fitted: FittedModel, X: Any, target: Array, is_labelled: bool) -> Tr
         found = _from_leaves(fitted, adapter, X, target, is_labelled)
     else:
         found = _from_samples(fitted, adapter, X, target)
-    if found.kind == "unseen" and disguising_step(fitted):
+    if found.kind == "unseen" and (step := disguising_step(fitted)):
         if len(target) in _training_counts(adapter.model):
             return TrainOverlap("shuffled", "the model was fitted on just as many", assumed=True)
-        return replace(found, assumed=True)
+        return TrainOverlap("unseen", f"its {step} hides whether they trained it", assumed=True)
     return found
 
 

@@ -8,14 +8,14 @@ from thinwood._leakage.copies import Repeats
 from thinwood._utils.arrays import Bools
 from thinwood._utils.errors import InputError, listing
 
-_SHARED_BY_CHANCE = 0.05  # a few rows of most real tables turn up again, as they will in use
+_OFTEN = 0.1
 
 
 def shared_rows(given: Repeats, validation: Repeats) -> Bools:
     """The validation rows that must not score, being copies of rows that chose the members."""
     # Where rows repeat by nature, meeting one again proves nothing.
     shared = np.isin(validation.hashes, given.hashes[~given.is_natural])
-    shared &= given.is_natural.mean() < 2 * _SHARED_BY_CHANCE
+    shared &= given.is_natural.mean() < _OFTEN
     if np.array_equal(np.sort(given.hashes), np.sort(validation.hashes)):
         shared[:] = True
     if shared.mean() > 0.5:
@@ -23,7 +23,7 @@ def shared_rows(given: Repeats, validation: Repeats) -> Bools:
             f"{shared.mean():.0%} of the validation rows are rows that members are chosen on. Pass "
             "other rows, or leave validation out to have these cross-fitted."
         )
-    return shared if shared.mean() > _SHARED_BY_CHANCE else np.zeros_like(shared)
+    return shared
 
 
 def check_groups_apart(groups: Any, validation_groups: Any) -> list[str]:

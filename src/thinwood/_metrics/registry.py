@@ -13,7 +13,7 @@ from thinwood._metrics.custom import custom_metric
 from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._metrics.ranking import auc_replicates, average_precision_replicates
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.errors import InputError, InputTypeError, unknown_name
+from thinwood._utils.errors import InputError, InputTypeError, listing, unknown_name
 
 _share = partial(Summed, higher_is_better=True, perfect=1, tolerance=0.005)
 _error = partial(Summed, higher_is_better=False, perfect=0, finish=sums.mean)
@@ -32,6 +32,7 @@ _REGRESSION: list[Metric] = [
     _error(name="mae", sums=sums.absolute_error, relative_tolerance=0.01),
     _R2,
 ]
+_OF_ONE_CLASS = ("recall", "precision", "average_precision")
 _TAKEN_NAMES = (
     *("", "lambda", "accuracy", "log_loss", "rmse", "mae"),
     *("size", "score", "whole", "arbitrary", "loss", "loss_low", "loss_high", "measured_on"),
@@ -124,6 +125,11 @@ def _resolve(
         raise InputError(
             f"f1 needs two classes, and there are {len(classes)}. Use f1_macro, or set pos_label."
         )
+    if name in _OF_ONE_CLASS and classes is not None and not decision.is_named:
+        is_mean = name == "average_precision" and len(classes) > 2
+        label = listing(classes[[decision.positive]])
+        which = "the mean over the classes" if is_mean else f"for the class {label}"
+        return replace(known[name], note=f"The {name} is {which}. Set pos_label to change that.")
     if name in known:
         return known[name]
     if name in for_numbers | for_classes:

@@ -9,8 +9,8 @@ from thinwood._models.model import FittedModel
 
 def disguising_step(fitted: FittedModel) -> str | None:
     """Target encoders and samplers gave the members other rows in training than they give now."""
-    names = ((type(step).__name__, step) for step in _steps(fitted))
-    return next((n for n, step in names if n == "TargetEncoder" or _is_sampler(step)), None)
+    disguising = (step for step in _steps(fitted) if _encodes_target(step) or _is_sampler(step))
+    return next((type(step).__name__ for step in disguising), None)
 
 
 def why_not_fitted_to_labels(fitted: FittedModel) -> str | None:
@@ -32,6 +32,11 @@ def _steps(fitted: FittedModel) -> Iterator[Any]:
     shells = [wrapper.around(None) for wrapper in fitted.wrappers]
     parts = estimators_within(shells)
     return (part for part in parts if not any(part is shell for shell in shells))
+
+
+def _encodes_target(step: Any) -> bool:
+    # By name, since other libraries have one too.
+    return any(kind.__name__ == "TargetEncoder" for kind in type(step).__mro__)
 
 
 def _is_sampler(step: Any) -> bool:

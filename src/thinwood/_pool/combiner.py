@@ -14,6 +14,9 @@ from thinwood._utils.jit import kernel
 class RowSource(Protocol):
     """The rows that chose some members: a `Pool`."""
 
+    @property
+    def _imitates(self) -> bool: ...
+
     def _sum(self, statistic: Callable[[Block], Any]) -> Any: ...
 
     def _blocks(self) -> Iterable[Block]: ...

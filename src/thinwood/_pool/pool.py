@@ -74,9 +74,13 @@ class Pool:
         sample, metric = self._sample, self._objective.metric
         return metric or metrics_for(None, sample.outputs.classes, sample.target, False)[0]
 
+    @property
+    def _imitates(self) -> bool:
+        return self._objective.imitates
+
     def _residual_products(self, row_sets: Bools) -> Floats:
         combiner = self._objective.combiner
-        imitated = combiner.weights if combiner and self._objective.imitates else None
+        imitated = combiner.weights if combiner and self._imitates else None
         return residual_products(self._sample, row_sets, imitated)
 
     def _require_voters(self, method_does: str) -> None:

@@ -30,7 +30,8 @@ def changes_of(
             part = comparison.where(codes == code)
             by_segment.append(_change(part, labels, spread, name, values.categories[code]))
     whole, decision = _change(comparison, labels, spread, "all rows", ""), comparison.decision
-    whole = replace(whole, **{key: vars(whole)[key] + optimism for key in ("share", "low", "high")})
+    factor = 1 + optimism / (whole.share or np.inf)
+    whole, *by_segment = (_raised(part, factor) for part in (whole, *by_segment))
     is_positive_used = decision.is_named or decision.threshold is not None
     return Changes(
         **vars(whole),
@@ -38,6 +39,7 @@ def changes_of(
         threshold=decision.threshold,
         pos_label=labels[decision.positive] if is_positive_used else None,
         by_segment=by_segment,
+        optimism=optimism if whole.share else 0.0,
     )
 
 
@@ -55,6 +57,14 @@ def changes_table(changes: Changes) -> pd.DataFrame:
 
     table = pd.DataFrame(map(row, [changes, *changes.by_segment]))
     return table.fillna(dict.fromkeys(table.columns[len(SegmentChange.__annotations__) - 1 :], 0.0))
+
+
+def _raised(change: SegmentChange, factor: float) -> SegmentChange:
+    share = change.share * factor
+    low, high = change.low + share - change.share, change.high + share - change.share
+    if change.by_class:
+        share, low, high = (min(figure, 1.0) for figure in (share, low, high))
+    return replace(change, share=share, low=low, high=high)
 
 
 def _change(

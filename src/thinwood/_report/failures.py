@@ -36,7 +36,8 @@ def failures(
         if lost:
             named = f"class{'es' * (len(lost) > 1)} {listing(lost)}"
             yield f"It loses the {named}, which it never or hardly ever predicts."
-    if not np.ptp(decided) and (np.ptp(comparison.answers) or not np.ptp(y_pred, axis=0).any()):
+    is_flat = np.ptp(comparison.reference, axis=0).any() and not np.ptp(y_pred, axis=0).any()
+    if not np.ptp(decided) and (np.ptp(comparison.answers) or is_flat):
         yield "It is no better than a constant: it gives every row the same answer."
     elif comparison.rows.target is not None and not evaluator.resampling.why_no_estimate:
         metric = evaluator.data.metrics[0]

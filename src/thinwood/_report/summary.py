@@ -73,6 +73,7 @@ class Changes(SegmentChange):
     threshold: float | None
     pos_label: str | None
     by_segment: list[SegmentChange]
+    optimism: float  # added to the share, and to each segment's in proportion
 
     @property
     def is_estimate(self) -> bool:

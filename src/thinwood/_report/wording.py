@@ -63,9 +63,10 @@ def _changes_sentence(summary: Summary, changes: Changes) -> str:
     sentence = f"Its predictions differ from the original's by {share} of their spread"
     if changes.by_class:
         at = "" if changes.threshold is None else f" at the threshold {changes.threshold:g}"
+        at += f" for {changes.pos_label!r}" * bool(at)
         sentence = f"It changes {share} of the original's decisions{at}"
     if not changes.is_estimate:
-        return f"{sentence} on its training rows, and more on new ones."
+        return f"{sentence} on the rows given, and maybe more on new ones."
     return f"{sentence} ({detail}){_proviso(summary) * (not summary.is_labelled)}."
 
 
@@ -111,11 +112,15 @@ def size_sentences(summary: Summary) -> list[str]:
         is_drawn = name != "changed" and not (summary.is_labelled and summary.is_estimate)
         drawn = ", if the original's probabilities are true" * (is_drawn and "rate" not in name)
         sentences.append(f"What set the size: a smaller model could {exceeds}{drawn}.")
-    if float(difference(summary.metric, summary.optimism).replace(",", "")):
-        sentences.append(
-            f"The size was picked where the figure looked low, so "
-            f"{amount(summary.metric, summary.optimism)} is added to allow for that."
-        )
+    added = {summary.metric: summary.optimism}
+    added["changed"] = 0.0 if summary.changes is None else summary.changes.optimism
+    for metric, optimism in added.items():
+        if float(difference(metric, optimism).replace(",", "")):
+            figure = "changes" if metric == "changed" else "loss"
+            sentences.append(
+                f"The size was picked where the {figure} looked low, so "
+                f"{amount(metric, optimism)} is added to allow for that."
+            )
     return sentences
 
 
@@ -143,7 +148,7 @@ def changes_rows_sentence(changes: Changes) -> str:
             "since the model has memorised the real ones."
         ),
         "out-of-bag": "Changes are estimated from members that never saw the row.",
-        "training": "Changes are counted on training rows, which the model has memorised.",
+        "training": "Changes are counted on the very rows that made the result.",
     }.get(
         changes.measured_on,
         f"Changes are measured on {changes.rows:,} rows ({changes.measured_on}).",

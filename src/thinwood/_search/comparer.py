@@ -32,7 +32,7 @@ class Comparer:
         self._data, self._rng = data, np.random.default_rng([data.seed, 1])
         self._sample = scored = data.scored
         self.measured_on = resampling.name
-        most = max(_MOST_CELLS // max(scored.outputs.n_outputs, 2), _FEWEST_ROWS)
+        self.most_rows = most = max(_MOST_CELLS // max(scored.outputs.n_outputs, 2), _FEWEST_ROWS)
         rows = np.flatnonzero(resampling.scored_rows)
         source, factor = self._thinned(rows, most)
         self._positions, target = source, scored.target[source] if scored.is_labelled else None
@@ -92,7 +92,7 @@ class Comparer:
             first, n_copies = np.arange(len(known)), np.ones(len(known), np.int64)
         if len(first) < _FEWEST_TO_MAKE_UP_FROM:
             return None
-        known = known[first]
+        known, n_copies = known[np.sort(first)], n_copies[first.argsort()]
         source, factor = self._thinned(known, n_made)
         others = self._rng.permutation(np.setdiff1d(known, source))[:_MOST_TO_MAKE_UP_FROM]
         near_rows = np.union1d(source, others)

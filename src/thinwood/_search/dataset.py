@@ -138,8 +138,8 @@ class Dataset(ABC):
         if (shared := shared_rows(repeats, own)).any():
             sample.weight = sample.weight * ~shared
             self.notes.append(
-                f"Caution: {shared.mean():.0%} of the validation rows also chose the members, so "
-                "those are not scored."
+                f"Of the validation rows, {shared.sum():,} also chose the members, and so are not "
+                "scored."
             )
         self.notes += check_groups_apart(main_groups, groups)
 

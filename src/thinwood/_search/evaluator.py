@@ -147,7 +147,7 @@ class Evaluator:
         stand_ins = [[model] for model in map(reducer.stand_in, pools) if model]
         if stand_ins and self.resampling.has_folds:
             (reference,) = self.comparer.of_rows([partial(_predict, one) for one in stand_ins])
-        first = comparison.y_pred[None][: 0 if curves else 1]
+        first = comparison.arbitrary if curves else comparison.y_pred[None]
         return Measured(
             curves, replace(comparison, reference=reference, y_pred=y_pred, arbitrary=first, **new)
         )

@@ -60,6 +60,8 @@ def from_training_rows(reducer: Reducer, certify: bool) -> Resampling:
         return Training(data, "the members were trained on both sides of the splits in cv")
     if reducer.reweights:
         return Training(data, "out-of-bag votes cannot score members that have been given weights")
+    if reducer.why_no_stand_in:
+        return Training(data, reducer.why_no_stand_in, is_unavoidable=True)
     voters = bits.count_by_row(sample.out_of_bag, sample.n_rows)
     if data.copies is not None:
         is_copied = np.bincount(data.copies)[data.copies] > 1
@@ -165,6 +167,8 @@ def _as_far_from_all_voters(orders: Ints, counts: Ints, block: Block) -> Floats:
     assert block.out_of_bag is not None
     n_voters = block.out_of_bag.sum(axis=0)
     polled = np.rint(1 / (1 / counts[:, None] - 1 / len(block.outputs) + 1 / n_voters))
+    # Rounding up to all the voters would compare the original with itself.
+    polled = np.minimum(polled, n_voters - (counts[:, None] < len(block.outputs)))
     both = zip(orders, np.maximum(polled, 1).astype(np.int64), strict=True)
     return np.stack([_mean_of_first(block.outputs, block.out_of_bag, *own) for own in both])
 

@@ -57,6 +57,7 @@ class Reducer(ABC):
     reweights = False  # whether `subsets` bring weights of their own
     learn_from: str | None = None  # where there is a choice: "labels" or "model"
     why_imitates: str | None = None  # from the model, if the caller left that open
+    why_no_stand_in: str | None = None  # if folds of training rows would leak without one
     member_costs: Floats | None = None  # see `Objective`
 
     def __init__(self, data: Dataset) -> None:

@@ -123,12 +123,14 @@ def _can_be_judged(evaluator: Evaluator, goal: Goal) -> bool:
     if why == COPIES_IN_THE_BAG:
         return False
     needs = "A tolerance needs rows that can measure the loss"
+    others = "a size, a budget or max_changed" if needs_real_rows else "a size or a budget"
+    remedy = f"set only {others}"
     if goal.limits_only_changes or not data.scored.is_labelled:
         needs = f"A {'promise' if goal.confidence else 'limit'} on changes needs rows that are new"
-    others = "a size, a budget or max_changed" if needs_real_rows else "a size or a budget"
+        remedy = "leave out confidence" if goal.confidence else remedy
     raise NoEstimateError(
         f"{needs}, but {why}. Pass unseen rows as validation=(X, y) (--validation on the command "
-        f"line), or set only {others}."
+        f"line), or {remedy}."
     )
 
 
@@ -139,6 +141,9 @@ def _nothing_smaller(
     note = "No smaller model that was tried is within the limits."
     if goal.confidence is not None and bound_by is not None and bound_by.curve is not None:
         factor = sizes.rows_for_a_promise(bound_by.curve, bound_by.limit, goal.confidence)
+        room = evaluator.comparer.most_rows / len(evaluator.comparer.rows.source)
+        if bound_by.name == CHANGED and (factor or 0) > room:  # so many would not be compared
+            factor = None
         needed = None if factor is None else int(float(f"{factor * data.scored.n_rows:.2g}"))
         kind = "rows" if data.validation is None else "validation rows"
         limit = "max_changed" if bound_by.name == CHANGED else "the tolerance"

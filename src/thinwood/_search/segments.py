@@ -91,6 +91,7 @@ def _grouped(values: pd.Series) -> pd.Categorical:
         order = list(pd.Categorical(values).remove_unused_categories().categories)
     common = set(values.value_counts().index[:_MOST_VALUES])
     labels = {value: str(value) for value in order if value in common}
-    named = values.astype(object).map(labels).fillna(_OTHERS).mask(values.isna(), _MISSING)
+    named = values.astype(object).map(labels).astype(object)
+    named = named.fillna(_OTHERS).mask(values.isna(), _MISSING)
     categories = dict.fromkeys([*labels.values(), _OTHERS, _MISSING])
     return pd.Categorical(named, list(categories)).remove_unused_categories()

@@ -62,7 +62,7 @@ class Auto(SquaredError):
             return chosen
         # A boosted member corrects those before it, so the first members are a strong rival.
         rivals = [*map(combiner.settled, prefixes(range(pool.n_members), sizes)), *chosen]
-        if pool._objective.imitates:
+        if pool._imitates:
             first, picked = pool._sum(partial(_distances, combiner, rivals)).reshape(2, -1)
             lead = picked - first
         else:

@@ -40,17 +40,26 @@ class StackCombiner(Combiner):
         features = _stack_rows([part.features for part in parts])
         target = np.concatenate([part.target for part in parts])
         weight = np.concatenate([part.weight for part in parts])
+        template = clone(self._final.estimator if _is_frozen(self._final) else self._final)
+        takes_weights = has_fit_parameter(template, "sample_weight")
+        if rows._imitates:
+            outputs = np.concatenate([part.outputs for part in parts], axis=1)
+            (y_pred,) = self.predict([self.whole()], outputs, features)
+            source, target, shares = _as_targets(y_pred, takes_weights)
+            features, weight = features[source], weight[source] * shares
+            if "class_weight" in template.get_params():  # the answers are tilted already
+                template.set_params(class_weight=None)
         finals = {frozenset(range(len(self.weights))): self._final}
         for members in {frozenset(choice.members.tolist()) for choice in choices} - set(finals):
-            final = clone(self._final.estimator if _is_frozen(self._final) else self._final)
             options = {"sample_weight": weight} if np.ptp(weight) else {}
-            if options and not has_fit_parameter(final, "sample_weight"):
+            if options and not takes_weights:
                 raise InputError(
-                    f"The stack's final {type(final).__name__} cannot be fitted with sample "
+                    f"The stack's final {type(template).__name__} cannot be fitted with sample "
                     "weights. Leave sample_weight out."
                 )
             y = target if self._n_outputs == 1 else target.astype(np.int64)
-            finals[members] = final.fit(self._columns(features, sorted(members)), y, **options)
+            columns = self._columns(features, sorted(members))
+            finals[members] = clone(template).fit(columns, y, **options)
         # The final estimator does the weighing.
         own = ((c, finals[frozenset(c.members.tolist())]) for c in choices)
         return [_Restacked(c.members, None, c.details, final=final) for c, final in own]
@@ -164,6 +173,15 @@ class _Held(Outputs):
 
     def features(self, rows: slice | Ints) -> Any:
         return self._features[rows]
+
+
+def _as_targets(y_pred: Floats, takes_weights: bool) -> tuple[Ints, Array, Floats]:
+    """Rows, targets and weights that teach these answers: a row once for each possible class."""
+    if y_pred.shape[1] > 1 and takes_weights:
+        rows, codes = np.nonzero(y_pred)
+        return rows, codes, y_pred[rows, codes]
+    target = y_pred[:, 0] if y_pred.shape[1] == 1 else y_pred.argmax(axis=1)
+    return np.arange(len(target)), target, np.ones(len(target))
 
 
 def _stack_rows(parts: list[Any]) -> Any:

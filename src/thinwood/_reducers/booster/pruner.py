@@ -49,11 +49,8 @@ class BoosterPruner(Compression):
             )
 
     def _compressor(self, X: Any, rows: Ints, is_fold: bool) -> Compressor:
-        data = self.data
-        given = data.fitted.prepare(X), data.sample.target[rows], self._weight[rows]
-        by_labels = data.sample.is_labelled and not (data.seen or data.why_imitate)
-        by_labels &= data.settings.learn_from == "auto"
-        return BoosterCompressor(self._booster, *given, not by_labels, data.seed).within
+        prepared, seed = self.data.fitted.prepare(X), self.data.seed
+        return BoosterCompressor(self._booster, prepared, self._weight[rows], seed).within
 
 
 class _LeafRows(NamedTuple):
@@ -90,11 +87,7 @@ class CutBooster(Candidate):
 
 
 class BoosterCompressor:
-    """`seen` says that the labels cannot judge a model, as when the rows trained the booster."""
-
-    def __init__(
-        self, booster: Booster, prepared: Any, target: Array, weight: Floats, seen: bool, seed: int
-    ) -> None:
+    def __init__(self, booster: Booster, prepared: Any, weight: Floats, seed: int) -> None:
         self._booster, self._nodes = booster, Nodes.of(booster.trees)
         prepared = prepared.tocsr() if sparse.issparse(prepared) else prepared
         self._whole = self._first_rounds(len(self._nodes.left))
@@ -103,13 +96,7 @@ class BoosterCompressor:
         taught = self._whole.raw_prediction(fitted.leaves)
         self._loss = DistillationLoss(booster.loss, taught, fitted.weight)
         self._path = PruningPath(self._nodes, fitted.leaves, self._loss, seed)
-        # No candidate is fitted to the labels, so those of unseen rows are a fair test.
-        if seen or booster.loss == "other":
-            self._answers = booster.link(self._whole.raw_prediction(self._checked.leaves).T)
-        else:
-            self._checked = given
-            is_regression = booster.classes is None
-            self._answers = target[:, None] if is_regression else np.eye(booster.n_outputs)[target]
+        self._answers = booster.link(self._whole.raw_prediction(self._checked.leaves).T)
 
     def within(self, max_nodes: int) -> CutBooster:
         if max_nodes >= self._whole.n_nodes:

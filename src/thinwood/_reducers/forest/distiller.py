@@ -40,12 +40,21 @@ class ForestDistiller(Compression):
         asked = data.settings.learn_from
         if asked == "labels" and not data.sample.is_labelled:
             raise InputError("learn_from is 'labels', but there are none. Pass y, or 'model'.")
-        self.why_imitates = self._why_imitate(weight) if asked == "auto" else None
+        is_fitted_to_these = (
+            data.sample.is_labelled
+            and data.overlap.kind == "training"
+            and _was_fitted_to(forest, data.fitted.prepare(data.X), data.sample.target, weight)
+        )
+        self.why_imitates = self._why_imitate(is_fitted_to_these) if asked == "auto" else None
         if asked == "labels" or (asked == "auto" and self.why_imitates is None):
             self.learn_from, self._weight, self.notes = "labels", weight, cautions
         if asked == "labels" and data.why_imitate:
             self.notes.append(f"Caution: labels may give another model, as {data.why_imitate}.")
         self._fit_weight = weight
+        # A forest that is fitted again has the original's class weights, but not its other labels.
+        is_like = is_fitted_to_these or (data.why_imitate and forest.classes is not None)
+        if self.learn_from == "model" and data.sample.is_labelled and not is_like:
+            self.why_no_stand_in = "the forest saw these rows, but with other labels or weights"
 
     @staticmethod
     def _check_model(adapter: Adapter) -> None:
@@ -118,9 +127,9 @@ class ForestDistiller(Compression):
         )
         return type(forest)(model)
 
-    def _why_imitate(self, weight: Floats) -> str | None:
+    def _why_imitate(self, is_fitted_to_these: bool) -> str | None:
         """Labels are used only where they are known to be what the trees were fitted to."""
-        data, forest, settings = self.data, self._forest, self.data.settings
+        data, settings = self.data, self.data.settings
         if not data.sample.is_labelled:
             return "there are no labels"
         if data.why_imitate:
@@ -129,9 +138,7 @@ class ForestDistiller(Compression):
             return "only changes are limited"
         if data.overlap.kind != "training":
             return "these rows are not known to be just those that it was fitted on"
-        if not _was_fitted_to(forest, data.fitted.prepare(data.X), data.sample.target, weight):
-            return "its trees were fitted to other labels or weights"
-        return None
+        return None if is_fitted_to_these else "its trees were fitted to other labels or weights"
 
     def _remembered_weights(self) -> tuple[Floats, list[str]]:
         """Those that the forest had for these very rows, if it tells, or equal ones; and notes."""
