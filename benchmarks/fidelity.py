@@ -198,7 +198,8 @@ def main() -> None:
     for name in arguments.only:
         part, settings = parts[name]
         jobs = (delayed(run)(part, *setting, arguments.calls) for setting in settings)
-        records = pd.DataFrame([row for rows in Parallel(arguments.jobs)(jobs) for row in rows])
+        runs = Parallel(arguments.jobs, verbose=10)(jobs)
+        records = pd.DataFrame([row for rows in runs for row in rows])
         if arguments.records:
             records.to_csv(arguments.records / f"{name}.csv", index=False)
         print(f"{name}\n\n{common.markdown(summary(records), 3)}\n", flush=True)

@@ -180,3 +180,10 @@ def test_the_class_that_was_taken_for_positive_is_named():
     figures = thinwood.prune(model, X, labels, size=2, threshold=0.2, metric="recall").to_dict()
     assert "at the threshold 0.2 for 'rare'" in figures["verdict"]
     assert "The recall is for the class 'rare'." in " ".join(figures["notes"])
+
+
+def test_a_segment_in_another_order_is_refused():
+    frame = pd.DataFrame(X).add_prefix("x")
+    model = RandomForestClassifier(5, random_state=0).fit(frame, y)
+    with pytest.raises(ValueError, match="in another order"):
+        thinwood.prune(model, frame, size=2, segments=frame["x0"].sort_values() > 0)

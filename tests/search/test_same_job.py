@@ -141,3 +141,24 @@ def test_a_stack_keeps_its_operating_point(tilt):
     small = thinwood.prune(model, X_new[:2000], y_new[:2000], size=2, rows="unseen").model
     before, after = (own.predict(X_new[2000:]).mean() for own in (model, small))
     assert after == pytest.approx(before, rel=0.2)
+
+
+@pytest.mark.parametrize("sampler", [RandomUnderSampler, SMOTE])
+@pytest.mark.parametrize("booster", [False, True], ids=["forest", "booster"])
+def test_training_rows_behind_a_sampler_support_no_promise(sampler, booster):
+    X, y, X_new, y_new = rare_rows(0.05)
+    ensemble = HistGradientBoostingClassifier(max_iter=30) if booster else forest()
+    model = make_pipeline(sampler(random_state=0), ensemble).fit(X, y)
+    promise = {"metric": "recall", "tolerance": 0.02, "confidence": 0.95}
+    with pytest.raises(ValueError, match=sampler.__name__):
+        thinwood.prune(model, X, y, **promise)
+    assert "exactly" not in str(thinwood.prune(model, X, y, size=20))
+    assert thinwood.prune(model, X_new[:1500], y_new[:1500], **promise).row_kind == "unseen"
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+def test_a_lost_ranking_is_in_the_verdict_whatever_set_the_size(has_labels):
+    X, y, *_ = rare_rows(0.03)
+    model, labels = forest().fit(X, y), y if has_labels else None
+    assert "in roc_auc" in thinwood.prune(model, X, labels, size=2).to_dict()["verdict"]
+    assert not thinwood.prune(model, X, labels, size=40).to_dict()["failures"]

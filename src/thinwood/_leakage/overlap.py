@@ -17,7 +17,7 @@ from thinwood._models.booster import Booster
 from thinwood._models.editing import estimators_within
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import family_of
-from thinwood._models.training import disguising_step
+from thinwood._models.training import disguising_step, was_sampled_from
 from thinwood._models.wrappers import through, unwrap
 from thinwood._pool.outputs import target_outputs
 from thinwood._utils.arrays import Array, Bits, Ints
@@ -99,8 +99,9 @@ def _detect(fitted: FittedModel, X: Any, target: Array, is_labelled: bool) -> Tr
     else:
         found = _from_samples(fitted, adapter, X, target)
     if found.kind == "unseen" and (step := disguising_step(fitted)):
-        if len(target) in _training_counts(adapter.model):
-            return TrainOverlap("shuffled", "the model was fitted on just as many", assumed=True)
+        labels = target if adapter.classes is None else adapter.classes[target]
+        if len(target) in _training_counts(adapter.model) or was_sampled_from(fitted, labels):
+            return TrainOverlap("shuffled", f"its {step} was fitted on as many", assumed=True)
         return TrainOverlap("unseen", f"its {step} hides whether they trained it", assumed=True)
     return found
 

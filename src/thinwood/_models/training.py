@@ -5,12 +5,20 @@ from typing import Any
 
 from thinwood._models.editing import estimators_within
 from thinwood._models.model import FittedModel
+from thinwood._utils.arrays import Array
+
+_LONGEST_GAP = 12  # after the last row drawn, in mean gaps
 
 
 def disguising_step(fitted: FittedModel) -> str | None:
     """Target encoders and samplers gave the members other rows in training than they give now."""
     disguising = (step for step in _steps(fitted) if _encodes_target(step) or _is_sampler(step))
     return next((type(step).__name__ for step in disguising), None)
+
+
+def was_sampled_from(fitted: FittedModel, labels: Array) -> bool:
+    """Whether what a sampler recorded of its input fits these rows."""
+    return any(_fits_record(step, labels) for step in _steps(fitted) if _is_sampler(step))
 
 
 def why_not_fitted_to_labels(fitted: FittedModel) -> str | None:
@@ -32,6 +40,20 @@ def _steps(fitted: FittedModel) -> Iterator[Any]:
     shells = [wrapper.around(None) for wrapper in fitted.wrappers]
     parts = estimators_within(shells)
     return (part for part in parts if not any(part is shell for shell in shells))
+
+
+def _fits_record(sampler: Any, labels: Array) -> bool:
+    if (drawn := getattr(sampler, "sample_indices_", None)) is not None:
+        return bool(0 < len(labels) - drawn.max() <= _LONGEST_GAP * len(labels) / len(drawn) + 1)
+    if getattr(sampler, "_sampling_type", None) != "over-sampling":
+        return False
+    from imblearn.utils import check_sampling_strategy
+
+    try:
+        to_add = check_sampling_strategy(sampler.sampling_strategy, labels, "over-sampling")
+    except ValueError:  # the strategy cannot be met with these labels
+        return False
+    return bool(to_add == sampler.sampling_strategy_)
 
 
 def _encodes_target(step: Any) -> bool:

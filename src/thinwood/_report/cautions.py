@@ -29,6 +29,8 @@ def cautions(
     reducer, is_labelled = evaluator.reducer, evaluator.data.scored.is_labelled
     if reducer.learn_from and changes is not None and not found.candidate.is_whole:
         yield _what_was_learnt(evaluator, changes)
+    if evaluator.data.decision.threshold is not None:
+        yield "The model's own predict ignores the threshold, so apply it to the probabilities."
     if evaluator.data.copies is not None:
         n_rows, n_distinct = len(evaluator.data.copies), evaluator.data.copies.max() + 1
         if n_distinct < (1 - _FEW_COPIES) * n_rows:

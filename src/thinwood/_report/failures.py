@@ -8,12 +8,16 @@ from thinwood._metrics.base import Targets
 from thinwood._pool.outputs import target_outputs
 from thinwood._report.summary import Changes, Score
 from thinwood._search.comparison import Comparison
+from thinwood._search.criteria import class_guards
+from thinwood._search.dataset import Dataset
+from thinwood._search.scoring import standard_error
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import listing
 
 _ALL_BUT_LOST = 0.1  # of the rows that the original gives a class
 _FEWEST_ROWS_TO_MISS = 3
+_TIMES_THE_DEFAULT = {"recall": 2, "roc_auc": 5, "average_precision": 5}  # what its guard allows
 
 
 def failures(
@@ -36,15 +40,33 @@ def failures(
         if lost:
             named = f"class{'es' * (len(lost) > 1)} {listing(lost)}"
             yield f"It loses the {named}, which it never or hardly ever predicts."
+        else:
+            yield from _large_losses(evaluator.data, comparison)
     is_flat = np.ptp(comparison.reference, axis=0).any() and not np.ptp(y_pred, axis=0).any()
     if not np.ptp(decided) and (np.ptp(comparison.answers) or is_flat):
         yield "It is no better than a constant: it gives every row the same answer."
     elif comparison.rows.target is not None and not evaluator.resampling.why_no_estimate:
         metric = evaluator.data.metrics[0]
         score, constant = scores[metric.name], _best_constant(found)
-        was_better = metric.loss(constant, score.whole) < 0 or score.loss_low > 0
+        # A model that was tilted toward a rare class gave up accuracy on purpose.
+        is_worse = score.loss_low > 0 and evaluator.data.why_imitate is None
+        was_better = metric.loss(constant, score.whole) < 0 or is_worse
         if metric.loss(constant, score.kept) >= 0 and was_better:
             yield f"In {metric.name} it is no better than a constant."
+
+
+def _large_losses(data: Dataset, comparison: Comparison) -> Iterator[str]:
+    """The worst of each kind, whatever set the size."""
+    assert data.sample.outputs.classes is not None
+    worst: dict[str, tuple[float, str]] = {}
+    for name, losses, limit in class_guards(comparison, data.sample.outputs.classes, data.seed):
+        kind, loss = name.split()[0], float(losses[0, 0])
+        if loss - standard_error(losses)[0] > _TIMES_THE_DEFAULT.get(kind, np.inf) * limit > 0:
+            worst[kind] = max(worst.get(kind, (0.0, "")), (loss, name))
+    if worst:
+        amounts = ", and ".join(f"{loss:.2f} in {name}" for loss, name in worst.values())
+        drawn = ", if the original's probabilities are true" * (comparison.rows.target is None)
+        yield f"It loses {amounts}{drawn}."
 
 
 def _best_constant(found: SearchResult) -> float:

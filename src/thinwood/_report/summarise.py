@@ -72,7 +72,9 @@ def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Su
         details=kept.details,
         before=before,
         after=after,
-        rows=RowsSummary(data.sample.n_rows, overlap.kind, overlap.assumed, overlap.reason),
+        rows=RowsSummary(
+            data.sample.n_rows, overlap.kind, overlap.assumed, overlap.reason, data.disguised_by
+        ),
         metric=metric,
         scores=scores,
         measured_on=measured_on(evaluator),

@@ -33,6 +33,7 @@ class RowsSummary:
     kind: str
     assumed: bool
     reason: str
+    disguised_by: str | None  # a step that gave the members other rows in training
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def by_class(classes: Sequence[ClassChange], most: int) -> list[list[str]]:
     shown = sorted(lost, key=lost.__getitem__, reverse=True)[:most]
     heading = "class" if len(classes) <= most else f"{most} of {len(classes):,} classes"
     has_recalls = any(own.recall_before is not None for own in classes)
-    rows = [[heading, "predicted", "after", *["recall", "after"] * has_recalls, "turns into"]]
+    rows = [[heading, "predicted: was", "now", *["recall: was", "now"] * has_recalls, "turns into"]]
     for own in (own for own in classes if own.label in shown):
         recalls = (own.recall_before, own.recall_after)[: 2 * has_recalls]
         rates = map(wording.percent, (own.rate_before, own.rate_after))
@@ -60,9 +60,11 @@ def by_segment(changes: Changes) -> list[list[str]]:
         else []
     )
     shown *= bool(changes.by_segment)
-    rates = [heading for at in shown for heading in (f"{changes.by_class[at].label!r}", "after")]
+    rates = [heading for at in shown for heading in (f"{changes.by_class[at].label!r}: was", "now")]
     shift = "probability moves" if changes.by_class else "value moves"
-    rows = [["", "rows", "changed", "95% interval", *rates, shift]]
+    rows = [
+        ["", "rows", "changed" if changes.by_class else "of spread", "95% interval", *rates, shift]
+    ]
     for part in (changes, *changes.by_segment):
         own = [part.by_class[at] for at in shown]
         rows.append(
@@ -72,10 +74,14 @@ def by_segment(changes: Changes) -> list[list[str]]:
                 wording.percent(part.share),
                 f"{wording.percent(part.low)} to {wording.percent(part.high)}",
                 *(wording.percent(rate) for c in own for rate in (c.rate_before, c.rate_after)),
-                f"{part.mean_shift:.2g} (99%: {part.shift_99:.2g})",
+                f"{_rough(part.mean_shift)} (99%: {_rough(part.shift_99)})",
             ]
         )
     return rows
+
+
+def _rough(value: float) -> str:
+    return f"{value:,.0f}" if 10 <= value < 1e12 else f"{value:.2g}"
 
 
 def _turns(change: ClassChange) -> str:

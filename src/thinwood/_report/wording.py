@@ -128,9 +128,13 @@ def rows_sentence(summary: Summary) -> str:
     rows = summary.rows
     verb = "look like" if rows.kind == "shuffled" else "are"
     verb = "are assumed to be" if rows.assumed else verb
-    sentence = f"The {rows.count:,} rows given {verb} {_ROW_KINDS[rows.kind]}: {rows.reason}."
+    is_hidden = rows.kind == "shuffled" and rows.disguised_by is not None
+    kind = "training rows" if is_hidden else _ROW_KINDS[rows.kind]
+    sentence = f"The {rows.count:,} rows given {verb} {kind}: {rows.reason}."
     if summary.model is None:
         return sentence
+    if is_hidden:
+        return f"{sentence} If the model never saw these, set rows to 'unseen'."
     if rows.kind == "shuffled":
         return (
             f"{sentence} For out-of-bag estimates, pass exactly the training rows in their order. "

@@ -88,8 +88,8 @@ class Comparison:
         rows = self.answers, self.rows.weight, self.rows.unit
         # A difference in numbers has no bound, so a bad row is reckoned from each size's own.
         effect = row_effect(metric, *rows, 1.0, 0.0) * np.where(self.is_regression, kept[:, 0], 1)
-        whole = np.zeros(kept.shape[1])
-        return Curve(metric, self.sizes, whole, kept, arbitrary, None, effect, self.is_whole)
+        whole, doubt = np.zeros(kept.shape[1]), np.zeros(len(kept))
+        return Curve(metric, self.sizes, whole, kept, arbitrary, None, effect, self.is_whole, doubt)
 
     def scores(self, metric: Metric, target: Array) -> Floats:
         """(1 + sizes, 1 + buckets): the original's scores and replicates, then each size's."""

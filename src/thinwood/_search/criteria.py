@@ -63,7 +63,7 @@ def criteria(evaluator: Evaluator, measured: Measured, goal: Goal) -> tuple[Goal
     elif only_changes:
         guards = _of_rates(comparison, classes)
     else:
-        guards = _of_classes(comparison, classes, data.seed)
+        guards = class_guards(comparison, classes, data.seed)
     return goal, [*found, *(_guard(name, loss, looseness * limit) for name, loss, limit in guards)]
 
 
@@ -84,7 +84,7 @@ def _guard(name: str, losses: Floats, limit: float) -> Criterion:
     return Criterion(name, limit, passes, may_pass)
 
 
-def _of_classes(comparison: Comparison, classes: Array, seed: int) -> Guards:
+def class_guards(comparison: Comparison, classes: Array, seed: int) -> Guards:
     """Without labels, they are drawn as if the original's probabilities were true."""
     if (target := comparison.rows.target) is None:
         draws = np.random.default_rng(seed).random((len(comparison.reference), 1))

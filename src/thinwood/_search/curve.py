@@ -27,6 +27,7 @@ class Curve:
     best_member: float | None
     row_effect: Floats  # by size, the change in the metric when one row goes from right to wrong
     is_whole: Bools  # the sizes where nothing is dropped, and so nothing can be lost
+    doubt: Floats  # by size, the share of the gain over `arbitrary` that the score leaves out
 
     @property
     def loss(self) -> Floats:
@@ -34,7 +35,7 @@ class Curve:
 
     def at(self, sizes: Sequence[int]) -> "Curve":
         rows = np.searchsorted(self.sizes, sizes)
-        by_size = "sizes", "kept", "arbitrary", "row_effect", "is_whole"
+        by_size = "sizes", "kept", "arbitrary", "row_effect", "is_whole", "doubt"
         parts = {name: getattr(self, name)[rows] for name in by_size}
         return replace(self, **parts)
 

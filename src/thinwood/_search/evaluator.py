@@ -139,8 +139,11 @@ class Evaluator:
         outputs = ModelOutputs(data.fitted, data.X_scored)
         scores = self._score([partial(_of_block, outputs, predict) for predict in predictors])
         new: dict[str, Any] = {"sizes": np.array(sizes), "is_whole": np.zeros(len(sizes), bool)}
+        of_curve = {**new, "doubt": np.zeros(len(sizes))}
         curves = {
-            m.name: replace(own := baseline.curves[m.name], kept=kept, arbitrary=own.kept, **new)
+            m.name: replace(
+                own := baseline.curves[m.name], kept=kept, arbitrary=own.kept, **of_curve
+            )
             for m, kept in scores.items()
         }
         reference, y_pred = comparison.reference, self.comparer.of_rows(predictors)
@@ -163,15 +166,15 @@ class Evaluator:
         return score_folds(data.scored, folds, data.metrics, self.resampling.buckets)
 
     def _curve(self, metric: Metric, scores: Floats, subsets: Subsets, is_whole: Bools) -> Curve:
-        whole, kept, arbitrary, best_member = self.resampling.correct(scores, metric, subsets)
+        whole, kept, arbitrary, best, doubt = self.resampling.correct(scores, metric, subsets)
         kept[is_whole] = whole
         scored, rows = self.data.scored, self.resampling.scored_rows
         groups = None if scored.groups is None else scored.groups[rows]
         effect = row_effect(
             metric, scored.target[rows], scored.weight[rows], groups, arbitrary[0, 0], whole[0]
         )
-        effects = np.full(len(kept), effect)
-        return Curve(metric, subsets.counts, whole, kept, arbitrary, best_member, effects, is_whole)
+        by_size = np.full(len(kept), effect), is_whole, np.full(len(kept), doubt)
+        return Curve(metric, subsets.counts, whole, kept, arbitrary, best, *by_size)
 
 
 def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:

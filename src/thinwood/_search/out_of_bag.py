@@ -132,12 +132,13 @@ class OutOfBag(CrossFitted):
         effect = kept - handicapped
         noise, signal = standard_error(effect) ** 2, effect[:, 0] ** 2
         doubt = np.divide(noise, noise + signal, out=np.ones_like(noise), where=noise + signal > 0)
-        kept = arbitrary + effect - (self.has_folds * doubt * effect[:, 0])[:, None]
+        doubt *= self.has_folds
+        kept = arbitrary + effect - (doubt * effect[:, 0])[:, None]
 
         sign = -1 if metric.higher_is_better else 1
         logs = extended[-1], kept, arbitrary
         whole, kept, arbitrary = (perfect + sign * np.maximum(np.exp(x) - offset, 0) for x in logs)
-        return Scores(whole, kept, arbitrary)
+        return Scores(whole, kept, arbitrary, doubt=doubt)
 
     def _anchor(self) -> int:
         """The voter count from which the line is drawn: far enough from the end to be steady."""
@@ -166,7 +167,8 @@ def _as_far_from_all_voters(orders: Ints, counts: Ints, block: Block) -> Floats:
     """
     assert block.out_of_bag is not None
     n_voters = block.out_of_bag.sum(axis=0)
-    polled = np.rint(1 / (1 / counts[:, None] - 1 / len(block.outputs) + 1 / n_voters))
+    ideal = 1 / (1 / counts[:, None] - 1 / len(block.outputs) + 1 / n_voters)
+    polled = counts[:, None] - 2 * np.rint((counts[:, None] - ideal) / 2)  # an even vote can tie
     # Rounding up to all the voters would compare the original with itself.
     polled = np.minimum(polled, n_voters - (counts[:, None] < len(block.outputs)))
     both = zip(orders, np.maximum(polled, 1).astype(np.int64), strict=True)

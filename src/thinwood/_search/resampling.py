@@ -43,6 +43,7 @@ class Scores(NamedTuple):
     kept: Floats
     arbitrary: Floats
     best_member: float | None = None
+    doubt: Floats | float = 0.0
 
 
 class Resampling:

@@ -51,7 +51,7 @@ def search(reducer: Reducer, goal: Goal, cost: Cost | None = None) -> SearchResu
     found = _within_limits(evaluator, goal)
     if cost.fits(found.candidate):
         return found
-    limit = "max_changed" if goal.limits_only_changes else "tolerance"
+    limit = "limit on changes" if goal.limits_only_changes else "tolerance"
     conflict = f"{limit} needs {found.candidate.n_members:,} members, which exceed the budget"
     if goal.confidence is not None:
         raise InputError(
@@ -125,6 +125,8 @@ def _can_be_judged(evaluator: Evaluator, goal: Goal) -> bool:
     needs = "A tolerance needs rows that can measure the loss"
     others = "a size, a budget or max_changed" if needs_real_rows else "a size or a budget"
     remedy = f"set only {others}"
+    if goal.tolerance is None and data.has_original:
+        needs = "With labels, the default size needs rows that can measure the loss"
     if goal.limits_only_changes or not data.scored.is_labelled:
         needs = f"A {'promise' if goal.confidence else 'limit'} on changes needs rows that are new"
         remedy = "leave out confidence" if goal.confidence else remedy

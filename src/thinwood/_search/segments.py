@@ -31,12 +31,24 @@ def check_segments(segments: Any, X: Any, name_of_X: str) -> dict[str, pd.Catego
         keys = np.ravel(np.array(segments, object))
         columns = {key: _column(X, _position(key, X, name_of_X)) for key in keys}
     for name, values in columns.items():
+        if _is_reordered(values, X):
+            raise InputError(
+                f"The segment {name!r} has the index of {name_of_X} in another order. Rows are "
+                "paired by position, so put it in the same order."
+            )
         if np.shape(values) != (n_rows,):
             raise InputError(
                 f"The segment {name!r} has shape {np.shape(values)}, but {name_of_X} has "
                 f"{n_rows:,} rows. Pass names of its columns, or one value for each of its rows."
             )
     return {_name_of(name): _grouped(pd.Series(values)) for name, values in columns.items()}
+
+
+def _is_reordered(values: Any, X: Any) -> bool:
+    if not (isinstance(values, pd.Series) and isinstance(X, pd.DataFrame)):
+        return False
+    own, index = values.index, X.index
+    return not own.equals(index) and len(own) == len(index) and bool(own.isin(index).all())
 
 
 def _name_of(key: Any) -> str:
@@ -85,7 +97,7 @@ def _grouped(values: pd.Series) -> pd.Categorical:
         edges = np.unique(numbers.quantile([0.25, 0.5, 0.75], "lower"))
         quarter = np.where(numbers.isna(), np.nan, np.searchsorted(edges, numbers))
         spans = numbers.groupby(quarter).agg(["min", "max"]).itertuples()
-        names = {at: f"{_short(low)} to {_short(high)}" for at, low, high in spans}
+        names = {at: " to ".join(dict.fromkeys(map(_short, ends))) for at, *ends in spans}
         values, order = pd.Series(quarter).map(names), list(names.values())
     else:
         order = list(pd.Categorical(values).remove_unused_categories().categories)

@@ -50,7 +50,9 @@ def optimism(curve: Curve, limit: float, allowed: Bools, seed: int) -> float:
     The pick favours a size whose noise is in its favour. So it is made again on many curves, each
     the smoothed one plus noise like the jackknife's.
     """
-    left_out = np.nan_to_num(curve.metric.loss(curve.whole, curve.kept)[:, 1:], posinf=0, neginf=0)
+    # What the score leaves out adds no noise to it.
+    kept = curve.kept - curve.doubt[:, None] * np.nan_to_num(curve.kept - curve.arbitrary)
+    left_out = np.nan_to_num(curve.metric.loss(curve.whole, kept)[:, 1:], posinf=0, neginf=0)
     parts = left_out - left_out.mean(axis=1, keepdims=True)
     noises = np.random.default_rng(seed).standard_normal((_DRAWS, parts.shape[1])) @ parts.T
     truth, errors = _trend(curve.loss), []

@@ -49,7 +49,10 @@ class ForestDistiller(Compression):
         if asked == "labels" or (asked == "auto" and self.why_imitates is None):
             self.learn_from, self._weight, self.notes = "labels", weight, cautions
         if asked == "labels" and data.why_imitate:
-            self.notes.append(f"Caution: labels may give another model, as {data.why_imitate}.")
+            unseen = " Only validation rows can show the harm." * bool(
+                data.disguised_by and data.seen
+            )
+            self.notes.append(f"Caution: labels give another model, as {data.why_imitate}.{unseen}")
         self._fit_weight = weight
         # A forest that is fitted again has the original's class weights, but not its other labels.
         is_like = is_fitted_to_these or (data.why_imitate and forest.classes is not None)
