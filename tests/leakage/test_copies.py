@@ -81,13 +81,15 @@ def test_one_hot_rows_repeat_by_nature():
     assert Repeats(table, codes[:, 0] % 2).copies is None
 
 
-def test_even_a_few_copies_among_the_validation_rows_are_not_scored():
+def test_copies_among_the_validation_rows_of_a_rare_class_are_not_scored():
     forest = RandomForestClassifier(20, random_state=0).fit(X, y)
-    validation = np.r_[NEW[:1000], X[:20]], np.r_[NEW_Y[:1000], y[:20]]
+    new = np.r_[np.flatnonzero(NEW_Y == 0)[:1000], np.flatnonzero(NEW_Y)[:20]]
+    copied = np.flatnonzero(y)[:20]
+    validation = np.r_[NEW[new], X[copied]], np.r_[NEW_Y[new], y[copied]]
     figures = thinwood.prune(forest, X, y, size=5, validation=validation).to_dict()
-    truth = forest.score(NEW[:1000], NEW_Y[:1000])
+    truth = forest.score(NEW[new], NEW_Y[new])
     assert figures["scores"]["accuracy"]["whole"] == pytest.approx(truth)
-    assert "Of the validation rows, 20 also chose" in " ".join(figures["notes"])
+    assert "2% of the validation rows also chose" in " ".join(figures["notes"])
 
 
 def test_rows_are_made_up_from_copies_of_which_some_have_no_weight():

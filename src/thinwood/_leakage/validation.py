@@ -3,19 +3,20 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from thinwood._leakage.copies import Repeats
-from thinwood._utils.arrays import Bools
+from thinwood._utils.arrays import Array, Bools
 from thinwood._utils.errors import InputError, listing
 
-_OFTEN = 0.1
+_SHARED_BY_CHANCE = 0.05  # a few rows of most real tables turn up again, as they will in use
 
 
-def shared_rows(given: Repeats, validation: Repeats) -> Bools:
+def shared_rows(given: Repeats, validation: Repeats, target: Array) -> Bools:
     """The validation rows that must not score, being copies of rows that chose the members."""
     # Where rows repeat by nature, meeting one again proves nothing.
     shared = np.isin(validation.hashes, given.hashes[~given.is_natural])
-    shared &= given.is_natural.mean() < _OFTEN
+    shared &= given.is_natural.mean() < 2 * _SHARED_BY_CHANCE
     if np.array_equal(np.sort(given.hashes), np.sort(validation.hashes)):
         shared[:] = True
     if shared.mean() > 0.5:
@@ -23,7 +24,10 @@ def shared_rows(given: Repeats, validation: Repeats) -> Bools:
             f"{shared.mean():.0%} of the validation rows are rows that members are chosen on. Pass "
             "other rows, or leave validation out to have these cross-fitted."
         )
-    return shared
+    # Oversampling before the split shares few of the rows, but most of a rare class.
+    strata = np.zeros(len(target)) if target.dtype.kind == "f" else target
+    is_many = pd.Series(shared).groupby(strata).mean().max() > _SHARED_BY_CHANCE
+    return shared if is_many else np.zeros_like(shared)
 
 
 def check_groups_apart(groups: Any, validation_groups: Any) -> list[str]:

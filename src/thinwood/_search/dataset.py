@@ -135,11 +135,11 @@ class Dataset(ABC):
         own = self._keep_copies_together(X, sample) or Repeats(
             X, sample.target, can_be_copies=False
         )
-        if (shared := shared_rows(repeats, own)).any():
+        if (shared := shared_rows(repeats, own, sample.target)).any():
             sample.weight = sample.weight * ~shared
             self.notes.append(
-                f"Of the validation rows, {shared.sum():,} also chose the members, and so are not "
-                "scored."
+                f"Caution: {shared.mean():.0%} of the validation rows also chose the members, so "
+                "those are not scored."
             )
         self.notes += check_groups_apart(main_groups, groups)
 
