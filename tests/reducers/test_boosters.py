@@ -151,10 +151,15 @@ def fitted(library, task):
     return new_booster(library, task).fit(rows.X, rows.y)
 
 
-def compressor_of(model, X, y, weight=None, seen=True):
+def compressor_of(model, X, weight=None):
     original = FittedModel(model)
-    weight = np.ones(len(y)) if weight is None else weight
-    return BoosterCompressor(original.adapter, original.prepare(X), y, weight, seen, seed=0)
+    weight = np.ones(np.shape(X)[0]) if weight is None else weight
+    return BoosterCompressor(original.adapter, original.prepare(X), weight, seed=0)
+
+
+def prepared_rows(model, X):
+    original = FittedModel(model)
+    return PreparedRows(original.adapter, original.prepare(X))
 
 
 def answers(model, X):
@@ -171,20 +176,19 @@ def assert_built_as_promised(model, small, X):
     built = small.build()
     assert type(built) is type(model)
     assert count_nodes(built) == small.n_nodes
-    fitted = FittedModel(model)
-    promised = small.predict(PreparedRows(fitted.adapter, fitted.prepare(X)))
+    promised = small.predict(prepared_rows(model, X))
     np.testing.assert_allclose(answers(built, X), promised, rtol=1e-5, atol=1e-5)
 
 
 def distance(small, model, X):
-    return np.square(small.predict(PreparedRows(FittedModel(model), X)) - answers(model, X)).mean()
+    return np.square(small.predict(prepared_rows(model, X)) - answers(model, X)).mean()
 
 
 @pytest.mark.parametrize("task", ["two", "three", "values"])
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm", "histogram", "exact"])
 def test_models_fit_the_budget_and_predict_as_promised(library, task):
     model, rows = fitted(library, task), rows_for(task)
-    compressor, whole = compressor_of(model, rows.X, rows.y), count_nodes(model)
+    compressor, whole = compressor_of(model, rows.X), count_nodes(model)
     for budget in (FittedModel(model).adapter.nodes_after([]), 8, whole // 8, whole - 1, whole):
         small = compressor.within(budget)
         assert small.n_nodes <= budget
@@ -196,10 +200,10 @@ def test_models_fit_the_budget_and_predict_as_promised(library, task):
 
 def test_every_budget_is_kept_whatever_came_before():
     model, rows = fitted("exact", "three"), rows_for("three")
-    rising, falling = (compressor_of(model, rows.X, rows.y) for _ in range(2))
+    rising, falling = (compressor_of(model, rows.X) for _ in range(2))
     budgets = [*range(3, 30), 100, 300]
     earlier = {budget: rising.within(budget) for budget in budgets}
-    prepared = PreparedRows(FittedModel(model), rows.X_new)
+    prepared = prepared_rows(model, rows.X_new)
     for budget in reversed(budgets):
         small = falling.within(budget)
         assert budget * 0.9 - 6 <= small.n_nodes <= budget
@@ -210,18 +214,9 @@ def test_every_budget_is_kept_whatever_came_before():
 
 def test_the_scale_of_the_weights_does_not_matter():
     model, rows = fitted("exact", "two"), rows_for("two")
-    weight, prepared = np.arange(len(rows.y)) % 3.0, PreparedRows(FittedModel(model), rows.X_new)
-    light, heavy = (compressor_of(model, rows.X, rows.y, weight * by) for by in (2**-20, 2**20))
+    weight, prepared = np.arange(len(rows.y)) % 3.0, prepared_rows(model, rows.X_new)
+    light, heavy = (compressor_of(model, rows.X, weight * by) for by in (2**-20, 2**20))
     np.testing.assert_allclose(*(c.within(60).predict(prepared) for c in (light, heavy)))
-
-
-def test_unseen_labels_choose_the_first_rounds_of_an_overfitted_booster():
-    rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(800, 4)), rng.normal(size=800)
-    model = new_booster("exact", "values").fit(X[:400], y[:400])
-    unseen = compressor_of(model, X[400:], y[400:], seen=False).within(60)
-    seen = compressor_of(model, X[:400], y[:400]).within(60)
-    assert unseen.build().score(X[400:], y[400:]) > seen.build().score(X[400:], y[400:])
 
 
 @pytest.mark.parametrize(
@@ -230,7 +225,7 @@ def test_unseen_labels_choose_the_first_rounds_of_an_overfitted_booster():
 def test_other_losses_keep_their_meaning(options):
     rows = rows_for("values")
     model = new_booster("histogram", "values", **options).fit(rows.X, rows.y)
-    small = compressor_of(model, rows.X, rows.y).within(120)
+    small = compressor_of(model, rows.X).within(120)
     assert_built_as_promised(model, small, rows.X_new)
     assert distance(small, model, rows.X_new) < 0.2 * model.predict(rows.X_new).var()
 
@@ -239,7 +234,7 @@ def test_a_forest_in_the_format_of_a_booster():
     rows = rows_for("values")
     options = {"boosting_type": "rf", "subsample": 0.6, "subsample_freq": 1}
     model = new_booster("lightgbm", "values", **options).fit(rows.X, rows.y)
-    compressor = compressor_of(model, rows.X, rows.y)
+    compressor = compressor_of(model, rows.X)
     for small in (compressor._first_rounds(100), compressor._refitted(100)):
         assert_built_as_promised(model, small, rows.X_new)
         assert distance(small, model, rows.X_new) < 0.2 * model.predict(rows.X_new).var()
@@ -248,11 +243,9 @@ def test_a_forest_in_the_format_of_a_booster():
 def test_a_booster_without_splits_and_a_single_row():
     rows = rows_for("values")
     flat = new_booster("exact", "values").fit(rows.X, np.full(len(rows.y), 7.0))
-    np.testing.assert_allclose(
-        compressor_of(flat, rows.X, rows.y).within(5).build().predict(rows.X), 7
-    )
+    np.testing.assert_allclose(compressor_of(flat, rows.X).within(5).build().predict(rows.X), 7)
     model = fitted("exact", "values")
-    assert_built_as_promised(model, compressor_of(model, rows.X[:1], rows.y[:1]).within(50), rows.X)
+    assert_built_as_promised(model, compressor_of(model, rows.X[:1]).within(50), rows.X)
 
 
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm", "histogram"])
@@ -262,7 +255,7 @@ def test_frames_with_categories_and_missing_cells(library):
     X["x0"] = pd.Categorical.from_codes(np.digitize(rows.X[:, 0], [-1, 0, 1]), list("dacb"))
     options = {"enable_categorical": True} if library == "xgboost" else {}
     model = new_booster(library, "two", **options).fit(X, rows.y)
-    assert_built_as_promised(model, compressor_of(model, X, rows.y).within(80), X)
+    assert_built_as_promised(model, compressor_of(model, X).within(80), X)
 
 
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm", "exact"])
@@ -270,12 +263,12 @@ def test_sparse_rows(library):
     rows = rows_for("two")
     X = sparse.csr_matrix(np.maximum(rows.X, 0))
     model = new_booster(library, "two").fit(X, rows.y)
-    assert_built_as_promised(model, compressor_of(model, X, rows.y).within(80), X)
+    assert_built_as_promised(model, compressor_of(model, X).within(80), X)
 
 
 def test_a_table_that_cannot_be_mixed():
     model, rows = fitted("xgboost", "two"), rows_for("two")
-    small = compressor_of(model, rows.X.tolist(), rows.y).within(80)
+    small = compressor_of(model, rows.X.tolist()).within(80)
     assert_built_as_promised(model, small, rows.X_new)
 
 

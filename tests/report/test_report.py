@@ -126,7 +126,7 @@ def test_in_a_real_browser(html, tmp_path):
     page.write_text(re.sub("<meta http-equiv[^>]*>", probe, html), "utf-8")
     quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
     command = ["chromium", "--headless", "--no-first-run", *(f"--disable-{part}" for part in quiet)]
-    command += [f"--user-data-dir={tmp_path / 'profile'}", "--window-size=600,1500"]
+    command += [f"--user-data-dir={tmp_path / 'profile'}", "--window-size=600,3000"]
     command += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
 
     def browse(action):

@@ -86,7 +86,7 @@ def _rough(value: float) -> str:
 
 def _turns(change: ClassChange) -> str:
     others = sorted(change.turns_into.items(), key=lambda item: -item[1])
-    shown = ", ".join(f"{label} {wording.percent(share)}" for label, share in others[:2])
+    shown = ", ".join(f"{label} ({wording.percent(share)})" for label, share in others[:2])
     return shown + ", ..." * (len(others) > 2)
 
 
