@@ -176,32 +176,41 @@ def summary(records: pd.DataFrame) -> pd.DataFrame:
     return table.assign(runs=groups.size()).sort_index()
 
 
-def run(part: Callable[..., Records], path: Path, setting: Any, calls: list[str]) -> list[Any]:
-    return [{"data": path.name, "run": setting, **own} for own in part(path, setting, calls)]
+def run(
+    part: Callable[..., Records], path: Path, setting: Any, calls: list[str], cache: Path
+) -> pd.DataFrame:
+    stored = cache / f"{part.__name__} {path.name} {setting} {' '.join(calls)}.csv"
+    if not stored.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        records = pd.DataFrame(part(path, setting, calls))
+        records.assign(data=path.name, run=setting).to_csv(stored, index=False)
+    return pd.read_csv(stored)
 
 
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--only", nargs="+", default=["rare", "pipelines", "sizes", "changes"])
     parser.add_argument("--calls", nargs="+", default=["prune", "compress"])
-    parser.add_argument("--records", type=Path, help="a folder for every run's figures")
+    parser.add_argument("--cache", type=Path, required=True, help="keeps each run, to resume from")
     parser.set_defaults(splits=2)
     arguments = parser.parse_args()
     tables = common.tables(arguments.data_dir, "large")
-    two_classes, seeds = [tables[name] for name in RARE_SETS], range(arguments.splits)
+    two_classes, n_splits = [tables[name] for name in RARE_SETS], arguments.splits
+    # Odd seeds go without labels, so even with one split the sets take turns.
+    splits = [
+        (path, (at + split) % max(n_splits, 2))
+        for (at, path), split in product(enumerate(tables.values()), range(n_splits))
+    ]
     parts: dict[str, Any] = {
         "rare": (rare, product(two_classes, RATES)),
         "pipelines": (pipelines, product(two_classes, STEPS)),
-        "sizes": (sizes, product(tables.values(), seeds)),
-        "changes": (changes, product(tables.values(), seeds)),
+        "sizes": (sizes, splits),
+        "changes": (changes, splits),
     }
     for name in arguments.only:
         part, settings = parts[name]
-        jobs = (delayed(run)(part, *setting, arguments.calls) for setting in settings)
-        runs = Parallel(arguments.jobs, verbose=10)(jobs)
-        records = pd.DataFrame([row for rows in runs for row in rows])
-        if arguments.records:
-            records.to_csv(arguments.records / f"{name}.csv", index=False)
+        jobs = (delayed(run)(part, *own, arguments.calls, arguments.cache) for own in settings)
+        records = pd.concat(Parallel(arguments.jobs)(jobs))
         print(f"{name}\n\n{common.markdown(summary(records), 3)}\n", flush=True)
 
 

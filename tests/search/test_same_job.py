@@ -162,3 +162,13 @@ def test_a_lost_ranking_is_in_the_verdict_whatever_set_the_size(has_labels):
     model, labels = forest().fit(X, y), y if has_labels else None
     assert "in roc_auc" in thinwood.prune(model, X, labels, size=2).to_dict()["verdict"]
     assert not thinwood.prune(model, X, labels, size=40).to_dict()["failures"]
+
+
+@pytest.mark.parametrize("learn_from", ["labels", "model"])
+@pytest.mark.parametrize("label", [-1, 2])
+def test_a_class_of_one_row_is_missing_from_a_fold(learn_from, label):
+    X, y, *_ = rare_rows(0.4, 200)
+    y[0] = label
+    model = RandomForestClassifier(20, random_state=0).fit(X, y)
+    result = thinwood.compress(model, X, y, max_nodes=40, learn_from=learn_from)
+    assert result.to_dict()["scores"]["accuracy"]["kept"] > 0.7

@@ -4,6 +4,7 @@ Cutting down the forest's own trees does worse. Their splits were drawn from ran
 fitted to these very rows, so the branches that look best are often those that memorised most.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,7 @@ from thinwood._utils.splits import assign_folds
 
 _ROWS_TO_TUNE_ON = 1500
 _FEWEST_ROWS_TO_TUNE = 30
+_TUNING_STEP = 6
 
 
 class ForestCompressor:
@@ -37,13 +39,14 @@ class ForestCompressor:
         groups: Ints | None,
         seed: int,
         forest_labels: Callable[[], Ints] | None,
-        most_folds: int,
+        is_fold: bool,
     ) -> None:
         """The splits come from `splitter`, which is `forest` unless that must not be trusted.
 
         Where labels are learnt, `forest_labels` serve to put back the effect of class weights.
         """
-        self._forest, self._seed = forest, seed
+        self._forest, self._seed, self._is_fold = forest, seed, is_fold
+        self._tuned: dict[int, tuning.Hyperparameters] = {}
         self._class_weights = class_weight_offset.class_weights(forest, target)
         self._forest_labels = None
         if self._class_weights is not None and forest_labels is not None:
@@ -59,14 +62,20 @@ class ForestCompressor:
         self._scale = (float(np.std(parts[0].y_true)) or 1.0) if forest.classes is None else 1.0
         classifies = forest.classes is not None
         self._data = tuning.BinnedData(bins, y_true / self._scale, weight, classifies)
-        n_folds = min(-(-5 * _ROWS_TO_TUNE_ON // len(folds)), most_folds)
+        n_folds = min(-(-5 * _ROWS_TO_TUNE_ON // len(folds)), 2 if is_fold else 5)
         n_folds *= len(target) >= _FEWEST_ROWS_TO_TUNE
         self._held = [folds == fold for fold in range(n_folds) if weight[folds != fold].any()]
 
     def within(self, max_nodes: int) -> Candidate:
         data = self._data
         splits = [(data.on(~held), data.on(held)) for held in self._held]
-        chosen = tuning.tune(splits, max_nodes, self._seed)
+        # Tuning is most of the work, so in a fold the budgets that are near each other share it.
+        tuned_at = max_nodes
+        if self._is_fold:
+            tuned_at = _TUNING_STEP ** max(int(math.log(max_nodes, _TUNING_STEP) + 0.25), 1)
+        if tuned_at not in self._tuned:
+            self._tuned[tuned_at] = tuning.tune(splits, tuned_at, self._seed)
+        chosen = self._tuned[tuned_at]
         regrown = tuning.regrow(data, chosen, max_nodes, self._seed)
         if self._class_weights is not None and self._forest_labels is not None and splits:
             y_pred, y_true = [], []

@@ -1,5 +1,6 @@
 """Compressing a forest: the rows, weights and splits that its new trees are made from."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,7 @@ class ForestDistiller(Compression):
     def stand_in(self, pool: Pool) -> Candidate | None:
         rows = np.flatnonzero(pool._mask() & (self._weight > 0))
         forest = self._stand_ins.get(rows.tobytes())
-        return None if forest is None else _Forest(forest)
+        return None if forest is None else _Forest(self._forest, forest)
 
     def _compressor(self, X: Any, rows: Ints, is_fold: bool) -> Compressor:
         data, sample, groups = self.data, self.data.sample, self.data.sample.groups
@@ -105,8 +106,10 @@ class ForestDistiller(Compression):
         rng = np.random.default_rng(data.seed)
         if imitates:
             lessons = teaching.from_model(teacher, prepared, target, weight, data.seen, voters, rng)
+            widen = partial(_with_every_class, self._forest, teacher)
+            lessons = [part._replace(y_true=widen(part.y_true)) for part in lessons]
         else:
-            lessons = teaching.from_labels(teacher, prepared, target, weight, data.seen, rng)
+            lessons = teaching.from_labels(self._forest, prepared, target, weight, data.seen, rng)
         return ForestCompressor(
             self._forest,
             teacher,
@@ -115,7 +118,7 @@ class ForestDistiller(Compression):
             None if groups is None else np.unique(groups[rows], return_inverse=True)[1],
             data.seed,
             None if imitates else lambda: class_weight_offset.forest_labels(sample)[rows],
-            most_folds=2 if is_fold else 5,
+            is_fold,
         ).within
 
     def _fit_again(self, X: Any, rows: Ints, n_trees: int) -> BaggedAdapter:
@@ -159,14 +162,22 @@ class ForestDistiller(Compression):
 
 
 class _Forest(Candidate):
-    def __init__(self, forest: BaggedAdapter) -> None:
-        self._forest, self.n_members = forest, len(forest.members)
+    def __init__(self, original: BaggedAdapter, forest: BaggedAdapter) -> None:
+        self._original, self._forest, self.n_members = original, forest, len(forest.members)
 
     def predict(self, rows: PreparedRows) -> Floats:
-        return teaching.answers(self._forest, rows.prepared)
+        y_pred = teaching.answers(self._forest, rows.prepared)
+        return _with_every_class(self._original, self._forest, y_pred)
 
     def build(self) -> Any:
         return self._forest.model
+
+
+def _with_every_class(original: BaggedAdapter, stand_in: BaggedAdapter, y_pred: Floats) -> Floats:
+    """A fold may have no row of a rare class."""
+    if original.classes is None or stand_in.classes is None:
+        return y_pred
+    return np.asarray(y_pred @ (stand_in.classes[:, None] == original.classes))
 
 
 def _was_fitted_to(forest: BaggedAdapter, prepared: Any, target: Array, weight: Floats) -> bool:
