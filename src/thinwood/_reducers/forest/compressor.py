@@ -45,7 +45,8 @@ class ForestCompressor:
 
         Where labels are learnt, `forest_labels` serve to put back the effect of class weights.
         """
-        self._forest, self._seed, self._is_fold = forest, seed, is_fold
+        self._forest, self._seed = forest, seed
+        self._shares_tuning = is_fold or forest_labels is None
         self._tuned: dict[int, tuning.Hyperparameters] = {}
         self._class_weights = class_weight_offset.class_weights(forest, target)
         self._forest_labels = None
@@ -69,9 +70,9 @@ class ForestCompressor:
     def within(self, max_nodes: int) -> Candidate:
         data = self._data
         splits = [(data.on(~held), data.on(held)) for held in self._held]
-        # Tuning is most of the work, so in a fold the budgets that are near each other share it.
+        # Tuning is most of the work. Only the labels of the model returned get it at each budget.
         tuned_at = max_nodes
-        if self._is_fold:
+        if self._shares_tuning:
             tuned_at = _TUNING_STEP ** max(int(math.log(max_nodes, _TUNING_STEP) + 0.25), 1)
         if tuned_at not in self._tuned:
             self._tuned[tuned_at] = tuning.tune(splits, tuned_at, self._seed)
