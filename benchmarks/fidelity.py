@@ -203,7 +203,7 @@ def main() -> None:
     ]
     parts: dict[str, Any] = {
         "rare": (rare, product(two_classes, RATES)),
-        "pipelines": (pipelines, product(two_classes, STEPS)),
+        "pipelines": (pipelines, product(two_classes[:6], STEPS)),
         "sizes": (sizes, splits),
         "changes": (changes, splits),
     }
