@@ -40,7 +40,7 @@ def situations(X: Any, y: Any, seed: int) -> Iterator[tuple[str, Any, Any, Any]]
     yield "training, oversampled", forest(*oversampled), *oversampled
 
 
-def run(path: Path, seed: int, call: str) -> list[dict[str, Any]]:
+def run(path: Path, seed: int) -> list[dict[str, Any]]:
     X, y = common.load(path)
     if len(y) < FEWEST_ROWS:
         return []
@@ -54,7 +54,7 @@ def run(path: Path, seed: int, call: str) -> list[dict[str, Any]]:
         before = model.predict_proba(X[test])
         for promise, limit in zip(PROMISES, (tolerance, CHANGED), strict=True):
             settings = {promise: limit, "metric": metric, "confidence": 0.95}
-            result = getattr(thinwood, call)(model, *given, **settings)
+            result = thinwood.prune(model, *given, **settings)
             after = result.model.predict_proba(X[test])
             ours, theirs = (model.classes_[own.argmax(axis=1)] for own in (after, before))
             if promise == "max_changed":
@@ -71,11 +71,10 @@ def run(path: Path, seed: int, call: str) -> list[dict[str, Any]]:
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--call", default="prune", choices=["prune", "compress"])
     parser.set_defaults(splits=4)
     arguments = parser.parse_args()
     draws = product(common.tables(arguments.data_dir, "large").values(), range(arguments.splits))
-    runs = Parallel(arguments.jobs)(delayed(run)(*draw, arguments.call) for draw in draws)
+    runs = Parallel(arguments.jobs)(delayed(run)(*draw) for draw in draws)
     records = pd.DataFrame([row for rows in runs for row in rows])
     groups = pd.concat([records, records.assign(rows="all")]).groupby(["promise", "rows"])
     table = groups.agg(
