@@ -5,6 +5,7 @@
 
 import hashlib
 import json
+import re
 from functools import cache, partial
 from pathlib import Path
 
@@ -142,6 +143,9 @@ def figures(call, name, given, options):
     found = {"summary": result.to_dict()}
     for side in ("before", "after"):  # a pickle's size changes with its library's version
         del found["summary"][side]["bytes"]
+    found["summary"]["verdict"] = re.sub(
+        r" \([\d.]+x smaller.*?\)", "", found["summary"]["verdict"]
+    )
     if call != "select":
         found["predictions"] = predictions(result.model, fitted(name)[1].X_new[:4]).tolist()
     if call != "compress":  # there, each size is a whole compression
