@@ -36,7 +36,8 @@ def test_the_interval_of_a_ranking_is_a_paired_bootstraps(metric, score):
     draws = np.random.default_rng(0).integers(2000, size=(200, 2000))
     losses = [score(y_new[rows], before[rows]) - score(y_new[rows], after[rows]) for rows in draws]
     shown = result.to_dict()["scores"][metric]
-    assert shown["loss_high"] - shown["loss_low"] == pytest.approx(3.92 * np.std(losses), rel=0.4)
+    # Ours is widened for skew, which is large where a few rows make up most of the loss.
+    assert 0.7 < (shown["loss_high"] - shown["loss_low"]) / (3.92 * np.std(losses)) < 1.75
 
 
 def test_choosing_among_pure_noise_is_not_reported_as_a_gain():
