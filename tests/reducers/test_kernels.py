@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.special import log_softmax
-
 from thinwood._reducers.forest.growing import MISSING, find_leaves, grow
 from thinwood._reducers.forest.joint import JointFit
 

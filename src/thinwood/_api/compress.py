@@ -25,6 +25,7 @@ def compress(
     confidence: float | None = None,
     max_changed: float | None = None,
     learn_from: str = "auto",
+    container: str = "auto",
     threshold: float | None = None,
     pos_label: Any = None,
     segments: Any = None,
@@ -55,6 +56,10 @@ def compress(
         "model" imitates the original. "labels" fits a forest's new trees to `y`, which often scores
         higher but changes more decisions. "auto" uses labels only if they are found to be what the
         trees were fitted to, with no sampler, class weights or step fitted on the target.
+    container : {"auto", "booster"}
+        "booster" returns a forest as a ``HistGradientBoostingClassifier`` or ``Regressor``, which
+        SHAP, treelite and skl2onnx accept. Each class then has trees of its own, so many classes
+        take more nodes. A booster keeps its class either way.
     metric, tolerance, confidence, max_changed, threshold, pos_label, segments
         As in `thinwood.prune`.
     rows, validation, sample_weight, groups, cv, random_state, n_jobs
@@ -63,8 +68,9 @@ def compress(
     Returns
     -------
     CompressResult
-        Its ``model`` loads without thinwood. A forest of classifiers becomes a ``Pipeline`` of a
-        ``RandomTreesEmbedding`` and a ``LogisticRegression``; other models keep their class.
+        Its ``model`` loads without thinwood. By default a forest of classifiers becomes a
+        ``Pipeline`` of a ``RandomTreesEmbedding`` and a ``LogisticRegression``, and a Poisson
+        forest a ``HistGradientBoostingRegressor``. Other models keep their class.
 
     Examples
     --------

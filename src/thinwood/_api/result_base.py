@@ -116,10 +116,8 @@ class Result:
         return sorted({*self._evaluator.reducer.sizes(), self._found.size})
 
     def _curve_tables(self) -> dict[str, pd.DataFrame]:
-        sizes = self._sizes()
-        if self._evaluator.reducer.makes_new_trees:  # large ones take long, and say little here
-            sizes = [size for size in sizes if size < 3 * self._found.size]
-        return {name: curve_table(curve) for name, curve in self._measure(sizes).curves.items()}
+        curves = self._measure(self._sizes()).curves
+        return {name: curve_table(curve) for name, curve in curves.items()}
 
     def _measure(self, sizes: list[int]) -> Measured:
         with self._measuring():

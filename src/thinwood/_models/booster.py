@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,16 +13,8 @@ from thinwood._trees.ensemble import TreeEnsemble, joined
 from thinwood._trees.input_rules import InputRules
 from thinwood._trees.links import to_outputs
 from thinwood._trees.tree import Splits, Tree, damaged, forms_tree
-from thinwood._utils.arrays import Array, Bools, Floats, Ints
+from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, InputTypeError
-
-
-class Cut(NamedTuple):
-    """The top of one tree, with new leaf values. Arrays are indexed by the tree's own nodes."""
-
-    tree: int
-    is_split: Bools  # kept as a split; the parent of such a node is too
-    value: Floats  # read at the nodes that are leaves of the cut
 
 
 class Booster(Adapter):
@@ -62,6 +54,7 @@ class Booster(Adapter):
         self.trees = [_within_reach(tree._replace(number=at)) for at, tree in enumerate(stored)]
         self.members = [[] for _ in range(max(tree.round for tree in stored) + 1)]
         self._positions = [np.full(len(tree.left), -1) for tree in stored]
+        self._starts = np.cumsum([0, *map(len, self._positions)])
         for tree, position in zip(self.trees, self._positions, strict=True):
             position[tree.source] = np.arange(len(tree.left))
             self.members[tree.round].append(tree.number)
@@ -82,10 +75,16 @@ class Booster(Adapter):
     @abstractmethod
     def _input_rules(self) -> InputRules: ...
 
+    @abstractmethod
+    def monotonic_cst(self) -> Sequence[int]:
+        """By feature, 1 where the score may only rise and -1 where only fall. It may end early."""
+
+    def trees_with_splits(self) -> list[Tree]:
+        return [tree.with_splits(self._stored_splits(tree.number)) for tree in self.trees]
+
     def tree_ensemble(self) -> TreeEnsemble:
         # Covers are left out: they bear only on speed there, and need not be counts of rows.
-        trees = [tree.with_splits(self._stored_splits(tree.number)) for tree in self.trees]
-        trees = [tree._replace(cover=np.zeros(1)) for tree in trees]
+        trees = [tree._replace(cover=np.zeros(1)) for tree in self.trees_with_splits()]
         return TreeEnsemble(
             joined(trees, self._n_features, len(self.intercept)),
             self._input_rules(),
@@ -123,43 +122,37 @@ class Booster(Adapter):
 
     def rebuild(self, choice: Choice) -> Any:
         weights = dict(zip(choice.members.tolist(), self.combiner.weights_of(choice), strict=True))
-        cuts = [
-            Cut(index, tree.left >= 0, weights[tree.round] * tree.value)
-            for index, tree in enumerate(self.trees)
+        trees = [
+            tree._replace(value=weights[tree.round] * tree.value, source=self.sources_of(tree))
+            for tree in self.trees
             if tree.round in weights
         ]
-        return self.rebuild_from(cuts, self.combiner.intercept_of(choice))
+        return self.rebuild_from(trees, self.combiner.intercept_of(choice))
 
-    def rebuild_from(self, cuts: Sequence[Cut], intercept: Floats) -> Any:
-        """A model of the same class whose raw scores are `intercept` plus these cuts."""
-        rounds = [[self._tree_of(cut) for cut in row] for row in self._in_rounds(cuts)]
+    def rebuild_from(self, trees: Sequence[Tree], intercept: Floats) -> Any:
+        """A model of the same class whose raw scores are `intercept` plus these trees.
+
+        Each split is a copy of the one that its `source` names, as `sources_of` numbers them.
+        """
+        rounds = in_rounds(trees, len(self.intercept))
         return self._write(rounds, np.asarray(intercept, np.float64))
 
-    def nodes_after(self, cuts: Sequence[Cut]) -> int:
-        """The nodes of the model that `rebuild_from` makes, with its padding."""
-        return sum(1 + 2 * int(cut.is_split.sum()) for row in self._in_rounds(cuts) for cut in row)
+    def sources_of(self, tree: Tree) -> Ints:
+        """Its nodes' numbers among the stored nodes of all trees, end to end."""
+        return np.asarray(self._starts[tree.number] + tree.source)
 
-    def _in_rounds(self, cuts: Sequence[Cut]) -> list[list[Cut]]:
-        """Every library wants one tree a column in each round, so single leaves fill the gaps."""
-        columns: list[list[Cut]] = [[] for _ in self.intercept]
-        for cut in sorted(cuts, key=lambda cut: cut.tree):
-            columns[self.trees[cut.tree].column].append(cut)
-        n_nodes = len(self.trees[0].left)
-        blank = Cut(0, np.zeros(n_nodes, bool), np.zeros(n_nodes))
-        return [
-            [column[at] if at < len(column) else blank for column in columns]
-            for at in range(max(1, *map(len, columns)))
-        ]
 
-    def _tree_of(self, cut: Cut) -> Tree:
-        """A split's value is the mean of the leaves below it."""
-        tree = self.trees[cut.tree]._replace(value=np.asarray(cut.value, np.float64))
-        tree = tree.top(cut.is_split & (tree.left >= 0))
-        value, cover = tree.value.tolist(), np.maximum(tree.cover, 1e-12).tolist()
-        for node in np.flatnonzero(tree.left >= 0)[::-1].tolist():
-            a, b = int(tree.left[node]), int(tree.right[node])
-            value[node] = (cover[a] * value[a] + cover[b] * value[b]) / (cover[a] + cover[b])
-        return tree._replace(value=np.array(value))
+def in_rounds(trees: Sequence[Tree], n_columns: int) -> list[list[Tree]]:
+    """Every library wants one tree a column in each round, so single leaves fill the gaps."""
+    columns: list[list[Tree]] = [[] for _ in range(n_columns)]
+    for tree in trees:
+        columns[tree.column].append(tree.with_means())
+    leaf = np.array([-1])
+    blank = Tree(leaf, leaf, np.zeros(1), np.ones(1), source=np.zeros(1, np.int64))
+    return [
+        [column[at] if at < len(column) else blank for column in columns]
+        for at in range(max(1, *map(len, columns)))
+    ]
 
 
 def shifted(rounds: list[list[Tree]], shift: Floats) -> list[list[Tree]]:

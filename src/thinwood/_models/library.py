@@ -49,10 +49,6 @@ class Library(ABC):
     def soundness(self, model: Any) -> Iterator[bool]:
         """Whether each index in its trees is in range. Lazy, as one check makes the next safe."""
 
-    @abstractmethod
-    def is_monotone(self, model: Any) -> bool:
-        """Of a booster. Reweighting whole rounds keeps that, and refitting leaves would not."""
-
     def is_bare(self, model: Any) -> bool:
         """Whether it lacks scikit-learn's interface, which `view` then gives it."""
         return False

@@ -1,15 +1,17 @@
 """What the ways of making new trees share: sizes in nodes, and the first members as a baseline."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from joblib import effective_n_jobs
 
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
+from thinwood._reducers.compressing import Compressor, Container, Job
 from thinwood._search.goal import Goal
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate, Reducer
@@ -21,8 +23,7 @@ from thinwood._utils.rows import take_rows
 
 _STEP = 1.6
 _SOURCES = ("auto", "model", "labels")
-
-Compressor = Callable[[int], Candidate]  # the best model within so many nodes, whatever came before
+_CONTAINERS = ("auto", "booster")
 
 
 class Compression(Reducer):
@@ -31,7 +32,13 @@ class Compression(Reducer):
     holdout_share = 1 / 3  # a model needs more of the rows than a choice of members does
     span: tuple[float, float]  # the least and the greatest share of the nodes worth trying
 
-    def __init__(self, data: ModelDataset, member_nodes: Sequence[int], fewest_nodes: int) -> None:
+    def __init__(
+        self,
+        data: ModelDataset,
+        container: Container,
+        member_nodes: Sequence[int],
+        fewest_nodes: int,
+    ) -> None:
         super().__init__(data)
         self.learn_from = "model"
         _require_every_class(data)
@@ -40,7 +47,8 @@ class Compression(Reducer):
         self._nodes_up_to, self._weight = np.cumsum(member_nodes), data.sample.weight
         self.bounds = fewest_nodes, int(self._nodes_up_to[-1])
         self._compressors: dict[bytes, Compressor] = {}  # by the rows that they learn from
-        self._made: dict[tuple[bytes, int], Candidate] = {}
+        n_threads = effective_n_jobs(data.sample.n_jobs)
+        self._job = Job(container, data.decision, self.sizes(), data.seed, n_threads)
 
     @classmethod
     def check_supported(cls, adapter: Adapter, X: Any, settings: Settings, goal: Goal) -> None:
@@ -52,6 +60,8 @@ class Compression(Reducer):
             )
         if settings.learn_from not in _SOURCES:
             raise unknown_name("value of learn_from", settings.learn_from, _SOURCES)
+        if settings.container not in _CONTAINERS:
+            raise unknown_name("container", settings.container, _CONTAINERS)
         cls._check_model(adapter)
         validation = settings.validation if isinstance(settings.validation, tuple | list) else ()
         if any(map(is_dask, [X, *validation[:1]])):
@@ -69,10 +79,7 @@ class Compression(Reducer):
             rows = np.flatnonzero(train & (self._weight > 0))
             X = X if len(rows) == len(train) else take_rows(X, rows)
             self._compressors[key] = self._compressor(X, rows, is_fold=not train.all())
-        for size in sizes:
-            if (key, size) not in self._made:
-                self._made[key, size] = self._compressors[key](size)
-        return [self._made[key, size] for size in sizes]
+        return [self._compressors[key].within(size) for size in sizes]
 
     def subsets(self, pool: Pool, counts: Sequence[int]) -> list[Choice]:
         return [self.data.combiner.settled(Choice(np.arange(count))) for count in counts]
@@ -81,7 +88,6 @@ class Compression(Reducer):
         return [max(int(count), 1) for count in np.searchsorted(self._nodes_up_to, sizes, "right")]
 
     @staticmethod
-    @abstractmethod
     def _check_model(adapter: Adapter) -> None:
         """Refuses a model that would be changed in a way that its owner ruled out."""
 

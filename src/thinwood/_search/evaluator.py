@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib import effective_n_jobs
 
 from thinwood._metrics.base import Metric
 from thinwood._models.model import ModelOutputs, PreparedRows
@@ -21,7 +22,8 @@ from thinwood._search.reducer import Candidate, Reducer
 from thinwood._search.resampling import CrossFitted, Predictor, Resampling, Subsets, Training
 from thinwood._search.scoring import FoldPredictor, score_folds
 from thinwood._utils.arrays import Bools, Floats
-from thinwood._utils.progress import track
+from thinwood._utils.progress import showing_progress, track
+from thinwood._utils.threads import in_order
 
 _ARBITRARY_ORDERS = 5
 _FEWEST_ROWS_TO_SPLIT = 4
@@ -132,9 +134,10 @@ class Evaluator:
     ) -> Measured:
         reducer, data, comparison = self.reducer, self.data, baseline.comparison
         assert isinstance(data, ModelDataset)  # only a model has trees to make new ones of
-        work = [(pool, size) for pool in pools for size in sizes]
-        for pool, size in track(work, "Compressing", len(work)):
-            reducer.fit(pool, [size])  # the reducer keeps it
+        n_threads = effective_n_jobs(data.sample.n_jobs)
+        for size in track(sizes[::-1], "Compressing", len(sizes)):  # each is cut from the last
+            with showing_progress(False):
+                list(in_order(partial(reducer.fit, sizes=[size]), pools, n_threads))
         predictors = [partial(_predict, reducer.fit(pool, sizes)) for pool in pools]
         outputs = ModelOutputs(data.fitted, data.X_scored)
         scores = self._score([partial(_of_block, outputs, predict) for predict in predictors])

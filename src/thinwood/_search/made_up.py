@@ -1,5 +1,6 @@
 """New rows made from real ones. A model has memorised its training rows, but not these."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from sklearn.preprocessing import maxabs_scale
 from thinwood._leakage.copies import row_hashes
 from thinwood._utils.arrays import Array, Ints
 
-_NEIGHBOURS = 10
+_NEIGHBOURS, _PARTNERS = 10, 25
+_FEW_VALUES = 50  # a column of no more may hold the codes of categories
 _MOST_SEARCHED = 20_000
 _MOST_COORDINATES = 64
 _COORDINATES_A_CATEGORY = 4
@@ -25,27 +27,71 @@ def can_be_mixed(prepared: Any) -> bool:
 def near(table: Any, sources: Ints, rng: np.random.Generator) -> Any:
     """For each source, a row whose every cell is that of one of the source's nearest neighbours.
 
-    A row that takes its cells from only two others is too like them to be new to a model.
+    These measure a model. A row that takes its cells from only two others is too like them.
     """
-    n_rows, n_columns = table.shape
-    searched = np.sort(rng.permutation(n_rows)[:_MOST_SEARCHED])
+    neighbours, which = _neighbours(table, sources, _NEIGHBOURS, rng)
+    return _mixed(table, neighbours[which], rng)
+
+
+def between(table: Any, sources: Ints, rng: np.random.Generator) -> Callable[[Ints], Any]:
+    """What makes, for some places in `sources`, rows between each source and one neighbour.
+
+    These teach a model. Cells come from one row or the other, so that categories and missing values
+    stay valid. In half of the rows, continuous columns are interpolated instead.
+    """
+    neighbours, which = _neighbours(table, sources, _PARTNERS, rng)
+    partners = neighbours[which, rng.integers(neighbours.shape[1], size=len(which))]
+    continuous = {} if sparse.issparse(table) else dict(_continuous(table))
+
+    def make(places: Ints) -> Any:
+        first, second = sources[places], partners[places]
+        rows = _mixed(table, np.column_stack([first, second]), rng)
+        share = np.where(rng.random(len(places)) < 0.5, rng.random(len(places)), np.nan)
+        for at, (column, is_whole) in continuous.items():
+            with np.errstate(invalid="ignore"):
+                values = (1 - share) * column[first] + share * column[second]
+            moved = np.flatnonzero(np.isfinite(values))
+            values = (values.round() if is_whole else values)[moved].astype(column.dtype)
+            (rows if isinstance(rows, np.ndarray) else rows.iloc)[moved, at] = values
+        return rows
+
+    return make
+
+
+def _continuous(table: Any) -> Iterator[tuple[int, tuple[Array, bool]]]:
+    """By position, the columns of many different numbers, and whether those are all whole."""
+    for at, (_, column) in enumerate(pd.DataFrame(table, copy=False).items()):
+        is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
+        if is_plain and (head := column.iloc[:_MOST_SEARCHED].dropna()).nunique() > _FEW_VALUES:
+            yield at, (column.to_numpy(), bool((head == head.round()).all()))
+
+
+def _neighbours(
+    table: Any, sources: Ints, n_neighbours: int, rng: np.random.Generator
+) -> tuple[Ints, Ints]:
+    """(distinct sources, neighbours), and each source's place among those."""
+    searched = np.sort(rng.permutation(table.shape[0])[:_MOST_SEARCHED])
     points, (distinct, which) = _coordinates(table, rng), np.unique(sources, return_inverse=True)
-    finder = NearestNeighbors(n_neighbors=min(_NEIGHBOURS + 1, len(searched)), algorithm="brute")
+    finder = NearestNeighbors(n_neighbors=min(n_neighbours + 1, len(searched)), algorithm="brute")
     found = finder.fit(points[searched]).kneighbors(points[distinct], return_distance=False)
-    neighbours = searched[found[:, 1:]][which]  # the nearest is the source itself, as a rule
+    return searched[found[:, int(len(searched) > 1) :]], which  # the nearest is the source itself
+
+
+def _mixed(table: Any, donors: Ints, rng: np.random.Generator) -> Any:
+    """A row for each row of `donors`, with each cell from one of them."""
     if sparse.issparse(table):
-        return _near_sparse(table.tocsr(), neighbours, rng)
-    rows = np.arange(len(sources))
-    donors = (
-        neighbours[rows, rng.integers(found.shape[1] - 1, size=len(rows))] for _ in range(n_columns)
+        return _mixed_sparse(table.tocsr(), donors, rng)
+    rows = np.arange(len(donors))
+    by_column = (
+        donors[rows, rng.integers(donors.shape[1], size=len(rows))] for _ in range(table.shape[1])
     )
     if isinstance(table, np.ndarray):
-        return np.column_stack([table[own, column] for column, own in enumerate(donors)])
-    columns = [table.iloc[own, at].reset_index(drop=True) for at, own in enumerate(donors)]
+        return np.column_stack([table[own, column] for column, own in enumerate(by_column)])
+    columns = [table.iloc[own, at].reset_index(drop=True) for at, own in enumerate(by_column)]
     return pd.concat(columns, axis=1).set_axis(table.columns, axis=1)
 
 
-def _near_sparse(table: Any, neighbours: Ints, rng: np.random.Generator) -> Any:
+def _mixed_sparse(table: Any, neighbours: Ints, rng: np.random.Generator) -> Any:
     # No arithmetic, which would drop stored zeros: to some boosters they differ from absent cells.
     (n_made, n_neighbours), n_columns = neighbours.shape, table.shape[1]
     stored = table[neighbours.ravel()].tocoo()
@@ -76,28 +122,3 @@ def _of_column(column: pd.Series, rng: np.random.Generator) -> Array:
     codes, found = pd.factorize(row_hashes(column))
     places = rng.random((len(found), _COORDINATES_A_CATEGORY), np.float32)
     return np.asarray(0.6 * places[codes])
-
-
-def mixed(first: Any, second: Any, rng: np.random.Generator) -> Any:
-    """Each cell from one table or the other, so that categories and missing values stay valid."""
-    if sparse.issparse(first):
-        return _mixed_sparse(first, second, rng)
-    from_first = rng.random(first.shape) < 0.5
-    if isinstance(first, np.ndarray):
-        return np.where(from_first, first, second)
-    both, rows = pd.concat([first, second], ignore_index=True), np.arange(len(first))
-    columns = [
-        both.iloc[np.where(chosen, rows, rows + len(rows)), column].reset_index(drop=True)
-        for column, chosen in enumerate(from_first.T)
-    ]
-    return pd.concat(columns, axis=1).set_axis(first.columns, axis=1)
-
-
-def _mixed_sparse(first: Any, second: Any, rng: np.random.Generator) -> Any:
-    # No arithmetic, which would drop stored zeros: to some boosters they differ from absent cells.
-    ours, theirs = first.tocoo(), second.tocoo()
-    row, column = np.append(ours.row, theirs.row), np.append(ours.col, theirs.col)
-    cells, cell = np.unique(row.astype(np.int64) * first.shape[1] + column, return_inverse=True)
-    kept = (rng.random(len(cells)) < 0.5)[cell] == (np.arange(len(cell)) < ours.nnz)
-    values = np.append(ours.data, theirs.data)[kept]
-    return type(first)((values, (row[kept], column[kept])), shape=first.shape)

@@ -52,7 +52,7 @@ class Reducer(ABC):
     bounds: tuple[int, int]  # the smallest size that it can make, and that of the whole
     holdout_share: float  # of the rows, which certify a promise and fit nothing
     # Subsets of members are all scored in one pass, from the members' outputs. New trees are
-    # costly: each size is a fit of its own, so the search makes as few as it can.
+    # costly, so there are fewer sizes and folds.
     makes_new_trees = False
     reweights = False  # whether `subsets` bring weights of their own
     learn_from: str | None = None  # where there is a choice: "labels" or "model"

@@ -76,14 +76,8 @@ def _within_limits(evaluator: Evaluator, goal: Goal) -> SearchResult:
     if not _can_be_judged(evaluator, goal):
         note = "No promise or tolerance can be checked here, so everything is kept."
         return _whole(evaluator, goal, grid[0] if reducer.makes_new_trees else largest, [note])
-    # Larger trees take longer to make, so stop a step past the first good size. A promise tests
-    # sizes from the largest down.
-    is_lazy = reducer.makes_new_trees and goal.confidence is None
-    for n_tried in range(1 if is_lazy else len(grid), len(grid) + 1):
-        filled, tests = criteria(evaluator, evaluator.measure(grid[:n_tried]), goal)
-        passes = np.array([test.passes for test in tests])
-        if passes[:, :-1].all(axis=0).any():
-            break
+    filled, tests = criteria(evaluator, evaluator.measure(grid), goal)
+    passes = np.array([test.passes for test in tests])
     is_good, notes = np.logical_and.reduce(passes), []
     if reducer.makes_new_trees and not is_good.any() and all(test.may_pass[-1] for test in tests):
         is_good[-1] = True
@@ -173,7 +167,7 @@ def _by_bisection(evaluator: Evaluator, goal: Goal, cost: Cost) -> SearchResult:
 
 
 def _by_interpolation(evaluator: Evaluator, goal: Goal, cost: Cost) -> SearchResult:
-    """Each try is a whole fit, so the next size is read off a line through the last."""
+    """Each try makes new trees, so the next size is read off a line through the last."""
     (best, total), limit = evaluator.reducer.bounds, goal.max_bytes
     if goal.max_nodes is not None and goal.max_nodes < best:
         raise InputError(

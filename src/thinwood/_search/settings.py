@@ -22,6 +22,7 @@ class Settings:
     pos_label: Any = None
     segments: Any = None
     learn_from: Any = "auto"
+    container: Any = "auto"
     max_nodes: Any = None
     max_bytes: Any = None
     max_latency: Any = None

@@ -36,8 +36,12 @@ class Tree(NamedTuple):
     splits: Splits | None = None  # only serving needs them, as libraries route rows themselves
     column: int = 0  # the first column of the raw prediction that it adds to
     round: int = 0
-    number: int = 0  # among the trees of the model that it was read from
+    number: int = -1  # among the trees of the model that it was read from, unless it is new
     source: Ints = np.zeros(0, np.int64)  # each node's number there
+
+    @property
+    def is_new(self) -> bool:
+        return self.number < 0
 
     def top(self, is_split: Bools) -> "Tree":
         """The nodes that these splits reach from the root, numbered breadth first."""
@@ -61,12 +65,44 @@ class Tree(NamedTuple):
         own.append({int(node): listed[self.source[node]] for node in at})
         return self._replace(splits=Splits(*own))
 
+    def with_means(self) -> "Tree":
+        """Each split's value becomes the mean of the leaves below it."""
+        value, cover = np.array(self.value, np.float64), np.maximum(self.cover, 1e-12)
+        for splits in self._levels()[::-1]:
+            a, b = self.left[splits], self.right[splits]
+            sums = cover[a] * value[a].T + cover[b] * value[b].T
+            value[splits] = (sums / (cover[a] + cover[b])).T
+        return self._replace(value=value)
+
     @property
-    def depth(self) -> int:
-        depth, level = 0, np.zeros(1, np.int64)
+    def depths(self) -> Ints:
+        depths = np.zeros(len(self.left), np.int64)
+        for depth, splits in enumerate(self._levels(), 1):
+            depths[self.left[splits]] = depths[self.right[splits]] = depth
+        return depths
+
+    @property
+    def variances(self) -> Floats:
+        """Of the tree's own output in each node. A new tree has no other measure of impurity."""
+        value = self.value.reshape(len(self.left), -1)
+        moments = self._replace(value=np.hstack([value, value**2])).with_means().value
+        means, squares = np.split(moments, 2, axis=1)
+        return np.asarray(np.maximum((squares - means**2).sum(axis=1), 0))
+
+    @property
+    def gains(self) -> Floats:
+        """The fall in that impurity at each split, from which feature importances follow."""
+        spread = self.cover * self.variances
+        falls = np.maximum(spread - spread[self.left] - spread[self.right], 0)
+        return np.where(self.left >= 0, falls, 0.0)
+
+    def _levels(self) -> list[Ints]:
+        """The splits at each depth."""
+        levels, level = [], np.zeros(1, np.int64)
         while len(level := level[self.left[level] >= 0]):
-            depth, level = depth + 1, np.append(self.left[level], self.right[level])
-        return depth
+            levels.append(level)
+            level = np.append(self.left[level], self.right[level])
+        return levels
 
 
 def forms_tree(left: Array, right: Array, n_nodes: int) -> bool:

@@ -38,7 +38,8 @@ def kernel(function: Function) -> Function:
 @functools.cache
 def _stamp(folder: Path) -> bytes:
     """numba judges a cached kernel by its own file alone, though it embeds those that it calls."""
-    sources = [Path(__file__), *sorted(folder.glob("*.py"))]
+    shared = Path(__file__), Path(__file__).with_name("vectors.py")
+    sources = [*shared, *sorted(folder.glob("*.py"))]
     return sha256(b"".join(path.read_bytes() for path in sources if path.is_file())).digest()
 
 

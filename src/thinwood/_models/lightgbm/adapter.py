@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,7 @@ _ROUND_COUNTS = [
     "num_boost_round",
     "max_iter",
 ]
+_SPLIT_FIELDS = "split_feature", "split_gain", "threshold", "decision_type"
 # The bits of a split's decision_type. With neither of the last two, NaN is read as zero.
 _BY_CATEGORY, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 
@@ -131,6 +132,10 @@ class LightGBM(Booster):
         labels = recorded_labels(self.model, partial(categories_of, booster))
         return replace(RULES, through_float32="iubO" if self._is_bare else "iub", labels=labels)
 
+    def monotonic_cst(self) -> list[int]:
+        found = re.search(r"\[monotone_constraints: ([^\]]*)", self._text.tail)
+        return [int(own) for own in re.findall(r"-?\d", found[1])] if found else []
+
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         import lightgbm
 
@@ -159,40 +164,52 @@ class LightGBM(Booster):
         )
         return model.set_params(**{n: len(rounds) for n in _ROUND_COUNTS if n in vars(model)})
 
+    @cached_property
+    def _nodes(self) -> tuple[dict[str, Array], dict[int, list[str]]]:
+        """The fields and the sets of categories, as they are written, of all trees end to end."""
+        trees, sets = self._text.trees[: len(self.trees)], {}
+        fields = {"weight": np.concatenate([_by_node(tree, "weight") for tree in trees])}
+        for name in _SPLIT_FIELDS:
+            words = (tree[name].split() + [""] * int(tree["num_leaves"]) for tree in trees)
+            fields[name] = np.array([word for own in words for word in own], object)
+        for start, tree in zip(self._starts.tolist(), trees, strict=False):
+            bounds = _numbers(tree, "cat_boundaries").astype(int)
+            own = tree.get("cat_threshold", "").split()
+            kind = _numbers(tree, "decision_type").astype(int)
+            for node in (start + np.flatnonzero(kind & _BY_CATEGORY)).tolist():
+                number = int(fields["threshold"][node])
+                sets[node] = own[bounds[number] : bounds[number + 1]]
+        return fields, sets
+
     def _block(self, tree: Tree) -> str:
-        old, is_split = self._text.trees[tree.number], tree.left >= 0
-        splits, leaves = tree.source[is_split], tree.source[~is_split]
+        (old, old_sets), is_split = self._nodes, tree.left >= 0
+        splits = tree.source[is_split]
         number = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split, dtype=np.int64))
-        kept = {
-            name: np.array(old[name].split(), object)[splits]
-            for name in ("split_feature", "split_gain", "threshold", "decision_type")
-        }
+        kept = {name: old[name][splits] for name in _SPLIT_FIELDS}
+        if tree.is_new:
+            kept["split_gain"] = tree.gains[is_split]
         # A split by category has, for a threshold, the number of its set of categories.
-        bounds, words = _numbers(old, "cat_boundaries").astype(int), old.get("cat_threshold", "")
-        all_words, sets = words.split(), list[list[str]]()
-        for at in np.flatnonzero(kept["decision_type"].astype(int) & _BY_CATEGORY):
-            own = int(kept["threshold"][at])
-            kept["threshold"][at] = len(sets)
-            sets.append(all_words[bounds[own] : bounds[own + 1]])
-        value = tree.value / self._slope
-        weight, count = _by_node(old, "weight"), _by_node(old, "count").astype(np.int64)
+        sets = [old_sets[source] for source in splits.tolist() if source in old_sets]
+        kept["threshold"][kept["decision_type"].astype(int) & _BY_CATEGORY > 0] = range(len(sets))
+        value, count = tree.value / self._slope, tree.cover.astype(np.int64)
+        weight = tree.cover if tree.is_new else old["weight"][tree.source]
         fields: dict[str, Iterable[Any]] = {
-            "num_leaves": [len(leaves)],
+            "num_leaves": [len(splits) + 1],
             "num_cat": [len(sets)],
             **kept,
             "left_child": number[tree.left[is_split]],
             "right_child": number[tree.right[is_split]],
             "leaf_value": value[~is_split].tolist(),
-            "leaf_weight": weight[leaves].tolist(),
-            "leaf_count": count[leaves],
+            "leaf_weight": weight[~is_split].tolist(),
+            "leaf_count": count[~is_split],
             "internal_value": value[is_split].tolist(),
-            "internal_weight": weight[splits].tolist(),
-            "internal_count": count[splits],
+            "internal_weight": weight[is_split].tolist(),
+            "internal_count": count[is_split],
         }
         if sets:
             fields["cat_boundaries"] = np.cumsum([0, *map(len, sets)])
             fields["cat_threshold"] = [word for words in sets for word in words]
-        fields |= {"is_linear": [0], "shrinkage": [old["shrinkage"]]}
+        fields |= {"is_linear": [0], "shrinkage": [self._text.trees[tree.number]["shrinkage"]]}
         return "".join(f"{name}={_joined(items)}\n" for name, items in fields.items())
 
 

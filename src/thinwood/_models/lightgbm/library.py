@@ -43,10 +43,6 @@ class LightGBMLibrary(BoosterLibrary):
         """Too late here: merely writing a model out follows its indexes. See `_check_text`."""
         yield from ()
 
-    def is_monotone(self, model: Any) -> bool:
-        text = self.booster_in(model).model_to_string(1)
-        return bool(re.search(r"\[monotone_constraints: [^\]]*1", text))
-
     def view(self, model: Any) -> BoosterView:
         is_binary = re.search(r"(?m)^objective=binary\b", model.model_to_string(num_iteration=1))
         n_classes = 2 if is_binary else model.num_model_per_iteration()

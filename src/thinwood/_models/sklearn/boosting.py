@@ -12,7 +12,7 @@ from sklearn.utils.validation import validate_data
 from thinwood._models import editing
 from thinwood._models.adapter import require_fitted
 from thinwood._models.booster import Booster, refuse, refuse_objective, set_bits, shifted
-from thinwood._models.sklearn.trees import splits_of, with_tree
+from thinwood._models.sklearn.trees import nodes_of, splits_of, with_tree
 from thinwood._pool.additive import Loss
 from thinwood._trees.input_rules import InputRules
 from thinwood._trees.tree import CategorySet, Splits, Tree, damaged
@@ -66,6 +66,9 @@ class GradientBoosting(Booster):
     def _input_rules(self) -> InputRules:
         return InputRules(takes_missing=False)
 
+    def monotonic_cst(self) -> list[int]:
+        return []
+
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         members = np.empty((len(rounds), len(intercept)), object)
         for at, trees in enumerate(shifted(rounds, intercept - self.intercept)):
@@ -82,8 +85,12 @@ class GradientBoosting(Booster):
         return model
 
     def _member(self, tree: Tree) -> Any:
-        member = self.model.estimators_.flat[tree.number]
-        return with_tree(member, tree._replace(value=tree.value / self._rate))
+        member, nodes = self.model.estimators_.flat[tree.number], self._nodes[tree.source]
+        return with_tree(member, nodes, tree._replace(value=tree.value / self._rate))
+
+    @cached_property
+    def _nodes(self) -> Array:
+        return _end_to_end([nodes_of(member) for member in self.model.estimators_.flat])
 
 
 class HistGradientBoosting(Booster):
@@ -140,17 +147,25 @@ class HistGradientBoosting(Booster):
         return Splits(feature, nodes["num_threshold"], nodes["missing_go_to_left"], None, listed)
 
     def _input_rules(self) -> InputRules:
+        if any(label is None for own in self._known_categories for label in own):
+            refuse(self.model, "None as a category", "Write missing values as NaN.")
         labels = {at: known for at, known in self._categories.items() if not _are_numbers(known)}
         return InputRules(dtype=np.float64, takes_infinity=True, labels=labels)
 
+    def monotonic_cst(self) -> list[int]:
+        if isinstance(setting := self.model.monotonic_cst, dict):
+            return [setting.get(name, 0) for name in self.model.feature_names_in_]
+        return [] if setting is None else list(setting)
+
+    @property
+    def _known_categories(self) -> list[Array]:
+        if self.model.is_categorical_ is None:
+            return []
+        return list(self.model._preprocessor.named_transformers_["encoder"].categories_)
+
     @cached_property
     def _categories(self) -> dict[int, pd.Index]:
-        if self.model.is_categorical_ is None:
-            return {}
-        known = self.model._preprocessor.named_transformers_["encoder"].categories_
-        if any(label is None for own in known for label in own):
-            refuse(self.model, "None as a category", "Write missing values as NaN.")
-        columns = np.flatnonzero(self.model.is_categorical_).tolist()
+        known, columns = self._known_categories, np.flatnonzero(self.model.is_categorical_).tolist()
         return {at: pd.Index(own.tolist()).dropna() for at, own in zip(columns, known, strict=True)}
 
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
@@ -174,20 +189,38 @@ class HistGradientBoosting(Booster):
         return bins
 
     def _predictor(self, tree: Tree) -> Any:
-        predictor = self._predictors[tree.number]
-        nodes, is_leaf = np.array(predictor.nodes[tree.source]), tree.left < 0
-        nodes["left"], nodes["right"] = np.maximum(tree.left, 0), np.maximum(tree.right, 0)
-        nodes["value"], nodes["is_leaf"] = tree.value, is_leaf
-        nodes["is_categorical"][is_leaf] = 0
+        nodes = _filled(self._nodes[tree.source], tree)
         by_category = nodes["is_categorical"] > 0
-        sets = nodes["bitset_idx"][by_category]
+        owners = self._starts.searchsorted(tree.source[by_category], "right") - 1
+        sets = list(zip(owners, nodes["bitset_idx"][by_category], strict=True))
         nodes["bitset_idx"] = np.where(by_category, np.cumsum(by_category) - 1, 0)
-        return editing.replaced(
-            predictor,
-            nodes=nodes,
-            binned_left_cat_bitsets=np.array(predictor.binned_left_cat_bitsets[sets]),
-            raw_left_cat_bitsets=np.array(predictor.raw_left_cat_bitsets[sets]),
-        )
+        bitsets = {
+            name: np.array(
+                [getattr(self._predictors[owner], name)[at] for owner, at in sets], np.uint32
+            ).reshape(-1, 8)
+            for name in ("binned_left_cat_bitsets", "raw_left_cat_bitsets")
+        }
+        return editing.replaced(self._predictors[0], nodes=nodes, **bitsets)
+
+    @cached_property
+    def _nodes(self) -> Array:
+        return _end_to_end([predictor.nodes for predictor in self._predictors])
+
+
+def _filled(nodes: Array, tree: Tree) -> Array:
+    """HistGradientBoosting's records of a tree, from copies of those of its sources."""
+    nodes["left"], nodes["right"] = np.maximum(tree.left, 0), np.maximum(tree.right, 0)
+    nodes["value"], nodes["is_leaf"] = tree.value, tree.left < 0
+    nodes["is_categorical"][tree.left < 0] = 0
+    if tree.splits is not None:
+        nodes["feature_idx"], nodes["num_threshold"], nodes["missing_go_to_left"] = tree.splits[:3]
+    if tree.is_new:
+        nodes["count"], nodes["gain"], nodes["depth"] = tree.cover, tree.gains, tree.depths
+    return nodes
+
+
+def _end_to_end(records: list[Array]) -> Array:
+    return np.concatenate(records, dtype=records[0].dtype)  # or numpy would drop their padding
 
 
 def _are_numbers(categories: pd.Index) -> bool:

@@ -51,10 +51,6 @@ class ScikitLearn(Library):
         elif isinstance(model, BaseDecisionTree) and "tree_" in state:
             yield from _scikit_tree(model.tree_, model.n_features_in_)
 
-    def is_monotone(self, model: Any) -> bool:
-        setting = getattr(model, "monotonic_cst", None)
-        return bool(np.any(list(setting.values()) if isinstance(setting, dict) else setting))
-
     def copies(self, model: Any) -> dict[int, Any]:
         tree = vars(model).get("tree_")
         return {} if tree is None else {id(tree): tree}  # fitting makes new ones

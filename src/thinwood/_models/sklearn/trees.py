@@ -83,25 +83,33 @@ def splits_of(tree: Any) -> Splits:
     return Splits(tree.feature, tree.threshold, tree.missing_go_to_left)
 
 
-def with_tree(estimator: Any, tree: Tree, **fields: Array) -> Any:
+def with_tree(estimator: Any, nodes: Array, tree: Tree) -> Any:
     """A copy of a fitted regression tree that holds `tree`.
 
-    The layout of a node differs between versions, so each starts as a copy of its `source` node.
+    The layout of a node differs between versions, so each starts as its copy in `nodes`.
     """
-    kind, arguments, state = estimator.tree_.__reduce__()
-    nodes = state["nodes"][tree.source]
-    fields.update(left_child=tree.left, right_child=tree.right)
+    fields = {"left_child": tree.left, "right_child": tree.right}
     if tree.splits is not None:
         fields.update(
             zip(("feature", "threshold", "missing_go_to_left"), tree.splits[:3], strict=True)
         )
+    if tree.is_new:
+        fields.update(n_node_samples=tree.cover, weighted_n_node_samples=tree.cover)
+        fields.update(impurity=tree.variances)
+    nodes = nodes.copy()
     for name, column in fields.items():
         nodes[name] = column
     nodes["feature"][tree.left < 0] = nodes["threshold"][tree.left < 0] = _NO_FEATURE
-    state.update(nodes=nodes, node_count=len(nodes), max_depth=tree.depth)
+    kind, arguments, state = estimator.tree_.__reduce__()
+    state.update(nodes=nodes, node_count=len(nodes), max_depth=int(tree.depths.max()))
+    values = tree.value.reshape(len(nodes), -1)[:, :1]
     written = kind(*arguments)  # a new one, since one that has nodes does not make room for more
-    written.__setstate__({**state, "values": tree.value.reshape(-1, 1, 1).copy()})
+    written.__setstate__({**state, "values": values[:, :, None].copy()})
     return editing.replaced(estimator, tree_=written)
+
+
+def nodes_of(estimator: Any) -> Array:
+    return np.asarray(estimator.tree_.__getstate__()["nodes"])
 
 
 def _ensemble(

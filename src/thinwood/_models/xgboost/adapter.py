@@ -2,9 +2,10 @@
 
 import copy
 import json
+import re
 from collections import Counter
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -146,6 +147,11 @@ class XGBoost(Booster):
         marker = np.nan if marker is None else float(marker)
         return replace(RULES, takes_infinity=not self._is_bare, marker=marker, labels=labels)
 
+    def monotonic_cst(self) -> list[int]:
+        """Empty for a model file, which does not record its constraints."""
+        found = re.search(r'"monotone_constraints":\s*"([^"]*)', self._booster.save_config())
+        return [int(own) for own in re.findall(r"-?\d", found[1])] if found else []
+
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         import xgboost
 
@@ -174,7 +180,9 @@ class XGBoost(Booster):
             _dart_holder(learner)["weight_drop"] = [1.0] * len(placed)
         for stale in ("best_iteration", "best_score", "best_ntree_limit"):
             learner["attributes"].pop(stale, None)
-        if self.loss in _COVERS_FOLLOW_SCORES and not self._are_first_trees(placed):
+        if any(tree.is_new for _, tree in placed) or (
+            self.loss in _COVERS_FOLLOW_SCORES and not self._are_first_trees(placed)
+        ):
             learner["attributes"][_REFITTED] = "1"
 
         booster = xgboost.Booster(model_file=bytearray(json.dumps(document), "utf-8"))
@@ -196,15 +204,24 @@ class XGBoost(Booster):
             for (_, new), old in zip(placed, self.trees, strict=False)
         )
 
+    @cached_property
+    def _nodes(self) -> tuple[dict[str, Array], dict[int, list[int]]]:
+        """The splits' fields and sets of categories, of all trees end to end."""
+        names = "split_conditions", "split_indices", "split_type", "default_left", "loss_changes"
+        trees = zip(self._starts.tolist(), self._trees, strict=False)
+        return (
+            {name: np.concatenate([tree[name] for tree in self._trees]) for name in names},
+            {start + node: own for start, tree in trees for node, own in _sets(tree).items()},
+        )
+
     def _tree(self, number: int, tree: Tree) -> Document:
-        old, is_split = self._trees[tree.number], tree.left >= 0
+        (old, old_sets), is_split = self._nodes, tree.left >= 0
 
         def at_splits(name: str, at_leaves: Any) -> Any:
-            return np.where(is_split, np.array(old[name])[tree.source], at_leaves).tolist()
+            return np.where(is_split, old[name][tree.source], at_leaves).tolist()
 
         parents = np.full(len(is_split), _NO_PARENT)
         parents[tree.left[is_split]] = parents[tree.right[is_split]] = np.flatnonzero(is_split)
-        old_sets = _sets(old)
         sets = {
             node: old_sets[source]
             for node, source in enumerate(tree.source.tolist())
@@ -213,7 +230,11 @@ class XGBoost(Booster):
         sizes = [len(categories) for categories in sets.values()]
         return {
             "id": number,
-            "tree_param": {**old["tree_param"], "num_nodes": str(len(parents)), "num_deleted": "0"},
+            "tree_param": {
+                **self._trees[0]["tree_param"],
+                "num_nodes": str(len(parents)),
+                "num_deleted": "0",
+            },
             "left_children": tree.left.tolist(),
             "right_children": tree.right.tolist(),
             "parents": parents.tolist(),
@@ -221,9 +242,9 @@ class XGBoost(Booster):
             "split_indices": at_splits("split_indices", 0),
             "split_type": at_splits("split_type", 0),
             "default_left": at_splits("default_left", 0),
-            "loss_changes": at_splits("loss_changes", 0.0),
+            "loss_changes": tree.gains.tolist() if tree.is_new else at_splits("loss_changes", 0.0),
             "base_weights": tree.value.tolist(),
-            "sum_hessian": np.array(old["sum_hessian"], np.float64)[tree.source].tolist(),
+            "sum_hessian": tree.cover.tolist(),
             "categories": [category for categories in sets.values() for category in categories],
             "categories_nodes": list(sets),
             "categories_segments": np.cumsum([0, *sizes])[:-1].tolist(),

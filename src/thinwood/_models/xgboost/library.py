@@ -60,11 +60,6 @@ class XGBoostLibrary(BoosterLibrary):
             yield forms_tree(left[left != -1], right[left != -1], len(left))
             yield are_indexes(np.array(tree["split_indices"])[left != -1], booster.num_features())
 
-    def is_monotone(self, model: Any) -> bool:
-        """False for a model file, which does not record its constraints."""
-        config = self.booster_in(model).save_config()
-        return bool(re.search(r'"monotone_constraints":\s*"[^"]*1', config))
-
     def view(self, model: Any) -> BoosterView:
         learner = json.loads(model.save_config())["learner"]
         objective = learner["objective"]["name"]

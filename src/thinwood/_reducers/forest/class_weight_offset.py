@@ -44,8 +44,9 @@ def forest_labels(sample: Sample) -> Ints:
     return np.concatenate(list(sample.map(labels, "Asking the forest")))
 
 
-def best_shift(weights: Floats, probabilities: Floats, y_true: Ints) -> Floats:
-    """What to add to the raw scores, from probabilities on rows that they were not fitted to."""
+def best_shift(weights: Floats, labels: Ints, probabilities: Floats, rows: Ints) -> Floats:
+    """What to add to the raw scores, from probabilities on `rows` that they were not fitted to."""
+    y_true = labels[rows]
     if probabilities.shape[1] == 1:
         probabilities = np.hstack([1 - probabilities, probabilities])
     weights = np.maximum(weights, 1e-6 * weights.max())

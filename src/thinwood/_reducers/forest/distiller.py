@@ -4,25 +4,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy import sparse
 from sklearn.base import clone
 
-from thinwood._leakage.overlap import out_of_bag
 from thinwood._models.adapter import Adapter, BaggedAdapter
 from thinwood._models.inputs import check_features
 from thinwood._models.model import PreparedRows
 from thinwood._pool.outputs import target_outputs
 from thinwood._pool.pool import Pool
-from thinwood._reducers.compression import Compression, Compressor
+from thinwood._reducers.compressing import Compressor
+from thinwood._reducers.compression import Compression
+from thinwood._reducers.compressor.distillation import Given
 from thinwood._reducers.forest import class_weight_offset, teaching
-from thinwood._reducers.forest.compressor import ForestCompressor
+from thinwood._reducers.forest.binning import ForestBins
+from thinwood._reducers.forest.containers import container_for
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, InputTypeError
-from thinwood._votes import bits
 
-_FEWEST_NODES = 3
 _TREES_FOR_SPLITS, _TREES_TO_IMITATE = 16, 128  # of a forest that stands in for the original
 _PASS_WEIGHTS = "Caution: the model was fitted with sample weights. Pass them here too."
 
@@ -33,7 +33,19 @@ class ForestDistiller(Compression):
     def __init__(self, data: ModelDataset) -> None:
         assert isinstance(data.fitted.adapter, BaggedAdapter)
         self._forest = forest = data.fitted.adapter
-        super().__init__(data, [tree.tree_.node_count for tree in forest.members], _FEWEST_NODES)
+        container = container_for(forest, data.settings.container == "booster")
+        n_trees = (
+            forest.n_outputs if container.link == "softmax" and not container.shares_trees else 1
+        )
+        nodes = [tree.tree_.node_count for tree in forest.members]
+        super().__init__(data, container, nodes, n_trees + 2)
+        if not container.shares_trees and sparse.issparse(data.verifier.rows.prepared):
+            raise InputTypeError(
+                "The result would be a HistGradientBoosting model, which takes no sparse rows. "
+                "Make them dense, leave container out, or for a Poisson forest use thinwood.prune."
+            )
+        if container.link == "exp" and (data.sample.target < 0).any():
+            raise InputError("y has negative values, but the forest's criterion is 'poisson'.")
         self._stand_ins: dict[bytes, BaggedAdapter] = {}  # by the rows that they were fitted on
         weight, cautions = self._weight, list[str]()
         if data.seen and data.sample.sample_weight is None:
@@ -42,7 +54,8 @@ class ForestDistiller(Compression):
         if asked == "labels" and not data.sample.is_labelled:
             raise InputError("learn_from is 'labels', but there are none. Pass y, or 'model'.")
         is_fitted_to_these = (
-            data.sample.is_labelled
+            asked != "labels"
+            and data.sample.is_labelled
             and data.overlap.kind == "training"
             and _was_fitted_to(forest, data.fitted.prepare(data.X), data.sample.target, weight)
         )
@@ -71,8 +84,7 @@ class ForestDistiller(Compression):
         traits = {
             "categorical features": getattr(adapter.model, "is_categorical_", None) is not None
             or getattr(tree, "is_categorical_", None) is not None,
-            "monotonic constraints": tree.monotonic_cst is not None,
-            f"the criterion {tree.criterion!r}": tree.criterion in ("absolute_error", "poisson"),
+            "the criterion 'absolute_error'": tree.criterion == "absolute_error",
         }
         for trait, present in traits.items():
             if present:
@@ -88,38 +100,31 @@ class ForestDistiller(Compression):
 
     def _compressor(self, X: Any, rows: Ints, is_fold: bool) -> Compressor:
         data, sample, groups = self.data, self.data.sample, self.data.sample.groups
-        target, weight, prepared = sample.target[rows], self._weight[rows], data.fitted.prepare(X)
-        imitates, teacher, voters = self.learn_from == "model", self._forest, None
-        if sample.out_of_bag is not None:
-            voters = bits.compress(sample.out_of_bag, np.isin(np.arange(sample.n_rows), rows))
+        imitates, teacher, prepared = (
+            self.learn_from == "model",
+            self._forest,
+            data.fitted.prepare(X),
+        )
         if data.seen and is_fold and sample.is_labelled:
             n_trees = min(sample.n_members, _TREES_TO_IMITATE) if imitates else _TREES_FOR_SPLITS
             teacher = self._fit_again(X, rows, n_trees)
             if imitates:
                 self._stand_ins[rows.tobytes()] = teacher
-                copies = (
-                    np.arange(len(rows))
-                    if data.copies is None
-                    else pd.factorize(data.copies[rows])[0]
-                )
-                voters = out_of_bag(teacher, copies)
-        rng = np.random.default_rng(data.seed)
+        mapper = ForestBins(teacher, prepared)
+        given = Given(prepared, mapper.bins(prepared), sample.target[rows], self._weight[rows])
         if imitates:
-            lessons = teaching.from_model(teacher, prepared, target, weight, data.seen, voters, rng)
-            widen = partial(_with_every_class, self._forest, teacher)
-            lessons = [part._replace(y_true=widen(part.y_true)) for part in lessons]
+            answer = partial(_answers, self._forest, teacher)
+            lessons = teaching.from_model(answer, mapper, given, data.seen, self._job)
         else:
-            lessons = teaching.from_labels(self._forest, prepared, target, weight, data.seen, rng)
-        return ForestCompressor(
-            self._forest,
-            teacher,
-            lessons,
-            target,
-            None if groups is None else np.unique(groups[rows], return_inverse=True)[1],
-            data.seed,
-            None if imitates else lambda: class_weight_offset.forest_labels(sample)[rows],
-            is_fold,
-        ).within
+            groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
+            weights, shift = class_weight_offset.class_weights(self._forest, given.target), None
+            if weights is not None:
+                labels = class_weight_offset.forest_labels(sample)[rows]
+                shift = partial(class_weight_offset.best_shift, weights, labels)
+            lessons = teaching.from_labels(
+                self._forest, mapper, given, groups, data.seen, self._job, shift
+            )
+        return Compressor(self._job, mapper, given.bins, lessons)
 
     def _fit_again(self, X: Any, rows: Ints, n_trees: int) -> BaggedAdapter:
         """The forest has seen the rows that are to score, so a new one stands in for it."""
@@ -166,15 +171,15 @@ class _Forest(Candidate):
         self._original, self._forest, self.n_members = original, forest, len(forest.members)
 
     def predict(self, rows: PreparedRows) -> Floats:
-        y_pred = teaching.answers(self._forest, rows.prepared)
-        return _with_every_class(self._original, self._forest, y_pred)
+        return _answers(self._original, self._forest, rows.prepared)
 
     def build(self) -> Any:
         return self._forest.model
 
 
-def _with_every_class(original: BaggedAdapter, stand_in: BaggedAdapter, y_pred: Floats) -> Floats:
-    """A fold may have no row of a rare class."""
+def _answers(original: BaggedAdapter, stand_in: BaggedAdapter, prepared: Any) -> Floats:
+    """With a column for each of the original's classes: a fold may have no row of a rare one."""
+    y_pred = teaching.answers(stand_in, prepared)
     if original.classes is None or stand_in.classes is None:
         return y_pred
     return np.asarray(y_pred @ (stand_in.classes[:, None] == original.classes))
@@ -185,6 +190,8 @@ def _was_fitted_to(forest: BaggedAdapter, prepared: Any, target: Array, weight: 
     last = len(forest.members) - 1
     leaves, tree = forest.leaves(last, prepared), forest.members[last].tree_
     errors = forest.member_output(last, prepared) - target_outputs(target, forest.n_outputs)
+    if forest.members[last].monotonic_cst is not None:  # which moves every value but the root's
+        leaves, errors = 0 * leaves, tree.value[0] - target_outputs(target, forest.n_outputs)
     draws, scale = (
         np.bincount(forest.in_bag(last), minlength=len(target)),
         np.abs(target).max() or 1,

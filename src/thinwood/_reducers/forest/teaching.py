@@ -1,82 +1,113 @@
-"""What a forest's new trees learn: the labels, or its answers on rows that are new to it."""
+"""What a forest's new trees learn: its answers on rows that are new to it, or else the labels."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._pool.outputs import target_outputs
-from thinwood._search.made_up import near
-from thinwood._utils.arrays import Array, Bits, Floats, Ints
-from thinwood._votes import bits
+from thinwood._reducers.compressing import BinMapper, Job, Lessons, from_booster
+from thinwood._reducers.compressor import boosting
+from thinwood._reducers.compressor.distillation import (
+    Answered,
+    Given,
+    as_targets,
+    joined,
+    made_up_rows,
+)
+from thinwood._reducers.compressor.loss import Loss, Term
+from thinwood._reducers.compressor.units import Units
+from thinwood._trees.links import to_outputs
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.progress import track
+from thinwood._utils.splits import N_FOLDS, assign_folds
+from thinwood._utils.threads import in_order
 
-_MADE_UP_ROWS = 24_000
-_MOST_WORTH = 10  # of the made-up rows together, as a multiple of the labelled ones
-_FEWEST_VOTERS = 8
+# A forest's probabilities are too near a half. Sharper ones put the effort into its decisions.
+_TEMPERATURE = 0.5
+_RIDGE = 15.0
+_MADE_A_ROW, _FEWEST_MADE, _MOST_MADE = 25, 15_000, 150_000
+_SHARE_KEPT = 0.4
+
+_MADE_BESIDE_LABELS = 20_000
+_MOST_WORTH = 10  # of those together, as a multiple of the labelled rows
+_ROWS_TO_TUNE_ON, _FEWEST_ROWS_TO_TUNE = 1000, 30
+
+Answer = Callable[[Any], Floats]  # from prepared rows to (rows, outputs)
 
 
-class Rows(NamedTuple):
-    prepared: Any
-    y_true: Floats  # (rows, outputs)
-    weight: Floats
-    source: Ints  # the row given that each one is, or was made from
+def from_model(answer: Answer, mapper: BinMapper, given: Given, seen: bool, job: Job) -> Lessons:
+    """On its training rows the forest only repeats the labels, so those are left out."""
+    n_made = int(np.clip(_MADE_A_ROW * len(given.target), _FEWEST_MADE, _MOST_MADE))
+    n_kept = int(_SHARE_KEPT * n_made)
+    is_regression = given.target.dtype.kind == "f"  # where no rows are worth more than others
+    parts = _answered(answer, mapper, given, n_kept if is_regression else n_made, job)
+    if not seen:
+        parts.append(_own_rows(given, answer(given.prepared)))
+        n_kept += len(given.target)
+    return Lessons(joined(parts), n_kept, _TEMPERATURE, _RIDGE, large=None)
 
 
 def from_labels(
     forest: BaggedAdapter,
-    prepared: Any,
-    target: Array,
-    weight: Floats,
+    mapper: BinMapper,
+    given: Given,
+    groups: Ints | None,
     seen: bool,
-    rng: np.random.Generator,
-) -> list[Rows]:
-    y_true, n_rows = target_outputs(target, forest.n_outputs), len(target)
-    given = Rows(prepared, y_true, weight / weight.mean(), np.arange(n_rows))
-    if seen:
-        return [given]
-    # A few new rows could not teach what the forest learnt from many, so it counts for as many.
-    worth = np.clip((forest.n_training_rows or 0) / n_rows, 1, _MOST_WORTH)
-    made = _made_up(forest, prepared, target, weight, rng)
-    return [given, made._replace(weight=made.weight * worth * n_rows / len(made.weight))]
+    job: Job,
+    shift: Callable[[Floats, Ints], Floats] | None,
+) -> Lessons:
+    """A large booster learns the labels, stopped early, and is then the teacher.
+
+    `shift` gives what to add to its intercept, from held-out answers and their rows.
+    """
+    link, n_rows = job.container.link, len(given.target)
+    parts = [_own_rows(given, target_outputs(given.target, forest.n_outputs))]
+    if not seen:
+        # A few new rows could not teach what the forest learnt from many, so it counts for as many.
+        worth = np.clip((forest.n_training_rows or 0) / n_rows, 1, _MOST_WORTH)
+        made = joined(_answered(partial(answers, forest), mapper, given, _MADE_BESIDE_LABELS, job))
+        parts.append(made._replace(weight=made.weight * worth * n_rows / len(made.weight)))
+    bins, y_true, weight, source = joined(parts)
+    units, columns = Units.of(link, y_true, weight), mapper.columns(bins)
+    y_true = as_targets(link, units.targets(y_true))
+
+    folds = assign_folds(given.target, groups, N_FOLDS, job.seed)[source]
+    n_folds = min(-(-N_FOLDS * _ROWS_TO_TUNE_ON // len(folds)), N_FOLDS)
+    held = [folds == fold for fold in range(n_folds * (n_rows >= _FEWEST_ROWS_TO_TUNE))]
+    held = [own for own in held if own.any() and not own.all()]
+    _, params, n_rounds, y_pred = boosting.tune(
+        columns, link, y_true, weight, held, job.seed, job.n_threads
+    )
+    loss = Loss(link, [Term(y_true, weight)])
+    large = units.to_true(boosting.boost(columns, loss, params, n_rounds, job.seed, job.n_threads))
+    if shift is not None and held:
+        rows = np.concatenate([np.flatnonzero(own) for own in held])
+        by = shift(y_pred.T[rows < n_rows], rows[rows < n_rows])
+        large = large._replace(intercept=large.intercept + by)
+
+    def answer(prepared: Any, bins: Array) -> Floats:
+        return to_outputs(link, large.raw_prediction(bins).T)
+
+    return from_booster(answer, mapper, large, given, np.random.default_rng(job.seed))
 
 
-def from_model(
-    forest: BaggedAdapter,
-    prepared: Any,
-    target: Array,
-    weight: Floats,
-    seen: bool,
-    out_of_bag: Bits | None,
-    rng: np.random.Generator,
-) -> list[Rows]:
-    """On its training rows the forest repeats the labels, so there only out-of-bag trees answer."""
-    made, n_rows = _made_up(forest, prepared, target, weight, rng), len(target)
-    if seen and out_of_bag is None:
-        return [made]
-    weight = weight / weight.mean()
-    if out_of_bag is not None:
-        weight = weight * (bits.count_by_row(out_of_bag, n_rows) >= _FEWEST_VOTERS)
-    return [Rows(prepared, answers(forest, prepared, out_of_bag), weight, np.arange(n_rows)), made]
+def answers(forest: BaggedAdapter, prepared: Any) -> Floats:
+    outputs = (forest.member_output(member, prepared) for member in range(len(forest.members)))
+    return np.asarray(sum(outputs, np.zeros(1)) / len(forest.members))
 
 
-def answers(forest: BaggedAdapter, prepared: Any, voters: Bits | None = None) -> Floats:
-    n_rows = prepared.shape[0]
-    sums, counts = np.zeros((n_rows, forest.n_outputs)), np.zeros(n_rows)
-    for member in range(len(forest.members)):
-        votes = np.ones(n_rows, bool) if voters is None else bits.unpack(voters[member], n_rows)
-        sums += votes[:, None] * forest.member_output(member, prepared)
-        counts += votes
-    return np.asarray(sums / np.maximum(counts, 1)[:, None])
+def _own_rows(given: Given, y_true: Floats) -> Answered:
+    return Answered(given.bins, y_true, given.weight / given.weight.mean(), np.arange(len(y_true)))
 
 
-def _made_up(
-    forest: BaggedAdapter, prepared: Any, target: Array, weight: Floats, rng: np.random.Generator
-) -> Rows:
-    """Rows of a rare class are sources more often than their share, and weigh less for it."""
-    rarity: Array = np.ones(len(target))
-    if forest.classes is not None:
-        rarity = np.bincount(target, weight)[target] ** -0.5
-    chances = np.cumsum(weight * rarity)
-    source = chances.searchsorted((np.arange(_MADE_UP_ROWS) + 0.5) * chances[-1] / _MADE_UP_ROWS)
-    rows, weight = near(prepared, source, rng), 1 / rarity[source]
-    return Rows(rows, answers(forest, rows), weight / weight.mean(), source)
+def _answered(
+    answer: Answer, mapper: BinMapper, given: Given, n_made: int, job: Job
+) -> list[Answered]:
+    def one(block: tuple[Any, Floats, Ints]) -> Answered:
+        return Answered(mapper.bins(block[0]), answer(block[0]), *block[1:])
+
+    blocks = list(made_up_rows(given, n_made, np.random.default_rng(job.seed)))
+    return list(track(in_order(one, blocks, job.n_threads), "Asking the forest", len(blocks)))

@@ -6,10 +6,11 @@ import numpy as np
 
 from thinwood._serving.native.cells import ALL_READ, WIDTH, cell_of, read, room
 from thinwood._serving.native.packing import COLUMN, DIVISOR, LINK, LINKS
-from thinwood._serving.native.vectors import TILE, add_four, add_two
+from thinwood._serving.native.vectors import TILE
 from thinwood._serving.native.walking import find_leaves, room_for_walks
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import index, kernel
+from thinwood._utils.vectors import add_four, add_two
 
 ROUNDING_ERROR = 1e-9
 

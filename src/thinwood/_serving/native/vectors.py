@@ -1,4 +1,4 @@
-"""Two steps of prediction in vector instructions, which the compiler does not find by itself."""
+"""A step of prediction in vector instructions, which the compiler does not find by itself."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from thinwood._utils.vectors import starts_of, vector_at
 
 TILE_BITS = 6
 TILE = 1 << TILE_BITS  # rows, whose places fill eight registers
@@ -22,7 +24,7 @@ def _sweep(context: Any, places: Any, cells: Any, nodes: Any, splits: Any, where
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        places, cells, nodes, splits = _starts(context, builder, signature, arguments[:4])
+        places, cells, nodes, splits = starts_of(context, builder, signature, arguments[:4])
         place, tile, shift, root, start, stop = cgutils.unpack_tuple(builder, arguments[4])
 
         def field(node: Any, name: str) -> Any:
@@ -36,53 +38,22 @@ def _sweep(context: Any, places: Any, cells: Any, nodes: Any, splits: Any, where
         def repeated(value: Any) -> Any:
             blank = ir.VectorType(value.type, TILE)(None)
             one = builder.insert_element(blank, value, _NUMBER(0))
-            return builder.shuffle_vector(one, blank, ir.VectorType(_NUMBER, TILE)(None))
+            return builder.shufflevector_at(one, blank, ir.VectorType(_NUMBER, TILE)(None))
 
         held = cgutils.alloca_once_value(builder, repeated(builder.trunc(root, _NUMBER)))
         with cgutils.for_range_slice(builder, start, stop, _INDEX(1)) as (at, _):
             node, now = builder.load(builder.gep(splits, [at])), builder.load(held)
             slot = builder.lshr(builder.zext(field(node, "slot"), _INDEX), shift)
             cell = builder.add(tile, builder.shl(slot, _INDEX(TILE_BITS)))
-            values = builder.load(_vector(builder, cells, cell, TILE), align=4)
+            values = builder.load(vector_at(builder, cells, cell, TILE), align=4)
             goes_right = builder.fcmp_unordered(">", values, repeated(field(node, "threshold")))
             child = builder.add(repeated(field(node, "left")), builder.zext(goes_right, now.type))
             is_here = builder.icmp_unsigned("==", now, repeated(node))
             builder.store(builder.select(is_here, child, now), held)
-        builder.store(builder.load(held), _vector(builder, places, place, TILE), align=4)
+        builder.store(builder.load(held), vector_at(builder, places, place, TILE), align=4)
         return context.get_dummy_value()
 
     return numba.void(places, cells, nodes, splits, numba.types.UniTuple(numba.int64, 6)), generate
 
 
-def _adding(count: int) -> Any:
-    def add(context: Any, totals: Any, values: Any, total: Any, value: Any) -> Any:
-        """Add `count` neighbouring values to as many totals, both found by flat positions."""
-
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            starts = _starts(context, builder, signature, arguments[:2])
-            ends = [
-                _vector(builder, *end, count) for end in zip(starts, arguments[2:], strict=True)
-            ]
-            both = builder.fadd(*(builder.load(end, align=8) for end in ends))
-            builder.store(both, ends[0], align=8)
-            return context.get_dummy_value()
-
-        return numba.void(totals, values, numba.int64, numba.int64), generate
-
-    return intrinsic(add)
-
-
-def _starts(context: Any, builder: Any, signature: Any, arrays: Any) -> list[Any]:
-    kinds = signature.args[: len(arrays)]
-    assert all(kind.layout == "C" for kind in kinds)
-    pairs = zip(kinds, arrays, strict=True)
-    return [context.make_array(kind)(context, builder, array).data for kind, array in pairs]
-
-
-def _vector(builder: Any, start: Any, at: Any, count: int) -> Any:
-    kind = ir.VectorType(start.type.pointee, count)
-    return builder.bitcast(builder.gep(start, [at]), kind.as_pointer())
-
-
 sweep = intrinsic(_sweep)
-add_two, add_four = _adding(2), _adding(4)

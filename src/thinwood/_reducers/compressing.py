@@ -1,0 +1,156 @@
+"""Compressing, whatever the model: from its answers and a large model, candidates of any size."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from thinwood._metrics.decision import Decision
+from thinwood._models.model import PreparedRows
+from thinwood._reducers.compressor import boosting
+from thinwood._reducers.compressor.distillation import (
+    Answered,
+    Given,
+    distillation_loss,
+    joined,
+    made_up_rows,
+)
+from thinwood._reducers.compressor.path import PruningPath
+from thinwood._reducers.compressor.splitting import Columns
+from thinwood._reducers.compressor.tree import BinnedTree, SumOfTrees
+from thinwood._reducers.compressor.units import Units
+from thinwood._search.reducer import Candidate
+from thinwood._trees.links import Link, to_outputs
+from thinwood._trees.tree import Tree
+from thinwood._utils.arrays import Array, Floats, Ints
+
+
+class BinMapper(ABC):
+    """Turns rows into bins, and splits of bins back into the model's own."""
+
+    n_bins: Ints  # by column
+    monotonic_cst: Ints
+
+    @abstractmethod
+    def bins(self, prepared: Any) -> Array:
+        """(columns, rows). A row goes left at a split exactly if its bin is at most the split's."""
+
+    @abstractmethod
+    def with_splits(self, tree: Tree, binned: BinnedTree) -> Tree: ...
+
+    def columns(self, bins: Array) -> Columns:
+        return Columns(bins, self.n_bins, self.monotonic_cst)
+
+
+class Container(NamedTuple):
+    """What a sum of trees is written as."""
+
+    link: Link
+    build: Callable[[Sequence[Tree], Floats], Any]  # from trees and an intercept
+    shares_trees: bool  # among the classes
+    notes: Sequence[str] = ()
+
+
+class Job(NamedTuple):
+    """What is the same in every fold."""
+
+    container: Container
+    decision: Decision
+    sizes: Sequence[int]
+    seed: int
+    n_threads: int
+
+
+class Lessons(NamedTuple):
+    """What a small model is to learn, and how."""
+
+    rows: Answered
+    n_kept: int  # of those rows
+    temperature: float
+    ridge: float
+    large: SumOfTrees | None  # to start from; or else one is grown on the rows
+
+
+_IMITATING = boosting.Hyperparameters(n_leaves=64, ridge=20, learning_rate=0.3)
+_MOST_ROUNDS, _FEWEST_ROUNDS, _NODES_A_ROUND = 100, 10, 100
+# On its training rows a booster's probabilities are nearly 0 or 1. Softer ones show its margins.
+_TEMPERATURE = 3.5
+_RIDGE, _SQUARED_RIDGE = 2.0, 10.0  # a row has more curvature without a link
+_MORE_ROWS = 3000, 12_000
+_MADE_A_ROW_KEPT = 6
+
+
+class Compressor:
+    def __init__(self, job: Job, mapper: BinMapper, given_bins: Array, lessons: Lessons) -> None:
+        """The trees' covers count the rows of `given_bins`."""
+        self.container, self._mapper, self._given_bins = job.container, mapper, given_bins
+        link, rows, rng = job.container.link, lessons.rows, np.random.default_rng(job.seed)
+        self._units = units = Units.of(link, rows.y_true, rows.weight)
+        rows = rows._replace(y_true=units.targets(rows.y_true))
+        bins, loss = distillation_loss(
+            rows, link, lessons.temperature, job.decision, lessons.n_kept, rng
+        )
+        columns = mapper.columns(bins)
+        if lessons.large is None:
+            n_rounds = np.clip(job.sizes[-1] // _NODES_A_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS)
+            params = _IMITATING._replace(ridge=lessons.ridge)
+            large = boosting.boost(columns, loss, params, n_rounds, job.seed, job.n_threads)
+        else:
+            large = units.to_standard(lessons.large)
+        large = large if job.container.shares_trees else large.by_output()
+        self._path = PruningPath(
+            columns, loss, lessons.ridge, large, job.sizes, job.seed, job.n_threads
+        )
+        self._binned = WeakKeyDictionary[PreparedRows, Array]()  # every size asks for the same
+
+    def within(self, max_nodes: int) -> Candidate:
+        return _Compressed(self, self._units.to_true(self._path.within(max_nodes)))
+
+    def bins(self, rows: PreparedRows) -> Array:
+        if rows not in self._binned:
+            self._binned[rows] = self._mapper.bins(rows.prepared)
+        return self._binned[rows]
+
+    def tree_of(self, binned: BinnedTree) -> Tree:
+        return self._mapper.with_splits(binned.as_tree(self._given_bins), binned)
+
+
+class _Compressed(Candidate):
+    def __init__(self, compressor: Compressor, model: SumOfTrees) -> None:
+        self._compressor, self._model, self.notes = compressor, model, compressor.container.notes
+        self.n_members = max(Counter(tree.first_output for tree in model.trees).values(), default=1)
+
+    def predict(self, rows: PreparedRows) -> Floats:
+        raw_prediction = self._model.raw_prediction(self._compressor.bins(rows))
+        return to_outputs(self._compressor.container.link, raw_prediction.T)
+
+    def build(self) -> Any:
+        trees = [self._compressor.tree_of(tree) for tree in self._model.trees]
+        return self._compressor.container.build(trees, self._model.intercept)
+
+
+def from_booster(
+    answer: Callable[[Any, Array], Floats],
+    mapper: BinMapper,
+    large: SumOfTrees,
+    given: Given,
+    rng: np.random.Generator,
+) -> Lessons:
+    """Where the teacher is a booster: the user's own, or one that was grown on the labels.
+
+    `answer` is given rows and their bins.
+    """
+    n_rows = len(given.target)
+    n_more = int(np.clip(n_rows, *_MORE_ROWS))
+    n_made = n_more if given.target.dtype.kind == "f" else _MADE_A_ROW_KEPT * n_more
+    weight, source = given.weight / given.weight.mean(), np.arange(n_rows)
+    rows = Answered(given.bins, answer(given.prepared, given.bins), weight, source)
+    made = [
+        Answered(bins := mapper.bins(prepared), answer(prepared, bins), weight, source)
+        for prepared, weight, source in made_up_rows(given, n_made, rng)
+    ]
+    ridge = _SQUARED_RIDGE if given.target.dtype.kind == "f" else _RIDGE
+    return Lessons(joined([rows, *made]), n_rows + n_more, _TEMPERATURE, ridge, large)

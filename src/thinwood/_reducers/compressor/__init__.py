@@ -1,0 +1,1 @@
+"""One compressor for forests and boosters, on rows that are already binned."""
