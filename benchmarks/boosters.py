@@ -1,31 +1,36 @@
-"""Points of test accuracy lost by compressing 300-round boosters, given training rows only."""
+"""What compressing 300-round boosters loses and changes, given their training rows only.
+
+Losses are points of test accuracy, or percent of the booster's test RMSE. `first` keeps the first
+rounds, and `retrained` is a tuned LightGBM. Runs are saved in --cache.
+"""
 
 import time
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
-from lightgbm import LGBMClassifier
-from sklearn.metrics import log_loss
-from xgboost import XGBClassifier
+from lightgbm import LGBMClassifier, LGBMRegressor
+from xgboost import XGBClassifier, XGBRegressor
 
 import common
 import thinwood
+from compressing import answers
+from retraining import tuned_lightgbm
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
 
 N_ROUNDS = 300
-RATIOS = (10, 30)
 LIBRARIES = ("XGBoost", "LightGBM")
 
 
-def new_booster(library: str) -> Any:
+def new_booster(library: str, classifies: bool) -> Any:
     if library == "XGBoost":
-        return XGBClassifier(n_estimators=N_ROUNDS, n_jobs=1)
+        return (XGBClassifier if classifies else XGBRegressor)(n_estimators=N_ROUNDS, n_jobs=1)
+    kind = LGBMClassifier if classifies else LGBMRegressor
     # XGBoost's default penalty. Without one, leaves of rare classes can grow without bound.
-    return LGBMClassifier(n_estimators=N_ROUNDS, reg_lambda=1, n_jobs=1, verbose=-1)
+    return kind(n_estimators=N_ROUNDS, reg_lambda=1, n_jobs=1, verbose=-1)
 
 
 def first_rounds(model: Any, max_nodes: int) -> Any:
@@ -36,55 +41,49 @@ def first_rounds(model: Any, max_nodes: int) -> Any:
     )
 
 
-def run(name: str, path: Path, library: str, seed: int) -> dict[str, object]:
+def run(group: str, path: Path, library: str, seed: int, ratio: int) -> dict[str, float]:
     X, X_test, y, y_test = common.split(path, seed)
-    classes, y = np.unique(y, return_inverse=True)
-    known = np.isin(y_test, classes)
-    X_test, y_test = X_test[known], np.searchsorted(classes, y_test[known])
-
-    def measure(model: Any) -> tuple[float, float]:
-        y_pred = model.predict_proba(X_test)
-        error = 100 * np.mean(y_pred.argmax(axis=1) != y_test)
-        return error, log_loss(y_test, y_pred, labels=range(len(classes)))
-
-    started = time.process_time()
-    model = new_booster(library).fit(X, y)
-    fitted = time.process_time()
-    n_nodes = count_nodes(model)
-    models = {
-        f"{ratio}x": thinwood.compress(model, X, y, max_nodes=n_nodes // ratio).model
-        for ratio in RATIOS
+    classes = np.unique(y) if group == "large" else None
+    codes = y if classes is None else np.searchsorted(classes, y)
+    model = new_booster(library, classes is not None).fit(X, codes)
+    budget, start = count_nodes(model) // ratio, time.process_time()
+    small = thinwood.compress(model, X, codes, max_nodes=budget).model
+    record = {"seconds": time.process_time() - start}
+    sides = {
+        "compress": answers(small, X_test),
+        "retrained": tuned_lightgbm(X, y, X_test, classes, budget, seed),
+        "first": answers(first_rounds(model, budget), X_test),
     }
-    time_taken = (time.process_time() - fitted) / (fitted - started) / len(RATIOS)
-    for ratio in RATIOS:
-        models[f"first {ratio}x"] = first_rounds(model, n_nodes // ratio)
-    error, loss = measure(model)
-    scores = {label: measure(small) for label, small in models.items()}
-    return {
-        "library": library,
-        "data": name,
-        "error": error,
-        **{label: score[0] - error for label, score in scores.items()},
-        **{f"log-loss {label}": score[1] / loss for label, score in scores.items()},
-        "time": time_taken,
-    }
+    for side, y_pred in sides.items():
+        figures = common.against(y_pred, answers(model, X_test), y_test, classes)
+        record |= {side: figures["lost"], f"changed: {side}": figures["changed"]}
+        record.setdefault("log-loss", figures.get("log-loss", np.nan))
+    return record
 
 
 def main() -> None:
-    arguments = common.parser(__doc__).parse_args()
-    records = Parallel(arguments.jobs)(
-        delayed(run)(name, path, library, seed)
-        for name, path in common.tables(arguments.data_dir, "large").items()
-        for library in LIBRARIES
-        for seed in range(arguments.splits)
-    )
-    runs = pd.DataFrame(records)
-    table = runs.drop(columns="library").groupby("data").mean()
-    table.loc["**mean**"], table.loc["**median**"] = table.mean(), table.median()
-    for library, own in runs.drop(columns="data").groupby("library"):
-        table.loc[f"mean, {library}"] = own.mean(numeric_only=True)
-    print("`first` keeps the first rounds. Log-loss and CPU time are ratios to the booster's.\n")
-    print(common.markdown(table))
+    parser = common.parser(__doc__)
+    parser.add_argument("--ratio", type=int, default=30)
+    parser.add_argument("--cache", type=Path, required=True)
+    arguments = parser.parse_args()
+    saved = joblib.delayed(joblib.Memory(arguments.cache, verbose=0).cache(run))
+    common.compile_kernels()
+    columns = ["compress", "retrained", "first"]
+    columns += [*(f"changed: {side}" for side in columns), "log-loss", "seconds"]
+    for group in ("large", "regression"):
+        work = {
+            (name, library, seed): saved(group, path, library, seed, arguments.ratio)
+            for name, path in common.tables(arguments.data_dir, group).items()
+            for library in LIBRARIES
+            for seed in range(arguments.splits)
+        }
+        index = pd.MultiIndex.from_tuples(work, names=["data", "library", "seed"])
+        runs = pd.DataFrame(joblib.Parallel(arguments.jobs)(work.values()), index)[columns]
+        table = runs.groupby("data").mean()
+        table.loc["**mean**"], table.loc["**median**"] = table.mean(), table.median()
+        for library, own in runs.groupby("library"):
+            table.loc[f"mean, {library}"] = own.mean()
+        print(common.markdown(table.dropna(axis=1)), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.datasets import load_iris
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
+
+import thinwood
 
 N_TREES = 256
 MOST_TRAINING_ROWS = 15_000
@@ -43,6 +48,30 @@ def split(path: Path, seed: int) -> list[Any]:
     X, y = load(path)
     n_training = min(int(0.7 * len(y)), MOST_TRAINING_ROWS)
     return train_test_split(X, y, train_size=n_training, random_state=seed)
+
+
+def against(y_pred: Any, original: Any, y_true: Any, classes: Any) -> dict[str, float]:
+    """What some answers lose and change, in points or percent, beside the original's."""
+    if classes is None:
+        ours, theirs, apart = (
+            np.sqrt(np.mean(np.square(a - b)))
+            for a, b in ((y_pred, y_true), (original, y_true), (y_pred, original))
+        )
+        return {"lost": 100 * (ours / theirs - 1), "changed": 100 * apart / original.std()}
+    ours, theirs = (classes[own.argmax(axis=1)] for own in (y_pred, original))
+    known = np.isin(y_true, classes)
+    log_losses = [log_loss(y_true[known], own[known], labels=classes) for own in (y_pred, original)]
+    return {
+        "lost": 100 * (np.mean(ours != y_true) - np.mean(theirs != y_true)),
+        "changed": 100 * np.mean(ours != theirs),
+        "log-loss": log_losses[0] / log_losses[1],
+    }
+
+
+def compile_kernels() -> None:
+    """Those of compress, into numba's cache, so that no timing includes them."""
+    X, y = load_iris(return_X_y=True)
+    str(thinwood.compress(RandomForestClassifier(20).fit(X, y), X, y, max_nodes=20))
 
 
 def race(repeats: int, **work: Callable[[], Any]) -> tuple[dict[str, float], dict[str, Any]]:

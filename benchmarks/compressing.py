@@ -1,120 +1,134 @@
-"""What compressing a 256-tree forest loses, beside three baselines with as many nodes.
+"""What compressing a 256-tree forest loses and changes, beside other models with as many nodes.
 
-Losses are points of test accuracy, or percent of the forest's test RMSE. Each run is saved in
+Losses are points of test accuracy, or percent of the forest's test RMSE. Answers are saved in
 --cache, so an interrupted benchmark resumes.
 """
 
 import time
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from sklearn import ensemble
-from sklearn.metrics import log_loss, root_mean_squared_error
 
 import common
 import thinwood
+from retraining import tuned_lightgbm
+from thinwood._models.registry import count_nodes
 
 SMALL_FOREST_TREES = 16
-BOOSTED_NODES = 61  # in a tree with the default 31 leaves
-SIDES = ["compress", "first trees", "small forest", "boosting"]
+IMITATED_AT = 100
+KINDS = ["two classes", "many classes", "regression"]
+LOSSES = ["compress", "LightGBM", "small forest", "first trees", "imitation"]
+CHANGES = ["compress", "LightGBM", "imitation"]
 
 
-def rivals(forest: Any, X: Any, y: Any, budget: int, seed: int) -> dict[str, Any]:
-    classifies = hasattr(forest, "classes_")
+def answers(model: Any, X: Any) -> Any:
+    return model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
+
+
+def first_trees(forest: Any, budget: int) -> Any:
     nodes = np.cumsum([tree.tree_.node_count for tree in forest.estimators_])
-    first = thinwood.subset(forest, range(max(np.searchsorted(nodes, budget, "right"), 1)))
+    return thinwood.subset(forest, range(max(np.searchsorted(nodes, budget, "right"), 1)))
+
+
+def small_forest(forest: Any, X: Any, y: Any, budget: int, seed: int) -> Any:
     n_trees = int(np.clip(budget // 15, 1, SMALL_FOREST_TREES))
-    small = type(forest)(
-        n_trees, max_leaf_nodes=max((budget // n_trees + 1) // 2, 2), random_state=seed
-    )
-
-    per_round = len(forest.classes_) if classifies and len(forest.classes_) > 2 else 1
-    tree_nodes = int(np.clip(budget // per_round // 10, 3, BOOSTED_NODES))
-    rounds = int(np.clip(budget // per_round // tree_nodes, 1, 500))
-    kind = (
-        ensemble.HistGradientBoostingClassifier
-        if classifies
-        else ensemble.HistGradientBoostingRegressor
-    )
-    # The default rate would leave a few rounds barely trained, which would be no contest.
-    boosting = kind(
-        max_iter=rounds,
-        max_leaf_nodes=(tree_nodes + 1) // 2,
-        learning_rate=float(np.clip(10 / rounds, 0.1, 0.5)),
-        l2_regularization=1,
-        early_stopping=False,
-        random_state=seed,
-    )
-    return {"first trees": first, "small forest": small.fit(X, y), "boosting": boosting.fit(X, y)}
+    n_leaves = max((budget // n_trees + 1) // 2, 2)
+    return type(forest)(n_trees, max_leaf_nodes=n_leaves, random_state=seed).fit(X, y)
 
 
-def run(
-    group: str, name: str, path: Path, seed: int, ratios: list[int], cache: Path
-) -> pd.DataFrame:
-    files = {ratio: cache / f"{name}-{seed}-{ratio}.csv" for ratio in ratios}
-    if missing := [ratio for ratio in ratios if not files[ratio].exists()]:
-        X, X_test, y, y_test = common.split(path, seed)
-        classifies = group == "large"
-        kind = ensemble.RandomForestClassifier if classifies else ensemble.RandomForestRegressor
+def run(group: str, name: str, path: Path, seed: int, arguments: Any) -> list[dict[str, Any]]:
+    X, X_test, y, y_test = common.split(path, seed)
+    classes = np.unique(y) if group == "large" else None
+    kind = ensemble.RandomForestRegressor if classes is None else ensemble.RandomForestClassifier
+
+    @cache
+    def fitted() -> tuple[Any, float]:
         start = time.process_time()
-        forest = kind(common.N_TREES, random_state=seed).fit(X, y)
-        fitting = time.process_time() - start
+        return kind(common.N_TREES, random_state=seed).fit(X, y), time.process_time() - start
 
-        def error(model: Any) -> float:
-            if classifies:
-                return float(100 * (1 - model.score(X_test, y_test)))
-            return float(root_mean_squared_error(y_test, model.predict(X_test)))
+    def saved(side: str, make: Callable[[Any], Any]) -> dict[str, Any]:
+        """`make` is given the forest, and returns a model or its answers."""
+        file = arguments.cache / f"{name}-{seed}-{side}.joblib"
+        if not file.exists():
+            (forest, fitting), start = fitted(), time.process_time()
+            made = make(forest)
+            found = {"time": (time.process_time() - start) / fitting, "y_pred": made}
+            if not isinstance(made, np.ndarray):
+                found |= {"y_pred": answers(made, X_test), "nodes": count_nodes(made)}
+            joblib.dump(found, file)
+        return dict(joblib.load(file))
 
-        def log_loss_sums(model: Any) -> float:
-            known = np.isin(y_test, forest.classes_)
-            return float(
-                log_loss(y_test[known], model.predict_proba(X_test[known]), labels=forest.classes_)
-            )
+    def default_call(forest: Any) -> Any:
+        str(result := thinwood.compress(forest, X, y))
+        return result.model
 
-        whole, whole_surprise = error(forest), log_loss_sums(forest) if classifies else np.nan
-        for ratio in missing:
-            budget = max(sum(tree.tree_.node_count for tree in forest.estimators_) // ratio, 3)
-            start = time.process_time()
-            small = thinwood.compress(forest, X, y, max_nodes=budget).model
-            record = {
-                "group": group,
-                "data": name,
-                "ratio": ratio,
-                "time": (time.process_time() - start) / fitting,
-            }
-            for side, model in {"compress": small, **rivals(forest, X, y, budget, seed)}.items():
-                record[side] = (
-                    error(model) - whole if classifies else 100 * (error(model) / whole - 1)
-                )
-            record["log-loss"] = (
-                100 * (log_loss_sums(small) / whole_surprise - 1) if classifies else np.nan
-            )
-            pd.DataFrame([record]).to_csv(files[ratio], index=False)
-    return pd.concat(map(pd.read_csv, files.values()))
+    def compress(forest: Any, **options: Any) -> Any:
+        return thinwood.compress(forest, X, y, **options).model
+
+    def sides(budget: int) -> dict[str, Callable[[Any], Any]]:
+        return {
+            "compress": partial(compress, max_nodes=budget),
+            "imitation": partial(compress, max_nodes=budget, learn_from="model"),
+            "LightGBM": lambda _: tuned_lightgbm(X, y, X_test, classes, budget, seed),
+            "small forest": partial(small_forest, X=X, y=y, budget=budget, seed=seed),
+            "first trees": partial(first_trees, budget=budget),
+        }
+
+    whole, runs = saved("forest", lambda forest: forest), {}
+    for ratio in arguments.ratios:
+        for side, make in sides(max(whole["nodes"] // ratio, 3)).items():
+            if side != "imitation" or ratio == IMITATED_AT:
+                runs[ratio, side] = saved(f"{side}-{ratio}", make)
+    if seed < arguments.default_splits:
+        runs[0, "default"] = saved("default", default_call)
+    about = {"data": name, "kind": KINDS[2 if classes is None else int(len(classes) > 2)]}
+    return [
+        {**about, "ratio": ratio, "side": side, "time": own["time"]}
+        | {"smaller": whole["nodes"] / own.get("nodes", np.nan)}
+        | common.against(own["y_pred"], whole["y_pred"], y_test, classes)
+        for (ratio, side), own in runs.items()
+    ]
+
+
+def table(runs: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    means = runs.pivot_table(["lost", "changed", "log-loss"], by, "side", observed=True)
+    changes = means["changed"].reindex(columns=CHANGES).add_prefix("changed: ")
+    own = runs[runs.side == "compress"].groupby(by, observed=True)
+    medians = own[["log-loss", "time"]].median()
+    return means["lost"].reindex(columns=LOSSES).join([changes, medians])
 
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--ratios", type=int, nargs="+", default=[10, 30, 100, 300, 1000])
+    parser.add_argument("--ratios", type=int, nargs="+", default=[100, 1000])
+    parser.add_argument("--default-splits", type=int, default=1, help="that time a default call")
     parser.add_argument("--cache", type=Path, required=True)
     arguments = parser.parse_args()
     arguments.cache.mkdir(parents=True, exist_ok=True)
-    runs = Parallel(arguments.jobs)(
-        delayed(run)(group, name, path, seed, arguments.ratios, arguments.cache)
+    common.compile_kernels()
+    records = joblib.Parallel(arguments.jobs)(
+        joblib.delayed(run)(group, name, path, seed, arguments)
         for seed in range(arguments.splits)
         for group in ("large", "regression")
         for name, path in common.tables(arguments.data_dir, group).items()
     )
-    means = pd.concat(runs).groupby(["group", "ratio", "data"]).mean()
-    for group in ("large", "regression"):
-        by_ratio = means.loc[group].groupby("ratio")
-        medians = by_ratio[["compress", "log-loss", "time"]].median().add_prefix("median ")
-        print(common.markdown(by_ratio[SIDES].mean().join(medians).dropna(axis=1)), end="\n\n")
-    if 100 in arguments.ratios:
-        print(common.markdown(means.xs(100, level="ratio").droplevel("group")))
+    runs = pd.DataFrame([record for own in records for record in own])
+    runs["kind"] = pd.Categorical(runs["kind"], KINDS)
+    budgets, defaults = runs[runs.ratio > 0], runs[runs.ratio == 0]
+    print(common.markdown(table(budgets, ["kind", "ratio"])), end="\n\n")
+    for ratio, own in budgets.groupby("ratio"):
+        by_data = table(own, ["kind", "data"]).droplevel("kind").dropna(axis=1, how="all")
+        print(f"At {ratio}x:\n\n{common.markdown(by_data)}\n")
+    timed = runs[runs.side.isin(["compress", "imitation", "default"])]
+    print(common.markdown(timed.groupby(["side", "ratio"])["time"].agg(["median", "max"])))
+    if len(defaults):
+        print(f"\n{common.markdown(defaults.groupby('data')[['smaller', 'lost', 'time']].mean())}")
 
 
 if __name__ == "__main__":

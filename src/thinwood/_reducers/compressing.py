@@ -14,6 +14,7 @@ from thinwood._reducers.compressor import boosting
 from thinwood._reducers.compressor.distillation import (
     Answered,
     Given,
+    Recipe,
     distillation_loss,
     joined,
     made_up_rows,
@@ -60,6 +61,7 @@ class Job(NamedTuple):
     container: Container
     decision: Decision
     sizes: Sequence[int]
+    most_polishes: int  # at one size
     seed: int
     n_threads: int
 
@@ -69,16 +71,15 @@ class Lessons(NamedTuple):
 
     rows: Answered
     n_kept: int  # of those rows
-    temperature: float
-    ridge: float
+    recipe: Recipe
     large: SumOfTrees | None  # to start from; or else one is grown on the rows
 
 
-_IMITATING = boosting.Hyperparameters(n_leaves=64, ridge=20, learning_rate=0.3)
+_LEAVES, _LEARNING_RATE = 96, 0.3  # of a large model that is grown on answers
 _MOST_ROUNDS, _FEWEST_ROUNDS, _NODES_A_ROUND = 100, 10, 100
 # On its training rows a booster's probabilities are nearly 0 or 1. Softer ones show its margins.
-_TEMPERATURE = 3.5
-_RIDGE, _SQUARED_RIDGE = 2.0, 10.0  # a row has more curvature without a link
+_FOR_CLASSES = Recipe(n_neighbours=15, temperature=3.5, focus=1, ridge=1.5)
+_FOR_VALUES = _FOR_CLASSES._replace(ridge=5)  # a row has more curvature without a link
 _MORE_ROWS = 3000, 12_000
 _MADE_A_ROW_KEPT = 6
 
@@ -91,18 +92,18 @@ class Compressor:
         self._units = units = Units.of(link, rows.y_true, rows.weight)
         rows = rows._replace(y_true=units.targets(rows.y_true))
         bins, loss = distillation_loss(
-            rows, link, lessons.temperature, job.decision, lessons.n_kept, rng
+            rows, link, lessons.recipe, job.decision, lessons.n_kept, rng
         )
-        columns = mapper.columns(bins)
+        columns, ridge = mapper.columns(bins), lessons.recipe.ridge
         if lessons.large is None:
             n_rounds = np.clip(job.sizes[-1] // _NODES_A_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS)
-            params = _IMITATING._replace(ridge=lessons.ridge)
+            params = boosting.Hyperparameters(_LEAVES, ridge, _LEARNING_RATE)
             large = boosting.boost(columns, loss, params, n_rounds, job.seed, job.n_threads)
         else:
             large = units.to_standard(lessons.large)
         large = large if job.container.shares_trees else large.by_output()
         self._path = PruningPath(
-            columns, loss, lessons.ridge, large, job.sizes, job.seed, job.n_threads
+            columns, loss, ridge, large, job.sizes, job.most_polishes, job.seed, job.n_threads
         )
         self._binned = WeakKeyDictionary[PreparedRows, Array]()  # every size asks for the same
 
@@ -145,12 +146,13 @@ def from_booster(
     """
     n_rows = len(given.target)
     n_more = int(np.clip(n_rows, *_MORE_ROWS))
-    n_made = n_more if given.target.dtype.kind == "f" else _MADE_A_ROW_KEPT * n_more
+    recipe, n_made = _FOR_CLASSES, _MADE_A_ROW_KEPT * n_more
+    if given.target.dtype.kind == "f":
+        recipe, n_made = _FOR_VALUES, n_more
     weight, source = given.weight / given.weight.mean(), np.arange(n_rows)
     rows = Answered(given.bins, answer(given.prepared, given.bins), weight, source)
     made = [
         Answered(bins := mapper.bins(prepared), answer(prepared, bins), weight, source)
-        for prepared, weight, source in made_up_rows(given, n_made, rng)
+        for prepared, weight, source in made_up_rows(given, n_made, recipe.n_neighbours, rng)
     ]
-    ridge = _SQUARED_RIDGE if given.target.dtype.kind == "f" else _RIDGE
-    return Lessons(joined([rows, *made]), n_rows + n_more, _TEMPERATURE, ridge, large)
+    return Lessons(joined([rows, *made]), n_rows + n_more, recipe, large)

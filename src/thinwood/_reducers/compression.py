@@ -31,6 +31,7 @@ class Compression(Reducer):
     name, unit, makes_new_trees = "compress", "nodes", True
     holdout_share = 1 / 3  # a model needs more of the rows than a choice of members does
     span: tuple[float, float]  # the least and the greatest share of the nodes worth trying
+    most_polishes: int  # at one size
 
     def __init__(
         self,
@@ -48,7 +49,9 @@ class Compression(Reducer):
         self.bounds = fewest_nodes, int(self._nodes_up_to[-1])
         self._compressors: dict[bytes, Compressor] = {}  # by the rows that they learn from
         n_threads = effective_n_jobs(data.sample.n_jobs)
-        self._job = Job(container, data.decision, self.sizes(), data.seed, n_threads)
+        self._job = Job(
+            container, data.decision, self.sizes(), self.most_polishes, data.seed, n_threads
+        )
 
     @classmethod
     def check_supported(cls, adapter: Adapter, X: Any, settings: Settings, goal: Goal) -> None:

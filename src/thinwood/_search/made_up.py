@@ -12,7 +12,7 @@ from sklearn.preprocessing import maxabs_scale
 from thinwood._leakage.copies import row_hashes
 from thinwood._utils.arrays import Array, Ints
 
-_NEIGHBOURS, _PARTNERS = 10, 25
+_NEIGHBOURS = 10
 _FEW_VALUES = 50  # a column of no more may hold the codes of categories
 _MOST_SEARCHED = 20_000
 _MOST_COORDINATES = 64
@@ -33,13 +33,15 @@ def near(table: Any, sources: Ints, rng: np.random.Generator) -> Any:
     return _mixed(table, neighbours[which], rng)
 
 
-def between(table: Any, sources: Ints, rng: np.random.Generator) -> Callable[[Ints], Any]:
+def between(
+    table: Any, sources: Ints, n_neighbours: int, rng: np.random.Generator
+) -> Callable[[Ints], Any]:
     """What makes, for some places in `sources`, rows between each source and one neighbour.
 
     These teach a model. Cells come from one row or the other, so that categories and missing values
     stay valid. In half of the rows, continuous columns are interpolated instead.
     """
-    neighbours, which = _neighbours(table, sources, _PARTNERS, rng)
+    neighbours, which = _neighbours(table, sources, n_neighbours, rng)
     partners = neighbours[which, rng.integers(neighbours.shape[1], size=len(which))]
     continuous = {} if sparse.issparse(table) else dict(_continuous(table))
 

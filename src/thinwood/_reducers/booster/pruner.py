@@ -18,6 +18,7 @@ from thinwood._utils.errors import InputError
 
 class BoosterPruner(Compression):
     span = (1 / 300, 0.7)
+    most_polishes = 22  # it has no time to spend on growing, and is mostly cut to sizes that gain
 
     def __init__(self, data: ModelDataset) -> None:
         assert isinstance(data.fitted.adapter, Booster)

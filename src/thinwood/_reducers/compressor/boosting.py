@@ -17,7 +17,7 @@ from thinwood._utils.threads import in_order
 _TREES_A_ROUND = 2
 _MOST_ROUNDS, _PATIENCE = 400, 10
 _ROUNDS_UNTUNED = 25
-_WORTH_A_ROUND = 0.9995  # of the error
+_WORTH_HAVING = 1e-4  # a fall in the error, as a share of that of a constant
 
 
 class Hyperparameters(NamedTuple):
@@ -64,6 +64,8 @@ def tune(
     rows = np.concatenate([np.flatnonzero(own) for own in held])
     y_held, weight_held = y_true[:, rows], weight[rows]
 
+    worth_having = _WORTH_HAVING * np.sum(weight_held * np.square(y_held.T - y_held.mean(axis=1)).T)
+
     def trial(params: Hyperparameters) -> Tuned:
         fits = [_begin(*own, params, seed, 1) for own in zip(trains, losses, strict=True)]
         sums = [np.zeros((len(y_true), bins.shape[1])) for bins in tests]
@@ -75,11 +77,10 @@ def tune(
                 total += new._replace(intercept=0 * new.intercept).raw_prediction(test)
                 parts.append(total + new.intercept[:, None])
             y_pred = predictions(link, np.hstack(parts))
-            if (
-                error := (weight_held * np.square(y_pred - y_held)).sum()
-            ) < _WORTH_A_ROUND * best.error:
+            error = (weight_held * np.square(y_pred - y_held)).sum()
+            if error < best.error - worth_having:
                 best = Tuned(error, params, n_rounds, y_pred)
-            elif n_rounds > 1.2 * best.n_rounds + _PATIENCE:
+            elif n_rounds > 1.1 * best.n_rounds + _PATIENCE:
                 break
         return best
 

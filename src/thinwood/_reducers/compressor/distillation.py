@@ -18,8 +18,7 @@ from thinwood._utils.arrays import Array, Floats, Ints
 
 _BLOCK_ROWS, _BLOCK_CELLS = 16_384, 4_000_000
 _MOST_CELLS = 40_000_000
-_OWN_SCALE = 0.3  # the weight of the term that keeps probabilities true
-_BETA = 0.5
+_OWN_SCALE = 0.1  # the weight of the term that keeps probabilities true
 _SCALINGS = 30  # bring the chances' sum near the count wanted, though none may pass 1
 
 
@@ -28,6 +27,15 @@ class Answered(NamedTuple):
     y_true: Floats  # (rows, outputs): a probability for every class, or a value
     weight: Floats
     source: Ints  # the row given that each one is, or was made from
+
+
+class Recipe(NamedTuple):
+    """How a kind of teacher is best imitated."""
+
+    n_neighbours: int  # among which a made-up row's source finds its partner
+    temperature: float
+    focus: float  # 0 if the weights make up in full for thinning, and 1 if not at all
+    ridge: float
 
 
 class Given(NamedTuple):
@@ -45,7 +53,7 @@ def joined(parts: Sequence[Answered]) -> Answered:
 
 
 def made_up_rows(
-    given: Given, n_made: int, rng: np.random.Generator
+    given: Given, n_made: int, n_neighbours: int, rng: np.random.Generator
 ) -> Iterator[tuple[Any, Floats, Ints]]:
     """Blocks of rows, with their weights and sources; none if the table's cells cannot be mixed.
 
@@ -64,7 +72,7 @@ def made_up_rows(
     chances = np.cumsum(weight * rarity)
     source = chances.searchsorted((np.arange(n_made) + 0.5) * chances[-1] / n_made)
     made_weight = 1 / rarity[source] / np.mean(1 / rarity[source])
-    make = between(prepared, source, rng)
+    make = between(prepared, source, n_neighbours, rng)
     for block in np.array_split(
         np.arange(n_made), 1 + n_made // min(_BLOCK_ROWS, _BLOCK_CELLS // n_cells + 1)
     ):
@@ -79,14 +87,14 @@ def as_targets(link: Link, y_true: Floats) -> Floats:
 def distillation_loss(
     rows: Answered,
     link: Link,
-    temperature: float,
+    recipe: Recipe,
     decision: Decision,
     n_kept: int,
     rng: np.random.Generator,
 ) -> tuple[Array, Loss]:
     """The bins of about `n_kept` of the rows, and the loss on those.
 
-    For classes it has a second term, at a `temperature` about the decision's threshold (Hinton et
+    For classes it has a second term, at a temperature about the decision's threshold (Hinton et
     al., 2015). Rows near that threshold are all kept, and the others thinned.
     """
     if link not in ("logistic", "softmax"):
@@ -99,13 +107,13 @@ def distillation_loss(
     logits = np.log(rows.y_true + 1e-30) - offset
     chance = _chances(logits, n_kept, rng)
     kept = rng.random(len(chance)) < chance
-    powers = np.exp((logits - logits.max(axis=1, keepdims=True))[kept] / temperature)
+    powers = np.exp((logits - logits.max(axis=1, keepdims=True))[kept] / recipe.temperature)
     tempered = as_targets(link, powers / powers.sum(axis=1, keepdims=True))
-    weight, focused = (rows.weight[kept] / chance[kept] ** power for power in (1, _BETA))
+    weight, focused = (rows.weight[kept] / chance[kept] ** power for power in (1, 1 - recipe.focus))
     offset = np.diff(offset) if link == "logistic" else offset
     terms = [
         Term(as_targets(link, rows.y_true[kept]), _OWN_SCALE * weight / weight.mean()),
-        Term(tempered, focused / focused.mean(), temperature, offset[:, None]),
+        Term(tempered, focused / focused.mean(), recipe.temperature, offset[:, None]),
     ]
     return rows.bins.compress(kept, axis=1), Loss(link, terms)
 

@@ -12,11 +12,11 @@ from thinwood._reducers.compressor.tree import SumOfTrees
 from thinwood._utils.progress import track
 
 _FIRST_ALPHA = 1e-7  # for each row
-_RISE, _QUICK_RISE, _FALL = 1.15, 2.0, 1.3  # of `ccp_alpha`
+_RISE, _QUICK_RISE, _FALL = 1.2, 2.0, 1.3  # of `ccp_alpha`
 _STALLED = 0.05  # of the excess nodes, in one sweep
 _SLACK = 0.1  # of the size, by which polishing may stray from it
-# Polishing gains most where the budget is tight, and costs least there.
-_MOST_POLISHES, _POLISHES_AT_ONE_NODE = 4, 120
+# Larger models gain less from polishing and cost more, and smaller ones soon settle.
+_SIZE_MOST_POLISHED = 600
 _LAST_SWEEPS = 2
 
 
@@ -35,10 +35,12 @@ class PruningPath:
         ridge: float,
         large: SumOfTrees,
         sizes: Sequence[int],
+        most_polishes: int,
         seed: int,
         n_threads: int,
     ) -> None:
         self._problem, self._seed, self._n_threads = (columns, loss, ridge), seed, n_threads
+        self._most_polishes = most_polishes
         self._large = _Stop(large, _FIRST_ALPHA * loss.total_weight)
         self._n_large = Backfitting(*self._problem, large, np.random.default_rng(seed)).n_nodes
         self._sizes = sorted((size for size in sizes if size < self._n_large), reverse=True)
@@ -60,7 +62,8 @@ class PruningPath:
         rng = np.random.default_rng([self._seed, size])
         fit = Backfitting(*self._problem, stop.model, rng, self._n_threads)
         ccp_alpha = _cut_to(fit, size, stop.ccp_alpha)
-        n_polishes = min(int(_POLISHES_AT_ONE_NODE / size**0.5), _MOST_POLISHES)
+        ratio = _SIZE_MOST_POLISHED / size
+        n_polishes = round(self._most_polishes * min(ratio, ratio**-0.5))
         slack = int(_SLACK * size) + 2
         for polish in range(n_polishes, 0, -1):
             if polish == 1:

@@ -146,22 +146,24 @@ def _gather(
     cells: Array,
 ) -> None:
     """What each of a node's rows adds to a histogram. `base` is the node's new value."""
-    for output in range(len(base)):
-        above = np.float32(base[output])
-        if child < 0:
-            for at in range(len(rows)):
-                h = residuals[rows[at], output, 1]
-                g = residuals[rows[at], output, 0] - h * above
-                cells[at, output, _LEFT], cells[at, output, _RIGHT] = g, g
-                cells[at, output, _HESSIAN], cells[at, output, _GAIN] = h, 0
-            continue
-        firsts, seconds = ends[child], ends[child + 1]
-        first, second = value[child, output], value[child + 1, output]
+    if child < 0:
         for at in range(len(rows)):
             row = rows[at]
+            for output in range(len(base)):
+                h = residuals[row, output, 1]
+                g = residuals[row, output, 0] - h * base[output]
+                cells[at, output, _LEFT], cells[at, output, _RIGHT] = g, g
+                cells[at, output, _HESSIAN], cells[at, output, _GAIN] = h, 0
+        return
+    firsts, seconds = ends[child], ends[child + 1]
+    for at in range(len(rows)):
+        row = rows[at]
+        first, second = firsts[row], seconds[row]
+        for output in range(len(base)):
             h = residuals[row, output, 1]
-            g = residuals[row, output, 0] - h * above
-            a, b = value[firsts[row], output] - first, value[seconds[row], output] - second
+            g = residuals[row, output, 0] - h * base[output]
+            a = value[first, output] - value[child, output]
+            b = value[second, output] - value[child + 1, output]
             cells[at, output, _LEFT], cells[at, output, _RIGHT] = g - h * a, g - h * b
             cells[at, output, _HESSIAN] = h
             cells[at, output, _GAIN] = (a - b) * (2 * g - h * (a + b))

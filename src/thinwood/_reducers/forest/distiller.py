@@ -29,6 +29,7 @@ _PASS_WEIGHTS = "Caution: the model was fitted with sample weights. Pass them he
 
 class ForestDistiller(Compression):
     span = (1 / 3000, 1 / 5)
+    most_polishes = 12
 
     def __init__(self, data: ModelDataset) -> None:
         assert isinstance(data.fitted.adapter, BaggedAdapter)

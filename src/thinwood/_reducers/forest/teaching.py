@@ -13,6 +13,7 @@ from thinwood._reducers.compressor import boosting
 from thinwood._reducers.compressor.distillation import (
     Answered,
     Given,
+    Recipe,
     as_targets,
     joined,
     made_up_rows,
@@ -26,10 +27,9 @@ from thinwood._utils.splits import N_FOLDS, assign_folds
 from thinwood._utils.threads import in_order
 
 # A forest's probabilities are too near a half. Sharper ones put the effort into its decisions.
-_TEMPERATURE = 0.5
-_RIDGE = 15.0
+_RECIPE = Recipe(n_neighbours=60, temperature=0.4, focus=0.5, ridge=35)
 _MADE_A_ROW, _FEWEST_MADE, _MOST_MADE = 25, 15_000, 150_000
-_SHARE_KEPT = 0.4
+_SHARE_KEPT = 0.45
 
 _MADE_BESIDE_LABELS = 20_000
 _MOST_WORTH = 10  # of those together, as a multiple of the labelled rows
@@ -47,7 +47,7 @@ def from_model(answer: Answer, mapper: BinMapper, given: Given, seen: bool, job:
     if not seen:
         parts.append(_own_rows(given, answer(given.prepared)))
         n_kept += len(given.target)
-    return Lessons(joined(parts), n_kept, _TEMPERATURE, _RIDGE, large=None)
+    return Lessons(joined(parts), n_kept, _RECIPE, large=None)
 
 
 def from_labels(
@@ -109,5 +109,7 @@ def _answered(
     def one(block: tuple[Any, Floats, Ints]) -> Answered:
         return Answered(mapper.bins(block[0]), answer(block[0]), *block[1:])
 
-    blocks = list(made_up_rows(given, n_made, np.random.default_rng(job.seed)))
+    blocks = list(
+        made_up_rows(given, n_made, _RECIPE.n_neighbours, np.random.default_rng(job.seed))
+    )
     return list(track(in_order(one, blocks, job.n_threads), "Asking the forest", len(blocks)))
