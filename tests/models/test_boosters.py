@@ -23,7 +23,6 @@ from booster_zoo import (
 )
 from thinwood._io.formats.pickles import JOBLIB
 from thinwood._leakage.overlap import identify_rows
-from thinwood._models.booster import Cut
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
 from thinwood._models.verify import predictions_of
@@ -83,11 +82,13 @@ def test_cut_trees_with_new_leaves(kind, share):
             is_split[node] = stops_at[node] == node and rng.random() < 0.8
             if not is_split[node]:
                 stops_at[[tree.left[node], tree.right[node]]] = stops_at[node]
-        cuts.append(Cut(int(index), is_split, value))
+        whole = tree._replace(value=value, source=booster.sources_of(tree))
+        cuts.append(whole.top(is_split))
         raw[:, tree.column] += value[stops_at[leaves[index]]]
     small = booster.rebuild_from(cuts, constant)
     np.testing.assert_allclose(predictions_of(small, table), booster.link(raw), atol=2e-5)
-    assert count_nodes(small) == booster.nodes_after(cuts)
+    n_rounds = np.bincount([cut.column for cut in cuts]).max(initial=1)
+    assert count_nodes(small) == n_rounds * len(constant) + sum(len(c.left) - 1 for c in cuts)
 
 
 @every_kind

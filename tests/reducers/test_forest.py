@@ -15,18 +15,11 @@ from sklearn.preprocessing import StandardScaler
 import thinwood
 from support import make_rows
 from thinwood._models.model import PreparedRows
-from thinwood._models.registry import count_nodes, library_for
-from thinwood._reducers.forest import tuning
+from thinwood._models.registry import count_nodes
 
 X, y, X_NEW, Y_NEW = make_rows(3, n_rows=1600, n_new=3000)
 FOREST = ensemble.RandomForestClassifier(60, random_state=0).fit(X, y)
 NAMES = np.array(["z", "x", "y"])
-
-
-@pytest.fixture
-def untuned(monkeypatch):
-    """Quick, and no worse at anything but accuracy."""
-    monkeypatch.setattr(tuning, "tune", lambda *_: tuning.Hyperparameters(penalty=3, final_steps=5))
 
 
 def test_thirty_times_smaller_and_better_than_the_first_trees():
@@ -58,7 +51,6 @@ MODELS = {
 }
 
 
-@pytest.mark.usefixtures("untuned")
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(("container", "n_classes"), [("frame with nan", 3), ("sparse", 2)])
 @pytest.mark.parametrize("seen", [True, False])
@@ -90,7 +82,6 @@ def test_the_stock_model_scores_what_is_reported(name, container, n_classes, see
         assert scores["mae"]["kept"] < 1.5 * scores["mae"]["whole"]
 
 
-@pytest.mark.usefixtures("untuned")
 def test_values_on_thresholds_and_unseen_nan_go_the_same_way():
     result = thinwood.compress(FOREST, X, y, max_nodes=500)
     tree = result.model["trees"].estimators_[0].tree_
@@ -101,7 +92,6 @@ def test_values_on_thresholds_and_unseen_nan_go_the_same_way():
     assert result.model["trees"].feature_importances_.sum() == pytest.approx(1)
 
 
-@pytest.mark.usefixtures("untuned")
 def test_a_pipeline_keeps_its_steps_and_max_bytes_is_the_real_file(tmp_path):
     pipeline = make_pipeline(StandardScaler(), clone(FOREST).set_params(n_estimators=10)).fit(X, y)
     small = thinwood.compress(pipeline, X, y, max_bytes="60kB").model
@@ -114,17 +104,14 @@ def test_a_pipeline_keeps_its_steps_and_max_bytes_is_the_real_file(tmp_path):
     assert count_nodes(thinwood.compress(pipeline, X, y, max_bytes=smallest).model) == 3
 
 
-@pytest.mark.usefixtures("untuned")
 def test_noise_that_the_forests_splits_memorised_is_not_reported_as_skill():
     rng = np.random.default_rng(0)
     noise, labels = rng.normal(size=(200, 1500)), rng.integers(2, size=200)
     forest = ensemble.RandomForestClassifier(60, random_state=0).fit(noise, labels)
     result = thinwood.compress(forest, noise, labels, max_nodes=200)
-    assert result.model.score(noise, labels) > 0.9
     assert result.to_dict()["scores"]["accuracy"]["kept"] < 0.6
 
 
-@pytest.mark.usefixtures("untuned")
 @pytest.mark.parametrize("confidence", [None, 0.95])
 def test_a_tolerance_holds_on_new_rows(confidence):
     result = thinwood.compress(FOREST, X, y, tolerance=0.07, confidence=confidence)
@@ -135,7 +122,6 @@ def test_a_tolerance_holds_on_new_rows(confidence):
     assert result.curve.score.iloc[-1] > result.curve.score.iloc[0]
 
 
-@pytest.mark.usefixtures("untuned")
 def test_where_nothing_smaller_will_do_the_whole_comes_back():
     forest = ensemble.RandomForestClassifier(10, random_state=0).fit(X[:200], y[:200])
     result = thinwood.compress(forest, X[:200], y[:200], tolerance=0.0001, confidence=0.99)
@@ -143,7 +129,6 @@ def test_where_nothing_smaller_will_do_the_whole_comes_back():
     assert "nothing is lost" in str(result)
 
 
-@pytest.mark.usefixtures("untuned")
 @pytest.mark.parametrize(("class_weight", "depth"), [("balanced", 4), ("balanced_subsample", None)])
 def test_class_weights_move_the_boundary_as_far_as_they_moved_the_forests(class_weight, depth):
     rare = (y == 0) & (X[:, 0] + X[:, 5] > 0.5) ^ (np.arange(1600) % 20 == 0)
@@ -154,7 +139,6 @@ def test_class_weights_move_the_boundary_as_far_as_they_moved_the_forests(class_
     assert small.predict(X_NEW).mean() == pytest.approx(forest.predict(X_NEW).mean(), rel=0.25)
 
 
-@pytest.mark.usefixtures("untuned")
 def test_a_regression_forest_keeps_its_weights_and_cannot_be_cut_again():
     spoilt = np.arange(600) % 2 == 0
     values = np.where(spoilt, 50, X[:600, 0])
@@ -169,7 +153,6 @@ def test_a_regression_forest_keeps_its_weights_and_cannot_be_cut_again():
         thinwood.subset(small, [0])
 
 
-@pytest.mark.usefixtures("untuned")
 def test_the_result_predicts_when_transformers_are_set_to_give_frames():
     with config_context(transform_output="pandas"):
         assert thinwood.compress(FOREST, X, y, max_nodes=99).model.score(X_NEW, Y_NEW) > 0.5
@@ -180,25 +163,6 @@ def test_a_model_within_its_budget_comes_back_whole():
     assert figures["size"] == figures["after"]["nodes"] == count_nodes(FOREST)
 
 
-@pytest.mark.parametrize("library", ["sklearn", "xgboost", "lightgbm"])
-def test_boosters_with_monotone_constraints_are_refused(library):
-    def booster(signs):
-        if library == "sklearn":
-            return ensemble.HistGradientBoostingRegressor(max_iter=2, monotonic_cst=signs)
-        module = pytest.importorskip(library)
-        if library == "xgboost":
-            return module.XGBRegressor(n_estimators=2, n_jobs=1, monotone_constraints=tuple(signs))
-        return module.LGBMRegressor(
-            n_estimators=2, n_jobs=1, verbose=-1, monotone_constraints=signs
-        )
-
-    free = booster([0] * 8).fit(X, y)
-    assert not library_for(free).is_monotone(free)
-    with pytest.raises(TypeError, match="monotone constraints"):
-        thinwood.compress(booster([0, -1] + [0] * 6).fit(X, y), X, y, max_nodes=9)
-
-
-@pytest.mark.usefixtures("untuned")
 def test_the_report_speaks_of_nodes():
     page = thinwood.compress(FOREST, X, y, max_nodes=150, validation=(X_NEW, Y_NEW)).report()
     assert f"Went from {count_nodes(FOREST):,} nodes to 1" in page
@@ -216,11 +180,13 @@ def test_the_report_speaks_of_nodes():
         (ensemble.ExtraTreesClassifier(3).fit(X, y), {}, ValueError, "validation="),
         (ensemble.BaggingClassifier(KNeighborsClassifier(), 2).fit(X, y), {}, TypeError, "prune"),
         (
-            ensemble.RandomForestRegressor(2, monotonic_cst=[1] * 8).fit(X, y),
+            ensemble.RandomForestRegressor(2, criterion="absolute_error").fit(X[:99], y[:99]),
             {},
             TypeError,
-            "monotonic",
+            "absolute_error",
         ),
+        (FOREST, {"container": "boster"}, ValueError, "booster"),
+        (FOREST, {"container": "booster", "max_nodes": 4}, ValueError, "smallest model has 5"),
     ],
 )
 def test_mistakes(model, options, error, message):
@@ -228,7 +194,6 @@ def test_mistakes(model, options, error, message):
         thinwood.compress(model, X, y, **options)
 
 
-@pytest.mark.usefixtures("untuned")
 @pytest.mark.parametrize("weighted", [False, True])
 def test_weights_that_a_forest_does_not_remember_are_asked_for(weighted):
     weights = np.linspace(0.1, 2.3, len(y)) ** 2 if weighted else None

@@ -8,15 +8,20 @@ from typer import Option
 from thinwood._cli import options
 from thinwood._cli.table_options import reads_tables
 from thinwood._io.dialect import Dialect
+from thinwood._utils.errors import InputError
 
 
 @reads_tables
 def compress(
     dialect: Dialect,
     data: options.Data,
-    model: Annotated[Path, Option(metavar="FILE", help=options.MODEL_HELP)],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=options.OUTPUT_HELP)],
     target: options.OptionalTarget = None,
+    model: Annotated[Path | None, Option(metavar="FILE", help=options.MODEL_HELP)] = None,
+    pool: Annotated[
+        str | None, Option(metavar="KIND", help="Train a pool in place of --model: forest.")
+    ] = None,
+    pool_size: options.PoolSize = 256,
     max_nodes: Annotated[
         int | None, Option(metavar="N", help="A limit on the splits and leaves of all trees.")
     ] = None,
@@ -31,6 +36,11 @@ def compress(
     learn_from: Annotated[
         str, Option(metavar="KIND", help="auto, model to imitate the original, or labels.")
     ] = "auto",
+    container: Annotated[
+        str,
+        Option(metavar="KIND", help="auto, or booster for a class that SHAP and others accept."),
+    ] = "auto",
+    task: options.Task = "auto",
     rows: options.Rows = "auto",
     validation: options.Validation = None,
     weights: options.Weights = None,
@@ -44,6 +54,8 @@ def compress(
 
     With no budget, it finds the smallest model that is within the tolerance.
     """
+    if pool not in (None, "forest"):
+        raise InputError(f"--pool is {pool!r}, but compress takes only --pool forest.")
     flags = dict(locals())
     from thinwood._api.compress import compress_with
     from thinwood._cli.shrinking import shrink

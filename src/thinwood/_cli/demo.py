@@ -8,10 +8,11 @@ from thinwood._cli import options
 from thinwood._cli.console import print_json
 
 _TREES, _KEPT, _ARBITRARY_SUBSETS = 300, 40, 20
+_SMALLER = 100
 
 
 def demo(as_json: options.Json = False) -> None:
-    """Prune a forest on scikit-learn's handwritten digits, and test it on held-out rows."""
+    """Prune and compress a forest on handwritten digits, and test both on held-out rows."""
     import numpy as np
     from sklearn.datasets import load_digits
     from sklearn.ensemble import RandomForestClassifier
@@ -20,6 +21,7 @@ def demo(as_json: options.Json = False) -> None:
 
     import thinwood
     from thinwood._io.formats.pickles import JOBLIB
+    from thinwood._models.registry import count_nodes
     from thinwood._report import text, wording
     from thinwood._utils.units import byte_size, duration, median_seconds
 
@@ -27,14 +29,18 @@ def demo(as_json: options.Json = False) -> None:
     X, X_test, y, y_test = train_test_split(X, y, test_size=1 / 3, stratify=y, random_state=0)
     forest = RandomForestClassifier(_TREES, random_state=0).fit(X, y)
     pruned = thinwood.prune(forest, X, y, size=_KEPT).model
+    budget = count_nodes(forest) // _SMALLER
+    compressed = thinwood.compress(forest, X, y, max_nodes=budget, n_jobs=-1).model
 
     rng = np.random.default_rng(0)
     draws = [rng.choice(_TREES, _KEPT, replace=False) for _ in range(_ARBITRARY_SUBSETS)]
     arbitrary = [thinwood.subset(forest, members) for members in draws]
     sides = {"whole": [forest], "pruned": [pruned], "arbitrary": arbitrary}
+    sides["compressed"] = [compressed]
     figures = {
         side: {
-            "members": len(models[0].estimators_),
+            "members": len((compressed[0] if side == "compressed" else models[0]).estimators_),
+            "nodes": round(np.mean([count_nodes(model) for model in models])),
             "bytes": round(np.mean([JOBLIB.size(model) or 0 for model in models])),
             "predict_seconds": median_seconds(partial(models[0].predict, X_test)),
             "accuracy": np.mean([model.score(X_test, y_test) for model in models]),
@@ -48,17 +54,20 @@ def demo(as_json: options.Json = False) -> None:
 
     lines: list[tuple[str, str, Callable[[Any], str]]] = [
         ("members", "members", str),
+        ("nodes", "nodes", "{:,}".format),
         ("bytes", "bytes", byte_size),
         ("prediction time", "predict_seconds", duration),
         ("test accuracy", "accuracy", wording.score),
         ("test log-loss", "log_loss", wording.score),
     ]
     cells = [[label, *(show(side[key]) for side in figures.values())] for label, key, show in lines]
-    print(f"A random forest on handwritten digits, pruned on its own {len(y):,} training rows:\n")
+    print(
+        f"A random forest on handwritten digits, made smaller on its own {len(y):,} training rows:\n"
+    )
     print(text.table([["", *figures], *cells]))
     print(
         f"\nTimes and scores are for {len(y_test)} held-out rows; one row is "
         f"{1 / len(y_test):.4f} of accuracy.\n"
-        f"'arbitrary' is the mean of {_ARBITRARY_SUBSETS} random subsets of the same size.\n"
-        "On your own model:  thinwood prune DATA.csv --target COL --model FILE -o small.joblib"
+        f"'arbitrary' is the mean of {_ARBITRARY_SUBSETS} random subsets of the pruned size.\n"
+        "On your own model:  thinwood compress DATA.csv --target COL --model FILE -o small.joblib"
     )

@@ -85,6 +85,9 @@ Groups = Annotated[
     str | None, Option(metavar="COL", help="A column of groups that are never split.")
 ]
 Report = Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML report.")]
+Task = Annotated[
+    str, Option(metavar="KIND", help="What --pool learns: auto, classification or regression.")
+]
 PoolSize = Annotated[int, Option(metavar="N", min=1, help="Members that --pool trains.")]
 Out = Annotated[
     Path, Option(metavar="DIR", help="The folder for results. Name it again to resume.")

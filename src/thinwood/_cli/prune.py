@@ -41,9 +41,7 @@ def prune(
         str | None, Option(metavar="TIME", help="A limit on one call to predict, such as 2ms.")
     ] = None,
     batch_size: Annotated[int, Option(metavar="N", min=1, help="The rows in that call.")] = 1,
-    task: Annotated[
-        str, Option(metavar="KIND", help="What --pool learns: auto, classification or regression.")
-    ] = "auto",
+    task: options.Task = "auto",
     rows: options.Rows = "auto",
     validation: options.Validation = None,
     weights: options.Weights = None,
@@ -58,10 +56,6 @@ def prune(
 
     With no size or budget, it keeps the fewest that are within the tolerance.
     """
-    if (model is None) == (pool is None):
-        raise InputError(
-            "One model is needed. Pass either --model FILE, or --pool forest to train one."
-        )
     if pool is not None and scheduler is not None:
         raise InputError(
             "--pool trains on all rows in one process. With --scheduler, pass --model."

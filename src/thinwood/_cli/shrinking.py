@@ -36,6 +36,9 @@ def shrink(
     segments: str | None,
     output: Path,
     model: Path | None,
+    pool: str | None,
+    pool_size: int,
+    task: str,
     validation: Path | None,
     weights: str | None,
     groups: str | None,
@@ -45,14 +48,15 @@ def shrink(
     as_json: bool,
     method: str = "auto",
     size: str | None = None,
-    pool: str = "",
-    pool_size: int = 0,
-    task: str = "auto",
     scheduler: str | None = None,
     **keywords: Any,
 ) -> None:
     """Takes a command's flags. `keywords` are those that `Settings` has by the same name."""
     # Mistakes that can be found at once are, before any training.
+    if (model is None) == (pool is None):
+        raise InputError(
+            "One model is needed. Pass either --model FILE, or --pool forest to train one."
+        )
     check_outputs([output, report], [data, model, validation])
     named = options.parse_list(segments)
     tables = Tables(dialect, notify, target, weights, groups, scheduler is not None, named)
@@ -64,7 +68,8 @@ def shrink(
         n_jobs=check_jobs(jobs),
         **keywords,
     )
-    if model is not None:
+    if pool is None:
+        assert model is not None
         ensemble = FittedModel(load_model(model, notify)).given
         given = tables.for_model(ensemble, data)
     else:

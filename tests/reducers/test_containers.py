@@ -1,0 +1,167 @@
+"""Results in other tools, and the properties that a result must keep exactly."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn import ensemble
+
+import thinwood
+from support import make_rows
+from thinwood._models.model import FittedModel
+from thinwood._models.registry import count_nodes
+from thinwood._models.verify import predictions_of
+
+X, Y, X_NEW, Y_NEW = make_rows(3, n_rows=800, n_new=500)
+TARGETS = {"two": (Y == 0).astype(int), "three": Y, "values": X[:, 0] * X[:, 1] + X[:, 2]}
+every_task = pytest.mark.parametrize("task", TARGETS)
+
+
+def with_gaps(rows):
+    return np.where(np.random.default_rng(0).random(rows.shape) < 0.05, np.nan, rows)
+
+
+@cache
+def as_booster(task):
+    kind = ensemble.RandomForestRegressor if task == "values" else ensemble.RandomForestClassifier
+    forest = kind(20, random_state=0).fit(with_gaps(X), TARGETS[task])
+    options = {"max_nodes": 200, "container": "booster"}
+    return thinwood.compress(forest, with_gaps(X), TARGETS[task], **options)
+
+
+def hard_rows(model):
+    """With gaps, and on and beside the thresholds."""
+    nodes = np.concatenate([tree.nodes for trees in model._predictors for tree in trees])
+    edges = nodes["num_threshold"][(nodes["is_leaf"] == 0) & np.isfinite(nodes["num_threshold"])]
+    beside = [np.nextafter(edges, side) for side in (-np.inf, np.inf)]
+    return np.vstack([with_gaps(X_NEW), np.tile(np.concatenate([edges, *beside])[:, None], 8)])
+
+
+def raw_prediction(model, rows):
+    return getattr(model, "decision_function", model.predict)(rows)
+
+
+@every_task
+def test_a_booster_is_stock_within_its_budget_and_the_model_that_was_scored(task):
+    result = as_booster(task)
+    small, rows = result.model, hard_rows(result.model)
+    kind = "Regressor" if task == "values" else "Classifier"
+    assert type(small) is getattr(ensemble, f"HistGradientBoosting{kind}")
+    assert 180 < sum(len(tree.nodes) for trees in small._predictors for tree in trees) <= 200
+    scored = result._found.candidate.predict(result._data.fitted.prepared_rows(rows))
+    np.testing.assert_allclose(predictions_of(small, rows), scored, atol=1e-12)
+
+
+def test_a_booster_keeps_labels_and_names_and_refuses_sparse_rows():
+    frame, labels = pd.DataFrame(X).add_prefix("x"), np.array(["z", "x", "y"])[Y]
+    forest = ensemble.RandomForestClassifier(10, random_state=0).fit(frame, labels)
+    small = thinwood.compress(forest, frame, labels, max_nodes=150, container="booster").model
+    assert list(small.feature_names_in_) == list(frame)
+    assert small.score(frame, labels) > 0.75
+    rows = sparse.csr_matrix(X)
+    with pytest.raises(TypeError, match="no sparse rows"):
+        thinwood.compress(forest.fit(rows, Y), rows, Y, max_nodes=150, container="booster")
+
+
+@every_task
+def test_shap_values_add_up(task):
+    shap, small = pytest.importorskip("shap"), as_booster(task).model
+    explainer, rows = shap.TreeExplainer(small), with_gaps(X_NEW)
+    total = explainer.shap_values(rows).sum(axis=1) + explainer.expected_value
+    np.testing.assert_allclose(total, raw_prediction(small, rows), atol=1e-6)
+
+
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm", "exact"])
+def test_shap_values_of_a_compressed_booster_add_up(library):
+    shap, y = pytest.importorskip("shap"), TARGETS["values"]
+    model = ensemble.GradientBoostingRegressor(n_estimators=20, random_state=0)
+    if library == "xgboost":
+        model = pytest.importorskip(library).XGBRegressor(n_estimators=20, n_jobs=1)
+    if library == "lightgbm":
+        model = pytest.importorskip(library).LGBMRegressor(n_estimators=20, n_jobs=1, verbose=-1)
+    small = thinwood.compress(model.fit(X, y), X, max_nodes=100).model
+    explainer = shap.TreeExplainer(small)
+    values = explainer.shap_values(X_NEW)
+    total = values.sum(axis=1) + explainer.expected_value
+    np.testing.assert_allclose(total, small.predict(X_NEW), atol=1e-4)
+    assert np.abs(values).mean(axis=0).argmax() < 3
+    assert small.feature_importances_.argmax() < 3
+
+
+@every_task
+def test_treelite_agrees(task):
+    treelite, small = pytest.importorskip("treelite"), as_booster(task).model
+    rows = hard_rows(small)
+    theirs = treelite.gtil.predict(treelite.sklearn.import_model(small), rows)[:, 0]
+    np.testing.assert_allclose(
+        theirs, predictions_of(small, rows)[:, -theirs.shape[1] :], atol=1e-9
+    )
+
+
+@every_task
+def test_skl2onnx_agrees(task):
+    skl2onnx, runtime = pytest.importorskip("skl2onnx"), pytest.importorskip("onnxruntime")
+    small = as_booster(task).model
+    rows, options = hard_rows(small).astype(np.float32), {"zipmap": False}
+    graph = skl2onnx.to_onnx(small, rows[:1], options=None if task == "values" else options)
+    theirs = runtime.InferenceSession(graph.SerializeToString()).run(None, {"X": rows})[-1]
+    np.testing.assert_allclose(theirs, predictions_of(small, rows), atol=1e-5)
+
+
+SIGNS = [1, -1, 0, 0, 0, 0, 0, 0]
+
+
+def constrained(kind):
+    if kind == "xgboost":
+        make = pytest.importorskip(kind).XGBRegressor
+        return make(n_estimators=30, n_jobs=1, monotone_constraints=tuple(SIGNS))
+    if kind == "lightgbm":
+        make = pytest.importorskip(kind).LGBMClassifier
+        return make(n_estimators=30, n_jobs=1, verbose=-1, monotone_constraints=SIGNS)
+    if kind == "histogram":
+        return ensemble.HistGradientBoostingRegressor(max_iter=30, monotonic_cst=SIGNS)
+    return getattr(ensemble, f"RandomForest{kind}")(20, monotonic_cst=SIGNS, random_state=0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("xgboost", {}),
+        ("lightgbm", {}),
+        ("histogram", {}),
+        ("Regressor", {}),
+        ("Classifier", {"container": "booster"}),
+        ("Classifier", {"learn_from": "model"}),
+    ],
+)
+def test_monotone_constraints_hold_against_labels_that_break_them(kind, options):
+    model = constrained(kind)
+    values = X[:, 0] + np.sin(4 * X[:, 0]) - X[:, 1] * (1 + X[:, 2]) + X[:, 3]
+    y = values > 0 if hasattr(model, "predict_proba") else values
+    result = thinwood.compress(model.fit(X, y), X, y, max_nodes=250, **options)
+    for feature, sign in enumerate(SIGNS[:2]):
+        rows = np.repeat(X_NEW[:100], 80, axis=0)
+        rows[:, feature] = np.tile(np.linspace(-4, 4, 80), 100)
+        steps = sign * np.diff(predictions_of(result.model, rows)[:, -1].reshape(100, 80))
+        assert steps.min() >= 0 < steps.max()
+    assert result.model.score(X, y) > model.score(X, y) - 0.1
+    if kind == "Regressor":
+        assert result.to_dict()["learn_from"] == "labels"
+
+
+@pytest.mark.parametrize("learn_from", ["labels", "model"])
+def test_a_poisson_forest_stays_positive_and_keeps_its_total(learn_from):
+    rates, new_rates = (np.exp(rows[:, 0] - 1) for rows in (X, X_NEW))
+    counts = np.random.default_rng(0).poisson(rates)
+    forest = ensemble.RandomForestRegressor(30, criterion="poisson", min_samples_leaf=5)
+    forest.set_params(random_state=0).fit(X, counts)
+    result = thinwood.compress(forest, X, counts, max_nodes=100, learn_from=learn_from)
+    small = result.model
+    assert FittedModel(small).adapter.loss == "poisson"
+    assert count_nodes(small) <= 100
+    assert small.predict(10 * X_NEW).min() > 0
+    assert small.predict(X).mean() == pytest.approx(counts.mean(), rel=0.1)
+    assert small.score(X_NEW, new_rates) > 0.6
+    assert "Poisson loss" in str(result)
