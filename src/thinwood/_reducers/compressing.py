@@ -78,9 +78,9 @@ class Lessons(NamedTuple):
 _LEAVES, _LEARNING_RATE = 96, 0.3  # of a large model that is grown on answers
 _MOST_ROUNDS, _FEWEST_ROUNDS, _NODES_A_ROUND = 100, 10, 100
 # On its training rows a booster's probabilities are nearly 0 or 1. Softer ones show its margins.
-_FOR_CLASSES = Recipe(n_neighbours=15, temperature=3.5, focus=1, ridge=1.5)
-_FOR_VALUES = _FOR_CLASSES._replace(ridge=5)  # a row has more curvature without a link
-_MORE_ROWS = 3000, 12_000
+FOR_BOOSTERS = Recipe(n_neighbours=15, most_added=12_000, temperature=2, focus=0.6, ridge=2)
+_RIDGE_FOR_VALUES = 5  # a row has more curvature without a link
+_FEWEST_ADDED = 3000
 _MADE_A_ROW_KEPT = 6
 
 
@@ -139,16 +139,17 @@ def from_booster(
     large: SumOfTrees,
     given: Given,
     rng: np.random.Generator,
+    recipe: Recipe = FOR_BOOSTERS,
 ) -> Lessons:
     """Where the teacher is a booster: the user's own, or one that was grown on the labels.
 
     `answer` is given rows and their bins.
     """
     n_rows = len(given.target)
-    n_more = int(np.clip(n_rows, *_MORE_ROWS))
-    recipe, n_made = _FOR_CLASSES, _MADE_A_ROW_KEPT * n_more
+    n_more = int(np.clip(n_rows, _FEWEST_ADDED, recipe.most_added))
+    n_made = _MADE_A_ROW_KEPT * n_more
     if given.target.dtype.kind == "f":
-        recipe, n_made = _FOR_VALUES, n_more
+        recipe, n_made = recipe._replace(ridge=_RIDGE_FOR_VALUES), n_more
     weight, source = given.weight / given.weight.mean(), np.arange(n_rows)
     rows = Answered(given.bins, answer(given.prepared, given.bins), weight, source)
     made = [

@@ -33,8 +33,9 @@ class Recipe(NamedTuple):
     """How a kind of teacher is best imitated."""
 
     n_neighbours: int  # among which a made-up row's source finds its partner
+    most_added: int  # made-up rows, after thinning
     temperature: float
-    focus: float  # 0 if the weights make up in full for thinning, and 1 if not at all
+    focus: float  # from 0 to 1: how much more the rows near the decision's threshold weigh
     ridge: float
 
 
@@ -105,11 +106,16 @@ def distillation_loss(
     if decision.threshold is not None:
         offset[decision.positive] = np.log(decision.threshold / (1 - decision.threshold))
     logits = np.log(rows.y_true + 1e-30) - offset
-    chance = _chances(logits, n_kept, rng)
+    top_two = np.partition(logits, -2, axis=1)[:, -2:]
+    order = np.lexsort((rng.random(len(logits)), top_two[:, 1] - top_two[:, 0]))
+    # Rows are kept class by class, to spare a rare one. Weighted so, they would move the boundary.
+    chance = _chances(order, logits.argmax(axis=1), n_kept)
+    nearness = _chances(order, np.zeros(len(order), int), n_kept)
     kept = rng.random(len(chance)) < chance
     powers = np.exp((logits - logits.max(axis=1, keepdims=True))[kept] / recipe.temperature)
     tempered = as_targets(link, powers / powers.sum(axis=1, keepdims=True))
-    weight, focused = (rows.weight[kept] / chance[kept] ** power for power in (1, 1 - recipe.focus))
+    weight = (rows.weight / chance)[kept]
+    focused = weight * nearness[kept] ** recipe.focus
     offset = np.diff(offset) if link == "logistic" else offset
     terms = [
         Term(as_targets(link, rows.y_true[kept]), _OWN_SCALE * weight / weight.mean()),
@@ -118,12 +124,11 @@ def distillation_loss(
     return rows.bins.compress(kept, axis=1), Loss(link, terms)
 
 
-def _chances(logits: Floats, n_kept: int, rng: np.random.Generator) -> Floats:
-    """Inverse to a row's rank by margin within its class, so that a rare class is kept whole."""
-    top_two, decided = np.partition(logits, -2, axis=1)[:, -2:], logits.argmax(axis=1)
-    order = np.lexsort((rng.random(len(logits)), top_two[:, 1] - top_two[:, 0], decided))
+def _chances(order: Ints, strata: Ints, n_kept: int) -> Floats:
+    """Inverse to a row's rank within its stratum. They sum to about `n_kept`."""
+    order = order[np.argsort(strata[order], kind="stable")]
     rank = np.empty(len(order))
-    rank[order] = 1 + np.arange(len(order)) - decided[order].searchsorted(decided[order])
+    rank[order] = 1 + np.arange(len(order)) - strata[order].searchsorted(strata[order])
     chance = 1 / rank
     for _ in range(_SCALINGS):
         chance = np.minimum(chance * n_kept / chance.sum(), 1)

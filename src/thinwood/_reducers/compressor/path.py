@@ -40,7 +40,9 @@ class PruningPath:
         n_threads: int,
     ) -> None:
         self._problem, self._seed, self._n_threads = (columns, loss, ridge), seed, n_threads
-        self._most_polishes = most_polishes
+        # A tree that outputs share costs more to polish, and has more values to take up a miss.
+        width = large.trees[0].value.shape[1] if large.trees else 1
+        self._most_polishes = most_polishes / width**0.5
         self._large = _Stop(large, _FIRST_ALPHA * loss.total_weight)
         self._n_large = Backfitting(*self._problem, large, np.random.default_rng(seed)).n_nodes
         self._sizes = sorted((size for size in sizes if size < self._n_large), reverse=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._pool.outputs import target_outputs
-from thinwood._reducers.compressing import BinMapper, Job, Lessons, from_booster
+from thinwood._reducers.compressing import FOR_BOOSTERS, BinMapper, Job, Lessons, from_booster
 from thinwood._reducers.compressor import boosting
 from thinwood._reducers.compressor.distillation import (
     Answered,
@@ -27,10 +27,12 @@ from thinwood._utils.splits import N_FOLDS, assign_folds
 from thinwood._utils.threads import in_order
 
 # A forest's probabilities are too near a half. Sharper ones put the effort into its decisions.
-_RECIPE = Recipe(n_neighbours=60, temperature=0.4, focus=0.5, ridge=35)
-_MADE_A_ROW, _FEWEST_MADE, _MOST_MADE = 25, 15_000, 150_000
+_RECIPE = Recipe(n_neighbours=60, most_added=67_500, temperature=0.4, focus=0.5, ridge=35)
+_ADDED_A_ROW, _FEWEST_ADDED = 11, 6750
 _SHARE_KEPT = 0.45
 
+# Between many classes, most doubtful made-up rows are like no real one, and would waste nodes.
+_FOR_MANY_CLASSES = FOR_BOOSTERS._replace(most_added=4000, temperature=1.3, focus=0)
 _MADE_BESIDE_LABELS = 20_000
 _MOST_WORTH = 10  # of those together, as a multiple of the labelled rows
 _ROWS_TO_TUNE_ON, _FEWEST_ROWS_TO_TUNE = 1000, 30
@@ -40,8 +42,8 @@ Answer = Callable[[Any], Floats]  # from prepared rows to (rows, outputs)
 
 def from_model(answer: Answer, mapper: BinMapper, given: Given, seen: bool, job: Job) -> Lessons:
     """On its training rows the forest only repeats the labels, so those are left out."""
-    n_made = int(np.clip(_MADE_A_ROW * len(given.target), _FEWEST_MADE, _MOST_MADE))
-    n_kept = int(_SHARE_KEPT * n_made)
+    n_kept = int(np.clip(_ADDED_A_ROW * len(given.target), _FEWEST_ADDED, _RECIPE.most_added))
+    n_made = int(n_kept / _SHARE_KEPT)
     is_regression = given.target.dtype.kind == "f"  # where no rows are worth more than others
     parts = _answered(answer, mapper, given, n_kept if is_regression else n_made, job)
     if not seen:
@@ -91,7 +93,8 @@ def from_labels(
     def answer(prepared: Any, bins: Array) -> Floats:
         return to_outputs(link, large.raw_prediction(bins).T)
 
-    return from_booster(answer, mapper, large, given, np.random.default_rng(job.seed))
+    recipe = _FOR_MANY_CLASSES if link == "softmax" else FOR_BOOSTERS
+    return from_booster(answer, mapper, large, given, np.random.default_rng(job.seed), recipe)
 
 
 def answers(forest: BaggedAdapter, prepared: Any) -> Floats:
