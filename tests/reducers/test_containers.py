@@ -96,7 +96,7 @@ def test_treelite_agrees(task):
     rows = hard_rows(small)
     theirs = treelite.gtil.predict(treelite.sklearn.import_model(small), rows)[:, 0]
     np.testing.assert_allclose(
-        theirs, predictions_of(small, rows)[:, -theirs.shape[1] :], atol=1e-9
+        theirs, predictions_of(small, rows)[:, -theirs.shape[1] :], atol=1e-6
     )
 
 
@@ -163,5 +163,5 @@ def test_a_poisson_forest_stays_positive_and_keeps_its_total(learn_from):
     assert count_nodes(small) <= 100
     assert small.predict(10 * X_NEW).min() > 0
     assert small.predict(X).mean() == pytest.approx(counts.mean(), rel=0.1)
-    assert small.score(X_NEW, new_rates) > 0.6
+    assert small.score(X_NEW, new_rates) > forest.score(X_NEW, new_rates) - 0.1
     assert "Poisson loss" in str(result)

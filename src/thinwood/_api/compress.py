@@ -11,6 +11,7 @@ from thinwood._search.goal import check_goal
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import search
 from thinwood._search.settings import Settings
+from thinwood._utils.progress import showing_progress
 
 
 def compress(
@@ -36,6 +37,7 @@ def compress(
     cv: Any = None,
     random_state: Any = 0,
     n_jobs: int | None = None,
+    verbose: bool = False,
 ) -> CompressResult:
     """Make a tree ensemble far smaller than dropping whole trees can, and say what that loses.
 
@@ -64,6 +66,8 @@ def compress(
         As in `thinwood.prune`.
     rows, validation, sample_weight, groups, cv, random_state, n_jobs
         As in `thinwood.prune`.
+    verbose : bool
+        Whether to show progress, on standard error.
 
     Returns
     -------
@@ -82,7 +86,8 @@ def compress(
     >>> sum(tree.tree_.node_count for tree in small.estimators_) <= 250
     True
     """
-    return compress_with(model, X, y, Settings.of(locals()))
+    with showing_progress(verbose):
+        return compress_with(model, X, y, Settings.of(locals()))
 
 
 def compress_with(model: Any, X: Any, y: Any, settings: Settings) -> CompressResult:

@@ -61,9 +61,7 @@ def demo(as_json: options.Json = False) -> None:
         ("test log-loss", "log_loss", wording.score),
     ]
     cells = [[label, *(show(side[key]) for side in figures.values())] for label, key, show in lines]
-    print(
-        f"A random forest on handwritten digits, made smaller on its own {len(y):,} training rows:\n"
-    )
+    print(f"A random forest on handwritten digits, shrunk on its own {len(y):,} training rows:\n")
     print(text.table([["", *figures], *cells]))
     print(
         f"\nTimes and scores are for {len(y_test)} held-out rows; one row is "

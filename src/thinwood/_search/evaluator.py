@@ -135,7 +135,8 @@ class Evaluator:
         reducer, data, comparison = self.reducer, self.data, baseline.comparison
         assert isinstance(data, ModelDataset)  # only a model has trees to make new ones of
         n_threads = effective_n_jobs(data.sample.n_jobs)
-        for size in track(sizes[::-1], "Compressing", len(sizes)):  # each is cut from the last
+        on_the_way = sorted({*sizes, *(s for s in reducer.sizes() if s > sizes[0])}, reverse=True)
+        for size in track(on_the_way, "Compressing for the estimate", len(on_the_way)):
             with showing_progress(False):
                 list(in_order(partial(reducer.fit, sizes=[size]), pools, n_threads))
         predictors = [partial(_predict, reducer.fit(pool, sizes)) for pool in pools]
