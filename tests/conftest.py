@@ -4,6 +4,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support import Rows, make_rows
+from thinwood._reducers import compressing
+from thinwood._reducers.booster.pruner import BoosterPruner
+from thinwood._reducers.compressor import boosting
+from thinwood._reducers.forest import distiller, teaching
 
 settings.register_profile(
     "seeded",
@@ -22,6 +26,18 @@ def pytest_configure(config):
         config.addinivalue_line(
             "filterwarnings", "ignore:X does not have valid feature names, but LGBM:UserWarning"
         )
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """`compress` takes every step but spends little on each, where its accuracy is not at issue."""
+    for reducer in (distiller.ForestDistiller, BoosterPruner):
+        monkeypatch.setattr(reducer, "most_polishes", 2)
+    monkeypatch.setattr(boosting, "_MOST_ROUNDS", 12)
+    monkeypatch.setattr(teaching, "_ROWS_TO_TUNE_ON", 1)
+    monkeypatch.setattr(compressing, "_FEWEST_ADDED", 300)
+    monkeypatch.setattr(teaching, "_FEWEST_ADDED", 1000)
+    monkeypatch.setattr(teaching, "_MADE_BESIDE_LABELS", 1000)
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,8 @@ DEFAULTS = {field.name: field.default for field in fields(Settings)}
 
 def keywords(function):
     parameters = inspect.signature(function).parameters.values()
-    return {one.name: one.default for one in parameters if one.kind is one.KEYWORD_ONLY}
+    found = {one.name: one.default for one in parameters if one.kind is one.KEYWORD_ONLY}
+    return {name: default for name, default in found.items() if name != "verbose"}
 
 
 @pytest.mark.parametrize("name", [name for name, own in LIBRARIES.items() if own.file_starts])

@@ -18,7 +18,7 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
+def run(capsys, tmp_path, monkeypatch, hasty):
     """Run a command line in an empty folder."""
     monkeypatch.chdir(tmp_path)
 

@@ -104,6 +104,8 @@ def test_demo(run):
     assert figures["pruned"]["members"] == figures["arbitrary"]["members"]
     assert figures["whole"]["bytes"] > 5 * figures["pruned"]["bytes"]
     assert figures["pruned"]["accuracy"] > figures["whole"]["accuracy"] - 0.02
+    assert figures["whole"]["nodes"] >= 100 * figures["compressed"]["nodes"]
+    assert figures["compressed"]["accuracy"] > 0.9
 
 
 def test_help_loads_no_numerical_library():

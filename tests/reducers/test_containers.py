@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import ensemble
+from sklearn.metrics import d2_tweedie_score
 
 import thinwood
 from support import make_rows
@@ -148,7 +149,7 @@ def test_monotone_constraints_hold_against_labels_that_break_them(kind, options)
         assert steps.min() >= 0 < steps.max()
     assert result.model.score(X, y) > model.score(X, y) - 0.1
     if kind == "Regressor":
-        assert result.to_dict()["learn_from"] == "labels"
+        assert result._evaluator.reducer.learn_from == "labels"
 
 
 @pytest.mark.parametrize("learn_from", ["labels", "model"])
@@ -163,5 +164,5 @@ def test_a_poisson_forest_stays_positive_and_keeps_its_total(learn_from):
     assert count_nodes(small) <= 100
     assert small.predict(10 * X_NEW).min() > 0
     assert small.predict(X).mean() == pytest.approx(counts.mean(), rel=0.1)
-    assert small.score(X_NEW, new_rates) > forest.score(X_NEW, new_rates) - 0.1
+    assert d2_tweedie_score(new_rates, small.predict(X_NEW), power=1) > 0.85
     assert "Poisson loss" in str(result)

@@ -98,7 +98,7 @@ def test_labels_do_not_leak_through_a_target_encoder():
         thinwood.prune(model, X, y, tolerance=0.01)
 
 
-def test_labels_are_learnt_only_if_the_trees_were_fitted_to_them(two_classes):
+def test_labels_are_learnt_only_if_the_trees_were_fitted_to_them(two_classes, hasty):
     X, y, X_new, y_new = two_classes
     model = make_pipeline(StandardScaler(), forest()).fit(X, y)
 

@@ -30,7 +30,7 @@ def demo(as_json: options.Json = False) -> None:
     forest = RandomForestClassifier(_TREES, random_state=0).fit(X, y)
     pruned = thinwood.prune(forest, X, y, size=_KEPT).model
     budget = count_nodes(forest) // _SMALLER
-    compressed = thinwood.compress(forest, X, y, max_nodes=budget, n_jobs=-1).model
+    compressed = thinwood.compress(forest, X, y, max_nodes=budget, n_jobs=-1, verbose=True).model
 
     rng = np.random.default_rng(0)
     draws = [rng.choice(_TREES, _KEPT, replace=False) for _ in range(_ARBITRARY_SUBSETS)]

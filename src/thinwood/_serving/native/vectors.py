@@ -38,7 +38,7 @@ def _sweep(context: Any, places: Any, cells: Any, nodes: Any, splits: Any, where
         def repeated(value: Any) -> Any:
             blank = ir.VectorType(value.type, TILE)(None)
             one = builder.insert_element(blank, value, _NUMBER(0))
-            return builder.shufflevector_at(one, blank, ir.VectorType(_NUMBER, TILE)(None))
+            return builder.shuffle_vector(one, blank, ir.VectorType(_NUMBER, TILE)(None))
 
         held = cgutils.alloca_once_value(builder, repeated(builder.trunc(root, _NUMBER)))
         with cgutils.for_range_slice(builder, start, stop, _INDEX(1)) as (at, _):
