@@ -41,7 +41,7 @@ def test_a_booster_library_is_named_only_in_its_package_and_the_registry(name):
 
 def test_settings_are_the_public_keywords_with_their_defaults():
     public = [keywords(call) for call in (thinwood.prune, thinwood.compress, thinwood.select)]
-    assert set().union(*public) == set(DEFAULTS) - {"format"}
+    assert set().union(*public) == set(DEFAULTS)
     for own in public:
         assert own.items() <= DEFAULTS.items()
 
@@ -60,7 +60,7 @@ def test_every_keyword_has_a_flag_and_every_flag_is_read(name):
     flags = set(inspect.signature(inspect.unwrap(command)).parameters)
     renamed = {"sample_weight": "weights", "random_state": "seed", "n_jobs": "jobs"}
     own = {renamed.get(keyword, keyword) for keyword in keywords(getattr(thinwood, name))}
-    assert own - flags == {"cv"}
+    assert own - flags == {"cv", "format"}  # which is that of the output
     assert flags - own <= set(keywords(shrink))
 
 

@@ -7,10 +7,11 @@ if TYPE_CHECKING:
     from thinwood import analysis, learners, methods
     from thinwood._api.compress import compress
     from thinwood._api.estimators import PrunedClassifier, PrunedRegressor
+    from thinwood._api.export import ExportResult, export, to_onnx
     from thinwood._api.prune import prune
     from thinwood._api.results import CompressResult, PruneResult, SelectResult
     from thinwood._api.select import select
-    from thinwood._api.serving import compile, to_onnx
+    from thinwood._api.serving import compile
     from thinwood._api.subset import subset
     from thinwood._serving.compiled import CompiledModel
 
@@ -18,6 +19,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CompiledModel",
     "CompressResult",
+    "ExportResult",
     "PruneResult",
     "PrunedClassifier",
     "PrunedRegressor",
@@ -25,6 +27,7 @@ __all__ = [
     "analysis",
     "compile",
     "compress",
+    "export",
     "learners",
     "methods",
     "prune",
@@ -36,7 +39,8 @@ __all__ = [
 # Names load on first use, so that the command line starts without NumPy or scikit-learn.
 _HOMES = {
     **{name: f"_api.{name}" for name in ("compress", "prune", "select", "subset")},
-    **dict.fromkeys(["compile", "to_onnx", "CompiledModel"], "_api.serving"),
+    **dict.fromkeys(["compile", "CompiledModel"], "_api.serving"),
+    **dict.fromkeys(["export", "to_onnx", "ExportResult"], "_api.export"),
     **dict.fromkeys(["CompressResult", "PruneResult", "SelectResult"], "_api.results"),
     **dict.fromkeys(["PrunedClassifier", "PrunedRegressor"], "_api.estimators"),
 }

@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import booster_zoo as zoo
+import strangers
 import thinwood
 from support import make_rows
 from thinwood._models.registry import as_predictor
@@ -87,6 +88,8 @@ def test_random_forests_with_missing_values_and_rows_on_thresholds(
     for count in (1, 3):  # few rows walk several trees at once
         assert_agrees(fast, forest, rows[:count].astype(np.float32), tolerance=1e-12)
     assert_agrees(export(forest), forest, rows)
+    ending = [".c", ".py", ".mjs"][seed % 3]
+    strangers.assert_agrees(export(forest, None, ending), forest, rows)
 
 
 def voting(X, y, kind):
@@ -137,7 +140,7 @@ CASES += [(name, "three") for name in CLASSIFIERS]
 
 
 @pytest.mark.parametrize(("name", "task"), CASES)
-def test_every_kind_of_model(export, name, task):
+def test_every_kind_of_model(export, name, task, hasty):
     X, y, new, _ = make_rows(2 if task == "two" else 3, n_rows=200)
     y = {"two": y == 1, "three": np.array(["b", "é", "a"])[y], "value": y + X[:, 0]}[task]
     X, new = (pd.DataFrame(rows.astype(np.float32)).add_prefix("x ") for rows in (X, new))
@@ -147,6 +150,8 @@ def test_every_kind_of_model(export, name, task):
     assert fast.predict(new).dtype == model.predict(new).dtype
     assert list(fast.feature_names_in_) == list(X.columns)
     assert_agrees(export(model, new), model, new)
+    for ending in (".c", ".py", ".mjs"):
+        strangers.assert_agrees(export(model, new, ending), model, new)
 
 
 @zoo.every_kind

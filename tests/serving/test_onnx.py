@@ -12,7 +12,7 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import Normalizer
 
 import booster_zoo as zoo
 import thinwood
@@ -51,7 +51,7 @@ def test_labels_come_back_as_they_are(export, labels):
 def test_a_wrong_export_never_replaces_the_file(tmp_path, monkeypatch):
     path = tmp_path / "m.onnx"
     path.write_bytes(b"earlier")
-    monkeypatch.setattr(trees, "rounded_down", lambda values: values.astype(np.float32))
+    monkeypatch.setattr(trees, "rounded_down", lambda values: np.float32(values * 1.000001))
     with pytest.raises(ValueError, match="ONNX export differs"):
         thinwood.to_onnx(FOREST, path)
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [
@@ -76,7 +76,7 @@ def test_rounding_that_changes_real_rows_is_reported(tmp_path):
 @pytest.mark.parametrize(
     ("model", "name"),
     [
-        (make_pipeline(StandardScaler(), RandomForestClassifier(2)).fit(X, y), "StandardScaler"),
+        (make_pipeline(Normalizer(), RandomForestClassifier(2)).fit(X, y), "Normalizer"),
         (RandomForestClassifier(2).fit(X, pd.to_datetime(y, unit="D").to_numpy()), "datetime64"),
         (
             HistGradientBoostingRegressor(max_iter=2, categorical_features=[0]).fit(

@@ -1,5 +1,6 @@
 """`thinwood.compress`."""
 
+from dataclasses import replace
 from typing import Any
 
 from thinwood._api.results import CompressResult
@@ -21,6 +22,8 @@ def compress(
     *,
     max_nodes: int | None = None,
     max_bytes: int | str | None = None,
+    format: str = "joblib",
+    leaf_bits: int | None = None,
     metric: Any = None,
     tolerance: float | None = None,
     confidence: float | None = None,
@@ -53,7 +56,11 @@ def compress(
     max_nodes : int, optional
         A limit on the splits and leaves of all trees.
     max_bytes : int or str, optional
-        A limit on the uncompressed joblib file, such as "500kB".
+        A limit on the size in `format`, such as "500kB".
+    format : {"joblib", "pickle", "skops", "onnx", "c", "python", "javascript"}
+        What will be shipped. For C, bytes are those of the compiled tables and walker.
+    leaf_bits : {8, 16}, optional
+        Rounds the leaves before they are scored, for source code. Pass it to `thinwood.export` too.
     learn_from : {"auto", "model", "labels"}
         "model" imitates the original. "labels" fits a forest's new trees to `y`, which often scores
         higher but changes more decisions. "auto" uses labels only if they are found to be what the
@@ -96,4 +103,8 @@ def compress_with(model: Any, X: Any, y: Any, settings: Settings) -> CompressRes
     reducer = BoosterPruner if fitted.adapter.combiner.has_rounds else ForestDistiller
     reducer.check_supported(fitted.adapter, X, settings, goal)
     data = ModelDataset(fitted, X, y, settings)
-    return CompressResult(search(reducer(data), goal, Cost(data, goal)), data)
+    found = search(reducer(data), goal, Cost(data, goal))
+    if settings.leaf_bits and found.candidate.is_whole:
+        note = "Caution: this is the original, so rounding its leaves is in none of these figures."
+        found = replace(found, notes=[*found.notes, note])
+    return CompressResult(found, data)

@@ -48,7 +48,7 @@ _DOC = """Fit an ensemble, prune it, and keep only the result.
         pruned as it is, and being a parameter it stays whole in the pickle.
     method, size, metric, tolerance, confidence, max_changed, pos_label
         As in `thinwood.prune`.
-    max_bytes, max_latency, batch_size, cv, n_jobs
+    max_bytes, max_latency, batch_size, format, cv, n_jobs
         As in `thinwood.prune`.
     holdout : "auto" or float
         The share of rows that is kept from the ensemble's fit to prune it on. "auto" is 0 for an
@@ -72,6 +72,7 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     # For pickles of format 1, which lack these.
     max_changed: float | None = None
     pos_label: Any = None
+    format: str = "joblib"
 
     def __init__(
         self,
@@ -87,6 +88,7 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         max_bytes: int | str | None = None,
         max_latency: float | str | None = None,
         batch_size: int = 1,
+        format: str = "joblib",
         holdout: str | float = "auto",
         cv: Any = None,
         random_state: Any = 0,
@@ -103,6 +105,7 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         self.max_bytes = max_bytes
         self.max_latency = max_latency
         self.batch_size = batch_size
+        self.format = format
         self.holdout = holdout
         self.cv = cv
         self.random_state = random_state

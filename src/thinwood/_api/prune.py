@@ -27,6 +27,7 @@ def prune(
     max_bytes: int | str | None = None,
     max_latency: float | str | None = None,
     batch_size: int = 1,
+    format: str = "joblib",
     threshold: float | None = None,
     pos_label: Any = None,
     segments: Any = None,
@@ -71,7 +72,9 @@ def prune(
         difference over the standard deviation of its predictions. It needs no labels. Alone it
         sets the size, and with a `tolerance` both must hold.
     max_bytes : int or str, optional
-        A limit on the uncompressed joblib file, such as "500kB".
+        A limit on the size in `format`, such as "500kB".
+    format : {"joblib", "pickle", "skops", "onnx", "c", "python", "javascript"}
+        What will be shipped. For C, bytes are those of the compiled tables and walker.
     max_latency : float or str, optional
         A limit on one call to ``predict`` on this machine: seconds, or text such as "2ms".
     batch_size : int, default 1

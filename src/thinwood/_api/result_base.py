@@ -152,11 +152,13 @@ class ModelResult(Result):
         return changes_table(self._summary.changes)
 
     @cached_property
-    def _latency(self) -> tuple[float, float]:
+    def _latency(self) -> tuple[float, float] | None:
         """Seconds for one row, before and after."""
+        if not self._data.settings.file_format.can_be_timed:
+            return None
         row, timed_call = (
             take_rows(self._data.verifier.X, slice(1)),
-            self._data.settings.format.timed_call,
+            self._data.settings.file_format.timed_call,
         )
         before, after = (
             timed_call(model, row) for model in (self._data.fitted.snapshot(), self.model)

@@ -1,20 +1,15 @@
-"""`thinwood.compile` and `thinwood.to_onnx`."""
+"""`thinwood.compile`."""
 
-import warnings
 from functools import partial
 from numbers import Real
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from joblib import effective_n_jobs
 
-from thinwood._io.formats.onnx_files import Onnx
-from thinwood._io.output import check_outputs
 from thinwood._models.tree_model import as_tree_model, snapshot
 from thinwood._serving.compiled import CompiledModel, compiled
 from thinwood._utils.checks import check_jobs
-from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._utils.errors import InputError
 
 
 def compile(
@@ -27,8 +22,9 @@ def compile(
     Parameters
     ----------
     model : fitted tree model
-        A tree, a forest, bagged or boosted trees, a compressed model, or a vote of those. The
-        earlier steps of a pipeline run as they are.
+        A tree, a forest, bagged or boosted trees, a compressed model, or a vote of those. A
+        pipeline's imputers, scalers, encoders and selectors are folded into the splits. If it has
+        any other step, all run as they are.
     confidence : float, optional
         Lets ``predict`` stop asking trees once a row's vote is this sure to stand. At 1 it stops
         only when the outcome cannot change. ``predict_proba`` always asks every tree.
@@ -38,7 +34,8 @@ def compile(
     Returns
     -------
     CompiledModel
-        With ``predict``; and for a classifier, ``predict_proba`` and ``polling``.
+        With ``predict``; and for a classifier, ``predict_proba`` and ``polling``. They take
+        arrays, pandas and polars frames, a dict for one row, or a list of dicts.
 
     Examples
     --------
@@ -57,30 +54,6 @@ def compile(
     tree_model = as_tree_model(model)
     again = partial(_compile_again, confidence=confidence, n_jobs=n_jobs)
     return compiled(tree_model, confidence, n_threads, snapshot(model), again)
-
-
-def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
-    """Write a tree model as an ONNX file, once onnxruntime has reproduced its predictions.
-
-    The file takes one float32 matrix, ``X``. It gives ``label`` and ``probabilities``, or for a
-    regressor ``value``. It needs the extra ``onnx``.
-
-    Parameters
-    ----------
-    model : fitted tree model
-        As in `thinwood.compile`, but a pipeline may only number its categories.
-    path : path
-        An earlier file there is replaced only by one that has passed the check.
-    X : rows, optional
-        Real rows to check on, besides made-up ones that lie on the thresholds. For a model that
-        compares in float64, they also settle how its thresholds are rounded.
-    """
-    if not isinstance(path, str | PathLike):
-        raise InputTypeError(f"path is a {type(path).__name__}. Pass to_onnx(model, 'model.onnx').")
-    check_outputs([Path(path)])
-    for caution in Onnx().save(model, Path(path), None, X):
-        warnings.warn(caution, stacklevel=2)
-    return Path(path)
 
 
 def _compile_again(model: Any, confidence: float | None, n_jobs: int | None) -> CompiledModel:

@@ -12,6 +12,7 @@ from thinwood._cli.compare import compare
 from thinwood._cli.compress import compress
 from thinwood._cli.console import notify
 from thinwood._cli.demo import demo
+from thinwood._cli.export import export
 from thinwood._cli.inspect import inspect
 from thinwood._cli.predict import predict
 from thinwood._cli.prune import prune
@@ -33,6 +34,7 @@ for _command, _summary in (
     (demo, "Prune a real forest, and print its size, speed and score."),
     (prune, "Keep some members of an ensemble."),
     (compress, "Make a forest or booster smaller inside its trees."),
+    (export, "Write a model as C, Python, JavaScript or ONNX."),
     (select, "Choose and weigh members from their saved predictions."),
     (predict, "Predict each row of a table with a saved model."),
     (inspect, "Show how a table is read."),

@@ -26,6 +26,7 @@ def compress(
         int | None, Option(metavar="N", help="A limit on the splits and leaves of all trees.")
     ] = None,
     max_bytes: options.MaxBytes = None,
+    leaf_bits: options.LeafBits = None,
     metric: options.Metric = None,
     tolerance: options.Tolerance = None,
     confidence: options.Confidence = None,

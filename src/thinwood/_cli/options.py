@@ -11,7 +11,10 @@ MODEL_HELP = (
     "A joblib, pickle or skops file, or a booster library's own. Loading joblib or pickle "
     "runs the code in the file: for files from others, use skops."
 )
-OUTPUT_HELP = "Where to save the model: as it came, or as its ending says (.joblib, .skops, .onnx)."
+OUTPUT_HELP = (
+    "Where to save the model: as it came, or as its ending says "
+    "(.joblib, .skops, .onnx, .c, .py, .mjs)."
+)
 TARGET_HELP = "The column of labels or values: its name, its position from 0, or last."
 METHODS = (
     "auto, squared_error, greedy, epic, w2p, w1p, oo, mdp, rep, obp, unp, complement, kappa, uwa, "
@@ -41,6 +44,10 @@ Metric = Annotated[
         "recall, precision, roc_auc, average_precision, log_loss, brier, mse, mae, r2, or any "
         "scikit-learn scorer.",
     ),
+]
+LeafBits = Annotated[
+    int | None,
+    Option(metavar="N", help="Round the leaves of C, Python or JavaScript to 16 or 8 bits."),
 ]
 Tolerance = Annotated[
     float | None,

@@ -57,11 +57,12 @@ def shrink(
         raise InputError(
             "One model is needed. Pass either --model FILE, or --pool forest to train one."
         )
-    check_outputs([output, report], [data, model, validation])
+    format = format_to_write(output, model)
+    check_outputs([*format.paths(output), report], [data, model, validation])
     named = options.parse_list(segments)
     tables = Tables(dialect, notify, target, weights, groups, scheduler is not None, named)
     settings = Settings(
-        format=format_to_write(output, model),
+        format=format,
         method=find_method(method),
         size=options.parse_size(size),
         random_state=seed,
@@ -82,7 +83,7 @@ def shrink(
         given = tables.to_train_on(data, task)
         ensemble = train_pool(pool, given.X, given.y, given.weights, pool_size, seed, jobs)
         settings = replace(settings, rows=JUST_FITTED) if settings.rows == "auto" else settings
-    settings.format.check_supported(ensemble)
+    settings.file_format.check_supported(ensemble)
     held_out = None if validation is None else tables.for_model(ensemble, validation, main=False)
     settings = replace(
         settings,
@@ -97,7 +98,7 @@ def shrink(
 
 def _save_and_print(result: ModelResult, output: Path, report: Path | None, as_json: bool) -> None:
     figures, data = result.to_dict(), result._data  # first, so that a failure leaves no file
-    for caution in data.settings.format.save(result.model, output, result._verify, data.X):
+    for caution in data.settings.file_format.save(result.model, output, result._verify, data.X):
         figures["notes"].append(f"Caution: {caution}")
         notify(figures["notes"][-1])
     if report is not None:
@@ -106,4 +107,5 @@ def _save_and_print(result: ModelResult, output: Path, report: Path | None, as_j
         print_json({**figures, "output": str(output)})
     else:
         print(result)
-        notify(f"Saved {output}, and checked its predictions after loading it again.")
+        after = " after loading it again" * data.settings.file_format.can_be_timed
+        notify(f"Saved {output}, and checked its predictions{after}.")

@@ -64,6 +64,7 @@ class Job(NamedTuple):
     most_polishes: int  # at one size
     seed: int
     n_threads: int
+    leaf_bits: int | None
 
 
 class Lessons(NamedTuple):
@@ -105,10 +106,12 @@ class Compressor:
         self._path = PruningPath(
             columns, loss, ridge, large, job.sizes, job.most_polishes, job.seed, job.n_threads
         )
+        self._leaf_bits = job.leaf_bits
         self._binned = WeakKeyDictionary[PreparedRows, Array]()  # every size asks for the same
 
     def within(self, max_nodes: int) -> Candidate:
-        return _Compressed(self, self._units.to_true(self._path.within(max_nodes)))
+        model = self._units.to_true(self._path.within(max_nodes))
+        return _Compressed(self, model.rounded(self._leaf_bits) if self._leaf_bits else model)
 
     def bins(self, rows: PreparedRows) -> Array:
         if rows not in self._binned:

@@ -48,9 +48,9 @@ class Compression(Reducer):
         self._nodes_up_to, self._weight = np.cumsum(member_nodes), data.sample.weight
         self.bounds = fewest_nodes, int(self._nodes_up_to[-1])
         self._compressors: dict[bytes, Compressor] = {}  # by the rows that they learn from
-        n_threads = effective_n_jobs(data.sample.n_jobs)
+        n_threads, bits = effective_n_jobs(data.sample.n_jobs), data.settings.file_format.leaf_bits
         self._job = Job(
-            container, data.decision, self.sizes(), self.most_polishes, data.seed, n_threads
+            container, data.decision, self.sizes(), self.most_polishes, data.seed, n_threads, bits
         )
 
     @classmethod

@@ -56,7 +56,7 @@ def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Su
     before, after = Footprint(data.sample.n_members), Footprint(candidate.n_members)
     if fitted is not None:
         before, after = (
-            Footprint(side.members, count_nodes(own), data.settings.format.size(own))
+            Footprint(side.members, count_nodes(own), data.settings.file_format.size(own))
             for side, own in ((before, fitted.snapshot()), (after, model))
         )
     kept, is_original = kept_members(found), reducer.makes_new_trees and candidate.is_whole

@@ -20,10 +20,16 @@ _SECONDS_A_MEMBER = 0.001
 
 class Cost:
     def __init__(self, data: ModelDataset, goal: Goal) -> None:
-        self._fitted, self._format, self.goal = data.fitted, data.settings.format, goal
+        self._fitted, self._format, self.goal = data.fitted, data.settings.file_format, goal
         n_rows = check_count(data.settings.batch_size, "batch_size") if goal.has_budget else 0
         self._batch = None  # the rows of one timed call
+        self._format.check_supported(data.fitted.snapshot())
         if goal.max_latency is not None:
+            if not self._format.can_be_timed:
+                raise InputError(
+                    f"max_latency cannot be measured for {self._format.name} source, which runs "
+                    "elsewhere. Limit max_bytes instead."
+                )
             self._batch = take_rows(data.X, np.arange(n_rows) % data.sample.n_rows)
 
     def bytes_of(self, candidate: Candidate | None) -> int:

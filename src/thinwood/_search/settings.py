@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from thinwood._io.formats.base import Format
-from thinwood._io.formats.pickles import JOBLIB
+from thinwood._io.formats.registry import format_named
+from thinwood._trees.leaf_rounding import check_leaf_bits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,13 @@ class Settings:
     cv: Any = None
     random_state: Any = 0
     n_jobs: Any = None
-    format: Format = JOBLIB  # whose bytes and seconds are counted
+    format: Any = "joblib"
+    leaf_bits: Any = None
+
+    @property
+    def file_format(self) -> Format:
+        """Whose bytes and seconds are counted."""
+        return format_named(self.format).with_leaf_bits(check_leaf_bits(self.leaf_bits))
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Settings":

@@ -1,20 +1,25 @@
 """What `thinwood.compile` returns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from thinwood._models.tree_model import TreeModel
-from thinwood._serving import verify
-from thinwood._serving.native.predictor import EarlyExitPredictor, Predictor
-from thinwood._serving.rows import FLOATS, as_given, as_matrix
+from thinwood._models.tree_model import TreeModel, as_tree_model
+from thinwood._serving.native.predictor import EarlyExitPredictor
+from thinwood._serving.native.voting import Vote
+from thinwood._serving.pipelines.records import UnusualRows, are_records, is_polars
+from thinwood._serving.pipelines.steps import CannotFold
+from thinwood._serving.routes import FoldedRoute, Route, StepwiseRoute
+from thinwood._serving.rows import FLOATS
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, explaining_refusals
+from thinwood._utils.errors import InputError, VerificationError
 
-_ROWS_TO_CHECK = 256
-_DOUBLE_PRECISION = 1e-9
+_COLUMNS = (list, tuple, np.ndarray, pd.Series)
 
 Again = Callable[[Any], Any]  # compiles the source model with the same settings
 
@@ -58,133 +63,104 @@ class CompiledModel:
     """
 
     def __init__(
-        self, model: TreeModel, predictors: list[Predictor], source: Any, again: Again
+        self, model: TreeModel, confidence: float | None, n_threads: int, source: Any, again: Again
     ) -> None:
-        self._predictors, self._steps = predictors, model.steps
-        self._source, self._again = source, again
-        self._n_trees = sum(ensemble.n_trees for ensemble in model.ensembles)
+        self._settings, self._source, self._again = (confidence, n_threads), source, again
+        self._name, self._n_trees = model.name, sum(own.n_trees for own in model.ensembles)
+        route: Route | None = None
+        with suppress(CannotFold, VerificationError):
+            route = FoldedRoute(model, *self._settings) if model.steps else None
+        if route is None:
+            route = self._stepwise = StepwiseRoute(model, *self._settings)
+        self._route: Route = route
         # Arrays of this shape and a float type need no more checks.
-        self._plain_shape = (
-            None if model.steps or predictors[0].rules.labels else (model.n_features,)
-        )
-        self._model = model
-        self._verify()
-        # The packed copies are all that is needed from here on.
-        self._model = replace(model, core=None, ensembles=[])
+        is_plain = not model.steps and not any(own.rules.labels for own in model.ensembles)
+        self._plain_shape = (model.n_features,) if is_plain else None
         first = model.steps[0] if model.steps else None
         names = getattr(first, "feature_names_in_", None) if model.steps else model.names
         if names is not None:
             self.feature_names_in_ = np.array(names, object)
         if width := getattr(first, "n_features_in_", None) if model.steps else model.n_features:
             self.n_features_in_ = width
+        if model.classes is not None:
+            self.classes_ = model.classes.copy()
 
     def predict(self, X: Any) -> Array:
         """What the source model's ``predict`` gives."""
-        return self._outputs(X)[:, 0]
+        vote, matrices = self._read(X)
+        return vote.outputs(matrices)[:, 0]
 
     def __repr__(self) -> str:
-        return f"<compiled {self._model.name} of {self._n_trees:,} trees>"
+        return f"<compiled {self._name} of {self._n_trees:,} trees>"
 
     def __reduce__(self) -> tuple[Again, tuple[Any]]:
         """A pickle holds the source model, which is compiled and verified again on loading."""
         return self._again, (self._source,)
 
-    def _outputs(self, X: Any) -> Floats:
-        predictors = self._predictors
-        if len(predictors) == 1:
-            return predictors[0].predict(self._matrix(X))
-        return self._voted(self._transformed(X))
+    @cached_property
+    def _stepwise(self) -> StepwiseRoute:
+        """Beside a folded pipeline, only once some rows need it."""
+        return StepwiseRoute(as_tree_model(self._source), *self._settings)
 
-    def _winners(self, y_pred: Floats) -> Ints:
-        first, *others = self._predictors
-        return y_pred.argmax(axis=1) if others else first.winners(y_pred)
-
-    def _matrix(self, X: Any) -> Any:
+    def _read(self, X: Any) -> tuple[Vote, list[Any]]:
+        """What will answer, and a matrix for each of its predictors."""
+        route = self._route
         if type(X) is np.ndarray and X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
-            return X if X.flags.carray else np.array(X, order="C")
-        return as_matrix(self._transformed(X), self._model, self._predictors[0].rules)
-
-    def _transformed(self, X: Any) -> Any:
-        for step in self._steps:
-            with explaining_refusals(type(step).__name__):
-                X = step.transform(X)
-        return X
-
-    def _voted(self, X: Any) -> Floats:
-        model, total = self._model, np.zeros((1, 1))
-        for predictor, weight in zip(self._predictors, model.weights, strict=True):
-            y_pred = predictor.predict(as_matrix(X, model, predictor.rules))
-            total = total + weight * (
-                np.eye(y_pred.shape[1])[predictor.winners(y_pred)] if model.votes_hard else y_pred
-            )
-        return np.asarray(total / model.weights.sum())
-
-    def _verify(self) -> None:
-        """This also compiles the kernels, so that the first request does not wait for that."""
-        model = self._model
-        given = as_given(verify.hard_rows(model, _ROWS_TO_CHECK), model)
-        y_pred = self._voted(given)
-        labels = None if model.classes is None else model.classes[self._winners(y_pred)]
-        tolerance = verify.SINGLE_PRECISION if model.sums_in_float32 else _DOUBLE_PRECISION
-        found = verify.gaps(model, given, y_pred, labels)
-        verify.require_agreement(model, found, tolerance, "The compiled predictor")
-        for dtype in FLOATS:
-            for predictor in self._predictors:
-                row = np.zeros((1, model.n_features), dtype)
-                predictor.predict(row)
-                if isinstance(predictor, EarlyExitPredictor):
-                    predictor.poll(row)
+            matrix = X if X.flags.carray else np.array(X, order="C")
+            return route.vote, [matrix] * route.vote.n_predictors
+        if isinstance(X, Mapping):
+            is_by_column = bool(X) and all(isinstance(own, _COLUMNS) for own in X.values())
+            X = pd.DataFrame(X).to_dict("records") if is_by_column else [X]
+        try:
+            return route.vote, route.matrices(X)
+        except UnusualRows:
+            X = route.as_frame(X) if are_records(X) or is_polars(X) else X
+            transformed = route.transformed(X)  # which mostly raises, before anything is compiled
+            return self._stepwise.vote, self._stepwise.of_transformed(transformed)
 
 
 class CompiledClassifier(CompiledModel):
-    def __init__(
-        self, model: TreeModel, predictors: list[Predictor], source: Any, again: Again
-    ) -> None:
-        super().__init__(model, predictors, source, again)
-        assert model.classes is not None
-        self.classes_ = model.classes.copy()
-        self._early_exit = predictors[0] if isinstance(predictors[0], EarlyExitPredictor) else None
-
     def predict(self, X: Any) -> Array:
         """The labels. With a `confidence`, each row asks only as many trees as it needs."""
-        if self._early_exit is None:
-            codes = self._winners(self._outputs(X))
+        vote, matrices = self._read(X)
+        if isinstance(vote.first, EarlyExitPredictor):
+            codes = vote.first.poll(matrices[0])[0]
         else:
-            codes = self._early_exit.poll(self._matrix(X))[0]
+            codes = vote.winners(vote.outputs(matrices))
         labels: Array = self.classes_.take(codes)
         return labels
 
     def predict_proba(self, X: Any) -> Floats:
         """(rows, classes), always from every tree."""
-        return self._outputs(X)
+        vote, matrices = self._read(X)
+        return vote.outputs(matrices)
 
     def polling(self, X: Any) -> Polling:
         """Measure early stopping on some rows, against the vote of every tree."""
-        whole = self._winners(self._outputs(X))
+        vote, matrices = self._read(X)
+        whole = vote.winners(vote.outputs(matrices))
         if not len(whole):
             raise InputError("X has no rows. Pass some rows to measure on.")
-        if self._early_exit is None:
+        if not isinstance(vote.first, EarlyExitPredictor):
             return Polling(self._n_trees, np.full(len(whole), self._n_trees), 0.0)
-        winners, polled = self._early_exit.poll(self._matrix(X))
+        winners, polled = vote.first.poll(matrices[0])
         return Polling(self._n_trees, polled, float(np.mean(winners != whole)))
 
 
 def compiled(
     model: TreeModel, confidence: float | None, n_threads: int, source: Any, again: Again
 ) -> CompiledModel:
-    kind = CompiledModel if model.classes is None else CompiledClassifier
     first, *others = model.ensembles
-    if confidence is None:
-        return kind(model, [Predictor(one, n_threads) for one in model.ensembles], source, again)
-    if others or first.n_outputs == 1:
+    if confidence is not None and (others or first.n_outputs == 1):
         what = "is a vote of whole models" if others else "predicts numbers or one class"
         raise InputError(
             f"This {model.name} {what}, so there is no vote of trees to stop early. "
             "Leave confidence out."
         )
-    if confidence < 1 and not first.casts_equal_votes:
+    if confidence is not None and confidence < 1 and not first.casts_equal_votes:
         raise InputError(
             f"The trees of this {model.name} do not cast equal votes, so the odds of stopping "
             "early are unknown. Pass confidence=1, which never changes a label."
         )
-    return kind(model, [EarlyExitPredictor(first, n_threads, confidence)], source, again)
+    kind = CompiledModel if model.classes is None else CompiledClassifier
+    return kind(model, confidence, n_threads, source, again)

@@ -13,6 +13,7 @@ from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import VerificationError
 
 SINGLE_PRECISION = 5e-5  # of a probability or of the values, where sums are taken in float32
+_DOUBLE_PRECISION = 1e-9
 _MOST_CELLS = 4_000_000
 _FEWEST_ROWS = 16
 _LARGEST = 1e30
@@ -54,22 +55,32 @@ def hard_rows(model: TreeModel, n_rows: int) -> Floats:
     return rows
 
 
-def gaps(model: TreeModel, given: Any, y_pred: Floats, labels: Array | None) -> Floats:
-    """For each row, how far `y_pred` and `labels` are from the source model's own answer."""
+def answers(model: TreeModel, given: Any) -> tuple[Floats, Array | None]:
+    """The source model's own (rows, outputs), and any labels. A hard vote has only its winner."""
     source, given = as_predictor(model.core), _as_trained(model, given)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about names and devices, for rows that are not the user's
         predicted = np.asarray(source.predict(given))
-        theirs = source.predict_proba(given) if hasattr(source, "predict_proba") else y_pred
+        if model.classes is None:
+            return predicted.reshape(-1, 1), None
+        if hasattr(source, "predict_proba"):
+            return source.predict_proba(given), predicted
+    return (predicted[:, None] == model.classes).astype(np.float64), predicted
+
+
+def gaps(model: TreeModel, given: Any, y_pred: Floats, labels: Array | None) -> Floats:
+    """For each row, how far `y_pred` and `labels` are from the source model's own answer."""
+    theirs, predicted = answers(model, given)
     if model.classes is None:
         # Beside a large offset, a small share of the values could hide all that varies.
         # A library that sums in float32 is itself no more precise than that.
-        scale = np.abs(predicted).max() or 1
+        scale = np.abs(theirs).max() or 1
         if not model.sums_in_float32:
-            scale = min(scale, 100 * np.ptp(predicted) or scale)
-        return np.asarray(np.abs(y_pred[:, 0] - predicted.ravel()) / scale)
+            scale = min(scale, 100 * np.ptp(theirs) or scale)
+        return np.asarray(np.abs(y_pred - theirs)[:, 0] / scale)
     if y_pred.shape != theirs.shape:
         return np.full(len(y_pred), np.inf)
+    theirs = y_pred if model.votes_hard else theirs
     # Between classes that tie, rounding may choose either.
     ours, other = (np.asarray(one)[:, None] == model.classes for one in (labels, predicted))
     lead = np.abs((theirs * ours).sum(axis=1) - (theirs * other).sum(axis=1))
@@ -84,6 +95,11 @@ def _as_trained(model: TreeModel, given: Any) -> Any:
     if isinstance(given, np.ndarray) and any(own.dtype == object for own in known):
         return given.astype(object)
     return given
+
+
+def tolerance_of(model: TreeModel) -> float:
+    """For a copy of it that sums in float64."""
+    return SINGLE_PRECISION if model.sums_in_float32 else _DOUBLE_PRECISION
 
 
 def require_agreement(model: TreeModel, found: Floats, tolerance: float, what: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from thinwood._io.formats.compression import compressed_for
 from thinwood._io.output import replacing
 from thinwood._models.registry import as_predictor
+from thinwood._utils.errors import InputError
 
 Verify = Callable[[Any], None]  # raises unless a model that was loaded predicts as it should
 
@@ -22,6 +23,8 @@ class Format(ABC):
     library: str | None = None  # the only one whose models it holds
     runs_code = False  # on loading
     takes_compression = False  # as in model.pkl.gz
+    can_be_timed = True  # here, as it will be run
+    leaf_bits: int | None = None
 
     def sniff(self, start: bytes) -> bool:
         return bool(re.match(self.start, start))
@@ -37,6 +40,18 @@ class Format(ABC):
 
     def check_supported(self, model: Any) -> None:  # noqa: B027
         """And so is a model that the format cannot hold."""
+
+    def with_leaf_bits(self, leaf_bits: int | None) -> "Format":
+        if leaf_bits is not None:
+            raise InputError(
+                f"Rounding leaves makes no {self.name} file smaller. Leave leaf_bits out, or "
+                "choose C, Python or JavaScript."
+            )
+        return self
+
+    def paths(self, path: Path) -> list[Path]:
+        """Every file that saving under this name writes."""
+        return [path]
 
     def size(self, model: Any) -> int | None:
         """In bytes, before any compression. None if the model cannot be saved."""

@@ -5,22 +5,27 @@ from pathlib import Path
 
 from thinwood._io.formats.base import Format
 from thinwood._io.formats.compression import COMPRESSORS, ending_of, expanded
+from thinwood._io.formats.exports import Onnx, SourceCode
 from thinwood._io.formats.native import Native
-from thinwood._io.formats.onnx_files import Onnx
 from thinwood._io.formats.pickles import JOBLIB, Pickle
 from thinwood._io.formats.skops_files import Skops
 from thinwood._models.registry import LIBRARIES
-from thinwood._utils.errors import InputError
+from thinwood._serving.source.c import C
+from thinwood._serving.source.scripts import JavaScript, Python
+from thinwood._utils.errors import InputError, unknown_name
 
 FORMATS: tuple[Format, ...] = (
     JOBLIB,
     Pickle(),
     Skops(),
     Onnx(),
+    SourceCode(C, ".c"),
+    SourceCode(Python, ".py"),
+    SourceCode(JavaScript, ".mjs", ".js"),
     *(Native(library, ending) for library in LIBRARIES.values() for ending in library.file_starts),
 )
 _BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
-_NO_MODELS = (".csv", ".html", ".pmml", ".zip")
+_NO_MODELS = (".cpp", ".csv", ".h", ".html", ".pmml", ".zip")
 
 
 def format_of(path: Path) -> Format | None:
@@ -30,6 +35,18 @@ def format_of(path: Path) -> Format | None:
     found = [format for format in FORMATS if format.sniff(start)]
     named = _BY_SUFFIX.get(ending_of(path))
     return named if named in found else next(iter(found), None)
+
+
+def format_named(name: object) -> Format:
+    """By its name or one of its endings, if it holds the models of any library."""
+    if isinstance(name, Format):
+        return name
+    general = [format for format in FORMATS if format.library is None]
+    for format in general:
+        if str(name).lower().lstrip(".") in (format.name, *(own[1:] for own in format.suffixes)):
+            format.check_installed()
+            return format
+    raise unknown_name("format", name, [format.name for format in general])
 
 
 def format_to_write(path: Path, source: Path | None = None) -> Format:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thinwood._trees.leaf_rounding import round_leaves
 from thinwood._trees.tree import Tree
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import kernel
@@ -50,6 +51,15 @@ class BinnedTree(NamedTuple):
 class SumOfTrees(NamedTuple):
     trees: Sequence[BinnedTree]
     intercept: Floats
+
+    def rounded(self, leaf_bits: int) -> "SumOfTrees":
+        """With the leaves that an export would have."""
+        leaves = [tree.value[tree.left < 0] for tree in self.trees]
+        (every_step, offsets, scale), trees = round_leaves(leaves, leaf_bits), []
+        for tree, steps, offset in zip(self.trees, every_step, offsets, strict=True):
+            trees.append(tree._replace(value=tree.value.copy()))
+            trees[-1].value[tree.left < 0] = offset + scale * steps
+        return self._replace(trees=trees)
 
     def raw_prediction(self, bins: Array, dtype: type = np.float64) -> Array:
         raw_prediction: Array = np.repeat(self.intercept.astype(dtype)[:, None], bins.shape[1], 1)

@@ -118,21 +118,25 @@ def _votes(nodes: Nodes) -> Array:
 
 def _categories(nodes: Nodes, slot_of: Array, slots: Ints) -> Categories:
     """Also writes into `slots` where the categories of each one lie."""
-    splits = defaultdict(list)
-    for node in nodes.goes_left:
-        splits[int(slot_of[node])].append(node)
+    splits = defaultdict[int, dict[tuple[int, bool], list[int]]](dict)
+    at = list(nodes.goes_left)
+    for node, slot, missing_left in zip(
+        at, slot_of[at].tolist(), nodes.missing_left[at].tolist(), strict=True
+    ):
+        # The splits of a one-hot feature are very many, and share one array.
+        splits[slot].setdefault((id(nodes.goes_left[node]), missing_left), []).append(node)
     all_known, bits, n_known, n_bits = [], [], 0, 0
     first_bit = np.full(len(nodes.left) + 1, -1)
     for slot, own in splits.items():
-        known = np.unique(np.concatenate([nodes.goes_left[node] for node in own]))
+        known = np.unique(np.concatenate([nodes.goes_left[same[0]] for same in own.values()]))
         slots[slot, FIRST_KNOWN:] = n_known, n_known + len(known)
         all_known.append(known)
         n_known += len(known)
-        for node in own:
+        for (_, missing_left), same in own.items():
             goes_right = np.ones(len(known) + 2, bool)
-            goes_right[known.searchsorted(nodes.goes_left[node])] = False
-            goes_right[-1] = not nodes.missing_left[node]
+            goes_right[known.searchsorted(nodes.goes_left[same[0]])] = False
+            goes_right[-1] = not missing_left
             bits.append(np.packbits(goes_right, bitorder="little"))
-            first_bit[node + 1] = n_bits
+            first_bit[1:][same] = n_bits
             n_bits += 8 * len(bits[-1])
     return Categories(np.concatenate(all_known), first_bit, np.concatenate(bits))

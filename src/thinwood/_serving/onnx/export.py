@@ -1,98 +1,69 @@
-"""An ONNX file's bytes, and the check of them in onnxruntime."""
+"""ONNX as a language to export to."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from thinwood._models.inputs import check_features
-from thinwood._models.tree_model import TreeModel, as_tree_model
-from thinwood._serving import verify
-from thinwood._serving.onnx.encoder import without_encoder
-from thinwood._serving.onnx.graph import build_graph, require_exportable
-from thinwood._serving.onnx.rounding import other_roundings, splits_on_decimals
+from thinwood._serving.exporting import Answers, Files, Language, as_columns
+from thinwood._serving.onnx.graph import build_graph
+from thinwood._serving.onnx.inputs import MATRIX, MISSING_TEXT, input_names
 from thinwood._serving.onnx.runtime import OnnxModel
-from thinwood._serving.rows import as_given, as_matrix, dense_columns
+from thinwood._serving.pipelines import checking
+from thinwood._serving.pipelines.folded import FoldedModel
+from thinwood._serving.single_precision import nearest
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.errors import ThinwoodError, VerificationError, optional, reason
-from thinwood._utils.rows import count_rows, spread, take_rows
+from thinwood._utils.errors import ThinwoodError, VerificationError, reason
 
-_HARD_ROWS = 2048
-_MOST_GIVEN_ROWS = 20_000
-_MOST_GIVEN_CELLS = 20_000_000
+_MOST_BYTES = 2**31  # of a protobuf message
+_BYTES_A_NODE = 60
 
 
-def check_exportable(model: Any) -> None:
-    """Find out before any long work."""
-    for module in ("onnx", "onnxruntime"):
-        optional(module, "onnx", "Writing ONNX")
-    require_exportable(_tree_model(model))
+class OnnxLanguage(Language):
+    name = "ONNX"
+
+    def dtype(self, model: FoldedModel) -> Any:
+        return np.float32 if input_names(model) is None else np.float64
+
+    def check_supported(self, model: FoldedModel) -> None:
+        super().check_supported(model)
+        if (n_nodes := model.n_nodes) * _BYTES_A_NODE > _MOST_BYTES:
+            raise self.refusal(f"This {model.source.name} has {n_nodes:,} nodes, or over 2 GB")
+        names = input_names(model) or {}
+        if "" in names.values():
+            raise self.refusal("The pipeline has a column with no name")
+        for at, name in names.items():
+            known = model.columns[at].categories or ()
+            if None in known or any(isinstance(own, int) and abs(own) > 2**53 for own in known):
+                raise self.refusal(f"Column {name!r} has None beside NaN, or integers beyond 2**53")
+
+    def write(self, model: FoldedModel) -> Files:
+        return {".onnx": bytes(build_graph(model, self.dtype(model)).SerializeToString())}
+
+    def size(self, model: FoldedModel) -> int:
+        return len(self.write(model)[".onnx"])
+
+    def run(self, model: FoldedModel, files: Files, rows: Floats) -> Answers:
+        loaded = _loaded(files[".onnx"])
+        return Answers(*loaded.run(_feeds(model, loaded, rows)))
+
+    def expressible(self, model: FoldedModel, rows: Floats) -> Floats:
+        """Where empty text is a category of its own, no text can stand for a missing one."""
+        for at in input_names(model) or ():
+            if MISSING_TEXT in (known := model.columns[at].categories or []):
+                rows[np.isnan(rows[:, at]), at] = known.index(MISSING_TEXT)
+        return super().expressible(model, rows)
+
+    def timed_call(self, model: FoldedModel, X: Any) -> Callable[[], object]:
+        loaded = _loaded(self.write(model)[".onnx"])
+        return partial(loaded.run, _feeds(model, loaded, as_columns(model, X)))
 
 
-def onnx_bytes(model: Any) -> bytes:
-    """Unchecked, for measuring."""
-    return _serialised(_tree_model(model))
-
-
-def in_onnxruntime(model: Any, X: Any) -> Callable[[], object]:
-    """One call on these rows, to be timed."""
-    tree_model = _tree_model(model)
-    return partial(_loaded(_serialised(tree_model)).run, _single(_numbers(X, tree_model)))
-
-
-def checked_onnx(model: Any, X: Any) -> tuple[bytes, list[str]]:
-    """The file, checked on made-up rows and on `X` if there is one, and cautions about it."""
-    tree_model = _tree_model(model)
-    loaded = _loaded(content := _serialised(tree_model))
-    _require_agreement(tree_model, loaded, _single(verify.hard_rows(tree_model, _HARD_ROWS)))
-    if X is None:
-        caution = (
-            f"This {tree_model.name} splits on decimals that float32 cannot hold, so rows that "
-            "were float64 may go the wrong way. Pass such rows as X, to have thresholds that suit "
-            "them."
-        )
-        return content, [caution] * splits_on_decimals(tree_model)
-    X = check_features(None, X)
-    most = min(_MOST_GIVEN_ROWS, _MOST_GIVEN_CELLS // tree_model.n_features + 1)
-    X = take_rows(X, spread(count_rows(X), most))
-    rows = _single(_numbers(X, tree_model))
-    _require_agreement(tree_model, loaded, rows)
-
-    found, cautions = verify.gaps(tree_model, X, *loaded.run(rows)), []
-    for other in other_roundings(tree_model):
-        if _n_moved(found):
-            theirs = verify.gaps(tree_model, X, *_loaded(trial := _serialised(other)).run(rows))
-            if _n_moved(theirs) < _n_moved(found):
-                content, found = trial, theirs
-    if all(ensemble.rules.dtype is np.float32 for ensemble in tree_model.ensembles):
-        verify.require_agreement(tree_model, found, verify.SINGLE_PRECISION, "The ONNX export")
-    elif _n_moved(found):
-        scale = (
-            "in probability" if tree_model.classes is not None else "times the largest prediction"
-        )
-        cautions.append(
-            f"This {tree_model.name} compares in float64 and the file takes float32. That "
-            f"changes the prediction for {_n_moved(found):,} of {len(found):,} rows checked, "
-            f"by up to {found.max():.2g} {scale}. To avoid it, train the model on "
-            "float32 rows."
-        )
-    every_rules = (ensemble.rules for ensemble in tree_model.ensembles)
-    library = next((rules.library for rules in every_rules if rules.absent_is_missing), None)
-    if sparse.issparse(X) and library:
-        cautions.append(
-            f"{library} reads an absent sparse cell as missing. Give the file NaN there, not 0."
-        )
-    return content, cautions
-
-
-def _tree_model(model: Any) -> TreeModel:
-    return without_encoder(as_tree_model(model))
-
-
-def _serialised(tree_model: TreeModel) -> bytes:
-    return bytes(build_graph(tree_model).SerializeToString())
+def _feeds(model: FoldedModel, loaded: OnnxModel, rows: Floats) -> dict[str, Array]:
+    if input_names(model) is None:
+        return {MATRIX: nearest(rows)}
+    return loaded.feeds(checking.as_given(model, rows))
 
 
 def _loaded(content: bytes) -> OnnxModel:
@@ -104,23 +75,3 @@ def _loaded(content: bytes) -> OnnxModel:
         raise VerificationError(
             f"onnxruntime cannot load the export: {reason(error)}. Save the model with joblib."
         ) from error
-
-
-def _numbers(X: Any, tree_model: TreeModel) -> Array:
-    matrix: Array = as_matrix(X, tree_model, rules := tree_model.ensembles[0].rules)
-    columns = np.arange(tree_model.n_features)
-    return dense_columns(matrix, columns, rules) if sparse.issparse(matrix) else matrix
-
-
-def _single(rows: Array) -> Array:
-    with np.errstate(over="ignore"):
-        return rows.astype(np.float32)
-
-
-def _n_moved(gaps: Floats) -> int:
-    return int((gaps > verify.SINGLE_PRECISION).sum())
-
-
-def _require_agreement(tree_model: TreeModel, loaded: OnnxModel, rows: Array) -> None:
-    found = verify.gaps(tree_model, as_given(rows, tree_model), *loaded.run(rows))
-    verify.require_agreement(tree_model, found, verify.SINGLE_PRECISION, "The ONNX export")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._models.columns import are_words
-from thinwood._serving.onnx.graph import INPUT
+from thinwood._serving.onnx.inputs import MATRIX, MISSING_TEXT
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import optional
 
@@ -23,7 +23,8 @@ class OnnxModel:
             raise ValueError("thinwood did not write it, so its inputs and outputs are unknown")
         metadata = {key: json.loads(text) for key, text in about.custom_metadata_map.items()}
         self._known = {int(at): pd.Index(own) for at, own in metadata.get("categories", {}).items()}
-        self.n_features_in_ = self._session.get_inputs()[0].shape[1]
+        self._inputs: list[str | None] = metadata.get("inputs", [])
+        self.n_features_in_ = len(self._inputs) or self._session.get_inputs()[0].shape[1]
         if "feature_names" in metadata:
             self.feature_names_in_ = np.array(metadata["feature_names"], object)
             self.text_columns_ = {
@@ -33,21 +34,30 @@ class OnnxModel:
             }
         if "classes" in metadata:
             self.classes_ = np.array(metadata["classes"])
-            self.predict_proba = lambda X: self.run(self._numbered(X))[0]
+            self.predict_proba = lambda X: self.run(self.feeds(X))[0]
 
     def predict(self, X: Any) -> Array:
-        y_pred, labels = self.run(self._numbered(X))
+        y_pred, labels = self.run(self.feeds(X))
         return y_pred[:, 0] if labels is None else labels
 
-    def run(self, X: Array) -> tuple[Floats, Array | None]:
+    def run(self, feeds: dict[str, Array]) -> tuple[Floats, Array | None]:
         """(rows, outputs) probabilities or values, and any labels."""
-        *labels, y_pred = self._session.run(None, {INPUT: X})
+        *labels, y_pred = self._session.run(None, feeds)
         y_pred = y_pred.astype(np.float64)
         return (y_pred, labels[0]) if labels else (y_pred[:, None], None)
 
-    def _numbered(self, X: Any) -> Array:
+    def feeds(self, X: Any) -> dict[str, Array]:
         table = pd.DataFrame(X).set_axis(range(self.n_features_in_), axis=1)
+        if self._inputs:
+            kinds = {own.name: own.type for own in self._session.get_inputs()}
+            return {
+                name: table[[at]].astype(object).to_numpy(object, na_value=MISSING_TEXT)
+                if kinds[name] == "tensor(string)"
+                else table[[at]].to_numpy(np.float64, na_value=np.nan)
+                for at, name in enumerate(self._inputs)
+                if name is not None
+            }
         for at, known in self._known.items():
             positions = known.get_indexer(table[at].astype(object))
             table[at] = np.where(positions < 0, np.nan, positions)
-        return np.asarray(table.to_numpy(np.float32, na_value=np.nan))
+        return {MATRIX: np.asarray(table.to_numpy(np.float32, na_value=np.nan))}

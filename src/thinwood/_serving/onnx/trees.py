@@ -1,5 +1,7 @@
 """Nodes as the attributes of ONNX's TreeEnsembleRegressor."""
 
+from typing import Any
+
 import numpy as np
 
 from thinwood._trees.ensemble import Nodes, rounded_down
@@ -8,7 +10,7 @@ from thinwood._utils.arrays import Array
 _MODES = np.array([b"LEAF", b"BRANCH_LEQ", b"BRANCH_EQ"])
 
 
-def tree_attributes(nodes: Nodes) -> dict[str, Array]:
+def tree_attributes(nodes: Nodes, dtype: Any) -> dict[str, Array]:
     """The operator has no sets, so a split by category is a chain of tests for equality."""
     n_tests = np.ones(len(nodes.left), np.int64)
     for node, categories in nodes.goes_left.items():
@@ -21,7 +23,8 @@ def tree_attributes(nodes: Nodes) -> dict[str, Array]:
     own = number[node_of] + np.arange(len(node_of)) - first_test[node_of]
     left = nodes.left[node_of]
     is_split, is_last = left >= 0, own == (number + n_tests - 1)[node_of]
-    mode, threshold = is_split.astype(np.int64), rounded_down(nodes.threshold)[node_of]
+    threshold = rounded_down(nodes.threshold) if dtype is np.float32 else nodes.threshold
+    mode, threshold = is_split.astype(np.int64), threshold[node_of]
     for node, categories in nodes.goes_left.items():
         chain = slice(first_test[node], first_test[node] + n_tests[node])
         mode[chain], threshold[chain] = 2, categories if len(categories) else np.nan
@@ -41,5 +44,5 @@ def tree_attributes(nodes: Nodes) -> dict[str, Array]:
         "target_treeids": tree[leaf],
         "target_nodeids": number[leaf],
         "target_ids": nodes.column[tree[leaf]] + column,
-        "target_weights": nodes.value[leaf, column].astype(np.float32),
+        "target_weights": nodes.value[leaf, column].astype(dtype),
     }

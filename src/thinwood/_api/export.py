@@ -1,0 +1,181 @@
+"""`thinwood.export` and `thinwood.to_onnx`."""
+
+import warnings
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from thinwood._io.formats.exports import Exported, Onnx
+from thinwood._io.formats.registry import FORMATS
+from thinwood._io.output import check_outputs
+from thinwood._trees.leaf_rounding import check_leaf_bits
+from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._utils.units import byte_size
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """What `thinwood.export` wrote, and how it was checked. It also stands for its first path.
+
+    Attributes
+    ----------
+    paths : list of Path
+        The file, and for C its header.
+    format : str
+        "c", "python", "javascript" or "onnx".
+    bytes : int
+        Of the file; or for C, at most those of the compiled tables and walker.
+    nodes : int
+        Splits and leaves.
+    was_run : bool
+        False where there was no compiler or Node, so that only the tables were checked.
+    rows : int
+        The rows of ``X`` on which it was checked, besides made-up ones.
+    leaf_bits : int or None
+    changed : float or None
+        With `leaf_bits`, the share of those rows whose class differs from the model's; or of the
+        made-up rows, if there was no ``X``. For numbers it is the root mean square difference
+        over the model's standard deviation.
+    largest_shift : float or None
+        Likewise, of a probability or a value.
+    cautions : list of str
+    """
+
+    paths: list[Path]
+    format: str
+    bytes: int
+    nodes: int
+    was_run: bool
+    rows: int
+    leaf_bits: int | None
+    changed: float | None
+    largest_shift: float | None
+    cautions: list[str]
+    _classifies: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        """As ``--json`` prints it."""
+        figures = {key: value for key, value in asdict(self).items() if not key.startswith("_")}
+        return {**figures, "paths": list(map(str, self.paths))}
+
+    def __fspath__(self) -> str:
+        return str(self.paths[0])
+
+    def __str__(self) -> str:
+        size = (
+            f"at most {byte_size(self.bytes)} compiled"
+            if self.format == "c"
+            else byte_size(self.bytes)
+        )
+        rows = f"{self.rows:,} of your rows" if self.rows else "made-up rows"
+        lines = [
+            f"Wrote {' and '.join(map(str, self.paths))}: {self.nodes:,} nodes in {size}.",
+            f"{'It was run' if self.was_run else 'Its tables were checked'} against the model, on "
+            f"{f'{rows} and on ' if self.rows else ''}rows that lie on its thresholds.",
+        ]
+        if self.changed is not None:
+            what = f"changed {self.changed:.2%} of the decisions"
+            if not self._classifies:
+                what = f"moved the values by {self.changed:.2%} of their standard deviation"
+            lines.append(
+                f"Rounding the leaves to {self.leaf_bits} bits {what} on {rows}, and no "
+                f"{'probability' if self._classifies else 'value'} by more than "
+                f"{self.largest_shift:.2g}.{' Pass real rows for a true figure.' * (not self.rows)}"
+            )
+        return "\n".join([*lines, *(f"Caution: {caution}" for caution in self.cautions)])
+
+
+def export(
+    model: Any, path: str | PathLike[str], X: Any = None, leaf_bits: int | None = None
+) -> ExportResult:
+    """Write a tree model and its pipeline as code that needs nothing installed.
+
+    The result is run and compared with the model before it gets its name.
+
+    Parameters
+    ----------
+    model : fitted tree model
+        As in `thinwood.compile`. A pipeline may impute, scale, encode and select columns.
+    path : path
+        Its ending gives the language: ``.c`` (with a ``.h``), ``.py``, ``.mjs`` or ``.onnx``.
+    X : rows, optional
+        Real rows to check on, besides made-up ones that lie on the thresholds. They also settle
+        how thresholds are rounded, where the export takes float32.
+    leaf_bits : {8, 16}, optional
+        Rounds the leaves of source code, which is otherwise exact. The result says what changed.
+
+    Returns
+    -------
+    ExportResult
+
+    Examples
+    --------
+    >>> import runpy
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> forest = RandomForestClassifier(20, random_state=0).fit(X, y)
+    >>> export(forest, "iris.py", X).was_run
+    True
+    >>> runpy.run_path("iris.py")["predict"]([[5.1, 3.5, 1.4, 0.2]])
+    [0]
+    """
+    result = export_to(model, _checked(path), X, leaf_bits)
+    for caution in result.cautions:
+        warnings.warn(caution, stacklevel=2)
+    return result
+
+
+def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
+    """Write a tree model as an ONNX file, once onnxruntime has reproduced its predictions.
+
+    This is `thinwood.export` under any name. The file takes one float32 matrix, ``X``, or for a
+    pipeline an input for each column. It gives ``label`` and ``probabilities``, or for a
+    regressor ``value``. It needs the extra ``onnx``.
+
+    Parameters
+    ----------
+    model, path, X
+        As in `thinwood.export`.
+    """
+    check_outputs([path := _checked(path)])
+    for caution in Onnx().export(model, path, X).cautions:
+        warnings.warn(caution, stacklevel=2)
+    return path
+
+
+def format_for(path: Path, leaf_bits: int | None) -> Exported:
+    known = {end: own for own in FORMATS if isinstance(own, Exported) for end in own.suffixes}
+    if path.suffix.lower() not in known:
+        raise InputError(f"The ending of {path} names no language. Use one of {', '.join(known)}.")
+    format = known[path.suffix.lower()].with_leaf_bits(check_leaf_bits(leaf_bits))
+    assert isinstance(format, Exported)
+    return format
+
+
+def export_to(model: Any, path: Path, X: Any, leaf_bits: int | None) -> ExportResult:
+    format = format_for(path, leaf_bits)
+    check_outputs(format.paths(path))
+    done = format.export(model, path, X)
+    return ExportResult(
+        format.paths(path),
+        format.name,
+        done.n_bytes,
+        done.n_nodes,
+        format.language().why_not_run is None,
+        done.n_rows,
+        format.leaf_bits,
+        done.changed,
+        done.largest_shift,
+        done.cautions,
+        done.classifies,
+    )
+
+
+def _checked(path: Any) -> Path:
+    if not isinstance(path, str | PathLike):
+        raise InputTypeError(
+            f"path is a {type(path).__name__}. Pass the model, and then a file's name."
+        )
+    return Path(path)

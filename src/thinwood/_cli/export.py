@@ -1,0 +1,47 @@
+"""`thinwood export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from thinwood._cli import options
+from thinwood._cli.console import notify, print_json
+from thinwood._cli.table_options import reads_tables
+from thinwood._io.dialect import Dialect
+
+
+@reads_tables
+def export(
+    dialect: Dialect,
+    model: Annotated[Path, Argument(metavar="MODEL", help=options.MODEL_HELP)],
+    output: Annotated[
+        Path,
+        Option(
+            "--output", "-o", metavar="FILE", help="Its ending says what: .c, .py, .mjs, .onnx."
+        ),
+    ],
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="A table of real rows to check the export on.")
+    ] = None,
+    target: Annotated[
+        str | None, Option(metavar="COL", help="A column of it to leave out, such as the labels.")
+    ] = None,
+    leaf_bits: options.LeafBits = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a model and its pipeline as C, Python, JavaScript or ONNX, and check the result."""
+    from thinwood._api.export import export_to, format_for
+    from thinwood._io.formats.loading import load_model
+    from thinwood._io.output import check_outputs
+    from thinwood._io.tables.labelled import Tables
+    from thinwood._models.model import as_estimator
+
+    check_outputs(format_for(output, leaf_bits).paths(output), [model, data])
+    loaded = as_estimator(load_model(model, notify))
+    X = None if data is None else Tables(dialect, notify, target).features(loaded, data)
+    result = export_to(loaded, output, X, leaf_bits)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print(result)

@@ -1,0 +1,83 @@
+"""ONNX's operators, added to a graph one at a time."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from thinwood._utils.arrays import Array
+from thinwood._utils.errors import optional
+
+# Old enough for the runtimes that people have. The newer tree operator is not in most of them.
+_OPSETS = {"": 15, "ai.onnx.ml": 3}
+_IR_VERSION = 8
+
+
+class Graph:
+    def __init__(self, reserved: Collection[str]) -> None:
+        """`reserved` are the names of inputs and outputs."""
+        self._mark = "~" * (1 + max(len(name) - len(name.lstrip("~")) for name in ["", *reserved]))
+        self._onnx = optional("onnx", "onnx", "Writing ONNX")
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+
+    def op(self, kind: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        output = output or f"{self._mark}{len(self._nodes)}"
+        self._nodes.append(self._onnx.helper.make_node(kind, inputs, [output], **attributes))
+        return output
+
+    def sorting(self, rows: str, width: int) -> tuple[str, str]:
+        """Each row in rising order, and where each value came from."""
+        values = self.op("TopK", rows, self.ints(width), axis=1, largest=0)
+        self._nodes[-1].output.append(f"{values}_order")
+        return values, f"{values}_order"
+
+    def trees(self, rows: str, n_targets: int, arrays: dict[str, Array]) -> str:
+        output = self.op("TreeEnsembleRegressor", rows, domain="ai.onnx.ml", n_targets=n_targets)
+        for name, array in arrays.items():  # the helper would test the type of each item
+            if array.dtype == np.float64:
+                tensor = self._onnx.numpy_helper.from_array(array)
+                attribute = self._onnx.helper.make_attribute(f"{name}_as_tensor", tensor)
+                self._nodes[-1].attribute.append(attribute)
+                continue
+            field = {"f": "floats", "S": "strings"}.get(array.dtype.kind, "ints")
+            kind = getattr(self._onnx.AttributeProto, field.upper())
+            getattr(self._nodes[-1].attribute.add(name=name, type=kind), field).extend(
+                array.tolist()
+            )
+        return output
+
+    def cast(self, tensor: str, dtype: Any) -> str:
+        return self.op(
+            "Cast", tensor, to=self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        )
+
+    def constant(self, array: Array) -> str:
+        name = f"{self._mark}c{len(self._constants)}"
+        self._constants.append(self._onnx.numpy_helper.from_array(array, name))
+        return name
+
+    def floats(self, values: Any) -> str:
+        return self.constant(np.array(values, np.float32))
+
+    def ints(self, *values: int) -> str:
+        return self.constant(np.array(values, np.int64))
+
+    def matrix(self, name: str, dtype: Any, *width: int) -> Any:
+        kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self._onnx.helper.make_tensor_value_info(name, kind, ["rows", *width])
+
+    def model(
+        self, name: str, inputs: list[Any], outputs: list[Any], metadata: dict[str, Any]
+    ) -> Any:
+        helper = self._onnx.helper
+        model = helper.make_model(
+            helper.make_graph(self._nodes, name, inputs, outputs, self._constants),
+            opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+            ir_version=_IR_VERSION,
+            producer_name="thinwood",
+        )
+        as_json = {key: json.dumps(value, default=str) for key, value in metadata.items()}
+        helper.set_model_props(model, as_json)
+        return model

@@ -1,0 +1,114 @@
+"""A tree model over a pipeline's own columns, which every back end starts from.
+
+A row is first read into one float a column: a number, a category's position, or NaN. Splits
+compare those, or one of the few features that are derived from them. No library's rules are left.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thinwood._models.tree_model import TreeModel
+from thinwood._trees.ensemble import TreeEnsemble
+from thinwood._utils.arrays import Array, Floats, Ints
+
+LARGEST_CODE = 2.0**31
+
+
+class Column(NamedTuple):
+    is_needed: bool = True  # or else the pipeline drops it
+    categories: list[Any] | None = None  # an unknown one has the position after the last
+    is_number: bool = True  # which it is read as, even if it also has categories
+    takes_missing: bool = True
+    takes_unknown: bool = True
+    missing: Any = np.nan  # or None, if that is what the pipeline knows
+    dtype: Any = None  # that the pipeline must be given, where it matters
+
+    @property
+    def holds_text(self) -> bool:
+        return any(isinstance(own, str) for own in self.categories or ())
+
+
+class Adjusted(NamedTuple):
+    """A column's number, unless it is from `low` to `high`. Codes of categories lose fractions."""
+
+    column: int
+    low: float = np.inf
+    high: float = -np.inf
+    replacement: float = np.nan
+    truncated_from: float = np.inf  # up to LARGEST_CODE
+
+
+class Lookup(NamedTuple):
+    """A whole number from 1 up, or NaN, for each category, then any other, then a missing one."""
+
+    column: int
+    values: Floats
+
+    @property
+    def ranks(self) -> Ints:
+        """With 0 for NaN."""
+        return np.nan_to_num(self.values).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class FoldedModel:
+    """The features of `ensembles` are the columns, then the `adjusted`, then the `lookups`."""
+
+    source: TreeModel
+    names: list[str] | None
+    columns: list[Column]
+    adjusted: list[Adjusted]
+    lookups: list[Lookup]
+    ensembles: list[TreeEnsemble]
+    computes: bool  # whether some step does arithmetic, whose rounding depends on a column's type
+
+    @property
+    def n_nodes(self) -> int:
+        return sum(len(own.nodes.left) for own in self.ensembles)
+
+    @property
+    def space_in_names(self) -> str:
+        """What a library wrote for one in `names`."""
+        return " " if self.source.steps else self.source.ensembles[0].rules.space_in_names or " "
+
+
+class Deriver:
+    """From (rows, columns) to (rows, features), in few enough calls to be quick for one row."""
+
+    def __init__(self, model: FoldedModel) -> None:
+        self._adjusted, self._lookups, self._columns = model.adjusted, model.lookups, model.columns
+
+    def __call__(self, matrix: Floats) -> Floats:
+        parts = [matrix]
+        if self._adjusted:
+            columns, low, high, replacement, truncated_from = self._of_adjusted
+            own = matrix[:, columns]
+            own = np.where((own >= low) & (own <= high), replacement, own)
+            parts.append(
+                np.where((own >= truncated_from) & (own < LARGEST_CODE), np.trunc(own), own)
+            )
+        if self._lookups:
+            columns, starts, n_known, values, keyed = self._of_lookups
+            own = matrix[:, columns]
+            for at, known in keyed:
+                found = own[:, [at]] == known
+                unknown = np.where(np.isnan(own[:, at]), np.nan, len(known))
+                own[:, at] = np.where(found.any(axis=1), found.argmax(axis=1), unknown)
+            parts.append(values[starts + np.fmin(own, n_known + 1).astype(np.int64)])
+        return matrix if len(parts) == 1 else np.ascontiguousarray(np.concatenate(parts, axis=1))
+
+    @cached_property
+    def _of_adjusted(self) -> list[Array]:
+        return [np.array(field) for field in zip(*self._adjusted, strict=True)]
+
+    @cached_property
+    def _of_lookups(self) -> tuple[Ints, Ints, Ints, Floats, list[tuple[int, Floats]]]:
+        columns, tables = zip(*self._lookups, strict=True)
+        sizes, own = np.array(list(map(len, tables))), [self._columns[at] for at in columns]
+        keyed = [
+            (at, np.array(one.categories, float)) for at, one in enumerate(own) if one.is_number
+        ]
+        return np.array(columns), sizes.cumsum() - sizes, sizes - 2, np.concatenate(tables), keyed

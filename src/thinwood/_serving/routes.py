@@ -1,0 +1,147 @@
+"""The two ways from a caller's rows to a compiled vote. Each is checked when it is made."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thinwood._models.tree_model import TreeModel
+from thinwood._serving import verify
+from thinwood._serving.native.voting import Vote
+from thinwood._serving.pipelines import checking
+from thinwood._serving.pipelines.folded import Column, Deriver
+from thinwood._serving.pipelines.folding import fold
+from thinwood._serving.pipelines.records import (
+    ColumnReader,
+    are_records,
+    from_polars,
+    is_polars,
+)
+from thinwood._serving.rows import FLOATS, as_given, as_matrix
+from thinwood._utils.arrays import Floats
+from thinwood._utils.errors import explaining_refusals
+
+_ROWS_TO_CHECK = 256
+_WHAT = "The compiled predictor"
+_FEW_ROWS = 8  # of a frame, which are quicker read as records
+
+
+class Route(ABC):
+    vote: Vote
+    _reader: ColumnReader | None = None
+
+    def __init__(self, model: TreeModel) -> None:
+        # The packed copies of the trees are all that is needed.
+        self._model, self._layout = replace(model, core=None, ensembles=[]), (None, list[int]())
+
+    def matrices(self, X: Any) -> list[Any]:
+        """One for each predictor. Raises `UnusualRows` if the steps must run after all."""
+        if (reader := self._reader) is None:
+            return self._of_table(self.as_frame(X) if are_records(X) else X)
+        if are_records(X):
+            return self._of_columns(reader.records(X))
+        if is_polars(X):
+            if X.height <= _FEW_ROWS and X.height and reader.has_names and _are_wide(X.dtypes):
+                return self._of_columns(reader.records(X.to_dicts()))
+            X = self.as_frame(X)
+        if type(X) is not pd.DataFrame or len(X) != 1:
+            return self._of_table(X)
+        # Taking out a column costs more than predicting does, so a layout is checked only once.
+        layout, (known, places) = (X.columns.tolist(), [*map(type, X.dtypes.array)]), self._layout
+        if layout == known:
+            values = X.to_numpy(object)[0].tolist()
+            return self._of_columns(reader.row([values[at] for at in places]))
+        matrices = self._of_table(X)
+        self._layout = layout, reader.places(X)  # type: ignore[assignment]
+        return matrices
+
+    def as_frame(self, X: Any) -> pd.DataFrame:
+        """From records or a polars frame, with each gap as the model knows it."""
+        if is_polars(X):
+            frame = from_polars(X)
+            return frame if self._reader is None else self._reader.with_known_gaps(frame)
+        if self._reader is not None:
+            return self._reader.as_frame(X)
+        frame = pd.DataFrame([{k: np.nan if v is None else v for k, v in r.items()} for r in X])
+        names = getattr(self._model.steps[0], "feature_names_in_", ()) if self._model.steps else ()
+        return frame[list(names)] if len(names) and set(names) <= set(frame) else frame
+
+    def transformed(self, X: Any) -> Any:
+        for step in self._model.steps:
+            with explaining_refusals(type(step).__name__):
+                X = step.transform(X)
+        return X
+
+    @abstractmethod
+    def _of_table(self, X: Any) -> list[Any]: ...
+
+    @abstractmethod
+    def _of_columns(self, matrix: Floats) -> list[Any]: ...
+
+
+class StepwiseRoute(Route):
+    """Any steps run as they are, and the trees' library has its own way with their output."""
+
+    def __init__(self, model: TreeModel, confidence: float | None, n_threads: int) -> None:
+        super().__init__(model)
+        self.vote = Vote(model, model.ensembles, confidence, n_threads)
+        given = as_given(verify.hard_rows(model, _ROWS_TO_CHECK), model)
+        found = verify.gaps(model, given, *self.vote.answers(self.of_transformed(given)))
+        verify.require_agreement(model, found, verify.tolerance_of(model), _WHAT)
+        for dtype in FLOATS:
+            self.vote.warm_up(np.zeros((1, model.n_features), dtype))
+        rules, *others = (own.rules for own in model.ensembles)
+        if not model.steps:
+            columns = [Column()] * model.n_features
+            for own in (rules, *others):
+                for at, known in own.labels.items():  # members may number them differently
+                    known = [] if others else known.tolist()
+                    columns[at] = Column(True, known, False, not others, False, dtype="category")
+            space, largest = rules.space_in_names or " ", _largest_integer(model)
+            self._reader = ColumnReader(model.names, columns, space, largest_integer=largest)
+
+    def of_transformed(self, X: Any) -> list[Any]:
+        return [as_matrix(X, self._model, own.rules) for own in self.vote.predictors]
+
+    def _of_table(self, X: Any) -> list[Any]:
+        return self.of_transformed(self.transformed(X))
+
+    def _of_columns(self, matrix: Floats) -> list[Any]:
+        return [matrix] * self.vote.n_predictors
+
+
+class FoldedRoute(Route):
+    """The steps are in the splits."""
+
+    _reader: ColumnReader
+
+    def __init__(self, model: TreeModel, confidence: float | None, n_threads: int) -> None:
+        super().__init__(model)
+        folded = fold(model)
+        self.vote = Vote(model, folded.ensembles, confidence, n_threads)
+        self._derive, largest = Deriver(folded), _largest_integer(model)
+        self._reader = ColumnReader(folded.names, folded.columns, " ", not folded.computes, largest)
+        rows = checking.hard_rows(folded, _ROWS_TO_CHECK)
+        answers = self.vote.answers(self._of_columns(rows))
+        found = checking.gaps(folded, checking.as_given(folded, rows), *answers)
+        verify.require_agreement(model, found, verify.tolerance_of(model), _WHAT)
+        self.vote.warm_up(self._derive(rows[:1]))
+
+    def _of_table(self, X: Any) -> list[Any]:
+        if type(X) is list and all(type(row) is list for row in X):
+            X = np.array(X, object)
+        return self._of_columns(self._reader.table(X))
+
+    def _of_columns(self, matrix: Floats) -> list[Any]:
+        return [self._derive(matrix)] * self.vote.n_predictors
+
+
+def _largest_integer(model: TreeModel) -> float:
+    return 2.0**24 if any(own.rules.through_float32 for own in model.ensembles) else 2.0**53
+
+
+def _are_wide(dtypes: list[Any]) -> bool:
+    """A record cannot tell that its number was in single precision."""
+    return not any(str(dtype) in ("Float32", "Float16") for dtype in dtypes)

@@ -1,0 +1,1 @@
+"""A model as source code: constant tables and a small walker, in C, Python or JavaScript."""

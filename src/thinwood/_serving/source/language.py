@@ -1,0 +1,117 @@
+"""What the exports as source code share."""
+
+import re
+import shutil
+import subprocess
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar
+
+import jinja2
+import numpy as np
+
+from thinwood._serving import verify
+from thinwood._serving.exporting import Answers, Files, Language
+from thinwood._serving.pipelines.folded import Deriver, FoldedModel
+from thinwood._serving.source.tables import Tables, tables_of, walk
+from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.errors import VerificationError, reason
+
+
+@dataclass(frozen=True)
+class Source(Language):
+    stem: str = "model"  # of the file's name
+    leaf_bits: int | None = None
+
+    programs: ClassVar[tuple[str, ...]]  # of which one must be installed to run it
+    runtime: ClassVar[str]
+    other_endings: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def why_not_run(self) -> str | None:  # type: ignore[override]
+        if self._program is not None:
+            return None
+        return (
+            f"No {self.runtime} was found, so the {self.name} source itself was not run. "
+            "Its tables were checked in Python."
+        )
+
+    def dtype(self, model: FoldedModel) -> Any:
+        return np.float64
+
+    def size(self, model: FoldedModel) -> int:
+        return sum(map(len, self.write(model).values()))
+
+    def exact(self) -> "Source":
+        return replace(self, leaf_bits=None)
+
+    def tolerance(self, model: FoldedModel) -> float:
+        is_single = self.dtype(model) is np.float32
+        return verify.SINGLE_PRECISION if is_single else verify.tolerance_of(model.source)
+
+    def expected(self, model: FoldedModel, rows: Floats) -> Answers:
+        features = Deriver(model)(rows)
+        return _answers(model, *walk(self._as_stored(model), features, model.source.votes_hard))
+
+    def run(self, model: FoldedModel, files: Files, rows: Floats) -> Answers:
+        if self._program is None:
+            return self.expected(model, rows)
+        with TemporaryDirectory() as folder:
+            for ending, content in files.items():
+                Path(folder, self.stem + ending).write_bytes(content)
+            return _answers(model, *self._run_in(Path(folder), self._program, model, rows))
+
+    @abstractmethod
+    def _run_in(
+        self, folder: Path, program: str, model: FoldedModel, rows: Floats
+    ) -> tuple[Floats, Ints]:
+        """The outputs, and the position of each row's class."""
+
+    @property
+    def _program(self) -> str | None:
+        return next(filter(None, map(shutil.which, self.programs)), None)
+
+    def _tables(self, model: FoldedModel) -> Tables:
+        return tables_of(model, self.dtype(model), self.leaf_bits)
+
+    def _as_stored(self, model: FoldedModel) -> Tables:
+        return self._tables(model)
+
+    def _rendered(self, template: str, model: FoldedModel, **names: Any) -> bytes:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("thinwood._serving.source"),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+        )
+        source, n_trees = model.source, sum(own.n_trees for own in model.ensembles)
+        leaves = f", with leaves of {self.leaf_bits} bits" if self.leaf_bits else ""
+        return (
+            environment.get_template(template)
+            .render(
+                title=f"{re.sub('[^A-Za-z ]', '', source.name)} of {n_trees:,} trees{leaves}",
+                model=model,
+                classes=None if source.classes is None else source.classes.tolist(),
+                n_outputs=model.ensembles[0].n_outputs,
+                is_hard=source.votes_hard and len(model.ensembles) > 1,
+                **names,
+            )
+            .encode("ascii")
+        )
+
+    def _call(self, command: list[str], folder: Path, given: bytes = b"") -> bytes:
+        done = subprocess.run(command, input=given, capture_output=True, cwd=folder)
+        if done.returncode:
+            complaint = reason(Exception(done.stderr.decode(errors="replace")[-240:]))
+            raise VerificationError(
+                f"{command[0]} failed on the {self.name} export: {complaint}. Nothing was written."
+            )
+        return done.stdout
+
+
+def _answers(model: FoldedModel, y_pred: Floats, winners: Ints) -> Answers:
+    classes = model.source.classes
+    return Answers(y_pred, None if classes is None else classes[winners])

@@ -1,0 +1,140 @@
+"""One Python file, and one JavaScript module. Both take raw records."""
+
+import base64
+import json
+import sys
+import textwrap
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from thinwood._serving.exporting import Files
+from thinwood._serving.pipelines import checking
+from thinwood._serving.pipelines.folded import FoldedModel
+from thinwood._serving.source.language import Source
+from thinwood._serving.source.tables import narrowest
+from thinwood._utils.arrays import Array, Floats, Ints
+
+_STEPS_IN_PYTHON = 10_000_000  # down a tree, in a few seconds
+_LARGEST_IN_JAVASCRIPT = 2**53
+_LINE = 96
+
+
+class _Script(Source):
+    """Tables are stored as base64, which loads many times as fast as a literal does."""
+
+    ending: ClassVar[str]
+
+    def write(self, model: FoldedModel) -> Files:
+        tables, names = self._tables(model), model.names or [None] * len(model.columns)
+        columns = [
+            [at, name, own.categories, own.is_number, own.takes_missing, own.takes_unknown]
+            for at, (name, own) in enumerate(zip(names, model.columns, strict=True))
+            if own.is_needed
+        ]
+        filters = {"literal": self._literal, "table": self._table}
+        content = self._rendered(
+            f"model{self.ending}.jinja", model, columns=columns, **filters, tables=tables
+        )
+        return {self.ending: content}
+
+    def _run_in(
+        self, folder: Path, program: str, model: FoldedModel, rows: Floats
+    ) -> tuple[Floats, Ints]:
+        """Half of the rows go as lists, and half as records."""
+        cells = np.array(checking.as_given(model, rows), object).tolist()
+        given: list[Any] = [[None if own != own else own for own in row] for row in cells]
+        for at, column in enumerate(model.columns):  # where None is a category of its own
+            for row in (
+                np.flatnonzero(np.isnan(rows[:, at])) if None in (column.categories or ()) else ()
+            ):
+                given[row][at] = "\0NaN"
+        if model.names is not None:
+            given[::2] = [dict(zip(model.names, row, strict=True)) for row in given[::2]]
+        (folder / f"{self.stem}{self.ending}").rename(folder / f"checked{self.ending}")
+        printed = self._call([program, *self._driver], folder, json.dumps(given).encode())
+        predicted, shares = json.loads(printed)
+        if model.source.classes is None:
+            return np.array(predicted, float)[:, None], np.zeros(0, np.int64)
+        positions = {label: at for at, label in enumerate(model.source.classes.tolist())}
+        return np.array(shares, float), np.array([positions[label] for label in predicted])
+
+    def _table(self, values: Array) -> str:
+        values = narrowest(values.ravel())
+        text = base64.b64encode(values.astype(values.dtype.newbyteorder("<")).tobytes()).decode()
+        return self._decoding(
+            values.dtype, [text[at : at + _LINE] for at in range(0, len(text), _LINE)]
+        )
+
+    @property
+    @abstractmethod
+    def _driver(self) -> list[str]: ...
+
+    @abstractmethod
+    def _literal(self, value: Any) -> str:
+        """In ASCII, and on one line."""
+
+    @abstractmethod
+    def _decoding(self, dtype: np.dtype[Any], lines: list[str]) -> str: ...
+
+
+class Python(_Script):
+    name, ending, runtime, programs = "Python", ".py", "Python", (sys.executable,)
+
+    def most_rows(self, model: FoldedModel) -> int:
+        n_steps = sum(int(own.nodes.depth.sum()) + own.n_trees for own in model.ensembles)
+        return int(np.clip(_STEPS_IN_PYTHON // n_steps, 64, super().most_rows(model)))
+
+    @property
+    def _driver(self) -> list[str]:
+        program = """
+            import json, runpy, sys
+            model = runpy.run_path("checked.py")
+            rows = json.loads(sys.stdin.read().replace('"\\\\u0000NaN"', "NaN"))
+            shares = model["predict_proba"](rows) if "predict_proba" in model else None
+            print(json.dumps([model["predict"](rows), shares]))
+        """
+        return ["-I", "-S", "-c", textwrap.dedent(program)]
+
+    def _literal(self, value: Any) -> str:
+        return ascii(value)
+
+    def _decoding(self, dtype: np.dtype[Any], lines: list[str]) -> str:
+        code = {"u1": "B", "u2": "H", "u4": "I", "f8": "d"}[dtype.str[1:]]
+        return "\n".join([f'_table("{code}", """', *lines, '""")'])
+
+
+class JavaScript(_Script):
+    name, ending, runtime, programs = "JavaScript", ".mjs", "Node", ("node",)
+
+    def check_supported(self, model: FoldedModel) -> None:
+        super().check_supported(model)
+        classes = model.source.classes
+        known = [
+            [] if classes is None else classes.tolist(),
+            *(c.categories or () for c in model.columns),
+        ]
+        if any(
+            isinstance(one, int) and abs(one) > _LARGEST_IN_JAVASCRIPT
+            for own in known
+            for one in own
+        ):
+            raise self.refusal(f"This {model.source.name} has labels or categories beyond 2**53")
+
+    @property
+    def _driver(self) -> list[str]:
+        program = """
+            import { readFileSync } from "node:fs";
+            import * as model from "./checked.mjs";
+            const rows = JSON.parse(readFileSync(0, "utf8"), (_, v) => (v === "\\0NaN" ? NaN : v));
+            console.log(JSON.stringify([model.predict(rows), model.predictProba?.(rows) ?? null]));
+        """
+        return ["--input-type=module", "-e", program]
+
+    def _literal(self, value: Any) -> str:
+        return json.dumps(value).replace("<", "\\u003c")  # which could end a page's script
+
+    def _decoding(self, dtype: np.dtype[Any], lines: list[str]) -> str:
+        return "\n".join([f"table({dtype.name.capitalize()}Array, `", *lines, "`)"])

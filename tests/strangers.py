@@ -1,0 +1,172 @@
+"""Exports, run as a stranger would run them: from their own files, with nothing of thinwood's."""
+
+import json
+import runpy
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+
+STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+SANITISED = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+def call(*command, given=b""):
+    done = subprocess.run(list(map(str, command)), input=given, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout
+
+
+def plain(rows):
+    """Records if the columns have names, or else lists; with None for whatever is missing."""
+    frame = pd.DataFrame(rows).astype(object)
+    frame = frame.where(frame.notna(), None)
+    return frame.to_dict("records") if hasattr(rows, "columns") else frame.to_numpy().tolist()
+
+
+class Python:
+    def __init__(self, path):
+        self.module = runpy.run_path(str(path))
+
+    def predict(self, rows):
+        return np.array(self.module["predict"](plain(rows)))
+
+    def predict_proba(self, rows):
+        return np.array(self.module["predict_proba"](plain(rows)))
+
+
+class JavaScript:
+    def __init__(self, path):
+        self.path = path
+
+    def call(self, function, rows):
+        source = f"""
+            import * as model from {json.dumps(self.path.as_uri())};
+            import {{ readFileSync }} from "node:fs";
+            try {{ console.log(JSON.stringify(model.{function}(JSON.parse(readFileSync(0))))); }}
+            catch (error) {{ console.log(JSON.stringify({{ error: error.message }})); }}
+        """
+        command = program("node"), "--input-type=module", "-e", source
+        answer = json.loads(call(*command, given=json.dumps(rows).encode()))
+        if isinstance(answer, dict):
+            raise ValueError(answer["error"])
+        return answer
+
+    def predict(self, rows):
+        return np.array(self.call("predict", plain(rows)))
+
+    def predict_proba(self, rows):
+        return np.array(self.call("predictProba", plain(rows)))
+
+
+class C:
+    """Built under the sanitisers. It learns the classes and categories from the header."""
+
+    def __init__(self, path):
+        header, name = path.with_suffix(".h").read_text(), path.stem
+        lists = [line.split()[1] for line in header.splitlines() if line.endswith("{ \\")]
+        self.classifies = f"{name}_label" in header
+        printing = "".join(
+            f"{{ const char *own[] = {macro}; for (unsigned at = 0; at < sizeof own / sizeof *own;"
+            f" at++) {{ fputs(own[at], stdout); putchar(0); }} putchar(1); }}"
+            for macro in lists
+        )
+        main = f"""
+            #include <stdio.h>
+            #include "{name}.h"
+            int main(int count, char **words) {{
+                float row[{name.upper()}_N_COLUMNS], out[{name.upper()}_N_OUTPUTS], label = 0;
+                if (count > 1 && words) {{ {printing} return 0; }}
+                while (fread(row, sizeof row, 1, stdin)) {{
+                    {name}_predict(row, out);
+                    {f"label = (float){name}_label(row);" * self.classifies}
+                    fwrite(out, sizeof out, 1, stdout);
+                    fwrite(&label, sizeof label, 1, stdout);
+                }}
+                return 0;
+            }}
+        """
+        (main_path := path.with_name("main.c")).write_text(main)
+        self.binary = path.with_suffix(".bin")
+        flags = "-std=c99", *STRICT, *SANITISED
+        call(program("gcc"), *flags, path, main_path, "-lm", "-o", self.binary)
+        call(program("g++"), *STRICT, "-x", "c++", "-fsyntax-only", path)
+        texts = [own.split("\0")[:-1] for own in call(self.binary, "lists").decode().split("\1")]
+        self.lists = {
+            m.removeprefix(f"{name.upper()}_"): t for m, t in zip(lists, texts[:-1], strict=True)
+        }
+
+    def run(self, rows):
+        frame = pd.DataFrame(rows).set_axis(range(rows.shape[1]), axis=1)
+        for at, cells in frame.items():
+            if (known := self.lists.get(f"CATEGORIES_{at}")) is not None:
+                is_text = pd.api.types.infer_dtype(cells.astype(object)) in ("string", "boolean")
+                places = {own if is_text else float(own): n for n, own in enumerate(known)}
+                keys = (str(own) if is_text else own for own in cells)
+                frame[at] = np.where(cells.isna(), np.nan, [places.get(own, -1) for own in keys])
+        numbers = frame.apply(pd.to_numeric, errors="coerce").to_numpy(np.float32)
+        printed = call(self.binary, given=numbers.tobytes())
+        return np.frombuffer(printed, np.float32).reshape(len(frame), -1)
+
+    def predict(self, rows):
+        found = self.run(rows)
+        if not self.classifies:
+            return found[:, 0]
+        return np.array(self.lists["CLASSES"])[found[:, -1].astype(int)]
+
+    def predict_proba(self, rows):
+        return self.run(rows)[:, :-1]
+
+
+class Onnx:
+    def __init__(self, path):
+        onnxruntime = pytest.importorskip("onnxruntime")
+        self.session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+    def run(self, rows):
+        inputs = self.session.get_inputs()
+        if inputs[0].name != "X":
+            frame = rows if hasattr(rows, "columns") else pd.DataFrame(rows).add_prefix("x")
+            return self.session.run(None, {own.name: self.column(frame, own) for own in inputs})
+        frame = pd.DataFrame(rows).set_axis(range(rows.shape[1]), axis=1)
+        metadata = self.session.get_modelmeta().custom_metadata_map
+        for at, known in json.loads(metadata.get("categories", "{}")).items():
+            frame[int(at)] = frame[int(at)].astype(object).map({v: n for n, v in enumerate(known)})
+        return self.session.run(None, {"X": frame.to_numpy(np.float32)})
+
+    @staticmethod
+    def column(frame, wanted):
+        cells = frame[[wanted.name]].astype(object)
+        if wanted.type == "tensor(string)":
+            return cells.to_numpy(object, na_value="")
+        return cells.to_numpy(np.float64, na_value=np.nan)
+
+    def predict(self, rows):
+        return self.run(rows)[0]
+
+    def predict_proba(self, rows):
+        return self.run(rows)[1]
+
+
+RUNNERS = {".c": C, ".py": Python, ".mjs": JavaScript, ".onnx": Onnx}
+
+
+def assert_agrees(ours, model, rows, tolerance=2e-6):
+    """Labels are compared as text, which is all that C has."""
+    theirs, clear = model.predict(rows), np.ones(len(rows), bool)
+    if not hasattr(model, "classes_"):
+        scale = np.abs(theirs).max()
+        np.testing.assert_allclose(ours.predict(rows), theirs, rtol=0, atol=tolerance * scale)
+        return
+    if hasattr(model, "predict_proba"):
+        shares = model.predict_proba(rows)
+        np.testing.assert_allclose(ours.predict_proba(rows), shares, atol=tolerance, rtol=0)
+        lead = np.diff(np.sort(shares)[:, -2:])[:, 0]
+        clear = (lead == 0) | (lead > 4 * tolerance)
+    assert list(map(str, ours.predict(rows)[clear])) == list(map(str, theirs[clear]))
