@@ -53,7 +53,9 @@ class JavaScript:
             catch (error) {{ console.log(JSON.stringify({{ error: error.message }})); }}
         """
         command = program("node"), "--input-type=module", "-e", source
-        answer = json.loads(call(*command, given=json.dumps(rows).encode()))
+        answer = json.loads(
+            call(*command, given=json.dumps(rows).replace("Infinity", "1e999").encode())
+        )
         if isinstance(answer, dict):
             raise ValueError(answer["error"])
         return answer

@@ -54,6 +54,7 @@ def on_thresholds(forest, n_features, rng, missing):
 
 
 FAMILIES = ["RandomForest", "ExtraTrees", "Bagging"]
+SOURCES = [".c", ".py", ".mjs"]
 
 
 @settings(max_examples=40)
@@ -88,7 +89,7 @@ def test_random_forests_with_missing_values_and_rows_on_thresholds(
     for count in (1, 3):  # few rows walk several trees at once
         assert_agrees(fast, forest, rows[:count].astype(np.float32), tolerance=1e-12)
     assert_agrees(export(forest), forest, rows)
-    ending = [".c", ".py", ".mjs"][seed % 3]
+    ending = SOURCES[seed % 3]
     strangers.assert_agrees(export(forest, None, ending), forest, rows)
 
 
@@ -150,7 +151,7 @@ def test_every_kind_of_model(export, name, task, hasty):
     assert fast.predict(new).dtype == model.predict(new).dtype
     assert list(fast.feature_names_in_) == list(X.columns)
     assert_agrees(export(model, new), model, new)
-    for ending in (".c", ".py", ".mjs"):
+    for ending in SOURCES:
         strangers.assert_agrees(export(model, new, ending), model, new)
 
 
@@ -163,12 +164,10 @@ def test_every_kind_of_booster(export, kind):
     fast = thinwood.compile(model)
     assert_agrees(fast, model, rows, tolerance=2e-6 if "xgb" in kind else 1e-12)
 
-    numbers = rows.select_dtypes("number").astype(np.float32)
-    coded = (
-        numbers.assign(kind=rows.kind.cat.codes.replace(-1, np.nan)) if "kind" in rows else numbers
-    )
-    single = rows.assign(**numbers)
-    assert_agrees(export(model, single), model, coded, single, tolerance=2e-6)
+    single = rows.assign(**rows.select_dtypes("number").astype(np.float32))
+    assert_agrees(export(model, single), model, single, tolerance=2e-6)
+    ending = SOURCES[list(zoo.KINDS).index(kind) % 3 if kind in zoo.KINDS else 0]
+    strangers.assert_agrees(export(model, single, ending), as_predictor(model), single)
     if "kind" in rows:  # a row's answer must not depend on the categories of its batch
         reordered = rows.assign(kind=rows.kind.cat.reorder_categories(list("zyxwvu")))
         np.testing.assert_array_equal(fast.predict(reordered), fast.predict(rows))
@@ -194,7 +193,8 @@ def test_categories_in_a_plain_matrix_follow_each_library(export, library):
         [[x, odd] for x in (-1, 0.25, 2) for odd in [0, 2, *ODD_CATEGORIES]], np.float32
     )
     assert_agrees(thinwood.compile(model), model, rows)
-    assert_agrees(export(model), model, rows)
+    for ending in strangers.RUNNERS:
+        assert_agrees(export(model, None, ending), model, rows)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,8 @@ def test_zeros_markers_and_infinities(export, model):
     values = [-np.inf, -999, -1, -2 * tiny, -tiny, -tiny / 2, 0, tiny, 2 * tiny, 1, np.inf, np.nan]
     rows = np.array([[a, b] for a in values for b in values], np.float32)
     assert_agrees(thinwood.compile(model), model, rows.astype(np.float64))
-    assert_agrees(export(model), model, rows)
+    for ending in strangers.RUNNERS:
+        assert_agrees(export(model, None, ending), model, rows)
 
 
 @pytest.mark.parametrize(

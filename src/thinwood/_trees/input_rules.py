@@ -18,6 +18,7 @@ class InputRules:
     sum_precision: type[np.floating[Any]] = np.float64  # in which the trees are added up
     through_float32: str = ""  # the kinds of array that it casts so, whatever it compares in
     takes_missing: bool = True
+    takes_sparse_missing: bool = False  # NaN that is stored in a sparse matrix
     takes_infinity: bool = False
     marker: float = np.nan  # a number that also means missing
     absent_is_missing: bool = False  # in a sparse matrix; or else it is zero

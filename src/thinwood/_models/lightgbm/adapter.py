@@ -55,6 +55,7 @@ _BY_CATEGORY, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 RULES = InputRules(
     "LightGBM",
     np.float64,
+    takes_sparse_missing=True,
     takes_infinity=True,
     space_in_names="_",
     takes_labels=False,

@@ -47,6 +47,7 @@ _REFITTED = "refitted"  # an attribute in the saved model
 RULES = InputRules(
     "XGBoost",
     sum_precision=np.float32,
+    takes_sparse_missing=True,
     absent_is_missing=True,
     space_in_names=" ",
     takes_labels=False,

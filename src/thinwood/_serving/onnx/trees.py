@@ -14,7 +14,10 @@ def tree_attributes(nodes: Nodes, dtype: Any) -> dict[str, Array]:
     """The operator has no sets, so a split by category is a chain of tests for equality."""
     n_tests = np.ones(len(nodes.left), np.int64)
     for node, categories in nodes.goes_left.items():
-        n_tests[node] = max(len(categories), 1)
+        # onnxruntime joins the chains of two splits wrongly, unless a test of NaN lies between.
+        right = int(nodes.left[node]) + 1
+        is_followed = right in nodes.goes_left and nodes.feature[right] == nodes.feature[node]
+        n_tests[node] = max(len(categories) + is_followed, 1)
     first_test = np.cumsum(n_tests) - n_tests
     tree = np.repeat(np.arange(len(nodes.depth)), np.diff(nodes.start))
     number = first_test - first_test[nodes.start[tree]]  # within its tree
@@ -27,7 +30,7 @@ def tree_attributes(nodes: Nodes, dtype: Any) -> dict[str, Array]:
     mode, threshold = is_split.astype(np.int64), threshold[node_of]
     for node, categories in nodes.goes_left.items():
         chain = slice(first_test[node], first_test[node] + n_tests[node])
-        mode[chain], threshold[chain] = 2, categories if len(categories) else np.nan
+        mode[chain], threshold[chain] = 2, np.append(categories, np.nan)[: n_tests[node]]
 
     written = nodes.value != 0
     written[:, 0] |= (nodes.left < 0) & ~written.any(axis=1)  # some runtimes want one for each leaf

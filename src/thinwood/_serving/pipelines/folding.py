@@ -85,7 +85,8 @@ def _as_the_library_reads(flow: Flow, rules: InputRules) -> Flow:
         if not np.isnan(rules.marker):
             feature = feature.then(ToMissing(*[rules.dtype(rules.marker)] * 2))
         features[at] = feature
-    return Flow(features, checked=checked if rules.takes_missing else [*checked, *features])
+    takes_missing = rules.takes_sparse_missing if flow.is_sparse else rules.takes_missing
+    return Flow(features, checked=checked if takes_missing else [*checked, *features])
 
 
 class _Folder:
