@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support import Rows, make_rows
-from thinwood._reducers import compressing
-from thinwood._reducers.booster.pruner import BoosterPruner
+from thinwood._reducers import lessons
+from thinwood._reducers.booster.distiller import BoosterDistiller
 from thinwood._reducers.compressor import boosting
 from thinwood._reducers.forest import distiller, teaching
 
@@ -31,11 +31,11 @@ def pytest_configure(config):
 @pytest.fixture
 def hasty(monkeypatch):
     """`compress` takes every step but spends little on each, where its accuracy is not at issue."""
-    for reducer in (distiller.ForestDistiller, BoosterPruner):
+    for reducer in (distiller.ForestDistiller, BoosterDistiller):
         monkeypatch.setattr(reducer, "most_polishes", 2)
     monkeypatch.setattr(boosting, "_MOST_ROUNDS", 12)
     monkeypatch.setattr(teaching, "_ROWS_TO_TUNE_ON", 1)
-    monkeypatch.setattr(compressing, "_FEWEST_ADDED", 300)
+    monkeypatch.setattr(lessons, "_FEWEST_ADDED", 300)
     monkeypatch.setattr(teaching, "_FEWEST_ADDED", 1000)
     monkeypatch.setattr(teaching, "_MADE_BESIDE_LABELS", 1000)
 

@@ -1,13 +1,17 @@
 """Results in other tools, and the properties that a result must keep exactly."""
 
+import pickle
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn import ensemble
+from sklearn import config_context, ensemble
+from sklearn.compose import make_column_transformer
 from sklearn.metrics import d2_tweedie_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import thinwood
 from support import make_rows
@@ -166,3 +170,51 @@ def test_a_poisson_forest_stays_positive_and_keeps_its_total(learn_from):
     assert small.predict(X).mean() == pytest.approx(counts.mean(), rel=0.1)
     assert d2_tweedie_score(new_rates, small.predict(X_NEW), power=1) > 0.85
     assert "Poisson loss" in str(result)
+
+
+def test_xgboost_keeps_its_constraints_through_pruning(hasty):
+    values = X[:, 0] + np.sin(4 * X[:, 0]) - X[:, 1] * (1 + X[:, 2]) + X[:, 3]
+    pruned = thinwood.subset(constrained("xgboost").fit(X, values), range(20))
+    assert FittedModel(pickle.loads(pickle.dumps(pruned))).adapter.monotonic_cst() == SIGNS
+
+
+def new_booster(kind, apart=False):
+    groups = [[0, 2, 4, 6], [1, 3, 5, 7]] if apart else None
+    if kind == "xgboost":
+        make = pytest.importorskip(kind).XGBRegressor
+        return make(n_estimators=30, n_jobs=1, interaction_constraints=groups and str(groups))
+    if kind == "lightgbm":
+        options = {"interaction_constraints": groups} if apart else {}
+        return pytest.importorskip(kind).LGBMRegressor(n_jobs=1, verbose=-1, **options)
+    if kind == "histogram":
+        return ensemble.HistGradientBoostingRegressor(max_iter=30, interaction_cst=groups)
+    return ensemble.GradientBoostingRegressor(max_depth=1 if apart else 3, random_state=0)
+
+
+every_library = pytest.mark.parametrize("kind", ["xgboost", "lightgbm", "histogram", "exact"])
+
+
+@every_library
+def test_features_that_a_booster_keeps_apart_stay_apart(kind):
+    model = new_booster(kind, apart=True).fit(X, TARGETS["values"] + X[:, 0] + X[:, 1])
+    small, is_even = thinwood.compress(model, X, max_nodes=80).model, np.arange(8) % 2 == 0
+    a, b = X_NEW[:250], X_NEW[250:]
+    crossed = small.predict(np.where(is_even, a, b)) + small.predict(np.where(is_even, b, a))
+    np.testing.assert_allclose(crossed, small.predict(a) + small.predict(b), atol=1e-4)
+    assert small.predict(a).std() > 0.5
+
+
+@every_library
+def test_no_rows_are_taken_for_unseen_by_a_compressed_booster(kind, hasty):
+    model = new_booster(kind).fit(X, TARGETS["values"])
+    small = pickle.loads(pickle.dumps(thinwood.compress(model, X_NEW, max_nodes=300).model))
+    assert thinwood.prune(small, X, TARGETS["values"], size=1).row_kind != "unseen"
+
+
+def test_threads_keep_scikit_learns_settings(hasty):
+    frame = pd.DataFrame(X).add_prefix("x")
+    by_name = make_column_transformer(("passthrough", ["x0", "x1"]))
+    with config_context(transform_output="pandas"):
+        model = make_pipeline(StandardScaler(), by_name, ensemble.RandomForestClassifier(10))
+        result = thinwood.compress(model.fit(frame, Y), frame, Y, max_nodes=30, n_jobs=2)
+        assert result.to_dict()["measured_on"] == "out-of-bag"

@@ -4,7 +4,7 @@ from typing import Any
 
 from thinwood._api.results import CompressResult
 from thinwood._models.model import FittedModel
-from thinwood._reducers.booster.pruner import BoosterPruner
+from thinwood._reducers.booster.distiller import BoosterDistiller
 from thinwood._reducers.forest.distiller import ForestDistiller
 from thinwood._search.cost import Cost
 from thinwood._search.goal import check_goal
@@ -61,7 +61,8 @@ def compress(
     container : {"auto", "booster"}
         "booster" returns a forest as a ``HistGradientBoostingClassifier`` or ``Regressor``, which
         SHAP, treelite and skl2onnx accept. Each class then has trees of its own, so many classes
-        take more nodes. A booster keeps its class either way.
+        take more nodes. A booster keeps its class either way, and so does an original that is
+        returned because it fits the budget or nothing smaller is within the limits.
     metric, tolerance, confidence, max_changed, threshold, pos_label, segments
         As in `thinwood.prune`.
     rows, validation, sample_weight, groups, cv, random_state, n_jobs
@@ -93,7 +94,7 @@ def compress(
 def compress_with(model: Any, X: Any, y: Any, settings: Settings) -> CompressResult:
     fitted = FittedModel(model)
     goal = check_goal(settings, len(fitted.adapter.members))
-    reducer = BoosterPruner if fitted.adapter.combiner.has_rounds else ForestDistiller
+    reducer = BoosterDistiller if fitted.adapter.combiner.has_rounds else ForestDistiller
     reducer.check_supported(fitted.adapter, X, settings, goal)
     data = ModelDataset(fitted, X, y, settings)
     return CompressResult(search(reducer(data), goal, Cost(data, goal)), data)

@@ -29,7 +29,7 @@ def demo(as_json: options.Json = False) -> None:
     X, X_test, y, y_test = train_test_split(X, y, test_size=1 / 3, stratify=y, random_state=0)
     forest = RandomForestClassifier(_TREES, random_state=0).fit(X, y)
     pruned = thinwood.prune(forest, X, y, size=_KEPT).model
-    budget = count_nodes(forest) // _SMALLER
+    budget = (count_nodes(forest) or 0) // _SMALLER
     compressed = thinwood.compress(forest, X, y, max_nodes=budget, n_jobs=-1, verbose=True).model
 
     rng = np.random.default_rng(0)
@@ -40,7 +40,7 @@ def demo(as_json: options.Json = False) -> None:
     figures = {
         side: {
             "members": len((compressed[0] if side == "compressed" else models[0]).estimators_),
-            "nodes": round(np.mean([count_nodes(model) for model in models])),
+            "nodes": round(np.mean([count_nodes(model) or 0 for model in models])),
             "bytes": round(np.mean([JOBLIB.size(model) or 0 for model in models])),
             "predict_seconds": median_seconds(partial(models[0].predict, X_test)),
             "accuracy": np.mean([model.score(X_test, y_test) for model in models]),

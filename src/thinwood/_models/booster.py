@@ -23,6 +23,7 @@ class Booster(Adapter):
     combiner: AdditiveCombiner
     counts_rows = True  # whether the trees' covers are plain numbers of rows
     has_stale_covers = False  # whether even the training rows would no longer match them
+    limits_interactions = False  # whether it was fitted with such constraints
     second_wins_ties = False
 
     def __init__(

@@ -11,7 +11,7 @@ from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
-from thinwood._reducers.compressing import Compressor, Container, Job
+from thinwood._reducers.candidates import Compressor, Container, Job
 from thinwood._search.goal import Goal
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate, Reducer

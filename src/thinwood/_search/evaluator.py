@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn import config_context, get_config
 
 from thinwood._metrics.base import Metric
 from thinwood._models.model import ModelOutputs, PreparedRows
@@ -135,10 +136,16 @@ class Evaluator:
         reducer, data, comparison = self.reducer, self.data, baseline.comparison
         assert isinstance(data, ModelDataset)  # only a model has trees to make new ones of
         n_threads = effective_n_jobs(data.sample.n_jobs)
+        config = get_config()
+
+        def fit(size: int, pool: Pool) -> None:
+            with config_context(**config):  # which a new thread would not inherit
+                reducer.fit(pool, [size])
+
         on_the_way = sorted({*sizes, *(s for s in reducer.sizes() if s > sizes[0])}, reverse=True)
         for size in track(on_the_way, "Compressing for the estimate", len(on_the_way)):
             with showing_progress(False):
-                list(in_order(partial(reducer.fit, sizes=[size]), pools, n_threads))
+                list(in_order(partial(fit, size), pools, n_threads))
         predictors = [partial(_predict, reducer.fit(pool, sizes)) for pool in pools]
         outputs = ModelOutputs(data.fitted, data.X_scored)
         scores = self._score([partial(_of_block, outputs, predict) for predict in predictors])

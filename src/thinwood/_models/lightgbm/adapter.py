@@ -52,6 +52,8 @@ _SPLIT_FIELDS = "split_feature", "split_gain", "threshold", "decision_type"
 # The bits of a split's decision_type. With neither of the last two, NaN is read as zero.
 _BY_CATEGORY, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 
+# A shrinkage, which prediction does not read. The format has no other place for a mark.
+_OF_NEW_TREES = "0.999999"
 RULES = InputRules(
     "LightGBM",
     np.float64,
@@ -73,6 +75,8 @@ class LightGBM(Booster):
             require_fitted(model, "_Booster")
         booster = model if self._is_bare else model.booster_
         self._text = text = ModelText(booster.model_to_string())
+        self.has_stale_covers = any(tree.get("shrinkage") == _OF_NEW_TREES for tree in text.trees)
+        self.limits_interactions = bool(re.search(r"\[interaction_constraints: *\[", text.tail))
         loss, self._slope = read_objective(model, text.header)
         if any(tree.get("is_linear", "0") != "0" for tree in text.trees):
             refuse(model, "linear trees", "Train it with linear_tree=False.")
@@ -209,7 +213,8 @@ class LightGBM(Booster):
         if sets:
             fields["cat_boundaries"] = np.cumsum([0, *map(len, sets)])
             fields["cat_threshold"] = [word for words in sets for word in words]
-        fields |= {"is_linear": [0], "shrinkage": [self._text.trees[tree.number]["shrinkage"]]}
+        shrinkage = _OF_NEW_TREES if tree.is_new else self._text.trees[tree.number]["shrinkage"]
+        fields |= {"is_linear": [0], "shrinkage": [shrinkage]}
         return "".join(f"{name}={_joined(items)}\n" for name, items in fields.items())
 
 

@@ -40,6 +40,7 @@ class GradientBoosting(Booster):
         ):
             refuse(model, f"a {type(start).__name__} as its init", "Fit it with init=None.")
         model = editing.replaced(model, estimators_=model.estimators_.copy())
+        self.has_stale_covers = getattr(model, "_has_new_trees", False)
         # The exponential loss works in half log-odds.
         scale = 2 if model.loss == "exponential" else 1
         self._rate = scale * model.learning_rate
@@ -79,13 +80,14 @@ class GradientBoosting(Booster):
             n_estimators=len(rounds),
             n_estimators_=len(rounds),
             train_score_=np.full(len(rounds), np.nan),
+            **_mark_of(rounds),
         )
         for stale in ("oob_improvement_", "oob_scores_", "oob_score_"):
             vars(model).pop(stale, None)
         return model
 
     def _member(self, tree: Tree) -> Any:
-        member, nodes = self.model.estimators_.flat[tree.number], self._nodes[tree.source]
+        member, nodes = self.model.estimators_.flat[max(tree.number, 0)], self._nodes[tree.source]
         return with_tree(member, nodes, tree._replace(value=tree.value / self._rate))
 
     @cached_property
@@ -98,6 +100,8 @@ class HistGradientBoosting(Booster):
         require_fitted(model, "_predictors")
         model = editing.replaced(model, _predictors=list(model._predictors))
         self._predictors = [predictor for row in model._predictors for predictor in row]
+        self.has_stale_covers = getattr(model, "_has_new_trees", False)
+        self.limits_interactions = model.interaction_cst is not None
         self._numbered, stored = [], []
         for index, predictor in enumerate(self._predictors):
             nodes = predictor.nodes
@@ -177,6 +181,7 @@ class HistGradientBoosting(Booster):
             max_iter=len(rounds),
             train_score_=np.empty(0),
             validation_score_=np.empty(0),
+            **_mark_of(rounds),
         )
 
     def _lean_bins(self) -> Any:
@@ -217,6 +222,10 @@ def _filled(nodes: Array, tree: Tree) -> Array:
     if tree.is_new:
         nodes["count"], nodes["gain"], nodes["depth"] = tree.cover, tree.gains, tree.depths
     return nodes
+
+
+def _mark_of(rounds: list[list[Tree]]) -> dict[str, bool]:
+    return {"_has_new_trees": True} if rounds[0][0].is_new else {}
 
 
 def _end_to_end(records: list[Array]) -> Array:

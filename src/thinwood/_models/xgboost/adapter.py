@@ -74,6 +74,7 @@ class XGBoost(Booster):
         learner = self._document["learner"]
         loss, intercept = read_objective(model, learner)
         self.has_stale_covers = _REFITTED in learner["attributes"]
+        self.limits_interactions = "interaction_constraints" in self._constraints
         if learner["gradient_booster"]["name"] == "gblinear":
             refuse(model, "the linear booster gblinear", "Train it with booster='gbtree'.")
         forest = forest_of(learner)
@@ -148,9 +149,14 @@ class XGBoost(Booster):
         return replace(RULES, takes_infinity=not self._is_bare, marker=marker, labels=labels)
 
     def monotonic_cst(self) -> list[int]:
-        """Empty for a model file, which does not record its constraints."""
-        found = re.search(r'"monotone_constraints":\s*"([^"]*)', self._booster.save_config())
-        return [int(own) for own in re.findall(r"-?\d", found[1])] if found else []
+        setting = self._constraints.get("monotone_constraints", "")
+        return [int(own) for own in re.findall(r"-?\d", setting)]
+
+    @cached_property
+    def _constraints(self) -> dict[str, str]:
+        """Those that are set. A model file does not record them."""
+        pattern = r'"((?:monotone|interaction)_constraints)":\s*"([^"]*\d[^"]*)'
+        return dict(re.findall(pattern, self._booster.save_config()))
 
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         import xgboost
@@ -186,6 +192,7 @@ class XGBoost(Booster):
             learner["attributes"][_REFITTED] = "1"
 
         booster = xgboost.Booster(model_file=bytearray(json.dumps(document), "utf-8"))
+        booster.set_param(self._constraints)
         if self._is_bare:
             return booster
         booster.set_param("nthread", self.model.n_jobs or 0)

@@ -1,1 +1,1 @@
-"""Compressing a booster: cuts of its trees that imitate the whole."""
+"""What the compressor needs of a booster: its splits as bins, and its answers."""

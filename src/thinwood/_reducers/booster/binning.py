@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from thinwood._models.booster import Booster
-from thinwood._reducers.compressing import BinMapper
 from thinwood._reducers.compressor.tree import (
     MOST_BINS,
     MOST_SPLITS,
@@ -20,6 +19,7 @@ from thinwood._reducers.compressor.tree import (
     SumOfTrees,
     within_reach,
 )
+from thinwood._reducers.lessons import BinMapper
 from thinwood._search.made_up import can_be_mixed
 from thinwood._trees.tree import Tree
 from thinwood._utils.arrays import Array, Ints

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from thinwood._models.adapter import BaggedAdapter
-from thinwood._reducers.compressing import BinMapper
 from thinwood._reducers.compressor.tree import MOST_BINS, BinnedTree
+from thinwood._reducers.lessons import BinMapper
 from thinwood._trees.tree import Splits, Tree
 from thinwood._utils.arrays import Array, Floats, Ints
 

@@ -20,7 +20,7 @@ from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.sklearn.boosting import HistGradientBoosting
 from thinwood._models.sklearn.trees import nodes_of, with_tree
-from thinwood._reducers.compressing import Container
+from thinwood._reducers.candidates import Container
 from thinwood._reducers.forest.binning import monotonic_cst
 from thinwood._trees.ensemble import rounded_down
 from thinwood._trees.links import Link

@@ -12,7 +12,7 @@ from thinwood._models.inputs import check_features
 from thinwood._models.model import PreparedRows
 from thinwood._pool.outputs import target_outputs
 from thinwood._pool.pool import Pool
-from thinwood._reducers.compressing import Compressor
+from thinwood._reducers.candidates import Compressor
 from thinwood._reducers.compression import Compression
 from thinwood._reducers.compressor.distillation import Given
 from thinwood._reducers.forest import class_weight_offset, teaching
@@ -192,6 +192,8 @@ def _was_fitted_to(forest: BaggedAdapter, prepared: Any, target: Array, weight: 
     leaves, tree = forest.leaves(last, prepared), forest.members[last].tree_
     errors = forest.member_output(last, prepared) - target_outputs(target, forest.n_outputs)
     if forest.members[last].monotonic_cst is not None:  # which moves every value but the root's
+        if not getattr(forest.model, "bootstrap", False):  # any order of the labels has that mean
+            return False
         leaves, errors = 0 * leaves, tree.value[0] - target_outputs(target, forest.n_outputs)
     draws, scale = (
         np.bincount(forest.in_bag(last), minlength=len(target)),

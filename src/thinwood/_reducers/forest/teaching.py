@@ -8,7 +8,7 @@ import numpy as np
 
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._pool.outputs import target_outputs
-from thinwood._reducers.compressing import FOR_BOOSTERS, BinMapper, Job, Lessons, from_booster
+from thinwood._reducers.candidates import Job
 from thinwood._reducers.compressor import boosting
 from thinwood._reducers.compressor.distillation import (
     Answered,
@@ -20,6 +20,7 @@ from thinwood._reducers.compressor.distillation import (
 )
 from thinwood._reducers.compressor.loss import Loss, Term
 from thinwood._reducers.compressor.units import Units
+from thinwood._reducers.lessons import FOR_BOOSTERS, BinMapper, Lessons, from_booster
 from thinwood._trees.links import to_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.progress import track

@@ -1,6 +1,5 @@
-"""Compressing, whatever the model: from its answers and a large model, candidates of any size."""
+"""From a teacher's answers and a large model, candidates of any size, whatever the model."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,38 +11,16 @@ from thinwood._metrics.decision import Decision
 from thinwood._models.model import PreparedRows
 from thinwood._reducers.compressor import boosting
 from thinwood._reducers.compressor.distillation import (
-    Answered,
-    Given,
-    Recipe,
     distillation_loss,
-    joined,
-    made_up_rows,
 )
 from thinwood._reducers.compressor.path import PruningPath
-from thinwood._reducers.compressor.splitting import Columns
 from thinwood._reducers.compressor.tree import BinnedTree, SumOfTrees
 from thinwood._reducers.compressor.units import Units
+from thinwood._reducers.lessons import BinMapper, Lessons
 from thinwood._search.reducer import Candidate
 from thinwood._trees.links import Link, to_outputs
 from thinwood._trees.tree import Tree
-from thinwood._utils.arrays import Array, Floats, Ints
-
-
-class BinMapper(ABC):
-    """Turns rows into bins, and splits of bins back into the model's own."""
-
-    n_bins: Ints  # by column
-    monotonic_cst: Ints
-
-    @abstractmethod
-    def bins(self, prepared: Any) -> Array:
-        """(columns, rows). A row goes left at a split exactly if its bin is at most the split's."""
-
-    @abstractmethod
-    def with_splits(self, tree: Tree, binned: BinnedTree) -> Tree: ...
-
-    def columns(self, bins: Array) -> Columns:
-        return Columns(bins, self.n_bins, self.monotonic_cst)
+from thinwood._utils.arrays import Array, Floats
 
 
 class Container(NamedTuple):
@@ -66,22 +43,8 @@ class Job(NamedTuple):
     n_threads: int
 
 
-class Lessons(NamedTuple):
-    """What a small model is to learn, and how."""
-
-    rows: Answered
-    n_kept: int  # of those rows
-    recipe: Recipe
-    large: SumOfTrees | None  # to start from; or else one is grown on the rows
-
-
 _LEAVES, _LEARNING_RATE = 96, 0.3  # of a large model that is grown on answers
 _MOST_ROUNDS, _FEWEST_ROUNDS, _NODES_A_ROUND = 100, 10, 100
-# On its training rows a booster's probabilities are nearly 0 or 1. Softer ones show its margins.
-FOR_BOOSTERS = Recipe(n_neighbours=15, most_added=12_000, temperature=2, focus=0.6, ridge=2)
-_RIDGE_FOR_VALUES = 5  # a row has more curvature without a link
-_FEWEST_ADDED = 3000
-_MADE_A_ROW_KEPT = 6
 
 
 class Compressor:
@@ -131,29 +94,3 @@ class _Compressed(Candidate):
     def build(self) -> Any:
         trees = [self._compressor.tree_of(tree) for tree in self._model.trees]
         return self._compressor.container.build(trees, self._model.intercept)
-
-
-def from_booster(
-    answer: Callable[[Any, Array], Floats],
-    mapper: BinMapper,
-    large: SumOfTrees,
-    given: Given,
-    rng: np.random.Generator,
-    recipe: Recipe = FOR_BOOSTERS,
-) -> Lessons:
-    """Where the teacher is a booster: the user's own, or one that was grown on the labels.
-
-    `answer` is given rows and their bins.
-    """
-    n_rows = len(given.target)
-    n_more = int(np.clip(n_rows, _FEWEST_ADDED, recipe.most_added))
-    n_made = _MADE_A_ROW_KEPT * n_more
-    if given.target.dtype.kind == "f":
-        recipe, n_made = recipe._replace(ridge=_RIDGE_FOR_VALUES), n_more
-    weight, source = given.weight / given.weight.mean(), np.arange(n_rows)
-    rows = Answered(given.bins, answer(given.prepared, given.bins), weight, source)
-    made = [
-        Answered(bins := mapper.bins(prepared), answer(prepared, bins), weight, source)
-        for prepared, weight, source in made_up_rows(given, n_made, recipe.n_neighbours, rng)
-    ]
-    return Lessons(joined([rows, *made]), n_rows + n_more, recipe, large)

@@ -8,17 +8,18 @@ from scipy import sparse
 from thinwood._models.booster import Booster
 from thinwood._pool.additive import LINKS
 from thinwood._reducers.booster.binning import BoosterBins, in_blocks
-from thinwood._reducers.compressing import Compressor, Container, from_booster
+from thinwood._reducers.candidates import Compressor, Container
 from thinwood._reducers.compression import Compression
 from thinwood._reducers.compressor.distillation import Given
+from thinwood._reducers.lessons import from_booster
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
 
 
-class BoosterPruner(Compression):
+class BoosterDistiller(Compression):
     span = (1 / 300, 0.7)
-    most_polishes = 22  # it has no time to spend on growing, and is mostly cut to sizes that gain
+    most_polishes = 22  # more than a forest's, as no time goes into growing a large model
 
     def __init__(self, data: ModelDataset) -> None:
         assert isinstance(data.fitted.adapter, Booster)
@@ -30,6 +31,8 @@ class BoosterPruner(Compression):
             )
         nodes = [sum(len(booster.trees[at].left) for at in member) for member in booster.members]
         container = Container(LINKS[booster.loss], booster.rebuild_from, shares_trees=False)
+        if booster.limits_interactions or max(len(tree.left) for tree in booster.trees) <= 3:
+            self.most_polishes = 0  # which could join features that the booster keeps apart
         super().__init__(data, container, nodes, len(booster.intercept))
         self._mapper = BoosterBins(booster)
         self._large = self._mapper.as_binned()
