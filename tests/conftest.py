@@ -4,10 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support import Rows, make_rows
-from thinwood._reducers import lessons
-from thinwood._reducers.booster.distiller import BoosterDistiller
-from thinwood._reducers.compressor import boosting
-from thinwood._reducers.forest import distiller, teaching
+from thinwood._reducers.compression import Compression
+from thinwood._reducers.compressor import boosting, distillation
+from thinwood._reducers.forest import teaching
 
 settings.register_profile(
     "seeded",
@@ -31,13 +30,10 @@ def pytest_configure(config):
 @pytest.fixture
 def hasty(monkeypatch):
     """`compress` takes every step but spends little on each, where its accuracy is not at issue."""
-    for reducer in (distiller.ForestDistiller, BoosterDistiller):
-        monkeypatch.setattr(reducer, "most_polishes", 2)
+    monkeypatch.setattr(Compression, "most_polishes", 2)
     monkeypatch.setattr(boosting, "_MOST_ROUNDS", 12)
     monkeypatch.setattr(teaching, "_ROWS_TO_TUNE_ON", 1)
-    monkeypatch.setattr(lessons, "_FEWEST_ADDED", 300)
-    monkeypatch.setattr(teaching, "_FEWEST_ADDED", 1000)
-    monkeypatch.setattr(teaching, "_MADE_BESIDE_LABELS", 1000)
+    monkeypatch.setattr(distillation, "_MOST_CELLS", 30_000)
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """Results in other tools, and the properties that a result must keep exactly."""
 
 import pickle
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -218,3 +218,20 @@ def test_threads_keep_scikit_learns_settings(hasty):
         model = make_pipeline(StandardScaler(), by_name, ensemble.RandomForestClassifier(10))
         result = thinwood.compress(model.fit(frame, Y), frame, Y, max_nodes=30, n_jobs=2)
         assert result.to_dict()["measured_on"] == "out-of-bag"
+
+
+def test_shap_with_background_rows_adds_up_on_decimals(hasty):
+    shap, rows = pytest.importorskip("shap"), X.round(1)
+    forest = ensemble.RandomForestClassifier(20, random_state=0).fit(rows, Y == 0)
+    small = thinwood.compress(forest, rows, Y == 0, max_nodes=300, container="booster").model
+    explainer = shap.TreeExplainer(small, rows[:20])
+    total = explainer.shap_values(rows).sum(axis=1) + explainer.expected_value
+    np.testing.assert_allclose(total, small.decision_function(rows), atol=1e-4)
+
+
+def test_a_budget_always_gives_a_booster_and_the_original_comes_with_a_caution(hasty):
+    forest = ensemble.RandomForestClassifier(10, random_state=0).fit(X[:200], Y[:200])
+    compress = partial(thinwood.compress, forest, X[:200], Y[:200], container="booster")
+    for budget in ({"max_nodes": 10**6}, {"max_bytes": "1GB"}):
+        assert type(compress(**budget).model) is ensemble.HistGradientBoostingClassifier
+    assert "the original, and no booster" in " ".join(compress(max_changed=1e-4).to_dict()["notes"])

@@ -62,7 +62,7 @@ def compress(
         "booster" returns a forest as a ``HistGradientBoostingClassifier`` or ``Regressor``, which
         SHAP, treelite and skl2onnx accept. Each class then has trees of its own, so many classes
         take more nodes. A booster keeps its class either way, and so does an original that is
-        returned because it fits the budget or nothing smaller is within the limits.
+        returned because nothing smaller is within a tolerance.
     metric, tolerance, confidence, max_changed, threshold, pos_label, segments
         As in `thinwood.prune`.
     rows, validation, sample_weight, groups, cv, random_state, n_jobs

@@ -31,7 +31,7 @@ class Compression(Reducer):
     name, unit, makes_new_trees = "compress", "nodes", True
     holdout_share = 1 / 3  # a model needs more of the rows than a choice of members does
     span: tuple[float, float]  # the least and the greatest share of the nodes worth trying
-    most_polishes: int  # at one size
+    most_polishes = 12  # at one size
 
     def __init__(
         self,

@@ -19,9 +19,8 @@ from thinwood._trees.tree import Tree
 from thinwood._utils.arrays import Array, Floats, Ints
 
 # On its training rows a booster's probabilities are nearly 0 or 1. Softer ones show its margins.
-FOR_BOOSTERS = Recipe(n_neighbours=15, most_added=12_000, temperature=2, focus=0.6, ridge=2)
+FOR_BOOSTERS = Recipe(n_neighbours=15, n_added=(10_000, 12_000), temperature=2, focus=0.6, ridge=2)
 _RIDGE_FOR_VALUES = 5  # a row has more curvature without a link
-_FEWEST_ADDED = 3000
 _MADE_A_ROW_KEPT = 6
 
 
@@ -58,20 +57,22 @@ def from_booster(
     given: Given,
     rng: np.random.Generator,
     recipe: Recipe = FOR_BOOSTERS,
+    points: Array | None = None,
 ) -> Lessons:
     """Where the teacher is a booster: the user's own, or one that was grown on the labels.
 
-    `answer` is given rows and their bins.
+    `answer` is given rows and their bins. `points` are as in `made_up.between`.
     """
     n_rows = len(given.target)
-    n_more = int(np.clip(n_rows, _FEWEST_ADDED, recipe.most_added))
+    n_more = int(np.clip(n_rows, *recipe.n_added))
     n_made = _MADE_A_ROW_KEPT * n_more
     if given.target.dtype.kind == "f":
         recipe, n_made = recipe._replace(ridge=_RIDGE_FOR_VALUES), n_more
     weight, source = given.weight / given.weight.mean(), np.arange(n_rows)
     rows = Answered(given.bins, answer(given.prepared, given.bins), weight, source)
+    blocks = made_up_rows(given, n_made, recipe.n_neighbours, rng, points)
     made = [
         Answered(bins := mapper.bins(prepared), answer(prepared, bins), weight, source)
-        for prepared, weight, source in made_up_rows(given, n_made, recipe.n_neighbours, rng)
+        for prepared, weight, source in blocks
     ]
     return Lessons(joined([rows, *made]), n_rows + n_more, recipe, large)

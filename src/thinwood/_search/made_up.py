@@ -34,14 +34,19 @@ def near(table: Any, sources: Ints, rng: np.random.Generator) -> Any:
 
 
 def between(
-    table: Any, sources: Ints, n_neighbours: int, rng: np.random.Generator
+    table: Any,
+    sources: Ints,
+    n_neighbours: int,
+    rng: np.random.Generator,
+    points: Array | None = None,
 ) -> Callable[[Ints], Any]:
     """What makes, for some places in `sources`, rows between each source and one neighbour.
 
     These teach a model. Cells come from one row or the other, so that categories and missing values
-    stay valid. In half of the rows, continuous columns are interpolated instead.
+    stay valid. In half of the rows, continuous columns are interpolated instead. Rows are near
+    by their own cells, or else by `points`.
     """
-    neighbours, which = _neighbours(table, sources, n_neighbours, rng)
+    neighbours, which = _neighbours(table, sources, n_neighbours, rng, points)
     partners = neighbours[which, rng.integers(neighbours.shape[1], size=len(which))]
     continuous = {} if sparse.issparse(table) else dict(_continuous(table))
 
@@ -69,11 +74,16 @@ def _continuous(table: Any) -> Iterator[tuple[int, tuple[Array, bool]]]:
 
 
 def _neighbours(
-    table: Any, sources: Ints, n_neighbours: int, rng: np.random.Generator
+    table: Any,
+    sources: Ints,
+    n_neighbours: int,
+    rng: np.random.Generator,
+    points: Array | None = None,
 ) -> tuple[Ints, Ints]:
     """(distinct sources, neighbours), and each source's place among those."""
     searched = np.sort(rng.permutation(table.shape[0])[:_MOST_SEARCHED])
-    points, (distinct, which) = _coordinates(table, rng), np.unique(sources, return_inverse=True)
+    points = _coordinates(table, rng) if points is None else points
+    distinct, which = np.unique(sources, return_inverse=True)
     finder = NearestNeighbors(n_neighbors=min(n_neighbours + 1, len(searched)), algorithm="brute")
     found = finder.fit(points[searched]).kneighbors(points[distinct], return_distance=False)
     return searched[found[:, int(len(searched) > 1) :]], which  # the nearest is the source itself

@@ -54,6 +54,7 @@ class Reducer(ABC):
     # Subsets of members are all scored in one pass, from the members' outputs. New trees are
     # costly, so there are fewer sizes and folds.
     makes_new_trees = False
+    changes_class = False  # as the caller asked, so that the original will not do
     reweights = False  # whether `subsets` bring weights of their own
     learn_from: str | None = None  # where there is a choice: "labels" or "model"
     why_imitates: str | None = None  # from the model, if the caller left that open

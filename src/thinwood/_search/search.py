@@ -67,6 +67,11 @@ def _at(evaluator: Evaluator, goal: Goal, size: int) -> SearchResult:
 
 def _whole(evaluator: Evaluator, goal: Goal, size: int, notes: list[str]) -> SearchResult:
     data = evaluator.data
+    if evaluator.reducer.changes_class:
+        notes = [
+            *notes,
+            "Caution: this is the original, and no booster. A budget always gives one.",
+        ]
     return SearchResult(evaluator, goal, size, Subset(data, data.combiner.whole()), notes)
 
 
@@ -174,7 +179,7 @@ def _by_interpolation(evaluator: Evaluator, goal: Goal, cost: Cost) -> SearchRes
             f"max_nodes is {goal.max_nodes}, but the smallest model has {best} nodes. Raise it."
         )
     most = max(min(goal.max_nodes or total, total), best)
-    if most >= total and cost.fits(None):
+    if most >= total and cost.fits(None) and not evaluator.reducer.changes_class:
         note = "The model is within the budget as it is."
         return _whole(evaluator, goal, evaluator.reducer.sizes()[0], [note])
     if limit is None:

@@ -16,10 +16,11 @@ from thinwood._search.model_dataset import ModelDataset
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
 
+_FIRST_ROUNDS, _MOST_FIRST = 20, 256  # later trees follow the noise
+
 
 class BoosterDistiller(Compression):
     span = (1 / 300, 0.7)
-    most_polishes = 22  # more than a forest's, as no time goes into growing a large model
 
     def __init__(self, data: ModelDataset) -> None:
         assert isinstance(data.fitted.adapter, Booster)
@@ -42,7 +43,10 @@ class BoosterDistiller(Compression):
         prepared = prepared.tocsr() if sparse.issparse(prepared) else prepared
         given = Given(prepared, self._mapper.bins(prepared), target, self._weight[rows])
         rng = np.random.default_rng(self.data.seed)
-        lessons = from_booster(self._answer, self._mapper, self._large, given, rng)
+        # Rows that the first trees treat alike differ in what matters least, and so teach that.
+        first = self._large.trees[: min(_FIRST_ROUNDS * len(self._large.intercept), _MOST_FIRST)]
+        points = np.hstack([own.value[own.leaves(given.bins)] for own in first], dtype=np.float32)
+        lessons = from_booster(self._answer, self._mapper, self._large, given, rng, points=points)
         return Compressor(self._job, self._mapper, given.bins, lessons)
 
     def _answer(self, prepared: Any, bins: Array) -> Floats:

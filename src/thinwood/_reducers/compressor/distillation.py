@@ -33,7 +33,7 @@ class Recipe(NamedTuple):
     """How a kind of teacher is best imitated."""
 
     n_neighbours: int  # among which a made-up row's source finds its partner
-    most_added: int  # made-up rows, after thinning
+    n_added: tuple[int, int]  # the fewest and the most made-up rows, after thinning
     temperature: float
     focus: float  # from 0 to 1: how much more the rows near the decision's threshold weigh
     ridge: float
@@ -54,7 +54,11 @@ def joined(parts: Sequence[Answered]) -> Answered:
 
 
 def made_up_rows(
-    given: Given, n_made: int, n_neighbours: int, rng: np.random.Generator
+    given: Given,
+    n_made: int,
+    n_neighbours: int,
+    rng: np.random.Generator,
+    points: Array | None = None,
 ) -> Iterator[tuple[Any, Floats, Ints]]:
     """Blocks of rows, with their weights and sources; none if the table's cells cannot be mixed.
 
@@ -73,7 +77,7 @@ def made_up_rows(
     chances = np.cumsum(weight * rarity)
     source = chances.searchsorted((np.arange(n_made) + 0.5) * chances[-1] / n_made)
     made_weight = 1 / rarity[source] / np.mean(1 / rarity[source])
-    make = between(prepared, source, n_neighbours, rng)
+    make = between(prepared, source, n_neighbours, rng, points)
     for block in np.array_split(
         np.arange(n_made), 1 + n_made // min(_BLOCK_ROWS, _BLOCK_CELLS // n_cells + 1)
     ):

@@ -24,7 +24,7 @@ class ForestBins(BinMapper):
     other. Otherwise NaN goes with the median.
     """
 
-    def __init__(self, forest: BaggedAdapter, prepared: Any) -> None:
+    def __init__(self, forest: BaggedAdapter, prepared: Any, avoids_values: bool = False) -> None:
         own_features = _features_of_members(forest, prepared.shape[1])
         features, thresholds, usage = [], [], np.zeros(prepared.shape[1])
         for member, own in zip(forest.members[:_TREES_READ], own_features, strict=False):
@@ -39,6 +39,7 @@ class ForestBins(BinMapper):
         columns = []
         for at, values in zip(used, _values(prepared, used), strict=True):
             edges, is_missing = _edges(threshold[feature == at]), np.isnan(values).any()
+            edges = _clear_of(values, edges) if avoids_values else edges
             median = edges.searchsorted(np.median(values))
             columns += [(at, edges, b) for b in ((len(edges) + 1, 0) if is_missing else [median])]
         at, self._edges, missing_bin = zip(*columns, strict=True)
@@ -87,6 +88,20 @@ def _values(prepared: Any, features: Ints) -> Iterator[Array]:
     for at, feature in enumerate(features):
         column = prepared[:, feature] if table is None else table[:, [at]].toarray().ravel()
         yield column.astype(np.float32)
+
+
+def _clear_of(values: Array, edges: Floats) -> Floats:
+    """An edge right beside a value moves halfway to the next, which leaves these rows' bins alone.
+
+    Tools that round a booster's thresholds to float32 would send that value the wrong way.
+    """
+    known = np.unique(values[np.isfinite(values)]).astype(np.float64)
+    if len(known) < 2:
+        return edges
+    above = known.searchsorted(edges, "right").clip(1, len(known) - 1)
+    low, high = known[above - 1], known[above]
+    is_beside = np.minimum(edges - low, high - edges) <= 2 * np.spacing(np.abs(np.float32(edges)))
+    return np.unique(np.where(is_beside & (low <= edges) & (edges < high), (low + high) / 2, edges))
 
 
 def _edges(thresholds: Floats) -> Floats:

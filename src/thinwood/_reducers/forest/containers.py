@@ -31,8 +31,14 @@ from thinwood._utils.arrays import Floats
 def container_for(forest: BaggedAdapter, as_booster: bool) -> Container:
     name, link = forest.name, _link(forest)
     if as_booster or link == "exp":
-        why = f"A {name} cannot keep a sum of trees positive, so the result is a "
-        notes = [] if as_booster else [f"{why}HistGradientBoostingRegressor with a Poisson loss."]
+        kind = "Regressor" if forest.classes is None else "Classifier"
+        notes = [f"The result is a HistGradientBoosting{kind}."]
+        if link == "exp":
+            notes = [
+                f"A {name} cannot keep a sum of trees positive, so the result is a "
+                "HistGradientBoostingRegressor with a Poisson loss. skl2onnx would give its "
+                "logarithm, so for ONNX use thinwood.to_onnx."
+            ]
         return Container(link, partial(_as_booster, forest), False, notes)
     if forest.classes is None:
         note = "Its trees are terms of one sum, so they cannot be pruned or read one by one."

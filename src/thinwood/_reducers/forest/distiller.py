@@ -29,7 +29,6 @@ _PASS_WEIGHTS = "Caution: the model was fitted with sample weights. Pass them he
 
 class ForestDistiller(Compression):
     span = (1 / 3000, 1 / 5)
-    most_polishes = 12
 
     def __init__(self, data: ModelDataset) -> None:
         assert isinstance(data.fitted.adapter, BaggedAdapter)
@@ -40,10 +39,12 @@ class ForestDistiller(Compression):
         )
         nodes = [tree.tree_.node_count for tree in forest.members]
         super().__init__(data, container, nodes, n_trees + 2)
+        self.changes_class = data.settings.container == "booster"
         if not container.shares_trees and sparse.issparse(data.verifier.rows.prepared):
+            other = "use thinwood.prune" if container.link == "exp" else "leave container out"
             raise InputTypeError(
                 "The result would be a HistGradientBoosting model, which takes no sparse rows. "
-                "Make them dense, leave container out, or for a Poisson forest use thinwood.prune."
+                f"Make the forest's dense (in an encoder, with sparse_output=False), or {other}."
             )
         if container.link == "exp" and (data.sample.target < 0).any():
             raise InputError("y has negative values, but the forest's criterion is 'poisson'.")
@@ -111,7 +112,7 @@ class ForestDistiller(Compression):
             teacher = self._fit_again(X, rows, n_trees)
             if imitates:
                 self._stand_ins[rows.tobytes()] = teacher
-        mapper = ForestBins(teacher, prepared)
+        mapper = ForestBins(teacher, prepared, not self._job.container.shares_trees)
         given = Given(prepared, mapper.bins(prepared), sample.target[rows], self._weight[rows])
         if imitates:
             answer = partial(_answers, self._forest, teacher)

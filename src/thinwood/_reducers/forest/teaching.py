@@ -28,12 +28,13 @@ from thinwood._utils.splits import N_FOLDS, assign_folds
 from thinwood._utils.threads import in_order
 
 # A forest's probabilities are too near a half. Sharper ones put the effort into its decisions.
-_RECIPE = Recipe(n_neighbours=60, most_added=67_500, temperature=0.4, focus=0.5, ridge=35)
-_ADDED_A_ROW, _FEWEST_ADDED = 11, 6750
+_RECIPE = Recipe(n_neighbours=60, n_added=(6750, 67_500), temperature=0.4, focus=0.5, ridge=35)
+_ADDED_A_ROW = 11
 _SHARE_KEPT = 0.45
 
+_FOR_TWO_CLASSES = FOR_BOOSTERS._replace(n_added=(3000, 12_000))
 # Between many classes, most doubtful made-up rows are like no real one, and would waste nodes.
-_FOR_MANY_CLASSES = FOR_BOOSTERS._replace(most_added=4000, temperature=1.3, focus=0)
+_FOR_MANY_CLASSES = FOR_BOOSTERS._replace(n_added=(3000, 4000), temperature=1.3, focus=0)
 _MADE_BESIDE_LABELS = 20_000
 _MOST_WORTH = 10  # of those together, as a multiple of the labelled rows
 _ROWS_TO_TUNE_ON, _FEWEST_ROWS_TO_TUNE = 1000, 30
@@ -43,7 +44,7 @@ Answer = Callable[[Any], Floats]  # from prepared rows to (rows, outputs)
 
 def from_model(answer: Answer, mapper: BinMapper, given: Given, seen: bool, job: Job) -> Lessons:
     """On its training rows the forest only repeats the labels, so those are left out."""
-    n_kept = int(np.clip(_ADDED_A_ROW * len(given.target), _FEWEST_ADDED, _RECIPE.most_added))
+    n_kept = int(np.clip(_ADDED_A_ROW * len(given.target), *_RECIPE.n_added))
     n_made = int(n_kept / _SHARE_KEPT)
     is_regression = given.target.dtype.kind == "f"  # where no rows are worth more than others
     parts = _answered(answer, mapper, given, n_kept if is_regression else n_made, job)
@@ -94,7 +95,7 @@ def from_labels(
     def answer(prepared: Any, bins: Array) -> Floats:
         return to_outputs(link, large.raw_prediction(bins).T)
 
-    recipe = _FOR_MANY_CLASSES if link == "softmax" else FOR_BOOSTERS
+    recipe = _FOR_MANY_CLASSES if link == "softmax" else _FOR_TWO_CLASSES
     return from_booster(answer, mapper, large, given, np.random.default_rng(job.seed), recipe)
 
 
