@@ -11,7 +11,7 @@ from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
-from thinwood._reducers.compressing import Compressor, Container, Job
+from thinwood._reducers.candidates import Compressor, Container, Job
 from thinwood._search.goal import Goal
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate, Reducer
@@ -31,7 +31,7 @@ class Compression(Reducer):
     name, unit, makes_new_trees = "compress", "nodes", True
     holdout_share = 1 / 3  # a model needs more of the rows than a choice of members does
     span: tuple[float, float]  # the least and the greatest share of the nodes worth trying
-    most_polishes: int  # at one size
+    most_polishes = 12  # at one size
 
     def __init__(
         self,

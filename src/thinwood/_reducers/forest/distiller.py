@@ -12,7 +12,7 @@ from thinwood._models.inputs import check_features
 from thinwood._models.model import PreparedRows
 from thinwood._pool.outputs import target_outputs
 from thinwood._pool.pool import Pool
-from thinwood._reducers.compressing import Compressor
+from thinwood._reducers.candidates import Compressor
 from thinwood._reducers.compression import Compression
 from thinwood._reducers.compressor.distillation import Given
 from thinwood._reducers.forest import class_weight_offset, teaching
@@ -29,7 +29,6 @@ _PASS_WEIGHTS = "Caution: the model was fitted with sample weights. Pass them he
 
 class ForestDistiller(Compression):
     span = (1 / 3000, 1 / 5)
-    most_polishes = 12
 
     def __init__(self, data: ModelDataset) -> None:
         assert isinstance(data.fitted.adapter, BaggedAdapter)
@@ -40,10 +39,12 @@ class ForestDistiller(Compression):
         )
         nodes = [tree.tree_.node_count for tree in forest.members]
         super().__init__(data, container, nodes, n_trees + 2)
+        self.changes_class = data.settings.container == "booster"
         if not container.shares_trees and sparse.issparse(data.verifier.rows.prepared):
+            other = "use thinwood.prune" if container.link == "exp" else "leave container out"
             raise InputTypeError(
                 "The result would be a HistGradientBoosting model, which takes no sparse rows. "
-                "Make them dense, leave container out, or for a Poisson forest use thinwood.prune."
+                f"Make the forest's dense (in an encoder, with sparse_output=False), or {other}."
             )
         if container.link == "exp" and (data.sample.target < 0).any():
             raise InputError("y has negative values, but the forest's criterion is 'poisson'.")
@@ -111,7 +112,7 @@ class ForestDistiller(Compression):
             teacher = self._fit_again(X, rows, n_trees)
             if imitates:
                 self._stand_ins[rows.tobytes()] = teacher
-        mapper = ForestBins(teacher, prepared)
+        mapper = ForestBins(teacher, prepared, not self._job.container.shares_trees)
         given = Given(prepared, mapper.bins(prepared), sample.target[rows], self._weight[rows])
         if imitates:
             answer = partial(_answers, self._forest, teacher)
@@ -192,6 +193,8 @@ def _was_fitted_to(forest: BaggedAdapter, prepared: Any, target: Array, weight: 
     leaves, tree = forest.leaves(last, prepared), forest.members[last].tree_
     errors = forest.member_output(last, prepared) - target_outputs(target, forest.n_outputs)
     if forest.members[last].monotonic_cst is not None:  # which moves every value but the root's
+        if not getattr(forest.model, "bootstrap", False):  # any order of the labels has that mean
+            return False
         leaves, errors = 0 * leaves, tree.value[0] - target_outputs(target, forest.n_outputs)
     draws, scale = (
         np.bincount(forest.in_bag(last), minlength=len(target)),
