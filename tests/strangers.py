@@ -109,6 +109,7 @@ class C:
         for at, cells in frame.items():
             if (known := self.lists.get(f"CATEGORIES_{at}")) is not None:
                 is_text = pd.api.types.infer_dtype(cells.astype(object)) in ("string", "boolean")
+                is_text |= cells.isna().all()
                 places = {own if is_text else float(own): n for n, own in enumerate(known)}
                 keys = (str(own) if is_text else own for own in cells)
                 frame[at] = np.where(cells.isna(), np.nan, [places.get(own, -1) for own in keys])

@@ -104,7 +104,9 @@ def test_the_size_of_c_is_that_of_the_compiled_code(tmp_path, name, leaf_bits):
 @pytest.mark.parametrize("model", [BOOSTER, FOREST, "values"], ids=["booster", "forest", "values"])
 def test_rounded_leaves_report_what_they_changed(tmp_path, model, ending):
     if model == "values":
-        model = ensemble.RandomForestRegressor(8, random_state=0).fit(X, X.x0 * X.x1 + 40)
+        model = ensemble.RandomForestRegressor(8, max_depth=5, random_state=0).fit(
+            X, X.x0 * X.x1 + 40
+        )
     if model is FOREST:
         model = ensemble.RandomForestClassifier(8, max_depth=5, random_state=0).fit(X, y)
     exact, fine, coarse = (

@@ -34,7 +34,8 @@ class Route(ABC):
 
     def __init__(self, model: TreeModel) -> None:
         # The packed copies of the trees are all that is needed.
-        self._model, self._layout = replace(model, core=None, ensembles=[]), (None, list[int]())
+        self._model = replace(model, core=None, ensembles=[])
+        self._layout: tuple[Any, list[int]] = None, []  # of the last frame of one row
 
     def matrices(self, X: Any) -> list[Any]:
         """One for each predictor. Raises `UnusualRows` if the steps must run after all."""
@@ -48,13 +49,16 @@ class Route(ABC):
             X = self.as_frame(X)
         if type(X) is not pd.DataFrame or len(X) != 1:
             return self._of_table(X)
-        # Taking out a column costs more than predicting does, so a layout is checked only once.
-        layout, (known, places) = (X.columns.tolist(), [*map(type, X.dtypes.array)]), self._layout
+        # Each public way to a frame's cells costs many times as much as predicting does.
+        arrays = [*X._iter_column_arrays()]
+        layout = X.columns.tolist(), [type(own.dtype) for own in arrays]
+        known, places = self._layout
         if layout == known:
-            values = X.to_numpy(object)[0].tolist()
-            return self._of_columns(reader.row([values[at] for at in places]))
-        matrices = self._of_table(X)
-        self._layout = layout, reader.places(X)  # type: ignore[assignment]
+            needed = (arrays[at] for at in places)
+            values = [own.item(0) if type(own) is np.ndarray else own[0] for own in needed]
+            return self._of_columns(reader.row(values))
+        matrices = self._of_table(X)  # which checks the layout, once
+        self._layout = layout, reader.places(X)
         return matrices
 
     def as_frame(self, X: Any) -> pd.DataFrame:

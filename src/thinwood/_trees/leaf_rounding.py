@@ -10,20 +10,20 @@ from thinwood._utils.errors import InputError
 
 
 class RoundedLeaves(NamedTuple):
-    """A leaf is its tree's offset plus `scale` times its steps. Rounding again changes nothing."""
+    """A leaf is its tree's offset plus its steps over `unit`. Rounding again changes nothing."""
 
     steps: list[Ints]
     offsets: list[Floats]
-    scale: float
+    unit: float  # dividing by it keeps whole votes whole, and so their ties
 
 
 def round_leaves(leaves: Sequence[Floats], n_bits: int) -> RoundedLeaves:
     """Each tree's are (leaves, outputs)."""
     offsets = [own.min(axis=0) for own in leaves]
     widest = max((float(np.ptp(own, axis=0).max()) for own in leaves), default=0.0)
-    scale = widest / (2**n_bits - 1) or 1.0
-    steps = [np.rint((own - own.min(axis=0)) / scale).astype(np.int64) for own in leaves]
-    return RoundedLeaves(steps, offsets, scale)
+    unit = (2**n_bits - 1) / (widest or 1)
+    steps = [np.rint((own - own.min(axis=0)) * unit).astype(np.int64) for own in leaves]
+    return RoundedLeaves(steps, offsets, unit)
 
 
 def check_leaf_bits(leaf_bits: Any) -> int | None:

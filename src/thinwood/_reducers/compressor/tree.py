@@ -55,10 +55,10 @@ class SumOfTrees(NamedTuple):
     def rounded(self, leaf_bits: int) -> "SumOfTrees":
         """With the leaves that an export would have."""
         leaves = [tree.value[tree.left < 0] for tree in self.trees]
-        (every_step, offsets, scale), trees = round_leaves(leaves, leaf_bits), []
+        (every_step, offsets, unit), trees = round_leaves(leaves, leaf_bits), []
         for tree, steps, offset in zip(self.trees, every_step, offsets, strict=True):
             trees.append(tree._replace(value=tree.value.copy()))
-            trees[-1].value[tree.left < 0] = offset + scale * steps
+            trees[-1].value[tree.left < 0] = offset + steps / unit
         return self._replace(trees=trees)
 
     def raw_prediction(self, bins: Array, dtype: type = np.float64) -> Array:

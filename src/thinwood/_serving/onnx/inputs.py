@@ -48,8 +48,8 @@ def features_of(graph: Graph, model: FoldedModel, dtype: Any) -> tuple[list[Any]
 
     parts = [columns]
     if model.adjusted:
-        at, *fields = zip(*model.adjusted, strict=True)
-        parts.append(_adjusted(graph, column(*at), dtype, *map(np.array, fields)))
+        places, *fields = zip(*model.adjusted, strict=True)
+        parts.append(_adjusted(graph, column(*places), dtype, *map(np.array, fields)))
     for at, values in model.lookups:
         cell, n_known = column(at), len(values) - 2
         if model.columns[at].is_number:

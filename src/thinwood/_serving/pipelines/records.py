@@ -39,7 +39,7 @@ class ColumnReader:
         self._names, self._columns, self._space = names, columns, space_in_names
         self._takes_float32, self._is_strict = takes_float32, is_strict
         self._largest_integer, self.has_names = largest_integer, names is not None
-        self._needed = [
+        self._needed: list[tuple[int, Any, bool]] = [
             (at, names[at] if names else at, own.is_number and own.categories is None)
             for at, own in enumerate(columns)
             if own.is_needed

@@ -83,7 +83,8 @@ def _columns(step: Any, flow: Flow) -> Flow:
 
 
 def _union(step: Any, flow: Flow) -> Flow:
-    return _side_by_side(step, flow, [(*own, flow.features) for own in step.transformer_list])
+    branches = [(name, branch, flow.features) for name, branch in step.transformer_list]
+    return _side_by_side(step, flow, branches)
 
 
 def _side_by_side(step: Any, flow: Flow, branches: Iterable[tuple[str, Any, Any]]) -> Flow:
@@ -129,12 +130,12 @@ def _robustly_scaled(step: Any, flow: Flow) -> Flow:
 
 
 def _min_max_scaled(step: Any, flow: Flow) -> Flow:
-    clipping = _clipping(*step.feature_range, flow) if step.clip else []
+    clipping = _clipping(step.feature_range, flow) if step.clip else []
     return _computed(flow, [(np.multiply, step.scale_), (np.add, step.min_), *clipping])
 
 
 def _max_abs_scaled(step: Any, flow: Flow) -> Flow:
-    clipping = _clipping(-1, 1, flow) if getattr(step, "clip", False) else []
+    clipping = _clipping((-1, 1), flow) if getattr(step, "clip", False) else []
     return _computed(flow, [_division(step.scale_, flow), *clipping])
 
 
@@ -142,8 +143,8 @@ def _division(scale: Any, flow: Flow) -> tuple[np.ufunc, Any]:
     return (np.multiply, 1 / scale) if flow.is_sparse and scale is not None else (np.divide, scale)
 
 
-def _clipping(low: float, high: float, flow: Flow) -> list[tuple[np.ufunc, Any]]:
-    ones = np.ones(len(flow.features))
+def _clipping(bounds: tuple[float, float], flow: Flow) -> list[tuple[np.ufunc, Any]]:
+    (low, high), ones = bounds, np.ones(len(flow.features))
     return [(np.maximum, low * ones), (np.minimum, high * ones)]
 
 

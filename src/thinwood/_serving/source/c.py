@@ -19,9 +19,10 @@ from thinwood._utils.errors import InputError
 
 _WIDEST_FIELD = 25  # which four bytes hold, wherever it starts
 _MOST_TREES_AT_16_BITS = 2**16  # whose sum fits in 32 bits
-# The walker's bytes, by what it has to do: at least what gcc -Os makes for x86-64, AArch64 or
-# Cortex-M. The first is for every model, and the second for each ensemble in it.
-_WALKER, _A_PART, _A_VOTE = 330, 420, 330
+# The walker's bytes, by what it has to do: at least what gcc -Os makes for x86-64, and so
+# more than for a Cortex-M. The first is for every model, and the second for each ensemble in it.
+_WALKER, _A_PART = 330, 450
+_BY_LINK = {"softmax": 200, "shares": 110, "median": 60}
 _BY_TABLE = {"listed": 90, "adjusted": 210, "lookups": 190, "keys": 120, "refusing": 170}
 _ALIGNMENT = 4
 
@@ -55,8 +56,8 @@ class C(Source):
     def size(self, model: FoldedModel) -> int:
         """Of the compiled tables and walker, and not of the source."""
         tables = self._tables(model)
-        arrays, n_parts = _arrays(model, tables), len(tables.parts)
-        code = _WALKER + _A_PART * n_parts + _A_VOTE * (n_parts > 1)
+        arrays = _arrays(model, tables)
+        code = _WALKER + sum(_A_PART + _BY_LINK.get(part.link, 0) for part in tables.parts)
         code += sum(n_bytes for name, n_bytes in _BY_TABLE.items() if name in arrays)
         return code + sum(own.nbytes + -own.nbytes % _ALIGNMENT for own in arrays.values())
 
@@ -75,7 +76,8 @@ class C(Source):
                 count, width = len(part.value_of_leaf), widths[f"value_{at}"]
                 (value_of_leaf,) = _unpacked(arrays[f"leaves_{at}"], count, width)
                 parts[at] = part._replace(value_of_leaf=value_of_leaf)
-        return Tables(*splits, tests[1], tests[0], *tables[4:7], parts)  # type: ignore[call-arg]
+        stored = dict(zip(Tables._fields, [*splits, *tests[::-1]], strict=False))
+        return tables._replace(**stored, parts=parts)
 
     def _run_in(
         self, folder: Path, program: str, model: FoldedModel, rows: Floats
@@ -137,7 +139,7 @@ def _of_columns(model: FoldedModel) -> dict[str, Array]:
             own = [model.columns[at] for at in columns]
             keys = [
                 [*(c.categories if c.is_number else range(len(c.categories))), 0, 0] for c in own
-            ]  # type: ignore[arg-type, misc]
+            ]
             arrays["keys"] = np.concatenate(keys).astype(np.float32)
     refusing = [
         (

@@ -5,6 +5,7 @@ import json
 import sys
 import textwrap
 from abc import abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -28,7 +29,8 @@ class _Script(Source):
     ending: ClassVar[str]
 
     def write(self, model: FoldedModel) -> Files:
-        tables, names = self._tables(model), model.names or [None] * len(model.columns)
+        tables = self._tables(model)
+        names: Sequence[str | None] = model.names or [None for _ in model.columns]
         columns = [
             [at, name, own.categories, own.is_number, own.takes_missing, own.takes_unknown]
             for at, (name, own) in enumerate(zip(names, model.columns, strict=True))

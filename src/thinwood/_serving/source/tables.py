@@ -16,7 +16,7 @@ from thinwood._utils.arrays import Array, Floats, Ints
 
 
 class Part(NamedTuple):
-    """One ensemble. Its raw prediction is `(intercept + scale * sum of leaves) / divisor`.
+    """One ensemble. Its raw prediction is `(intercept + sum of leaves / unit) / divisor`.
 
     Beside the usual links, "share" is the second of two shares of a vote, and "shares" are brought
     back to a sum of one after rounding.
@@ -27,7 +27,7 @@ class Part(NamedTuple):
     columns: Ints  # by tree: the first of the raw prediction that it adds to
     value_of_leaf: Ints | None  # where values repeat enough to be worth sharing
     values: Array  # (values, width)
-    scale: float
+    unit: float
     intercept: Floats
     divisor: float
     link: str
@@ -50,7 +50,7 @@ class Tables(NamedTuple):
 
 
 def tables_of(model: FoldedModel, dtype: Any, leaf_bits: int | None) -> Tables:
-    splits, parts, lists = list[Floats](), list[Part](), dict[bytes, int]()
+    splits, parts, lists = list[Array](), list[Part](), dict[bytes, int]()
     for ensemble, weight in zip(model.ensembles, model.source.weights.tolist(), strict=True):
         nodes = ensemble.nodes
         in_order, n_below, leaves = _preorder(nodes)
@@ -125,14 +125,14 @@ def _part(
     leaf_bits: int | None,
 ) -> Part:
     values: Array = ensemble.nodes.value[leaves]
-    columns, intercept, scale = ensemble.nodes.column, ensemble.intercept.astype(np.float64), 1.0
+    columns, intercept, unit = ensemble.nodes.column, ensemble.intercept.astype(np.float64), 1.0
     link: str = ensemble.link
     is_vote = link == "identity" and model.source.classes is not None
     # In float64 both shares are kept, so that even a tie falls as it does in the source.
     if is_vote and len(intercept) == values.shape[1] == 2 and (leaf_bits or dtype is np.float32):
         values, intercept, link = values[:, 1:], intercept[1:], "share"
     if leaf_bits:
-        steps, offsets, scale = round_leaves(np.split(values, (sizes + 1).cumsum()[:-1]), leaf_bits)
+        steps, offsets, unit = round_leaves(np.split(values, (sizes + 1).cumsum()[:-1]), leaf_bits)
         np.add.at(intercept, columns[:, None] + np.arange(values.shape[1]), offsets)
         values, link = np.vstack(steps), "shares" if is_vote and link != "share" else link
     values = narrowest(values, dtype)
@@ -146,7 +146,7 @@ def _part(
         columns,
         value_of_leaf.ravel() if is_worth_sharing else None,
         distinct if is_worth_sharing else values,
-        scale,
+        unit,
         intercept,
         float(ensemble.divisor),
         link,
@@ -171,7 +171,7 @@ def _raw_prediction(tables: Tables, part: Part, features: Floats) -> Floats:
         leaf = leaf if part.value_of_leaf is None else part.value_of_leaf[leaf]
         totals[:, column : column + width] += part.values[leaf]
         first_split, first_leaf = first_split + size, first_leaf + size + 1
-    return (part.intercept + part.scale * totals) / part.divisor
+    return (part.intercept + totals / part.unit) / part.divisor
 
 
 def _goes_left(tables: Tables, test: Ints, values: Floats) -> Array:

@@ -1,0 +1,171 @@
+"""Exports on a Cortex-M4: bytes a node beside other code generators, and accuracy against flash.
+
+Needs `pip install emlearn m2cgen tl2cgen`, and the programs that cortex_m.py names. Every accuracy
+is that of the firmware under QEMU. Runs are saved in --cache.
+"""
+
+import io
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import joblib
+import m2cgen
+import numpy as np
+import pandas as pd
+import tl2cgen
+import treelite
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import train_test_split
+
+import common
+import cortex_m
+import thinwood
+from thinwood._models.registry import count_nodes
+
+with np.errstate():  # which importing it would change
+    import emlearn
+
+FLASH = (2_000, 8_000, 32_000, 128_000)
+EMLEARN_TREES, EMLEARN_LEAF_BITS = (1, 3, 10, 30, 100), (0, 8)
+EMLEARN_BYTES_A_SPLIT, EMLEARN_WALKER = 8, 400
+MOST_TEST_ROWS = 10_000
+
+
+def in_a_folder(work: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapped(*arguments: Any, **options: Any) -> Any:
+        with TemporaryDirectory() as folder:
+            return work(Path(folder), *arguments, **options)
+
+    return wrapped
+
+
+@in_a_folder
+def ours(folder: Path, model: Any, X: Any, X_test: Any, leaf_bits: int | None) -> tuple[int, Any]:
+    """The flash that probabilities take, and the labels."""
+    thinwood.export(model, folder / "model.c", X[:1000], leaf_bits)
+    (folder / "label.c").write_text(
+        '#include "model.c"\nint label_of(const void *row) { return model_label(row); }'
+    )
+    n_bytes = cortex_m.flash(folder, "model.c", "model_predict")
+    return n_bytes, cortex_m.labels(folder, "label.c", X_test)
+
+
+@in_a_folder
+def of_emlearn(folder: Path, forest: Any, X_test: Any = None, **options: Any) -> tuple[int, Any]:
+    code = emlearn.convert(forest, **options).save(name="model")
+    call = f"model_predict(row, {forest.n_features_in_})"
+    (folder / "model.c").write_text(f"{code}\nint label_of(const void *row) {{ return {call}; }}")
+    include = f"-I{emlearn.includedir}"
+    found = None if X_test is None else cortex_m.labels(folder, "model.c", X_test, include)
+    return cortex_m.flash(folder, "model.c", "label_of", include), found
+
+
+@in_a_folder
+def of_m2cgen(folder: Path, forest: Any) -> int:
+    (folder / "model.c").write_text(m2cgen.export_to_c(forest))
+    return cortex_m.flash(folder, "model.c", "score")
+
+
+@in_a_folder
+def of_tl2cgen(folder: Path, model: Any) -> int:
+    tl2cgen.generate_c_code(treelite.sklearn.import_model(model), str(folder), {}, verbose=False)
+    return cortex_m.flash(folder, "main.c", "predict")
+
+
+def as_int16(X: Any, *others: Any) -> list[Any]:
+    """By rank, which loses the least. Even numbers keep the thresholds between them whole."""
+    columns = [np.unique(np.quantile(own, np.linspace(0, 1, 8000))) for own in X.T]
+    return [
+        np.column_stack(
+            [2 * edges.searchsorted(own) for edges, own in zip(columns, rows.T, strict=True)]
+        ).astype(np.int16)
+        for rows in (X, *others)
+    ]
+
+
+def best_for_emlearn(X: Any, y: Any, X_test: Any, flash: int) -> Any:
+    """The labels of the forest that does best on a fifth of the rows, in its smallest form."""
+    X, X_test = as_int16(X, X_test)
+    X_fit, X_held, y_fit, y_held = train_test_split(X, y, test_size=0.2, random_state=0)
+
+    def fitted(n_trees: int, max_features: Any, n_splits: float, *rows: Any) -> Any:
+        n_leaves = max(int(n_splits / n_trees) + 1, 2)
+        shape = {"max_leaf_nodes": n_leaves, "max_features": max_features, "bootstrap": n_trees > 1}
+        return RandomForestClassifier(n_trees, random_state=0, **shape).fit(*rows)
+
+    n_splits, trials = (flash - EMLEARN_WALKER) / EMLEARN_BYTES_A_SPLIT, {}
+    for n_trees, share in product(EMLEARN_TREES, ("sqrt", 0.7)):
+        forest = fitted(n_trees, share, n_splits, X_fit, y_fit)
+        votes = np.mean([tree.predict(X_held) for tree in forest.estimators_], axis=0)
+        for bits, y_pred in zip(
+            EMLEARN_LEAF_BITS, (votes > 0.5, forest.predict(X_held)), strict=True
+        ):
+            trials[n_trees, share, bits] = np.mean(y_pred == y_held)
+    n_trees, share, bits = max(trials, key=trials.__getitem__)
+    while True:
+        forest = fitted(n_trees, share, n_splits, X, y)
+        n_bytes, found = of_emlearn(forest, X_test, method="loadable", leaf_bits=bits)
+        if n_bytes <= flash:
+            return found
+        n_splits *= 0.98 * flash / n_bytes
+
+
+def run(path: Path) -> dict[str, dict[str, float]]:
+    X, X_test, y, y_test = common.split(path, 0)
+    X_test, y_test, y = X_test[:MOST_TEST_ROWS], y_test[:MOST_TEST_ROWS] == y.max(), y == y.max()
+    forest = RandomForestClassifier(common.N_TREES, random_state=0).fit(X, y)
+    compress = partial(thinwood.compress, forest, X, y)
+
+    small = compress(max_nodes=count_nodes(forest) // 100, container="booster").model
+    (exact, same), (rounded, moved) = (ours(small, X, X_test, bits) for bits in (None, 8))
+    assert (same == small.predict(X_test)).all()
+    sizes = {"exact": exact, "8-bit": rounded, "tl2cgen": of_tl2cgen(small)}
+    compressed = {side: size / count_nodes(small) for side, size in sizes.items()}
+    compressed |= {"changed by 8 bits": 100 * np.mean(same != moved), "nodes": count_nodes(small)}
+
+    plain = RandomForestClassifier(10, max_leaf_nodes=200, random_state=0).fit(X, y)
+    whole = RandomForestClassifier(10, max_leaf_nodes=200, random_state=0).fit(*as_int16(X), y)
+    sizes = {
+        "exact": ours(plain, X, X_test[:1], None)[0],
+        "8-bit": ours(plain, X, X_test[:1], 8)[0],
+        "emlearn": of_emlearn(plain, method="inline", dtype="float")[0],
+        "emlearn, int16": of_emlearn(whole, method="loadable")[0],
+        "m2cgen": of_m2cgen(plain),
+        "tl2cgen": of_tl2cgen(plain),
+    }
+    joblib.dump(forest, saved := io.BytesIO())
+    accuracy = {"forest": 100 * forest.score(X_test, y_test), "joblib": saved.tell()}
+    for flash in FLASH:
+        n_bytes, found = ours(
+            compress(max_bytes=flash, format="c", leaf_bits=8).model, X, X_test, 8
+        )
+        assert n_bytes <= flash
+        accuracy[f"thinwood {flash}"] = 100 * np.mean(found == y_test)
+        accuracy[f"emlearn {flash}"] = 100 * np.mean(
+            best_for_emlearn(X, y, X_test, flash) == y_test
+        )
+        accuracy[f"ratio {flash}"] = saved.tell() / n_bytes
+    plain_sizes = {side: size / count_nodes(plain) for side, size in sizes.items()}
+    return {"compressed": compressed, "forest": plain_sizes, "accuracy": accuracy}
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--cache", type=Path, required=True)
+    arguments = parser.parse_args()
+    tables = common.tables(arguments.data_dir, "large")
+    tables = {name: path for name, path in tables.items() if len(set(common.load(path)[1])) == 2}
+    saved = joblib.delayed(joblib.Memory(arguments.cache, verbose=0).cache(run))
+    runs = joblib.Parallel(arguments.jobs)(map(saved, tables.values()))
+    for part in ("compressed", "forest", "accuracy"):
+        table = pd.DataFrame([own[part] for own in runs], pd.Index(tables, name="data"))
+        table.loc["**median**"], table.loc["**mean**"] = table.median(), table.mean()
+        print(f"{part}\n\n{common.markdown(table)}\n")
+
+
+if __name__ == "__main__":
+    main()
