@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from thinwood._serving.exporting import Files
-from thinwood._serving.pipelines.folded import FoldedModel
+from thinwood._serving.pipelines.folded import Column, FoldedModel
 from thinwood._serving.single_precision import nearest
 from thinwood._serving.source.language import Source
 from thinwood._serving.source.tables import Tables, narrowest
@@ -127,32 +127,31 @@ def _of_columns(model: FoldedModel) -> dict[str, Array]:
     arrays = {}
     if model.adjusted:
         column, low, high, replacement, truncated_from = np.array(model.adjusted).T
-        rounded_up = (-rounded_down(-own) for own in (low, truncated_from))
-        fields = [next(rounded_up), rounded_down(high), nearest(replacement), next(rounded_up)]
+        low, truncated_from = -rounded_down(-low), -rounded_down(-truncated_from)
+        fields = [low, rounded_down(high), nearest(replacement), truncated_from]
         arrays["adjusted_columns"], arrays["adjusted"] = narrowest(column), np.ravel(fields, "F")
     if model.lookups:
-        columns, values = zip(*model.lookups, strict=True)
-        arrays["lookup_columns"] = narrowest(np.array(columns))
-        arrays["lookup_starts"] = narrowest(np.cumsum([0, *map(len, values)]))
-        arrays["lookups"] = narrowest(np.nan_to_num(np.concatenate(values)))
-        if any(model.columns[at].is_number for at in columns):
-            own = [model.columns[at] for at in columns]
-            keys = [
-                [*(c.categories if c.is_number else range(len(c.categories))), 0, 0] for c in own
-            ]
+        places, ranks = [own.column for own in model.lookups], [own.ranks for own in model.lookups]
+        arrays["lookup_columns"] = narrowest(np.array(places))
+        arrays["lookup_starts"] = narrowest(np.cumsum([0, *map(len, ranks)]))
+        arrays["lookups"] = narrowest(np.concatenate(ranks))
+        if any(model.columns[at].is_number for at in places):
+            keys = [_keys(model.columns[at]) for at in places]
             arrays["keys"] = np.concatenate(keys).astype(np.float32)
-    refusing = [
-        (
-            at,
-            own.takes_missing,
-            0 if own.takes_unknown or own.is_number else len(own.categories or ()),
-        )
-        for at, own in enumerate(model.columns)
-        if own.is_needed and not (own.takes_missing and own.takes_unknown)
-    ]
+    refusing = []
+    for at, own in enumerate(model.columns):
+        n_known = 0 if own.takes_unknown or own.is_number else len(own.categories or ())
+        if own.is_needed and (n_known or not own.takes_missing):
+            refusing += [at, own.takes_missing, n_known]
     if refusing:
-        arrays["refusing"] = narrowest(np.ravel(refusing))
+        arrays["refusing"] = narrowest(np.array(refusing))
     return arrays
+
+
+def _keys(column: Column) -> list[float]:
+    """What a row holds for each category; and two more, to line up with the lookup."""
+    known = column.categories or []
+    return [*(known if column.is_number else range(len(known))), 0, 0]
 
 
 def _packed(*fields: tuple[Ints, int]) -> Array:
