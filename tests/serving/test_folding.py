@@ -11,6 +11,7 @@ from sklearn import ensemble
 from sklearn import preprocessing as pre
 from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_selection import SelectKBest, VarianceThreshold
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
@@ -349,3 +350,72 @@ def test_polars_frames_and_records(name):
     for count in (1, 400):
         for rows in (frame[:count], plain(new)[:count], new[:count], new[:count]):
             np.testing.assert_allclose(fast.predict_proba(rows), wanted[:count], atol=1e-12)
+
+
+@pytest.mark.parametrize("ending", RUNNERS)
+def test_a_marker_that_float32_cannot_hold(export, ending):
+    rows = X[["pay"]].fillna(-999.9)
+    imputer = SimpleImputer(missing_values=-999.9, add_indicator=True)
+    model, single = make_pipeline(imputer, forest()).fit(rows, TWO), rows.astype(np.float32)
+    assert_agrees(thinwood.compile(model), model, single, 1e-12)
+    assert_agrees(export(model, single, ending), model, single)
+    if ending == ".c":
+        with pytest.raises(TypeError, match="no float32 number"):
+            export(model, rows, ending)
+
+
+def test_small_integers_beside_float32_are_scaled_in_float32(export):
+    rows, new = (own[["age", "debt"]].astype({"age": "u1", "debt": "f4"}) for own in (X, NEW))
+    model = make_pipeline(pre.StandardScaler(), forest()).fit(rows, TWO)
+    assert_agrees(export(model, rows, ".py"), model, new)
+    assert_agrees(thinwood.compile(model), model, new, 1e-12)
+    by_column = {name: cells.to_numpy() for name, cells in new.items()}
+    assert (thinwood.compile(model).predict_proba(by_column) == model.predict_proba(new)).all()
+
+
+def test_large_numbers_get_a_warning_where_float32_is_taken(export):
+    model = make_pipeline(pre.StandardScaler(), forest()).fit(X[["age"]] + 1.7e9, TWO)
+    with pytest.warns(UserWarning, match="large numbers that float32 cannot hold"):
+        export(model, None, ".c")
+
+
+def test_training_rows_of_decimals_give_thresholds_that_suit_new_ones(export):
+    rows = pd.DataFrame({"a": (np.arange(400) // 8 / 5).round(1)})
+    model = lightgbm().fit(rows, np.arange(400) // 8 % 2)
+    assert_agrees(export(model, rows, ".c"), model, (rows + 0.1).round(1))
+    assert_agrees(export(model, rows, ".py"), model, rows)
+
+
+@pytest.mark.parametrize("handle_unknown", ["error", "ignore"])
+def test_a_column_that_was_empty_in_training(export, handle_unknown):
+    rows = X[["floor"]].assign(empty=np.nan)
+    model = make_pipeline(hot(handle_unknown=handle_unknown), forest()).fit(rows, TWO)
+    assert not thinwood.compile(model).runs_steps
+    for ending in RUNNERS:
+        assert_agrees(export(model, rows, ending), model, rows)
+
+
+def test_records_and_nulls_reach_steps_that_run():
+    polars, rows = pytest.importorskip("polars"), X[["age", "job"]]
+    model = make_pipeline(
+        branches((pre.FunctionTransformer(np.log1p), ["age"]), (hot(), ["job"])), forest()
+    )
+    fast, records = thinwood.compile(model.fit(rows, TWO)), plain(rows)
+    assert fast.runs_steps
+    for given_rows in (records, polars.DataFrame(records)):
+        assert (fast.predict_proba(given_rows) == model.predict_proba(rows)).all()
+    assert (
+        fast.predict({"age": 3, "job": None})
+        == fast.predict([records[0], {"age": 3, "job": None}])[1]
+    )
+    with pytest.raises(ValueError, match="lacks 'job'"):
+        fast.predict([records[0], {"age": 3}])
+    records = plain(X[["age", "town"]])
+    model = make_pipeline(DictVectorizer(), forest()).fit(records, TWO)
+    assert (thinwood.compile(model).predict(records) == model.predict(records)).all()
+
+
+def test_numbered_categories_of_a_bare_booster_are_checked_on_its_own_frame(export):
+    rows = X[["age", "floor"]].astype({"floor": "category"})
+    model = ensemble.HistGradientBoostingClassifier(max_iter=4).fit(rows, TWO)
+    assert_agrees(export(model, rows, ".py"), model, rows)

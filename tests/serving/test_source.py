@@ -210,3 +210,10 @@ def test_a_compressed_model_is_scored_after_rounding(tmp_path, hasty, model):
 def test_source_code_cannot_be_timed():
     with pytest.raises(ValueError, match="runs elsewhere"):
         thinwood.prune(FOREST, X, y, max_latency="1ms", format="c")
+
+
+def test_a_header_of_the_users_own_is_not_replaced(tmp_path):
+    (tmp_path / "m.h").write_text("mine")
+    with pytest.raises(ValueError, match=r"would replace .*m\.h"):
+        thinwood.export(FOREST, tmp_path / "m.c")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]

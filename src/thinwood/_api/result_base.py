@@ -154,7 +154,7 @@ class ModelResult(Result):
     @cached_property
     def _latency(self) -> tuple[float, float] | None:
         """Seconds for one row, before and after."""
-        if not self._data.settings.file_format.can_be_timed:
+        if not self._data.settings.file_format.runs_here:
             return None
         row, timed_call = (
             take_rows(self._data.verifier.X, slice(1)),

@@ -107,5 +107,6 @@ def _save_and_print(result: ModelResult, output: Path, report: Path | None, as_j
         print_json({**figures, "output": str(output)})
     else:
         print(result)
-        after = " after loading it again" * data.settings.file_format.can_be_timed
-        notify(f"Saved {output}, and checked its predictions{after}.")
+        paths = data.settings.file_format.paths(output)
+        after = " after loading it again" * data.settings.file_format.runs_here
+        notify(f"Saved {' and '.join(map(str, paths))}, and checked its predictions{after}.")

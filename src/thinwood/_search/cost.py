@@ -25,7 +25,7 @@ class Cost:
         self._batch = None  # the rows of one timed call
         self._format.check_supported(data.fitted.snapshot())
         if goal.max_latency is not None:
-            if not self._format.can_be_timed:
+            if not self._format.runs_here:
                 raise InputError(
                     f"max_latency cannot be measured for {self._format.name} source, which runs "
                     "elsewhere. Limit max_bytes instead."

@@ -12,13 +12,13 @@ import pandas as pd
 from thinwood._models.tree_model import TreeModel, as_tree_model
 from thinwood._serving.native.predictor import EarlyExitPredictor
 from thinwood._serving.native.voting import Vote
-from thinwood._serving.pipelines.records import UnusualRows, are_records, is_polars
-from thinwood._serving.pipelines.steps import CannotFold
+from thinwood._serving.pipelines.records import UnusualRows
 from thinwood._serving.routes import FoldedRoute, Route, StepwiseRoute
 from thinwood._serving.rows import FLOATS
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, VerificationError
+from thinwood._utils.errors import InputError
 
+_WIDEST_FOLDED = 2000  # wider rows are mostly sparse, and would need the steps anyway
 _COLUMNS = (list, tuple, np.ndarray, pd.Series)
 
 Again = Callable[[Any], Any]  # compiles the source model with the same settings
@@ -60,6 +60,8 @@ class CompiledModel:
     ----------
     n_features_in_, feature_names_in_, classes_
         As in the source model, where it has them.
+    runs_steps : bool
+        Whether a pipeline's steps could not be folded, and so run at their own speed.
     """
 
     def __init__(
@@ -67,16 +69,18 @@ class CompiledModel:
     ) -> None:
         self._settings, self._source, self._again = (confidence, n_threads), source, again
         self._name, self._n_trees = model.name, sum(own.n_trees for own in model.ensembles)
+        first = model.steps[0] if model.steps else None
         route: Route | None = None
-        with suppress(CannotFold, VerificationError):
-            route = FoldedRoute(model, *self._settings) if model.steps else None
+        if first is not None and getattr(first, "n_features_in_", 0) <= _WIDEST_FOLDED:
+            with suppress(ValueError, TypeError):  # the steps can always run as they are
+                route = FoldedRoute(model, *self._settings)
+        self.runs_steps = first is not None and route is None
         if route is None:
             route = self._stepwise = StepwiseRoute(model, *self._settings)
         self._route: Route = route
         # Arrays of this shape and a float type need no more checks.
         is_plain = not model.steps and not any(own.rules.labels for own in model.ensembles)
         self._plain_shape = (model.n_features,) if is_plain else None
-        first = model.steps[0] if model.steps else None
         names = getattr(first, "feature_names_in_", None) if model.steps else model.names
         if names is not None:
             self.feature_names_in_ = np.array(names, object)
@@ -108,14 +112,15 @@ class CompiledModel:
         if type(X) is np.ndarray and X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
             matrix = X if X.flags.carray else np.array(X, order="C")
             return route.vote, [matrix] * route.vote.n_predictors
-        if isinstance(X, Mapping):
-            is_by_column = bool(X) and all(isinstance(own, _COLUMNS) for own in X.values())
-            X = pd.DataFrame(X).to_dict("records") if is_by_column else [X]
+        if isinstance(X, pd.Series) and not self.runs_steps:
+            X = X.to_dict() if hasattr(self, "feature_names_in_") else X
+        if isinstance(X, Mapping) and (hasattr(self, "feature_names_in_") or not self.runs_steps):
+            X = _of_mapping(X)
         try:
             return route.vote, route.matrices(X)
         except UnusualRows:
-            X = route.as_frame(X) if are_records(X) or is_polars(X) else X
-            transformed = route.transformed(X)  # which mostly raises, before anything is compiled
+            # The steps mostly raise, so they come before anything more is compiled.
+            transformed = route.transformed(route.for_the_steps(X))
             return self._stepwise.vote, self._stepwise.of_transformed(transformed)
 
 
@@ -164,3 +169,12 @@ def compiled(
         )
     kind = CompiledModel if model.classes is None else CompiledClassifier
     return kind(model, confidence, n_threads, source, again)
+
+
+def _of_mapping(X: Mapping[Any, Any]) -> Any:
+    """It is one record, or a table by columns."""
+    if not X or not all(isinstance(own, _COLUMNS) for own in X.values()):
+        return [X]
+    if any(hasattr(own, "dtype") for own in X.values()):
+        return pd.DataFrame(X)
+    return pd.DataFrame(X, dtype=object).to_dict("records")

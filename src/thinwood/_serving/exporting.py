@@ -8,13 +8,14 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._models.inputs import check_features
-from thinwood._models.tree_model import TreeModel, as_tree_model
+from thinwood._models.tree_model import as_tree_model
 from thinwood._serving import single_precision, verify
 from thinwood._serving.pipelines import checking
 from thinwood._serving.pipelines.folded import FoldedModel
 from thinwood._serving.pipelines.folding import fold
 from thinwood._serving.pipelines.records import ColumnReader, are_records, from_polars, is_polars
 from thinwood._serving.rows import as_matrix, dense_columns
+from thinwood._trees.ensemble import rounded_down
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputTypeError
 from thinwood._utils.rows import count_rows, spread, take_rows
@@ -82,6 +83,9 @@ class Language(ABC):
         codes = np.concatenate([[], *{id(own): own for own in listed}.values(), *keys])
         if is_single and (codes != single_precision.nearest(codes)).any():
             raise self.refusal(f"This {source.name} has categories that are not float32 numbers")
+        for own in model.adjusted if is_single else ():
+            if own.low <= own.high and float(rounded_down(np.array(own.high))) < own.low:
+                raise self.refusal(f"The marker {own.low} of missing values is no float32 number")
 
     def refusal(self, what: str) -> InputTypeError:
         return InputTypeError(
@@ -102,52 +106,59 @@ class Export(NamedTuple):
 
 def folded_for(language: Language, model: Any, X: Any = None) -> FoldedModel:
     """A step's rounding depends on the types of its columns, which `X` shows."""
-    dtypes = X.dtypes if isinstance(X, pd.DataFrame) else None
-    source = as_tree_model(model)
-    folded = fold(source)
-    if isinstance(X, np.ndarray) and X.dtype == np.float32 and folded.computes:
-        folded = fold(source, dict.fromkeys(range(len(folded.columns)), np.float32))
-    elif dtypes is not None and folded.computes and (dtypes == np.float32).any():
-        by_place = dtypes.reindex(folded.names) if folded.names else dtypes
-        folded = fold(source, dict.fromkeys(np.flatnonzero(by_place == np.float32), np.float32))
+    folded = fold(source := as_tree_model(model))
+    dtypes = []
+    if isinstance(X, pd.DataFrame) and X.columns.is_unique:
+        dtypes = (X.dtypes.reindex(folded.names) if folded.names else X.dtypes).tolist()
+    elif isinstance(X, np.ndarray):
+        dtypes = [X.dtype] * len(folded.columns)
+    narrow = {
+        at: own.type
+        for at, own in enumerate(dtypes)
+        if isinstance(own, np.dtype) and np.can_cast(own, np.float32)
+    }
+    if folded.computes and np.float32 in narrow.values():
+        folded = fold(source, narrow)
     language.check_supported(folded)
     return folded
 
 
 def checked_export(language: Language, model: Any, X: Any) -> Export:
     """It is run on rows that lie on the thresholds, and on `X` if there is one."""
-    X = None if X is None else from_polars(X) if is_polars(X) else X
-    folded = folded_for(language, model, X)
+    folded = folded_for(language, model, frame := from_polars(X) if is_polars(X) else X)
+    X = _reader(folded).with_known_gaps(frame) if is_polars(X) else X
     source, dtype, what = folded.source, language.dtype(folded), f"The {language.name} export"
-    hard = checking.hard_rows(folded, min(_HARD_ROWS, language.most_rows(folded)), dtype)
+    hard = checking.on_thresholds(folded, min(_HARD_ROWS, language.most_rows(folded)), dtype)
     X, real = (None, hard[:0]) if X is None else _some_of(X, folded, language.most_rows(folded))
     rows = language.expressible(folded, np.vstack([hard, real]))
-    given = checking.as_given(folded, rows)
+    given = checking.as_input(folded, rows)
 
     answers = language.exact().run(folded, files := language.exact().write(folded), rows)
     found = checking.gaps(folded, given, *answers)
     verify.require_agreement(source, found, language.tolerance(folded), what)
 
     final = single_precision.suited_to(folded, real) if dtype is np.float32 else folded
-    exact, part = answers, slice(len(hard) * (X is not None), None)
-    if final is not folded or language.leaf_bits:
-        answers = language.run(final, files := language.write(final), rows)
-        if (expected := language.expected(final, rows[: len(hard)])) is not None:
-            found = np.abs(answers.y_pred[: len(hard)] - expected.y_pred).max(axis=1)
-            found /= np.abs(expected.y_pred).max() or 1
-            verify.require_agreement(source, found, verify.SINGLE_PRECISION, what)
-    answers, changes = _part(answers, part), (None, None)
-    cautions = [language.why_not_run] if language.why_not_run else []
-    if language.leaf_bits:
-        original = _part(exact, part) if X is None else Answers(*checking.answers(folded, X))
-        changes = _changes(answers, original)  # type: ignore[assignment]
-    elif X is not None:
-        cautions += _where_rows_differ(source, checking.gaps(folded, X, *answers), dtype)
-    if X is None and dtype is np.float32 and single_precision.splits_on_decimals(folded):
+    if final is not folded:
+        answers = language.exact().run(final, files := language.exact().write(final), rows)
+    part, cautions = slice(len(hard) * (X is not None), None), []
+    if X is not None:
+        cautions = _where_rows_differ(folded, X, _part(answers, part), dtype, what)
+    elif dtype is np.float32 and single_precision.is_too_coarse(folded):
         cautions.append(
-            f"This {source.name} splits on decimals that float32 cannot hold, so rows that were "
-            "float64 may go the wrong way. Pass such rows as X, to have thresholds that suit them."
+            f"This {source.name} splits on decimals or large numbers that float32 cannot hold, so "
+            "many rows that were float64 may go the wrong way. Pass such rows as X, to have "
+            "thresholds that suit them."
         )
+    changes: tuple[Any, Any] = None, None
+    if language.leaf_bits:
+        rounded = language.run(final, files := language.write(final), rows)
+        changes, answers = _changes(_part(rounded, part), _part(answers, part)), rounded
+    is_altered = final is not folded or language.leaf_bits
+    if is_altered and (expected := language.expected(final, rows[: len(hard)])) is not None:
+        found = np.abs(answers.y_pred[: len(hard)] - expected.y_pred).max(axis=1)
+        found /= np.abs(expected.y_pred).max() or 1
+        verify.require_agreement(source, found, verify.SINGLE_PRECISION, what)
+    cautions += filter(None, [language.why_not_run])
     every_rules = (ensemble.rules for ensemble in source.ensembles)
     library = next((rules.library for rules in every_rules if rules.absent_is_missing), None)
     if sparse.issparse(X) and library:
@@ -194,9 +205,17 @@ def _changes(answers: Answers, original: Answers) -> tuple[float, float]:
     return float(np.sqrt(np.mean(shifts**2)) / spread_of_values), float(shifts.max())
 
 
-def _where_rows_differ(source: TreeModel, gaps: Floats, dtype: Any) -> list[str]:
+def _where_rows_differ(
+    model: FoldedModel, X: Any, answers: Answers, dtype: Any, what: str
+) -> list[str]:
+    """Raises, unless the rows hold something that the export cannot be given."""
+    source, gaps = model.source, checking.gaps(model, X, *answers)
     if not (n_moved := int((gaps > verify.SINGLE_PRECISION).sum())):
         return []
+    if dtype is not np.float32 and not pd.DataFrame(X).select_dtypes(exclude="number").isna().any(
+        axis=None
+    ):
+        verify.require_agreement(source, gaps, verify.SINGLE_PRECISION, what)
     scale = "times the largest prediction" if source.classes is None else "in probability"
     why = "This pipeline tells kinds of missing value apart that the export cannot"
     remedy = "write missing values as NaN"

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from thinwood._models.editing import estimators_within
 from thinwood._models.tree_model import TreeModel
 from thinwood._serving import verify
 from thinwood._serving.native.voting import Vote
@@ -40,13 +42,13 @@ class Route(ABC):
     def matrices(self, X: Any) -> list[Any]:
         """One for each predictor. Raises `UnusualRows` if the steps must run after all."""
         if (reader := self._reader) is None:
-            return self._of_table(self.as_frame(X) if are_records(X) else X)
+            return self._of_table(self.for_the_steps(X))
         if are_records(X):
             return self._of_columns(reader.records(X))
         if is_polars(X):
-            if X.height <= _FEW_ROWS and X.height and reader.has_names and _are_wide(X.dtypes):
+            if 0 < X.height <= _FEW_ROWS and X.columns == reader.names and _are_wide(X.dtypes):
                 return self._of_columns(reader.records(X.to_dicts()))
-            X = self.as_frame(X)
+            X = self.for_the_steps(X)
         if type(X) is not pd.DataFrame or len(X) != 1:
             return self._of_table(X)
         # Each public way to a frame's cells costs many times as much as predicting does.
@@ -61,16 +63,38 @@ class Route(ABC):
         self._layout = layout, reader.places(X)
         return matrices
 
-    def as_frame(self, X: Any) -> pd.DataFrame:
-        """From records or a polars frame, with each gap as the model knows it."""
-        if is_polars(X):
-            frame = from_polars(X)
-            return frame if self._reader is None else self._reader.with_known_gaps(frame)
-        if self._reader is not None:
-            return self._reader.as_frame(X)
-        frame = pd.DataFrame([{k: np.nan if v is None else v for k, v in r.items()} for r in X])
-        names = getattr(self._model.steps[0], "feature_names_in_", ()) if self._model.steps else ()
-        return frame[list(names)] if len(names) and set(names) <= set(frame) else frame
+    def for_the_steps(self, X: Any) -> Any:
+        """Records and polars frames get each gap as the model knows it. Other rows stay."""
+        reader, steps = self._reader, self._model.steps
+        if reader is not None:
+            if is_polars(X):
+                return reader.with_known_gaps(from_polars(X))
+            return reader.as_frame(X) if are_records(X) else X
+        # A first step without names, such as a DictVectorizer, must read the records itself.
+        names = list(getattr(steps[0], "feature_names_in_", ()))
+        if names and are_records(X):
+            there = [name for name in names if any(name in record for record in X)]
+            X = ColumnReader(there, [Column(missing=None, dtype=object)] * len(there)).as_frame(X)
+        elif (
+            names
+            and is_polars(X)
+            and any(own.has_nulls() and not own.dtype.is_numeric() for own in X)
+        ):
+            X = from_polars(X)
+        else:
+            return X
+        X = X if self._knows_none else X.where(X.notna(), np.nan)
+        return X.apply(lambda cells: cells.infer_objects() if cells.notna().any() else cells)
+
+    @cached_property
+    def _knows_none(self) -> bool:
+        parts = estimators_within(self._model.steps)
+        return any(
+            one is None
+            for own in parts
+            for known in getattr(own, "categories_", ())
+            for one in known
+        )
 
     def transformed(self, X: Any) -> Any:
         for step in self._model.steps:
@@ -125,17 +149,18 @@ class FoldedRoute(Route):
         super().__init__(model)
         folded = fold(model)
         self.vote = Vote(model, folded.ensembles, confidence, n_threads)
+        self._n_columns = len(folded.columns)
         self._derive, largest = Deriver(folded), _largest_integer(model)
         self._reader = ColumnReader(folded.names, folded.columns, " ", not folded.computes, largest)
-        rows = checking.hard_rows(folded, _ROWS_TO_CHECK)
+        rows = checking.on_thresholds(folded, _ROWS_TO_CHECK)
         answers = self.vote.answers(self._of_columns(rows))
-        found = checking.gaps(folded, checking.as_given(folded, rows), *answers)
+        found = checking.gaps(folded, checking.as_input(folded, rows), *answers)
         verify.require_agreement(model, found, verify.tolerance_of(model), _WHAT)
         self.vote.warm_up(self._derive(rows[:1]))
 
     def _of_table(self, X: Any) -> list[Any]:
         if type(X) is list and all(type(row) is list for row in X):
-            X = np.array(X, object)
+            X = np.array(X, object) if X else np.zeros((0, self._n_columns))
         return self._of_columns(self._reader.table(X))
 
     def _of_columns(self, matrix: Floats) -> list[Any]:

@@ -15,6 +15,7 @@ from thinwood._trees.ensemble import Nodes, TreeEnsemble, rounded_down
 from thinwood._utils.arrays import Array, Floats
 
 _FEW_DIGITS, _MANY_SPLITS = 5, 0.01
+_FEW_CELLS = 10_000
 
 
 def suited_to(model: FoldedModel, rows: Floats) -> FoldedModel:
@@ -28,7 +29,24 @@ def suited_to(model: FoldedModel, rows: Floats) -> FoldedModel:
     return model if is_same else replace(model, ensembles=ensembles)
 
 
-def splits_on_decimals(model: FoldedModel) -> bool:
+def is_too_coarse(model: FoldedModel) -> bool:
+    return _splits_on_decimals(model) or _splits_large_numbers(model)
+
+
+def _splits_large_numbers(model: FoldedModel) -> bool:
+    """Whether some column's thresholds all lie within a few float32 numbers, as timestamps' may."""
+    if not model.computes and all(own.rules.dtype is np.float32 for own in model.source.ensembles):
+        return False
+    splits = pd.concat([_splits(own.nodes) for own in model.ensembles])
+    on = splits[splits["on"].abs().between(2**24, 1e30)].groupby("feature")["on"]
+    return bool(
+        (
+            (on.max() - on.min()) < _FEW_CELLS * np.abs(np.spacing(nearest(on.max().to_numpy())))
+        ).any()
+    )
+
+
+def _splits_on_decimals(model: FoldedModel) -> bool:
     """Whether thresholds are short decimals that float32 would carry to their other side."""
     on = np.unique(np.concatenate([_splits(own.nodes)["on"] for own in model.ensembles]))
     cell, decimal = nearest(on), _decimals(on)
@@ -53,9 +71,13 @@ def _suited_to(ensemble: TreeEnsemble, features: Floats) -> TreeEnsemble:
             np.abs(cells.searchsorted(rounding(exact), "right") - n_left).sum()
             for rounding in roundings
         ]
+    # Thresholds lie between a model's training rows, so those alone may settle nothing.
+    n_crossed[0] += 0.5 * ((nearest(features) != features) & ~np.isnan(features)).any()
     if not (best := int(n_crossed.argmin())):
         return ensemble
     exact, place = np.unique(ensemble.nodes.threshold, return_inverse=True)
+    if (roundings[best](exact) == rounded_down(exact)).all():
+        return ensemble
     threshold = roundings[best](exact).astype(np.float64)[place]
     return replace(ensemble, nodes=ensemble.nodes._replace(threshold=threshold))
 

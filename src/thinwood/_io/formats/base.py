@@ -23,7 +23,7 @@ class Format(ABC):
     library: str | None = None  # the only one whose models it holds
     runs_code = False  # on loading
     takes_compression = False  # as in model.pkl.gz
-    can_be_timed = True  # here, as it will be run
+    runs_here = True  # so that it can be loaded and timed
     leaf_bits: int | None = None
 
     def sniff(self, start: bytes) -> bool:

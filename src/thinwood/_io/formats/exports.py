@@ -39,6 +39,13 @@ class Exported(Format):
 
     def export(self, model: Any, path: Path, rows: Any) -> Export:
         self.check_installed()
+        for own in self.paths(path)[1:]:  # which the caller did not name
+            if (
+                not path.exists()
+                and own.exists()
+                and b"written by thinwood" not in own.read_bytes()
+            ):
+                raise InputError(f"Writing {path} would replace {own}. Choose another name.")
         export = checked_export(self.language(path.stem), model, rows)
         with ExitStack() as written:  # so that no file gets its name before all are whole
             for own, content in zip(self.paths(path), export.files.values(), strict=True):
@@ -69,7 +76,7 @@ class Onnx(Exported):
 
 
 class SourceCode(Exported):
-    start, can_be_timed = rb"(/\*|//|\"\"\") ?[A-Za-z ]+ of [\d,]+ trees", False
+    start, runs_here = rb"(/\*|//|\"\"\") ?[A-Za-z ]+ of [\d,]+ trees", False
 
     def __init__(self, kind: type[Source], *suffixes: str, leaf_bits: int | None = None) -> None:
         self._kind, self.leaf_bits = kind, leaf_bits

@@ -63,7 +63,7 @@ class OnnxLanguage(Language):
 def _feeds(model: FoldedModel, loaded: OnnxModel, rows: Floats) -> dict[str, Array]:
     if input_names(model) is None:
         return {MATRIX: nearest(rows)}
-    return loaded.feeds(checking.as_given(model, rows))
+    return loaded.feeds(checking.as_input(model, rows))
 
 
 def _loaded(content: bytes) -> OnnxModel:

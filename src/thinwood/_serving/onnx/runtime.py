@@ -9,7 +9,7 @@ import pandas as pd
 from thinwood._models.columns import are_words
 from thinwood._serving.onnx.inputs import MATRIX, MISSING_TEXT
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.errors import optional
+from thinwood._utils.errors import InputError, optional
 
 
 class OnnxModel:
@@ -49,6 +49,13 @@ class OnnxModel:
     def feeds(self, X: Any) -> dict[str, Array]:
         table = pd.DataFrame(X).set_axis(range(self.n_features_in_), axis=1)
         if self._inputs:
+            if any(
+                MISSING_TEXT in own and table[at].isna().any() for at, own in self._known.items()
+            ):
+                raise InputError(
+                    "A column has gaps, but empty text is one of its categories, so this ONNX file "
+                    "cannot be given them. Fill them in, or use the model that it was made from."
+                )
             kinds = {own.name: own.type for own in self._session.get_inputs()}
             return {
                 name: table[[at]].astype(object).to_numpy(object, na_value=MISSING_TEXT)

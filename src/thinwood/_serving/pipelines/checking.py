@@ -20,7 +20,7 @@ _MOST_CELLS, _FEWEST_ROWS = 4_000_000, 16
 _LARGEST = 1e20
 
 
-def hard_rows(model: FoldedModel, n_rows: int, dtype: Any = np.float64) -> Floats:
+def on_thresholds(model: FoldedModel, n_rows: int, dtype: Any = np.float64) -> Floats:
     """(rows, columns): on thresholds and next to them, and every kind of category and gap."""
     rng, width = np.random.default_rng(0), max(len(model.columns), model.source.n_features)
     n_rows = max(min(n_rows, _MOST_CELLS // width), _FEWEST_ROWS)
@@ -29,7 +29,8 @@ def hard_rows(model: FoldedModel, n_rows: int, dtype: Any = np.float64) -> Float
         if column.categories is not None:
             known = [*column.categories, novel(column.categories)]
             values = np.array(known, float) if column.is_number else np.arange(len(known))
-            rows[:, at] = rng.choice(values[: len(known) - (not column.takes_unknown)], n_rows)
+            taken = values[: len(known) - (not column.takes_unknown)]
+            rows[:, at] = rng.choice(taken, n_rows) if len(taken) else np.nan
         if column.is_number and column.takes_unknown:
             on = rng.choice(np.concatenate(thresholds[at] or [np.zeros(1)]), n_rows)
             own = np.float32 if column.dtype is np.float32 else dtype
@@ -40,14 +41,16 @@ def hard_rows(model: FoldedModel, n_rows: int, dtype: Any = np.float64) -> Float
             numbers = np.where(is_marked, np.clip(marked, -_LARGEST, _LARGEST).astype(own), near)
             is_category = rng.random(n_rows) < (0 if column.categories is None else 0.5)
             rows[:, at] = np.where(is_category, rows[:, at], numbers)
-        if column.takes_missing and column.is_needed:
+        if column.is_number and np.dtype(column.dtype).kind in "iub":
+            rows[:, at] = rows[:, at].round().clip(*_range_of(np.dtype(column.dtype)))
+        elif column.takes_missing and column.is_needed:
             rows[(rng.random(n_rows) < 0.07) & (np.arange(n_rows) % 2 > 0), at] = np.nan
     return rows
 
 
-def as_given(model: FoldedModel, matrix: Floats) -> Any:
+def as_input(model: FoldedModel, matrix: Floats) -> Any:
     """What the pipeline must be given for these rows."""
-    columns = [_as_given(*own) for own in zip(model.columns, matrix.T, strict=True)]
+    columns = [_as_input(*own) for own in zip(model.columns, matrix.T, strict=True)]
     frame = pd.concat(columns, axis=1, ignore_index=True)
     if model.names is not None:
         return frame.set_axis(model.names, axis=1)
@@ -58,12 +61,6 @@ def gaps(model: FoldedModel, given: Any, y_pred: Floats, labels: Array | None) -
     """For each row, how far these are from the answer of the whole pipeline."""
     with _asking():
         return verify.gaps(model.source, _transformed(model, given), y_pred, labels)
-
-
-def answers(model: FoldedModel, given: Any) -> tuple[Floats, Array | None]:
-    """The pipeline's own outputs, and any labels."""
-    with _asking():
-        return verify.answers(model.source, _transformed(model, given))
 
 
 def _transformed(model: FoldedModel, given: Any) -> Any:
@@ -84,7 +81,7 @@ def _asking() -> Iterator[None]:
         ) from error
 
 
-def _as_given(column: Column, values: Floats) -> pd.Series:
+def _as_input(column: Column, values: Floats) -> pd.Series:
     if column.is_number:
         return pd.Series(values, dtype=column.dtype)
     assert column.categories is not None
@@ -95,6 +92,10 @@ def _as_given(column: Column, values: Floats) -> pd.Series:
         unknown = [known[-2]] * bool((values == len(known) - 2).any())
         return pd.Series(pd.Categorical(cells, [*column.categories, *unknown]))
     return cells if column.dtype is object else cells.infer_objects()
+
+
+def _range_of(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _landmarks(model: FoldedModel) -> tuple[dict[int, list[Floats]], dict[int, list[Floats]]]:

@@ -74,10 +74,12 @@ def _with_categories(column: Column, encoded: list[Feature]) -> Column:
     if None in categories and not knows_nan:
         categories.remove(None)
         column = column._replace(missing=None)
-    return column._replace(categories=categories, dtype=dtype)
+    return column._replace(
+        categories=categories, dtype=column.dtype if column.is_number and not dtype else dtype
+    )
 
 
 def _kind(category: Any) -> type:
     if not isinstance(category, str | int | float):
-        raise CannotFold(f"categories of the type {type(category).__name__}")
+        raise CannotFold(f"categories of the type {type(category).__name__}, such as {category}")
     return str if isinstance(category, str) else float

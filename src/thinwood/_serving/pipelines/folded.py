@@ -63,7 +63,7 @@ class FoldedModel:
     adjusted: list[Adjusted]
     lookups: list[Lookup]
     ensembles: list[TreeEnsemble]
-    computes: bool  # whether some step does arithmetic, whose rounding depends on a column's type
+    computes: bool  # whether some step scales or imputes, which it does in its columns' precision
 
     @property
     def n_nodes(self) -> int:

@@ -20,6 +20,7 @@ from thinwood._serving.pipelines.operations import (
     Arithmetic,
     Cast,
     Feature,
+    Fill,
     Operation,
     Position,
     Take,
@@ -64,8 +65,10 @@ def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}) -> FoldedModel:
         replace(ensemble, nodes=folder.numbered(own), rules=_PLAIN)
         for ensemble, own in zip(model.ensembles, nodes, strict=True)
     ]
-    computes = any(isinstance(one, Arithmetic) for own in features for one in own.operations)
+    of_steps = (one for own in flow.features for one in own.operations)
+    computes = any(isinstance(one, Arithmetic | Fill | ToMissing) for one in of_steps)
     derived = list(folder.adjusted.values()), folder.lookups
+    names = None if names is None else list(map(str, names))
     return FoldedModel(model, names, columns, *derived, ensembles, computes)
 
 

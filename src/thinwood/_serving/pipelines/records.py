@@ -13,6 +13,8 @@ from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import InputError, listing
 
 _LARGEST = 1e30  # beyond it, some step or library may refuse a number
+_OF_NUMBERS = ("floating", "integer", "mixed-integer-float")
+_WIDE = {np.dtype(np.float64), np.dtype(np.int64)}
 _NUMBERS = (float, int, bool, np.float64, np.integer, np.bool_)
 
 
@@ -38,7 +40,9 @@ class ColumnReader:
     ) -> None:
         self._names, self._columns, self._space = names, columns, space_in_names
         self._takes_float32, self._is_strict = takes_float32, is_strict
-        self._largest_integer, self.has_names = largest_integer, names is not None
+        self._largest_integer, self.names = largest_integer, names
+        self._are_all_plain = all(own.is_needed and own.categories is None for own in columns)
+        self._take_missing = all(own.takes_missing for own in columns)
         self._needed: list[tuple[int, Any, bool]] = [
             (at, names[at] if names else at, own.is_number and own.categories is None)
             for at, own in enumerate(columns)
@@ -118,6 +122,8 @@ class ColumnReader:
     def table(self, X: Any) -> Floats:
         if sparse.issparse(X) and not self._is_strict:
             X = X.toarray()
+        if self._are_all_plain and (matrix := self._as_a_whole(X)) is not None:
+            return matrix
         if isinstance(X, pd.DataFrame):
             cells = [X.iloc[:, at] for at in self.places(X)]
         elif type(X) is np.ndarray and X.shape[1:] == (len(self._columns),):
@@ -128,6 +134,20 @@ class ColumnReader:
         for (at, _, is_plain), own in zip(self._needed, cells, strict=True):
             matrix[:, at] = self._numbers(at, own) if is_plain else self._by_value(at, own)
         return matrix
+
+    def _as_a_whole(self, X: Any) -> Floats | None:
+        """A table of ordinary numbers, without a look at each column."""
+        if isinstance(X, pd.DataFrame) and set(X.dtypes) <= _WIDE:
+            X = X.to_numpy(np.float64)[:, self.places(X)]
+        if (
+            type(X) is not np.ndarray
+            or X.dtype not in _WIDE
+            or X.shape[1:] != (len(self._columns),)
+        ):
+            return None
+        if (np.abs(X) > self._largest_integer).any() or not (self._take_missing or (X == X).all()):
+            return None
+        return np.require(X, np.float64, ["C", "A", "W"])
 
     def _row(self, values: Sequence[Any], none_is_missing: bool) -> list[float]:
         """Spelled out for the usual cells, as this is most of the time that one row takes."""
@@ -163,8 +183,10 @@ class ColumnReader:
         raise self._unusual(at, value)
 
     def _numbers(self, at: int, cells: Any) -> Floats:
-        if isinstance(cells.dtype, pd.CategoricalDtype):
-            raise self._unusual(at, "categories")
+        if cells.dtype == object and pd.api.types.infer_dtype(cells, skipna=False) in _OF_NUMBERS:
+            cells = np.array(cells.tolist())
+        if self._is_strict and not isinstance(cells.dtype, np.dtype):
+            raise UnusualRows
         if not (isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "fiub"):
             return self._by_value(at, cells)
         numbers = np.asarray(cells, np.float64)

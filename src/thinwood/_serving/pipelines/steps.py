@@ -30,14 +30,14 @@ from thinwood._serving.pipelines.operations import (
     ToMissing,
     is_nan,
 )
-from thinwood._utils.errors import InputTypeError
+from thinwood._utils.errors import InputTypeError, listing
 
 
 class CannotFold(InputTypeError):
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"The pipeline has {what}, which cannot be folded into its trees exactly. Apply that "
-            "step yourself and export those after it, or use thinwood.compile, which runs any step."
+            f"The pipeline has {what}, which cannot be folded into its trees exactly. Do that part "
+            "before the pipeline, or use thinwood.compile, which runs any step."
         )
 
 
@@ -106,7 +106,7 @@ def _imputed(step: Any, flow: Flow) -> Flow:
     marker, features, checked = step.missing_values, _in_one_array(flow.features), flow.checked
     if marker is None or not pd.isna(marker):
         checked = [*checked, *features]
-        features = [own.then(ToMissing(marker, marker)) for own in features]
+        features = [own.then(_marking(marker, own.dtype)) for own in features]
     filled = [
         own.then(Fill(float(np.float32(fill)) if own.dtype == np.float32 else fill))
         for own, fill in zip(features, step.statistics_.tolist(), strict=True)
@@ -116,6 +116,17 @@ def _imputed(step: Any, flow: Flow) -> Flow:
     return Flow(
         [*filled, *(features[at].then(IsMissing()) for at in marked)], flow.is_sparse, checked
     )
+
+
+def _marking(marker: Any, dtype: Any) -> ToMissing:
+    """A float32 column has the marker wherever it has a number that rounds as the marker does."""
+    if dtype != np.float32 or not isinstance(marker, float) or float(np.float32(marker)) == marker:
+        return ToMissing(marker, marker)
+    cell = np.float32(marker)
+    ends = (
+        np.nextafter(cell, np.array([-np.inf, np.inf], np.float32)).astype(np.float64) + cell
+    ) / 2
+    return ToMissing(*np.nextafter(ends, marker).tolist())
 
 
 def _standardised(step: Any, flow: Flow) -> Flow:
@@ -219,15 +230,17 @@ def _codes(step: Any, takes_unknown: bool) -> Any:
 
 def _dtype(categories: Any, of_numbers: Any = None) -> Any:
     if categories.dtype.kind not in "OUfiub":
-        raise CannotFold(f"categories of the type {categories.dtype}")
+        raise CannotFold(
+            f"an encoder of {categories.dtype}, such as {listing(categories[:1].astype(str))}"
+        )
     return object if categories.dtype.kind in "OU" else of_numbers
 
 
 def novel(categories: Sequence[Any]) -> Any:
     """A category of the same kind that is none of these."""
-    if numbers := {own for own in categories if isinstance(own, int | float) and own == own}:
-        return min(set(range(len(numbers) + 1)) - numbers)
-    return "?" + max((own for own in categories if isinstance(own, str)), key=len, default="")
+    if words := [own for own in categories if isinstance(own, str)]:
+        return "?" + max(words, key=len)
+    return min(set(range(len(categories) + 1)) - set(categories))
 
 
 def _in_one_array(features: Sequence[Feature]) -> list[Feature]:

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,9 @@ class C(Source):
         names = {"tables": tables, "widths": _widths(tables), "arrays": _arrays(model, tables)}
         return {
             ".c": self._template("model.c", model, array=_array, number=_number, **names),
-            ".h": self._template("model.h", model, strings=_strings, **names),
+            ".h": self._template(
+                "model.h", model, strings=_strings, plain=_plain, places=_places(model), **names
+            ),
         }
 
     def size(self, model: FoldedModel) -> int:
@@ -181,6 +184,17 @@ def _array(name: str, values: Array) -> str:
 def _number(value: float) -> str:
     text = str(nearest(np.array(value))[()])
     return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}.get(text, f"{text}f")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+def _places(model: FoldedModel) -> dict[str, int]:
+    """By name, of the columns whose names stay apart."""
+    names = [_plain(name).upper() for name in model.names or ()]
+    counts = Counter(names)
+    return {name: at for at, name in enumerate(names) if counts[name] == 1}
 
 
 def _strings(values: Iterable[Any]) -> str:

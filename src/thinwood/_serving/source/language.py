@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
@@ -93,6 +94,7 @@ class Source(Language):
             environment.get_template(template)
             .render(
                 title=f"{re.sub('[^A-Za-z ]', '', source.name)} of {n_trees:,} trees{leaves}",
+                version=version("thinwood"),
                 model=model,
                 classes=None if source.classes is None else source.classes.tolist(),
                 n_outputs=model.ensembles[0].n_outputs,

@@ -46,7 +46,7 @@ class _Script(Source):
         self, folder: Path, program: str, model: FoldedModel, rows: Floats
     ) -> tuple[Floats, Ints]:
         """Half of the rows go as lists, and half as records."""
-        cells = np.array(checking.as_given(model, rows), object).tolist()
+        cells = np.array(checking.as_input(model, rows), object).tolist()
         given: list[Any] = [[None if own != own else own for own in row] for row in cells]
         for at, column in enumerate(model.columns):  # where None is a category of its own
             for row in (
