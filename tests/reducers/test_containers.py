@@ -92,7 +92,7 @@ def test_shap_values_of_a_compressed_booster_add_up(library):
     total = values.sum(axis=1) + explainer.expected_value
     np.testing.assert_allclose(total, small.predict(X_NEW), atol=1e-4)
     assert np.abs(values).mean(axis=0).argmax() < 3
-    assert small.feature_importances_.argmax() < 3
+    assert small.feature_importances_[:3].sum() > small.feature_importances_[3:].sum()
 
 
 @every_task
