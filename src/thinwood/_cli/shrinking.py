@@ -57,6 +57,7 @@ def shrink(
         raise InputError(
             "One model is needed. Pass either --model FILE, or --pool forest to train one."
         )
+    check_outputs([output], [data, model, validation])
     format = format_to_write(output, model)
     check_outputs([*format.paths(output), report], [data, model, validation])
     named = options.parse_list(segments)
