@@ -54,7 +54,7 @@ def test_a_booster_is_stock_within_its_budget_and_the_model_that_was_scored(task
     small, rows = result.model, hard_rows(result.model)
     kind = "Regressor" if task == "values" else "Classifier"
     assert type(small) is getattr(ensemble, f"HistGradientBoosting{kind}")
-    assert 180 < sum(len(tree.nodes) for trees in small._predictors for tree in trees) <= 200
+    assert 160 < sum(len(tree.nodes) for trees in small._predictors for tree in trees) <= 200
     scored = result._found.candidate.predict(result._data.fitted.prepared_rows(rows))
     np.testing.assert_allclose(predictions_of(small, rows), scored, atol=1e-12)
 

@@ -155,6 +155,8 @@ class LightGBM(Booster):
         head = re.sub(r"(?m)^tree_sizes=.*$", sizes, self._text.head)
         tail = re.sub(r"(?m)^(\[num_iterations: )\d+", rf"\g<1>{len(rounds)}", self._text.tail)
         booster = lightgbm.Booster(model_str=f"{head}{''.join(blocks)}{END}\n{tail}")
+        # LightGBM 4.6 reads no parameters from text, and SHAP needs this one.
+        booster.params.setdefault("objective", self._text.header["objective"].split()[0])
         if self._is_bare:
             return booster
         model = editing.replaced(
