@@ -5,6 +5,7 @@ is that of the firmware under QEMU. Runs are saved in --cache.
 """
 
 import io
+import re
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -57,6 +58,7 @@ def ours(folder: Path, model: Any, X: Any, X_test: Any, leaf_bits: int | None) -
 @in_a_folder
 def of_emlearn(folder: Path, forest: Any, X_test: Any = None, **options: Any) -> tuple[int, Any]:
     code = emlearn.convert(forest, **options).save(name="model")
+    code = re.sub(r"\binff?\b", "INFINITY", code)  # where a split parts only the missing values
     call = f"model_predict(row, {forest.n_features_in_})"
     (folder / "model.c").write_text(f"{code}\nint label_of(const void *row) {{ return {call}; }}")
     include = f"-I{emlearn.includedir}"
@@ -78,7 +80,7 @@ def of_tl2cgen(folder: Path, model: Any) -> int:
 
 def as_int16(X: Any, *others: Any) -> list[Any]:
     """By rank, which loses the least. Even numbers keep the thresholds between them whole."""
-    columns = [np.unique(np.quantile(own, np.linspace(0, 1, 8000))) for own in X.T]
+    columns = [np.unique(np.nanquantile(own, np.linspace(0, 1, 8000))) for own in X.T]
     return [
         np.column_stack(
             [2 * edges.searchsorted(own) for edges, own in zip(columns, rows.T, strict=True)]
