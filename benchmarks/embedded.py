@@ -5,7 +5,6 @@ is that of the firmware under QEMU. Runs are saved in --cache.
 """
 
 import io
-import re
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -34,6 +33,8 @@ FLASH = (2_000, 8_000, 32_000, 128_000)
 EMLEARN_TREES, EMLEARN_LEAF_BITS = (1, 3, 10, 30, 100), (0, 8)
 EMLEARN_BYTES_A_SPLIT, EMLEARN_WALKER = 8, 400
 MOST_TEST_ROWS = 10_000
+# As some generators spell the threshold of a split that parts only the missing values.
+INFINITY = "#define inff __builtin_inff()\n#define inf __builtin_inf()\n"
 
 
 def in_a_folder(work: Callable[..., Any]) -> Callable[..., Any]:
@@ -58,9 +59,10 @@ def ours(folder: Path, model: Any, X: Any, X_test: Any, leaf_bits: int | None) -
 @in_a_folder
 def of_emlearn(folder: Path, forest: Any, X_test: Any = None, **options: Any) -> tuple[int, Any]:
     code = emlearn.convert(forest, **options).save(name="model")
-    code = re.sub(r"\binff?\b", "INFINITY", code)  # where a split parts only the missing values
     call = f"model_predict(row, {forest.n_features_in_})"
-    (folder / "model.c").write_text(f"{code}\nint label_of(const void *row) {{ return {call}; }}")
+    (folder / "model.c").write_text(
+        f"{INFINITY}{code}\nint label_of(const void *row) {{ return {call}; }}"
+    )
     include = f"-I{emlearn.includedir}"
     found = None if X_test is None else cortex_m.labels(folder, "model.c", X_test, include)
     return cortex_m.flash(folder, "model.c", "label_of", include), found
@@ -68,7 +70,7 @@ def of_emlearn(folder: Path, forest: Any, X_test: Any = None, **options: Any) ->
 
 @in_a_folder
 def of_m2cgen(folder: Path, forest: Any) -> int:
-    (folder / "model.c").write_text(m2cgen.export_to_c(forest))
+    (folder / "model.c").write_text(INFINITY + m2cgen.export_to_c(forest))
     return cortex_m.flash(folder, "model.c", "score")
 
 
@@ -161,8 +163,13 @@ def main() -> None:
     arguments = parser.parse_args()
     tables = common.tables(arguments.data_dir, "large")
     tables = {name: path for name, path in tables.items() if len(set(common.load(path)[1])) == 2}
-    saved = joblib.delayed(joblib.Memory(arguments.cache, verbose=0).cache(run))
-    runs = joblib.Parallel(arguments.jobs)(map(saved, tables.values()))
+    saved = joblib.Memory(arguments.cache, verbose=0).cache(run)
+
+    def one(path: Path) -> Any:
+        with np.errstate(all="warn", under="ignore"):  # a worker imports emlearn by itself
+            return saved(path)
+
+    runs = joblib.Parallel(arguments.jobs)(map(joblib.delayed(one), tables.values()))
     for part in ("compressed", "forest", "accuracy"):
         table = pd.DataFrame([own[part] for own in runs], pd.Index(tables, name="data"))
         table.loc["**median**"], table.loc["**mean**"] = table.median(), table.mean()

@@ -217,3 +217,8 @@ def test_a_header_of_the_users_own_is_not_replaced(tmp_path):
     with pytest.raises(ValueError, match=r"would replace .*m\.h"):
         thinwood.export(FOREST, tmp_path / "m.c")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+def test_an_export_survives_strict_floating_point_settings(tmp_path):
+    with np.errstate(all="raise"):
+        assert thinwood.export(FOREST, tmp_path / "m.c", X).was_run

@@ -104,6 +104,7 @@ class Export(NamedTuple):
     cautions: list[str]
 
 
+@np.errstate(under="ignore")
 def folded_for(language: Language, model: Any, X: Any = None) -> FoldedModel:
     """A step's rounding depends on the types of its columns, which `X` shows."""
     folded = fold(source := as_tree_model(model))
@@ -123,6 +124,7 @@ def folded_for(language: Language, model: Any, X: Any = None) -> FoldedModel:
     return folded
 
 
+@np.errstate(under="ignore")  # next to zero; importing some code generators makes that an error
 def checked_export(language: Language, model: Any, X: Any) -> Export:
     """It is run on rows that lie on the thresholds, and on `X` if there is one."""
     folded = folded_for(language, model, frame := from_polars(X) if is_polars(X) else X)

@@ -145,6 +145,7 @@ class FoldedRoute(Route):
 
     _reader: ColumnReader
 
+    @np.errstate(under="ignore")
     def __init__(self, model: TreeModel, confidence: float | None, n_threads: int) -> None:
         super().__init__(model)
         folded = fold(model)

@@ -93,7 +93,7 @@ def joined(trees: Sequence[Tree], n_features: int, n_columns: int) -> Nodes:
 
 def rounded_down(thresholds: Floats) -> Array:
     """Float32 thresholds that send every float32 value the same way as these do."""
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", under="ignore"):
         nearest = thresholds.astype(np.float32)
         return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
