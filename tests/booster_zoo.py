@@ -9,6 +9,7 @@ from sklearn import ensemble
 
 lgb = pytest.importorskip("lightgbm")
 xgb = pytest.importorskip("xgboost")
+cat = pytest.importorskip("catboost")
 
 ROUNDS = 8
 
@@ -23,6 +24,8 @@ def make_rows(seed, n=400):
     return X, {
         "value": score + 50,
         "count": rng.poisson(np.exp(score / 3)),
+        "amount": np.exp(score / 3),
+        "share": 1 / (1 + np.exp(-score)),
         "two": (score > 1.2).astype(int),
         "three": np.digitize(score, [0, 2]),
         "words": np.array(["low", "mid", "high"])[np.digitize(score, [0, 2])],
@@ -37,6 +40,8 @@ LGB |= {"min_data_per_group": 5, "cat_smooth": 1, "min_child_samples": 5}
 BAGGED = {"subsample": 0.7, "subsample_freq": 1}
 OLD = {"n_estimators": ROUNDS, "random_state": 0}
 HIST = {"max_iter": ROUNDS, "max_leaf_nodes": 10}
+CAT = {"iterations": ROUNDS, "depth": 4, "learning_rate": 0.4, "verbose": 0, "thread_count": 1}
+CAT |= {"allow_writing_files": False, "cat_features": ("kind",), "one_hot_max_size": 6}
 KINDS = {
     "xgb value": (xgb.XGBRegressor(**XGB), "value"),
     "xgb two": (xgb.XGBClassifier(**XGB, scale_pos_weight=2), "two"),
@@ -47,6 +52,22 @@ KINDS = {
     "xgb dart": (xgb.XGBClassifier(**XGB, booster="dart", rate_drop=0.5), "three"),
     "xgb parallel": (xgb.XGBClassifier(**XGB, num_parallel_tree=2, subsample=0.8), "three"),
     "xgb forest": (xgb.XGBRFClassifier(**XGB), "three"),
+    "xgb tweedie": (xgb.XGBRegressor(**XGB, objective="reg:tweedie"), "count"),
+    "xgb gamma": (xgb.XGBRegressor(**XGB, objective="reg:gamma"), "amount"),
+    "xgb share": (xgb.XGBRegressor(**XGB, objective="reg:logistic"), "share"),
+    "lgb tweedie": (lgb.LGBMRegressor(**LGB, objective="tweedie"), "count"),
+    "lgb gamma": (lgb.LGBMRegressor(**LGB, objective="gamma"), "amount"),
+    "lgb share": (lgb.LGBMRegressor(**LGB, objective="cross_entropy"), "share"),
+    "lgb entropy": (lgb.LGBMClassifier(**LGB, objective="cross_entropy"), "two"),
+    "lgb each": (lgb.LGBMClassifier(**LGB, objective="multiclassova", sigmoid=1.5), "words"),
+    "cat value": (cat.CatBoostRegressor(**CAT, nan_mode="Max"), "value"),
+    "cat two": (cat.CatBoostClassifier(**CAT, class_weights=[1, 2]), "two"),
+    "cat words": (cat.CatBoostClassifier(**CAT), "words"),
+    "cat each": (cat.CatBoostClassifier(**CAT, loss_function="MultiClassOneVsAll"), "three"),
+    "cat poisson": (cat.CatBoostRegressor(**CAT, loss_function="Poisson"), "count"),
+    "cat depthwise": (cat.CatBoostClassifier(**CAT, grow_policy="Depthwise"), "two"),
+    "cat lossguide": (cat.CatBoostClassifier(**CAT, grow_policy="Lossguide"), "words"),
+    "hist gamma": (ensemble.HistGradientBoostingRegressor(**HIST, loss="gamma"), "amount"),
     "lgb value": (lgb.LGBMRegressor(**LGB), "value"),
     "lgb two": (lgb.LGBMClassifier(**LGB, sigmoid=0.7), "two"),
     "lgb words": (lgb.LGBMClassifier(**LGB), "words"),
@@ -65,6 +86,7 @@ KINDS = {
     "hist words": (ensemble.HistGradientBoostingClassifier(**HIST), "words"),
 }
 BARE = ["xgb value", "xgb two", "xgb softmax", "lgb value", "lgb two", "lgb forest"]
+BARE += ["xgb tweedie", "xgb share", "lgb share"]
 every_kind = pytest.mark.parametrize("kind", [*KINDS, *(f"bare {kind}" for kind in BARE)])
 
 

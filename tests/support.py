@@ -8,7 +8,7 @@ from sklearn.datasets import make_classification
 
 import thinwood
 from thinwood._io.formats.registry import format_to_write
-from thinwood._models.registry import library_for
+from thinwood._models.registry import as_predictor, library_for
 from thinwood.methods import Votes
 
 
@@ -96,3 +96,10 @@ def save(model, path):
 
 def own_bytes(booster, ending):
     return library_for(booster).dump(booster, ending)
+
+
+def predictions_of(model, X):
+    """(rows, outputs): what a model says by itself."""
+    model = as_predictor(model)
+    ask = getattr(model, "predict_proba", model.predict)
+    return np.asarray(ask(X), np.float64).reshape(X.shape[0], -1)

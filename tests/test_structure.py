@@ -5,16 +5,12 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-import numpy as np
 import pytest
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.ensemble import RandomForestRegressor
 
 import thinwood
 from thinwood._cli import app, options
 from thinwood._cli.shrinking import shrink
 from thinwood._io.formats.allowed_types import ALLOWED
-from thinwood._models import wrappers
 from thinwood._models.registry import LIBRARIES
 from thinwood._search.settings import Settings
 from thinwood.methods._registry import REGISTRY
@@ -68,37 +64,3 @@ def test_the_lists_of_methods_are_the_registry():
     assert set(re.findall(r"(\w+),", options.METHODS)) == set(REGISTRY)
     trusted = {name for name in ALLOWED if name.startswith("thinwood.methods.")}
     assert trusted == {f"thinwood.methods.{method.__name__}" for method in REGISTRY.values()}
-
-
-class Exponential(RegressorMixin, BaseEstimator):
-    def __init__(self, inner):
-        self.inner = inner
-
-    def predict(self, X):
-        return np.exp(self.inner.predict(X))
-
-
-class ExponentialWrapper(wrappers.Wrapper):
-    transform_output = staticmethod(np.exp)
-
-    def __init__(self, model):
-        self.inner = model.inner
-
-    @staticmethod
-    def parts(model):
-        return [("", model.inner)] if isinstance(model, Exponential) else []
-
-    def around(self, inner):
-        return Exponential(inner)
-
-
-def test_a_wrapper_that_transforms_the_output_is_scored_on_its_own_scale(monkeypatch):
-    X, X_new, X_test = np.random.default_rng(0).normal(size=(3, 200, 3))
-    model = Exponential(RandomForestRegressor(20, random_state=0).fit(X, X[:, 0]))
-    monkeypatch.setitem(wrappers.WRAPPERS, wrappers._key_of(model), ExponentialWrapper)
-    y_new, y_test = np.exp(X_new[:, 0]), np.exp(X_test[:, 0])
-    result = thinwood.prune(model, X_new, y_new, method="unp", size=3, validation=(X_test, y_test))
-    rmse = np.sqrt(np.mean((result.model.predict(X_test) - y_test) ** 2))
-    assert result.to_dict()["scores"]["rmse"]["kept"] == pytest.approx(rmse)
-    with pytest.raises(TypeError, match="Exponential changes what its trees predict"):
-        thinwood.compile(model)

@@ -1,8 +1,10 @@
 import pickle
+import warnings
 
 import numpy as np
 import pytest
 from sklearn import clone, config_context
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -27,7 +29,12 @@ from thinwood import PrunedClassifier, PrunedRegressor
         PrunedClassifier(ExtraTreesClassifier(6), method="epic", size=0.5),
         PrunedRegressor(RandomForestRegressor(12)),
         PrunedRegressor(ExtraTreesRegressor(6), size=3),
-    ]
+    ],
+    # As for scikit-learn's own forests: weighted and repeated rows give other random draws.
+    expected_failed_checks=lambda _: {
+        f"check_sample_weight_equivalence_on_{kind}_data": "draws differ"
+        for kind in ("dense", "sparse")
+    },
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -95,3 +102,40 @@ def test_weights_are_routed(two_classes):
     assert (
         routed.predict_proba(X) == pruned.fit(X, y, sample_weight=weight).predict_proba(X)
     ).all()
+
+
+def test_a_calibrator_passes_its_weights_on(two_classes):
+    X, y = two_classes[:2]
+    pruned = PrunedClassifier(RandomForestClassifier(8, bootstrap=False, max_depth=1), size=2)
+    model = CalibratedClassifierCV(pruned, cv=2).fit(X, y, sample_weight=1 + 19 * y)
+    root = model.calibrated_classifiers_[0].estimator.estimator_[0].tree_.value[0, 0]
+    assert root[1] == pytest.approx(0.95, abs=0.02)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("searched", [False, True])
+def test_weights_reach_the_forest_in_a_pipeline(two_classes, routing, searched):
+    X, y = two_classes[:2]
+    model = make_pipeline(StandardScaler(), RandomForestClassifier(8, bootstrap=False, max_depth=1))
+    if searched:
+        model = GridSearchCV(model, {"standardscaler__with_std": [True]}, cv=2)
+    with config_context(enable_metadata_routing=routing), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The scoring .* does not support sample_weight")
+        pruned = PrunedClassifier(model, size=2).fit(X, y, sample_weight=1 + 19 * y).estimator_
+    forest = getattr(pruned, "best_estimator_", pruned)[-1]
+    assert forest[0].tree_.value[0, 0, 1] == pytest.approx(0.95, abs=0.02)
+
+
+def test_a_search_over_a_forest_trains_on_all_rows_and_keeps_nothing_stale(two_classes):
+    X, y = two_classes[:2]
+    search = GridSearchCV(RandomForestClassifier(), {"n_estimators": [12], "max_depth": [5]}, cv=2)
+    pruned = PrunedClassifier(search, size=3).fit(X, y).estimator_
+    assert pruned.best_estimator_[0].tree_.weighted_n_node_samples[0] == len(y)
+    assert pruned.best_params_ == {"n_estimators": 3, "max_depth": 5}
+
+
+def test_it_compiles_at_the_end_of_a_pipeline(two_classes):
+    X, y, X_new, _ = two_classes
+    model = make_pipeline(StandardScaler(), PrunedClassifier(RandomForestClassifier(8), size=3))
+    fast = thinwood.compile(model.fit(X, y))
+    np.testing.assert_allclose(fast.predict_proba(X_new), model.predict_proba(X_new))

@@ -21,17 +21,18 @@ from booster_zoo import (
     target,
     xgb,
 )
+from support import predictions_of
 from thinwood._io.formats.pickles import JOBLIB
 from thinwood._leakage.overlap import identify_rows
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
-from thinwood._models.verify import predictions_of
+from thinwood._trees.links import to_outputs
 
 
 def assert_predicts(booster, model, table, raw):
     reloaded = pickle.loads(pickle.dumps(model))
     np.testing.assert_allclose(
-        predictions_of(reloaded, table), booster.link(raw), rtol=1e-5, atol=1e-6
+        predictions_of(reloaded, table), to_outputs(booster.link, raw), rtol=1e-5, atol=1e-6
     )
 
 
@@ -76,7 +77,7 @@ def test_cut_trees_with_new_leaves(kind, share):
     raw = np.tile(constant, (len(table), 1))
     for index in np.flatnonzero(rng.random(len(booster.trees)) < share):
         tree = booster.trees[index]
-        is_split, value = tree.left >= 0, rng.normal(size=len(tree.left)) / 3
+        is_split, value = tree.left >= 0, rng.normal(size=tree.value.shape) / 3
         stops_at = np.arange(len(value))
         for node in np.flatnonzero(tree.left >= 0):
             is_split[node] = stops_at[node] == node and rng.random() < 0.8
@@ -84,11 +85,14 @@ def test_cut_trees_with_new_leaves(kind, share):
                 stops_at[[tree.left[node], tree.right[node]]] = stops_at[node]
         whole = tree._replace(value=value, source=booster.sources_of(tree))
         cuts.append(whole.top(is_split))
-        raw[:, tree.column] += value[stops_at[leaves[index]]]
+        whole.add_to(raw, stops_at[leaves[index]])
     small = booster.rebuild_from(cuts, constant)
-    np.testing.assert_allclose(predictions_of(small, table), booster.link(raw), atol=2e-5)
+    np.testing.assert_allclose(
+        predictions_of(small, table), to_outputs(booster.link, raw), atol=2e-5
+    )
     n_rounds = np.bincount([cut.column for cut in cuts]).max(initial=1)
-    assert count_nodes(small) == n_rounds * len(constant) + sum(len(c.left) - 1 for c in cuts)
+    n_a_round = 1 if booster.shares_trees else len(constant)
+    assert count_nodes(small) == n_rounds * n_a_round + sum(len(c.left) - 1 for c in cuts)
 
 
 @every_kind

@@ -171,30 +171,24 @@ def test_inside_a_search_over_a_pipeline_and_as_a_voter():
     assert thinwood.prune(voters, X, y, size=1).row_kind == "training"
 
 
-def squared(y_true, y_said):
-    return y_said - y_true, np.ones(len(y_true))
-
-
 THREE = np.digitize(y, [20, 22])
 
 
 @pytest.mark.parametrize(
     ("model", "targets", "named"),
     [
-        (xgb.XGBRegressor(**XGB, objective="reg:gamma"), y, "reg:gamma"),
-        (xgb.XGBRegressor(**XGB, objective=squared), y, "custom objective"),
         (xgb.XGBRegressor(n_estimators=2, n_jobs=1, booster="gblinear"), y, "gblinear"),
-        (xgb.XGBRegressor(**XGB), np.c_[y, y], "2 targets"),
-        (xgb.XGBRegressor(**XGB, objective="binary:logistic"), y > 21, "logistic loss"),
+        (xgb.XGBRegressor(**XGB), np.c_[y, y], "2 outputs"),
         (xgb.XGBClassifier(**XGB, objective="binary:hinge"), y > 21, "binary:hinge"),
         (xgb.XGBClassifier(**XGB, multi_strategy="multi_output_tree"), THREE, "vector leaves"),
+        (
+            xgb.XGBRegressor(**XGB, objective="reg:quantileerror", quantile_alpha=[0.1, 0.9]),
+            y,
+            "2 outputs",
+        ),
         (lgb.LGBMRegressor(**LGB, linear_tree=True), y, "linear trees"),
         (lgb.LGBMRegressor(**LGB, reg_sqrt=True), y, "regression sqrt"),
-        (lgb.LGBMRegressor(**LGB, objective="tweedie"), y, "tweedie"),
-        (lgb.LGBMRegressor(**LGB, objective=squared), y, "custom objective"),
-        (lgb.LGBMClassifier(**LGB, objective="multiclassova"), THREE, "multiclassova"),
         (ensemble.GradientBoostingRegressor(n_estimators=2, init=Ridge()), y, "Ridge as its init"),
-        (ensemble.HistGradientBoostingRegressor(max_iter=2, loss="gamma"), y, "gamma"),
     ],
 )
 def test_what_cannot_be_handled_exactly_is_refused_by_name(model, targets, named):

@@ -10,10 +10,9 @@ from sklearn import ensemble
 
 import booster_zoo as zoo
 import thinwood
-from support import make_rows
+from support import make_rows, predictions_of
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
-from thinwood._models.verify import predictions_of
 from thinwood._reducers.booster import binning
 from thinwood._search.made_up import between
 

@@ -14,10 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import thinwood
-from support import make_rows
+from support import make_rows, predictions_of
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
-from thinwood._models.verify import predictions_of
 
 X, Y, X_NEW, Y_NEW = make_rows(3, n_rows=800, n_new=500)
 TARGETS = {"two": (Y == 0).astype(int), "three": Y, "values": X[:, 0] * X[:, 1] + X[:, 2]}

@@ -159,7 +159,7 @@ def test_every_kind_of_model(export, name, task, hasty):
 def test_every_kind_of_booster(export, kind):
     model, rows = zoo.fitted(kind), zoo.rows(kind, zoo.NEW).copy()
     if "kind" in rows:
-        rows.loc[::7, "kind"] = np.nan
+        rows.loc[::7, "kind"] = "u" if kind.startswith("cat") else np.nan
         rows.loc[::5, "c"] = np.nan  # which training never had
     fast = thinwood.compile(model)
     assert_agrees(fast, model, rows, tolerance=2e-6 if "xgb" in kind else 1e-12)

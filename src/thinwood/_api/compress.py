@@ -4,14 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 from thinwood._api.results import CompressResult
+from thinwood._models.adapter import Adapter
+from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.model import FittedModel
 from thinwood._reducers.booster.distiller import BoosterDistiller
+from thinwood._reducers.calibrated import CalibratedDistiller
 from thinwood._reducers.forest.distiller import ForestDistiller
 from thinwood._search.cost import Cost
 from thinwood._search.goal import check_goal
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import search
 from thinwood._search.settings import Settings
+from thinwood._utils.arrays import usual_errors
 from thinwood._utils.progress import showing_progress
 
 
@@ -49,7 +53,7 @@ def compress(
     Parameters
     ----------
     model : fitted forest, bagged trees or gradient booster
-        Alone or inside a pipeline, a search or a ``FrozenEstimator``. It is not changed.
+        Alone or in any of the wrappers that `thinwood.prune` takes. It is not changed.
     X, y : rows and their targets
         The leaves are fitted on them, so pass all the training rows if you have them. `y` may be
         left out.
@@ -98,10 +102,11 @@ def compress(
         return compress_with(model, X, y, Settings.of(locals()))
 
 
+@usual_errors()
 def compress_with(model: Any, X: Any, y: Any, settings: Settings) -> CompressResult:
-    fitted = FittedModel(model)
+    fitted = FittedModel(settings.file_format.ready(model, X))
     goal = check_goal(settings, len(fitted.adapter.members))
-    reducer = BoosterDistiller if fitted.adapter.combiner.has_rounds else ForestDistiller
+    reducer = _distiller_for(fitted.adapter)
     reducer.check_supported(fitted.adapter, X, settings, goal)
     data = ModelDataset(fitted, X, y, settings)
     found = search(reducer(data), goal, Cost(data, goal))
@@ -109,3 +114,9 @@ def compress_with(model: Any, X: Any, y: Any, settings: Settings) -> CompressRes
         note = "Caution: this is the original, so rounding its leaves is in none of these figures."
         found = replace(found, notes=[*found.notes, note])
     return CompressResult(found, data)
+
+
+def _distiller_for(adapter: Adapter) -> Any:
+    if isinstance(adapter, Calibrated):
+        return CalibratedDistiller
+    return BoosterDistiller if adapter.combiner.has_rounds else ForestDistiller

@@ -24,10 +24,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from thinwood._api.prune import prune_with
 from thinwood._leakage.overlap import JUST_FITTED
-from thinwood._models.wrappers import nested, weight_key
+from thinwood._models.wrappers import fit_weighted, nested
 from thinwood._search.search import NoEstimateError
 from thinwood._search.settings import Settings
-from thinwood._utils.arrays import Array, Bools, code_type
+from thinwood._utils.arrays import Array, Bools, code_type, usual_errors
 from thinwood._utils.checks import check_seed
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError, InputTypeError
@@ -111,15 +111,13 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, **row_data: Any) -> Self:
-        """Fit and prune. `row_data` may hold ``sample_weight`` and ``groups``.
+    @usual_errors()
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit and prune.
 
         The weights go to the ensemble's fit too, whose random draws then differ from those on
         repeated rows.
         """
-        sample_weight, groups = row_data.pop("sample_weight", None), row_data.pop("groups", None)
-        if row_data:
-            raise InputTypeError(f"fit takes sample_weight and groups, not {', '.join(row_data)}.")
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -142,8 +140,12 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             rows, claim = np.arange(len(y)), "auto"
         else:
             fitting = np.flatnonzero(~held)
-            routed = {} if weight is None else {weight_key(model): weight[fitting]}
-            model.fit(take_rows(X, fitting) if held.any() else X, y[fitting], **routed)
+            fit_weighted(
+                model,
+                take_rows(X, fitting) if held.any() else X,
+                y[fitting],
+                None if weight is None else weight[fitting],
+            )
             rows, claim = (np.flatnonzero(held), "unseen") if held.any() else (fitting, JUST_FITTED)
 
         settings = replace(

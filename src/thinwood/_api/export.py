@@ -34,7 +34,7 @@ class ExportResult:
         The rows of ``X`` on which it was checked, besides made-up ones.
     leaf_bits : int or None
     changed : float or None
-        With `leaf_bits`, the share of those rows whose class differs from the model's; or of the
+        With `leaf_bits`, the share of those rows whose class the rounding changes; or of the
         made-up rows, if there was no ``X``. For numbers it is the root mean square difference
         over the model's standard deviation.
     largest_shift : float or None
@@ -52,7 +52,7 @@ class ExportResult:
     changed: float | None
     largest_shift: float | None
     cautions: list[str]
-    _classifies: bool
+    _output: str
 
     def to_dict(self) -> dict[str, Any]:
         """As ``--json`` prints it."""
@@ -76,11 +76,11 @@ class ExportResult:
         ]
         if self.changed is not None:
             what = f"changed {self.changed:.2%} of the decisions"
-            if not self._classifies:
+            if self._output == "value":
                 what = f"moved the values by {self.changed:.2%} of their standard deviation"
             lines.append(
                 f"Rounding the leaves to {self.leaf_bits} bits {what} on {rows}, and no "
-                f"{'probability' if self._classifies else 'value'} by more than "
+                f"{self._output} by more than "
                 f"{self.largest_shift:.2g}.{' Pass real rows for a true figure.' * (not self.rows)}"
             )
         return "\n".join([*lines, *(f"Caution: {caution}" for caution in self.cautions)])
@@ -101,7 +101,8 @@ def export(
         Its ending gives the language: ``.c`` (with a ``.h``), ``.py``, ``.mjs`` or ``.onnx``.
     X : rows, optional
         Real rows to check on, besides made-up ones that lie on the thresholds. They also settle
-        how thresholds are rounded, where the export takes float32.
+        how thresholds are rounded, where the export takes float32, and supply any categories that
+        the model does not record.
     leaf_bits : {8, 16}, optional
         Rounds the leaves of source code, which is otherwise exact. The result says what changed.
 
@@ -130,9 +131,9 @@ def export(
 def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
     """Write a tree model as an ONNX file, once onnxruntime has reproduced its predictions.
 
-    This is `thinwood.export` under any name. The file takes one float32 matrix, ``X``, or for a
-    pipeline an input for each column. It gives ``label`` and ``probabilities``, or for a
-    regressor ``value``. It needs the extra ``onnx``.
+    This is `thinwood.export` under any name. The file takes one float32 matrix, ``X``, or for most
+    pipelines an input for each column. It gives ``label`` and ``probabilities``; for a regressor
+    ``value``; and for an isolation forest ``label`` and ``scores``. It needs the extra ``onnx``.
 
     Parameters
     ----------
@@ -169,7 +170,7 @@ def export_to(model: Any, path: Path, X: Any, leaf_bits: int | None) -> ExportRe
         done.changed,
         done.largest_shift,
         done.cautions,
-        done.classifies,
+        done.output,
     )
 
 

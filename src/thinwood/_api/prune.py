@@ -4,12 +4,14 @@ from typing import Any
 
 from thinwood._api.results import PruneResult
 from thinwood._models.model import FittedModel
+from thinwood._reducers.calibrated import CalibratedSelection
 from thinwood._reducers.selection import MemberSelection
 from thinwood._search.cost import Cost
 from thinwood._search.goal import check_goal
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import search
 from thinwood._search.settings import Settings
+from thinwood._utils.arrays import usual_errors
 from thinwood.methods import Method
 
 
@@ -47,9 +49,9 @@ def prune(
     Parameters
     ----------
     model : fitted ensemble, or list of fitted estimators
-        A forest, bagging, AdaBoost, voting, stacking or a gradient booster, alone or inside a
-        pipeline, a search or a ``FrozenEstimator``. It is not changed. A booster's members are
-        its rounds.
+        A forest, an isolation forest, bagging, AdaBoost, voting, stacking or a gradient booster.
+        It may be inside pipelines, searches, a calibrator, a threshold, a transformed target or a
+        ``FrozenEstimator``. It is not changed. A booster's members are its rounds.
     X, y : rows and their targets
         In any form that the model predicts from. For a model that bootstraps, the training rows
         will do, in their order. The rows of a Dask array or DataFrame stay in their partitions.
@@ -61,7 +63,7 @@ def prune(
     metric : str, callable or scorer, optional
         By default "accuracy" or "rmse". Also "balanced_accuracy", "f1", "f1_macro", "recall",
         "precision", "roc_auc", "average_precision", "log_loss", "brier", "mse", "mae", "r2", or any
-        scikit-learn scorer.
+        scikit-learn scorer. A ranker takes "ndcg", or one such as "ndcg@5".
     tolerance : float, optional
         The loss that you can afford, in the metric's units. By default 0.005 of accuracy or 1%
         of the RMSE.
@@ -81,7 +83,7 @@ def prune(
         The rows in that call.
     threshold : float, optional
         The decision is `pos_label` wherever its probability is at least this. Scores and changes
-        follow that rule; the model's own ``predict`` does not.
+        follow that rule; the model's own ``predict`` does not. By default it is the model's own.
     pos_label : label, optional
         The class of `threshold`, "recall", "precision" and "average_precision". By default it is 1
         if that is one of two classes, and otherwise the rarest.
@@ -96,7 +98,7 @@ def prune(
     sample_weight : array of shape (rows,), optional
         Weighs rows in the choice and in every score.
     groups : array of shape (rows,), optional
-        Rows that belong together, and are never split.
+        Rows that belong together, and are never split. For a ranker, each row's query.
     cv : int, splitter or list of (train, test), default 5
         How rows are split into those that choose and those that score.
     random_state : int, NumPy generator or None, default 0
@@ -122,9 +124,11 @@ def prune(
     return prune_with(model, X, y, Settings.of(locals()))
 
 
+@usual_errors()
 def prune_with(model: Any, X: Any, y: Any, settings: Settings) -> PruneResult:
-    fitted = FittedModel(model)
+    fitted = FittedModel(settings.file_format.ready(model, X))
     goal = check_goal(settings, len(fitted.adapter.members))
     data = ModelDataset(fitted, X, y, settings)
     cost = Cost(data, goal)
-    return PruneResult(search(MemberSelection(data, cost), goal, cost), data)
+    reducer = CalibratedSelection(data) if data.is_calibrated else MemberSelection(data, cost)
+    return PruneResult(search(reducer, goal, cost), data)

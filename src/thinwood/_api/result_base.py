@@ -21,6 +21,7 @@ from thinwood._search.comparison import CHANGED
 from thinwood._search.evaluator import Measured
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import SearchResult
+from thinwood._utils.arrays import usual_errors
 from thinwood._utils.progress import showing_progress
 from thinwood._utils.rows import take_rows
 from thinwood._utils.units import median_seconds
@@ -40,6 +41,7 @@ class Result:
         self._evaluator.release()
 
     @cached_property
+    @usual_errors()
     def curve(self) -> pd.DataFrame:
         """Score against size, beside the whole ensemble and arbitrary subsets.
 
@@ -61,6 +63,7 @@ class Result:
         summary = self._summary
         return {**asdict(summary), "is_estimate": summary.is_estimate, "verdict": verdict(summary)}
 
+    @usual_errors()
     def report(self, path: str | PathLike[str] | None = None) -> str | Path:
         """One self-contained HTML page: written to `path`, which is returned, or else as text.
 
@@ -78,6 +81,7 @@ class Result:
             scratch.write_text(page, "utf-8")
         return Path(path)
 
+    @usual_errors()
     def plot(self) -> "Figure":
         """A matplotlib figure of score against size, with its band and the baselines."""
         from matplotlib import pyplot
@@ -126,7 +130,8 @@ class Result:
     @contextmanager
     def _measuring(self) -> Iterator[None]:
         try:
-            yield
+            with usual_errors():
+                yield
         finally:
             self._evaluator.release()
 
@@ -152,6 +157,7 @@ class ModelResult(Result):
         return changes_table(self._summary.changes)
 
     @cached_property
+    @usual_errors()
     def _latency(self) -> tuple[float, float] | None:
         """Seconds for one row, before and after."""
         if not self._data.settings.file_format.runs_here:

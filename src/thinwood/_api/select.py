@@ -8,9 +8,11 @@ from thinwood._search.goal import check_goal
 from thinwood._search.saved_dataset import SavedDataset
 from thinwood._search.search import search
 from thinwood._search.settings import Settings
+from thinwood._utils.arrays import usual_errors
 from thinwood.methods import Method
 
 
+@usual_errors()
 def select(
     predictions: Any,
     y: Any,

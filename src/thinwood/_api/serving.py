@@ -8,10 +8,12 @@ from joblib import effective_n_jobs
 
 from thinwood._models.tree_model import as_tree_model, snapshot
 from thinwood._serving.compiled import CompiledModel, compiled
+from thinwood._utils.arrays import usual_errors
 from thinwood._utils.checks import check_jobs
 from thinwood._utils.errors import InputError
 
 
+@usual_errors()
 def compile(
     model: Any, confidence: float | None = None, n_jobs: int | None = None
 ) -> CompiledModel:
@@ -34,7 +36,8 @@ def compile(
     Returns
     -------
     CompiledModel
-        With ``predict``; and for a classifier, ``predict_proba`` and ``polling``. They take
+        With ``predict``; and for a classifier, ``predict_proba`` and ``polling``; or for an
+        isolation forest, ``decision_function`` and ``score_samples``. They take
         arrays, pandas and polars frames, a dict for one row, or a list of dicts.
 
     Examples

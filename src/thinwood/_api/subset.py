@@ -6,16 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._api.prune import prune
+from thinwood._api.results import PruneResult
 from thinwood._models.model import FittedModel
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
-from thinwood._utils.arrays import Ints
+from thinwood._reducers.selection import MemberSelection
+from thinwood._search.goal import Goal
+from thinwood._search.model_dataset import ModelDataset
+from thinwood._search.search import search
+from thinwood._search.settings import Settings
+from thinwood._utils.arrays import Ints, usual_errors
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.labels import check_weights
 from thinwood.methods import Method
 
 
+@usual_errors()
 def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: Any = None) -> Any:
     """A copy of a fitted ensemble with only the members that you name.
 
@@ -24,13 +30,15 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
     model : fitted ensemble
         Any that `thinwood.prune` takes. It is not changed.
     members : array of int
-        Distinct positions from 0, or a mask with one entry a member.
+        Distinct positions from 0, or a mask with one entry a member. In a calibrated model they
+        run through all of its ensembles in turn.
     weights : array of float, optional
         One for each of `members`; only their proportions matter, and a zero drops the member.
         Trees hold them in their leaves. Other members are repeated, which takes whole numbers.
         A booster's members are its rounds. Weights multiply them, and its starting score stays.
     X, y : optional
-        Rows on which to verify the result. A stack needs them, to fit a new final estimator.
+        Rows on which to verify the result. A stack needs them, to fit a new final estimator. A
+        calibrated model needs `X` for its calibrators, and an isolation forest for its offset.
 
     Returns
     -------
@@ -58,8 +66,14 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
         choice = Choice(positions[weights > 0], weights[weights > 0])
     choice = fitted.adapter.combiner.settled(choice)
     if X is None and y is None:
+        if (stale := fitted.adapter.must_see_rows) and not fitted.adapter.combiner.is_whole(choice):
+            raise InputError(
+                f"A part of this {fitted.adapter.name} needs {stale} fitted again. Pass some rows "
+                "as X; they need no labels."
+            )
         return fitted.rebuild(choice)
-    return prune(model, X, y, method=_Given(choice), size=len(choice.members)).model
+    data = ModelDataset(fitted, X, y, Settings(method=_Given(choice)))
+    return PruneResult(search(MemberSelection(data), Goal(len(choice.members))), data).model
 
 
 @dataclass

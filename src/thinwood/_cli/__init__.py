@@ -10,7 +10,7 @@ import typer
 import thinwood
 from thinwood._cli.compare import compare
 from thinwood._cli.compress import compress
-from thinwood._cli.console import notify
+from thinwood._cli.console import notify, only_results
 from thinwood._cli.demo import demo
 from thinwood._cli.export import export
 from thinwood._cli.inspect import inspect
@@ -40,7 +40,7 @@ for _command, _summary in (
     (inspect, "Show how a table is read."),
     (compare, "Compare pruning methods on a table."),
 ):
-    app.command(short_help=_summary)(_command)
+    app.command(short_help=_summary)(only_results(_command))
 app.add_typer(reproduce, name="reproduce")
 
 

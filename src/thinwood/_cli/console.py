@@ -3,19 +3,49 @@
 import json
 import math
 import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from contextvars import ContextVar
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from thinwood._experiments.outcome import Outcome
+
+_results = ContextVar[TextIO]("results")
 
 
 def notify(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def only_results(command: Callable[..., None]) -> Callable[..., None]:
+    """Whatever a library or a verbose model prints during the command goes to standard error."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        token = _results.set(sys.stdout)
+        try:
+            with redirect_stdout(sys.stderr):
+                command(**arguments)
+        finally:
+            _results.reset(token)
+
+    return run
+
+
+def results() -> TextIO:
+    """Standard output itself."""
+    return _results.get(sys.stdout)
+
+
+def show(*parts: object, sep: str = " ") -> None:
+    print(*parts, sep=sep, file=results())
+
+
 def print_json(figures: dict[str, Any]) -> None:
-    print(json.dumps(_finite(figures), indent=2, allow_nan=False))
+    show(json.dumps(_finite(figures), indent=2, allow_nan=False))
 
 
 def print_outcome(outcome: "Outcome", out: Path, as_json: bool) -> None:
@@ -29,7 +59,7 @@ def print_outcome(outcome: "Outcome", out: Path, as_json: bool) -> None:
         return
     from thinwood._report import text
 
-    print(outcome.title, text.frame(table), "\n".join(outcome.findings), sep="\n\n")
+    show(outcome.title, text.frame(table), "\n".join(outcome.findings), sep="\n\n")
     notify(f"Wrote {', '.join(outcome.files)} to {out}.")
 
 

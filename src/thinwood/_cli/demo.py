@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from thinwood._cli import options
-from thinwood._cli.console import print_json
+from thinwood._cli.console import print_json, show
 
 _TREES, _KEPT, _ARBITRARY_SUBSETS = 300, 40, 20
 _SMALLER = 100
@@ -61,9 +61,9 @@ def demo(as_json: options.Json = False) -> None:
         ("test log-loss", "log_loss", wording.score),
     ]
     cells = [[label, *(show(side[key]) for side in figures.values())] for label, key, show in lines]
-    print(f"A random forest on handwritten digits, shrunk on its own {len(y):,} training rows:\n")
-    print(text.table([["", *figures], *cells]))
-    print(
+    show(f"A random forest on handwritten digits, shrunk on its own {len(y):,} training rows:\n")
+    show(text.table([["", *figures], *cells]))
+    show(
         f"\nTimes and scores are for {len(y_test)} held-out rows; one row is "
         f"{1 / len(y_test):.4f} of accuracy.\n"
         f"'arbitrary' is the mean of {_ARBITRARY_SUBSETS} random subsets of the pruned size.\n"

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from thinwood._cli import options
-from thinwood._cli.console import notify, print_json
+from thinwood._cli.console import notify, print_json, show
 from thinwood._cli.table_options import reads_tables
 from thinwood._io.dialect import Dialect
 
@@ -27,21 +27,21 @@ def export(
     target: Annotated[
         str | None, Option(metavar="COL", help="A column of it to leave out, such as the labels.")
     ] = None,
+    categories: options.Categories = None,
     leaf_bits: options.LeafBits = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a model and its pipeline as C, Python, JavaScript or ONNX, and check the result."""
     from thinwood._api.export import export_to, format_for
-    from thinwood._io.formats.loading import load_model
+    from thinwood._cli.models import open_model
     from thinwood._io.output import check_outputs
     from thinwood._io.tables.labelled import Tables
-    from thinwood._models.model import as_estimator
 
     check_outputs(format_for(output, leaf_bits).paths(output), [model, data])
-    loaded = as_estimator(load_model(model, notify))
+    loaded = open_model(model, categories)
     X = None if data is None else Tables(dialect, notify, target).features(loaded, data)
     result = export_to(loaded, output, X, leaf_bits)
     if as_json:
         print_json(result.to_dict())
     else:
-        print(result)
+        show(result)

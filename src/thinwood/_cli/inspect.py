@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from thinwood._cli import options
-from thinwood._cli.console import print_json
+from thinwood._cli.console import print_json, show
 from thinwood._cli.table_options import reads_tables
 from thinwood._io.dialect import Dialect
 from thinwood._utils.errors import InputError, listing
@@ -76,10 +76,10 @@ def inspect(
         return
     detected = table.detected.items()
     settings = (f"{key.replace('_', ' ')} {_NAMES.get(value, value)}" for key, value in detected)
-    print("{rows:,} rows, {columns:,} columns, {missing_cells:,} missing cells".format(**figures))
-    print(" | ".join([f"Read as {table.format}", *settings]))
+    show("{rows:,} rows, {columns:,} columns, {missing_cells:,} missing cells".format(**figures))
+    show(" | ".join([f"Read as {table.format}", *settings]))
     if classes is not None:
-        print(f"The target {table.target!r} has {len(classes):,} classes: {listing(classes)}.")
+        show(f"The target {table.target!r} has {len(classes):,} classes: {listing(classes)}.")
     cells = [
         [
             f"{at}  {listing([c['name']])[1:-1]}",
@@ -91,12 +91,12 @@ def inspect(
         for at, c in enumerate(columns)
         if at < _MOST_COLUMNS_SHOWN or c["role"] == "target"
     ]
-    print("", text.table([["column", "role", "type", "missing", "examples"], *cells]), sep="\n")
+    show("", text.table([["column", "role", "type", "missing", "examples"], *cells]), sep="\n")
     n_left_out = len(columns) - len(cells)
     more = [f"--json lists the other {n_left_out:,} columns."] if n_left_out else []
     doubts = [f"Column {name!r} {doubt}" for name, doubt in table.doubts.items()]
     if remarks := [*more, *table.notes, *doubts]:
-        print("", *remarks, sep="\n")
+        show("", *remarks, sep="\n")
 
 
 def _type_of(column: Any) -> str:

@@ -132,3 +132,13 @@ def parse_counts(text: str, flag: str, low: int, high: int) -> list[int]:
             f"{flag} is {text!r}. Pass whole numbers from {low} to {high}, with commas."
         )
     return [int(item) for item in items]
+
+
+Categories = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COL=A,B",
+        help="A column's categories in training, in order, if the model's file lacks them. "
+        "Repeat it for each column.",
+    ),
+]

@@ -1,13 +1,12 @@
 """`thinwood predict`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from thinwood._cli import options
-from thinwood._cli.console import notify, print_json
+from thinwood._cli.console import notify, print_json, results
 from thinwood._cli.table_options import reads_tables
 from thinwood._io.dialect import Dialect
 from thinwood._utils.errors import InputError, InputTypeError, VerificationError
@@ -39,6 +38,7 @@ def predict(
             help="Stop asking a forest's trees once a row's vote is this sure, such as 0.99.",
         ),
     ] = None,
+    categories: options.Categories = None,
     jobs: options.Jobs = -1,
     as_json: options.Json = False,
 ) -> None:
@@ -49,23 +49,29 @@ def predict(
         raise InputError("Probabilities need every member. Drop --confidence or --probabilities.")
     import pandas as pd
 
-    from thinwood._io.formats.loading import load_model
+    from thinwood._cli.models import open_model
     from thinwood._io.output import check_outputs
     from thinwood._io.tables import as_cells, write_table
     from thinwood._io.tables.labelled import Tables
     from thinwood._io.tables.predictions import prediction_table
     from thinwood._io.tables.writing import check_table_name
-    from thinwood._models.model import as_estimator
+    from thinwood._models.inputs import gives_raw_scores
     from thinwood._models.registry import as_predictor
+    from thinwood._models.verify import predictions_from
     from thinwood._utils.errors import explaining_refusals
     from thinwood._utils.progress import track
     from thinwood._utils.rows import spread, take_rows
 
     check_table_name(output)
     check_outputs([output], [data, model])
-    loaded = as_estimator(load_model(model, notify))
+    loaded = open_model(model, categories)
     estimator, name = as_predictor(loaded), type(loaded).__name__
     name = "model in ONNX" if name == "OnnxModel" else name
+    if probabilities and gives_raw_scores(loaded):
+        raise InputError(
+            f"The objective of this {name} gives raw scores, and nothing says how they become "
+            "probabilities. Leave --probabilities out."
+        )
     if not hasattr(estimator, "predict_proba" if probabilities else "predict"):
         wanted = "gives probabilities" if probabilities else "predicts"
         raise InputError(f"{model} holds a {name}, but a fitted model that {wanted} is needed.")
@@ -78,7 +84,7 @@ def predict(
         for start in track(starts, "Predicting", len(starts)):
             rows = take_rows(X, slice(start, start + _ROWS_AT_ONCE))
             shares = (estimator.classes_, estimator.predict_proba(rows)) if probabilities else ()
-            blocks.append(prediction_table(estimator.predict(rows), *shares))
+            blocks.append(prediction_table(predictions_from(estimator, rows), *shares))
     predictions = pd.concat(blocks, ignore_index=True)
     labels = predictions[["prediction"]].drop_duplicates()
     if as_cells(labels).to_numpy().tolist() != labels.to_numpy().tolist():
@@ -96,7 +102,7 @@ def predict(
         }
 
     if output is None:
-        as_cells(predictions).to_csv(sys.stdout, index=False)
+        as_cells(predictions).to_csv(results(), index=False)
         return
     write_table(predictions, output)
     if as_json:

@@ -46,6 +46,7 @@ def prune(
     validation: options.Validation = None,
     weights: options.Weights = None,
     groups: options.Groups = None,
+    categories: options.Categories = None,
     report: options.Report = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,

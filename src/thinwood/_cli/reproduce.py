@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from thinwood._cli import options
-from thinwood._cli.console import notify, print_outcome
+from thinwood._cli.console import notify, only_results, print_outcome
 from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import limits_threads
 
@@ -23,6 +23,7 @@ Datasets = Annotated[str | None, Option(metavar="A,B", help="Only these data set
 
 
 @reproduce.command()
+@only_results
 @limits_threads
 @on_a_cluster
 def walsh(
@@ -64,6 +65,7 @@ def walsh(
 
 
 @reproduce.command()
+@only_results
 @limits_threads
 @on_a_cluster
 def epic(

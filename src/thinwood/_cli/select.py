@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from thinwood._cli import options
-from thinwood._cli.console import notify, print_json
+from thinwood._cli.console import notify, print_json, show
 from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
 from thinwood._io.dialect import Dialect
@@ -109,4 +109,4 @@ def select(
     else:
         falling = result.named_weights.sort_values(ascending=False, kind="stable")
         cells = [[str(name), f"{weight:.4f}"] for name, weight in falling.items()]
-        print(result, text.table([["member", "weight"], *cells]), sep="\n\n")
+        show(result, text.table([["member", "weight"], *cells]), sep="\n\n")

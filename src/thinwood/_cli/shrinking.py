@@ -7,11 +7,11 @@ from typing import Any
 
 from thinwood._api.result_base import ModelResult
 from thinwood._cli import options
-from thinwood._cli.console import notify, print_json
+from thinwood._cli.console import notify, print_json, show
 from thinwood._cli.methods import find_method
+from thinwood._cli.models import open_model
 from thinwood._experiments.pools import check_pool, train_pool
 from thinwood._io.dialect import Dialect
-from thinwood._io.formats.loading import load_model
 from thinwood._io.formats.registry import format_to_write
 from thinwood._io.output import check_outputs
 from thinwood._io.tables.labelled import Tables
@@ -36,6 +36,7 @@ def shrink(
     segments: str | None,
     output: Path,
     model: Path | None,
+    categories: list[str] | None,
     pool: str | None,
     pool_size: int,
     task: str,
@@ -72,7 +73,10 @@ def shrink(
     )
     if pool is None:
         assert model is not None
-        ensemble = FittedModel(load_model(model, notify)).given
+        fitted = FittedModel(ensemble := open_model(model, categories))
+        if target is not None and (why := fitted.adapter.why_unscored):
+            notify(f"The labels are not used, as {why}.")
+            tables = replace(tables, reads_labels=False)
         given = tables.for_model(ensemble, data)
     else:
         if target is None:
@@ -84,7 +88,6 @@ def shrink(
         given = tables.to_train_on(data, task)
         ensemble = train_pool(pool, given.X, given.y, given.weights, pool_size, seed, jobs)
         settings = replace(settings, rows=JUST_FITTED) if settings.rows == "auto" else settings
-    settings.file_format.check_supported(ensemble)
     held_out = None if validation is None else tables.for_model(ensemble, validation, main=False)
     settings = replace(
         settings,
@@ -107,7 +110,7 @@ def _save_and_print(result: ModelResult, output: Path, report: Path | None, as_j
     if as_json:
         print_json({**figures, "output": str(output)})
     else:
-        print(result)
+        show(result)
         paths = data.settings.file_format.paths(output)
         after = " after loading it again" * data.settings.file_format.runs_here
         notify(f"Saved {' and '.join(map(str, paths))}, and checked its predictions{after}.")

@@ -76,7 +76,7 @@ def filling(booster: Booster, given_covers: Floats) -> LeafCounts:
 
 
 def _checked(booster: Booster) -> list[int]:
-    grown = [index for index, tree in enumerate(booster.trees) if len(tree.left) > 1]
+    grown = booster.telling_trees()
     return [grown[at] for at in spread(len(grown), _TREES_CHECKED)]
 
 
@@ -91,5 +91,4 @@ def _add_covers(sums: dict[int, Floats], booster: Booster, leaves: Array, target
                 for total, term in zip(sums[index], (cover, cover**2), strict=True):
                     total += np.bincount(leaves[index], term, len(total))
         for index in () if booster.combiner.averaged else indexes:
-            tree = booster.trees[index]
-            raw_prediction[:, tree.column] += tree.value[leaves[index]]
+            booster.trees[index].add_to(raw_prediction, leaves[index])

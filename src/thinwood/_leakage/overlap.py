@@ -14,11 +14,13 @@ from thinwood._leakage import leaf_counts
 from thinwood._leakage.booster_counts import covers_given, filling
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
+from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.editing import estimators_within
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import family_of
+from thinwood._models.sklearn.isolation import Isolation
 from thinwood._models.training import disguising_step, was_sampled_from
-from thinwood._models.wrappers import through, unwrap
+from thinwood._models.wrappers import steps_of, through, unwrap
 from thinwood._pool.outputs import target_outputs
 from thinwood._utils.arrays import Array, Bits, Ints
 from thinwood._utils.dask.partitions import is_dask
@@ -90,6 +92,10 @@ def out_of_bag(adapter: BaggedAdapter, codes: Ints) -> Bits:
 
 def _detect(fitted: FittedModel, X: Any, target: Array, is_labelled: bool) -> TrainOverlap:
     adapter = fitted.adapter
+    if isinstance(adapter, Isolation):
+        return TrainOverlap("unseen", "an isolation forest has no labels to memorise")
+    if isinstance(adapter, Calibrated):
+        return _from_calibrated(fitted, adapter, X, target, is_labelled)
     if isinstance(adapter, Booster):
         found = _from_covers(fitted, adapter, X, target)
     elif not isinstance(adapter, BaggedAdapter):
@@ -103,6 +109,16 @@ def _detect(fitted: FittedModel, X: Any, target: Array, is_labelled: bool) -> Tr
         if len(target) in _training_counts(adapter.model) or was_sampled_from(fitted, labels):
             return TrainOverlap("shuffled", f"its {step} was fitted on as many", assumed=True)
         return TrainOverlap("unseen", f"its {step} hides whether they trained it", assumed=True)
+    return found
+
+
+def _from_calibrated(
+    fitted: FittedModel, adapter: Calibrated, X: Any, target: Array, is_labelled: bool
+) -> TrainOverlap:
+    """Each of several models was fitted on most of the rows, and so tells as much as all."""
+    found = _detect(fitted.of_part(adapter.parts[0]), X, target, is_labelled)
+    if found.kind == "shuffled":  # their order does not matter here
+        return TrainOverlap("training", "they fill the leaves much as in training", found.assumed)
     return found
 
 
@@ -214,7 +230,7 @@ def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -
         reason = "they fill the leaves much as the rows that each round was grown on did"
         return TrainOverlap("shuffled", reason, assumed=not sure)
     if booster.has_stale_covers:
-        return TrainOverlap("shuffled", "its refitted leaves cannot tell them from others", True)
+        return TrainOverlap("shuffled", "its trees cannot tell them from others", True)
     lacking = any((ours < theirs).any() for theirs, ours in zip(*filled, strict=True))
     # Rounds of unequal size may have sampled unevenly, which also raises the dispersion.
     even = booster.counts_rows and all(leaves.sum() == n_training for leaves in filled.trained)
@@ -259,7 +275,7 @@ def _from_members(fitted: FittedModel, X: Any, target: Array, is_labelled: bool)
     for index in spread(len(adapter.members), asked):
         wrappers, inner = unwrap(adapter.members[index])
         if isinstance(inner, BaseDecisionTree):
-            leaves = inner.apply(through(wrappers, prepared))
+            leaves = inner.apply(through(steps_of(wrappers), prepared))
             theirs, ours = leaf_counts.leaf_counts(inner.tree_, leaves)
             trained.append(theirs)
             given.append(ours)

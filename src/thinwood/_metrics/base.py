@@ -17,11 +17,12 @@ class Targets(NamedTuple):
     weight: Floats
     bucket: Ints
     n_buckets: int
+    group: Ints | None = None
 
     @classmethod
-    def whole(cls, target: Array, weight: Floats) -> "Targets":
+    def whole(cls, target: Array, weight: Floats, group: Ints | None = None) -> "Targets":
         """In a single bucket, for a score with no interval."""
-        return cls(target, weight, np.zeros(len(target), np.int64), 1)
+        return cls(target, weight, np.zeros(len(target), np.int64), 1, group)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -89,6 +90,8 @@ class Gathered(Metric):
     def replicates(self, tally: list[tuple[Targets, Floats]]) -> Floats:
         all_targets, parts = zip(*tally, strict=True)
         target, weight, bucket = (np.concatenate([t[at] for t in all_targets]) for at in range(3))
-        targets = Targets(target, weight, bucket, all_targets[0].n_buckets)
+        groups = [own.group for own in all_targets if own.group is not None]
+        group = np.concatenate(groups) if groups else None
+        targets = Targets(target, weight, bucket, all_targets[0].n_buckets, group)
         by_ensemble = map(np.concatenate, zip(*parts, strict=True))
         return np.array([self.of_one(targets, y_pred) for y_pred in by_ensemble])

@@ -12,27 +12,33 @@ from thinwood._utils.errors import InputError, listing
 
 @dataclass(frozen=True)
 class Decision:
-    """The most probable class; or with a threshold, `positive` wherever it is that probable."""
+    """The most probable class; or with a threshold, one class wherever it is that probable."""
 
     positive: int = 1
     threshold: float | None = None
     is_named: bool = False  # whether the caller chose `positive`
+    own_class: int | None = None  # of a model's own threshold, which need not be `positive`
+
+    @property
+    def thresholded(self) -> int:
+        return self.positive if self.own_class is None else self.own_class
 
     def __call__(self, probabilities: Floats) -> Ints:
         if self.threshold is None:
             return np.asarray(probabilities.argmax(axis=-1))
         others = np.array(probabilities)
-        others[..., self.positive] = -np.inf
-        is_positive = probabilities[..., self.positive] >= self.threshold
-        return np.where(is_positive, self.positive, others.argmax(axis=-1))
+        others[..., self.thresholded] = -np.inf
+        is_reached = probabilities[..., self.thresholded] >= self.threshold
+        return np.where(is_reached, self.thresholded, others.argmax(axis=-1))
 
 
 MOST_PROBABLE = Decision()
 
 
 def check_decision(
-    threshold: Any, pos_label: Any, classes: Array | None, target: Array
+    threshold: Any, pos_label: Any, classes: Array | None, target: Array, own: Decision
 ) -> Decision:
+    """The caller's threshold, or else the model's `own`."""
     if classes is None:
         for name, value in (("threshold", threshold), ("pos_label", pos_label)):
             if value is not None:
@@ -47,7 +53,10 @@ def check_decision(
                 f"the command line): one of {listing(classes)}."
             )
         threshold = float(threshold)
-    return Decision(_positive(pos_label, classes, target), threshold, pos_label is not None)
+    positive, is_named = _positive(pos_label, classes, target), pos_label is not None
+    if threshold is None and own.threshold is not None:
+        return Decision(positive, own.threshold, is_named, own.thresholded)
+    return Decision(positive, threshold, is_named)
 
 
 def _positive(pos_label: Any, classes: Array, target: Array) -> int:

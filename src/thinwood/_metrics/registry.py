@@ -74,7 +74,7 @@ def classification_metrics(n_classes: int, decision: Decision) -> dict[str, Metr
     positive, counts = decision.positive, confusion_for(decision)
     by_class = partial(_share, sums=counts, row_weight="class")
     ranked = [positive] if n_classes == 2 or decision.is_named else range(n_classes)
-    f1_class = positive if decision.is_named or decision.threshold else 1
+    f1_class = positive if decision.is_named else decision.thresholded if decision.threshold else 1
     metrics = [
         _share(name="accuracy", sums=counts, finish=sums.accuracy, row_weight="all"),
         by_class(name="balanced_accuracy", finish=sums.balanced_accuracy),

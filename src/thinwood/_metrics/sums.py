@@ -12,7 +12,7 @@ SMALLEST_PROBABILITY = np.finfo(np.float64).eps
 
 def confusion(targets: Targets, predictions: Floats) -> Floats:
     """For each class: the weight of its rows that were found, of all its rows, and of its votes."""
-    return _confusion(predictions, *targets)
+    return _confusion(predictions, *targets[:4])
 
 
 def confusion_under(decision: Decision, targets: Targets, predictions: Floats) -> Floats:

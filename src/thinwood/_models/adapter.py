@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,15 @@ class Adapter(ABC):
     tolerance = 1e-6  # between its predictions and ours; members may work in single precision
     has_final_estimator = False  # which is fitted for each choice, on all rows at once
     resamples_rows = False  # whether members were fitted on draws of which it keeps no record
+    must_see_rows: str | None = None  # what else is fitted for each choice, if anything
+    threshold: float | None = None  # of the second class, if its own `predict` has one
+    decision_scale: float | None = None  # from `raw_prediction` to its `decision_function`
+    has_probabilities = True  # or else, with classes, its outputs are only scores
+    is_steep = False  # whether a rounding error in a member's output can move a prediction far
+    is_ranker = False
+    why_unscored: str | None = None  # why labels cannot judge its outputs
+    why_imitate: str | None = None  # why following the labels would give another model
+    notes: Sequence[str] = ()
 
     def __init__(self, model: Any) -> None:
         if not len(getattr(model, "estimators_", ())):
@@ -58,6 +68,16 @@ class Adapter(ABC):
     def prepare(self, X: Any) -> Any:
         """Check and convert rows as the ensemble does before it asks its members."""
         return X
+
+    def answers(self, predictor: Any, X: Any) -> Floats:
+        """(rows, outputs): what a model that holds such an ensemble says by itself."""
+        ask = getattr(predictor, "predict_proba", predictor.predict)
+        y_pred = np.asarray(ask(X), np.float64)
+        return y_pred.reshape(len(y_pred), -1)
+
+    def member_nodes(self) -> list[int]:
+        """Where the members are trees."""
+        return [member.tree_.node_count for member in self.members]
 
     def features(self, prepared: Any) -> Any:
         """What the combiner reads besides the outputs, if anything."""

@@ -1,17 +1,18 @@
 """What all boosters share: trees as plain arrays, and one way to build a smaller model."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from thinwood._models.adapter import Adapter
-from thinwood._pool.additive import LINKS, AdditiveCombiner, Loss
+from thinwood._pool.additive import AdditiveCombiner
 from thinwood._pool.choice import Choice
 from thinwood._trees.ensemble import TreeEnsemble, joined
+from thinwood._trees.heads import sigmoids
 from thinwood._trees.input_rules import InputRules
-from thinwood._trees.links import to_outputs
+from thinwood._trees.links import Link, to_outputs
 from thinwood._trees.tree import Splits, Tree, damaged, forms_tree
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, InputTypeError
@@ -25,12 +26,14 @@ class Booster(Adapter):
     has_stale_covers = False  # whether even the training rows would no longer match them
     limits_interactions = False  # whether it was fitted with such constraints
     second_wins_ties = False
+    decision_scale: float = 1
+    shares_trees = False  # among the columns, so that a tree's values are (nodes, columns)
 
     def __init__(
         self,
         model: Any,
         classes: Array | None,
-        loss: Loss,
+        link: Link,
         intercept: Floats,
         stored: Sequence[Tree],
         n_features: int,
@@ -44,11 +47,13 @@ class Booster(Adapter):
         if not stored:
             raise InputError(f"This {self.name} holds no trees. Train it for at least one round.")
         self.n_outputs = 1 if classes is None else len(classes)
-        self.loss: Loss = loss
+        if link in ("logistic", "sigmoid") and len(intercept) == 1:  # the class says which
+            link = "sigmoid" if classes is None else "logistic"
+        self.link: Link = link
         self.intercept, self._n_features = intercept, n_features
-        if self.link(intercept).shape != (self.n_outputs,):
+        if to_outputs(link, intercept).shape != (self.n_outputs,):
             raise InputTypeError(
-                f"This {self.name} has {len(intercept)} raw scores and a {loss} loss for "
+                f"This {self.name} has {len(intercept)} raw scores and the link {link} for "
                 f"{self.n_outputs} outputs, which thinwood cannot read. Fit it on one target, "
                 "with an objective that suits its class."
             )
@@ -59,7 +64,7 @@ class Booster(Adapter):
         for tree, position in zip(self.trees, self._positions, strict=True):
             position[tree.source] = np.arange(len(tree.left))
             self.members[tree.round].append(tree.number)
-        self.combiner = AdditiveCombiner(len(self.members), intercept, loss, averaged)
+        self.combiner = AdditiveCombiner(len(self.members), intercept, link, averaged)
 
     @abstractmethod
     def _stored_leaves(self, prepared: Any) -> Sequence[Array] | Array:
@@ -80,23 +85,41 @@ class Booster(Adapter):
     def monotonic_cst(self) -> Sequence[int]:
         """By feature, 1 where the score may only rise and -1 where only fall. It may end early."""
 
+    def member_nodes(self) -> list[int]:
+        return [sum(len(self.trees[at].left) for at in member) for member in self.members]
+
+    def telling_trees(self) -> list[int]:
+        """Those whose covers can show whether some rows trained it."""
+        return [tree.number for tree in self.trees if len(tree.left) > 1]
+
     def trees_with_splits(self) -> list[Tree]:
         return [tree.with_splits(self._stored_splits(tree.number)) for tree in self.trees]
 
     def tree_ensemble(self) -> TreeEnsemble:
         # Covers are left out: they bear only on speed there, and need not be counts of rows.
         trees = [tree._replace(cover=np.zeros(1)) for tree in self.trees_with_splits()]
+        if self.link == "identity" and self.classes is not None:
+            what = f"a custom objective and {self.n_outputs} raw scores a row"
+            refuse(self.model, what, "Prune or compress it, and serve it with its own library.")
         return TreeEnsemble(
             joined(trees, self._n_features, len(self.intercept)),
             self._input_rules(),
             self.intercept,
-            LINKS[self.loss],
-            second_wins_ties=self.second_wins_ties and self.loss == "logistic",
+            "raw" if self.link == "sigmoid" else self.link,
+            second_wins_ties=self.second_wins_ties and self.link == "logistic",
+            head=sigmoids if self.link == "sigmoid" else None,
+            threshold=self.threshold,
+            decision_scale=self.decision_scale,
         )
 
-    def link(self, raw_prediction: Floats) -> Floats:
-        """(..., outputs) probabilities or values, from (..., columns) raw scores."""
-        return to_outputs(LINKS[self.loss], raw_prediction)
+    def _has_custom_objective(self, predicts_labels: bool) -> None:
+        """Nothing records its link."""
+        self.has_probabilities, self.why_imitate = False, "its objective is a custom one"
+        if not predicts_labels:
+            self.why_unscored = "a custom objective gives only raw scores"
+
+    def _ranks(self) -> None:
+        self.is_ranker, self.why_imitate = True, "it ranks rows within queries"
 
     def leaves(self, prepared: Any) -> Ints:
         """(trees, rows): the node of `trees` that each row ends in."""
@@ -115,7 +138,7 @@ class Booster(Adapter):
         leaves = self.leaves(prepared)
         outputs = np.zeros((len(self.members), leaves.shape[1], len(self.intercept)))
         for tree, leaf in zip(self.trees, leaves, strict=True):
-            outputs[tree.round, :, tree.column] += tree.value[leaf]
+            tree.add_to(outputs[tree.round], leaf)
         return outputs
 
     def member_output(self, member: int, prepared: Any) -> Array:
@@ -135,7 +158,7 @@ class Booster(Adapter):
 
         Each split is a copy of the one that its `source` names, as `sources_of` numbers them.
         """
-        rounds = in_rounds(trees, len(self.intercept))
+        rounds = in_rounds(trees, 1 if self.shares_trees else len(self.intercept))
         return self._write(rounds, np.asarray(intercept, np.float64))
 
     def sources_of(self, tree: Tree) -> Ints:
@@ -167,17 +190,9 @@ def set_bits(words: Any) -> Ints:
     return np.flatnonzero(np.unpackbits(np.array(words, "<u4").view(np.uint8), bitorder="little"))
 
 
-def recorded_labels(model: Any, read: Callable[[], dict[int, Any]]) -> dict[int, Any]:
-    try:
-        return read()
-    except InputError:
-        what = "categories that it does not record in full (ordered, numbered or not ASCII)"
-        refuse(model, what, "Use it as it is, or train it on plain, unordered ASCII categories.")
-
-
-def bare_classes(loss: Loss, n_columns: int) -> Array | None:
+def bare_classes(link: Link, n_columns: int) -> Array | None:
     """A library's own Booster knows its classes only by number."""
-    return np.arange(max(n_columns, 2)) if loss in ("logistic", "softmax") else None
+    return np.arange(max(n_columns, 2)) if link == "logistic" or n_columns > 1 else None
 
 
 def refuse(model: Any, what: str, remedy: str) -> NoReturn:
@@ -187,8 +202,8 @@ def refuse(model: Any, what: str, remedy: str) -> NoReturn:
 
 
 def refuse_objective(model: Any, objective: object, known: Collection[str]) -> NoReturn:
-    came = f"the objective {objective!r}" if isinstance(objective, str) else "a custom objective"
-    refuse(model, came, f"Train it with one of {', '.join(known)}.")
+    name = objective if isinstance(objective, str) else type(objective).__name__
+    refuse(model, f"the objective {name!r}", f"Train it with one of {', '.join(known)}.")
 
 
 def _within_reach(stored: Tree) -> Tree:
@@ -196,5 +211,5 @@ def _within_reach(stored: Tree) -> Tree:
     if not forms_tree(stored.left[is_split], stored.right[is_split], len(is_split)):
         raise damaged("the nodes of a tree do not form one")
     tree = stored.top(is_split)
-    value = np.where(tree.left < 0, tree.value, 0).astype(np.float64)
+    value = np.where(tree.left < 0, tree.value.T, 0).T.astype(np.float64)
     return tree._replace(value=value, cover=tree.cover.astype(np.float64))

@@ -13,8 +13,10 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
 from thinwood._models.editing import estimators_within
+from thinwood._models.inputs import columns_of
 from thinwood._models.registry import library_for
 from thinwood._models.wrappers import parts_of
+from thinwood._trees.input_rules import unlisted_error
 
 
 class Flow(NamedTuple):
@@ -34,7 +36,7 @@ def trace(model: Any, untouched: bool = False) -> Trace:
 
     A column that keeps its name, as in an imputer, is the same one, unless it must be `untouched`.
     """
-    names = [str(name) for name in getattr(model, "feature_names_in_", ())]
+    names = [str(name) for name in columns_of(model)[0] or ()]
     tracer, parts = _Tracer(set() if untouched else set(names)), list(estimators_within(model))
     tracer.through(model, Flow([*names]))
     for part in parts:  # members of a vote, for one, are found only by their columns' names
@@ -52,7 +54,7 @@ class _Tracer:
         if step is None or isinstance(step, str):  # "passthrough"
             return flow
         names = getattr(step, "feature_names_in_", None)
-        if len(flow.origins) != getattr(step, "n_features_in_", len(flow.origins)):
+        if getattr(step, "n_features_in_", None) not in (None, 0, len(flow.origins)):
             flow = _LOST
         if not flow.in_order and names is not None and not self._known_by_name.isdisjoint(names):
             flow = Flow([str(name) if name in self._known_by_name else None for name in names])
@@ -100,6 +102,7 @@ class TextColumns:
     known: dict[str, set[Any]] = field(default_factory=dict)  # by column, the categories
     typed: dict[str, pd.Index] = field(default_factory=dict)  # pandas categories, for a booster
     numbered: set[str] = field(default_factory=set)  # categories that text would never match
+    hashed: set[str] = field(default_factory=set)  # in which any text at all is a category
     untraced: list[set[Any]] = field(default_factory=list)  # of columns that cannot be told
 
 
@@ -112,6 +115,11 @@ def text_columns(model: Any) -> TextColumns:
     for part, flow in trace(model):
         if hasattr(part, "categories_"):
             _credit([_words(own) for own in part.categories_], flow, found)
+    for part, flow in untouched:
+        library, origins = library_for(part), dict(enumerate(flow.origins))
+        if unlisted := list(filter(None, map(origins.get, library.unlisted(part)))):
+            raise unlisted_error(unlisted)
+        found.hashed |= set(filter(None, map(origins.get, library.hashed(part))))
     found.numbered = {*found.typed, *_passed_to_encoders(untouched)} - set(found.known)
     return found
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
+from sklearn.frozen import FrozenEstimator
 
 from thinwood._utils.arrays import Floats, Ints
 from thinwood._utils.errors import InputError
@@ -40,7 +41,7 @@ def estimators_within(value: Any) -> Iterator[Any]:
     pending = [value]
     while pending:
         item = pending.pop()
-        if isinstance(item, BaseEstimator) and id(item) not in seen:
+        if _is_estimator(item) and id(item) not in seen:
             seen.add(id(item))
             yield item
             pending.extend(vars(item).values())
@@ -50,6 +51,27 @@ def estimators_within(value: Any) -> Iterator[Any]:
             pending.extend(item.values())
         elif isinstance(item, np.ndarray) and item.dtype == object:
             pending.extend(item.flat)
+
+
+def _is_estimator(item: Any) -> bool:
+    """Not all inherit from scikit-learn's, nor do its own pairs of a model and its calibrators."""
+    kind = type(item)
+    predicts = hasattr(kind, "predict_proba") or (hasattr(kind, "fit") and hasattr(kind, "predict"))
+    return isinstance(item, BaseEstimator) or (predicts and hasattr(item, "__dict__"))
+
+
+def template_after(template: Any, old: Any, new: Any) -> Any:
+    """A wrapper's `estimator`, once `new` replaces `old` in it. It must not keep the old alive."""
+    is_fitted = template is old or any(
+        isinstance(part, FrozenEstimator) for part in estimators_within([template])
+    )
+    return new if is_fitted else template
+
+
+def without_rows(wrapper: Any) -> Any:
+    """A shallow copy. A list for `cv` holds the positions of every training row."""
+    cv = vars(wrapper).get("cv")
+    return replaced(wrapper, cv=len(cv)) if isinstance(cv, list) else copy.copy(wrapper)
 
 
 def with_weights_in_leaves(trees: list[Any], weights: Floats) -> list[Any]:

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import numpy as np
 from scipy import sparse
+from sklearn.calibration import CalibratedClassifierCV
 
 from thinwood._models.registry import as_predictor, library_for
 from thinwood._models.wrappers import nested
@@ -18,24 +20,40 @@ def check_features(model: Any, X: Any, name: str = "X") -> Any:
         refuse_to_gather("This work", "Only prune and select take Dask's tables.")
     if sparse.issparse(X):
         X = X.tocsr()
-    if isinstance(X, str | dict) or not (hasattr(X, "__len__") or hasattr(X, "shape")):
+    if isinstance(X, str | dict) or not (hasattr(X, "__len__") or sparse.issparse(X)):
         raise InputTypeError(
             f"{name} is a {type(X).__name__}, but rows of features are needed. "
             "Pass an array, a DataFrame or a sparse matrix."
         )
     if getattr(X, "shape", None) == () or not count_rows(X):
         raise InputError(f"{name} has no rows. Pass labelled rows for the members to be judged on.")
-    model = as_predictor(model)
-    needed = getattr(model, "feature_names_in_", None)
+    needed, width = columns_of(model)
     if needed is not None and hasattr(X, "columns"):
-        check_columns(rules_for(model).spelled(X.columns), list(needed), name)
-    width = getattr(model, "n_features_in_", None)
+        check_columns(rules_for(model).spelled(X.columns), needed, name)
+    # Others are read wrongly by some libraries.
+    if isinstance(X, np.ndarray) and (not X.dtype.isnative or X.dtype == np.longdouble):
+        X = X.astype(np.float64 if X.dtype == np.longdouble else X.dtype.newbyteorder("="))
     if width is not None and getattr(X, "ndim", 0) == 2 and X.shape[1] != width:
         raise InputError(
             f"{name} has {X.shape[1]} columns, but the model was fitted on {width}. "
             "Pass the same columns, in the same order, without the target."
         )
     return X
+
+
+def columns_of(model: Any) -> tuple[list[str] | None, int | None]:
+    """The names and the count of its columns. Not every wrapper shows those of what it holds."""
+    parts = [as_predictor(part) for part in nested(model, 0)]
+    names = (list(own.feature_names_in_) for own in parts if hasattr(own, "feature_names_in_"))
+    widths = (getattr(own, "n_features_in_", None) for own in parts)
+    return next(names, None), next(filter(None, widths), None)
+
+
+def gives_raw_scores(model: Any) -> bool:
+    """Whether what its `predict_proba` gives is not known to be probabilities."""
+    *outer, inner = nested(model)
+    is_calibrated = any(isinstance(part, CalibratedClassifierCV) for part in outer)
+    return not is_calibrated and library_for(inner).gives_raw_scores(inner)
 
 
 def rules_for(model: Any) -> InputRules:

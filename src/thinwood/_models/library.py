@@ -31,10 +31,11 @@ class Library(ABC):
     """
 
     name: str  # as it is imported
-    # By exact class name, less "Classifier" or "Regressor". A subclass may predict in its own way.
+    # By exact class name, less "Classifier" or the like. A subclass may predict in its own way.
     families: Mapping[str, Family]
     rules = InputRules()  # those that hold for all of its models
     file_starts: Mapping[str, bytes] = {}  # by the ending of each own format, a pattern
+    unreadable_starts: Mapping[bytes, str] = {}  # of its other files: what each is, and a remedy
     skops_types: Mapping[str, str] = {}  # see `allowed_types`
 
     @abstractmethod
@@ -49,16 +50,40 @@ class Library(ABC):
     def soundness(self, model: Any) -> Iterator[bool]:
         """Whether each index in its trees is in range. Lazy, as one check makes the next safe."""
 
-    def is_bare(self, model: Any) -> bool:
+    def needs_view(self, model: Any) -> bool:
         """Whether it lacks scikit-learn's interface, which `view` then gives it."""
         return False
 
     def view(self, model: Any) -> Any:
         raise NotImplementedError
 
+    def gives_raw_scores(self, model: Any) -> bool:
+        """In place of probabilities, as under a custom objective."""
+        return False
+
     def categories(self, model: Any) -> dict[int, pd.Index]:
         """By column, the pandas categories whose codes the model reads."""
         return {}
+
+    def unlisted(self, model: Any) -> dict[int, int]:
+        """See `InputRules.unlisted`."""
+        return {}
+
+    def hashed(self, model: Any) -> list[int]:
+        """The columns whose every value it hashes as a category."""
+        return []
+
+    def wants_categories(self, model: Any) -> bool:
+        """Whether it must be told them before it can be exported."""
+        return bool(self.unlisted(model))
+
+    def supply_categories(self, model: Any, labels: Mapping[int, pd.Index]) -> None:
+        """Records them in the model itself, by column."""
+        raise InputError(f"A {type(model).__name__} needs no list of categories. Leave it out.")
+
+    def for_serving(self, model: Any) -> tuple[list[Any], Any]:
+        """Steps, and a model after them, that together predict as it does."""
+        return [], model
 
     def copies(self, model: Any) -> dict[int, Any]:
         """By id, what a deep copy of the model must use for some of its parts."""
@@ -79,12 +104,12 @@ class Library(ABC):
 class BoosterLibrary(Library):
     """Its estimators wrap a bare `Booster` of its own, which people also use alone."""
 
-    def is_bare(self, model: Any) -> bool:
-        return type(model).__name__ == "Booster"
+    def needs_view(self, model: Any) -> bool:
+        return self.booster_in(model) is model
 
     def booster_in(self, model: Any) -> Any:
         """None if the model is not fitted."""
-        return model if self.is_bare(model) else vars(model).get("_Booster")
+        return model if type(model).__name__ == "Booster" else vars(model).get("_Booster")
 
 
 def unsound(name: str, holder: str) -> InputError:

@@ -1,17 +1,24 @@
 """A user's model: the ensemble inside it, and the wrappers around that."""
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial, reduce
 from os import PathLike
 from typing import Any
 
-from thinwood._models import editing
+import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+
+from thinwood._metrics.decision import Decision
+from thinwood._models import editing, targets
 from thinwood._models.adapter import Adapter
+from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.registry import LIBRARIES, family_of, library_for
 from thinwood._models.sklearn.voting import as_voting
-from thinwood._models.wrappers import through, unwrap
+from thinwood._models.wrappers import own_decision, steps_of, through, unwrap
 from thinwood._pool.choice import Choice
 from thinwood._pool.outputs import Outputs, RemoteOutputs
+from thinwood._trees import heads
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.dask.partitions import Partitions, add
 from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals
@@ -28,13 +35,41 @@ class FittedModel:
         self.given = as_estimator(model)  # unlike `snapshot`, its owner may fit it again
         self.wrappers, inner = unwrap(self.given)
         self.adapter = _adapt(inner)
-        steps = (wrapper.transform_output for wrapper in reversed(self.wrappers))
-        self.transform_output = partial(_in_turn, list(filter(None, steps)))
+        self._transformers = [own.transformer for own in self.wrappers if own.transformer]
+        # From what the ensemble predicts to what the model does, both (..., rows, outputs).
+        head = heads.in_turn(*map(targets.inverse_of, reversed(self._transformers)))
+        self.transform_output = np.asarray if head is None else partial(heads.applied, head)
+        self.is_steep = self.adapter.is_steep or any(map(targets.is_steep, self._transformers))
+
+    @property
+    def decision(self) -> Decision:
+        """That of its own `predict`."""
+        adapter = self.adapter
+        own = own_decision(self.wrappers, adapter.classes, adapter.decision_scale)
+        return own or Decision(1, adapter.threshold)
+
+    def transform_target(self, target: Floats) -> Floats:
+        """On the scale that the ensemble predicts."""
+        for transformer in self._transformers:
+            with explaining_refusals("transformer of the target"), np.errstate(all="ignore"):
+                target = targets.transformed(transformer, target)
+            if not np.isfinite(target).all():
+                raise InputError(
+                    "y holds values that the model's transformer of the target does not take. "
+                    "Pass y on the scale that the model predicts."
+                )
+        return target
+
+    def of_part(self, part: "FittedModel") -> "FittedModel":
+        """A model that the ensemble holds, as it is reached by this one's rows."""
+        twin = copy.copy(part)
+        twin.wrappers = [*self.wrappers, *part.wrappers]
+        return twin
 
     def transform(self, X: Any) -> Any:
         """Rows as the ensemble is given them."""
         with explaining_refusals(self.adapter.name):
-            return through(self.wrappers, X)
+            return through(steps_of(self.wrappers), X)
 
     def prepare(self, X: Any) -> Any:
         """Rows as its members are given them."""
@@ -59,17 +94,18 @@ class FittedModel:
 
     def with_ensemble(self, ensemble: Any) -> Any:
         """A copy of the model with another ensemble in its place, sharing nothing with either."""
-        return editing.detached(self._wrapped(ensemble))
+        return editing.detached(self.wrapped(ensemble))
 
     def snapshot(self) -> Any:
         """The whole model as it was when read."""
-        return self._wrapped(self.adapter.model)
+        return self.wrapped(self.adapter.model)
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers need only the snapshot."""
         return {**vars(self), "given": None}
 
-    def _wrapped(self, model: Any) -> Any:
+    def wrapped(self, model: Any) -> Any:
+        """The wrappers around another ensemble. It shares parts with both."""
         for wrapper in reversed(self.wrappers):
             model = wrapper.around(model)
         return model
@@ -118,12 +154,6 @@ def as_estimator(model: Any) -> Any:
     return as_voting(model) if isinstance(model, list | tuple | Mapping) else model
 
 
-def _in_turn(steps: list[Callable[[Floats], Floats]], y_pred: Floats) -> Floats:
-    for step in steps:
-        y_pred = step(y_pred)
-    return y_pred
-
-
 def _adapt(model: Any) -> Adapter:
     name = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
     if isinstance(model, str | PathLike):
@@ -135,9 +165,17 @@ def _adapt(model: Any) -> Adapter:
             "This model came from compress, and its trees mean nothing without one another. "
             "Start again from the original."
         )
+    if type(model) is CalibratedClassifierCV:
+        return Calibrated(model, FittedModel)
     if (adapt := family_of(model).adapter) is None:
         known = (item for library in LIBRARIES.values() for item in library.families.items())
         families = ", ".join({stem: None for stem, family in known if family.adapter})
+        held = getattr(model, "estimators_", None) is not None and hasattr(model, "estimator")
+        if held and type(model).__module__ in ("sklearn.multiclass", "sklearn.multioutput"):
+            raise InputTypeError(
+                f"The model is {name}, which holds several whole models. Pass each of its "
+                "estimators_ on its own, with that one's target, and put the results back."
+            )
         raise InputTypeError(
             f"The model is {name}, which thinwood cannot prune. Pass a fitted {families} or list "
             "of estimators, or give its members' predictions to thinwood.select."

@@ -1,7 +1,9 @@
 """The libraries whose models thinwood reads. A new one is a package and a line here."""
 
+import re
 from typing import Any
 
+from thinwood._models.catboost.library import CatBoostLibrary
 from thinwood._models.editing import estimators_within, package_of
 from thinwood._models.library import Family, Library
 from thinwood._models.lightgbm.library import LightGBMLibrary
@@ -11,30 +13,36 @@ from thinwood._models.xgboost.library import XGBoostLibrary
 
 LIBRARIES: dict[str, Library] = {
     library.name: library
-    for library in (ScikitLearn(), ImbalancedLearn(), XGBoostLibrary(), LightGBMLibrary())
+    for library in (
+        ScikitLearn(),
+        ImbalancedLearn(),
+        XGBoostLibrary(),
+        LightGBMLibrary(),
+        CatBoostLibrary(),
+    )
 }
 
 
 def library_for(model: Any) -> Library:
     """An estimator from anywhere else follows scikit-learn's conventions."""
-    own = model._Booster if isinstance(model, BoosterView) else model
-    return LIBRARIES.get(package_of(own), LIBRARIES["sklearn"])
+    name = model.library if isinstance(model, BoosterView) else package_of(model)
+    return LIBRARIES.get(name, LIBRARIES["sklearn"])
 
 
 def family_of(model: Any) -> Family:
     library = LIBRARIES.get(package_of(model))
-    name = type(model).__name__.removesuffix("Classifier").removesuffix("Regressor")
+    name = re.sub("(Classifier|Regressor|Ranker)$", "", type(model).__name__)
     return (library and library.families.get(name)) or Family(None, None)
 
 
 def as_predictor(model: Any) -> Any:
-    """The model itself, unless it is a bare Booster."""
+    """The model itself, unless it lacks scikit-learn's interface."""
     library = library_for(model)
-    return library.view(model) if library.is_bare(model) else model
+    return library.view(model) if library.needs_view(model) else model
 
 
 def every_part(model: Any) -> list[Any]:
-    return [model] if library_for(model).is_bare(model) else list(estimators_within(model))
+    return list(estimators_within(model)) or [model] * library_for(model).needs_view(model)
 
 
 def count_nodes(model: Any) -> int | None:

@@ -23,6 +23,10 @@ def was_sampled_from(fitted: FittedModel, labels: Array) -> bool:
 
 def why_not_fitted_to_labels(fitted: FittedModel) -> str | None:
     """Why fitting the labels, on the features as they come now, would give another model."""
+    if fitted.adapter.why_imitate:
+        return fitted.adapter.why_imitate
+    if fitted.decision.threshold is not None:
+        return "its threshold was set for its own probabilities"
     for step in _steps(fitted):
         if _is_sampler(step):
             return f"{type(step).__name__} resampled its training rows"
@@ -68,4 +72,5 @@ def _is_sampler(step: Any) -> bool:
 def _needs_target(step: Any) -> bool:
     # A search also holds an unfitted ensemble, which predicts. What holds steps has no say itself.
     is_step = hasattr(step, "transform") and not hasattr(step, "steps")
+    is_step &= hasattr(step, "__sklearn_tags__")
     return is_step and bool(step.__sklearn_tags__().target_tags.required)

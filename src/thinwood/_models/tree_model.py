@@ -1,22 +1,31 @@
 """A user's tree model as plain arrays, or a refusal that names what stands in the way."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomTreesEmbedding
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 
+from thinwood._models import editing, targets
+from thinwood._models.adapter import require_fitted
+from thinwood._models.branches import Branches, of_branch
+from thinwood._models.calibrated.adapter import calibrator_of, reads_raw
 from thinwood._models.model import as_estimator
 from thinwood._models.registry import as_predictor, every_part, family_of, library_for
 from thinwood._models.sklearn import trees
 from thinwood._models.sklearn.voting import Voting
-from thinwood._models.wrappers import OwnWrapper, unwrap
+from thinwood._models.wrappers import OwnWrapper, own_decision, steps_of, unwrap
+from thinwood._trees import heads
 from thinwood._trees.ensemble import TreeEnsemble
-from thinwood._utils.arrays import Array, Floats
+from thinwood._trees.heads import Head
+from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputTypeError
 
 _HINTS = {
@@ -26,50 +35,78 @@ _HINTS = {
 }
 
 
+class Threshold(NamedTuple):
+    """Of two classes, `winner` is given where the output in `column` is at least `value`."""
+
+    column: int
+    value: float
+    winner: int
+
+    @property
+    def slack(self) -> float:
+        """By which an output that is on the threshold can miss it in single precision."""
+        return 1e-6 * (abs(self.value) or 0.25)
+
+    def __call__(self, y_pred: Floats) -> Ints:
+        return np.where(y_pred[:, self.column] >= self.value, self.winner, 1 - self.winner)
+
+
 @dataclass(frozen=True)
 class TreeModel:
-    """`steps`, and then `core`: a weighted vote of ensembles, of which there is usually one."""
+    """`steps`, and then `core`: ensembles, of which there is usually one, and any `head`.
+
+    The head takes the outputs of all the ensembles, or in a hard vote their one-hot winners.
+    """
 
     name: str
     steps: list[Any]
     core: Any
     ensembles: list[TreeEnsemble]
-    weights: Floats
-    votes_hard: bool
     classes: Array | None
     n_features: int
     names: list[str] | None
+    head: Head | None = None
+    threshold: Threshold | None = None
+    votes_hard: bool = False
+    is_steep: bool = False  # whether the head can magnify a rounding error very much
+    offset: float | None = None  # of a detector of outliers, whose output is its score less this
+    branches: Sequence["TreeModel"] = ()  # where the last step gives each a table of its own
 
     @property
     def sums_in_float32(self) -> bool:
         return any(ensemble.rules.sum_precision is np.float32 for ensemble in self.ensembles)
 
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.classes is None or self.offset is not None else len(self.classes)
+
+    @property
+    def n_columns(self) -> int:
+        """That the head takes."""
+        return sum(ensemble.n_outputs for ensemble in self.ensembles)
+
 
 def as_tree_model(model: Any) -> TreeModel:
     wrappers, core = unwrap(as_estimator(model))
-    if any(wrapper.transform_output for wrapper in wrappers):
-        raise InputTypeError(
-            f"This {type(model).__name__} changes what its trees predict, which a table of trees "
-            "cannot hold. Use the model as it is."
-        )
-    steps = [step for wrapper in wrappers for step in wrapper.steps]
+    steps = steps_of(wrappers)
     if type(core) is LogisticRegression and steps and type(steps[-1]) is RandomTreesEmbedding:
         core = Pipeline([("trees", steps.pop()), ("leaves", core)])
-    if family_of(core).adapter is Voting:
-        return _of_voting(steps, core)
-    ensemble, predictor = _ensemble(core), as_predictor(core)
-    names = getattr(predictor, "feature_names_in_", None)
-    return TreeModel(
-        "compressed forest" if isinstance(core, Pipeline) else type(core).__name__,
-        steps,
-        core,
-        [ensemble],
-        np.ones(1),
-        False,
-        np.array(predictor.classes_) if is_classifier(predictor) else None,
-        int(predictor.n_features_in_),
-        None if names is None else list(names),
-    )
+    if type(core) is CalibratedClassifierCV:
+        inner = _of_calibrated(core)
+    else:
+        inner = _of_voting(core) if family_of(core).adapter is Voting else _of_ensemble(core)
+    core, head, is_steep = inner.core, inner.head, inner.is_steep
+    for wrapper in reversed(wrappers):
+        core = wrapper.around(core) if wrapper.changes_answers else core
+        if wrapper.transformer is not None:
+            head = heads.in_turn(head, targets.inverse_of(wrapper.transformer))
+            is_steep |= targets.is_steep(wrapper.transformer)
+    threshold, scale = inner.threshold, inner.ensembles[0].decision_scale
+    own = own_decision(wrappers, inner.classes, None if head else scale)
+    if own is not None and own.threshold is not None:
+        threshold = Threshold(own.thresholded, own.threshold, own.thresholded)
+    steps += inner.steps
+    return replace(inner, steps=steps, core=core, head=head, threshold=threshold, is_steep=is_steep)
 
 
 def snapshot(model: Any) -> Any:
@@ -82,42 +119,116 @@ def snapshot(model: Any) -> Any:
     return copy.deepcopy(model, copies)
 
 
-def _ensemble(core: Any) -> TreeEnsemble:
+def _of_ensemble(core: Any) -> TreeModel:
+    name, (steps, core) = type(core).__name__, library_for(core).for_serving(core)
     if isinstance(core, Pipeline):
-        return trees.of_embedding(*core)
-    if (read := family_of(core).trees) is None:
-        name = type(core).__name__
+        name, ensemble = "compressed forest", trees.of_embedding(*core)
+    elif (read := family_of(core).trees) is not None:
+        ensemble = read(core)
+    else:
         raise InputTypeError(
             _HINTS.get(name)
             or f"The model is a {name}, which cannot be written as a table of trees. That takes a "
             "tree, a forest, bagged or boosted trees, a compressed model, or a vote of those."
         )
-    return read(core)
+    predictor, offset = as_predictor(core), getattr(core, "offset_", None)
+    names = getattr(predictor, "feature_names_in_", None)
+    classes = np.array(predictor.classes_) if is_classifier(predictor) else None
+    threshold = None
+    if ensemble.threshold is not None:
+        threshold = Threshold(int(offset is None), ensemble.threshold, 1)
+    return TreeModel(
+        name,
+        steps,
+        core,
+        [ensemble],
+        classes if offset is None else np.array([-1, 1]),
+        int(predictor.n_features_in_),
+        None if names is None else list(names),
+        ensemble.head,
+        threshold,
+        offset=None if offset is None else float(offset),
+    )
 
 
-def _of_voting(steps: list[Any], core: Any) -> TreeModel:
-    voting = Voting(core)
+def _of_voting(core: Any) -> TreeModel:
+    voting, is_hard = Voting(core), getattr(core, "voting", None) == "hard"
     parts = [as_tree_model(member) for member in voting.members]
     for name, part in zip(voting.names, parts, strict=True):
-        if part.steps or len(part.ensembles) > 1 or part.n_features != parts[0].n_features:
-            what = type(part.steps[0]).__name__ if part.steps else "vote or columns of its own"
+        if part.votes_hard or (is_hard and (part.head or part.threshold)):
             raise InputTypeError(
-                f"The member {name!r} of this {voting.name} has a {what}, and only plain tree "
-                "models can share one table of rows. Use that member on its own."
+                f"The member {name!r} of this {voting.name} decides by more than its trees, which "
+                "a hard vote cannot hold here. Vote softly, or use that member on its own."
             )
-    named = {tuple(part.names) for part in parts if part.names is not None}
-    if len(named) > 1:
+    joined, members = _side_by_side(voting.name, parts, voting.combiner.weights)
+    core = editing.replaced(core, estimators_=members)
+    return replace(joined, core=core, classes=voting.classes, votes_hard=is_hard)
+
+
+def _of_calibrated(core: Any) -> TreeModel:
+    require_fitted(core, "calibrated_classifiers_")
+    pairs, name = core.calibrated_classifiers_, type(core).__name__
+    parts = [_with_calibrator(as_tree_model(pair.estimator), pair) for pair in pairs]
+    if any(part.n_outputs != len(core.classes_) for part in parts):
         raise InputTypeError(
-            f"The members of this {voting.name} name their columns differently. Use each alone."
+            f"A fold of this {name} lacked some of the classes. Fit it with stratified folds."
         )
-    return replace(
-        parts[0],
-        name=voting.name,
-        steps=steps,
-        core=core,
-        ensembles=[part.ensembles[0] for part in parts],
-        weights=voting.combiner.weights,
-        votes_hard=getattr(core, "voting", None) == "hard",
-        classes=voting.classes,
-        names=list(named.pop()) if named else None,
+    joined, members = _side_by_side(name, parts, np.ones(len(parts)))
+    pairs = [
+        editing.replaced(pair, estimator=own) for pair, own in zip(pairs, members, strict=True)
+    ]
+    core = editing.replaced(core, calibrated_classifiers_=pairs)
+    is_steep = joined.is_steep or core.method != "sigmoid"
+    return replace(joined, core=core, classes=np.array(core.classes_), is_steep=is_steep)
+
+
+def _with_calibrator(model: TreeModel, pair: Any) -> TreeModel:
+    if not reads_raw(pair):
+        scores = heads.in_turn(model.head, heads.second if model.n_outputs == 2 else None)
+        return replace(model, head=heads.in_turn(scores, calibrator_of(pair)))
+    (ensemble,) = model.ensembles  # no vote has a decision function
+    raw = replace(ensemble, link="raw", second_wins_ties=False)
+    scores = heads.difference if raw.n_outputs == 2 else None
+    scaled = partial(heads.scaled, ensemble.decision_scale)
+    return replace(model, ensembles=[raw], head=heads.in_turn(scores, scaled, calibrator_of(pair)))
+
+
+def _side_by_side(
+    name: str, parts: list[TreeModel], weights: Floats
+) -> tuple[TreeModel, list[Any]]:
+    """Their weighted mean, and what takes each one's place in its `core`."""
+    first, members = parts[0], [part.core for part in parts]
+    if len(parts) == 1:
+        return replace(first, name=name, threshold=None), members
+    if any(part.branches for part in parts):
+        raise InputTypeError(
+            f"This {name} holds a vote whose members have steps of their own. Move the steps in "
+            "front of that vote, or use its members on their own."
+        )
+    joined = replace(
+        first,
+        name=name,
+        ensembles=[ensemble for part in parts for ensemble in part.ensembles],
+        head=heads.voted([part.head for part in parts], [own.n_columns for own in parts], weights),
+        threshold=None,
+        is_steep=any(part.is_steep for part in parts),
     )
+    widths, names = zip(*map(_inputs_of, parts), strict=True)
+    if len(set(filter(None, widths))) > 1 or len(set(filter(None, names))) > 1:
+        raise InputTypeError(
+            f"The members of this {name} take other columns, or name them differently. "
+            "Use each alone."
+        )
+    named = next((list(own) for own in names if own), None)
+    if not any(part.steps for part in parts):
+        return replace(joined, names=named), members
+    step = Branches([part.steps for part in parts], next(filter(None, widths), None), named)
+    members = [of_branch(at, member) for at, member in enumerate(members)]
+    return replace(joined, steps=[step], branches=parts), members
+
+
+def _inputs_of(model: TreeModel) -> tuple[int | None, tuple[str, ...]]:
+    if not model.steps:
+        return model.n_features, tuple(model.names or ())
+    first = model.steps[0]
+    return getattr(first, "n_features_in_", None), tuple(getattr(first, "feature_names_in_", ()))

@@ -1,4 +1,4 @@
-"""A library's bare Booster, made to answer as a scikit-learn estimator does."""
+"""A booster that lacks scikit-learn's interface, made to answer as its estimators do."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,20 +6,26 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from thinwood._metrics.decision import Decision
 from thinwood._utils.arrays import Array, Floats
 
 
 class BoosterView(BaseEstimator):  # type: ignore[misc]
-    _Booster: Any  # where the library's own estimators keep theirs
-    ask: Callable[[Any], Floats]  # for probabilities, or with fewer than two classes, values
+    _Booster: Any  # where the libraries' own estimators keep theirs
+    library: str
+    ask: Callable[[Any], Floats]  # for probabilities, or without classes, values
+    threshold: float | None = None  # of the second class
 
     @staticmethod
-    def of(booster: Any, ask: Any, n_classes: int, n_features: int, names: Any) -> "BoosterView":
-        view = _Regressor() if n_classes < 2 else _Classifier()
-        view._Booster, view.ask, view.n_features_in_ = booster, ask, n_features
-        if n_classes > 1:
-            view.classes_ = np.arange(n_classes)
-        if names and names != [f"Column_{at}" for at in range(len(names))]:
+    def of(
+        booster: Any, library: str, ask: Any, classes: Array | None, n_features: int, names: Any
+    ) -> "BoosterView":
+        view = _Regressor() if classes is None else _Classifier()
+        view._Booster, view.library, view.ask = booster, library, ask
+        view.n_features_in_ = n_features
+        if classes is not None:
+            view.classes_ = classes
+        if names:
             view.feature_names_in_ = np.array(names, object)
         return view
 
@@ -35,4 +41,4 @@ class _Classifier(ClassifierMixin, BoosterView):  # type: ignore[misc]
         return y_pred if y_pred.ndim == 2 else np.column_stack([1 - y_pred, y_pred])
 
     def predict(self, X: Any) -> Array:
-        return np.asarray(self.predict_proba(X).argmax(axis=1))
+        return np.asarray(self.classes_[Decision(1, self.threshold)(self.predict_proba(X))])

@@ -2,18 +2,24 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, Literal
 
+from scipy.special import expit
+from sklearn import get_config
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import check_scoring
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
+from thinwood._metrics.decision import Decision
 from thinwood._models import editing
-from thinwood._models.adapter import not_fitted
-from thinwood._utils.arrays import Floats
-from thinwood._utils.errors import InputError
+from thinwood._models.adapter import not_fitted, require_fitted
+from thinwood._utils.arrays import Array
+from thinwood._utils.errors import InputError, InputTypeError
 
 # What rows pass through in turn, each after the prefix that sends an argument of `fit` to it.
 Parts = list[tuple[str, Any]]
@@ -23,9 +29,8 @@ class Wrapper(ABC):
     """A fitted model of the wrapper's exact class, as it was when read."""
 
     inner: Any
-    # From what `inner` predicts to what the wrapper does, both (..., rows, outputs). Scores and
-    # checks apply it, and it may travel to other machines, so it must not hold the ensemble.
-    transform_output: Callable[[Floats], Floats] | None = None
+    transformer: Any = None  # of the target. `inner` predicts on that scale
+    changes_answers = False  # or else `inner` says the same as the wrapper, once given its rows
 
     @abstractmethod
     def __init__(self, model: Any) -> None: ...
@@ -39,6 +44,10 @@ class Wrapper(ABC):
     def steps(self) -> list[Any]:
         """The transformers that rows pass through on their way in."""
         return []
+
+    def decision(self, classes: Array, decision_scale: float | None) -> Decision | None:
+        """How it turns probabilities into a class, if it does that itself."""
+        return None
 
     @abstractmethod
     def around(self, inner: Any) -> Any:
@@ -73,15 +82,14 @@ class SearchWrapper(Wrapper):
                 f"This {type(search).__name__} holds no fitted model. Fit it with refit=True."
             )
         self.inner = search.best_estimator_
-        self._shell = copy.copy(search)
-        if isinstance(search.cv, list):  # the positions of every training row
-            self._shell.cv = len(search.cv)
+        self._shell = editing.without_rows(search)
         for stale in ("best_estimator_", "best_score_", "best_index_", "cv_results_"):
             vars(self._shell).pop(stale, None)
 
     @staticmethod
     def parts(model: Any) -> Parts:
-        return [("", model.best_estimator_)] if hasattr(model, "best_estimator_") else []
+        is_search = isinstance(model, BaseSearchCV)
+        return [("", getattr(model, "best_estimator_", model.estimator))] if is_search else []
 
     def around(self, inner: Any) -> Any:
         search = editing.replaced(self._shell, best_estimator_=inner)
@@ -93,6 +101,8 @@ class SearchWrapper(Wrapper):
                 state[name] = {}
         if inner is None:
             return search
+        now = inner.get_params()
+        search.best_params_ = {name: now[name] for name in search.best_params_ if name in now}
         search.estimator = clone(search.estimator)
         if search.scoring is None:  # the default scorer holds the template too
             search.scorer_ = check_scoring(search.estimator)
@@ -109,6 +119,67 @@ class FrozenWrapper(Wrapper):
 
     def around(self, inner: Any) -> Any:
         return FrozenEstimator(inner)
+
+
+class ThresholdWrapper(Wrapper):
+    """The threshold stays as it is, since it is what the model's owner acts on."""
+
+    changes_answers = True
+
+    def __init__(self, model: Any) -> None:
+        self._shell, self.inner = editing.without_rows(model), self.parts(model)[0][1]
+        if isinstance(model, TunedThresholdClassifierCV):
+            require_fitted(model, "best_threshold_")
+            self._threshold, self._label = (
+                model.best_threshold_,
+                model._curve_scorer._get_pos_label(),
+            )
+        else:
+            self._threshold, self._label = model.threshold, model.pos_label
+        for stale in ("best_score_", "cv_results_"):
+            vars(self._shell).pop(stale, None)
+
+    @staticmethod
+    def parts(model: Any) -> Parts:
+        is_own = isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV)
+        return [("", getattr(model, "estimator_", model.estimator))] if is_own else []
+
+    def decision(self, classes: Array, decision_scale: float | None) -> Decision:
+        code = 1 if self._label is None else classes.tolist().index(self._label)
+        if self._threshold == "auto":
+            return Decision(code, 0.5)
+        method = self._shell.response_method
+        if method != "decision_function" and hasattr(self.inner, "predict_proba"):
+            return Decision(code, float(self._threshold))
+        if decision_scale is None:
+            raise InputTypeError(
+                f"This {type(self._shell).__name__} reads a decision function that is no sum of "
+                "its members. Set its threshold on predict_proba instead."
+            )
+        return Decision(code, float(expit(self._threshold / decision_scale)))
+
+    def around(self, inner: Any) -> Any:
+        held = {"estimator_": inner} if hasattr(self._shell, "estimator_") else {}
+        template = editing.template_after(self._shell.estimator, self.inner, inner)
+        return editing.replaced(self._shell, estimator=template, **held)
+
+
+class TargetWrapper(Wrapper):
+    changes_answers = True
+
+    def __init__(self, model: Any) -> None:
+        require_fitted(model, "regressor_")
+        self._shell, self.inner = copy.copy(model), model.regressor_
+        self.transformer = model.transformer_
+
+    @staticmethod
+    def parts(model: Any) -> Parts:
+        is_own = isinstance(model, TransformedTargetRegressor)
+        return [("", getattr(model, "regressor_", model.regressor))] if is_own else []
+
+    def around(self, inner: Any) -> Any:
+        template = editing.template_after(self._shell.regressor, self.inner, inner)
+        return editing.replaced(self._shell, regressor=template, regressor_=inner)
 
 
 class OwnWrapper(Wrapper):
@@ -137,10 +208,14 @@ WRAPPERS: dict[str, type[Wrapper]] = {
     "sklearn.RandomizedSearchCV": SearchWrapper,
     "sklearn.HalvingGridSearchCV": SearchWrapper,
     "sklearn.HalvingRandomSearchCV": SearchWrapper,
+    "sklearn.FixedThresholdClassifier": ThresholdWrapper,
+    "sklearn.TunedThresholdClassifierCV": ThresholdWrapper,
+    "sklearn.TransformedTargetRegressor": TargetWrapper,
     "thinwood.PrunedClassifier": OwnWrapper,
     "thinwood.PrunedRegressor": OwnWrapper,
     "thinwood.CompiledModel": OwnWrapper,
     "thinwood.CompiledClassifier": OwnWrapper,
+    "thinwood.CompiledDetector": OwnWrapper,
 }
 
 
@@ -153,14 +228,27 @@ def unwrap(model: Any) -> tuple[list[Wrapper], Any]:
     return wrappers, model
 
 
-def through(wrappers: list[Wrapper], X: Any) -> Any:
-    for wrapper in wrappers:
-        for step in wrapper.steps:
-            X = step.transform(X)
+def steps_of(wrappers: list[Wrapper]) -> list[Any]:
+    return [step for wrapper in wrappers for step in wrapper.steps]
+
+
+def through(steps: list[Any], X: Any) -> Any:
+    for step in steps:
+        X = step.transform(X)
     return X
 
 
+def own_decision(
+    wrappers: list[Wrapper], classes: Array | None, decision_scale: float | None
+) -> Decision | None:
+    """The outermost one, as that is whose `predict` is called."""
+    found = (own.decision(classes, decision_scale) for own in wrappers if classes is not None)
+    return next(filter(None, found), None)
+
+
 def parts_of(model: Any) -> Parts:
+    if isinstance(model, CalibratedClassifierCV):  # one of its models stands for all
+        return [("", own.estimator) for own in getattr(model, "calibrated_classifiers_", [])[:1]]
     return next(filter(None, (kind.parts(model) for kind in dict.fromkeys(WRAPPERS.values()))), [])
 
 
@@ -170,9 +258,27 @@ def nested(model: Any, end: Literal[0, -1] = -1) -> list[Any]:
     return [model, *nested(parts[end][1], end)] if parts else [model]
 
 
-def weight_key(model: Any) -> str:
-    """The argument of `fit` that gives the ensemble its sample weights."""
-    return "".join(parts_of(outer)[-1][0] for outer in nested(model)[:-1]) + "sample_weight"
+def fit_weighted(model: Any, X: Any, y: Any, weight: Any) -> None:
+    """The weights go to the ensemble, and under metadata routing to whatever else asks for them."""
+    *outer, ensemble = nested(model)
+    if weight is None:
+        model.fit(X, y)
+    elif get_config()["enable_metadata_routing"]:
+        for part in editing.estimators_within(model):
+            _answer_open_requests(part, part is ensemble)
+        model.fit(X, y, sample_weight=weight)
+    else:
+        prefix = "".join(parts_of(own)[-1][0] for own in outer)
+        model.fit(X, y, **{f"{prefix}sample_weight": weight})
+
+
+def _answer_open_requests(part: Any, wants_weights: bool) -> None:
+    """Routing refuses a part that could take weights, unless it has said whether it wants them."""
+    for method in ("fit", "score"):
+        if setter := getattr(part, f"set_{method}_request", None):
+            requests = getattr(part._get_metadata_request(), method).requests
+            if requests.get("sample_weight", False) is None:
+                setter(sample_weight=wants_weights)
 
 
 def _key_of(model: Any) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -10,17 +10,8 @@ from scipy import linalg
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner, RowSource
 from thinwood._pool.sample import Block
-from thinwood._trees.links import Link, to_outputs
+from thinwood._trees.links import Link, inverse_link, to_outputs
 from thinwood._utils.arrays import Bools, Floats, Ints
-
-Loss = Literal["squared", "logistic", "softmax", "poisson", "other"]
-LINKS: dict[Loss, Link] = {
-    "squared": "identity",
-    "logistic": "logistic",
-    "softmax": "softmax",
-    "poisson": "exp",
-    "other": "identity",
-}
 
 # Weights stay positive, so that a booster with monotone constraints still keeps them.
 _LEAST_WEIGHT = 0.01
@@ -66,9 +57,9 @@ class AdditiveCombiner(Combiner):
 
     boosted = has_rounds = True
 
-    def __init__(self, n_rounds: int, intercept: Floats, loss: Loss, averaged: bool) -> None:
+    def __init__(self, n_rounds: int, intercept: Floats, link: Link, averaged: bool) -> None:
         super().__init__(np.ones(n_rounds))
-        self.intercept, self.loss, self.averaged = intercept, loss, averaged
+        self.intercept, self.link, self.averaged = intercept, link, averaged
 
     def weights_of(self, choice: Choice) -> Floats:
         weights = super().weights_of(choice)
@@ -112,9 +103,13 @@ class AdditiveCombiner(Combiner):
         return Moments(products * np.outer(varies, varies), means)
 
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
-        raw_prediction = np.tensordot(self.weight_table(choices), outputs, axes=1)
+        return to_outputs(self.link, self.raw_prediction(choices, outputs))
+
+    def raw_prediction(self, choices: Sequence[Choice], outputs: Floats) -> Floats:
         intercepts = np.array([self.intercept_of(choice) for choice in choices])
-        return to_outputs(LINKS[self.loss], raw_prediction + intercepts[:, None])
+        return np.asarray(
+            np.tensordot(self.weight_table(choices), outputs, axes=1) + intercepts[:, None]
+        )
 
     def _products(self, block: Block) -> Floats:
         """Of the rounds and then of a constant for each column."""
@@ -122,7 +117,7 @@ class AdditiveCombiner(Combiner):
         ones = np.broadcast_to(np.eye(n_columns)[:, None], (n_columns, *block.outputs[0].shape))
         terms = np.concatenate([block.outputs, ones])
         hessian = self._hessian(self.intercept + block.outputs.sum(axis=0))
-        if self.loss == "softmax":  # adding the same to every class changes nothing
+        if self.link == "softmax":  # adding the same to every class changes nothing
             terms -= np.einsum("mrc,rc->mr", terms, hessian)[..., None]
         terms *= np.sqrt(hessian * block.weight[:, None])
         flat = terms.reshape(len(terms), -1)
@@ -133,10 +128,10 @@ class AdditiveCombiner(Combiner):
 
     def _hessian(self, raw_prediction: Floats) -> Floats:
         """(rows, columns): how much an error in each raw score costs."""
-        if self.loss in ("logistic", "softmax"):
-            y_pred = to_outputs(LINKS[self.loss], raw_prediction / _TEMPERATURE)
-            return y_pred if self.loss == "softmax" else y_pred.prod(axis=-1, keepdims=True)
-        return np.exp(raw_prediction) if self.loss == "poisson" else np.ones_like(raw_prediction)
+        if self.link in ("logistic", "sigmoid", "softmax"):
+            y_pred = inverse_link(self.link, raw_prediction / _TEMPERATURE)
+            return y_pred if self.link == "softmax" else y_pred * (1 - y_pred)
+        return np.exp(raw_prediction) if self.link == "exp" else np.ones_like(raw_prediction)
 
 
 def _solve(products: Floats, rhs: Floats, weights: Floats, free: Bools) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from thinwood._pool.choice import Choice
 from thinwood._pool.sample import Block
-from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.jit import kernel
 
 
@@ -16,6 +16,8 @@ class RowSource(Protocol):
 
     @property
     def _imitates(self) -> bool: ...
+
+    def _mask(self) -> Bools: ...
 
     def _sum(self, statistic: Callable[[Block], Any]) -> Any: ...
 
@@ -33,6 +35,14 @@ class Combiner:
 
     def whole(self) -> Choice:
         return Choice(np.arange(len(self.weights)))
+
+    def shuffled(self, rng: np.random.Generator) -> Ints:
+        """The members in an order whose beginnings are the baseline for any choice."""
+        return rng.permutation(len(self.weights))
+
+    def raw_prediction(self, choices: Sequence[Choice], outputs: Floats) -> Floats:
+        """(choices, rows, columns): what goes into the link, where there is one."""
+        raise NotImplementedError
 
     def weights_of(self, choice: Choice) -> Floats:
         return self.weights[choice.members] if choice.weights is None else choice.weights

@@ -1,7 +1,7 @@
 """All that a method may know about a pool."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from thinwood._metrics.base import Metric, Targets
 from thinwood._metrics.registry import metrics_for
 from thinwood._pool.additive import AdditiveCombiner
 from thinwood._pool.combiner import Combiner
+from thinwood._pool.outputs import Outputs
 from thinwood._pool.residuals import residual_products
 from thinwood._pool.sample import Block, Sample, Statistic
 from thinwood._utils.arrays import Bools, Floats, read_only
@@ -115,6 +116,12 @@ class Pool:
     def _code_of(self, label: object, name: str) -> int:
         classes = self._sample.outputs.class_labels
         return int(encode(np.array([label], object), classes, name)[0])
+
+    def _with(self, outputs: Outputs, combiner: Combiner) -> "Pool":
+        """Another ensemble's members, on the same rows and for the same end."""
+        own = self._sample
+        sample = Sample(outputs, own.target, own.sample_weight, None, own.groups, own.n_jobs)
+        return Pool(sample, replace(self._objective, combiner=combiner, costs=None), self._rows)
 
     def _on(self, row_sets: Sequence[Bools]) -> list["Pool"]:
         """The same pool on each set of rows. One pass over the rows serves them and this pool."""

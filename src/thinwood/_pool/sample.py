@@ -1,5 +1,6 @@
 """Rows with a pool's outputs on them. Every statistic is a sum over its blocks."""
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -81,6 +82,12 @@ class Sample:
     @property
     def is_remote(self) -> bool:
         return isinstance(self.outputs, RemoteOutputs)
+
+    def with_target(self, target: Array) -> "Sample":
+        """The same rows, which share what has been read."""
+        twin = copy.copy(self)
+        twin.target = target
+        return twin
 
     def map(
         self, statistic: Callable[[Block], Statistic], doing: str, marks: Array | None = None

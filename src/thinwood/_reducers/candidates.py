@@ -72,9 +72,9 @@ class Compressor:
         self._leaf_bits = job.leaf_bits
         self._binned = WeakKeyDictionary[PreparedRows, Array]()  # every size asks for the same
 
-    def within(self, max_nodes: int) -> Candidate:
+    def within(self, max_nodes: int) -> "Compressed":
         model = self._units.to_true(self._path.within(max_nodes))
-        return _Compressed(self, model.rounded(self._leaf_bits) if self._leaf_bits else model)
+        return Compressed(self, model.rounded(self._leaf_bits) if self._leaf_bits else model)
 
     def bins(self, rows: PreparedRows) -> Array:
         if rows not in self._binned:
@@ -85,14 +85,16 @@ class Compressor:
         return self._mapper.with_splits(binned.as_tree(self._given_bins), binned)
 
 
-class _Compressed(Candidate):
+class Compressed(Candidate):
     def __init__(self, compressor: Compressor, model: SumOfTrees) -> None:
         self._compressor, self._model, self.notes = compressor, model, compressor.container.notes
         self.n_members = max(Counter(tree.first_output for tree in model.trees).values(), default=1)
 
     def predict(self, rows: PreparedRows) -> Floats:
-        raw_prediction = self._model.raw_prediction(self._compressor.bins(rows))
-        return to_outputs(self._compressor.container.link, raw_prediction.T)
+        return to_outputs(self._compressor.container.link, self.raw_prediction(rows))
+
+    def raw_prediction(self, rows: PreparedRows) -> Floats:
+        return self._model.raw_prediction(self._compressor.bins(rows)).T
 
     def build(self) -> Any:
         trees = [self._compressor.tree_of(tree) for tree in self._model.trees]

@@ -65,7 +65,7 @@ class Compression(Reducer):
             raise unknown_name("value of learn_from", settings.learn_from, _SOURCES)
         if settings.container not in _CONTAINERS:
             raise unknown_name("container", settings.container, _CONTAINERS)
-        cls._check_model(adapter)
+        cls.check_model(adapter)
         validation = settings.validation if isinstance(settings.validation, tuple | list) else ()
         if any(map(is_dask, [X, *validation[:1]])):
             refuse_to_gather("Refitting leaves", "Use prune.")
@@ -77,12 +77,16 @@ class Compression(Reducer):
         return sorted({max(int(float(f"{size:.2g}")), fewest) for size in high / _STEP**steps})
 
     def fit(self, pool: Pool, sizes: Sequence[int]) -> list[Candidate]:
+        compressor = self._compressor_for(pool)
+        return [compressor.within(size) for size in sizes]
+
+    def _compressor_for(self, pool: Pool) -> Compressor:
         X, train = self.data.X, pool._mask()
         if (key := train.tobytes()) not in self._compressors:
             rows = np.flatnonzero(train & (self._weight > 0))
             X = X if len(rows) == len(train) else take_rows(X, rows)
             self._compressors[key] = self._compressor(X, rows, is_fold=not train.all())
-        return [self._compressors[key].within(size) for size in sizes]
+        return self._compressors[key]
 
     def subsets(self, pool: Pool, counts: Sequence[int]) -> list[Choice]:
         return [self.data.combiner.settled(Choice(np.arange(count))) for count in counts]
@@ -91,7 +95,7 @@ class Compression(Reducer):
         return [max(int(count), 1) for count in np.searchsorted(self._nodes_up_to, sizes, "right")]
 
     @staticmethod
-    def _check_model(adapter: Adapter) -> None:
+    def check_model(adapter: Adapter) -> None:
         """Refuses a model that would be changed in a way that its owner ruled out."""
 
     @abstractmethod
@@ -116,7 +120,11 @@ def _require_the_models_scale(data: ModelDataset) -> None:
     """Leaves are fitted to y, so a raw target would quietly replace a model of its logarithm."""
     adapter = data.fitted.adapter
     # A model of counts may have been given each row's exposure, which moves them as far.
-    if adapter.classes is not None or (isinstance(adapter, Booster) and adapter.loss == "poisson"):
+    if (
+        adapter.classes is not None
+        or adapter.why_imitate
+        or (isinstance(adapter, Booster) and adapter.link == "exp")
+    ):
         return
     y_pred, target = data.verifier.whole[:, 0], data.sample.target
     low, high = np.quantile(target, [0.1, 0.9])

@@ -29,7 +29,7 @@ def cautions(
     reducer, is_labelled = evaluator.reducer, evaluator.data.scored.is_labelled
     if reducer.learn_from and changes is not None and not found.candidate.is_whole:
         yield _what_was_learnt(evaluator, changes)
-    if evaluator.data.decision.threshold is not None:
+    if evaluator.data.settings.threshold is not None:
         yield "The model's own predict ignores the threshold, so apply it to the probabilities."
     if evaluator.data.copies is not None:
         n_rows, n_distinct = len(evaluator.data.copies), evaluator.data.copies.max() + 1
@@ -52,7 +52,7 @@ def _what_was_learnt(evaluator: Evaluator, changes: Changes) -> str:
         other = " To stay closer to the original, set learn_from to 'model'."
         return f"The new trees learnt from the labels.{other * is_many}"
     because = f", as {reducer.why_imitates}" if reducer.why_imitates else ""
-    has_choice = data.sample.is_labelled and not data.combiner.has_rounds
+    has_choice = data.sample.is_labelled and not (data.combiner.has_rounds or data.is_calibrated)
     other = " With learn_from set to 'labels' it would be a new model, which may score higher."
     return f"The new trees imitate the original{because}.{other * (is_many and has_choice)}"
 
@@ -93,6 +93,8 @@ def _about_the_rows(
                 f"Caution: the whole ensemble's RMSE is above the {spread:.4g} of always guessing "
                 "the mean. Check that the target has the model's scale, and that the columns match."
             )
+        return
+    if "accuracy" not in scores:
         return
     totals, accuracy = np.bincount(scored.target, scored.weight), scores["accuracy"].whole
     if accuracy < (commonest := totals.max() / totals.sum()) and not _ranks_well(

@@ -20,6 +20,7 @@ def changes_of(
     classes: Array | None,
     segments: Mapping[str, pd.Categorical],
     optimism: float,
+    has_probabilities: bool,
 ) -> Changes:
     """`comparison` holds one size."""
     labels = [] if classes is None else [str(label) for label in classes]
@@ -37,9 +38,10 @@ def changes_of(
         **vars(whole),
         measured_on=comparison.measured_on,
         threshold=decision.threshold,
-        pos_label=labels[decision.positive] if is_positive_used else None,
+        pos_label=labels[decision.thresholded] if is_positive_used else None,
         by_segment=by_segment,
         optimism=optimism if whole.share else 0.0,
+        has_probabilities=has_probabilities and bool(labels),
     )
 
 

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -43,7 +44,7 @@ def diagnose(found: SearchResult) -> Diagnostics:
     # Rounds have no score alone.
     if not len(kept) or data.combiner.has_rounds:
         return diagnostics
-    scores, distances = _members_alone(data.scored)
+    scores, distances = _members_alone(data.scored, data.transform_output)
     np.fill_diagonal(distances, np.nan)
     among_kept = distances[np.ix_(kept, kept)]
     return replace(
@@ -108,7 +109,7 @@ def _retrained(data: ModelDataset, settings: dict[str, int]) -> Retrained | None
         y_pred = predictions(np.ones(sample.n_rows, bool), fitted.transform(data.X_validation))
     else:
         folds = [(train, np.flatnonzero(test)) for train, test in data.folds]
-        scored, rows = sample, np.concatenate([test for _, test in folds])
+        scored, rows = data.scored, np.concatenate([test for _, test in folds])
         y_pred = np.vstack([predictions(train, take_rows(features, test)) for train, test in folds])
     targets = Targets.whole(scored.target[rows], scored.weight[rows])
     scores = {
@@ -124,6 +125,8 @@ def _about_classes(found: SearchResult) -> Diagnostics:
         return Diagnostics(True, [], None)
     comparison = measure_result(found).comparison
     labels, target = [str(label) for label in classes], comparison.rows.target
+    if not found.evaluator.data.has_probabilities:
+        return Diagnostics(False, by_class(comparison, labels), None)
     y_true = comparison.reference if target is None else np.eye(len(classes))[target]
     code = comparison.decision.positive
     is_one_class = len(classes) == 2 or comparison.decision.is_named
@@ -142,7 +145,7 @@ def _calibration(y_prob: Floats, y_true: Floats, weight: Floats) -> Calibration:
     return Calibration(*((own / totals).tolist() for own in sums))
 
 
-def _members_alone(scored: Sample) -> tuple[Floats, Floats]:
+def _members_alone(scored: Sample, transform: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
     """Each member's accuracy and each pair's disagreement, or for regression their RMS kin."""
     probed = np.zeros(scored.n_rows, bool)
     probed[spread(len(probed), _ROWS_FOR_MEMBERS)] = True
@@ -154,7 +157,7 @@ def _members_alone(scored: Sample) -> tuple[Floats, Floats]:
         counts = np.ones(block.outputs.shape[:2]) if block.out_of_bag is None else block.out_of_bag
         weighed = counts * block.weight
         if regression:
-            errors = (block.outputs[..., 0] - block.target) * counts
+            errors = (transform(block.outputs)[..., 0] - block.target) * counts
             own = (errors**2 * block.weight) @ counts.T
             pairs, alone = own + own.T - 2 * (errors * block.weight) @ errors.T, np.diag(own)
         else:

@@ -17,7 +17,8 @@ from thinwood._utils.errors import listing
 
 _ALL_BUT_LOST = 0.1  # of the rows that the original gives a class
 _FEWEST_ROWS_TO_MISS = 3
-_TIMES_THE_DEFAULT = {"recall": 2, "roc_auc": 5, "average_precision": 5}  # what its guard allows
+# Of what its guard allows.
+_TIMES_THE_DEFAULT = {"recall": 2, "agreement": 2, "roc_auc": 5, "average_precision": 5}
 
 
 def failures(
@@ -57,15 +58,15 @@ def failures(
 
 def _large_losses(data: Dataset, comparison: Comparison) -> Iterator[str]:
     """The worst of each kind, whatever set the size."""
-    assert data.sample.outputs.classes is not None
     worst: dict[str, tuple[float, str]] = {}
-    for name, losses, limit in class_guards(comparison, data.sample.outputs.classes, data.seed):
-        kind, loss = name.split()[0], float(losses[0, 0])
-        if loss - standard_error(losses)[0] > _TIMES_THE_DEFAULT.get(kind, np.inf) * limit > 0:
-            worst[kind] = max(worst.get(kind, (0.0, "")), (loss, name))
+    for guard in class_guards(comparison, data):
+        loss, times = float(guard.losses[0, 0]), _TIMES_THE_DEFAULT.get(guard.kind, np.inf)
+        if loss - standard_error(guard.losses)[0] > times * guard.limit > 0:
+            worst[guard.kind] = max(worst.get(guard.kind, (0.0, "")), (loss, guard.name))
     if worst:
         amounts = ", and ".join(f"{loss:.2f} in {name}" for loss, name in worst.values())
-        drawn = ", if the original's probabilities are true" * (comparison.rows.target is None)
+        is_drawn = comparison.rows.target is None and data.has_probabilities
+        drawn = ", if the original's probabilities are true" * is_drawn
         yield f"It loses {amounts}{drawn}."
 
 
@@ -77,5 +78,5 @@ def _best_constant(found: SearchResult) -> float:
     constants: list[Floats] = [np.average(y_true, axis=0, weights=rows.weight)]
     constants += [np.median(y_true, axis=0)] * (y_true.shape[1] == 1)
     y_pred = np.repeat(np.array(constants)[:, None], len(y_true), axis=1)
-    scores = metric.score(Targets.whole(rows.target, rows.weight), y_pred)
+    scores = metric.score(Targets.whole(rows.target, rows.weight, rows.unit), y_pred)
     return float(scores.max() if metric.higher_is_better else scores.min())

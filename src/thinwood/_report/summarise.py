@@ -51,7 +51,7 @@ def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Su
     metric, changes, ruined, bound_by = next(iter(curves)), None, [], found.bound_by
     if isinstance(data, ModelDataset):
         classes, optimism = data.sample.outputs.classes, found.optimism.get(CHANGED, 0.0)
-        changes = changes_of(comparison, classes, data.segments, optimism)
+        changes = changes_of(comparison, classes, data.segments, optimism, data.has_probabilities)
         ruined = list(failures(found, comparison, changes, scores))
     before, after = Footprint(data.sample.n_members), Footprint(candidate.n_members)
     if fitted is not None:

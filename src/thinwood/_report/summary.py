@@ -75,6 +75,7 @@ class Changes(SegmentChange):
     pos_label: str | None
     by_segment: list[SegmentChange]
     optimism: float  # added to the share, and to each segment's in proportion
+    has_probabilities: bool = True  # or else, with classes, the shifts are of scores
 
     @property
     def is_estimate(self) -> bool:

@@ -61,7 +61,7 @@ def by_segment(changes: Changes) -> list[list[str]]:
     )
     shown *= bool(changes.by_segment)
     rates = [heading for at in shown for heading in (f"{changes.by_class[at].label!r}: was", "now")]
-    shift = "probability moves" if changes.by_class else "value moves"
+    shift = f"{wording.output_of(changes)} moves"
     rows = [
         ["", "rows", "changed" if changes.by_class else "of spread", "95% interval", *rates, shift]
     ]

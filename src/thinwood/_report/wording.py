@@ -70,6 +70,10 @@ def _changes_sentence(summary: Summary, changes: Changes) -> str:
     return f"{sentence} ({detail}){_proviso(summary) * (not summary.is_labelled)}."
 
 
+def output_of(changes: Changes) -> str:
+    return "probability" if changes.has_probabilities else "score" if changes.by_class else "value"
+
+
 def _proviso(summary: Summary) -> str:
     doubtful = summary.rows.assumed and summary.rows.kind == "unseen"
     return ", if no member saw these rows" * (doubtful and summary.measured_on != "validation")
@@ -109,8 +113,9 @@ def size_sentences(summary: Summary) -> list[str]:
             exceeds = f"differ by more than {percent(limit)} of the spread"
             if summary.changes is not None and summary.changes.by_class:
                 exceeds = f"change more than {percent(limit)} of the decisions"
-        is_drawn = name != "changed" and not (summary.is_labelled and summary.is_estimate)
-        drawn = ", if the original's probabilities are true" * (is_drawn and "rate" not in name)
+        is_drawn = not name.startswith(("changed", "predicted rate", "agreement"))
+        is_drawn &= not (summary.is_labelled and summary.is_estimate)
+        drawn = ", if the original's probabilities are true" * is_drawn
         sentences.append(f"What set the size: a smaller model could {exceeds}{drawn}.")
     added = {summary.metric: summary.optimism}
     added["changed"] = 0.0 if summary.changes is None else summary.changes.optimism
@@ -126,7 +131,9 @@ def size_sentences(summary: Summary) -> list[str]:
 
 def rows_sentence(summary: Summary) -> str:
     rows = summary.rows
-    verb = "look like" if rows.kind == "shuffled" else "are"
+    verb = (
+        "look like" if rows.kind == "shuffled" else "count as" if rows.kind == "unseen" else "are"
+    )
     verb = "are assumed to be" if rows.assumed else verb
     is_hidden = rows.kind == "shuffled" and rows.disguised_by is not None
     kind = "training rows" if is_hidden else _ROW_KINDS[rows.kind]

@@ -30,7 +30,7 @@ class ComparedRows(NamedTuple):
 
     def targets(self, target: Array) -> Targets:
         bucket = np.unique(self.bucket, return_inverse=True)[1]
-        return Targets(target, self.weight, bucket, int(bucket.max()) + 1)
+        return Targets(target, self.weight, bucket, int(bucket.max()) + 1, self.unit)
 
 
 @dataclass(frozen=True)

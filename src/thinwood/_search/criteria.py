@@ -13,6 +13,7 @@ from thinwood._metrics.registry import classification_metrics, confusion_for, me
 from thinwood._search import sizes
 from thinwood._search.comparison import Comparison
 from thinwood._search.curve import Curve
+from thinwood._search.dataset import Dataset
 from thinwood._search.evaluator import Evaluator, Measured
 from thinwood._search.goal import Goal
 from thinwood._utils.arrays import Array, Bools, Floats
@@ -21,6 +22,7 @@ from thinwood._utils.arrays import Array, Bools, Floats
 _ACCURACY, _AUC, _RECALL = 0.005, 0.01, 0.04
 _OF_AVERAGE_PRECISION, _OF_PREDICTED_RATE, _OF_R2 = 0.05, 0.2, 0.05
 _CHANGED_DECISIONS, _CHANGED_VALUES = 0.03, 0.05  # where no labels can judge
+_AGREEMENT = 0.15  # of the rows that the original gives a class, where there are no probabilities
 _STANDARD_ERRORS = 1.0
 
 
@@ -63,11 +65,27 @@ def criteria(evaluator: Evaluator, measured: Measured, goal: Goal) -> tuple[Goal
     elif only_changes:
         guards = _of_rates(comparison, classes)
     else:
-        guards = class_guards(comparison, classes, data.seed)
-    return goal, [*found, *(_guard(name, loss, looseness * limit) for name, loss, limit in guards)]
+        guards = class_guards(comparison, data)
+    return goal, [*found, *(guard.criterion(looseness) for guard in guards)]
 
 
-Guards = Iterator[tuple[str, Floats, float]]  # a name, losses with their replicates, and a limit
+class Guard(NamedTuple):
+    kind: str
+    losses: Floats  # with their replicates
+    limit: float
+    of_class: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.kind + self.of_class
+
+    def criterion(self, looseness: float) -> Criterion:
+        limit, margins = looseness * self.limit, (_STANDARD_ERRORS, -_STANDARD_ERRORS)
+        passes, may_pass = (sizes.guarded(self.losses, limit, margin) for margin in margins)
+        return Criterion(self.name, limit, passes, may_pass)
+
+
+Guards = Iterator[Guard]
 
 
 def _limited(curve: Curve, limit: float, confidence: float | None) -> Criterion:
@@ -78,43 +96,46 @@ def _limited(curve: Curve, limit: float, confidence: float | None) -> Criterion:
     return Criterion(curve.metric.name, limit, passes, passes, curve)
 
 
-def _guard(name: str, losses: Floats, limit: float) -> Criterion:
-    margins = _STANDARD_ERRORS, -_STANDARD_ERRORS
-    passes, may_pass = (sizes.guarded(losses, limit, margin) for margin in margins)
-    return Criterion(name, limit, passes, may_pass)
-
-
-def class_guards(comparison: Comparison, classes: Array, seed: int) -> Guards:
+def class_guards(comparison: Comparison, data: Dataset) -> Guards:
     """Without labels, they are drawn as if the original's probabilities were true."""
-    if (target := comparison.rows.target) is None:
-        draws = np.random.default_rng(seed).random((len(comparison.reference), 1))
-        target = (comparison.reference.cumsum(axis=1)[:, :-1] < draws).sum(axis=1)
+    classes, target = data.sample.outputs.class_labels, comparison.rows.target
+    if target is None and not data.has_probabilities:
+        for label, scores in _by_class(comparison, classes, comparison.answers, sums.recall):
+            yield Guard("agreement", _losses(scores), _AGREEMENT, f" on {label!r}")
+        yield from _of_rates(comparison, classes)
+        return
+    if target is None:
+        draws = np.random.default_rng(data.seed).random((len(comparison.reference), 1))
+        passed = comparison.reference.cumsum(axis=1)  # one against the rest need not sum to 1
+        target = (passed[:, :-1] < draws * passed[:, -1:]).sum(axis=1)
         accuracy = classification_metrics(len(classes), comparison.decision)["accuracy"]
-        yield "accuracy", _losses(comparison.scores(accuracy, target)), _ACCURACY
+        yield Guard("accuracy", _losses(comparison.scores(accuracy, target)), _ACCURACY)
     rarest = Decision(int(np.bincount(target, minlength=len(classes)).argmin()))
     ranking = classification_metrics(len(classes), rarest)
-    yield "roc_auc", _losses(comparison.scores(ranking["roc_auc"], target)), _AUC
+    yield Guard("roc_auc", _losses(comparison.scores(ranking["roc_auc"], target)), _AUC)
     scores = comparison.scores(ranking["average_precision"], target)
-    yield "average_precision", _losses(scores), _OF_AVERAGE_PRECISION * np.nan_to_num(scores[0, 0])
+    limit = _OF_AVERAGE_PRECISION * np.nan_to_num(scores[0, 0])
+    yield Guard("average_precision", _losses(scores), limit)
     for label, scores in _by_class(comparison, classes, target, sums.recall):
-        yield f"recall of {label!r}", _losses(scores), _RECALL
+        yield Guard("recall", _losses(scores), _RECALL, f" of {label!r}")
     yield from _of_rates(comparison, classes)
 
 
 def _of_rates(comparison: Comparison, classes: Array) -> Guards:
     for label, rates in _by_class(comparison, classes, comparison.answers, sums.predicted_rate):
-        yield f"predicted rate of {label!r}", _losses(rates), _OF_PREDICTED_RATE * rates[0, 0]
+        limit = _OF_PREDICTED_RATE * rates[0, 0]
+        yield Guard("predicted rate", _losses(rates), limit, f" of {label!r}")
 
 
 def _of_values(comparison: Comparison, distrusts_labels: bool) -> Guards:
     target = comparison.rows.target
     if target is None or distrusts_labels:
-        yield "changed", comparison.changed().kept, _CHANGED_VALUES
+        yield Guard("changed", comparison.changed().kept, _CHANGED_VALUES)
         return
     # Where little can be predicted, even a constant is within 1% of the RMSE.
     scores = comparison.scores(metrics_for("r2", None, target, False)[0], target)
     if scores[0, 0] > 0:
-        yield "r2", _losses(scores), _OF_R2 * scores[0, 0]
+        yield Guard("r2", _losses(scores), _OF_R2 * scores[0, 0])
 
 
 def _by_class(

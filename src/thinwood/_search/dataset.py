@@ -12,6 +12,7 @@ from thinwood._leakage.overlap import TrainOverlap
 from thinwood._leakage.validation import check_groups_apart, shared_rows
 from thinwood._metrics.base import Gathered, Metric
 from thinwood._metrics.decision import MOST_PROBABLE, Decision, check_decision
+from thinwood._metrics.ndcg import metrics_for_ranker
 from thinwood._metrics.registry import metrics_for
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner
@@ -26,35 +27,50 @@ from thinwood._utils.labels import as_target, check_weights, require_variety
 from thinwood._utils.rows import count_rows
 from thinwood._utils.splits import Split, check_cv, check_groups, k_fold, without_copies
 
+_OF_PROBABILITIES = "log_loss", "brier"
+
 
 class Dataset(ABC):
-    """`sample` holds the rows that fit a smaller model, and `validation` any that only score it."""
+    """`sample` holds the rows that fit a smaller model, and `validation` any that only score it.
+
+    The targets of `sample` are on the ensemble's scale, and those of `scored` on the model's.
+    """
 
     combiner: Combiner
     names: list[str] | None  # of the members
     is_mixed: bool  # whether members differ enough that the best one alone is a baseline
-    transform_output: Callable[[Floats], Floats] = staticmethod(np.asarray)  # see `Wrapper`
+    transform_output: Callable[[Floats], Floats] = staticmethod(np.asarray)  # see `FittedModel`
+    own_decision = MOST_PROBABLE
+    has_probabilities = True  # or else, with classes, its outputs are only scores
+    is_ranker = False
     has_original = False  # whether there is a model whose decisions a smaller one must keep
     why_imitate: str | None = None  # why following the labels would not give the original
     disguised_by: str | None = None  # a step that gave the members other rows in training
+    is_calibrated = False
+    why_unscored: str | None = None  # why no labels can judge the model
 
     def __init__(self, X: Any, y: Any, settings: Settings) -> None:
         self.settings, self.notes = settings, list[str]()
         self._n_jobs, self.decision = check_jobs(settings.n_jobs), MOST_PROBABLE
         X, y, weight, groups = partitioned(X, y, settings.sample_weight, settings.groups)
-        self.X, self.sample = self._sample(X, y, weight, groups)
-        sample, self.has_groups = self.sample, self.sample.groups is not None
+        self.X, sample = self._sample(X, y, weight, groups)
+        self._y_true, self.has_groups = sample.target, sample.groups is not None
+        self.sample, sample.target = sample, self._inward(sample.target)
         classes = sample.outputs.classes
         if sample.is_labelled:
-            require_variety(sample.target, classes, "y")
+            require_variety(self._y_true, classes, "y")
         self.overlap = self._find_overlap()
         self.seen = self.overlap.kind != "unseen"  # the rows of `sample` trained the members
+        if settings.threshold is not None and classes is not None and not self.has_probabilities:
+            raise InputError(
+                "This model gives no probabilities to set a threshold on. Leave it out."
+            )
         self.decision = check_decision(
-            settings.threshold, settings.pos_label, classes, sample.target
+            settings.threshold, settings.pos_label, classes, sample.target, self.own_decision
         )
         if not sample.is_labelled and self.decision.threshold is not None:
-            sample.target = self._own_answers(sample)
-        repeats = self._keep_copies_together(self.X, sample)
+            sample.target = self._y_true = self._own_answers(sample)
+        repeats = self._keep_copies_together(self.X, sample, self._y_true)
         self.copies = None if repeats is None else repeats.copies
         self.X_validation: Any = None
         self.validation: Sample | None = None
@@ -73,7 +89,10 @@ class Dataset(ABC):
 
     @property
     def scored(self) -> Sample:
-        return self.validation or self.sample
+        is_same = self._y_true is self.sample.target
+        return self.validation or (
+            self.sample if is_same else self.sample.with_target(self._y_true)
+        )
 
     @property
     def folds(self) -> list[Split]:
@@ -93,14 +112,28 @@ class Dataset(ABC):
     def _own_cv(self) -> Any:
         return None
 
+    def _inward(self, target: Array) -> Array:
+        """On the ensemble's scale."""
+        return target
+
+    def _why_unscored(self, groups: Any) -> str | None:
+        return "a ranker is judged within groups" if self.is_ranker and groups is None else None
+
     def _sample(self, X: Any, y: Any, weight: Any, groups: Any, of: str = "") -> tuple[Any, Sample]:
         X, outputs = self._read(X, y, of)
+        if y is not None and (why := self.why_unscored or self._why_unscored(groups)):
+            y = None
+            self.notes.append(f"The {of}labels are not used, as {why}.")
         n_rows, is_labelled = count_rows(X), y is not None or not self.has_original
         target = (
             as_target(y, outputs.classes, f"{of}y", n_rows) if is_labelled else np.zeros(n_rows)
         )
         weight = check_weights(weight, f"{of}sample_weight", n_rows)
         groups = check_groups(groups, f"{of}groups", n_rows)
+        if is_labelled and self.is_ranker and groups is None:
+            raise InputError(
+                f"{of}groups gives each row a query of its own. Pass each row's query."
+            )
         sample = Sample(outputs, target, weight, groups=groups, n_jobs=self._n_jobs)
         if not is_labelled:
             sample.is_labelled, sample.target = False, self._own_answers(sample)
@@ -110,10 +143,11 @@ class Dataset(ABC):
         answer = partial(_answers, self.combiner, self.transform_output, self.decision)
         return np.concatenate(sample.sum(answer, "Asking the model"))
 
-    def _keep_copies_together(self, X: Any, sample: Sample) -> Repeats | None:
-        if not self.has_original:  # equal predictions are no sign of equal rows
+    def _keep_copies_together(self, X: Any, sample: Sample, y_true: Array) -> Repeats | None:
+        # Equal predictions are no sign of equal rows, and equal rows must not join two queries.
+        if not self.has_original or self.is_ranker:
             return None
-        repeats = Repeats(X, sample.target)
+        repeats = Repeats(X, y_true)
         sample.groups = with_copies(sample.groups, repeats.copies)
         return repeats
 
@@ -131,8 +165,8 @@ class Dataset(ABC):
             X, y, weight, groups, "validation "
         )
         self._check_unseen(sample)
-        repeats = repeats or Repeats(self.X, self.sample.target, can_be_copies=False)
-        own = self._keep_copies_together(X, sample) or Repeats(
+        repeats = repeats or Repeats(self.X, self._y_true, can_be_copies=False)
+        own = self._keep_copies_together(X, sample, sample.target) or Repeats(
             X, sample.target, can_be_copies=False
         )
         if (shared := shared_rows(repeats, own, sample.target)).any():
@@ -147,14 +181,26 @@ class Dataset(ABC):
         settings, sample, samples = self.settings, self.sample, (self.sample, self.scored)
         for name in () if self.scored.is_labelled else ("metric", "tolerance"):
             if getattr(settings, name) is not None:
+                needed = "y and groups" if self.is_ranker else "y (--target on the command line)"
+                remedy = (
+                    f", and {self.why_unscored}. Instead,"
+                    if self.why_unscored
+                    else f". Pass {needed}, or"
+                )
                 raise InputError(
-                    f"A {name} needs labels to score by. Pass y (--target on the command line), "
-                    "or limit the share of changed decisions with max_changed."
+                    f"A {name} needs labels to score by{remedy} limit the share of changed "
+                    "decisions with max_changed."
                 )
         weighted = any(one.sample_weight is not None for one in samples)
-        metrics = metrics_for(
-            settings.metric, sample.outputs.classes, sample.target, weighted, self.decision
-        )
+        if self.is_ranker and self.scored.is_labelled:
+            metrics = metrics_for_ranker(settings.metric, self.scored.target)
+        else:
+            classes = sample.outputs.classes
+            metrics = metrics_for(settings.metric, classes, self._y_true, weighted, self.decision)
+        if not self.has_probabilities:
+            if metrics[0].name in _OF_PROBABILITIES:
+                raise InputError(f"{metrics[0].name} needs probabilities. Use accuracy or roc_auc.")
+            metrics = [metric for metric in metrics if metric.name not in _OF_PROBABILITIES]
         if isinstance(metrics[0], Gathered) and any(one.is_remote for one in samples):
             refuse_to_gather(
                 f"The metric {metrics[0].name} needs all predictions in one place, so it",

@@ -78,7 +78,9 @@ class Evaluator:
     def pool(self) -> Pool:
         """What the model returned is fitted on."""
         data, costs = self.data, self.reducer.member_costs
-        objective = Objective(data.metrics[0], data.combiner, costs, data.seed, self.imitates)
+        is_transformed = data.transform_output is not np.asarray  # so the metric does not apply
+        metric = None if is_transformed else data.metrics[0]
+        objective = Objective(metric, data.combiner, costs, data.seed, self.imitates)
         return Pool(data.sample, objective, self.resampling.final_rows if self._certify else None)
 
     def fit(self, size: int) -> Candidate:
@@ -113,8 +115,8 @@ class Evaluator:
 
     def _of_subsets(self, pools: list[Pool], counts: Sequence[int]) -> Measured:
         data, grid = self.data, np.unique([1, *counts])  # one member's loss scales a row's
-        rng, n_members = np.random.default_rng(data.seed), data.sample.n_members
-        orders = np.array([rng.permutation(n_members) for _ in range(_ARBITRARY_ORDERS)])
+        rng = np.random.default_rng(data.seed)
+        orders = np.array([data.combiner.shuffled(rng) for _ in range(_ARBITRARY_ORDERS)])
         is_labelled, predictors, is_whole = data.scored.is_labelled, [], np.ones(len(grid), bool)
         for pool in track(pools, "Choosing in each fold", len(pools)):
             kept = self.reducer.subsets(pool, grid.tolist())

@@ -7,22 +7,28 @@ import numpy as np
 from thinwood._leakage.overlap import TrainOverlap, identify_rows, out_of_bag
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
+from thinwood._models.calibrated.adapter import Calibrated
+from thinwood._models.calibrated.combiner import CalibrationRows
 from thinwood._models.inputs import check_features
-from thinwood._models.model import FittedModel, outputs_on
+from thinwood._models.model import FittedModel, PreparedRows, outputs_on
 from thinwood._models.training import disguising_step, why_not_fitted_to_labels
 from thinwood._models.verify import PredictionVerifier
 from thinwood._pool.choice import Choice
 from thinwood._pool.outputs import Outputs, target_outputs
 from thinwood._pool.sample import Sample
 from thinwood._search.dataset import Dataset
+from thinwood._search.made_up import can_be_mixed, near
 from thinwood._search.segments import check_segments
 from thinwood._search.settings import Settings
+from thinwood._utils.arrays import Array
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError
 from thinwood._utils.labels import require_variety
+from thinwood._utils.rows import ROWS_FETCHED, spread, take_rows
 
 OFF_LEVEL = "its mean prediction is not that of the labels, which suggests an offset or weights"
 
+_CALIBRATION_ROWS, _CALIBRATION_CELLS = (1000, 4000), 2**24  # of the members' outputs on them
 _STANDARD_ERRORS = 4
 _LEVEL_GAP = 0.05  # of the targets' spread
 
@@ -34,6 +40,8 @@ class ModelDataset(Dataset):
         self.fitted, adapter = fitted, fitted.adapter
         self.combiner, self.names = adapter.combiner, adapter.names
         self.is_mixed, self.transform_output = adapter.names is not None, fitted.transform_output
+        self.own_decision, self.has_probabilities = fitted.decision, adapter.has_probabilities
+        self.is_ranker, self.why_unscored = adapter.is_ranker, adapter.why_unscored
         if adapter.has_final_estimator and is_dask(X):
             refuse_to_gather("Fitting a stack's final estimator")
         super().__init__(X, y, settings)
@@ -47,6 +55,10 @@ class ModelDataset(Dataset):
         self.disguised_by = disguising_step(fitted)
         if adapter.has_final_estimator:
             self._ready_final_estimator()
+        if isinstance(adapter, Calibrated):
+            self.is_calibrated = True
+            self._ready_calibrators(adapter)
+        self.notes += adapter.notes
 
     @property
     def X_scored(self) -> Any:
@@ -59,6 +71,9 @@ class ModelDataset(Dataset):
         X = check_features(self.fitted.given, X, f"{of}X")
         return X, outputs_on(self.fitted, X)
 
+    def _inward(self, target: Array) -> Array:
+        return self.fitted.transform_target(target)
+
     def _find_overlap(self) -> TrainOverlap:
         # First, since the trees are evidence only if we read the model correctly.
         self.verifier = PredictionVerifier(self.fitted, self.X)
@@ -69,7 +84,11 @@ class ModelDataset(Dataset):
 
     def _check_unseen(self, validation: Sample) -> None:
         found = identify_rows(
-            self.fitted, self.X_validation, validation.target, "auto", validation.is_labelled
+            self.fitted,
+            self.X_validation,
+            self._inward(validation.target),
+            "auto",
+            validation.is_labelled,
         )
         if found.kind != "unseen" and not found.assumed:
             raise InputError(
@@ -91,7 +110,9 @@ class ModelDataset(Dataset):
         sample, rows = self.sample, self.verifier.positions
         if not (self.combiner.has_rounds and sample.is_labelled and sample.weight[rows].any()):
             return None
-        y_pred = self.transform_output(self.verifier.whole)
+        y_pred = self.verifier.whole
+        if y_pred.shape[1] > 1:  # one against the rest need not sum to 1
+            y_pred = y_pred / y_pred.sum(axis=1, keepdims=True)
         y_true, weight = target_outputs(sample.target[rows], y_pred.shape[1]), sample.weight[rows]
         shares = weight / weight.sum()
         gap = shares @ (y_pred - y_true)
@@ -105,6 +126,32 @@ class ModelDataset(Dataset):
         """A stack's own splitter."""
         cv = getattr(self.fitted.adapter.model, "cv", None)
         return cv if self.seen and hasattr(cv, "split") else None
+
+    def _ready_calibrators(self, adapter: Calibrated) -> None:
+        """They are fitted on rows that are new to the members, or else on made-up ones."""
+        sample, combiner = self.sample, adapter.combiner
+        n_rows = int(
+            np.clip(
+                _CALIBRATION_CELLS // (sample.n_members * adapter.n_outputs), *_CALIBRATION_ROWS
+            )
+        )
+        source = np.flatnonzero(sample.weight)
+        source = source[spread(len(source), ROWS_FETCHED if sample.is_remote else n_rows)]
+        table = self.fitted.prepare(take_rows(self.X, source))
+        on = "the rows given"
+        if self.seen and can_be_mixed(table):
+            places = np.resize(np.arange(len(source)), n_rows)
+            table, source = (
+                near(table, places, np.random.default_rng([self.seed, 2])),
+                source[places],
+            )
+            on = "made-up rows, since the members have memorised the real ones"
+        elif self.seen:
+            on = "rows that trained the members. Caution: other rows would calibrate it better"
+        outputs = PreparedRows(adapter, table).outputs
+        self.calibration_table = table
+        combiner.rows = CalibrationRows(outputs, sample.weight[source], source)
+        self.notes.append(f"The calibrators are fitted again, to the original's answers on {on}.")
 
     def _ready_final_estimator(self) -> None:
         fitted, note = self.fitted, "The stack's final estimator is fitted again"

@@ -46,8 +46,13 @@ def from_training_rows(reducer: Reducer, certify: bool) -> Resampling:
     if data.disguised_by and sample.out_of_bag is None:
         why = f"{data.disguised_by} gave the members other rows in training than it gives them now"
         return Training(data, why, is_unavoidable=True)
+    if data.is_calibrated:
+        why = "the rows trained the members, and a calibrator needs all of their votes"
+        return Training(data, why, is_unavoidable=True)
     if data.combiner.boosted:
-        return Training(data, "the rows trained the model, and boosting leaves none out")
+        return Training(
+            data, "the rows trained the model, and boosting leaves none out", data.is_ranker
+        )
     if sample.out_of_bag is None:
         return Training(
             data,

@@ -98,7 +98,7 @@ class Resampling:
     def _best_member(self, pool: Pool) -> Choice:
         if not (self._data.is_mixed and self._data.scored.is_labelled):
             return self._data.combiner.whole()
-        losses = self._data.metrics[0].loss(0, pool._scores(lambda block: block.outputs))
+        losses = pool._metric.loss(0, pool._scores(lambda block: block.outputs))
         return Choice(np.array([np.nan_to_num(losses, nan=np.inf).argmin()]))
 
 

@@ -26,7 +26,11 @@ def score_folds(
     """By metric, (ensembles, 1 + buckets) scores and jackknife replicates, pooled over folds."""
     # For each fold, a row's bucket counted from 1, or 0 if it is not to be scored.
     marks = np.array([(fold.rows * (bucket + 1)).astype(np.uint8) for fold in folds])
-    tally = partial(_tally, [fold.predict for fold in folds], metrics, int(bucket.max()) + 1)
+    predictors, groups = (
+        [fold.predict for fold in folds],
+        None if sample.is_remote else sample.groups,
+    )
+    tally = partial(_tally, predictors, metrics, int(bucket.max()) + 1, groups)
     totals = sample.sum(tally, "Scoring sizes", marks).by_metric
     return {m: m.replicates(total) for m, total in zip(metrics, totals, strict=True)}
 
@@ -43,6 +47,7 @@ def _tally(
     predictors: Sequence[Callable[[Block], Floats]],
     metrics: Sequence[Metric],
     n_buckets: int,
+    groups: Ints | None,
     block: Block,
 ) -> _Tallies | None:
     assert block.marks is not None
@@ -51,7 +56,8 @@ def _tally(
         if marks.any():
             part = block.where(marks > 0)
             bucket = marks[marks > 0].astype(np.int64) - 1
-            targets = Targets(part.target, part.weight, bucket, n_buckets)
+            group = None if groups is None else groups[part.rows]
+            targets = Targets(part.target, part.weight, bucket, n_buckets, group)
             predictions = predict(part)
             total = add(total, _Tallies([metric.tally(targets, predictions) for metric in metrics]))
     return total

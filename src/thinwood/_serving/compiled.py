@@ -15,7 +15,7 @@ from thinwood._serving.native.voting import Vote
 from thinwood._serving.pipelines.records import UnusualRows
 from thinwood._serving.routes import FoldedRoute, Route, StepwiseRoute
 from thinwood._serving.rows import FLOATS
-from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.arrays import Array, Floats, Ints, usual_errors
 from thinwood._utils.errors import InputError
 
 _WIDEST_FOLDED = 2000  # wider rows are mostly sparse, and would need the steps anyway
@@ -86,7 +86,9 @@ class CompiledModel:
             self.feature_names_in_ = np.array(names, object)
         if width := getattr(first, "n_features_in_", None) if model.steps else model.n_features:
             self.n_features_in_ = width
-        if model.classes is not None:
+        if model.offset is not None:
+            self.offset_ = model.offset
+        elif model.classes is not None:
             self.classes_ = model.classes.copy()
 
     def predict(self, X: Any) -> Array:
@@ -102,6 +104,7 @@ class CompiledModel:
         return self._again, (self._source,)
 
     @cached_property
+    @usual_errors()
     def _stepwise(self) -> StepwiseRoute:
         """Beside a folded pipeline, only once some rows need it."""
         return StepwiseRoute(as_tree_model(self._source), *self._settings)
@@ -152,12 +155,35 @@ class CompiledClassifier(CompiledModel):
         return Polling(self._n_trees, polled, float(np.mean(winners != whole)))
 
 
+class CompiledDetector(CompiledModel):
+    """Of an isolation forest. It also has ``offset_``."""
+
+    offset_: float
+
+    def predict(self, X: Any) -> Array:
+        """-1 for an outlier, and otherwise 1."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def decision_function(self, X: Any) -> Floats:
+        """Negative for an outlier."""
+        return super().predict(X)
+
+    def score_samples(self, X: Any) -> Floats:
+        """The lower, the more unusual."""
+        return self.decision_function(X) + self.offset_
+
+
 def compiled(
     model: TreeModel, confidence: float | None, n_threads: int, source: Any, again: Again
 ) -> CompiledModel:
     first, *others = model.ensembles
-    if confidence is not None and (others or first.n_outputs == 1):
-        what = "is a vote of whole models" if others else "predicts numbers or one class"
+    if confidence is not None and (model.head or model.threshold or first.n_outputs == 1):
+        what = (
+            "predicts numbers or one class"
+            if model.n_outputs == 1
+            else "decides by its probabilities"
+        )
+        what = "is a vote of whole models" if others else what
         raise InputError(
             f"This {model.name} {what}, so there is no vote of trees to stop early. "
             "Leave confidence out."
@@ -168,6 +194,7 @@ def compiled(
             "early are unknown. Pass confidence=1, which never changes a label."
         )
     kind = CompiledModel if model.classes is None else CompiledClassifier
+    kind = kind if model.offset is None else CompiledDetector
     return kind(model, confidence, n_threads, source, again)
 
 

@@ -15,12 +15,14 @@ from thinwood._serving.pipelines.folded import FoldedModel
 from thinwood._serving.pipelines.folding import fold
 from thinwood._serving.pipelines.records import ColumnReader, are_records, from_polars, is_polars
 from thinwood._serving.rows import as_matrix, dense_columns
+from thinwood._serving.tracing import traced
 from thinwood._trees.ensemble import rounded_down
-from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.arrays import Array, Floats, usual_errors
 from thinwood._utils.errors import InputTypeError
 from thinwood._utils.rows import count_rows, spread, take_rows
 
 _HARD_ROWS = 2048
+_OFF_STEEP_PARTS = 0.9  # the least share of rows where a head does not magnify rounding
 _MOST_GIVEN_ROWS, _MOST_GIVEN_CELLS = 20_000, 20_000_000
 
 Files = dict[str, bytes]  # by their endings, the first of which is the one asked for
@@ -74,6 +76,7 @@ class Language(ABC):
 
     def check_supported(self, model: FoldedModel) -> None:
         source, is_single = model.source, self.dtype(model) is np.float32
+        traced(source)
         if source.classes is not None and not _are_plain(source.classes):
             raise self.refusal(f"This {source.name} has labels of the type {source.classes.dtype}")
         listed = [own for one in model.ensembles for own in one.nodes.goes_left.values()]
@@ -95,7 +98,7 @@ class Language(ABC):
 
 class Export(NamedTuple):
     files: Files
-    classifies: bool
+    output: str  # what it gives: a "probability", a "score" or a "value"
     n_nodes: int
     n_bytes: int
     n_rows: int  # given, on which it was checked
@@ -104,7 +107,7 @@ class Export(NamedTuple):
     cautions: list[str]
 
 
-@np.errstate(under="ignore")
+@usual_errors()
 def folded_for(language: Language, model: Any, X: Any = None) -> FoldedModel:
     """A step's rounding depends on the types of its columns, which `X` shows."""
     folded = fold(source := as_tree_model(model))
@@ -124,7 +127,7 @@ def folded_for(language: Language, model: Any, X: Any = None) -> FoldedModel:
     return folded
 
 
-@np.errstate(under="ignore")  # next to zero; importing some code generators makes that an error
+@usual_errors()
 def checked_export(language: Language, model: Any, X: Any) -> Export:
     """It is run on rows that lie on the thresholds, and on `X` if there is one."""
     folded = folded_for(language, model, frame := from_polars(X) if is_polars(X) else X)
@@ -159,6 +162,8 @@ def checked_export(language: Language, model: Any, X: Any) -> Export:
     if is_altered and (expected := language.expected(final, rows[: len(hard)])) is not None:
         found = np.abs(answers.y_pred[: len(hard)] - expected.y_pred).max(axis=1)
         found /= np.abs(expected.y_pred).max() or 1
+        if source.is_steep:  # the exact export was checked on every row
+            found = np.sort(found)[: int(_OFF_STEEP_PARTS * len(found))]
         verify.require_agreement(source, found, verify.SINGLE_PRECISION, what)
     cautions += filter(None, [language.why_not_run])
     every_rules = (ensemble.rules for ensemble in source.ensembles)
@@ -167,7 +172,10 @@ def checked_export(language: Language, model: Any, X: Any) -> Export:
         cautions.append(
             f"{library} reads an absent sparse cell as missing. Give the file NaN there, not 0."
         )
-    figures = source.classes is not None, folded.n_nodes, language.size(final), len(real)
+    output = (
+        "value" if source.classes is None else "probability" if source.n_outputs > 1 else "score"
+    )
+    figures = output, folded.n_nodes, language.size(final), len(real)
     return Export(files, *figures, *changes, cautions)
 
 
@@ -218,7 +226,7 @@ def _where_rows_differ(
         axis=None
     ):
         verify.require_agreement(source, gaps, verify.SINGLE_PRECISION, what)
-    scale = "times the largest prediction" if source.classes is None else "in probability"
+    scale = "times the largest prediction" if source.n_outputs == 1 else "in probability"
     why = "This pipeline tells kinds of missing value apart that the export cannot"
     remedy = "write missing values as NaN"
     if dtype is np.float32:

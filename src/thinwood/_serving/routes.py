@@ -21,7 +21,7 @@ from thinwood._serving.pipelines.records import (
     from_polars,
     is_polars,
 )
-from thinwood._serving.rows import FLOATS, as_given, as_matrix
+from thinwood._serving.rows import FLOATS, Matrices
 from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import explaining_refusals
 
@@ -36,7 +36,7 @@ class Route(ABC):
 
     def __init__(self, model: TreeModel) -> None:
         # The packed copies of the trees are all that is needed.
-        self._model = replace(model, core=None, ensembles=[])
+        self._model = replace(model, core=None, ensembles=[], branches=())
         self._layout: tuple[Any, list[int]] = None, []  # of the last frame of one row
 
     def matrices(self, X: Any) -> list[Any]:
@@ -71,7 +71,7 @@ class Route(ABC):
                 return reader.with_known_gaps(from_polars(X))
             return reader.as_frame(X) if are_records(X) else X
         # A first step without names, such as a DictVectorizer, must read the records itself.
-        names = list(getattr(steps[0], "feature_names_in_", ()))
+        names = list(getattr(steps[0], "feature_names_in_", ())) if steps else []
         if names and are_records(X):
             there = [name for name in names if any(name in record for record in X)]
             X = ColumnReader(there, [Column(missing=None, dtype=object)] * len(there)).as_frame(X)
@@ -115,23 +115,27 @@ class StepwiseRoute(Route):
     def __init__(self, model: TreeModel, confidence: float | None, n_threads: int) -> None:
         super().__init__(model)
         self.vote = Vote(model, model.ensembles, confidence, n_threads)
-        given = as_given(verify.hard_rows(model, _ROWS_TO_CHECK), model)
+        self.of_transformed, given = Matrices(model), verify.hard_input(model, _ROWS_TO_CHECK)
         found = verify.gaps(model, given, *self.vote.answers(self.of_transformed(given)))
         verify.require_agreement(model, found, verify.tolerance_of(model), _WHAT)
         for dtype in FLOATS:
-            self.vote.warm_up(np.zeros((1, model.n_features), dtype))
+            self.vote.warm_up([np.zeros((1, n), dtype) for n in self.of_transformed.widths])
         rules, *others = (own.rules for own in model.ensembles)
-        if not model.steps:
+        if not model.steps and not any(own.unlisted for own in (rules, *others)):
             columns = [Column()] * model.n_features
             for own in (rules, *others):
                 for at, known in own.labels.items():  # members may number them differently
                     known = [] if others else known.tolist()
-                    columns[at] = Column(True, known, False, not others, False, dtype="category")
+                    columns[at] = Column(
+                        True,
+                        known,
+                        False,
+                        not others and own.takes_missing_category,
+                        False,
+                        dtype="category",
+                    )
             space, largest = rules.space_in_names or " ", _largest_integer(model)
             self._reader = ColumnReader(model.names, columns, space, largest_integer=largest)
-
-    def of_transformed(self, X: Any) -> list[Any]:
-        return [as_matrix(X, self._model, own.rules) for own in self.vote.predictors]
 
     def _of_table(self, X: Any) -> list[Any]:
         return self.of_transformed(self.transformed(X))
@@ -145,7 +149,6 @@ class FoldedRoute(Route):
 
     _reader: ColumnReader
 
-    @np.errstate(under="ignore")
     def __init__(self, model: TreeModel, confidence: float | None, n_threads: int) -> None:
         super().__init__(model)
         folded = fold(model)
@@ -157,7 +160,7 @@ class FoldedRoute(Route):
         answers = self.vote.answers(self._of_columns(rows))
         found = checking.gaps(folded, checking.as_input(folded, rows), *answers)
         verify.require_agreement(model, found, verify.tolerance_of(model), _WHAT)
-        self.vote.warm_up(self._derive(rows[:1]))
+        self.vote.warm_up(self._of_columns(rows[:1]))
 
     def _of_table(self, X: Any) -> list[Any]:
         if type(X) is list and all(type(row) is list for row in X):

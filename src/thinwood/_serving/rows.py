@@ -1,5 +1,6 @@
 """A caller's rows as a matrix of numbers, by the rules of the library that made the model."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 
 from thinwood._models.inputs import check_columns
 from thinwood._models.tree_model import TreeModel
-from thinwood._trees.input_rules import InputRules
+from thinwood._trees.input_rules import InputRules, check_unlisted, unlisted_error
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError, listing, reason
@@ -16,11 +17,30 @@ from thinwood._utils.errors import InputError, listing, reason
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
+class Matrices:
+    """From what a model's steps give, to a matrix for each of its ensembles. It holds no trees."""
+
+    def __init__(self, model: TreeModel) -> None:
+        self._has_branches = bool(model.branches)
+        self._takers = [
+            (at, replace(branch, core=None, ensembles=[]), ensemble.rules)
+            for at, branch in enumerate(model.branches or [model])
+            for ensemble in branch.ensembles
+        ]
+        self.widths = [branch.n_features for _, branch, _ in self._takers]
+
+    def __call__(self, X: Any) -> list[Any]:
+        tables = X if self._has_branches else [X]
+        return [as_matrix(tables[at], branch, rules) for at, branch, rules in self._takers]
+
+
 def as_matrix(X: Any, model: TreeModel, rules: InputRules) -> Any:
     """C-ordered floats or a CSR matrix, as wide as the model. Labels become their positions."""
     came = type(X).__name__
     if is_dask(X):
         refuse_to_gather("The compiled predictor", "Map it over the partitions.")
+    if rules.unlisted and not (isinstance(X, pd.DataFrame | np.ndarray) or sparse.issparse(X)):
+        raise unlisted_error((model.names or range(model.n_features))[at] for at in rules.unlisted)
     if hasattr(X, "columns"):
         _check_names(list(X.columns), model, rules)
         if rules.labels and not isinstance(X, pd.DataFrame):
@@ -58,6 +78,8 @@ def dense_columns(X: Any, columns: Ints, rules: InputRules) -> Array:
 def as_given(matrix: Array, model: TreeModel) -> Any:
     """The reverse of `as_matrix`: what the source model must be given for these numbers."""
     labels = {at: known for one in model.ensembles for at, known in one.rules.labels.items()}
+    for at in (at for one in model.ensembles for at in one.rules.unlisted):
+        labels[at] = pd.RangeIndex(max(own.rules.unlisted.get(at, 0) for own in model.ensembles))
     if model.names is None and not labels:
         return matrix
     frame = pd.DataFrame(matrix)
@@ -88,6 +110,9 @@ def _numbers_of_frame(frame: pd.DataFrame, rules: InputRules) -> Array:
         is_category = isinstance(column.dtype, pd.CategoricalDtype)
         if at in rules.labels:
             matrix[:, at] = _positions(name, column, rules.labels[at], rules)
+        elif at in rules.unlisted:
+            check_unlisted(column, rules.unlisted[at])
+            matrix[:, at] = column.cat.codes.where(column.notna())
         elif (
             column.dtype.kind in "mMc"
             or _holds_text(column)
@@ -109,6 +134,11 @@ def _positions(name: Any, column: pd.Series, known: pd.Index, rules: InputRules)
         raise InputError(
             f"Column {name!r} holds {column.dtype} such as {listing(column.dropna()[:1])}, but the "
             f"model knows the categories {listing(known)}. Pass those, in a DataFrame."
+        )
+    if not rules.takes_missing_category and column.isna().any():
+        raise InputError(
+            f"Column {name!r} has gaps, and {rules.library} takes no missing category. Fill them "
+            "as in training."
         )
     positions = known.get_indexer(column.astype(object))
     new = column[(positions < 0) & column.notna().to_numpy()]

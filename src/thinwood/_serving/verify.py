@@ -5,10 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from thinwood._models.branches import Tables
 from thinwood._models.editing import estimators_within
 from thinwood._models.registry import as_predictor
 from thinwood._models.tree_model import TreeModel
+from thinwood._models.verify import predictions_from
+from thinwood._serving.native.voting import Vote
+from thinwood._serving.rows import Matrices, as_given
 from thinwood._trees.ensemble import rounded_down
+from thinwood._trees.heads import applied
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import VerificationError
 
@@ -22,7 +27,7 @@ _LARGEST = 1e30
 def hard_rows(model: TreeModel, n_rows: int) -> Floats:
     """Values on thresholds and next to them, every kind of category, zeros and missing values."""
     rng = np.random.default_rng(0)
-    n_rows = max(min(n_rows, _MOST_CELLS // model.n_features), _FEWEST_ROWS)
+    n_rows = rows_that_fit(n_rows, model.n_features)
     rows = np.zeros((n_rows, model.n_features))
     for ensemble in model.ensembles:
         nodes = ensemble.nodes
@@ -44,23 +49,37 @@ def hard_rows(model: TreeModel, n_rows: int) -> Floats:
     odd = rng.random(rows.shape) * (1 + 9 * (np.arange(n_rows) % 2))[:, None]
     rows[odd < 0.1] = 0
     for rules in (ensemble.rules for ensemble in model.ensembles):
-        for column, labels in rules.labels.items():
-            rows[:, column] = rng.integers(len(labels), size=n_rows)
+        n_known = {**rules.unlisted, **{at: len(own) for at, own in rules.labels.items()}}
+        for column, count in n_known.items():
+            rows[:, column] = rng.integers(count, size=n_rows)
+            odd[:, column] += not rules.takes_missing_category
         if np.isfinite(rules.marker):
-            rows[(odd < 0.1) & ~np.isin(np.arange(model.n_features), list(rules.labels))] = (
-                rules.marker
-            )
+            rows[(odd < 0.1) & ~np.isin(np.arange(model.n_features), list(n_known))] = rules.marker
     if all(ensemble.rules.takes_missing for ensemble in model.ensembles):
         rows[odd < 0.07] = np.nan
     return rows
 
 
-def answers(model: TreeModel, given: Any) -> tuple[Floats, Array | None]:
+def hard_input(model: TreeModel, n_rows: int) -> Any:
+    """Such rows, as its `core` takes them."""
+    if not model.branches:
+        return as_given(hard_rows(model, n_rows), model)
+    n_rows = rows_that_fit(n_rows, max(branch.n_features for branch in model.branches))
+    return Tables(hard_input(branch, n_rows) for branch in model.branches)
+
+
+def rows_that_fit(n_rows: int, n_columns: int) -> int:
+    return max(min(n_rows, _MOST_CELLS // n_columns), _FEWEST_ROWS)
+
+
+def _answers(model: TreeModel, given: Any) -> tuple[Floats, Array | None]:
     """The source model's own (rows, outputs), and any labels. A hard vote has only its winner."""
     source, given = as_predictor(model.core), _as_trained(model, given)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about names and devices, for rows that are not the user's
-        predicted = np.asarray(source.predict(given))
+        predicted = predictions_from(source, given)
+        if model.offset is not None:
+            return source.decision_function(given)[:, None], predicted
         if model.classes is None:
             return predicted.reshape(-1, 1), None
         if hasattr(source, "predict_proba"):
@@ -70,21 +89,40 @@ def answers(model: TreeModel, given: Any) -> tuple[Floats, Array | None]:
 
 def gaps(model: TreeModel, given: Any, y_pred: Floats, labels: Array | None) -> Floats:
     """For each row, how far `y_pred` and `labels` are from the source model's own answer."""
-    theirs, predicted = answers(model, given)
+    theirs, predicted = _answers(model, given)
+    found = np.abs(y_pred - theirs).max(axis=1) if y_pred.shape == theirs.shape else np.inf
+    is_off = np.any(found > _DOUBLE_PRECISION)
+    allowed = _rounding(model, given) if model.is_steep and is_off else 0
     if model.classes is None:
         # Beside a large offset, a small share of the values could hide all that varies.
         # A library that sums in float32 is itself no more precise than that.
         scale = np.abs(theirs).max() or 1
         if not model.sums_in_float32:
             scale = min(scale, 100 * np.ptp(theirs) or scale)
-        return np.asarray(np.abs(y_pred - theirs)[:, 0] / scale)
+        return np.asarray((found - allowed) / scale)
     if y_pred.shape != theirs.shape:
         return np.full(len(y_pred), np.inf)
-    theirs = y_pred if model.votes_hard else theirs
-    # Between classes that tie, rounding may choose either.
-    ours, other = (np.asarray(one)[:, None] == model.classes for one in (labels, predicted))
-    lead = np.abs((theirs * ours).sum(axis=1) - (theirs * other).sum(axis=1))
-    return np.asarray(np.maximum(np.abs(y_pred - theirs).max(axis=1), lead / 2))
+    if model.votes_hard:
+        theirs, found = y_pred, 0
+    if model.threshold is None:  # between classes that tie, rounding may choose either
+        ours, other = (np.asarray(one)[:, None] == model.classes for one in (labels, predicted))
+        lead = np.abs((theirs * ours).sum(axis=1) - (theirs * other).sum(axis=1)) / 2
+    else:
+        column, value, _ = model.threshold
+        lead = np.abs(theirs[:, column] - value) * (labels != predicted)
+    return np.asarray((np.maximum(found, lead) - allowed) / max(np.abs(theirs).max(), 1))
+
+
+def _rounding(model: TreeModel, given: Any) -> Floats:
+    """How far each row's answer moves if the sums of its trees are rounded otherwise."""
+    assert model.head is not None
+    columns = Vote(model, model.ensembles, None, 1).columns(Matrices(model)(given))
+    y_pred, moves = applied(model.head, columns), np.zeros(len(columns))
+    for own in np.eye(columns.shape[1]):
+        nudge = own * np.maximum(np.abs(columns), 1) * SINGLE_PRECISION / 10
+        both = [np.abs(applied(model.head, columns + way * nudge) - y_pred) for way in (1, -1)]
+        moves += np.max(both, axis=(0, 2))
+    return moves
 
 
 def _as_trained(model: TreeModel, given: Any) -> Any:

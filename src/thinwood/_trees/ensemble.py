@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thinwood._trees.heads import Head
 from thinwood._trees.input_rules import InputRules
 from thinwood._trees.links import Link
 from thinwood._trees.tree import Tree, damaged, forms_tree
@@ -30,7 +31,10 @@ class Nodes(NamedTuple):
 
 @dataclass(frozen=True)
 class TreeEnsemble:
-    """The prediction is `inverse_link((intercept + the leaves' values) / divisor)`."""
+    """The prediction is `inverse_link((intercept + the leaves' values) / divisor)`.
+
+    Any `head` comes after that.
+    """
 
     nodes: Nodes
     rules: InputRules
@@ -39,6 +43,9 @@ class TreeEnsemble:
     divisor: float = 1
     median_weights: Floats | None = None  # there, each tree has a column of its own
     second_wins_ties: bool = False
+    head: Head | None = None
+    threshold: float | None = None  # of the last output, from which the second class wins
+    decision_scale: float = 1  # from what goes into the link to the model's `decision_function`
 
     @property
     def n_trees(self) -> int:
@@ -53,7 +60,7 @@ class TreeEnsemble:
 
     @property
     def n_outputs(self) -> int:
-        """Of the prediction: a probability for each class, or one value."""
+        """Of the link: a probability for each class, or one value."""
         return {"logistic": 2, "median": 1}.get(self.link, len(self.intercept))
 
 
@@ -96,6 +103,10 @@ def rounded_down(thresholds: Floats) -> Array:
     with np.errstate(over="ignore", under="ignore"):
         nearest = thresholds.astype(np.float32)
         return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+
+
+def rounded_up(thresholds: Floats) -> Array:
+    return -rounded_down(-thresholds)
 
 
 def _place(nodes: Nodes, index: int, tree: Tree) -> None:

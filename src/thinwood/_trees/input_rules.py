@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
+
+from thinwood._utils.errors import InputError, listing
 
 NEARLY_ZERO = float(np.float32(1e-35))  # where zero is missing, so is anything this close to it
 
@@ -27,6 +30,10 @@ class InputRules:
     labels: Mapping[int, Any] = field(default_factory=dict)
     takes_labels: bool = True  # or else only positions, and pandas categories for their codes
     unknown_category: Literal["missing", "refused"] = "missing"
+    takes_missing_category: bool = True
+    # By column, the fewest categories that it can have had, where the model lists none. Only the
+    # codes of pandas categories can then be read.
+    unlisted: Mapping[int, int] = field(default_factory=dict)
     rounding: Literal["none", "down", "to zero"] = "none"  # of a category
 
     @property
@@ -38,3 +45,18 @@ class InputRules:
         if self.space_in_names is None:
             return list(columns)
         return [str(column).replace(" ", self.space_in_names) for column in columns]
+
+
+def unlisted_error(names: Iterable[Any], why: str = "") -> InputError:
+    return InputError(
+        f"The model does not record the categories of {listing(names)}{why}. Give all of them, in "
+        "their order in training: with --categories COLUMN=A,B,C on the command line, or in "
+        "Python as the pandas categories of that column of X."
+    )
+
+
+def check_unlisted(column: pd.Series, fewest: int) -> None:
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        raise unlisted_error([column.name])
+    if (n_given := len(column.cat.categories)) < fewest:
+        raise unlisted_error([column.name], f", and had more than the {n_given} given")

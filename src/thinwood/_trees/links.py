@@ -7,12 +7,14 @@ from scipy.special import expit, softmax
 
 from thinwood._utils.arrays import Floats
 
-Link = Literal["identity", "logistic", "softmax", "exp", "median"]
+# "logistic" is of two classes, and "sigmoid" of each column alone. "raw" is the identity, where
+# something else is still to make probabilities of the columns.
+Link = Literal["identity", "logistic", "softmax", "sigmoid", "exp", "median", "raw"]
 
 
 def inverse_link(link: Link, raw_prediction: Floats) -> Floats:
     """Keeps the shape, (..., columns). Of two classes, it gives the second's probability."""
-    if link == "logistic":
+    if link in ("logistic", "sigmoid"):
         return np.asarray(expit(raw_prediction))
     if link == "softmax":
         return np.asarray(softmax(raw_prediction, axis=-1))

@@ -43,6 +43,11 @@ class Tree(NamedTuple):
     def is_new(self) -> bool:
         return self.number < 0
 
+    def add_to(self, raw_prediction: Floats, leaves: Ints) -> None:
+        """To (rows, columns), for the rows that end in these leaves."""
+        values = self.value.reshape(len(self.value), -1)
+        raw_prediction[:, self.column : self.column + values.shape[1]] += values[leaves]
+
     def top(self, is_split: Bools) -> "Tree":
         """The nodes that these splits reach from the root, numbered breadth first."""
         lefts, rights, splitting = self.left.tolist(), self.right.tolist(), is_split.tolist()

@@ -32,3 +32,8 @@ def mean_defined(values: Floats) -> float:
     """The mean of the values that are not NaN; NaN, without a warning, if there are none."""
     defined = values[~np.isnan(values)]
     return float(defined.mean()) if len(defined) else np.nan
+
+
+def usual_errors() -> np.errstate:
+    """NumPy's defaults, which importing some libraries changes. Our arithmetic often underflows."""
+    return np.errstate(divide="warn", over="warn", under="ignore", invalid="warn")

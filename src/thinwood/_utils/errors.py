@@ -72,7 +72,11 @@ def explaining_refusals(model_name: str) -> Iterator[None]:
         yield
     except ThinwoodError:
         raise
-    except (ValueError, TypeError, KeyError) as error:
+    except Exception as error:
+        # Some libraries have one class for all of their errors, which is none of Python's kinds.
+        is_own = type(error).__base__ is Exception and type(error).__module__ != "builtins"
+        if not (is_own or isinstance(error, ValueError | TypeError | KeyError)):
+            raise
         raise InputError(
             f"The {model_name} cannot take these rows: {reason(error)}. "
             "Correct those values, or pass the rows in the form that it takes."

@@ -23,12 +23,13 @@ _BY_MODULE = {
         HalfMultinomialLoss HalfPoissonLoss HalfSquaredError HalfTweedieLoss
         HalfTweedieLossIdentity HuberLoss PinballLoss""",
     # Other members.
-    "sklearn.calibration": "_CalibratedClassifier _SigmoidCalibration",
+    "sklearn.calibration": "_CalibratedClassifier _SigmoidCalibration _TemperatureScaling",
     "sklearn.metrics._dist_metrics": """ChebyshevDistance64 EuclideanDistance64
         ManhattanDistance64 MinkowskiDistance64""",
     "sklearn.neighbors._ball_tree": "BallTree",
     "sklearn.neighbors._kd_tree": "KDTree",
     "sklearn.neural_network._stochastic_optimizers": "AdamOptimizer SGDOptimizer",
+    "sklearn.utils._metadata_requests": "MetadataRequest MethodMetadataRequest",
     "sklearn.utils._bunch": "Bunch",
     # Steps of a pipeline.
     "sklearn.compose._column_transformer": "make_column_selector _RemainderColsList",
@@ -42,7 +43,7 @@ _BY_MODULE = {
     "sklearn.model_selection._split": """GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut
         LeaveOneOut PredefinedSplit RepeatedKFold RepeatedStratifiedKFold ShuffleSplit
         StratifiedGroupKFold StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit""",
-    "sklearn.metrics._scorer": "_MultimetricScorer _PassthroughScorer _Scorer",
+    "sklearn.metrics._scorer": "_CurveScorer _MultimetricScorer _PassthroughScorer _Scorer",
     "sklearn.metrics._classification": """accuracy_score balanced_accuracy_score brier_score_loss
         cohen_kappa_score f1_score fbeta_score jaccard_score log_loss matthews_corrcoef
         precision_score recall_score""",

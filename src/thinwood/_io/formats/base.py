@@ -32,14 +32,19 @@ class Format(ABC):
     @abstractmethod
     def load(self, path: Path) -> Any: ...
 
-    @abstractmethod
-    def dump(self, model: Any) -> bytes: ...
+    def dump(self, model: Any) -> bytes:
+        """A format that has none has its own `size` and `save`."""
+        raise NotImplementedError
 
     def check_installed(self) -> None:  # noqa: B027
         """A missing extra is better found before any long work."""
 
     def check_supported(self, model: Any) -> None:  # noqa: B027
         """And so is a model that the format cannot hold."""
+
+    def ready(self, model: Any, X: Any) -> Any:
+        """The model, with whatever the format must learn from its rows."""
+        return model
 
     def with_leaf_bits(self, leaf_bits: int | None) -> "Format":
         if leaf_bits is not None:

@@ -9,6 +9,7 @@ from typing import Any
 from thinwood._io.formats.base import Format, Verify
 from thinwood._io.formats.compression import pieces
 from thinwood._io.output import replacing
+from thinwood._models.categories import with_categories
 from thinwood._serving.exporting import Export, Language, checked_export, folded_for
 from thinwood._serving.onnx.export import OnnxLanguage
 from thinwood._serving.onnx.runtime import OnnxModel
@@ -22,10 +23,8 @@ class Exported(Format):
     @abstractmethod
     def language(self, stem: str = "model") -> Language: ...
 
-    def dump(self, model: Any) -> bytes:
-        """Unchecked."""
-        language = self.language()
-        return b"".join(language.write(folded_for(language, model)).values())
+    def ready(self, model: Any, X: Any) -> Any:
+        return with_categories(model, X)
 
     def size(self, model: Any) -> int:
         return self.language().size(folded_for(self.language(), model))
@@ -46,7 +45,7 @@ class Exported(Format):
                 and b"written by thinwood" not in own.read_bytes()
             ):
                 raise InputError(f"Writing {path} would replace {own}. Choose another name.")
-        export = checked_export(self.language(path.stem), model, rows)
+        export = checked_export(self.language(path.stem), self.ready(model, rows), rows)
         with ExitStack() as written:  # so that no file gets its name before all are whole
             for own, content in zip(self.paths(path), export.files.values(), strict=True):
                 written.enter_context(replacing(own)).write_bytes(content)

@@ -72,7 +72,11 @@ def _failure(path: Path, format: Format, error: Exception) -> InputError:
 
 def _not_a_model(path: Path, format: Format | None, why: str) -> InputError:
     own = (library.rules.library for library in LIBRARIES.values() if library.file_starts)
-    writer = format.writer if format else f"joblib, pickle, skops, {' or '.join(own)}"
+    writer = (
+        format.writer
+        if format
+        else " or ".join(", ".join(["joblib, pickle, skops", *own]).rsplit(", ", 1))
+    )
     return InputError(
         f"{path} is not a model that loads here ({why}). Pass a whole file from {writer}."
     )

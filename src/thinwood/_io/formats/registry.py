@@ -1,5 +1,6 @@
 """The formats of model files. A new one is a `Format` and a line here."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,7 +25,6 @@ FORMATS: tuple[Format, ...] = (
     SourceCode(JavaScript, ".mjs", ".js"),
     *(Native(library, ending) for library in LIBRARIES.values() for ending in library.file_starts),
 )
-_BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
 _NO_MODELS = (".cpp", ".csv", ".h", ".html", ".pmml", ".zip")
 
 
@@ -32,9 +32,12 @@ def format_of(path: Path) -> Format | None:
     """By content, since any ending may hold any of them. The ending only breaks a tie."""
     with expanded(path) as file:
         start = file.read(64)
+    for library in LIBRARIES.values():
+        for pattern, what in library.unreadable_starts.items():
+            if re.match(pattern, start):
+                raise InputError(f"{path} is {what}.")
     found = [format for format in FORMATS if format.sniff(start)]
-    named = _BY_SUFFIX.get(ending_of(path))
-    return named if named in found else next(iter(found), None)
+    return min(found, key=lambda format: ending_of(path) not in format.suffixes, default=None)
 
 
 def format_named(name: object) -> Format:
@@ -54,11 +57,10 @@ def format_to_write(path: Path, source: Path | None = None) -> Format:
     format: Format = JOBLIB
     with suppress(Exception):  # loading it says what is wrong
         format = (source and source.is_file() and format_of(source)) or JOBLIB
-    named = _BY_SUFFIX.get(ending_of(path))
-    if named is not None and named.library in (None, format.library):
-        format = named
+    named = [own for own in FORMATS if ending_of(path) in own.suffixes]
+    format = next((own for own in named if own.library in (None, format.library)), format)
     if (
-        named not in (None, format)
+        (named and format not in named)
         or ending_of(path) in _NO_MODELS
         or (path.suffix.lower() in COMPRESSORS and not format.takes_compression)
     ):

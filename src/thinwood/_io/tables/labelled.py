@@ -43,12 +43,15 @@ class Tables:
     groups: str | None = None
     on_a_cluster: bool = False
     segments: Sequence[str] = ()
+    reads_labels: bool = True  # or else the target is only a column to leave out
 
     def for_model(self, model: Any, path: Path, main: bool = True) -> Labelled:
         schema = ModelSchema.of(model)
-        parts, X = self.read(path, partial(self.arranged, schema, main=main))
+        parts, X = self.read(
+            path, partial(self.arranged, schema, main=main, labelled=self.reads_labels)
+        )
         self.tell(parts.table)
-        y = None if parts.target is None else schema.target(parts.target)
+        y = None if parts.target is None or not self.reads_labels else schema.target(parts.target)
         return Labelled(X, y, parts.weights, parts.groups, parts.segments)
 
     def read(self, path: Path, arrange: Callable[[Reader], tuple[Parts, Any]]) -> tuple[Parts, Any]:

@@ -7,10 +7,10 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from thinwood._io.tables import Table, TableSchema
-from thinwood._io.tables.cells import positions_among
+from thinwood._io.tables.cells import MISSING, positions_among
 from thinwood._io.tables.targets import labels_of, numbers_of
 from thinwood._models.columns import TextColumns, text_columns
-from thinwood._models.inputs import rules_for
+from thinwood._models.inputs import columns_of, rules_for
 from thinwood._models.registry import as_predictor
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing
@@ -27,11 +27,11 @@ class ModelSchema:
     @classmethod
     def of(cls, model: Any) -> "ModelSchema":
         model = as_predictor(model)
-        text = text_columns(model)
+        text, (names, width) = text_columns(model), columns_of(model)
         expected = TableSchema(
-            features=[str(name) for name in getattr(model, "feature_names_in_", ())],
-            n_features=getattr(model, "n_features_in_", None),
-            text=text.known,
+            features=[str(name) for name in names or ()],
+            n_features=width,
+            text={**dict.fromkeys(text.hashed, set(MISSING) - {""}), **text.known},
             absent=rules_for(model).absent,
         )
         classifies = hasattr(model, "__sklearn_tags__") and is_classifier(model)
@@ -50,12 +50,19 @@ class ModelSchema:
             self._check_numbers(table, table.frame[columns].select_dtypes(["number", "bool"]))
         # A booster reads the codes of categories, which must not depend on what this file holds.
         for name, known in self.categories.typed.items():
-            features[name] = pd.Categorical.from_codes(known.get_indexer(features[name]), known)
+            codes = known.get_indexer(features[name])
+            if (
+                name in self.categories.numbered
+                and (new := (codes < 0) & features[name].notna()).any()
+            ):
+                values = listing(features[name][new].unique())
+                table.notes.append(f"Column {name!r} has values new to the model: {values}.")
+            features[name] = pd.Categorical.from_codes(codes, known)
         return features if names else features.to_numpy()
 
     def _check_text(self, table: Table, name: str, column: pd.Series) -> None:
         new = column[column.notna() & ~column.isin(self.expected.text.get(name, ()))]
-        if new.empty:
+        if new.empty or name in self.categories.hashed:
             return
         if name in self.categories.numbered:
             raise InputError(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,29 +13,37 @@ from thinwood._models.adapter import require_fitted
 from thinwood._models.booster import (
     Booster,
     bare_classes,
-    recorded_labels,
     refuse,
     refuse_objective,
     set_bits,
     shifted,
 )
-from thinwood._models.lightgbm.text import END, Fields, ModelText, categories_of
-from thinwood._pool.additive import Loss
+from thinwood._models.lightgbm.categories import categories_of, with_columns_of
+from thinwood._models.lightgbm.text import END, Fields, ModelText
 from thinwood._trees.input_rules import NEARLY_ZERO, InputRules
+from thinwood._trees.links import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats
 
-_LOSSES: dict[str, Loss] = {
-    "regression": "squared",
-    "regression_l1": "other",
-    "huber": "other",
-    "fair": "other",
-    "quantile": "other",
-    "mape": "other",
-    "poisson": "poisson",
+_LINKS: dict[str, Link] = {
+    "regression": "identity",
+    "regression_l1": "identity",
+    "huber": "identity",
+    "fair": "identity",
+    "quantile": "identity",
+    "mape": "identity",
+    "poisson": "exp",
+    "gamma": "exp",
+    "tweedie": "exp",
+    "cross_entropy": "sigmoid",
     "binary": "logistic",
     "multiclass": "softmax",
+    "multiclassova": "sigmoid",
+    "lambdarank": "identity",
+    "rank_xendcg": "identity",
+    "custom": "identity",
 }
+_RANKING = "lambdarank", "rank_xendcg"
 _ROUND_COUNTS = [
     "num_iterations",
     "num_iteration",
@@ -78,7 +86,12 @@ class LightGBM(Booster):
         self._text = text = ModelText(booster.model_to_string())
         self.has_stale_covers = any(tree.get("shrinkage") == _OF_NEW_TREES for tree in text.trees)
         self.limits_interactions = bool(re.search(r"\[interaction_constraints: *\[", text.tail))
-        loss, self._slope = read_objective(model, text.header)
+        link, self._slope = read_objective(model, text)
+        self.decision_scale, is_custom = 1 / self._slope, text.objective == "custom"
+        if text.objective in _RANKING:
+            self._ranks()
+        elif is_custom:
+            self._has_custom_objective(isinstance(model, lightgbm.LGBMRegressor))
         if any(tree.get("is_linear", "0") != "0" for tree in text.trees):
             refuse(model, "linear trees", "Train it with linear_tree=False.")
         n_columns = int(text.header["num_tree_per_iteration"])
@@ -94,12 +107,14 @@ class LightGBM(Booster):
             children = _children(tree, "left_child"), _children(tree, "right_child")
             stored.append(Tree(*children, value, _by_node(tree, "count"), column=column, round=at))
         if self._is_bare:
-            snapshot = lightgbm.Booster(model_str=model.model_to_string())
-            classes = bare_classes(loss, n_columns)
+            snapshot = with_columns_of(model, lightgbm.Booster(model_str=model.model_to_string()))
+            classes = bare_classes(link, n_columns)
         else:
             snapshot, classes = editing.replaced(model), getattr(model, "classes_", None)
+            classes = None if is_custom and n_columns == 1 else classes  # it predicts raw scores
+        self._booster = snapshot if self._is_bare else booster
         n_features = int(text.header["max_feature_idx"]) + 1
-        super().__init__(snapshot, classes, loss, self._slope * start, stored, n_features, averaged)
+        super().__init__(snapshot, classes, link, self._slope * start, stored, n_features, averaged)
 
     def _stored_leaves(self, prepared: Any) -> Array:
         leaves = np.reshape(self.model.predict(prepared, pred_leaf=True), (-1, len(self.trees)))
@@ -133,8 +148,7 @@ class LightGBM(Booster):
         return Splits(feature, threshold, missing_left, zero, listed)
 
     def _input_rules(self) -> InputRules:
-        booster = self.model if self._is_bare else self.model.booster_
-        labels = recorded_labels(self.model, partial(categories_of, booster))
+        labels = categories_of(self._booster)
         return replace(RULES, through_float32="iubO" if self._is_bare else "iub", labels=labels)
 
     def monotonic_cst(self) -> list[int]:
@@ -157,7 +171,8 @@ class LightGBM(Booster):
         tail = re.sub(r"(?m)^(\[num_iterations: )\d+", rf"\g<1>{len(rounds)}", self._text.tail)
         booster = lightgbm.Booster(model_str=f"{head}{''.join(blocks)}{END}\n{tail}")
         # LightGBM 4.6 reads no parameters from text, and SHAP needs this one.
-        booster.params.setdefault("objective", self._text.header["objective"].split()[0])
+        booster.params.setdefault("objective", self._text.objective)
+        with_columns_of(self._booster, booster)
         if self._is_bare:
             return booster
         model = editing.replaced(
@@ -221,14 +236,13 @@ class LightGBM(Booster):
         return "".join(f"{name}={_joined(items)}\n" for name, items in fields.items())
 
 
-def read_objective(model: Any, header: Fields) -> tuple[Loss, float]:
-    """The loss, and the factor by which its link multiplies the sum of the trees."""
-    name, *options = header.get("objective", "custom").split()
-    if name not in _LOSSES or "sqrt" in options:
-        objective = None if name == "custom" else header["objective"]
-        refuse_objective(model, objective, _LOSSES)
+def read_objective(model: Any, text: ModelText) -> tuple[Link, float]:
+    """The link, and the factor by which it multiplies the sum of the trees."""
+    options = text.header.get("objective", "").split()[1:]
+    if text.objective not in _LINKS or "sqrt" in options:
+        refuse_objective(model, text.header["objective"], _LINKS)
     settings = dict(option.partition(":")[::2] for option in options)
-    return _LOSSES[name], float(settings.get("sigmoid", 1))
+    return _LINKS[text.objective], float(settings.get("sigmoid", 1))
 
 
 def _numbers(tree: Fields, name: str) -> Floats:

@@ -1,32 +1,40 @@
 """LightGBM, as the registry knows it."""
 
+import copy
 import json
 import pickle
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from thinwood._models.library import BoosterLibrary, Family, unsound
-from thinwood._models.lightgbm.adapter import RULES, LightGBM
+from thinwood._models.lightgbm.adapter import RULES, LightGBM, read_objective
+from thinwood._models.lightgbm.categories import InOrder, categories_of, columns_of, name_columns
 from thinwood._models.lightgbm.text import (
-    END,
     ModelText,
-    categories_of,
     is_whole_text,
     soundness_of,
+    with_end,
 )
 from thinwood._models.views import BoosterView
+from thinwood._utils.errors import InputError
 
 
 class LightGBMLibrary(BoosterLibrary):
     name, rules = "lightgbm", RULES
     families = dict.fromkeys(["LGBM", "Booster"], Family.of_booster(LightGBM))
     file_starts: Mapping[str, bytes] = {"txt": rb"tree\r?\n"}
+    unreadable_starts: Mapping[bytes, str] = {
+        rb'\{\s*"name":\s*"tree"': (
+            "from LightGBM's dump_model, which it cannot load. Write the model with save_model"
+        )
+    }
     skops_types: Mapping[str, str] = {
         "lightgbm.basic": "Booster",
-        "lightgbm.sklearn": "LGBMClassifier LGBMRegressor",
+        "lightgbm.sklearn": "LGBMClassifier LGBMRanker LGBMRegressor",
     }
 
     def n_members(self, model: Any) -> int:
@@ -43,15 +51,44 @@ class LightGBMLibrary(BoosterLibrary):
         """Too late here: merely writing a model out follows its indexes. See `_check_text`."""
         yield from ()
 
+    def needs_view(self, model: Any) -> bool:
+        """Under a custom objective, a classifier predicts only raw scores."""
+        return super().needs_view(model) or self.gives_raw_scores(model)
+
+    def gives_raw_scores(self, model: Any) -> bool:
+        return callable(vars(model).get("_objective")) and hasattr(model, "predict_proba")
+
     def view(self, model: Any) -> BoosterView:
-        is_binary = re.search(r"(?m)^objective=binary\b", model.model_to_string(num_iteration=1))
-        n_classes = 2 if is_binary else model.num_model_per_iteration()
-        features = model.num_feature(), model.feature_name()
-        return BoosterView.of(model, model.predict, n_classes, *features)
+        booster = self.booster_in(model)
+        objective = ModelText(booster.model_to_string(num_iteration=1)).objective
+        n_classes = 2 if objective == "binary" else booster.num_model_per_iteration()
+        classes = np.arange(n_classes) if n_classes > 1 and objective != "custom" else None
+        names = booster.feature_name()
+        names = None if names == [f"Column_{at}" for at in range(len(names))] else names
+        return BoosterView.of(
+            booster, self.name, booster.predict, classes, booster.num_feature(), names
+        )
 
     def categories(self, model: Any) -> dict[int, pd.Index]:
         booster = self.booster_in(model)
         return {} if booster is None else categories_of(booster)
+
+    def wants_categories(self, model: Any) -> bool:
+        booster = self.booster_in(model)
+        return bool(booster and booster.pandas_categorical and columns_of(booster) is None)
+
+    def supply_categories(self, model: Any, labels: Mapping[int, pd.Index]) -> None:
+        name_columns(self.booster_in(model), labels)
+
+    def for_serving(self, model: Any) -> tuple[list[Any], Any]:
+        if not self.wants_categories(model):
+            return [], model
+        lists, twin = (
+            self.booster_in(model).pandas_categorical,
+            copy.deepcopy(model, self.copies(model)),
+        )
+        self.booster_in(twin).pandas_categorical = None
+        return [InOrder(lists)], twin
 
     def copies(self, model: Any) -> dict[int, Any]:
         """Its own deep copy forgets the best round."""
@@ -61,11 +98,10 @@ class LightGBMLibrary(BoosterLibrary):
     def load(self, content: bytes, ending: str, name: str) -> Any:
         import lightgbm
 
-        text = content.decode().replace("\r\n", "\n")
-        if f"\n{END}" in text:
-            _check_text(text, name)
+        text = with_end(content.decode().replace("\r\n", "\n"))
         if not is_whole_text(text):
             raise ValueError("it is cut short")
+        _check_text(text, name)
         # LightGBM can do without the sizes, and aborts the process if an edit made them stale.
         return lightgbm.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text))
 
@@ -79,5 +115,13 @@ class LightGBMLibrary(BoosterLibrary):
 
 
 def _check_text(text: str, name: str) -> None:
-    if not all(soundness_of(ModelText(text))):
+    model = ModelText(text)
+    if not all(soundness_of(model)):
         raise unsound(name, "Booster")
+    is_old_forest = model.header.get("version", "v2") == "v2" and "average_output" in model.header
+    if is_old_forest and read_objective(None, model)[0] != "identity":
+        raise InputError(
+            f"{name} is a random forest from LightGBM 2. Some of its releases stored predictions "
+            "in such leaves and others raw scores, and the file does not say which. Use it in the "
+            "version that saved it, or train it again in LightGBM 4."
+        )

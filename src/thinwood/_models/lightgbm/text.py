@@ -1,16 +1,14 @@
-"""LightGBM's text model, and what it records of a table's columns."""
+"""LightGBM's text model."""
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from thinwood._trees.tree import are_indexes, forms_tree
-from thinwood._utils.errors import InputError
 
 END = "end of trees"
+_IMPORTANCES = "\nfeature importances:"
 
 Fields = dict[str, str]
 
@@ -22,10 +20,16 @@ class ModelText:
         body, _, self.tail = text.partition(f"\n{END}\n")
         self.head, *blocks = re.split(r"^Tree=\d+\n", body, flags=re.MULTILINE)
         self.header, self.trees = _fields(self.head), [_fields(block) for block in blocks]
+        self.objective = self.header.get("objective", "custom").split()[0]
 
 
 def _fields(block: str) -> Fields:
     return dict(line.partition("=")[::2] for line in block.splitlines() if line)
+
+
+def with_end(text: str) -> str:
+    """Before 2.2, the importances followed the last tree with no line between."""
+    return text if f"\n{END}" in text else text.replace(_IMPORTANCES, f"\n{END}\n{_IMPORTANCES}", 1)
 
 
 def is_whole_text(text: str) -> bool:
@@ -50,20 +54,3 @@ def soundness_of(text: ModelText) -> Iterator[bool]:
             yield are_indexes(~children[children < 0], n_leaves)
             yield forms_tree(left[left >= 0], right[right >= 0], n_leaves - 1)
             yield are_indexes(features, int(text.header["max_feature_idx"]) + 1)
-
-
-def categories_of(booster: Any) -> dict[int, pd.Index]:
-    lists = booster.pandas_categorical
-    if not lists:
-        return {}
-    # The lists come without their columns. Those are the ones split by category, if as many.
-    text = booster.model_to_string(num_iteration=1)
-    declared = re.search(r"(?m)^\[categorical_feature: ([\d,]+)\]", text)
-    columns = sorted(map(int, declared[1].split(","))) if declared else []
-    if len(columns) != len(lists):
-        raise InputError(
-            f"This LightGBM model has {len(lists)} lists of categories but {len(columns)} "
-            "categorical features, so it does not say which columns of a file they belong to. "
-            "Use it from Python, with the DataFrame's own types."
-        )
-    return {column: pd.Index(known) for column, known in zip(columns, lists, strict=True)}

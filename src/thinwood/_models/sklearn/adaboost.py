@@ -18,8 +18,11 @@ class _SoftmaxVote(Combiner):
     boosted = True
 
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
+        return np.asarray(softmax(self.raw_prediction(choices, outputs), axis=-1))
+
+    def raw_prediction(self, choices: Sequence[Choice], outputs: Floats) -> Floats:
         shares, others = super().predict(choices, outputs), outputs.shape[-1] - 1
-        return np.asarray(softmax((shares - (1 - shares) / others) / others, axis=-1))
+        return np.asarray((shares - (1 - shares) / others) / others)
 
 
 class _Median(Combiner):
@@ -36,6 +39,7 @@ class AdaBoost(Adapter):
         weights = model.estimator_weights_[: len(self.members)]
         weights = np.maximum(weights, 1e-14 * (weights.max() or 1))
         self.combiner = _Median(weights) if self.classes is None else _SoftmaxVote(weights)
+        self.decision_scale = self.n_outputs - 1
         self.resamples_rows = self.classes is None
 
     def prepare(self, X: Any) -> Any:

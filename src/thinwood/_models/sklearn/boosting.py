@@ -13,17 +13,18 @@ from thinwood._models import editing
 from thinwood._models.adapter import require_fitted
 from thinwood._models.booster import Booster, refuse, refuse_objective, set_bits, shifted
 from thinwood._models.sklearn.trees import nodes_of, splits_of, with_tree
-from thinwood._pool.additive import Loss
 from thinwood._trees.input_rules import InputRules
+from thinwood._trees.links import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree, damaged
 from thinwood._utils.arrays import Array, Floats
 
-_LOSSES: dict[str, Loss] = {
-    "squared_error": "squared",
-    "absolute_error": "other",
-    "huber": "other",
-    "quantile": "other",
-    "poisson": "poisson",
+_LINKS: dict[str, Link] = {
+    "squared_error": "identity",
+    "absolute_error": "identity",
+    "huber": "identity",
+    "quantile": "identity",
+    "poisson": "exp",
+    "gamma": "exp",
     "log_loss": "logistic",
     "exponential": "logistic",
 }
@@ -43,7 +44,7 @@ class GradientBoosting(Booster):
         self.has_stale_covers = getattr(model, "_has_new_trees", False)
         # The exponential loss works in half log-odds.
         scale = 2 if model.loss == "exponential" else 1
-        self._rate = scale * model.learning_rate
+        self._rate, self.decision_scale = scale * model.learning_rate, 1 / scale
         stored = []
         for (at, column), member in np.ndenumerate(model.estimators_):
             tree = member.tree_
@@ -51,7 +52,7 @@ class GradientBoosting(Booster):
             stored.append(Tree(*by_node, tree.n_node_samples, column=column, round=at))
         intercept = scale * model._raw_predict_init(np.zeros((1, model.n_features_in_)))[0]
         classes = getattr(model, "classes_", None)
-        super().__init__(model, classes, _loss(model), intercept, stored, model.n_features_in_)
+        super().__init__(model, classes, _link(model), intercept, stored, model.n_features_in_)
 
     def prepare(self, X: Any) -> Any:
         return validate_data(
@@ -115,7 +116,7 @@ class HistGradientBoosting(Booster):
             self._numbered.append(editing.replaced(predictor, nodes=numbered))
         intercept = np.array(model._baseline_prediction, np.float64).ravel()
         classes = getattr(model, "classes_", None)
-        super().__init__(model, classes, _loss(model), intercept, stored, model.n_features_in_)
+        super().__init__(model, classes, _link(model), intercept, stored, model.n_features_in_)
 
     def prepare(self, X: Any) -> Any:
         return self.model._preprocess_X(X, reset=False)
@@ -236,7 +237,7 @@ def _are_numbers(categories: pd.Index) -> bool:
     return categories.dtype.kind in "iufb"
 
 
-def _loss(model: Any) -> Loss:
-    if not isinstance(model.loss, str) or model.loss not in _LOSSES:
-        refuse_objective(model, model.loss, _LOSSES)
-    return "softmax" if model.n_trees_per_iteration_ > 1 else _LOSSES[model.loss]
+def _link(model: Any) -> Link:
+    if not isinstance(model.loss, str) or model.loss not in _LINKS:
+        refuse_objective(model, model.loss, _LINKS)
+    return "softmax" if model.n_trees_per_iteration_ > 1 else _LINKS[model.loss]

@@ -13,6 +13,7 @@ from thinwood._models.sklearn.adaboost import AdaBoost
 from thinwood._models.sklearn.bagging import Bagging
 from thinwood._models.sklearn.boosting import GradientBoosting, HistGradientBoosting
 from thinwood._models.sklearn.forest import BalancedForest, Forest
+from thinwood._models.sklearn.isolation import Isolation
 from thinwood._models.sklearn.stacking import Stacking
 from thinwood._models.sklearn.voting import Voting
 from thinwood._trees.tree import are_indexes, forms_tree
@@ -27,6 +28,7 @@ class ScikitLearn(Library):
         "ExtraTrees": Family(Forest, trees.of_forest),
         "Bagging": Family(Bagging, trees.of_forest),
         "AdaBoost": Family(AdaBoost, trees.of_adaboost),
+        "IsolationForest": Family(Isolation, trees.of_isolation_forest),
         "Voting": Family(Voting, None),  # served as a vote of its members
         "Stacking": Family(Stacking, None),
         "GradientBoosting": Family.of_booster(GradientBoosting),

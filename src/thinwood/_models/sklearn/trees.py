@@ -1,5 +1,7 @@
 """Reading and writing scikit-learn's decision trees, and the models that are built of them."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from sklearn.tree import (
 
 from thinwood._models import editing
 from thinwood._models.adapter import not_fitted
+from thinwood._models.sklearn.isolation import Isolation, decision_function
 from thinwood._trees.ensemble import TreeEnsemble, joined
 from thinwood._trees.input_rules import InputRules
 from thinwood._trees.links import Link
@@ -56,7 +59,19 @@ def of_adaboost(model: Any) -> TreeEnsemble:
         labels = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
         trees.append(_tree(member, weight * votes[model.classes_.searchsorted(labels)]))
     divisor = model.estimator_weights_.sum() * (n_outputs - 1)
-    return _ensemble(model, trees, np.zeros(n_outputs), None, "softmax", divisor)
+    ensemble = _ensemble(model, trees, np.zeros(n_outputs), None, "softmax", divisor)
+    return replace(ensemble, decision_scale=n_outputs - 1)
+
+
+def of_isolation_forest(model: Any) -> TreeEnsemble:
+    """Its one output is the decision function."""
+    forest = Isolation(model)
+    parts = zip(forest.members, forest.path_lengths, forest.columns, strict=True)
+    trees = [_tree(member, lengths[:, None], own) for member, lengths, own in parts]
+    ensemble = _ensemble(
+        model, trees, np.zeros(1), forest.members[0], "raw", len(trees) * forest.usual_length
+    )
+    return replace(ensemble, head=partial(decision_function, float(model.offset_)), threshold=0.0)
 
 
 def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:

@@ -5,44 +5,62 @@ import json
 import re
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
+import pandas as pd
+from scipy.special import expit, logit
 
 from thinwood._models import editing
 from thinwood._models.adapter import require_fitted
 from thinwood._models.booster import (
     Booster,
     bare_classes,
-    recorded_labels,
     refuse,
     refuse_objective,
     shifted,
 )
-from thinwood._models.xgboost.document import Document, categories_of, forest_of, read_document
-from thinwood._pool.additive import Loss
-from thinwood._trees.input_rules import InputRules
+from thinwood._models.xgboost.document import Document, forest_of, read_document
+from thinwood._models.xgboost.records import (
+    categories_of,
+    recorded_classes,
+    sets_of,
+    unlisted_categories,
+)
+from thinwood._trees.ensemble import TreeEnsemble
+from thinwood._trees.heads import with_complement
+from thinwood._trees.input_rules import InputRules, check_unlisted
+from thinwood._trees.links import Link, inverse_link, to_outputs
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.errors import listing
 
-_LOSSES: dict[str, Loss] = {
-    "reg:squarederror": "squared",
-    "reg:absoluteerror": "other",
-    "reg:pseudohubererror": "other",
-    "reg:quantileerror": "other",
-    "reg:squaredlogerror": "other",
-    "count:poisson": "poisson",
+_LINKS: dict[str, Link] = {
+    "reg:squarederror": "identity",
+    "reg:absoluteerror": "identity",
+    "reg:pseudohubererror": "identity",
+    "reg:quantileerror": "identity",
+    "reg:squaredlogerror": "identity",
+    "reg:logistic": "sigmoid",
+    "reg:gamma": "exp",
+    "reg:tweedie": "exp",
+    "count:poisson": "exp",
     "binary:logistic": "logistic",
+    "binary:logitraw": "identity",
     "multi:softprob": "softmax",
     "multi:softmax": "softmax",
+    "rank:ndcg": "identity",
+    "rank:map": "identity",
+    "rank:pairwise": "identity",
 }
 _NO_PARENT = 2**31 - 1
 
-# Such covers can be replayed only from the leaves that they were grown with.
-_COVERS_FOLLOW_SCORES = ("logistic", "softmax", "poisson")
 _REFITTED = "refitted"  # an attribute in the saved model
+_LABELS_LOST = (
+    "Caution: the file keeps the labels {} as XGBoost 1 wrote them. Later versions predict their "
+    "positions instead."
+)
 
 RULES = InputRules(
     "XGBoost",
@@ -68,13 +86,18 @@ class XGBoost(Booster):
         self._is_bare = isinstance(model, xgboost.Booster)
         if not self._is_bare:
             require_fitted(model, "_Booster")
-            if callable(model.objective):
-                refuse_objective(model, model.objective, _LOSSES)
         self._booster = (model if self._is_bare else model.get_booster()).copy()
         self._document = read_document(self._booster)
         learner = self._document["learner"]
-        loss, intercept = read_objective(model, learner)
-        self.has_stale_covers = _REFITTED in learner["attributes"]
+        link, intercept = read_objective(model, learner)
+        self._is_logitraw = (objective := learner["objective"]["name"]) == "binary:logitraw"
+        if objective.startswith("rank:"):
+            self._ranks()
+        elif callable(getattr(model, "objective", None)) or (
+            link == "identity" and len(intercept) > 1
+        ):
+            self._has_custom_objective(predicts_labels=not self._is_bare)
+        self.has_stale_covers = _REFITTED in learner["attributes"] or self.why_imitate is not None
         self.limits_interactions = "interaction_constraints" in self._constraints
         if learner["gradient_booster"]["name"] == "gblinear":
             refuse(model, "the linear booster gblinear", "Train it with booster='gbtree'.")
@@ -104,24 +127,56 @@ class XGBoost(Booster):
                 Tree(*children, value, np.array(tree["sum_hessian"]), column=column, round=at)
             )
         if self._is_bare:
-            snapshot, classes = self._booster, bare_classes(loss, len(intercept))
+            snapshot, classes = self._booster, bare_classes(link, len(intercept))
         else:
             snapshot = editing.replaced(model, _Booster=self._booster)
             classes = getattr(model, "classes_", None)
+        if (labels := recorded_classes(self._booster)) is not None:
+            classes, self.notes = labels, [_LABELS_LOST.format(listing(labels))]
+        if self._is_logitraw and classes is None:
+            self.why_unscored = "its objective gives log-odds, and no classes"
+        elif self._is_logitraw:  # its `predict` takes the log-odds for a probability
+            link, self.threshold = "logistic", float(expit(0.5))
         super().__init__(
-            snapshot, classes, loss, intercept, stored, self._booster.num_features(), averaged
+            snapshot, classes, link, intercept, stored, self._booster.num_features(), averaged
         )
 
     def row_covers(self, raw_prediction: Floats, target: Array) -> Floats:
         """XGBoost records second derivatives in place of counts."""
-        objective, y_pred = self._document["learner"]["objective"], self.link(raw_prediction)
-        if self.loss == "logistic":
+        objective, y_true = self._document["learner"]["objective"], target[:, None]
+        y_pred = inverse_link("sigmoid" if self._is_logitraw else self.link, raw_prediction)
+        if self._is_logitraw or self.link in ("logistic", "sigmoid"):
             positive = float(objective["reg_loss_param"]["scale_pos_weight"])
-            return np.asarray(y_pred.prod(axis=1) * np.where(target == 1, positive, 1))[:, None]
-        if self.loss == "poisson":
+            return np.asarray(y_pred * (1 - y_pred) * np.where(y_true == 1, positive, 1))
+        if objective["name"] == "count:poisson":
             step = float(objective["poisson_regression_param"]["max_delta_step"])
             return np.asarray(y_pred * np.exp(step))
-        return 2 * y_pred * (1 - y_pred) if self.loss == "softmax" else np.ones_like(raw_prediction)
+        if self.link == "exp":  # the gamma deviance is Tweedie's of power 2
+            settings = objective.get("tweedie_regression_param", {})
+            power = float(settings.get("tweedie_variance_power", 2))
+            return np.asarray(y_pred ** (1 - power) * ((power - 1) * y_true + (2 - power) * y_pred))
+        return 2 * y_pred * (1 - y_pred) if self.link == "softmax" else np.ones_like(raw_prediction)
+
+    def answers(self, predictor: Any, X: Any) -> Floats:
+        y_pred = super().answers(predictor, X)
+        return to_outputs(self.link, y_pred[:, -1:]) if self._is_logitraw else y_pred
+
+    def tree_ensemble(self) -> TreeEnsemble:
+        ensemble = super().tree_ensemble()
+        if self._is_logitraw and self.classes is not None:  # as its `predict_proba` has it
+            return replace(ensemble, link="raw", head=with_complement, threshold=None)
+        return ensemble
+
+    def prepare(self, X: Any) -> Any:
+        """XGBoost would take the values of a column for the codes of its categories."""
+        if isinstance(X, pd.DataFrame) and X.shape[1] == self._n_features:
+            for column, fewest in self._unlisted.items():
+                check_unlisted(X.iloc[:, column], fewest)
+        return X
+
+    @cached_property
+    def _unlisted(self) -> dict[int, int]:
+        return unlisted_categories(self._booster)
 
     def _stored_leaves(self, prepared: Any) -> Array:
         if self._is_bare:
@@ -135,7 +190,7 @@ class XGBoost(Booster):
         # A value on the threshold goes right.
         below = np.nextafter(np.array(stored["split_conditions"], np.float32), np.float32(-np.inf))
         listed = {
-            node: CategorySet(np.array(own), go_left=False) for node, own in _sets(stored).items()
+            node: CategorySet(np.array(own), go_left=False) for node, own in sets_of(stored).items()
         }
         return Splits(
             np.array(stored["split_indices"]), below, np.array(stored["default_left"]), None, listed
@@ -143,11 +198,13 @@ class XGBoost(Booster):
 
     def _input_rules(self) -> InputRules:
         marker = getattr(self.model, "missing", None)
-        labels = recorded_labels(self.model, partial(categories_of, self._booster))
+        labels, unlisted = categories_of(self._booster), self._unlisted
         if any(marker in range(len(known)) for known in labels.values()):
             refuse(self.model, f"missing={marker} among the codes of its categories", "Use NaN.")
         marker = np.nan if marker is None else float(marker)
-        return replace(RULES, takes_infinity=not self._is_bare, marker=marker, labels=labels)
+        return replace(
+            RULES, takes_infinity=not self._is_bare, marker=marker, labels=labels, unlisted=unlisted
+        )
 
     def monotonic_cst(self) -> list[int]:
         setting = self._constraints.get("monotone_constraints", "")
@@ -187,8 +244,9 @@ class XGBoost(Booster):
             _dart_holder(learner)["weight_drop"] = [1.0] * len(placed)
         for stale in ("best_iteration", "best_score", "best_ntree_limit"):
             learner["attributes"].pop(stale, None)
+        # Covers that follow the scores can be replayed only from the leaves they were grown with.
         if any(tree.is_new for _, tree in placed) or (
-            self.loss in _COVERS_FOLLOW_SCORES and not self._are_first_trees(placed)
+            (self.link != "identity" or self._is_logitraw) and not self._are_first_trees(placed)
         ):
             learner["attributes"][_REFITTED] = "1"
 
@@ -219,7 +277,7 @@ class XGBoost(Booster):
         trees = zip(self._starts.tolist(), self._trees, strict=False)
         return (
             {name: np.concatenate([tree[name] for tree in self._trees]) for name in names},
-            {start + node: own for start, tree in trees for node, own in _sets(tree).items()},
+            {start + node: own for start, tree in trees for node, own in sets_of(tree).items()},
         )
 
     def _tree(self, number: int, tree: Tree) -> Document:
@@ -260,26 +318,23 @@ class XGBoost(Booster):
         }
 
 
-def read_objective(model: Any, learner: Document) -> tuple[Loss, Floats]:
-    """The loss, and the raw scores before any tree."""
+def read_objective(model: Any, learner: Document) -> tuple[Link, Floats]:
+    """The link, and the raw scores before any tree."""
     name, settings = learner["objective"]["name"], learner["learner_model_param"]
-    if name not in _LOSSES:
-        refuse_objective(model, name, _LOSSES)
+    if name not in _LINKS:
+        refuse_objective(model, name, _LINKS)
     if int(settings.get("num_target", 1)) > 1:
-        refuse(model, f"{settings['num_target']} targets", "Fit one model a target.")
+        refuse(
+            model,
+            f"{settings['num_target']} outputs (targets or quantiles)",
+            "Fit one model for each.",
+        )
     # One number before XGBoost 3.1, and a list in brackets since.
     base = np.array(settings["base_score"].strip("[]").split(","), np.float32).astype(np.float64)
-    base, loss = base * np.ones(max(int(settings["num_class"]), 1)), _LOSSES[name]
-    return loss, logit(base) if loss == "logistic" else np.log(base) if loss == "poisson" else base
-
-
-def _sets(tree: Document) -> dict[int, list[int]]:
-    """By node, the categories that go right."""
-    spans = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
-    return {
-        node: tree["categories"][start : start + size]
-        for node, (start, size) in zip(tree["categories_nodes"], spans, strict=True)
-    }
+    base, link = base * np.ones(max(int(settings["num_class"]), 1)), _LINKS[name]
+    if link in ("logistic", "sigmoid"):
+        return link, logit(base)
+    return link, np.log(base) if link == "exp" else base
 
 
 def _dart_holder(learner: Document) -> Document:

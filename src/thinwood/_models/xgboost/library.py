@@ -11,23 +11,34 @@ import pandas as pd
 
 from thinwood._models.library import BoosterLibrary, Family
 from thinwood._models.views import BoosterView
+from thinwood._models.xgboost import records
 from thinwood._models.xgboost.adapter import RULES, XGBoost, as_dmatrix
-from thinwood._models.xgboost.document import categories_of, forest_of, read_document
+from thinwood._models.xgboost.document import forest_of, read_document
 from thinwood._models.xgboost.ubjson import is_whole_ubjson
 from thinwood._trees.links import inverse_link
 from thinwood._trees.tree import are_indexes, forms_tree
 from thinwood._utils.arrays import Floats
 
-_WRAPPERS = {"classifier": "XGBClassifier", "regressor": "XGBRegressor"}
+_WRAPPERS = {"classifier": "XGBClassifier", "regressor": "XGBRegressor", "ranker": "XGBRanker"}
+_CONSTRAINTS = "monotone_constraints", "interaction_constraints"
+_HONOURED = "missing", "classes_", *_CONSTRAINTS  # of the settings that XGBoost 1 recorded
+_A_DUMP = "a dump of XGBoost's trees, which lacks its objective and starting score. Write the model"
 
 
 class XGBoostLibrary(BoosterLibrary):
     name, rules = "xgboost", RULES
     families = dict.fromkeys(["XGB", "XGBRF", "Booster"], Family.of_booster(XGBoost))
-    file_starts: Mapping[str, bytes] = {"json": rb'\{\s*"', "ubj": rb"\{[LlIiU]"}
+    file_starts: Mapping[str, bytes] = {"json": rb'\{\s*"(learner|version)"', "ubj": rb"\{[LlIiU]"}
+    unreadable_starts: Mapping[bytes, str] = {
+        rb"(?s)binf|.{8}[\0-\xff]\0\0\0[\0\1]\0\0\0[\0\1]\0\0\0(.\0\0\0){4}\0{28}": (
+            "in XGBoost's old binary format. Load it in an XGBoost before 3.1, and write it again "
+            "with save_model('model.json')"
+        ),
+        rb'booster\[0\]|\[\s*\{\s*"nodeid"': f"{_A_DUMP} with save_model instead",
+    }
     skops_types: Mapping[str, str] = {
         "xgboost.core": "Booster",
-        "xgboost.sklearn": "XGBClassifier XGBRegressor XGBRFClassifier XGBRFRegressor",
+        "xgboost.sklearn": "XGBClassifier XGBRanker XGBRegressor XGBRFClassifier XGBRFRegressor",
     }
 
     def n_members(self, model: Any) -> int:
@@ -60,17 +71,41 @@ class XGBoostLibrary(BoosterLibrary):
             yield forms_tree(left[left != -1], right[left != -1], len(left))
             yield are_indexes(np.array(tree["split_indices"])[left != -1], booster.num_features())
 
+    def needs_view(self, model: Any) -> bool:
+        booster = self.booster_in(model)
+        return booster is not None and (
+            booster is model or records.recorded_classes(booster) is not None
+        )
+
     def view(self, model: Any) -> BoosterView:
+        booster = self.booster_in(model)
+        features = booster.num_features(), booster.feature_names
+        if booster is not model:
+            classes = records.recorded_classes(booster)
+            return BoosterView.of(booster, self.name, model.predict_proba, classes, *features)
         learner = json.loads(model.save_config())["learner"]
         objective = learner["objective"]["name"]
-        n_columns = int(learner["learner_model_param"]["num_class"])
-        n_classes = 2 if objective == "binary:logistic" else n_columns
+        n_classes = 2 if objective == "binary:logistic" else 0
+        if objective.startswith("multi:"):
+            n_classes = int(learner["learner_model_param"]["num_class"])
         ask = partial(_ask, model, objective == "multi:softmax")  # which itself predicts a label
-        return BoosterView.of(model, ask, n_classes, model.num_features(), model.feature_names)
+        classes = np.arange(n_classes) if n_classes else None
+        return BoosterView.of(model, self.name, ask, classes, *features)
+
+    def gives_raw_scores(self, model: Any) -> bool:
+        objective = getattr(model, "objective", None)
+        return callable(objective) or objective == "binary:logitraw"
 
     def categories(self, model: Any) -> dict[int, pd.Index]:
         booster = self.booster_in(model)
-        return {} if booster is None else categories_of(booster)
+        return {} if booster is None else records.categories_of(booster)
+
+    def unlisted(self, model: Any) -> dict[int, int]:
+        booster = self.booster_in(model)
+        return {} if booster is None else records.unlisted_categories(booster)
+
+    def supply_categories(self, model: Any, labels: Mapping[int, pd.Index]) -> None:
+        records.supply_categories(self.booster_in(model), labels)
 
     def load(self, content: bytes, ending: str, name: str) -> Any:
         import xgboost
@@ -84,21 +119,44 @@ class XGBoostLibrary(BoosterLibrary):
         except ValueError as error:  # without the time, the place in its source and the stack
             first_line = str(error).partition("\n")[0]
             raise ValueError(re.sub(r"^\[.*?\] \S+ ", "", first_line)) from error
-        role = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
-        if role not in _WRAPPERS:
+        record = records.estimator_record(booster)
+        named = record.get("type", "").removeprefix("XGB").removeprefix("RF").lower()  # until 1.3
+        if (role := record.get("_estimator_type", named)) not in _WRAPPERS:
             return booster
         # A wrapper wrote the file, and unlike a bare booster it stops at the best round.
         model = getattr(xgboost, _WRAPPERS[role])(enable_categorical=True)  # the file does not say
         model.load_model(bytearray(content))
+        _honour(model, record)
         return model
 
     def dump(self, model: Any, ending: str) -> bytes:
         booster = self.booster_in(model)
-        if not self.is_bare(model):
-            role = "classifier" if hasattr(model, "classes_") else "regressor"
+        if booster is not model:
+            role = next(own for own in _WRAPPERS if type(model).__name__.lower().endswith(own))
+            record = {**records.estimator_record(booster), "_estimator_type": role}
             booster = booster.copy()
-            booster.set_attr(scikit_learn=json.dumps({"_estimator_type": role}))
+            booster.set_attr(**{records.ESTIMATOR: json.dumps(record)})
         return bytes(booster.save_raw(ending))
+
+
+def _honour(model: Any, record: dict[str, Any]) -> None:
+    """XGBoost itself no longer reads these settings. They stay in any file that we write."""
+    booster = model.get_booster()
+    kept = {name: record[name] for name in _HONOURED if record.get(name) is not None}
+    if np.isnan(kept.get("missing", 0)):
+        del kept["missing"]
+    if "best_iteration" in record and booster.attr("best_iteration") is None:
+        booster.set_attr(best_iteration=str(record["best_iteration"]))
+    if kept:
+        booster.set_attr(**{records.ESTIMATOR: json.dumps(kept)})
+    model.missing = kept.get("missing", np.nan)
+    for name in set(_CONSTRAINTS) & set(kept):
+        own = kept[name]
+        booster.set_param(
+            booster._configure_constraints(
+                {name: tuple(own) if name == _CONSTRAINTS[0] and isinstance(own, list) else own}
+            )
+        )
 
 
 def _ask(booster: Any, from_margins: bool, X: Any) -> Floats:

@@ -60,7 +60,8 @@ class BoosterBins(BinMapper):
     def with_splits(self, tree: Tree, binned: BinnedTree) -> Tree:
         source, at = np.zeros(len(tree.left), np.int64), tree.left >= 0
         source[at] = self._sources[self._firsts[binned.column[at]] + binned.last_left_bin[at]]
-        return tree._replace(value=tree.value[:, 0], source=source)
+        value = tree.value if self._booster.shares_trees else tree.value[:, 0]
+        return tree._replace(value=value, source=source)
 
     def as_binned(self) -> SumOfTrees:
         """The booster, less any branches under the rarest columns or in the very largest trees."""
@@ -72,7 +73,7 @@ class BoosterBins(BinMapper):
             is_kept = own[:, 0] >= 0
             is_kept[np.argsort(-tree.cover * is_kept, kind="stable")[MOST_SPLITS:]] = False
             left, (column, last_left_bin) = np.where(is_kept, tree.left, -1), own.T.clip(0).copy()
-            value = tree.with_means().value[:, None].copy()
+            value = tree.with_means().value.reshape(len(left), -1).copy()
             trees.append(BinnedTree(*within_reach(left, column, last_left_bin, value), tree.column))
         return SumOfTrees(trees, booster.intercept)
 
@@ -82,7 +83,8 @@ class BoosterBins(BinMapper):
 
     def _search_trees(self) -> tuple[Booster, list[tuple[int, Ints]]]:
         """That model; and for each column, its tree and the bin of each of its leaves."""
-        n_outputs, trees, bins = len(self._booster.intercept), [], []
+        n_outputs = 1 if self._booster.shares_trees else len(self._booster.intercept)
+        trees, bins = [], []
         for at, (first, n_bins) in enumerate(zip(self._firsts, self.n_bins, strict=True)):
             spans, left, source = [(0, n_bins - 1)], [], []
             for low, high in spans:  # breadth first, as an adapter numbers nodes

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit, logit
 
 from thinwood._metrics.decision import Decision
 from thinwood._reducers.compressor.loss import Loss, Term
@@ -102,13 +103,13 @@ def distillation_loss(
     For classes it has a second term, at a temperature about the decision's threshold (Hinton et
     al., 2015). Rows near that threshold are all kept, and the others thinned.
     """
-    if link not in ("logistic", "softmax"):
+    if link in ("identity", "exp") or rows.y_true.shape[1] == 1:
         kept = rng.permutation(len(rows.weight)) < n_kept
         term = Term(rows.y_true[kept].T, rows.weight[kept] / rows.weight[kept].mean())
         return rows.bins.compress(kept, axis=1), Loss(link, [term])
     offset = np.zeros(rows.y_true.shape[1])
     if decision.threshold is not None:
-        offset[decision.positive] = np.log(decision.threshold / (1 - decision.threshold))
+        offset[decision.thresholded] = logit(np.clip(decision.threshold, 1e-6, 1 - 1e-6))
     logits = np.log(rows.y_true + 1e-30) - offset
     top_two = np.partition(logits, -2, axis=1)[:, -2:]
     order = np.lexsort((rng.random(len(logits)), top_two[:, 1] - top_two[:, 0]))
@@ -118,6 +119,8 @@ def distillation_loss(
     kept = rng.random(len(chance)) < chance
     powers = np.exp((logits - logits.max(axis=1, keepdims=True))[kept] / recipe.temperature)
     tempered = as_targets(link, powers / powers.sum(axis=1, keepdims=True))
+    if link == "sigmoid":  # each class stands alone
+        tempered = expit((logit(rows.y_true[kept]) - offset) / recipe.temperature).T
     weight = (rows.weight / chance)[kept]
     focused = weight * nearness[kept] ** recipe.focus
     offset = np.diff(offset) if link == "logistic" else offset

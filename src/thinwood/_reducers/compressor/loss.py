@@ -34,7 +34,7 @@ class Loss:
         self.total_weight = float(sum(term.weight.sum() for term in terms))
         mean = np.average(terms[0].y_true, axis=1, weights=terms[0].weight)
         if link != "identity":
-            odds = np.maximum(1 - mean, 1e-6) if link == "logistic" else 1
+            odds = np.maximum(1 - mean, 1e-6) if link in ("logistic", "sigmoid") else 1
             mean = np.log(np.maximum(mean, 1e-6) / odds)
         self.best_constant: Floats = mean.astype(np.float64)
 
@@ -63,7 +63,7 @@ def predictions(link: Link, raw_prediction: Array) -> Array:
     """`inverse_link` for this layout, and several times as quick in single precision."""
     if link == "identity":
         return raw_prediction
-    if link == "logistic":
+    if link in ("logistic", "sigmoid"):
         return np.asarray(0.5 + 0.5 * np.tanh(0.5 * raw_prediction))
     if link == "softmax":
         raw_prediction = raw_prediction - raw_prediction.max(axis=0)

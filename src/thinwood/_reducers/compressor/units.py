@@ -18,7 +18,7 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, link: Link, y_true: Floats, weight: Floats) -> "Units":
-        if link in ("logistic", "softmax"):
+        if link in ("logistic", "sigmoid", "softmax"):
             return cls(link)
         mean = float(np.average(y_true[:, 0], weights=weight))
         if link == "exp":

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn import config_context
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
@@ -26,11 +27,18 @@ from thinwood._trees.ensemble import rounded_down
 from thinwood._trees.links import Link
 from thinwood._trees.tree import Tree
 from thinwood._utils.arrays import Floats
+from thinwood._utils.errors import InputTypeError
 
 
-def container_for(forest: BaggedAdapter, as_booster: bool) -> Container:
+def container_for(forest: BaggedAdapter, as_booster: bool, prepared: Any) -> Container:
     name, link = forest.name, _link(forest)
     if as_booster or link == "exp":
+        if sparse.issparse(prepared):
+            other = "use thinwood.prune" if link == "exp" else "leave container out"
+            raise InputTypeError(
+                "The result would be a HistGradientBoosting model, which takes no sparse rows. "
+                f"Make the forest's dense (in an encoder, with sparse_output=False), or {other}."
+            )
         kind = "Regressor" if forest.classes is None else "Classifier"
         notes = [f"The result is a HistGradientBoosting{kind}."]
         if link == "exp":
@@ -49,6 +57,12 @@ def container_for(forest: BaggedAdapter, as_booster: bool) -> Container:
         "set container to 'booster'."
     )
     return Container(link, partial(_as_pipeline, forest.model), True, [note])
+
+
+def fewest_nodes(forest: BaggedAdapter, container: Container) -> int:
+    """One split, and a leaf for each other tree that there must be."""
+    has_tree_a_class = container.link == "softmax" and not container.shares_trees
+    return (forest.n_outputs if has_tree_a_class else 1) + 2
 
 
 def _link(forest: BaggedAdapter) -> Link:

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
 
 from thinwood._models.adapter import Adapter, BaggedAdapter
@@ -17,7 +16,7 @@ from thinwood._reducers.compression import Compression
 from thinwood._reducers.compressor.distillation import Given
 from thinwood._reducers.forest import class_weight_offset, teaching
 from thinwood._reducers.forest.binning import ForestBins
-from thinwood._reducers.forest.containers import container_for
+from thinwood._reducers.forest.containers import container_for, fewest_nodes
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate
 from thinwood._utils.arrays import Array, Floats, Ints
@@ -33,19 +32,9 @@ class ForestDistiller(Compression):
     def __init__(self, data: ModelDataset) -> None:
         assert isinstance(data.fitted.adapter, BaggedAdapter)
         self._forest = forest = data.fitted.adapter
-        container = container_for(forest, data.settings.container == "booster")
-        n_trees = (
-            forest.n_outputs if container.link == "softmax" and not container.shares_trees else 1
-        )
-        nodes = [tree.tree_.node_count for tree in forest.members]
-        super().__init__(data, container, nodes, n_trees + 2)
         self.changes_class = data.settings.container == "booster"
-        if not container.shares_trees and sparse.issparse(data.verifier.rows.prepared):
-            other = "use thinwood.prune" if container.link == "exp" else "leave container out"
-            raise InputTypeError(
-                "The result would be a HistGradientBoosting model, which takes no sparse rows. "
-                f"Make the forest's dense (in an encoder, with sparse_output=False), or {other}."
-            )
+        container = container_for(forest, self.changes_class, data.verifier.rows.prepared)
+        super().__init__(data, container, forest.member_nodes(), fewest_nodes(forest, container))
         if container.link == "exp" and (data.sample.target < 0).any():
             raise InputError("y has negative values, but the forest's criterion is 'poisson'.")
         self._stand_ins: dict[bytes, BaggedAdapter] = {}  # by the rows that they were fitted on
@@ -76,7 +65,7 @@ class ForestDistiller(Compression):
             self.why_no_stand_in = "the forest saw these rows, but with other labels or weights"
 
     @staticmethod
-    def _check_model(adapter: Adapter) -> None:
+    def check_model(adapter: Adapter) -> None:
         if not (isinstance(adapter, BaggedAdapter) and adapter.has_trees):
             raise InputTypeError(
                 f"compress takes forests, bagged decision trees and gradient boosters, and this "

@@ -71,7 +71,7 @@ def pack(ensemble: TreeEnsemble) -> Packed:
     )
     packed["slot"][at + 1], packed["left"][at + 1] = slot_of, nodes.left[at] + 1
 
-    link = LINKS.index("identity" if ensemble.link == "median" else ensemble.link)
+    link = LINKS.index("identity" if ensemble.link in ("median", "raw") else ensemble.link)
     rounding = ROUNDINGS.index(rules.rounding)
     flags = [rules.takes_missing, rules.takes_infinity, rules.marker]
     flags += [bool(nodes.zero_is_missing.any()), rounding, link, ensemble.divisor]

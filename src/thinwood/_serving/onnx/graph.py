@@ -6,9 +6,11 @@ import numpy as np
 
 from thinwood._models.tree_model import TreeModel
 from thinwood._serving.onnx.builder import Graph
+from thinwood._serving.onnx.head import apply_head
 from thinwood._serving.onnx.inputs import MATRIX, features_of, input_names
 from thinwood._serving.onnx.trees import tree_attributes
 from thinwood._serving.pipelines.folded import FoldedModel
+from thinwood._serving.tracing import traced
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._utils.arrays import Array, Ints
 
@@ -25,22 +27,26 @@ def build_graph(model: FoldedModel, dtype: Any) -> Any:
 
     inputs, features, place = features_of(graph, model, dtype)
     parts = [_prediction(graph, own, features, place, dtype) for own in model.ensembles]
-    y_pred = parts[0] if len(parts) == 1 else _vote(graph, parts, source)
+    y_pred = _combined(graph, parts, source)
     if source.classes is None:
         graph.op("Reshape", y_pred, graph.ints(-1), output=free("value"))
         outputs = [graph.matrix(free("value"), np.float32)]
     else:
         labels = source.classes.tolist()
         labels = np.array(labels, object if isinstance(labels[0], str) else None)
-        winner = _winner(graph, y_pred, source.ensembles[0] if len(parts) == 1 else None)
+        winner, name = (
+            _decided(graph, y_pred, source),
+            "probabilities" if source.offset is None else "scores",
+        )
         graph.op("Gather", graph.constant(labels), winner, output=free("label"))
-        graph.op("Identity", y_pred, output=free("probabilities"))
-        probabilities = graph.matrix(free("probabilities"), np.float32, len(labels))
+        graph.op("Identity", y_pred, output=free(name))
+        probabilities = graph.matrix(free(name), np.float32, source.n_outputs)
         outputs = [graph.matrix(free("label"), labels.dtype), probabilities]
     known = {at: own.categories for at, own in enumerate(model.columns) if not own.is_number}
     metadata = {
         "feature_names": model.names,
         "classes": None if source.classes is None else source.classes.tolist(),
+        "offset": source.offset,
         "categories": known or None,
         "inputs": names and [names.get(at) for at in range(len(model.columns))],
     }
@@ -86,16 +92,27 @@ def _median(graph: Graph, values: str, weights: Array) -> str:
     return graph.op("GatherElements", rising, middle, axis=1)
 
 
-def _vote(graph: Graph, parts: list[str], tree_model: TreeModel) -> str:
-    if tree_model.votes_hard:
-        one_hot = graph.floats(np.eye(tree_model.ensembles[0].n_outputs))
+def _decided(graph: Graph, y_pred: str, model: TreeModel) -> str:
+    """(rows,): the position of the class."""
+    if (threshold := model.threshold) is None:
+        return _winner(graph, y_pred, None if model.head else model.ensembles[0])
+    column = graph.op("Gather", y_pred, graph.constant(np.array(threshold.column)), axis=1)
+    is_reached = graph.op("GreaterOrEqual", column, graph.floats(threshold.value - threshold.slack))
+    return graph.op(
+        "Where", is_reached, graph.ints(threshold.winner), graph.ints(1 - threshold.winner)
+    )
+
+
+def _combined(graph: Graph, parts: list[str], model: TreeModel) -> str:
+    if (program := traced(model)) is None:
+        return parts[0]
+    if model.votes_hard:
+        one_hot = graph.floats(np.eye(model.n_outputs))
         parts = [
             graph.op("Gather", one_hot, _winner(graph, part, ensemble))
-            for part, ensemble in zip(parts, tree_model.ensembles, strict=True)
+            for part, ensemble in zip(parts, model.ensembles, strict=True)
         ]
-    pairs = zip(parts, tree_model.weights, strict=True)
-    weighted = (graph.op("Mul", part, graph.floats(weight)) for part, weight in pairs)
-    return graph.op("Div", graph.op("Sum", *weighted), graph.floats(tree_model.weights.sum()))
+    return apply_head(graph, program, graph.op("Concat", *parts, axis=1))
 
 
 def _winner(graph: Graph, y_pred: str, ensemble: TreeEnsemble | None) -> str:

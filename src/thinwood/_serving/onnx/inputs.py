@@ -9,7 +9,7 @@ from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
 
 from thinwood._serving.onnx.builder import Graph
 from thinwood._serving.pipelines.folded import LARGEST_CODE, Column, FoldedModel
-from thinwood._trees.ensemble import rounded_down
+from thinwood._trees.ensemble import rounded_down, rounded_up
 from thinwood._utils.arrays import Array, Ints
 
 MATRIX = "X"
@@ -94,7 +94,7 @@ def _adjusted(
 ) -> str:
     def within(low: Array, high: Array) -> str:
         if dtype is np.float32:
-            low, high = -rounded_down(-low), rounded_down(high)
+            low, high = rounded_up(low), rounded_down(high)
         above = graph.op("GreaterOrEqual", cells, graph.constant(low))
         return graph.op("And", above, graph.op("LessOrEqual", cells, graph.constant(high)))
 

@@ -32,7 +32,7 @@ class OnnxModel:
                 for at, known in self._known.items()
                 if are_words(known)
             }
-        if "classes" in metadata:
+        if "classes" in metadata and "offset" not in metadata:
             self.classes_ = np.array(metadata["classes"])
             self.predict_proba = lambda X: self.run(self.feeds(X))[0]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from thinwood._models.wrappers import through
 from thinwood._serving import verify
 from thinwood._serving.pipelines.columns import every_category
 from thinwood._serving.pipelines.folded import Column, FoldedModel
@@ -16,14 +17,13 @@ from thinwood._serving.pipelines.steps import novel
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import VerificationError, reason
 
-_MOST_CELLS, _FEWEST_ROWS = 4_000_000, 16
 _LARGEST = 1e20
 
 
 def on_thresholds(model: FoldedModel, n_rows: int, dtype: Any = np.float64) -> Floats:
     """(rows, columns): on thresholds and next to them, and every kind of category and gap."""
     rng, width = np.random.default_rng(0), max(len(model.columns), model.source.n_features)
-    n_rows = max(min(n_rows, _MOST_CELLS // width), _FEWEST_ROWS)
+    n_rows = verify.rows_that_fit(n_rows, width)
     rows, (thresholds, marks) = np.zeros((n_rows, len(model.columns))), _landmarks(model)
     for at, column in enumerate(model.columns):
         if column.categories is not None:
@@ -60,13 +60,7 @@ def as_input(model: FoldedModel, matrix: Floats) -> Any:
 def gaps(model: FoldedModel, given: Any, y_pred: Floats, labels: Array | None) -> Floats:
     """For each row, how far these are from the answer of the whole pipeline."""
     with _asking():
-        return verify.gaps(model.source, _transformed(model, given), y_pred, labels)
-
-
-def _transformed(model: FoldedModel, given: Any) -> Any:
-    for step in model.source.steps:
-        given = step.transform(given)
-    return given
+        return verify.gaps(model.source, through(model.source.steps, given), y_pred, labels)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ from thinwood._serving.pipelines.operations import (
 )
 from thinwood._serving.pipelines.steps import CannotFold, Flow, refusing, through
 from thinwood._trees.ensemble import Nodes, TreeEnsemble
-from thinwood._trees.input_rules import NEARLY_ZERO, InputRules
+from thinwood._trees.input_rules import NEARLY_ZERO, InputRules, unlisted_error
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 
 _LARGEST = np.finfo(np.float64).max
@@ -48,11 +48,21 @@ def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}) -> FoldedModel:
         names = list(getattr(first, "feature_names_in_", ())) or (None if first else names)
     own_dtypes = [dtypes.get(at, np.float64) for at in range(n_columns)]
     flow = Flow([Feature(at, dtype) for at, dtype in enumerate(own_dtypes)])
-    for step in model.steps:
+    for step in model.steps[: -1 if model.branches else None]:
         flow = through(step, flow)
-    if len(flow.features) != model.n_features:
-        raise CannotFold(f"steps that give {len(flow.features)} features for {model.n_features}")
-    flows = [_as_the_library_reads(flow, ensemble.rules) for ensemble in model.ensembles]
+    flows, of_steps = list[Flow](), list[Operation]()
+    for branch in model.branches or [replace(model, steps=[])]:
+        given = flow
+        for step in branch.steps:
+            given = through(step, given)
+        if len(given.features) != branch.n_features:
+            raise CannotFold(
+                f"steps that give {len(given.features)} features for {branch.n_features}"
+            )
+        if unlisted := [at for own in branch.ensembles for at in own.rules.unlisted]:
+            raise unlisted_error((branch.names or range(branch.n_features))[at] for at in unlisted)
+        flows += (_as_the_library_reads(given, own.rules) for own in branch.ensembles)
+        of_steps += (one for own in given.features for one in own.operations)
     features = [feature for own in flows for feature in own.features]
     columns = describe(own_dtypes, features, [one for own in flows for one in own.checked])
 
@@ -65,7 +75,6 @@ def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}) -> FoldedModel:
         replace(ensemble, nodes=folder.numbered(own), rules=_PLAIN)
         for ensemble, own in zip(model.ensembles, nodes, strict=True)
     ]
-    of_steps = (one for own in flow.features for one in own.operations)
     computes = any(isinstance(one, Arithmetic | Fill | ToMissing) for one in of_steps)
     derived = list(folder.adjusted.values()), folder.lookups
     names = None if names is None else list(map(str, names))
@@ -80,6 +89,8 @@ def _as_the_library_reads(flow: Flow, rules: InputRules) -> Flow:
             feature = feature.then(Position(known, "category"))
             if rules.unknown_category == "refused":
                 checked.append(feature.then(refusing(n_known + 2, [-2])))
+            if not rules.takes_missing_category:
+                checked.append(feature.then(refusing(n_known + 2, [-1])))
             codes = np.append(np.arange(n_known), [np.nan, np.nan])
             feature = feature.then(Take(sparse.csc_array(codes[:, None])))
         if flow.is_sparse and rules.absent_is_missing:

@@ -17,7 +17,7 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.utils import get_tags
 
 from thinwood._models.editing import package_of
-from thinwood._models.wrappers import unwrap
+from thinwood._models.wrappers import steps_of, unwrap
 from thinwood._serving.pipelines.operations import (
     Arithmetic,
     Cast,
@@ -51,10 +51,12 @@ class Flow(NamedTuple):
 
 def through(step: Any, flow: Flow) -> Flow:
     wrappers, step = unwrap(step)
-    for inner in (inner for wrapper in wrappers for inner in wrapper.steps):
+    for inner in steps_of(wrappers):
         flow = through(inner, flow)
     if step is None or step == "passthrough" or hasattr(step, "fit_resample"):
         return flow
+    if why := getattr(step, "why_not_folded", None):
+        raise InputTypeError(why)
     is_selector = isinstance(step, SelectorMixin) and package_of(step) == "sklearn"
     if (read := _selected if is_selector else _READERS.get(type(step))) is None:
         raise CannotFold(f"a {type(step).__name__}")

@@ -12,9 +12,10 @@ import numpy as np
 from thinwood._serving.exporting import Files
 from thinwood._serving.pipelines.folded import Column, FoldedModel
 from thinwood._serving.single_precision import nearest
-from thinwood._serving.source.language import Source
+from thinwood._serving.source.language import Source, calls
 from thinwood._serving.source.tables import Tables, narrowest
-from thinwood._trees.ensemble import rounded_down
+from thinwood._serving.tracing import traced
+from thinwood._trees.ensemble import rounded_down, rounded_up
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
 
@@ -24,13 +25,22 @@ _MOST_TREES_AT_16_BITS = 2**16  # whose sum fits in 32 bits
 # more than for a Cortex-M. The first is for every model, and the second for each ensemble in it.
 _WALKER, _A_PART = 330, 450
 _BY_LINK = {"softmax": 200, "shares": 110, "median": 60}
-_BY_TABLE = {"listed": 90, "adjusted": 210, "lookups": 190, "keys": 120, "refusing": 170}
+_BY_TABLE = {
+    "listed": 90,
+    "adjusted": 210,
+    "lookups": 190,
+    "keys": 120,
+    "refusing": 170,
+    "knots": 140,
+}
+_AN_OPERATION = 24  # of a head
 _ALIGNMENT = 4
 
 
 class C(Source):
     name, runtime, programs = "C", "C compiler", ("cc", "gcc", "clang")
     other_endings = (".h",)
+    forms = calls("{}f") | {"maximum": "fmaxf({}, {})", "minimum": "fminf({}, {})"}
 
     def dtype(self, model: FoldedModel) -> Any:
         return np.float32
@@ -52,7 +62,13 @@ class C(Source):
         return {
             ".c": self._template("model.c", model, array=_array, number=_number, **names),
             ".h": self._template(
-                "model.h", model, strings=_strings, plain=_plain, places=_places(model), **names
+                "model.h",
+                model,
+                strings=_strings,
+                number=_number,
+                plain=_plain,
+                places=_places(model),
+                **names,
             ),
         }
 
@@ -62,11 +78,15 @@ class C(Source):
         arrays = _arrays(model, tables)
         code = _WALKER + sum(_A_PART + _BY_LINK.get(part.link, 0) for part in tables.parts)
         code += sum(n_bytes for name, n_bytes in _BY_TABLE.items() if name in arrays)
+        code += _AN_OPERATION * len(getattr(traced(model.source), "operations", ()))
         return code + sum(own.nbytes + -own.nbytes % _ALIGNMENT for own in arrays.values())
 
     def _template(self, name: str, model: FoldedModel, **names: Any) -> bytes:
         prefix = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"\W", "_", self.stem))
         return self._rendered(f"{name}.jinja", model, prefix=prefix, stem=self.stem, **names)
+
+    def _constant(self, value: float) -> str:
+        return _number(value)
 
     def _as_stored(self, model: FoldedModel) -> Tables:
         tables = self._tables(model)
@@ -123,6 +143,8 @@ def _arrays(model: FoldedModel, tables: Tables) -> dict[str, Array]:
             arrays[f"leaves_{at}"] = _packed((part.value_of_leaf, widths[f"value_{at}"]))
         if part.median_weights is not None:
             arrays[f"weights_{at}"] = part.median_weights.astype(np.float64)
+    if (program := traced(model.source)) and program.knots:
+        arrays["knots"] = nearest(program.all_knots).ravel("F")
     return arrays | _of_columns(model)
 
 
@@ -130,7 +152,7 @@ def _of_columns(model: FoldedModel) -> dict[str, Array]:
     arrays = {}
     if model.adjusted:
         column, low, high, replacement, truncated_from = np.array(model.adjusted).T
-        low, truncated_from = -rounded_down(-low), -rounded_down(-truncated_from)
+        low, truncated_from = rounded_up(low), rounded_up(truncated_from)
         fields = [low, rounded_down(high), nearest(replacement), truncated_from]
         arrays["adjusted_columns"], arrays["adjusted"] = narrowest(column), np.ravel(fields, "F")
     if model.lookups:

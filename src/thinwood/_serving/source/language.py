@@ -17,8 +17,29 @@ from thinwood._serving import verify
 from thinwood._serving.exporting import Answers, Files, Language
 from thinwood._serving.pipelines.folded import Deriver, FoldedModel
 from thinwood._serving.source.tables import Tables, tables_of, walk
+from thinwood._serving.tracing import traced
 from thinwood._utils.arrays import Floats, Ints
 from thinwood._utils.errors import VerificationError, reason
+
+_FORMS = {
+    "add": "({} + {})",
+    "subtract": "({} - {})",
+    "multiply": "({} * {})",
+    "divide": "({} / {})",
+    "greater_equal": "({} >= {})",
+    "where": "({} ? {} : {})",
+    "interp": "interpolate({}, {knots.start}, {knots.stop})",
+}
+
+
+def calls(form: str) -> dict[str, str]:
+    """The functions that every language has, where `form` spells a name."""
+    ones = {
+        name: f"{form.format(name)}({{}})"
+        for name in ("exp", "expm1", "log", "log1p", "sqrt", "erf")
+    }
+    twos = {"power": "pow", "maximum": "max", "minimum": "min"}
+    return ones | {kind: f"{form.format(name)}({{}}, {{}})" for kind, name in twos.items()}
 
 
 @dataclass(frozen=True)
@@ -29,6 +50,7 @@ class Source(Language):
     programs: ClassVar[tuple[str, ...]]  # of which one must be installed to run it
     runtime: ClassVar[str]
     other_endings: ClassVar[tuple[str, ...]] = ()
+    forms: ClassVar[dict[str, str]]  # of the operations of a `Program`, where they are not usual
 
     @property
     def why_not_run(self) -> str | None:  # type: ignore[override]
@@ -54,7 +76,7 @@ class Source(Language):
 
     def expected(self, model: FoldedModel, rows: Floats) -> Answers:
         features = Deriver(model)(rows)
-        return _answers(model, *walk(self._as_stored(model), features, model.source.votes_hard))
+        return _answers(model, *walk(self._as_stored(model), features, model.source))
 
     def run(self, model: FoldedModel, files: Files, rows: Floats) -> Answers:
         if self._program is None:
@@ -74,6 +96,9 @@ class Source(Language):
     def _program(self) -> str | None:
         return next(filter(None, map(shutil.which, self.programs)), None)
 
+    def _constant(self, value: float) -> str:
+        return repr(value)
+
     def _tables(self, model: FoldedModel) -> Tables:
         return tables_of(model, self.dtype(model), self.leaf_bits)
 
@@ -89,6 +114,7 @@ class Source(Language):
             keep_trailing_newline=True,
         )
         source, n_trees = model.source, sum(own.n_trees for own in model.ensembles)
+        program = traced(source)
         leaves = f", with leaves of {self.leaf_bits} bits" if self.leaf_bits else ""
         return (
             environment.get_template(template)
@@ -97,8 +123,12 @@ class Source(Language):
                 version=version("thinwood"),
                 model=model,
                 classes=None if source.classes is None else source.classes.tolist(),
-                n_outputs=model.ensembles[0].n_outputs,
-                is_hard=source.votes_hard and len(model.ensembles) > 1,
+                n_outputs=source.n_outputs,
+                is_hard=source.votes_hard and program is not None,
+                threshold=source.threshold,
+                offset=source.offset,
+                program=program,
+                head=program and program.as_text(_FORMS | self.forms, self._constant),
                 **names,
             )
             .encode("ascii")

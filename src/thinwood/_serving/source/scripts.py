@@ -14,7 +14,7 @@ import numpy as np
 from thinwood._serving.exporting import Files
 from thinwood._serving.pipelines import checking
 from thinwood._serving.pipelines.folded import FoldedModel
-from thinwood._serving.source.language import Source
+from thinwood._serving.source.language import Source, calls
 from thinwood._serving.source.tables import narrowest
 from thinwood._utils.arrays import Array, Floats, Ints
 
@@ -61,7 +61,9 @@ class _Script(Source):
         if model.source.classes is None:
             return np.array(predicted, float)[:, None], np.zeros(0, np.int64)
         positions = {label: at for at, label in enumerate(model.source.classes.tolist())}
-        return np.array(shares, float), np.array([positions[label] for label in predicted])
+        return np.array(shares, float).reshape(len(rows), -1), np.array(
+            [positions[label] for label in predicted]
+        )
 
     def _table(self, values: Array) -> str:
         values = narrowest(values.ravel())
@@ -84,6 +86,12 @@ class _Script(Source):
 
 class Python(_Script):
     name, ending, runtime, programs = "Python", ".py", "Python", (sys.executable,)
+    forms = calls("math.{}") | {
+        "maximum": "max({}, {})",
+        "minimum": "min({}, {})",
+        "where": "({1} if {0} else {2})",
+        "interp": "_interpolate({}, {knots.start}, {knots.stop})",
+    }
 
     def most_rows(self, model: FoldedModel) -> int:
         n_steps = sum(int(own.nodes.depth.sum()) + own.n_trees for own in model.ensembles)
@@ -95,8 +103,8 @@ class Python(_Script):
             import json, runpy, sys
             model = runpy.run_path("checked.py")
             rows = json.loads(sys.stdin.read().replace('"\\\\u0000NaN"', "NaN"))
-            shares = model["predict_proba"](rows) if "predict_proba" in model else None
-            print(json.dumps([model["predict"](rows), shares]))
+            outputs = model.get("predict_proba") or model.get("decision_function")
+            print(json.dumps([model["predict"](rows), outputs and outputs(rows)]))
         """
         return ["-I", "-S", "-c", textwrap.dedent(program)]
 
@@ -110,6 +118,7 @@ class Python(_Script):
 
 class JavaScript(_Script):
     name, ending, runtime, programs = "JavaScript", ".mjs", "Node", ("node",)
+    forms = calls("Math.{}") | {"erf": "erf({})"}
 
     def check_supported(self, model: FoldedModel) -> None:
         super().check_supported(model)
@@ -131,7 +140,8 @@ class JavaScript(_Script):
             import { readFileSync } from "node:fs";
             import * as model from "./checked.mjs";
             const rows = JSON.parse(readFileSync(0, "utf8"), (_, v) => (v === "\\0NaN" ? NaN : v));
-            console.log(JSON.stringify([model.predict(rows), model.predictProba?.(rows) ?? null]));
+            const outputs = model.predictProba ?? model.decisionFunction;
+            console.log(JSON.stringify([model.predict(rows), outputs?.(rows) ?? null]));
         """
         return ["--input-type=module", "-e", program]
 

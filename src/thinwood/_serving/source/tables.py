@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thinwood._models.tree_model import TreeModel
 from thinwood._serving.pipelines.folded import FoldedModel
 from thinwood._trees.ensemble import Nodes, TreeEnsemble, rounded_down
+from thinwood._trees.heads import applied
 from thinwood._trees.leaf_rounding import round_leaves
 from thinwood._trees.links import to_outputs, weighted_medians
 from thinwood._utils.arrays import Array, Floats, Ints
@@ -33,7 +35,6 @@ class Part(NamedTuple):
     link: str
     median_weights: Floats | None
     second_wins_ties: bool
-    weight: float
 
 
 class Tables(NamedTuple):
@@ -51,7 +52,7 @@ class Tables(NamedTuple):
 
 def tables_of(model: FoldedModel, dtype: Any, leaf_bits: int | None) -> Tables:
     splits, parts, lists = list[Array](), list[Part](), dict[bytes, int]()
-    for ensemble, weight in zip(model.ensembles, model.source.weights.tolist(), strict=True):
+    for ensemble in model.ensembles:
         nodes = ensemble.nodes
         in_order, n_below, leaves = _preorder(nodes)
         threshold = rounded_down(nodes.threshold) if dtype is np.float32 else nodes.threshold
@@ -62,7 +63,7 @@ def tables_of(model: FoldedModel, dtype: Any, leaf_bits: int | None) -> Tables:
         fields = number, nodes.feature, threshold + 0.0, nodes.missing_left, n_below[nodes.left]
         sizes, first = n_below[nodes.start[:-1]], sum(map(len, splits))
         splits.append(np.column_stack(fields)[in_order])
-        parts.append(_part(model, ensemble, first, sizes, leaves, weight, dtype, leaf_bits))
+        parts.append(_part(model, ensemble, first, sizes, leaves, dtype, leaf_bits))
     table = np.vstack(splits)
     tests, test_of_split = np.unique(table[:, :4], axis=0, return_inverse=True)
     known = [np.frombuffer(own) for own in lists]
@@ -88,14 +89,15 @@ def narrowest(values: Array, dtype: Any = np.float64) -> Array:
     return values.astype(dtype)
 
 
-def walk(tables: Tables, features: Floats, is_hard: bool) -> tuple[Floats, Ints]:
+def walk(tables: Tables, features: Floats, model: TreeModel) -> tuple[Floats, Ints]:
     """The outputs, and the position of each row's class."""
     answers = [_answer(part, _raw_prediction(tables, part, features)) for part in tables.parts]
-    if len(answers) == 1:
-        return answers[0]
-    votes = [np.eye(own.shape[1])[winner] if is_hard else own for own, winner in answers]
-    y_pred = np.average(votes, axis=0, weights=[part.weight for part in tables.parts])
-    return y_pred, y_pred.argmax(axis=1)
+    y_pred, winners = answers[0]
+    if model.head is not None:
+        votes = [np.eye(own.shape[1])[won] if model.votes_hard else own for own, won in answers]
+        y_pred = applied(model.head, np.hstack(votes))
+        winners = y_pred.argmax(axis=1)
+    return y_pred, winners if model.threshold is None else model.threshold(y_pred)
 
 
 def _preorder(nodes: Nodes) -> tuple[Ints, Ints, Ints]:
@@ -120,7 +122,6 @@ def _part(
     first_split: int,
     sizes: Ints,
     leaves: Ints,
-    weight: float,
     dtype: Any,
     leaf_bits: int | None,
 ) -> Part:
@@ -152,7 +153,6 @@ def _part(
         link,
         ensemble.median_weights,
         ensemble.second_wins_ties,
-        float(weight),
     )
 
 

@@ -1,0 +1,1 @@
+"""CalibratedClassifierCV: one model or several, each with calibrators that must fit it."""

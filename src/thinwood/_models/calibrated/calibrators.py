@@ -1,0 +1,189 @@
+"""scikit-learn's three kinds of calibrator as heads, which can be fitted to probabilities.
+
+They are fitted to the original's answers and not to labels. That keeps whatever it was calibrated
+for, and works on rows that have none. Scores have a column for each class, or one for two.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy.optimize import isotonic_regression, minimize, minimize_scalar
+from scipy.special import expit, log_expit, log_softmax
+from sklearn.isotonic import IsotonicRegression
+
+from thinwood._models import editing
+from thinwood._trees.heads import Columns, with_complement
+from thinwood._utils.arrays import Floats
+
+_KNOTS = 16  # by the count of rows, and as many again by their probabilities
+_ISOTONIC_STEPS, _SIGMOID_STEPS = 8, 60
+_TINY, _LEAST_PROBABILITY = 1e-30, 1e-12
+
+
+class Calibrator(ABC):
+    @abstractmethod
+    def __call__(self, scores: Columns) -> Columns: ...
+
+    @classmethod
+    @abstractmethod
+    def read(cls, fitted: list[Any], is_raw: bool) -> "Calibrator":
+        """`is_raw` says whether the scores are a decision function, or else probabilities."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, scores: Floats, y_true: Floats, weight: Floats, is_raw: bool) -> "Calibrator":
+        """`y_true` has a probability for every class, and the weights sum to 1."""
+
+    @abstractmethod
+    def write(self, like: Any) -> list[Any]:
+        """scikit-learn's own, given one of that kind."""
+
+
+@dataclass(frozen=True)
+class Sigmoid(Calibrator):
+    slopes: Floats
+    intercepts: Floats
+
+    def __call__(self, scores: Columns) -> Columns:
+        terms = zip(self.slopes.tolist(), self.intercepts.tolist(), scores, strict=True)
+        return _normalised([expit(slope * own + intercept) for slope, intercept, own in terms])
+
+    @classmethod
+    def read(cls, fitted: list[Any], is_raw: bool) -> "Sigmoid":
+        return cls(*-np.array([(own.a_, own.b_) for own in fitted], np.float64).T)
+
+    @classmethod
+    def fit(cls, scores: Floats, y_true: Floats, weight: Floats, is_raw: bool) -> "Sigmoid":
+        """Many classes are fitted together, as their shares are what counts."""
+        mean, scale = weight @ scores, scores.std(axis=0) + 1e-9
+        standard, n_columns = (scores - mean) / scale, scores.shape[1]
+
+        def loss(parameters: Floats) -> tuple[float, Floats]:
+            logits = standard * parameters[:n_columns] + parameters[n_columns:]
+            if n_columns == 1:
+                logs = log_expit(np.hstack([-logits, logits]))
+                gradient = expit(logits) - y_true[:, 1:]
+            else:
+                logs = log_softmax(log_expit(logits), axis=1)
+                gradient = expit(-logits) * (np.exp(logs) - y_true)
+            total = -float(weight @ (y_true * logs).sum(axis=1))
+            return total, np.append(weight @ (gradient * standard), weight @ gradient)
+
+        prior = np.log(weight @ y_true + _LEAST_PROBABILITY)[-n_columns:]
+        bounds = [(0, None)] * n_columns + [(None, None)] * n_columns
+        start, options = np.append(np.ones(n_columns), prior - 1), {"maxiter": _SIGMOID_STEPS}
+        found = minimize(loss, start, jac=True, bounds=bounds, tol=1e-8, options=options).x
+        slopes = found[:n_columns] / scale
+        return cls(slopes, found[n_columns:] - slopes * mean)
+
+    def write(self, like: Any) -> list[Any]:
+        pairs = zip(self.slopes, self.intercepts, strict=True)
+        return [editing.replaced(like, a_=-slope, b_=-intercept) for slope, intercept in pairs]
+
+
+@dataclass(frozen=True)
+class Isotonic(Calibrator):
+    knots: list[tuple[Floats, Floats]]
+
+    def __call__(self, scores: Columns) -> Columns:
+        pairs = zip(scores, self.knots, strict=True)
+        return _normalised([np.interp(own, *knots) for own, knots in pairs])
+
+    @classmethod
+    def read(cls, fitted: list[Any], is_raw: bool) -> "Isotonic":
+        return cls(
+            [(own.X_thresholds_.astype(float), own.y_thresholds_.astype(float)) for own in fitted]
+        )
+
+    @classmethod
+    def fit(cls, scores: Floats, y_true: Floats, weight: Floats, is_raw: bool) -> "Isotonic":
+        """On bins of the scores, since a knot for each row could outweigh the trees.
+
+        Many classes are divided by their sum, so each step fits them given the last one's sums.
+        """
+        y_true = y_true[:, -scores.shape[1] :]
+        bins = [_bins(own, y, weight) for own, y in zip(scores.T, y_true.T, strict=True)]
+        totals: Any = np.ones(len(scores))
+        for _ in range(1 if len(bins) == 1 else _ISOTONIC_STEPS):
+            levels = []
+            for own, y in zip(bins, y_true.T, strict=True):
+                counts = np.bincount(own, weight / totals)
+                levels.append(
+                    isotonic_regression(np.bincount(own, weight * y) / counts, weights=counts).x
+                )
+            totals = sum(level[own] for level, own in zip(levels, bins, strict=True)) + _TINY
+        top = max(1.0, *(level.max() for level in levels))
+        centres = (
+            np.bincount(own, weight * s) / np.bincount(own, weight)
+            for own, s in zip(bins, scores.T, strict=True)
+        )
+        return cls([(x, y / top) for x, y in zip(centres, levels, strict=True)])
+
+    def write(self, like: Any) -> list[Any]:
+        return [IsotonicRegression(out_of_bounds="clip").fit(*own) for own in self.knots]
+
+
+@dataclass(frozen=True)
+class Temperature(Calibrator):
+    beta: float
+    is_raw: bool
+
+    def __call__(self, scores: Columns) -> Columns:
+        logits = self._logits(scores, self.is_raw)
+        top = reduce(np.maximum, logits)
+        powers = [np.exp(self.beta * (own - top)) for own in logits]
+        total = sum(powers[1:], powers[0])
+        return [own / total for own in powers]
+
+    @classmethod
+    def read(cls, fitted: list[Any], is_raw: bool) -> "Temperature":
+        return cls(float(fitted[0].beta_), is_raw)
+
+    @classmethod
+    def fit(cls, scores: Floats, y_true: Floats, weight: Floats, is_raw: bool) -> "Temperature":
+        logits = np.column_stack(cls._logits(list(scores.T), is_raw))
+
+        def loss(log_beta: float) -> float:
+            logs = log_softmax(np.exp(log_beta) * logits, axis=1)
+            return -float(weight @ (y_true * logs).sum(axis=1))
+
+        return cls(float(np.exp(minimize_scalar(loss, bounds=(-10, 10)).x)), is_raw)
+
+    def write(self, like: Any) -> list[Any]:
+        return [editing.replaced(like, beta_=np.float64(self.beta))]
+
+    @staticmethod
+    def _logits(scores: Columns, is_raw: bool) -> Columns:
+        if is_raw:
+            return [-scores[0], scores[0]] if len(scores) == 1 else scores
+        shares = with_complement(scores) if len(scores) == 1 else scores
+        return [np.log(np.maximum(own, 0) + _LEAST_PROBABILITY) for own in shares]
+
+
+KINDS: dict[str, type[Calibrator]] = {
+    "sigmoid": Sigmoid,
+    "isotonic": Isotonic,
+    "temperature": Temperature,
+}
+
+
+def _normalised(shares: Columns) -> Columns:
+    """Where all are zero, the classes are level."""
+    if len(shares) == 1:
+        return with_complement(shares)
+    total = sum(shares[1:], shares[0])
+    is_zero, divisor = total <= _TINY, np.maximum(total, _TINY)
+    return [np.where(is_zero, 1 / len(shares), own / divisor) for own in shares]
+
+
+def _bins(scores: Floats, y_true: Floats, weight: Floats) -> Any:
+    """Each row's, from 0 up. A bin ends where enough rows, or enough probability, have passed."""
+    _, place = np.unique(scores.round(6), return_inverse=True)
+    counts = np.bincount(place, weight)
+    rising = isotonic_regression(np.bincount(place, weight * y_true) / counts, weights=counts).x
+    by_rows = ((counts.cumsum() - counts) * _KNOTS).astype(int)
+    by_level = (np.arcsin(np.sqrt(rising.clip(0, 1))) * 2 / np.pi * _KNOTS).astype(int)
+    return np.unique(by_rows + by_level, return_inverse=True)[1][place]

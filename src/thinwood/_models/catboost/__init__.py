@@ -1,0 +1,1 @@
+"""CatBoost's models and files."""

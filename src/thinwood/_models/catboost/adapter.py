@@ -1,0 +1,249 @@
+"""CatBoost, read and written through its JSON format."""
+
+import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thinwood._models.adapter import not_fitted
+from thinwood._models.booster import Booster, bare_classes, refuse
+from thinwood._models.catboost.categories import lacking, recorded, split_hashes
+from thinwood._models.catboost.document import (
+    Document,
+    from_document,
+    numbered_twin,
+    read_document,
+    splits_in,
+    stored_trees,
+    without_unused,
+)
+from thinwood._trees.ensemble import TreeEnsemble
+from thinwood._trees.input_rules import InputRules
+from thinwood._trees.links import Link
+from thinwood._trees.tree import CategorySet, Splits, Tree
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.errors import listing
+
+CLASSIFYING: dict[str, Link] = {
+    "Logloss": "logistic",
+    "CrossEntropy": "logistic",
+    "Focal": "logistic",
+    "MultiClass": "softmax",
+    "MultiClassOneVsAll": "sigmoid",
+}
+RANKING = ("YetiRank", "PairLogit", "Query", "Stochastic", "LambdaMart", "GroupQuantile")
+_EXPONENTIAL, _OF_SURVIVAL = ("Poisson", "Tweedie"), ("Cox", "SurvivalAft")
+_ROUND_COUNTS = "iterations", "n_estimators", "num_boost_round", "num_trees"
+_STALE = "training", "output_options", "model_guid", "train_finish_time"  # of the metadata
+
+RULES = InputRules(
+    "CatBoost",
+    takes_sparse_missing=True,
+    takes_infinity=True,
+    space_in_names=" ",
+    takes_missing_category=False,
+)
+
+
+class CatBoost(Booster):
+    """All classes share each tree. A symmetric tree counts as the full tree that it stands for."""
+
+    shares_trees = True
+
+    def __init__(self, model: Any) -> None:
+        if not model.is_fitted():
+            raise not_fitted(model)
+        if model.get_text_feature_indices() or model.get_embedding_feature_indices():
+            refuse(model, "text or embedding features", "Turn those into numbers before training.")
+        self._document = document = read_document(model)
+        self._params = document["model_info"].get("params", {})
+        self._splits = {split["split_index"]: split for split in splits_in(document)}
+        self._stored, (scale, bias) = stored_trees(document), document["scale_and_bias"]
+        intercept = np.array(bias, np.float64).ravel()
+        link, classes = self._read_objective(model, len(intercept))
+        trees = [
+            Tree(own.left, own.right, scale * own.value, own.cover, round=at)
+            for at, own in enumerate(self._stored)
+        ]
+        self.counts_rows = not any((tree.cover % 1).any() for tree in trees)
+        self._is_new = "refitted" in document["model_info"]
+        super().__init__(model.copy(), classes, link, intercept, trees, len(model.feature_names_))
+        self.has_stale_covers = self._is_new or not self._without_statistics
+
+    def _read_objective(self, model: Any, n_columns: int) -> tuple[Link, Array | None]:
+        loss, role = loss_of(model), type(model).__name__.removeprefix("CatBoost")
+        is_custom = loss.startswith("PythonUserDefined")
+        if n_columns > 1 and not (loss in CLASSIFYING or (is_custom and role == "Classifier")):
+            refuse(model, f"{n_columns} outputs under the loss {loss}", "Fit one model for each.")
+        if role == "Ranker" or loss.startswith(RANKING):
+            self._ranks()
+        elif is_custom:
+            self._has_custom_objective(predicts_labels=bool(role))
+        elif loss in _OF_SURVIVAL or (not role and loss in (*CLASSIFYING, *_EXPONENTIAL)):
+            self.has_probabilities, self.why_unscored = False, "it predicts raw scores"
+        if role == "Classifier":
+            if n_columns == 1 and (threshold := model.get_probability_threshold()) != 0.5:
+                self.threshold = float(np.nextafter(threshold, 1))
+            link = CLASSIFYING.get(loss, "logistic" if n_columns == 1 else "softmax")
+            return link, np.asarray(model.classes_)
+        if role == "Regressor" and loss in _EXPONENTIAL:
+            return "exp", None
+        return "identity", bare_classes("identity", n_columns)
+
+    def telling_trees(self) -> list[int]:
+        """Target statistics were other numbers in training than they are now."""
+        return self._without_statistics or super().telling_trees()
+
+    def row_covers(self, raw_prediction: Floats, target: Array) -> Floats:
+        weights = self._params.get("data_processing_options", {}).get("class_weights")
+        return np.take(weights, target)[:, None] if weights else np.ones_like(raw_prediction)
+
+    def monotonic_cst(self) -> list[int]:
+        signs = self._params.get("tree_learner_options", {}).get("monotone_constraints") or {}
+        by_column = {self._numeric[int(at)]["flat_feature_index"]: own for at, own in signs.items()}
+        return [by_column.get(at, 0) for at in range(self._n_features)]
+
+    def tree_ensemble(self) -> TreeEnsemble:
+        self.check_servable()
+        return super().tree_ensemble()
+
+    def check_servable(self) -> None:
+        info = self._document["features_info"]
+        used = {
+            one.get("cat_feature_index") for own in info.get("ctrs", ()) for one in own["elements"]
+        }
+        if any(split["split_type"] == "OnlineCtr" for split in self._splits.values()):
+            columns = (info["categorical_features"][at] for at in sorted(used - {None}))
+            names = listing(self.model.feature_names_[own["flat_feature_index"]] for own in columns)
+            remedy = (
+                "Serve it with CatBoost once it is pruned or compressed, or train it with a "
+                "one_hot_max_size that covers every column's categories."
+            )
+            refuse(self.model, f"target statistics (CTRs) of {names}", remedy)
+
+    def _stored_leaves(self, prepared: Any) -> list[Ints]:
+        model, nodes = self._router
+        by_tree = model.calc_leaf_indexes(prepared).T
+        return [own[leaves] for own, leaves in zip(nodes, by_tree, strict=True)]
+
+    def _stored_splits(self, tree: int) -> Splits:
+        split = self._stored[tree].split
+        feature, threshold, missing_left, sets = self._tests
+        listed = {node: sets[own] for node, own in enumerate(split.tolist()) if own in sets}
+        return Splits(feature[split], threshold[split], missing_left[split], None, listed)
+
+    def _input_rules(self) -> InputRules:
+        labels = {at: pd.Index(list(own.values())) for at, own in self._known.items()}
+        return replace(RULES, labels=labels)
+
+    def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
+        trees = [tree for (tree,) in rounds]
+        document: Document = {
+            key: self._document[key]
+            for key in ("features_info", "ctr_data")
+            if key in self._document
+        }
+        info = {
+            k: copy.deepcopy(v) for k, v in self._document["model_info"].items() if k not in _STALE
+        }
+        params = info.get("params", {})
+        counts = dict.fromkeys(_ROUND_COUNTS, len(trees))
+        for own in (params.get("flat_params", {}), params.get("boosting_options", {})):
+            own.update({name: counts[name] for name in counts.keys() & own})
+        if any(tree.is_new for tree in trees):
+            info["refitted"] = "1"
+        document |= {"model_info": info, "scale_and_bias": [1, intercept.tolist()]}
+        if "oblivious_trees" in self._document and all(map(self._is_whole, trees)):
+            document["oblivious_trees"] = list(map(self._symmetric, trees))
+        else:
+            document["trees"] = [self._nested(tree, 0) for tree in trees]
+        model = from_document(type(self.model), without_unused(type(self.model), document))
+        given = self.model._init_params
+        model._init_params = given | {name: counts[name] for name in counts.keys() & given}
+        model._canonized_params = None
+        return model
+
+    def _is_whole(self, tree: Tree) -> bool:
+        return not tree.is_new and len(tree.left) == len(self.trees[tree.number].left)
+
+    def _symmetric(self, tree: Tree) -> Document:
+        is_leaf = tree.left < 0
+        first_of_level = 2 ** np.arange(int(is_leaf.sum()).bit_length() - 1) - 1
+        return {
+            "splits": [self._split_at(tree, node) for node in first_of_level[::-1]],
+            "leaf_values": tree.value[is_leaf].ravel().tolist(),
+            "leaf_weights": tree.cover[is_leaf].tolist(),
+        }
+
+    def _nested(self, tree: Tree, node: int) -> Document:
+        if tree.left[node] >= 0:
+            left, right = (self._nested(tree, side[node]) for side in (tree.left, tree.right))
+            return {"split": self._split_at(tree, node), "left": left, "right": right}
+        value = np.broadcast_to(tree.value[node], self.intercept.shape).tolist()
+        return {"value": value if len(value) > 1 else value[0], "weight": float(tree.cover[node])}
+
+    def _split_at(self, tree: Tree, node: int) -> Document:
+        return dict(self._splits[self._split_of_node[tree.source[node]]])
+
+    @cached_property
+    def _router(self) -> tuple[Any, list[Ints]]:
+        """A model that finds leaves, and the node of each. Nested trees reorder them."""
+        if "trees" not in self._document:
+            return self.model, [own.leaves for own in self._stored]
+        twin = numbered_twin(type(self.model), self._document)
+        places = twin.get_leaf_values()[:: len(self.intercept)].astype(np.int64)
+        by_tree = np.split(places, twin.get_tree_leaf_counts().cumsum()[:-1])
+        return twin, [own.leaves[at] for own, at in zip(self._stored, by_tree, strict=True)]
+
+    @cached_property
+    def _split_of_node(self) -> Ints:
+        return np.concatenate([own.split for own in self._stored])
+
+    @cached_property
+    def _without_statistics(self) -> list[int]:
+        theirs = [at for at, own in self._splits.items() if own["split_type"] == "OnlineCtr"]
+        grown = super().telling_trees()
+        return [at for at in grown if not np.isin(self._stored[at].split, theirs).any()]
+
+    @property
+    def _numeric(self) -> list[Document]:
+        return list(self._document["features_info"].get("float_features", ()))
+
+    @cached_property
+    def _known(self) -> dict[int, dict[int, Any]]:
+        return {} if lacking(self.model, split_hashes(self._document)) else recorded(self.model)
+
+    @cached_property
+    def _tests(self) -> tuple[Ints, Floats, Array, dict[int, CategorySet]]:
+        """By split, with a last entry for leaves. A target statistic is a feature past the last."""
+        info, numeric, size = (
+            self._document["features_info"],
+            self._numeric,
+            max(self._splits, default=0) + 2,
+        )
+        feature, threshold = np.zeros(size, np.int64), np.zeros(size)
+        missing_left, sets = np.ones(size, bool), {}
+        n_plain = sum(len(own.get("borders") or ()) for own in numeric)
+        n_plain += sum(map(len, split_hashes(self._document).values()))
+        ends = n_plain + np.cumsum([len(own["borders"]) for own in info.get("ctrs", ())])
+        for at, split in self._splits.items():
+            threshold[at] = np.float32(split.get("border", 0))
+            if split["split_type"] == "FloatFeature":
+                own = numeric[split["float_feature_index"]]
+                feature[at] = own["flat_feature_index"]
+                missing_left[at] = own["nan_value_treatment"] != "AsTrue"
+            elif split["split_type"] == "OneHotFeature":
+                own = info["categorical_features"][split["cat_feature_index"]]
+                feature[at] = column = own["flat_feature_index"]
+                known = list(self._known.get(column, own["values"]))
+                sets[at] = CategorySet(np.array([known.index(split["value"])]), go_left=False)
+            else:
+                feature[at] = self._n_features + ends.searchsorted(at, "right")
+        return feature, threshold, missing_left, sets
+
+
+def loss_of(model: Any) -> str:
+    return str(model._object._get_loss_function_name() or "").partition(":")[0]

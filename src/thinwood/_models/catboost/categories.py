@@ -1,0 +1,147 @@
+"""CatBoost keeps only a hash of each category that it splits on.
+
+An export needs the categories themselves. They are kept in the model's metadata, once some rows or
+a file have shown them. The compiled predictor does without, since it can ask CatBoost.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+
+from thinwood._models.catboost.document import Document, from_document, read_document, splits_in
+from thinwood._utils.errors import InputError, listing
+
+_RECORD = "categories"  # a key of the metadata
+_REMEMBERED = 4096  # categories of a column
+
+Known = dict[int, dict[int, Any]]  # by column and by hash, a category
+
+
+def split_hashes(document: Document) -> dict[int, list[int]]:
+    """For each categorical column, those that some split compares it with."""
+    features = document["features_info"].get("categorical_features", ())
+    return {own["flat_feature_index"]: own.get("values", []) for own in features}
+
+
+def recorded(model: Any) -> Known:
+    columns = json.loads(model.get_metadata().get(_RECORD, "{}"))
+    return {int(column): dict(map(tuple, pairs)) for column, pairs in columns.items()}
+
+
+def lacking(model: Any, hashes: dict[int, list[int]]) -> list[int]:
+    """The columns of which it has not been told enough."""
+    known = recorded(model)
+    return [at for at, own in hashes.items() if not known.get(at) or not set(own) <= set(known[at])]
+
+
+def record(model: Any, labels: Mapping[int, Iterable[Any]]) -> None:
+    """Only those that it splits on are kept. If there are none, one shows the column's type."""
+    known, hashes = recorded(model), split_hashes(read_document(model))
+    for column, own in labels.items():
+        if column not in hashes:
+            raise InputError(f"The model takes numbers in {model.feature_names_[column]!r}.")
+        given = pd.Index(own).tolist()
+        found = dict(zip(_hashes(given), given, strict=True))
+        kept = [key for key in hashes[column] if key in found] or list(found)[:1]
+        known[column] = {key: found[key] for key in kept} | known.get(column, {})
+    model.get_metadata()[_RECORD] = json.dumps({at: list(own.items()) for at, own in known.items()})
+
+
+def with_stand_ins(model: Any) -> tuple["Numbering", Any]:
+    """A step that numbers the categories, and a twin of the model that takes those numbers."""
+    document = read_document(model)
+    features = document["features_info"]["categorical_features"]
+    hashes = split_hashes(document)
+    stand_ins = _hashes(list(range(max(1, *map(len, hashes.values())))))
+    for split in splits_in(document):
+        if split["split_type"] == "OneHotFeature":
+            own = features[split["cat_feature_index"]]["values"]
+            split["value"] = stand_ins[own.index(split["value"])]
+    for feature in (own for own in features if "values" in own):
+        feature["values"] = stand_ins[: len(feature["values"])]
+    document["model_info"].pop(_RECORD, None)
+    twin = from_document(type(model), document)
+    twin._init_params = dict(model._init_params)
+    record(twin, {at: range(max(len(own), 1)) for at, own in hashes.items()})
+    return Numbering(model, hashes), twin
+
+
+class Numbering(BaseEstimator):  # type: ignore[misc]
+    """Gives a category its position among a column's hashes, or the next if it is not there."""
+
+    def __init__(self, model: Any, hashes: dict[int, list[int]]) -> None:
+        self._finders = {at: _finder(own) for at, own in hashes.items()}
+        self._names, self.n_features_in_ = model.feature_names_, len(model.feature_names_)
+        if (names := names_of(model)) is not None:
+            self.feature_names_in_ = np.array(names, object)
+        unknown = listing(self._names[at] for at in lacking(model, hashes))
+        self.why_not_folded = (
+            f"CatBoost keeps only hashes of the categories of {unknown}, and an export needs their "
+            "names. Pass rows that hold them all as X (--data on the command line), or list them "
+            "in --categories."
+        )
+
+    def transform(self, X: Any) -> Any:
+        table = pd.DataFrame(X).copy(deep=False)
+        if table.shape[1] != self.n_features_in_:
+            raise ValueError(f"there are {table.shape[1]} columns for {self.n_features_in_}")
+        for at, find in self._finders.items():
+            codes, labels = pd.factorize(table.iloc[:, at])
+            if (codes < 0).any() or not all(
+                isinstance(own, str | int | np.integer) for own in labels
+            ):
+                raise ValueError(f"the categories of {self._names[at]!r} must be text or integers")
+            places = [find(str(own)) for own in labels]
+            table.isetitem(at, pd.Categorical(np.array(places, np.int64)[codes]))
+        is_named = hasattr(self, "feature_names_in_")
+        return (
+            table.set_axis(self._names, axis=1) if is_named and not hasattr(X, "columns") else table
+        )
+
+
+def names_of(model: Any) -> list[str] | None:
+    """It numbers the columns of an array."""
+    names = list(model.feature_names_)
+    return None if all(name in (str(at), "") for at, name in enumerate(names)) else names
+
+
+def _finder(hashes: list[int]) -> Callable[[str], int]:
+    """CatBoost itself finds a category's position, as the prediction of a stump for each."""
+    if not hashes:
+        return lambda _: 0
+    document = read_document(_of_one_column())
+    document["features_info"]["categorical_features"][0]["values"] = hashes
+    document["scale_and_bias"] = [1, [len(hashes)]]
+    split = {"split_type": "OneHotFeature", "cat_feature_index": 0}
+    document["oblivious_trees"] = [
+        {
+            "splits": [split | {"split_index": at, "value": own}],
+            "leaf_values": [0, at - len(hashes)],
+        }
+        for at, own in enumerate(hashes)
+    ]
+    model = from_document(type(_of_one_column()), document)
+    return lru_cache(_REMEMBERED)(lambda label: int(model.predict([[label]], thread_count=1)[0]))
+
+
+def _hashes(labels: list[Any]) -> list[int]:
+    """It tells them only when it saves a model beside some rows."""
+    import catboost
+
+    pool = catboost.Pool([[str(label)] for label in labels], cat_features=[0])
+    table = read_document(_of_one_column(), pool=pool)["features_info"]["cat_features_hash"]
+    unsigned = {own["value"]: own["hash"] for own in table}
+    return [(unsigned[str(label)] + 2**31) % 2**32 - 2**31 for label in labels]
+
+
+@cache
+def _of_one_column() -> Any:
+    import catboost
+
+    model = catboost.CatBoostRegressor(1, verbose=0, allow_writing_files=False, thread_count=1)
+    return model.fit([["a"], ["b"]], [0, 1], cat_features=[0])

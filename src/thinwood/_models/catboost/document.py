@@ -1,0 +1,139 @@
+"""CatBoost's JSON model, which it reads and writes only as a file."""
+
+import copy
+import json
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thinwood._utils.arrays import Floats, Ints
+
+Document = dict[str, Any]
+
+
+class StoredTree(NamedTuple):
+    """By node."""
+
+    left: Ints
+    right: Ints
+    split: Ints  # among all the model's splits; -1 at a leaf
+    value: Floats  # (nodes, columns)
+    cover: Floats
+    leaves: Ints  # from left to right
+
+
+def saved(model: Any, format: str, **options: Any) -> bytes:
+    with TemporaryDirectory() as folder:
+        model.save_model(path := str(Path(folder, "model")), format, **options)
+        return Path(path).read_bytes()
+
+
+def loaded(kind: type, content: bytes, format: str) -> Any:
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "model")).write_bytes(content)
+        return kind().load_model(str(path), format)
+
+
+def read_document(model: Any, **options: Any) -> Document:
+    document: Document = json.loads(saved(model, "json", **options))
+    return document
+
+
+def from_document(kind: type, document: Document) -> Any:
+    return loaded(kind, json.dumps(document).encode(), "json")
+
+
+def splits_in(document: Document) -> Iterator[Document]:
+    for tree in document.get("oblivious_trees", ()):
+        yield from tree.get("splits") or ()
+    pending = list(document.get("trees", ()))
+    for node in pending:
+        if "split" in node:
+            yield node["split"]
+            pending += node["left"], node["right"]
+
+
+def stored_trees(document: Document) -> list[StoredTree]:
+    if "trees" in document:
+        return list(map(_nested, document["trees"]))
+    return list(map(_symmetric, document["oblivious_trees"]))
+
+
+def without_unused(kind: type, document: Document) -> Document:
+    """Less the borders and tables that no split reads, which can be most of a model.
+
+    CatBoost drops them only from symmetric trees, so it is given a stump for each split.
+    """
+    splits = {split["split_index"]: split for split in splits_in(document)}
+    rest = {key: part for key, part in document.items() if key != "ctr_data"}
+    if not splits:
+        info = copy.deepcopy(document["features_info"])
+        for feature in info.get("categorical_features", ()):
+            feature.pop("values", None)
+        for feature in info.get("float_features", ()):
+            feature["borders"] = []
+        return rest | {"features_info": {key: own for key, own in info.items() if key != "ctrs"}}
+    leaves = {"leaf_values": [0, 0] * len(document["scale_and_bias"][1]), "leaf_weights": [1, 1]}
+    stumps = {key: part for key, part in document.items() if key != "trees"}
+    stumps["oblivious_trees"] = [{"splits": [own], **leaves} for own in splits.values()]
+    model = from_document(kind, stumps)
+    model.shrink(len(splits))
+    lean = read_document(model)
+    number = dict(zip(splits, (own["split_index"] for own in splits_in(lean)), strict=True))
+    for split in splits_in(document):
+        split["split_index"] = number[split["split_index"]]
+    return rest | {key: lean[key] for key in ("features_info", "ctr_data") if key in lean}
+
+
+def _symmetric(tree: Document) -> StoredTree:
+    """The last split is the root's, as it sets the highest bit of a leaf's number."""
+    by_level = [split["split_index"] for split in reversed(tree.get("splits") or [])]
+    n_leaves = 2 ** len(by_level)
+    nodes, values = np.arange(2 * n_leaves - 1), np.reshape(tree["leaf_values"], (n_leaves, -1))
+    left = np.where(nodes < n_leaves - 1, 2 * nodes + 1, -1)
+    split = np.repeat([*by_level, -1], 2 ** np.arange(len(by_level) + 1))
+    weights = np.array(tree.get("leaf_weights") or np.ones(n_leaves), float)
+    cover = [weights.reshape(2**depth, -1).sum(axis=1) for depth in range(len(by_level) + 1)]
+    value = np.vstack([np.zeros((n_leaves - 1, values.shape[1])), values])
+    return StoredTree(
+        left, left + (left >= 0), split, value, np.concatenate(cover), nodes[n_leaves - 1 :]
+    )
+
+
+def _nested(root: Document) -> StoredTree:
+    """In preorder."""
+    nodes, right, pending = list[Document](), list[int](), [(root, -1)]
+    while pending:
+        node, parent = pending.pop()
+        if parent >= 0:
+            right[parent] = len(nodes)
+        if "split" in node:
+            pending += (node["right"], len(nodes)), (node["left"], -1)
+        nodes.append(node)
+        right.append(-1)
+    split = np.array([node["split"]["split_index"] if "split" in node else -1 for node in nodes])
+    leaves, left = np.flatnonzero(split < 0), np.where(split < 0, -1, np.arange(len(nodes)) + 1)
+    values = np.array([nodes[leaf]["value"] for leaf in leaves], float).reshape(len(leaves), -1)
+    value, cover = np.zeros((len(nodes), values.shape[1])), np.zeros(len(nodes))
+    value[leaves], cover[leaves] = values, [nodes[leaf].get("weight", 1) for leaf in leaves]
+    for node in np.flatnonzero(split >= 0)[::-1]:
+        cover[node] = cover[left[node]] + cover[right[node]]
+    return StoredTree(left, np.array(right), split, value, cover, leaves)
+
+
+def numbered_twin(kind: type, document: Document) -> Any:
+    """A model with these nested trees, whose leaves hold their places from the left."""
+    twin, n_columns = copy.copy(document), len(document["scale_and_bias"][1])
+
+    def numbered(node: Document, places: Iterator[int]) -> Document:
+        if "split" in node:
+            return node | {side: numbered(node[side], places) for side in ("left", "right")}
+        place = float(next(places))
+        return node | {"value": [place] * n_columns if n_columns > 1 else place}
+
+    twin["trees"] = [numbered(tree, count()) for tree in document["trees"]]
+    return from_document(kind, twin)

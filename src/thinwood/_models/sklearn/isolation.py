@@ -1,0 +1,141 @@
+"""IsolationForest: a mean length of path, and an offset that sets the share of rows flagged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import validate_data
+
+from thinwood._models import editing
+from thinwood._models.adapter import Adapter
+from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Combiner, RowSource
+from thinwood._pool.sample import Block
+from thinwood._trees.heads import Columns
+from thinwood._utils.arrays import Array, Floats
+
+_MOST_ROWS = 50_000  # on which an offset is set
+_TIE = 1e-12  # a row on the offset is an inlier
+_BY_MEMBER = "estimators_", "estimators_features_"
+_CACHES = "_decision_path_lengths", "_average_path_length_per_tree"
+
+
+@dataclass(frozen=True, eq=False)
+class _WithOffset(Choice):
+    offset: float = field(kw_only=True)
+
+
+def decision_function(offset: float, mean_lengths: Columns) -> Columns:
+    """The lengths are in units of the usual one."""
+    return [-(2 ** -mean_lengths[0]) - offset]
+
+
+def _as_outputs(inlying: Floats) -> Floats:
+    """For the classes -1 and 1, so that the larger wins."""
+    return np.stack([0.5 - inlying, 0.5 + inlying], axis=-1)
+
+
+class _PathLengths(Combiner):
+    """A member's outputs rise in line with its length, and are level where the offset lies."""
+
+    def __init__(self, n_members: int, offset: float, longest: float) -> None:
+        super().__init__(np.ones(n_members))
+        self._offset, self._level = offset, -np.log2(-offset)
+        self._span = 2 * max(longest, self._level)
+
+    def of_lengths(self, lengths: Floats) -> Floats:
+        return _as_outputs((lengths - self._level) / self._span)
+
+    def offset_of(self, choice: Choice) -> float:
+        return choice.offset if isinstance(choice, _WithOffset) else self._offset
+
+    def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
+        offsets = np.array([self.offset_of(choice) for choice in choices])
+        return _as_outputs(self._scores(choices, outputs) - offsets[:, None] + _TIE)
+
+    def fitted(self, choices: Sequence[Choice], rows: RowSource) -> list[Choice]:
+        """Fewer trees give more scattered scores, so the old offset would flag more rows."""
+        step = int(rows._mask().sum()) // _MOST_ROWS + 1
+        parts = rows._sum(partial(self._some_scores, [self.whole(), *choices], step))
+        weight, whole, *scores = np.hstack(parts)
+        flagged = weight[whole + _TIE < self._offset].sum()
+        return [
+            choice
+            if self.is_whole(choice)
+            else _WithOffset(
+                choice.members,
+                choice.weights,
+                choice.details,
+                offset=_offset_that_flags(flagged, own, weight, self._offset),
+            )
+            for choice, own in zip(choices, scores, strict=True)
+        ]
+
+    def _scores(self, choices: Sequence[Choice], outputs: Floats) -> Floats:
+        lengths = (super().predict(choices, outputs)[..., 1] - 0.5) * self._span + self._level
+        return np.asarray(decision_function(0, [lengths])[0])
+
+    def _some_scores(self, choices: Sequence[Choice], step: int, block: Block) -> list[Floats]:
+        block = block.where(np.arange(len(block.rows)) % step == 0)
+        return [np.vstack([block.weight, self._scores(choices, block.outputs)])]
+
+
+def _offset_that_flags(flagged: float, scores: Floats, weight: Floats, old: float) -> float:
+    """Halfway between two scores, so that rounding moves no row across it."""
+    distinct, place = np.unique(scores.round(10), return_inverse=True)
+    below = np.cumsum([0, *np.bincount(place, weight)])
+    at = int(np.abs(below - flagged).argmin())
+    if 0 < at < len(distinct):
+        return float(distinct[at - 1] + distinct[at]) / 2
+    return float(max(old, distinct[-1] + 1e-6) if at else min(old, distinct[0] - 1e-6))
+
+
+class Isolation(Adapter):
+    combiner: _PathLengths
+    has_probabilities = False
+    must_see_rows = "its offset"
+    why_unscored = "an isolation forest learns from no labels"
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.classes, self.n_outputs = np.array([-1, 1]), 2
+        n_rows = model._max_samples  # a tree's, for which the next is the usual length of a path
+        harmonic = np.log(max(n_rows - 1, 1)) + np.euler_gamma
+        self.usual_length = 2.0 * harmonic - 2.0 * (n_rows - 1.0) / n_rows if n_rows > 2 else 1.0
+        caches = zip(*(getattr(model, name) for name in _CACHES), strict=True)
+        self.path_lengths = [depths + beyond - 1.0 for depths, beyond in caches]  # by node
+        takes_all = model._max_features == model.n_features_in_
+        self.columns = [None if takes_all else own for own in model.estimators_features_]
+        longest = max(own.max() for own in self.path_lengths) / self.usual_length
+        self.combiner = _PathLengths(len(self.members), float(model.offset_), longest)
+
+    def prepare(self, X: Any) -> Any:
+        lenient = {"accept_sparse": "csr", "dtype": np.float32, "ensure_all_finite": False}
+        return validate_data(self.model, X, reset=False, **lenient)
+
+    def member_output(self, member: int, prepared: Any) -> Array:
+        columns = self.columns[member]
+        leaves = self.members[member].tree_.apply(
+            prepared if columns is None else prepared[:, columns]
+        )
+        return self.combiner.of_lengths(self.path_lengths[member][leaves] / self.usual_length)
+
+    def answers(self, predictor: Any, X: Any) -> Floats:
+        return _as_outputs(predictor.decision_function(X))
+
+    def rebuild(self, choice: Choice) -> Any:
+        members = editing.repeated(choice.members, self.combiner.weights_of(choice), self.name)
+        kept = {
+            name: [getattr(self.model, name)[member] for member in members]
+            for name in (*_BY_MEMBER, *_CACHES)
+        }
+        seeds = self.model._seeds  # after a warm start, only the last fit's members have theirs
+        return editing.replaced(
+            self.model,
+            **kept,
+            _seeds=seeds[members] if len(seeds) == len(self.members) else seeds[:0],
+            n_estimators=len(members),
+            offset_=self.combiner.offset_of(choice),
+        )
