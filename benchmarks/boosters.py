@@ -11,6 +11,7 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
+from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from xgboost import XGBClassifier, XGBRegressor
 
@@ -22,20 +23,23 @@ from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
 
 N_ROUNDS = 300
-LIBRARIES = ("XGBoost", "LightGBM")
+LIBRARIES = ("XGBoost", "LightGBM", "CatBoost", "tweedie")  # the last is a LightGBM regressor
 
 
 def new_booster(library: str, classifies: bool) -> Any:
     if library == "XGBoost":
         return (XGBClassifier if classifies else XGBRegressor)(n_estimators=N_ROUNDS, n_jobs=1)
+    if library == "CatBoost":
+        kind = CatBoostClassifier if classifies else CatBoostRegressor
+        return kind(N_ROUNDS, thread_count=1, verbose=0, allow_writing_files=False)
     kind = LGBMClassifier if classifies else LGBMRegressor
     # XGBoost's default penalty. Without one, leaves of rare classes can grow without bound.
-    return kind(n_estimators=N_ROUNDS, reg_lambda=1, n_jobs=1, verbose=-1)
+    objective = "tweedie" if library == "tweedie" else None
+    return kind(n_estimators=N_ROUNDS, objective=objective, reg_lambda=1, n_jobs=1, verbose=-1)
 
 
 def first_rounds(model: Any, max_nodes: int) -> Any:
-    trees = FittedModel(model).adapter.trees
-    sizes = np.bincount([tree.round for tree in trees], [len(tree.left) for tree in trees])
+    sizes = np.array(FittedModel(model).adapter.member_nodes())
     return thinwood.subset(
         model, range(max(np.searchsorted(sizes.cumsum(), max_nodes, "right"), 1))
     )
@@ -65,6 +69,7 @@ def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--ratio", type=int, default=30)
     parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
     arguments = parser.parse_args()
     saved = joblib.delayed(joblib.Memory(arguments.cache, verbose=0).cache(run))
     common.compile_kernels()
@@ -74,7 +79,8 @@ def main() -> None:
         work = {
             (name, library, seed): saved(group, path, library, seed, arguments.ratio)
             for name, path in common.tables(arguments.data_dir, group).items()
-            for library in LIBRARIES
+            for library in arguments.libraries
+            if library != "tweedie" or group == "regression"
             for seed in range(arguments.splits)
         }
         index = pd.MultiIndex.from_tuples(work, names=["data", "library", "seed"])

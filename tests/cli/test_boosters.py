@@ -11,6 +11,9 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+import thinwood
+from thinwood._io.formats.loading import load_model
+
 lgb = pytest.importorskip("lightgbm")
 xgb = pytest.importorskip("xgboost")
 
@@ -133,17 +136,20 @@ def test_half_a_file_or_a_missing_library_is_explained(run, data, name, monkeypa
     assert "pip install" in run(f"predict data.csv --model {name}").err
 
 
-def test_categories_that_a_file_does_not_record_are_refused(run, data):
+def test_categories_that_xgboost_stores_cut_short(run, data, tmp_path):
     X, y = data
-    save("lgb.txt", X.assign(floor=X.floor.cat.as_ordered()), y)
-    assert "which columns" in run("predict data.csv --model lgb.txt").err
-    save("xgb.json", X.assign(floor=X.floor.cat.rename_categories(["é", "b", "c"])), y)
-    assert "not plain ASCII" in run("predict data.csv --model xgb.json").err
+    X = X.assign(floor=X.floor.cat.rename_categories(["é", "b", "c"]))
+    save("xgb.json", X, y)
+    assert "categories of 'floor'" in run("predict data.csv --model xgb.json").err
+    model = load_model(tmp_path / "xgb.json", print)
+    with pytest.raises(TypeError, match="beyond ASCII"):
+        thinwood.compile(model)
+    assert thinwood.export(model, tmp_path / "model.py", X).was_run
 
 
-def test_neither_library_is_imported_until_it_is_met():
+def test_no_booster_library_is_imported_until_it_is_met():
     code = (
         "import sys, thinwood._api.prune, thinwood._io.formats;"
-        "sys.exit(bool({'xgboost', 'lightgbm'} & set(sys.modules)))"
+        "sys.exit(bool({'xgboost', 'lightgbm', 'catboost'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

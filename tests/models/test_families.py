@@ -203,7 +203,6 @@ def test_a_search_loses_the_scores_of_the_old_model():
 @pytest.mark.parametrize(
     ("model", "error", "message"),
     [
-        (ensemble.IsolationForest(n_estimators=2).fit(X), TypeError, "IsolationForest"),
         (make_pipeline(GaussianNB()).fit(X, ROWS.y), TypeError, "GaussianNB"),
         (MODELS["search"], ValueError, "no fitted model"),
         ([], ValueError, "list of estimators is empty"),

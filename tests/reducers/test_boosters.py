@@ -15,6 +15,7 @@ from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
 from thinwood._reducers.booster import binning
 from thinwood._search.made_up import between
+from thinwood._trees.links import to_outputs
 
 
 def new_booster(library, task, **options):
@@ -77,7 +78,7 @@ def test_the_bins_hold_every_split_of_the_booster(kind):
     original = FittedModel(model)
     mapper = binning.BoosterBins(original.adapter)
     raw_prediction = mapper.as_binned().raw_prediction(mapper.bins(original.prepare(table)))
-    ours = original.adapter.link(raw_prediction.T)
+    ours = to_outputs(original.adapter.link, raw_prediction.T)
     np.testing.assert_allclose(ours, predictions_of(model, table), rtol=1e-5, atol=2e-5)
 
 

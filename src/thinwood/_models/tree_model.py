@@ -129,7 +129,8 @@ def _of_ensemble(core: Any) -> TreeModel:
         raise InputTypeError(
             _HINTS.get(name)
             or f"The model is a {name}, which cannot be written as a table of trees. That takes a "
-            "tree, a forest, bagged or boosted trees, a compressed model, or a vote of those."
+            "tree, a forest, bagged or boosted trees, a compressed model, or a vote of those. "
+            "Use the model as it is."
         )
     predictor, offset = as_predictor(core), getattr(core, "offset_", None)
     names = getattr(predictor, "feature_names_in_", None)

@@ -89,9 +89,9 @@ class InOrder(BaseEstimator):  # type: ignore[misc]
 
 def _why_unknown(lists: list[list[Any]]) -> str:
     return (
-        f"This LightGBM model lists categories, such as {listing(lists[0])}, but does not say which "
-        "columns they belong to. Give each column's list in --categories, or in Python pass X in "
-        "its training types."
+        f"This LightGBM model lists categories, such as {listing(lists[0])}, but does not say "
+        "which columns they belong to. Give each column's list in --categories, or in Python pass "
+        "X in its training types."
     )
 
 

@@ -199,6 +199,9 @@ class XGBoost(Booster):
     def _input_rules(self) -> InputRules:
         marker = getattr(self.model, "missing", None)
         labels, unlisted = categories_of(self._booster), self._unlisted
+        if unlisted and forest_of(self._document["learner"]).get("cats", {}).get("enc"):
+            what = "categories beyond ASCII, whose names XGBoost does not store whole"
+            refuse(self.model, what, "Export it with X, or give them in --categories.")
         if any(marker in range(len(known)) for known in labels.values()):
             refuse(self.model, f"missing={marker} among the codes of its categories", "Use NaN.")
         marker = np.nan if marker is None else float(marker)
