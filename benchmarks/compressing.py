@@ -28,7 +28,7 @@ CHANGES = ["compress", "LightGBM", "imitation"]
 
 
 def answers(model: Any, X: Any) -> Any:
-    return model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
+    return model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X)
 
 
 def first_trees(forest: Any, budget: int) -> Any:

@@ -99,7 +99,7 @@ def prune(
         Weighs rows in the choice and in every score.
     groups : array of shape (rows,), optional
         Rows that belong together, and are never split. For a ranker, each row's query.
-    cv : int, splitter or list of (train, test), default 5
+    cv : int, splitter, array of each row's fold or list of (train, test), default 5
         How rows are split into those that choose and those that score.
     random_state : int, NumPy generator or None, default 0
         Seeds the folds and the arbitrary subsets that the result is compared with.

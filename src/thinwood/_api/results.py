@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from thinwood._api.result_base import ModelResult, Result
 from thinwood._models.registry import count_nodes
-from thinwood._report.summarise import kept_members
+from thinwood._pool.blend import BlendCombiner
+from thinwood._pool.outputs import SavedProbabilities, SavedScores
+from thinwood._report.summarise import kept_members, linear_blend
 from thinwood._search.model_dataset import ModelDataset
+from thinwood._search.reducer import Subset
 from thinwood._search.saved_dataset import SavedDataset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Array, Floats
@@ -71,12 +75,15 @@ class SelectResult(Result):
         As in `PruneResult`.
     names : list of str or None
         The kept members' column names, if the predictions had any.
+    intercept : array or None
+        Of a linear blend, whose `weights` are signed: one, or one for each of many classes.
     """
 
     def __init__(self, found: SearchResult, data: SavedDataset) -> None:
         super().__init__(found)
         self.members, self.weights, self.names, self.details = kept_members(found)
-        self._saved = data.saved
+        self._saved, blend = data.saved, linear_blend(found)
+        self.intercept = None if blend is None else blend.intercept
 
     def __repr__(self) -> str:
         return _with_members(self)
@@ -90,13 +97,18 @@ class SelectResult(Result):
         """Blend the kept members' predictions for new rows.
 
         `predictions` has the form that the choice was made on; a DataFrame needs only the kept
-        columns. Labels give the winning labels; probabilities and values give their weighted mean.
+        columns. Labels give the winning labels; probabilities and values give their weighted mean,
+        and so do scores. A linear blend of scores gives probabilities.
         """
         if is_dask(predictions):
             refuse_to_gather("combine", "Map it over the partitions.")
-        source = self._saved.read(predictions, self.members)
-        combiner = self._found.candidate.build()
-        blended: Floats = combiner.predict([combiner.whole()], source.read(slice(None)))[0]
+        candidate = self._found.candidate
+        assert isinstance(candidate, Subset)
+        source = self._saved.read(predictions, candidate.choice.members)
+        combiner = BlendCombiner(np.ones(len(self.members)))
+        blended: Floats = combiner.predict([candidate.build()], source.read(slice(None)))[0]
+        if isinstance(source, SavedScores) and self.intercept is not None:
+            return SavedProbabilities.as_given(source, blended)
         return source.as_given(blended)
 
 

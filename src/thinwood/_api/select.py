@@ -37,7 +37,7 @@ def select(
     """Choose members from their saved predictions alone.
 
     With no size, this is the smallest blend within `tolerance` of the plain average. For the best
-    weighted blend, use ``method="greedy"``.
+    blend, use ``method="linear"``, or ``method="greedy"`` where it must be an average.
 
     Parameters
     ----------
@@ -46,9 +46,10 @@ def select(
         classes) probabilities. A DataFrame's columns name the members, or (member, class) pairs.
         It may be Dask's, and then stays in its partitions.
     y : array of shape (rows,)
-    kind : {"auto", "labels", "probabilities", "values"}
+    kind : {"auto", "labels", "probabilities", "scores", "values"}
         "auto" reads predictions that take only the values of `y` as labels, and a metric for
-        regression as a sign of values.
+        regression as a sign of values. Scores are any numbers that rank rows, such as logits, and
+        need a ranking metric. Under one, numbers that are no probabilities are read so.
     classes : array, optional
         All classes, in the order of the probabilities. By default those of `y`, sorted.
     rows : {"auto", "training", "unseen"}
@@ -58,7 +59,8 @@ def select(
     method, size, metric, tolerance, confidence, threshold, pos_label
         As in `thinwood.prune`.
     sample_weight, groups, cv, random_state, n_jobs
-        As in `thinwood.prune`.
+        As in `thinwood.prune`. A column of `predictions` with a name such as "fold" is no member,
+        and sets the folds.
 
     Returns
     -------

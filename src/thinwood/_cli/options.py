@@ -20,6 +20,7 @@ METHODS = (
     "auto, squared_error, greedy, epic, w2p, w1p, oo, mdp, rep, obp, unp, complement, kappa, uwa, "
     "rep_backfit, concurrency, quadratic, quadratic_walsh, mad, cluster, or your own MODULE:CLASS"
 )
+SETTINGS = "Settings may follow, as in 'w2p(threshold=3)'."
 
 Data = Annotated[
     Path,
@@ -32,7 +33,7 @@ OptionalTarget = Annotated[
     str | None,
     Option(metavar="COL", help=f"{TARGET_HELP} Without it, the result follows the original."),
 ]
-Method = Annotated[str, Option(metavar="NAME", help=f"One of {METHODS}.")]
+Method = Annotated[str, Option(metavar="NAME", help=f"One of {METHODS}. {SETTINGS}")]
 Size = Annotated[
     str | None, Option(metavar="N", help="Members to keep: a count, or a fraction such as 0.15.")
 ]
@@ -41,8 +42,8 @@ Metric = Annotated[
     Option(
         metavar="NAME",
         help="accuracy (or rmse, for numbers) by default; balanced_accuracy, f1, f1_macro, "
-        "recall, precision, roc_auc, average_precision, log_loss, brier, mse, mae, r2, or any "
-        "scikit-learn scorer.",
+        "recall, precision, roc_auc, average_precision, log_loss, brier, mse, mae, r2, any "
+        "scikit-learn scorer, or your own MODULE:FUNCTION.",
     ),
 ]
 LeafBits = Annotated[
@@ -141,4 +142,7 @@ Categories = Annotated[
         help="A column's categories in training, in order, if the model's file lacks them. "
         "Repeat it for each column.",
     ),
+]
+Figures = Annotated[
+    str | None, Option(metavar="pdf,svg", help="Also write the figures in these formats.")
 ]

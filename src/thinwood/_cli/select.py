@@ -1,7 +1,7 @@
 """`thinwood select`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,7 +13,8 @@ from thinwood._io.dialect import Dialect
 from thinwood._utils.errors import InputError
 
 _PREDICTIONS_HELP = (
-    "A table with a column for each member, or MEMBER:CLASS for each member and class."
+    "A table with a column for each member, or MEMBER:CLASS for each member and class. With "
+    "--truth, a folder or several files: a table or a .npy for each member."
 )
 
 
@@ -21,9 +22,20 @@ _PREDICTIONS_HELP = (
 @on_a_cluster
 def select(
     dialect: Dialect,
-    predictions: Annotated[Path, Argument(metavar="PREDICTIONS", help=_PREDICTIONS_HELP)],
+    predictions: Annotated[list[Path], Argument(metavar="PREDICTIONS", help=_PREDICTIONS_HELP)],
     target: options.Target,
-    method: options.Method = "auto",
+    truth: Annotated[
+        Path | None, Option(metavar="FILE", help="A table that holds --target, and any weights.")
+    ] = None,
+    id: Annotated[
+        str | None, Option("--id", metavar="COL", help="The column on which files are joined.")
+    ] = None,
+    fold: Annotated[
+        str | None, Option(metavar="COL", help="A column of folds; by default one named so.")
+    ] = None,
+    method: Annotated[
+        str, Option(metavar="NAME", help=f"One of linear, {options.METHODS}. {options.SETTINGS}")
+    ] = "auto",
     size: options.Size = None,
     metric: options.Metric = None,
     tolerance: options.Tolerance = None,
@@ -35,14 +47,19 @@ def select(
         Option(metavar="N", min=1, help="With greedy: select in N random halves of the pool."),
     ] = None,
     kind: Annotated[
-        str, Option("--kind", metavar="KIND", help="auto, labels, probabilities or values.")
+        str, Option("--kind", metavar="KIND", help="auto, labels, probabilities, scores or values.")
     ] = "auto",
     rows: options.Rows = "auto",
     validation: options.Validation = None,
     weights: options.Weights = None,
     groups: options.Groups = None,
     apply: Annotated[
-        Path | None, Option(metavar="FILE", help="The members' predictions for new rows, to blend.")
+        Path | None,
+        Option(metavar="PATH", help="The members' predictions for new rows: a table or a folder."),
+    ] = None,
+    ids: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A table with the new rows' ids, in the order to write them."),
     ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Where --apply writes its CSV.")
@@ -58,37 +75,55 @@ def select(
         raise InputError("--apply and -o go together: the predictions to blend, and the result.")
     if bags is not None and method != "greedy":
         raise InputError(f"--bags is a setting of greedy, not {method}. Add --method greedy.")
+    is_members = predictions[0].is_dir() and not any(predictions[0].rglob("*.par*q*"))
+    if truth is None and (is_members or len(predictions) > 1 or ids is not None):
+        raise InputError("A file for each member needs the labels in a file of their own: --truth.")
+    if truth is not None and (validation is not None or scheduler is not None):
+        raise InputError(
+            "--validation and --scheduler take one table of all members, without --truth."
+        )
+    if ids is not None and id is None:
+        raise InputError("--ids needs the name of their column in --id.")
     import pandas as pd
 
     import thinwood
-    from thinwood._cli.methods import find_method
+    from thinwood._cli.methods import find_method, find_metric
     from thinwood._io.output import check_outputs
     from thinwood._io.tables import write_table
     from thinwood._io.tables.labelled import Tables
-    from thinwood._io.tables.predictions import PredictionFiles, prediction_table
+    from thinwood._io.tables.members import MemberFiles, member_paths
+    from thinwood._io.tables.predictions import PredictionFiles
     from thinwood._io.tables.targets import as_label
     from thinwood._io.tables.writing import check_table_name
     from thinwood._report import text
 
     check_table_name(output)
-    check_outputs([output, report], [predictions, validation, apply])
+    check_outputs([output, report], [*predictions, truth, validation, apply, ids])
     chosen = find_method(method)
     tables = Tables(dialect, notify, target, weights, groups, scheduler is not None)
-    files = PredictionFiles(tables, kind)
-    given = files.labelled(predictions)
+    files: MemberFiles | PredictionFiles
+    if truth is None:
+        files = PredictionFiles(tables, kind, id, fold)
+        given, folds = files.labelled(predictions[0]), files.folds
+        held_out = None if validation is None else files.labelled(validation)[:4]
+    else:
+        files, held_out = MemberFiles(tables, kind, id), None
+        paths = member_paths(predictions, [truth, output, ids])
+        given, folds = files.labelled(paths, truth, fold)
     result = thinwood.select(
         given.X,
         given.y,
         method=chosen if bags is None else chosen.set_params(bags=bags),
         size=options.parse_size(size),
-        metric=metric,
+        metric=find_metric(metric),
         tolerance=tolerance,
         confidence=confidence,
         threshold=threshold,
         pos_label=as_label(pos_label, pd.unique(given.y)),
         kind=kind,
         rows=rows,
-        validation=None if validation is None else files.labelled(validation)[:4],
+        validation=held_out,
+        cv=folds,
         sample_weight=given.weights,
         groups=given.groups,
         random_state=seed,
@@ -96,11 +131,16 @@ def select(
     )
     figures = result.to_dict()
     if apply is not None and output is not None:
-        blend, classes = result.combine(files.unlabelled(apply)), result._saved.classes
-        if classes is None or blend.ndim == 1:
-            write_table(prediction_table(blend), output)
+        if isinstance(files, MemberFiles):
+            paths = member_paths([apply], [truth, output, ids])
+            new, new_ids = files.unlabelled(paths, result.names or [], ids)
         else:
-            write_table(prediction_table(classes[blend.argmax(axis=1)], classes, blend), output)
+            new, new_ids = files.unlabelled(apply)
+        table = _blend_table(result.combine(new), result._saved.classes)
+        if new_ids is not None:
+            table = table.rename(columns={"prediction": files.target})
+            table.insert(0, new_ids.name, new_ids.to_numpy())
+        write_table(table, output)
         notify(f"Wrote the blend to {output}.")
     if report is not None:
         notify(f"Wrote {result.report(report)}.")
@@ -109,4 +149,14 @@ def select(
     else:
         falling = result.named_weights.sort_values(ascending=False, kind="stable")
         cells = [[str(name), f"{weight:.4f}"] for name, weight in falling.items()]
+        if result.intercept is not None and len(result.intercept) == 1:
+            cells.append(["(intercept)", f"{result.intercept[0]:.4f}"])
         show(result, text.table([["member", "weight"], *cells]), sep="\n\n")
+
+
+def _blend_table(blend: Any, classes: Any) -> Any:
+    from thinwood._io.tables.predictions import prediction_table
+
+    if classes is None or blend.ndim == 1:
+        return prediction_table(blend)
+    return prediction_table(classes[blend.argmax(axis=1)], classes, blend)

@@ -8,7 +8,7 @@ from typing import Any
 from thinwood._api.result_base import ModelResult
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
-from thinwood._cli.methods import find_method
+from thinwood._cli.methods import find_method, find_metric
 from thinwood._cli.models import open_model
 from thinwood._experiments.pools import check_pool, train_pool
 from thinwood._io.dialect import Dialect
@@ -49,6 +49,7 @@ def shrink(
     as_json: bool,
     method: str = "auto",
     size: str | None = None,
+    metric: str | None = None,
     scheduler: str | None = None,
     **keywords: Any,
 ) -> None:
@@ -67,6 +68,7 @@ def shrink(
         format=format,
         method=find_method(method),
         size=options.parse_size(size),
+        metric=find_metric(metric),
         random_state=seed,
         n_jobs=check_jobs(jobs),
         **keywords,

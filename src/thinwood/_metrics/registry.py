@@ -56,6 +56,11 @@ def is_for_regression(metric: Any) -> bool:
     return isinstance(metric, str) and _canonical(metric) in {m.name for m in _REGRESSION}
 
 
+def is_for_ranking(metric: Any) -> bool:
+    known = classification_metrics(2, MOST_PROBABLE)
+    return isinstance(metric, str) and getattr(known.get(_canonical(metric)), "is_ranking", False)
+
+
 def metrics_for(
     metric: Any,
     classes: Array | None,

@@ -79,6 +79,17 @@ class SavedProbabilities(Outputs):
         return blended if self._probabilities.ndim == 3 else blended[:, 1]
 
 
+class SavedScores(SavedProbabilities):
+    """Any numbers that rank the rows. One rising line makes them roughly like probabilities."""
+
+    def __init__(self, scores: Array, classes: Array, line: tuple[float, float]) -> None:
+        self.line = line
+        super().__init__(line[0] * scores + line[1], classes)
+
+    def as_given(self, blended: Floats) -> Array:
+        return np.asarray((super().as_given(blended) - self.line[1]) / self.line[0])
+
+
 class SavedValues(Outputs):
     """(rows, members) predictions of a number."""
 

@@ -3,20 +3,25 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from thinwood._metrics.base import Metric, Targets
 from thinwood._metrics.registry import metrics_for
 from thinwood._pool.additive import AdditiveCombiner
+from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner
-from thinwood._pool.outputs import Outputs
+from thinwood._pool.outputs import Outputs, target_outputs
 from thinwood._pool.residuals import residual_products
 from thinwood._pool.sample import Block, Sample, Statistic
-from thinwood._utils.arrays import Bools, Floats, read_only
+from thinwood._utils.arrays import Array, Bools, Floats, read_only
 from thinwood._utils.errors import InputError
 from thinwood._utils.labels import encode
+from thinwood._votes import bits
 from thinwood._votes.votes import Votes
+
+_MANY_MEMBERS = 2000
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,23 @@ class Pool:
     n_members : int
     votes : Votes
         The members' hard votes.
+    outputs : array of shape (rows, members, outputs)
+        Each member's probability of each class, or its one value. Of a booster, what each round
+        adds to the raw scores.
+    target : array of shape (rows,)
+        Positions in `classes`, or values. Where there are no labels, the whole ensemble's own.
+    classes : array or None
+    sample_weight : array of shape (rows,)
+    out_of_bag : array of shape (rows, members) or None
+        If these rows trained the members, which of them each one never saw.
+    imitates : bool
+        Whether the members should follow the whole ensemble, and not `target`.
+    metric : str
+        The name of the metric, which `loss` computes.
+    costs : array of shape (limits, members) or None
+        Under a budget, about the share of each limit that a member takes.
+    seed : int
+        For any random draw.
     residual_products : array of shape (members, members)
         Means over rows of the product of two members' residuals, out of bag where that applies.
         The squared error of an average of members is the mean of their entries. Where the whole
@@ -70,18 +92,81 @@ class Pool:
             return read_only(self._shared_products())
         return read_only(self._residual_products(self._mask()[None])[0])
 
+    @cached_property
+    def outputs(self) -> Floats:
+        parts = [block.outputs for block in self._blocks()]
+        return read_only(np.concatenate(parts, axis=1).transpose(1, 0, 2))
+
+    @property
+    def target(self) -> Array:
+        return self._sample.target[self._counted()]
+
+    @property
+    def classes(self) -> Array | None:
+        return self._sample.outputs.classes
+
+    @property
+    def sample_weight(self) -> Floats:
+        return self._sample.weight[self._counted()]
+
+    @property
+    def out_of_bag(self) -> Bools | None:
+        words, n_rows = self._sample.out_of_bag, self._sample.n_rows
+        return None if words is None else bits.unpack(words, n_rows).T[self._counted()]
+
+    @property
+    def imitates(self) -> bool:
+        return self._objective.imitates
+
+    @property
+    def metric(self) -> str:
+        return self._metric.name
+
+    @property
+    def costs(self) -> Floats | None:
+        return self._objective.costs
+
+    @property
+    def seed(self) -> int:
+        return self._objective.seed
+
+    def loss(self, members: Any, weights: Any = None) -> float:
+        """The metric of some members on these rows, negated if higher is better.
+
+        Parameters
+        ----------
+        members : array of int
+            Distinct positions in the pool. They are combined as the ensemble combines them.
+        weights : array of float, optional
+            One for each of `members`.
+        """
+        combiner = self._objective.combiner or Combiner(np.ones(self.n_members))
+        choices = combiner.fitted([Choice(members, weights)], self)
+        scores = self._scores(lambda b: combiner.predict(choices, b.outputs, b.features))
+        return float(self._metric.loss(0, scores[0]))
+
     @property
     def _metric(self) -> Metric:
         sample, metric = self._sample, self._objective.metric
         return metric or metrics_for(None, sample.outputs.classes, sample.target, False)[0]
 
-    @property
-    def _imitates(self) -> bool:
-        return self._objective.imitates
+    def _residuals(self) -> Floats | None:
+        """(members, cells), whose products are `residual_products`, if that is much the smaller."""
+        cells = int(self._counted().sum()) * self._sample.outputs.n_outputs
+        is_plain = self._sample.out_of_bag is None and not self._sample.is_remote
+        if not is_plain or self.n_members < max(cells, _MANY_MEMBERS):
+            return None
+        self._require_voters("averages members")
+        outputs, weight, combiner = self.outputs, self.sample_weight, self._objective.combiner
+        y_true = target_outputs(self.target, outputs.shape[2])
+        if combiner and self.imitates:
+            y_true = np.average(outputs, axis=1, weights=combiner.weights)
+        scaled = (outputs - y_true[:, None]) * np.sqrt(weight / weight.sum())[:, None, None]
+        return np.asarray(scaled.transpose(1, 0, 2).reshape(self.n_members, -1))
 
     def _residual_products(self, row_sets: Bools) -> Floats:
         combiner = self._objective.combiner
-        imitated = combiner.weights if combiner and self._imitates else None
+        imitated = combiner.weights if combiner and self.imitates else None
         return residual_products(self._sample, row_sets, imitated)
 
     def _require_voters(self, method_does: str) -> None:

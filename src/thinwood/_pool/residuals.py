@@ -7,6 +7,7 @@ import numpy as np
 from thinwood._pool.outputs import target_outputs
 from thinwood._pool.sample import Block, Sample
 from thinwood._utils.arrays import Bools, Floats
+from thinwood._utils.limits import check_pairs
 
 
 def residual_products(sample: Sample, row_sets: Bools, imitated: Floats | None = None) -> Floats:
@@ -15,6 +16,7 @@ def residual_products(sample: Sample, row_sets: Bools, imitated: Floats | None =
     On training rows, a pair's entry uses only the rows that both members left out of bag. Given
     the members' weights as `imitated`, their weighted mean takes the place of the target.
     """
+    check_pairs(sample.n_members, 3 * len(row_sets) + 2)
     products, weights = sample.sum(partial(_block_sums, imitated), "Comparing members", row_sets)
     means = np.empty_like(products)
     for mean, product, weight in zip(means, products, weights, strict=True):

@@ -7,17 +7,25 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._pool.outputs import Outputs, SavedLabels, SavedProbabilities, SavedValues
+from thinwood._pool.outputs import (
+    Outputs,
+    SavedLabels,
+    SavedProbabilities,
+    SavedScores,
+    SavedValues,
+    target_outputs,
+)
 from thinwood._utils.arrays import Array, Bools, Ints
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError, InputTypeError, listing, reason, unknown_name
 from thinwood._utils.labels import as_column, as_numbers, as_target, distinct, encode
 from thinwood._utils.limits import check_classes, check_members
 
-_KINDS = ("auto", "labels", "probabilities", "values")
+_KINDS = ("auto", "labels", "probabilities", "scores", "values")
 _MOST_FRACTIONAL_LABELS = 20
 _CELLS_AT_ONCE = 2**17
 _ROWS_GLANCED_AT = 64
+_ROUNDING = 1e-6
 _SUM_TOLERANCE = 0.011  # probabilities saved with two or three decimals still pass
 
 
@@ -43,17 +51,23 @@ def read_saved(
         )
     labels = as_column(y, "y", n_rows or len(table))
     check_members(table.shape[1])
+    names = _member_names(predictions)
     if _by_member_and_class(predictions):
         classes = predictions.columns.unique(level=1)
     if kind == "values":
         return as_outputs(table, kind, None), as_numbers(labels, "y")
     known = distinct(labels, "y") if classes is None else _checked_classes(classes)
-    if table.ndim == 3 or kind == "probabilities":
-        outputs = as_outputs(table, "labels" if kind == "labels" else "probabilities", known)
+    if kind == "scores":
+        target = as_target(labels, known, "y", len(labels))
+        outputs = as_outputs(table, kind, known, _line(table, target if n_rows is None else None))
+    elif table.ndim == 3 or kind == "probabilities":
+        outputs = as_outputs(
+            table, "labels" if kind == "labels" else "probabilities", known, names=names
+        )
     elif kind == "auto" and classes is None and _are_measurements(table, known):
         outputs = as_outputs(table, "values", None)
     elif kind == "auto" and _starts_with_fraction(table, known):
-        outputs = as_outputs(table, "probabilities", known)
+        outputs = as_outputs(table, "probabilities", known, names=names)
     else:
         check_classes(len(known))
         try:
@@ -122,12 +136,21 @@ def as_table(predictions: Any) -> Array:
     return table
 
 
-def as_outputs(table: Array, kind: str, classes: Array | None) -> Outputs:
+def as_outputs(
+    table: Array,
+    kind: str,
+    classes: Array | None,
+    line: tuple[float, float] = (1, 0),
+    names: list[str] | None = None,
+) -> Outputs:
     """Predictions whose kind and classes are settled."""
     if classes is not None:
         check_classes(len(classes))
     if kind == "probabilities" and classes is not None:
-        return SavedProbabilities(_checked_probabilities(table, classes), classes)
+        return SavedProbabilities(_checked_probabilities(table, classes, names), classes)
+    if kind == "scores" and classes is not None:
+        _check_width(table, classes, kind)
+        return SavedScores(as_numbers(table, "predictions"), classes, line)
     if table.ndim != 2:
         raise InputError(f"predictions has shape {table.shape}, but {kind} are (rows, members).")
     if classes is None:
@@ -143,11 +166,13 @@ class SavedFormat:
     classes: Array | None
     n_members: int
     names: list[str] | None
+    line: tuple[float, float]  # see `SavedScores`
 
     @classmethod
     def of(cls, predictions: Any, outputs: Outputs) -> "SavedFormat":
-        kind = {SavedLabels: "labels", SavedValues: "values"}.get(type(outputs), "probabilities")
-        return cls(kind, outputs.classes, outputs.n_members, _member_names(predictions))
+        kind = type(outputs).__name__.removeprefix("Saved").lower()
+        line = outputs.line if isinstance(outputs, SavedScores) else (1, 0)
+        return cls(kind, outputs.classes, outputs.n_members, _member_names(predictions), line)
 
     def read(self, predictions: Any, members: Ints) -> Outputs:
         """The outputs of some members: found by name if both tables have names."""
@@ -158,14 +183,14 @@ class SavedFormat:
                 raise InputError(f"The predictions lack the columns {listing(missing)}. Add them.")
             headings = predictions.columns.unique(level=0)
             kept = predictions[[headings[names.index(self.names[member])] for member in members]]
-            return as_outputs(self._in_class_order(kept), self.kind, self.classes)
+            return as_outputs(self._in_class_order(kept), self.kind, self.classes, self.line)
         table = as_table(predictions)
         if table.shape[1] != self.n_members:
             raise InputError(
                 f"The predictions have {table.shape[1]:,} members, but the choice was made among "
                 f"{self.n_members:,}. Pass all of them, in the same order."
             )
-        return as_outputs(table[:, members], self.kind, self.classes)
+        return as_outputs(table[:, members], self.kind, self.classes, self.line)
 
     def _in_class_order(self, predictions: Any) -> Array:
         table = as_table(predictions)
@@ -220,24 +245,60 @@ def _sums_to_one(table: Array) -> bool:
     return all(np.abs(part @ ones - 1).max() <= _SUM_TOLERANCE for part in parts)
 
 
-def _checked_probabilities(table: Array, classes: Array) -> Array:
+def are_scores(predictions: Any, y: Any) -> bool:
+    """Whether they are numbers about classes, but neither labels nor probabilities."""
+    table, known = as_table(predictions), pd.unique(np.ravel(y))
+    if table.dtype.kind not in "iuf" or not np.isfinite(table).all():
+        return False
+    is_outside = table.min() < -_ROUNDING or table.max() > 1 + _ROUNDING
+    if table.ndim == 3:
+        return bool(is_outside or not _sums_to_one(table))
+    return bool(
+        is_outside and len(known) == 2 and not set(table[:_ROWS_GLANCED_AT].flat) <= set(known)
+    )
+
+
+def _line(scores: Array, target: Array | None) -> tuple[float, float]:
+    """From the members' mean score to the labels, by least squares if there are any."""
+    means, n_outputs = as_numbers(scores, "predictions").mean(axis=1), (*scores.shape, 2)[2]
+    slope, level = 0.25 / (means.std() or 1), 1 / n_outputs
+    if target is not None and target.max() < n_outputs:
+        y_true = target_outputs(target, n_outputs) if scores.ndim == 3 else target
+        slope = max(np.mean((means - means.mean()) * y_true) / (means.var() or 1), slope / 100)
+        level = y_true.mean()
+    return float(slope), float(level - slope * means.mean())
+
+
+def _check_width(table: Array, classes: Array, kind: str) -> None:
     n_outputs = table.shape[2] if table.ndim == 3 else 2
     if n_outputs != len(classes):
         raise InputError(
-            f"predictions of shape {table.shape} are probabilities of {n_outputs} classes, but the "
-            f"classes are {listing(classes)}. Pass (rows, members, classes) probabilities, and "
+            f"predictions of shape {table.shape} are {kind} of {n_outputs} classes, but the "
+            f"classes are {listing(classes)}. Pass (rows, members, classes) {kind}, and "
             "name their columns in classes= if y lacks some of them."
         )
+
+
+def _why_no_probabilities(table: Array, names: list[str] | None) -> str:
+    by_member = np.moveaxis(table, 1, 0).reshape(table.shape[1], -1)
+    is_outside = (by_member.min(axis=1) < -_ROUNDING) | (by_member.max(axis=1) > 1 + _ROUNDING)
+    return (
+        f"predictions runs from {table.min():.4g} to {table.max():.4g} in the columns "
+        f"{listing(np.array(names or range(len(is_outside)))[is_outside])}, but probabilities lie "
+        "between 0 and 1. Leave out any that is no member. For scores such as logits, set metric "
+        "to 'roc_auc' or kind to 'scores'."
+    )
+
+
+def _checked_probabilities(table: Array, classes: Array, names: list[str] | None) -> Array:
+    _check_width(table, classes, "probabilities")
     if table.dtype.kind not in "biuf":
         raise InputError(f"predictions has dtype {table.dtype}, but probabilities are numbers.")
     low, high = table.min(), table.max()
     if np.isnan(low):
         raise InputError("predictions has missing values. Drop those rows or fill them in.")
-    if low < -1e-6 or high > 1 + 1e-6:
-        raise InputError(
-            f"predictions runs from {low:.4g} to {high:.4g}, but probabilities lie between 0 "
-            "and 1. Convert scores to probabilities, or set kind to 'values'."
-        )
+    if low < -_ROUNDING or high > 1 + _ROUNDING:
+        raise InputError(_why_no_probabilities(table, names))
     if table.ndim == 3 and not _sums_to_one(table):
         raise InputError(
             f"predictions of shape {table.shape} does not sum to 1 over its last axis. "

@@ -1,22 +1,30 @@
 """Signs in a result's own scores that they should not be taken at face value."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
 from thinwood._metrics.base import Targets
 from thinwood._metrics.ranking import auc_replicates
+from thinwood._pool.outputs import target_outputs
+from thinwood._pool.sample import Block
 from thinwood._report.summary import Changes, Score
 from thinwood._search.comparison import Comparison
+from thinwood._search.dataset import Dataset
 from thinwood._search.evaluator import Evaluator
 from thinwood._search.model_dataset import OFF_LEVEL
 from thinwood._search.search import SearchResult
+from thinwood._utils.arrays import Floats
+from thinwood._utils.errors import listing
 
 _MEMBERS_FOR_STEADY_ESTIMATES = 50
 _SUSPICIOUS_TOLERANCE = 0.2
 _MANY_CHANGES, _LARGE_DIFFERENCE = 0.03, 0.15
 _FEW_COPIES = 0.02
 _RANKS_WELL = 0.65
+_IDLE, _TELLING = 2.5, 8  # a correlation with the target, in standard errors
+_WORSE_THAN_THE_MEAN = 1.5  # times its squared error
 
 
 def cautions(
@@ -39,6 +47,8 @@ def cautions(
         return
     yield from _about_the_estimate(found, scores)
     yield from _about_the_rows(evaluator, scores, comparison)
+    if not evaluator.data.has_original:
+        yield from _about_the_columns(evaluator.data)
     if reducer.makes_new_trees and not evaluator.resampling.why_no_estimate:
         gain = (score.kept - score.arbitrary) * (1 if score.higher_is_better else -1)
         if found.goal.tolerance is not None if found.candidate.is_whole else gain < 0:
@@ -107,6 +117,33 @@ def _about_the_rows(
     best = max(accuracy, scores["accuracy"].kept, scores["accuracy"].best_member or 0)
     if best == 1 and not evaluator.resampling.why_no_estimate:
         yield "Caution: some members make no mistake. Check that they never saw these labels."
+
+
+def _about_the_columns(data: Dataset) -> Iterator[str]:
+    """A feature or a fold among the predictions spoils the plain average, and so the comparison."""
+    sums = data.sample.sum(partial(_moments, data.sample.target.mean()), "Checking the columns")
+    x, xx, xy, y, yy = sums[1:] / sums[0]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        correlation = (xy - x * y).sum(1) / np.sqrt((xx - x * x).sum(1) * (yy - y * y).sum(1))
+    evidence = np.nan_to_num(correlation) * np.sqrt(data.sample.n_rows)
+    is_idle = (evidence < _IDLE) & (evidence.max() > _TELLING)
+    if data.sample.outputs.classes is None:  # values may follow the target on another scale
+        errors = (xx - 2 * xy + yy)[:, 0] / (yy - y * y)[:, 0]
+        is_idle |= (errors > _WORSE_THAN_THE_MEAN) & (errors.min() < 1)
+    if is_idle.any():
+        columns = np.array(data.names or range(len(is_idle)))[is_idle]
+        yield (
+            f"Caution: the columns {listing(columns)} predict the target no better than a constant "
+            "does. If they are no members, leave them out, as they spoil the plain average."
+        )
+
+
+def _moments(centre: float, block: Block) -> Floats:
+    """(6, members, outputs): of 1, of each member's outputs x and of the targets y."""
+    x, y = block.outputs, target_outputs(block.target, block.outputs.shape[2])[None]
+    x, y = (x - centre, y - centre) if x.shape[2] == 1 else (x, y)
+    terms = np.broadcast_arrays(np.ones_like(y), x, x * x, x * y, y, y * y)
+    return np.array([np.einsum("mrk,r->mk", own, block.weight) for own in terms])
 
 
 def _ranks_well(comparison: Comparison, is_tilted: bool) -> bool:

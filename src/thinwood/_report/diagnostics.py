@@ -17,10 +17,11 @@ from thinwood._models.inputs import check_features
 from thinwood._models.registry import count_nodes
 from thinwood._pool.sample import Block, Sample
 from thinwood._report.changes import by_class
-from thinwood._report.summarise import kept_members, measure_result
+from thinwood._report.summarise import measure_result
 from thinwood._report.summary import Calibration, Diagnostics, Member, Retrained, Timing
 from thinwood._search.curve import Curve
 from thinwood._search.model_dataset import ModelDataset
+from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Bools, Floats, mean_defined
 from thinwood._utils.rows import count_rows, spread, take_rows
@@ -28,6 +29,7 @@ from thinwood._utils.units import median_seconds
 
 _BINS, _FEWEST_IN_A_BIN = 10, 10
 _ROWS_FOR_MEMBERS = 4000
+_MOST_MEMBERS_DESCRIBED = 5000  # as that compares every pair
 
 
 def curve_table(curve: Curve) -> pd.DataFrame:
@@ -40,9 +42,12 @@ def curve_table(curve: Curve) -> pd.DataFrame:
 def diagnose(found: SearchResult) -> Diagnostics:
     data = found.evaluator.data
     diagnostics = _about_classes(found)
-    kept = kept_members(found).members
+    kept = (
+        found.candidate.choice.members if isinstance(found.candidate, Subset) else np.zeros(0, int)
+    )
+    kept = kept[: 0 if found.evaluator.reducer.makes_new_trees else None]
     # Rounds have no score alone.
-    if not len(kept) or data.combiner.has_rounds:
+    if not len(kept) or data.combiner.has_rounds or data.sample.n_members > _MOST_MEMBERS_DESCRIBED:
         return diagnostics
     scores, distances = _members_alone(data.scored, data.transform_output)
     np.fill_diagonal(distances, np.nan)

@@ -7,6 +7,7 @@ import numpy as np
 
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
+from thinwood._pool.blend import LinearBlend
 from thinwood._report.cautions import cautions
 from thinwood._report.changes import changes_of
 from thinwood._report.failures import failures
@@ -34,12 +35,18 @@ def kept_members(found: SearchResult) -> Kept:
     if found.evaluator.reducer.makes_new_trees or not isinstance(candidate, Subset):
         return Kept(np.zeros(0, np.int64), np.zeros(0), None, {})
     members, weights = candidate.choice.members, data.combiner.weights_of(candidate.choice)
+    is_average = not (data.combiner.has_rounds or isinstance(candidate.choice, LinearBlend))
     return Kept(
-        members.copy(),
-        weights / (1 if data.combiner.has_rounds else weights.sum()),
+        members.copy() if data.positions is None else data.positions[members],
+        weights / (weights.sum() if is_average else 1),
         None if data.names is None else [data.names[member] for member in members],
         dict(candidate.choice.details),
     )
+
+
+def linear_blend(found: SearchResult) -> LinearBlend | None:
+    choice = found.candidate.choice if isinstance(found.candidate, Subset) else None
+    return choice if isinstance(choice, LinearBlend) else None
 
 
 def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Summary:
@@ -60,6 +67,7 @@ def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Su
             for side, own in ((before, fitted.snapshot()), (after, model))
         )
     kept, is_original = kept_members(found), reducer.makes_new_trees and candidate.is_whole
+    blend = linear_blend(found)
     notes = [*found.notes, *candidate.notes, *data.notes, *reducer.notes]
     return Summary(
         model=None if fitted is None else fitted.adapter.name,
@@ -93,6 +101,7 @@ def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Su
         optimism=found.optimism.get(metric, 0.0),
         learn_from=None if candidate.is_whole else reducer.learn_from,
         failures=ruined,
+        intercept=None if blend is None else blend.intercept.tolist(),
     )
 
 

@@ -115,6 +115,7 @@ class Summary:
     optimism: float  # added to the leading loss, as the size was picked where it looked low
     learn_from: str | None  # by compress: "labels" or "model"
     failures: list[str]  # sentences of the verdict, such as that a class is lost
+    intercept: list[float] | None  # of a linear blend: one, or one for each of many classes
 
     @property
     def is_estimate(self) -> bool:

@@ -15,7 +15,7 @@ _ROW_KINDS = {
 
 def verdict(summary: Summary) -> str:
     changes = [] if summary.changes is None else [_changes_sentence(summary, summary.changes)]
-    return " ".join([_size_and_loss(summary), *changes, *summary.failures])
+    return " ".join([_size_and_loss(summary), *_best_member(summary), *changes, *summary.failures])
 
 
 def _size_and_loss(summary: Summary) -> str:
@@ -40,15 +40,27 @@ def _size_and_loss(summary: Summary) -> str:
             f"{100 * summary.confidence:g}% confidence (estimate {difference(metric, score.loss)})"
             f"{proviso}."
         )
-    sign = -1 if score.loss < 0 else 1
+    sign, against = -1 if score.loss < 0 else 1, " against the plain average" * (not summary.model)
     low, high = sorted([sign * score.loss_low, sign * score.loss_high])
     interval = f"95% interval {difference(metric, low)} to {difference(metric, high)}"
     return (
         f"{kept}, {'doing better by' if sign < 0 else 'losing'} an estimated "
-        f"{amount(metric, abs(score.loss))} "
+        f"{amount(metric, abs(score.loss))}{against} "
         f"({interval if math.isfinite(low) else 'too few rows for an interval'})"
         f"{proviso}."
     )
+
+
+def _best_member(summary: Summary) -> list[str]:
+    """Of saved predictions, where the plain average may be easy to beat."""
+    own = summary.scores[summary.metric]
+    if summary.model or own.best_member is None or not summary.is_estimate:
+        return []
+    lead = (own.kept - own.best_member) * (1 if own.higher_is_better else -1)
+    if lead > 0 and float(difference(summary.metric, lead).replace(",", "")):
+        return [f"It beats the best member alone by {amount(summary.metric, lead)}."]
+    scores = f"{score(own.best_member)}, against {score(own.kept)}"
+    return [f"It does not beat the best member alone ({scores})."]
 
 
 def _changes_sentence(summary: Summary, changes: Changes) -> str:

@@ -19,7 +19,7 @@ from thinwood._pool.combiner import Combiner
 from thinwood._pool.outputs import Outputs
 from thinwood._pool.sample import Block, Sample
 from thinwood._search.settings import Settings
-from thinwood._utils.arrays import Array, Floats, code_type
+from thinwood._utils.arrays import Array, Floats, Ints, code_type
 from thinwood._utils.checks import check_jobs, check_seed
 from thinwood._utils.dask.partitions import partitioned, refuse_to_gather
 from thinwood._utils.errors import InputError, InputTypeError
@@ -38,6 +38,7 @@ class Dataset(ABC):
 
     combiner: Combiner
     names: list[str] | None  # of the members
+    positions: Ints | None = None  # of the members among the caller's columns, if some were none
     is_mixed: bool  # whether members differ enough that the best one alone is a baseline
     transform_output: Callable[[Floats], Floats] = staticmethod(np.asarray)  # see `FittedModel`
     own_decision = MOST_PROBABLE

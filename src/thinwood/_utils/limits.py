@@ -1,5 +1,8 @@
 """Limits on the size of a problem, far above real use. Each is checked before memory is taken."""
 
+import os
+from math import inf
+
 from thinwood._utils.errors import InputError
 
 # Most methods hold a number for each pair of members: 20 GB at this limit.
@@ -15,6 +18,21 @@ def check_members(count: int) -> None:
         raise InputError(
             f"Got {count:,} members, and the limit is {MAX_MEMBERS:,}, because memory grows with "
             "the square of their number. Use fewer members."
+        )
+
+
+def check_pairs(n_members: int, n_tables: int) -> None:
+    """For work that holds so many tables, each with a number for every pair of members."""
+    needed, pages = 8 * n_tables * n_members**2, getattr(os, "sysconf_names", {})
+    has = (
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if "SC_PHYS_PAGES" in pages
+        else inf
+    )
+    if needed > has / 2:
+        raise InputError(
+            f"Comparing every pair of {n_members:,} members would take about {needed / 1e9:.0f} GB "
+            "of memory. Use fewer members, or a method that ranks them one by one, such as epic."
         )
 
 

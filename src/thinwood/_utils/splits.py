@@ -3,6 +3,7 @@
 `target` holds class codes as unsigned integers, or regression values as floats.
 """
 
+import re
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from thinwood._utils.errors import InputError, InputTypeError, reason
 from thinwood._utils.labels import as_column
 
 N_FOLDS = 5
+_MOST_FOLDS = 100
+_NAME_OF_FOLDS = re.compile(r"(?i)(k|cv|val|test)?[\W_]?folds?[\W_]?(id|idx|no|num|number|index)?")
 
 
 class Split(NamedTuple):
@@ -61,11 +64,15 @@ def check_cv(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> int | list[Sp
     """A number of folds, or the splits of a user's splitter or list."""
     if cv is None or (isinstance(cv, Integral) and int(cv) >= 2):
         return N_FOLDS if cv is None else int(cv)
-    needed = "Pass a number of folds from 2 up, a splitter, or (train, test) positions."
+    needed = (
+        "Pass a number of folds from 2 up, a splitter, each row's fold, or (train, test) positions."
+    )
     if isinstance(cv, str) or not (hasattr(cv, "split") or hasattr(cv, "__iter__")):
         raise (InputError if isinstance(cv, Integral) else InputTypeError)(
             f"cv is {cv!r}. {needed}"
         )
+    if isinstance(cv, list | np.ndarray | pd.Series) and len(cv) and np.isscalar(next(iter(cv))):
+        cv = _of_fold_numbers(as_column(cv, "cv", n_rows))
     splits, X = [], np.empty((n_rows, 0)) if is_dask(X) else X
     try:
         for train, test in cv.split(X, y, groups) if hasattr(cv, "split") else cv:
@@ -83,6 +90,24 @@ def check_cv(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> int | list[Sp
             "would flatter the scores. Use a splitter that keeps them apart, such as GroupKFold."
         )
     return splits
+
+
+def fold_column(table: pd.DataFrame) -> Any:
+    """The column that says each row's fold, by its name and its few values; or else None."""
+    for name in table.columns if table.columns.nlevels == 1 else ():
+        if _NAME_OF_FOLDS.fullmatch(str(name)) and isinstance(column := table[name], pd.Series):
+            is_whole = column.dtype.kind != "f" or not (column % 1).any()
+            if is_whole and column.nunique() <= _MOST_FOLDS:
+                return name
+    return None
+
+
+def _of_fold_numbers(folds: Array) -> list[tuple[Ints, Ints]]:
+    """As in scikit-learn's PredefinedSplit, rows in the fold -1 are never held out."""
+    held = [folds == own for own in pd.Series(folds).drop_duplicates().sort_values() if own != -1]
+    if len(held) > _MOST_FOLDS:
+        raise InputError(f"cv has {len(held):,} different folds. Pass at most {_MOST_FOLDS}.")
+    return [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in held]
 
 
 def hold_out(target: Array, groups: Ints | None, share: float, seed: int) -> Bools:

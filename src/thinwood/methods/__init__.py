@@ -18,6 +18,7 @@ from thinwood.methods._complement import (
 from thinwood.methods._epic import EPIC
 from thinwood.methods._greedy import Greedy
 from thinwood.methods._kappa import Kappa
+from thinwood.methods._linear import Linear
 from thinwood.methods._margin_distance import MarginDistance
 from thinwood.methods._margin_distribution import MarginDistribution
 from thinwood.methods._orientation import OrientationOrdering
@@ -42,6 +43,7 @@ __all__ = [
     "ConcurrencyThinning",
     "Greedy",
     "Kappa",
+    "Linear",
     "MarginDistance",
     "MarginDistribution",
     "Method",
@@ -59,5 +61,5 @@ __all__ = [
 ]
 
 # Pickled estimators hold methods, and name this public home so that the files are free to move.
-for _method in _REGISTRY.values():
+for _method in (*_REGISTRY.values(), Linear):
     _method.__module__ = __name__

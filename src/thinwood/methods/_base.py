@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from thinwood._pool.blend import LinearBlend
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Array, Ints
@@ -75,7 +76,7 @@ def checked_choices(method: Method, pool: Pool, sizes: Sequence[int]) -> list[Ch
         valid = len(set(members.tolist()) & set(range(pool.n_members))) == len(members)
         if weights is None:
             valid &= len(members) == size
-        else:
+        elif not isinstance(choice, LinearBlend):
             valid &= 0 < len(members) == len(weights) and bool((weights > 0).all())
         if not valid:
             raise InputError(

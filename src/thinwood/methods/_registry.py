@@ -12,6 +12,7 @@ from thinwood.methods._complement import (
 from thinwood.methods._epic import EPIC
 from thinwood.methods._greedy import Greedy
 from thinwood.methods._kappa import Kappa
+from thinwood.methods._linear import Linear
 from thinwood.methods._margin_distance import MarginDistance
 from thinwood.methods._margin_distribution import MarginDistribution
 from thinwood.methods._orientation import OrientationOrdering
@@ -46,10 +47,12 @@ REGISTRY: dict[str, type[Method]] = {
         Clustering,
     )
 }
+# Those that only `select` and `compare` take, as no ensemble can hold what they choose.
+FOR_BLENDS: dict[str, type[Method]] = {Linear.name: Linear}
 
 
 def names() -> list[str]:
-    """The names that ``method=`` accepts."""
+    """The names that ``method=`` accepts in `thinwood.prune`. `thinwood.select` adds "linear"."""
     return list(REGISTRY)
 
 
@@ -61,6 +64,7 @@ def resolve(method: object) -> Method:
             f"method is {method!r}, but a name or a configured method is needed. "
             "Pass, say, 'epic' or thinwood.methods.EPIC()."
         )
-    if method.lower() not in REGISTRY:
-        raise unknown_name("method", method, REGISTRY)
-    return REGISTRY[method.lower()]()
+    known = REGISTRY | FOR_BLENDS
+    if method.lower() not in known:
+        raise unknown_name("method", method, known)
+    return known[method.lower()]()

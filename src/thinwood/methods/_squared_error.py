@@ -33,11 +33,13 @@ class SquaredError(Method):
     name = "squared_error"
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
-        combiner, costs = pool._objective.combiner, pool._objective.costs
+        combiner, costs = pool._objective.combiner, pool.costs
         if isinstance(combiner, AdditiveCombiner):
             return reweighted_rounds(pool, combiner, sizes)
         weights = np.ones(pool.n_members) if combiner is None else combiner.weights
-        average = _Average(pool.residual_products, weights)
+        residuals = pool._residuals()
+        products = pool.residual_products if residuals is None else _Products(residuals)
+        average = _Average(products, weights)
         if costs is not None:
             average = _best_within_budget(average, costs)
         while len(average.members) < max(sizes):
@@ -62,7 +64,7 @@ class Auto(SquaredError):
             return chosen
         # A boosted member corrects those before it, so the first members are a strong rival.
         rivals = [*map(combiner.settled, prefixes(range(pool.n_members), sizes)), *chosen]
-        if pool._imitates:
+        if pool.imitates:
             first, picked = pool._sum(partial(_distances, combiner, rivals)).reshape(2, -1)
             lead = picked - first
         else:
@@ -79,10 +81,25 @@ def _distances(combiner: Combiner, choices: list[Choice], block: Block) -> Float
     return np.asarray(np.square(y_pred[1:] - y_pred[0]).sum(axis=-1) @ block.weight)
 
 
+class _Products:
+    """Those of very many members on few rows. Only the rows that are asked for are computed."""
+
+    def __init__(self, residuals: Floats) -> None:
+        self._residuals, self._squares = residuals, np.square(residuals).sum(axis=1)
+
+    def __getitem__(self, member: int) -> Floats:
+        return np.asarray(self._residuals @ self._residuals[member])
+
+    def diagonal(self) -> Floats:
+        return np.asarray(self._squares)
+
+
 class _Average:
     """The squared error of a growing weighted average, from products of residuals."""
 
-    def __init__(self, products: Floats, weights: Floats, members: Sequence[int] = ()) -> None:
+    def __init__(
+        self, products: Floats | _Products, weights: Floats, members: Sequence[int] = ()
+    ) -> None:
         self.products, self.weights, self.members = products, weights, list[int]()
         self._overlap, self._total, self._weight = np.zeros(len(weights)), 0.0, 0.0
         for member in members:
@@ -103,13 +120,13 @@ class _Average:
 
     def _added(self) -> Floats:
         return np.asarray(
-            self.weights * (2 * self._overlap + self.weights * np.diag(self.products))
+            self.weights * (2 * self._overlap + self.weights * self.products.diagonal())
         )
 
 
 def _best_within_budget(empty: _Average, costs: Floats) -> _Average:
     """Gain per cost can miss one dear member that is worth all the cheap ones, so try several."""
-    cost, alone = np.maximum(costs.max(axis=0), 1e-9), np.diag(empty.products)
+    cost, alone = np.maximum(costs.max(axis=0), 1e-9), empty.products.diagonal()
     affordable = np.flatnonzero(cost <= max(cost.min(), 1))
     # The best first member for at most all, half, a quarter... of the budget.
     within = (affordable[cost[affordable] <= 0.5**halvings] for halvings in range(8))

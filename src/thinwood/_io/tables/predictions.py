@@ -9,21 +9,24 @@ import numpy as np
 import pandas as pd
 
 from thinwood._io.tables import Table, TableSchema
+from thinwood._io.tables.cells import MISSING
 from thinwood._io.tables.features import columns_for, without_ids
 from thinwood._io.tables.labelled import Labelled, Tables
-from thinwood._io.tables.names import match_features
+from thinwood._io.tables.names import find_column, match_features
 from thinwood._io.tables.table import Parts, Reader
 from thinwood._io.tables.targets import is_measurement, labels_of, numbers_of
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.rows import some_rows
+from thinwood._utils.splits import fold_column
 
 
 class PredictionFiles:
     """The first file that is read settles the classes, and whether members are read as text."""
 
-    def __init__(self, tables: Tables, kind: str) -> None:
-        self._tables, self._kind = tables, kind
+    def __init__(self, tables: Tables, kind: str, id: str | None, fold: str | None) -> None:
+        self._tables, self._kind, self._id, self._fold = tables, kind, id, fold
+        self.folds: Any = None
         self._names: list[str] = []
         self._classes: Array | None = None
         self._as_text = self._numeric = False
@@ -46,11 +49,14 @@ class PredictionFiles:
             _refuse_strangers(some_rows(members), y, path)
         return Labelled(members, y, parts.weights, parts.groups)
 
-    def unlabelled(self, path: Path) -> pd.DataFrame:
+    def unlabelled(self, path: Path) -> tuple[pd.DataFrame, pd.Series | None]:
+        """With any ids, as they are written."""
         tables = Tables(self._tables.dialect, self._tables.notify)
         parts, members = tables.read(path, partial(self._arranged, tables, False))
         tables.tell(parts.table)
-        return members
+        if self._id is None:
+            return members, None
+        return members, parts.table.frame[find_column(parts.table.names, self._id, "--id")]
 
     def _target(self, parts: Parts) -> Array:
         return numbers_of(parts.target) if self._numeric else labels_of(parts.target, None)
@@ -60,7 +66,23 @@ class PredictionFiles:
             self._kind == "auto" and is_measurement(parts.target)
         )
         table, y = parts.table, self._target(parts)
-        members = table.frame[without_ids(table, self._tables.kept(table))]
+        self.target, others = (
+            str(table.target),
+            [self._id and find_column(table.names, self._id, "--id")],
+        )
+        fold = (
+            find_column(table.names, self._fold, "--fold")
+            if self._fold
+            else fold_column(table.frame)
+        )
+        if fold is not None:
+            is_used = not self._tables.on_a_cluster and table.frame[fold].nunique() > 1
+            self.folds = table.frame[fold].to_numpy() if is_used else None
+            table.notes.append(
+                f"The column {fold!r} is no member{': it sets the folds' * is_used}."
+            )
+        rest = replace(table, frame=table.frame.drop(columns=list(filter(None, [*others, fold]))))
+        members = table.frame[without_ids(rest, self._tables.kept(table))]
         self._names, text = list(members), members.select_dtypes(exclude=["number", "bool"]).columns
         if y.dtype != object and 0 < len(text) < len(self._names):
             table.require(text)
@@ -72,7 +94,7 @@ class PredictionFiles:
             self._classes, numbers = np.unique(y), members.select_dtypes("number")
             probabilities = numbers.shape == members.shape and (numbers % 1 > 0).any(axis=None)
             self._as_text = (
-                y.dtype == object and not probabilities and self._kind != "probabilities"
+                y.dtype == object and not probabilities and self._kind in ("auto", "labels")
             )
 
     def _arranged(self, tables: Tables, main: bool, read: Reader) -> tuple[Parts, pd.DataFrame]:
@@ -83,7 +105,8 @@ class PredictionFiles:
         labels = (
             {"*": self._classes.tolist()} if self._as_text and self._classes is not None else {}
         )
-        return TableSchema(features=self._names, text=labels)
+        ids = {self._id: set(MISSING) - {""}} if self._id else {}
+        return TableSchema(features=self._names, text={**labels, **ids})
 
     def _members(self, read: Table) -> pd.DataFrame:
         """Under the first file's names. To be blended, a file needs only the members kept."""

@@ -146,7 +146,7 @@ class CalibratedCombiner(Combiner):
 class _HeldRows:
     """A `RowSource` of one block, for a part's own combiner."""
 
-    _imitates = True
+    imitates = True
 
     def __init__(self, outputs: Floats, weight: Floats) -> None:
         rows = np.arange(len(weight))

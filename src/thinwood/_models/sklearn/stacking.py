@@ -42,7 +42,7 @@ class StackCombiner(Combiner):
         weight = np.concatenate([part.weight for part in parts])
         template = clone(self._final.estimator if _is_frozen(self._final) else self._final)
         takes_weights = has_fit_parameter(template, "sample_weight")
-        if rows._imitates:
+        if rows.imitates:
             outputs = np.concatenate([part.outputs for part in parts], axis=1)
             (y_pred,) = self.predict([self.whole()], outputs, features)
             source, target, shares = _as_targets(y_pred, takes_weights)

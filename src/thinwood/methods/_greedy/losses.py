@@ -10,6 +10,7 @@ from thinwood._pool.outputs import target_outputs
 from thinwood._pool.pool import Pool
 from thinwood._pool.sample import Block
 from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.limits import check_pairs
 from thinwood._utils.threads import in_parts
 from thinwood.methods._greedy.scorers import IncrementalScorer, scorer_for
 
@@ -27,6 +28,7 @@ class AverageLoss:
     @cached_property
     def products(self) -> Floats:
         """Mean products of residuals over all rows. Other metrics need them only for a tie."""
+        check_pairs(self.n_members, 4)
         sums = self._pool._sum(_residual_sums)
         return np.asarray(sums[:-1].reshape(self.n_members, -1) / sums[-1])
 

@@ -74,11 +74,11 @@ class Greedy(Method):
 
     def _picks(self, loss: AverageLoss, pool: Pool, n_steps: int) -> Ints:
         """(steps, bags)."""
-        everyone, rng = np.arange(pool.n_members), np.random.default_rng(pool._objective.seed)
+        everyone, rng = np.arange(pool.n_members), np.random.default_rng(pool.seed)
         in_bag = max(round(self.bag_fraction * pool.n_members), 1)
         parts = [np.sort(rng.choice(everyone, in_bag, replace=False)) for _ in range(self.bags)]
         climbs = (
-            climb(loss, part, pool._objective.costs, self.sorted_start)
+            climb(loss, part, pool.costs, self.sorted_start)
             for part in (parts if self.bags > 1 else [everyone])
         )
         return np.column_stack([list(islice(steps, n_steps)) for steps in climbs])

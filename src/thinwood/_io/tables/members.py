@@ -1,0 +1,261 @@
+"""Saved predictions in one file for each member, joined to the truth on an id."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from thinwood._io.tables import Table, TableSchema, read_table
+from thinwood._io.tables.cells import MISSING, positions_among
+from thinwood._io.tables.features import ids_in
+from thinwood._io.tables.labelled import Labelled, Tables
+from thinwood._io.tables.names import find_column, is_nameless
+from thinwood._io.tables.targets import is_measurement, labels_of, numbers_of
+from thinwood._utils.arrays import Array, Ints
+from thinwood._utils.errors import InputError, listing
+from thinwood._utils.splits import fold_column
+
+_ENDING = re.compile(
+    r"(?i)\.(csv|tsv|txt|dat|data|arff|xlsx|xls|parquet|pq|np[yz])(\.(gz|bz2|xz|zip))?$"
+)
+
+
+class _Member(NamedTuple):
+    table: Table
+    ids: pd.Series | None
+
+
+def member_paths(given: Sequence[Path], besides: Sequence[Path | None]) -> dict[str, Path]:
+    """By name, the files, and the tables in any folders but for those that are `besides`."""
+    others, paths = {path.resolve() for path in besides if path is not None}, list[Path]()
+    for path in given:
+        inside = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+        tables = [own for own in inside if own == path or _ENDING.search(own.name)]
+        if not tables:
+            raise InputError(
+                f"{path} has no tables. It needs a file for each member, such as a.csv."
+            )
+        paths += (own for own in tables if own == path or own.resolve() not in others)
+    found: dict[str, Path] = {}
+    for path in paths:
+        if found.setdefault(name := _ENDING.sub("", path.name), path) is not path:
+            raise InputError(f"{found[name]} and {path} are both the member {name!r}. Rename one.")
+    return found
+
+
+class MemberFiles:
+    """The truth settles the classes. A file without ids, such as an array, goes in its order."""
+
+    def __init__(self, tables: Tables, kind: str, id: str | None) -> None:
+        self._tables, self._kind, self._id = tables, kind, id
+        self._classes: Array | None = None
+        self._columns: dict[str, list[str]] = {}  # by member, those that held its predictions
+        self._is_wide = False
+
+    def labelled(
+        self, paths: dict[str, Path], truth: Path, fold: str | None
+    ) -> tuple[Labelled, Any]:
+        """With each row's fold, if any file has them."""
+        tables = self._tables
+        parts = tables.parts(lambda expected: self._read(truth, expected), TableSchema())
+        assert parts.target is not None
+        tables.tell(parts.table)
+        self.target = str(parts.table.target)
+        is_numeric = self._kind == "values" or (
+            self._kind == "auto" and is_measurement(parts.target)
+        )
+        y = numbers_of(parts.target) if is_numeric else labels_of(parts.target, None)
+        self._classes, self._is_wide = None if is_numeric else np.unique(y), len(paths) == 1
+        leader = _Member(parts.table, self._ids(parts.table, is_needed=True))
+        members = {name: self._in_order(self._member(path), leader) for name, path in paths.items()}
+        folds = self._folds([parts.table, *members.values()], fold)
+        for name, table in members.items():
+            self._columns[name] = self._predicting(table, fold, parts.target)
+        return Labelled(self._joined(members), y, parts.weights, parts.groups), folds
+
+    def unlabelled(
+        self, paths: dict[str, Path], needed: Sequence[str], order: Path | None
+    ) -> tuple[pd.DataFrame, pd.Series | None]:
+        """With the ids, in the order of the file `order`, or else of the first that has any."""
+        needed = list(self._columns) if self._is_wide else needed
+        paths = dict(zip(needed, paths.values(), strict=False)) if self._is_wide else paths
+        if lacking := [name for name in needed if name not in paths]:
+            raise InputError(f"--apply has no file for the members {listing(lacking)}. Add them.")
+        members = {name: self._member(path) for name, path in paths.items() if name in needed}
+        with_ids = [own for own in members.values() if own.ids is not None]
+        others = (self._member(path) for name, path in paths.items() if name not in needed)
+        leader = next(iter(with_ids or members.values()))
+        if order is not None:
+            leader = _Member(table := self._read(order, TableSchema()), self._ids(table, True))
+        elif self._id is not None and len(with_ids) < len(members):
+            with_ids += (own for own in others if own.ids is not None)
+            if len({tuple(own.ids) for own in with_ids if own.ids is not None}) != 1:
+                path = next(own.table.path for own in members.values() if own.ids is None)
+                raise InputError(
+                    f"{path} has no ids, and the other files do not settle its order. Pass a table "
+                    f"with the column {self._id!r} in that order as --ids."
+                )
+            leader = with_ids[0]
+        ordered = {name: self._in_order(own, leader) for name, own in members.items()}
+        for name, table in ordered.items():
+            if not set(self._columns[name]) <= set(table.frame):
+                self._columns[name] = self._predicting(table, None, None)
+        return self._joined(ordered), leader.ids
+
+    def _read(self, path: Path, expected: TableSchema) -> Table:
+        """Ids stay as they are written."""
+        text = {**expected.text, **({self._id: set(MISSING) - {""}} if self._id else {})}
+        return read_table(path, self._tables.dialect, replace(expected, text=text))
+
+    def _member(self, path: Path) -> _Member:
+        table = self._read(path, TableSchema())
+        classes = self._classes
+        if classes is not None and classes.dtype == object and self._kind in ("auto", "labels"):
+            numbers = table.frame.select_dtypes("number")
+            if self._kind == "labels" or not (numbers % 1 > 0).any(axis=None):  # labels, as text
+                table = self._read(path, TableSchema(text={"*": classes.tolist()}))
+        self._tables.tell(table)
+        return _Member(table, self._ids(table, is_needed=table.has_header))
+
+    def _ids(self, table: Table, is_needed: bool) -> pd.Series | None:
+        """They leave the table."""
+        if self._id is None or not is_needed:
+            return None
+        if (name := find_column(table.names, self._id)) is None:
+            raise InputError(
+                f"{table.path} has no column {self._id!r}. It has {listing(table.names)}."
+            )
+        ids = table.frame.pop(name)
+        if ids.isna().any():
+            raise InputError(f"{table.path} has no id in data row {ids.isna().argmax() + 1:,}.")
+        if len(repeated := ids[ids.duplicated()].unique()):
+            raise InputError(
+                f"{table.path} repeats the ids {listing(repeated)}. Keep one row each."
+            )
+        return ids.astype(str).reset_index(drop=True)
+
+    def _in_order(self, member: _Member, leader: _Member) -> Table:
+        table, n_rows = member.table, len(leader.table.frame)
+        if member.ids is not None and leader.ids is not None:
+            return replace(
+                table, frame=table.frame.iloc[_places(member, leader)].reset_index(drop=True)
+            )
+        if len(table.frame) != n_rows:
+            raise InputError(
+                f"{table.path} has {len(table.frame):,} rows, and {leader.table.path} has "
+                f"{n_rows:,}. Without ids they are paired in order, so they must be as many."
+            )
+        for name in ids_in(leader.table) if table.has_header else ():
+            if (
+                name in table.frame
+                and (table.frame[name].astype(str) != leader.table.frame[name].astype(str)).any()
+            ):
+                raise InputError(
+                    f"The column {name!r} of {table.path} differs from that of "
+                    f"{leader.table.path}. Join them on it with --id."
+                )
+        return table
+
+    def _folds(self, tables: list[Table], fold: str | None) -> Any:
+        found = []
+        for table in tables:
+            name = (
+                fold_column(table.frame) if fold is None else find_column(list(table.frame), fold)
+            )
+            found += [(table.path, table.frame[name])] if name is not None else []
+        if fold is not None and not found:
+            raise InputError(f"No file has the column {fold!r}. Check --fold.")
+        if not found or found[0][1].nunique() < 2:
+            return None
+        (path, folds), notify = found[0], self._tables.notify
+        notify(f"{path.name}: The column {folds.name!r} sets the folds.")
+        if any(own.groupby(folds.to_numpy()).nunique().max() > 1 for _, own in found):
+            notify("Caution: other files have other folds.")
+        return folds.to_numpy()
+
+    def _predicting(self, table: Table, fold: str | None, y_true: pd.Series | None) -> list[str]:
+        """The columns that hold predictions. One may bear the target's name, or its values."""
+        tables, frame = self._tables, table.frame
+        named = (fold, tables.weights, tables.groups, *tables.dialect.ignore)
+        gone = {find_column(list(frame), name) for name in named if name and table.has_header}
+        columns = [own for own in frame if own not in gone and own != fold_column(frame)]
+        if len(columns) > 1 and table.has_header:
+            columns = [own for own in columns if own not in ids_in(table) and not is_nameless(own)]
+        if y_true is not None and len(columns) > 1:
+            copies = [own for own in columns if _is_copy(frame[own], y_true)]
+            columns = [own for own in columns if own not in copies[: len(columns) - 1]]
+        n_classes = 1 if self._classes is None else len(self._classes)
+        if not columns or not (self._is_wide or len(columns) in (1, n_classes)):
+            needed = "one" if n_classes == 1 else f"one, or one for each of {n_classes} classes"
+            raise InputError(
+                f"{table.path} has the columns {listing(columns)}, and a member needs {needed}. "
+                "Name the others in --ignore."
+            )
+        return columns
+
+    def _joined(self, members: dict[str, Table]) -> pd.DataFrame:
+        joined: dict[Any, pd.Series] = {}
+        for name, table in members.items():
+            table.require(columns := self._columns[name])
+            frame = table.frame[columns]
+            if len(gaps := np.argwhere(frame.isna())):
+                raise InputError(f"Column {columns[gaps[0, 1]]!r} of {table.path} has empty cells.")
+            if self._is_wide or len(columns) == 1:
+                joined |= dict(frame.items()) if len(columns) > 1 else {name: frame.iloc[:, 0]}
+                continue
+            assert self._classes is not None
+            by_class = frame.iloc[:, self._class_columns(table, columns)].set_axis(
+                self._classes, axis=1
+            )
+            if len(self._classes) == 2:
+                joined[name] = by_class.iloc[:, 1]
+            else:
+                joined |= {(name, label): own for label, own in by_class.items()}
+        if len({isinstance(key, tuple) for key in joined}) > 1:
+            alone = [members[key].path.name for key in joined if not isinstance(key, tuple)]
+            raise InputError(
+                f"{listing(alone)} have one column, and the others one for each class."
+            )
+        return pd.DataFrame(joined)
+
+    def _class_columns(self, table: Table, columns: list[str]) -> Ints:
+        """By a class's name, alone or at the end of a heading; or else in the classes' order."""
+        assert self._classes is not None
+        labels = self._classes.tolist()
+        n_shared = next(
+            (at for at, own in enumerate(zip(*columns, strict=False)) if len(set(own)) > 1), 0
+        )
+        for start in range(n_shared + 1) if table.has_header else ():
+            written = [own[start:] for own in columns]
+            if set(found := positions_among(written, labels)) == set(range(len(labels))):
+                return np.argsort(np.array(found))
+        self._tables.notify(
+            f"{table.path.name}: Taking its columns for {listing(labels)}, in order."
+        )
+        return np.arange(len(labels))
+
+
+def _places(member: _Member, leader: _Member) -> Ints:
+    assert member.ids is not None
+    assert leader.ids is not None
+    places = pd.Index(member.ids).get_indexer(leader.ids)
+    for lacking, ids, other in (
+        (member, leader.ids[places < 0], leader),
+        (leader, member.ids[~member.ids.isin(leader.ids)], member),
+    ):
+        if len(ids):
+            raise InputError(
+                f"{lacking.table.path} lacks the ids {listing(ids)}, which {other.table.path} has. "
+                "Each file needs one row for every id."
+            )
+    return np.asarray(places)
+
+
+def _is_copy(column: pd.Series, y_true: pd.Series) -> bool:
+    ours, theirs = (pd.to_numeric(own, errors="coerce").to_numpy(float) for own in (column, y_true))
+    is_same_text = column.astype(str).tolist() == y_true.astype(str).tolist()
+    return is_same_text or np.allclose(ours, theirs, rtol=1e-6, atol=0)
