@@ -1,7 +1,6 @@
 """Every method under the EPIC paper's protocol: test error of 30 members chosen from 200."""
 
 import argparse
-import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -19,7 +18,8 @@ SIZE, MOST_ROWS, MOST_COLUMNS = 30, 2500, 70
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True, help="holds uci/NAME.csv.gz")
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--out", type=Path, required=True, help="keeps the runs, to resume from")
+    parser.add_argument("--repeats", type=int, default=50)
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
 
@@ -30,10 +30,8 @@ def main() -> None:
         if dataset.X.shape[0] <= MOST_ROWS and dataset.X.shape[1] <= MOST_COLUMNS
     ]
     methods = {name: kind() for name, kind in REGISTRY.items() if name != "auto"}
-    with tempfile.TemporaryDirectory() as out:
-        folder = Folder(Path(out), {}, datasets)
-        protocol = Thirds("c45", 200, methods, [SIZE], seed=0)
-        results = protocol.results(folder, datasets, arguments.repeats, arguments.jobs)
+    runs = Thirds("c45", 200, methods, [SIZE], seed=0).runs(datasets, arguments.repeats)
+    results = Folder(arguments.out, {}, datasets).complete(runs, "Runs", arguments.jobs)
 
     errors = 100 * results.pivot_table("error", "dataset", "method")
     many = errors.loc[[dataset.name for dataset in datasets if dataset.n_classes > 2]]

@@ -13,10 +13,13 @@ if TYPE_CHECKING:
     from thinwood._api.select import select
     from thinwood._api.serving import compile
     from thinwood._api.subset import subset
+    from thinwood._experiments.compare import compare
+    from thinwood._experiments.result import CompareResult
     from thinwood._serving.compiled import CompiledModel
 
 __version__ = "0.1.0"
 __all__ = [
+    "CompareResult",
     "CompiledModel",
     "CompressResult",
     "ExportResult",
@@ -25,6 +28,7 @@ __all__ = [
     "PrunedRegressor",
     "SelectResult",
     "analysis",
+    "compare",
     "compile",
     "compress",
     "export",
@@ -42,6 +46,8 @@ _HOMES = {
     **dict.fromkeys(["compile", "CompiledModel"], "_api.serving"),
     **dict.fromkeys(["export", "to_onnx", "ExportResult"], "_api.export"),
     **dict.fromkeys(["CompressResult", "PruneResult", "SelectResult"], "_api.results"),
+    "compare": "_experiments.compare",
+    "CompareResult": "_experiments.result",
     **dict.fromkeys(["PrunedClassifier", "PrunedRegressor"], "_api.estimators"),
 }
 

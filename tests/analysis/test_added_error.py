@@ -81,6 +81,5 @@ def test_table_1_gives_the_pair_counts_and_the_added_errors():
 
 def test_figure_1_is_written(tmp_path):
     path = tmp_path / "figure.png"
-    model.write_figure_1(path, 0)
-    assert list(tmp_path.iterdir()) == [path]
+    model.figure_1(0).savefig(path)
     assert imread(path)[..., :3].std() > 0.05

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import runpy
 from pathlib import Path
 
 import joblib
@@ -167,7 +168,7 @@ def test_lightgbm_2(run):
     oldest = re.sub(
         r"(?s)end of trees.*", "\nfeature importances:\na=3\n\npandas_categorical:null\n", text
     )
-    for content in (text, oldest):
+    for content in (text, oldest, oldest.replace("pandas_categorical:null\n", "")):
         Path("model.txt").write_text(content)
         outcome = run("predict rows.csv --model model.txt")
         assert outcome.out.startswith("prediction\n")
@@ -204,6 +205,29 @@ def test_lightgbm_with_ordered_categories_beside_plain_codes(run, sizes, tmp_pat
     strangers.assert_agrees(
         strangers.Onnx(thinwood.to_onnx(model, tmp_path / "m.onnx", frame)), model, frame
     )
+
+
+def test_lightgbm_does_not_give_numbered_categories_to_a_column_that_fits_worse(run):
+    size = pd.Categorical.from_codes(SHOP, [1, 2, 3, 4], ordered=True)
+    frame = X.assign(size=size, zip=np.arange(400) % 3)
+    model = lgb.LGBMRegressor(**LGB).fit(frame, y + frame.zip, categorical_feature=["zip"])
+    model.booster_.save_model("model.txt")
+    frame.to_csv("rows.csv", index=False)
+    command = "predict rows.csv --model model.txt"
+    assert "does not say which columns" in run(command).err
+    outcome = run(f"{command} --categories size=1,2,3,4")
+    np.testing.assert_allclose(predicted(outcome), model.predict(frame))
+
+
+def test_catboost_categories_that_are_integers_stay_so_in_an_export(run):
+    frame = X.assign(shop=SHOP * 10)
+    settings = {"verbose": 0, "allow_writing_files": False, "one_hot_max_size": 4}
+    model = cat.CatBoostRegressor(10, 0.3, cat_features=["shop"], **settings).fit(frame, y)
+    model.save_model("model.cbm")
+    frame.to_csv("rows.csv", index=False)
+    assert run("export model.cbm --data rows.csv -o model.py").status == 0
+    y_pred = runpy.run_path("model.py")["predict"](frame.to_dict("records"))
+    np.testing.assert_allclose(y_pred, model.predict(frame), atol=1e-5)
 
 
 def test_lightgbm_whose_lists_fit_two_columns_is_told_which(run, tmp_path):

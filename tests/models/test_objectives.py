@@ -59,6 +59,15 @@ def test_a_ranker_is_imitated_and_judged_by_ndcg(library, tmp_path):
     assert thinwood.export(result.model, tmp_path / "ranker.py", X_new).was_run
 
 
+def test_the_interval_of_ndcg_is_about_that_of_a_paired_test():
+    model = RANKERS["lightgbm"]()
+    result = thinwood.prune(model, X_new, y_new, groups=QUERY, size=15)
+    low, high = result.to_dict()["scores"]["ndcg"]["interval"]
+    assert 0 < high - low < 0.04
+    with pytest.raises(ValueError, match=r"validation=\(X, y, None, groups\)"):
+        thinwood.prune(model, X, y, groups=QUERY, size=8, validation=(X_new, y_new, QUERY))
+
+
 def test_a_ranker_without_groups_has_no_score():
     model = RANKERS["lightgbm"]()
     result = thinwood.prune(model, X, y, size=5)
@@ -135,6 +144,7 @@ def test_raw_logits_are_decided_as_xgboost_decides_them(tmp_path):
     for ending, runner in strangers.RUNNERS.items():
         path = thinwood.export(model, tmp_path / f"model{ending}").paths[0]
         strangers.assert_agrees(runner(path), model, X_new, 1e-5)
+        assert b"probabilit" not in path.read_bytes()
 
 
 def test_two_classes_under_softmax():

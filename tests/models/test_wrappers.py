@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from sklearn import ensemble, preprocessing
+from sklearn import config_context, ensemble, preprocessing
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
@@ -14,6 +14,7 @@ import thinwood
 import wrapper_zoo as zoo
 from support import predictions_of
 from thinwood._io.formats.pickles import JOBLIB
+from thinwood._models.calibrated.calibrators import Temperature
 from thinwood._models.registry import count_nodes
 from wrapper_zoo import NEW, OTHER, TRAIN, every_kind, fitted, rows
 
@@ -230,3 +231,40 @@ def test_what_cannot_be_calibrated_again_is_refused():
     for inner in (stack, zoo.calibrated(zoo.forest())):
         with pytest.raises(TypeError, match="Shrink the model inside it"):
             thinwood.subset(zoo.trained(zoo.calibrated(inner), "two"), [0])
+
+
+def test_each_fold_keeps_its_own_calibration():
+    X, targets = TRAIN
+    X, y, new = X[list("abcd")], targets["two"], OTHER[0][list("abcd")]
+    model = zoo.calibrated(ensemble.RandomForestClassifier(20, random_state=0)).fit(X, y)
+    n_members = 20 * len(model.calibrated_classifiers_)
+    small = thinwood.subset(model, [at for at in range(n_members) if at % 20], X=new)
+    for before, after in zip(*(own.calibrated_classifiers_ for own in (model, small)), strict=True):
+        spread = before.predict_proba(new).std(axis=0)
+        assert after.predict_proba(new).std(axis=0) == pytest.approx(spread, rel=0.01)
+
+
+def test_a_few_zeros_do_not_flatten_a_temperature():
+    y_true = np.random.default_rng(0).dirichlet([0.5] * 10, 500)
+    scores = np.where(y_true < 0.02, 0, y_true)
+    assert Temperature.fit(scores, y_true, np.full(500, 1 / 500), False).beta == pytest.approx(
+        1, abs=0.1
+    )
+
+
+def test_weights_reach_an_ensemble_in_a_calibrator_under_routing():
+    X, y = TRAIN[0][list("abcd")], TRAIN[1]["two"]
+    forest = ensemble.RandomForestClassifier(4, bootstrap=False, max_depth=1)
+    with config_context(enable_metadata_routing=True):
+        pruned = thinwood.PrunedClassifier(zoo.calibrated(forest), size=2)
+        pruned.fit(X, y, sample_weight=1 + 19 * y)
+    assert pruned.estimator_.calibrated_classifiers_[0].estimator[0].tree_.value[0, 0, 1] > 0.5
+
+
+def test_a_threshold_on_raw_logits_is_refused_by_name():
+    booster = zoo.xgb.XGBClassifier(n_estimators=3, objective="binary:logitraw")
+    X, y = TRAIN[0][list("abcd")], TRAIN[1]["two"]
+    model = zoo.FixedThresholdClassifier(booster, threshold=0.2).fit(X, y)
+    for call in (thinwood.compile, lambda own: thinwood.prune(own, X, size=2)):
+        with pytest.raises(TypeError, match="Fit it under binary:logistic"):
+            call(model)

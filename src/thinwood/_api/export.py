@@ -133,7 +133,8 @@ def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
 
     This is `thinwood.export` under any name. The file takes one float32 matrix, ``X``, or for most
     pipelines an input for each column. It gives ``label`` and ``probabilities``; for a regressor
-    ``value``; and for an isolation forest ``label`` and ``scores``. It needs the extra ``onnx``.
+    ``value``; and for raw scores, as of an isolation forest, ``label`` and ``scores``. It needs
+    the extra ``onnx``.
 
     Parameters
     ----------

@@ -1,22 +1,23 @@
 """`thinwood compare`."""
 
-from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_outcome
 from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
 from thinwood._io.dialect import Dialect
+from thinwood._utils.errors import InputError
 
 
 @reads_tables
 @on_a_cluster
 def compare(
     dialect: Dialect,
-    data: options.Data,
+    data: Annotated[list[Path], Argument(metavar="DATA...", help="Tables, one for each data set.")],
     target: options.Target,
     out: options.Out,
     pool: Annotated[
@@ -24,42 +25,67 @@ def compare(
     ] = "forest",
     pool_size: options.PoolSize = 200,
     methods: Annotated[
-        str, Option(metavar="A,B", help=f"Any of {options.METHODS}; or all.")
+        str, Option(metavar="A,B", help=f"Any of {options.METHODS}; or all. {options.SETTINGS}")
     ] = "auto,epic,w2p,w1p,oo,mdp,rep,obp",
     sizes: Annotated[
         str | None, Option(metavar="10,0.15", help="Counts or fractions; by default 2.5% to 50%.")
     ] = None,
+    size: Annotated[
+        str | None, Option(metavar="K", help="Where to rank and test them; by default near 15%.")
+    ] = None,
+    metric: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Any that prune takes; by default the error of the majority vote, or rmse.",
+        ),
+    ] = None,
+    task: Annotated[
+        str, Option(metavar="KIND", help="classification, regression, or auto: that of the metric.")
+    ] = "auto",
     groups: options.Groups = None,
     repeats: options.Repeats = 3,
+    figures: options.Figures = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare methods on a table of classes, with training, selection and test rows kept apart."""
-    from thinwood._cli.methods import find_method
-    from thinwood._experiments import compare as experiment
-    from thinwood._experiments.datasets import ExperimentData
-    from thinwood._experiments.pools import check_pool, check_table
+    """Compare methods on tables, with training, selection and test rows kept apart."""
+    from thinwood._cli.methods import find_methods, find_metric
+    from thinwood._experiments.compare import compare as experiment
+    from thinwood._experiments.pools import check_pool
     from thinwood._io.tables.labelled import Tables
-    from thinwood._search.goal import check_size
-    from thinwood._utils.checks import check_jobs
-    from thinwood._utils.limits import check_members
-    from thinwood._utils.splits import check_groups
-    from thinwood.methods import names
+    from thinwood._metrics.registry import is_for_regression
 
     check_pool(pool)
-    check_members(pool_size)
-    listed = options.parse_list(methods)
-    wanted = [one for name in listed for one in (names() if name == "all" else [name])]
-    chosen = {name: find_method(name) for name in wanted if name != "fair"}
-    counts = [check_size(options.parse_size(size), pool_size) for size in options.parse_list(sizes)]
-    tables = Tables(dialect, notify, target, groups=groups)
-    X, y, _, units, _ = tables.to_train_on(data, "classification")
-    check_table(X, y)
-    dataset = ExperimentData.of(data.name.lstrip(".").partition(".")[0], X, y)
-    dataset = replace(dataset, groups=check_groups(units, "--groups", len(y)))
-    outcome = experiment.compare(
-        out, dataset, pool, pool_size, chosen, counts, repeats, seed, check_jobs(jobs)
+    wanted = {
+        **find_methods(methods),
+        **dict.fromkeys({"fair"} & {*options.parse_list(methods)}, "fair"),
+    }
+    scorer, datasets = find_metric(metric), {}
+    if task == "auto":
+        task = "regression" if is_for_regression(scorer) else "classification"
+    for path in data:
+        if (name := path.name.lstrip(".").partition(".")[0]) in datasets:
+            raise InputError(f"Two of the tables would be called {name!r}. Rename {path}.")
+        X, y, _, units, _ = Tables(dialect, notify, target, groups=groups).to_train_on(path, task)
+        datasets[name] = X, y, units
+    result = experiment(
+        datasets,
+        wanted,
+        metric=scorer,
+        task=task,
+        pool=pool,
+        pool_size=pool_size,
+        sizes=[
+            own for own in map(options.parse_size, options.parse_list(sizes)) if own is not None
+        ],
+        size=options.parse_size(size),
+        repeats=repeats,
+        out=out,
+        figures=options.parse_list(figures),
+        random_state=seed,
+        n_jobs=jobs,
     )
-    print_outcome(outcome, out, as_json)
+    print_outcome(result._outcome, out, as_json)

@@ -57,9 +57,7 @@ def print_outcome(outcome: "Outcome", out: Path, as_json: bool) -> None:
         files = [str(out / name) for name in outcome.files]
         print_json({"table": rows, "findings": outcome.findings, "files": files})
         return
-    from thinwood._report import text
-
-    show(outcome.title, text.frame(table), "\n".join(outcome.findings), sep="\n\n")
+    show(str(outcome))
     notify(f"Wrote {', '.join(outcome.files)} to {out}.")
 
 

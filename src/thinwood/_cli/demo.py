@@ -60,7 +60,7 @@ def demo(as_json: options.Json = False) -> None:
         ("test accuracy", "accuracy", wording.score),
         ("test log-loss", "log_loss", wording.score),
     ]
-    cells = [[label, *(show(side[key]) for side in figures.values())] for label, key, show in lines]
+    cells = [[label, *(form(side[key]) for side in figures.values())] for label, key, form in lines]
     show(f"A random forest on handwritten digits, shrunk on its own {len(y):,} training rows:\n")
     show(text.table([["", *figures], *cells]))
     show(

@@ -74,7 +74,7 @@ def predict(
         )
     if not hasattr(estimator, "predict_proba" if probabilities else "predict"):
         wanted = "gives probabilities" if probabilities else "predicts"
-        raise InputError(f"{model} holds a {name}, but a fitted model that {wanted} is needed.")
+        raise InputError(f"A fitted model that {wanted} is needed. The {name} in {model} is none.")
     X = Tables(dialect, notify, target).features(estimator, data)
 
     fast = _compiled(loaded, len(X), confidence, jobs)

@@ -1,7 +1,7 @@
 """`thinwood reproduce`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
@@ -9,6 +9,9 @@ from thinwood._cli import options
 from thinwood._cli.console import notify, only_results, print_outcome
 from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import limits_threads
+
+if TYPE_CHECKING:
+    from thinwood._experiments.outcome import Reproduction
 
 reproduce = Typer(help="Regenerate a paper's tables and figures.", no_args_is_help=True)
 
@@ -20,6 +23,10 @@ DataDir = Annotated[
     ),
 ]
 Datasets = Annotated[str | None, Option(metavar="A,B", help="Only these data sets.")]
+Methods = Annotated[
+    str | None,
+    Option(metavar="A,B", help="Set these beside the paper's: names, or your own MODULE:CLASS."),
+]
 
 
 @reproduce.command()
@@ -41,6 +48,8 @@ def walsh(
         bool, Option("--fresh-bayes", help="Estimate Bayes errors in place of using the paper's.")
     ] = False,
     everything: Annotated[bool, Option("--all", help="Add everything in the paper.")] = False,
+    methods: Methods = None,
+    figures: options.Figures = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
@@ -48,7 +57,6 @@ def walsh(
 ) -> None:
     """Windeatt & Zor (2013): Tables I and II, and Figures 1 to 4."""
     from thinwood._experiments.walsh import Setting, reproduce_walsh
-    from thinwood._utils.checks import check_jobs
 
     if everything:
         nodes, splits, small_pool, fresh_bayes = f"3,4,{nodes}", f"20,30,40,{splits}", True, True
@@ -57,11 +65,8 @@ def walsh(
         *(Setting(train_percent=p) for p in options.parse_counts(splits, "--splits", 10, 90)),
         *([Setting(pool_size=100)] if small_pool else []),
     ]
-    names = options.parse_list(datasets)
-    outcome = reproduce_walsh(
-        out, data_dir, names, repeats, settings, fresh_bayes, seed, check_jobs(jobs), notify
-    )
-    print_outcome(outcome, out, as_json)
+    request = _request(out, data_dir, datasets, repeats, methods, figures, seed, jobs)
+    print_outcome(reproduce_walsh(request, settings, fresh_bayes), out, as_json)
 
 
 @reproduce.command()
@@ -74,6 +79,8 @@ def epic(
     datasets: Datasets = None,
     repeats: options.Repeats = 50,
     unpruned: Annotated[bool, Option("--unpruned", help="Bag unpruned C4.5 trees.")] = False,
+    methods: Methods = None,
+    figures: options.Figures = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
@@ -81,10 +88,26 @@ def epic(
 ) -> None:
     """Lu and others (2010): error curves and the table."""
     from thinwood._experiments.epic import reproduce_epic
+
+    request = _request(out, data_dir, datasets, repeats, methods, figures, seed, jobs)
+    print_outcome(reproduce_epic(request, not unpruned), out, as_json)
+
+
+def _request(
+    out: Path,
+    data_dir: Path | None,
+    datasets: str | None,
+    repeats: int,
+    methods: str | None,
+    figures: str | None,
+    seed: int,
+    jobs: int,
+) -> "Reproduction":
+    from thinwood._cli.methods import find_methods
+    from thinwood._experiments.figures import check_formats
+    from thinwood._experiments.outcome import Reproduction
     from thinwood._utils.checks import check_jobs
 
-    names = options.parse_list(datasets)
-    outcome = reproduce_epic(
-        out, data_dir, names, repeats, not unpruned, seed, check_jobs(jobs), notify
-    )
-    print_outcome(outcome, out, as_json)
+    names, formats = options.parse_list(datasets), check_formats(options.parse_list(figures))
+    added, n_jobs = find_methods(methods), check_jobs(jobs)
+    return Reproduction(out, data_dir, names, repeats, added, formats, seed, n_jobs, notify)

@@ -7,7 +7,6 @@ The paper draws posteriors, but counts rows by area. Here each curve is the post
 density of x, so that an area is a share of the rows.
 """
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import norm
 
-from thinwood._io.output import replacing
 from thinwood._utils.arrays import Floats, Ints
 from thinwood.analysis import added_error_difference
 
@@ -44,12 +42,12 @@ def true_added_error(boundary: Any) -> Floats:
     return np.asarray(_true_error(boundary) - _true_error(BAYES_BOUNDARY))
 
 
-def simulate(seed: int) -> tuple[Floats, Ints, Floats]:
+def simulate(seed: int, n_rows: int = N_ROWS) -> tuple[Floats, Ints, Floats]:
     """Each row's x, its label, and a height that spreads the rows evenly under their curve."""
     rng = np.random.default_rng(seed)
-    y = np.where(rng.random(N_ROWS) < PRIORS[-1], -1, 1)
+    y = np.where(rng.random(n_rows) < PRIORS[-1], -1, 1)
     x = rng.normal(y)
-    return x, y, rng.random(N_ROWS) * density(y, x)
+    return x, y, rng.random(n_rows) * density(y, x)
 
 
 def classify(x: Floats, boundaries: Any = (BOUNDARY_I, BOUNDARY_J)) -> Ints:
@@ -58,18 +56,7 @@ def classify(x: Floats, boundaries: Any = (BOUNDARY_I, BOUNDARY_J)) -> Ints:
 
 
 def table_1(seed: int) -> pd.DataFrame:
-    """Table I, counted: a line for each area and each class that has rows in it.
-
-    Parameters
-    ----------
-    seed : int
-
-    Returns
-    -------
-    DataFrame
-        With the columns ``area`` (A1 to A8), ``class`` (-1 or 1), ``term`` (which of n_a to n_d
-        in eq. 6 the rows fall in) and ``count``.
-    """
+    """Table I, counted. A `term` is which of n_a to n_d in eq. 6 an area's rows fall in."""
     x, y, height = simulate(seed)
     strip, votes = np.searchsorted(_CUTS, x), classify(x)
     area = np.where(height < density(-y, x), np.take(_UNDER, strip), np.take(_BETWEEN, strip))
@@ -78,15 +65,8 @@ def table_1(seed: int) -> pd.DataFrame:
     return rows.groupby(["area", "class", "term"]).size().reset_index(name="count")
 
 
-def write_figure_1(path: Path, seed: int) -> None:
-    """Draw Figure 1, with eq. 12 on simulated rows beside the true added errors.
-
-    Parameters
-    ----------
-    path : Path
-        Its ending sets the format.
-    seed : int
-    """
+def figure_1(seed: int) -> Figure:
+    """With eq. 12 on simulated rows beside the true added errors."""
     figure = Figure(figsize=(9, 5.2), layout="constrained")
     axes = figure.subplots()
     _draw_areas(axes)
@@ -105,8 +85,7 @@ def write_figure_1(path: Path, seed: int) -> None:
         fontsize=11,
         pad=12,
     )
-    with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=150)
+    return figure
 
 
 def _true_error(boundary: Any) -> Floats:

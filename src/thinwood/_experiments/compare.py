@@ -1,66 +1,161 @@
-"""Any methods on a user's table, under the protocol of thirds."""
+"""`thinwood.compare`: any methods on any data sets, under the protocol of thirds."""
 
+import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from thinwood._experiments import figures
+from thinwood._experiments import inputs, markup
 from thinwood._experiments.datasets import ExperimentData
+from thinwood._experiments.figures import check_formats
 from thinwood._experiments.folder import Folder
 from thinwood._experiments.outcome import Outcome
+from thinwood._experiments.pools import check_pool
+from thinwood._experiments.result import CompareResult
 from thinwood._experiments.thirds import Thirds
-from thinwood.methods import Method
+from thinwood._metrics.registry import is_for_regression
+from thinwood._search.goal import check_size
+from thinwood._utils.checks import check_count, check_jobs, check_seed
+from thinwood._utils.limits import check_members
 
 _SHARES_OF_THE_POOL = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
+_USUAL_SHARE = 0.15
+_MANY_REPEATED = 0.05
 
 
 def compare(
-    out: Path,
-    dataset: ExperimentData,
-    pool: str,
-    n_members: int,
-    methods: Mapping[str, Method],
-    sizes: Sequence[int] | None,
-    repeats: int,
-    seed: int,
-    n_jobs: int | None,
-) -> Outcome:
-    sizes = sizes or [max(round(share * n_members), 1) for share in _SHARES_OF_THE_POOL]
-    protocol = Thirds(pool, n_members, methods, sorted({*sizes, n_members}), seed, stratified=True)
-    folder = Folder(out, {"experiment": "compare", **protocol.settings()}, [dataset])
-    results = protocol.results(folder, [dataset], repeats, n_jobs)
+    datasets: Mapping[str, tuple[Any, ...]],
+    methods: Sequence[Any] | Mapping[str, Any] = ("auto", "epic", "w2p"),
+    *,
+    metric: Any = None,
+    task: str = "auto",
+    pool: str = "forest",
+    pool_size: int = 200,
+    sizes: Sequence[float] | None = None,
+    size: float | None = None,
+    repeats: int = 3,
+    out: str | PathLike[str] | None = None,
+    figures: Sequence[str] = (),
+    random_state: Any = 0,
+    n_jobs: int | None = -1,
+) -> CompareResult:
+    """Compare pruning methods over data sets, with training, selection and test rows kept apart.
 
-    order = [*(name for name in methods if name != "unp"), "unp", "fair"]
-    ranked = results.sort_values("method", key=lambda names: names.map(order.index), kind="stable")
-    table = 100 * figures.by_size(ranked, "method").T.rename(columns=str)
-    title = f"{dataset.name}, a pool of {n_members} ({pool}), {6 * repeats} runs"
-    folder.write("results.csv", results)
-    folder.write("table.csv", table.round(3).reset_index())
-    figures.draw(folder.file("error.png"), title, [figures.error_panel("", ranked)], 1)
-    findings = [
-        "Members are trained on one third of the rows, chosen on another and tested on the last.",
-        "unp keeps the first members. fair does too, but trains them on both of the first thirds.",
-    ]
-    findings += _against_first_members(
-        ranked, min(protocol.sizes, key=lambda s: abs(s - 0.15 * n_members))
-    )
-    repeated = pd.DataFrame(dataset.X).duplicated().mean()
-    if repeated > 0.05 and dataset.groups is None:
-        findings.append(f"{repeated:.0%} of rows repeat. If they are copies, pass --groups.")
-    heading = f"Test error in percent of the majority vote, by members kept: {title}"
-    return folder.outcome(heading, table, findings)
+    Each repeat splits a data set into stratified thirds, and uses all six ways to train a pool on
+    one, choose members on another and test them on the last. Two baselines always run. ``unp``
+    keeps the first members. ``fair`` does too, but trains them on both of the first thirds.
+
+    Parameters
+    ----------
+    datasets : dict
+        By name, ``(X, y)``, or ``(X, y, groups)`` to keep each group in one third. Text columns
+        are categories.
+    methods : list or dict
+        Names or configured `thinwood.methods.Method` objects. A dict gives each a name to show.
+    metric : str or callable, optional
+        As in `thinwood.prune`, of the mean of the members' probabilities or values. By default it
+        is the error of their majority vote, or for regression the RMSE.
+    task : {"auto", "classification", "regression"}
+        "auto" is regression if `metric` is one for numbers, or if ``y`` has fractions.
+    pool : {"forest", "c45", "mlp"}
+        A random forest, bagged C4.5 trees, or the Walsh paper's bagged networks.
+    pool_size : int
+    sizes : list of int or float, optional
+        Counts or fractions of the pool to keep; by default seven, from 2.5% to 50%.
+    size : int or float, optional
+        The one at which methods are ranked and tested; by default that nearest to 15%.
+    repeats : int
+    out : path, optional
+        A folder for the runs, tables and figures. Name it again to resume, or to add repeats or
+        data sets.
+    figures : list of {"pdf", "svg"}
+        Formats to write there besides PNG.
+    random_state : int
+    n_jobs : int or None
+        Processes, unless a Dask client is connected, whose cluster then makes the runs.
+
+    Returns
+    -------
+    CompareResult
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris, load_wine
+    >>> datasets = {"iris": load_iris(return_X_y=True), "wine": load_wine(return_X_y=True)}
+    >>> found = compare(datasets, ["epic", "w2p"], pool_size=20, repeats=1, n_jobs=1)
+    >>> found.table(size=3).columns.tolist()
+    ['epic', 'w2p', 'unp', 'fair']
+    """
+    check_members(n_members := check_count(pool_size, "pool_size"))
+    repeats, seed = check_count(repeats, "repeats"), check_seed(random_state)
+    formats, n_jobs = check_formats(figures), check_jobs(n_jobs)
+    named, ranked = inputs.named_methods(methods)
+    task = "regression" if task == "auto" and is_for_regression(metric) else task
+    tables = inputs.read_datasets(datasets, task)
+    check_pool(pool, is_regression := tables[0].is_regression)
+    usual_sizes = [max(round(share * n_members), 1) for share in _SHARES_OF_THE_POOL]
+    given = [] if sizes is None else np.array(sizes, object).ravel().tolist()
+    counts = [check_size(own, n_members) for own in given] or usual_sizes
+    usual = min(sorted(counts), key=lambda count: abs(count - _USUAL_SHARE * n_members))
+    count = usual if size is None else check_size(size, n_members)
+    metric = "rmse" if metric is None and is_regression else metric
+    counts = sorted({*counts, count, n_members})
+    protocol = Thirds(pool, n_members, named, counts, seed, stratified=True, metric=metric)
+    scorer, *_ = map(protocol.metric_for, tables)  # which must suit them all
+    runs, is_gain = protocol.runs(tables, repeats), scorer is not None and scorer.higher_is_better
+
+    with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as path:
+        folder = Folder(
+            Path(path), {"experiment": "compare", **protocol.settings()}, tables, formats
+        )
+        results = folder.with_earlier(folder.complete(runs, "Runs", n_jobs), runs)
+        title = _title(results, f"a pool of {n_members} ({pool})")
+        result = CompareResult(results, protocol.column(tables[0]), count, is_gain, ranked, title)
+        if out is not None:
+            _write(folder, result)
+        result._outcome = _outcome(folder, result, tables)
+    return result
 
 
-def _against_first_members(results: pd.DataFrame, size: int) -> list[str]:
-    runs = 100 * results[results["size"] == size].pivot_table(
-        "error", ["repeat", "assignment"], "method"
-    )
-    gaps = runs.drop(columns="unp").sub(runs["unp"], axis=0)
-    return [
-        f"Against unp at {size}, with standard errors (too small, as the runs share rows):",
-        *(
-            f"  {name} {gap:+.2f} +- {gaps[name].sem():.2f}"
-            for name, gap in gaps.mean().sort_values().items()
-        ),
-    ]
+def _title(results: pd.DataFrame, pool: str) -> str:
+    n_runs = results.query("method == 'unp'").groupby("dataset")["size"].value_counts()
+    names, counts = results["dataset"].unique(), dict.fromkeys([n_runs.min(), n_runs.max()])
+    data = names[0] if len(names) == 1 else f"{len(names)} data sets"
+    return f"{data}, {pool}, {' to '.join(map(str, counts))} runs"
+
+
+def _outcome(folder: Folder, result: CompareResult, datasets: list[ExperimentData]) -> Outcome:
+    findings, is_single = result._findings(), result.results["dataset"].nunique() == 1
+    for data in datasets:
+        repeated = pd.DataFrame(data.X).duplicated().mean()
+        if repeated > _MANY_REPEATED and data.groups is None:
+            of = f" in {data.name}" * (not is_single)
+            findings.append(
+                f"{repeated:.0%} of rows repeat{of}. If they are copies, pass --groups."
+            )
+    scored = "error in percent of the majority vote" if result.metric == "error" else result.metric
+    where = "by members kept" if is_single else f"at {result.size} members"
+    table = result._by_size() if is_single else result.table()
+    outcome = folder.outcome(f"Test {scored}, {where}: {result._title}", table, findings)
+    return outcome._replace(digits=2 if result.metric == "error" else 4)
+
+
+def _write(folder: Folder, result: CompareResult) -> None:
+    folder.write("results.csv", result.results)
+    by_size = result._by_size()
+    tables = {"table": (by_size.round(3) if result.metric == "error" else by_size).reset_index()}
+    folder.draw("error" if result.metric == "error" else "scores", result.plot())
+    if result.results["dataset"].nunique() > 1:
+        tables["datasets"] = result._with_ranks(None)
+        if len(tests := result.tests()):
+            tables |= {"ranks": result.ranks().reset_index(), "tests": tests}
+            folder.draw("critical-difference", result.critical_difference())
+    for stem, table in tables.items():
+        folder.write(f"{stem}.csv", table)
+        folder.write_text(f"{stem}.md", markup.to_markdown(table))
+        folder.write_text(f"{stem}.tex", markup.to_latex(table))

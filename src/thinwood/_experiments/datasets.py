@@ -30,14 +30,20 @@ _TABLE = re.compile(
 class ExperimentData:
     name: str
     X: Floats  # nominal columns as codes, missing cells as NaN
-    y: Ints  # class codes
+    y: Array  # class codes, or floats for regression
     columns: list[str]
     nominal: list[int]
     groups: Ints | None = None
+    classes: Array | None = None  # the label of each code
 
     @classmethod
     def of(
-        cls, name: str, X: pd.DataFrame, y: Array, nominal: Collection[str] = ()
+        cls,
+        name: str,
+        X: pd.DataFrame,
+        y: Array,
+        nominal: Collection[str] = (),
+        is_regression: bool = False,
     ) -> "ExperimentData":
         """Text columns are nominal, whether or not `nominal` names them."""
         coded, named = X.copy(), {*nominal, *text_column_names(X)}
@@ -45,8 +51,13 @@ class ExperimentData:
             codes = pd.factorize(X[column].astype(object), sort=True)[0]
             coded[column] = np.where(codes < 0, np.nan, codes)
         positions = np.flatnonzero(X.columns.isin(named)).tolist()
-        target = np.unique(y, return_inverse=True)[1]
-        return cls(name, coded.to_numpy(np.float64), target, list(X.columns), positions)
+        classes, target = (None, y) if is_regression else np.unique(y, return_inverse=True)
+        cells = coded.to_numpy(np.float64, na_value=np.nan)
+        return cls(name, cells, target, list(X.columns), positions, classes=classes)
+
+    @property
+    def is_regression(self) -> bool:
+        return self.y.dtype.kind == "f"
 
     @property
     def n_classes(self) -> int:
@@ -54,7 +65,8 @@ class ExperimentData:
 
     def fingerprint(self) -> str:
         cells = np.nan_to_num(self.X, nan=np.inf).astype("<f4").tobytes()
-        content = cells + self.y.astype("<i4").tobytes() + repr(self.nominal).encode()
+        target = self.y.astype("<f8" if self.is_regression else "<i4").tobytes()
+        content = cells + target + repr(self.nominal).encode()
         content += b"" if self.groups is None else self.groups.astype("<i4").tobytes()
         return hashlib.sha256(content).hexdigest()[:16]
 

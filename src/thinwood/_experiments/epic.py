@@ -1,15 +1,12 @@
 """The experiment of Lu et al. (2010)."""
 
-from collections.abc import Callable
-from pathlib import Path
-
 import pandas as pd
 
 from thinwood import analysis
 from thinwood._experiments import figures
 from thinwood._experiments.datasets import load_all, tables_in
 from thinwood._experiments.folder import Folder
-from thinwood._experiments.outcome import Outcome, with_mean
+from thinwood._experiments.outcome import Outcome, Reproduction, with_mean
 from thinwood._experiments.thirds import Thirds, error_table
 from thinwood._io.output import check_folder
 from thinwood._utils.errors import unknown_name
@@ -51,16 +48,8 @@ OPENML_IDS: dict[str, int | None] = {
 }
 
 
-def reproduce_epic(
-    out: Path,
-    data_dir: Path | None,
-    names: list[str] | None,
-    repeats: int,
-    pruned: bool,
-    seed: int,
-    n_jobs: int | None,
-    notify: Callable[[str], None],
-) -> Outcome:
+def reproduce_epic(request: Reproduction, pruned: bool) -> Outcome:
+    out, data_dir, names, repeats, added, formats, seed, n_jobs, notify = request
     known = list(OPENML_IDS if data_dir is None else tables_in(data_dir, "uci"))
     for name in names or ():
         if name not in known:
@@ -69,32 +58,39 @@ def reproduce_epic(
     datasets = load_all(names or known, OPENML_IDS, data_dir, "uci", notify)
     if data_dir is not None and not (data_dir / "manifest.csv").is_file():
         notify(f"{data_dir} has no manifest.csv, so only columns of text count as nominal.")
-    methods = {"epic": EPIC(), "oo": OrientationOrdering()}
+    methods = {"epic": EPIC(), "oo": OrientationOrdering(), **added}
     protocol = Thirds("c45", N_TREES, methods, SIZES, seed, {"prune": pruned})
-    folder = Folder(out, {"experiment": "epic", **protocol.settings()}, datasets)
-    results = protocol.results(folder, datasets, repeats, n_jobs)
+    folder = Folder(out, {"experiment": "epic", **protocol.settings()}, datasets, formats)
+    runs = protocol.runs(datasets, repeats)
+    results = folder.complete(runs, "Runs", n_jobs)
 
-    columns = [(method, size) for size in TABLE_SIZES for method in ("epic", "oo", "unp", "fair")]
+    columns = [
+        (method, size)
+        for size in TABLE_SIZES
+        for method in dict.fromkeys([*methods, "unp", "fair"])
+    ]
     table = error_table(results, [*columns, ("unp", N_TREES), ("fair", N_TREES)])
-    folder.write("results.csv", results)
+    folder.write("results.csv", folder.with_earlier(results, runs))
     folder.write("table.csv", with_mean(table).round(3).reset_index())
     trees = f"{N_TREES} bagged {'pruned' if pruned else 'unpruned'} C4.5 trees"
     title = f"{trees}, {6 * repeats} runs a data set"
-    overall = figures.error_panel(f"mean over data sets ({len(datasets)})", results)
-    figures.draw(folder.file("mean-error.png"), title, [overall], 1)
-    each = [figures.error_panel(name, rows) for name, rows in results.groupby("dataset")]
-    figures.draw(folder.file("error-curves.png"), title, each, 5)
-    return folder.outcome(f"Test error in percent: {title}", with_mean(table), _findings(table))
+    overall = figures.score_panel(f"mean over data sets ({len(datasets)})", results)
+    folder.draw("mean-error", figures.draw(title, [overall], 1))
+    each = [figures.score_panel(name, rows) for name, rows in results.groupby("dataset")]
+    folder.draw("error-curves", figures.draw(title, each, 5))
+    findings = _findings(table, [name for name in methods if name not in ("epic", "unp")])
+    return folder.outcome(f"Test error in percent: {title}", with_mean(table), findings)
 
 
-def _findings(table: pd.DataFrame) -> list[str]:
+def _findings(table: pd.DataFrame, others: list[str]) -> list[str]:
     findings = [
         "Columns name a method and the trees kept: 30 is 15% of the pool, and 60 is 30%. oo is",
         "orientation ordering, unp plain bagging, and fair bagging on the pruning third as well.",
     ]
     for size in TABLE_SIZES if len(table) > 1 else ():
         ours = table[f"epic {size}"]
-        for rival in (f"unp {N_TREES}", f"unp {size}", f"oo {size}", f"fair {N_TREES}"):
+        as_large = (f"{name} {size}" for name in ("unp", *others))
+        for rival in (f"unp {N_TREES}", *as_large, f"fair {N_TREES}"):
             test = analysis.wilcoxon(ours, table[rival])
             findings.append(
                 f"epic {size} against {rival}: {(ours - table[rival]).mean():+.2f} points, "

@@ -1,7 +1,7 @@
 """The experiments' line charts."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import pandas as pd
@@ -9,8 +9,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from thinwood._io.output import replacing
+from thinwood._utils.errors import unknown_name
 
+_FORMATS = "png", "pdf", "svg"
 _MARKERS = "osD^v<>p"
 _BASELINES = {"unp": ("0.45", "--"), "fair": ("0.1", ":")}
 _COLOURS = [f"C{index}" for index in (0, 1, 2, 3, 4, 5, 6, 8, 9)]  # all but the baselines' grey
@@ -22,16 +23,29 @@ class Panel(NamedTuple):
     lines: pd.DataFrame  # a column a line, indexed by ensemble size
     zero_line: bool = False
     limits: tuple[float, float] | None = None
+    bands: pd.DataFrame | None = None  # how far to shade on each side of the lines
 
 
-def draw(path: Path, title: str, panels: Sequence[Panel], n_columns: int) -> None:
+def plain_text() -> AbstractContextManager[None]:
+    """A name with dollar signs is no formula."""
+    return rc_context(
+        {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    )
+
+
+def check_formats(figures: Sequence[str]) -> list[str]:
+    endings = [str(own).lower() for own in ([figures] if isinstance(figures, str) else figures)]
+    for ending in set(endings) - set(_FORMATS):
+        raise unknown_name("format of figures", ending, _FORMATS)
+    return [ending for ending in _FORMATS[1:] if ending in endings]
+
+
+def draw(title: str, panels: Sequence[Panel], n_columns: int) -> Figure:
     n_columns = min(n_columns, len(panels))
     n_rows = -(-len(panels) // n_columns)
     alone = 8, 5 + len(panels[0].lines.columns) / 16
     size = alone if len(panels) == 1 else (4 * n_columns, 2.9 * n_rows + 0.9)
-    with rc_context(
-        {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-    ):
+    with plain_text():
         figure = Figure(figsize=size, layout="constrained")
         figure.suptitle(title)
         for position, panel in enumerate(panels, start=1):
@@ -41,9 +55,10 @@ def draw(path: Path, title: str, panels: Sequence[Panel], n_columns: int) -> Non
                     str(name), (_COLOURS[index % 9], ("-", "-.", "--")[index // 9 % 3])
                 )
                 marker = _MARKERS[index % len(_MARKERS)]
-                axes.plot(
-                    line.dropna(), dashes, color=colour, marker=marker, markersize=3, label=name
-                )
+                axes.plot(line.dropna(), dashes, color=colour, marker=marker, markersize=3)
+                if panel.bands is not None:
+                    low, high = line - panel.bands[name], line + panel.bands[name]
+                    axes.fill_between(line.index, low, high, color=colour, alpha=0.12, lw=0)
             if panel.zero_line:
                 axes.axhline(0, color="0.3", linewidth=0.8)
             axes.set(
@@ -51,11 +66,11 @@ def draw(path: Path, title: str, panels: Sequence[Panel], n_columns: int) -> Non
             )
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
             axes.grid(alpha=0.25)
-        handles, names = figure.axes[0].get_legend_handles_labels()
+        names = list(map(str, panels[0].lines))
+        handles = figure.axes[0].lines[: len(names)]
         per_line = min(len(names), 5 if len(names) < 11 else 4)
         figure.legend(handles, names, loc="outside lower center", ncols=per_line, frameon=False)
-        with replacing(path) as scratch:
-            figure.savefig(scratch, dpi=110)
+    return figure
 
 
 def by_size(results: pd.DataFrame, lines: str, values: str = "error") -> pd.DataFrame:
@@ -65,10 +80,16 @@ def by_size(results: pd.DataFrame, lines: str, values: str = "error") -> pd.Data
     return means[results[lines].unique()]
 
 
-def error_panel(title: str, results: pd.DataFrame) -> Panel:
-    """Error curves, cropped so that the smallest ensembles do not flatten the rest."""
-    lines = 100 * by_size(results, "method")
-    low, high = lines.min(axis=None), lines[lines.index >= lines.index.max() / 25].max(axis=None)
-    room = max(0.1 * (high - low), 0.05)
-    limits = max(low - room, -0.01), high + 2 * room
-    return Panel(title, "test error, % (top cut off)", lines, limits=limits)
+def score_panel(title: str, results: pd.DataFrame, column: str = "error") -> Panel:
+    """Cropped so that the smallest ensembles do not flatten the rest. Bands are standard errors."""
+    scale, label = (100, "test error, %") if column == "error" else (1, f"test {column}")
+    lines = scale * by_size(results, "method", column)
+    by_dataset = (results.groupby(["size", "method", "dataset"])[column].sem() ** 2).groupby(
+        ["size", "method"]
+    )
+    bands = scale * (by_dataset.sum() ** 0.5 / by_dataset.size()).unstack("method")
+    shown = lines.index >= lines.index.max() / 25
+    low, high = (lines - bands)[shown].min(axis=None), (lines + bands)[shown].max(axis=None)
+    room = 0.1 * (high - low)
+    limits = (low - room, high + room) if room > 0 and not shown.all() else None
+    return Panel(title, label + " (cropped)" * bool(limits), lines, limits=limits, bands=bands)

@@ -4,6 +4,7 @@
 fingerprint of each data set. ``runs/DATASET/KEY.csv`` holds one finished run.
 """
 
+import io
 import json
 import zlib
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.outcome import Outcome
@@ -33,9 +35,13 @@ def generator_for(seed: int, dataset: str, repeat: int) -> np.random.Generator:
 
 class Folder:
     def __init__(
-        self, path: Path, settings: dict[str, Any], datasets: Sequence[ExperimentData]
+        self,
+        path: Path,
+        settings: dict[str, Any],
+        datasets: Sequence[ExperimentData],
+        figures: Sequence[str] = (),
     ) -> None:
-        self.path, self.written = path, list[str]()
+        self.path, self.written, self._formats = path, list[str](), ("png", *figures)
         self._used, self._n_reused = set[Path](), 0
         index = path / "experiment.json"
         record = self._earlier_record(index)
@@ -56,15 +62,17 @@ class Folder:
             check_folder(place)
         path.mkdir(parents=True, exist_ok=True)
         # An earlier run's tables and figures are written again, but only at the very end.
-        check_outputs(
-            file for kind in ("csv", "json", "png") for file in path.glob(f"[!.]*.{kind}")
-        )
+        endings = "csv", "json", "md", "tex", *self._formats
+        check_outputs(file for kind in endings for file in path.glob(f"[!.]*.{kind}"))
+        self._earlier = [name for name in record["data"] if name not in {d.name for d in datasets}]
         with replacing(index) as scratch:
             scratch.write_text(json.dumps(record, indent=2), "utf-8")
 
     def complete(self, runs: Sequence[Run], doing: str, n_jobs: int | None) -> pd.DataFrame:
         """Make the runs that are not saved yet, and return the rows of all."""
-        pending = [run for run in runs if not self._file(run).exists()]
+        tables = dict(enumerate(map(self._read, runs)))
+        missing = [at for at, table in tables.items() if table is None]
+        pending = [runs[at] for at in missing]
         self._used.update(map(self._file, runs))
         self._n_reused += len(runs) - len(pending)
         with closing(results_of(pending, n_jobs)) as finished:
@@ -73,7 +81,17 @@ class Folder:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 with replacing(file) as scratch:
                     table.to_csv(scratch, index=False)
-        return pd.concat(map(self._read, runs), ignore_index=True)
+                tables[missing[index]] = self._read(pending[index])
+        return pd.concat(tables.values(), ignore_index=True)
+
+    def with_earlier(self, results: pd.DataFrame, runs: Sequence[Run]) -> pd.DataFrame:
+        """After the like runs of any data sets that only an earlier command named."""
+        like = {run.key: run for run in runs}.values()
+        earlier = [run._replace(dataset=name) for name in self._earlier for run in like]
+        saved = {run: table for run in earlier if (table := self._read(run)) is not None}
+        self._used.update(map(self._file, saved))
+        self._n_reused += len(saved)
+        return pd.concat([*saved.values(), results], ignore_index=True)
 
     def outcome(self, title: str, table: pd.DataFrame, findings: list[str]) -> Outcome:
         """With the files written, and what became of the runs that were saved before."""
@@ -91,6 +109,15 @@ class Folder:
     def write(self, name: str, table: pd.DataFrame) -> None:
         write_table(table, self.file(name))
 
+    def write_text(self, name: str, text: str) -> None:
+        with replacing(self.file(name)) as scratch:
+            scratch.write_text(text, "utf-8")
+
+    def draw(self, stem: str, figure: Figure) -> None:
+        for ending in self._formats:
+            with replacing(self.file(f"{stem}.{ending}")) as scratch:
+                figure.savefig(scratch, dpi=110)
+
     def _file(self, run: Run) -> Path:
         return self._folder(run.dataset) / f"{run.key}.csv"
 
@@ -100,13 +127,15 @@ class Folder:
     def _saved(self) -> set[Path]:
         return set(self.path.glob("runs/*/[!.]*.csv"))
 
-    def _read(self, run: Run) -> pd.DataFrame:
+    def _read(self, run: Run) -> pd.DataFrame | None:
+        """None if it is missing or cut short, as a copy that was interrupted may leave it."""
         try:
-            table = pd.read_csv(self._file(run), dtype={"method": str})
-        except ValueError as error:
-            raise InputError(f"{self._file(run)} is damaged. Delete it to run it again.") from error
+            content = self._file(run).read_bytes()
+            table = pd.read_csv(io.BytesIO(content), converters={"method": str})
+        except (FileNotFoundError, ValueError):
+            return None
         table.insert(0, "dataset", run.dataset)
-        return table
+        return table if len(table) == run.n_rows and content.endswith(b"\n") else None
 
     def _earlier_record(self, index: Path) -> Any:
         if self.path.exists() and not self.path.is_dir():

@@ -1,18 +1,23 @@
-"""Training a pool on some rows of a data set, and taking its majority vote on others."""
+"""Training a pool on some rows of a data set, and scoring choices from it on others."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinwood._experiments.datasets import ExperimentData
+from thinwood._metrics.base import Metric, Targets
 from thinwood._models.model import FittedModel, ModelOutputs
+from thinwood._pool.blend import BlendCombiner, LinearBlend
 from thinwood._pool.choice import Choice
-from thinwood._pool.combiner import Combiner
 from thinwood._pool.outputs import Outputs, SavedLabels
-from thinwood._pool.sample import Block, Sample
+from thinwood._pool.pool import Objective, Pool
+from thinwood._pool.sample import Sample
 from thinwood._utils.arrays import Floats, Ints
 from thinwood._utils.errors import explaining_refusals
+from thinwood.methods import Method
+from thinwood.methods._base import checked_choices
 
 
 class TrainedPool:
@@ -22,8 +27,10 @@ class TrainedPool:
         self._dataset = dataset
 
     def on(self, rows: Ints) -> Sample:
-        outputs = ModelOutputs(self._fitted, self._dataset.X[rows])
-        return Sample(_AllClasses(outputs, self._dataset.n_classes), self._dataset.y[rows])
+        outputs: Outputs = ModelOutputs(self._fitted, self._dataset.X[rows])
+        if not self._dataset.is_regression:
+            outputs = _AllClasses(outputs, self._dataset.n_classes)
+        return Sample(outputs, self._dataset.y[rows])
 
 
 class _AllClasses(Outputs):
@@ -42,15 +49,36 @@ class _AllClasses(Outputs):
         return widened
 
 
-def vote_errors(sample: Sample, choices: Sequence[Choice]) -> Floats:
-    """The error rate of each choice's majority vote. A tie among t classes earns 1/t."""
-    combiner = Combiner(np.ones(sample.n_members))
+def pool_for(sample: Sample, metric: Metric | None, seed: int) -> Pool:
+    return Pool(sample, Objective(metric, BlendCombiner(np.ones(sample.n_members)), seed=seed))
 
-    def credit(block: Block) -> Floats:
-        shares = combiner.predict(choices, block.outputs)
-        leads = shares >= shares.max(axis=-1, keepdims=True) - 1e-12
-        shares = leads[:, np.arange(len(block.rows)), block.target] / leads.sum(-1)
-        return np.asarray(shares.sum(1))
 
-    votes = Sample(SavedLabels(sample.labels, sample.outputs.class_labels), sample.target)
-    return 1 - votes.sum(credit, "Voting") / sample.n_rows
+def choices_of(method: Method, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
+    """Of a copy, so that a method with state gives the same in any order of runs."""
+    return checked_choices(copy.deepcopy(method), pool, sizes)
+
+
+def vote_shares(sample: Sample, choices: Sequence[Choice]) -> Floats:
+    """(choices, rows, classes). A linear blend takes no vote, and gives its probabilities."""
+    if not isinstance(choices[0], LinearBlend):
+        sample = Sample(SavedLabels(sample.labels, sample.outputs.class_labels), sample.target)
+    return _predictions(sample, choices)
+
+
+def vote_errors(shares: Floats, target: Ints) -> Floats:
+    """A tie among t classes earns 1/t."""
+    leads = shares >= shares.max(axis=-1, keepdims=True) - 1e-12
+    return np.asarray(1 - (leads[:, np.arange(len(target)), target] / leads.sum(-1)).mean(1))
+
+
+def scores_of(sample: Sample, choices: Sequence[Choice], metric: Metric | None) -> Floats:
+    """The metric of the members' mean; or with none, the error of their majority vote."""
+    if metric is None:
+        return vote_errors(vote_shares(sample, choices), sample.target)
+    return metric.score(Targets.whole(sample.target, sample.weight), _predictions(sample, choices))
+
+
+def _predictions(sample: Sample, choices: Sequence[Choice]) -> Floats:
+    combiner = BlendCombiner(np.ones(sample.n_members))
+    parts = sample.sum(lambda block: [combiner.predict(choices, block.outputs)], "Predicting")
+    return np.concatenate(parts, axis=1)

@@ -23,16 +23,28 @@ POOLS = ("forest", "c45", "mlp")
 _MEMBERS_AT_ONCE = 16
 
 
-def check_pool(pool: str) -> None:
+def check_pool(pool: str, is_regression: bool = False) -> None:
     if pool not in POOLS:
         raise unknown_name("pool", pool, POOLS)
+    if is_regression and pool != "forest":
+        raise InputError(
+            f"The pool {pool} only classifies. Use --pool forest, or --task classification."
+        )
 
 
-def new_pool(pool: str, n_members: int, nominal: Sequence[int], seed: int, **settings: Any) -> Any:
+def new_pool(
+    pool: str,
+    n_members: int,
+    nominal: Sequence[int],
+    seed: int,
+    is_regression: bool = False,
+    **settings: Any,
+) -> Any:
     """An unfitted pool for a numeric table whose `nominal` columns hold codes."""
-    check_pool(pool)
+    check_pool(pool, is_regression)
     if pool == "forest":
-        return RandomForestClassifier(n_members, random_state=seed, **settings)
+        kind = RandomForestRegressor if is_regression else RandomForestClassifier
+        return kind(n_members, random_state=seed, **settings)
     if pool == "c45":
         tree = learners.C45Classifier(categorical_features=np.array(nominal, int), **settings)
         return BaggingClassifier(tree, n_members, random_state=seed)
@@ -50,13 +62,8 @@ def train_pool(
     """
     check_table(X, y)
     text = text_column_names(X)
-    model = new_pool(pool, n_members, range(len(text)), seed)  # the encoder puts text first
-    if y.dtype.kind == "f" and pool != "forest":
-        raise InputError(
-            f"The pool {pool} only classifies. Use --pool forest, or --task classification."
-        )
-    if y.dtype.kind == "f":
-        model = RandomForestRegressor(n_members, random_state=seed)
+    nominal = range(len(text))  # the encoder puts text first
+    model = new_pool(pool, n_members, nominal, seed, y.dtype.kind == "f")
     *steps, ensemble = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
     if text:
         codes = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
@@ -81,7 +88,7 @@ def check_table(X: pd.DataFrame, y: Array) -> None:
     if y.dtype.kind != "f" and len(classes) > max(len(y) / 5, 30):
         raise InputError(
             f"The target has {len(classes):,} values ({listing(classes, 3)}), which do not look "
-            "like classes, and here classes are needed. Check --target."
+            "like classes. Check --target, or pass --task regression."
         )
     if y.dtype.kind != "f":
         check_classes(len(classes))

@@ -19,6 +19,7 @@ class Run(NamedTuple):
     dataset: str
     key: str
     work: Callable[[], pd.DataFrame]
+    n_rows: int  # of its table, by which a saved one is known to be whole
 
 
 def results_of(

@@ -1,31 +1,31 @@
 """The EPIC paper's protocol: train, choose and test on thirds, in all six assignments."""
 
-import copy
-import hashlib
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import permutations, product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from thinwood._experiments.datasets import ExperimentData
-from thinwood._experiments.folder import Folder, generator_for
-from thinwood._experiments.measuring import TrainedPool, vote_errors
+from thinwood._experiments.digest import digest_of
+from thinwood._experiments.folder import generator_for
+from thinwood._experiments.measuring import TrainedPool, choices_of, pool_for, scores_of
 from thinwood._experiments.pools import new_pool
 from thinwood._experiments.running import Run
-from thinwood._pool.pool import Pool
+from thinwood._metrics.base import Metric
+from thinwood._metrics.decision import Decision
+from thinwood._metrics.registry import metrics_for
 from thinwood._utils.arrays import Ints, code_type
 from thinwood._utils.errors import InputError
 from thinwood._utils.splits import assign_folds
 from thinwood.methods import Method, Unpruned
-from thinwood.methods._base import checked_choices, prefixes
+from thinwood.methods._base import prefixes
 
 _FEWEST_ROWS = 12
+_COLUMNS = "dataset", "repeat", "assignment", "method", "size", "error", "threshold"
 
 
 @dataclass(frozen=True)
@@ -39,42 +39,50 @@ class Thirds:
     seed: int
     learner: Mapping[str, Any] = field(default_factory=dict)
     stratified: bool = False  # the paper's splits are not
+    metric: Any = None  # by default the error of the majority vote
 
     def settings(self) -> dict[str, Any]:
         return {"pool": self.pool, "pool size": self.n_members, "seed": self.seed, **self.learner}
 
-    def results(
-        self, folder: Folder, datasets: Sequence[ExperimentData], repeats: int, n_jobs: int | None
-    ) -> pd.DataFrame:
+    def metric_for(self, dataset: ExperimentData) -> Metric | None:
+        if self.metric is None:
+            return None
+        rarest = 1 if dataset.is_regression else int(np.bincount(dataset.y).argmin())
+        return metrics_for(self.metric, dataset.classes, dataset.y, False, Decision(rarest))[0]
+
+    def column(self, dataset: ExperimentData) -> str:
+        """That of the scores."""
+        if (metric := self.metric_for(dataset)) is None:
+            return "error"
+        return f"custom_{metric.name}" if metric.name in _COLUMNS else metric.name
+
+    def runs(self, datasets: Sequence[ExperimentData], repeats: int) -> list[Run]:
         for dataset in datasets:
             if len(dataset.y) < _FEWEST_ROWS:
                 raise InputError(
                     f"{dataset.name} has {len(dataset.y)} rows, too few to split into thirds. "
                     f"At least {_FEWEST_ROWS} are needed."
                 )
-        digest = self._digest()
-        runs = [
-            Run(data.name, f"{digest}-repeat{at}-third{third}", partial(self._run, data, at, third))
+        digest = digest_of(self.methods, self.sizes, self.metric)
+        n_rows = 2 * len({*self.methods, "unp", "fair"}) * len(self.sizes)
+        return [
+            Run(
+                data.name,
+                f"{digest}-repeat{at}-third{third}",
+                partial(self._run, data, at, third),
+                n_rows,
+            )
             for at, data, third in product(range(repeats), datasets, range(3))
         ]
-        return folder.complete(runs, "Runs", n_jobs)
-
-    def _digest(self) -> str:
-        """Other methods or sizes, or a user's method since edited, make other runs."""
-        digest = hashlib.sha256(repr([list(self.methods), list(self.sizes)]).encode())
-        for method in self.methods.values():
-            module = inspect.getmodule(type(method))
-            if module is not None and not module.__name__.startswith("thinwood."):
-                digest.update(Path(module.__file__ or "").read_bytes())
-        return digest.hexdigest()[:8]
 
     def _run(self, dataset: ExperimentData, repeat: int, third: int) -> pd.DataFrame:
         """The two assignments that train on one third, and the fair pool that tests on it."""
         rng = generator_for(self.seed, dataset.name, repeat)
         thirds = np.array_split(rng.permutation(len(dataset.y)), 3)
         if self.stratified:
-            codes = dataset.y.astype(code_type(dataset.n_classes))
-            folds = assign_folds(codes, dataset.groups, 3, int(rng.integers(2**31)))
+            y = dataset.y
+            strata = y if dataset.is_regression else y.astype(code_type(dataset.n_classes))
+            folds = assign_folds(strata, dataset.groups, 3, int(rng.integers(2**31)))
             thirds = [np.flatnonzero(folds == fold) for fold in range(3)]
         if any(len(np.unique(dataset.y[rows])) < 2 for rows in thirds):
             raise InputError(
@@ -86,30 +94,36 @@ class Thirds:
         pool = self._train(dataset, thirds[third], seed)
         samples = {index: pool.on(thirds[index]) for index in others}
         fair = self._train(dataset, np.concatenate([thirds[index] for index in others]), fair_seed)
-        fair_errors = vote_errors(
-            fair.on(thirds[third]), prefixes(range(self.n_members), self.sizes)
-        )
+        metric, column = self.metric_for(dataset), self.column(dataset)
+        first = prefixes(range(self.n_members), self.sizes)
+        fair_scores = scores_of(fair.on(thirds[third]), first, metric)
 
         records = []
         for assignment, (training, pruning, test) in enumerate(permutations(range(3))):
             labels = {"repeat": repeat, "assignment": assignment}
             if test == third:
-                for size, error in zip(self.sizes, fair_errors, strict=True):
-                    records.append({**labels, "method": "fair", "size": size, "error": error})
+                for size, score in zip(self.sizes, fair_scores, strict=True):
+                    records.append({**labels, "method": "fair", "size": size, column: score})
             if training != third:
                 continue
-            pruning_pool = Pool(samples[pruning])
+            pruning_pool = pool_for(samples[pruning], metric, self.seed)
             for name, method in {**self.methods, "unp": Unpruned()}.items():
-                # A copy, so that a method with state gives the same in any order of runs.
-                choices = checked_choices(copy.deepcopy(method), pruning_pool, self.sizes)
-                errors = vote_errors(samples[test], choices)
-                for size, error, choice in zip(self.sizes, errors, choices, strict=True):
-                    row = {"method": name, "size": size, "error": error}
+                choices = choices_of(method, pruning_pool, self.sizes)
+                scores = scores_of(samples[test], choices, metric)
+                for size, score, choice in zip(self.sizes, scores, choices, strict=True):
+                    row = {"method": name, "size": size, column: score}
                     records.append({**labels, **row, "threshold": choice.details.get("threshold")})
         return pd.DataFrame(records)
 
     def _train(self, dataset: ExperimentData, rows: Ints, seed: int) -> TrainedPool:
-        model = new_pool(self.pool, self.n_members, dataset.nominal, int(seed), **self.learner)
+        model = new_pool(
+            self.pool,
+            self.n_members,
+            dataset.nominal,
+            int(seed),
+            dataset.is_regression,
+            **self.learner,
+        )
         return TrainedPool(model, dataset, rows)
 
 

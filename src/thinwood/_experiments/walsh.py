@@ -1,9 +1,8 @@
 """The experiment of Windeatt & Zor (2013), section IV."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,18 +10,24 @@ import pandas as pd
 from sklearn.model_selection import KFold, cross_val_predict
 
 from thinwood import analysis
-from thinwood._experiments import walsh_tables
+from thinwood._experiments import equations, walsh_tables
 from thinwood._experiments.datasets import ExperimentData
+from thinwood._experiments.digest import digest_of
 from thinwood._experiments.folder import Folder, generator_for
-from thinwood._experiments.measuring import TrainedPool, vote_errors
-from thinwood._experiments.outcome import Outcome
+from thinwood._experiments.measuring import (
+    TrainedPool,
+    choices_of,
+    pool_for,
+    vote_errors,
+    vote_shares,
+)
+from thinwood._experiments.outcome import Outcome, Reproduction
 from thinwood._experiments.pools import new_pool
 from thinwood._experiments.running import Run
 from thinwood._experiments.walsh_data import load_problems
 from thinwood._io.output import check_folder
-from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Array, Ints, mean_defined
-from thinwood.methods import W1P, W2P, BoostingOrder, MarginDistance, ReduceError, Unpruned
+from thinwood.methods import W1P, W2P, BoostingOrder, MarginDistance, Method, ReduceError, Unpruned
 
 SIZES = {200: range(60, 151, 10), 100: range(25, 71, 5)}  # by pool size
 _BAYES_REPEATS, _STAND_IN_REPEATS = 100, 5
@@ -35,32 +40,31 @@ class Setting(NamedTuple):
 
 
 def reproduce_walsh(
-    out: Path,
-    data_dir: Path | None,
-    names: list[str] | None,
-    repeats: int,
-    settings: Sequence[Setting],
-    fresh_bayes: bool,
-    seed: int,
-    n_jobs: int | None,
-    notify: Callable[[str], None],
+    request: Reproduction, settings: Sequence[Setting], fresh_bayes: bool
 ) -> Outcome:
+    out, data_dir, names, repeats, added, formats, seed, n_jobs, notify = request
     check_folder(out)
     datasets = load_problems(names, data_dir, notify)
-    folder = Folder(out, {"experiment": "walsh", "seed": seed}, datasets)
-    jobs = [Run(data.name, "stand-in", partial(_stand_in_labels, data, seed)) for data in datasets]
+    folder = Folder(out, {"experiment": "walsh", "seed": seed}, datasets, formats)
+    jobs = [Run(d.name, "stand-in", partial(_stand_in_labels, d, seed), len(d.y)) for d in datasets]
     stand_ins = folder.complete(jobs, "Stand-in Bayes labels", n_jobs).groupby("dataset")["label"]
-    runs, every_setting = [], dict.fromkeys([Setting(), *settings])
-    for setting, repeat, data in product(every_setting, range(repeats), datasets):
-        key = "nodes{}-train{}-pool{}-repeat{}".format(*setting, repeat)
+    added = {name: method for name, method in added.items() if name not in _methods_for(200)}
+    runs, mark = [], f"-{digest_of(added, [])}" * bool(added)
+    for setting, repeat, data in product(
+        dict.fromkeys([Setting(), *settings]), range(repeats), datasets
+    ):
+        key = "nodes{}-train{}-pool{}-repeat{}{}".format(*setting, repeat, mark)
         labels = stand_ins.get_group(data.name).to_numpy()
-        runs.append(Run(data.name, key, partial(_run, data, labels, setting, repeat, seed)))
+        methods = {**_methods_for(setting.pool_size), **added}
+        work = partial(_run, data, labels, methods, setting, repeat, seed)
+        runs.append(Run(data.name, key, work, len(methods) * len(SIZES[setting.pool_size])))
     results = folder.complete(runs, "Runs", n_jobs)
-    folder.write("results.csv", results)
+    every = folder.with_earlier(results, runs)
+    folder.write("results.csv", every.drop(columns=equations.COLUMNS, errors="ignore"))
 
     bayes = None
     if fresh_bayes:
-        jobs = [Run(data.name, "bayes", partial(_bayes_error, data, seed)) for data in datasets]
+        jobs = [Run(data.name, "bayes", partial(_bayes_error, data, seed), 1) for data in datasets]
         bayes = 100 * folder.complete(jobs, "Bayes estimates", n_jobs).set_index("dataset")["error"]
     table = walsh_tables.table_2(results, datasets, bayes)
     walsh_tables.write_all(folder, results, table, bayes, seed)
@@ -68,8 +72,18 @@ def reproduce_walsh(
     return folder.outcome(title, table, walsh_tables.findings(results))
 
 
+def _methods_for(pool_size: int) -> dict[str, Method]:
+    walsh = W2P(min_threshold=SIZES[pool_size][0]), W1P(), MarginDistance(reference="walsh")
+    return {own.name: own for own in (*walsh, ReduceError(), BoostingOrder(), Unpruned())}
+
+
 def _run(
-    dataset: ExperimentData, bayes: Ints, setting: Setting, repeat: int, seed: int
+    dataset: ExperimentData,
+    bayes: Ints,
+    methods: Mapping[str, Method],
+    setting: Setting,
+    repeat: int,
+    seed: int,
 ) -> pd.DataFrame:
     rng = generator_for(seed, dataset.name, repeat)
     n_training = len(dataset.y) * setting.train_percent // 100
@@ -78,33 +92,34 @@ def _run(
         "mlp", setting.pool_size, [], int(rng.integers(2**31)), hidden_nodes=setting.nodes
     )
     pool = TrainedPool(model, dataset, training)
-    pruning_pool, test = (
-        Pool(pool.on(training)),
-        pool.on(testing),
-    )  # the paper prunes on training rows
+    pruning_pool = pool_for(pool.on(training), None, seed)  # the paper prunes on training rows
+    test = pool.on(testing)
     labels, y, sizes = test.labels, test.target, SIZES[setting.pool_size]
     # A member that is right on every row has no correlation with another, and is left out.
     correlations = analysis.diversity(labels, y, "correlation")
     np.fill_diagonal(correlations, np.nan)
 
-    methods = W2P(min_threshold=sizes[0]), W1P(), MarginDistance(reference="walsh")
     records, w2p_votes = [], dict[int, Array]()
-    for method in (*methods, ReduceError(), BoostingOrder(), Unpruned()):
-        choices = method.choose(pruning_pool, sizes)
-        for size, choice, error in zip(sizes, choices, vote_errors(test, choices), strict=True):
-            kept = labels[:, choice.members]
-            vote = (2 * kept.sum(axis=1) > size).astype(int)
-            parts = analysis.bias_variance(kept, y, bayes[testing])
+    for name, method in methods.items():
+        choices = choices_of(method, pruning_pool, sizes)
+        shares = vote_shares(test, choices).round(12)
+        for size, choice, share, error in zip(
+            sizes, choices, shares, vote_errors(shares, y), strict=True
+        ):
+            vote = share.argmax(axis=1)
+            parts = analysis.bias_variance(labels[:, choice.members], y, bayes[testing])
             figures = {
                 "threshold": choice.details.get("threshold"),
-                "auc": analysis.auc(kept, y) if method.name in ("w2p", "mdp") else None,
+                "auc": analysis.auc(share[:, None], y),
                 "correlation": mean_defined(correlations[np.ix_(choice.members, choice.members)]),
                 "bias": parts.bias,
                 "variance": parts.variance,
                 "mcnemar_p": analysis.mcnemar(w2p_votes.setdefault(size, vote), vote, y).p_value,
             }
-            labelled = {"repeat": repeat, "method": method.name, "size": size, "error": error}
+            labelled = {"repeat": repeat, "method": name, "size": size, "error": error}
             records.append({**labelled, **figures, **setting._asdict()})
+    rarer = int(np.bincount(dataset.y).argmin())
+    records[0] |= equations.measure(labels, y, bayes[testing], rarer)  # which are of the whole pool
     return pd.DataFrame(records)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinwood._experiments import added_error
+from thinwood._experiments import added_error, boundary, equations
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.figures import Panel, by_size, draw
 from thinwood._experiments.folder import Folder
@@ -39,6 +39,7 @@ def table_2(
         "paper NT": TABLE_II["threshold"],
         "NT": at_80.groupby("dataset")["threshold"].mean(),
         **{method: errors[method] for method in ("w1p", "mdp", "rep", "obp", "unp")},
+        **{method: errors[method] for method in _rivals(results)[len(_RIVALS) :]},
     }
     table = with_mean(pd.DataFrame(columns, index=names))
     counts = table.loc[names, ["rows", "features"]].astype("Int64")
@@ -48,7 +49,22 @@ def table_2(
 def findings(results: pd.DataFrame) -> list[str]:
     at_80 = results.query(f"{_MAIN} and size == 80")
     lines = ["p1 is the share of the rarer class, and NT is W2P's mean threshold."]
-    lines += [f"{method} minus w2p at 80: {_gap(at_80, method)}" for method in _RIVALS]
+    lines += [f"{method} minus w2p at 80: {_gap(at_80, method)}" for method in _rivals(results)]
+    areas = at_80.pivot_table("auc", ["dataset", "repeat"], "method").dropna()
+    if len(areas.columns) == results["method"].nunique():
+        means = areas.groupby("dataset").mean().mean()[results["method"].unique()]
+        lines.append(f"AUC at 80: {', '.join(f'{name} {own:.3f}' for name, own in means.items())}")
+    if n_old := at_80.query("method == 'unp'")["auc"].isna().sum():
+        lines.append(
+            f"Saved runs that lack some AUCs and the study of eqs. 9 to 12: {n_old:,}. "
+            "A new --out measures those."
+        )
+    study = equations.table(results.query(_MAIN)).mean()
+    if study.notna().all():
+        lines.append(
+            f"eq. 12 is off by {study['eq12_error']:.1f} points, on gaps in added error of "
+            f"{study['gap']:.1f}; {study['nested']:.0f}% of pairs have boundaries that do not cross"
+        )
     thresholds = at_80.groupby("dataset")["threshold"].mean()
     printed = TABLE_II["threshold"][thresholds.index]
     if len(thresholds) > 2 and thresholds.std() > 0 and printed.std() > 0:
@@ -74,7 +90,12 @@ def write_all(
 ) -> None:
     folder.write("table-1.csv", added_error.table_1(seed))
     folder.write("table-2.csv", table.round(3).reset_index())
-    added_error.write_figure_1(folder.file("figure-1.png"), seed)
+    folder.write(
+        "equations.csv", with_mean(equations.table(results.query(_MAIN))).round(3).reset_index()
+    )
+    folder.write("boundary.csv", simulated := boundary.simulate_added_error(seed))
+    folder.draw("boundary", boundary.figure(simulated))
+    folder.draw("figure-1", added_error.figure_1(seed))
     mean = (TABLE_II["bayes"] if bayes is None else bayes)[results["dataset"].unique()].mean()
     floor = _Floor(mean, "the paper's" if bayes is None else "our")
     percent = results.assign(
@@ -83,6 +104,11 @@ def write_all(
     _figure_2(folder, percent.query("train_percent == 50 and pool_size == 200"), floor)
     _figure_3(folder, percent.query(_MAIN))
     _figure_4(folder, percent.query("nodes == 2 and pool_size == 200"), floor)
+
+
+def _rivals(results: pd.DataFrame) -> list[str]:
+    """The paper's, and then any that were added."""
+    return [name for name in dict.fromkeys([*_RIVALS, *results["method"]]) if name != "w2p"]
 
 
 def _extent(results: pd.DataFrame) -> str:
@@ -106,10 +132,11 @@ def _figure_2(folder: Folder, results: pd.DataFrame, floor: _Floor) -> None:
     panels = [
         Panel(f"(a) W2P minus {floor.whose} Bayes estimate", "error, points", w2p - floor.error)
     ]
-    for letter, method in zip("bcdef", _RIVALS, strict=True):
+    for at, method in enumerate(_rivals(results)):
+        name = f"({'bcdef'[at]}) {method.upper()}" if method in _RIVALS else method
         gap = _lines(results, method, "nodes") - w2p
-        panels.append(Panel(f"({letter}) {method.upper()} minus W2P", "error, points", gap, True))
-    draw(folder.file("figure-2.png"), f"50/50 split; {_extent(results)}", panels, 3)
+        panels.append(Panel(f"{name} minus W2P", "error, points", gap, True))
+    folder.draw("figure-2", draw(f"50/50 split; {_extent(results)}", panels, 3))
 
 
 def _figure_3(folder: Folder, results: pd.DataFrame) -> None:
@@ -124,19 +151,23 @@ def _figure_3(folder: Folder, results: pd.DataFrame) -> None:
             ("(d) Variance", "%", "variance"),
         )
     ]
-    draw(folder.file("figure-3.png"), f"{name}, 2 nodes; {_extent(shown)}", panels, 2)
+    folder.draw("figure-3", draw(f"{name}, 2 nodes; {_extent(shown)}", panels, 2))
 
 
 def _figure_4(folder: Folder, results: pd.DataFrame, floor: _Floor) -> None:
     results = results.sort_values("train_percent", kind="stable")
     results = results.assign(split=results["train_percent"].map(lambda p: f"{p}/{100 - p} split"))
-    area = _lines(results, "w2p", "split", "auc") - _lines(results, "mdp", "split", "auc")
+    w2p = _lines(results, "w2p", "split", "auc")
     panels = [
         Panel(
             f"(a) W2P minus {floor.whose} Bayes estimate",
             "error, points",
             _lines(results, "w2p", "split") - floor.error,
         ),
-        Panel("(b) W2P minus MDP", "area under the ROC curve", area, True),
     ]
-    draw(folder.file("figure-4.png"), f"2 nodes; {_extent(results)}", panels, 2)
+    for method in dict.fromkeys(["mdp", *_rivals(results)]):
+        name = method.upper() if method in _RIVALS else method
+        title = "(b) " * (method == "mdp") + f"W2P minus {name}"
+        gap = w2p - _lines(results, method, "split", "auc")
+        panels.append(Panel(title, "area under the ROC curve", gap, True))
+    folder.draw("figure-4", draw(f"2 nodes; {_extent(results)}", panels, 3))

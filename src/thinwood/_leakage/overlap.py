@@ -115,8 +115,9 @@ def _detect(fitted: FittedModel, X: Any, target: Array, is_labelled: bool) -> Tr
 def _from_calibrated(
     fitted: FittedModel, adapter: Calibrated, X: Any, target: Array, is_labelled: bool
 ) -> TrainOverlap:
-    """Each of several models was fitted on most of the rows, and so tells as much as all."""
-    found = _detect(fitted.of_part(adapter.parts[0]), X, target, is_labelled)
+    """Of several models, each missed one fold, so any row trained one of the first two."""
+    finds = [_detect(fitted.of_part(part), X, target, is_labelled) for part in adapter.parts[:2]]
+    found = min(finds, key=lambda own: (own.kind == "unseen", own.assumed))
     if found.kind == "shuffled":  # their order does not matter here
         return TrainOverlap("training", "they fill the leaves much as in training", found.assumed)
     return found

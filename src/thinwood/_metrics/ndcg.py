@@ -26,6 +26,7 @@ def metrics_for_ranker(metric: Any, relevance: Array) -> list[Metric]:
             higher_is_better=True,
             perfect=1,
             tolerance=0.005,
+            is_ranking=True,
             of_one=partial(_replicates, float(own.partition("@")[2] or np.inf)),
         )
         for own in dict.fromkeys([name, "ndcg", "ndcg@10"])

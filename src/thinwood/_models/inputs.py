@@ -52,8 +52,19 @@ def columns_of(model: Any) -> tuple[list[str] | None, int | None]:
 def gives_raw_scores(model: Any) -> bool:
     """Whether what its `predict_proba` gives is not known to be probabilities."""
     *outer, inner = nested(model)
-    is_calibrated = any(isinstance(part, CalibratedClassifierCV) for part in outer)
-    return not is_calibrated and library_for(inner).gives_raw_scores(inner)
+    return not any(map(_is_calibrated, outer)) and library_for(inner).gives_raw_scores(inner)
+
+
+def check_thresholds(model: Any) -> None:
+    *outer, inner = nested(model)
+    reading = [own for own in outer if hasattr(own, "response_method") or _is_calibrated(own)]
+    if reading and (why := library_for(inner).why_no_threshold(inner)):
+        outside, inside = type(reading[0]).__name__, type(inner).__name__
+        raise InputTypeError(f"The {inside} in this {outside} {why}.")
+
+
+def _is_calibrated(model: Any) -> bool:
+    return isinstance(model, CalibratedClassifierCV)
 
 
 def rules_for(model: Any) -> InputRules:

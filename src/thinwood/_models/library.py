@@ -61,6 +61,10 @@ class Library(ABC):
         """In place of probabilities, as under a custom objective."""
         return False
 
+    def why_no_threshold(self, model: Any) -> str | None:
+        """If its `predict_proba` is on a scale that a threshold or calibrator cannot keep."""
+        return None
+
     def categories(self, model: Any) -> dict[int, pd.Index]:
         """By column, the pandas categories whose codes the model reads."""
         return {}

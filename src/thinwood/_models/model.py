@@ -13,6 +13,7 @@ from thinwood._metrics.decision import Decision
 from thinwood._models import editing, targets
 from thinwood._models.adapter import Adapter
 from thinwood._models.calibrated.adapter import Calibrated
+from thinwood._models.inputs import check_thresholds
 from thinwood._models.registry import LIBRARIES, family_of, library_for
 from thinwood._models.sklearn.voting import as_voting
 from thinwood._models.wrappers import own_decision, steps_of, through, unwrap
@@ -34,11 +35,13 @@ class FittedModel:
     def __init__(self, model: Any) -> None:
         self.given = as_estimator(model)  # unlike `snapshot`, its owner may fit it again
         self.wrappers, inner = unwrap(self.given)
+        check_thresholds(self.given)
         self.adapter = _adapt(inner)
         self._transformers = [own.transformer for own in self.wrappers if own.transformer]
         # From what the ensemble predicts to what the model does, both (..., rows, outputs).
         head = heads.in_turn(*map(targets.inverse_of, reversed(self._transformers)))
         self.transform_output = np.asarray if head is None else partial(heads.applied, head)
+        self.transforms_output = head is not None
         self.is_steep = self.adapter.is_steep or any(map(targets.is_steep, self._transformers))
 
     @property

@@ -17,6 +17,7 @@ from thinwood._models import editing, targets
 from thinwood._models.adapter import require_fitted
 from thinwood._models.branches import Branches, of_branch
 from thinwood._models.calibrated.adapter import calibrator_of, reads_raw
+from thinwood._models.inputs import check_thresholds, gives_raw_scores
 from thinwood._models.model import as_estimator
 from thinwood._models.registry import as_predictor, every_part, family_of, library_for
 from thinwood._models.sklearn import trees
@@ -68,6 +69,7 @@ class TreeModel:
     head: Head | None = None
     threshold: Threshold | None = None
     votes_hard: bool = False
+    has_probabilities: bool = True  # or else, with classes, its outputs are only scores
     is_steep: bool = False  # whether the head can magnify a rounding error very much
     offset: float | None = None  # of a detector of outliers, whose output is its score less this
     branches: Sequence["TreeModel"] = ()  # where the last step gives each a table of its own
@@ -87,7 +89,8 @@ class TreeModel:
 
 
 def as_tree_model(model: Any) -> TreeModel:
-    wrappers, core = unwrap(as_estimator(model))
+    wrappers, core = unwrap(model := as_estimator(model))
+    check_thresholds(model)
     steps = steps_of(wrappers)
     if type(core) is LogisticRegression and steps and type(steps[-1]) is RandomTreesEmbedding:
         core = Pipeline([("trees", steps.pop()), ("leaves", core)])
@@ -106,6 +109,7 @@ def as_tree_model(model: Any) -> TreeModel:
     if own is not None and own.threshold is not None:
         threshold = Threshold(own.thresholded, own.threshold, own.thresholded)
     steps += inner.steps
+    inner = replace(inner, has_probabilities=inner.offset is None and not gives_raw_scores(model))
     return replace(inner, steps=steps, core=core, head=head, threshold=threshold, is_steep=is_steep)
 
 

@@ -264,8 +264,9 @@ def fit_weighted(model: Any, X: Any, y: Any, weight: Any) -> None:
     if weight is None:
         model.fit(X, y)
     elif get_config()["enable_metadata_routing"]:
+        within = set(map(id, editing.estimators_within(ensemble)))
         for part in editing.estimators_within(model):
-            _answer_open_requests(part, part is ensemble)
+            _answer_open_requests(part, id(part) in within)
         model.fit(X, y, sample_weight=weight)
     else:
         prefix = "".join(parts_of(own)[-1][0] for own in outer)

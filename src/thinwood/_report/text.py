@@ -124,10 +124,10 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
-def frame(figures: pd.DataFrame) -> str:
+def frame(figures: pd.DataFrame, digits: int = 2) -> str:
     """A table whose first column holds the labels."""
 
     def cell(value: object) -> str:
-        return "" if pd.isna(value) else f"{value:.2f}" if isinstance(value, float) else str(value)
+        return "" if pd.isna(value) else f"{value:{f'.{digits}f' * isinstance(value, float)}}"
 
     return table([list(figures.columns), *([*map(cell, row)] for row in figures.to_numpy(object))])

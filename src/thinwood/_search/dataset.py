@@ -41,6 +41,7 @@ class Dataset(ABC):
     positions: Ints | None = None  # of the members among the caller's columns, if some were none
     is_mixed: bool  # whether members differ enough that the best one alone is a baseline
     transform_output: Callable[[Floats], Floats] = staticmethod(np.asarray)  # see `FittedModel`
+    transforms_output = False
     own_decision = MOST_PROBABLE
     has_probabilities = True  # or else, with classes, its outputs are only scores
     is_ranker = False
@@ -117,12 +118,10 @@ class Dataset(ABC):
         """On the ensemble's scale."""
         return target
 
-    def _why_unscored(self, groups: Any) -> str | None:
-        return "a ranker is judged within groups" if self.is_ranker and groups is None else None
-
     def _sample(self, X: Any, y: Any, weight: Any, groups: Any, of: str = "") -> tuple[Any, Sample]:
         X, outputs = self._read(X, y, of)
-        if y is not None and (why := self.why_unscored or self._why_unscored(groups)):
+        ungrouped = self.is_ranker and groups is None and "a ranker is judged within groups"
+        if y is not None and (why := self.why_unscored or ungrouped):
             y = None
             self.notes.append(f"The {of}labels are not used, as {why}.")
         n_rows, is_labelled = count_rows(X), y is not None or not self.has_original
@@ -162,6 +161,8 @@ class Dataset(ABC):
                 "needed. Pass validation=(X, y), or validation=(X, y, sample_weight, groups)."
             )
         X, y, weight, groups = partitioned(*(*validation, None, None)[:4])
+        if self.is_ranker and groups is None and y is not None and main_groups is not None:
+            raise InputError("A ranker needs their queries: validation=(X, y, None, groups).")
         X, sample = self.X_validation, self.validation = self._sample(
             X, y, weight, groups, "validation "
         )

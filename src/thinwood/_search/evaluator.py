@@ -78,8 +78,7 @@ class Evaluator:
     def pool(self) -> Pool:
         """What the model returned is fitted on."""
         data, costs = self.data, self.reducer.member_costs
-        is_transformed = data.transform_output is not np.asarray  # so the metric does not apply
-        metric = None if is_transformed else data.metrics[0]
+        metric = None if data.transforms_output else data.metrics[0]  # it is on the other scale
         objective = Objective(metric, data.combiner, costs, data.seed, self.imitates)
         return Pool(data.sample, objective, self.resampling.final_rows if self._certify else None)
 

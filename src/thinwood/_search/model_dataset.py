@@ -29,6 +29,7 @@ from thinwood._utils.rows import ROWS_FETCHED, spread, take_rows
 OFF_LEVEL = "its mean prediction is not that of the labels, which suggests an offset or weights"
 
 _CALIBRATION_ROWS, _CALIBRATION_CELLS = (1000, 4000), 2**24  # of the members' outputs on them
+_FAR_FROM_HALF = 0.15
 _STANDARD_ERRORS = 4
 _LEVEL_GAP = 0.05  # of the targets' spread
 
@@ -40,6 +41,7 @@ class ModelDataset(Dataset):
         self.fitted, adapter = fitted, fitted.adapter
         self.combiner, self.names = adapter.combiner, adapter.names
         self.is_mixed, self.transform_output = adapter.names is not None, fitted.transform_output
+        self.transforms_output = fitted.transforms_output
         self.own_decision, self.has_probabilities = fitted.decision, adapter.has_probabilities
         self.is_ranker, self.why_unscored = adapter.is_ranker, adapter.why_unscored
         if adapter.has_final_estimator and is_dask(X):
@@ -59,6 +61,13 @@ class ModelDataset(Dataset):
             self.is_calibrated = True
             self._ready_calibrators(adapter)
         self.notes += adapter.notes
+        cut = self.decision.threshold
+        is_by_accuracy = settings.metric is None and self.scored.is_labelled
+        if is_by_accuracy and cut is not None and abs(cut - 0.5) > _FAR_FROM_HALF:
+            self.notes.append(
+                f"At a threshold of {cut:.3g}, accuracy rises and falls with the share of rows "
+                "flagged. Read the recall too, or name a metric or max_changed."
+            )
 
     @property
     def X_scored(self) -> Any:

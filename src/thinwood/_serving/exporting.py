@@ -173,7 +173,11 @@ def checked_export(language: Language, model: Any, X: Any) -> Export:
             f"{library} reads an absent sparse cell as missing. Give the file NaN there, not 0."
         )
     output = (
-        "value" if source.classes is None else "probability" if source.n_outputs > 1 else "score"
+        "value"
+        if source.classes is None
+        else "probability"
+        if source.has_probabilities
+        else "score"
     )
     figures = output, folded.n_nodes, language.size(final), len(real)
     return Export(files, *figures, *changes, cautions)

@@ -156,3 +156,9 @@ def check_weights(weights: Any, name: str, count: int) -> Floats | None:
             "not negative, and not all zero."
         )
     return values
+
+
+def as_integers(texts: pd.Series) -> pd.Series:
+    """If all are written as Python writes integers, and otherwise as they are."""
+    are_integers = texts.astype(str).str.fullmatch(r"0|-?[1-9][0-9]{0,6}", na=False).all()
+    return texts.astype(np.int64) if are_integers else texts

@@ -14,6 +14,7 @@ from thinwood._models.inputs import columns_of, rules_for
 from thinwood._models.registry import as_predictor
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing
+from thinwood._utils.labels import as_integers
 
 _ROWS_COMPARED = 1000
 
@@ -48,6 +49,8 @@ class ModelSchema:
             self._check_text(table, name, column)
         if self.categories.untraced:
             self._check_numbers(table, table.frame[columns].select_dtypes(["number", "bool"]))
+        for name in self.categories.hashed:  # which hash alike, but an export must know their type
+            features[name] = as_integers(features[name])
         # A booster reads the codes of categories, which must not depend on what this file holds.
         for name, known in self.categories.typed.items():
             codes = known.get_indexer(features[name])

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import isotonic_regression, minimize, minimize_scalar
-from scipy.special import expit, log_expit, log_softmax
+from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.isotonic import IsotonicRegression
 
 from thinwood._models import editing
@@ -144,13 +144,15 @@ class Temperature(Calibrator):
 
     @classmethod
     def fit(cls, scores: Floats, y_true: Floats, weight: Floats, is_raw: bool) -> "Temperature":
+        """By squared error: under log-loss, the zeros of a few trees would flatten every row."""
         logits = np.column_stack(cls._logits(list(scores.T), is_raw))
 
         def loss(log_beta: float) -> float:
-            logs = log_softmax(np.exp(log_beta) * logits, axis=1)
-            return -float(weight @ (y_true * logs).sum(axis=1))
+            y_pred = softmax(np.exp(log_beta) * logits, axis=1)
+            return float(weight @ np.square(y_pred - y_true).sum(axis=1))
 
-        return cls(float(np.exp(minimize_scalar(loss, bounds=(-10, 10)).x)), is_raw)
+        best = min(range(-8, 9, 2), key=loss)  # it is level at both ends
+        return cls(float(np.exp(minimize_scalar(loss, bounds=(best - 2, best + 2)).x)), is_raw)
 
     def write(self, like: Any) -> list[Any]:
         return [editing.replaced(like, beta_=np.float64(self.beta))]

@@ -101,7 +101,7 @@ class CalibratedCombiner(Combiner):
                 inner[place][at] = choice
                 if not part.combiner.is_whole(choice):
                     is_raw = part.decision_scale is not None
-                    calibrators[place][at] = self.calibrator_for(scores, usable, is_raw)
+                    calibrators[place][at] = self.calibrator_for(scores, usable, is_raw, at)
         both = zip(inner, calibrators, strict=True)
         return [replace(self.joined(own), calibrators=fitted) for own, fitted in both]
 
@@ -110,15 +110,27 @@ class CalibratedCombiner(Combiner):
         usable = rows._mask()[self.rows.source]
         return usable if usable.any() else ~usable
 
-    def calibrator_for(self, scores: Floats, usable: Bools, is_raw: bool) -> Calibrator:
-        """One of the original's kind, that turns the scores of these rows into its answers."""
+    def calibrator_for(
+        self, scores: Floats, usable: Bools, is_raw: bool, part: int | None = None
+    ) -> Calibrator:
+        """One of the original's kind, that turns the scores of these rows into its answers.
+
+        What is left of one part learns that part's answers. If each learnt the mean of all, their
+        own mean would be drawn towards the middle twice.
+        """
         weight, kind = self.rows.weight[usable], type(self.parts[0].calibrator)
-        return kind.fit(scores, self.answers[usable], weight / weight.sum(), is_raw)
+        answers = self.answers if part is None else self._answers_by_part[part]
+        return kind.fit(scores, answers[usable], weight / weight.sum(), is_raw)
 
     @cached_property
     def answers(self) -> Floats:
         """The original's, on the calibration rows."""
-        return np.asarray(self.predict([self.whole()], self.rows.outputs)[0])
+        return np.asarray(self._answers_by_part.mean(axis=0))
+
+    @cached_property
+    def _answers_by_part(self) -> Floats:
+        wholes = [self.joined({at: part.combiner.whole()}) for at, part in enumerate(self.parts)]
+        return self.predict(wholes, self.rows.outputs)
 
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
         split = list(map(self.split, choices))

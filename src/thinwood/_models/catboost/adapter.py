@@ -34,6 +34,7 @@ CLASSIFYING: dict[str, Link] = {
     "MultiClass": "softmax",
     "MultiClassOneVsAll": "sigmoid",
 }
+CUSTOM = "PythonUserDefined"
 RANKING = ("YetiRank", "PairLogit", "Query", "Stochastic", "LambdaMart", "GroupQuantile")
 _EXPONENTIAL, _OF_SURVIVAL = ("Poisson", "Tweedie"), ("Cox", "SurvivalAft")
 _ROUND_COUNTS = "iterations", "n_estimators", "num_boost_round", "num_trees"
@@ -75,7 +76,7 @@ class CatBoost(Booster):
 
     def _read_objective(self, model: Any, n_columns: int) -> tuple[Link, Array | None]:
         loss, role = loss_of(model), type(model).__name__.removeprefix("CatBoost")
-        is_custom = loss.startswith("PythonUserDefined")
+        is_custom = loss.startswith(CUSTOM)
         if n_columns > 1 and not (loss in CLASSIFYING or (is_custom and role == "Classifier")):
             refuse(model, f"{n_columns} outputs under the loss {loss}", "Fit one model for each.")
         if role == "Ranker" or loss.startswith(RANKING):
@@ -85,8 +86,7 @@ class CatBoost(Booster):
         elif loss in _OF_SURVIVAL or (not role and loss in (*CLASSIFYING, *_EXPONENTIAL)):
             self.has_probabilities, self.why_unscored = False, "it predicts raw scores"
         if role == "Classifier":
-            if n_columns == 1 and (threshold := model.get_probability_threshold()) != 0.5:
-                self.threshold = float(np.nextafter(threshold, 1))
+            self.threshold = threshold_of(model) if n_columns == 1 else None
             link = CLASSIFYING.get(loss, "logistic" if n_columns == 1 else "softmax")
             return link, np.asarray(model.classes_)
         if role == "Regressor" and loss in _EXPONENTIAL:
@@ -243,6 +243,12 @@ class CatBoost(Booster):
             else:
                 feature[at] = self._n_features + ends.searchsorted(at, "right")
         return feature, threshold, missing_left, sets
+
+
+def threshold_of(model: Any) -> float | None:
+    """The least probability that gives the second class, if that has been set."""
+    threshold = model.get_probability_threshold()
+    return None if threshold == 0.5 else float(np.nextafter(threshold, 1))
 
 
 def loss_of(model: Any) -> str:

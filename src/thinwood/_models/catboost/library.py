@@ -8,11 +8,20 @@ import numpy as np
 import pandas as pd
 
 from thinwood._models.catboost import categories
-from thinwood._models.catboost.adapter import CLASSIFYING, RANKING, RULES, CatBoost, loss_of
+from thinwood._models.catboost.adapter import (
+    CLASSIFYING,
+    CUSTOM,
+    RANKING,
+    RULES,
+    CatBoost,
+    loss_of,
+    threshold_of,
+)
 from thinwood._models.catboost.document import loaded, read_document, saved, splits_in
 from thinwood._models.library import BoosterLibrary, Family, unsound
 from thinwood._models.views import BoosterView
 from thinwood._utils.errors import InputError
+from thinwood._utils.labels import as_integers
 
 _KEYS = b"ctr_data|features_info|model_info|oblivious_trees|scale_and_bias|trees"
 
@@ -48,9 +57,12 @@ class CatBoostLibrary(BoosterLibrary):
         classes = np.asarray(model.classes_) if classifies else None
         features = len(model.feature_names_), categories.names_of(model)
         view = BoosterView.of(model, self.name, ask, classes, *features)
-        if classifies and (threshold := model.get_probability_threshold()) != 0.5:
-            view.threshold = float(np.nextafter(threshold, 1))
+        if classifies and (threshold := threshold_of(model)) is not None:
+            view.threshold = threshold
         return view
+
+    def gives_raw_scores(self, model: Any) -> bool:
+        return hasattr(model, "predict_proba") and loss_of(model).startswith(CUSTOM)
 
     def hashed(self, model: Any) -> list[int]:
         booster = self.booster_in(model)
@@ -92,7 +104,7 @@ class CatBoostLibrary(BoosterLibrary):
         role = "Classifier" if loss in CLASSIFYING or len(model.classes_) else role
         model = loaded(getattr(catboost, f"CatBoost{role}"), content, ending)
         if listed := document and document["features_info"].get("cat_features_hash"):
-            labels = pd.Index([own["value"] for own in listed])
+            labels = as_integers(pd.Series([own["value"] for own in listed]))
             categories.record(model, dict.fromkeys(self.hashed(model), labels))
         return model
 

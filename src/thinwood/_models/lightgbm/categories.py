@@ -39,9 +39,7 @@ def columns_of(booster: Any) -> list[int] | None:
     best: dict[int, tuple[int, list[list[int]]]] = {0: (0, [[]])}
     for column, values in enumerate(held):
         for n_placed, (fit, placings) in list(best.items()):
-            if n_placed < len(lists) and (
-                own := _fit(values, len(lists[n_placed]), column in declared)
-            ):
+            if n_placed < len(lists) and (own := _fit(values, lists[n_placed], column in declared)):
                 rival, others = best.get(n_placed + 1, (0, []))
                 longer = [[*placing, column] for placing in placings]
                 if fit + own >= rival:
@@ -95,12 +93,14 @@ def _why_unknown(lists: list[list[Any]]) -> str:
     )
 
 
-def _fit(held: str, n_labels: int, is_declared: bool) -> int:
-    """How well a column's values suit so many codes: from 0, if they cannot be codes, to 4."""
+def _fit(held: str, labels: list[Any], is_declared: bool) -> int:
+    """How well a column's values suit these labels: from 0, if they cannot be codes, to 4."""
     is_category = is_declared or held[0] not in "[n"
     if held == "none":  # it was constant
         return 1 + 2 * is_category
     codes = [float(value) for value in held.strip("[]").split(":")]
-    if max(codes) >= n_labels or min(codes) < -is_category or any(code % 1 for code in codes):
+    if max(codes) >= len(labels) or min(codes) < -is_category or any(code % 1 for code in codes):
         return 0
-    return 1 + (max(codes) == n_labels - 1) + 2 * is_category
+    is_full = max(codes) == len(labels) - 1
+    # Text in the wrong column would be noticed, but numbers would not, so they need more evidence.
+    return 1 + is_full + is_category * (1 + (is_full or isinstance(labels[0], str)))

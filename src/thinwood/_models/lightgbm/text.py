@@ -38,9 +38,16 @@ def is_whole_text(text: str) -> bool:
     last_line = tail.rpartition("\n")[2]
     if "\nparameters:" in tail and "\nend of parameters" not in tail:
         return False
-    return bool(
-        re.fullmatch(r"end of (parameters|parser)|pandas_categorical:(null|\[.*\])", last_line)
-    )
+    if last_line.startswith("pandas_categorical"):
+        return bool(re.fullmatch(r"pandas_categorical:(null|\[.*\])", last_line))
+    if _IMPORTANCES in tail and "\nparameters:" not in tail:
+        # As LightGBM 2's command wrote it. With categories, their list may have been cut off.
+        return (
+            not re.search(r"\nversion=v[3-9]", text)
+            and text.endswith("\n")
+            and "\ncat_threshold=" not in text
+        )
+    return last_line in ("end of parameters", "end of parser")
 
 
 def soundness_of(text: ModelText) -> Iterator[bool]:

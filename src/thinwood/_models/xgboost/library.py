@@ -96,6 +96,11 @@ class XGBoostLibrary(BoosterLibrary):
         objective = getattr(model, "objective", None)
         return callable(objective) or objective == "binary:logitraw"
 
+    def why_no_threshold(self, model: Any) -> str | None:
+        if getattr(model, "objective", None) != "binary:logitraw":
+            return None
+        return "gives log-odds for probabilities. Fit it under binary:logistic, for the same trees"
+
     def categories(self, model: Any) -> dict[int, pd.Index]:
         booster = self.booster_in(model)
         return {} if booster is None else records.categories_of(booster)

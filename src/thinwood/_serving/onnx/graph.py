@@ -36,7 +36,7 @@ def build_graph(model: FoldedModel, dtype: Any) -> Any:
         labels = np.array(labels, object if isinstance(labels[0], str) else None)
         winner, name = (
             _decided(graph, y_pred, source),
-            "probabilities" if source.offset is None else "scores",
+            "probabilities" if source.has_probabilities else "scores",
         )
         graph.op("Gather", graph.constant(labels), winner, output=free("label"))
         graph.op("Identity", y_pred, output=free(name))

@@ -34,6 +34,7 @@ class OnnxModel:
             }
         if "classes" in metadata and "offset" not in metadata:
             self.classes_ = np.array(metadata["classes"])
+        if self._session.get_outputs()[-1].name.startswith("probabilities"):
             self.predict_proba = lambda X: self.run(self.feeds(X))[0]
 
     def predict(self, X: Any) -> Array:

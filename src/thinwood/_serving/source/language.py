@@ -127,6 +127,7 @@ class Source(Language):
                 is_hard=source.votes_hard and program is not None,
                 threshold=source.threshold,
                 offset=source.offset,
+                output="probability" if source.has_probabilities else "raw score",
                 program=program,
                 head=program and program.as_text(_FORMS | self.forms, self._constant),
                 **names,

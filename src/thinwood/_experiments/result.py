@@ -1,0 +1,166 @@
+"""What `thinwood.compare` returns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from thinwood import analysis
+from thinwood._experiments import figures, markup, ranking
+from thinwood._experiments.outcome import Outcome
+from thinwood._search.goal import check_size
+from thinwood._utils.errors import InputError, listing
+from thinwood.analysis._significance import RankTest
+
+
+class CompareResult:
+    """The scores of `thinwood.compare`, with tables, tests and figures of them.
+
+    Each method that takes a `size` wants one of those that were run, as a count or a fraction.
+    Ranks and tests cover the methods that were asked for, and ``unp``.
+
+    Attributes
+    ----------
+    results : DataFrame
+        A row for each data set, run, method and size, as in ``results.csv``.
+    metric : str
+        The column of `results` that holds the scores. By default it is "error", a fraction, which
+        tables and figures give in percent.
+    size : int
+        The count of members at which methods are compared, unless another is given.
+    """
+
+    _outcome: Outcome
+
+    def __init__(
+        self,
+        results: pd.DataFrame,
+        metric: str,
+        size: int,
+        higher_is_better: bool,
+        ranked: Sequence[str],
+        title: str,
+    ) -> None:
+        self.results, self.metric, self.size = results, metric, size
+        self._sign, self._ranked, self._title = -1 if higher_is_better else 1, list(ranked), title
+        self._methods = list(dict.fromkeys([*ranked, "fair"]))
+        self._scale = 100 if metric == "error" else 1
+
+    def table(self, size: float | None = None) -> pd.DataFrame:
+        """Mean test scores, with a row for each data set and a column for each method."""
+        rows = self.results[self.results["size"] == self._count(size)]
+        means = rows.groupby(["dataset", "method"])[self.metric].mean().unstack("method")
+        return self._scale * means.loc[rows["dataset"].unique(), self._methods].rename_axis(
+            columns=None
+        )
+
+    def ranks(self, size: float | None = None) -> pd.DataFrame:
+        """By method, best first: its mean rank, and its wins and losses against all the others."""
+        tests, ranks = self.tests(size), ranking.mean_ranks(self._losses(size))
+        mirrored = tests.assign(method=tests["against"], wins=tests["losses"], losses=tests["wins"])
+        totals = pd.concat([tests, mirrored]).groupby("method")[["wins", "losses", "ties"]].sum()
+        return ranks.rename_axis("method").to_frame("mean_rank").join(totals)
+
+    def tests(self, size: float | None = None) -> pd.DataFrame:
+        """By pair: data sets won, lost and tied, Wilcoxon's `p`, and its correction `holm_p`."""
+        return ranking.pairwise_tests(self._losses(size))
+
+    def friedman(self, size: float | None = None) -> RankTest:
+        """See `thinwood.analysis.friedman`. Its `mean_ranks` are in the order of `table`."""
+        return analysis.friedman(self._losses(size))
+
+    def plot(self) -> Figure:
+        """Score against size on each data set, in bands of one standard error over the runs."""
+        rows = self._in_order()
+        by_dataset = rows.groupby("dataset", sort=False)
+        panels = [figures.score_panel(str(name), own, self.metric) for name, own in by_dataset]
+        return figures.draw(self._title, panels, 3 if len(panels) in (3, 5, 6, 9) else 4)
+
+    def critical_difference(self, size: float | None = None) -> Figure:
+        """Mean ranks, with bars that join the methods that `tests` does not separate."""
+        losses = self._losses(size)
+        if len(losses.columns) < 2:
+            raise InputError("A diagram of ranks needs a method besides unp.")
+        title = (
+            f"Mean rank by {self.metric} at {self._count(size)} members; data sets: {len(losses)}"
+        )
+        return ranking.critical_difference(losses, title)
+
+    def to_latex(self, size: float | None = None) -> str:
+        """`table` and the mean ranks as a ``tabular``, with names escaped."""
+        return markup.to_latex(self._with_ranks(size))
+
+    def to_markdown(self, size: float | None = None) -> str:
+        """`table` and the mean ranks, with names escaped."""
+        return markup.to_markdown(self._with_ranks(size))
+
+    def __str__(self) -> str:
+        return str(self._outcome)
+
+    def __repr__(self) -> str:
+        return f"<CompareResult: {self._title}>"
+
+    def _by_size(self) -> pd.DataFrame:
+        means = figures.by_size(self._in_order(), "method", self.metric)
+        return self._scale * means.T.rename(columns=str)
+
+    def _findings(self) -> list[str]:
+        lines = [
+            "Members are trained on one third of the rows, chosen on another and tested on the "
+            "last.",
+            "unp keeps the first members. fair does too, but trains them on both of the first "
+            "thirds.",
+        ]
+        if self.results["dataset"].nunique() == 1:
+            return [*lines, *self._against_first_members()]
+        ranks, (n_datasets, n_methods) = self.ranks(), self._losses(None).shape
+        lines.append(f"At {self.size} members, mean ranks over {n_datasets} data sets:")
+        lines += [f"  {name} {rank:.2f}" for name, rank in ranks["mean_rank"].items()]
+        if n_methods > 2:
+            lines.append(f"Friedman's test: p = {self.friedman().p_value:.2g}")
+        found = self.tests().query(f"holm_p < {ranking.LEVEL}")
+        lines.append(f"Pairs that Wilcoxon's test separates, with Holm's correction: {len(found)}")
+        return lines + [
+            f"  {own.method} against {own.against}: won {own.wins}, lost {own.losses}, "
+            f"p = {own.holm_p:.2g}"
+            for own in found.itertuples()
+        ]
+
+    def _against_first_members(self) -> list[str]:
+        rows = self.results[self.results["size"] == self.size]
+        runs = self._scale * rows.pivot_table(self.metric, ["repeat", "assignment"], "method")
+        gaps, form = (
+            runs.drop(columns="unp").sub(runs["unp"], axis=0),
+            ".2f" if self._scale > 1 else ".2g",
+        )
+        return [
+            f"Against unp at {self.size}, with standard errors (too small, as the runs share "
+            "rows):",
+            *(
+                f"  {name} {gap:+{form}} +- {gaps[name].sem():{form}}"
+                for name, gap in gaps.mean().sort_values(ascending=self._sign > 0).items()
+            ),
+        ]
+
+    def _with_ranks(self, size: float | None) -> pd.DataFrame:
+        ranks = ranking.mean_ranks(self._losses(size)).to_frame("mean rank").T
+        return pd.concat([self.table(size), ranks]).rename_axis("dataset").reset_index()
+
+    def _in_order(self) -> pd.DataFrame:
+        place = self._methods.index
+        return self.results.sort_values("method", key=lambda own: own.map(place), kind="stable")
+
+    def _losses(self, size: float | None) -> pd.DataFrame:
+        table = self.table(size)[self._ranked]
+        if len(undefined := table.index[table.isna().any(axis=1)]):
+            raise InputError(
+                f"{self.metric} is undefined on {listing(undefined)}. Leave those out."
+            )
+        return self._sign * table
+
+    def _count(self, size: Any) -> int:
+        sizes = sorted(self.results["size"].unique())
+        if (count := self.size if size is None else check_size(size, sizes[-1])) not in sizes:
+            raise InputError(f"The size {count} was not run. Pass one of {listing(sizes, 20)}.")
+        return count
