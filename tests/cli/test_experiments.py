@@ -80,6 +80,32 @@ def test_a_method_of_the_users_own(run, data):
     assert errors["mine:First"].equals(errors["unp"])
 
 
+def test_tables_and_settings_on_the_command_line(run, data):
+    options = "--target target --pool-size 10 --sizes 3 --repeats 1 --jobs 1 --metric brier --json"
+    command = f"compare --methods epic,w2p(threshold=2,min_threshold=2) {options}"
+    together = run(f"{command} data/toy.csv data/iris.csv.gz --out both").json
+    assert [row["dataset"] for row in together["table"]] == ["toy", "iris"]
+    assert "w2p(threshold=2,min_threshold=2)" in together["table"][0]
+    run(f"{command} data/toy.csv --out in-turn")
+    assert run(f"{command} data/iris.csv.gz --out in-turn").json["table"] == together["table"]
+    assert Path("both/results.csv").read_bytes() == Path("in-turn/results.csv").read_bytes()
+    for text in ("w2p(threshold=open('made','w'))", "w2p(3)", "w2p(threshold=1)(1)", "w2p(**{})"):
+        assert run(f"compare data/toy.csv --methods {text} {options} --out no").status == 2
+    assert not Path("made").exists()
+
+
+@pytest.mark.parametrize(
+    "cut", [lambda text: text[:-3], lambda text: text[: text.rindex("\n", 0, -1) + 1], lambda _: ""]
+)
+def test_a_run_that_was_cut_short_is_made_again(run, data, cut):
+    command = f"{COMPARE} --repeats 1 --jobs 1 --out out"
+    run(command)
+    expected, path = Path("out/results.csv").read_bytes(), min(saved_runs("out"))
+    path.write_text(cut(path.read_text()))
+    assert "reused: 2 of 3" in run(command).err
+    assert Path("out/results.csv").read_bytes() == expected
+
+
 def test_a_killed_job_resumes_and_cores_change_nothing(run, data):
     command = f"{COMPARE} --repeats 12 --out"
     job = subprocess.Popen(
@@ -110,7 +136,7 @@ def test_a_folder_never_mixes_experiments_or_loses_other_files(run, data):
 
 def test_reproduce_walsh(run, data):
     command = "reproduce walsh --data-dir data --repeats 1 --small-pool --jobs 1 --out out --json"
-    outcome = run(command)
+    outcome = run(f"{command} --methods epic")
     (row,) = outcome.json["table"]
     assert (row["dataset"], row["paper NT"], row["NT"], row["p1"]) == (
         "iris2",
@@ -120,16 +146,19 @@ def test_reproduce_walsh(run, data):
     )
     assert "Skipping cancer" in outcome.err
     results = pd.read_csv("out/results.csv").query("pool_size == 200")
-    assert set(results.method) == {"w2p", "w1p", "mdp", "rep", "obp", "unp"}
+    assert set(results.method) == {"w2p", "w1p", "mdp", "rep", "obp", "unp", "epic"}
+    assert (results.auc > 0.9).all()
+    assert row["epic"] == 100 * results.query("method == 'epic' and size == 80").error.item()
+    assert pd.read_csv("out/equations.csv").notna().all(axis=None)
     assert sorted(set(results["size"])) == list(range(60, 151, 10))
     assert len(list(Path("out").glob("figure-*.png"))) == 4
 
 
 def test_reproduce_epic(run, data):
     command = "reproduce epic --data-dir data --datasets iris --repeats 1 --jobs 1 --out out"
-    (row,) = run(f"{command} --json").json["table"]
+    (row,) = run(f"{command} --methods w1p --json").json["table"]
     results = pd.read_csv("out/results.csv").groupby(["method", "size"]).error
-    for method, size in [("epic", 30), ("oo", 60), ("unp", 200), ("fair", 200)]:
+    for method, size in [("epic", 30), ("w1p", 30), ("oo", 60), ("unp", 200), ("fair", 200)]:
         assert row[f"{method} {size}"] == pytest.approx(100 * results.mean()[method, size])
     assert set(results.count()) == {6}
     assert row["epic 30"] < 15

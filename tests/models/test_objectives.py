@@ -62,8 +62,8 @@ def test_a_ranker_is_imitated_and_judged_by_ndcg(library, tmp_path):
 def test_the_interval_of_ndcg_is_about_that_of_a_paired_test():
     model = RANKERS["lightgbm"]()
     result = thinwood.prune(model, X_new, y_new, groups=QUERY, size=15)
-    low, high = result.to_dict()["scores"]["ndcg"]["interval"]
-    assert 0 < high - low < 0.04
+    score = result.to_dict()["scores"]["ndcg"]
+    assert 0 < score["loss_high"] - score["loss_low"] < 0.04
     with pytest.raises(ValueError, match=r"validation=\(X, y, None, groups\)"):
         thinwood.prune(model, X, y, groups=QUERY, size=8, validation=(X_new, y_new, QUERY))
 
