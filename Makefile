@@ -6,13 +6,19 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 WORKERS ?= 2
 PYTEST := pytest -q -n $(WORKERS) --dist worksteal
 
-.PHONY: demo test lint test-versions test-oldest test-newest always
+.PHONY: demo docs test lint test-versions test-oldest test-newest always
 
 demo: .venv/installed
 	$(BIN)/thinwood demo
 
 test: lint
 	$(ONE_THREAD) $(BIN)/$(PYTEST)
+
+# Any warning fails it, and so does a link to a page or a heading that is not there.
+docs: .venv/installed
+	rm -rf site docs/generated
+	$(BIN)/sphinx-build --quiet --fail-on-warning --doctree-dir site/.doctrees docs site
+	rm -r site/.doctrees
 
 test-versions: test-oldest test-newest
 

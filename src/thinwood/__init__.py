@@ -16,6 +16,15 @@ if TYPE_CHECKING:
     from thinwood._experiments.compare import compare
     from thinwood._experiments.result import CompareResult
     from thinwood._serving.compiled import CompiledModel
+    from thinwood._utils.errors import (
+        InputError,
+        InputTypeError,
+        MissingExtraError,
+        NoEstimateError,
+        OutputError,
+        ThinwoodError,
+        VerificationError,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,10 +32,17 @@ __all__ = [
     "CompiledModel",
     "CompressResult",
     "ExportResult",
+    "InputError",
+    "InputTypeError",
+    "MissingExtraError",
+    "NoEstimateError",
+    "OutputError",
     "PruneResult",
     "PrunedClassifier",
     "PrunedRegressor",
     "SelectResult",
+    "ThinwoodError",
+    "VerificationError",
     "analysis",
     "compare",
     "compile",
@@ -46,6 +62,7 @@ _HOMES = {
     **dict.fromkeys(["compile", "CompiledModel"], "_api.serving"),
     **dict.fromkeys(["export", "to_onnx", "ExportResult"], "_api.export"),
     **dict.fromkeys(["CompressResult", "PruneResult", "SelectResult"], "_api.results"),
+    **{name: "_utils.errors" for name in __all__ if name.endswith("Error")},
     "compare": "_experiments.compare",
     "CompareResult": "_experiments.result",
     **dict.fromkeys(["PrunedClassifier", "PrunedRegressor"], "_api.estimators"),

@@ -14,7 +14,7 @@ from thinwood._experiments import markup, measuring, ranking
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.digest import digest_of
 from thinwood._experiments.thirds import Thirds
-from thinwood.methods import EPIC, W2P, Choice, Ordering
+from thinwood.methods import EPIC, W2P, Choice, Method, Ordering
 
 rng = np.random.default_rng(0)
 X, y, _, _ = make_rows(2, 800)
@@ -43,6 +43,7 @@ def test_a_new_method_against_the_papers_in_one_call(tmp_path):
     assert ranks.wins.epic == (table[names].sub(table.epic, axis=0) > 1e-9).sum().sum()
     assert (found.tests().holm_p >= found.tests().p).all()
     assert r"set\_3 & " in (tmp_path / "datasets.tex").read_text() == found.to_latex()
+    assert found.to_latex().count("textbf") >= 9
     for ending in ("png", "pdf", "svg"):
         assert (tmp_path / f"critical-difference.{ending}").stat().st_size > 1000
     assert [len(axes.collections) for axes in found.plot().axes] == [5] * 8
@@ -88,6 +89,7 @@ def test_regression_with_text_and_groups():
         ({"a": (X, y), "b": (X, X[:, 0])}, {}, "'b' are numbers"),
         ({"a": (X, y)}, {"methods": [EPIC(), "epic"]}, "'epic' is taken"),
         ({"a": (X, y)}, {"methods": {"unp": "epic"}}, "'unp' is taken"),
+        ({"a": (pd.DataFrame(X)[::-1], pd.Series(y))}, {}, "indexes of X and y differ"),
         ({"a": (X, y)}, {"figures": ["gif"]}, "gif"),
         ({"a": (X, y)}, {"metric": "auk"}, "auk"),
     ],
@@ -100,6 +102,15 @@ def test_bad_input_is_refused_before_any_work(datasets, options, message, tmp_pa
 
 def test_runs_are_reused_only_for_the_same_methods_and_metric():
     unseen = type("Mine", (Worst,), {"__module__": "a notebook"})
+
+    def made(sign):
+        class Signed(Ordering):
+            def order(self, votes, size):
+                return (sign * votes.accuracy_scores).argsort()[:size]
+
+        return {"a": Signed()}
+
+    assert digest_of(made(1), [2]) == digest_of(made(1), [2]) != digest_of(made(-1), [2])
     different = [
         *({"a": method} for method in (EPIC(), W2P(), W2P(threshold=2), Worst())),
         *({"a": unseen()} for _ in range(2)),
@@ -108,6 +119,15 @@ def test_runs_are_reused_only_for_the_same_methods_and_metric():
     marks += [digest_of({"a": EPIC()}, [2], metric) for metric in ("f1", roc_auc_score)]
     assert len(set(marks)) == len(marks)
     assert digest_of({"a": W2P(threshold=2)}, [2]) == marks[2]
+
+
+def test_a_method_cannot_win_by_keeping_more():
+    class All(Method):
+        def choose(self, pool, sizes):
+            return [Choice(range(10), np.ones(10)) for _ in sizes]
+
+    with pytest.raises(ValueError, match="kept 10 members for size 2"):
+        thinwood.compare(TWO, [All()], **SMALL)
 
 
 def test_holms_correction():

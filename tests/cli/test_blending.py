@@ -78,6 +78,74 @@ def test_classes_are_found_by_their_headings(run):
     assert (written.y_x == written.y_y).mean() > 0.7
 
 
+def test_one_member_is_applied_from_its_own_file(run, files):
+    assert run(f"{BLEND.replace('oof', 'oof/b.csv')} --apply test -o out.csv").status == 0
+    written = pd.read_csv("out.csv", dtype={"id": str}).set_index("id").y[IDS]
+    assert np.corrcoef(written, VALUES.b)[0, 1] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda own: own / 5, "has another scale"),
+        (lambda own: own[::-1], "may be in another order"),
+    ],
+)
+def test_a_new_file_that_is_unlike_the_others_is_named(run, files, spoil, message):
+    for path in Path("test").iterdir():
+        path.rename(f"test/test_{path.name}")
+    assert "Caution" not in run(f"{BLEND} --apply test -o out.csv").err
+    pd.DataFrame({"id": IDS, "y": spoil(VALUES.b.to_numpy())}).to_csv(
+        "test/test_b.csv", index=False
+    )
+    assert f"test_b.csv {message}" in run(f"{BLEND} --apply test -o out.csv").err
+
+
+@pytest.mark.parametrize("name", ["pred", 0])
+def test_a_column_as_pandas_saves_it(run, name):
+    pd.DataFrame({"y": y}).to_csv("train.csv")
+    Path("oof").mkdir()
+    for member, own in VALUES.items():
+        own.rename(name).to_csv(f"oof/{member}.csv")
+    weights = run(f"{BLEND.replace('--id id', '')} --json").json["weights"]
+    assert weights == pytest.approx(thinwood.select(VALUES, y, method="linear").weights)
+
+
+def test_files_in_other_orders_are_refused_without_an_id(run, files):
+    pd.DataFrame({"y": y}).to_csv("train.csv", index=False)
+    assert "differs from that of" in run(BLEND.replace("--id id", "")).err
+
+
+@pytest.mark.parametrize("form", ["probabilities", "logits", "wide", "lone"])
+def test_two_columns_for_two_classes(run, form):
+    pd.DataFrame({"id": IDS, "y": np.where(LABELS, "fraud", "ok")}).to_csv("train.csv", index=False)
+    Path("oof").mkdir()
+    shared, tables = 9 * rng.normal(size=N), {}
+    for name, own in VALUES.items():
+        columns = (shared + own, shared) if form == "logits" else (expit(own), expit(-own))
+        tables[name] = pd.DataFrame(dict(zip(["fraud", "ok"], columns, strict=True))).set_index(IDS)
+    if form == "lone":
+        tables = {name: own[["fraud"]].add_prefix("prob_") for name, own in tables.items()}
+    if form == "wide":
+        tables = {"all": pd.concat([own.add_prefix(f"{n}:") for n, own in tables.items()], axis=1)}
+    for name, table in tables.items():
+        table.to_csv(f"oof/{name}.csv")
+    outcome = run(f"{BLEND} --metric roc_auc --pos-label fraud --apply oof -o out.csv --json")
+    assert outcome.json["before"]["members"] == 3
+    assert "the probability of 'fraud'" in outcome.err
+    assert np.mean((pd.read_csv("out.csv").y > 0.5) == LABELS) > 0.8
+
+
+def test_a_probability_beside_a_label_is_not_taken_for_two_classes(run):
+    pd.DataFrame({"id": IDS, "y": LABELS}).to_csv("train.csv", index=False)
+    Path("oof").mkdir()
+    for name, own in VALUES.items():
+        table = pd.DataFrame({"id": IDS, "prob": expit(own), "label": (own > 0).astype(int)})
+        table.to_csv(f"oof/{name}.csv", index=False)
+    assert "not one for each of the classes" in run(BLEND).err
+    assert run(f"{BLEND} --ignore label").status == 0
+
+
 def test_a_fold_column_sets_the_folds(run):
     folds = np.arange(N) % 3
     expected = thinwood.select(VALUES, y, size=2, cv=folds).to_dict()["scores"]
@@ -107,6 +175,8 @@ def test_a_column_that_predicts_nothing_is_named():
 def test_indexes_that_disagree_are_refused():
     with pytest.raises(ValueError, match="indexes of predictions and y differ"):
         thinwood.select(shuffled(VALUES.set_index(IDS), 0), pd.Series(y, IDS))
+    by_position = thinwood.select(VALUES, pd.Series(y, rng.permutation(N)), size=1)
+    assert by_position.members == thinwood.select(VALUES, y, size=1).members
 
 
 @pytest.mark.parametrize("method", ["auto", "greedy", "linear"])

@@ -87,8 +87,10 @@ def test_tables_and_settings_on_the_command_line(run, data):
     assert [row["dataset"] for row in together["table"]] == ["toy", "iris"]
     assert "w2p(threshold=2,min_threshold=2)" in together["table"][0]
     run(f"{command} data/toy.csv --out in-turn")
-    assert run(f"{command} data/iris.csv.gz --out in-turn").json["table"] == together["table"]
+    run(f"{command} data/iris.csv.gz --out in-turn")
     assert Path("both/results.csv").read_bytes() == Path("in-turn/results.csv").read_bytes()
+    run(f"{command} data/toy.csv --out both")
+    assert not list(Path("both").glob("ranks.*"))
     for text in ("w2p(threshold=open('made','w'))", "w2p(3)", "w2p(threshold=1)(1)", "w2p(**{})"):
         assert run(f"compare data/toy.csv --methods {text} {options} --out no").status == 2
     assert not Path("made").exists()

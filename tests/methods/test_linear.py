@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from scipy.special import expit, logit, softmax
+from sklearn.datasets import load_iris
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 
@@ -44,6 +46,15 @@ def test_many_classes():
     assert log_loss(y, result.combine(shares)) < log_loss(y, softmax(truth, axis=1)) + 0.01
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_members_that_are_alike_and_nearly_perfect(seed):
+    X, y = load_iris(return_X_y=True)
+    forest = RandomForestClassifier(20, random_state=seed).fit(X[::3], y[::3])
+    shares = np.stack([tree.predict_proba(X[1::3]) for tree in forest], axis=1)
+    result = thinwood.select(shares, y[1::3], method="linear", size=3)
+    assert np.mean(result.combine(shares).argmax(axis=1) == y[1::3]) > 0.9
+
+
 def test_it_is_scored_on_rows_that_did_not_fit_it():
     noise, y = rng.normal(size=(80, 60)), rng.normal(size=80)
     result = thinwood.select(noise, y, method="linear", size=20)
@@ -58,8 +69,6 @@ def test_rows_with_no_weight_count_for_nothing():
 
 
 def test_no_ensemble_can_hold_it():
-    from sklearn.ensemble import RandomForestRegressor
-
     forest = RandomForestRegressor(5).fit(FEATURES[:99], VALUES[:99])
     with pytest.raises(ValueError, match="signed weights"):
         thinwood.prune(forest, FEATURES[99:], VALUES[99:], method="linear", size=2)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import CompressResult
 from thinwood._models.adapter import Adapter
 from thinwood._models.calibrated.adapter import Calibrated
@@ -19,6 +20,7 @@ from thinwood._utils.arrays import usual_errors
 from thinwood._utils.progress import showing_progress
 
 
+@with_shared_parameters
 def compress(
     model: Any,
     X: Any,
@@ -46,47 +48,69 @@ def compress(
     n_jobs: int | None = None,
     verbose: bool = False,
 ) -> CompressResult:
-    """Make a tree ensemble far smaller than dropping whole trees can, and say what that loses.
+    """Make a tree model far smaller than dropping trees can, and say what that loses.
 
-    With no budget, this is the smallest model within `tolerance` of the whole.
+    With no budget, the result is the smallest within `tolerance` of the original.
 
     Parameters
     ----------
     model : fitted forest, bagged trees or gradient booster
         Alone or in any of the wrappers that `thinwood.prune` takes. It is not changed.
-    X, y : rows and their targets
-        The leaves are fitted on them, so pass all the training rows if you have them. `y` may be
-        left out.
+    X : array, DataFrame or sparse matrix
+        Rows that the new trees are fitted on, so pass all the training rows if you have them.
+    y : array of shape (rows,), optional
+        The targets. Without them, the result imitates the original.
     max_nodes : int, optional
-        A limit on the splits and leaves of all trees.
-    max_bytes : int or str, optional
-        A limit on the size in `format`, such as "500kB".
-    format : {"joblib", "pickle", "skops", "onnx", "c", "python", "javascript"}
-        What will be shipped. For C, bytes are those of the compiled tables and walker.
+        A limit on the splits and leaves of all trees together.
+    {max_bytes, format}
     leaf_bits : {8, 16}, optional
         Rounds the leaves before they are scored, for source code. Pass it to `thinwood.export` too.
-    learn_from : {"auto", "model", "labels"}
+    {metric, tolerance, confidence, max_changed}
+    learn_from : {"auto", "model", "labels"}, default "auto"
         "model" imitates the original. "labels" fits a forest's new trees to `y`, which often scores
         higher but changes more decisions. "auto" uses labels only if they are found to be what the
         trees were fitted to, with no sampler, class weights or step fitted on the target.
-    container : {"auto", "booster"}
+    container : {"auto", "booster"}, default "auto"
         "booster" returns a forest as a ``HistGradientBoostingClassifier`` or ``Regressor``, which
         SHAP, treelite and skl2onnx accept. Each class then has trees of its own, so many classes
         take more nodes. A booster keeps its class either way, and so does an original that is
         returned because nothing smaller is within a tolerance.
-    metric, tolerance, confidence, max_changed, threshold, pos_label, segments
-        As in `thinwood.prune`.
-    rows, validation, sample_weight, groups, cv, random_state, n_jobs
-        As in `thinwood.prune`.
-    verbose : bool
+    {threshold, pos_label, segments, rows, validation, sample_weight, groups, cv, random_state}
+    {n_jobs}
+    verbose : bool, default False
         Whether to show progress, on standard error.
 
     Returns
     -------
     CompressResult
-        Its ``model`` loads without thinwood. By default a forest of classifiers becomes a
-        ``Pipeline`` of a ``RandomTreesEmbedding`` and a ``LogisticRegression``, and a Poisson
-        forest a ``HistGradientBoostingRegressor``. Other models keep their class.
+        Print it for a summary. Its ``model`` loads without thinwood. By default a forest of
+        classifiers becomes a ``Pipeline`` of a ``RandomTreesEmbedding`` and a
+        ``LogisticRegression``, and a Poisson forest a ``HistGradientBoostingRegressor``. Other
+        models keep their class.
+
+    Raises
+    ------
+    NoEstimateError
+        If the size depends on a loss that these rows cannot measure. Pass `validation`.
+    InputError
+        If an argument has a wrong value, or nothing fits the budget.
+    InputTypeError
+        If the model is of a kind that this call does not take.
+    VerificationError
+        If the result does not predict as it should. Nothing is returned then.
+
+    See Also
+    --------
+    thinwood.prune : Keep some of the original's trees as they are.
+    thinwood.export : Write the result as C, Python, JavaScript or ONNX.
+
+    References
+    ----------
+    Breiman, Friedman, Olshen and Stone (1984), *Classification and Regression Trees*, for
+    cost-complexity pruning.
+
+    Carreira-Perpiñán and Tavallali (2018), "Alternating optimization of decision trees, with
+    application to learning sparse oblique trees", for moving splits.
 
     Examples
     --------
@@ -105,7 +129,7 @@ def compress(
 @usual_errors()
 def compress_with(model: Any, X: Any, y: Any, settings: Settings) -> CompressResult:
     fitted = FittedModel(settings.file_format.ready(model, X))
-    goal = check_goal(settings, len(fitted.adapter.members))
+    goal = check_goal(settings, len(fitted.adapter.members), fitted.adapter.noun)
     reducer = _distiller_for(fitted.adapter)
     reducer.check_supported(fitted.adapter, X, settings, goal)
     data = ModelDataset(fitted, X, y, settings)

@@ -22,15 +22,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.prune import prune_with
 from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._models.wrappers import fit_weighted, nested
-from thinwood._search.search import NoEstimateError
 from thinwood._search.settings import Settings
 from thinwood._utils.arrays import Array, Bools, code_type, usual_errors
 from thinwood._utils.checks import check_seed
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
-from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._utils.errors import InputError, InputTypeError, NoEstimateError
 from thinwood._utils.labels import as_column, check_weights
 from thinwood._utils.limits import check_classes, check_members
 from thinwood._utils.rows import count_rows, take_rows
@@ -46,25 +46,31 @@ _DOC = """Fit an ensemble, prune it, and keep only the result.
     estimator : unfitted ensemble, optional
         Any that `thinwood.prune` takes; by default a random forest. A ``FrozenEstimator`` is
         pruned as it is, and being a parameter it stays whole in the pickle.
-    method, size, metric, tolerance, confidence, max_changed, pos_label
-        As in `thinwood.prune`.
-    max_bytes, max_latency, batch_size, format, cv, n_jobs
-        As in `thinwood.prune`.
+    {method, size, metric, tolerance, confidence, max_changed, pos_label, max_bytes, max_latency}
+    {batch_size, format}
     holdout : "auto" or float
         The share of rows that is kept from the ensemble's fit to prune it on. "auto" is 0 for an
         ensemble that bootstraps, which has out-of-bag rows, unless there are groups; else 0.25.
         If `cv` is a splitter, the test rows of its last split are held out instead.
+    {cv}
     random_state : int, NumPy generator or None, default 0
         Seeds the split, the pruning, and any part of `estimator` that has no seed of its own.
+    {n_jobs}
 
     Attributes
     ----------
     estimator_ : fitted ensemble
         The pruned model. It is a stock estimator, and can be shipped on its own.
-    members_, weights_ : array
-        As in `PruneResult`.
+    members_ : array of int
+        The positions of the trees kept, in the order chosen.
+    weights_ : array of float
+        Each one's share of the vote.
     summary_ : dict or None
         ``PruneResult.to_dict()``, unless `size` was given and so nothing had to be measured.
+
+    See Also
+    --------
+    thinwood.prune : Prune a model that is fitted already.
     """
 
 
@@ -115,8 +121,21 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit and prune.
 
-        The weights go to the ensemble's fit too, whose random draws then differ from those on
-        repeated rows.
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix
+            The training rows.
+        y : array of shape (rows,)
+            Their targets.
+        sample_weight : array of shape (rows,), optional
+            They go to the ensemble's fit too, whose random draws then differ from those on
+            repeated rows.
+        groups : array of shape (rows,), optional
+            Rows of one group are held out together.
+
+        Returns
+        -------
+        self
         """
         if y is None:
             raise InputError(
@@ -163,7 +182,7 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         except NoEstimateError as error:
             if self.tolerance is not None or self.confidence is not None:
                 raise InputError(f"{error} With {type(self).__name__}, set holdout=0.25.") from None
-            message = "These rows cannot measure a loss, so every member is kept."
+            message = "These rows cannot measure a loss, so nothing is dropped."
             warnings.warn(message, stacklevel=2)
             result = prune_with(model, given, y[rows], replace(settings, method="unp", size=1.0))
         self.estimator_, self.members_, self.weights_ = result.model, result.members, result.weights
@@ -246,6 +265,7 @@ def _has_probabilities(self: _Pruned) -> bool:
     return hasattr(getattr(self, "estimator_", self._template()), "predict_proba")
 
 
+@with_shared_parameters
 class PrunedClassifier(ClassifierMixin, _Pruned):  # type: ignore[misc]
     __doc__ = _DOC
 
@@ -260,6 +280,7 @@ class PrunedClassifier(ClassifierMixin, _Pruned):  # type: ignore[misc]
         return np.asarray(self.estimator_.classes_)
 
 
+@with_shared_parameters
 class PrunedRegressor(RegressorMixin, _Pruned):  # type: ignore[misc]
     __doc__ = _DOC
 

@@ -33,13 +33,15 @@ class ExportResult:
     rows : int
         The rows of ``X`` on which it was checked, besides made-up ones.
     leaf_bits : int or None
+        As it was given.
     changed : float or None
-        With `leaf_bits`, the share of those rows whose class the rounding changes; or of the
-        made-up rows, if there was no ``X``. For numbers it is the root mean square difference
-        over the model's standard deviation.
+        With `leaf_bits`, the share of those rows whose class the rounding changes from that of
+        the exact export; or of the made-up rows, if there was no ``X``. For numbers it is the
+        root mean square difference over the model's standard deviation.
     largest_shift : float or None
         Likewise, of a probability or a value.
     cautions : list of str
+        Anything in which the file may differ from the model.
     """
 
     paths: list[Path]
@@ -109,6 +111,23 @@ def export(
     Returns
     -------
     ExportResult
+        What was written, and how it was checked.
+
+    Raises
+    ------
+    InputTypeError
+        If the model, or a step of its pipeline, is of a kind that this call does not take.
+    VerificationError
+        If the result does not give the model's own answers.
+    OutputError
+        If the file cannot be written. Any earlier one is left as it was.
+    MissingExtraError
+        If ONNX is asked for without the extra ``onnx``.
+
+    See Also
+    --------
+    thinwood.compress : Make the model fit a budget in bytes first.
+    thinwood.compile : Predict quickly in this process.
 
     Examples
     --------
@@ -138,8 +157,33 @@ def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
 
     Parameters
     ----------
-    model, path, X
-        As in `thinwood.export`.
+    model : fitted tree model
+        As in `thinwood.compile`. A pipeline may impute, scale, encode and select columns.
+    path : path
+        Where to write it.
+    X : rows, optional
+        Real rows to check on. They also settle how thresholds are rounded to float32, and supply
+        any categories that the model does not record.
+
+    Returns
+    -------
+    Path
+        That of the file.
+
+    Raises
+    ------
+    InputTypeError
+        If the model, or a step of its pipeline, is of a kind that this call does not take.
+    VerificationError
+        If the result does not give the model's own answers.
+    OutputError
+        If the file cannot be written. Any earlier one is left as it was.
+    MissingExtraError
+        If ONNX is asked for without the extra ``onnx``.
+
+    See Also
+    --------
+    thinwood.export : Also writes C, Python and JavaScript, and says how they were checked.
     """
     check_outputs([path := _checked(path)])
     for caution in Onnx().export(model, path, X).cautions:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import PruneResult
 from thinwood._models.model import FittedModel
 from thinwood._reducers.calibrated import CalibratedSelection
@@ -15,6 +16,7 @@ from thinwood._utils.arrays import usual_errors
 from thinwood.methods import Method
 
 
+@with_shared_parameters
 def prune(
     model: Any,
     X: Any,
@@ -41,76 +43,56 @@ def prune(
     random_state: Any = 0,
     n_jobs: int | None = None,
 ) -> PruneResult:
-    """Keep some members of a fitted ensemble, and say what that loses.
+    """Keep only some of a fitted model's trees, and say what that loses.
 
-    With no size or budget, this is the smallest ensemble within `tolerance` of the whole. Unless a
-    `metric` is named, it must also keep the whole's ranking of rows and each class's recall.
+    With no size or budget, the result is the smallest within `tolerance` of the original. Unless a
+    `metric` is named, it must also keep the original's ranking of rows and each class's recall.
 
     Parameters
     ----------
     model : fitted ensemble, or list of fitted estimators
         A forest, an isolation forest, bagging, AdaBoost, voting, stacking or a gradient booster.
         It may be inside pipelines, searches, a calibrator, a threshold, a transformed target or a
-        ``FrozenEstimator``. It is not changed. A booster's members are its rounds.
-    X, y : rows and their targets
-        In any form that the model predicts from. For a model that bootstraps, the training rows
-        will do, in their order. The rows of a Dask array or DataFrame stay in their partitions.
-        Without `y`, members are chosen to follow the original.
-    method : str or Method, default "auto"
-        One of ``thinwood.methods.names()``, or a configured method.
-    size : int or float, optional
-        A number of members, or a fraction of them.
-    metric : str, callable or scorer, optional
-        By default "accuracy" or "rmse". Also "balanced_accuracy", "f1", "f1_macro", "recall",
-        "precision", "roc_auc", "average_precision", "log_loss", "brier", "mse", "mae", "r2", or any
-        scikit-learn scorer. A ranker takes "ndcg", or one such as "ndcg@5".
-    tolerance : float, optional
-        The loss that you can afford, in the metric's units. By default 0.005 of accuracy or 1%
-        of the RMSE.
-    confidence : float, optional
-        Makes `tolerance` and `max_changed` promises, which hold for at least this share of samples.
-    max_changed : float, optional
-        The share of the original's decisions that may change; for numbers, the root mean square
-        difference over the standard deviation of its predictions. It needs no labels. Alone it
-        sets the size, and with a `tolerance` both must hold.
-    max_bytes : int or str, optional
-        A limit on the size in `format`, such as "500kB".
-    format : {"joblib", "pickle", "skops", "onnx", "c", "python", "javascript"}
-        What will be shipped. For C, bytes are those of the compiled tables and walker.
-    max_latency : float or str, optional
-        A limit on one call to ``predict`` on this machine: seconds, or text such as "2ms".
-    batch_size : int, default 1
-        The rows in that call.
-    threshold : float, optional
-        The decision is `pos_label` wherever its probability is at least this. Scores and changes
-        follow that rule; the model's own ``predict`` does not. By default it is the model's own.
-    pos_label : label, optional
-        The class of `threshold`, "recall", "precision" and "average_precision". By default it is 1
-        if that is one of two classes, and otherwise the rarest.
-    segments : list of columns, array, DataFrame or dict of arrays, optional
-        Parts of the rows to account for apart: names or positions of columns of `X`, or a value
-        for each row. With `validation`, they are parts of those rows.
-    rows : {"auto", "training", "unseen"}
-        Whether `X` trained the model. "auto" finds out where the model allows.
-    validation : (X, y), optional
-        Unseen rows that score the result, and choose no member. Their weights, and then their
-        groups, may follow.
-    sample_weight : array of shape (rows,), optional
-        Weighs rows in the choice and in every score.
-    groups : array of shape (rows,), optional
-        Rows that belong together, and are never split. For a ranker, each row's query.
-    cv : int, splitter, array of each row's fold or list of (train, test), default 5
-        How rows are split into those that choose and those that score.
-    random_state : int, NumPy generator or None, default 0
-        Seeds the folds and the arbitrary subsets that the result is compared with.
-    n_jobs : int, optional
-        Threads. The result does not depend on it.
+        ``FrozenEstimator``. It is not changed.
+    X : array, DataFrame or sparse matrix
+        Rows in any form that the model predicts from. For a random forest, or another model that
+        bootstraps, the training rows will do, in their order. A Dask table stays in its partitions.
+    y : array of shape (rows,), optional
+        The targets. Without them, the result is chosen to follow the original.
+    {method, size, metric, tolerance, confidence, max_changed, max_bytes, max_latency, batch_size}
+    {format, threshold, pos_label, segments, rows, validation, sample_weight, groups, cv}
+    {random_state, n_jobs}
 
     Returns
     -------
     PruneResult
-        Its ``model`` has the class of the one given, and loads without thinwood. A list becomes
-        a voting ensemble.
+        Print it for a summary. Its ``model`` has the class of the one given, and loads without
+        thinwood. A list of estimators becomes a voting ensemble.
+
+    Raises
+    ------
+    NoEstimateError
+        If the size depends on a loss that these rows cannot measure. Pass `validation`.
+    InputError
+        If an argument has a wrong value, or nothing fits the budget.
+    InputTypeError
+        If the model is of a kind that this call does not take.
+    VerificationError
+        If the result does not predict as it should. Nothing is returned then.
+
+    See Also
+    --------
+    thinwood.compress : Go far smaller, by working inside the trees.
+    thinwood.select : Choose among models from their saved predictions.
+    thinwood.subset : Keep the trees that you name.
+    thinwood.export : Write the result as C, Python, JavaScript or ONNX.
+
+    References
+    ----------
+    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients", for ``method="w2p"``.
+
+    Lu, Wu, Zhu and Bongard (2010), "Ensemble pruning via individual contribution ordering", for
+    ``method="epic"``.
 
     Examples
     --------
@@ -127,7 +109,7 @@ def prune(
 @usual_errors()
 def prune_with(model: Any, X: Any, y: Any, settings: Settings) -> PruneResult:
     fitted = FittedModel(settings.file_format.ready(model, X))
-    goal = check_goal(settings, len(fitted.adapter.members))
+    goal = check_goal(settings, len(fitted.adapter.members), fitted.adapter.noun)
     data = ModelDataset(fitted, X, y, settings)
     cost = Cost(data, goal)
     reducer = CalibratedSelection(data) if data.is_calibrated else MemberSelection(data, cost)

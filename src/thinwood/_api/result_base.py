@@ -43,7 +43,7 @@ class Result:
     @cached_property
     @usual_errors()
     def curve(self) -> pd.DataFrame:
-        """Score against size, beside the whole ensemble and arbitrary subsets.
+        """Score against size, beside the original (``whole``) and a random choice (``arbitrary``).
 
         ``loss`` is how much worse ``score`` is than ``whole``, and ``loss_low`` and
         ``loss_high`` bound it at 95%. ``measured_on`` names the rows behind the scores, and
@@ -61,13 +61,23 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """The figures of the summary, as ``--json`` prints them."""
         summary = self._summary
-        return {**asdict(summary), "is_estimate": summary.is_estimate, "verdict": verdict(summary)}
+        figures = {key: value for key, value in asdict(summary).items() if key != "words"}
+        return {**figures, "is_estimate": summary.is_estimate, "verdict": verdict(summary)}
 
     @usual_errors()
     def report(self, path: str | PathLike[str] | None = None) -> str | Path:
         """One self-contained HTML page: written to `path`, which is returned, or else as text.
 
         This times the models, and trains a small one for comparison if it has the training rows.
+
+        Parameters
+        ----------
+        path : path, optional
+            Where to write the page.
+
+        Returns
+        -------
+        Path or str
         """
         from thinwood._report.page import render_page
 

@@ -71,8 +71,14 @@ class SelectResult(Result):
 
     Attributes
     ----------
-    members, weights, row_kind, details
-        As in `PruneResult`.
+    members : array of int
+        The positions of the columns kept, in the order chosen.
+    weights : array of float
+        The weight of each in the blend.
+    row_kind : {"training", "unseen"}
+        What the rows given were said, or assumed, to be.
+    details : dict
+        Figures of the method's own, such as W2P's ``threshold``.
     names : list of str or None
         The kept members' column names, if the predictions had any.
     intercept : array or None
@@ -114,5 +120,5 @@ class SelectResult(Result):
 
 def _with_members(result: PruneResult | SelectResult) -> str:
     reducer = result._evaluator.reducer
-    kept = f"{len(result.members)} of {reducer.data.sample.n_members} members"
+    kept = f"{len(result.members)} of {reducer.data.sample.n_members} {reducer.data.noun}s"
     return f"<{type(result).__name__}: {kept} by {reducer.name}; print it for more>"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import SelectResult
 from thinwood._reducers.selection import MemberSelection
 from thinwood._search.goal import check_goal
@@ -12,6 +13,7 @@ from thinwood._utils.arrays import usual_errors
 from thinwood.methods import Method
 
 
+@with_shared_parameters
 @usual_errors()
 def select(
     predictions: Any,
@@ -34,7 +36,7 @@ def select(
     random_state: Any = 0,
     n_jobs: int | None = None,
 ) -> SelectResult:
-    """Choose members from their saved predictions alone.
+    """Choose and blend models from their saved predictions alone.
 
     With no size, this is the smallest blend within `tolerance` of the plain average. For the best
     blend, use ``method="linear"``, or ``method="greedy"`` where it must be an average.
@@ -45,26 +47,44 @@ def select(
         (rows, members) labels, values or probabilities of the second class, or (rows, members,
         classes) probabilities. A DataFrame's columns name the members, or (member, class) pairs.
         It may be Dask's, and then stays in its partitions.
+        A column with a name such as "fold" is no member, and sets the folds.
     y : array of shape (rows,)
-    kind : {"auto", "labels", "probabilities", "scores", "values"}
+        The targets.
+    method : str or Method, default "auto"
+        "linear", one of `thinwood.methods.names`, or a configured `thinwood.methods.Method`.
+    {size, metric, tolerance, confidence, threshold, pos_label}
+    kind : {"auto", "labels", "probabilities", "scores", "values"}, default "auto"
         "auto" reads predictions that take only the values of `y` as labels, and a metric for
         regression as a sign of values. Scores are any numbers that rank rows, such as logits, and
         need a ranking metric. Under one, numbers that are no probabilities are read so.
     classes : array, optional
         All classes, in the order of the probabilities. By default those of `y`, sorted.
-    rows : {"auto", "training", "unseen"}
+    rows : {"auto", "training", "unseen"}, default "auto"
         Whether these rows trained the members. "auto" assumes that they did not.
-    validation : (predictions, y), optional
-        Unseen rows that score the result and choose no member.
-    method, size, metric, tolerance, confidence, threshold, pos_label
-        As in `thinwood.prune`.
-    sample_weight, groups, cv, random_state, n_jobs
-        As in `thinwood.prune`. A column of `predictions` with a name such as "fold" is no member,
-        and sets the folds.
+    validation : tuple, optional
+        ``(predictions, y)`` of other rows, which only score the result.
+    {sample_weight, groups, cv, random_state, n_jobs}
 
     Returns
     -------
     SelectResult
+        Print it for a summary. Its ``combine`` blends predictions for new rows.
+
+    Raises
+    ------
+    InputError
+        If the predictions cannot be read as `kind`, or do not match `y`.
+
+    See Also
+    --------
+    thinwood.prune : Choose among the members of a fitted ensemble.
+    thinwood.methods.Linear : Signed weights and an intercept.
+    thinwood.methods.Greedy : The best weighted average.
+
+    References
+    ----------
+    Caruana, Niculescu-Mizil, Crew and Ksikes (2004), "Ensemble selection from libraries of
+    models", for ``method="greedy"``.
 
     Examples
     --------

@@ -40,6 +40,22 @@ def compile(
         isolation forest, ``decision_function`` and ``score_samples``. They take
         arrays, pandas and polars frames, a dict for one row, or a list of dicts.
 
+    Raises
+    ------
+    InputTypeError
+        If the model is of a kind that this call does not take.
+    VerificationError
+        If the result does not give the model's own answers.
+
+    See Also
+    --------
+    thinwood.export : Write the model as code that needs no thinwood.
+
+    References
+    ----------
+    Hernández-Lobato, Martínez-Muñoz and Suárez (2009), "Statistical instance-based pruning in
+    ensembles of independent classifiers", for `confidence`.
+
     Examples
     --------
     >>> from sklearn.datasets import load_wine

@@ -23,7 +23,7 @@ from thinwood.methods import Method
 
 @usual_errors()
 def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: Any = None) -> Any:
-    """A copy of a fitted ensemble with only the members that you name.
+    """A copy of a fitted ensemble with only the trees, or other members, that you name.
 
     Parameters
     ----------
@@ -36,13 +36,27 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
         One for each of `members`; only their proportions matter, and a zero drops the member.
         Trees hold them in their leaves. Other members are repeated, which takes whole numbers.
         A booster's members are its rounds. Weights multiply them, and its starting score stays.
-    X, y : optional
+    X : array, DataFrame or sparse matrix, optional
         Rows on which to verify the result. A stack needs them, to fit a new final estimator. A
         calibrated model needs `X` for its calibrators, and an isolation forest for its offset.
+    y : array of shape (rows,), optional
+        Their targets, to which a stack's final estimator is fitted.
 
     Returns
     -------
-    A model of the same class.
+    estimator
+        A model of the same class.
+
+    Raises
+    ------
+    InputError
+        If `members` or `weights` do not suit the model, or it needs `X`.
+    InputTypeError
+        If the model is of a kind that this call does not take.
+
+    See Also
+    --------
+    thinwood.prune : Have the trees chosen for you, and learn what is lost.
 
     Examples
     --------

@@ -13,6 +13,7 @@ from thinwood._cli.compress import compress
 from thinwood._cli.console import notify, only_results
 from thinwood._cli.demo import demo
 from thinwood._cli.export import export
+from thinwood._cli.help import GroupedCommand
 from thinwood._cli.inspect import inspect
 from thinwood._cli.predict import predict
 from thinwood._cli.prune import prune
@@ -31,16 +32,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command, _summary in (
-    (demo, "Prune a real forest, and print its size, speed and score."),
-    (prune, "Keep some members of an ensemble."),
+    (demo, "Shrink a real forest, and print its size, speed and score."),
+    (prune, "Keep only some of a model's trees."),
     (compress, "Make a forest or booster smaller inside its trees."),
     (export, "Write a model as C, Python, JavaScript or ONNX."),
-    (select, "Choose and weigh members from their saved predictions."),
+    (select, "Choose and blend models from their saved predictions."),
     (predict, "Predict each row of a table with a saved model."),
     (inspect, "Show how a table is read."),
-    (compare, "Compare pruning methods on a table."),
+    (compare, "Compare pruning methods on tables."),
 ):
-    app.command(short_help=_summary)(only_results(_command))
+    app.command(short_help=_summary, cls=GroupedCommand)(only_results(_command))
 app.add_typer(reproduce, name="reproduce")
 
 
@@ -79,7 +80,7 @@ def main(arguments: list[str] | None = None) -> None:
         why = f"Cannot write to standard output: {error.strerror}. Free some space."
         _end(f"error: {why if is_stdout else error}", 2)
     except MemoryError:
-        _end("error: Out of memory. Use fewer rows or members, or a machine with more.", 2)
+        _end("error: Out of memory. Use fewer rows or trees, or a machine with more.", 2)
 
 
 def _end(message: str | None, status: int) -> NoReturn:

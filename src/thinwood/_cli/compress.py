@@ -19,7 +19,7 @@ def compress(
     target: options.OptionalTarget = None,
     model: Annotated[Path | None, Option(metavar="FILE", help=options.MODEL_HELP)] = None,
     pool: Annotated[
-        str | None, Option(metavar="KIND", help="Train a pool in place of --model: forest.")
+        str | None, Option(metavar="KIND", help="Train this in place of --model: forest.")
     ] = None,
     pool_size: options.PoolSize = 256,
     max_nodes: Annotated[

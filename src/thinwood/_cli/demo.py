@@ -53,19 +53,19 @@ def demo(as_json: options.Json = False) -> None:
         return
 
     lines: list[tuple[str, str, Callable[[Any], str]]] = [
-        ("members", "members", str),
+        ("trees", "members", str),
         ("nodes", "nodes", "{:,}".format),
-        ("bytes", "bytes", byte_size),
+        ("size as joblib", "bytes", byte_size),
         ("prediction time", "predict_seconds", duration),
         ("test accuracy", "accuracy", wording.score),
         ("test log-loss", "log_loss", wording.score),
     ]
     cells = [[label, *(form(side[key]) for side in figures.values())] for label, key, form in lines]
     show(f"A random forest on handwritten digits, shrunk on its own {len(y):,} training rows:\n")
-    show(text.table([["", *figures], *cells]))
+    show(text.table([["", "original", "pruned", "a random choice", "compressed"], *cells]))
     show(
         f"\nTimes and scores are for {len(y_test)} held-out rows; one row is "
         f"{1 / len(y_test):.4f} of accuracy.\n"
-        f"'arbitrary' is the mean of {_ARBITRARY_SUBSETS} random subsets of the pruned size.\n"
+        f"A random choice is the mean of {_ARBITRARY_SUBSETS} random sets of {_KEPT} trees.\n"
         "On your own model:  thinwood compress DATA.csv --target COL --model FILE -o small.joblib"
     )

@@ -1,6 +1,5 @@
-"""Methods and metrics from their names on the command line. Settings are parsed, and never run."""
+"""Methods and metrics from their names on the command line."""
 
-import ast
 import pkgutil
 import re
 import sys
@@ -9,16 +8,17 @@ from typing import Any
 
 from thinwood._utils.errors import InputError, reason
 from thinwood.methods import Method, names
-from thinwood.methods._registry import resolve
+from thinwood.methods._registry import parse, resolve
 
 _ONE_METHOD = re.compile(r"""(?:[^,(]|\((?:"[^"]*"|'[^']*'|\([^()]*\)|[^()])*\)?)+""")
 
 
 def find_method(text: str) -> Method:
     """NAME or MODULE:CLASS, which settings may follow, as in w2p(threshold=3)."""
-    name, bracket, _ = (part.strip() for part in text.partition("("))
-    settings = _settings(text) if bracket else {}
-    found = _imported(name, "method", "CLASS") if ":" in name else type(resolve(name))
+    name, settings = parse(text)
+    if ":" not in name:
+        return resolve(text)
+    found = _imported(name, "method", "CLASS")
     try:
         if isinstance(found, type) and issubclass(found, Method):
             return found(**settings)
@@ -36,19 +36,6 @@ def find_methods(listed: str | None) -> dict[str, Method]:
 
 def find_metric(name: str | None) -> Any:
     return _imported(name, "metric", "FUNCTION") if name and ":" in name else name
-
-
-def _settings(text: str) -> dict[str, Any]:
-    try:
-        call = ast.parse(f"method{text[text.index('(') :].strip()}", mode="eval").body
-        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
-            return {own.arg or "**": ast.literal_eval(own.value) for own in call.keywords}
-    except (SyntaxError, ValueError, TypeError, RecursionError):
-        pass
-    raise InputError(
-        f"Cannot read the settings of {text!r}. Name each one, and give it a number, quoted text, "
-        "True, False or None: w2p(threshold=3)."
-    )
 
 
 def _imported(name: str, what: str, part: str) -> Any:

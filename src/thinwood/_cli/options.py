@@ -35,7 +35,8 @@ OptionalTarget = Annotated[
 ]
 Method = Annotated[str, Option(metavar="NAME", help=f"One of {METHODS}. {SETTINGS}")]
 Size = Annotated[
-    str | None, Option(metavar="N", help="Members to keep: a count, or a fraction such as 0.15.")
+    str | None,
+    Option(metavar="N", help="Trees or models to keep: a count, or a fraction such as 0.15."),
 ]
 Metric = Annotated[
     str | None,
@@ -52,7 +53,7 @@ LeafBits = Annotated[
 ]
 Tolerance = Annotated[
     float | None,
-    Option(metavar="T", help="The loss you can afford: 0.005 is half a point of accuracy."),
+    Option(metavar="T", help="The loss that you can afford: 0.005 is half a point of accuracy."),
 ]
 Confidence = Annotated[
     float | None,
@@ -82,11 +83,11 @@ MaxBytes = Annotated[
     str | None, Option(metavar="SIZE", help="A limit on the saved file, such as 500kB.")
 ]
 Rows = Annotated[
-    str, Option(metavar="KIND", help="Did these rows train the members? auto, training or unseen.")
+    str, Option(metavar="KIND", help="Did these rows train the model? auto, training or unseen.")
 ]
 Validation = Annotated[
     Path | None,
-    Option(metavar="FILE", help="Unseen rows that score the result and choose no member."),
+    Option(metavar="FILE", help="Unseen rows that only score the result."),
 ]
 Weights = Annotated[str | None, Option(metavar="COL", help="A column of sample weights.")]
 Groups = Annotated[
@@ -96,7 +97,7 @@ Report = Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML 
 Task = Annotated[
     str, Option(metavar="KIND", help="What --pool learns: auto, classification or regression.")
 ]
-PoolSize = Annotated[int, Option(metavar="N", min=1, help="Members that --pool trains.")]
+PoolSize = Annotated[int, Option(metavar="N", min=1, help="Trees or networks that --pool trains.")]
 Out = Annotated[
     Path, Option(metavar="DIR", help="The folder for results. Name it again to resume.")
 ]

@@ -46,7 +46,7 @@ def predict(
     if as_json and output is None:
         raise InputError("--json and the predictions cannot share standard output. Add -o FILE.")
     if probabilities and confidence is not None:
-        raise InputError("Probabilities need every member. Drop --confidence or --probabilities.")
+        raise InputError("Probabilities need every tree. Drop --confidence or --probabilities.")
     import pandas as pd
 
     from thinwood._cli.models import open_model

@@ -23,7 +23,7 @@ def prune(
     pool: Annotated[
         str | None,
         Option(
-            metavar="KIND", help="Train a pool in place of --model: forest, c45, or the weak mlp."
+            metavar="KIND", help="Train this in place of --model: forest, c45, or the weak mlp."
         ),
     ] = None,
     pool_size: options.PoolSize = 256,
@@ -53,7 +53,7 @@ def prune(
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
-    """Keep some members of an ensemble, save it, and say what was lost.
+    """Keep some of the trees, or other members, of a model. Save it, and say what was lost.
 
     With no size or budget, it keeps the fewest that are within the tolerance.
     """

@@ -136,12 +136,19 @@ def select(
             new, new_ids = files.unlabelled(paths, result.names or [], ids)
         else:
             new, new_ids = files.unlabelled(apply)
-        table = _blend_table(result.combine(new), result._saved.classes)
+        blend, classes, of = result.combine(new), result._saved.classes, ""
+        if classes is not None and blend.ndim == 1 and result._saved.kind != "labels":
+            is_first = truth is not None and as_label(pos_label, classes) == classes[0]
+            are_scores = result._saved.kind == "scores" and result.intercept is None
+            blend = (not are_scores) - blend if is_first else blend
+            what = "score" if are_scores else "probability"
+            of = f", which is the {what} of {classes.tolist()[not is_first]!r},"
+        table = _blend_table(blend, classes)
         if new_ids is not None:
             table = table.rename(columns={"prediction": files.target})
             table.insert(0, new_ids.name, new_ids.to_numpy())
         write_table(table, output)
-        notify(f"Wrote the blend to {output}.")
+        notify(f"Wrote the blend{of} to {output}.")
     if report is not None:
         notify(f"Wrote {result.report(report)}.")
     if as_json:

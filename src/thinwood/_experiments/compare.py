@@ -15,7 +15,7 @@ from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.figures import check_formats
 from thinwood._experiments.folder import Folder
 from thinwood._experiments.outcome import Outcome
-from thinwood._experiments.pools import check_pool
+from thinwood._experiments.pools import POOLS, check_pool
 from thinwood._experiments.result import CompareResult
 from thinwood._experiments.thirds import Thirds
 from thinwood._metrics.registry import is_for_regression
@@ -25,7 +25,7 @@ from thinwood._utils.limits import check_members
 
 _SHARES_OF_THE_POOL = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
 _USUAL_SHARE = 0.15
-_MANY_REPEATED = 0.05
+_MANY_REPEATED, _FEW_CLASSES = 0.05, 12
 
 
 def compare(
@@ -64,24 +64,42 @@ def compare(
         "auto" is regression if `metric` is one for numbers, or if ``y`` has fractions.
     pool : {"forest", "c45", "mlp"}
         A random forest, bagged C4.5 trees, or the Walsh paper's bagged networks.
-    pool_size : int
+    pool_size : int, default 200
+        The number of members in each pool.
     sizes : list of int or float, optional
         Counts or fractions of the pool to keep; by default seven, from 2.5% to 50%.
     size : int or float, optional
         The one at which methods are ranked and tested; by default that nearest to 15%.
-    repeats : int
+    repeats : int, default 3
+        Random splits of each data set. Each gives six runs.
     out : path, optional
         A folder for the runs, tables and figures. Name it again to resume, or to add repeats or
         data sets.
     figures : list of {"pdf", "svg"}
         Formats to write there besides PNG.
-    random_state : int
+    random_state : int, default 0
+        Seeds the splits, the pools and the methods.
     n_jobs : int or None
         Processes, unless a Dask client is connected, whose cluster then makes the runs.
 
     Returns
     -------
     CompareResult
+        Print it for a summary.
+
+    Raises
+    ------
+    InputError
+        If a data set is too small, or `out` holds another experiment.
+
+    See Also
+    --------
+    thinwood.methods.Ordering : The base of a method that ranks members.
+    thinwood.analysis.wilcoxon : The test that is made of each pair.
+
+    References
+    ----------
+    Demšar (2006), "Statistical comparisons of classifiers over multiple data sets".
 
     Examples
     --------
@@ -113,25 +131,27 @@ def compare(
         folder = Folder(
             Path(path), {"experiment": "compare", **protocol.settings()}, tables, formats
         )
-        results = folder.with_earlier(folder.complete(runs, "Runs", n_jobs), runs)
-        title = _title(results, f"a pool of {n_members} ({pool})")
-        result = CompareResult(results, protocol.column(tables[0]), count, is_gain, ranked, title)
+        results = folder.complete(runs, "Runs", n_jobs)
+        data = tables[0].name if len(tables) == 1 else f"{len(tables)} data sets"
+        title = f"{data}, a pool of {n_members} ({pool}), {6 * repeats} runs"
+        result = CompareResult(
+            results, protocol.column(tables[0]), count, is_gain, ranked, title, POOLS[pool]
+        )
         if out is not None:
             _write(folder, result)
         result._outcome = _outcome(folder, result, tables)
     return result
 
 
-def _title(results: pd.DataFrame, pool: str) -> str:
-    n_runs = results.query("method == 'unp'").groupby("dataset")["size"].value_counts()
-    names, counts = results["dataset"].unique(), dict.fromkeys([n_runs.min(), n_runs.max()])
-    data = names[0] if len(names) == 1 else f"{len(names)} data sets"
-    return f"{data}, {pool}, {' to '.join(map(str, counts))} runs"
-
-
 def _outcome(folder: Folder, result: CompareResult, datasets: list[ExperimentData]) -> Outcome:
     findings, is_single = result._findings(), result.results["dataset"].nunique() == 1
     for data in datasets:
+        labels = pd.Series(data.classes if data.n_classes > _FEW_CLASSES else None, dtype=object)
+        if len(labels) and pd.to_numeric(labels, errors="coerce").notna().all():
+            findings.append(
+                f"Caution: the {len(labels)} numbers in the target of {data.name} were taken for "
+                "classes. If they are amounts, set the task to regression."
+            )
         repeated = pd.DataFrame(data.X).duplicated().mean()
         if repeated > _MANY_REPEATED and data.groups is None:
             of = f" in {data.name}" * (not is_single)
@@ -139,14 +159,14 @@ def _outcome(folder: Folder, result: CompareResult, datasets: list[ExperimentDat
                 f"{repeated:.0%} of rows repeat{of}. If they are copies, pass --groups."
             )
     scored = "error in percent of the majority vote" if result.metric == "error" else result.metric
-    where = "by members kept" if is_single else f"at {result.size} members"
+    where = f"by {result._members} kept" if is_single else f"at {result.size} {result._members}"
     table = result._by_size() if is_single else result.table()
     outcome = folder.outcome(f"Test {scored}, {where}: {result._title}", table, findings)
     return outcome._replace(digits=2 if result.metric == "error" else 4)
 
 
 def _write(folder: Folder, result: CompareResult) -> None:
-    folder.write("results.csv", result.results)
+    folder.write_results(result.results)
     by_size = result._by_size()
     tables = {"table": (by_size.round(3) if result.metric == "error" else by_size).reset_index()}
     folder.draw("error" if result.metric == "error" else "scores", result.plot())
@@ -157,5 +177,9 @@ def _write(folder: Folder, result: CompareResult) -> None:
             folder.draw("critical-difference", result.critical_difference())
     for stem, table in tables.items():
         folder.write(f"{stem}.csv", table)
-        folder.write_text(f"{stem}.md", markup.to_markdown(table))
-        folder.write_text(f"{stem}.tex", markup.to_latex(table))
+        is_main = stem == "datasets"
+        folder.write_text(
+            f"{stem}.md", result.to_markdown() if is_main else markup.to_markdown(table)
+        )
+        folder.write_text(f"{stem}.tex", result.to_latex() if is_main else markup.to_latex(table))
+    folder.remove_stale(["error", "scores", "datasets", "ranks", "tests", "critical-difference"])

@@ -61,8 +61,7 @@ def reproduce_epic(request: Reproduction, pruned: bool) -> Outcome:
     methods = {"epic": EPIC(), "oo": OrientationOrdering(), **added}
     protocol = Thirds("c45", N_TREES, methods, SIZES, seed, {"prune": pruned})
     folder = Folder(out, {"experiment": "epic", **protocol.settings()}, datasets, formats)
-    runs = protocol.runs(datasets, repeats)
-    results = folder.complete(runs, "Runs", n_jobs)
+    results = folder.complete(protocol.runs(datasets, repeats), "Runs", n_jobs)
 
     columns = [
         (method, size)
@@ -70,14 +69,14 @@ def reproduce_epic(request: Reproduction, pruned: bool) -> Outcome:
         for method in dict.fromkeys([*methods, "unp", "fair"])
     ]
     table = error_table(results, [*columns, ("unp", N_TREES), ("fair", N_TREES)])
-    folder.write("results.csv", folder.with_earlier(results, runs))
+    folder.write_results(results)
     folder.write("table.csv", with_mean(table).round(3).reset_index())
     trees = f"{N_TREES} bagged {'pruned' if pruned else 'unpruned'} C4.5 trees"
     title = f"{trees}, {6 * repeats} runs a data set"
     overall = figures.score_panel(f"mean over data sets ({len(datasets)})", results)
-    folder.draw("mean-error", figures.draw(title, [overall], 1))
+    folder.draw("mean-error", figures.draw(title, [overall], 1, "trees"))
     each = [figures.score_panel(name, rows) for name, rows in results.groupby("dataset")]
-    folder.draw("error-curves", figures.draw(title, each, 5))
+    folder.draw("error-curves", figures.draw(title, each, 5, "trees"))
     findings = _findings(table, [name for name in methods if name not in ("epic", "unp")])
     return folder.outcome(f"Test error in percent: {title}", with_mean(table), findings)
 

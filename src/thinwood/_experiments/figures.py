@@ -40,7 +40,7 @@ def check_formats(figures: Sequence[str]) -> list[str]:
     return [ending for ending in _FORMATS[1:] if ending in endings]
 
 
-def draw(title: str, panels: Sequence[Panel], n_columns: int) -> Figure:
+def draw(title: str, panels: Sequence[Panel], n_columns: int, members: str) -> Figure:
     n_columns = min(n_columns, len(panels))
     n_rows = -(-len(panels) // n_columns)
     alone = 8, 5 + len(panels[0].lines.columns) / 16
@@ -62,7 +62,7 @@ def draw(title: str, panels: Sequence[Panel], n_columns: int) -> Figure:
             if panel.zero_line:
                 axes.axhline(0, color="0.3", linewidth=0.8)
             axes.set(
-                title=panel.title, xlabel="members kept", ylabel=panel.label, ylim=panel.limits
+                title=panel.title, xlabel=f"{members} kept", ylabel=panel.label, ylim=panel.limits
             )
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
             axes.grid(alpha=0.25)

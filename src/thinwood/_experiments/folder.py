@@ -8,7 +8,8 @@ import io
 import json
 import zlib
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -21,11 +22,12 @@ from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.outcome import Outcome
 from thinwood._experiments.running import Run, results_of
 from thinwood._io.output import check_folder, check_outputs, replacing
-from thinwood._io.tables import write_table
+from thinwood._io.tables import as_cells, write_table
 from thinwood._utils.errors import InputError
 from thinwood._utils.progress import track
 
 FORMAT = 1
+_RESULTS, _ENDINGS = "results.csv", ("csv", "json", "md", "tex", "png", "pdf", "svg")
 
 
 def generator_for(seed: int, dataset: str, repeat: int) -> np.random.Generator:
@@ -62,9 +64,7 @@ class Folder:
             check_folder(place)
         path.mkdir(parents=True, exist_ok=True)
         # An earlier run's tables and figures are written again, but only at the very end.
-        endings = "csv", "json", "md", "tex", *self._formats
-        check_outputs(file for kind in endings for file in path.glob(f"[!.]*.{kind}"))
-        self._earlier = [name for name in record["data"] if name not in {d.name for d in datasets}]
+        check_outputs(file for kind in _ENDINGS for file in path.glob(f"[!.]*.{kind}"))
         with replacing(index) as scratch:
             scratch.write_text(json.dumps(record, indent=2), "utf-8")
 
@@ -84,14 +84,19 @@ class Folder:
                 tables[missing[index]] = self._read(pending[index])
         return pd.concat(tables.values(), ignore_index=True)
 
-    def with_earlier(self, results: pd.DataFrame, runs: Sequence[Run]) -> pd.DataFrame:
-        """After the like runs of any data sets that only an earlier command named."""
-        like = {run.key: run for run in runs}.values()
-        earlier = [run._replace(dataset=name) for name in self._earlier for run in like]
-        saved = {run: table for run in earlier if (table := self._read(run)) is not None}
-        self._used.update(map(self._file, saved))
-        self._n_reused += len(saved)
-        return pd.concat([*saved.values(), results], ignore_index=True)
+    def write_results(self, results: pd.DataFrame) -> None:
+        """The rows of data sets that only an earlier command named stay as they are."""
+        with suppress(FileNotFoundError, KeyError, ValueError):
+            earlier = pd.read_csv(self.path / _RESULTS, dtype=str, keep_default_na=False)
+            others = earlier[~earlier["dataset"].isin(as_cells(results[["dataset"]])["dataset"])]
+            results = pd.concat([others, results]) if len(others) else results
+        self.write(_RESULTS, results)
+
+    def remove_stale(self, stems: Sequence[str]) -> None:
+        """Outputs of these names that were not written again would look current."""
+        for stem, ending in product(stems, _ENDINGS):
+            if f"{stem}.{ending}" not in self.written:
+                (self.path / f"{stem}.{ending}").unlink(missing_ok=True)
 
     def outcome(self, title: str, table: pd.DataFrame, findings: list[str]) -> Outcome:
         """With the files written, and what became of the runs that were saved before."""

@@ -12,7 +12,7 @@ from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.digest import changed_settings, is_ours
 from thinwood._experiments.pools import check_table
 from thinwood._utils.errors import InputError, InputTypeError, listing, reason, unknown_name
-from thinwood._utils.labels import as_column, as_numbers, distinct
+from thinwood._utils.labels import as_column, as_numbers, check_paired, distinct
 from thinwood._utils.splits import check_groups
 from thinwood.methods import Method, Unpruned
 from thinwood.methods._registry import resolve
@@ -72,6 +72,7 @@ def _name_of(method: Method) -> str:
 
 
 def _read(name: str, task: str, X: Any, y: Any, groups: Any = None) -> ExperimentData:
+    check_paired(X, y, "X")
     table = pd.DataFrame(X.toarray() if sparse.issparse(X) else X).infer_objects()
     table, y = table.set_axis(range(table.shape[1]), axis=1), as_column(y, "y", len(table))
     has_fractions = y.dtype.kind == "f" and bool((y % 1 > 0).any())

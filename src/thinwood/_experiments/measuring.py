@@ -15,7 +15,7 @@ from thinwood._pool.outputs import Outputs, SavedLabels
 from thinwood._pool.pool import Objective, Pool
 from thinwood._pool.sample import Sample
 from thinwood._utils.arrays import Floats, Ints
-from thinwood._utils.errors import explaining_refusals
+from thinwood._utils.errors import InputError, explaining_refusals
 from thinwood.methods import Method
 from thinwood.methods._base import checked_choices
 
@@ -30,7 +30,9 @@ class TrainedPool:
         outputs: Outputs = ModelOutputs(self._fitted, self._dataset.X[rows])
         if not self._dataset.is_regression:
             outputs = _AllClasses(outputs, self._dataset.n_classes)
-        return Sample(outputs, self._dataset.y[rows])
+        groups = self._dataset.groups
+        groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
+        return Sample(outputs, self._dataset.y[rows], groups=groups)
 
 
 class _AllClasses(Outputs):
@@ -55,7 +57,14 @@ def pool_for(sample: Sample, metric: Metric | None, seed: int) -> Pool:
 
 def choices_of(method: Method, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
     """Of a copy, so that a method with state gives the same in any order of runs."""
-    return checked_choices(copy.deepcopy(method), pool, sizes)
+    choices = checked_choices(copy.deepcopy(method), pool, sizes)
+    for size, choice in zip(sizes, choices, strict=True):
+        if len(choice.members) > size:
+            raise InputError(
+                f"The method {method.name!r} kept {len(choice.members)} members for size {size}, "
+                "which is no fair comparison. Have it keep at most that many."
+            )
+    return choices
 
 
 def vote_shares(sample: Sample, choices: Sequence[Choice]) -> Floats:

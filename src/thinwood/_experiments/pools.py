@@ -19,7 +19,7 @@ from thinwood._utils.errors import InputError, explaining_refusals, listing, unk
 from thinwood._utils.limits import check_classes
 from thinwood._utils.progress import track
 
-POOLS = ("forest", "c45", "mlp")
+POOLS = {"forest": "trees", "c45": "trees", "mlp": "networks"}  # and what their members are
 _MEMBERS_AT_ONCE = 16
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -41,7 +42,9 @@ class CompareResult:
         higher_is_better: bool,
         ranked: Sequence[str],
         title: str,
+        members: str,
     ) -> None:
+        self._members = members  # what they are called
         self.results, self.metric, self.size = results, metric, size
         self._sign, self._ranked, self._title = -1 if higher_is_better else 1, list(ranked), title
         self._methods = list(dict.fromkeys([*ranked, "fair"]))
@@ -75,28 +78,31 @@ class CompareResult:
         rows = self._in_order()
         by_dataset = rows.groupby("dataset", sort=False)
         panels = [figures.score_panel(str(name), own, self.metric) for name, own in by_dataset]
-        return figures.draw(self._title, panels, 3 if len(panels) in (3, 5, 6, 9) else 4)
+        return figures.draw(
+            self._title, panels, 3 if len(panels) in (3, 5, 6, 9) else 4, self._members
+        )
 
     def critical_difference(self, size: float | None = None) -> Figure:
         """Mean ranks, with bars that join the methods that `tests` does not separate."""
         losses = self._losses(size)
         if len(losses.columns) < 2:
             raise InputError("A diagram of ranks needs a method besides unp.")
-        title = (
-            f"Mean rank by {self.metric} at {self._count(size)} members; data sets: {len(losses)}"
-        )
+        title = f"Mean rank by {self.metric} at {self._count(size)} {self._members}; data sets: {len(losses)}"
         return ranking.critical_difference(losses, title)
 
     def to_latex(self, size: float | None = None) -> str:
-        """`table` and the mean ranks as a ``tabular``, with names escaped."""
-        return markup.to_latex(self._with_ranks(size))
+        """`table` and the mean ranks as a ``tabular``, with the best of each row in bold."""
+        scores = self.metric + " in percent" * (self._scale > 1)
+        about = f"Mean test {scores} at {self._count(size)} {self._members}: {self._title}"
+        about += ". fair is not ranked." * ("fair" not in self._ranked)
+        return markup.to_latex(self._with_ranks(size), self._best(size), about)
 
     def to_markdown(self, size: float | None = None) -> str:
-        """`table` and the mean ranks, with names escaped."""
-        return markup.to_markdown(self._with_ranks(size))
+        """`table` and the mean ranks, with the best of each row in bold."""
+        return markup.to_markdown(self._with_ranks(size), self._best(size))
 
     def __str__(self) -> str:
-        return str(self._outcome)
+        return "\n".join([str(self._outcome), *self._outcome.remarks])
 
     def __repr__(self) -> str:
         return f"<CompareResult: {self._title}>"
@@ -107,15 +113,14 @@ class CompareResult:
 
     def _findings(self) -> list[str]:
         lines = [
-            "Members are trained on one third of the rows, chosen on another and tested on the "
-            "last.",
-            "unp keeps the first members. fair does too, but trains them on both of the first "
-            "thirds.",
+            f"{self._members.capitalize()} are trained on one third of the rows, chosen on another "
+            "and tested on the last.",
+            "unp keeps the first of them. fair does too, but trains them on two thirds.",
         ]
         if self.results["dataset"].nunique() == 1:
             return [*lines, *self._against_first_members()]
         ranks, (n_datasets, n_methods) = self.ranks(), self._losses(None).shape
-        lines.append(f"At {self.size} members, mean ranks over {n_datasets} data sets:")
+        lines.append(f"At {self.size} {self._members}, mean ranks over {n_datasets} data sets:")
         lines += [f"  {name} {rank:.2f}" for name, rank in ranks["mean_rank"].items()]
         if n_methods > 2:
             lines.append(f"Friedman's test: p = {self.friedman().p_value:.2g}")
@@ -146,6 +151,15 @@ class CompareResult:
     def _with_ranks(self, size: float | None) -> pd.DataFrame:
         ranks = ranking.mean_ranks(self._losses(size)).to_frame("mean rank").T
         return pd.concat([self.table(size), ranks]).rename_axis("dataset").reset_index()
+
+    def _best(self, size: float | None) -> set[tuple[int, str]]:
+        losses = self._losses(size)
+        rows = [*losses.to_numpy(), ranking.mean_ranks(losses)[losses.columns].to_numpy()]
+        return {
+            (at, name)
+            for at, row in enumerate(rows)
+            for name in losses.columns[np.isclose(row, row.min(), rtol=1e-12, atol=0)]
+        }
 
     def _in_order(self) -> pd.DataFrame:
         place = self._methods.index

@@ -59,8 +59,7 @@ def reproduce_walsh(
         work = partial(_run, data, labels, methods, setting, repeat, seed)
         runs.append(Run(data.name, key, work, len(methods) * len(SIZES[setting.pool_size])))
     results = folder.complete(runs, "Runs", n_jobs)
-    every = folder.with_earlier(results, runs)
-    folder.write("results.csv", every.drop(columns=equations.COLUMNS, errors="ignore"))
+    folder.write_results(results.drop(columns=equations.COLUMNS, errors="ignore"))
 
     bayes = None
     if fresh_bayes:

@@ -136,7 +136,7 @@ def _figure_2(folder: Folder, results: pd.DataFrame, floor: _Floor) -> None:
         name = f"({'bcdef'[at]}) {method.upper()}" if method in _RIVALS else method
         gap = _lines(results, method, "nodes") - w2p
         panels.append(Panel(f"{name} minus W2P", "error, points", gap, True))
-    folder.draw("figure-2", draw(f"50/50 split; {_extent(results)}", panels, 3))
+    folder.draw("figure-2", draw(f"50/50 split; {_extent(results)}", panels, 3, "networks"))
 
 
 def _figure_3(folder: Folder, results: pd.DataFrame) -> None:
@@ -151,13 +151,16 @@ def _figure_3(folder: Folder, results: pd.DataFrame) -> None:
             ("(d) Variance", "%", "variance"),
         )
     ]
-    folder.draw("figure-3", draw(f"{name}, 2 nodes; {_extent(shown)}", panels, 2))
+    folder.draw("figure-3", draw(f"{name}, 2 nodes; {_extent(shown)}", panels, 2, "networks"))
 
 
 def _figure_4(folder: Folder, results: pd.DataFrame, floor: _Floor) -> None:
     results = results.sort_values("train_percent", kind="stable")
     results = results.assign(split=results["train_percent"].map(lambda p: f"{p}/{100 - p} split"))
-    w2p = _lines(results, "w2p", "split", "auc")
+    runs = ["dataset", "repeat", "split"]  # of which those of a released version lack some AUCs
+    paired = results[
+        results["auc"].notna().groupby([results[own] for own in runs]).transform("all")
+    ]
     panels = [
         Panel(
             f"(a) W2P minus {floor.whose} Bayes estimate",
@@ -165,9 +168,10 @@ def _figure_4(folder: Folder, results: pd.DataFrame, floor: _Floor) -> None:
             _lines(results, "w2p", "split") - floor.error,
         ),
     ]
-    for method in dict.fromkeys(["mdp", *_rivals(results)]):
+    for method in dict.fromkeys(["mdp", *_rivals(results)]) if len(paired) else ["mdp"]:
+        shown = results if method == "mdp" else paired
         name = method.upper() if method in _RIVALS else method
         title = "(b) " * (method == "mdp") + f"W2P minus {name}"
-        gap = w2p - _lines(results, method, "split", "auc")
+        gap = _lines(shown, "w2p", "split", "auc") - _lines(shown, method, "split", "auc")
         panels.append(Panel(title, "area under the ROC curve", gap, True))
-    folder.draw("figure-4", draw(f"2 nodes; {_extent(results)}", panels, 3))
+    folder.draw("figure-4", draw(f"2 nodes; {_extent(results)}", panels, 3, "networks"))

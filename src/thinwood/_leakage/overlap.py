@@ -29,6 +29,7 @@ from thinwood._utils.rows import spread, take_rows
 from thinwood._votes import bits
 
 JUST_FITTED: Any = object()  # the claim that thinwood makes of a model it fitted on these rows
+_RECORD = "the trees' own record of their training data"
 _CLAIMS = ("auto", "training", "unseen")
 _MEMBERS_CHECKED = 16
 _ROWS_AT_ONCE = 65_536
@@ -79,7 +80,7 @@ def identify_rows(
         # Out-of-bag rows are used only if their order is certain.
         in_order = len(target) == adapter.n_training_rows and not disguising_step(fitted)
         if claim != JUST_FITTED or adapter.has_trees or not in_order:
-            return TrainOverlap("shuffled", f"{reason}, but they do not match the members' samples")
+            return TrainOverlap("shuffled", f"{reason}, but they are not those rows in their order")
     return TrainOverlap("training", reason)
 
 
@@ -119,7 +120,7 @@ def _from_calibrated(
     finds = [_detect(fitted.of_part(part), X, target, is_labelled) for part in adapter.parts[:2]]
     found = min(finds, key=lambda own: (own.kind == "unseen", own.assumed))
     if found.kind == "shuffled":  # their order does not matter here
-        return TrainOverlap("training", "they fill the leaves much as in training", found.assumed)
+        return TrainOverlap("training", f"they nearly match {_RECORD}", found.assumed)
     return found
 
 
@@ -141,15 +142,15 @@ def _from_leaves(
     trained, given = map(list, zip(*counts, strict=True))
     n_leaves = np.mean([len(t) for t in trained])
     if comparable and all(map(adapter.explains_leaves, checked, (own[1] for own in by_node))):
-        return TrainOverlap("training", "they fill the leaves as in training", bool(n_leaves < 2))
+        return TrainOverlap("training", f"they match {_RECORD}", bool(n_leaves < 2))
     miscounted = comparable and _MISCOUNTS_NAN and _has_nan(fitted, X, n_rows)
     if miscounted and leaf_counts.fill_large_nodes(trees, [own[1] for own in by_node], n_rows):
-        reason = "they fill the trees as in training, but for a few that scikit-learn miscounts"
+        reason = f"they match {_RECORD}, but for a few that scikit-learn miscounts"
         return TrainOverlap("training", f"{reason} before 1.8 when there is NaN", assumed=True)
 
     n_training, sure = n_training or n_rows, n_leaves >= leaf_counts.LEAVES_FOR_CONFIDENCE
     if leaf_counts.overlap_widely(trained, given, n_training):
-        reason = "they fill the leaves much as the training rows did, but are not those in order"
+        reason = f"they nearly match {_RECORD}"
         if miscounted:
             reason += ", unless scikit-learn miscounted them, as before 1.8 it does with NaN"
         return TrainOverlap("shuffled", reason, assumed=not sure)
@@ -187,7 +188,7 @@ def _from_leaves(
     if known is None and not (is_telling and dispersion > _INDEPENDENT):
         reason = "they are not the training set, but the trees cannot tell if they are part of it"
         return TrainOverlap("unseen", reason, assumed=True)
-    return TrainOverlap("unseen", "they fill the leaves unlike the training rows")
+    return TrainOverlap("unseen", f"they do not match {_RECORD}")
 
 
 def _has_nan(fitted: FittedModel, X: Any, n_rows: int) -> bool:
@@ -216,9 +217,9 @@ def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -
             "unseen", "the trees keep no trace of their training rows", assumed=True
         )
     if filled.leaves_matched() >= 2 * leaf_counts.LEAVES_FOR_CONFIDENCE:
-        return TrainOverlap("training", "they fill the leaves as in training")
+        return TrainOverlap("training", f"they match {_RECORD}")
     if filled.leaves_matched() == sum(map(len, filled.trained)):
-        return TrainOverlap("training", "they fill the few leaves as in training", assumed=True)
+        return TrainOverlap("training", f"they match {_RECORD}, which is short", assumed=True)
 
     # A round may have been grown on a sample of the rows, or with weights.
     n_training = max(leaves.sum() for leaves in filled.trained)
@@ -228,7 +229,7 @@ def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -
     overlap = booster.counts_rows and leaf_counts.overlap_widely(*filled, int(n_training))
     if close or overlap or filled.covers_small_leaves():
         sure = close and filled.is_telling and dispersion < (0.5 if booster.counts_rows else 0.3)
-        reason = "they fill the leaves much as the rows that each round was grown on did"
+        reason = f"they nearly match {_RECORD}"
         return TrainOverlap("shuffled", reason, assumed=not sure)
     if booster.has_stale_covers:
         return TrainOverlap("shuffled", "its trees cannot tell them from others", True)
@@ -236,8 +237,8 @@ def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -
     # Rounds of unequal size may have sampled unevenly, which also raises the dispersion.
     even = booster.counts_rows and all(leaves.sum() == n_training for leaves in filled.trained)
     if even and filled.is_telling and comparable and lacking and dispersion > 0.9:
-        return TrainOverlap("unseen", "they fill the leaves unlike the training rows")
-    reason = "they do not look like the whole training set, and the trees can tell no more"
+        return TrainOverlap("unseen", f"they do not match {_RECORD}")
+    reason = "they do not look like the full training set, and the trees can tell no more"
     return TrainOverlap("unseen", reason, assumed=True)
 
 
@@ -291,13 +292,13 @@ def _from_members(fitted: FittedModel, X: Any, target: Array, is_labelled: bool)
 
     matching = sum(len(t) for t, g in zip(trained, given, strict=True) if np.array_equal(t, g))
     if matching >= max(leaf_counts.LEAVES_FOR_CONFIDENCE, 4 * np.sqrt(len(trained))):
-        return TrainOverlap("training", "they fill the members' leaves as in training")
+        return TrainOverlap("training", f"they match {_RECORD}")
     if trained and leaf_counts.overlap_widely(trained, given, int(trained[0].sum())):
-        return TrainOverlap("shuffled", "they fill the members' leaves much as in training", True)
+        return TrainOverlap("shuffled", f"they nearly match {_RECORD}", True)
     refuted |= bool(trained) and not matching and not adapter.resamples_rows
     if not refuted and len(target) in _training_counts(adapter.model):
-        return TrainOverlap("training", "the members were fitted on just as many", assumed=True)
-    return TrainOverlap("unseen", "they do not look like the whole training set", assumed=True)
+        return TrainOverlap("training", "the model was fitted on just as many", assumed=True)
+    return TrainOverlap("unseen", "they do not look like the full training set", assumed=True)
 
 
 def _training_counts(model: Any) -> set[int]:

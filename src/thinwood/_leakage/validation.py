@@ -21,8 +21,8 @@ def shared_rows(given: Repeats, validation: Repeats, target: Array) -> Bools:
         shared[:] = True
     if shared.mean() > 0.5:
         raise InputError(
-            f"{shared.mean():.0%} of the validation rows are rows that members are chosen on. Pass "
-            "other rows, or leave validation out to have these cross-fitted."
+            f"{shared.mean():.0%} of the validation rows are also in X. Pass "
+            "other rows, or leave validation out to have X cross-validated."
         )
     # Oversampling before the split shares few of the rows, but most of a rare class.
     strata = np.zeros(len(target)) if target.dtype.kind == "f" else target

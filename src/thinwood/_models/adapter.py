@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.tree import BaseDecisionTree
 
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner
@@ -56,6 +57,12 @@ class Adapter(ABC):
         self.classes: Array | None = classes
         self.n_outputs = 1 if classes is None else len(classes)
         self.combiner = Combiner(np.ones(len(self.members)))
+
+    @property
+    def noun(self) -> str:
+        """What a user calls one member."""
+        are_trees = all(isinstance(own, BaseDecisionTree) for own in self.members)
+        return "tree" if are_trees else "member"
 
     @abstractmethod
     def member_output(self, member: int, prepared: Any) -> Array:

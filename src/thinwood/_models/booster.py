@@ -141,6 +141,10 @@ class Booster(Adapter):
             tree.add_to(outputs[tree.round], leaf)
         return outputs
 
+    @property
+    def noun(self) -> str:
+        return "tree" if len(self.trees) == len(self.members) else "round"
+
     def member_output(self, member: int, prepared: Any) -> Array:
         return np.asarray(self.outputs(prepared)[member])
 

@@ -26,7 +26,7 @@ def check_features(model: Any, X: Any, name: str = "X") -> Any:
             "Pass an array, a DataFrame or a sparse matrix."
         )
     if getattr(X, "shape", None) == () or not count_rows(X):
-        raise InputError(f"{name} has no rows. Pass labelled rows for the members to be judged on.")
+        raise InputError(f"{name} has no rows. Pass some rows to judge the model on.")
     needed, width = columns_of(model)
     if needed is not None and hasattr(X, "columns"):
         check_columns(rules_for(model).spelled(X.columns), needed, name)

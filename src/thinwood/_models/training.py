@@ -34,7 +34,7 @@ def why_not_fitted_to_labels(fitted: FittedModel) -> str | None:
             return f"its {type(step).__name__} was fitted on the target"
     for part in estimators_within(fitted.adapter.model):
         if _is_sampler(part):
-            return "its members were fitted on resampled rows"
+            return "it was fitted on resampled rows"
         if vars(part).get("class_weight") is not None:
             return "it was fitted with class weights"
     return None

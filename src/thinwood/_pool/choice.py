@@ -12,7 +12,7 @@ from thinwood._utils.arrays import Floats, Ints
 class Choice:
     """The members to keep.
 
-    Attributes
+    Parameters
     ----------
     members : array of int
         Distinct positions in the pool, in the order chosen.

@@ -42,7 +42,7 @@ def cautions(
     if evaluator.data.copies is not None:
         n_rows, n_distinct = len(evaluator.data.copies), evaluator.data.copies.max() + 1
         if n_distinct < (1 - _FEW_COPIES) * n_rows:
-            yield f"{n_rows - n_distinct:,} rows are copies of others, and never score their twins."
+            yield f"{n_rows - n_distinct:,} rows are copies of others. No copy scores another."
     if not is_labelled:
         return
     yield from _about_the_estimate(found, scores)
@@ -52,7 +52,7 @@ def cautions(
     if reducer.makes_new_trees and not evaluator.resampling.why_no_estimate:
         gain = (score.kept - score.arbitrary) * (1 if score.higher_is_better else -1)
         if found.goal.tolerance is not None if found.candidate.is_whole else gain < 0:
-            yield "Try prune as well: here, dropping whole members may do better."
+            yield f"Try prune as well: here, dropping {evaluator.data.noun}s may do better."
 
 
 def _what_was_learnt(evaluator: Evaluator, changes: Changes) -> str:
@@ -72,7 +72,7 @@ def _about_the_estimate(found: SearchResult, scores: Mapping[str, Score]) -> Ite
     if resampling.why_no_estimate:
         yield f"There is no estimate of the scores because {resampling.why_no_estimate}."
     if resampling.name == "out-of-bag" and data.sample.n_members < _MEMBERS_FOR_STEADY_ESTIMATES:
-        yield "With so few members, out-of-bag estimates are rough. Validation rows do better."
+        yield f"With so few {data.noun}s, out-of-bag scores are rough. Validation rows do better."
     metric = data.metrics[0]
     if metric.note:
         yield metric.note
@@ -93,6 +93,7 @@ def _about_the_rows(
     evaluator: Evaluator, scores: Mapping[str, Score], comparison: Comparison
 ) -> Iterator[str]:
     scored, why = evaluator.data.scored, evaluator.data.why_imitate
+    original = "original" if evaluator.data.has_original else "plain average"
     if "rmse" in scores:
         target, weight = scored.target, scored.weight
         spread = np.sqrt(np.cov(target, aweights=weight, bias=True))
@@ -100,7 +101,7 @@ def _about_the_rows(
             yield f"Caution: the result follows the original, as {why}. Scores ignore these."
         if scores["rmse"].whole > spread:
             yield (
-                f"Caution: the whole ensemble's RMSE is above the {spread:.4g} of always guessing "
+                f"Caution: the {original}'s RMSE is above the {spread:.4g} of always guessing "
                 "the mean. Check that the target has the model's scale, and that the columns match."
             )
         return
@@ -111,12 +112,12 @@ def _about_the_rows(
         comparison, bool(why)
     ):
         yield (
-            f"Caution: the whole ensemble's accuracy is below the {commonest:.4f} of always "
+            f"Caution: the {original}'s accuracy is below the {commonest:.4f} of always "
             "guessing the commonest class. Check that the labels and columns match the rows."
         )
     best = max(accuracy, scores["accuracy"].kept, scores["accuracy"].best_member or 0)
     if best == 1 and not evaluator.resampling.why_no_estimate:
-        yield "Caution: some members make no mistake. Check that they never saw these labels."
+        yield "Caution: a model makes no mistake here. Check that it never saw these labels."
 
 
 def _about_the_columns(data: Dataset) -> Iterator[str]:

@@ -52,9 +52,9 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
     band, line = "95% band of the loss", wording.sides(summary)[2]
     low, high = score - margin, score + margin
     axes.fill_between(size, low, high, color=_OURS, alpha=0.15, lw=0, label=band)
-    axes.plot(size, score, color=_OURS, lw=1.8, label=summary.method)
+    axes.plot(size, score, color=_OURS, lw=1.8, label=wording.sides(summary)[1])
     axes.plot(size, table["arbitrary"], "--", color=_ARBITRARY, lw=1.3, label=line)
-    axes.axhline(whole, color=_INK, lw=1, label="whole")
+    axes.axhline(whole, color=_INK, lw=1, label=wording.sides(summary)[0])
     shown, own = [whole], summary.scores[metric]
     limit, called = (
         (summary.tolerance, "tolerance") if summary.is_labelled else (summary.max_changed, "limit")
@@ -62,10 +62,13 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
     if metric == summary.metric and limit is not None:
         shown.append(whole + (-1 if own.higher_is_better else 1) * limit)
         axes.axhline(shown[-1], color=_INK, lw=1, linestyle=":", label=called)
-    axes.plot(summary.size, own.kept, "o", color=_OURS, ms=8, mec="white", label="returned")
+    returned = (
+        min(summary.size, summary.after.nodes or 0) if summary.unit == "nodes" else summary.size
+    )
+    axes.plot(returned, own.kept, "o", color=_OURS, ms=8, mec="white", label="returned")
 
     # The smallest ensembles are far worse than the rest, and would flatten them.
-    near = table[size >= min(summary.size / 4, size.max() / 8)]
+    near = table[size >= min(returned / 4, size.max() / 8)]
     baseline = near["arbitrary"][-1:] if summary.unit == "nodes" else near["arbitrary"]
     spans = [low[near.index], high[near.index], near["score"], baseline, shown]
     values = np.concatenate([np.asarray(span, float) for span in spans])
@@ -82,7 +85,8 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
     axes.xaxis.set_major_locator(by_members if summary.unit == "members" else round_numbers)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_xlabel("steps" if summary.method == "greedy" else f"{summary.unit} kept")
+    unit = "node" if summary.unit == "nodes" else summary.words.member
+    axes.set_xlabel("steps" if summary.method == "greedy" else f"{unit}s kept")
     better = "higher" if own.higher_is_better else "lower"
     name = metric if summary.is_estimate else f"training {metric}"
     axes.set_title(f"{name} ({better} is better)", fontsize=10, loc="left", parse_math=False)

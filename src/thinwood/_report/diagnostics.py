@@ -3,6 +3,7 @@
 import io
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from thinwood._io.formats.base import Format
 from thinwood._io.formats.pickles import JOBLIB
 from thinwood._metrics.base import Targets
 from thinwood._models.inputs import check_features
@@ -65,20 +67,25 @@ def diagnose(found: SearchResult) -> Diagnostics:
 def with_models(
     diagnostics: Diagnostics, found: SearchResult, data: ModelDataset, model: Any
 ) -> Diagnostics:
-    whole, small = (_timing(own, data.verifier.X) for own in (data.fitted.snapshot(), model))
+    format, timings = data.settings.file_format, None
+    if format.runs_here:  # the times of the Python model say nothing of source code
+        whole, small = (
+            _timing(own, data.verifier.X, format) for own in (data.fitted.snapshot(), model)
+        )
+        timings = whole, small
     settings = {"n_estimators": (n_trees := found.candidate.n_members)}
     if found.evaluator.reducer.makes_new_trees:
         settings["max_leaf_nodes"] = max(((count_nodes(model) or 0) // n_trees + 1) // 2, 2)
-    return replace(diagnostics, timings=(whole, small), retrained=_retrained(data, settings))
+    return replace(diagnostics, timings=timings, retrained=_retrained(data, settings))
 
 
-def _timing(model: Any, rows: Any) -> Timing:
-    try:
-        saved = JOBLIB.dump(model)
-        load = median_seconds(lambda: joblib.load(io.BytesIO(saved)))
-    except (pickle.PicklingError, AttributeError, TypeError):
-        load = None
-    batch, one_row = (JOBLIB.timed_call(model, part) for part in (rows, take_rows(rows, slice(1))))
+def _timing(model: Any, rows: Any, format: Format) -> Timing:
+    load = None
+    if format is JOBLIB:
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
+            saved = JOBLIB.dump(model)
+            load = median_seconds(lambda: joblib.load(io.BytesIO(saved)))
+    batch, one_row = (format.timed_call(model, part) for part in (rows, take_rows(rows, slice(1))))
     return Timing(load, median_seconds(batch), count_rows(rows), median_seconds(one_row))
 
 

@@ -64,7 +64,8 @@ def _large_losses(data: Dataset, comparison: Comparison) -> Iterator[str]:
         if loss - standard_error(guard.losses)[0] > times * guard.limit > 0:
             worst[guard.kind] = max(worst.get(guard.kind, (0.0, "")), (loss, guard.name))
     if worst:
-        amounts = ", and ".join(f"{loss:.2f} in {name}" for loss, name in worst.values())
+        *others, last = (f"{loss:.2f} in {name}" for loss, name in worst.values())
+        amounts = " and ".join(filter(None, [", ".join(others), last]))
         is_drawn = comparison.rows.target is None and data.has_probabilities
         drawn = ", if the original's probabilities are true" * is_drawn
         yield f"It loses {amounts}{drawn}."

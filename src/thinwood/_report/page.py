@@ -49,9 +49,9 @@ def _costs(summary: Summary, diagnostics: Diagnostics) -> list[tuple[str, str, s
     """A label, before, after, and their ratio."""
     before, after, count = summary.before, summary.after, "{:,}".format
     lines = [
-        ("Members", before.members, after.members, count),
+        (f"{summary.words.member.capitalize()}s", before.members, after.members, count),
         ("Nodes", before.nodes, after.nodes, count),
-        ("Saved size", before.bytes, after.bytes, byte_size),
+        (f"Size as {summary.words.size_of}", before.bytes, after.bytes, byte_size),
     ]
     cells = [(label, show(a), show(b), f"{a / b:.1f}x") for label, a, b, show in lines if a and b]
     if diagnostics.timings is not None:

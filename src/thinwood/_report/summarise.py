@@ -11,7 +11,7 @@ from thinwood._pool.blend import LinearBlend
 from thinwood._report.cautions import cautions
 from thinwood._report.changes import changes_of
 from thinwood._report.failures import failures
-from thinwood._report.summary import Footprint, RowsSummary, Score, Summary
+from thinwood._report.summary import Footprint, RowsSummary, Score, Summary, Words
 from thinwood._search.comparison import CHANGED
 from thinwood._search.curve import Curve
 from thinwood._search.evaluator import Evaluator, Measured
@@ -102,6 +102,7 @@ def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Su
         learn_from=None if candidate.is_whole else reducer.learn_from,
         failures=ruined,
         intercept=None if blend is None else blend.intercept.tolist(),
+        words=Words(data.noun, data.settings.file_format.sized),
     )
 
 

@@ -1,7 +1,7 @@
 """The plain record of what was kept and what it cost."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,16 @@ class Changes(SegmentChange):
         return self.measured_on != "training"
 
 
+class Words(NamedTuple):
+    """For the reader alone."""
+
+    member: str  # such as "tree"
+    size_of: str  # what the bytes are of
+
+
 @dataclass(frozen=True)
 class Summary:
-    """Field names are the keys of the JSON output, so they are public."""
+    """Field names are the keys of the JSON output, so they are public, but for `words`."""
 
     model: str | None
     method: str
@@ -116,6 +123,7 @@ class Summary:
     learn_from: str | None  # by compress: "labels" or "model"
     failures: list[str]  # sentences of the verdict, such as that a class is lost
     intercept: list[float] | None  # of a linear blend: one, or one for each of many classes
+    words: Words
 
     @property
     def is_estimate(self) -> bool:

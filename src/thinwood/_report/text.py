@@ -43,7 +43,15 @@ def by_class(classes: Sequence[ClassChange], most: int) -> list[list[str]]:
     shown = sorted(lost, key=lost.__getitem__, reverse=True)[:most]
     heading = "class" if len(classes) <= most else f"{most} of {len(classes):,} classes"
     has_recalls = any(own.recall_before is not None for own in classes)
-    rows = [[heading, "predicted: was", "now", *["recall: was", "now"] * has_recalls, "turns into"]]
+    rows = [
+        [
+            heading,
+            "predicted before",
+            "after",
+            *["recall before", "after"] * has_recalls,
+            "turns into",
+        ]
+    ]
     for own in (own for own in classes if own.label in shown):
         recalls = (own.recall_before, own.recall_after)[: 2 * has_recalls]
         rates = map(wording.percent, (own.rate_before, own.rate_after))
@@ -60,7 +68,9 @@ def by_segment(changes: Changes) -> list[list[str]]:
         else []
     )
     shown *= bool(changes.by_segment)
-    rates = [heading for at in shown for heading in (f"{changes.by_class[at].label!r}: was", "now")]
+    rates = [
+        heading for at in shown for heading in (f"{changes.by_class[at].label!r} before", "after")
+    ]
     shift = f"{wording.output_of(changes)} moves"
     rows = [
         ["", "rows", "changed" if changes.by_class else "of spread", "95% interval", *rates, shift]
@@ -91,17 +101,31 @@ def _turns(change: ClassChange) -> str:
 
 
 def comparison(summary: Summary, latency: tuple[float, float] | None = None) -> list[list[str]]:
-    """Rows of cells: a label, the whole, the kept members, and as many arbitrary ones."""
+    """Rows of cells: a label, the original, the result, and the trivial baseline."""
     before, after = summary.before, summary.after
     rows = [["", *wording.sides(summary)]]
     n_kept = f"{after.members:,}"
-    rows.append(["members", f"{before.members:,}", n_kept, n_kept * (summary.unit == "members")])
+    rows.append(
+        [
+            f"{summary.words.member}s",
+            f"{before.members:,}",
+            n_kept,
+            n_kept * (summary.unit == "members"),
+        ]
+    )
     if before.nodes and after.nodes:
         rows.append(["nodes", f"{before.nodes:,}", f"{after.nodes:,}", ""])
     if before.bytes and after.bytes:
-        rows.append(["bytes", byte_size(before.bytes), byte_size(after.bytes), ""])
+        rows.append(
+            [
+                f"size as {summary.words.size_of}",
+                byte_size(before.bytes),
+                byte_size(after.bytes),
+                "",
+            ]
+        )
     if latency is not None:
-        rows.append(["one row", *map(duration, latency), ""])
+        rows.append(["time for one row", *map(duration, latency), ""])
     for metric, score in summary.scores.items():
         label = metric if summary.is_estimate else f"training {metric}"
         show = wording.score if summary.is_labelled else wording.percent
@@ -109,7 +133,12 @@ def comparison(summary: Summary, latency: tuple[float, float] | None = None) -> 
     singles = [score.best_member for score in summary.scores.values()]
     if None not in singles:
         blanks = [""] * (len(rows) - 2 - len(singles))
-        column = ["best member", "1", *blanks, *(wording.score(value or 0) for value in singles)]
+        column = [
+            f"best {summary.words.member}",
+            "1",
+            *blanks,
+            *(wording.score(value or 0) for value in singles),
+        ]
         rows = [[*row, cell] for row, cell in zip(rows, column, strict=True)]
     return rows
 

@@ -20,11 +20,13 @@ def verdict(summary: Summary) -> str:
 
 def _size_and_loss(summary: Summary) -> str:
     before, after = summary.before, summary.after
-    kept = f"Kept {after.members:,} of {before.members:,} members"
+    kept = f"Kept {after.members:,} of {before.members:,} {summary.words.member}s"
     if summary.unit == "nodes":
         kept = f"Went from {before.nodes:,} nodes to {after.nodes:,}"
-    if before.bytes and after.bytes and before.bytes >= 1.05 * after.bytes:
-        unit = " in bytes" if summary.unit == "nodes" else ""
+    is_all = (before.members, before.nodes) == (after.members, after.nodes)
+    if before.bytes and after.bytes and before.bytes >= 1.05 * after.bytes and not is_all:
+        is_plain = summary.unit != "nodes" and summary.words.size_of == "joblib"
+        unit = "" if is_plain else f" as {summary.words.size_of}"
         kept += f" ({before.bytes / after.bytes:.1f}x smaller{unit})"
     metric, score = summary.metric, summary.scores[summary.metric]
     if score.loss_low == score.loss_high == 0:
@@ -43,8 +45,11 @@ def _size_and_loss(summary: Summary) -> str:
     sign, against = -1 if score.loss < 0 else 1, " against the plain average" * (not summary.model)
     low, high = sorted([sign * score.loss_low, sign * score.loss_high])
     interval = f"95% interval {difference(metric, low)} to {difference(metric, high)}"
+    gaining = (
+        "doing better by an estimated" if low > 0 else "with no clear loss: it gains an estimated"
+    )
     return (
-        f"{kept}, {'doing better by' if sign < 0 else 'losing'} an estimated "
+        f"{kept}, {gaining if sign < 0 else 'losing an estimated'} "
         f"{amount(metric, abs(score.loss))}{against} "
         f"({interval if math.isfinite(low) else 'too few rows for an interval'})"
         f"{proviso}."
@@ -88,14 +93,17 @@ def output_of(changes: Changes) -> str:
 
 def _proviso(summary: Summary) -> str:
     doubtful = summary.rows.assumed and summary.rows.kind == "unseen"
-    return ", if no member saw these rows" * (doubtful and summary.measured_on != "validation")
+    return ", if these rows are new to the model" * (
+        doubtful and summary.measured_on != "validation"
+    )
 
 
 def sides(summary: Summary) -> tuple[str, str, str]:
     """What to call the original, the result and the trivial baseline."""
     if summary.unit == "nodes":
-        return "whole", "compressed", "first members"
-    return "whole" if summary.model else "plain average", "pruned", "arbitrary"
+        return "original", "compressed", f"first {summary.words.member}s"
+    original, ours = ("original", "pruned") if summary.model else ("plain average", "selected")
+    return original, ours, "a random choice"
 
 
 def method_sentence(summary: Summary) -> str:
@@ -164,13 +172,13 @@ def rows_sentence(summary: Summary) -> str:
     return sentence
 
 
-def changes_rows_sentence(changes: Changes) -> str:
+def changes_rows_sentence(changes: Changes, member: str) -> str:
     return {
         "made-up": (
-            "Changes are measured on made-up rows, each a mix of the cells of some neighbours, "
+            "Changes are measured on made-up rows, each a mix of a few similar real ones, "
             "since the model has memorised the real ones."
         ),
-        "out-of-bag": "Changes are estimated from members that never saw the row.",
+        "out-of-bag": f"Changes are estimated from the {member}s that never saw each row.",
         "training": "Changes are counted on the very rows that made the result.",
     }.get(
         changes.measured_on,
@@ -180,26 +188,33 @@ def changes_rows_sentence(changes: Changes) -> str:
 
 def source_sentences(summary: Summary) -> list[str]:
     scores = [resampling_sentence(summary)] if summary.is_labelled else []
-    changes = [] if summary.changes is None else [changes_rows_sentence(summary.changes)]
+    changes = (
+        []
+        if summary.changes is None
+        else [changes_rows_sentence(summary.changes, summary.words.member)]
+    )
     return [rows_sentence(summary), *scores, *changes]
 
 
 def resampling_sentence(summary: Summary) -> str:
+    member = summary.words.member
     if summary.unit == "nodes" and summary.measured_on in ("out-of-bag", "cross-fitted"):
-        scoring = f"{summary.rows_measured:,} rows score a compression that was made without them"
-        stand_in = ", from the splits of a new forest; the whole is scored out of bag"
-        return f"Scores are estimates: {scoring}{stand_in * (summary.measured_on == 'out-of-bag')}."
+        stand_in = " The original is scored out of bag." * (summary.measured_on == "out-of-bag")
+        return (
+            f"Scores are cross-validated: {summary.rows_measured:,} rows each score a model that "
+            f"was compressed without them.{stand_in}"
+        )
     has_folds = summary.measured_on in ("cross-fitted", "out-of-bag")
     part = has_folds and summary.rows_measured < summary.rows.count
     return (f"Of those rows, {summary.rows_measured:,} are scored. " if part else "") + {
         "validation": f"Scores are measured on the {summary.rows_measured:,} validation rows.",
         "cross-fitted": (
-            "Scores are cross-fitted: each row scores a choice that was made without it."
+            f"Scores are cross-validated: each row scores {member}s that were chosen without it."
         ),
-        "held-out": f"Scores are measured on {summary.rows_measured:,} rows that chose no member.",
+        "held-out": f"Scores are measured on {summary.rows_measured:,} rows that were held out.",
         "out-of-bag": (
-            "Scores are out-of-bag estimates: each row scores a choice that was made without "
-            "it, only members that never saw it vote, and their smaller number is allowed for."
+            f"Scores are out-of-bag estimates: each row is scored by {member}s that were neither "
+            "trained on it nor chosen with it."
         ),
         "training": (
             "These are training scores, not estimates. Give validation rows to learn what was lost."

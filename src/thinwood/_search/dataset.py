@@ -42,6 +42,7 @@ class Dataset(ABC):
     is_mixed: bool  # whether members differ enough that the best one alone is a baseline
     transform_output: Callable[[Floats], Floats] = staticmethod(np.asarray)  # see `FittedModel`
     transforms_output = False
+    noun = "member"  # see `Adapter`
     own_decision = MOST_PROBABLE
     has_probabilities = True  # or else, with classes, its outputs are only scores
     is_ranker = False
@@ -174,8 +175,8 @@ class Dataset(ABC):
         if (shared := shared_rows(repeats, own, sample.target)).any():
             sample.weight = sample.weight * ~shared
             self.notes.append(
-                f"Caution: {shared.mean():.0%} of the validation rows also chose the members, so "
-                "those are not scored."
+                f"Caution: {shared.mean():.0%} of the validation rows are also among those "
+                f"that chose the {self.noun}s, so they are not scored."
             )
         self.notes += check_groups_apart(main_groups, groups)
 

@@ -38,7 +38,7 @@ class Goal:
         return self.max_changed is not None and self.tolerance is None
 
 
-def check_goal(settings: Settings, n_members: int) -> Goal:
+def check_goal(settings: Settings, n_members: int, noun: str = "member") -> Goal:
     size, tolerance, confidence = settings.size, settings.tolerance, settings.confidence
     others = ("tolerance", "max_changed", "confidence", "max_bytes", "max_latency")
     given = [name for name in others if getattr(settings, name) is not None]
@@ -59,7 +59,7 @@ def check_goal(settings: Settings, n_members: int) -> Goal:
     byte_limit = _quantity(settings.max_bytes, "max_bytes", _BYTES, "500kB")
     largest = resolve(settings.method)._size_limits(n_members)[1]
     return Goal(
-        None if size is None else check_size(size, n_members, largest),
+        None if size is None else check_size(size, n_members, largest, noun),
         None if tolerance is None else float(tolerance),
         None if confidence is None else float(confidence),
         None if byte_limit is None else int(byte_limit),
@@ -69,17 +69,17 @@ def check_goal(settings: Settings, n_members: int) -> Goal:
     )
 
 
-def check_size(size: Any, n_members: int, largest: int | None = None) -> int:
+def check_size(size: Any, n_members: int, largest: int | None = None, noun: str = "member") -> int:
     """A count, from a count or a fraction of the pool."""
     largest = largest or n_members
-    needed = f"Pass a count from 1 to {largest:,}, or a fraction of the pool such as 0.15."
+    needed = f"Pass a count from 1 to {largest:,}, or a fraction such as 0.15."
     if not _is_number(size):
         raise InputTypeError(f"size is {size!r}, but a number is needed. {needed}")
     if isinstance(size, Integral) and 1 <= int(size) <= largest:
         return int(size)
     if not isinstance(size, Integral) and 0 < size <= 1:
         return max(int(size * n_members + 0.5), 1)
-    raise InputError(f"size is {size}, but the pool has {n_members:,} members. {needed}")
+    raise InputError(f"size is {size}, but there are {n_members:,} {noun}s. {needed}")
 
 
 def _is_number(value: Any) -> bool:

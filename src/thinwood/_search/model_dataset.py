@@ -41,7 +41,7 @@ class ModelDataset(Dataset):
         self.fitted, adapter = fitted, fitted.adapter
         self.combiner, self.names = adapter.combiner, adapter.names
         self.is_mixed, self.transform_output = adapter.names is not None, fitted.transform_output
-        self.transforms_output = fitted.transforms_output
+        self.transforms_output, self.noun = fitted.transforms_output, adapter.noun
         self.own_decision, self.has_probabilities = fitted.decision, adapter.has_probabilities
         self.is_ranker, self.why_unscored = adapter.is_ranker, adapter.why_unscored
         if adapter.has_final_estimator and is_dask(X):
@@ -62,7 +62,7 @@ class ModelDataset(Dataset):
             self._ready_calibrators(adapter)
         self.notes += adapter.notes
         cut = self.decision.threshold
-        is_by_accuracy = settings.metric is None and self.scored.is_labelled
+        is_by_accuracy = settings.metric is settings.max_changed is None and self.scored.is_labelled
         if is_by_accuracy and cut is not None and abs(cut - 0.5) > _FAR_FROM_HALF:
             self.notes.append(
                 f"At a threshold of {cut:.3g}, accuracy rises and falls with the share of rows "
@@ -110,7 +110,7 @@ class ModelDataset(Dataset):
             )
         if validation.is_remote and not isinstance(self.fitted.adapter, BaggedAdapter | Booster):
             self.notes.append(
-                "Caution: on partitions, it is not checked that the members never saw "
+                "Caution: on partitions, it is not checked that the model never saw "
                 "the validation rows."
             )
 
@@ -154,9 +154,9 @@ class ModelDataset(Dataset):
                 near(table, places, np.random.default_rng([self.seed, 2])),
                 source[places],
             )
-            on = "made-up rows, since the members have memorised the real ones"
+            on = "made-up rows, since the model has memorised the real ones"
         elif self.seen:
-            on = "rows that trained the members. Caution: other rows would calibrate it better"
+            on = "rows that trained the model. Caution: other rows would calibrate it better"
         outputs = PreparedRows(adapter, table).outputs
         self.calibration_table = table
         combiner.rows = CalibrationRows(outputs, sample.weight[source], source)
@@ -166,7 +166,7 @@ class ModelDataset(Dataset):
         fitted, note = self.fitted, "The stack's final estimator is fitted again"
         if not self.sample.is_labelled:
             require_variety(self.sample.target, fitted.adapter.classes, "The stack's prediction")
-            self.notes.append(f"{note}, to the whole stack's answers.")
+            self.notes.append(f"{note}, to the original's answers.")
         elif self.seen and (
             honest := fitted.adapter.honest_sample(
                 self.sample, fitted.transform(self.X), self.folds

@@ -33,7 +33,7 @@ from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.jit import kernel
 from thinwood._votes import bits
 
-COPIES_IN_THE_BAG = "rows have so many copies that few members left them all out"
+COPIES_IN_THE_BAG = "rows have so many copies that the model was seldom trained without one"
 
 _LARGEST_SHARE_WITHOUT_VOTERS = 0.2
 _FEWEST_VOTERS = 0.04  # of the members: about those that miss all three copies of a row
@@ -44,10 +44,10 @@ def from_training_rows(reducer: Reducer, certify: bool) -> Resampling:
     """Out-of-bag votes, where they make an estimate."""
     data, sample = reducer.data, reducer.data.sample
     if data.disguised_by and sample.out_of_bag is None:
-        why = f"{data.disguised_by} gave the members other rows in training than it gives them now"
+        why = f"{data.disguised_by} gave the model other rows in training than it gives it now"
         return Training(data, why, is_unavoidable=True)
     if data.is_calibrated:
-        why = "the rows trained the members, and a calibrator needs all of their votes"
+        why = "the rows trained the model, and a calibrated model has no out-of-bag scores"
         return Training(data, why, is_unavoidable=True)
     if data.combiner.boosted:
         return Training(
@@ -56,15 +56,15 @@ def from_training_rows(reducer: Reducer, certify: bool) -> Resampling:
     if sample.out_of_bag is None:
         return Training(
             data,
-            "the rows trained the members, and none is known to be out of bag (for that, a "
+            "the rows trained the model, and none is known to be out of bag (for that, a "
             "model that bootstraps needs exactly its training rows, in their order)",
         )
     if data.has_groups:
         return Training(data, "a row that is out of bag still has others of its group in the bag")
     if isinstance(data.cv, list):
-        return Training(data, "the members were trained on both sides of the splits in cv")
+        return Training(data, "the model was trained on both sides of the splits in cv")
     if reducer.reweights:
-        return Training(data, "out-of-bag votes cannot score members that have been given weights")
+        return Training(data, f"out-of-bag votes cannot score {data.noun}s that have weights")
     if reducer.why_no_stand_in:
         return Training(data, reducer.why_no_stand_in, is_unavoidable=True)
     voters = bits.count_by_row(sample.out_of_bag, sample.n_rows)
@@ -74,7 +74,7 @@ def from_training_rows(reducer: Reducer, certify: bool) -> Resampling:
             return Training(data, COPIES_IN_THE_BAG, is_unavoidable=True)
     # Heavy class weights put a rare class in nearly every sample, leaving nothing to score.
     if _covers_a_class(sample, voters == 0):
-        why = "the members are too few, or the weights too uneven, to leave enough out of bag"
+        why = f"the {data.noun}s are too few, or the weights too uneven, to leave enough out of bag"
         return Training(data, why, is_unavoidable=data.why_imitate is not None)
     return OutOfBag(reducer, certify)
 

@@ -17,7 +17,8 @@ from thinwood._pool.saved import SavedFormat, are_scores, read_saved
 from thinwood._search.dataset import Dataset
 from thinwood._search.settings import Settings
 from thinwood._utils.dask.partitions import is_dask
-from thinwood._utils.errors import InputError, InputTypeError, listing, unknown_name
+from thinwood._utils.errors import InputError, InputTypeError, unknown_name
+from thinwood._utils.labels import check_paired
 from thinwood._utils.rows import some_rows
 from thinwood._utils.splits import fold_column
 
@@ -52,7 +53,7 @@ class SavedDataset(Dataset):
         return replace(choice, members=np.arange(len(choice.members)))
 
     def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
-        _check_paired(X, y, of)
+        check_paired(X, y, f"{of}predictions")
         if of:  # later predictions must be like the first
             return X, self._wherever(X, _read_all(self.saved, some_rows(X)))
         if isinstance(X, dict):
@@ -92,22 +93,6 @@ class SavedDataset(Dataset):
     def _wherever(self, X: Any, here: Outputs) -> Outputs:
         """Each partition is checked against what some rows showed the predictions to be."""
         return RemoteOutputs(X, _read_part, self.saved, here) if is_dask(X) else here
-
-
-def _check_paired(predictions: Any, y: Any, of: str) -> None:
-    """Rows are paired by position, so indexes that say otherwise are a mistake."""
-    if not isinstance(predictions, pd.DataFrame) or not isinstance(y, pd.Series | pd.DataFrame):
-        return
-    ours, theirs = predictions.index, y.index
-    if len(ours) != len(theirs) or ours.equals(theirs):
-        return
-    if (ours.name is not None and ours.name == theirs.name) or ours.isin(theirs).all():
-        at = int(np.argmax(ours != theirs))
-        raise InputError(
-            f"The indexes of {of}predictions and y differ: row {at:,} is {listing([ours[at]])} in "
-            f"one and {listing([theirs[at]])} in the other. Pass y.loc[predictions.index], or "
-            "y.to_numpy() if the rows are paired by position."
-        )
 
 
 def _read_all(saved: SavedFormat, predictions: Any) -> Outputs:

@@ -14,7 +14,7 @@ from thinwood._search.evaluator import Evaluator
 from thinwood._search.goal import Goal
 from thinwood._search.out_of_bag import COPIES_IN_THE_BAG
 from thinwood._search.reducer import Candidate, Reducer, Subset
-from thinwood._utils.errors import InputError
+from thinwood._utils.errors import InputError, NoEstimateError
 
 _FULL_ENOUGH = 0.95  # of a budget in bytes
 _MOST_ATTEMPTS = 6
@@ -30,10 +30,6 @@ class SearchResult:
     rows_needed: int | None = None
     bound_by: Criterion | None = None  # what ruled out the next smaller size
     optimism: Mapping[str, float] = field(default_factory=dict)  # by curve; see `sizes.optimism`
-
-
-class NoEstimateError(InputError):
-    """A tolerance was asked of rows that cannot measure a loss."""
 
 
 def search(reducer: Reducer, goal: Goal, cost: Cost | None = None) -> SearchResult:
@@ -52,7 +48,8 @@ def search(reducer: Reducer, goal: Goal, cost: Cost | None = None) -> SearchResu
     if cost.fits(found.candidate):
         return found
     limit = "limit on changes" if goal.limits_only_changes else "tolerance"
-    conflict = f"{limit} needs {found.candidate.n_members:,} members, which exceed the budget"
+    needed = f"{found.candidate.n_members:,} {evaluator.data.noun}s"
+    conflict = f"{limit} needs {needed}, which exceed the budget"
     if goal.confidence is not None:
         raise InputError(
             f"The {conflict}. Raise either limit, or leave out confidence to let the budget win."

@@ -48,7 +48,7 @@ class Polling:
 
     def __str__(self) -> str:
         return (
-            f"Polled {self.mean_polled:.1f} of {self.members:,} members on average. The label "
+            f"Polled {self.mean_polled:.1f} of {self.members:,} trees on average. The label "
             f"differs from the full vote on {self.disagreement:.2%} of {len(self.polled):,} rows."
         )
 
@@ -183,7 +183,7 @@ def compiled(
             if model.n_outputs == 1
             else "decides by its probabilities"
         )
-        what = "is a vote of whole models" if others else what
+        what = "is a vote of several models" if others else what
         raise InputError(
             f"This {model.name} {what}, so there is no vote of trees to stop early. "
             "Leave confidence out."

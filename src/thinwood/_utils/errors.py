@@ -8,15 +8,19 @@ from typing import Any
 
 
 class ThinwoodError(Exception):
-    """The command line prints these without a traceback."""
+    """The base of thinwood's own errors. The command line prints them without a traceback."""
 
 
 class InputError(ThinwoodError, ValueError):
     """An argument or a file has the wrong content."""
 
 
+class NoEstimateError(InputError):
+    """The rows given cannot measure a loss, as a booster's training rows cannot."""
+
+
 class InputTypeError(ThinwoodError, TypeError):
-    """An argument is the wrong kind of object, such as a model we cannot read."""
+    """An argument is the wrong kind of object, such as a model that thinwood cannot read."""
 
 
 class VerificationError(ThinwoodError, ValueError):

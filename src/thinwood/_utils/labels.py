@@ -112,12 +112,12 @@ def as_numbers(values: Array, name: str) -> Floats:
 
 def require_variety(target: Array, classes: Array | None, name: str) -> None:
     if len(target) == 1:
-        raise InputError(f"{name} has 1 sample, on which members cannot be compared. Add rows.")
+        raise InputError(f"{name} has 1 sample, on which nothing can be compared. Add rows.")
     if target.min() == target.max() and classes is None:
         raise InputError(f"{name} is {target[0]:g} in every row. Add rows with other values.")
     if target.min() == target.max() and classes is not None:
         raise InputError(
-            f"{name} holds one class, {listing(classes[target[:1]])}, but members can be "
+            f"{name} holds one class, {listing(classes[target[:1]])}, but models can be "
             "compared only on rows of at least two classes. Add rows of another class."
         )
 
@@ -162,3 +162,20 @@ def as_integers(texts: pd.Series) -> pd.Series:
     """If all are written as Python writes integers, and otherwise as they are."""
     are_integers = texts.astype(str).str.fullmatch(r"0|-?[1-9][0-9]{0,6}", na=False).all()
     return texts.astype(np.int64) if are_integers else texts
+
+
+def check_paired(X: Any, y: Any, name: str) -> None:
+    """Rows are paired by position, so indexes that say otherwise are a mistake."""
+    if not isinstance(X, pd.DataFrame) or not isinstance(y, pd.Series | pd.DataFrame):
+        return
+    ours, theirs = X.index, y.index
+    is_plain = ours.name is None and ours.equals(pd.RangeIndex(len(ours)))  # as made from arrays
+    if len(ours) != len(theirs) or ours.equals(theirs) or is_plain:
+        return
+    if (ours.name is not None and ours.name == theirs.name) or ours.isin(theirs).all():
+        at = int(np.argmax(ours != theirs))
+        raise InputError(
+            f"The indexes of {name} and y differ: row {at:,} is {listing([ours[at]])} in "
+            f"one and {listing([theirs[at]])} in the other. Pass y.loc[{name}.index], or "
+            "y.to_numpy() if the rows are paired by position."
+        )

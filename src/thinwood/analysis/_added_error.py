@@ -25,6 +25,7 @@ def added_error_difference(predictions: Any, y: Any, negative_class: Any = None)
     predictions : array of shape (rows, members)
         Labels of two classes, or probabilities as `thinwood.select` takes them.
     y : array of shape (rows,)
+        The true labels.
     negative_class : label, optional
         The class coded -1; by default the rarer. The other choice negates the result.
 
@@ -68,6 +69,7 @@ def ensemble_added_error(mean_added_error: float, correlation: float, n_members:
     correlation : float
         Delta, the correlation of the errors in two members' outputs, averaged over all pairs.
     n_members : int
+        N, the number that are averaged.
 
     Returns
     -------

@@ -51,9 +51,11 @@ def bayes_estimate(
     X : array of shape (rows, features)
         Numbers, with NaN for missing values.
     y : array of shape (rows,)
+        The true labels.
     repeats : int, default 100
         The number of splits. Each ten in turn are the folds of a stratified cross-validation.
     random_state : int, NumPy generator or None, default 0
+        Seeds the splits.
     n_jobs : int, optional
         Threads; -1 is all cores. The result does not depend on it.
 

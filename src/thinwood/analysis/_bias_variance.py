@@ -30,6 +30,7 @@ def bias_variance(predictions: Any, y: Any, bayes_labels: Any) -> BiasVariance:
     predictions : array of shape (rows, members)
         Labels, or probabilities as `thinwood.select` takes them.
     y : array of shape (rows,)
+        The true labels.
     bayes_labels : array of shape (rows,)
         What the Bayes classifier says, or a stand-in such as `bayes_estimate` supplies.
 

@@ -20,6 +20,7 @@ def diversity(predictions: Any, y: Any, measure: str) -> Floats:
     predictions : array of shape (rows, members)
         Labels, or probabilities as `thinwood.select` takes them.
     y : array of shape (rows,)
+        The true labels.
     measure : {"correlation", "vote_correlation", "disagreement", "kappa", "q"}
         - "correlation": Pearson's, between the members' right/wrong outcomes, as Kuncheva
           defines it. NaN if either member is always right or always wrong.

@@ -31,6 +31,7 @@ def diversity_contribution(predictions: Any, y: Any) -> Floats:
     predictions : array of shape (rows, members)
         Labels, or probabilities as `thinwood.select` takes them.
     y : array of shape (rows,)
+        The true labels.
 
     Returns
     -------
@@ -59,6 +60,7 @@ def vote_cases(predictions: Any, y: Any) -> VoteCases:
     predictions : array of shape (rows, members)
         Labels, or probabilities as `thinwood.select` takes them.
     y : array of shape (rows,)
+        The true labels.
 
     Returns
     -------

@@ -41,6 +41,7 @@ def mcnemar(first: Any, second: Any, y: Any) -> PairedTest:
     first, second : arrays of shape (rows,)
         Predicted labels.
     y : array of shape (rows,)
+        The true labels.
 
     Returns
     -------

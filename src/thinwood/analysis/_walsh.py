@@ -35,6 +35,7 @@ def walsh_coefficients(
     predictions : array of shape (rows, members)
         Labels, or probabilities as `thinwood.select` takes them.
     y : array of shape (rows,)
+        The true labels.
     negative_class : label, optional
         The class coded -1; by default the rarer. The other choice negates the second order.
     n_jobs : int, optional
@@ -68,6 +69,7 @@ def walsh_spectrum(predictions: Any, y: Any, negative_class: Any = None) -> Ints
     predictions : array of shape (rows, members)
         Labels, or probabilities as `thinwood.select` takes them.
     y : array of shape (rows,)
+        The true labels.
     negative_class : label, optional
         The class coded -1; by default the rarer. The other choice negates the even orders.
 
@@ -110,6 +112,7 @@ def pair_counts(predictions: Any, y: Any, negative_class: Any = None) -> PairCou
     predictions : array of shape (rows, members)
         Labels of two classes, or probabilities as `thinwood.select` takes them.
     y : array of shape (rows,)
+        The true labels.
     negative_class : label, optional
         The class coded -1; by default the rarer.
 

@@ -30,9 +30,11 @@ class LevenbergMarquardtMLP(ClassifierMixin, BaseEstimator):  # type: ignore[mis
     Parameters
     ----------
     hidden_nodes : int, default 4
+        The width of the hidden layer.
     epochs : int, default 10
         Accepted steps. A step that raises the error is retried with more damping, and not counted.
     random_state : int, RandomState or None
+        Seeds the starting weights.
 
     Attributes
     ----------

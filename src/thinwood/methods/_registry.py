@@ -1,6 +1,10 @@
 """Methods by name. A line here puts a method in the command line and in the law tests."""
 
-from thinwood._utils.errors import InputTypeError, unknown_name
+import ast
+from contextlib import suppress
+from typing import Any
+
+from thinwood._utils.errors import InputError, InputTypeError, reason, unknown_name
 from thinwood.methods._base import Method
 from thinwood.methods._boosting import BoostingOrder
 from thinwood.methods._clustering import Clustering
@@ -52,7 +56,12 @@ FOR_BLENDS: dict[str, type[Method]] = {Linear.name: Linear}
 
 
 def names() -> list[str]:
-    """The names that ``method=`` accepts in `thinwood.prune`. `thinwood.select` adds "linear"."""
+    """The names that ``method=`` accepts in `thinwood.prune`. `thinwood.select` adds "linear".
+
+    Returns
+    -------
+    list of str
+    """
     return list(REGISTRY)
 
 
@@ -64,7 +73,23 @@ def resolve(method: object) -> Method:
             f"method is {method!r}, but a name or a configured method is needed. "
             "Pass, say, 'epic' or thinwood.methods.EPIC()."
         )
-    known = REGISTRY | FOR_BLENDS
-    if method.lower() not in known:
-        raise unknown_name("method", method, known)
-    return known[method.lower()]()
+    known, (name, settings) = REGISTRY | FOR_BLENDS, parse(method)
+    if name.lower() not in known:
+        raise unknown_name("method", name, known)
+    try:
+        return known[name.lower()](**settings)
+    except TypeError as error:
+        raise InputError(f"Cannot make the method {method!r}: {reason(error)}.") from error
+
+
+def parse(text: str) -> tuple[str, dict[str, Any]]:
+    """A name, and any settings after it, as in w2p(threshold=3). Nothing in it is run."""
+    name, bracket, rest = (part.strip() for part in text.partition("("))
+    with suppress(SyntaxError, ValueError, TypeError, RecursionError):
+        call = ast.parse(f"method({rest if bracket else ')'}", mode="eval").body
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
+            return name, {own.arg or "**": ast.literal_eval(own.value) for own in call.keywords}
+    raise InputError(
+        f"Cannot read the settings of {text!r}. Name each one, and give it a number, quoted text, "
+        "True, False or None: w2p(threshold=3)."
+    )

@@ -13,6 +13,7 @@ from thinwood._models.registry import as_predictor
 from thinwood._utils.errors import InputError
 
 Verify = Callable[[Any], None]  # raises unless a model that was loaded predicts as it should
+_AS_WRITTEN = {"c": "compiled C", "python": "Python", "javascript": "JavaScript", "onnx": "ONNX"}
 
 
 class Format(ABC):
@@ -25,6 +26,11 @@ class Format(ABC):
     takes_compression = False  # as in model.pkl.gz
     runs_here = True  # so that it can be loaded and timed
     leaf_bits: int | None = None
+
+    @property
+    def sized(self) -> str:
+        """What `size` measures."""
+        return _AS_WRITTEN.get(self.name, self.name)
 
     def sniff(self, start: bytes) -> bool:
         return bool(re.match(self.start, start))

@@ -24,6 +24,9 @@ def find_header(
     rows: list[Row], width: int, dialect: Dialect, expected: TableSchema
 ) -> tuple[Row | None, int]:
     """The header, and the position of the first row of data."""
+    first_cells = [row.cells[0] for row in rows[:4] if len(row.cells) == width]
+    if dialect.header is None and width == 2 and first_cells == ["", "0", "1", "2"]:
+        return rows[0], 1  # pandas' index beside one column, whose name would pass for a title
     evidence = _Evidence(rows, width, expected)
     start = evidence.start(told=dialect.header is not None, may_jump=not dialect.drop_rows)
     if dialect.header is False:

@@ -1,6 +1,7 @@
 """Saved predictions in one file for each member, joined to the truth on an id."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import pandas as pd
 
 from thinwood._io.tables import Table, TableSchema, read_table
 from thinwood._io.tables.cells import MISSING, positions_among
+from thinwood._io.tables.drift import unlike
 from thinwood._io.tables.features import ids_in
 from thinwood._io.tables.labelled import Labelled, Tables
 from thinwood._io.tables.names import find_column, is_nameless
@@ -22,6 +24,7 @@ from thinwood._utils.splits import fold_column
 _ENDING = re.compile(
     r"(?i)\.(csv|tsv|txt|dat|data|arff|xlsx|xls|parquet|pq|np[yz])(\.(gz|bz2|xz|zip))?$"
 )
+_ROUNDING = 0.02  # of probabilities that were saved to two places
 
 
 class _Member(NamedTuple):
@@ -41,8 +44,12 @@ def member_paths(given: Sequence[Path], besides: Sequence[Path | None]) -> dict[
             )
         paths += (own for own in tables if own == path or own.resolve() not in others)
     found: dict[str, Path] = {}
+    by_folder = (
+        len(paths) > 1 and len({path.name for path in paths}) == 1
+    )  # as a/oof.csv, b/oof.csv
     for path in paths:
-        if found.setdefault(name := _ENDING.sub("", path.name), path) is not path:
+        name = path.resolve().parent.name if by_folder else _ENDING.sub("", path.name)
+        if found.setdefault(name, path) is not path:
             raise InputError(f"{found[name]} and {path} are both the member {name!r}. Rename one.")
     return found
 
@@ -60,7 +67,7 @@ class MemberFiles:
         self, paths: dict[str, Path], truth: Path, fold: str | None
     ) -> tuple[Labelled, Any]:
         """With each row's fold, if any file has them."""
-        tables = self._tables
+        tables = replace(self._tables, dialect=replace(self._tables.dialect, ignore=()))
         parts = tables.parts(lambda expected: self._read(truth, expected), TableSchema())
         assert parts.target is not None
         tables.tell(parts.table)
@@ -72,17 +79,24 @@ class MemberFiles:
         self._classes, self._is_wide = None if is_numeric else np.unique(y), len(paths) == 1
         leader = _Member(parts.table, self._ids(parts.table, is_needed=True))
         members = {name: self._in_order(self._member(path), leader) for name, path in paths.items()}
+        self._check_same_order([parts.table, *members.values()])
         folds = self._folds([parts.table, *members.values()], fold)
         for name, table in members.items():
             self._columns[name] = self._predicting(table, fold, parts.target)
-        return Labelled(self._joined(members), y, parts.weights, parts.groups), folds
+        self._weighed_on = self._joined(members)
+        return Labelled(self._weighed_on, y, parts.weights, parts.groups), folds
 
     def unlabelled(
         self, paths: dict[str, Path], needed: Sequence[str], order: Path | None
     ) -> tuple[pd.DataFrame, pd.Series | None]:
         """With the ids, in the order of the file `order`, or else of the first that has any."""
         needed = list(self._columns) if self._is_wide else needed
-        paths = dict(zip(needed, paths.values(), strict=False)) if self._is_wide else paths
+        if self._is_wide and len(paths) == 1:  # which may have any name
+            paths = dict(zip(needed, paths.values(), strict=True))
+        elif len(set(map(_stem, needed))) == len(needed):  # as oof_a beside test_a
+            stems = Counter(map(_stem, paths))
+            alone = {_stem(name): path for name, path in paths.items() if stems[_stem(name)] == 1}
+            paths = {**{own: alone[_stem(own)] for own in needed if _stem(own) in alone}, **paths}
         if lacking := [name for name in needed if name not in paths]:
             raise InputError(f"--apply has no file for the members {listing(lacking)}. Add them.")
         members = {name: self._member(path) for name, path in paths.items() if name in needed}
@@ -100,11 +114,16 @@ class MemberFiles:
                     f"with the column {self._id!r} in that order as --ids."
                 )
             leader = with_ids[0]
+            self._tables.notify(f"Taking files without ids in the order of {leader.table.path}.")
         ordered = {name: self._in_order(own, leader) for name, own in members.items()}
+        self._check_same_order(list(ordered.values()))
         for name, table in ordered.items():
             if not set(self._columns[name]) <= set(table.frame):
                 self._columns[name] = self._predicting(table, None, None)
-        return self._joined(ordered), leader.ids
+        joined = self._joined(ordered)
+        for name, why in dict(unlike(self._weighed_on, joined)).items():
+            self._tables.notify(f"Caution: in the new rows, {paths.get(name, name)} {why}.")
+        return joined, leader.ids
 
     def _read(self, path: Path, expected: TableSchema) -> Table:
         """Ids stay as they are written."""
@@ -149,16 +168,19 @@ class MemberFiles:
                 f"{table.path} has {len(table.frame):,} rows, and {leader.table.path} has "
                 f"{n_rows:,}. Without ids they are paired in order, so they must be as many."
             )
-        for name in ids_in(leader.table) if table.has_header else ():
-            if (
-                name in table.frame
-                and (table.frame[name].astype(str) != leader.table.frame[name].astype(str)).any()
-            ):
-                raise InputError(
-                    f"The column {name!r} of {table.path} differs from that of "
-                    f"{leader.table.path}. Join them on it with --id."
-                )
         return table
+
+    def _check_same_order(self, tables: list[Table]) -> None:
+        """Any other column of ids must agree, wherever it occurs."""
+        named = [table for table in tables if table.has_header]
+        for name in dict.fromkeys(name for table in named for name in ids_in(table)):
+            first, *others = (table for table in named if name in table.frame)
+            for table in others if name != self.target and not is_nameless(name) else ():
+                if (table.frame[name].astype(str) != first.frame[name].astype(str)).any():
+                    raise InputError(
+                        f"The column {name!r} of {table.path} differs from that of {first.path}. "
+                        "Join them on it with --id, which the truth must then have too."
+                    )
 
     def _folds(self, tables: list[Table], fold: str | None) -> Any:
         found = []
@@ -188,6 +210,11 @@ class MemberFiles:
         if y_true is not None and len(columns) > 1:
             copies = [own for own in columns if _is_copy(frame[own], y_true)]
             columns = [own for own in columns if own not in copies[: len(columns) - 1]]
+            if len(columns) > 1 and self.target in columns:
+                raise InputError(
+                    f"The column {self.target!r} of {table.path} differs from the truth. If its "
+                    "rows are in another order, join them with --id. Or else name it in --ignore."
+                )
         n_classes = 1 if self._classes is None else len(self._classes)
         if not columns or not (self._is_wide or len(columns) in (1, n_classes)):
             needed = "one" if n_classes == 1 else f"one, or one for each of {n_classes} classes"
@@ -204,17 +231,15 @@ class MemberFiles:
             frame = table.frame[columns]
             if len(gaps := np.argwhere(frame.isna())):
                 raise InputError(f"Column {columns[gaps[0, 1]]!r} of {table.path} has empty cells.")
-            if self._is_wide or len(columns) == 1:
-                joined |= dict(frame.items()) if len(columns) > 1 else {name: frame.iloc[:, 0]}
-                continue
-            assert self._classes is not None
-            by_class = frame.iloc[:, self._class_columns(table, columns)].set_axis(
-                self._classes, axis=1
-            )
-            if len(self._classes) == 2:
-                joined[name] = by_class.iloc[:, 1]
+            if len(columns) == 1:
+                joined[name] = self._of_second_class(frame.iloc[:, 0])
+            elif not self._is_wide:
+                joined |= self._of_one_member(name, table, frame)
+            elif all(":" in own for own in columns) and self._classes is not None:
+                for member, own in frame.T.groupby(lambda own: own.rpartition(":")[0], sort=False):
+                    joined |= self._of_one_member(member, table, own.T)
             else:
-                joined |= {(name, label): own for label, own in by_class.items()}
+                joined |= dict(frame.items())
         if len({isinstance(key, tuple) for key in joined}) > 1:
             alone = [members[key].path.name for key in joined if not isinstance(key, tuple)]
             raise InputError(
@@ -222,8 +247,42 @@ class MemberFiles:
             )
         return pd.DataFrame(joined)
 
-    def _class_columns(self, table: Table, columns: list[str]) -> Ints:
-        """By a class's name, alone or at the end of a heading; or else in the classes' order."""
+    def _of_second_class(self, column: pd.Series) -> pd.Series:
+        """A lone column may be headed by the first of two, as prob_fraud is beside legit."""
+        labels = [] if self._classes is None else list(map(str, self._classes))
+        if len(labels) != 2 or column.dtype.kind != "f":
+            return column
+        start = r"(p|prob|proba|probability|class)[\W_]*" if labels[0].isdigit() else r"(.*[\W_])?"
+        first, second = (
+            re.fullmatch(rf"(?i){start}{re.escape(own)}\W?", str(column.name)) for own in labels
+        )
+        if not first or second:
+            return column
+        return 1 - column if column.between(0, 1).all() else -column
+
+    def _of_one_member(self, name: str, table: Table, frame: pd.DataFrame) -> dict[Any, pd.Series]:
+        """From a column for each class. Two classes need only one."""
+        assert self._classes is not None
+        labels, places = self._classes.tolist(), self._class_columns(table, list(frame))
+        is_numeric = all(kind.kind in "fiu" for kind in frame.dtypes)
+        sum_to_one = is_numeric and np.allclose(frame.sum(axis=1), 1, atol=_ROUNDING)
+        is_doubtful = places is None and table.has_header and not sum_to_one
+        if frame.shape[1] != len(labels) or not is_numeric or is_doubtful:
+            raise InputError(
+                f"The columns {listing(frame)} of {table.path} are not one for each of the classes "
+                f"{listing(labels)}. Name any that is no prediction in --ignore."
+            )
+        if places is None:
+            self._tables.notify(
+                f"{table.path.name}: Taking its columns for {listing(labels)}, in order."
+            )
+        by_class = [frame.iloc[:, at] for at in (range(len(labels)) if places is None else places)]
+        if len(labels) == 2:  # of scores, only the difference tells
+            return {name: by_class[1] if sum_to_one else by_class[1] - by_class[0]}
+        return {(name, label): own for label, own in zip(labels, by_class, strict=True)}
+
+    def _class_columns(self, table: Table, columns: list[str]) -> Ints | None:
+        """By a class's name, alone or at the end of a heading."""
         assert self._classes is not None
         labels = self._classes.tolist()
         n_shared = next(
@@ -233,10 +292,13 @@ class MemberFiles:
             written = [own[start:] for own in columns]
             if set(found := positions_among(written, labels)) == set(range(len(labels))):
                 return np.argsort(np.array(found))
-        self._tables.notify(
-            f"{table.path.name}: Taking its columns for {listing(labels)}, in order."
-        )
-        return np.arange(len(labels))
+        return None
+
+
+def _stem(name: str) -> str:
+    return re.sub(
+        r"(?i)(^|[\W_])(oof|train|val|test|preds?|sub|submission)(?=$|[\W_])", "", name
+    ).strip("_-.")
 
 
 def _places(member: _Member, leader: _Member) -> Ints:
@@ -250,6 +312,7 @@ def _places(member: _Member, leader: _Member) -> Ints:
         if len(ids):
             raise InputError(
                 f"{lacking.table.path} lacks the ids {listing(ids)}, which {other.table.path} has. "
+                f"Its own begin {listing(() if lacking.ids is None else lacking.ids[:2])}. "
                 "Each file needs one row for every id."
             )
     return np.asarray(places)

@@ -45,6 +45,10 @@ class Calibrated(Adapter):
             for pair, part in zip(self._pairs, self.parts, strict=True)
         )
 
+    @property
+    def noun(self) -> str:
+        return self.parts[0].adapter.noun
+
     def prepare(self, X: Any) -> Any:
         return np.array(X) if isinstance(X, list) and np.ndim(X) == 2 else X
 

@@ -69,7 +69,7 @@ class ForestDistiller(Compression):
         if not (isinstance(adapter, BaggedAdapter) and adapter.has_trees):
             raise InputTypeError(
                 f"compress takes forests, bagged decision trees and gradient boosters, and this "
-                f"{adapter.name} is none of those. Use thinwood.prune to drop whole members."
+                f"{adapter.name} is none of those. Use thinwood.prune instead."
             )
         tree = adapter.members[0]
         traits = {

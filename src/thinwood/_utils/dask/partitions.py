@@ -73,7 +73,7 @@ class Partitions:
         about, self.beside = found[: len(parts)], found[len(parts) :]
         filled = [at for at, (count, _, _) in enumerate(about) if count]
         if not filled:
-            raise InputError("X has no rows. Pass labelled rows for the members to be judged on.")
+            raise InputError("X has no rows. Pass some rows to judge the model on.")
         self._parts, self._prints = [parts[at] for at in filled], [about[at][1] for at in filled]
         self._starts: Ints = np.cumsum([0, *(about[at][0] for at in filled)])
         empty = about[filled[0]][2]

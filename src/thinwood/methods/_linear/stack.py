@@ -52,7 +52,13 @@ class Quadratic(NamedTuple):
         targets = sums[members, -1] - sums[members, others] @ intercepts[:, 0]
         varies = products.diagonal() > 1e-12 * sums.diagonal()[members]
         scale = varies / np.sqrt(np.where(varies, products.diagonal(), 1))
-        return cls(products * np.outer(scale, scale), targets * scale, intercepts, scale)
+        products *= np.outer(scale, scale)
+        try:
+            linalg.cholesky(products + _RIDGES[0] / 2 * np.eye(n_members))
+        except linalg.LinAlgError:  # by rounding, where nearly all rows are fitted beyond doubt
+            values, vectors = linalg.eigh(products)
+            products = (vectors * values.clip(0)) @ vectors.T
+        return cls(products, targets * scale, intercepts, scale)
 
     def solutions(self, penalties: list[Penalty]) -> Floats:
         """(penalties, members + columns): the weights, and then the intercept."""

@@ -1,0 +1,75 @@
+"""Parameters that several calls share, so that each is described once and shown in full."""
+
+import re
+from textwrap import indent
+from typing import TypeVar
+
+Documented = TypeVar("Documented")
+
+_SHARED = """\
+method : str or Method, default "auto"
+    How to choose: one of `thinwood.methods.names`, or a configured `thinwood.methods.Method`.
+    Settings may follow a name, as in "w2p(threshold=3)".
+size : int or float, optional
+    How many trees, or other members, to keep: a count, or a fraction such as 0.15.
+metric : str, callable or scorer, optional
+    The score to keep; by default "accuracy" or "rmse". Also "balanced_accuracy", "f1",
+    "f1_macro", "recall", "precision", "roc_auc", "average_precision", "log_loss", "brier", "mse",
+    "mae", "r2", any scikit-learn scorer, or a function of ``(y_true, y_pred)``. A ranker takes
+    "ndcg", or one such as "ndcg@5".
+tolerance : float, optional
+    The loss that you can afford, in the metric's units. By default it is 0.005 of accuracy, which
+    is half a point, or 1% of the RMSE.
+confidence : float, optional
+    A level such as 0.95. The limits are then promises, which hold for at least that share of
+    samples.
+max_changed : float, optional
+    The share of the original's decisions that may change; for regression, the root mean square
+    difference over the standard deviation of its predictions. It needs no labels. Alone it sets
+    the size, and with a `tolerance` both must hold.
+max_bytes : int or str, optional
+    A limit on the size in `format`: bytes, or text such as "500kB".
+format : {"joblib", "pickle", "skops", "onnx", "c", "python", "javascript"}, default "joblib"
+    What will be shipped, and so what sizes are measured in. For C, they are compiled bytes.
+max_latency : float or str, optional
+    A limit on one call to ``predict`` on this machine: seconds, or text such as "2ms".
+batch_size : int, default 1
+    The number of rows in the call that `max_latency` limits.
+threshold : float, optional
+    Decide for `pos_label` wherever its probability is at least this. Scores and changes follow
+    that rule, but the model's own ``predict`` does not. By default it is the model's own.
+pos_label : label, optional
+    The positive class, for a threshold, "recall", "precision" and "average_precision". By default
+    it is 1 if that is one of two classes, and otherwise the rarest.
+segments : list of columns, array, DataFrame or dict of arrays, optional
+    Parts of the rows for which changes are also shown: names or positions of columns of `X`, or a
+    value for each row. With `validation`, they are parts of those rows.
+rows : {"auto", "training", "unseen"}, default "auto"
+    Whether `X` trained the model. "auto" finds out, where the model allows.
+validation : tuple, optional
+    ``(X, y)``: rows that the model never saw, which only score the result. Their weights, and then
+    their groups, may follow.
+sample_weight : array of shape (rows,), optional
+    Weighs the rows, in making the result and in every score.
+groups : array of shape (rows,), optional
+    Rows of one group are never split between making the result and scoring it. For a ranker, each
+    row's query.
+cv : int, splitter, array or list of (train, test), optional
+    How rows are split into those that make the result and those that score it; by default five
+    folds. An array gives each row's fold.
+random_state : int, NumPy generator or None, default 0
+    Seeds the folds and every other random draw.
+n_jobs : int, optional
+    The number of threads, or -1 for all cores. The result does not depend on it.
+"""
+_BY_NAME = {entry.partition(" ")[0]: entry for entry in re.findall(r"\w.*\n(?: .*\n)+", _SHARED)}
+
+
+def with_shared_parameters(documented: Documented) -> Documented:
+    """A line of the docstring such as ``{metric, tolerance}`` becomes those parameters."""
+
+    def written_out(line: re.Match[str]) -> str:
+        return indent("".join(_BY_NAME[name] for name in line[2].split(", ")), line[1])
+
+    documented.__doc__ = re.sub(r"(?m)^( *)\{([\w, ]+)\}\n", written_out, documented.__doc__ or "")
+    return documented

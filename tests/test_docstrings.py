@@ -1,0 +1,44 @@
+"""The API reference is made from the docstrings, so they must be complete."""
+
+import inspect
+from pathlib import Path
+
+import pytest
+from numpydoc.docscrape import NumpyDocString
+
+import thinwood
+from thinwood import analysis, learners, methods
+
+PUBLIC = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (thinwood, analysis, learners, methods)
+    for name in module.__all__
+    if callable(getattr(module, name))
+}
+# What thinwood itself makes has no public constructor.
+CALLED = {
+    name: own
+    for name, own in PUBLIC.items()
+    if not name.endswith(("Result", "Error", "CompiledModel", "Pool", "Votes"))
+}
+
+
+@pytest.mark.parametrize("name", CALLED)
+def test_every_parameter_is_described(name):
+    sections = NumpyDocString(inspect.getdoc(CALLED[name]))
+    described = [own for one in sections["Parameters"] if one.desc for own in one.name.split(", ")]
+    assert sorted(described) == sorted(inspect.signature(CALLED[name]).parameters)
+    if inspect.isfunction(CALLED[name]):
+        assert sections["Returns"]
+        assert name.count(".") > 1 or (sections["Raises"] and sections["See Also"])
+
+
+def test_the_reference_lists_every_public_name():
+    listed = (Path(__file__).parents[1] / "docs" / "api.rst").read_text("utf-8").split()
+    assert {name.removeprefix("thinwood.") for name in PUBLIC} <= set(listed)
+
+
+def test_errors_can_be_caught_by_their_public_names():
+    with pytest.raises(thinwood.InputTypeError) as caught:
+        thinwood.prune("model", [[0]])
+    assert isinstance(caught.value, thinwood.ThinwoodError)
