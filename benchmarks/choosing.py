@@ -23,7 +23,7 @@ def run(name: str, path: Path, seed: int) -> dict[str, object]:
     for size in SIZES:
         draws = (rng.choice(common.N_TREES, size, replace=False) for _ in range(ARBITRARY_SUBSETS))
         models = {m: [thinwood.prune(forest, X, y, method=m, size=size).model] for m in METHODS}
-        models["arbitrary"] = [thinwood.subset(forest, members) for members in draws]
+        models["random"] = [thinwood.subset(forest, members) for members in draws]
         for method, group in models.items():
             accuracy = np.mean([model.score(X_test, y_test) for model in group])
             record[f"{method} {size}"] = 100 * (whole - accuracy)

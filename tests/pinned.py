@@ -17,6 +17,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
+from threadpoolctl import threadpool_limits
 
 import booster_zoo
 import thinwood
@@ -168,6 +169,7 @@ CASES = {
 }
 
 if __name__ == "__main__":
+    threadpool_limits(1)  # as in `make test`, since threads change how sums are rounded
     lines = (
         f"{json.dumps(name)}: {json.dumps({'rests_on': rests_on(), **found()})}"
         for name, (rests_on, found) in CASES.items()

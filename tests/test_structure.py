@@ -13,7 +13,7 @@ from thinwood._cli.shrinking import shrink
 from thinwood._io.formats.allowed_types import ALLOWED
 from thinwood._models.registry import LIBRARIES
 from thinwood._search.settings import Settings
-from thinwood.methods._registry import REGISTRY
+from thinwood.methods._registry import FOR_BLENDS, REGISTRY
 
 SOURCE = Path(thinwood.__file__).parent
 DEFAULTS = {field.name: field.default for field in fields(Settings)}
@@ -62,5 +62,6 @@ def test_every_keyword_has_a_flag_and_every_flag_is_read(name):
 
 def test_the_lists_of_methods_are_the_registry():
     assert set(re.findall(r"(\w+),", options.METHODS)) == set(REGISTRY)
+    every = (REGISTRY | FOR_BLENDS).values()
     trusted = {name for name in ALLOWED if name.startswith("thinwood.methods.")}
-    assert trusted == {f"thinwood.methods.{method.__name__}" for method in REGISTRY.values()}
+    assert trusted == {f"thinwood.methods.{method.__name__}" for method in every}

@@ -46,7 +46,7 @@ def _write_again(page):
         lines[start : start + example.want.count("\n")] = [own or "<BLANKLINE>" for own in shown]
     page.write_text("\n".join(lines) + "\n", "utf-8")
     for report in Path().glob("*.html"):
-        options = "--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=1000,1150"
+        options = "--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=1000,1215"
         picture = f"--screenshot={report.stem}.png"
         subprocess.run(["chromium", *options, picture, report.resolve().as_uri()], check=True)
     for picture in Path().glob("*.png"):

@@ -46,7 +46,7 @@ def test_a_trained_pool_predicts_from_the_raw_file(run):
     table = pd.DataFrame({"code": code, "size": np.nan, "y": np.where(code == "7", "=1+1", "-1")})
     table.to_csv("data.csv", index=False)
     outcome = run("prune data.csv --target y --pool forest --pool-size 20 --size 0.25 -o m.joblib")
-    assert "Kept 5 of 20 members" in outcome.out
+    assert "Kept 5 of 20 trees" in outcome.out
     Path("new.csv").write_text("size,code\n1,7\n1,8\n")
     assert run("predict new.csv --model m.joblib").out.split() == ["prediction", "'=1+1", "-1"]
 

@@ -89,7 +89,7 @@ def test_copies_among_the_validation_rows_of_a_rare_class_are_not_scored():
     figures = thinwood.prune(forest, X, y, size=5, validation=validation).to_dict()
     truth = forest.score(NEW[new], NEW_Y[new])
     assert figures["scores"]["accuracy"]["whole"] == pytest.approx(truth)
-    assert "2% of the validation rows also chose" in " ".join(figures["notes"])
+    assert "2% of the validation rows are also among" in " ".join(figures["notes"])
 
 
 def test_rows_are_made_up_from_copies_of_which_some_have_no_weight():

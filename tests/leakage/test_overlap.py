@@ -123,7 +123,7 @@ def test_training_rows_cannot_pass_as_unseen_or_as_validation():
         account(model, X, y, rows="unseen")
     with pytest.raises(ValueError, match="validation rows look like training rows"):
         account(model, X_NEW, Y_NEW, validation=(X[SHUFFLE], y[SHUFFLE]))
-    with pytest.raises(ValueError, match="rows that members are chosen on"):
+    with pytest.raises(ValueError, match="rows are also in X"):
         account(model, X_NEW, Y_NEW, validation=(X_NEW[::-2], Y_NEW[::-2]))
 
 
@@ -142,7 +142,7 @@ def test_a_part_of_the_training_rows_is_never_declared_unseen(model, n_rows):
     result = thinwood.prune(
         model.set_params(random_state=0).fit(X, y), X[:n_rows], y[:n_rows], size=5
     )
-    assert result.row_kind == "shuffled" or "if no member saw" in " ".join(str(result).split())
+    assert result.row_kind == "shuffled" or "if these rows are new" in " ".join(str(result).split())
 
 
 def test_a_target_encoder_does_not_disguise_the_training_rows():

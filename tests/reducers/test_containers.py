@@ -163,7 +163,7 @@ def test_a_poisson_forest_stays_positive_and_keeps_its_total(learn_from):
     forest.set_params(random_state=0).fit(X, counts)
     result = thinwood.compress(forest, X, counts, max_nodes=100, learn_from=learn_from)
     small = result.model
-    assert FittedModel(small).adapter.loss == "poisson"
+    assert FittedModel(small).adapter.model.loss == "poisson"
     assert count_nodes(small) <= 100
     assert small.predict(10 * X_NEW).min() > 0
     assert small.predict(X).mean() == pytest.approx(counts.mean(), rel=0.1)

@@ -167,7 +167,7 @@ def test_a_model_within_its_budget_comes_back_whole():
 def test_the_report_speaks_of_nodes():
     page = thinwood.compress(FOREST, X, y, max_nodes=150, validation=(X_NEW, Y_NEW)).report()
     assert f"Went from {count_nodes(FOREST):,} nodes to 1" in page
-    assert "First members" in page
+    assert "First trees" in page
     assert "Retrained with" in page
 
 

@@ -64,14 +64,14 @@ def html(result):
 
 def test_the_figures_are_measured(result, html):
     page, truth = Page(html), NAMES[Y_NEW]
-    assert re.search("<h1>Kept 5 of 20 members", html)
-    costs = ["Members", "Nodes", "Saved size", "Load time", "Predict 400 rows", "Predict one row"]
+    assert re.search("<h1>Kept 5 of 20 trees", html)
+    costs = ["Trees", "Nodes", "Size as joblib", "Load time", "Predict 400 rows", "Predict one row"]
     assert list(page.table("costs"))[1:] == costs
     retrained = clone(FOREST).set_params(n_estimators=5).fit(X, NAMES[y])
     for label, model in (
-        ("Whole", FOREST),
+        ("Original", FOREST),
         ("Pruned", result.model),
-        ("Retrained with 5", retrained),
+        ("Retrained with 5 trees", retrained),
     ):
         assert page.table("scores")[label][0] == f"{model.score(X_NEW, truth):.4f}"
     recalls = recall_score(truth, result.model.predict(X_NEW), average=None, labels=NAMES)
@@ -105,7 +105,7 @@ def test_training_scores_are_labelled_on_the_page(tmp_path):
     path = thinwood.prune(forest, X, X[:, 0] ** 2, size=2).report(tmp_path / "report.html")
     scores = Page(path.read_text("utf-8")).table("scores")
     assert scores[""] == ["training rmse", "training mae"]
-    assert float(scores["Retrained with 2 (cross-validated)"][0]) > 0.1
+    assert float(scores["Retrained with 2 trees (cross-validated)"][0]) > 0.1
 
 
 def test_the_plot_draws_the_curve(result):

@@ -238,4 +238,4 @@ def test_a_size_that_is_clearly_good_enough_is_not_vetoed_by_a_worse_one_above_i
     votes[::20, 0] ^= 1
     result = thinwood.select(votes, Y_NEW, method="unp", tolerance=0.1)
     assert result.members.tolist() == [0]
-    assert "make no mistake" in result.to_dict()["notes"][-1]
+    assert "makes no mistake" in " ".join(result.to_dict()["notes"])

@@ -87,7 +87,8 @@ class CompareResult:
         losses = self._losses(size)
         if len(losses.columns) < 2:
             raise InputError("A diagram of ranks needs a method besides unp.")
-        title = f"Mean rank by {self.metric} at {self._count(size)} {self._members}; data sets: {len(losses)}"
+        at = f"{self._count(size)} {self._members}"
+        title = f"Mean rank by {self.metric} at {at}; data sets: {len(losses)}"
         return ranking.critical_difference(losses, title)
 
     def to_latex(self, size: float | None = None) -> str:

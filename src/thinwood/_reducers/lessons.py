@@ -50,6 +50,10 @@ class Lessons(NamedTuple):
     large: SumOfTrees | None  # to start from; or else one is grown on the rows
 
 
+def own_rows(given: Given, y_true: Floats) -> Answered:
+    return Answered(given.bins, y_true, given.weight / given.weight.mean(), np.arange(len(y_true)))
+
+
 def from_booster(
     answer: Callable[[Any, Array], Floats],
     mapper: BinMapper,
@@ -68,8 +72,7 @@ def from_booster(
     n_made = _MADE_A_ROW_KEPT * n_more
     if given.target.dtype.kind == "f":
         recipe, n_made = recipe._replace(ridge=_RIDGE_FOR_VALUES), n_more
-    weight, source = given.weight / given.weight.mean(), np.arange(n_rows)
-    rows = Answered(given.bins, answer(given.prepared, given.bins), weight, source)
+    rows = own_rows(given, answer(given.prepared, given.bins))
     blocks = made_up_rows(given, n_made, recipe.n_neighbours, rng, points)
     made = [
         Answered(bins := mapper.bins(prepared), answer(prepared, bins), weight, source)

@@ -34,7 +34,7 @@ def draw_calibration(figure: Figure, summary: Summary, diagnostics: Diagnostics)
     figure.set_size_inches(4.6, 3.7)
     figure.set_layout_engine("constrained")
     axes, has_labels = figure.add_subplot(), any(own.rows for own in diagnostics.by_class)
-    lines = zip(diagnostics.calibration, wording.sides(summary), (_INK, _OURS), strict=False)
+    lines = zip(diagnostics.calibration, wording.sides(summary), ("#9ca3af", _OURS), strict=False)
     for line, name, colour in list(lines)[not has_labels :]:
         axes.plot(line.predicted, line.observed, "o-", color=colour, ms=4, lw=1.4, label=name)
     axes.plot([0, 1], [0, 1], ":", color=_INK, lw=1, label="equal")

@@ -182,7 +182,7 @@ def changes_rows_sentence(changes: Changes, member: str) -> str:
         "training": "Changes are counted on the very rows that made the result.",
     }.get(
         changes.measured_on,
-        f"Changes are measured on {changes.rows:,} rows ({changes.measured_on}).",
+        f"Changes are measured on {changes.rows:,} rows that did not make the result.",
     )
 
 

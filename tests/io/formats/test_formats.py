@@ -104,7 +104,7 @@ def _zip(path):
         (lambda path: path.write_bytes(b""), "it is empty"),
         (lambda path: path.write_text("x0,y\n1,2\n"), "starts as no model file does"),
         (lambda path: path.write_bytes(gzip.compress(b"a,b\n")), "starts as no model file does"),
-        (lambda path: path.write_text('{"depth": 3}'), "JSON, but not XGBoost's"),
+        (lambda path: path.write_text('{"depth": 3}'), "starts as no model file does"),
         (_zip, "a zip archive, but not one of skops's"),
         (lambda path: joblib.dump({"depth": 3}, path), "a dict with the keys 'depth'"),
         (lambda path: joblib.dump([1.5], path), "a list of 'float'"),

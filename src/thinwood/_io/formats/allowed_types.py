@@ -65,7 +65,7 @@ _BY_MODULE = {
     "thinwood.learners": "LevenbergMarquardtMLP",
     "thinwood.learners._c45.classifier": "C45Classifier",
     "thinwood.learners._c45.tree": "Tree",
-    "thinwood.methods": """EPIC W1P W2P Auto Backfitting BoostingOrder Clustering
+    "thinwood.methods": """EPIC W1P W2P Auto Backfitting BoostingOrder Clustering Linear
         Complementariness ConcurrencyThinning Greedy Kappa MarginDistance MarginDistribution
         OrientationOrdering QuadraticSwapSearch ReduceError SquaredError
         UncertaintyWeightedAccuracy Unpruned WalshSwapSearch""",

@@ -30,7 +30,7 @@ class XGBoostLibrary(BoosterLibrary):
     families = dict.fromkeys(["XGB", "XGBRF", "Booster"], Family.of_booster(XGBoost))
     file_starts: Mapping[str, bytes] = {"json": rb'\{\s*"(learner|version)"', "ubj": rb"\{[LlIiU]"}
     unreadable_starts: Mapping[bytes, str] = {
-        rb"(?s)binf|.{8}[\0-\xff]\0\0\0[\0\1]\0\0\0[\0\1]\0\0\0(.\0\0\0){4}\0{28}": (
+        rb"(?s)binf|.{4}(?!\0{4}).{5}\0\0\0[\0\1]\0\0\0[\0\1]\0\0\0(.\0\0\0){4}\0{28}": (
             "in XGBoost's old binary format. Load it in an XGBoost before 3.1, and write it again "
             "with save_model('model.json')"
         ),

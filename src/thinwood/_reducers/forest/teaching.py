@@ -20,7 +20,7 @@ from thinwood._reducers.compressor.distillation import (
 )
 from thinwood._reducers.compressor.loss import Loss, Term
 from thinwood._reducers.compressor.units import Units
-from thinwood._reducers.lessons import FOR_BOOSTERS, BinMapper, Lessons, from_booster
+from thinwood._reducers.lessons import FOR_BOOSTERS, BinMapper, Lessons, from_booster, own_rows
 from thinwood._trees.links import to_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.progress import track
@@ -49,7 +49,7 @@ def from_model(answer: Answer, mapper: BinMapper, given: Given, seen: bool, job:
     is_regression = given.target.dtype.kind == "f"  # where no rows are worth more than others
     parts = _answered(answer, mapper, given, n_kept if is_regression else n_made, job)
     if not seen:
-        parts.append(_own_rows(given, answer(given.prepared)))
+        parts.append(own_rows(given, answer(given.prepared)))
         n_kept += len(given.target)
     return Lessons(joined(parts), n_kept, _RECIPE, large=None)
 
@@ -68,7 +68,7 @@ def from_labels(
     `shift` gives what to add to its intercept, from held-out answers and their rows.
     """
     link, n_rows = job.container.link, len(given.target)
-    parts = [_own_rows(given, target_outputs(given.target, forest.n_outputs))]
+    parts = [own_rows(given, target_outputs(given.target, forest.n_outputs))]
     if not seen:
         # A few new rows could not teach what the forest learnt from many, so it counts for as many.
         worth = np.clip((forest.n_training_rows or 0) / n_rows, 1, _MOST_WORTH)
@@ -102,10 +102,6 @@ def from_labels(
 def answers(forest: BaggedAdapter, prepared: Any) -> Floats:
     outputs = (forest.member_output(member, prepared) for member in range(len(forest.members)))
     return np.asarray(sum(outputs, np.zeros(1)) / len(forest.members))
-
-
-def _own_rows(given: Given, y_true: Floats) -> Answered:
-    return Answered(given.bins, y_true, given.weight / given.weight.mean(), np.arange(len(y_true)))
 
 
 def _answered(

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -106,18 +107,12 @@ class Source(Language):
         return self._tables(model)
 
     def _rendered(self, template: str, model: FoldedModel, **names: Any) -> bytes:
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("thinwood._serving.source"),
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            keep_trailing_newline=True,
-        )
         source, n_trees = model.source, sum(own.n_trees for own in model.ensembles)
         program = traced(source)
         leaves = f", with leaves of {self.leaf_bits} bits" if self.leaf_bits else ""
         return (
-            environment.get_template(template)
+            _templates()
+            .get_template(template)
             .render(
                 title=f"{re.sub('[^A-Za-z ]', '', source.name)} of {n_trees:,} trees{leaves}",
                 version=version("thinwood"),
@@ -148,3 +143,14 @@ class Source(Language):
 def _answers(model: FoldedModel, y_pred: Floats, winners: Ints) -> Answers:
     classes = model.source.classes
     return Answers(y_pred, None if classes is None else classes[winners])
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("thinwood._serving.source"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )

@@ -39,7 +39,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     tree_ : Tree
         The nodes as flat arrays, and their number as ``node_count``.
     classes_ : ndarray of shape (n_classes,)
-    is_categorical_ : ndarray of bool, of shape (n_features_in_,)
+    is_categorical_ : ndarray of bool, of shape (n_features,)
     category_labels_ : dict of int to list
         By column, the labels that the codes in ``tree_.category`` stand for. It is empty after
         fitting a numeric array, whose codes are used as they are.
