@@ -3,10 +3,7 @@ from importlib.metadata import distributions
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import Rows, make_rows
-from thinwood._reducers.compression import Compression
-from thinwood._reducers.compressor import boosting, distillation
-from thinwood._reducers.forest import teaching
+from support import Rows, hasten, make_rows
 
 settings.register_profile(
     "seeded",
@@ -20,6 +17,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "full_effort: exempt from the fixture `hasty`")
     # LightGBM 4.6 invents names for an array's columns, then warns that the next array lacks them.
     if any(found.version.startswith("4.6.") for found in distributions(name="lightgbm")):
         config.addinivalue_line(
@@ -28,12 +26,9 @@ def pytest_configure(config):
 
 
 @pytest.fixture
-def hasty(monkeypatch):
-    """`compress` takes every step but spends little on each, where its accuracy is not at issue."""
-    monkeypatch.setattr(Compression, "most_polishes", 2)
-    monkeypatch.setattr(boosting, "_MOST_ROUNDS", 12)
-    monkeypatch.setattr(teaching, "_ROWS_TO_TUNE_ON", 1)
-    monkeypatch.setattr(distillation, "_MOST_CELLS", 30_000)
+def hasty(monkeypatch, request):
+    if not request.node.get_closest_marker("full_effort"):
+        hasten(monkeypatch)
 
 
 @pytest.fixture(scope="session")

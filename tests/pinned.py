@@ -10,6 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 from sklearn import ensemble
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
@@ -21,7 +22,7 @@ from threadpoolctl import threadpool_limits
 
 import booster_zoo
 import thinwood
-from support import make_rows
+from support import hasten, make_rows
 
 STORED = Path(__file__).parent / "released" / "results.json"
 
@@ -169,6 +170,7 @@ CASES = {
 }
 
 if __name__ == "__main__":
+    hasten(pytest.MonkeyPatch())
     threadpool_limits(1)  # as in `make test`, since threads change how sums are rounded
     lines = (
         f"{json.dumps(name)}: {json.dumps({'rests_on': rests_on(), **found()})}"

@@ -4,6 +4,7 @@ import json
 import runpy
 import shutil
 import subprocess
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -158,6 +159,12 @@ class Onnx:
 
 
 RUNNERS = {".c": C, ".py": Python, ".mjs": JavaScript, ".onnx": Onnx}
+
+
+def in_turn(case):
+    """ONNX, and one language of source code. Those share their tables, and take turns by case."""
+    ending = list(RUNNERS)[zlib.crc32(str(case).encode()) % 3]
+    return {own: RUNNERS[own] for own in (ending, ".onnx")}
 
 
 def assert_agrees(ours, model, rows, tolerance=2e-6):

@@ -9,6 +9,10 @@ from sklearn.datasets import make_classification
 import thinwood
 from thinwood._io.formats.registry import format_to_write
 from thinwood._models.registry import as_predictor, library_for
+from thinwood._reducers import lessons
+from thinwood._reducers.compression import Compression
+from thinwood._reducers.compressor import boosting, distillation, path
+from thinwood._reducers.forest import teaching
 from thinwood.methods import Votes
 
 
@@ -103,3 +107,14 @@ def predictions_of(model, X):
     model = as_predictor(model)
     ask = getattr(model, "predict_proba", model.predict)
     return np.asarray(ask(X), np.float64).reshape(X.shape[0], -1)
+
+
+def hasten(monkeypatch):
+    """`compress` takes every step but spends little on each, where its accuracy is not at issue."""
+    monkeypatch.setattr(Compression, "most_polishes", 2)
+    monkeypatch.setattr(boosting, "_MOST_ROUNDS", 12)
+    monkeypatch.setattr(teaching, "_ROWS_TO_TUNE_ON", 1)
+    monkeypatch.setattr(distillation, "_MOST_CELLS", 30_000)
+    monkeypatch.setattr(lessons, "_MADE_A_ROW_KEPT", 2)
+    monkeypatch.setattr(path, "_RISE", 1.8)
+    monkeypatch.setattr(path, "_QUICK_RISE", 4.0)

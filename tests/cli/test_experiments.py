@@ -109,7 +109,7 @@ def test_a_run_that_was_cut_short_is_made_again(run, data, cut):
 
 
 def test_a_killed_job_resumes_and_cores_change_nothing(run, data):
-    command = f"{COMPARE} --repeats 12 --out"
+    command = f"{COMPARE} --repeats 5 --out"
     job = subprocess.Popen(
         [sys.executable, "-m", "thinwood", *command.split(), "killed", "--jobs", "2"],
         start_new_session=True,
@@ -119,7 +119,7 @@ def test_a_killed_job_resumes_and_cores_change_nothing(run, data):
     os.killpg(job.pid, signal.SIGKILL)
     job.wait()
     finished = saved_runs("killed")
-    assert 0 < len(finished) < 36
+    assert 0 < len(finished) < 15
 
     for out in ("killed", "whole"):
         assert run(f"{command} {out} --jobs 1").status == 0

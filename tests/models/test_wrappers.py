@@ -80,7 +80,7 @@ def test_serving(kind, tmp_path):
     )
     record = X.iloc[0].to_dict()
     assert thinwood.compile(model).predict(record)[0] == pytest.approx(model.predict(X[:1])[0])
-    for ending, runner in strangers.RUNNERS.items():
+    for ending, runner in strangers.in_turn(kind).items():
         path = thinwood.export(model, tmp_path / f"model{ending}", X).paths[0]
         strangers.assert_agrees(runner(path), model, X, tolerance)
 

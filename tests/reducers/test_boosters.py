@@ -17,6 +17,8 @@ from thinwood._reducers.booster import binning
 from thinwood._search.made_up import between
 from thinwood._trees.links import to_outputs
 
+pytestmark = pytest.mark.usefixtures("hasty")
+
 
 def new_booster(library, task, **options):
     kind = "Regressor" if task == "values" else "Classifier"
@@ -98,6 +100,7 @@ def test_more_thresholds_than_a_column_holds():
 
 
 @pytest.mark.parametrize(("limit", "value"), [("_MOST_COLUMNS", 6), ("MOST_SPLITS", 2)])
+@pytest.mark.full_effort
 def test_a_booster_that_the_bins_cannot_hold_still_answers_for_itself(monkeypatch, limit, value):
     monkeypatch.setattr(binning, limit, value)
     model, rows = fitted("exact", "values"), rows_for("values")

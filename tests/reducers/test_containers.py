@@ -18,6 +18,8 @@ from support import make_rows, predictions_of
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
 
+pytestmark = pytest.mark.usefixtures("hasty")
+
 X, Y, X_NEW, Y_NEW = make_rows(3, n_rows=800, n_new=500)
 TARGETS = {"two": (Y == 0).astype(int), "three": Y, "values": X[:, 0] * X[:, 1] + X[:, 2]}
 every_task = pytest.mark.parametrize("task", TARGETS)
@@ -171,7 +173,7 @@ def test_a_poisson_forest_stays_positive_and_keeps_its_total(learn_from):
     assert "Poisson loss" in str(result)
 
 
-def test_xgboost_keeps_its_constraints_through_pruning(hasty):
+def test_xgboost_keeps_its_constraints_through_pruning():
     values = X[:, 0] + np.sin(4 * X[:, 0]) - X[:, 1] * (1 + X[:, 2]) + X[:, 3]
     pruned = thinwood.subset(constrained("xgboost").fit(X, values), range(20))
     assert FittedModel(pickle.loads(pickle.dumps(pruned))).adapter.monotonic_cst() == SIGNS
@@ -204,13 +206,13 @@ def test_features_that_a_booster_keeps_apart_stay_apart(kind):
 
 
 @every_library
-def test_no_rows_are_taken_for_unseen_by_a_compressed_booster(kind, hasty):
+def test_no_rows_are_taken_for_unseen_by_a_compressed_booster(kind):
     model = new_booster(kind).fit(X, TARGETS["values"])
     small = pickle.loads(pickle.dumps(thinwood.compress(model, X_NEW, max_nodes=300).model))
     assert thinwood.prune(small, X, TARGETS["values"], size=1).row_kind != "unseen"
 
 
-def test_threads_keep_scikit_learns_settings(hasty):
+def test_threads_keep_scikit_learns_settings():
     frame = pd.DataFrame(X).add_prefix("x")
     by_name = make_column_transformer(("passthrough", ["x0", "x1"]))
     with config_context(transform_output="pandas"):
@@ -219,7 +221,7 @@ def test_threads_keep_scikit_learns_settings(hasty):
         assert result.to_dict()["measured_on"] == "out-of-bag"
 
 
-def test_shap_with_background_rows_adds_up_on_decimals(hasty):
+def test_shap_with_background_rows_adds_up_on_decimals():
     shap, rows = pytest.importorskip("shap"), X.round(1)
     forest = ensemble.RandomForestClassifier(20, random_state=0).fit(rows, Y == 0)
     small = thinwood.compress(forest, rows, Y == 0, max_nodes=300, container="booster").model
@@ -228,7 +230,7 @@ def test_shap_with_background_rows_adds_up_on_decimals(hasty):
     np.testing.assert_allclose(total, small.decision_function(rows), atol=1e-4)
 
 
-def test_a_budget_always_gives_a_booster_and_the_original_comes_with_a_caution(hasty):
+def test_a_budget_always_gives_a_booster_and_the_original_comes_with_a_caution():
     forest = ensemble.RandomForestClassifier(10, random_state=0).fit(X[:200], Y[:200])
     compress = partial(thinwood.compress, forest, X[:200], Y[:200], container="booster")
     for budget in ({"max_nodes": 10**6}, {"max_bytes": "1GB"}):

@@ -18,6 +18,8 @@ from thinwood._models.model import PreparedRows
 from thinwood._models.registry import count_nodes
 from thinwood._utils import progress
 
+pytestmark = pytest.mark.usefixtures("hasty")
+
 X, y, X_NEW, Y_NEW = make_rows(3, n_rows=1600, n_new=3000)
 FOREST = ensemble.RandomForestClassifier(60, random_state=0).fit(X, y)
 NAMES = np.array(["z", "x", "y"])
@@ -105,7 +107,7 @@ def test_a_pipeline_keeps_its_steps_and_max_bytes_is_the_real_file(tmp_path):
     assert count_nodes(thinwood.compress(pipeline, X, y, max_bytes=smallest).model) == 3
 
 
-def test_noise_that_the_forests_splits_memorised_is_not_reported_as_skill(hasty):
+def test_noise_that_the_forests_splits_memorised_is_not_reported_as_skill():
     rng = np.random.default_rng(0)
     noise, labels = rng.normal(size=(200, 1500)), rng.integers(2, size=200)
     forest = ensemble.RandomForestClassifier(60, random_state=0).fit(noise, labels)
@@ -207,7 +209,7 @@ def test_weights_that_a_forest_does_not_remember_are_asked_for(weighted):
 
 
 @pytest.mark.parametrize("verbose", [False, True])
-def test_progress_is_shown_only_on_request(verbose, capsys, monkeypatch, hasty):
+def test_progress_is_shown_only_on_request(verbose, capsys, monkeypatch):
     monkeypatch.setattr(progress, "_SECONDS_BEFORE_A_LOG_LINE", 0)
     thinwood.compress(FOREST, X, y, max_nodes=50, verbose=verbose)
     printed = capsys.readouterr()

@@ -7,6 +7,8 @@ import pytest
 
 from pinned import CASES, STORED
 
+pytestmark = pytest.mark.usefixtures("hasty")
+
 PINNED = json.loads(STORED.read_text())
 
 

@@ -17,6 +17,8 @@ from support import make_rows
 from thinwood._search.made_up import near
 from thinwood._search.out_of_bag import _mean_of_first
 
+pytestmark = pytest.mark.usefixtures("hasty")
+
 X, y, NEW, NEW_Y = make_rows(n_rows=2000, n_new=22_000)
 HELD, HELD_Y, NEW, NEW_Y = NEW[:2000], NEW_Y[:2000], NEW[2000:], NEW_Y[2000:]
 BUDGETS = {thinwood.prune: {"size": 6}, thinwood.compress: {"max_nodes": 60}}

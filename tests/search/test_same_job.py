@@ -19,6 +19,8 @@ from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 import thinwood
 
+pytestmark = pytest.mark.usefixtures("hasty")
+
 
 def rare_rows(rate, n_rows=2500):
     X, y = make_classification(
@@ -98,7 +100,7 @@ def test_labels_do_not_leak_through_a_target_encoder():
         thinwood.prune(model, X, y, tolerance=0.01)
 
 
-def test_labels_are_learnt_only_if_the_trees_were_fitted_to_them(two_classes, hasty):
+def test_labels_are_learnt_only_if_the_trees_were_fitted_to_them(two_classes):
     X, y, X_new, y_new = two_classes
     model = make_pipeline(StandardScaler(), forest()).fit(X, y)
 

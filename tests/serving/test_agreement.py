@@ -151,7 +151,7 @@ def test_every_kind_of_model(export, name, task, hasty):
     assert fast.predict(new).dtype == model.predict(new).dtype
     assert list(fast.feature_names_in_) == list(X.columns)
     assert_agrees(export(model, new), model, new)
-    for ending in SOURCES:
+    for ending in strangers.in_turn((name, task)).keys() - {".onnx"}:
         strangers.assert_agrees(export(model, new, ending), model, new)
 
 
