@@ -29,8 +29,10 @@ def python_names():
 
 def _of_object(path, value):
     yield path
+    if inspect.isclass(value) and issubclass(value, Exception):
+        return
     # Results, pools and compiled models are made by thinwood alone.
-    if callable(value) and not path.endswith(("Result", "CompiledModel", "Pool", "Error")):
+    if callable(value) and not path.endswith(("Result", "CompiledModel", "Pool")):
         for at, (name, one) in enumerate(inspect.signature(value).parameters.items()):
             if name.startswith("_"):
                 continue
@@ -39,7 +41,7 @@ def _of_object(path, value):
                 yield f"{path}({name}) at {at}"
             if isinstance(one.default, str | int | float | None):
                 yield f"{path}({name}={one.default!r})"
-    if inspect.isclass(value) and not path.endswith("Error"):
+    if inspect.isclass(value):
         ours = [base for base in value.__mro__ if base.__module__.startswith("thinwood")]
         fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
         names = {*(name for base in ours for name in vars(base)), *(one.name for one in fields)}

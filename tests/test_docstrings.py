@@ -19,7 +19,8 @@ PUBLIC = {
 CALLED = {
     name: own
     for name, own in PUBLIC.items()
-    if not name.endswith(("Result", "Error", "CompiledModel", "Pool", "Votes"))
+    if not name.endswith(("Result", "CompiledModel", "Pool", "Votes"))
+    and not (inspect.isclass(own) and issubclass(own, Exception))
 }
 
 
