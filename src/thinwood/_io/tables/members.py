@@ -216,7 +216,11 @@ class MemberFiles:
                     "rows are in another order, join them with --id. Or else name it in --ignore."
                 )
         n_classes = 1 if self._classes is None else len(self._classes)
-        if not columns or not (self._is_wide or len(columns) in (1, n_classes)):
+        if not columns:
+            raise InputError(
+                f"{table.path} has no column of predictions, only {listing(table.names)}."
+            )
+        if not (self._is_wide or len(columns) in (1, n_classes)):
             needed = "one" if n_classes == 1 else f"one, or one for each of {n_classes} classes"
             raise InputError(
                 f"{table.path} has the columns {listing(columns)}, and a member needs {needed}. "
