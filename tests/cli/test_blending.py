@@ -136,6 +136,41 @@ def test_two_columns_for_two_classes(run, form):
     assert np.mean((pd.read_csv("out.csv").y > 0.5) == LABELS) > 0.8
 
 
+@pytest.mark.parametrize(
+    ("classes", "oof", "test"),
+    [
+        (("fraud", "ok"), "prob_fraud", "pred"),
+        (("fraud", "ok"), "prob_fraud", "prob_ok"),
+        (("fraud", "ok"), "pred", "prob_ok"),
+        (("not_sold", "sold"), "p_not_sold", "p_sold"),
+        (("fraud", "ok"), "pred", "prob_fraud"),
+    ],
+)
+def test_a_members_two_files_may_be_headed_differently(run, classes, oof, test):
+    pd.DataFrame({"id": IDS, "y": np.take(classes, LABELS)}).to_csv("train.csv", index=False)
+    is_first = oof.endswith(classes[0])
+    signs = {"oof": -1 if is_first else 1, "test": -1 if is_first and test == "pred" else 1}
+    for folder, heading in (("oof", oof), ("test", test)):
+        Path(folder).mkdir()
+        for name, own in VALUES.items():
+            table = pd.DataFrame({"id": IDS, heading: expit(signs[folder] * own)})
+            table.to_csv(f"{folder}/{name}.csv", index=False)
+    outcome = run(f"{BLEND.replace('linear', 'unp')} --size 3 --apply test -o out.csv")
+    if test == "prob_fraud":  # so the weights may have been fitted to the other class
+        assert "Name the class in both headings" in outcome.err
+    else:
+        assert pd.read_csv("out.csv").y.to_numpy() == pytest.approx(expit(VALUES).mean(axis=1))
+
+
+@pytest.mark.parametrize("label", ["fraud", "ok"])
+def test_one_table_is_applied_for_the_class_that_matters(run, label):
+    expit(VALUES).assign(y=np.where(LABELS, "ok", "fraud")).to_csv("all.csv", index=False)
+    command = "select all.csv --target y --method unp --size 3 --apply all.csv -o out.csv"
+    assert f"the probability of {label!r}" in run(f"{command} --pos-label {label}").err
+    expected = expit(VALUES if label == "ok" else -VALUES).mean(axis=1)
+    assert pd.read_csv("out.csv").prediction.to_numpy() == pytest.approx(expected)
+
+
 def test_a_probability_beside_a_label_is_not_taken_for_two_classes(run):
     pd.DataFrame({"id": IDS, "y": LABELS}).to_csv("train.csv", index=False)
     Path("oof").mkdir()

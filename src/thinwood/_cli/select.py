@@ -1,7 +1,7 @@
 """`thinwood select`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,6 +11,9 @@ from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
 from thinwood._io.dialect import Dialect
 from thinwood._utils.errors import InputError
+
+if TYPE_CHECKING:
+    from thinwood import SelectResult
 
 _PREDICTIONS_HELP = (
     "A table with a column for each member, or MEMBER:CLASS for each member and class. With "
@@ -136,14 +139,7 @@ def select(
             new, new_ids = files.unlabelled(paths, result.names or [], ids)
         else:
             new, new_ids = files.unlabelled(apply)
-        blend, classes, of = result.combine(new), result._saved.classes, ""
-        if classes is not None and blend.ndim == 1 and result._saved.kind != "labels":
-            is_first = truth is not None and as_label(pos_label, classes) == classes[0]
-            are_scores = result._saved.kind == "scores" and result.intercept is None
-            blend = (not are_scores) - blend if is_first else blend
-            what = "score" if are_scores else "probability"
-            of = f", which is the {what} of {classes.tolist()[not is_first]!r},"
-        table = _blend_table(blend, classes)
+        table, of = _blend_table(result, new, pos_label)
         if new_ids is not None:
             table = table.rename(columns={"prediction": files.target})
             table.insert(0, new_ids.name, new_ids.to_numpy())
@@ -161,9 +157,18 @@ def select(
         show(result, text.table([["member", "weight"], *cells]), sep="\n\n")
 
 
-def _blend_table(blend: Any, classes: Any) -> Any:
+def _blend_table(result: "SelectResult", new: Any, pos_label: str | None) -> tuple[Any, str]:
+    """With a clause that says what it holds, if that is a number for one of two classes."""
     from thinwood._io.tables.predictions import prediction_table
+    from thinwood._io.tables.targets import as_label
 
-    if classes is None or blend.ndim == 1:
-        return prediction_table(blend)
-    return prediction_table(classes[blend.argmax(axis=1)], classes, blend)
+    blend, classes, kind = result.combine(new), result._saved.classes, result._saved.kind
+    if classes is None or kind == "labels":
+        return prediction_table(blend), ""
+    if blend.ndim > 1:
+        return prediction_table(classes[blend.argmax(axis=1)], classes, blend), ""
+    are_scores, label = kind == "scores" and result.intercept is None, classes.tolist()[1]
+    if as_label(pos_label, classes) == classes[0]:
+        blend, label = -blend if are_scores else 1 - blend, classes.tolist()[0]
+    what = "score" if are_scores else "probability"
+    return prediction_table(blend), f", which is the {what} of {label!r},"

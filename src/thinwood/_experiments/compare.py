@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinwood._experiments import inputs, markup
+from thinwood._experiments import inputs
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.figures import check_formats
 from thinwood._experiments.folder import Folder
-from thinwood._experiments.outcome import Outcome
 from thinwood._experiments.pools import POOLS, check_pool
 from thinwood._experiments.result import CompareResult
 from thinwood._experiments.thirds import Thirds
@@ -137,49 +136,23 @@ def compare(
         result = CompareResult(
             results, protocol.column(tables[0]), count, is_gain, ranked, title, POOLS[pool]
         )
-        if out is not None:
-            _write(folder, result)
-        result._outcome = _outcome(folder, result, tables)
+        result._finish(folder, _cautions(tables), is_kept=out is not None)
     return result
 
 
-def _outcome(folder: Folder, result: CompareResult, datasets: list[ExperimentData]) -> Outcome:
-    findings, is_single = result._findings(), result.results["dataset"].nunique() == 1
+def _cautions(datasets: list[ExperimentData]) -> list[str]:
+    cautions = []
     for data in datasets:
         labels = pd.Series(data.classes if data.n_classes > _FEW_CLASSES else None, dtype=object)
         if len(labels) and pd.to_numeric(labels, errors="coerce").notna().all():
-            findings.append(
+            cautions.append(
                 f"Caution: the {len(labels)} numbers in the target of {data.name} were taken for "
                 "classes. If they are amounts, set the task to regression."
             )
         repeated = pd.DataFrame(data.X).duplicated().mean()
         if repeated > _MANY_REPEATED and data.groups is None:
-            of = f" in {data.name}" * (not is_single)
-            findings.append(
+            of = f" in {data.name}" * (len(datasets) > 1)
+            cautions.append(
                 f"{repeated:.0%} of rows repeat{of}. If they are copies, pass --groups."
             )
-    scored = "error in percent of the majority vote" if result.metric == "error" else result.metric
-    where = f"by {result._members} kept" if is_single else f"at {result.size} {result._members}"
-    table = result._by_size() if is_single else result.table()
-    outcome = folder.outcome(f"Test {scored}, {where}: {result._title}", table, findings)
-    return outcome._replace(digits=2 if result.metric == "error" else 4)
-
-
-def _write(folder: Folder, result: CompareResult) -> None:
-    folder.write_results(result.results)
-    by_size = result._by_size()
-    tables = {"table": (by_size.round(3) if result.metric == "error" else by_size).reset_index()}
-    folder.draw("error" if result.metric == "error" else "scores", result.plot())
-    if result.results["dataset"].nunique() > 1:
-        tables["datasets"] = result._with_ranks(None)
-        if len(tests := result.tests()):
-            tables |= {"ranks": result.ranks().reset_index(), "tests": tests}
-            folder.draw("critical-difference", result.critical_difference())
-    for stem, table in tables.items():
-        folder.write(f"{stem}.csv", table)
-        is_main = stem == "datasets"
-        folder.write_text(
-            f"{stem}.md", result.to_markdown() if is_main else markup.to_markdown(table)
-        )
-        folder.write_text(f"{stem}.tex", result.to_latex() if is_main else markup.to_latex(table))
-    folder.remove_stale(["error", "scores", "datasets", "ranks", "tests", "critical-difference"])
+    return cautions

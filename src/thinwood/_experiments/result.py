@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from thinwood import analysis
 from thinwood._experiments import figures, markup, ranking
+from thinwood._experiments.folder import Folder
 from thinwood._experiments.outcome import Outcome
 from thinwood._search.goal import check_size
 from thinwood._utils.errors import InputError, listing
@@ -49,6 +50,7 @@ class CompareResult:
         self._sign, self._ranked, self._title = -1 if higher_is_better else 1, list(ranked), title
         self._methods = list(dict.fromkeys([*ranked, "fair"]))
         self._scale = 100 if metric == "error" else 1
+        self._n_datasets = results["dataset"].nunique()
 
     def table(self, size: float | None = None) -> pd.DataFrame:
         """Mean test scores, with a row for each data set and a column for each method."""
@@ -108,6 +110,40 @@ class CompareResult:
     def __repr__(self) -> str:
         return f"<CompareResult: {self._title}>"
 
+    def _finish(self, folder: Folder, cautions: list[str], is_kept: bool) -> None:
+        """Write the tables and figures if the folder is kept, and draw up the summary."""
+        if is_kept:
+            self._write(folder)
+        is_error, is_single = self.metric == "error", self._n_datasets == 1
+        scored = "error in percent of the majority vote" if is_error else self.metric
+        where = f"by {self._members} kept" if is_single else f"at {self.size} {self._members}"
+        self._outcome = folder.outcome(
+            f"Test {scored}, {where}: {self._title}",
+            self._by_size() if is_single else self.table(),
+            [*self._findings(), *cautions],
+        )._replace(digits=2 if is_error else 4)
+
+    def _write(self, folder: Folder) -> None:
+        folder.write_results(self.results)
+        by_size, is_error = self._by_size(), self.metric == "error"
+        tables = {"table": (by_size.round(3) if is_error else by_size).reset_index()}
+        folder.draw("error" if is_error else "scores", self.plot())
+        if self._n_datasets > 1:
+            tables["datasets"] = self._with_ranks(None)
+            if len(tests := self.tests()):
+                tables |= {"ranks": self.ranks().reset_index(), "tests": tests}
+                folder.draw("critical-difference", self.critical_difference())
+        for stem, table in tables.items():
+            folder.write(f"{stem}.csv", table)
+            is_main = stem == "datasets"
+            folder.write_text(
+                f"{stem}.md", self.to_markdown() if is_main else markup.to_markdown(table)
+            )
+            folder.write_text(f"{stem}.tex", self.to_latex() if is_main else markup.to_latex(table))
+        folder.remove_stale(
+            ["error", "scores", "datasets", "ranks", "tests", "critical-difference"]
+        )
+
     def _by_size(self) -> pd.DataFrame:
         means = figures.by_size(self._in_order(), "method", self.metric)
         return self._scale * means.T.rename(columns=str)
@@ -118,7 +154,7 @@ class CompareResult:
             "and tested on the last.",
             "unp keeps the first of them. fair does too, but trains them on two thirds.",
         ]
-        if self.results["dataset"].nunique() == 1:
+        if self._n_datasets == 1:
             return [*lines, *self._against_first_members()]
         ranks, (n_datasets, n_methods) = self.ranks(), self._losses(None).shape
         lines.append(f"At {self.size} {self._members}, mean ranks over {n_datasets} data sets:")

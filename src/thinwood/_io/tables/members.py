@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from thinwood._io.tables import Table, TableSchema, read_table
-from thinwood._io.tables.cells import MISSING, positions_among
+from thinwood._io.tables.cells import MISSING
 from thinwood._io.tables.drift import unlike
 from thinwood._io.tables.features import ids_in
 from thinwood._io.tables.labelled import Labelled, Tables
+from thinwood._io.tables.member_columns import MemberColumns
 from thinwood._io.tables.names import find_column, is_nameless
 from thinwood._io.tables.targets import is_measurement, labels_of, numbers_of
 from thinwood._utils.arrays import Array, Ints
@@ -24,7 +25,6 @@ from thinwood._utils.splits import fold_column
 _ENDING = re.compile(
     r"(?i)\.(csv|tsv|txt|dat|data|arff|xlsx|xls|parquet|pq|np[yz])(\.(gz|bz2|xz|zip))?$"
 )
-_ROUNDING = 0.02  # of probabilities that were saved to two places
 
 
 class _Member(NamedTuple):
@@ -60,8 +60,6 @@ class MemberFiles:
     def __init__(self, tables: Tables, kind: str, id: str | None) -> None:
         self._tables, self._kind, self._id = tables, kind, id
         self._classes: Array | None = None
-        self._columns: dict[str, list[str]] = {}  # by member, those that held its predictions
-        self._is_wide = False
 
     def labelled(
         self, paths: dict[str, Path], truth: Path, fold: str | None
@@ -76,22 +74,21 @@ class MemberFiles:
             self._kind == "auto" and is_measurement(parts.target)
         )
         y = numbers_of(parts.target) if is_numeric else labels_of(parts.target, None)
-        self._classes, self._is_wide = None if is_numeric else np.unique(y), len(paths) == 1
+        self._classes, self._names = None if is_numeric else np.unique(y), list(paths)
+        self._columns = MemberColumns(self._tables, self._classes, is_wide=len(paths) == 1)
         leader = _Member(parts.table, self._ids(parts.table, is_needed=True))
         members = {name: self._in_order(self._member(path), leader) for name, path in paths.items()}
         self._check_same_order([parts.table, *members.values()])
         folds = self._folds([parts.table, *members.values()], fold)
-        for name, table in members.items():
-            self._columns[name] = self._predicting(table, fold, parts.target)
-        self._weighed_on = self._joined(members)
+        self._weighed_on = self._columns.joined(members, fold, parts.target.rename(self.target))
         return Labelled(self._weighed_on, y, parts.weights, parts.groups), folds
 
     def unlabelled(
         self, paths: dict[str, Path], needed: Sequence[str], order: Path | None
     ) -> tuple[pd.DataFrame, pd.Series | None]:
         """With the ids, in the order of the file `order`, or else of the first that has any."""
-        needed = list(self._columns) if self._is_wide else needed
-        if self._is_wide and len(paths) == 1:  # which may have any name
+        needed = self._names if self._columns.is_wide else needed
+        if self._columns.is_wide and len(paths) == 1:  # which may have any name
             paths = dict(zip(needed, paths.values(), strict=True))
         elif len(set(map(_stem, needed))) == len(needed):  # as oof_a beside test_a
             stems = Counter(map(_stem, paths))
@@ -117,10 +114,7 @@ class MemberFiles:
             self._tables.notify(f"Taking files without ids in the order of {leader.table.path}.")
         ordered = {name: self._in_order(own, leader) for name, own in members.items()}
         self._check_same_order(list(ordered.values()))
-        for name, table in ordered.items():
-            if not set(self._columns[name]) <= set(table.frame):
-                self._columns[name] = self._predicting(table, None, None)
-        joined = self._joined(ordered)
+        joined = self._columns.joined(ordered, None)
         for name, why in dict(unlike(self._weighed_on, joined)).items():
             self._tables.notify(f"Caution: in the new rows, {paths.get(name, name)} {why}.")
         return joined, leader.ids
@@ -199,105 +193,6 @@ class MemberFiles:
             notify("Caution: other files have other folds.")
         return folds.to_numpy()
 
-    def _predicting(self, table: Table, fold: str | None, y_true: pd.Series | None) -> list[str]:
-        """The columns that hold predictions. One may bear the target's name, or its values."""
-        tables, frame = self._tables, table.frame
-        named = (fold, tables.weights, tables.groups, *tables.dialect.ignore)
-        gone = {find_column(list(frame), name) for name in named if name and table.has_header}
-        columns = [own for own in frame if own not in gone and own != fold_column(frame)]
-        if len(columns) > 1 and table.has_header:
-            columns = [own for own in columns if own not in ids_in(table) and not is_nameless(own)]
-        if y_true is not None and len(columns) > 1:
-            copies = [own for own in columns if _is_copy(frame[own], y_true)]
-            columns = [own for own in columns if own not in copies[: len(columns) - 1]]
-            if len(columns) > 1 and self.target in columns:
-                raise InputError(
-                    f"The column {self.target!r} of {table.path} differs from the truth. If its "
-                    "rows are in another order, join them with --id. Or else name it in --ignore."
-                )
-        n_classes = 1 if self._classes is None else len(self._classes)
-        if not columns:
-            raise InputError(
-                f"{table.path} has no column of predictions, only {listing(table.names)}."
-            )
-        if not (self._is_wide or len(columns) in (1, n_classes)):
-            needed = "one" if n_classes == 1 else f"one, or one for each of {n_classes} classes"
-            raise InputError(
-                f"{table.path} has the columns {listing(columns)}, and a member needs {needed}. "
-                "Name the others in --ignore."
-            )
-        return columns
-
-    def _joined(self, members: dict[str, Table]) -> pd.DataFrame:
-        joined: dict[Any, pd.Series] = {}
-        for name, table in members.items():
-            table.require(columns := self._columns[name])
-            frame = table.frame[columns]
-            if len(gaps := np.argwhere(frame.isna())):
-                raise InputError(f"Column {columns[gaps[0, 1]]!r} of {table.path} has empty cells.")
-            if len(columns) == 1:
-                joined[name] = self._of_second_class(frame.iloc[:, 0])
-            elif not self._is_wide:
-                joined |= self._of_one_member(name, table, frame)
-            elif all(":" in own for own in columns) and self._classes is not None:
-                for member, own in frame.T.groupby(lambda own: own.rpartition(":")[0], sort=False):
-                    joined |= self._of_one_member(member, table, own.T)
-            else:
-                joined |= dict(frame.items())
-        if len({isinstance(key, tuple) for key in joined}) > 1:
-            alone = [members[key].path.name for key in joined if not isinstance(key, tuple)]
-            raise InputError(
-                f"{listing(alone)} have one column, and the others one for each class."
-            )
-        return pd.DataFrame(joined)
-
-    def _of_second_class(self, column: pd.Series) -> pd.Series:
-        """A lone column may be headed by the first of two, as prob_fraud is beside legit."""
-        labels = [] if self._classes is None else list(map(str, self._classes))
-        if len(labels) != 2 or column.dtype.kind != "f":
-            return column
-        start = r"(p|prob|proba|probability|class)[\W_]*" if labels[0].isdigit() else r"(.*[\W_])?"
-        first, second = (
-            re.fullmatch(rf"(?i){start}{re.escape(own)}\W?", str(column.name)) for own in labels
-        )
-        if not first or second:
-            return column
-        return 1 - column if column.between(0, 1).all() else -column
-
-    def _of_one_member(self, name: str, table: Table, frame: pd.DataFrame) -> dict[Any, pd.Series]:
-        """From a column for each class. Two classes need only one."""
-        assert self._classes is not None
-        labels, places = self._classes.tolist(), self._class_columns(table, list(frame))
-        is_numeric = all(kind.kind in "fiu" for kind in frame.dtypes)
-        sum_to_one = is_numeric and np.allclose(frame.sum(axis=1), 1, atol=_ROUNDING)
-        is_doubtful = places is None and table.has_header and not sum_to_one
-        if frame.shape[1] != len(labels) or not is_numeric or is_doubtful:
-            raise InputError(
-                f"The columns {listing(frame)} of {table.path} are not one for each of the classes "
-                f"{listing(labels)}. Name any that is no prediction in --ignore."
-            )
-        if places is None:
-            self._tables.notify(
-                f"{table.path.name}: Taking its columns for {listing(labels)}, in order."
-            )
-        by_class = [frame.iloc[:, at] for at in (range(len(labels)) if places is None else places)]
-        if len(labels) == 2:  # of scores, only the difference tells
-            return {name: by_class[1] if sum_to_one else by_class[1] - by_class[0]}
-        return {(name, label): own for label, own in zip(labels, by_class, strict=True)}
-
-    def _class_columns(self, table: Table, columns: list[str]) -> Ints | None:
-        """By a class's name, alone or at the end of a heading."""
-        assert self._classes is not None
-        labels = self._classes.tolist()
-        n_shared = next(
-            (at for at, own in enumerate(zip(*columns, strict=False)) if len(set(own)) > 1), 0
-        )
-        for start in range(n_shared + 1) if table.has_header else ():
-            written = [own[start:] for own in columns]
-            if set(found := positions_among(written, labels)) == set(range(len(labels))):
-                return np.argsort(np.array(found))
-        return None
-
 
 def _stem(name: str) -> str:
     return re.sub(
@@ -320,9 +215,3 @@ def _places(member: _Member, leader: _Member) -> Ints:
                 "Each file needs one row for every id."
             )
     return np.asarray(places)
-
-
-def _is_copy(column: pd.Series, y_true: pd.Series) -> bool:
-    ours, theirs = (pd.to_numeric(own, errors="coerce").to_numpy(float) for own in (column, y_true))
-    is_same_text = column.astype(str).tolist() == y_true.astype(str).tolist()
-    return is_same_text or np.allclose(ours, theirs, rtol=1e-6, atol=0)
