@@ -1,3 +1,4 @@
+import gc
 from importlib.metadata import distributions
 
 import pytest
@@ -16,7 +17,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks the objects of all the libraries imported
+
+
 def pytest_configure(config):
+    gc.set_threshold(100_000)
     config.addinivalue_line("markers", "full_effort: exempt from the fixture `hasty`")
     # LightGBM 4.6 invents names for an array's columns, then warns that the next array lacks them.
     if any(found.version.startswith("4.6.") for found in distributions(name="lightgbm")):

@@ -78,7 +78,10 @@ def walsh_matrix(case):
 
 
 def w2p_at(case, size, threshold):
-    coefficients, ranking = walsh_matrix(case), w1p(case)
+    return _w2p_from(walsh_matrix(case), w1p(case), size, threshold)
+
+
+def _w2p_from(coefficients, ranking, size, threshold):
     chosen = ranking[: min(threshold - 1, size)]
     while len(chosen) < size:
         outsiders = [member for member in ranking if member not in chosen]
@@ -88,14 +91,14 @@ def w2p_at(case, size, threshold):
 
 def w2p(case, size, start):
     """The members and the threshold of Algorithm 1."""
-    thresholds = list(range(start, size + 1))
-    errors = [float(vote_error(case, w2p_at(case, size, u))) for u in thresholds]
+    thresholds, known = list(range(start, size + 1)), (walsh_matrix(case), w1p(case))
+    errors = [float(vote_error(case, _w2p_from(*known, size, u))) for u in thresholds]
     if len(errors) > 3:
         errors = np.polyval(np.polyfit(thresholds, errors, 2), thresholds)
     for threshold, error in zip(thresholds, errors, strict=True):
         if error <= min(errors) + 1e-9:
             if error <= vote_error(case, w1p(case)[:size]) + 1e-9:
-                return w2p_at(case, size, threshold), threshold
+                return _w2p_from(*known, size, threshold), threshold
             break
     return w1p(case)[:size], size
 

@@ -161,14 +161,16 @@ class Onnx:
 RUNNERS = {".c": C, ".py": Python, ".mjs": JavaScript, ".onnx": Onnx}
 
 
+def source_for(case):
+    """The languages of source code share their tables, so they take turns by case."""
+    return list(RUNNERS)[zlib.crc32(str(case).encode()) % 3]
+
+
 def in_turn(case):
-    """ONNX, and one language of source code. Those share their tables, and take turns by case."""
-    ending = list(RUNNERS)[zlib.crc32(str(case).encode()) % 3]
-    return {own: RUNNERS[own] for own in (ending, ".onnx")}
+    return {own: RUNNERS[own] for own in (source_for(case), ".onnx")}
 
 
 def assert_agrees(ours, model, rows, tolerance=2e-6):
-    """Labels are compared as text, which is all that C has."""
     theirs, clear = model.predict(rows), np.ones(len(rows), bool)
     if not hasattr(model, "classes_"):
         scale = np.abs(theirs).max()
@@ -179,4 +181,6 @@ def assert_agrees(ours, model, rows, tolerance=2e-6):
         np.testing.assert_allclose(ours.predict_proba(rows), shares, atol=tolerance, rtol=0)
         lead = np.diff(np.sort(shares)[:, -2:])[:, 0]
         clear = (lead == 0) | (lead > 4 * tolerance)
-    assert list(map(str, ours.predict(rows)[clear])) == list(map(str, theirs[clear]))
+    if isinstance(ours, C):  # whose labels are text
+        theirs = np.array(list(map(str, theirs)))
+    assert ours.predict(rows)[clear].tolist() == theirs[clear].tolist()

@@ -13,6 +13,7 @@ from thinwood._reducers import lessons
 from thinwood._reducers.compression import Compression
 from thinwood._reducers.compressor import boosting, distillation, path
 from thinwood._reducers.forest import teaching
+from thinwood._utils import units
 from thinwood.methods import Votes
 
 
@@ -118,3 +119,4 @@ def hasten(monkeypatch):
     monkeypatch.setattr(lessons, "_MADE_A_ROW_KEPT", 2)
     monkeypatch.setattr(path, "_RISE", 1.8)
     monkeypatch.setattr(path, "_QUICK_RISE", 4.0)
+    monkeypatch.setattr(units, "_MOST_TIMINGS", 3)

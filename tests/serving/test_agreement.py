@@ -20,21 +20,8 @@ from support import make_rows
 from thinwood._models.registry import as_predictor
 
 
-def assert_agrees(ours, model, rows, given=None, tolerance=1e-6):
-    model, given = as_predictor(model), rows if given is None else given
-    theirs = model.predict(given)
-    if not hasattr(model, "classes_"):
-        np.testing.assert_allclose(
-            ours.predict(rows), theirs, atol=tolerance * np.abs(theirs).max()
-        )
-        return
-    clear = np.ones(len(theirs), bool)
-    if hasattr(model, "predict_proba"):
-        shares = model.predict_proba(given)
-        np.testing.assert_allclose(ours.predict_proba(rows), shares, atol=tolerance, rtol=0)
-        lead = np.diff(np.sort(shares)[:, -2:])[:, 0]
-        clear = (lead == 0) | (lead > 4 * tolerance)
-    assert ours.predict(rows)[clear].tolist() == theirs[clear].tolist()
+def assert_agrees(ours, model, rows, tolerance=1e-6):
+    strangers.assert_agrees(ours, as_predictor(model), rows, tolerance)
 
 
 def on_thresholds(forest, n_features, rng, missing):
@@ -54,7 +41,6 @@ def on_thresholds(forest, n_features, rng, missing):
 
 
 FAMILIES = ["RandomForest", "ExtraTrees", "Bagging"]
-SOURCES = [".c", ".py", ".mjs"]
 
 
 @settings(max_examples=40)
@@ -89,8 +75,7 @@ def test_random_forests_with_missing_values_and_rows_on_thresholds(
     for count in (1, 3):  # few rows walk several trees at once
         assert_agrees(fast, forest, rows[:count].astype(np.float32), tolerance=1e-12)
     assert_agrees(export(forest), forest, rows)
-    ending = SOURCES[seed % 3]
-    strangers.assert_agrees(export(forest, None, ending), forest, rows)
+    strangers.assert_agrees(export(forest, None, strangers.source_for(seed)), forest, rows)
 
 
 def voting(X, y, kind):
@@ -151,8 +136,7 @@ def test_every_kind_of_model(export, name, task, hasty):
     assert fast.predict(new).dtype == model.predict(new).dtype
     assert list(fast.feature_names_in_) == list(X.columns)
     assert_agrees(export(model, new), model, new)
-    for ending in strangers.in_turn((name, task)).keys() - {".onnx"}:
-        strangers.assert_agrees(export(model, new, ending), model, new)
+    strangers.assert_agrees(export(model, new, strangers.source_for((name, task))), model, new)
 
 
 @zoo.every_kind
@@ -166,7 +150,7 @@ def test_every_kind_of_booster(export, kind):
 
     single = rows.assign(**rows.select_dtypes("number").astype(np.float32))
     assert_agrees(export(model, single), model, single, tolerance=2e-6)
-    ending = SOURCES[list(zoo.KINDS).index(kind) % 3 if kind in zoo.KINDS else 0]
+    ending = strangers.source_for(kind)
     strangers.assert_agrees(export(model, single, ending), as_predictor(model), single)
     if "kind" in rows:  # a row's answer must not depend on the categories of its batch
         reordered = rows.assign(kind=rows.kind.cat.reorder_categories(list("zyxwvu")))
@@ -231,7 +215,8 @@ def test_sparse_rows_keep_their_meaning(export, model):
     X.data[::9] = 0  # stored, and so not missing
     model.fit(X, (X[:, :4].sum(axis=1).A1 > 0.5).astype(int))
     for rows in (X, X.tocsc()):
-        assert_agrees(thinwood.compile(model), model, rows, X)
+        ours = thinwood.compile(model).predict_proba(rows)
+        np.testing.assert_allclose(ours, model.predict_proba(X), atol=1e-6, rtol=0)
     with pytest.warns(UserWarning, match="NaN there") if "XGB" in repr(model) else nullcontext():
         export(model, X.astype(np.float32))
 

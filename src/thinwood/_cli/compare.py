@@ -56,7 +56,7 @@ def compare(
     from thinwood._experiments.compare import compare as experiment
     from thinwood._experiments.pools import check_pool
     from thinwood._io.tables.labelled import Tables
-    from thinwood._metrics.registry import is_for_regression
+    from thinwood._metrics.registry import task_for
 
     check_pool(pool)
     wanted = {
@@ -64,8 +64,7 @@ def compare(
         **dict.fromkeys({"fair"} & {*options.parse_list(methods)}, "fair"),
     }
     scorer, datasets = find_metric(metric), {}
-    if task == "auto":
-        task = "regression" if is_for_regression(scorer) else "classification"
+    task = task_for(task, scorer, "classification")
     for path in data:
         if (name := path.name.lstrip(".").partition(".")[0]) in datasets:
             raise InputError(f"Two of the tables would be called {name!r}. Rename {path}.")

@@ -17,7 +17,7 @@ from thinwood._io.output import check_outputs
 from thinwood._io.tables.labelled import Tables
 from thinwood._io.tables.targets import as_label
 from thinwood._leakage.overlap import JUST_FITTED
-from thinwood._metrics.registry import is_for_regression
+from thinwood._metrics.registry import task_for
 from thinwood._models.model import FittedModel
 from thinwood._search.goal import check_goal
 from thinwood._search.settings import Settings
@@ -86,8 +86,7 @@ def shrink(
         check_pool(pool)
         check_members(pool_size)
         check_goal(settings, pool_size)
-        task = "regression" if task == "auto" and is_for_regression(settings.metric) else task
-        given = tables.to_train_on(data, task)
+        given = tables.to_train_on(data, task_for(task, settings.metric))
         ensemble = train_pool(pool, given.X, given.y, given.weights, pool_size, seed, jobs)
         settings = replace(settings, rows=JUST_FITTED) if settings.rows == "auto" else settings
     held_out = None if validation is None else tables.for_model(ensemble, validation, main=False)

@@ -17,7 +17,7 @@ from thinwood._experiments.folder import Folder
 from thinwood._experiments.pools import POOLS, check_pool
 from thinwood._experiments.result import CompareResult
 from thinwood._experiments.thirds import Thirds
-from thinwood._metrics.registry import is_for_regression
+from thinwood._metrics.registry import task_for
 from thinwood._search.goal import check_size
 from thinwood._utils.checks import check_count, check_jobs, check_seed
 from thinwood._utils.limits import check_members
@@ -112,8 +112,7 @@ def compare(
     repeats, seed = check_count(repeats, "repeats"), check_seed(random_state)
     formats, n_jobs = check_formats(figures), check_jobs(n_jobs)
     named, ranked = inputs.named_methods(methods)
-    task = "regression" if task == "auto" and is_for_regression(metric) else task
-    tables = inputs.read_datasets(datasets, task)
+    tables = inputs.read_datasets(datasets, task_for(task, metric))
     check_pool(pool, is_regression := tables[0].is_regression)
     usual_sizes = [max(round(share * n_members), 1) for share in _SHARES_OF_THE_POOL]
     given = [] if sizes is None else np.array(sizes, object).ravel().tolist()

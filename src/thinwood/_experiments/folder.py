@@ -81,6 +81,7 @@ class Folder:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 with replacing(file) as scratch:
                     table.to_csv(scratch, index=False)
+                # Read back, so that a resumed experiment has the very same numbers and types.
                 tables[missing[index]] = self._read(pending[index])
         return pd.concat(tables.values(), ignore_index=True)
 

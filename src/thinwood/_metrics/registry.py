@@ -56,6 +56,13 @@ def is_for_regression(metric: Any) -> bool:
     return isinstance(metric, str) and _canonical(metric) in {m.name for m in _REGRESSION}
 
 
+def task_for(task: str, metric: Any, otherwise: str = "auto") -> str:
+    """A metric for numbers settles a task that was left open."""
+    if task != "auto":
+        return task
+    return "regression" if is_for_regression(metric) else otherwise
+
+
 def is_for_ranking(metric: Any) -> bool:
     known = classification_metrics(2, MOST_PROBABLE)
     return isinstance(metric, str) and getattr(known.get(_canonical(metric)), "is_ranking", False)

@@ -40,6 +40,11 @@ class Language(ABC):
     leaf_bits: int | None = None
     why_not_run: str | None = None  # if `run` can only check the tables
 
+    @property
+    def sized(self) -> str:
+        """What `size` measures."""
+        return self.name
+
     @abstractmethod
     def dtype(self, model: FoldedModel) -> Any:
         """That of the numbers that the export takes."""

@@ -13,7 +13,6 @@ from thinwood._models.registry import as_predictor
 from thinwood._utils.errors import InputError
 
 Verify = Callable[[Any], None]  # raises unless a model that was loaded predicts as it should
-_AS_WRITTEN = {"c": "compiled C", "python": "Python", "javascript": "JavaScript", "onnx": "ONNX"}
 
 
 class Format(ABC):
@@ -30,7 +29,7 @@ class Format(ABC):
     @property
     def sized(self) -> str:
         """What `size` measures."""
-        return _AS_WRITTEN.get(self.name, self.name)
+        return self.name
 
     def sniff(self, start: bytes) -> bool:
         return bool(re.match(self.start, start))

@@ -23,6 +23,10 @@ class Exported(Format):
     @abstractmethod
     def language(self, stem: str = "model") -> Language: ...
 
+    @property
+    def sized(self) -> str:
+        return self.language().sized
+
     def ready(self, model: Any, X: Any) -> Any:
         return with_categories(model, X)
 

@@ -39,6 +39,7 @@ _ALIGNMENT = 4
 
 class C(Source):
     name, runtime, programs = "C", "C compiler", ("cc", "gcc", "clang")
+    sized = "compiled C"
     other_endings = (".h",)
     forms = calls("{}f") | {"maximum": "fmaxf({}, {})", "minimum": "fminf({}, {})"}
 
