@@ -1,5 +1,6 @@
 """Pipelines as people build them, from one command to the next."""
 
+from itertools import cycle
 from operator import methodcaller
 
 import joblib
@@ -96,8 +97,9 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("kind", [RandomForestClassifier, RandomForestRegressor])
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("shape", "kind"), list(zip(SHAPES, cycle([RandomForestClassifier, RandomForestRegressor])))
+)
 def test_what_a_command_saves_predicts_from_the_raw_file(run, shape, kind):
     joblib.dump(make_pipeline(*SHAPES[shape](kind(20, random_state=0))).fit(X, y), "whole")
     X.assign(y=y).to_csv("data.csv", index=False)

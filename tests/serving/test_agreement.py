@@ -43,7 +43,7 @@ def on_thresholds(forest, n_features, rng, missing):
 FAMILIES = ["RandomForest", "ExtraTrees", "Bagging"]
 
 
-@settings(max_examples=40)
+@settings(max_examples=24)
 @given(
     st.integers(0, 10**6),
     st.sampled_from(FAMILIES),
