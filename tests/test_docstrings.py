@@ -31,7 +31,7 @@ def test_every_parameter_is_described(name):
     assert sorted(described) == sorted(inspect.signature(CALLED[name]).parameters)
     if inspect.isfunction(CALLED[name]):
         assert sections["Returns"]
-        assert name.count(".") > 1 or (sections["Raises"] and sections["See Also"])
+        assert name == "thinwood.methods.names" or (sections["Raises"] and sections["See Also"])
 
 
 def test_the_reference_lists_every_public_name():

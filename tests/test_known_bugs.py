@@ -1,4 +1,4 @@
-"""Kinds of bug that other tools have had. docs/architecture.md names the test for each."""
+"""Kinds of bug that other tools have had. known_bugs.md names the test for each."""
 
 import re
 from pathlib import Path
@@ -20,7 +20,7 @@ TESTS = Path(__file__).parent
 
 
 def test_the_table_names_tests_that_exist():
-    page = (TESTS.parent / "docs" / "architecture.md").read_text("utf-8")
+    page = (TESTS / "known_bugs.md").read_text("utf-8")
     rows = re.findall(r"(?m)^\| (\d+) \|.*\| (.*) \|$", page)
     assert [int(number) for number, _ in rows] == list(range(1, 27))
     for _, cell in rows:

@@ -128,7 +128,7 @@ def test_a_regression_forest_holds_weights_and_gives_out_of_bag_estimates():
     assert figures["measured_on"] == "out-of-bag"
     assert figures["scores"]["rmse"]["whole"] == pytest.approx(truth, rel=0.35)
     assert thinwood.prune(forest, ROWS.X[:150], VALUES[0][:150], size=2).row_kind == "shuffled"
-    with pytest.raises(ValueError, match="these members predict numbers"):
+    with pytest.raises(ValueError, match="this is a regression"):
         thinwood.prune(forest, ROWS.X, VALUES[0], method="epic", size=3)
 
 

@@ -235,4 +235,4 @@ def test_a_budget_always_gives_a_booster_and_the_original_comes_with_a_caution()
     compress = partial(thinwood.compress, forest, X[:200], Y[:200], container="booster")
     for budget in ({"max_nodes": 10**6}, {"max_bytes": "1GB"}):
         assert type(compress(**budget).model) is ensemble.HistGradientBoostingClassifier
-    assert "the original, and no booster" in " ".join(compress(max_changed=1e-4).to_dict()["notes"])
+    assert "not converted to a booster" in " ".join(compress(max_changed=1e-4).to_dict()["notes"])

@@ -47,8 +47,8 @@ segments : list of columns, array, DataFrame or dict of arrays, optional
 rows : {"auto", "training", "unseen"}, default "auto"
     Whether `X` trained the model. "auto" finds out, where the model allows.
 validation : tuple, optional
-    ``(X, y)``: rows that the model never saw, which only score the result. Their weights, and then
-    their groups, may follow.
+    ``(X, y)``: rows that the model never saw. They score the result and, under a limit on the
+    loss, set its size. They choose and fit no tree. Their weights, then their groups, may follow.
 sample_weight : array of shape (rows,), optional
     Weighs the rows, in making the result and in every score.
 groups : array of shape (rows,), optional

@@ -45,7 +45,7 @@ _DOC = """Fit an ensemble, prune it, and keep only the result.
     ----------
     estimator : unfitted ensemble, optional
         Any that `thinwood.prune` takes; by default a random forest. A ``FrozenEstimator`` is
-        pruned as it is, and being a parameter it stays whole in the pickle.
+        pruned as it is, and being a parameter it stays unpruned in the pickle.
     {method, size, metric, tolerance, confidence, max_changed, pos_label, max_bytes, max_latency}
     {batch_size, format}
     holdout : "auto" or float
@@ -67,6 +67,11 @@ _DOC = """Fit an ensemble, prune it, and keep only the result.
         Each one's share of the vote.
     summary_ : dict or None
         ``PruneResult.to_dict()``, unless `size` was given and so nothing had to be measured.
+
+    Raises
+    ------
+    ThinwoodError
+        From ``fit``, whichever `thinwood.prune` would raise.
 
     See Also
     --------

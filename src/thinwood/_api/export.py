@@ -16,7 +16,7 @@ from thinwood._utils.units import byte_size
 
 @dataclass(frozen=True)
 class ExportResult:
-    """What `thinwood.export` wrote, and how it was checked. It also stands for its first path.
+    """What `thinwood.export` wrote, and how it was checked. It can be used as a path.
 
     Attributes
     ----------
@@ -25,7 +25,7 @@ class ExportResult:
     format : str
         "c", "python", "javascript" or "onnx".
     bytes : int
-        Of the file; or for C, at most those of the compiled tables and walker.
+        Of the file; or for C, at most those of the compiled tables and prediction code.
     nodes : int
         Splits and leaves.
     was_run : bool
@@ -36,8 +36,8 @@ class ExportResult:
         As it was given.
     changed : float or None
         With `leaf_bits`, the share of those rows whose class the rounding changes from that of
-        the exact export; or of the made-up rows, if there was no ``X``. For numbers it is the
-        root mean square difference over the model's standard deviation.
+        the exact export; or of the made-up rows, if there was no ``X``. For regression it is
+        the root mean square difference over the model's standard deviation.
     largest_shift : float or None
         Likewise, of a probability or a value.
     cautions : list of str
@@ -93,7 +93,7 @@ def export(
 ) -> ExportResult:
     """Write a tree model and its pipeline as code that needs nothing installed.
 
-    The result is run and compared with the model before it gets its name.
+    The result is run and compared with the model before the file is saved.
 
     Parameters
     ----------
@@ -123,6 +123,8 @@ def export(
         If the file cannot be written. Any earlier one is left as it was.
     MissingExtraError
         If ONNX is asked for without the extra ``onnx``.
+    InputError
+        If the ending names no language, or `leaf_bits` is not 8 or 16.
 
     See Also
     --------
@@ -150,10 +152,11 @@ def export(
 def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
     """Write a tree model as an ONNX file, once onnxruntime has reproduced its predictions.
 
-    This is `thinwood.export` under any name. The file takes one float32 matrix, ``X``, or for most
-    pipelines an input for each column. It gives ``label`` and ``probabilities``; for a regressor
-    ``value``; and for raw scores, as of an isolation forest, ``label`` and ``scores``. It needs
-    the extra ``onnx``.
+    It is like `thinwood.export`, but the path need not end in ``.onnx``.
+
+    The file takes one float32 matrix, ``X``, or for most pipelines an input for each column.
+    It gives ``label`` and ``probabilities``; for a regressor ``value``; and for raw scores, as of
+    an isolation forest, ``label`` and ``scores``. It needs the extra ``onnx``.
 
     Parameters
     ----------

@@ -82,7 +82,7 @@ def prune(
 
     See Also
     --------
-    thinwood.compress : Go far smaller, by working inside the trees.
+    thinwood.compress : Go far smaller, by replacing the trees.
     thinwood.select : Choose among models from their saved predictions.
     thinwood.subset : Keep the trees that you name.
     thinwood.export : Write the result as C, Python, JavaScript or ONNX.

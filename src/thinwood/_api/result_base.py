@@ -59,7 +59,7 @@ class Result:
         return table
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures of the summary, as ``--json`` prints them."""
+        """The figures of the summary, as ``--json`` prints them. :doc:`/results` has the keys."""
         summary = self._summary
         figures = {key: value for key, value in asdict(summary).items() if key != "words"}
         return {**figures, "is_estimate": summary.is_estimate, "verdict": verdict(summary)}
@@ -159,7 +159,7 @@ class ModelResult(Result):
         """How far the result departs from the original: a row for all rows, and one a segment.
 
         ``share`` is that of the decisions that differ, and ``low`` and ``high`` bound it at 95%.
-        For numbers it is the root mean square difference over the original's standard deviation.
+        In regression it is the root mean square difference over the original's standard deviation.
         The shifts are of a value, or of the probability that moves most in a row. Then come each
         class's predicted rate before and after, and the shares that go from one class to another.
         """

@@ -102,9 +102,21 @@ class SelectResult(Result):
     def combine(self, predictions: Any) -> Array:
         """Blend the kept members' predictions for new rows.
 
-        `predictions` has the form that the choice was made on; a DataFrame needs only the kept
-        columns. Labels give the winning labels; probabilities and values give their weighted mean,
-        and so do scores. A linear blend of scores gives probabilities.
+        Parameters
+        ----------
+        predictions : array or DataFrame
+            In the form that the choice was made on. A DataFrame needs only the kept columns.
+
+        Returns
+        -------
+        array
+            Labels give the winning labels. Probabilities, values and scores give their weighted
+            mean, or the linear blend. A linear blend of scores gives probabilities.
+
+        Raises
+        ------
+        InputError
+            If a kept member is missing, or the form is another.
         """
         if is_dask(predictions):
             refuse_to_gather("combine", "Map it over the partitions.")

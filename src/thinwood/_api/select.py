@@ -62,7 +62,8 @@ def select(
     rows : {"auto", "training", "unseen"}, default "auto"
         Whether these rows trained the members. "auto" assumes that they did not.
     validation : tuple, optional
-        ``(predictions, y)`` of other rows, which only score the result.
+        ``(predictions, y)`` of other rows. They score the result and may set its size, but choose
+        no member.
     {sample_weight, groups, cv, random_state, n_jobs}
 
     Returns
@@ -74,6 +75,8 @@ def select(
     ------
     InputError
         If the predictions cannot be read as `kind`, or do not match `y`.
+    NoEstimateError
+        If the size is to come from a tolerance, but the rows trained the members.
 
     See Also
     --------

@@ -46,6 +46,8 @@ def compile(
         If the model is of a kind that this call does not take.
     VerificationError
         If the result does not give the model's own answers.
+    InputError
+        If `confidence` is out of range, or the model has no vote to stop early.
 
     See Also
     --------

@@ -71,8 +71,8 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
     if weights is not None:
         if np.shape(weights) != positions.shape:
             raise InputError(
-                f"weights has shape {np.shape(weights)} for {len(positions)} members. "
-                "Pass one weight for each member kept."
+                f"weights has shape {np.shape(weights)} for {len(positions)} "
+                f"{fitted.adapter.noun}s. Pass one weight for each that is kept."
             )
         if fitted.adapter.has_final_estimator:
             raise InputError("A stack's final estimator weighs its members. Leave weights out.")

@@ -34,7 +34,7 @@ app = typer.Typer(
 for _command, _summary in (
     (demo, "Shrink a real forest, and print its size, speed and score."),
     (prune, "Keep only some of a model's trees."),
-    (compress, "Make a forest or booster smaller inside its trees."),
+    (compress, "Replace a model's trees with a few small ones."),
     (export, "Write a model as C, Python, JavaScript or ONNX."),
     (select, "Choose and blend models from their saved predictions."),
     (predict, "Predict each row of a table with a saved model."),

@@ -17,7 +17,7 @@ from thinwood._utils.errors import InputError
 @on_a_cluster
 def compare(
     dialect: Dialect,
-    data: Annotated[list[Path], Argument(metavar="DATA...", help="Tables, one for each data set.")],
+    data: Annotated[list[Path], Argument(metavar="DATA", help="Tables, one for each data set.")],
     target: options.Target,
     out: options.Out,
     pool: Annotated[
@@ -31,7 +31,8 @@ def compare(
         str | None, Option(metavar="10,0.15", help="Counts or fractions; by default 2.5% to 50%.")
     ] = None,
     size: Annotated[
-        str | None, Option(metavar="K", help="Where to rank and test them; by default near 15%.")
+        str | None,
+        Option(metavar="K", help="The size at which methods are ranked; by default near 15%."),
     ] = None,
     metric: Annotated[
         str | None,

@@ -52,7 +52,7 @@ def compress(
     jobs: options.Jobs = -1,
     as_json: options.Json = False,
 ) -> None:
-    """Make a forest or booster far smaller inside its trees, save it, and say what was lost.
+    """Replace a forest's or booster's trees with a few small ones, and say what was lost.
 
     With no budget, it finds the smallest model that is within the tolerance.
     """

@@ -23,11 +23,12 @@ _GROUP_OF = {name: title for title, names in GROUPS.items() for name in names.sp
 class GroupedCommand(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         first = next(iter(GROUPS))
+        group_of = _GROUP_OF | ({"confidence": "Running"} if self.name == "predict" else {})
         sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", *GROUPS)}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
                 is_option = parameter.param_type_name == "option"
-                title = _GROUP_OF.get(parameter.name or "", first) if is_option else "Arguments"
+                title = group_of.get(parameter.name or "", first) if is_option else "Arguments"
                 sections[title].append(record)
         for title, records in sections.items():
             if records:

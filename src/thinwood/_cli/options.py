@@ -12,7 +12,7 @@ MODEL_HELP = (
     "runs the code in the file: for files from others, use skops."
 )
 OUTPUT_HELP = (
-    "Where to save the model: as it came, or as its ending says "
+    "Where to save the model: in the input's format, or as its ending says "
     "(.joblib, .skops, .onnx, .c, .py, .mjs)."
 )
 TARGET_HELP = "The column of labels or values: its name, its position from 0, or last."
@@ -42,7 +42,7 @@ Metric = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="accuracy (or rmse, for numbers) by default; balanced_accuracy, f1, f1_macro, "
+        help="accuracy by default (rmse for regression); balanced_accuracy, f1, f1_macro, "
         "recall, precision, roc_auc, average_precision, log_loss, brier, mse, mae, r2, any "
         "scikit-learn scorer, or your own MODULE:FUNCTION.",
     ),
@@ -87,7 +87,7 @@ Rows = Annotated[
 ]
 Validation = Annotated[
     Path | None,
-    Option(metavar="FILE", help="Unseen rows that only score the result."),
+    Option(metavar="FILE", help="Unseen rows, which score the result and may set its size."),
 ]
 Weights = Annotated[str | None, Option(metavar="COL", help="A column of sample weights.")]
 Groups = Annotated[

@@ -20,7 +20,9 @@ _ROWS_TO_MEASURE_ON = 10_000
 def predict(
     dialect: Dialect,
     data: options.Data,
-    model: Annotated[Path, Option(metavar="FILE", help=options.MODEL_HELP)],
+    model: Annotated[
+        Path, Option(metavar="FILE", help=f"{options.MODEL_HELP} Also ONNX that thinwood wrote.")
+    ],
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="FILE", help="A CSV file; by default standard output."),

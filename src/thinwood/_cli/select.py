@@ -34,7 +34,7 @@ def select(
         str | None, Option("--id", metavar="COL", help="The column on which files are joined.")
     ] = None,
     fold: Annotated[
-        str | None, Option(metavar="COL", help="A column of folds; by default one named so.")
+        str | None, Option(metavar="COL", help="A column of folds; by default fold or kfold.")
     ] = None,
     method: Annotated[
         str, Option(metavar="NAME", help=f"One of linear, {options.METHODS}. {options.SETTINGS}")

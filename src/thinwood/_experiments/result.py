@@ -53,7 +53,17 @@ class CompareResult:
         self._n_datasets = results["dataset"].nunique()
 
     def table(self, size: float | None = None) -> pd.DataFrame:
-        """Mean test scores, with a row for each data set and a column for each method."""
+        """Mean test scores, with a row for each data set and a column for each method.
+
+        Parameters
+        ----------
+        size : int or float, optional
+            A count or fraction of members that was run; by default the attribute `size`.
+
+        Returns
+        -------
+        DataFrame
+        """
         rows = self.results[self.results["size"] == self._count(size)]
         means = rows.groupby(["dataset", "method"])[self.metric].mean().unstack("method")
         return self._scale * means.loc[rows["dataset"].unique(), self._methods].rename_axis(
@@ -61,18 +71,48 @@ class CompareResult:
         )
 
     def ranks(self, size: float | None = None) -> pd.DataFrame:
-        """By method, best first: its mean rank, and its wins and losses against all the others."""
+        """By method, best first: its mean rank, and its wins and losses against all the others.
+
+        Parameters
+        ----------
+        size : int or float, optional
+            A count or fraction of members that was run; by default the attribute `size`.
+
+        Returns
+        -------
+        DataFrame
+        """
         tests, ranks = self.tests(size), ranking.mean_ranks(self._losses(size))
         mirrored = tests.assign(method=tests["against"], wins=tests["losses"], losses=tests["wins"])
         totals = pd.concat([tests, mirrored]).groupby("method")[["wins", "losses", "ties"]].sum()
         return ranks.rename_axis("method").to_frame("mean_rank").join(totals)
 
     def tests(self, size: float | None = None) -> pd.DataFrame:
-        """By pair: data sets won, lost and tied, Wilcoxon's `p`, and its correction `holm_p`."""
+        """By pair: data sets won, lost and tied, Wilcoxon's `p`, and its correction `holm_p`.
+
+        Parameters
+        ----------
+        size : int or float, optional
+            A count or fraction of members that was run; by default the attribute `size`.
+
+        Returns
+        -------
+        DataFrame
+        """
         return ranking.pairwise_tests(self._losses(size))
 
     def friedman(self, size: float | None = None) -> RankTest:
-        """See `thinwood.analysis.friedman`. Its `mean_ranks` are in the order of `table`."""
+        """See `thinwood.analysis.friedman`. Its `mean_ranks` are in the order of `table`.
+
+        Parameters
+        ----------
+        size : int or float, optional
+            A count or fraction of members that was run; by default the attribute `size`.
+
+        Returns
+        -------
+        statistic, p_value, mean_ranks
+        """
         return analysis.friedman(self._losses(size))
 
     def plot(self) -> Figure:
@@ -85,7 +125,17 @@ class CompareResult:
         )
 
     def critical_difference(self, size: float | None = None) -> Figure:
-        """Mean ranks, with bars that join the methods that `tests` does not separate."""
+        """Mean ranks, with bars that join the methods that `tests` does not separate.
+
+        Parameters
+        ----------
+        size : int or float, optional
+            A count or fraction of members that was run; by default the attribute `size`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         losses = self._losses(size)
         if len(losses.columns) < 2:
             raise InputError("A diagram of ranks needs a method besides unp.")
@@ -94,14 +144,34 @@ class CompareResult:
         return ranking.critical_difference(losses, title)
 
     def to_latex(self, size: float | None = None) -> str:
-        """`table` and the mean ranks as a ``tabular``, with the best of each row in bold."""
+        """`table` and the mean ranks as a ``tabular``, with the best of each row in bold.
+
+        Parameters
+        ----------
+        size : int or float, optional
+            A count or fraction of members that was run; by default the attribute `size`.
+
+        Returns
+        -------
+        str
+        """
         scores = self.metric + " in percent" * (self._scale > 1)
         about = f"Mean test {scores} at {self._count(size)} {self._members}: {self._title}"
         about += ". fair is not ranked." * ("fair" not in self._ranked)
         return markup.to_latex(self._with_ranks(size), self._best(size), about)
 
     def to_markdown(self, size: float | None = None) -> str:
-        """`table` and the mean ranks, with the best of each row in bold."""
+        """`table` and the mean ranks, with the best of each row in bold.
+
+        Parameters
+        ----------
+        size : int or float, optional
+            A count or fraction of members that was run; by default the attribute `size`.
+
+        Returns
+        -------
+        str
+        """
         return markup.to_markdown(self._with_ranks(size), self._best(size))
 
     def __str__(self) -> str:
@@ -115,7 +185,7 @@ class CompareResult:
         if is_kept:
             self._write(folder)
         is_error, is_single = self.metric == "error", self._n_datasets == 1
-        scored = "error in percent of the majority vote" if is_error else self.metric
+        scored = "error of the majority vote, in percent" if is_error else self.metric
         where = f"by {self._members} kept" if is_single else f"at {self.size} {self._members}"
         self._outcome = folder.outcome(
             f"Test {scored}, {where}: {self._title}",

@@ -32,9 +32,9 @@ class PredictionVerifier:
             gap = self._gap(as_predictor(model), self._fitted.transform_output(ours))
         if not gap <= adapter.tolerance:
             raise VerificationError(
-                f"The predictions of {what} differ by up to {gap:.3g} from those of its members "
-                "combined, so thinwood cannot verify a result. Check that the model was not "
-                "edited after fitting and that its members predict the same way every time."
+                f"The predictions of {what} differ by up to {gap:.3g} from those of its "
+                f"{adapter.noun}s combined, so thinwood cannot verify a result. Check that the "
+                "model was not edited after fitting, and that they predict the same way every time."
             )
 
     def _whole(self, outputs: Floats) -> Floats:

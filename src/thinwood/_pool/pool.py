@@ -32,7 +32,7 @@ class Objective:
     combiner: Combiner | None = None
     costs: Floats | None = None  # (limits, members): the share of each limit that a member takes
     seed: int = 0
-    imitates: bool = False  # whether to follow the whole ensemble, and not the targets
+    imitates: bool = False  # whether to follow the original, and not the targets
 
 
 class Pool:
@@ -49,13 +49,13 @@ class Pool:
         Each member's probability of each class, or its one value. Of a booster, what each round
         adds to the raw scores.
     target : array of shape (rows,)
-        Positions in `classes`, or values. Where there are no labels, the whole ensemble's own.
+        Positions in `classes`, or values. Where there are no labels, the original's own answers.
     classes : array or None
     sample_weight : array of shape (rows,)
     out_of_bag : array of shape (rows, members) or None
         If these rows trained the members, which of them each one never saw.
     imitates : bool
-        Whether the members should follow the whole ensemble, and not `target`.
+        Whether the members should follow the original, and not `target`.
     metric : str
         The name of the metric, which `loss` computes.
     costs : array of shape (limits, members) or None
@@ -80,7 +80,7 @@ class Pool:
         self._require_voters("counts votes for classes")
         if self._sample.outputs.classes is None:
             raise InputError(
-                "This method counts votes for classes, and these members predict numbers. "
+                "This method counts votes for classes, and this is a regression. "
                 "Use the method auto, squared_error, greedy or unp."
             )
         return self._sample.votes(self._rows)
@@ -187,7 +187,7 @@ class Pool:
 
     def _sum(self, statistic: Callable[[Block], Statistic]) -> Statistic:
         """Over the pool's own rows."""
-        return self._sample.sum(partial(_on_marked, statistic), "Scoring members", self._counted())
+        return self._sample.sum(partial(_on_marked, statistic), "Scoring", self._counted())
 
     def _counted(self) -> Bools:
         return self._mask() & (self._sample.weight > 0)

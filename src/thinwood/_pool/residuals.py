@@ -17,7 +17,7 @@ def residual_products(sample: Sample, row_sets: Bools, imitated: Floats | None =
     the members' weights as `imitated`, their weighted mean takes the place of the target.
     """
     check_pairs(sample.n_members, 3 * len(row_sets) + 2)
-    products, weights = sample.sum(partial(_block_sums, imitated), "Comparing members", row_sets)
+    products, weights = sample.sum(partial(_block_sums, imitated), "Comparing pairs", row_sets)
     means = np.empty_like(products)
     for mean, product, weight in zip(means, products, weights, strict=True):
         # A pair with no row in common, or a member with none at all, is taken to be average.

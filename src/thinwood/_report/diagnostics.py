@@ -180,7 +180,7 @@ def _members_alone(scored: Sample, transform: Callable[[Floats], Floats]) -> tup
         np.fill_diagonal(pairs, alone)
         return np.stack([pairs, weighed @ counts.T])
 
-    totals, weights = scored.sum(sums, "Describing members", probed)
+    totals, weights = scored.sum(sums, "Measuring diversity", probed)
     means = np.divide(totals, weights, out=np.full_like(totals, np.nan), where=weights > 0)
     means = np.sqrt(np.abs(means)) if regression else means
     return np.diag(means).copy(), means

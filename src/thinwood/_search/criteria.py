@@ -117,14 +117,14 @@ def class_guards(comparison: Comparison, data: Dataset) -> Guards:
     limit = _OF_AVERAGE_PRECISION * np.nan_to_num(scores[0, 0])
     yield Guard("average_precision", _losses(scores), limit)
     for label, scores in _by_class(comparison, classes, target, sums.recall):
-        yield Guard("recall", _losses(scores), _RECALL, f" of {label!r}")
+        yield Guard("recall", _losses(scores), _RECALL, f" of class {label!r}")
     yield from _of_rates(comparison, classes)
 
 
 def _of_rates(comparison: Comparison, classes: Array) -> Guards:
     for label, rates in _by_class(comparison, classes, comparison.answers, sums.predicted_rate):
         limit = _OF_PREDICTED_RATE * rates[0, 0]
-        yield Guard("predicted rate", _losses(rates), limit, f" of {label!r}")
+        yield Guard("predicted rate", _losses(rates), limit, f" of class {label!r}")
 
 
 def _of_values(comparison: Comparison, distrusts_labels: bool) -> Guards:

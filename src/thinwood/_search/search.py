@@ -67,7 +67,8 @@ def _whole(evaluator: Evaluator, goal: Goal, size: int, notes: list[str]) -> Sea
     if evaluator.reducer.changes_class:
         notes = [
             *notes,
-            "Caution: this is the original, and no booster. A budget always gives one.",
+            "Caution: this is the original, not converted to a booster. Set a budget in nodes or "
+            "bytes to get one.",
         ]
     return SearchResult(evaluator, goal, size, Subset(data, data.combiner.whole()), notes)
 

@@ -62,6 +62,19 @@ class CompiledModel:
         As in the source model, where it has them.
     runs_steps : bool
         Whether a pipeline's steps could not be folded, and so run at their own speed.
+
+    Notes
+    -----
+    Which other methods it has depends on the model. Each takes rows as `predict` does.
+
+    ``predict_proba(X)``
+        Of a classifier: an array of shape (rows, classes), always from every tree.
+    ``polling(X)``
+        Of a classifier: what stopping early does on these rows. The result has ``members``, the
+        trees that could be asked; ``polled``, how many were for each row; ``mean_polled``; and
+        ``disagreement``, the share of labels that differ from the full vote's.
+    ``decision_function(X)``, ``score_samples(X)``
+        Of an isolation forest, as in scikit-learn.
     """
 
     def __init__(
@@ -92,7 +105,18 @@ class CompiledModel:
             self.classes_ = model.classes.copy()
 
     def predict(self, X: Any) -> Array:
-        """What the source model's ``predict`` gives."""
+        """What the source model's ``predict`` gives.
+
+        Parameters
+        ----------
+        X : rows
+            An array, a sparse matrix, a pandas or polars frame, a dict for one row, or a list of
+            dicts.
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
         vote, matrices = self._read(X)
         return vote.outputs(matrices)[:, 0]
 

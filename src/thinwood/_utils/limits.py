@@ -16,8 +16,8 @@ MAX_MODEL_BYTES = 32 * 10**9
 def check_members(count: int) -> None:
     if count > MAX_MEMBERS:
         raise InputError(
-            f"Got {count:,} members, and the limit is {MAX_MEMBERS:,}, because memory grows with "
-            "the square of their number. Use fewer members."
+            f"Got {count:,} trees or other members, and the limit is {MAX_MEMBERS:,}, because "
+            "memory grows with the square of their number. Use fewer."
         )
 
 

@@ -89,11 +89,33 @@ class Votes:
         return read_only(self._total - 2 * self._weigh(self._errors))
 
     def wrong(self, member: int) -> Bools:
-        """The rows that one member gets wrong."""
+        """The rows that one member gets wrong.
+
+        Parameters
+        ----------
+        member : int
+            Its position.
+
+        Returns
+        -------
+        array of bool, of shape (rows,)
+        """
         return bits.unpack(self._errors[member], self.n_rows)
 
     def correlations(self, row_values: Array) -> Ints:
-        """For each member, the sum over rows of its signature times a whole number a row."""
+        """For each member, the sum over rows of its signature times a whole number a row.
+
+        A signature is +1 on the rows that a member gets right, and -1 on the others.
+
+        Parameters
+        ----------
+        row_values : array of int, of shape (rows,)
+            The whole numbers. Each is multiplied by its row's weight.
+
+        Returns
+        -------
+        array of shape (members,)
+        """
         # Planes hold no negative numbers, so the values are raised and the rise is taken off.
         lowest = min(int(row_values.min()), 0)
         weighted = self.weights * (np.asarray(row_values, np.int64) - lowest)
@@ -102,7 +124,18 @@ class Votes:
         return np.asarray(sums + lowest * self.accuracy_scores if lowest else sums)
 
     def agreements(self, member: int | None = None) -> Ints:
-        """Sums of products of two signatures: one member's with each member's, or all pairs."""
+        """Sums of products of two signatures: one member's with each member's, or all pairs.
+
+        Parameters
+        ----------
+        member : int, optional
+            The position of the one member.
+
+        Returns
+        -------
+        array of shape (members,), or (members, members) for all pairs
+            Rows on which both are right or both are wrong, less the other rows.
+        """
         if member is None:
             return self._products(self._errors, self._errors)
         return self._total - 2 * self._weigh(self._errors, self._errors[member])

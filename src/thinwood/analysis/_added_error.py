@@ -34,6 +34,15 @@ def added_error_difference(predictions: Any, y: Any, negative_class: Any = None)
     array of shape (members, members)
         Symmetric, with a zero diagonal.
 
+    Raises
+    ------
+    InputError
+        If the predictions do not match `y`, or there are more than two classes.
+
+    See Also
+    --------
+    thinwood.analysis.pair_counts : The counts behind it.
+
     Notes
     -----
     The paper calls this E_i - E_j, which is not symmetric. The two agree when the members'
@@ -43,6 +52,11 @@ def added_error_difference(predictions: Any, y: Any, negative_class: Any = None)
     a large added error in favour of class -1.
 
     The paper also leaves out the division of s_ij by the number of rows.
+
+    References
+    ----------
+    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
+    doi:10.1109/TNNLS.2013.2239659.
 
     Examples
     --------
@@ -75,6 +89,19 @@ def ensemble_added_error(mean_added_error: float, correlation: float, n_members:
     -------
     float
         In the units of `mean_added_error`.
+
+    Raises
+    ------
+    InputError
+        If so many members cannot have that mean correlation.
+
+    See Also
+    --------
+    thinwood.analysis.diversity : Correlations for every pair.
+
+    References
+    ----------
+    Tumer and Ghosh (1996), "Error correlation and error reduction in ensemble classifiers".
 
     Examples
     --------

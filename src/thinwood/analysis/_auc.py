@@ -28,6 +28,15 @@ def auc(predictions: Any, y: Any) -> float:
     float
         With more than two classes, the plain mean over those in `y` of each against the rest.
 
+    Raises
+    ------
+    InputError
+        If the predictions do not match `y`, or it has only one class.
+
+    See Also
+    --------
+    thinwood.analysis.mcnemar : Tests whether two classifiers' errors differ.
+
     Examples
     --------
     >>> auc([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 1, 1])

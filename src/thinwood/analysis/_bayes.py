@@ -70,11 +70,25 @@ def bayes_estimate(
         Unfitted, with that setting. Its predictions can stand in for Bayes labels in
         `bias_variance`.
 
+    Raises
+    ------
+    InputError
+        If `X` does not match `y`, or there is only one class.
+
+    See Also
+    --------
+    thinwood.analysis.bias_variance : Needs the labels of such a classifier.
+
     Notes
     -----
     The paper gives neither its grid nor its scaling. Ours is degrees 1 to 4 by C of 0.1, 1, 10 and
     100, with the kernel ``(1 + x.z / features) ** degree``. Missing values take the training
     rows' mean, and each feature's training range is mapped to [-1, 1].
+
+    References
+    ----------
+    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
+    doi:10.1109/TNNLS.2013.2239659.
 
     Examples
     --------

@@ -40,6 +40,19 @@ def bias_variance(predictions: Any, y: Any, bayes_labels: Any) -> BiasVariance:
         The first three add up to the last. On a finite sample, or with a stand-in, bias and
         variance can be negative.
 
+    Raises
+    ------
+    InputError
+        If the predictions or `bayes_labels` do not match `y`.
+
+    See Also
+    --------
+    thinwood.analysis.bayes_estimate : A stand-in for the Bayes classifier.
+
+    References
+    ----------
+    Breiman (1998), "Arcing classifiers".
+
     Examples
     --------
     >>> bias_variance([[0, 0, 0, 1], [0, 0, 0, 1]], [0, 1], bayes_labels=[0, 1])

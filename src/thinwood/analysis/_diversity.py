@@ -36,6 +36,15 @@ def diversity(predictions: Any, y: Any, measure: str) -> Floats:
     array of shape (members, members)
         Symmetric. A diverse pair has high disagreement, and is low in the other measures.
 
+    Raises
+    ------
+    InputError
+        If the predictions do not match `y`, or the measure is unknown.
+
+    See Also
+    --------
+    thinwood.analysis.diversity_contribution : One figure for each member.
+
     Notes
     -----
     Figure 3(b) of Windeatt & Zor (2013) shows a mean correlation, without saying which of the two.

@@ -37,6 +37,20 @@ def diversity_contribution(predictions: Any, y: Any) -> Floats:
     -------
     array of shape (members,)
 
+    Raises
+    ------
+    InputError
+        If the predictions do not match `y`.
+
+    See Also
+    --------
+    thinwood.analysis.diversity : Measures for every pair.
+
+    References
+    ----------
+    Lu, Wu, Zhu and Bongard (2010), "Ensemble pruning via individual contribution ordering",
+    doi:10.1145/1835804.1835914.
+
     Examples
     --------
     >>> diversity_contribution([[0, 0, 1], [1, 1, 1]], [0, 1])
@@ -66,6 +80,20 @@ def vote_cases(predictions: Any, y: Any) -> VoteCases:
     -------
     right_in_minority, right_in_majority, wrong_in_minority, wrong_in_majority : arrays
         The paper's a, b, u and t, each of shape (members,). They add up to the number of rows.
+
+    Raises
+    ------
+    InputError
+        If the predictions do not match `y`.
+
+    See Also
+    --------
+    thinwood.methods.EPIC : Prunes by weighing these cases.
+
+    References
+    ----------
+    Lu, Wu, Zhu and Bongard (2010), "Ensemble pruning via individual contribution ordering",
+    doi:10.1145/1835804.1835914.
 
     Examples
     --------

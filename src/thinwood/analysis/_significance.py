@@ -52,6 +52,15 @@ def mcnemar(first: Any, second: Any, y: Any) -> PairedTest:
     wins, losses : int
         The rows on which only `first` is right, and on which only `second` is.
 
+    Raises
+    ------
+    InputError
+        If the three arrays differ in length.
+
+    See Also
+    --------
+    thinwood.analysis.wilcoxon : Two methods across data sets.
+
     Examples
     --------
     >>> mcnemar([0, 0, 1, 1, 1], [1, 1, 0, 0, 1], y=[0, 0, 1, 1, 1])
@@ -86,6 +95,15 @@ def wilcoxon(first: Any, second: Any) -> PairedTest:
         Two-sided; 1 if the errors are equal throughout.
     wins, losses : int
         The data sets on which `first` has the lower error, and the higher.
+
+    Raises
+    ------
+    InputError
+        If the two arrays differ in length, or are not finite numbers.
+
+    See Also
+    --------
+    thinwood.analysis.friedman : Three or more methods.
 
     Examples
     --------
@@ -126,6 +144,16 @@ def friedman(errors: Any) -> RankTest:
         tie on every data set.
     mean_ranks : array of shape (methods,)
         In the order of the columns. The best method on a data set has rank 1.
+
+    Raises
+    ------
+    InputError
+        If there are under three methods, or the errors are not finite numbers.
+
+    See Also
+    --------
+    thinwood.analysis.wilcoxon : Two methods.
+    thinwood.compare : Runs the experiment and both tests.
 
     Examples
     --------

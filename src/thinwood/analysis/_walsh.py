@@ -46,6 +46,21 @@ def walsh_coefficients(
     array of shape (members, members)
         Second-order coefficients, with the first-order ones on the diagonal.
 
+    Raises
+    ------
+    InputError
+        If the predictions do not match `y`, or there are more than two classes.
+
+    See Also
+    --------
+    thinwood.analysis.walsh_spectrum : Every order.
+    thinwood.methods.W2P : Prunes by these.
+
+    References
+    ----------
+    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
+    doi:10.1109/TNNLS.2013.2239659.
+
     Examples
     --------
     >>> walsh_coefficients([["a", "a"], ["b", "a"], ["b", "b"]], ["a", "b", "b"])
@@ -78,6 +93,20 @@ def walsh_spectrum(predictions: Any, y: Any, negative_class: Any = None) -> Ints
     array of shape (2 ** members,)
         In the paper's order: s_0, s_1, s_2, s_12, s_3, and so on. Entry k belongs to the members
         whose bits are set in k, the first member being the lowest bit.
+
+    Raises
+    ------
+    InputError
+        If the predictions do not match `y`, or there are more than two classes or 24 members.
+
+    See Also
+    --------
+    thinwood.analysis.walsh_coefficients : The first two orders, for a pool of any size.
+
+    References
+    ----------
+    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
+    doi:10.1109/TNNLS.2013.2239659.
 
     Examples
     --------
@@ -122,6 +151,20 @@ def pair_counts(predictions: Any, y: Any, negative_class: Any = None) -> PairCou
         The rows of class -1 on which the two disagree, and on which they agree.
     n_c, n_d : arrays of shape (members, members)
         The same for class +1.
+
+    Raises
+    ------
+    InputError
+        If the predictions do not match `y`, or there are more than two classes.
+
+    See Also
+    --------
+    thinwood.analysis.added_error_difference : What the counts estimate.
+
+    References
+    ----------
+    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
+    doi:10.1109/TNNLS.2013.2239659.
 
     Examples
     --------

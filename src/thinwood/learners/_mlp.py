@@ -43,6 +43,14 @@ class LevenbergMarquardtMLP(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         The last column is the bias. Hidden units see ``(X - centre_) * scale_``.
     n_epochs_ : int
         Fewer than `epochs` if no step could lower the error.
+
+    See Also
+    --------
+    sklearn.ensemble.BaggingClassifier : Makes a pool of these, as in that paper.
+
+    References
+    ----------
+    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients", section IV.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -58,7 +66,21 @@ class LevenbergMarquardtMLP(ClassifierMixin, BaseEstimator):  # type: ignore[mis
 
     @_fit_context(prefer_skip_nested_validation=True)  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train the network. A whole-number weight acts as that many copies of the row."""
+        """Train the network. A whole-number weight acts as that many copies of the row.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+            The training rows.
+        y : array of shape (rows,)
+            Their labels.
+        sample_weight : array of shape (rows,), optional
+            By default 1 for each row.
+
+        Returns
+        -------
+        self
+        """
         X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
         weight = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
@@ -83,7 +105,17 @@ class LevenbergMarquardtMLP(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """The outputs mapped from [-1, 1] to [0, 1] and scaled to sum to 1; not calibrated."""
+        """The outputs mapped from [-1, 1] to [0, 1] and scaled to sum to 1; not calibrated.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+            The rows.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+        """
         check_is_fitted(self)
         inputs = self._inputs(validate_data(self, X, dtype=np.float64, reset=False))
         logits = 2 * _activations(inputs, self.hidden_weights_, self.output_weights_)[1]
@@ -92,7 +124,17 @@ class LevenbergMarquardtMLP(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         return np.asarray(softmax(log_expit(logits), axis=1))
 
     def predict(self, X: Any) -> Array:
-        """The class with the largest output."""
+        """The class with the largest output.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+            The rows.
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
         leaders = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[leaders])
 

@@ -22,7 +22,20 @@ class Method(ABC):
 
     @abstractmethod
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
-        """One choice for each of the rising `sizes`."""
+        """Choose members, once for each size.
+
+        Parameters
+        ----------
+        pool : Pool
+            The members' outputs on some rows, with the metric, costs and seed.
+        sizes : sequence of int
+            The counts of members to keep, rising.
+
+        Returns
+        -------
+        list of Choice
+            One for each size: that many distinct members, or any number with positive weights.
+        """
 
     def own_size(self, pool: Pool) -> int | None:
         """The size at which the method stops by itself, if it has such a rule."""
@@ -62,7 +75,20 @@ class Ordering(Method):
 
     @abstractmethod
     def order(self, votes: Votes, size: int) -> Ints:
-        """The first `size` members, best first."""
+        """Rank the members.
+
+        Parameters
+        ----------
+        votes : Votes
+            The members' predicted classes on some rows, and the true ones.
+        size : int
+            How many are wanted.
+
+        Returns
+        -------
+        array of shape (size,)
+            Their positions, best first.
+        """
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
         return prefixes(self.order(pool.votes, max(sizes)), sizes)

@@ -19,6 +19,12 @@ class BoostingOrder(Ordering):
     """Order members as AdaBoost would pick them, resetting the row weights when none beats 50%.
 
     The members that are kept vote without weights.
+
+    Its name is "obp".
+
+    References
+    ----------
+    Martínez-Muñoz and Suárez (2007), "Using boosting to prune bagging ensembles".
     """
 
     name = "obp"

@@ -14,7 +14,10 @@ from thinwood.methods._base import Ordering
 
 @dataclass(kw_only=True)
 class Clustering(Ordering):
-    """Cluster members by their disagreement, with average linkage, and keep each cluster's best."""
+    """Cluster members by their disagreement, with average linkage, and keep each cluster's best.
+
+    Its name is "cluster".
+    """
 
     name = "cluster"
 

@@ -33,7 +33,15 @@ class _ByRowStakes(Ordering):
 
 @dataclass(kw_only=True)
 class Complementariness(_ByRowStakes):
-    """Add the member that is right on the most rows where the ensemble is not."""
+    """Add the member that is right on the most rows where the ensemble is not.
+
+    Its name is "complement".
+
+    References
+    ----------
+    Martínez-Muñoz, Hernández-Lobato and Suárez (2009), "An analysis of ensemble pruning techniques
+    based on ordered aggregation".
+    """
 
     name = "complement"
 
@@ -43,10 +51,17 @@ class Complementariness(_ByRowStakes):
 
 @dataclass(kw_only=True)
 class UncertaintyWeightedAccuracy(_ByRowStakes):
-    """Add the member that is most accurate on closely contested rows (Partalas et al.).
+    """Add the member that is most accurate on closely contested rows.
 
     A row counts for the share of members that are wrong where the ensemble is right, and for the
     share that are right where it is not.
+
+    Its name is "uwa".
+
+    References
+    ----------
+    Partalas, Tsoumakas and Vlahavas (2008), "Focused ensemble selection: a diversity-based method
+    for greedy ensemble selection".
     """
 
     name = "uwa"
@@ -58,10 +73,17 @@ class UncertaintyWeightedAccuracy(_ByRowStakes):
 
 @dataclass(kw_only=True)
 class ConcurrencyThinning(Ordering):
-    """From the whole pool, keep removing the member with the lowest score (Banfield et al.).
+    """From the whole pool, keep removing the member with the lowest score.
 
     Being right earns 1 where the ensemble is right and 2 where it is not; being wrong along with
     the ensemble costs 2.
+
+    Its name is "concurrency".
+
+    References
+    ----------
+    Banfield, Hall, Bowyer and Kegelmeyer (2005), "Ensemble diversity measures and their application
+    to thinning".
     """
 
     name = "concurrency"

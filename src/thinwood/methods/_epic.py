@@ -20,6 +20,18 @@ class EPIC(Ordering):
 
     A member earns most for being right where the pool is wrong, and loses most for being wrong
     along with the pool.
+
+    Its name is "epic".
+
+    See Also
+    --------
+    thinwood.methods.OrientationOrdering : Its competitor in the paper.
+    thinwood.analysis.vote_cases : The four cases that it weighs.
+
+    References
+    ----------
+    Lu, Wu, Zhu and Bongard (2010), "Ensemble pruning via individual contribution ordering",
+    doi:10.1145/1835804.1835914.
     """
 
     name = "epic"

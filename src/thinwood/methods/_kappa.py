@@ -16,11 +16,21 @@ from thinwood.methods._base import Ordering, best_outsider
 class Kappa(Ordering):
     """Keep the members that agree least, by Cohen's kappa. The true labels play no part.
 
+    Its name is "kappa".
+
     Parameters
     ----------
     against_vote : bool, default False
         By default, pairs are taken by rising kappa. If True, only the first pair is; each later
         member is the one with the lowest kappa against the vote of those before it.
+
+    See Also
+    --------
+    thinwood.analysis.diversity : Kappa for every pair.
+
+    References
+    ----------
+    Margineantu and Dietterich (1997), "Pruning adaptive boosting".
     """
 
     name = "kappa"

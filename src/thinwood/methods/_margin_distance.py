@@ -22,12 +22,19 @@ _SCHEDULES: dict[str, Callable[[int, int], float]] = {
 class MarginDistance(Ordering):
     """Add the member that brings every row's margin closest to a small positive reference.
 
+    Its name is "mdp".
+
     Parameters
     ----------
     reference : {"moving", "walsh"} or callable
         The margin, in votes, aimed at when filling position u (from 1) from a pool of N.
         "moving" is 2 sqrt(2u), "walsh" is the Walsh paper's 0.075 N sqrt(u), and a callable
         takes u and N.
+
+    References
+    ----------
+    Martínez-Muñoz, Hernández-Lobato and Suárez (2009), "An analysis of ensemble pruning techniques
+    based on ordered aggregation".
     """
 
     name = "mdp"

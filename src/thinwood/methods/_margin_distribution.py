@@ -23,12 +23,19 @@ class MarginDistribution(Method):
 
     Members with no weight come last, those closest to earning some first.
 
+    Its name is "mad".
+
     Parameters
     ----------
     penalty : float, default 0.01
         The price of a unit of weight, against the mean over rows of (1 - margin) squared.
     weighted : bool, default False
         Vote with the weights. Members with none are then left out, even if the size has room.
+
+    References
+    ----------
+    Xie, Xu, Hu and Zhu (2012), "Margin distribution based bagging pruning",
+    doi:10.1016/j.neucom.2011.12.030.
     """
 
     name = "mad"

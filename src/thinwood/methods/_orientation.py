@@ -21,11 +21,17 @@ class OrientationOrdering(Ordering):
     The reference is the all-ones vector less its component along the whole pool's margins: it
     points to the rows that the pool finds hard.
 
+    Its name is "oo".
+
     Parameters
     ----------
     stop : {"mean_angle", "right_angle", None}, default "mean_angle"
         Sets the size when nothing else does. "right_angle" keeps the members within
         90 degrees of the reference, and "mean_angle" those of them within their mean angle.
+
+    References
+    ----------
+    Martínez-Muñoz and Suárez (2006), "Pruning in ordered bagging ensembles".
     """
 
     name = "oo"

@@ -27,6 +27,13 @@ class QuadraticSwapSearch(Method):
 
     Each of the ten best members seeds a greedy choice, which is improved by the best single swap
     until none helps. The result is a local minimum, and is not nested across sizes.
+
+    Its name is "quadratic".
+
+    References
+    ----------
+    Zhang, Burer and Street (2006), "Ensemble pruning via semi-definite programming". They round a
+    semidefinite relaxation, where this is a local search.
     """
 
     name = "quadratic"
@@ -58,6 +65,17 @@ class WalshSwapSearch(QuadraticSwapSearch):
 
     It minimises the kept members' mean error plus the mean, over their pairs, of the added-error
     difference of eq. 12. Many classes are summed over one-against-the-rest columns.
+
+    Its name is "quadratic_walsh".
+
+    See Also
+    --------
+    thinwood.methods.QuadraticSwapSearch : The search.
+
+    References
+    ----------
+    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
+    doi:10.1109/TNNLS.2013.2239659.
     """
 
     name = "quadratic_walsh"

@@ -17,7 +17,18 @@ _MOST_PASSES = 100
 
 @dataclass(kw_only=True)
 class ReduceError(Ordering):
-    """Add the member that gives the lowest vote error; the more accurate of two that tie."""
+    """Add the member that gives the lowest vote error; the more accurate of two that tie.
+
+    Its name is "rep".
+
+    See Also
+    --------
+    thinwood.methods.Backfitting : Also revisits earlier picks.
+
+    References
+    ----------
+    Margineantu and Dietterich (1997), "Pruning adaptive boosting".
+    """
 
     name = "rep"
 
@@ -36,6 +47,12 @@ class Backfitting(Method):
 
     Each member in turn is swapped for the best outsider if that strictly lowers the error, until
     a pass changes nothing. Choices are not nested across sizes.
+
+    Its name is "rep_backfit".
+
+    References
+    ----------
+    Margineantu and Dietterich (1997), "Pruning adaptive boosting".
     """
 
     name = "rep_backfit"

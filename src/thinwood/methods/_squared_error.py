@@ -27,7 +27,9 @@ class SquaredError(Method):
     members only where both were out of bag. Under a budget it weighs gain against cost.
 
     Of a gradient booster it picks the rounds that, with new weights and an intercept, come
-    closest to the raw scores of the whole.
+    closest to the raw scores of the original.
+
+    Its name is "squared_error".
     """
 
     name = "squared_error"
@@ -53,7 +55,11 @@ class SquaredError(Method):
 
 @dataclass(kw_only=True)
 class Auto(SquaredError):
-    """Whatever measures best, which may change between releases. Name a method to pin it."""
+    """Whatever measures best, which may change between releases. Name a method to pin it.
+
+    It is `SquaredError`. Of a boosted model it keeps the first rounds instead, where those score
+    better. Its name is "auto".
+    """
 
     name = "auto"
 

@@ -10,7 +10,10 @@ from thinwood.methods._base import Method, prefixes
 
 @dataclass(kw_only=True)
 class Unpruned(Method):
-    """The first members, in the order they were trained. In a bagged pool they are random."""
+    """The first members, in the order they were trained. In a bagged pool they are random.
+
+    Its name is "unp".
+    """
 
     name = "unp"
 

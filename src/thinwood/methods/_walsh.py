@@ -20,7 +20,19 @@ from thinwood.methods._base import Method, Ordering, descending
 
 @dataclass(kw_only=True)
 class W1P(Ordering):
-    """First-order Walsh pruning: the most accurate members first."""
+    """First-order Walsh pruning: the most accurate members first.
+
+    Its name is "w1p".
+
+    See Also
+    --------
+    thinwood.methods.W2P : Adds the second-order coefficients.
+
+    References
+    ----------
+    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
+    doi:10.1109/TNNLS.2013.2239659.
+    """
 
     name = "w1p"
 
@@ -36,6 +48,8 @@ class W2P(Method):
     second-order coefficients with those before it. The threshold depends on the size, so a
     smaller choice is not a prefix of a larger one. It is reported in ``result.details``.
 
+    Its name is "w2p".
+
     Parameters
     ----------
     threshold : int, optional
@@ -47,6 +61,16 @@ class W2P(Method):
     code : array of shape (classes, columns), optional
         For more than two classes, an output code of +1 and -1; by default one class against the
         rest. The columns' coefficients are summed. The paper only proposes this extension.
+
+    See Also
+    --------
+    thinwood.methods.W1P : Its first phase.
+    thinwood.analysis.walsh_coefficients : The coefficients themselves.
+
+    References
+    ----------
+    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
+    doi:10.1109/TNNLS.2013.2239659.
     """
 
     name = "w2p"

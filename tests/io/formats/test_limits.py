@@ -66,7 +66,7 @@ def assert_refused_without_allocating(call, message):
 
 @pytest.mark.parametrize("way", TOO_MANY_MEMBERS)
 def test_too_many_members(way):
-    assert_refused_without_allocating(TOO_MANY_MEMBERS[way], "50,001 members.*limit is 50,000")
+    assert_refused_without_allocating(TOO_MANY_MEMBERS[way], "50,001 trees.*limit is 50,000")
 
 
 @pytest.mark.parametrize("way", TOO_MANY_CLASSES)
@@ -83,7 +83,7 @@ def test_a_boosters_rounds_are_counted_before_its_trees_are_read(kind, monkeypat
     thinwood.subset(model, [0])
     monkeypatch.setattr(limits, "MAX_MEMBERS", zoo.ROUNDS - 1)
     monkeypatch.setattr("thinwood._models.model.family_of", lambda _: Family(pytest.fail, None))
-    with pytest.raises(InputError, match=f"{zoo.ROUNDS} members"):
+    with pytest.raises(InputError, match=f"{zoo.ROUNDS} trees"):
         thinwood.subset(model, [0])
 
 

@@ -47,6 +47,14 @@ class C45Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     feature_names_in_ : ndarray of str
         Only if ``X`` had column names.
 
+    See Also
+    --------
+    sklearn.ensemble.BaggingClassifier : Makes a pool of these, as in the EPIC paper.
+
+    References
+    ----------
+    Quinlan (1993), "C4.5: Programs for Machine Learning".
+
     Examples
     --------
     >>> from thinwood.learners import C45Classifier
@@ -69,7 +77,21 @@ class C45Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.min_samples_leaf = min_samples_leaf
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the tree. Weights count rows: 2 is a row given twice, and 0 a row left out."""
+        """Grow the tree. Weights count rows: 2 is a row given twice, and 0 a row left out.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+            The training rows.
+        y : array of shape (rows,)
+            Their labels.
+        sample_weight : array of shape (rows,), optional
+            By default 1 for each row.
+
+        Returns
+        -------
+        self
+        """
         self._check_parameters()
         table = inputs.as_table(X)
         classes, target = inputs.classes_and_codes(y, len(table))
@@ -92,7 +114,17 @@ class C45Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """The class shares of the training weight in the leaves that each row reaches."""
+        """The class shares of the training weight in the leaves that each row reaches.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+            The rows.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+        """
         self._check_fitted()
         table = inputs.as_table(X)
         as_fitted = inputs.is_plain(X) and X.shape[1] == self.n_features_in_
@@ -102,7 +134,17 @@ class C45Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.tree_.predict_proba(numbers)
 
     def predict(self, X: Any) -> Array:
-        """The most probable class of each row, or the first of those that tie."""
+        """The most probable class of each row, or the first of those that tie.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+            The rows.
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
         codes = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[codes])
 

@@ -26,6 +26,8 @@ class Greedy(Method):
     The size counts steps, and a member's weight is the number of times it was picked. Of members
     that tie on the metric, the one that gives the lower squared error wins.
 
+    Its name is "greedy".
+
     Parameters
     ----------
     sorted_start : bool, default False
@@ -36,6 +38,14 @@ class Greedy(Method):
         The share of the pool in each part.
     steps : int, default 100
         When nothing else sets the size, the best number of steps up to this is kept.
+
+    See Also
+    --------
+    thinwood.methods.Linear : Allows negative weights and an intercept.
+
+    References
+    ----------
+    Caruana, Niculescu-Mizil, Crew and Ksikes (2004), "Ensemble selection from libraries of models".
     """
 
     name = "greedy"

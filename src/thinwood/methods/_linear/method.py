@@ -31,6 +31,12 @@ class Linear(Method):
 
     Of many classes, each member has one weight for all. Where cross-validation favours it, a small
     correction is added from each member's logit of each class to each other class.
+
+    Its name is "linear".
+
+    See Also
+    --------
+    thinwood.methods.Greedy : A weighted average, for any metric.
     """
 
     name = "linear"
