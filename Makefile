@@ -4,15 +4,20 @@ BIN := .venv/bin
 # Two workers use both cores already, so threads within them would only wait for each other.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 WORKERS ?= 2
+# Tests start many Pythons, and each would compile the package again if none may keep the bytecode.
+export PYTHONDONTWRITEBYTECODE :=
 PYTEST := pytest -q -n $(WORKERS) --dist worksteal
 
-.PHONY: demo docs test lint test-versions test-oldest test-newest always
+.PHONY: demo docs test test-slow lint test-versions test-oldest test-newest always
 
 demo: .venv/installed
 	$(BIN)/thinwood demo
 
 test: lint
-	$(ONE_THREAD) $(BIN)/$(PYTEST)
+	$(ONE_THREAD) $(BIN)/$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed
+	$(ONE_THREAD) $(BIN)/$(PYTEST) -m slow
 
 # Any warning fails it, and so does a link to a page or a heading that is not there.
 docs: .venv/installed

@@ -1,6 +1,9 @@
 import gc
+import zlib
+from collections import defaultdict
 from importlib.metadata import distributions
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -17,18 +20,37 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m reads the marks
+def pytest_collection_modifyitems(items):
+    """Of a `sampled` test, a fixed third of the cases stay quick, and the others become `slow`."""
+    cases = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sampled"):
+            cases[item.function].append(item)
+    for own in cases.values():
+        own.sort(key=lambda item: zlib.crc32(item.name.encode()))  # to follow no one parameter
+        for item in own[round(len(own) / 3) or 1 :]:
+            item.add_marker("slow")
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection walks the objects of all the libraries imported
 
 
 def pytest_configure(config):
     gc.set_threshold(100_000)
-    config.addinivalue_line("markers", "full_effort: exempt from the fixture `hasty`")
+    np.random.seed(0)  # noqa: NPY002, for the models that modules fit as they are imported
     # LightGBM 4.6 invents names for an array's columns, then warns that the next array lacks them.
     if any(found.version.startswith("4.6.") for found in distributions(name="lightgbm")):
         config.addinivalue_line(
             "filterwarnings", "ignore:X does not have valid feature names, but LGBM:UserWarning"
         )
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """An estimator with no `random_state` draws from NumPy's global generator."""
+    np.random.seed(0)  # noqa: NPY002
 
 
 @pytest.fixture

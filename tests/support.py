@@ -1,9 +1,12 @@
 """Data that tests share."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import typer
 from hypothesis import strategies as st
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from sklearn.datasets import make_classification
 
 import thinwood
@@ -110,6 +113,9 @@ def predictions_of(model, X):
     return np.asarray(ask(X), np.float64).reshape(X.shape[0], -1)
 
 
+_get_command = cache(typer.main.get_command)
+
+
 def hasten(monkeypatch):
     """`compress` takes every step but spends little on each, where its accuracy is not at issue."""
     monkeypatch.setattr(Compression, "most_polishes", 2)
@@ -120,3 +126,6 @@ def hasten(monkeypatch):
     monkeypatch.setattr(path, "_RISE", 1.8)
     monkeypatch.setattr(path, "_QUICK_RISE", 4.0)
     monkeypatch.setattr(units, "_MOST_TIMINGS", 3)
+    # Nobody looks at these figures, and the command line is the same each time.
+    monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)
+    monkeypatch.setattr(typer.main, "get_command", _get_command)

@@ -107,6 +107,7 @@ def test_every_row_has_a_model():
     assert list(TABLE) == list(MODELS)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", MODELS)
 def test_a_call_works_or_says_what_to_do_instead(name, hasty, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -8,7 +8,6 @@ import re
 import shutil
 import subprocess
 import tempfile
-import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -42,7 +41,6 @@ def _write_again(page):
     for example, printed in reversed(list(outputs_of(page))):
         start = example.lineno + example.source.count("\n")
         shown = printed.rstrip().splitlines()
-        shown = textwrap.wrap(shown[0], 90, break_on_hyphens=False) if len(shown) == 1 else shown
         lines[start : start + example.want.count("\n")] = [own or "<BLANKLINE>" for own in shown]
     page.write_text("\n".join(lines) + "\n", "utf-8")
     for report in Path().glob("*.html"):

@@ -22,6 +22,7 @@ from support import make_rows
 from thinwood import PrunedClassifier, PrunedRegressor
 
 
+@pytest.mark.sampled
 @pytest.mark.filterwarnings("ignore:These rows cannot measure a loss")
 @parametrize_with_checks(
     [

@@ -9,6 +9,7 @@ import booster_zoo as zoo
 import thinwood
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "model",
     [

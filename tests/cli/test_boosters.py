@@ -147,6 +147,7 @@ def test_categories_that_xgboost_stores_cut_short(run, data, tmp_path):
     assert thinwood.export(model, tmp_path / "model.py", X).was_run
 
 
+@pytest.mark.slow
 def test_no_booster_library_is_imported_until_it_is_met():
     code = (
         "import sys, thinwood._api.prune, thinwood._io.formats;"

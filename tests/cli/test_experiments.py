@@ -108,6 +108,7 @@ def test_a_run_that_was_cut_short_is_made_again(run, data, cut):
     assert Path("out/results.csv").read_bytes() == expected
 
 
+@pytest.mark.slow
 def test_a_killed_job_resumes_and_cores_change_nothing(run, data):
     command = f"{COMPARE} --repeats 5 --out"
     job = subprocess.Popen(

@@ -44,6 +44,7 @@ def test_rounding_is_reported_and_no_input_is_replaced(run, model):
     assert "would replace m.h" in run("export model.joblib -o m.c --data m.h").err
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("command", ["prune", "compress", "compress --leaf-bits 8"])
 def test_a_budget_is_that_of_the_c_that_is_written(run, model, command):
     flags = "data.csv --target y --model model.joblib --max-bytes 1700 -o small.c --json"

@@ -270,6 +270,7 @@ def test_raw_scores_are_not_given_as_probabilities(run):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", ["cbm", "json"])
 @pytest.mark.parametrize("target", ["classes", "counts"])
 def test_catboost(run, ending, target):
@@ -326,6 +327,7 @@ def test_what_a_catboost_json_file_records_or_lacks(run):
     assert "is damaged" in run("export model.json -o model.py").err
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "kind", ["text tuned calibrated", "fixed unfitted", "text catboost", "text logarithm"]
 )
@@ -348,9 +350,8 @@ def test_an_isolation_forest_and_a_ranker(run):
     joblib.dump(model := IsolationForest(n_estimators=20, contamination=0.1).fit(X), "model.joblib")
     X.assign(y=np.where(y > 4, "odd", "fine")).to_csv("rows.csv", index=False)
     assert run("prune rows.csv --target y --model model.joblib --size 5 -o small.onnx").status == 0
-    assert np.mean(predicted(run("predict rows.csv --model small.onnx")) == -1) == np.mean(
-        model.predict(X) == -1
-    )
+    flagged = np.mean(predicted(run("predict rows.csv --model small.onnx")) == -1)
+    assert flagged == pytest.approx(np.mean(model.predict(X) == -1), abs=0.01)  # few trees tie
 
     query, grades = np.arange(400) // 10, np.digitize(y, [0, 3])
     xgb.XGBRanker(**XGB).fit(X, grades, qid=query).save_model("model.json")

@@ -1,5 +1,6 @@
 """Pipelines as people build them, from one command to the next."""
 
+import warnings
 from itertools import cycle
 from operator import methodcaller
 
@@ -97,6 +98,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("shape", "kind"), list(zip(SHAPES, cycle([RandomForestClassifier, RandomForestRegressor])))
 )
@@ -177,3 +179,34 @@ def test_text_is_refused_where_the_categories_are_numbers(run, taker):
     for command in ("predict odd.csv --model model", "predict new.csv --model model --text flag"):
         assert "the model's categories are numbers" in run(command).err
     assert run("predict odd.csv --model model --missing other").status == 0
+
+
+def test_a_models_warning_is_shown_once(run):
+    rows = X.assign(age=np.nan)
+    with warnings.catch_warnings(action="ignore"):
+        joblib.dump(make_pipeline(columns(), SimpleImputer(), small_forest()).fit(rows, y), "whole")
+    rows.assign(y=y).to_csv("data.csv", index=False)
+    with warnings.catch_warnings(action="always"):
+        done = run("prune data.csv --target y --model whole --size 3 -o small")
+    assert (done.status, done.err.count("warning: Skipping features")) == (0, 1)
+
+
+@pytest.mark.parametrize("command", ["predict", "prune --target y --size 3 -o small"])
+def test_an_unfitted_model_is_not_blamed_on_the_rows(run, command):
+    joblib.dump(make_pipeline(columns(), small_forest()), "whole")
+    X.assign(y=y).to_csv("data.csv", index=False)
+    assert run(f"{command} data.csv --model whole").err.endswith("Call its fit method first.\n")
+
+
+@pytest.mark.parametrize(
+    ("target", "labels", "message"),
+    [
+        ("age", y, "'age' is one of the model's inputs"),
+        ("y", np.where(y, "yes", "no"), "as the class that stood for it in training"),
+        ("y", y + 1, "drop those rows"),
+    ],
+)
+def test_a_wrong_target_is_told_apart_from_wrong_labels(run, target, labels, message):
+    joblib.dump(make_pipeline(columns(), small_forest()).fit(X, y), "whole")
+    X.assign(y=labels).to_csv("data.csv", index=False)
+    assert message in run(f"prune data.csv --target {target} --model whole -o small").err

@@ -78,7 +78,7 @@ def test_numeric_labels_match_however_they_are_spelled(run, two_classes):
         ("prune data.csv --target label --pool wood -o out", "Unknown pool 'wood'"),
         ("predict forest.joblib --model forest.joblib -o out", "Cannot read forest.joblib"),
         ("predict data.csv --model forest.joblib -o data.csv", "would replace"),
-        ("predict data.csv --model forest.joblib --target x0", "lacks the columns 'x0'"),
+        ("predict data.csv --model forest.joblib --target x0", "'x0' is one of the model's inputs"),
     ],
 )
 def test_a_mistake_is_one_line_and_changes_no_file(run, files, command, message):

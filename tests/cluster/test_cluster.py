@@ -22,7 +22,7 @@ da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
 
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ResourceWarning")]
 
 X, y, NEW, NEW_Y = make_rows(3, n_rows=500, n_new=3000)
 FOREST = ensemble.RandomForestClassifier(30, random_state=0).fit(X, y)

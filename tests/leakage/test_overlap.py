@@ -83,6 +83,7 @@ def test_a_warm_start_on_other_rows_leaves_no_unseen_rows(kind):
     assert not account(model, rows.X_new, rows.y_new)["is_estimate"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("member", [KNeighborsClassifier(), LogisticRegression()], ids=str)
 def test_other_members_are_recognised_by_their_samples(member):
     model = BaggingClassifier(member, 30, random_state=0).fit(X, y)

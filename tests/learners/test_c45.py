@@ -129,6 +129,7 @@ def test_bagged_members_are_the_trees_of_their_samples():
     np.testing.assert_allclose(pool.predict_proba(X).sum(axis=1), 1)
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing():
     C45Classifier().fit([[0.0], [1.0]], [0, 1]).predict([[0.0]])
     script = """

@@ -54,6 +54,7 @@ def plain_greedy(predictions, y, loss, n_steps, sorted_start):
     return picks
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("metric", LOSSES)
 @pytest.mark.parametrize(("seed", "sorted_start"), [(0, True), (1, True), (2, False)])
 def test_against_a_plain_loop(metric, seed, sorted_start):

@@ -84,6 +84,7 @@ def outputs(model, X):
     return model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("method", ["auto", "greedy"])
 def test_the_score_shown_is_that_of_the_model_returned(model, method):
     (y, y_new), before = targets(model), pickle.dumps(outputs(model, X_NEW))
@@ -101,6 +102,7 @@ def test_the_score_shown_is_that_of_the_model_returned(model, method):
     )
 
 
+@pytest.mark.sampled
 def test_training_rows_are_told_from_new_ones(model):
     y, y_new = targets(model)
     assert thinwood.prune(model, X, y, size=2).row_kind == "training"

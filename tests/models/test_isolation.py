@@ -25,6 +25,7 @@ def flagged(model, rows):
     return np.mean(model.predict(rows) == -1)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_it_flags_the_same_share(settings):
     model = forest(**settings)
@@ -68,6 +69,7 @@ def test_what_it_cannot_do_is_said():
         thinwood.compress(model, X)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_serving(settings, tmp_path):
     model = make_pipeline(

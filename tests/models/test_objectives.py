@@ -42,6 +42,7 @@ def assert_imitates(small, model):
     assert np.square(predictions_of(small, X_new) - theirs).mean() < 0.2 * theirs.var(axis=0).mean()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("library", RANKERS)
 def test_a_ranker_is_imitated_and_judged_by_ndcg(library, tmp_path):
     model, held = RANKERS[library](), (X_new, y_new, None, QUERY + 100)
@@ -106,6 +107,7 @@ CUSTOM = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("is_bare", [False, True])
 @pytest.mark.parametrize("kind", CUSTOM)
 def test_a_custom_objective_is_imitated_and_gives_no_probabilities(kind, is_bare):

@@ -49,6 +49,7 @@ def assert_the_account_is_true(result, model, X, y):
     assert np.square(predictions_of(small, X) - theirs).mean() < allowed * theirs.var(axis=0).mean()
 
 
+@pytest.mark.sampled
 @every_kind
 def test_pruning(kind):
     model, held = fitted(kind), rows(kind, NEW)
@@ -60,6 +61,7 @@ def test_pruning(kind):
     assert pickle.dumps(model) == before
 
 
+@pytest.mark.sampled
 @every_kind
 def test_compressing(kind):
     model, held = fitted(kind), rows(kind, NEW)
@@ -70,6 +72,7 @@ def test_compressing(kind):
     strangers.assert_agrees(fast, result.model, held[0], 1e-5)
 
 
+@pytest.mark.sampled
 @every_kind
 def test_serving(kind, tmp_path):
     model, (X, _) = fitted(kind), rows(kind, NEW)
@@ -85,6 +88,7 @@ def test_serving(kind, tmp_path):
         strangers.assert_agrees(runner(path), model, X, tolerance)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ["sigmoid", "isotonic three", "text fixed", "twice"])
 def test_the_default_needs_only_rows(kind):
     model, (X, _) = fitted(kind), rows(kind, NEW)
@@ -139,6 +143,7 @@ def test_members_run_through_the_ensembles_and_fill_as_few_as_can_hold_them():
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "inner",
     [
@@ -188,6 +193,7 @@ def test_members_are_chosen_on_the_transformed_scale():
         thinwood.prune(model, X, -y, size=5)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "transformer",
     [

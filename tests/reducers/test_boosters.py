@@ -65,6 +65,7 @@ def distance(small, model, X):
     return np.square(predictions_of(small, X) - theirs).mean() / theirs.var(axis=0).mean()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("task", ["two", "three", "values"])
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm", "histogram", "exact"])
 def test_the_result_is_closer_than_the_first_rounds(library, task):
@@ -84,6 +85,7 @@ def test_the_bins_hold_every_split_of_the_booster(kind):
     np.testing.assert_allclose(ours, predictions_of(model, table), rtol=1e-5, atol=2e-5)
 
 
+@pytest.mark.sampled
 @zoo.every_kind
 def test_every_kind_keeps_its_meaning(kind):
     model, X, X_new = zoo.fitted(kind), zoo.rows(kind, zoo.X), zoo.rows(kind, zoo.NEW)

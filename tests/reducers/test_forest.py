@@ -54,6 +54,7 @@ MODELS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(("container", "n_classes"), [("frame with nan", 3), ("sparse", 2)])
 @pytest.mark.parametrize("seen", [True, False])
@@ -76,7 +77,7 @@ def test_the_stock_model_scores_what_is_reported(name, container, n_classes, see
         assert scores["log_loss"]["kept"] == pytest.approx(
             log_loss(truth[800:], small.predict_proba(new))
         )
-        assert "cannot express a softmax" in result.to_dict()["notes"][0]
+        assert "is a scikit-learn Pipeline" in result.to_dict()["notes"][0]
     else:
         assert type(small) is type(model)
         assert scores["mae"]["kept"] == pytest.approx(
@@ -107,6 +108,7 @@ def test_a_pipeline_keeps_its_steps_and_max_bytes_is_the_real_file(tmp_path):
     assert count_nodes(thinwood.compress(pipeline, X, y, max_bytes=smallest).model) == 3
 
 
+@pytest.mark.slow
 def test_noise_that_the_forests_splits_memorised_is_not_reported_as_skill():
     rng = np.random.default_rng(0)
     noise, labels = rng.normal(size=(200, 1500)), rng.integers(2, size=200)
@@ -115,6 +117,7 @@ def test_noise_that_the_forests_splits_memorised_is_not_reported_as_skill():
     assert result.to_dict()["scores"]["accuracy"]["kept"] < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("confidence", [None, 0.95])
 def test_a_tolerance_holds_on_new_rows(confidence):
     result = thinwood.compress(FOREST, X, y, tolerance=0.07, confidence=confidence)
@@ -213,4 +216,4 @@ def test_progress_is_shown_only_on_request(verbose, capsys, monkeypatch):
     monkeypatch.setattr(progress, "_SECONDS_BEFORE_A_LOG_LINE", 0)
     thinwood.compress(FOREST, X, y, max_nodes=50, verbose=verbose)
     printed = capsys.readouterr()
-    assert (printed.out, "Cutting: " in printed.err) == ("", verbose)
+    assert (printed.out, "Cutting the trees to size: " in printed.err) == ("", verbose)

@@ -189,6 +189,7 @@ def deviance(link, raw_prediction, y_true):
     return -(y_true * log_softmax(raw_prediction, axis=0)).sum(axis=0)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("link", ["identity", "exp", "logistic", "softmax"])
 def test_sweeps_reach_the_minimum_that_a_general_solver_finds(link):
     rng, width = np.random.default_rng(0), 3 if link == "softmax" else 1

@@ -20,6 +20,7 @@ def leaves(value, path=""):
         yield path, None if value in ([], {}) else value
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", CASES)
 def test_a_seeded_result_is_as_pinned(name):
     rests_on, figures = CASES[name]

@@ -66,6 +66,7 @@ def test_every_figure_on_validation_rows(call, three_classes):
     assert "one row" in str(result)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("labels", [y, None], ids=["labels", "none"])
 @pytest.mark.parametrize(
     "model",
@@ -118,6 +119,7 @@ def test_a_tolerance_and_max_changed_must_both_hold(forest):
     assert both["changes"]["share"] <= 0.021 < alone["changes"]["share"]
 
 
+@pytest.mark.slow
 def test_compress_needs_no_labels(forest):
     result = thinwood.compress(forest, X, max_changed=0.07)
     figures = result.to_dict()

@@ -49,6 +49,7 @@ def test_a_tolerance_needs_rows_that_can_measure_it():
         thinwood.prune(FOREST, X, y, groups=np.arange(1500) // 3)
 
 
+@pytest.mark.slow
 def test_promises_hold_where_plain_estimates_often_do_not():
     votes = np.column_stack([tree.predict(X_NEW) for tree in FOREST.estimators_[:24]]).astype(int)
     whole, rng = np.mean((votes.mean(axis=1) > 0.5) == Y_NEW), np.random.default_rng(0)

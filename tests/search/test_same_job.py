@@ -33,6 +33,7 @@ def forest(**settings):
     return RandomForestClassifier(60, random_state=0, **settings)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("call", [thinwood.prune, thinwood.compress])
 @pytest.mark.parametrize("booster", [False, True], ids=["forest", "booster"])
 def test_the_default_size_keeps_a_rare_class(call, booster):
@@ -67,6 +68,7 @@ def test_a_lost_class_is_in_the_verdict():
     assert "no better than a constant" in result.to_dict()["verdict"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("model", "named"),
     [
@@ -100,6 +102,7 @@ def test_labels_do_not_leak_through_a_target_encoder():
         thinwood.prune(model, X, y, tolerance=0.01)
 
 
+@pytest.mark.slow
 def test_labels_are_learnt_only_if_the_trees_were_fitted_to_them(two_classes):
     X, y, X_new, y_new = two_classes
     model = make_pipeline(StandardScaler(), forest()).fit(X, y)
@@ -133,6 +136,7 @@ def test_a_forest_of_other_labels_is_not_scored_by_one_of_these():
     assert figures["changes"]["measured_on"] == "made-up"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tilt", ["sampler", "class weights"])
 def test_a_stack_keeps_its_operating_point(tilt):
     X, y, X_new, y_new = rare_rows(0.08, 1500)
@@ -166,6 +170,7 @@ def test_a_lost_ranking_is_in_the_verdict_whatever_set_the_size(has_labels):
     assert not thinwood.prune(model, X, labels, size=40).to_dict()["failures"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("learn_from", ["labels", "model"])
 @pytest.mark.parametrize("label", [-1, 2])
 def test_a_class_of_one_row_is_missing_from_a_fold(learn_from, label):

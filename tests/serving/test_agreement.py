@@ -125,6 +125,7 @@ CASES = [(name, task) for name in MODELS for task in ("two", "three", "value")]
 CASES += [(name, "three") for name in CLASSIFIERS]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("name", "task"), CASES)
 def test_every_kind_of_model(export, name, task, hasty):
     X, y, new, _ = make_rows(2 if task == "two" else 3, n_rows=200)
@@ -139,6 +140,7 @@ def test_every_kind_of_model(export, name, task, hasty):
     strangers.assert_agrees(export(model, new, strangers.source_for((name, task))), model, new)
 
 
+@pytest.mark.sampled
 @zoo.every_kind
 def test_every_kind_of_booster(export, kind):
     model, rows = zoo.fitted(kind), zoo.rows(kind, zoo.NEW).copy()
@@ -181,6 +183,7 @@ def test_categories_in_a_plain_matrix_follow_each_library(export, library):
         assert_agrees(export(model, None, ending), model, rows)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "model",
     [

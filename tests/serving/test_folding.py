@@ -194,6 +194,7 @@ def fitted(name):
     return make(*steps).fit(X, THREE if name in ("target", "dropped first") else TWO)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", PIPELINES)
 def test_compile_needs_no_step(name):
     model = fitted(name)
@@ -208,6 +209,7 @@ def test_compile_needs_no_step(name):
     assert "_stepwise" not in vars(fast)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 @pytest.mark.parametrize("name", PIPELINES)
 def test_exports_take_the_pipelines_own_rows(export, name, ending):
@@ -245,6 +247,7 @@ def test_float32_columns_are_scaled_in_float32(export, ending):
     assert_agrees(export(model, rows, ending), model, new)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_columns_without_names(export, ending):
     numbers, mixed = (

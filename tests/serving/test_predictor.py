@@ -226,6 +226,7 @@ print(thinwood.compile(tree).predict([[1]]))
 """
 
 
+@pytest.mark.slow
 def test_it_runs_where_nothing_can_be_written():
     """Permissions do not bind root, so every write is made to fail as it would there."""
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "NUMBA_OPT": "0"}

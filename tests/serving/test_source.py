@@ -84,6 +84,7 @@ def test_c_has_no_state_and_its_label_needs_no_exp(tmp_path):
     assert compiled(path, "-fno-stack-protector", "-DMODEL_2_MY_MODEL_LABEL_ONLY")[1:] == (0, set())
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("leaf_bits", [None, 8])
 @pytest.mark.parametrize("name", ["forest", "booster", "vote", "median", "pipeline", "one leaf"])
 def test_the_size_of_c_is_that_of_the_compiled_code(tmp_path, name, leaf_bits):
@@ -100,6 +101,7 @@ def test_the_size_of_c_is_that_of_the_compiled_code(tmp_path, name, leaf_bits):
     assert result.bytes - 1000 < compiled(tmp_path / "m.c")[0] <= result.bytes
 
 
+@pytest.mark.sampled
 @every_language
 @pytest.mark.parametrize("model", [BOOSTER, FOREST, "values"], ids=["booster", "forest", "values"])
 def test_rounded_leaves_report_what_they_changed(tmp_path, model, ending):
@@ -182,6 +184,7 @@ def test_a_model_without_trees_is_refused(tmp_path):
         thinwood.export(DummyClassifier().fit(X, y), tmp_path / "m.c")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("format", "ending", "limit"), [("c", ".c", 2000), ("python", ".py", 8000)]
 )

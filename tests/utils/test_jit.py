@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 KERNEL = "from thinwood._utils.jit import kernel\n{}\n@kernel\ndef {}():\n    return {}\n"
 
 
+@pytest.mark.slow
 def test_a_cached_kernel_is_dropped_when_one_that_it_calls_changes(tmp_path):
     (tmp_path / "outer.py").write_text(KERNEL.format("from inner import value", "run", "value()"))
     program = "from outer import run; print(run(), run.stats.cache_hits.total())"

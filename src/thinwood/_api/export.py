@@ -73,7 +73,8 @@ class ExportResult:
         rows = f"{self.rows:,} of your rows" if self.rows else "made-up rows"
         lines = [
             f"Wrote {' and '.join(map(str, self.paths))}: {self.nodes:,} nodes in {size}.",
-            f"{'It was run' if self.was_run else 'Its tables were checked'} against the model, on "
+            f"{'It was run, and matches' if self.was_run else 'Its tables match'} the "
+            f"{'rounded ' * (self.changed is not None)}model on "
             f"{f'{rows} and on ' if self.rows else ''}rows that lie on its thresholds.",
         ]
         if self.changed is not None:

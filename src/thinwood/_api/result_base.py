@@ -58,6 +58,12 @@ class Result:
             table[CHANGED] = measured.comparison.changed().loss
         return table
 
+    @property
+    def verdict(self) -> str:
+        """The first paragraph of the summary: how much smaller the model is, and what it lost."""
+        with showing_progress():
+            return text.paragraph(verdict(self._summary))
+
     def to_dict(self) -> dict[str, Any]:
         """The figures of the summary, as ``--json`` prints them. :doc:`/results` has the keys."""
         summary = self._summary

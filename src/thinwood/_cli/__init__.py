@@ -10,7 +10,7 @@ import typer
 import thinwood
 from thinwood._cli.compare import compare
 from thinwood._cli.compress import compress
-from thinwood._cli.console import notify, only_results
+from thinwood._cli.console import notify, only_results, warning_once
 from thinwood._cli.demo import demo
 from thinwood._cli.export import export
 from thinwood._cli.help import GroupedCommand
@@ -63,7 +63,7 @@ def _thinwood(
 def main(arguments: list[str] | None = None) -> None:
     """A user's mistake ends in a line or two on standard error, and exit status 2."""
     try:
-        with stopping_on_signals(), showing_progress():
+        with stopping_on_signals(), showing_progress(), warning_once():
             try:
                 app(arguments, prog_name="thinwood")
             finally:

@@ -14,12 +14,13 @@ from thinwood._utils.errors import InputError
 @reads_tables
 def compress(
     dialect: Dialect,
-    data: options.Data,
+    data: options.ModelData,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=options.OUTPUT_HELP)],
     target: options.OptionalTarget = None,
     model: Annotated[Path | None, Option(metavar="FILE", help=options.MODEL_HELP)] = None,
     pool: Annotated[
-        str | None, Option(metavar="KIND", help="Train this in place of --model: forest.")
+        str | None,
+        Option(metavar="KIND", help="In place of --model, train forest (a random forest)."),
     ] = None,
     pool_size: options.PoolSize = 256,
     max_nodes: Annotated[
@@ -35,7 +36,12 @@ def compress(
     pos_label: options.PosLabel = None,
     segments: options.Segments = None,
     learn_from: Annotated[
-        str, Option(metavar="KIND", help="auto, model to imitate the original, or labels.")
+        str,
+        Option(
+            metavar="KIND",
+            help="'model' imitates the original, and 'labels' fits the target. "
+            "'auto' fits the target if DATA is a forest's training set.",
+        ),
     ] = "auto",
     container: Annotated[
         str,
@@ -54,7 +60,8 @@ def compress(
 ) -> None:
     """Replace a forest's or booster's trees with a few small ones, and say what was lost.
 
-    With no budget, it finds the smallest model that is within the tolerance.
+    With no budget, it finds the smallest model that is within the tolerance. Unless you name
+    a metric, it also protects AUC, average precision and each class's recall.
     """
     if pool not in (None, "forest"):
         raise InputError(f"--pool is {pool!r}, but compress takes only --pool forest.")

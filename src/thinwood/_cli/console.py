@@ -3,10 +3,11 @@
 import json
 import math
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -18,6 +19,15 @@ _results = ContextVar[TextIO]("results")
 
 def notify(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+@contextmanager
+def warning_once() -> Iterator[None]:
+    """A model is called many times over, and would repeat each of its warnings."""
+    once = cache(notify)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: once(f"warning: {message}")
+        yield
 
 
 def only_results(command: Callable[..., None]) -> Callable[..., None]:

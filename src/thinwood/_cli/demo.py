@@ -43,6 +43,9 @@ def demo(as_json: options.Json = False) -> None:
             "nodes": round(np.mean([count_nodes(model) or 0 for model in models])),
             "bytes": round(np.mean([JOBLIB.size(model) or 0 for model in models])),
             "predict_seconds": median_seconds(partial(models[0].predict, X_test)),
+            "compiled_seconds": median_seconds(
+                partial(thinwood.compile(models[0]).predict, X_test)
+            ),
             "accuracy": np.mean([model.score(X_test, y_test) for model in models]),
             "log_loss": np.mean([log_loss(y_test, m.predict_proba(X_test)) for m in models]),
         }
@@ -56,7 +59,8 @@ def demo(as_json: options.Json = False) -> None:
         ("trees", "members", str),
         ("nodes", "nodes", "{:,}".format),
         ("size as joblib", "bytes", byte_size),
-        ("prediction time", "predict_seconds", duration),
+        ("time in scikit-learn", "predict_seconds", duration),
+        ("time when compiled", "compiled_seconds", duration),
         ("test accuracy", "accuracy", wording.score),
         ("test log-loss", "log_loss", wording.score),
     ]
@@ -67,5 +71,6 @@ def demo(as_json: options.Json = False) -> None:
         f"\nTimes and scores are for {len(y_test)} held-out rows; one row is "
         f"{1 / len(y_test):.4f} of accuracy.\n"
         f"A random choice is the mean of {_ARBITRARY_SUBSETS} random sets of {_KEPT} trees.\n"
+        "scikit-learn is slow for each tree, however small. thinwood.compile and export are not.\n"
         "On your own model:  thinwood compress DATA.csv --target COL --model FILE -o small.joblib"
     )

@@ -82,11 +82,13 @@ def inspect(
         show(f"The target {table.target!r} has {len(classes):,} classes: {listing(classes)}.")
     cells = [
         [
-            f"{at}  {listing([c['name']])[1:-1]}",
+            f"{at:<2} {listing([c['name']])[1:-1]}",
             c["role"],
             c["type"],
             f"{c['missing']:,}",
-            listing(c["examples"]),
+            ", ".join(c["examples"])
+            if c["type"] == "number" and c["role"] != "target"
+            else listing(c["examples"]),
         ]
         for at, c in enumerate(columns)
         if at < _MOST_COLUMNS_SHOWN or c["role"] == "target"

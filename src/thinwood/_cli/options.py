@@ -22,18 +22,31 @@ METHODS = (
 )
 SETTINGS = "Settings may follow, as in 'w2p(threshold=3)'."
 
-Data = Annotated[
+_TABLE = "A table: CSV or other text, ARFF, libsvm, xlsx, Parquet or NumPy."
+
+Data = Annotated[Path, Argument(metavar="DATA", help=_TABLE)]
+ModelData = Annotated[
     Path,
     Argument(
-        metavar="DATA", help="A table: CSV or other text, ARFF, libsvm, xlsx, Parquet or NumPy."
+        metavar="DATA",
+        help=f"The model's training rows in their order, or rows that it never saw. {_TABLE}",
     ),
 ]
 Target = Annotated[str, Option(metavar="COL", help=TARGET_HELP)]
 OptionalTarget = Annotated[
     str | None,
-    Option(metavar="COL", help=f"{TARGET_HELP} Without it, the result follows the original."),
+    Option(
+        metavar="COL",
+        help=f"{TARGET_HELP} Without it, only agreement with the original is measured.",
+    ),
 ]
-Method = Annotated[str, Option(metavar="NAME", help=f"One of {METHODS}. {SETTINGS}")]
+Method = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help=f"Leave this out, unless you are comparing methods: {METHODS}. {SETTINGS}",
+    ),
+]
 Size = Annotated[
     str | None,
     Option(metavar="N", help="Trees or models to keep: a count, or a fraction such as 0.15."),
@@ -53,7 +66,11 @@ LeafBits = Annotated[
 ]
 Tolerance = Annotated[
     float | None,
-    Option(metavar="T", help="The loss that you can afford: 0.005 is half a point of accuracy."),
+    Option(
+        metavar="T",
+        help="The loss that you can afford. The default is 0.005, half a point of accuracy, "
+        "or 1% of the RMSE.",
+    ),
 ]
 Confidence = Annotated[
     float | None,

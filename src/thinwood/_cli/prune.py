@@ -16,14 +16,16 @@ from thinwood._utils.errors import InputError
 @on_a_cluster
 def prune(
     dialect: Dialect,
-    data: options.Data,
+    data: options.ModelData,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=options.OUTPUT_HELP)],
     target: options.OptionalTarget = None,
     model: Annotated[Path | None, Option(metavar="FILE", help=options.MODEL_HELP)] = None,
     pool: Annotated[
         str | None,
         Option(
-            metavar="KIND", help="Train this in place of --model: forest, c45, or the weak mlp."
+            metavar="KIND",
+            help="In place of --model, train forest (a random forest), c45 (C4.5 trees) "
+            "or mlp (small neural networks).",
         ),
     ] = None,
     pool_size: options.PoolSize = 256,
@@ -55,7 +57,8 @@ def prune(
 ) -> None:
     """Keep some of the trees, or other members, of a model. Save it, and say what was lost.
 
-    With no size or budget, it keeps the fewest that are within the tolerance.
+    With no size or budget, it keeps the fewest that are within the tolerance. Unless you name
+    a metric, it also protects AUC, average precision and each class's recall.
     """
     if pool is not None and scheduler is not None:
         raise InputError(

@@ -69,7 +69,10 @@ def draw(title: str, panels: Sequence[Panel], n_columns: int, members: str) -> F
         names = list(map(str, panels[0].lines))
         handles = figure.axes[0].lines[: len(names)]
         per_line = min(len(names), 5 if len(names) < 11 else 4)
-        figure.legend(handles, names, loc="outside lower center", ncols=per_line, frameon=False)
+        bands = None if panels[0].bands is None else "Bands are one standard error"
+        figure.legend(
+            handles, names, title=bands, loc="outside lower center", ncols=per_line, frameon=False
+        )
     return figure
 
 

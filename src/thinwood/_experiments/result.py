@@ -222,7 +222,8 @@ class CompareResult:
         lines = [
             f"{self._members.capitalize()} are trained on one third of the rows, chosen on another "
             "and tested on the last.",
-            "unp keeps the first of them. fair does too, but trains them on two thirds.",
+            f"Baselines: unp is the first {self._members}, unchosen. "
+            "fair is the same, trained on two thirds.",
         ]
         if self._n_datasets == 1:
             return [*lines, *self._against_first_members()]

@@ -13,7 +13,7 @@ from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner
 from thinwood._pool.sample import Sample
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, InputTypeError, listing
+from thinwood._utils.errors import InputError, InputTypeError, listing, not_fitted
 from thinwood._utils.splits import Split
 
 
@@ -36,7 +36,7 @@ class Adapter(ABC):
 
     def __init__(self, model: Any) -> None:
         if not len(getattr(model, "estimators_", ())):
-            raise not_fitted(model)
+            raise not_fitted(type(model).__name__)
         self.name = type(model).__name__
         classes = model.classes_ if is_classifier(model) else None
         if getattr(model, "n_outputs_", 1) > 1 or isinstance(classes, list):
@@ -163,10 +163,4 @@ class BaggedAdapter(Adapter):
 
 def require_fitted(model: Any, attribute: str) -> None:
     if vars(model).get(attribute) is None:
-        raise not_fitted(model)
-
-
-def not_fitted(model: Any) -> InputError:
-    return InputError(
-        f"The model is a {type(model).__name__} that is not fitted. Call its fit method first."
-    )
+        raise not_fitted(type(model).__name__)

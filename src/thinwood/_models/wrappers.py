@@ -17,9 +17,9 @@ from sklearn.pipeline import Pipeline
 
 from thinwood._metrics.decision import Decision
 from thinwood._models import editing
-from thinwood._models.adapter import not_fitted, require_fitted
+from thinwood._models.adapter import require_fitted
 from thinwood._utils.arrays import Array
-from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._utils.errors import InputError, InputTypeError, not_fitted
 
 # What rows pass through in turn, each after the prefix that sends an argument of `fit` to it.
 Parts = list[tuple[str, Any]]
@@ -187,7 +187,7 @@ class OwnWrapper(Wrapper):
 
     def __init__(self, model: Any) -> None:
         if not (parts := self.parts(model)):
-            raise not_fitted(model)
+            raise not_fitted(type(model).__name__)
         self.inner = parts[0][1]
 
     @staticmethod

@@ -37,10 +37,17 @@ def draw_calibration(figure: Figure, summary: Summary, diagnostics: Diagnostics)
     lines = zip(diagnostics.calibration, wording.sides(summary), ("#9ca3af", _OURS), strict=False)
     for line, name, colour in list(lines)[not has_labels :]:
         axes.plot(line.predicted, line.observed, "o-", color=colour, ms=4, lw=1.4, label=name)
-    axes.plot([0, 1], [0, 1], ":", color=_INK, lw=1, label="equal")
+    axes.plot(
+        [0, 1],
+        [0, 1],
+        ":",
+        color=_INK,
+        lw=1,
+        label="perfect calibration" if has_labels else "equal",
+    )
     axes.set_xlabel(f"predicted probability of {diagnostics.calibrated}", parse_math=False)
     axes.set_ylabel("share observed" if has_labels else "the original's probability")
-    axes.legend(frameon=False, fontsize=9, loc="upper left")
+    axes.legend(frameon=False, fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
     return figure
@@ -49,13 +56,18 @@ def draw_calibration(figure: Figure, summary: Summary, diagnostics: Diagnostics)
 def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) -> None:
     size, score, whole = table["size"], table["score"], table["whole"].iloc[0]
     margin = table["loss_high"] - table["loss"]
-    band, line = "95% band of the loss", wording.sides(summary)[2]
-    low, high = score - margin, score + margin
+    band, line = "95% interval", wording.sides(summary)[2]
+    low, high, own = score - margin, score + margin, summary.scores[metric]
+    # A share cannot pass 1, nor an error 0.
+    if own.higher_is_better and score.max() <= 1:
+        high = high.clip(upper=1)
+    elif not own.higher_is_better and score.min() >= 0:
+        low = low.clip(lower=0)
     axes.fill_between(size, low, high, color=_OURS, alpha=0.15, lw=0, label=band)
     axes.plot(size, score, color=_OURS, lw=1.8, label=wording.sides(summary)[1])
     axes.plot(size, table["arbitrary"], "--", color=_ARBITRARY, lw=1.3, label=line)
     axes.axhline(whole, color=_INK, lw=1, label=wording.sides(summary)[0])
-    shown, own = [whole], summary.scores[metric]
+    shown = [whole]
     limit, called = (
         (summary.tolerance, "tolerance") if summary.is_labelled else (summary.max_changed, "limit")
     )
@@ -65,7 +77,7 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
     returned = (
         min(summary.size, summary.after.nodes or 0) if summary.unit == "nodes" else summary.size
     )
-    axes.plot(returned, own.kept, "o", color=_OURS, ms=8, mec="white", label="returned")
+    axes.plot(returned, own.kept, "o", color=_OURS, ms=8, mec="white", label="chosen size")
 
     # The smallest ensembles are far worse than the rest, and would flatten them.
     near = table[size >= min(returned / 4, size.max() / 8)]

@@ -67,7 +67,7 @@ def _large_losses(data: Dataset, comparison: Comparison) -> Iterator[str]:
         *others, last = (f"{loss:.2f} in {name}" for loss, name in worst.values())
         amounts = " and ".join(filter(None, [", ".join(others), last]))
         is_drawn = comparison.rows.target is None and data.has_probabilities
-        drawn = ", if the original's probabilities are true" * is_drawn
+        drawn = ", going by the original's own probabilities" * is_drawn
         yield f"It loses {amounts}{drawn}."
 
 

@@ -16,9 +16,13 @@ _MOST_CLASSES = 12
 
 
 def render_text(summary: Summary, latency: tuple[float, float] | None = None) -> str:
-    sentences = "\n".join(textwrap.fill(sentence, _WIDTH) for sentence in footer(summary))
-    verdict = textwrap.fill(wording.verdict(summary), _WIDTH)
+    sentences = "\n".join(map(paragraph, footer(summary)))
+    verdict = paragraph(wording.verdict(summary))
     return "\n\n".join([verdict, *map(table, tables(summary, latency)), sentences])
+
+
+def paragraph(sentences: str) -> str:
+    return textwrap.fill(sentences, _WIDTH)
 
 
 def footer(summary: Summary) -> list[str]:
@@ -49,7 +53,7 @@ def by_class(classes: Sequence[ClassChange], most: int) -> list[list[str]]:
             "predicted before",
             "after",
             *["recall before", "after"] * has_recalls,
-            "turns into",
+            "changed to (% of all rows)",
         ]
     ]
     for own in (own for own in classes if own.label in shown):
@@ -71,9 +75,16 @@ def by_segment(changes: Changes) -> list[list[str]]:
     rates = [
         heading for at in shown for heading in (f"{changes.by_class[at].label!r} before", "after")
     ]
-    shift = f"{wording.output_of(changes)} moves"
+    shifts = f"mean {wording.output_of(changes)} change", "99% under"
     rows = [
-        ["", "rows", "changed" if changes.by_class else "of spread", "95% interval", *rates, shift]
+        [
+            "",
+            "rows",
+            "changed" if changes.by_class else "of spread",
+            "95% interval",
+            *rates,
+            *shifts,
+        ]
     ]
     for part in (changes, *changes.by_segment):
         own = [part.by_class[at] for at in shown]
@@ -84,7 +95,7 @@ def by_segment(changes: Changes) -> list[list[str]]:
                 wording.percent(part.share),
                 f"{wording.percent(part.low)} to {wording.percent(part.high)}",
                 *(wording.percent(rate) for c in own for rate in (c.rate_before, c.rate_after)),
-                f"{_rough(part.mean_shift)} (99%: {_rough(part.shift_99)})",
+                *map(_rough, (part.mean_shift, part.shift_99)),
             ]
         )
     return rows

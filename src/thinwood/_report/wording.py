@@ -2,7 +2,7 @@
 
 import math
 
-from thinwood._report.summary import Changes, Summary
+from thinwood._report.summary import Changes, Score, Summary
 from thinwood._utils.units import byte_size, duration
 
 _IN_POINTS = ("accuracy", "balanced_accuracy")
@@ -87,6 +87,14 @@ def _changes_sentence(summary: Summary, changes: Changes) -> str:
     return f"{sentence} ({detail}){_proviso(summary) * (not summary.is_labelled)}."
 
 
+def loss_or_gain(metric: str, own: Score) -> str:
+    sign = -1 if own.loss < 0 else 1
+    low, high = (
+        difference(metric, end) for end in sorted([sign * own.loss_low, sign * own.loss_high])
+    )
+    return f"{'gains' if sign < 0 else 'loses'} {amount(metric, abs(own.loss))} ({low} to {high})"
+
+
 def output_of(changes: Changes) -> str:
     return "probability" if changes.has_probabilities else "score" if changes.by_class else "value"
 
@@ -107,8 +115,9 @@ def sides(summary: Summary) -> tuple[str, str, str]:
 
 
 def method_sentence(summary: Summary) -> str:
-    parts = [f"{summary.model}, method" if summary.model else "Method"]
-    parts[0] += f" {summary.method}"
+    parts = [f"Model: {summary.model}" if summary.model else f"Method {summary.method}"]
+    if summary.model and summary.method not in ("auto", "compress"):
+        parts.append(f"method {summary.method}")
     parts += [f"{name} {value:g}" for name, value in summary.details.items()]
     if summary.method == "greedy" and summary.size != summary.after.members:
         parts.append(f"{summary.size:,} steps")
@@ -135,16 +144,18 @@ def size_sentences(summary: Summary) -> list[str]:
                 exceeds = f"change more than {percent(limit)} of the decisions"
         is_drawn = not name.startswith(("changed", "predicted rate", "agreement"))
         is_drawn &= not (summary.is_labelled and summary.is_estimate)
-        drawn = ", if the original's probabilities are true" * is_drawn
-        sentences.append(f"What set the size: a smaller model could {exceeds}{drawn}.")
+        drawn = ", going by the original's own probabilities" * is_drawn
+        is_limit = name == summary.metric or (name == "changed" and summary.max_changed is not None)
+        check = "" if is_limit else " That is one of the default checks."
+        sentences.append(f"What set the size: a smaller model could {exceeds}{drawn}.{check}")
     added = {summary.metric: summary.optimism}
     added["changed"] = 0.0 if summary.changes is None else summary.changes.optimism
     for metric, optimism in added.items():
         if float(difference(metric, optimism).replace(",", "")):
             figure = "changes" if metric == "changed" else "loss"
             sentences.append(
-                f"The size was picked where the {figure} looked low, so "
-                f"{amount(metric, optimism)} is added to allow for that."
+                "The same rows set the size, which flatters the result, so the verdict counts "
+                f"{amount(metric, optimism)} as further {figure}."
             )
     return sentences
 
@@ -179,25 +190,29 @@ def changes_rows_sentence(changes: Changes, member: str) -> str:
             "since the model has memorised the real ones."
         ),
         "out-of-bag": f"Changes are estimated from the {member}s that never saw each row.",
-        "training": "Changes are counted on the very rows that made the result.",
+        "training": "Changes are counted on the rows that the result was built on.",
     }.get(
         changes.measured_on,
-        f"Changes are measured on {changes.rows:,} rows that did not make the result.",
+        f"Changes are measured on {changes.rows:,} rows that were not used to build the result.",
     )
 
 
 def source_sentences(summary: Summary) -> list[str]:
-    scores = [resampling_sentence(summary)] if summary.is_labelled else []
-    changes = (
-        []
-        if summary.changes is None
-        else [changes_rows_sentence(summary.changes, summary.words.member)]
-    )
-    return [rows_sentence(summary), *scores, *changes]
+    member, sentences = summary.words.member, [rows_sentence(summary), resampling_sentence(summary)]
+    if summary.changes is not None:
+        sentences.append(changes_rows_sentence(summary.changes, member))
+    if summary.unit == "nodes":
+        sentences.append(
+            f"The first {member}s are as many of the original's as fit in the same nodes, "
+            "and at least one."
+        )
+    return sentences
 
 
 def resampling_sentence(summary: Summary) -> str:
     member = summary.words.member
+    if not summary.is_labelled:
+        return "Without labels, only the agreement with the original is measured."
     if summary.unit == "nodes" and summary.measured_on in ("out-of-bag", "cross-fitted"):
         stand_in = " The original is scored out of bag." * (summary.measured_on == "out-of-bag")
         return (

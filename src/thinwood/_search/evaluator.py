@@ -144,7 +144,7 @@ class Evaluator:
                 reducer.fit(pool, [size])
 
         on_the_way = sorted({*sizes, *(s for s in reducer.sizes() if s > sizes[0])}, reverse=True)
-        for size in track(on_the_way, "Compressing for the estimate", len(on_the_way)):
+        for size in track(on_the_way, "Cross-validating", len(on_the_way)):
             with showing_progress(False):
                 list(in_order(partial(fit, size), pools, n_threads))
         predictors = [partial(_predict, reducer.fit(pool, sizes)) for pool in pools]

@@ -54,11 +54,13 @@ def from_training_rows(reducer: Reducer, certify: bool) -> Resampling:
             data, "the rows trained the model, and boosting leaves none out", data.is_ranker
         )
     if sample.out_of_bag is None:
-        return Training(
-            data,
-            "the rows trained the model, and none is known to be out of bag (for that, a "
-            "model that bootstraps needs exactly its training rows, in their order)",
-        )
+        why = "the rows trained the model, and none is known to be out of bag"
+        if data.overlap.kind == "shuffled":
+            why = (
+                "these rows include training rows, and are not exactly the training set in its "
+                "order, which would do for a random forest"
+            )
+        return Training(data, why)
     if data.has_groups:
         return Training(data, "a row that is out of bag still has others of its group in the bag")
     if isinstance(data.cv, list):

@@ -158,9 +158,11 @@ def _by_bisection(evaluator: Evaluator, goal: Goal, cost: Cost) -> SearchResult:
 
     grid = evaluator.reducer.sizes()
     if not (size := sizes.largest_fitting(fits, grid[-1])):
+        noun = evaluator.data.noun
         raise InputError(
-            f"The budget is too small: the smallest model that {evaluator.reducer.name} can "
-            f"choose needs {cost.needs(evaluator.fit(1))}. Raise the budget."
+            f"The budget is too small: the smallest choice of {noun}s needs "
+            f"{cost.needs(evaluator.fit(1))}. "
+            f"Raise the budget{', or try compress' * (noun == 'tree')}."
         )
     if not (evaluator.resampling.why_no_estimate or evaluator.imitates):
         measured = evaluator.measure([*(smaller for smaller in grid if smaller < size), size])

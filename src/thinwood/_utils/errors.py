@@ -60,6 +60,10 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {what} {name!r}.{hint} Use one of: {', '.join(names)}.")
 
 
+def not_fitted(model_name: str) -> InputError:
+    return InputError(f"The model is a {model_name} that is not fitted. Call its fit method first.")
+
+
 def reason(error: BaseException) -> str:
     """Another library's complaint, as one line that can sit inside a message of ours."""
     return _shortened(" ".join(str(error).split()), 240).rstrip(".") or type(error).__name__
@@ -77,6 +81,10 @@ def explaining_refusals(model_name: str) -> Iterator[None]:
     except ThinwoodError:
         raise
     except Exception as error:
+        from sklearn.exceptions import NotFittedError
+
+        if isinstance(error, NotFittedError):
+            raise not_fitted(model_name) from error
         # Some libraries have one class for all of their errors, which is none of Python's kinds.
         is_own = type(error).__base__ is Exception and type(error).__module__ != "builtins"
         if not (is_own or isinstance(error, ValueError | TypeError | KeyError)):

@@ -117,6 +117,7 @@ def test_the_scratch_file_of_a_live_process_is_left_alone(run):
     assert (process.returncode, contents()) == (0, {"out": b"new"})
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_an_experiment_and_its_workers(forest):
     command = f"-m thinwood {COMPARE} --out runs --repeats 500 --jobs 2"
     with start(*command.split()) as process:
@@ -160,6 +161,7 @@ def room_for(n_bytes):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("command", "output", "room"),
     [

@@ -329,6 +329,7 @@ def test_a_summary_is_known_by_the_label_that_occurs_once(read):
         read(GRADES + "mean,2.3,")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("n_rows", [3, 3000])
 @pytest.mark.parametrize("separator", [";", "\t", ","])
 @pytest.mark.parametrize(("written", "mass"), [("3.750", 3750), ("4.000", 4000)])

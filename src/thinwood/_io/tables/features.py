@@ -47,6 +47,10 @@ def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[s
     found = match_features(columns, names)
     if names and table.has_header:
         if missing := [name for name in names if name not in found]:
+            if table.target in missing:
+                raise InputError(
+                    f"The target {table.target!r} is one of the model's inputs. Check --target."
+                )
             raise InputError(
                 f"{table.path} lacks the columns {listing(missing)}, which the model was fitted "
                 f"on. It has {listing(columns)}. Add or rename them."

@@ -37,9 +37,12 @@ def labels_of(column: pd.Series, classes: Array | None) -> Array:
     positions = cells.positions_among(written, classes.tolist())
     unknown = [label for label, at in zip(written, positions, strict=True) if at is None]
     if unknown:
+        remedy = "drop those rows"
+        if len(unknown) == len(written):  # as a booster's own file has only numbers for classes
+            remedy = "write each label as the class that stood for it in training"
         raise InputError(
             f"The target {column.name!r} has the labels {listing(unknown)}, but the model's "
-            f"classes are {listing(classes)}. Check --target, or drop those rows."
+            f"classes are {listing(classes)}. Check --target, or {remedy}."
         )
     return np.asarray(classes[np.array(positions)][inverse])
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinwood._models.adapter import not_fitted
 from thinwood._models.booster import Booster, bare_classes, refuse
 from thinwood._models.catboost.categories import lacking, recorded, split_hashes
 from thinwood._models.catboost.document import (
@@ -25,7 +24,7 @@ from thinwood._trees.input_rules import InputRules
 from thinwood._trees.links import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import listing
+from thinwood._utils.errors import listing, not_fitted
 
 CLASSIFYING: dict[str, Link] = {
     "Logloss": "logistic",
@@ -56,7 +55,7 @@ class CatBoost(Booster):
 
     def __init__(self, model: Any) -> None:
         if not model.is_fitted():
-            raise not_fitted(model)
+            raise not_fitted(type(model).__name__)
         if model.get_text_feature_indices() or model.get_embedding_feature_indices():
             refuse(model, "text or embedding features", "Turn those into numbers before training.")
         self._document = document = read_document(model)

@@ -14,14 +14,13 @@ from sklearn.tree import (
 )
 
 from thinwood._models import editing
-from thinwood._models.adapter import not_fitted
 from thinwood._models.sklearn.isolation import Isolation, decision_function
 from thinwood._trees.ensemble import TreeEnsemble, joined
 from thinwood._trees.input_rules import InputRules
 from thinwood._trees.links import Link
 from thinwood._trees.tree import Splits, Tree, damaged
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.errors import InputTypeError
+from thinwood._utils.errors import InputTypeError, not_fitted
 
 TREES = (DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier, ExtraTreeRegressor)
 _NO_FEATURE = -2  # what scikit-learn writes at a leaf, as its threshold too
@@ -176,7 +175,7 @@ def _n_outputs(model: Any) -> int:
 def _require_plain_trees(model: Any, members: list[Any]) -> list[Any]:
     name = type(model).__name__
     if not len(members):
-        raise not_fitted(model)
+        raise not_fitted(type(model).__name__)
     for member in members:
         if type(member) not in TREES:
             what = f"members of the class {type(member).__name__}"

@@ -41,7 +41,7 @@ def boost(
     columns: Columns, loss: Loss, params: Hyperparameters, n_rounds: int, seed: int, n_threads: int
 ) -> SumOfTrees:
     fit = _begin(columns, loss, params, seed, n_threads)
-    for _ in track(range(n_rounds), "Growing a large model", n_rounds):
+    for _ in track(range(n_rounds), "Growing new trees", n_rounds):
         _add_round(fit, columns, params)
     return fit.model
 
@@ -84,7 +84,7 @@ def tune(
                 break
         return best
 
-    trials = track(in_order(trial, _TRIED, n_threads), "Tuning a large model", len(_TRIED))
+    trials = track(in_order(trial, _TRIED, n_threads), "Tuning new trees", len(_TRIED))
     best = min(trials, key=lambda tuned: tuned.error)
     return best._replace(n_rounds=round(1.2 * best.n_rounds))  # more rows bear more rounds
 

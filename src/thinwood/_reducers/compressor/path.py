@@ -54,7 +54,7 @@ class PruningPath:
     def within(self, max_nodes: int) -> SumOfTrees:
         max_nodes, stop = min(max_nodes, self._n_large), self._large
         sizes = [*(size for size in self._sizes if size > max_nodes), max_nodes]
-        for size in track(sizes, "Cutting", len(sizes)):
+        for size in track(sizes, "Cutting the trees to size", len(sizes)):
             if size not in self._stops:
                 self._stops[size] = self._next(stop, size)
             stop = self._stops[size]

@@ -52,9 +52,8 @@ def container_for(forest: BaggedAdapter, as_booster: bool, prepared: Any) -> Con
         note = "Its trees are terms of one sum, so they cannot be pruned or read one by one."
         return Container(link, partial(_as_forest, forest.model), True, [note])
     note = (
-        f"A {name} cannot express a softmax, so the result is a Pipeline of a RandomTreesEmbedding "
-        "for the trees and a LogisticRegression for their leaves. For SHAP, treelite or skl2onnx, "
-        "set container to 'booster'."
+        f"The result is a scikit-learn Pipeline in place of the {name}, and is called in the same "
+        "way. For SHAP, treelite or skl2onnx, set container to 'booster'."
     )
     return Container(link, partial(_as_pipeline, forest.model), True, [note])
 

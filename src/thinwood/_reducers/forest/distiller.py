@@ -139,7 +139,7 @@ class ForestDistiller(Compression):
         if settings.max_changed is not None and settings.tolerance is None:
             return "only changes are limited"
         if data.overlap.kind != "training":
-            return "these rows are not known to be just those that it was fitted on"
+            return "these rows are not known to be exactly its training set"
         return None if is_fitted_to_these else "its trees were fitted to other labels or weights"
 
     def _remembered_weights(self) -> tuple[Floats, list[str]]:
