@@ -116,6 +116,7 @@ def test_files_in_other_orders_are_refused_without_an_id(run, files):
     assert "differs from that of" in run(BLEND.replace("--id id", "")).err
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("form", ["probabilities", "logits", "wide", "lone"])
 def test_two_columns_for_two_classes(run, form):
     pd.DataFrame({"id": IDS, "y": np.where(LABELS, "fraud", "ok")}).to_csv("train.csv", index=False)

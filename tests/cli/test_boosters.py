@@ -59,6 +59,7 @@ def probabilities(name, X):
     return xgb.Booster(model_file=name).inplace_predict(X)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "name",
     ["xgb.json", "xgb.ubj", "bare.json", "lgb.txt", "xgb.joblib", "lgb.joblib", "hist.joblib"],

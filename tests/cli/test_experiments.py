@@ -20,6 +20,8 @@ from thinwood._experiments.datasets import ExperimentData, load_all
 from thinwood._experiments.measuring import TrainedPool
 from thinwood._experiments.thirds import Thirds
 
+pytestmark = pytest.mark.slow
+
 COMPARE = "compare data/toy.csv --target target --pool-size 10 --methods epic,w2p --sizes 3,0.5"
 IRIS = load_iris(as_frame=True).frame.set_axis(["a", "b", "c", "d", "target"], axis=1)
 
@@ -108,7 +110,6 @@ def test_a_run_that_was_cut_short_is_made_again(run, data, cut):
     assert Path("out/results.csv").read_bytes() == expected
 
 
-@pytest.mark.slow
 def test_a_killed_job_resumes_and_cores_change_nothing(run, data):
     command = f"{COMPARE} --repeats 5 --out"
     job = subprocess.Popen(

@@ -26,6 +26,7 @@ def model(run):
     return model
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_export(run, model, ending):
     figures = run(f"export model.joblib -o m{ending} --data data.csv --json").json

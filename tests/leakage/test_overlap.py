@@ -31,6 +31,7 @@ def account(model, X, y, **options):
     return thinwood.prune(model, X, y, size=5, **options).to_dict()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", MODELS)
 def test_tree_models(name):
     model = fitted(name)
@@ -56,6 +57,7 @@ def test_deep_trees_give_away_a_part_of_their_rows(name):
     assert thinwood.prune(fitted(name), X[:200], y[:200], size=5).row_kind == "shuffled"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["forest", "shallow forest", "half samples", "bagged trees"])
 def test_rows_with_nan_are_training_rows_only_in_their_order(name):
     gaps = np.random.default_rng(0).random(X.shape) < 0.1

@@ -95,6 +95,7 @@ def test_cut_trees_with_new_leaves(kind, share):
     assert count_nodes(small) == n_rounds * n_a_round + sum(len(c.left) - 1 for c in cuts)
 
 
+@pytest.mark.sampled
 @every_kind
 def test_reweighted_rounds_come_closer_to_the_booster_than_its_first(kind):
     # A forest's rounds are all alike, so on new rows a choice of three gains little.

@@ -75,6 +75,7 @@ def test_the_result_is_closer_than_the_first_rounds(library, task):
     assert distance(small, model, rows.X_new) < 0.5 * distance(first, model, rows.X_new)
 
 
+@pytest.mark.sampled
 @zoo.every_kind
 def test_the_bins_hold_every_split_of_the_booster(kind):
     model, table = zoo.fitted(kind), zoo.rows(kind, zoo.NEW)

@@ -21,6 +21,7 @@ X, y, X_NEW, Y_NEW = make_rows(n_rows=1500, n_new=6000)
 FOREST = RandomForestClassifier(64, random_state=0).fit(X, y)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "metric", ["accuracy", "balanced_accuracy", "f1", "roc_auc", "log_loss", "brier"]
 )

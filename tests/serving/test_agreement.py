@@ -162,6 +162,7 @@ def test_every_kind_of_booster(export, kind):
 ODD_CATEGORIES = [-1, -0.5, -0.0, 0.5, 1, 2.9, 3, 5, 31, 32, 40, 64, 1000, 2**24, np.nan]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm", "hist"])
 def test_categories_in_a_plain_matrix_follow_each_library(export, library):
     rng = np.random.default_rng(0)

@@ -30,6 +30,7 @@ def forest_of(n_classes, **options):
     return ExtraTreesClassifier(5, random_state=0, **options).fit(X, labels)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("missing", [0, 0.1])
 @pytest.mark.parametrize("n_classes", [2, 3, 4, 7, 9])
 @pytest.mark.parametrize("options", [{"max_depth": 4}, {"min_samples_leaf": 2}, {}], ids=str)

@@ -84,6 +84,7 @@ EQUAL = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", [*EQUAL, *UNEQUAL])
 def test_full_confidence_never_changes_a_label(name):
     model = (EQUAL | UNEQUAL)[name]()

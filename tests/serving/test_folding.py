@@ -238,6 +238,7 @@ def test_no_double_changes_sides(seed, scaler, kind):
     assert "_stepwise" not in vars(fast)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_float32_columns_are_scaled_in_float32(export, ending):
     rows, new = (own[NUMBERS].astype(np.float32) for own in (X, NEW))
@@ -260,6 +261,7 @@ def test_columns_without_names(export, ending):
         assert_agrees(thinwood.compile(model), model, new, 1e-12)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_a_boosters_own_categories_pass_through(export, ending):
     rows = X.astype({"town": "category"})
@@ -355,6 +357,7 @@ def test_polars_frames_and_records(name):
             np.testing.assert_allclose(fast.predict_proba(rows), wanted[:count], atol=1e-12)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_a_marker_that_float32_cannot_hold(export, ending):
     rows = X[["pay"]].fillna(-999.9)

@@ -28,6 +28,7 @@ AWKWARD = ['say "hi"', "it's", "back\\slash\\", "two\nlines\r", "*/ end /*", "??
 AWKWARD += ["`${a}`", "</script>", "{{ x }}", "%s", "__proto__", "\u2028", '"""', "\t7"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_names_categories_and_labels_stay_text(export, ending):
     rng = np.random.default_rng(0)

@@ -84,6 +84,7 @@ def contents():
     return {str(path): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "where"),
     [
