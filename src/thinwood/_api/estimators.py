@@ -76,6 +76,14 @@ _DOC = """Fit an ensemble, prune it, and keep only the result.
     See Also
     --------
     thinwood.prune : Prune a model that is fitted already.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> X, y = load_wine(return_X_y=True)
+    >>> PrunedClassifier(RandomForestClassifier(50, random_state=0), size=9).fit(X, y).estimator_
+    RandomForestClassifier(n_estimators=9, random_state=0)
     """
 
 
@@ -287,7 +295,7 @@ class PrunedClassifier(ClassifierMixin, _Pruned):  # type: ignore[misc]
 
 @with_shared_parameters
 class PrunedRegressor(RegressorMixin, _Pruned):  # type: ignore[misc]
-    __doc__ = _DOC
+    __doc__ = _DOC.replace("Classifier", "Regressor").replace("load_wine", "load_diabetes")
 
 
 # Pickles name the public home, so that this file is free to move.

@@ -15,7 +15,7 @@ _ROUNDING = 1e-9  # a mean of correlations may overstep its bounds by this much
 
 
 def added_error_difference(predictions: Any, y: Any, negative_class: Any = None) -> Floats:
-    """The difference between two members' added errors, from their Walsh coefficient (eq. 12).
+    """The difference between two members' added errors, from their Walsh coefficient (equation 12).
 
     Each entry is ``(s_ij / rows - 1 + 2 * p_1) / 2``, where p_1 is the share of class -1. That
     always equals ``(n_a - n_c) / rows``; see `pair_counts`.
@@ -71,7 +71,7 @@ def added_error_difference(predictions: Any, y: Any, negative_class: Any = None)
 
 
 def ensemble_added_error(mean_added_error: float, correlation: float, n_members: int) -> float:
-    """The added error of an average of members, ``E * (1 + delta * (N - 1)) / N`` (eq. 13).
+    """The added error of an average of members, ``E * (1 + delta * (N - 1)) / N`` (equation 13).
 
     This is Tumer and Ghosh's result for averaged continuous outputs whose errors are small and
     unbiased. It is not an identity for a majority vote.

@@ -28,7 +28,7 @@ class PairCounts(NamedTuple):
 def walsh_coefficients(
     predictions: Any, y: Any, negative_class: Any = None, *, n_jobs: int | None = None
 ) -> Ints:
-    """First- and second-order Walsh coefficients of a two-class pool (eqs. 3 and 4).
+    """First- and second-order Walsh coefficients of a two-class pool (equations 3 and 4).
 
     Parameters
     ----------
@@ -75,7 +75,7 @@ def walsh_coefficients(
 
 
 def walsh_spectrum(predictions: Any, y: Any, negative_class: Any = None) -> Ints:
-    """Walsh coefficients of every order, for a two-class pool of up to 24 (eqs. 2 and 7).
+    """Walsh coefficients of every order, for a two-class pool of up to 24 (equations 2 and 7).
 
     Rows with the same votes add up, and a pattern of votes that no row has counts as zero.
 
@@ -132,7 +132,7 @@ def walsh_spectrum(predictions: Any, y: Any, negative_class: Any = None) -> Ints
 
 
 def pair_counts(predictions: Any, y: Any, negative_class: Any = None) -> PairCounts:
-    """Rows of each class on which each pair of members disagrees or agrees (eqs. 5 and 6).
+    """Rows of each class on which each pair of members disagrees or agrees (equations 5 and 6).
 
     A second-order Walsh coefficient is ``(n_a + n_d) - (n_b + n_c)``.
 
