@@ -39,6 +39,8 @@ def pytest_collection_finish():
 
 def pytest_configure(config):
     gc.set_threshold(100_000)
+    # The oldest Hypothesis cannot see who refers to a frozen object, and fears that nobody does.
+    config.addinivalue_line("filterwarnings", "ignore:It looks like `register_random` was passed")
     np.random.seed(0)  # noqa: NPY002, for the models that modules fit as they are imported
     # LightGBM 4.6 invents names for an array's columns, then warns that the next array lacks them.
     if any(found.version.startswith("4.6.") for found in distributions(name="lightgbm")):

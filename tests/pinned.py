@@ -15,6 +15,7 @@ from sklearn import ensemble
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -121,11 +122,14 @@ def predictions(model, X):
 
 def fingerprint(call, name):
     """What a result rests on: the model that its library fitted, and for `compress` the last bit
-    of this machine's arithmetic, which its many small decisions magnify."""
+    of this machine's arithmetic and scikit-learn's order among tied neighbours, which its many
+    small decisions magnify."""
     model, rows = fitted(name)
     parts = [np.round(predictions(model, rows.X_new), 5)]
     if call == "compress":
         parts += [np.tanh(TWO.X.astype(np.float32)), np.exp(TWO.X), WEIGHTS @ TWO.X_new]
+        tied = TWO.X[:, :3].round().astype(np.float32)
+        parts += [NearestNeighbors(n_neighbors=20, algorithm="brute").fit(tied).kneighbors(tied)[1]]
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
 
 
