@@ -130,6 +130,9 @@ def fingerprint(call, name):
         parts += [np.tanh(TWO.X.astype(np.float32)), np.exp(TWO.X), WEIGHTS @ TWO.X_new]
         tied = TWO.X[:, :3].round().astype(np.float32)
         parts += [NearestNeighbors(n_neighbors=20, algorithm="brute").fit(tied).kneighbors(tied)[1]]
+        if "xgb" in name:  # its versions send the categories that a node never saw different ways
+            booster = model.get_booster() if hasattr(model, "get_booster") else model
+            parts += [np.array(booster.get_dump())]
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
 
 

@@ -21,6 +21,12 @@ from wrapper_zoo import NEW, OTHER, TRAIN, every_kind, fitted, rows
 pytestmark = pytest.mark.usefixtures("hasty")
 
 
+def tied_by_rounding(model, X):
+    """A temperature's last bit decides between classes with equal votes. Other ties are exact."""
+    second, first = np.sort(model.predict_proba(X))[:, -2:].T
+    return (first - second < 1e-15) & (getattr(model, "method", None) == "temperature")
+
+
 def assert_the_account_is_true(result, model, X, y):
     figures, small = result.to_dict(), pickle.loads(pickle.dumps(result.model))
     assert type(small) is type(model)
@@ -36,13 +42,15 @@ def assert_the_account_is_true(result, model, X, y):
             expected = {"accuracy": np.mean(y_pred == y)}
             expected |= {"log_loss": log_loss(y, shares)} if shares.min() > 1e-6 else {}
         for name, value in expected.items():
-            assert figures["scores"][name][side] == pytest.approx(value, abs=1e-4)
+            slack = tied_by_rounding(own, X).mean() if name == "accuracy" else 0
+            assert figures["scores"][name][side] == pytest.approx(value, abs=1e-4 + slack)
     changed = (
         np.mean(before != after)
         if "accuracy" in expected
         else np.sqrt(np.mean((before - after) ** 2)) / before.std()
     )
-    assert figures["changes"]["share"] == pytest.approx(changed)
+    slack = tied_by_rounding(small, X).mean() if "accuracy" in expected else 0
+    assert figures["changes"]["share"] == pytest.approx(changed, abs=1e-7 + slack)
     theirs = predictions_of(model, X)
     # A temperature cannot mend the zeros that a few trees give.
     allowed = 0.7 if getattr(model, "method", None) == "temperature" else 0.3
