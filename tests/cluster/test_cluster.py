@@ -225,7 +225,7 @@ def test_the_command_line(client, tmp_path, monkeypatch, capsys):
     for command in ("prune rows --model m -o small", "select votes --method rep"):
         command += " --target label --size 4"
         there, here = (re.sub("one row.*", "", run(own)) for own in (f"{command} {flag}", command))
-        assert there == here
+        assert there.split() == here.split()  # the times also set the columns' widths
 
     compare = (
         "compare rows --target label --pool-size 8 --methods epic --sizes 3 --repeats 1 --jobs 1"
