@@ -35,9 +35,9 @@ class Adapter(ABC):
     notes: Sequence[str] = ()
 
     def __init__(self, model: Any) -> None:
-        if not len(getattr(model, "estimators_", ())):
-            raise not_fitted(type(model).__name__)
         self.name = type(model).__name__
+        if not len(getattr(model, "estimators_", ())):
+            raise not_fitted(self.name)
         classes = model.classes_ if is_classifier(model) else None
         if getattr(model, "n_outputs_", 1) > 1 or isinstance(classes, list):
             n_targets = getattr(model, "n_outputs_", None) or len(classes or ())

@@ -7,6 +7,7 @@ import numpy as np
 from thinwood._metrics.base import Targets
 from thinwood._pool.outputs import target_outputs
 from thinwood._report.summary import Changes, Score
+from thinwood._report.wording import BY_OWN_PROBABILITIES
 from thinwood._search.comparison import Comparison
 from thinwood._search.criteria import class_guards
 from thinwood._search.dataset import Dataset
@@ -67,7 +68,7 @@ def _large_losses(data: Dataset, comparison: Comparison) -> Iterator[str]:
         *others, last = (f"{loss:.2f} in {name}" for loss, name in worst.values())
         amounts = " and ".join(filter(None, [", ".join(others), last]))
         is_drawn = comparison.rows.target is None and data.has_probabilities
-        drawn = ", going by the original's own probabilities" * is_drawn
+        drawn = BY_OWN_PROBABILITIES * is_drawn
         yield f"It loses {amounts}{drawn}."
 
 

@@ -5,6 +5,7 @@ import math
 from thinwood._report.summary import Changes, Score, Summary
 from thinwood._utils.units import byte_size, duration
 
+BY_OWN_PROBABILITIES = ", going by the original's own probabilities"
 _IN_POINTS = ("accuracy", "balanced_accuracy")
 _ROW_KINDS = {
     "training": "the training rows",
@@ -42,14 +43,14 @@ def _size_and_loss(summary: Summary) -> str:
             f"{100 * summary.confidence:g}% confidence (estimate {difference(metric, score.loss)})"
             f"{proviso}."
         )
-    sign, against = -1 if score.loss < 0 else 1, " against the plain average" * (not summary.model)
-    low, high = sorted([sign * score.loss_low, sign * score.loss_high])
+    against = " against the plain average" * (not summary.model)
+    is_gain, low, high = _interval_of_loss_or_gain(score)
     interval = f"95% interval {difference(metric, low)} to {difference(metric, high)}"
     gaining = (
         "doing better by an estimated" if low > 0 else "with no clear loss: it gains an estimated"
     )
     return (
-        f"{kept}, {gaining if sign < 0 else 'losing an estimated'} "
+        f"{kept}, {gaining if is_gain else 'losing an estimated'} "
         f"{amount(metric, abs(score.loss))}{against} "
         f"({interval if math.isfinite(low) else 'too few rows for an interval'})"
         f"{proviso}."
@@ -88,11 +89,16 @@ def _changes_sentence(summary: Summary, changes: Changes) -> str:
 
 
 def loss_or_gain(metric: str, own: Score) -> str:
+    is_gain, low, high = _interval_of_loss_or_gain(own)
+    interval = f"{difference(metric, low)} to {difference(metric, high)}"
+    return f"{'gains' if is_gain else 'loses'} {amount(metric, abs(own.loss))} ({interval})"
+
+
+def _interval_of_loss_or_gain(own: Score) -> tuple[bool, float, float]:
+    """A negative loss is told as a gain, so its interval is mirrored too."""
     sign = -1 if own.loss < 0 else 1
-    low, high = (
-        difference(metric, end) for end in sorted([sign * own.loss_low, sign * own.loss_high])
-    )
-    return f"{'gains' if sign < 0 else 'loses'} {amount(metric, abs(own.loss))} ({low} to {high})"
+    low, high = sorted([sign * own.loss_low, sign * own.loss_high])
+    return sign < 0, low, high
 
 
 def output_of(changes: Changes) -> str:
@@ -144,7 +150,7 @@ def size_sentences(summary: Summary) -> list[str]:
                 exceeds = f"change more than {percent(limit)} of the decisions"
         is_drawn = not name.startswith(("changed", "predicted rate", "agreement"))
         is_drawn &= not (summary.is_labelled and summary.is_estimate)
-        drawn = ", going by the original's own probabilities" * is_drawn
+        drawn = BY_OWN_PROBABILITIES * is_drawn
         is_limit = name == summary.metric or (name == "changed" and summary.max_changed is not None)
         check = "" if is_limit else " That is one of the default checks."
         sentences.append(f"What set the size: a smaller model could {exceeds}{drawn}.{check}")

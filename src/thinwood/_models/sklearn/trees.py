@@ -175,7 +175,7 @@ def _n_outputs(model: Any) -> int:
 def _require_plain_trees(model: Any, members: list[Any]) -> list[Any]:
     name = type(model).__name__
     if not len(members):
-        raise not_fitted(type(model).__name__)
+        raise not_fitted(name)
     for member in members:
         if type(member) not in TREES:
             what = f"members of the class {type(member).__name__}"
