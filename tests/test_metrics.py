@@ -7,6 +7,7 @@ import pytest
 from sklearn import metrics
 
 from thinwood._metrics.base import Targets
+from thinwood._metrics.losses import TrainingLoss
 from thinwood._metrics.registry import metrics_for
 
 
@@ -144,3 +145,61 @@ def test_mistakes(metric, width, weighted, message):
     classes, truth, _ = made_up(width)
     with pytest.raises(ValueError, match=message):
         metrics_for(metric, classes, truth.target, weighted)
+
+
+def skewed():
+    rng = np.random.default_rng(0)
+    truth = Targets(rng.gamma(1, 3, 200), rng.random(200), rng.integers(4, size=200), 4)
+    return truth, rng.gamma(2, 2, (2, 200, 1))
+
+
+def expectile(y, p, sample_weight):
+    return np.average(np.where(y > p, 0.8, 0.2) * (y - p) ** 2, weights=sample_weight)
+
+
+def mape(y, p, sample_weight):
+    return metrics.mean_absolute_error(y / y.clip(1), p / y.clip(1), sample_weight=sample_weight)
+
+
+@pytest.mark.parametrize(
+    ("name", "oracle"),
+    [
+        ("pinball@0.9", partial(metrics.mean_pinball_loss, alpha=0.9)),
+        ("pinball", metrics.mean_pinball_loss),
+        ("poisson", metrics.mean_poisson_deviance),
+        ("gamma_deviance", metrics.mean_gamma_deviance),
+        ("tweedie@1.3", partial(metrics.mean_tweedie_deviance, power=1.3)),
+        ("rmsle", metrics.root_mean_squared_log_error),
+        ("expectile@0.8", expectile),
+        ("mape", mape),
+    ],
+)
+def test_the_losses_that_regressors_are_trained_on(name, oracle):
+    truth, predictions = skewed()
+    truth.target[:20] *= name == "gamma_deviance"
+    metric = metrics_for(name, None, truth.target, True)[0]
+    expected = [oracle(truth.target, one[:, 0], sample_weight=truth.weight) for one in predictions]
+    assert metric.score(truth, predictions) == pytest.approx(expected)
+
+
+def test_an_objective_leads_unless_a_metric_is_named_or_it_cannot_score_the_targets():
+    def names(metric, target, objective):
+        return [one.name for one in metrics_for(metric, None, target, False, objective=objective)]
+
+    target, upper = np.array([0.0, 2.0]), TrainingLoss("pinball", 0.9)
+    assert names(None, target, upper) == ["pinball@0.9", "coverage", "rmse", "mae"]
+    assert names("pinball", target, upper) == names(None, target, upper)
+    assert names("mae", target, upper) == ["mae", "pinball@0.9", "coverage", "rmse"]
+    assert names(None, target, TrainingLoss.tweedie(2)) == ["rmse", "mae"]
+    with pytest.raises(ValueError, match="y goes down to 0"):
+        names("gamma", target, upper)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        names("pinball@95", target, upper)
+
+
+def test_coverage_is_lost_on_either_side_of_the_quantile():
+    truth, predictions = skewed()
+    coverage = metrics_for("pinball@0.9", None, truth.target, True)[1]
+    expected = np.average(truth.target <= predictions[..., 0], axis=1, weights=truth.weight)
+    assert coverage.score(truth, predictions) == pytest.approx(expected)
+    assert coverage.loss(0.91, np.array([0.95, 0.9, 0.85])) == pytest.approx([0.04, -0.01, 0.04])

@@ -11,6 +11,13 @@ from thinwood._metrics import sums
 from thinwood._metrics.base import Gathered, Metric, Summed, Targets
 from thinwood._metrics.custom import custom_metric
 from thinwood._metrics.decision import MOST_PROBABLE, Decision
+from thinwood._metrics.losses import (
+    LOSS_NAMES,
+    SQUARED_ERROR,
+    TrainingLoss,
+    loss_named,
+    metrics_of,
+)
 from thinwood._metrics.ranking import auc_replicates, average_precision_replicates
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, InputTypeError, listing, unknown_name
@@ -36,7 +43,7 @@ _OF_ONE_CLASS = ("recall", "precision", "average_precision")
 _TAKEN_NAMES = (
     *("", "lambda", "accuracy", "log_loss", "rmse", "mae"),
     *("size", "score", "whole", "arbitrary", "loss", "loss_low", "loss_high", "measured_on"),
-    "changed",
+    *("changed", "coverage", *LOSS_NAMES),
 )
 _ALIASES = {
     "auc": "roc_auc",
@@ -49,11 +56,16 @@ _ALIASES = {
     "root_mean_squared_error": "rmse",
     "mean_squared_error": "mse",
     "mean_absolute_error": "mae",
+    "pinball_loss": "pinball",
+    "poisson": "poisson_deviance",
+    "gamma": "gamma_deviance",
+    "tweedie": "tweedie_deviance",
 }
 
 
 def is_for_regression(metric: Any) -> bool:
-    return isinstance(metric, str) and _canonical(metric) in {m.name for m in _REGRESSION}
+    names = *(one.name for one in _REGRESSION), *LOSS_NAMES
+    return isinstance(metric, str) and _canonical(metric).partition("@")[0] in names
 
 
 def task_for(task: str, metric: Any, otherwise: str = "auto") -> str:
@@ -74,12 +86,21 @@ def metrics_for(
     target: Array,
     weighted: bool,
     decision: Decision = MOST_PROBABLE,
+    objective: TrainingLoss = SQUARED_ERROR,
 ) -> list[Metric]:
-    """The metric asked for, then those that are always shown beside it."""
+    """The metric asked for, or else a regressor's objective, then those shown beside it."""
     usual = ["rmse", "mae"] if classes is None else ["accuracy", "log_loss"]
-    names = metric or usual[0], *usual
-    chosen = [_resolve(one, classes, target, weighted, decision) for one in names]
-    return [chosen[0], *(one for one in chosen[1:] if one.name != chosen[0].name)]
+    if classes is None and objective.can_score(target):
+        usual.insert(0, objective.name)
+    chosen = dict[str, Metric]()
+    for asked in (metric or usual[0], *usual):
+        name = _canonical(asked) if isinstance(asked, str) else ""
+        if classes is None and name.partition("@")[0] in LOSS_NAMES:
+            found = metrics_of(loss_named(name, objective, target))
+        else:
+            found = [_resolve(asked, classes, target, weighted, decision)]
+        chosen |= {one.name: one for one in found if one.name not in chosen}
+    return list(chosen.values())
 
 
 def classification_metrics(n_classes: int, decision: Decision) -> dict[str, Metric]:
@@ -109,8 +130,8 @@ def confusion_for(decision: Decision) -> Callable[[Targets, Floats], Floats]:
 
 
 def _canonical(name: str) -> str:
-    plain = name.lower().replace("-", "_").removeprefix("neg_")
-    return _ALIASES.get(plain, plain)
+    plain, at, number = name.lower().replace("-", "_").removeprefix("neg_").partition("@")
+    return _ALIASES.get(plain, plain) + at + number
 
 
 def _resolve(
@@ -144,9 +165,10 @@ def _resolve(
         return replace(known[name], note=f"The {name} is {which}. Set pos_label to change that.")
     if name in known:
         return known[name]
-    if name in for_numbers | for_classes:
+    names = [*known, *LOSS_NAMES * (classes is None)]
+    if name in for_classes or (classes is not None and is_for_regression(name)):
         task = "regression" if classes is None else "classification"
-        raise InputError(f"{metric} is no metric for {task}. Use one of: {', '.join(known)}.")
+        raise InputError(f"{metric} is no metric for {task}. Use one of: {', '.join(names)}.")
     if metric in get_scorer_names():
         return custom_metric(get_scorer(metric), metric, classes, target, weighted, decision)
-    raise unknown_name("metric", metric, [*known, "any scikit-learn scorer"])
+    raise unknown_name("metric", metric, [*names, "any scikit-learn scorer"])

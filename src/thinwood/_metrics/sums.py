@@ -54,28 +54,28 @@ def f1_macro(sums: Floats) -> Floats:
 
 def log_loss_sums(targets: Targets, predictions: Floats) -> Floats:
     of_truth = predictions[:, np.arange(len(targets.target)), targets.target]
-    return _sum_rows(targets, -np.log(np.maximum(of_truth, SMALLEST_PROBABILITY)))
+    return sum_rows(targets, -np.log(np.maximum(of_truth, SMALLEST_PROBABILITY)))
 
 
 def brier(targets: Targets, predictions: Floats) -> Floats:
     width = predictions.shape[-1]
     residuals = predictions - np.eye(width)[targets.target]
     squares = np.einsum("erk,erk->er", residuals, residuals)
-    return _sum_rows(targets, squares / 2 if width == 2 else squares)
+    return sum_rows(targets, squares / 2 if width == 2 else squares)
 
 
 def squared_error(targets: Targets, predictions: Floats) -> Floats:
-    return _sum_rows(targets, np.square(predictions[..., 0] - targets.target))
+    return sum_rows(targets, np.square(predictions[..., 0] - targets.target))
 
 
 def absolute_error(targets: Targets, predictions: Floats) -> Floats:
-    return _sum_rows(targets, np.abs(predictions[..., 0] - targets.target))
+    return sum_rows(targets, np.abs(predictions[..., 0] - targets.target))
 
 
 def explained(centre: float, targets: Targets, predictions: Floats) -> Floats:
     """Squared errors, then the target's first two moments about `centre`, which spares digits."""
     errors, offsets = squared_error(targets, predictions), targets.target - centre
-    moments = _sum_rows(targets, np.stack([offsets, offsets**2]))[..., 0].T
+    moments = sum_rows(targets, np.stack([offsets, offsets**2]))[..., 0].T
     return np.concatenate([errors, np.broadcast_to(moments, errors.shape)], axis=-1)
 
 
@@ -97,7 +97,7 @@ def _mean_over_present(parts: Floats, totals: Floats) -> Floats:
     return np.asarray(np.where(present, parts / totals, 0).sum(axis=-1) / present.sum(axis=-1))
 
 
-def _sum_rows(targets: Targets, values: Array) -> Floats:
+def sum_rows(targets: Targets, values: Array) -> Floats:
     values = np.ascontiguousarray(values, np.float64)
     return _bucket_sums(values, targets.weight, targets.bucket, targets.n_buckets)
 

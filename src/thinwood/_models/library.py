@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from thinwood._metrics.losses import TrainingLoss
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
 from thinwood._trees.ensemble import TreeEnsemble
@@ -49,6 +50,10 @@ class Library(ABC):
     @abstractmethod
     def soundness(self, model: Any) -> Iterator[bool]:
         """Whether each index in its trees is in range. Lazy, as one check makes the next safe."""
+
+    @abstractmethod
+    def objective(self, model: Any) -> TrainingLoss:
+        """What a regressor minimised. A robust loss, such as Huber's, counts as absolute error."""
 
     def needs_view(self, model: Any) -> bool:
         """Whether it lacks scikit-learn's interface, which `view` then gives it."""

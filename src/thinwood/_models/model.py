@@ -10,10 +10,12 @@ import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 
 from thinwood._metrics.decision import Decision
+from thinwood._metrics.losses import SQUARED_ERROR, TrainingLoss
 from thinwood._models import editing, targets
 from thinwood._models.adapter import Adapter
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.inputs import check_thresholds
+from thinwood._models.objective import objective_of
 from thinwood._models.registry import LIBRARIES, family_of, library_for
 from thinwood._models.sklearn.voting import as_voting
 from thinwood._models.wrappers import own_decision, steps_of, through, unwrap
@@ -50,6 +52,12 @@ class FittedModel:
         adapter = self.adapter
         own = own_decision(self.wrappers, adapter.classes, adapter.decision_scale)
         return own or Decision(1, adapter.threshold)
+
+    @cached_property
+    def objective(self) -> TrainingLoss:
+        """The loss by which a regressor's predictions are judged, on the scale of its target."""
+        is_regressor = self.adapter.classes is None and not self.adapter.why_unscored
+        return objective_of(self.snapshot()) if is_regressor else SQUARED_ERROR
 
     def transform_target(self, target: Floats) -> Floats:
         """On the scale that the ensemble predicts."""

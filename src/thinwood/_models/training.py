@@ -27,6 +27,9 @@ def why_not_fitted_to_labels(fitted: FittedModel) -> str | None:
         return fitted.adapter.why_imitate
     if fitted.decision.threshold is not None:
         return "its threshold was set for its own probabilities"
+    # A booster's rounds are always weighted by imitation, so its labels are free to judge them.
+    if not (fitted.objective.fits_mean or fitted.adapter.combiner.has_rounds):
+        return f"its {fitted.adapter.noun}s minimise {fitted.objective}, and not squared error"
     for step in _steps(fitted):
         if _is_sampler(step):
             return f"{type(step).__name__} resampled its training rows"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
 from thinwood._models.catboost import categories
 from thinwood._models.catboost.adapter import (
     CLASSIFYING,
@@ -24,6 +25,12 @@ from thinwood._utils.errors import InputError
 from thinwood._utils.labels import as_integers
 
 _KEYS = b"ctr_data|features_info|model_info|oblivious_trees|scale_and_bias|trees"
+_OBJECTIVES = {
+    **dict.fromkeys(["MAE", "Huber", "LogCosh", "FairLoss"], ABSOLUTE_ERROR),
+    "MAPE": TrainingLoss("mape"),
+    "Poisson": TrainingLoss.tweedie(1),
+}
+_WITH_ALPHA = {"Quantile": "pinball", "Expectile": "expectile"}
 
 
 class CatBoostLibrary(BoosterLibrary):
@@ -45,6 +52,16 @@ class CatBoostLibrary(BoosterLibrary):
         if self.booster_in(model) is None:
             return 0
         return int((2 * model.get_tree_leaf_counts().astype(np.int64) - 1).sum())
+
+    def objective(self, model: Any) -> TrainingLoss:
+        loss, params = loss_of(model), json.loads(model.get_metadata().get("params", "{}"))
+        settings = params.get("loss_function", {}).get("params", {})
+        if loss in _WITH_ALPHA:
+            return TrainingLoss(_WITH_ALPHA[loss], float(settings.get("alpha", 0.5)))
+        if "variance_power" in settings:
+            return TrainingLoss.tweedie(float(settings["variance_power"]))
+        is_robust = float(settings.get("q", 2)) < 1.5  # the exponent of Lq
+        return ABSOLUTE_ERROR if is_robust else _OBJECTIVES.get(loss, SQUARED_ERROR)
 
     def soundness(self, model: Any) -> Iterator[bool]:
         """Too late here, as it follows the indexes of its splits on loading. See `_check`."""

@@ -85,7 +85,7 @@ class LightGBM(Booster):
         booster = model if self._is_bare else model.booster_
         self._text = text = ModelText(booster.model_to_string())
         self.has_stale_covers = any(tree.get("shrinkage") == _OF_NEW_TREES for tree in text.trees)
-        self.limits_interactions = bool(re.search(r"\[interaction_constraints: *\[", text.tail))
+        self.limits_interactions = bool(text.parameter("interaction_constraints"))
         link, self._slope = read_objective(model, text)
         self.decision_scale, is_custom = 1 / self._slope, text.objective == "custom"
         if text.objective in _RANKING:
@@ -152,8 +152,7 @@ class LightGBM(Booster):
         return replace(RULES, through_float32="iubO" if self._is_bare else "iub", labels=labels)
 
     def monotonic_cst(self) -> list[int]:
-        found = re.search(r"\[monotone_constraints: ([^\]]*)", self._text.tail)
-        return [int(own) for own in re.findall(r"-?\d", found[1])] if found else []
+        return list(map(int, re.findall(r"-?\d", self._text.parameter("monotone_constraints"))))
 
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         import lightgbm

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
 from thinwood._models.library import BoosterLibrary, Family, unsound
 from thinwood._models.lightgbm.adapter import RULES, LightGBM, read_objective
 from thinwood._models.lightgbm.categories import InOrder, categories_of, columns_of, name_columns
@@ -21,6 +22,13 @@ from thinwood._models.lightgbm.text import (
 )
 from thinwood._models.views import BoosterView
 from thinwood._utils.errors import InputError
+
+_OBJECTIVES = {
+    **dict.fromkeys(["regression_l1", "huber", "fair"], ABSOLUTE_ERROR),
+    "mape": TrainingLoss("mape"),
+    "poisson": TrainingLoss.tweedie(1),
+    "gamma": TrainingLoss.tweedie(2),
+}
 
 
 class LightGBMLibrary(BoosterLibrary):
@@ -46,6 +54,15 @@ class LightGBMLibrary(BoosterLibrary):
         booster = self.booster_in(model)
         text = "" if booster is None else booster.model_to_string(num_iteration=-1)
         return sum(2 * int(count) - 1 for count in re.findall(r"\nnum_leaves=(\d+)", text))
+
+    def objective(self, model: Any) -> TrainingLoss:
+        """The oldest files list no parameters, so LightGBM's defaults stand in."""
+        text = ModelText(self.booster_in(model).model_to_string(num_iteration=1))
+        if text.objective == "quantile":
+            return TrainingLoss("pinball", float(text.parameter("alpha") or 0.9))
+        if text.objective == "tweedie":
+            return TrainingLoss.tweedie(float(text.parameter("tweedie_variance_power") or 1.5))
+        return _OBJECTIVES.get(text.objective, SQUARED_ERROR)
 
     def soundness(self, model: Any) -> Iterator[bool]:
         """Too late here: merely writing a model out follows its indexes. See `_check_text`."""

@@ -22,6 +22,11 @@ class ModelText:
         self.header, self.trees = _fields(self.head), [_fields(block) for block in blocks]
         self.objective = self.header.get("objective", "custom").split()[0]
 
+    def parameter(self, name: str) -> str:
+        """Its setting in training, which is empty if the text does not record it."""
+        found = re.search(rf"(?m)^\[{name}: *(.*)\]$", self.tail)
+        return found[1] if found else ""
+
 
 def _fields(block: str) -> Fields:
     return dict(line.partition("=")[::2] for line in block.splitlines() if line)

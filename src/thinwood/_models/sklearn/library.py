@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
+from sklearn.linear_model import QuantileRegressor
 from sklearn.tree import BaseDecisionTree
 
+from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
 from thinwood._models.library import Family, Library
 from thinwood._models.sklearn import trees
 from thinwood._models.sklearn.adaboost import AdaBoost
@@ -17,6 +19,12 @@ from thinwood._models.sklearn.isolation import Isolation
 from thinwood._models.sklearn.stacking import Stacking
 from thinwood._models.sklearn.voting import Voting
 from thinwood._trees.tree import are_indexes, forms_tree
+
+_OBJECTIVES = {
+    **dict.fromkeys(["absolute_error", "huber"], ABSOLUTE_ERROR),
+    "poisson": TrainingLoss.tweedie(1),
+    "gamma": TrainingLoss.tweedie(2),
+}
 
 
 class ScikitLearn(Library):
@@ -41,6 +49,13 @@ class ScikitLearn(Library):
     def n_nodes(self, model: Any) -> int:
         boosted = sum(len(tree.nodes) for row in vars(model).get("_predictors", ()) for tree in row)
         return boosted + getattr(vars(model).get("tree_"), "node_count", 0)
+
+    def objective(self, model: Any) -> TrainingLoss:
+        state = vars(model)
+        name = str(state.get("loss", state.get("criterion")))
+        if name == "quantile" or type(model) is QuantileRegressor:
+            return TrainingLoss("pinball", float(state.get("quantile") or state["alpha"]))
+        return _OBJECTIVES.get(name, SQUARED_ERROR)
 
     def soundness(self, model: Any) -> Iterator[bool]:
         state = vars(model)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
 from thinwood._models.library import BoosterLibrary, Family
 from thinwood._models.views import BoosterView
 from thinwood._models.xgboost import records
@@ -22,6 +23,12 @@ from thinwood._utils.arrays import Floats
 _WRAPPERS = {"classifier": "XGBClassifier", "regressor": "XGBRegressor", "ranker": "XGBRanker"}
 _CONSTRAINTS = "monotone_constraints", "interaction_constraints"
 _HONOURED = "missing", "classes_", *_CONSTRAINTS  # of the settings that XGBoost 1 recorded
+_OBJECTIVES = {
+    **dict.fromkeys(["reg:absoluteerror", "reg:pseudohubererror"], ABSOLUTE_ERROR),
+    "reg:squaredlogerror": TrainingLoss("rmsle"),
+    "count:poisson": TrainingLoss.tweedie(1),
+    "reg:gamma": TrainingLoss.tweedie(2),
+}
 _A_DUMP = "a dump of XGBoost's trees, which lacks its objective and starting score. Write the model"
 
 
@@ -54,6 +61,16 @@ class XGBoostLibrary(BoosterLibrary):
         )
         # The root and the children of splits: a node that training pruned away is still stored.
         return sum(1 + 2 * sum(left != -1 for left in tree["left_children"]) for tree in trees)
+
+    def objective(self, model: Any) -> TrainingLoss:
+        objective = json.loads(self.booster_in(model).save_config())["learner"]["objective"]
+        if objective["name"] == "reg:quantileerror":
+            listed = objective["quantile_loss_param"]["quantile_alpha"].strip("[]()")
+            return TrainingLoss("pinball", round(float(listed.partition(",")[0]), 6))
+        if objective["name"] == "reg:tweedie":
+            power = objective["tweedie_regression_param"]["tweedie_variance_power"]
+            return TrainingLoss.tweedie(round(float(power), 6))
+        return _OBJECTIVES.get(objective["name"], SQUARED_ERROR)
 
     def soundness(self, model: Any) -> Iterator[bool]:
         if (booster := self.booster_in(model)) is None:

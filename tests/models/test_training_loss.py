@@ -1,0 +1,98 @@
+"""A regressor is judged by the loss that it was trained on."""
+
+import numpy as np
+import pytest
+from sklearn import ensemble
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.linear_model import QuantileRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from booster_zoo import cat, lgb, xgb
+from support import own_bytes
+from thinwood._models.model import FittedModel
+from thinwood._models.registry import library_for
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(1500, 3))
+y = rng.gamma(2, np.exp(X[:, 0] + np.sin(2 * X[:, 1])))
+ENDINGS = {"xgboost": "ubj", "lightgbm": "txt", "catboost": "cbm"}
+
+
+def xgboost(objective, **options):
+    return xgb.XGBRegressor(n_estimators=3, n_jobs=1, objective=objective, **options)
+
+
+def lightgbm(objective, n_estimators=3, **options):
+    options |= {"n_jobs": 1, "verbose": -1}
+    return lgb.LGBMRegressor(n_estimators=n_estimators, objective=objective, **options)
+
+
+def catboost(loss):
+    options = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
+    return cat.CatBoostRegressor(3, depth=2, loss_function=loss, **options)
+
+
+def gradient(loss, **options):
+    return ensemble.GradientBoostingRegressor(loss=loss, n_estimators=3, **options)
+
+
+def histogram(loss, **options):
+    return ensemble.HistGradientBoostingRegressor(loss, max_iter=3, **options)
+
+
+def transformed(regressor, func, inverse_func):
+    return TransformedTargetRegressor(regressor, func=func, inverse_func=inverse_func)
+
+
+def vote(*members):
+    return ensemble.VotingRegressor([(str(at), member) for at, member in enumerate(members)])
+
+
+UPPER = lightgbm("quantile", alpha=0.8)
+CASES = [
+    (xgboost("reg:squarederror"), "rmse"),
+    (xgboost("reg:quantileerror", quantile_alpha=0.95), "pinball@0.95"),
+    (xgboost("reg:tweedie", tweedie_variance_power=1.2), "tweedie_deviance@1.2"),
+    (xgboost("count:poisson"), "poisson_deviance"),
+    (xgboost("reg:gamma"), "gamma_deviance"),
+    (xgboost("reg:absoluteerror"), "mae"),
+    (xgboost("reg:squaredlogerror"), "rmsle"),
+    (UPPER, "pinball@0.8"),
+    (lightgbm("tweedie", tweedie_variance_power=1.7), "tweedie_deviance@1.7"),
+    (lightgbm("tweedie", tweedie_variance_power=1), "poisson_deviance"),
+    (lightgbm("l1"), "mae"),
+    (lightgbm("mape"), "mape"),
+    (catboost("Quantile:alpha=0.1"), "pinball@0.1"),
+    (catboost("Quantile"), "pinball@0.5"),
+    (catboost("Expectile:alpha=0.7"), "expectile@0.7"),
+    (catboost("Tweedie:variance_power=1.3"), "tweedie_deviance@1.3"),
+    (catboost("Poisson"), "poisson_deviance"),
+    (catboost("Huber:delta=1"), "mae"),
+    (gradient("quantile", alpha=0.3), "pinball@0.3"),
+    (gradient("huber"), "mae"),
+    (histogram("quantile", quantile=0.6), "pinball@0.6"),
+    (histogram("gamma"), "gamma_deviance"),
+    (ensemble.RandomForestRegressor(2, criterion="poisson"), "poisson_deviance"),
+    (ensemble.ExtraTreesRegressor(2, criterion="absolute_error"), "mae"),
+    (make_pipeline(StandardScaler(), UPPER), "pinball@0.8"),
+    (transformed(UPPER, np.log, np.exp), "pinball@0.8"),
+    (transformed(UPPER, np.negative, np.negative), "pinball@0.2"),
+    (transformed(histogram("poisson"), np.sqrt, np.square), "rmse"),
+    (ensemble.BaggingRegressor(UPPER, 2), "pinball@0.8"),
+    (vote(UPPER, gradient("quantile", alpha=0.8)), "pinball@0.8"),
+    (vote(UPPER, gradient("huber")), "rmse"),
+    (
+        ensemble.StackingRegressor([("a", UPPER)], QuantileRegressor(quantile=0.7), cv=2),
+        "pinball@0.7",
+    ),
+]
+
+
+@pytest.mark.parametrize(("model", "name"), CASES)
+def test_a_model_and_its_file_tell_their_objective(model, name):
+    library = library_for(model.fit(X[:100], y[:100]))
+    assert str(FittedModel(model).objective) == name
+    if ending := ENDINGS.get(library.name):
+        loaded = library.load(own_bytes(model, ending), ending, "the file")
+        assert str(FittedModel(loaded).objective) == name
