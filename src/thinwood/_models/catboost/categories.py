@@ -14,10 +14,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from thinwood._models.catboost.document import Document, from_document, read_document, splits_in
+from thinwood._models.spellings import CategoryKeys
 from thinwood._utils.errors import InputError, listing
 
 _RECORD = "categories"  # a key of the metadata
 _REMEMBERED = 4096  # categories of a column
+_MOST_COLLISIONS = 8
+_MIXER = 0x4906BA494954CB65  # a table of target statistics multiplies a hash by it twice
 
 Known = dict[int, dict[int, Any]]  # by column and by hash, a category
 
@@ -26,6 +29,21 @@ def split_hashes(document: Document) -> dict[int, list[int]]:
     """For each categorical column, those that some split compares it with."""
     features = document["features_info"].get("categorical_features", ())
     return {own["flat_feature_index"]: own.get("values", []) for own in features}
+
+
+def category_keys(model: Any) -> dict[int, CategoryKeys]:
+    """By column. A table of target statistics has every category that was seen in training."""
+    document = read_document(model)
+    tables: dict[int, frozenset[int]] = {}
+    for name, table in document.get("ctr_data", {}).items():
+        first, *others = json.loads(name)["identifier"]
+        if not others and first["combination_element"] == "cat_feature_value":
+            keys = frozenset(map(int, table["hash_map"][:: table["hash_stride"]]))
+            tables[first["cat_feature_index"]] = keys - {2**64 - 1}  # which marks an empty slot
+    return {
+        column: CategoryKeys(tables.get(at, frozenset(_mixed(hashes))), _keys_of, at in tables)
+        for at, (column, hashes) in enumerate(split_hashes(document).items())
+    }
 
 
 def recorded(model: Any) -> Known:
@@ -46,8 +64,11 @@ def record(model: Any, labels: Mapping[int, Iterable[Any]]) -> None:
         if column not in hashes:
             raise InputError(f"The model takes numbers in {model.feature_names_[column]!r}.")
         given = pd.Index(own).tolist()
+        are_booleans = pd.api.types.infer_dtype(given) == "boolean"
+        given = [False, True] if are_booleans else given
         found = dict(zip(_hashes(given), given, strict=True))
         kept = [key for key in hashes[column] if key in found] or list(found)[:1]
+        kept = list(found) if are_booleans else kept
         known[column] = {key: found[key] for key in kept} | known.get(column, {})
     model.get_metadata()[_RECORD] = json.dumps({at: list(own.items()) for at, own in known.items()})
 
@@ -93,10 +114,10 @@ class Numbering(BaseEstimator):  # type: ignore[misc]
         for at, find in self._finders.items():
             codes, labels = pd.factorize(table.iloc[:, at])
             if (codes < 0).any() or not all(
-                isinstance(own, str | int | np.integer) for own in labels
+                isinstance(own, str | int | np.integer | np.bool_) for own in labels
             ):
                 raise ValueError(f"the categories of {self._names[at]!r} must be text or integers")
-            places = [find(str(own)) for own in labels]
+            places = [find(_as_hashed(own)) for own in labels]
             table.isetitem(at, pd.Categorical(np.array(places, np.int64)[codes]))
         is_named = hasattr(self, "feature_names_in_")
         return (
@@ -133,10 +154,26 @@ def _hashes(labels: list[Any]) -> list[int]:
     """It tells them only when it saves a model beside some rows."""
     import catboost
 
-    pool = catboost.Pool([[str(label)] for label in labels], cat_features=[0])
-    table = read_document(_of_one_column(), pool=pool)["features_info"]["cat_features_hash"]
-    unsigned = {own["value"]: own["hash"] for own in table}
-    return [(unsigned[str(label)] + 2**31) % 2**32 - 2**31 for label in labels]
+    texts, unsigned = list(map(_as_hashed, labels)), dict[str, int]()
+    for _ in range(_MOST_COLLISIONS):  # of texts that share a hash, it tells one at a time
+        if pending := [[text] for text in texts if text not in unsigned]:
+            document = read_document(_of_one_column(), pool=catboost.Pool(pending, None, [0]))
+            table = document["features_info"]["cat_features_hash"]
+            unsigned |= {entry["value"]: entry["hash"] for entry in table}
+    return [(unsigned[text] + 2**31) % 2**32 - 2**31 for text in texts]
+
+
+def _as_hashed(label: Any) -> str:
+    """CatBoost takes a boolean for the integer that it is."""
+    return str(int(label) if isinstance(label, bool | np.bool_) else label)
+
+
+def _keys_of(texts: list[str]) -> list[int]:
+    return _mixed(_hashes(texts))
+
+
+def _mixed(hashes: list[int]) -> list[int]:
+    return [_MIXER**2 * key % 2**64 for key in hashes]
 
 
 @cache
