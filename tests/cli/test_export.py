@@ -39,6 +39,14 @@ def test_export(run, model, ending):
         assert (predicted.status, "is source code" in predicted.err) == (2, True)
 
 
+def test_a_threshold_is_for_the_class_that_is_named(run, model):
+    assert (
+        run("export model.joblib -o m.py --data data.csv --threshold 0.9 --pos-label 0").status == 0
+    )
+    wanted = np.where(model.predict_proba(X)[:, 0] >= 0.9, 0, 1).tolist()
+    assert RUNNERS[".py"]("m.py").predict(X).tolist() == wanted != model.predict(X).tolist()
+
+
 def test_rounding_is_reported_and_no_input_is_replaced(run, model):
     assert "to 8 bits changed 0.00%" in run("export model.joblib -o m.c --leaf-bits 8").out
     Path("data.csv").rename("m.h")

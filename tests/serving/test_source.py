@@ -156,12 +156,12 @@ def _reversed(found):
 
 def test_a_wrong_export_never_replaces_the_files(tmp_path, monkeypatch):
     program("gcc")
-    for name in ("m.c", "m.h"):
-        (tmp_path / name).write_text("earlier")
+    thinwood.export(BOOSTER, tmp_path / "m.c", X)
+    earlier = {file: file.read_text() for file in tmp_path.iterdir()}
     monkeypatch.setattr(c, "_number", lambda value: f"{value:.2f}f")
     with pytest.raises(ValueError, match="C export differs"):
         thinwood.export(FOREST, tmp_path / "m.c")
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"] * 2
+    assert {file: file.read_text() for file in tmp_path.iterdir()} == earlier
 
 
 @pytest.mark.parametrize(
@@ -216,11 +216,43 @@ def test_source_code_cannot_be_timed():
         thinwood.prune(FOREST, X, y, max_latency="1ms", format="c")
 
 
-def test_a_header_of_the_users_own_is_not_replaced(tmp_path):
-    (tmp_path / "m.h").write_text("mine")
-    with pytest.raises(ValueError, match=r"would replace .*m\.h"):
-        thinwood.export(FOREST, tmp_path / "m.c")
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+@pytest.mark.parametrize(
+    ("name", "mine"), [("m.c", "m.h"), ("m.c", "m.c"), ("m.py", "m.py"), ("m.js", "m.js")]
+)
+def test_only_source_that_thinwood_wrote_is_replaced(tmp_path, name, mine):
+    text = "// calls the file that was written by thinwood 1.0\n"
+    thinwood.export(BOOSTER, tmp_path / name, X)
+    written = thinwood.export(FOREST, tmp_path / name)
+    assert "RandomForest" in written.paths[0].read_text()
+    (tmp_path / mine).write_text(text)
+    before = [file.read_text() for file in written.paths]
+    with pytest.raises(ValueError, match=f"would replace .*{mine}, which thinwood did not write"):
+        thinwood.export(BOOSTER, tmp_path / name, X)
+    assert [file.read_text() for file in written.paths] == before
+
+
+@pytest.mark.parametrize("ending", RUNNERS)
+def test_a_threshold_decides_the_label(export, ending):
+    ours = export(BOOSTER, X, ending, threshold=0.2).predict(NEW).astype(str)
+    assert (ours == (BOOSTER.predict_proba(NEW)[:, 1] >= 0.2).astype(str)).all()
+    assert (ours != BOOSTER.predict(NEW).astype(str)).any()
+
+    shares = FOREST.predict_proba(NEW)
+    wanted = np.where(shares[:, 1] >= 0.75, 1, 2 * (shares[:, 2] > shares[:, 0]))
+    ours = export(FOREST, X, ending, threshold=0.75, pos_label=1).predict(NEW).astype(int)
+    assert ours.tolist() == wanted.tolist() != FOREST.predict(NEW).tolist()
+
+
+def test_a_threshold_needs_a_class_and_probabilities(tmp_path):
+    words = DecisionTreeClassifier(max_depth=2).fit(X, np.where(y, "ham", "spam"))
+    for model, options, message in (
+        (words, {"threshold": 0.2}, "needs pos_label"),
+        (FOREST, {"threshold": 0.2}, "needs pos_label"),
+        (FOREST, {"pos_label": 1}, "Pass both"),
+        (ensemble.IsolationForest(n_estimators=2).fit(X), {"threshold": 0.2}, "no probabilities"),
+    ):
+        with pytest.raises(thinwood.ThinwoodError, match=message):
+            thinwood.export(model, tmp_path / "m.py", **options)
 
 
 def test_an_export_survives_strict_floating_point_settings(tmp_path):

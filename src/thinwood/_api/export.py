@@ -6,11 +6,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from thinwood._io.formats.exports import Exported, Onnx
 from thinwood._io.formats.registry import FORMATS
 from thinwood._io.output import check_outputs
+from thinwood._metrics.decision import MOST_PROBABLE, Decision, check_decision
+from thinwood._models.tree_model import as_tree_model
 from thinwood._trees.leaf_rounding import check_leaf_bits
-from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._utils.errors import InputError, InputTypeError, listing
 from thinwood._utils.units import byte_size
 
 
@@ -90,7 +94,13 @@ class ExportResult:
 
 
 def export(
-    model: Any, path: str | PathLike[str], X: Any = None, leaf_bits: int | None = None
+    model: Any,
+    path: str | PathLike[str],
+    X: Any = None,
+    leaf_bits: int | None = None,
+    *,
+    threshold: float | None = None,
+    pos_label: Any = None,
 ) -> ExportResult:
     """Write a tree model and its pipeline as code that needs nothing installed.
 
@@ -108,6 +118,11 @@ def export(
         the model does not record.
     leaf_bits : {8, 16}, optional
         Rounds the leaves of source code, which is otherwise exact. The result says what changed.
+    threshold : float, optional
+        The file's label is `pos_label` wherever that class is at least this probable, and otherwise
+        the most probable of the others. By default it is the label that the model predicts.
+    pos_label : label, optional
+        The class of `threshold`. It is needed unless there are two classes, one of which is 1.
 
     Returns
     -------
@@ -125,7 +140,8 @@ def export(
     MissingExtraError
         If ONNX is asked for without the extra ``onnx``.
     InputError
-        If the ending names no language, or `leaf_bits` is not 8 or 16.
+        If the ending names no language, `leaf_bits` is not 8 or 16, or the path holds source code
+        that thinwood did not write.
 
     See Also
     --------
@@ -144,13 +160,20 @@ def export(
     >>> runpy.run_path("iris.py")["predict"]([[5.1, 3.5, 1.4, 0.2]])
     [0]
     """
-    result = export_to(model, _checked(path), X, leaf_bits)
+    result = export_to(model, _checked(path), X, leaf_bits, threshold, pos_label)
     for caution in result.cautions:
         warnings.warn(caution, stacklevel=2)
     return result
 
 
-def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
+def to_onnx(
+    model: Any,
+    path: str | PathLike[str],
+    X: Any = None,
+    *,
+    threshold: float | None = None,
+    pos_label: Any = None,
+) -> Path:
     """Write a tree model as an ONNX file, once onnxruntime has reproduced its predictions.
 
     It is like `thinwood.export`, but the path need not end in ``.onnx``.
@@ -168,6 +191,11 @@ def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
     X : rows, optional
         Real rows to check on. They also settle how thresholds are rounded to float32, and supply
         any categories that the model does not record.
+    threshold : float, optional
+        The file's label is `pos_label` wherever that class is at least this probable, and otherwise
+        the most probable of the others. By default it is the label that the model predicts.
+    pos_label : label, optional
+        The class of `threshold`. It is needed unless there are two classes, one of which is 1.
 
     Returns
     -------
@@ -190,7 +218,8 @@ def to_onnx(model: Any, path: str | PathLike[str], X: Any = None) -> Path:
     thinwood.export : Also writes C, Python and JavaScript, and says how they were checked.
     """
     check_outputs([path := _checked(path)])
-    for caution in Onnx().export(model, path, X).cautions:
+    format = Onnx().with_decision(_decision(model, threshold, pos_label))
+    for caution in format.export(model, path, X).cautions:
         warnings.warn(caution, stacklevel=2)
     return path
 
@@ -204,8 +233,10 @@ def format_for(path: Path, leaf_bits: int | None) -> Exported:
     return format
 
 
-def export_to(model: Any, path: Path, X: Any, leaf_bits: int | None) -> ExportResult:
-    format = format_for(path, leaf_bits)
+def export_to(
+    model: Any, path: Path, X: Any, leaf_bits: int | None, threshold: Any, pos_label: Any
+) -> ExportResult:
+    format = format_for(path, leaf_bits).with_decision(_decision(model, threshold, pos_label))
     check_outputs(format.paths(path))
     done = format.export(model, path, X)
     return ExportResult(
@@ -221,6 +252,22 @@ def export_to(model: Any, path: Path, X: Any, leaf_bits: int | None) -> ExportRe
         done.cautions,
         done.output,
     )
+
+
+def _decision(model: Any, threshold: Any, pos_label: Any) -> Decision:
+    if threshold is None:
+        if pos_label is not None:
+            raise InputError("pos_label is the class of a threshold. Pass both, or neither.")
+        return MOST_PROBABLE
+    classes = as_tree_model(model).classes
+    decision = check_decision(threshold, pos_label, classes, np.zeros(0, int), MOST_PROBABLE)
+    # Where `prune` takes the rarest class, there are no labels here to count.
+    if pos_label is None and classes is not None and 1 not in classes.tolist():
+        raise InputError(
+            "A threshold needs pos_label (--pos-label on the command line): one of "
+            f"{listing(classes)}."
+        )
+    return decision
 
 
 def _checked(path: Any) -> Path:

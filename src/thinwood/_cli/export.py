@@ -29,6 +29,10 @@ def export(
     ] = None,
     categories: options.Categories = None,
     leaf_bits: options.LeafBits = None,
+    threshold: options.Threshold = None,
+    pos_label: Annotated[
+        str | None, Option(metavar="LABEL", help="The class of --threshold. By default 1.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a model and its pipeline as C, Python, JavaScript or ONNX, and check the result."""
@@ -36,11 +40,14 @@ def export(
     from thinwood._cli.models import open_model
     from thinwood._io.output import check_outputs
     from thinwood._io.tables.labelled import Tables
+    from thinwood._io.tables.targets import as_label
+    from thinwood._models.tree_model import as_tree_model
 
     check_outputs(format_for(output, leaf_bits).paths(output), [model, data])
     loaded = open_model(model, categories)
     X = None if data is None else Tables(dialect, notify, target).features(loaded, data)
-    result = export_to(loaded, output, X, leaf_bits)
+    label = as_label(pos_label, None if pos_label is None else as_tree_model(loaded).classes)
+    result = export_to(loaded, output, X, leaf_bits, threshold, label)
     if as_json:
         print_json(result.to_dict())
     else:

@@ -1,14 +1,17 @@
 """Writing a model in another language, and running the result against the model."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from thinwood._metrics.decision import MOST_PROBABLE, Decision
+from thinwood._models.categories import with_categories
 from thinwood._models.inputs import check_features
-from thinwood._models.tree_model import as_tree_model
+from thinwood._models.tree_model import Threshold, TreeModel, as_tree_model
 from thinwood._serving import single_precision, verify
 from thinwood._serving.pipelines import checking
 from thinwood._serving.pipelines.folded import FoldedModel
@@ -113,9 +116,11 @@ class Export(NamedTuple):
 
 
 @usual_errors()
-def folded_for(language: Language, model: Any, X: Any = None) -> FoldedModel:
+def folded_for(
+    language: Language, model: Any, X: Any = None, decision: Decision = MOST_PROBABLE
+) -> FoldedModel:
     """A step's rounding depends on the types of its columns, which `X` shows."""
-    folded = fold(source := as_tree_model(model))
+    folded = fold(source := _deciding(as_tree_model(model), decision))
     dtypes = []
     if isinstance(X, pd.DataFrame) and X.columns.is_unique:
         dtypes = (X.dtypes.reindex(folded.names) if folded.names else X.dtypes).tolist()
@@ -133,9 +138,14 @@ def folded_for(language: Language, model: Any, X: Any = None) -> FoldedModel:
 
 
 @usual_errors()
-def checked_export(language: Language, model: Any, X: Any) -> Export:
+def checked_export(language: Language, model: Any, X: Any, decision: Decision) -> Export:
     """It is run on rows that lie on the thresholds, and on `X` if there is one."""
-    folded = folded_for(language, model, frame := from_polars(X) if is_polars(X) else X)
+    folded = folded_for(
+        language,
+        with_categories(model, X),
+        frame := from_polars(X) if is_polars(X) else X,
+        decision,
+    )
     X = _reader(folded).with_known_gaps(frame) if is_polars(X) else X
     source, dtype, what = folded.source, language.dtype(folded), f"The {language.name} export"
     hard = checking.on_thresholds(folded, min(_HARD_ROWS, language.most_rows(folded)), dtype)
@@ -144,7 +154,7 @@ def checked_export(language: Language, model: Any, X: Any) -> Export:
     given = checking.as_input(folded, rows)
 
     answers = language.exact().run(folded, files := language.exact().write(folded), rows)
-    found = checking.gaps(folded, given, *answers)
+    found = checking.gaps(folded, given, *answers, decision)
     verify.require_agreement(source, found, language.tolerance(folded), what)
 
     final = single_precision.suited_to(folded, real) if dtype is np.float32 else folded
@@ -152,7 +162,7 @@ def checked_export(language: Language, model: Any, X: Any) -> Export:
         answers = language.exact().run(final, files := language.exact().write(final), rows)
     part, cautions = slice(len(hard) * (X is not None), None), []
     if X is not None:
-        cautions = _where_rows_differ(folded, X, _part(answers, part), dtype, what)
+        cautions = _where_rows_differ(folded, X, _part(answers, part), dtype, what, decision)
     elif dtype is np.float32 and single_precision.is_too_coarse(folded):
         cautions.append(
             f"This {source.name} splits on decimals or large numbers that float32 cannot hold, so "
@@ -200,6 +210,17 @@ def as_columns(model: FoldedModel, X: Any) -> Floats:
     return _reader(model).table(X if is_table else np.asarray(X, getattr(X, "dtype", object)))
 
 
+def _deciding(model: TreeModel, decision: Decision) -> TreeModel:
+    if decision.threshold is None:
+        return model
+    if model.votes_hard or not model.has_probabilities:
+        raise InputTypeError(
+            f"This {model.name} gives no probabilities for a threshold to cut. Leave threshold out."
+        )
+    column = decision.thresholded
+    return replace(model, threshold=Threshold(column, decision.threshold, column))
+
+
 def _reader(model: FoldedModel) -> ColumnReader:
     return ColumnReader(model.names, model.columns, model.space_in_names, is_strict=False)
 
@@ -225,10 +246,10 @@ def _changes(answers: Answers, original: Answers) -> tuple[float, float]:
 
 
 def _where_rows_differ(
-    model: FoldedModel, X: Any, answers: Answers, dtype: Any, what: str
+    model: FoldedModel, X: Any, answers: Answers, dtype: Any, what: str, decision: Decision
 ) -> list[str]:
     """Raises, unless the rows hold something that the export cannot be given."""
-    source, gaps = model.source, checking.gaps(model, X, *answers)
+    source, gaps = model.source, checking.gaps(model, X, *answers, decision)
     if not (n_moved := int((gaps > verify.SINGLE_PRECISION).sum())):
         return []
     if dtype is not np.float32 and not pd.DataFrame(X).select_dtypes(exclude="number").isna().any(

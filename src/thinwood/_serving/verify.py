@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._models.branches import Tables
 from thinwood._models.editing import estimators_within
 from thinwood._models.registry import as_predictor
@@ -87,7 +88,13 @@ def _answers(model: TreeModel, given: Any) -> tuple[Floats, Array | None]:
     return (predicted[:, None] == model.classes).astype(np.float64), predicted
 
 
-def gaps(model: TreeModel, given: Any, y_pred: Floats, labels: Array | None) -> Floats:
+def gaps(
+    model: TreeModel,
+    given: Any,
+    y_pred: Floats,
+    labels: Array | None,
+    decision: Decision = MOST_PROBABLE,
+) -> Floats:
     """For each row, how far `y_pred` and `labels` are from the source model's own answer."""
     theirs, predicted = _answers(model, given)
     found = np.abs(y_pred - theirs).max(axis=1) if y_pred.shape == theirs.shape else np.inf
@@ -104,12 +111,15 @@ def gaps(model: TreeModel, given: Any, y_pred: Floats, labels: Array | None) -> 
         return np.full(len(y_pred), np.inf)
     if model.votes_hard:
         theirs, found = y_pred, 0
-    if model.threshold is None:  # between classes that tie, rounding may choose either
-        ours, other = (np.asarray(one)[:, None] == model.classes for one in (labels, predicted))
-        lead = np.abs((theirs * ours).sum(axis=1) - (theirs * other).sum(axis=1)) / 2
-    else:
-        column, value, _ = model.threshold
-        lead = np.abs(theirs[:, column] - value) * (labels != predicted)
+    if decision.threshold is not None:
+        predicted = model.classes[decision(theirs)]
+    # Between classes that tie, and on a threshold, rounding may choose either.
+    chosen, wanted = (np.asarray(one)[:, None] == model.classes for one in (labels, predicted))
+    lead = np.abs((theirs * chosen).sum(axis=1) - (theirs * wanted).sum(axis=1)) / 2
+    if model.threshold is not None:
+        column, value, winner = model.threshold
+        crosses = chosen[:, winner] != wanted[:, winner]
+        lead = np.where(crosses, np.abs(theirs[:, column] - value), lead)
     return np.asarray((np.maximum(found, lead) - allowed) / max(np.abs(theirs).max(), 1))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from thinwood._io.formats.compression import compressed_for
 from thinwood._io.output import replacing
+from thinwood._metrics.decision import Decision
 from thinwood._models.registry import as_predictor
 from thinwood._utils.errors import InputError
 
@@ -58,6 +59,17 @@ class Format(ABC):
                 "choose C, Python or JavaScript."
             )
         return self
+
+    def with_decision(self, decision: Decision) -> "Format":
+        """Only an export takes a threshold. A model's own file must predict as the original."""
+        return self
+
+    def with_rows(self, rows: Any) -> "Format":
+        """The rows that it will be saved with, since their precision can change its `size`."""
+        return self
+
+    def check_replaceable(self, path: Path) -> None:  # noqa: B027
+        """Raises if saving under this name would destroy someone's own work."""
 
     def paths(self, path: Path) -> list[Path]:
         """Every file that saving under this name writes."""

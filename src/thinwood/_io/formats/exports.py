@@ -1,5 +1,7 @@
 """Formats that are only for serving. Of these, only our own ONNX files can be loaded."""
 
+import copy
+import re
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -9,6 +11,7 @@ from typing import Any
 from thinwood._io.formats.base import Format, Verify
 from thinwood._io.formats.compression import pieces
 from thinwood._io.output import replacing
+from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._models.categories import with_categories
 from thinwood._serving.exporting import Export, Language, checked_export, folded_for
 from thinwood._serving.onnx.export import OnnxLanguage
@@ -16,9 +19,13 @@ from thinwood._serving.onnx.runtime import OnnxModel
 from thinwood._serving.source.language import Source
 from thinwood._utils.errors import InputError, optional
 
+_SIGNATURE = rb".*, written by thinwood "
+_LONGEST_TITLE = 512
+
 
 class Exported(Format):
     writer = "thinwood.export"
+    decision = MOST_PROBABLE  # without a threshold, the label is the model's own
 
     @abstractmethod
     def language(self, stem: str = "model") -> Language: ...
@@ -30,11 +37,16 @@ class Exported(Format):
     def ready(self, model: Any, X: Any) -> Any:
         return with_categories(model, X)
 
+    def with_decision(self, decision: Decision) -> "Exported":
+        format = copy.copy(self)
+        format.decision = decision if decision.own_class is None else MOST_PROBABLE
+        return format
+
     def size(self, model: Any) -> int:
-        return self.language().size(folded_for(self.language(), model))
+        return self.language().size(folded_for(self.language(), model, None, self.decision))
 
     def check_supported(self, model: Any) -> None:
-        folded_for(self.language(), model)
+        folded_for(self.language(), model, None, self.decision)
 
     def save(self, model: Any, path: Path, verify: Verify, rows: Any) -> list[str]:
         """An export has a check of its own, which allows for its precision."""
@@ -42,14 +54,8 @@ class Exported(Format):
 
     def export(self, model: Any, path: Path, rows: Any) -> Export:
         self.check_installed()
-        for own in self.paths(path)[1:]:  # which the caller did not name
-            if (
-                not path.exists()
-                and own.exists()
-                and b"written by thinwood" not in own.read_bytes()
-            ):
-                raise InputError(f"Writing {path} would replace {own}. Choose another name.")
-        export = checked_export(self.language(path.stem), self.ready(model, rows), rows)
+        self.check_replaceable(path)
+        export = checked_export(self.language(path.stem), model, rows, self.decision)
         with ExitStack() as written:  # so that no file gets its name before all are whole
             for own, content in zip(self.paths(path), export.files.values(), strict=True):
                 written.enter_context(replacing(own)).write_bytes(content)
@@ -81,15 +87,26 @@ class Onnx(Exported):
 class SourceCode(Exported):
     start, runs_here = rb"(/\*|//|\"\"\") ?[A-Za-z ]+ of [\d,]+ trees", False
 
-    def __init__(self, kind: type[Source], *suffixes: str, leaf_bits: int | None = None) -> None:
-        self._kind, self.leaf_bits = kind, leaf_bits
-        self.name, self.suffixes = kind.name.lower(), suffixes
+    def __init__(self, kind: type[Source], *suffixes: str) -> None:
+        self._kind, self.name, self.suffixes = kind, kind.name.lower(), suffixes
 
     def language(self, stem: str = "model") -> Source:
         return self._kind(stem, self.leaf_bits)
 
     def with_leaf_bits(self, leaf_bits: int | None) -> "SourceCode":
-        return SourceCode(self._kind, *self.suffixes, leaf_bits=leaf_bits)
+        format = copy.copy(self)
+        format.leaf_bits = leaf_bits
+        return format
+
+    def check_replaceable(self, path: Path) -> None:
+        for file in filter(Path.is_file, self.paths(path)):
+            with file.open("rb") as content:
+                first_line = content.readline(_LONGEST_TITLE)
+            if first_line and not re.match(self.start + _SIGNATURE, first_line):
+                raise InputError(
+                    f"Writing {path} would replace {file}, which thinwood did not write. Choose "
+                    "another name, or move that file away."
+                )
 
     def paths(self, path: Path) -> list[Path]:
         return [path, *map(path.with_suffix, self._kind.other_endings)]

@@ -98,9 +98,12 @@ def _decided(graph: Graph, y_pred: str, model: TreeModel) -> str:
         return _winner(graph, y_pred, None if model.head else model.ensembles[0])
     column = graph.op("Gather", y_pred, graph.constant(np.array(threshold.column)), axis=1)
     is_reached = graph.op("GreaterOrEqual", column, graph.floats(threshold.value - threshold.slack))
-    return graph.op(
-        "Where", is_reached, graph.ints(threshold.winner), graph.ints(1 - threshold.winner)
-    )
+    if model.n_outputs <= 2:
+        other = graph.ints(1 - threshold.winner)
+    else:
+        handicap = graph.floats(2 * (np.arange(model.n_outputs) == threshold.winner))
+        other = _winner(graph, graph.op("Sub", y_pred, handicap), None)
+    return graph.op("Where", is_reached, graph.ints(threshold.winner), other)
 
 
 def _combined(graph: Graph, parts: list[str], model: TreeModel) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._models.wrappers import through
 from thinwood._serving import verify
 from thinwood._serving.pipelines.columns import every_category
@@ -57,10 +58,18 @@ def as_input(model: FoldedModel, matrix: Floats) -> Any:
     return frame if any(own.dtype == "category" for own in model.columns) else frame.to_numpy()
 
 
-def gaps(model: FoldedModel, given: Any, y_pred: Floats, labels: Array | None) -> Floats:
+def gaps(
+    model: FoldedModel,
+    given: Any,
+    y_pred: Floats,
+    labels: Array | None,
+    decision: Decision = MOST_PROBABLE,
+) -> Floats:
     """For each row, how far these are from the answer of the whole pipeline."""
     with _asking():
-        return verify.gaps(model.source, through(model.source.steps, given), y_pred, labels)
+        return verify.gaps(
+            model.source, through(model.source.steps, given), y_pred, labels, decision
+        )
 
 
 @contextmanager

@@ -108,7 +108,7 @@ class Source(Language):
 
     def _rendered(self, template: str, model: FoldedModel, **names: Any) -> bytes:
         source, n_trees = model.source, sum(own.n_trees for own in model.ensembles)
-        program = traced(source)
+        program, winner = traced(source), source.threshold and source.threshold.winner
         leaves = f", with leaves of {self.leaf_bits} bits" if self.leaf_bits else ""
         return (
             _templates()
@@ -121,6 +121,7 @@ class Source(Language):
                 n_outputs=source.n_outputs,
                 is_hard=source.votes_hard and program is not None,
                 threshold=source.threshold,
+                others=[at for at in range(max(source.n_outputs, 2)) if at != winner],
                 offset=source.offset,
                 output="probability" if source.has_probabilities else "raw score",
                 program=program,

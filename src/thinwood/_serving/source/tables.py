@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thinwood._metrics.decision import Decision
 from thinwood._models.tree_model import TreeModel
 from thinwood._serving.pipelines.folded import FoldedModel
 from thinwood._trees.ensemble import Nodes, TreeEnsemble, rounded_down
@@ -97,7 +98,10 @@ def walk(tables: Tables, features: Floats, model: TreeModel) -> tuple[Floats, In
         votes = [np.eye(own.shape[1])[won] if model.votes_hard else own for own, won in answers]
         y_pred = applied(model.head, np.hstack(votes))
         winners = y_pred.argmax(axis=1)
-    return y_pred, winners if model.threshold is None else model.threshold(y_pred)
+    if (threshold := model.threshold) is None:
+        return y_pred, winners
+    decide = threshold if model.n_outputs <= 2 else Decision(threshold.column, threshold.value)
+    return y_pred, decide(y_pred)
 
 
 def _preorder(nodes: Nodes) -> tuple[Ints, Ints, Ints]:
