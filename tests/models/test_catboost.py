@@ -9,7 +9,7 @@ import pytest
 import strangers
 import thinwood
 from booster_zoo import cat
-from support import predictions_of
+from support import own_bytes, predictions_of
 from thinwood._io.formats.pickles import JOBLIB
 from thinwood._models.registry import count_nodes
 
@@ -133,3 +133,66 @@ def test_what_it_cannot_take_is_named(one_hot):
     several = cat.CatBoostRegressor(**QUIET, loss_function="RMSEWithUncertainty").fit(X[["a"]], X.b)
     with pytest.raises(TypeError, match="2 outputs"):
         thinwood.subset(several, [0])
+
+
+@pytest.mark.parametrize("policy", ["SymmetricTree", "Depthwise"])
+def test_statistics_of_the_mean_target_stay_exact(policy, tmp_path):
+    kind = "BinarizedTargetMeanValue:TargetBorderCount=11:Prior=0.3:Prior=-1"
+    options = {"simple_ctr": kind, "combinations_ctr": kind, "grow_policy": policy}
+    model = cat.CatBoostRegressor(**QUIET, **options, cat_features=CATEGORIES)
+    theirs = model.fit(X, X.a + np.cos(X.zip) * (1 + (X.job == "NA"))).predict(rows := NEW.copy())
+    rows.loc[::7, "zip"] = 99
+    whole = thinwood.subset(thinwood.subset(model, range(30)), range(30))
+    np.testing.assert_allclose(whole.predict(rows), model.predict(rows), atol=1e-12)
+    for result in (thinwood.prune(model, X, size=15), thinwood.compress(model, X, max_nodes=300)):
+        assert np.square(result.model.predict(NEW) - theirs).mean() < 0.05 * theirs.var()
+    (tmp_path / "model.json").write_bytes(own_bytes(model, "json"))
+    loaded = cat.CatBoostRegressor().load_model(tmp_path / "model.json", "json")
+    np.testing.assert_allclose(loaded.predict(rows), model.predict(rows), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss_function": "MultiClass", "class_names": [4, 3, 1, 0], "grow_policy": "Depthwise"},
+        {"loss_function": "MultiClassOneVsAll", "classes_count": 6},
+    ],
+)
+def test_a_class_that_training_lacked_keeps_its_column(options, tmp_path):
+    rows, labels = X[["a", "b"]], np.array([0, 1, 4])[np.digitize(X.a + X.b, [-1, 1])]
+    model, new = cat.CatBoostClassifier(**QUIET, **options).fit(rows, labels), NEW[["a", "b"]]
+    whole = thinwood.subset(model, range(30))
+    np.testing.assert_allclose(whole.predict_proba(new), model.predict_proba(new), atol=1e-12)
+    for result in (
+        thinwood.prune(model, rows, labels, size=10),
+        thinwood.compress(model, rows, max_nodes=150),
+    ):
+        assert np.mean(result.model.predict(new) == model.predict(new)) > 0.93
+        assert result.model.predict_proba(new)[:, model.classes_ == 3].max() < 1e-300
+    path = thinwood.export(model, tmp_path / "model.py", rows).paths[0]
+    for served in (thinwood.compile(model), strangers.RUNNERS[".py"](path)):
+        np.testing.assert_allclose(served.predict_proba(new), model.predict_proba(new), atol=1e-6)
+        np.testing.assert_array_equal(served.predict(new), model.predict(new).ravel())
+
+
+def test_a_model_that_lost_its_link_in_loading_still_predicts_logarithms():
+    rows = X[["a", "b"]]
+    model = cat.CatBoostRegressor(**QUIET, loss_function="Tweedie:variance_power=1.5")
+    loaded = cat.CatBoostRegressor().load_model(blob=own_bytes(model.fit(rows, X.zip), "cbm"))
+    logarithms, result = np.log(model.predict(rows)), thinwood.prune(loaded, rows, X.zip, size=25)
+    np.testing.assert_allclose(result.model.predict(rows), logarithms, atol=0.2)
+    np.testing.assert_allclose(thinwood.compile(loaded).predict(rows), logarithms)
+    assert "loads from a blob" in " ".join(result.to_dict()["notes"])
+
+
+def test_summed_models_are_served_once_they_are_a_classifier():
+    rows, labels = X[["a", "b"]], np.digitize(X.a, [-1, 1])
+    folds = [cat.CatBoostClassifier(**QUIET).fit(rows[at::2], labels[at::2]) for at in (0, 1)]
+    summed = cat.sum_models(folds, [0.5, 0.5])
+    with pytest.raises(TypeError, match=r"3 raw scores.*catboost\.to_classifier"):
+        thinwood.compile(summed)
+    model = cat.to_classifier(summed)
+    np.testing.assert_allclose(
+        thinwood.compile(model).predict_proba(rows), model.predict_proba(rows)
+    )
+    assert thinwood.prune(model, rows, labels, size=9).model.score(rows, labels) > 0.95

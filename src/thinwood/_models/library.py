@@ -9,6 +9,7 @@ import pandas as pd
 from thinwood._metrics.losses import TrainingLoss
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
+from thinwood._models.spellings import CategoryKeys
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.input_rules import InputRules
 from thinwood._utils.errors import InputError
@@ -81,6 +82,10 @@ class Library(ABC):
     def hashed(self, model: Any) -> list[int]:
         """The columns whose every value it hashes as a category."""
         return []
+
+    def category_keys(self, model: Any) -> dict[int, CategoryKeys]:
+        """For each `hashed` column, what the model keeps of its categories."""
+        return {}
 
     def wants_categories(self, model: Any) -> bool:
         """Whether it must be told them before it can be exported."""

@@ -13,6 +13,7 @@ from thinwood._metrics.decision import Decision
 from thinwood._metrics.losses import SQUARED_ERROR, TrainingLoss
 from thinwood._models import editing, targets
 from thinwood._models.adapter import Adapter
+from thinwood._models.booster import Booster
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.inputs import check_thresholds
 from thinwood._models.objective import objective_of
@@ -193,6 +194,8 @@ def _adapt(model: Any) -> Adapter:
         )
     check_members(library_for(model).n_members(model))
     adapter = adapt(model)
+    if isinstance(adapter, Booster) and adapter.link == "exp":
+        adapter.combiner.variance_power = library_for(model).objective(model).variance_power or 1
     check_members(len(adapter.members))
     check_classes(adapter.n_outputs)
     return adapter

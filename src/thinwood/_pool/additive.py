@@ -56,6 +56,7 @@ class AdditiveCombiner(Combiner):
     """
 
     boosted = has_rounds = True
+    variance_power = 1.0  # of the deviance that an exponential link was fitted by
 
     def __init__(self, n_rounds: int, intercept: Floats, link: Link, averaged: bool) -> None:
         super().__init__(np.ones(n_rounds))
@@ -131,7 +132,7 @@ class AdditiveCombiner(Combiner):
         if self.link in ("logistic", "sigmoid", "softmax"):
             y_pred = inverse_link(self.link, raw_prediction / _TEMPERATURE)
             return y_pred if self.link == "softmax" else y_pred * (1 - y_pred)
-        return np.exp(raw_prediction) if self.link == "exp" else np.ones_like(raw_prediction)
+        return np.exp((2 - self.variance_power) * (self.link == "exp") * raw_prediction)
 
 
 def _solve(products: Floats, rhs: Floats, weights: Floats, free: Bools) -> Floats:

@@ -36,8 +36,13 @@ CLASSIFYING: dict[str, Link] = {
 CUSTOM = "PythonUserDefined"
 RANKING = ("YetiRank", "PairLogit", "Query", "Stochastic", "LambdaMart", "GroupQuantile")
 _EXPONENTIAL, _OF_SURVIVAL = ("Poisson", "Tweedie"), ("Cox", "SurvivalAft")
+_NEVER = -700.0  # a raw score whose probability is zero, or as good as
 _ROUND_COUNTS = "iterations", "n_estimators", "num_boost_round", "num_trees"
 _STALE = "training", "output_options", "model_guid", "train_finish_time"  # of the metadata
+_LINK_LOST = (
+    "Caution: the model predicts logarithms, and so does the result. CatBoost forgets the link of "
+    "the loss {} when it loads from a blob or a stream, and keeps it when it loads from a path."
+)
 
 RULES = InputRules(
     "CatBoost",
@@ -64,8 +69,15 @@ class CatBoost(Booster):
         self._stored, (scale, bias) = stored_trees(document), document["scale_and_bias"]
         intercept = np.array(bias, np.float64).ravel()
         link, classes = self._read_objective(model, len(intercept))
+        # A class that was declared but absent from training has no column of its own.
+        self._columns, n_columns = np.arange(len(intercept)), len(intercept)
+        if link != "identity" and classes is not None and len(classes) > n_columns > 1:
+            self._columns = np.array(document["model_info"]["class_params"]["class_to_label"], int)
+            n_columns = len(classes)
+        spread = np.eye(n_columns)[self._columns]
+        intercept = np.where(spread.any(axis=0), intercept @ spread, _NEVER)
         trees = [
-            Tree(own.left, own.right, scale * own.value, own.cover, round=at)
+            Tree(own.left, own.right, scale * own.value @ spread, own.cover, round=at)
             for at, own in enumerate(self._stored)
         ]
         self.counts_rows = not any((tree.cover % 1).any() for tree in trees)
@@ -78,17 +90,21 @@ class CatBoost(Booster):
         is_custom = loss.startswith(CUSTOM)
         if n_columns > 1 and not (loss in CLASSIFYING or (is_custom and role == "Classifier")):
             refuse(model, f"{n_columns} outputs under the loss {loss}", "Fit one model for each.")
+        # It takes this from the estimator's settings, which loading from bytes does not restore.
+        is_exponential = role == "Regressor" and model._get_default_prediction_type() == "Exponent"
         if role == "Ranker" or loss.startswith(RANKING):
             self._ranks()
         elif is_custom:
             self._has_custom_objective(predicts_labels=bool(role))
         elif loss in _OF_SURVIVAL or (not role and loss in (*CLASSIFYING, *_EXPONENTIAL)):
             self.has_probabilities, self.why_unscored = False, "it predicts raw scores"
+        elif loss in _EXPONENTIAL and not is_exponential:
+            self.why_unscored, self.notes = "it predicts logarithms", [_LINK_LOST.format(loss)]
         if role == "Classifier":
             self.threshold = threshold_of(model) if n_columns == 1 else None
             link = CLASSIFYING.get(loss, "logistic" if n_columns == 1 else "softmax")
             return link, np.asarray(model.classes_)
-        if role == "Regressor" and loss in _EXPONENTIAL:
+        if is_exponential:
             return "exp", None
         return "identity", bare_classes("identity", n_columns)
 
@@ -107,6 +123,9 @@ class CatBoost(Booster):
 
     def tree_ensemble(self) -> TreeEnsemble:
         self.check_servable()
+        if type(self.model).__name__ == "CatBoost" and self.classes is not None:
+            what = f"{self.n_outputs} raw scores a row for its predictions"
+            refuse(self.model, what, "Pass catboost.to_classifier(model) for its probabilities.")
         return super().tree_ensemble()
 
     def check_servable(self) -> None:
@@ -139,7 +158,7 @@ class CatBoost(Booster):
         return replace(RULES, labels=labels)
 
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
-        trees = [tree for (tree,) in rounds]
+        trees = [tree._replace(value=self._stored_columns(tree.value)) for (tree,) in rounds]
         document: Document = {
             key: self._document[key]
             for key in ("features_info", "ctr_data")
@@ -154,7 +173,7 @@ class CatBoost(Booster):
             own.update({name: counts[name] for name in counts.keys() & own})
         if any(tree.is_new for tree in trees):
             info["refitted"] = "1"
-        document |= {"model_info": info, "scale_and_bias": [1, intercept.tolist()]}
+        document |= {"model_info": info, "scale_and_bias": [1, intercept[self._columns].tolist()]}
         if "oblivious_trees" in self._document and all(map(self._is_whole, trees)):
             document["oblivious_trees"] = list(map(self._symmetric, trees))
         else:
@@ -164,6 +183,10 @@ class CatBoost(Booster):
         model._init_params = given | {name: counts[name] for name in counts.keys() & given}
         model._canonized_params = None
         return model
+
+    def _stored_columns(self, value: Floats) -> Floats:
+        by_node = value.reshape(len(value), -1)
+        return np.broadcast_to(by_node, (len(value), len(self.intercept)))[:, self._columns]
 
     def _is_whole(self, tree: Tree) -> bool:
         return not tree.is_new and len(tree.left) == len(self.trees[tree.number].left)
@@ -181,7 +204,7 @@ class CatBoost(Booster):
         if tree.left[node] >= 0:
             left, right = (self._nested(tree, side[node]) for side in (tree.left, tree.right))
             return {"split": self._split_at(tree, node), "left": left, "right": right}
-        value = np.broadcast_to(tree.value[node], self.intercept.shape).tolist()
+        value = tree.value[node].tolist()
         return {"value": value if len(value) > 1 else value[0], "weight": float(tree.cover[node])}
 
     def _split_at(self, tree: Tree, node: int) -> Document:
@@ -193,7 +216,7 @@ class CatBoost(Booster):
         if "trees" not in self._document:
             return self.model, [own.leaves for own in self._stored]
         twin = numbered_twin(type(self.model), self._document)
-        places = twin.get_leaf_values()[:: len(self.intercept)].astype(np.int64)
+        places = twin.get_leaf_values()[:: len(self._columns)].astype(np.int64)
         by_tree = np.split(places, twin.get_tree_leaf_counts().cumsum()[:-1])
         return twin, [own.leaves[at] for own, at in zip(self._stored, by_tree, strict=True)]
 

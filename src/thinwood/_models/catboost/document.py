@@ -14,6 +14,9 @@ from thinwood._utils.arrays import Floats, Ints
 
 Document = dict[str, Any]
 
+_OF_SUMS = "TargetMeanValue"  # ends the names of the statistics that hold sums, and not counts
+_BITS_OF_A_SUM = 48  # CatBoost writes 16 digits
+
 
 class StoredTree(NamedTuple):
     """By node."""
@@ -29,13 +32,42 @@ class StoredTree(NamedTuple):
 def saved(model: Any, format: str, **options: Any) -> bytes:
     with TemporaryDirectory() as folder:
         model.save_model(path := str(Path(folder, "model")), format, **options)
-        return Path(path).read_bytes()
+        content = Path(path).read_bytes()
+    return _with_whole_sums(content) if format == "json" else content
 
 
 def loaded(kind: type, content: bytes, format: str) -> Any:
+    content = _with_whole_sums(content) if format == "json" else content
     with TemporaryDirectory() as folder:
         (path := Path(folder, "model")).write_bytes(content)
         return kind().load_model(str(path), format)
+
+
+def _with_whole_sums(content: bytes) -> bytes:
+    """CatBoost reads a sum of targets from JSON as zero, unless it is a whole number.
+
+    Its statistic is `((sum + prior) / count + shift) * scale`. So a table's sums are multiplied by
+    a power of two, which rounds nothing, and its scales are divided by the same.
+    """
+    if _OF_SUMS.encode() not in content:
+        return content
+    document = json.loads(content)
+    for identifier, table in document.get("ctr_data", {}).items():
+        cells = table["hash_map"]  # a hash, a sum and a count for each category
+        sums = np.array(cells[1::3] if _OF_SUMS in identifier else [], np.float32)
+        if not (sums % 1).any():
+            continue
+        factor = 2.0 ** int(_BITS_OF_A_SUM - np.frexp(np.abs(sums).max())[1])
+        cells[1::3] = np.rint(sums * factor).astype(np.int64).tolist()
+        for statistic in document["features_info"]["ctrs"]:
+            if statistic["identifier"] == identifier:
+                for name, by in (
+                    ("prior_numerator", factor),
+                    ("shift", factor),
+                    ("scale", 1 / factor),
+                ):
+                    statistic[name] = float(np.float32(statistic[name])) * by
+    return json.dumps(document).encode()
 
 
 def read_document(model: Any, **options: Any) -> Document:

@@ -20,6 +20,7 @@ from thinwood._models.catboost.adapter import (
 )
 from thinwood._models.catboost.document import loaded, read_document, saved, splits_in
 from thinwood._models.library import BoosterLibrary, Family, unsound
+from thinwood._models.spellings import CategoryKeys
 from thinwood._models.views import BoosterView
 from thinwood._utils.errors import InputError
 from thinwood._utils.labels import as_integers
@@ -54,8 +55,10 @@ class CatBoostLibrary(BoosterLibrary):
         return int((2 * model.get_tree_leaf_counts().astype(np.int64) - 1).sum())
 
     def objective(self, model: Any) -> TrainingLoss:
-        loss, params = loss_of(model), json.loads(model.get_metadata().get("params", "{}"))
-        settings = params.get("loss_function", {}).get("params", {})
+        loss, metadata = loss_of(model), model.get_metadata()
+        of_sum = json.loads(metadata.get("loss_function", "{}"))  # all that `sum_models` keeps
+        recorded = json.loads(metadata.get("params", "{}")).get("loss_function", of_sum)
+        settings = recorded.get("params", {})
         if loss in _WITH_ALPHA:
             return TrainingLoss(_WITH_ALPHA[loss], float(settings.get("alpha", 0.5)))
         if "variance_power" in settings:
@@ -84,6 +87,9 @@ class CatBoostLibrary(BoosterLibrary):
     def hashed(self, model: Any) -> list[int]:
         booster = self.booster_in(model)
         return [] if booster is None else list(booster.get_cat_feature_indices())
+
+    def category_keys(self, model: Any) -> dict[int, CategoryKeys]:
+        return categories.category_keys(self.booster_in(model)) if self.hashed(model) else {}
 
     def wants_categories(self, model: Any) -> bool:
         if not self.hashed(model):

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._models.booster import Booster
+from thinwood._reducers.compressor.directions import monotone_directions
 from thinwood._reducers.compressor.tree import (
     MOST_BINS,
     MOST_SPLITS,
@@ -48,9 +49,7 @@ class BoosterBins(BinMapper):
         self._sources = distinct["source"].to_numpy()
         self.n_bins = np.bincount(distinct["column"], minlength=1) + 1
         self._firsts = np.cumsum([0, *(self.n_bins - 1)])[:-1]
-        constraints = dict(enumerate(booster.monotonic_cst()))
-        features = distinct.drop_duplicates("column")["feature"]
-        self.monotonic_cst = np.array([constraints.get(own, 0) for own in features] or [0])
+        self.monotonic_cst = self._constraints(distinct.drop_duplicates("column"))
         self._probe, self._bin_of_node = self._search_trees()
 
     def bins(self, prepared: Any) -> Array:
@@ -63,15 +62,26 @@ class BoosterBins(BinMapper):
         value = tree.value if self._booster.shares_trees else tree.value[:, 0]
         return tree._replace(value=value, source=source)
 
-    def as_binned(self) -> SumOfTrees:
-        """The booster, less any branches under the rarest columns or in the very largest trees."""
+    def _constraints(self, columns: pd.DataFrame) -> Ints:
+        """Those that the booster records, and those that its trees obey without a record."""
+        if columns.empty:
+            return np.zeros(1, np.int64)
+        recorded = columns["feature"].map(dict(enumerate(self._booster.monotonic_cst()))).fillna(0)
+        obeyed = monotone_directions(self.as_binned(whole=True), columns["feature"].to_numpy())
+        return np.where(recorded, recorded, obeyed * (columns["categories"] == 0)).astype(np.int64)
+
+    def as_binned(self, whole: bool = False) -> SumOfTrees:
+        """The booster, less any branches under the rarest columns.
+
+        Unless they are to stay `whole`, the very largest trees lose their rarest splits too.
+        """
         booster, trees = self._booster, []
         sources = np.concatenate([booster.sources_of(tree) for tree in booster.trees])
         ends = np.cumsum([len(tree.left) for tree in booster.trees])[:-1]
         places = self._places.reindex(sources, fill_value=-1).to_numpy(np.int64)
         for tree, own in zip(booster.trees, np.split(places, ends), strict=True):
             is_kept = own[:, 0] >= 0
-            is_kept[np.argsort(-tree.cover * is_kept, kind="stable")[MOST_SPLITS:]] = False
+            is_kept[np.argsort(-tree.cover * is_kept, kind="stable")[MOST_SPLITS:]] &= whole
             left, (column, last_left_bin) = np.where(is_kept, tree.left, -1), own.T.clip(0).copy()
             value = tree.with_means().value.reshape(len(left), -1).copy()
             trees.append(BinnedTree(*within_reach(left, column, last_left_bin, value), tree.column))

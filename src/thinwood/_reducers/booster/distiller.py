@@ -39,7 +39,14 @@ class LargeBooster:
         first = self._large.trees[: min(_FIRST_ROUNDS * self.fewest_nodes, _MOST_FIRST)]
         points = np.hstack([own.value[own.leaves(given.bins)] for own in first], dtype=np.float32)
         rng = np.random.default_rng(seed)
-        return from_booster(answer, mapper, self._large, given, rng, points=points)
+        lessons = from_booster(answer, mapper, self._large, given, rng, points=points)
+        if (power := self._booster.combiner.variance_power) == 1:
+            return lessons
+        # Near the teacher's answer, these weights make the Poisson deviance the booster's own.
+        rows = lessons.rows
+        weight = rows.weight * rows.y_true[:, 0] ** (1 - power)
+        weight /= np.average(rows.y_true[:, 0] ** (1 - power), weights=rows.weight)
+        return lessons._replace(rows=rows._replace(weight=weight))
 
     def answer(self, prepared: Any, bins: Array) -> Floats:
         """From the bins, which is far quicker, unless they lack some of its splits."""
