@@ -27,6 +27,9 @@ def _dialect(
     missing: Annotated[
         str | None, _option("A,B", "More marks for a missing cell, such as -.")
     ] = None,
+    allow_unknown: Annotated[
+        str | None, _option("A,B", "Columns that may be empty, or mostly new to the model.")
+    ] = None,
     separator: Annotated[
         str | None, _option("CHAR", "Between cells: a character, tab or space.")
     ] = None,
@@ -67,6 +70,7 @@ def _dialect(
         text=tuple(parse_list(text)),
         ignore=tuple(parse_list(ignore)),
         keep=tuple(parse_list(keep)),
+        allow_unknown=tuple(parse_list(allow_unknown)),
     )
 
 

@@ -17,3 +17,4 @@ class Dialect:
     text: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
+    allow_unknown: tuple[str, ...] = ()  # columns that may be empty, or mostly new to the model

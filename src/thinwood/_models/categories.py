@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from thinwood._models.columns import members_of
 from thinwood._models.inputs import columns_of
 from thinwood._models.model import as_estimator
 from thinwood._models.registry import every_part, library_for
@@ -50,8 +51,7 @@ def _with_rows(model: Any, X: Any) -> Iterator[tuple[Any, Any]]:
     """Each ensemble, and the rows as they reach it."""
     wrappers, core = unwrap(model)
     X = through(steps_of(wrappers), X)
-    members = [pair.estimator for pair in getattr(core, "calibrated_classifiers_", ())]
-    for member in members or getattr(core, "named_estimators_", {}).values():
+    for member in members_of(core):
         yield from _with_rows(member, X)
     yield core, X
 

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
 from thinwood._models.editing import estimators_within
 from thinwood._models.inputs import columns_of
 from thinwood._models.registry import library_for
+from thinwood._models.spellings import CategoryKeys
 from thinwood._models.wrappers import parts_of
 from thinwood._trees.input_rules import unlisted_error
 
@@ -31,23 +33,35 @@ Trace = list[tuple[Any, Flow]]
 _LOST = Flow([], in_order=False)
 
 
-def trace(model: Any, untouched: bool = False) -> Trace:
+def column_names(model: Any) -> list[str]:
+    """A model that was fitted without names has its columns numbered from 0."""
+    names, width = columns_of(model)
+    return [str(name) for name in names or range(width or 0)]
+
+
+def members_of(model: Any) -> list[Any]:
+    """The estimators of a vote, a stack or a calibrated model, which are all given its rows."""
+    members = [pair.estimator for pair in getattr(model, "calibrated_classifiers_", ())]
+    return members or list(getattr(model, "named_estimators_", {}).values())
+
+
+def trace(model: Any, followed: type | tuple[type, ...] = object) -> Trace:
     """Each estimator in the model, and what it is given.
 
-    A column that keeps its name, as in an imputer, is the same one, unless it must be `untouched`.
+    A column that keeps its name in a step of a `followed` type is the same one. Others lose it.
     """
-    names = [str(name) for name in columns_of(model)[0] or ()]
-    tracer, parts = _Tracer(set() if untouched else set(names)), list(estimators_within(model))
+    names = column_names(model)
+    tracer, parts = _Tracer(names, followed), list(estimators_within(model))
     tracer.through(model, Flow([*names]))
-    for part in parts:  # members of a vote, for one, are found only by their columns' names
+    for part in parts:  # those inside an unknown estimator are found only by their columns' names
         if id(part) not in tracer.entering:
             tracer.through(part, _LOST)
     return [(part, tracer.entering[id(part)]) for part in parts]
 
 
 class _Tracer:
-    def __init__(self, known_by_name: set[str]) -> None:
-        self._known_by_name = known_by_name  # with none, a column is lost once it is changed
+    def __init__(self, names: list[str], followed: type | tuple[type, ...]) -> None:
+        self._known_by_name, self._followed = set(names if followed is object else ()), followed
         self.entering: dict[int, Flow] = {}  # by the id of a step
 
     def through(self, step: Any, flow: Flow) -> Flow:
@@ -60,6 +74,8 @@ class _Tracer:
             flow = Flow([str(name) if name in self._known_by_name else None for name in names])
         self.entering[id(step)] = flow
 
+        for member in members_of(step):
+            self.through(member, flow)
         if held := parts_of(step):
             for _, inner in held:
                 flow = self.through(inner, flow)
@@ -74,7 +90,7 @@ class _Tracer:
             return self._branches(step, flow) if flow.in_order else _LOST
         if isinstance(step, FunctionTransformer) and step.func is None:
             return flow
-        return _by_names(step, flow, names) if self._known_by_name else _LOST
+        return _by_names(step, flow, names) if isinstance(step, self._followed) else _LOST
 
     def _branches(self, step: Any, flow: Flow) -> Flow:
         origins: list[str | None] = []
@@ -101,26 +117,44 @@ def _by_names(step: Any, flow: Flow, names: Any) -> Flow:
 class TextColumns:
     known: dict[str, set[Any]] = field(default_factory=dict)  # by column, the categories
     typed: dict[str, pd.Index] = field(default_factory=dict)  # pandas categories, for a booster
-    numbered: set[str] = field(default_factory=set)  # categories that text would never match
-    hashed: set[str] = field(default_factory=set)  # in which any text at all is a category
+    numbered: dict[str, pd.Index] = field(default_factory=dict)  # which text would never match
+    keyed: dict[str, CategoryKeys] = field(default_factory=dict)  # any text at all is a category
+    gapless: set[str] = field(default_factory=set)  # those of the keyed that take no missing cell
+    rewritten: set[str] = field(default_factory=set)  # by some step, before they are encoded
     untraced: list[set[Any]] = field(default_factory=list)  # of columns that cannot be told
 
 
 def text_columns(model: Any) -> TextColumns:
-    if hasattr(model, "text_columns_"):  # an ONNX file says so itself
-        return TextColumns(dict(model.text_columns_))
-    untouched = trace(model, untouched=True)
+    if hasattr(model, "text_columns_"):  # an ONNX file says so itself, of those that it tests
+        listed = model.text_columns_.items()
+        words = {name: known for name, known in listed if all(type(one) is str for one in known)}
+        return TextColumns(
+            known={name: known for name, known in listed if name not in words},
+            keyed={name: CategoryKeys(frozenset(known)) for name, known in words.items()},
+            rewritten=set(model.text_columns_),
+        )
+    by_name, imputed, untouched = (trace(model, kinds) for kinds in (object, SimpleImputer, ()))
     found = TextColumns(typed=_passed_to_boosters(untouched))
     found.known = {name: set(own) for name, own in found.typed.items() if are_words(own)}
-    for part, flow in trace(model):
+    for part, flow in by_name:
         if hasattr(part, "categories_"):
             _credit([_words(own) for own in part.categories_], flow, found)
+    for part, flow in by_name:  # an imputer's mark must reach it as it is
+        if isinstance(mark := getattr(part, "missing_values", np.nan), str | None):
+            for name in found.known.keys() & set(flow.origins):
+                found.known[name].add(mark)
     for part, flow in untouched:
         library, origins = library_for(part), dict(enumerate(flow.origins))
         if unlisted := list(filter(None, map(origins.get, library.unlisted(part)))):
             raise unlisted_error(unlisted)
-        found.hashed |= set(filter(None, map(origins.get, library.hashed(part))))
-    found.numbered = {*found.typed, *_passed_to_encoders(untouched)} - set(found.known)
+        found.gapless |= set(filter(None, map(origins.get, library.hashed(part))))
+    for part, flow in imputed:
+        for at, keys in library_for(part).category_keys(part).items() if flow.origins else ():
+            if (origin := flow.origins[at]) is not None and origin not in found.known:
+                found.keyed[origin] = found.keyed.get(origin, keys) | keys
+    encoded = _passed_to_encoders(imputed) | found.typed
+    found.numbered = {name: known for name, known in encoded.items() if name not in found.known}
+    found.rewritten = found.known.keys() - encoded.keys()
     return found
 
 
@@ -139,13 +173,14 @@ def _passed_to_boosters(untouched: Trace) -> dict[str, pd.Index]:
     }
 
 
-def _passed_to_encoders(untouched: Trace) -> set[str]:
-    return {
-        origin
-        for part, flow in untouched
-        for origin, own in zip(flow.origins, getattr(part, "categories_", ()), strict=False)
-        if origin is not None and own.dtype.kind in "fiu"
-    }
+def _passed_to_encoders(parts: Trace) -> dict[str, pd.Index]:
+    found: dict[str, pd.Index] = {}
+    for part, flow in parts:
+        for origin, labels in zip(flow.origins, getattr(part, "categories_", ()), strict=False):
+            if origin is not None:
+                known = pd.Index(labels).dropna()
+                found[origin] = known.append(found.get(origin, known)).unique()
+    return found
 
 
 def _words(categories: Any) -> set[Any]:

@@ -9,7 +9,7 @@ import pandas as pd
 from thinwood._io.tables import cells
 from thinwood._io.tables.columns import Counts
 from thinwood._io.tables.layout import Layout
-from thinwood._io.tables.rows import SPACES, rows_of
+from thinwood._io.tables.rows import SPACES, Row, rows_of
 from thinwood._io.tables.source import Opener
 from thinwood._io.tables.table import UnreadableError
 from thinwood._utils.errors import listing
@@ -25,21 +25,23 @@ def audit_rows(
     opener: Opener, layout: Layout, unwanted: Collection[int]
 ) -> tuple[set[int], list[str]]:
     """The lines to leave out, from 0, and notes on them. A row of the wrong width is refused."""
-    width, first = len(layout.names), layout.body[0].number
-    dropped, n_repeats, empty = set[int](), 0, list[int]()
+    width, dropped, n_repeats = len(layout.names), set[int](), 0
+    empty, gapless = list[Row](), set(range(width) if width > 1 else ())
     last = wrong = None
     with opener() as text:
         for row in rows_of(text, layout.separator):
-            if row.number < first:
+            if row.lines.start < layout.first_line:
                 continue
             repeats = layout.header is not None and row.cells == layout.header.cells
             if not row.n_filled or row.number in unwanted or repeats:
                 dropped.update(row.lines)
                 n_repeats += repeats
                 if not row.n_filled and (len(row.cells) > 1 or row.cells == [""] * width):
-                    empty.append(row.number)
+                    empty += [row] * (row.number not in unwanted)
                 continue
             last = row
+            if "" in row.cells:
+                gapless.difference_update(at for at, cell in enumerate(row.cells) if not cell)
             if wrong is not None:
                 break
             wrong = row if len(row.cells) != width else None
@@ -52,8 +54,10 @@ def audit_rows(
             f"the others have {width}. Mend it, or pass --drop-rows {wrong.number}"
         )
     notes = [f"Left out {n_repeats:,} repeats of the header."] if n_repeats else []
-    if empty:
-        notes.append(f"Left out the rows that have only empty cells: {listing(empty)}.")
+    # Where every column has gaps, a row may be nothing but gaps. Else it is a spreadsheet's filler.
+    dropped -= {row.lines.start for row in empty if not gapless and len(row.cells) == width}
+    if fillers := [row.number for row in empty if row.lines.start in dropped]:
+        notes.append(f"Left out the rows that have only empty cells: {listing(fillers)}.")
     return dropped, notes
 
 

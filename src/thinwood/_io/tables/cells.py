@@ -7,7 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-NEVER_LABELS = ("", "?", "#N/A", "#NV", "#NULL!", "\\N", "<NA>", "NaN", "nan", "NULL")
+TEXT_TO_PANDAS = ("?", "#NV", "#NULL!", "\\N")  # marks of a gap that it does not know
+_NOT_NUMBERS = ("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN")
+NEVER_LABELS = ("", "#N/A", "#NA", "#N/A N/A", "<NA>", "NULL", *_NOT_NUMBERS, *TEXT_TO_PANDAS)
 MISSING = (*NEVER_LABELS, "NA", "N/A", "n/a", "null", "None")
 BOOLEANS = {"true": True, "false": False, "wahr": True, "falsch": False}
 PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -68,6 +70,8 @@ def positions_among(written: Sequence[str], known: Collection[Any]) -> list[int 
 
 def _meaning(label: str) -> float | str:
     label = " ".join(unicodedata.normalize("NFC", label).split())
+    if len(label) > 1 and label[0] == label[-1] == '"':  # pandas keeps quotes that follow a space
+        label = label[1:-1]
     if label.lower() in BOOLEANS:
         return float(BOOLEANS[label.lower()])
     # A long number is an id, whose last digits a float would lose.

@@ -36,6 +36,7 @@ class Convention:
     prefers_point: bool = True  # a file of semicolons has no such habit
     usual_marks: tuple[str, ...] = cells.MISSING
     told_missing: tuple[str, ...] = ()
+    has_nulls: bool = False  # whether a gap is stored as such, and so differs from empty text
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -87,32 +88,38 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
     for name, dtype in frame.dtypes.items():
         if dtype.kind in "fiubmM" and name not in roles.text:
             if dtype.kind in "fiu":  # in its own precision
-                _mask_numbers(frame, name, convention)
+                _mask_numbers(table, name, convention)
             if not isinstance(dtype, np.dtype) and dtype.kind not in "mM":
                 frame[name] = _without_masks(frame[name])
             continue
-        text, values = _as_text(frame[name], counts.get(name))
-        doubt = None
+        written = column = _as_text(frame[name])
+        text, values = _tidied(written, counts.get(name))
+        is_named = name == roles.target or name in roles.text
+        marks, doubt = convention.spelled_in(values) if is_named else convention, None
+        if values.isin(marks.told_missing).any():
+            written = written.mask(text.isin(marks.told_missing))
+            table.marked.add(name)
         if name == roles.target:
-            own = convention.spelled_in(values)
-            frame[name], doubt = _target(_masked(text, values, own.never_labels), values, own)
+            frame[name], doubt = _target(_masked(text, values, marks.never_labels), values, marks)
         elif name in roles.text:
-            frame[name] = _categories(text, values, roles.text[name], convention.spelled_in(values))
+            frame[name] = as_known(column, roles.text[name], marks.missing, marks.has_nulls)
         else:
-            frame[name], doubt = _by_its_looks(
-                _masked(text, values, convention.missing), convention
-            )
+            frame[name], doubt = _by_its_looks(_masked(text, values, marks.missing), marks)
         if frame[name].dtype.kind in "fi":
-            _mask_numbers(frame, name, convention)
+            _mask_numbers(table, name, convention)
+        else:
+            table.written[name] = written
         if doubt:
             table.doubts[name] = doubt
 
 
-def _mask_numbers(frame: pd.DataFrame, name: str, convention: Convention) -> None:
+def _mask_numbers(table: Table, name: str, convention: Convention) -> None:
     """A number that marks a missing cell does so however it is spelled or stored."""
+    frame = table.frame
     for number in convention.missing_numbers:
         if (is_mark := (frame[name] == _as_stored(number, frame[name].dtype)).fillna(False)).any():
             frame[name] = frame[name].mask(is_mark)
+            table.marked.add(name)
 
 
 def _as_stored(number: float, dtype: Any) -> Any:
@@ -153,41 +160,52 @@ def _without_masks(column: pd.Series) -> np.ndarray:
     )
 
 
-def _as_text(column: pd.Series, counts: pd.Series | None) -> tuple[pd.Series, pd.Index]:
-    """The tidied column and its cells. The work is done on those, which are usually few."""
+def _as_text(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         labels = np.array([*map(str, column.cat.categories), np.nan], object)
-        column = pd.Series(labels[column.cat.codes], column.index, object)
-    elif not isinstance(column.dtype, pd.StringDtype):
-        column = column.astype(object).map(str, na_action="ignore").astype(object)
+        return pd.Series(labels[column.cat.codes], column.index, object)
+    if isinstance(column.dtype, pd.StringDtype):
+        return column
+    return column.astype(object).map(str, na_action="ignore").astype(object)
+
+
+def _tidied(column: pd.Series, counts: pd.Series | None) -> tuple[pd.Series, pd.Index]:
+    """The tidied column and its cells. The work is done on those, which are usually few."""
     values = (_count(column) if counts is None else counts).index
     if len(values) > _PROBED and all(map(str.isascii, probe(column))):  # ids, at pandas' speed
         return column.str.strip(), values.str.strip()
+    values = values.unique()
     tidy = pd.Index(list(map(cells.tidied, values)), dtype=values.dtype)
     return (column if tidy.equals(values) else _respelled(column, values, tidy.tolist())), tidy
 
 
 def _respelled(column: pd.Series, old: pd.Index, new: list[Any]) -> pd.Series:
-    return column.map(dict(zip(old, new, strict=True))).astype(column.dtype)
+    """Each value keeps its type, which `map` would infer again."""
+    spelled = np.array([*new, np.nan], object)[old.get_indexer(column)]
+    return pd.Series(spelled, column.index, column.dtype)
 
 
 def _masked(text: pd.Series, values: pd.Index, marks: Collection[str]) -> pd.Series:
     return text.mask(text.isin(marks)) if values.isin(marks).any() else text
 
 
-def _categories(
-    text: pd.Series, values: pd.Index, known: Collection[Any], convention: Convention
+def as_known(
+    text: pd.Series, known: Collection[Any], marks: Collection[str], has_nulls: bool = False
 ) -> pd.Series:
-    """Spelled as the model knows them. "None" is missing only if it is not one of those."""
-    written, known = values.tolist(), list(known)
+    """Spelled as the model knows them. "None" is missing only if it is not one of those.
+
+    Any other cell stays as it is written.
+    """
+    values, known = pd.Index(text.dropna().unique()), list(known)
+    written = values.tolist()
     spelled = [
-        known[at] if at is not None else np.nan if cell in convention.missing else cell
+        known[at] if at is not None else np.nan if cells.tidied(cell) in marks else cell
         for cell, at in zip(written, cells.positions_among(written, known), strict=True)
     ]
-    if not all(isinstance(one, str | None) for one in known):  # True and False
+    if not all(isinstance(one, str) for one in known):  # True, False and None
         text = text.astype(object)
     text = text if spelled == written else _respelled(text, values, spelled)
-    for blank in (None, ""):  # an encoder takes either for a category of its own
+    for blank in (None,) if has_nulls else (None, ""):  # a model may take either for a category
         if blank in known and text.hasnans:
             filled = np.where(text.isna(), np.array(blank, object), text.astype(object))
             return pd.Series(filled, text.index, object)

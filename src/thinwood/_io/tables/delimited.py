@@ -1,6 +1,6 @@
 """Delimited text. Its layout is detected from the first lines, and then all of it is checked."""
 
-import re
+import csv
 from collections import Counter
 from dataclasses import replace
 from itertools import islice
@@ -15,7 +15,6 @@ from thinwood._io.tables.audit import audit_rows, ends_in_a_summary, refuse_swal
 from thinwood._io.tables.columns import Convention, Counts, count_text, settle
 from thinwood._io.tables.layout import Layout, detect
 from thinwood._io.tables.parsing import ParseError, Parser, not_numbers
-from thinwood._io.tables.rows import SPACES
 from thinwood._io.tables.source import Opener
 from thinwood._io.tables.table import Roles, Table, TableSchema, UnreadableError
 from thinwood._utils.errors import listing
@@ -39,11 +38,11 @@ def read_delimited(
     convention, decimal, numeric = _plan(layout, roles, dialect)
     parser = Parser(opener, layout, decimal, convention.missing, plain)
 
-    found = None
-    if not is_whole and not dialect.drop_rows:
-        if not _is_padded(lines, layout.separator):
-            found = _in_one_pass(replace(parser, skips_spaces=False), numeric)
-        found = found or _in_one_pass(parser, numeric)
+    is_hopeful = not is_whole and not dialect.drop_rows
+    found = _in_one_pass(parser, numeric) if is_hopeful else None
+    if not found and parser.has_spaces_before_quotes():
+        parser = replace(parser, skips_spaces=True)
+        found = _in_one_pass(parser, numeric) if is_hopeful else None
     dropped, notes = (set(), []) if found else audit_rows(opener, layout, dialect.drop_rows)
     frame, counts = found or _counted(parser.parse(numeric, dropped))
     del found
@@ -63,16 +62,14 @@ def read_delimited(
 
     table = Table(frame, "text", layout.header is not None, notes=notes)
     if layout.header is not None:
+        header = lines[layout.header.lines.start : layout.header.lines.stop]
+        headings = next(csv.reader(header, delimiter=layout.separator))
+        table.headings = dict(zip(layout.names, headings, strict=False))
         times = Counter(layout.header.cells)
         table.repeated = frozenset(name for name in times if times[name] > 1)
     settle(table, roles, convention, counts)
     _describe(table, layout, convention)
     return table
-
-
-def _is_padded(lines: list[str], separator: str) -> bool:
-    unquoted = re.sub(r'"[^"]*"', "", "".join(lines))
-    return separator == SPACES or f"{separator} " in unquoted or "\n " in unquoted
 
 
 def _in_one_pass(parser: Parser, numeric: set[str]) -> tuple[pd.DataFrame, Counts] | None:
@@ -142,6 +139,7 @@ def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, s
             for cell in own
         )
         and (not any(map(cells.is_ambiguous, own)) or convention.mark_for(own) == decimal)
+        and (own or not dialect.missing)  # as text, it shows whether --missing emptied it
         and (name != roles.target or len(own) > _MOST_LABELS)
     }
     return convention, decimal, numeric

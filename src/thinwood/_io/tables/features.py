@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
+from thinwood._io.tables.cells import tidied
 from thinwood._io.tables.names import is_nameless, match_features
 from thinwood._io.tables.table import Table
 from thinwood._utils.errors import InputError, listing
@@ -24,8 +25,15 @@ def ids_in(table: Table) -> list[str]:
 
 
 def features_to_train_on(table: Table, keep: Collection[str | None] = ()) -> pd.DataFrame:
-    features = table.frame[without_ids(table, keep)]
+    """Text and headings are as pandas reads them, so that the model takes its reading too."""
+    features = table.frame[without_ids(table, keep)].copy(deep=False)
     table.require(features.columns)
+    for name in features.columns.intersection(list(table.written)):
+        written, column = table.written[name], features[name]
+        if column.dtype.kind != "b" or not written.str.lower().isin(["true", "false"]).all():
+            features[name] = written.where(column.notna())
+    padded = {name: as_is for name, as_is in table.headings.items() if tidied(as_is) == name}
+    features = features.rename(columns=padded)
     dates = features.select_dtypes(["datetime", "datetimetz", "timedelta"])
     return features.astype(dict.fromkeys(dates, str))
 

@@ -66,8 +66,9 @@ class Tables:
         return partial(read_table, path, self.dialect)
 
     def features(self, model: Any, path: Path) -> Any:
-        read = partial(read_table, path, self.dialect)
-        parts, X = self.arranged(ModelSchema.of(model), read, labelled=False)
+        read, schema = partial(read_table, path, self.dialect), ModelSchema.of(model)
+        parts, X = self.arranged(schema, read, labelled=False)
+        schema.check_empty(model, parts.table, X)
         self.tell(parts.table)
         return X
 
@@ -76,7 +77,8 @@ class Tables:
     ) -> tuple[Parts, Any]:
         """A table's parts, and its features as the model takes them."""
         expected = schema.expected
-        parts = self.parts(read, expected, main, labelled)
+        named = expected if expected.features else replace(expected, text={})
+        parts = self.parts(read, named, main, labelled)
         frame = parts.table.frame
         if parts.segments is not None and not expected.features:
             # The model knows only how many features it has, so text beyond those is no feature.
@@ -84,14 +86,14 @@ class Tables:
             if expected.n_features == frame.shape[1] - len(text):
                 parts.table.frame = frame.drop(columns=text)
         columns = columns_for(parts.table, expected.features, expected.n_features)
-        if expected.text and not parts.table.has_header:  # only now is it known which are text
-            pairs = zip(columns, expected.features, strict=False)
+        if expected.text and not (parts.table.has_header and expected.features):
+            pairs = zip(columns, schema.names, strict=False)  # only now is it known which are text
             text = {column: expected.text[name] for column, name in pairs if name in expected.text}
             notes = parts.table.notes
             parts = self.parts(read, replace(expected, features=(), text=text), main, labelled)
             parts.table.notes = notes
         parts.table.require(columns)
-        return parts, schema.features(parts.table, columns)
+        return parts, schema.features(parts.table, columns, self.dialect.allow_unknown)
 
     def to_train_on(self, path: Path, task: str) -> Labelled:
         """The targets are floats for regression, and never for classification."""

@@ -24,6 +24,11 @@ class Layout(NamedTuple):
     body: list[Row]  # the rows of data that were seen, from the first
     above: list[Row]  # titles and the like
 
+    @property
+    def first_line(self) -> int:
+        """The first line below the header, from 0. It may hold a row of gaps."""
+        return self.body[0].lines.start if self.header is None else self.header.lines.stop
+
 
 def detect(lines: list[str], is_whole: bool, dialect: Dialect, expected: TableSchema) -> Layout:
     announced = lines[0].strip('"\n')[4:] if lines[0].lower().startswith(("sep=", '"sep=')) else ""

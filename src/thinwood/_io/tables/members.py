@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._io.tables import Table, TableSchema, read_table
-from thinwood._io.tables.cells import MISSING
+from thinwood._io.tables.cells import MISSING, tidied
 from thinwood._io.tables.drift import unlike
 from thinwood._io.tables.features import ids_in
 from thinwood._io.tables.labelled import Labelled, Tables
@@ -145,11 +145,12 @@ class MemberFiles:
         ids = table.frame.pop(name)
         if ids.isna().any():
             raise InputError(f"{table.path} has no id in data row {ids.isna().argmax() + 1:,}.")
+        ids = ids.astype(str).map(tidied)
         if len(repeated := ids[ids.duplicated()].unique()):
             raise InputError(
                 f"{table.path} repeats the ids {listing(repeated)}. Keep one row each."
             )
-        return ids.astype(str).reset_index(drop=True)
+        return ids.reset_index(drop=True)
 
     def _in_order(self, member: _Member, leader: _Member) -> Table:
         table, n_rows = member.table, len(leader.table.frame)

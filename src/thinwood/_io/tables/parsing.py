@@ -22,6 +22,9 @@ from thinwood._io.tables.table import UnreadableError
 from thinwood._utils.errors import reason
 
 _CHUNK = 2**18
+# Before 3.1, pandas' default could miss a float's last bit.
+_IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
+_EXACT_FLOATS = {} if _IS_EXACT else {"float_precision": "round_trip"}
 
 
 class ParseError(UnreadableError):
@@ -40,16 +43,18 @@ class Parser:
     decimal: str
     missing: tuple[str, ...]
     plain: Path | None  # the file, if it is UTF-8 and not compressed
-    skips_spaces: bool = True  # at the start of a cell. That costs pandas a fifth more time
+    skips_spaces: bool = False  # at the start of a cell
 
     def is_sound(self, frame: pd.DataFrame, counts: Counts) -> bool:
         """Whether a table from one hopeful pass can do without a look at each row."""
         first, last = frame.iloc[:, 0], frame.iloc[:, -1]
-        if first.name in counts and (counts[first.name].index == first.name).any():
-            return False  # the header comes again
-        if not self.skips_spaces and any(
-            len(own) and own.index.str.startswith(" ").any() for own in counts.values()
+        if (
+            first.name in counts
+            and (counts[first.name].index.astype(str).str.strip() == first.name).any()
         ):
+            return False  # the header comes again
+        hidden = r"\s+$" if self.skips_spaces else r'\s+$| +"'  # an empty row, or a quoted cell
+        if any(len(own) and own.index.str.match(hidden).any() for own in counts.values()):
             return False
         # pandas fills up a short row in silence, which leaves its last cell missing.
         if not (gaps := last.isna()).any():
@@ -62,6 +67,18 @@ class Parser:
         filled = filter(len, counts.values())
         quoted = sum(int(own.index.str.count(mark).to_numpy() @ own.to_numpy()) for own in filled)
         return bool(self._separators_in_file() - quoted == len(frame) * (frame.shape[1] - 1))
+
+    def has_spaces_before_quotes(self) -> bool:
+        """Only then are spaces skipped, for they are otherwise part of a category's spelling."""
+        is_quoted, opening = False, re.compile(rf"[\n{re.escape(self.layout.separator)}] +\Z")
+        with self.opener() as text:
+            while chunk := text.read(_CHUNK):
+                if ' "' in chunk:
+                    unquoted = f"\n{chunk}".split('"')[is_quoted:-1:2]
+                    if any(opening.search(part) for part in unquoted if part.endswith(" ")):
+                        return True
+                is_quoted ^= chunk.count('"') % 2 == 1
+        return False
 
     def parse(self, numeric: set[str], dropped: Collection[int]) -> pd.DataFrame:
         text = [name for name in self.layout.names if name not in numeric]
@@ -86,7 +103,7 @@ class Parser:
     def _parse(
         self, numeric: set[str], dropped: Collection[int], text: Collection[str]
     ) -> pd.DataFrame:
-        above = self.layout.body[0].lines.start
+        above = self.layout.first_line
         # Given a path, pandas can use several cores.
         if self.plain and not dropped and above <= 1 and self._scan.is_tame:
             return self._read(self.plain.absolute(), numeric, text, above)
@@ -97,6 +114,7 @@ class Parser:
         self, source: Any, numeric: set[str], text: Collection[str], skipped: int
     ) -> pd.DataFrame:
         names, separator = self.layout.names, self.layout.separator
+        missing = [space + mark for mark in self.missing for space in ("", " ")]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again
             warnings.simplefilter("error", pd.errors.ParserWarning)
@@ -111,9 +129,10 @@ class Parser:
                     dtype=dict.fromkeys(text, str) or None,
                     decimal=self.decimal,
                     keep_default_na=False,  # "NA" and "None" can be labels
-                    na_values={name: self.missing if name in numeric else [""] for name in names},
+                    na_values={name: missing if name in numeric else [""] for name in names},
                     skipinitialspace=self.skips_spaces,
                     compression=None,
+                    **_EXACT_FLOATS,
                 )
             except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
                 raise ParseError(
@@ -123,7 +142,7 @@ class Parser:
     def _separators_in_file(self) -> int:
         separator = self.layout.separator
         with self.opener() as text:
-            n_above = self.layout.body[0].lines.start
+            n_above = self.layout.first_line
             above = sum(text.readline().count(separator) for _ in range(n_above))
             if self.plain is None:
                 return sum(chunk.count(separator) for chunk in iter(lambda: text.read(2**20), ""))

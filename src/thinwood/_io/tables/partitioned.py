@@ -76,5 +76,5 @@ def _arranged(
     if frame.empty:
         return None, frame
     parts, features = arrange(partial(read, frame))
-    parts.table.frame = pd.DataFrame()
+    parts.table.frame, parts.table.written = pd.DataFrame(), {}
     return parts, features

@@ -160,6 +160,7 @@ def _typed(table: Table, dialect: Dialect, expected: TableSchema) -> Table:
             f"--drop-rows is for text and spreadsheets, and this is {table.format}"
         )
     names = as_pandas_names([cells.tidied(str(name)) for name in table.frame.columns])
+    table.headings = dict(zip(names, map(str, table.frame.columns), strict=True))
     table.frame.columns = names
     some = [probe(column) for _, column in table.frame.select_dtypes(exclude="number").items()]
     marks = cells.decimal_marks(
@@ -167,7 +168,11 @@ def _typed(table: Table, dialect: Dialect, expected: TableSchema) -> Table:
     )
     missing = () if table.format == "ARFF" else ("", "?", "NA")
     convention = Convention(
-        dialect.decimal, frozenset(marks), usual_marks=missing, told_missing=dialect.missing
+        dialect.decimal,
+        frozenset(marks),
+        usual_marks=missing,
+        told_missing=dialect.missing,
+        has_nulls=True,
     )
     settle(table, Roles.of(names, table.has_header, expected, dialect), convention, {})
     return table

@@ -41,6 +41,12 @@ class Table:
     # By column, why it cannot be trusted. That matters only if it is used.
     doubts: dict[str, str] = field(default_factory=dict)
     repeated: frozenset[str] = frozenset()  # names that the header has more than once
+    # By column, text as it stands in the file, without the cells that --missing names.
+    written: dict[str, pd.Series] = field(default_factory=dict)
+    headings: dict[str, str] = field(default_factory=dict)  # by column, as they stand in the file
+    marked: set[str] = field(default_factory=set)  # columns with cells that --missing names
+    # By position among a model's features, the columns that are wholly empty without leave.
+    empty: dict[int, str] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)  # of all columns, even once some are taken out
 
     def require(self, columns: Collection[str]) -> None:
