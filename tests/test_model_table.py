@@ -51,8 +51,14 @@ MODELS = {
     "random forest, extra trees": fit(ensemble.ExtraTreesClassifier(6, max_depth=4)),
     "`BalancedRandomForestClassifier`": fit(imblearn.BalancedRandomForestClassifier(6)),
     "bagged trees": fit(ensemble.BaggingClassifier(n_estimators=6)),
+    "`BalancedBaggingClassifier` of trees": fit(imblearn.BalancedBaggingClassifier(n_estimators=6)),
+    "bagged forests or boosters of scikit-learn": fit(ensemble.BaggingClassifier(forest(), 3)),
+    "`EasyEnsembleClassifier`": fit(
+        imblearn.EasyEnsembleClassifier(3, ensemble.AdaBoostClassifier(n_estimators=4))
+    ),
     "bagging of other estimators": fit(ensemble.BaggingClassifier(GaussianNB(), 4)),
     "AdaBoost of trees": fit(ensemble.AdaBoostClassifier(n_estimators=6)),
+    "`RUSBoostClassifier`": fit(imblearn.RUSBoostClassifier(n_estimators=6, learning_rate=0.1)),
     "voting or a list, of tree models": lambda: [fit(forest())() for _ in range(3)],
     "voting or a list, of other estimators": lambda: [fit(GaussianNB())() for _ in range(3)],
     "stacking": fit(ensemble.StackingClassifier([(name, forest()) for name in "abc"], cv=2)),

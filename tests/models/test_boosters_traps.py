@@ -35,7 +35,8 @@ def test_an_xgboost_wrapper_stops_at_its_best_round_and_its_booster_does_not():
     model.fit(X, y, eval_set=[(NEW, new_y)], verbose=False)
     best, booster = model.best_iteration + 1, model.get_booster()
     assert (n_rounds(model), n_rounds(booster)) == (best, best + 4)
-    assert count_nodes(thinwood.subset(model, range(best), X=X, y=y)) < count_nodes(model)
+    assert count_nodes(thinwood.subset(model, range(best), X=X, y=y)) == count_nodes(model)
+    assert count_nodes(model) < count_nodes(booster)
 
     longer = thinwood.subset(booster, range(best + 3), X=X, y=y)
     reloaded = xgb.XGBRegressor()
@@ -55,6 +56,7 @@ def test_lightgbm_stops_at_its_best_round():
     assert n_rounds(booster) == booster.best_iteration < booster.num_trees()
     same = thinwood.subset(booster, range(booster.best_iteration), X=X, y=y)
     np.testing.assert_allclose(same.predict(NEW), booster.predict(NEW))
+    assert count_nodes(same) == count_nodes(booster)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +189,6 @@ THREE = np.digitize(y, [20, 22])
             "2 outputs",
         ),
         (lgb.LGBMRegressor(**LGB, linear_tree=True), y, "linear trees"),
-        (lgb.LGBMRegressor(**LGB, reg_sqrt=True), y, "regression sqrt"),
         (ensemble.GradientBoostingRegressor(n_estimators=2, init=Ridge()), y, "Ridge as its init"),
     ],
 )

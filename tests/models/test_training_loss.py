@@ -8,10 +8,13 @@ from sklearn.linear_model import QuantileRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import strangers
+import thinwood
 from booster_zoo import cat, lgb, xgb
 from support import own_bytes
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import library_for
+from thinwood._models.training import why_not_fitted_to_labels
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(1500, 3))
@@ -96,3 +99,32 @@ def test_a_model_and_its_file_tell_their_objective(model, name):
     if ending := ENDINGS.get(library.name):
         loaded = library.load(own_bytes(model, ending), ending, "the file")
         assert str(FittedModel(loaded).objective) == name
+
+
+def test_a_target_whose_root_lightgbm_fits(hasty, tmp_path):
+    target, held = y * np.sign(X[:, 2]), slice(1000, None)
+    model = lightgbm("regression", 30, reg_sqrt=True, num_leaves=8).fit(X[:1000], target[:1000])
+    validation = X[held], target[held]
+    for result in (
+        thinwood.prune(model, X[:1000], target[:1000], size=12, validation=validation),
+        thinwood.compress(model.booster_, X[:1000], max_nodes=150),
+    ):
+        y_pred = result.model.predict(X[held])
+        assert np.std(y_pred - model.predict(X[held])) < 0.3 * y_pred.std()
+    path = thinwood.export(model, tmp_path / "model.py").paths[0]
+    for served in (thinwood.compile(model), strangers.RUNNERS[".py"](path)):
+        strangers.assert_agrees(served, model, X)
+
+
+def test_a_gamma_model_is_imitated_in_proportion_to_its_predictions(hasty):
+    model = lightgbm("gamma", 60, num_leaves=8).fit(X, y)
+    theirs = model.predict(X)
+    for result in (thinwood.prune(model, X, size=15), thinwood.compress(model, X, max_nodes=120)):
+        misses = np.abs(np.log(result.model.predict(X) / theirs))
+        assert misses[theirs < np.median(theirs)].mean() < 1.3 * misses.mean()
+
+
+def test_members_that_estimate_a_quantile_are_not_chosen_for_being_near_the_mean():
+    members = [lightgbm("quantile", n, alpha=0.95).fit(X[:500], y[:500]) for n in (1, 30, 31, 32)]
+    assert "pinball@0.95" in why_not_fitted_to_labels(FittedModel(members))
+    assert why_not_fitted_to_labels(FittedModel(members[0])) is None

@@ -21,12 +21,6 @@ from wrapper_zoo import NEW, OTHER, TRAIN, every_kind, fitted, rows
 pytestmark = pytest.mark.usefixtures("hasty")
 
 
-def tied_by_rounding(model, X):
-    """A temperature's last bit decides between classes with equal votes. Other ties are exact."""
-    second, first = np.sort(model.predict_proba(X))[:, -2:].T
-    return (first - second < 1e-15) & (getattr(model, "method", None) == "temperature")
-
-
 def assert_the_account_is_true(result, model, X, y):
     figures, small = result.to_dict(), pickle.loads(pickle.dumps(result.model))
     assert type(small) is type(model)
@@ -42,15 +36,13 @@ def assert_the_account_is_true(result, model, X, y):
             expected = {"accuracy": np.mean(y_pred == y)}
             expected |= {"log_loss": log_loss(y, shares)} if shares.min() > 1e-6 else {}
         for name, value in expected.items():
-            slack = tied_by_rounding(own, X).mean() if name == "accuracy" else 0
-            assert figures["scores"][name][side] == pytest.approx(value, abs=1e-4 + slack)
+            assert figures["scores"][name][side] == pytest.approx(value, abs=1e-4)
     changed = (
         np.mean(before != after)
         if "accuracy" in expected
         else np.sqrt(np.mean((before - after) ** 2)) / before.std()
     )
-    slack = tied_by_rounding(small, X).mean() if "accuracy" in expected else 0
-    assert figures["changes"]["share"] == pytest.approx(changed, abs=1e-7 + slack)
+    assert figures["changes"]["share"] == pytest.approx(changed)
     theirs = predictions_of(model, X)
     # A temperature cannot mend the zeros that a few trees give.
     allowed = 0.7 if getattr(model, "method", None) == "temperature" else 0.3
@@ -282,3 +274,32 @@ def test_a_threshold_on_raw_logits_is_refused_by_name():
     for call in (thinwood.compile, lambda own: thinwood.prune(own, X, size=2)):
         with pytest.raises(TypeError, match="Fit it under binary:logistic"):
             call(model)
+
+
+@pytest.mark.parametrize("method", ["sigmoid", zoo.TEMPERATURE])
+@pytest.mark.parametrize("kind", ["forest", "one against the rest"])
+def test_a_calibrator_reads_the_scores_that_scikit_learn_gives_it(kind, method):
+    """A LightGBM forest's is the sum of its trees. These probabilities count as logits."""
+    inner = zoo.cat.CatBoostClassifier(20, 0.3, 4, loss_function="MultiClassOneVsAll", verbose=0)
+    inner.set_params(allow_writing_files=False, thread_count=1)
+    if kind == "forest":
+        options = {"subsample": 0.6, "subsample_freq": 1, "n_jobs": 1, "verbose": -1}
+        inner = zoo.lgb.LGBMClassifier(boosting_type="rf", n_estimators=12, **options)
+    (X, y), held = rows("isotonic three", TRAIN), rows("isotonic three", NEW)
+    model = zoo.calibrated(inner, method).fit(X, y)
+    strangers.assert_agrees(thinwood.compile(model), model, held[0], 1e-9)
+    for result in (
+        thinwood.prune(model, X, y, size=7, validation=held),
+        thinwood.compress(model, X, y, max_nodes=130, validation=held),
+    ):
+        assert_the_account_is_true(result, model, *held)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_temperature_breaks_ties_as_the_account_says(seed):
+    (X, y), held = rows("isotonic three", TRAIN), rows("isotonic three", NEW)
+    forest = ensemble.RandomForestClassifier(6, min_samples_leaf=3, random_state=seed)
+    model = zoo.calibrated(forest, zoo.TEMPERATURE).fit(X, y)
+    for size in (2, 3):
+        result = thinwood.prune(model, X, y, size=size, validation=held)
+        assert result.to_dict()["scores"]["accuracy"]["kept"] == result.model.score(*held)

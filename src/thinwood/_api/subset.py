@@ -7,7 +7,11 @@ from typing import Any
 import numpy as np
 
 from thinwood._api.results import PruneResult
+from thinwood._models.booster import Booster
 from thinwood._models.model import FittedModel
+from thinwood._models.tree_model import as_tree_model
+from thinwood._models.verify import PredictionVerifier
+from thinwood._models.wrappers import nested
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
 from thinwood._reducers.selection import MemberSelection
@@ -15,10 +19,13 @@ from thinwood._search.goal import Goal
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import search
 from thinwood._search.settings import Settings
+from thinwood._serving.verify import hard_input
 from thinwood._utils.arrays import Ints, usual_errors
-from thinwood._utils.errors import InputError, listing
+from thinwood._utils.errors import InputError, InputTypeError, listing
 from thinwood._utils.labels import check_weights
 from thinwood.methods import Method
+
+_PROBES = 256
 
 
 @usual_errors()
@@ -37,8 +44,9 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
         Trees hold them in their leaves. Other members are repeated, which takes whole numbers.
         A booster's members are its rounds. Weights multiply them, and its starting score stays.
     X : array, DataFrame or sparse matrix, optional
-        Rows on which to verify the result. A stack needs them, to fit a new final estimator. A
-        calibrated model needs `X` for its calibrators, and an isolation forest for its offset.
+        Rows on which to verify the result. Without them, a booster is verified on rows that are
+        made from its splits. A stack needs them, to fit a new final estimator. A calibrated model
+        needs `X` for its calibrators, and an isolation forest for its offset.
     y : array of shape (rows,), optional
         Their targets, to which a stack's final estimator is fitted.
 
@@ -85,9 +93,24 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
                 f"A part of this {fitted.adapter.name} needs {stale} fitted again. Pass some rows "
                 "as X; they need no labels."
             )
-        return fitted.rebuild(choice)
+        smaller = fitted.rebuild(choice)
+        if isinstance(fitted.adapter, Booster):  # other ensembles keep their members as they are
+            _verify_on_thresholds(fitted.adapter, choice, nested(smaller)[-1])
+        return smaller
     data = ModelDataset(fitted, X, y, Settings(method=_Given(choice)))
     return PruneResult(search(MemberSelection(data), Goal(len(choice.members))), data).model
+
+
+def _verify_on_thresholds(booster: Booster, choice: Choice, rebuilt: Any) -> None:
+    """On rows made from its splits, which takes knowing how its categories are spelled."""
+    try:
+        trees = as_tree_model(booster.model)
+    except InputTypeError:
+        return
+    if not trees.steps:
+        verifier = PredictionVerifier(FittedModel(booster.model), hard_input(trees, _PROBES))
+        expected = booster.combiner.predict([choice], verifier.rows.outputs)[0]
+        verifier.check(rebuilt, expected, "the subset")
 
 
 @dataclass

@@ -22,11 +22,14 @@ class Adapter(ABC):
 
     names: list[str] | None = None
     tolerance = 1e-6  # between its predictions and ours; members may work in single precision
+    sums_in_float32 = False  # so that its rounding errors grow with any offset of its predictions
     has_final_estimator = False  # which is fitted for each choice, on all rows at once
     resamples_rows = False  # whether members were fitted on draws of which it keeps no record
     must_see_rows: str | None = None  # what else is fitted for each choice, if anything
     threshold: float | None = None  # of the second class, if its own `predict` has one
     decision_scale: float | None = None  # from `raw_prediction` to its `decision_function`
+    decision_grows = False  # whether that scale is in proportion to the count of members
+    transformer: Any = None  # of the target, if the ensemble itself undoes one after its members
     has_probabilities = True  # or else, with classes, its outputs are only scores
     is_steep = False  # whether a rounding error in a member's output can move a prediction far
     is_ranker = False
@@ -63,6 +66,11 @@ class Adapter(ABC):
         """What a user calls one member."""
         are_trees = all(isinstance(own, BaseDecisionTree) for own in self.members)
         return "tree" if are_trees else "member"
+
+    @property
+    def n_planned(self) -> int:
+        """The members that it was set to have. Boosting may have stopped before that."""
+        return max(len(self.members), vars(self.model).get("n_estimators") or 0)
 
     @abstractmethod
     def member_output(self, member: int, prepared: Any) -> Array:
@@ -119,6 +127,8 @@ class Adapter(ABC):
 class BaggedAdapter(Adapter):
     """An ensemble that can say which training rows each member was given."""
 
+    balances_classes = False  # whether a sampler drew each member's rows by their class
+
     @property
     def n_training_rows(self) -> int | None:
         return getattr(self.model, "_n_samples", None)
@@ -127,7 +137,7 @@ class BaggedAdapter(Adapter):
     def draws_evenly(self) -> bool:
         """Whether every row had the same chance of being in a member's sample."""
         weight = getattr(self.model, "_sample_weight", None)
-        return weight is None or not np.ptp(weight)
+        return not self.balances_classes and (weight is None or not np.ptp(weight))
 
     @property
     @abstractmethod

@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from thinwood._models.adapter import Adapter
+from thinwood._models.editing import NO_REFIT
+from thinwood._models.targets import inverse_of
 from thinwood._pool.additive import AdditiveCombiner
 from thinwood._pool.choice import Choice
 from thinwood._trees.ensemble import TreeEnsemble, joined
@@ -101,13 +103,14 @@ class Booster(Adapter):
         if self.link == "identity" and self.classes is not None:
             what = f"a custom objective and {self.n_outputs} raw scores a row"
             refuse(self.model, what, "Prune or compress it, and serve it with its own library.")
+        head = None if self.transformer is None else inverse_of(self.transformer)
         return TreeEnsemble(
             joined(trees, self._n_features, len(self.intercept)),
             self._input_rules(),
             self.intercept,
             "raw" if self.link == "sigmoid" else self.link,
             second_wins_ties=self.second_wins_ties and self.link == "logistic",
-            head=sigmoids if self.link == "sigmoid" else None,
+            head=sigmoids if self.link == "sigmoid" else head,
             threshold=self.threshold,
             decision_scale=self.decision_scale,
         )
@@ -164,6 +167,17 @@ class Booster(Adapter):
         """
         rounds = in_rounds(trees, 1 if self.shares_trees else len(self.intercept))
         return self._write(rounds, np.asarray(intercept, np.float64))
+
+    def compressed_from(self, trees: Sequence[Tree], intercept: Floats) -> Any:
+        """As `rebuild_from`. Its settings would not grow such trees, so it refuses to be fitted."""
+        model = self.rebuild_from(trees, intercept)
+        if hasattr(model, "fit"):
+            self._refuse_fit(model)
+        return model
+
+    def _refuse_fit(self, model: Any) -> None:
+        """Sets a parameter that only `fit` reads to `NO_REFIT`."""
+        model.warm_start = NO_REFIT
 
     def sources_of(self, tree: Tree) -> Ints:
         """Its nodes' numbers among the stored nodes of all trees, end to end."""

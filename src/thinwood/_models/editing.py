@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 
 from thinwood._utils.arrays import Floats, Ints
@@ -13,6 +13,8 @@ from thinwood._utils.errors import InputError
 
 _STALE = ("oob_score_", "oob_decision_function_", "oob_prediction_", "sample_indices_")
 _MOST_REPEATS = 10_000
+# The value of a parameter that only `fit` reads. So `fit` refuses it, also in a clone.
+NO_REFIT = "a compressed model cannot be fitted again"
 
 
 def replaced(model: Any, **attributes: Any) -> Any:
@@ -65,7 +67,15 @@ def template_after(template: Any, old: Any, new: Any) -> Any:
     is_fitted = template is old or any(
         isinstance(part, FrozenEstimator) for part in estimators_within([template])
     )
-    return new if is_fitted else template
+    return new if is_fitted else clone(new) if refuses_fit(new) else template
+
+
+def refuses_fit(model: Any) -> bool:
+    """Whether it holds a compressed model."""
+    states = (vars(part).get("_init_params", vars(part)) for part in estimators_within([model]))
+    return any(
+        type(value) is str and value == NO_REFIT for state in states for value in state.values()
+    )
 
 
 def without_rows(wrapper: Any) -> Any:

@@ -37,6 +37,7 @@ class Library(ABC):
     families: Mapping[str, Family]
     rules = InputRules()  # those that hold for all of its models
     file_starts: Mapping[str, bytes] = {}  # by the ending of each own format, a pattern
+    json_keys: tuple[str, ...] = ()  # those that its every model in JSON has
     unreadable_starts: Mapping[bytes, str] = {}  # of its other files: what each is, and a remedy
     skops_types: Mapping[str, str] = {}  # see `allowed_types`
 
@@ -46,7 +47,7 @@ class Library(ABC):
 
     @abstractmethod
     def n_nodes(self, model: Any) -> int:
-        """In the estimator itself, and not in those that it holds."""
+        """In the trees that the estimator itself predicts with, and not in those that it holds."""
 
     @abstractmethod
     def soundness(self, model: Any) -> Iterator[bool]:
@@ -65,6 +66,10 @@ class Library(ABC):
 
     def gives_raw_scores(self, model: Any) -> bool:
         """In place of probabilities, as under a custom objective."""
+        return False
+
+    def is_one_vs_rest(self, model: Any) -> bool:
+        """Whether each class's probability stands alone, so that they need not sum to 1."""
         return False
 
     def why_no_threshold(self, model: Any) -> str | None:

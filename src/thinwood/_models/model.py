@@ -40,7 +40,8 @@ class FittedModel:
         self.wrappers, inner = unwrap(self.given)
         check_thresholds(self.given)
         self.adapter = _adapt(inner)
-        self._transformers = [own.transformer for own in self.wrappers if own.transformer]
+        parts: list[Any] = [*self.wrappers, self.adapter]
+        self._transformers = [part.transformer for part in parts if part.transformer]
         # From what the ensemble predicts to what the model does, both (..., rows, outputs).
         head = heads.in_turn(*map(targets.inverse_of, reversed(self._transformers)))
         self.transform_output = np.asarray if head is None else partial(heads.applied, head)
@@ -51,8 +52,8 @@ class FittedModel:
     def decision(self) -> Decision:
         """That of its own `predict`."""
         adapter = self.adapter
-        own = own_decision(self.wrappers, adapter.classes, adapter.decision_scale)
-        return own or Decision(1, adapter.threshold)
+        scale = None if adapter.decision_grows else adapter.decision_scale
+        return own_decision(self.wrappers, adapter.classes, scale) or Decision(1, adapter.threshold)
 
     @cached_property
     def objective(self) -> TrainingLoss:

@@ -46,7 +46,7 @@ def every_part(model: Any) -> list[Any]:
 
 
 def count_nodes(model: Any) -> int | None:
-    """The splits and leaves of all stored trees, or None if there are no trees."""
+    """The splits and leaves of the trees that it predicts with, or None if there are no trees."""
     parts = every_part(model)
     # A balanced forest holds a second copy of each tree in its pipelines.
     copies = {id(p[-1]) for part in parts for p in vars(part).get("pipelines_", ())}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from thinwood._models.editing import estimators_within
+from thinwood._models.editing import NO_REFIT, estimators_within
 from thinwood._models.model import FittedModel
 from thinwood._utils.arrays import Array
 
@@ -38,7 +38,7 @@ def why_not_fitted_to_labels(fitted: FittedModel) -> str | None:
     for part in estimators_within(fitted.adapter.model):
         if _is_sampler(part):
             return "it was fitted on resampled rows"
-        if vars(part).get("class_weight") is not None:
+        if vars(part).get("class_weight") not in (None, NO_REFIT):
             return "it was fitted with class weights"
     return None
 

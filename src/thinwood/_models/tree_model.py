@@ -21,11 +21,13 @@ from thinwood._models.inputs import check_thresholds, gives_raw_scores
 from thinwood._models.model import as_estimator
 from thinwood._models.registry import as_predictor, every_part, family_of, library_for
 from thinwood._models.sklearn import trees
+from thinwood._models.sklearn.bagging import Bagging
 from thinwood._models.sklearn.voting import Voting
 from thinwood._models.wrappers import OwnWrapper, own_decision, steps_of, unwrap
 from thinwood._trees import heads
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import Head
+from thinwood._trees.tree import are_indexes, damaged
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputTypeError
 
@@ -96,6 +98,8 @@ def as_tree_model(model: Any) -> TreeModel:
         core = Pipeline([("trees", steps.pop()), ("leaves", core)])
     if type(core) is CalibratedClassifierCV:
         inner = _of_calibrated(core)
+    elif family_of(core).adapter is Bagging and (bagged := _of_bagged_ensembles(core)):
+        inner = bagged
     else:
         inner = _of_voting(core) if family_of(core).adapter is Voting else _of_ensemble(core)
     core, head, is_steep = inner.core, inner.head, inner.is_steep
@@ -170,6 +174,33 @@ def _of_voting(core: Any) -> TreeModel:
     return replace(joined, core=core, classes=voting.classes, votes_hard=is_hard)
 
 
+def _of_bagged_ensembles(core: Any) -> TreeModel | None:
+    """Bagging of scikit-learn's forests or boosters, as in an EasyEnsemble; or else None."""
+    members = [trees.split_samplers(member)[1] for member in vars(core).get("estimators_", [])]
+    if not members or editing.package_of(members[0]) not in ("sklearn", "imblearn"):
+        return None
+    if not all(family_of(members[0])):  # it must be an ensemble, and one that can be served
+        return None
+    bagging, parts = Bagging(core), []
+    for member, columns in zip(members, core.estimators_features_, strict=True):
+        part = _of_ensemble(member)
+        (ensemble,) = part.ensembles
+        if part.n_outputs != bagging.n_outputs or ensemble.rules.labels:
+            raise InputTypeError(
+                f"A member of this {bagging.name} lacked some of the classes, or reads text, so it "
+                "cannot be written as a table of trees. Use the model as it is."
+            )
+        if not are_indexes(columns, core.n_features_in_) or len(columns) != part.n_features:
+            raise damaged("a member's list of features does not fit it")
+        nodes = ensemble.nodes._replace(feature=np.take(columns, ensemble.nodes.feature))
+        parts.append(replace(part, ensembles=[replace(ensemble, nodes=nodes)]))
+    joined, _ = _side_by_side(bagging.name, parts, np.ones(len(parts)))
+    names = list(getattr(core, "feature_names_in_", [])) or None
+    return replace(
+        joined, core=core, classes=bagging.classes, n_features=core.n_features_in_, names=names
+    )
+
+
 def _of_calibrated(core: Any) -> TreeModel:
     require_fitted(core, "calibrated_classifiers_")
     pairs, name = core.calibrated_classifiers_, type(core).__name__
@@ -191,11 +222,13 @@ def _with_calibrator(model: TreeModel, pair: Any) -> TreeModel:
     if not reads_raw(pair):
         scores = heads.in_turn(model.head, heads.second if model.n_outputs == 2 else None)
         return replace(model, head=heads.in_turn(scores, calibrator_of(pair)))
-    (ensemble,) = model.ensembles  # no vote has a decision function
-    raw = replace(ensemble, link="raw", second_wins_ties=False)
-    scores = heads.difference if raw.n_outputs == 2 else None
-    scaled = partial(heads.scaled, ensemble.decision_scale)
-    return replace(model, ensembles=[raw], head=heads.in_turn(scores, scaled, calibrator_of(pair)))
+    raws = [replace(part, link="raw", second_wins_ties=False) for part in model.ensembles]
+    difference = heads.difference if raws[0].n_outputs == 2 else None
+    each = [heads.in_turn(difference, partial(heads.scaled, raw.decision_scale)) for raw in raws]
+    # Only bagging has several ensembles and a decision function, which is the mean of theirs.
+    mean = heads.voted(each, [raw.n_outputs for raw in raws], np.ones(len(raws)))
+    head = heads.in_turn(mean if len(raws) > 1 else each[0], calibrator_of(pair))
+    return replace(model, ensembles=raws, head=head)
 
 
 def _side_by_side(

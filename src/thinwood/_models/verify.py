@@ -4,23 +4,25 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
 
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import as_predictor
-from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputTypeError, VerificationError, explaining_refusals
 from thinwood._utils.labels import encode
 from thinwood._utils.rows import count_rows, spread, take_rows
 
-_ROWS = 1024
+_ROWS, _CELLS_SEARCHED = 1024, 2_000_000
+_SPREADS = 1000
 
 
 class PredictionVerifier:
-    """Compares a model's own predictions with ours, on rows spread over the table."""
+    """Gives raw rows to a model's own `predict` and `predict_proba`, and compares with ours."""
 
     def __init__(self, fitted: FittedModel, X: Any) -> None:
-        self._fitted, self.positions = fitted, spread(count_rows(X), _ROWS)
+        self._fitted, self.positions = fitted, _rows_to_check(X)
         self.X = take_rows(X, self.positions)
         self.rows = fitted.prepared_rows(self.X)
         self.whole = self._whole(self.rows.outputs)
@@ -42,36 +44,69 @@ class PredictionVerifier:
         return np.asarray(combiner.predict([combiner.whole()], outputs, self.rows.features)[0])
 
     def _gap(self, model: Any, ours: Floats) -> float:
-        adapter = self._fitted.adapter
-        if (
-            adapter.classes is not None
-            and is_classifier(model)
-            and not hasattr(model, "predict_proba")
-        ):
-            y_pred = encode(predictions_from(model, self.X), adapter.classes, "Its prediction")
-            return float((ours.max(axis=1) - ours[np.arange(len(ours)), y_pred]).max())
-        theirs = adapter.answers(model, self.X)
-        if ours.shape != theirs.shape:
-            return np.inf
-        gaps, decision = np.abs(ours - theirs).max(axis=1), self._fitted.decision
-        if adapter.classes is not None and decision.threshold is not None:
-            differs = predictions_from(model, self.X) != adapter.classes[decision(ours)]
-            gaps += differs * np.abs(ours[:, decision.thresholded] - decision.threshold)
-        scale = 1.0
-        if adapter.classes is None or not adapter.has_probabilities:
-            scale = max(np.abs(self.rows.outputs).max(), np.abs(ours).max()) or 1
-        return float((gaps - self._rounding).max() / scale)
+        adapter, gaps = self._fitted.adapter, np.zeros(len(ours))
+        if not is_classifier(model) or hasattr(model, "predict_proba"):
+            theirs = adapter.answers(model, self.X)
+            if ours.shape != theirs.shape:
+                return np.inf
+            gaps = np.abs(ours - theirs).max(axis=1)
+        if adapter.classes is not None and (is_classifier(model) or adapter.must_see_rows):
+            gaps = np.maximum(gaps, self._distance_to_labels(model, ours))
+        return float((gaps - self._rounding).max() / self._scale(ours))
+
+    def _distance_to_labels(self, model: Any, ours: Floats) -> Floats:
+        """By row, how far `ours` is from giving the label that the model's `predict` does."""
+        adapter, decision = self._fitted.adapter, self._fitted.decision
+        assert adapter.classes is not None
+        theirs = encode(predictions_from(model, self.X), adapter.classes, "Its prediction")
+        if decision.threshold is not None:
+            lead = np.abs(ours[:, decision.thresholded] - decision.threshold)
+            return np.where(theirs == decision(ours), 0.0, lead)
+        if adapter.has_final_estimator and hasattr(model, "predict_proba"):
+            return np.zeros(len(ours))  # a final SVC's labels need not follow its probabilities
+        return np.asarray(ours.max(axis=1) - ours[np.arange(len(ours)), theirs]) / 2
+
+    def _scale(self, ours: Floats) -> float:
+        """What the tolerance is a share of."""
+        fitted = self._fitted
+        if fitted.adapter.classes is not None and fitted.adapter.has_probabilities:
+            return 1.0
+        both = np.append(ours, fitted.transform_output(self.whole))
+        scale = float(np.abs(both).max() or 1)
+        if fitted.adapter.sums_in_float32:
+            return scale
+        # Beside a large offset, a small share of the values could hide all that varies.
+        return min(scale, max(_SPREADS * float(np.ptp(both)), scale / _SPREADS))
 
     @cached_property
     def _rounding(self) -> Floats | float:
         """How far each row's answer moves if the members' outputs are rounded otherwise."""
-        if not self._fitted.is_steep:
+        if not self._fitted.is_steep and self._fitted.adapter.classes is not None:
             return 0.0
         outputs, transform = self.rows.outputs, self._fitted.transform_output
-        nudge = self._fitted.adapter.tolerance * np.abs(outputs).mean(axis=0) / 10
+        # An offset of a float64 model must not widen the check, as `_scale` explains.
+        adapter = self._fitted.adapter
+        is_coarse = self._fitted.is_steep or adapter.sums_in_float32
+        nudge = adapter.tolerance * np.abs(outputs).mean(axis=0) / (10 if is_coarse else _SPREADS)
         nudges = (nudge * sign for own in np.eye(outputs.shape[-1]) for sign in (own, -own))
         moves = (transform(self._whole(outputs + own)) - transform(self.whole) for own in nudges)
-        return np.asarray(sum(np.abs(own).max(axis=1) for own in moves))
+        return np.asarray(sum(np.nan_to_num(np.abs(own)).max(axis=1) for own in moves))
+
+
+def _rows_to_check(X: Any) -> Ints:
+    """Rows from all over the table, a gap in each column that has one, and each category."""
+    n_rows = count_rows(X)
+    if n_rows <= _ROWS or not isinstance(X, pd.DataFrame | np.ndarray) or X.ndim != 2:
+        return np.asarray(spread(n_rows, _ROWS))
+    searched = spread(n_rows, max(_CELLS_SEARCHED // X.shape[1], 1))
+    table = pd.DataFrame(take_rows(X, searched))
+    firsts = [table.isna().to_numpy().argmax(axis=0)]
+    for _, column in table.select_dtypes(exclude="number").items():
+        distinct = np.flatnonzero(~column.astype(str).duplicated())
+        if 2 * len(distinct) <= len(column):  # or else it is free text
+            firsts.append(distinct)
+    unusual = searched[np.unique(np.concatenate(firsts))]
+    return np.union1d(spread(n_rows, _ROWS), unusual[spread(len(unusual), _ROWS)])
 
 
 def predictions_from(predictor: Any, X: Any) -> Array:

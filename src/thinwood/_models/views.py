@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from thinwood._metrics.decision import Decision
 from thinwood._utils.arrays import Array, Floats
 
 
@@ -14,7 +13,7 @@ class BoosterView(BaseEstimator):  # type: ignore[misc]
     _Booster: Any  # where the libraries' own estimators keep theirs
     library: str
     ask: Callable[[Any], Floats]  # for probabilities, or without classes, values
-    threshold: float | None = None  # of the second class
+    decide: Callable[[Any], Array] | None = None  # for labels, where the booster gives any
 
     @staticmethod
     def of(
@@ -41,4 +40,6 @@ class _Classifier(ClassifierMixin, BoosterView):  # type: ignore[misc]
         return y_pred if y_pred.ndim == 2 else np.column_stack([1 - y_pred, y_pred])
 
     def predict(self, X: Any) -> Array:
-        return np.asarray(self.classes_[Decision(1, self.threshold)(self.predict_proba(X))])
+        if self.decide is not None:
+            return np.ravel(self.decide(X))
+        return np.asarray(self.classes_[self.predict_proba(X).argmax(axis=1)])

@@ -103,7 +103,7 @@ class SearchWrapper(Wrapper):
             return search
         now = inner.get_params()
         search.best_params_ = {name: now[name] for name in search.best_params_ if name in now}
-        search.estimator = clone(search.estimator)
+        search.estimator = clone(inner if editing.refuses_fit(inner) else search.estimator)
         if search.scoring is None:  # the default scorer holds the template too
             search.scorer_ = check_scoring(search.estimator)
         return search
@@ -153,8 +153,8 @@ class ThresholdWrapper(Wrapper):
             return Decision(code, float(self._threshold))
         if decision_scale is None:
             raise InputTypeError(
-                f"This {type(self._shell).__name__} reads a decision function that is no sum of "
-                "its members. Set its threshold on predict_proba instead."
+                f"This {type(self._shell).__name__} reads a decision function that is no fixed "
+                "multiple of its log-odds. Set its threshold on predict_proba instead."
             )
         return Decision(code, float(expit(self._threshold / decision_scale)))
 

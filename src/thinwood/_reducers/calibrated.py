@@ -181,9 +181,16 @@ class _Recalibrated(Candidate):
         usable: Bools,
         inner: Compressed,
     ) -> None:
-        self._adapter, self._inner, self._decision_scale = adapter, inner, decision_scale
+        first = adapter.combiner.parts[0]
+        self._adapter, self._inner = adapter, inner
+        self._decision_scale = (
+            first.scale_at(inner.n_members) if first.decision_grows else decision_scale
+        )
         self.n_members, self.notes = inner.n_members, inner.notes
-        scores, is_raw = self._scores(rows)[usable], decision_scale is not None
+        scores, is_raw = (
+            self._scores(rows)[usable],
+            decision_scale is not None or first.reads_logits,
+        )
         self._calibrator = adapter.combiner.calibrator_for(scores, usable, is_raw)
 
     def predict(self, rows: PreparedRows) -> Floats:

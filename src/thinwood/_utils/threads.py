@@ -1,9 +1,10 @@
 """Sharing work among plain threads. Kernels release the GIL."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
@@ -12,6 +13,7 @@ Item = TypeVar("Item")
 Part = TypeVar("Part")
 
 _BYTES_WORTH_A_THREAD = 2**21  # reading fewer takes no longer than waking one
+_worker = threading.local()  # in a thread of `in_order`, it holds the event `is_abandoned`
 
 
 def in_parts(
@@ -21,6 +23,9 @@ def in_parts(
 
     The spans depend on `n_threads`, so what is made of them must not.
     """
+    # Ctrl-C reaches only the main thread, so a long step learns of it here.
+    if hasattr(_worker, "is_abandoned") and _worker.is_abandoned.is_set():
+        raise CancelledError
     n_parts = min(n_threads, n_items, n_bytes // _BYTES_WORTH_A_THREAD)
     if n_parts <= 1:
         return [work(0, n_items)]
@@ -39,14 +44,20 @@ def in_order(work: Callable[[Item], Part], items: Sequence[Item], n_threads: int
         yield from map(work, items)
         return
     # Threads of its own: `work` may call `in_parts`, and `n_threads` is a limit.
-    with ThreadPoolExecutor(n_threads, "thinwood") as threads:
-        started = deque[Future[Part]]()
+    is_abandoned, started = threading.Event(), deque[Future[Part]]()
+    threads = ThreadPoolExecutor(
+        n_threads, "thinwood", setattr, (_worker, "is_abandoned", is_abandoned)
+    )
+    try:
         for item in items:
             started.append(threads.submit(work, item))
             if len(started) > 2 * n_threads:
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()
+    finally:
+        is_abandoned.set()
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
 @cache

@@ -9,6 +9,7 @@ from thinwood._models import editing
 from thinwood._models.adapter import Adapter, require_fitted
 from thinwood._models.calibrated.calibrators import KINDS, Calibrator
 from thinwood._models.calibrated.combiner import CalibratedCombiner, Part
+from thinwood._models.registry import every_part, library_for
 from thinwood._pool.choice import Choice
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputTypeError
@@ -92,7 +93,14 @@ class Calibrated(Adapter):
             what = f"a {inner.name} whose fold lacked some of the classes"
         else:
             scale = inner.decision_scale if is_raw else None
-            return Part(span, inner.combiner, scale, calibrator_of(pair))
+            return Part(
+                span,
+                inner.combiner,
+                scale,
+                inner.decision_grows,
+                calibrator_of(pair),
+                _reads_logits(pair),
+            )
         raise InputTypeError(f"This {self.name} holds {what}. {_INSTEAD}")
 
 
@@ -102,4 +110,10 @@ def reads_raw(pair: Any) -> bool:
 
 
 def calibrator_of(pair: Any) -> Calibrator:
-    return KINDS[pair.method].read(pair.calibrators, reads_raw(pair))
+    return KINDS[pair.method].read(pair.calibrators, _reads_logits(pair))
+
+
+def _reads_logits(pair: Any) -> bool:
+    """A temperature also takes probabilities for logits, if they do not sum to 1."""
+    stand_alone = (library_for(part).is_one_vs_rest(part) for part in every_part(pair.estimator))
+    return reads_raw(pair) or (len(pair.classes) > 2 and any(stand_alone))

@@ -30,7 +30,7 @@ class Calibrator(ABC):
     @classmethod
     @abstractmethod
     def read(cls, fitted: list[Any], is_raw: bool) -> "Calibrator":
-        """`is_raw` says whether the scores are a decision function, or else probabilities."""
+        """`is_raw` says whether the scores count as logits, or else as probabilities."""
 
     @classmethod
     @abstractmethod
@@ -132,9 +132,10 @@ class Temperature(Calibrator):
     is_raw: bool
 
     def __call__(self, scores: Columns) -> Columns:
-        logits = self._logits(scores, self.is_raw)
+        # In scikit-learn's order of operations, so that a tie is rounded to the same class.
+        logits = [self.beta * logit for logit in self._logits(scores, self.is_raw)]
         top = reduce(np.maximum, logits)
-        powers = [np.exp(self.beta * (own - top)) for own in logits]
+        powers = [np.exp(logit - top) for logit in logits]
         total = sum(powers[1:], powers[0])
         return [own / total for own in powers]
 

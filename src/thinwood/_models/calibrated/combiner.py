@@ -21,14 +21,23 @@ class Part(NamedTuple):
     span: slice  # of the members of all
     combiner: Combiner
     decision_scale: float | None  # None if the calibrator reads probabilities
+    decision_grows: bool  # see `Adapter`
     calibrator: Calibrator
+    reads_logits: bool
+
+    def scale_at(self, n_members: int) -> float | None:
+        """The `decision_scale` of a model like this one that has so many members."""
+        if self.decision_scale is None or not self.decision_grows:
+            return self.decision_scale
+        return self.decision_scale * n_members / len(self.combiner.weights)
 
     def scores(self, choices: Sequence[Choice], outputs: Floats) -> Floats:
         """(choices, rows, columns): what the calibrator reads."""
         if self.decision_scale is None:
             return as_scores(self.combiner.predict(choices, outputs[self.span]), None)
         raw_prediction = self.combiner.raw_prediction(choices, outputs[self.span])
-        return as_scores(raw_prediction, self.decision_scale)
+        pairs = zip(raw_prediction, choices, strict=True)
+        return np.array([as_scores(raw, self.scale_at(len(kept.members))) for raw, kept in pairs])
 
 
 def as_scores(values: Floats, decision_scale: float | None) -> Floats:
@@ -100,7 +109,7 @@ class CalibratedCombiner(Combiner):
             for place, choice, scores in zip(places, own, part.scores(own, outputs), strict=True):
                 inner[place][at] = choice
                 if not part.combiner.is_whole(choice):
-                    is_raw = part.decision_scale is not None
+                    is_raw = part.reads_logits
                     calibrators[place][at] = self.calibrator_for(scores, usable, is_raw, at)
         both = zip(inner, calibrators, strict=True)
         return [replace(self.joined(own), calibrators=fitted) for own, fitted in both]

@@ -19,6 +19,7 @@ from thinwood._models.catboost.document import (
     stored_trees,
     without_unused,
 )
+from thinwood._models.editing import NO_REFIT
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.input_rules import InputRules
 from thinwood._trees.links import Link
@@ -183,6 +184,9 @@ class CatBoost(Booster):
         model._init_params = given | {name: counts[name] for name in counts.keys() & given}
         model._canonized_params = None
         return model
+
+    def _refuse_fit(self, model: Any) -> None:
+        model._init_params["task_type"] = NO_REFIT
 
     def _stored_columns(self, value: Floats) -> Floats:
         by_node = value.reshape(len(value), -1)

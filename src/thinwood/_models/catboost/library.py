@@ -16,7 +16,6 @@ from thinwood._models.catboost.adapter import (
     RULES,
     CatBoost,
     loss_of,
-    threshold_of,
 )
 from thinwood._models.catboost.document import loaded, read_document, saved, splits_in
 from thinwood._models.library import BoosterLibrary, Family, unsound
@@ -38,6 +37,7 @@ class CatBoostLibrary(BoosterLibrary):
     name, rules = "catboost", RULES
     families: Mapping[str, Family] = {"CatBoost": Family.of_booster(CatBoost)}
     file_starts: Mapping[str, bytes] = {"cbm": b"CBM1", "json": rb'\{\s*"(%s)"' % _KEYS}
+    json_keys = ("features_info",)
     skops_types: Mapping[str, str] = {
         "catboost.core": "CatBoost CatBoostClassifier CatBoostRanker CatBoostRegressor"
     }
@@ -77,12 +77,14 @@ class CatBoostLibrary(BoosterLibrary):
         classes = np.asarray(model.classes_) if classifies else None
         features = len(model.feature_names_), categories.names_of(model)
         view = BoosterView.of(model, self.name, ask, classes, *features)
-        if classifies and (threshold := threshold_of(model)) is not None:
-            view.threshold = threshold
+        view.decide = model.predict
         return view
 
     def gives_raw_scores(self, model: Any) -> bool:
         return hasattr(model, "predict_proba") and loss_of(model).startswith(CUSTOM)
+
+    def is_one_vs_rest(self, model: Any) -> bool:
+        return self.booster_in(model) is not None and loss_of(model) == "MultiClassOneVsAll"
 
     def hashed(self, model: Any) -> list[int]:
         booster = self.booster_in(model)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.preprocessing import FunctionTransformer
 
 from thinwood._models import editing
 from thinwood._models.adapter import require_fitted
@@ -87,7 +88,9 @@ class LightGBM(Booster):
         self.has_stale_covers = any(tree.get("shrinkage") == _OF_NEW_TREES for tree in text.trees)
         self.limits_interactions = bool(text.parameter("interaction_constraints"))
         link, self._slope = read_objective(model, text)
-        self.decision_scale, is_custom = 1 / self._slope, text.objective == "custom"
+        is_custom = text.objective == "custom"
+        if "sqrt" in text.header.get("objective", "").split():
+            self.transformer = FunctionTransformer(_signed_root, _signed_square)
         if text.objective in _RANKING:
             self._ranks()
         elif is_custom:
@@ -96,6 +99,9 @@ class LightGBM(Booster):
             refuse(model, "linear trees", "Train it with linear_tree=False.")
         n_columns = int(text.header["num_tree_per_iteration"])
         n_rounds, averaged = len(text.trees) // n_columns, "average_output" in text.header
+        # A forest predicts from the mean of its trees, but its raw score is their sum.
+        self.decision_grows = averaged
+        self.decision_scale = (n_rounds if averaged else 1) / self._slope
         # There is no field for the starting score. It is the mean of the first round, and in a
         # forest it is in every round.
         start = np.array([_root_value(tree) for tree in text.trees[:n_columns]])
@@ -185,6 +191,9 @@ class LightGBM(Booster):
         )
         return model.set_params(**{n: len(rounds) for n in _ROUND_COUNTS if n in vars(model)})
 
+    def _refuse_fit(self, model: Any) -> None:
+        model.class_weight = model._class_weight = editing.NO_REFIT
+
     @cached_property
     def _nodes(self) -> tuple[dict[str, Array], dict[int, list[str]]]:
         """The fields and the sets of categories, as they are written, of all trees end to end."""
@@ -238,10 +247,18 @@ class LightGBM(Booster):
 def read_objective(model: Any, text: ModelText) -> tuple[Link, float]:
     """The link, and the factor by which it multiplies the sum of the trees."""
     options = text.header.get("objective", "").split()[1:]
-    if text.objective not in _LINKS or "sqrt" in options:
+    if text.objective not in _LINKS:
         refuse_objective(model, text.header["objective"], _LINKS)
     settings = dict(option.partition(":")[::2] for option in options)
     return _LINKS[text.objective], float(settings.get("sigmoid", 1))
+
+
+def _signed_root(y: Any) -> Any:
+    return np.sign(y) * np.sqrt(np.abs(y))
+
+
+def _signed_square(y: Any) -> Any:
+    return y * np.abs(y)
 
 
 def _numbers(tree: Fields, name: str) -> Floats:

@@ -50,14 +50,13 @@ class LightGBMLibrary(BoosterLibrary):
         return 0 if booster is None else int(booster.current_iteration())
 
     def n_nodes(self, model: Any) -> int:
-        """Also past the best round."""
         booster = self.booster_in(model)
-        text = "" if booster is None else booster.model_to_string(num_iteration=-1)
+        text = "" if booster is None else booster.model_to_string()
         return sum(2 * int(count) - 1 for count in re.findall(r"\nnum_leaves=(\d+)", text))
 
     def objective(self, model: Any) -> TrainingLoss:
         """The oldest files list no parameters, so LightGBM's defaults stand in."""
-        text = ModelText(self.booster_in(model).model_to_string(num_iteration=1))
+        text = _first_round(self.booster_in(model))
         if text.objective == "quantile":
             return TrainingLoss("pinball", float(text.parameter("alpha") or 0.9))
         if text.objective == "tweedie":
@@ -75,9 +74,13 @@ class LightGBMLibrary(BoosterLibrary):
     def gives_raw_scores(self, model: Any) -> bool:
         return callable(vars(model).get("_objective")) and hasattr(model, "predict_proba")
 
+    def is_one_vs_rest(self, model: Any) -> bool:
+        booster = self.booster_in(model)
+        return booster is not None and _first_round(booster).objective == "multiclassova"
+
     def view(self, model: Any) -> BoosterView:
         booster = self.booster_in(model)
-        objective = ModelText(booster.model_to_string(num_iteration=1)).objective
+        objective = _first_round(booster).objective
         n_classes = 2 if objective == "binary" else booster.num_model_per_iteration()
         classes = np.arange(n_classes) if n_classes > 1 and objective != "custom" else None
         names = booster.feature_name()
@@ -129,6 +132,11 @@ class LightGBMLibrary(BoosterLibrary):
         """A Booster is stored as its text, in JSON of its own."""
         if "max_feature_idx" in text:
             _check_text(json.loads(text).replace("\r\n", "\n"), name)
+
+
+def _first_round(booster: Any) -> ModelText:
+    """It has the whole header and tail, and is quick to write."""
+    return ModelText(booster.model_to_string(num_iteration=1))
 
 
 def _check_text(text: str, name: str) -> None:

@@ -13,6 +13,8 @@ from thinwood._pool.combiner import Combiner
 from thinwood._trees.links import weighted_medians
 from thinwood._utils.arrays import Array, Floats
 
+_OF_RUSBOOST = {"samplers_", "pipelines_"}
+
 
 class _SoftmaxVote(Combiner):
     boosted = True
@@ -40,7 +42,11 @@ class AdaBoost(Adapter):
         weights = np.maximum(weights, 1e-14 * (weights.max() or 1))
         self.combiner = _Median(weights) if self.classes is None else _SoftmaxVote(weights)
         self.decision_scale = self.n_outputs - 1
-        self.resamples_rows = self.classes is None
+        # imbalanced-learn's RUSBoost keeps a sampler and a pipeline for each member.
+        self._by_member = {
+            name: list(vars(model)[name]) for name in _OF_RUSBOOST & set(vars(model))
+        }
+        self.resamples_rows = self.classes is None or bool(self._by_member)
 
     def prepare(self, X: Any) -> Any:
         return self.model._check_X(X)
@@ -57,4 +63,8 @@ class AdaBoost(Adapter):
             estimator_weights_=self.combiner.weights_of(choice),
             estimator_errors_=self.model.estimator_errors_[choice.members],
             n_estimators=len(choice.members),
+            **{
+                name: [parts[at] for at in choice.members]
+                for name, parts in self._by_member.items()
+            },
         )

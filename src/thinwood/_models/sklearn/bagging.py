@@ -1,4 +1,4 @@
-"""Bagging, over any base estimator."""
+"""Bagging, over any base estimator. In imbalanced-learn's, a sampler comes before each."""
 
 from functools import cached_property
 from typing import Any
@@ -8,14 +8,20 @@ from sklearn.utils.validation import validate_data
 
 from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
-from thinwood._models.sklearn.trees import TREES
+from thinwood._models.sklearn.trees import TREES, split_samplers
 from thinwood._pool.choice import Choice
 from thinwood._utils.arrays import Array, Ints
+
+_FEWEST_LEAVES, _SHARE_MATCHED = 16, 0.25  # that prove the rows where a sampler made up others
 
 
 class Bagging(BaggedAdapter):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
+        self._samplers, self.members = map(
+            list, zip(*map(split_samplers, self.members), strict=True)
+        )
+        self.balances_classes, self.sums_in_float32 = any(self._samplers), not self.has_trees
         if self.has_trees and self.classes is not None:
             editing.refuse_folded_weights(self.members, self.name)
         # After a warm start, only the last fit's members still have their seeds.
@@ -44,17 +50,51 @@ class Bagging(BaggedAdapter):
     def in_bag(self, member: int) -> Ints:
         if member < self._first_seeded:
             return np.arange(self.model._n_samples)  # unknown, so no row counts as left out
-        return super().in_bag(member)
+        # Other samplers drop a row for its label and its place, so the member has learnt from it.
+        is_random = all(
+            type(step).__name__ == "RandomUnderSampler" for step in self._samplers[member]
+        )
+        return self._given_rows(member) if is_random else super().in_bag(member)
+
+    def counted_draws(self, member: int, n_rows: int) -> Array:
+        if not self._samplers[member] or member < self._first_seeded:
+            return super().counted_draws(member, n_rows)
+        return np.bincount(self._given_rows(member), minlength=n_rows).astype(np.uint32)
+
+    def explains_leaves(self, member: int, drawn_by_node: Ints) -> bool:
+        if super().explains_leaves(member, drawn_by_node):
+            return True
+        tree = self.members[member].tree_
+        added = (tree.n_node_samples - drawn_by_node)[tree.children_left < 0]
+        is_telling = len(added) >= _FEWEST_LEAVES and np.mean(added == 0) >= _SHARE_MATCHED
+        return bool(self._samplers[member] and is_telling and added.min() >= 0)
+
+    def _given_rows(self, member: int) -> Ints:
+        """With repeats, those that its samplers passed on, as far as they record it."""
+        rows = super().in_bag(member)
+        for sampler in self._samplers[member]:
+            if not hasattr(sampler, "sample_indices_"):
+                break
+            rows = rows[sampler.sample_indices_]
+        return rows
 
     def rebuild(self, choice: Choice) -> Any:
         members, weights = choice.members, self.combiner.weights_of(choice)
         bagging = self._with(members)
         if not np.ptp(weights):
             return bagging
-        trees = bagging.estimators_
+        trees = [self.members[member] for member in members]
         if not self.has_trees or any(tree.tree_.value.shape[-1] < self.n_outputs for tree in trees):
             return self._with(editing.repeated(members, weights, self.name))
-        bagging.estimators_ = editing.with_weights_in_leaves(trees, weights)
+        pairs = zip(
+            bagging.estimators_, editing.with_weights_in_leaves(trees, weights), strict=True
+        )
+        bagging.estimators_ = [
+            editing.replaced(old, steps=[*old.steps[:-1], (old.steps[-1][0], tree)])
+            if hasattr(old, "steps")
+            else tree
+            for old, tree in pairs
+        ]
         return bagging
 
     def _columns(self, member: int, prepared: Any) -> Any:
@@ -64,7 +104,7 @@ class Bagging(BaggedAdapter):
         seeds = members - self._first_seeded
         return editing.replaced(
             self.model,
-            estimators_=[self.members[member] for member in members],
+            estimators_=[self.model.estimators_[member] for member in members],
             estimators_features_=[self.model.estimators_features_[member] for member in members],
             _seeds=self.model._seeds[seeds if seeds.min() >= 0 else seeds[:0]],
             n_estimators=len(members),

@@ -44,7 +44,7 @@ class Forest(BaggedAdapter):
 class BalancedForest(Forest):
     """Each tree has a sampler, and a pipeline that holds a second copy of both."""
 
-    draws_evenly = False
+    balances_classes = True
 
     @cached_property
     def n_training_rows(self) -> int | None:

@@ -1,4 +1,4 @@
-"""scikit-learn, and imbalanced-learn, whose forest is made of its parts."""
+"""scikit-learn, and imbalanced-learn, whose ensembles are made of its parts."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -76,7 +76,15 @@ class ScikitLearn(Library):
 class ImbalancedLearn(ScikitLearn):
     name = "imblearn"
     families: Mapping[str, Family] = {
-        "BalancedRandomForest": Family(BalancedForest, trees.of_forest)
+        "BalancedRandomForest": Family(BalancedForest, trees.of_forest),
+        "BalancedBagging": ScikitLearn.families["Bagging"],
+        "EasyEnsemble": ScikitLearn.families["Bagging"],
+        "RUSBoost": ScikitLearn.families["AdaBoost"],
+    }
+    skops_types: Mapping[str, str] = {
+        "imblearn.ensemble._bagging": "BalancedBaggingClassifier",
+        "imblearn.ensemble._easy_ensemble": "EasyEnsembleClassifier",
+        "imblearn.ensemble._weight_boosting": "RUSBoostClassifier",
     }
 
 

@@ -34,7 +34,8 @@ def of_tree(model: Any) -> TreeEnsemble:
 
 def of_forest(model: Any) -> TreeEnsemble:
     """Forests and bagging, also once compressed or weighted."""
-    members = _require_plain_trees(model, getattr(model, "estimators_", []))
+    members = [split_samplers(member)[1] for member in getattr(model, "estimators_", [])]
+    members = _require_plain_trees(model, members)
     columns = getattr(model, "estimators_features_", [None] * len(members))
     if len(columns) != len(members):
         raise damaged(f"it has {len(members)} trees but {len(columns)} lists of features")
@@ -89,6 +90,15 @@ def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
     link: Link = "logistic" if len(softmax.coef_) == 1 else "softmax"
     intercept = np.zeros(len(softmax.coef_)) + softmax.intercept_
     return _ensemble(embedding, trees, intercept, members[0], link)
+
+
+def split_samplers(member: Any) -> tuple[list[Any], Any]:
+    """A pipeline's samplers, which act only in fitting, and the estimator that they are before."""
+    if editing.package_of(member) == "imblearn" and type(member).__name__ == "Pipeline":
+        *samplers, last = (step for _, step in member.steps)
+        if samplers and all(hasattr(step, "fit_resample") for step in samplers):
+            return samplers, last
+    return [], member
 
 
 def splits_of(tree: Any) -> Splits:

@@ -27,6 +27,7 @@ class NamedAdapter(Adapter):
     """Entries set to "drop" are in `estimators` but not in `estimators_`, so positions differ."""
 
     names: list[str]
+    sums_in_float32 = True  # if its members predict in it
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)

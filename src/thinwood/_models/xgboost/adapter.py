@@ -77,7 +77,7 @@ RULES = InputRules(
 class XGBoost(Booster):
     """A forest is one round of parallel trees, so there a member is one tree for each column."""
 
-    tolerance = 5e-5  # it adds up its trees in single precision
+    tolerance, sums_in_float32 = 5e-5, True
     counts_rows = False
 
     def __init__(self, model: Any) -> None:
@@ -105,10 +105,7 @@ class XGBoost(Booster):
         if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in forest["trees"]):
             refuse(model, "vector leaves", "Train it with multi_strategy='one_output_per_tree'.")
 
-        # A wrapper stops at its best round, and a bare booster does not.
-        self._n_rounds = self._booster.num_boosted_rounds()
-        if not self._is_bare and "best_iteration" in learner["attributes"]:
-            self._n_rounds = int(learner["attributes"]["best_iteration"]) + 1
+        self._n_rounds = rounds_used(model, self._booster)
         self._parallel = int(forest["gbtree_model_param"]["num_parallel_tree"])
         averaged = self._n_rounds == 1 and self._parallel > 1
         per_round = self._parallel * len(intercept)
@@ -267,6 +264,9 @@ class XGBoost(Booster):
             model.num_parallel_tree = model.num_parallel_tree and parallel
         return model
 
+    def _refuse_fit(self, model: Any) -> None:
+        model.feature_weights = editing.NO_REFIT
+
     def _are_first_trees(self, placed: list[tuple[int, Tree]]) -> bool:
         return all(
             np.array_equal(new.value[new.left < 0], old.value[old.left < 0])
@@ -338,6 +338,13 @@ def read_objective(model: Any, learner: Document) -> tuple[Link, Floats]:
     if link in ("logistic", "sigmoid"):
         return link, logit(base)
     return link, np.log(base) if link == "exp" else base
+
+
+def rounds_used(model: Any, booster: Any) -> int:
+    """An estimator stops at its best round, and a bare booster does not."""
+    best = None if isinstance(model, type(booster)) else booster.attr("best_iteration")
+    n_rounds = int(booster.num_boosted_rounds())
+    return n_rounds if best is None else min(int(best) + 1, n_rounds)
 
 
 def _dart_holder(learner: Document) -> Document:

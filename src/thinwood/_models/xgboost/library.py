@@ -13,7 +13,7 @@ from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
 from thinwood._models.library import BoosterLibrary, Family
 from thinwood._models.views import BoosterView
 from thinwood._models.xgboost import records
-from thinwood._models.xgboost.adapter import RULES, XGBoost, as_dmatrix
+from thinwood._models.xgboost.adapter import RULES, XGBoost, as_dmatrix, rounds_used
 from thinwood._models.xgboost.document import forest_of, read_document
 from thinwood._models.xgboost.ubjson import is_whole_ubjson
 from thinwood._trees.links import inverse_link
@@ -36,6 +36,7 @@ class XGBoostLibrary(BoosterLibrary):
     name, rules = "xgboost", RULES
     families = dict.fromkeys(["XGB", "XGBRF", "Booster"], Family.of_booster(XGBoost))
     file_starts: Mapping[str, bytes] = {"json": rb'\{\s*"(learner|version)"', "ubj": rb"\{[LlIiU]"}
+    json_keys = ("learner", "learner_model_param", "gradient_booster")
     unreadable_starts: Mapping[bytes, str] = {
         rb"(?s)binf|.{4}(?!\0{4}).{5}\0\0\0[\0\1]\0\0\0[\0\1]\0\0\0(.\0\0\0){4}\0{28}": (
             "in XGBoost's old binary format. Load it in an XGBoost before 3.1, and write it again "
@@ -56,9 +57,10 @@ class XGBoostLibrary(BoosterLibrary):
         if (booster := self.booster_in(model)) is None:
             return 0
         learner = read_document(booster)["learner"]
-        trees = (
-            [] if learner["gradient_booster"]["name"] == "gblinear" else forest_of(learner)["trees"]
-        )
+        if learner["gradient_booster"]["name"] == "gblinear":
+            return 0
+        forest = forest_of(learner)
+        trees = forest["trees"][: forest["iteration_indptr"][rounds_used(model, booster)]]
         # The root and the children of splits: a node that training pruned away is still stored.
         return sum(1 + 2 * sum(left != -1 for left in tree["left_children"]) for tree in trees)
 

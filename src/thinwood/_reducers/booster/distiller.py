@@ -26,7 +26,7 @@ class LargeBooster:
     def __init__(self, booster: Booster) -> None:
         self._booster, self.mapper = booster, BoosterBins(booster)
         self._large = self.mapper.as_binned()
-        self.container = Container(booster.link, booster.rebuild_from, booster.shares_trees)
+        self.container = Container(booster.link, booster.compressed_from, booster.shares_trees)
         self.fewest_nodes = 1 if booster.shares_trees else len(booster.intercept)
         # Polishing could join features that the booster keeps apart.
         has_stumps = max(len(tree.left) for tree in booster.trees) <= 3
@@ -72,6 +72,10 @@ class BoosterDistiller(Compression):
                 "that it was fitted with. Leave learn_from out."
             )
         self._large = large = LargeBooster(booster)
+        # The result is written, and checked, through these bins. So they answer to the model first.
+        prepared = data.verifier.rows.prepared
+        answers = large.answer(prepared, large.mapper.bins(prepared))
+        data.verifier.check(data.fitted.given, answers, "the model")
         self.most_polishes *= large.may_be_polished
         super().__init__(data, large.container, booster.member_nodes(), large.fewest_nodes)
 

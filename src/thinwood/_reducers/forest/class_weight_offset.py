@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
 from thinwood._models.adapter import BaggedAdapter
-from thinwood._models.sklearn.forest import BalancedForest
 from thinwood._pool.sample import Block, Sample
 from thinwood._utils.arrays import Array, Floats, Ints
 
@@ -18,7 +17,7 @@ _STRENGTHS = np.linspace(0, 1, 21)
 def class_weights(forest: BaggedAdapter, target: Array) -> Floats | None:
     setting = getattr(forest.model, "class_weight", None) or forest.members[0].class_weight
     weights = np.ones(forest.n_outputs)
-    if isinstance(forest, BalancedForest) or isinstance(setting, str):
+    if forest.balances_classes or isinstance(setting, str):
         present = np.unique(target)
         weights[present] = compute_class_weight("balanced", classes=present, y=target)
         return weights

@@ -84,7 +84,7 @@ def _as_booster(forest: BaggedAdapter, trees: Sequence[Tree], intercept: Floats)
     model.fit(np.zeros((len(y), source.n_features_in_)), y)
     if hasattr(source, "feature_names_in_"):
         model.feature_names_in_ = source.feature_names_in_
-    return HistGradientBoosting(model).rebuild_from(list(map(_for_doubles, trees)), intercept)
+    return HistGradientBoosting(model).compressed_from(list(map(_for_doubles, trees)), intercept)
 
 
 def _for_doubles(tree: Tree) -> Tree:
@@ -112,6 +112,7 @@ def _as_pipeline(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
     leaves = [np.flatnonzero(tree.tree_.children_left < 0) for tree in embedding.estimators_]
     embedding.one_hot_encoder_ = OneHotEncoder(categories=leaves).fit([[ids[0] for ids in leaves]])
     embedding.n_estimators, embedding._n_features_out = len(trees), sum(map(len, leaves))
+    embedding.warm_start = editing.NO_REFIT
     for step in (embedding, embedding.one_hot_encoder_):  # whatever the user has configured
         step.set_output(transform="default")
     if hasattr(source, "feature_names_in_"):
@@ -136,6 +137,7 @@ def _as_forest(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
     model = editing.replaced(
         source, estimators_=members, n_estimators=len(members), _trees_are_summed=True
     )
+    model.warm_start = editing.NO_REFIT
     # The trees have no bootstrap samples, so estimators_samples_ must not make any up.
     vars(model).pop("_n_samples", None)
     if hasattr(model, "estimators_features_"):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 
 from thinwood._models.adapter import Adapter, BaggedAdapter
 from thinwood._models.inputs import check_features
@@ -122,10 +123,11 @@ class ForestDistiller(Compression):
         forest, target, weight = self._forest, self.data.sample.target[rows], self._fit_weight[rows]
         settings = {"n_estimators": n_trees, "oob_score": False, "random_state": self.data.seed}
         model = clone(forest.model).set_params(**settings)
+        takes_weights = np.ptp(weight) and has_fit_parameter(model, "sample_weight")
         model.fit(
             check_features(None, self.data.fitted.transform(X)),
             target if forest.classes is None else forest.classes[target],
-            sample_weight=weight if np.ptp(weight) else None,
+            **{"sample_weight": weight} if takes_weights else {},
         )
         return type(forest)(model)
 
