@@ -1,15 +1,26 @@
 """`thinwood.select`."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import SelectResult
+from thinwood._pool.leaks import leaking_columns, rows_to_test
+from thinwood._pool.saved import as_table
 from thinwood._reducers.selection import MemberSelection
 from thinwood._search.goal import check_goal
 from thinwood._search.saved_dataset import SavedDataset
 from thinwood._search.search import search
 from thinwood._search.settings import Settings
 from thinwood._utils.arrays import usual_errors
+from thinwood._utils.dask.partitions import is_dask
+from thinwood._utils.errors import InputError
+from thinwood._utils.labels import as_column
+from thinwood._utils.limits import check_members
+from thinwood._utils.rows import spread, take_rows
 from thinwood.methods import Method
 
 
@@ -47,7 +58,8 @@ def select(
         (rows, members) labels, values or probabilities of the second class, or (rows, members,
         classes) probabilities. A DataFrame's columns name the members, or (member, class) pairs.
         It may be Dask's, and then stays in its partitions.
-        A column with a name such as "fold" is no member, and sets the folds.
+        A column with a name such as "fold" is no member, and sets the folds. One that was made
+        from `y`, such as a residual, is named in the summary and left out.
     y : array of shape (rows,)
         The targets.
     method : str or Method, default "auto"
@@ -99,6 +111,53 @@ def select(
     ['b']
     """
     settings = Settings.of(locals())
-    data = SavedDataset(predictions, y, settings)
+    data = _without_leaks(predictions, y, settings)
     goal = check_goal(settings, data.sample.n_members)
     return SelectResult(search(MemberSelection(data), goal), data)
+
+
+def _without_leaks(predictions: Any, y: Any, settings: Settings) -> SavedDataset:
+    """Columns that were made from the target are named, and left out."""
+    if is_dask(predictions):  # whose rows meet their targets only in the data set
+        data = SavedDataset(predictions, y, settings)
+        target, classes = data.sample.target, data.sample.outputs.classes
+        if leaks := _leaks(data.X, target if classes is None else classes[target], settings):
+            raise InputError(f"{' '.join(leaks.values())} Leave out what is no member.")
+        return data
+    is_table = isinstance(predictions, pd.DataFrame | dict) or is_dask(y)
+    table = predictions if is_table else as_table(predictions)
+    if not (leaks := _leaks(table, y, settings)):
+        return SavedDataset(predictions, y, settings)
+    width = table.shape[1]
+    kept = np.setdiff1d(np.arange(width), list(leaks))
+
+    def members(rows: Any) -> Any:
+        if isinstance(rows, pd.DataFrame):
+            return rows.iloc[:, kept] if rows is table or not is_table else rows
+        return np.asarray(rows)[:, kept] if np.shape(rows)[1:] == (width,) else rows
+
+    if isinstance(held_out := settings.validation, tuple | list) and held_out:
+        settings = replace(settings, validation=(members(held_out[0]), *held_out[1:]))
+    data = SavedDataset(members(table), y, settings)
+    data.positions = kept if data.positions is None else kept[data.positions]
+    data.saved = replace(data.saved, given=(width, tuple(data.positions.tolist())))
+    data.notes += [f"{leak} It was left out." for leak in leaks.values()]
+    return data
+
+
+def _leaks(table: Any, y: Any, settings: Settings) -> dict[int, str]:
+    """By position, a sentence on each. Input of a wrong shape is left to the data set to refuse."""
+    is_flat = (
+        getattr(table, "ndim", 0) == 2 and getattr(getattr(table, "columns", 0), "nlevels", 1) == 1
+    )
+    if not is_flat or is_dask(y) or not table.shape[1] or np.shape(y)[:1] != table.shape[:1]:
+        return {}
+    check_members(table.shape[1])
+    rows = spread(len(table), rows_to_test(*table.shape))
+    some = pd.DataFrame(take_rows(table, rows))
+    found = leaking_columns(some, as_column(y, "y", len(table))[rows], settings.rows == "training")
+    names = some.columns.tolist()
+    return {
+        at: f"The column {names[at]!r} is {what}, and so no prediction."
+        for at, what in found.items()
+    }
