@@ -183,21 +183,47 @@ def test_rows_that_change_between_passes_are_refused():
         thinwood.prune(FOREST, shuffled, y, size=3)
 
 
-@pytest.mark.parametrize("method", ["disk", "tasks"])
-@pytest.mark.parametrize("step", ["sort_values", "shuffle", "set_index"])
-def test_a_shuffle_must_be_persisted(step, method):
+@pytest.fixture
+def lazy_table(tmp_path):
+    """A model, its rows with their targets, and those rows as Dask reads them from Parquet."""
     whole = pd.DataFrame(NEW).add_prefix("x")
-    model = ensemble.RandomForestClassifier(20, random_state=0).fit(whole, NEW_Y)
-    table = dd.from_pandas(whole.assign(y=NEW_Y, k=np.arange(len(NEW)) % 7), 3)
-    with pytest.importorskip("dask").config.set(
-        {"dataframe.shuffle.method": method, "scheduler": "sync"}
-    ):
-        table = getattr(table, step)("k")
-        with pytest.raises(ValueError, match="persist"):
-            thinwood.prune(model, table[list(whole)], table.y, size=3)
-        table = table.persist()
-        result = thinwood.prune(model, table[list(whole)], table.y, size=3)
-        assert result.to_dict()["scores"]["accuracy"]["whole"] == model.score(whole, NEW_Y)
+    model = ensemble.RandomForestClassifier(9, random_state=0).fit(whole, NEW_Y)
+    whole = whole.assign(y=NEW_Y, k=np.arange(len(NEW)) % 7, w=1.0 + NEW_Y)
+    with pytest.importorskip("dask").config.set(scheduler="sync"):
+        dd.from_pandas(whole, 12).to_parquet(tmp_path, write_index=False)
+        yield model, whole, dd.read_parquet(tmp_path)
+
+
+def merged(table, key, **options):
+    return table.merge(dd.from_pandas(pd.DataFrame({key: range(7)}), 2), on=key, **options)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda table: table.sort_values("k", shuffle_method="tasks"),
+        lambda table: table.shuffle("k", shuffle_method="tasks"),
+        lambda table: merged(table, "k", broadcast=True),
+        lambda table: table.shuffle("k", shuffle_method="disk").persist(),
+    ],
+    ids=["sorted", "shuffled", "broadcast", "persisted"],
+)
+def test_columns_of_one_table_stay_paired(lazy_table, step):
+    model, whole, table = lazy_table
+    names, table = list(model.feature_names_in_), step(table)
+    result = thinwood.prune(model, table[names], table.y, sample_weight=table.w, size=3)
+    expected = model.score(whole[names], whole.y, whole.w)
+    assert result.to_dict()["scores"]["accuracy"]["whole"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("apart", ["compute", "to_dask_array"])
+def test_targets_that_were_taken_apart_from_a_merge_are_refused(lazy_table, apart):
+    model, _, table = lazy_table
+    table = merged(table, "k", broadcast=True)
+    with pytest.raises(ValueError, match="persist"):
+        thinwood.prune(
+            model, table[list(model.feature_names_in_)], getattr(table.y, apart)(), size=3
+        )
 
 
 @pytest.mark.parametrize("rows", [X, NEW], ids=["training", "unseen"])

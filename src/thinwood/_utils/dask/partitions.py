@@ -2,7 +2,6 @@
 
 import hashlib
 import operator
-import re
 import sys
 import uuid
 import warnings
@@ -22,8 +21,11 @@ Arguments = Callable[[slice], tuple[Any, ...]]
 
 MOST_FETCHED_ROWS = 20_000
 _ROWS_IN_A_FINGERPRINT = 32
-# The tasks that send rows between partitions. None is left once a table is persisted.
-_SHUFFLING_TASK = re.compile(r"shuffle-(partition|transfer)|group-\w*shuffle|hash-join-transfer")
+_UNPAIRED = (
+    "The partitions of X draw on each other, as after a merge or a shuffle, and its targets, "
+    "weights, groups or segments were taken apart from it, so their rows may not match. Pass "
+    "columns of one Dask DataFrame, or call .persist() on the whole table before taking them."
+)
 
 
 def is_dask(value: Any) -> bool:
@@ -38,30 +40,49 @@ def refuse_to_gather(what: str, remedy: str = "") -> NoReturn:
 
 
 def partitioned(X: Any, *columns: Any) -> tuple[Any, ...]:
-    """`X` as `Partitions` if it is Dask's, and any columns beside it, such as y, as arrays."""
-    if any(column is not None for column in columns):
-        require_fixed_order(X, *columns)
-    arrays = [column.compute() if is_dask(column) else column for column in columns]
+    """`X` as `Partitions` if it is Dask's, and any columns beside it, such as y, as arrays.
+
+    All come from one pass over one graph, so a shuffle or a merge gives them the same order.
+    """
     if not is_dask(X) or isinstance(X, Partitions):
-        return X, *arrays
+        return X, *(computed_beside(X, column) for column in columns)
     if X.ndim < 2:
         raise InputError("X has one dimension, but rows of several columns are needed.")
-    if hasattr(X, "columns"):
-        return Partitions(X.to_delayed()), *arrays
-    if max(X.numblocks[1:]) > 1:  # each row must lie in one piece
-        X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
-    return Partitions(X.to_delayed().ravel().tolist()), *arrays
+    pieces = [_parts_of(column) if is_dask(column) else [] for column in columns]
+    rows = Partitions(_parts_of(X), pieces)
+    return rows, *map(rows.paired, columns, pieces, rows.beside)
 
 
-def require_fixed_order(*tables: Any) -> None:
-    """Dask shuffles each selection of columns anew, and may put their rows in other orders."""
-    graphs = (table.__dask_graph__() for table in tables if hasattr(type(table), "__dask_graph__"))
-    if any(_SHUFFLING_TASK.search(str(key)) for graph in graphs for key in graph):
-        raise InputError(
-            "The table is shuffled each time it is computed, as after sort_values, set_index or a "
-            "merge, so its rows may not match their targets. Call .persist() on the whole table "
-            "before taking X and y from it."
-        )
+def computed_beside(X: Any, column: Any) -> Any:
+    """A column's values, in the order of the rows of `X`."""
+    if not isinstance(X, Partitions):
+        return column.compute() if is_dask(column) else column
+    parts = _parts_of(column) if is_dask(column) else []
+    return X.paired(column, parts, X.computed_with(parts) if parts else [])
+
+
+def require_fixed_order(segments: Any) -> None:
+    if is_dask(segments) and _exchanges_rows(_parts_of(segments)):
+        raise InputError(_UNPAIRED)
+
+
+def _parts_of(table: Any) -> list[Any]:
+    """Dask's optimiser would give each selection of columns partitions and shuffles of its own."""
+    if not hasattr(table, "numblocks"):
+        return list(table.to_delayed(optimize_graph=False))
+    if max(table.numblocks[1:], default=1) > 1:  # each row must lie in one piece
+        table = table.rechunk(dict.fromkeys(range(1, table.ndim), -1))
+    return list(table.to_delayed(optimize_graph=False).ravel())
+
+
+def _exchanges_rows(parts: Sequence[Any]) -> bool:
+    """Whether the first and the last part both draw on several of the same inputs."""
+    from dask.optimization import cull
+
+    graph = {**parts[0].dask, **parts[-1].dask}
+    ends = (cull(graph, [part.key])[1] for part in (parts[0], parts[-1]))
+    first, last = ({key for key, needs in tasks.items() if not needs} for tasks in ends)
+    return len(parts) > 1 and len(first & last) > 1
 
 
 class Partitions:
@@ -91,6 +112,24 @@ class Partitions:
     @property
     def spans(self) -> list[slice]:
         return [slice(int(a), int(b)) for a, b in zip(self._starts, self._starts[1:], strict=False)]
+
+    def computed_with(self, parts: list[Any]) -> list[Any]:
+        """Another table's parts, from a pass in which these rows are seen to keep their order."""
+        return list(
+            _compute(parts, [self._task(at, np.shape) for at in range(len(self._parts))])[0]
+        )
+
+    def paired(self, column: Any, parts: list[Any], values: list[Any]) -> Any:
+        """The column as a whole. One that is cut otherwise can be paired only by position."""
+        if column is None:
+            return None
+        lengths = [len(piece) for piece in values if len(piece)]
+        is_cut_alike = lengths == np.diff(self._starts).tolist()
+        if not is_cut_alike and any(map(_exchanges_rows, filter(None, [self._parts, parts]))):
+            raise InputError(_UNPAIRED)
+        if not parts:
+            return column
+        return pd.concat(values) if hasattr(values[0], "iloc") else np.concatenate(values)
 
     def take(self, rows: Ints | slice) -> Any:
         """A few rows, in rising order, on which a model is checked."""
