@@ -1,11 +1,15 @@
 """A short mark of methods and a metric, so that runs are reused only while those are the same."""
 
+import ast
 import hashlib
 import inspect
 import pickle
+import re
 import uuid
 from abc import ABC
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +27,7 @@ def digest_of(methods: Mapping[str, Method], sizes: Sequence[int], metric: Any =
     try:
         for part in _parts(methods, metric):
             digest.update(part)
-    except (OSError, TypeError, AttributeError, pickle.PicklingError):
+    except (OSError, TypeError, AttributeError, SyntaxError, ValueError, pickle.PicklingError):
         return uuid.uuid4().hex[:8]  # as in a notebook, where an edit would leave no trace
     return digest.hexdigest()[:8]
 
@@ -91,4 +95,47 @@ def _of_value(value: Any, scope: Mapping[str, Any] | None = None) -> Iterator[by
 
 
 def _file_of(thing: Any) -> bytes:
-    return Path(inspect.getmodule(thing).__file__).read_bytes()  # type: ignore[union-attr, arg-type]
+    """With the user's other modules that it imports, at any remove, even inside a function."""
+    module: Any = inspect.getmodule(thing)
+    files = [Path(module.__file__)]
+    for file in files:
+        if file.suffix == ".py" and _is_users(file):
+            files += [found for found in dict.fromkeys(_imported_by(file)) if found not in files]
+    return b"".join(file.read_bytes() for file in files)
+
+
+def _is_users(file: Path) -> bool:
+    libraries = (Path(inspect.__file__).parent, Path(__file__).parents[1])  # Python's, and ours
+    is_installed = {"site-packages", "dist-packages"}.intersection(file.parts)
+    return not is_installed and not any(map(file.is_relative_to, libraries))
+
+
+def _imported_by(file: Path) -> Iterator[Path]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (found for alias in node.names for found in _files_named(alias.name))
+        elif isinstance(node, ast.ImportFrom):
+            for name in (".".join(filter(None, [node.module, one.name])) for one in node.names):
+                folder = file.parents[node.level - 1] if node.level else None
+                yield from _files_named(name, folder)
+        elif isinstance(node, ast.Call) and re.search(
+            "import_module$|^__import__$", ast.unparse(node.func)
+        ):
+            if not (node.args and isinstance(node.args[0], ast.Constant)):
+                raise TypeError("only running it would tell which module it imports")
+            yield from _files_named(str(node.args[0].value).lstrip("."))
+
+
+def _files_named(name: str, folder: Path | None = None) -> Iterator[Path]:
+    """Those of a dotted name and of its packages, found without running any of them."""
+    parts = name.split(".")
+    places = [] if folder is None else [folder]
+    if folder is None and parts[0] != "__main__" and (spec := find_spec(parts.pop(0))):
+        places = list(map(Path, spec.submodule_search_locations or ()))
+        yield from filter(
+            _is_users, [Path(spec.origin)] if spec.has_location and spec.origin else []
+        )
+    for place, depth in product(places, range(len(parts) + 1)):
+        stem = place.joinpath(*parts[:depth])
+        files = (stem / "__init__.py", stem.with_suffix(".py"))
+        yield from (file for file in files if file.is_file() and _is_users(file))
