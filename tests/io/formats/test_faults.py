@@ -169,24 +169,27 @@ def room_for(n_bytes):
         *((f"{PRUNE} -o {name}", name, 500) for name in ("m.joblib", "m.gz", "m.pkl", "m.skops")),
         (f"{PRUNE} -o m.joblib --report page.html", "page.html", 20_000),
         ("predict data.csv --model forest.joblib -o y_pred.csv", "y_pred.csv", 500),
+        *((f"export forest.joblib -o {name}", name, 500) for name in ("m.py", "m.c", "m.onnx")),
         (f"{COMPARE} --repeats 1 --jobs 1 --out runs", "runs/error.png", 5000),
     ],
 )
 def test_a_full_disk_is_one_line_that_names_the_output(run, forest, command, output, room):
     assert run(command)[0] == 0
-    Path(output).write_text("earlier")
+    earlier = Path(output).read_bytes() + b"earlier"
+    Path(output).write_bytes(earlier)
     before = contents()
     with room_for(room):
         status, _, errors = run(command)
     assert (status, "Traceback" in errors) == (2, False)
     assert errors.splitlines()[-1].startswith(f"error: Cannot write {output}: File too large. Free")
-    assert (set(contents()), contents()[output]) == (set(before), b"earlier")
+    assert (set(contents()), contents()[output]) == (set(before), earlier)
 
 
 @pytest.mark.parametrize(
     ("command", "message"),
     [
         (f"{PRUNE} -o locked", "locked is read-only"),
+        (f"{PRUNE} -o m.bin", "Give it the ending .joblib"),
         (f"{PRUNE} -o m --report locked", "locked is read-only"),
         (f"{PRUNE} -o locked/m", "Cannot write locked/m"),
         (f"{PRUNE} -o {'m' * 300}", "name too long"),

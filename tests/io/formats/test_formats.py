@@ -33,9 +33,9 @@ def thresholds(forest):
 
 
 @pytest.mark.parametrize("compress", [0, 3, "gzip", "bz2", "xz", "lzma"])
-def test_joblib_under_any_compression_and_name(forest, compress):
-    joblib.dump(forest, "model.txt", compress=compress)
-    assert thresholds(load("model.txt")) == thresholds(forest)
+def test_joblib_under_any_compression(forest, compress):
+    joblib.dump(forest, "model.sav", compress=compress)
+    assert thresholds(load("model.sav")) == thresholds(forest)
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 5])

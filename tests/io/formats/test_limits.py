@@ -109,3 +109,25 @@ def test_a_huge_compressed_model_is_refused(codec, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_MODEL_BYTES", 50 * 2**20)
     with pytest.raises(InputError, match="expands to more than the limit"):
         load_model(path, print)
+
+
+@pytest.mark.parametrize("key", ["learner", "features_info"])
+@pytest.mark.parametrize(
+    ("make_value", "message"),
+    [
+        (lambda: "[" * 100_000 + "]" * 100_000, "nested 100,001 deep, and the limit is 500"),
+        (lambda: '{"a\\"}":' * 600 + "0" + "}" * 600, "nested 601 deep"),
+        (lambda: "[" + "[]," * 10**6 + "0]", "the limit is one for every 12"),
+    ],
+)
+def test_json_past_a_limit_is_never_parsed(tmp_path, key, make_value, message):
+    (path := tmp_path / "model.json").write_text(f'{{"{key}": {make_value()}}}')
+    with pytest.raises(InputError, match=message):
+        load_model(path, print)
+
+
+@pytest.mark.parametrize("key", ["learner", "trees"])
+def test_json_without_the_keys_of_a_model_is_never_parsed(tmp_path, key):
+    (path := tmp_path / "model.json").write_text(f'{{"{key}": ["{"[" * 900}", 0, 0]}}')
+    with pytest.raises(InputError, match="JSON without the keys"):
+        load_model(path, print)

@@ -1,6 +1,7 @@
 """What a skops file may hold, and what it may not."""
 
 import copy
+import gzip
 import io
 import json
 import pickle
@@ -145,9 +146,13 @@ class MakesAFolder:
         return Path.mkdir, (Path("unpickled"),)
 
 
-@pytest.mark.parametrize("name", ["m.skops", "m.SKOPS", "m.skops.gz"])
-def test_a_pickle_under_a_skops_name_is_not_run(run, name):
-    Path(name).write_bytes(pickle.dumps(MakesAFolder()))
+@pytest.mark.parametrize(
+    "name",
+    ["m.skops", "m.SKOPS", "m.skops.gz", "m.json", "m.txt.xz", "m.onnx", "m.bin", "m.pkl.cbm"],
+)
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_pickle_under_the_name_of_another_format_is_not_run(run, name, compress):
+    Path(name).write_bytes(compress(pickle.dumps(MakesAFolder())))
     with pytest.raises(InputError, match="is a pickle"):
         load(name)
     assert not Path("unpickled").exists()

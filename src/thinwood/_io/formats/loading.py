@@ -10,6 +10,7 @@ from sklearn.exceptions import InconsistentVersionWarning
 from thinwood._io.formats import versions
 from thinwood._io.formats.base import Format
 from thinwood._io.formats.compression import check_expanded_size, ending_of
+from thinwood._io.formats.pickles import may_hold_a_pickle
 from thinwood._io.formats.registry import format_of
 from thinwood._models.registry import LIBRARIES
 from thinwood._utils.errors import InputError, ThinwoodError, listing, reason
@@ -50,10 +51,11 @@ def _checked_format(path: Path) -> Format:
     if format is None:
         why = "it starts as no model file does" if path.stat().st_size else "it is empty"
         raise _not_a_model(path, None, why)
-    if format.runs_code and ending_of(path) == ".skops":
+    if format.runs_code and not may_hold_a_pickle(path):
         raise InputError(
-            f"{path} is named as a skops file but is a pickle, which would run any code in it. "
-            "Ask for a file from skops.io.dump, or rename this one if you trust it."
+            f"{path} is named as a {ending_of(path)} file but is a pickle, which would run any "
+            "code in it. Ask for a file from skops.io.dump or from a booster's save_model, or give "
+            "this one the ending .joblib if you trust it."
         )
     return format
 

@@ -10,7 +10,17 @@ import joblib
 import sklearn
 
 from thinwood._io.formats.base import Format
-from thinwood._io.formats.compression import pieces
+from thinwood._io.formats.compression import ending_of, pieces
+
+PICKLE_ENDINGS = (".joblib", ".pkl", ".pickle", ".jbl", ".jl", ".p", ".pck", ".pcl", ".pk", ".sav")
+
+
+def may_hold_a_pickle(path: Path) -> bool:
+    """Any other ending says that the file is something else, which people then trust."""
+    return ending_of(path.with_suffix("") if path.suffix == ".lz4" else path) in (
+        "",
+        *PICKLE_ENDINGS,
+    )
 
 
 class Pickle(Format):

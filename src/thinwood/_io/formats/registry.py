@@ -8,7 +8,7 @@ from thinwood._io.formats.base import Format
 from thinwood._io.formats.compression import COMPRESSORS, ending_of, expanded
 from thinwood._io.formats.exports import Onnx, SourceCode
 from thinwood._io.formats.native import Native
-from thinwood._io.formats.pickles import JOBLIB, Pickle
+from thinwood._io.formats.pickles import JOBLIB, Pickle, may_hold_a_pickle
 from thinwood._io.formats.skops_files import Skops
 from thinwood._models.registry import LIBRARIES
 from thinwood._serving.source.c import C
@@ -62,6 +62,7 @@ def format_to_write(path: Path, source: Path | None = None) -> Format:
     if (
         (named and format not in named)
         or ending_of(path) in _NO_MODELS
+        or (format.runs_code and not may_hold_a_pickle(path))
         or (path.suffix.lower() in COMPRESSORS and not format.takes_compression)
     ):
         raise InputError(
