@@ -1,5 +1,6 @@
 """Every command gives the same result for a file as people save it as for a clean one."""
 
+import io
 from pathlib import Path
 
 import joblib
@@ -116,7 +117,7 @@ def test_a_doubtful_column_stops_only_a_model_that_uses_it(run):
 
 
 def test_a_doubtful_column_is_not_mistaken_for_an_id(run):
-    CLEAN.assign(c=[f"({n}.5)" if n % 3 else n for n in range(90)]).to_csv("odd", index=False)
+    CLEAN.assign(c=[f"${n}.5" if n % 3 else n for n in range(90)]).to_csv("odd", index=False)
     refused = run("prune odd --target label --pool forest -o m")
     assert (refused.status, "Column 'c'" in refused.err) == (2, True)
 
@@ -219,3 +220,20 @@ def test_jobs_limits_the_threads_that_read(run, monkeypatch, command, jobs):
     monkeypatch.setattr(reading, "_read", report)
     assert f"Limits: {(jobs,) * 3}" in run(f"{command} --jobs {jobs}").err
     assert thread_limits() == before
+
+
+@pytest.mark.parametrize("output", ["", "-o p.csv", "-o p.tsv"])
+def test_a_line_end_in_a_label_stays_in_its_cell(run, output):
+    labels = np.where(y, "up\r=2*3", "\n=down")
+    model = RandomForestClassifier(3, random_state=0).fit(X, labels)
+    joblib.dump(model, "odd.joblib")
+    printed = run(f"predict clean --model odd.joblib --probabilities {output}").out
+    file = output[3:] or io.StringIO(printed, newline="")
+    table = pd.read_csv(file, sep="\t" if "tsv" in output else ",")
+    assert table.shape == (len(X), 3)
+    assert table.prediction.tolist() == [p.replace("\n", "'\n") for p in model.predict(X)]
+
+
+def test_a_carriage_return_in_a_sheet_stays_in_its_cell(run):
+    Path("book").write_bytes(dialects.as_xlsx(CLEAN.assign(note="one_x000D_two")))
+    assert run("inspect book --json").json["rows"] == len(CLEAN)

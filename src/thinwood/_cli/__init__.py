@@ -10,7 +10,7 @@ import typer
 import thinwood
 from thinwood._cli.compare import compare
 from thinwood._cli.compress import compress
-from thinwood._cli.console import notify, only_results, warning_once
+from thinwood._cli.console import notify, only_results, results, warning_once
 from thinwood._cli.demo import demo
 from thinwood._cli.export import export
 from thinwood._cli.help import GroupedCommand
@@ -19,7 +19,6 @@ from thinwood._cli.predict import predict
 from thinwood._cli.prune import prune
 from thinwood._cli.reproduce import reproduce
 from thinwood._cli.select import select
-from thinwood._io.output import NO_ROOM
 from thinwood._io.stopping import Stopped, stopping_on_signals
 from thinwood._utils.errors import ThinwoodError
 from thinwood._utils.progress import showing_progress
@@ -63,7 +62,7 @@ def _thinwood(
 def main(arguments: list[str] | None = None) -> None:
     """A user's mistake ends in a line or two on standard error, and exit status 2."""
     try:
-        with stopping_on_signals(), showing_progress(), warning_once():
+        with stopping_on_signals(), showing_progress(), warning_once(), results():
             try:
                 app(arguments, prog_name="thinwood")
             finally:
@@ -73,12 +72,8 @@ def main(arguments: list[str] | None = None) -> None:
         _end(f"Stopped by {stop}. No file is left half written.", 128 + stop.number)
     except BrokenPipeError:  # the reader has had enough, as head soon has
         _end(None, 1)
-    except ThinwoodError as error:
+    except (ThinwoodError, OSError) as error:
         _end(f"error: {error}", 2)
-    except OSError as error:
-        is_stdout = error.errno in NO_ROOM and error.filename is None  # files name themselves
-        why = f"Cannot write to standard output: {error.strerror}. Free some space."
-        _end(f"error: {why if is_stdout else error}", 2)
     except MemoryError:
         _end("error: Out of memory. Use fewer rows or trees, or a machine with more.", 2)
 

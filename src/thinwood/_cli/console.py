@@ -11,6 +11,9 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from thinwood._io.output import NO_ROOM
+from thinwood._utils.errors import OutputError
+
 if TYPE_CHECKING:
     from thinwood._experiments.outcome import Outcome
 
@@ -39,19 +42,37 @@ def only_results(command: Callable[..., None]) -> Callable[..., None]:
         try:
             with redirect_stdout(sys.stderr):
                 command(**arguments)
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            # Outputs and standard output name themselves, so this was a temporary file.
+            output = arguments.get("output") or arguments.get("out")
+            raise OutputError(
+                f"Cannot write {output or error.filename or 'a temporary file'}: {error.strerror}. "
+                "Free some space for temporary files, or set TMPDIR to a folder on another disk."
+            ) from error
         finally:
             _results.reset(token)
 
     return run
 
 
-def results() -> TextIO:
+@contextmanager
+def results() -> Iterator[TextIO]:
     """Standard output itself."""
-    return _results.get(sys.stdout)
+    try:
+        yield _results.get(sys.stdout)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise OutputError(
+            f"Cannot write to standard output: {error.strerror}. Free some space."
+        ) from error
 
 
 def show(*parts: object, sep: str = " ") -> None:
-    print(*parts, sep=sep, file=results())
+    with results() as stream:
+        print(*parts, sep=sep, file=stream)
 
 
 def print_json(figures: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """`thinwood inspect`."""
 
 from dataclasses import replace
+from itertools import compress, count
 from typing import Annotated, Any
 
 from typer import Option
@@ -12,6 +13,8 @@ from thinwood._io.dialect import Dialect
 from thinwood._utils.errors import InputError, listing
 
 _MOST_COLUMNS_SHOWN = 60
+_ROWS_FOR_EXAMPLES = 1000
+_TYPES = {"f": "number", "i": "number", "u": "number", "b": "boolean", "M": "date"}
 _NAMES = {"\t": "tab", " ": "spaces"}
 
 
@@ -23,8 +26,6 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show how a table is read: its format, its columns and their types, and any doubts."""
-    import numpy as np
-
     from thinwood._io.tables import TableSchema, read_table
     from thinwood._io.tables.cells import MISSING
     from thinwood._io.tables.features import without_ids
@@ -47,24 +48,31 @@ def inspect(
                 table.notes.append(f"The target {table.target!r} is missing in some rows.")
                 known = distinct[~distinct.isin(MISSING)].dropna()
                 classes = sorted(set(labels_of(known, None).tolist()))
+    top, n_missing = frame.iloc[:_ROWS_FOR_EXAMPLES], frame.isna().sum().tolist()
+    firsts = [list(map(str, cells)) for cells in top.iloc[:3].to_numpy(object).T]
+    is_varied = top.iloc[:3].notna().all().to_numpy() & [len(set(cells)) == 3 for cells in firsts]
+    is_shown = [
+        as_json or at < _MOST_COLUMNS_SHOWN or name == table.target for at, name in enumerate(frame)
+    ]
     columns: list[dict[str, Any]] = [
         {
             "name": name,
             "role": roles.get(name, "feature"),
             "type": ("number" if classes is None else "label")
             if name == table.target
-            else _type_of(column),
-            "missing": int(np.count_nonzero(column.isna())),
-            "examples": [str(cell) for cell in column.iloc[:1000].dropna().unique()[:3]],
+            else _TYPES.get(dtype.kind, "text"),
+            "missing": n_missing[at],
+            "examples": firsts[at] if is_varied[at] else _examples(top[name]),
             "doubt": table.doubts.get(name),
         }
-        for name, column in frame.items()
+        for at, (name, dtype) in enumerate(frame.dtypes.items())
+        if is_shown[at]
     ]
     figures = {
         "rows": len(frame),
-        "columns": len(columns),
+        "columns": frame.shape[1],
         "classes": None if classes is None else len(classes),
-        "missing_cells": sum(column["missing"] for column in columns),
+        "missing_cells": sum(n_missing),
         "target": table.target,
         "format": table.format,
         "read_as": {"header": table.has_header, **table.detected},
@@ -90,17 +98,16 @@ def inspect(
             if c["type"] == "number" and c["role"] != "target"
             else listing(c["examples"]),
         ]
-        for at, c in enumerate(columns)
-        if at < _MOST_COLUMNS_SHOWN or c["role"] == "target"
+        for at, c in zip(compress(count(), is_shown), columns, strict=True)
     ]
     show("", text.table([["column", "role", "type", "missing", "examples"], *cells]), sep="\n")
-    n_left_out = len(columns) - len(cells)
+    n_left_out = frame.shape[1] - len(cells)
     more = [f"--json lists the other {n_left_out:,} columns."] if n_left_out else []
     doubts = [f"Column {name!r} {doubt}" for name, doubt in table.doubts.items()]
     if remarks := [*more, *table.notes, *doubts]:
         show("", *remarks, sep="\n")
 
 
-def _type_of(column: Any) -> str:
-    types = {"f": "number", "i": "number", "u": "number", "b": "boolean", "M": "date"}
-    return types.get(column.dtype.kind, "text")
+def _examples(column: Any) -> list[str]:
+    distinct = column.array.unique()[:4]  # one of which may be a gap
+    return [str(cell) for cell in distinct[~distinct.isna()]][:3]

@@ -56,7 +56,7 @@ def predict(
     from thinwood._io.tables import as_cells, write_table
     from thinwood._io.tables.labelled import Tables
     from thinwood._io.tables.predictions import prediction_table
-    from thinwood._io.tables.writing import check_table_name
+    from thinwood._io.tables.writing import check_table_name, write_csv
     from thinwood._models.inputs import gives_raw_scores
     from thinwood._models.registry import as_predictor
     from thinwood._models.verify import predictions_from
@@ -104,7 +104,8 @@ def predict(
         }
 
     if output is None:
-        as_cells(predictions).to_csv(results(), index=False)
+        with results() as stream:
+            write_csv(as_cells(predictions), stream)
         return
     write_table(predictions, output)
     if as_json:

@@ -23,6 +23,7 @@ from thinwood._experiments.outcome import Outcome
 from thinwood._experiments.running import Run, results_of
 from thinwood._io.output import check_folder, check_outputs, replacing
 from thinwood._io.tables import as_cells, write_table
+from thinwood._io.tables.writing import write_csv
 from thinwood._utils.errors import InputError
 from thinwood._utils.progress import track
 
@@ -80,7 +81,7 @@ class Folder:
                 file = self._file(pending[index])
                 file.parent.mkdir(parents=True, exist_ok=True)
                 with replacing(file) as scratch:
-                    table.to_csv(scratch, index=False)
+                    write_csv(table, scratch)
                 # Read back, so that a resumed experiment has the very same numbers and types.
                 tables[missing[index]] = self._read(pending[index])
         return pd.concat(tables.values(), ignore_index=True)

@@ -154,11 +154,33 @@ def test_surprises_far_below_the_start_are_read_right(read):
     assert "'12 kg' in data row 3,001" in read(LONG + "12 kg,a,1\n").doubts["x"]
 
 
-@pytest.mark.parametrize("odd", ["#DIV/0!", "(3.5)", "3.5-", "about 4", "o"])
+@pytest.mark.parametrize("odd", ["#DIV/0!", "(3.5", "-3.5-", "about 4", "o"])
 def test_an_odd_cell_never_turns_numbers_into_categories(read, odd):
     text = f"x,y\n0,a\n1,b\n0,a\n{odd},b\n1,a\n0,b\n"
     assert repr(odd) in read(text).doubts["x"]
     assert read(text, text=("X",)).frame.x.tolist() == ["0", "1", "0", odd, "1", "0"]
+
+
+@pytest.mark.parametrize("n_rows", [20, 3000])
+@pytest.mark.parametrize("mark", [".", ","])
+def test_accounting_negatives(read, mark, n_rows):
+    cells = ["(87.61)", "87.61-", "( 1 234.50 )", "12-", "(0.5)"]
+    text = "x;y\n" + "".join(f"{cell};a\n" for cell in ["2.25"] * n_rows + cells)
+    table = read(text.replace(".", mark))
+    assert not table.doubts
+    assert table.frame.x[-6:].tolist() == [2.25, -87.61, -87.61, -1234.5, -12, -0.5]
+
+
+def test_a_few_codes_in_brackets_are_no_negatives(read):
+    table = read("x,n,y\n" + "(1),4,(1)\n(2),5-,(2)\n" * 9, "y", header=True)
+    assert table.frame.iloc[1].tolist() == ["(2)", "5-", "(2)"]
+
+
+def test_a_wide_table_reads_as_a_narrow_one(read):
+    original = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 1100))).add_prefix("c")
+    original.iloc[-1, 7] = np.nan  # whose mark is not among the first rows
+    frame = read(original.assign(y="a").to_csv(index=False, na_rep="NA")).frame
+    pd.testing.assert_frame_equal(frame.iloc[:, :-1], original, check_exact=True)
 
 
 def test_units_and_codes(read):

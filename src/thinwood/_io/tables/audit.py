@@ -14,6 +14,7 @@ from thinwood._io.tables.source import Opener
 from thinwood._io.tables.table import UnreadableError
 from thinwood._utils.errors import listing
 
+_CELLS_AT_ONCE = 2**22
 _SUMMARY = re.compile(
     r"(grand |sub)?(totals?|totale?|sum|summe|"
     r"gesamt|gesamtergebnis|totaal|somme|suma|mean|average|count)\b.{0,12}",
@@ -93,7 +94,7 @@ def ends_in_a_summary(frame: pd.DataFrame) -> bool:
     numbers = frame.select_dtypes("number").columns.intersection(last.index)
     if words and not labels and len(last) > 1:
         return False
-    sums, means = ([_sums_up(frame[name], how) for name in numbers] for how in ("sum", "mean"))
+    sums, means = _sums_up(frame, numbers)
     if labels and any(sums):
         return True
     is_footnote = len(last) == len(words) == 1 and frame.shape[1] > 2 and frame.columns[0] in words
@@ -116,7 +117,15 @@ def _ends_alone(column: pd.Series) -> bool:
     return bool((column.str.strip() == column.iloc[-1].strip()).sum() == 1)
 
 
-def _sums_up(column: pd.Series, how: str) -> bool:
-    above, last = column.iloc[:-1], column.iloc[-1]
-    with np.errstate(all="ignore"):
-        return bool(last and np.isclose(above.agg(how), last, 1e-6, 0) and last not in above.values)
+def _sums_up(frame: pd.DataFrame, columns: pd.Index) -> tuple[list[bool], list[bool]]:
+    """For each column, whether its last cell is the sum of the others, and whether their mean."""
+    sums, means, step = list[bool](), list[bool](), _CELLS_AT_ONCE // len(frame) + 1
+    for start in range(0, len(columns), step):
+        numbers = frame[columns[start : start + step]].to_numpy(np.float64)
+        above, last = numbers[:-1], numbers[-1]
+        with np.errstate(all="ignore"):
+            total, is_new = np.nansum(above, axis=0), (last != 0) & (above != last).all(axis=0)
+            mean = total / np.count_nonzero(~np.isnan(above), axis=0)
+            sums += (is_new & np.isclose(total, last, 1e-6, 0)).tolist()
+            means += (is_new & np.isclose(mean, last, 1e-6, 0)).tolist()
+    return sums, means

@@ -16,6 +16,10 @@ PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([, '])[0-9]{3}(\1[0-9]{3})*(\.[0-9]*)?")
+_FRACTION = re.compile(r"-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))")
+_ACCOUNTING = re.compile(
+    r"\(\s*([0-9.,][0-9.,'\s]*?)\s*\)|([0-9.,][0-9.,'\s]*?) ?[-\N{MINUS SIGN}]"
+)
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _TYPESET = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
 _LONGEST_NUMBER = 400
@@ -33,6 +37,9 @@ def readings(cell: str) -> tuple[float | None, float | None]:
     """The number, if there is one, with a decimal point and with a decimal comma."""
     if len(cell) > _LONGEST_NUMBER:
         return None, None
+    if _FRACTION.fullmatch(cell):  # the usual cell, which needs no more than this
+        return float(cell), None
+    cell = with_leading_sign(cell)
     if not cell.isascii() and not re.search("[²³¹]", cell):
         cell = unicodedata.normalize("NFKC", cell).translate(_TYPESET)
     return _with_point(cell), _with_point(cell.translate(_SWAP_MARKS))
@@ -76,6 +83,12 @@ def _meaning(label: str) -> float | str:
         return float(BOOLEANS[label.lower()])
     # A long number is an id, whose last digits a float would lose.
     return float(label) if len(label) < 16 and PLAIN_NUMBER.fullmatch(label) else label
+
+
+def with_leading_sign(cell: str) -> str:
+    """Accountants write a negative number as (87.61) or 87.61-."""
+    negative = _ACCOUNTING.fullmatch(cell)
+    return f"-{negative[1] or negative[2]}" if negative else cell
 
 
 def _with_point(cell: str) -> float | None:

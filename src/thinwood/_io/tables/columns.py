@@ -255,6 +255,9 @@ def _numbers(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | 
     first, second = pairs.T[::-1] if mark == "," else pairs.T
     numbers = first if convention.told else np.where(np.isnan(first), second, first)
     stray = np.flatnonzero(np.isnan(numbers[:-1]))
+    is_accounting = any(cells.with_leading_sign(value) != value for value in values)
+    if is_accounting and len(values) < NUMBERS_IN_A_MEASUREMENT and not (numbers % 1 > 0).any():
+        return text, None  # codes, such as (1) and (2), or 4 and 5-
     if not len(stray):
         whole = (codes >= 0).all() and all(re.fullmatch(r"[+-]?[0-9]{1,15}", v) for v in values)
         return pd.Series(numbers[codes], text.index).astype(np.int64 if whole else np.float64), None

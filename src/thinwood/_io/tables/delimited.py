@@ -13,7 +13,7 @@ from thinwood._io.dialect import Dialect
 from thinwood._io.tables import cells
 from thinwood._io.tables.audit import audit_rows, ends_in_a_summary, refuse_swallowed_rows
 from thinwood._io.tables.columns import Convention, Counts, count_text, settle
-from thinwood._io.tables.layout import Layout, detect
+from thinwood._io.tables.layout import WIDE, Layout, detect
 from thinwood._io.tables.parsing import ParseError, Parser, not_numbers
 from thinwood._io.tables.source import Opener
 from thinwood._io.tables.table import Roles, Table, TableSchema, UnreadableError
@@ -21,7 +21,7 @@ from thinwood._utils.errors import listing
 
 _LINES_SEEN = 1000
 _CHARACTERS_SEEN = 150_000
-_FEWEST_LINES_SEEN = 40
+_FEWEST_LINES_SEEN, _USUAL_LINES_SEEN = 10, 40
 _MOST_LABELS = 300  # among the lines seen; a target with more numbers is parsed as numbers
 
 
@@ -30,6 +30,8 @@ def read_delimited(
 ) -> Table:
     with opener() as text:
         lines = list(islice(text, _FEWEST_LINES_SEEN))
+        if sum(map(len, lines)) < _CHARACTERS_SEEN:
+            lines += islice(text, _USUAL_LINES_SEEN - _FEWEST_LINES_SEEN)
         room = _CHARACTERS_SEEN * len(lines) // (sum(map(len, lines)) + 1)
         lines += islice(text, min(room, _LINES_SEEN))
         is_whole = not text.readline()
@@ -53,6 +55,8 @@ def read_delimited(
         numeric -= again
         del frame
         frame, counts = _counted(parser.parse(numeric, dropped))
+    if frame.shape[1] > WIDE:  # pandas holds each column apart, which slows every later step
+        frame = frame.copy()
     if frame.empty:
         raise UnreadableError("it has a header but no rows. Pass a table of data")
     refuse_swallowed_rows(frame, counts, layout)
@@ -117,8 +121,9 @@ def _unproven(
 def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, str, set[str]]:
     """How the file writes numbers, the decimal mark to parse by, and the columns to parse so."""
     rows = (row.cells for row in layout.body if len(row.cells) == len(layout.names))
+    missing = {*cells.MISSING, *dialect.missing}
     seen = {
-        name: {cell for cell in column if cell not in (*cells.MISSING, *dialect.missing)}
+        name: set(column) - missing
         for name, column in zip(layout.names, zip(*rows, strict=True), strict=False)
         if name not in roles.text
     }

@@ -12,6 +12,7 @@ from thinwood._io.tables.table import Table
 from thinwood._utils.errors import InputError, listing
 
 _ROWS_TO_TELL_AN_ID = 20
+_ROWS_GLANCED_AT = 5
 _DISTINCT_SHARE = 0.95
 _NAME_OF_AN_ID = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|idx)|index|key|row|rowid|id[\W_].*)|.*[a-z](Id|ID)"
@@ -20,8 +21,17 @@ _NAME_OF_AN_ID = re.compile(
 
 def ids_in(table: Table) -> list[str]:
     """Columns that only tell rows apart: nameless ones, counters, and ids that all differ."""
-    columns = table.frame.items()
-    return [n for n, column in columns if is_nameless(n) or _is_id(n, column, n in table.doubts)]
+    frame = table.frame
+    # The first rows rule out most numbers at once, which matters in a wide table.
+    top = frame.iloc[:_ROWS_GLANCED_AT].select_dtypes("number", "timedelta")
+    no_counters = top.columns[(top.diff().iloc[1:] != 1).any()]
+    plain = {name for name in no_counters if not _NAME_OF_AN_ID.fullmatch(name)}
+    return [
+        name
+        for name in frame
+        if is_nameless(name)
+        or (name not in plain and _is_id(name, frame[name], name in table.doubts))
+    ]
 
 
 def features_to_train_on(table: Table, keep: Collection[str | None] = ()) -> pd.DataFrame:
@@ -46,7 +56,7 @@ def without_ids(table: Table, keep: Collection[str | None]) -> list[str]:
         table.notes.append(
             f"Leaving out {listing(ids)}, as ids or with no name; --keep overrides that."
         )
-    return [name for name in table.frame if name not in ids]
+    return list(table.frame.columns.difference(ids, sort=False))
 
 
 def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[str]:

@@ -12,6 +12,8 @@ from thinwood._io.tables.rows import SPACES, Row, rows_of
 from thinwood._io.tables.table import TableSchema, UnreadableError
 from thinwood._utils.errors import listing
 
+WIDE = 1000  # columns
+
 _SEPARATORS = "\t;|,"
 _SIGNS_OF_A_SEPARATOR = re.compile(r'[\t;|,]|  |[0-9] -?[0-9]|^[^"]*"[^"]*$')
 _ROWS_TO_JUDGE_A_SEPARATOR = 200
@@ -78,7 +80,7 @@ def _separator(lines: list[str], dialect: Dialect) -> str:
         fitting = [row for row in later if len(row) == width]
         if width < 2 or 2 * len(fitting) < len(later):
             continue
-        cells = [cell for row in fitting[:20] for cell in row]
+        cells = [cell for row in fitting[:20] for cell in row[:WIDE]]
         if separator == SPACES and scores.get("\t", [False])[0]:
             continue
         scores[separator] = (

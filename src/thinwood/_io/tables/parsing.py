@@ -15,7 +15,7 @@ from pandas.api.types import infer_dtype
 
 from thinwood._io.tables import cells
 from thinwood._io.tables.columns import Counts
-from thinwood._io.tables.layout import Layout
+from thinwood._io.tables.layout import WIDE, Layout
 from thinwood._io.tables.rows import SPACES
 from thinwood._io.tables.source import Feed, Opener
 from thinwood._io.tables.table import UnreadableError
@@ -83,7 +83,7 @@ class Parser:
     def parse(self, numeric: set[str], dropped: Collection[int]) -> pd.DataFrame:
         text = [name for name in self.layout.names if name not in numeric]
         # Naming a type doubles pandas' time, and it finds out for itself where there are words.
-        frame = self._parse(numeric, dropped, set(text) - self._worded())
+        frame = self._parse(numeric, dropped, set(text) - self._worded(numeric))
         if all(
             frame[name].dtype.kind == "O" and infer_dtype(frame[name]) in ("string", "empty")
             for name in text
@@ -92,12 +92,13 @@ class Parser:
         del frame
         return self._parse(numeric, dropped, text)
 
-    def _worded(self) -> set[str]:
+    def _worded(self, numeric: set[str]) -> set[str]:
         rows = (row.cells for row in self.layout.body[:50])
         return {
             name
             for name, seen in zip(self.layout.names, zip(*rows, strict=False), strict=False)
-            if any(cells.is_word(cell) and cell.lower() not in cells.BOOLEANS for cell in seen)
+            if name not in numeric
+            and any(cells.is_word(cell) and cell.lower() not in cells.BOOLEANS for cell in seen)
         }
 
     def _parse(
@@ -115,6 +116,9 @@ class Parser:
     ) -> pd.DataFrame:
         names, separator = self.layout.names, self.layout.separator
         missing = [space + mark for mark in self.missing for space in ("", " ")]
+        if len(names) > WIDE:  # each mark costs time in each column; a late one makes it text
+            seen = set().union(*(row.cells for row in self.layout.body))
+            missing = [mark for mark in missing if not mark or mark.strip() in seen]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again
             warnings.simplefilter("error", pd.errors.ParserWarning)
@@ -132,6 +136,7 @@ class Parser:
                     na_values={name: missing if name in numeric else [""] for name in names},
                     skipinitialspace=self.skips_spaces,
                     compression=None,
+                    low_memory=len(names) <= WIDE,  # or it would take a few rows at a time
                     **_EXACT_FLOATS,
                 )
             except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
@@ -164,4 +169,4 @@ class Parser:
 
 
 def not_numbers(frame: pd.DataFrame, numeric: set[str]) -> set[str]:
-    return {name for name in numeric if frame[name].dtype.kind not in "fiu"}
+    return numeric & {name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiu"}

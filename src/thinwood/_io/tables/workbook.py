@@ -40,7 +40,7 @@ def read_workbook(source: Source, dialect: Dialect, expected: TableSchema) -> Ta
         isinstance(cell, str) and "," in cell and is_number(cell) for row in rows for cell in row
     )
     mark = dialect.decimal or ("." if has_commas else None)
-    csv.writer(written, delimiter="\t", lineterminator="\n").writerows(
+    csv.writer(written, delimiter="\t").writerows(
         [_as_written(cell, mark) for cell in row] for row in rows
     )
 

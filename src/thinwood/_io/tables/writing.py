@@ -1,7 +1,9 @@
 """Writing tables in which text stays text."""
 
+import csv
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pandas as pd
 
@@ -10,7 +12,7 @@ from thinwood._io.tables.cells import PLAIN_NUMBER
 from thinwood._utils.errors import InputError
 
 _OTHER_FORMATS = (".arff", ".json", ".npy", ".npz", ".parquet", ".xls", ".xlsx")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def check_table_name(path: Path | None) -> None:
@@ -23,7 +25,15 @@ def check_table_name(path: Path | None) -> None:
 def write_table(table: pd.DataFrame, path: Path) -> None:
     separator = "\t" if ".tsv" in map(str.lower, path.suffixes) else ","
     with replacing(path) as scratch:
-        as_cells(table).to_csv(scratch, index=False, sep=separator)
+        write_csv(as_cells(table), scratch, separator)
+
+
+def write_csv(table: pd.DataFrame, file: Path | TextIO, separator: str = ",") -> None:
+    """Before Python 3.13, text with a carriage return is quoted only if all text is."""
+    columns = table.select_dtypes(exclude=["number", "bool"]).items()
+    texts = chain(table.columns, *(column.unique() for _, column in columns))
+    quoting = csv.QUOTE_NONNUMERIC if any("\r" in str(text) for text in texts) else None
+    table.to_csv(file, index=False, sep=separator, quoting=quoting)
 
 
 def as_cells(table: pd.DataFrame) -> pd.DataFrame:

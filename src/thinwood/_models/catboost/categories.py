@@ -14,6 +14,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from thinwood._models.catboost.document import Document, from_document, read_document, splits_in
+from thinwood._models.editing import package_of
 from thinwood._models.spellings import CategoryKeys
 from thinwood._utils.errors import InputError, listing
 
@@ -108,7 +109,9 @@ class Numbering(BaseEstimator):  # type: ignore[misc]
         )
 
     def transform(self, X: Any) -> Any:
-        table = pd.DataFrame(X).copy(deep=False)
+        # pandas would read a polars frame as one array, without its names and types.
+        columns = X.to_dict(as_series=False) if package_of(X) == "polars" else X
+        table = pd.DataFrame(columns).copy(deep=False)
         if table.shape[1] != self.n_features_in_:
             raise ValueError(f"there are {table.shape[1]} columns for {self.n_features_in_}")
         for at, find in self._finders.items():
