@@ -50,7 +50,8 @@ def compress(
 ) -> CompressResult:
     """Make a tree model far smaller than dropping trees can, and say what that loses.
 
-    With no budget, the result is the smallest within `tolerance` of the original.
+    With no budget, the result is the smallest within `tolerance` of the original that also
+    passes the default checks. If none does, the original comes back, and the verdict says so.
 
     Parameters
     ----------
@@ -131,11 +132,11 @@ def compress_with(model: Any, X: Any, y: Any, settings: Settings) -> CompressRes
     fitted = FittedModel(settings.file_format.ready(model, X))
     goal = check_goal(settings, len(fitted.adapter.members), fitted.adapter.noun)
     reducer = _distiller_for(fitted.adapter)
-    reducer.check_supported(fitted.adapter, X, settings, goal)
+    reducer.check_supported(fitted.adapter, X, settings)
     data = ModelDataset(fitted, X, y, settings)
     found = search(reducer(data), goal, Cost(data, goal))
     if settings.leaf_bits and found.candidate.is_whole:
-        note = "Caution: this is the original, so rounding its leaves is in none of these figures."
+        note = "The leaves of the original are not rounded."
         found = replace(found, notes=[*found.notes, note])
     return CompressResult(found, data)
 

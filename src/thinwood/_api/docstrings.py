@@ -13,20 +13,21 @@ method : str or Method, default "auto"
 size : int or float, optional
     How many trees, or other members, to keep: a count, or a fraction such as 0.15.
 metric : str, callable or scorer, optional
-    The score to keep; by default "accuracy" or "rmse". Also "balanced_accuracy", "f1",
-    "f1_macro", "recall", "precision", "roc_auc", "average_precision", "log_loss", "brier", "mse",
-    "mae", "r2", any scikit-learn scorer, or a function of ``(y_true, y_pred)``. A ranker takes
-    "ndcg", or one such as "ndcg@5".
+    The score to keep; by default "accuracy", or the loss that a regressor was trained on. Also
+    "balanced_accuracy", "f1", "f1_macro", "recall", "precision", "roc_auc", "average_precision",
+    "log_loss", "brier", "rmse", "mse", "mae", "r2", "pinball@0.9", "poisson_deviance",
+    "gamma_deviance", "tweedie_deviance@1.5", any scikit-learn scorer, or a function of
+    ``(y_true, y_pred)``. A ranker takes "ndcg", or one such as "ndcg@5".
 tolerance : float, optional
     The loss that you can afford, in the metric's units. By default it is 0.005 of accuracy, which
     is half a point, or 1% of the RMSE.
 confidence : float, optional
     A level such as 0.95. The limits are then promises, which hold for at least that share of
-    samples.
+    samples. A promise needs `validation`, ``rows="unseen"`` or out-of-bag votes.
 max_changed : float, optional
     The share of the original's decisions that may change; for regression, the root mean square
-    difference over the standard deviation of its predictions. It needs no labels. Alone it sets
-    the size, and with a `tolerance` both must hold.
+    difference over the standard deviation of its predictions. It needs no labels, and it adds to
+    the default checks.
 max_bytes : int or str, optional
     A limit on the size in `format`: bytes, or text such as "500kB".
 format : {"joblib", "pickle", "skops", "onnx", "c", "python", "javascript"}, default "joblib"
@@ -37,7 +38,7 @@ batch_size : int, default 1
     The number of rows in the call that `max_latency` limits.
 threshold : float, optional
     Decide for `pos_label` wherever its probability is at least this. Scores and changes follow
-    that rule, but the model's own ``predict`` does not. By default it is the model's own.
+    that rule, but a Python model's ``predict`` does not. By default it is the model's own.
 pos_label : label, optional
     The positive class, for a threshold, "recall", "precision" and "average_precision". By default
     it is 1 if that is one of two classes, and otherwise the rarest.
@@ -45,7 +46,8 @@ segments : list of columns, array, DataFrame or dict of arrays, optional
     Parts of the rows for which changes are also shown: names or positions of columns of `X`, or a
     value for each row. With `validation`, they are parts of those rows.
 rows : {"auto", "training", "unseen"}, default "auto"
-    Whether `X` trained the model. "auto" finds out, where the model allows.
+    Whether `X` trained the model. "auto" finds out, where the model allows. Rows that it can only
+    assume to be one or the other set no size and give no interval.
 validation : tuple, optional
     ``(X, y)``: rows that the model never saw. They score the result and, under a limit on the
     loss, set its size. They choose and fit no tree. Their weights, then their groups, may follow.

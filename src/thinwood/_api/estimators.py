@@ -24,7 +24,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.prune import prune_with
+from thinwood._leakage.near_copies import near_copies, were_oversampled
 from thinwood._leakage.overlap import JUST_FITTED
+from thinwood._leakage.time_order import DistinctRows, are_in_time_order, rows_to_test
 from thinwood._models.wrappers import fit_weighted, nested
 from thinwood._search.settings import Settings
 from thinwood._utils.arrays import Array, Bools, code_type, usual_errors
@@ -51,7 +53,8 @@ _DOC = """Fit an ensemble, prune it, and keep only the result.
     holdout : "auto" or float
         The share of rows that is kept from the ensemble's fit to prune it on. "auto" is 0 for an
         ensemble that bootstraps, which has out-of-bag rows, unless there are groups; else 0.25.
-        If `cv` is a splitter, the test rows of its last split are held out instead.
+        Of rows in time order, the last are held out. If `cv` is a splitter, the test rows of its
+        last split are held out instead.
     {cv}
     random_state : int, NumPy generator or None, default 0
         Seeds the split, the pruning, and any part of `estimator` that has no seed of its own.
@@ -194,7 +197,9 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             result = prune_with(model, given, y[rows], settings)
         except NoEstimateError as error:
             if self.tolerance is not None or self.confidence is not None:
-                raise InputError(f"{error} With {type(self).__name__}, set holdout=0.25.") from None
+                raise InputError(
+                    f"{error} With {type(self).__name__}, set holdout=0.25, or pass cv."
+                ) from None
             message = "These rows cannot measure a loss, so nothing is dropped."
             warnings.warn(message, stacklevel=2)
             result = prune_with(model, given, y[rows], replace(settings, method="unp", size=1.0))
@@ -257,14 +262,27 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"holdout is {share!r}. Pass 'auto', or a share from 0 to 0.9.")
         if not share:
             return np.zeros(len(y), bool)
-        units = check_groups(groups, "groups", len(y))
+        units, target = check_groups(groups, "groups", len(y)), _as_target(y, is_classifier(self))
+        positions = rows_to_test(len(y), np.shape(take_rows(X, slice(1)))[-1])
+        rows = DistinctRows.of(take_rows(X, positions), target[positions])
+        in_order = groups is None and are_in_time_order(rows)
+        if groups is None and (
+            were_oversampled(target, None) or (not in_order and near_copies(rows))
+        ):
+            return np.zeros(len(y), bool)  # no rows that were held out would be new to the model
+        held = hold_out(target, units, float(share), seed, in_order)
         if not is_classifier(self):
-            return hold_out(y.astype(np.float64), units, float(share), seed)
-        classes, codes = np.unique(y, return_inverse=True)
-        held = hold_out(codes.astype(code_type(len(classes))), units, float(share), seed)
+            return held
         # The ensemble must see every class, so a class that was wholly held out goes back.
-        lost = ~np.isin(codes, codes[~held])
+        lost = ~np.isin(target, target[~held])
         return np.asarray(held & ~(lost if units is None else np.isin(units, units[lost])))
+
+
+def _as_target(y: Array, has_classes: bool) -> Array:
+    if not has_classes:
+        return y.astype(np.float64)
+    classes, codes = np.unique(y, return_inverse=True)
+    return codes.astype(code_type(len(classes)))
 
 
 def _check_planned_members(model: Any) -> None:

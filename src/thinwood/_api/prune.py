@@ -1,5 +1,6 @@
 """`thinwood.prune`."""
 
+from dataclasses import replace
 from typing import Any
 
 from thinwood._api.docstrings import with_shared_parameters
@@ -45,8 +46,9 @@ def prune(
 ) -> PruneResult:
     """Keep only some of a fitted model's trees, and say what that loses.
 
-    With no size or budget, the result is the smallest within `tolerance` of the original. Unless a
-    `metric` is named, it must also keep the original's ranking of rows and each class's recall.
+    With no size or budget, the result is the smallest within `tolerance` of the original. It must
+    also keep the original's ranking of rows and each class's recall, whatever limits are named.
+    If no smaller model passes, the original comes back, and the verdict says so.
 
     Parameters
     ----------
@@ -109,7 +111,10 @@ def prune(
 @usual_errors()
 def prune_with(model: Any, X: Any, y: Any, settings: Settings) -> PruneResult:
     fitted = FittedModel(settings.file_format.ready(model, X))
-    goal = check_goal(settings, len(fitted.adapter.members), fitted.adapter.noun)
+    n_members = len(fitted.adapter.members)
+    if isinstance(settings.size, int) and n_members < settings.size <= fitted.adapter.n_planned:
+        settings = replace(settings, size=n_members)  # boosting stopped early
+    goal = check_goal(settings, n_members, fitted.adapter.noun)
     data = ModelDataset(fitted, X, y, settings)
     cost = Cost(data, goal)
     reducer = CalibratedSelection(data) if data.is_calibrated else MemberSelection(data, cost)

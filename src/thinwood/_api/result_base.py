@@ -46,8 +46,8 @@ class Result:
         """Score against size, beside the original (``whole``) and a random choice (``arbitrary``).
 
         ``loss`` is how much worse ``score`` is than ``whole``, and ``loss_low`` and
-        ``loss_high`` bound it at 95%. ``measured_on`` names the rows behind the scores, and
-        ``changed`` is how far each size departs from the original.
+        ``loss_high`` bound it at 95%, or are NaN without an estimate. ``measured_on`` names the
+        rows behind the scores, and ``changed`` is how far each size departs from the original.
         """
         measured = self._measure(self._sizes())
         scores = {name: curve.kept[:, 0] for name, curve in measured.curves.items()}
@@ -165,9 +165,10 @@ class ModelResult(Result):
         """How far the result departs from the original: a row for all rows, and one a segment.
 
         ``share`` is that of the decisions that differ, and ``low`` and ``high`` bound it at 95%.
-        In regression it is the root mean square difference over the original's standard deviation.
-        The shifts are of a value, or of the probability that moves most in a row. Then come each
-        class's predicted rate before and after, and the shares that go from one class to another.
+        Those two are NaN on synthetic rows. In regression, the share is the root mean square
+        difference over the original's standard deviation. The shifts are of a value, or of the
+        probability that moves most in a row. Then come each class's predicted rate before and
+        after, and the shares that go from one class to another.
         """
         assert self._summary.changes is not None
         return changes_table(self._summary.changes)
@@ -180,7 +181,7 @@ class ModelResult(Result):
             return None
         row, timed_call = (
             take_rows(self._data.verifier.X, slice(1)),
-            self._data.settings.file_format.timed_call,
+            self._data.file_format.timed_call,
         )
         before, after = (
             timed_call(model, row) for model in (self._data.fitted.snapshot(), self.model)

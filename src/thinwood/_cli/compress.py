@@ -56,12 +56,14 @@ def compress(
     report: options.Report = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Replace a forest's or booster's trees with a few small ones, and say what was lost.
 
-    With no budget, it finds the smallest model that is within the tolerance. Unless you name
-    a metric, it also protects AUC, average precision and each class's recall.
+    With no budget, it finds the smallest model that is within the tolerance. It also
+    protects AUC, average precision and each class's recall. A result that fails is not saved,
+    and the exit status is 1.
     """
     if pool not in (None, "forest"):
         raise InputError(f"--pool is {pool!r}, but compress takes only --pool forest.")

@@ -6,15 +6,15 @@ from typer.core import TyperCommand
 
 GROUPS = {
     "Input and output": "output out target model categories truth id fold apply ids report figures "
-    "as_json help",
+    "force as_json help",
     "How small": "size sizes tolerance max_changed confidence max_nodes max_bytes max_latency "
     "batch_size",
     "How it is made": "method methods bags learn_from container leaf_bits",
     "How it is judged": "metric validation rows threshold pos_label segments weights groups "
     "repeats",
     "Training a model first": "pool pool_size task",
-    "Reading tables": "kind ignore keep text missing separator decimal encoding header drop_rows "
-    "sheet first_index absent_is_zero",
+    "Reading tables": "kind ignore keep text missing allow_unknown separator decimal encoding "
+    "header drop_rows sheet first_index absent_is_zero",
     "Running": "seed jobs scheduler",
 }
 _GROUP_OF = {name: title for title, names in GROUPS.items() for name in names.split()}

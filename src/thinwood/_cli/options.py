@@ -55,8 +55,9 @@ Metric = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="accuracy by default (rmse for regression); balanced_accuracy, f1, f1_macro, "
-        "recall, precision, roc_auc, average_precision, log_loss, brier, mse, mae, r2, any "
+        help="By default accuracy, or the loss that a regressor was trained on. Also "
+        "balanced_accuracy, f1, f1_macro, recall, precision, roc_auc, average_precision, log_loss, "
+        "brier, rmse, mse, mae, r2, pinball@0.9, poisson_deviance, tweedie_deviance@1.5, any "
         "scikit-learn scorer, or your own MODULE:FUNCTION.",
     ),
 ]
@@ -123,6 +124,9 @@ Seed = Annotated[int, Option(metavar="N", min=0, max=2**31, help="Seeds all rand
 Jobs = Annotated[int, Option(metavar="N", help="Cores to use, or -1 for all. Changes no result.")]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Of a Dask cluster that is to do the work.")
+]
+Force = Annotated[
+    bool, Option("--force", help="Save the model even if its verdict names failures.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
 

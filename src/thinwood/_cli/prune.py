@@ -53,12 +53,14 @@ def prune(
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Keep some of the trees, or other members, of a model. Save it, and say what was lost.
 
-    With no size or budget, it keeps the fewest that are within the tolerance. Unless you name
-    a metric, it also protects AUC, average precision and each class's recall.
+    With no size or budget, it keeps the fewest that are within the tolerance. It also
+    protects AUC, average precision and each class's recall. A result that fails is not saved,
+    and the exit status is 1.
     """
     if pool is not None and scheduler is not None:
         raise InputError(

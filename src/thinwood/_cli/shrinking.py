@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import typer
+
 from thinwood._api.result_base import ModelResult
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
@@ -47,6 +49,7 @@ def shrink(
     seed: int,
     jobs: int,
     as_json: bool,
+    force: bool,
     method: str = "auto",
     size: str | None = None,
     metric: str | None = None,
@@ -61,6 +64,7 @@ def shrink(
         )
     check_outputs([output], [data, model, validation])
     format = format_to_write(output, model)
+    format.check_replaceable(output)
     check_outputs([*format.paths(output), report], [data, model, validation])
     named = options.parse_list(segments)
     tables = Tables(dialect, notify, target, weights, groups, scheduler is not None, named)
@@ -98,20 +102,31 @@ def shrink(
         segments=(held_out or given).segments,
         pos_label=as_label(pos_label, FittedModel(ensemble).adapter.classes if pos_label else None),
     )
-    _save_and_print(run(ensemble, given.X, given.y, settings), output, report, as_json)
-
-
-def _save_and_print(result: ModelResult, output: Path, report: Path | None, as_json: bool) -> None:
-    figures, data = result.to_dict(), result._data  # first, so that a failure leaves no file
-    for caution in data.settings.file_format.save(result.model, output, result._verify, data.X):
-        figures["notes"].append(f"Caution: {caution}")
-        notify(figures["notes"][-1])
+    result = run(ensemble, given.X, given.y, settings)
+    figures = result.to_dict()  # first, so that an error in it leaves no file
+    is_saved = force or not figures["failures"]
+    if is_saved:
+        _save(result, figures, output)
     if report is not None:
         notify(f"Wrote {result.report(report)}.")
     if as_json:
-        print_json({**figures, "output": str(output)})
+        print_json({**figures, "output": str(output) if is_saved else None})
     else:
         show(result)
-        paths = data.settings.file_format.paths(output)
-        after = " after loading it again" * data.settings.file_format.runs_here
-        notify(f"Saved {' and '.join(map(str, paths))}, and checked its predictions{after}.")
+    if not is_saved:
+        why = " ".join(figures["failures"])
+        notify(f"{output} was not written. {why} Allow a larger model, or add --force to write it.")
+        raise typer.Exit(1)
+
+
+def _save(result: ModelResult, figures: dict[str, Any], output: Path) -> None:
+    data, format = result._data, result._data.file_format
+    if figures["why_original"]:  # no figure allows for rounding its leaves
+        format = format.with_leaf_bits(None)
+    cautions = [
+        f"Caution: {text}" for text in format.save(result.model, output, result._verify, data.X)
+    ]
+    figures["notes"] += cautions
+    after = " after loading it again" if format.runs_here else ""
+    names = " and ".join(map(str, format.paths(output)))
+    notify("\n".join([f"Saved {names}, and checked its predictions{after}.", *cautions]))

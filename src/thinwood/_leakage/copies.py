@@ -53,7 +53,7 @@ def row_hashes(X: Any) -> Array:
     if sparse.issparse(X):
         known = type(X)((np.nan_to_num(X.data, nan=np.pi), X.indices, X.indptr), X.shape)
         return np.asarray(known @ np.random.default_rng(0).random(X.shape[1]))
-    frame = _as_frame(X)
+    frame = as_frame(X)
     try:
         return np.asarray(pd.util.hash_pandas_object(frame, index=False))
     except TypeError:  # cells that hold lists or dicts
@@ -73,7 +73,7 @@ def _likely_to_repeat(X: Any, codes: Ints) -> Bools:
     tested = np.argsort(-counts, kind="stable")[: min(np.sum(counts > 1), ROWS_FETCHED)]
     others = spread(len(codes), ROWS_FETCHED)
     own = np.bincount(codes[others], minlength=len(counts))[tested]
-    frame = _as_frame(take_rows(X, np.concatenate([first[tested], others])))
+    frame = as_frame(take_rows(X, np.concatenate([first[tested], others])))
 
     def chance(n_parts: int) -> Floats:
         product = np.ones(len(tested))
@@ -90,7 +90,7 @@ def _likely_to_repeat(X: Any, codes: Ints) -> Bools:
     return likely
 
 
-def _as_frame(X: Any) -> pd.DataFrame:
+def as_frame(X: Any) -> pd.DataFrame:
     if sparse.issparse(X):
         X = X.toarray() if X.shape[1] <= _MOST_SPARSE_COLUMNS else row_hashes(X)
     if isinstance(X, pd.DataFrame | pd.Series):

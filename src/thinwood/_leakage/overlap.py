@@ -1,6 +1,6 @@
 """Whether the rows given trained the model. A score on such rows says nothing about new ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -37,6 +37,7 @@ _LEAVES_AT_ONCE = 2**23
 _ROWS_PROBED = 2_000
 _SOME_ROWS, _MANY_ROWS = 0.05, 0.2  # of those that the trees dispute, which new rows are more often
 _INDEPENDENT = 0.9  # a dispersion
+_OVERFILLED = 0.02  # of the leaves
 # Before 1.8, fitting sent a few rows down the wrong side of splits on a feature with NaN.
 _MISCOUNTS_NAN = sklearn.__version__.startswith(("1.6.", "1.7."))
 
@@ -48,6 +49,7 @@ class TrainOverlap:
     kind: Literal["training", "shuffled", "unseen"]
     reason: str
     assumed: bool = False
+    is_settled: bool = False  # that they are unseen. A model's records can only fail to match them
 
 
 def identify_rows(
@@ -64,7 +66,7 @@ def identify_rows(
         found = _detect(fitted, X, target, is_labelled)
     claimed = "training" if claim == JUST_FITTED else claim
     if claimed == "auto" or (claimed == found.kind and not found.assumed):
-        return found
+        return replace(found, is_settled=True) if claimed == "unseen" else found
     if claimed == "unseen":
         if found.kind == "training" and not found.assumed:
             raise InputError(
@@ -72,7 +74,7 @@ def identify_rows(
                 "Pass other rows, or leave rows at 'auto'."
             )
         doubt = "" if found.assumed else f", although {found.reason}"
-        return TrainOverlap("unseen", f"you said so{doubt}")
+        return TrainOverlap("unseen", f"you said so{doubt}", is_settled=True)
     if found.kind == "shuffled" and not found.assumed:
         return found
     reason = "the model was just fitted on them" if claim == JUST_FITTED else "you said so"
@@ -94,7 +96,9 @@ def out_of_bag(adapter: BaggedAdapter, codes: Ints) -> Bits:
 def _detect(fitted: FittedModel, X: Any, target: Array, is_labelled: bool) -> TrainOverlap:
     adapter = fitted.adapter
     if isinstance(adapter, Isolation):
-        return TrainOverlap("unseen", "an isolation forest has no labels to memorise")
+        return TrainOverlap(
+            "unseen", "an isolation forest has no labels to memorise", is_settled=True
+        )
     if isinstance(adapter, Calibrated):
         return _from_calibrated(fitted, adapter, X, target, is_labelled)
     if isinstance(adapter, Booster):
@@ -233,10 +237,12 @@ def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -
         return TrainOverlap("shuffled", reason, assumed=not sure)
     if booster.has_stale_covers:
         return TrainOverlap("shuffled", "its trees cannot tell them from others", True)
-    lacking = any((ours < theirs).any() for theirs, ours in zip(*filled, strict=True))
+    # A part of the training rows overfills no leaf, and a table that includes them underfills none.
+    surplus = np.concatenate(filled.given) - np.concatenate(filled.trained)
+    is_apart = (surplus < 0).any() and (surplus > 0).mean() > _OVERFILLED
     # Rounds of unequal size may have sampled unevenly, which also raises the dispersion.
     even = booster.counts_rows and all(leaves.sum() == n_training for leaves in filled.trained)
-    if even and filled.is_telling and comparable and lacking and dispersion > 0.9:
+    if even and filled.is_telling and comparable and is_apart and dispersion > 0.9:
         return TrainOverlap("unseen", f"they do not match {_RECORD}")
     reason = "they do not look like the full training set, and the trees can tell no more"
     return TrainOverlap("unseen", reason, assumed=True)

@@ -12,13 +12,12 @@ from thinwood._models.booster import Booster
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
 from thinwood._reducers.candidates import Compressor, Container, Job
-from thinwood._search.goal import Goal
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate, Reducer
 from thinwood._search.settings import Settings
 from thinwood._utils.arrays import Ints
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
-from thinwood._utils.errors import InputError, listing, unknown_name
+from thinwood._utils.errors import InputError, unknown_name
 from thinwood._utils.rows import take_rows
 
 _STEP = 1.6
@@ -42,7 +41,6 @@ class Compression(Reducer):
     ) -> None:
         super().__init__(data)
         self.learn_from = "model"
-        _require_every_class(data)
         if data.settings.learn_from != "model" and data.sample.is_labelled:
             _require_the_models_scale(data)
         self._nodes_up_to, self._weight = np.cumsum(member_nodes), data.sample.weight
@@ -54,13 +52,8 @@ class Compression(Reducer):
         )
 
     @classmethod
-    def check_supported(cls, adapter: Adapter, X: Any, settings: Settings, goal: Goal) -> None:
+    def check_supported(cls, adapter: Adapter, X: Any, settings: Settings) -> None:
         """Before any pass over the rows."""
-        if goal.limits_loss and goal.has_budget:
-            raise InputError(
-                "A budget sets the size, and so does a tolerance, max_changed or confidence. "
-                "Pass only one of the two."
-            )
         if settings.learn_from not in _SOURCES:
             raise unknown_name("value of learn_from", settings.learn_from, _SOURCES)
         if settings.container not in _CONTAINERS:
@@ -103,19 +96,6 @@ class Compression(Reducer):
         """`X` holds these `rows` of the sample. In a fold, it must know nothing of the others."""
 
 
-def _require_every_class(data: ModelDataset) -> None:
-    """Leaves fitted without a class would never predict it, unless the model teaches them to."""
-    classes = data.fitted.adapter.classes
-    if classes is None or not len(absent := np.delete(classes, np.unique(data.sample.target))):
-        return
-    lacking = f"y has no row of the classes {listing(absent)}"
-    if not data.sample.is_labelled:
-        lacking = f"the model gives no row the classes {listing(absent)}"
-    elif data.seen and data.settings.learn_from != "model":
-        raise InputError(f"{lacking}. Pass rows of every class.")
-    data.notes.append(f"Caution: {lacking}, so they may be lost.")
-
-
 def _require_the_models_scale(data: ModelDataset) -> None:
     """Leaves are fitted to y, so a raw target would quietly replace a model of its logarithm."""
     adapter = data.fitted.adapter
@@ -123,6 +103,7 @@ def _require_the_models_scale(data: ModelDataset) -> None:
     if (
         adapter.classes is not None
         or adapter.why_imitate
+        or not data.objective.fits_mean
         or (isinstance(adapter, Booster) and adapter.link == "exp")
     ):
         return

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from thinwood._io.formats.exports import Exported
 from thinwood._metrics.base import Targets
 from thinwood._metrics.ranking import auc_replicates
 from thinwood._pool.outputs import target_outputs
@@ -37,7 +38,8 @@ def cautions(
     reducer, is_labelled = evaluator.reducer, evaluator.data.scored.is_labelled
     if reducer.learn_from and changes is not None and not found.candidate.is_whole:
         yield _what_was_learnt(evaluator, changes)
-    if evaluator.data.settings.threshold is not None:
+    settings = evaluator.data.settings
+    if settings.threshold is not None and not isinstance(settings.file_format, Exported):
         yield "The model's own predict ignores the threshold, so apply it to the probabilities."
     if evaluator.data.copies is not None:
         n_rows, n_distinct = len(evaluator.data.copies), evaluator.data.copies.max() + 1
@@ -45,7 +47,7 @@ def cautions(
             yield f"{n_rows - n_distinct:,} rows are copies of others. No copy scores another."
     if not is_labelled:
         return
-    yield from _about_the_estimate(found, scores)
+    yield from _about_the_estimate(found)
     yield from _about_the_rows(evaluator, scores, comparison)
     if not evaluator.data.has_original:
         yield from _about_the_columns(evaluator.data)
@@ -67,7 +69,7 @@ def _what_was_learnt(evaluator: Evaluator, changes: Changes) -> str:
     return f"The new trees imitate the original{because}.{other * (is_many and has_choice)}"
 
 
-def _about_the_estimate(found: SearchResult, scores: Mapping[str, Score]) -> Iterator[str]:
+def _about_the_estimate(found: SearchResult) -> Iterator[str]:
     data, resampling, goal = found.evaluator.data, found.evaluator.resampling, found.goal
     if resampling.why_no_estimate:
         yield f"There is no estimate of the scores because {resampling.why_no_estimate}."
@@ -76,17 +78,8 @@ def _about_the_estimate(found: SearchResult, scores: Mapping[str, Score]) -> Ite
     metric = data.metrics[0]
     if metric.note:
         yield metric.note
-    highest = scores[metric.name].loss_high
-    if goal.tolerance and goal.confidence is None and highest > 3 * goal.tolerance:
-        yield (
-            "These rows measure the loss only roughly, and it may be well above the tolerance. "
-            "Set a confidence to make the tolerance a promise."
-        )
     if goal.tolerance and metric.perfect == 1 and goal.tolerance >= _SUSPICIOUS_TOLERANCE:
-        yield f"Caution: the tolerance is {100 * goal.tolerance:g} points. Half a point is 0.005."
-    log_loss = scores.get("log_loss")
-    if not resampling.why_no_estimate and log_loss and log_loss.loss_low > log_loss.whole / 2:
-        yield "Caution: log-loss is far worse. If probabilities matter, make it the metric."
+        yield f"The tolerance is {100 * goal.tolerance:g} points. Half a point is 0.005."
 
 
 def _about_the_rows(
@@ -98,8 +91,8 @@ def _about_the_rows(
         target, weight = scored.target, scored.weight
         spread = np.sqrt(np.cov(target, aweights=weight, bias=True))
         if why == OFF_LEVEL:
-            yield f"Caution: the result follows the original, as {why}. Scores ignore these."
-        if scores["rmse"].whole > spread:
+            yield f"The result follows the original, as {why}. Scores ignore these."
+        if scores["rmse"].whole > spread and evaluator.data.objective.fits_mean:
             yield (
                 f"Caution: the {original}'s RMSE is above the {spread:.4g} of always guessing "
                 "the mean. Check that the target has the model's scale, and that the columns match."

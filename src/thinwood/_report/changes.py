@@ -8,11 +8,8 @@ import numpy as np
 import pandas as pd
 
 from thinwood._report.summary import Changes, ClassChange, SegmentChange
-from thinwood._search.comparer import MADE_UP
 from thinwood._search.comparison import Comparison
 from thinwood._utils.arrays import Array
-
-_MADE_UP_ERROR = 1.25  # made-up rows stand in for new ones to about this factor
 
 
 def changes_of(
@@ -65,7 +62,7 @@ def _raised(change: SegmentChange, factor: float) -> SegmentChange:
     share = change.share * factor
     low, high = change.low + share - change.share, change.high + share - change.share
     if change.by_class:
-        share, low, high = (min(figure, 1.0) for figure in (share, low, high))
+        share, low, high = np.minimum([share, low, high], 1.0).tolist()
     return replace(change, share=share, low=low, high=high)
 
 
@@ -74,17 +71,14 @@ def _change(
 ) -> SegmentChange:
     curve, rows = comparison.changed(spread), comparison.rows
     share, (low, high) = float(curve.loss[0]), (float(end[0]) for end in curve.interval())
-    if comparison.measured_on == MADE_UP:
-        further = share * (_MADE_UP_ERROR - 1)
-        low, high = share - np.hypot(share - low, further), share + np.hypot(high - share, further)
     shifts = np.abs(comparison.y_pred[0] - comparison.reference).max(axis=1)
     return SegmentChange(
         segment,
         value,
         len(np.unique(rows.source)),
         share,
-        float(np.maximum(low, 0)),
-        float(np.minimum(high, 1 if labels else np.inf)),
+        low,
+        high,
         float(np.average(shifts, weights=rows.weight)),
         float(np.quantile(shifts, 0.99, weights=rows.weight, method="inverted_cdf")),
         float(shifts.max()),

@@ -55,15 +55,11 @@ def draw_calibration(figure: Figure, summary: Summary, diagnostics: Diagnostics)
 
 def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) -> None:
     size, score, whole = table["size"], table["score"], table["whole"].iloc[0]
-    margin = table["loss_high"] - table["loss"]
-    band, line = "95% interval", wording.sides(summary)[2]
-    low, high, own = score - margin, score + margin, summary.scores[metric]
-    # A share cannot pass 1, nor an error 0.
-    if own.higher_is_better and score.max() <= 1:
-        high = high.clip(upper=1)
-    elif not own.higher_is_better and score.min() >= 0:
-        low = low.clip(lower=0)
-    axes.fill_between(size, low, high, color=_OURS, alpha=0.15, lw=0, label=band)
+    band, line, own = "95% interval", wording.sides(summary)[2], summary.scores[metric]
+    sign, margin = -1 if own.higher_is_better else 1, table["loss_high"] - table["loss_low"]
+    low, high = (score + sign * (table[end] - table["loss"]) for end in ("loss_low", "loss_high"))
+    if (margin > 0).any():
+        axes.fill_between(size, low, high, color=_OURS, alpha=0.15, lw=0, label=band)
     axes.plot(size, score, color=_OURS, lw=1.8, label=wording.sides(summary)[1])
     axes.plot(size, table["arbitrary"], "--", color=_ARBITRARY, lw=1.3, label=line)
     axes.axhline(whole, color=_INK, lw=1, label=wording.sides(summary)[0])
@@ -72,7 +68,7 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
         (summary.tolerance, "tolerance") if summary.is_labelled else (summary.max_changed, "limit")
     )
     if metric == summary.metric and limit is not None:
-        shown.append(whole + (-1 if own.higher_is_better else 1) * limit)
+        shown.append(whole + sign * limit)
         axes.axhline(shown[-1], color=_INK, lw=1, linestyle=":", label=called)
     returned = (
         min(summary.size, summary.after.nodes or 0) if summary.unit == "nodes" else summary.size

@@ -11,6 +11,7 @@ import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 
 from thinwood._io.formats.base import Format
 from thinwood._io.formats.pickles import JOBLIB
@@ -67,7 +68,7 @@ def diagnose(found: SearchResult) -> Diagnostics:
 def with_models(
     diagnostics: Diagnostics, found: SearchResult, data: ModelDataset, model: Any
 ) -> Diagnostics:
-    format, timings = data.settings.file_format, None
+    format, timings = data.file_format, None
     if format.runs_here:  # the times of the Python model say nothing of source code
         whole, small = (
             _timing(own, data.verifier.X, format) for own in (data.fitted.snapshot(), model)
@@ -98,6 +99,7 @@ def _retrained(data: ModelDataset, settings: dict[str, int]) -> Retrained | None
         or sample.is_remote
         or data.scored.is_remote
         or data.combiner.has_rounds
+        or not (sample.sample_weight is None or has_fit_parameter(adapter.model, "sample_weight"))
         or not set(settings) <= set(adapter.model.get_params(deep=False))
     ):
         return None

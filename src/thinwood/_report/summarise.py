@@ -1,5 +1,6 @@
 """From a search's result to its summary."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,11 +11,12 @@ from thinwood._models.registry import count_nodes
 from thinwood._pool.blend import LinearBlend
 from thinwood._report.cautions import cautions
 from thinwood._report.changes import changes_of
-from thinwood._report.failures import failures
 from thinwood._report.summary import Footprint, RowsSummary, Score, Summary, Words
+from thinwood._report.wording import amount
 from thinwood._search.comparison import CHANGED
 from thinwood._search.curve import Curve
 from thinwood._search.evaluator import Evaluator, Measured
+from thinwood._search.failures import failures
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
@@ -55,16 +57,15 @@ def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Su
     reducer, data, overlap = evaluator.reducer, evaluator.data, evaluator.data.overlap
     curves, comparison = measure_result(found)
     scores = {name: _score(curve, found) for name, curve in curves.items()}
-    metric, changes, ruined, bound_by = next(iter(curves)), None, [], found.bound_by
+    metric, changes, bound_by = next(iter(curves)), None, found.bound_by
     if isinstance(data, ModelDataset):
         classes, optimism = data.sample.outputs.classes, found.optimism.get(CHANGED, 0.0)
         changes = changes_of(comparison, classes, data.segments, optimism, data.has_probabilities)
-        ruined = list(failures(found, comparison, changes, scores))
     before, after = Footprint(data.sample.n_members), Footprint(candidate.n_members)
-    if fitted is not None:
+    if fitted is not None and isinstance(data, ModelDataset):
         before, after = (
-            Footprint(side.members, count_nodes(own), data.settings.file_format.size(own))
-            for side, own in ((before, fitted.snapshot()), (after, model))
+            Footprint(side.members, count_nodes(measured), data.file_format.size(measured))
+            for side, measured in ((before, fitted.snapshot()), (after, model))
         )
     kept, is_original = kept_members(found), reducer.makes_new_trees and candidate.is_whole
     blend = linear_blend(found)
@@ -100,10 +101,18 @@ def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Su
         bound_at=None if bound_by is None else float(bound_by.limit),
         optimism=found.optimism.get(metric, 0.0),
         learn_from=None if candidate.is_whole else reducer.learn_from,
-        failures=ruined,
+        failures=[] if candidate.is_whole else [*_unmet(found), *failures(evaluator, found.size)],
+        why_original=found.why_whole if candidate.is_whole and data.has_original else None,
         intercept=None if blend is None else blend.intercept.tolist(),
         words=Words(data.noun, data.settings.file_format.sized),
     )
+
+
+def _unmet(found: SearchResult) -> Iterator[str]:
+    for test in found.unmet:
+        limit = "limit on changes" if test.name == CHANGED else "tolerance"
+        allowed = amount(test.name, test.limit)
+        yield f"Within the budget, it is not shown to meet the {limit} of {allowed}."
 
 
 def measure_result(found: SearchResult) -> Measured:
@@ -125,7 +134,7 @@ def _score(curve: Curve, found: SearchResult) -> Score:
     figures = curve.whole[0], curve.kept[0, 0], curve.arbitrary[0, 0], curve.loss[0], low, high
     whole, kept, arbitrary, loss, low, high = map(float, figures)
     if optimism := found.optimism.get(curve.metric.name, 0.0):
-        loss, low, high = loss + optimism, low + optimism, high + optimism
+        loss, low, high = curve.within_range(np.array([loss, low, high]) + optimism).tolist()
         # On validation rows, the score is a fact about the model that anyone can check.
         if found.evaluator.data.validation is None:
             kept += -optimism if curve.metric.higher_is_better else optimism

@@ -13,7 +13,7 @@ class Footprint:
 
 @dataclass(frozen=True)
 class Score:
-    """One metric. `loss` is how much worse the kept members are, with its 95% interval."""
+    """One metric. `loss` is how much worse the kept members are, with any 95% interval."""
 
     whole: float
     kept: float
@@ -106,7 +106,7 @@ class Summary:
     rows: RowsSummary
     metric: str
     scores: dict[str, Score]
-    measured_on: str  # "validation", "cross-fitted", "held-out", "out-of-bag" or "training"
+    measured_on: str  # the name of a `Resampling`, or "made-up"
     rows_measured: int
     tolerance: float | None
     confidence: float | None
@@ -122,6 +122,7 @@ class Summary:
     optimism: float  # added to the leading loss, as the size was picked where it looked low
     learn_from: str | None  # by compress: "labels" or "model"
     failures: list[str]  # sentences of the verdict, such as that a class is lost
+    why_original: str | None  # why the original came back, if it did
     intercept: list[float] | None  # of a linear blend: one, or one for each of many classes
     words: Words
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._report import wording
-from thinwood._report.summary import Changes, ClassChange, Summary
+from thinwood._report.summary import Changes, ClassChange, SegmentChange, Summary
 from thinwood._utils.errors import listing
 from thinwood._utils.units import byte_size, duration
 
@@ -75,13 +75,14 @@ def by_segment(changes: Changes) -> list[list[str]]:
     rates = [
         heading for at in shown for heading in (f"{changes.by_class[at].label!r} before", "after")
     ]
+    intervals = ["95% interval"] if np.isfinite(changes.high) else []
     shifts = f"mean {wording.output_of(changes)} change", "99% under"
     rows = [
         [
             "",
             "rows",
             "changed" if changes.by_class else "of spread",
-            "95% interval",
+            *intervals,
             *rates,
             *shifts,
         ]
@@ -93,12 +94,17 @@ def by_segment(changes: Changes) -> list[list[str]]:
                 f"{part.segment}: {part.value}" if part is not changes else part.segment,
                 f"{part.rows:,}",
                 wording.percent(part.share),
-                f"{wording.percent(part.low)} to {wording.percent(part.high)}",
+                *(_interval(part) for _ in intervals),
                 *(wording.percent(rate) for c in own for rate in (c.rate_before, c.rate_after)),
                 *map(_rough, (part.mean_shift, part.shift_99)),
             ]
         )
     return rows
+
+
+def _interval(change: SegmentChange) -> str:
+    ends = map(wording.percent, (change.low, change.high))
+    return " to ".join(ends) if np.isfinite(change.high) else "n/a"
 
 
 def _rough(value: float) -> str:

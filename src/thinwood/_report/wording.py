@@ -3,9 +3,10 @@
 import math
 
 from thinwood._report.summary import Changes, Score, Summary
+from thinwood._search.comparison import MADE_UP
+from thinwood._search.failures import BY_OWN_PROBABILITIES
 from thinwood._utils.units import byte_size, duration
 
-BY_OWN_PROBABILITIES = ", going by the original's own probabilities"
 _IN_POINTS = ("accuracy", "balanced_accuracy")
 _ROW_KINDS = {
     "training": "the training rows",
@@ -15,6 +16,8 @@ _ROW_KINDS = {
 
 
 def verdict(summary: Summary) -> str:
+    if summary.why_original:
+        return f"The original comes back unchanged, because {summary.why_original}."
     changes = [] if summary.changes is None else [_changes_sentence(summary, summary.changes)]
     return " ".join([_size_and_loss(summary), *_best_member(summary), *changes, *summary.failures])
 
@@ -36,12 +39,10 @@ def _size_and_loss(summary: Summary) -> str:
         return f"{kept}."
     if not summary.is_estimate:
         return f"{kept}; these rows cannot tell what that loses."
-    proviso = _proviso(summary)
     if summary.confidence is not None and summary.tolerance is not None:
         return (
             f"{kept}, losing at most {amount(metric, summary.tolerance)} with "
-            f"{100 * summary.confidence:g}% confidence (estimate {difference(metric, score.loss)})"
-            f"{proviso}."
+            f"{100 * summary.confidence:g}% confidence (estimate {difference(metric, score.loss)})."
         )
     against = " against the plain average" * (not summary.model)
     is_gain, low, high = _interval_of_loss_or_gain(score)
@@ -52,8 +53,7 @@ def _size_and_loss(summary: Summary) -> str:
     return (
         f"{kept}, {gaining if is_gain else 'losing an estimated'} "
         f"{amount(metric, abs(score.loss))}{against} "
-        f"({interval if math.isfinite(low) else 'too few rows for an interval'})"
-        f"{proviso}."
+        f"({interval if math.isfinite(low) else 'too few rows for an interval'})."
     )
 
 
@@ -85,12 +85,15 @@ def _changes_sentence(summary: Summary, changes: Changes) -> str:
         sentence = f"It changes {share} of the original's decisions{at}"
     if not changes.is_estimate:
         return f"{sentence} on the rows given, and maybe more on new ones."
-    return f"{sentence} ({detail}){_proviso(summary) * (not summary.is_labelled)}."
+    if changes.measured_on == MADE_UP:
+        return f"{sentence} on synthetic rows, and real ones may differ."
+    return f"{sentence} ({detail})."
 
 
 def loss_or_gain(metric: str, own: Score) -> str:
     is_gain, low, high = _interval_of_loss_or_gain(own)
     interval = f"{difference(metric, low)} to {difference(metric, high)}"
+    interval = interval if math.isfinite(low) else "too few rows"
     return f"{'gains' if is_gain else 'loses'} {amount(metric, abs(own.loss))} ({interval})"
 
 
@@ -103,13 +106,6 @@ def _interval_of_loss_or_gain(own: Score) -> tuple[bool, float, float]:
 
 def output_of(changes: Changes) -> str:
     return "probability" if changes.has_probabilities else "score" if changes.by_class else "value"
-
-
-def _proviso(summary: Summary) -> str:
-    doubtful = summary.rows.assumed and summary.rows.kind == "unseen"
-    return ", if these rows are new to the model" * (
-        doubtful and summary.measured_on != "validation"
-    )
 
 
 def sides(summary: Summary) -> tuple[str, str, str]:
@@ -149,9 +145,10 @@ def size_sentences(summary: Summary) -> list[str]:
             if summary.changes is not None and summary.changes.by_class:
                 exceeds = f"change more than {percent(limit)} of the decisions"
         is_drawn = not name.startswith(("changed", "predicted rate", "agreement"))
-        is_drawn &= not (summary.is_labelled and summary.is_estimate)
+        is_drawn &= not (summary.is_labelled and summary.is_estimate) or "synthetic" in name
         drawn = BY_OWN_PROBABILITIES * is_drawn
-        is_limit = name == summary.metric or (name == "changed" and summary.max_changed is not None)
+        is_limit = name == summary.metric and summary.tolerance is not None
+        is_limit |= name == "changed" and summary.max_changed is not None
         check = "" if is_limit else " That is one of the default checks."
         sentences.append(f"What set the size: a smaller model could {exceeds}{drawn}.{check}")
     added = {summary.metric: summary.optimism}
@@ -175,8 +172,10 @@ def rows_sentence(summary: Summary) -> str:
     is_hidden = rows.kind == "shuffled" and rows.disguised_by is not None
     kind = "training rows" if is_hidden else _ROW_KINDS[rows.kind]
     sentence = f"The {rows.count:,} rows given {verb} {kind}: {rows.reason}."
-    if summary.model is None:
+    if summary.model is None or summary.measured_on == "validation":
         return sentence
+    if rows.assumed:
+        return f"{sentence} For an estimate, set rows to 'unseen' or 'training', whichever is true."
     if is_hidden:
         return f"{sentence} If the model never saw these, set rows to 'unseen'."
     if rows.kind == "shuffled":
@@ -184,17 +183,13 @@ def rows_sentence(summary: Summary) -> str:
             f"{sentence} For out-of-bag estimates, pass exactly the training rows in their order. "
             "If the model never saw these, set rows to 'unseen'."
         )
-    if rows.kind == "unseen" and rows.assumed:
-        return f"{sentence} If any trained the model, set rows to 'training'."
     return sentence
 
 
 def changes_rows_sentence(changes: Changes, member: str) -> str:
     return {
-        "made-up": (
-            "Changes are measured on made-up rows, each a mix of a few similar real ones, "
-            "since the model has memorised the real ones."
-        ),
+        MADE_UP: "Changes are measured on synthetic rows, each a mix of a few similar real ones.",
+        "refitted": "Changes are those of the refitted copy, on the later rows.",
         "out-of-bag": f"Changes are estimated from the {member}s that never saw each row.",
         "training": "Changes are counted on the rows that the result was built on.",
     }.get(
@@ -232,13 +227,17 @@ def resampling_sentence(summary: Summary) -> str:
         "cross-fitted": (
             f"Scores are cross-validated: each row scores {member}s that were chosen without it."
         ),
+        "refitted": (
+            "Each row resembles those before it, as in a time series. So the scores are those of a "
+            f"copy of the model, fitted and shrunk without the last {summary.rows_measured:,} rows."
+        ),
         "held-out": f"Scores are measured on {summary.rows_measured:,} rows that were held out.",
         "out-of-bag": (
             f"Scores are out-of-bag estimates: each row is scored by {member}s that were neither "
             "trained on it nor chosen with it."
         ),
         "training": (
-            "These are training scores, not estimates. Give validation rows to learn what was lost."
+            "These are training scores, not estimates. Validation rows would show what was lost."
         ),
     }[summary.measured_on]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from thinwood._models.model import ModelOutputs, PreparedRows
 from thinwood._pool.sample import Block, Sample
-from thinwood._search.comparison import ComparedRows
+from thinwood._search.comparison import MADE_UP, ComparedRows
 from thinwood._search.dataset import Dataset
 from thinwood._search.made_up import can_be_mixed, near
 from thinwood._search.model_dataset import ModelDataset
@@ -15,8 +15,6 @@ from thinwood._search.reducer import Candidate
 from thinwood._search.resampling import Resampling
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.rows import ROWS_FETCHED, spread, take_rows
-
-MADE_UP = "made-up"
 
 _MOST_CELLS = 2**18  # of one model's answers
 _FEWEST_ROWS = 2000

@@ -11,10 +11,11 @@ from thinwood._metrics import sums
 from thinwood._metrics.base import Metric, Summed, Targets
 from thinwood._metrics.decision import Decision
 from thinwood._metrics.registry import confusion_for
+from thinwood._pool.outputs import target_outputs
 from thinwood._search.curve import Curve, row_effect
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 
-CHANGED = "changed"
+CHANGED, MADE_UP = "changed", "made-up"
 
 
 class ComparedRows(NamedTuple):
@@ -23,6 +24,11 @@ class ComparedRows(NamedTuple):
     bucket: Ints
     unit: Ints  # shared by rows that are not independent
     target: Array | None  # the labels, if these rows have any
+
+    @property
+    def effective_count(self) -> float:
+        """The number of equally weighted rows that would tell as much."""
+        return float(self.weight.sum() ** 2 / (self.weight @ self.weight))
 
     def where(self, keep: Bools) -> "ComparedRows":
         columns: list[Any] = [None if column is None else column[keep] for column in self]
@@ -52,6 +58,9 @@ class Comparison:
         kept = np.searchsorted(self.sizes, sizes)
         parts = {name: getattr(self, name)[kept] for name in ("sizes", "is_whole", "y_pred")}
         return replace(self, arbitrary=self.arbitrary[:, kept], **parts)
+
+    def without_labels(self) -> "Comparison":
+        return replace(self, rows=self.rows._replace(target=None))
 
     def where(self, keep: Bools) -> "Comparison":
         return replace(
@@ -89,11 +98,26 @@ class Comparison:
         # A difference in numbers has no bound, so a bad row is reckoned from each size's own.
         effect = row_effect(metric, *rows, 1.0, 0.0) * np.where(self.is_regression, kept[:, 0], 1)
         whole, doubt = np.zeros(kept.shape[1]), np.zeros(len(kept))
-        return Curve(metric, self.sizes, whole, kept, arbitrary, None, effect, self.is_whole, doubt)
+        by_size, are_new = (
+            (effect, self.is_whole, doubt),
+            self.measured_on not in (MADE_UP, "training"),
+        )
+        return Curve(metric, self.sizes, whole, kept, arbitrary, None, *by_size, are_new)
 
     def scores(self, metric: Metric, target: Array) -> Floats:
         """(1 + sizes, 1 + buckets): the original's scores and replicates, then each size's."""
         return _scores(metric, self.rows.targets(target), self.both)
+
+    def best_constant(self, metric: Metric) -> Floats:
+        """The score, and its replicates, of always giving the labels' mean or their quantile."""
+        assert self.rows.target is not None
+        y_true = target_outputs(self.rows.target, self.reference.shape[1])
+        constants = [np.average(y_true, axis=0, weights=self.rows.weight)]
+        if self.is_regression:
+            constants.append(np.quantile(y_true, metric.quantile, axis=0))
+        y_pred = np.repeat(np.array(constants)[:, None], len(y_true), axis=1)
+        scores = _scores(metric, self.rows.targets(self.rows.target), y_pred)
+        return np.asarray(scores[metric.loss(0, scores[:, 0]).argmin()])
 
     @cached_property
     def both(self) -> Floats:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thinwood._models.registry import count_nodes
 from thinwood._search.goal import Goal
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate
@@ -20,7 +21,7 @@ _SECONDS_A_MEMBER = 0.001
 
 class Cost:
     def __init__(self, data: ModelDataset, goal: Goal) -> None:
-        self._fitted, self._format, self.goal = data.fitted, data.settings.file_format, goal
+        self._fitted, self._format, self.goal = data.fitted, data.file_format, goal
         n_rows = check_count(data.settings.batch_size, "batch_size") if goal.has_budget else 0
         self._batch = None  # the rows of one timed call
         self._format.check_supported(data.fitted.snapshot())
@@ -38,8 +39,10 @@ class Cost:
 
     def fits(self, candidate: Candidate | None) -> bool:
         goal, model = self.goal, self._model(candidate)
-        return (goal.max_bytes is None or self._bytes(model) <= goal.max_bytes) and (
-            goal.max_latency is None or self._seconds(model) <= goal.max_latency
+        return (
+            (goal.max_nodes is None or (count_nodes(model) or 0) <= goal.max_nodes)
+            and (goal.max_bytes is None or self._bytes(model) <= goal.max_bytes)
+            and (goal.max_latency is None or self._seconds(model) <= goal.max_latency)
         )
 
     def needs(self, candidate: Candidate) -> str:

@@ -28,6 +28,7 @@ class Curve:
     row_effect: Floats  # by size, the change in the metric when one row goes from right to wrong
     is_whole: Bools  # the sizes where nothing is dropped, and so nothing can be lost
     doubt: Floats  # by size, the share of the gain over `arbitrary` that the score leaves out
+    has_interval: bool  # which only real rows that are new to the models can give
 
     @property
     def loss(self) -> Floats:
@@ -54,9 +55,17 @@ class Curve:
         return np.where(self.is_whole, 0.0, margin)
 
     def interval(self) -> tuple[Floats, Floats]:
-        """A 95% interval for the loss at each size on its own."""
+        """A 95% interval for the loss at each size on its own, or NaN where there is none."""
         margin = self.margin((1 + _INTERVAL_LEVEL) / 2)
-        return self.loss - margin, self.loss + margin
+        margin = np.where(self.has_interval | self.is_whole, margin, np.nan)
+        return self.within_range(self.loss - margin), self.within_range(self.loss + margin)
+
+    def within_range(self, loss: Floats) -> Floats:
+        """No score is better than perfect, and a share is never beyond 0 or 1."""
+        metric, whole = self.metric, self.whole[0]
+        is_share = metric.row_weight in ("all", "class")
+        most = np.max(metric.loss(whole, np.array([0.0, 1.0]))) if is_share else np.inf
+        return np.asarray(np.clip(loss, np.fmax(metric.loss(whole, metric.perfect), -np.inf), most))
 
 
 def _jump(replicates: Floats, largest: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from thinwood._leakage.overlap import TrainOverlap
 from thinwood._leakage.validation import check_groups_apart, shared_rows
 from thinwood._metrics.base import Gathered, Metric
 from thinwood._metrics.decision import MOST_PROBABLE, Decision, check_decision
+from thinwood._metrics.losses import SQUARED_ERROR
 from thinwood._metrics.ndcg import metrics_for_ranker
 from thinwood._metrics.registry import metrics_for
 from thinwood._pool.choice import Choice
@@ -23,11 +24,12 @@ from thinwood._utils.arrays import Array, Floats, Ints, code_type
 from thinwood._utils.checks import check_jobs, check_seed
 from thinwood._utils.dask.partitions import partitioned, refuse_to_gather
 from thinwood._utils.errors import InputError, InputTypeError
-from thinwood._utils.labels import as_target, check_weights, require_variety
+from thinwood._utils.labels import as_target, check_paired, check_weights, require_variety
 from thinwood._utils.rows import count_rows
 from thinwood._utils.splits import Split, check_cv, check_groups, k_fold, without_copies
 
 _OF_PROBABILITIES = "log_loss", "brier"
+_LARGEST_TARGET = 1e60  # the variance of a squared error takes its fourth power
 
 
 class Dataset(ABC):
@@ -44,6 +46,7 @@ class Dataset(ABC):
     transforms_output = False
     noun = "member"  # see `Adapter`
     own_decision = MOST_PROBABLE
+    objective = SQUARED_ERROR  # of a regressor
     has_probabilities = True  # or else, with classes, its outputs are only scores
     is_ranker = False
     has_original = False  # whether there is a model whose decisions a smaller one must keep
@@ -79,7 +82,7 @@ class Dataset(ABC):
         self.validation: Sample | None = None
         if settings.validation is not None:
             self._add_validation(settings.validation, groups, repeats)
-        self.metrics = self._check_metrics()  # the first sets the size
+        self.metrics = self._check_metrics(settings.metric)  # the first sets the size
         cv = self._own_cv() if settings.cv is None else settings.cv
         self.cv = check_cv(cv, self.X, sample.target if y is None else y, groups, sample.n_rows)
         if isinstance(self.cv, list) and self.copies is not None:
@@ -100,7 +103,26 @@ class Dataset(ABC):
     @property
     def folds(self) -> list[Split]:
         sample, cv = self.sample, self.cv
-        return cv if isinstance(cv, list) else k_fold(sample.target, sample.groups, cv, self.seed)
+        if isinstance(cv, list):
+            return cv
+        in_order = self.validation is None and self.is_in_time_order
+        return k_fold(sample.target, sample.groups, cv, self.seed, in_order)
+
+    @property
+    def default_metric(self) -> Metric:
+        """The one that sets the size if the caller names none. It is always among `metrics`."""
+        name = self._check_metrics(None)[0].name
+        return next(metric for metric in self.metrics if metric.name == name)
+
+    @cached_property
+    def is_in_time_order(self) -> bool:
+        """Whether each of the scored rows resembles those just before it."""
+        return False
+
+    @cached_property
+    def near_copies(self) -> str | None:
+        """What makes many rows of `sample` near copies of others, as a predicate."""
+        return None
 
     @abstractmethod
     def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
@@ -120,6 +142,14 @@ class Dataset(ABC):
         return target
 
     def _sample(self, X: Any, y: Any, weight: Any, groups: Any, of: str = "") -> tuple[Any, Sample]:
+        for name, column in ("y", y), ("sample_weight", weight), ("groups", groups):
+            check_paired(
+                X,
+                column,
+                of + ("X" if self.has_original else "predictions"),
+                name,
+                self.has_original,
+            )
         X, outputs = self._read(X, y, of)
         ungrouped = self.is_ranker and groups is None and "a ranker is judged within groups"
         if y is not None and (why := self.why_unscored or ungrouped):
@@ -138,6 +168,11 @@ class Dataset(ABC):
         sample = Sample(outputs, target, weight, groups=groups, n_jobs=self._n_jobs)
         if not is_labelled:
             sample.is_labelled, sample.target = False, self._own_answers(sample)
+        if (largest := np.abs(sample.target).max(initial=0)) > _LARGEST_TARGET:
+            raise InputError(
+                f"The {of}targets reach {largest:.3g}, and errors cannot be measured beyond "
+                f"{_LARGEST_TARGET:g}. Fit the model to the target in a larger unit."
+            )
         return X, sample
 
     def _own_answers(self, sample: Sample) -> Array:
@@ -175,12 +210,12 @@ class Dataset(ABC):
         if (shared := shared_rows(repeats, own, sample.target)).any():
             sample.weight = sample.weight * ~shared
             self.notes.append(
-                f"Caution: {shared.mean():.0%} of the validation rows are also among those "
+                f"{shared.mean():.0%} of the validation rows are also among those "
                 f"that chose the {self.noun}s, so they are not scored."
             )
         self.notes += check_groups_apart(main_groups, groups)
 
-    def _check_metrics(self) -> list[Metric]:
+    def _check_metrics(self, asked: Any) -> list[Metric]:
         settings, sample, samples = self.settings, self.sample, (self.sample, self.scored)
         for name in () if self.scored.is_labelled else ("metric", "tolerance"):
             if getattr(settings, name) is not None:
@@ -196,10 +231,13 @@ class Dataset(ABC):
                 )
         weighted = any(one.sample_weight is not None for one in samples)
         if self.is_ranker and self.scored.is_labelled:
-            metrics = metrics_for_ranker(settings.metric, self.scored.target)
+            metrics = metrics_for_ranker(asked, self.scored.target)
         else:
-            classes = sample.outputs.classes
-            metrics = metrics_for(settings.metric, classes, self._y_true, weighted, self.decision)
+            classes, target = sample.outputs.classes, self._y_true
+            if classes is None and self.validation is not None:  # a deviance must take them all
+                target = np.append(target, self.validation.target)
+            objective = self.objective if self.scored.is_labelled else SQUARED_ERROR
+            metrics = metrics_for(asked, classes, target, weighted, self.decision, objective)
         if not self.has_probabilities:
             if metrics[0].name in _OF_PROBABILITIES:
                 raise InputError(f"{metrics[0].name} needs probabilities. Use accuracy or roc_auc.")

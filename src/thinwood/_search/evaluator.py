@@ -1,5 +1,6 @@
 """Fitting a reducer's candidates, and scoring them on the best rows there are."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,18 +17,17 @@ from thinwood._pool.sample import Block
 from thinwood._search.comparer import Comparer
 from thinwood._search.comparison import CHANGED, Comparison
 from thinwood._search.curve import Curve, row_effect
+from thinwood._search.evidence import Refitted, choose_resampling
 from thinwood._search.goal import Goal
 from thinwood._search.model_dataset import ModelDataset
-from thinwood._search.out_of_bag import from_training_rows
 from thinwood._search.reducer import Candidate, Reducer
-from thinwood._search.resampling import CrossFitted, Predictor, Resampling, Subsets, Training
+from thinwood._search.resampling import Predictor, Resampling, Subsets, Training
 from thinwood._search.scoring import FoldPredictor, score_folds
 from thinwood._utils.arrays import Bools, Floats
 from thinwood._utils.progress import showing_progress, track
 from thinwood._utils.threads import in_order
 
 _ARBITRARY_ORDERS = 5
-_FEWEST_ROWS_TO_SPLIT = 4
 
 
 class Measured(NamedTuple):
@@ -52,13 +52,14 @@ class Evaluator:
 
     @cached_property
     def resampling(self) -> Resampling:
-        """The best that the rows allow."""
-        data = self.data
-        if data.validation is not None:
-            return Resampling(data)
-        if np.count_nonzero(data.sample.weight) < _FEWEST_ROWS_TO_SPLIT:
-            return Training(data, "there are too few rows to hold any out")
-        return (from_training_rows if data.seen else CrossFitted)(self.reducer, self._certify)
+        return choose_resampling(self.reducer, self._certify)
+
+    @cached_property
+    def _of_copy(self) -> "Evaluator | None":
+        """Where a refitted copy of the model is scored in its place."""
+        if not isinstance(self.resampling, Refitted):
+            return None
+        return Evaluator(type(self.reducer)(self.resampling.copy), self._goal)
 
     @cached_property
     def comparer(self) -> Comparer:
@@ -69,6 +70,8 @@ class Evaluator:
         """Whether members are chosen to follow the original, and not the labels."""
         data = self.data
         if not data.sample.is_labelled or self._goal.limits_only_changes:
+            return True
+        if data.overlap.assumed and data.validation is None and self._goal.is_open:
             return True
         if data.combiner.has_rounds:  # labels that it has memorised cannot judge its rounds
             return data.seen or data.why_imitate is not None
@@ -89,6 +92,10 @@ class Evaluator:
 
     def measure(self, sizes: Sequence[int]) -> Measured:
         """At each of the rising `sizes`."""
+        if self._of_copy and isinstance(self.resampling, Refitted):
+            curves, comparison = self._of_copy.measure(sizes)
+            rows = comparison.rows._replace(source=self.resampling.later[comparison.rows.source])
+            return Measured(curves, replace(comparison, rows=rows, measured_on=Refitted.name))
         if self._measured is None or not np.isin(sizes, self._measured.leading.sizes).all():
             pools, counts = self._pools(), self.reducer.member_counts(sizes)
             curves, comparison = self._of_subsets(pools, counts)
@@ -101,8 +108,26 @@ class Evaluator:
             self._measured = Measured(curves, comparison)
         return self._measured.at(sizes)
 
+    def answers(self, size: int) -> Floats:
+        """(rows, outputs) on the rows compared. New trees need not be like those of the folds."""
+        if self._of_copy:
+            return self._of_copy.answers(size)
+        if self.reducer.makes_new_trees:
+            return np.asarray(self.comparer.of_one(self.fit(size))[0])
+        return np.asarray(self.measure([size]).comparison.y_pred[0])
+
+    def on_synthetic_rows(self, sizes: Sequence[int]) -> Comparison:
+        """The same candidates, beside the original on rows that are made from the fitting rows."""
+        twin = Evaluator(self.reducer, self._goal)
+        twin.data, twin.pool = copy.copy(self.data), self.pool
+        twin.data.validation = None
+        twin.resampling = Training(twin.data, "the validation rows are set aside")
+        return twin.measure(sizes).comparison
+
     def release(self) -> None:
         """Free what can be computed again."""
+        if of_copy := vars(self).get("_of_copy"):
+            of_copy.release()
         vars(self).pop("pool", None)
         for sample in (self.data.sample, self.data.scored):
             sample.release()
@@ -186,7 +211,8 @@ class Evaluator:
             metric, scored.target[rows], scored.weight[rows], groups, arbitrary[0, 0], whole[0]
         )
         by_size = np.full(len(kept), effect), is_whole, np.full(len(kept), doubt)
-        return Curve(metric, subsets.counts, whole, kept, arbitrary, best, *by_size)
+        is_estimate = not self.resampling.why_no_estimate
+        return Curve(metric, subsets.counts, whole, kept, arbitrary, best, *by_size, is_estimate)
 
 
 def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:

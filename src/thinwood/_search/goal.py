@@ -30,6 +30,11 @@ class Goal:
         return any((self.max_bytes is not None, self.max_latency, self.max_nodes))
 
     @property
+    def is_open(self) -> bool:
+        """Whether the size is to be read off the rows."""
+        return self.limits_loss or (self.size is None and not self.has_budget)
+
+    @property
     def limits_loss(self) -> bool:
         return any(one is not None for one in (self.tolerance, self.confidence, self.max_changed))
 

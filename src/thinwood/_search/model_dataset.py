@@ -1,12 +1,16 @@
 """A fitted model and its rows."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from thinwood._io.formats.base import Format
+from thinwood._leakage.copies import as_frame
+from thinwood._leakage.near_copies import near_copies, were_oversampled
 from thinwood._leakage.overlap import TrainOverlap, identify_rows, out_of_bag
+from thinwood._leakage.time_order import DistinctRows, are_in_time_order, rows_to_test
 from thinwood._models.adapter import BaggedAdapter
-from thinwood._models.booster import Booster
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.calibrated.combiner import CalibrationRows
 from thinwood._models.inputs import check_features
@@ -29,7 +33,6 @@ from thinwood._utils.rows import ROWS_FETCHED, spread, take_rows
 OFF_LEVEL = "its mean prediction is not that of the labels, which suggests an offset or weights"
 
 _CALIBRATION_ROWS, _CALIBRATION_CELLS = (1000, 4000), 2**24  # of the members' outputs on them
-_FAR_FROM_HALF = 0.15
 _STANDARD_ERRORS = 4
 _LEVEL_GAP = 0.05  # of the targets' spread
 
@@ -44,6 +47,7 @@ class ModelDataset(Dataset):
         self.transforms_output, self.noun = fitted.transforms_output, adapter.noun
         self.own_decision, self.has_probabilities = fitted.decision, adapter.has_probabilities
         self.is_ranker, self.why_unscored = adapter.is_ranker, adapter.why_unscored
+        self.objective = fitted.objective
         if adapter.has_final_estimator and is_dask(X):
             refuse_to_gather("Fitting a stack's final estimator")
         super().__init__(X, y, settings)
@@ -61,17 +65,36 @@ class ModelDataset(Dataset):
             self.is_calibrated = True
             self._ready_calibrators(adapter)
         self.notes += adapter.notes
-        cut = self.decision.threshold
-        is_by_accuracy = settings.metric is settings.max_changed is None and self.scored.is_labelled
-        if is_by_accuracy and cut is not None and abs(cut - 0.5) > _FAR_FROM_HALF:
-            self.notes.append(
-                f"At a threshold of {cut:.3g}, accuracy rises and falls with the share of rows "
-                "flagged. Read the recall too, or name a metric or max_changed."
-            )
 
     @property
     def X_scored(self) -> Any:
         return self.X if self.validation is None else self.X_validation
+
+    @cached_property
+    def file_format(self) -> Format:
+        """The format that will be shipped, as these rows and this decision shape it."""
+        return self.settings.file_format.with_decision(self.decision).with_rows(self.X)
+
+    @cached_property
+    def is_in_time_order(self) -> bool:
+        if self.validation is None and self.has_groups:  # the caller has said which rows are tied
+            return False
+        return are_in_time_order(self._rows_to_test(self.X_scored, self.scored))
+
+    @cached_property
+    def near_copies(self) -> str | None:
+        if self.has_groups or (isinstance(self.cv, list) and not self.seen):
+            return None
+        if were_oversampled(self.sample.target, self.copies):
+            return "were added until the classes were equal, as SMOTE adds them"
+        if self.is_in_time_order:  # blocks keep those apart
+            return None
+        return near_copies(self._rows_to_test(self.X, self.sample))
+
+    def _rows_to_test(self, X: Any, sample: Sample) -> DistinctRows:
+        n_columns = as_frame(self.fitted.transform(take_rows(self.verifier.X, slice(1)))).shape[1]
+        rows = rows_to_test(sample.n_rows, n_columns, sample.is_remote)
+        return DistinctRows.of(self.fitted.transform(take_rows(X, rows)), sample.target[rows])
 
     def rebuild(self, choice: Choice) -> Any:
         return self.fitted.adapter.rebuild(choice)
@@ -105,19 +128,20 @@ class ModelDataset(Dataset):
                 "be no estimate. Pass rows that the model never saw, or leave validation out."
             )
         if found.kind != "unseen":
-            self.notes.append(
-                f"Caution: the validation rows may be training rows, as {found.reason}."
-            )
-        if validation.is_remote and not isinstance(self.fitted.adapter, BaggedAdapter | Booster):
-            self.notes.append(
-                "Caution: on partitions, it is not checked that the model never saw "
-                "the validation rows."
+            self.notes.append(f"The validation rows count as unseen, although {found.reason}.")
+        sides = (self.X_validation, validation), (self.X, self.sample)
+        if how := near_copies(*(self._rows_to_test(*side) for side in sides)):
+            raise InputError(
+                f"Many validation rows nearly copy rows of X: they {how}. Their score would be no "
+                "estimate. Set the validation rows aside before any resampling or windowing."
             )
 
     def _off_level(self) -> str | None:
         """A booster keeps no record of an offset or of weights, but its mean gives them away."""
         sample, rows = self.sample, self.verifier.positions
         if not (self.combiner.has_rounds and sample.is_labelled and sample.weight[rows].any()):
+            return None
+        if not self.objective.fits_mean:
             return None
         y_pred = self.verifier.whole
         if y_pred.shape[1] > 1:  # one against the rest need not sum to 1
@@ -154,9 +178,9 @@ class ModelDataset(Dataset):
                 near(table, places, np.random.default_rng([self.seed, 2])),
                 source[places],
             )
-            on = "made-up rows, since the model has memorised the real ones"
+            on = "synthetic rows, since the model has memorised the real ones"
         elif self.seen:
-            on = "rows that trained the model. Caution: other rows would calibrate it better"
+            on = "rows that trained the model, as no others can be made from them"
         outputs = PreparedRows(adapter, table).outputs
         self.calibration_table = table
         combiner.rows = CalibrationRows(outputs, sample.weight[source], source)

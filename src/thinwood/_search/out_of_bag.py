@@ -22,6 +22,7 @@ from thinwood._pool.sample import Block, Sample
 from thinwood._search.reducer import Reducer
 from thinwood._search.resampling import (
     CrossFitted,
+    Fallback,
     Predictor,
     Resampling,
     Scores,
@@ -33,8 +34,6 @@ from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.jit import kernel
 from thinwood._votes import bits
 
-COPIES_IN_THE_BAG = "rows have so many copies that the model was seldom trained without one"
-
 _LARGEST_SHARE_WITHOUT_VOTERS = 0.2
 _FEWEST_VOTERS = 0.04  # of the members: about those that miss all three copies of a row
 _OFFSET_SHARE = 0.02  # of one member's distance from perfection; keeps the logarithm off zero
@@ -45,14 +44,13 @@ def from_training_rows(reducer: Reducer, certify: bool) -> Resampling:
     data, sample = reducer.data, reducer.data.sample
     if data.disguised_by and sample.out_of_bag is None:
         why = f"{data.disguised_by} gave the model other rows in training than it gives it now"
-        return Training(data, why, is_unavoidable=True)
+        return Training(data, why, Fallback.DEFAULT)
     if data.is_calibrated:
         why = "the rows trained the model, and a calibrated model has no out-of-bag scores"
-        return Training(data, why, is_unavoidable=True)
+        return Training(data, why, Fallback.DEFAULT)
     if data.combiner.boosted:
-        return Training(
-            data, "the rows trained the model, and boosting leaves none out", data.is_ranker
-        )
+        why = "the rows trained the model, and boosting leaves none out"
+        return Training(data, why, Fallback.DEFAULT if data.is_ranker else Fallback.ON_REQUEST)
     if sample.out_of_bag is None:
         why = "the rows trained the model, and none is known to be out of bag"
         if data.overlap.kind == "shuffled":
@@ -68,16 +66,17 @@ def from_training_rows(reducer: Reducer, certify: bool) -> Resampling:
     if reducer.reweights:
         return Training(data, f"out-of-bag votes cannot score {data.noun}s that have weights")
     if reducer.why_no_stand_in:
-        return Training(data, reducer.why_no_stand_in, is_unavoidable=True)
+        return Training(data, reducer.why_no_stand_in, Fallback.DEFAULT)
     voters = bits.count_by_row(sample.out_of_bag, sample.n_rows)
     if data.copies is not None:
         is_copied = np.bincount(data.copies)[data.copies] > 1
         if _covers_a_class(sample, is_copied & (voters < _FEWEST_VOTERS * sample.n_members)):
-            return Training(data, COPIES_IN_THE_BAG, is_unavoidable=True)
+            why = "rows have so many copies that the model was seldom trained without one"
+            return Training(data, why, Fallback.ORIGINAL)
     # Heavy class weights put a rare class in nearly every sample, leaving nothing to score.
     if _covers_a_class(sample, voters == 0):
         why = f"the {data.noun}s are too few, or the weights too uneven, to leave enough out of bag"
-        return Training(data, why, is_unavoidable=data.why_imitate is not None)
+        return Training(data, why, Fallback.DEFAULT if data.why_imitate else Fallback.ON_REQUEST)
     return OutOfBag(reducer, certify)
 
 

@@ -1,6 +1,7 @@
 """Which rows fit a candidate, which then score it, and what such scores need to be estimates."""
 
 from collections.abc import Callable
+from enum import Enum, auto
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ from thinwood._pool.sample import Block
 from thinwood._search.dataset import Dataset
 from thinwood._search.reducer import Reducer
 from thinwood._utils.arrays import Bools, Floats, Ints
-from thinwood._utils.splits import Split, assign_folds, hold_out
+from thinwood._utils.splits import Split, assign_folds, hold_out, share_of_the_way
 
 _BUCKETS = 60
+_BUCKETS_IN_TIME_ORDER = 15  # longer ones, so that little ties one to the next
 # Where each fold is costly, only as many are made as score so many rows, and of a rare class.
 _ROWS_ENOUGH, _RARE_ROWS_ENOUGH = 3000, 200
 
@@ -46,12 +48,22 @@ class Scores(NamedTuple):
     doubt: Floats | float = 0.0
 
 
+class Fallback(Enum):
+    """Without an estimate, when closeness to the original on synthetic rows may set the size."""
+
+    DEFAULT = auto()  # always, as no better rows could be asked for or the ones given may do
+    ON_REQUEST = auto()  # without labels, or with max_changed
+    ORIGINAL = auto()  # as DEFAULT, but a limit that needs an estimate keeps the original
+    NONE = auto()  # never: rows that depend on each other make synthetic rows that are too easy
+
+
 class Resampling:
     """All of the sample fits, and the validation rows score."""
 
     name = "validation"  # a value of the public `measured_on`
     why_no_estimate: str | None = None
-    is_unavoidable = False  # that lack: these were the right rows to give
+    fallback = Fallback.NONE
+    can_be_declared = False  # whether saying what the rows are would give an estimate
     final_rows: Bools | None = None  # that fit the model returned, if not all
     has_folds = False  # or else that very model is scored
 
@@ -75,7 +87,11 @@ class Resampling:
         rows, groups = self.scored_rows, self._data.scored.groups
         groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
         buckets, no_target = np.zeros(len(rows), np.int64), np.zeros(rows.sum(), np.uint8)
-        buckets[rows] = assign_folds(no_target, groups, _BUCKETS, self._data.seed + 1)
+        if self._data.is_in_time_order:
+            blocks = (_BUCKETS_IN_TIME_ORDER * share_of_the_way(no_target, groups)).astype(int)
+            buckets[rows] = np.unique(blocks, return_inverse=True)[1]
+        else:
+            buckets[rows] = assign_folds(no_target, groups, _BUCKETS, self._data.seed + 1)
         return buckets
 
     def predictors(self, subsets: Subsets, pool: Pool) -> tuple[Predictor, Predictor]:
@@ -107,9 +123,16 @@ class Training(Resampling):
 
     name = "training"
 
-    def __init__(self, data: Dataset, why_no_estimate: str, is_unavoidable: bool = False) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        why_no_estimate: str,
+        fallback: Fallback = Fallback.ON_REQUEST,
+        can_be_declared: bool = False,
+    ) -> None:
         super().__init__(data)
-        self.why_no_estimate, self.is_unavoidable = why_no_estimate, is_unavoidable
+        self.why_no_estimate, self.fallback = why_no_estimate, fallback
+        self.can_be_declared = can_be_declared
 
 
 class CrossFitted(Resampling):
@@ -123,7 +146,8 @@ class CrossFitted(Resampling):
         if isinstance(splits, list):
             splits = splits[-1:] if certify else splits
         elif certify:
-            held = hold_out(sample.target, sample.groups, reducer.holdout_share, data.seed)
+            share = reducer.holdout_share
+            held = hold_out(sample.target, sample.groups, share, data.seed, data.is_in_time_order)
             splits = [Split(~held, held)]
         else:
             splits = data.folds

@@ -18,13 +18,12 @@ from thinwood._search.dataset import Dataset
 from thinwood._search.settings import Settings
 from thinwood._utils.dask.partitions import is_dask
 from thinwood._utils.errors import InputError, InputTypeError, unknown_name
-from thinwood._utils.labels import check_paired
 from thinwood._utils.rows import some_rows
 from thinwood._utils.splits import fold_column
 
 _OVERLAPS = {
-    "auto": TrainOverlap("unseen", "saved predictions keep no trace of training", assumed=True),
-    "unseen": TrainOverlap("unseen", "you said so"),
+    "auto": TrainOverlap("unseen", "select takes out-of-fold predictions", is_settled=True),
+    "unseen": TrainOverlap("unseen", "you said so", is_settled=True),
     "training": TrainOverlap("training", "you said so"),
 }
 
@@ -53,7 +52,6 @@ class SavedDataset(Dataset):
         return replace(choice, members=np.arange(len(choice.members)))
 
     def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
-        check_paired(X, y, f"{of}predictions")
         if of:  # later predictions must be like the first
             return X, self._wherever(X, _read_all(self.saved, some_rows(X)))
         if isinstance(X, dict):
@@ -74,11 +72,11 @@ class SavedDataset(Dataset):
             return "scores" if is_for_ranking(metric) else kind
         return "scores" if kind == "auto" and metric and are_scores(predictions, y) else kind
 
-    def _check_metrics(self) -> list[Metric]:
+    def _check_metrics(self, asked: Any) -> list[Metric]:
         if self.has_probabilities:
-            return super()._check_metrics()
-        self.settings = replace(self.settings, metric=self.settings.metric or "roc_auc")
-        if not (metric := super()._check_metrics()[0]).is_ranking:
+            return super()._check_metrics(asked)
+        self.settings = replace(self.settings, metric=asked or "roc_auc")
+        if not (metric := super()._check_metrics(self.settings.metric)[0]).is_ranking:
             raise InputError(
                 f"The predictions are scores, and {metric.name} needs probabilities. Use roc_auc "
                 "or average_precision, or leave out any column that is no member."

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from thinwood._search import sizes
-from thinwood._search.comparer import MADE_UP
-from thinwood._search.comparison import CHANGED
+from thinwood._search.comparison import CHANGED, MADE_UP
 from thinwood._search.cost import Cost
 from thinwood._search.criteria import Criterion, criteria
 from thinwood._search.evaluator import Evaluator
+from thinwood._search.failures import failures
 from thinwood._search.goal import Goal
-from thinwood._search.out_of_bag import COPIES_IN_THE_BAG
 from thinwood._search.reducer import Candidate, Reducer, Subset
+from thinwood._search.resampling import Fallback
 from thinwood._utils.errors import InputError, NoEstimateError
 
 _FULL_ENOUGH = 0.95  # of a budget in bytes
@@ -30,6 +30,8 @@ class SearchResult:
     rows_needed: int | None = None
     bound_by: Criterion | None = None  # what ruled out the next smaller size
     optimism: Mapping[str, float] = field(default_factory=dict)  # by curve; see `sizes.optimism`
+    why_whole: str = "nothing had to be dropped"  # if the candidate is the original
+    unmet: Sequence[Criterion] = ()  # the caller's limits that the budget overruled
 
 
 def search(reducer: Reducer, goal: Goal, cost: Cost | None = None) -> SearchResult:
@@ -47,98 +49,113 @@ def search(reducer: Reducer, goal: Goal, cost: Cost | None = None) -> SearchResu
     found = _within_limits(evaluator, goal)
     if cost.fits(found.candidate):
         return found
-    limit = "limit on changes" if goal.limits_only_changes else "tolerance"
-    needed = f"{found.candidate.n_members:,} {evaluator.data.noun}s"
-    conflict = f"{limit} needs {needed}, which exceed the budget"
-    if goal.confidence is not None:
+    needed, found = found.candidate.n_members, within_budget(evaluator, found.goal, cost)
+    unmet = _unmet(evaluator, goal, found.size)
+    if goal.confidence is not None and unmet:
+        limit = "limit on changes" if goal.limits_only_changes else "tolerance"
         raise InputError(
-            f"The {conflict}. Raise either limit, or leave out confidence to let the budget win."
+            f"The {limit} needs {needed:,} {evaluator.data.noun}s, which exceed the budget. "
+            "Raise either limit, or leave out confidence to let the budget win."
         )
-    note = f"Caution: the {conflict}, so the budget set the size."
-    return replace(within_budget(evaluator, found.goal, cost), notes=[note])
+    return replace(found, unmet=unmet)
+
+
+def _unmet(evaluator: Evaluator, goal: Goal, size: int) -> list[Criterion]:
+    """The caller's limits that this size is not shown to meet."""
+    if not _can_be_judged(evaluator, goal):
+        raise _no_estimate(evaluator, goal)
+    grid = sorted({size, *evaluator.reducer.sizes()})
+    _, tests = criteria(evaluator, evaluator.measure(grid), goal)
+    return [test for test in tests if test.is_named and not test.passes[grid.index(size)]]
 
 
 def _at(evaluator: Evaluator, goal: Goal, size: int) -> SearchResult:
     return SearchResult(evaluator, goal, size, evaluator.fit(size))
 
 
-def _whole(evaluator: Evaluator, goal: Goal, size: int, notes: list[str]) -> SearchResult:
-    data = evaluator.data
-    if evaluator.reducer.changes_class:
-        notes = [
-            *notes,
-            "Caution: this is the original, not converted to a booster. Set a budget in nodes or "
-            "bytes to get one.",
-        ]
-    return SearchResult(evaluator, goal, size, Subset(data, data.combiner.whole()), notes)
+def _whole(evaluator: Evaluator, goal: Goal, why: str, notes: Sequence[str] = ()) -> SearchResult:
+    data, reducer = evaluator.data, evaluator.reducer
+    if reducer.changes_class:
+        notes = [*notes, "It is not converted to a booster. A budget in nodes or bytes gives one."]
+    size = reducer.sizes()[0] if reducer.makes_new_trees else reducer.bounds[1]  # quick to score
+    whole = Subset(data, data.combiner.whole())
+    return SearchResult(evaluator, goal, size, whole, notes, why_whole=why)
 
 
 def _within_limits(evaluator: Evaluator, goal: Goal) -> SearchResult:
-    reducer, grid = evaluator.reducer, evaluator.reducer.sizes()
-    largest = grid[-1] if reducer.makes_new_trees else reducer.bounds[1]
+    """The smallest size that passes every check, or else the original."""
     if not _can_be_judged(evaluator, goal):
-        note = "No promise or tolerance can be checked here, so everything is kept."
-        return _whole(evaluator, goal, grid[0] if reducer.makes_new_trees else largest, [note])
+        return _whole(evaluator, goal, "these rows cannot check a tolerance or a promise")
+    grid = evaluator.reducer.sizes()
     filled, tests = criteria(evaluator, evaluator.measure(grid), goal)
     passes = np.array([test.passes for test in tests])
-    is_good, notes = np.logical_and.reduce(passes), []
-    if reducer.makes_new_trees and not is_good.any() and all(test.may_pass[-1] for test in tests):
-        is_good[-1] = True
-        notes = ["These rows cannot show that a smaller model is safe, so it is the largest tried."]
-    at = int(is_good.argmax()) if is_good.any() else len(is_good)
-    # Of those that rule out the size before: the caller's own, or else the one that rules out most.
+    passing = np.flatnonzero(passes.all(axis=0))
+    at = next((at for at in passing if not any(failures(evaluator, grid[at]))), len(grid))
+    # Of those that rule out the size before: a limit, or else the guard that rules out most.
     failing = [test for test in tests if at and not test.passes[at - 1]]
     bound_by = max(
         failing, key=lambda test: (test.curve is not None, np.sum(~test.passes)), default=None
     )
-    if is_good.any() and not evaluator.fit(grid[at]).is_whole:
-        optimism = {
-            test.name: sizes.optimism(
-                test.curve,
-                test.limit,
-                np.logical_and.reduce(np.delete(passes, own, 0)),
-                evaluator.data.seed,
-            )
-            for own, test in enumerate(tests)
-            if test.curve is not None and goal.confidence is None
-        }
-        found = _at(evaluator, filled, grid[at])
-        return replace(found, notes=notes, bound_by=bound_by, optimism=optimism)
-    return _nothing_smaller(evaluator, filled, largest, bound_by)
+    if at == len(grid) or evaluator.fit(grid[at]).is_whole:
+        return _nothing_smaller(evaluator, filled, bound_by)
+    optimism = {
+        test.name: sizes.optimism(
+            test.curve,
+            test.limit,
+            np.logical_and.reduce(np.delete(passes, index, 0)),
+            evaluator.data.seed,
+        )
+        for index, test in enumerate(tests)
+        if test.curve is not None and goal.confidence is None
+    }
+    return replace(_at(evaluator, filled, grid[at]), bound_by=bound_by, optimism=optimism)
+
+
+def _needs_estimate(evaluator: Evaluator, goal: Goal) -> bool:
+    """Whether closeness to the original on synthetic rows would not do for this goal."""
+    data, fallback = evaluator.data, evaluator.resampling.fallback
+    if fallback is Fallback.NONE or goal.tolerance is not None or goal.confidence is not None:
+        return True
+    is_by_labels = goal.max_changed is None and data.scored.is_labelled
+    return is_by_labels and (data.settings.metric is not None or fallback is Fallback.ON_REQUEST)
 
 
 def _can_be_judged(evaluator: Evaluator, goal: Goal) -> bool:
     """Raises, where the caller could have given better rows."""
-    data, resampling = evaluator.data, evaluator.resampling
-    if not (why := resampling.why_no_estimate):
+    if not evaluator.resampling.why_no_estimate:
         return True
-    needs_real_rows = goal.tolerance is not None or goal.confidence is not None
-    if goal.max_changed is None and data.scored.is_labelled:
-        needs_real_rows |= data.settings.metric is not None or not resampling.is_unavoidable
-    if not needs_real_rows and evaluator.comparer.measured_on == MADE_UP:
+    if not _needs_estimate(evaluator, goal) and evaluator.comparer.measured_on == MADE_UP:
         return True
-    if why == COPIES_IN_THE_BAG:
+    if evaluator.resampling.fallback is Fallback.ORIGINAL:
         return False
-    needs = "A tolerance needs rows that can measure the loss"
-    others = "a size, a budget or max_changed" if needs_real_rows else "a size or a budget"
-    remedy = f"set only {others}"
-    if goal.tolerance is None and data.has_original:
-        needs = "With labels, the default size needs rows that can measure the loss"
+    raise _no_estimate(evaluator, goal)
+
+
+def _no_estimate(evaluator: Evaluator, goal: Goal) -> NoEstimateError:
+    data, resampling = evaluator.data, evaluator.resampling
+    needs, others = "A tolerance needs rows that can measure the loss", "a size or a budget"
     if goal.limits_only_changes or not data.scored.is_labelled:
         needs = f"A {'promise' if goal.confidence else 'limit'} on changes needs rows that are new"
-        remedy = "leave out confidence" if goal.confidence else remedy
-    raise NoEstimateError(
-        f"{needs}, but {why}. Pass unseen rows as validation=(X, y) (--validation on the command "
-        f"line), or {remedy}."
+    elif data.has_original:
+        if goal.tolerance is None:
+            needs = "With labels, the default size needs rows that can measure the loss"
+        if resampling.fallback is not Fallback.NONE and _needs_estimate(evaluator, goal):
+            others = "a size, a budget or max_changed"
+    declare = (
+        "Set rows to 'unseen' if the model never saw them, or to 'training' if it did. Or pass"
+        if resampling.can_be_declared
+        else "Pass"
+    )
+    return NoEstimateError(
+        f"{needs}, but {resampling.why_no_estimate}. {declare} unseen rows as validation=(X, y) "
+        f"(--validation on the command line), or set only {others}."
     )
 
 
-def _nothing_smaller(
-    evaluator: Evaluator, goal: Goal, size: int, bound_by: Criterion | None
-) -> SearchResult:
-    data, needed = evaluator.data, None
-    note = "No smaller model that was tried is within the limits."
-    if goal.confidence is not None and bound_by is not None and bound_by.curve is not None:
+def _nothing_smaller(evaluator: Evaluator, goal: Goal, bound_by: Criterion | None) -> SearchResult:
+    data, needed, notes = evaluator.data, None, []
+    why = "no smaller model passed the checks on these rows"
+    if goal.confidence is not None and bound_by and bound_by.curve and bound_by.is_named:
         factor = sizes.rows_for_a_promise(bound_by.curve, bound_by.limit, goal.confidence)
         room = evaluator.comparer.most_rows / len(evaluator.comparer.rows.source)
         if bound_by.name == CHANGED and (factor or 0) > room:  # so many would not be compared
@@ -146,10 +163,10 @@ def _nothing_smaller(
         needed = None if factor is None else int(float(f"{factor * data.scored.n_rows:.2g}"))
         kind = "rows" if data.validation is None else "validation rows"
         limit = "max_changed" if bound_by.name == CHANGED else "the tolerance"
+        why = f"these {kind} cannot support the promise"
         remedy = f"About {needed:,} {kind} would support one." if needed else f"Raise {limit}."
-        note = f"These {kind} cannot support the promise, so everything is kept. {remedy}"
-    found = _whole(evaluator, goal, size, [note] * (data.sample.n_members > 1))
-    return replace(found, rows_needed=needed, bound_by=bound_by)
+        notes = [f"No smaller model has a promise. {remedy}"] if data.sample.n_members > 1 else []
+    return replace(_whole(evaluator, goal, why, notes), rows_needed=needed, bound_by=bound_by)
 
 
 def _by_bisection(evaluator: Evaluator, goal: Goal, cost: Cost) -> SearchResult:
@@ -180,8 +197,7 @@ def _by_interpolation(evaluator: Evaluator, goal: Goal, cost: Cost) -> SearchRes
         )
     most = max(min(goal.max_nodes or total, total), best)
     if most >= total and cost.fits(None) and not evaluator.reducer.changes_class:
-        note = "The model is within the budget as it is."
-        return _whole(evaluator, goal, evaluator.reducer.sizes()[0], [note])
+        return _whole(evaluator, goal, "it is within the budget as it is")
     if limit is None:
         return _at(evaluator, goal, most)
     if (floor := cost.bytes_of(evaluator.fit(best))) > limit:

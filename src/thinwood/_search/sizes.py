@@ -12,6 +12,8 @@ from thinwood._utils.arrays import Bools, Floats
 _ROUNDING = 1e-12
 _BEYOND_LUCK = 0.999
 _CAUTION = 0.5  # standard errors: the first size that looks good enough tends to be a lucky one
+_CLEAR = 2  # standard errors
+_FEWEST_ROWS = 20  # with fewer, not even the noise can be measured
 _DRAWS = 100
 
 
@@ -23,8 +25,14 @@ def default_tolerance(curve: Curve) -> float:
     return float(f"{metric.relative_tolerance * distance:.2g}")
 
 
-def within(curve: Curve, limit: float) -> Bools:
-    """The sizes whose loss is within the limit, and not just by a lucky dip."""
+def within(curve: Curve, limit: float, n_rows: float) -> Bools:
+    """The sizes whose loss is within the limit, and not just by a lucky dip.
+
+    Few rows often agree by luck, so half of one row must be within the limit on a share.
+    """
+    is_coarse = curve.metric.row_weight == "all" and n_rows * limit < _CAUTION
+    if n_rows < _FEWEST_ROWS or is_coarse:
+        return np.asarray(curve.loss + curve.margin(_BEYOND_LUCK) <= limit)
     return _within(curve.loss, curve, limit)
 
 
@@ -38,10 +46,13 @@ def promised(curve: Curve, limit: float, confidence: float) -> Bools:
     return np.logical_and.accumulate(passes[::-1])[::-1]
 
 
-def guarded(losses: Floats, limit: float, standard_errors: float) -> Bools:
-    """The sizes whose loss is so far within the limit. `losses` has replicates, as a curve has."""
-    bound = np.nan_to_num(losses[:, 0] + standard_errors * np.nan_to_num(standard_error(losses)))
-    return np.asarray(np.maximum(bound, _trend(bound)) <= limit + _ROUNDING)
+def guarded(losses: Floats, limit: float) -> Bools:
+    """The sizes whose loss is a standard error within the limit. `losses` has replicates."""
+    loss, error = np.nan_to_num(losses[:, 0]), np.nan_to_num(standard_error(losses))
+    bound = np.maximum(loss + error, _trend(loss + error))
+    return np.asarray(
+        np.maximum(bound, np.minimum(error, loss + _CLEAR * error)) <= limit + _ROUNDING
+    )
 
 
 def optimism(curve: Curve, limit: float, allowed: Bools, seed: int) -> float:
@@ -92,6 +103,8 @@ def best_up_to_last(curve: Curve) -> int:
 def _within(loss: Floats, curve: Curve, limit: float) -> Bools:
     error = np.nan_to_num(standard_error(curve.metric.loss(curve.whole, curve.kept)))
     passes = np.maximum(loss, _trend(loss)) + _CAUTION * error <= limit + _ROUNDING
+    # Where the noise dwarfs the limit, a gain may be luck, and counts only if it is clear.
+    passes &= np.minimum(_CAUTION * error, loss + _CLEAR * error) <= limit + _ROUNDING
     return np.asarray(passes | (loss + curve.margin(_BEYOND_LUCK) <= limit))
 
 

@@ -164,18 +164,25 @@ def as_integers(texts: pd.Series) -> pd.Series:
     return texts.astype(np.int64) if are_integers else texts
 
 
-def check_paired(X: Any, y: Any, name: str) -> None:
-    """Rows are paired by position, so indexes that say otherwise are a mistake."""
-    if not isinstance(X, pd.DataFrame) or not isinstance(y, pd.Series | pd.DataFrame):
+def check_paired(
+    X: Any, column: Any, name_of_X: str, name: str = "y", is_strict: bool = False
+) -> None:
+    """Rows are paired by position, so indexes that say otherwise are a mistake.
+
+    Unless `is_strict`, a table that counts its rows from 0 is taken to be made from arrays.
+    """
+    if not isinstance(X, pd.DataFrame | pd.Series):
         return
-    ours, theirs = X.index, y.index
-    is_plain = ours.name is None and ours.equals(pd.RangeIndex(len(ours)))  # as made from arrays
+    if not isinstance(column, pd.Series | pd.DataFrame):
+        return
+    ours, theirs = X.index, column.index
+    is_plain = not is_strict and ours.name is None and ours.equals(pd.RangeIndex(len(ours)))
     if len(ours) != len(theirs) or ours.equals(theirs) or is_plain:
         return
     if (ours.name is not None and ours.name == theirs.name) or ours.isin(theirs).all():
         at = int(np.argmax(ours != theirs))
         raise InputError(
-            f"The indexes of {name} and y differ: row {at:,} is {listing([ours[at]])} in "
-            f"one and {listing([theirs[at]])} in the other. Pass y.loc[{name}.index], or "
-            "y.to_numpy() if the rows are paired by position."
+            f"The indexes of {name_of_X} and {name} differ: row {at:,} is {listing([ours[at]])} in "
+            f"one and {listing([theirs[at]])} in the other. Pass {name}.loc[{name_of_X}.index], or "
+            f"{name}.to_numpy() if the rows are paired by position."
         )

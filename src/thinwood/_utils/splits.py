@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinwood._utils.arrays import Array, Bools, Ints
+from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.dask.partitions import is_dask
 from thinwood._utils.errors import InputError, InputTypeError, reason
 from thinwood._utils.labels import as_column
@@ -55,8 +55,29 @@ def assign_folds(target: Array, groups: Ints | None, n_folds: int, seed: int) ->
     return folds if groups is None else folds[groups]
 
 
-def k_fold(target: Array, groups: Ints | None, n_folds: int, seed: int) -> list[Split]:
-    fold = assign_folds(target, groups, n_folds, seed)
+def share_of_the_way(target: Array, groups: Ints | None) -> Floats:
+    """How far through the rows each one is, from 0 to below 1. A group is where it begins.
+
+    Where a class is absent from the first or the last third, each class is gone through by itself.
+    """
+    shares = np.arange(len(target)) / len(target)
+    if target.dtype.kind != "f":
+        by_class = pd.Series(shares).groupby(target)
+        if by_class.min().max() >= 1 / 3 or by_class.max().min() < 2 / 3:
+            shares = np.asarray(by_class.cumcount() / by_class.transform("size"))
+    return (
+        shares if groups is None else np.asarray(pd.Series(shares).groupby(groups).transform("min"))
+    )
+
+
+def k_fold(
+    target: Array, groups: Ints | None, n_folds: int, seed: int, in_order: bool = False
+) -> list[Split]:
+    """`in_order` makes each fold an unbroken block."""
+    if in_order:
+        fold = (n_folds * share_of_the_way(target, groups)).astype(np.int64)
+    else:
+        fold = assign_folds(target, groups, n_folds, seed)
     return [Split(fold != index, fold == index) for index in np.unique(fold)]
 
 
@@ -110,8 +131,12 @@ def _of_fold_numbers(folds: Array) -> list[tuple[Ints, Ints]]:
     return [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in held]
 
 
-def hold_out(target: Array, groups: Ints | None, share: float, seed: int) -> Bools:
-    """About `share` of the rows, in whole groups."""
+def hold_out(
+    target: Array, groups: Ints | None, share: float, seed: int, in_order: bool = False
+) -> Bools:
+    """About `share` of the rows, in whole groups. `in_order` takes the last ones."""
+    if in_order:
+        return share_of_the_way(target, groups) >= 1 - share
     folds = assign_folds(target, groups, 60, seed)
     # Every so many folds rather than the first so many, which keeps rare classes on both sides.
     return np.asarray(np.floor((folds + 1) * share + 1e-9) > np.floor(folds * share + 1e-9))

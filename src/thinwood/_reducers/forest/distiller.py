@@ -4,11 +4,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.utils.validation import has_fit_parameter
 
 from thinwood._models.adapter import Adapter, BaggedAdapter
-from thinwood._models.inputs import check_features
 from thinwood._models.model import PreparedRows
 from thinwood._pool.outputs import target_outputs
 from thinwood._pool.pool import Pool
@@ -18,10 +15,11 @@ from thinwood._reducers.compressor.distillation import Given
 from thinwood._reducers.forest import class_weight_offset, teaching
 from thinwood._reducers.forest.binning import ForestBins
 from thinwood._reducers.forest.containers import container_for, fewest_nodes
+from thinwood._search.evidence import fit_again
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._utils.errors import InputError, InputTypeError, listing
 
 _TREES_FOR_SPLITS, _TREES_TO_IMITATE = 16, 128  # of a forest that stands in for the original
 _PASS_WEIGHTS = "Caution: the model was fitted with sample weights. Pass them here too."
@@ -54,6 +52,7 @@ class ForestDistiller(Compression):
         self.why_imitates = self._why_imitate(is_fitted_to_these) if asked == "auto" else None
         if asked == "labels" or (asked == "auto" and self.why_imitates is None):
             self.learn_from, self._weight, self.notes = "labels", weight, cautions
+            _require_every_class(data)
         if asked == "labels" and data.why_imitate:
             unseen = " Only validation rows can show the harm." * bool(
                 data.disguised_by and data.seen
@@ -120,16 +119,8 @@ class ForestDistiller(Compression):
 
     def _fit_again(self, X: Any, rows: Ints, n_trees: int) -> BaggedAdapter:
         """The forest has seen the rows that are to score, so a new one stands in for it."""
-        forest, target, weight = self._forest, self.data.sample.target[rows], self._fit_weight[rows]
-        settings = {"n_estimators": n_trees, "oob_score": False, "random_state": self.data.seed}
-        model = clone(forest.model).set_params(**settings)
-        takes_weights = np.ptp(weight) and has_fit_parameter(model, "sample_weight")
-        model.fit(
-            check_features(None, self.data.fitted.transform(X)),
-            target if forest.classes is None else forest.classes[target],
-            **{"sample_weight": weight} if takes_weights else {},
-        )
-        return type(forest)(model)
+        model = fit_again(self.data, X, rows, self._fit_weight, n_estimators=n_trees)
+        return type(self._forest)(model)
 
     def _why_imitate(self, is_fitted_to_these: bool) -> str | None:
         """Labels are used only where they are known to be what the trees were fitted to."""
@@ -176,6 +167,15 @@ def _answers(original: BaggedAdapter, stand_in: BaggedAdapter, prepared: Any) ->
     if original.classes is None or stand_in.classes is None:
         return y_pred
     return np.asarray(y_pred @ (stand_in.classes[:, None] == original.classes))
+
+
+def _require_every_class(data: ModelDataset) -> None:
+    """Leaves fitted to labels that lack a class would never predict it."""
+    classes = data.fitted.adapter.classes
+    if classes is not None and data.seen and len(absent := np.delete(classes, data.sample.target)):
+        raise InputError(
+            f"y has no row of the classes {listing(absent)}. Pass rows of every class."
+        )
 
 
 def _was_fitted_to(forest: BaggedAdapter, prepared: Any, target: Array, weight: Floats) -> bool:

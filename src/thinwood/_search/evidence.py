@@ -1,0 +1,94 @@
+"""What the rows can show: the most honest resampling that is proved or declared to be valid."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from thinwood._leakage.overlap import JUST_FITTED
+from thinwood._models.inputs import check_features
+from thinwood._models.model import FittedModel
+from thinwood._search.model_dataset import ModelDataset
+from thinwood._search.out_of_bag import OutOfBag, from_training_rows
+from thinwood._search.reducer import Reducer
+from thinwood._search.resampling import CrossFitted, Fallback, Resampling, Training
+from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.errors import ThinwoodError
+from thinwood._utils.rows import take_rows
+from thinwood._utils.splits import Split, hold_out
+
+_FEWEST_ROWS_TO_SPLIT = 4
+_LATER = 1 / 3  # of rows in time order: these score a copy of the model that the others fitted
+
+
+class Refitted(Resampling):
+    """A copy of the model is fitted on the earlier rows, made smaller, and scored on the later."""
+
+    name = "refitted"
+
+    def __init__(self, data: ModelDataset) -> None:
+        sample, classes = data.sample, data.sample.outputs.classes
+        is_later = hold_out(sample.target, sample.groups, _LATER, data.seed, in_order=True)
+        super().__init__(data, [Split(~is_later, is_later)])
+        earlier, self.later = np.flatnonzero(~is_later), np.flatnonzero(is_later)
+        y_true, weight = data.scored.target, sample.sample_weight
+        first, second = (
+            (
+                take_rows(data.X, rows),
+                y_true[rows] if classes is None else classes[y_true[rows]],
+                None if weight is None else weight[rows],
+            )
+            for rows in (earlier, self.later)
+        )
+        ensemble = fit_again(data, first[0], earlier, sample.weight)
+        settings = replace(
+            data.settings,
+            rows=JUST_FITTED,
+            validation=second,
+            sample_weight=first[2],
+            segments=None,
+        )
+        self.copy = ModelDataset(FittedModel(data.fitted.wrapped(ensemble)), *first[:2], settings)
+
+
+def choose_resampling(reducer: Reducer, certify: bool) -> Resampling:
+    """With `certify`, the very model that is returned must be the one scored."""
+    data = reducer.data
+    if data.validation is not None:
+        return Resampling(data)
+    if np.count_nonzero(data.sample.weight) < _FEWEST_ROWS_TO_SPLIT:
+        return Training(data, "there are too few rows to hold any out")
+    if data.near_copies:
+        return Training(data, f"many rows {data.near_copies}", Fallback.NONE)
+    if data.overlap.assumed or (certify and not data.seen and not data.overlap.is_settled):
+        why = "it is not certain whether these rows trained the model"
+        fallback = Fallback.NONE if data.is_in_time_order else Fallback.DEFAULT
+        return Training(data, why, fallback, can_be_declared=True)
+    if not data.seen:
+        return CrossFitted(reducer, certify)
+    found = from_training_rows(reducer, certify)
+    if not data.is_in_time_order:
+        return found
+    why = "the rows trained the model, and each resembles those before it, as in a time series"
+    # Only a model with out-of-bag votes is known to need no more than its rows to be fitted again.
+    if isinstance(found, OutOfBag) and isinstance(data, ModelDataset) and not certify:
+        try:
+            if data.sample.is_labelled and not data.sample.is_remote:
+                return Refitted(data)
+        except ThinwoodError:  # the later rows nearly copy the earlier, or bring a new class
+            why += ", yet the later rows cannot score a copy that is fitted on the earlier"
+    return Training(data, why, Fallback.NONE)
+
+
+def fit_again(data: ModelDataset, X: Any, rows: Ints, weight: Floats, **params: Any) -> Any:
+    """A bagged ensemble like the model's, fitted on `X`, which holds these `rows` of the sample."""
+    adapter, target, weight = data.fitted.adapter, data.sample.target[rows], weight[rows]
+    model = clone(adapter.model).set_params(oob_score=False, random_state=data.seed, **params)
+    is_weighted = np.ptp(weight) > 0 and has_fit_parameter(model, "sample_weight")
+    return model.fit(
+        check_features(None, data.fitted.transform(X)),
+        target if adapter.classes is None else adapter.classes[target],
+        **({"sample_weight": weight} if is_weighted else {}),
+    )
