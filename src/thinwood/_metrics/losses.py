@@ -126,7 +126,7 @@ def _relative_error(y_true: Floats, y_pred: Floats) -> Floats:
 
 
 def _squared_log_error(y_true: Floats, y_pred: Floats) -> Floats:
-    return np.square(np.log1p(y_true) - np.log(np.maximum(1 + y_pred, _LEAST_MEAN)))
+    return np.asarray(np.log1p(y_true) - np.log(np.maximum(1 + y_pred, _LEAST_MEAN))) ** 2
 
 
 def _deviance(power: float, y_true: Floats, y_pred: Floats) -> Floats:

@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import as_predictor
+from thinwood._models.sklearn.isolation import Isolation
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputTypeError, VerificationError, explaining_refusals
 from thinwood._utils.labels import encode
@@ -50,7 +51,7 @@ class PredictionVerifier:
             if ours.shape != theirs.shape:
                 return np.inf
             gaps = np.abs(ours - theirs).max(axis=1)
-        if adapter.classes is not None and (is_classifier(model) or adapter.must_see_rows):
+        if adapter.classes is not None and (is_classifier(model) or isinstance(adapter, Isolation)):
             gaps = np.maximum(gaps, self._distance_to_labels(model, ours))
         return float((gaps - self._rounding).max() / self._scale(ours))
 
@@ -61,7 +62,7 @@ class PredictionVerifier:
         theirs = encode(predictions_from(model, self.X), adapter.classes, "Its prediction")
         if decision.threshold is not None:
             lead = np.abs(ours[:, decision.thresholded] - decision.threshold)
-            return np.where(theirs == decision(ours), 0.0, lead)
+            return np.asarray(lead * (theirs != decision(ours)))
         if adapter.has_final_estimator and hasattr(model, "predict_proba"):
             return np.zeros(len(ours))  # a final SVC's labels need not follow its probabilities
         return np.asarray(ours.max(axis=1) - ours[np.arange(len(ours)), theirs]) / 2

@@ -68,7 +68,8 @@ class BoosterBins(BinMapper):
             return np.zeros(1, np.int64)
         recorded = columns["feature"].map(dict(enumerate(self._booster.monotonic_cst()))).fillna(0)
         obeyed = monotone_directions(self.as_binned(whole=True), columns["feature"].to_numpy())
-        return np.where(recorded, recorded, obeyed * (columns["categories"] == 0)).astype(np.int64)
+        obeyed *= columns["categories"].to_numpy() == 0
+        return np.asarray(np.where(recorded, recorded, obeyed), np.int64)
 
     def as_binned(self, whole: bool = False) -> SumOfTrees:
         """The booster, less any branches under the rarest columns.
