@@ -47,7 +47,7 @@ def cautions(
             yield f"{n_rows - n_distinct:,} rows are copies of others. No copy scores another."
     if not is_labelled:
         return
-    yield from _about_the_estimate(found)
+    yield from _about_the_estimate(found, scores)
     yield from _about_the_rows(evaluator, scores, comparison)
     if not evaluator.data.has_original:
         yield from _about_the_columns(evaluator.data)
@@ -69,7 +69,7 @@ def _what_was_learnt(evaluator: Evaluator, changes: Changes) -> str:
     return f"The new trees imitate the original{because}.{other * (is_many and has_choice)}"
 
 
-def _about_the_estimate(found: SearchResult) -> Iterator[str]:
+def _about_the_estimate(found: SearchResult, scores: Mapping[str, Score]) -> Iterator[str]:
     data, resampling, goal = found.evaluator.data, found.evaluator.resampling, found.goal
     if resampling.why_no_estimate:
         yield f"There is no estimate of the scores because {resampling.why_no_estimate}."
@@ -80,6 +80,8 @@ def _about_the_estimate(found: SearchResult) -> Iterator[str]:
         yield metric.note
     if goal.tolerance and metric.perfect == 1 and goal.tolerance >= _SUSPICIOUS_TOLERANCE:
         yield f"The tolerance is {100 * goal.tolerance:g} points. Half a point is 0.005."
+    if (log_loss := scores.get("log_loss")) and log_loss.loss_low > log_loss.whole / 2:
+        yield "Log-loss is far worse. If probabilities matter, make it the metric."
 
 
 def _about_the_rows(

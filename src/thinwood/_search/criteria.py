@@ -24,7 +24,7 @@ _ACCURACY = 0.005
 _AUC, _RECALL = (0.01, 0.05), (0.04, 0.08)
 _AGREEMENT = 0.15, 0.3  # of the rows that the original gives a class, if it has no probabilities
 _OF_AVERAGE_PRECISION, _OF_R2 = (0.05, 0.25), (0.05, 0.5)
-_OF_PREDICTED_RATE, _OF_LOG_LOSS = 0.2, 0.5
+_OF_PREDICTED_RATE = 0.2
 _CHANGED_DECISIONS, _CHANGED_VALUES = 0.03, 0.05  # where no labels can judge
 _FEWEST_IN_A_CLASS = 20  # validation rows
 
@@ -81,8 +81,8 @@ def criteria(evaluator: Evaluator, measured: Measured, goal: Goal) -> tuple[Goal
     if not data.has_original:
         return goal, found
     looseness = max(limit / usual, 1) if usual else 1
-    if is_scored:
-        found += _of_other_metrics(measured, data.default_metric.name, looseness, n_rows)
+    if is_scored and (curve := measured.curves[data.default_metric.name]) is not measured.leading:
+        found.append(_limited(curve, looseness * sizes.default_tolerance(curve), None, n_rows))
     guards = _guards(evaluator, comparison, is_scored)
     # The caller's own limit on changes takes the place of the default for that one figure.
     kept = (guard for guard in guards if guard.kind != CHANGED or goal.max_changed is None)
@@ -95,17 +95,6 @@ def _limited(curve: Curve, limit: float, confidence: float | None, n_rows: float
     else:
         passes = sizes.promised(curve, limit, confidence)
     return Criterion(curve.metric.name, limit, passes, curve)
-
-
-def _of_other_metrics(
-    measured: Measured, default_metric: str, looseness: float, n_rows: float
-) -> Iterator[Criterion]:
-    if (curve := measured.curves[default_metric]) is not measured.leading:
-        yield _limited(curve, looseness * sizes.default_tolerance(curve), None, n_rows)
-    # One row that is given no chance can swamp the log-loss, so only a clear excess counts.
-    if (log_loss := measured.curves.get("log_loss")) is not None:
-        limit = looseness * _OF_LOG_LOSS * log_loss.whole[0]
-        yield Criterion("log_loss", limit, ~(log_loss.interval()[0] > limit))
 
 
 def _guards(evaluator: Evaluator, comparison: Comparison, is_scored: bool) -> Guards:

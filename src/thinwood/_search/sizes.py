@@ -48,11 +48,8 @@ def promised(curve: Curve, limit: float, confidence: float) -> Bools:
 
 def guarded(losses: Floats, limit: float) -> Bools:
     """The sizes whose loss is a standard error within the limit. `losses` has replicates."""
-    loss, error = np.nan_to_num(losses[:, 0]), np.nan_to_num(standard_error(losses))
-    bound = np.maximum(loss + error, _trend(loss + error))
-    return np.asarray(
-        np.maximum(bound, np.minimum(error, loss + _CLEAR * error)) <= limit + _ROUNDING
-    )
+    bound = np.nan_to_num(losses[:, 0] + np.nan_to_num(standard_error(losses)))
+    return np.asarray(np.maximum(bound, _trend(bound)) <= limit + _ROUNDING)
 
 
 def optimism(curve: Curve, limit: float, allowed: Bools, seed: int) -> float:
