@@ -196,3 +196,9 @@ def test_summed_models_are_served_once_they_are_a_classifier():
         thinwood.compile(model).predict_proba(rows), model.predict_proba(rows)
     )
     assert thinwood.prune(model, rows, labels, size=9).model.score(rows, labels) > 0.95
+
+
+def test_a_polars_frame_keeps_its_names_and_types(one_hot):
+    frame = pytest.importorskip("polars").DataFrame(NEW.to_dict("list"))
+    served = thinwood.compile(one_hot).predict_proba(frame)
+    np.testing.assert_allclose(served, one_hot.predict_proba(NEW), atol=1e-12)

@@ -83,3 +83,9 @@ def test_only_a_random_sampler_leaves_rows_out_of_bag(kind):
 def test_a_calibrated_easy_ensemble_is_served():
     model = CalibratedClassifierCV(MODELS["easy"], cv=2).fit(X, y == "rare")
     strangers.assert_agrees(thinwood.compile(model), model, NEW)
+
+
+def test_a_size_that_boosting_stopped_short_of_keeps_all_that_there_is():
+    model = ensemble.RUSBoostClassifier(n_estimators=9, random_state=0).fit(X.round(), X.round()[:, 0] > 0)
+    assert len(model.estimators_) < 9
+    assert len(thinwood.prune(model, X, size=9).members) == len(model.estimators_)

@@ -5,6 +5,7 @@ import pytest
 from sklearn import ensemble
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.linear_model import QuantileRegressor
+from sklearn.metrics import mean_pinball_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -128,3 +129,18 @@ def test_members_that_estimate_a_quantile_are_not_chosen_for_being_near_the_mean
     members = [lightgbm("quantile", n, alpha=0.95).fit(X[:500], y[:500]) for n in (1, 30, 31, 32)]
     assert "pinball@0.95" in why_not_fitted_to_labels(FittedModel(members))
     assert why_not_fitted_to_labels(FittedModel(members[0])) is None
+
+
+@pytest.mark.parametrize("shrink", [thinwood.prune, thinwood.compress])
+def test_the_default_size_keeps_a_quantile_models_pinball_loss(shrink, hasty):
+    model, held = lightgbm("quantile", 80, alpha=0.9, num_leaves=8), (X[700:], y[700:])
+    result = shrink(model.fit(X[:700], y[:700]), X[:700], y[:700], validation=held)
+    figures, y_pred = result.to_dict(), result.model.predict(held[0])
+    before = mean_pinball_loss(held[1], model.predict(held[0]), alpha=0.9)
+    after = mean_pinball_loss(held[1], y_pred, alpha=0.9)
+    assert figures["metric"] == "pinball@0.9"
+    assert figures["scores"]["pinball@0.9"]["kept"] == pytest.approx(after)
+    assert figures["scores"]["coverage"]["kept"] == pytest.approx(np.mean(held[1] <= y_pred))
+    assert after <= 1.0101 * before
+    assert "offset" not in str(result)
+    assert "coverage" in result.report()

@@ -15,6 +15,7 @@ import wrapper_zoo as zoo
 from support import predictions_of
 from thinwood._io.formats.pickles import JOBLIB
 from thinwood._models.calibrated.calibrators import Temperature
+from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
 from wrapper_zoo import NEW, OTHER, TRAIN, every_kind, fitted, rows
 
@@ -295,11 +296,12 @@ def test_a_calibrator_reads_the_scores_that_scikit_learn_gives_it(kind, method):
         assert_the_account_is_true(result, model, *held)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_temperature_breaks_ties_as_the_account_says(seed):
-    (X, y), held = rows("isotonic three", TRAIN), rows("isotonic three", NEW)
-    forest = ensemble.RandomForestClassifier(6, min_samples_leaf=3, random_state=seed)
-    model = zoo.calibrated(forest, zoo.TEMPERATURE).fit(X, y)
-    for size in (2, 3):
-        result = thinwood.prune(model, X, y, size=size, validation=held)
-        assert result.to_dict()["scores"]["accuracy"]["kept"] == result.model.score(*held)
+@pytest.mark.skipif(zoo.TEMPERATURE != "temperature", reason="it came with scikit-learn 1.8")
+@pytest.mark.parametrize("n_classes", [2, 3, 9])
+def test_a_temperature_is_scored_to_the_last_bit_which_decides_its_ties(n_classes):
+    X, new = rows("sigmoid", TRAIN)[0], rows("sigmoid", NEW)[0]
+    forest = ensemble.RandomForestClassifier(4, min_samples_leaf=3, random_state=0)
+    model = zoo.calibrated(forest, "temperature").fit(X, np.arange(len(X)) % n_classes)
+    result = thinwood.prune(model, X, size=3)
+    scored = result._found.candidate.predict(FittedModel(model).prepared_rows(new))
+    np.testing.assert_array_equal(scored, result.model.predict_proba(new))

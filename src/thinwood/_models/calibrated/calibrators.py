@@ -136,8 +136,9 @@ class Temperature(Calibrator):
         logits = [self.beta * logit for logit in self._logits(scores, self.is_raw)]
         top = reduce(np.maximum, logits)
         powers = [np.exp(logit - top) for logit in logits]
-        total = sum(powers[1:], powers[0])
-        return [own / total for own in powers]
+        is_traced = not isinstance(top, np.ndarray)  # by an export, which can only add in turn
+        total = sum(powers[1:], powers[0]) if is_traced else np.stack(powers, -1).sum(axis=-1)
+        return [power / total for power in powers]
 
     @classmethod
     def read(cls, fitted: list[Any], is_raw: bool) -> "Temperature":
