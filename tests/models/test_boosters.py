@@ -148,7 +148,7 @@ def test_a_tolerance_needs_rows_that_the_booster_never_saw():
     rmse = np.sqrt(np.square(held_out.model.predict(NEW) - NEW_Y["value"]).mean())
     assert held_out.to_dict()["scores"]["rmse"]["kept"] == pytest.approx(rmse)
     assert len(held_out.members) < ROUNDS
-    cross_fitted = thinwood.prune(model, NEW, NEW_Y["value"], tolerance=0.1)
+    cross_fitted = thinwood.prune(model, NEW, NEW_Y["value"], tolerance=0.1, rows="unseen")
     assert cross_fitted.to_dict()["measured_on"] == "cross-fitted"
 
 

@@ -165,7 +165,7 @@ def test_a_class_that_training_lacked_keeps_its_column(options, tmp_path):
     np.testing.assert_allclose(whole.predict_proba(new), model.predict_proba(new), atol=1e-12)
     for result in (
         thinwood.prune(model, rows, labels, size=10),
-        thinwood.compress(model, rows, max_nodes=150),
+        thinwood.compress(model, rows, labels, max_nodes=150),
     ):
         assert np.mean(result.model.predict(new) == model.predict(new)) > 0.93
         assert result.model.predict_proba(new)[:, model.classes_ == 3].max() < 1e-300

@@ -86,6 +86,8 @@ def test_a_calibrated_easy_ensemble_is_served():
 
 
 def test_a_size_that_boosting_stopped_short_of_keeps_all_that_there_is():
-    model = ensemble.RUSBoostClassifier(n_estimators=9, random_state=0).fit(X.round(), X.round()[:, 0] > 0)
+    model = ensemble.RUSBoostClassifier(n_estimators=9, random_state=0).fit(
+        X.round(), X.round()[:, 0] > 0
+    )
     assert len(model.estimators_) < 9
     assert len(thinwood.prune(model, X, size=9).members) == len(model.estimators_)
