@@ -151,6 +151,20 @@ def test_a_column_that_is_mostly_new_stops_the_command(run, name):
     assert predict(run, model, X[:1].assign(kind="yew")).status == 0
 
 
+@pytest.mark.parametrize("ending", ["joblib", "onnx"])
+def test_a_model_that_lists_only_some_categories_notices_another_case(run, ending):
+    X, y = make_table(["ash", "elm", "oak", "yew"], object)
+    model = one_hot_hashes().fit(X, y)
+    joblib.dump(model, "model.joblib")
+    thinwood.export(model, "model.onnx", X)
+    command = f"predict rows.csv --model model.{ending}"
+    X.assign(kind=" " + X.kind).to_csv("rows.csv", index=False)
+    assert_predicts(run(command), model.predict(X))
+    for rows in (X, X[:2]):
+        rows.assign(kind=rows.kind.str.upper()).to_csv("rows.csv", index=False)
+        assert "--allow-unknown" in run(command).err
+
+
 def test_every_command_stops_at_numbered_categories_that_are_new(run):
     X, y = make_table([1, 2, 3])
     joblib.dump(encoding().fit(X, y), "model.joblib")

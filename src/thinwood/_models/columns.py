@@ -131,7 +131,7 @@ def text_columns(model: Any) -> TextColumns:
         return TextColumns(
             known={name: known for name, known in listed if name not in words},
             keyed={name: CategoryKeys(frozenset(known)) for name, known in words.items()},
-            rewritten=set(model.text_columns_),
+            rewritten=model.text_columns_.keys() - words.keys(),
         )
     by_name, imputed, untouched = (trace(model, kinds) for kinds in (object, SimpleImputer, ()))
     found = TextColumns(typed=_passed_to_boosters(untouched))

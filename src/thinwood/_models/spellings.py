@@ -1,7 +1,7 @@
 """Finding how a model spells a column's categories, where it cannot list them all."""
 
 import unicodedata
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -45,6 +45,13 @@ class CategoryKeys:
         known = self.known_among(list(others.values()))
         found = {cell: text for cell, text in others.items() if text in known}
         return found | {cell: cell for cell in exact}
+
+    def near_misses(self, cells: list[str], found: Collection[str]) -> dict[str, str]:
+        """The cells that only spaces or letter case part from a category that was not `found`."""
+        cases = (str, str.lower, str.upper, str.title, str.capitalize)
+        pairs = [(cell, case(_tidied(cell))) for cell in cells[:_CELLS_TRIED] for case in cases]
+        known = self.known_among([text for _, text in pairs]).difference(found)
+        return {cell: text for cell, text in pairs if text in known}
 
 
 def _other_spellings() -> Iterator[Spelling]:

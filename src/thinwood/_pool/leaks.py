@@ -20,6 +20,7 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 30, 2000, 2**21
 _MOST_CLASSES = 20
 _FEWEST_UNLIKE = 8  # rows that differ from a column's usual value; fewer may agree by chance
 _LOOSEST = 0.02  # of a column's spread, however coarsely it was rounded
+_FINEST = 1e-6  # of a float32's step, for the arithmetic that made a column of float64
 _NEARLY = 0.85  # a correlation
 _OTHER_LEVEL = 0.25  # of the target's spread
 _OUT_OF_REACH = 0.05, 20  # the share and count of rows that the best other member gets wrong
@@ -76,7 +77,7 @@ def _copies(columns: Floats, target: Floats) -> list[int]:
     found = set()
     for scale in _SCALES:
         slack = np.abs(scale(target + _rounding(target)) - scale(target))
-        for at in np.flatnonzero(np.abs(_correlations(columns, scale(target))) > 1 - _LOOSEST):
+        for at in np.flatnonzero(np.abs(_correlations(columns, scale(target))) > 1 - _LOOSEST**2):
             if _is_rescaled(columns[:, at], scale(target), slack):
                 found.add(int(at))
     return sorted(found)
@@ -164,8 +165,9 @@ def _is_rescaled(column: Floats, source: Floats, slack: Floats) -> bool:
 def _rounding(column: Floats) -> float:
     """The step of its last written digit. Whole numbers are exact, and others at best float32."""
     least = float(np.abs(column).max() * np.finfo(np.float32).eps)
-    is_narrow = np.array_equal(column.astype(np.float32).astype(str).astype(np.float64), column)
-    least *= 1 if is_narrow or np.array_equal(column.astype(np.float32), column) else 1e-6
+    narrow, some = column[:_FEWEST_ROWS].astype(np.float32), column[:_FEWEST_ROWS]
+    is_narrow = (narrow == some).all() or (narrow.astype(str).astype(np.float64) == some).all()
+    least *= 1 if is_narrow else _FINEST
     digits = next((n for n in range(13) if np.array_equal(column.round(n), column)), 0)
     return max(10.0**-digits * (digits > 0), least)
 

@@ -133,6 +133,11 @@ class ModelSchema:
             )
         if keys.is_complete or (not n_found and len(distinct) >= max(len(keys.keys), 2)):
             check.among(text.mask(text.isin(gaps)), known if keys.keys else distinct)
+        else:  # a cell that matches nothing may be a category that no split tests
+            near = keys.near_misses(
+                [cell for cell in distinct if cell not in known], known.values()
+            )
+            check.among(text, {*near.values(), *(cell for cell in distinct if cell not in near)})
         column = text.map(spelled).astype(object)
         if name not in self.categories.gapless:
             return column
