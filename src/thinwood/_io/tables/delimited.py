@@ -128,7 +128,7 @@ def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, s
         if name not in roles.text
     }
     seen = {n: own for n, own in seen.items() if 2 * sum(map(cells.is_number, own)) >= len(own)}
-    marks = frozenset().union(*map(cells.decimal_marks, seen.values()))
+    marks = frozenset(cells.decimal_marks(set().union(*seen.values())))
     convention = Convention(
         dialect.decimal, marks, prefers_point=layout.separator != ";", told_missing=dialect.missing
     )
@@ -143,7 +143,11 @@ def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, s
             other not in cell and cells.PLAIN_NUMBER.fullmatch(cell.replace(",", "."))
             for cell in own
         )
-        and (not any(map(cells.is_ambiguous, own)) or convention.mark_for(own) == decimal)
+        and (
+            marks == {decimal}  # which then settles every column
+            or not any(map(cells.is_ambiguous, own))
+            or convention.mark_for(own) == decimal
+        )
         and (own or not dialect.missing)  # as text, it shows whether --missing emptied it
         and (name != roles.target or len(own) > _MOST_LABELS)
     }

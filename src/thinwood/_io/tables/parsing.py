@@ -118,7 +118,8 @@ class Parser:
         missing = [space + mark for mark in self.missing for space in ("", " ")]
         if len(names) > WIDE:  # each mark costs time in each column; a late one makes it text
             seen = set().union(*(row.cells for row in self.layout.body))
-            missing = [mark for mark in missing if not mark or mark.strip() in seen]
+            missing = ["", *(mark for mark in missing if mark.strip() and mark.strip() in seen)]
+        marks = {name: missing if name in numeric else [""] for name in names}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again
             warnings.simplefilter("error", pd.errors.ParserWarning)
@@ -133,7 +134,7 @@ class Parser:
                     dtype=dict.fromkeys(text, str) or None,
                     decimal=self.decimal,
                     keep_default_na=False,  # "NA" and "None" can be labels
-                    na_values={name: missing if name in numeric else [""] for name in names},
+                    na_values=missing if missing == [""] else marks,
                     skipinitialspace=self.skips_spaces,
                     compression=None,
                     low_memory=len(names) <= WIDE,  # or it would take a few rows at a time
