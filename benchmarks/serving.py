@@ -26,18 +26,15 @@ ENGINES = ("library", "onnxruntime", "compiled")
 Predict = Callable[[Any], Any]
 
 
-def in_onnxruntime(model: Any) -> Predict:
+def in_onnxruntime(model: Any, X: Any) -> Predict:
     """Without the label output, which the other engines are not asked for either."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:
-        whole = onnx.load(thinwood.to_onnx(model, Path(folder) / "model.onnx"))
-    last = next(
-        at for at, node in enumerate(whole.graph.node) if node.op_type in ("ReduceMax", "ArgMax")
-    )
-    del whole.graph.node[last:-1], whole.graph.output[0]
+        whole = onnx.load(thinwood.to_onnx(model, Path(folder) / "model.onnx", X))
+    shares = onnx.utils.Extractor(whole).extract_model(["X"], ["probabilities"])
     options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(whole.SerializeToString(), options)
+    session = onnxruntime.InferenceSession(shares.SerializeToString(), options)
     return lambda rows: session.run(None, {"X": rows})[0]
 
 
@@ -80,7 +77,7 @@ def run(name: str, path: Path) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         ours = thinwood.compile(model, n_jobs=1).predict_proba
         record: dict[str, Any] = {"data": name, "model": kind}
         engines = dict(
-            zip(ENGINES, (model.predict_proba, in_onnxruntime(model), ours), strict=True)
+            zip(ENGINES, (model.predict_proba, in_onnxruntime(model, X[:100]), ours), strict=True)
         )
         for predict in engines.values():
             np.testing.assert_allclose(predict(batch[:500]), ours(batch[:500]), atol=1e-5)

@@ -1,6 +1,7 @@
 """Exports, run as a stranger would run them: from their own files, with nothing of thinwood's."""
 
 import json
+import re
 import runpy
 import shutil
 import subprocess
@@ -75,6 +76,12 @@ class C:
         header, name = path.with_suffix(".h").read_text(), path.stem
         lists = [line.split()[1] for line in header.splitlines() if line.endswith("{ \\")]
         self.classifies = f"{name}_label" in header
+        self.dtype, real = ("f8", "double") if "const double *row" in header else ("f4", "float")
+        self.hashed = [int(at) for at in re.findall(rf"long {name}_category_(\d+)", header)]
+        finding = "".join(
+            f'if (atoi(words[1]) == {at}) printf("%ld ", {name}_category_{at}(words[at]));'
+            for at in self.hashed
+        )
         printing = "".join(
             f"{{ const char *own[] = {macro}; for (unsigned at = 0; at < sizeof own / sizeof *own;"
             f" at++) {{ fputs(own[at], stdout); putchar(0); }} putchar(1); }}"
@@ -82,20 +89,23 @@ class C:
         )
         main = f"""
             #include <stdio.h>
+            #include <stdlib.h>
             #include "{name}.h"
             int main(int count, char **words) {{
-                float row[{name.upper()}_N_COLUMNS], out[{name.upper()}_N_OUTPUTS], label = 0;
+                {real} row[{name.upper()}_N_COLUMNS], out[{name.upper()}_N_OUTPUTS], label = 0;
+                for (int at = 2; at < count; at++) {{ {finding} }}
+                if (count > 2) return 0;
                 if (count > 1 && words) {{ {printing} return 0; }}
                 while (fread(row, sizeof row, 1, stdin)) {{
                     {name}_predict(row, out);
-                    {f"label = (float){name}_label(row);" * self.classifies}
+                    {f"label = ({real}){name}_label(row);" * self.classifies}
                     fwrite(out, sizeof out, 1, stdout);
                     fwrite(&label, sizeof label, 1, stdout);
                 }}
                 return 0;
             }}
         """
-        (main_path := path.with_name("main.c")).write_text(main)
+        (main_path := path.with_name("main.c")).write_text(f"{main}\n")
         self.binary = path.with_suffix(".bin")
         flags = "-std=c99", *STRICT, *SANITISED
         call(program("gcc"), *flags, path, main_path, "-lm", "-o", self.binary)
@@ -108,15 +118,21 @@ class C:
     def run(self, rows):
         frame = pd.DataFrame(rows).set_axis(range(rows.shape[1]), axis=1)
         for at, cells in frame.items():
-            if (known := self.lists.get(f"CATEGORIES_{at}")) is not None:
+            if at in self.hashed:
+                texts = sorted(set(map(str, cells)))
+                places = dict(
+                    zip(texts, map(int, call(self.binary, at, *texts).split()), strict=True)
+                )
+                frame[at] = np.where(cells.isna(), np.nan, [places[str(cell)] for cell in cells])
+            elif (known := self.lists.get(f"CATEGORIES_{at}")) is not None:
                 is_text = pd.api.types.infer_dtype(cells.astype(object)) in ("string", "boolean")
                 is_text |= cells.isna().all()
                 places = {own if is_text else float(own): n for n, own in enumerate(known)}
                 keys = (str(own) if is_text else own for own in cells)
                 frame[at] = np.where(cells.isna(), np.nan, [places.get(own, -1) for own in keys])
-        numbers = frame.apply(pd.to_numeric, errors="coerce").to_numpy(np.float32)
+        numbers = frame.astype(object).apply(pd.to_numeric, errors="coerce").to_numpy(self.dtype)
         printed = call(self.binary, given=numbers.tobytes())
-        return np.frombuffer(printed, np.float32).reshape(len(frame), -1)
+        return np.frombuffer(printed, self.dtype).reshape(len(frame), -1)
 
     def predict(self, rows):
         found = self.run(rows)
@@ -142,7 +158,9 @@ class Onnx:
         metadata = self.session.get_modelmeta().custom_metadata_map
         for at, known in json.loads(metadata.get("categories", "{}")).items():
             frame[int(at)] = frame[int(at)].astype(object).map({v: n for n, v in enumerate(known)})
-        return self.session.run(None, {"X": frame.to_numpy(np.float32)})
+        return self.session.run(
+            None, {"X": frame.astype(object).to_numpy("f8" if "double" in inputs[0].type else "f4")}
+        )
 
     @staticmethod
     def column(frame, wanted):
@@ -172,7 +190,7 @@ def in_turn(case):
 
 def assert_agrees(ours, model, rows, tolerance=2e-6):
     theirs, clear = model.predict(rows), np.ones(len(rows), bool)
-    if not hasattr(model, "classes_"):
+    if not len(getattr(model, "classes_", ())):
         scale = np.abs(theirs).max()
         np.testing.assert_allclose(ours.predict(rows), theirs, rtol=0, atol=tolerance * scale)
         return

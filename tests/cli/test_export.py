@@ -48,7 +48,10 @@ def test_a_threshold_is_for_the_class_that_is_named(run, model):
 
 
 def test_rounding_is_reported_and_no_input_is_replaced(run, model):
-    assert "to 8 bits changed 0.00%" in run("export model.joblib -o m.c --leaf-bits 8").out
+    assert (
+        "to 8 bits changed 0.00%"
+        in run("export model.joblib -o m.c --data data.csv --leaf-bits 8").out
+    )
     Path("data.csv").rename("m.h")
     assert "would replace m.h" in run("export model.joblib -o m.c --data m.h").err
 

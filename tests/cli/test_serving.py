@@ -39,7 +39,8 @@ def test_prune_writes_onnx_that_predict_runs(run):
 def test_a_budget_in_bytes_is_that_of_the_onnx_file(run, command):
     pytest.importorskip("onnxruntime")
     done = run(
-        f"{command} rows.csv --target label --model forest.joblib --max-bytes 15kB -o m.onnx"
+        f"{command} rows.csv --target label --model forest.joblib --max-bytes 15kB -o m.onnx "
+        "--force"
     )
     assert done.status == 0, done.err
     assert 8000 < Path("m.onnx").stat().st_size <= 15_000

@@ -83,7 +83,7 @@ def test_serving(settings, tmp_path):
         )
     assert not hasattr(fast, "predict_proba")
     runners = {
-        end: kind(thinwood.export(model, tmp_path / f"model{end}").paths[0])
+        end: kind(thinwood.export(model, tmp_path / f"model{end}", X).paths[0])
         for end, kind in strangers.RUNNERS.items()
     }
     for runner in runners.values():

@@ -365,9 +365,7 @@ def test_a_marker_that_float32_cannot_hold(export, ending):
     model, single = make_pipeline(imputer, forest()).fit(rows, TWO), rows.astype(np.float32)
     assert_agrees(thinwood.compile(model), model, single, 1e-12)
     assert_agrees(export(model, single, ending), model, single)
-    if ending == ".c":
-        with pytest.raises(TypeError, match="no float32 number"):
-            export(model, rows, ending)
+    assert_agrees(export(model, rows, ending), model, rows)
 
 
 def test_small_integers_beside_float32_are_scaled_in_float32(export):
@@ -377,12 +375,6 @@ def test_small_integers_beside_float32_are_scaled_in_float32(export):
     assert_agrees(thinwood.compile(model), model, new, 1e-12)
     by_column = {name: cells.to_numpy() for name, cells in new.items()}
     assert (thinwood.compile(model).predict_proba(by_column) == model.predict_proba(new)).all()
-
-
-def test_large_numbers_get_a_warning_where_float32_is_taken(export):
-    model = make_pipeline(pre.StandardScaler(), forest()).fit(X[["age"]] + 1.7e9, TWO)
-    with pytest.warns(UserWarning, match="large numbers that float32 cannot hold"):
-        export(model, None, ".c")
 
 
 def test_training_rows_of_decimals_give_thresholds_that_suit_new_ones(export):

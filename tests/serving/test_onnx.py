@@ -9,7 +9,6 @@ import pytest
 from sklearn.ensemble import (
     HistGradientBoostingRegressor,
     RandomForestClassifier,
-    RandomForestRegressor,
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
@@ -59,31 +58,11 @@ def test_a_wrong_export_never_replaces_the_file(tmp_path, monkeypatch):
     ]
 
 
-def test_values_that_float32_cannot_tell_apart_are_refused(tmp_path):
-    with pytest.raises(ValueError, match="ONNX export differs"):
-        thinwood.to_onnx(
-            RandomForestRegressor(3, random_state=0).fit(X, 1e9 + 99 * X[:, 0]), tmp_path / "m.onnx"
-        )
-
-
-def test_rounding_that_changes_real_rows_is_reported(tmp_path):
-    rows = 2.0**24 + np.arange(200.0)[:, None] % 4
-    model = HistGradientBoostingRegressor(max_iter=5).fit(rows, rows[:, 0] % 2)
-    with pytest.warns(UserWarning, match="changes the prediction for 50 of 200"):
-        thinwood.to_onnx(model, tmp_path / "m.onnx", rows)
-
-
 @pytest.mark.parametrize(
     ("model", "name"),
     [
         (make_pipeline(Normalizer(), RandomForestClassifier(2)).fit(X, y), "Normalizer"),
         (RandomForestClassifier(2).fit(X, pd.to_datetime(y, unit="D").to_numpy()), "datetime64"),
-        (
-            HistGradientBoostingRegressor(max_iter=2, categorical_features=[0]).fit(
-                y[:, None] + 0.1, y
-            ),
-            "not float32",
-        ),
     ],
 )
 def test_what_cannot_be_written_exactly_is_refused_by_name(tmp_path, model, name):
@@ -106,9 +85,3 @@ def test_real_rows_settle_how_float64_thresholds_are_rounded(export, digits):
     rows = rows.round(digits)
     model = HistGradientBoostingRegressor(max_iter=20).fit(rows, np.sin(rows).sum(axis=1))
     np.testing.assert_allclose(export(model, rows).predict(rows), model.predict(rows), atol=1e-5)
-
-
-def test_thresholds_on_decimals_get_a_warning_without_rows(tmp_path):
-    model = HistGradientBoostingRegressor(max_iter=1).fit(0.6 * y[:, None], y)
-    with pytest.warns(UserWarning, match="splits on decimals"):
-        thinwood.to_onnx(model, tmp_path / "m.onnx")

@@ -158,7 +158,7 @@ def test_a_wrong_export_never_replaces_the_files(tmp_path, monkeypatch):
     program("gcc")
     thinwood.export(BOOSTER, tmp_path / "m.c", X)
     earlier = {file: file.read_text() for file in tmp_path.iterdir()}
-    monkeypatch.setattr(c, "_number", lambda value: f"{value:.2f}f")
+    monkeypatch.setattr(c, "_number", lambda dtype, value: f"{value + 0.1:.2f}f")
     with pytest.raises(ValueError, match="C export differs"):
         thinwood.export(FOREST, tmp_path / "m.c")
     assert {file: file.read_text() for file in tmp_path.iterdir()} == earlier

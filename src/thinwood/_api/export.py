@@ -45,7 +45,9 @@ class ExportResult:
     largest_shift : float or None
         Likewise, of a probability or a value.
     cautions : list of str
-        Anything in which the file may differ from the model.
+        That the file could not be run here, or how it takes the absent cells of sparse rows.
+    dtype : str
+        Of the numbers that the file takes: "float32", or "float64".
     """
 
     paths: list[Path]
@@ -58,6 +60,7 @@ class ExportResult:
     changed: float | None
     largest_shift: float | None
     cautions: list[str]
+    dtype: str
     _output: str
 
     def to_dict(self) -> dict[str, Any]:
@@ -75,12 +78,15 @@ class ExportResult:
             else byte_size(self.bytes)
         )
         rows = f"{self.rows:,} of your rows" if self.rows else "made-up rows"
+        checked = "It was run, and matches" if self.was_run else "It was not run. Its tables match"
         lines = [
             f"Wrote {' and '.join(map(str, self.paths))}: {self.nodes:,} nodes in {size}.",
-            f"{'It was run, and matches' if self.was_run else 'Its tables match'} the "
+            f"{checked} the "
             f"{'rounded ' * (self.changed is not None)}model on "
             f"{f'{rows} and on ' if self.rows else ''}rows that lie on its thresholds.",
         ]
+        if self.format in ("c", "onnx") and self.dtype == "float64":
+            lines.append("It takes its numbers as doubles.")
         if self.changed is not None:
             what = f"changed {self.changed:.2%} of the decisions"
             if self._output == "value":
@@ -113,9 +119,9 @@ def export(
     path : path
         Its ending gives the language: ``.c`` (with a ``.h``), ``.py``, ``.mjs`` or ``.onnx``.
     X : rows, optional
-        Real rows to check on, besides made-up ones that lie on the thresholds. They also settle
-        how thresholds are rounded, where the export takes float32, and supply any categories that
-        the model does not record.
+        Real rows to check on, besides made-up ones that lie on the thresholds. They show which
+        columns are float32, and whether C and ONNX must take doubles. They also supply any
+        categories that the model does not record. Most pipelines with a scaler need them.
     leaf_bits : {8, 16}, optional
         Rounds the leaves of source code, which is otherwise exact. The result says what changed.
     threshold : float, optional
@@ -140,8 +146,8 @@ def export(
     MissingExtraError
         If ONNX is asked for without the extra ``onnx``.
     InputError
-        If the ending names no language, `leaf_bits` is not 8 or 16, or the path holds source code
-        that thinwood did not write.
+        If the ending names no language, `leaf_bits` is not 8 or 16, `X` is needed, or the path
+        holds source code that thinwood did not write.
 
     See Also
     --------
@@ -178,7 +184,7 @@ def to_onnx(
 
     It is like `thinwood.export`, but the path need not end in ``.onnx``.
 
-    The file takes one float32 matrix, ``X``, or for most pipelines an input for each column.
+    The file takes one matrix, ``X``, or for most pipelines an input for each column.
     It gives ``label`` and ``probabilities``; for a regressor ``value``; and for raw scores, as of
     an isolation forest, ``label`` and ``scores``. It needs the extra ``onnx``.
 
@@ -189,8 +195,7 @@ def to_onnx(
     path : path
         Where to write it.
     X : rows, optional
-        Real rows to check on. They also settle how thresholds are rounded to float32, and supply
-        any categories that the model does not record.
+        Real rows, as in `thinwood.export`.
     threshold : float, optional
         The file's label is `pos_label` wherever that class is at least this probable, and otherwise
         the most probable of the others. By default it is the label that the model predicts.
@@ -250,6 +255,7 @@ def export_to(
         done.changed,
         done.largest_shift,
         done.cautions,
+        done.dtype,
         done.output,
     )
 

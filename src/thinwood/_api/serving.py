@@ -6,7 +6,6 @@ from typing import Any
 
 from joblib import effective_n_jobs
 
-from thinwood._models.tree_model import as_tree_model, snapshot
 from thinwood._serving.compiled import CompiledModel, compiled
 from thinwood._utils.arrays import usual_errors
 from thinwood._utils.checks import check_jobs
@@ -72,9 +71,8 @@ def compile(
             f"confidence is {confidence!r}. Pass a level above 0.5 and up to 1, such as 0.99."
         )
     n_threads = effective_n_jobs(check_jobs(n_jobs) or -1)
-    tree_model = as_tree_model(model)
     again = partial(_compile_again, confidence=confidence, n_jobs=n_jobs)
-    return compiled(tree_model, confidence, n_threads, snapshot(model), again)
+    return compiled(model, confidence, n_threads, again)
 
 
 def _compile_again(model: Any, confidence: float | None, n_jobs: int | None) -> CompiledModel:

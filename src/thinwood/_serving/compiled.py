@@ -9,16 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinwood._models.tree_model import TreeModel, as_tree_model
+from thinwood._models.registry import every_part, library_for
+from thinwood._models.tree_model import as_tree_model, snapshot
 from thinwood._serving.native.predictor import EarlyExitPredictor
 from thinwood._serving.native.voting import Vote
+from thinwood._serving.pipelines import probes
+from thinwood._serving.pipelines.folding import fold
 from thinwood._serving.pipelines.records import UnusualRows
-from thinwood._serving.routes import FoldedRoute, Route, StepwiseRoute
+from thinwood._serving.routes import PROBE_ROWS, FoldedRoute, Route, StepwiseRoute
 from thinwood._serving.rows import FLOATS
+from thinwood._serving.verify import Answers, Reference, hard_input, in_float32
 from thinwood._utils.arrays import Array, Floats, Ints, usual_errors
 from thinwood._utils.errors import InputError
 
 _WIDEST_FOLDED = 2000  # wider rows are mostly sparse, and would need the steps anyway
+_MOST_PROBES, _PROBE_RECORDS = 4096, 32
 _COLUMNS = (list, tuple, np.ndarray, pd.Series)
 
 Again = Callable[[Any], Any]  # compiles the source model with the same settings
@@ -78,19 +83,12 @@ class CompiledModel:
     """
 
     def __init__(
-        self, model: TreeModel, confidence: float | None, n_threads: int, source: Any, again: Again
+        self, reference: Reference, confidence: float | None, n_threads: int, again: Again
     ) -> None:
-        self._settings, self._source, self._again = (confidence, n_threads), source, again
+        model, self._source = reference.trees, snapshot(reference.model)
+        self._settings, self._again = (confidence, n_threads), again
         self._name, self._n_trees = model.name, sum(own.n_trees for own in model.ensembles)
         first = model.steps[0] if model.steps else None
-        route: Route | None = None
-        if first is not None and getattr(first, "n_features_in_", 0) <= _WIDEST_FOLDED:
-            with suppress(ValueError, TypeError):  # the steps can always run as they are
-                route = FoldedRoute(model, *self._settings)
-        self.runs_steps = first is not None and route is None
-        if route is None:
-            route = self._stepwise = StepwiseRoute(model, *self._settings)
-        self._route: Route = route
         # Arrays of this shape and a float type need no more checks.
         is_plain = not model.steps and not any(own.rules.labels for own in model.ensembles)
         self._plain_shape = (model.n_features,) if is_plain else None
@@ -103,6 +101,20 @@ class CompiledModel:
             self.offset_ = model.offset
         elif model.classes is not None:
             self.classes_ = model.classes.copy()
+        self._route: Route
+        if first is not None and getattr(first, "n_features_in_", 0) <= _WIDEST_FOLDED:
+            with suppress(ValueError, TypeError):  # the steps can always run as they are
+                self._route = FoldedRoute(folded := fold(model), *self._settings)
+                self.runs_steps, rows = (
+                    False,
+                    probes.on_thresholds(folded, PROBE_ROWS, _MOST_PROBES),
+                )
+                # Float32 rows go through the user's own steps, if those compute.
+                self._check(reference, probes.as_inputs(folded, rows, not folded.computes))
+                return
+        self.runs_steps = first is not None
+        self._route = self._stepwise = StepwiseRoute(model, *self._settings)
+        self._check(reference, _raw_probes(reference))
 
     def predict(self, X: Any) -> Array:
         """What the source model's ``predict`` gives.
@@ -126,6 +138,17 @@ class CompiledModel:
     def __reduce__(self) -> tuple[Again, tuple[Any]]:
         """A pickle holds the source model, which is compiled and verified again on loading."""
         return self._again, (self._source,)
+
+    def _check(self, reference: Reference, tables: list[Any]) -> None:
+        """Through the methods that a caller uses, on each table and on some of it as records."""
+        for rows in tables:
+            reference.require(rows, self._answers(rows))
+        if tables and self._route.reads_records:
+            rows = tables[0][:_PROBE_RECORDS]
+            reference.require(rows, self._answers(rows.to_dict("records")))
+
+    def _answers(self, X: Any) -> Answers:
+        return Answers(self.predict(X)[:, None], None)
 
     @cached_property
     @usual_errors()
@@ -178,6 +201,12 @@ class CompiledClassifier(CompiledModel):
         winners, polled = vote.first.poll(matrices[0])
         return Polling(self._n_trees, polled, float(np.mean(winners != whole)))
 
+    def _answers(self, X: Any) -> Answers:
+        shares = self.predict_proba(X)
+        if self._settings[0] in (None, 1):
+            return Answers(shares, self.predict(X))
+        return Answers(shares, self.classes_[self._route.vote.winners(shares)])  # it may stop early
+
 
 class CompiledDetector(CompiledModel):
     """Of an isolation forest. It also has ``offset_``."""
@@ -196,10 +225,12 @@ class CompiledDetector(CompiledModel):
         """The lower, the more unusual."""
         return self.decision_function(X) + self.offset_
 
+    def _answers(self, X: Any) -> Answers:
+        return Answers(self.decision_function(X)[:, None], self.predict(X))
 
-def compiled(
-    model: TreeModel, confidence: float | None, n_threads: int, source: Any, again: Again
-) -> CompiledModel:
+
+def compiled(source: Any, confidence: float | None, n_threads: int, again: Again) -> CompiledModel:
+    model = as_tree_model(source)
     first, *others = model.ensembles
     if confidence is not None and (model.head or model.threshold or first.n_outputs == 1):
         what = (
@@ -219,7 +250,32 @@ def compiled(
         )
     kind = CompiledModel if model.classes is None else CompiledClassifier
     kind = kind if model.offset is None else CompiledDetector
-    return kind(model, confidence, n_threads, source, again)
+    for part in every_part(source) if model.steps else ():
+        if part is not source and _has_stand_in(part):
+            compiled(part, None, 1, again)  # only for its check, which here starts from raw rows
+    return kind(Reference(source, model), confidence, n_threads, again)
+
+
+def _has_stand_in(model: Any) -> bool:
+    """Whether a step of ours numbers its categories, of which it keeps only hashes."""
+    return bool(library_for(model).wants_categories(model) and library_for(model).hashed(model))
+
+
+def _raw_probes(reference: Reference) -> list[Any]:
+    """There are none if the user's own steps run, since those could take any kind of row."""
+    model = reference.trees
+    if model.steps and not _has_stand_in(reference.model):
+        return []
+    rows = hard_input(model, PROBE_ROWS)
+    if isinstance(rows, np.ndarray):
+        return [rows, rows.astype(np.float32)]
+    tables = [rows, in_float32(rows, rows.columns)]
+    if model.steps:  # the likeliest categories are then tried in each of their spellings
+        names, numbers = rows.select_dtypes("category").columns, np.arange(len(rows)) % 16
+        for cells in (numbers, numbers % 2 > 0, numbers.astype(str)):
+            tables.append(rows.copy())
+            tables[-1][names] = np.column_stack([np.roll(cells, at) for at in range(len(names))])
+    return tables
 
 
 def _of_mapping(X: Mapping[Any, Any]) -> Any:

@@ -1,7 +1,8 @@
-"""Writing a model in another language, and running the result against the model."""
+"""Writing a model in another language, and running the result against the user's own model."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,28 +13,26 @@ from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._models.categories import with_categories
 from thinwood._models.inputs import check_features
 from thinwood._models.tree_model import Threshold, TreeModel, as_tree_model
+from thinwood._models.wrappers import through
 from thinwood._serving import single_precision, verify
-from thinwood._serving.pipelines import checking
+from thinwood._serving.pipelines import probes
+from thinwood._serving.pipelines.categories import with_needed_categories
 from thinwood._serving.pipelines.folded import FoldedModel
-from thinwood._serving.pipelines.folding import fold
+from thinwood._serving.pipelines.folding import fold, moved_by_float32
 from thinwood._serving.pipelines.records import ColumnReader, are_records, from_polars, is_polars
-from thinwood._serving.rows import as_matrix, dense_columns
+from thinwood._serving.rows import dense_columns
 from thinwood._serving.tracing import traced
-from thinwood._trees.ensemble import rounded_down
+from thinwood._serving.verify import Answers, Reference
+from thinwood._trees.input_rules import InputRules
 from thinwood._utils.arrays import Array, Floats, usual_errors
-from thinwood._utils.errors import InputTypeError
+from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals, listing
 from thinwood._utils.rows import count_rows, spread, take_rows
 
-_HARD_ROWS = 2048
+_PROBE_ROWS = 2048
 _OFF_STEEP_PARTS = 0.9  # the least share of rows where a head does not magnify rounding
 _MOST_GIVEN_ROWS, _MOST_GIVEN_CELLS = 20_000, 20_000_000
 
 Files = dict[str, bytes]  # by their endings, the first of which is the one asked for
-
-
-class Answers(NamedTuple):
-    y_pred: Floats  # (rows, outputs)
-    labels: Array | None
 
 
 class Language(ABC):
@@ -48,15 +47,16 @@ class Language(ABC):
         """What `size` measures."""
         return self.name
 
-    @abstractmethod
-    def dtype(self, model: FoldedModel) -> Any:
-        """That of the numbers that the export takes."""
+    def prefers_float32(self, model: FoldedModel) -> bool:
+        """For the numbers that the export takes, if they are precise enough."""
+        return False
 
     @abstractmethod
     def write(self, model: FoldedModel) -> Files: ...
 
     @abstractmethod
-    def run(self, model: FoldedModel, files: Files, rows: Floats) -> Answers: ...
+    def run(self, model: FoldedModel, files: Files, table: pd.DataFrame) -> Answers:
+        """Call the files as their user would. The table has raw cells, in numbered columns."""
 
     @abstractmethod
     def size(self, model: FoldedModel) -> int:
@@ -66,37 +66,25 @@ class Language(ABC):
         """The same without any rounding of leaves."""
         return self
 
-    def expected(self, model: FoldedModel, rows: Floats) -> Answers | None:
-        """What `run` must give, by other means, where that is not the source model's answer."""
-        return None
+    def walk(self, model: FoldedModel, table: pd.DataFrame) -> Answers:
+        """What `run` must give once leaves are rounded, found by other means."""
+        raise NotImplementedError
 
     def expressible(self, model: FoldedModel, rows: Floats) -> Floats:
-        """The nearest rows that it can be given."""
-        is_single = self.dtype(model) is np.float32
-        return single_precision.nearest(rows).astype(np.float64) if is_single else rows
+        """The nearest probe rows that it can be given."""
+        return rows
 
     def most_rows(self, model: FoldedModel) -> int:
-        """That it can run in a few seconds."""
-        return _MOST_GIVEN_ROWS
+        """That it can run in a second or two."""
+        return min(_MOST_GIVEN_ROWS, _most_rows(model))
 
-    def tolerance(self, model: FoldedModel) -> float:
-        return verify.SINGLE_PRECISION
+    def sums_in_float32(self, model: FoldedModel) -> bool:
+        return model.dtype is np.float32
 
     def check_supported(self, model: FoldedModel) -> None:
-        source, is_single = model.source, self.dtype(model) is np.float32
-        traced(source)
+        traced(source := model.source)
         if source.classes is not None and not _are_plain(source.classes):
             raise self.refusal(f"This {source.name} has labels of the type {source.classes.dtype}")
-        listed = [own for one in model.ensembles for own in one.nodes.goes_left.values()]
-        keys = [
-            np.array(own.categories) for own in model.columns if own.is_number and own.categories
-        ]
-        codes = np.concatenate([[], *{id(own): own for own in listed}.values(), *keys])
-        if is_single and (codes != single_precision.nearest(codes)).any():
-            raise self.refusal(f"This {source.name} has categories that are not float32 numbers")
-        for own in model.adjusted if is_single else ():
-            if own.low <= own.high and float(rounded_down(np.array(own.high))) < own.low:
-                raise self.refusal(f"The marker {own.low} of missing values is no float32 number")
 
     def refusal(self, what: str) -> InputTypeError:
         return InputTypeError(
@@ -110,104 +98,140 @@ class Export(NamedTuple):
     n_nodes: int
     n_bytes: int
     n_rows: int  # given, on which it was checked
+    dtype: str  # of the numbers that it takes
     changed: float | None  # by rounding leaves, on those rows or else on made-up ones
     largest_shift: float | None
     cautions: list[str]
 
 
+class Plan(NamedTuple):
+    folded: FoldedModel  # which knows all that the model takes
+    shipped: FoldedModel
+    X: Any  # some of the caller's rows, as the model takes them; or None
+
+
 @usual_errors()
-def folded_for(
-    language: Language, model: Any, X: Any = None, decision: Decision = MOST_PROBABLE
-) -> FoldedModel:
-    """A step's rounding depends on the types of its columns, which `X` shows."""
-    folded = fold(source := _deciding(as_tree_model(model), decision))
-    dtypes = []
-    if isinstance(X, pd.DataFrame) and X.columns.is_unique:
-        dtypes = (X.dtypes.reindex(folded.names) if folded.names else X.dtypes).tolist()
-    elif isinstance(X, np.ndarray):
-        dtypes = [X.dtype] * len(folded.columns)
-    narrow = {
-        at: own.type
-        for at, own in enumerate(dtypes)
-        if isinstance(own, np.dtype) and np.can_cast(own, np.float32)
-    }
-    if folded.computes and np.float32 in narrow.values():
-        folded = fold(source, narrow)
+def planned(language: Language, model: Any, X: Any, decision: Decision = MOST_PROBABLE) -> Plan:
+    """What will be written. `X` shows the types of the columns, and how precise they are."""
+    frame = from_polars(X) if is_polars(X) else X
+    folded = _folded(_deciding(as_tree_model(with_categories(model, frame)), decision), frame)
     language.check_supported(folded)
-    return folded
+    if X is not None:
+        X = _reader(folded).with_known_gaps(frame) if is_polars(X) else X
+        X = check_features(None, _reader(folded).as_frame(X) if are_records(X) else X)
+        X = take_rows(X, spread(count_rows(X), min(_MOST_GIVEN_ROWS, _most_rows(folded))))
+    shipped = with_needed_categories(folded)
+    if language.prefers_float32(shipped):
+        rows = None if X is None else partial(_numbers, folded, X)
+        shipped = single_precision.suited_to(shipped, rows)
+    return Plan(folded, shipped, X)
 
 
 @usual_errors()
 def checked_export(language: Language, model: Any, X: Any, decision: Decision) -> Export:
-    """It is run on rows that lie on the thresholds, and on `X` if there is one."""
-    folded = folded_for(
-        language,
-        with_categories(model, X),
-        frame := from_polars(X) if is_polars(X) else X,
-        decision,
-    )
-    X = _reader(folded).with_known_gaps(frame) if is_polars(X) else X
-    source, dtype, what = folded.source, language.dtype(folded), f"The {language.name} export"
-    hard = checking.on_thresholds(folded, min(_HARD_ROWS, language.most_rows(folded)), dtype)
-    X, real = (None, hard[:0]) if X is None else _some_of(X, folded, language.most_rows(folded))
-    rows = language.expressible(folded, np.vstack([hard, real]))
-    given = checking.as_input(folded, rows)
-
-    answers = language.exact().run(folded, files := language.exact().write(folded), rows)
-    found = checking.gaps(folded, given, *answers, decision)
-    verify.require_agreement(source, found, language.tolerance(folded), what)
-
-    final = single_precision.suited_to(folded, real) if dtype is np.float32 else folded
-    if final is not folded:
-        answers = language.exact().run(final, files := language.exact().write(final), rows)
-    part, cautions = slice(len(hard) * (X is not None), None), []
-    if X is not None:
-        cautions = _where_rows_differ(folded, X, _part(answers, part), dtype, what, decision)
-    elif dtype is np.float32 and single_precision.is_too_coarse(folded):
-        cautions.append(
-            f"This {source.name} splits on decimals or large numbers that float32 cannot hold, so "
-            "many rows that were float64 may go the wrong way. Pass such rows as X, to have "
-            "thresholds that suit them."
+    """The file and the model are both given raw rows: probes, and `X` if there is one."""
+    folded, shipped, X = planned(language, model, X, decision)
+    source, most = folded.source, language.most_rows(folded)
+    if X is None and (moved := moved_by_float32(folded)):
+        raise InputError(
+            f"The steps of this pipeline round float32 and float64 differently, which moves splits "
+            f"on {listing((folded.names or range(len(folded.columns)))[at] for at in moved)}. Pass "
+            "some rows as X (--data on the command line), in the types that you predict on."
         )
+    rows = probes.on_thresholds(folded, min(_PROBE_ROWS, most), most)
+    rows = single_precision.expressible(folded, shipped, language.expressible(folded, rows))
+    width_matters = (X is not None and folded.computes) or single_precision.favours_doubles(shipped)
+    parts = probes.as_inputs(folded, rows, both_widths=not width_matters)
+    if X is not None:
+        parts.append(X := take_rows(X, spread(count_rows(X), most)))
+        _numbers(folded, X)  # which names any column that the export cannot take
+    tables = [as_table(folded, part) for part in parts]
+    table, starts = pd.concat(tables, ignore_index=True), np.cumsum([0, *map(len, tables)])
+
+    answers = language.exact().run(shipped, files := language.exact().write(shipped), table)
+    reference, what = Reference(model, source, decision), f"The {language.name} export"
+    is_single = language.sums_in_float32(shipped)
+    tolerance = verify.SINGLE_PRECISION if is_single else verify.tolerance_of(source)
+    for part, start, end in zip(parts, starts, starts[1:], strict=False):
+        with explaining_refusals(source.name) if part is X else verify.probing(source):
+            gaps = reference.gaps(part, answers.of(slice(start, end)))
+        if not (is_right := gaps <= tolerance).all():
+            cause = _cause(folded, table[start:end][~is_right], gaps, part is X, is_single)
+            verify.require_agreement(source, gaps, tolerance, what, cause)
+
     changes: tuple[Any, Any] = None, None
     if language.leaf_bits:
-        rounded = language.run(final, files := language.write(final), rows)
-        changes, answers = _changes(_part(rounded, part), _part(answers, part)), rounded
-    is_altered = final is not folded or language.leaf_bits
-    if is_altered and (expected := language.expected(final, rows[: len(hard)])) is not None:
-        found = np.abs(answers.y_pred[: len(hard)] - expected.y_pred).max(axis=1)
-        found /= np.abs(expected.y_pred).max() or 1
-        if source.is_steep:  # the exact export was checked on every row
-            found = np.sort(found)[: int(_OFF_STEEP_PARTS * len(found))]
-        verify.require_agreement(source, found, verify.SINGLE_PRECISION, what)
-    cautions += filter(None, [language.why_not_run])
-    every_rules = (ensemble.rules for ensemble in source.ensembles)
-    library = next((rules.library for rules in every_rules if rules.absent_is_missing), None)
-    if sparse.issparse(X) and library:
+        rounded = language.run(shipped, files := language.write(shipped), table)
+        _check_rounded(source, rounded, language.walk(shipped, tables[0]), what)
+        measured = slice(0 if X is None else starts[-2], None)
+        changes = _changes(rounded.of(measured), answers.of(measured))
+    cautions = list(filter(None, [language.why_not_run]))
+    if sparse.issparse(X) and (rules := _sparse_rules(source, X)).absent_is_missing:
         cautions.append(
-            f"{library} reads an absent sparse cell as missing. Give the file NaN there, not 0."
+            f"{rules.library} reads an absent sparse cell as missing. Give the file NaN there, "
+            "not 0."
         )
-    output = (
-        "value"
-        if source.classes is None
-        else "probability"
-        if source.has_probabilities
-        else "score"
+    output = "probability" if source.has_probabilities else "score"
+    return Export(
+        files,
+        "value" if source.classes is None else output,
+        folded.n_nodes,
+        language.size(shipped),
+        0 if X is None else count_rows(X),
+        np.dtype(shipped.dtype).name,
+        *changes,
+        cautions,
     )
-    figures = output, folded.n_nodes, language.size(final), len(real)
-    return Export(files, *figures, *changes, cautions)
 
 
-def as_columns(model: FoldedModel, X: Any) -> Floats:
-    source = model.source
-    if not source.steps and not isinstance(X, pd.DataFrame):
-        matrix = as_matrix(X, source, rules := source.ensembles[0].rules)
-        columns = np.arange(source.n_features)
-        return np.asarray(
-            dense_columns(matrix, columns, rules) if sparse.issparse(X) else matrix, float
-        )
-    is_table = isinstance(X, pd.DataFrame) or sparse.issparse(X)
-    return _reader(model).table(X if is_table else np.asarray(X, getattr(X, "dtype", object)))
+def as_table(model: FoldedModel, X: Any) -> pd.DataFrame:
+    """The cells of `X` as they are, in the model's order. Columns that are not read hold 0."""
+    width = len(model.columns)
+    if sparse.issparse(X):
+        X = dense_columns(X, np.arange(X.shape[1]), _sparse_rules(model.source, X))
+    if not isinstance(X, pd.DataFrame):
+        X = pd.DataFrame(np.asarray(X, getattr(X, "dtype", object)))
+        places = _reader(replace(model, names=None)).places(X)
+    else:
+        places = _reader(model).places(X)
+    needed = [at for at, column in enumerate(model.columns) if column.is_needed]
+    table = pd.DataFrame(X.iloc[:, places].to_numpy(object), columns=needed, dtype=object)
+    return table.reindex(columns=range(width), fill_value=0)
+
+
+def read(model: FoldedModel, table: pd.DataFrame) -> Floats:
+    """One number for each cell of `as_table`."""
+    return _reader(model).table(table.to_numpy(object))
+
+
+def _numbers(model: FoldedModel, X: Any) -> Floats:
+    is_plain = isinstance(X, pd.DataFrame) or type(X) is np.ndarray
+    return _reader(model).table(X) if is_plain else read(model, as_table(model, X))
+
+
+def _folded(source: TreeModel, X: Any) -> FoldedModel:
+    """A step's rounding depends on the types of its columns, and so may a library's."""
+    dtype = X.dtype if isinstance(X, np.ndarray) or sparse.issparse(X) else np.dtype(np.float64)
+    kinds = {kind for ensemble in source.ensembles for kind in ensemble.rules.through_float32}
+    if not source.steps and dtype.kind in kinds & set("iu") and np.abs(X).max() > 2**24:
+        ensembles = [
+            replace(one, rules=replace(one.rules, dtype=np.float32))
+            if one.rules.through_float32
+            else one
+            for one in source.ensembles
+        ]
+        source = replace(source, ensembles=ensembles)
+        return fold(source, dict.fromkeys(range(source.n_features), np.float32))
+    folded = fold(source)
+    dtypes = [dtype] * len(folded.columns)
+    if isinstance(X, pd.DataFrame) and X.columns.is_unique:
+        dtypes = (X.dtypes.reindex(folded.names) if folded.names else X.dtypes).tolist()
+    narrow = {
+        at: dtype.type
+        for at, dtype in enumerate(dtypes)
+        if isinstance(dtype, np.dtype) and np.can_cast(dtype, np.float32)
+    }
+    return fold(source, narrow) if folded.computes and np.float32 in narrow.values() else folded
 
 
 def _deciding(model: TreeModel, decision: Decision) -> TreeModel:
@@ -225,15 +249,41 @@ def _reader(model: FoldedModel) -> ColumnReader:
     return ColumnReader(model.names, model.columns, model.space_in_names, is_strict=False)
 
 
-def _some_of(X: Any, model: FoldedModel, most: int) -> tuple[Any, Floats]:
-    X = check_features(None, _reader(model).as_frame(X) if are_records(X) else X)
-    width = max(len(model.columns), model.source.n_features)
-    X = take_rows(X, spread(count_rows(X), min(most, _MOST_GIVEN_CELLS // width + 1)))
-    return X, as_columns(model, X)
+def _most_rows(model: FoldedModel) -> int:
+    return _MOST_GIVEN_CELLS // max(len(model.columns), model.source.n_features) + 1
 
 
-def _part(answers: Answers, rows: slice) -> Answers:
-    return Answers(answers.y_pred[rows], None if answers.labels is None else answers.labels[rows])
+def _sparse_rules(model: TreeModel, X: Any) -> InputRules:
+    """Those that say what an absent cell means: the library's, if it is given sparse rows."""
+    with explaining_refusals(model.name):
+        is_sparse = sparse.issparse(through(model.steps, take_rows(X, slice(1))))
+    return model.ensembles[0].rules if is_sparse else InputRules()
+
+
+def _cause(
+    model: FoldedModel, wrong: pd.DataFrame, gaps: Floats, is_given: bool, is_single: bool
+) -> str:
+    """From the rows that differ."""
+    for at, cells in wrong.items() if is_given else ():
+        kinds = [cell for cell in cells if cell is None or cell is pd.NA or cell == ""]
+        if len(kinds) == len(cells):
+            return (
+                f"Column {(model.names or wrong.columns)[at]!r} of X holds {kinds[0]!r} there, "
+                "which the model takes for a category and the export for a missing value. Write "
+                "missing values as in training."
+            )
+    if is_single and gaps.max() < 100 * verify.SINGLE_PRECISION:
+        return "It adds its trees in float32, which is too coarse here. Export to Python instead."
+    rows = "rows of X" if is_given else "made-up rows"
+    return f"The first of those {rows} is {listing(wrong.iloc[0], 20)}. Use the model as it is."
+
+
+def _check_rounded(model: TreeModel, answers: Answers, expected: Answers, what: str) -> None:
+    found = np.abs(answers.y_pred[: len(expected.y_pred)] - expected.y_pred).max(axis=1)
+    found /= np.abs(expected.y_pred).max() or 1
+    if model.is_steep:  # the exact export was checked on every row
+        found = np.sort(found)[: int(_OFF_STEEP_PARTS * len(found))]
+    verify.require_agreement(model, found, verify.SINGLE_PRECISION, what)
 
 
 def _changes(answers: Answers, original: Answers) -> tuple[float, float]:
@@ -243,29 +293,6 @@ def _changes(answers: Answers, original: Answers) -> tuple[float, float]:
         return float(np.mean(answers.labels != original.labels)), float(shifts.max())
     spread_of_values = original.y_pred.std() or 1
     return float(np.sqrt(np.mean(shifts**2)) / spread_of_values), float(shifts.max())
-
-
-def _where_rows_differ(
-    model: FoldedModel, X: Any, answers: Answers, dtype: Any, what: str, decision: Decision
-) -> list[str]:
-    """Raises, unless the rows hold something that the export cannot be given."""
-    source, gaps = model.source, checking.gaps(model, X, *answers, decision)
-    if not (n_moved := int((gaps > verify.SINGLE_PRECISION).sum())):
-        return []
-    if dtype is not np.float32 and not pd.DataFrame(X).select_dtypes(exclude="number").isna().any(
-        axis=None
-    ):
-        verify.require_agreement(source, gaps, verify.SINGLE_PRECISION, what)
-    scale = "times the largest prediction" if source.n_outputs == 1 else "in probability"
-    why = "This pipeline tells kinds of missing value apart that the export cannot"
-    remedy = "write missing values as NaN"
-    if dtype is np.float32:
-        why = f"This {source.name} tells float64 numbers apart, and the file takes float32"
-        remedy = "train the model on float32 rows"
-    return [
-        f"{why}. That changes the prediction for {n_moved:,} of {len(gaps):,} rows checked, by up "
-        f"to {gaps.max():.2g} {scale}. To avoid it, {remedy}."
-    ]
 
 
 def _are_plain(classes: Array) -> bool:

@@ -1,4 +1,4 @@
-"""The two ways from a caller's rows to a compiled vote. Each is checked when it is made."""
+"""The two ways from a caller's rows to a compiled vote."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -12,9 +12,7 @@ from thinwood._models.editing import estimators_within
 from thinwood._models.tree_model import TreeModel
 from thinwood._serving import verify
 from thinwood._serving.native.voting import Vote
-from thinwood._serving.pipelines import checking
-from thinwood._serving.pipelines.folded import Column, Deriver
-from thinwood._serving.pipelines.folding import fold
+from thinwood._serving.pipelines.folded import Column, Deriver, FoldedModel
 from thinwood._serving.pipelines.records import (
     ColumnReader,
     are_records,
@@ -25,8 +23,7 @@ from thinwood._serving.rows import FLOATS, Matrices
 from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import explaining_refusals
 
-_ROWS_TO_CHECK = 256
-_WHAT = "The compiled predictor"
+PROBE_ROWS = 256
 _FEW_ROWS = 8  # of a frame, which are quicker read as records
 
 
@@ -38,6 +35,10 @@ class Route(ABC):
         # The packed copies of the trees are all that is needed.
         self._model = replace(model, core=None, ensembles=[], branches=())
         self._layout: tuple[Any, list[int]] = None, []  # of the last frame of one row
+
+    @property
+    def reads_records(self) -> bool:
+        return self._reader is not None and self._reader.names is not None
 
     def matrices(self, X: Any) -> list[Any]:
         """One for each predictor. Raises `UnusualRows` if the steps must run after all."""
@@ -115,24 +116,26 @@ class StepwiseRoute(Route):
     def __init__(self, model: TreeModel, confidence: float | None, n_threads: int) -> None:
         super().__init__(model)
         self.vote = Vote(model, model.ensembles, confidence, n_threads)
-        self.of_transformed, given = Matrices(model), verify.hard_input(model, _ROWS_TO_CHECK)
-        found = verify.gaps(model, given, *self.vote.answers(self.of_transformed(given)))
-        verify.require_agreement(model, found, verify.tolerance_of(model), _WHAT)
+        self.of_transformed = Matrices(model)
+        if model.steps:  # nothing says which raw rows they take, so this check starts after them
+            given = verify.hard_input(model, PROBE_ROWS)
+            answers = verify.Answers(*self.vote.answers(self.of_transformed(given)))
+            verify.Reference(model.core, replace(model, steps=[])).require(given, answers)
         for dtype in FLOATS:
             self.vote.warm_up([np.zeros((1, n), dtype) for n in self.of_transformed.widths])
         rules, *others = (own.rules for own in model.ensembles)
         if not model.steps and not any(own.unlisted for own in (rules, *others)):
             columns = [Column()] * model.n_features
             for own in (rules, *others):
-                for at, known in own.labels.items():  # members may number them differently
-                    known = [] if others else known.tolist()
+                for at, labels in own.labels.items():  # members may number them differently
+                    known = [] if others else labels.tolist()
                     columns[at] = Column(
                         True,
                         known,
                         False,
                         not others and own.takes_missing_category,
                         False,
-                        dtype="category",
+                        dtype=pd.CategoricalDtype(labels.dropna()),
                     )
             space, largest = rules.space_in_names or " ", _largest_integer(model)
             self._reader = ColumnReader(model.names, columns, space, largest_integer=largest)
@@ -149,18 +152,13 @@ class FoldedRoute(Route):
 
     _reader: ColumnReader
 
-    def __init__(self, model: TreeModel, confidence: float | None, n_threads: int) -> None:
-        super().__init__(model)
-        folded = fold(model)
+    def __init__(self, folded: FoldedModel, confidence: float | None, n_threads: int) -> None:
+        super().__init__(model := folded.source)
         self.vote = Vote(model, folded.ensembles, confidence, n_threads)
         self._n_columns = len(folded.columns)
         self._derive, largest = Deriver(folded), _largest_integer(model)
         self._reader = ColumnReader(folded.names, folded.columns, " ", not folded.computes, largest)
-        rows = checking.on_thresholds(folded, _ROWS_TO_CHECK)
-        answers = self.vote.answers(self._of_columns(rows))
-        found = checking.gaps(folded, checking.as_input(folded, rows), *answers)
-        verify.require_agreement(model, found, verify.tolerance_of(model), _WHAT)
-        self.vote.warm_up(self._of_columns(rows[:1]))
+        self.vote.warm_up(self._of_columns(np.zeros((1, self._n_columns))))
 
     def _of_table(self, X: Any) -> list[Any]:
         if type(X) is list and all(type(row) is list for row in X):

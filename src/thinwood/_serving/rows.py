@@ -141,6 +141,12 @@ def _positions(name: Any, column: pd.Series, known: pd.Index, rules: InputRules)
             "as in training."
         )
     positions = known.get_indexer(column.astype(object))
+    if rules.takes_labels and "boolean" in (
+        known.inferred_type,
+        pd.api.types.infer_dtype(column.astype(object)),
+    ):
+        as_numbers = column.astype(object).to_numpy(np.float64, na_value=np.nan)  # True is 1 there
+        positions = known.astype(np.float64).get_indexer(as_numbers)
     new = column[(positions < 0) & column.notna().to_numpy()]
     if len(new) and rules.unknown_category == "refused":
         raise InputError(

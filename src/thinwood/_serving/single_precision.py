@@ -1,60 +1,83 @@
-"""Float32 thresholds, for an export that takes float32 rows.
+"""Whether an export can work in float32, and its thresholds if it does.
 
 A float32 cell holds many float64 values, and a threshold such as 0.3 may run through it. Rounding
-down is exact for rows that were float32 all along. For other rows, the cell should go the way of
-the value that it most likely stands for.
+down is exact for rows that were float32 all along. For other rows, the cell can go the way of the
+value that it most likely stands for. Where that will not do, the export takes doubles.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from thinwood._serving.pipelines.folded import Deriver, FoldedModel
-from thinwood._trees.ensemble import Nodes, TreeEnsemble, rounded_down
-from thinwood._utils.arrays import Array, Floats
+from thinwood._serving.pipelines.folded import Adjusted, FoldedModel
+from thinwood._trees.ensemble import TreeEnsemble, rounded_down
+from thinwood._trees.heads import applied
+from thinwood._trees.links import inverse_link
+from thinwood._utils.arrays import Array, Bools, Floats
+from thinwood._utils.rows import spread
 
 _FEW_DIGITS, _MANY_SPLITS = 5, 0.01
-_FEW_CELLS = 10_000
+_MOST_IN_DOUBT = 1e-4  # of a column's range, the share that lies in cells with a threshold
+_FEWEST_SPLITS, _MOST_SPLITS = 4, 255  # from which that is judged, and that one row meets
+_VALUES_TO_SPELL = 200
+_LARGEST_WHOLE, _LARGEST = 2**24, 1e30
+_LARGEST_OFFSET = 1000  # of predictions, as a multiple of their range
+
+Rounding = Callable[[Floats], Array]
 
 
-def suited_to(model: FoldedModel, rows: Floats) -> FoldedModel:
-    """With the rounding that sends the fewest of these rows' numbers the wrong way.
-
-    That is down, or as for short decimals, or as for any float64 numbers.
-    """
-    features = Deriver(model)(rows)
-    ensembles = [_suited_to(own, features) for own in model.ensembles]
-    is_same = all(new is old for new, old in zip(ensembles, model.ensembles, strict=True))
-    return model if is_same else replace(model, ensembles=ensembles)
-
-
-def is_too_coarse(model: FoldedModel) -> bool:
-    return _splits_on_decimals(model) or _splits_large_numbers(model)
-
-
-def _splits_large_numbers(model: FoldedModel) -> bool:
-    """Whether some column's thresholds all lie within a few float32 numbers, as timestamps' may."""
-    if not model.computes and all(own.rules.dtype is np.float32 for own in model.source.ensembles):
-        return False
-    splits = pd.concat([_splits(own.nodes) for own in model.ensembles])
-    on = splits[splits["on"].abs().between(2**24, 1e30)].groupby("feature")["on"]
-    return bool(
-        (
-            (on.max() - on.min()) < _FEW_CELLS * np.abs(np.spacing(nearest(on.max().to_numpy())))
-        ).any()
+def suited_to(model: FoldedModel, rows: Callable[[], Floats] | None) -> FoldedModel:
+    """The model for float32 rows; or as it is, if its thresholds or these rows need doubles."""
+    if not all(map(_are_single, model.codes.values())):
+        return model
+    by_column = {at: on[_is_inside(on)] for at, on in model.thresholds.items()}
+    by_column = {at: on for at, on in by_column.items() if len(on)}
+    roundings: dict[int, Rounding | None]
+    if rows is None or not by_column:
+        roundings = {at: None if _is_crowded(on) else rounded_down for at, on in by_column.items()}
+        if by_column and _splits_on_decimals(np.concatenate(list(by_column.values()))):
+            return model
+    else:
+        matrix = rows()
+        roundings = {at: _rounding(on, matrix[:, at]) for at, on in by_column.items()}
+    if None in roundings.values():
+        return model
+    chosen = {at: roundings.get(at) or rounded_down for at in (*roundings, *model.codes)}
+    ensembles = [_rounded(model, ensemble, chosen) for ensemble in model.ensembles]
+    adjusted = [
+        _rounded_span(span, chosen.get(span.column, rounded_down)) for span in model.adjusted
+    ]
+    return replace(
+        model, ensembles=ensembles, adjusted=adjusted, dtype=np.float32, roundings=chosen
     )
 
 
-def _splits_on_decimals(model: FoldedModel) -> bool:
-    """Whether thresholds are short decimals that float32 would carry to their other side."""
-    on = np.unique(np.concatenate([_splits(own.nodes)["on"] for own in model.ensembles]))
-    cell, decimal = nearest(on), _decimals(on)
-    if not model.computes:
-        return bool(((decimal == on) & (cell > on)).any())
-    # A step's arithmetic leaves a threshold only near its decimal, as others are by chance.
-    crossing = decimal[(decimal <= on) != (cell <= on)].tolist()
-    return sum(float(f"{own:.{_FEW_DIGITS}g}") == own for own in crossing) > _MANY_SPLITS * len(on)
+def expressible(exact: FoldedModel, rounded: FoldedModel, rows: Floats) -> Floats:
+    """Where a split could tell the doubles in a cell apart, one that goes the way of the cell."""
+    rows = rows.copy()
+    for at, rounding in rounded.roundings.items():
+        cells, on = nearest(rows[:, at]), exact.thresholds.get(at, np.zeros(0))
+        n_passed = rounding(on).searchsorted(cells)
+        lowest, highest = np.append(-np.inf, np.nextafter(on, np.inf)), np.append(on, np.inf)
+        rows[:, at] = cells.astype(float).clip(lowest[n_passed], highest[n_passed])
+    return rows
+
+
+def favours_doubles(model: FoldedModel) -> bool:
+    """Whether some threshold was rounded for rows of doubles, and not for rows of float32."""
+    return any(rounding is not rounded_down for rounding in model.roundings.values())
+
+
+def hides_predictions(model: FoldedModel) -> bool:
+    """Whether they lie so far from zero, as 1e6 ± 1.5 does, that float32 would blur them."""
+    source = model.source
+    if source.classes is not None or source.sums_in_float32:
+        return False
+    with np.errstate(all="ignore"):
+        ends = np.column_stack([_range_of(ensemble) for ensemble in model.ensembles])
+        ends = ends if source.head is None else applied(source.head, ends)
+        return bool(np.abs(ends).max() > _LARGEST_OFFSET * np.ptp(ends) > 0)
 
 
 def nearest(values: Array) -> Array:
@@ -62,29 +85,84 @@ def nearest(values: Array) -> Array:
         return values.astype(np.float32)
 
 
-def _suited_to(ensemble: TreeEnsemble, features: Floats) -> TreeEnsemble:
-    roundings, n_crossed = (rounded_down, _for_decimals, nearest), np.zeros(3)
-    for feature, on in _splits(ensemble.nodes).groupby("feature")["on"]:
-        values, exact = np.sort(features[:, feature]), on.to_numpy()
-        n_left, cells = values.searchsorted(exact, "right"), nearest(values)
-        n_crossed += [
-            np.abs(cells.searchsorted(rounding(exact), "right") - n_left).sum()
-            for rounding in roundings
-        ]
-    # Thresholds lie between a model's training rows, so those alone may settle nothing.
-    n_crossed[0] += 0.5 * ((nearest(features) != features) & ~np.isnan(features)).any()
-    if not (best := int(n_crossed.argmin())):
-        return ensemble
-    exact, place = np.unique(ensemble.nodes.threshold, return_inverse=True)
-    if (roundings[best](exact) == rounded_down(exact)).all():
-        return ensemble
-    threshold = roundings[best](exact).astype(np.float64)[place]
+def _range_of(ensemble: TreeEnsemble) -> Floats:
+    """The least and the greatest value that its leaves could add up to."""
+    nodes = ensemble.nodes
+    leaves = np.where(nodes.left < 0, nodes.value[:, 0], np.nan)
+    ends = np.array([end.reduceat(leaves, nodes.start[:-1]) for end in (np.fmin, np.fmax)])
+    if ensemble.median_weights is not None:
+        return np.array([ends.min(), ends.max()])
+    return inverse_link(ensemble.link, (ensemble.intercept + ends.sum(axis=1)) / ensemble.divisor)
+
+
+def _are_single(values: Floats) -> bool:
+    return bool((nearest(values) == values).all())
+
+
+def _is_inside(thresholds: Floats) -> Bools:
+    """Of a cell. Others lie between two, as when a library casts its rows to float32 itself."""
+    on = thresholds.clip(-_LARGEST, _LARGEST)
+    return np.asarray((np.abs(on) < _LARGEST) & (nearest(on) == nearest(np.nextafter(on, np.inf))))
+
+
+def _rounding(thresholds: Floats, values: Floats) -> Rounding | None:
+    """One that sends every value the right way, and will do so for others like them."""
+    values = np.unique(values[~np.isnan(values)])
+    if _are_single(values):
+        return rounded_down
+    some = values[spread(len(values), _VALUES_TO_SPELL)]
+    if (_decimals(some) != some).any() and _is_crowded(thresholds):
+        return None
+    n_left, cells = values.searchsorted(thresholds, "right"), nearest(values)
+    for rounding in (_for_decimals, _to_nearest, rounded_down):
+        if (cells.searchsorted(rounding(thresholds), "right") == n_left).all():
+            return rounding
+    return None
+
+
+def _is_crowded(thresholds: Floats) -> bool:
+    """Whether a column's values lie close together beside their size, as times and places do."""
+    sizes, cells = np.abs(thresholds), np.abs(np.spacing(nearest(thresholds)))
+    if sizes.max() < _LARGEST_WHOLE:
+        between_wholes = np.abs(2 * thresholds - np.rint(2 * thresholds)) <= cells
+        if len(thresholds) < _FEWEST_SPLITS or (between_wholes & (cells < 0.1)).all():
+            return False
+    in_doubt = cells.mean(dtype=float) * min(len(thresholds), _MOST_SPLITS)
+    return bool(in_doubt > _MOST_IN_DOUBT * np.ptp(thresholds))
+
+
+def _splits_on_decimals(thresholds: Floats) -> bool:
+    """Whether they are short decimals that float32 would carry to their other side."""
+    decimals = _decimals(thresholds)
+    crosses = (decimals <= thresholds) != (nearest(thresholds) <= thresholds)
+    if np.isclose(decimals, thresholds, rtol=1e-13, atol=0)[crosses].any():
+        return True
+    # A step's arithmetic leaves a threshold only near its decimal, as others are by chance.
+    n_short = sum(float(f"{one:.{_FEW_DIGITS}g}") == one for one in decimals[crosses].tolist())
+    return bool(n_short > _MANY_SPLITS * len(thresholds))
+
+
+def _rounded(
+    model: FoldedModel, ensemble: TreeEnsemble, roundings: dict[int, Rounding]
+) -> TreeEnsemble:
+    threshold, columns = ensemble.nodes.threshold.copy(), model.compared_columns(ensemble.nodes)
+    for rounding in set(roundings.values()):
+        at = np.isin(columns, [column for column, one in roundings.items() if one is rounding])
+        distinct, place = np.unique(threshold[at], return_inverse=True)
+        threshold[at] = rounding(distinct)[place]
     return replace(ensemble, nodes=ensemble.nodes._replace(threshold=threshold))
 
 
-def _splits(nodes: Nodes) -> pd.DataFrame:
-    at = nodes.left >= 0
-    return pd.DataFrame({"feature": nodes.feature[at], "on": nodes.threshold[at]}).drop_duplicates()
+def _rounded_span(span: Adjusted, rounding: Rounding) -> Adjusted:
+    if span.low > span.high:
+        return span
+    below, high = rounding(np.array([np.nextafter(span.low, -np.inf), span.high]))
+    return span._replace(low=float(np.nextafter(below, np.float32(np.inf))), high=float(high))
+
+
+def _to_nearest(thresholds: Floats) -> Array:
+    """For thresholds that are values of the training rows. One between two cells stays there."""
+    return np.where(_is_inside(thresholds), nearest(thresholds), rounded_down(thresholds))
 
 
 def _for_decimals(thresholds: Floats) -> Array:

@@ -1,28 +1,60 @@
-"""Holding a predictor or an export against the source model, on the rows most likely to differ."""
+"""Holding a predictor or an export against the user's own model, on rows likely to differ."""
 
+import copy
 import warnings
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._models.branches import Tables
 from thinwood._models.editing import estimators_within
+from thinwood._models.model import as_estimator
 from thinwood._models.registry import as_predictor
 from thinwood._models.tree_model import TreeModel
 from thinwood._models.verify import predictions_from
+from thinwood._models.wrappers import through
 from thinwood._serving.native.voting import Vote
 from thinwood._serving.rows import Matrices, as_given
 from thinwood._trees.ensemble import rounded_down
 from thinwood._trees.heads import applied
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.errors import VerificationError
+from thinwood._utils.errors import InputError, VerificationError, explaining_refusals, reason
 
 SINGLE_PRECISION = 5e-5  # of a probability or of the values, where sums are taken in float32
 _DOUBLE_PRECISION = 1e-9
+_LEAST_RANGE = 1e-5  # as a share of the values, below which even doubles blur it
 _MOST_CELLS = 4_000_000
 _FEWEST_ROWS = 16
 _LARGEST = 1e30
+
+
+class Answers(NamedTuple):
+    y_pred: Floats  # (rows, outputs)
+    labels: Array | None
+
+    def of(self, rows: slice) -> "Answers":
+        return Answers(self.y_pred[rows], None if self.labels is None else self.labels[rows])
+
+
+def next_to(thresholds: Floats, rng: np.random.Generator) -> Floats:
+    """For each, the last float64 or float32 number that goes left, or the first that goes right."""
+    on = np.clip(thresholds, -_LARGEST, _LARGEST)
+    below = rounded_down(on)
+    near = [on, np.nextafter(on, np.inf), below, np.nextafter(below, np.float32(np.inf))]
+    return np.asarray(np.choose(rng.integers(len(near), size=on.shape), near))
+
+
+def in_float32(frame: pd.DataFrame, columns: Iterable[Any]) -> pd.DataFrame:
+    """The first of these rows, with those of the columns that hold doubles made narrow."""
+    dtypes = frame.dtypes
+    narrow = {name: np.float32 for name in columns if dtypes[name] == np.float64}
+    part = frame[: max(len(frame) // 4, _FEWEST_ROWS)]
+    return part.astype(np.float32 if len(narrow) == frame.shape[1] else narrow)
 
 
 def hard_rows(model: TreeModel, n_rows: int) -> Floats:
@@ -38,14 +70,11 @@ def hard_rows(model: TreeModel, n_rows: int) -> Floats:
             nodes.feature[at], return_index=True, return_counts=True
         )
         drawn = at[first + rng.integers(counts, size=(n_rows, len(features)))]
-        on = np.clip(nodes.threshold[drawn], -_LARGEST, _LARGEST)
-        below = rounded_down(on)
-        near = [on, np.nextafter(on, np.inf), below, np.nextafter(below, np.float32(np.inf))]
-        values = np.choose(rng.integers(len(near), size=on.shape), near)
+        values = next_to(nodes.threshold[drawn], rng)
         for row, column in np.argwhere(np.isin(drawn, list(nodes.goes_left))):
             values[row, column] = rng.choice(np.append(nodes.goes_left[drawn[row, column]], 0))
         # Where several ensembles vote, each one shapes a share of the cells.
-        own = (rng.random(on.shape) < 1 / len(model.ensembles)) | (rows[:, features] == 0)
+        own = (rng.random(values.shape) < 1 / len(model.ensembles)) | (rows[:, features] == 0)
         rows[:, features] = np.where(own, values, rows[:, features])
     odd = rng.random(rows.shape) * (1 + 9 * (np.arange(n_rows) % 2))[:, None]
     rows[odd < 0.1] = 0
@@ -73,54 +102,78 @@ def rows_that_fit(n_rows: int, n_columns: int) -> int:
     return max(min(n_rows, _MOST_CELLS // n_columns), _FEWEST_ROWS)
 
 
-def _answers(model: TreeModel, given: Any) -> tuple[Floats, Array | None]:
-    """The source model's own (rows, outputs), and any labels. A hard vote has only its winner."""
-    source, given = as_predictor(model.core), _as_trained(model, given)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about names and devices, for rows that are not the user's
-        predicted = predictions_from(source, given)
-        if model.offset is not None:
-            return source.decision_function(given)[:, None], predicted
-        if model.classes is None:
-            return predicted.reshape(-1, 1), None
-        if hasattr(source, "predict_proba"):
-            return source.predict_proba(given), predicted
-    return (predicted[:, None] == model.classes).astype(np.float64), predicted
+@dataclass(frozen=True)
+class Reference:
+    """The user's model, which is asked through its own methods. `trees` only sets the tolerance."""
+
+    model: Any
+    trees: TreeModel
+    decision: Decision = MOST_PROBABLE  # a threshold that the caller named
+
+    def gaps(self, rows: Any, answers: Answers) -> Floats:
+        """For each raw row, how far these answers are from the model's."""
+        trees, (y_pred, labels), (theirs, predicted) = self.trees, answers, self._answers(rows)
+        if y_pred.shape != theirs.shape:
+            return np.full(len(y_pred), np.inf)
+        found, allowed = np.abs(y_pred - theirs).max(axis=1), np.zeros(len(y_pred))
+        if trees.is_steep and np.any(found > _DOUBLE_PRECISION):
+            with warnings.catch_warnings(action="ignore"):
+                allowed = _rounding(trees, through(trees.steps, copy.deepcopy(rows)))
+        if trees.classes is None:
+            # Beside a large offset, a small share of the values could hide all that varies.
+            # A library that sums in float32 is itself no more precise than that.
+            scale = np.abs(theirs).max() or 1
+            if not trees.sums_in_float32:
+                scale = min(
+                    scale,
+                    max(100 * np.ptp(theirs), scale * _LEAST_RANGE) if np.ptp(theirs) else scale,
+                )
+            return np.asarray((found - allowed) / scale)
+        if trees.votes_hard:
+            theirs, found = y_pred, 0
+        # Between classes that tie, and on a threshold, rounding may choose either.
+        chosen, wanted = (np.asarray(one)[:, None] == trees.classes for one in (labels, predicted))
+        lead = np.abs((theirs * chosen).sum(axis=1) - (theirs * wanted).sum(axis=1)) / 2
+        if trees.threshold is not None:
+            column, value, winner = trees.threshold
+            crosses = chosen[:, winner] != wanted[:, winner]
+            lead = np.where(crosses, np.abs(theirs[:, column] - value), lead)
+        return np.asarray((np.maximum(found, lead) - allowed) / max(np.abs(theirs).max(), 1))
+
+    def require(self, probes: Any, answers: Answers) -> None:
+        """Of a compiled predictor."""
+        with probing(self.trees):
+            gaps = self.gaps(probes, answers)
+        require_agreement(self.trees, gaps, tolerance_of(self.trees), "The compiled predictor")
+
+    def _answers(self, rows: Any) -> Answers:
+        """A hard vote has only its winner. Each call gets a copy, as a step may work in place."""
+        # A compiled model that stops early is held to the model that it was made from.
+        model = as_predictor(as_estimator(getattr(self.model, "_source", self.model)))
+        classes, rows = self.trees.classes, _as_trained(self.trees, rows)
+        with warnings.catch_warnings(action="ignore"):  # about names, devices and new categories
+            predicted = predictions_from(model, copy.deepcopy(rows))
+            if self.trees.offset is not None:
+                return Answers(model.decision_function(copy.deepcopy(rows))[:, None], predicted)
+            if classes is None:
+                return Answers(predicted.reshape(-1, 1), None)
+            if not hasattr(model, "predict_proba"):
+                return Answers((predicted[:, None] == classes).astype(np.float64), predicted)
+            shares = model.predict_proba(copy.deepcopy(rows))
+        is_named = self.decision.threshold is not None
+        return Answers(shares, classes[self.decision(shares)] if is_named else predicted)
 
 
-def gaps(
-    model: TreeModel,
-    given: Any,
-    y_pred: Floats,
-    labels: Array | None,
-    decision: Decision = MOST_PROBABLE,
-) -> Floats:
-    """For each row, how far `y_pred` and `labels` are from the source model's own answer."""
-    theirs, predicted = _answers(model, given)
-    found = np.abs(y_pred - theirs).max(axis=1) if y_pred.shape == theirs.shape else np.inf
-    is_off = np.any(found > _DOUBLE_PRECISION)
-    allowed = _rounding(model, given) if model.is_steep and is_off else 0
-    if model.classes is None:
-        # Beside a large offset, a small share of the values could hide all that varies.
-        # A library that sums in float32 is itself no more precise than that.
-        scale = np.abs(theirs).max() or 1
-        if not model.sums_in_float32:
-            scale = min(scale, 100 * np.ptp(theirs) or scale)
-        return np.asarray((found - allowed) / scale)
-    if y_pred.shape != theirs.shape:
-        return np.full(len(y_pred), np.inf)
-    if model.votes_hard:
-        theirs, found = y_pred, 0
-    if decision.threshold is not None:
-        predicted = model.classes[decision(theirs)]
-    # Between classes that tie, and on a threshold, rounding may choose either.
-    chosen, wanted = (np.asarray(one)[:, None] == model.classes for one in (labels, predicted))
-    lead = np.abs((theirs * chosen).sum(axis=1) - (theirs * wanted).sum(axis=1)) / 2
-    if model.threshold is not None:
-        column, value, winner = model.threshold
-        crosses = chosen[:, winner] != wanted[:, winner]
-        lead = np.where(crosses, np.abs(theirs[:, column] - value), lead)
-    return np.asarray((np.maximum(found, lead) - allowed) / max(np.abs(theirs).max(), 1))
+@contextmanager
+def probing(model: TreeModel) -> Iterator[None]:
+    try:
+        with explaining_refusals(model.name):
+            yield
+    except InputError as error:
+        raise VerificationError(
+            f"The model refuses rows that were to check it: {reason(error.__cause__ or error)}. "
+            "Use it as it is."
+        ) from error
 
 
 def _rounding(model: TreeModel, given: Any) -> Floats:
@@ -150,10 +203,16 @@ def tolerance_of(model: TreeModel) -> float:
     return SINGLE_PRECISION if model.sums_in_float32 else _DOUBLE_PRECISION
 
 
-def require_agreement(model: TreeModel, found: Floats, tolerance: float, what: str) -> None:
+def require_agreement(
+    model: TreeModel,
+    found: Floats,
+    tolerance: float,
+    what: str,
+    cause: str = "Use the model as it is.",
+) -> None:
     if not (found <= tolerance).all():
         raise VerificationError(
             f"{what} differs from this {model.name} by up to {found.max():.3g}, on "
             f"{np.sum(~(found <= tolerance)):,} of {len(found):,} rows, so it cannot be "
-            "trusted. Use the model as it is."
+            f"trusted. {cause}"
         )

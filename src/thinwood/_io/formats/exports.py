@@ -13,10 +13,12 @@ from thinwood._io.formats.compression import pieces
 from thinwood._io.output import replacing
 from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._models.categories import with_categories
-from thinwood._serving.exporting import Export, Language, checked_export, folded_for
+from thinwood._serving.exporting import Export, Language, Plan, checked_export, planned
 from thinwood._serving.onnx.export import OnnxLanguage
 from thinwood._serving.onnx.runtime import OnnxModel
+from thinwood._serving.pipelines.records import UnusualRows
 from thinwood._serving.source.language import Source
+from thinwood._utils.dask.partitions import Partitions
 from thinwood._utils.errors import InputError, optional
 
 _SIGNATURE = rb".*, written by thinwood "
@@ -26,6 +28,7 @@ _LONGEST_TITLE = 512
 class Exported(Format):
     writer = "thinwood.export"
     decision = MOST_PROBABLE  # without a threshold, the label is the model's own
+    _rows: Any = None
 
     @abstractmethod
     def language(self, stem: str = "model") -> Language: ...
@@ -42,11 +45,23 @@ class Exported(Format):
         format.decision = decision if decision.own_class is None else MOST_PROBABLE
         return format
 
+    def with_rows(self, rows: Any) -> "Exported":
+        format = copy.copy(self)
+        format._rows = None if isinstance(rows, Partitions) else rows
+        return format
+
     def size(self, model: Any) -> int:
-        return self.language().size(folded_for(self.language(), model, None, self.decision))
+        try:
+            plan = self._planned(model, self._rows)
+        except UnusualRows:  # one member of a pipeline's ensemble takes other columns
+            plan = self._planned(model, None)
+        return self.language().size(plan.shipped)
+
+    def _planned(self, model: Any, rows: Any) -> Plan:
+        return planned(self.language(), model, rows, self.decision)
 
     def check_supported(self, model: Any) -> None:
-        folded_for(self.language(), model, None, self.decision)
+        self._planned(model, None)
 
     def save(self, model: Any, path: Path, verify: Verify, rows: Any) -> list[str]:
         """An export has a check of its own, which allows for its precision."""
@@ -81,7 +96,7 @@ class Onnx(Exported):
             optional(module, "onnx", "Writing ONNX")
 
     def timed_call(self, model: Any, rows: Any) -> Callable[[], object]:
-        return self.language().timed_call(folded_for(self.language(), model), rows)
+        return self.language().timed_call(self._planned(model, self._rows), rows)
 
 
 class SourceCode(Exported):

@@ -10,13 +10,14 @@ from thinwood._utils.arrays import Array
 from thinwood._utils.errors import optional
 
 # Old enough for the runtimes that people have. The newer tree operator is not in most of them.
-_OPSETS = {"": 15, "ai.onnx.ml": 3}
+_OPSETS = {"": 15, "ai.onnx.ml": 3, "com.microsoft": 1}
 _IR_VERSION = 8
 
 
 class Graph:
-    def __init__(self, reserved: Collection[str]) -> None:
-        """`reserved` are the names of inputs and outputs."""
+    def __init__(self, reserved: Collection[str], dtype: Any) -> None:
+        """`reserved` are the names of inputs and outputs, and `dtype` is that of the outputs."""
+        self.dtype = dtype
         self._mark = "~" * (1 + max(len(name) - len(name.lstrip("~")) for name in ["", *reserved]))
         self._onnx = optional("onnx", "onnx", "Writing ONNX")
         self._nodes: list[Any] = []
@@ -59,7 +60,7 @@ class Graph:
         return name
 
     def floats(self, values: Any) -> str:
-        return self.constant(np.array(values, np.float32))
+        return self.constant(np.array(values, self.dtype))
 
     def ints(self, *values: int) -> str:
         return self.constant(np.array(values, np.int64))
@@ -72,9 +73,12 @@ class Graph:
         self, name: str, inputs: list[Any], outputs: list[Any], metadata: dict[str, Any]
     ) -> Any:
         helper = self._onnx.helper
+        domains = {node.domain for node in self._nodes}
         model = helper.make_model(
             helper.make_graph(self._nodes, name, inputs, outputs, self._constants),
-            opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+            opset_imports=[
+                helper.make_opsetid(*opset) for opset in _OPSETS.items() if opset[0] in domains
+            ],
             ir_version=_IR_VERSION,
             producer_name="thinwood",
         )

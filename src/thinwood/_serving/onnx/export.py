@@ -5,15 +5,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from thinwood._serving.exporting import Answers, Files, Language, as_columns
+from thinwood._serving.exporting import Files, Language, Plan, as_table
 from thinwood._serving.onnx.graph import build_graph
-from thinwood._serving.onnx.inputs import MATRIX, MISSING_TEXT, input_names
+from thinwood._serving.onnx.inputs import MISSING_TEXT, input_names
 from thinwood._serving.onnx.runtime import OnnxModel
-from thinwood._serving.pipelines import checking
 from thinwood._serving.pipelines.folded import FoldedModel
-from thinwood._serving.single_precision import nearest
-from thinwood._utils.arrays import Array, Floats
+from thinwood._serving.verify import Answers
+from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import ThinwoodError, VerificationError, reason
 
 _MOST_BYTES = 2**31  # of a protobuf message
@@ -23,8 +23,11 @@ _BYTES_A_NODE = 60
 class OnnxLanguage(Language):
     name = "ONNX"
 
-    def dtype(self, model: FoldedModel) -> Any:
-        return np.float32 if input_names(model) is None else np.float64
+    def prefers_float32(self, model: FoldedModel) -> bool:
+        return input_names(model) is None
+
+    def sums_in_float32(self, model: FoldedModel) -> bool:
+        return True
 
     def check_supported(self, model: FoldedModel) -> None:
         super().check_supported(model)
@@ -39,31 +42,25 @@ class OnnxLanguage(Language):
                 raise self.refusal(f"Column {name!r} has None beside NaN, or integers beyond 2**53")
 
     def write(self, model: FoldedModel) -> Files:
-        return {".onnx": bytes(build_graph(model, self.dtype(model)).SerializeToString())}
+        return {".onnx": bytes(build_graph(model).SerializeToString())}
 
     def size(self, model: FoldedModel) -> int:
         return len(self.write(model)[".onnx"])
 
-    def run(self, model: FoldedModel, files: Files, rows: Floats) -> Answers:
+    def run(self, model: FoldedModel, files: Files, table: pd.DataFrame) -> Answers:
         loaded = _loaded(files[".onnx"])
-        return Answers(*loaded.run(_feeds(model, loaded, rows)))
+        return Answers(*loaded.run(loaded.feeds(table)))
 
     def expressible(self, model: FoldedModel, rows: Floats) -> Floats:
         """Where empty text is a category of its own, no text can stand for a missing one."""
-        for at in input_names(model) or ():
-            if MISSING_TEXT in (known := model.columns[at].categories or []):
+        for at, column in enumerate(model.columns):
+            if MISSING_TEXT in (known := column.categories or []):
                 rows[np.isnan(rows[:, at]), at] = known.index(MISSING_TEXT)
-        return super().expressible(model, rows)
+        return np.where(np.abs(rows) < np.finfo(np.float32).tiny, 0, rows)
 
-    def timed_call(self, model: FoldedModel, X: Any) -> Callable[[], object]:
-        loaded = _loaded(self.write(model)[".onnx"])
-        return partial(loaded.run, _feeds(model, loaded, as_columns(model, X)))
-
-
-def _feeds(model: FoldedModel, loaded: OnnxModel, rows: Floats) -> dict[str, Array]:
-    if input_names(model) is None:
-        return {MATRIX: nearest(rows)}
-    return loaded.feeds(checking.as_input(model, rows))
+    def timed_call(self, plan: Plan, X: Any) -> Callable[[], object]:
+        loaded = _loaded(self.write(plan.shipped)[".onnx"])
+        return partial(loaded.run, loaded.feeds(as_table(plan.folded, X)))
 
 
 def _loaded(content: bytes) -> OnnxModel:

@@ -9,7 +9,8 @@ from thinwood._serving.onnx.builder import Graph
 from thinwood._serving.onnx.head import apply_head
 from thinwood._serving.onnx.inputs import MATRIX, features_of, input_names
 from thinwood._serving.onnx.trees import tree_attributes
-from thinwood._serving.pipelines.folded import FoldedModel
+from thinwood._serving.pipelines.folded import Column, FoldedModel
+from thinwood._serving.single_precision import hides_predictions
 from thinwood._serving.tracing import traced
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._utils.arrays import Array, Ints
@@ -17,20 +18,23 @@ from thinwood._utils.arrays import Array, Ints
 _TIE = 1e-6  # float32 sums of votes that are level can differ by this much
 
 
-def build_graph(model: FoldedModel, dtype: Any) -> Any:
+def build_graph(model: FoldedModel) -> Any:
     source, names = model.source, input_names(model)
     taken = {MATRIX} if names is None else set(names.values())
-    graph = Graph(taken)
+    graph = Graph(taken, np.float64 if hides_predictions(model) else np.float32)
 
     def free(name: str) -> str:
         return free(f"{name}_") if name in taken else name
 
-    inputs, features, place = features_of(graph, model, dtype)
-    parts = [_prediction(graph, own, features, place, dtype) for own in model.ensembles]
+    inputs, features, place, is_refused = features_of(graph, model)
+    parts = [_prediction(graph, own, features, place, model.dtype) for own in model.ensembles]
     y_pred = _combined(graph, parts, source)
+    answered = y_pred
+    if is_refused:
+        answered = graph.op("Where", is_refused, graph.floats(np.nan), y_pred)
     if source.classes is None:
-        graph.op("Reshape", y_pred, graph.ints(-1), output=free("value"))
-        outputs = [graph.matrix(free("value"), np.float32)]
+        graph.op("Reshape", answered, graph.ints(-1), output=free("value"))
+        outputs = [graph.matrix(free("value"), graph.dtype)]
     else:
         labels = source.classes.tolist()
         labels = np.array(labels, object if isinstance(labels[0], str) else None)
@@ -38,8 +42,12 @@ def build_graph(model: FoldedModel, dtype: Any) -> Any:
             _decided(graph, y_pred, source),
             "probabilities" if source.has_probabilities else "scores",
         )
+        if is_refused:
+            is_refused = graph.op("Reshape", is_refused, graph.ints(-1))
+            winner = graph.op("Where", is_refused, graph.ints(len(labels)), winner)
+            labels = np.append(labels, np.array([_no_label(labels)], labels.dtype))
         graph.op("Gather", graph.constant(labels), winner, output=free("label"))
-        graph.op("Identity", y_pred, output=free(name))
+        graph.op("Identity", answered, output=free(name))
         probabilities = graph.matrix(free(name), np.float32, source.n_outputs)
         outputs = [graph.matrix(free("label"), labels.dtype), probabilities]
     known = {at: own.categories for at, own in enumerate(model.columns) if not own.is_number}
@@ -48,27 +56,46 @@ def build_graph(model: FoldedModel, dtype: Any) -> Any:
         "classes": None if source.classes is None else source.classes.tolist(),
         "offset": source.offset,
         "categories": known or None,
+        "booleans": [at for at, column in enumerate(model.columns) if _is_boolean(column)] or None,
         "inputs": names and [names.get(at) for at in range(len(model.columns))],
     }
     present = {key: value for key, value in metadata.items() if value is not None}
     return graph.model(source.name, inputs, outputs, present)
 
 
+def _no_label(labels: Array) -> Any:
+    """For a row that the model refuses. Booleans have none to spare."""
+    if labels.dtype.kind in "iu":
+        return min(labels.min(), 0) - 1
+    return {"O": "", "f": np.nan}.get(labels.dtype.kind, False)
+
+
+def _is_boolean(column: Column) -> bool:
+    return column.is_number and any(isinstance(one, bool) for one in column.categories or ())
+
+
 def _prediction(graph: Graph, ensemble: TreeEnsemble, rows: str, place: Ints, dtype: Any) -> str:
     """(rows, outputs). The regressor serves classifiers too: the classifier alters leaves."""
     nodes, n_columns = ensemble.nodes, len(ensemble.intercept)
-    value = nodes.value
+    value, intercept = nodes.value, ensemble.intercept
+    if graph.dtype is np.float64:  # the operator gives float32, so it is kept from any large offset
+        leaves = np.flatnonzero(nodes.left < 0)
+        offsets = value[leaves[leaves.searchsorted(nodes.start[:-1])]]
+        value = value - np.repeat(offsets, np.diff(nodes.start), axis=0) * (nodes.left < 0)[:, None]
+        intercept = intercept + np.bincount(nodes.column, offsets[:, 0], n_columns)
     # Of two shares of a vote, one says it all.
     halved = n_columns == 2 and ensemble.casts_equal_votes
     attributes = tree_attributes(
         nodes._replace(feature=place[nodes.feature], value=value[:, 1:] if halved else value), dtype
     )
     raw_prediction = graph.trees(rows, 1 if halved else n_columns, attributes)
+    if graph.dtype is np.float64:
+        raw_prediction = graph.cast(raw_prediction, np.float64)
     if halved:
         rest = graph.op("Sub", graph.floats(ensemble.n_trees), raw_prediction)
         raw_prediction = graph.op("Concat", rest, raw_prediction, axis=1)
-    if ensemble.intercept.any():
-        raw_prediction = graph.op("Add", raw_prediction, graph.floats(ensemble.intercept))
+    if intercept.any():
+        raw_prediction = graph.op("Add", raw_prediction, graph.floats(intercept))
     # Dividing last keeps sums of whole votes exact, and so their ties.
     if ensemble.divisor != 1:
         raw_prediction = graph.op("Div", raw_prediction, graph.floats(ensemble.divisor))

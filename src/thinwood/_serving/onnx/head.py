@@ -23,7 +23,7 @@ _OPERATORS = {
 
 
 def apply_head(graph: Graph, program: Program, columns: str) -> str:
-    """From (rows, columns) to (rows, outputs), both float32."""
+    """From (rows, columns) to (rows, outputs), both of the graph's type."""
 
     def number(value: float) -> str:
         return graph.constant(np.array(value, np.float64))
@@ -44,7 +44,7 @@ def apply_head(graph: Graph, program: Program, columns: str) -> str:
             value = graph.op(_OPERATORS[kind], *inputs)
         values.append(value)
     outputs = graph.op("Concat", *(values[at] for at in program.outputs), axis=1)
-    return graph.cast(outputs, np.float32)
+    return graph.cast(outputs, graph.dtype)
 
 
 def _interpolated(graph: Graph, x: str, knots_x: Floats, knots_y: Floats) -> str:

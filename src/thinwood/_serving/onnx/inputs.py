@@ -1,11 +1,13 @@
 """What an ONNX file takes, and the way from that to the features of its trees."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
+from sklearn.utils import murmurhash3_32
 
 from thinwood._serving.onnx.builder import Graph
 from thinwood._serving.pipelines.folded import LARGEST_CODE, Column, FoldedModel
@@ -18,8 +20,9 @@ MISSING_TEXT = ""  # since ONNX has no null
 
 def input_names(model: FoldedModel) -> dict[int, str] | None:
     """By the position of each column that is needed; or None, if the file takes one matrix."""
-    has_categories = any(not own.is_number for own in model.columns)
-    if not model.source.steps or _only_numbers_categories(model):
+    has_categories = any(column.categories is not None for column in model.columns)
+    needs_text = any(column.hashed and not column.is_number for column in model.columns)
+    if not needs_text and (not model.source.steps or _only_numbers_categories(model)):
         return None
     if model.names is None and not has_categories:
         return None
@@ -27,9 +30,9 @@ def input_names(model: FoldedModel) -> dict[int, str] | None:
     return {at: str(names[at]) for at, own in enumerate(model.columns) if own.is_needed}
 
 
-def features_of(graph: Graph, model: FoldedModel, dtype: Any) -> tuple[list[Any], str, Ints]:
-    """The inputs; a matrix of features; and the place there of each of the model's."""
-    n_columns, names = len(model.columns), input_names(model)
+def features_of(graph: Graph, model: FoldedModel) -> tuple[list[Any], str, Ints, str | None]:
+    """The inputs; a matrix of features; the place there of each of the model's; refused rows."""
+    n_columns, names, dtype = len(model.columns), input_names(model), model.dtype
     place = np.arange(n_columns + len(model.adjusted) + len(model.lookups))
     if names is None:
         inputs, columns = [graph.matrix(MATRIX, dtype, n_columns)], MATRIX
@@ -63,7 +66,56 @@ def features_of(graph: Graph, model: FoldedModel, dtype: Any) -> tuple[list[Any]
         other = graph.op("Where", graph.op("Equal", cell, cell), unknown, last)
         position = graph.cast(graph.op("Where", is_known, cell, other), np.int64)
         parts.append(graph.op("Gather", graph.constant(values.astype(dtype)), position))
-    return inputs, columns if len(parts) == 1 else graph.op("Concat", *parts, axis=1), place
+    features = columns if len(parts) == 1 else graph.op("Concat", *parts, axis=1)
+    return inputs, features, place, _refused(graph, model, column)
+
+
+def _refused(graph: Graph, model: FoldedModel, cells_of: Callable[..., str]) -> str | None:
+    """(rows, 1): whether the model would raise, for a gap or for a category that it never saw."""
+    names, faults, required = input_names(model), [], []
+    for at, column in enumerate(model.columns):
+        # In a matrix of positions, NaN also stands for any category that is not listed.
+        is_ambiguous = names is None and not column.is_number and column.takes_unknown
+        if column.is_needed and not column.takes_missing and not is_ambiguous:
+            required.append(at)
+        if column.is_needed and not column.takes_unknown:
+            positions = cells = cells_of(at)
+            if column.is_number:
+                positions = _positions(graph, cells, column, model.dtype)
+            zero, end = (
+                graph.constant(np.array(n, model.dtype)) for n in (0, len(column.categories or ()))
+            )
+            is_new = graph.op(
+                "Or", graph.op("Less", positions, zero), graph.op("GreaterOrEqual", positions, end)
+            )
+            if column.hashed:
+                raw = names[at] if names and column.holds_text else cells
+                is_new = graph.op("And", is_new, _has_other_hash(graph, raw, column, model.dtype))
+            faults.append(is_new)
+    if required:
+        cells = cells_of(*required)
+        faults.append(graph.op("Not", graph.op("Equal", cells, cells)))
+    if not faults:
+        return None
+    found = graph.cast(graph.op("Concat", *faults, axis=1), np.int32)
+    return graph.cast(graph.op("ReduceMax", found, axes=[1]), bool)
+
+
+def _has_other_hash(graph: Graph, cells: str, column: Column, dtype: Any) -> str:
+    """Standard ONNX has no hash, so this takes one of onnxruntime's."""
+    keys = list(column.hashed)
+    if not column.holds_text:
+        keys = [np.array(key, dtype).tobytes() for key in [*keys, *[-0.0] * (0 in keys)]]
+    hashes = sorted({murmurhash3_32(key, positive=True) for key in keys})
+    found = graph.op(
+        "LabelEncoder",
+        graph.cast(graph.op("MurmurHash3", cells, domain="com.microsoft", positive=1), np.int64),
+        domain="ai.onnx.ml",
+        keys_int64s=hashes,
+        values_int64s=[0] * len(hashes),
+        default_int64=1,
+    )
+    return graph.cast(found, bool)
 
 
 def _positions(graph: Graph, cells: str, column: Column, dtype: Any = np.float64) -> str:
@@ -94,7 +146,10 @@ def _adjusted(
 ) -> str:
     def within(low: Array, high: Array) -> str:
         if dtype is np.float32:
-            low, high = rounded_up(low), rounded_down(high)
+            low, high = (
+                np.where(np.abs(end) < np.finfo(dtype).tiny, dtype(0), end)
+                for end in (rounded_up(low), rounded_down(high))
+            )
         above = graph.op("GreaterOrEqual", cells, graph.constant(low))
         return graph.op("And", above, graph.op("LessOrEqual", cells, graph.constant(high)))
 
@@ -112,8 +167,7 @@ def _only_numbers_categories(model: FoldedModel) -> bool:
         return False
     taken = encoder._transformer_to_input_indices
     parts = [part for name, part, _ in encoder.transformers_ if len(taken[name])]
-    is_twice = any(own.is_number and own.categories for own in model.columns)
-    return not is_twice and all(map(_passes_or_numbers, parts))
+    return all(map(_passes_or_numbers, parts))
 
 
 def _passes_or_numbers(part: Any) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 from thinwood._models.columns import are_words
 from thinwood._serving.onnx.inputs import MATRIX, MISSING_TEXT
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.errors import InputError, optional
+from thinwood._utils.errors import InputError, listing, optional
 
 
 class OnnxModel:
@@ -30,16 +30,27 @@ class OnnxModel:
             self.text_columns_ = {
                 self.feature_names_in_[at]: set(known)
                 for at, known in self._known.items()
-                if are_words(known)
-            }
+                if known.empty or are_words(known)
+            } | {self.feature_names_in_[at]: {False, True} for at in metadata.get("booleans", ())}
         if "classes" in metadata and "offset" not in metadata:
             self.classes_ = np.array(metadata["classes"])
         if self._session.get_outputs()[-1].name.startswith("probabilities"):
-            self.predict_proba = lambda X: self.run(self.feeds(X))[0]
+            self.predict_proba = lambda X: self._answers(X)[0]
 
     def predict(self, X: Any) -> Array:
-        y_pred, labels = self.run(self.feeds(X))
+        y_pred, labels = self._answers(X)
         return y_pred[:, 0] if labels is None else labels
+
+    def _answers(self, X: Any) -> tuple[Floats, Array | None]:
+        y_pred, labels = self.run(self.feeds(X))
+        if len(refused := np.flatnonzero(np.isnan(y_pred[:, 0]))):
+            first = listing(pd.DataFrame(X).iloc[refused[0]], 20)
+            raise InputError(
+                f"The model in this ONNX file refuses {len(refused):,} rows, for a missing value "
+                f"or an unknown category. The first is {first}. "
+                "Correct those values, or drop their rows."
+            )
+        return y_pred, labels
 
     def run(self, feeds: dict[str, Array]) -> tuple[Floats, Array | None]:
         """(rows, outputs) probabilities or values, and any labels."""
@@ -49,6 +60,7 @@ class OnnxModel:
 
     def feeds(self, X: Any) -> dict[str, Array]:
         table = pd.DataFrame(X).set_axis(range(self.n_features_in_), axis=1)
+        kinds = {own.name: own.type for own in self._session.get_inputs()}
         if self._inputs:
             if any(
                 MISSING_TEXT in own and table[at].isna().any() for at, own in self._known.items()
@@ -57,15 +69,21 @@ class OnnxModel:
                     "A column has gaps, but empty text is one of its categories, so this ONNX file "
                     "cannot be given them. Fill them in, or use the model that it was made from."
                 )
-            kinds = {own.name: own.type for own in self._session.get_inputs()}
             return {
                 name: table[[at]].astype(object).to_numpy(object, na_value=MISSING_TEXT)
                 if kinds[name] == "tensor(string)"
-                else table[[at]].to_numpy(np.float64, na_value=np.nan)
+                else _numbers(table[[at]])
                 for at, name in enumerate(self._inputs)
                 if name is not None
             }
         for at, known in self._known.items():
             positions = known.get_indexer(table[at].astype(object))
             table[at] = np.where(positions < 0, np.nan, positions)
-        return {MATRIX: np.asarray(table.to_numpy(np.float32, na_value=np.nan))}
+        matrix = _numbers(table)
+        with np.errstate(over="ignore"):
+            return {MATRIX: matrix.astype(np.float32 if "float" in kinds[MATRIX] else np.float64)}
+
+
+def _numbers(table: pd.DataFrame) -> Floats:
+    cells = table.to_numpy()
+    return np.where(pd.isna(cells), np.nan, cells).astype(np.float64)

@@ -7,7 +7,7 @@ import numpy as np
 from thinwood._trees.ensemble import Nodes, rounded_down
 from thinwood._utils.arrays import Array
 
-_MODES = np.array([b"LEAF", b"BRANCH_LEQ", b"BRANCH_EQ"])
+_MODES = np.array([b"LEAF", b"BRANCH_LEQ", b"BRANCH_EQ", b"BRANCH_LT"])
 
 
 def tree_attributes(nodes: Nodes, dtype: Any) -> dict[str, Array]:
@@ -28,6 +28,9 @@ def tree_attributes(nodes: Nodes, dtype: Any) -> dict[str, Array]:
     is_split, is_last = left >= 0, own == (number + n_tests - 1)[node_of]
     threshold = rounded_down(nodes.threshold) if dtype is np.float32 else nodes.threshold
     mode, threshold = is_split.astype(np.int64), threshold[node_of]
+    # A runtime may flush subnormal numbers to zero, so "at most -1e-45" is written "below 0".
+    is_subnormal = np.abs(threshold) < np.finfo(dtype).tiny
+    mode[is_split & is_subnormal & (threshold < 0)], threshold[is_subnormal] = 3, 0
     for node, categories in nodes.goes_left.items():
         chain = slice(first_test[node], first_test[node] + n_tests[node])
         mode[chain], threshold[chain] = 2, np.append(categories, np.nan)[: n_tests[node]]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from thinwood._serving.pipelines.operations import (
     UNKNOWN,
     Cast,
     Feature,
+    Fill,
     IsMissing,
     Position,
     ToMissing,
@@ -42,7 +44,13 @@ def _column(dtype: Any, features: list[Feature], checked: list[Feature]) -> Colu
     encoded = {own.first_reading: own for own in (*features, *checked)}
     encoded = {first: own for first, own in encoded.items() if isinstance(first, Position)}
     is_number = not encoded or not all(isinstance(own, Position | IsMissing) for own in readings)
-    column = Column(bool(features), is_number=is_number, dtype=dtype)
+    steps = (step for feature in features for step in feature.operations)
+    fills = {
+        step.value for step in steps if isinstance(step, Fill) and isinstance(step.value, Real)
+    }
+    column = Column(
+        bool(features), is_number=is_number, dtype=dtype, fills=sorted(map(float, fills))
+    )
     if encoded:
         column = _with_categories(column, list(encoded.values()))
     takes_missing = takes_unknown = True

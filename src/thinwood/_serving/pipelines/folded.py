@@ -4,14 +4,17 @@ A row is first read into one float a column: a number, a category's position, or
 compare those, or one of the few features that are derived from them. No library's rules are left.
 """
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from thinwood._models.tree_model import TreeModel
-from thinwood._trees.ensemble import TreeEnsemble
+from thinwood._trees.ensemble import Nodes, TreeEnsemble
 from thinwood._utils.arrays import Array, Floats, Ints
 
 LARGEST_CODE = 2.0**31
@@ -25,10 +28,26 @@ class Column(NamedTuple):
     takes_unknown: bool = True
     missing: Any = np.nan  # or None, if that is what the pipeline knows
     dtype: Any = None  # that the pipeline must be given, where it matters
+    fills: Sequence[float] = ()  # that imputers put in its gaps
+    unused: Sequence[Any] = ()  # known categories that go the way of an unknown one, in an export
 
     @property
     def holds_text(self) -> bool:
-        return any(isinstance(own, str) for own in self.categories or ())
+        return any(isinstance(own, str) for own in (*(self.categories or ()), *self.unused))
+
+    @property
+    def hashed(self) -> Sequence[Any]:
+        """The categories that an export must tell from unknown ones, but need not name."""
+        return self.unused if self.is_needed and not self.takes_unknown else ()
+
+    def typed(self, cells: pd.Series) -> pd.Series:
+        """A column of objects, in the type that the model takes."""
+        if not isinstance(self.dtype, pd.CategoricalDtype):
+            return cells if self.dtype is object else cells.infer_objects()
+        known = self.dtype.categories  # XGBoost takes integers only of its own width
+        if new := [cell for cell in cells.dropna().unique() if cell not in known]:
+            known = pd.Index([*known, *new])
+        return cells.astype(pd.CategoricalDtype(known))
 
 
 class Adjusted(NamedTuple):
@@ -64,6 +83,46 @@ class FoldedModel:
     lookups: list[Lookup]
     ensembles: list[TreeEnsemble]
     computes: bool  # whether some step scales or imputes, which it does in its columns' precision
+    dtype: Any = np.float64  # in which an export takes numbers
+    # For each column whose splits see more than float32, how its thresholds were brought to that.
+    roundings: Mapping[int, Callable[[Floats], Array]] = field(default_factory=dict)
+
+    @cached_property
+    def column_of(self) -> Ints:
+        """By feature, the column whose number it is, or -1 for a lookup."""
+        numbers = [*range(len(self.columns)), *(span.column for span in self.adjusted)]
+        return np.array([*numbers, *[-1] * len(self.lookups)])
+
+    def compared_columns(self, nodes: Nodes) -> Ints:
+        """By node, the column whose number it compares with a threshold, or else -1."""
+        columns = np.where(nodes.left >= 0, self.column_of[nodes.feature], -1)
+        columns[list(nodes.goes_left)] = -1
+        return columns
+
+    @cached_property
+    def thresholds(self) -> dict[int, Floats]:
+        """By column, each number that is treated otherwise than the next one up."""
+        spans = [span for span in self.adjusted if span.low <= span.high]
+        ends = [end for span in spans for end in (np.nextafter(span.low, -np.inf), span.high)]
+        every_nodes = [ensemble.nodes for ensemble in self.ensembles]
+        columns = np.repeat([span.column for span in spans], 2).astype(int)
+        columns = np.concatenate([columns, *map(self.compared_columns, every_nodes)])
+        values = np.concatenate([ends, *(nodes.threshold for nodes in every_nodes)])
+        found = pd.Series(values[columns >= 0]).groupby(columns[columns >= 0])
+        return {int(column): np.unique(on) for column, on in found}
+
+    @cached_property
+    def codes(self) -> dict[int, Floats]:
+        """By column of numbers, those that it is compared with for equality."""
+        lists = defaultdict[int, dict[int, Any]](dict)
+        for at, column in enumerate(self.columns):
+            if column.is_needed and column.categories is not None and column.is_number:
+                lists[at][0] = [*column.categories, *column.unused]
+        for nodes in (ensemble.nodes for ensemble in self.ensembles):
+            for node, listed in nodes.goes_left.items():  # many share one list
+                if self.columns[at := int(self.column_of[nodes.feature[node]])].is_number:
+                    lists[at][id(listed)] = listed
+        return {at: np.concatenate([[], *found.values()]) for at, found in lists.items()}
 
     @property
     def n_nodes(self) -> int:

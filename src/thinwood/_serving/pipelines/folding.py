@@ -4,6 +4,8 @@ A step that keeps numbers in order only moves a threshold. The new one is found 
 all doubles, through the step's own arithmetic, so no number at all changes sides.
 """
 
+import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -28,7 +30,7 @@ from thinwood._serving.pipelines.operations import (
     apply,
 )
 from thinwood._serving.pipelines.steps import CannotFold, Flow, refusing, through
-from thinwood._trees.ensemble import Nodes, TreeEnsemble
+from thinwood._trees.ensemble import Nodes, TreeEnsemble, rounded_down, rounded_up
 from thinwood._trees.input_rules import NEARLY_ZERO, InputRules, unlisted_error
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 
@@ -81,12 +83,39 @@ def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}) -> FoldedModel:
     return FoldedModel(model, names, columns, *derived, ensembles, computes)
 
 
+def moved_by_float32(model: FoldedModel) -> list[int]:
+    """The columns in which some value goes another way if the steps are given it as float32."""
+    if not model.computes:
+        return []
+    single = fold(model.source, dict.fromkeys(range(len(model.columns)), np.float32))
+    columns = np.array([*model.column_of[model.column_of >= 0], *(at for at, _ in model.lookups)])
+    moved = set[int]()
+    for wide, narrow in zip(model.ensembles, single.ensembles, strict=True):
+        before, after = _tests_of_float32(model, wide), _tests_of_float32(single, narrow)
+        differs = ((before != after) & ~(np.isnan(before) & np.isnan(after))).any(axis=1)
+        moved.update(columns[wide.nodes.feature[differs & (wide.nodes.left >= 0)]].tolist())
+    return sorted(moved)
+
+
+def _tests_of_float32(model: FoldedModel, ensemble: TreeEnsemble) -> Floats:
+    """(nodes, fields), which are equal for two splits that send every float32 value alike."""
+    spans = [*(Adjusted(at) for at in range(len(model.columns))), *model.adjusted]
+    ranks = (zlib.crc32(lookup.ranks.tobytes()) for lookup in model.lookups)
+    which, low, high, replacement, _ = np.array([*spans, *map(Adjusted, ranks)]).T
+    features = np.column_stack([which, rounded_up(low), rounded_down(high), replacement])
+    nodes, lists = ensemble.nodes, np.zeros(len(ensemble.nodes.left))
+    lists[list(nodes.goes_left)] = [zlib.crc32(one.tobytes()) for one in nodes.goes_left.values()]
+    fields = features[nodes.feature], rounded_down(nodes.threshold), nodes.missing_left, lists
+    return np.column_stack(fields)
+
+
 def _as_the_library_reads(flow: Flow, rules: InputRules) -> Flow:
     features, checked = list(flow.features), list(flow.checked)
     for at, feature in enumerate(features):
         if at in rules.labels:
             n_known = len(known := rules.labels[at].tolist())
-            feature = feature.then(Position(known, "category"))
+            dtype = pd.CategoricalDtype(rules.labels[at].dropna())
+            feature = feature.then(Position(known, dtype))
             if rules.unknown_category == "refused":
                 checked.append(feature.then(refusing(n_known + 2, [-2])))
             if not rules.takes_missing_category:
@@ -136,8 +165,10 @@ class _Folder:
                 self._by_code(feature, at)
             else:
                 numeric.setdefault(feature.operations, []).append(at)
-        for operations, parts in numeric.items():
-            self._by_number(operations, np.concatenate(parts))
+        by_operations = {operations: np.concatenate(parts) for operations, parts in numeric.items()}
+        self._move_thresholds(by_operations)
+        for operations, at in by_operations.items():
+            self._by_number(operations, at)
         return _with_children_swapped(new, self._is_swapped)
 
     def numbered(self, nodes: Nodes) -> Nodes:
@@ -146,9 +177,34 @@ class _Folder:
             feature=np.where(nodes.feature < 0, first - 1 - nodes.feature, nodes.feature)
         )
 
+    def _move_thresholds(self, splits: dict[Operations, Ints]) -> None:
+        """Columns whose operations differ only in their constants share one bisection."""
+        alike = defaultdict(list)
+        for operations, at in splits.items():
+            moving = [one for one in operations if not isinstance(one, Fill | ToMissing)]
+            form = (
+                (one.function, one.constant.dtype) if isinstance(one, Arithmetic) else one
+                for one in moving
+            )
+            alike[tuple(form)].append(
+                (moving, at, *np.unique(self._old.threshold[at], return_inverse=True))
+            )
+        for group in alike.values():
+            chains, nodes, distinct, places = zip(*group, strict=True)
+            counts = list(map(len, distinct))
+            operations = tuple(
+                Arithmetic(steps[0].function, np.repeat([one.constant for one in steps], counts))
+                if isinstance(steps[0], Arithmetic)
+                else steps[0]
+                for steps in zip(*chains, strict=True)
+            )
+            moved = np.split(_last_at_most(operations, np.concatenate(distinct)), np.cumsum(counts))
+            for at, thresholds, place in zip(nodes, moved, places, strict=False):
+                self._new.threshold[at] = thresholds[place]
+
     def _by_number(self, operations: Operations, at: Ints) -> None:
-        distinct, place = np.unique(self._old.threshold[at], return_inverse=True)
-        threshold = _last_at_most(operations, distinct)[place]
+        """The ways of missing values, and of the numbers that stand for them."""
+        threshold = self._new.threshold[at]
         missing_left = self._goes_left(apply(operations, np.array([np.nan]))[0], at)
         self._new.missing_left[at], is_adjusted = missing_left, np.zeros(len(at), bool)
         for low, high in _gaps(operations):
@@ -209,6 +265,8 @@ class _Folder:
     def _list(self, column: int, goes_left: Bools, at: Ints) -> None:
         """Only the way that an unknown category does not go can be listed, so that becomes left."""
         is_swapped = bool(goes_left[-2])
+        if not self._columns[column].takes_unknown:  # so the shorter list will do
+            is_swapped = bool(2 * goes_left[:-2].sum() + is_swapped > len(goes_left) - 2)
         listed = np.flatnonzero(goes_left[:-2] != is_swapped).astype(np.float64)
         if self._columns[column].is_number:
             listed = np.array(self._columns[column].categories, float)[listed.astype(int)]

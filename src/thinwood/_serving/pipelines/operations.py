@@ -25,7 +25,7 @@ class Arithmetic:
     """It never reverses the order of two numbers."""
 
     function: np.ufunc
-    constant: np.floating[Any]
+    constant: np.floating[Any] | Array  # or one for each value
 
     def __call__(self, values: Array) -> Array:
         return np.asarray(self.function(values, self.constant)).astype(values.dtype)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from thinwood._serving.pipelines.folded import Column
 from thinwood._utils.arrays import Floats
@@ -52,6 +51,7 @@ class ColumnReader:
             {one: one if own.is_number else at for at, one in enumerate(own.categories or ())}
             for own in columns
         ]
+        self._unused = [set(column.unused) for column in columns]
 
     def records(self, records: Sequence[Mapping[Any, Any]]) -> Floats:
         return np.array([self._row(self.values_of(record), True) for record in records])
@@ -88,9 +88,7 @@ class ColumnReader:
             values = by_place.get(at, (column.categories or [0.0])[:1] * len(records))
             gap = None if None in (column.categories or ()) else column.missing
             cells = pd.Series([gap if value is None else value for value in values], dtype=object)
-            table[at] = cells if column.dtype is object else cells.infer_objects()
-            if column.dtype == "category":
-                table[at] = cells.astype("category")
+            table[at] = column.typed(cells)
         return pd.DataFrame(table).set_axis(self._names, axis=1)
 
     def with_known_gaps(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -103,7 +101,7 @@ class ColumnReader:
                 and None not in self._positions[at]
             ):
                 cells = cells.where(cells.notna(), nan)
-            frame.isetitem(place, cells.astype("category") if column.dtype == "category" else cells)
+            frame.isetitem(place, column.typed(cells) if column.dtype == "category" else cells)
         return frame
 
     def places(self, frame: pd.DataFrame) -> list[int]:
@@ -120,8 +118,6 @@ class ColumnReader:
         return [found[name] for _, name, _ in self._needed]
 
     def table(self, X: Any) -> Floats:
-        if sparse.issparse(X) and not self._is_strict:
-            X = X.toarray()
         if self._are_all_plain and (matrix := self._as_a_whole(X)) is not None:
             return matrix
         if isinstance(X, pd.DataFrame):
@@ -169,6 +165,8 @@ class ColumnReader:
         )
         if (is_number or isinstance(value, str | None)) and value in self._positions[at]:
             return float(self._positions[at][value])
+        if (is_number or isinstance(value, str)) and value in self._unused[at]:
+            return float(value if column.is_number else len(self._positions[at]))
         if value is None or value is pd.NA or (is_number and value != value):
             is_known = value is None if column.missing is None else is_number
             if column.takes_missing and (is_known or is_lenient):

@@ -106,13 +106,20 @@ def _side_by_side(step: Any, flow: Flow, branches: Iterable[tuple[str, Any, Any]
 
 def _imputed(step: Any, flow: Flow) -> Flow:
     marker, features, checked = step.missing_values, _in_one_array(flow.features), flow.checked
+    if step._fit_dtype.kind == "O":  # it then works on objects, whose numbers are doubles
+        features = [feature._replace(dtype=np.float64) for feature in features]
     if marker is None or not pd.isna(marker):
         checked = [*checked, *features]
         features = [own.then(_marking(marker, own.dtype)) for own in features]
+    # A column that was empty in training is dropped. Newer versions cast the others' statistics
+    # to the type of the training rows, and only then to that of the rows at hand.
+    kept = np.flatnonzero(~is_nan(step.statistics_))
+    fills = step.statistics_[kept].astype(getattr(step, "_fill_dtype", step.statistics_.dtype))
     filled = [
-        own.then(Fill(float(np.float32(fill)) if own.dtype == np.float32 else fill))
-        for own, fill in zip(features, step.statistics_.tolist(), strict=True)
-        if fill == fill  # a column that was empty in training is dropped
+        features[at].then(
+            Fill(float(np.float32(fill)) if features[at].dtype == np.float32 else fill)
+        )
+        for at, fill in zip(kept, fills.tolist(), strict=True)
     ]
     marked = step.indicator_.features_ if step.add_indicator else ()
     return Flow(

@@ -4,14 +4,17 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from thinwood._serving.exporting import Files
-from thinwood._serving.pipelines.folded import Column, FoldedModel
-from thinwood._serving.single_precision import nearest
+from thinwood._serving.pipelines.categories import hashes_of
+from thinwood._serving.pipelines.folded import LARGEST_CODE, Column, FoldedModel
+from thinwood._serving.single_precision import hides_predictions
 from thinwood._serving.source.language import Source, calls
 from thinwood._serving.source.tables import Tables, narrowest
 from thinwood._serving.tracing import traced
@@ -32,7 +35,9 @@ _BY_TABLE = {
     "keys": 120,
     "refusing": 170,
     "knots": 140,
+    "hashes": 230,
 }
+_A_HASHED_COLUMN = 70
 _AN_OPERATION = 24  # of a head
 _ALIGNMENT = 4
 
@@ -41,10 +46,9 @@ class C(Source):
     name, runtime, programs = "C", "C compiler", ("cc", "gcc", "clang")
     sized = "compiled C"
     other_endings = (".h",)
-    forms = calls("{}f") | {"maximum": "fmaxf({}, {})", "minimum": "fminf({}, {})"}
 
-    def dtype(self, model: FoldedModel) -> Any:
-        return np.float32
+    def prefers_float32(self, model: FoldedModel) -> bool:
+        return not hides_predictions(model)
 
     def check_supported(self, model: FoldedModel) -> None:
         super().check_supported(model)
@@ -59,14 +63,18 @@ class C(Source):
 
     def write(self, model: FoldedModel) -> Files:
         tables = self._tables(model)
-        names = {"tables": tables, "widths": _widths(tables), "arrays": _arrays(model, tables)}
+        names = {
+            "tables": tables,
+            "widths": _widths(tables),
+            "arrays": _arrays(model, tables),
+            "hashed": _hashed,
+        }
         return {
-            ".c": self._template("model.c", model, array=_array, number=_number, **names),
+            ".c": self._template("model.c", model, array=_array, **names),
             ".h": self._template(
                 "model.h",
                 model,
                 strings=_strings,
-                number=_number,
                 plain=_plain,
                 places=_places(model),
                 **names,
@@ -79,15 +87,36 @@ class C(Source):
         arrays = _arrays(model, tables)
         code = _WALKER + sum(_A_PART + _BY_LINK.get(part.link, 0) for part in tables.parts)
         code += sum(n_bytes for name, n_bytes in _BY_TABLE.items() if name in arrays)
+        code += _A_HASHED_COLUMN * sum(bool(_hashed(column)) for column in model.columns)
         code += _AN_OPERATION * len(getattr(traced(model.source), "operations", ()))
         return code + sum(own.nbytes + -own.nbytes % _ALIGNMENT for own in arrays.values())
 
     def _template(self, name: str, model: FoldedModel, **names: Any) -> bytes:
         prefix = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"\W", "_", self.stem))
-        return self._rendered(f"{name}.jinja", model, prefix=prefix, stem=self.stem, **names)
+        is_single = model.dtype is np.float32
+        return self._rendered(
+            f"{name}.jinja",
+            model,
+            prefix=prefix,
+            stem=self.stem,
+            real="float" if is_single else "double",
+            f="f" * is_single,
+            wide="" if is_single else "_double",
+            number=partial(_number, model.dtype),
+            rank=lambda value: _ranks(np.array(value, model.dtype)),
+            largest_code=LARGEST_CODE,
+            **names,
+        )
 
-    def _constant(self, value: float) -> str:
-        return _number(value)
+    def _forms(self, model: FoldedModel) -> dict[str, str]:
+        f = "f" * (model.dtype is np.float32)
+        return calls("{}" + f) | {
+            "maximum": f"fmax{f}({{}}, {{}})",
+            "minimum": f"fmin{f}({{}}, {{}})",
+        }
+
+    def _constant(self, dtype: Any, value: float) -> str:
+        return _number(dtype, value)
 
     def _as_stored(self, model: FoldedModel) -> Tables:
         tables = self._tables(model)
@@ -104,15 +133,44 @@ class C(Source):
         return tables._replace(**stored, parts=parts)
 
     def _run_in(
-        self, folder: Path, program: str, model: FoldedModel, rows: Floats
+        self, folder: Path, program: str, model: FoldedModel, table: pd.DataFrame
     ) -> tuple[Floats, Ints]:
-        (folder / "@driver.c").write_bytes(self._template("driver.c", model))
+        places = [at for at, one in enumerate(model.columns) if one.is_needed and not one.is_number]
+        texts = list(map(_encoded, table[places].to_numpy().ravel()))
+        driver = self._template("driver.c", model, longest=max(map(len, texts), default=0))
+        (folder / "@driver.c").write_bytes(driver)
         sources = [f"./{self.stem}.c", "./@driver.c"]
         self._call([program, "-std=c99", "-O1", *sources, "-lm", "-o", "driver.exe"], folder)
-        (folder / "rows.bin").write_bytes(nearest(rows).tobytes())
+        (folder / "rows.bin").write_bytes(_as_numbers(model, table).tobytes())
+        (folder / "texts.bin").write_bytes(b"\0".join([*texts, b""]))
         self._call([str(folder / "driver.exe")], folder)
-        found = np.fromfile(folder / "answers.bin", np.float32).reshape(len(rows), -1)
+        found = np.fromfile(folder / "answers.bin", model.dtype).reshape(len(table), -1)
         return found[:, :-1].astype(np.float64), found[:, -1].astype(np.int64)
+
+
+def _as_numbers(model: FoldedModel, table: pd.DataFrame) -> Array:
+    """With 0 for each cell that the driver must look up by its text."""
+    cells = table.to_numpy(object, copy=True)
+    is_missing = pd.isna(cells)
+    for at, column in enumerate(model.columns):
+        if not column.is_number:
+            is_missing[:, at] &= [
+                cell is not None or None not in (column.categories or ()) for cell in cells[:, at]
+            ]
+            cells[:, at] = 0
+    with np.errstate(over="ignore"):
+        return np.where(is_missing, np.nan, cells).astype(np.float64).astype(model.dtype)
+
+
+def _encoded(value: Any) -> bytes:
+    return str(value).encode("utf-8", "backslashreplace")
+
+
+def _ranks(values: Array) -> Array:
+    """Integers in the order of these numbers, as the source's `rank_of` gives them."""
+    magnitudes = np.abs(values).view(f"i{values.itemsize}")
+    ranks = np.where(values < 0, -magnitudes, magnitudes)
+    return np.where(np.isnan(values), np.iinfo(ranks.dtype).max, ranks)
 
 
 def _widths(tables: Tables) -> dict[str, int]:
@@ -131,13 +189,13 @@ def _arrays(model: FoldedModel, tables: Tables) -> dict[str, Array]:
         "tests": _packed((tables.missing_left, 1), (tables.feature, widths["feature"])),
     }
     if len(tables.thresholds):
-        arrays["thresholds"] = tables.thresholds
+        arrays["thresholds"] = _ranks(tables.thresholds)
     if len(tables.list_starts) > 1:
         arrays["list_starts"] = narrowest(tables.list_starts)
         arrays["listed"] = np.resize(tables.listed, max(len(tables.listed), 1))
     for at, part in enumerate(tables.parts):
         arrays[f"sizes_{at}"], arrays[f"values_{at}"] = narrowest(part.sizes), part.values.ravel()
-        arrays[f"intercept_{at}"] = nearest(part.intercept)
+        arrays[f"intercept_{at}"] = part.intercept.astype(model.dtype)
         if part.columns.any():
             arrays[f"columns_{at}"] = narrowest(part.columns)
         if part.value_of_leaf is not None:
@@ -145,7 +203,7 @@ def _arrays(model: FoldedModel, tables: Tables) -> dict[str, Array]:
         if part.median_weights is not None:
             arrays[f"weights_{at}"] = part.median_weights.astype(np.float64)
     if (program := traced(model.source)) and program.knots:
-        arrays["knots"] = nearest(program.all_knots).ravel("F")
+        arrays["knots"] = program.all_knots.astype(model.dtype).ravel("F")
     return arrays | _of_columns(model)
 
 
@@ -153,8 +211,13 @@ def _of_columns(model: FoldedModel) -> dict[str, Array]:
     arrays = {}
     if model.adjusted:
         column, low, high, replacement, truncated_from = np.array(model.adjusted).T
-        low, truncated_from = rounded_up(low), rounded_up(truncated_from)
-        fields = [low, rounded_down(high), nearest(replacement), truncated_from]
+        if model.dtype is np.float32:
+            low, high, truncated_from = (
+                rounded_up(low),
+                rounded_down(high),
+                rounded_up(truncated_from),
+            )
+        fields = _ranks(np.array([low, high, replacement, truncated_from], model.dtype))
         arrays["adjusted_columns"], arrays["adjusted"] = narrowest(column), np.ravel(fields, "F")
     if model.lookups:
         places, ranks = [own.column for own in model.lookups], [own.ranks for own in model.lookups]
@@ -163,15 +226,36 @@ def _of_columns(model: FoldedModel) -> dict[str, Array]:
         arrays["lookups"] = narrowest(np.concatenate(ranks))
         if any(model.columns[at].is_number for at in places):
             keys = [_keys(model.columns[at]) for at in places]
-            arrays["keys"] = np.concatenate(keys).astype(np.float32)
+            arrays["keys"] = _ranks(np.concatenate(keys).astype(model.dtype))
     refusing = []
     for at, own in enumerate(model.columns):
-        n_known = 0 if own.takes_unknown or own.is_number else len(own.categories or ())
-        if own.is_needed and (n_known or not own.takes_missing):
+        n_known = len(own.categories or ()) + bool(own.hashed)
+        n_known *= not (own.takes_unknown or own.is_number)
+        if own.is_needed and not (own.takes_unknown and own.takes_missing):
             refusing += [at, own.takes_missing, n_known]
+        if own.hashed and not own.is_number:
+            names = b"".join(_encoded(name) + b"\0" for name in own.categories or [""])
+            arrays[f"names_{at}"] = np.frombuffer(names, np.uint8)
+    hashes = [_hashes(model, column) for column in model.columns if _hashed(column)]
+    if hashes:
+        arrays["hash_starts"] = narrowest(np.cumsum([0, *map(len, hashes)]))
+        arrays["hashes"] = np.concatenate(hashes)
     if refusing:
         arrays["refusing"] = narrowest(np.array(refusing))
     return arrays
+
+
+def _hashed(column: Column) -> list[Any]:
+    """The categories that the source knows by their hashes, in order to refuse all others."""
+    is_refusing = column.is_needed and column.is_number and not column.takes_unknown
+    return [*column.hashed, *(column.categories or ())] if is_refusing else [*column.hashed]
+
+
+def _hashes(model: FoldedModel, column: Column) -> Array:
+    if not column.is_number:
+        return hashes_of(map(_encoded, _hashed(column)))
+    ranks = _ranks(np.array(_hashed(column), model.dtype)).tolist()
+    return hashes_of((rank % 2**32, rank >> 32 & 2**32 - 1) for rank in ranks)
 
 
 def _keys(column: Column) -> list[float]:
@@ -198,15 +282,20 @@ def _array(name: str, values: Array) -> str:
     kind = {"float32": "float", "float64": "double"}.get(
         values.dtype.name, f"{values.dtype.name}_t"
     )
-    cells = list(map(_number if kind == "float" else repr, values.tolist()))
+    cells = [
+        _number(values.dtype, one) if values.dtype.kind == "f" else repr(one)
+        for one in values.tolist()
+    ]
     step = max(96 // (max(map(len, cells)) + 2), 1)
     lines = (f"    {', '.join(cells[at : at + step])}," for at in range(0, len(cells), step))
     return "\n".join([f"static const {kind} {name}[{len(cells)}] = {{", *lines, "};"])
 
 
-def _number(value: float) -> str:
-    text = str(nearest(np.array(value))[()])
-    return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}.get(text, f"{text}f")
+def _number(dtype: Any, value: float) -> str:
+    with np.errstate(over="ignore"):
+        text = str(np.array(value).astype(dtype)[()])
+    plain = text + "f" * (dtype == np.float32)
+    return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}.get(text, plain)
 
 
 def _plain(name: str) -> str:
@@ -222,7 +311,7 @@ def _places(model: FoldedModel) -> dict[str, int]:
 
 def _strings(values: Iterable[Any]) -> str:
     """An initialiser, for a macro. All but the plainest bytes are escaped, trigraphs' included."""
-    texts = (str(value).encode("utf-8", "backslashreplace") for value in values)
+    texts = map(_encoded, values)
     escaped = (re.sub(rb"[^\w !#%&'()+,.:;<=>@\[\]^{|}~$-]", _octal, text) for text in texts)
     lines = "".join(f'"{text.decode()}", \\\n' for text in escaped)
     return "{ \\\n" + textwrap.indent(lines, "    ") + "}"

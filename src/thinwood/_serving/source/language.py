@@ -5,20 +5,21 @@ import shutil
 import subprocess
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 import jinja2
-import numpy as np
+import pandas as pd
 
-from thinwood._serving import verify
-from thinwood._serving.exporting import Answers, Files, Language
+from thinwood._serving.exporting import Files, Language, read
+from thinwood._serving.pipelines.categories import FNV_BASIS, FNV_PRIME
 from thinwood._serving.pipelines.folded import Deriver, FoldedModel
 from thinwood._serving.source.tables import Tables, tables_of, walk
 from thinwood._serving.tracing import traced
+from thinwood._serving.verify import Answers
 from thinwood._utils.arrays import Floats, Ints
 from thinwood._utils.errors import VerificationError, reason
 
@@ -62,34 +63,27 @@ class Source(Language):
             "Its tables were checked in Python."
         )
 
-    def dtype(self, model: FoldedModel) -> Any:
-        return np.float64
-
     def size(self, model: FoldedModel) -> int:
         return sum(map(len, self.write(model).values()))
 
     def exact(self) -> "Source":
         return replace(self, leaf_bits=None)
 
-    def tolerance(self, model: FoldedModel) -> float:
-        is_single = self.dtype(model) is np.float32
-        return verify.SINGLE_PRECISION if is_single else verify.tolerance_of(model.source)
-
-    def expected(self, model: FoldedModel, rows: Floats) -> Answers:
-        features = Deriver(model)(rows)
+    def walk(self, model: FoldedModel, table: pd.DataFrame) -> Answers:
+        features = Deriver(model)(read(model, table).astype(model.dtype).astype(float))
         return _answers(model, *walk(self._as_stored(model), features, model.source))
 
-    def run(self, model: FoldedModel, files: Files, rows: Floats) -> Answers:
+    def run(self, model: FoldedModel, files: Files, table: pd.DataFrame) -> Answers:
         if self._program is None:
-            return self.expected(model, rows)
+            return self.walk(model, table)
         with TemporaryDirectory() as folder:
             for ending, content in files.items():
                 Path(folder, self.stem + ending).write_bytes(content)
-            return _answers(model, *self._run_in(Path(folder), self._program, model, rows))
+            return _answers(model, *self._run_in(Path(folder), self._program, model, table))
 
     @abstractmethod
     def _run_in(
-        self, folder: Path, program: str, model: FoldedModel, rows: Floats
+        self, folder: Path, program: str, model: FoldedModel, table: pd.DataFrame
     ) -> tuple[Floats, Ints]:
         """The outputs, and the position of each row's class."""
 
@@ -97,11 +91,14 @@ class Source(Language):
     def _program(self) -> str | None:
         return next(filter(None, map(shutil.which, self.programs)), None)
 
-    def _constant(self, value: float) -> str:
+    def _constant(self, dtype: Any, value: float) -> str:
         return repr(value)
 
+    def _forms(self, model: FoldedModel) -> dict[str, str]:
+        return self.forms
+
     def _tables(self, model: FoldedModel) -> Tables:
-        return tables_of(model, self.dtype(model), self.leaf_bits)
+        return tables_of(model, model.dtype, self.leaf_bits)
 
     def _as_stored(self, model: FoldedModel) -> Tables:
         return self._tables(model)
@@ -125,7 +122,11 @@ class Source(Language):
                 offset=source.offset,
                 output="probability" if source.has_probabilities else "raw score",
                 program=program,
-                head=program and program.as_text(_FORMS | self.forms, self._constant),
+                head=program
+                and program.as_text(
+                    _FORMS | self._forms(model), partial(self._constant, model.dtype)
+                ),
+                fnv=(FNV_BASIS, FNV_PRIME),
                 **names,
             )
             .encode("ascii")

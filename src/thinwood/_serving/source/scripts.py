@@ -10,16 +10,19 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from thinwood._serving.exporting import Files
-from thinwood._serving.pipelines import checking
-from thinwood._serving.pipelines.folded import FoldedModel
+from thinwood._serving.pipelines.categories import hashes_of
+from thinwood._serving.pipelines.folded import Column, FoldedModel
 from thinwood._serving.source.language import Source, calls
 from thinwood._serving.source.tables import narrowest
 from thinwood._utils.arrays import Array, Floats, Ints
 
 _STEPS_IN_PYTHON = 10_000_000  # down a tree, in a few seconds
 _LARGEST_IN_JAVASCRIPT = 2**53
+_STEPS_A_CELL = 30  # that take as long as passing and reading one does
+_MOST_CELLS = 1_000_000
 _LINE = 96
 
 
@@ -32,7 +35,7 @@ class _Script(Source):
         tables = self._tables(model)
         names: Sequence[str | None] = model.names or [None for _ in model.columns]
         columns = [
-            [at, name, own.categories, own.is_number, own.takes_missing, own.takes_unknown]
+            (at, name, own, self._table(_hashes(own)) if own.hashed else None)
             for at, (name, own) in enumerate(zip(names, model.columns, strict=True))
             if own.is_needed
         ]
@@ -43,27 +46,26 @@ class _Script(Source):
         return {self.ending: content}
 
     def _run_in(
-        self, folder: Path, program: str, model: FoldedModel, rows: Floats
+        self, folder: Path, program: str, model: FoldedModel, table: pd.DataFrame
     ) -> tuple[Floats, Ints]:
-        """Half of the rows go as lists, and half as records."""
-        cells = np.array(checking.as_input(model, rows), object).tolist()
-        given: list[Any] = [[None if own != own else own for own in row] for row in cells]
-        for at, column in enumerate(model.columns):  # where None is a category of its own
-            for row in (
-                np.flatnonzero(np.isnan(rows[:, at])) if None in (column.categories or ()) else ()
-            ):
-                given[row][at] = "\0NaN"
-        if model.names is not None:
-            given[::2] = [dict(zip(model.names, row, strict=True)) for row in given[::2]]
+        """Half of the rows go as records, and some have None for NaN where the two are alike."""
+        cells = table.to_numpy(object, copy=True)
+        is_alike = [None not in (column.categories or ()) for column in model.columns]
+        cells[::3][pd.isna(cells[::3]) & is_alike] = None
         (folder / f"{self.stem}{self.ending}").rename(folder / f"checked{self.ending}")
-        printed = self._call([program, *self._driver], folder, json.dumps(given).encode())
+        printed = self._call(
+            [program, *self._driver], folder, json.dumps(cells.tolist(), default=_plain).encode()
+        )
         predicted, shares = json.loads(printed)
         if model.source.classes is None:
             return np.array(predicted, float)[:, None], np.zeros(0, np.int64)
         positions = {label: at for at, label in enumerate(model.source.classes.tolist())}
-        return np.array(shares, float).reshape(len(rows), -1), np.array(
+        return np.array(shares, float).reshape(len(table), -1), np.array(
             [positions[label] for label in predicted]
         )
+
+    def most_rows(self, model: FoldedModel) -> int:
+        return min(super().most_rows(model), _MOST_CELLS // len(model.columns) + 1)
 
     def _table(self, values: Array) -> str:
         values = narrowest(values.ravel())
@@ -84,6 +86,18 @@ class _Script(Source):
     def _decoding(self, dtype: np.dtype[Any], lines: list[str]) -> str: ...
 
 
+def _hashes(column: Column) -> Array:
+    """Of the characters of text, or of the two halves of a double."""
+    if column.holds_text:
+        return hashes_of(map(ord, text) for text in column.hashed)
+    return hashes_of((np.array(column.hashed, "<f8") + 0.0).view("<u4").reshape(-1, 2).tolist())
+
+
+def _plain(cell: Any) -> Any:
+    """A NumPy scalar as Python's, and any gap of pandas as None."""
+    return cell.item() if isinstance(cell, np.generic) else None if pd.isna(cell) else float(cell)
+
+
 class Python(_Script):
     name, ending, runtime, programs = "Python", ".py", "Python", (sys.executable,)
     forms = calls("math.{}") | {
@@ -95,6 +109,7 @@ class Python(_Script):
 
     def most_rows(self, model: FoldedModel) -> int:
         n_steps = sum(int(own.nodes.depth.sum()) + own.n_trees for own in model.ensembles)
+        n_steps += _STEPS_A_CELL * len(model.columns)
         return int(np.clip(_STEPS_IN_PYTHON // n_steps, 64, super().most_rows(model)))
 
     @property
@@ -102,7 +117,8 @@ class Python(_Script):
         program = """
             import json, runpy, sys
             model = runpy.run_path("checked.py")
-            rows = json.loads(sys.stdin.read().replace('"\\\\u0000NaN"', "NaN"))
+            rows, names = json.load(sys.stdin), model["COLUMNS"]
+            rows[::2] = [dict(zip(names, row)) if names else row for row in rows[::2]]
             outputs = model.get("predict_proba") or model.get("decision_function")
             print(json.dumps([model["predict"](rows), outputs and outputs(rows)]))
         """
@@ -139,7 +155,9 @@ class JavaScript(_Script):
         program = """
             import { readFileSync } from "node:fs";
             import * as model from "./checked.mjs";
-            const rows = JSON.parse(readFileSync(0, "utf8"), (_, v) => (v === "\\0NaN" ? NaN : v));
+            const named = (row) => Object.fromEntries(row.map((x, k) => [model.columns[k], x]));
+            const lists = eval(readFileSync(0, "utf8")); // JSON, but for NaN and Infinity
+            const rows = lists.map((row, at) => (model.columns && at % 2 ? named(row) : row));
             const outputs = model.predictProba ?? model.decisionFunction;
             console.log(JSON.stringify([model.predict(rows), outputs?.(rows) ?? null]));
         """
