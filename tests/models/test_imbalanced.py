@@ -43,7 +43,7 @@ def fitted(kind):
     return MODELS[kind].fit(X, y)
 
 
-@pytest.mark.parametrize("kind", ["under", "smote", "easy", "boosted"])
+@pytest.mark.parametrize("kind", ["under", "smote", "near miss", "easy", "boosted"])
 def test_the_result_is_what_was_scored_and_is_served(kind, tmp_path):
     model, held = fitted(kind), {"validation": (NEW, new_y)}
     results = [thinwood.prune(model, X, y, size=4, **held)]

@@ -20,6 +20,7 @@ from thinwood._models.sklearn.stacking import Stacking
 from thinwood._models.sklearn.voting import Voting
 from thinwood._trees.tree import are_indexes, forms_tree
 
+_SELECTING = "imblearn.under_sampling._prototype_selection"
 _OBJECTIVES = {
     **dict.fromkeys(["absolute_error", "huber"], ABSOLUTE_ERROR),
     "poisson": TrainingLoss.tweedie(1),
@@ -85,6 +86,11 @@ class ImbalancedLearn(ScikitLearn):
         "imblearn.ensemble._bagging": "BalancedBaggingClassifier",
         "imblearn.ensemble._easy_ensemble": "EasyEnsembleClassifier",
         "imblearn.ensemble._weight_boosting": "RUSBoostClassifier",
+        "imblearn.combine._smote_enn": "SMOTEENN",
+        "imblearn.combine._smote_tomek": "SMOTETomek",
+        f"{_SELECTING}._edited_nearest_neighbours": "EditedNearestNeighbours",
+        f"{_SELECTING}._nearmiss": "NearMiss",
+        f"{_SELECTING}._tomek_links": "TomekLinks",
     }
 
 
