@@ -121,12 +121,12 @@ def _expectile(level: float, y_true: Floats, y_pred: Floats) -> Floats:
 
 
 def _relative_error(y_true: Floats, y_pred: Floats) -> Floats:
-    """As in LightGBM and CatBoost, a target nearer to zero than 1 counts as 1."""
+    """As in the boosters that minimise it, a target nearer to zero than 1 counts as 1."""
     return np.asarray(np.abs(y_true - y_pred) / np.maximum(np.abs(y_true), 1))
 
 
 def _squared_log_error(y_true: Floats, y_pred: Floats) -> Floats:
-    return np.asarray(np.log1p(y_true) - np.log(np.maximum(1 + y_pred, _LEAST_MEAN))) ** 2
+    return np.asarray((np.log1p(y_true) - np.log(np.maximum(1 + y_pred, _LEAST_MEAN))) ** 2)
 
 
 def _deviance(power: float, y_true: Floats, y_pred: Floats) -> Floats:

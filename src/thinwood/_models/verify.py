@@ -65,7 +65,7 @@ class PredictionVerifier:
             return np.asarray(lead * (theirs != decision(ours)))
         if adapter.has_final_estimator and hasattr(model, "predict_proba"):
             return np.zeros(len(ours))  # a final SVC's labels need not follow its probabilities
-        return np.asarray(ours.max(axis=1) - ours[np.arange(len(ours)), theirs]) / 2
+        return np.asarray((ours.max(axis=1) - ours[np.arange(len(ours)), theirs]) / 2)
 
     def _scale(self, ours: Floats) -> float:
         """What the tolerance is a share of."""
