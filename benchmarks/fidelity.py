@@ -23,11 +23,12 @@ from sklearn.metrics import average_precision_score, recall_score, roc_auc_score
 from sklearn.preprocessing import TargetEncoder
 
 import common
+import dependent
 import thinwood
 
 Records = Iterator[dict[str, Any]]
 
-TRAINING_ROWS, UNSEEN_ROWS, TEST_ROWS = 10_000, 3000, 20_000
+TRAINING_ROWS, UNSEEN_ROWS, TEST_ROWS, ORDERED_ROWS = 10_000, 3000, 20_000, 5000
 RARE_SETS = ("adult", "bank", "eeg-eye-state", "electricity", "htru2", "jm1", "magic", "mozilla4")
 RATES = (0.005, 0.015, 0.03)
 STEPS = ("under-sampler", "SMOTE", "class weights", "target encoder")
@@ -78,8 +79,8 @@ def rare(path: Path, rate: float, calls: list[str]) -> Records:
         result = getattr(thinwood, call)(model, X, y)
         yield {"call": call, "smaller": shrunk(result), **kept(result.model)}
     if "prune" in calls:
-        result = thinwood.prune(model, X, y, metric="accuracy")
-        yield {"call": "prune, by accuracy alone", "smaller": shrunk(result), **kept(result.model)}
+        result = thinwood.prune(model, X, max_changed=0.01)
+        yield {"call": "prune, max_changed=0.01", "smaller": shrunk(result), **kept(result.model)}
 
 
 def pipelines(path: Path, step: str, calls: list[str]) -> Records:
@@ -142,8 +143,21 @@ def sizes(path: Path, seed: int, calls: list[str]) -> Records:
     for call in calls:
         yield {"call": call, **account(getattr(thinwood, call)(model, *train), model, *test)}
     if "prune" in calls:
-        result = thinwood.prune(model, *train, metric="accuracy", tolerance=0.005)
-        yield {"call": "prune, 0.005 of accuracy", **account(result, model, *test)}
+        result = thinwood.prune(model, *train, tolerance=0.02)
+        yield {"call": "prune, tolerance=0.02", **account(result, model, *test)}
+
+
+def ordered(path: Path, seed: int, calls: list[str]) -> Records:
+    """The default, given only training rows in time order. The rows after them are the truth."""
+    is_real, n_rows = path.name != "windows", 2 * ORDERED_ROWS
+    X, y = (
+        dependent.in_time_order(path, seed, n_rows) if is_real else dependent.windows(seed, n_rows)
+    )
+    train, test = zip(np.split(X, 2), np.split(y, 2), strict=True)
+    model = forest(seed).fit(*train)
+    for call in calls:
+        result = getattr(thinwood, call)(model, *train)
+        yield {"call": call, "rows": path.name.split(".")[0], **account(result, model, *test)}
 
 
 def changes(path: Path, seed: int, calls: list[str]) -> Records:
@@ -159,7 +173,8 @@ def changes(path: Path, seed: int, calls: list[str]) -> Records:
             "compress": {"max_nodes": max(n_nodes // (100 if name == "forest" else 15), 50)},
         }
         for call, (rows, (X, y)) in product(calls, [("training", train), ("unseen", unseen)]):
-            result = getattr(thinwood, call)(model, X, None if seed % 2 else y, **budgets[call])
+            settings = {"rows": rows, **budgets[call]}
+            result = getattr(thinwood, call)(model, X, None if seed % 2 else y, **settings)
             found = account(result, model, *test)
             shares = {key: found[key] for key in ("changes shown", "true changes")}
             yield {"call": call, "model": name, "rows": rows, **shares}
@@ -189,7 +204,9 @@ def run(
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--only", nargs="+", default=["rare", "pipelines", "sizes", "changes"])
+    parser.add_argument(
+        "--only", nargs="+", default=["rare", "pipelines", "sizes", "changes", "ordered"]
+    )
     parser.add_argument("--calls", nargs="+", default=["prune", "compress"])
     parser.add_argument("--cache", type=Path, required=True, help="keeps each run, to resume from")
     parser.set_defaults(splits=2)
@@ -201,11 +218,13 @@ def main() -> None:
         (path, (at + split) % max(n_splits, 2))
         for (at, path), split in product(enumerate(tables.values()), range(n_splits))
     ]
+    series = [tables[name] for name in dependent.TIME_SERIES]
     parts: dict[str, Any] = {
         "rare": (rare, product(two_classes, RATES)),
         "pipelines": (pipelines, product(two_classes[:6], STEPS)),
         "sizes": (sizes, splits),
         "changes": (changes, splits),
+        "ordered": (ordered, product([*series, Path("windows")], range(2 * n_splits))),
     }
     for name in arguments.only:
         part, settings = parts[name]

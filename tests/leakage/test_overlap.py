@@ -145,7 +145,7 @@ def test_a_part_of_the_training_rows_is_never_declared_unseen(model, n_rows):
     result = thinwood.prune(
         model.set_params(random_state=0).fit(X, y), X[:n_rows], y[:n_rows], size=5
     )
-    assert result.row_kind == "shuffled" or "if these rows are new" in " ".join(str(result).split())
+    assert not result.to_dict()["is_estimate"]
 
 
 def test_a_target_encoder_does_not_disguise_the_training_rows():
@@ -158,7 +158,7 @@ def test_saying_so_does_not_put_shuffled_rows_in_order():
     model = BaggingClassifier(KNeighborsClassifier(1), 30, random_state=0).fit(X, y)
     assert not account(model, X[SHUFFLE], y[SHUFFLE], rows="training")["is_estimate"]
     notes = account(model, X_NEW[:99], Y_NEW[:99], validation=(X[SHUFFLE], y[SHUFFLE]))["notes"]
-    assert "may be training rows" in notes[0]
+    assert "count as unseen, although" in notes[0]
 
 
 def test_labels_that_do_not_belong_to_the_rows_get_a_caution():

@@ -101,14 +101,16 @@ def test_numbers_change_by_a_share_of_their_spread():
     assert result.to_dict()["changes"]["share"] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("rows", [X, HELD], ids=["training", "unseen"])
-def test_max_changed_needs_no_labels(forest, rows):
-    loose, tight = (thinwood.prune(forest, rows, max_changed=limit) for limit in (0.06, 0.02))
-    promised = thinwood.prune(forest, rows, max_changed=0.02, confidence=0.95)
+@pytest.mark.parametrize(
+    ("rows", "kind"), [(X, "auto"), (HELD, "unseen")], ids=["training", "unseen"]
+)
+def test_max_changed_needs_no_labels(forest, rows, kind):
+    loose, tight = (thinwood.prune(forest, rows, max_changed=limit) for limit in (0.06, 0.012))
+    promised = thinwood.prune(forest, rows, max_changed=0.012, confidence=0.95, rows=kind)
     assert len(loose.members) < len(tight.members) < len(promised.members) < 80
-    assert 0.03 < true_share(forest, loose) < 0.07
-    assert true_share(forest, promised) < 0.02
-    assert "at most 2% of the original's decisions" in promised.to_dict()["verdict"]
+    assert 0.012 < true_share(forest, loose) < 0.06
+    assert true_share(forest, promised) < 0.012
+    assert "at most 1.2% of the original's decisions" in promised.to_dict()["verdict"]
 
 
 def test_a_tolerance_and_max_changed_must_both_hold(forest):
@@ -173,7 +175,7 @@ def test_dropping_one_tree_changes_some_decisions_out_of_bag(forest):
 
 
 def test_the_pick_of_the_size_is_allowed_for_in_segments_too(forest):
-    result = thinwood.prune(forest, X, y, max_changed=0.03, segments={"all": np.zeros(len(y))})
+    result = thinwood.prune(forest, X, y, max_changed=0.015, segments={"all": np.zeros(len(y))})
     assert result.to_dict()["changes"]["optimism"] > 0
     assert result.changes["share"][1] == pytest.approx(result.changes["share"][0])
 

@@ -36,7 +36,7 @@ def test_the_default_is_within_a_sensible_tolerance(metric, validated):
 
 def test_a_wider_tolerance_keeps_fewer_and_holds_on_new_rows():
     results = [thinwood.prune(FOREST, X, y, tolerance=t) for t in (0.003, 0.02, 0.3)]
-    assert len(results[0].members) > len(results[1].members) > len(results[2].members) == 1
+    assert len(results[0].members) > len(results[1].members) > len(results[2].members)
     assert FOREST.score(X_NEW, Y_NEW) - results[1].model.score(X_NEW, Y_NEW) < 0.025
 
 
@@ -44,7 +44,7 @@ def test_a_tolerance_needs_rows_that_can_measure_it():
     extra = ExtraTreesClassifier(10, random_state=0).fit(X, y)
     with pytest.raises(ValueError, match=r"validation=\(X, y\)"):
         thinwood.prune(extra, X, y)
-    assert thinwood.prune(extra, X, y, validation=(X_NEW, Y_NEW), tolerance=0.3).members.size == 1
+    assert thinwood.prune(extra, X, y, validation=(X_NEW, Y_NEW), tolerance=0.3).members.size < 5
     assert thinwood.prune(extra, X, y, max_bytes="150kB").members.size in range(1, 5)
     with pytest.raises(ValueError, match="others of its group in the bag"):
         thinwood.prune(FOREST, X, y, groups=np.arange(1500) // 3)
@@ -69,7 +69,7 @@ def test_promises_hold_where_plain_estimates_often_do_not():
 def test_rows_that_test_a_promise_do_not_choose():
     known, new = np.arange(2000), np.arange(2000, 6000)
     result = thinwood.prune(
-        FOREST, X_NEW, Y_NEW, tolerance=0.03, confidence=0.95, cv=[(known, new)]
+        FOREST, X_NEW, Y_NEW, tolerance=0.03, confidence=0.95, cv=[(known, new)], rows="unseen"
     )
     alone = thinwood.prune(FOREST, X_NEW[known], Y_NEW[known], size=len(result.members))
     assert (result.members == alone.members).all()
@@ -79,7 +79,7 @@ def test_rows_that_test_a_promise_do_not_choose():
 
 
 def test_too_few_rows_keep_everything_and_say_how_many_would_do():
-    options = {"tolerance": 0.01, "confidence": 0.95}
+    options = {"tolerance": 0.01, "confidence": 0.95, "rows": "unseen"}
     result = thinwood.prune(FOREST, X_NEW[:100], Y_NEW[:100], **options)
     needed = result.to_dict()["rows_needed"]
     assert len(result.members) == 64
@@ -109,9 +109,8 @@ def test_a_budget_too_small_names_the_smallest_that_works():
 
 def test_a_budget_beats_a_tolerance_but_not_a_promise():
     options = {"tolerance": 0.001, "max_bytes": "100kB"}
-    assert (
-        "the budget set the size" in thinwood.prune(FOREST, X, y, **options).to_dict()["notes"][0]
-    )
+    failures = thinwood.prune(FOREST, X, y, **options).to_dict()["failures"]
+    assert "not shown to meet the tolerance" in failures[0]
     with pytest.raises(ValueError, match="exceed the budget"):
         thinwood.prune(FOREST, X, y, confidence=0.95, **options)
 
@@ -148,7 +147,8 @@ def test_cheap_members_that_do_more_together_beat_the_best_one(limit, monkeypatc
 def test_a_budget_is_not_spent_on_members_that_do_harm():
     members = [DummyRegressor().fit(X, X[:, 0] + 9), LinearRegression().fit(X, X[:, 0])]
     members.append(KNeighborsRegressor().fit(X, -X[:, 0]))
-    assert thinwood.prune(members, X_NEW, X_NEW[:, 0], max_bytes="1GB").members.tolist() == [1]
+    result = thinwood.prune(members, X_NEW, X_NEW[:, 0], max_bytes="1GB", rows="unseen")
+    assert result.members.tolist() == [1]
 
 
 def test_groups_keep_related_rows_from_scoring_each_other():

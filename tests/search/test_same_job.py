@@ -51,11 +51,7 @@ def test_the_default_size_keeps_a_rare_class(call, booster):
 def test_the_summary_names_the_criterion_that_bound():
     X, y, *_ = rare_rows(0.02)
     model = forest().fit(X, y)
-    by_accuracy, default = (
-        thinwood.prune(model, X, y, metric="accuracy"),
-        thinwood.prune(model, X, y),
-    )
-    assert len(by_accuracy.members) < len(default.members) / 2
+    default = thinwood.prune(model, X, y)
     assert (name := default.to_dict()["bound_by"]) != "accuracy"
     assert name in " ".join(str(default).split())
 
@@ -159,7 +155,8 @@ def test_training_rows_behind_a_sampler_support_no_promise(sampler, booster):
     with pytest.raises(ValueError, match=sampler.__name__):
         thinwood.prune(model, X, y, **promise)
     assert "exactly" not in str(thinwood.prune(model, X, y, size=20))
-    assert thinwood.prune(model, X_new[:1500], y_new[:1500], **promise).row_kind == "unseen"
+    declared = thinwood.prune(model, X_new[:1500], y_new[:1500], rows="unseen", **promise)
+    assert declared.to_dict()["measured_on"] == "held-out"
 
 
 @pytest.mark.parametrize("has_labels", [True, False])

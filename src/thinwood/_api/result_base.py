@@ -1,5 +1,6 @@
 """What all results share: the summary, the curve and the report."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -14,6 +15,7 @@ from thinwood._io.output import check_outputs, replacing
 from thinwood._report import text
 from thinwood._report.changes import changes_table
 from thinwood._report.diagnostics import curve_table, diagnose, with_models
+from thinwood._report.layout import paragraph
 from thinwood._report.summarise import measured_on, summarise
 from thinwood._report.summary import Diagnostics, Summary
 from thinwood._report.wording import verdict
@@ -62,12 +64,12 @@ class Result:
     def verdict(self) -> str:
         """The first paragraph of the summary: how much smaller the model is, and what it lost."""
         with showing_progress():
-            return text.paragraph(verdict(self._summary))
+            return paragraph(verdict(self._summary))
 
     def to_dict(self) -> dict[str, Any]:
         """The figures of the summary, as ``--json`` prints them. :doc:`/results` has the keys."""
         summary = self._summary
-        figures = {key: value for key, value in asdict(summary).items() if key != "words"}
+        figures = asdict(summary, dict_factory=_public_figures)
         return {**figures, "is_estimate": summary.is_estimate, "verdict": verdict(summary)}
 
     @usual_errors()
@@ -150,6 +152,16 @@ class Result:
                 yield
         finally:
             self._evaluator.release()
+
+
+def _public_figures(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An interval that does not exist is None, with which no comparison can quietly succeed."""
+    ends = "low", "high", "loss_low", "loss_high"
+    return {
+        name: None if name in ends and math.isnan(value) else value
+        for name, value in fields
+        if name != "words"
+    }
 
 
 class ModelResult(Result):

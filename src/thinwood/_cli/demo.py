@@ -22,7 +22,7 @@ def demo(as_json: options.Json = False) -> None:
     import thinwood
     from thinwood._io.formats.pickles import JOBLIB
     from thinwood._models.registry import count_nodes
-    from thinwood._report import text, wording
+    from thinwood._report import layout, wording
     from thinwood._utils.units import byte_size, duration, median_seconds
 
     X, y = load_digits(return_X_y=True)
@@ -66,7 +66,7 @@ def demo(as_json: options.Json = False) -> None:
     ]
     cells = [[label, *(form(side[key]) for side in figures.values())] for label, key, form in lines]
     show(f"A random forest on handwritten digits, shrunk on its own {len(y):,} training rows:\n")
-    show(text.table([["", "original", "pruned", "a random choice", "compressed"], *cells]))
+    show(layout.table([["", "original", "pruned", "a random choice", "compressed"], *cells]))
     show(
         f"\nTimes and scores are for {len(y_test)} held-out rows; one row is "
         f"{1 / len(y_test):.4f} of accuracy.\n"

@@ -31,7 +31,7 @@ def inspect(
     from thinwood._io.tables.features import without_ids
     from thinwood._io.tables.names import find_column
     from thinwood._io.tables.targets import is_measurement, labels_of
-    from thinwood._report import text
+    from thinwood._report import layout
 
     table = read_table(data, dialect, TableSchema(target))
     frame, classes = table.frame, None
@@ -100,7 +100,7 @@ def inspect(
         ]
         for at, c in zip(compress(count(), is_shown), columns, strict=True)
     ]
-    show("", text.table([["column", "role", "type", "missing", "examples"], *cells]), sep="\n")
+    show("", layout.table([["column", "role", "type", "missing", "examples"], *cells]), sep="\n")
     n_left_out = frame.shape[1] - len(cells)
     more = [f"--json lists the other {n_left_out:,} columns."] if n_left_out else []
     doubts = [f"Column {name!r} {doubt}" for name, doubt in table.doubts.items()]

@@ -98,7 +98,7 @@ def select(
     from thinwood._io.tables.predictions import PredictionFiles
     from thinwood._io.tables.targets import as_label
     from thinwood._io.tables.writing import check_table_name
-    from thinwood._report import text
+    from thinwood._report import layout
 
     check_table_name(output)
     check_outputs([output, report], [*predictions, truth, validation, apply, ids])
@@ -154,7 +154,7 @@ def select(
         cells = [[str(name), f"{weight:.4f}"] for name, weight in falling.items()]
         if result.intercept is not None and len(result.intercept) == 1:
             cells.append(["(intercept)", f"{result.intercept[0]:.4f}"])
-        show(result, text.table([["member", "weight"], *cells]), sep="\n\n")
+        show(result, layout.table([["member", "weight"], *cells]), sep="\n\n")
 
 
 def _blend_table(result: "SelectResult", new: Any, pos_label: str | None) -> tuple[Any, str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from thinwood._report import text
+from thinwood._report import layout
 from thinwood.methods import Method
 
 
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     digits: int = 2
 
     def __str__(self) -> str:
-        table = text.frame(self.table.reset_index(), self.digits)
+        table = layout.frame(self.table.reset_index(), self.digits)
         return "\n\n".join([self.title, table, "\n".join(self.findings)])
 
 

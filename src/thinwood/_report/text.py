@@ -1,17 +1,15 @@
 """A summary as plain text."""
 
-import textwrap
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from thinwood._report import wording
+from thinwood._report.layout import paragraph, table
 from thinwood._report.summary import Changes, ClassChange, SegmentChange, Summary
 from thinwood._utils.errors import listing
 from thinwood._utils.units import byte_size, duration
 
-_WIDTH = 88
 _MOST_CLASSES = 12
 
 
@@ -19,10 +17,6 @@ def render_text(summary: Summary, latency: tuple[float, float] | None = None) ->
     sentences = "\n".join(map(paragraph, footer(summary)))
     verdict = paragraph(wording.verdict(summary))
     return "\n\n".join([verdict, *map(table, tables(summary, latency)), sentences])
-
-
-def paragraph(sentences: str) -> str:
-    return textwrap.fill(sentences, _WIDTH)
 
 
 def footer(summary: Summary) -> list[str]:
@@ -158,22 +152,3 @@ def comparison(summary: Summary, latency: tuple[float, float] | None = None) -> 
         ]
         rows = [[*row, cell] for row, cell in zip(rows, column, strict=True)]
     return rows
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Labels to the left and figures to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for label, *cells in rows:
-        figures = (cell.rjust(width + 3) for cell, width in zip(cells, widths[1:], strict=True))
-        lines.append(f"  {label.ljust(widths[0])}{''.join(figures)}".rstrip())
-    return "\n".join(lines)
-
-
-def frame(figures: pd.DataFrame, digits: int = 2) -> str:
-    """A table whose first column holds the labels."""
-
-    def cell(value: object) -> str:
-        return "" if pd.isna(value) else f"{value:{f'.{digits}f' * isinstance(value, float)}}"
-
-    return table([list(figures.columns), *([*map(cell, row)] for row in figures.to_numpy(object))])

@@ -77,6 +77,9 @@ def criteria(evaluator: Evaluator, measured: Measured, goal: Goal) -> tuple[Goal
         is_named = goal.limits_loss and not goal.limits_only_changes
         loss = _limited(measured.leading, limit, goal.confidence if is_named else None, n_rows)
         found.insert(0, loss._replace(is_named=is_named))
+        rmse = measured.curves.get("rmse", measured.leading)
+        if goal.tolerance is not None and not data.settings.metric and rmse is not measured.leading:
+            found.append(_limited(rmse, limit, None, n_rows))  # it may be meant in either unit
         goal = goal if goal.limits_only_changes else replace(goal, tolerance=limit)
     if not data.has_original:
         return goal, found

@@ -63,7 +63,8 @@ def choose_resampling(reducer: Reducer, certify: bool) -> Resampling:
     if data.near_copies:
         return Training(data, f"many rows {data.near_copies}", Fallback.NONE)
     if data.overlap.assumed or (certify and not data.seen and not data.overlap.is_settled):
-        why = "it is not certain whether these rows trained the model"
+        hides = f"{data.disguised_by} hides" if data.disguised_by else "it is not certain"
+        why = f"{hides} whether these rows trained the model"
         fallback = Fallback.NONE if data.is_in_time_order else Fallback.DEFAULT
         return Training(data, why, fallback, can_be_declared=True)
     if not data.seen:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._utils.dask.partitions import Partitions, is_dask, require_fixed_order
+from thinwood._utils.dask.partitions import Partitions, computed_beside, is_dask
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.rows import count_rows
 
@@ -19,8 +19,10 @@ def check_segments(segments: Any, X: Any, name_of_X: str) -> dict[str, pd.Catego
     """By name, the segment of each row. `segments` names columns of `X`, or holds the values."""
     if segments is None:
         return {}
-    require_fixed_order(segments)
-    segments, n_rows = segments.compute() if is_dask(segments) else segments, count_rows(X)
+    segments, n_rows = (
+        computed_beside(X, segments) if is_dask(segments) else segments,
+        count_rows(X),
+    )
     if isinstance(segments, Mapping | pd.DataFrame):
         columns = dict(segments.items())
     elif hasattr(segments, "columns"):

@@ -61,11 +61,6 @@ def computed_beside(X: Any, column: Any) -> Any:
     return X.paired(column, parts, X.computed_with(parts) if parts else [])
 
 
-def require_fixed_order(segments: Any) -> None:
-    if is_dask(segments) and _exchanges_rows(_parts_of(segments)):
-        raise InputError(_UNPAIRED)
-
-
 def _parts_of(table: Any) -> list[Any]:
     """Dask's optimiser would give each selection of columns partitions and shuffles of its own."""
     if not hasattr(table, "numblocks"):
