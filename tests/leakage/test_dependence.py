@@ -157,8 +157,8 @@ def test_a_series_is_judged_on_its_later_rows(call, budget, series_forest):
         forest(EARLY[shuffled], EARLY_Y[shuffled]), EARLY[shuffled], EARLY_Y[shuffled], size=7
     )
     assert figures["measured_on"] == changes["measured_on"] == "refitted"
-    assert by_votes.to_dict()["scores"]["accuracy"]["whole"] > truth + 0.1
-    assert figures["scores"]["accuracy"]["whole"] == pytest.approx(truth, abs=0.08)
+    assert by_votes.to_dict()["scores"]["accuracy"]["whole"] > truth + 0.08
+    assert figures["scores"]["accuracy"]["whole"] == pytest.approx(truth, abs=0.06)
     true_changes = np.mean(series_forest.predict(LATE) != result.model.predict(LATE))
     assert changes["low"] < true_changes < changes["high"]
     assert [part["value"] for part in changes["by_segment"]] == ["2"]

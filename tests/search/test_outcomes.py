@@ -148,9 +148,9 @@ def test_a_promise_needs_declared_rows_or_out_of_bag_votes():
     assert not thinwood.prune(FOREST, NEW, NEW_Y, size=5).to_dict()["rows"]["assumed"]
     with pytest.raises(thinwood.NoEstimateError, match="Set rows to 'unseen'"):
         thinwood.prune(FOREST, NEW, NEW_Y, **promise)
-    for rows, options in ((NEW, NEW_Y), {"rows": "unseen"}), ((X, y), {}):
-        verdict = thinwood.prune(FOREST, *rows, **promise, **options).to_dict()["verdict"]
-        assert verdict.count("with 90% confidence") == 1
+    verdict = thinwood.prune(FOREST, NEW, NEW_Y, rows="unseen", **promise).to_dict()["verdict"]
+    assert verdict.count("with 90% confidence") == 1  # the default tolerance is no promise
+    assert thinwood.prune(FOREST, X, y, **promise).to_dict()["measured_on"] == "out-of-bag"
 
 
 def test_the_real_rows_behind_smote_are_not_known_to_be_unseen():

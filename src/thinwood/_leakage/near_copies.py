@@ -57,7 +57,7 @@ def were_oversampled(target: Array, copies: Ints | None) -> bool:
     lengths, counts = np.diff(starts, append=len(target)), np.bincount(target)
     longest = pd.Series(lengths).groupby(target[starts]).max()
     is_largest, appended = counts == counts.max(), lengths[-1]
-    are_copies = copies is not None and (np.bincount(copies)[copies[-appended:]] > 1).mean() > 0.5
+    are_copies = copies is not None and (np.bincount(copies)[copies[-appended:]] > 1).all()
     return bool(
         is_largest[target[-1]]
         and max(2 * longest[np.flatnonzero(is_largest)].min(), _FEWEST_APPENDED) < appended

@@ -10,9 +10,8 @@ from thinwood._search.scoring import standard_error
 from thinwood._utils.arrays import Bools, Floats
 
 _ROUNDING = 1e-12
-_BEYOND_LUCK = 0.999
+_CLEAR, _BEYOND_LUCK = 0.975, 0.999  # one-sided levels
 _CAUTION = 0.5  # standard errors: the first size that looks good enough tends to be a lucky one
-_CLEAR = 2  # standard errors
 _FEWEST_ROWS = 20  # with fewer, not even the noise can be measured
 _DRAWS = 100
 
@@ -101,7 +100,7 @@ def _within(loss: Floats, curve: Curve, limit: float) -> Bools:
     error = np.nan_to_num(standard_error(curve.metric.loss(curve.whole, curve.kept)))
     passes = np.maximum(loss, _trend(loss)) + _CAUTION * error <= limit + _ROUNDING
     # Where the noise dwarfs the limit, a gain may be luck, and counts only if it is clear.
-    passes &= np.minimum(_CAUTION * error, loss + _CLEAR * error) <= limit + _ROUNDING
+    passes &= np.minimum(_CAUTION * error, loss + curve.margin(_CLEAR)) <= limit + _ROUNDING
     return np.asarray(passes | (loss + curve.margin(_BEYOND_LUCK) <= limit))
 
 
