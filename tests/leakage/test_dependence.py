@@ -33,7 +33,7 @@ def slow_series(n_rows, seed=0):
 
 SERIES, SERIES_Y = slow_series(12_000)
 EARLY, EARLY_Y, LATE, LATE_Y = SERIES[:3000], SERIES_Y[:3000], SERIES[3000:], SERIES_Y[3000:]
-RARE = np.r_[np.flatnonzero(y == 0), np.flatnonzero(y)[:100]]
+RARE = np.r_[np.flatnonzero(y == 0), np.flatnonzero(y)[::7]]
 RARE.sort()
 
 
