@@ -158,16 +158,16 @@ class Onnx:
         metadata = self.session.get_modelmeta().custom_metadata_map
         for at, known in json.loads(metadata.get("categories", "{}")).items():
             frame[int(at)] = frame[int(at)].astype(object).map({v: n for n, v in enumerate(known)})
-        return self.session.run(
-            None, {"X": frame.astype(object).to_numpy("f8" if "double" in inputs[0].type else "f4")}
-        )
+        cells = frame.astype(object).where(frame.notna(), np.nan)
+        dtype = np.float64 if "double" in inputs[0].type else np.float32
+        return self.session.run(None, {"X": cells.to_numpy(dtype)})
 
     @staticmethod
     def column(frame, wanted):
         cells = frame[[wanted.name]].astype(object)
         if wanted.type == "tensor(string)":
             return cells.to_numpy(object, na_value="")
-        return cells.to_numpy(np.float64, na_value=np.nan)
+        return cells.where(cells.notna(), np.nan).to_numpy(np.float64)
 
     def predict(self, rows):
         return self.run(rows)[0]

@@ -5,6 +5,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn import ensemble
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.impute import SimpleImputer
@@ -186,6 +187,21 @@ def test_a_scaler_before_sparse_xgboost_goes_to_c(tmp_path):
     step = make_column_transformer((OneHotEncoder(), ["shop"]), (StandardScaler(), ["a"]))
     model = make_pipeline(step, xgboost()).fit(rows, rows.a + (rows.shop == "7"))
     assert_agrees(exported(model, tmp_path / "m.c", rows)[1], model, rows)
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("ending", RUNNERS)
+def test_sparse_rows_are_scaled_as_sparse_rows(tmp_path, ending):
+    rows = sparse.csr_matrix(NORMAL * (NORMAL[::-1] > 0), dtype=np.float32)
+    model = make_pipeline(MaxAbsScaler(), xgboost()).fit(rows, NORMAL.sum(axis=1))
+    _, ours = exported(model, tmp_path / f"m{ending}", rows)
+    np.testing.assert_allclose(ours.predict(rows.toarray()), model.predict(rows), atol=1e-5)
+
+
+def test_values_beyond_float32_are_refused_by_that_name(tmp_path):
+    model = ensemble.RandomForestRegressor(2, random_state=0).fit(NORMAL, 1e60 * NORMAL[:, 0])
+    with pytest.raises(thinwood.VerificationError, match="in float32, which is not enough"):
+        exported(model, tmp_path / "m.onnx")
 
 
 SIGNS = np.array([[-2], [-1], [0], [1], [np.nan]] * 30, np.float32)

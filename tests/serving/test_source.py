@@ -87,7 +87,9 @@ def test_c_has_no_state_and_its_label_needs_no_exp(tmp_path):
 
 @pytest.mark.sampled
 @pytest.mark.parametrize("leaf_bits", [None, 8])
-@pytest.mark.parametrize("name", ["forest", "booster", "vote", "median", "pipeline", "one leaf"])
+@pytest.mark.parametrize(
+    "name", ["forest", "booster", "vote", "median", "pipeline", "one leaf", "doubles", "hashed"]
+)
 def test_the_size_of_c_is_that_of_the_compiled_code(tmp_path, name, leaf_bits):
     encode = make_column_transformer((OneHotEncoder(), ["x0"]), remainder="passthrough")
     model = {
@@ -96,6 +98,12 @@ def test_the_size_of_c_is_that_of_the_compiled_code(tmp_path, name, leaf_bits):
         "vote": lambda: [FOREST, ensemble.HistGradientBoostingClassifier(max_iter=2).fit(X, y)],
         "median": lambda: ensemble.AdaBoostRegressor(n_estimators=5, random_state=0).fit(X, y),
         "pipeline": lambda: make_pipeline(encode, DecisionTreeClassifier()).fit(X.round(), y),
+        "doubles": lambda: ensemble.HistGradientBoostingClassifier(max_iter=3).fit(
+            X.astype(float) + 1e9, y
+        ),
+        "hashed": lambda: make_pipeline(OneHotEncoder(), DecisionTreeClassifier(max_depth=1)).fit(
+            X.round().astype({"x0": str, "x1": str}), y
+        ),
         "one leaf": lambda: DecisionTreeClassifier().fit(X * 0, y),
     }[name]()
     result = thinwood.export(model, tmp_path / "m.c", leaf_bits=leaf_bits)

@@ -13,7 +13,6 @@ from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._models.categories import with_categories
 from thinwood._models.inputs import check_features
 from thinwood._models.tree_model import Threshold, TreeModel, as_tree_model
-from thinwood._models.wrappers import through
 from thinwood._serving import single_precision, verify
 from thinwood._serving.pipelines import probes
 from thinwood._serving.pipelines.categories import with_needed_categories
@@ -166,7 +165,7 @@ def checked_export(language: Language, model: Any, X: Any, decision: Decision) -
         measured = slice(0 if X is None else starts[-2], None)
         changes = _changes(rounded.of(measured), answers.of(measured))
     cautions = list(filter(None, [language.why_not_run]))
-    if sparse.issparse(X) and (rules := _sparse_rules(source, X)).absent_is_missing:
+    if sparse.issparse(X) and (rules := _sparse_rules(source)).absent_is_missing:
         cautions.append(
             f"{rules.library} reads an absent sparse cell as missing. Give the file NaN there, "
             "not 0."
@@ -188,7 +187,7 @@ def as_table(model: FoldedModel, X: Any) -> pd.DataFrame:
     """The cells of `X` as they are, in the model's order. Columns that are not read hold 0."""
     width = len(model.columns)
     if sparse.issparse(X):
-        X = dense_columns(X, np.arange(X.shape[1]), _sparse_rules(model.source, X))
+        X = dense_columns(X, np.arange(X.shape[1]), _sparse_rules(model.source))
     if not isinstance(X, pd.DataFrame):
         X = pd.DataFrame(np.asarray(X, getattr(X, "dtype", object)))
         places = _reader(replace(model, names=None)).places(X)
@@ -210,7 +209,7 @@ def _numbers(model: FoldedModel, X: Any) -> Floats:
 
 
 def _folded(source: TreeModel, X: Any) -> FoldedModel:
-    """A step's rounding depends on the types of its columns, and so may a library's."""
+    """A step's rounding depends on the types of the columns and on sparseness, as may a library's."""
     dtype = X.dtype if isinstance(X, np.ndarray) or sparse.issparse(X) else np.dtype(np.float64)
     kinds = {kind for ensemble in source.ensembles for kind in ensemble.rules.through_float32}
     if not source.steps and dtype.kind in kinds & set("iu") and np.abs(X).max() > 2**24:
@@ -222,7 +221,7 @@ def _folded(source: TreeModel, X: Any) -> FoldedModel:
         ]
         source = replace(source, ensembles=ensembles)
         return fold(source, dict.fromkeys(range(source.n_features), np.float32))
-    folded = fold(source)
+    folded = fold(source, is_sparse=(is_sparse := sparse.issparse(X) and bool(source.steps)))
     dtypes = [dtype] * len(folded.columns)
     if isinstance(X, pd.DataFrame) and X.columns.is_unique:
         dtypes = (X.dtypes.reindex(folded.names) if folded.names else X.dtypes).tolist()
@@ -231,7 +230,8 @@ def _folded(source: TreeModel, X: Any) -> FoldedModel:
         for at, dtype in enumerate(dtypes)
         if isinstance(dtype, np.dtype) and np.can_cast(dtype, np.float32)
     }
-    return fold(source, narrow) if folded.computes and np.float32 in narrow.values() else folded
+    is_narrow = folded.computes and np.float32 in narrow.values()
+    return fold(source, narrow, is_sparse) if is_narrow else folded
 
 
 def _deciding(model: TreeModel, decision: Decision) -> TreeModel:
@@ -253,11 +253,9 @@ def _most_rows(model: FoldedModel) -> int:
     return _MOST_GIVEN_CELLS // max(len(model.columns), model.source.n_features) + 1
 
 
-def _sparse_rules(model: TreeModel, X: Any) -> InputRules:
-    """Those that say what an absent cell means: the library's, if it is given sparse rows."""
-    with explaining_refusals(model.name):
-        is_sparse = sparse.issparse(through(model.steps, take_rows(X, slice(1))))
-    return model.ensembles[0].rules if is_sparse else InputRules()
+def _sparse_rules(model: TreeModel) -> InputRules:
+    """Those that say what an absent cell means. To a step it is zero."""
+    return InputRules() if model.steps else model.ensembles[0].rules
 
 
 def _cause(
@@ -272,8 +270,8 @@ def _cause(
                 "which the model takes for a category and the export for a missing value. Write "
                 "missing values as in training."
             )
-    if is_single and gaps.max() < 100 * verify.SINGLE_PRECISION:
-        return "It adds its trees in float32, which is too coarse here. Export to Python instead."
+    if is_single and not 100 * verify.SINGLE_PRECISION < gaps.max() < np.inf:
+        return "It adds its trees in float32, which is not enough here. Export to Python instead."
     rows = "rows of X" if is_given else "made-up rows"
     return f"The first of those {rows} is {listing(wrong.iloc[0], 20)}. Use the model as it is."
 

@@ -83,6 +83,7 @@ class FoldedModel:
     lookups: list[Lookup]
     ensembles: list[TreeEnsemble]
     computes: bool  # whether some step scales or imputes, which it does in its columns' precision
+    is_sparse: bool = False  # whether it is for steps that are given sparse rows
     dtype: Any = np.float64  # in which an export takes numbers
     # For each column whose splits see more than float32, how its thresholds were brought to that.
     roundings: Mapping[int, Callable[[Floats], Array]] = field(default_factory=dict)

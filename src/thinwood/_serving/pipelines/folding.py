@@ -41,7 +41,7 @@ _PLAIN = InputRules(dtype=np.float64, takes_infinity=True)
 Operations = tuple[Operation, ...]
 
 
-def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}) -> FoldedModel:
+def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False) -> FoldedModel:
     """Exact for columns of doubles, or of the types that `dtypes` gives by position."""
     names, n_columns = model.names, model.n_features
     if model.steps:
@@ -49,7 +49,7 @@ def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}) -> FoldedModel:
         n_columns = getattr(first, "n_features_in_", n_columns)
         names = list(getattr(first, "feature_names_in_", ())) or (None if first else names)
     own_dtypes = [dtypes.get(at, np.float64) for at in range(n_columns)]
-    flow = Flow([Feature(at, dtype) for at, dtype in enumerate(own_dtypes)])
+    flow = Flow([Feature(at, dtype) for at, dtype in enumerate(own_dtypes)], is_sparse)
     for step in model.steps[: -1 if model.branches else None]:
         flow = through(step, flow)
     flows, of_steps = list[Flow](), list[Operation]()
@@ -80,7 +80,7 @@ def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}) -> FoldedModel:
     computes = any(isinstance(one, Arithmetic | Fill | ToMissing) for one in of_steps)
     derived = list(folder.adjusted.values()), folder.lookups
     names = None if names is None else list(map(str, names))
-    return FoldedModel(model, names, columns, *derived, ensembles, computes)
+    return FoldedModel(model, names, columns, *derived, ensembles, computes, is_sparse)
 
 
 def moved_by_float32(model: FoldedModel) -> list[int]:

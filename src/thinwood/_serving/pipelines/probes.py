@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from thinwood._serving import verify
 from thinwood._serving.pipelines.columns import every_category
@@ -59,6 +60,8 @@ def as_inputs(model: FoldedModel, matrix: Floats, both_widths: bool) -> list[Any
     if both_widths:
         plain = [at for at, column in enumerate(model.columns) if column.categories is None]
         frames.append(verify.in_float32(frames[0], plain))
+    if model.is_sparse:
+        return [sparse.csr_matrix(frame.to_numpy()) for frame in frames]
     if model.names is not None:
         return [frame.set_axis(model.names, axis=1) for frame in frames]
     is_typed = any(column.dtype == "category" for column in model.columns)
