@@ -80,6 +80,15 @@ def test_without_rows_the_thresholds_decide(tmp_path):
         assert_agrees(ours, model, np.tile([[0.3], [0.6], [0]], model.n_features_in_))
 
 
+@takes_floats
+@pytest.mark.parametrize("marker", [-999, -999.9])
+def test_a_marker_holds_though_the_rows_lack_it(tmp_path, marker, ending):
+    rows = np.where(WAVE[:, None], NORMAL, marker)
+    model = make_pipeline(SimpleImputer(missing_values=marker, add_indicator=True), boosted())
+    model.fit(rows, WAVE + NORMAL[:, 0])
+    assert_agrees(exported(model, tmp_path / f"m{ending}", rows[WAVE > 0])[1], model, rows)
+
+
 def test_a_caller_that_passes_floats_for_doubles_fails_to_build(tmp_path):
     model = ensemble.HistGradientBoostingClassifier(max_iter=2).fit(COARSE["seconds"], WAVE)
     assert "as doubles" in str(thinwood.export(model, tmp_path / "m.c"))

@@ -147,7 +147,8 @@ def checked_export(language: Language, model: Any, X: Any, decision: Decision) -
     tables = [as_table(folded, part) for part in parts]
     table, starts = pd.concat(tables, ignore_index=True), np.cumsum([0, *map(len, tables)])
 
-    answers = language.exact().run(shipped, files := language.exact().write(shipped), table)
+    with np.errstate(over="ignore"):  # a value beyond float32 fails the check, which says so
+        answers = language.exact().run(shipped, files := language.exact().write(shipped), table)
     reference, what = Reference(model, source, decision), f"The {language.name} export"
     is_single = language.sums_in_float32(shipped)
     tolerance = verify.SINGLE_PRECISION if is_single else verify.tolerance_of(source)
@@ -209,7 +210,7 @@ def _numbers(model: FoldedModel, X: Any) -> Floats:
 
 
 def _folded(source: TreeModel, X: Any) -> FoldedModel:
-    """A step's rounding depends on the types of the columns and on sparseness, as may a library's."""
+    """A step's rounding depends on the types and the storage of `X`, as may a library's."""
     dtype = X.dtype if isinstance(X, np.ndarray) or sparse.issparse(X) else np.dtype(np.float64)
     kinds = {kind for ensemble in source.ensembles for kind in ensemble.rules.through_float32}
     if not source.steps and dtype.kind in kinds & set("iu") and np.abs(X).max() > 2**24:

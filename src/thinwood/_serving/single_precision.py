@@ -40,7 +40,10 @@ def suited_to(model: FoldedModel, rows: Callable[[], Floats] | None) -> FoldedMo
             return model
     else:
         matrix = rows()
-        roundings = {at: _rounding(on, matrix[:, at]) for at, on in by_column.items()}
+        roundings = {
+            at: _rounding(on, np.append(matrix[:, at], _markers(model, at)))
+            for at, on in by_column.items()
+        }
     if None in roundings.values():
         return model
     chosen = {at: roundings.get(at) or rounded_down for at in (*roundings, *model.codes)}
@@ -103,6 +106,14 @@ def _is_inside(thresholds: Floats) -> Bools:
     """Of a cell. Others lie between two, as when a library casts its rows to float32 itself."""
     on = thresholds.clip(-_LARGEST, _LARGEST)
     return np.asarray((np.abs(on) < _LARGEST) & (nearest(on) == nearest(np.nextafter(on, np.inf))))
+
+
+def _markers(model: FoldedModel, column: int) -> list[float]:
+    """Zero and the plain numbers that mean missing, which must hold even if no row shows them."""
+    spans = [span for span in model.adjusted if span.column == column and span.low <= span.high]
+    highs = np.array([span.high for span in spans])
+    pairs = zip(spans * 2, [*rounded_down(highs).tolist(), *_decimals(highs)], strict=True)
+    return [0, *(value for span, value in pairs if span.low <= value <= span.high)]
 
 
 def _rounding(thresholds: Floats, values: Floats) -> Rounding | None:

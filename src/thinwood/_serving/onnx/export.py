@@ -56,7 +56,7 @@ class OnnxLanguage(Language):
         for at, column in enumerate(model.columns):
             if MISSING_TEXT in (known := column.categories or []):
                 rows[np.isnan(rows[:, at]), at] = known.index(MISSING_TEXT)
-        return np.where(np.abs(rows) < np.finfo(np.float32).tiny, 0, rows)
+        return rows
 
     def timed_call(self, plan: Plan, X: Any) -> Callable[[], object]:
         loaded = _loaded(self.write(plan.shipped)[".onnx"])

@@ -44,7 +44,7 @@ class Column(NamedTuple):
         """A column of objects, in the type that the model takes."""
         if not isinstance(self.dtype, pd.CategoricalDtype):
             return cells if self.dtype is object else cells.infer_objects()
-        known = self.dtype.categories  # XGBoost takes integers only of its own width
+        known = self.dtype.categories  # a booster may take integers only in their training width
         if new := [cell for cell in cells.dropna().unique() if cell not in known]:
             known = pd.Index([*known, *new])
         return cells.astype(pd.CategoricalDtype(known))

@@ -14,7 +14,7 @@ from thinwood._serving.pipelines.steps import novel
 from thinwood._trees.ensemble import Nodes
 from thinwood._utils.arrays import Bools, Floats, Ints
 
-_LARGEST = 1e20
+_SMALLEST, _LARGEST = 1e-30, 1e20  # beyond which a step may underflow or overflow
 
 
 def on_thresholds(model: FoldedModel, n_rows: int, most_rows: int) -> Floats:
@@ -45,7 +45,8 @@ def on_thresholds(model: FoldedModel, n_rows: int, most_rows: int) -> Floats:
             is_category[: 2 * len(taken) : 2] = True
             rows[is_category, at] = cells[is_category]
         if is_free[at]:
-            rows[:, at] = rows[:, at].clip(-_LARGEST, _LARGEST)
+            is_tiny = np.abs(rows[:, at]) < _SMALLEST
+            rows[:, at] = np.where(is_tiny, 0, rows[:, at].clip(-_LARGEST, _LARGEST))
         if column.is_number and np.dtype(column.dtype).kind in "iub":
             rows[:, at] = rows[:, at].round().clip(*_range_of(np.dtype(column.dtype)))
         elif column.takes_missing and column.is_needed:
