@@ -1,10 +1,11 @@
-"""Everything that a user's program may name. `python tests/surface.py` adds to the stored list."""
+"""Everything that a user's program may name. `python tests/surface.py` stores it again."""
 
 import contextlib
 import dataclasses
 import inspect
 import io
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -105,6 +106,15 @@ def everything():
     return {*python_names(), *flags(), *result_names()}
 
 
+def unannounced(removed):
+    """Those whose name, argument, flag or key the changelog does not give, in backticks."""
+    changelog = (Path(__file__).parents[1] / "CHANGELOG.md").read_text("utf-8")
+    names = {line: re.findall(r"[\w-]+", re.split(r"=| at \d", line)[0])[-1] for line in removed}
+    return sorted(line for line, name in names.items() if f"`{name}`" not in changelog)
+
+
 if __name__ == "__main__":
-    stored = STORED.read_text().splitlines() if STORED.exists() else []
-    STORED.write_text("".join(f"{line}\n" for line in sorted({*stored, *everything()})))
+    found = everything()
+    if missing := unannounced(set(STORED.read_text().splitlines()) - found):
+        raise SystemExit(f"First give the upgrade step in CHANGELOG.md for: {missing}")
+    STORED.write_text("".join(f"{line}\n" for line in sorted(found)))
