@@ -42,6 +42,7 @@ class ComparedRows(NamedTuple):
 @dataclass(frozen=True)
 class Comparison:
     measured_on: str  # as for scores, or "made-up"
+    is_in_time_order: bool
     rows: ComparedRows
     decision: Decision
     sizes: Ints
@@ -98,11 +99,9 @@ class Comparison:
         # A difference in numbers has no bound, so a bad row is reckoned from each size's own.
         effect = row_effect(metric, *rows, 1.0, 0.0) * np.where(self.is_regression, kept[:, 0], 1)
         whole, doubt = np.zeros(kept.shape[1]), np.zeros(len(kept))
-        by_size, are_new = (
-            (effect, self.is_whole, doubt),
-            self.measured_on not in (MADE_UP, "training"),
-        )
-        return Curve(metric, self.sizes, whole, kept, arbitrary, None, *by_size, are_new)
+        by_size = effect, self.is_whole, doubt
+        of_rows = self.measured_on not in (MADE_UP, "training"), self.is_in_time_order
+        return Curve(metric, self.sizes, whole, kept, arbitrary, None, *by_size, *of_rows)
 
     def scores(self, metric: Metric, target: Array) -> Floats:
         """(1 + sizes, 1 + buckets): the original's scores and replicates, then each size's."""

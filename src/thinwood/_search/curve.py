@@ -29,6 +29,7 @@ class Curve:
     is_whole: Bools  # the sizes where nothing is dropped, and so nothing can be lost
     doubt: Floats  # by size, the share of the gain over `arbitrary` that the score leaves out
     has_interval: bool  # which only real rows that are new to the models can give
+    is_in_time_order: bool
 
     @property
     def loss(self) -> Floats:
@@ -51,6 +52,8 @@ class Curve:
         effect = _jump(replicates, self.row_effect) if self.metric.is_ranking else self.row_effect
         half_step = quantile * effect / times_the_rows / 2
         error = standard_error(replicates) / np.sqrt(times_the_rows)
+        if self.is_in_time_order:  # the next stretch of rows strays from the mean as this one does
+            error *= np.sqrt(2)
         margin = quantile * (half_step + np.hypot(error, half_step))
         return np.where(self.is_whole, 0.0, margin)
 

@@ -153,8 +153,8 @@ class Evaluator:
         comparer = self.comparer
         (reference,), y_pred, others = np.split(comparer.of_members(to_compare), [1, 1 + len(grid)])
         y_pred[is_whole], arbitrary = reference, others.reshape(-1, *y_pred.shape)
-        about = comparer.measured_on, comparer.rows, data.decision, grid, is_whole
-        return Measured(curves, Comparison(*about, reference, y_pred, arbitrary))
+        about = comparer.measured_on, data.is_in_time_order, comparer.rows, data.decision
+        return Measured(curves, Comparison(*about, grid, is_whole, reference, y_pred, arbitrary))
 
     def _of_new_trees(
         self, pools: list[Pool], sizes: Sequence[int], baseline: Measured
@@ -211,8 +211,8 @@ class Evaluator:
             metric, scored.target[rows], scored.weight[rows], groups, arbitrary[0, 0], whole[0]
         )
         by_size = np.full(len(kept), effect), is_whole, np.full(len(kept), doubt)
-        is_estimate = not self.resampling.why_no_estimate
-        return Curve(metric, subsets.counts, whole, kept, arbitrary, best, *by_size, is_estimate)
+        of_rows = not self.resampling.why_no_estimate, self.data.is_in_time_order
+        return Curve(metric, subsets.counts, whole, kept, arbitrary, best, *by_size, *of_rows)
 
 
 def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:
