@@ -61,7 +61,7 @@ def independent(path: Path, seed: int) -> Iterator[Situation]:
 
 
 def smote(path: Path, seed: int) -> Iterator[Situation]:
-    train, unseen, test = shuffled(path, seed)
+    train, unseen, test = ((np.nan_to_num(X), y) for X, y in shuffled(path, seed))
     if len(np.unique(train[1])) == 2:
         made = SMOTE(random_state=seed).fit_resample(*train)
         model = forest(*made, seed)
@@ -136,7 +136,7 @@ def main() -> None:
     large = [path for path in tables.values() if len(common.load(path)[1]) >= FEWEST_ROWS]
     series = [tables[name] for name in dependent.TIME_SERIES]
     draws = [
-        *product([time_ordered], series, range(2 * arguments.splits)),
+        *product([time_ordered], series, range(4 * arguments.splits)),
         *product([windows], [Path("synthetic")], range(6 * arguments.splits)),
         *product([smote, independent], large, seeds),
     ]

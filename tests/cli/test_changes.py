@@ -1,3 +1,5 @@
+import json
+import runpy
 from pathlib import Path
 
 import joblib
@@ -49,3 +51,28 @@ def test_the_positive_class_is_the_rarer_unless_named(run, table, two_classes, f
     figures = run(f"{command} --validation new.csv --metric recall {flag} --json").json
     expected = recall_score(y, joblib.load("small.joblib").predict(X), pos_label=label)
     assert figures["scores"]["recall"]["kept"] == pytest.approx(expected)
+
+
+@pytest.mark.usefixtures("table")
+@pytest.mark.parametrize("command", ["prune --size 1", "compress --max-nodes 3"])
+def test_a_ruined_model_is_saved_only_by_force(run, command):
+    Path("small.joblib").write_text("last week's model")
+    command += " all.csv --target label --model named.joblib -o small.joblib --json"
+    refused = run(f"{command} --report page.html")
+    figures = json.loads(refused.out)
+    assert (refused.status, figures["output"], Path("page.html").exists()) == (1, None, True)
+    assert figures["failures"][0] in refused.err
+    assert Path("small.joblib").read_text() == "last week's model"
+    assert run(f"{command} --force").json["failures"] == figures["failures"]
+    assert hasattr(joblib.load("small.joblib"), "predict")
+
+
+@pytest.mark.parametrize("command", ["prune --size 20", "compress --max-nodes 200"])
+def test_an_export_decides_at_the_threshold_of_its_summary(run, table, command):
+    command += " all.csv --target label --model named.joblib --threshold 0.22 --force --json"
+    assert "ignores the threshold" not in " ".join(run(f"{command} -o small.py").json["notes"])
+    assert "ignores the threshold" in " ".join(run(f"{command} -o small.joblib").json["notes"])
+    X, small = table[0], joblib.load("small.joblib")
+    labels = runpy.run_path("small.py")["predict"](X.to_dict("records"))
+    assert labels == np.where(small.predict_proba(X)[:, 0] >= 0.22, "fraud", "ok").tolist()
+    assert labels != small.predict(X).tolist()

@@ -187,7 +187,10 @@ def test_only_results_reach_standard_output(run):
     outcome = run("predict rows.csv --model model.joblib")
     assert (len(outcome.out.splitlines()), "Parallel" in outcome.err) == (401, True)
     assert (
-        run("prune rows.csv --model model.joblib --size 2 -o small.joblib --json").json["size"] == 2
+        run("prune rows.csv --model model.joblib --size 2 -o small.joblib --force --json").json[
+            "size"
+        ]
+        == 2
     )
 
 

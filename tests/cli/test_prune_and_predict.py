@@ -55,7 +55,7 @@ def test_numeric_labels_match_however_they_are_spelled(run, two_classes):
     X, y = two_classes[:2]
     joblib.dump(RandomForestClassifier(20, random_state=0).fit(X, y), "forest.joblib")
     pd.DataFrame(X).assign(label=y.astype(float)).to_csv("data.csv", index=False)
-    assert run(f"{PRUNE} -o small.joblib --json").json["rows"]["kind"] == "training"
+    assert run(f"{PRUNE} -o small.joblib --force --json").json["rows"]["kind"] == "training"
 
 
 @pytest.mark.parametrize(

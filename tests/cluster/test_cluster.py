@@ -115,7 +115,8 @@ def test_the_model_goes_out_once_and_few_rows_come_back(on_cluster, tmp_path, mo
         Partitions, "take", lambda *rows: fetched.append(len(t := take(*rows))) or t
     )
     many = np.tile(NEW, (4, 1)), np.tile(NEW_Y, 4)
-    thinwood.prune(make_pipeline(Witness().fit(X), FOREST), *map(spread, many), size=5).curve  # noqa: B018
+    model = make_pipeline(Witness().fit(X), FOREST)
+    thinwood.prune(model, *map(spread, many), size=5, rows="unseen").curve  # noqa: B018
     workers = [str(pid) for pid in on_cluster.run(os.getpid).values()]
     assert [log.read_text().split().count(pid) for pid in workers] == [1, 1]
     assert sum(fetched) <= 4096
@@ -228,7 +229,7 @@ def test_targets_that_were_taken_apart_from_a_merge_are_refused(lazy_table, apar
 
 @pytest.mark.parametrize("rows", [X, NEW], ids=["training", "unseen"])
 def test_no_labels_are_needed(rows):
-    settings = {"max_changed": 0.06, "segments": [0]}
+    settings = {"max_changed": 0.06, "segments": [0], "rows": "auto" if rows is X else "unseen"}
     here, there = (thinwood.prune(FOREST, own, **settings) for own in (rows, spread(rows)))
     assert_same(there, here)
     pd.testing.assert_frame_equal(there.changes, here.changes)
@@ -248,7 +249,7 @@ def test_the_command_line(client, tmp_path, monkeypatch, capsys):
     dd.from_pandas(table.assign(Label=y).iloc[:, ::-1], 3).to_parquet("rows")
     dd.from_pandas((table > 0).astype(int).assign(label=(y > 0) * 1), 3).to_parquet("votes")
     flag = f"--scheduler {client.scheduler.address}"
-    for command in ("prune rows --model m -o small", "select votes --method rep"):
+    for command in ("prune rows --model m -o small --force", "select votes --method rep"):
         command += " --target label --size 4"
         there, here = (re.sub("one row.*", "", run(own)) for own in (f"{command} {flag}", command))
         assert there.split() == here.split()  # the times also set the columns' widths

@@ -172,7 +172,9 @@ CONTAINERS = {
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_any_container(name, container, three_classes):
     X, X_new = (CONTAINERS[container](rows) for rows in (three_classes.X, three_classes.X_new))
-    y = pd.Series(LABELS["text"][three_classes.y], dtype="category")
+    y = pd.Series(
+        LABELS["text"][three_classes.y], X.index if container == "frame" else None, "category"
+    )
     model = MODELS[name]().fit(X, y)
     result = thinwood.prune(model, X, y, size=3)
     assert result.row_kind == "training"

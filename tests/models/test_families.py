@@ -106,7 +106,7 @@ def test_the_score_shown_is_that_of_the_model_returned(model, method):
 def test_training_rows_are_told_from_new_ones(model):
     y, y_new = targets(model)
     assert thinwood.prune(model, X, y, size=2).row_kind == "training"
-    assert thinwood.prune(model, X_NEW, y_new, tolerance=0.01).row_kind == "unseen"
+    assert thinwood.prune(model, X_NEW, y_new).row_kind == "unseen"
 
 
 def test_keeping_everything_changes_nothing(model):

@@ -62,7 +62,7 @@ def test_a_ranker_is_imitated_and_judged_by_ndcg(library, tmp_path):
 
 def test_the_interval_of_ndcg_is_about_that_of_a_paired_test():
     model = RANKERS["lightgbm"]()
-    result = thinwood.prune(model, X_new, y_new, groups=QUERY, size=15)
+    result = thinwood.prune(model, X_new, y_new, groups=QUERY, size=15, rows="unseen")
     score = result.to_dict()["scores"]["ndcg"]
     assert 0 < score["loss_high"] - score["loss_low"] < 0.04
     with pytest.raises(ValueError, match=r"validation=\(X, y, None, groups\)"):
@@ -79,7 +79,7 @@ def test_a_ranker_without_groups_has_no_score():
     with pytest.raises(ValueError, match="A ranker takes 'ndcg'"):
         thinwood.prune(model, X, y, groups=QUERY, metric="rmse")
     folds = thinwood.prune(
-        model, X_new, y_new, groups=QUERY, metric="ndcg@3", tolerance=0.03
+        model, X_new, y_new, groups=QUERY, metric="ndcg@3", tolerance=0.03, rows="unseen"
     ).to_dict()
     assert (folds["measured_on"], folds["after"]["members"] < 20) == ("cross-fitted", True)
     assert folds["scores"]["ndcg@3"]["whole"] == pytest.approx(ndcg(model, 3))

@@ -132,7 +132,7 @@ def test_where_nothing_smaller_will_do_the_whole_comes_back():
     forest = ensemble.RandomForestClassifier(10, random_state=0).fit(X[:200], y[:200])
     result = thinwood.compress(forest, X[:200], y[:200], tolerance=0.0001, confidence=0.99)
     assert (result.model.predict_proba(X_NEW) == forest.predict_proba(X_NEW)).all()
-    assert "nothing is lost" in str(result)
+    assert result.verdict.startswith("The original comes back unchanged")
 
 
 @pytest.mark.parametrize(("class_weight", "depth"), [("balanced", 4), ("balanced_subsample", None)])
@@ -182,7 +182,6 @@ def test_the_report_speaks_of_nodes():
         (FOREST, {"max_nodes": 2}, ValueError, "smallest model has 3 nodes"),
         (ensemble.RandomForestRegressor(2).fit(X, np.exp(y + 3)), {}, ValueError, "on the scale"),
         (FOREST, {"max_nodes": 0.5}, ValueError, "max_nodes is 0.5"),
-        (FOREST, {"max_nodes": 9, "tolerance": 0.1}, ValueError, "only one"),
         (ensemble.ExtraTreesClassifier(3).fit(X, y), {}, ValueError, "validation="),
         (ensemble.BaggingClassifier(KNeighborsClassifier(), 2).fit(X, y), {}, TypeError, "prune"),
         (

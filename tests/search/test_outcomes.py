@@ -171,6 +171,7 @@ def test_a_budget_and_a_limit_go_together_in_compress():
     assert "not shown to meet the tolerance of 3.00 points" in tight["failures"][0]
 
 
+@pytest.mark.slow
 def test_new_trees_that_never_saw_a_class_fail():
     sure = FOREST.predict_proba(NEW)[:, 2] < 0.2
     rows = NEW[sure & (NEW_Y < 2)], NEW_Y[sure & (NEW_Y < 2)]

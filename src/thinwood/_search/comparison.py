@@ -30,7 +30,7 @@ class ComparedRows(NamedTuple):
         """The number of equally weighted rows that would tell as much."""
         return float(self.weight.sum() ** 2 / (self.weight @ self.weight))
 
-    def where(self, keep: Bools) -> "ComparedRows":
+    def where(self, keep: Bools | Ints) -> "ComparedRows":
         columns: list[Any] = [None if column is None else column[keep] for column in self]
         return ComparedRows(*columns)
 
@@ -63,7 +63,7 @@ class Comparison:
     def without_labels(self) -> "Comparison":
         return replace(self, rows=self.rows._replace(target=None))
 
-    def where(self, keep: Bools) -> "Comparison":
+    def where(self, keep: Bools | Ints) -> "Comparison":
         return replace(
             self,
             rows=self.rows.where(keep),

@@ -27,6 +27,7 @@ _OF_AVERAGE_PRECISION, _OF_R2 = (0.05, 0.25), (0.05, 0.5)
 _OF_PREDICTED_RATE = 0.2
 _CHANGED_DECISIONS, _CHANGED_VALUES = 0.03, 0.05  # where no labels can judge
 _FEWEST_IN_A_CLASS = 20  # validation rows
+_DRAWS = 12_000  # of labels
 
 
 class Criterion(NamedTuple):
@@ -141,6 +142,9 @@ def class_guards(comparison: Comparison, data: Dataset) -> Guards:
         yield from _of_rates(comparison, classes)
         return
     if target is None:
+        # A few rows get several labels each, or the luck of the draw would decide.
+        n_rows = len(comparison.reference)
+        comparison = comparison.where(np.tile(np.arange(n_rows), max(_DRAWS // n_rows, 1)))
         draws = np.random.default_rng(data.seed).random((len(comparison.reference), 1))
         passed = comparison.reference.cumsum(axis=1)  # one against the rest need not sum to 1
         target = (passed[:, :-1] < draws * passed[:, -1:]).sum(axis=1)

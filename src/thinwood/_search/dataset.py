@@ -124,6 +124,11 @@ class Dataset(ABC):
         """What makes many rows of `sample` near copies of others, as a predicate."""
         return None
 
+    def release(self) -> None:
+        """Free what can be computed again."""
+        self.sample.release()
+        self.scored.release()
+
     @abstractmethod
     def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
         """The rows, checked, and the members' outputs on them."""

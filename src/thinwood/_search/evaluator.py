@@ -129,8 +129,7 @@ class Evaluator:
         if of_copy := vars(self).get("_of_copy"):
             of_copy.release()
         vars(self).pop("pool", None)
-        for sample in (self.data.sample, self.data.scored):
-            sample.release()
+        self.data.release()
 
     def _pools(self) -> list[Pool]:
         if not self.resampling.has_folds:

@@ -79,7 +79,7 @@ class ModelDataset(Dataset):
     def is_in_time_order(self) -> bool:
         if self.validation is None and self.has_groups:  # the caller has said which rows are tied
             return False
-        return are_in_time_order(self._rows_to_test(self.X_scored, self.scored))
+        return are_in_time_order(self._validation_rows or self._given_rows)
 
     @cached_property
     def near_copies(self) -> str | None:
@@ -89,12 +89,25 @@ class ModelDataset(Dataset):
             return "were added until the classes were equal, as SMOTE adds them"
         if self.is_in_time_order:  # blocks keep those apart
             return None
-        return near_copies(self._rows_to_test(self.X, self.sample))
+        return near_copies(self._given_rows)
+
+    @cached_property
+    def _given_rows(self) -> DistinctRows:
+        return self._rows_to_test(self.X, self.sample)
+
+    @cached_property
+    def _validation_rows(self) -> DistinctRows | None:
+        return self.validation and self._rows_to_test(self.X_validation, self.validation)
 
     def _rows_to_test(self, X: Any, sample: Sample) -> DistinctRows:
         n_columns = as_frame(self.fitted.transform(take_rows(self.verifier.X, slice(1)))).shape[1]
         rows = rows_to_test(sample.n_rows, n_columns, sample.is_remote)
         return DistinctRows.of(self.fitted.transform(take_rows(X, rows)), sample.target[rows])
+
+    def release(self) -> None:
+        super().release()
+        for name in ("_given_rows", "_validation_rows"):
+            vars(self).pop(name, None)
 
     def rebuild(self, choice: Choice) -> Any:
         return self.fitted.adapter.rebuild(choice)
@@ -129,8 +142,7 @@ class ModelDataset(Dataset):
             )
         if found.kind != "unseen":
             self.notes.append(f"The validation rows count as unseen, although {found.reason}.")
-        sides = (self.X_validation, validation), (self.X, self.sample)
-        if how := near_copies(*(self._rows_to_test(*side) for side in sides)):
+        if self._validation_rows and (how := near_copies(self._validation_rows, self._given_rows)):
             raise InputError(
                 f"Many validation rows nearly copy rows of X: they {how}. Their score would be no "
                 "estimate. Set the validation rows aside before any resampling or windowing."

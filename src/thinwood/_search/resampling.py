@@ -18,7 +18,7 @@ from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.splits import Split, assign_folds, hold_out, share_of_the_way
 
 _BUCKETS = 60
-_BUCKETS_IN_TIME_ORDER = 15  # longer ones, so that little ties one to the next
+_BUCKETS_IN_TIME_ORDER = 6  # long ones, whose differences then show slow changes too
 # Where each fold is costly, only as many are made as score so many rows, and of a rare class.
 _ROWS_ENOUGH, _RARE_ROWS_ENOUGH = 3000, 200
 

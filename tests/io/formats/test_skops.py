@@ -109,7 +109,8 @@ def test_what_thinwood_builds_is_allowed(run):
 
 def test_a_pool_with_text_columns_is_allowed(run):
     zoo.X.assign(y=y).to_csv("data.csv", index=False)
-    assert run("prune data.csv --target y --pool forest --pool-size 3 --size 2 -o m.skops")[0] == 0
+    command = "prune data.csv --target y --pool forest --pool-size 3 --size 2 --force -o m.skops"
+    assert run(command)[0] == 0
     assert len(run("predict data.csv --model m.skops")[1].split()) == 1 + len(y)
 
 
