@@ -97,7 +97,8 @@ class ModelDataset(Dataset):
 
     @cached_property
     def _validation_rows(self) -> DistinctRows | None:
-        return self.validation and self._rows_to_test(self.X_validation, self.validation)
+        sample = self.validation
+        return None if sample is None else self._rows_to_test(self.X_validation, sample)
 
     def _rows_to_test(self, X: Any, sample: Sample) -> DistinctRows:
         n_columns = as_frame(self.fitted.transform(take_rows(self.verifier.X, slice(1)))).shape[1]
