@@ -139,6 +139,8 @@ def fingerprint(call, name):
 def run(call, name, given, options):
     model, rows = fitted(name)
     X, y = (rows.X_new, rows.y_new) if given == "unseen" else (rows.X, rows.y)
+    if given == "unseen":
+        options = {**options, "rows": "unseen"}
     if given == "validation":
         options = {**options, "validation": (rows.X_new, rows.y_new)}
     if call == "select":
