@@ -11,11 +11,12 @@ from sklearn.ensemble import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from sklearn.model_selection import KFold
 
 import thinwood
 from support import make_rows
 from thinwood._leakage.near_copies import near_copies, were_oversampled
-from thinwood._leakage.time_order import DistinctRows, are_in_time_order, rows_to_test
+from thinwood._leakage.time_order import DistinctRows, are_in_time_order
 from thinwood._utils.splits import hold_out, k_fold
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -57,9 +58,11 @@ def taking_turns():
     ]
 
 
+REGION = np.arange(1500) // 300
 ORDERED = {
     "a series": (EARLY, EARLY_Y),
     "one slow column of many": (np.c_[X, EARLY[:1500, 0]], y),
+    "a series that is sorted by region": (np.c_[EARLY[:1500], np.eye(5)[REGION]], EARLY_Y[:1500]),
     "sensors that take turns": taking_turns(),
     "runs of a class beside a timestamp": (np.c_[X, np.arange(1500)], np.arange(1500) // 50 % 2),
     "a series that is sorted by class": [
@@ -70,6 +73,11 @@ INDEPENDENT = {
     "shuffled": (X, y),
     "sorted by class": (X[y.argsort()], np.sort(y)),
     "sorted by class and a column": (X[np.lexsort([X[:, 0], y])], np.sort(y)),
+    "sorted by a one-hot category": (np.c_[X + REGION[:, None] % 2, np.eye(5)[REGION]], y),
+    "sorted by a text column": (
+        pd.DataFrame(X + REGION[:, None] % 2).assign(region=np.array([*"abcde"])[REGION]),
+        y,
+    ),
     "with a row number": (np.c_[X, np.arange(1500)], y),
     "each row twice": (X.repeat(2, axis=0), y.repeat(2)),
     "sparse": (1.0 * (RNG.random((1500, 200)) < 0.002) + np.c_[X, np.zeros((1500, 192))], y),
@@ -102,7 +110,7 @@ def test_a_regression_that_is_sorted_by_its_target_is_independent():
 
 
 def test_a_large_table_is_tested_on_unbroken_stretches_from_end_to_end():
-    rows = rows_to_test(10**6, 20)
+    rows = DistinctRows.of(np.arange(10**6)[:, None], np.zeros(10**6)).values[:, 0]
     assert (rows[0], rows[-1], np.count_nonzero(np.diff(rows) != 1)) == (0, 10**6 - 1, 7)
 
 
@@ -184,6 +192,29 @@ def test_a_regression_on_a_series_is_judged_on_its_later_rows():
 def test_a_series_asks_for_validation_rows_where_no_copy_will_do(options, series_forest):
     with pytest.raises(thinwood.NoEstimateError, match=r"time series.* validation="):
         thinwood.prune(series_forest, EARLY, **options)
+
+
+def test_a_splitter_must_keep_a_series_in_blocks(series_forest):
+    options = {"rows": "unseen", "tolerance": 0.05}
+    with pytest.raises(thinwood.NoEstimateError, match="neighbours on both sides"):
+        thinwood.prune(series_forest, LATE, LATE_Y, cv=KFold(3, shuffle=True), **options)
+    assert thinwood.prune(series_forest, LATE, LATE_Y, cv=KFold(3), **options).to_dict()[
+        "is_estimate"
+    ]
+
+
+def test_the_estimator_keeps_everything_on_near_copies_and_says_why():
+    rows, template = NEAR_COPIES["straight lines"], RandomForestClassifier(10)
+    with pytest.warns(UserWarning, match="comes back unchanged, because many rows were added"):
+        assert len(thinwood.PrunedClassifier(template, holdout=0.25).fit(*rows).members_) == 10
+    with pytest.raises(thinwood.InputError, match="groups for near copies"):
+        thinwood.PrunedClassifier(template, max_changed=0.02).fit(*rows)
+
+
+def test_the_estimator_holds_out_a_row_with_its_copies():
+    model = thinwood.PrunedClassifier(RandomForestClassifier(20), holdout=0.25)
+    shown = model.fit(np.tile(X, (2, 1)), np.tile(y, 2)).summary_["scores"]["accuracy"]["kept"]
+    assert shown == pytest.approx(model.score(NEW, NEW_Y), abs=0.04)
 
 
 def test_synthetic_rows_do_not_size_a_booster_of_a_series():

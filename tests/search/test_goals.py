@@ -58,7 +58,12 @@ def test_promises_hold_where_plain_estimates_often_do_not():
     for _ in range(100):
         drawn = rng.integers(6000, size=1200)
         for confidence in broken:
-            options = {"method": "unp", "tolerance": 0.02, "confidence": confidence}
+            options = {
+                "method": "unp",
+                "tolerance": 0.02,
+                "confidence": confidence,
+                "rows": "unseen",
+            }
             result = thinwood.select(votes[drawn], Y_NEW[drawn], **options)
             broken[confidence] += whole - np.mean(result.combine(votes) == Y_NEW) > 0.02
         shrunk += len(result.members) < 24
@@ -90,7 +95,8 @@ def test_too_few_rows_keep_everything_and_say_how_many_would_do():
 
 def test_agreeing_on_every_row_is_not_certainty():
     votes = np.tile(Y_NEW[:60, None], 8)
-    assert len(thinwood.select(votes, Y_NEW[:60], tolerance=0.01, confidence=0.95).members) == 8
+    result = thinwood.select(votes, Y_NEW[:60], tolerance=0.01, confidence=0.95, rows="unseen")
+    assert len(result.members) == 8
 
 
 @pytest.mark.parametrize("method", ["auto", "epic", "greedy"])
@@ -219,7 +225,7 @@ def test_the_interval_covers_a_loss_that_varies_with_the_target():
 def test_few_groups_or_few_positives_are_few_rows():
     labels, options = (
         (np.arange(4500) % 50 == 0).astype(int),
-        {"tolerance": 0.01, "confidence": 0.95},
+        {"tolerance": 0.01, "confidence": 0.95, "rows": "unseen"},
     )
     votes = np.tile(labels[:, None], 4)
     votes[:900, :] = 0

@@ -138,6 +138,7 @@ def test_assumed_rows_set_no_size_until_they_are_declared():
     assert (assumed["rows"]["assumed"], assumed["is_estimate"]) == (True, False)
     assert (assumed["tolerance"], assumed["max_changed"]) == (None, 0.03)
     assert assumed["size"] == thinwood.prune(model, NEW).to_dict()["size"]
+    assert thinwood.prune(model, NEW, NEW_Y, method="greedy").to_dict()["max_changed"] == 0.03
     with pytest.raises(thinwood.NoEstimateError, match="Set rows to 'unseen'"):
         thinwood.prune(model, NEW, NEW_Y, tolerance=0.01)
     assert thinwood.prune(model, NEW, NEW_Y, rows="unseen").to_dict()["is_estimate"]
@@ -151,6 +152,30 @@ def test_a_promise_needs_declared_rows_or_out_of_bag_votes():
     verdict = thinwood.prune(FOREST, NEW, NEW_Y, rows="unseen", **promise).to_dict()["verdict"]
     assert verdict.count("with 90% confidence") == 1  # the default tolerance is no promise
     assert thinwood.prune(FOREST, X, y, **promise).to_dict()["measured_on"] == "out-of-bag"
+
+
+def test_saved_predictions_and_groups_must_be_declared_for_a_promise():
+    votes = np.column_stack([tree.predict(X) for tree in FOREST[:9]]).astype(int)
+    with pytest.raises(thinwood.NoEstimateError, match="Set rows to 'unseen'"):
+        thinwood.select(votes, y, confidence=0.9)
+    with pytest.raises(thinwood.InputError, match="needs those of the validation rows"):
+        thinwood.prune(
+            FOREST, X, y, groups=np.arange(1200) // 2, validation=(NEW, NEW_Y), confidence=0.9
+        )
+
+
+def test_saying_so_does_not_make_training_rows_unseen():
+    with pytest.raises(thinwood.InputError, match="partly training rows"):
+        thinwood.prune(FOREST, X[::-1], y[::-1], rows="unseen")
+
+
+def test_a_tolerance_that_names_no_metric_holds_for_the_rmse_too():
+    values, new_values = (100 * np.exp(rows[:, 0] / 3 + rows[:, 1] / 5) for rows in (X, NEW))
+    model = LGBMRegressor(objective="gamma", verbose=-1, n_jobs=1).fit(X, values)
+    options = {"tolerance": 0.5, "validation": (NEW, new_values)}
+    assert thinwood.prune(model, X, values, **options).to_dict()["scores"]["rmse"]["loss"] < 0.5
+    failures = thinwood.prune(model, X, values, max_bytes="15kB", **options).to_dict()["failures"]
+    assert "tolerance of 0.5 in rmse" in failures[0]
 
 
 def test_the_real_rows_behind_smote_are_not_known_to_be_unseen():

@@ -24,9 +24,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.prune import prune_with
+from thinwood._leakage.copies import Repeats, with_copies
 from thinwood._leakage.near_copies import near_copies, were_oversampled
 from thinwood._leakage.overlap import JUST_FITTED
-from thinwood._leakage.time_order import DistinctRows, are_in_time_order, rows_to_test
+from thinwood._leakage.time_order import DistinctRows, are_in_time_order
 from thinwood._models.wrappers import fit_weighted, nested
 from thinwood._search.settings import Settings
 from thinwood._utils.arrays import Array, Bools, code_type, usual_errors
@@ -194,17 +195,18 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         )
         given = take_rows(X, rows) if len(rows) < count_rows(X) else X
         try:
-            result = prune_with(model, given, y[rows], settings)
+            result = prune_with(model, given, y[rows], settings, or_original=True)
         except NoEstimateError as error:
-            if self.tolerance is not None or self.confidence is not None:
-                raise InputError(
-                    f"{error} With {type(self).__name__}, set holdout=0.25, or pass cv."
-                ) from None
-            message = "These rows cannot measure a loss, so nothing is dropped."
-            warnings.warn(message, stacklevel=2)
-            result = prune_with(model, given, y[rows], replace(settings, method="unp", size=1.0))
+            raise InputError(
+                f"{error} {type(self).__name__} has no validation. It takes holdout=0.25 for rows "
+                "that are independent or in time order, and groups for near copies."
+            ) from None
         self.estimator_, self.members_, self.weights_ = result.model, result.members, result.weights
         self.summary_ = None if self.size is not None else result.to_dict()
+        if (summary := self.summary_) and (
+            summary["failures"] or (summary["why_original"] and not summary["is_estimate"])
+        ):
+            warnings.warn(summary["verdict"], stacklevel=2)  # `fit` prints no summary
         return self
 
     def get_metadata_routing(self) -> Any:
@@ -263,14 +265,13 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         if not share:
             return np.zeros(len(y), bool)
         units, target = check_groups(groups, "groups", len(y)), _as_target(y, is_classifier(self))
-        positions = rows_to_test(len(y), np.shape(take_rows(X, slice(1)))[-1])
-        rows = DistinctRows.of(take_rows(X, positions), target[positions])
+        rows, copies = DistinctRows.of(X, target), Repeats(X, target).copies
         in_order = groups is None and are_in_time_order(rows)
         if groups is None and (
-            were_oversampled(target, None) or (not in_order and near_copies(rows))
+            were_oversampled(target, copies) or (not in_order and near_copies(rows))
         ):
             return np.zeros(len(y), bool)  # no rows that were held out would be new to the model
-        held = hold_out(target, units, float(share), seed, in_order)
+        held = hold_out(target, with_copies(units, copies), float(share), seed, in_order)
         if not is_classifier(self):
             return held
         # The ensemble must see every class, so a class that was wholly held out goes back.

@@ -11,9 +11,10 @@ from thinwood._reducers.selection import MemberSelection
 from thinwood._search.cost import Cost
 from thinwood._search.goal import check_goal
 from thinwood._search.model_dataset import ModelDataset
-from thinwood._search.search import search
+from thinwood._search.search import search, the_original
 from thinwood._search.settings import Settings
 from thinwood._utils.arrays import usual_errors
+from thinwood._utils.errors import NoEstimateError
 from thinwood.methods import Method
 
 
@@ -109,7 +110,10 @@ def prune(
 
 
 @usual_errors()
-def prune_with(model: Any, X: Any, y: Any, settings: Settings) -> PruneResult:
+def prune_with(
+    model: Any, X: Any, y: Any, settings: Settings, or_original: bool = False
+) -> PruneResult:
+    """`or_original` gives the original back where the rows cannot judge the default size."""
     fitted = FittedModel(settings.file_format.ready(model, X))
     n_members = len(fitted.adapter.members)
     if isinstance(settings.size, int) and n_members < settings.size <= fitted.adapter.n_planned:
@@ -118,4 +122,9 @@ def prune_with(model: Any, X: Any, y: Any, settings: Settings) -> PruneResult:
     data = ModelDataset(fitted, X, y, settings)
     cost = Cost(data, goal)
     reducer = CalibratedSelection(data) if data.is_calibrated else MemberSelection(data, cost)
-    return PruneResult(search(reducer, goal, cost), data)
+    try:
+        return PruneResult(search(reducer, goal, cost), data)
+    except NoEstimateError:
+        if goal.limits_loss or not or_original:
+            raise
+        return PruneResult(the_original(reducer, goal), data)

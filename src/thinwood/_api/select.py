@@ -8,7 +8,7 @@ import pandas as pd
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import SelectResult
-from thinwood._pool.leaks import leaking_columns, rows_to_test
+from thinwood._pool.leaks import leaking_columns, n_rows_tested
 from thinwood._pool.saved import as_table
 from thinwood._reducers.selection import MemberSelection
 from thinwood._search.goal import check_goal
@@ -72,7 +72,8 @@ def select(
     classes : array, optional
         All classes, in the order of the probabilities. By default those of `y`, sorted.
     rows : {"auto", "training", "unseen"}, default "auto"
-        Whether these rows trained the members. "auto" assumes that they did not.
+        Whether these rows trained the members. "auto" takes them for out-of-fold predictions,
+        but a `confidence` needs you to say "unseen".
     validation : tuple, optional
         ``(predictions, y)`` of other rows. They score the result and may set its size, but choose
         no member.
@@ -153,7 +154,7 @@ def _leaks(table: Any, y: Any, settings: Settings) -> dict[int, str]:
     if not is_flat or is_dask(y) or not table.shape[1] or np.shape(y)[:1] != table.shape[:1]:
         return {}
     check_members(table.shape[1])
-    rows = spread(len(table), rows_to_test(*table.shape))
+    rows = spread(len(table), n_rows_tested(*table.shape))
     some = pd.DataFrame(take_rows(table, rows))
     found = leaking_columns(some, as_column(y, "y", len(table))[rows], settings.rows == "training")
     names = some.columns.tolist()

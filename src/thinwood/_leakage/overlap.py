@@ -68,13 +68,13 @@ def identify_rows(
     if claimed == "auto" or (claimed == found.kind and not found.assumed):
         return replace(found, is_settled=True) if claimed == "unseen" else found
     if claimed == "unseen":
-        if found.kind == "training" and not found.assumed:
+        if not found.assumed:
+            which = "the training rows" if found.kind == "training" else "partly training rows"
             raise InputError(
-                f"rows is set to 'unseen', but these are the training rows: {found.reason}. "
+                f"rows is set to 'unseen', but these are {which}: {found.reason}. "
                 "Pass other rows, or leave rows at 'auto'."
             )
-        doubt = "" if found.assumed else f", although {found.reason}"
-        return TrainOverlap("unseen", f"you said so{doubt}", is_settled=True)
+        return TrainOverlap("unseen", "you said so", is_settled=True)
     if found.kind == "shuffled" and not found.assumed:
         return found
     reason = "the model was just fitted on them" if claim == JUST_FITTED else "you said so"

@@ -4,6 +4,7 @@ A model that saw some of such rows has nearly seen their neighbours, so random f
 votes flatter it. `target` holds class codes as unsigned integers, or regression values as floats.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from scipy import fft
 
 from thinwood._leakage.copies import as_frame, row_hashes
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.rows import spread
+from thinwood._utils.dask.partitions import is_dask
+from thinwood._utils.rows import spread, take_rows
 
 MANY_VALUES = 20  # a column of more is a measurement
 
@@ -30,16 +32,27 @@ class DistinctRows(NamedTuple):
     target: Array
 
     @classmethod
-    def of(cls, X: Any, target: Array) -> "DistinctRows":
+    def of(
+        cls, X: Any, target: Array, transform: Callable[[Any], Any] = lambda rows: rows
+    ) -> "DistinctRows":
+        """Of a large table, a few unbroken stretches. `transform` gives the columns to test."""
+        if is_dask(X):
+            rows = _stretches(len(target), _FEWEST_ROWS)
+        else:
+            n_columns = as_frame(transform(take_rows(X, slice(1)))).shape[1]
+            rows = _stretches(
+                len(target), min(max(_MOST_CELLS // n_columns, _FEWEST_ROWS), _MOST_ROWS)
+            )
+        frame = as_frame(transform(take_rows(X, rows))).iloc[:, :_MOST_COLUMNS].infer_objects()
         columns = [
             column.to_numpy(np.float64, na_value=np.nan)
             if pd.api.types.is_numeric_dtype(column)
             else row_hashes(column) % MANY_VALUES
-            for _, column in as_frame(X).iloc[:, :_MOST_COLUMNS].infer_objects().items()
+            for _, column in frame.items()
         ]
         values = np.nan_to_num(np.column_stack(columns).astype(np.float64), posinf=0, neginf=0)
         is_first = ~pd.Series(row_hashes(values)).duplicated().to_numpy()
-        return cls(values[is_first], target[is_first])
+        return cls(values[is_first], target[rows][is_first])
 
     @property
     def strata(self) -> Ints:
@@ -47,10 +60,8 @@ class DistinctRows(NamedTuple):
         return np.asarray(self.target * (self.target.dtype.kind != "f"), np.int64)
 
 
-def rows_to_test(n_rows: int, n_columns: int, is_remote: bool = False) -> Ints:
-    """The positions of all rows, or else of a few unbroken stretches."""
-    most = np.clip(_MOST_CELLS // n_columns, _FEWEST_ROWS, _MOST_ROWS)
-    length = (_FEWEST_ROWS if is_remote else int(most)) // _STRETCHES
+def _stretches(n_rows: int, most: int) -> Ints:
+    length = most // _STRETCHES
     if n_rows <= length * _STRETCHES:
         return np.arange(n_rows)
     return np.asarray(spread(n_rows - length + 1, _STRETCHES)[:, None] + np.arange(length)).ravel()
@@ -58,20 +69,33 @@ def rows_to_test(n_rows: int, n_columns: int, is_remote: bool = False) -> Ints:
 
 def are_in_time_order(rows: DistinctRows) -> bool:
     """Whether rows resemble those that come shortly before them, beyond what sorting explains."""
-    strata, is_regression = rows.strata, rows.target.dtype.kind == "f"
+    classes, is_regression = rows.strata, rows.target.dtype.kind == "f"
     ranks = ranks_of(np.column_stack(rows) if is_regression else rows.values)
-    steps = pd.DataFrame(ranks).groupby(strata).diff().to_numpy()
+    steps = np.nan_to_num(pd.DataFrame(ranks).groupby(classes).diff().to_numpy())
     rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
-    is_sorted = np.minimum(rises, falls) < _OUT_OF_ORDER * (rises + falls)
+    # Rows that are sorted by a category are compared within it, as they are within a class.
+    is_category = np.array([_is_sorted_category(column, classes) for column in ranks.T])
+    runs = pd.Series(steps[:, is_category].any(axis=1)).groupby(classes).cumsum().to_numpy()
+    strata = classes * len(classes) + runs
+    is_sorted = (np.minimum(rises, falls) < _OUT_OF_ORDER * (rises + falls)) & ~is_category
     residuals = np.empty_like(ranks)
     for stratum in np.unique(strata):
         within = ranks[strata == stratum]
         residuals[strata == stratum] = _unexplained(within, within[:, is_sorted])
     # Unless rows are sorted by class, a model can tell a run of one class by its timestamps alone.
-    if is_sorted.any() and np.count_nonzero(np.diff(strata)) > 3 * len(np.unique(strata)):
-        is_commonest = np.array(strata[:, None] == np.bincount(strata).argmax(), np.float64)
+    if is_sorted.any() and np.count_nonzero(np.diff(classes)) > 3 * len(np.unique(classes)):
+        is_commonest = np.array(classes[:, None] == np.bincount(classes).argmax(), np.float64)
         residuals = np.hstack([residuals, _unexplained(is_commonest, ranks[:, is_sorted])])
     return _is_autocorrelated(residuals[:, residuals.any(axis=0)])
+
+
+def _is_sorted_category(column: Floats, classes: Ints) -> bool:
+    """Whether it has few values, which in each class come in about one run each."""
+    counts = np.unique(column, return_counts=True)[1]
+    if len(counts) > MANY_VALUES or counts.sum() - counts.max() < _STANDARD_ERRORS**2:
+        return False
+    n_changes = np.count_nonzero(np.diff(column[classes.argsort(kind="stable")]))
+    return bool(n_changes <= (len(counts) + 1) * len(np.unique(classes)))
 
 
 def ranks_of(values: Floats) -> Floats:

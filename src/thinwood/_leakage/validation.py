@@ -30,9 +30,14 @@ def shared_rows(given: Repeats, validation: Repeats, target: Array) -> Bools:
     return shared if is_many else np.zeros_like(shared)
 
 
-def check_groups_apart(groups: Any, validation_groups: Any) -> list[str]:
-    """Returns cautions."""
+def check_groups_apart(groups: Any, validation_groups: Any, certify: bool) -> list[str]:
+    """Returns notes for the summary."""
     if groups is not None and validation_groups is None:
+        if certify:
+            raise InputError(
+                "X has groups, so a promise needs those of the validation rows too. Pass "
+                "validation=(X, y, None, groups)."
+            )
         return ["The validation rows have no groups, so their interval treats them as unrelated."]
     if groups is not None and (common := {*np.ravel(groups)} & {*np.ravel(validation_groups)}):
         raise InputError(

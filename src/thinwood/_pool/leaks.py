@@ -1,6 +1,7 @@
 """Columns of saved predictions that were made from the target, such as a residual.
 
-A column is told by an identity that holds to the last written digit, and never by its accuracy.
+A column is told by an identity that holds to the last written digit, or by following the other
+members' errors far more closely than the target. It is never told by its accuracy.
 """
 
 import re
@@ -40,7 +41,7 @@ _ERRORS: dict[str, Callable[[Floats, Floats], Any]] = {
 }
 
 
-def rows_to_test(n_rows: int, n_columns: int) -> int:
+def n_rows_tested(n_rows: int, n_columns: int) -> int:
     return min(n_rows, _MOST_ROWS, max(_MOST_CELLS // n_columns, 2 * _FEWEST_ROWS))
 
 

@@ -176,12 +176,9 @@ def rows_sentence(summary: Summary) -> str:
         return sentence
     if rows.assumed:
         return f"{sentence} For an estimate, set rows to 'unseen' or 'training', whichever is true."
-    if is_hidden:
-        return f"{sentence} If the model never saw these, set rows to 'unseen'."
-    if rows.kind == "shuffled":
+    if rows.kind == "shuffled" and not is_hidden:
         return (
-            f"{sentence} For out-of-bag estimates, pass exactly the training rows in their order. "
-            "If the model never saw these, set rows to 'unseen'."
+            f"{sentence} For out-of-bag estimates, pass exactly the training rows in their order."
         )
     return sentence
 

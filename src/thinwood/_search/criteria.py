@@ -25,6 +25,7 @@ _AUC, _RECALL = (0.01, 0.05), (0.04, 0.08)
 _AGREEMENT = 0.15, 0.3  # of the rows that the original gives a class, if it has no probabilities
 _OF_AVERAGE_PRECISION, _OF_R2 = (0.05, 0.25), (0.05, 0.5)
 _OF_PREDICTED_RATE = 0.2
+_MOST_TOLERANCES = 10  # that the default metric may lose where another is named
 _CHANGED_DECISIONS, _CHANGED_VALUES = 0.03, 0.05  # where no labels can judge
 _FEWEST_IN_A_CLASS = 20  # validation rows
 _DRAWS = 12_000  # of labels
@@ -80,13 +81,19 @@ def criteria(evaluator: Evaluator, measured: Measured, goal: Goal) -> tuple[Goal
         found.insert(0, loss._replace(is_named=is_named))
         rmse = measured.curves.get("rmse", measured.leading)
         if goal.tolerance is not None and not data.settings.metric and rmse is not measured.leading:
-            found.append(_limited(rmse, limit, None, n_rows))  # it may be meant in either unit
+            # It may be meant in either unit, so it holds in both.
+            found.append(_limited(rmse, limit, goal.confidence, n_rows)._replace(is_named=True))
+            usual = max(usual, sizes.default_tolerance(rmse))
         goal = goal if goal.limits_only_changes else replace(goal, tolerance=limit)
     if not data.has_original:
         return goal, found
-    looseness = max(limit / usual, 1) if usual else 1
+    if is_scored and measured.leading.metric.perfect == 1:  # a share, as accuracy is
+        looseness = max(1 + (limit - usual) / _ACCURACY, 1)
+    else:
+        looseness = max(limit / usual, 1) if usual else 1
     if is_scored and (curve := measured.curves[data.default_metric.name]) is not measured.leading:
-        found.append(_limited(curve, looseness * sizes.default_tolerance(curve), None, n_rows))
+        limit = min(looseness, _MOST_TOLERANCES) * sizes.default_tolerance(curve)
+        found.append(_limited(curve, limit, None, n_rows))
     guards = _guards(evaluator, comparison, is_scored)
     # The caller's own limit on changes takes the place of the default for that one figure.
     kept = (guard for guard in guards if guard.kind != CHANGED or goal.max_changed is None)

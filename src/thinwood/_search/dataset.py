@@ -9,6 +9,7 @@ import numpy as np
 
 from thinwood._leakage.copies import Repeats, with_copies
 from thinwood._leakage.overlap import TrainOverlap
+from thinwood._leakage.time_order import DistinctRows, are_in_time_order
 from thinwood._leakage.validation import check_groups_apart, shared_rows
 from thinwood._metrics.base import Gathered, Metric
 from thinwood._metrics.decision import MOST_PROBABLE, Decision, check_decision
@@ -117,7 +118,19 @@ class Dataset(ABC):
     @cached_property
     def is_in_time_order(self) -> bool:
         """Whether each of the scored rows resembles those just before it."""
-        return False
+        if self.validation is None and self.has_groups:  # the caller has said which rows are tied
+            return False
+        return are_in_time_order(self._validation_rows or self._given_rows)
+
+    @cached_property
+    def _given_rows(self) -> DistinctRows:
+        return DistinctRows.of(self.X, self.sample.target, self._as_received)
+
+    @cached_property
+    def _validation_rows(self) -> DistinctRows | None:
+        if self.validation is None:
+            return None
+        return DistinctRows.of(self.X_validation, self.validation.target, self._as_received)
 
     @cached_property
     def near_copies(self) -> str | None:
@@ -128,6 +141,8 @@ class Dataset(ABC):
         """Free what can be computed again."""
         self.sample.release()
         self.scored.release()
+        for name in ("_given_rows", "_validation_rows"):
+            vars(self).pop(name, None)
 
     @abstractmethod
     def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
@@ -138,6 +153,10 @@ class Dataset(ABC):
 
     def _check_unseen(self, validation: Sample) -> None:  # noqa: B027
         """Refuses validation rows that trained the members, if that can be told."""
+
+    def _as_received(self, X: Any) -> Any:
+        """The rows as the ensemble receives them."""
+        return X
 
     def _own_cv(self) -> Any:
         return None
@@ -218,7 +237,7 @@ class Dataset(ABC):
                 f"{shared.mean():.0%} of the validation rows are also among those "
                 f"that chose the {self.noun}s, so they are not scored."
             )
-        self.notes += check_groups_apart(main_groups, groups)
+        self.notes += check_groups_apart(main_groups, groups, self.settings.confidence is not None)
 
     def _check_metrics(self, asked: Any) -> list[Metric]:
         settings, sample, samples = self.settings, self.sample, (self.sample, self.scored)

@@ -14,8 +14,8 @@ from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.out_of_bag import OutOfBag, from_training_rows
 from thinwood._search.reducer import Reducer
 from thinwood._search.resampling import CrossFitted, Fallback, Resampling, Training
-from thinwood._utils.arrays import Floats, Ints
-from thinwood._utils.errors import ThinwoodError
+from thinwood._utils.arrays import Bools, Floats, Ints
+from thinwood._utils.errors import reason
 from thinwood._utils.rows import take_rows
 from thinwood._utils.splits import Split, hold_out
 
@@ -48,6 +48,7 @@ class Refitted(Resampling):
             rows=JUST_FITTED,
             validation=second,
             sample_weight=first[2],
+            groups=None,
             segments=None,
         )
         self.copy = ModelDataset(FittedModel(data.fitted.wrapped(ensemble)), *first[:2], settings)
@@ -62,12 +63,19 @@ def choose_resampling(reducer: Reducer, certify: bool) -> Resampling:
         return Training(data, "there are too few rows to hold any out")
     if data.near_copies:
         return Training(data, f"many rows {data.near_copies}", Fallback.NONE)
-    if data.overlap.assumed or (certify and not data.seen and not data.overlap.is_settled):
+    is_unsettled = certify and data.overlap.kind == "unseen" and not data.overlap.is_settled
+    if data.overlap.assumed or is_unsettled:
         hides = f"{data.disguised_by} hides" if data.disguised_by else "it is not certain"
         why = f"{hides} whether these rows trained the model"
         fallback = Fallback.NONE if data.is_in_time_order else Fallback.DEFAULT
         return Training(data, why, fallback, can_be_declared=True)
     if not data.seen:
+        if certify and data.overlap.kind != "unseen":  # copies of its members gave their outputs
+            return Training(data, "the rows trained the stack", Fallback.NONE)
+        splits = data.cv if data.has_original and isinstance(data.cv, list) else []
+        if any(_is_scattered(split.test) for split in splits) and data.is_in_time_order:
+            why = "the rows are in time order, and cv puts neighbours on both sides of a split"
+            return Training(data, why, Fallback.NONE)
         return CrossFitted(reducer, certify)
     found = from_training_rows(reducer, certify)
     if not data.is_in_time_order:
@@ -78,9 +86,14 @@ def choose_resampling(reducer: Reducer, certify: bool) -> Resampling:
         try:
             if data.sample.is_labelled and not data.sample.is_remote:
                 return Refitted(data)
-        except ThinwoodError:  # the later rows nearly copy the earlier, or bring a new class
-            why += ", yet the later rows cannot score a copy that is fitted on the earlier"
+        except ValueError as error:  # as when the later rows nearly copy the earlier
+            why += f", and a copy that is fitted on the earlier ones fails ({reason(error)})"
     return Training(data, why, Fallback.NONE)
+
+
+def _is_scattered(is_held: Bools) -> bool:
+    """Whether held rows begin and end at least half as often as randomly drawn ones would."""
+    return bool(np.diff(is_held).mean() > is_held.var())
 
 
 def fit_again(data: ModelDataset, X: Any, rows: Ints, weight: Floats, **params: Any) -> Any:

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 
 from thinwood._io.formats.base import Format
-from thinwood._leakage.copies import as_frame
 from thinwood._leakage.near_copies import near_copies, were_oversampled
 from thinwood._leakage.overlap import TrainOverlap, identify_rows, out_of_bag
-from thinwood._leakage.time_order import DistinctRows, are_in_time_order, rows_to_test
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.calibrated.combiner import CalibrationRows
@@ -76,14 +74,8 @@ class ModelDataset(Dataset):
         return self.settings.file_format.with_decision(self.decision).with_rows(self.X)
 
     @cached_property
-    def is_in_time_order(self) -> bool:
-        if self.validation is None and self.has_groups:  # the caller has said which rows are tied
-            return False
-        return are_in_time_order(self._validation_rows or self._given_rows)
-
-    @cached_property
     def near_copies(self) -> str | None:
-        if self.has_groups or (isinstance(self.cv, list) and not self.seen):
+        if self.has_groups:
             return None
         if were_oversampled(self.sample.target, self.copies):
             return "were added until the classes were equal, as SMOTE adds them"
@@ -91,31 +83,15 @@ class ModelDataset(Dataset):
             return None
         return near_copies(self._given_rows)
 
-    @cached_property
-    def _given_rows(self) -> DistinctRows:
-        return self._rows_to_test(self.X, self.sample)
-
-    @cached_property
-    def _validation_rows(self) -> DistinctRows | None:
-        sample = self.validation
-        return None if sample is None else self._rows_to_test(self.X_validation, sample)
-
-    def _rows_to_test(self, X: Any, sample: Sample) -> DistinctRows:
-        n_columns = as_frame(self.fitted.transform(take_rows(self.verifier.X, slice(1)))).shape[1]
-        rows = rows_to_test(sample.n_rows, n_columns, sample.is_remote)
-        return DistinctRows.of(self.fitted.transform(take_rows(X, rows)), sample.target[rows])
-
-    def release(self) -> None:
-        super().release()
-        for name in ("_given_rows", "_validation_rows"):
-            vars(self).pop(name, None)
-
     def rebuild(self, choice: Choice) -> Any:
         return self.fitted.adapter.rebuild(choice)
 
     def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
         X = check_features(self.fitted.given, X, f"{of}X")
         return X, outputs_on(self.fitted, X)
+
+    def _as_received(self, X: Any) -> Any:
+        return self.fitted.transform(X)
 
     def _inward(self, target: Array) -> Array:
         return self.fitted.transform_target(target)

@@ -51,7 +51,7 @@ class Scores(NamedTuple):
 class Fallback(Enum):
     """Without an estimate, when closeness to the original on synthetic rows may set the size."""
 
-    DEFAULT = auto()  # always, as no better rows could be asked for or the ones given may do
+    DEFAULT = auto()  # also with labels, since no better rows could be asked for or these may do
     ON_REQUEST = auto()  # without labels, or with max_changed
     ORIGINAL = auto()  # as DEFAULT, but a limit that needs an estimate keeps the original
     NONE = auto()  # never: rows that depend on each other make synthetic rows that are too easy

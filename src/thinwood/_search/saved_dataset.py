@@ -22,7 +22,7 @@ from thinwood._utils.rows import some_rows
 from thinwood._utils.splits import fold_column
 
 _OVERLAPS = {
-    "auto": TrainOverlap("unseen", "select takes out-of-fold predictions", is_settled=True),
+    "auto": TrainOverlap("unseen", "select takes out-of-fold predictions"),
     "unseen": TrainOverlap("unseen", "you said so", is_settled=True),
     "training": TrainOverlap("training", "you said so"),
 }

@@ -35,8 +35,9 @@ class SearchResult:
 
 
 def search(reducer: Reducer, goal: Goal, cost: Cost | None = None) -> SearchResult:
-    evaluator, size = Evaluator(reducer, goal), goal.size
-    if size is None and not goal.limits_loss and not goal.has_budget:
+    evaluator, size, data = Evaluator(reducer, goal), goal.size, reducer.data
+    is_assumed = data.overlap.assumed and data.validation is None
+    if size is None and not (goal.limits_loss or goal.has_budget or is_assumed):
         size = reducer.own_size(evaluator.pool)
     if size is not None:
         return _at(evaluator, goal, size)
@@ -58,6 +59,12 @@ def search(reducer: Reducer, goal: Goal, cost: Cost | None = None) -> SearchResu
             "Raise either limit, or leave out confidence to let the budget win."
         )
     return replace(found, unmet=unmet)
+
+
+def the_original(reducer: Reducer, goal: Goal) -> SearchResult:
+    """For a caller that must have a model even where `search` raises `NoEstimateError`."""
+    evaluator = Evaluator(reducer, goal)
+    return _whole(evaluator, goal, evaluator.resampling.why_no_estimate or "")
 
 
 def _unmet(evaluator: Evaluator, goal: Goal, size: int) -> list[Criterion]:
