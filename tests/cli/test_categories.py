@@ -16,6 +16,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import thinwood
 from booster_zoo import cat, lgb, xgb
+from thinwood._io.tables.cells import positions_among
 
 CAT = {"iterations": 12, "depth": 3, "learning_rate": 0.5, "thread_count": 1, "verbose": 0}
 CAT |= {"allow_writing_files": False}
@@ -211,3 +212,38 @@ def test_a_pool_takes_its_training_file_as_pandas_reads_it(run, separator):
     expected = joblib.load("m").predict(pd.read_csv("rows.csv").iloc[:, :-1])
     assert np.abs(expected - y).mean() < 0.3
     assert_predicts(run("predict rows.csv --model m"), expected)
+
+
+def test_a_vote_of_catboost_models_takes_its_columns_by_name(run):
+    X, y = make_table(["NA", "elm", "oak"], object)
+    X["age"] = X["size"].to_numpy()[::-1]
+    member = cat.CatBoostRegressor(**CAT, cat_features=("kind",), one_hot_max_size=5)
+    model = VotingRegressor([("one", member), ("other", member)]).fit(X, y)
+    assert_predicts(predict(run, model, X[["age", "kind", "size"]]), model.predict(X))
+
+
+@pytest.mark.parametrize("cells", [[1, 2, 5], [True, False, True]])
+def test_an_imputer_that_was_fitted_on_gaps_takes_a_file_without_any(run, cells):
+    X = pd.DataFrame({"count": [*map(float, cells), np.nan] * 9})
+    imputer = SimpleImputer(strategy="constant", fill_value=0.5)
+    model = make_pipeline(imputer, RandomForestRegressor(3)).fit(X, X["count"].fillna(9))
+    assert_predicts(predict(run, model, pd.DataFrame({"count": cells})), model.predict(X[:3]))
+
+
+def test_the_word_none_is_not_the_gap_none():
+    for known in (["None", None], [None, "None"]):
+        assert positions_among(["None"], known) == [known.index("None")]
+
+
+def test_a_short_file_does_not_show_whether_a_padded_cell_is_a_twin(run):
+    X, _ = make_table(["up", " up", "down"], object)
+    model = one_hot_hashes().set_params(depth=1, iterations=1).fit(X, X.kind == "up")
+    assert "has ' up', and the model knows 'up'" in predict(run, model, X[1:3]).err
+    assert_predicts(predict(run, model, X[1:3], "--allow-unknown kind"), model.predict(X[1:3]))
+
+
+def test_a_spelling_that_would_merge_two_cells_is_not_taken(run):
+    X, _ = make_table(["up", " up", "up "], object)
+    model = one_hot_hashes().set_params(depth=1, iterations=1).fit(X, X.kind == "up ")
+    rows = X[X.kind != "up "]
+    assert_predicts(predict(run, model, rows, "--allow-unknown kind"), model.predict(rows))

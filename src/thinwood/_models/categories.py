@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinwood._models.columns import members_of
-from thinwood._models.inputs import columns_of
+from thinwood._models.inputs import columns_of, members_of
 from thinwood._models.model import as_estimator
 from thinwood._models.registry import every_part, library_for
 from thinwood._models.tree_model import snapshot

@@ -14,7 +14,7 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
 from thinwood._models.editing import estimators_within
-from thinwood._models.inputs import columns_of
+from thinwood._models.inputs import columns_of, members_of
 from thinwood._models.registry import library_for
 from thinwood._models.spellings import CategoryKeys
 from thinwood._models.wrappers import parts_of
@@ -37,12 +37,6 @@ def column_names(model: Any) -> list[str]:
     """A model that was fitted without names has its columns numbered from 0."""
     names, width = columns_of(model)
     return [str(name) for name in names or range(width or 0)]
-
-
-def members_of(model: Any) -> list[Any]:
-    """The estimators of a vote, a stack or a calibrated model, which are all given its rows."""
-    members = [pair.estimator for pair in getattr(model, "calibrated_classifiers_", ())]
-    return members or list(getattr(model, "named_estimators_", {}).values())
 
 
 def trace(model: Any, followed: type | tuple[type, ...] = object) -> Trace:
@@ -122,6 +116,7 @@ class TextColumns:
     gapless: set[str] = field(default_factory=set)  # those of the keyed that take no missing cell
     rewritten: set[str] = field(default_factory=set)  # by some step, before they are encoded
     untraced: list[set[Any]] = field(default_factory=list)  # of columns that cannot be told
+    imputed: dict[str, Any] = field(default_factory=dict)  # the type that an imputer was fitted on
 
 
 def text_columns(model: Any) -> TextColumns:
@@ -152,6 +147,8 @@ def text_columns(model: Any) -> TextColumns:
         for at, keys in library_for(part).category_keys(part).items() if flow.origins else ():
             if (origin := flow.origins[at]) is not None and origin not in found.known:
                 found.keyed[origin] = found.keyed.get(origin, keys) | keys
+        if isinstance(part, SimpleImputer) and hasattr(part, "_fit_dtype"):
+            found.imputed |= dict.fromkeys(filter(None, flow.origins), part._fit_dtype)
     encoded = _passed_to_encoders(imputed) | found.typed
     found.numbered = {name: known for name, known in encoded.items() if name not in found.known}
     found.rewritten = found.known.keys() - encoded.keys()

@@ -1,5 +1,6 @@
 """Checking feature rows against a model."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,9 @@ def check_features(model: Any, X: Any, name: str = "X") -> Any:
     if getattr(X, "shape", None) == () or not count_rows(X):
         raise InputError(f"{name} has no rows. Pass some rows to judge the model on.")
     needed, width = columns_of(model)
-    if needed is not None and hasattr(X, "columns"):
-        check_columns(rules_for(model).spelled(X.columns), needed, name)
+    if needed is not None and hasattr(X, "columns") and list(X.columns) != needed:
+        rules = library_for(_given_the_rows(model)[-1]).rules
+        check_columns(rules.spelled(X.columns), needed, name)
     # Others are read wrongly by some libraries.
     if isinstance(X, np.ndarray) and (not X.dtype.isnative or X.dtype == np.longdouble):
         X = X.astype(np.float64 if X.dtype == np.longdouble else X.dtype.newbyteorder("="))
@@ -43,10 +45,28 @@ def check_features(model: Any, X: Any, name: str = "X") -> Any:
 
 def columns_of(model: Any) -> tuple[list[str] | None, int | None]:
     """The names and the count of its columns. Not every wrapper shows those of what it holds."""
-    parts = [as_predictor(part) for part in nested(model, 0)]
+    parts = list(map(as_predictor, _given_the_rows(model)))
     names = (list(own.feature_names_in_) for own in parts if hasattr(own, "feature_names_in_"))
     widths = (getattr(own, "n_features_in_", None) for own in parts)
-    return next(names, None), next(filter(None, widths), None)
+    return as_written(names), next(filter(None, widths), None)
+
+
+def as_written(spellings: Iterable[list[str]]) -> list[str] | None:
+    """Of several lists of the same names, one in which no library has replaced the spaces."""
+    return max(spellings, key=lambda names: "".join(names).count(" "), default=None)
+
+
+def members_of(model: Any) -> list[Any]:
+    """The estimators of a vote, a stack or a calibrated model, which are all given its rows."""
+    members = [pair.estimator for pair in getattr(model, "calibrated_classifiers_", ())]
+    named = getattr(model, "named_estimators_", {})
+    return members or [member for member in named.values() if member != "drop"]
+
+
+def _given_the_rows(model: Any) -> list[Any]:
+    """The model, and every part of it that gets its rows just as they come."""
+    parts = nested(model, 0)
+    return parts + [part for member in members_of(parts[-1]) for part in _given_the_rows(member)]
 
 
 def gives_raw_scores(model: Any) -> bool:

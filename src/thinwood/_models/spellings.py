@@ -32,7 +32,8 @@ class CategoryKeys:
         """For those of a column's distinct cells that the model knows, its spelling.
 
         A cell that matches no key may still be a category that no split tests, such as " east"
-        beside "east". So another spelling is taken only if it finds more keys in the whole column.
+        beside "east". So another spelling is taken only if it finds more keys in the whole column,
+        keeps apart the cells that the column tells apart, and leaves alone those that match.
         """
         exact = self.known_among(cells)
         spellings = [_tidied if self.is_complete else str, *_other_spellings()]
@@ -40,6 +41,9 @@ class CategoryKeys:
         tried[0] |= exact.intersection(cells[:_CELLS_TRIED])
         known = self.known_among(list(set(chain(*tried))))
         counts = [len(texts & known) for texts in tried]
+        for at, spell in enumerate(spellings if not self.is_complete else ()):
+            if len(tried[at]) < len(tried[0]) or any(spell(cell) != cell for cell in exact):
+                counts[at] = 0
         spell = spellings[counts.index(max(counts))]
         others = {cell: spell(cell) for cell in cells if cell not in exact}
         known = self.known_among(list(others.values()))

@@ -366,3 +366,16 @@ def test_beside_decimal_commas_a_point_marks_thousands(read, written, mass, sepa
 
 def test_decimal_commas_leave_labels_as_written(read):
     assert read("x;y\n0,5;007\n1,5;12", "y").frame.y.tolist() == ["007", "12"]
+
+
+@pytest.mark.parametrize(
+    "rows", ["9.5,3\n8.5,4\n" * 3, "True,False\nFalse,True\n" * 2, "1990,2\n1991,0\n" * 3]
+)
+def test_two_columns_that_pandas_numbered(read, rows):
+    assert len(read(f"0,1\n{rows}").frame) == rows.count("\n")
+
+
+def test_numbered_columns_above_small_whole_numbers(read):
+    with pytest.raises(ValueError, match="--header or --no-header"):
+        read("0,1,2\n" + "1,0,3\n0,2,2\n" * 5)
+    assert len(read(",0,1,2\n" + "".join(f"{n},1,0,3\n" for n in range(9))).frame) == 9

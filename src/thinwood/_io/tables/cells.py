@@ -69,7 +69,7 @@ def is_ambiguous(cell: str) -> bool:
 
 def positions_among(written: Sequence[str], known: Collection[Any]) -> list[int | None]:
     """1, 1.0 and TRUE are one label, however a file or a model spells it, unless it has several."""
-    exact = {str(label): position for position, label in enumerate(known)}
+    exact = {str(label): at for at, label in enumerate(known) if label is not None}
     spellings = Counter(map(_meaning, exact))
     loose = {_meaning(label): at for label, at in exact.items() if spellings[_meaning(label)] == 1}
     return [exact.get(label, loose.get(_meaning(label))) for label in written]

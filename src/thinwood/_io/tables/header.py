@@ -25,8 +25,8 @@ def find_header(
 ) -> tuple[Row | None, int]:
     """The header, and the position of the first row of data."""
     first_cells = [row.cells[0] for row in rows[:4] if len(row.cells) == width]
-    if dialect.header is None and width == 2 and first_cells == ["", "0", "1", "2"]:
-        return rows[0], 1  # pandas' index beside one column, whose name would pass for a title
+    if dialect.header is None and first_cells == ["", "0", "1", "2"]:
+        return rows[0], 1  # above pandas' index, even one name or a row of numbers is a header
     evidence = _Evidence(rows, width, expected)
     start = evidence.start(told=dialect.header is not None, may_jump=not dialect.drop_rows)
     if dialect.header is False:
@@ -161,6 +161,9 @@ class _Evidence:
         counts_up = (in_order and len(numbers) > 4) or (beside_text and by_text == "header")
         if counts_up or (even and always_fractions):
             return "header"
+        if in_order and len(numbers) == self.width - (not first.cells[0]):  # as pandas numbers them
+            n_alien = sum(map(_is_alien, first.cells, columns))
+            return "header" if n_alien * n_rows >= _ROWS_FOR_A_HABIT else "unclear"
         may_be_names = (even and len(numbers) > 3) or (beside_text and len(numbers) > 2)
         return "unclear" if always_fractions or may_be_names else "none"
 
@@ -187,6 +190,17 @@ def _is_numeric(column: tuple[str, ...]) -> bool:
     cells = [cell for cell in column[:200] if cell not in MISSING][:60]
     n_numbers = sum(map(is_number, cells))
     return len(cells) - n_numbers <= min(1 + len(cells) // 20, n_numbers - 1)
+
+
+def _is_alien(cell: str, column: tuple[str, ...]) -> bool:
+    """Whether a whole number, or a gap, is unlike all the cells below it."""
+    if not cell:
+        return "" not in column
+    wholes = [int(one) for one in column if one.removeprefix("-").isdecimal() and len(one) < 20]
+    if not wholes:
+        return True
+    reach = max(wholes) - min(wholes) + 1
+    return not min(wholes) - reach <= int(cell) <= max(wholes) + reach
 
 
 def _is_fraction(cell: str) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from thinwood._io.tables import Table, TableSchema
-from thinwood._io.tables.cells import MISSING, TEXT_TO_PANDAS, positions_among
+from thinwood._io.tables.cells import BOOLEANS, MISSING, TEXT_TO_PANDAS, positions_among
 from thinwood._io.tables.columns import as_known
 from thinwood._io.tables.names import find_column
 from thinwood._io.tables.targets import labels_of, numbers_of
@@ -67,6 +67,10 @@ class ModelSchema:
                 features[name] = _numbered(features[name], categories.numbered[name], check)
             elif dtype.kind == "O":
                 features[name] = self._untraced(table, column)
+            # An imputer refuses booleans, and whole numbers where it was fitted on fractions.
+            fitted_on = np.dtype(categories.imputed.get(name, bool))
+            if features[name].dtype.kind in "biu" and fitted_on.kind in "fO":
+                features[name] = features[name].astype(np.result_type(fitted_on, np.float64))
         for at in np.flatnonzero(features.isna().all()):
             if columns[at] not in allowed | table.marked:
                 table.empty[int(at)] = columns[at]
@@ -118,6 +122,10 @@ class ModelSchema:
         keys, text = self.categories.keyed[name], written.fillna("").astype(object)
         distinct = text.unique().tolist()
         known = keys.respelled(distinct)
+        is_short = len(text) < _ROWS_FOR_A_PATTERN
+        guessed = [cell for cell in known if cell != known[cell] and cell.lower() not in BOOLEANS]
+        if len(guessed) == 1 and is_short and not keys.is_complete:
+            check.refuse_to_guess(guessed[0], known.pop(guessed[0]))
         spelled = {cell: known.get(cell, cell) for cell in distinct}
         n_found, gaps = len(set(known.values())), _MISSING_TO_PANDAS - set(known)
         if name not in self.categories.gapless:
@@ -131,7 +139,9 @@ class ModelSchema:
                 "takes no missing category. Fill them as in training, or name the column in "
                 "--allow-unknown to pass them as empty text."
             )
-        if keys.is_complete or (not n_found and len(distinct) >= max(len(keys.keys), 2)):
+        if keys.is_complete or (
+            not (n_found or is_short) and len(distinct) >= max(len(keys.keys), 2)
+        ):
             check.among(text.mask(text.isin(gaps)), known if keys.keys else distinct)
         else:  # a cell that matches nothing may be a category that no split tests
             near = keys.near_misses(
@@ -179,6 +189,16 @@ class _NewValues:
     table: Table
     column: str
     is_allowed: bool
+
+    def refuse_to_guess(self, cell: str, known: str) -> None:
+        """A single cell does not show whether it is that category, or one that no split tests."""
+        if self.is_allowed:
+            return
+        raise InputError(
+            f"Column {self.column!r} of {self.table.path} has {cell!r}, and the model knows "
+            f"{known!r}. If they are one category, spell it as the model does. If they are two, "
+            "name the column in --allow-unknown."
+        )
 
     def among(self, cells: pd.Series, known: Collection[Any]) -> None:
         filled = cells.dropna()
