@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn import ensemble, tree
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import booster_zoo as zoo
 import strangers
@@ -274,3 +274,25 @@ def test_a_threshold_of_nan_sends_every_number_right(export, n_rows):
     boosted._predictors[0][0].nodes["num_threshold"][0] = np.nan
     rows[-1], rows[-2] = -np.inf, np.inf
     assert_agrees(thinwood.compile(boosted), boosted, rows[-n_rows:])
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_lightgbm_votes_beside_others_though_it_respells_their_columns(export, step):
+    X = zoo.rows("old", zoo.X)
+    members = [("a", zoo.lgb.LGBMRegressor(**zoo.LGB)), ("b", ensemble.RandomForestRegressor(2))]
+    model = ensemble.VotingRegressor(members[::step]).fit(X, zoo.Y["value"])
+    assert_agrees(thinwood.compile(model), model, X)
+    assert_agrees(export(model, X, ".py"), model, X)
+    assert len(thinwood.prune(model, X, zoo.Y["value"], size=1).members) == 1
+
+
+@pytest.mark.parametrize("first_step", [StandardScaler(), FunctionTransformer(np.tanh)])
+def test_a_vote_inside_a_vote_where_members_have_steps(export, first_step):
+    X, y, rows, _ = make_rows(2)
+    forest = ensemble.RandomForestRegressor(2, max_depth=3)
+    scaled = make_pipeline(StandardScaler(with_std=False), forest)
+    inner = make_pipeline(first_step, ensemble.VotingRegressor([("a", scaled), ("b", forest)]))
+    model = ensemble.VotingRegressor([("c", scaled), ("d", inner)]).fit(X, y)
+    assert_agrees(thinwood.compile(model), model, rows)
+    if isinstance(first_step, StandardScaler):
+        assert_agrees(export(model, X), model, rows)

@@ -201,3 +201,23 @@ def test_a_source_that_was_not_run_says_so(tmp_path, monkeypatch):
         with pytest.warns(UserWarning, match="was not run"):
             assert "It was not run." in str(thinwood.export(model, tmp_path / "m.c", X))
     assert_agrees(strangers.C(tmp_path / "m.c"), model, X)
+
+
+def test_a_category_that_one_member_refuses_is_refused(export):
+    rows = X.assign(mail=X.mail.mask(WHO == 5))
+    filled = make_pipeline(SimpleImputer(strategy="constant"), OneHotEncoder())
+    members = [("a", encoded(OneHotEncoder(), ["mail"])), ("b", encoded(filled, ["mail"]))]
+    model = ensemble.VotingRegressor(members).fit(rows, y)
+    runner = export(model, rows, ".py")
+    assert_agrees(runner, model, rows)
+    with pytest.raises(ValueError, match="never seen"):
+        runner.predict(rows.fillna("missing_value"))
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+@pytest.mark.parametrize("ending", [".py", ".onnx"])
+def test_none_passes_an_imputer_that_looks_for_nan(export, ending, output):
+    rows = X.assign(mail=X.mail.astype(object).mask(WHO == 3, None))
+    filled = make_pipeline(SimpleImputer(strategy="constant"), OneHotEncoder(sparse_output=False))
+    model = encoded(filled, ["mail"]).set_output(transform=output).fit(rows, y)
+    assert_agrees(export(model, rows, ending), model, rows)

@@ -243,3 +243,44 @@ def test_fast_math_changes_no_answer(tmp_path, monkeypatch, compiler, offset):
     ours = strangers.C(tmp_path / "m.c")
     assert_agrees(ours, model, rows)
     assert np.isnan(ours.predict(rows.assign(c=np.where(rows.c, 9, np.nan)))).all()
+
+
+@pytest.mark.parametrize("has_rows", [True, False])
+def test_a_few_splits_among_latitudes_take_doubles(tmp_path, has_rows):
+    lightgbm = pytest.importorskip("lightgbm")
+    X = (48.85 + NORMAL[:100, :1] / 1000).round(6)
+    model = lightgbm.LGBMRegressor(n_estimators=1, num_leaves=2, zero_as_missing=True, verbose=-1)
+    model.fit(X, NORMAL[:100, 0])
+    dtype, runner = exported(model, tmp_path / "model.onnx", X if has_rows else None)
+    assert dtype == "float64"
+    assert_agrees(runner, model, (48.849 + np.arange(2000)[:, None] / 1e6).round(6))
+
+
+@pytest.mark.parametrize("ending", RUNNERS)
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_a_huge_number_is_refused_just_where_the_model_refuses_it(tmp_path, is_scaled, ending):
+    """Only the scaler refuses infinity before a histogram booster, and only in its own column."""
+    X = NORMAL.astype(np.float32)
+    step = make_column_transformer((StandardScaler(), [0]), remainder="passthrough")
+    model = make_pipeline(step, boosted(2)) if is_scaled else ensemble.RandomForestRegressor(2)
+    runner = exported(model.fit(X, X.sum(axis=1)), tmp_path / f"model{ending}", X)[1]
+    taken = np.array([[1e30, 0], [0, -3e38], *[[0, np.inf]] * is_scaled], np.float32)
+    assert_agrees(runner, model, taken)
+    for row in np.array([[np.inf, 0], [0, -np.inf]][: 2 - is_scaled], np.float32):
+        with pytest.raises(ValueError, match="infinity"):
+            model.predict([row])
+        if ending in (".c", ".onnx"):
+            assert np.isnan(runner.predict(row[None]))
+        else:
+            with pytest.raises(ValueError, match="too large for the model"):
+                runner.predict(row[None])
+
+
+def test_a_number_that_a_scaler_carries_past_float32_is_refused(tmp_path):
+    X = NORMAL / 100
+    model = make_pipeline(StandardScaler(), ensemble.RandomForestRegressor(2)).fit(X, X[:, 0])
+    runner = exported(model, tmp_path / "model.py", X)[1]
+    assert_agrees(runner, model, np.array([[1e36, 0]]))
+    for predictor in (model, runner):
+        with np.errstate(over="ignore"), pytest.raises(ValueError, match="too large"):
+            predictor.predict(np.array([[1e37, 0]]))

@@ -29,14 +29,14 @@ class Branches(BaseEstimator):  # type: ignore[misc]
         return Tables(through(steps, X) for steps in self.branches)
 
 
-def of_branch(at: int, model: Any) -> Any:
+def of_branch(at: int | slice, model: Any) -> Any:
     """The model, made to take its own of the `Tables`."""
     return Pipeline([("branch", _Pick(at)), ("model", model)])
 
 
 class _Pick(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
-    def __init__(self, at: int) -> None:
+    def __init__(self, at: int | slice) -> None:
         self.at = at
 
     def transform(self, X: Tables) -> Any:
-        return X[self.at]
+        return Tables(X[self.at]) if isinstance(self.at, slice) else X[self.at]

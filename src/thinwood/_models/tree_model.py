@@ -17,7 +17,7 @@ from thinwood._models import editing, targets
 from thinwood._models.adapter import require_fitted
 from thinwood._models.branches import Branches, of_branch
 from thinwood._models.calibrated.adapter import calibrator_of, reads_raw
-from thinwood._models.inputs import check_thresholds, gives_raw_scores
+from thinwood._models.inputs import as_written, check_thresholds, gives_raw_scores
 from thinwood._models.model import as_estimator
 from thinwood._models.registry import as_predictor, every_part, family_of, library_for
 from thinwood._models.sklearn import trees
@@ -79,6 +79,12 @@ class TreeModel:
     @property
     def sums_in_float32(self) -> bool:
         return any(ensemble.rules.sum_precision is np.float32 for ensemble in self.ensembles)
+
+    @property
+    def space_in_names(self) -> str:
+        """What a library wrote for one in the names of the columns."""
+        is_as_written = self.steps or " " in "".join(self.names or ())
+        return " " if is_as_written else self.ensembles[0].rules.space_in_names or " "
 
     @property
     def n_outputs(self) -> int:
@@ -238,11 +244,6 @@ def _side_by_side(
     first, members = parts[0], [part.core for part in parts]
     if len(parts) == 1:
         return replace(first, name=name, threshold=None), members
-    if any(part.branches for part in parts):
-        raise InputTypeError(
-            f"This {name} holds a vote whose members have steps of their own. Move the steps in "
-            "front of that vote, or use its members on their own."
-        )
     joined = replace(
         first,
         name=name,
@@ -252,17 +253,23 @@ def _side_by_side(
         is_steep=any(part.is_steep for part in parts),
     )
     widths, names = zip(*map(_inputs_of, parts), strict=True)
-    if len(set(filter(None, widths))) > 1 or len(set(filter(None, names))) > 1:
+    spellings = {tuple(one.replace(" ", "_") for one in columns) for columns in names if columns}
+    if len(set(filter(None, widths))) > 1 or len(spellings) > 1:
         raise InputTypeError(
             f"The members of this {name} take other columns, or name them differently. "
             "Use each alone."
         )
-    named = next((list(own) for own in names if own), None)
+    named = as_written(map(list, filter(None, names)))
     if not any(part.steps for part in parts):
         return replace(joined, names=named), members
-    step = Branches([part.steps for part in parts], next(filter(None, widths), None), named)
-    members = [of_branch(at, member) for at, member in enumerate(members)]
-    return replace(joined, steps=[step], branches=parts), members
+    branches: list[TreeModel] = []
+    for at, part in enumerate(parts):  # a part's own branches join the others
+        first_at, shared = len(branches), part.steps[:-1]
+        branches += [replace(one, steps=[*shared, *one.steps]) for one in part.branches] or [part]
+        place = slice(first_at, len(branches)) if part.branches else first_at
+        members[at] = of_branch(place, members[at])
+    step = Branches([one.steps for one in branches], next(filter(None, widths), None), named)
+    return replace(joined, steps=[step], branches=branches), members
 
 
 def _inputs_of(model: TreeModel) -> tuple[int | None, tuple[str, ...]]:

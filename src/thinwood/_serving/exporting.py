@@ -247,7 +247,7 @@ def _deciding(model: TreeModel, decision: Decision) -> TreeModel:
 
 
 def _reader(model: FoldedModel) -> ColumnReader:
-    return ColumnReader(model.names, model.columns, model.space_in_names, is_strict=False)
+    return ColumnReader(model.names, model.columns, model.source.space_in_names, is_strict=False)
 
 
 def _most_rows(model: FoldedModel) -> int:

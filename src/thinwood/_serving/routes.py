@@ -137,7 +137,7 @@ class StepwiseRoute(Route):
                         False,
                         dtype=pd.CategoricalDtype(labels.dropna()),
                     )
-            space, largest = rules.space_in_names or " ", _largest_integer(model)
+            space, largest = model.space_in_names, _largest_integer(model)
             self._reader = ColumnReader(model.names, columns, space, largest_integer=largest)
 
     def _of_table(self, X: Any) -> list[Any]:

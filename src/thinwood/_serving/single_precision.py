@@ -122,7 +122,8 @@ def _rounding(thresholds: Floats, values: Floats) -> Rounding | None:
     if _are_single(values):
         return rounded_down
     some = values[spread(len(values), _VALUES_TO_SPELL)]
-    if (_decimals(some) != some).any() and _is_crowded(thresholds):
+    is_narrow = _are_in_doubt(thresholds, values)
+    if (_decimals(some) != some).any() and (is_narrow or _is_crowded(thresholds)):
         return None
     n_left, cells = values.searchsorted(thresholds, "right"), nearest(values)
     for rounding in (_for_decimals, _to_nearest, rounded_down):
@@ -138,12 +139,21 @@ def _is_crowded(thresholds: Floats) -> bool:
         between_wholes = np.abs(2 * thresholds - np.rint(2 * thresholds)) <= cells
         if len(thresholds) < _FEWEST_SPLITS or (between_wholes & (cells < 0.1)).all():
             return False
+    return _are_in_doubt(thresholds, thresholds)
+
+
+def _are_in_doubt(thresholds: Floats, values: Floats) -> bool:
+    """Whether their cells cover too much of where the values lie, outliers such as 0 aside."""
+    width = min(np.ptp(values), 4 * np.ptp(np.quantile(values, [0.25, 0.75], method="nearest")))
+    cells = np.abs(np.spacing(nearest(thresholds)))
     in_doubt = cells.mean(dtype=float) * min(len(thresholds), _MOST_SPLITS)
-    return bool(in_doubt > _MOST_IN_DOUBT * np.ptp(thresholds))
+    return bool(in_doubt > _MOST_IN_DOUBT * width)
 
 
 def _splits_on_decimals(thresholds: Floats) -> bool:
-    """Whether they are short decimals that float32 would carry to their other side."""
+    """Whether they are decimals that float32 cannot spell, or would carry to their other side."""
+    if (_has_digits(thresholds, 10) & ~_has_digits(thresholds, 7)).mean() > _MANY_SPLITS:
+        return True
     decimals = _decimals(thresholds)
     crosses = (decimals <= thresholds) != (nearest(thresholds) <= thresholds)
     if np.isclose(decimals, thresholds, rtol=1e-13, atol=0)[crosses].any():
@@ -151,6 +161,10 @@ def _splits_on_decimals(thresholds: Floats) -> bool:
     # A step's arithmetic leaves a threshold only near its decimal, as others are by chance.
     n_short = sum(float(f"{one:.{_FEW_DIGITS}g}") == one for one in decimals[crosses].tolist())
     return bool(n_short > _MANY_SPLITS * len(thresholds))
+
+
+def _has_digits(values: Floats, n_digits: int) -> Bools:
+    return np.isclose([float(f"{one:.{n_digits}g}") for one in values.tolist()], values, 1e-15, 0)
 
 
 def _rounded(

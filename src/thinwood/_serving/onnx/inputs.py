@@ -47,6 +47,8 @@ def features_of(graph: Graph, model: FoldedModel) -> tuple[list[Any], str, Ints,
         place[n_columns:] -= n_columns - len(names)
 
     def column(*at: int) -> str:
+        if list(at) == list(names or range(n_columns)):
+            return columns
         return graph.op("Gather", columns, graph.ints(*place[list(at)]), axis=1)
 
     parts = [columns]
@@ -71,7 +73,7 @@ def features_of(graph: Graph, model: FoldedModel) -> tuple[list[Any], str, Ints,
 
 
 def _refused(graph: Graph, model: FoldedModel, cells_of: Callable[..., str]) -> str | None:
-    """(rows, 1): whether the model would raise, for a gap or for a category that it never saw."""
+    """(rows, 1): whether the model would raise, for a gap, a new category or a huge number."""
     names, faults, required = input_names(model), [], []
     for at, column in enumerate(model.columns):
         # In a matrix of positions, NaN also stands for any category that is not listed.
@@ -95,6 +97,10 @@ def _refused(graph: Graph, model: FoldedModel, cells_of: Callable[..., str]) -> 
     if required:
         cells = cells_of(*required)
         faults.append(graph.op("Not", graph.op("Equal", cells, cells)))
+    if len(limited := np.flatnonzero(np.isfinite(model.largest))):
+        largest = model.largest[limited]
+        limit = graph.constant(largest if np.ptp(largest) else largest[:1])
+        faults.append(graph.op("Greater", graph.op("Abs", cells_of(*limited)), limit))
     if not faults:
         return None
     found = graph.cast(graph.op("Concat", *faults, axis=1), np.int32)

@@ -46,8 +46,8 @@ class OnnxModel:
         if len(refused := np.flatnonzero(np.isnan(y_pred[:, 0]))):
             first = listing(pd.DataFrame(X).iloc[refused[0]], 20)
             raise InputError(
-                f"The model in this ONNX file refuses {len(refused):,} rows, for a missing value "
-                f"or an unknown category. The first is {first}. "
+                f"The model in this ONNX file refuses {len(refused):,} rows, for a missing value, "
+                f"an unknown category or too large a number. The first is {first}. "
                 "Correct those values, or drop their rows."
             )
         return y_pred, labels

@@ -1,7 +1,9 @@
 """What each of a pipeline's own columns holds, as its steps and its trees read it."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -10,9 +12,11 @@ import numpy as np
 from thinwood._serving.pipelines.folded import Column
 from thinwood._serving.pipelines.operations import (
     UNKNOWN,
+    Arithmetic,
     Cast,
     Feature,
     Fill,
+    Finite,
     IsMissing,
     Position,
     ToMissing,
@@ -21,6 +25,8 @@ from thinwood._serving.pipelines.operations import (
 )
 from thinwood._serving.pipelines.steps import CannotFold
 from thinwood._utils.arrays import Array
+
+_LAST_SINGLE = 2.0**128 - 2.0**103 - 2.0**75  # the last double that is finite as a float32
 
 
 def describe(
@@ -40,6 +46,8 @@ def every_category(column: Column) -> Array:
 
 
 def _column(dtype: Any, features: list[Feature], checked: list[Feature]) -> Column:
+    largest = min(map(_largest, checked), default=np.inf)
+    checked = [one for one in checked if Finite not in map(type, one.operations)]
     readings = [own.first_reading for own in features]
     encoded = {own.first_reading: own for own in (*features, *checked)}
     encoded = {first: own for first, own in encoded.items() if isinstance(first, Position)}
@@ -53,15 +61,33 @@ def _column(dtype: Any, features: list[Feature], checked: list[Feature]) -> Colu
     )
     if encoded:
         column = _with_categories(column, list(encoded.values()))
-    takes_missing = takes_unknown = True
+    takes_missing, takes_known = True, np.ones(len(column.categories or ()) + 1, bool)
     for own in checked:
         if column.categories is not None and not isinstance(own.first_reading, Cast):
-            unknown, missing = is_nan(apply(own.operations, every_category(column)[-2:]))
-            takes_unknown &= not unknown
+            is_refused = is_nan(apply(own.operations, every_category(column)))
+            takes_known, missing = takes_known & ~is_refused[:-1], is_refused[-1]
         else:
             (missing,) = is_nan(apply(own.operations, np.array([np.nan])))
         takes_missing &= not missing
-    return column._replace(takes_missing=takes_missing, takes_unknown=takes_unknown)
+    column = column._replace(largest=largest) if is_number and features else column
+    if not takes_known[:-1].all():  # which one encoder knows, and another refuses
+        column = column._replace(categories=list(compress(column.categories or (), takes_known)))
+    return column._replace(takes_missing=takes_missing, takes_unknown=bool(takes_known[-1]))
+
+
+def _largest(feature: Feature) -> float:
+    """The magnitude beyond which its column overflows. Beside it, a scaler's shift is nothing."""
+    gain = 1.0
+    for step in feature.operations:
+        function = step.function if isinstance(step, Arithmetic) else None
+        if isinstance(step, Position | IsMissing) or function is np.maximum:
+            break
+        if isinstance(step, Arithmetic) and function in (np.multiply, np.divide):
+            gain = float(step.function(gain, float(step.constant)))
+        elif isinstance(step, Finite):
+            end = _LAST_SINGLE if step.dtype == np.float32 else sys.float_info.max
+            return min(end / gain, sys.float_info.max)
+    return np.inf
 
 
 def _with_categories(column: Column, encoded: list[Feature]) -> Column:
@@ -73,7 +99,8 @@ def _with_categories(column: Column, encoded: list[Feature]) -> Column:
         before = feature.operations[: feature.operations.index(first)]
         markers += (own.low for own in before if isinstance(own, ToMissing))
         known, dtype = [*known, *first.categories], dtype or first.dtype
-        knows_nan |= first.knows_nan or (bool(before) and not markers)
+        fills = (step.value for step in before if isinstance(step, Fill) and not markers)
+        knows_nan |= first.knows_nan or any(fill in first.categories for fill in fills)
     plain = (own.item() if isinstance(own, np.generic) else own for own in [*known, *markers])
     categories = list(dict.fromkeys(plain))
     kinds = {_kind(own) for own in categories if own is not None}

@@ -30,6 +30,7 @@ class Column(NamedTuple):
     dtype: Any = None  # that the pipeline must be given, where it matters
     fills: Sequence[float] = ()  # that imputers put in its gaps
     unused: Sequence[Any] = ()  # known categories that go the way of an unknown one, in an export
+    largest: float = np.inf  # the magnitude beyond which some step or library refuses a number
 
     @property
     def holds_text(self) -> bool:
@@ -126,13 +127,15 @@ class FoldedModel:
         return {at: np.concatenate([[], *found.values()]) for at, found in lists.items()}
 
     @property
-    def n_nodes(self) -> int:
-        return sum(len(own.nodes.left) for own in self.ensembles)
+    def largest(self) -> Array:
+        """By column, the greatest magnitude that the model takes, in the export's type."""
+        limits = np.array([column.largest for column in self.columns])
+        ends = np.where(np.isinf(limits), limits, limits.clip(max=np.finfo(self.dtype).max))
+        return ends.astype(self.dtype)
 
     @property
-    def space_in_names(self) -> str:
-        """What a library wrote for one in `names`."""
-        return " " if self.source.steps else self.source.ensembles[0].rules.space_in_names or " "
+    def n_nodes(self) -> int:
+        return sum(len(own.nodes.left) for own in self.ensembles)
 
 
 class Deriver:

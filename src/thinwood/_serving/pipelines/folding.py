@@ -28,6 +28,7 @@ from thinwood._serving.pipelines.operations import (
     Take,
     ToMissing,
     apply,
+    finite,
 )
 from thinwood._serving.pipelines.steps import CannotFold, Flow, refusing, through
 from thinwood._trees.ensemble import Nodes, TreeEnsemble, rounded_down, rounded_up
@@ -128,6 +129,7 @@ def _as_the_library_reads(flow: Flow, rules: InputRules) -> Flow:
         if not np.isnan(rules.marker):
             feature = feature.then(ToMissing(*[rules.dtype(rules.marker)] * 2))
         features[at] = feature
+    checked += [] if rules.takes_infinity else finite(features, rules.dtype)
     takes_missing = rules.takes_sparse_missing if flow.is_sparse else rules.takes_missing
     return Flow(features, checked=checked if takes_missing else [*checked, *features])
 

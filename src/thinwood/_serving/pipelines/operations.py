@@ -60,6 +60,16 @@ class IsMissing:
         return is_nan(values).astype(np.float64)
 
 
+@dataclass(frozen=True)
+class Finite:
+    """It changes nothing, and marks where a step refuses what is infinite in this type."""
+
+    dtype: Any
+
+    def __call__(self, values: Array) -> Array:
+        return values
+
+
 @dataclass(frozen=True, eq=False)
 class Position:
     """Among the categories, which are followed by any other and by NaN."""
@@ -85,7 +95,7 @@ class Take:
         return np.asarray(self.table[:, [self.column]].toarray()[values, 0], np.float64)
 
 
-Operation = Cast | Arithmetic | ToMissing | Fill | IsMissing | Position | Take
+Operation = Cast | Arithmetic | ToMissing | Fill | IsMissing | Finite | Position | Take
 
 
 class Feature(NamedTuple):
@@ -109,6 +119,11 @@ def apply(operations: Iterable[Operation], values: Array) -> Array:
         for operation in operations:
             values = operation(values)
     return values
+
+
+def finite(features: Iterable[Feature], dtype: Any = None) -> list[Feature]:
+    """To be checked, by a step that reads them in this type or else in their own."""
+    return [feature.then(Finite(dtype or feature.dtype)) for feature in features]
 
 
 def is_nan(values: Array) -> Bools:

@@ -28,6 +28,7 @@ from thinwood._serving.pipelines.operations import (
     Position,
     Take,
     ToMissing,
+    finite,
     is_nan,
 )
 from thinwood._utils.errors import InputTypeError, listing
@@ -67,7 +68,7 @@ def _selected(step: Any, flow: Flow) -> Flow:
     refused = () if get_tags(step).input_tags.allow_nan else flow.features
     features = _in_one_array(flow.features)
     kept = [features[at] for at in step.get_support(indices=True)]
-    return Flow(kept, flow.is_sparse, [*flow.checked, *refused])
+    return Flow(kept, flow.is_sparse, [*flow.checked, *refused, *finite(refused)])
 
 
 def _function(step: Any, flow: Flow) -> Flow:
@@ -108,6 +109,8 @@ def _imputed(step: Any, flow: Flow) -> Flow:
     marker, features, checked = step.missing_values, _in_one_array(flow.features), flow.checked
     if step._fit_dtype.kind == "O":  # it then works on objects, whose numbers are doubles
         features = [feature._replace(dtype=np.float64) for feature in features]
+    else:
+        checked = [*checked, *finite(features)]
     if marker is None or not pd.isna(marker):
         checked = [*checked, *features]
         features = [own.then(_marking(marker, own.dtype)) for own in features]
@@ -142,21 +145,21 @@ def _standardised(step: Any, flow: Flow) -> Flow:
     dtype = _float_type(flow.features) if _rounds_its_constants() else np.float64
     mean = step.mean_.astype(dtype) if step.with_mean else None
     scale = step.scale_.astype(np.float64 if flow.is_sparse else dtype) if step.with_std else None
-    return _computed(flow, [(np.subtract, mean), _division(scale, flow)])
+    return _scaled(flow, [(np.subtract, mean), _division(scale, flow)])
 
 
 def _robustly_scaled(step: Any, flow: Flow) -> Flow:
-    return _computed(flow, [(np.subtract, step.center_), _division(step.scale_, flow)])
+    return _scaled(flow, [(np.subtract, step.center_), _division(step.scale_, flow)])
 
 
 def _min_max_scaled(step: Any, flow: Flow) -> Flow:
     clipping = _clipping(step.feature_range, flow) if step.clip else []
-    return _computed(flow, [(np.multiply, step.scale_), (np.add, step.min_), *clipping])
+    return _scaled(flow, [(np.multiply, step.scale_), (np.add, step.min_), *clipping])
 
 
 def _max_abs_scaled(step: Any, flow: Flow) -> Flow:
     clipping = _clipping((-1, 1), flow) if getattr(step, "clip", False) else []
-    return _computed(flow, [_division(step.scale_, flow), *clipping])
+    return _scaled(flow, [_division(step.scale_, flow), *clipping])
 
 
 def _division(scale: Any, flow: Flow) -> tuple[np.ufunc, Any]:
@@ -166,6 +169,11 @@ def _division(scale: Any, flow: Flow) -> tuple[np.ufunc, Any]:
 def _clipping(bounds: tuple[float, float], flow: Flow) -> list[tuple[np.ufunc, Any]]:
     (low, high), ones = bounds, np.ones(len(flow.features))
     return [(np.maximum, low * ones), (np.minimum, high * ones)]
+
+
+def _scaled(flow: Flow, arithmetic: Sequence[tuple[np.ufunc, Any]]) -> Flow:
+    checked = [*flow.checked, *finite(flow.features, _float_type(flow.features))]
+    return _computed(flow._replace(checked=checked), arithmetic)
 
 
 def _computed(flow: Flow, arithmetic: Sequence[tuple[np.ufunc, Any]]) -> Flow:
@@ -196,11 +204,14 @@ def _encoded(step: Any, flow: Flow) -> Flow:
     ):
         if isinstance(feature.first_reading, Cast):
             raise CannotFold(f"a scaler before its {type(step).__name__}")
+        if Fill in map(type, feature.operations):  # so only None, through pandas, can be its NaN
+            known = np.where(is_nan(known), None, known) if is_nan(known).any() else known
         gaps = is_nan(known)
         missing = gaps.argmax() if gaps.any() else unknown
         own = table[[*np.flatnonzero(~gaps), unknown, missing], end - width : end].tocsc()
         dtype = object if known.dtype.kind in "OU" else None
         position = Position(known[~gaps].tolist(), dtype, bool(gaps.any()))
+        checked += finite([feature] if dtype is None else [])
         feature = feature.then(position)._replace(dtype=table.dtype)
         features += (feature.then(Take(own, at)) for at in range(width))
         refused = [] if takes_unknown else [-2] if gaps.any() else [-2, -1]

@@ -34,6 +34,8 @@ _BY_TABLE = {
     "lookups": 190,
     "keys": 120,
     "refusing": 170,
+    "largest": 90,
+    "run_ends": 30,
     "knots": 140,
     "hashes": 230,
 }
@@ -66,7 +68,8 @@ class C(Source):
         names = {
             "tables": tables,
             "widths": _widths(tables),
-            "arrays": _arrays(model, tables),
+            "arrays": (arrays := _arrays(model, tables)),
+            "refuses": "refusing" in arrays or "largest" in arrays,
             "hashed": _hashed,
         }
         return {
@@ -240,6 +243,11 @@ def _of_columns(model: FoldedModel) -> dict[str, Array]:
     if hashes:
         arrays["hash_starts"] = narrowest(np.cumsum([0, *map(len, hashes)]))
         arrays["hashes"] = np.concatenate(hashes)
+    largest = model.largest
+    if np.isfinite(largest).any():
+        ends = np.append(np.flatnonzero(largest[1:] != largest[:-1]) + 1, len(largest))
+        arrays["largest"] = _ranks(largest[ends - 1])
+        arrays |= {"run_ends": narrowest(ends)} if len(ends) > 1 else {}
     if refusing:
         arrays["refusing"] = narrowest(np.array(refusing))
     return arrays
