@@ -70,9 +70,9 @@ class JavaScript:
 
 
 class C:
-    """Built under the sanitisers. It learns the classes and categories from the header."""
+    """Built under the sanitisers unless `is_quick`. The header gives classes and categories."""
 
-    def __init__(self, path):
+    def __init__(self, path, is_quick=False):
         header, name = path.with_suffix(".h").read_text(), path.stem
         lists = [line.split()[1] for line in header.splitlines() if line.endswith("{ \\")]
         self.classifies = f"{name}_label" in header
@@ -107,9 +107,10 @@ class C:
         """
         (main_path := path.with_name("main.c")).write_text(f"{main}\n")
         self.binary = path.with_suffix(".bin")
-        flags = "-std=c99", *STRICT, *SANITISED
+        flags = "-std=c99", *STRICT, *(["-O0"] if is_quick else SANITISED)
         call(program("gcc"), *flags, path, main_path, "-lm", "-o", self.binary)
-        call(program("g++"), *STRICT, "-x", "c++", "-fsyntax-only", path)
+        if not is_quick:
+            call(program("g++"), *STRICT, "-x", "c++", "-fsyntax-only", path)
         texts = [own.split("\0")[:-1] for own in call(self.binary, "lists").decode().split("\1")]
         self.lists = {
             m.removeprefix(f"{name.upper()}_"): t for m, t in zip(lists, texts[:-1], strict=True)

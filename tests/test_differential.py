@@ -1,0 +1,93 @@
+"""A fixed set of random draws, served in every way. `differential.py` runs many more."""
+
+from collections import Counter
+from functools import cache
+
+import numpy as np
+import pytest
+
+import thinwood
+from strangers import RUNNERS
+
+for _package in ("catboost", "imblearn", "lightgbm", "onnx", "xgboost"):
+    pytest.importorskip(_package)
+
+import differential  # noqa: E402
+from differential import Answers, Draw, difference, outcomes_of  # noqa: E402
+
+SEEDS = [*range(20), 45]  # the last has a sampler
+MOST_REFUSED = 0.1
+
+
+@cache
+def tried(seed):
+    draw = Draw(seed)
+    return draw, outcomes_of(seed, draw, RUNNERS)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_route_agrees_with_the_model_or_refuses(seed):
+    assert [outcome for outcome in tried(seed)[1] if outcome.verdict == "fault"] == []
+
+
+def test_the_draws_cover_everything_and_few_are_refused():
+    """A part counts as covered only in a draw where every route gave the model's answers."""
+    covered, verdicts = set(), Counter()
+    for draw, outcomes in map(tried, SEEDS):
+        verdicts.update(outcome.verdict for outcome in outcomes)
+        covered |= draw.tags if all(outcome.verdict == "agrees" for outcome in outcomes) else set()
+    lists = ("LIBRARIES", "NUMBERS", "CATEGORIES", "TASKS", "WRAPPERS", "STEPS")
+    wanted = {name for one in lists for name in getattr(differential, one)}
+    assert wanted | {"gaps", "array", "with X", "without X"} <= covered
+    assert verdicts["refused"] <= MOST_REFUSED * verdicts.total()
+
+
+def first_draw(*tags):
+    return next(draw for draw in map(Draw, range(200)) if set(tags) <= draw.tags)
+
+
+def test_a_model_that_changes_after_its_answers_are_taken_is_caught(monkeypatch):
+    draw = first_draw("gradient", "regression")
+    routes = differential.Trial.routes
+
+    def with_other_leaves(trial, endings):
+        trial.model.fit(draw.X, draw.y[::-1])
+        return routes(trial, endings)
+
+    monkeypatch.setattr(differential.Trial, "routes", with_other_leaves)
+    outcomes = outcomes_of(0, draw, RUNNERS)
+    assert len(outcomes) >= 6
+    assert all(one.verdict == "fault" and "values differ" in one.detail for one in outcomes)
+
+
+def test_one_wrong_row_is_caught():
+    draw = first_draw("two classes")
+    classes, shares = draw.model.classes_, np.array([[0.8, 0.2], [0.5, 0.5]])
+    right = Answers(classes[[0, 0]], shares)
+    assert difference(right, right, draw, 1e-9) is None
+    for wrong in (
+        Answers(classes[[1, 0]], shares),
+        Answers(classes[[0, 1]], shares),
+        Answers(classes[[0, 0]], shares + np.array([[1e-8], [0]])),
+        Answers(classes[[0, 0]], shares * [[np.nan], [1]]),
+        Answers(classes[[0]], shares[:1]),
+    ):
+        assert difference(wrong, right, draw, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("error", "writes", "verdict"),
+    [
+        (thinwood.InputError, False, "refused"),
+        (thinwood.InputError, True, "fault"),
+        (ValueError, False, "fault"),
+    ],
+)
+def test_only_a_clear_error_that_writes_nothing_is_a_refusal(monkeypatch, error, writes, verdict):
+    def export(model, path, X):
+        if writes:
+            path.touch()
+        raise error("No.")
+
+    monkeypatch.setattr(thinwood, "export", export)
+    assert outcomes_of(0, Draw(0), [".py"])[1][1:3] == ("export .py", verdict)
