@@ -217,6 +217,19 @@ def test_the_estimator_holds_out_a_row_with_its_copies():
     assert shown == pytest.approx(model.score(NEW, NEW_Y), abs=0.04)
 
 
+def test_validation_rows_must_follow_a_series():
+    held = RNG.random(3000) < 0.25
+    rows, model = (EARLY[~held], EARLY_Y[~held]), forest(EARLY[~held], EARLY_Y[~held])
+    with pytest.raises(thinwood.InputError, match="lie between its rows"):
+        thinwood.prune(model, *rows, validation=(EARLY[held], EARLY_Y[held]))
+    assert thinwood.prune(model, *rows, size=9, validation=(LATE, LATE_Y)).to_dict()["is_estimate"]
+
+
+def test_a_group_for_each_row_declares_them_independent(series_forest):
+    result = thinwood.prune(series_forest, EARLY, EARLY_Y, size=9, groups=np.arange(3000))
+    assert result.to_dict()["measured_on"] == "out-of-bag"
+
+
 def test_synthetic_rows_do_not_size_a_booster_of_a_series():
     booster = HistGradientBoostingClassifier(max_iter=20).fit(EARLY, EARLY_Y)
     with pytest.raises(thinwood.NoEstimateError, match="time series"):

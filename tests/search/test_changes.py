@@ -101,6 +101,16 @@ def test_numbers_change_by_a_share_of_their_spread():
     assert result.to_dict()["changes"]["share"] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("size", [5, 20, 38])
+def test_out_of_bag_changes_of_numbers_hold_up_to_the_whole(size):
+    values = X[:800, 0] * X[:800, 1] + np.random.default_rng(0).normal(size=800)
+    model = RandomForestRegressor(40, max_features=3, random_state=0).fit(X[:800], values)
+    result = thinwood.prune(model, X[:800], values, size=size)
+    before, after = model.predict(HELD), result.model.predict(HELD)
+    truth = np.sqrt(np.mean((before - after) ** 2)) / before.std()
+    assert result.changes["share"][0] == pytest.approx(truth, rel=0.2)
+
+
 @pytest.mark.parametrize(
     ("rows", "kind"), [(X, "auto"), (HELD, "unseen")], ids=["training", "unseen"]
 )

@@ -48,6 +48,12 @@ def test_a_limit_adds_to_the_default_checks(options):
     assert auc_lost(thinwood.prune(RARE_FOREST, RARE[:2500], **options)) < 0.02
 
 
+@pytest.mark.parametrize("limit", [0.01, 0.03, 0.5])
+def test_max_changed_never_makes_the_result_smaller(limit):
+    default, limited = (thinwood.prune(FOREST, X, y, max_changed=one) for one in (None, limit))
+    assert len(limited.members) >= len(default.members)
+
+
 def test_no_tolerance_allows_a_ruined_model():
     result = thinwood.prune(RARE_FOREST, RARE[:2500], RARE_Y[:2500], tolerance=0.5)
     assert not result.to_dict()["failures"]
@@ -69,7 +75,7 @@ def test_where_no_size_passes_compress_gives_the_original():
     model = RandomForestClassifier(30, random_state=0).fit(RARE[few], RARE_Y[few])
     result = thinwood.compress(model, RARE[few], RARE_Y[few])
     assert result.verdict.startswith(ORIGINAL)
-    assert result.to_dict()["why_original"] == "no smaller model passed the checks on these rows"
+    assert result.to_dict()["why_original"].endswith("any smaller model passes the checks")
     np.testing.assert_array_equal(result.model.predict_proba(RARE), model.predict_proba(RARE))
 
 

@@ -189,7 +189,7 @@ class ModelResult(Result):
     @usual_errors()
     def _latency(self) -> tuple[float, float] | None:
         """Seconds for one row, before and after."""
-        if not self._data.settings.file_format.runs_here:
+        if not self._data.file_format.runs_here or self._found.candidate.is_whole:
             return None
         row, timed_call = (
             take_rows(self._data.verifier.X, slice(1)),

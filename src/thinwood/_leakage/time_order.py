@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import fft
+from sklearn.metrics import pairwise_distances_argmin_min
 
 from thinwood._leakage.copies import as_frame, row_hashes
-from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.dask.partitions import is_dask
 from thinwood._utils.rows import spread, take_rows
 
@@ -21,6 +22,7 @@ MANY_VALUES = 20  # a column of more is a measurement
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS, _STRETCHES = 32_768, 1024, 2**23, 8
 _MOST_COLUMNS = 256
 _CORRELATION, _STANDARD_ERRORS = 0.4, 6  # windows that overlap by half have a correlation of 0.5
+_FARTHER = 1.25
 _OUT_OF_ORDER = 0.01  # of the steps in a column by which rows are sorted
 _UNEXPLAINED = 0.2  # of its variance, below which a column only follows the sorted ones
 
@@ -73,11 +75,11 @@ def are_in_time_order(rows: DistinctRows) -> bool:
     ranks = ranks_of(np.column_stack(rows) if is_regression else rows.values)
     steps = np.nan_to_num(pd.DataFrame(ranks).groupby(classes).diff().to_numpy())
     rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
-    # Rows that are sorted by a category are compared within it, as they are within a class.
-    is_category = np.array([_is_sorted_category(column, classes) for column in ranks.T])
+    is_sorted = np.minimum(rises, falls) < _OUT_OF_ORDER * (rises + falls)
+    # The codes of a sorted category need not rise. Rows are compared within it, as within a class.
+    is_category = ~is_sorted & [_is_sorted_category(column, classes) for column in ranks.T]
     runs = pd.Series(steps[:, is_category].any(axis=1)).groupby(classes).cumsum().to_numpy()
     strata = classes * len(classes) + runs
-    is_sorted = (np.minimum(rises, falls) < _OUT_OF_ORDER * (rises + falls)) & ~is_category
     residuals = np.empty_like(ranks)
     for stratum in np.unique(strata):
         within = ranks[strata == stratum]
@@ -96,6 +98,24 @@ def _is_sorted_category(column: Floats, classes: Ints) -> bool:
         return False
     n_changes = np.count_nonzero(np.diff(column[classes.argsort(kind="stable")]))
     return bool(n_changes <= (len(counts) + 1) * len(np.unique(classes)))
+
+
+def lie_among(rows: DistinctRows, series: DistinctRows) -> bool:
+    """Whether rows were picked from between those of a series, and not from another time.
+
+    They are then as near to it as its own scattered rows are. A whole stretch would be farther.
+    """
+    n_rows = len(series.values)
+    points, others = np.split(ranks_of(np.vstack([series.values, rows.values])), [n_rows])
+    is_scattered = np.random.default_rng(0).random(n_rows) < 1 / 4
+    is_stretch = np.arange(n_rows) * _STRETCHES // n_rows % 4 == 1
+
+    def distance(probed: Floats, is_left_out: Bools) -> float:
+        probed = probed[spread(len(probed), _FEWEST_ROWS // 2)]
+        return float(np.median(pairwise_distances_argmin_min(probed, points[~is_left_out])[1]))
+
+    near, far = (distance(points[held], held) for held in (is_scattered, is_stretch))
+    return far > _FARTHER * near and distance(others, is_scattered) < near + (far - near) / 4
 
 
 def ranks_of(values: Floats) -> Floats:

@@ -103,9 +103,10 @@ def _about_the_rows(
     if "accuracy" not in scores:
         return
     totals, accuracy = np.bincount(scored.target, scored.weight), scores["accuracy"].whole
-    if accuracy < (commonest := totals.max() / totals.sum()) and not _ranks_well(
-        comparison, bool(why)
-    ):
+    commonest = totals.max() / totals.sum()
+    if commonest == 1:
+        yield "The rows that score it are all of one class."
+    elif accuracy < commonest and not _ranks_well(comparison, bool(why)):
         yield (
             f"Caution: the {original}'s accuracy is below the {commonest:.4f} of always "
             "guessing the commonest class. Check that the labels and columns match the rows."

@@ -96,7 +96,7 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
     unit = "node" if summary.unit == "nodes" else summary.words.member
     axes.set_xlabel("steps" if summary.method == "greedy" else f"{unit}s kept")
     better = "higher" if own.higher_is_better else "lower"
-    name = metric if summary.is_estimate else f"training {metric}"
+    name = wording.score_name(summary, metric)
     axes.set_title(f"{name} ({better} is better)", fontsize=10, loc="left", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)

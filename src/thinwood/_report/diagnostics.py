@@ -23,6 +23,7 @@ from thinwood._report.changes import by_class
 from thinwood._report.summarise import measure_result
 from thinwood._report.summary import Calibration, Diagnostics, Member, Retrained, Timing
 from thinwood._search.curve import Curve
+from thinwood._search.dataset import Dataset
 from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
@@ -49,6 +50,8 @@ def diagnose(found: SearchResult) -> Diagnostics:
         found.candidate.choice.members if isinstance(found.candidate, Subset) else np.zeros(0, int)
     )
     kept = kept[: 0 if found.evaluator.reducer.makes_new_trees else None]
+    if data.validation is None and data.seen and _are_dependent(data):
+        return diagnostics
     # Rounds have no score alone.
     if not len(kept) or data.combiner.has_rounds or data.sample.n_members > _MOST_MEMBERS_DESCRIBED:
         return diagnostics
@@ -68,6 +71,8 @@ def diagnose(found: SearchResult) -> Diagnostics:
 def with_models(
     diagnostics: Diagnostics, found: SearchResult, data: ModelDataset, model: Any
 ) -> Diagnostics:
+    if found.candidate.is_whole:  # there is nothing to set beside it
+        return diagnostics
     format, timings = data.file_format, None
     if format.runs_here:  # the times of the Python model say nothing of source code
         whole, small = (
@@ -78,6 +83,11 @@ def with_models(
     if found.evaluator.reducer.makes_new_trees:
         settings["max_leaf_nodes"] = max(((count_nodes(model) or 0) // n_trees + 1) // 2, 2)
     return replace(diagnostics, timings=timings, retrained=_retrained(data, settings))
+
+
+def _are_dependent(data: Dataset) -> bool:
+    """If so, neither out-of-bag votes nor folds of these rows give a figure to show."""
+    return data.is_in_time_order or data.near_copies is not None
 
 
 def _timing(model: Any, rows: Any, format: Format) -> Timing:
@@ -95,6 +105,7 @@ def _retrained(data: ModelDataset, settings: dict[str, int]) -> Retrained | None
     fitted, adapter, sample = data.fitted, data.fitted.adapter, data.sample
     if (
         not (data.seen and sample.is_labelled and data.scored.is_labelled)
+        or (data.validation is None and _are_dependent(data))
         or data.disguised_by  # which the ensemble alone cannot repeat
         or sample.is_remote
         or data.scored.is_remote

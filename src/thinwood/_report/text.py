@@ -138,7 +138,7 @@ def comparison(summary: Summary, latency: tuple[float, float] | None = None) -> 
     if latency is not None:
         rows.append(["time for one row", *map(duration, latency), ""])
     for metric, score in summary.scores.items():
-        label = metric if summary.is_estimate else f"training {metric}"
+        label = wording.score_name(summary, metric)
         show = wording.score if summary.is_labelled else wording.percent
         rows.append([label, *map(show, (score.whole, score.kept, score.arbitrary))])
     singles = [score.best_member for score in summary.scores.values()]

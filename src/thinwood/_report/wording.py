@@ -19,6 +19,8 @@ def verdict(summary: Summary) -> str:
     if summary.why_original:
         return f"The original comes back unchanged, because {summary.why_original}."
     changes = [] if summary.changes is None else [_changes_sentence(summary, summary.changes)]
+    if summary.measured_on == "refitted":
+        changes.append("These figures are from later rows, under a refitted copy of the model.")
     return " ".join([_size_and_loss(summary), *_best_member(summary), *changes, *summary.failures])
 
 
@@ -108,6 +110,12 @@ def output_of(changes: Changes) -> str:
     return "probability" if changes.has_probabilities else "score" if changes.by_class else "value"
 
 
+def score_name(summary: Summary, metric: str) -> str:
+    if summary.is_estimate:
+        return metric
+    return f"{metric} on these rows" if summary.rows.kind == "unseen" else f"training {metric}"
+
+
 def sides(summary: Summary) -> tuple[str, str, str]:
     """What to call the original, the result and the trivial baseline."""
     if summary.unit == "nodes":
@@ -175,7 +183,9 @@ def rows_sentence(summary: Summary) -> str:
     if summary.model is None or summary.measured_on == "validation":
         return sentence
     if rows.assumed:
-        return f"{sentence} For an estimate, set rows to 'unseen' or 'training', whichever is true."
+        if rows.kind == "training":
+            sentence += " If they are, set rows to 'training'."
+        return f"{sentence} If the model never saw them, set rows to 'unseen' for an estimate."
     if rows.kind == "shuffled" and not is_hidden:
         return (
             f"{sentence} For out-of-bag estimates, pass exactly the training rows in their order."
@@ -211,6 +221,8 @@ def resampling_sentence(summary: Summary) -> str:
     member = summary.words.member
     if not summary.is_labelled:
         return "Without labels, only the agreement with the original is measured."
+    if summary.measured_on == "training" and summary.rows.kind == "unseen":
+        return "The scores are those of the rows given, and are no estimates for new ones."
     if summary.unit == "nodes" and summary.measured_on in ("out-of-bag", "cross-fitted"):
         stand_in = " The original is scored out of bag." * (summary.measured_on == "out-of-bag")
         return (

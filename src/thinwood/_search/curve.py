@@ -13,6 +13,8 @@ from thinwood._utils.arrays import Array, Bools, Floats, Ints
 _SIZES_PER_DOUBLING = 4
 _BAD_ROW = 5
 _INTERVAL_LEVEL = 0.95
+# The next stretch of a series has noise of its own, which takes a factor of 1.4, and it drifts.
+_FOR_THE_NEXT_STRETCH = 2
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,7 @@ class Curve:
         effect = _jump(replicates, self.row_effect) if self.metric.is_ranking else self.row_effect
         half_step = quantile * effect / times_the_rows / 2
         error = standard_error(replicates) / np.sqrt(times_the_rows)
-        if self.is_in_time_order:  # the next stretch of rows strays from the mean as this one does
-            error *= np.sqrt(2)
+        error *= _FOR_THE_NEXT_STRETCH if self.is_in_time_order else 1
         margin = quantile * (half_step + np.hypot(error, half_step))
         return np.where(self.is_whole, 0.0, margin)
 

@@ -118,8 +118,8 @@ class Dataset(ABC):
     @cached_property
     def is_in_time_order(self) -> bool:
         """Whether each of the scored rows resembles those just before it."""
-        if self.validation is None and self.has_groups:  # the caller has said which rows are tied
-            return False
+        if self.validation is None and self.settings.groups is not None:
+            return False  # the caller has said which rows are tied
         return are_in_time_order(self._validation_rows or self._given_rows)
 
     @cached_property

@@ -69,7 +69,12 @@ class Evaluator:
     def imitates(self) -> bool:
         """Whether members are chosen to follow the original, and not the labels."""
         data = self.data
-        if not data.sample.is_labelled or self._goal.limits_only_changes:
+        if not data.sample.is_labelled:
+            return True
+        # Members are chosen as by default, so that a limit can only make the result larger. But a
+        # stack that is fitted to the labels again would seldom meet one.
+        is_stack = isinstance(data, ModelDataset) and data.fitted.adapter.has_final_estimator
+        if self._goal.limits_only_changes and (is_stack or self.resampling.why_no_estimate):
             return True
         if data.overlap.assumed and data.validation is None and self._goal.is_open:
             return True

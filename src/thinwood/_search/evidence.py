@@ -20,6 +20,8 @@ from thinwood._utils.rows import take_rows
 from thinwood._utils.splits import Split, hold_out
 
 _FEWEST_ROWS_TO_SPLIT = 4
+_SET_ASIDE = "Pass rows that were set aside before any resampling or windowing"
+_DECLARE = "Set rows to 'unseen' if the model never saw them. Or pass unseen rows"
 _LATER = 1 / 3  # of rows in time order: these score a copy of the model that the others fitted
 
 
@@ -62,20 +64,23 @@ def choose_resampling(reducer: Reducer, certify: bool) -> Resampling:
     if np.count_nonzero(data.sample.weight) < _FEWEST_ROWS_TO_SPLIT:
         return Training(data, "there are too few rows to hold any out")
     if data.near_copies:
-        return Training(data, f"many rows {data.near_copies}", Fallback.NONE)
+        return Training(data, f"many rows {data.near_copies}", Fallback.NONE, _SET_ASIDE)
     is_unsettled = certify and data.overlap.kind == "unseen" and not data.overlap.is_settled
     if data.overlap.assumed or is_unsettled:
         hides = f"{data.disguised_by} hides" if data.disguised_by else "it is not certain"
         why = f"{hides} whether these rows trained the model"
         fallback = Fallback.NONE if data.is_in_time_order else Fallback.DEFAULT
-        return Training(data, why, fallback, can_be_declared=True)
+        remedy = _DECLARE
+        if data.overlap.kind == "training":
+            remedy = f"Set rows to 'training' if they did. {remedy}"
+        return Training(data, why, fallback, remedy)
     if not data.seen:
         if certify and data.overlap.kind != "unseen":  # copies of its members gave their outputs
             return Training(data, "the rows trained the stack", Fallback.NONE)
         splits = data.cv if data.has_original and isinstance(data.cv, list) else []
         if any(_is_scattered(split.test) for split in splits) and data.is_in_time_order:
             why = "the rows are in time order, and cv puts neighbours on both sides of a split"
-            return Training(data, why, Fallback.NONE)
+            return Training(data, why, Fallback.NONE, "Leave cv out. Or pass later rows")
         return CrossFitted(reducer, certify)
     found = from_training_rows(reducer, certify)
     if not data.is_in_time_order:
@@ -88,7 +93,7 @@ def choose_resampling(reducer: Reducer, certify: bool) -> Resampling:
                 return Refitted(data)
         except ValueError as error:  # as when the later rows nearly copy the earlier
             why += f", and a copy that is fitted on the earlier ones fails ({reason(error)})"
-    return Training(data, why, Fallback.NONE)
+    return Training(data, why, Fallback.NONE, "Pass later rows")
 
 
 def _is_scattered(is_held: Bools) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from thinwood._io.formats.base import Format
 from thinwood._leakage.near_copies import near_copies, were_oversampled
 from thinwood._leakage.overlap import TrainOverlap, identify_rows, out_of_bag
+from thinwood._leakage.time_order import are_in_time_order, lie_among
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.calibrated.combiner import CalibrationRows
@@ -75,7 +76,7 @@ class ModelDataset(Dataset):
 
     @cached_property
     def near_copies(self) -> str | None:
-        if self.has_groups:
+        if self.settings.groups is not None:
             return None
         if were_oversampled(self.sample.target, self.copies):
             return "were added until the classes were equal, as SMOTE adds them"
@@ -119,10 +120,21 @@ class ModelDataset(Dataset):
             )
         if found.kind != "unseen":
             self.notes.append(f"The validation rows count as unseen, although {found.reason}.")
-        if self._validation_rows and (how := near_copies(self._validation_rows, self._given_rows)):
+        rows, given = self._validation_rows, self._given_rows
+        if rows and (how := near_copies(rows, given)):
             raise InputError(
                 f"Many validation rows nearly copy rows of X: they {how}. Their score would be no "
                 "estimate. Set the validation rows aside before any resampling or windowing."
+            )
+        if (
+            rows
+            and self.settings.groups is None
+            and are_in_time_order(given)
+            and lie_among(rows, given)
+        ):
+            raise InputError(
+                "X is in time order, and the validation rows lie between its rows. Their score "
+                "would be no estimate. Pass validation rows that come after those of X."
             )
 
     def _off_level(self) -> str | None:

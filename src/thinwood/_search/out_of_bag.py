@@ -54,10 +54,7 @@ def from_training_rows(reducer: Reducer, certify: bool) -> Resampling:
     if sample.out_of_bag is None:
         why = "the rows trained the model, and none is known to be out of bag"
         if data.overlap.kind == "shuffled":
-            why = (
-                "these rows include training rows, and are not exactly the training set in its "
-                "order, which would do for a random forest"
-            )
+            why = "these rows include training rows, but are not the training set in its order"
         return Training(data, why)
     if data.has_groups:
         return Training(data, "a row that is out of bag still has others of its group in the bag")
@@ -169,7 +166,7 @@ def _predict(table: Floats, orders: Ints, stops: Ints, block: Block) -> Floats:
 def _as_far_from_all_voters(orders: Ints, counts: Ints, block: Block) -> Floats:
     """Means of so many of a row's m voters that they stray from all m as k do from all n members.
 
-    The variance of such a difference goes with 1 / k - 1 / n.
+    The variance of such a difference goes with 1 / k - 1 / n. The first count is n itself.
     """
     assert block.out_of_bag is not None
     n_voters = block.out_of_bag.sum(axis=0)
@@ -177,8 +174,15 @@ def _as_far_from_all_voters(orders: Ints, counts: Ints, block: Block) -> Floats:
     polled = counts[:, None] - 2 * np.rint((counts[:, None] - ideal) / 2)  # an even vote can tie
     # Rounding up to all the voters would compare the original with itself.
     polled = np.minimum(polled, n_voters - (counts[:, None] < len(block.outputs)))
-    both = zip(orders, np.maximum(polled, 1).astype(np.int64), strict=True)
-    return np.stack([_mean_of_first(block.outputs, block.out_of_bag, *own) for own in both])
+    polled = np.maximum(polled, 1).astype(np.int64)
+    both = zip(orders, polled, strict=True)
+    means = np.stack([_mean_of_first(block.outputs, block.out_of_bag, *poll) for poll in both])
+    if means.shape[2] > 1:
+        return means
+    # Values have no ties to keep, so scaling undoes the rounding, which is coarse near the whole.
+    wanted, found = np.maximum(1 / ideal - 1 / n_voters, 0), 1 / polled - 1 / n_voters
+    scale = np.sqrt(np.divide(wanted, found, out=np.ones_like(found), where=found > 0))
+    return np.asarray(means[0] + scale[..., None] * (means - means[0]))
 
 
 @kernel

@@ -63,7 +63,7 @@ class Resampling:
     name = "validation"  # a value of the public `measured_on`
     why_no_estimate: str | None = None
     fallback = Fallback.NONE
-    can_be_declared = False  # whether saying what the rows are would give an estimate
+    remedy = "Pass unseen rows"  # as validation rows
     final_rows: Bools | None = None  # that fit the model returned, if not all
     has_folds = False  # or else that very model is scored
 
@@ -128,11 +128,10 @@ class Training(Resampling):
         data: Dataset,
         why_no_estimate: str,
         fallback: Fallback = Fallback.ON_REQUEST,
-        can_be_declared: bool = False,
+        remedy: str = Resampling.remedy,
     ) -> None:
         super().__init__(data)
-        self.why_no_estimate, self.fallback = why_no_estimate, fallback
-        self.can_be_declared = can_be_declared
+        self.why_no_estimate, self.fallback, self.remedy = why_no_estimate, fallback, remedy
 
 
 class CrossFitted(Resampling):

@@ -143,25 +143,25 @@ def _no_estimate(evaluator: Evaluator, goal: Goal) -> NoEstimateError:
     needs, others = "A tolerance needs rows that can measure the loss", "a size or a budget"
     if goal.limits_only_changes or not data.scored.is_labelled:
         needs = f"A {'promise' if goal.confidence else 'limit'} on changes needs rows that are new"
+        if not goal.limits_loss:
+            needs = "Without labels, the default size needs rows that can measure the changes"
     elif data.has_original:
         if goal.tolerance is None:
             needs = "With labels, the default size needs rows that can measure the loss"
         if resampling.fallback is not Fallback.NONE and _needs_estimate(evaluator, goal):
             others = "a size, a budget or max_changed"
-    declare = (
-        "Set rows to 'unseen' if the model never saw them, or to 'training' if it did. Or pass"
-        if resampling.can_be_declared
-        else "Pass"
-    )
     return NoEstimateError(
-        f"{needs}, but {resampling.why_no_estimate}. {declare} unseen rows as validation=(X, y) "
+        f"{needs}, but {resampling.why_no_estimate}. {resampling.remedy} as validation=(X, y) "
         f"(--validation on the command line), or set only {others}."
     )
 
 
 def _nothing_smaller(evaluator: Evaluator, goal: Goal, bound_by: Criterion | None) -> SearchResult:
-    data, needed, notes = evaluator.data, None, []
-    why = "no smaller model passed the checks on these rows"
+    data, needed = evaluator.data, None
+    why = "these rows do not show that any smaller model passes the checks"
+    notes = [
+        "More rows may show more. A size or a budget gives a smaller model, whatever it loses."
+    ]
     if goal.confidence is not None and bound_by and bound_by.curve and bound_by.is_named:
         factor = sizes.rows_for_a_promise(bound_by.curve, bound_by.limit, goal.confidence)
         room = evaluator.comparer.most_rows / len(evaluator.comparer.rows.source)
@@ -172,7 +172,8 @@ def _nothing_smaller(evaluator: Evaluator, goal: Goal, bound_by: Criterion | Non
         limit = "max_changed" if bound_by.name == CHANGED else "the tolerance"
         why = f"these {kind} cannot support the promise"
         remedy = f"About {needed:,} {kind} would support one." if needed else f"Raise {limit}."
-        notes = [f"No smaller model has a promise. {remedy}"] if data.sample.n_members > 1 else []
+        notes = [f"No smaller model has a promise. {remedy}"]
+    notes = notes if data.sample.n_members > 1 else []
     return replace(_whole(evaluator, goal, why, notes), rows_needed=needed, bound_by=bound_by)
 
 
