@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import ensemble
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -284,3 +285,13 @@ def test_a_number_that_a_scaler_carries_past_float32_is_refused(tmp_path):
     for predictor in (model, runner):
         with np.errstate(over="ignore"), pytest.raises(ValueError, match="too large"):
             predictor.predict(np.array([[1e37, 0]]))
+
+
+def test_an_isotonic_step_in_the_last_digit_of_a_score_is_refused(tmp_path):
+    forest = ensemble.RandomForestClassifier(3)
+    model = CalibratedClassifierCV(forest, method="isotonic", cv=2).fit(NORMAL, NORMAL[:, 0] > 0)
+    assert_agrees(thinwood.compile(model), model, NORMAL)
+    model.calibrated_classifiers_[1].calibrators[0].fit([0, 1 / 3, 1 / 3 + 2e-15], [0, 0.1, 0.9])
+    for serve in (thinwood.compile, lambda model: thinwood.export(model, tmp_path / "model.py")):
+        with pytest.raises(thinwood.ThinwoodError, match="differ only by rounding"):
+            serve(model)

@@ -18,7 +18,7 @@ from thinwood._serving.pipelines.folding import fold
 from thinwood._serving.pipelines.records import UnusualRows
 from thinwood._serving.routes import PROBE_ROWS, FoldedRoute, Route, StepwiseRoute
 from thinwood._serving.rows import FLOATS
-from thinwood._serving.verify import Answers, Reference, hard_input, in_float32
+from thinwood._serving.verify import Answers, Reference, hard_input, in_float32, require_steady
 from thinwood._utils.arrays import Array, Floats, Ints, usual_errors
 from thinwood._utils.errors import InputError
 
@@ -230,7 +230,7 @@ class CompiledDetector(CompiledModel):
 
 
 def compiled(source: Any, confidence: float | None, n_threads: int, again: Again) -> CompiledModel:
-    model = as_tree_model(source)
+    require_steady(model := as_tree_model(source))
     first, *others = model.ensembles
     if confidence is not None and (model.head or model.threshold or first.n_outputs == 1):
         what = (

@@ -131,6 +131,7 @@ def checked_export(language: Language, model: Any, X: Any, decision: Decision) -
     """The file and the model are both given raw rows: probes, and `X` if there is one."""
     folded, shipped, X = planned(language, model, X, decision)
     source, most = folded.source, language.most_rows(folded)
+    verify.require_steady(source)
     if X is None and (moved := moved_by_float32(folded)):
         raise InputError(
             f"The steps of this pipeline round float32 and float64 differently, which moves splits "

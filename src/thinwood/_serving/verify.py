@@ -27,6 +27,7 @@ from thinwood._utils.errors import InputError, VerificationError, explaining_ref
 
 SINGLE_PRECISION = 5e-5  # of a probability or of the values, where sums are taken in float32
 _DOUBLE_PRECISION = 1e-9
+_LAST_DIGITS = 1e-13
 _LEAST_RANGE = 1e-5  # as a share of the values, below which even doubles blur it
 _MOST_CELLS = 4_000_000
 _FEWEST_ROWS = 16
@@ -196,6 +197,20 @@ def _as_trained(model: TreeModel, given: Any) -> Any:
     if isinstance(given, np.ndarray) and any(own.dtype == object for own in known):
         return given.astype(object)
     return given
+
+
+def require_steady(model: TreeModel) -> None:
+    """An isotonic step between scores that differ only by rounding is hit again by new rows."""
+    parts = estimators_within(model.core)
+    pairs = (pair for part in parts for pair in getattr(part, "calibrated_classifiers_", ()))
+    for one in (one for pair in pairs for one in pair.calibrators if hasattr(one, "X_thresholds_")):
+        run, rise = np.diff(one.X_thresholds_), np.diff(one.y_thresholds_)
+        if ((run < _LAST_DIGITS) & (rise > SINGLE_PRECISION)).any():
+            raise VerificationError(
+                f"The isotonic calibrator of this {model.name} has a step between two scores that "
+                "differ only by rounding, so its answers depend on the order in which the trees "
+                "are added. Calibrate by a sigmoid, or use the model as it is."
+            )
 
 
 def tolerance_of(model: TreeModel) -> float:
