@@ -23,7 +23,7 @@ from thinwood import PrunedClassifier, PrunedRegressor
 
 
 @pytest.mark.sampled
-@pytest.mark.filterwarnings("ignore:These rows cannot measure a loss")
+@pytest.mark.filterwarnings("ignore:The original comes back unchanged")
 @parametrize_with_checks(
     [
         PrunedClassifier(RandomForestClassifier(12)),

@@ -205,7 +205,7 @@ def test_a_splitter_must_keep_a_series_in_blocks(series_forest):
 
 def test_the_estimator_keeps_everything_on_near_copies_and_says_why():
     rows, template = NEAR_COPIES["straight lines"], RandomForestClassifier(10)
-    with pytest.warns(UserWarning, match="comes back unchanged, because many rows were added"):
+    with pytest.warns(UserWarning, match="comes back unchanged, because .* many rows were added"):
         assert len(thinwood.PrunedClassifier(template, holdout=0.25).fit(*rows).members_) == 10
     with pytest.raises(thinwood.InputError, match="groups for near copies"):
         thinwood.PrunedClassifier(template, max_changed=0.02).fit(*rows)

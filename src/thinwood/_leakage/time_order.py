@@ -77,7 +77,7 @@ def are_in_time_order(rows: DistinctRows) -> bool:
     rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
     is_sorted = np.minimum(rises, falls) < _OUT_OF_ORDER * (rises + falls)
     # The codes of a sorted category need not rise. Rows are compared within it, as within a class.
-    is_category = ~is_sorted & [_is_sorted_category(column, classes) for column in ranks.T]
+    is_category = ~is_sorted & _sorted_category(ranks, classes)
     runs = pd.Series(steps[:, is_category].any(axis=1)).groupby(classes).cumsum().to_numpy()
     strata = classes * len(classes) + runs
     residuals = np.empty_like(ranks)
@@ -91,13 +91,17 @@ def are_in_time_order(rows: DistinctRows) -> bool:
     return _is_autocorrelated(residuals[:, residuals.any(axis=0)])
 
 
-def _is_sorted_category(column: Floats, classes: Ints) -> bool:
-    """Whether it has few values, which in each class come in about one run each."""
-    counts = np.unique(column, return_counts=True)[1]
-    if len(counts) > MANY_VALUES or counts.sum() - counts.max() < _STANDARD_ERRORS**2:
-        return False
-    n_changes = np.count_nonzero(np.diff(column[classes.argsort(kind="stable")]))
-    return bool(n_changes <= (len(counts) + 1) * len(np.unique(classes)))
+def _sorted_category(ranks: Floats, classes: Ints) -> Bools:
+    """The one column, or the one-hot columns, of few values that each come in one run in a class.
+
+    Several such columns, such as a day and a month, rather tell the time.
+    """
+    counts = [np.unique(column, return_counts=True)[1] for column in ranks.T]
+    n_values = np.array([len(of_column) for of_column in counts])
+    n_changes = np.count_nonzero(np.diff(ranks[classes.argsort(kind="stable")], axis=0), axis=0)
+    is_found = (n_values <= MANY_VALUES) & (n_changes <= (n_values + 1) * len(np.unique(classes)))
+    is_found &= [len(ranks) - of_column.max() >= _STANDARD_ERRORS**2 for of_column in counts]
+    return np.asarray(is_found & (is_found.sum() == 1 or (n_values[is_found] == 2).all()))
 
 
 def lie_among(rows: DistinctRows, series: DistinctRows) -> bool:

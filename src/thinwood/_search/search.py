@@ -62,9 +62,10 @@ def search(reducer: Reducer, goal: Goal, cost: Cost | None = None) -> SearchResu
 
 
 def the_original(reducer: Reducer, goal: Goal) -> SearchResult:
-    """For a caller that must have a model even where `search` raises `NoEstimateError`."""
+    """The result where the rows can judge no size."""
     evaluator = Evaluator(reducer, goal)
-    return _whole(evaluator, goal, evaluator.resampling.why_no_estimate or "")
+    why = f"no size can be judged when {evaluator.resampling.why_no_estimate}"
+    return _whole(evaluator, goal, why)
 
 
 def _unmet(evaluator: Evaluator, goal: Goal, size: int) -> list[Criterion]:
@@ -92,7 +93,7 @@ def _whole(evaluator: Evaluator, goal: Goal, why: str, notes: Sequence[str] = ()
 def _within_limits(evaluator: Evaluator, goal: Goal) -> SearchResult:
     """The smallest size that passes every check, or else the original."""
     if not _can_be_judged(evaluator, goal):
-        return _whole(evaluator, goal, "these rows cannot check a tolerance or a promise")
+        return the_original(evaluator.reducer, goal)
     grid = evaluator.reducer.sizes()
     filled, tests = criteria(evaluator, evaluator.measure(grid), goal)
     passes = np.array([test.passes for test in tests])
