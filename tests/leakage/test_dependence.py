@@ -6,6 +6,7 @@ import pytest
 from imblearn.over_sampling import SMOTE
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.signal import lfilter
+from scipy.stats import zscore
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     RandomForestClassifier,
@@ -114,13 +115,15 @@ def test_a_large_table_is_tested_on_unbroken_stretches_from_end_to_end():
     assert (rows[0], rows[-1], np.count_nonzero(np.diff(rows) != 1)) == (0, 10**6 - 1, 7)
 
 
+WINDOWS = sliding_window_view(np.random.default_rng(1).normal(size=6012), 16)[::4]
 NEAR_COPIES = {
     "straight lines": SMOTE(random_state=0).fit_resample(X[RARE], y[RARE]),
     "straight lines between": SMOTE(random_state=0).fit_resample(
         (300 * X[RARE]).astype(int), y[RARE]
     ),
     "noise added": (np.tile(X, (2, 1)) + RNG.normal(0, 0.03, (3000, 8)), np.tile(y, 2)),
-    "overlapping windows": (sliding_window_view(RNG.normal(size=6012), 16)[::4], y),
+    "overlapping windows": (WINDOWS, y),
+    "windows of one signal": (zscore(WINDOWS, axis=1).astype(np.float32), y),
 }
 
 

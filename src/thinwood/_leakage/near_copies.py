@@ -20,7 +20,7 @@ _RESTATED = 0.95  # of a column's variance
 _ON_A_LINE, _TWINNED, _SHIFTED = 0.05, 0.45, 0.2  # shares of rows that independent ones stay below
 _FEWEST_STEPS = 16  # of a column's precision
 _GAP, _FEWEST_COLUMNS_FOR_TWINS = 2.5, 4
-_RUN = 4  # cells
+_RUN, _CODES_A_RADIAN = 5, 300  # cells, and how finely their shape is told
 _FEWEST_APPENDED = 20
 
 
@@ -134,19 +134,24 @@ def _are_shifted(rows: Floats, others: Floats) -> bool:
     """Whether a run of cells turns up in other rows, far more often elsewhere than in its place."""
     if rows.shape[1] <= _RUN or not len(others):
         return False
-    mix = np.random.default_rng(0).random(_RUN)
-    runs, other_runs = (
-        (sliding_window_view(side, _RUN, 1) * mix).sum(2) for side in (rows, others)
-    )
+    runs, other_runs = _shapes_of_runs(rows), _shapes_of_runs(others)
     for place in spread(runs.shape[1], 4):
         codes, distinct = pd.factorize(runs[:, place])
         matches = pd.Index(distinct).get_indexer(other_runs.ravel()).reshape(other_runs.shape)
         is_found = np.zeros((len(distinct) + 1, runs.shape[1]), bool)  # the last is for no match
         is_found[matches, np.arange(runs.shape[1])] = True
         shares = is_found[codes].mean(axis=0)
-        if _clearly_above(is_found[codes, shares.argmax()], _SHIFTED + 3 * shares[place]):
+        if _clearly_above(is_found[codes, shares.argmax()], _SHIFTED + 5 * shares[place]):
             return True
     return False
+
+
+def _shapes_of_runs(values: Floats) -> Ints:
+    """A code for each run of cells, which stays the same if its window is centred and scaled."""
+    steps = np.diff(values, axis=1)
+    turns = np.rint(_CODES_A_RADIAN * np.arctan2(steps[:, 1:], steps[:, :-1])).astype(np.int64)
+    places = (7 * _CODES_A_RADIAN) ** np.arange(_RUN - 2)
+    return np.asarray(sliding_window_view(turns, _RUN - 2, axis=1) @ places)
 
 
 def _clearly_above(is_so: Bools, share: float) -> bool:
