@@ -539,12 +539,8 @@ class Trial:
         fast, rows = self._call(thinwood.compile, self.model), self.draw.new
         found = self._compare(self._call(answers_of, fast, rows, self.has_shares), self.tolerance)
         if not found and hasattr(rows, "columns") and not _narrow_columns(rows):
-            answers = self._call(
-                answers_of, fast, records := strangers.plain(rows), self.has_shares
-            )
-            if self._compare(answers, self.tolerance):  # records do not have the frame's types
-                as_given = answers_of(self.model, pd.DataFrame(records), self.has_shares)
-                found = difference(answers, as_given, self.draw, self.tolerance)
+            answers = self._call(answers_of, fast, strangers.plain(rows), self.has_shares)
+            found = (found := self._compare(answers, self.tolerance)) and f"as records, {found}"
         return found or self._on_odd_row(fast, self.draw.odd_row, thinwood.ThinwoodError)
 
     def exported(self, ending):

@@ -247,3 +247,15 @@ def test_a_spelling_that_would_merge_two_cells_is_not_taken(run):
     model = one_hot_hashes().set_params(depth=1, iterations=1).fit(X, X.kind == "up ")
     rows = X[X.kind != "up "]
     assert_predicts(predict(run, model, rows, "--allow-unknown kind"), model.predict(rows))
+
+
+@pytest.mark.parametrize("name", ["encoder", "lightgbm", "hashes"])
+def test_a_gap_in_arff_is_the_question_mark_that_the_model_knows(run, name):
+    pytest.importorskip("arff")
+    X, y = make_table(["?", "n", "y"])
+    joblib.dump(model := MODELS[name]().fit(X, y), "model.joblib")
+    head = "@relation votes\n@attribute size numeric\n@attribute kind {n,y}\n@data\n"
+    Path("rows.arff").write_text(head + X.to_csv(index=False, header=False))
+    assert_predicts(run("predict rows.arff --model model.joblib"), model.predict(X))
+    thinwood.export(model, "model.onnx", X)
+    assert_predicts(run("predict rows.arff --model model.onnx"), model.predict(X))

@@ -221,3 +221,14 @@ def test_none_passes_an_imputer_that_looks_for_nan(export, ending, output):
     filled = make_pipeline(SimpleImputer(strategy="constant"), OneHotEncoder(sparse_output=False))
     model = encoded(filled, ["mail"]).set_output(transform=output).fit(rows, y)
     assert_agrees(export(model, rows, ending), model, rows)
+
+
+def test_a_record_may_hold_digits_that_the_encoder_was_fitted_on_as_numbers():
+    """Beside a nullable column, scikit-learn turns pandas categories of digits into floats."""
+    rows = X.astype({"month": str}).astype({"month": "category", "account": "Int64"})
+    filled = make_pipeline(
+        SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore")
+    )
+    model = encoded(filled, ["month", "account"]).fit(rows, y)
+    found = thinwood.compile(model).predict(strangers.plain(rows))
+    np.testing.assert_allclose(found, model.predict(rows))

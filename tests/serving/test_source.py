@@ -266,3 +266,11 @@ def test_a_threshold_needs_a_class_and_probabilities(tmp_path):
 def test_an_export_survives_strict_floating_point_settings(tmp_path):
     with np.errstate(all="raise"):
         assert thinwood.export(FOREST, tmp_path / "m.c", X).was_run
+
+
+@pytest.mark.parametrize("ending", [".c", ".py", ".mjs", ".onnx"])
+def test_an_export_states_its_threshold(tmp_path, ending):
+    thinwood.export(BOOSTER, path := tmp_path / f"model{ending}", threshold=0.2)
+    content = (path.with_suffix(".h") if ending == ".c" else path).read_bytes()
+    said = b"the probability of class 1 is at least the threshold, 0.2."
+    assert (b'{"column": 1, "value": 0.2, "winner": 1}' if ending == ".onnx" else said) in content

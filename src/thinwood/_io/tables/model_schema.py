@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,9 @@ class ModelSchema:
             self._check_numbers(table, table.frame[columns].select_dtypes(["number", "bool"]))
         for name, column, dtype in zip(names, columns, features.dtypes, strict=True):
             check = _NewValues(table, column, column in allowed or name in categories.rewritten)
+            if table.format == "ARFF" and column in table.written and self._knows(name, "?"):
+                features[name] = features[name].fillna("?")  # which is how ARFF writes a gap
+                table.written[column] = table.written[column].fillna("?")
             if name in categories.keyed:
                 features[name] = self._keyed(name, table.written[column], check)
             elif name in categories.known:
@@ -92,6 +96,11 @@ class ModelSchema:
             )
         if needed:
             table.notes.append(f"The columns {listing(needed)} are empty in every row.")
+
+    def _knows(self, name: str, word: str) -> bool:
+        if name in self.categories.keyed:
+            return bool(self.categories.keyed[name].known_among([word]))
+        return word in self.categories.known.get(name, chain(*self.categories.untraced))
 
     def _is_needed(self, model: Any, X: Any, at: int) -> bool:
         categories, name = self.categories, (self.names or [""] * (at + 1))[at]

@@ -55,6 +55,7 @@ def build_graph(model: FoldedModel) -> Any:
         "feature_names": model.names,
         "classes": None if source.classes is None else source.classes.tolist(),
         "offset": source.offset,
+        "threshold": source.threshold and source.threshold._asdict(),
         "categories": known or None,
         "booleans": [at for at, column in enumerate(model.columns) if _is_boolean(column)] or None,
         "inputs": names and [names.get(at) for at in range(len(model.columns))],

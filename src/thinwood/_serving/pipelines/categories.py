@@ -11,7 +11,7 @@ from thinwood._serving.pipelines.folded import Column, FoldedModel, Lookup
 from thinwood._utils.arrays import Array, Bools, Floats
 
 FNV_BASIS, FNV_PRIME = 2166136261, 16777619
-_LIKE_GAPS = ("", "none", "null", "na", "n/a", "nan")
+_LIKE_GAPS = ("", "?", "none", "null", "na", "n/a", "nan")
 _LARGEST_WHOLE = 2**53  # that a double holds
 
 

@@ -1,6 +1,7 @@
 """A caller's records, frames and arrays as one float a column."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from math import nan
 from typing import Any
 
@@ -88,6 +89,10 @@ class ColumnReader:
             values = by_place.get(at, (column.categories or [0.0])[:1] * len(records))
             gap = None if None in (column.categories or ()) else column.missing
             cells = pd.Series([gap if value is None else value for value in values], dtype=object)
+            is_numbered = column.categories and not column.holds_text and column.dtype is None
+            if is_numbered and str in map(type, values):  # scikit-learn may have fitted "7" as 7
+                with suppress(ValueError):
+                    cells = pd.to_numeric(cells)
             table[at] = column.typed(cells)
         return pd.DataFrame(table).set_axis(self._names, axis=1)
 

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import jinja2
 import pandas as pd
 
+from thinwood._models.tree_model import TreeModel
 from thinwood._serving.exporting import Files, Language, read
 from thinwood._serving.pipelines.categories import FNV_BASIS, FNV_PRIME
 from thinwood._serving.pipelines.folded import Deriver, FoldedModel
@@ -118,6 +119,7 @@ class Source(Language):
                 n_outputs=source.n_outputs,
                 is_hard=source.votes_hard and program is not None,
                 threshold=source.threshold,
+                decision=_decision(source),
                 others=[at for at in range(max(source.n_outputs, 2)) if at != winner],
                 offset=source.offset,
                 output="probability" if source.has_probabilities else "raw score",
@@ -145,6 +147,18 @@ class Source(Language):
 def _answers(model: FoldedModel, y_pred: Floats, winners: Ints) -> Answers:
     classes = model.source.classes
     return Answers(y_pred, None if classes is None else classes[winners])
+
+
+def _decision(model: TreeModel) -> str:
+    """A sentence for the comments. It names classes by position, since a label is a user's text."""
+    if model.threshold is None or model.offset is not None:
+        return ""
+    column, value, winner = model.threshold
+    output = "probability" if model.has_probabilities else "score"
+    return (
+        f" It is class {winner}, counted from 0, wherever the {output} of class {column} is at "
+        f"least the threshold, {value:.10g}."
+    )
 
 
 @cache
