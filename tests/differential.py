@@ -323,6 +323,8 @@ class Draw:
         kinds = ["search", "vote", "calibrator" if self.classifies else "target"]
         kinds += ["threshold"] * (self.task == "two classes")
         kinds = self.random.sample(kinds, self.pick(0, 0, 1, 1, 2))
+        deciding = [kind for kind in kinds if kind in ("threshold", "calibrator")]
+        self.has_threshold = deciding[-1:] == ["threshold"]  # a calibrator ignores one inside it
         for kind in sorted(kinds, key=lambda kind: kind != "vote"):
             match self.tag(kind):
                 case "search":
@@ -496,7 +498,7 @@ def difference(ours, theirs, draw, tolerance):
         if found := _rows_beyond(gaps, tolerance, "probabilities"):
             return found
     differs = np.array(list(map(_label, ours.predicted))) != list(map(_label, theirs.predicted))
-    if theirs.shares is not None and "threshold" not in draw.tags:
+    if theirs.shares is not None and not draw.has_threshold:
         # Rounding may break a tie either way. If it leaves the tie, the same class must win.
         leads = [np.diff(np.sort(one.shares)[:, -2:])[:, 0] for one in (ours, theirs)]
         chosen = [list(map(_label, draw.model.classes_)).index(_label(x)) for x in ours.predicted]

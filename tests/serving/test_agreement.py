@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import ensemble, tree
+from sklearn.feature_selection import SelectKBest
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -296,3 +297,17 @@ def test_a_vote_inside_a_vote_where_members_have_steps(export, first_step):
     assert_agrees(thinwood.compile(model), model, rows)
     if isinstance(first_step, StandardScaler):
         assert_agrees(export(model, X), model, rows)
+
+
+def test_a_column_that_no_member_is_given_may_hold_anything(export):
+    X, y, rows, _ = make_rows(2)
+    model = ensemble.BaggingRegressor(n_estimators=2, max_features=2).fit(X, y)
+    rows[:, np.setdiff1d(range(8), model.estimators_features_)] = np.inf
+    assert_agrees(export(model, X, ".py"), model, rows)
+
+
+def test_a_selector_between_frames_lets_gaps_through(export):
+    X, y = zoo.rows("old", zoo.X), zoo.Y["two"]
+    model = make_pipeline(SelectKBest(k=3), ensemble.RandomForestClassifier(3))
+    model.set_output(transform="pandas").fit(X, y)
+    assert_agrees(export(model, X, ".py"), model, zoo.NEW.drop(columns="kind"))

@@ -232,3 +232,12 @@ def test_a_record_may_hold_digits_that_the_encoder_was_fitted_on_as_numbers():
     model = encoded(filled, ["month", "account"]).fit(rows, y)
     found = thinwood.compile(model).predict(strangers.plain(rows))
     np.testing.assert_allclose(found, model.predict(rows))
+
+
+def test_c_refuses_a_column_with_two_kinds_of_gap(export):
+    rows = X.assign(mail=X.mail.astype(object).mask(WHO == 3, None))
+    filled = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
+    model = encoded(filled, ["mail"]).fit(rows, y)
+    assert_agrees(export(model, rows, ".py"), model, rows)
+    with pytest.raises(thinwood.ThinwoodError, match="'mail' has None beside NaN"):
+        export(model, rows, ".c")

@@ -199,7 +199,9 @@ def _of_bagged_ensembles(core: Any) -> TreeModel | None:
         if not are_indexes(columns, core.n_features_in_) or len(columns) != part.n_features:
             raise damaged("a member's list of features does not fit it")
         nodes = ensemble.nodes._replace(feature=np.take(columns, ensemble.nodes.feature))
-        parts.append(replace(part, ensembles=[replace(ensemble, nodes=nodes)]))
+        read = np.delete(columns, list(ensemble.rules.unread))
+        rules = replace(ensemble.rules, unread=frozenset(range(core.n_features_in_)) - set(read))
+        parts.append(replace(part, ensembles=[replace(ensemble, nodes=nodes, rules=rules)]))
     joined, _ = _side_by_side(bagging.name, parts, np.ones(len(parts)))
     names = list(getattr(core, "feature_names_in_", [])) or None
     return replace(

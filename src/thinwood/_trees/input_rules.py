@@ -23,6 +23,7 @@ class InputRules:
     takes_missing: bool = True
     takes_sparse_missing: bool = False  # NaN that is stored in a sparse matrix
     takes_infinity: bool = False
+    unread: frozenset[int] = frozenset()  # columns that no member is given, which may hold anything
     marker: float = np.nan  # a number that also means missing
     absent_is_missing: bool = False  # in a sparse matrix; or else it is zero
     space_in_names: str | None = None  # what it writes for one, if it turns names into text

@@ -43,7 +43,11 @@ def of_forest(model: Any) -> TreeEnsemble:
     # Bagging divides probabilities by n_estimators, and a forest by the trees that it has.
     if hasattr(model, "estimators_features_") and model.n_estimators != len(members):
         raise damaged(f"it has {len(members)} trees, but n_estimators is {model.n_estimators}")
-    return _ensemble(model, trees, np.zeros(_n_outputs(model)), members[0], divisor=len(trees))
+    ensemble = _ensemble(model, trees, np.zeros(_n_outputs(model)), members[0], divisor=len(trees))
+    if not hasattr(model, "estimators_features_"):
+        return ensemble
+    unread = frozenset(range(model.n_features_in_)).difference(*columns)
+    return replace(ensemble, rules=replace(ensemble.rules, unread=unread))
 
 
 def of_adaboost(model: Any) -> TreeEnsemble:

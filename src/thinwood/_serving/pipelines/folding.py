@@ -129,9 +129,10 @@ def _as_the_library_reads(flow: Flow, rules: InputRules) -> Flow:
         if not np.isnan(rules.marker):
             feature = feature.then(ToMissing(*[rules.dtype(rules.marker)] * 2))
         features[at] = feature
-    checked += [] if rules.takes_infinity else finite(features, rules.dtype)
+    read = [feature for at, feature in enumerate(features) if at not in rules.unread]
+    checked += [] if rules.takes_infinity else finite(read, rules.dtype)
     takes_missing = rules.takes_sparse_missing if flow.is_sparse else rules.takes_missing
-    return Flow(features, checked=checked if takes_missing else [*checked, *features])
+    return Flow(features, checked=checked if takes_missing else [*checked, *read])
 
 
 class _Folder:

@@ -65,7 +65,10 @@ def through(step: Any, flow: Flow) -> Flow:
 
 
 def _selected(step: Any, flow: Flow) -> Flow:
-    refused = () if get_tags(step).input_tags.allow_nan else flow.features
+    # From one frame to another, it passes the columns on without a look at them.
+    gives_frame = getattr(step, "_sklearn_output_config", {}).get("transform") == "pandas"
+    is_unchecked = gives_frame and hasattr(step, "feature_names_in_")
+    refused = () if is_unchecked or get_tags(step).input_tags.allow_nan else flow.features
     features = _in_one_array(flow.features)
     kept = [features[at] for at in step.get_support(indices=True)]
     return Flow(kept, flow.is_sparse, [*flow.checked, *refused, *finite(refused)])

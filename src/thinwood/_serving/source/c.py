@@ -59,6 +59,10 @@ class C(Source):
                 f"C cannot include a header named {self.stem + '.h'!r}. Name the file with "
                 "English letters, digits and underscores."
             )
+        for at, column in enumerate(model.columns):
+            if column.is_needed and None in (column.categories or ()):
+                name = model.names[at] if model.names else at
+                raise self.refusal(f"Column {name!r} has None beside NaN")
         n_nodes, n_trees = model.n_nodes, max(own.n_trees for own in model.ensembles)
         if n_nodes >> _WIDEST_FIELD or (self.leaf_bits == 16 and n_trees > _MOST_TREES_AT_16_BITS):
             raise InputError(f"{n_nodes:,} nodes are too many for the C export. Prune the model.")
@@ -157,9 +161,6 @@ def _as_numbers(model: FoldedModel, table: pd.DataFrame) -> Array:
     is_missing = pd.isna(cells)
     for at, column in enumerate(model.columns):
         if not column.is_number:
-            is_missing[:, at] &= [
-                cell is not None or None not in (column.categories or ()) for cell in cells[:, at]
-            ]
             cells[:, at] = 0
     with np.errstate(over="ignore"):
         return np.where(is_missing, np.nan, cells).astype(np.float64).astype(model.dtype)
