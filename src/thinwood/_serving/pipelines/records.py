@@ -92,7 +92,7 @@ class ColumnReader:
             is_numbered = column.categories and not column.holds_text and column.dtype is None
             if is_numbered and str in map(type, values):  # scikit-learn may have fitted "7" as 7
                 with suppress(ValueError):
-                    cells = pd.to_numeric(cells)
+                    cells = cells.astype(np.float64)
             table[at] = column.typed(cells)
         return pd.DataFrame(table).set_axis(self._names, axis=1)
 
