@@ -34,14 +34,21 @@ class _Script(Source):
     def write(self, model: FoldedModel) -> Files:
         tables = self._tables(model)
         names: Sequence[str | None] = model.names or [None for _ in model.columns]
-        columns = [
-            (at, name, own, self._table(_hashes(own)) if own.hashed else None)
-            for at, (name, own) in enumerate(zip(names, model.columns, strict=True))
-            if own.is_needed
-        ]
+        rules, columns = dict[tuple[Any, ...], int](), []  # most columns share their rules
+        for at, (name, column) in enumerate(zip(names, model.columns, strict=True)):
+            if column.is_needed:
+                takes = column.takes_missing, column.takes_unknown, column.largest
+                rule = rules.setdefault((column.is_number, column.holds_text, *takes), len(rules))
+                hashes = self._table(_hashes(column)) if column.hashed else None
+                columns.append((at, name, column.categories, rule, hashes))
         filters = {"literal": self._literal, "table": self._table}
         content = self._rendered(
-            f"model{self.ending}.jinja", model, columns=columns, **filters, tables=tables
+            f"model{self.ending}.jinja",
+            model,
+            columns=columns,
+            rules=rules,
+            **filters,
+            tables=tables,
         )
         return {self.ending: content}
 
