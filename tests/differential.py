@@ -603,6 +603,8 @@ class Trial:
         theirs = self._outputs(self.model, self.draw.odd_row, Exception)
         if ours is None and theirs is not None:
             raise Refused("A row with an odd cell was refused, and the model takes it.")
+        if ours is not None and theirs is None:  # it may refuse pandas' NA, and take the NaN given
+            theirs = self._outputs(self.model, row, Exception)
         if ours is not None and theirs is None and "selector" in self.draw.tags:
             theirs = self._outputs(self.model, self.draw.usual_row, Exception)
         if ours is None or (theirs is not None and np.allclose(ours, theirs, SINGLE, SINGLE)):

@@ -155,7 +155,10 @@ def _leaks(table: Any, y: Any, settings: Settings) -> dict[int, str]:
         return {}
     check_members(table.shape[1])
     rows = spread(len(table), n_rows_tested(*table.shape))
-    some = pd.DataFrame(take_rows(table, rows))
+    some = pd.DataFrame(cells := take_rows(table, rows))
+    # A bare array of labels is a matrix of votes, in which one member may well be perfect.
+    if isinstance(cells, np.ndarray) and (cells.dtype.kind != "f" or not (cells % 1).any()):
+        return {}
     found = leaking_columns(some, as_column(y, "y", len(table))[rows], settings.rows == "training")
     names = some.columns.tolist()
     return {
