@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -30,7 +31,8 @@ def read_workbook(source: Source, dialect: Dialect, expected: TableSchema) -> Ta
             names = book.sheet_names
             if dialect.sheet is not None:
                 names = [find_column(names, dialect.sheet) or _no_sheet(dialect.sheet, names)]
-            sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
+            read = partial(book.get_sheet_by_name, load_merged_cells=False)
+            sheets = {name: read(name).to_python(skip_empty_area=False) for name in names}
     except calamine.CalamineError as error:
         raise UnreadableError(f"it is not a whole workbook ({error}). Save it again") from error
     name = _chosen({name: rows for name, rows in sheets.items() if rows}, expected)
