@@ -37,6 +37,7 @@ _LEAVES_AT_ONCE = 2**23
 _ROWS_PROBED = 2_000
 _SOME_ROWS, _MANY_ROWS = 0.05, 0.2  # of those that the trees dispute, which new rows are more often
 _INDEPENDENT = 0.9  # a dispersion
+_PURE_LEAVES = 0.9  # of those that the rows reach
 _OVERFILLED = 0.02  # of the leaves
 # Before 1.8, fitting sent a few rows down the wrong side of splits on a feature with NaN.
 _MISCOUNTS_NAN = sklearn.__version__.startswith(("1.6.", "1.7."))
@@ -180,7 +181,10 @@ def _from_leaves(
     if is_labelled or adapter.classes is None or share >= 1:  # any winning class has many votes
         memorised = leaf_counts.memorised(certainties, share, dispersion)
     if memorised:
-        return TrainOverlap("shuffled", "the trees know their targets too well for new rows")
+        # Mixed leaves seldom rule out the target of a new row either, so they prove nothing.
+        is_weak = np.isin(certainties, (0, 1)).mean() < _PURE_LEAVES
+        reason = "the trees know their targets too well for new rows"
+        return TrainOverlap("shuffled", reason, assumed=bool(is_weak))
     known = None
     if share < 1 and adapter.n_training_rows:
         masks = out_of_bag(adapter, np.arange(n_training))
