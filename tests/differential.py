@@ -15,7 +15,7 @@ import tempfile
 import traceback
 import warnings
 from collections import Counter
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -591,7 +591,7 @@ class Trial:
         expected = Answers(*(None if one is None else one[: len(rows)] for one in self.expected))
         found = difference(answers, expected, self.draw, tolerance)
         if found and (_narrow_columns(frame) or "None" in self.draw.tags):
-            as_read = answers_of(self.model, _as_pandas_reads(rows), self.has_shares)
+            as_read = answers_of(self.model, _as_pandas_reads(rows, self.model), self.has_shares)
             return difference(answers, as_read, self.draw, tolerance)
         return found
 
@@ -652,10 +652,19 @@ def _narrow_columns(rows):
     return [name for name, dtype in rows.dtypes.items() if str(dtype).lower() == "float32"]
 
 
-def _as_pandas_reads(rows):
-    """A file does not say how wide its numbers were, or that a gap was None."""
+def _as_pandas_reads(rows, model):
+    """A file does not say how wide its numbers were, or that a gap was None.
+
+    A column in which the model refuses NaN keeps the model's own spelling of a gap.
+    """
     frame = pd.DataFrame(rows)
-    frame = frame.where(frame.notna(), np.nan)
+    for name in frame:
+        read = frame.copy()
+        read[name] = frame[name].where(frame[name].notna(), np.nan)
+        with suppress(ValueError):
+            model.predict(read if hasattr(rows, "columns") else read.to_numpy())
+            frame = read
+    frame = frame.copy()
     for name in _narrow_columns(frame):
         frame[name] = [float(str(cell)) for cell in frame[name].to_numpy("f4", na_value=np.nan)]
     return frame if hasattr(rows, "columns") else frame.to_numpy()

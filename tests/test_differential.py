@@ -15,7 +15,7 @@ for _package in ("catboost", "imblearn", "lightgbm", "onnx", "xgboost"):
 import differential  # noqa: E402
 from differential import Answers, Draw, difference, outcomes_of  # noqa: E402
 
-SEEDS = [*range(20), 45]  # the last has a sampler
+SEEDS = [*range(20), 45, 20372]  # one with a sampler, and one with a row that float32 would move
 MOST_REFUSED = 0.1
 
 

@@ -36,7 +36,10 @@ def suited_to(model: FoldedModel, rows: Callable[[], Floats] | None) -> FoldedMo
     roundings: dict[int, Rounding | None]
     if rows is None or not by_column:
         roundings = {at: None if _is_crowded(on) else rounded_down for at, on in by_column.items()}
-        if by_column and _splits_on_decimals(np.concatenate(list(by_column.values()))):
+        # A step moves thresholds that lay beside the training values, so they show nothing more.
+        if by_column and (
+            model.computes or _splits_on_decimals(np.concatenate([*by_column.values()]))
+        ):
             return model
     else:
         matrix = rows()
