@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+import thinwood
+from strangers import RUNNERS
 from support import Rows, hasten, make_rows
 
 settings.register_profile(
@@ -69,3 +71,15 @@ def two_classes() -> Rows:
 @pytest.fixture(scope="session")
 def three_classes() -> Rows:
     return make_rows(n_classes=3)
+
+
+@pytest.fixture(scope="session")
+def export(tmp_path_factory):
+    def export(model, X=None, ending=".onnx", **options):
+        if ending == ".onnx":
+            pytest.importorskip("onnx")
+        path = tmp_path_factory.mktemp("export") / f"model{ending}"
+        thinwood.export(model, path, X, **options)
+        return RUNNERS[ending](path)
+
+    return export

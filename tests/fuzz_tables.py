@@ -16,10 +16,10 @@ import numpy as np
 from sklearn.datasets import dump_svmlight_file
 
 import dialects
-from thinwood._io.dialect import Dialect
-from thinwood._io.tables import TableSchema, read_table
-from thinwood._io.tables.features import features_to_train_on
-from thinwood._io.tables.targets import is_measurement, labels_of
+from thinwood._tables import TableSchema, read_table
+from thinwood._tables.dialect import Dialect
+from thinwood._tables.features import features_to_train_on
+from thinwood._tables.targets import is_measurement, labels_of
 from thinwood._utils.errors import InputError
 
 PIECES = [bytes([mark]) for mark in b"\"',;\t| \n\r\0#%{}:?.-\xff\xc3"]

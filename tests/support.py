@@ -10,12 +10,12 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from sklearn.datasets import make_classification
 
 import thinwood
-from thinwood._io.formats.registry import format_to_write
+from thinwood._distill import lessons
+from thinwood._distill.compression import Compression
+from thinwood._distill.forest import teaching
+from thinwood._distill.solver import boosting, distillation, path
+from thinwood._files.registry import format_to_write
 from thinwood._models.registry import as_predictor, library_for
-from thinwood._reducers import lessons
-from thinwood._reducers.compression import Compression
-from thinwood._reducers.compressor import boosting, distillation, path
-from thinwood._reducers.forest import teaching
 from thinwood._utils import units
 from thinwood.methods import Votes
 

@@ -10,9 +10,9 @@ import pytest
 import thinwood
 from thinwood._cli import app, options
 from thinwood._cli.shrinking import shrink
-from thinwood._io.formats.allowed_types import ALLOWED
+from thinwood._data.settings import Settings
+from thinwood._files.allowed_types import ALLOWED
 from thinwood._models.registry import LIBRARIES
-from thinwood._search.settings import Settings
 from thinwood.methods._registry import FOR_BLENDS, REGISTRY
 
 SOURCE = Path(thinwood.__file__).parent

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from thinwood._api.subset import subset
     from thinwood._experiments.compare import compare
     from thinwood._experiments.result import CompareResult
-    from thinwood._serving.compiled import CompiledModel
+    from thinwood._runtime.compiled import CompiledModel
     from thinwood._utils.errors import (
         InputError,
         InputTypeError,

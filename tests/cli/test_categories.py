@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import thinwood
 from booster_zoo import cat, lgb, xgb
-from thinwood._io.tables.cells import positions_among
+from thinwood._tables.cells import positions_among
 
 CAT = {"iterations": 12, "depth": 3, "learning_rate": 0.5, "thread_count": 1, "verbose": 0}
 CAT |= {"allow_writing_files": False}

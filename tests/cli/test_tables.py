@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import dialects
 from support import make_rows
-from thinwood._io.tables import columns, reading
+from thinwood._tables import columns, reading
 from thinwood._utils.errors import InputError
 
 X, y, _, _ = make_rows(2, n_rows=90)

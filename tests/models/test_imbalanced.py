@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 import strangers
 import thinwood
 from support import save
-from thinwood._io.formats.registry import format_to_write
+from thinwood._files.registry import format_to_write
 from thinwood._models.model import FittedModel
 
 ensemble = pytest.importorskip("imblearn.ensemble")

@@ -14,7 +14,7 @@ from sklearn.ensemble import (
 
 import thinwood
 from support import make_rows
-from thinwood._search.made_up import near
+from thinwood._data.synthetic import near
 from thinwood._search.out_of_bag import _mean_of_first
 
 pytestmark = pytest.mark.usefixtures("hasty")

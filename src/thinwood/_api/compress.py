@@ -5,17 +5,17 @@ from typing import Any
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import CompressResult
+from thinwood._data.goal import check_goal
+from thinwood._data.model_dataset import ModelDataset
+from thinwood._data.settings import Settings
+from thinwood._distill.booster.distiller import BoosterDistiller
+from thinwood._distill.calibrated import CalibratedDistiller
+from thinwood._distill.forest.distiller import ForestDistiller
 from thinwood._models.adapter import Adapter
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.model import FittedModel
-from thinwood._reducers.booster.distiller import BoosterDistiller
-from thinwood._reducers.calibrated import CalibratedDistiller
-from thinwood._reducers.forest.distiller import ForestDistiller
 from thinwood._search.cost import Cost
-from thinwood._search.goal import check_goal
-from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import search
-from thinwood._search.settings import Settings
 from thinwood._utils.arrays import usual_errors
 from thinwood._utils.progress import showing_progress
 

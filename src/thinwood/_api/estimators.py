@@ -24,12 +24,12 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.prune import prune_with
+from thinwood._data.settings import Settings
 from thinwood._leakage.copies import Repeats, with_copies
 from thinwood._leakage.near_copies import near_copies, were_oversampled
 from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._leakage.time_order import DistinctRows, are_in_time_order
 from thinwood._models.wrappers import fit_weighted, nested
-from thinwood._search.settings import Settings
 from thinwood._utils.arrays import Array, Bools, code_type, usual_errors
 from thinwood._utils.checks import check_seed
 from thinwood._utils.dask.partitions import is_dask, refuse_to_gather

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._io.formats.exports import Exported, Onnx
-from thinwood._io.formats.registry import FORMATS
-from thinwood._io.output import check_outputs
+from thinwood._files.exports import Exported, Onnx
+from thinwood._files.output import check_outputs
+from thinwood._files.registry import FORMATS
 from thinwood._metrics.decision import MOST_PROBABLE, Decision, check_decision
 from thinwood._models.tree_model import as_tree_model
 from thinwood._trees.leaf_rounding import check_leaf_bits

@@ -5,14 +5,14 @@ from typing import Any
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import PruneResult
+from thinwood._data.goal import check_goal
+from thinwood._data.model_dataset import ModelDataset
+from thinwood._data.settings import Settings
+from thinwood._distill.calibrated import CalibratedSelection
 from thinwood._models.model import FittedModel
-from thinwood._reducers.calibrated import CalibratedSelection
-from thinwood._reducers.selection import MemberSelection
 from thinwood._search.cost import Cost
-from thinwood._search.goal import check_goal
-from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import search, the_original
-from thinwood._search.settings import Settings
+from thinwood._search.selection import MemberSelection
 from thinwood._utils.arrays import usual_errors
 from thinwood._utils.errors import NoEstimateError
 from thinwood.methods import Method

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from thinwood._io.output import check_outputs, replacing
+from thinwood._data.model_dataset import ModelDataset
+from thinwood._files.output import check_outputs, replacing
 from thinwood._report import text
 from thinwood._report.changes import changes_table
 from thinwood._report.diagnostics import curve_table, diagnose, with_models
@@ -21,7 +22,6 @@ from thinwood._report.summary import Diagnostics, Summary
 from thinwood._report.wording import verdict
 from thinwood._search.comparison import CHANGED
 from thinwood._search.evaluator import Measured
-from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import usual_errors
 from thinwood._utils.progress import showing_progress

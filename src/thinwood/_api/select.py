@@ -8,13 +8,13 @@ import pandas as pd
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import SelectResult
+from thinwood._data.goal import check_goal
+from thinwood._data.saved_dataset import SavedDataset
+from thinwood._data.settings import Settings
 from thinwood._pool.leaks import leaking_columns, n_rows_tested
 from thinwood._pool.saved import as_table
-from thinwood._reducers.selection import MemberSelection
-from thinwood._search.goal import check_goal
-from thinwood._search.saved_dataset import SavedDataset
 from thinwood._search.search import search
-from thinwood._search.settings import Settings
+from thinwood._search.selection import MemberSelection
 from thinwood._utils.arrays import usual_errors
 from thinwood._utils.dask.partitions import is_dask
 from thinwood._utils.errors import InputError

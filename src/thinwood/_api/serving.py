@@ -6,7 +6,7 @@ from typing import Any
 
 from joblib import effective_n_jobs
 
-from thinwood._serving.compiled import CompiledModel, compiled
+from thinwood._runtime.compiled import CompiledModel, compiled
 from thinwood._utils.arrays import usual_errors
 from thinwood._utils.checks import check_jobs
 from thinwood._utils.errors import InputError

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from thinwood._api.results import PruneResult
+from thinwood._data.goal import Goal
+from thinwood._data.model_dataset import ModelDataset
+from thinwood._data.settings import Settings
 from thinwood._models.booster import Booster
 from thinwood._models.model import FittedModel
 from thinwood._models.tree_model import as_tree_model
@@ -14,12 +17,9 @@ from thinwood._models.verify import PredictionVerifier
 from thinwood._models.wrappers import nested
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
-from thinwood._reducers.selection import MemberSelection
-from thinwood._search.goal import Goal
-from thinwood._search.model_dataset import ModelDataset
+from thinwood._runtime.verify import hard_input
 from thinwood._search.search import search
-from thinwood._search.settings import Settings
-from thinwood._serving.verify import hard_input
+from thinwood._search.selection import MemberSelection
 from thinwood._utils.arrays import Ints, usual_errors
 from thinwood._utils.errors import InputError, InputTypeError, listing
 from thinwood._utils.labels import check_weights

@@ -19,7 +19,7 @@ from thinwood._cli.predict import predict
 from thinwood._cli.prune import prune
 from thinwood._cli.reproduce import reproduce
 from thinwood._cli.select import select
-from thinwood._io.stopping import Stopped, stopping_on_signals
+from thinwood._files.stopping import Stopped, stopping_on_signals
 from thinwood._utils.errors import ThinwoodError
 from thinwood._utils.progress import showing_progress
 

@@ -9,7 +9,7 @@ from thinwood._cli import options
 from thinwood._cli.console import notify, print_outcome
 from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
-from thinwood._io.dialect import Dialect
+from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
 
@@ -56,8 +56,8 @@ def compare(
     from thinwood._cli.methods import find_methods, find_metric
     from thinwood._experiments.compare import compare as experiment
     from thinwood._experiments.pools import check_pool
-    from thinwood._io.tables.labelled import Tables
     from thinwood._metrics.registry import task_for
+    from thinwood._tables.labelled import Tables
 
     check_pool(pool)
     wanted = {

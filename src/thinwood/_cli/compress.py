@@ -7,7 +7,7 @@ from typer import Option
 
 from thinwood._cli import options
 from thinwood._cli.table_options import reads_tables
-from thinwood._io.dialect import Dialect
+from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
 

@@ -11,7 +11,7 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from thinwood._io.output import NO_ROOM
+from thinwood._files.output import NO_ROOM
 from thinwood._utils.errors import OutputError
 
 if TYPE_CHECKING:

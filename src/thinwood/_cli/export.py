@@ -8,7 +8,7 @@ from typer import Argument, Option
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
 from thinwood._cli.table_options import reads_tables
-from thinwood._io.dialect import Dialect
+from thinwood._tables.dialect import Dialect
 
 
 @reads_tables
@@ -38,10 +38,10 @@ def export(
     """Write a model and its pipeline as C, Python, JavaScript or ONNX, and check the result."""
     from thinwood._api.export import export_to, format_for
     from thinwood._cli.models import open_model
-    from thinwood._io.output import check_outputs
-    from thinwood._io.tables.labelled import Tables
-    from thinwood._io.tables.targets import as_label
+    from thinwood._files.output import check_outputs
     from thinwood._models.tree_model import as_tree_model
+    from thinwood._tables.labelled import Tables
+    from thinwood._tables.targets import as_label
 
     check_outputs(format_for(output, leaf_bits).paths(output), [model, data])
     loaded = open_model(model, categories)

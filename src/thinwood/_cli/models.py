@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from thinwood._cli.console import notify
-from thinwood._io.formats.loading import load_model
+from thinwood._files.loading import load_model
 from thinwood._models.categories import name_categories
 from thinwood._models.model import as_estimator
 from thinwood._utils.errors import InputError

@@ -8,7 +8,7 @@ from typer import Option
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, results
 from thinwood._cli.table_options import reads_tables
-from thinwood._io.dialect import Dialect
+from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError, InputTypeError, VerificationError
 
 _ROWS_AT_ONCE = 50_000
@@ -52,14 +52,14 @@ def predict(
     import pandas as pd
 
     from thinwood._cli.models import open_model
-    from thinwood._io.output import check_outputs
-    from thinwood._io.tables import as_cells, write_table
-    from thinwood._io.tables.labelled import Tables
-    from thinwood._io.tables.predictions import prediction_table
-    from thinwood._io.tables.writing import check_table_name, write_csv
+    from thinwood._files.output import check_outputs
     from thinwood._models.inputs import gives_raw_scores
     from thinwood._models.registry import as_predictor
     from thinwood._models.verify import predictions_from
+    from thinwood._tables import as_cells, write_table
+    from thinwood._tables.labelled import Tables
+    from thinwood._tables.predictions import prediction_table
+    from thinwood._tables.writing import check_table_name, write_csv
     from thinwood._utils.errors import explaining_refusals
     from thinwood._utils.progress import track
     from thinwood._utils.rows import spread, take_rows

@@ -9,7 +9,7 @@ from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
 from thinwood._cli.scheduler import on_a_cluster
 from thinwood._cli.table_options import reads_tables
-from thinwood._io.dialect import Dialect
+from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -91,14 +91,14 @@ def select(
 
     import thinwood
     from thinwood._cli.methods import find_method, find_metric
-    from thinwood._io.output import check_outputs
-    from thinwood._io.tables import write_table
-    from thinwood._io.tables.labelled import Tables
-    from thinwood._io.tables.members import MemberFiles, member_paths
-    from thinwood._io.tables.predictions import PredictionFiles
-    from thinwood._io.tables.targets import as_label
-    from thinwood._io.tables.writing import check_table_name
+    from thinwood._files.output import check_outputs
     from thinwood._report import layout
+    from thinwood._tables import write_table
+    from thinwood._tables.labelled import Tables
+    from thinwood._tables.members import MemberFiles, member_paths
+    from thinwood._tables.predictions import PredictionFiles
+    from thinwood._tables.targets import as_label
+    from thinwood._tables.writing import check_table_name
 
     check_table_name(output)
     check_outputs([output, report], [*predictions, truth, validation, apply, ids])
@@ -159,8 +159,8 @@ def select(
 
 def _blend_table(result: "SelectResult", new: Any, pos_label: str | None) -> tuple[Any, str]:
     """With a clause that says what it holds, if that is a number for one of two classes."""
-    from thinwood._io.tables.predictions import prediction_table
-    from thinwood._io.tables.targets import as_label
+    from thinwood._tables.predictions import prediction_table
+    from thinwood._tables.targets import as_label
 
     blend, classes, kind = result.combine(new), result._saved.classes, result._saved.kind
     if classes is None or kind == "labels":

@@ -12,17 +12,17 @@ from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
 from thinwood._cli.methods import find_method, find_metric
 from thinwood._cli.models import open_model
+from thinwood._data.goal import check_goal
+from thinwood._data.settings import Settings
 from thinwood._experiments.pools import check_pool, train_pool
-from thinwood._io.dialect import Dialect
-from thinwood._io.formats.registry import format_to_write
-from thinwood._io.output import check_outputs
-from thinwood._io.tables.labelled import Tables
-from thinwood._io.tables.targets import as_label
+from thinwood._files.output import check_outputs
+from thinwood._files.registry import format_to_write
 from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._metrics.registry import task_for
 from thinwood._models.model import FittedModel
-from thinwood._search.goal import check_goal
-from thinwood._search.settings import Settings
+from thinwood._tables.dialect import Dialect
+from thinwood._tables.labelled import Tables
+from thinwood._tables.targets import as_label
 from thinwood._utils.checks import check_jobs
 from thinwood._utils.errors import InputError
 from thinwood._utils.limits import check_members

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from thinwood._cli.options import parse_list
-from thinwood._io.dialect import Dialect
+from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -83,7 +83,7 @@ def limits_threads(command: Callable[..., None]) -> Callable[..., None]:
             return command(**arguments)
         from joblib import effective_n_jobs
 
-        from thinwood._io.tables.threads import limited_threads
+        from thinwood._tables.threads import limited_threads
         from thinwood._utils.checks import check_jobs
 
         with limited_threads(effective_n_jobs(check_jobs(jobs))):

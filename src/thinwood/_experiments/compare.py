@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from thinwood._data.goal import check_size
 from thinwood._experiments import inputs
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.figures import check_formats
@@ -18,7 +19,6 @@ from thinwood._experiments.pools import POOLS, check_pool
 from thinwood._experiments.result import CompareResult
 from thinwood._experiments.thirds import Thirds
 from thinwood._metrics.registry import task_for
-from thinwood._search.goal import check_size
 from thinwood._utils.checks import check_count, check_jobs, check_seed
 from thinwood._utils.limits import check_members
 

@@ -8,7 +8,7 @@ from thinwood._experiments.datasets import load_all, tables_in
 from thinwood._experiments.folder import Folder
 from thinwood._experiments.outcome import Outcome, Reproduction, with_mean
 from thinwood._experiments.thirds import Thirds, error_table
-from thinwood._io.output import check_folder
+from thinwood._files.output import check_folder
 from thinwood._utils.errors import unknown_name
 from thinwood.methods import EPIC, OrientationOrdering
 

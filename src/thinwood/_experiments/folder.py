@@ -21,9 +21,9 @@ from matplotlib.figure import Figure
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.outcome import Outcome
 from thinwood._experiments.running import Run, results_of
-from thinwood._io.output import check_folder, check_outputs, replacing
-from thinwood._io.tables import as_cells, write_table
-from thinwood._io.tables.writing import write_csv
+from thinwood._files.output import check_folder, check_outputs, replacing
+from thinwood._tables import as_cells, write_table
+from thinwood._tables.writing import write_csv
 from thinwood._utils.errors import InputError
 from thinwood._utils.progress import track
 

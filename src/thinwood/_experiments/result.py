@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from thinwood import analysis
+from thinwood._data.goal import check_size
 from thinwood._experiments import figures, markup, ranking
 from thinwood._experiments.folder import Folder
 from thinwood._experiments.outcome import Outcome
-from thinwood._search.goal import check_size
 from thinwood._utils.errors import InputError, listing
 from thinwood.analysis._significance import RankTest
 

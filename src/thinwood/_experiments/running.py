@@ -9,7 +9,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
-from thinwood._io.stopping import starting_deaf_workers
+from thinwood._files.stopping import starting_deaf_workers
 from thinwood._utils.dask.broadcast import current_client
 from thinwood._utils.errors import InputError
 from thinwood._utils.progress import showing_progress

@@ -25,7 +25,7 @@ from thinwood._experiments.outcome import Outcome, Reproduction
 from thinwood._experiments.pools import new_pool
 from thinwood._experiments.running import Run
 from thinwood._experiments.walsh_data import load_problems
-from thinwood._io.output import check_folder
+from thinwood._files.output import check_folder
 from thinwood._utils.arrays import Array, Ints, mean_defined
 from thinwood.methods import W1P, W2P, BoostingOrder, MarginDistance, Method, ReduceError, Unpruned
 

@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from thinwood._io.formats.exports import Exported
+from thinwood._data.dataset import Dataset
+from thinwood._data.model_dataset import OFF_LEVEL
+from thinwood._files.exports import Exported
 from thinwood._metrics.base import Targets
 from thinwood._metrics.ranking import auc_replicates
 from thinwood._pool.outputs import target_outputs
 from thinwood._pool.sample import Block
 from thinwood._report.summary import Changes, Score
 from thinwood._search.comparison import Comparison
-from thinwood._search.dataset import Dataset
 from thinwood._search.evaluator import Evaluator
-from thinwood._search.model_dataset import OFF_LEVEL
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import listing

@@ -13,8 +13,10 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
-from thinwood._io.formats.base import Format
-from thinwood._io.formats.pickles import JOBLIB
+from thinwood._data.dataset import Dataset
+from thinwood._data.model_dataset import ModelDataset
+from thinwood._files.base import Format
+from thinwood._files.pickles import JOBLIB
 from thinwood._metrics.base import Targets
 from thinwood._models.inputs import check_features
 from thinwood._models.registry import count_nodes
@@ -23,8 +25,6 @@ from thinwood._report.changes import by_class
 from thinwood._report.summarise import measure_result
 from thinwood._report.summary import Calibration, Diagnostics, Member, Retrained, Timing
 from thinwood._search.curve import Curve
-from thinwood._search.dataset import Dataset
-from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Bools, Floats, mean_defined

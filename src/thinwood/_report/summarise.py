@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thinwood._data.model_dataset import ModelDataset
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
 from thinwood._pool.blend import LinearBlend
@@ -17,7 +18,6 @@ from thinwood._search.comparison import CHANGED
 from thinwood._search.curve import Curve
 from thinwood._search.evaluator import Evaluator, Measured
 from thinwood._search.failures import failures
-from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Floats, Ints

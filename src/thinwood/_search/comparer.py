@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from thinwood._data.dataset import Dataset
+from thinwood._data.model_dataset import ModelDataset
+from thinwood._data.synthetic import can_be_mixed, near
 from thinwood._models.model import ModelOutputs, PreparedRows
 from thinwood._pool.sample import Block, Sample
 from thinwood._search.comparison import MADE_UP, ComparedRows
-from thinwood._search.dataset import Dataset
-from thinwood._search.made_up import can_be_mixed, near
-from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate
 from thinwood._search.resampling import Resampling
 from thinwood._utils.arrays import Array, Floats, Ints

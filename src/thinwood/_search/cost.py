@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from thinwood._data.goal import Goal
+from thinwood._data.model_dataset import ModelDataset
 from thinwood._models.registry import count_nodes
-from thinwood._search.goal import Goal
-from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate
 from thinwood._utils.arrays import Floats
 from thinwood._utils.checks import check_count

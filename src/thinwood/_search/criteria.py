@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thinwood._data.dataset import Dataset
+from thinwood._data.goal import Goal
 from thinwood._metrics import sums
 from thinwood._metrics.base import leaving_each_bucket_out
 from thinwood._metrics.decision import Decision
@@ -13,9 +15,7 @@ from thinwood._metrics.registry import classification_metrics, confusion_for, me
 from thinwood._search import sizes
 from thinwood._search.comparison import CHANGED, Comparison
 from thinwood._search.curve import Curve
-from thinwood._search.dataset import Dataset
 from thinwood._search.evaluator import Evaluator, Measured
-from thinwood._search.goal import Goal
 from thinwood._search.scoring import standard_error
 from thinwood._utils.arrays import Array, Bools, Floats
 

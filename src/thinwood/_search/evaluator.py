@@ -10,6 +10,8 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn import config_context, get_config
 
+from thinwood._data.goal import Goal
+from thinwood._data.model_dataset import ModelDataset
 from thinwood._metrics.base import Metric
 from thinwood._models.model import ModelOutputs, PreparedRows
 from thinwood._pool.pool import Objective, Pool
@@ -18,8 +20,6 @@ from thinwood._search.comparer import Comparer
 from thinwood._search.comparison import CHANGED, Comparison
 from thinwood._search.curve import Curve, row_effect
 from thinwood._search.evidence import Refitted, choose_resampling
-from thinwood._search.goal import Goal
-from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.reducer import Candidate, Reducer
 from thinwood._search.resampling import Predictor, Resampling, Subsets, Training
 from thinwood._search.scoring import FoldPredictor, score_folds

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
+from thinwood._data.model_dataset import ModelDataset
 from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._models.inputs import check_features
 from thinwood._models.model import FittedModel
-from thinwood._search.model_dataset import ModelDataset
 from thinwood._search.out_of_bag import OutOfBag, from_training_rows
 from thinwood._search.reducer import Reducer
 from thinwood._search.resampling import CrossFitted, Fallback, Resampling, Training

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from thinwood._data.dataset import Dataset
 from thinwood._search.comparison import Comparison
 from thinwood._search.criteria import class_guards
-from thinwood._search.dataset import Dataset
 from thinwood._search.evaluator import Evaluator
 from thinwood._search.scoring import standard_error
 from thinwood._utils.errors import listing

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from thinwood._data.dataset import Dataset
 from thinwood._models.model import PreparedRows
 from thinwood._pool.choice import Choice
 from thinwood._pool.pool import Pool
-from thinwood._search.dataset import Dataset
 from thinwood._utils.arrays import Floats
 
 

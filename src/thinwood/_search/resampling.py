@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thinwood._data.dataset import Dataset
 from thinwood._metrics.base import Metric
 from thinwood._pool.choice import Choice
 from thinwood._pool.combiner import Combiner
 from thinwood._pool.pool import Pool
 from thinwood._pool.sample import Block
-from thinwood._search.dataset import Dataset
 from thinwood._search.reducer import Reducer
 from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.splits import Split, assign_folds, hold_out, share_of_the_way

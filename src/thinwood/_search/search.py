@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from thinwood._data.goal import Goal
 from thinwood._search import sizes
 from thinwood._search.comparison import CHANGED, MADE_UP
 from thinwood._search.cost import Cost
 from thinwood._search.criteria import Criterion, criteria
 from thinwood._search.evaluator import Evaluator
 from thinwood._search.failures import failures
-from thinwood._search.goal import Goal
 from thinwood._search.reducer import Candidate, Reducer, Subset
 from thinwood._search.resampling import Fallback
 from thinwood._utils.errors import InputError, NoEstimateError

@@ -1,0 +1,1 @@
+"""The caller's settings and rows, checked, and the plan that is made from them."""

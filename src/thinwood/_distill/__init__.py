@@ -1,0 +1,1 @@
+"""Distillation: a small sum of new trees learns a teacher's answers."""

@@ -1,0 +1,158 @@
+"""A sum of trees, written as stock scikit-learn estimators."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import config_context
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomTreesEmbedding,
+)
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeRegressor
+
+from thinwood._distill.candidates import Container
+from thinwood._distill.forest.binning import monotonic_cst
+from thinwood._models import editing
+from thinwood._models.adapter import BaggedAdapter
+from thinwood._models.sklearn.boosting import HistGradientBoosting
+from thinwood._models.sklearn.trees import nodes_of, with_tree
+from thinwood._trees.ensemble import rounded_down
+from thinwood._trees.links import Link
+from thinwood._trees.tree import Tree
+from thinwood._utils.arrays import Floats
+from thinwood._utils.errors import InputTypeError
+
+
+def container_for(forest: BaggedAdapter, as_booster: bool, prepared: Any) -> Container:
+    name, link = forest.name, _link(forest)
+    if as_booster or link == "exp":
+        if sparse.issparse(prepared):
+            other = "use thinwood.prune" if link == "exp" else "leave container out"
+            raise InputTypeError(
+                "The result would be a HistGradientBoosting model, which takes no sparse rows. "
+                f"Make the forest's dense (in an encoder, with sparse_output=False), or {other}."
+            )
+        kind = "Regressor" if forest.classes is None else "Classifier"
+        notes = [f"The result is a HistGradientBoosting{kind}."]
+        if link == "exp":
+            notes = [
+                f"A {name} cannot keep a sum of trees positive, so the result is a "
+                "HistGradientBoostingRegressor with a Poisson loss. skl2onnx would give its "
+                "logarithm, so for ONNX use thinwood.to_onnx."
+            ]
+        return Container(link, partial(_as_booster, forest), False, notes)
+    if forest.classes is None:
+        note = "Its trees are terms of one sum, so they cannot be pruned or read one by one."
+        return Container(link, partial(_as_forest, forest.model), True, [note])
+    note = (
+        f"The result is a scikit-learn Pipeline in place of the {name}, and is called in the same "
+        "way. For SHAP, treelite or skl2onnx, set container to 'booster'."
+    )
+    return Container(link, partial(_as_pipeline, forest.model), True, [note])
+
+
+def fewest_nodes(forest: BaggedAdapter, container: Container) -> int:
+    """One split, and a leaf for each other tree that there must be."""
+    has_tree_a_class = container.link == "softmax" and not container.shares_trees
+    return (forest.n_outputs if has_tree_a_class else 1) + 2
+
+
+def _link(forest: BaggedAdapter) -> Link:
+    if forest.classes is None:
+        return "exp" if forest.members[0].criterion == "poisson" else "identity"
+    return "logistic" if forest.n_outputs == 2 else "softmax"
+
+
+def _as_booster(forest: BaggedAdapter, trees: Sequence[Tree], intercept: Floats) -> Any:
+    """One round on two rows a class makes a model with all its private parts, which is refilled."""
+    source, classes = forest.model, forest.classes
+    constraints = monotonic_cst(forest, source.n_features_in_).tolist()
+    model: Any = HistGradientBoostingClassifier()
+    if classes is None:
+        loss = "poisson" if _link(forest) == "exp" else "squared_error"
+        model = HistGradientBoostingRegressor(loss=loss)
+    model.set_params(max_iter=1, categorical_features=None, early_stopping=False, random_state=0)
+    model.set_params(monotonic_cst=constraints if any(constraints) else None)
+    y = np.repeat([1.0] if classes is None else classes, 2)
+    model.fit(np.zeros((len(y), source.n_features_in_)), y)
+    if hasattr(source, "feature_names_in_"):
+        model.feature_names_in_ = source.feature_names_in_
+    return HistGradientBoosting(model).compressed_from(list(map(_for_doubles, trees)), intercept)
+
+
+def _for_doubles(tree: Tree) -> Tree:
+    """A forest rounds rows to single precision, and this booster does not.
+
+    So a threshold becomes the largest double that still rounds to a number at or below it.
+    """
+    assert tree.splits is not None
+    below = rounded_down(tree.splits.threshold)
+    halfway = (below.astype(np.float64) + np.nextafter(below, np.float32(np.inf))) / 2
+    threshold = np.where(
+        halfway.astype(np.float32) > below, np.nextafter(halfway, -np.inf), halfway
+    )
+    splits, source = tree.splits._replace(threshold=threshold), np.zeros(len(below), np.int64)
+    return tree._replace(value=tree.value[:, 0], splits=splits, source=source)
+
+
+def _as_pipeline(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
+    """One-hot leaves, then a softmax over their values. `source` gives labels and feature names."""
+    trees = trees or [_single_leaf(len(intercept))]
+    embedding = RandomTreesEmbedding(len(trees), max_depth=None, random_state=0)
+    with config_context(transform_output="default"):
+        embedding.set_params(n_estimators=1).fit(*_two_rows(source.n_features_in_))
+    embedding.estimators_ = [_filled(embedding.estimators_[0], tree) for tree in trees]
+    leaves = [np.flatnonzero(tree.tree_.children_left < 0) for tree in embedding.estimators_]
+    embedding.one_hot_encoder_ = OneHotEncoder(categories=leaves).fit([[ids[0] for ids in leaves]])
+    embedding.n_estimators, embedding._n_features_out = len(trees), sum(map(len, leaves))
+    embedding.warm_start = editing.NO_REFIT
+    for step in (embedding, embedding.one_hot_encoder_):  # whatever the user has configured
+        step.set_output(transform="default")
+    if hasattr(source, "feature_names_in_"):
+        embedding.feature_names_in_ = source.feature_names_in_
+
+    softmax = LogisticRegression()
+    softmax.coef_ = np.vstack([tree.value[tree.left < 0] for tree in trees]).T.copy()
+    softmax.intercept_, softmax.classes_ = intercept, source.classes_
+    softmax._trees_are_summed = True
+    softmax.n_features_in_ = softmax.coef_.shape[1]
+    return Pipeline([("trees", embedding), ("leaves", softmax)])
+
+
+def _as_forest(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
+    """A forest or bagging of the same class, whose mean is the sum."""
+    template = DecisionTreeRegressor().fit(*_two_rows(source.n_features_in_))
+    trees = trees or [_single_leaf(1)]
+    members = [
+        _filled(template, tree._replace(value=len(trees) * tree.value + intercept))
+        for tree in trees
+    ]
+    model = editing.replaced(
+        source, estimators_=members, n_estimators=len(members), _trees_are_summed=True
+    )
+    model.warm_start = editing.NO_REFIT
+    # The trees have no bootstrap samples, so estimators_samples_ must not make any up.
+    vars(model).pop("_n_samples", None)
+    if hasattr(model, "estimators_features_"):
+        model.estimators_features_ = [np.arange(source.n_features_in_)] * len(members)
+        model._seeds = model._seeds[:0]
+    return model
+
+
+def _two_rows(n_features: int) -> tuple[Floats, Floats]:
+    return np.repeat([[0.0], [1.0]], n_features, axis=1), np.array([0.0, 1.0])
+
+
+def _single_leaf(n_outputs: int) -> Tree:
+    return Tree(np.array([-1]), np.array([-1]), np.zeros((1, n_outputs)), np.ones(1))
+
+
+def _filled(stump: Any, tree: Tree) -> Any:
+    return with_tree(stump, nodes_of(stump)[np.where(tree.left < 0, -1, 0)], tree.with_means())

@@ -1,0 +1,1 @@
+"""The back ends, each of which writes a program in one language."""

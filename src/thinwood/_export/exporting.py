@@ -1,0 +1,301 @@
+"""Writing a model in another language, and running the result against the user's own model."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thinwood._export import single_precision
+from thinwood._metrics.decision import MOST_PROBABLE, Decision
+from thinwood._models.categories import with_categories
+from thinwood._models.inputs import check_features
+from thinwood._models.tree_model import Threshold, TreeModel, as_tree_model
+from thinwood._program.categories import with_needed_categories
+from thinwood._program.folded import FoldedModel
+from thinwood._program.folding import fold, moved_by_float32
+from thinwood._program.tracing import traced
+from thinwood._runtime import probes, verify
+from thinwood._runtime.records import ColumnReader, are_records, from_polars, is_polars
+from thinwood._runtime.rows import dense_columns
+from thinwood._runtime.verify import Answers, Reference
+from thinwood._trees.input_rules import InputRules
+from thinwood._utils.arrays import Array, Floats, usual_errors
+from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals, listing
+from thinwood._utils.rows import count_rows, spread, take_rows
+
+_PROBE_ROWS = 2048
+_OFF_STEEP_PARTS = 0.9  # the least share of rows where a head does not magnify rounding
+_MOST_GIVEN_ROWS, _MOST_GIVEN_CELLS = 20_000, 20_000_000
+
+Files = dict[str, bytes]  # by their endings, the first of which is the one asked for
+
+
+class Language(ABC):
+    """What is particular to one kind of export."""
+
+    name: str
+    leaf_bits: int | None = None
+    why_not_run: str | None = None  # if `run` can only check the tables
+
+    @property
+    def sized(self) -> str:
+        """What `size` measures."""
+        return self.name
+
+    def prefers_float32(self, model: FoldedModel) -> bool:
+        """For the numbers that the export takes, if they are precise enough."""
+        return False
+
+    @abstractmethod
+    def write(self, model: FoldedModel) -> Files: ...
+
+    @abstractmethod
+    def run(self, model: FoldedModel, files: Files, table: pd.DataFrame) -> Answers:
+        """Call the files as their user would. The table has raw cells, in numbered columns."""
+
+    @abstractmethod
+    def size(self, model: FoldedModel) -> int:
+        """The bytes that will be shipped."""
+
+    def exact(self) -> "Language":
+        """The same without any rounding of leaves."""
+        return self
+
+    def walk(self, model: FoldedModel, table: pd.DataFrame) -> Answers:
+        """What `run` must give once leaves are rounded, found by other means."""
+        raise NotImplementedError
+
+    def expressible(self, model: FoldedModel, rows: Floats) -> Floats:
+        """The nearest probe rows that it can be given."""
+        return rows
+
+    def most_rows(self, model: FoldedModel) -> int:
+        """That it can run in a second or two."""
+        return min(_MOST_GIVEN_ROWS, _most_rows(model))
+
+    def sums_in_float32(self, model: FoldedModel) -> bool:
+        return model.dtype is np.float32
+
+    def check_supported(self, model: FoldedModel) -> None:
+        traced(source := model.source)
+        if source.classes is not None and not _are_plain(source.classes):
+            raise self.refusal(f"This {source.name} has labels of the type {source.classes.dtype}")
+
+    def refusal(self, what: str) -> InputTypeError:
+        return InputTypeError(
+            f"{what}, which cannot be written exactly in {self.name}. Save it with joblib."
+        )
+
+
+class Export(NamedTuple):
+    files: Files
+    output: str  # what it gives: a "probability", a "score" or a "value"
+    n_nodes: int
+    n_bytes: int
+    n_rows: int  # given, on which it was checked
+    dtype: str  # of the numbers that it takes
+    changed: float | None  # by rounding leaves, on those rows or else on made-up ones
+    largest_shift: float | None
+    cautions: list[str]
+
+
+class Plan(NamedTuple):
+    folded: FoldedModel  # which knows all that the model takes
+    shipped: FoldedModel
+    X: Any  # some of the caller's rows, as the model takes them; or None
+
+
+@usual_errors()
+def planned(language: Language, model: Any, X: Any, decision: Decision = MOST_PROBABLE) -> Plan:
+    """What will be written. `X` shows the types of the columns, and how precise they are."""
+    frame = from_polars(X) if is_polars(X) else X
+    folded = _folded(_deciding(as_tree_model(with_categories(model, frame)), decision), frame)
+    language.check_supported(folded)
+    if X is not None:
+        X = _reader(folded).with_known_gaps(frame) if is_polars(X) else X
+        X = check_features(None, _reader(folded).as_frame(X) if are_records(X) else X)
+        X = take_rows(X, spread(count_rows(X), min(_MOST_GIVEN_ROWS, _most_rows(folded))))
+    shipped = with_needed_categories(folded)
+    if language.prefers_float32(shipped):
+        rows = None if X is None else partial(_numbers, folded, X)
+        shipped = single_precision.suited_to(shipped, rows)
+    return Plan(folded, shipped, X)
+
+
+@usual_errors()
+def checked_export(language: Language, model: Any, X: Any, decision: Decision) -> Export:
+    """The file and the model are both given raw rows: probes, and `X` if there is one."""
+    folded, shipped, X = planned(language, model, X, decision)
+    source, most = folded.source, language.most_rows(folded)
+    verify.require_steady(source)
+    if X is None and (moved := moved_by_float32(folded)):
+        raise InputError(
+            f"The steps of this pipeline round float32 and float64 differently, which moves splits "
+            f"on {listing((folded.names or range(len(folded.columns)))[at] for at in moved)}. Pass "
+            "some rows as X (--data on the command line), in the types that you predict on."
+        )
+    rows = probes.on_thresholds(folded, min(_PROBE_ROWS, most), most)
+    rows = single_precision.expressible(folded, shipped, language.expressible(folded, rows))
+    width_matters = (X is not None and folded.computes) or single_precision.favours_doubles(shipped)
+    parts = probes.as_inputs(folded, rows, both_widths=not width_matters)
+    if X is not None:
+        parts.append(X := take_rows(X, spread(count_rows(X), most)))
+        _numbers(folded, X)  # which names any column that the export cannot take
+    tables = [as_table(folded, part) for part in parts]
+    table, starts = pd.concat(tables, ignore_index=True), np.cumsum([0, *map(len, tables)])
+
+    with np.errstate(over="ignore"):  # a value beyond float32 fails the check, which says so
+        answers = language.exact().run(shipped, files := language.exact().write(shipped), table)
+    reference, what = Reference(model, source, decision), f"The {language.name} export"
+    is_single = language.sums_in_float32(shipped)
+    tolerance = verify.SINGLE_PRECISION if is_single else verify.tolerance_of(source)
+    for part, start, end in zip(parts, starts, starts[1:], strict=False):
+        with explaining_refusals(source.name) if part is X else verify.probing(source):
+            gaps = reference.gaps(part, answers.of(slice(start, end)))
+        if not (is_right := gaps <= tolerance).all():
+            cause = _cause(folded, table[start:end][~is_right], gaps, part is X, is_single)
+            verify.require_agreement(source, gaps, tolerance, what, cause)
+
+    changes: tuple[Any, Any] = None, None
+    if language.leaf_bits:
+        rounded = language.run(shipped, files := language.write(shipped), table)
+        _check_rounded(source, rounded, language.walk(shipped, tables[0]), what)
+        measured = slice(0 if X is None else starts[-2], None)
+        changes = _changes(rounded.of(measured), answers.of(measured))
+    cautions = list(filter(None, [language.why_not_run]))
+    if sparse.issparse(X) and (rules := _sparse_rules(source)).absent_is_missing:
+        cautions.append(
+            f"{rules.library} reads an absent sparse cell as missing. Give the file NaN there, "
+            "not 0."
+        )
+    output = "probability" if source.has_probabilities else "score"
+    return Export(
+        files,
+        "value" if source.classes is None else output,
+        folded.n_nodes,
+        language.size(shipped),
+        0 if X is None else count_rows(X),
+        np.dtype(shipped.dtype).name,
+        *changes,
+        cautions,
+    )
+
+
+def as_table(model: FoldedModel, X: Any) -> pd.DataFrame:
+    """The cells of `X` as they are, in the model's order. Columns that are not read hold 0."""
+    width = len(model.columns)
+    if sparse.issparse(X):
+        X = dense_columns(X, np.arange(X.shape[1]), _sparse_rules(model.source))
+    if not isinstance(X, pd.DataFrame):
+        X = pd.DataFrame(np.asarray(X, getattr(X, "dtype", object)))
+        places = _reader(replace(model, names=None)).places(X)
+    else:
+        places = _reader(model).places(X)
+    needed = [at for at, column in enumerate(model.columns) if column.is_needed]
+    table = pd.DataFrame(X.iloc[:, places].to_numpy(object), columns=needed, dtype=object)
+    return table.reindex(columns=range(width), fill_value=0)
+
+
+def read(model: FoldedModel, table: pd.DataFrame) -> Floats:
+    """One number for each cell of `as_table`."""
+    return _reader(model).table(table.to_numpy(object))
+
+
+def _numbers(model: FoldedModel, X: Any) -> Floats:
+    is_plain = isinstance(X, pd.DataFrame) or type(X) is np.ndarray
+    return _reader(model).table(X) if is_plain else read(model, as_table(model, X))
+
+
+def _folded(source: TreeModel, X: Any) -> FoldedModel:
+    """A step's rounding depends on the types and the storage of `X`, as may a library's."""
+    dtype = X.dtype if isinstance(X, np.ndarray) or sparse.issparse(X) else np.dtype(np.float64)
+    kinds = {kind for ensemble in source.ensembles for kind in ensemble.rules.through_float32}
+    if not source.steps and dtype.kind in kinds & set("iu") and np.abs(X).max() > 2**24:
+        ensembles = [
+            replace(one, rules=replace(one.rules, dtype=np.float32))
+            if one.rules.through_float32
+            else one
+            for one in source.ensembles
+        ]
+        source = replace(source, ensembles=ensembles)
+        return fold(source, dict.fromkeys(range(source.n_features), np.float32))
+    folded = fold(source, is_sparse=(is_sparse := sparse.issparse(X) and bool(source.steps)))
+    dtypes = [dtype] * len(folded.columns)
+    if isinstance(X, pd.DataFrame) and X.columns.is_unique:
+        dtypes = (X.dtypes.reindex(folded.names) if folded.names else X.dtypes).tolist()
+    narrow = {
+        at: dtype.type
+        for at, dtype in enumerate(dtypes)
+        if isinstance(dtype, np.dtype) and np.can_cast(dtype, np.float32)
+    }
+    is_narrow = folded.computes and np.float32 in narrow.values()
+    return fold(source, narrow, is_sparse) if is_narrow else folded
+
+
+def _deciding(model: TreeModel, decision: Decision) -> TreeModel:
+    if decision.threshold is None:
+        return model
+    if model.votes_hard or not model.has_probabilities:
+        raise InputTypeError(
+            f"This {model.name} gives no probabilities for a threshold to cut. Leave threshold out."
+        )
+    column = decision.thresholded
+    return replace(model, threshold=Threshold(column, decision.threshold, column))
+
+
+def _reader(model: FoldedModel) -> ColumnReader:
+    return ColumnReader(model.names, model.columns, model.source.space_in_names, is_strict=False)
+
+
+def _most_rows(model: FoldedModel) -> int:
+    return _MOST_GIVEN_CELLS // max(len(model.columns), model.source.n_features) + 1
+
+
+def _sparse_rules(model: TreeModel) -> InputRules:
+    """Those that say what an absent cell means. To a step it is zero."""
+    return InputRules() if model.steps else model.ensembles[0].rules
+
+
+def _cause(
+    model: FoldedModel, wrong: pd.DataFrame, gaps: Floats, is_given: bool, is_single: bool
+) -> str:
+    """From the rows that differ."""
+    for at, cells in wrong.items() if is_given else ():
+        kinds = [cell for cell in cells if cell is None or cell is pd.NA or cell == ""]
+        if len(kinds) == len(cells):
+            return (
+                f"Column {(model.names or wrong.columns)[at]!r} of X holds {kinds[0]!r} there, "
+                "which the model takes for a category and the export for a missing value. Write "
+                "missing values as in training."
+            )
+    if is_single and not 100 * verify.SINGLE_PRECISION < gaps.max() < np.inf:
+        return "It adds its trees in float32, which is not enough here. Export to Python instead."
+    rows = "rows of X" if is_given else "made-up rows"
+    return f"The first of those {rows} is {listing(wrong.iloc[0], 20)}. Use the model as it is."
+
+
+def _check_rounded(model: TreeModel, answers: Answers, expected: Answers, what: str) -> None:
+    found = np.abs(answers.y_pred[: len(expected.y_pred)] - expected.y_pred).max(axis=1)
+    found /= np.abs(expected.y_pred).max() or 1
+    if model.is_steep:  # the exact export was checked on every row
+        found = np.sort(found)[: int(_OFF_STEEP_PARTS * len(found))]
+    verify.require_agreement(model, found, verify.SINGLE_PRECISION, what)
+
+
+def _changes(answers: Answers, original: Answers) -> tuple[float, float]:
+    """The first is as `max_changed` has it."""
+    shifts = np.abs(answers.y_pred - original.y_pred)
+    if answers.labels is not None:
+        return float(np.mean(answers.labels != original.labels)), float(shifts.max())
+    spread_of_values = original.y_pred.std() or 1
+    return float(np.sqrt(np.mean(shifts**2)) / spread_of_values), float(shifts.max())
+
+
+def _are_plain(classes: Array) -> bool:
+    labels = classes.tolist()
+    kinds = (str,) if isinstance(labels[0], str) else (int, float)
+    return classes.dtype.kind not in "mM" and all(isinstance(label, kinds) for label in labels)

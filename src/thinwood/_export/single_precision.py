@@ -1,0 +1,205 @@
+"""Whether an export can work in float32, and its thresholds if it does.
+
+A float32 cell holds many float64 values, and a threshold such as 0.3 may run through it. Rounding
+down is exact for rows that were float32 all along. For other rows, the cell can go the way of the
+value that it most likely stands for. Where that will not do, the export takes doubles.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from thinwood._program.folded import Adjusted, FoldedModel
+from thinwood._trees.ensemble import TreeEnsemble, rounded_down
+from thinwood._trees.heads import applied
+from thinwood._trees.links import inverse_link
+from thinwood._utils.arrays import Array, Bools, Floats
+from thinwood._utils.rows import spread
+
+_FEW_DIGITS, _MANY_SPLITS = 5, 0.01
+_MOST_IN_DOUBT = 1e-4  # of a column's range, the share that lies in cells with a threshold
+_FEWEST_SPLITS, _MOST_SPLITS = 4, 255  # from which that is judged, and that one row meets
+_VALUES_TO_SPELL = 200
+_LARGEST_WHOLE, _LARGEST = 2**24, 1e30
+_LARGEST_OFFSET = 1000  # of predictions, as a multiple of their range
+
+Rounding = Callable[[Floats], Array]
+
+
+def suited_to(model: FoldedModel, rows: Callable[[], Floats] | None) -> FoldedModel:
+    """The model for float32 rows; or as it is, if its thresholds or these rows need doubles."""
+    if not all(map(_are_single, model.codes.values())):
+        return model
+    by_column = {at: on[_is_inside(on)] for at, on in model.thresholds.items()}
+    by_column = {at: on for at, on in by_column.items() if len(on)}
+    roundings: dict[int, Rounding | None]
+    if rows is None or not by_column:
+        roundings = {at: None if _is_crowded(on) else rounded_down for at, on in by_column.items()}
+        # A step moves thresholds that lay beside the training values, so they show nothing more.
+        if by_column and (
+            model.computes or _splits_on_decimals(np.concatenate([*by_column.values()]))
+        ):
+            return model
+    else:
+        matrix = rows()
+        roundings = {
+            at: _rounding(on, np.append(matrix[:, at], _markers(model, at)))
+            for at, on in by_column.items()
+        }
+    if None in roundings.values():
+        return model
+    chosen = {at: roundings.get(at) or rounded_down for at in (*roundings, *model.codes)}
+    ensembles = [_rounded(model, ensemble, chosen) for ensemble in model.ensembles]
+    adjusted = [
+        _rounded_span(span, chosen.get(span.column, rounded_down)) for span in model.adjusted
+    ]
+    return replace(
+        model, ensembles=ensembles, adjusted=adjusted, dtype=np.float32, roundings=chosen
+    )
+
+
+def expressible(exact: FoldedModel, rounded: FoldedModel, rows: Floats) -> Floats:
+    """Where a split could tell the doubles in a cell apart, one that goes the way of the cell."""
+    rows = rows.copy()
+    for at, rounding in rounded.roundings.items():
+        cells, on = nearest(rows[:, at]), exact.thresholds.get(at, np.zeros(0))
+        n_passed = rounding(on).searchsorted(cells)
+        lowest, highest = np.append(-np.inf, np.nextafter(on, np.inf)), np.append(on, np.inf)
+        rows[:, at] = cells.astype(float).clip(lowest[n_passed], highest[n_passed])
+    return rows
+
+
+def favours_doubles(model: FoldedModel) -> bool:
+    """Whether some threshold was rounded for rows of doubles, and not for rows of float32."""
+    return any(rounding is not rounded_down for rounding in model.roundings.values())
+
+
+def hides_predictions(model: FoldedModel) -> bool:
+    """Whether they lie so far from zero, as 1e6 ± 1.5 does, that float32 would blur them."""
+    source = model.source
+    if source.classes is not None or source.sums_in_float32:
+        return False
+    with np.errstate(all="ignore"):
+        ends = np.column_stack([_range_of(ensemble) for ensemble in model.ensembles])
+        ends = ends if source.head is None else applied(source.head, ends)
+        return bool(np.abs(ends).max() > _LARGEST_OFFSET * np.ptp(ends) > 0)
+
+
+def nearest(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
+
+
+def _range_of(ensemble: TreeEnsemble) -> Floats:
+    """The least and the greatest value that its leaves could add up to."""
+    nodes = ensemble.nodes
+    leaves = np.where(nodes.left < 0, nodes.value[:, 0], np.nan)
+    ends = np.array([end.reduceat(leaves, nodes.start[:-1]) for end in (np.fmin, np.fmax)])
+    if ensemble.median_weights is not None:
+        return np.array([ends.min(), ends.max()])
+    return inverse_link(ensemble.link, (ensemble.intercept + ends.sum(axis=1)) / ensemble.divisor)
+
+
+def _are_single(values: Floats) -> bool:
+    return bool((nearest(values) == values).all())
+
+
+def _is_inside(thresholds: Floats) -> Bools:
+    """Of a cell. Others lie between two, as when a library casts its rows to float32 itself."""
+    on = thresholds.clip(-_LARGEST, _LARGEST)
+    return np.asarray((np.abs(on) < _LARGEST) & (nearest(on) == nearest(np.nextafter(on, np.inf))))
+
+
+def _markers(model: FoldedModel, column: int) -> list[float]:
+    """Zero and the plain numbers that mean missing, which must hold even if no row shows them."""
+    spans = [span for span in model.adjusted if span.column == column and span.low <= span.high]
+    highs = np.array([span.high for span in spans])
+    pairs = zip(spans * 2, [*rounded_down(highs).tolist(), *_decimals(highs)], strict=True)
+    return [0, *(value for span, value in pairs if span.low <= value <= span.high)]
+
+
+def _rounding(thresholds: Floats, values: Floats) -> Rounding | None:
+    """One that sends every value the right way, and will do so for others like them."""
+    values = np.unique(values[~np.isnan(values)])
+    if _are_single(values):
+        return rounded_down
+    some = values[spread(len(values), _VALUES_TO_SPELL)]
+    is_narrow = _are_in_doubt(thresholds, values)
+    if (_decimals(some) != some).any() and (is_narrow or _is_crowded(thresholds)):
+        return None
+    n_left, cells = values.searchsorted(thresholds, "right"), nearest(values)
+    for rounding in (_for_decimals, _to_nearest, rounded_down):
+        if (cells.searchsorted(rounding(thresholds), "right") == n_left).all():
+            return rounding
+    return None
+
+
+def _is_crowded(thresholds: Floats) -> bool:
+    """Whether a column's values lie close together beside their size, as times and places do."""
+    sizes, cells = np.abs(thresholds), np.abs(np.spacing(nearest(thresholds)))
+    if sizes.max() < _LARGEST_WHOLE:
+        between_wholes = np.abs(2 * thresholds - np.rint(2 * thresholds)) <= cells
+        if len(thresholds) < _FEWEST_SPLITS or (between_wholes & (cells < 0.1)).all():
+            return False
+    return _are_in_doubt(thresholds, thresholds)
+
+
+def _are_in_doubt(thresholds: Floats, values: Floats) -> bool:
+    """Whether their cells cover too much of where the values lie, outliers such as 0 aside."""
+    width = min(np.ptp(values), 4 * np.ptp(np.quantile(values, [0.25, 0.75], method="nearest")))
+    cells = np.abs(np.spacing(nearest(thresholds)))
+    in_doubt = cells.mean(dtype=float) * min(len(thresholds), _MOST_SPLITS)
+    return bool(in_doubt > _MOST_IN_DOUBT * width)
+
+
+def _splits_on_decimals(thresholds: Floats) -> bool:
+    """Whether they are decimals that float32 cannot spell, or would carry to their other side."""
+    if (_has_digits(thresholds, 10) & ~_has_digits(thresholds, 7)).mean() > _MANY_SPLITS:
+        return True
+    decimals = _decimals(thresholds)
+    crosses = (decimals <= thresholds) != (nearest(thresholds) <= thresholds)
+    if np.isclose(decimals, thresholds, rtol=1e-13, atol=0)[crosses].any():
+        return True
+    # A step's arithmetic leaves a threshold only near its decimal, as others are by chance.
+    n_short = sum(float(f"{one:.{_FEW_DIGITS}g}") == one for one in decimals[crosses].tolist())
+    return bool(n_short > _MANY_SPLITS * len(thresholds))
+
+
+def _has_digits(values: Floats, n_digits: int) -> Bools:
+    return np.isclose([float(f"{one:.{n_digits}g}") for one in values.tolist()], values, 1e-15, 0)
+
+
+def _rounded(
+    model: FoldedModel, ensemble: TreeEnsemble, roundings: dict[int, Rounding]
+) -> TreeEnsemble:
+    threshold, columns = ensemble.nodes.threshold.copy(), model.compared_columns(ensemble.nodes)
+    for rounding in set(roundings.values()):
+        at = np.isin(columns, [column for column, one in roundings.items() if one is rounding])
+        distinct, place = np.unique(threshold[at], return_inverse=True)
+        threshold[at] = rounding(distinct)[place]
+    return replace(ensemble, nodes=ensemble.nodes._replace(threshold=threshold))
+
+
+def _rounded_span(span: Adjusted, rounding: Rounding) -> Adjusted:
+    if span.low > span.high:
+        return span
+    below, high = rounding(np.array([np.nextafter(span.low, -np.inf), span.high]))
+    return span._replace(low=float(np.nextafter(below, np.float32(np.inf))), high=float(high))
+
+
+def _to_nearest(thresholds: Floats) -> Array:
+    """For thresholds that are values of the training rows. One between two cells stays there."""
+    return np.where(_is_inside(thresholds), nearest(thresholds), rounded_down(thresholds))
+
+
+def _for_decimals(thresholds: Floats) -> Array:
+    cell = nearest(thresholds)
+    with np.errstate(over="ignore"):
+        below = np.nextafter(cell, np.float32(-np.inf))
+    return np.where(_decimals(thresholds) <= thresholds, cell, below)
+
+
+def _decimals(values: Floats) -> Floats:
+    """The shortest decimal in each one's float32 cell."""
+    return nearest(values).astype(str).astype(np.float64)

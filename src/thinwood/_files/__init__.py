@@ -1,0 +1,1 @@
+"""Model files in every format, and output that is written whole or not at all."""

@@ -1,0 +1,98 @@
+"""What thinwood knows of a format of model files."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from thinwood._files.compression import compressed_for
+from thinwood._files.output import replacing
+from thinwood._metrics.decision import Decision
+from thinwood._models.registry import as_predictor
+from thinwood._utils.errors import InputError
+
+Verify = Callable[[Any], None]  # raises unless a model that was loaded predicts as it should
+
+
+class Format(ABC):
+    name: str
+    suffixes: tuple[str, ...]
+    start: bytes  # a pattern for the first bytes, under any compression
+    writer: str  # what makes such files, for messages
+    library: str | None = None  # the only one whose models it holds
+    runs_code = False  # on loading
+    takes_compression = False  # as in model.pkl.gz
+    runs_here = True  # so that it can be loaded and timed
+    leaf_bits: int | None = None
+
+    @property
+    def sized(self) -> str:
+        """What `size` measures."""
+        return self.name
+
+    def sniff(self, start: bytes) -> bool:
+        return bool(re.match(self.start, start))
+
+    @abstractmethod
+    def load(self, path: Path) -> Any: ...
+
+    def dump(self, model: Any) -> bytes:
+        """A format that has none has its own `size` and `save`."""
+        raise NotImplementedError
+
+    def check_installed(self) -> None:  # noqa: B027
+        """A missing extra is better found before any long work."""
+
+    def check_supported(self, model: Any) -> None:  # noqa: B027
+        """And so is a model that the format cannot hold."""
+
+    def ready(self, model: Any, X: Any) -> Any:
+        """The model, with whatever the format must learn from its rows."""
+        return model
+
+    def with_leaf_bits(self, leaf_bits: int | None) -> "Format":
+        if leaf_bits is not None:
+            raise InputError(
+                f"Rounding leaves makes no {self.name} file smaller. Leave leaf_bits out, or "
+                "choose C, Python or JavaScript."
+            )
+        return self
+
+    def with_decision(self, decision: Decision) -> "Format":
+        """Only an export takes a threshold. A model's own file must predict as the original."""
+        return self
+
+    def with_rows(self, rows: Any) -> "Format":
+        """The rows that it will be saved with, since their precision can change its `size`."""
+        return self
+
+    def check_replaceable(self, path: Path) -> None:  # noqa: B027
+        """Raises if saving under this name would destroy someone's own work."""
+
+    def paths(self, path: Path) -> list[Path]:
+        """Every file that saving under this name writes."""
+        return [path]
+
+    def size(self, model: Any) -> int | None:
+        """In bytes, before any compression. None if the model cannot be saved."""
+        return len(self.dump(model))
+
+    def timed_call(self, model: Any, rows: Any) -> Callable[[], object]:
+        """One prediction for these rows, as it is made from such a file."""
+        return partial(as_predictor(model).predict, rows)
+
+    def save(self, model: Any, path: Path, verify: Verify, rows: Any) -> list[str]:
+        """Write the file only if it predicts as it should, once loaded. Returns any cautions."""
+        with replacing(path) as scratch:
+            self._write(model, scratch)
+            verify(self.load(scratch))
+        return []
+
+    def version_pieces(self, path: Path) -> Iterable[bytes]:
+        """The part of a file that would name the version of scikit-learn that saved it."""
+        return ()
+
+    def _write(self, model: Any, path: Path) -> None:
+        path.write_bytes(compressed_for(path, self.dump(model)))

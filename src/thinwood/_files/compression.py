@@ -1,0 +1,68 @@
+"""The compression around a model file: told from its first bytes, and chosen by its ending."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from joblib.compressor import BinaryZlibFile
+
+from thinwood._files.expansion import CODECS, Codec, Expand
+from thinwood._utils.limits import check_model_bytes
+
+_PIECE = 2**22
+_CODECS = (
+    *CODECS.values(),
+    # joblib's others, which a table of text could begin like.
+    Codec(rb"\x5d\x00", lzma.open),
+    Codec(rb"\x78[\x01\x5e\x9c\xda]", BinaryZlibFile),
+    Codec(rb"\x04\x22\x4d\x18", lambda file, mode: import_module("lz4.frame").open(file, mode)),
+)
+# The endings from which joblib takes a compression.
+COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": partial(gzip.compress, compresslevel=6, mtime=0),
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+    ".lzma": partial(lzma.compress, format=lzma.FORMAT_ALONE),
+    ".z": zlib.compress,
+}
+
+
+def ending_of(path: Path) -> str:
+    """The ending that names the format, which is the last but one of model.pkl.gz."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSORS else path).suffix.lower()
+
+
+def compressed_for(path: Path, content: bytes) -> bytes:
+    return COMPRESSORS.get(path.suffix.lower(), bytes)(content)
+
+
+def expanded(path: Path) -> Any:
+    """The file, open for reading, with any compression taken off."""
+    return (_expander(path) or open)(str(path), "rb")
+
+
+def pieces(path: Path) -> Iterator[bytes]:
+    with expanded(path) as file:
+        while piece := file.read(_PIECE):
+            yield piece
+
+
+def check_expanded_size(path: Path) -> None:
+    """It is counted, and nothing is kept."""
+    if _expander(path) is not None:
+        for size in accumulate(map(len, pieces(path))):
+            check_model_bytes(size, str(path))
+
+
+def _expander(path: Path) -> Expand | None:
+    with path.open("rb") as file:
+        start = file.read(16)
+    return next((codec.expand for codec in _CODECS if re.match(codec.start, start)), None)

@@ -1,0 +1,73 @@
+"""The formats of model files. A new one is a `Format` and a line here."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from thinwood._export.source.c import C
+from thinwood._export.source.scripts import JavaScript, Python
+from thinwood._files.base import Format
+from thinwood._files.compression import COMPRESSORS, ending_of, expanded
+from thinwood._files.exports import Onnx, SourceCode
+from thinwood._files.native import Native
+from thinwood._files.pickles import JOBLIB, Pickle, may_hold_a_pickle
+from thinwood._files.skops_files import Skops
+from thinwood._models.registry import LIBRARIES
+from thinwood._utils.errors import InputError, unknown_name
+
+FORMATS: tuple[Format, ...] = (
+    JOBLIB,
+    Pickle(),
+    Skops(),
+    Onnx(),
+    SourceCode(C, ".c"),
+    SourceCode(Python, ".py"),
+    SourceCode(JavaScript, ".mjs", ".js"),
+    *(Native(library, ending) for library in LIBRARIES.values() for ending in library.file_starts),
+)
+_NO_MODELS = (".cpp", ".csv", ".h", ".html", ".pmml", ".zip")
+
+
+def format_of(path: Path) -> Format | None:
+    """By content, since any ending may hold any of them. The ending only breaks a tie."""
+    with expanded(path) as file:
+        start = file.read(64)
+    for library in LIBRARIES.values():
+        for pattern, what in library.unreadable_starts.items():
+            if re.match(pattern, start):
+                raise InputError(f"{path} is {what}.")
+    found = [format for format in FORMATS if format.sniff(start)]
+    return min(found, key=lambda format: ending_of(path) not in format.suffixes, default=None)
+
+
+def format_named(name: object) -> Format:
+    """By its name or one of its endings, if it holds the models of any library."""
+    if isinstance(name, Format):
+        return name
+    general = [format for format in FORMATS if format.library is None]
+    for format in general:
+        if str(name).lower().lstrip(".") in (format.name, *(own[1:] for own in format.suffixes)):
+            format.check_installed()
+            return format
+    raise unknown_name("format", name, [format.name for format in general])
+
+
+def format_to_write(path: Path, source: Path | None = None) -> Format:
+    """That of `source`, unless the ending says otherwise."""
+    format: Format = JOBLIB
+    with suppress(Exception):  # loading it says what is wrong
+        format = (source and source.is_file() and format_of(source)) or JOBLIB
+    named = [own for own in FORMATS if ending_of(path) in own.suffixes]
+    format = next((own for own in named if own.library in (None, format.library)), format)
+    if (
+        (named and format not in named)
+        or ending_of(path) in _NO_MODELS
+        or (format.runs_code and not may_hold_a_pickle(path))
+        or (path.suffix.lower() in COMPRESSORS and not format.takes_compression)
+    ):
+        raise InputError(
+            f"The output {path} would hold a {format.library or format.name} model under a "
+            f"{path.suffix} name. Give it the ending .{format.name}."
+        )
+    format.check_installed()
+    return format

@@ -1,1 +1,0 @@
-"""Model files, with one module for each format."""

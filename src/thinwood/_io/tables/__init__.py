@@ -1,7 +1,0 @@
-"""Reading a table in whatever form it was saved, by its content and not by its name."""
-
-from thinwood._io.tables.reading import read_table
-from thinwood._io.tables.table import Table, TableSchema
-from thinwood._io.tables.writing import as_cells, write_table
-
-__all__ = ["Table", "TableSchema", "as_cells", "read_table", "write_table"]

@@ -1,0 +1,345 @@
+"""Moving a pipeline's steps, and its library's way of reading a row, into the splits.
+
+A step that keeps numbers in order only moves a threshold. The new one is found by bisection over
+all doubles, through the step's own arithmetic, so no number at all changes sides.
+"""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thinwood._models.tree_model import TreeModel
+from thinwood._program.columns import describe, every_category
+from thinwood._program.folded import Adjusted, Column, FoldedModel, Lookup
+from thinwood._program.operations import (
+    Arithmetic,
+    Cast,
+    Feature,
+    Fill,
+    Operation,
+    Position,
+    Take,
+    ToMissing,
+    apply,
+    finite,
+)
+from thinwood._program.steps import CannotFold, Flow, refusing, through
+from thinwood._trees.ensemble import Nodes, TreeEnsemble, rounded_down, rounded_up
+from thinwood._trees.input_rules import NEARLY_ZERO, InputRules, unlisted_error
+from thinwood._utils.arrays import Array, Bools, Floats, Ints
+
+_LARGEST = np.finfo(np.float64).max
+_TRUNCATED_FROM = {"none": np.inf, "down": 0.0, "to zero": np.nextafter(-1, 0)}
+_PLAIN = InputRules(dtype=np.float64, takes_infinity=True)
+
+Operations = tuple[Operation, ...]
+
+
+def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False) -> FoldedModel:
+    """Exact for columns of doubles, or of the types that `dtypes` gives by position."""
+    names, n_columns = model.names, model.n_features
+    if model.steps:
+        first = next((step for step in model.steps if hasattr(step, "n_features_in_")), None)
+        n_columns = getattr(first, "n_features_in_", n_columns)
+        names = list(getattr(first, "feature_names_in_", ())) or (None if first else names)
+    own_dtypes = [dtypes.get(at, np.float64) for at in range(n_columns)]
+    flow = Flow([Feature(at, dtype) for at, dtype in enumerate(own_dtypes)], is_sparse)
+    for step in model.steps[: -1 if model.branches else None]:
+        flow = through(step, flow)
+    flows, of_steps = list[Flow](), list[Operation]()
+    for branch in model.branches or [replace(model, steps=[])]:
+        given = flow
+        for step in branch.steps:
+            given = through(step, given)
+        if len(given.features) != branch.n_features:
+            raise CannotFold(
+                f"steps that give {len(given.features)} features for {branch.n_features}"
+            )
+        if unlisted := [at for own in branch.ensembles for at in own.rules.unlisted]:
+            raise unlisted_error((branch.names or range(branch.n_features))[at] for at in unlisted)
+        flows += (_as_the_library_reads(given, own.rules) for own in branch.ensembles)
+        of_steps += (one for own in given.features for one in own.operations)
+    features = [feature for own in flows for feature in own.features]
+    columns = describe(own_dtypes, features, [one for own in flows for one in own.checked])
+
+    folder = _Folder(columns)
+    nodes = [
+        folder.fold(ensemble, own.features)
+        for ensemble, own in zip(model.ensembles, flows, strict=True)
+    ]
+    ensembles = [
+        replace(ensemble, nodes=folder.numbered(own), rules=_PLAIN)
+        for ensemble, own in zip(model.ensembles, nodes, strict=True)
+    ]
+    computes = any(isinstance(one, Arithmetic | Fill | ToMissing) for one in of_steps)
+    derived = list(folder.adjusted.values()), folder.lookups
+    names = None if names is None else list(map(str, names))
+    return FoldedModel(model, names, columns, *derived, ensembles, computes, is_sparse)
+
+
+def moved_by_float32(model: FoldedModel) -> list[int]:
+    """The columns in which some value goes another way if the steps are given it as float32."""
+    if not model.computes:
+        return []
+    single = fold(model.source, dict.fromkeys(range(len(model.columns)), np.float32))
+    columns = np.array([*model.column_of[model.column_of >= 0], *(at for at, _ in model.lookups)])
+    moved = set[int]()
+    for wide, narrow in zip(model.ensembles, single.ensembles, strict=True):
+        before, after = _tests_of_float32(model, wide), _tests_of_float32(single, narrow)
+        differs = ((before != after) & ~(np.isnan(before) & np.isnan(after))).any(axis=1)
+        moved.update(columns[wide.nodes.feature[differs & (wide.nodes.left >= 0)]].tolist())
+    return sorted(moved)
+
+
+def _tests_of_float32(model: FoldedModel, ensemble: TreeEnsemble) -> Floats:
+    """(nodes, fields), which are equal for two splits that send every float32 value alike."""
+    spans = [*(Adjusted(at) for at in range(len(model.columns))), *model.adjusted]
+    ranks = (zlib.crc32(lookup.ranks.tobytes()) for lookup in model.lookups)
+    which, low, high, replacement, _ = np.array([*spans, *map(Adjusted, ranks)]).T
+    features = np.column_stack([which, rounded_up(low), rounded_down(high), replacement])
+    nodes, lists = ensemble.nodes, np.zeros(len(ensemble.nodes.left))
+    lists[list(nodes.goes_left)] = [zlib.crc32(one.tobytes()) for one in nodes.goes_left.values()]
+    fields = features[nodes.feature], rounded_down(nodes.threshold), nodes.missing_left, lists
+    return np.column_stack(fields)
+
+
+def _as_the_library_reads(flow: Flow, rules: InputRules) -> Flow:
+    features, checked = list(flow.features), list(flow.checked)
+    for at, feature in enumerate(features):
+        if at in rules.labels:
+            n_known = len(known := rules.labels[at].tolist())
+            dtype = pd.CategoricalDtype(rules.labels[at].dropna())
+            feature = feature.then(Position(known, dtype))
+            if rules.unknown_category == "refused":
+                checked.append(feature.then(refusing(n_known + 2, [-2])))
+            if not rules.takes_missing_category:
+                checked.append(feature.then(refusing(n_known + 2, [-1])))
+            codes = np.append(np.arange(n_known), [np.nan, np.nan])
+            feature = feature.then(Take(sparse.csc_array(codes[:, None])))
+        if flow.is_sparse and rules.absent_is_missing:
+            feature = feature.then(ToMissing(0, 0))
+        feature = feature.then(Cast(rules.dtype))
+        if not np.isnan(rules.marker):
+            feature = feature.then(ToMissing(*[rules.dtype(rules.marker)] * 2))
+        features[at] = feature
+    read = [feature for at, feature in enumerate(features) if at not in rules.unread]
+    checked += [] if rules.takes_infinity else finite(read, rules.dtype)
+    takes_missing = rules.takes_sparse_missing if flow.is_sparse else rules.takes_missing
+    return Flow(features, checked=checked if takes_missing else [*checked, *read])
+
+
+class _Folder:
+    """Until they are `numbered`, lookups are features -1, -2 and so on."""
+
+    def __init__(self, columns: list[Column]) -> None:
+        self._columns, self._of_categories = columns, cache(self._on_every_category)
+        self.adjusted: dict[str, Adjusted] = {}  # by their text, as NaN equals nothing
+        self.lookups: list[Lookup] = []
+
+    def fold(self, ensemble: TreeEnsemble, features: Sequence[Feature]) -> Nodes:
+        old = ensemble.nodes
+        self._old, self._rounding = old, ensemble.rules.rounding
+        self._new = new = old._replace(
+            feature=np.zeros_like(old.feature),
+            threshold=old.threshold.copy(),
+            missing_left=old.missing_left.copy(),
+            zero_is_missing=np.zeros_like(old.zero_is_missing),
+            goes_left={},
+        )
+        self._is_swapped = np.zeros(len(old.left), bool)
+        splits = np.flatnonzero(old.left >= 0)
+        by_set, numeric = np.isin(splits, list(old.goes_left)), dict[Operations, list[Any]]()
+        kinds = 4 * old.feature[splits] + 2 * by_set + old.zero_is_missing[splits]
+        for kind, at in _grouped(kinds, splits):
+            feature = features[kind // 4]
+            if kind & 1:
+                feature = feature.then(ToMissing(-NEARLY_ZERO, NEARLY_ZERO))
+            new.feature[at], column = feature.column, self._columns[feature.column]
+            if column.categories is not None and not isinstance(feature.first_reading, Cast):
+                self._by_category(feature, at, bool(kind & 2))
+            elif kind & 2:
+                self._by_code(feature, at)
+            else:
+                numeric.setdefault(feature.operations, []).append(at)
+        by_operations = {operations: np.concatenate(parts) for operations, parts in numeric.items()}
+        self._move_thresholds(by_operations)
+        for operations, at in by_operations.items():
+            self._by_number(operations, at)
+        return _with_children_swapped(new, self._is_swapped)
+
+    def numbered(self, nodes: Nodes) -> Nodes:
+        first = len(self._columns) + len(self.adjusted)
+        return nodes._replace(
+            feature=np.where(nodes.feature < 0, first - 1 - nodes.feature, nodes.feature)
+        )
+
+    def _move_thresholds(self, splits: dict[Operations, Ints]) -> None:
+        """Columns whose operations differ only in their constants share one bisection."""
+        alike = defaultdict(list)
+        for operations, at in splits.items():
+            moving = [one for one in operations if not isinstance(one, Fill | ToMissing)]
+            form = (
+                (one.function, one.constant.dtype) if isinstance(one, Arithmetic) else one
+                for one in moving
+            )
+            alike[tuple(form)].append(
+                (moving, at, *np.unique(self._old.threshold[at], return_inverse=True))
+            )
+        for group in alike.values():
+            chains, nodes, distinct, places = zip(*group, strict=True)
+            counts = list(map(len, distinct))
+            operations = tuple(
+                Arithmetic(steps[0].function, np.repeat([one.constant for one in steps], counts))
+                if isinstance(steps[0], Arithmetic)
+                else steps[0]
+                for steps in zip(*chains, strict=True)
+            )
+            moved = np.split(_last_at_most(operations, np.concatenate(distinct)), np.cumsum(counts))
+            for at, thresholds, place in zip(nodes, moved, places, strict=False):
+                self._new.threshold[at] = thresholds[place]
+
+    def _by_number(self, operations: Operations, at: Ints) -> None:
+        """The ways of missing values, and of the numbers that stand for them."""
+        threshold = self._new.threshold[at]
+        missing_left = self._goes_left(apply(operations, np.array([np.nan]))[0], at)
+        self._new.missing_left[at], is_adjusted = missing_left, np.zeros(len(at), bool)
+        for low, high in _gaps(operations):
+            goes_left = self._goes_left(apply(operations, np.array([low]))[0], at)
+            is_out_of_order = np.where(goes_left, threshold < high, threshold >= low)
+            if (is_out_of_order & is_adjusted).any():
+                raise CannotFold("two ways of marking a missing number in one column")
+            is_adjusted |= is_out_of_order
+            as_missing = is_out_of_order & (goes_left == missing_left)
+            as_largest = is_out_of_order & ~as_missing & ~goes_left
+            threshold[as_largest] = np.minimum(threshold[as_largest], _LARGEST)
+            as_least = is_out_of_order & ~as_missing & goes_left
+            for own, value in ((as_missing, np.nan), (as_largest, np.inf), (as_least, -np.inf)):
+                for column, nodes in _grouped(self._new.feature[at[own]], at[own]):
+                    self._new.feature[nodes] = self._feature(Adjusted(column, low, high, value))
+        self._new.threshold[at] = threshold
+
+    def _by_code(self, feature: Feature, at: Ints) -> None:
+        """A booster's splits by category, where the categories are the column's own numbers."""
+        gaps = _gaps(feature.operations)
+        if len(gaps) > 1 or any(isinstance(own, Arithmetic) for own in feature.operations):
+            raise CannotFold("a step that changes the codes of its booster's categories")
+        adjusted = Adjusted(feature.column, *(gaps[0] if gaps else ()))
+        if gaps:
+            value = apply(feature.operations, np.array([adjusted.low]))[0]
+            adjusted = adjusted._replace(replacement=float(value))
+        if gaps or self._rounding != "none":
+            truncated_from = float(_TRUNCATED_FROM[self._rounding])
+            self._new.feature[at] = self._feature(adjusted._replace(truncated_from=truncated_from))
+        missing = apply(feature.operations, np.array([np.nan]))
+        for node in at.tolist():
+            self._new.goes_left[node] = self._old.goes_left[node]
+            self._new.missing_left[node] = self._is_listed(missing, node)[0]
+
+    def _by_category(self, feature: Feature, at: Ints, by_set: bool) -> None:
+        # Thousands of one-hot features may share what comes before their `Take`.
+        operations = feature.operations
+        shared = next((n for n, own in enumerate(operations) if isinstance(own, Take)), 0)
+        values = apply(
+            operations[shared:], self._of_categories(feature.column, operations[:shared])
+        )
+        values, threshold = values.astype(np.float64), self._old.threshold[at]
+        if by_set:
+            for node in at.tolist():
+                self._list(feature.column, self._is_listed(values, node), np.array([node]))
+        elif len(pd.unique(values[~np.isnan(values)])) <= 2:
+            ways = (
+                2 * np.unique(values).searchsorted(threshold, "right") + self._old.missing_left[at]
+            )
+            for _, own in _grouped(ways, at):
+                self._list(feature.column, self._goes_left(values, own[:1]), own)
+        else:
+            distinct, place = np.unique(threshold, return_inverse=True)
+            ranks = np.where(np.isnan(values), np.nan, distinct.searchsorted(values) + 1)
+            self.lookups.append(Lookup(feature.column, ranks))
+            self._new.feature[at], self._new.threshold[at] = -len(self.lookups), place + 1
+
+    def _list(self, column: int, goes_left: Bools, at: Ints) -> None:
+        """Only the way that an unknown category does not go can be listed, so that becomes left."""
+        is_swapped = bool(goes_left[-2])
+        if not self._columns[column].takes_unknown:  # so the shorter list will do
+            is_swapped = bool(2 * goes_left[:-2].sum() + is_swapped > len(goes_left) - 2)
+        listed = np.flatnonzero(goes_left[:-2] != is_swapped).astype(np.float64)
+        if self._columns[column].is_number:
+            listed = np.array(self._columns[column].categories, float)[listed.astype(int)]
+        self._is_swapped[at], self._new.threshold[at] = is_swapped, 0
+        self._new.missing_left[at] = goes_left[-1] != is_swapped
+        self._new.goes_left.update(dict.fromkeys(at.tolist(), listed))
+
+    def _goes_left(self, values: Any, at: Ints) -> Bools:
+        return np.where(
+            np.isnan(values), self._old.missing_left[at], values <= self._old.threshold[at]
+        )
+
+    def _is_listed(self, values: Floats, node: int) -> Bools:
+        whole = np.where(values >= _TRUNCATED_FROM[self._rounding], np.trunc(values), values)
+        listed = np.isin(whole, self._old.goes_left[node])
+        return np.where(np.isnan(values), self._old.missing_left[node], listed)
+
+    def _feature(self, adjusted: Adjusted) -> int:
+        self.adjusted.setdefault(repr(adjusted), adjusted)
+        return len(self._columns) + list(self.adjusted).index(repr(adjusted))
+
+    def _on_every_category(self, column: int, operations: Operations) -> Array:
+        return apply(operations, every_category(self._columns[column]))
+
+
+def _grouped(keys: Ints, items: Ints) -> Iterator[tuple[int, Ints]]:
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return zip(distinct.tolist(), np.split(items[order], starts[1:]), strict=False)
+
+
+def _gaps(operations: Operations) -> list[tuple[float, float]]:
+    """The spans of a column's numbers that some operation takes for missing."""
+    spans = []
+    for at, own in enumerate(operations):
+        if isinstance(own, ToMissing) and isinstance(own.low, int | float | np.number):
+            bounds = np.array([np.nextafter(float(own.low), -np.inf), own.high], np.float64)
+            below, high = _last_at_most(operations[:at], bounds).tolist()
+            if below < high:
+                spans.append(
+                    (float(np.nextafter(below, np.inf)) if below > -np.inf else below, high)
+                )
+    return list(dict.fromkeys(spans))
+
+
+def _last_at_most(operations: Operations, thresholds: Floats) -> Floats:
+    """The largest numbers that come out at or below these, gaps aside; or else minus infinity."""
+    operations = tuple(own for own in operations if not isinstance(own, ToMissing))
+    # Doubles are in the order of their bits, once those of negative ones are counted downward.
+    infinity = np.array(np.inf).view(np.int64)
+    low, high = np.full(len(thresholds), -infinity), np.full(len(thresholds), infinity + 1)
+
+    def as_doubles(ranks: Ints) -> Floats:
+        return np.copysign(np.abs(ranks).view(np.float64), ranks)
+
+    for _ in range(64):
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        goes_left = apply(operations, as_doubles(middle)) <= thresholds
+        low, high = np.where(goes_left, middle, low), np.where(goes_left, high, middle)
+    return as_doubles(low)
+
+
+def _with_children_swapped(nodes: Nodes, is_swapped: Bools) -> Nodes:
+    if not is_swapped.any():
+        return nodes
+    order, first = np.arange(len(nodes.left)), nodes.left[is_swapped]
+    order[first], order[first + 1] = first + 1, first
+    moved = order[list(nodes.goes_left)].tolist()
+    by_node = ("left", "feature", "threshold", "missing_left", "value", "share")
+    return nodes._replace(
+        **{name: getattr(nodes, name)[order] for name in by_node},
+        goes_left=dict(zip(moved, nodes.goes_left.values(), strict=True)),
+    )

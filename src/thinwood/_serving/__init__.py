@@ -1,1 +1,0 @@
-"""Predicting from a `TreeModel`: in this process, or as an ONNX graph."""

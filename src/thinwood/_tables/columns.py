@@ -1,0 +1,277 @@
+"""Settling the type of a column that a parser left as text."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thinwood._tables import cells
+from thinwood._tables.table import Roles, Table
+from thinwood._tables.threads import threads_for_text
+from thinwood._utils.errors import listing
+from thinwood._utils.threads import in_order
+
+NUMBERS_IN_A_MEASUREMENT = 12  # with fewer, codes such as 1, 2 and "3+" are categories
+_ROWS_OF_A_CATEGORY = 3
+_SIGNS_OF_THOUSANDS = 5
+_PROBED = 1000
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_WITH_A_UNIT = re.compile(
+    r"[-+(]?[$€£¥] ?[-+]?[0-9][0-9., ]*\)?|[-+(]?[0-9][0-9., ]*([%$€£¥)-]| [a-zA-Z°µ/]{1,4})"
+)
+
+
+Counts = dict[str, pd.Series]  # by text column, how often each cell occurs
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How a file writes its cells."""
+
+    told: str | None = None  # the decimal mark that the user named
+    marks: frozenset[str] = frozenset()  # those that some cell of the file proves
+    prefers_point: bool = True  # a file of semicolons has no such habit
+    usual_marks: tuple[str, ...] = cells.MISSING
+    told_missing: tuple[str, ...] = ()
+    has_nulls: bool = False  # whether a gap is stored as such, and so differs from empty text
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        return (*self.usual_marks, *self.told_missing)
+
+    @property
+    def never_labels(self) -> tuple[str, ...]:
+        return (*cells.NEVER_LABELS, *self.told_missing)
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        found = []
+        for mark in self.told_missing:
+            point, comma = cells.readings(mark)
+            is_comma = point is None or (comma and self.mark_for([mark]) == ",")
+            found.append(comma if is_comma else point)
+        return [number for number in found if number is not None]
+
+    def spelled_in(self, values: Collection[str]) -> "Convention":
+        """With every spelling that these cells have for a number that marks a missing one."""
+        if not (numbers := self.missing_numbers):
+            return self
+        written = [cell for cell in values if cells.is_number(cell)]
+        side = self.mark_for(written) == ","
+        others = [cell for cell in written if cells.readings(cell)[side] in numbers]
+        return replace(self, told_missing=(*self.told_missing, *others))
+
+    def mark_for(self, values: Collection[str]) -> str | None:
+        """The decimal mark of a column's ambiguous numbers, or None if there is no telling."""
+        if self.told:
+            return self.told
+        if len(own := cells.decimal_marks(values)) == 1:
+            return own.pop()
+        written = {
+            mark for value in values if cells.is_ambiguous(value) for mark in ".," if mark in value
+        }
+        if own or "," in written or (written and "," in self.marks):
+            return next(iter(self.marks)) if len(self.marks) == 1 and not own else None
+        # 950 beside 1.390 and 10.645, with never more or fewer digits, is how thousands look.
+        n_ambiguous = sum(map(cells.is_ambiguous, values))
+        grouped = any(map(str.isdecimal, values)) and n_ambiguous >= _SIGNS_OF_THOUSANDS
+        sure = (self.prefers_point and not grouped) or "." in self.marks
+        return "." if sure or not written else None
+
+
+def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -> None:
+    """Give each column its type, in place, and note those that cannot be trusted."""
+    frame, table.target = table.frame, roles.target
+    for name, dtype in frame.dtypes.items():
+        if dtype.kind in "fiubmM" and name not in roles.text:
+            if dtype.kind in "fiu":  # in its own precision
+                _mask_numbers(table, name, convention)
+            if not isinstance(dtype, np.dtype) and dtype.kind not in "mM":
+                frame[name] = _without_masks(frame[name])
+            continue
+        written = column = _as_text(frame[name])
+        text, values = _tidied(written, counts.get(name))
+        is_named = name == roles.target or name in roles.text
+        marks, doubt = convention.spelled_in(values) if is_named else convention, None
+        if values.isin(marks.told_missing).any():
+            written = written.mask(text.isin(marks.told_missing))
+            table.marked.add(name)
+        if name == roles.target:
+            frame[name], doubt = _target(_masked(text, values, marks.never_labels), values, marks)
+        elif name in roles.text:
+            frame[name] = as_known(column, roles.text[name], marks.missing, marks.has_nulls)
+        else:
+            frame[name], doubt = _by_its_looks(_masked(text, values, marks.missing), marks)
+        if frame[name].dtype.kind in "fi":
+            _mask_numbers(table, name, convention)
+        else:
+            table.written[name] = written
+        if doubt:
+            table.doubts[name] = doubt
+
+
+def _mask_numbers(table: Table, name: str, convention: Convention) -> None:
+    """A number that marks a missing cell does so however it is spelled or stored."""
+    frame = table.frame
+    for number in convention.missing_numbers:
+        if (is_mark := (frame[name] == _as_stored(number, frame[name].dtype)).fillna(False)).any():
+            frame[name] = frame[name].mask(is_mark)
+            table.marked.add(name)
+
+
+def _as_stored(number: float, dtype: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return getattr(dtype, "numpy_dtype", dtype).type(number) if dtype.kind == "f" else number
+
+
+def count_text(frame: pd.DataFrame) -> Counts:
+    names = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
+    counts = in_order(_count, [frame[name] for name in names], threads_for_text())
+    return dict(zip(names, counts, strict=True))
+
+
+def _count(column: pd.Series) -> pd.Series:
+    some = probe(column)
+    if len(column) > _PROBED and len(set(some)) > 0.9 * len(some):  # hashing would gain nothing
+        return pd.Series(1, column.dropna().array)
+    return column.value_counts(sort=False)
+
+
+def probe(column: pd.Series) -> list[str]:
+    step = len(column) // _PROBED + 1
+    # To take a slice with a step, Arrow first copies the whole column.
+    spread = (
+        pd.Series([column.array[at] for at in range(0, len(column), step)], dtype=object)
+        if step > _PROBED // 4
+        else column.iloc[::step]
+    )
+    present = spread.dropna()
+    return [str(cell).strip() for cell in (present if len(present) else column.dropna()[:_PROBED])]
+
+
+def _without_masks(column: pd.Series) -> np.ndarray:
+    return np.asarray(
+        column.to_numpy(np.float64, na_value=np.nan)
+        if column.hasnans
+        else column.to_numpy(column.dtype.numpy_dtype)
+    )
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        labels = np.array([*map(str, column.cat.categories), np.nan], object)
+        return pd.Series(labels[column.cat.codes], column.index, object)
+    if isinstance(column.dtype, pd.StringDtype):
+        return column
+    return column.astype(object).map(str, na_action="ignore").astype(object)
+
+
+def _tidied(column: pd.Series, counts: pd.Series | None) -> tuple[pd.Series, pd.Index]:
+    """The tidied column and its cells. The work is done on those, which are usually few."""
+    values = (_count(column) if counts is None else counts).index
+    if len(values) > _PROBED and all(map(str.isascii, probe(column))):  # ids, at pandas' speed
+        return column.str.strip(), values.str.strip()
+    values = values.unique()
+    tidy = pd.Index(list(map(cells.tidied, values)), dtype=values.dtype)
+    return (column if tidy.equals(values) else _respelled(column, values, tidy.tolist())), tidy
+
+
+def _respelled(column: pd.Series, old: pd.Index, new: list[Any]) -> pd.Series:
+    """Each value keeps its type, which `map` would infer again."""
+    spelled = np.array([*new, np.nan], object)[old.get_indexer(column)]
+    return pd.Series(spelled, column.index, column.dtype)
+
+
+def _masked(text: pd.Series, values: pd.Index, marks: Collection[str]) -> pd.Series:
+    return text.mask(text.isin(marks)) if values.isin(marks).any() else text
+
+
+def as_known(
+    text: pd.Series, known: Collection[Any], marks: Collection[str], has_nulls: bool = False
+) -> pd.Series:
+    """Spelled as the model knows them. "None" is missing only if it is not one of those.
+
+    Any other cell stays as it is written.
+    """
+    values, known = pd.Index(text.dropna().unique()), list(known)
+    written = values.tolist()
+    spelled = [
+        known[at] if at is not None else np.nan if cells.tidied(cell) in marks else cell
+        for cell, at in zip(written, cells.positions_among(written, known), strict=True)
+    ]
+    if not all(isinstance(one, str) for one in known):  # True, False and None
+        text = text.astype(object)
+    text = text if spelled == written else _respelled(text, values, spelled)
+    for blank in (None,) if has_nulls else (None, ""):  # a model may take either for a category
+        if blank in known and text.hasnans:
+            filled = np.where(text.isna(), np.array(blank, object), text.astype(object))
+            return pd.Series(filled, text.index, object)
+    return text
+
+
+def _target(
+    text: pd.Series, values: pd.Index, convention: Convention
+) -> tuple[pd.Series, str | None]:
+    """Labels stay as written, unless they are numbers that Python would not read."""
+    labels = [label for label in values if label not in convention.never_labels]
+    if all(map(cells.is_number, labels)) and not (
+        all(map(cells.PLAIN_NUMBER.fullmatch, labels)) and convention.mark_for(labels) == "."
+    ):
+        return _numbers(text, convention)
+    return text, None
+
+
+def _by_its_looks(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | None]:
+    some = probe(text)
+    if some and all(cell.lower() in cells.BOOLEANS for cell in some):
+        truth = text.str.lower().astype(object).map(cells.BOOLEANS)
+        if truth.count() == text.count():
+            return truth.astype(np.float64 if truth.hasnans else bool), None
+    numbers, words = (
+        {cell for cell in some if cells.is_number(cell) is kind} for kind in (True, False)
+    )
+    many_numbers = len(numbers) >= max(NUMBERS_IN_A_MEASUREMENT, len(words))
+    if many_numbers or not some or 2 * sum(cell in numbers for cell in some) > len(some):
+        return _numbers(text, convention)
+    if len(set(some)) >= NUMBERS_IN_A_MEASUREMENT and all(map(_WITH_A_UNIT.fullmatch, words)):
+        return text, f"holds numbers such as {min(words)!r}. Write them plainly, or use --text."
+    return text, None
+
+
+def _numbers(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | None]:
+    """One odd cell must not turn a column of measurements into categories."""
+    codes, found = pd.factorize(text)
+    values = found.tolist()
+    mark = convention.mark_for(values)
+    if mark is None and (unclear := next(filter(cells.is_ambiguous, values), None)):
+        return text, (
+            f"holds {unclear!r}, in which the mark may be decimal or for thousands. "
+            "Pass --decimal . or --decimal , to say which is decimal."
+        )
+    pairs = np.array([*map(cells.readings, values), (None, None)], np.float64)
+    first, second = pairs.T[::-1] if mark == "," else pairs.T
+    numbers = first if convention.told else np.where(np.isnan(first), second, first)
+    stray = np.flatnonzero(np.isnan(numbers[:-1]))
+    is_accounting = any(cells.with_leading_sign(value) != value for value in values)
+    if is_accounting and len(values) < NUMBERS_IN_A_MEASUREMENT and not (numbers % 1 > 0).any():
+        return text, None  # codes, such as (1) and (2), or 4 and 5-
+    if not len(stray):
+        whole = (codes >= 0).all() and all(re.fullmatch(r"[+-]?[0-9]{1,15}", v) for v in values)
+        return pd.Series(numbers[codes], text.index).astype(np.int64 if whole else np.float64), None
+
+    counts, known = np.bincount(codes[codes >= 0]), numbers[np.isfinite(numbers)]
+    if (
+        len(known) < NUMBERS_IN_A_MEASUREMENT
+        and not (known % 1).any()
+        and counts[stray].max() >= _ROWS_OF_A_CATEGORY
+        and not any(_SPREADSHEET_ERROR.fullmatch(values[at]) for at in stray)
+    ):
+        return text, None
+    return text, (
+        f"holds numbers, but also {listing([values[stray[0]]])} in data row "
+        f"{int(np.argmax(codes == stray[0])) + 1:,}. "
+        "Correct such cells, or name their mark in --missing or the column in --text."
+    )

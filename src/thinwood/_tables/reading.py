@@ -1,0 +1,178 @@
+"""From a path to a table: what kind of file it is, and the reader for that."""
+
+import codecs
+import csv
+import io
+import lzma
+import re
+import tokenize
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from thinwood._tables import arrays, cells, sparse
+from thinwood._tables.columns import Convention, probe, settle
+from thinwood._tables.delimited import read_delimited
+from thinwood._tables.dialect import Dialect
+from thinwood._tables.names import as_pandas_names
+from thinwood._tables.source import Source
+from thinwood._tables.table import Roles, Table, TableSchema, UnreadableError
+from thinwood._tables.workbook import read_workbook
+from thinwood._utils.errors import InputError, ThinwoodError, listing, reason
+
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    csv.Error,
+    lzma.LZMAError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+_NOT_TABLES = {
+    rb"\x80[\x02-\x05][\x95c}\](]": "a pickle, and a data file is never unpickled",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd",
+    rb"ARROW1|FEA1": "an Arrow file",
+    rb"\x89HDF": "an HDF5 file",
+    rb"SQLite format": "a database",
+    rb"<stata_dta>|[\x6e-\x73][\x01\x02]\x01\x00": "a Stata file",
+    rb"\$FL[23]": "an SPSS file",
+    rb"%PDF": "a PDF",
+    rb"(?s).{257}ustar": "a tar archive",
+    rb"(?i)\s*<(\?xml|!doctype|html|table)": "XML or HTML",
+    rb'\s*(\[\s*[\[{]|\{\s*")': "JSON",
+}
+
+
+def read_table(
+    path: Path, dialect: Dialect | None = None, expected: TableSchema | None = None
+) -> Table:
+    if not path.is_file() and not (path.is_dir() and any(path.rglob("*.par*q*"))):
+        raise InputError(f"There is no data file or folder of Parquet at {path}. Check the path.")
+    return _explained(partial(_read, path, dialect or Dialect(), expected or TableSchema()), path)
+
+
+def read_frame(table: Table, path: Path, dialect: Dialect, expected: TableSchema) -> Table:
+    """For a part of the file at `path` that something else has read."""
+    return _explained(partial(_typed, table, dialect, expected), path)
+
+
+def _explained(read: Callable[[], Table], path: Path) -> Table:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Reading `.npy`")  # advice on files from Python 2
+            table = read()
+    except UnreadableError as error:
+        raise InputError(f"Cannot read {path}: {' '.join(str(error).split(chr(10)))}.") from error
+    except InputError as error:
+        raise InputError(f"In {path}: {error}") from error
+    except ThinwoodError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(
+            f"Cannot read {path}: {reason(error)}. It may be cut short or damaged."
+        ) from error
+    return replace(table, path=path, names=list(table.frame))
+
+
+def _read(path: Path, dialect: Dialect, expected: TableSchema) -> Table:
+    if path.is_dir():
+        return _typed(arrays.read_parquet(path), dialect, expected)
+    source = Source(path)
+    table = _read_source(source, dialect, expected)
+    if source.compression:
+        table.detected["compression"] = source.compression
+    return table
+
+
+def _read_source(source: Source, dialect: Dialect, expected: TableSchema) -> Table:
+    start, members = source.start, source.members
+    if not start:
+        raise UnreadableError("it is empty. Pass a table of data")
+    if start.startswith(b"PAR1"):
+        with source.bytes() as stream:
+            parquet = io.BytesIO(stream.read()) if source.compression else source.path
+        return _typed(arrays.read_parquet(parquet), dialect, expected)
+    if start.startswith(b"\x93NUMPY"):
+        return _typed(arrays.read_npy(source), dialect, expected)
+    if start.startswith(b"\xd0\xcf\x11\xe0") or "xl/workbook.xml" in members:
+        return read_workbook(source, dialect, expected)
+    if members and not source.compression:
+        if all(member.endswith(".npy") for member in members):
+            return _typed(arrays.read_npz(source), dialect, expected)
+        raise UnreadableError(f"it is an archive of {listing(members, 3)}. Take out the one table")
+    for magic, what in _NOT_TABLES.items():
+        if re.match(magic, start):
+            raise UnreadableError(f"it is {what}. Save the table as CSV or Parquet")
+
+    encoding = dialect.encoding or source.encoding()
+    try:
+        if codecs.lookup(encoding).name == "utf-8" and start.startswith(codecs.BOM_UTF8):
+            encoding = "utf-8-sig"
+        return _read_text(source, encoding, dialect, expected)
+    except LookupError as error:
+        if type(error) is not LookupError:
+            raise
+        raise UnreadableError(
+            f"there is no text encoding {encoding!r}. Check --encoding"
+        ) from error
+    except UnicodeError as error:
+        if dialect.encoding or encoding != "utf-8":
+            raise UnreadableError(
+                f"it is not {encoding} text ({reason(error)}). Check --encoding"
+            ) from error
+    table = _read_text(source, source.legacy_encoding(), dialect, expected)
+    table.notes.append("It is not UTF-8, so it was read as cp1252; --encoding overrides that.")
+    return table
+
+
+def _read_text(source: Source, encoding: str, dialect: Dialect, expected: TableSchema) -> Table:
+    opener = partial(source.text, encoding)
+    with opener() as text:
+        kind = "text" if dialect.separator else sparse.text_format(text)
+    if kind == "text":
+        is_plain = encoding in ("utf-8", "utf-8-sig") and not source.compression
+        table = read_delimited(opener, dialect, expected, source.path if is_plain else None)
+    else:
+        with opener() as text:
+            is_arff = kind == "ARFF"
+            table = (
+                sparse.read_arff(text) if is_arff else sparse.read_libsvm(text, dialect, expected)
+            )
+        if kind == "libsvm" and not (expected.target or "").lstrip("-").isdecimal():
+            expected = replace(expected, target=sparse.LIBSVM_LABEL)  # it has no other name
+        table = _typed(table, dialect, expected)
+    table.detected["encoding"] = encoding
+    return table
+
+
+def _typed(table: Table, dialect: Dialect, expected: TableSchema) -> Table:
+    """For formats that need no detecting, and have their own way to say that a cell is missing."""
+    if table.frame.empty:
+        raise UnreadableError("it has no rows. Pass a table of data")
+    if dialect.drop_rows:
+        raise UnreadableError(
+            f"--drop-rows is for text and spreadsheets, and this is {table.format}"
+        )
+    names = as_pandas_names([cells.tidied(str(name)) for name in table.frame.columns])
+    table.headings = dict(zip(names, map(str, table.frame.columns), strict=True))
+    table.frame.columns = names
+    some = [probe(column) for _, column in table.frame.select_dtypes(exclude="number").items()]
+    marks = cells.decimal_marks(
+        cell for own in some if all(map(cells.is_number, own)) for cell in own
+    )
+    missing = () if table.format == "ARFF" else ("", "?", "NA")
+    convention = Convention(
+        dialect.decimal,
+        frozenset(marks),
+        usual_marks=missing,
+        told_missing=dialect.missing,
+        has_nulls=True,
+    )
+    settle(table, Roles.of(names, table.has_header, expected, dialect), convention, {})
+    return table
