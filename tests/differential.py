@@ -571,7 +571,7 @@ class Trial:
         else:
             joblib.dump(self.model, path)
         # A long table goes through the compiled predictor.
-        command = sys.modules["thinwood._cli.predict"]
+        command = sys.modules["thinwood._cli.serving"]
         with patch.object(command, "_ROWS_WORTH_COMPILING", self.draw.pick(0, 10**6, 10**6)):
             return self.predicted(path, self.tolerance)
 

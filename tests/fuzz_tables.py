@@ -16,9 +16,10 @@ import numpy as np
 from sklearn.datasets import dump_svmlight_file
 
 import dialects
-from thinwood._tables import TableSchema, read_table
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.features import features_to_train_on
+from thinwood._tables.reading import read_table
+from thinwood._tables.table import TableSchema
 from thinwood._tables.targets import is_measurement, labels_of
 from thinwood._utils.errors import InputError
 

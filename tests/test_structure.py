@@ -11,7 +11,7 @@ import thinwood
 from thinwood._cli import app, options
 from thinwood._cli.shrinking import shrink
 from thinwood._data.settings import Settings
-from thinwood._files.allowed_types import ALLOWED
+from thinwood._files.safe_formats import ALLOWED
 from thinwood._models.registry import LIBRARIES
 from thinwood.methods._registry import FOR_BLENDS, REGISTRY
 

@@ -47,7 +47,7 @@ def test_a_budget_in_bytes_is_that_of_the_onnx_file(run, command):
 
 
 def test_predict_compiles_trees_and_leaves_other_models_alone(run, monkeypatch):
-    monkeypatch.setattr(sys.modules["thinwood._cli.predict"], "_ROWS_WORTH_COMPILING", 400)
+    monkeypatch.setattr(sys.modules["thinwood._cli.serving"], "_ROWS_WORTH_COMPILING", 400)
     joblib.dump(BaggingClassifier(KNeighborsClassifier(), 2).fit(X, y), "knn.joblib")
     for name, engine in (("forest", "compiled"), ("knn", "model")):
         assert (

@@ -22,7 +22,7 @@ from booster_zoo import (
     xgb,
 )
 from support import predictions_of
-from thinwood._files.pickles import JOBLIB
+from thinwood._files.base import JOBLIB
 from thinwood._leakage.overlap import identify_rows
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes

@@ -10,7 +10,7 @@ import strangers
 import thinwood
 from booster_zoo import cat
 from support import own_bytes, predictions_of
-from thinwood._files.pickles import JOBLIB
+from thinwood._files.base import JOBLIB
 from thinwood._models.registry import count_nodes
 
 pytestmark = pytest.mark.usefixtures("hasty")

@@ -13,7 +13,7 @@ import strangers
 import thinwood
 import wrapper_zoo as zoo
 from support import predictions_of
-from thinwood._files.pickles import JOBLIB
+from thinwood._files.base import JOBLIB
 from thinwood._models.calibrated.calibrators import Temperature
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes

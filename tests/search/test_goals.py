@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import thinwood
 from support import make_rows
-from thinwood._files.pickles import JOBLIB
+from thinwood._files.base import JOBLIB
 from thinwood._utils.splits import assign_folds, hold_out
 from thinwood._utils.units import median_seconds
 

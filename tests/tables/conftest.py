@@ -1,7 +1,8 @@
 import pytest
 
-from thinwood._tables import TableSchema, read_table
 from thinwood._tables.dialect import Dialect
+from thinwood._tables.reading import read_table
+from thinwood._tables.table import TableSchema
 
 
 @pytest.fixture(scope="session")

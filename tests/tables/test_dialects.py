@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dialects
-from thinwood._tables import TableSchema, parsing
+from thinwood._tables import delimited
+from thinwood._tables.table import TableSchema
 from thinwood._tables.targets import labels_of, numbers_of
 
 
@@ -316,7 +317,7 @@ def test_spaces_that_begin_far_down_are_skipped(read, line, cells):
 
 @pytest.mark.parametrize("end", ["\r", "\r\n"])
 def test_a_line_end_at_the_edge_of_a_chunk(read, monkeypatch, end):
-    monkeypatch.setattr(parsing, "_CHUNK", 7)
+    monkeypatch.setattr(delimited, "_CHUNK", 7)
     rows = "".join(f"{row},{row % 3 or ''}{end if row > 1500 else chr(10)}" for row in range(2000))
     frame = read(f"a,b\n{rows}").frame
     assert frame.a.tolist() == list(range(2000))

@@ -12,7 +12,9 @@ import pandas as pd
 import pytest
 
 import dialects
-from thinwood._tables import TableSchema, read_table, source, sparse
+from thinwood._tables import data_file, formats
+from thinwood._tables.reading import read_table
+from thinwood._tables.table import TableSchema
 
 FRAME = pd.DataFrame({"x": [1.234, 2.0, 5.0], "y": ["a", "b", "a"]})
 
@@ -172,7 +174,7 @@ def test_a_small_file_cannot_ask_for_endless_memory(read, make):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, dialects.zipped])
 def test_the_limit_is_on_the_expanded_size(read, pack, monkeypatch):
-    monkeypatch.setattr(source, "MOST_BYTES", 1000)
+    monkeypatch.setattr(data_file, "MOST_BYTES", 1000)
     assert len(read(pack(b"0,1.5\n" * 166)).frame) == 166
     with pytest.raises(ValueError, match="limit"):
         read(pack(b"0,1.5\n" * 167))
@@ -200,12 +202,12 @@ def claiming(shape, dtype):
     ids=["libsvm columns", "libsvm cells", "ARFF", "matrix", "records", "long text"],
 )
 def test_a_refusal_gives_the_true_counts_and_the_limit_passed(read, monkeypatch, content, message):
-    monkeypatch.setattr(sparse, "_MOST_CELLS", 5)
+    monkeypatch.setattr(formats, "_MOST_SPARSE_CELLS", 5)
     with pytest.raises(ValueError, match=message):
         read(content)
 
 
 def test_a_bomb_is_refused_from_its_start(read, monkeypatch):
-    monkeypatch.setattr(source, "MOST_BYTES", 2**27)  # a count that went on would end here
+    monkeypatch.setattr(data_file, "MOST_BYTES", 2**27)  # a count that went on would end here
     with pytest.raises(ValueError, match="400 times its size"):
         read(gzip.compress(b"0,0\n" * 2**20) * 1000)

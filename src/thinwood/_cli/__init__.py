@@ -8,17 +8,14 @@ from typing import Annotated, NoReturn
 import typer
 
 import thinwood
-from thinwood._cli.compare import compare
-from thinwood._cli.compress import compress
 from thinwood._cli.console import notify, only_results, results, warning_once
 from thinwood._cli.demo import demo
-from thinwood._cli.export import export
-from thinwood._cli.help import GroupedCommand
+from thinwood._cli.experiments import compare, reproduce
 from thinwood._cli.inspect import inspect
-from thinwood._cli.predict import predict
-from thinwood._cli.prune import prune
-from thinwood._cli.reproduce import reproduce
 from thinwood._cli.select import select
+from thinwood._cli.serving import export, predict
+from thinwood._cli.shrink import compress, prune
+from thinwood._cli.wrapping import GroupedCommand
 from thinwood._files.stopping import Stopped, stopping_on_signals
 from thinwood._utils.errors import ThinwoodError
 from thinwood._utils.progress import showing_progress

@@ -15,7 +15,7 @@ from thinwood._files.output import NO_ROOM
 from thinwood._utils.errors import OutputError
 
 if TYPE_CHECKING:
-    from thinwood._experiments.outcome import Outcome
+    from thinwood._experiments.folder import Outcome
 
 _results = ContextVar[TextIO]("results")
 

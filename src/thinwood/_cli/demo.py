@@ -20,7 +20,7 @@ def demo(as_json: options.Json = False) -> None:
     from sklearn.model_selection import train_test_split
 
     import thinwood
-    from thinwood._files.pickles import JOBLIB
+    from thinwood._files.base import JOBLIB
     from thinwood._models.registry import count_nodes
     from thinwood._report import layout, wording
     from thinwood._utils.units import byte_size, duration, median_seconds

@@ -8,7 +8,7 @@ from typer import Option
 
 from thinwood._cli import options
 from thinwood._cli.console import print_json, show
-from thinwood._cli.table_options import reads_tables
+from thinwood._cli.wrapping import reads_tables
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError, listing
 
@@ -27,10 +27,10 @@ def inspect(
 ) -> None:
     """Show how a table is read: its format, its columns and their types, and any doubts."""
     from thinwood._report import layout
-    from thinwood._tables import TableSchema, read_table
     from thinwood._tables.cells import MISSING
     from thinwood._tables.features import without_ids
-    from thinwood._tables.names import find_column
+    from thinwood._tables.reading import read_table
+    from thinwood._tables.table import TableSchema, find_column
     from thinwood._tables.targets import is_measurement, labels_of
 
     table = read_table(data, dialect, TableSchema(target))

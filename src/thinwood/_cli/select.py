@@ -7,8 +7,7 @@ from typer import Argument, Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
-from thinwood._cli.scheduler import on_a_cluster
-from thinwood._cli.table_options import reads_tables
+from thinwood._cli.wrapping import on_a_cluster, reads_tables
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
@@ -90,20 +89,18 @@ def select(
     import pandas as pd
 
     import thinwood
-    from thinwood._cli.methods import find_method, find_metric
+    from thinwood._cli.resolving import find_method, find_metric
     from thinwood._files.output import check_outputs
     from thinwood._report import layout
-    from thinwood._tables import write_table
-    from thinwood._tables.labelled import Tables
-    from thinwood._tables.members import MemberFiles, member_paths
-    from thinwood._tables.predictions import PredictionFiles
+    from thinwood._tables.predictions import MemberFiles, PredictionFiles, member_paths
+    from thinwood._tables.table_reader import TableReader
     from thinwood._tables.targets import as_label
-    from thinwood._tables.writing import check_table_name
+    from thinwood._tables.writing import check_table_name, write_table
 
     check_table_name(output)
     check_outputs([output, report], [*predictions, truth, validation, apply, ids])
     chosen = find_method(method)
-    tables = Tables(dialect, notify, target, weights, groups, scheduler is not None)
+    tables = TableReader(dialect, notify, target, weights, groups, scheduler is not None)
     files: MemberFiles | PredictionFiles
     if truth is None:
         files = PredictionFiles(tables, kind, id, fold)

@@ -10,8 +10,7 @@ import typer
 from thinwood._api.result_base import ModelResult
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
-from thinwood._cli.methods import find_method, find_metric
-from thinwood._cli.models import open_model
+from thinwood._cli.resolving import find_method, find_metric, open_model
 from thinwood._data.goal import check_goal
 from thinwood._data.settings import Settings
 from thinwood._experiments.pools import check_pool, train_pool
@@ -21,7 +20,7 @@ from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._metrics.registry import task_for
 from thinwood._models.model import FittedModel
 from thinwood._tables.dialect import Dialect
-from thinwood._tables.labelled import Tables
+from thinwood._tables.table_reader import TableReader
 from thinwood._tables.targets import as_label
 from thinwood._utils.checks import check_jobs
 from thinwood._utils.errors import InputError
@@ -67,7 +66,7 @@ def shrink(
     format.check_replaceable(output)
     check_outputs([*format.paths(output), report], [data, model, validation])
     named = options.parse_list(segments)
-    tables = Tables(dialect, notify, target, weights, groups, scheduler is not None, named)
+    tables = TableReader(dialect, notify, target, weights, groups, scheduler is not None, named)
     settings = Settings(
         format=format,
         method=find_method(method),

@@ -7,6 +7,7 @@ The paper draws posteriors, but counts rows by area. Here each curve is the post
 density of x, so that an area is a share of the rows.
 """
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import norm
 
-from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood.analysis import added_error_difference
 
 # The classes have unit variance, and their labels as their means. As in all of the paper's
@@ -139,3 +140,95 @@ def _draw_boundaries(axes: Axes) -> None:
     arrow = {"arrowstyle": "<->", "shrinkA": 0, "shrinkB": 0}
     axes.annotate("", (BAYES_BOUNDARY, 0.235), (BOUNDARY_J, 0.235), arrowprops=arrow)
     axes.text((BAYES_BOUNDARY + BOUNDARY_J) / 2, 0.239, "$b$", ha="center")
+
+
+FACTOR = float(density(1, BAYES_BOUNDARY))  # the slope is twice this, as the means are 2 apart
+_STEPS = 0, 0.15, 0.3, 0.45, 0.6
+_N_COUNTED_ROWS, _N_BOUNDARIES = 1_000_000, 2000
+
+
+def simulate_added_error(seed: int) -> pd.DataFrame:
+    """For normal displacements of each bias and deviation: the mean counted, and that predicted."""
+    x, y, _ = simulate(seed, _N_COUNTED_ROWS)
+    order = x.argsort()
+    # Moving the boundary past a row of class +1 adds an error, and past any other removes one.
+    x, errors = x[order], np.append(0, y[order].cumsum()) / _N_COUNTED_ROWS
+    least = errors[x.searchsorted(BAYES_BOUNDARY)]
+    draws, records = norm.ppf((np.arange(_N_BOUNDARIES) + 0.5) / _N_BOUNDARIES), []
+    for bias, deviation in product(_STEPS, _STEPS):
+        counted = errors[x.searchsorted(BAYES_BOUNDARY + bias + deviation * draws)].mean() - least
+        records.append((bias, deviation, counted, FACTOR * (bias**2 + deviation**2)))
+    return pd.DataFrame(records, columns=["bias", "deviation", "added_error", "predicted"]).round(6)
+
+
+def boundary_figure(table: pd.DataFrame) -> Figure:
+    drawn = Figure(figsize=(6.5, 4.4), layout="constrained")
+    axes, spread = drawn.subplots(), table["bias"] ** 2 + table["deviation"] ** 2
+    label = rf"${FACTOR:.3f}\,(\beta^2 + \sigma_b^2)$"
+    axes.plot([0, spread.max()], [0, 100 * FACTOR * spread.max()], "0.3", lw=1, label=label)
+    for (bias, rows), marker in zip(table.groupby("bias"), "osD^v", strict=True):
+        y = 100 * rows["added_error"]
+        axes.plot(spread[rows.index], y, marker, fillstyle="none", label=rf"$\beta$ = {bias:g}")
+    axes.set(
+        title=f"Added error, counted on {_N_COUNTED_ROWS:,} simulated rows",
+        xlabel=r"bias squared plus variance of the boundary, $\beta^2 + \sigma_b^2$",
+        ylabel="added error, points",
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return drawn
+
+
+EQUATION_COLUMNS = [
+    "nested",
+    "crossing",
+    "gap",
+    "eq12_error",
+    "eq12_correlation",
+    "added_error",
+    "a2_error",
+]
+
+
+def areas(labels: Array, y: Array, bayes: Array, negative: int) -> dict[str, Floats]:
+    """By pair, as shares of rows. In A2 and A3 the two disagree, and in A1 and A8 they agree."""
+    votes, net = (labels != negative).astype(float), np.where(y == bayes, 1, -1) / len(y)
+    found = {}
+    for agreeing, differing, region in (
+        ("A1", "A2", bayes == negative),
+        ("A8", "A3", bayes != negative),
+    ):
+        one_way = (votes.T * net * region) @ (1 - votes)
+        found[differing] = one_way + one_way.T
+        found[agreeing] = net @ region - found[differing]
+    return found
+
+
+def measure_equations(labels: Array, y: Array, bayes: Array, negative: int) -> dict[str, float]:
+    """Means over the pairs that ever disagree. Of each, i is the one that more often says +1."""
+    votes = (labels != negative).astype(float)
+    one_way = votes.T @ (1 - votes)
+    i, j = np.nonzero((one_way > one_way.T) | np.triu((one_way == one_way.T) & (one_way > 0)))
+    if not len(i):
+        return dict.fromkeys(EQUATION_COLUMNS, np.nan)
+    added = (labels != y[:, None]).mean(axis=0) - np.mean(bayes != y)
+    gap, estimate = added[i] - added[j], added_error_difference(labels, y, negative)[i, j]
+    figures = (
+        one_way[j, i] == 0,
+        one_way[j, i] / (one_way[i, j] + one_way[j, i]),
+        np.abs(gap),
+        np.abs(estimate - gap),
+        np.corrcoef(estimate, gap)[0, 1] if np.ptp(gap) and np.ptp(estimate) else np.nan,
+        added[i],
+        np.abs(areas(labels, y, bayes, negative)["A2"][i, j] - added[i]),
+    )
+    return {name: float(np.mean(own)) for name, own in zip(EQUATION_COLUMNS, figures, strict=True)}
+
+
+def equation_table(results: pd.DataFrame) -> pd.DataFrame:
+    """By data set, in percent but for the correlation, beside what W2P gains on W1P at 80."""
+    means = results.reindex(columns=EQUATION_COLUMNS).groupby(results["dataset"], sort=False).mean()
+    errors = 100 * results.query("size == 80").pivot_table("error", "dataset", "method")
+    return (100 * means).assign(
+        eq12_correlation=means["eq12_correlation"], w2p_gain=errors["w1p"] - errors["w2p"]
+    )

@@ -5,8 +5,7 @@ import pandas as pd
 from thinwood import analysis
 from thinwood._experiments import figures
 from thinwood._experiments.datasets import load_all, tables_in
-from thinwood._experiments.folder import Folder
-from thinwood._experiments.outcome import Outcome, Reproduction, with_mean
+from thinwood._experiments.folder import Folder, Outcome, Reproduction, with_mean
 from thinwood._experiments.thirds import Thirds, error_table
 from thinwood._files.output import check_folder
 from thinwood._utils.errors import unknown_name

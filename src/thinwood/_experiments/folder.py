@@ -6,26 +6,104 @@ fingerprint of each data set. ``runs/DATASET/KEY.csv`` holds one finished run.
 
 import io
 import json
+import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from matplotlib.figure import Figure
+from threadpoolctl import threadpool_limits
 
 from thinwood._experiments.datasets import ExperimentData
-from thinwood._experiments.outcome import Outcome
-from thinwood._experiments.running import Run, results_of
 from thinwood._files.output import check_folder, check_outputs, replacing
-from thinwood._tables import as_cells, write_table
-from thinwood._tables.writing import write_csv
+from thinwood._files.stopping import starting_deaf_workers
+from thinwood._report import layout
+from thinwood._tables.writing import as_cells, write_csv, write_table
+from thinwood._utils.dask.broadcast import current_client
 from thinwood._utils.errors import InputError
-from thinwood._utils.progress import track
+from thinwood._utils.progress import showing_progress, track
+from thinwood.methods import Method
+
+
+class Reproduction(NamedTuple):
+    out: Path
+    data_dir: Path | None
+    datasets: list[str] | None
+    repeats: int
+    methods: Mapping[str, Method]  # besides the paper's
+    figures: Sequence[str]  # formats besides PNG
+    seed: int
+    n_jobs: int | None
+    notify: Callable[[str], None]
+
+
+class Outcome(NamedTuple):
+    title: str
+    table: pd.DataFrame
+    findings: list[str]
+    files: list[str]
+    remarks: list[str]
+    digits: int = 2
+
+    def __str__(self) -> str:
+        table = layout.frame(self.table.reset_index(), self.digits)
+        return "\n\n".join([self.title, table, "\n".join(self.findings)])
+
+
+def with_mean(table: pd.DataFrame) -> pd.DataFrame:
+    if len(table) < 2:
+        return table
+    return pd.concat([table, table.mean().to_frame("mean").T]).rename_axis(table.index.name)
+
+
+class Run(NamedTuple):
+    dataset: str
+    key: str
+    work: Callable[[], pd.DataFrame]
+    n_rows: int  # of its table, by which a saved one is known to be whole
+
+
+def results_of(
+    runs: Sequence[Run], n_jobs: int | None
+) -> Generator[tuple[int, pd.DataFrame], None, None]:
+    """Each run's position and rows, as they finish. Closing this ends the others."""
+    if (client := current_client()) is not None:
+        from distributed import as_completed
+
+        # Dask would take a tuple apart, so each run travels inside a function.
+        futures = [client.submit(partial(_perform, *one), pure=False) for one in enumerate(runs)]
+        try:
+            yield from (future.result() for future in as_completed(futures))
+        finally:
+            client.cancel(futures)
+        return
+    workers = Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
+    with starting_deaf_workers():
+        finished = workers(delayed(_perform)(*one) for one in enumerate(runs))
+    try:
+        yield from iter(partial(next, finished, None), None)  # so that only the next lines close it
+    finally:
+        # After a fault this ends the workers, and joblib would warn of the runs they lose.
+        with warnings.catch_warnings(action="ignore"):
+            finished.close()
+
+
+def _perform(index: int, run: Run) -> tuple[int, pd.DataFrame]:
+    # One BLAS thread, as the number of threads can change how sums are rounded.
+    with threadpool_limits(1), showing_progress(False):
+        try:
+            return index, run.work()
+        except InputError as error:
+            raise InputError(f"In the data set {run.dataset}: {error}") from error
+
 
 FORMAT = 1
 _RESULTS, _ENDINGS = "results.csv", ("csv", "json", "md", "tex", "png", "pdf", "svg")

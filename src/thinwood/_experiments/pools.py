@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
 from thinwood import learners
-from thinwood._tables.labelled import text_column_names
+from thinwood._tables.table_reader import text_column_names
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, explaining_refusals, listing, unknown_name
 from thinwood._utils.limits import check_classes

@@ -1,6 +1,8 @@
 """What `thinwood.compare` returns."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,8 @@ from matplotlib.figure import Figure
 
 from thinwood import analysis
 from thinwood._data.goal import check_size
-from thinwood._experiments import figures, markup, ranking
-from thinwood._experiments.folder import Folder
-from thinwood._experiments.outcome import Outcome
+from thinwood._experiments import figures, ranking
+from thinwood._experiments.folder import Folder, Outcome
 from thinwood._utils.errors import InputError, listing
 from thinwood.analysis._significance import RankTest
 
@@ -158,7 +159,7 @@ class CompareResult:
         scores = self.metric + " in percent" * (self._scale > 1)
         about = f"Mean test {scores} at {self._count(size)} {self._members}: {self._title}"
         about += ". fair is not ranked." * ("fair" not in self._ranked)
-        return markup.to_latex(self._with_ranks(size), self._best(size), about)
+        return to_latex(self._with_ranks(size), self._best(size), about)
 
     def to_markdown(self, size: float | None = None) -> str:
         """`table` and the mean ranks, with the best of each row in bold.
@@ -172,7 +173,7 @@ class CompareResult:
         -------
         str
         """
-        return markup.to_markdown(self._with_ranks(size), self._best(size))
+        return to_markdown(self._with_ranks(size), self._best(size))
 
     def __str__(self) -> str:
         return "\n".join([str(self._outcome), *self._outcome.remarks])
@@ -206,10 +207,8 @@ class CompareResult:
         for stem, table in tables.items():
             folder.write(f"{stem}.csv", table)
             is_main = stem == "datasets"
-            folder.write_text(
-                f"{stem}.md", self.to_markdown() if is_main else markup.to_markdown(table)
-            )
-            folder.write_text(f"{stem}.tex", self.to_latex() if is_main else markup.to_latex(table))
+            folder.write_text(f"{stem}.md", self.to_markdown() if is_main else to_markdown(table))
+            folder.write_text(f"{stem}.tex", self.to_latex() if is_main else to_latex(table))
         folder.remove_stale(
             ["error", "scores", "datasets", "ranks", "tests", "critical-difference"]
         )
@@ -286,3 +285,58 @@ class CompareResult:
         if (count := self.size if size is None else check_size(size, sizes[-1])) not in sizes:
             raise InputError(f"The size {count} was not run. Pass one of {listing(sizes, 20)}.")
         return count
+
+
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # which would be options of the line break before
+}
+
+
+Cells = Collection[tuple[int, str]]  # by the position of a row, and the name of a column
+
+
+def to_markdown(table: pd.DataFrame, bold: Cells = ()) -> str:
+    rows = _cells(
+        table, lambda text: re.sub(r"[\\`*_|<>\[\]&$~]", r"\\\g<0>", text), bold, "**{}**"
+    )
+    rows.insert(1, ["--:" if side == "r" else "---" for side in _sides(table)])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def to_latex(table: pd.DataFrame, bold: Cells = (), comment: str = "") -> str:
+    """It needs no package."""
+    rows = _cells(table, lambda text: text.translate(str.maketrans(_LATEX)), bold, r"\textbf{{{}}}")
+    head, *body = (" & ".join(row) + r" \\" for row in rows)
+    lines = rf"\begin{{tabular}}{{{_sides(table)}}}", r"\hline", head, r"\hline", *body, r"\hline"
+    above = [f"% {' '.join(comment.split())}"] * bool(comment)
+    return "\n".join([*above, *lines, r"\end{tabular}", ""])
+
+
+def _sides(table: pd.DataFrame) -> str:
+    return "".join("r" if kind.kind in "fiu" else "l" for kind in table.dtypes)
+
+
+def _cells(
+    table: pd.DataFrame, escape: Callable[[str], str], bold: Cells, in_bold: str
+) -> list[list[str]]:
+    """Numbers share their decimals, which give a typical one three digits or more."""
+    sizes = table.select_dtypes("float").abs().replace(0, math.nan).min(axis=1).median()
+    decimals = 2 if pd.isna(sizes) or sizes >= 1 else max(4, 2 - math.floor(math.log10(sizes)))
+
+    def cell(value: object) -> str:
+        if not isinstance(value, float):
+            return escape(" ".join(str(value).split()))
+        return "" if pd.isna(value) else f"{value:.{decimals}f}"
+
+    rows = [list(map(cell, row)) for row in (table.columns, *table.itertuples(index=False))]
+    for row, name in bold:
+        column = table.columns.get_loc(name)
+        rows[row + 1][column] = in_bold.format(rows[row + 1][column])
+    return rows

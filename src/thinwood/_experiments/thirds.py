@@ -11,10 +11,9 @@ import pandas as pd
 
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.digest import digest_of
-from thinwood._experiments.folder import generator_for
+from thinwood._experiments.folder import Run, generator_for
 from thinwood._experiments.measuring import TrainedPool, choices_of, pool_for, scores_of
 from thinwood._experiments.pools import new_pool
-from thinwood._experiments.running import Run
 from thinwood._metrics.base import Metric
 from thinwood._metrics.decision import Decision
 from thinwood._metrics.registry import metrics_for

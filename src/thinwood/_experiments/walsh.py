@@ -1,8 +1,10 @@
 """The experiment of Windeatt & Zor (2013), section IV."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +12,18 @@ import pandas as pd
 from sklearn.model_selection import KFold, cross_val_predict
 
 from thinwood import analysis
-from thinwood._experiments import equations, walsh_tables
-from thinwood._experiments.datasets import ExperimentData
+from thinwood._experiments import added_error
+from thinwood._experiments.datasets import ExperimentData, load_all
 from thinwood._experiments.digest import digest_of
-from thinwood._experiments.folder import Folder, generator_for
+from thinwood._experiments.figures import Panel, by_size, draw
+from thinwood._experiments.folder import (
+    Folder,
+    Outcome,
+    Reproduction,
+    Run,
+    generator_for,
+    with_mean,
+)
 from thinwood._experiments.measuring import (
     TrainedPool,
     choices_of,
@@ -21,12 +31,10 @@ from thinwood._experiments.measuring import (
     vote_errors,
     vote_shares,
 )
-from thinwood._experiments.outcome import Outcome, Reproduction
 from thinwood._experiments.pools import new_pool
-from thinwood._experiments.running import Run
-from thinwood._experiments.walsh_data import load_problems
 from thinwood._files.output import check_folder
 from thinwood._utils.arrays import Array, Ints, mean_defined
+from thinwood._utils.errors import unknown_name
 from thinwood.methods import W1P, W2P, BoostingOrder, MarginDistance, Method, ReduceError, Unpruned
 
 SIZES = {200: range(60, 151, 10), 100: range(25, 71, 5)}  # by pool size
@@ -59,16 +67,16 @@ def reproduce_walsh(
         work = partial(_run, data, labels, methods, setting, repeat, seed)
         runs.append(Run(data.name, key, work, len(methods) * len(SIZES[setting.pool_size])))
     results = folder.complete(runs, "Runs", n_jobs)
-    folder.write_results(results.drop(columns=equations.COLUMNS, errors="ignore"))
+    folder.write_results(results.drop(columns=added_error.EQUATION_COLUMNS, errors="ignore"))
 
     bayes = None
     if fresh_bayes:
         jobs = [Run(data.name, "bayes", partial(_bayes_error, data, seed), 1) for data in datasets]
         bayes = 100 * folder.complete(jobs, "Bayes estimates", n_jobs).set_index("dataset")["error"]
-    table = walsh_tables.table_2(results, datasets, bayes)
-    walsh_tables.write_all(folder, results, table, bayes, seed)
+    table = table_2(results, datasets, bayes)
+    write_all(folder, results, table, bayes, seed)
     title = f"Table II: test error in percent at 80 of 200 networks, 2 nodes; repeats: {repeats}"
-    return folder.outcome(title, table, walsh_tables.findings(results))
+    return folder.outcome(title, table, findings(results))
 
 
 def _methods_for(pool_size: int) -> dict[str, Method]:
@@ -118,7 +126,9 @@ def _run(
             labelled = {"repeat": repeat, "method": name, "size": size, "error": error}
             records.append({**labelled, **figures, **setting._asdict()})
     rarer = int(np.bincount(dataset.y).argmin())
-    records[0] |= equations.measure(labels, y, bayes[testing], rarer)  # which are of the whole pool
+    records[0] |= added_error.measure_equations(
+        labels, y, bayes[testing], rarer
+    )  # which are of the whole pool
     return pd.DataFrame(records)
 
 
@@ -132,3 +142,221 @@ def _stand_in_labels(dataset: ExperimentData, seed: int) -> pd.DataFrame:
 def _bayes_error(dataset: ExperimentData, seed: int) -> pd.DataFrame:
     estimate = analysis.bayes_estimate(dataset.X, dataset.y, _BAYES_REPEATS, seed)
     return pd.DataFrame([{"error": estimate.error, "degree": estimate.degree, "C": estimate.C}])
+
+
+TABLE_II = pd.DataFrame(
+    [
+        ("cancer", "cancer", 15, 699, 3.1, 3.2, 65),
+        ("card", "card", 29, 690, 12.8, 13.9, 76),
+        ("credita", "credita", 40981, 690, 14.1, 14.2, 76),
+        ("diabetes", "diabetes", 37, 768, 22.0, 23.2, 68),
+        ("heart", "heart", None, 920, 16.1, 17.6, 72),  # Proben1's 35-input encoding
+        ("ion", "ion", 59, 351, 6.8, 9.3, 61),
+        ("sonar", "sonar", 40, 208, 17.5, 21.6, 73),
+        ("vote", "vote", 56, 435, 2.8, 4.3, 74),
+        ("dermo2", "dermatology", 35, 366, 0.0, 0.0, 60),
+        ("ecoli2", "ecoli", 39, 336, 2.1, 3.7, 69),
+        ("iris2", "iris", 61, 150, 0.0, 0.0, 60),
+        ("vehicle2", "vehicle", 54, 846, 5.0, 6.5, 63),
+    ],
+    columns=["dataset", "source", "openml_id", "rows", "bayes", "error", "threshold"],
+).set_index("dataset")
+
+
+def load_problems(
+    names: list[str] | None, data_dir: Path | None, notify: Callable[[str], None]
+) -> list[ExperimentData]:
+    """A problem goes by the paper's name or by that of its source, such as iris2 or iris."""
+    problems = dict(zip(TABLE_II["source"], TABLE_II.index, strict=True))
+    for name in names or ():
+        if name not in problems and name not in problems.values():
+            raise unknown_name("data set", name, problems.values())
+    sources = [
+        source for source, name in problems.items() if not names or {source, name} & {*names}
+    ]
+    ids = {
+        source: None if pd.isna(data_id) else int(data_id)
+        for source, data_id in zip(TABLE_II["source"], TABLE_II["openml_id"], strict=True)
+    }
+    datasets = load_all(sources, ids, data_dir, "walsh", notify)
+    for dataset in datasets:
+        if len(dataset.y) != (printed := TABLE_II["rows"][problems[dataset.name]]):
+            notify(f"{dataset.name} has {len(dataset.y):,} rows here, and {printed} in the paper.")
+    return [_two_class_problem(dataset, problems[dataset.name]) for dataset in datasets]
+
+
+def _two_class_problem(dataset: ExperimentData, name: str) -> ExperimentData:
+    """The largest class against the rest, with nominal codes as numbers and means in the gaps."""
+    table = pd.DataFrame(dataset.X, columns=dataset.columns)
+    if name == "dermo2":  # the paper counts 33 features, and age holds all the missing cells
+        table = table.drop(columns=[column for column in table if column.lower() == "age"])
+    y = dataset.y
+    if dataset.n_classes > 2:
+        y = (y != np.bincount(y).argmax()).astype(np.int64)
+    X = table.fillna(table.mean()).fillna(0).to_numpy()
+    return replace(dataset, name=name, X=X, y=y, columns=list(table), nominal=[])
+
+
+_RIVALS = ("obp", "mdp", "w1p", "rep", "unp")
+_MAIN = "nodes == 2 and train_percent == 50 and pool_size == 200"
+
+
+class _Floor(NamedTuple):
+    error: float
+    whose: str
+
+
+def table_2(
+    results: pd.DataFrame, datasets: Sequence[ExperimentData], bayes: pd.Series | None
+) -> pd.DataFrame:
+    names = pd.Index([dataset.name for dataset in datasets], name="dataset")
+    at_80 = results.query(f"{_MAIN} and size == 80")
+    errors = 100 * at_80.pivot_table("error", "dataset", "method")
+    columns = {
+        "rows": [len(dataset.y) for dataset in datasets],
+        "p1": [np.bincount(dataset.y).min() / len(dataset.y) for dataset in datasets],
+        "features": [dataset.X.shape[1] for dataset in datasets],
+        "paper Bayes": TABLE_II["bayes"],
+        **({} if bayes is None else {"Bayes": bayes}),
+        "paper w2p": TABLE_II["error"],
+        "w2p": errors["w2p"],
+        "paper NT": TABLE_II["threshold"],
+        "NT": at_80.groupby("dataset")["threshold"].mean(),
+        **{method: errors[method] for method in ("w1p", "mdp", "rep", "obp", "unp")},
+        **{method: errors[method] for method in _rivals(results)[len(_RIVALS) :]},
+    }
+    table = with_mean(pd.DataFrame(columns, index=names))
+    counts = table.loc[names, ["rows", "features"]].astype("Int64")
+    return table.assign(rows=counts["rows"], features=counts["features"])
+
+
+def findings(results: pd.DataFrame) -> list[str]:
+    at_80 = results.query(f"{_MAIN} and size == 80")
+    lines = ["p1 is the share of the rarer class, and NT is W2P's mean threshold."]
+    lines += [f"{method} minus w2p at 80: {_gap(at_80, method)}" for method in _rivals(results)]
+    areas = at_80.pivot_table("auc", ["dataset", "repeat"], "method").dropna()
+    if len(areas.columns) == results["method"].nunique():
+        means = areas.groupby("dataset").mean().mean()[results["method"].unique()]
+        lines.append(f"AUC at 80: {', '.join(f'{name} {own:.3f}' for name, own in means.items())}")
+    if n_old := at_80.query("method == 'unp'")["auc"].isna().sum():
+        lines.append(
+            f"Saved runs that lack some AUCs and the study of eqs. 9 to 12: {n_old:,}. "
+            "A new --out measures those."
+        )
+    study = added_error.equation_table(results.query(_MAIN)).mean()
+    if study.notna().all():
+        lines.append(
+            f"eq. 12 is off by {study['eq12_error']:.1f} points, on gaps in added error of "
+            f"{study['gap']:.1f}; {study['nested']:.0f}% of pairs have boundaries that do not cross"
+        )
+    thresholds = at_80.groupby("dataset")["threshold"].mean()
+    printed = TABLE_II["threshold"][thresholds.index]
+    if len(thresholds) > 2 and thresholds.std() > 0 and printed.std() > 0:
+        lines.append(f"correlation of thresholds with the paper's: {thresholds.corr(printed):.2f}")
+    significant = (
+        (at_80.query("method == 'mdp'")["mcnemar_p"] < 0.05).groupby(at_80["dataset"]).mean()
+    )
+    where = f", most often on {significant.idxmax()} ({significant.max():.0%})" * bool(
+        significant.any()
+    )
+    lines.append(
+        f"McNemar's test separates w2p from mdp in {significant.mean():.0%} of runs{where}"
+    )
+    for nodes, runs in results.query("nodes != 2 and size == 80").groupby("nodes"):
+        lines.append(f"mdp minus w2p at 80 with {nodes} nodes: {_gap(runs, 'mdp')}")
+    if len(small := results.query("pool_size == 100 and size == 35")):
+        lines.append(f"mdp minus w2p at 35 of 100: {_gap(small, 'mdp')}")
+    return lines
+
+
+def write_all(
+    folder: Folder, results: pd.DataFrame, table: pd.DataFrame, bayes: pd.Series | None, seed: int
+) -> None:
+    folder.write("table-1.csv", added_error.table_1(seed))
+    folder.write("table-2.csv", table.round(3).reset_index())
+    folder.write(
+        "equations.csv",
+        with_mean(added_error.equation_table(results.query(_MAIN))).round(3).reset_index(),
+    )
+    folder.write("boundary.csv", simulated := added_error.simulate_added_error(seed))
+    folder.draw("boundary", added_error.boundary_figure(simulated))
+    folder.draw("figure-1", added_error.figure_1(seed))
+    mean = (TABLE_II["bayes"] if bayes is None else bayes)[results["dataset"].unique()].mean()
+    floor = _Floor(mean, "the paper's" if bayes is None else "our")
+    percent = results.assign(
+        **{name: 100 * results[name] for name in ("error", "bias", "variance")}
+    )
+    _figure_2(folder, percent.query("train_percent == 50 and pool_size == 200"), floor)
+    _figure_3(folder, percent.query(_MAIN))
+    _figure_4(folder, percent.query("nodes == 2 and pool_size == 200"), floor)
+
+
+def _rivals(results: pd.DataFrame) -> list[str]:
+    """The paper's, and then any that were added."""
+    return [name for name in dict.fromkeys([*_RIVALS, *results["method"]]) if name != "w2p"]
+
+
+def _extent(results: pd.DataFrame) -> str:
+    return f"data sets: {results['dataset'].nunique()}, repeats: {results['repeat'].nunique()}"
+
+
+def _gap(runs: pd.DataFrame, method: str) -> str:
+    """The mean paired difference, with its standard error over repeats."""
+    by_repeat = 100 * runs.pivot_table("error", "repeat", "method")
+    gaps = by_repeat[method] - by_repeat["w2p"]
+    return f"{gaps.mean():+.2f}" + (f" +- {gaps.sem():.2f}" if len(gaps) > 1 else "") + " points"
+
+
+def _lines(results: pd.DataFrame, method: str, by: str, values: str = "error") -> pd.DataFrame:
+    return by_size(results[results["method"] == method], by, values)
+
+
+def _figure_2(folder: Folder, results: pd.DataFrame, floor: _Floor) -> None:
+    results = results.assign(nodes=results["nodes"].map("{} nodes".format))
+    w2p = _lines(results, "w2p", "nodes")
+    panels = [
+        Panel(f"(a) W2P minus {floor.whose} Bayes estimate", "error, points", w2p - floor.error)
+    ]
+    for at, method in enumerate(_rivals(results)):
+        name = f"({'bcdef'[at]}) {method.upper()}" if method in _RIVALS else method
+        gap = _lines(results, method, "nodes") - w2p
+        panels.append(Panel(f"{name} minus W2P", "error, points", gap, True))
+    folder.draw("figure-2", draw(f"50/50 split; {_extent(results)}", panels, 3, "networks"))
+
+
+def _figure_3(folder: Folder, results: pd.DataFrame) -> None:
+    name = "ion" if (results["dataset"] == "ion").any() else results["dataset"].iloc[0]
+    shown = results[(results["dataset"] == name) & results["method"].isin(["w2p", "mdp", "unp"])]
+    panels = [
+        Panel(title, label, by_size(shown, "method", values))
+        for title, label, values in (
+            ("(a) Test error", "%", "error"),
+            ("(b) Mean correlation between members", "correlation", "correlation"),
+            ("(c) Bias", "%", "bias"),
+            ("(d) Variance", "%", "variance"),
+        )
+    ]
+    folder.draw("figure-3", draw(f"{name}, 2 nodes; {_extent(shown)}", panels, 2, "networks"))
+
+
+def _figure_4(folder: Folder, results: pd.DataFrame, floor: _Floor) -> None:
+    results = results.sort_values("train_percent", kind="stable")
+    results = results.assign(split=results["train_percent"].map(lambda p: f"{p}/{100 - p} split"))
+    runs = ["dataset", "repeat", "split"]  # of which those of a released version lack some AUCs
+    paired = results[
+        results["auc"].notna().groupby([results[own] for own in runs]).transform("all")
+    ]
+    panels = [
+        Panel(
+            f"(a) W2P minus {floor.whose} Bayes estimate",
+            "error, points",
+            _lines(results, "w2p", "split") - floor.error,
+        ),
+    ]
+    for method in dict.fromkeys(["mdp", *_rivals(results)]) if len(paired) else ["mdp"]:
+        shown = results if method == "mdp" else paired
+        name = method.upper() if method in _RIVALS else method
+        title = "(b) " * (method == "mdp") + f"W2P minus {name}"
+        gap = _lines(shown, "w2p", "split", "auc") - _lines(shown, method, "split", "auc")
+        panels.append(Panel(title, "area under the ROC curve", gap, True))
+    folder.draw("figure-4", draw(f"2 nodes; {_extent(results)}", panels, 3, "networks"))

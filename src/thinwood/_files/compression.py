@@ -10,12 +10,26 @@ from functools import partial
 from importlib import import_module
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from joblib.compressor import BinaryZlibFile
 
-from thinwood._files.expansion import CODECS, Codec, Expand
 from thinwood._utils.limits import check_model_bytes
+
+Expand = Callable[[Any, str], Any]  # an open file and a mode, to the stream within
+
+
+class Codec(NamedTuple):
+    start: bytes  # a pattern
+    expand: Expand
+
+
+CODECS = {
+    "gzip": Codec(rb"\x1f\x8b", gzip.open),
+    "bzip2": Codec(rb"BZh[1-9]1AY&SY", bz2.open),
+    "xz": Codec(rb"\xfd7zXZ\x00", lzma.open),
+}
+
 
 _PIECE = 2**22
 _CODECS = (

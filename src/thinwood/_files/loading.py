@@ -8,9 +8,8 @@ from typing import Any
 from sklearn.exceptions import InconsistentVersionWarning
 
 from thinwood._files import versions
-from thinwood._files.base import Format
+from thinwood._files.base import Format, may_hold_a_pickle
 from thinwood._files.compression import check_expanded_size, ending_of
-from thinwood._files.pickles import may_hold_a_pickle
 from thinwood._files.registry import format_of
 from thinwood._models.registry import LIBRARIES
 from thinwood._utils.errors import InputError, ThinwoodError, listing, reason

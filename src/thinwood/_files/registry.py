@@ -6,12 +6,10 @@ from pathlib import Path
 
 from thinwood._export.source.c import C
 from thinwood._export.source.scripts import JavaScript, Python
-from thinwood._files.base import Format
+from thinwood._files.base import JOBLIB, Format, Pickle, may_hold_a_pickle
 from thinwood._files.compression import COMPRESSORS, ending_of, expanded
 from thinwood._files.exports import Onnx, SourceCode
-from thinwood._files.native import Native
-from thinwood._files.pickles import JOBLIB, Pickle, may_hold_a_pickle
-from thinwood._files.skops_files import Skops
+from thinwood._files.safe_formats import Native, Skops
 from thinwood._models.registry import LIBRARIES
 from thinwood._utils.errors import InputError, unknown_name
 

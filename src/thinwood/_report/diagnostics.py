@@ -15,8 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from thinwood._data.dataset import Dataset
 from thinwood._data.model_dataset import ModelDataset
-from thinwood._files.base import Format
-from thinwood._files.pickles import JOBLIB
+from thinwood._files.base import JOBLIB, Format
 from thinwood._metrics.base import Targets
 from thinwood._models.inputs import check_features
 from thinwood._models.registry import count_nodes

@@ -1,7 +1,9 @@
 """Settling the type of a column that a parser left as text."""
 
 import re
-from collections.abc import Collection
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +12,6 @@ import pandas as pd
 
 from thinwood._tables import cells
 from thinwood._tables.table import Roles, Table
-from thinwood._tables.threads import threads_for_text
 from thinwood._utils.errors import listing
 from thinwood._utils.threads import in_order
 
@@ -275,3 +276,22 @@ def _numbers(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | 
         f"{int(np.argmax(codes == stray[0])) + 1:,}. "
         "Correct such cells, or name their mark in --missing or the column in --text."
     )
+
+
+_arrow = sys.modules.get("pyarrow")  # pandas has imported it, if it is installed
+
+
+@contextmanager
+def limited_threads(n_threads: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        if hasattr(pd.options.mode, "max_threads"):  # before 3.1, pandas reads on one thread
+            stack.enter_context(pd.option_context("mode.max_threads", n_threads))
+        if _arrow:
+            stack.callback(_arrow.set_cpu_count, _arrow.cpu_count())
+            _arrow.set_cpu_count(n_threads)
+        yield
+
+
+def threads_for_text() -> int:
+    """Only work on Arrow's strings releases the GIL."""
+    return int(_arrow.cpu_count()) if _arrow else 1

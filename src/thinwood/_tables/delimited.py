@@ -1,23 +1,28 @@
 """Delimited text. Its layout is detected from the first lines, and then all of it is checked."""
 
 import csv
+import io
+import re
+import warnings
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from thinwood._tables import cells
-from thinwood._tables.audit import audit_rows, ends_in_a_summary, refuse_swallowed_rows
 from thinwood._tables.columns import Convention, Counts, count_text, settle
+from thinwood._tables.data_file import Feed, Opener
 from thinwood._tables.dialect import Dialect
-from thinwood._tables.layout import WIDE, Layout, detect
-from thinwood._tables.parsing import ParseError, Parser, not_numbers
-from thinwood._tables.source import Opener
+from thinwood._tables.layout import SPACES, WIDE, Layout, Row, detect, rows_of
 from thinwood._tables.table import Roles, Table, TableSchema, UnreadableError
-from thinwood._utils.errors import listing
+from thinwood._utils.errors import listing, reason
 
 _LINES_SEEN = 1000
 _CHARACTERS_SEEN = 150_000
@@ -76,7 +81,7 @@ def read_delimited(
     return table
 
 
-def _in_one_pass(parser: Parser, numeric: set[str]) -> tuple[pd.DataFrame, Counts] | None:
+def _in_one_pass(parser: "Parser", numeric: set[str]) -> tuple[pd.DataFrame, Counts] | None:
     """None if anything calls for a look at each row."""
     try:
         frame = parser.parse(numeric, ())
@@ -165,3 +170,272 @@ def _describe(table: Table, layout: Layout, convention: Convention) -> None:
         table.notes.append("Found no header, so the columns are numbered from 0.")
     if decimal == "," and not convention.told:
         table.notes.append("Read commas in numbers as decimal.")
+
+
+_CHUNK = 2**18
+# Before 3.1, pandas' default could miss a float's last bit.
+_IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
+_EXACT_FLOATS = {} if _IS_EXACT else {"float_precision": "round_trip"}
+
+
+class ParseError(UnreadableError):
+    """A look at each row may find its cause, or a row to leave out."""
+
+
+class _Scan(NamedTuple):
+    is_tame: bool  # pandas cuts a cell short at a NUL, and can get lost after an old Mac line end
+    n_separators: int
+
+
+@dataclass(frozen=True)
+class Parser:
+    opener: Opener
+    layout: Layout
+    decimal: str
+    missing: tuple[str, ...]
+    plain: Path | None  # the file, if it is UTF-8 and not compressed
+    skips_spaces: bool = False  # at the start of a cell
+
+    def is_sound(self, frame: pd.DataFrame, counts: Counts) -> bool:
+        """Whether a table from one hopeful pass can do without a look at each row."""
+        first, last = frame.iloc[:, 0], frame.iloc[:, -1]
+        if (
+            first.name in counts
+            and (counts[first.name].index.astype(str).str.strip() == first.name).any()
+        ):
+            return False  # the header comes again
+        hidden = r"\s+$" if self.skips_spaces else r'\s+$| +"'  # an empty row, or a quoted cell
+        if any(len(own) and own.index.str.match(hidden).any() for own in counts.values()):
+            return False
+        # pandas fills up a short row in silence, which leaves its last cell missing.
+        if not (gaps := last.isna()).any():
+            return True
+        if self.layout.separator == SPACES:
+            return False
+        if (both := gaps & first.isna()).any() and frame[both].isna().all(axis=1).any():
+            return False
+        mark = re.escape(self.layout.separator)
+        filled = filter(len, counts.values())
+        quoted = sum(int(own.index.str.count(mark).to_numpy() @ own.to_numpy()) for own in filled)
+        return bool(self._separators_in_file() - quoted == len(frame) * (frame.shape[1] - 1))
+
+    def has_spaces_before_quotes(self) -> bool:
+        """Only then are spaces skipped, for they are otherwise part of a category's spelling."""
+        is_quoted, opening = False, re.compile(rf"[\n{re.escape(self.layout.separator)}] +\Z")
+        with self.opener() as text:
+            while chunk := text.read(_CHUNK):
+                if ' "' in chunk:
+                    unquoted = f"\n{chunk}".split('"')[is_quoted:-1:2]
+                    if any(opening.search(part) for part in unquoted if part.endswith(" ")):
+                        return True
+                is_quoted ^= chunk.count('"') % 2 == 1
+        return False
+
+    def parse(self, numeric: set[str], dropped: Collection[int]) -> pd.DataFrame:
+        text = [name for name in self.layout.names if name not in numeric]
+        # Naming a type doubles pandas' time, and it finds out for itself where there are words.
+        frame = self._parse(numeric, dropped, set(text) - self._worded(numeric))
+        if all(
+            frame[name].dtype.kind == "O" and infer_dtype(frame[name]) in ("string", "empty")
+            for name in text
+        ):
+            return frame
+        del frame
+        return self._parse(numeric, dropped, text)
+
+    def _worded(self, numeric: set[str]) -> set[str]:
+        rows = (row.cells for row in self.layout.body[:50])
+        return {
+            name
+            for name, seen in zip(self.layout.names, zip(*rows, strict=False), strict=False)
+            if name not in numeric
+            and any(cells.is_word(cell) and cell.lower() not in cells.BOOLEANS for cell in seen)
+        }
+
+    def _parse(
+        self, numeric: set[str], dropped: Collection[int], text: Collection[str]
+    ) -> pd.DataFrame:
+        above = self.layout.first_line
+        # Given a path, pandas can use several cores.
+        if self.plain and not dropped and above <= 1 and self._scan.is_tame:
+            return self._read(self.plain.absolute(), numeric, text, above)
+        with self.opener() as lines:
+            return self._read(io.BufferedReader(Feed(lines, above, dropped)), numeric, text, 0)
+
+    def _read(
+        self, source: Any, numeric: set[str], text: Collection[str], skipped: int
+    ) -> pd.DataFrame:
+        names, separator = self.layout.names, self.layout.separator
+        missing = [space + mark for mark in self.missing for space in ("", " ")]
+        if len(names) > WIDE:  # each mark costs time in each column; a late one makes it text
+            seen = set().union(*(row.cells for row in self.layout.body))
+            missing = ["", *(mark for mark in missing if mark.strip() and mark.strip() in seen)]
+        marks = {name: missing if name in numeric else [""] for name in names}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            try:
+                return pd.read_csv(
+                    source,
+                    sep=r"\s+" if separator == SPACES else separator,
+                    names=names,
+                    header=None,
+                    skiprows=skipped,
+                    index_col=False,
+                    dtype=dict.fromkeys(text, str) or None,
+                    decimal=self.decimal,
+                    keep_default_na=False,  # "NA" and "None" can be labels
+                    na_values=missing if missing == [""] else marks,
+                    skipinitialspace=self.skips_spaces,
+                    compression=None,
+                    low_memory=len(names) <= WIDE,  # or it would take a few rows at a time
+                    **_EXACT_FLOATS,
+                )
+            except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+                raise ParseError(
+                    f"{reason(error)}. Look for a quote that is never closed"
+                ) from error
+
+    def _separators_in_file(self) -> int:
+        separator = self.layout.separator
+        with self.opener() as text:
+            n_above = self.layout.first_line
+            above = sum(text.readline().count(separator) for _ in range(n_above))
+            if self.plain is None:
+                return sum(chunk.count(separator) for chunk in iter(lambda: text.read(2**20), ""))
+        return self._scan.n_separators - above
+
+    @cached_property
+    def _scan(self) -> _Scan:
+        assert self.plain is not None
+        is_tame, n_separators = True, 0
+        with self.plain.open("rb") as file:
+            while chunk := file.read(_CHUNK):
+                octets = np.frombuffer(chunk, np.uint8)
+                n_separators += int(np.count_nonzero(octets == ord(self.layout.separator)))
+                if b"\r" in chunk:
+                    after = np.frombuffer(chunk[1:] + (file.peek()[:1] or b"\n"), np.uint8)
+                    is_tame &= not ((octets == ord("\r")) & (after != ord("\n"))).any()
+                is_tame &= b"\0" not in chunk
+        return _Scan(is_tame, n_separators)
+
+
+def not_numbers(frame: pd.DataFrame, numeric: set[str]) -> set[str]:
+    return numeric & {name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiu"}
+
+
+_CELLS_AT_ONCE = 2**22
+_SUMMARY = re.compile(
+    r"(grand |sub)?(totals?|totale?|sum|summe|"
+    r"gesamt|gesamtergebnis|totaal|somme|suma|mean|average|count)\b.{0,12}",
+    re.IGNORECASE,
+)
+
+
+def audit_rows(
+    opener: Opener, layout: Layout, unwanted: Collection[int]
+) -> tuple[set[int], list[str]]:
+    """The lines to leave out, from 0, and notes on them. A row of the wrong width is refused."""
+    width, dropped, n_repeats = len(layout.names), set[int](), 0
+    empty, gapless = list[Row](), set(range(width) if width > 1 else ())
+    last = wrong = None
+    with opener() as text:
+        for row in rows_of(text, layout.separator):
+            if row.lines.start < layout.first_line:
+                continue
+            repeats = layout.header is not None and row.cells == layout.header.cells
+            if not row.n_filled or row.number in unwanted or repeats:
+                dropped.update(row.lines)
+                n_repeats += repeats
+                if not row.n_filled and (len(row.cells) > 1 or row.cells == [""] * width):
+                    empty += [row] * (row.number not in unwanted)
+                continue
+            last = row
+            if "" in row.cells:
+                gapless.difference_update(at for at, cell in enumerate(row.cells) if not cell)
+            if wrong is not None:
+                break
+            wrong = row if len(row.cells) != width else None
+    if -1 in unwanted and last is not None:
+        dropped.update(last.lines)
+        wrong = None if wrong is last else wrong
+    if wrong is not None:
+        raise UnreadableError(
+            f"row {wrong.number:,}, {listing(wrong.cells, 3)}, has {len(wrong.cells)} cells where "
+            f"the others have {width}. Mend it, or pass --drop-rows {wrong.number}"
+        )
+    notes = [f"Left out {n_repeats:,} repeats of the header."] if n_repeats else []
+    # Where every column has gaps, a row may be nothing but gaps. Else it is a spreadsheet's filler.
+    dropped -= {row.lines.start for row in empty if not gapless and len(row.cells) == width}
+    if fillers := [row.number for row in empty if row.lines.start in dropped]:
+        notes.append(f"Left out the rows that have only empty cells: {listing(fillers)}.")
+    return dropped, notes
+
+
+def refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) -> None:
+    """Two stray quotes make one cell of all the rows between them."""
+    n_separators = len(layout.names) - 1
+    if not n_separators or layout.separator == SPACES:
+        return
+    for name, own in counts.items():
+        for cell in own.index[own.index.str.contains("\n", regex=False)] if len(own) else ():
+            lines = [line for line in cell.split("\n")[:-1] if line.strip()]
+            # With two columns, one separator a line is common in honest text.
+            ends = (line.rpartition(layout.separator)[2] for line in lines)
+            if (
+                lines
+                and cell.count(layout.separator) >= n_separators * len(lines)
+                and (n_separators > 1 or set(ends) <= set(frame.iloc[:1000, -1].astype(str)))
+            ):
+                raise UnreadableError(
+                    f"the cell of {name!r} in data row {(frame[name] == cell).argmax() + 1:,} "
+                    "seems to hold whole rows. Look for a stray quote there"
+                )
+
+
+def ends_in_a_summary(frame: pd.DataFrame) -> bool:
+    """A row of totals is recognised. A last row that may be one, or a footnote, is refused."""
+    if len(frame) < 3 or frame.shape[1] < 2:
+        return False
+    last = frame.iloc[-1].dropna()
+    texts = {name: cell.strip() for name, cell in last.items() if isinstance(cell, str)}
+    words = {name: cell for name, cell in texts.items() if cells.is_word(cell)}
+    labels = [n for n, cell in words.items() if _SUMMARY.fullmatch(cell) and _ends_alone(frame[n])]
+    numbers = frame.select_dtypes("number").columns.intersection(last.index)
+    if words and not labels and len(last) > 1:
+        return False
+    sums, means = _sums_up(frame, numbers)
+    if labels and any(sums):
+        return True
+    is_footnote = len(last) == len(words) == 1 and frame.shape[1] > 2 and frame.columns[0] in words
+    has_gaps = len(last) < frame.shape[1]
+    adds_up = (
+        len(frame) > 5
+        and len(numbers) > (0 if has_gaps else 1)
+        and (all(sums) or (all(means) and (last[numbers] % 1).any()))
+    )
+    if labels or adds_up or (is_footnote and _ends_alone(frame.iloc[:, 0])):
+        raise UnreadableError(
+            f"its last row, {listing(last, 3)}, looks like a summary or a footnote. Pass "
+            "--drop-rows last, or move the row up if it is data"
+        )
+    return False
+
+
+def _ends_alone(column: pd.Series) -> bool:
+    """A word that occurs further up, such as "average", is a category."""
+    return bool((column.str.strip() == column.iloc[-1].strip()).sum() == 1)
+
+
+def _sums_up(frame: pd.DataFrame, columns: pd.Index) -> tuple[list[bool], list[bool]]:
+    """For each column, whether its last cell is the sum of the others, and whether their mean."""
+    sums, means, step = list[bool](), list[bool](), _CELLS_AT_ONCE // len(frame) + 1
+    for start in range(0, len(columns), step):
+        numbers = frame[columns[start : start + step]].to_numpy(np.float64)
+        above, last = numbers[:-1], numbers[-1]
+        with np.errstate(all="ignore"):
+            total, is_new = np.nansum(above, axis=0), (last != 0) & (above != last).all(axis=0)
+            mean = total / np.count_nonzero(~np.isnan(above), axis=0)
+            sums += (is_new & np.isclose(total, last, 1e-6, 0)).tolist()
+            means += (is_new & np.isclose(mean, last, 1e-6, 0)).tolist()
+    return sums, means

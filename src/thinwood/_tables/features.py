@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._tables.cells import tidied
-from thinwood._tables.names import is_nameless, match_features
-from thinwood._tables.table import Table
+from thinwood._tables.table import Table, is_nameless, match_features
 from thinwood._utils.errors import InputError, listing
 
 _ROWS_TO_TELL_AN_ID = 20

@@ -1,16 +1,40 @@
 """The detector: from a text's first lines, its separator, its header and where its rows begin."""
 
+import csv
 import re
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress, count, pairwise
+from typing import Literal, NamedTuple, NoReturn
 
-from thinwood._tables.cells import is_number, is_word
+from thinwood._tables.cells import MISSING, is_number, is_word, tidied
 from thinwood._tables.dialect import Dialect
-from thinwood._tables.header import find_header
-from thinwood._tables.names import as_pandas_names
-from thinwood._tables.rows import SPACES, Row, rows_of
-from thinwood._tables.table import TableSchema, UnreadableError
+from thinwood._tables.table import TableSchema, UnreadableError, as_pandas_names, loosely
 from thinwood._utils.errors import listing
+
+SPACES = " "  # as a separator, any run of spaces and tabs
+
+csv.field_size_limit(2**24)
+
+
+class Row(NamedTuple):
+    number: int  # from 1, as a spreadsheet counts
+    lines: range  # from 0; a cell in quotes may hold line ends
+    cells: list[str]
+
+    @property
+    def n_filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+
+def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    if separator == SPACES:
+        lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+    reader, lines_above = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    for number, cells in enumerate(reader, 1):
+        yield Row(number, range(lines_above, reader.line_num), list(map(tidied, cells)))
+        lines_above = reader.line_num
+
 
 WIDE = 1000  # columns
 
@@ -126,4 +150,207 @@ def _names(header: Row, body: list[Row], width: int, separator: str) -> list[str
     raise UnreadableError(
         f"its header in row {header.number} has {len(names)} cells, but its rows have {width}. "
         "Put cells that hold the separator in quotes, or check --separator and --drop-rows"
+    )
+
+
+_MOST_ROWS_ABOVE = 100
+_NEAR_THE_TOP = 10
+_MOST_REPEATS = 3  # of a name near the top; more make it a category
+_ROWS_A_CATEGORY = 5
+_ROWS_FOR_A_HABIT = 5  # such as always writing a fraction
+
+Verdict = Literal["header", "unclear", "data", "none"]  # "none": no evidence either way
+
+
+def find_header(
+    rows: list[Row], width: int, dialect: Dialect, expected: TableSchema
+) -> tuple[Row | None, int]:
+    """The header, and the position of the first row of data."""
+    first_cells = [row.cells[0] for row in rows[:4] if len(row.cells) == width]
+    if dialect.header is None and first_cells == ["", "0", "1", "2"]:
+        return rows[0], 1  # above pandas' index, even one name or a row of numbers is a header
+    evidence = _Evidence(rows, width, expected)
+    start = evidence.start(told=dialect.header is not None, may_jump=not dialect.drop_rows)
+    if dialect.header is False:
+        is_row = (len(row.cells) > 1 or width == 1 for row in rows)
+        return None, next(compress(count(), is_row), 0)
+    at = evidence.worded_header(start, told=bool(dialect.header))
+    if at is None and (dialect.header or evidence.is_header_without_words(start)):
+        at = start
+    if at is not None:
+        return rows[at], at + 1
+    while (
+        start
+        and len(rows[start - 1].cells) == width
+        and rows[start - 1].n_filled + any(map(is_number, rows[start - 1].cells)) > 1
+    ):
+        start -= 1  # a sparse row of data
+    for title in rows[:start]:
+        may_name_one_column = width == 2 and title.number + 1 == rows[start].number
+        if title.n_filled > 1 or may_name_one_column:
+            raise UnreadableError(
+                f"row {title.number}, {listing(title.cells, 3)}, does not match the {width} cells "
+                f"of the rows below. Check --separator, or pass --drop-rows {title.number}"
+            )
+    return None, start
+
+
+class _Evidence:
+    def __init__(self, rows: list[Row], width: int, expected: TableSchema) -> None:
+        self.rows, self.width, self.top = rows, width, rows[:_MOST_ROWS_ABOVE]
+        later = (row.cells for row in rows[len(rows) // 2 :] if len(row.cells) == width)
+        columns = list(zip(*later, strict=True))
+        self.numeric = [at for at, column in enumerate(columns) if _is_numeric(column)]
+        self._n_used = sum(map(any, columns))
+        near_the_top = (enumerate(row.cells) for row in rows[:_NEAR_THE_TOP])
+        self._near_the_top = Counter(chain.from_iterable(near_the_top))
+        self._features = set(map(loosely, expected.features))
+        self._words = set(
+            map(loosely, filter(is_word, (expected.target or "", *expected.features)))
+        )
+
+    def start(self, told: bool, may_jump: bool) -> int:
+        """The first row that is no title."""
+        top = self.top
+        has_index = [told and len(row.cells) == self.width and not row.cells[0] for row in top]
+        start = next((at for at, row in enumerate(top) if has_index[at] or self._is_full(row)), 0)
+        for at in range(start + 1, min(start + _NEAR_THE_TOP, len(top) - 1)):
+            # Details of an export can look like rows, but are narrower and end in a gap.
+            narrower = all(row.n_filled < top[at].n_filled for row in top[start:at])
+            after_a_gap = may_jump and top[at].number > top[at - 1].number + 1
+            if narrower and (
+                self._is_asked_for(top[at]) or (after_a_gap and self._names_numbers(top[at]))
+            ):
+                return at if not self._is_asked_for(top[start]) else start
+        return start
+
+    def worded_header(self, start: int, told: bool) -> int | None:
+        """Among the rows from `start` that have words above numbers."""
+        end = start
+        while end < len(self.top) and self._names_numbers(self.top[end]):
+            end += 1
+        worded = self.top[start:end]
+        if not worded:
+            return None
+        asked_for = [row for row in worded if self._is_asked_for(row)]
+        header = asked_for[0] if asked_for else max(worded, key=lambda row: row.n_filled)
+        if header is not worded[-1]:
+            others = "-".join(map(str, dict.fromkeys([header.number + 1, worded[-1].number])))
+            raise UnreadableError(
+                f"rows {header.number} to {worded[-1].number} all hold words above numbers, and "
+                f"only one can be the header. Name the others, as in --drop-rows {others}"
+            )
+        if not (asked_for or told) and any(map(_is_fraction, self._above_numbers(header))):
+            _ask(header)
+        return end - 1
+
+    def is_header_without_words(self, start: int) -> bool:
+        """For a row of text above text, or with numbers for names."""
+        first = self.rows[start]
+        if self._is_asked_for(first):
+            return True
+        if len(first.cells) != self.width:
+            return not any(map(is_number, first.cells))
+        later = (row.cells for row in self.rows[start + 1 :])
+        below = [cells for cells in later if len(cells) == self.width and cells != first.cells]
+        if not below:
+            return not self.numeric and start + 2 > len(self.rows)
+        columns = list(zip(*below, strict=True))
+        by_text = self._by_text(first, columns)
+        by_numbers = self._by_numbers(first, columns, by_text)
+        if by_text == "data" or by_text == by_numbers == "none":
+            return False
+        if by_numbers == "header" or (by_text == "header" and not self.numeric):
+            return True
+        return _ask(first)
+
+    def _by_text(self, first: Row, columns: list[tuple[str, ...]]) -> Verdict:
+        """A category comes back further down, and a name does not."""
+        recurs = [
+            cell in column
+            for at, (cell, column) in enumerate(zip(first.cells, columns, strict=True))
+            if is_word(cell)
+            and at not in self.numeric
+            and (
+                not self.numeric
+                or cell in column
+                or _ROWS_A_CATEGORY * len(set(column)) <= len(column)
+            )
+        ]
+        if not recurs:
+            return "none"
+        if 2 * sum(recurs) >= len(recurs) or (self.numeric and any(recurs)):
+            return "data"
+        return "unclear" if any(recurs) else "header"
+
+    def _by_numbers(self, first: Row, columns: list[tuple[str, ...]], by_text: Verdict) -> Verdict:
+        """Numbers that name columns are whole, and often evenly spaced or a shuffle from 0."""
+        cells = self._above_numbers(first)
+        if any(
+            is_word(first.cells[at]) and first.cells[at] not in columns[at] for at in self.numeric
+        ):
+            return "unclear"
+        numbers = [int(c) for c in first.cells if c.isascii() and c.isdecimal() and len(c) < 10]
+        if len(numbers) < max(len(cells), 2) or len(set(numbers)) < len(numbers):
+            return "none"
+        n_rows = len(columns[0])
+        n_whole = (sum(cell.lstrip("-").isdecimal() for cell in columns[at]) for at in self.numeric)
+        always_fractions = n_rows >= _ROWS_FOR_A_HABIT and sum(10 * n < n_rows for n in n_whole) > 1
+        from_zero = sorted(numbers) == list(range(len(numbers)))
+        even = from_zero or len({b - a for a, b in pairwise(numbers)}) == 1
+        in_order = from_zero and numbers == sorted(numbers)
+        beside_text = in_order and len(numbers) < self.width
+        counts_up = (in_order and len(numbers) > 4) or (beside_text and by_text == "header")
+        if counts_up or (even and always_fractions):
+            return "header"
+        if in_order and len(numbers) == self.width - (not first.cells[0]):  # as pandas numbers them
+            n_alien = sum(map(_is_alien, first.cells, columns))
+            return "header" if n_alien * n_rows >= _ROWS_FOR_A_HABIT else "unclear"
+        may_be_names = (even and len(numbers) > 3) or (beside_text and len(numbers) > 2)
+        return "unclear" if always_fractions or may_be_names else "none"
+
+    def _is_full(self, row: Row) -> bool:
+        return abs(len(row.cells) - self.width) <= 1 and 2 * row.n_filled > self._n_used
+
+    def _is_asked_for(self, row: Row) -> bool:
+        names = set(map(loosely, row.cells))
+        return bool(self._words & names) or (len(self._features) > 2 and self._features <= names)
+
+    def _above_numbers(self, row: Row) -> list[str]:
+        return [row.cells[at] for at in self.numeric if at < len(row.cells) and row.cells[at]]
+
+    def _names_numbers(self, row: Row) -> bool:
+        places = ((at, row.cells[at]) for at in self.numeric if at < len(row.cells))
+        n_words = sum(
+            is_word(cell) and self._near_the_top[at, cell] <= _MOST_REPEATS for at, cell in places
+        )
+        return n_words > 0 and 2 * n_words >= len(self._above_numbers(row))
+
+
+def _is_numeric(column: tuple[str, ...]) -> bool:
+    """A word or two may be a slip, or a row of totals. More are categories."""
+    cells = [cell for cell in column[:200] if cell not in MISSING][:60]
+    n_numbers = sum(map(is_number, cells))
+    return len(cells) - n_numbers <= min(1 + len(cells) // 20, n_numbers - 1)
+
+
+def _is_alien(cell: str, column: tuple[str, ...]) -> bool:
+    """Whether a whole number, or a gap, is unlike all the cells below it."""
+    if not cell:
+        return "" not in column
+    wholes = [int(one) for one in column if one.removeprefix("-").isdecimal() and len(one) < 20]
+    if not wholes:
+        return True
+    reach = max(wholes) - min(wholes) + 1
+    return not min(wholes) - reach <= int(cell) <= max(wholes) + reach
+
+
+def _is_fraction(cell: str) -> bool:
+    return is_number(cell) and not cell.lstrip("-").isdecimal()
+
+
+def _ask(row: Row) -> NoReturn:
+    raise UnreadableError(
+        f"row {row.number}, {listing(row.cells, 4)}, could be a header or data. "
+        "Pass --header or --no-header"
     )

@@ -14,14 +14,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from thinwood._tables import arrays, cells, sparse
+from thinwood._tables import cells, formats
 from thinwood._tables.columns import Convention, probe, settle
+from thinwood._tables.data_file import DataFile
 from thinwood._tables.delimited import read_delimited
 from thinwood._tables.dialect import Dialect
-from thinwood._tables.names import as_pandas_names
-from thinwood._tables.source import Source
-from thinwood._tables.table import Roles, Table, TableSchema, UnreadableError
-from thinwood._tables.workbook import read_workbook
+from thinwood._tables.table import Roles, Table, TableSchema, UnreadableError, as_pandas_names
 from thinwood._utils.errors import InputError, ThinwoodError, listing, reason
 
 _DAMAGE = (
@@ -82,29 +80,29 @@ def _explained(read: Callable[[], Table], path: Path) -> Table:
 
 def _read(path: Path, dialect: Dialect, expected: TableSchema) -> Table:
     if path.is_dir():
-        return _typed(arrays.read_parquet(path), dialect, expected)
-    source = Source(path)
+        return _typed(formats.read_parquet(path), dialect, expected)
+    source = DataFile(path)
     table = _read_source(source, dialect, expected)
     if source.compression:
         table.detected["compression"] = source.compression
     return table
 
 
-def _read_source(source: Source, dialect: Dialect, expected: TableSchema) -> Table:
+def _read_source(source: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
     start, members = source.start, source.members
     if not start:
         raise UnreadableError("it is empty. Pass a table of data")
     if start.startswith(b"PAR1"):
         with source.bytes() as stream:
             parquet = io.BytesIO(stream.read()) if source.compression else source.path
-        return _typed(arrays.read_parquet(parquet), dialect, expected)
+        return _typed(formats.read_parquet(parquet), dialect, expected)
     if start.startswith(b"\x93NUMPY"):
-        return _typed(arrays.read_npy(source), dialect, expected)
+        return _typed(formats.read_npy(source), dialect, expected)
     if start.startswith(b"\xd0\xcf\x11\xe0") or "xl/workbook.xml" in members:
-        return read_workbook(source, dialect, expected)
+        return formats.read_workbook(source, dialect, expected)
     if members and not source.compression:
         if all(member.endswith(".npy") for member in members):
-            return _typed(arrays.read_npz(source), dialect, expected)
+            return _typed(formats.read_npz(source), dialect, expected)
         raise UnreadableError(f"it is an archive of {listing(members, 3)}. Take out the one table")
     for magic, what in _NOT_TABLES.items():
         if re.match(magic, start):
@@ -131,10 +129,10 @@ def _read_source(source: Source, dialect: Dialect, expected: TableSchema) -> Tab
     return table
 
 
-def _read_text(source: Source, encoding: str, dialect: Dialect, expected: TableSchema) -> Table:
+def _read_text(source: DataFile, encoding: str, dialect: Dialect, expected: TableSchema) -> Table:
     opener = partial(source.text, encoding)
     with opener() as text:
-        kind = "text" if dialect.separator else sparse.text_format(text)
+        kind = "text" if dialect.separator else formats.text_format(text)
     if kind == "text":
         is_plain = encoding in ("utf-8", "utf-8-sig") and not source.compression
         table = read_delimited(opener, dialect, expected, source.path if is_plain else None)
@@ -142,10 +140,10 @@ def _read_text(source: Source, encoding: str, dialect: Dialect, expected: TableS
         with opener() as text:
             is_arff = kind == "ARFF"
             table = (
-                sparse.read_arff(text) if is_arff else sparse.read_libsvm(text, dialect, expected)
+                formats.read_arff(text) if is_arff else formats.read_libsvm(text, dialect, expected)
             )
         if kind == "libsvm" and not (expected.target or "").lstrip("-").isdecimal():
-            expected = replace(expected, target=sparse.LIBSVM_LABEL)  # it has no other name
+            expected = replace(expected, target=formats.LIBSVM_LABEL)  # it has no other name
         table = _typed(table, dialect, expected)
     table.detected["encoding"] = encoding
     return table

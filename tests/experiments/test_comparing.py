@@ -10,9 +10,10 @@ from sklearn.metrics import roc_auc_score
 
 import thinwood
 from support import make_rows
-from thinwood._experiments import markup, measuring, ranking
+from thinwood._experiments import measuring, ranking
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.digest import digest_of
+from thinwood._experiments.result import to_latex, to_markdown
 from thinwood._experiments.thirds import Thirds
 from thinwood.methods import EPIC, W2P, Choice, Method, Ordering
 
@@ -149,8 +150,8 @@ def test_bars_join_only_methods_that_do_not_differ():
 
 def test_names_stay_text():
     table = pd.DataFrame({"name": ["[a]_b & 5% \\x|"], "x^2": [0.5]})
-    assert markup.to_latex(table).splitlines()[2:5:2] == [
+    assert to_latex(table).splitlines()[2:5:2] == [
         r"name & x\textasciicircum{}2 \\",
         r"{[}a{]}\_b \& 5\% \textbackslash{}x\textbar{} & 0.5000 \\",
     ]
-    assert markup.to_markdown(table).splitlines()[2] == r"| \[a\]\_b \& 5% \\x\| | 0.5000 |"
+    assert to_markdown(table).splitlines()[2] == r"| \[a\]\_b \& 5% \\x\| | 0.5000 |"

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from thinwood._files.expansion import CODECS, Expand
+from thinwood._files.compression import CODECS, Expand
 from thinwood._tables.table import UnreadableError
 
 MOST_BYTES = 16 * 2**30
@@ -29,7 +29,7 @@ _MARKS = {
 }
 
 
-class Source:
+class DataFile:
     """A zip file of one table is looked into. Workbooks and NumPy's archives are left whole."""
 
     def __init__(self, path: Path) -> None:

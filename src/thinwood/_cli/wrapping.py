@@ -2,15 +2,17 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Annotated, Any
 
 from typer import Option
+from typer.core import TyperCommand
 
 from thinwood._cli.options import parse_list
 from thinwood._tables.dialect import Dialect
-from thinwood._utils.errors import InputError
+from thinwood._utils.errors import InputError, optional, reason
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _MOST_DROPPED = 100_000
@@ -83,7 +85,7 @@ def limits_threads(command: Callable[..., None]) -> Callable[..., None]:
             return command(**arguments)
         from joblib import effective_n_jobs
 
-        from thinwood._tables.threads import limited_threads
+        from thinwood._tables.columns import limited_threads
         from thinwood._utils.checks import check_jobs
 
         with limited_threads(effective_n_jobs(check_jobs(jobs))):
@@ -120,3 +122,73 @@ def _rows(text: str | None) -> frozenset[int]:
             raise InputError(f"--drop-rows has {item!r}. Pass rows from 1 up, such as 2,5-7,last.")
         rows.update(numbers)
     return frozenset(rows)
+
+
+_SECONDS_TO_CONNECT = 10
+
+
+def on_a_cluster(command: Callable[..., None]) -> Callable[..., None]:
+    """The command runs with a client of its argument `scheduler`, if that is given."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        with _connected(arguments["scheduler"]):
+            command(**arguments)
+
+    return run
+
+
+@contextmanager
+def _connected(address: str | None) -> Iterator[None]:
+    if address is None:
+        yield
+        return
+    distributed = optional("distributed", "dask", "--scheduler")
+    try:
+        client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address}: {reason(error)}. Check --scheduler."
+        ) from error
+    with client:
+        if not client.nthreads():
+            raise InputError(f"The scheduler at {address} has no workers. Start some first.")
+        try:
+            yield
+        except distributed.KilledWorker as error:
+            raise InputError(
+                "Workers died again and again on one task. They may lack memory: write smaller "
+                "Parquet files, or give them more."
+            ) from error
+
+
+GROUPS = {
+    "Input and output": "output out target model categories truth id fold apply ids report figures "
+    "force as_json help",
+    "How small": "size sizes tolerance max_changed confidence max_nodes max_bytes max_latency "
+    "batch_size",
+    "How it is made": "method methods bags learn_from container leaf_bits",
+    "How it is judged": "metric validation rows threshold pos_label segments weights groups "
+    "repeats",
+    "Training a model first": "pool pool_size task",
+    "Reading tables": "kind ignore keep text missing allow_unknown separator decimal encoding "
+    "header drop_rows sheet first_index absent_is_zero",
+    "Running": "seed jobs scheduler",
+}
+_GROUP_OF = {name: title for title, names in GROUPS.items() for name in names.split()}
+
+
+class GroupedCommand(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        first = next(iter(GROUPS))
+        group_of = _GROUP_OF | ({"confidence": "Running"} if self.name == "predict" else {})
+        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", *GROUPS)}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                is_option = parameter.param_type_name == "option"
+                title = group_of.get(parameter.name or "", first) if is_option else "Arguments"
+                sections[title].append(record)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)

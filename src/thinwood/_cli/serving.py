@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from thinwood._cli import options
-from thinwood._cli.console import notify, print_json, results
-from thinwood._cli.table_options import reads_tables
+from thinwood._cli.console import notify, print_json, results, show
+from thinwood._cli.wrapping import reads_tables
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError, InputTypeError, VerificationError
 
@@ -51,15 +51,14 @@ def predict(
         raise InputError("Probabilities need every tree. Drop --confidence or --probabilities.")
     import pandas as pd
 
-    from thinwood._cli.models import open_model
+    from thinwood._cli.resolving import open_model
     from thinwood._files.output import check_outputs
     from thinwood._models.inputs import gives_raw_scores
     from thinwood._models.registry import as_predictor
     from thinwood._models.verify import predictions_from
-    from thinwood._tables import as_cells, write_table
-    from thinwood._tables.labelled import Tables
     from thinwood._tables.predictions import prediction_table
-    from thinwood._tables.writing import check_table_name, write_csv
+    from thinwood._tables.table_reader import TableReader
+    from thinwood._tables.writing import as_cells, check_table_name, write_csv, write_table
     from thinwood._utils.errors import explaining_refusals
     from thinwood._utils.progress import track
     from thinwood._utils.rows import spread, take_rows
@@ -77,7 +76,7 @@ def predict(
     if not hasattr(estimator, "predict_proba" if probabilities else "predict"):
         wanted = "gives probabilities" if probabilities else "predicts"
         raise InputError(f"A fitted model that {wanted} is needed. The {name} in {model} is none.")
-    X = Tables(dialect, notify, target).features(estimator, data)
+    X = TableReader(dialect, notify, target).features(estimator, data)
 
     fast = _compiled(loaded, len(X), confidence, jobs)
     estimator, engine = (estimator, "model") if fast is None else (fast, "compiled")
@@ -127,3 +126,46 @@ def _compiled(model: Any, n_rows: int, confidence: float | None, jobs: int) -> A
     except InputTypeError:
         pass
     return None
+
+
+@reads_tables
+def export(
+    dialect: Dialect,
+    model: Annotated[Path, Argument(metavar="MODEL", help=options.MODEL_HELP)],
+    output: Annotated[
+        Path,
+        Option(
+            "--output", "-o", metavar="FILE", help="Its ending says what: .c, .py, .mjs, .onnx."
+        ),
+    ],
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="A table of real rows to check the export on.")
+    ] = None,
+    target: Annotated[
+        str | None, Option(metavar="COL", help="A column of it to leave out, such as the labels.")
+    ] = None,
+    categories: options.Categories = None,
+    leaf_bits: options.LeafBits = None,
+    threshold: options.Threshold = None,
+    pos_label: Annotated[
+        str | None, Option(metavar="LABEL", help="The class of --threshold. By default 1.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a model and its pipeline as C, Python, JavaScript or ONNX, and check the result."""
+    from thinwood._api.export import export_to, format_for
+    from thinwood._cli.resolving import open_model
+    from thinwood._files.output import check_outputs
+    from thinwood._models.tree_model import as_tree_model
+    from thinwood._tables.table_reader import TableReader
+    from thinwood._tables.targets import as_label
+
+    check_outputs(format_for(output, leaf_bits).paths(output), [model, data])
+    loaded = open_model(model, categories)
+    X = None if data is None else TableReader(dialect, notify, target).features(loaded, data)
+    label = as_label(pos_label, None if pos_label is None else as_tree_model(loaded).classes)
+    result = export_to(loaded, output, X, leaf_bits, threshold, label)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        show(result)

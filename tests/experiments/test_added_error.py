@@ -6,8 +6,7 @@ from scipy.special import expit, logit
 
 from thinwood import analysis
 from thinwood._experiments import added_error as model
-from thinwood._experiments import equations
-from thinwood._experiments.boundary import simulate_added_error
+from thinwood._experiments.added_error import simulate_added_error
 
 # About three standard errors of a share of the simulated rows that lie between two boundaries.
 SAMPLING = 0.005
@@ -100,7 +99,7 @@ def test_added_error_goes_with_bias_squared_plus_variance_while_those_are_small(
 def test_eqs_9_to_11_are_identities():
     rng = np.random.default_rng(0)
     labels, (y, bayes) = rng.integers(2, size=(200, 2)), rng.integers(2, size=(2, 200))
-    area = {name: own[0, 1] for name, own in equations.areas(labels, y, bayes, 0).items()}
+    area = {name: own[0, 1] for name, own in model.areas(labels, y, bayes, 0).items()}
     s_ij = np.mean((2 * (labels[:, 0] == labels[:, 1]) - 1) * (2 * y - 1))
     assert s_ij == pytest.approx(area["A2"] + area["A8"] - area["A1"] - area["A3"])
     assert s_ij == pytest.approx(2 * (area["A2"] - area["A3"]) + 1 - 2 * np.mean(y == 0))
@@ -109,10 +108,12 @@ def test_eqs_9_to_11_are_identities():
 def test_eq_12_is_exact_until_boundaries_cross():
     x, y, _ = model.simulate(0, 2000)
     labels, bayes = model.classify(x, [-1, -0.5, 0.3, 1]), model.classify(x, [model.BAYES_BOUNDARY])
-    found = equations.measure(labels, y, bayes[:, 0], -1)
+    found = model.measure_equations(labels, y, bayes[:, 0], -1)
     assert (found["nested"], found["eq12_error"]) == (1, pytest.approx(0, abs=1e-12))
-    assert equations.measure(labels[:, 1:3], y, bayes[:, 0], -1)["a2_error"] == pytest.approx(0)
+    assert model.measure_equations(labels[:, 1:3], y, bayes[:, 0], -1)["a2_error"] == pytest.approx(
+        0
+    )
     # Row 0 is of class -1 and row 3 of class +1. The members cross there, and i errs on both.
     labels, y = np.array([[1, -1], [-1, -1], [1, 1], [-1, 1]]), np.array([-1, -1, 1, 1])
-    found = equations.measure(labels, y, y, -1)
+    found = model.measure_equations(labels, y, y, -1)
     assert (found["crossing"], found["gap"], found["eq12_error"]) == (0.5, 0.5, 0.5)

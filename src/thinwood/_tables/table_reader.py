@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinwood._tables import Table, TableSchema, read_table
 from thinwood._tables.cells import MISSING
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.features import columns_for, features_to_train_on
+from thinwood._tables.formats import of_parquet
 from thinwood._tables.model_schema import ModelSchema
-from thinwood._tables.names import find_column, match_features
-from thinwood._tables.partitioned import Folder
-from thinwood._tables.table import Parts, Reader
+from thinwood._tables.reading import read_frame, read_table
+from thinwood._tables.table import Parts, ReadTable, Table, TableSchema, find_column, match_features
 from thinwood._tables.targets import is_measurement, labels_of, numbers_of
 from thinwood._utils.arrays import Array
-from thinwood._utils.errors import InputError, listing, unknown_name
+from thinwood._utils.dask.partitions import Partitions
+from thinwood._utils.errors import InputError, listing, optional, unknown_name
 
 _TASKS = ("auto", "classification", "regression")
 
@@ -33,7 +33,7 @@ class Labelled(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tables:
+class TableReader:
     """How a command reads its tables. Only its `main` one must have every column that is named."""
 
     dialect: Dialect
@@ -54,15 +54,17 @@ class Tables:
         y = None if parts.target is None or not self.reads_labels else schema.target(parts.target)
         return Labelled(X, y, parts.weights, parts.groups, parts.segments)
 
-    def read(self, path: Path, arrange: Callable[[Reader], tuple[Parts, Any]]) -> tuple[Parts, Any]:
+    def read(
+        self, path: Path, arrange: Callable[[ReadTable], tuple[Parts, Any]]
+    ) -> tuple[Parts, Any]:
         if not self.on_a_cluster:
             return arrange(partial(read_table, path, self.dialect))
-        return Folder(path, self.dialect).spread(arrange)
+        return ParquetFolder(path, self.dialect).spread(arrange)
 
-    def first_rows(self, path: Path) -> Reader:
+    def first_rows(self, path: Path) -> ReadTable:
         """Of a table that is here, all of them."""
         if self.on_a_cluster:
-            return Folder(path, self.dialect).first_rows()
+            return ParquetFolder(path, self.dialect).first_rows()
         return partial(read_table, path, self.dialect)
 
     def features(self, model: Any, path: Path) -> Any:
@@ -73,7 +75,7 @@ class Tables:
         return X
 
     def arranged(
-        self, schema: "ModelSchema", read: Reader, main: bool = True, labelled: bool = True
+        self, schema: "ModelSchema", read: ReadTable, main: bool = True, labelled: bool = True
     ) -> tuple[Parts, Any]:
         """A table's parts, and its features as the model takes them."""
         expected = schema.expected
@@ -127,7 +129,7 @@ class Tables:
         return {find_column(table.names, name, "--keep") for name in self.dialect.keep}
 
     def parts(
-        self, read: Reader, expected: TableSchema, main: bool = True, labelled: bool = True
+        self, read: ReadTable, expected: TableSchema, main: bool = True, labelled: bool = True
     ) -> Parts:
         table = read(replace(expected, target=self.target))
         frame, names = table.frame, table.names
@@ -162,3 +164,66 @@ class Tables:
 
 def text_column_names(X: pd.DataFrame) -> list[str]:
     return list(X.select_dtypes(exclude=["number", "bool"]))
+
+
+Arrange = Callable[[ReadTable], tuple[Parts, Any]]  # to a table's parts, and its features
+
+_ROWS_LOOKED_AT = 10_000
+
+
+class ParquetFolder:
+    """The workers must see it under the same path."""
+
+    def __init__(self, path: Path, dialect: Dialect) -> None:
+        frames = optional("dask.dataframe", "dask", "--scheduler")
+        try:
+            table = frames.read_parquet(str(path.resolve()))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"With --scheduler, {path} must be Parquet, which workers can read in parts. "
+                "Convert it, or leave --scheduler out."
+            ) from error
+        self._path, self._dialect, self._parts = path, dialect, table.to_delayed()
+        self._delayed = optional("dask", "dask", "--scheduler").delayed
+
+    def first_rows(self) -> ReadTable:
+        """Enough to tell what the columns are."""
+        head_of = self._delayed(pd.DataFrame.head)
+        heads = (head_of(part, _ROWS_LOOKED_AT).compute() for part in self._parts)
+        return partial(_read, self._path, self._dialect, next(filter(len, heads), pd.DataFrame()))
+
+    def spread(self, arrange: Arrange) -> tuple[Parts, Partitions]:
+        """The features stay with the workers. Targets, weights, groups and notes come here."""
+        names = (self._path / f"(part {at})" for at in range(len(self._parts)))
+        readers = (partial(_read, name, self._dialect) for name in names)
+        both = [
+            self._delayed(partial(_arranged, arrange, read), traverse=False)(part)
+            for read, part in zip(readers, self._parts, strict=True)
+        ]
+        features = Partitions([pair[1] for pair in both], [pair[0] for pair in both])
+        parts = [part for part in features.beside if part is not None]
+        table = replace(parts[0].table, path=self._path)
+        table.notes = list(dict.fromkeys(note for part in parts for note in part.table.notes))
+        weights, groups = (
+            None if own[0] is None else np.concatenate(own)
+            for own in ([part.weights for part in parts], [part.groups for part in parts])
+        )
+        target, segments = (
+            None if own[0] is None else pd.concat(own, ignore_index=True)
+            for own in ([part.target for part in parts], [part.segments for part in parts])
+        )
+        return Parts(table, target, weights, groups, segments), features
+
+
+def _read(path: Path, dialect: Dialect, frame: pd.DataFrame, expected: TableSchema) -> Table:
+    return read_frame(of_parquet(frame), path, dialect, expected)
+
+
+def _arranged(
+    arrange: Arrange, read: Callable[..., Table], frame: pd.DataFrame
+) -> tuple[Parts | None, Any]:
+    if frame.empty:
+        return None, frame
+    parts, features = arrange(partial(read, frame))
+    parts.table.frame, parts.table.written = pd.DataFrame(), {}
+    return parts, features

@@ -1,0 +1,285 @@
+"""Parquet and NumPy files, which carry their own types. Nothing in them is ever unpickled."""
+
+import csv
+import io
+import math
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import islice
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from thinwood._tables.cells import is_ambiguous, is_number
+from thinwood._tables.data_file import DataFile, Text, check_bytes, check_cells
+from thinwood._tables.delimited import read_delimited
+from thinwood._tables.dialect import Dialect
+from thinwood._tables.table import Table, TableSchema, UnreadableError, find_column, loosely
+from thinwood._utils.arrays import Array
+from thinwood._utils.errors import listing, optional, reason
+
+
+def read_parquet(path_or_bytes: Any) -> Table:
+    """One file, or a folder of them."""
+    parquet = optional("pyarrow.parquet", "files", "Reading Parquet")
+    arrow = optional("pyarrow", "files", "Reading Parquet")
+    try:
+        if isinstance(path_or_bytes, io.BytesIO):
+            parts = [parquet.read_metadata(path_or_bytes)]
+        else:
+            dataset = parquet.ParquetDataset(path_or_bytes)
+            parts = [part.metadata for part in dataset.fragments]
+            if len(dataset.files) > 1:  # part.10 comes after part.9, as it was written
+                path_or_bytes = sorted(dataset.files, key=_naturally)
+        n_columns = max((part.num_columns for part in parts), default=0)
+        check_cells(sum(part.num_rows for part in parts), n_columns)
+        row_groups = (part.row_group(at) for part in parts for at in range(part.num_row_groups))
+        check_bytes(sum(group.total_byte_size for group in row_groups))
+        # Text that is stored once must not be copied for each row.
+        text = [
+            c.path for part in parts[:1] for c in part.schema if c.physical_type == "BYTE_ARRAY"
+        ]
+        frame = parquet.read_table(path_or_bytes, read_dictionary=text).to_pandas()
+    except arrow.ArrowException as error:
+        raise UnreadableError(f"it is not whole Parquet ({error}). Write it again") from error
+    return of_parquet(frame)
+
+
+def _naturally(name: str) -> list[int | str]:
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
+
+
+def of_parquet(frame: pd.DataFrame) -> Table:
+    named = [
+        name for name in frame.index.names if name not in (None, "__null_dask_index__", *frame)
+    ]
+    return Table((frame.reset_index(named) if named else frame).reset_index(drop=True), "Parquet")
+
+
+def read_npy(source: DataFile) -> Table:
+    with source.bytes() as stream:
+        _check_header(stream)
+    with source.bytes() as stream:
+        array = np.lib.format.read_array(
+            io.BytesIO(stream.read()) if source.compression else stream
+        )
+    return _table({"": array})
+
+
+def read_npz(source: DataFile) -> Table:
+    """One matrix gives numbered columns, and each vector a column of its own name."""
+    arrays = {}
+    with zipfile.ZipFile(source.path) as archive:
+        for member in source.members:
+            with archive.open(member) as stream:
+                _check_header(stream)
+            with archive.open(member) as stream:
+                arrays[member.removesuffix(".npy")] = np.lib.format.read_array(stream)
+    return _table(arrays)
+
+
+def _check_header(stream: IO[bytes]) -> None:
+    formats = np.lib.format
+    is_old = formats.read_magic(stream) == (1, 0)
+    read_header = formats.read_array_header_1_0 if is_old else formats.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    if dtype.hasobject:
+        raise UnreadableError(
+            "it holds Python objects, and a data file is never unpickled. Save numbers or text"
+        )
+    check_cells(math.prod(shape[:1]), math.prod(shape[1:]) * len(dtype.names or [dtype]))
+    check_bytes(math.prod(shape) * dtype.itemsize)
+
+
+def _table(arrays: dict[str, Array]) -> Table:
+    matrices = [name for name, array in arrays.items() if array.ndim == 2 and array.shape[1] > 1]
+    if (
+        len(matrices) > 1
+        or len({a.shape[:1] for a in arrays.values()}) > 1
+        or any(a.ndim not in (1, 2) or a.dtype.kind == "c" for a in arrays.values())
+    ):
+        shapes = listing(f"{name}{array.shape}" for name, array in arrays.items())
+        raise UnreadableError(
+            f"its arrays, {shapes}, do not form one table of real numbers. "
+            "Save one matrix, and vectors of as many rows"
+        )
+    parts = []
+    for name, array in sorted(arrays.items(), key=lambda item: item[0] not in matrices):
+        part = pd.DataFrame(array.astype(array.dtype.newbyteorder("="), copy=False))
+        for column in part.select_dtypes(exclude=["number", "bool"]):
+            part[column] = part[column].map(
+                lambda cell: cell.decode() if isinstance(cell, bytes) else cell
+            )
+        is_vector = name and name not in matrices and array.dtype.names is None
+        parts.append(part.set_axis([name], axis=1) if is_vector else part)
+    is_named = all(a.dtype.names or (name and name not in matrices) for name, a in arrays.items())
+    return Table(pd.concat(parts, axis=1), "NumPy", has_header=bool(is_named))
+
+
+LIBSVM_LABEL = "label"
+_MOST_SPARSE_CELLS = 500_000_000  # they are all stored, absent or not
+_MOST_COLUMNS = 1_000_000
+_NUMBER = r"[+-]?[0-9]*\.?[0-9]+\.?(?:[eE][+-]?[0-9]+)?"
+_LIBSVM_ROW = re.compile(rf"{_NUMBER}(?:[ \t]+qid:[0-9]+)?((?:[ \t]+[0-9]+:[^\s:,;]+)*)\s*(?:#.*)?")
+_ATTRIBUTE = r"""(?im)^([ \t]*@attribute\s+(?:'[^'\n]*'|"[^"\n]*"|\S+)\s+)"""
+
+
+def text_format(text: Text) -> str:
+    lines = (line.strip() for line in islice(text, 5000))
+    first = list(islice((line for line in lines if line and line[0] not in "%#"), 20))
+    if first and re.match(r"@relation\b", first[0], re.IGNORECASE):
+        return "ARFF"
+    rows = [_LIBSVM_ROW.fullmatch(line) for line in first]
+    return "libsvm" if all(rows) and any(row and row[1] for row in rows) else "text"
+
+
+def read_arff(text: Text) -> Table:
+    arff = optional("arff", "files", "Reading ARFF")
+    head, _, rows = re.split(r"(?im)^[ \t]*(@data)\b", text.read() + "\n@data", maxsplit=1)
+    rows = rows.removesuffix("@data")
+    # The reader refuses dates, cuts the fraction off an "integer", and trips over tabs.
+    head = re.sub(rf"{_ATTRIBUTE}date\b.*", r"\1string", head.replace("\t", " "))
+    head = re.sub(rf"{_ATTRIBUTE}(integer|real|numeric)\b.*", r"\1numeric", head)
+    head = re.sub(r"(?m)^ +", "", head)
+    n_rows = len(re.findall(r"(?m)^[ \t]*[^%\s]", rows))
+    check_cells(n_rows, len(re.findall(_ATTRIBUTE, head)), _MOST_SPARSE_CELLS)
+    try:
+        found = arff.load(f"{head}@data{rows}")
+    except (arff.ArffException, IndexError, TypeError, ValueError) as error:
+        raise UnreadableError(f"it is not valid ARFF ({_about(error)}). Mend that line") from error
+    kinds = dict(found["attributes"])
+    frame = pd.DataFrame(found["data"], columns=list(kinds), dtype=object)
+    numeric = (name for name, kind in kinds.items() if kind == "NUMERIC")
+    return Table(frame.astype(dict.fromkeys(numeric, np.float64)), "ARFF")
+
+
+def read_libsvm(text: Text, dialect: Dialect, expected: TableSchema) -> Table:
+    from sklearn.datasets import load_svmlight_file  # a second to import, which CSV need not wait
+
+    try:
+        X, y = load_svmlight_file(io.BytesIO(text.read().encode()), zero_based=True)
+    except (ValueError, OverflowError) as error:
+        raise UnreadableError(
+            f"it is not valid libsvm ({reason(error)}). Mend that line"
+        ) from error
+    first, width = dialect.first_index, expected.n_features
+    has_zero = bool((X.indices == 0).any())
+    if first is None and not has_zero and width is not None and X.shape[1] <= width:
+        raise UnreadableError(
+            f"it uses neither feature 0 nor feature {width}, so it does not show where its numbers "
+            "start. Pass --first-index 1, or 0"
+        )
+    first = int(not has_zero) if first is None else first
+    if first and has_zero:
+        raise UnreadableError("it has a feature 0. Leave out --first-index")
+    n_columns = max(X.shape[1] - first, width or 0)
+    if n_columns > _MOST_COLUMNS:
+        raise UnreadableError(
+            f"it has {len(y):,} rows of {n_columns:,} columns, and the limit for libsvm is "
+            f"{_MOST_COLUMNS:,} columns. Pass a sparse matrix to the library from Python"
+        )
+    check_cells(len(y), n_columns, _MOST_SPARSE_CELLS)
+    absent = 0.0 if dialect.absent_is_zero else expected.absent
+    matrix, cells = np.full((len(y), n_columns), absent), X.tocoo()
+    matrix[cells.row, cells.col - first] = cells.data
+    frame = pd.DataFrame(matrix, columns=range(1, n_columns + 1), copy=False)
+    frame.insert(0, LIBSVM_LABEL, y)
+    table = Table(frame, "libsvm", has_header=False, detected={"first_index": first})
+    if np.isnan(absent):
+        table.notes.append(
+            "Caution: absent cells are missing, as the model's library reads them. If it was "
+            "trained on dense rows, pass --absent-is-zero."
+        )
+    return table
+
+
+def _about(error: Exception) -> str:
+    try:
+        return reason(error)
+    except (TypeError, ValueError):  # its messages are templates, which a % in the file breaks
+        return type(error).__name__
+
+
+_MOST_SHEET_CELLS = 200_000_000
+
+
+def read_workbook(source: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
+    calamine = optional("python_calamine", "files", "Reading a spreadsheet")
+    _check_extent(source)
+    try:
+        with source.path.open("rb") as file:
+            book = calamine.load_workbook(file)
+            names = book.sheet_names
+            if dialect.sheet is not None:
+                names = [find_column(names, dialect.sheet) or _no_sheet(dialect.sheet, names)]
+            read = partial(book.get_sheet_by_name, load_merged_cells=False)
+            sheets = {name: read(name).to_python(skip_empty_area=False) for name in names}
+    except calamine.CalamineError as error:
+        raise UnreadableError(f"it is not a whole workbook ({error}). Save it again") from error
+    name = _chosen({name: rows for name, rows in sheets.items() if rows}, expected)
+    written, rows = io.StringIO(), sheets[name]
+    # Where some number is typed as text with a comma, true numbers must leave no doubt.
+    has_commas = any(
+        isinstance(cell, str) and "," in cell and is_number(cell) for row in rows for cell in row
+    )
+    mark = dialect.decimal or ("." if has_commas else None)
+    csv.writer(written, delimiter="\t").writerows(
+        [_as_written(cell, mark) for cell in row] for row in rows
+    )
+
+    @contextmanager
+    def opener() -> Iterator[Text]:
+        yield Text(io.StringIO(written.getvalue(), newline=None))
+
+    table = read_delimited(
+        opener,
+        replace(dialect, separator="\t", decimal=dialect.decimal or (None if has_commas else ".")),
+        expected,
+    )
+    del table.detected["separator"]
+    return replace(table, format="spreadsheet", detected={**table.detected, "sheet": name})
+
+
+def _as_written(cell: Any, mark: str | None) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    text = str(int(cell)) if cell.is_integer() and abs(cell) < 2**63 else repr(cell)
+    return text if mark is None else (text + "0" * is_ambiguous(text)).replace(".", mark)
+
+
+def _chosen(sheets: dict[str, list[list[Any]]], expected: TableSchema) -> str:
+    if not sheets:
+        raise UnreadableError("it is empty. Pass a table of data")
+    wanted = set(map(loosely, filter(None, (expected.target, *expected.features))))
+    having = [
+        name
+        for name, rows in sheets.items()
+        if wanted and any(wanted <= {loosely(str(cell)) for cell in row} for row in rows[:20])
+    ]
+    if len(sheets) > 1 and len(having) != 1:
+        raise UnreadableError(f"it has the sheets {listing(sheets)}. Name one in --sheet")
+    return having[0] if having else next(iter(sheets))
+
+
+def _no_sheet(wanted: str, names: list[str]) -> str:
+    raise UnreadableError(f"it has no sheet {wanted!r}, only {listing(names)}. Check --sheet")
+
+
+def _check_extent(source: DataFile) -> None:
+    """One cell in a far corner would have the whole rectangle allocated."""
+    for member in source.members:
+        if re.fullmatch(r"xl/worksheets/[^/]+\.xml", member):
+            n_rows, letters, rest = 0, {b"A"}, b""
+            with zipfile.ZipFile(source.path) as archive, archive.open(member) as sheet:
+                while chunk := sheet.read(2**22):
+                    places = re.findall(rb' r="([A-Z]{1,7})([0-9]{1,12})"', rest + chunk)
+                    letters.update(column for column, _ in places)
+                    n_rows, rest = max([n_rows, *(int(row) for _, row in places)]), chunk[-32:]
+            widest = max(letters, key=lambda column: (len(column), column))
+            n_columns = reduce(lambda total, letter: 26 * total + letter - 64, widest, 0)
+            check_cells(n_rows, n_columns, _MOST_SHEET_CELLS)
