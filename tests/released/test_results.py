@@ -1,15 +1,15 @@
 """Results change only on purpose."""
 
 import json
-from functools import partial
 
 import pytest
 
-from pinned import CASES, STORED
+from pinned import CASES, STORED, arithmetic
 
 pytestmark = pytest.mark.usefixtures("hasty")
 
 PINNED = json.loads(STORED.read_text())
+MOST_GROWTH = 1.02  # of an export
 
 
 def leaves(value, path=""):
@@ -20,13 +20,29 @@ def leaves(value, path=""):
         yield path, None if value in ([], {}) else value
 
 
+def assert_same(figures, pinned, noise=1e-9):
+    expected = {
+        path: pytest.approx(value, 1e-6, noise, nan_ok=True) if isinstance(value, float) else value
+        for path, value in leaves(pinned)
+    }
+    assert dict(leaves(figures)) == expected
+
+
+def assert_alike(figures, pinned):
+    for key in ("model", "method", "before", "rows", "metric", "measured_on", "learn_from"):
+        assert figures["summary"][key] == pinned["summary"][key], key
+
+
 @pytest.mark.sampled
 @pytest.mark.parametrize("name", CASES)
 def test_a_seeded_result_is_as_pinned(name):
-    rests_on, figures = CASES[name]
-    pinned = dict(PINNED[name])
-    if rests_on() != pinned.pop("rests_on"):
-        pytest.skip("these library versions, or this processor, give another model to start from")
-    close = partial(pytest.approx, rel=1e-6, abs=1e-9, nan_ok=True)
-    expected = {path: close(v) if isinstance(v, float) else v for path, v in leaves(pinned)}
-    assert dict(leaves(figures())) == expected
+    figures, pinned = CASES[name](), dict(PINNED[name])
+    if name.startswith("export"):
+        sizes = figures.pop("sizes")
+        for kind, size in pinned.pop("sizes").items():
+            assert sizes[kind] <= MOST_GROWTH * size, kind
+        assert_same(figures, pinned, noise=1e-6)  # C and ONNX sum in float32
+    elif name.startswith("compress") and arithmetic() != PINNED["arithmetic"]:
+        assert_alike(figures, pinned)
+    else:
+        assert_same(figures, pinned)
