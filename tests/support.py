@@ -16,7 +16,7 @@ from thinwood._distill.forest import teaching
 from thinwood._distill.solver import boosting, distillation, path
 from thinwood._files.registry import format_to_write
 from thinwood._models.registry import as_predictor, library_for
-from thinwood._utils import units
+from thinwood._utils import execution
 from thinwood.methods import Votes
 
 
@@ -125,7 +125,7 @@ def hasten(monkeypatch):
     monkeypatch.setattr(lessons, "_MADE_A_ROW_KEPT", 2)
     monkeypatch.setattr(path, "_RISE", 1.8)
     monkeypatch.setattr(path, "_QUICK_RISE", 4.0)
-    monkeypatch.setattr(units, "_MOST_TIMINGS", 3)
+    monkeypatch.setattr(execution, "_MOST_TIMINGS", 3)
     # Nobody looks at these figures, and the command line is the same each time.
     monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)
     monkeypatch.setattr(typer.main, "get_command", _get_command)

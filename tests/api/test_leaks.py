@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import thinwood
-from thinwood._pool.leaks import leaking_columns
+from thinwood._leakage.columns import leaking_columns
 
 
 def make_values(level=50.0, noise=10.0, seed=0):

@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer
 import thinwood
 from support import make_case, make_rows
 from thinwood._cli import main
-from thinwood._utils.dask.partitions import Partitions
+from thinwood._utils.rows import Partitions
 
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")

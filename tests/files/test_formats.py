@@ -16,7 +16,7 @@ import booster_zoo as zoo
 from support import own_bytes, save
 from thinwood._files.loading import load_model
 from thinwood._files.registry import format_to_write
-from thinwood._utils import limits
+from thinwood._utils import checks
 from thinwood._utils.errors import InputError
 
 skops = pytest.importorskip("skops.io")
@@ -148,7 +148,7 @@ def test_a_booster_cut_anywhere_is_refused_before_its_library_can_crash(run, kin
 def test_a_file_that_expands_too_far_is_not_loaded(forest, name, monkeypatch):
     path = Path(name)
     save(forest, path)
-    monkeypatch.setattr(limits, "MAX_MODEL_BYTES", path.stat().st_size + 1)
+    monkeypatch.setattr(checks, "MAX_MODEL_BYTES", path.stat().st_size + 1)
     for library in (joblib, skops):
         monkeypatch.setattr(library, "load", lambda *_, **__: pytest.fail("it was loaded"))
     with pytest.raises(InputError, match="expands to more than the limit"):

@@ -15,12 +15,12 @@ import thinwood
 from thinwood import analysis
 from thinwood._files.loading import load_model
 from thinwood._models.library import Family
-from thinwood._utils import limits
+from thinwood._utils import checks
 from thinwood._utils.errors import InputError
 
 X, y = np.arange(20.0)[:, None], np.arange(20) % 2
 FOREST = RandomForestClassifier(2, random_state=0).fit(X, y)
-MEMBERS, CLASSES = limits.MAX_MEMBERS + 1, limits.MAX_CLASSES + 1
+MEMBERS, CLASSES = checks.MAX_MEMBERS + 1, checks.MAX_CLASSES + 1
 VOTES = np.broadcast_to(0.5, (2000, MEMBERS))  # 800 MB, if anything made it real
 IDS = np.arange(2 * CLASSES) // 2
 
@@ -79,9 +79,9 @@ def test_too_many_classes(way):
 )
 def test_a_boosters_rounds_are_counted_before_its_trees_are_read(kind, monkeypatch):
     model = zoo.fitted(kind)
-    monkeypatch.setattr(limits, "MAX_MEMBERS", zoo.ROUNDS)
+    monkeypatch.setattr(checks, "MAX_MEMBERS", zoo.ROUNDS)
     thinwood.subset(model, [0])
-    monkeypatch.setattr(limits, "MAX_MEMBERS", zoo.ROUNDS - 1)
+    monkeypatch.setattr(checks, "MAX_MEMBERS", zoo.ROUNDS - 1)
     monkeypatch.setattr("thinwood._models.model.family_of", lambda _: Family(pytest.fail, None))
     with pytest.raises(InputError, match=f"{zoo.ROUNDS} trees"):
         thinwood.subset(model, [0])
@@ -106,7 +106,7 @@ def test_a_numeric_target_has_no_classes_to_count():
 @pytest.mark.parametrize("codec", [gzip, bz2, lzma])
 def test_a_huge_compressed_model_is_refused(codec, tmp_path, monkeypatch):
     (path := tmp_path / "model").write_bytes(codec.compress(b"\x80\x04" + bytes(2**20)) * 1000)
-    monkeypatch.setattr(limits, "MAX_MODEL_BYTES", 50 * 2**20)
+    monkeypatch.setattr(checks, "MAX_MODEL_BYTES", 50 * 2**20)
     with pytest.raises(InputError, match="expands to more than the limit"):
         load_model(path, print)
 

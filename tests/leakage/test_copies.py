@@ -8,7 +8,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 
 import thinwood
 from support import make_rows
-from thinwood._leakage.copies import Repeats
+from thinwood._leakage.dependence import Duplicates
 
 X, y, NEW, NEW_Y = make_rows(n_rows=1200, n_new=8000)
 
@@ -16,14 +16,14 @@ X, y, NEW, NEW_Y = make_rows(n_rows=1200, n_new=8000)
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_array])
 def test_copies_are_found_in_any_table(form):
     rows = np.r_[0:100, 3, 3, 50]
-    copies = Repeats(form(X[rows]), y[rows]).copies
+    copies = Duplicates(form(X[rows]), y[rows]).copies
     assert copies.tolist() == rows.tolist()
-    assert Repeats(form(X), y).copies is None
+    assert Duplicates(form(X), y).copies is None
 
 
 def test_rows_that_repeat_by_nature_are_not_copies():
     few_values = (X[:, :3] > 0).astype(int)
-    assert Repeats(few_values, few_values[:, 0]).copies is None
+    assert Duplicates(few_values, few_values[:, 0]).copies is None
 
 
 def test_out_of_bag_scores_when_every_row_is_there_twice():
@@ -71,14 +71,14 @@ def test_oversampled_rows_of_few_values_are_copies(n_columns, n_values):
     rng = np.random.default_rng(0)
     table, labels = rng.integers(n_values, size=(1500, n_columns)), rng.random(1500) < 0.08
     rows = np.r_[0:1500, rng.choice(np.flatnonzero(labels), 1200)]
-    copies = Repeats(table[rows], labels[rows].astype(int)).copies
+    copies = Duplicates(table[rows], labels[rows].astype(int)).copies
     assert np.mean(copies[1500:] == copies[rows[1500:]]) > 0.9
 
 
 def test_one_hot_rows_repeat_by_nature():
     codes = np.random.default_rng(0).integers(4, size=(3000, 4))
     table = np.eye(4)[codes].reshape(3000, -1)
-    assert Repeats(table, codes[:, 0] % 2).copies is None
+    assert Duplicates(table, codes[:, 0] % 2).copies is None
 
 
 def test_copies_among_the_validation_rows_of_a_rare_class_are_not_scored():

@@ -16,8 +16,12 @@ from sklearn.model_selection import KFold
 
 import thinwood
 from support import make_rows
-from thinwood._leakage.near_copies import near_copies, were_oversampled
-from thinwood._leakage.time_order import DistinctRows, are_in_time_order
+from thinwood._leakage.dependence import (
+    DistinctRows,
+    are_in_time_order,
+    near_copies,
+    were_oversampled,
+)
 from thinwood._utils.splits import hold_out, k_fold
 
 pytestmark = pytest.mark.usefixtures("hasty")

@@ -12,7 +12,7 @@ from thinwood._metrics.registry import metrics_for
 from thinwood._pool import sample
 from thinwood._pool.pool import Objective, Pool
 from thinwood._pool.saved import read_saved
-from thinwood._utils import threads as threads_module
+from thinwood._utils import execution as threads_module
 from thinwood.methods import Greedy
 from thinwood.methods._greedy.scorers import confusion
 

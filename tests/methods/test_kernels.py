@@ -10,8 +10,8 @@ import naive
 import thinwood
 from support import Case
 from thinwood import analysis
-from thinwood._utils import labels as labels_module
-from thinwood._utils import threads as threads_module
+from thinwood._utils import checks as labels_module
+from thinwood._utils import execution as threads_module
 from thinwood._utils.errors import InputError
 from thinwood._votes import bits
 from thinwood._votes.digits import digits_of

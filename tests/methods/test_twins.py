@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 import naive
 from support import cases, make_case
 from thinwood import analysis
-from thinwood._pool.outputs import SavedProbabilities
-from thinwood._pool.pool import Pool
-from thinwood._pool.residuals import residual_products
+from thinwood._pool.pool import Pool, residual_products
 from thinwood._pool.sample import Sample
+from thinwood._pool.saved import SavedProbabilities
 from thinwood._votes import bits
 from thinwood._votes.tally import Tally
 from thinwood.methods import EPIC, W2P, MarginDistance, Votes

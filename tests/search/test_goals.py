@@ -14,8 +14,8 @@ from sklearn.neighbors import KNeighborsRegressor
 import thinwood
 from support import make_rows
 from thinwood._files.base import JOBLIB
+from thinwood._utils.execution import median_seconds
 from thinwood._utils.splits import assign_folds, hold_out
-from thinwood._utils.units import median_seconds
 
 X, y, X_NEW, Y_NEW = make_rows(n_rows=1500, n_new=6000)
 FOREST = RandomForestClassifier(64, random_state=0).fit(X, y)

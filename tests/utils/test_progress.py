@@ -1,14 +1,14 @@
 import time
 
-from thinwood._utils import progress
+from thinwood._utils import execution
 
 
 def test_the_library_is_silent_until_progress_is_turned_on(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "_SECONDS_BEFORE_A_LOG_LINE", 0)
-    assert list(progress.track("ab", "Working", 2)) == ["a", "b"]
+    monkeypatch.setattr(execution, "_SECONDS_BEFORE_A_LOG_LINE", 0)
+    assert list(execution.track("ab", "Working", 2)) == ["a", "b"]
     assert capsys.readouterr() == ("", "")
-    with progress.showing_progress():
-        items, printed = progress.track("ab", "Working", 2), ""
+    with execution.showing_progress():
+        items, printed = execution.track("ab", "Working", 2), ""
         next(items)
         for _ in range(3000):  # the line comes while the first item is still at work
             if (printed := printed + capsys.readouterr().err).endswith("\n"):

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from thinwood._utils.threads import in_order, in_parts
+from thinwood._utils.execution import in_order, in_parts
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])

@@ -17,7 +17,7 @@ from thinwood._models.model import FittedModel
 from thinwood._search.cost import Cost
 from thinwood._search.search import search
 from thinwood._utils.arrays import usual_errors
-from thinwood._utils.progress import showing_progress
+from thinwood._utils.execution import showing_progress
 
 
 @with_shared_parameters

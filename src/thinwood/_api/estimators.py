@@ -25,18 +25,26 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.prune import prune_with
 from thinwood._data.settings import Settings
-from thinwood._leakage.copies import Repeats, with_copies
-from thinwood._leakage.near_copies import near_copies, were_oversampled
+from thinwood._leakage.dependence import (
+    DistinctRows,
+    Duplicates,
+    are_in_time_order,
+    near_copies,
+    were_oversampled,
+    with_copies,
+)
 from thinwood._leakage.overlap import JUST_FITTED
-from thinwood._leakage.time_order import DistinctRows, are_in_time_order
 from thinwood._models.wrappers import fit_weighted, nested
 from thinwood._utils.arrays import Array, Bools, code_type, usual_errors
-from thinwood._utils.checks import check_seed
-from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
+from thinwood._utils.checks import (
+    as_column,
+    check_classes,
+    check_members,
+    check_seed,
+    check_weights,
+)
 from thinwood._utils.errors import InputError, InputTypeError, NoEstimateError
-from thinwood._utils.labels import as_column, check_weights
-from thinwood._utils.limits import check_classes, check_members
-from thinwood._utils.rows import count_rows, take_rows
+from thinwood._utils.rows import count_rows, is_dask, refuse_to_gather, take_rows
 from thinwood._utils.splits import check_cv, check_groups, hold_out
 
 _DEFAULT_HOLDOUT = 0.25
@@ -265,7 +273,7 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         if not share:
             return np.zeros(len(y), bool)
         units, target = check_groups(groups, "groups", len(y)), _as_target(y, is_classifier(self))
-        rows, copies = DistinctRows.of(X, target), Repeats(X, target).copies
+        rows, copies = DistinctRows.of(X, target), Duplicates(X, target).copies
         in_order = groups is None and are_in_time_order(rows)
         if groups is None and (
             were_oversampled(target, copies) or (not in_order and near_copies(rows))

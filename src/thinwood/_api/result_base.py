@@ -24,9 +24,8 @@ from thinwood._search.comparison import CHANGED
 from thinwood._search.evaluator import Measured
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import usual_errors
-from thinwood._utils.progress import showing_progress
+from thinwood._utils.execution import median_seconds, showing_progress
 from thinwood._utils.rows import take_rows
-from thinwood._utils.units import median_seconds
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

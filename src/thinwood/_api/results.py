@@ -9,13 +9,13 @@ from thinwood._api.result_base import ModelResult, Result
 from thinwood._data.model_dataset import ModelDataset
 from thinwood._data.saved_dataset import SavedDataset
 from thinwood._models.registry import count_nodes
-from thinwood._pool.blend import BlendCombiner
-from thinwood._pool.outputs import SavedProbabilities, SavedScores
+from thinwood._pool.combiner import BlendCombiner
+from thinwood._pool.saved import SavedProbabilities, SavedScores
 from thinwood._report.summarise import kept_members, linear_blend
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
+from thinwood._utils.rows import is_dask, refuse_to_gather
 
 
 class PruneResult(ModelResult):

@@ -11,16 +11,14 @@ from thinwood._api.results import SelectResult
 from thinwood._data.goal import check_goal
 from thinwood._data.saved_dataset import SavedDataset
 from thinwood._data.settings import Settings
-from thinwood._pool.leaks import leaking_columns, n_rows_tested
+from thinwood._leakage.columns import leaking_columns, n_rows_tested
 from thinwood._pool.saved import as_table
 from thinwood._search.search import search
 from thinwood._search.selection import MemberSelection
 from thinwood._utils.arrays import usual_errors
-from thinwood._utils.dask.partitions import is_dask
+from thinwood._utils.checks import as_column, check_members
 from thinwood._utils.errors import InputError
-from thinwood._utils.labels import as_column
-from thinwood._utils.limits import check_members
-from thinwood._utils.rows import spread, take_rows
+from thinwood._utils.rows import is_dask, spread, take_rows
 from thinwood.methods import Method
 
 

@@ -15,14 +15,14 @@ from thinwood._models.model import FittedModel
 from thinwood._models.tree_model import as_tree_model
 from thinwood._models.verify import PredictionVerifier
 from thinwood._models.wrappers import nested
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._runtime.verify import hard_input
 from thinwood._search.search import search
 from thinwood._search.selection import MemberSelection
 from thinwood._utils.arrays import Ints, usual_errors
+from thinwood._utils.checks import check_weights
 from thinwood._utils.errors import InputError, InputTypeError, listing
-from thinwood._utils.labels import check_weights
 from thinwood.methods import Method
 
 _PROBES = 256

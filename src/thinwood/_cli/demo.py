@@ -23,7 +23,8 @@ def demo(as_json: options.Json = False) -> None:
     from thinwood._files.base import JOBLIB
     from thinwood._models.registry import count_nodes
     from thinwood._report import layout, wording
-    from thinwood._utils.units import byte_size, duration, median_seconds
+    from thinwood._utils.errors import byte_size, duration
+    from thinwood._utils.execution import median_seconds
 
     X, y = load_digits(return_X_y=True)
     X, X_test, y, y_test = train_test_split(X, y, test_size=1 / 3, stratify=y, random_state=0)

@@ -60,7 +60,7 @@ def predict(
     from thinwood._tables.table_reader import TableReader
     from thinwood._tables.writing import as_cells, check_table_name, write_csv, write_table
     from thinwood._utils.errors import explaining_refusals
-    from thinwood._utils.progress import track
+    from thinwood._utils.execution import track
     from thinwood._utils.rows import spread, take_rows
 
     check_table_name(output)

@@ -22,9 +22,8 @@ from thinwood._models.model import FittedModel
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.table_reader import TableReader
 from thinwood._tables.targets import as_label
-from thinwood._utils.checks import check_jobs
+from thinwood._utils.checks import check_jobs, check_members
 from thinwood._utils.errors import InputError
-from thinwood._utils.limits import check_members
 
 
 def shrink(

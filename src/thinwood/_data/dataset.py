@@ -8,25 +8,33 @@ from typing import Any
 import numpy as np
 
 from thinwood._data.settings import Settings
-from thinwood._leakage.copies import Repeats, with_copies
+from thinwood._leakage.dependence import (
+    DistinctRows,
+    Duplicates,
+    are_in_time_order,
+    check_groups_apart,
+    shared_rows,
+    with_copies,
+)
 from thinwood._leakage.overlap import TrainOverlap
-from thinwood._leakage.time_order import DistinctRows, are_in_time_order
-from thinwood._leakage.validation import check_groups_apart, shared_rows
 from thinwood._metrics.base import Gathered, Metric
 from thinwood._metrics.decision import MOST_PROBABLE, Decision, check_decision
 from thinwood._metrics.losses import SQUARED_ERROR
-from thinwood._metrics.ndcg import metrics_for_ranker
+from thinwood._metrics.ranking import metrics_for_ranker
 from thinwood._metrics.registry import metrics_for
-from thinwood._pool.choice import Choice
-from thinwood._pool.combiner import Combiner
-from thinwood._pool.outputs import Outputs
-from thinwood._pool.sample import Block, Sample
+from thinwood._pool.combiner import Choice, Combiner
+from thinwood._pool.sample import Block, Outputs, Sample
 from thinwood._utils.arrays import Array, Floats, Ints, code_type
-from thinwood._utils.checks import check_jobs, check_seed
-from thinwood._utils.dask.partitions import partitioned, refuse_to_gather
+from thinwood._utils.checks import (
+    as_target,
+    check_jobs,
+    check_paired,
+    check_seed,
+    check_weights,
+    require_variety,
+)
 from thinwood._utils.errors import InputError, InputTypeError
-from thinwood._utils.labels import as_target, check_paired, check_weights, require_variety
-from thinwood._utils.rows import count_rows
+from thinwood._utils.rows import count_rows, partitioned, refuse_to_gather
 from thinwood._utils.splits import Split, check_cv, check_groups, k_fold, without_copies
 
 _OF_PROBABILITIES = "log_loss", "brier"
@@ -203,15 +211,17 @@ class Dataset(ABC):
         answer = partial(_answers, self.combiner, self.transform_output, self.decision)
         return np.concatenate(sample.sum(answer, "Asking the model"))
 
-    def _keep_copies_together(self, X: Any, sample: Sample, y_true: Array) -> Repeats | None:
+    def _keep_copies_together(self, X: Any, sample: Sample, y_true: Array) -> Duplicates | None:
         # Equal predictions are no sign of equal rows, and equal rows must not join two queries.
         if not self.has_original or self.is_ranker:
             return None
-        repeats = Repeats(X, y_true)
+        repeats = Duplicates(X, y_true)
         sample.groups = with_copies(sample.groups, repeats.copies)
         return repeats
 
-    def _add_validation(self, validation: Any, main_groups: Any, repeats: Repeats | None) -> None:
+    def _add_validation(
+        self, validation: Any, main_groups: Any, repeats: Duplicates | None
+    ) -> None:
         is_parts = isinstance(validation, tuple | list) and len(validation) <= 4
         if not self.sample.is_labelled:
             validation = (*validation, None)[:4] if is_parts else (validation, None)
@@ -227,8 +237,8 @@ class Dataset(ABC):
             X, y, weight, groups, "validation "
         )
         self._check_unseen(sample)
-        repeats = repeats or Repeats(self.X, self._y_true, can_be_copies=False)
-        own = self._keep_copies_together(X, sample, sample.target) or Repeats(
+        repeats = repeats or Duplicates(self.X, self._y_true, can_be_copies=False)
+        own = self._keep_copies_together(X, sample, sample.target) or Duplicates(
             X, sample.target, can_be_copies=False
         )
         if (shared := shared_rows(repeats, own, sample.target)).any():

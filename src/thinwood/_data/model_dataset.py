@@ -10,9 +10,8 @@ from thinwood._data.segments import check_segments
 from thinwood._data.settings import Settings
 from thinwood._data.synthetic import can_be_mixed, near
 from thinwood._files.base import Format
-from thinwood._leakage.near_copies import near_copies, were_oversampled
+from thinwood._leakage.dependence import are_in_time_order, lie_among, near_copies, were_oversampled
 from thinwood._leakage.overlap import TrainOverlap, identify_rows, out_of_bag
-from thinwood._leakage.time_order import are_in_time_order, lie_among
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.calibrated.combiner import CalibrationRows
@@ -20,14 +19,12 @@ from thinwood._models.inputs import check_features
 from thinwood._models.model import FittedModel, PreparedRows, outputs_on
 from thinwood._models.training import disguising_step, why_not_fitted_to_labels
 from thinwood._models.verify import PredictionVerifier
-from thinwood._pool.choice import Choice
-from thinwood._pool.outputs import Outputs, target_outputs
-from thinwood._pool.sample import Sample
+from thinwood._pool.combiner import Choice
+from thinwood._pool.sample import Outputs, Sample, target_outputs
 from thinwood._utils.arrays import Array
-from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
+from thinwood._utils.checks import require_variety
 from thinwood._utils.errors import InputError
-from thinwood._utils.labels import require_variety
-from thinwood._utils.rows import ROWS_FETCHED, spread, take_rows
+from thinwood._utils.rows import ROWS_FETCHED, is_dask, refuse_to_gather, spread, take_rows
 
 OFF_LEVEL = "its mean prediction is not that of the labels, which suggests an offset or weights"
 

@@ -12,14 +12,11 @@ from thinwood._data.settings import Settings
 from thinwood._leakage.overlap import TrainOverlap
 from thinwood._metrics.base import Metric
 from thinwood._metrics.registry import is_for_ranking, is_for_regression
-from thinwood._pool.blend import BlendCombiner
-from thinwood._pool.choice import Choice
-from thinwood._pool.outputs import Outputs, RemoteOutputs
-from thinwood._pool.saved import SavedFormat, are_scores, read_saved
-from thinwood._utils.dask.partitions import is_dask
+from thinwood._pool.combiner import BlendCombiner, Choice
+from thinwood._pool.sample import Outputs, RemoteOutputs
+from thinwood._pool.saved import SavedFormat, are_scores, fold_column, read_saved
 from thinwood._utils.errors import InputError, InputTypeError, unknown_name
-from thinwood._utils.rows import some_rows
-from thinwood._utils.splits import fold_column
+from thinwood._utils.rows import is_dask, some_rows
 
 _OVERLAPS = {
     "auto": TrainOverlap("unseen", "select takes out-of-fold predictions"),

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._utils.dask.partitions import Partitions, computed_beside, is_dask
 from thinwood._utils.errors import InputError, listing
-from thinwood._utils.rows import count_rows
+from thinwood._utils.rows import Partitions, computed_beside, count_rows, is_dask
 
 _MOST_VALUES = 20
 _MISSING, _OTHERS = "(missing)", "(others)"

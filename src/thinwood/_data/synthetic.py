@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import maxabs_scale
 
-from thinwood._leakage.copies import row_hashes
+from thinwood._leakage.dependence import row_hashes
 from thinwood._utils.arrays import Array, Ints
 
 _NEIGHBOURS = 10

@@ -26,7 +26,7 @@ from thinwood._models.booster import Booster
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.calibrated.combiner import as_scores
 from thinwood._models.model import FittedModel, PreparedRows, outputs_on
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._search.reducer import Candidate
 from thinwood._search.selection import MemberSelection

@@ -12,13 +12,12 @@ from thinwood._data.settings import Settings
 from thinwood._distill.candidates import Compressor, Container, Job
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._search.reducer import Candidate, Reducer
 from thinwood._utils.arrays import Ints
-from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError, unknown_name
-from thinwood._utils.rows import take_rows
+from thinwood._utils.rows import is_dask, refuse_to_gather, take_rows
 
 _STEP = 1.6
 _SOURCES = ("auto", "model", "labels")

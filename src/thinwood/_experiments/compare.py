@@ -21,10 +21,17 @@ from thinwood._experiments.pools import POOLS, check_pool, check_table
 from thinwood._experiments.result import CompareResult
 from thinwood._experiments.thirds import Thirds
 from thinwood._metrics.registry import task_for
-from thinwood._utils.checks import check_count, check_jobs, check_seed
+from thinwood._utils.checks import (
+    as_column,
+    as_numbers,
+    check_count,
+    check_jobs,
+    check_members,
+    check_paired,
+    check_seed,
+    distinct,
+)
 from thinwood._utils.errors import InputError, InputTypeError, listing, reason, unknown_name
-from thinwood._utils.labels import as_column, as_numbers, check_paired, distinct
-from thinwood._utils.limits import check_members
 from thinwood._utils.splits import check_groups
 from thinwood.methods import Method, Unpruned
 from thinwood.methods._registry import resolve

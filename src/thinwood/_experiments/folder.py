@@ -27,9 +27,9 @@ from thinwood._files.output import check_folder, check_outputs, replacing
 from thinwood._files.stopping import starting_deaf_workers
 from thinwood._report import layout
 from thinwood._tables.writing import as_cells, write_csv, write_table
-from thinwood._utils.dask.broadcast import current_client
+from thinwood._utils.broadcast import current_client
 from thinwood._utils.errors import InputError
-from thinwood._utils.progress import showing_progress, track
+from thinwood._utils.execution import showing_progress, track
 from thinwood.methods import Method
 
 

@@ -9,11 +9,10 @@ import numpy as np
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._metrics.base import Metric, Targets
 from thinwood._models.model import FittedModel, ModelOutputs
-from thinwood._pool.blend import BlendCombiner, LinearBlend
-from thinwood._pool.choice import Choice
-from thinwood._pool.outputs import Outputs, SavedLabels
+from thinwood._pool.combiner import BlendCombiner, Choice, LinearBlend
 from thinwood._pool.pool import Objective, Pool
-from thinwood._pool.sample import Sample
+from thinwood._pool.sample import Outputs, Sample
+from thinwood._pool.saved import SavedLabels
 from thinwood._utils.arrays import Floats, Ints
 from thinwood._utils.errors import InputError, explaining_refusals
 from thinwood.methods import Method

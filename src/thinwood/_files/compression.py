@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from joblib.compressor import BinaryZlibFile
 
-from thinwood._utils.limits import check_model_bytes
+from thinwood._utils.checks import check_model_bytes
 
 Expand = Callable[[Any, str], Any]  # an open file and a mode, to the stream within
 

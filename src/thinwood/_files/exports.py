@@ -18,8 +18,8 @@ from thinwood._files.output import replacing
 from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._models.categories import with_categories
 from thinwood._runtime.records import UnusualRows
-from thinwood._utils.dask.partitions import Partitions
 from thinwood._utils.errors import InputError, optional
+from thinwood._utils.rows import Partitions
 
 _SIGNATURE = rb".*, written by thinwood "
 _LONGEST_TITLE = 512

@@ -18,8 +18,8 @@ from thinwood._files.compression import pieces
 from thinwood._models.library import Library, unsound
 from thinwood._models.registry import LIBRARIES, every_part, library_for
 from thinwood._trees.tree import are_indexes
+from thinwood._utils.checks import check_model_bytes
 from thinwood._utils.errors import InputError, listing, optional, reason
-from thinwood._utils.limits import check_model_bytes
 from thinwood.learners import C45Classifier
 
 _DEEPEST = 500

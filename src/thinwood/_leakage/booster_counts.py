@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwood._leakage import leaf_counts
+from thinwood._leakage import evidence
 from thinwood._models.booster import Booster
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.rows import spread
@@ -24,7 +24,7 @@ class LeafCounts(NamedTuple):
     @property
     def is_telling(self) -> bool:
         sizes = [len(leaves) for leaves in self.trained]
-        enough = leaf_counts.LEAVES_FOR_CONFIDENCE * len(sizes)
+        enough = evidence.LEAVES_FOR_CONFIDENCE * len(sizes)
         return sum(sizes) >= max(_LEAVES_TO_BE_SURE, enough)
 
     def leaves_matched(self) -> int:
@@ -42,7 +42,7 @@ class LeafCounts(NamedTuple):
         )
 
     def dispersion(self) -> float:
-        return leaf_counts.dispersion(self.trained, self.given)
+        return evidence.dispersion(self.trained, self.given)
 
     def scaled_up(self) -> "LeafCounts":
         """Small row weights look like few rows, of which any sample would seem a close copy."""
@@ -76,7 +76,7 @@ def filling(booster: Booster, given_covers: Floats) -> LeafCounts:
 
 
 def _checked(booster: Booster) -> list[int]:
-    grown = booster.telling_trees()
+    grown = booster.informative_trees()
     return [grown[at] for at in spread(len(grown), _TREES_CHECKED)]
 
 

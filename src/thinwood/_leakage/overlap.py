@@ -10,7 +10,7 @@ import sklearn
 from scipy import sparse, stats
 from sklearn.tree import BaseDecisionTree
 
-from thinwood._leakage import leaf_counts
+from thinwood._leakage import evidence
 from thinwood._leakage.booster_counts import covers_given, filling
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
@@ -21,11 +21,10 @@ from thinwood._models.registry import family_of
 from thinwood._models.sklearn.isolation import Isolation
 from thinwood._models.training import disguising_step, was_sampled_from
 from thinwood._models.wrappers import steps_of, through, unwrap
-from thinwood._pool.outputs import target_outputs
+from thinwood._pool.sample import target_outputs
 from thinwood._utils.arrays import Array, Bits, Ints
-from thinwood._utils.dask.partitions import is_dask
 from thinwood._utils.errors import InputError, ThinwoodError, explaining_refusals, unknown_name
-from thinwood._utils.rows import spread, take_rows
+from thinwood._utils.rows import is_dask, spread, take_rows
 from thinwood._votes import bits
 
 JUST_FITTED: Any = object()  # the claim that thinwood makes of a model it fitted on these rows
@@ -143,23 +142,23 @@ def _from_leaves(
     draws = draws.reshape(-1, n_rows)
     sums = fitted.sum_over_rows(X, draws, partial(_rows_by_node, checked), _ROWS_AT_ONCE)
     by_node = np.split(sums, np.cumsum([tree.node_count for tree in trees])[:-1], axis=1)
-    counts = [leaf_counts.at_leaves(tree, own[0]) for tree, own in zip(trees, by_node, strict=True)]
+    counts = [evidence.at_leaves(tree, own[0]) for tree, own in zip(trees, by_node, strict=True)]
     trained, given = map(list, zip(*counts, strict=True))
     n_leaves = np.mean([len(t) for t in trained])
     if comparable and all(map(adapter.explains_leaves, checked, (own[1] for own in by_node))):
         return TrainOverlap("training", f"they match {_RECORD}", bool(n_leaves < 2))
     miscounted = comparable and _MISCOUNTS_NAN and _has_nan(fitted, X, n_rows)
-    if miscounted and leaf_counts.fill_large_nodes(trees, [own[1] for own in by_node], n_rows):
+    if miscounted and evidence.fill_large_nodes(trees, [own[1] for own in by_node], n_rows):
         reason = f"they match {_RECORD}, but for a few that scikit-learn miscounts"
         return TrainOverlap("training", f"{reason} before 1.8 when there is NaN", assumed=True)
 
-    n_training, sure = n_training or n_rows, n_leaves >= leaf_counts.LEAVES_FOR_CONFIDENCE
-    if leaf_counts.overlap_widely(trained, given, n_training):
+    n_training, sure = n_training or n_rows, n_leaves >= evidence.LEAVES_FOR_CONFIDENCE
+    if evidence.overlap_widely(trained, given, n_training):
         reason = f"they nearly match {_RECORD}"
         if miscounted:
             reason += ", unless scikit-learn miscounted them, as before 1.8 it does with NaN"
         return TrainOverlap("shuffled", reason, assumed=not sure)
-    if n_rows > leaf_counts.FAR_MORE * trained[0].sum():
+    if n_rows > evidence.FAR_MORE * trained[0].sum():
         return TrainOverlap("unseen", "they are far more than the training rows", assumed=True)
     if not adapter.draws_evenly:
         reason = "they are not the training set, but uneven samples hide any part of it"
@@ -169,7 +168,7 @@ def _from_leaves(
     prepared, probed = fitted.prepare(take_rows(X, rows)), target[rows]
     if not is_labelled and adapter.classes is None:  # most trees give a training row's own target
         probed = np.median(adapter.outputs(prepared)[..., 0], axis=0)
-    dispersion = leaf_counts.dispersion(trained, given)
+    dispersion = evidence.dispersion(trained, given)
     certainties = np.array(
         [
             _certainty(tree, adapter.leaves(member, prepared), probed, adapter.n_outputs)
@@ -179,7 +178,7 @@ def _from_leaves(
     share = float(np.mean([t.sum() for t in trained]) / n_training)
     memorised = None
     if is_labelled or adapter.classes is None or share >= 1:  # any winning class has many votes
-        memorised = leaf_counts.memorised(certainties, share, dispersion)
+        memorised = evidence.memorised(certainties, share, dispersion)
     if memorised:
         # Mixed leaves seldom rule out the target of a new row either, so they prove nothing.
         is_weak = np.isin(certainties, (0, 1)).mean() < _PURE_LEAVES
@@ -188,7 +187,7 @@ def _from_leaves(
     known = None
     if share < 1 and adapter.n_training_rows:
         masks = out_of_bag(adapter, np.arange(n_training))
-        known = leaf_counts.share_in_training(certainties == 0, masks, n_training, 1 - share)
+        known = evidence.share_in_training(certainties == 0, masks, n_training, 1 - share)
     if known is not None and known >= _SOME_ROWS:
         reason = "the trees know some of them as they know their training rows"
         return TrainOverlap("shuffled" if known >= _MANY_ROWS else "unseen", reason, assumed=True)
@@ -224,7 +223,7 @@ def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -
         return TrainOverlap(
             "unseen", "the trees keep no trace of their training rows", assumed=True
         )
-    if filled.leaves_matched() >= 2 * leaf_counts.LEAVES_FOR_CONFIDENCE:
+    if filled.leaves_matched() >= 2 * evidence.LEAVES_FOR_CONFIDENCE:
         return TrainOverlap("training", f"they match {_RECORD}")
     if filled.leaves_matched() == sum(map(len, filled.trained)):
         return TrainOverlap("training", f"they match {_RECORD}, which is short", assumed=True)
@@ -234,7 +233,7 @@ def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -
     comparable = 2 * max(leaves.sum() for leaves in filled.given) >= n_training
     dispersion = (filled if booster.counts_rows else filled.scaled_up()).dispersion()
     close = comparable and dispersion < 0.55
-    overlap = booster.counts_rows and leaf_counts.overlap_widely(*filled, int(n_training))
+    overlap = booster.counts_rows and evidence.overlap_widely(*filled, int(n_training))
     if close or overlap or filled.covers_small_leaves():
         sure = close and filled.is_telling and dispersion < (0.5 if booster.counts_rows else 0.3)
         reason = f"they nearly match {_RECORD}"
@@ -255,7 +254,7 @@ def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -
 def _certainty(tree: Any, leaves: Ints, target: Array, n_outputs: int) -> Array:
     if tree.tree_.value.shape[-1] < n_outputs:  # a bagged tree whose sample lacked a class
         return np.full(len(target), 0.5)
-    return leaf_counts.certainty(tree.tree_, leaves, target)
+    return evidence.certainty(tree.tree_, leaves, target)
 
 
 def _from_samples(
@@ -288,7 +287,7 @@ def _from_members(fitted: FittedModel, X: Any, target: Array, is_labelled: bool)
         wrappers, inner = unwrap(adapter.members[index])
         if isinstance(inner, BaseDecisionTree):
             leaves = inner.apply(through(steps_of(wrappers), prepared))
-            theirs, ours = leaf_counts.leaf_counts(inner.tree_, leaves)
+            theirs, ours = evidence.leaf_counts(inner.tree_, leaves)
             trained.append(theirs)
             given.append(ours)
         elif family_of(inner).adapter:
@@ -301,9 +300,9 @@ def _from_members(fitted: FittedModel, X: Any, target: Array, is_labelled: bool)
             refuted |= not found.assumed
 
     matching = sum(len(t) for t, g in zip(trained, given, strict=True) if np.array_equal(t, g))
-    if matching >= max(leaf_counts.LEAVES_FOR_CONFIDENCE, 4 * np.sqrt(len(trained))):
+    if matching >= max(evidence.LEAVES_FOR_CONFIDENCE, 4 * np.sqrt(len(trained))):
         return TrainOverlap("training", f"they match {_RECORD}")
-    if trained and leaf_counts.overlap_widely(trained, given, int(trained[0].sum())):
+    if trained and evidence.overlap_widely(trained, given, int(trained[0].sum())):
         return TrainOverlap("shuffled", f"they nearly match {_RECORD}", True)
     refuted |= bool(trained) and not matching and not adapter.resamples_rows
     if not refuted and len(target) in _training_counts(adapter.model):

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-from thinwood._metrics import sums
-from thinwood._metrics.base import Metric, Summed, Targets
+from thinwood._metrics.base import Metric, Summed, Targets, mean, root_mean, sum_rows
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError
 
@@ -82,7 +81,7 @@ def metrics_of(loss: TrainingLoss) -> list[Metric]:
 
     A deviance is on the scale of a squared error, so its 2% are as strict as the RMSE's 1%.
     """
-    metric = partial(Summed, name=str(loss), higher_is_better=False, perfect=0, finish=sums.mean)
+    metric = partial(Summed, name=str(loss), higher_is_better=False, perfect=0, finish=mean)
     if (power := loss.variance_power) is not None:
         return [metric(sums=_summing(_deviance, power))]
     if loss.name == "expectile":
@@ -91,7 +90,7 @@ def metrics_of(loss: TrainingLoss) -> list[Metric]:
     if loss.name == "mape":
         return [metric(sums=_summing(_relative_error))]
     if loss.name == "rmsle":
-        return [metric(sums=_summing(_squared_log_error), finish=sums.root_mean)]
+        return [metric(sums=_summing(_squared_log_error), finish=root_mean)]
     assert loss.parameter is not None
     coverage = _Coverage(
         name="coverage",
@@ -99,7 +98,7 @@ def metrics_of(loss: TrainingLoss) -> list[Metric]:
         perfect=loss.parameter,
         row_weight="all",
         sums=_summing(np.less_equal),
-        finish=sums.mean,
+        finish=mean,
     )
     return [metric(sums=_summing(_pinball, loss.parameter), quantile=loss.parameter), coverage]
 
@@ -109,7 +108,7 @@ def _summing(of_rows: Callable[..., Array], *first: Any) -> Callable[[Targets, F
 
 
 def _sums(of_rows: Callable[..., Array], targets: Targets, predictions: Floats) -> Floats:
-    return sums.sum_rows(targets, of_rows(targets.target, predictions[..., 0]))
+    return sum_rows(targets, of_rows(targets.target, predictions[..., 0]))
 
 
 def _pinball(quantile: float, y_true: Floats, y_pred: Floats) -> Floats:
@@ -130,12 +129,12 @@ def _squared_log_error(y_true: Floats, y_pred: Floats) -> Floats:
 
 
 def _deviance(power: float, y_true: Floats, y_pred: Floats) -> Floats:
-    mean = np.maximum(y_pred, _LEAST_MEAN)
-    ratio = y_true / mean
+    y_pred = np.maximum(y_pred, _LEAST_MEAN)
+    ratio = y_true / y_pred
     if power == 1:
         half = xlogy(ratio, ratio) - ratio + 1
     elif power == 2:
         half = ratio - np.log(ratio) - 1
     else:
         half = (ratio ** (2 - power) / (2 - power) - ratio) / (1 - power) + 1 / (2 - power)
-    return np.asarray(2 * mean ** (2 - power) * half)
+    return np.asarray(2 * y_pred ** (2 - power) * half)

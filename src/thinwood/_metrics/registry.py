@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from thinwood._metrics import sums
+from thinwood._metrics import base
 from thinwood._metrics.base import Gathered, Metric, Summed, Targets
 from thinwood._metrics.custom import custom_metric
 from thinwood._metrics.decision import MOST_PROBABLE, Decision
@@ -23,20 +24,20 @@ from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, InputTypeError, listing, unknown_name
 
 _share = partial(Summed, higher_is_better=True, perfect=1, tolerance=0.005)
-_error = partial(Summed, higher_is_better=False, perfect=0, finish=sums.mean)
+_error = partial(Summed, higher_is_better=False, perfect=0, finish=base.mean)
 _ranking = partial(Gathered, higher_is_better=True, perfect=1, row_weight="class", is_ranking=True)
 
-_R2 = _share(name="r2", sums=partial(sums.explained, 0.0), finish=sums.r2, is_squared_error=True)
+_R2 = _share(name="r2", sums=partial(base.explained, 0.0), finish=base.r2, is_squared_error=True)
 _REGRESSION: list[Metric] = [
     _error(
         name="rmse",
-        sums=sums.squared_error,
-        finish=sums.root_mean,
+        sums=base.squared_error,
+        finish=base.root_mean,
         relative_tolerance=0.01,
         is_squared_error=True,
     ),
-    _error(name="mse", sums=sums.squared_error, is_squared_error=True),
-    _error(name="mae", sums=sums.absolute_error, relative_tolerance=0.01),
+    _error(name="mse", sums=base.squared_error, is_squared_error=True),
+    _error(name="mae", sums=base.absolute_error, relative_tolerance=0.01),
     _R2,
 ]
 _OF_ONE_CLASS = ("recall", "precision", "average_precision")
@@ -109,24 +110,29 @@ def classification_metrics(n_classes: int, decision: Decision) -> dict[str, Metr
     ranked = [positive] if n_classes == 2 or decision.is_named else range(n_classes)
     f1_class = positive if decision.is_named else decision.thresholded if decision.threshold else 1
     metrics = [
-        _share(name="accuracy", sums=counts, finish=sums.accuracy, row_weight="all"),
-        by_class(name="balanced_accuracy", finish=sums.balanced_accuracy),
-        by_class(name="f1", finish=partial(sums.f1, f1_class)),
-        by_class(name="f1_macro", finish=sums.f1_macro),
+        _share(name="accuracy", sums=counts, finish=base.accuracy, row_weight="all"),
+        by_class(name="balanced_accuracy", finish=base.balanced_accuracy),
+        by_class(name="f1", finish=partial(base.f1, f1_class)),
+        by_class(name="f1_macro", finish=base.f1_macro),
         *(
             by_class(name=name, finish=partial(finish, positive), tolerance=None)
-            for name, finish in (("recall", sums.recall), ("precision", sums.precision))
+            for name, finish in (("recall", base.recall), ("precision", base.precision))
         ),
         _ranking(name="roc_auc", tolerance=0.002, of_one=auc_replicates),
         _ranking(name="average_precision", of_one=partial(average_precision_replicates, ranked)),
-        _error(name="log_loss", sums=sums.log_loss_sums),
-        _error(name="brier", sums=sums.brier, is_squared_error=True),
+        _error(name="log_loss", sums=base.log_loss_sums),
+        _error(name="brier", sums=base.brier, is_squared_error=True),
     ]
     return {metric.name: metric for metric in metrics}
 
 
 def confusion_for(decision: Decision) -> Callable[[Targets, Floats], Floats]:
-    return sums.confusion if decision.threshold is None else partial(sums.confusion_under, decision)
+    """Return the function that sums the confusion counts under a decision."""
+    return base.confusion if decision.threshold is None else partial(_confusion_under, decision)
+
+
+def _confusion_under(decision: Decision, targets: Targets, predictions: Floats) -> Floats:
+    return base.confusion(targets, np.eye(predictions.shape[-1])[decision(predictions)])
 
 
 def _canonical(name: str) -> str:
@@ -153,7 +159,7 @@ def _resolve(
     known = for_numbers if classes is None else for_classes
     name = _canonical(metric)
     if name == "r2" and classes is None:
-        return replace(_R2, sums=partial(sums.explained, float(target.mean())))
+        return replace(_R2, sums=partial(base.explained, float(target.mean())))
     if name == "f1" and classes is not None and len(classes) > 2 and not decision.is_named:
         raise InputError(
             f"f1 needs two classes, and there are {len(classes)}. Use f1_macro, or set pos_label."

@@ -9,8 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.tree import BaseDecisionTree
 
-from thinwood._pool.choice import Choice
-from thinwood._pool.combiner import Combiner
+from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.sample import Sample
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, InputTypeError, listing, not_fitted

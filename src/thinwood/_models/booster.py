@@ -10,7 +10,7 @@ from thinwood._models.adapter import Adapter
 from thinwood._models.editing import NO_REFIT
 from thinwood._models.targets import inverse_of
 from thinwood._pool.additive import AdditiveCombiner
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._trees.ensemble import TreeEnsemble, joined
 from thinwood._trees.heads import sigmoids
 from thinwood._trees.input_rules import InputRules
@@ -90,7 +90,7 @@ class Booster(Adapter):
     def member_nodes(self) -> list[int]:
         return [sum(len(self.trees[at].left) for at in member) for member in self.members]
 
-    def telling_trees(self) -> list[int]:
+    def informative_trees(self) -> list[int]:
         """Those whose covers can show whether some rows trained it."""
         return [tree.number for tree in self.trees if len(tree.left) > 1]
 

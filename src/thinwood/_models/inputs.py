@@ -10,9 +10,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from thinwood._models.registry import as_predictor, library_for
 from thinwood._models.wrappers import nested
 from thinwood._trees.input_rules import InputRules
-from thinwood._utils.dask.partitions import Partitions, is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError, InputTypeError, listing
-from thinwood._utils.rows import count_rows
+from thinwood._utils.rows import Partitions, count_rows, is_dask, refuse_to_gather
 
 
 def check_features(model: Any, X: Any, name: str = "X") -> Any:

@@ -20,14 +20,13 @@ from thinwood._models.objective import objective_of
 from thinwood._models.registry import LIBRARIES, family_of, library_for
 from thinwood._models.sklearn.voting import as_voting
 from thinwood._models.wrappers import own_decision, steps_of, through, unwrap
-from thinwood._pool.choice import Choice
-from thinwood._pool.outputs import Outputs, RemoteOutputs
+from thinwood._pool.combiner import Choice
+from thinwood._pool.sample import Outputs, RemoteOutputs
 from thinwood._trees import heads
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.dask.partitions import Partitions, add
+from thinwood._utils.checks import check_classes, check_members
 from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals
-from thinwood._utils.limits import check_classes, check_members
-from thinwood._utils.rows import count_rows, take_rows
+from thinwood._utils.rows import Partitions, add, count_rows, take_rows
 
 Statistic = Callable[[Any, Any, Array], Any]  # of the ensemble, prepared rows, and their marks
 

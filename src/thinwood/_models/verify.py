@@ -11,8 +11,8 @@ from thinwood._models.model import FittedModel
 from thinwood._models.registry import as_predictor
 from thinwood._models.sklearn.isolation import Isolation
 from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.checks import encode
 from thinwood._utils.errors import InputTypeError, VerificationError, explaining_refusals
-from thinwood._utils.labels import encode
 from thinwood._utils.rows import count_rows, spread, take_rows
 
 _ROWS, _CELLS_SEARCHED = 1024, 2_000_000

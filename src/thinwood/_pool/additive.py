@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from thinwood._pool.choice import Choice
-from thinwood._pool.combiner import Combiner, RowSource
+from thinwood._pool.combiner import Choice, Combiner, RowSource
 from thinwood._pool.sample import Block
 from thinwood._trees.links import Link, inverse_link, to_outputs
 from thinwood._utils.arrays import Bools, Floats, Ints

@@ -1,6 +1,7 @@
-"""Rows with a pool's outputs on them. Every statistic is a sum over its blocks."""
+"""Members' outputs on some rows, read in blocks. Every statistic is a sum over the blocks."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -9,20 +10,77 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from joblib import effective_n_jobs
 
-from thinwood._pool.outputs import Outputs, RemoteOutputs, hard_votes
-from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints
-from thinwood._utils.dask.partitions import add
-from thinwood._utils.progress import showing_progress, track
-from thinwood._utils.threads import in_order
+from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints, code_type
+from thinwood._utils.execution import in_order, showing_progress, track
+from thinwood._utils.rows import Partitions, add, refuse_to_gather
 from thinwood._votes import bits
 from thinwood._votes.digits import digits_of
 from thinwood._votes.votes import Votes
 
 Statistic = TypeVar("Statistic")
-
 _BLOCK_BYTES = 32 * 2**20
 _CACHE_BYTES = 512 * 2**20
 _ENSEMBLES_SCORED_AT_ONCE = 256  # their predictions take a block's room even in a tiny pool
+
+
+class Outputs(ABC):
+    n_members: int
+    classes: Array | None  # None for regression
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.classes is None else len(self.classes)
+
+    @property
+    def class_labels(self) -> Array:
+        """The classes, where the caller knows that there are some."""
+        assert self.classes is not None
+        return self.classes
+
+    @abstractmethod
+    def read(self, rows: slice | Ints) -> Floats:
+        """(members, rows, outputs): probabilities, one-hot votes, or values."""
+
+    def features(self, rows: slice | Ints) -> Any:
+        """What a stack's final estimator reads, for the combiner that needs it."""
+        return None
+
+    def as_given(self, blended: Floats) -> Array:
+        """A (rows, outputs) blend in the form that the members' outputs came in."""
+        return blended
+
+    def stored_labels(self) -> Codes | None:
+        """(rows, members) class codes, where those are all there is and need no reading."""
+        return None
+
+
+def target_outputs(target: Array, n_outputs: int) -> Floats:
+    """(rows, outputs): what a perfect member would output."""
+    return np.asarray(target[:, None] if n_outputs == 1 else np.eye(n_outputs)[target])
+
+
+def hard_votes(outputs: Floats) -> Codes:
+    """(rows, members): each member's most probable class, the lowest of equals."""
+    n_outputs = outputs.shape[-1]
+    leaders = outputs[..., 1] > outputs[..., 0] if n_outputs == 2 else outputs.argmax(axis=-1)
+    return np.ascontiguousarray(leaders.T, code_type(n_outputs))
+
+
+class RemoteOutputs(Outputs):
+    """`outputs_of(shared, part)` runs on a worker. `like` is what it gives for any few rows."""
+
+    def __init__(
+        self,
+        rows: Partitions,
+        outputs_of: Callable[[Any, Any], Outputs],
+        shared: Any,
+        like: Outputs,
+    ) -> None:
+        self.rows, self.outputs_of, self.shared = rows, outputs_of, shared
+        self.n_members, self.classes = like.n_members, like.classes
+
+    def read(self, rows: slice | Ints) -> Floats:
+        refuse_to_gather("This method needs every member's output at once, which", "Use auto.")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
-"""Checking saved predictions, and working out what kind they are."""
+"""Members' saved predictions: checking them, telling what kind they are, and reading them."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,26 +8,92 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._pool.outputs import (
-    Outputs,
-    SavedLabels,
-    SavedProbabilities,
-    SavedScores,
-    SavedValues,
-    target_outputs,
+from thinwood._pool.sample import Outputs, target_outputs
+from thinwood._utils.arrays import Array, Bools, Codes, Floats, Ints
+from thinwood._utils.checks import (
+    as_column,
+    as_numbers,
+    as_target,
+    check_classes,
+    check_members,
+    distinct,
+    encode,
 )
-from thinwood._utils.arrays import Array, Bools, Ints
-from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError, InputTypeError, listing, reason, unknown_name
-from thinwood._utils.labels import as_column, as_numbers, as_target, distinct, encode
-from thinwood._utils.limits import check_classes, check_members
+from thinwood._utils.rows import is_dask, refuse_to_gather
+from thinwood._utils.splits import MOST_FOLDS
 
 _KINDS = ("auto", "labels", "probabilities", "scores", "values")
 _MOST_FRACTIONAL_LABELS = 20
 _CELLS_AT_ONCE = 2**17
 _ROWS_GLANCED_AT = 64
+_NAME_OF_FOLDS = re.compile(r"(?i)(k|cv|val|test)?[\W_]?folds?[\W_]?(id|idx|no|num|number|index)?")
 _ROUNDING = 1e-6
 _SUM_TOLERANCE = 0.011  # probabilities saved with two or three decimals still pass
+
+
+class SavedLabels(Outputs):
+    def __init__(self, labels: Codes, classes: Array) -> None:
+        self._labels, self.classes, self.n_members = labels, classes, labels.shape[1]
+
+    def read(self, rows: slice | Ints) -> Floats:
+        return np.eye(self.n_outputs).take(self._labels[rows].T, axis=0)
+
+    def as_given(self, blended: Floats) -> Array:
+        return np.asarray(self.class_labels[blended.argmax(axis=1)])
+
+    def stored_labels(self) -> Codes:
+        return self._labels
+
+
+class SavedProbabilities(Outputs):
+    """(rows, members, classes), or (rows, members) for the second of two classes."""
+
+    def __init__(self, probabilities: Array, classes: Array) -> None:
+        self._probabilities, self.classes = probabilities, classes
+        self.n_members = probabilities.shape[1]
+
+    def read(self, rows: slice | Ints) -> Floats:
+        given = self._probabilities[rows]
+        block = np.empty((self.n_members, len(given), self.n_outputs))
+        if given.ndim == 2:
+            block[..., 1] = given.T
+            np.subtract(1, block[..., 1], out=block[..., 0])
+        else:
+            # A row's classes move as one item, which is much faster than a loop over a few.
+            item = np.dtype((np.void, block.strides[1]))
+            cells = np.ascontiguousarray(given, np.float64).view(item)
+            block.view(item)[..., 0] = cells[..., 0].T
+        return block
+
+    def as_given(self, blended: Floats) -> Array:
+        return blended if self._probabilities.ndim == 3 else blended[:, 1]
+
+
+class SavedScores(SavedProbabilities):
+    """Any numbers that rank the rows. One rising line makes them roughly like probabilities."""
+
+    def __init__(self, scores: Array, classes: Array, line: tuple[float, float]) -> None:
+        self.line = line
+        super().__init__(line[0] * scores + line[1], classes)
+
+    def as_given(self, blended: Floats) -> Array:
+        return np.asarray((super().as_given(blended) - self.line[1]) / self.line[0])
+
+
+class SavedValues(Outputs):
+    """(rows, members) predictions of a number."""
+
+    classes = None
+
+    def __init__(self, values: Floats) -> None:
+        self._values, self.n_members = values, values.shape[1]
+
+    def read(self, rows: slice | Ints) -> Floats:
+        return np.ascontiguousarray(self._values[rows].T)[..., None]
+
+    def as_given(self, blended: Floats) -> Array:
+        return blended[:, 0]
 
 
 def read_saved(
@@ -75,6 +142,16 @@ def read_saved(
         except InputError:
             outputs = _beyond_known_labels(table, known, kind, may_add=classes is None)
     return outputs, as_target(labels, outputs.classes, "y", len(labels))
+
+
+def fold_column(table: pd.DataFrame) -> Any:
+    """The column that says each row's fold, by its name and its few values; or else None."""
+    for name in table.columns if table.columns.nlevels == 1 else ():
+        if _NAME_OF_FOLDS.fullmatch(str(name)) and isinstance(column := table[name], pd.Series):
+            is_whole = column.dtype.kind != "f" or not (column % 1).any()
+            if is_whole and column.nunique() <= MOST_FOLDS:
+                return name
+    return None
 
 
 def _starts_with_fraction(table: Array, known: Array) -> bool:

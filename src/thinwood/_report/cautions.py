@@ -10,8 +10,7 @@ from thinwood._data.model_dataset import OFF_LEVEL
 from thinwood._files.exports import Exported
 from thinwood._metrics.base import Targets
 from thinwood._metrics.ranking import auc_replicates
-from thinwood._pool.outputs import target_outputs
-from thinwood._pool.sample import Block
+from thinwood._pool.sample import Block, target_outputs
 from thinwood._report.summary import Changes, Score
 from thinwood._search.comparison import Comparison
 from thinwood._search.evaluator import Evaluator

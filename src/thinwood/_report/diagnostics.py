@@ -27,8 +27,8 @@ from thinwood._search.curve import Curve
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Bools, Floats, mean_defined
+from thinwood._utils.execution import median_seconds
 from thinwood._utils.rows import count_rows, spread, take_rows
-from thinwood._utils.units import median_seconds
 
 _BINS, _FEWEST_IN_A_BIN = 10, 10
 _ROWS_FOR_MEMBERS = 4000

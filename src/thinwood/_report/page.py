@@ -11,7 +11,7 @@ import pandas as pd
 
 from thinwood._report import text, wording
 from thinwood._report.summary import Diagnostics, Summary
-from thinwood._utils.units import byte_size, duration
+from thinwood._utils.errors import byte_size, duration
 
 
 def render_page(

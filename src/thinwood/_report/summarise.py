@@ -9,7 +9,7 @@ import numpy as np
 from thinwood._data.model_dataset import ModelDataset
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
-from thinwood._pool.blend import LinearBlend
+from thinwood._pool.combiner import LinearBlend
 from thinwood._report.cautions import cautions
 from thinwood._report.changes import changes_of
 from thinwood._report.summary import Footprint, RowsSummary, Score, Summary, Words

@@ -7,8 +7,7 @@ import numpy as np
 from thinwood._report import wording
 from thinwood._report.layout import paragraph, table
 from thinwood._report.summary import Changes, ClassChange, SegmentChange, Summary
-from thinwood._utils.errors import listing
-from thinwood._utils.units import byte_size, duration
+from thinwood._utils.errors import byte_size, duration, listing
 
 _MOST_CLASSES = 12
 

@@ -5,7 +5,7 @@ import math
 from thinwood._report.summary import Changes, Score, Summary
 from thinwood._search.comparison import MADE_UP
 from thinwood._search.failures import BY_OWN_PROBABILITIES
-from thinwood._utils.units import byte_size, duration
+from thinwood._utils.errors import byte_size, duration
 
 _IN_POINTS = ("accuracy", "balanced_accuracy")
 _ROW_KINDS = {

@@ -11,8 +11,8 @@ from thinwood._models.inputs import check_columns
 from thinwood._models.tree_model import TreeModel
 from thinwood._trees.input_rules import InputRules, check_unlisted, unlisted_error
 from thinwood._utils.arrays import Array, Ints
-from thinwood._utils.dask.partitions import is_dask, refuse_to_gather
 from thinwood._utils.errors import InputError, listing, reason
+from thinwood._utils.rows import is_dask, refuse_to_gather
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwood._metrics import sums
-from thinwood._metrics.base import Metric, Summed, Targets
+from thinwood._metrics.base import Metric, Summed, Targets, error_rate, root_mean, squared_error
 from thinwood._metrics.decision import Decision
 from thinwood._metrics.registry import confusion_for
-from thinwood._pool.outputs import target_outputs
+from thinwood._pool.sample import target_outputs
 from thinwood._search.curve import Curve, row_effect
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 
@@ -87,10 +86,10 @@ class Comparison:
         make = partial(Summed, name=CHANGED, higher_is_better=False, perfect=0)
         if self.is_regression:
             scale = (self.spread if spread is None else spread) or 1.0
-            metric = make(sums=sums.squared_error, finish=lambda s: sums.root_mean(s) / scale)
+            metric = make(sums=squared_error, finish=lambda s: root_mean(s) / scale)
         else:
             counts = confusion_for(self.decision)
-            metric = make(sums=counts, finish=sums.error_rate, row_weight="all")
+            metric = make(sums=counts, finish=error_rate, row_weight="all")
         targets = self.rows.targets(self.answers)
         kept, *orders = (_scores(metric, targets, own) for own in (self.y_pred, *self.arbitrary))
         kept[self.is_whole] = 0

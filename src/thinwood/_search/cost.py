@@ -11,9 +11,9 @@ from thinwood._models.registry import count_nodes
 from thinwood._search.reducer import Candidate
 from thinwood._utils.arrays import Floats
 from thinwood._utils.checks import check_count
-from thinwood._utils.errors import InputError
+from thinwood._utils.errors import InputError, duration
+from thinwood._utils.execution import median_seconds
 from thinwood._utils.rows import take_rows
-from thinwood._utils.units import duration, median_seconds
 
 _LATENCY_HEADROOM = 1.1  # timings vary from one run to the next
 _SECONDS_A_MEMBER = 0.001

@@ -8,8 +8,7 @@ import numpy as np
 
 from thinwood._data.dataset import Dataset
 from thinwood._data.goal import Goal
-from thinwood._metrics import sums
-from thinwood._metrics.base import leaving_each_bucket_out
+from thinwood._metrics.base import leaving_each_bucket_out, predicted_rate, recall
 from thinwood._metrics.decision import Decision
 from thinwood._metrics.registry import classification_metrics, confusion_for, metrics_for
 from thinwood._search import sizes
@@ -143,7 +142,7 @@ def class_guards(comparison: Comparison, data: Dataset) -> Guards:
     """Without labels, they are drawn as if the original's probabilities were true."""
     classes, target = data.sample.outputs.class_labels, comparison.rows.target
     if target is None and not data.has_probabilities:
-        for code, scores in _by_class(comparison, comparison.answers, sums.recall):
+        for code, scores in _by_class(comparison, comparison.answers, recall):
             guard = _on_share("agreement", scores, _AGREEMENT)
             yield guard._replace(of_class=f" on {classes.tolist()[code]!r}", code=code)
         yield from _of_rates(comparison, classes)
@@ -162,7 +161,7 @@ def class_guards(comparison: Comparison, data: Dataset) -> Guards:
     yield _on_share("roc_auc", comparison.scores(ranking["roc_auc"], target), _AUC)
     scores = comparison.scores(ranking["average_precision"], target)
     yield _on_share("average_precision", scores, _OF_AVERAGE_PRECISION, np.nan_to_num(scores[0, 0]))
-    for code, scores in _by_class(comparison, target, sums.recall):
+    for code, scores in _by_class(comparison, target, recall):
         yield _of_class(_on_share("recall", scores, _RECALL), classes, code)
     yield from _of_rates(comparison, classes)
 
@@ -178,7 +177,7 @@ def _of_class(guard: Guard, classes: Array, code: int) -> Guard:
 
 
 def _of_rates(comparison: Comparison, classes: Array) -> Guards:
-    for code, rates in _by_class(comparison, comparison.answers, sums.predicted_rate):
+    for code, rates in _by_class(comparison, comparison.answers, predicted_rate):
         guard = _on_share("predicted rate", rates, (_OF_PREDICTED_RATE, np.inf), rates[0, 0])
         yield _of_class(guard, classes, code)
 

@@ -24,8 +24,7 @@ from thinwood._search.reducer import Candidate, Reducer
 from thinwood._search.resampling import Predictor, Resampling, Subsets, Training
 from thinwood._search.scoring import FoldPredictor, score_folds
 from thinwood._utils.arrays import Bools, Floats
-from thinwood._utils.progress import showing_progress, track
-from thinwood._utils.threads import in_order
+from thinwood._utils.execution import in_order, showing_progress, track
 
 _ARBITRARY_ORDERS = 5
 

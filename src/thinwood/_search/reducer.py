@@ -8,7 +8,7 @@ import numpy as np
 
 from thinwood._data.dataset import Dataset
 from thinwood._models.model import PreparedRows
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Floats
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from thinwood._data.dataset import Dataset
 from thinwood._metrics.base import Metric
-from thinwood._pool.choice import Choice
-from thinwood._pool.combiner import Combiner
+from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.pool import Pool
 from thinwood._pool.sample import Block
 from thinwood._search.reducer import Reducer

@@ -10,7 +10,7 @@ import numpy as np
 from thinwood._metrics.base import Metric, Targets
 from thinwood._pool.sample import Block, Sample
 from thinwood._utils.arrays import Bools, Floats, Ints
-from thinwood._utils.dask.partitions import add
+from thinwood._utils.rows import add
 
 
 class FoldPredictor(NamedTuple):

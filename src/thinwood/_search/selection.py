@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from thinwood._data.dataset import Dataset
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._search.cost import Cost
 from thinwood._search.curve import size_grid

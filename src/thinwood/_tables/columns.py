@@ -13,7 +13,7 @@ import pandas as pd
 from thinwood._tables import cells
 from thinwood._tables.table import Roles, Table
 from thinwood._utils.errors import listing
-from thinwood._utils.threads import in_order
+from thinwood._utils.execution import in_order
 
 NUMBERS_IN_A_MEASUREMENT = 12  # with fewer, codes such as 1, 2 and "3+" are categories
 _ROWS_OF_A_CATEGORY = 3

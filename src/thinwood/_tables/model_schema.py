@@ -17,8 +17,8 @@ from thinwood._tables.columns import as_known
 from thinwood._tables.table import Table, TableSchema, find_column
 from thinwood._tables.targets import labels_of, numbers_of
 from thinwood._utils.arrays import Array
+from thinwood._utils.checks import as_integers
 from thinwood._utils.errors import InputError, explaining_refusals, listing
-from thinwood._utils.labels import as_integers
 
 _ROWS_COMPARED = 1000
 _ROWS_FOR_A_PATTERN = 10  # in fewer, a column may be empty or new by chance

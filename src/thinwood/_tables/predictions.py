@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from thinwood._pool.saved import fold_column
 from thinwood._tables.cells import MISSING, positions_among, tidied
 from thinwood._tables.features import columns_for, ids_in, without_ids
 from thinwood._tables.reading import read_table
@@ -28,7 +29,6 @@ from thinwood._tables.targets import is_measurement, labels_of, numbers_of
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.rows import some_rows
-from thinwood._utils.splits import fold_column
 
 
 class PredictionFiles:

@@ -18,8 +18,8 @@ from thinwood._tables.reading import read_frame, read_table
 from thinwood._tables.table import Parts, ReadTable, Table, TableSchema, find_column, match_features
 from thinwood._tables.targets import is_measurement, labels_of, numbers_of
 from thinwood._utils.arrays import Array
-from thinwood._utils.dask.partitions import Partitions
 from thinwood._utils.errors import InputError, listing, optional, unknown_name
+from thinwood._utils.rows import Partitions
 
 _TASKS = ("auto", "classification", "regression")
 

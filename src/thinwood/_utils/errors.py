@@ -1,4 +1,7 @@
-"""Errors that a user can act on. Each message says what came, what was needed and what to do."""
+"""Errors that a user can act on, and the way that messages quote values.
+
+Each message says what came, what was needed and what to do.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -93,3 +96,15 @@ def explaining_refusals(model_name: str) -> Iterator[None]:
             f"The {model_name} cannot take these rows: {reason(error)}. "
             "Correct those values, or pass the rows in the form that it takes."
         ) from error
+
+
+def byte_size(count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def duration(seconds: float) -> str:
+    digits = 1 if seconds >= 1e-3 else 3
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{1e3 * seconds:.{digits}f} ms"

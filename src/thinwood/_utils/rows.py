@@ -1,13 +1,35 @@
-"""Taking rows from any kind of table, without changing its type."""
+"""Counting, taking and working on the rows of any table, in memory or in Dask's partitions.
 
-from typing import Any
+Work goes to the partitions, which are never gathered unasked. Dask is imported only for them.
+"""
+
+import hashlib
+import operator
+import sys
+import uuid
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from thinwood._utils.dask.partitions import Partitions
+from thinwood._utils.arrays import Array, Ints
+from thinwood._utils.broadcast import Broadcast
+from thinwood._utils.errors import InputError, InputTypeError, optional
 
 ROWS_FETCHED = 1024  # of partitions, where a sample of the rows will do
+Arguments = Callable[[slice], tuple[Any, ...]]
+MOST_FETCHED_ROWS = 20_000
+_ROWS_IN_A_FINGERPRINT = 32
+_UNPAIRED = (
+    "The partitions of X draw on each other, as after a merge or a shuffle, and its targets, "
+    "weights, groups or segments were taken apart from it, so their rows may not match. Pass "
+    "columns of one Dask DataFrame, or call .persist() on the whole table before taking them."
+)
 
 
 def count_rows(X: Any) -> int:
@@ -26,3 +48,195 @@ def spread(n_items: int, at_most: int) -> Any:
 def some_rows(X: Any) -> Any:
     """All of a table that is here; and of partitions, a few rows from all over them."""
     return X.take(spread(len(X), ROWS_FETCHED)) if isinstance(X, Partitions) else X
+
+
+def is_dask(value: Any) -> bool:
+    return isinstance(value, Partitions) or hasattr(type(value), "__dask_graph__")
+
+
+def refuse_to_gather(what: str, remedy: str = "") -> NoReturn:
+    raise InputTypeError(
+        f"{what} cannot be spread over Dask's partitions, and thinwood never gathers them unasked. "
+        f"{remedy}{' Or c' if remedy else 'C'}all .compute() on rows that fit in memory."
+    )
+
+
+def partitioned(X: Any, *columns: Any) -> tuple[Any, ...]:
+    """`X` as `Partitions` if it is Dask's, and any columns beside it, such as y, as arrays.
+
+    All come from one pass over one graph, so a shuffle or a merge gives them the same order.
+    """
+    if not is_dask(X) or isinstance(X, Partitions):
+        return X, *(computed_beside(X, column) for column in columns)
+    if X.ndim < 2:
+        raise InputError("X has one dimension, but rows of several columns are needed.")
+    pieces = [_parts_of(column) if is_dask(column) else [] for column in columns]
+    rows = Partitions(_parts_of(X), pieces)
+    return rows, *map(rows.paired, columns, pieces, rows.beside)
+
+
+def computed_beside(X: Any, column: Any) -> Any:
+    """A column's values, in the order of the rows of `X`."""
+    if not isinstance(X, Partitions):
+        return column.compute() if is_dask(column) else column
+    parts = _parts_of(column) if is_dask(column) else []
+    return X.paired(column, parts, X.computed_with(parts) if parts else [])
+
+
+def _parts_of(table: Any) -> list[Any]:
+    """Dask's optimiser would give each selection of columns partitions and shuffles of its own."""
+    if not hasattr(table, "numblocks"):
+        return list(table.to_delayed(optimize_graph=False))
+    if max(table.numblocks[1:], default=1) > 1:  # each row must lie in one piece
+        table = table.rechunk(dict.fromkeys(range(1, table.ndim), -1))
+    return list(table.to_delayed(optimize_graph=False).ravel())
+
+
+def _exchanges_rows(parts: Sequence[Any]) -> bool:
+    """Whether the first and the last part both draw on several of the same inputs."""
+    from dask.optimization import cull
+
+    graph = {**parts[0].dask, **parts[-1].dask}
+    ends = (cull(graph, [part.key])[1] for part in (parts[0], parts[-1]))
+    first, last = ({key for key, needs in tasks.items() if not needs} for tasks in ends)
+    return len(parts) > 1 and len(first & last) > 1
+
+
+class Partitions:
+    """A table whose parts are delayed. Small results `beside` them come from the same pass."""
+
+    def __init__(self, parts: Sequence[Any], beside: Sequence[Any] = ()) -> None:
+        describe = optional("dask", "dask", "Work on partitions").delayed(_describe)
+        found = _compute(*map(describe, parts), *beside)
+        about, self.beside = found[: len(parts)], found[len(parts) :]
+        filled = [at for at, (count, _, _) in enumerate(about) if count]
+        if not filled:
+            raise InputError("X has no rows. Pass some rows to judge the model on.")
+        self._parts, self._prints = [parts[at] for at in filled], [about[at][1] for at in filled]
+        self._starts: Ints = np.cumsum([0, *(about[at][0] for at in filled)])
+        empty = about[filled[0]][2]
+        self.shape, self.ndim = (int(self._starts[-1]), *empty.shape[1:]), empty.ndim
+        if hasattr(empty, "columns"):
+            self.columns = empty.columns
+        self._shared: dict[int, Broadcast] = {}
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        refuse_to_gather("This work")
+
+    @property
+    def spans(self) -> list[slice]:
+        return [slice(int(a), int(b)) for a, b in zip(self._starts, self._starts[1:], strict=False)]
+
+    def computed_with(self, parts: list[Any]) -> list[Any]:
+        """Another table's parts, from a pass in which these rows are seen to keep their order."""
+        return list(
+            _compute(parts, [self._task(at, np.shape) for at in range(len(self._parts))])[0]
+        )
+
+    def paired(self, column: Any, parts: list[Any], values: list[Any]) -> Any:
+        """The column as a whole. One that is cut otherwise can be paired only by position."""
+        if column is None:
+            return None
+        lengths = [len(piece) for piece in values if len(piece)]
+        is_cut_alike = lengths == np.diff(self._starts).tolist()
+        if not is_cut_alike and any(map(_exchanges_rows, filter(None, [self._parts, parts]))):
+            raise InputError(_UNPAIRED)
+        if not parts:
+            return column
+        return pd.concat(values) if hasattr(values[0], "iloc") else np.concatenate(values)
+
+    def take(self, rows: Ints | slice) -> Any:
+        """A few rows, in rising order, on which a model is checked."""
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
+        if len(rows) > MOST_FETCHED_ROWS:
+            refuse_to_gather(f"Work on {len(rows):,} rows at once")
+        wanted, order = np.unique(rows, return_inverse=True)
+        cuts = np.searchsorted(wanted, self._starts)
+        tasks = [
+            self._task(at, partial(_take, rows=wanted[cuts[at] : cuts[at + 1]] - self._starts[at]))
+            for at in np.flatnonzero(np.diff(cuts)).tolist()
+        ]
+        parts = _compute(*tasks)
+        if hasattr(self, "columns"):
+            return _take(_joined(parts), order)
+        return _take((sparse.vstack if sparse.issparse(parts[0]) else np.concatenate)(parts), order)
+
+    def map(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> list[Any]:
+        """`work(shared, part, *arguments(its rows))` for each part. `shared` travels only once."""
+        return list(_compute(*self._tasks(work, shared, arguments)))
+
+    def sum(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> Any:
+        """The sum of `map`, taken on the workers in a fixed order."""
+        dask, tasks = sys.modules["dask"], self._tasks(work, shared, arguments)
+        while len(tasks) > 1:
+            pairs = (tasks[at : at + 2] for at in range(0, len(tasks), 2))
+            tasks = [dask.delayed(add)(*pair) if len(pair) == 2 else pair[0] for pair in pairs]
+        return _compute(tasks[0])[0]
+
+    def _tasks(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> list[Any]:
+        held = self._shared.setdefault(id(shared), Broadcast(shared))
+        broadcasts = Broadcast(work).send(), held.send()
+        tasks = (partial(_opened, *broadcasts, arguments(span)) for span in self.spans)
+        return [self._task(at, task) for at, task in enumerate(tasks)]
+
+    def _task(self, at: int, work: Callable[[Any], Any]) -> Any:
+        job, name = _Job(work, self._prints[at]), f"thinwood-{uuid.uuid4().hex}"
+        return sys.modules["dask"].delayed(job, name=name, traverse=False)(self._parts[at])
+
+
+def add(first: Any, second: Any) -> Any:
+    """None stands for the sum over no rows."""
+    return second if first is None else first if second is None else operator.add(first, second)
+
+
+class _Job:
+    """No dataclass or partial, which Dask would take apart."""
+
+    def __init__(self, work: Callable[[Any], Any], fingerprint: bytes) -> None:
+        self._work, self._fingerprint = work, fingerprint
+
+    def __call__(self, part: Any) -> Any:
+        if _fingerprint(part) != self._fingerprint:
+            raise InputError(
+                "A partition had other rows, or another order, when it was computed again, so they "
+                "would not match their targets. Call .persist() on the table first."
+            )
+        return self._work(part)
+
+
+def _opened(work: Broadcast, shared: Broadcast, arguments: tuple[Any, ...], part: Any) -> Any:
+    return work.open()(shared.open(), part, *arguments)
+
+
+def _compute(*tasks: Any) -> tuple[Any, ...]:
+    with warnings.catch_warnings():
+        # Targets and bits go out with the tasks, a few bytes a row.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return tuple(sys.modules["dask"].compute(*tasks))
+
+
+def _describe(part: Any) -> tuple[int, bytes, Any]:
+    return part.shape[0], _fingerprint(part), _take(part, np.arange(0))
+
+
+def _take(part: Any, rows: Array) -> Any:
+    part = part.tocsr() if sparse.issparse(part) else part
+    return part.iloc[rows] if hasattr(part, "iloc") else part[rows]
+
+
+def _joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """pandas turns categories into text where the parts have different ones."""
+    whole = pd.concat(frames)
+    before, after = (frame.select_dtypes("category").columns for frame in (frames[0], whole))
+    return whole.astype(dict.fromkeys(before.difference(after), "category"))
+
+
+def _fingerprint(part: Any) -> bytes:
+    n_rows = part.shape[0]
+    some = _take(part, np.arange(0, n_rows, n_rows // _ROWS_IN_A_FINGERPRINT + 1))
+    cells = some.data if sparse.issparse(some) else np.asarray(some)
+    content = repr(cells.tolist()).encode() if cells.dtype == object else cells.tobytes()
+    return hashlib.blake2b(content + str(n_rows).encode(), digest_size=8).digest()

@@ -3,7 +3,6 @@
 `target` holds class codes as unsigned integers, or regression values as floats.
 """
 
-import re
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -11,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
-from thinwood._utils.dask.partitions import is_dask
+from thinwood._utils.checks import as_column
 from thinwood._utils.errors import InputError, InputTypeError, reason
-from thinwood._utils.labels import as_column
+from thinwood._utils.rows import is_dask
 
 N_FOLDS = 5
-_MOST_FOLDS = 100
-_NAME_OF_FOLDS = re.compile(r"(?i)(k|cv|val|test)?[\W_]?folds?[\W_]?(id|idx|no|num|number|index)?")
+MOST_FOLDS = 100
 
 
 class Split(NamedTuple):
@@ -113,21 +111,11 @@ def check_cv(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> int | list[Sp
     return splits
 
 
-def fold_column(table: pd.DataFrame) -> Any:
-    """The column that says each row's fold, by its name and its few values; or else None."""
-    for name in table.columns if table.columns.nlevels == 1 else ():
-        if _NAME_OF_FOLDS.fullmatch(str(name)) and isinstance(column := table[name], pd.Series):
-            is_whole = column.dtype.kind != "f" or not (column % 1).any()
-            if is_whole and column.nunique() <= _MOST_FOLDS:
-                return name
-    return None
-
-
 def _of_fold_numbers(folds: Array) -> list[tuple[Ints, Ints]]:
     """As in scikit-learn's PredefinedSplit, rows in the fold -1 are never held out."""
     held = [folds == own for own in pd.Series(folds).drop_duplicates().sort_values() if own != -1]
-    if len(held) > _MOST_FOLDS:
-        raise InputError(f"cv has {len(held):,} different folds. Pass at most {_MOST_FOLDS}.")
+    if len(held) > MOST_FOLDS:
+        raise InputError(f"cv has {len(held):,} different folds. Pass at most {MOST_FOLDS}.")
     return [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in held]
 
 

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from thinwood._utils.arrays import Array, Bits, Bools, Floats, Ints
+from thinwood._utils.execution import in_parts
 from thinwood._utils.jit import kernel, lowest_bit, popcount
-from thinwood._utils.threads import in_parts
 
 _STRIP = 64  # words whose counters stay in the nearest cache
 

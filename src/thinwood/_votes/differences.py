@@ -9,8 +9,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from thinwood._utils.arrays import Bits, Ints
+from thinwood._utils.execution import in_parts
 from thinwood._utils.jit import kernel, popcount
-from thinwood._utils.threads import in_parts
 
 _LANES = 4  # words in a vector
 _LEVELS = 4  # of adders, which leave one vector in 16 to be counted

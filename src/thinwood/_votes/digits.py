@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from thinwood._utils.arrays import Array, Bits, Codes, read_only
+from thinwood._utils.execution import in_parts
 from thinwood._utils.jit import kernel
-from thinwood._utils.threads import in_parts
 from thinwood._votes import bits
 
 _LINE = 8  # words in a cache line

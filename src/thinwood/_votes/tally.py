@@ -10,8 +10,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints
+from thinwood._utils.execution import in_parts
 from thinwood._utils.jit import kernel, lowest_bit
-from thinwood._utils.threads import in_parts
 from thinwood._votes import bits
 from thinwood._votes.votes import Votes
 

@@ -13,13 +13,18 @@ from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC
 
 from thinwood._utils.arrays import Bools, Codes, Floats, Ints
-from thinwood._utils.checks import check_count, check_jobs, check_seed
+from thinwood._utils.checks import (
+    as_column,
+    check_classes,
+    check_count,
+    check_jobs,
+    check_seed,
+    distinct,
+    encode,
+)
 from thinwood._utils.errors import InputError, listing
-from thinwood._utils.labels import as_column, distinct, encode
-from thinwood._utils.limits import check_classes
-from thinwood._utils.progress import track
+from thinwood._utils.execution import in_order, track
 from thinwood._utils.splits import assign_folds
-from thinwood._utils.threads import in_order
 from thinwood.analysis._inputs import read_numbers
 
 _N_FOLDS = 10

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwood._utils.labels import as_column, encode
+from thinwood._utils.checks import as_column, encode
 from thinwood._votes.tally import Tally
 from thinwood.analysis._inputs import joint_classes, read_sample, votes_of
 

@@ -7,13 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._pool.outputs import SavedLabels
 from thinwood._pool.sample import Sample
-from thinwood._pool.saved import as_table, read_saved
+from thinwood._pool.saved import SavedLabels, as_table, read_saved
 from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.checks import (
+    as_column,
+    check_classes,
+    check_members,
+    distinct,
+    encode,
+    encode_integers,
+)
 from thinwood._utils.errors import InputError, listing, reason
-from thinwood._utils.labels import as_column, distinct, encode, encode_integers
-from thinwood._utils.limits import check_classes, check_members
 from thinwood._votes.votes import Votes
 from thinwood._votes.walsh import rarer_class
 

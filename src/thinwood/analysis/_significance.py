@@ -6,8 +6,8 @@ import numpy as np
 from scipy import stats
 
 from thinwood._utils.arrays import Floats
+from thinwood._utils.checks import as_column, distinct, encode
 from thinwood._utils.errors import InputError
-from thinwood._utils.labels import as_column, distinct, encode
 from thinwood.analysis._inputs import joint_classes, read_labels, read_numbers
 
 _DIGITS = 12  # errors are compared to this many, so that rounding in a mean cannot break a tie

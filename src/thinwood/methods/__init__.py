@@ -4,7 +4,7 @@
 which work best on rows that the members have not seen.
 """
 
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Method, Ordering

@@ -7,8 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from thinwood._pool.blend import LinearBlend
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice, LinearBlend
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import InputError, listing

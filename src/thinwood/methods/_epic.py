@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from thinwood._utils.arrays import Codes, Ints
+from thinwood._utils.execution import in_parts
 from thinwood._utils.jit import kernel
-from thinwood._utils.threads import in_parts
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Ordering, descending
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Ints
 from thinwood._votes.tally import ERROR_TOLERANCE, Tally

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from thinwood._pool.additive import AdditiveCombiner
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Floats
 from thinwood.methods._base import best_outsider, prefixes

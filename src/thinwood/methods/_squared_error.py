@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 
 from thinwood._pool.additive import AdditiveCombiner
-from thinwood._pool.choice import Choice
-from thinwood._pool.combiner import Combiner
+from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.pool import Pool
 from thinwood._pool.sample import Block
 from thinwood._utils.arrays import Floats

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood.methods._base import Method, prefixes
 

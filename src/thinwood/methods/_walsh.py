@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.errors import InputError, listing

@@ -14,8 +14,8 @@ from thinwood._distill.forest.containers import container_for, fewest_nodes
 from thinwood._distill.solver.distillation import Given
 from thinwood._models.adapter import Adapter, BaggedAdapter
 from thinwood._models.model import PreparedRows
-from thinwood._pool.outputs import target_outputs
 from thinwood._pool.pool import Pool
+from thinwood._pool.sample import target_outputs
 from thinwood._search.evidence import fit_again
 from thinwood._search.reducer import Candidate
 from thinwood._utils.arrays import Array, Floats, Ints

@@ -20,12 +20,11 @@ from thinwood._distill.solver.distillation import (
 from thinwood._distill.solver.loss import Loss, Term
 from thinwood._distill.solver.units import Units
 from thinwood._models.adapter import BaggedAdapter
-from thinwood._pool.outputs import target_outputs
+from thinwood._pool.sample import target_outputs
 from thinwood._trees.links import to_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.progress import track
+from thinwood._utils.execution import in_order, track
 from thinwood._utils.splits import N_FOLDS, assign_folds
-from thinwood._utils.threads import in_order
 
 # A forest's probabilities are too near a half. Sharper ones put the effort into its decisions.
 _RECIPE = Recipe(n_neighbours=60, n_added=(6750, 67_500), temperature=0.4, focus=0.5, ridge=35)

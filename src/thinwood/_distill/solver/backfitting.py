@@ -9,7 +9,7 @@ from thinwood._distill.solver.loss import Loss
 from thinwood._distill.solver.splitting import COLUMNS_AT_ONCE, Columns, resplit
 from thinwood._distill.solver.tree import MOST_SPLITS, BinnedTree, SumOfTrees, within_reach
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.threads import in_parts
+from thinwood._utils.execution import in_parts
 
 _SHARE_OFFERED = 0.35  # of the columns, at each node
 _MOST_OFFERED = 32

@@ -11,8 +11,7 @@ from thinwood._distill.solver.splitting import Columns
 from thinwood._distill.solver.tree import SumOfTrees
 from thinwood._trees.links import Link
 from thinwood._utils.arrays import Array, Bools, Floats
-from thinwood._utils.progress import track
-from thinwood._utils.threads import in_order
+from thinwood._utils.execution import in_order, track
 
 _TREES_A_ROUND = 2
 _MOST_ROUNDS, _PATIENCE = 400, 10

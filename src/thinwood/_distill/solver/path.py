@@ -9,7 +9,7 @@ from thinwood._distill.solver.backfitting import Backfitting
 from thinwood._distill.solver.loss import Loss
 from thinwood._distill.solver.splitting import Columns
 from thinwood._distill.solver.tree import SumOfTrees
-from thinwood._utils.progress import track
+from thinwood._utils.execution import track
 
 _FIRST_ALPHA = 1e-7  # for each row
 _RISE, _QUICK_RISE, _FALL = 1.2, 2.0, 1.3  # of `ccp_alpha`

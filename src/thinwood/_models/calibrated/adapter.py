@@ -10,10 +10,10 @@ from thinwood._models.adapter import Adapter, require_fitted
 from thinwood._models.calibrated.calibrators import KINDS, Calibrator
 from thinwood._models.calibrated.combiner import CalibratedCombiner, Part
 from thinwood._models.registry import every_part, library_for
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.checks import check_members
 from thinwood._utils.errors import InputTypeError
-from thinwood._utils.limits import check_members
 
 if TYPE_CHECKING:
     from thinwood._models.model import FittedModel

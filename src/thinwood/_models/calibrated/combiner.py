@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thinwood._models.calibrated.calibrators import Calibrator
-from thinwood._pool.choice import Choice
-from thinwood._pool.combiner import Combiner, RowSource
+from thinwood._pool.combiner import Choice, Combiner, RowSource
 from thinwood._pool.sample import Block
 from thinwood._trees.heads import applied
 from thinwood._utils.arrays import Bools, Floats, Ints

@@ -109,9 +109,9 @@ class CatBoost(Booster):
             return "exp", None
         return "identity", bare_classes("identity", n_columns)
 
-    def telling_trees(self) -> list[int]:
+    def informative_trees(self) -> list[int]:
         """Target statistics were other numbers in training than they are now."""
-        return self._without_statistics or super().telling_trees()
+        return self._without_statistics or super().informative_trees()
 
     def row_covers(self, raw_prediction: Floats, target: Array) -> Floats:
         weights = self._params.get("data_processing_options", {}).get("class_weights")
@@ -231,7 +231,7 @@ class CatBoost(Booster):
     @cached_property
     def _without_statistics(self) -> list[int]:
         theirs = [at for at, own in self._splits.items() if own["split_type"] == "OnlineCtr"]
-        grown = super().telling_trees()
+        grown = super().informative_trees()
         return [at for at in grown if not np.isin(self._stored[at].split, theirs).any()]
 
     @property

@@ -21,8 +21,8 @@ from thinwood._models.catboost.document import loaded, read_document, saved, spl
 from thinwood._models.library import BoosterLibrary, Family, unsound
 from thinwood._models.spellings import CategoryKeys
 from thinwood._models.views import BoosterView
+from thinwood._utils.checks import as_integers
 from thinwood._utils.errors import InputError
-from thinwood._utils.labels import as_integers
 
 _KEYS = b"ctr_data|features_info|model_info|oblivious_trees|scale_and_bias|trees"
 _OBJECTIVES = {

@@ -9,7 +9,7 @@ from sklearn.utils.validation import validate_data
 from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.sklearn.trees import TREES, split_samplers
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._utils.arrays import Array, Ints
 
 _FEWEST_LEAVES, _SHARE_MATCHED = 16, 0.25  # that prove the rows where a sampler made up others

@@ -7,7 +7,7 @@ import numpy as np
 
 from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._utils.arrays import Array, Ints
 
 

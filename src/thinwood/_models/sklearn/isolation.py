@@ -10,8 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from thinwood._models import editing
 from thinwood._models.adapter import Adapter
-from thinwood._pool.choice import Choice
-from thinwood._pool.combiner import Combiner, RowSource
+from thinwood._pool.combiner import Choice, Combiner, RowSource
 from thinwood._pool.sample import Block
 from thinwood._trees.heads import Columns
 from thinwood._utils.arrays import Array, Floats

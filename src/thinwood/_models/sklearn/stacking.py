@@ -12,13 +12,11 @@ from sklearn.utils.validation import has_fit_parameter
 
 from thinwood._models import editing
 from thinwood._models.sklearn.voting import NamedAdapter
-from thinwood._pool.choice import Choice
-from thinwood._pool.combiner import Combiner, RowSource
-from thinwood._pool.outputs import Outputs
-from thinwood._pool.sample import Sample
+from thinwood._pool.combiner import Choice, Combiner, RowSource
+from thinwood._pool.sample import Outputs, Sample
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, explaining_refusals
-from thinwood._utils.progress import track
+from thinwood._utils.execution import track
 from thinwood._utils.rows import take_rows
 from thinwood._utils.splits import Split
 

@@ -16,11 +16,10 @@ from sklearn.utils.validation import check_is_fitted
 from thinwood._models import editing
 from thinwood._models.adapter import Adapter
 from thinwood._models.wrappers import nested
-from thinwood._pool.choice import Choice
-from thinwood._pool.combiner import Combiner
+from thinwood._pool.combiner import Choice, Combiner
 from thinwood._utils.arrays import Array, Ints
+from thinwood._utils.checks import check_members
 from thinwood._utils.errors import InputError, InputTypeError, listing
-from thinwood._utils.limits import check_members
 
 
 class NamedAdapter(Adapter):

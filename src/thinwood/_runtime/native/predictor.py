@@ -14,7 +14,7 @@ from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.links import weighted_medians
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
-from thinwood._utils.threads import in_order
+from thinwood._utils.execution import in_order
 
 _STEPS_WORTH_A_THREAD = 1_000_000  # about a millisecond
 _PARTS_A_THREAD = 4

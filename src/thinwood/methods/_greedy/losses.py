@@ -6,12 +6,11 @@ import numpy as np
 from joblib import effective_n_jobs
 
 from thinwood._metrics.base import Targets
-from thinwood._pool.outputs import target_outputs
 from thinwood._pool.pool import Pool
-from thinwood._pool.sample import Block
+from thinwood._pool.sample import Block, target_outputs
 from thinwood._utils.arrays import Floats, Ints
-from thinwood._utils.limits import check_pairs
-from thinwood._utils.threads import in_parts
+from thinwood._utils.checks import check_pairs
+from thinwood._utils.execution import in_parts
 from thinwood.methods._greedy.scorers import IncrementalScorer, scorer_for
 
 _CELLS_AT_ONCE = 2**20  # residuals multiplied in one call

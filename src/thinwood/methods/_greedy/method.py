@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from thinwood._pool.choice import Choice
+from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Ints
 from thinwood._utils.checks import check_count

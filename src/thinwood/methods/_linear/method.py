@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from thinwood._pool.blend import BlendCombiner, LinearBlend, features_of
-from thinwood._pool.choice import Choice
-from thinwood._pool.outputs import SavedLabels, SavedScores, target_outputs
+from thinwood._pool.combiner import BlendCombiner, Choice, LinearBlend, features_of
 from thinwood._pool.pool import Pool
+from thinwood._pool.sample import target_outputs
+from thinwood._pool.saved import SavedLabels, SavedScores
 from thinwood._trees.links import Link
+from thinwood._utils.checks import check_pairs
 from thinwood._utils.errors import InputError
-from thinwood._utils.limits import check_pairs
 from thinwood._utils.splits import N_FOLDS, assign_folds
 from thinwood.methods._base import Method
 from thinwood.methods._linear.corrections import corrections_for

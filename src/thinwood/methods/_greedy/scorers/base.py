@@ -6,7 +6,7 @@ import numpy as np
 
 from thinwood._metrics.base import Metric, Summed, Targets
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.threads import in_parts
+from thinwood._utils.execution import in_parts
 
 SKIMMING = 4  # scorers skip or skim most of what is held, so it takes more to repay a thread
 _CELLS_AT_ONCE = 2**17  # candidates' predictions that stay in the cache while they are scored

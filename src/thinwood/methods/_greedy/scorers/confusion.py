@@ -7,8 +7,8 @@ import numpy as np
 
 from thinwood._metrics.base import Metric, Summed, Targets
 from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.execution import in_parts
 from thinwood._utils.jit import kernel
-from thinwood._utils.threads import in_parts
 from thinwood.methods._greedy.scorers.base import SKIMMING, IncrementalScorer
 
 _FEWEST_ROWS = 8192

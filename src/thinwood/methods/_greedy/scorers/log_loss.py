@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thinwood._metrics.sums import SMALLEST_PROBABILITY
+from thinwood._metrics.base import SMALLEST_PROBABILITY
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import kernel
 from thinwood.methods._greedy.scorers.base import IncrementalScorer

@@ -31,7 +31,7 @@ class Broadcast:
         if (client := current_client()) is None:
             self._name = None
         elif not (self._name or "").startswith(prefix := f"thinwood-{client.id}-"):
-            from thinwood._utils.dask.plugins import BroadcastPlugin, CleanupPlugin
+            from thinwood._utils.dask_plugins import BroadcastPlugin, CleanupPlugin
 
             self._name = prefix + uuid.uuid4().hex
             client.register_plugin(CleanupPlugin())

@@ -1,10 +1,16 @@
-"""Sharing work among plain threads. Kernels release the GIL."""
+"""Running long work: sharing it among threads, showing its progress, and timing it.
+
+The threads are plain ones, because kernels release the GIL. Progress goes to standard error.
+"""
 
 import os
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
@@ -14,6 +20,10 @@ Part = TypeVar("Part")
 
 _BYTES_WORTH_A_THREAD = 2**21  # reading fewer takes no longer than waking one
 _worker = threading.local()  # in a thread of `in_order`, it holds the event `is_abandoned`
+_SECONDS_BEFORE_A_BAR = 0.5
+_SECONDS_BEFORE_A_LOG_LINE, _SECONDS_BETWEEN_LOG_LINES = 3.0, 10.0
+_shown = ContextVar("progress_shown", default=False)
+_MOST_TIMINGS = 25
 
 
 def in_parts(
@@ -64,3 +74,59 @@ def in_order(work: Callable[[Item], Part], items: Sequence[Item], n_threads: int
 def _helpers(process: int) -> ThreadPoolExecutor:
     """Kept, since a step of a method may be shorter than a thread's start. A fork needs its own."""
     return ThreadPoolExecutor(os.cpu_count(), "thinwood")
+
+
+@contextmanager
+def showing_progress(shown: bool = True) -> Iterator[None]:
+    token = _shown.set(shown)
+    try:
+        yield
+    finally:
+        _shown.reset(token)
+
+
+def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+    """Yield `items`. Slow work draws a bar on a terminal, and writes plain lines to a log."""
+    if not _shown.get():
+        yield from items
+        return
+
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    bar = Progress(console=console, transient=True, redirect_stdout=False)
+    task = bar.add_task(description, total=total)
+    finished = threading.Event()
+
+    def show() -> None:
+        """From a thread, since a single item may take long."""
+        wait = _SECONDS_BEFORE_A_BAR if console.is_terminal else _SECONDS_BEFORE_A_LOG_LINE
+        while not finished.wait(wait):
+            if console.is_terminal:
+                bar.start()
+                break
+            done, wait = bar.tasks[0].completed, _SECONDS_BETWEEN_LOG_LINES
+            console.print(f"{description}: {done:,.0f} of {total:,}", markup=False)
+
+    shower = threading.Thread(target=show, daemon=True)
+    shower.start()
+    try:
+        for item in items:
+            yield item
+            bar.advance(task)
+    finally:
+        finished.set()
+        shower.join()
+        if console.is_terminal:
+            bar.stop()
+
+
+def median_seconds(action: Callable[[], object], patience: float = 0.3) -> float:
+    """The median time of at least three runs, and of more within `patience` seconds."""
+    times: list[float] = []
+    while len(times) < 3 or (sum(times) < patience and len(times) < _MOST_TIMINGS):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return sorted(times)[len(times) // 2]
