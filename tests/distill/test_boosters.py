@@ -15,7 +15,7 @@ from thinwood._data.synthetic import between
 from thinwood._distill.booster import binning
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
-from thinwood._trees.links import to_outputs
+from thinwood._trees.heads import to_outputs
 
 pytestmark = pytest.mark.usefixtures("hasty")
 

@@ -16,7 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 import thinwood
 from strangers import RUNNERS, STRICT, assert_agrees, call, plain, program
 from support import make_rows
-from thinwood._export.source import c, tables
+from thinwood._export import c, tables
 
 X, y, NEW, _ = make_rows(3)
 X, NEW = (pd.DataFrame(rows.astype(np.float32)).add_prefix("x") for rows in (X, NEW))

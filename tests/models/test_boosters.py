@@ -26,7 +26,7 @@ from thinwood._files.base import JOBLIB
 from thinwood._leakage.overlap import identify_rows
 from thinwood._models.model import FittedModel
 from thinwood._models.registry import count_nodes
-from thinwood._trees.links import to_outputs
+from thinwood._trees.heads import to_outputs
 
 
 def assert_predicts(booster, model, table, raw):

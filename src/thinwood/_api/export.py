@@ -13,7 +13,7 @@ from thinwood._files.output import check_outputs
 from thinwood._files.registry import FORMATS
 from thinwood._metrics.decision import MOST_PROBABLE, Decision, check_decision
 from thinwood._models.tree_model import as_tree_model
-from thinwood._trees.leaf_rounding import check_leaf_bits
+from thinwood._trees.tree import check_leaf_bits
 from thinwood._utils.errors import InputError, InputTypeError, byte_size, listing
 
 

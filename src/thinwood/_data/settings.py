@@ -6,7 +6,7 @@ from typing import Any
 
 from thinwood._files.base import Format
 from thinwood._files.registry import format_named
-from thinwood._trees.leaf_rounding import check_leaf_bits
+from thinwood._trees.tree import check_leaf_bits
 
 
 @dataclass(frozen=True, kw_only=True)

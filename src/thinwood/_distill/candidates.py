@@ -18,7 +18,7 @@ from thinwood._distill.solver.units import Units
 from thinwood._metrics.decision import Decision
 from thinwood._models.model import PreparedRows
 from thinwood._search.reducer import Candidate
-from thinwood._trees.links import Link, to_outputs
+from thinwood._trees.heads import Link, to_outputs
 from thinwood._trees.tree import Tree
 from thinwood._utils.arrays import Array, Floats
 

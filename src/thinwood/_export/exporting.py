@@ -14,15 +14,14 @@ from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._models.categories import with_categories
 from thinwood._models.inputs import check_features
 from thinwood._models.tree_model import Threshold, TreeModel, as_tree_model
-from thinwood._program.categories import with_needed_categories
-from thinwood._program.folded import FoldedModel
 from thinwood._program.folding import fold, moved_by_float32
-from thinwood._program.tracing import traced
+from thinwood._program.operations import traced
+from thinwood._program.program import Program, with_needed_categories
 from thinwood._runtime import probes, verify
 from thinwood._runtime.records import ColumnReader, are_records, from_polars, is_polars
 from thinwood._runtime.rows import dense_columns
 from thinwood._runtime.verify import Answers, Reference
-from thinwood._trees.input_rules import InputRules
+from thinwood._trees.ensemble import InputRules
 from thinwood._utils.arrays import Array, Floats, usual_errors
 from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals, listing
 from thinwood._utils.rows import count_rows, spread, take_rows
@@ -46,41 +45,41 @@ class Language(ABC):
         """What `size` measures."""
         return self.name
 
-    def prefers_float32(self, model: FoldedModel) -> bool:
+    def prefers_float32(self, model: Program) -> bool:
         """For the numbers that the export takes, if they are precise enough."""
         return False
 
     @abstractmethod
-    def write(self, model: FoldedModel) -> Files: ...
+    def write(self, model: Program) -> Files: ...
 
     @abstractmethod
-    def run(self, model: FoldedModel, files: Files, table: pd.DataFrame) -> Answers:
+    def run(self, model: Program, files: Files, table: pd.DataFrame) -> Answers:
         """Call the files as their user would. The table has raw cells, in numbered columns."""
 
     @abstractmethod
-    def size(self, model: FoldedModel) -> int:
+    def size(self, model: Program) -> int:
         """The bytes that will be shipped."""
 
     def exact(self) -> "Language":
         """The same without any rounding of leaves."""
         return self
 
-    def walk(self, model: FoldedModel, table: pd.DataFrame) -> Answers:
+    def walk(self, model: Program, table: pd.DataFrame) -> Answers:
         """What `run` must give once leaves are rounded, found by other means."""
         raise NotImplementedError
 
-    def expressible(self, model: FoldedModel, rows: Floats) -> Floats:
+    def expressible(self, model: Program, rows: Floats) -> Floats:
         """The nearest probe rows that it can be given."""
         return rows
 
-    def most_rows(self, model: FoldedModel) -> int:
+    def most_rows(self, model: Program) -> int:
         """That it can run in a second or two."""
         return min(_MOST_GIVEN_ROWS, _most_rows(model))
 
-    def sums_in_float32(self, model: FoldedModel) -> bool:
+    def sums_in_float32(self, model: Program) -> bool:
         return model.dtype is np.float32
 
-    def check_supported(self, model: FoldedModel) -> None:
+    def check_supported(self, model: Program) -> None:
         traced(source := model.source)
         if source.classes is not None and not _are_plain(source.classes):
             raise self.refusal(f"This {source.name} has labels of the type {source.classes.dtype}")
@@ -103,14 +102,14 @@ class Export(NamedTuple):
     cautions: list[str]
 
 
-class Plan(NamedTuple):
-    folded: FoldedModel  # which knows all that the model takes
-    shipped: FoldedModel
+class Prepared(NamedTuple):
+    folded: Program  # which knows all that the model takes
+    shipped: Program
     X: Any  # some of the caller's rows, as the model takes them; or None
 
 
 @usual_errors()
-def planned(language: Language, model: Any, X: Any, decision: Decision = MOST_PROBABLE) -> Plan:
+def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PROBABLE) -> Prepared:
     """What will be written. `X` shows the types of the columns, and how precise they are."""
     frame = from_polars(X) if is_polars(X) else X
     folded = _folded(_deciding(as_tree_model(with_categories(model, frame)), decision), frame)
@@ -123,13 +122,13 @@ def planned(language: Language, model: Any, X: Any, decision: Decision = MOST_PR
     if language.prefers_float32(shipped):
         rows = None if X is None else partial(_numbers, folded, X)
         shipped = single_precision.suited_to(shipped, rows)
-    return Plan(folded, shipped, X)
+    return Prepared(folded, shipped, X)
 
 
 @usual_errors()
 def checked_export(language: Language, model: Any, X: Any, decision: Decision) -> Export:
     """The file and the model are both given raw rows: probes, and `X` if there is one."""
-    folded, shipped, X = planned(language, model, X, decision)
+    folded, shipped, X = prepare(language, model, X, decision)
     source, most = folded.source, language.most_rows(folded)
     verify.require_steady(source)
     if X is None and (moved := moved_by_float32(folded)):
@@ -185,7 +184,7 @@ def checked_export(language: Language, model: Any, X: Any, decision: Decision) -
     )
 
 
-def as_table(model: FoldedModel, X: Any) -> pd.DataFrame:
+def as_table(model: Program, X: Any) -> pd.DataFrame:
     """The cells of `X` as they are, in the model's order. Columns that are not read hold 0."""
     width = len(model.columns)
     if sparse.issparse(X):
@@ -200,17 +199,17 @@ def as_table(model: FoldedModel, X: Any) -> pd.DataFrame:
     return table.reindex(columns=range(width), fill_value=0)
 
 
-def read(model: FoldedModel, table: pd.DataFrame) -> Floats:
+def read(model: Program, table: pd.DataFrame) -> Floats:
     """One number for each cell of `as_table`."""
     return _reader(model).table(table.to_numpy(object))
 
 
-def _numbers(model: FoldedModel, X: Any) -> Floats:
+def _numbers(model: Program, X: Any) -> Floats:
     is_plain = isinstance(X, pd.DataFrame) or type(X) is np.ndarray
     return _reader(model).table(X) if is_plain else read(model, as_table(model, X))
 
 
-def _folded(source: TreeModel, X: Any) -> FoldedModel:
+def _folded(source: TreeModel, X: Any) -> Program:
     """A step's rounding depends on the types and the storage of `X`, as may a library's."""
     dtype = X.dtype if isinstance(X, np.ndarray) or sparse.issparse(X) else np.dtype(np.float64)
     kinds = {kind for ensemble in source.ensembles for kind in ensemble.rules.through_float32}
@@ -247,11 +246,11 @@ def _deciding(model: TreeModel, decision: Decision) -> TreeModel:
     return replace(model, threshold=Threshold(column, decision.threshold, column))
 
 
-def _reader(model: FoldedModel) -> ColumnReader:
+def _reader(model: Program) -> ColumnReader:
     return ColumnReader(model.names, model.columns, model.source.space_in_names, is_strict=False)
 
 
-def _most_rows(model: FoldedModel) -> int:
+def _most_rows(model: Program) -> int:
     return _MOST_GIVEN_CELLS // max(len(model.columns), model.source.n_features) + 1
 
 
@@ -261,7 +260,7 @@ def _sparse_rules(model: TreeModel) -> InputRules:
 
 
 def _cause(
-    model: FoldedModel, wrong: pd.DataFrame, gaps: Floats, is_given: bool, is_single: bool
+    model: Program, wrong: pd.DataFrame, gaps: Floats, is_given: bool, is_single: bool
 ) -> str:
     """From the rows that differ."""
     for at, cells in wrong.items() if is_given else ():

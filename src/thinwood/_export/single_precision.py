@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from thinwood._program.folded import Adjusted, FoldedModel
-from thinwood._trees.ensemble import TreeEnsemble, rounded_down
-from thinwood._trees.heads import applied
-from thinwood._trees.links import inverse_link
+from thinwood._program.program import Adjusted, Program
+from thinwood._trees.ensemble import TreeEnsemble
+from thinwood._trees.heads import applied, inverse_link
+from thinwood._trees.tree import rounded_down
 from thinwood._utils.arrays import Array, Bools, Floats
 from thinwood._utils.rows import spread
 
@@ -27,7 +27,7 @@ _LARGEST_OFFSET = 1000  # of predictions, as a multiple of their range
 Rounding = Callable[[Floats], Array]
 
 
-def suited_to(model: FoldedModel, rows: Callable[[], Floats] | None) -> FoldedModel:
+def suited_to(model: Program, rows: Callable[[], Floats] | None) -> Program:
     """The model for float32 rows; or as it is, if its thresholds or these rows need doubles."""
     if not all(map(_are_single, model.codes.values())):
         return model
@@ -59,7 +59,7 @@ def suited_to(model: FoldedModel, rows: Callable[[], Floats] | None) -> FoldedMo
     )
 
 
-def expressible(exact: FoldedModel, rounded: FoldedModel, rows: Floats) -> Floats:
+def expressible(exact: Program, rounded: Program, rows: Floats) -> Floats:
     """Where a split could tell the doubles in a cell apart, one that goes the way of the cell."""
     rows = rows.copy()
     for at, rounding in rounded.roundings.items():
@@ -70,12 +70,12 @@ def expressible(exact: FoldedModel, rounded: FoldedModel, rows: Floats) -> Float
     return rows
 
 
-def favours_doubles(model: FoldedModel) -> bool:
+def favours_doubles(model: Program) -> bool:
     """Whether some threshold was rounded for rows of doubles, and not for rows of float32."""
     return any(rounding is not rounded_down for rounding in model.roundings.values())
 
 
-def hides_predictions(model: FoldedModel) -> bool:
+def hides_predictions(model: Program) -> bool:
     """Whether they lie so far from zero, as 1e6 ± 1.5 does, that float32 would blur them."""
     source = model.source
     if source.classes is not None or source.sums_in_float32:
@@ -111,7 +111,7 @@ def _is_inside(thresholds: Floats) -> Bools:
     return np.asarray((np.abs(on) < _LARGEST) & (nearest(on) == nearest(np.nextafter(on, np.inf))))
 
 
-def _markers(model: FoldedModel, column: int) -> list[float]:
+def _markers(model: Program, column: int) -> list[float]:
     """Zero and the plain numbers that mean missing, which must hold even if no row shows them."""
     spans = [span for span in model.adjusted if span.column == column and span.low <= span.high]
     highs = np.array([span.high for span in spans])
@@ -171,7 +171,7 @@ def _has_digits(values: Floats, n_digits: int) -> Bools:
 
 
 def _rounded(
-    model: FoldedModel, ensemble: TreeEnsemble, roundings: dict[int, Rounding]
+    model: Program, ensemble: TreeEnsemble, roundings: dict[int, Rounding]
 ) -> TreeEnsemble:
     threshold, columns = ensemble.nodes.threshold.copy(), model.compared_columns(ensemble.nodes)
     for rounding in set(roundings.values()):

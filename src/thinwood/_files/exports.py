@@ -8,10 +8,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from thinwood._export.exporting import Export, Language, Plan, checked_export, planned
-from thinwood._export.onnx.export import OnnxLanguage
-from thinwood._export.onnx.runtime import OnnxModel
-from thinwood._export.source.language import Source
+from thinwood._export.exporting import Export, Language, Prepared, checked_export, prepare
+from thinwood._export.onnx import OnnxLanguage, OnnxModel
+from thinwood._export.source import SourceLanguage
 from thinwood._files.base import Format, Verify
 from thinwood._files.compression import pieces
 from thinwood._files.output import replacing
@@ -57,8 +56,8 @@ class Exported(Format):
             plan = self._planned(model, None)
         return self.language().size(plan.shipped)
 
-    def _planned(self, model: Any, rows: Any) -> Plan:
-        return planned(self.language(), model, rows, self.decision)
+    def _planned(self, model: Any, rows: Any) -> Prepared:
+        return prepare(self.language(), model, rows, self.decision)
 
     def check_supported(self, model: Any) -> None:
         self._planned(model, None)
@@ -102,10 +101,10 @@ class Onnx(Exported):
 class SourceCode(Exported):
     start, runs_here = rb"(/\*|//|\"\"\") ?[A-Za-z ]+ of [\d,]+ trees", False
 
-    def __init__(self, kind: type[Source], *suffixes: str) -> None:
+    def __init__(self, kind: type[SourceLanguage], *suffixes: str) -> None:
         self._kind, self.name, self.suffixes = kind, kind.name.lower(), suffixes
 
-    def language(self, stem: str = "model") -> Source:
+    def language(self, stem: str = "model") -> SourceLanguage:
         return self._kind(stem, self.leaf_bits)
 
     def with_leaf_bits(self, leaf_bits: int | None) -> "SourceCode":

@@ -4,8 +4,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from thinwood._export.source.c import C
-from thinwood._export.source.scripts import JavaScript, Python
+from thinwood._export.c import C
+from thinwood._export.javascript import JavaScript
+from thinwood._export.python import Python
 from thinwood._files.base import JOBLIB, Format, Pickle, may_hold_a_pickle
 from thinwood._files.compression import COMPRESSORS, ending_of, expanded
 from thinwood._files.exports import Onnx, SourceCode

@@ -11,10 +11,8 @@ from thinwood._models.editing import NO_REFIT
 from thinwood._models.targets import inverse_of
 from thinwood._pool.additive import AdditiveCombiner
 from thinwood._pool.combiner import Choice
-from thinwood._trees.ensemble import TreeEnsemble, joined
-from thinwood._trees.heads import sigmoids
-from thinwood._trees.input_rules import InputRules
-from thinwood._trees.links import Link, to_outputs
+from thinwood._trees.ensemble import InputRules, TreeEnsemble, joined
+from thinwood._trees.heads import Link, sigmoids, to_outputs
 from thinwood._trees.tree import Splits, Tree, damaged, forms_tree
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, InputTypeError

@@ -18,7 +18,7 @@ from thinwood._models.inputs import columns_of, members_of
 from thinwood._models.registry import library_for
 from thinwood._models.spellings import CategoryKeys
 from thinwood._models.wrappers import parts_of
-from thinwood._trees.input_rules import unlisted_error
+from thinwood._trees.ensemble import unlisted_error
 
 
 class Flow(NamedTuple):

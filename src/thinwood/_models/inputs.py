@@ -9,7 +9,7 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from thinwood._models.registry import as_predictor, library_for
 from thinwood._models.wrappers import nested
-from thinwood._trees.input_rules import InputRules
+from thinwood._trees.ensemble import InputRules
 from thinwood._utils.errors import InputError, InputTypeError, listing
 from thinwood._utils.rows import Partitions, count_rows, is_dask, refuse_to_gather
 

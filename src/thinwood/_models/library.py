@@ -10,8 +10,7 @@ from thinwood._metrics.losses import TrainingLoss
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
 from thinwood._models.spellings import CategoryKeys
-from thinwood._trees.ensemble import TreeEnsemble
-from thinwood._trees.input_rules import InputRules
+from thinwood._trees.ensemble import InputRules, TreeEnsemble
 from thinwood._utils.errors import InputError
 
 

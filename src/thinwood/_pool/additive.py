@@ -9,7 +9,7 @@ from scipy import linalg
 
 from thinwood._pool.combiner import Choice, Combiner, RowSource
 from thinwood._pool.sample import Block
-from thinwood._trees.links import Link, inverse_link, to_outputs
+from thinwood._trees.heads import Link, inverse_link, to_outputs
 from thinwood._utils.arrays import Bools, Floats, Ints
 
 # Weights stay positive, so that a booster with monotone constraints still keeps them.

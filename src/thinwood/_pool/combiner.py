@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from thinwood._pool.sample import Block
-from thinwood._trees.links import Link, to_outputs
+from thinwood._trees.heads import Link, to_outputs
 from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.jit import kernel
 

@@ -16,10 +16,9 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._models.tree_model import TreeModel
-from thinwood._program.columns import describe, every_category
-from thinwood._program.folded import Adjusted, Column, FoldedModel, Lookup
-from thinwood._program.operations import (
+from thinwood._program.features import (
     Arithmetic,
+    CannotFold,
     Cast,
     Feature,
     Fill,
@@ -28,11 +27,14 @@ from thinwood._program.operations import (
     Take,
     ToMissing,
     apply,
+    describe,
+    every_category,
     finite,
 )
-from thinwood._program.steps import CannotFold, Flow, refusing, through
-from thinwood._trees.ensemble import Nodes, TreeEnsemble, rounded_down, rounded_up
-from thinwood._trees.input_rules import NEARLY_ZERO, InputRules, unlisted_error
+from thinwood._program.program import Adjusted, Column, Lookup, Program
+from thinwood._program.steps import Flow, refusing, through
+from thinwood._trees.ensemble import NEARLY_ZERO, InputRules, Nodes, TreeEnsemble, unlisted_error
+from thinwood._trees.tree import rounded_down, rounded_up
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 
 _LARGEST = np.finfo(np.float64).max
@@ -42,7 +44,7 @@ _PLAIN = InputRules(dtype=np.float64, takes_infinity=True)
 Operations = tuple[Operation, ...]
 
 
-def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False) -> FoldedModel:
+def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False) -> Program:
     """Exact for columns of doubles, or of the types that `dtypes` gives by position."""
     names, n_columns = model.names, model.n_features
     if model.steps:
@@ -81,10 +83,10 @@ def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}, is_sparse: bool = Fal
     computes = any(isinstance(one, Arithmetic | Fill | ToMissing) for one in of_steps)
     derived = list(folder.adjusted.values()), folder.lookups
     names = None if names is None else list(map(str, names))
-    return FoldedModel(model, names, columns, *derived, ensembles, computes, is_sparse)
+    return Program(model, names, columns, *derived, ensembles, computes, is_sparse)
 
 
-def moved_by_float32(model: FoldedModel) -> list[int]:
+def moved_by_float32(model: Program) -> list[int]:
     """The columns in which some value goes another way if the steps are given it as float32."""
     if not model.computes:
         return []
@@ -98,7 +100,7 @@ def moved_by_float32(model: FoldedModel) -> list[int]:
     return sorted(moved)
 
 
-def _tests_of_float32(model: FoldedModel, ensemble: TreeEnsemble) -> Floats:
+def _tests_of_float32(model: Program, ensemble: TreeEnsemble) -> Floats:
     """(nodes, fields), which are equal for two splits that send every float32 value alike."""
     spans = [*(Adjusted(at) for at in range(len(model.columns))), *model.adjusted]
     ranks = (zlib.crc32(lookup.ranks.tobytes()) for lookup in model.lookups)

@@ -1,131 +1,124 @@
-"""What a step does to one column. Each repeats the step's own arithmetic, bit for bit."""
+"""A model's head as a straight program, found by calling it on symbols in place of numbers."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from thinwood._utils.arrays import Array, Bools
+from thinwood._models.tree_model import TreeModel
+from thinwood._utils.arrays import Floats
+from thinwood._utils.errors import InputTypeError, reason
 
-UNKNOWN = object()  # any category that no encoder has seen
+# What every language must have, besides "where" and "interp". They bear NumPy's names.
+_PRIMITIVE = (
+    "add subtract multiply divide power maximum minimum greater_equal exp expm1 log log1p sqrt erf"
+)
+_LARGEST_EXPONENT = 80.0  # whose power is still a float32
+_LONGEST_INLINED = 60
 
-
-@dataclass(frozen=True)
-class Cast:
-    dtype: Any
-
-    def __call__(self, values: Array) -> Array:
-        return values.astype(self.dtype)
-
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """It never reverses the order of two numbers."""
-
-    function: np.ufunc
-    constant: np.floating[Any] | Array  # or one for each value
-
-    def __call__(self, values: Array) -> Array:
-        return np.asarray(self.function(values, self.constant)).astype(values.dtype)
-
-
-@dataclass(frozen=True)
-class ToMissing:
-    """From `low` to `high`, values stand for a missing one. A category is both."""
-
-    low: Any
-    high: Any
-
-    def __call__(self, values: Array) -> Array:
-        if self.low is self.high:
-            return np.where(values == self.low, np.nan, values)
-        return np.where((values >= self.low) & (values <= self.high), np.nan, values)
+_DERIVED: dict[str, Callable[..., Any]] = {
+    "negative": lambda x: 0 - x,
+    "positive": lambda x: x,
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "exp2": lambda x: 2**x,
+    "exp10": lambda x: 10**x,
+    "absolute": lambda x: np.maximum(x, -x),
+    "sign": lambda x: np.where(x >= 0, np.where(x <= 0, 0, 1), -1),
+    "sinh": lambda x: (np.expm1(x) - np.expm1(-x)) / 2,
+    "less_equal": lambda x, y: np.greater_equal(y, x),
+    "expit": lambda x: 1 / (1 + np.exp(np.minimum(-x, _LARGEST_EXPONENT))),
+    "ndtr": lambda x: 0.5 + 0.5 * x.apply("erf", x / 2**0.5),
+}
 
 
-@dataclass(frozen=True)
-class Fill:
-    value: Any
-
-    def __call__(self, values: Array) -> Array:
-        filled = values.astype(object if isinstance(self.value, str) else values.dtype)
-        filled[is_nan(values)] = self.value
-        return filled
+class Operation(NamedTuple):
+    kind: str
+    arguments: tuple[int | float, ...]  # an int is the number of a value, and a float a constant
+    knots: slice | None = None  # of "interp"
 
 
-@dataclass(frozen=True)
-class IsMissing:
-    def __call__(self, values: Array) -> Array:
-        return is_nan(values).astype(np.float64)
+class Operations(NamedTuple):
+    """Values are numbered from the inputs on through the operations."""
 
-
-@dataclass(frozen=True)
-class Finite:
-    """It changes nothing, and marks where a step refuses what is infinite in this type."""
-
-    dtype: Any
-
-    def __call__(self, values: Array) -> Array:
-        return values
-
-
-@dataclass(frozen=True, eq=False)
-class Position:
-    """Among the categories, which are followed by any other and by NaN."""
-
-    categories: list[Any]
-    dtype: Any  # that a column needs, if it is to be compared with them
-    knows_nan: bool = True
-
-    def __call__(self, values: Array) -> Array:
-        known, n_known = {own: at for at, own in enumerate(self.categories)}, len(self.categories)
-        found = [known.get(value, n_known) for value in values.tolist()]
-        return np.where(is_nan(values), n_known + 1, found)
-
-
-@dataclass(frozen=True, eq=False)
-class Take:
-    """From a `Position` to one column of a sparse table."""
-
-    table: Any
-    column: int = 0
-
-    def __call__(self, values: Array) -> Array:
-        return np.asarray(self.table[:, [self.column]].toarray()[values, 0], np.float64)
-
-
-Operation = Cast | Arithmetic | ToMissing | Fill | IsMissing | Finite | Position | Take
-
-
-class Feature(NamedTuple):
-    """What a step is given or gives, in terms of one of the pipeline's own columns."""
-
-    column: int
-    dtype: Any
-    operations: tuple[Operation, ...] = ()
-
-    def then(self, *operations: Operation) -> "Feature":
-        return self._replace(operations=(*self.operations, *operations))
+    n_inputs: int
+    operations: list[Operation]
+    outputs: list[int]
+    knots: list[Floats]  # each (2, knots)
 
     @property
-    def first_reading(self) -> Operation | None:
-        """The operation that takes the column for a number or a category, or only sees its gaps."""
-        return next((own for own in self.operations if not isinstance(own, Fill | ToMissing)), None)
+    def all_knots(self) -> Floats:
+        return np.hstack([np.zeros((2, 0)), *self.knots])
+
+    def uses(self, *kinds: str) -> bool:
+        return any(own.kind in kinds for own in self.operations)
+
+    def as_text(
+        self, forms: Mapping[str, str], number: Callable[[float], str]
+    ) -> tuple[list[tuple[str, str]], list[str]]:
+        """Assignments, and then the outputs' expressions. The inputs are an array, `x`."""
+        n_uses = Counter(self.outputs)
+        n_uses.update(at for own in self.operations for at in own.arguments if type(at) is int)
+        texts, assignments = [f"x[{at}]" for at in range(self.n_inputs)], list[tuple[str, str]]()
+        for kind, arguments, knots in self.operations:
+            parts = [texts[own] if isinstance(own, int) else number(own) for own in arguments]
+            text = forms[kind].format(*parts, knots=knots)
+            if n_uses[len(texts)] > 1 or len(text) > _LONGEST_INLINED:
+                assignments.append((f"t{len(assignments)}", text))
+                text = assignments[-1][0]
+            texts.append(text)
+        return assignments, [texts[at] for at in self.outputs]
 
 
-def apply(operations: Iterable[Operation], values: Array) -> Array:
-    with np.errstate(over="ignore"):
-        for operation in operations:
-            values = operation(values)
-    return values
+def traced(model: TreeModel) -> Operations | None:
+    if model.head is None:
+        return None
+    program = Operations(model.n_columns, [], [], [])
+    try:
+        outputs = model.head([_Symbol(program, at) for at in range(program.n_inputs)])
+        program.outputs.extend(own.number for own in outputs)
+    except Exception as error:  # a user's own function can raise anything
+        raise InputTypeError(
+            f"The inverse of this model's target transform cannot be exported ({reason(error)}). "
+            "Use a scaler, a power or quantile transformer, or NumPy's arithmetic, exp and log; or "
+            "export its regressor_ alone, or use thinwood.compile, which runs any function."
+        ) from error
+    return program
 
 
-def finite(features: Iterable[Feature], dtype: Any = None) -> list[Feature]:
-    """To be checked, by a step that reads them in this type or else in their own."""
-    return [feature.then(Finite(dtype or feature.dtype)) for feature in features]
+class _Symbol(NDArrayOperatorsMixin):
+    def __init__(self, program: Operations, number: int) -> None:
+        self._program, self.number = program, number
 
+    def apply(self, kind: str, *inputs: Any, knots: slice | None = None) -> "_Symbol":
+        program = self._program
+        arguments = (own.number if isinstance(own, _Symbol) else float(own) for own in inputs)
+        program.operations.append(Operation(kind, tuple(arguments), knots))
+        return _Symbol(program, program.n_inputs + len(program.operations) - 1)
 
-def is_nan(values: Array) -> Bools:
-    """None is not, as scikit-learn takes it for a category."""
-    return np.asarray(pd.isna(values) & (values != None), bool)  # noqa: E711
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        name = ufunc.__name__
+        if method != "__call__" or options or name not in (*_DERIVED, *_PRIMITIVE.split()):
+            raise TypeError(f"it calls {name}")
+        return _DERIVED[name](*inputs) if name in _DERIVED else self.apply(name, *inputs)
+
+    def __array_function__(self, function: Any, _: Any, inputs: Any, options: Any) -> Any:
+        if function is np.where:
+            return self.apply("where", *inputs)
+        if function is np.clip and not options:
+            x, low, high = inputs
+            x = x if low is None else np.maximum(x, low)
+            return x if high is None else np.minimum(x, high)
+        if function is not np.interp or options:
+            raise TypeError(f"it calls {function.__name__}")
+        start = sum(own.shape[1] for own in self._program.knots)
+        self._program.knots.append(np.array(inputs[1:], np.float64))
+        return self.apply("interp", inputs[0], knots=slice(start, start + len(inputs[1])))
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("it is no plain arithmetic")
+
+    def __bool__(self) -> bool:
+        raise TypeError("it branches on the value")

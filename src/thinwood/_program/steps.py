@@ -18,8 +18,9 @@ from sklearn.utils import get_tags
 
 from thinwood._models.editing import package_of
 from thinwood._models.wrappers import steps_of, unwrap
-from thinwood._program.operations import (
+from thinwood._program.features import (
     Arithmetic,
+    CannotFold,
     Cast,
     Feature,
     Fill,
@@ -32,14 +33,6 @@ from thinwood._program.operations import (
     is_nan,
 )
 from thinwood._utils.errors import InputTypeError, listing
-
-
-class CannotFold(InputTypeError):
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"The pipeline has {what}, which cannot be folded into its trees exactly. Do that part "
-            "before the pipeline, or use thinwood.compile, which runs any step."
-        )
 
 
 class Flow(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._program.columns import every_category
-from thinwood._program.folded import Column, FoldedModel
+from thinwood._program.features import every_category
+from thinwood._program.program import Column, Program
 from thinwood._program.steps import novel
 from thinwood._runtime import verify
 from thinwood._trees.ensemble import Nodes
@@ -17,7 +17,7 @@ from thinwood._utils.arrays import Bools, Floats, Ints
 _SMALLEST, _LARGEST = 1e-30, 1e20  # beyond which a step may underflow or overflow
 
 
-def on_thresholds(model: FoldedModel, n_rows: int, most_rows: int) -> Floats:
+def on_thresholds(model: Program, n_rows: int, most_rows: int) -> Floats:
     """(rows, columns): on thresholds and next to them, with fill values, gaps and each category."""
     rng, width = np.random.default_rng(0), max(len(model.columns), model.source.n_features)
     n_categories = max(len(column.categories or ()) for column in model.columns)
@@ -54,7 +54,7 @@ def on_thresholds(model: FoldedModel, n_rows: int, most_rows: int) -> Floats:
     return rows
 
 
-def as_inputs(model: FoldedModel, matrix: Floats, both_widths: bool) -> list[Any]:
+def as_inputs(model: Program, matrix: Floats, both_widths: bool) -> list[Any]:
     """What the pipeline must be given for these rows; and then for some of them in float32."""
     cells = map(_as_input, model.columns, matrix.T)
     frames = [pd.DataFrame(dict(enumerate(cells)))]
@@ -70,7 +70,7 @@ def as_inputs(model: FoldedModel, matrix: Floats, both_widths: bool) -> list[Any
 
 
 def _lead_to_splits(
-    model: FoldedModel,
+    model: Program,
     nodes: Nodes,
     rows: Floats,
     led: Ints,
@@ -110,7 +110,7 @@ def _range_of(dtype: np.dtype[Any]) -> tuple[int, int]:
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-def _marks(model: FoldedModel) -> dict[int, list[Floats]]:
+def _marks(model: Program) -> dict[int, list[Floats]]:
     """By column, the codes and markers that splits single out."""
     marks = defaultdict(list, {at: [codes] for at, codes in model.codes.items()})
     for span in model.adjusted:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinwood._program.folded import Column
+from thinwood._program.program import Column
 from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import InputError, listing
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from thinwood._models.editing import estimators_within
 from thinwood._models.tree_model import TreeModel
-from thinwood._program.folded import Column, Deriver, FoldedModel
+from thinwood._program.program import Column, Deriver, Program
 from thinwood._runtime import verify
 from thinwood._runtime.native.voting import Vote
 from thinwood._runtime.records import (
@@ -152,7 +152,7 @@ class FoldedRoute(Route):
 
     _reader: ColumnReader
 
-    def __init__(self, folded: FoldedModel, confidence: float | None, n_threads: int) -> None:
+    def __init__(self, folded: Program, confidence: float | None, n_threads: int) -> None:
         super().__init__(model := folded.source)
         self.vote = Vote(model, folded.ensembles, confidence, n_threads)
         self._n_columns = len(folded.columns)

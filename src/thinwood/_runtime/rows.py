@@ -9,7 +9,7 @@ from scipy import sparse
 
 from thinwood._models.inputs import check_columns
 from thinwood._models.tree_model import TreeModel
-from thinwood._trees.input_rules import InputRules, check_unlisted, unlisted_error
+from thinwood._trees.ensemble import InputRules, check_unlisted, unlisted_error
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import InputError, listing, reason
 from thinwood._utils.rows import is_dask, refuse_to_gather

@@ -20,8 +20,8 @@ from thinwood._models.verify import predictions_from
 from thinwood._models.wrappers import through
 from thinwood._runtime.native.voting import Vote
 from thinwood._runtime.rows import Matrices, as_given
-from thinwood._trees.ensemble import rounded_down
 from thinwood._trees.heads import applied
+from thinwood._trees.tree import rounded_down
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, VerificationError, explaining_refusals, reason
 

@@ -13,7 +13,7 @@ from thinwood._distill.compression import Compression
 from thinwood._distill.lessons import BinMapper, Lessons, from_booster
 from thinwood._distill.solver.distillation import Given
 from thinwood._models.booster import Booster
-from thinwood._trees.links import to_outputs
+from thinwood._trees.heads import to_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
 

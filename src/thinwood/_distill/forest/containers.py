@@ -23,9 +23,8 @@ from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.sklearn.boosting import HistGradientBoosting
 from thinwood._models.sklearn.trees import nodes_of, with_tree
-from thinwood._trees.ensemble import rounded_down
-from thinwood._trees.links import Link
-from thinwood._trees.tree import Tree
+from thinwood._trees.heads import Link
+from thinwood._trees.tree import Tree, rounded_down
 from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import InputTypeError
 

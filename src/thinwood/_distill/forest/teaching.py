@@ -21,7 +21,7 @@ from thinwood._distill.solver.loss import Loss, Term
 from thinwood._distill.solver.units import Units
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._pool.sample import target_outputs
-from thinwood._trees.links import to_outputs
+from thinwood._trees.heads import to_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.execution import in_order, track
 from thinwood._utils.splits import N_FOLDS, assign_folds

@@ -9,7 +9,7 @@ from thinwood._distill.solver.backfitting import Backfitting
 from thinwood._distill.solver.loss import Loss, Term, predictions
 from thinwood._distill.solver.splitting import Columns
 from thinwood._distill.solver.tree import SumOfTrees
-from thinwood._trees.links import Link
+from thinwood._trees.heads import Link
 from thinwood._utils.arrays import Array, Bools, Floats
 from thinwood._utils.execution import in_order, track
 

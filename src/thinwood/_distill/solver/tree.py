@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinwood._trees.leaf_rounding import round_leaves
-from thinwood._trees.tree import Tree
+from thinwood._trees.tree import Tree, round_leaves
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import kernel
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thinwood._distill.solver.tree import SumOfTrees
-from thinwood._trees.links import Link
+from thinwood._trees.heads import Link
 from thinwood._utils.arrays import Floats
 
 

@@ -1,1 +1,159 @@
-"""Writing, checking and running ONNX graphs."""
+"""ONNX as a language to export to."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thinwood._export.exporting import Files, Language, Prepared, as_table
+from thinwood._export.onnx.graph import build_graph
+from thinwood._export.onnx.inputs import MATRIX, MISSING_TEXT, input_names
+from thinwood._models.columns import are_words
+from thinwood._program.program import Program
+from thinwood._runtime.verify import Answers
+from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.errors import (
+    InputError,
+    ThinwoodError,
+    VerificationError,
+    listing,
+    optional,
+    reason,
+)
+
+_MOST_BYTES = 2**31  # of a protobuf message
+_BYTES_A_NODE = 60
+
+
+class OnnxLanguage(Language):
+    name = "ONNX"
+
+    def prefers_float32(self, model: Program) -> bool:
+        return input_names(model) is None
+
+    def sums_in_float32(self, model: Program) -> bool:
+        return True
+
+    def check_supported(self, model: Program) -> None:
+        super().check_supported(model)
+        if (n_nodes := model.n_nodes) * _BYTES_A_NODE > _MOST_BYTES:
+            raise self.refusal(f"This {model.source.name} has {n_nodes:,} nodes, or over 2 GB")
+        names = input_names(model) or {}
+        if "" in names.values():
+            raise self.refusal("The pipeline has a column with no name")
+        for at, name in names.items():
+            known = model.columns[at].categories or ()
+            if None in known or any(isinstance(own, int) and abs(own) > 2**53 for own in known):
+                raise self.refusal(f"Column {name!r} has None beside NaN, or integers beyond 2**53")
+
+    def write(self, model: Program) -> Files:
+        return {".onnx": bytes(build_graph(model).SerializeToString())}
+
+    def size(self, model: Program) -> int:
+        return len(self.write(model)[".onnx"])
+
+    def run(self, model: Program, files: Files, table: pd.DataFrame) -> Answers:
+        loaded = _loaded(files[".onnx"])
+        return Answers(*loaded.run(loaded.feeds(table)))
+
+    def expressible(self, model: Program, rows: Floats) -> Floats:
+        """Where empty text is a category of its own, no text can stand for a missing one."""
+        for at, column in enumerate(model.columns):
+            if MISSING_TEXT in (known := column.categories or []):
+                rows[np.isnan(rows[:, at]), at] = known.index(MISSING_TEXT)
+        return rows
+
+    def timed_call(self, plan: Prepared, X: Any) -> Callable[[], object]:
+        loaded = _loaded(self.write(plan.shipped)[".onnx"])
+        return partial(loaded.run, loaded.feeds(as_table(plan.folded, X)))
+
+
+def _loaded(content: bytes) -> "OnnxModel":
+    try:
+        return OnnxModel(content)
+    except ThinwoodError:
+        raise
+    except Exception as error:  # onnxruntime's errors have no common base
+        raise VerificationError(
+            f"onnxruntime cannot load the export: {reason(error)}. Save the model with joblib."
+        ) from error
+
+
+class OnnxModel:
+    def __init__(self, content: bytes) -> None:
+        runtime = optional("onnxruntime", "onnx", "Running an ONNX file")
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4
+        self._session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        about = self._session.get_modelmeta()
+        if about.producer_name != "thinwood":
+            raise ValueError("thinwood did not write it, so its inputs and outputs are unknown")
+        metadata = {key: json.loads(text) for key, text in about.custom_metadata_map.items()}
+        self._known = {int(at): pd.Index(own) for at, own in metadata.get("categories", {}).items()}
+        self._inputs: list[str | None] = metadata.get("inputs", [])
+        self.n_features_in_ = len(self._inputs) or self._session.get_inputs()[0].shape[1]
+        if "feature_names" in metadata:
+            self.feature_names_in_ = np.array(metadata["feature_names"], object)
+            self.text_columns_ = {
+                self.feature_names_in_[at]: set(known)
+                for at, known in self._known.items()
+                if known.empty or are_words(known)
+            } | {self.feature_names_in_[at]: {False, True} for at in metadata.get("booleans", ())}
+        if "classes" in metadata and "offset" not in metadata:
+            self.classes_ = np.array(metadata["classes"])
+        if self._session.get_outputs()[-1].name.startswith("probabilities"):
+            self.predict_proba = lambda X: self._answers(X)[0]
+
+    def predict(self, X: Any) -> Array:
+        y_pred, labels = self._answers(X)
+        return y_pred[:, 0] if labels is None else labels
+
+    def _answers(self, X: Any) -> tuple[Floats, Array | None]:
+        y_pred, labels = self.run(self.feeds(X))
+        if len(refused := np.flatnonzero(np.isnan(y_pred[:, 0]))):
+            first = listing(pd.DataFrame(X).iloc[refused[0]], 20)
+            raise InputError(
+                f"The model in this ONNX file refuses {len(refused):,} rows, for a missing value, "
+                f"an unknown category or too large a number. The first is {first}. "
+                "Correct those values, or drop their rows."
+            )
+        return y_pred, labels
+
+    def run(self, feeds: dict[str, Array]) -> tuple[Floats, Array | None]:
+        """(rows, outputs) probabilities or values, and any labels."""
+        *labels, y_pred = self._session.run(None, feeds)
+        y_pred = y_pred.astype(np.float64)
+        return (y_pred, labels[0]) if labels else (y_pred[:, None], None)
+
+    def feeds(self, X: Any) -> dict[str, Array]:
+        table = pd.DataFrame(X).set_axis(range(self.n_features_in_), axis=1)
+        kinds = {own.name: own.type for own in self._session.get_inputs()}
+        if self._inputs:
+            if any(
+                MISSING_TEXT in own and table[at].isna().any() for at, own in self._known.items()
+            ):
+                raise InputError(
+                    "A column has gaps, but empty text is one of its categories, so this ONNX file "
+                    "cannot be given them. Fill them in, or use the model that it was made from."
+                )
+            return {
+                name: table[[at]].astype(object).to_numpy(object, na_value=MISSING_TEXT)
+                if kinds[name] == "tensor(string)"
+                else _numbers(table[[at]])
+                for at, name in enumerate(self._inputs)
+                if name is not None
+            }
+        for at, known in self._known.items():
+            positions = known.get_indexer(table[at].astype(object))
+            table[at] = np.where(positions < 0, np.nan, positions)
+        matrix = _numbers(table)
+        with np.errstate(over="ignore"):
+            return {MATRIX: matrix.astype(np.float32 if "float" in kinds[MATRIX] else np.float64)}
+
+
+def _numbers(table: pd.DataFrame) -> Floats:
+    cells = table.to_numpy()
+    return np.where(pd.isna(cells), np.nan, cells).astype(np.float64)

@@ -4,21 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._export.onnx.builder import Graph
-from thinwood._export.onnx.head import apply_head
+from thinwood._export.onnx.builder import Graph, tree_attributes
 from thinwood._export.onnx.inputs import MATRIX, features_of, input_names
-from thinwood._export.onnx.trees import tree_attributes
 from thinwood._export.single_precision import hides_predictions
 from thinwood._models.tree_model import TreeModel
-from thinwood._program.folded import Column, FoldedModel
-from thinwood._program.tracing import traced
+from thinwood._program.operations import Operations, traced
+from thinwood._program.program import Column, Program
 from thinwood._trees.ensemble import TreeEnsemble
-from thinwood._utils.arrays import Array, Ints
+from thinwood._utils.arrays import Array, Floats, Ints
 
 _TIE = 1e-6  # float32 sums of votes that are level can differ by this much
 
 
-def build_graph(model: FoldedModel) -> Any:
+def build_graph(model: Program) -> Any:
     source, names = model.source, input_names(model)
     taken = {MATRIX} if names is None else set(names.values())
     graph = Graph(taken, np.float64 if hides_predictions(model) else np.float32)
@@ -153,3 +151,55 @@ def _winner(graph: Graph, y_pred: str, ensemble: TreeEnsemble | None) -> str:
         y_pred = graph.cast(graph.op("GreaterOrEqual", y_pred, level), np.int32)
     last_wins = int(ensemble is not None and ensemble.second_wins_ties)
     return graph.op("ArgMax", y_pred, axis=1, keepdims=0, select_last_index=last_wins)
+
+
+_OPERATORS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "maximum": "Max",
+    "minimum": "Min",
+    "greater_equal": "GreaterOrEqual",
+    "where": "Where",
+    "exp": "Exp",
+    "log": "Log",
+    "sqrt": "Sqrt",
+}
+
+
+def apply_head(graph: Graph, program: Operations, columns: str) -> str:
+    """From (rows, columns) to (rows, outputs), both of the graph's type."""
+
+    def number(value: float) -> str:
+        return graph.constant(np.array(value, np.float64))
+
+    columns, knots = graph.cast(columns, np.float64), program.all_knots
+    values = [graph.op("Gather", columns, graph.ints(at), axis=1) for at in range(program.n_inputs)]
+    for kind, arguments, span in program.operations:
+        inputs = [values[own] if isinstance(own, int) else number(own) for own in arguments]
+        if kind == "interp":
+            value = _interpolated(graph, inputs[0], *knots[:, span])
+        elif kind == "expm1":
+            value = graph.op("Sub", graph.op("Exp", *inputs), number(1))
+        elif kind == "log1p":
+            value = graph.op("Log", graph.op("Add", *inputs, number(1)))
+        elif kind == "erf":  # which onnxruntime has only for float32
+            value = graph.cast(graph.op("Erf", graph.cast(inputs[0], np.float32)), np.float64)
+        else:
+            value = graph.op(_OPERATORS[kind], *inputs)
+        values.append(value)
+    outputs = graph.op("Concat", *(values[at] for at in program.outputs), axis=1)
+    return graph.cast(outputs, graph.dtype)
+
+
+def _interpolated(graph: Graph, x: str, knots_x: Floats, knots_y: Floats) -> str:
+    """A level piece comes before the first knot, and another after the last."""
+    passed = graph.cast(graph.op("GreaterOrEqual", x, graph.constant(knots_x)), np.int32)
+    piece = graph.op("ReduceSum", passed, graph.ints(1))
+    widths = np.diff(knots_x)
+    slopes = np.divide(np.diff(knots_y), widths, out=np.zeros_like(widths), where=widths > 0)
+    tables = np.pad(slopes, 1), np.pad(knots_x, (1, 0), "edge"), np.pad(knots_y, (1, 0), "edge")
+    slope, start, level = (graph.op("Gather", graph.constant(own), piece) for own in tables)
+    return graph.op("Add", graph.op("Mul", slope, graph.op("Sub", x, start)), level)

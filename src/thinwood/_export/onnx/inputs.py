@@ -10,15 +10,15 @@ from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
 from sklearn.utils import murmurhash3_32
 
 from thinwood._export.onnx.builder import Graph
-from thinwood._program.folded import LARGEST_CODE, Column, FoldedModel
-from thinwood._trees.ensemble import rounded_down, rounded_up
+from thinwood._program.program import LARGEST_CODE, Column, Program
+from thinwood._trees.tree import rounded_down, rounded_up
 from thinwood._utils.arrays import Array, Ints
 
 MATRIX = "X"
 MISSING_TEXT = ""  # since ONNX has no null
 
 
-def input_names(model: FoldedModel) -> dict[int, str] | None:
+def input_names(model: Program) -> dict[int, str] | None:
     """By the position of each column that is needed; or None, if the file takes one matrix."""
     has_categories = any(column.categories is not None for column in model.columns)
     needs_text = any(column.hashed and not column.is_number for column in model.columns)
@@ -30,7 +30,7 @@ def input_names(model: FoldedModel) -> dict[int, str] | None:
     return {at: str(names[at]) for at, own in enumerate(model.columns) if own.is_needed}
 
 
-def features_of(graph: Graph, model: FoldedModel) -> tuple[list[Any], str, Ints, str | None]:
+def features_of(graph: Graph, model: Program) -> tuple[list[Any], str, Ints, str | None]:
     """The inputs; a matrix of features; the place there of each of the model's; refused rows."""
     n_columns, names, dtype = len(model.columns), input_names(model), model.dtype
     place = np.arange(n_columns + len(model.adjusted) + len(model.lookups))
@@ -72,7 +72,7 @@ def features_of(graph: Graph, model: FoldedModel) -> tuple[list[Any], str, Ints,
     return inputs, features, place, _refused(graph, model, column)
 
 
-def _refused(graph: Graph, model: FoldedModel, cells_of: Callable[..., str]) -> str | None:
+def _refused(graph: Graph, model: Program, cells_of: Callable[..., str]) -> str | None:
     """(rows, 1): whether the model would raise, for a gap, a new category or a huge number."""
     names, faults, required = input_names(model), [], []
     for at, column in enumerate(model.columns):
@@ -164,7 +164,7 @@ def _adjusted(
     return graph.op("Where", within(truncated_from, np.array(LARGEST_CODE)), whole, cells)
 
 
-def _only_numbers_categories(model: FoldedModel) -> bool:
+def _only_numbers_categories(model: Program) -> bool:
     """Such a pipeline, as --pool makes, takes one matrix with the categories' positions."""
     encoder, *others = model.source.steps
     if others or type(encoder) is not ColumnTransformer or model.names is None:

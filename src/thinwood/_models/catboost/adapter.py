@@ -20,9 +20,8 @@ from thinwood._models.catboost.document import (
     without_unused,
 )
 from thinwood._models.editing import NO_REFIT
-from thinwood._trees.ensemble import TreeEnsemble
-from thinwood._trees.input_rules import InputRules
-from thinwood._trees.links import Link
+from thinwood._trees.ensemble import InputRules, TreeEnsemble
+from thinwood._trees.heads import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import listing, not_fitted

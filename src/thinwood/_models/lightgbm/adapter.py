@@ -21,8 +21,8 @@ from thinwood._models.booster import (
 )
 from thinwood._models.lightgbm.categories import categories_of, with_columns_of
 from thinwood._models.lightgbm.text import END, Fields, ModelText
-from thinwood._trees.input_rules import NEARLY_ZERO, InputRules
-from thinwood._trees.links import Link
+from thinwood._trees.ensemble import NEARLY_ZERO, InputRules
+from thinwood._trees.heads import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats
 

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from thinwood._models import editing
 from thinwood._models.adapter import Adapter
 from thinwood._pool.combiner import Choice, Combiner
-from thinwood._trees.links import weighted_medians
+from thinwood._trees.heads import weighted_medians
 from thinwood._utils.arrays import Array, Floats
 
 _OF_RUSBOOST = {"samplers_", "pipelines_"}

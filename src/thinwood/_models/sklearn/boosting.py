@@ -13,8 +13,8 @@ from thinwood._models import editing
 from thinwood._models.adapter import require_fitted
 from thinwood._models.booster import Booster, refuse, refuse_objective, set_bits, shifted
 from thinwood._models.sklearn.trees import nodes_of, splits_of, with_tree
-from thinwood._trees.input_rules import InputRules
-from thinwood._trees.links import Link
+from thinwood._trees.ensemble import InputRules
+from thinwood._trees.heads import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree, damaged
 from thinwood._utils.arrays import Array, Floats
 

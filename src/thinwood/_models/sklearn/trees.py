@@ -15,9 +15,8 @@ from sklearn.tree import (
 
 from thinwood._models import editing
 from thinwood._models.sklearn.isolation import Isolation, decision_function
-from thinwood._trees.ensemble import TreeEnsemble, joined
-from thinwood._trees.input_rules import InputRules
-from thinwood._trees.links import Link
+from thinwood._trees.ensemble import InputRules, TreeEnsemble, joined
+from thinwood._trees.heads import Link
 from thinwood._trees.tree import Splits, Tree, damaged
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputTypeError, not_fitted

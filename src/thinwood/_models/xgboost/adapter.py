@@ -28,10 +28,8 @@ from thinwood._models.xgboost.records import (
     sets_of,
     unlisted_categories,
 )
-from thinwood._trees.ensemble import TreeEnsemble
-from thinwood._trees.heads import with_complement
-from thinwood._trees.input_rules import InputRules, check_unlisted
-from thinwood._trees.links import Link, inverse_link, to_outputs
+from thinwood._trees.ensemble import InputRules, TreeEnsemble, check_unlisted
+from thinwood._trees.heads import Link, inverse_link, to_outputs, with_complement
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import listing

@@ -16,7 +16,7 @@ from thinwood._models.xgboost import records
 from thinwood._models.xgboost.adapter import RULES, XGBoost, as_dmatrix, rounds_used
 from thinwood._models.xgboost.document import forest_of, read_document
 from thinwood._models.xgboost.ubjson import is_whole_ubjson
-from thinwood._trees.links import inverse_link
+from thinwood._trees.heads import inverse_link
 from thinwood._trees.tree import are_indexes, forms_tree
 from thinwood._utils.arrays import Floats
 

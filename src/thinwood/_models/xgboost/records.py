@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._models.xgboost.document import Document, forest_of, read_document
-from thinwood._trees.input_rules import unlisted_error
+from thinwood._trees.ensemble import unlisted_error
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError
 

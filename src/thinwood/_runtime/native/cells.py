@@ -22,7 +22,7 @@ from thinwood._runtime.native.packing import (
     ZERO_IS_MISSING,
 )
 from thinwood._runtime.native.vectors import TILE_BITS
-from thinwood._trees.input_rules import NEARLY_ZERO
+from thinwood._trees.ensemble import NEARLY_ZERO
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import index, kernel
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinwood._trees.ensemble import Nodes, TreeEnsemble, rounded_down
+from thinwood._trees.ensemble import Nodes, TreeEnsemble
+from thinwood._trees.tree import rounded_down
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
 

@@ -11,7 +11,7 @@ from thinwood._runtime.native.packing import FEATURE, Packed, pack
 from thinwood._runtime.native.predicting import ROUNDING_ERROR, poll_rows, predict_rows
 from thinwood._runtime.rows import dense_columns
 from thinwood._trees.ensemble import TreeEnsemble
-from thinwood._trees.links import weighted_medians
+from thinwood._trees.heads import weighted_medians
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
 from thinwood._utils.execution import in_order

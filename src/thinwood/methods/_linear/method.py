@@ -9,7 +9,7 @@ from thinwood._pool.combiner import BlendCombiner, Choice, LinearBlend, features
 from thinwood._pool.pool import Pool
 from thinwood._pool.sample import target_outputs
 from thinwood._pool.saved import SavedLabels, SavedScores
-from thinwood._trees.links import Link
+from thinwood._trees.heads import Link
 from thinwood._utils.checks import check_pairs
 from thinwood._utils.errors import InputError
 from thinwood._utils.splits import N_FOLDS, assign_folds

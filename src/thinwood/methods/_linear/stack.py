@@ -14,7 +14,7 @@ from scipy.special import log_expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lars_path_gram
 
-from thinwood._trees.links import Link, inverse_link
+from thinwood._trees.heads import Link, inverse_link
 from thinwood._utils.arrays import Bools, Floats, Ints
 
 _RIDGES = np.geomspace(1e-6, 1, 13)  # as shares of a member's own variance

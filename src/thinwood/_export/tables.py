@@ -10,11 +10,10 @@ import numpy as np
 
 from thinwood._metrics.decision import Decision
 from thinwood._models.tree_model import TreeModel
-from thinwood._program.folded import FoldedModel
-from thinwood._trees.ensemble import Nodes, TreeEnsemble, rounded_down
-from thinwood._trees.heads import applied
-from thinwood._trees.leaf_rounding import round_leaves
-from thinwood._trees.links import to_outputs, weighted_medians
+from thinwood._program.program import Program
+from thinwood._trees.ensemble import Nodes, TreeEnsemble
+from thinwood._trees.heads import applied, to_outputs, weighted_medians
+from thinwood._trees.tree import round_leaves, rounded_down
 from thinwood._utils.arrays import Array, Floats, Ints
 
 
@@ -38,7 +37,7 @@ class Part(NamedTuple):
     second_wins_ties: bool
 
 
-class Tables(NamedTuple):
+class SplitTables(NamedTuple):
     """Tests are shared by splits. Those with a threshold come first, and then those with a list."""
 
     test_of_split: Ints
@@ -51,7 +50,7 @@ class Tables(NamedTuple):
     parts: list[Part]
 
 
-def tables_of(model: FoldedModel, dtype: Any, leaf_bits: int | None) -> Tables:
+def tables_of(model: Program, dtype: Any, leaf_bits: int | None) -> SplitTables:
     splits, parts, lists = list[Array](), list[Part](), dict[bytes, int]()
     for ensemble in model.ensembles:
         nodes = ensemble.nodes
@@ -69,7 +68,7 @@ def tables_of(model: FoldedModel, dtype: Any, leaf_bits: int | None) -> Tables:
     tests, test_of_split = np.unique(table[:, :4], axis=0, return_inverse=True)
     known = [np.frombuffer(own) for own in lists]
     listed = [known[int(number) - 1] for number in tests[:, 0] if number]
-    return Tables(
+    return SplitTables(
         test_of_split.ravel(),
         table[:, 4].astype(np.int64),
         tests[:, 1].astype(np.int64),
@@ -90,7 +89,7 @@ def narrowest(values: Array, dtype: Any = np.float64) -> Array:
     return values.astype(dtype)
 
 
-def walk(tables: Tables, features: Floats, model: TreeModel) -> tuple[Floats, Ints]:
+def walk(tables: SplitTables, features: Floats, model: TreeModel) -> tuple[Floats, Ints]:
     """The outputs, and the position of each row's class."""
     answers = [_answer(part, _raw_prediction(tables, part, features)) for part in tables.parts]
     y_pred, winners = answers[0]
@@ -121,7 +120,7 @@ def _preorder(nodes: Nodes) -> tuple[Ints, Ints, Ints]:
 
 
 def _part(
-    model: FoldedModel,
+    model: Program,
     ensemble: TreeEnsemble,
     first_split: int,
     sizes: Ints,
@@ -160,7 +159,7 @@ def _part(
     )
 
 
-def _raw_prediction(tables: Tables, part: Part, features: Floats) -> Floats:
+def _raw_prediction(tables: SplitTables, part: Part, features: Floats) -> Floats:
     n_rows, width = len(features), part.values.shape[1]
     totals, first_split, first_leaf = np.zeros((n_rows, len(part.intercept))), part.first_split, 0
     for size, column in zip(part.sizes.tolist(), part.columns.tolist(), strict=True):
@@ -178,7 +177,7 @@ def _raw_prediction(tables: Tables, part: Part, features: Floats) -> Floats:
     return (part.intercept + totals / part.unit) / part.divisor
 
 
-def _goes_left(tables: Tables, test: Ints, values: Floats) -> Array:
+def _goes_left(tables: SplitTables, test: Ints, values: Floats) -> Array:
     n_thresholds = len(tables.thresholds)
     goes_left = np.zeros(len(test), bool)
     by_number = test < n_thresholds

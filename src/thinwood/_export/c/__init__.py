@@ -13,12 +13,11 @@ import pandas as pd
 
 from thinwood._export.exporting import Files
 from thinwood._export.single_precision import hides_predictions
-from thinwood._export.source.language import Source, calls
-from thinwood._export.source.tables import Tables, narrowest
-from thinwood._program.categories import hashes_of
-from thinwood._program.folded import LARGEST_CODE, Column, FoldedModel
-from thinwood._program.tracing import traced
-from thinwood._trees.ensemble import rounded_down, rounded_up
+from thinwood._export.source import SourceLanguage, calls
+from thinwood._export.tables import SplitTables, narrowest
+from thinwood._program.operations import traced
+from thinwood._program.program import LARGEST_CODE, Column, Program, hashes_of
+from thinwood._trees.tree import rounded_down, rounded_up
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
 
@@ -44,15 +43,15 @@ _AN_OPERATION = 24  # of a head
 _ALIGNMENT = 4
 
 
-class C(Source):
+class C(SourceLanguage):
     name, runtime, programs = "C", "C compiler", ("cc", "gcc", "clang")
     sized = "compiled C"
     other_endings = (".h",)
 
-    def prefers_float32(self, model: FoldedModel) -> bool:
+    def prefers_float32(self, model: Program) -> bool:
         return not hides_predictions(model)
 
-    def check_supported(self, model: FoldedModel) -> None:
+    def check_supported(self, model: Program) -> None:
         super().check_supported(model)
         if not re.fullmatch(r"[\w. +-]+", self.stem, re.ASCII):
             raise InputError(
@@ -67,7 +66,7 @@ class C(Source):
         if n_nodes >> _WIDEST_FIELD or (self.leaf_bits == 16 and n_trees > _MOST_TREES_AT_16_BITS):
             raise InputError(f"{n_nodes:,} nodes are too many for the C export. Prune the model.")
 
-    def write(self, model: FoldedModel) -> Files:
+    def write(self, model: Program) -> Files:
         tables = self._tables(model)
         names = {
             "tables": tables,
@@ -88,7 +87,7 @@ class C(Source):
             ),
         }
 
-    def size(self, model: FoldedModel) -> int:
+    def size(self, model: Program) -> int:
         """Of the compiled tables and walker, and not of the source."""
         tables = self._tables(model)
         arrays = _arrays(model, tables)
@@ -98,7 +97,7 @@ class C(Source):
         code += _AN_OPERATION * len(getattr(traced(model.source), "operations", ()))
         return code + sum(own.nbytes + -own.nbytes % _ALIGNMENT for own in arrays.values())
 
-    def _template(self, name: str, model: FoldedModel, **names: Any) -> bytes:
+    def _template(self, name: str, model: Program, **names: Any) -> bytes:
         prefix = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"\W", "_", self.stem))
         is_single = model.dtype is np.float32
         return self._rendered(
@@ -115,7 +114,7 @@ class C(Source):
             **names,
         )
 
-    def _forms(self, model: FoldedModel) -> dict[str, str]:
+    def _forms(self, model: Program) -> dict[str, str]:
         f = "f" * (model.dtype is np.float32)
         return calls("{}" + f) | {
             "maximum": f"fmax{f}({{}}, {{}})",
@@ -125,7 +124,7 @@ class C(Source):
     def _constant(self, dtype: Any, value: float) -> str:
         return _number(dtype, value)
 
-    def _as_stored(self, model: FoldedModel) -> Tables:
+    def _as_stored(self, model: Program) -> SplitTables:
         tables = self._tables(model)
         arrays, widths = _arrays(model, tables), _widths(tables)
         splits = _unpacked(arrays["splits"], len(tables.n_left), widths["test"], widths["left"])
@@ -136,11 +135,11 @@ class C(Source):
                 count, width = len(part.value_of_leaf), widths[f"value_{at}"]
                 (value_of_leaf,) = _unpacked(arrays[f"leaves_{at}"], count, width)
                 parts[at] = part._replace(value_of_leaf=value_of_leaf)
-        stored = dict(zip(Tables._fields, [*splits, *tests[::-1]], strict=False))
+        stored = dict(zip(SplitTables._fields, [*splits, *tests[::-1]], strict=False))
         return tables._replace(**stored, parts=parts)
 
     def _run_in(
-        self, folder: Path, program: str, model: FoldedModel, table: pd.DataFrame
+        self, folder: Path, program: str, model: Program, table: pd.DataFrame
     ) -> tuple[Floats, Ints]:
         places = [at for at, one in enumerate(model.columns) if one.is_needed and not one.is_number]
         texts = list(map(_encoded, table[places].to_numpy().ravel()))
@@ -155,7 +154,7 @@ class C(Source):
         return found[:, :-1].astype(np.float64), found[:, -1].astype(np.int64)
 
 
-def _as_numbers(model: FoldedModel, table: pd.DataFrame) -> Array:
+def _as_numbers(model: Program, table: pd.DataFrame) -> Array:
     """With 0 for each cell that the driver must look up by its text."""
     cells = table.to_numpy(object, copy=True)
     is_missing = pd.isna(cells)
@@ -177,7 +176,7 @@ def _ranks(values: Array) -> Array:
     return np.where(np.isnan(values), np.iinfo(ranks.dtype).max, ranks)
 
 
-def _widths(tables: Tables) -> dict[str, int]:
+def _widths(tables: SplitTables) -> dict[str, int]:
     fields = {"test": tables.test_of_split, "left": tables.n_left, "feature": tables.feature}
     for at, part in enumerate(tables.parts):
         if part.value_of_leaf is not None:
@@ -185,7 +184,7 @@ def _widths(tables: Tables) -> dict[str, int]:
     return {name: max(int(own.max(initial=0)).bit_length(), 1) for name, own in fields.items()}
 
 
-def _arrays(model: FoldedModel, tables: Tables) -> dict[str, Array]:
+def _arrays(model: Program, tables: SplitTables) -> dict[str, Array]:
     """Every constant table of the source, by its name there."""
     widths = _widths(tables)
     arrays = {
@@ -211,7 +210,7 @@ def _arrays(model: FoldedModel, tables: Tables) -> dict[str, Array]:
     return arrays | _of_columns(model)
 
 
-def _of_columns(model: FoldedModel) -> dict[str, Array]:
+def _of_columns(model: Program) -> dict[str, Array]:
     arrays = {}
     if model.adjusted:
         column, low, high, replacement, truncated_from = np.array(model.adjusted).T
@@ -260,7 +259,7 @@ def _hashed(column: Column) -> list[Any]:
     return [*column.hashed, *(column.categories or ())] if is_refusing else [*column.hashed]
 
 
-def _hashes(model: FoldedModel, column: Column) -> Array:
+def _hashes(model: Program, column: Column) -> Array:
     if not column.is_number:
         return hashes_of(map(_encoded, _hashed(column)))
     ranks = _ranks(np.array(_hashed(column), model.dtype)).tolist()
@@ -311,7 +310,7 @@ def _plain(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
-def _places(model: FoldedModel) -> dict[str, int]:
+def _places(model: Program) -> dict[str, int]:
     """By name, of the columns whose names stay apart."""
     names = [_plain(name).upper() for name in model.names or ()]
     counts = Counter(names)
