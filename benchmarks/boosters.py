@@ -19,7 +19,7 @@ import common
 import thinwood
 from compressing import answers
 from retraining import tuned_lightgbm
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._models.registry import count_nodes
 
 N_ROUNDS = 300
@@ -39,7 +39,7 @@ def new_booster(library: str, classifies: bool) -> Any:
 
 
 def first_rounds(model: Any, max_nodes: int) -> Any:
-    sizes = np.array(FittedModel(model).adapter.member_nodes())
+    sizes = np.array(parse(model).adapter.member_nodes())
     return thinwood.subset(
         model, range(max(np.searchsorted(sizes.cumsum(), max_nodes, "right"), 1))
     )

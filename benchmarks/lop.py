@@ -18,7 +18,7 @@ from xgboost import XGBClassifier
 
 import common
 import thinwood
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 
 SETTINGS = list(product((10, 25, 50, 100), (4, 6, 8), (0.1, 0.25, 0.5, 1.0)))
 PUBLISHED = {  # the ratio, and the points lost
@@ -31,7 +31,7 @@ TOLERANCES = np.arange(-1, 5, 0.01)
 
 
 def n_leaves(model: Any) -> int:
-    return sum(int((tree.left < 0).sum()) for tree in FittedModel(model).adapter.trees)
+    return sum(int((tree.left < 0).sum()) for tree in parse(model).adapter.trees)
 
 
 def path_of(model: Any, X: Any, y: Any) -> Iterator[Any]:

@@ -13,7 +13,7 @@ import thinwood
 from support import make_rows, predictions_of
 from thinwood._data.synthetic import between
 from thinwood._distill.booster import binning
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._models.registry import count_nodes
 from thinwood._trees.heads import to_outputs
 
@@ -52,7 +52,7 @@ def fitted(library, task):
 def compressed(model, X, max_nodes, X_new, **options):
     """The model, once it is known to predict on other rows what was scored."""
     result = thinwood.compress(model, X, max_nodes=max_nodes, **options)
-    promised = result._found.candidate.predict(FittedModel(model).prepared_rows(X_new))
+    promised = result._found.candidate.predict(parse(model).prepared_rows(X_new))
     np.testing.assert_allclose(predictions_of(result.model, X_new), promised, rtol=1e-5, atol=2e-5)
     assert type(result.model) is type(model)
     assert count_nodes(result.model) <= max_nodes
@@ -79,7 +79,7 @@ def test_the_result_is_closer_than_the_first_rounds(library, task):
 @zoo.every_kind
 def test_the_bins_hold_every_split_of_the_booster(kind):
     model, table = zoo.fitted(kind), zoo.rows(kind, zoo.NEW)
-    original = FittedModel(model)
+    original = parse(model)
     mapper = binning.BoosterBins(original.adapter)
     raw_prediction = mapper.as_binned().raw_prediction(mapper.bins(original.prepare(table)))
     ours = to_outputs(original.adapter.link, raw_prediction.T)
@@ -96,7 +96,7 @@ def test_every_kind_keeps_its_meaning(kind):
 def test_more_thresholds_than_a_column_holds():
     X = np.random.default_rng(0).random((3000, 1))
     model = new_booster("exact", "values", max_depth=6).fit(X, np.sin(99 * X[:, 0]))
-    mapper = binning.BoosterBins(FittedModel(model).adapter)
+    mapper = binning.BoosterBins(parse(model).adapter)
     assert len(mapper.n_bins) > 1
     ours = mapper.as_binned().raw_prediction(mapper.bins(X.astype(np.float32)))[0]
     np.testing.assert_allclose(ours, model.predict(X), atol=1e-9)

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import thinwood
 from support import make_rows, predictions_of
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._models.registry import count_nodes
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -56,7 +56,7 @@ def test_a_booster_is_stock_within_its_budget_and_the_model_that_was_scored(task
     kind = "Regressor" if task == "values" else "Classifier"
     assert type(small) is getattr(ensemble, f"HistGradientBoosting{kind}")
     assert 160 < sum(len(tree.nodes) for trees in small._predictors for tree in trees) <= 200
-    scored = result._found.candidate.predict(result._data.fitted.prepared_rows(rows))
+    scored = result._found.candidate.predict(result._data.model.prepared_rows(rows))
     np.testing.assert_allclose(predictions_of(small, rows), scored, atol=1e-12)
 
 
@@ -165,7 +165,7 @@ def test_a_poisson_forest_stays_positive_and_keeps_its_total(learn_from):
     forest.set_params(random_state=0).fit(X, counts)
     result = thinwood.compress(forest, X, counts, max_nodes=100, learn_from=learn_from)
     small = result.model
-    assert FittedModel(small).adapter.model.loss == "poisson"
+    assert parse(small).adapter.estimator.loss == "poisson"
     assert count_nodes(small) <= 100
     assert small.predict(10 * X_NEW).min() > 0
     assert small.predict(X).mean() == pytest.approx(counts.mean(), rel=0.1)
@@ -176,7 +176,7 @@ def test_a_poisson_forest_stays_positive_and_keeps_its_total(learn_from):
 def test_xgboost_keeps_its_constraints_through_pruning():
     values = X[:, 0] + np.sin(4 * X[:, 0]) - X[:, 1] * (1 + X[:, 2]) + X[:, 3]
     pruned = thinwood.subset(constrained("xgboost").fit(X, values), range(20))
-    assert FittedModel(pickle.loads(pickle.dumps(pruned))).adapter.monotonic_cst() == SIGNS
+    assert parse(pickle.loads(pickle.dumps(pruned))).adapter.monotonic_cst() == SIGNS
 
 
 def new_booster(kind, apart=False):

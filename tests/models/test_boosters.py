@@ -24,7 +24,7 @@ from booster_zoo import (
 from support import predictions_of
 from thinwood._files.base import JOBLIB
 from thinwood._leakage.overlap import identify_rows
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._models.registry import count_nodes
 from thinwood._trees.heads import to_outputs
 
@@ -38,7 +38,7 @@ def assert_predicts(booster, model, table, raw):
 
 @every_kind
 def test_the_constant_and_the_trees_add_up_to_the_model(kind):
-    original, table = FittedModel(fitted(kind)), rows(kind, NEW)
+    original, table = parse(fitted(kind)), rows(kind, NEW)
     booster = original.adapter
     assert len(booster.members) == ROUNDS
     raw = booster.intercept + booster.outputs(original.prepare(table)).sum(axis=0)
@@ -49,7 +49,7 @@ def test_the_constant_and_the_trees_add_up_to_the_model(kind):
 @every_kind
 def test_any_rounds_with_any_weights(kind):
     model, table = fitted(kind), rows(kind, NEW)
-    original, before = FittedModel(model), pickle.dumps(model)
+    original, before = parse(model), pickle.dumps(model)
     booster, kept, weights = original.adapter, [5, 1, 6], np.array([0.5, 3, 1])
     small = thinwood.subset(model, kept, weights)
     if "forest" in kind:
@@ -59,7 +59,7 @@ def test_any_rounds_with_any_weights(kind):
         booster, small, table, booster.intercept + np.tensordot(weights, outputs[kept], 1)
     )
     assert type(small) is type(model)
-    assert len(FittedModel(small).adapter.members) == 3
+    assert len(parse(small).adapter.members) == 3
     assert JOBLIB.size(small) < JOBLIB.size(model)
     assert pickle.dumps(model) == before
     assert b"thinwood" not in pickle.dumps(small)
@@ -70,7 +70,7 @@ def test_any_rounds_with_any_weights(kind):
 @every_kind
 @pytest.mark.parametrize("share", [0, 0.6])
 def test_cut_trees_with_new_leaves(kind, share):
-    original, table, rng = FittedModel(fitted(kind)), rows(kind, NEW), np.random.default_rng(0)
+    original, table, rng = parse(fitted(kind)), rows(kind, NEW), np.random.default_rng(0)
     booster = original.adapter
     leaves, cuts = booster.leaves(original.prepare(table)), []
     constant = rng.normal(size=len(booster.intercept))
@@ -116,11 +116,15 @@ def test_reweighted_rounds_come_closer_to_the_booster_than_its_first(kind):
 
 @every_kind
 def test_training_rows_are_told_from_new_ones(kind):
-    original = FittedModel(fitted(kind))
+    original = parse(fitted(kind))
 
     def identify(table, targets):
         y = target(kind, targets)
-        y = y if original.adapter.classes is None else original.adapter.classes.searchsorted(y)
+        y = (
+            y
+            if original.adapter.task.classes is None
+            else original.adapter.task.classes.searchsorted(y)
+        )
         return identify_rows(original, rows(kind, table), y)
 
     sampled = kind.endswith(("forest", "parallel", "old value"))
@@ -132,7 +136,7 @@ def test_training_rows_are_told_from_new_ones(kind):
 
 def test_small_row_weights_do_not_make_new_rows_look_seen():
     model = xgb.XGBRegressor(**XGB, min_child_weight=0, reg_lambda=0)
-    original = FittedModel(model.fit(X, Y["value"], sample_weight=np.full(len(X), 0.01)))
+    original = parse(model.fit(X, Y["value"], sample_weight=np.full(len(X), 0.01)))
     assert identify_rows(original, X, Y["value"]).kind == "shuffled"
     found = identify_rows(original, NEW, NEW_Y["value"])
     assert (found.kind, found.assumed) == ("unseen", True)

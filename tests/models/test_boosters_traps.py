@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import thinwood
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._models.registry import count_nodes
 from thinwood._models.xgboost.adapter import read_objective
 
@@ -27,7 +27,7 @@ LGB = {"n_estimators": 6, "num_leaves": 8, "n_jobs": 1, "verbose": -1}
 
 
 def n_rounds(model):
-    return len(FittedModel(model).adapter.members)
+    return len(parse(model).adapter.members)
 
 
 def test_an_xgboost_wrapper_stops_at_its_best_round_and_its_booster_does_not():

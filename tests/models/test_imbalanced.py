@@ -12,7 +12,7 @@ import strangers
 import thinwood
 from support import save
 from thinwood._files.registry import format_to_write
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 
 ensemble = pytest.importorskip("imblearn.ensemble")
 over = pytest.importorskip("imblearn.over_sampling")
@@ -69,7 +69,7 @@ def test_training_rows_are_known_in_their_order_only(kind):
 
 @pytest.mark.parametrize("kind", ["under", "smote", "near miss"])
 def test_only_a_random_sampler_leaves_rows_out_of_bag(kind):
-    model, adapter = fitted(kind), FittedModel(fitted(kind)).adapter
+    model, adapter = fitted(kind), parse(fitted(kind)).adapter
     for at, drawn in enumerate(model.estimators_samples_):
         in_bag, columns = np.unique(adapter.in_bag(at)), model.estimators_features_[at]
         if kind == "under":  # a fully grown tree knows the class of every row that it was given

@@ -13,7 +13,7 @@ import strangers
 import thinwood
 from booster_zoo import cat, lgb, xgb
 from support import own_bytes
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._models.registry import library_for
 from thinwood._models.training import why_not_fitted_to_labels
 
@@ -96,10 +96,10 @@ CASES = [
 @pytest.mark.parametrize(("model", "name"), CASES)
 def test_a_model_and_its_file_tell_their_objective(model, name):
     library = library_for(model.fit(X[:100], y[:100]))
-    assert str(FittedModel(model).objective) == name
+    assert str(parse(model).task.objective) == name
     if ending := ENDINGS.get(library.name):
         loaded = library.load(own_bytes(model, ending), ending, "the file")
-        assert str(FittedModel(loaded).objective) == name
+        assert str(parse(loaded).task.objective) == name
 
 
 def test_a_target_whose_root_lightgbm_fits(hasty, tmp_path):
@@ -127,8 +127,8 @@ def test_a_gamma_model_is_imitated_in_proportion_to_its_predictions(hasty):
 
 def test_members_that_estimate_a_quantile_are_not_chosen_for_being_near_the_mean():
     members = [lightgbm("quantile", n, alpha=0.95).fit(X[:500], y[:500]) for n in (1, 30, 31, 32)]
-    assert "pinball@0.95" in why_not_fitted_to_labels(FittedModel(members))
-    assert why_not_fitted_to_labels(FittedModel(members[0])) is None
+    assert "pinball@0.95" in why_not_fitted_to_labels(parse(members))
+    assert why_not_fitted_to_labels(parse(members[0])) is None
 
 
 @pytest.mark.parametrize("shrink", [thinwood.prune, thinwood.compress])

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 import thinwood
 from booster_zoo import cat, lgb
 from thinwood._models.booster import Booster
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._models.verify import PredictionVerifier
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -47,7 +47,7 @@ def test_labels_are_checked_besides_probabilities(monkeypatch):
     ],
 )
 def test_neither_an_offset_nor_a_small_scale_hides_a_wrong_model(model, y):
-    verifier = PredictionVerifier(FittedModel(model.fit(X, y)), X)
+    verifier = PredictionVerifier(parse(model.fit(X, y)), X)
     verifier.check(model, verifier.whole, "the model")
     with pytest.raises(thinwood.VerificationError):
         verifier.check(model, verifier.whole[::-1], "the model")
@@ -58,7 +58,7 @@ def test_a_single_gap_and_a_rare_category_are_among_the_rows_checked():
     table.loc[1, "a"], table.loc[2, "shop"] = np.nan, "west"
     table = table.astype({"shop": "category"})
     model = lgb.LGBMRegressor(n_estimators=2, verbose=-1).fit(table, np.arange(5000))
-    assert {1, 2} <= set(PredictionVerifier(FittedModel(model), table).positions)
+    assert {1, 2} <= set(PredictionVerifier(parse(model), table).positions)
 
 
 def test_compress_does_not_check_its_writing_against_its_writing(monkeypatch):

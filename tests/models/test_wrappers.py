@@ -15,7 +15,7 @@ import wrapper_zoo as zoo
 from support import predictions_of
 from thinwood._files.base import JOBLIB
 from thinwood._models.calibrated.calibrators import Temperature
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._models.registry import count_nodes
 from wrapper_zoo import NEW, OTHER, TRAIN, every_kind, fitted, rows
 
@@ -303,5 +303,5 @@ def test_a_temperature_is_scored_to_the_last_bit_which_decides_its_ties(n_classe
     forest = ensemble.RandomForestClassifier(4, min_samples_leaf=3, random_state=0)
     model = zoo.calibrated(forest, "temperature").fit(X, np.arange(len(X)) % n_classes)
     result = thinwood.prune(model, X, size=3)
-    scored = result._found.candidate.predict(FittedModel(model).prepared_rows(new))
+    scored = result._found.candidate.predict(parse(model).prepared_rows(new))
     np.testing.assert_array_equal(scored, result.model.predict_proba(new))

@@ -13,7 +13,7 @@ from thinwood._distill.calibrated import CalibratedDistiller
 from thinwood._distill.forest.distiller import ForestDistiller
 from thinwood._models.adapter import Adapter
 from thinwood._models.calibrated.adapter import Calibrated
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._search.cost import Cost
 from thinwood._search.search import search
 from thinwood._utils.arrays import usual_errors
@@ -129,11 +129,11 @@ def compress(
 
 @usual_errors()
 def compress_with(model: Any, X: Any, y: Any, settings: Settings) -> CompressResult:
-    fitted = FittedModel(settings.file_format.ready(model, X))
-    goal = check_goal(settings, len(fitted.adapter.members), fitted.adapter.noun)
-    reducer = _distiller_for(fitted.adapter)
-    reducer.check_supported(fitted.adapter, X, settings)
-    data = ModelDataset(fitted, X, y, settings)
+    model = parse(settings.file_format.ready(model, X))
+    goal = check_goal(settings, len(model.adapter.members), model.adapter.noun)
+    reducer = _distiller_for(model.adapter)
+    reducer.check_supported(model.adapter, X, settings)
+    data = ModelDataset(model, X, y, settings)
     found = search(reducer(data), goal, Cost(data, goal))
     if settings.leaf_bits and found.candidate.is_whole:
         note = "The leaves of the original are not rounded."

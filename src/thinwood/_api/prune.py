@@ -9,7 +9,7 @@ from thinwood._data.goal import check_goal
 from thinwood._data.model_dataset import ModelDataset
 from thinwood._data.settings import Settings
 from thinwood._distill.calibrated import CalibratedSelection
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._search.cost import Cost
 from thinwood._search.search import search, the_original
 from thinwood._search.selection import MemberSelection
@@ -114,12 +114,12 @@ def prune_with(
     model: Any, X: Any, y: Any, settings: Settings, or_original: bool = False
 ) -> PruneResult:
     """`or_original` gives the original back where the rows cannot judge the default size."""
-    fitted = FittedModel(settings.file_format.ready(model, X))
-    n_members = len(fitted.adapter.members)
-    if isinstance(settings.size, int) and n_members < settings.size <= fitted.adapter.n_planned:
+    model = parse(settings.file_format.ready(model, X))
+    n_members = len(model.adapter.members)
+    if isinstance(settings.size, int) and n_members < settings.size <= model.adapter.n_planned:
         settings = replace(settings, size=n_members)  # boosting stopped early
-    goal = check_goal(settings, n_members, fitted.adapter.noun)
-    data = ModelDataset(fitted, X, y, settings)
+    goal = check_goal(settings, n_members, model.adapter.noun)
+    data = ModelDataset(model, X, y, settings)
     cost = Cost(data, goal)
     reducer = CalibratedSelection(data) if data.is_calibrated else MemberSelection(data, cost)
     try:

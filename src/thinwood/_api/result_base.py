@@ -168,7 +168,7 @@ class ModelResult(Result):
 
     def __init__(self, found: SearchResult, data: ModelDataset, what: str) -> None:
         super().__init__(found)
-        self._data, self.model = data, data.fitted.with_ensemble(found.candidate.build())
+        self._data, self.model = data, data.model.with_ensemble(found.candidate.build())
         self._verify(self.model, what)
 
     @property
@@ -195,7 +195,7 @@ class ModelResult(Result):
             self._data.file_format.timed_call,
         )
         before, after = (
-            timed_call(model, row) for model in (self._data.fitted.snapshot(), self.model)
+            timed_call(model, row) for model in (self._data.model.snapshot(), self.model)
         )
         return median_seconds(before, _PATIENCE), median_seconds(after, _PATIENCE)
 
@@ -204,7 +204,7 @@ class ModelResult(Result):
         verifier.check(model, self._found.candidate.predict(verifier.rows), what)
 
     def _summarise(self) -> Summary:
-        return summarise(self._found, self._data.fitted, self.model)
+        return summarise(self._found, self._data.model, self.model)
 
     def _diagnose(self) -> Diagnostics:
         return with_models(diagnose(self._found), self._found, self._data, self.model)

@@ -11,7 +11,7 @@ from thinwood._data.goal import Goal
 from thinwood._data.model_dataset import ModelDataset
 from thinwood._data.settings import Settings
 from thinwood._models.booster import Booster
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._models.tree_model import as_tree_model
 from thinwood._models.verify import PredictionVerifier
 from thinwood._models.wrappers import nested
@@ -73,42 +73,42 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
     >>> subset(forest, [7, 2, 5])
     RandomForestClassifier(n_estimators=3, random_state=0)
     """
-    fitted = FittedModel(model)
-    positions = _check_members(members, len(fitted.adapter.members))
+    model = parse(model)
+    positions = _check_members(members, len(model.adapter.members))
     choice = Choice(positions)
     if weights is not None:
         if np.shape(weights) != positions.shape:
             raise InputError(
                 f"weights has shape {np.shape(weights)} for {len(positions)} "
-                f"{fitted.adapter.noun}s. Pass one weight for each that is kept."
+                f"{model.adapter.noun}s. Pass one weight for each that is kept."
             )
-        if fitted.adapter.has_final_estimator:
+        if model.adapter.has_final_estimator:
             raise InputError("A stack's final estimator weighs its members. Leave weights out.")
         weights = check_weights(weights, "weights", len(positions))
         choice = Choice(positions[weights > 0], weights[weights > 0])
-    choice = fitted.adapter.combiner.settled(choice)
+    choice = model.adapter.combiner.settled(choice)
     if X is None and y is None:
-        if (stale := fitted.adapter.must_see_rows) and not fitted.adapter.combiner.is_whole(choice):
+        if (stale := model.adapter.must_see_rows) and not model.adapter.combiner.is_whole(choice):
             raise InputError(
-                f"A part of this {fitted.adapter.name} needs {stale} fitted again. Pass some rows "
+                f"A part of this {model.adapter.name} needs {stale} fitted again. Pass some rows "
                 "as X; they need no labels."
             )
-        smaller = fitted.rebuild(choice)
-        if isinstance(fitted.adapter, Booster):  # other ensembles keep their members as they are
-            _verify_on_thresholds(fitted.adapter, choice, nested(smaller)[-1])
+        smaller = model.rebuild(choice)
+        if isinstance(model.adapter, Booster):  # other ensembles keep their members as they are
+            _verify_on_thresholds(model.adapter, choice, nested(smaller)[-1])
         return smaller
-    data = ModelDataset(fitted, X, y, Settings(method=_Given(choice)))
+    data = ModelDataset(model, X, y, Settings(method=_Given(choice)))
     return PruneResult(search(MemberSelection(data), Goal(len(choice.members))), data).model
 
 
 def _verify_on_thresholds(booster: Booster, choice: Choice, rebuilt: Any) -> None:
     """On rows made from its splits, which takes knowing how its categories are spelled."""
     try:
-        trees = as_tree_model(booster.model)
+        trees = as_tree_model(booster.estimator)
     except InputTypeError:
         return
     if not trees.steps:
-        verifier = PredictionVerifier(FittedModel(booster.model), hard_input(trees, _PROBES))
+        verifier = PredictionVerifier(parse(booster.estimator), hard_input(trees, _PROBES))
         expected = booster.combiner.predict([choice], verifier.rows.outputs)[0]
         verifier.check(rebuilt, expected, "the subset")
 

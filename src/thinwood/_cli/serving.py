@@ -163,7 +163,7 @@ def export(
     check_outputs(format_for(output, leaf_bits).paths(output), [model, data])
     loaded = open_model(model, categories)
     X = None if data is None else TableReader(dialect, notify, target).features(loaded, data)
-    label = as_label(pos_label, None if pos_label is None else as_tree_model(loaded).classes)
+    label = as_label(pos_label, None if pos_label is None else as_tree_model(loaded).task.classes)
     result = export_to(loaded, output, X, leaf_bits, threshold, label)
     if as_json:
         print_json(result.to_dict())

@@ -18,7 +18,7 @@ from thinwood._files.output import check_outputs
 from thinwood._files.registry import format_to_write
 from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._metrics.registry import task_for
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.table_reader import TableReader
 from thinwood._tables.targets import as_label
@@ -77,8 +77,8 @@ def shrink(
     )
     if pool is None:
         assert model is not None
-        fitted = FittedModel(ensemble := open_model(model, categories))
-        if target is not None and (why := fitted.adapter.why_unscored):
+        parsed = parse(ensemble := open_model(model, categories))
+        if target is not None and (why := parsed.adapter.why_unscored):
             notify(f"The labels are not used, as {why}.")
             tables = replace(tables, reads_labels=False)
         given = tables.for_model(ensemble, data)
@@ -98,7 +98,7 @@ def shrink(
         sample_weight=given.weights,
         groups=given.groups,
         segments=(held_out or given).segments,
-        pos_label=as_label(pos_label, FittedModel(ensemble).adapter.classes if pos_label else None),
+        pos_label=as_label(pos_label, parse(ensemble).adapter.task.classes if pos_label else None),
     )
     result = run(ensemble, given.X, given.y, settings)
     figures = result.to_dict()  # first, so that an error in it leaves no file

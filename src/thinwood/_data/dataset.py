@@ -18,10 +18,10 @@ from thinwood._leakage.dependence import (
 )
 from thinwood._leakage.overlap import TrainOverlap
 from thinwood._metrics.base import Gathered, Metric
-from thinwood._metrics.decision import MOST_PROBABLE, Decision, check_decision
 from thinwood._metrics.losses import SQUARED_ERROR
 from thinwood._metrics.ranking import metrics_for_ranker
 from thinwood._metrics.registry import metrics_for
+from thinwood._metrics.task import MOST_PROBABLE, Decision, check_decision
 from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.sample import Block, Outputs, Sample
 from thinwood._utils.arrays import Array, Floats, Ints, code_type
@@ -51,10 +51,10 @@ class Dataset(ABC):
     names: list[str] | None  # of the members
     positions: Ints | None = None  # of the members among the caller's columns, if some were none
     is_mixed: bool  # whether members differ enough that the best one alone is a baseline
-    transform_output: Callable[[Floats], Floats] = staticmethod(np.asarray)  # see `FittedModel`
+    transform_output: Callable[[Floats], Floats] = staticmethod(np.asarray)  # see `Model`
     transforms_output = False
     noun = "member"  # see `Adapter`
-    own_decision = MOST_PROBABLE
+    model_decision = MOST_PROBABLE
     objective = SQUARED_ERROR  # of a regressor
     has_probabilities = True  # or else, with classes, its outputs are only scores
     is_ranker = False
@@ -81,7 +81,7 @@ class Dataset(ABC):
                 "This model gives no probabilities to set a threshold on. Leave it out."
             )
         self.decision = check_decision(
-            settings.threshold, settings.pos_label, classes, sample.target, self.own_decision
+            settings.threshold, settings.pos_label, classes, sample.target, self.model_decision
         )
         if not sample.is_labelled and self.decision.threshold is not None:
             sample.target = self._y_true = self._own_answers(sample)

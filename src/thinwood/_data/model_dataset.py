@@ -16,8 +16,8 @@ from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.calibrated.combiner import CalibrationRows
 from thinwood._models.inputs import check_features
-from thinwood._models.model import FittedModel, PreparedRows, outputs_on
-from thinwood._models.training import disguising_step, why_not_fitted_to_labels
+from thinwood._models.model import Model, PreparedRows, outputs_on
+from thinwood._models.training import leaky_step, why_not_fitted_to_labels
 from thinwood._models.verify import PredictionVerifier
 from thinwood._pool.combiner import Choice
 from thinwood._pool.sample import Outputs, Sample, target_outputs
@@ -36,14 +36,17 @@ _LEVEL_GAP = 0.05  # of the targets' spread
 class ModelDataset(Dataset):
     has_original = True
 
-    def __init__(self, fitted: FittedModel, X: Any, y: Any, settings: Settings) -> None:
-        self.fitted, adapter = fitted, fitted.adapter
+    def __init__(self, model: Model, X: Any, y: Any, settings: Settings) -> None:
+        self.model, adapter = model, model.adapter
         self.combiner, self.names = adapter.combiner, adapter.names
-        self.is_mixed, self.transform_output = adapter.names is not None, fitted.transform_output
-        self.transforms_output, self.noun = fitted.transforms_output, adapter.noun
-        self.own_decision, self.has_probabilities = fitted.decision, adapter.has_probabilities
-        self.is_ranker, self.why_unscored = adapter.is_ranker, adapter.why_unscored
-        self.objective = fitted.objective
+        self.is_mixed, self.transform_output = adapter.names is not None, model.transform_output
+        self.transforms_output, self.noun = model.transforms_output, adapter.noun
+        self.model_decision, self.has_probabilities = (
+            model.task.decision,
+            adapter.task.has_probabilities,
+        )
+        self.is_ranker, self.why_unscored = adapter.task.is_ranker, adapter.why_unscored
+        self.objective = model.task.objective
         if adapter.has_final_estimator and is_dask(X):
             refuse_to_gather("Fitting a stack's final estimator")
         super().__init__(X, y, settings)
@@ -53,8 +56,8 @@ class ModelDataset(Dataset):
             self.sample.out_of_bag = masks if masks.any() else None
         name = "X" if self.validation is None else "the validation X"
         self.segments = check_segments(settings.segments, self.X_scored, name)
-        self.why_imitate = why_not_fitted_to_labels(fitted) or self._off_level()
-        self.disguised_by = disguising_step(fitted)
+        self.why_imitate = why_not_fitted_to_labels(model) or self._off_level()
+        self.disguised_by = leaky_step(model)
         if adapter.has_final_estimator:
             self._ready_final_estimator()
         if isinstance(adapter, Calibrated):
@@ -82,29 +85,29 @@ class ModelDataset(Dataset):
         return near_copies(self._given_rows)
 
     def rebuild(self, choice: Choice) -> Any:
-        return self.fitted.adapter.rebuild(choice)
+        return self.model.adapter.rebuild(choice)
 
     def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
-        X = check_features(self.fitted.given, X, f"{of}X")
-        return X, outputs_on(self.fitted, X)
+        X = check_features(self.model.estimator, X, f"{of}X")
+        return X, outputs_on(self.model, X)
 
     def _as_received(self, X: Any) -> Any:
-        return self.fitted.transform(X)
+        return self.model.transform(X)
 
     def _inward(self, target: Array) -> Array:
-        return self.fitted.transform_target(target)
+        return self.model.transform_target(target)
 
     def _find_overlap(self) -> TrainOverlap:
         # First, since the trees are evidence only if we read the model correctly.
-        self.verifier = PredictionVerifier(self.fitted, self.X)
-        self.verifier.check(self.fitted.given, self.verifier.whole, "the model")
+        self.verifier = PredictionVerifier(self.model, self.X)
+        self.verifier.check(self.model.estimator, self.verifier.whole, "the model")
         return identify_rows(
-            self.fitted, self.X, self.sample.target, self.settings.rows, self.sample.is_labelled
+            self.model, self.X, self.sample.target, self.settings.rows, self.sample.is_labelled
         )
 
     def _check_unseen(self, validation: Sample) -> None:
         found = identify_rows(
-            self.fitted,
+            self.model,
             self.X_validation,
             self._inward(validation.target),
             "auto",
@@ -155,7 +158,7 @@ class ModelDataset(Dataset):
 
     def _own_cv(self) -> Any:
         """A stack's own splitter."""
-        cv = getattr(self.fitted.adapter.model, "cv", None)
+        cv = getattr(self.model.adapter.estimator, "cv", None)
         return cv if self.seen and hasattr(cv, "split") else None
 
     def _ready_calibrators(self, adapter: Calibrated) -> None:
@@ -163,12 +166,13 @@ class ModelDataset(Dataset):
         sample, combiner = self.sample, adapter.combiner
         n_rows = int(
             np.clip(
-                _CALIBRATION_CELLS // (sample.n_members * adapter.n_outputs), *_CALIBRATION_ROWS
+                _CALIBRATION_CELLS // (sample.n_members * adapter.task.n_outputs),
+                *_CALIBRATION_ROWS,
             )
         )
         source = np.flatnonzero(sample.weight)
         source = source[spread(len(source), ROWS_FETCHED if sample.is_remote else n_rows)]
-        table = self.fitted.prepare(take_rows(self.X, source))
+        table = self.model.prepare(take_rows(self.X, source))
         on = "the rows given"
         if self.seen and can_be_mixed(table):
             places = np.resize(np.arange(len(source)), n_rows)
@@ -185,14 +189,14 @@ class ModelDataset(Dataset):
         self.notes.append(f"The calibrators are fitted again, to the original's answers on {on}.")
 
     def _ready_final_estimator(self) -> None:
-        fitted, note = self.fitted, "The stack's final estimator is fitted again"
+        model, note = self.model, "The stack's final estimator is fitted again"
         if not self.sample.is_labelled:
-            require_variety(self.sample.target, fitted.adapter.classes, "The stack's prediction")
+            require_variety(
+                self.sample.target, model.adapter.task.classes, "The stack's prediction"
+            )
             self.notes.append(f"{note}, to the original's answers.")
         elif self.seen and (
-            honest := fitted.adapter.honest_sample(
-                self.sample, fitted.transform(self.X), self.folds
-            )
+            honest := model.adapter.honest_sample(self.sample, model.transform(self.X), self.folds)
         ):
             self.sample, self.seen = honest, False
             self.notes.append(

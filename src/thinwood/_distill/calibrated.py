@@ -20,12 +20,12 @@ from thinwood._distill.forest.distiller import ForestDistiller
 from thinwood._distill.lessons import BinMapper
 from thinwood._distill.solver.distillation import Given
 from thinwood._distill.solver.tree import BinnedTree
-from thinwood._metrics.decision import MOST_PROBABLE, Decision
+from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._models.adapter import Adapter, BaggedAdapter
 from thinwood._models.booster import Booster
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.calibrated.combiner import as_scores
-from thinwood._models.model import FittedModel, PreparedRows, outputs_on
+from thinwood._models.model import Model, PreparedRows, outputs_on
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._search.reducer import Candidate
@@ -47,8 +47,8 @@ class CalibratedSelection(MemberSelection):
 
     def __init__(self, data: ModelDataset) -> None:
         super().__init__(data)
-        assert isinstance(data.fitted.adapter, Calibrated)
-        self._adapter = data.fitted.adapter
+        assert isinstance(data.model.adapter, Calibrated)
+        self._adapter = data.model.adapter
         self._n_members = np.array([len(part.adapter.members) for part in self._adapter.parts])
 
     def subsets(self, pool: Pool, counts: Sequence[int]) -> list[Choice]:
@@ -70,7 +70,7 @@ class CalibratedSelection(MemberSelection):
         return list(filter(None, np.diff(-(-count * passed // passed[-1]), prepend=0).tolist()))
 
     def _pool_of(self, pool: Pool, at: int) -> Pool:
-        part = self.data.fitted.of_part(self._adapter.parts[at])
+        part = self.data.model.of_part(self._adapter.parts[at])
         return pool._with(outputs_on(part, self.data.X), part.adapter.combiner)
 
 
@@ -78,8 +78,8 @@ class CalibratedDistiller(Compression):
     """One small ensemble, behind the first one's steps, imitates all of them."""
 
     def __init__(self, data: ModelDataset) -> None:
-        assert isinstance(data.fitted.adapter, Calibrated)
-        self._adapter = adapter = data.fitted.adapter
+        assert isinstance(data.model.adapter, Calibrated)
+        self._adapter = adapter = data.model.adapter
         if data.settings.learn_from == "labels":
             raise InputError(
                 f"This {adapter.name} is compressed by imitation, which keeps its calibration. "
@@ -117,7 +117,7 @@ class CalibratedDistiller(Compression):
 
     def _compressor(self, X: Any, rows: Ints, is_fold: bool) -> Compressor:
         data, first, booster = self.data, self._first, self._booster
-        table = data.fitted.prepare(X)
+        table = data.model.prepare(X)
         table = table.tocsr() if sparse.issparse(table) else table
         if booster is None:
             assert isinstance(first.adapter, BaggedAdapter)
@@ -139,7 +139,7 @@ class CalibratedDistiller(Compression):
         A booster starts from its own trees, so it learns the answers from before the calibrators.
         """
         combiner, answers = self._adapter.combiner, []
-        for _, block in in_blocks(table, self.data.sample.n_members * self._adapter.n_outputs):
+        for _, block in in_blocks(table, self.data.sample.n_members * self._adapter.task.n_outputs):
             outputs = self._adapter.outputs(block)
             if self._booster is None:
                 answers.append(combiner.predict([combiner.whole()], outputs)[0])
@@ -150,7 +150,7 @@ class CalibratedDistiller(Compression):
     def _uncalibrated_decision(self) -> Decision:
         """The threshold that gives the second class as often as the calibrated model does."""
         combiner = self._adapter.combiner
-        if self._adapter.n_outputs > 2:
+        if self._adapter.task.n_outputs > 2:
             return MOST_PROBABLE
         share = self.data.decision(combiner.answers).mean()
         return Decision(
@@ -161,7 +161,7 @@ class CalibratedDistiller(Compression):
 class _Behind(BinMapper):
     """Takes the rows of a whole model, and not those of the ensemble in it."""
 
-    def __init__(self, model: FittedModel, mapper: BinMapper) -> None:
+    def __init__(self, model: Model, mapper: BinMapper) -> None:
         self._model, self._mapper = model, mapper
         self.n_bins, self.monotonic_cst = mapper.n_bins, mapper.monotonic_cst
 

@@ -15,7 +15,7 @@ from thinwood._distill.solver.distillation import (
 from thinwood._distill.solver.path import PruningPath
 from thinwood._distill.solver.tree import BinnedTree, SumOfTrees
 from thinwood._distill.solver.units import Units
-from thinwood._metrics.decision import Decision
+from thinwood._metrics.task import Decision
 from thinwood._models.model import PreparedRows
 from thinwood._search.reducer import Candidate
 from thinwood._trees.heads import Link, to_outputs

@@ -97,10 +97,10 @@ class Compression(Reducer):
 
 def _require_the_models_scale(data: ModelDataset) -> None:
     """Leaves are fitted to y, so a raw target would quietly replace a model of its logarithm."""
-    adapter = data.fitted.adapter
+    adapter = data.model.adapter
     # A model of counts may have been given each row's exposure, which moves them as far.
     if (
-        adapter.classes is not None
+        adapter.task.classes is not None
         or adapter.why_imitate
         or not data.objective.fits_mean
         or (isinstance(adapter, Booster) and adapter.link == "exp")

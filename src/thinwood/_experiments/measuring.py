@@ -8,7 +8,7 @@ import numpy as np
 
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._metrics.base import Metric, Targets
-from thinwood._models.model import FittedModel, ModelOutputs
+from thinwood._models.model import ModelOutputs, parse
 from thinwood._pool.combiner import BlendCombiner, Choice, LinearBlend
 from thinwood._pool.pool import Objective, Pool
 from thinwood._pool.sample import Outputs, Sample
@@ -22,11 +22,11 @@ from thinwood.methods._base import checked_choices
 class TrainedPool:
     def __init__(self, model: Any, dataset: ExperimentData, rows: Ints) -> None:
         with explaining_refusals(f"pool for {dataset.name}"):
-            self._fitted = FittedModel(model.fit(dataset.X[rows], dataset.y[rows]))
+            self._model = parse(model.fit(dataset.X[rows], dataset.y[rows]))
         self._dataset = dataset
 
     def on(self, rows: Ints) -> Sample:
-        outputs: Outputs = ModelOutputs(self._fitted, self._dataset.X[rows])
+        outputs: Outputs = ModelOutputs(self._model, self._dataset.X[rows])
         if not self._dataset.is_regression:
             outputs = _AllClasses(outputs, self._dataset.n_classes)
         groups = self._dataset.groups

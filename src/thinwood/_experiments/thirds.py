@@ -15,8 +15,8 @@ from thinwood._experiments.folder import Run, generator_for
 from thinwood._experiments.measuring import TrainedPool, choices_of, pool_for, scores_of
 from thinwood._experiments.pools import new_pool
 from thinwood._metrics.base import Metric
-from thinwood._metrics.decision import Decision
 from thinwood._metrics.registry import metrics_for
+from thinwood._metrics.task import Decision
 from thinwood._utils.arrays import Ints, code_type
 from thinwood._utils.errors import InputError
 from thinwood._utils.splits import assign_folds

@@ -10,10 +10,11 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._export import single_precision
-from thinwood._metrics.decision import MOST_PROBABLE, Decision
+from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._models.categories import with_categories
 from thinwood._models.inputs import check_features
-from thinwood._models.tree_model import Threshold, TreeModel, as_tree_model
+from thinwood._models.lowered import Lowered
+from thinwood._models.tree_model import as_tree_model
 from thinwood._program.folding import fold, moved_by_float32
 from thinwood._program.operations import traced
 from thinwood._program.program import Program, with_needed_categories
@@ -81,8 +82,10 @@ class Language(ABC):
 
     def check_supported(self, model: Program) -> None:
         traced(source := model.source)
-        if source.classes is not None and not _are_plain(source.classes):
-            raise self.refusal(f"This {source.name} has labels of the type {source.classes.dtype}")
+        if source.task.classes is not None and not _are_plain(source.task.classes):
+            raise self.refusal(
+                f"This {source.name} has labels of the type {source.task.classes.dtype}"
+            )
 
     def refusal(self, what: str) -> InputTypeError:
         return InputTypeError(
@@ -171,10 +174,10 @@ def checked_export(language: Language, model: Any, X: Any, decision: Decision) -
             f"{rules.library} reads an absent sparse cell as missing. Give the file NaN there, "
             "not 0."
         )
-    output = "probability" if source.has_probabilities else "score"
+    output = "probability" if source.task.has_probabilities else "score"
     return Export(
         files,
-        "value" if source.classes is None else output,
+        "value" if source.task.classes is None else output,
         folded.n_nodes,
         language.size(shipped),
         0 if X is None else count_rows(X),
@@ -209,7 +212,7 @@ def _numbers(model: Program, X: Any) -> Floats:
     return _reader(model).table(X) if is_plain else read(model, as_table(model, X))
 
 
-def _folded(source: TreeModel, X: Any) -> Program:
+def _folded(source: Lowered, X: Any) -> Program:
     """A step's rounding depends on the types and the storage of `X`, as may a library's."""
     dtype = X.dtype if isinstance(X, np.ndarray) or sparse.issparse(X) else np.dtype(np.float64)
     kinds = {kind for ensemble in source.ensembles for kind in ensemble.rules.through_float32}
@@ -235,15 +238,15 @@ def _folded(source: TreeModel, X: Any) -> Program:
     return fold(source, narrow, is_sparse) if is_narrow else folded
 
 
-def _deciding(model: TreeModel, decision: Decision) -> TreeModel:
+def _deciding(model: Lowered, decision: Decision) -> Lowered:
     if decision.threshold is None:
         return model
-    if model.votes_hard or not model.has_probabilities:
+    if model.votes_hard or not model.task.has_probabilities:
         raise InputTypeError(
             f"This {model.name} gives no probabilities for a threshold to cut. Leave threshold out."
         )
     column = decision.thresholded
-    return replace(model, threshold=Threshold(column, decision.threshold, column))
+    return replace(model, task=model.task.with_threshold(decision.threshold, column))
 
 
 def _reader(model: Program) -> ColumnReader:
@@ -254,7 +257,7 @@ def _most_rows(model: Program) -> int:
     return _MOST_GIVEN_CELLS // max(len(model.columns), model.source.n_features) + 1
 
 
-def _sparse_rules(model: TreeModel) -> InputRules:
+def _sparse_rules(model: Lowered) -> InputRules:
     """Those that say what an absent cell means. To a step it is zero."""
     return InputRules() if model.steps else model.ensembles[0].rules
 
@@ -277,10 +280,10 @@ def _cause(
     return f"The first of those {rows} is {listing(wrong.iloc[0], 20)}. Use the model as it is."
 
 
-def _check_rounded(model: TreeModel, answers: Answers, expected: Answers, what: str) -> None:
+def _check_rounded(model: Lowered, answers: Answers, expected: Answers, what: str) -> None:
     found = np.abs(answers.y_pred[: len(expected.y_pred)] - expected.y_pred).max(axis=1)
     found /= np.abs(expected.y_pred).max() or 1
-    if model.is_steep:  # the exact export was checked on every row
+    if model.amplifies_rounding:  # the exact export was checked on every row
         found = np.sort(found)[: int(_OFF_STEEP_PARTS * len(found))]
     verify.require_agreement(model, found, verify.SINGLE_PRECISION, what)
 

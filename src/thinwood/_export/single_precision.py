@@ -78,7 +78,7 @@ def favours_doubles(model: Program) -> bool:
 def hides_predictions(model: Program) -> bool:
     """Whether they lie so far from zero, as 1e6 ± 1.5 does, that float32 would blur them."""
     source = model.source
-    if source.classes is not None or source.sums_in_float32:
+    if source.task.classes is not None or source.sums_in_float32:
         return False
     with np.errstate(all="ignore"):
         ends = np.column_stack([_range_of(ensemble) for ensemble in model.ensembles])

@@ -20,7 +20,7 @@ import pandas as pd
 
 from thinwood._export.exporting import Files, Language, read
 from thinwood._export.tables import SplitTables, narrowest, tables_of, walk
-from thinwood._models.tree_model import TreeModel
+from thinwood._models.lowered import Lowered
 from thinwood._program.operations import traced
 from thinwood._program.program import FNV_BASIS, FNV_PRIME, Column, Deriver, Program, hashes_of
 from thinwood._runtime.verify import Answers
@@ -118,14 +118,14 @@ class SourceLanguage(Language):
                 title=f"{re.sub('[^A-Za-z ]', '', source.name)} of {n_trees:,} trees{leaves}",
                 version=version("thinwood"),
                 model=model,
-                classes=None if source.classes is None else source.classes.tolist(),
+                classes=None if source.task.classes is None else source.task.classes.tolist(),
                 n_outputs=source.n_outputs,
                 is_hard=source.votes_hard and program is not None,
                 threshold=source.threshold,
                 decision=_decision(source),
                 others=[at for at in range(max(source.n_outputs, 2)) if at != winner],
                 offset=source.offset,
-                output="probability" if source.has_probabilities else "raw score",
+                output="probability" if source.task.has_probabilities else "raw score",
                 program=program,
                 head=program
                 and program.as_text(
@@ -148,16 +148,16 @@ class SourceLanguage(Language):
 
 
 def _answers(model: Program, y_pred: Floats, winners: Ints) -> Answers:
-    classes = model.source.classes
+    classes = model.source.task.classes
     return Answers(y_pred, None if classes is None else classes[winners])
 
 
-def _decision(model: TreeModel) -> str:
+def _decision(model: Lowered) -> str:
     """A sentence for the comments. It names classes by position, since a label is a user's text."""
     if model.threshold is None or model.offset is not None:
         return ""
     column, value, winner = model.threshold
-    output = "probability" if model.has_probabilities else "score"
+    output = "probability" if model.task.has_probabilities else "score"
     return (
         f" It is class {winner}, counted from 0, wherever the {output} of class {column} is at "
         f"least the threshold, {value:.10g}."
@@ -217,9 +217,9 @@ class Script(SourceLanguage):
             [program, *self._driver], folder, json.dumps(cells.tolist(), default=_plain).encode()
         )
         predicted, shares = json.loads(printed)
-        if model.source.classes is None:
+        if model.source.task.classes is None:
             return np.array(predicted, float)[:, None], np.zeros(0, np.int64)
-        positions = {label: at for at, label in enumerate(model.source.classes.tolist())}
+        positions = {label: at for at, label in enumerate(model.source.task.classes.tolist())}
         return np.array(shares, float).reshape(len(table), -1), np.array(
             [positions[label] for label in predicted]
         )

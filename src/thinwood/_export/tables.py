@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwood._metrics.decision import Decision
-from thinwood._models.tree_model import TreeModel
+from thinwood._metrics.task import Decision
+from thinwood._models.lowered import Lowered
 from thinwood._program.program import Program
 from thinwood._trees.ensemble import Nodes, TreeEnsemble
 from thinwood._trees.heads import applied, to_outputs, weighted_medians
@@ -89,7 +89,7 @@ def narrowest(values: Array, dtype: Any = np.float64) -> Array:
     return values.astype(dtype)
 
 
-def walk(tables: SplitTables, features: Floats, model: TreeModel) -> tuple[Floats, Ints]:
+def walk(tables: SplitTables, features: Floats, model: Lowered) -> tuple[Floats, Ints]:
     """The outputs, and the position of each row's class."""
     answers = [_answer(part, _raw_prediction(tables, part, features)) for part in tables.parts]
     y_pred, winners = answers[0]
@@ -131,7 +131,7 @@ def _part(
     values: Array = ensemble.nodes.value[leaves]
     columns, intercept, unit = ensemble.nodes.column, ensemble.intercept.astype(np.float64), 1.0
     link: str = ensemble.link
-    is_vote = link == "identity" and model.source.classes is not None
+    is_vote = link == "identity" and model.source.task.classes is not None
     # In float64 both shares are kept, so that even a tie falls as it does in the source.
     if is_vote and len(intercept) == values.shape[1] == 2 and (leaf_bits or dtype is np.float32):
         values, intercept, link = values[:, 1:], intercept[1:], "share"

@@ -14,7 +14,7 @@ import sklearn
 
 from thinwood._files.compression import compressed_for, ending_of, pieces
 from thinwood._files.output import replacing
-from thinwood._metrics.decision import Decision
+from thinwood._metrics.task import Decision
 from thinwood._models.registry import as_predictor
 from thinwood._utils.errors import InputError
 

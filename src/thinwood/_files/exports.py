@@ -14,7 +14,7 @@ from thinwood._export.source import SourceLanguage
 from thinwood._files.base import Format, Verify
 from thinwood._files.compression import pieces
 from thinwood._files.output import replacing
-from thinwood._metrics.decision import MOST_PROBABLE, Decision
+from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._models.categories import with_categories
 from thinwood._runtime.records import UnusualRows
 from thinwood._utils.errors import InputError, optional
@@ -41,7 +41,7 @@ class Exported(Format):
 
     def with_decision(self, decision: Decision) -> "Exported":
         format = copy.copy(self)
-        format.decision = decision if decision.own_class is None else MOST_PROBABLE
+        format.decision = decision if decision.threshold_class is None else MOST_PROBABLE
         return format
 
     def with_rows(self, rows: Any) -> "Exported":

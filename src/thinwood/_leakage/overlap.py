@@ -16,10 +16,10 @@ from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.editing import estimators_within
-from thinwood._models.model import FittedModel
+from thinwood._models.model import Model, parse
 from thinwood._models.registry import family_of
 from thinwood._models.sklearn.isolation import Isolation
-from thinwood._models.training import disguising_step, was_sampled_from
+from thinwood._models.training import leaky_step, was_sampled_from
 from thinwood._models.wrappers import steps_of, through, unwrap
 from thinwood._pool.sample import target_outputs
 from thinwood._utils.arrays import Array, Bits, Ints
@@ -53,7 +53,7 @@ class TrainOverlap:
 
 
 def identify_rows(
-    fitted: FittedModel, X: Any, target: Array, claim: str = "auto", is_labelled: bool = True
+    model: Model, X: Any, target: Array, claim: str = "auto", is_labelled: bool = True
 ) -> TrainOverlap:
     """What the rows are, given the evidence and what the caller says they are.
 
@@ -61,9 +61,9 @@ def identify_rows(
     """
     if claim not in (*_CLAIMS, JUST_FITTED):
         raise unknown_name("value of rows", claim, _CLAIMS)
-    adapter = fitted.adapter
+    adapter = model.adapter
     with explaining_refusals(adapter.name):
-        found = _detect(fitted, X, target, is_labelled)
+        found = _detect(model, X, target, is_labelled)
     claimed = "training" if claim == JUST_FITTED else claim
     if claimed == "auto" or (claimed == found.kind and not found.assumed):
         return replace(found, is_settled=True) if claimed == "unseen" else found
@@ -80,7 +80,7 @@ def identify_rows(
     reason = "the model was just fitted on them" if claim == JUST_FITTED else "you said so"
     if isinstance(adapter, BaggedAdapter) and found.kind != "training":
         # Out-of-bag rows are used only if their order is certain.
-        in_order = len(target) == adapter.n_training_rows and not disguising_step(fitted)
+        in_order = len(target) == adapter.n_training_rows and not leaky_step(model)
         if claim != JUST_FITTED or adapter.has_trees or not in_order:
             return TrainOverlap("shuffled", f"{reason}, but they are not those rows in their order")
     return TrainOverlap("training", reason)
@@ -93,35 +93,35 @@ def out_of_bag(adapter: BaggedAdapter, codes: Ints) -> Bits:
     return np.stack([bits.pack(counts == 0) for counts in draws])
 
 
-def _detect(fitted: FittedModel, X: Any, target: Array, is_labelled: bool) -> TrainOverlap:
-    adapter = fitted.adapter
+def _detect(model: Model, X: Any, target: Array, is_labelled: bool) -> TrainOverlap:
+    adapter = model.adapter
     if isinstance(adapter, Isolation):
         return TrainOverlap(
             "unseen", "an isolation forest has no labels to memorise", is_settled=True
         )
     if isinstance(adapter, Calibrated):
-        return _from_calibrated(fitted, adapter, X, target, is_labelled)
+        return _from_calibrated(model, adapter, X, target, is_labelled)
     if isinstance(adapter, Booster):
-        found = _from_covers(fitted, adapter, X, target)
+        found = _from_covers(model, adapter, X, target)
     elif not isinstance(adapter, BaggedAdapter):
-        found = _from_members(fitted, X, target, is_labelled)
+        found = _from_members(model, X, target, is_labelled)
     elif adapter.has_trees:
-        found = _from_leaves(fitted, adapter, X, target, is_labelled)
+        found = _from_leaves(model, adapter, X, target, is_labelled)
     else:
-        found = _from_samples(fitted, adapter, X, target)
-    if found.kind == "unseen" and (step := disguising_step(fitted)):
-        labels = target if adapter.classes is None else adapter.classes[target]
-        if len(target) in _training_counts(adapter.model) or was_sampled_from(fitted, labels):
+        found = _from_samples(model, adapter, X, target)
+    if found.kind == "unseen" and (step := leaky_step(model)):
+        labels = target if adapter.task.classes is None else adapter.task.classes[target]
+        if len(target) in _training_counts(adapter.estimator) or was_sampled_from(model, labels):
             return TrainOverlap("shuffled", f"its {step} was fitted on as many", assumed=True)
         return TrainOverlap("unseen", f"its {step} hides whether they trained it", assumed=True)
     return found
 
 
 def _from_calibrated(
-    fitted: FittedModel, adapter: Calibrated, X: Any, target: Array, is_labelled: bool
+    model: Model, adapter: Calibrated, X: Any, target: Array, is_labelled: bool
 ) -> TrainOverlap:
     """Of several models, each missed one fold, so any row trained one of the first two."""
-    finds = [_detect(fitted.of_part(part), X, target, is_labelled) for part in adapter.parts[:2]]
+    finds = [_detect(model.of_part(part), X, target, is_labelled) for part in adapter.parts[:2]]
     found = min(finds, key=lambda own: (own.kind == "unseen", own.assumed))
     if found.kind == "shuffled":  # their order does not matter here
         return TrainOverlap("training", f"they nearly match {_RECORD}", found.assumed)
@@ -129,25 +129,26 @@ def _from_calibrated(
 
 
 def _from_leaves(
-    fitted: FittedModel, adapter: BaggedAdapter, X: Any, target: Array, is_labelled: bool
+    model: Model, adapter: BaggedAdapter, X: Any, target: Array, is_labelled: bool
 ) -> TrainOverlap:
     checked, n_rows = spread(len(adapter.members), _MEMBERS_CHECKED), len(target)
     trees = [adapter.members[member].tree_ for member in checked]
     n_training = adapter.n_training_rows
     # A balanced forest knows only the last row it drew.
     comparable = n_training is not None and (
-        n_rows == n_training or (not hasattr(adapter.model, "_n_samples") and n_rows > n_training)
+        n_rows == n_training
+        or (not hasattr(adapter.estimator, "_n_samples") and n_rows > n_training)
     )
     draws = np.array([adapter.counted_draws(m, n_rows) for m in checked if comparable])
     draws = draws.reshape(-1, n_rows)
-    sums = fitted.sum_over_rows(X, draws, partial(_rows_by_node, checked), _ROWS_AT_ONCE)
+    sums = model.sum_over_rows(X, draws, partial(_rows_by_node, checked), _ROWS_AT_ONCE)
     by_node = np.split(sums, np.cumsum([tree.node_count for tree in trees])[:-1], axis=1)
     counts = [evidence.at_leaves(tree, own[0]) for tree, own in zip(trees, by_node, strict=True)]
     trained, given = map(list, zip(*counts, strict=True))
     n_leaves = np.mean([len(t) for t in trained])
     if comparable and all(map(adapter.explains_leaves, checked, (own[1] for own in by_node))):
         return TrainOverlap("training", f"they match {_RECORD}", bool(n_leaves < 2))
-    miscounted = comparable and _MISCOUNTS_NAN and _has_nan(fitted, X, n_rows)
+    miscounted = comparable and _MISCOUNTS_NAN and _has_nan(model, X, n_rows)
     if miscounted and evidence.fill_large_nodes(trees, [own[1] for own in by_node], n_rows):
         reason = f"they match {_RECORD}, but for a few that scikit-learn miscounts"
         return TrainOverlap("training", f"{reason} before 1.8 when there is NaN", assumed=True)
@@ -165,19 +166,23 @@ def _from_leaves(
         return TrainOverlap("unseen", reason, assumed=True)
 
     rows = spread(n_rows, _ROWS_PROBED)
-    prepared, probed = fitted.prepare(take_rows(X, rows)), target[rows]
-    if not is_labelled and adapter.classes is None:  # most trees give a training row's own target
+    prepared, probed = model.prepare(take_rows(X, rows)), target[rows]
+    if (
+        not is_labelled and adapter.task.classes is None
+    ):  # most trees give a training row's own target
         probed = np.median(adapter.outputs(prepared)[..., 0], axis=0)
     dispersion = evidence.dispersion(trained, given)
     certainties = np.array(
         [
-            _certainty(tree, adapter.leaves(member, prepared), probed, adapter.n_outputs)
+            _certainty(tree, adapter.leaves(member, prepared), probed, adapter.task.n_outputs)
             for member, tree in enumerate(adapter.members)
         ]
     )
     share = float(np.mean([t.sum() for t in trained]) / n_training)
     memorised = None
-    if is_labelled or adapter.classes is None or share >= 1:  # any winning class has many votes
+    if (
+        is_labelled or adapter.task.classes is None or share >= 1
+    ):  # any winning class has many votes
         memorised = evidence.memorised(certainties, share, dispersion)
     if memorised:
         # Mixed leaves seldom rule out the target of a new row either, so they prove nothing.
@@ -198,8 +203,8 @@ def _from_leaves(
     return TrainOverlap("unseen", f"they do not match {_RECORD}")
 
 
-def _has_nan(fitted: FittedModel, X: Any, n_rows: int) -> bool:
-    return bool(fitted.sum_over_rows(X, np.zeros((0, n_rows)), _count_nan, _ROWS_AT_ONCE))
+def _has_nan(model: Model, X: Any, n_rows: int) -> bool:
+    return bool(model.sum_over_rows(X, np.zeros((0, n_rows)), _count_nan, _ROWS_AT_ONCE))
 
 
 def _count_nan(adapter: BaggedAdapter, prepared: Any, marks: Array) -> int:
@@ -216,9 +221,9 @@ def _rows_by_node(members: Ints, adapter: BaggedAdapter, prepared: Any, draws: A
     return np.concatenate(counts, axis=1).astype(np.int64)
 
 
-def _from_covers(fitted: FittedModel, booster: Booster, X: Any, target: Array) -> TrainOverlap:
+def _from_covers(model: Model, booster: Booster, X: Any, target: Array) -> TrainOverlap:
     rows_at_once = max(_LEAVES_AT_ONCE // len(booster.trees), 1)
-    filled = filling(booster, fitted.sum_over_rows(X, target, covers_given, rows_at_once))
+    filled = filling(booster, model.sum_over_rows(X, target, covers_given, rows_at_once))
     if not filled.trained:
         return TrainOverlap(
             "unseen", "the trees keep no trace of their training rows", assumed=True
@@ -257,14 +262,12 @@ def _certainty(tree: Any, leaves: Ints, target: Array, n_outputs: int) -> Array:
     return evidence.certainty(tree.tree_, leaves, target)
 
 
-def _from_samples(
-    fitted: FittedModel, adapter: BaggedAdapter, X: Any, target: Array
-) -> TrainOverlap:
+def _from_samples(model: Model, adapter: BaggedAdapter, X: Any, target: Array) -> TrainOverlap:
     """Any member does a little better on the rows of its own sample, if these are in order."""
     n_rows, n_training = len(target), adapter.n_training_rows or len(target)
     rows, members = spread(min(n_rows, n_training), _ROWS_PROBED), range(len(adapter.members))
-    outputs = adapter.outputs(fitted.prepare(take_rows(X, rows)))
-    closeness = -np.abs(outputs - target_outputs(target[rows], adapter.n_outputs)).sum(axis=-1)
+    outputs = adapter.outputs(model.prepare(take_rows(X, rows)))
+    closeness = -np.abs(outputs - target_outputs(target[rows], adapter.task.n_outputs)).sum(axis=-1)
     draws = np.array([np.bincount(adapter.in_bag(m), minlength=n_training)[rows] for m in members])
     advantage = ((closeness - closeness.mean(axis=0)) * (draws - draws.mean(axis=0))).sum(axis=1)
     if len(members) > 2:
@@ -277,12 +280,12 @@ def _from_samples(
     return TrainOverlap("shuffled" if about_as_many else "unseen", reason, assumed=True)
 
 
-def _from_members(fitted: FittedModel, X: Any, target: Array, is_labelled: bool) -> TrainOverlap:
+def _from_members(model: Model, X: Any, target: Array, is_labelled: bool) -> TrainOverlap:
     """An ensemble that keeps no samples may hold trees that do, or members that know a count."""
-    adapter, trained, given, refuted = fitted.adapter, [], [], False
+    adapter, trained, given, refuted = model.adapter, [], [], False
     # Asking the members takes all rows at once, so of partitions only the count is known.
     asked = 0 if is_dask(X) else len(adapter.names or ()) or _MEMBERS_CHECKED
-    prepared = fitted.prepare(X) if asked else None
+    prepared = model.prepare(X) if asked else None
     for index in spread(len(adapter.members), asked):
         wrappers, inner = unwrap(adapter.members[index])
         if isinstance(inner, BaseDecisionTree):
@@ -292,7 +295,7 @@ def _from_members(fitted: FittedModel, X: Any, target: Array, is_labelled: bool)
             given.append(ours)
         elif family_of(inner).adapter:
             try:
-                found = _detect(FittedModel(adapter.members[index]), prepared, target, is_labelled)
+                found = _detect(parse(adapter.members[index]), prepared, target, is_labelled)
             except ThinwoodError:  # one that we could not prune is still a fine member
                 continue
             if found.kind != "unseen" and not found.assumed:
@@ -305,7 +308,7 @@ def _from_members(fitted: FittedModel, X: Any, target: Array, is_labelled: bool)
     if trained and evidence.overlap_widely(trained, given, int(trained[0].sum())):
         return TrainOverlap("shuffled", f"they nearly match {_RECORD}", True)
     refuted |= bool(trained) and not matching and not adapter.resamples_rows
-    if not refuted and len(target) in _training_counts(adapter.model):
+    if not refuted and len(target) in _training_counts(adapter.estimator):
         return TrainOverlap("training", "the model was fitted on just as many", assumed=True)
     return TrainOverlap("unseen", "they do not look like the full training set", assumed=True)
 

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from thinwood._metrics.base import Gathered, Metric, Targets
-from thinwood._metrics.decision import MOST_PROBABLE, Decision
+from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, reason
 

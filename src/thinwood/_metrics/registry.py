@@ -11,7 +11,6 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from thinwood._metrics import base
 from thinwood._metrics.base import Gathered, Metric, Summed, Targets
 from thinwood._metrics.custom import custom_metric
-from thinwood._metrics.decision import MOST_PROBABLE, Decision
 from thinwood._metrics.losses import (
     LOSS_NAMES,
     SQUARED_ERROR,
@@ -20,6 +19,7 @@ from thinwood._metrics.losses import (
     metrics_of,
 )
 from thinwood._metrics.ranking import auc_replicates, average_precision_replicates
+from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, InputTypeError, listing, unknown_name
 

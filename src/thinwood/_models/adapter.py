@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.tree import BaseDecisionTree
 
+from thinwood._metrics.task import Task
 from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.sample import Sample
 from thinwood._utils.arrays import Array, Floats, Ints
@@ -25,13 +26,12 @@ class Adapter(ABC):
     has_final_estimator = False  # which is fitted for each choice, on all rows at once
     resamples_rows = False  # whether members were fitted on draws of which it keeps no record
     must_see_rows: str | None = None  # what else is fitted for each choice, if anything
-    threshold: float | None = None  # of the second class, if its own `predict` has one
     decision_scale: float | None = None  # from `raw_prediction` to its `decision_function`
     decision_grows = False  # whether that scale is in proportion to the count of members
     transformer: Any = None  # of the target, if the ensemble itself undoes one after its members
-    has_probabilities = True  # or else, with classes, its outputs are only scores
-    is_steep = False  # whether a rounding error in a member's output can move a prediction far
-    is_ranker = False
+    amplifies_rounding = (
+        False  # whether a rounding error in a member's output can move a prediction far
+    )
     why_unscored: str | None = None  # why labels cannot judge its outputs
     why_imitate: str | None = None  # why following the labels would give another model
     notes: Sequence[str] = ()
@@ -53,11 +53,10 @@ class Adapter(ABC):
                 "nothing to choose between. Fit it on at least two classes."
             )
         # A snapshot, so that a result's lazy figures survive the caller fitting the model again.
-        self.model = copy.copy(model)
-        self.model.estimators_ = copy.copy(model.estimators_)
+        self.estimator = copy.copy(model)
+        self.estimator.estimators_ = copy.copy(model.estimators_)
         self.members: list[Any] = list(model.estimators_)
-        self.classes: Array | None = classes
-        self.n_outputs = 1 if classes is None else len(classes)
+        self.task = Task.of(classes)
         self.combiner = Combiner(np.ones(len(self.members)))
 
     @property
@@ -69,7 +68,7 @@ class Adapter(ABC):
     @property
     def n_planned(self) -> int:
         """The members that it was set to have. Boosting may have stopped before that."""
-        return max(len(self.members), vars(self.model).get("n_estimators") or 0)
+        return max(len(self.members), vars(self.estimator).get("n_estimators") or 0)
 
     @abstractmethod
     def member_output(self, member: int, prepared: Any) -> Array:
@@ -118,9 +117,9 @@ class Adapter(ABC):
                 f"A member of this {self.name} predicts several targets at once, and thinwood "
                 "handles one. Fit one model a target."
             )
-        if self.classes is None:
+        if self.task.classes is None:
             return predictions.reshape(-1, 1)
-        return np.asarray(np.eye(self.n_outputs)[codes_of(predictions.ravel()).astype(int)])
+        return np.asarray(np.eye(self.task.n_outputs)[codes_of(predictions.ravel()).astype(int)])
 
 
 class BaggedAdapter(Adapter):
@@ -130,12 +129,12 @@ class BaggedAdapter(Adapter):
 
     @property
     def n_training_rows(self) -> int | None:
-        return getattr(self.model, "_n_samples", None)
+        return getattr(self.estimator, "_n_samples", None)
 
     @property
     def draws_evenly(self) -> bool:
         """Whether every row had the same chance of being in a member's sample."""
-        weight = getattr(self.model, "_sample_weight", None)
+        weight = getattr(self.estimator, "_sample_weight", None)
         return not self.balances_classes and (weight is None or not np.ptp(weight))
 
     @property

@@ -2,10 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
+from thinwood._metrics.task import Task
 from thinwood._models.adapter import Adapter
 from thinwood._models.editing import NO_REFIT
 from thinwood._models.targets import inverse_of
@@ -22,6 +24,9 @@ class Booster(Adapter):
     """The raw prediction is `intercept` plus the sum of `trees`. A member lists a round's."""
 
     combiner: AdditiveCombiner
+    task = Task(
+        "regression"
+    )  # a subclass amends it from the objective, and `__init__` adds classes
     counts_rows = True  # whether the trees' covers are plain numbers of rows
     has_stale_covers = False  # whether even the training rows would no longer match them
     limits_interactions = False  # whether it was fitted with such constraints
@@ -43,18 +48,19 @@ class Booster(Adapter):
 
         `stored` has the library's own numbering, in which some nodes may be out of reach.
         """
-        self.model, self.name, self.classes = model, type(model).__name__, classes
+        self.estimator, self.name = model, type(model).__name__
         if not stored:
             raise InputError(f"This {self.name} holds no trees. Train it for at least one round.")
-        self.n_outputs = 1 if classes is None else len(classes)
+        if classes is not None:
+            self.task = replace(self.task, kind="classification", classes=classes)
         if link in ("logistic", "sigmoid") and len(intercept) == 1:  # the class says which
             link = "sigmoid" if classes is None else "logistic"
         self.link: Link = link
         self.intercept, self._n_features = intercept, n_features
-        if to_outputs(link, intercept).shape != (self.n_outputs,):
+        if to_outputs(link, intercept).shape != (self.task.n_outputs,):
             raise InputTypeError(
                 f"This {self.name} has {len(intercept)} raw scores and the link {link} for "
-                f"{self.n_outputs} outputs, which thinwood cannot read. Fit it on one target, "
+                f"{self.task.n_outputs} outputs, which thinwood cannot read. Fit it on one target, "
                 "with an objective that suits its class."
             )
         self.trees = [_within_reach(tree._replace(number=at)) for at, tree in enumerate(stored)]
@@ -98,9 +104,9 @@ class Booster(Adapter):
     def tree_ensemble(self) -> TreeEnsemble:
         # Covers are left out: they bear only on speed there, and need not be counts of rows.
         trees = [tree._replace(cover=np.zeros(1)) for tree in self.trees_with_splits()]
-        if self.link == "identity" and self.classes is not None:
-            what = f"a custom objective and {self.n_outputs} raw scores a row"
-            refuse(self.model, what, "Prune or compress it, and serve it with its own library.")
+        if self.link == "identity" and self.task.classes is not None:
+            what = f"a custom objective and {self.task.n_outputs} raw scores a row"
+            refuse(self.estimator, what, "Prune or compress it, and serve it with its own library.")
         head = None if self.transformer is None else inverse_of(self.transformer)
         return TreeEnsemble(
             joined(trees, self._n_features, len(self.intercept)),
@@ -109,18 +115,19 @@ class Booster(Adapter):
             "raw" if self.link == "sigmoid" else self.link,
             second_wins_ties=self.second_wins_ties and self.link == "logistic",
             head=sigmoids if self.link == "sigmoid" else head,
-            threshold=self.threshold,
+            threshold=self.task.decision.threshold,
             decision_scale=self.decision_scale,
         )
 
     def _has_custom_objective(self, predicts_labels: bool) -> None:
         """Nothing records its link."""
-        self.has_probabilities, self.why_imitate = False, "its objective is a custom one"
+        self.task = replace(self.task, has_probabilities=False)
+        self.why_imitate = "its objective is a custom one"
         if not predicts_labels:
             self.why_unscored = "a custom objective gives only raw scores"
 
     def _ranks(self) -> None:
-        self.is_ranker, self.why_imitate = True, "it ranks rows within queries"
+        self.task, self.why_imitate = Task("ranking"), "it ranks rows within queries"
 
     def leaves(self, prepared: Any) -> Ints:
         """(trees, rows): the node of `trees` that each row ends in."""

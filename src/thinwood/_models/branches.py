@@ -9,7 +9,7 @@ from thinwood._models.wrappers import through
 from thinwood._utils.rows import count_rows
 
 
-class Tables(list[Any]):
+class BranchInputs(list[Any]):
     """One for each branch, of the same rows."""
 
     @property
@@ -25,12 +25,12 @@ class Branches(BaseEstimator):  # type: ignore[misc]
         if names is not None:
             self.feature_names_in_ = names
 
-    def transform(self, X: Any) -> Tables:
-        return Tables(through(steps, X) for steps in self.branches)
+    def transform(self, X: Any) -> BranchInputs:
+        return BranchInputs(through(steps, X) for steps in self.branches)
 
 
 def of_branch(at: int | slice, model: Any) -> Any:
-    """The model, made to take its own of the `Tables`."""
+    """The model, made to take its own of the `BranchInputs`."""
     return Pipeline([("branch", _Pick(at)), ("model", model)])
 
 
@@ -38,5 +38,5 @@ class _Pick(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # typ
     def __init__(self, at: int | slice) -> None:
         self.at = at
 
-    def transform(self, X: Tables) -> Any:
-        return Tables(X[self.at]) if isinstance(self.at, slice) else X[self.at]
+    def transform(self, X: BranchInputs) -> Any:
+        return BranchInputs(X[self.at]) if isinstance(self.at, slice) else X[self.at]

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial, reduce
 from os import PathLike
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 
-from thinwood._metrics.decision import Decision
-from thinwood._metrics.losses import SQUARED_ERROR, TrainingLoss
+from thinwood._metrics.losses import SQUARED_ERROR
+from thinwood._metrics.task import Task
 from thinwood._models import editing, targets
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
@@ -19,7 +20,7 @@ from thinwood._models.inputs import check_thresholds
 from thinwood._models.objective import objective_of
 from thinwood._models.registry import LIBRARIES, family_of, library_for
 from thinwood._models.sklearn.voting import as_voting
-from thinwood._models.wrappers import own_decision, steps_of, through, unwrap
+from thinwood._models.wrappers import decision_of, steps_of, through, unwrap
 from thinwood._pool.combiner import Choice
 from thinwood._pool.sample import Outputs, RemoteOutputs
 from thinwood._trees import heads
@@ -31,13 +32,13 @@ from thinwood._utils.rows import Partitions, add, count_rows, take_rows
 Statistic = Callable[[Any, Any, Array], Any]  # of the ensemble, prepared rows, and their marks
 
 
-class FittedModel:
+class Model:
     """The only code that takes a model apart, and puts it together again."""
 
-    def __init__(self, model: Any) -> None:
-        self.given = as_estimator(model)  # unlike `snapshot`, its owner may fit it again
-        self.wrappers, inner = unwrap(self.given)
-        check_thresholds(self.given)
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = as_estimator(estimator)  # unlike `snapshot`, its owner may fit it again
+        self.wrappers, inner = unwrap(self.estimator)
+        check_thresholds(self.estimator)
         self.adapter = _adapt(inner)
         parts: list[Any] = [*self.wrappers, self.adapter]
         self._transformers = [part.transformer for part in parts if part.transformer]
@@ -45,20 +46,18 @@ class FittedModel:
         head = heads.in_turn(*map(targets.inverse_of, reversed(self._transformers)))
         self.transform_output = np.asarray if head is None else partial(heads.applied, head)
         self.transforms_output = head is not None
-        self.is_steep = self.adapter.is_steep or any(map(targets.is_steep, self._transformers))
-
-    @property
-    def decision(self) -> Decision:
-        """That of its own `predict`."""
-        adapter = self.adapter
-        scale = None if adapter.decision_grows else adapter.decision_scale
-        return own_decision(self.wrappers, adapter.classes, scale) or Decision(1, adapter.threshold)
+        self.amplifies_rounding = self.adapter.amplifies_rounding or any(
+            map(targets.amplifies_rounding, self._transformers)
+        )
 
     @cached_property
-    def objective(self) -> TrainingLoss:
-        """The loss by which a regressor's predictions are judged, on the scale of its target."""
-        is_regressor = self.adapter.classes is None and not self.adapter.why_unscored
-        return objective_of(self.snapshot()) if is_regressor else SQUARED_ERROR
+    def task(self) -> Task:
+        adapter, task = self.adapter, self.adapter.task
+        scale = None if adapter.decision_grows else adapter.decision_scale
+        decision = decision_of(self.wrappers, task.classes, scale) or task.decision
+        is_regressor = task.classes is None and not adapter.why_unscored
+        objective = objective_of(self.snapshot()) if is_regressor else SQUARED_ERROR
+        return replace(task, decision=decision, objective=objective)
 
     def transform_target(self, target: Floats) -> Floats:
         """On the scale that the ensemble predicts."""
@@ -72,7 +71,7 @@ class FittedModel:
                 )
         return target
 
-    def of_part(self, part: "FittedModel") -> "FittedModel":
+    def of_part(self, part: "Model") -> "Model":
         """A model that the ensemble holds, as it is reached by this one's rows."""
         twin = copy.copy(part)
         twin.wrappers = [*self.wrappers, *part.wrappers]
@@ -91,7 +90,7 @@ class FittedModel:
     def sum_over_rows(self, X: Any, marks: Array, statistic: Statistic, step: int) -> Any:
         """`marks` is (..., rows), and `step` the most rows that are prepared at once."""
         if isinstance(X, Partitions):
-            work = partial(FittedModel.sum_over_rows, statistic=statistic, step=step)
+            work = partial(Model.sum_over_rows, statistic=statistic, step=step)
             return X.sum(work, self, lambda span: (marks[..., span],))
         spans = (slice(start, start + step) for start in range(0, count_rows(X), step))
         blocks = ((self.prepare(take_rows(X, span)), marks[..., span]) for span in spans)
@@ -110,11 +109,11 @@ class FittedModel:
 
     def snapshot(self) -> Any:
         """The whole model as it was when read."""
-        return self.wrapped(self.adapter.model)
+        return self.wrapped(self.adapter.estimator)
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers need only the snapshot."""
-        return {**vars(self), "given": None}
+        return {**vars(self), "estimator": None}
 
     def wrapped(self, model: Any) -> Any:
         """The wrappers around another ensemble. It shares parts with both."""
@@ -141,25 +140,29 @@ class PreparedRows:
 
 
 class ModelOutputs(Outputs):
-    def __init__(self, fitted: FittedModel, X: Any, is_prepared: bool = False) -> None:
-        self._fitted, self._X, self._is_prepared = fitted, X, is_prepared
-        self.n_members, self.classes = len(fitted.adapter.members), fitted.adapter.classes
+    def __init__(self, model: Model, X: Any, is_prepared: bool = False) -> None:
+        self._model, self._X, self._is_prepared = model, X, is_prepared
+        self.n_members, self.classes = len(model.adapter.members), model.adapter.task.classes
 
     def read(self, rows: slice | Ints) -> Floats:
         return self.prepared_rows(rows).outputs
 
     def features(self, rows: slice | Ints) -> Any:
-        needed = self._fitted.adapter.has_final_estimator
+        needed = self._model.adapter.has_final_estimator
         return self.prepared_rows(rows).features if needed else None
 
     def prepared_rows(self, rows: slice | Ints) -> PreparedRows:
-        fitted, X = self._fitted, take_rows(self._X, rows)
-        return PreparedRows(fitted.adapter, X) if self._is_prepared else fitted.prepared_rows(X)
+        model, X = self._model, take_rows(self._X, rows)
+        return PreparedRows(model.adapter, X) if self._is_prepared else model.prepared_rows(X)
 
 
-def outputs_on(fitted: FittedModel, X: Any) -> Outputs:
-    outputs = ModelOutputs(fitted, X)
-    return RemoteOutputs(X, ModelOutputs, fitted, outputs) if isinstance(X, Partitions) else outputs
+def outputs_on(model: Model, X: Any) -> Outputs:
+    outputs = ModelOutputs(model, X)
+    return RemoteOutputs(X, ModelOutputs, model, outputs) if isinstance(X, Partitions) else outputs
+
+
+def parse(estimator: Any) -> Model:
+    return Model(estimator)
 
 
 def as_estimator(model: Any) -> Any:
@@ -178,7 +181,7 @@ def _adapt(model: Any) -> Adapter:
             "Start again from the original."
         )
     if type(model) is CalibratedClassifierCV:
-        return Calibrated(model, FittedModel)
+        return Calibrated(model, parse)
     if (adapt := family_of(model).adapter) is None:
         known = (item for library in LIBRARIES.values() for item in library.families.items())
         families = ", ".join({stem: None for stem, family in known if family.adapter})
@@ -197,5 +200,5 @@ def _adapt(model: Any) -> Adapter:
     if isinstance(adapter, Booster) and adapter.link == "exp":
         adapter.combiner.variance_power = library_for(model).objective(model).variance_power or 1
     check_members(len(adapter.members))
-    check_classes(adapter.n_outputs)
+    check_classes(adapter.task.n_outputs)
     return adapter

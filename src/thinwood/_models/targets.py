@@ -25,7 +25,7 @@ def transformed(transformer: Any, target: Floats) -> Floats:
     return np.asarray(transformer.transform(target[:, None]), np.float64).ravel()
 
 
-def is_steep(transformer: Any) -> bool:
+def amplifies_rounding(transformer: Any) -> bool:
     steps = transformer if isinstance(transformer, Pipeline) else [transformer]
     return any(type(step) is preprocessing.QuantileTransformer for step in steps)
 

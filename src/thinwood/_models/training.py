@@ -4,38 +4,38 @@ from collections.abc import Iterator
 from typing import Any
 
 from thinwood._models.editing import NO_REFIT, estimators_within
-from thinwood._models.model import FittedModel
+from thinwood._models.model import Model
 from thinwood._utils.arrays import Array
 
 _LONGEST_GAP = 12  # after the last row drawn, in mean gaps
 
 
-def disguising_step(fitted: FittedModel) -> str | None:
+def leaky_step(model: Model) -> str | None:
     """Target encoders and samplers gave the members other rows in training than they give now."""
-    disguising = (step for step in _steps(fitted) if _encodes_target(step) or _is_sampler(step))
+    disguising = (step for step in _steps(model) if _encodes_target(step) or _is_sampler(step))
     return next((type(step).__name__ for step in disguising), None)
 
 
-def was_sampled_from(fitted: FittedModel, labels: Array) -> bool:
+def was_sampled_from(model: Model, labels: Array) -> bool:
     """Whether what a sampler recorded of its input fits these rows."""
-    return any(_fits_record(step, labels) for step in _steps(fitted) if _is_sampler(step))
+    return any(_fits_record(step, labels) for step in _steps(model) if _is_sampler(step))
 
 
-def why_not_fitted_to_labels(fitted: FittedModel) -> str | None:
+def why_not_fitted_to_labels(model: Model) -> str | None:
     """Why fitting the labels, on the features as they come now, would give another model."""
-    if fitted.adapter.why_imitate:
-        return fitted.adapter.why_imitate
-    if fitted.decision.threshold is not None:
+    if model.adapter.why_imitate:
+        return model.adapter.why_imitate
+    if model.task.decision.threshold is not None:
         return "its threshold was set for its own probabilities"
     # A booster's rounds are always weighted by imitation, so its labels are free to judge them.
-    if not (fitted.objective.fits_mean or fitted.adapter.combiner.has_rounds):
-        return f"its {fitted.adapter.noun}s minimise {fitted.objective}, and not squared error"
-    for step in _steps(fitted):
+    if not (model.task.objective.fits_mean or model.adapter.combiner.has_rounds):
+        return f"its {model.adapter.noun}s minimise {model.task.objective}, and not squared error"
+    for step in _steps(model):
         if _is_sampler(step):
             return f"{type(step).__name__} resampled its training rows"
         if _needs_target(step):
             return f"its {type(step).__name__} was fitted on the target"
-    for part in estimators_within(fitted.adapter.model):
+    for part in estimators_within(model.adapter.estimator):
         if _is_sampler(part):
             return "it was fitted on resampled rows"
         if vars(part).get("class_weight") not in (None, NO_REFIT):
@@ -43,8 +43,8 @@ def why_not_fitted_to_labels(fitted: FittedModel) -> str | None:
     return None
 
 
-def _steps(fitted: FittedModel) -> Iterator[Any]:
-    shells = [wrapper.around(None) for wrapper in fitted.wrappers]
+def _steps(model: Model) -> Iterator[Any]:
+    shells = [wrapper.around(None) for wrapper in model.wrappers]
     parts = estimators_within(shells)
     return (part for part in parts if not any(part is shell for shell in shells))
 

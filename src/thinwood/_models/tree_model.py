@@ -1,10 +1,9 @@
 """A user's tree model as plain arrays, or a refusal that names what stands in the way."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -13,22 +12,22 @@ from sklearn.ensemble import RandomTreesEmbedding
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 
+from thinwood._metrics.task import OUTLIERS, Task
 from thinwood._models import editing, targets
 from thinwood._models.adapter import require_fitted
 from thinwood._models.branches import Branches, of_branch
 from thinwood._models.calibrated.adapter import calibrator_of, reads_raw
 from thinwood._models.inputs import as_written, check_thresholds, gives_raw_scores
+from thinwood._models.lowered import Lowered
 from thinwood._models.model import as_estimator
 from thinwood._models.registry import as_predictor, every_part, family_of, library_for
 from thinwood._models.sklearn import trees
 from thinwood._models.sklearn.bagging import Bagging
 from thinwood._models.sklearn.voting import Voting
-from thinwood._models.wrappers import OwnWrapper, own_decision, steps_of, unwrap
+from thinwood._models.wrappers import ThinwoodWrapper, decision_of, steps_of, unwrap
 from thinwood._trees import heads
-from thinwood._trees.ensemble import TreeEnsemble
-from thinwood._trees.heads import Head
 from thinwood._trees.tree import are_indexes, damaged
-from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import InputTypeError
 
 _HINTS = {
@@ -38,65 +37,7 @@ _HINTS = {
 }
 
 
-class Threshold(NamedTuple):
-    """Of two classes, `winner` is given where the output in `column` is at least `value`."""
-
-    column: int
-    value: float
-    winner: int
-
-    @property
-    def slack(self) -> float:
-        """By which an output that is on the threshold can miss it in single precision."""
-        return 1e-6 * (abs(self.value) or 0.25)
-
-    def __call__(self, y_pred: Floats) -> Ints:
-        return np.where(y_pred[:, self.column] >= self.value, self.winner, 1 - self.winner)
-
-
-@dataclass(frozen=True)
-class TreeModel:
-    """`steps`, and then `core`: ensembles, of which there is usually one, and any `head`.
-
-    The head takes the outputs of all the ensembles, or in a hard vote their one-hot winners.
-    """
-
-    name: str
-    steps: list[Any]
-    core: Any
-    ensembles: list[TreeEnsemble]
-    classes: Array | None
-    n_features: int
-    names: list[str] | None
-    head: Head | None = None
-    threshold: Threshold | None = None
-    votes_hard: bool = False
-    has_probabilities: bool = True  # or else, with classes, its outputs are only scores
-    is_steep: bool = False  # whether the head can magnify a rounding error very much
-    offset: float | None = None  # of a detector of outliers, whose output is its score less this
-    branches: Sequence["TreeModel"] = ()  # where the last step gives each a table of its own
-
-    @property
-    def sums_in_float32(self) -> bool:
-        return any(ensemble.rules.sum_precision is np.float32 for ensemble in self.ensembles)
-
-    @property
-    def space_in_names(self) -> str:
-        """What a library wrote for one in the names of the columns."""
-        is_as_written = self.steps or " " in "".join(self.names or ())
-        return " " if is_as_written else self.ensembles[0].rules.space_in_names or " "
-
-    @property
-    def n_outputs(self) -> int:
-        return 1 if self.classes is None or self.offset is not None else len(self.classes)
-
-    @property
-    def n_columns(self) -> int:
-        """That the head takes."""
-        return sum(ensemble.n_outputs for ensemble in self.ensembles)
-
-
-def as_tree_model(model: Any) -> TreeModel:
+def as_tree_model(model: Any) -> Lowered:
     wrappers, core = unwrap(model := as_estimator(model))
     check_thresholds(model)
     steps = steps_of(wrappers)
@@ -108,24 +49,27 @@ def as_tree_model(model: Any) -> TreeModel:
         inner = bagged
     else:
         inner = _of_voting(core) if family_of(core).adapter is Voting else _of_ensemble(core)
-    core, head, is_steep = inner.core, inner.head, inner.is_steep
+    core, head, amplifies_rounding = inner.core, inner.head, inner.amplifies_rounding
     for wrapper in reversed(wrappers):
         core = wrapper.around(core) if wrapper.changes_answers else core
         if wrapper.transformer is not None:
             head = heads.in_turn(head, targets.inverse_of(wrapper.transformer))
-            is_steep |= targets.is_steep(wrapper.transformer)
-    threshold, scale = inner.threshold, inner.ensembles[0].decision_scale
-    own = own_decision(wrappers, inner.classes, None if head else scale)
-    if own is not None and own.threshold is not None:
-        threshold = Threshold(own.thresholded, own.threshold, own.thresholded)
+            amplifies_rounding |= targets.amplifies_rounding(wrapper.transformer)
+    task, scale = inner.task, inner.ensembles[0].decision_scale
+    task = replace(
+        task,
+        decision=decision_of(wrappers, task.classes, None if head else scale) or task.decision,
+        has_probabilities=task.has_probabilities and not gives_raw_scores(model),
+    )
     steps += inner.steps
-    inner = replace(inner, has_probabilities=inner.offset is None and not gives_raw_scores(model))
-    return replace(inner, steps=steps, core=core, head=head, threshold=threshold, is_steep=is_steep)
+    return replace(
+        inner, steps=steps, core=core, head=head, task=task, amplifies_rounding=amplifies_rounding
+    )
 
 
 def snapshot(model: Any) -> Any:
     """A copy of the stock model, which fitting it again leaves alone."""
-    while held := OwnWrapper.parts(model):
+    while held := ThinwoodWrapper.parts(model):
         model = held[0][1]
     copies = {}
     for part in every_part(model):
@@ -133,7 +77,7 @@ def snapshot(model: Any) -> Any:
     return copy.deepcopy(model, copies)
 
 
-def _of_ensemble(core: Any) -> TreeModel:
+def _of_ensemble(core: Any) -> Lowered:
     name, (steps, core) = type(core).__name__, library_for(core).for_serving(core)
     if isinstance(core, Pipeline):
         name, ensemble = "compressed forest", trees.of_embedding(*core)
@@ -149,24 +93,21 @@ def _of_ensemble(core: Any) -> TreeModel:
     predictor, offset = as_predictor(core), getattr(core, "offset_", None)
     names = getattr(predictor, "feature_names_in_", None)
     classes = np.array(predictor.classes_) if is_classifier(predictor) else None
-    threshold = None
-    if ensemble.threshold is not None:
-        threshold = Threshold(int(offset is None), ensemble.threshold, 1)
-    return TreeModel(
+    task = Task.of(classes) if offset is None else OUTLIERS
+    return Lowered(
         name,
         steps,
         core,
         [ensemble],
-        classes if offset is None else np.array([-1, 1]),
+        task.with_threshold(ensemble.threshold),
         int(predictor.n_features_in_),
         None if names is None else list(names),
         ensemble.head,
-        threshold,
         offset=None if offset is None else float(offset),
     )
 
 
-def _of_voting(core: Any) -> TreeModel:
+def _of_voting(core: Any) -> Lowered:
     voting, is_hard = Voting(core), getattr(core, "voting", None) == "hard"
     parts = [as_tree_model(member) for member in voting.members]
     for name, part in zip(voting.names, parts, strict=True):
@@ -177,10 +118,10 @@ def _of_voting(core: Any) -> TreeModel:
             )
     joined, members = _side_by_side(voting.name, parts, voting.combiner.weights)
     core = editing.replaced(core, estimators_=members)
-    return replace(joined, core=core, classes=voting.classes, votes_hard=is_hard)
+    return replace(joined, core=core, task=voting.task, votes_hard=is_hard)
 
 
-def _of_bagged_ensembles(core: Any) -> TreeModel | None:
+def _of_bagged_ensembles(core: Any) -> Lowered | None:
     """Bagging of scikit-learn's forests or boosters, as in an EasyEnsemble; or else None."""
     members = [trees.split_samplers(member)[1] for member in vars(core).get("estimators_", [])]
     if not members or editing.package_of(members[0]) not in ("sklearn", "imblearn"):
@@ -191,7 +132,7 @@ def _of_bagged_ensembles(core: Any) -> TreeModel | None:
     for member, columns in zip(members, core.estimators_features_, strict=True):
         part = _of_ensemble(member)
         (ensemble,) = part.ensembles
-        if part.n_outputs != bagging.n_outputs or ensemble.rules.labels:
+        if part.n_outputs != bagging.task.n_outputs or ensemble.rules.labels:
             raise InputTypeError(
                 f"A member of this {bagging.name} lacked some of the classes, or reads text, so it "
                 "cannot be written as a table of trees. Use the model as it is."
@@ -205,11 +146,11 @@ def _of_bagged_ensembles(core: Any) -> TreeModel | None:
     joined, _ = _side_by_side(bagging.name, parts, np.ones(len(parts)))
     names = list(getattr(core, "feature_names_in_", [])) or None
     return replace(
-        joined, core=core, classes=bagging.classes, n_features=core.n_features_in_, names=names
+        joined, core=core, task=bagging.task, n_features=core.n_features_in_, names=names
     )
 
 
-def _of_calibrated(core: Any) -> TreeModel:
+def _of_calibrated(core: Any) -> Lowered:
     require_fitted(core, "calibrated_classifiers_")
     pairs, name = core.calibrated_classifiers_, type(core).__name__
     parts = [_with_calibrator(as_tree_model(pair.estimator), pair) for pair in pairs]
@@ -222,11 +163,16 @@ def _of_calibrated(core: Any) -> TreeModel:
         editing.replaced(pair, estimator=own) for pair, own in zip(pairs, members, strict=True)
     ]
     core = editing.replaced(core, calibrated_classifiers_=pairs)
-    is_steep = joined.is_steep or core.method != "sigmoid"
-    return replace(joined, core=core, classes=np.array(core.classes_), is_steep=is_steep)
+    amplifies_rounding = joined.amplifies_rounding or core.method != "sigmoid"
+    return replace(
+        joined,
+        core=core,
+        task=Task.of(np.array(core.classes_)),
+        amplifies_rounding=amplifies_rounding,
+    )
 
 
-def _with_calibrator(model: TreeModel, pair: Any) -> TreeModel:
+def _with_calibrator(model: Lowered, pair: Any) -> Lowered:
     if not reads_raw(pair):
         scores = heads.in_turn(model.head, heads.second if model.n_outputs == 2 else None)
         return replace(model, head=heads.in_turn(scores, calibrator_of(pair)))
@@ -239,20 +185,17 @@ def _with_calibrator(model: TreeModel, pair: Any) -> TreeModel:
     return replace(model, ensembles=raws, head=head)
 
 
-def _side_by_side(
-    name: str, parts: list[TreeModel], weights: Floats
-) -> tuple[TreeModel, list[Any]]:
+def _side_by_side(name: str, parts: list[Lowered], weights: Floats) -> tuple[Lowered, list[Any]]:
     """Their weighted mean, and what takes each one's place in its `core`."""
     first, members = parts[0], [part.core for part in parts]
     if len(parts) == 1:
-        return replace(first, name=name, threshold=None), members
+        return replace(first, name=name), members
     joined = replace(
         first,
         name=name,
         ensembles=[ensemble for part in parts for ensemble in part.ensembles],
         head=heads.voted([part.head for part in parts], [own.n_columns for own in parts], weights),
-        threshold=None,
-        is_steep=any(part.is_steep for part in parts),
+        amplifies_rounding=any(part.amplifies_rounding for part in parts),
     )
     widths, names = zip(*map(_inputs_of, parts), strict=True)
     spellings = {tuple(one.replace(" ", "_") for one in columns) for columns in names if columns}
@@ -264,7 +207,7 @@ def _side_by_side(
     named = as_written(map(list, filter(None, names)))
     if not any(part.steps for part in parts):
         return replace(joined, names=named), members
-    branches: list[TreeModel] = []
+    branches: list[Lowered] = []
     for at, part in enumerate(parts):  # a part's own branches join the others
         first_at, shared = len(branches), part.steps[:-1]
         branches += [replace(one, steps=[*shared, *one.steps]) for one in part.branches] or [part]
@@ -274,7 +217,7 @@ def _side_by_side(
     return replace(joined, steps=[step], branches=branches), members
 
 
-def _inputs_of(model: TreeModel) -> tuple[int | None, tuple[str, ...]]:
+def _inputs_of(model: Lowered) -> tuple[int | None, tuple[str, ...]]:
     if not model.steps:
         return model.n_features, tuple(model.names or ())
     first = model.steps[0]

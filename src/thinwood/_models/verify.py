@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from thinwood._models.model import FittedModel
+from thinwood._models.model import Model
 from thinwood._models.registry import as_predictor
-from thinwood._models.sklearn.isolation import Isolation
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.checks import encode
 from thinwood._utils.errors import InputTypeError, VerificationError, explaining_refusals
@@ -22,17 +21,17 @@ _SPREADS = 1000
 class PredictionVerifier:
     """Gives raw rows to a model's own `predict` and `predict_proba`, and compares with ours."""
 
-    def __init__(self, fitted: FittedModel, X: Any) -> None:
-        self._fitted, self.positions = fitted, _rows_to_check(X)
+    def __init__(self, model: Model, X: Any) -> None:
+        self._model, self.positions = model, _rows_to_check(X)
         self.X = take_rows(X, self.positions)
-        self.rows = fitted.prepared_rows(self.X)
+        self.rows = model.prepared_rows(self.X)
         self.whole = self._whole(self.rows.outputs)
 
-    def check(self, model: Any, ours: Floats, what: str) -> None:
+    def check(self, estimator: Any, ours: Floats, what: str) -> None:
         """`ours` is (rows, outputs): what the ensemble in the model should predict for `rows`."""
-        adapter = self._fitted.adapter
+        adapter = self._model.adapter
         with explaining_refusals(adapter.name):
-            gap = self._gap(as_predictor(model), self._fitted.transform_output(ours))
+            gap = self._gap(as_predictor(estimator), self._model.transform_output(ours))
         if not gap <= adapter.tolerance:
             raise VerificationError(
                 f"The predictions of {what} differ by up to {gap:.3g} from those of its "
@@ -41,40 +40,42 @@ class PredictionVerifier:
             )
 
     def _whole(self, outputs: Floats) -> Floats:
-        combiner = self._fitted.adapter.combiner
+        combiner = self._model.adapter.combiner
         return np.asarray(combiner.predict([combiner.whole()], outputs, self.rows.features)[0])
 
-    def _gap(self, model: Any, ours: Floats) -> float:
-        adapter, gaps = self._fitted.adapter, np.zeros(len(ours))
-        if not is_classifier(model) or hasattr(model, "predict_proba"):
-            theirs = adapter.answers(model, self.X)
+    def _gap(self, estimator: Any, ours: Floats) -> float:
+        adapter, gaps = self._model.adapter, np.zeros(len(ours))
+        if not is_classifier(estimator) or hasattr(estimator, "predict_proba"):
+            theirs = adapter.answers(estimator, self.X)
             if ours.shape != theirs.shape:
                 return np.inf
             gaps = np.abs(ours - theirs).max(axis=1)
-        if adapter.classes is not None and (is_classifier(model) or isinstance(adapter, Isolation)):
-            gaps = np.maximum(gaps, self._distance_to_labels(model, ours))
+        if adapter.task.classes is not None and (
+            is_classifier(estimator) or adapter.task.kind == "outliers"
+        ):
+            gaps = np.maximum(gaps, self._distance_to_labels(estimator, ours))
         return float((gaps - self._rounding).max() / self._scale(ours))
 
-    def _distance_to_labels(self, model: Any, ours: Floats) -> Floats:
+    def _distance_to_labels(self, estimator: Any, ours: Floats) -> Floats:
         """By row, how far `ours` is from giving the label that the model's `predict` does."""
-        adapter, decision = self._fitted.adapter, self._fitted.decision
-        assert adapter.classes is not None
-        theirs = encode(predictions_from(model, self.X), adapter.classes, "Its prediction")
+        adapter, decision = self._model.adapter, self._model.task.decision
+        assert adapter.task.classes is not None
+        theirs = encode(predictions_from(estimator, self.X), adapter.task.classes, "Its prediction")
         if decision.threshold is not None:
             lead = np.abs(ours[:, decision.thresholded] - decision.threshold)
             return np.asarray(lead * (theirs != decision(ours)))
-        if adapter.has_final_estimator and hasattr(model, "predict_proba"):
+        if adapter.has_final_estimator and hasattr(estimator, "predict_proba"):
             return np.zeros(len(ours))  # a final SVC's labels need not follow its probabilities
         return np.asarray((ours.max(axis=1) - ours[np.arange(len(ours)), theirs]) / 2)
 
     def _scale(self, ours: Floats) -> float:
         """What the tolerance is a share of."""
-        fitted = self._fitted
-        if fitted.adapter.classes is not None and fitted.adapter.has_probabilities:
+        model = self._model
+        if model.adapter.task.classes is not None and model.adapter.task.has_probabilities:
             return 1.0
-        both = np.append(ours, fitted.transform_output(self.whole))
+        both = np.append(ours, model.transform_output(self.whole))
         scale = float(np.abs(both).max() or 1)
-        if fitted.adapter.sums_in_float32:
+        if model.adapter.sums_in_float32:
             return scale
         # Beside a large offset, a small share of the values could hide all that varies.
         return min(scale, max(_SPREADS * float(np.ptp(both)), scale / _SPREADS))
@@ -82,12 +83,12 @@ class PredictionVerifier:
     @cached_property
     def _rounding(self) -> Floats | float:
         """How far each row's answer moves if the members' outputs are rounded otherwise."""
-        if not self._fitted.is_steep and self._fitted.adapter.classes is not None:
+        if not self._model.amplifies_rounding and self._model.adapter.task.classes is not None:
             return 0.0
-        outputs, transform = self.rows.outputs, self._fitted.transform_output
+        outputs, transform = self.rows.outputs, self._model.transform_output
         # An offset of a float64 model must not widen the check, as `_scale` explains.
-        adapter = self._fitted.adapter
-        is_coarse = self._fitted.is_steep or adapter.sums_in_float32
+        adapter = self._model.adapter
+        is_coarse = self._model.amplifies_rounding or adapter.sums_in_float32
         nudge = adapter.tolerance * np.abs(outputs).mean(axis=0) / (10 if is_coarse else _SPREADS)
         nudges = (nudge * sign for own in np.eye(outputs.shape[-1]) for sign in (own, -own))
         moves = (transform(self._whole(outputs + own)) - transform(self.whole) for own in nudges)

@@ -15,7 +15,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
-from thinwood._metrics.decision import Decision
+from thinwood._metrics.task import Decision
 from thinwood._models import editing
 from thinwood._models.adapter import require_fitted
 from thinwood._utils.arrays import Array
@@ -182,7 +182,7 @@ class TargetWrapper(Wrapper):
         return editing.replaced(self._shell, regressor=template, regressor_=inner)
 
 
-class OwnWrapper(Wrapper):
+class ThinwoodWrapper(Wrapper):
     """Our estimators and compiled models. What is made from one is a stock model."""
 
     def __init__(self, model: Any) -> None:
@@ -192,7 +192,7 @@ class OwnWrapper(Wrapper):
 
     @staticmethod
     def parts(model: Any) -> Parts:
-        state = vars(model) if WRAPPERS.get(_key_of(model)) is OwnWrapper else {}
+        state = vars(model) if WRAPPERS.get(_key_of(model)) is ThinwoodWrapper else {}
         return [("", state[name]) for name in ("estimator_", "_source") if name in state]
 
     def around(self, inner: Any) -> Any:
@@ -211,11 +211,11 @@ WRAPPERS: dict[str, type[Wrapper]] = {
     "sklearn.FixedThresholdClassifier": ThresholdWrapper,
     "sklearn.TunedThresholdClassifierCV": ThresholdWrapper,
     "sklearn.TransformedTargetRegressor": TargetWrapper,
-    "thinwood.PrunedClassifier": OwnWrapper,
-    "thinwood.PrunedRegressor": OwnWrapper,
-    "thinwood.CompiledModel": OwnWrapper,
-    "thinwood.CompiledClassifier": OwnWrapper,
-    "thinwood.CompiledDetector": OwnWrapper,
+    "thinwood.PrunedClassifier": ThinwoodWrapper,
+    "thinwood.PrunedRegressor": ThinwoodWrapper,
+    "thinwood.CompiledModel": ThinwoodWrapper,
+    "thinwood.CompiledClassifier": ThinwoodWrapper,
+    "thinwood.CompiledDetector": ThinwoodWrapper,
 }
 
 
@@ -238,7 +238,7 @@ def through(steps: list[Any], X: Any) -> Any:
     return X
 
 
-def own_decision(
+def decision_of(
     wrappers: list[Wrapper], classes: Array | None, decision_scale: float | None
 ) -> Decision | None:
     """The outermost one, as that is whose `predict` is called."""

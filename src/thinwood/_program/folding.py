@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._models.tree_model import TreeModel
+from thinwood._models.lowered import Lowered
 from thinwood._program.features import (
     Arithmetic,
     CannotFold,
@@ -44,7 +44,7 @@ _PLAIN = InputRules(dtype=np.float64, takes_infinity=True)
 Operations = tuple[Operation, ...]
 
 
-def fold(model: TreeModel, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False) -> Program:
+def fold(model: Lowered, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False) -> Program:
     """Exact for columns of doubles, or of the types that `dtypes` gives by position."""
     names, n_columns = model.names, model.n_features
     if model.steps:

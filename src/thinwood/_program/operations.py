@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from thinwood._models.tree_model import TreeModel
+from thinwood._models.lowered import Lowered
 from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import InputTypeError, reason
 
@@ -72,7 +72,7 @@ class Operations(NamedTuple):
         return assignments, [texts[at] for at in self.outputs]
 
 
-def traced(model: TreeModel) -> Operations | None:
+def traced(model: Lowered) -> Operations | None:
     if model.head is None:
         return None
     program = Operations(model.n_columns, [], [], [])

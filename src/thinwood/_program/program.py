@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinwood._models.tree_model import TreeModel
+from thinwood._models.lowered import Lowered
 from thinwood._trees.ensemble import Nodes, TreeEnsemble
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 
@@ -78,7 +78,7 @@ class Lookup(NamedTuple):
 class Program:
     """The features of `ensembles` are the columns, then the `adjusted`, then the `lookups`."""
 
-    source: TreeModel
+    source: Lowered
     names: list[str] | None
     columns: list[Column]
     adjusted: list[Adjusted]

@@ -75,7 +75,7 @@ def with_models(
     format, timings = data.file_format, None
     if format.runs_here:  # the times of the Python model say nothing of source code
         whole, small = (
-            _timing(own, data.verifier.X, format) for own in (data.fitted.snapshot(), model)
+            _timing(own, data.verifier.X, format) for own in (data.model.snapshot(), model)
         )
         timings = whole, small
     settings = {"n_estimators": (n_trees := found.candidate.n_members)}
@@ -101,7 +101,7 @@ def _timing(model: Any, rows: Any, format: Format) -> Timing:
 
 def _retrained(data: ModelDataset, settings: dict[str, int]) -> Retrained | None:
     """What people do today: fit the same kind of model again, just as small."""
-    fitted, adapter, sample = data.fitted, data.fitted.adapter, data.sample
+    fitted, adapter, sample = data.model, data.model.adapter, data.sample
     if (
         not (data.seen and sample.is_labelled and data.scored.is_labelled)
         or (data.validation is None and _are_dependent(data))
@@ -109,23 +109,27 @@ def _retrained(data: ModelDataset, settings: dict[str, int]) -> Retrained | None
         or sample.is_remote
         or data.scored.is_remote
         or data.combiner.has_rounds
-        or not (sample.sample_weight is None or has_fit_parameter(adapter.model, "sample_weight"))
-        or not set(settings) <= set(adapter.model.get_params(deep=False))
+        or not (
+            sample.sample_weight is None or has_fit_parameter(adapter.estimator, "sample_weight")
+        )
+        or not set(settings) <= set(adapter.estimator.get_params(deep=False))
     ):
         return None
-    fresh = clone(adapter.model).set_params(**settings)
+    fresh = clone(adapter.estimator).set_params(**settings)
     if getattr(fresh, "oob_score", False):
         fresh.set_params(oob_score=False)
     features = check_features(None, fitted.transform(data.X))
-    y = sample.target if adapter.classes is None else adapter.classes[sample.target]
+    y = sample.target if adapter.task.classes is None else adapter.task.classes[sample.target]
 
     def predictions(train: Bools, test: Any) -> Floats:
         options = {} if sample.sample_weight is None else {"sample_weight": sample.weight[train]}
         model = clone(fresh).fit(take_rows(features, np.flatnonzero(train)), y[train], **options)
-        if adapter.classes is None:
+        if adapter.task.classes is None:
             return np.asarray(model.predict(test)[:, None])
-        probabilities = np.zeros((count_rows(test), adapter.n_outputs))
-        probabilities[:, adapter.classes.searchsorted(model.classes_)] = model.predict_proba(test)
+        probabilities = np.zeros((count_rows(test), adapter.task.n_outputs))
+        probabilities[:, adapter.task.classes.searchsorted(model.classes_)] = model.predict_proba(
+            test
+        )
         return probabilities
 
     if data.validation is not None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thinwood._data.model_dataset import ModelDataset
-from thinwood._models.model import FittedModel
+from thinwood._models.model import Model
 from thinwood._models.registry import count_nodes
 from thinwood._pool.combiner import LinearBlend
 from thinwood._report.cautions import cautions
@@ -51,7 +51,7 @@ def linear_blend(found: SearchResult) -> LinearBlend | None:
     return choice if isinstance(choice, LinearBlend) else None
 
 
-def summarise(found: SearchResult, fitted: FittedModel | None, model: Any) -> Summary:
+def summarise(found: SearchResult, fitted: Model | None, model: Any) -> Summary:
     """`model` is the smaller one, where there is a `fitted` original."""
     evaluator, goal, candidate = found.evaluator, found.goal, found.candidate
     reducer, data, overlap = evaluator.reducer, evaluator.data, evaluator.data.overlap

@@ -99,8 +99,8 @@ class CompiledModel:
             self.n_features_in_ = width
         if model.offset is not None:
             self.offset_ = model.offset
-        elif model.classes is not None:
-            self.classes_ = model.classes.copy()
+        elif model.task.classes is not None:
+            self.classes_ = model.task.classes.copy()
         self._route: Route
         if first is not None and getattr(first, "n_features_in_", 0) <= _WIDEST_FOLDED:
             with suppress(ValueError, TypeError):  # the steps can always run as they are
@@ -248,7 +248,7 @@ def compiled(source: Any, confidence: float | None, n_threads: int, again: Again
             f"The trees of this {model.name} do not cast equal votes, so the odds of stopping "
             "early are unknown. Pass confidence=1, which never changes a label."
         )
-    kind = CompiledModel if model.classes is None else CompiledClassifier
+    kind = CompiledModel if model.task.classes is None else CompiledClassifier
     kind = kind if model.offset is None else CompiledDetector
     for part in every_part(source) if model.steps else ():
         if part is not source and _has_stand_in(part):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._models.editing import estimators_within
-from thinwood._models.tree_model import TreeModel
+from thinwood._models.lowered import Lowered
 from thinwood._program.program import Column, Deriver, Program
 from thinwood._runtime import verify
 from thinwood._runtime.native.voting import Vote
@@ -31,7 +31,7 @@ class Route(ABC):
     vote: Vote
     _reader: ColumnReader | None = None
 
-    def __init__(self, model: TreeModel) -> None:
+    def __init__(self, model: Lowered) -> None:
         # The packed copies of the trees are all that is needed.
         self._model = replace(model, core=None, ensembles=[], branches=())
         self._layout: tuple[Any, list[int]] = None, []  # of the last frame of one row
@@ -113,7 +113,7 @@ class Route(ABC):
 class StepwiseRoute(Route):
     """Any steps run as they are, and the trees' library has its own way with their output."""
 
-    def __init__(self, model: TreeModel, confidence: float | None, n_threads: int) -> None:
+    def __init__(self, model: Lowered, confidence: float | None, n_threads: int) -> None:
         super().__init__(model)
         self.vote = Vote(model, model.ensembles, confidence, n_threads)
         self.of_transformed = Matrices(model)
@@ -169,7 +169,7 @@ class FoldedRoute(Route):
         return [self._derive(matrix)] * self.vote.n_predictors
 
 
-def _largest_integer(model: TreeModel) -> float:
+def _largest_integer(model: Lowered) -> float:
     return 2.0**24 if any(own.rules.through_float32 for own in model.ensembles) else 2.0**53
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._models.inputs import check_columns
-from thinwood._models.tree_model import TreeModel
+from thinwood._models.lowered import Lowered
 from thinwood._trees.ensemble import InputRules, check_unlisted, unlisted_error
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import InputError, listing, reason
@@ -20,7 +20,7 @@ FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 class Matrices:
     """From what a model's steps give, to a matrix for each of its ensembles. It holds no trees."""
 
-    def __init__(self, model: TreeModel) -> None:
+    def __init__(self, model: Lowered) -> None:
         self._has_branches = bool(model.branches)
         self._takers = [
             (at, replace(branch, core=None, ensembles=[]), ensemble.rules)
@@ -34,7 +34,7 @@ class Matrices:
         return [as_matrix(tables[at], branch, rules) for at, branch, rules in self._takers]
 
 
-def as_matrix(X: Any, model: TreeModel, rules: InputRules) -> Any:
+def as_matrix(X: Any, model: Lowered, rules: InputRules) -> Any:
     """C-ordered floats or a CSR matrix, as wide as the model. Labels become their positions."""
     came = type(X).__name__
     if is_dask(X):
@@ -75,7 +75,7 @@ def dense_columns(X: Any, columns: Ints, rules: InputRules) -> Array:
     return dense
 
 
-def as_given(matrix: Array, model: TreeModel) -> Any:
+def as_given(matrix: Array, model: Lowered) -> Any:
     """The reverse of `as_matrix`: what the source model must be given for these numbers."""
     labels = {at: known for one in model.ensembles for at, known in one.rules.labels.items()}
     for at in (at for one in model.ensembles for at in one.rules.unlisted):
@@ -90,7 +90,7 @@ def as_given(matrix: Array, model: TreeModel) -> Any:
     return frame if model.names is None else frame.set_axis(model.names, axis=1)
 
 
-def _check_names(came: list[Any], model: TreeModel, rules: InputRules) -> None:
+def _check_names(came: list[Any], model: Lowered, rules: InputRules) -> None:
     if model.names is not None and came != model.names:
         check_columns(rules.spelled(came), model.names, "X")
 

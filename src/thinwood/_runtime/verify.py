@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinwood._metrics.decision import MOST_PROBABLE, Decision
-from thinwood._models.branches import Tables
+from thinwood._metrics.task import MOST_PROBABLE, Decision
+from thinwood._models.branches import BranchInputs
 from thinwood._models.editing import estimators_within
+from thinwood._models.lowered import Lowered
 from thinwood._models.model import as_estimator
 from thinwood._models.registry import as_predictor
-from thinwood._models.tree_model import TreeModel
 from thinwood._models.verify import predictions_from
 from thinwood._models.wrappers import through
 from thinwood._runtime.native.voting import Vote
@@ -58,7 +58,7 @@ def in_float32(frame: pd.DataFrame, columns: Iterable[Any]) -> pd.DataFrame:
     return part.astype(np.float32 if len(narrow) == frame.shape[1] else narrow)
 
 
-def hard_rows(model: TreeModel, n_rows: int) -> Floats:
+def hard_rows(model: Lowered, n_rows: int) -> Floats:
     """Values on thresholds and next to them, every kind of category, zeros and missing values."""
     rng = np.random.default_rng(0)
     n_rows = rows_that_fit(n_rows, model.n_features)
@@ -91,12 +91,12 @@ def hard_rows(model: TreeModel, n_rows: int) -> Floats:
     return rows
 
 
-def hard_input(model: TreeModel, n_rows: int) -> Any:
+def hard_input(model: Lowered, n_rows: int) -> Any:
     """Such rows, as its `core` takes them."""
     if not model.branches:
         return as_given(hard_rows(model, n_rows), model)
     n_rows = rows_that_fit(n_rows, max(branch.n_features for branch in model.branches))
-    return Tables(hard_input(branch, n_rows) for branch in model.branches)
+    return BranchInputs(hard_input(branch, n_rows) for branch in model.branches)
 
 
 def rows_that_fit(n_rows: int, n_columns: int) -> int:
@@ -108,7 +108,7 @@ class Reference:
     """The user's model, which is asked through its own methods. `trees` only sets the tolerance."""
 
     model: Any
-    trees: TreeModel
+    trees: Lowered
     decision: Decision = MOST_PROBABLE  # a threshold that the caller named
 
     def gaps(self, rows: Any, answers: Answers) -> Floats:
@@ -117,10 +117,10 @@ class Reference:
         if y_pred.shape != theirs.shape:
             return np.full(len(y_pred), np.inf)
         found, allowed = np.abs(y_pred - theirs).max(axis=1), np.zeros(len(y_pred))
-        if trees.is_steep and np.any(found > _DOUBLE_PRECISION):
+        if trees.amplifies_rounding and np.any(found > _DOUBLE_PRECISION):
             with warnings.catch_warnings(action="ignore"):
                 allowed = _rounding(trees, through(trees.steps, copy.deepcopy(rows)))
-        if trees.classes is None:
+        if trees.task.classes is None:
             # Beside a large offset, a small share of the values could hide all that varies.
             # A library that sums in float32 is itself no more precise than that.
             scale = np.abs(theirs).max() or 1
@@ -133,7 +133,9 @@ class Reference:
         if trees.votes_hard:
             theirs, found = y_pred, 0
         # Between classes that tie, and on a threshold, rounding may choose either.
-        chosen, wanted = (np.asarray(one)[:, None] == trees.classes for one in (labels, predicted))
+        chosen, wanted = (
+            np.asarray(one)[:, None] == trees.task.classes for one in (labels, predicted)
+        )
         lead = np.abs((theirs * chosen).sum(axis=1) - (theirs * wanted).sum(axis=1)) / 2
         if trees.threshold is not None:
             column, value, winner = trees.threshold
@@ -151,7 +153,7 @@ class Reference:
         """A hard vote has only its winner. Each call gets a copy, as a step may work in place."""
         # A compiled model that stops early is held to the model that it was made from.
         model = as_predictor(as_estimator(getattr(self.model, "_source", self.model)))
-        classes, rows = self.trees.classes, _as_trained(self.trees, rows)
+        classes, rows = self.trees.task.classes, _as_trained(self.trees, rows)
         with warnings.catch_warnings(action="ignore"):  # about names, devices and new categories
             predicted = predictions_from(model, copy.deepcopy(rows))
             if self.trees.offset is not None:
@@ -166,7 +168,7 @@ class Reference:
 
 
 @contextmanager
-def probing(model: TreeModel) -> Iterator[None]:
+def probing(model: Lowered) -> Iterator[None]:
     try:
         with explaining_refusals(model.name):
             yield
@@ -177,7 +179,7 @@ def probing(model: TreeModel) -> Iterator[None]:
         ) from error
 
 
-def _rounding(model: TreeModel, given: Any) -> Floats:
+def _rounding(model: Lowered, given: Any) -> Floats:
     """How far each row's answer moves if the sums of its trees are rounded otherwise."""
     assert model.head is not None
     columns = Vote(model, model.ensembles, None, 1).columns(Matrices(model)(given))
@@ -189,7 +191,7 @@ def _rounding(model: TreeModel, given: Any) -> Floats:
     return moves
 
 
-def _as_trained(model: TreeModel, given: Any) -> Any:
+def _as_trained(model: Lowered, given: Any) -> Any:
     """An encoder that was fitted on numbers held as objects takes them in no other form."""
     known = (
         own for part in estimators_within(model.core) for own in getattr(part, "categories_", ())
@@ -199,7 +201,7 @@ def _as_trained(model: TreeModel, given: Any) -> Any:
     return given
 
 
-def require_steady(model: TreeModel) -> None:
+def require_steady(model: Lowered) -> None:
     """An isotonic step between scores that differ only by rounding is hit again by new rows."""
     parts = estimators_within(model.core)
     pairs = (pair for part in parts for pair in getattr(part, "calibrated_classifiers_", ()))
@@ -213,13 +215,13 @@ def require_steady(model: TreeModel) -> None:
             )
 
 
-def tolerance_of(model: TreeModel) -> float:
+def tolerance_of(model: Lowered) -> float:
     """For a copy of it that sums in float64."""
     return SINGLE_PRECISION if model.sums_in_float32 else _DOUBLE_PRECISION
 
 
 def require_agreement(
-    model: TreeModel,
+    model: Lowered,
     found: Floats,
     tolerance: float,
     what: str,

@@ -94,14 +94,14 @@ class Comparer:
         source, factor = self._thinned(known, n_made)
         others = self._rng.permutation(np.setdiff1d(known, source))[:_MOST_TO_MAKE_UP_FROM]
         near_rows = np.union1d(source, others)
-        table = data.fitted.prepare(take_rows(data.X, near_rows))
+        table = data.model.prepare(take_rows(data.X, near_rows))
         if not can_be_mixed(table):
             return None
         factor = factor * n_copies[np.searchsorted(known, source)]
         n_each = n_made // len(source)
         source, factor = np.tile(source, n_each), np.tile(factor, n_each)
         made = near(table, np.searchsorted(near_rows, source), self._rng)
-        outputs, self.measured_on = ModelOutputs(data.fitted, made, True), MADE_UP
+        outputs, self.measured_on = ModelOutputs(data.model, made, True), MADE_UP
         self._sample = Sample(outputs, data.scored.target[source], n_jobs=data.scored.n_jobs)
         self._sample.keeps_blocks, self._positions = False, np.arange(len(source))
         return source, factor

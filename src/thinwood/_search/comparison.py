@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thinwood._metrics.base import Metric, Summed, Targets, error_rate, root_mean, squared_error
-from thinwood._metrics.decision import Decision
 from thinwood._metrics.registry import confusion_for
+from thinwood._metrics.task import Decision
 from thinwood._pool.sample import target_outputs
 from thinwood._search.curve import Curve, row_effect
 from thinwood._utils.arrays import Array, Bools, Floats, Ints

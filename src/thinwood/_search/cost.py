@@ -21,10 +21,10 @@ _SECONDS_A_MEMBER = 0.001
 
 class Cost:
     def __init__(self, data: ModelDataset, goal: Goal) -> None:
-        self._fitted, self._format, self.goal = data.fitted, data.file_format, goal
+        self._fitted, self._format, self.goal = data.model, data.file_format, goal
         n_rows = check_count(data.settings.batch_size, "batch_size") if goal.has_budget else 0
         self._batch = None  # the rows of one timed call
-        self._format.check_supported(data.fitted.snapshot())
+        self._format.check_supported(data.model.snapshot())
         if goal.max_latency is not None:
             if not self._format.runs_here:
                 raise InputError(

@@ -9,8 +9,8 @@ import numpy as np
 from thinwood._data.dataset import Dataset
 from thinwood._data.goal import Goal
 from thinwood._metrics.base import leaving_each_bucket_out, predicted_rate, recall
-from thinwood._metrics.decision import Decision
 from thinwood._metrics.registry import classification_metrics, confusion_for, metrics_for
+from thinwood._metrics.task import Decision
 from thinwood._search import sizes
 from thinwood._search.comparison import CHANGED, Comparison
 from thinwood._search.curve import Curve

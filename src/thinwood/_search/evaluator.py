@@ -72,7 +72,7 @@ class Evaluator:
             return True
         # Members are chosen as by default, so that a limit can only make the result larger. But a
         # stack that is fitted to the labels again would seldom meet one.
-        is_stack = isinstance(data, ModelDataset) and data.fitted.adapter.has_final_estimator
+        is_stack = isinstance(data, ModelDataset) and data.model.adapter.has_final_estimator
         if self._goal.limits_only_changes and (is_stack or self.resampling.why_no_estimate):
             return True
         if data.overlap.assumed and data.validation is None and self._goal.is_open:
@@ -176,7 +176,7 @@ class Evaluator:
             with showing_progress(False):
                 list(in_order(partial(fit, size), pools, n_threads))
         predictors = [partial(_predict, reducer.fit(pool, sizes)) for pool in pools]
-        outputs = ModelOutputs(data.fitted, data.X_scored)
+        outputs = ModelOutputs(data.model, data.X_scored)
         scores = self._score([partial(_of_block, outputs, predict) for predict in predictors])
         new: dict[str, Any] = {"sizes": np.array(sizes), "is_whole": np.zeros(len(sizes), bool)}
         of_curve = {**new, "doubt": np.zeros(len(sizes))}

@@ -10,7 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 from thinwood._data.model_dataset import ModelDataset
 from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._models.inputs import check_features
-from thinwood._models.model import FittedModel
+from thinwood._models.model import parse
 from thinwood._search.out_of_bag import OutOfBag, from_training_rows
 from thinwood._search.reducer import Reducer
 from thinwood._search.resampling import CrossFitted, Fallback, Resampling, Training
@@ -53,7 +53,7 @@ class Refitted(Resampling):
             groups=None,
             segments=None,
         )
-        self.copy = ModelDataset(FittedModel(data.fitted.wrapped(ensemble)), *first[:2], settings)
+        self.copy = ModelDataset(parse(data.model.wrapped(ensemble)), *first[:2], settings)
 
 
 def choose_resampling(reducer: Reducer, certify: bool) -> Resampling:
@@ -103,11 +103,11 @@ def _is_scattered(is_held: Bools) -> bool:
 
 def fit_again(data: ModelDataset, X: Any, rows: Ints, weight: Floats, **params: Any) -> Any:
     """A bagged ensemble like the model's, fitted on `X`, which holds these `rows` of the sample."""
-    adapter, target, weight = data.fitted.adapter, data.sample.target[rows], weight[rows]
-    model = clone(adapter.model).set_params(oob_score=False, random_state=data.seed, **params)
+    adapter, target, weight = data.model.adapter, data.sample.target[rows], weight[rows]
+    model = clone(adapter.estimator).set_params(oob_score=False, random_state=data.seed, **params)
     is_weighted = np.ptp(weight) > 0 and has_fit_parameter(model, "sample_weight")
     return model.fit(
-        check_features(None, data.fitted.transform(X)),
-        target if adapter.classes is None else adapter.classes[target],
+        check_features(None, data.model.transform(X)),
+        target if adapter.task.classes is None else adapter.task.classes[target],
         **({"sample_weight": weight} if is_weighted else {}),
     )

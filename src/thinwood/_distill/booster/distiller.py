@@ -64,7 +64,7 @@ class BoosterDistiller(Compression):
     span = (1 / 300, 0.7)
 
     def __init__(self, data: ModelDataset) -> None:
-        booster = data.fitted.adapter
+        booster = data.model.adapter
         assert isinstance(booster, Booster)
         if data.settings.learn_from == "labels":
             raise InputError(
@@ -75,12 +75,12 @@ class BoosterDistiller(Compression):
         # The result is written, and checked, through these bins. So they answer to the model first.
         prepared = data.verifier.rows.prepared
         answers = large.answer(prepared, large.mapper.bins(prepared))
-        data.verifier.check(data.fitted.given, answers, "the model")
+        data.verifier.check(data.model.estimator, answers, "the model")
         self.most_polishes *= large.may_be_polished
         super().__init__(data, large.container, booster.member_nodes(), large.fewest_nodes)
 
     def _compressor(self, X: Any, rows: Ints, is_fold: bool) -> Compressor:
-        prepared, target = self.data.fitted.prepare(X), self.data.sample.target[rows]
+        prepared, target = self.data.model.prepare(X), self.data.sample.target[rows]
         prepared = prepared.tocsr() if sparse.issparse(prepared) else prepared
         large, mapper = self._large, self._large.mapper
         given = Given(prepared, mapper.bins(prepared), target, self._weight[rows])

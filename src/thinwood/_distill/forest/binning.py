@@ -79,7 +79,7 @@ def monotonic_cst(forest: BaggedAdapter, n_features: int) -> Ints:
 
 def _features_of_members(forest: BaggedAdapter, n_features: int) -> list[Ints]:
     every = [np.arange(n_features)] * len(forest.members)
-    return list(getattr(forest.model, "estimators_features_", every))
+    return list(getattr(forest.estimator, "estimators_features_", every))
 
 
 def _values(prepared: Any, features: Ints) -> Iterator[Array]:

@@ -15,17 +15,17 @@ _STRENGTHS = np.linspace(0, 1, 21)
 
 
 def class_weights(forest: BaggedAdapter, target: Array) -> Floats | None:
-    setting = getattr(forest.model, "class_weight", None) or forest.members[0].class_weight
-    weights = np.ones(forest.n_outputs)
+    setting = getattr(forest.estimator, "class_weight", None) or forest.members[0].class_weight
+    weights = np.ones(forest.task.n_outputs)
     if forest.balances_classes or isinstance(setting, str):
         present = np.unique(target)
         weights[present] = compute_class_weight("balanced", classes=present, y=target)
         return weights
-    if not setting or forest.classes is None:
+    if not setting or forest.task.classes is None:
         return None
     # Bagged trees know classes by their codes, and a forest knows them by their labels.
-    by_label = hasattr(forest.model, "class_weight")
-    keys = forest.classes.tolist() if by_label else range(forest.n_outputs)
+    by_label = hasattr(forest.estimator, "class_weight")
+    keys = forest.task.classes.tolist() if by_label else range(forest.task.n_outputs)
     return np.array([setting.get(key, 1.0) for key in keys], float)
 
 

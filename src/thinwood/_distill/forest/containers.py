@@ -38,7 +38,7 @@ def container_for(forest: BaggedAdapter, as_booster: bool, prepared: Any) -> Con
                 "The result would be a HistGradientBoosting model, which takes no sparse rows. "
                 f"Make the forest's dense (in an encoder, with sparse_output=False), or {other}."
             )
-        kind = "Regressor" if forest.classes is None else "Classifier"
+        kind = "Regressor" if forest.task.classes is None else "Classifier"
         notes = [f"The result is a HistGradientBoosting{kind}."]
         if link == "exp":
             notes = [
@@ -47,31 +47,31 @@ def container_for(forest: BaggedAdapter, as_booster: bool, prepared: Any) -> Con
                 "logarithm, so for ONNX use thinwood.to_onnx."
             ]
         return Container(link, partial(_as_booster, forest), False, notes)
-    if forest.classes is None:
+    if forest.task.classes is None:
         note = "Its trees are terms of one sum, so they cannot be pruned or read one by one."
-        return Container(link, partial(_as_forest, forest.model), True, [note])
+        return Container(link, partial(_as_forest, forest.estimator), True, [note])
     note = (
         f"The result is a scikit-learn Pipeline in place of the {name}, and is called in the same "
         "way. For SHAP, treelite or skl2onnx, set container to 'booster'."
     )
-    return Container(link, partial(_as_pipeline, forest.model), True, [note])
+    return Container(link, partial(_as_pipeline, forest.estimator), True, [note])
 
 
 def fewest_nodes(forest: BaggedAdapter, container: Container) -> int:
     """One split, and a leaf for each other tree that there must be."""
     has_tree_a_class = container.link == "softmax" and not container.shares_trees
-    return (forest.n_outputs if has_tree_a_class else 1) + 2
+    return (forest.task.n_outputs if has_tree_a_class else 1) + 2
 
 
 def _link(forest: BaggedAdapter) -> Link:
-    if forest.classes is None:
+    if forest.task.classes is None:
         return "exp" if forest.members[0].criterion == "poisson" else "identity"
-    return "logistic" if forest.n_outputs == 2 else "softmax"
+    return "logistic" if forest.task.n_outputs == 2 else "softmax"
 
 
 def _as_booster(forest: BaggedAdapter, trees: Sequence[Tree], intercept: Floats) -> Any:
     """One round on two rows a class makes a model with all its private parts, which is refilled."""
-    source, classes = forest.model, forest.classes
+    source, classes = forest.estimator, forest.task.classes
     constraints = monotonic_cst(forest, source.n_features_in_).tolist()
     model: Any = HistGradientBoostingClassifier()
     if classes is None:

@@ -29,8 +29,8 @@ class ForestDistiller(Compression):
     span = (1 / 3000, 1 / 5)
 
     def __init__(self, data: ModelDataset) -> None:
-        assert isinstance(data.fitted.adapter, BaggedAdapter)
-        self._forest = forest = data.fitted.adapter
+        assert isinstance(data.model.adapter, BaggedAdapter)
+        self._forest = forest = data.model.adapter
         self.changes_class = data.settings.container == "booster"
         container = container_for(forest, self.changes_class, data.verifier.rows.prepared)
         super().__init__(data, container, forest.member_nodes(), fewest_nodes(forest, container))
@@ -47,7 +47,7 @@ class ForestDistiller(Compression):
             asked != "labels"
             and data.sample.is_labelled
             and data.overlap.kind == "training"
-            and _was_fitted_to(forest, data.fitted.prepare(data.X), data.sample.target, weight)
+            and _was_fitted_to(forest, data.model.prepare(data.X), data.sample.target, weight)
         )
         self.why_imitates = self._why_imitate(is_fitted_to_these) if asked == "auto" else None
         if asked == "labels" or (asked == "auto" and self.why_imitates is None):
@@ -60,7 +60,7 @@ class ForestDistiller(Compression):
             self.notes.append(f"Caution: labels give another model, as {data.why_imitate}.{unseen}")
         self._fit_weight = weight
         # A forest that is fitted again has the original's class weights, but not its other labels.
-        is_like = is_fitted_to_these or (data.why_imitate and forest.classes is not None)
+        is_like = is_fitted_to_these or (data.why_imitate and forest.task.classes is not None)
         if self.learn_from == "model" and data.sample.is_labelled and not is_like:
             self.why_no_stand_in = "the forest saw these rows, but with other labels or weights"
 
@@ -73,7 +73,7 @@ class ForestDistiller(Compression):
             )
         tree = adapter.members[0]
         traits = {
-            "categorical features": getattr(adapter.model, "is_categorical_", None) is not None
+            "categorical features": getattr(adapter.estimator, "is_categorical_", None) is not None
             or getattr(tree, "is_categorical_", None) is not None,
             "the criterion 'absolute_error'": tree.criterion == "absolute_error",
         }
@@ -94,7 +94,7 @@ class ForestDistiller(Compression):
         imitates, teacher, prepared = (
             self.learn_from == "model",
             self._forest,
-            data.fitted.prepare(X),
+            data.model.prepare(X),
         )
         if data.seen and is_fold and sample.is_labelled:
             n_trees = min(sample.n_members, _TREES_TO_IMITATE) if imitates else _TREES_FOR_SPLITS
@@ -138,15 +138,15 @@ class ForestDistiller(Compression):
     def _remembered_weights(self) -> tuple[Floats, list[str]]:
         """Those that the forest had for these very rows, if it tells, or equal ones; and notes."""
         forest, sample = self._forest, self.data.sample
-        remembered = getattr(forest.model, "_sample_weight", None)
-        weighs_classes = getattr(forest.model, "class_weight", None) is not None
+        remembered = getattr(forest.estimator, "_sample_weight", None)
+        weighs_classes = getattr(forest.estimator, "class_weight", None) is not None
         if remembered is None or forest.draws_evenly:
             is_weighted = remembered is None and not weighs_classes and _shows_weights(forest)
         elif sample.out_of_bag is not None and not weighs_classes:
             note = "The leaves are fitted with the sample weights that the model was."
             return np.asarray(remembered, np.float64), [note]
         else:
-            is_weighted = not weighs_classes or len(np.unique(remembered)) > forest.n_outputs
+            is_weighted = not weighs_classes or len(np.unique(remembered)) > forest.task.n_outputs
         return sample.weight, [_PASS_WEIGHTS] * is_weighted
 
 
@@ -158,20 +158,20 @@ class _Forest(Candidate):
         return _answers(self._original, self._forest, rows.prepared)
 
     def build(self) -> Any:
-        return self._forest.model
+        return self._forest.estimator
 
 
 def _answers(original: BaggedAdapter, stand_in: BaggedAdapter, prepared: Any) -> Floats:
     """With a column for each of the original's classes: a fold may have no row of a rare one."""
     y_pred = teaching.answers(stand_in, prepared)
-    if original.classes is None or stand_in.classes is None:
+    if original.task.classes is None or stand_in.classes is None:
         return y_pred
-    return np.asarray(y_pred @ (stand_in.classes[:, None] == original.classes))
+    return np.asarray(y_pred @ (stand_in.task.classes[:, None] == original.classes))
 
 
 def _require_every_class(data: ModelDataset) -> None:
     """Leaves fitted to labels that lack a class would never predict it."""
-    classes = data.fitted.adapter.classes
+    classes = data.model.adapter.task.classes
     if classes is not None and data.seen and len(absent := np.delete(classes, data.sample.target)):
         raise InputError(
             f"y has no row of the classes {listing(absent)}. Pass rows of every class."
@@ -182,11 +182,13 @@ def _was_fitted_to(forest: BaggedAdapter, prepared: Any, target: Array, weight: 
     """Whether the last tree's leaves hold the means of these targets over its own sample."""
     last = len(forest.members) - 1
     leaves, tree = forest.leaves(last, prepared), forest.members[last].tree_
-    errors = forest.member_output(last, prepared) - target_outputs(target, forest.n_outputs)
+    errors = forest.member_output(last, prepared) - target_outputs(target, forest.task.n_outputs)
     if forest.members[last].monotonic_cst is not None:  # which moves every value but the root's
-        if not getattr(forest.model, "bootstrap", False):  # any order of the labels has that mean
+        if not getattr(
+            forest.estimator, "bootstrap", False
+        ):  # any order of the labels has that mean
             return False
-        leaves, errors = 0 * leaves, tree.value[0] - target_outputs(target, forest.n_outputs)
+        leaves, errors = 0 * leaves, tree.value[0] - target_outputs(target, forest.task.n_outputs)
     draws, scale = (
         np.bincount(forest.in_bag(last), minlength=len(target)),
         np.abs(target).max() or 1,

@@ -67,7 +67,7 @@ def from_labels(
     `shift` gives what to add to its intercept, from held-out answers and their rows.
     """
     link, n_rows = job.container.link, len(given.target)
-    parts = [own_rows(given, target_outputs(given.target, forest.n_outputs))]
+    parts = [own_rows(given, target_outputs(given.target, forest.task.n_outputs))]
     if not seen:
         # A few new rows could not teach what the forest learnt from many, so it counts for as many.
         worth = np.clip((forest.n_training_rows or 0) / n_rows, 1, _MOST_WORTH)

@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 
 from thinwood._data.synthetic import between, can_be_mixed
 from thinwood._distill.solver.loss import Loss, Term
-from thinwood._metrics.decision import Decision
+from thinwood._metrics.task import Decision
 from thinwood._trees.heads import Link
 from thinwood._utils.arrays import Array, Floats, Ints
 

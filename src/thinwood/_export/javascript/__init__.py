@@ -17,7 +17,7 @@ class JavaScript(Script):
 
     def check_supported(self, model: Program) -> None:
         super().check_supported(model)
-        classes = model.source.classes
+        classes = model.source.task.classes
         known = [
             [] if classes is None else classes.tolist(),
             *(c.categories or () for c in model.columns),

@@ -7,7 +7,7 @@ import numpy as np
 from thinwood._export.onnx.builder import Graph, tree_attributes
 from thinwood._export.onnx.inputs import MATRIX, features_of, input_names
 from thinwood._export.single_precision import hides_predictions
-from thinwood._models.tree_model import TreeModel
+from thinwood._models.lowered import Lowered
 from thinwood._program.operations import Operations, traced
 from thinwood._program.program import Column, Program
 from thinwood._trees.ensemble import TreeEnsemble
@@ -30,15 +30,15 @@ def build_graph(model: Program) -> Any:
     answered = y_pred
     if is_refused:
         answered = graph.op("Where", is_refused, graph.floats(np.nan), y_pred)
-    if source.classes is None:
+    if source.task.classes is None:
         graph.op("Reshape", answered, graph.ints(-1), output=free("value"))
         outputs = [graph.matrix(free("value"), graph.dtype)]
     else:
-        labels = source.classes.tolist()
+        labels = source.task.classes.tolist()
         labels = np.array(labels, object if isinstance(labels[0], str) else None)
         winner, name = (
             _decided(graph, y_pred, source),
-            "probabilities" if source.has_probabilities else "scores",
+            "probabilities" if source.task.has_probabilities else "scores",
         )
         if is_refused:
             is_refused = graph.op("Reshape", is_refused, graph.ints(-1))
@@ -51,7 +51,7 @@ def build_graph(model: Program) -> Any:
     known = {at: own.categories for at, own in enumerate(model.columns) if not own.is_number}
     metadata = {
         "feature_names": model.names,
-        "classes": None if source.classes is None else source.classes.tolist(),
+        "classes": None if source.task.classes is None else source.task.classes.tolist(),
         "offset": source.offset,
         "threshold": source.threshold and source.threshold._asdict(),
         "categories": known or None,
@@ -118,7 +118,7 @@ def _median(graph: Graph, values: str, weights: Array) -> str:
     return graph.op("GatherElements", rising, middle, axis=1)
 
 
-def _decided(graph: Graph, y_pred: str, model: TreeModel) -> str:
+def _decided(graph: Graph, y_pred: str, model: Lowered) -> str:
     """(rows,): the position of the class."""
     if (threshold := model.threshold) is None:
         return _winner(graph, y_pred, None if model.head else model.ensembles[0])
@@ -132,7 +132,7 @@ def _decided(graph: Graph, y_pred: str, model: TreeModel) -> str:
     return graph.op("Where", is_reached, graph.ints(threshold.winner), other)
 
 
-def _combined(graph: Graph, parts: list[str], model: TreeModel) -> str:
+def _combined(graph: Graph, parts: list[str], model: Lowered) -> str:
     if (program := traced(model)) is None:
         return parts[0]
     if model.votes_hard:

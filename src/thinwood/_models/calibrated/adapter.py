@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from thinwood._metrics.task import Task
 from thinwood._models import editing
 from thinwood._models.adapter import Adapter, require_fitted
 from thinwood._models.calibrated.calibrators import KINDS, Calibrator
@@ -16,32 +17,31 @@ from thinwood._utils.checks import check_members
 from thinwood._utils.errors import InputTypeError
 
 if TYPE_CHECKING:
-    from thinwood._models.model import FittedModel
+    from thinwood._models.model import Model
 
 _INSTEAD = "Shrink the model inside it, and then calibrate the result in a FrozenEstimator."
 
 
 class Calibrated(Adapter):
     combiner: CalibratedCombiner
-    classes: Array
     must_see_rows = "its calibrators"
     why_imitate = "its probabilities were calibrated"
 
-    def __init__(self, model: Any, read: Callable[[Any], "FittedModel"]) -> None:
+    def __init__(self, model: Any, read: Callable[[Any], "Model"]) -> None:
         """`read` takes apart each model in it, which may have wrappers of its own."""
         require_fitted(model, "calibrated_classifiers_")
-        self.name, self.classes = type(model).__name__, model.classes_
-        self.n_outputs, self._pairs = len(self.classes), list(model.calibrated_classifiers_)
+        self.name, self.task = type(model).__name__, Task.of(model.classes_)
+        self._pairs = list(model.calibrated_classifiers_)
         self.parts = [read(pair.estimator) for pair in self._pairs]
         self.members = [member for part in self.parts for member in part.adapter.members]
         check_members(len(self.members))
         ends = np.cumsum([len(part.adapter.members) for part in self.parts]).tolist()
         spans = map(slice, [0, *ends], ends)
         self.combiner = CalibratedCombiner(list(map(self._part, spans, self.parts, self._pairs)))
-        self.is_steep = model.method != "sigmoid"
+        self.amplifies_rounding = model.method != "sigmoid"
         self.tolerance = 10 * self.parts[0].adapter.tolerance  # a calibrator magnifies errors
         self._shell = editing.without_rows(model)
-        self.model = self._with(
+        self.estimator = self._with(
             editing.replaced(pair, estimator=part.snapshot())
             for pair, part in zip(self._pairs, self.parts, strict=True)
         )
@@ -75,21 +75,25 @@ class Calibrated(Adapter):
 
     def _pair(self, at: int, ensemble: Any, calibrator: Calibrator | None) -> Any:
         old = self._pairs[at]
-        fitted = old.calibrators if calibrator is None else calibrator.write(old.calibrators[0])
-        return editing.replaced(old, estimator=self.parts[at].wrapped(ensemble), calibrators=fitted)
+        calibrators = (
+            old.calibrators if calibrator is None else calibrator.write(old.calibrators[0])
+        )
+        return editing.replaced(
+            old, estimator=self.parts[at].wrapped(ensemble), calibrators=calibrators
+        )
 
     def _with(self, pairs: Iterable[Any]) -> Any:
         kept, old = list(pairs), self._pairs[0].estimator
         template = editing.template_after(self._shell.estimator, old, kept[0].estimator)
         return editing.replaced(self._shell, estimator=template, calibrated_classifiers_=kept)
 
-    def _part(self, span: slice, fitted: "FittedModel", pair: Any) -> Part:
-        inner, is_raw = fitted.adapter, reads_raw(pair)
-        if inner.has_final_estimator or inner.must_see_rows or inner.classes is None:
+    def _part(self, span: slice, model: "Model", pair: Any) -> Part:
+        inner, is_raw = model.adapter, reads_raw(pair)
+        if inner.has_final_estimator or inner.must_see_rows or inner.task.classes is None:
             what = f"a {inner.name}, whose answers cannot be calibrated again here"
         elif is_raw and inner.decision_scale is None:
             what = f"a {inner.name} whose decision function is no sum of its members"
-        elif inner.n_outputs != self.n_outputs:
+        elif inner.task.n_outputs != self.task.n_outputs:
             what = f"a {inner.name} whose fold lacked some of the classes"
         else:
             scale = inner.decision_scale if is_raw else None

@@ -97,11 +97,12 @@ class CatBoost(Booster):
         elif is_custom:
             self._has_custom_objective(predicts_labels=bool(role))
         elif loss in _OF_SURVIVAL or (not role and loss in (*CLASSIFYING, *_EXPONENTIAL)):
-            self.has_probabilities, self.why_unscored = False, "it predicts raw scores"
+            self.task = replace(self.task, has_probabilities=False)
+            self.why_unscored = "it predicts raw scores"
         elif loss in _EXPONENTIAL and not is_exponential:
             self.why_unscored, self.notes = "it predicts logarithms", [_LINK_LOST.format(loss)]
         if role == "Classifier":
-            self.threshold = threshold_of(model) if n_columns == 1 else None
+            self.task = self.task.with_threshold(threshold_of(model) if n_columns == 1 else None)
             link = CLASSIFYING.get(loss, "logistic" if n_columns == 1 else "softmax")
             return link, np.asarray(model.classes_)
         if is_exponential:
@@ -123,9 +124,11 @@ class CatBoost(Booster):
 
     def tree_ensemble(self) -> TreeEnsemble:
         self.check_servable()
-        if type(self.model).__name__ == "CatBoost" and self.classes is not None:
-            what = f"{self.n_outputs} raw scores a row for its predictions"
-            refuse(self.model, what, "Pass catboost.to_classifier(model) for its probabilities.")
+        if type(self.estimator).__name__ == "CatBoost" and self.task.classes is not None:
+            what = f"{self.task.n_outputs} raw scores a row for its predictions"
+            refuse(
+                self.estimator, what, "Pass catboost.to_classifier(model) for its probabilities."
+            )
         return super().tree_ensemble()
 
     def check_servable(self) -> None:
@@ -135,12 +138,14 @@ class CatBoost(Booster):
         }
         if any(split["split_type"] == "OnlineCtr" for split in self._splits.values()):
             columns = (info["categorical_features"][at] for at in sorted(used - {None}))
-            names = listing(self.model.feature_names_[own["flat_feature_index"]] for own in columns)
+            names = listing(
+                self.estimator.feature_names_[own["flat_feature_index"]] for own in columns
+            )
             remedy = (
                 "Serve it with CatBoost once it is pruned or compressed, or train it with a "
                 "one_hot_max_size that covers every column's categories."
             )
-            refuse(self.model, f"target statistics (CTRs) of {names}", remedy)
+            refuse(self.estimator, f"target statistics (CTRs) of {names}", remedy)
 
     def _stored_leaves(self, prepared: Any) -> list[Ints]:
         model, nodes = self._router
@@ -178,8 +183,8 @@ class CatBoost(Booster):
             document["oblivious_trees"] = list(map(self._symmetric, trees))
         else:
             document["trees"] = [self._nested(tree, 0) for tree in trees]
-        model = from_document(type(self.model), without_unused(type(self.model), document))
-        given = self.model._init_params
+        model = from_document(type(self.estimator), without_unused(type(self.estimator), document))
+        given = self.estimator._init_params
         model._init_params = given | {name: counts[name] for name in counts.keys() & given}
         model._canonized_params = None
         return model
@@ -217,8 +222,8 @@ class CatBoost(Booster):
     def _router(self) -> tuple[Any, list[Ints]]:
         """A model that finds leaves, and the node of each. Nested trees reorder them."""
         if "trees" not in self._document:
-            return self.model, [own.leaves for own in self._stored]
-        twin = numbered_twin(type(self.model), self._document)
+            return self.estimator, [own.leaves for own in self._stored]
+        twin = numbered_twin(type(self.estimator), self._document)
         places = twin.get_leaf_values()[:: len(self._columns)].astype(np.int64)
         by_tree = np.split(places, twin.get_tree_leaf_counts().cumsum()[:-1])
         return twin, [own.leaves[at] for own, at in zip(self._stored, by_tree, strict=True)]
@@ -239,7 +244,11 @@ class CatBoost(Booster):
 
     @cached_property
     def _known(self) -> dict[int, dict[int, Any]]:
-        return {} if lacking(self.model, split_hashes(self._document)) else recorded(self.model)
+        return (
+            {}
+            if lacking(self.estimator, split_hashes(self._document))
+            else recorded(self.estimator)
+        )
 
     @cached_property
     def _tests(self) -> tuple[Ints, Floats, Array, dict[int, CategorySet]]:

@@ -123,7 +123,7 @@ class LightGBM(Booster):
         super().__init__(snapshot, classes, link, self._slope * start, stored, n_features, averaged)
 
     def _stored_leaves(self, prepared: Any) -> Array:
-        leaves = np.reshape(self.model.predict(prepared, pred_leaf=True), (-1, len(self.trees)))
+        leaves = np.reshape(self.estimator.predict(prepared, pred_leaf=True), (-1, len(self.trees)))
         n_splits = np.array([len(tree.left) // 2 for tree in self.trees], np.int32)
         return np.asarray(leaves.T + n_splits[:, None])
 
@@ -181,13 +181,13 @@ class LightGBM(Booster):
         if self._is_bare:
             return booster
         model = editing.replaced(
-            self.model,
+            self.estimator,
             _Booster=booster,
             n_estimators=len(rounds),
             _best_iteration=0,
             _best_score={},
             _evals_result={},
-            _other_params=dict(self.model._other_params),
+            _other_params=dict(self.estimator._other_params),
         )
         return model.set_params(**{n: len(rounds) for n in _ROUND_COUNTS if n in vars(model)})
 

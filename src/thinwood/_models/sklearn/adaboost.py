@@ -39,28 +39,28 @@ class AdaBoost(Adapter):
         # After an early stop there are more weights than members, and the last may be zero.
         weights = model.estimator_weights_[: len(self.members)]
         weights = np.maximum(weights, 1e-14 * (weights.max() or 1))
-        self.combiner = _Median(weights) if self.classes is None else _SoftmaxVote(weights)
-        self.decision_scale = self.n_outputs - 1
+        self.combiner = _Median(weights) if self.task.classes is None else _SoftmaxVote(weights)
+        self.decision_scale = self.task.n_outputs - 1
         # imbalanced-learn's RUSBoost keeps a sampler and a pipeline for each member.
         self._by_member = {
             name: list(vars(model)[name]) for name in _OF_RUSBOOST & set(vars(model))
         }
-        self.resamples_rows = self.classes is None or bool(self._by_member)
+        self.resamples_rows = self.task.classes is None or bool(self._by_member)
 
     def prepare(self, X: Any) -> Any:
-        return self.model._check_X(X)
+        return self.estimator._check_X(X)
 
     def member_output(self, member: int, prepared: Any) -> Array:
         # Unlike those of a forest, these members predict the original labels.
-        codes_of = np.asarray if self.classes is None else self.classes.searchsorted
+        codes_of = np.asarray if self.task.classes is None else self.task.classes.searchsorted
         return self._predicted(self.members[member], prepared, codes_of)
 
     def rebuild(self, choice: Choice) -> Any:
         return editing.replaced(
-            self.model,
+            self.estimator,
             estimators_=[self.members[member] for member in choice.members],
             estimator_weights_=self.combiner.weights_of(choice),
-            estimator_errors_=self.model.estimator_errors_[choice.members],
+            estimator_errors_=self.estimator.estimator_errors_[choice.members],
             n_estimators=len(choice.members),
             **{
                 name: [parts[at] for at in choice.members]

@@ -22,7 +22,7 @@ class Bagging(BaggedAdapter):
             list, zip(*map(split_samplers, self.members), strict=True)
         )
         self.balances_classes, self.sums_in_float32 = any(self._samplers), not self.has_trees
-        if self.has_trees and self.classes is not None:
+        if self.has_trees and self.task.classes is not None:
             editing.refuse_folded_weights(self.members, self.name)
         # After a warm start, only the last fit's members still have their seeds.
         self._first_seeded = len(self.members) - len(model._seeds)
@@ -33,23 +33,23 @@ class Bagging(BaggedAdapter):
 
     def prepare(self, X: Any) -> Any:
         lenient = {"accept_sparse": ["csr", "csc"], "dtype": None, "ensure_all_finite": False}
-        return validate_data(self.model, X, reset=False, **lenient)
+        return validate_data(self.estimator, X, reset=False, **lenient)
 
     def leaves(self, member: int, prepared: Any) -> Ints:
         return np.asarray(self.members[member].apply(self._columns(member, prepared)))
 
     def member_output(self, member: int, prepared: Any) -> Array:
         estimator, columns = self.members[member], self._columns(member, prepared)
-        if self.classes is None or not hasattr(estimator, "predict_proba"):
+        if self.task.classes is None or not hasattr(estimator, "predict_proba"):
             return self._predicted(estimator, columns)
         # Members are fitted on class codes, and a bootstrap sample can lack some of them.
-        output = np.zeros((prepared.shape[0], self.n_outputs))
+        output = np.zeros((prepared.shape[0], self.task.n_outputs))
         output[:, np.asarray(estimator.classes_, int)] = estimator.predict_proba(columns)
         return output
 
     def in_bag(self, member: int) -> Ints:
         if member < self._first_seeded:
-            return np.arange(self.model._n_samples)  # unknown, so no row counts as left out
+            return np.arange(self.estimator._n_samples)  # unknown, so no row counts as left out
         # Other samplers drop a row for its label and its place, so the member has learnt from it.
         is_random = all(
             type(step).__name__ == "RandomUnderSampler" for step in self._samplers[member]
@@ -84,7 +84,9 @@ class Bagging(BaggedAdapter):
         if not np.ptp(weights):
             return bagging
         trees = [self.members[member] for member in members]
-        if not self.has_trees or any(tree.tree_.value.shape[-1] < self.n_outputs for tree in trees):
+        if not self.has_trees or any(
+            tree.tree_.value.shape[-1] < self.task.n_outputs for tree in trees
+        ):
             return self._with(editing.repeated(members, weights, self.name))
         pairs = zip(
             bagging.estimators_, editing.with_weights_in_leaves(trees, weights), strict=True
@@ -98,14 +100,16 @@ class Bagging(BaggedAdapter):
         return bagging
 
     def _columns(self, member: int, prepared: Any) -> Any:
-        return prepared[:, self.model.estimators_features_[member]]
+        return prepared[:, self.estimator.estimators_features_[member]]
 
     def _with(self, members: Ints) -> Any:
         seeds = members - self._first_seeded
         return editing.replaced(
-            self.model,
-            estimators_=[self.model.estimators_[member] for member in members],
-            estimators_features_=[self.model.estimators_features_[member] for member in members],
-            _seeds=self.model._seeds[seeds if seeds.min() >= 0 else seeds[:0]],
+            self.estimator,
+            estimators_=[self.estimator.estimators_[member] for member in members],
+            estimators_features_=[
+                self.estimator.estimators_features_[member] for member in members
+            ],
+            _seeds=self.estimator._seeds[seeds if seeds.min() >= 0 else seeds[:0]],
             n_estimators=len(members),
         )

@@ -56,14 +56,14 @@ class GradientBoosting(Booster):
 
     def prepare(self, X: Any) -> Any:
         return validate_data(
-            self.model, X, dtype=np.float32, order="C", accept_sparse="csr", reset=False
+            self.estimator, X, dtype=np.float32, order="C", accept_sparse="csr", reset=False
         )
 
     def _stored_leaves(self, prepared: Any) -> list[Array]:
-        return [member.tree_.apply(prepared) for member in self.model.estimators_.flat]
+        return [member.tree_.apply(prepared) for member in self.estimator.estimators_.flat]
 
     def _stored_splits(self, tree: int) -> Splits:
-        return splits_of(self.model.estimators_.flat[tree].tree_)
+        return splits_of(self.estimator.estimators_.flat[tree].tree_)
 
     def _input_rules(self) -> InputRules:
         return InputRules(takes_missing=False)
@@ -76,7 +76,7 @@ class GradientBoosting(Booster):
         for at, trees in enumerate(shifted(rounds, intercept - self.intercept)):
             members[at] = [self._member(tree) for tree in trees]
         model = editing.replaced(
-            self.model,
+            self.estimator,
             estimators_=members,
             n_estimators=len(rounds),
             n_estimators_=len(rounds),
@@ -88,12 +88,15 @@ class GradientBoosting(Booster):
         return model
 
     def _member(self, tree: Tree) -> Any:
-        member, nodes = self.model.estimators_.flat[max(tree.number, 0)], self._nodes[tree.source]
+        member, nodes = (
+            self.estimator.estimators_.flat[max(tree.number, 0)],
+            self._nodes[tree.source],
+        )
         return with_tree(member, nodes, tree._replace(value=tree.value / self._rate))
 
     @cached_property
     def _nodes(self) -> Array:
-        return _end_to_end([nodes_of(member) for member in self.model.estimators_.flat])
+        return _end_to_end([nodes_of(member) for member in self.estimator.estimators_.flat])
 
 
 class HistGradientBoosting(Booster):
@@ -119,10 +122,10 @@ class HistGradientBoosting(Booster):
         super().__init__(model, classes, _link(model), intercept, stored, model.n_features_in_)
 
     def prepare(self, X: Any) -> Any:
-        return self.model._preprocess_X(X, reset=False)
+        return self.estimator._preprocess_X(X, reset=False)
 
     def _stored_leaves(self, prepared: Any) -> list[Array]:
-        known = self.model._bin_mapper.make_known_categories_bitsets()
+        known = self.estimator._bin_mapper.make_known_categories_bitsets()
         return [twin.predict(prepared, *known, 1).astype(np.int32) for twin in self._numbered]
 
     def _stored_splits(self, tree: int) -> Splits:
@@ -130,7 +133,7 @@ class HistGradientBoosting(Booster):
         nodes, listed = predictor.nodes, {}
         # The model moves its categorical columns to the front.
         order = np.array(
-            [*categories, *(c for c in range(self.model.n_features_in_) if c not in categories)]
+            [*categories, *(c for c in range(self.estimator.n_features_in_) if c not in categories)]
         )
         if not 0 <= nodes["feature_idx"].min() <= nodes["feature_idx"].max() < len(order):
             raise damaged(f"a tree splits on a feature that is not among its {len(order)}")
@@ -153,29 +156,32 @@ class HistGradientBoosting(Booster):
 
     def _input_rules(self) -> InputRules:
         if any(label is None for own in self._known_categories for label in own):
-            refuse(self.model, "None as a category", "Write missing values as NaN.")
+            refuse(self.estimator, "None as a category", "Write missing values as NaN.")
         labels = {at: known for at, known in self._categories.items() if not _are_numbers(known)}
         return InputRules(dtype=np.float64, takes_infinity=True, labels=labels)
 
     def monotonic_cst(self) -> list[int]:
-        if isinstance(setting := self.model.monotonic_cst, dict):
-            return [setting.get(name, 0) for name in self.model.feature_names_in_]
+        if isinstance(setting := self.estimator.monotonic_cst, dict):
+            return [setting.get(name, 0) for name in self.estimator.feature_names_in_]
         return [] if setting is None else list(setting)
 
     @property
     def _known_categories(self) -> list[Array]:
-        if self.model.is_categorical_ is None:
+        if self.estimator.is_categorical_ is None:
             return []
-        return list(self.model._preprocessor.named_transformers_["encoder"].categories_)
+        return list(self.estimator._preprocessor.named_transformers_["encoder"].categories_)
 
     @cached_property
     def _categories(self) -> dict[int, pd.Index]:
-        known, columns = self._known_categories, np.flatnonzero(self.model.is_categorical_).tolist()
+        known, columns = (
+            self._known_categories,
+            np.flatnonzero(self.estimator.is_categorical_).tolist(),
+        )
         return {at: pd.Index(own.tolist()).dropna() for at, own in zip(columns, known, strict=True)}
 
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         return editing.replaced(
-            self.model,
+            self.estimator,
             _predictors=[[self._predictor(tree) for tree in trees] for trees in rounds],
             _baseline_prediction=intercept.reshape(1, -1).copy(),
             _bin_mapper=self._lean_bins(),
@@ -187,8 +193,8 @@ class HistGradientBoosting(Booster):
 
     def _lean_bins(self) -> Any:
         """Prediction reads only the categories. The edges take 2 kB a column, more than a tree."""
-        bins = copy.copy(self.model._bin_mapper)
-        if not self.model.warm_start:  # further rounds would need them
+        bins = copy.copy(self.estimator._bin_mapper)
+        if not self.estimator.warm_start:  # further rounds would need them
             edges = zip(bins.bin_thresholds_, bins.is_categorical_, strict=True)
             nothing = np.empty(0)
             bins.bin_thresholds_ = [known if is_kept else nothing for known, is_kept in edges]

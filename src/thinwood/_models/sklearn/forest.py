@@ -16,12 +16,12 @@ class Forest(BaggedAdapter):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        if self.classes is not None:
+        if self.task.classes is not None:
             editing.refuse_folded_weights(self.members, self.name)
 
     def prepare(self, X: Any) -> Any:
         # The forest's own casts and category codes: its trees cannot be given raw rows.
-        return self.model._validate_X_predict(X)
+        return self.estimator._validate_X_predict(X)
 
     def leaves(self, member: int, prepared: Any) -> Ints:
         return np.asarray(self.members[member].tree_.apply(prepared))
@@ -38,7 +38,7 @@ class Forest(BaggedAdapter):
 
     def _with(self, members: Ints) -> Any:
         trees = [self.members[member] for member in members]
-        return editing.replaced(self.model, estimators_=trees, n_estimators=len(trees))
+        return editing.replaced(self.estimator, estimators_=trees, n_estimators=len(trees))
 
 
 class BalancedForest(Forest):
@@ -49,11 +49,11 @@ class BalancedForest(Forest):
     @cached_property
     def n_training_rows(self) -> int | None:
         """At least this many: the forest does not record it, and the last rows may be undrawn."""
-        drawn: list[Any] = [getattr(s, "sample_indices_", None) for s in self.model.samplers_]
+        drawn: list[Any] = [getattr(s, "sample_indices_", None) for s in self.estimator.samplers_]
         return None if any(rows is None for rows in drawn) else int(max(map(np.max, drawn))) + 1
 
     def in_bag(self, member: int) -> Ints:
-        return np.asarray(self.model.samplers_[member].sample_indices_)
+        return np.asarray(self.estimator.samplers_[member].sample_indices_)
 
     def counted_draws(self, member: int, n_rows: int) -> Array:
         return np.bincount(self.in_bag(member), minlength=n_rows).astype(np.uint32)
@@ -63,17 +63,17 @@ class BalancedForest(Forest):
         spare = (drawn_by_node - tree.n_node_samples)[tree.children_left < 0]
         # With bootstrapping the tree saw only a part of its sampler's rows.
         return bool(
-            spare.min() >= 0 and len(spare) >= 16 if self.model.bootstrap else not spare.any()
+            spare.min() >= 0 and len(spare) >= 16 if self.estimator.bootstrap else not spare.any()
         )
 
     def rebuild(self, choice: Choice) -> Any:
         forest = super().rebuild(choice)
-        forest.samplers_ = [self.model.samplers_[member] for member in choice.members]
+        forest.samplers_ = [self.estimator.samplers_[member] for member in choice.members]
         forest.pipelines_ = []
         for member, *parts in zip(
             choice.members, forest.samplers_, forest.estimators_, strict=True
         ):
-            pipeline = self.model.pipelines_[member]
+            pipeline = self.estimator.pipelines_[member]
             steps = [(name, part) for (name, _), part in zip(pipeline.steps, parts, strict=True)]
             forest.pipelines_.append(editing.replaced(pipeline, steps=steps))
         return forest

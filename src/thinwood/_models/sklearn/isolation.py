@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
+from thinwood._metrics.task import OUTLIERS
 from thinwood._models import editing
 from thinwood._models.adapter import Adapter
 from thinwood._pool.combiner import Choice, Combiner, RowSource
@@ -93,13 +94,12 @@ def _offset_that_flags(flagged: float, scores: Floats, weight: Floats, old: floa
 
 class Isolation(Adapter):
     combiner: _PathLengths
-    has_probabilities = False
     must_see_rows = "its offset"
     why_unscored = "an isolation forest learns from no labels"
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self.classes, self.n_outputs = np.array([-1, 1]), 2
+        self.task = OUTLIERS
         n_rows = model._max_samples  # a tree's, for which the next is the usual length of a path
         harmonic = np.log(max(n_rows - 1, 1)) + np.euler_gamma
         self.usual_length = 2.0 * harmonic - 2.0 * (n_rows - 1.0) / n_rows if n_rows > 2 else 1.0
@@ -112,7 +112,7 @@ class Isolation(Adapter):
 
     def prepare(self, X: Any) -> Any:
         lenient = {"accept_sparse": "csr", "dtype": np.float32, "ensure_all_finite": False}
-        return validate_data(self.model, X, reset=False, **lenient)
+        return validate_data(self.estimator, X, reset=False, **lenient)
 
     def member_output(self, member: int, prepared: Any) -> Array:
         columns = self.columns[member]
@@ -127,12 +127,12 @@ class Isolation(Adapter):
     def rebuild(self, choice: Choice) -> Any:
         members = editing.repeated(choice.members, self.combiner.weights_of(choice), self.name)
         kept = {
-            name: [getattr(self.model, name)[member] for member in members]
+            name: [getattr(self.estimator, name)[member] for member in members]
             for name in (*_BY_MEMBER, *_CACHES)
         }
-        seeds = self.model._seeds  # after a warm start, only the last fit's members have theirs
+        seeds = self.estimator._seeds  # after a warm start, only the last fit's members have theirs
         return editing.replaced(
-            self.model,
+            self.estimator,
             **kept,
             _seeds=seeds[members] if len(seeds) == len(self.members) else seeds[:0],
             n_estimators=len(members),

@@ -92,17 +92,19 @@ class Stacking(NamedAdapter):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self.combiner = StackCombiner(model.final_estimator_, model._n_feature_outs, self.n_outputs)
+        self.combiner = StackCombiner(
+            model.final_estimator_, model._n_feature_outs, self.task.n_outputs
+        )
 
     def member_output(self, member: int, prepared: Any) -> Array:
         estimator = self.members[member]
-        if self.classes is not None and hasattr(estimator, "predict_proba"):
+        if self.task.classes is not None and hasattr(estimator, "predict_proba"):
             return np.asarray(estimator.predict_proba(prepared))
         # Members fitted beforehand predict their own labels, and the others predict codes.
         return self._predicted(estimator, prepared, lambda y: estimator.classes_.searchsorted(y))
 
     def features(self, prepared: Any) -> Any:
-        features = self.model.transform(prepared)
+        features = self.estimator.transform(prepared)
         return features.tocsr() if sparse.issparse(features) else np.asarray(features)
 
     def rebuild(self, choice: Choice) -> Any:
@@ -113,15 +115,15 @@ class Stacking(NamedAdapter):
                 f"A part of a {self.name} needs a new final estimator, and so rows to fit it on. "
                 "Pass X= and y= as well."
             )
-        if self.classes is not None and len(final.classes_) < self.n_outputs:
+        if self.task.has_classes and len(final.classes_) < (n_classes := self.task.n_outputs):
             raise InputError(
-                f"The rows hold {len(final.classes_)} of the stack's {self.n_outputs} classes, "
+                f"The rows hold {len(final.classes_)} of the stack's {n_classes} classes, "
                 "so a new final estimator could never predict the others. Add rows of every class."
             )
         stack = self._with(members)
         stack.final_estimator_ = final
-        stack.stack_method_ = [self.model.stack_method_[member] for member in members]
-        stack._n_feature_outs = [self.model._n_feature_outs[member] for member in members]
+        stack.stack_method_ = [self.estimator.stack_method_[member] for member in members]
+        stack._n_feature_outs = [self.estimator._n_feature_outs[member] for member in members]
         if stack.cv == "prefit":  # its templates are its fitted members
             stack.estimators = list(stack.named_estimators_.items())
         return stack
@@ -129,7 +131,7 @@ class Stacking(NamedAdapter):
     def honest_sample(self, sample: Sample, X: Any, splits: list[Split]) -> Sample | None:
         """A final estimator fitted on rows that the members saw would trust one that overfits."""
         parts = editing.estimators_within(self.members)
-        if self.model.cv == "prefit" or any(map(_is_frozen, parts)):
+        if self.estimator.cv == "prefit" or any(map(_is_frozen, parts)):
             return None
         if (np.sum([split.test for split in splits], axis=0) != 1).any():
             raise InputError(
@@ -144,21 +146,23 @@ class Stacking(NamedAdapter):
         self, X: Any, target: Array, weight: Floats | None, splits: list[Split]
     ) -> Outputs:
         """Each training row as seen by copies of the members fitted without it, as in `fit`."""
-        y = target if self.classes is None else target.astype(np.int64)
+        y = target if self.task.classes is None else target.astype(np.int64)
         outputs, features, positions = [], [], []
         for split in track(splits, "Cross-validating the members", len(splits)):
             train, test = np.flatnonzero(split.train), np.flatnonzero(split.test)
-            if self.classes is not None:  # a class with one row must stay with the members
+            if self.task.classes is not None:  # a class with one row must stay with the members
                 train = np.union1d(train, test[~np.isin(y[test], y[train])])
             options = {} if weight is None else {"sample_weight": weight[train]}
             rows = take_rows(X, train)
             members = [clone(member).fit(rows, y[train], **options) for member in self.members]
-            fold = Stacking(editing.replaced(self.model, estimators_=members))
+            fold = Stacking(editing.replaced(self.estimator, estimators_=members))
             outputs.append(fold.outputs(take_rows(X, test)))
             features.append(fold.features(take_rows(X, test)))
             positions.append(test)
         order = np.concatenate(positions).argsort()
-        return _Held(np.concatenate(outputs, axis=1), _stack_rows(features), order, self.classes)
+        return _Held(
+            np.concatenate(outputs, axis=1), _stack_rows(features), order, self.task.classes
+        )
 
 
 class _Held(Outputs):

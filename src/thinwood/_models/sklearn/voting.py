@@ -41,9 +41,9 @@ class NamedAdapter(Adapter):
     def _with(self, members: Ints) -> Any:
         kept = {self.names[member]: self.members[member] for member in members}
         # The templates may be fitted too, and would double the file.
-        templates = [self.model.estimators[self._entries[member]] for member in members]
+        templates = [self.estimator.estimators[self._entries[member]] for member in members]
         return editing.replaced(
-            self.model,
+            self.estimator,
             estimators=[(name, clone(template, safe=False)) for name, template in templates],
             estimators_=list(kept.values()),
             named_estimators_=Bunch(**kept),
@@ -73,17 +73,19 @@ class Voting(NamedAdapter):
 
     def rebuild(self, choice: Choice) -> Any:
         voting, weights = self._with(choice.members), self.combiner.weights_of(choice)
-        if choice.weights is None and self.model.weights is not None:
-            own = np.array([self.model.weights[self._entries[member]] for member in choice.members])
+        if choice.weights is None and self.estimator.weights is not None:
+            own = np.array(
+                [self.estimator.weights[self._entries[member]] for member in choice.members]
+            )
             weights = own if own.any() else weights
         voting.weights = weights.tolist() if np.ptp(weights) else None
         return voting
 
     def _check_classes(self, name: str, member: Any) -> None:
         """Frozen members keep their own labels, where voting expects class codes."""
-        if self.classes is None or not hasattr(member, "classes_"):
+        if self.task.classes is None or not hasattr(member, "classes_"):
             return
-        own, codes = list(member.classes_), list(range(self.n_outputs))
+        own, codes = list(member.classes_), list(range(self.task.n_outputs))
         if own != codes and not self._soft:
             pairs = zip(self.names, self.members, strict=True)
             lacking = [other for other, one in pairs if not hasattr(one, "predict_proba")]
@@ -92,10 +94,10 @@ class Voting(NamedAdapter):
                 f"The members predict the labels {listing(own)}, and scikit-learn's hard voting is "
                 f"wrong for fitted members unless those are 0, 1, 2... {fix}, or use select."
             )
-        if own not in (codes, list(self.classes)):
+        if own not in (codes, list(self.task.classes)):
             raise InputError(
                 f"The member {name!r} has the classes {listing(own)}, and the ensemble has "
-                f"{listing(self.classes)}. Fit every member on the same classes."
+                f"{listing(self.task.classes)}. Fit every member on the same classes."
             )
 
 

@@ -131,7 +131,7 @@ class XGBoost(Booster):
         if self._is_logitraw and classes is None:
             self.why_unscored = "its objective gives log-odds, and no classes"
         elif self._is_logitraw:  # its `predict` takes the log-odds for a probability
-            link, self.threshold = "logistic", float(expit(0.5))
+            link, self.task = "logistic", self.task.with_threshold(float(expit(0.5)))
         super().__init__(
             snapshot, classes, link, intercept, stored, self._booster.num_features(), averaged
         )
@@ -158,7 +158,7 @@ class XGBoost(Booster):
 
     def tree_ensemble(self) -> TreeEnsemble:
         ensemble = super().tree_ensemble()
-        if self._is_logitraw and self.classes is not None:  # as its `predict_proba` has it
+        if self._is_logitraw and self.task.classes is not None:  # as its `predict_proba` has it
             return replace(ensemble, link="raw", head=with_complement, threshold=None)
         return ensemble
 
@@ -177,7 +177,7 @@ class XGBoost(Booster):
         if self._is_bare:
             leaves = self._booster.predict(as_dmatrix(prepared), pred_leaf=True)
         else:
-            leaves = self.model.apply(prepared, iteration_range=(0, self._n_rounds))
+            leaves = self.estimator.apply(prepared, iteration_range=(0, self._n_rounds))
         return np.asarray(leaves.reshape(-1, len(self.trees)).T, np.int32)
 
     def _stored_splits(self, tree: int) -> Splits:
@@ -192,13 +192,15 @@ class XGBoost(Booster):
         )
 
     def _input_rules(self) -> InputRules:
-        marker = getattr(self.model, "missing", None)
+        marker = getattr(self.estimator, "missing", None)
         labels, unlisted = categories_of(self._booster), self._unlisted
         if unlisted and forest_of(self._document["learner"]).get("cats", {}).get("enc"):
             what = "categories beyond ASCII, whose names XGBoost does not store whole"
-            refuse(self.model, what, "Export it with X, or give them in --categories.")
+            refuse(self.estimator, what, "Export it with X, or give them in --categories.")
         if any(marker in range(len(known)) for known in labels.values()):
-            refuse(self.model, f"missing={marker} among the codes of its categories", "Use NaN.")
+            refuse(
+                self.estimator, f"missing={marker} among the codes of its categories", "Use NaN."
+            )
         marker = np.nan if marker is None else float(marker)
         return replace(
             RULES, takes_infinity=not self._is_bare, marker=marker, labels=labels, unlisted=unlisted
@@ -252,8 +254,8 @@ class XGBoost(Booster):
         booster.set_param(self._constraints)
         if self._is_bare:
             return booster
-        booster.set_param("nthread", self.model.n_jobs or 0)
-        model = editing.replaced(self.model, _Booster=booster)
+        booster.set_param("nthread", self.estimator.n_jobs or 0)
+        model = editing.replaced(self.estimator, _Booster=booster)
         vars(model).pop("evals_result_", None)
         if isinstance(model, xgboost.XGBRFClassifier | xgboost.XGBRFRegressor):
             model.n_estimators = parallel

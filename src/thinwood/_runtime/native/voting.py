@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._models.tree_model import TreeModel
+from thinwood._models.lowered import Lowered
 from thinwood._runtime.native.predictor import EarlyExitPredictor, Predictor
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import applied
@@ -15,7 +15,7 @@ from thinwood._utils.arrays import Array, Floats, Ints
 class Vote:
     def __init__(
         self,
-        model: TreeModel,
+        model: Lowered,
         ensembles: Sequence[TreeEnsemble],
         confidence: float | None,
         n_threads: int,
@@ -28,7 +28,7 @@ class Vote:
         ]
         self.first, self.n_predictors = self.predictors[0], len(ensembles)
         self._head, self._threshold = model.head, model.threshold
-        self._is_hard, self._classes = model.votes_hard, model.classes
+        self._is_hard, self._classes = model.votes_hard, model.task.classes
 
     def outputs(self, matrices: Sequence[Any]) -> Floats:
         if self._head is None:
