@@ -78,7 +78,8 @@ class Nodes(NamedTuple):
     missing_left: Bools
     zero_is_missing: Bools
     value: Floats  # (nodes, outputs); zero at a split
-    share: Array  # of the rows that reach it, or a guess
+    cover: Floats  # the training rows that reached it, or their weight, as the library has it
+    share: Array  # of the rows that reach it, or a guess, which bears only on speed
     goes_left: dict[int, Floats]  # by node, the categories that do
 
 
@@ -117,8 +118,10 @@ class TreeEnsemble:
         return {"logistic": 2, "median": 1}.get(self.link, len(self.intercept))
 
 
-def joined(trees: Sequence[Tree], n_features: int, n_columns: int) -> Nodes:
-    """The kernels check no index, so nothing that could lead them astray gets past here."""
+def joined(
+    trees: Sequence[Tree], n_features: int, n_columns: int, covers_count_rows: bool = True
+) -> Nodes:
+    """Return the trees end to end. The kernels check no index, so a damaged tree is refused."""
     if not trees:
         raise damaged("it has no trees")
     start = np.cumsum([0, *(len(tree.left) for tree in trees)])
@@ -134,6 +137,7 @@ def joined(trees: Sequence[Tree], n_features: int, n_columns: int) -> Nodes:
         np.zeros(n_nodes, bool),
         np.zeros(n_nodes, bool),
         np.zeros((n_nodes, n_outputs)),
+        np.zeros(n_nodes),
         np.ones(n_nodes, np.float32),
         {},
     )
@@ -143,7 +147,7 @@ def joined(trees: Sequence[Tree], n_features: int, n_columns: int) -> Nodes:
             or not 0 <= tree.column <= n_columns - n_outputs
         ):
             raise damaged(f"tree {index} has values of the wrong shape")
-        _place(nodes, index, tree)
+        _place(nodes, index, tree, covers_count_rows)
     if nodes.feature.min() < 0 or nodes.feature.max() >= n_features:
         raise damaged(f"a tree splits on a feature that is not among its {n_features}")
     if not np.isfinite(nodes.value).all():
@@ -151,7 +155,7 @@ def joined(trees: Sequence[Tree], n_features: int, n_columns: int) -> Nodes:
     return nodes
 
 
-def _place(nodes: Nodes, index: int, tree: Tree) -> None:
+def _place(nodes: Nodes, index: int, tree: Tree, covers_count_rows: bool) -> None:
     """Split s gets the children 2s + 1 and 2s + 2, which keeps a path's nodes close in memory."""
     splits, at = tree.splits, np.flatnonzero(tree.left >= 0)
     children = np.column_stack([tree.left[at], tree.right[at]]).astype(np.int64)
@@ -181,6 +185,7 @@ def _place(nodes: Nodes, index: int, tree: Tree) -> None:
     if splits.zero_is_missing is not None:
         nodes.zero_is_missing[own] = splits.zero_is_missing[at]
     nodes.value[place[tree.left < 0]] = tree.value[tree.left < 0]
+    nodes.cover[place] = tree.cover
     for node, listed in splits.categories.items():
         nodes.goes_left[int(place[node])] = np.asarray(listed.values, np.float64)
         nodes.threshold[place[node]] = 0
@@ -193,5 +198,6 @@ def _place(nodes: Nodes, index: int, tree: Tree) -> None:
         level = nodes.left[level]
     with np.errstate(all="ignore"):  # an edited tree's counts need not add up
         share = tree.cover / tree.cover[0]
-        if share.min() > 0 and np.allclose(share[children].sum(axis=1), share[at]):
+        is_usable = covers_count_rows and share.min() > 0
+        if is_usable and np.allclose(share[children].sum(axis=1), share[at]):
             nodes.share[place] = share
