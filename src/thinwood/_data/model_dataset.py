@@ -11,7 +11,8 @@ from thinwood._data.settings import Settings
 from thinwood._data.synthetic import can_be_mixed, near
 from thinwood._files.base import Format
 from thinwood._leakage.dependence import are_in_time_order, lie_among, near_copies, were_oversampled
-from thinwood._leakage.overlap import TrainOverlap, identify_rows, out_of_bag
+from thinwood._leakage.evidence import out_of_bag
+from thinwood._leakage.overlap import TrainOverlap, identify_rows
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.calibrated.adapter import Calibrated
 from thinwood._models.calibrated.combiner import CalibrationRows

@@ -1,1 +1,1 @@
-"""Whether some rows trained a model, and so cannot score it."""
+"""Leaks that would flatter a score: training rows, dependent rows, and columns of the target."""

@@ -17,18 +17,24 @@ from sklearn.neighbors import NearestNeighbors
 
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.errors import InputError, listing
+from thinwood._utils.findings import Finding
 from thinwood._utils.rows import ROWS_FETCHED, Partitions, is_dask, spread, take_rows
 
+# Duplicates
 _PLAUSIBLE = 0.05  # of the repeats seen: low, since related columns make more than are expected
 _MOST_SPARSE_COLUMNS = 500
 _SHARED_BY_CHANCE = 0.05  # a few rows of most real tables turn up again, as they will in use
-MANY_VALUES = 20  # a column of more is a measurement
+
+# Time order
+_MANY_VALUES = 20  # a column of more is a measurement
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS, _STRETCHES = 32_768, 1024, 2**23, 8
 _MOST_COLUMNS = 256
 _CORRELATION, _STANDARD_ERRORS = 0.4, 6  # windows that overlap by half have a correlation of 0.5
 _FARTHER = 1.25
 _OUT_OF_ORDER = 0.01  # of the steps in a column by which rows are sorted
 _UNEXPLAINED = 0.2  # of its variance, below which a column only follows the sorted ones
+
+# Near copies
 _FEWEST_IN_A_CLASS, _MOST_PROBED, _PROBED_IN_ALL = 60, 300, 1200  # rows
 _NEIGHBOURS = 24
 _MOST_MEASUREMENTS, _ROWS_TO_FIND_THEM = 32, 4096
@@ -41,9 +47,10 @@ _FEWEST_APPENDED = 20
 
 
 class Duplicates:
-    """Equal rows are copies unless they repeat by nature, as in a few columns of few values.
+    """The equal rows of a table. A model that saw one copy of a row has seen them all.
 
-    New rows will repeat those too, so keeping them apart would make an estimate untrue.
+    Equal rows are no copies if they repeat by nature, as in a few columns of few values. New rows
+    will repeat those too, so keeping them apart would make an estimate untrue.
     """
 
     def __init__(self, X: Any, target: Array, can_be_copies: bool = True) -> None:
@@ -61,7 +68,7 @@ class Duplicates:
 
 
 def with_copies(groups: Ints | None, copies: Ints | None) -> Ints | None:
-    """Groups that are joined wherever two hold copies of a row."""
+    """Return the groups, joined wherever two hold copies of a row."""
     if groups is None or copies is None:
         return copies if groups is None else groups
     n_nodes = 2 * len(groups)
@@ -90,14 +97,14 @@ def _hashes_there(_: None, part: Any) -> Array:
 
 
 def _likely_to_repeat(X: Any, codes: Ints) -> Bools:
-    """For each code: whether parts drawn from the other rows could well repeat that row so often.
+    """Tell for each code whether parts drawn from other rows could well repeat its row so often.
 
     The parts are single cells, or half rows, which keep most of a one-hot code together.
     """
     counts, first = np.bincount(codes), np.unique(codes, return_index=True)[1]
     tested = np.argsort(-counts, kind="stable")[: min(np.sum(counts > 1), ROWS_FETCHED)]
     others = spread(len(codes), ROWS_FETCHED)
-    own = np.bincount(codes[others], minlength=len(counts))[tested]
+    among_others = np.bincount(codes[others], minlength=len(counts))[tested]
     frame = as_frame(take_rows(X, np.concatenate([first[tested], others])))
 
     def chance(n_parts: int) -> Floats:
@@ -105,7 +112,7 @@ def _likely_to_repeat(X: Any, codes: Ints) -> Bools:
         for columns in np.array_split(np.arange(frame.shape[1]), min(n_parts, frame.shape[1])):
             parts = pd.factorize(row_hashes(frame.iloc[:, columns]))[0]
             alike = np.bincount(parts[len(tested) :], minlength=len(parts))[parts[: len(tested)]]
-            product *= (alike - own) / np.maximum(len(others) - own, 1)
+            product *= (alike - among_others) / np.maximum(len(others) - among_others, 1)
         return product
 
     expected = len(codes) * np.maximum(chance(2), chance(frame.shape[1]))
@@ -126,12 +133,12 @@ def as_frame(X: Any) -> pd.DataFrame:
     return pd.DataFrame(cells.astype(cells.dtype.newbyteorder("="), copy=False))
 
 
-def shared_rows(given: Duplicates, validation: Duplicates, target: Array) -> Bools:
-    """The validation rows that must not score, being copies of rows that chose the members."""
+def shared_rows(choosing: Duplicates, validation: Duplicates, target: Array) -> Bools:
+    """Mark the validation rows that must not score, being copies of rows that choose members."""
     # Where rows repeat by nature, meeting one again proves nothing.
-    shared = np.isin(validation.hashes, given.hashes[~given.is_natural])
-    shared &= given.is_natural.mean() < 2 * _SHARED_BY_CHANCE
-    if np.array_equal(np.sort(given.hashes), np.sort(validation.hashes)):
+    shared = np.isin(validation.hashes, choosing.hashes[~choosing.is_natural])
+    shared &= choosing.is_natural.mean() < 2 * _SHARED_BY_CHANCE
+    if np.array_equal(np.sort(choosing.hashes), np.sort(validation.hashes)):
         shared[:] = True
     if shared.mean() > 0.5:
         raise InputError(
@@ -144,15 +151,15 @@ def shared_rows(given: Duplicates, validation: Duplicates, target: Array) -> Boo
     return shared if is_many else np.zeros_like(shared)
 
 
-def check_groups_apart(groups: Any, validation_groups: Any, certify: bool) -> list[str]:
-    """Returns notes for the summary."""
+def check_groups_apart(groups: Any, validation_groups: Any, certify: bool) -> list[Finding]:
+    """Refuse groups that are on both sides, and return any notes for the summary."""
     if groups is not None and validation_groups is None:
         if certify:
             raise InputError(
                 "X has groups, so a promise needs those of the validation rows too. Pass "
                 "validation=(X, y, None, groups)."
             )
-        return ["The validation rows have no groups, so their interval treats them as unrelated."]
+        return [Finding("validation_without_groups")]
     if groups is not None and (common := {*np.ravel(groups)} & {*np.ravel(validation_groups)}):
         raise InputError(
             f"The groups {listing(sorted(common))} are also in the validation rows, which would "
@@ -162,7 +169,7 @@ def check_groups_apart(groups: Any, validation_groups: Any, certify: bool) -> li
 
 
 class DistinctRows(NamedTuple):
-    """Rows as finite numbers, in their order. Exact copies are kept together by other means."""
+    """The distinct rows of a table, as finite numbers and in their order."""
 
     values: Floats
     target: Array
@@ -171,7 +178,7 @@ class DistinctRows(NamedTuple):
     def of(
         cls, X: Any, target: Array, transform: Callable[[Any], Any] = lambda rows: rows
     ) -> "DistinctRows":
-        """Of a large table, a few unbroken stretches. `transform` gives the columns to test."""
+        """Read a table, or a few stretches of a large one. `transform` gives the columns."""
         if is_dask(X):
             rows = _stretches(len(target), _FEWEST_ROWS)
         else:
@@ -183,7 +190,7 @@ class DistinctRows(NamedTuple):
         columns = [
             column.to_numpy(np.float64, na_value=np.nan)
             if pd.api.types.is_numeric_dtype(column)
-            else row_hashes(column) % MANY_VALUES
+            else row_hashes(column) % _MANY_VALUES
             for _, column in frame.items()
         ]
         values = np.nan_to_num(np.column_stack(columns).astype(np.float64), posinf=0, neginf=0)
@@ -196,6 +203,25 @@ class DistinctRows(NamedTuple):
         return np.asarray(self.target * (self.target.dtype.kind != "f"), np.int64)
 
 
+class Dependence(NamedTuple):
+    is_in_time_order: bool
+    near_copies: Finding | None  # what makes many rows near copies of others
+
+
+def how_rows_depend(
+    rows: DistinctRows, target: Array, copies: Ints | None, scored: DistinctRows | None = None
+) -> Dependence:
+    """Test rows that have no groups. The order tested is that of the `scored` rows, if they differ.
+
+    `target` and `copies` are those of the whole table.
+    """
+    in_order = are_in_time_order(scored or rows)
+    if were_oversampled(target, copies):
+        return Dependence(in_order, Finding("oversampled"))
+    # Unbroken blocks keep the near copies of a series apart.
+    return Dependence(in_order, None if in_order else near_copies(rows))
+
+
 def _stretches(n_rows: int, most: int) -> Ints:
     length = most // _STRETCHES
     if n_rows <= length * _STRETCHES:
@@ -204,9 +230,9 @@ def _stretches(n_rows: int, most: int) -> Ints:
 
 
 def are_in_time_order(rows: DistinctRows) -> bool:
-    """Whether rows resemble those that come shortly before them, beyond what sorting explains."""
+    """Tell whether rows resemble those shortly before them, beyond what sorting explains."""
     classes, is_regression = rows.strata, rows.target.dtype.kind == "f"
-    ranks = ranks_of(np.column_stack(rows) if is_regression else rows.values)
+    ranks = _ranks(np.column_stack(rows) if is_regression else rows.values)
     steps = np.nan_to_num(pd.DataFrame(ranks).groupby(classes).diff().to_numpy())
     rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
     is_sorted = np.minimum(rises, falls) < _OUT_OF_ORDER * (rises + falls)
@@ -226,25 +252,26 @@ def are_in_time_order(rows: DistinctRows) -> bool:
 
 
 def _sorted_category(ranks: Floats, classes: Ints) -> Bools:
-    """The one column, or the one-hot columns, of few values that each come in one run in a class.
+    """Mark the one column, or the one-hot columns, whose few values each make one run in a class.
 
     Several such columns, such as a day and a month, rather tell the time.
     """
     counts = [np.unique(column, return_counts=True)[1] for column in ranks.T]
     n_values = np.array([len(of_column) for of_column in counts])
     n_changes = np.count_nonzero(np.diff(ranks[classes.argsort(kind="stable")], axis=0), axis=0)
-    is_found = (n_values <= MANY_VALUES) & (n_changes <= (n_values + 1) * len(np.unique(classes)))
-    is_found &= [len(ranks) - of_column.max() >= _STANDARD_ERRORS**2 for of_column in counts]
-    return np.asarray(is_found & (is_found.sum() == 1 or (n_values[is_found] == 2).all()))
+    is_category = n_changes <= (n_values + 1) * len(np.unique(classes))
+    is_category &= n_values <= _MANY_VALUES
+    is_category &= [len(ranks) - of_column.max() >= _STANDARD_ERRORS**2 for of_column in counts]
+    return np.asarray(is_category & (is_category.sum() == 1 or (n_values[is_category] == 2).all()))
 
 
 def lie_among(rows: DistinctRows, series: DistinctRows) -> bool:
-    """Whether rows were picked from between those of a series, and not from another time.
+    """Tell whether rows were picked from between those of a series, and not from another time.
 
     They are then as near to it as its own scattered rows are. A whole stretch would be farther.
     """
     n_rows = len(series.values)
-    points, others = np.split(ranks_of(np.vstack([series.values, rows.values])), [n_rows])
+    points, others = np.split(_ranks(np.vstack([series.values, rows.values])), [n_rows])
     is_scattered = np.random.default_rng(0).random(n_rows) < 1 / 4
     is_stretch = np.arange(n_rows) * _STRETCHES // n_rows % 4 == 1
 
@@ -256,19 +283,19 @@ def lie_among(rows: DistinctRows, series: DistinctRows) -> bool:
     return far > _FARTHER * near and distance(others, is_scattered) < near + (far - near) / 4
 
 
-def ranks_of(values: Floats) -> Floats:
+def _ranks(values: Floats) -> Floats:
     return np.asarray(pd.DataFrame(values).rank(pct=True))
 
 
 def _unexplained(columns: Floats, sorted_columns: Floats) -> Floats:
-    """The residuals of a regression on the sorted columns, or zeros where they are very small."""
+    """Return the residuals of a regression on the sorted columns, or zeros if they are tiny."""
     columns, keys = (table - table.mean(axis=0) for table in (columns, sorted_columns))
     residuals = columns - keys @ np.linalg.lstsq(keys, columns)[0]
     return np.asarray(residuals * (residuals.var(0) > _UNEXPLAINED * columns.var(0) + 1e-12))
 
 
 def _is_autocorrelated(series: Floats) -> bool:
-    """Whether any column is, at any lag: several series may take turns, one row for each sensor."""
+    """Test each column at every lag, since several series may take turns, one row a sensor."""
     n_lags = len(series) // 20 + 1
     length = fft.next_fast_len(len(series) + n_lags, real=True)
     products, squares = (
@@ -280,30 +307,34 @@ def _is_autocorrelated(series: Floats) -> bool:
     return bool((is_clear & (products[1:] > _CORRELATION * products[0])).any())
 
 
-def near_copies(rows: DistinctRows, others: DistinctRows | None = None) -> str | None:
-    """What makes many rows near copies of the others, or of one another, as a predicate."""
+def near_copies(rows: DistinctRows, others: DistinctRows | None = None) -> Finding | None:
+    """Find what makes many rows near copies of the others, or of one another.
+
+    Each test looks for one way of making them. Merely lying close together is no sign of any,
+    since the rows of many ordinary tables do, and new rows will too.
+    """
     probed = spread(len(rows.target), min(_MOST_PROBED, len(rows.target) // 5 + 1))
     unprobed = np.delete(rows.values, probed, axis=0) if others is None else others.values
     if _are_shifted(rows.values[probed], unprobed):
-        return "are overlapping windows of one signal"
+        return Finding("overlapping_windows")
     others = others or rows
     measured = _measurements(others.values)
     strata = np.unique(rows.strata)
     n_probed = int(np.clip(_PROBED_IN_ALL / len(strata), _FEWEST_IN_A_CLASS, _MOST_PROBED))
     for stratum in strata if len(measured) > 1 else ():
-        ours, theirs = (side.values[side.strata == stratum] for side in (rows, others))
-        if len(theirs) < _FEWEST_IN_A_CLASS:
+        tested, sources = (side.values[side.strata == stratum] for side in (rows, others))
+        if len(sources) < _FEWEST_IN_A_CLASS:
             continue
-        ours = ours[spread(len(ours), n_probed)]
-        if _are_interpolated(ours, theirs, measured):
-            return "lie on straight lines between other rows, as those that SMOTE makes do"
-        if _have_twins(ours[:, measured], theirs[:, measured]):
-            return "are other rows with a little noise added"
+        tested = tested[spread(len(tested), n_probed)]
+        if _are_interpolated(tested, sources, measured):
+            return Finding("interpolated")
+        if _have_twins(tested[:, measured], sources[:, measured]):
+            return Finding("noisy_copies")
     return None
 
 
 def were_oversampled(target: Array, copies: Ints | None) -> bool:
-    """Whether new rows of one class were appended until it was exactly as large as the largest.
+    """Tell whether new rows of one class were appended until it just equalled the largest.
 
     Unlike `near_copies`, this holds in a table of any size, and of columns with few values.
     """
@@ -323,35 +354,35 @@ def were_oversampled(target: Array, copies: Ints | None) -> bool:
 
 
 def _measurements(values: Floats) -> list[int]:
-    """The columns of many values, less those that mostly restate earlier ones."""
+    """Return the columns of many values, less those that mostly restate earlier ones."""
     some, kept = values[spread(len(values), _ROWS_TO_FIND_THEM)], list[int]()
-    found = np.flatnonzero(pd.DataFrame(some).nunique() > MANY_VALUES)[:_MOST_MEASUREMENTS]
-    if len(found) < 2:
+    varied = np.flatnonzero(pd.DataFrame(some).nunique() > _MANY_VALUES)[:_MOST_MEASUREMENTS]
+    if len(varied) < 2:
         return []
     correlations = [
-        np.asarray(np.corrcoef(scale.T)) for scale in (some[:, found], ranks_of(some[:, found]))
+        np.asarray(np.corrcoef(scale.T)) for scale in (some[:, varied], _ranks(some[:, varied]))
     ]
-    for column in range(len(found)):
+    for column in range(len(varied)):
         explained = (
             table[column, kept] @ np.linalg.solve(table[np.ix_(kept, kept)], table[kept, column])
             for table in correlations
         )
         if max(explained) < _RESTATED:
             kept.append(column)
-    return list(found[kept])
+    return list(varied[kept])
 
 
 def _offsets_of_nearest(rows: Floats, others: Floats) -> Floats:
-    """(rows, neighbours, columns), nearest first. A row is not its own neighbour."""
+    """Return offsets of shape (rows, neighbours, columns), nearest first, skipping the row."""
     centre, finder = np.median(others, axis=0), NearestNeighbors(algorithm="brute")
-    found = finder.fit(others - centre).kneighbors(rows - centre, _NEIGHBOURS + 1, False)
-    offsets = others[found] - rows[:, None]
+    nearest = finder.fit(others - centre).kneighbors(rows - centre, _NEIGHBOURS + 1, False)
+    offsets = others[nearest] - rows[:, None]
     is_another = offsets[:, :1].any(axis=2, keepdims=True)
     return np.asarray(np.where(is_another, offsets[:, :-1], offsets[:, 1:]))
 
 
 def _have_twins(rows: Floats, others: Floats) -> bool:
-    """Whether a few rows lie far nearer than any of the rest, yet differ in many columns."""
+    """Tell whether a few rows lie far nearer than any of the rest, yet differ in many columns."""
     deviation = np.where(np.ptp(others, axis=0) > 0, others.std(axis=0), 1)
     offsets = _offsets_of_nearest(rows / deviation, others / deviation)
     distances = np.linalg.norm(offsets, axis=2)
@@ -361,7 +392,7 @@ def _have_twins(rows: Floats, others: Floats) -> bool:
 
 
 def _are_interpolated(rows: Floats, others: Floats, measured: list[int]) -> bool:
-    """Whether rows lie between two others far more often than chance would have it.
+    """Tell whether rows lie between two others far more often than chance would have it.
 
     Chance is measured on rows that keep one cell, and take the others from a neighbour.
     """
@@ -376,7 +407,7 @@ def _are_interpolated(rows: Floats, others: Floats, measured: list[int]) -> bool
 
 
 def _lies_between(offsets: Floats) -> bool:
-    """Whether the origin is on the segment between two of the points, to within one unit."""
+    """Tell whether the origin is on the segment between two of the points, to within one unit."""
     first, second = np.nonzero(np.triu(offsets @ offsets.T < 0))
     start, end = offsets[first], offsets[second]
     share = -(start * (end - start)).sum(axis=1) / np.square(end - start).sum(axis=1)
@@ -387,23 +418,23 @@ def _lies_between(offsets: Floats) -> bool:
 
 
 def _are_shifted(rows: Floats, others: Floats) -> bool:
-    """Whether a run of cells turns up in other rows, far more often elsewhere than in its place."""
+    """Tell whether a run of cells recurs in other rows, far more often shifted than in place."""
     if rows.shape[1] <= _RUN or not len(others):
         return False
     runs, other_runs = _shapes_of_runs(rows), _shapes_of_runs(others)
     for place in spread(runs.shape[1], 4):
         codes, distinct = pd.factorize(runs[:, place])
         matches = pd.Index(distinct).get_indexer(other_runs.ravel()).reshape(other_runs.shape)
-        is_found = np.zeros((len(distinct) + 1, runs.shape[1]), bool)  # the last is for no match
-        is_found[matches, np.arange(runs.shape[1])] = True
-        shares = is_found[codes].mean(axis=0)
-        if _clearly_above(is_found[codes, shares.argmax()], _SHIFTED + 5 * shares[place]):
+        is_matched = np.zeros((len(distinct) + 1, runs.shape[1]), bool)  # the last is for no match
+        is_matched[matches, np.arange(runs.shape[1])] = True
+        shares = is_matched[codes].mean(axis=0)
+        if _clearly_above(is_matched[codes, shares.argmax()], _SHIFTED + 5 * shares[place]):
             return True
     return False
 
 
 def _shapes_of_runs(values: Floats) -> Ints:
-    """A code for each run of cells, which stays the same if its window is centred and scaled."""
+    """Give each run of cells a code, which stays the same if its window is centred and scaled."""
     steps = np.diff(values, axis=1)
     turns = np.rint(_CODES_A_RADIAN * np.arctan2(steps[:, 1:], steps[:, :-1])).astype(np.int64)
     places = (7 * _CODES_A_RADIAN) ** np.arange(_RUN - 2)

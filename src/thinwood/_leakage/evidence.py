@@ -1,114 +1,289 @@
-"""What the counts in a tree's leaves say about a set of rows.
+"""What a model's records say about some rows. `overlap` turns this evidence into a verdict."""
 
-`trained` and `given` hold, for each tree, the number of rows in each leaf: in training, and now.
-"""
-
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
+import sklearn
+from scipy import sparse, stats
+from sklearn.tree import BaseDecisionTree
 
+from thinwood._models.adapter import Adapter, BaggedAdapter
+from thinwood._models.booster import Booster
+from thinwood._models.editing import estimators_within
+from thinwood._models.model import Model
+from thinwood._models.registry import family_of
+from thinwood._models.wrappers import steps_of, through, unwrap
+from thinwood._pool.sample import target_outputs
 from thinwood._utils.arrays import Array, Bits, Bools, Floats, Ints
+from thinwood._utils.rows import is_dask, spread, take_rows
+from thinwood._votes import bits
+
+# A forest is any bagging of trees, and "bagging" is that of other members.
+Source = Literal["forest", "booster", "bagging", "other"]
 
 LEAVES_FOR_CONFIDENCE = 8  # with fewer, unseen rows often fill a tree as training rows would
 FAR_MORE = 8  # so many times the training rows fill every leaf, whatever they are
-_LEAVES_TO_SPEAK_ALONE = 100
-_TINY_LEAVES_TO_SPEAK = 200
-_LARGE_NODES_TO_SPEAK = 16
+_MEMBERS_CHECKED, _BOOSTER_TREES_CHECKED = 16, 64
+_ROWS_AT_ONCE, _LEAVES_AT_ONCE, _ROWS_PROBED = 65_536, 2**23, 2_000
+_COVER_PRECISION = 1e-4  # covers may be sums in single precision
+_MANY_LEAVES, _MANY_LARGE_NODES, _SMALL_LEAF = 100, 16, 5
+_PURE_LEAVES = 0.9  # of those that the rows reach
+_OVERFILLED = 0.02  # of the leaves
 _CHANCE_MATCH = 0.01
 _FEWEST_DISPUTED, _MOST_DISPUTED = 20, 300
 
 
-def leaf_counts(tree: Any, leaf_of_row: Ints) -> tuple[Ints, Ints]:
-    return at_leaves(tree, np.bincount(leaf_of_row, minlength=tree.node_count))
+@dataclass(frozen=True)
+class LeafCounts:
+    """For each of some trees, the rows in each leaf: as stored in training, and as observed now."""
+
+    stored: Sequence[Array] = ()
+    observed: Sequence[Array] = ()
+    precision: float = 0
+
+    @property
+    def trees(self) -> list[tuple[Array, Array]]:
+        return list(zip(self.stored, self.observed, strict=True))
+
+    @property
+    def n_leaves(self) -> int:
+        return sum(map(len, self.stored))
+
+    @property
+    def has_large_trees(self) -> bool:
+        return self.n_leaves >= LEAVES_FOR_CONFIDENCE * len(self.stored)
+
+    @property
+    def is_informative(self) -> bool:
+        return self.has_large_trees and self.n_leaves >= 2 * _MANY_LEAVES
+
+    def n_matched(self) -> int:
+        """Count the leaves of those trees that are filled exactly as in training."""
+        match = partial(np.allclose, rtol=self.precision, atol=self.precision)
+        return sum(len(stored) for stored, observed in self.trees if match(stored, observed))
+
+    def dispersion(self) -> float:
+        """Return Pearson's statistic for two samples over the leaves, per degree of freedom.
+
+        It is near 1 for independent samples, and falls with the rows that they have in common.
+        """
+        statistic = 0.0
+        for stored, observed in self.trees:
+            a, b = float(stored.sum()), float(observed.sum())
+            statistic += a * b * ((stored / a - observed / b) ** 2 / (stored + observed)).sum()
+        freedom = self.n_leaves - len(self.stored)
+        return statistic / freedom if freedom else 1.0
+
+    def overlap_widely(self, n_training: int) -> bool:
+        """Tell whether the rows seem to include most of those that trained the trees."""
+        n_rows, is_sure = self.observed[0].sum(), self.has_large_trees
+        # A warm start can leave some trees trained on these rows and others not.
+        alone = (
+            len(stored) >= _MANY_LEAVES and LeafCounts([stored], [observed])._contain_training()
+            for stored, observed in self.trees
+        )
+        # Uneven draws upset the dispersion, but new rows would still miss some tiny leaves.
+        tiny = np.concatenate(self.observed)[np.concatenate(self.stored) <= 2]
+        return bool(
+            (n_rows >= n_training and self._contain_training())
+            or (is_sure and 2 * n_rows >= n_training and self.dispersion() < 0.5)
+            or (len(tiny) >= 2 * _MANY_LEAVES and tiny.all() and n_rows <= 1.5 * n_training)
+            or any(alone)
+        )
+
+    def cover_small_leaves(self) -> bool:
+        """Tell whether many small leaves are all filled. New rows would fall short in some."""
+        stored, observed = np.concatenate(self.stored), np.concatenate(self.observed)
+        return bool(
+            (stored <= _SMALL_LEAF).sum() >= _MANY_LEAVES
+            and observed.sum() <= 3 * stored.sum()
+            and (observed >= (1 - self.precision) * stored).all()
+        )
+
+    def differ_both_ways(self) -> bool:
+        """Tell whether the rows can be neither a part of the training rows nor include them."""
+        surplus = np.concatenate(self.observed) - np.concatenate(self.stored)
+        return bool((surplus < 0).any() and (surplus > 0).mean() > _OVERFILLED)
+
+    def scaled_up(self) -> "LeafCounts":
+        """Raise the stored counts to the observed totals, as small weights look like few rows."""
+        raised = [stored * max(now.sum() / stored.sum(), 1) for stored, now in self.trees]
+        return LeafCounts(raised, self.observed)
+
+    def _contain_training(self) -> bool:
+        stored, observed = np.concatenate(self.stored), np.concatenate(self.observed)
+        if (observed < stored).any() or observed.sum() > FAR_MORE * stored.sum():
+            return False
+        expected = (observed.sum() - stored.sum()) / (observed.sum() + stored.sum())
+        slack = 0.35 if self.has_large_trees else 0.15
+        return bool(self.dispersion() < expected + slack * (1 - expected))
 
 
-def at_leaves(tree: Any, rows_by_node: Ints) -> tuple[Ints, Ints]:
-    is_leaf = tree.children_left < 0
-    return tree.n_node_samples[is_leaf], rows_by_node[is_leaf]
+class TargetProbe(NamedTuple):
+    """What a forest's leaves know of the rows' targets. None means that they cannot tell."""
+
+    is_memorised: bool | None = None
+    has_pure_leaves: bool = False  # mixed ones seldom rule out the target of a new row either
+    share_known: float | None = None  # of the disputed rows, those that are training rows
 
 
-def dispersion(trained: list[Ints], given: list[Ints]) -> float:
-    """Pearson's statistic for two samples over the leaves, per degree of freedom.
+@dataclass
+class Evidence:
+    """Some rows beside a model's records of its training. A source fills in what it knows."""
 
-    It is near 1 for independent samples, and falls with the rows that they have in common.
-    """
-    statistic = 0.0
-    for theirs, ours in zip(trained, given, strict=True):
-        a, b = float(theirs.sum()), float(ours.sum())
-        statistic += a * b * ((theirs / a - ours / b) ** 2 / (theirs + ours)).sum()
-    freedom = sum(len(counts) - 1 for counts in trained)
-    return statistic / freedom if freedom else 1.0
+    source: Source
+    n_rows: int
+    n_training: float
+    counts: LeafCounts = field(default_factory=LeafCounts)
+    is_even: bool = True  # whether every row was as likely as any other to be in a tree's sample
+    counts_rows: bool = True  # or else the counts are sums of weights or of Hessians
+    is_stale: bool = False  # whether even the training rows would no longer match the counts
+    may_miscount: bool = False  # whether scikit-learn may have counted rows with NaN wrongly
+    has_recorded_size: bool = False  # whether a part of the model was fitted on just so many rows
+    # What the members' bootstrap draws show when they are taken from these rows, in this order.
+    draws_fill_leaves: bool = False
+    draws_fill_large_nodes: bool = False
+    draws_fit_best: bool = False
+    probe: Callable[[], TargetProbe] = TargetProbe  # slow, so it runs only if a rule asks
+    # Members that are ensembles with records of their own, each with the rows that it is given.
+    ensembles: Sequence[tuple[Any, Any]] = ()
 
 
-def overlap_widely(trained: list[Ints], given: list[Ints], n_training: int) -> bool:
-    """Whether the rows given seem to include most of those that trained the trees."""
-    n_rows, sure = given[0].sum(), np.mean([len(t) for t in trained]) >= LEAVES_FOR_CONFIDENCE
-    # A warm start can leave some trees trained on these rows and others not.
-    alone = (
-        len(theirs) >= _LEAVES_TO_SPEAK_ALONE and _contain([theirs], [ours], sure=True)
-        for theirs, ours in zip(trained, given, strict=True)
+def gather_evidence(model: Model, X: Any, target: Array, is_labelled: bool) -> Evidence:
+    """Compare the rows with whatever the model has kept of its training rows."""
+    adapter = model.adapter
+    if isinstance(adapter, Booster):
+        return _of_booster(model, adapter, X, target)
+    if not isinstance(adapter, BaggedAdapter):
+        return _of_members(model, X, len(target))
+    if adapter.has_trees:
+        return _of_forest(model, adapter, X, target, is_labelled)
+    return _of_bagging(model, adapter, X, target)
+
+
+def out_of_bag(adapter: BaggedAdapter, codes: Ints) -> Bits:
+    """Return, for each member, the training rows of whose code it drew none."""
+    samples = (codes[adapter.in_bag(member)] for member in range(len(adapter.members)))
+    draws = (np.bincount(drawn, minlength=len(codes))[codes] for drawn in samples)
+    return np.stack([bits.pack(counts == 0) for counts in draws])
+
+
+def _of_forest(
+    model: Model, forest: BaggedAdapter, X: Any, target: Array, is_labelled: bool
+) -> Evidence:
+    checked, n_rows = spread(len(forest.members), _MEMBERS_CHECKED), len(target)
+    trees = [_node_counts(forest, member) for member in checked]
+    n_training = forest.n_training_rows
+    # A balanced forest knows only the last row that it drew.
+    can_draw = n_training is not None and (
+        n_rows == n_training
+        or (not hasattr(forest.estimator, "_n_samples") and n_rows > n_training)
     )
-    # Uneven draws upset the dispersion, but new rows would still miss some of the smallest leaves.
-    tiny = np.concatenate(given)[np.concatenate(trained) <= 2]
-    return bool(
-        (n_rows >= n_training and _contain(trained, given, bool(sure)))
-        or (sure and 2 * n_rows >= n_training and dispersion(trained, given) < 0.5)
-        or (len(tiny) >= _TINY_LEAVES_TO_SPEAK and tiny.all() and n_rows <= 1.5 * n_training)
-        or any(alone)
+    draws = np.array([forest.counted_draws(member, n_rows) for member in checked if can_draw])
+    count = partial(_rows_by_node, checked)
+    sums = model.sum_over_rows(X, draws.reshape(-1, n_rows), count, _ROWS_AT_ONCE)
+    ends = np.cumsum([len(left) for left, _, _ in trees])[:-1]
+    observed, drawn = (np.split(by_node, ends) for by_node in sums)
+    counts = LeafCounts(
+        [stored[left < 0] for left, _, stored in trees],
+        [by_node[left < 0] for (left, _, _), by_node in zip(trees, observed, strict=True)],
     )
+    evidence = Evidence("forest", n_rows, n_training or n_rows, counts, forest.draws_evenly)
+    evidence.probe = cache(partial(_probe_targets, model, forest, X, target, is_labelled, counts))
+    evidence.draws_fill_leaves = can_draw and all(map(forest.explains_leaves, checked, drawn))
+    if can_draw and MISCOUNTS_NAN and not evidence.draws_fill_leaves:
+        n_missing = model.sum_over_rows(X, np.zeros((0, n_rows)), _count_nan, _ROWS_AT_ONCE)
+        evidence.may_miscount = bool(n_missing)
+        evidence.draws_fill_large_nodes = bool(n_missing) and _fill_large(trees, drawn, n_rows)
+    return evidence
 
 
-def fill_large_nodes(trees: list[Any], drawn_by_node: list[Ints], n_rows: int) -> bool:
-    """Whether each tree's sample fills its large nodes far more closely than chance would.
+def _rows_by_node(members: Ints, forest: BaggedAdapter, prepared: Any, draws: Array) -> Ints:
+    """Count, for the members' nodes, the rows that end in each and the drawn ones among them."""
+    counts = []
+    for at, member in enumerate(members):
+        leaves, drawn = forest.leaves(member, prepared), draws[at] if len(draws) else None
+        n_nodes = len(_node_counts(forest, member)[0])
+        counts.append([np.bincount(leaves, weight, n_nodes) for weight in (None, drawn)])
+    return np.concatenate(counts, axis=1).astype(np.int64)
+
+
+def _count_nan(forest: BaggedAdapter, prepared: Any, marks: Array) -> int:
+    return 0 if sparse.issparse(prepared) else int(pd.isna(prepared).sum())
+
+
+def _fill_large(trees: Sequence[tuple[Ints, Ints, Ints]], drawn: list[Ints], n_rows: int) -> bool:
+    """Tell whether each tree's sample fills its large nodes far more closely than chance would.
 
     A few rows astray at each split upset the leaves, but hardly these. Rows out of order do.
     """
     error, chance, n_nodes = 0.0, 0.0, 0
-    for tree, drawn in zip(trees, drawn_by_node, strict=True):
-        left, right, trained = tree.children_left, tree.children_right, tree.n_node_samples
-        given, depths = drawn.copy(), tree.compute_node_depths()
-        for depth in range(depths.max() - 1, 0, -1):
-            splits = np.flatnonzero((depths == depth) & (left >= 0))
-            given[splits] = given[left[splits]] + given[right[splits]]
-        large = (16 * trained >= trained[0]) & (2 * trained <= trained[0])
-        error += ((given - trained)[large] ** 2).sum()
+    for (left, right, stored), by_leaf in zip(trees, drawn, strict=True):
+        observed, levels, nodes = by_leaf.copy(), [], np.zeros(1, np.int64)
+        while len(splits := nodes[left[nodes] >= 0]):
+            levels.append(splits)
+            nodes = np.concatenate([left[splits], right[splits]])
+        for splits in reversed(levels):
+            observed[splits] = observed[left[splits]] + observed[right[splits]]
+        large = (16 * stored >= stored[0]) & (2 * stored <= stored[0])
+        error += ((observed - stored)[large] ** 2).sum()
         # A sample of all the rows is the same in any order, so there the rival is other rows.
-        chance += trained[large].sum() * (1 - trained[0] / n_rows or 1)
+        chance += stored[large].sum() * (1 - stored[0] / n_rows or 1)
         n_nodes += large.sum()
-    return bool(n_nodes >= _LARGE_NODES_TO_SPEAK and error < 0.05 * chance)
+    return bool(n_nodes >= _MANY_LARGE_NODES and error < 0.05 * chance)
 
 
-def certainty(tree: Any, leaf_of_row: Ints, target: Array) -> Floats:
-    """For each row, 1 if its leaf is sure of its target, 0 if it rules it out, else between."""
-    if target.dtype.kind != "f":
-        return np.asarray(tree.value[leaf_of_row, 0, target])
-    value = tree.value[leaf_of_row, 0, 0]
-    mixed = tree.impurity[leaf_of_row] > 1e-12 * value**2 + 1e-15
-    return np.where(mixed, 0.5, np.isclose(value, target, rtol=1e-6, atol=0))
+def _probe_targets(
+    model: Model,
+    forest: BaggedAdapter,
+    X: Any,
+    target: Array,
+    is_labelled: bool,
+    counts: LeafCounts,
+) -> TargetProbe:
+    rows, n_training = spread(len(target), _ROWS_PROBED), forest.n_training_rows or len(target)
+    prepared, target = model.prepare(take_rows(X, rows)), target[rows]
+    if not is_labelled and forest.task.classes is None:  # most trees give a training row its target
+        target = np.median(forest.outputs(prepared)[..., 0], axis=0)
+    members = range(len(forest.members))
+    certainties = np.array([_certainty(forest, member, prepared, target) for member in members])
+    in_bag = float(np.mean([stored.sum() for stored in counts.stored]) / n_training)
+    is_memorised = share_known = None
+    if (
+        is_labelled or forest.task.classes is None or in_bag >= 1
+    ):  # any winning class has many votes
+        is_memorised = _is_memorised(certainties, in_bag, counts.dispersion())
+    if not is_memorised and in_bag < 1 and forest.n_training_rows:
+        masks = out_of_bag(forest, np.arange(n_training))
+        share_known = _share_known(certainties == 0, masks, n_training, 1 - in_bag)
+    is_pure = bool(np.isin(certainties, (0, 1)).mean() >= _PURE_LEAVES)
+    return TargetProbe(is_memorised, is_pure, share_known)
 
 
-def memorised(certainties: Floats, share: float, spread: float) -> bool | None:
-    """Whether rows are a part of the training rows, or None if the trees cannot tell.
+def _is_memorised(certainties: Floats, in_bag: float, dispersion: float) -> bool | None:
+    """Tell whether the rows are a part of the training rows, or return None if it is unclear.
 
     A tree never rules out the target of a row it saw. So on training rows, however contested, the
-    support for the target stops short at the `share` of trees that saw the row.
+    support for the target stops short at the share of trees that have the row `in_bag`.
     """
     support = (certainties > 0).mean(axis=0)
-    floor = share - 4 * np.sqrt(max(share * (1 - share), 0) / len(certainties))
-    contested = (support < 0.9).sum()
-    if (support < floor).sum() > contested // 1000:
+    floor = in_bag - 4 * np.sqrt(max(in_bag * (1 - in_bag), 0) / len(certainties))
+    n_contested = (support < 0.9).sum()
+    if (support < floor).sum() > n_contested // 1000:
         return False
-    if share < 1:
-        return True if floor > 0.15 and contested * floor >= 20 else None
+    if in_bag < 1:
+        return True if floor > 0.15 and n_contested * floor >= 20 else None
     # Without bootstrapping nothing is contested; but the trees must be deep enough to object.
-    objecting = (certainties == 1).mean() > 0.25
-    return True if objecting and len(support) >= 50 and spread < 0.7 else None
+    can_object = (certainties == 1).mean() > 0.25
+    return True if can_object and len(support) >= 50 and dispersion < 0.7 else None
 
 
-def share_in_training(
-    rules_out: Bools, out_of_bag: Bits, n_training: int, left_out: float
-) -> float | None:
-    """Of the rows whose target many trees rule out, the share that are training rows, if it tells.
+def _share_known(rules_out: Bools, masks: Bits, n_training: int, left_out: float) -> float | None:
+    """Return the share of training rows among those whose target many trees rule out.
 
     Only trees that left a training row out can rule out its target. For a new row, it is unlikely
     that any one training row was left out by all of those trees. `rules_out` is (trees, rows).
@@ -117,15 +292,134 @@ def share_in_training(
     disputed = np.flatnonzero(rules_out.sum(axis=0) >= needed)[:_MOST_DISPUTED]
     if len(disputed) < _FEWEST_DISPUTED or left_out * len(rules_out) < 2 * needed:
         return None
-    in_common = (np.bitwise_and.reduce(out_of_bag[rules_out[:, row]]) for row in disputed)
+    in_common = (np.bitwise_and.reduce(masks[rules_out[:, row]]) for row in disputed)
     return float(np.mean([rows.any() for rows in in_common]))
 
 
-def _contain(trained: list[Ints], given: list[Ints], sure: bool) -> bool:
-    if not all((ours >= theirs).all() for ours, theirs in zip(given, trained, strict=True)):
-        return False
-    n_trained, n_given = np.concatenate(trained).sum(), np.concatenate(given).sum()
-    if n_given > FAR_MORE * n_trained:
-        return False
-    expected = (n_given - n_trained) / (n_given + n_trained)
-    return bool(dispersion(trained, given) < expected + (0.35 if sure else 0.15) * (1 - expected))
+def _of_booster(model: Model, booster: Booster, X: Any, target: Array) -> Evidence:
+    informative = booster.informative_trees()
+    checked = [informative[at] for at in spread(len(informative), _BOOSTER_TREES_CHECKED)]
+    rows_at_once = max(_LEAVES_AT_ONCE // len(booster.trees), 1)
+    sums = model.sum_over_rows(X, target, partial(_covers, checked), rows_at_once)
+    trees = [booster.trees[index] for index in checked]
+    ends = np.cumsum([len(tree.left) for tree in trees], dtype=int)
+    # Rounds often repeat a split, and the repeats are no further evidence.
+    stored, observed = dict[bytes, Floats](), dict[bytes, Floats]()
+    for tree, (cover, squares) in zip(trees, np.split(sums, ends, axis=1), strict=False):
+        is_leaf = (tree.left < 0) & (tree.cover > 0)
+        # Where rows count unequally, a leaf's cover varies as that of fewer, equal rows would.
+        typical = squares.sum() / cover.sum() if squares.any() else 1.0
+        unit = np.divide(squares, cover, out=np.full(len(cover), typical), where=squares > 0)
+        then, now = (tree.cover / unit)[is_leaf], (cover / unit)[is_leaf]
+        if len(then) > 1 and now.any():
+            key = np.sort(then).tobytes()
+            stored[key], observed[key] = then, now
+    # A round may have been grown on a sample of the rows, or with weights.
+    totals = [leaves.sum() for leaves in stored.values()]
+    return Evidence(
+        "booster",
+        len(target),
+        max(totals, default=0),
+        LeafCounts([*stored.values()], [*observed.values()], _COVER_PRECISION),
+        is_even=booster.counts_rows and len(set(totals)) == 1,
+        counts_rows=booster.counts_rows,
+        is_stale=booster.has_stale_covers,
+    )
+
+
+def _covers(checked: list[int], booster: Booster, prepared: Any, target: Array) -> Floats:
+    """Replay the rounds, and sum what the rows add to each node's cover, and its square."""
+    sums = {index: np.zeros((2, len(booster.trees[index].left))) for index in checked}
+    leaves, raw_prediction = booster.leaves(prepared), np.tile(booster.intercept, (len(target), 1))
+    for indexes in booster.members:
+        if of_round := [index for index in indexes if index in sums]:
+            covers = booster.row_covers(raw_prediction, target)
+            for index in of_round:
+                cover = covers[:, booster.trees[index].column]
+                for total, term in zip(sums[index], (cover, cover**2), strict=True):
+                    total += np.bincount(leaves[index], term, len(total))
+        for index in () if booster.combiner.averaged else indexes:
+            booster.trees[index].add_to(raw_prediction, leaves[index])
+    return np.concatenate([np.zeros((2, 0)), *sums.values()], axis=1)
+
+
+def _of_bagging(model: Model, bagging: BaggedAdapter, X: Any, target: Array) -> Evidence:
+    """Test whether each member does a little better on the rows of its sample than on others."""
+    evidence = Evidence(
+        "bagging", len(target), n_training := bagging.n_training_rows or len(target)
+    )
+    rows, members = spread(min(len(target), n_training), _ROWS_PROBED), range(len(bagging.members))
+    outputs = bagging.outputs(model.prepare(take_rows(X, rows)))
+    closeness = -np.abs(outputs - target_outputs(target[rows], bagging.task.n_outputs)).sum(axis=-1)
+    draws = np.array([np.bincount(bagging.in_bag(m), minlength=n_training)[rows] for m in members])
+    advantage = ((closeness - closeness.mean(axis=0)) * (draws - draws.mean(axis=0))).sum(axis=1)
+    if len(members) > 2:
+        noise = advantage.std(ddof=1) / np.sqrt(len(members) - 1)
+        evidence.draws_fit_best = advantage.mean() > stats.t.isf(1e-4, len(members) - 2) * noise
+    return evidence
+
+
+def _of_members(model: Model, X: Any, n_rows: int) -> Evidence:
+    """Ask the members of an ensemble that keeps no samples: trees, ensembles, or any others."""
+    adapter, stored, observed, ensembles = model.adapter, [], [], []
+    # Asking the members takes all rows at once, so of partitions only the count is known.
+    n_asked = 0 if is_dask(X) else len(adapter.names or ()) or _MEMBERS_CHECKED
+    prepared = model.prepare(X) if n_asked else None
+    for member in spread(len(adapter.members), n_asked):
+        if by_leaf := _member_leaf_counts(adapter, member, prepared):
+            stored.append(by_leaf[0])
+            observed.append(by_leaf[1])
+        elif family_of(unwrap(adapter.members[member])[1]).adapter:
+            ensembles.append((adapter.members[member], prepared))
+    counts = LeafCounts(stored, observed)
+    is_refuted = bool(stored) and not counts.n_matched() and not adapter.resamples_rows
+    return Evidence(
+        "other",
+        n_rows,
+        stored[0].sum() if stored else 0,
+        counts,
+        has_recorded_size=not is_refuted and n_rows in recorded_row_counts(adapter.estimator),
+        ensembles=ensembles,
+    )
+
+
+# Before 1.8, fitting sent a few rows down the wrong side of splits on a feature with NaN.
+MISCOUNTS_NAN = sklearn.__version__.startswith(("1.6.", "1.7."))
+
+
+def _node_counts(forest: BaggedAdapter, member: int) -> tuple[Ints, Ints, Ints]:
+    tree = forest.members[member].tree_
+    return tree.children_left, tree.children_right, tree.n_node_samples
+
+
+def _certainty(forest: BaggedAdapter, member: int, prepared: Any, target: Array) -> Floats:
+    tree, leaves = forest.members[member].tree_, forest.leaves(member, prepared)
+    if tree.value.shape[-1] < forest.task.n_outputs:  # a bagged tree whose sample lacked a class
+        return np.full(len(target), 0.5)
+    if target.dtype.kind != "f":
+        return np.asarray(tree.value[leaves, 0, target])
+    value = tree.value[leaves, 0, 0]
+    mixed = tree.impurity[leaves] > 1e-12 * value**2 + 1e-15
+    return np.where(mixed, 0.5, np.isclose(value, target, rtol=1e-6, atol=0))
+
+
+def _member_leaf_counts(adapter: Adapter, member: int, prepared: Any) -> tuple[Ints, Ints] | None:
+    wrappers, inner = unwrap(adapter.members[member])
+    if not isinstance(inner, BaseDecisionTree):
+        return None
+    leaves, tree = inner.apply(through(steps_of(wrappers), prepared)), inner.tree_
+    is_leaf = tree.children_left < 0
+    return tree.n_node_samples[is_leaf], np.bincount(leaves, minlength=tree.node_count)[is_leaf]
+
+
+def recorded_row_counts(model: Any) -> set[int]:
+    """Return the numbers of training rows that any part of a model has recorded."""
+    counts = set()
+    for part in estimators_within(model):
+        state = vars(part)
+        recorded = [state.get(name) for name in ("_n_samples", "n_samples_fit_", "n_samples_seen_")]
+        recorded += [state.get("shape_fit_", [None])[0], np.sum(state.get("class_count_", 0))]
+        if isinstance(part, BaseDecisionTree) and "tree_" in state:
+            recorded.append(part.tree_.n_node_samples[0])
+        counts |= {int(np.max(count)) for count in recorded if count is not None}
+    return counts
