@@ -10,10 +10,8 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from sklearn.datasets import make_classification
 
 import thinwood
-from thinwood._distill import lessons
-from thinwood._distill.compression import Compression
-from thinwood._distill.forest import teaching
-from thinwood._distill.solver import boosting, distillation, path
+from thinwood._distill import Effort
+from thinwood._distill.distiller import Distiller
 from thinwood._files.registry import format_to_write
 from thinwood._models.registry import as_predictor, library_for
 from thinwood._utils import execution
@@ -115,16 +113,20 @@ def predictions_of(model, X):
 
 _get_command = cache(typer.main.get_command)
 
+HASTY = Effort(
+    most_refinements=2,
+    most_rounds=12,
+    rows_to_tune_on=1,
+    most_cells=30_000,
+    synthetic_per_kept_row=2,
+    alpha_rise=1.8,
+    stalled_alpha_rise=4.0,
+)
+
 
 def hasten(monkeypatch):
     """`compress` takes every step but spends little on each, where its accuracy is not at issue."""
-    monkeypatch.setattr(Compression, "most_polishes", 2)
-    monkeypatch.setattr(boosting, "_MOST_ROUNDS", 12)
-    monkeypatch.setattr(teaching, "_ROWS_TO_TUNE_ON", 1)
-    monkeypatch.setattr(distillation, "_MOST_CELLS", 30_000)
-    monkeypatch.setattr(lessons, "_MADE_A_ROW_KEPT", 2)
-    monkeypatch.setattr(path, "_RISE", 1.8)
-    monkeypatch.setattr(path, "_QUICK_RISE", 4.0)
+    monkeypatch.setattr(Distiller, "effort", HASTY)
     monkeypatch.setattr(execution, "_MOST_TIMINGS", 3)
     # Nobody looks at these figures, and the command line is the same each time.
     monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)

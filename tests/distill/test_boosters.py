@@ -12,7 +12,9 @@ import booster_zoo as zoo
 import thinwood
 from support import make_rows, predictions_of
 from thinwood._data.synthetic import between
-from thinwood._distill.booster import binning
+from thinwood._distill import Effort
+from thinwood._distill.binning import BoosterBins
+from thinwood._distill.distiller import Distiller
 from thinwood._models.model import parse
 from thinwood._models.registry import count_nodes
 from thinwood._trees.heads import to_outputs
@@ -61,8 +63,8 @@ def compressed(model, X, max_nodes, X_new, **options):
 
 def distance(small, model, X):
     """As a share of the variance of the model's answers."""
-    theirs = predictions_of(model, X)
-    return np.square(predictions_of(small, X) - theirs).mean() / theirs.var(axis=0).mean()
+    answers = predictions_of(model, X)
+    return np.square(predictions_of(small, X) - answers).mean() / answers.var(axis=0).mean()
 
 
 @pytest.mark.sampled
@@ -80,10 +82,10 @@ def test_the_result_is_closer_than_the_first_rounds(library, task):
 def test_the_bins_hold_every_split_of_the_booster(kind):
     model, table = zoo.fitted(kind), zoo.rows(kind, zoo.NEW)
     original = parse(model)
-    mapper = binning.BoosterBins(original.adapter)
-    raw_prediction = mapper.as_binned().raw_prediction(mapper.bins(original.prepare(table)))
-    ours = to_outputs(original.adapter.link, raw_prediction.T)
-    np.testing.assert_allclose(ours, predictions_of(model, table), rtol=1e-5, atol=2e-5)
+    mapper = BoosterBins(original.adapter, Effort().most_booster_columns)
+    raw_prediction = mapper.binned_trees().raw_prediction(mapper.bins(original.prepare(table)))
+    y_pred = to_outputs(original.adapter.link, raw_prediction.T)
+    np.testing.assert_allclose(y_pred, predictions_of(model, table), rtol=1e-5, atol=2e-5)
 
 
 @pytest.mark.sampled
@@ -96,16 +98,15 @@ def test_every_kind_keeps_its_meaning(kind):
 def test_more_thresholds_than_a_column_holds():
     X = np.random.default_rng(0).random((3000, 1))
     model = new_booster("exact", "values", max_depth=6).fit(X, np.sin(99 * X[:, 0]))
-    mapper = binning.BoosterBins(parse(model).adapter)
+    mapper = BoosterBins(parse(model).adapter, Effort().most_booster_columns)
     assert len(mapper.n_bins) > 1
-    ours = mapper.as_binned().raw_prediction(mapper.bins(X.astype(np.float32)))[0]
-    np.testing.assert_allclose(ours, model.predict(X), atol=1e-9)
+    y_pred = mapper.binned_trees().raw_prediction(mapper.bins(X.astype(np.float32)))[0]
+    np.testing.assert_allclose(y_pred, model.predict(X), atol=1e-9)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("_MOST_COLUMNS", 6), ("MOST_SPLITS", 2)])
-@pytest.mark.full_effort
-def test_a_booster_that_the_bins_cannot_hold_still_answers_for_itself(monkeypatch, limit, value):
-    monkeypatch.setattr(binning, limit, value)
+@pytest.mark.parametrize("effort", [Effort(most_booster_columns=6), Effort(most_starting_splits=2)])
+def test_a_booster_that_the_bins_cannot_hold_still_answers_for_itself(monkeypatch, effort):
+    monkeypatch.setattr(Distiller, "effort", effort)
     model, rows = fitted("exact", "values"), rows_for("values")
     assert distance(compressed(model, rows.X, 150, rows.X_new), model, rows.X_new) < 0.05
 
@@ -141,7 +142,7 @@ def test_a_booster_without_splits_and_a_single_row():
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm", "exact"])
 def test_sparse_rows(library):
     rows = rows_for("two")
-    X, X_new = (sparse.csr_matrix(np.maximum(own, 0)) for own in (rows.X, rows.X_new))
+    X, X_new = (sparse.csr_matrix(np.maximum(part, 0)) for part in (rows.X, rows.X_new))
     model = new_booster(library, "two").fit(X, rows.y)
     assert distance(compressed(model, X, 120, X_new), model, X_new) < 0.1
 
@@ -152,7 +153,7 @@ def test_a_table_that_cannot_be_mixed():
 
 
 @pytest.mark.parametrize("table", [np.asarray, pd.DataFrame, sparse.csr_array])
-def test_made_up_rows_keep_codes_valid_and_numbers_in_range(table):
+def test_synthetic_rows_keep_codes_valid_and_numbers_in_range(table):
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.choice([0, 5, 9], 300), rng.integers(999, size=300), rng.random(300)])
     made = between(table(X), np.arange(900) % 300, 5, rng)(np.arange(900))

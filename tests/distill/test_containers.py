@@ -100,9 +100,9 @@ def test_shap_values_of_a_compressed_booster_add_up(library):
 def test_treelite_agrees(task):
     treelite, small = pytest.importorskip("treelite"), as_booster(task).model
     rows = hard_rows(small)
-    theirs = treelite.gtil.predict(treelite.sklearn.import_model(small), rows)[:, 0]
+    y_pred = treelite.gtil.predict(treelite.sklearn.import_model(small), rows)[:, 0]
     np.testing.assert_allclose(
-        theirs, predictions_of(small, rows)[:, -theirs.shape[1] :], atol=1e-6
+        y_pred, predictions_of(small, rows)[:, -y_pred.shape[1] :], atol=1e-6
     )
 
 
@@ -112,8 +112,8 @@ def test_skl2onnx_agrees(task):
     small = as_booster(task).model
     rows, options = hard_rows(small).astype(np.float32), {"zipmap": False}
     graph = skl2onnx.to_onnx(small, rows[:1], options=None if task == "values" else options)
-    theirs = runtime.InferenceSession(graph.SerializeToString()).run(None, {"X": rows})[-1]
-    np.testing.assert_allclose(theirs, predictions_of(small, rows), atol=1e-5)
+    y_pred = runtime.InferenceSession(graph.SerializeToString()).run(None, {"X": rows})[-1]
+    np.testing.assert_allclose(y_pred, predictions_of(small, rows), atol=1e-5)
 
 
 SIGNS = [1, -1, 0, 0, 0, 0, 0, 0]

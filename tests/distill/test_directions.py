@@ -8,8 +8,7 @@ import pytest
 import thinwood
 from booster_zoo import cat, xgb
 from support import own_bytes, predictions_of
-from thinwood._distill.solver.directions import monotone_directions
-from thinwood._distill.solver.tree import BinnedTree, SumOfTrees
+from thinwood._distill.solver.tree import BinnedTree, SumOfTrees, monotone_directions
 
 pytestmark = pytest.mark.usefixtures("hasty")
 
@@ -19,7 +18,7 @@ y = X[:, 0] + np.sin(4 * X[:, 0]) - X[:, 1] * np.abs(X[:, 2]) + np.cos(2 * X[:, 
 
 
 def test_directions_are_those_seen_on_every_row():
-    rng, found = np.random.default_rng(1), set()
+    rng, seen = np.random.default_rng(1), set()
     bins = np.array(list(product(range(4), repeat=3)), np.uint8).T.copy()
     left = np.array([1, 3, 5, -1, -1, 7, -1, -1, -1])
     for _ in range(300):
@@ -29,8 +28,8 @@ def test_directions_are_those_seen_on_every_row():
         steps = [np.diff(values, axis=axis) for axis in range(3)]
         expected = [int((step > 0).any()) - int((step < 0).any()) for step in steps]
         assert monotone_directions(model, np.arange(3)).tolist() == expected
-        found |= set(expected)
-    assert found == {-1, 0, 1}
+        seen |= set(expected)
+    assert seen == {-1, 0, 1}
 
 
 def from_xgboost_file():

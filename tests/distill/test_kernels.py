@@ -1,4 +1,4 @@
-"""The compiled steps of the compressor, against plain versions."""
+"""The compiled steps of the solver, against plain versions."""
 
 import itertools
 
@@ -65,7 +65,7 @@ def test_routing_sums_and_steps(seed):
         np.testing.assert_allclose(same.raw_prediction(bins), 1 + 2 * y_pred)
 
     sums = node_sums(LEFT, tree.value, tree.leaves(bins), gradient, hessian)
-    plain = [(own @ ON_PATH[leaves]).T for own in (hessian * y_pred - gradient, hessian)]
+    plain = [(by_row @ ON_PATH[leaves]).T for by_row in (hessian * y_pred - gradient, hessian)]
     np.testing.assert_allclose(sums, plain, atol=1e-9)
     raw_prediction, moved = np.zeros_like(gradient), gradient.copy()
     add_step(tree.leaves(bins), tree.value, raw_prediction, moved, hessian)
@@ -104,7 +104,7 @@ def test_a_cut_is_the_best_of_all_and_its_values_solve_the_ridge_problem(seed):
         best = max(CUTS, key=lambda cut: gains[cut].sum() - price * (cut.sum() + cut[0] / 2))
         kept, value = cut_and_fit(LEFT, FREE, g, h, RIDGE, price, (0, 9))
         np.testing.assert_array_equal(kept >= 0, best)
-        plain = [plain_values(best, *own) for own in zip(g.T, h.T, strict=True)]
+        plain = [plain_values(best, *sums) for sums in zip(g.T, h.T, strict=True)]
         np.testing.assert_allclose(value.T, plain, atol=1e-9)
         for size in range(len(SPLITS) + 1):
             kept, value = cut_and_fit(LEFT, FREE, g, h, RIDGE, price, (size, size))
@@ -117,7 +117,7 @@ def test_a_cut_is_the_best_of_all_and_its_values_solve_the_ridge_problem(seed):
 def test_constrained_splits_order_all_the_leaves_below_them(seed):
     rng = np.random.default_rng(seed)
     g, h = (
-        ON_PATH[LEAVES].T @ own for own in (9 * rng.normal(size=(6, 1)), 5 + rng.random((6, 1)))
+        ON_PATH[LEAVES].T @ sums for sums in (9 * rng.normal(size=(6, 1)), 5 + rng.random((6, 1)))
     )
     direction = rng.integers(-1, 2, 11)
     value = cut_and_fit(LEFT, direction, g, h, RIDGE, 0.0, (5, 5))[1][LEAVES, 0]
@@ -142,10 +142,12 @@ def plain_resplit(tree, bins, gradient, hessian, n_new):
             for last in np.unique(bins[column, rows])[:-1]:
                 sides = [rows[(bins[column, rows] > last) == side] for side in (0, 1)]
                 fits = [
-                    fit(own, target[own] - base - rest[own])
-                    for own, rest in zip(sides, below, strict=True)
+                    fit(side, target[side] - base - rest[side])
+                    for side, rest in zip(sides, below, strict=True)
                 ]
-                children = [(own, base + one[1]) for own, one in zip(sides, fits, strict=True)]
+                children = [
+                    (side, base + shift) for side, (_, shift) in zip(sides, fits, strict=True)
+                ]
                 options.append((fits[0][0] + fits[1][0], children))
         return min(options, key=lambda option: option[0], default=(np.inf, None))
 
@@ -154,16 +156,16 @@ def plain_resplit(tree, bins, gradient, hessian, n_new):
             return [(rows, base)]
         children = tree.left[node], tree.left[node] + 1
         below = [tree.value[[walk(tree, r, c) for r in bins.T]] - tree.value[c] for c in children]
-        found = best_split(rows, base, below)[1]
-        return [leaf for c, own in zip(children, found, strict=True) for leaf in visit(c, *own)]
+        sides = best_split(rows, base, below)[1]
+        return [leaf for c, side in zip(children, sides, strict=True) for leaf in visit(c, *side)]
 
     step = (gradient.sum(axis=1) + RIDGE * tree.value[0]) / (h.sum(axis=0) + RIDGE)
     leaves = visit(0, np.arange(N_ROWS), tree.value[0] - step)
     for _ in range(n_new):
-        found = [best_split(*leaf, [0 * target] * 2) for leaf in leaves]
+        splits = [best_split(*leaf, [0 * target] * 2) for leaf in leaves]
         before = [fit(rows, target[rows] - base, 2 * RIDGE)[0] for rows, base in leaves]
-        at = np.argmax(np.array(before) - [loss for loss, _ in found])
-        leaves[at : at + 1] = found[at][1]
+        at = np.argmax(np.array(before) - [loss for loss, _ in splits])
+        leaves[at : at + 1] = splits[at][1]
     return {frozenset(rows) for rows, _ in leaves}
 
 
@@ -175,8 +177,8 @@ def test_moving_and_adding_splits(seed, is_blank):
     offered = np.tile([0, 1, 2, 3] * 2, (len(tree.left) + 6, 1))
     new = BinnedTree(*resplit(*tree[:4], columns, gradient, hessian, offered, RIDGE, 0.0), 0)
     leaves = new.leaves(columns.bins)
-    found = {frozenset(np.flatnonzero(leaves == leaf)) for leaf in set(leaves)}
-    assert found == plain_resplit(tree, columns.bins, gradient, hessian, 3)
+    parts = {frozenset(np.flatnonzero(leaves == leaf)) for leaf in set(leaves)}
+    assert parts == plain_resplit(tree, columns.bins, gradient, hessian, 3)
 
 
 def deviance(link, raw_prediction, y_true):
@@ -203,8 +205,8 @@ def test_sweeps_reach_the_minimum_that_a_general_solver_finds(link):
 
     def objective(flat):
         losses = (
-            t**2 * weight @ deviance(link, (raw_prediction(flat) - offset) / t, own)
-            for own, weight, t, offset in terms
+            t**2 * weight @ deviance(link, (raw_prediction(flat) - offset) / t, target)
+            for target, weight, t, offset in terms
         )
         return sum(losses) + RIDGE / 2 * flat[width:] @ flat[width:]
 

@@ -8,11 +8,7 @@ from thinwood._api.results import CompressResult
 from thinwood._data.goal import check_goal
 from thinwood._data.model_dataset import ModelDataset
 from thinwood._data.settings import Settings
-from thinwood._distill.booster.distiller import BoosterDistiller
-from thinwood._distill.calibrated import CalibratedDistiller
-from thinwood._distill.forest.distiller import ForestDistiller
-from thinwood._models.adapter import Adapter
-from thinwood._models.calibrated.adapter import Calibrated
+from thinwood._distill.distiller import Distiller, check_supported
 from thinwood._models.model import parse
 from thinwood._search.cost import Cost
 from thinwood._search.search import search
@@ -131,17 +127,10 @@ def compress(
 def compress_with(model: Any, X: Any, y: Any, settings: Settings) -> CompressResult:
     model = parse(settings.file_format.ready(model, X))
     goal = check_goal(settings, len(model.adapter.members), model.adapter.noun)
-    reducer = _distiller_for(model.adapter)
-    reducer.check_supported(model.adapter, X, settings)
+    check_supported(model.adapter, X, settings)
     data = ModelDataset(model, X, y, settings)
-    found = search(reducer(data), goal, Cost(data, goal))
+    found = search(Distiller(data), goal, Cost(data, goal))
     if settings.leaf_bits and found.candidate.is_whole:
         note = "The leaves of the original are not rounded."
         found = replace(found, notes=[*found.notes, note])
     return CompressResult(found, data)
-
-
-def _distiller_for(adapter: Adapter) -> Any:
-    if isinstance(adapter, Calibrated):
-        return CalibratedDistiller
-    return BoosterDistiller if adapter.combiner.has_rounds else ForestDistiller

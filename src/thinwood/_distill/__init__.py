@@ -1,1 +1,34 @@
-"""Distillation: a small sum of new trees learns a teacher's answers."""
+"""Distillation: a small sum of new trees, the student, learns the answers of a teacher.
+
+`teachers` says what each family of models supplies, with the help of `binning` and `containers`.
+`augment` has the teacher answer on synthetic rows. `student` fits students of any size to those
+answers, through `solver`. `distiller` offers the students to the search, fold by fold.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Limits on the work that is done. Less of it gives a worse student, but never a wrong one."""
+
+    most_refinements: int = 12  # at one size
+    most_rounds: int = 400  # of a booster that is grown on labels
+    rows_to_tune_on: int = 1000  # fewer rows than this are tuned on in all five folds
+    most_cells: int = 40_000_000  # in all the synthetic rows
+    synthetic_per_kept_row: int = 6  # of a booster of classes, before they are thinned
+    alpha_rise: float = 1.2  # of `ccp_alpha`, after a sweep that leaves too many nodes
+    stalled_alpha_rise: float = 2.0  # the same, after a sweep that cuts hardly any
+    most_booster_columns: int = 2048  # of bins
+    most_starting_splits: int = 511  # in one of a booster's trees
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the caller asks of a distillation, whichever the teacher and the fold."""
+
+    effort: Effort
+    seed: int = 0
+    n_threads: int = 1
+    as_booster: bool = False  # whether a forest's student is written as a booster
+    leaf_bits: int | None = None

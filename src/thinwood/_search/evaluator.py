@@ -187,9 +187,9 @@ class Evaluator:
             for m, kept in scores.items()
         }
         reference, y_pred = comparison.reference, self.comparer.of_rows(predictors)
-        stand_ins = [[model] for model in map(reducer.stand_in, pools) if model]
-        if stand_ins and self.resampling.has_folds:
-            (reference,) = self.comparer.of_rows([partial(_predict, one) for one in stand_ins])
+        teachers = [predict for predict in map(reducer.fold_teacher, pools) if predict]
+        if teachers and self.resampling.has_folds:
+            (reference,) = self.comparer.of_rows([partial(_ask, teacher) for teacher in teachers])
         first = comparison.arbitrary if curves else comparison.y_pred[None]
         return Measured(
             curves, replace(comparison, reference=reference, y_pred=y_pred, arbitrary=first, **new)
@@ -220,6 +220,10 @@ class Evaluator:
 
 def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:
     return np.stack([candidate.predict(rows) for candidate in candidates])
+
+
+def _ask(teacher: Callable[[Any], Floats], rows: PreparedRows) -> Floats:
+    return teacher(rows.prepared)[None]
 
 
 def _of_block(

@@ -1,7 +1,7 @@
 """What the search needs of a way to make an ensemble smaller."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -75,8 +75,8 @@ class Reducer(ABC):
     def subsets(self, pool: Pool, counts: Sequence[int]) -> list[Choice]:
         """For each count of members: those kept, or the baseline that new trees must beat."""
 
-    def stand_in(self, pool: Pool) -> Candidate | None:
-        """What a fold's candidates imitated in place of the original, which saw all the rows."""
+    def fold_teacher(self, pool: Pool) -> Callable[[Any], Floats] | None:
+        """Return the `predict`, on prepared rows, of a model that a fold imitated instead."""
         return None
 
     def member_counts(self, sizes: Sequence[int]) -> list[int]:

@@ -1,1 +1,1 @@
-"""One compressor for forests and boosters, on rows that are already binned."""
+"""The solver fits a sum of trees of any size to rows that are already binned."""

@@ -1,26 +1,49 @@
-"""Improving a sum of trees one tree at a time."""
+"""Fitting a sum of trees, one tree at a time.
+
+`Backfitting` takes the steps. With them `boost` grows a large model, and `PruningPath` cuts one
+down to every smaller size.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from thinwood._distill import Options
 from thinwood._distill.solver.cutting import add_step, cut_and_fit, node_sums
-from thinwood._distill.solver.loss import Loss
+from thinwood._distill.solver.loss import Loss, Term, predictions
 from thinwood._distill.solver.splitting import COLUMNS_AT_ONCE, Columns, resplit
-from thinwood._distill.solver.tree import MOST_SPLITS, BinnedTree, SumOfTrees, within_reach
-from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.execution import in_parts
+from thinwood._distill.solver.tree import BinnedTree, SumOfTrees, within_reach
+from thinwood._trees.heads import Link
+from thinwood._utils.arrays import Array, Bools, Floats, Ints
+from thinwood._utils.execution import in_order, in_parts, track
 
+_MOST_SPLITS = 511  # in one tree, since each costs a pass over the rows
 _SHARE_OFFERED = 0.35  # of the columns, at each node
 _MOST_OFFERED = 32
-_TREES_A_GRADIENT = 8
+_TREES_PER_GRADIENT = 8
 _TREES_AT_ONCE = 4  # whose splits move from the same gradient, so that threads can share them
 _NEW_SPLITS = 4  # in a tree, in one sweep
 _WORTH_TRYING = 0.3  # of `ccp_alpha`: a split that does not pay may open the way to some that do
-_BYTES_A_ROW = 256  # that moving a tree's splits reads
+_BYTES_PER_ROW = 256  # that moving a tree's splits reads
+
+_TREES_PER_ROUND = 2
+_PATIENCE = 10  # the rounds that tuning waits for a better error
+_ROUNDS_UNTUNED = 25
+_WORTH_HAVING = 1e-4  # a fall in the error, as a share of that of a constant
+
+_FIRST_ALPHA = 1e-7  # for each row
+_ALPHA_FALL = 1.3  # before each refinement
+_STALLED = 0.05  # of the excess nodes, in one sweep
+_SLACK = 0.1  # of the size, by which refining may stray from it
+# Larger models gain less from refining and cost more, and smaller ones soon settle.
+_SIZE_MOST_REFINED = 600
+_LAST_SWEEPS = 2
 
 
 class Backfitting:
+    """A sum of trees, with the gradient and curvature of the loss at its prediction."""
+
     def __init__(
         self,
         columns: Columns,
@@ -34,9 +57,7 @@ class Backfitting:
         self._rng, self._n_threads = rng, n_threads
         self._trees, self._intercept = list(start.trees), start.intercept
         self._raw_prediction = start.raw_prediction(columns.bins, np.float32)
-        n_outputs = len(start.intercept)
-        self._width = start.trees[0].value.shape[1] if start.trees else n_outputs
-        self._trees_by_output = np.zeros(n_outputs // self._width, np.int64)
+        self._width, self._trees_by_output = start.width, np.zeros(start.trees_per_round, np.int64)
         self._n_splits = 0
         for tree in self._trees:
             self._count(tree, 1)
@@ -49,7 +70,7 @@ class Backfitting:
 
     @property
     def n_nodes(self) -> int:
-        """Where outputs have their own trees, single leaves fill the gaps in each round."""
+        """Where outputs have separate trees, the count has the leaves that fill each round."""
         n_rounds = max(int(self._trees_by_output.max()), 1)
         return n_rounds * len(self._trees_by_output) + 2 * self._n_splits
 
@@ -58,7 +79,7 @@ class Backfitting:
         self._linearise()
         blanks = [BinnedTree.blank(self._width)] * n_trees
         for tree in self._resplit(blanks, n_leaves - 1, 1e-9, chances):
-            tree = self._cut(tree, 0.0, (0, MOST_SPLITS), learning_rate)
+            tree = self._cut(tree, 0.0, (0, _MOST_SPLITS), learning_rate)
             self._trees.append(tree)
             self._count(tree, 1)
 
@@ -70,7 +91,7 @@ class Backfitting:
         A size outside the bounds only moves toward them.
         """
         order = self._rng.permutation(len(self._trees))
-        stale_after = _TREES_A_GRADIENT * -(-len(self._trees_by_output) // _TREES_AT_ONCE)
+        stale_after = _TREES_PER_GRADIENT * -(-len(self._trees_by_output) // _TREES_AT_ONCE)
         for start in range(0, max(len(order), 1), _TREES_AT_ONCE):
             if not start % stale_after:
                 self._linearise()
@@ -100,22 +121,23 @@ class Backfitting:
     def _resplit(
         self, trees: Sequence[BinnedTree], n_new: int, least_gain: float, chances: Floats
     ) -> list[BinnedTree]:
-        """With other splits, and with values of zero, as they are not yet in the prediction."""
-        offered = [self._offer(min(t.n_splits + n_new, MOST_SPLITS), chances) for t in trees]
+        """Return the trees with other splits. Values are zero, as the prediction lacks them."""
+        offered = [self._offer(min(t.n_splits + n_new, _MOST_SPLITS), chances) for t in trees]
 
-        def one(tree: BinnedTree, own: Ints) -> BinnedTree:
-            derivatives = self._gradient[tree.outputs], self._hessian[tree.outputs]
-            new = resplit(*tree[:4], self._columns, *derivatives, own, self._ridge, least_gain)
+        def move(tree: BinnedTree, choice: Ints) -> BinnedTree:
+            derivatives = self._derivatives(tree)
+            new = resplit(*tree[:4], self._columns, *derivatives, choice, self._ridge, least_gain)
             return BinnedTree(*new[:3], np.zeros_like(new[3]), tree.first_output)
 
-        def some(start: int, stop: int) -> list[BinnedTree]:
-            return list(map(one, trees[start:stop], offered[start:stop]))
+        def move_some(start: int, stop: int) -> list[BinnedTree]:
+            return list(map(move, trees[start:stop], offered[start:stop]))
 
-        n_bytes = _BYTES_A_ROW * len(trees) * self._columns.bins.shape[1]
-        return [t for part in in_parts(some, len(trees), self._n_threads, n_bytes) for t in part]
+        n_bytes = _BYTES_PER_ROW * len(trees) * self._columns.bins.shape[1]
+        parts = in_parts(move_some, len(trees), self._n_threads, n_bytes)
+        return [tree for part in parts for tree in part]
 
     def _offer(self, n_splits: int, chances: Floats) -> Ints:
-        """(nodes, columns), by systematic sampling, which seldom draws a column twice."""
+        """Draw (nodes, columns) by systematic sampling, which seldom repeats a column."""
         order, n_nodes = self._rng.permutation(len(chances)), 2 * n_splits + 1
         bounds = np.cumsum(chances[order])
         marks = self._rng.random((n_nodes, 1)) + np.arange(self._n_offered) / self._n_offered
@@ -124,8 +146,8 @@ class Backfitting:
     def _cut(
         self, tree: BinnedTree, ccp_alpha: float, n_splits: tuple[int, int], rate: float = 1.0
     ) -> BinnedTree:
-        leaves, own = tree.leaves(self._columns.bins), tree.outputs
-        sums = node_sums(tree.left, tree.value, leaves, self._gradient[own], self._hessian[own])
+        leaves = tree.leaves(self._columns.bins)
+        sums = node_sums(tree.left, tree.value, leaves, *self._derivatives(tree))
         direction = self._columns.monotonic_cst[tree.column]
         left, value = cut_and_fit(tree.left, direction, *sums, self._ridge, ccp_alpha, n_splits)
         value *= rate
@@ -133,9 +155,166 @@ class Backfitting:
         return BinnedTree(*within_reach(left, *tree[1:3], value), tree.first_output)
 
     def _add(self, tree: BinnedTree, leaves: Array, step: Floats) -> None:
-        own = tree.outputs
-        add_step(leaves, step, self._raw_prediction[own], self._gradient[own], self._hessian[own])
+        add_step(leaves, step, self._raw_prediction[tree.outputs], *self._derivatives(tree))
+
+    def _derivatives(self, tree: BinnedTree) -> tuple[Array, Array]:
+        return self._gradient[tree.outputs], self._hessian[tree.outputs]
 
     def _count(self, tree: BinnedTree, sign: int) -> None:
         self._n_splits += sign * tree.n_splits
         self._trees_by_output[tree.first_output] += sign * (tree.n_splits > 0)
+
+
+class Hyperparameters(NamedTuple):
+    n_leaves: int
+    ridge: float
+    learning_rate: float
+
+
+# Noisy labels suit the first, and an intricate boundary one of the others.
+_TRIED = [Hyperparameters(8, 10, 0.15), Hyperparameters(64, 20, 0.15), Hyperparameters(64, 2, 0.15)]
+
+
+class Tuned(NamedTuple):
+    error: float
+    params: Hyperparameters
+    n_rounds: int
+    y_pred: Array  # on the held-out rows, one fold after another
+
+
+def boost(
+    columns: Columns, loss: Loss, params: Hyperparameters, n_rounds: int, options: Options
+) -> SumOfTrees:
+    """Grow a large model, where there is none to start from."""
+    fit = _begin(columns, loss, params, options.seed, options.n_threads)
+    for _ in track(range(n_rounds), "Growing new trees", n_rounds):
+        _add_round(fit, columns, params)
+    return fit.model
+
+
+def tune(
+    columns: Columns,
+    link: Link,
+    y_true: Floats,
+    weight: Floats,
+    held: Sequence[Bools],
+    options: Options,
+) -> Tuned:
+    """Return the shape and the rounds with the least squared error on the rows `held` out."""
+    if not held:
+        return Tuned(np.nan, _TRIED[-1], _ROUNDS_UNTUNED, y_true[:, :0])
+    trains = [columns._replace(bins=columns.bins.compress(~mask, axis=1)) for mask in held]
+    tests = [columns.bins.compress(mask, axis=1) for mask in held]
+    losses = [Loss(link, [Term(y_true[:, ~mask], weight[~mask])]) for mask in held]
+    rows = np.concatenate([np.flatnonzero(mask) for mask in held])
+    y_held, weight_held = y_true[:, rows], weight[rows]
+
+    worth_having = _WORTH_HAVING * np.sum(weight_held * np.square(y_held.T - y_held.mean(axis=1)).T)
+
+    def trial(params: Hyperparameters) -> Tuned:
+        fits = [_begin(*fold, params, options.seed, 1) for fold in zip(trains, losses, strict=True)]
+        sums = [np.zeros((len(y_true), bins.shape[1])) for bins in tests]
+        best = Tuned(np.inf, params, 1, y_held)
+        for n_rounds in range(1, options.effort.most_rounds + 1):
+            parts = []
+            for fit, train, test, total in zip(fits, trains, tests, sums, strict=True):
+                new = _add_round(fit, train, params)
+                total += new._replace(intercept=0 * new.intercept).raw_prediction(test)
+                parts.append(total + new.intercept[:, None])
+            y_pred = predictions(link, np.hstack(parts))
+            error = (weight_held * np.square(y_pred - y_held)).sum()
+            if error < best.error - worth_having:
+                best = Tuned(error, params, n_rounds, y_pred)
+            elif n_rounds > 1.1 * best.n_rounds + _PATIENCE:
+                break
+        return best
+
+    trials = track(in_order(trial, _TRIED, options.n_threads), "Tuning new trees", len(_TRIED))
+    best = min(trials, key=lambda tuned: tuned.error)
+    return best._replace(n_rounds=round(1.2 * best.n_rounds))  # more rows bear more rounds
+
+
+def _begin(
+    columns: Columns, loss: Loss, params: Hyperparameters, seed: int, n_threads: int
+) -> Backfitting:
+    start, rng = SumOfTrees([], loss.best_constant), np.random.default_rng(seed)
+    return Backfitting(columns, loss, params.ridge, start, rng, n_threads)
+
+
+def _add_round(fit: Backfitting, columns: Columns, params: Hyperparameters) -> SumOfTrees:
+    """Add a round, and return its trees with the intercept of the whole."""
+    fit.boost(_TREES_PER_ROUND, params.n_leaves, params.learning_rate, np.ones(len(columns.bins)))
+    model = fit.model
+    return model._replace(trees=model.trees[-_TREES_PER_ROUND:])
+
+
+class _Stop(NamedTuple):
+    model: SumOfTrees
+    ccp_alpha: float
+
+
+class PruningPath:
+    """A path cuts a large model at a rising price, and stops to refine it at each of `sizes`.
+
+    Other sizes branch off, so that no model depends on what else is asked.
+    """
+
+    def __init__(
+        self,
+        columns: Columns,
+        loss: Loss,
+        ridge: float,
+        large: SumOfTrees,
+        sizes: Sequence[int],
+        may_refine: bool,
+        options: Options,
+    ) -> None:
+        self._problem, self._options = (columns, loss, ridge), options
+        # A tree that outputs share costs more to refine, and has more values to take up a miss.
+        most_refinements = options.effort.most_refinements if may_refine else 0
+        self._most_refinements = most_refinements / large.width**0.5
+        self._large = _Stop(large, _FIRST_ALPHA * loss.total_weight)
+        rng = np.random.default_rng(options.seed)
+        self._n_large = Backfitting(*self._problem, large, rng).n_nodes
+        self._sizes = sorted((size for size in sizes if size < self._n_large), reverse=True)
+        self._stops: dict[int, _Stop] = {}
+        used = [tree.column[tree.left >= 0] for tree in large.trees]
+        usage = np.bincount(np.concatenate([np.zeros(0, int), *used]), minlength=len(columns.bins))
+        self._chances = np.sqrt(usage + 0.1 * usage.mean() + 0.01)
+
+    def within(self, max_nodes: int) -> SumOfTrees:
+        max_nodes, stop = min(max_nodes, self._n_large), self._large
+        sizes = [*(size for size in self._sizes if size > max_nodes), max_nodes]
+        for size in track(sizes, "Cutting the trees to size", len(sizes)):
+            if size not in self._stops:
+                self._stops[size] = self._next(stop, size)
+            stop = self._stops[size]
+        return stop.model
+
+    def _next(self, stop: _Stop, size: int) -> _Stop:
+        rng = np.random.default_rng([self._options.seed, size])
+        fit = Backfitting(*self._problem, stop.model, rng, self._options.n_threads)
+        ccp_alpha = self._cut_to(fit, size, stop.ccp_alpha)
+        ratio = _SIZE_MOST_REFINED / size
+        n_refinements = round(self._most_refinements * min(ratio, ratio**-0.5))
+        slack = int(_SLACK * size) + 2
+        for remaining in range(n_refinements, 0, -1):
+            if remaining == 1:
+                fit.sweep(ccp_alpha / 2, size, size, self._chances)
+            else:
+                ccp_alpha /= _ALPHA_FALL
+                fit.sweep(ccp_alpha, max(size - slack, min(size, 3)), size + slack, self._chances)
+                ccp_alpha = self._cut_to(fit, size, ccp_alpha)
+        for _ in range(_LAST_SWEEPS if n_refinements else 1):
+            fit.sweep(ccp_alpha, size, size)
+        return _Stop(fit.model, ccp_alpha)
+
+    def _cut_to(self, fit: Backfitting, size: int, ccp_alpha: float) -> float:
+        """Cut until the model fits, and return the price of a split at which it came to."""
+        effort = self._options.effort
+        while (before := fit.n_nodes) > size:
+            fit.sweep(ccp_alpha, size, size)
+            if fit.n_nodes > size:
+                is_stalled = before - fit.n_nodes < _STALLED * (before - size)
+                ccp_alpha *= effort.stalled_alpha_rise if is_stalled else effort.alpha_rise
+        return ccp_alpha

@@ -24,7 +24,7 @@ def cut_and_fit(
     ccp_alpha: float,
     n_splits: tuple[int, int],
 ) -> tuple[Ints, Floats]:
-    """`left` and the values of the cut that pays best, with the least and most `n_splits`.
+    """Return `left` and the values of the cut that pays best, within the range of `n_splits`.
 
     `direction` is each split's monotonic constraint. Nodes below the cut repeat its leaves.
     """
@@ -54,7 +54,7 @@ def cut_and_fit(
 def node_sums(
     left: Ints, value: Floats, leaves: Array, gradient: Array, hessian: Array
 ) -> tuple[Floats, Floats]:
-    """Each node's negative gradient, as if this tree were taken out, and its curvature."""
+    """Return each node's negative gradient, as if this tree were taken out, and its curvature."""
     gradient_sum, hessian_sum = np.zeros_like(value), np.zeros_like(value)
     for output in range(value.shape[1]):
         lanes, g, h = np.zeros((len(left), _LANES, 2)), gradient[output], hessian[output]
@@ -63,9 +63,9 @@ def node_sums(
             lanes[leaves[row], row & (_LANES - 1), 1] += h[row]
         for node in range(len(left) - 1, -1, -1):
             for lane in range(_LANES):
-                own = lanes[node, lane, 1]
-                gradient_sum[node, output] += own * value[node, output] - lanes[node, lane, 0]
-                hessian_sum[node, output] += own
+                curvature = lanes[node, lane, 1]
+                gradient_sum[node, output] += curvature * value[node, output] - lanes[node, lane, 0]
+                hessian_sum[node, output] += curvature
             if left[node] >= 0:
                 for child in (left[node], left[node] + 1):
                     gradient_sum[node, output] += gradient_sum[child, output]
@@ -79,10 +79,10 @@ def add_step(
 ) -> None:
     """Add a value for each leaf to the prediction, and move the gradient as its curvature says."""
     for output in range(step.shape[1]):
-        own = step[:, output].astype(np.float32)
+        by_leaf = step[:, output].astype(np.float32)
         raw, g, h = raw_prediction[output], gradient[output], hessian[output]
         for row in range(len(leaves)):
-            change = own[leaves[row]]
+            change = by_leaf[leaves[row]]
             raw[row] += change
             g[row] += h[row] * change
 
@@ -91,7 +91,7 @@ def add_step(
 def _descend(
     left: Ints, direction: Ints, gradient_sum: Floats, hessian_sum: Floats, ridge: float
 ) -> tuple[Floats, Floats]:
-    """Each node's best value given its parent's, and each split's gain.
+    """Return each node's best value given its parent's, and each split's gain.
 
     A constrained split sets a bound between its children that holds for all nodes below them. That
     makes the tree monotonic, and so the sum.
@@ -129,7 +129,7 @@ def _descend(
 
 @kernel
 def _best_cut(left: Ints, gains: Floats, ccp_alpha: float, fewest: int, most: int) -> Ints:
-    """Cost-complexity pruning. If that keeps too few or too many, the best in reach come first."""
+    """Prune by cost complexity. If that keeps too few or too many, the best in reach go first."""
     surplus = gains - ccp_alpha
     surplus[0] -= ccp_alpha / 2  # a tree's first split takes three nodes, and the others two
     for node in range(len(left) - 1, -1, -1):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thinwood._distill.solver.tree import SumOfTrees
 from thinwood._trees.heads import Link
 from thinwood._utils.arrays import Array, Floats
 
@@ -14,7 +15,7 @@ _LARGEST_EXPONENT = 30
 
 
 class Term(NamedTuple):
-    """The link's own deviance from `y_true`, at `(raw_prediction - offset) / temperature`."""
+    """A term is the link's deviance from `y_true`, at `(raw_prediction - offset) / temperature`."""
 
     y_true: Array
     weight: Array
@@ -23,7 +24,7 @@ class Term(NamedTuple):
 
 
 class Loss:
-    """A sum of terms, of which the first is on the model's own scale."""
+    """A loss is a sum of terms, of which the first is on the model's scale."""
 
     def __init__(self, link: Link, terms: Sequence[Term]) -> None:
         self.link = link
@@ -39,7 +40,7 @@ class Loss:
         self.best_constant: Floats = mean.astype(np.float64)
 
     def derivatives(self, raw_prediction: Array) -> tuple[Array, Array]:
-        """Gradients, and curvatures that are safe for a step of any length."""
+        """Return gradients, and curvatures that are safe for a step of any length."""
         gradient, hessian = np.zeros_like(raw_prediction), np.zeros_like(raw_prediction)
         for y_true, weight, temperature, offset in self._terms:
             y_pred = predictions(self.link, (raw_prediction - offset) / temperature)
@@ -59,8 +60,13 @@ class Loss:
         return np.asarray(np.maximum(variance, np.abs(miss) / 2) + _LEAST_HESSIAN)
 
 
+def as_targets(link: Link, y_true: Floats) -> Floats:
+    """Return (rows, outputs) targets in the layout of a `Loss`."""
+    return y_true.T[1:] if link == "logistic" else y_true.T
+
+
 def predictions(link: Link, raw_prediction: Array) -> Array:
-    """`inverse_link` for this layout, and several times as quick in single precision."""
+    """Return what `inverse_link` does, in this layout and far quicker in single precision."""
     if link == "identity":
         return raw_prediction
     if link in ("logistic", "sigmoid"):
@@ -73,3 +79,37 @@ def predictions(link: Link, raw_prediction: Array) -> Array:
 
 def _single(values: Array | float) -> Array:
     return np.asarray(values, np.float32, order="C")
+
+
+class Units(NamedTuple):
+    """Numbers are fitted in standard units, so that one penalty and one precision suit any target.
+
+    The true raw prediction is `centre` plus `scale` times the one that is fitted.
+    """
+
+    link: Link
+    centre: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, link: Link, y_true: Floats, weight: Floats) -> "Units":
+        if link in ("logistic", "sigmoid", "softmax"):
+            return cls(link)
+        mean = float(np.average(y_true[:, 0], weights=weight))
+        if link == "exp":
+            return cls(link, float(np.log(mean or 1)))
+        spread = float(np.average(np.square(y_true[:, 0] - mean), weights=weight) ** 0.5)
+        # What is only rounding must not be blown up and fitted.
+        return cls(link, mean, max(spread, 1e-9 * abs(mean)) or 1.0)
+
+    def targets(self, y_true: Floats) -> Floats:
+        if self.link == "exp":
+            return np.asarray(y_true / np.exp(self.centre))
+        return (y_true - self.centre) / self.scale
+
+    def to_true(self, model: SumOfTrees) -> SumOfTrees:
+        trees = [tree._replace(value=self.scale * tree.value) for tree in model.trees]
+        return SumOfTrees(trees, self.centre + self.scale * model.intercept)
+
+    def to_standard(self, model: SumOfTrees) -> SumOfTrees:
+        return Units(self.link, -self.centre / self.scale, 1 / self.scale).to_true(model)

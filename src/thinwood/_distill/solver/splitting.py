@@ -71,14 +71,14 @@ def resplit(
     while True:
         if n_visited < n_nodes:
             node, n_visited = n_visited, n_visited + 1
-            own, is_leaf = rows[spans[node, 0] : spans[node, 1]], left[node] < 0
+            in_node, is_leaf = rows[spans[node, 0] : spans[node, 1]], left[node] < 0
             if is_leaf and n_nodes + 2 > most_nodes:
                 continue
             if not is_leaf:
                 offered[node, 0] = column[node]
-            _gather(own, residuals, value[node], ends, old_value, left[node], scratch.cells)
+            _gather(in_node, residuals, value[node], ends, old_value, left[node], scratch.cells)
             gain, best_column, best_bin = _best_split(
-                columns, own, offered[node], ridge, scratch, shifts[node]
+                columns, in_node, offered[node], ridge, scratch, shifts[node]
             )
             if best_column >= 0:
                 column[node], last_left_bin[node] = best_column, best_bin
@@ -103,18 +103,18 @@ def resplit(
 
 @kernel
 def _leaves_below(left: Ints, column: Ints, last_left_bin: Ints, bins: Array) -> Array:
-    """(nodes, rows): the leaf in which each row would end, if it were sent to each node."""
+    """Return (nodes, rows): the leaf in which each row would end, if it were sent to each node."""
     ends = np.empty((len(left), bins.shape[1]), np.uint16)
     for node in range(len(left) - 1, -1, -1):
         end = ends[node]
         if left[node] < 0:
             end[:] = node
             continue
-        own, last = bins[column[node]], np.uint8(last_left_bin[node])
+        row_bins, last = bins[column[node]], np.uint8(last_left_bin[node])
         firsts, seconds = ends[left[node]], ends[left[node] + 1]
         for row in range(len(end)):
             first, second = firsts[row], seconds[row]
-            end[row] = second if own[row] > last else first
+            end[row] = second if row_bins[row] > last else first
     return ends
 
 
@@ -122,7 +122,8 @@ def _leaves_below(left: Ints, column: Ints, last_left_bin: Ints, bins: Array) ->
 def _take_out(
     leaves: Array, value: Floats, gradient: Array, hessian: Array, ridge: float, root: Floats
 ) -> Array:
-    """(rows, outputs, 2): negative gradients without the tree, and curvatures. Refits `root`."""
+    """Refit `root`, and return (rows, outputs, 2): negative gradients and curvatures."""
+    # The gradients are those that the rows would have without the tree.
     residuals = np.empty((len(leaves), len(root), 2), np.float32)
     for output in range(len(root)):
         gradient_sum, hessian_sum = ridge * value[0, output], ridge
@@ -145,7 +146,7 @@ def _gather(
     child: int,
     cells: Array,
 ) -> None:
-    """What each of a node's rows adds to a histogram. `base` is the node's new value."""
+    """Fill `cells` with what each row adds to a histogram. `base` is their node's new value."""
     if child < 0:
         for at in range(len(rows)):
             row = rows[at]
@@ -187,7 +188,7 @@ def _partition(rows: Array, spare: Array, bins: Array, last_left_bin: int) -> in
 def _best_split(
     columns: Columns, rows: Array, offered: Ints, ridge: float, scratch: _Scratch, shifts: Floats
 ) -> tuple[float, int, int]:
-    """A leaf's gain, the column or else -1, and the last left bin. Fills in `shifts`."""
+    """Return a leaf's gain, the column or else -1, and the last left bin. Fill in `shifts`."""
     total, best, best_column, best_bin = scratch.total, -np.inf, -1, 0
     for first in range(0, len(offered), COLUMNS_AT_ONCE):
         _fill_histograms(columns, rows, offered[first:], scratch)
@@ -207,10 +208,10 @@ def _best_split(
             best_column, best_bin, part = column, (below + above - 1) // 2, np.empty_like(total)
             _sum_bins(histogram[:above], part)
             for output in range(len(total)):
-                own, whole = part[output], total[output]
-                shifts[0, output] = own[_LEFT] / (own[_HESSIAN] + ridge)
-                rest = max(whole[_HESSIAN] - own[_HESSIAN], 0.0)
-                shifts[1, output] = (whole[_RIGHT] - own[_RIGHT]) / (rest + ridge)
+                on_left, whole = part[output], total[output]
+                shifts[0, output] = on_left[_LEFT] / (on_left[_HESSIAN] + ridge)
+                rest = max(whole[_HESSIAN] - on_left[_HESSIAN], 0.0)
+                shifts[1, output] = (whole[_RIGHT] - on_left[_RIGHT]) / (rest + ridge)
     for output in range(len(total)):  # two children that move together need no split
         best -= total[output, _LEFT] ** 2 / (total[output, _HESSIAN] + 2 * ridge)
     return best, best_column, best_bin
@@ -218,13 +219,9 @@ def _best_split(
 
 @kernel
 def _fill_histograms(columns: Columns, rows: Array, offered: Ints, scratch: _Scratch) -> None:
-    """Of four columns in one pass, so that no addition waits for the one before."""
-    bins, cells, histograms, width = (
-        columns.bins,
-        scratch.cells,
-        scratch.histograms,
-        len(scratch.total),
-    )
+    """Fill the histograms of four columns in one pass, so that no addition waits for the last."""
+    bins, width = columns.bins, len(scratch.total)
+    cells, histograms = scratch.cells, scratch.histograms
     for which in range(COLUMNS_AT_ONCE):
         histograms[which, : columns.n_bins[offered[which]]] = 0
     a, b, c, d = bins[offered[0]], bins[offered[1]], bins[offered[2]], bins[offered[3]]
@@ -265,7 +262,7 @@ def _sum_bins(histogram: Array, total: Floats) -> None:
 def _scan_one(
     histogram: Array, total: Floats, ridge: float, direction: int, best: float
 ) -> tuple[float, int, int]:
-    """The best score so far; and the filled bins on either side of the split, if it is here."""
+    """Return the best score so far, and the filled bins beside the split if it is here."""
     left, right, gain = 0.0, total[0, _RIGHT], 0.0
     left_hessian, right_hessian = ridge, total[0, _HESSIAN] + ridge
     previous = below = above = -1
@@ -286,7 +283,7 @@ def _scan_one(
 def _scan_many(
     histogram: Array, total: Floats, ridge: float, best: float
 ) -> tuple[float, int, int]:
-    """The same for a tree that several outputs share, which is never constrained."""
+    """Do as `_scan_one` does, for a tree that outputs share, which is never constrained."""
     part, previous, below, above = np.zeros_like(total), -1, -1, -1
     for place in range(len(histogram)):
         if histogram[place, 0, _HESSIAN] > 0:

@@ -1,8 +1,8 @@
-"""A sum of trees, written as stock scikit-learn estimators."""
+"""What a student is written as: a booster's own class, or stock scikit-learn estimators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -17,10 +17,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
-from thinwood._distill.candidates import Container
-from thinwood._distill.forest.binning import monotonic_cst
+from thinwood._distill.binning import monotonic_cst
 from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
+from thinwood._models.booster import Booster
 from thinwood._models.sklearn.boosting import HistGradientBoosting
 from thinwood._models.sklearn.trees import nodes_of, with_tree
 from thinwood._trees.heads import Link
@@ -29,7 +29,25 @@ from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import InputTypeError
 
 
-def container_for(forest: BaggedAdapter, as_booster: bool, prepared: Any) -> Container:
+class Container(NamedTuple):
+    """A container writes a sum of trees as a model that loads without thinwood."""
+
+    link: Link
+    build: Callable[[Sequence[Tree], Floats], Any]  # from trees and an intercept
+    shares_trees: bool  # among the classes
+    fewest_nodes: int = 3
+    notes: Sequence[str] = ()
+    changes_class: bool = False  # as the caller asked, so that the original will not do
+
+
+def booster_container(booster: Booster) -> Container:
+    """Return the container that keeps a booster's class."""
+    fewest_nodes = 1 if booster.shares_trees else len(booster.intercept)
+    return Container(booster.link, booster.compressed_from, booster.shares_trees, fewest_nodes)
+
+
+def forest_container(forest: BaggedAdapter, prepared: Any, as_booster: bool) -> Container:
+    """Return the container for a forest's students, which must take rows like `prepared`."""
     name, link = forest.name, _link(forest)
     if as_booster or link == "exp":
         if sparse.issparse(prepared):
@@ -38,7 +56,7 @@ def container_for(forest: BaggedAdapter, as_booster: bool, prepared: Any) -> Con
                 "The result would be a HistGradientBoosting model, which takes no sparse rows. "
                 f"Make the forest's dense (in an encoder, with sparse_output=False), or {other}."
             )
-        kind = "Regressor" if forest.task.classes is None else "Classifier"
+        kind = "Classifier" if forest.task.has_classes else "Regressor"
         notes = [f"The result is a HistGradientBoosting{kind}."]
         if link == "exp":
             notes = [
@@ -46,31 +64,27 @@ def container_for(forest: BaggedAdapter, as_booster: bool, prepared: Any) -> Con
                 "HistGradientBoostingRegressor with a Poisson loss. skl2onnx would give its "
                 "logarithm, so for ONNX use thinwood.to_onnx."
             ]
-        return Container(link, partial(_as_booster, forest), False, notes)
-    if forest.task.classes is None:
+        # One split is needed, and a leaf for the tree of every other class.
+        fewest_nodes = forest.task.n_outputs + 2 if link == "softmax" else 3
+        return Container(link, partial(_as_booster, forest), False, fewest_nodes, notes, as_booster)
+    if not forest.task.has_classes:
         note = "Its trees are terms of one sum, so they cannot be pruned or read one by one."
-        return Container(link, partial(_as_forest, forest.estimator), True, [note])
+        return Container(link, partial(_as_forest, forest.estimator), True, notes=[note])
     note = (
         f"The result is a scikit-learn Pipeline in place of the {name}, and is called in the same "
         "way. For SHAP, treelite or skl2onnx, set container to 'booster'."
     )
-    return Container(link, partial(_as_pipeline, forest.estimator), True, [note])
-
-
-def fewest_nodes(forest: BaggedAdapter, container: Container) -> int:
-    """One split, and a leaf for each other tree that there must be."""
-    has_tree_a_class = container.link == "softmax" and not container.shares_trees
-    return (forest.task.n_outputs if has_tree_a_class else 1) + 2
+    return Container(link, partial(as_pipeline, forest.estimator), True, notes=[note])
 
 
 def _link(forest: BaggedAdapter) -> Link:
-    if forest.task.classes is None:
+    if not forest.task.has_classes:
         return "exp" if forest.members[0].criterion == "poisson" else "identity"
     return "logistic" if forest.task.n_outputs == 2 else "softmax"
 
 
 def _as_booster(forest: BaggedAdapter, trees: Sequence[Tree], intercept: Floats) -> Any:
-    """One round on two rows a class makes a model with all its private parts, which is refilled."""
+    """Return a histogram booster. One round on a few rows makes the parts that are refilled."""
     source, classes = forest.estimator, forest.task.classes
     constraints = monotonic_cst(forest, source.n_features_in_).tolist()
     model: Any = HistGradientBoostingClassifier()
@@ -87,9 +101,9 @@ def _as_booster(forest: BaggedAdapter, trees: Sequence[Tree], intercept: Floats)
 
 
 def _for_doubles(tree: Tree) -> Tree:
-    """A forest rounds rows to single precision, and this booster does not.
+    """Return the tree for a booster, which unlike a forest does not round rows to float32.
 
-    So a threshold becomes the largest double that still rounds to a number at or below it.
+    A threshold becomes the largest double that still rounds to a number at or below it.
     """
     assert tree.splits is not None
     below = rounded_down(tree.splits.threshold)
@@ -101,8 +115,8 @@ def _for_doubles(tree: Tree) -> Tree:
     return tree._replace(value=tree.value[:, 0], splits=splits, source=source)
 
 
-def _as_pipeline(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
-    """One-hot leaves, then a softmax over their values. `source` gives labels and feature names."""
+def as_pipeline(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
+    """Return a softmax over one-hot leaves, with the labels and feature names of `source`."""
     trees = trees or [_single_leaf(len(intercept))]
     embedding = RandomTreesEmbedding(len(trees), max_depth=None, random_state=0)
     with config_context(transform_output="default"):
@@ -126,7 +140,7 @@ def _as_pipeline(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
 
 
 def _as_forest(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
-    """A forest or bagging of the same class, whose mean is the sum."""
+    """Return a forest or bagging of the class of `source`, whose mean is the trees' sum."""
     template = DecisionTreeRegressor().fit(*_two_rows(source.n_features_in_))
     trees = trees or [_single_leaf(1)]
     members = [

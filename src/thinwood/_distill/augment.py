@@ -1,0 +1,205 @@
+"""The rows on which a student is fitted, with a teacher's soft targets.
+
+A model has all but memorised its training rows, so they say little about its answers elsewhere.
+Synthetic rows say more, and with them a search can go as far as it likes without fitting noise.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from thinwood._data.synthetic import between, can_be_mixed
+from thinwood._distill import Options
+from thinwood._distill.binning import BinMapper, BinnedRows
+from thinwood._distill.solver.backfitting import boost, tune
+from thinwood._distill.solver.loss import Loss, Term, Units, as_targets
+from thinwood._distill.solver.tree import SumOfTrees
+from thinwood._distill.student import DistillationParams, DistillationSet, SoftTargets
+from thinwood._distill.teachers import Teacher
+from thinwood._pool.sample import target_outputs
+from thinwood._trees.heads import to_outputs
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.execution import in_order, track
+from thinwood._utils.splits import N_FOLDS, assign_folds
+
+# A forest's probabilities are too near a half. Sharper ones put the effort into its decisions.
+_FOREST = DistillationParams(60, (6750, 67_500), temperature=0.4, focus=0.5, ridge=35)
+_KEPT_PER_REAL_ROW = 11
+_SHARE_KEPT = 0.45
+
+# On its training rows a booster's probabilities are nearly 0 or 1. Softer ones show its margins.
+_BOOSTER = DistillationParams(15, (10_000, 12_000), temperature=2, focus=0.6, ridge=2)
+_RIDGE_FOR_VALUES = 5  # a row has more curvature without a link
+_FIRST_ROUNDS, _MOST_FIRST_TREES = 20, 256  # later trees follow the noise
+
+_LABELS = _BOOSTER._replace(n_synthetic=(3000, 12_000))
+# Between many classes, most doubtful synthetic rows are like no real one, and would waste nodes.
+_LABELS_OF_MANY_CLASSES = _BOOSTER._replace(n_synthetic=(3000, 4000), temperature=1.3, focus=0)
+_SYNTHETIC_BESIDE_LABELS = 20_000
+_MOST_WORTH = 10  # of those rows together, as a multiple of the labelled rows
+_FEWEST_ROWS_TO_TUNE = 30
+_STRENGTHS = np.linspace(0, 1, 21)  # the powers of the class weights that are tried
+
+_BLOCK_ROWS, _BLOCK_CELLS = 16_384, 4_000_000
+
+_Ask = Callable[[Any, Array], Floats]  # from prepared rows and their bins to soft targets
+_Block = tuple[Any, Floats, Ints]  # prepared rows, their weights and their sources
+
+
+def from_model(teacher: Teacher, rows: BinnedRows) -> DistillationSet:
+    """Return the set from which a student learns to imitate the teacher."""
+    start = teacher.starting_trees
+    if start is None:
+        return _from_answers(teacher, rows)
+    # Rows that the first trees treat alike differ in what matters least, and so teach that.
+    first = start.trees[: min(_FIRST_ROUNDS * start.trees_per_round, _MOST_FIRST_TREES)]
+    points = np.hstack([tree.value[tree.leaves(rows.bins)] for tree in first], dtype=np.float32)
+    targets, n_kept, params = _ask_booster(
+        teacher.soft_targets, rows, _BOOSTER, teacher.options, points
+    )
+    if teacher.variance_power != 1:
+        # Near the teacher's answer, these weights make the Poisson deviance the teacher's.
+        factor = targets.y_true[:, 0] ** (1 - teacher.variance_power)
+        weight = targets.weight * factor / np.average(factor, weights=targets.weight)
+        targets = targets._replace(weight=weight)
+    return DistillationSet(targets, n_kept, params, start, teacher.may_refine)
+
+
+def from_labels(
+    teacher: Teacher,
+    rows: BinnedRows,
+    n_outputs: int,
+    groups: Ints | None,
+    decisions: Callable[[], Ints],
+) -> DistillationSet:
+    """Return the set from which a student imitates a large booster that has learnt the labels.
+
+    `decisions` gives the model's class for each row, and is called only if it has class weights.
+    """
+    link, options, n_rows = teacher.container.link, teacher.options, len(rows.target)
+    parts = [_real_rows(rows, target_outputs(rows.target, n_outputs))]
+    if not rows.seen:
+        # A few new rows could not teach what the model learnt from many, so it counts for as many.
+        worth = np.clip((teacher.n_training_rows or 0) / n_rows, 1, _MOST_WORTH)
+        answers = _joined(_ask_in_threads(teacher, rows, _SYNTHETIC_BESIDE_LABELS))
+        parts.append(answers._replace(weight=answers.weight * worth * n_rows / len(answers.weight)))
+    bins, y_true, weight, source = _joined(parts)
+    units, columns = Units.of(link, y_true, weight), rows.mapper.columns(bins)
+    y_true = as_targets(link, units.targets(y_true))
+
+    folds = assign_folds(rows.target, groups, N_FOLDS, options.seed)[source]
+    n_folds = min(-(-N_FOLDS * options.effort.rows_to_tune_on // len(folds)), N_FOLDS)
+    masks = [folds == fold for fold in range(n_folds)] if n_rows >= _FEWEST_ROWS_TO_TUNE else []
+    held_out = [mask for mask in masks if mask.any() and not mask.all()]
+    tuned = tune(columns, link, y_true, weight, held_out, options)
+    loss = Loss(link, [Term(y_true, weight)])
+    booster = units.to_true(boost(columns, loss, tuned.params, tuned.n_rounds, options))
+    if held_out and (class_weights := teacher.class_weights(rows.target)) is not None:
+        held = np.concatenate([np.flatnonzero(mask) for mask in held_out])
+        y_pred, decided = tuned.y_pred.T[held < n_rows], decisions()[held[held < n_rows]]
+        offset = _class_weight_offset(class_weights, y_pred, decided)
+        booster = SumOfTrees(booster.trees, booster.intercept + offset)
+
+    def ask(prepared: Any, bins: Array) -> Floats:
+        return to_outputs(link, booster.raw_prediction(bins).T)
+
+    params = _LABELS_OF_MANY_CLASSES if link == "softmax" else _LABELS
+    return DistillationSet(*_ask_booster(ask, rows, params, options), booster, teacher.may_refine)
+
+
+def _class_weight_offset(class_weights: Floats, y_pred: Floats, decided: Ints) -> Floats:
+    """Return the change of the intercepts that makes held-out `y_pred` agree best with `decided`.
+
+    Fully grown trees hardly respond to class weights, and a softmax responds in full. So the leaves
+    are fitted without them, and the intercepts then move a part of the way.
+    """
+    if y_pred.shape[1] == 1:
+        y_pred = np.hstack([1 - y_pred, y_pred])
+    weights = np.maximum(class_weights, 1e-6 * class_weights.max())
+    agreeing = [((y_pred * weights**power).argmax(axis=1) == decided).sum() for power in _STRENGTHS]
+    offset = _STRENGTHS[np.argmax(agreeing)] * np.log(weights)
+    return np.asarray(np.diff(offset) if len(offset) == 2 else offset)
+
+
+def _from_answers(teacher: Teacher, rows: BinnedRows) -> DistillationSet:
+    """Return the set for a teacher that has no trees to start from, such as a forest."""
+    n_kept = int(np.clip(_KEPT_PER_REAL_ROW * len(rows.target), *_FOREST.n_synthetic))
+    parts = _ask_in_threads(
+        teacher, rows, int(n_kept / _SHARE_KEPT) if rows.has_classes else n_kept
+    )
+    # On its training rows it would only repeat the labels, so they are a last resort.
+    if not (rows.seen and parts):
+        parts.append(_real_rows(rows, teacher.predict(rows.prepared)))
+        n_kept += len(rows.target)
+    return DistillationSet(_joined(parts), n_kept, _FOREST, None, teacher.may_refine)
+
+
+def _ask_in_threads(teacher: Teacher, rows: BinnedRows, n_synthetic: int) -> list[SoftTargets]:
+    """Return a slow teacher's soft targets on synthetic rows, block by block."""
+    blocks = list(_synthetic_rows(rows, n_synthetic, _FOREST.n_neighbours, teacher.options))
+    ask = partial(_ask_block, teacher.soft_targets, rows.mapper)
+    answers = in_order(ask, blocks, teacher.options.n_threads)
+    return list(track(answers, "Asking the forest", len(blocks)))
+
+
+def _ask_booster(
+    ask: _Ask,
+    rows: BinnedRows,
+    params: DistillationParams,
+    options: Options,
+    points: Array | None = None,
+) -> tuple[SoftTargets, int, DistillationParams]:
+    """Return soft targets on real and synthetic rows, how many to keep, and how to fit them."""
+    n_rows = len(rows.target)
+    n_added = n_synthetic = int(np.clip(n_rows, *params.n_synthetic))
+    if rows.has_classes:
+        n_synthetic *= options.effort.synthetic_per_kept_row
+    else:
+        params = params._replace(ridge=_RIDGE_FOR_VALUES)
+    parts = [_real_rows(rows, ask(rows.prepared, rows.bins))]
+    for block in _synthetic_rows(rows, n_synthetic, params.n_neighbours, options, points):
+        parts.append(_ask_block(ask, rows.mapper, block))
+    return _joined(parts), n_rows + n_added, params
+
+
+def _ask_block(ask: _Ask, mapper: BinMapper, block: _Block) -> SoftTargets:
+    prepared, weight, source = block
+    bins = mapper.bins(prepared)
+    return SoftTargets(bins, ask(prepared, bins), weight, source)
+
+
+def _real_rows(rows: BinnedRows, y_true: Floats) -> SoftTargets:
+    return SoftTargets(rows.bins, y_true, rows.weight / rows.weight.mean(), np.arange(len(y_true)))
+
+
+def _joined(parts: Sequence[SoftTargets]) -> SoftTargets:
+    bins, *by_row = zip(*parts, strict=True)
+    return SoftTargets(np.hstack(bins), *map(np.concatenate, by_row))
+
+
+def _synthetic_rows(
+    rows: BinnedRows, n_rows: int, n_neighbours: int, options: Options, points: Array | None = None
+) -> Iterator[_Block]:
+    """Yield blocks of rows between real ones, or none if the table's cells cannot be mixed.
+
+    Rows of a rare class are sources more often than their share, and weigh less for it. Rows are
+    near by their cells, or else by `points`.
+    """
+    table, target = rows.prepared, rows.target
+    if not can_be_mixed(table):
+        return
+    rarity: Array = np.ones(len(target))
+    if rows.has_classes:
+        rarity = np.bincount(target, rows.weight)[target] ** -0.5
+    n_cells = max(table.nnz // len(target) if sparse.issparse(table) else table.shape[1], 1)
+    n_rows = min(n_rows, options.effort.most_cells // max(n_cells, len(rows.bins)))
+    chances = np.cumsum(rows.weight * rarity)
+    source = chances.searchsorted((np.arange(n_rows) + 0.5) * chances[-1] / n_rows)
+    weight = 1 / rarity[source] / np.mean(1 / rarity[source])
+    make = between(table, source, n_neighbours, np.random.default_rng(options.seed), points)
+    n_blocks = 1 + n_rows // min(_BLOCK_ROWS, _BLOCK_CELLS // n_cells + 1)
+    for block in np.array_split(np.arange(n_rows), n_blocks):
+        yield make(block), weight[block], source[block]

@@ -1,1 +1,0 @@
-"""What the compressor needs of a booster: its splits as bins, and its answers."""

@@ -1,1 +1,0 @@
-"""Compressing a forest: new trees from its thresholds, with leaves fitted together."""

@@ -1,0 +1,166 @@
+"""From a distillation set to students of any size, whichever model was the teacher."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy.special import expit, logit
+
+from thinwood._distill import Options
+from thinwood._distill.binning import BinnedRows
+from thinwood._distill.containers import Container
+from thinwood._distill.solver.backfitting import Hyperparameters, PruningPath, boost
+from thinwood._distill.solver.loss import Loss, Term, Units, as_targets
+from thinwood._distill.solver.tree import SumOfTrees
+from thinwood._metrics.task import Decision
+from thinwood._models.model import PreparedRows
+from thinwood._search.reducer import Candidate
+from thinwood._trees.heads import Link, to_outputs
+from thinwood._utils.arrays import Array, Floats, Ints
+
+_LEAVES, _LEARNING_RATE = 96, 0.3  # of starting trees that are grown on soft targets
+_MOST_ROUNDS, _FEWEST_ROUNDS, _NODES_PER_ROUND = 100, 10, 100
+_UNTEMPERED_WEIGHT = 0.1  # of the term of the loss that keeps probabilities true
+_SCALINGS = 30  # bring the chances' sum near the count wanted, though none may pass 1
+
+
+class SoftTargets(NamedTuple):
+    """Real or synthetic rows, with a teacher's answers."""
+
+    bins: Array  # (columns, rows)
+    y_true: Floats  # (rows, outputs): a probability for every class, or a value
+    weight: Floats
+    source: Ints  # the real row that each one is, or was made from
+
+
+class DistillationParams(NamedTuple):
+    """How a kind of teacher is best imitated."""
+
+    n_neighbours: int  # among which a synthetic row's source finds its partner
+    n_synthetic: tuple[int, int]  # the fewest and the most synthetic rows, after thinning
+    temperature: float
+    focus: float  # from 0 to 1: how much more the rows near the decision's threshold weigh
+    ridge: float
+
+
+class DistillationSet(NamedTuple):
+    """What a student is to learn, and how."""
+
+    targets: SoftTargets
+    n_kept: int  # of those rows, after thinning
+    params: DistillationParams
+    starting_trees: SumOfTrees | None  # if there are none, some are grown on the targets
+    may_refine: bool
+
+
+class Students:
+    """The students of one fold. Each is cut from the next larger of `sizes`."""
+
+    def __init__(
+        self,
+        container: Container,
+        rows: BinnedRows,
+        to_learn: DistillationSet,
+        decision: Decision,
+        sizes: Sequence[int],
+        options: Options,
+    ) -> None:
+        self.container, self._leaf_bits = container, options.leaf_bits
+        self._mapper, self._real_bins = rows.mapper, rows.bins
+        self._bins_by_rows = WeakKeyDictionary[PreparedRows, Array]()
+        link, targets, ridge = container.link, to_learn.targets, to_learn.params.ridge
+        self._units = units = Units.of(link, targets.y_true, targets.weight)
+        to_learn = to_learn._replace(targets=targets._replace(y_true=units.targets(targets.y_true)))
+        bins, loss = _thinned_loss(to_learn, link, decision, np.random.default_rng(options.seed))
+        columns = rows.mapper.columns(bins)
+        if to_learn.starting_trees is None:
+            n_rounds = np.clip(sizes[-1] // _NODES_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS)
+            params = Hyperparameters(_LEAVES, ridge, _LEARNING_RATE)
+            start = boost(columns, loss, params, n_rounds, options)
+        else:
+            start = units.to_standard(to_learn.starting_trees)
+        start = start if container.shares_trees else start.by_output()
+        self._path = PruningPath(columns, loss, ridge, start, sizes, to_learn.may_refine, options)
+
+    def within(self, max_nodes: int) -> "Student":
+        """Return the student that has at most so many nodes."""
+        model = self._units.to_true(self._path.within(max_nodes))
+        return Student(self, model.rounded(self._leaf_bits) if self._leaf_bits else model)
+
+    def bins(self, rows: PreparedRows) -> Array:
+        """Return the bins of these rows, which are kept, since every size asks for the same."""
+        if rows not in self._bins_by_rows:
+            self._bins_by_rows[rows] = self._mapper.bins(rows.prepared)
+        return self._bins_by_rows[rows]
+
+    def write(self, model: SumOfTrees) -> Any:
+        """Return the trees in their container, with covers that count the real rows."""
+        trees = [self._mapper.unbinned(tree, self._real_bins) for tree in model.trees]
+        return self.container.build(trees, model.intercept)
+
+
+class Student(Candidate):
+    """A sum of new trees, which predicts from bins until it is built."""
+
+    def __init__(self, students: Students, model: SumOfTrees) -> None:
+        self._students, self._model, self.notes = students, model, students.container.notes
+        self.n_members = max(Counter(tree.first_output for tree in model.trees).values(), default=1)
+
+    def predict(self, rows: PreparedRows) -> Floats:
+        return to_outputs(self._students.container.link, self.raw_prediction(rows))
+
+    def raw_prediction(self, rows: PreparedRows) -> Floats:
+        return self._model.raw_prediction(self._students.bins(rows)).T
+
+    def build(self) -> Any:
+        return self._students.write(self._model)
+
+
+def _thinned_loss(
+    to_learn: DistillationSet, link: Link, decision: Decision, rng: np.random.Generator
+) -> tuple[Array, Loss]:
+    """Return the bins of about `n_kept` of the rows, and the loss on those.
+
+    For classes it has a second term, at a temperature about the decision's threshold (Hinton et
+    al., 2015). Rows near that threshold are all kept, and the others thinned.
+    """
+    (bins, y_true, weight, _), n_kept, params = to_learn.targets, to_learn.n_kept, to_learn.params
+    if link in ("identity", "exp") or y_true.shape[1] == 1:
+        kept = rng.permutation(len(weight)) < n_kept
+        term = Term(y_true[kept].T, weight[kept] / weight[kept].mean())
+        return bins.compress(kept, axis=1), Loss(link, [term])
+    offset = np.zeros(y_true.shape[1])
+    if decision.threshold is not None:
+        offset[decision.thresholded] = logit(np.clip(decision.threshold, 1e-6, 1 - 1e-6))
+    logits = np.log(y_true + 1e-30) - offset
+    top_two = np.partition(logits, -2, axis=1)[:, -2:]
+    order = np.lexsort((rng.random(len(logits)), top_two[:, 1] - top_two[:, 0]))
+    # Rows are kept class by class, to spare a rare one. Weighted so, they would move the boundary.
+    chance = _chances(order, logits.argmax(axis=1), n_kept)
+    nearness = _chances(order, np.zeros(len(order), int), n_kept)
+    kept = rng.random(len(chance)) < chance
+    powers = np.exp((logits - logits.max(axis=1, keepdims=True))[kept] / params.temperature)
+    tempered = as_targets(link, powers / powers.sum(axis=1, keepdims=True))
+    if link == "sigmoid":  # each class stands alone
+        tempered = expit((logit(y_true[kept]) - offset) / params.temperature).T
+    weight = (weight / chance)[kept]
+    focused = weight * nearness[kept] ** params.focus
+    offset = np.diff(offset) if link == "logistic" else offset
+    terms = [
+        Term(as_targets(link, y_true[kept]), _UNTEMPERED_WEIGHT * weight / weight.mean()),
+        Term(tempered, focused / focused.mean(), params.temperature, offset[:, None]),
+    ]
+    return bins.compress(kept, axis=1), Loss(link, terms)
+
+
+def _chances(order: Ints, strata: Ints, n_kept: int) -> Floats:
+    """Return chances that are inverse to a row's rank in its stratum, and sum to about `n_kept`."""
+    order = order[np.argsort(strata[order], kind="stable")]
+    rank = np.empty(len(order))
+    rank[order] = 1 + np.arange(len(order)) - strata[order].searchsorted(strata[order])
+    chance = 1 / rank
+    for _ in range(_SCALINGS):
+        chance = np.minimum(chance * n_kept / chance.sum(), 1)
+    return chance

@@ -1,0 +1,297 @@
+"""What each family of models supplies to distillation. A new family is one class and one line."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import has_fit_parameter
+
+from thinwood._distill import Options
+from thinwood._distill.binning import (
+    BinMapper,
+    BinnedRows,
+    BoosterBins,
+    WrappedBins,
+    forest_bins,
+    in_blocks,
+)
+from thinwood._distill.containers import Container, booster_container, forest_container
+from thinwood._distill.solver.tree import SumOfTrees
+from thinwood._distill.student import Student
+from thinwood._metrics.task import MOST_PROBABLE, Decision
+from thinwood._models.adapter import Adapter, BaggedAdapter
+from thinwood._models.booster import Booster
+from thinwood._models.calibrated.adapter import Calibrated
+from thinwood._models.calibrated.combiner import as_scores
+from thinwood._models.inputs import check_features
+from thinwood._models.model import Model, PreparedRows
+from thinwood._pool.combiner import RowSource
+from thinwood._search.reducer import Candidate
+from thinwood._trees.heads import applied, to_outputs
+from thinwood._utils.arrays import Array, Bools, Floats
+from thinwood._utils.errors import InputTypeError
+
+_TREES_FOR_BINS, _TREES_TO_IMITATE = 16, 128  # of a forest that is fitted again for a fold
+
+
+class Teacher(ABC):
+    """A model as its students see it. Rows are prepared: they have passed through its wrappers."""
+
+    span: tuple[float, float]  # the least and the greatest share of its nodes worth trying
+    starting_trees: SumOfTrees | None = None  # to be cut down; or else some are grown first
+    may_refine = True  # whether the students' splits may move, and new ones be added
+    predicts_from_bins = False  # so that its answers must first be checked against the model's
+    variance_power = 1.0  # of the deviance that an exponential link was fitted by
+    n_training_rows: int | None = None
+
+    def __init__(self, container: Container, options: Options) -> None:
+        self.container, self.options = container, options
+
+    @abstractmethod
+    def predict(self, prepared: Any) -> Floats:
+        """Return (rows, outputs) soft targets: a probability for every class, or a value."""
+
+    @abstractmethod
+    def bin_mapper(self, prepared: Any) -> BinMapper:
+        """Return the bins at which a student of these rows may split."""
+
+    def soft_targets(self, prepared: Any, bins: Array) -> Floats:
+        """Return what `predict` does, for rows whose bins are already known."""
+        return self.predict(prepared)
+
+    def binned(self, prepared: Any, target: Array, weight: Floats, seen: bool) -> BinnedRows:
+        """Return the rows together with their bins."""
+        prepared = prepared.tocsr() if sparse.issparse(prepared) else prepared
+        mapper = self.bin_mapper(prepared)
+        return BinnedRows(mapper, prepared, mapper.bins(prepared), target, weight, seen)
+
+    def refit(self, X: Any, target: Array, weight: Floats, only_for_bins: bool) -> "Teacher":
+        """Return a teacher that knows only these raw rows, or this one if none can be fitted."""
+        return self
+
+    def class_weights(self, target: Array) -> Floats | None:
+        """Return the weight that the model gave to each class, if it weighed them."""
+        return None
+
+    def student_decision(self, decision: Decision) -> Decision:
+        """Return the model's decision as it applies to the soft targets."""
+        return decision
+
+    def candidate(self, student: Student, fold: RowSource) -> Candidate:
+        """Return the student with whatever must follow it, fitted on the rows of this fold."""
+        return student
+
+
+class ForestTeacher(Teacher):
+    """A forest lends its thresholds. Its trees make a poor start, as they memorise their rows."""
+
+    span = (1 / 3000, 1 / 5)
+
+    def __init__(self, model: Model, prepared: Any, options: Options) -> None:
+        assert isinstance(model.adapter, BaggedAdapter)
+        self._model, self._forest = model, model.adapter
+        self.n_training_rows = self._forest.n_training_rows
+        super().__init__(forest_container(self._forest, prepared, options.as_booster), options)
+
+    def predict(self, prepared: Any) -> Floats:
+        forest, n_trees = self._forest, len(self._forest.members)
+        outputs = (forest.member_output(member, prepared) for member in range(n_trees))
+        mean = np.asarray(sum(outputs, np.zeros(1)) / n_trees)
+        if forest.task.classes is None:
+            return mean
+        # A forest that was fitted on a fold may lack a rare class.
+        return np.asarray(mean @ (forest.task.classes[:, None] == self._model.adapter.task.classes))
+
+    def bin_mapper(self, prepared: Any) -> BinMapper:
+        return forest_bins(self._forest, prepared, avoids_values=not self.container.shares_trees)
+
+    def refit(self, X: Any, target: Array, weight: Floats, only_for_bins: bool) -> Teacher:
+        forest, teacher = self._forest, copy.copy(self)
+        n_trees = _TREES_FOR_BINS if only_for_bins else min(len(forest.members), _TREES_TO_IMITATE)
+        model = clone(forest.estimator)
+        model.set_params(oob_score=False, random_state=self.options.seed, n_estimators=n_trees)
+        is_weighted = np.ptp(weight) > 0 and has_fit_parameter(model, "sample_weight")
+        model.fit(
+            check_features(None, self._model.transform(X)),
+            target if forest.task.classes is None else forest.task.classes[target],
+            **({"sample_weight": weight} if is_weighted else {}),
+        )
+        teacher._forest = type(forest)(model)
+        return teacher
+
+    def class_weights(self, target: Array) -> Floats | None:
+        forest = self._model.adapter
+        assert isinstance(forest, BaggedAdapter)
+        setting = getattr(forest.estimator, "class_weight", None) or forest.members[0].class_weight
+        weights = np.ones(forest.task.n_outputs)
+        if forest.balances_classes or isinstance(setting, str):
+            present = np.unique(target)
+            weights[present] = compute_class_weight("balanced", classes=present, y=target)
+            return weights
+        if not setting or forest.task.classes is None:
+            return None
+        # Bagged trees know classes by their codes, and a forest knows them by their labels.
+        by_label = hasattr(forest.estimator, "class_weight")
+        keys = forest.task.classes.tolist() if by_label else range(forest.task.n_outputs)
+        return np.array([setting.get(key, 1.0) for key in keys], float)
+
+
+class BoosterTeacher(Teacher):
+    """A booster's students start from its trees, and use only its splits."""
+
+    span = (1 / 300, 0.7)
+    predicts_from_bins = True
+    starting_trees: SumOfTrees
+
+    def __init__(self, model: Model, prepared: Any, options: Options) -> None:
+        assert isinstance(model.adapter, Booster)
+        self._booster = booster = model.adapter
+        self._mapper = BoosterBins(booster, options.effort.most_booster_columns)
+        self.starting_trees = self._mapper.binned_trees(options.effort.most_starting_splits)
+        self.variance_power = booster.combiner.variance_power
+        # Refining could join features that the booster keeps apart.
+        has_stumps = max(len(tree.left) for tree in booster.trees) <= 3
+        self.may_refine = not (booster.limits_interactions or has_stumps)
+        super().__init__(booster_container(booster), options)
+
+    def predict(self, prepared: Any) -> Floats:
+        return self.soft_targets(prepared, self._mapper.bins(prepared))
+
+    def bin_mapper(self, prepared: Any) -> BinMapper:
+        return self._mapper
+
+    def soft_targets(self, prepared: Any, bins: Array) -> Floats:
+        """Answer from the bins, which is far quicker, unless they lack some of the splits."""
+        booster = self._booster
+        if sum(len(tree.left) for tree in self.starting_trees.trees) == sum(booster.member_nodes()):
+            return to_outputs(booster.link, self.starting_trees.raw_prediction(bins).T)
+        raw_prediction = np.tile(booster.intercept, (bins.shape[1], 1))
+        for rows, block in in_blocks(prepared, len(booster.trees)):
+            for tree, leaves in zip(booster.trees, booster.leaves(block), strict=True):
+                tree.add_to(raw_prediction[rows], leaves)
+        return to_outputs(booster.link, raw_prediction)
+
+
+class CalibratedTeacher(Teacher):
+    """One student, behind the steps of the first calibrated ensemble, imitates all of them.
+
+    A student that starts from a booster's trees learns the answers from before the calibrators.
+    Any other learns the calibrated answers, whose logits a calibrator leaves nearly as they are.
+    """
+
+    def __init__(self, model: Model, prepared: Any, options: Options) -> None:
+        """`prepared` must hold the rows on which the model's calibrators are fitted again."""
+        assert isinstance(model.adapter, Calibrated)
+        self._calibrated = calibrated = model.adapter
+        self._first, self._calibration_rows = (
+            calibrated.parts[0],
+            PreparedRows(calibrated, prepared),
+        )
+        self._inner = inner = teacher_for(self._first, self._first.prepare(prepared), options)
+        self.span = inner.span[0] / len(calibrated.parts), inner.span[1] / len(calibrated.parts)
+        self.starting_trees, self.may_refine = inner.starting_trees, inner.may_refine
+        super().__init__(inner.container, options)
+
+    def predict(self, prepared: Any) -> Floats:
+        calibrated, combiner, answers = self._calibrated, self._calibrated.combiner, []
+        for _, block in in_blocks(prepared, len(calibrated.members) * calibrated.task.n_outputs):
+            outputs = calibrated.outputs(block)
+            if self.starting_trees is None:
+                answers.append(combiner.predict([combiner.whole()], outputs)[0])
+            else:
+                answers.append(combiner.uncalibrated(outputs))
+        return np.concatenate(answers)
+
+    def bin_mapper(self, prepared: Any) -> BinMapper:
+        prepare = self._first.prepare
+        return WrappedBins(self._inner.bin_mapper(prepare(prepared)), prepare)
+
+    def student_decision(self, decision: Decision) -> Decision:
+        """Before the calibrators, the threshold gives the second class as often as after them."""
+        combiner = self._calibrated.combiner
+        if self.starting_trees is None:
+            return decision
+        if self._calibrated.task.n_outputs > 2:
+            return MOST_PROBABLE
+        share = decision(combiner.answers).mean()
+        uncalibrated = combiner.uncalibrated(combiner.rows.outputs)[:, 1]
+        return Decision(1, np.quantile(uncalibrated, 1 - share))
+
+    def candidate(self, student: Student, fold: RowSource) -> Candidate:
+        combiner = self._calibrated.combiner
+        scale = 1 if self.starting_trees is None else combiner.parts[0].decision_scale
+        usable = combiner.usable(fold)
+        return _CalibratedStudent(student, self._calibrated, scale, self._calibration_rows, usable)
+
+
+class _CalibratedStudent(Candidate):
+    """A student with a new calibrator, which is fitted to the original's answers."""
+
+    def __init__(
+        self,
+        student: Student,
+        calibrated: Calibrated,
+        decision_scale: float | None,
+        rows: PreparedRows,
+        usable: Bools,
+    ) -> None:
+        self._student, self._calibrated = student, calibrated
+        self.n_members, self.notes = student.n_members, student.notes
+        first = calibrated.combiner.parts[0]
+        self._scale = first.scale_at(student.n_members) if first.decision_grows else decision_scale
+        scores = self._scores(rows)[usable]
+        is_raw = decision_scale is not None or first.reads_logits
+        self._calibrator = calibrated.combiner.calibrator_for(scores, usable, is_raw)
+
+    def predict(self, rows: PreparedRows) -> Floats:
+        return applied(self._calibrator, self._scores(rows))
+
+    def build(self) -> Any:
+        return self._calibrated.holding(self._student.build(), self._calibrator)
+
+    def _scores(self, rows: PreparedRows) -> Floats:
+        """Return what the calibrator reads."""
+        ask = self._student.predict if self._scale is None else self._student.raw_prediction
+        return as_scores(ask(rows), self._scale)
+
+
+_TEACHERS = [
+    (Calibrated, CalibratedTeacher),
+    (Booster, BoosterTeacher),
+    (BaggedAdapter, ForestTeacher),
+]
+
+
+def teacher_for(model: Model, prepared: Any, options: Options) -> Teacher:
+    """Return the teacher of a model that `check_teacher` accepts, given some of its rows."""
+    make: Any = next(teacher for family, teacher in _TEACHERS if isinstance(model.adapter, family))
+    teacher: Teacher = make(model, prepared, options)
+    return teacher
+
+
+def check_teacher(adapter: Adapter) -> None:
+    """Refuse a model that cannot teach, or that has a property which its students would lose."""
+    adapter = adapter.parts[0].adapter if isinstance(adapter, Calibrated) else adapter
+    if isinstance(adapter, Booster):
+        return
+    if not (isinstance(adapter, BaggedAdapter) and adapter.has_trees):
+        raise InputTypeError(
+            f"compress takes forests, bagged decision trees and gradient boosters, and this "
+            f"{adapter.name} is none of those. Use thinwood.prune instead."
+        )
+    tree = adapter.members[0]
+    if any(
+        getattr(part, "is_categorical_", None) is not None for part in (adapter.estimator, tree)
+    ):
+        lost = "categorical features"
+    elif tree.criterion == "absolute_error":
+        lost = "the criterion 'absolute_error'"
+    else:
+        return
+    raise InputTypeError(
+        f"This {adapter.name} has {lost}, which compress would lose. Use thinwood.prune."
+    )
