@@ -21,7 +21,7 @@ BOOSTERS = xgboost.Booster, lightgbm.Booster, catboost.CatBoost
 
 
 def store(model, path):
-    learnt = {place: as_plain(holder[key]) for place, holder, key in learnt_parts(model)}
+    learnt = {place: as_plain(holder[key]) for place, holder, key in learnt_parts([model], 0)}
     path.write_bytes(lzma.compress(json.dumps(learnt, separators=",:").encode()))
 
 
@@ -32,36 +32,28 @@ def read(path):
 def restore(model, path):
     """Overwrites the model in place. An attribute that only one version has is left as it is."""
     learnt = read(path)
-    for place, holder, key in learnt_parts(model):
+    for place, holder, key in learnt_parts([model], 0):
         if place in learnt:
             holder[key] = from_plain(learnt[place], holder[key])
 
 
-def learnt_parts(model):
-    """Yields each tree, booster, array and float in a model, as (place, holder, key)."""
-    seen = set()
-
-    def walk(holder, key, place):
-        part = holder[key]
-        is_array = isinstance(part, np.ndarray)
-        if isinstance(part, (Tree, *BOOSTERS)) or is_numbers(part):
-            if id(part) not in seen:
-                seen.add(id(part))
-                yield place, holder, key
-        elif isinstance(part, float | np.floating) and str(key).endswith("_"):
-            yield place, holder, key
-        elif isinstance(part, dict):
-            for name in part:
-                yield from walk(part, name, f"{place}.{name}")
-        elif isinstance(part, list | tuple) or (is_array and part.dtype == object):
-            for at in range(len(part)):
-                yield from walk(part, at, f"{place}.{at}")
-        elif type(part).__module__.startswith(("sklearn", "imblearn", "xgboost", "lightgbm")):
-            yield from walk([getattr(part, "__dict__", {})], 0, place)
-            if isinstance(part, IsotonicRegression):  # it builds its function from its knots
-                part.__setstate__(part.__getstate__())
-
-    return walk([model], 0, "")
+def learnt_parts(holder, key, place=""):
+    """Yields each tree, booster, array and fitted float in `holder[key]`, as its place in the
+    model, its holder and its key."""
+    part = holder[key]
+    is_fitted_float = isinstance(part, float | np.floating) and str(key).endswith("_")
+    if isinstance(part, (Tree, *BOOSTERS)) or is_numbers(part) or is_fitted_float:
+        yield place, holder, key
+    elif isinstance(part, dict):
+        for name in part:
+            yield from learnt_parts(part, name, f"{place}.{name}")
+    elif isinstance(part, list | tuple | np.ndarray):
+        for at in range(len(part)):
+            yield from learnt_parts(part, at, f"{place}.{at}")
+    elif type(part).__module__.startswith(("sklearn", "imblearn", "xgboost", "lightgbm")):
+        yield from learnt_parts([getattr(part, "__dict__", {})], 0, place)
+        if isinstance(part, IsotonicRegression):  # it builds its function from its knots
+            part.__setstate__(part.__getstate__())
 
 
 def is_numbers(part):
@@ -92,8 +84,9 @@ def as_plain(part):
 def from_plain(plain, fresh):
     """Returns the stored data in the type of the fresh part, which may be changed in place."""
     if isinstance(fresh, Tree):
-        state = fresh.__getstate__()
+        _, shape, state = fresh.__reduce__()
         stored = {name: from_plain(plain[name], state[name]) for name in state.keys() & plain}
+        fresh = Tree(*shape)  # a tree that has nodes makes no room for more
         fresh.__setstate__(state | stored)
     elif isinstance(fresh, xgboost.Booster):
         fresh.load_model(bytearray(plain.encode()))
