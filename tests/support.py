@@ -14,7 +14,7 @@ from thinwood._distill import Effort
 from thinwood._distill.distiller import Distiller
 from thinwood._files.registry import format_to_write
 from thinwood._models.registry import as_predictor, library_for
-from thinwood._utils import execution
+from thinwood._utils.execution import TUNING
 from thinwood.methods import Votes
 
 
@@ -127,7 +127,7 @@ HASTY = Effort(
 def hasten(monkeypatch):
     """`compress` takes every step but spends little on each, where its accuracy is not at issue."""
     monkeypatch.setattr(Distiller, "effort", HASTY)
-    monkeypatch.setattr(execution, "_MOST_TIMINGS", 3)
+    monkeypatch.setattr(TUNING, "most_timings", 3)
     # Nobody looks at these figures, and the command line is the same each time.
     monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)
     monkeypatch.setattr(typer.main, "get_command", _get_command)

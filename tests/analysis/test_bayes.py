@@ -7,7 +7,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from thinwood import analysis
-from thinwood.analysis import _bayes
+from thinwood.analysis import _performance
 
 
 @pytest.fixture(scope="module")
@@ -28,14 +28,14 @@ def test_it_comes_near_a_known_bayes_error():
 def test_the_estimator_is_the_best_of_the_grid_and_unfitted(rings):
     X, y = rings
     found = analysis.bayes_estimate(X, y, repeats=3)
-    tests = list(_bayes._test_rows(y, 3, np.random.default_rng(0)))
+    tests = list(_performance._test_rows(y, 3, np.random.default_rng(0)))
 
     def error(degree, C):
         model = clone(found.estimator).set_params(svc__degree=degree, svc__C=C)
         wrong = [model.fit(X[~test], y[~test]).predict(X[test]) != y[test] for test in tests]
         return np.concatenate(wrong).mean()
 
-    assert found[:3] == min((error(*setting), *setting) for setting in _bayes._SETTINGS)
+    assert found[:3] == min((error(*setting), *setting) for setting in _performance._SETTINGS)
     assert (found.estimator[-1].degree, found.estimator[-1].C) == (found.degree, found.C)
     assert found.degree > 1
     assert found.error < 0.15
@@ -44,7 +44,7 @@ def test_the_estimator_is_the_best_of_the_grid_and_unfitted(rings):
 
 
 def test_splits_hold_a_tenth_and_differ():
-    tests = np.array(list(_bayes._test_rows(np.arange(50) % 2, 23, np.random.default_rng(0))))
+    tests = np.array(list(_performance._test_rows(np.arange(50) % 2, 23, np.random.default_rng(0))))
     assert tests.sum(axis=1).tolist() == [5] * 23
     assert len(np.unique(tests, axis=0)) == 23
 

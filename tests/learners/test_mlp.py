@@ -35,11 +35,13 @@ def plain_training(X, targets, hidden, output, epochs):
     return weights
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("seed", range(3))
-def test_training_follows_the_definition(n_classes, seed, monkeypatch):
-    monkeypatch.setattr("thinwood.learners._mlp._JACOBIAN_CELLS", 2000)
-    X, y, _, _ = make_rows(n_classes, 80)
+@pytest.mark.parametrize(
+    ("n_classes", "n_rows", "seed"),
+    # The last has more rows than one piece of the Jacobian holds.
+    [(2, 80, 0), (2, 80, 1), (2, 80, 2), (3, 80, 0), (3, 80, 1), (3, 10_000, 2)],
+)
+def test_training_follows_the_definition(n_classes, n_rows, seed):
+    X, y, _, _ = make_rows(n_classes, n_rows)
     start = LevenbergMarquardtMLP(3, 0, seed).fit(X, y)
     targets = (2 * np.eye(n_classes)[y] - 1)[:, 1 if n_classes == 2 else 0 :]
     expected = plain_training(X, targets, start.hidden_weights_, start.output_weights_, 3)
@@ -58,3 +60,9 @@ def test_the_start_is_nguyen_widrow_and_ignores_constant_inputs():
     assert not hidden[:, 0].any()
     assert np.linalg.norm(model.output_weights_) == pytest.approx(1.4)
     assert model.output_weights_[0, -1] == 0
+
+
+@pytest.mark.parametrize("setting", [{"hidden_nodes": 0}, {"epochs": -1}, {"epochs": 1.5}])
+def test_bad_settings_are_refused_by_name(setting):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))} is"):
+        LevenbergMarquardtMLP(**setting).fit(*make_rows()[:2])

@@ -12,8 +12,8 @@ from support import FIVE, cases, make_case
 from thinwood._votes import pairs
 from thinwood._votes.tally import Tally
 from thinwood.methods import W2P, Kappa, MarginDistribution, QuadraticSwapSearch, WalshSwapSearch
-from thinwood.methods._complement import concurrency_scores
-from thinwood.methods._margin_distribution import fit_weights
+from thinwood.methods._margins import fit_weights
+from thinwood.methods._stepwise import concurrency_scores
 
 
 def test_worked_kappa():

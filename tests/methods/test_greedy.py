@@ -12,9 +12,9 @@ from thinwood._metrics.registry import metrics_for
 from thinwood._pool import sample
 from thinwood._pool.pool import Objective, Pool
 from thinwood._pool.saved import read_saved
-from thinwood._utils import execution as threads_module
+from thinwood._utils import execution
+from thinwood._utils.execution import TUNING
 from thinwood.methods import Greedy
-from thinwood.methods._greedy.scorers import confusion
 
 LOSSES = {
     "accuracy": lambda y, p: -np.mean(y == (p > 0.5)),
@@ -110,7 +110,7 @@ def test_the_selection_is_cross_validated_beside_its_baselines():
 
 @pytest.mark.parametrize("metric", ["accuracy", "roc_auc", "log_loss", "brier", "mae"])
 def test_whole_weights_are_repeated_rows_across_blocks(metric, monkeypatch):
-    monkeypatch.setattr(sample, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(TUNING, "block_bytes", 1)
     predictions, y = pool(3, 200)
     weight, options = np.arange(200) % 4, {"method": "greedy", "size": 9, "metric": metric}
     result = thinwood.select(predictions, y, sample_weight=weight, **options)
@@ -121,18 +121,17 @@ def test_whole_weights_are_repeated_rows_across_blocks(metric, monkeypatch):
 
 @pytest.mark.parametrize("metric", ["accuracy", "roc_auc", "log_loss", "mae"])
 def test_threads_are_for_large_pools_and_change_nothing(metric, monkeypatch):
-    predictions, y = pool(4, 300, 11)
-    helpers = Mock(wraps=threads_module._helpers)
+    predictions, y = pool(4, 8200, 11)  # over one span of rows
+    helpers = Mock(wraps=execution._helpers)
 
     def weights():
         options = {"method": "greedy", "size": 12, "metric": metric, "n_jobs": 2}
         return thinwood.select(predictions, y, **options).named_weights
 
-    monkeypatch.setattr(confusion, "_FEWEST_ROWS", 50)
-    monkeypatch.setattr(threads_module, "_helpers", helpers)
+    monkeypatch.setattr(execution, "_helpers", helpers)
     alone = weights()
     assert not helpers.called
-    monkeypatch.setattr(threads_module, "_BYTES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(TUNING, "bytes_worth_a_thread", 1)
     assert weights().equals(alone)
     assert helpers.called
 

@@ -10,19 +10,18 @@ import naive
 import thinwood
 from support import Case
 from thinwood import analysis
-from thinwood._utils import checks as labels_module
-from thinwood._utils import execution as threads_module
+from thinwood._utils import checks, execution
 from thinwood._utils.errors import InputError
+from thinwood._utils.execution import TUNING
 from thinwood._votes import bits
-from thinwood._votes.digits import digits_of
+from thinwood._votes.bits import digits_of
 from thinwood._votes.tally import Tally
 from thinwood.methods import EPIC, Votes
 
 
 @pytest.fixture(autouse=True)
 def _nothing_is_small(monkeypatch):
-    monkeypatch.setattr(threads_module, "_BYTES_WORTH_A_THREAD", 1)
-    monkeypatch.setattr(labels_module, "_LABELS_WORTH_COMPILING", 1)
+    monkeypatch.setattr(TUNING, "bytes_worth_a_thread", 1)
 
 
 @pytest.fixture(params=[1, 3])
@@ -45,7 +44,7 @@ def test_packing_and_unpacking(n_rows, n_classes, order, threads):
     digits = digits_of(labels, n_classes, threads)
     for digit, plane in enumerate(digits):
         assert np.array_equal(plane, bits.pack((labels.T >> digit) & 1))
-    votes = Votes._of_digits(digits, y, n_classes, None, _n_threads=threads)
+    votes = Votes(digits, y, n_classes, _n_threads=threads, _are_digits=True)
     assert np.array_equal(votes.labels, labels)
     assert np.array_equal(votes._errors, bits.pack(y != labels.T))
     assert np.array_equal(votes._voting_for(1), bits.pack(labels.T == 1))
@@ -97,18 +96,18 @@ def test_epic_with_few_classes_and_with_many(n_classes, threads):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("classes", [[0, 1, 2], [-1, 1], [7, -128, 0]])
 def test_integer_labels_are_encoded_in_one_pass(classes, order, threads):
-    codes, classes = draw(700, 20, len(classes))[0], np.array(classes)
+    codes, classes = draw(14_000, 20, len(classes))[0], np.array(classes)
     labels = classes[codes].astype(np.int8, order=order)
-    assert np.array_equal(labels_module.encode_integers(labels, classes, threads), codes)
+    assert np.array_equal(checks.encode_integers(labels, classes, threads), codes)
     labels[-1, -1] = -3
     with pytest.raises(InputError, match="-3"):
-        labels_module.encode(labels, classes, "votes", threads)
+        checks.encode(labels, classes, "votes", threads)
 
 
 @pytest.mark.parametrize("classes", [[0, 255], [0, -1.5]])
 def test_classes_are_not_wrapped_or_rounded_to_match_a_label(classes):
     with pytest.raises(InputError, match="-1"):
-        labels_module.encode(np.array([0, -1], np.int8), np.array(classes), "votes")
+        checks.encode(np.resize(np.int8([0, -1]), 2**18), np.array(classes), "votes")
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -130,9 +129,9 @@ def test_threads_do_not_change_walsh_coefficients():
 
 
 def test_only_enough_work_is_shared(monkeypatch):
-    monkeypatch.setattr(threads_module, "_BYTES_WORTH_A_THREAD", 100)
-    assert threads_module.in_parts(lambda *span: span, 7, 2, 199) == [(0, 7)]
-    assert threads_module.in_parts(lambda *span: span, 7, 2, 200) == [(0, 3), (3, 7)]
+    monkeypatch.setattr(TUNING, "bytes_worth_a_thread", 100)
+    assert execution.in_parts(lambda *span: span, 7, 2, 199) == [(0, 7)]
+    assert execution.in_parts(lambda *span: span, 7, 2, 200) == [(0, 3), (3, 7)]
 
 
 def test_parts_run_at_once_and_a_fork_has_its_own_helpers(monkeypatch):
@@ -141,6 +140,6 @@ def test_parts_run_at_once_and_a_fork_has_its_own_helpers(monkeypatch):
         return threading.get_ident()
 
     both = threading.Barrier(2)
-    _, parents = threads_module.in_parts(meet, 2, 2, 2)
+    _, parents = execution.in_parts(meet, 2, 2, 2)
     monkeypatch.setattr(os, "getpid", lambda: -1)
-    assert threads_module.in_parts(meet, 2, 2, 2)[1] != parents
+    assert execution.in_parts(meet, 2, 2, 2)[1] != parents

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 import thinwood
 from support import make_case
-from thinwood._pool import sample
+from thinwood._utils.execution import TUNING
 from thinwood.methods import W2P
 from thinwood.methods._registry import REGISTRY
 
@@ -65,7 +65,7 @@ def test_whole_weights_equal_repeated_rows(method, case, scale):
 @every_method
 def test_labels_equal_their_one_hot_probabilities_in_any_blocks(method, case, monkeypatch):
     expected = case.order(method, 6)
-    monkeypatch.setattr(sample, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(TUNING, "block_bytes", 1)
     one_hot = np.eye(case.n_classes)[case.labels]
     result = thinwood.select(one_hot, case.y, method=method, size=6, n_jobs=2)
     assert result.members.tolist() == expected

@@ -5,7 +5,7 @@ import pytest
 
 from thinwood._metrics.base import Targets
 from thinwood._metrics.registry import metrics_for
-from thinwood.methods._greedy.scorers import IncrementalScorer, confusion, scorer_for
+from thinwood.methods._scorers import IncrementalScorer, scorer_for
 
 
 def outputs_of(style, rng, shape):
@@ -25,9 +25,8 @@ def outputs_of(style, rng, shape):
 @pytest.mark.parametrize("style", ["smooth", "votes", "tenths", "close", "wrong"])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("width", [2, 4])
-def test_short_cuts_give_the_plain_scores(name, style, weighted, width, monkeypatch):
-    monkeypatch.setattr(confusion, "_FEWEST_ROWS", 500)
-    rng, n_rows = np.random.default_rng(0), 2201
+def test_short_cuts_give_the_plain_scores(name, style, weighted, width):
+    rng, n_rows = np.random.default_rng(0), 8201  # over one span of rows
     outputs = outputs_of(style, rng, (9, n_rows, width))
     target = rng.integers(min(width, 3), size=n_rows).astype(np.uint8)  # a fourth class is absent
     truth = Targets.whole(target, rng.uniform(0.1, 3, n_rows) if weighted else np.ones(n_rows))

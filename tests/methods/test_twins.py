@@ -16,7 +16,7 @@ from thinwood._pool.saved import SavedProbabilities
 from thinwood._votes import bits
 from thinwood._votes.tally import Tally
 from thinwood.methods import EPIC, W2P, MarginDistance, Votes
-from thinwood.methods._orientation import projections
+from thinwood.methods._margins import projections
 
 
 @pytest.mark.parametrize("name", naive.ORDERINGS)

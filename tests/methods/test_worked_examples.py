@@ -7,11 +7,11 @@ import pytest
 
 from support import FIVE, TRUTH_TABLE, TRUTH_TABLE_Y, Case
 from thinwood import analysis
+from thinwood._votes.pairs import second_order
 from thinwood._votes.tally import prefix_errors
-from thinwood._votes.walsh import second_order
 from thinwood.methods import EPIC, W2P, MarginDistance, OrientationOrdering
-from thinwood.methods._boosting import boosting_steps
-from thinwood.methods._orientation import projections
+from thinwood.methods._margins import projections
+from thinwood.methods._stepwise import boosting_steps
 from thinwood.methods._walsh import best_threshold, fit_quadratic
 
 

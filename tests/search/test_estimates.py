@@ -9,9 +9,9 @@ from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 import thinwood
 from support import make_rows
-from thinwood._pool import sample
 from thinwood._search.out_of_bag import _first_voters
 from thinwood._search.scoring import standard_error
+from thinwood._utils.execution import TUNING
 
 
 def test_out_of_bag_estimates_allow_for_their_few_voters():
@@ -61,9 +61,9 @@ def test_auto_finds_the_good_trees_that_look_no_better_on_their_training_rows():
 def test_threads_and_the_cache_change_nothing(three_classes, monkeypatch):
     X, y = three_classes[:2]
     forest = RandomForestClassifier(20, random_state=0).fit(X, y)
-    monkeypatch.setattr(sample, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(TUNING, "block_bytes", 1)
     alone = thinwood.prune(forest, X, y, size=6).curve
-    monkeypatch.setattr(sample, "_CACHE_BYTES", 0)
+    monkeypatch.setattr(TUNING, "cache_bytes", 0)
     assert thinwood.prune(forest, X, y, size=6, n_jobs=2).curve.equals(alone)
 
 

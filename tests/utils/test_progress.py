@@ -1,10 +1,11 @@
 import time
 
 from thinwood._utils import execution
+from thinwood._utils.execution import TUNING
 
 
 def test_the_library_is_silent_until_progress_is_turned_on(capsys, monkeypatch):
-    monkeypatch.setattr(execution, "_SECONDS_BEFORE_A_LOG_LINE", 0)
+    monkeypatch.setattr(TUNING, "seconds_before_a_log_line", 0)
     assert list(execution.track("ab", "Working", 2)) == ["a", "b"]
     assert capsys.readouterr() == ("", "")
     with execution.showing_progress():

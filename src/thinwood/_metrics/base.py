@@ -86,7 +86,7 @@ def leaving_each_bucket_out(sums: Floats) -> Floats:
 class Gathered(Metric):
     """A function of all the predictions at once, such as a ranking."""
 
-    of_one: Callable[[Targets, Floats], Floats]  # one ensemble's (rows, outputs) to its replicates
+    of_ensemble: Callable[[Targets, Floats], Floats]  # from (rows, outputs) to its replicates
 
     def tally(self, targets: Targets, predictions: Floats) -> list[tuple[Targets, Floats]]:
         return [(targets, predictions)]
@@ -94,11 +94,11 @@ class Gathered(Metric):
     def replicates(self, tally: list[tuple[Targets, Floats]]) -> Floats:
         all_targets, parts = zip(*tally, strict=True)
         target, weight, bucket = (np.concatenate([t[at] for t in all_targets]) for at in range(3))
-        groups = [own.group for own in all_targets if own.group is not None]
+        groups = [part.group for part in all_targets if part.group is not None]
         group = np.concatenate(groups) if groups else None
         targets = Targets(target, weight, bucket, all_targets[0].n_buckets, group)
         by_ensemble = map(np.concatenate, zip(*parts, strict=True))
-        return np.array([self.of_one(targets, y_pred) for y_pred in by_ensemble])
+        return np.array([self.of_ensemble(targets, y_pred) for y_pred in by_ensemble])
 
 
 def confusion(targets: Targets, predictions: Floats) -> Floats:

@@ -89,8 +89,8 @@ def custom_metric(
     weighted: bool,
     decision: Decision,
 ) -> Metric:
-    """Learn what a function takes, and which way is better, by trying it on made-up predictions."""
-    weight, (perfect, good, poor) = np.ones(len(target)), _made_up(target, classes)
+    """Learn what a function takes, and which way is better, from some trial predictions."""
+    weight, (perfect, good, poor) = np.ones(len(target)), _trial_predictions(target, classes)
     complaint = "it scores good and poor predictions alike"
     for form in _forms(function, classes):
         call = _Call(function, form, classes, weighted, MOST_PROBABLE)
@@ -108,7 +108,7 @@ def custom_metric(
                 perfect=scores[0] if np.isfinite(scores[0]) else np.nan,
                 row_weight="unbounded" if classes is None else "rarest",
                 is_ranking=poor.shape[1] == 2 and _is_ranking(call, target, poor),
-                of_one=replace(call, decision=decision).replicates,
+                of_ensemble=replace(call, decision=decision).replicates,
                 note=None
                 if form == "scorer"
                 else f"The metric {name} is given {_FORMS[form]}, and {better} counts as better.",
@@ -123,7 +123,7 @@ def custom_metric(
 def _is_ranking(call: _Call, target: Array, predictions: Floats) -> bool:
     """Whether the score stays when all decisions change, but the order of the rows does not."""
     lower = np.column_stack([1 - predictions[:, 1] / 8, predictions[:, 1] / 8])
-    first, second = (call(target, np.ones(len(target)), own) for own in (predictions, lower))
+    first, second = (call(target, np.ones(len(target)), y_pred) for y_pred in (predictions, lower))
     return first == second
 
 
@@ -137,7 +137,7 @@ def _forms(function: Any, classes: Array | None) -> list[str]:
     return ["probability", "probabilities", "labels"][len(classes) > 2 :]
 
 
-def _made_up(target: Array, classes: Array | None) -> tuple[Floats, Floats, Floats]:
+def _trial_predictions(target: Array, classes: Array | None) -> tuple[Floats, Floats, Floats]:
     """Perfect, good and poor predictions. The last two are never whole numbers."""
     rng = np.random.default_rng(0)
     if classes is None:

@@ -30,7 +30,7 @@ class TrainingLoss(NamedTuple):
 
     @classmethod
     def tweedie(cls, power: float) -> "TrainingLoss":
-        names = {own_power: name for name, own_power in _POWERS.items()}
+        names = {fixed: name for name, fixed in _POWERS.items()}
         return cls(names[power]) if power in names else cls("tweedie_deviance", power)
 
     @property

@@ -89,21 +89,21 @@ def _average_precisions(
     scores: Floats, order: Ints, positive: Bools, weight: Floats, bucket: Ints, n_buckets: int
 ) -> Floats:
     # Slot 0 is the score of all rows, and slot 1 + b leaves out what the arrays hold at 1 + b.
-    flagged, found = np.zeros(1 + n_buckets), np.zeros(1 + n_buckets)
+    flagged, bucket_hits = np.zeros(1 + n_buckets), np.zeros(1 + n_buckets)
     recalled, sums = np.zeros(1 + n_buckets), np.zeros(1 + n_buckets)
-    all_flagged, all_found, has_positive = 0.0, 0.0, False
+    all_flagged, all_hits, has_positive = 0.0, 0.0, False
     for at in range(len(order) - 1, -1, -1):
         row = order[at]
         all_flagged += weight[row]
         flagged[1 + bucket[row]] += weight[row]
         if positive[row]:
-            all_found, has_positive = all_found + weight[row], True
-            found[1 + bucket[row]] += weight[row]
+            all_hits, has_positive = all_hits + weight[row], True
+            bucket_hits[1 + bucket[row]] += weight[row]
         if has_positive and (at == 0 or scores[order[at - 1]] != scores[row]):
             has_positive = False
             for slot in range(1 + n_buckets):
-                hits = all_found - found[slot]
-                if hits > recalled[slot] + 1e-12 * all_found:
+                hits = all_hits - bucket_hits[slot]
+                if hits > recalled[slot] + 1e-12 * all_hits:
                     sums[slot] += (hits - recalled[slot]) * hits / (all_flagged - flagged[slot])
                     recalled[slot] = hits
     precisions = np.full(1 + n_buckets, np.nan)
@@ -122,28 +122,27 @@ def metrics_for_ranker(metric: Any, relevance: Array) -> list[Metric]:
         raise InputError(f"A ranker's y must be grades of relevance, from 0 to {_MOST_RELEVANCE}.")
     return [
         Gathered(
-            name=own,
+            name=shown,
             higher_is_better=True,
             perfect=1,
             tolerance=0.005,
             is_ranking=True,
-            of_one=partial(_replicates, float(own.partition("@")[2] or np.inf)),
+            of_ensemble=partial(_ndcg_replicates, float(shown.partition("@")[2] or np.inf)),
         )
-        for own in dict.fromkeys([name, "ndcg", "ndcg@10"])
+        for shown in dict.fromkeys([name, "ndcg", "ndcg@10"])
     ]
 
 
-def _replicates(depth: float, targets: Targets, y_pred: Floats) -> Floats:
+def _ndcg_replicates(depth: float, targets: Targets, y_pred: Floats) -> Floats:
     """As the boosters have it: gains are 2 ** y - 1, and a query with none counts as perfect."""
     assert targets.group is not None
     _, first, query = np.unique(targets.group, return_index=True, return_inverse=True)
     gain = np.exp2(targets.target) - 1
-    found, ideal = (_dcg(query, scores, gain, depth) for scores in (y_pred[:, 0], gain))
-    ndcg = np.divide(found, ideal, out=np.ones_like(found), where=ideal > 0)
+    reached, ideal = (_dcg(query, scores, gain, depth) for scores in (y_pred[:, 0], gain))
+    ndcg = np.divide(reached, ideal, out=np.ones_like(reached), where=ideal > 0)
     weight = np.bincount(query, targets.weight) / np.bincount(query)
-    sums = [
-        np.bincount(targets.bucket[first], weight * own, targets.n_buckets) for own in (ndcg, 1)
-    ]
+    bucket = targets.bucket[first]
+    sums = [np.bincount(bucket, terms, targets.n_buckets) for terms in (weight * ndcg, weight)]
     totals, weights = leaving_each_bucket_out(np.array(sums))
     with np.errstate(invalid="ignore"):
         return np.asarray(totals / weights)

@@ -28,7 +28,7 @@ _error = partial(Summed, higher_is_better=False, perfect=0, finish=base.mean)
 _ranking = partial(Gathered, higher_is_better=True, perfect=1, row_weight="class", is_ranking=True)
 
 _R2 = _share(name="r2", sums=partial(base.explained, 0.0), finish=base.r2, is_squared_error=True)
-_REGRESSION: list[Metric] = [
+_REGRESSION_METRICS: list[Metric] = [
     _error(
         name="rmse",
         sums=base.squared_error,
@@ -40,6 +40,7 @@ _REGRESSION: list[Metric] = [
     _error(name="mae", sums=base.absolute_error, relative_tolerance=0.01),
     _R2,
 ]
+_REGRESSION = {metric.name: metric for metric in _REGRESSION_METRICS}
 _OF_ONE_CLASS = ("recall", "precision", "average_precision")
 _TAKEN_NAMES = (
     *("", "lambda", "accuracy", "log_loss", "rmse", "mae"),
@@ -65,7 +66,7 @@ _ALIASES = {
 
 
 def is_for_regression(metric: Any) -> bool:
-    names = *(one.name for one in _REGRESSION), *LOSS_NAMES
+    names = *_REGRESSION, *LOSS_NAMES
     return isinstance(metric, str) and _canonical(metric).partition("@")[0] in names
 
 
@@ -97,10 +98,10 @@ def metrics_for(
     for asked in (metric or usual[0], *usual):
         name = _canonical(asked) if isinstance(asked, str) else ""
         if classes is None and name.partition("@")[0] in LOSS_NAMES:
-            found = metrics_of(loss_named(name, objective, target))
+            metrics = metrics_of(loss_named(name, objective, target))
         else:
-            found = [_resolve(asked, classes, target, weighted, decision)]
-        chosen |= {one.name: one for one in found if one.name not in chosen}
+            metrics = [_resolve(asked, classes, target, weighted, decision)]
+        chosen |= {new.name: new for new in metrics if new.name not in chosen}
     return list(chosen.values())
 
 
@@ -118,8 +119,10 @@ def classification_metrics(n_classes: int, decision: Decision) -> dict[str, Metr
             by_class(name=name, finish=partial(finish, positive), tolerance=None)
             for name, finish in (("recall", base.recall), ("precision", base.precision))
         ),
-        _ranking(name="roc_auc", tolerance=0.002, of_one=auc_replicates),
-        _ranking(name="average_precision", of_one=partial(average_precision_replicates, ranked)),
+        _ranking(name="roc_auc", tolerance=0.002, of_ensemble=auc_replicates),
+        _ranking(
+            name="average_precision", of_ensemble=partial(average_precision_replicates, ranked)
+        ),
         _error(name="log_loss", sums=base.log_loss_sums),
         _error(name="brier", sums=base.brier, is_squared_error=True),
     ]
@@ -154,9 +157,8 @@ def _resolve(
             f"metric is {metric!r}. Pass a name such as 'accuracy', or a function."
         )
 
-    for_numbers = {one.name: one for one in _REGRESSION}
     for_classes = classification_metrics(2 if classes is None else len(classes), decision)
-    known = for_numbers if classes is None else for_classes
+    known = _REGRESSION if classes is None else for_classes
     name = _canonical(metric)
     if name == "r2" and classes is None:
         return replace(_R2, sums=partial(base.explained, float(target.mean())))
@@ -171,7 +173,7 @@ def _resolve(
         return replace(known[name], note=f"The {name} is {which}. Set pos_label to change that.")
     if name in known:
         return known[name]
-    names = [*known, *LOSS_NAMES * (classes is None)]
+    names = [*known, *LOSS_NAMES] if classes is None else list(known)
     if name in for_classes or (classes is not None and is_for_regression(name)):
         task = "regression" if classes is None else "classification"
         raise InputError(f"{metric} is no metric for {task}. Use one of: {', '.join(names)}.")

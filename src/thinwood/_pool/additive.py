@@ -25,12 +25,12 @@ class Moments(NamedTuple):
     means: Floats  # (columns, rounds): the constant that best stands in for each round
 
     def weights(self, members: Ints) -> Floats:
-        own = self.products[np.ix_(members, members)]
-        ridge = _RIDGE * np.diag(own) + 1e-12 * (np.diag(self.products).max() or 1)
-        own, rhs = own + np.diag(ridge), self.products[members].sum(axis=1) + ridge
+        products = self.products[np.ix_(members, members)]
+        ridge = _RIDGE * np.diag(products) + 1e-12 * (np.diag(self.products).max() or 1)
+        products, rhs = products + np.diag(ridge), self.products[members].sum(axis=1) + ridge
         weights, free = np.full(len(members), _LEAST_WEIGHT), np.ones(len(members), bool)
         while free.any():
-            weights[free] = _solve(own, rhs, weights, free)
+            weights[free] = _solve(products, rhs, weights, free)
             if weights.min() >= _LEAST_WEIGHT:
                 break
             free &= weights > _LEAST_WEIGHT
@@ -131,7 +131,7 @@ class AdditiveCombiner(Combiner):
         if self.link in ("logistic", "sigmoid", "softmax"):
             y_pred = inverse_link(self.link, raw_prediction / _TEMPERATURE)
             return y_pred if self.link == "softmax" else y_pred * (1 - y_pred)
-        return np.exp((2 - self.variance_power) * (self.link == "exp") * raw_prediction)
+        return np.exp((2 - self.variance_power if self.link == "exp" else 0) * raw_prediction)
 
 
 def _solve(products: Floats, rhs: Floats, weights: Floats, free: Bools) -> Floats:

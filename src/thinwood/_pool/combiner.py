@@ -103,7 +103,7 @@ class Combiner:
             np.concatenate([choice.members for choice in choices]),
             np.concatenate(weights),
             np.cumsum([0, *map(len, weights)]),
-            np.array([own.sum() for own in weights]),
+            np.array([of_choice.sum() for of_choice in weights]),
         )
         return means
 

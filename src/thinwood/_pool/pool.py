@@ -201,8 +201,8 @@ class Pool:
 
     def _with(self, outputs: Outputs, combiner: Combiner) -> "Pool":
         """Another ensemble's members, on the same rows and for the same end."""
-        own = self._sample
-        sample = Sample(outputs, own.target, own.sample_weight, None, own.groups, own.n_jobs)
+        rows = self._sample
+        sample = Sample(outputs, rows.target, rows.sample_weight, None, rows.groups, rows.n_jobs)
         return Pool(sample, replace(self._objective, combiner=combiner, costs=None), self._rows)
 
     def _on(self, row_sets: Sequence[Bools]) -> list["Pool"]:

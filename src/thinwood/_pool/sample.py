@@ -11,15 +11,13 @@ import numpy as np
 from joblib import effective_n_jobs
 
 from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints, code_type
-from thinwood._utils.execution import in_order, showing_progress, track
+from thinwood._utils.execution import TUNING, in_order, showing_progress, track
 from thinwood._utils.rows import Partitions, add, refuse_to_gather
 from thinwood._votes import bits
-from thinwood._votes.digits import digits_of
+from thinwood._votes.bits import digits_of
 from thinwood._votes.votes import Votes
 
 Statistic = TypeVar("Statistic")
-_BLOCK_BYTES = 32 * 2**20
-_CACHE_BYTES = 512 * 2**20
 _ENSEMBLES_SCORED_AT_ONCE = 256  # their predictions take a block's room even in a tiny pool
 
 
@@ -173,7 +171,7 @@ class Sample:
         if rows is None and (stored := self.outputs.stored_labels()) is not None:
             return Votes(stored, *rest, _n_threads=threads)
         digits = self._digits if rows is None else bits.compress(self._digits, rows)
-        return Votes._of_digits(digits, *rest, _n_threads=threads)
+        return Votes(digits, *rest, _n_threads=threads, _are_digits=True)
 
     @cached_property
     def _digits(self) -> Bits:
@@ -209,7 +207,7 @@ class Sample:
 
     def _spans(self) -> list[slice]:
         row_bytes = 8 * self.outputs.n_outputs * max(self.n_members, _ENSEMBLES_SCORED_AT_ONCE)
-        step = 64 * max(_BLOCK_BYTES // row_bytes // 64, 1)
+        step = 64 * max(TUNING.block_bytes // row_bytes // 64, 1)
         return [slice(at, min(at + step, self.n_rows)) for at in range(0, self.n_rows, step)]
 
     def _apply(
@@ -220,7 +218,8 @@ class Sample:
             words = self.out_of_bag[:, span.start // 64 : -(-span.stop // 64)]
             out_of_bag = bits.unpack(words, len(rows))
         cached_bytes = 8 * span.stop * self.n_members * self.outputs.n_outputs
-        keeps, read = self.keeps_blocks and cached_bytes <= _CACHE_BYTES, cast(slice | Ints, span)
+        keeps = self.keeps_blocks and cached_bytes <= TUNING.cache_bytes
+        read: slice | Ints = span
         if marks is not None and not keeps:
             marked = np.atleast_2d(marks[..., span]).any(axis=0)
             if 0 < marked.mean() < 0.5:

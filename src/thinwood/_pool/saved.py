@@ -54,15 +54,15 @@ class SavedProbabilities(Outputs):
         self.n_members = probabilities.shape[1]
 
     def read(self, rows: slice | Ints) -> Floats:
-        given = self._probabilities[rows]
-        block = np.empty((self.n_members, len(given), self.n_outputs))
-        if given.ndim == 2:
-            block[..., 1] = given.T
+        table = self._probabilities[rows]
+        block = np.empty((self.n_members, len(table), self.n_outputs))
+        if table.ndim == 2:
+            block[..., 1] = table.T
             np.subtract(1, block[..., 1], out=block[..., 0])
         else:
             # A row's classes move as one item, which is much faster than a loop over a few.
             item = np.dtype((np.void, block.strides[1]))
-            cells = np.ascontiguousarray(given, np.float64).view(item)
+            cells = np.ascontiguousarray(table, np.float64).view(item)
             block.view(item)[..., 0] = cells[..., 0].T
         return block
 

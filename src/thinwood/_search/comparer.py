@@ -58,7 +58,7 @@ class Comparer:
         parts = [predictors[fold](own) for fold, own in zip(folds, rows, strict=True)]
         return self._data.transform_output(_in_row_order(parts, self._fold))
 
-    def of_one(self, candidate: Candidate) -> Floats:
+    def of_ensemble(self, candidate: Candidate) -> Floats:
         return self.of_rows(
             [lambda rows: candidate.predict(rows)[None]] * int(self._fold.max() + 1)
         )

@@ -117,7 +117,7 @@ class Evaluator:
         if self._of_copy:
             return self._of_copy.answers(size)
         if self.reducer.makes_new_trees:
-            return np.asarray(self.comparer.of_one(self.fit(size))[0])
+            return np.asarray(self.comparer.of_ensemble(self.fit(size))[0])
         return np.asarray(self.measure([size]).comparison.y_pred[0])
 
     def on_synthetic_rows(self, sizes: Sequence[int]) -> Comparison:

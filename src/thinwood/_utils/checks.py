@@ -47,9 +47,9 @@ def check_jobs(n_jobs: Any) -> int | None:
     return None if n_jobs is None else int(n_jobs)
 
 
-def check_count(count: Any, name: str) -> int:
-    if not isinstance(count, Integral) or int(count) < 1:
-        raise InputError(f"{name} is {count!r}. Pass a whole number from 1 up.")
+def check_count(count: Any, name: str, least: int = 1) -> int:
+    if not isinstance(count, Integral) or int(count) < least:
+        raise InputError(f"{name} is {count!r}. Pass a whole number from {least} up.")
     return int(count)
 
 
@@ -64,12 +64,12 @@ def check_members(count: int) -> None:
 def check_pairs(n_members: int, n_tables: int) -> None:
     """For work that holds so many tables, each with a number for every pair of members."""
     needed, pages = 8 * n_tables * n_members**2, getattr(os, "sysconf_names", {})
-    has = (
+    memory = (
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         if "SC_PHYS_PAGES" in pages
         else inf
     )
-    if needed > has / 2:
+    if needed > memory / 2:
         raise InputError(
             f"Comparing every pair of {n_members:,} members would take about {needed / 1e9:.0f} GB "
             "of memory. Use fewer members, or a method that ranks them one by one, such as epic."
@@ -117,14 +117,14 @@ def distinct(labels: Array, name: str) -> Array:
     """The sorted classes that occur in an array of any shape."""
     if labels.dtype.kind in "iu" and labels.size and labels.max() <= 1 and labels.min() >= 0:
         return np.arange(labels.min(), labels.max() + 1, dtype=labels.dtype)
-    found = pd.unique(labels.ravel(order="K"))
-    if pd.isna(found).any():
+    classes = pd.unique(labels.ravel(order="K"))
+    if pd.isna(classes).any():
         raise InputError(f"{name} has missing values. Drop those rows or fill them in.")
     try:
-        return np.sort(np.asarray(found, dtype=labels.dtype))
+        return np.sort(np.asarray(classes, dtype=labels.dtype))
     except TypeError:
         raise InputError(
-            f"{name} mixes text and numbers ({listing(found)}). Convert all labels to one type."
+            f"{name} mixes text and numbers ({listing(classes)}). Convert all labels to one type."
         ) from None
 
 
@@ -134,14 +134,14 @@ def encode(labels: Array, classes: Array, name: str, n_threads: int = 1) -> Code
     if (quick := encode_integers(labels, classes, n_threads)) is not None:
         return quick
     positions = {label: position for position, label in enumerate(classes.tolist())}
-    inverse, found = pd.factorize(labels.ravel(), use_na_sentinel=False)
-    unknown = [label for label in found.tolist() if label not in positions]
+    inverse, present = pd.factorize(labels.ravel(), use_na_sentinel=False)
+    unknown = [label for label in present.tolist() if label not in positions]
     if unknown:
         raise InputError(
             f"{name} has the labels {listing(unknown)}, which are not among the classes "
             f"{listing(classes)}. Use the same labels, of the same type, or drop those rows."
         )
-    table = np.array([positions[label] for label in found.tolist()], dtype=dtype)
+    table = np.array([positions[label] for label in present.tolist()], dtype=dtype)
     codes: Codes = table[inverse].reshape(labels.shape)
     return codes
 
@@ -202,16 +202,16 @@ def require_variety(target: Array, classes: Array | None, name: str) -> None:
 def _match(codes: Codes, labels: Array, classes: Array, start: int, stop: int) -> bool:
     """Fill a span of `codes`, unless a label is none of the classes."""
     for first in range(start, stop, _CHUNK):
-        chunk, found = labels[first : min(first + _CHUNK, stop)], codes[first:]
+        chunk, matched = labels[first : min(first + _CHUNK, stop)], codes[first:]
         for at in range(len(chunk)):
-            found[at] = 255
+            matched[at] = 255
         for code in range(len(classes)):
             label, value = classes[code], np.uint8(code)
             for at in range(len(chunk)):
-                found[at] &= value if chunk[at] == label else np.uint8(255)
+                matched[at] &= value if chunk[at] == label else np.uint8(255)
         unknown = False
         for at in range(len(chunk)):
-            unknown |= found[at] == 255
+            unknown |= matched[at] == 255
         if unknown:
             return False
     return True
@@ -251,14 +251,14 @@ def check_paired(
         return
     if not isinstance(column, pd.Series | pd.DataFrame):
         return
-    ours, theirs = X.index, column.index
-    is_plain = not is_strict and ours.name is None and ours.equals(pd.RangeIndex(len(ours)))
-    if len(ours) != len(theirs) or ours.equals(theirs) or is_plain:
+    first, second = X.index, column.index
+    is_plain = not is_strict and first.name is None and first.equals(pd.RangeIndex(len(first)))
+    if len(first) != len(second) or first.equals(second) or is_plain:
         return
-    if (ours.name is not None and ours.name == theirs.name) or ours.isin(theirs).all():
-        at = int(np.argmax(ours != theirs))
+    if (first.name is not None and first.name == second.name) or first.isin(second).all():
+        at = int(np.argmax(first != second))
         raise InputError(
-            f"The indexes of {name_of_X} and {name} differ: row {at:,} is {listing([ours[at]])} in "
-            f"one and {listing([theirs[at]])} in the other. Pass {name}.loc[{name_of_X}.index], or "
-            f"{name}.to_numpy() if the rows are paired by position."
+            f"The indexes of {name_of_X} and {name} differ: row {at:,} is {listing([first[at]])} "
+            f"in one and {listing([second[at]])} in the other. Pass {name}.loc[{name_of_X}.index], "
+            f"or {name}.to_numpy() if the rows are paired by position."
         )

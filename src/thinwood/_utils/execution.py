@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
@@ -18,12 +19,23 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Part = TypeVar("Part")
 
-_BYTES_WORTH_A_THREAD = 2**21  # reading fewer takes no longer than waking one
+_SECONDS_BEFORE_A_BAR, _SECONDS_BETWEEN_LOG_LINES = 0.5, 10.0
 _worker = threading.local()  # in a thread of `in_order`, it holds the event `is_abandoned`
-_SECONDS_BEFORE_A_BAR = 0.5
-_SECONDS_BEFORE_A_LOG_LINE, _SECONDS_BETWEEN_LOG_LINES = 3.0, 10.0
 _shown = ContextVar("progress_shown", default=False)
-_MOST_TIMINGS = 25
+
+
+@dataclass(slots=True)
+class Tuning:
+    """These sizes say how work is divided and watched. Smaller ones give the same results."""
+
+    block_bytes: int = 32 * 2**20  # of members' outputs
+    cache_bytes: int = 512 * 2**20  # of the blocks that are kept
+    bytes_worth_a_thread: int = 2**21  # reading fewer takes no longer than waking one
+    seconds_before_a_log_line: float = 3.0
+    most_timings: int = 25
+
+
+TUNING = Tuning()
 
 
 def in_parts(
@@ -36,12 +48,12 @@ def in_parts(
     # Ctrl-C reaches only the main thread, so a long step learns of it here.
     if hasattr(_worker, "is_abandoned") and _worker.is_abandoned.is_set():
         raise CancelledError
-    n_parts = min(n_threads, n_items, n_bytes // _BYTES_WORTH_A_THREAD)
+    n_parts = min(n_threads, n_items, n_bytes // TUNING.bytes_worth_a_thread)
     if n_parts <= 1:
         return [work(0, n_items)]
-    own, *spans = pairwise(n_items * part // n_parts for part in range(n_parts + 1))
+    first, *spans = pairwise(n_items * part // n_parts for part in range(n_parts + 1))
     others = [_helpers(os.getpid()).submit(work, *span) for span in spans]
-    parts = [work(*own)]
+    parts = [work(*first)]
     for other, span in zip(others, spans, strict=True):
         # On a busy machine a helper may not have begun, and waiting for it would be slower.
         parts.append(work(*span) if other.cancel() else other.result())
@@ -101,7 +113,7 @@ def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]
 
     def show() -> None:
         """From a thread, since a single item may take long."""
-        wait = _SECONDS_BEFORE_A_BAR if console.is_terminal else _SECONDS_BEFORE_A_LOG_LINE
+        wait = _SECONDS_BEFORE_A_BAR if console.is_terminal else TUNING.seconds_before_a_log_line
         while not finished.wait(wait):
             if console.is_terminal:
                 bar.start()
@@ -125,7 +137,7 @@ def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]
 def median_seconds(action: Callable[[], object], patience: float = 0.3) -> float:
     """The median time of at least three runs, and of more within `patience` seconds."""
     times: list[float] = []
-    while len(times) < 3 or (sum(times) < patience and len(times) < _MOST_TIMINGS):
+    while len(times) < 3 or (sum(times) < patience and len(times) < TUNING.most_timings):
         start = time.perf_counter()
         action()
         times.append(time.perf_counter() - start)

@@ -107,8 +107,8 @@ class Partitions:
 
     def __init__(self, parts: Sequence[Any], beside: Sequence[Any] = ()) -> None:
         describe = optional("dask", "dask", "Work on partitions").delayed(_describe)
-        found = _compute(*map(describe, parts), *beside)
-        about, self.beside = found[: len(parts)], found[len(parts) :]
+        results = _compute(*map(describe, parts), *beside)
+        about, self.beside = results[: len(parts)], results[len(parts) :]
         filled = [at for at, (count, _, _) in enumerate(about) if count]
         if not filled:
             raise InputError("X has no rows. Pass some rows to judge the model on.")

@@ -27,10 +27,10 @@ def check_groups(groups: Any, name: str, n_rows: int) -> Ints | None:
     """Group codes from 0, or None if no two rows share a group."""
     if groups is None:
         return None
-    codes, found = pd.factorize(as_column(groups, name, n_rows))
-    if len(found) < 2:
+    codes, names = pd.factorize(as_column(groups, name, n_rows))
+    if len(names) < 2:
         raise InputError(f"{name} puts every row in one group, so none can be held out.")
-    return None if len(found) == n_rows else np.asarray(codes, np.int64)
+    return None if len(names) == n_rows else np.asarray(codes, np.int64)
 
 
 def assign_folds(target: Array, groups: Ints | None, n_folds: int, seed: int) -> Ints:
@@ -113,7 +113,8 @@ def check_cv(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> int | list[Sp
 
 def _of_fold_numbers(folds: Array) -> list[tuple[Ints, Ints]]:
     """As in scikit-learn's PredefinedSplit, rows in the fold -1 are never held out."""
-    held = [folds == own for own in pd.Series(folds).drop_duplicates().sort_values() if own != -1]
+    numbers = pd.Series(folds).drop_duplicates().sort_values()
+    held = [folds == number for number in numbers if number != -1]
     if len(held) > MOST_FOLDS:
         raise InputError(f"cv has {len(held):,} different folds. Pass at most {MOST_FOLDS}.")
     return [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in held]

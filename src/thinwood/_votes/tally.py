@@ -136,9 +136,9 @@ def _standings(by_class: Array, target: Codes, start: int, stop: int) -> tuple[A
     for code in range(len(by_class)):
         counts, name = by_class[code, start:stop], target.dtype.type(code)
         for row in range(len(true)):
-            own = np.int32(counts[row] & -np.int32(true[row] == name))
-            lead[row] += own
-            top[row] = max(top[row], np.int32(counts[row] - own))
+            for_truth = np.int32(counts[row] & -np.int32(true[row] == name))
+            lead[row] += for_truth
+            top[row] = max(top[row], np.int32(counts[row] - for_truth))
     for code in range(len(by_class)):
         counts = by_class[code, start:stop]
         for row in range(len(true)):

@@ -1,16 +1,12 @@
 """The hard votes of a pool on labelled rows, and the sums that methods are built from."""
 
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
 from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints, code_type, read_only
 from thinwood._votes import bits
 from thinwood._votes.differences import weigh_pairs
-from thinwood._votes.digits import differing, digits_of, labels_of
-
-__all__ = ["Votes", "digits_of"]
 
 _WEIGHT_DIGITS = 20
 
@@ -40,48 +36,25 @@ class Votes:
         sample_weight: Floats | None = None,
         *,
         _n_threads: int = 1,
+        _are_digits: bool = False,
     ) -> None:
-        codes = np.asarray(labels, code_type(n_classes))
-        if codes.flags.c_contiguous:
+        if _are_digits:  # packed votes, which most methods never need to unpack
+            self._digits = labels
+        elif (codes := np.asarray(labels, code_type(n_classes))).flags.c_contiguous:
             self.labels = read_only(codes)
         else:  # packing and unpacking is quicker than transposing, and half of it often enough
-            self._digits = digits_of(codes, n_classes, _n_threads)
-        self._start(labels.shape[1], target, n_classes, sample_weight, _n_threads)
-
-    @classmethod
-    def _of_digits(
-        cls,
-        digits: Bits,
-        target: Array,
-        n_classes: int,
-        sample_weight: Floats | None,
-        *,
-        _n_threads: int,
-    ) -> Self:
-        """From packed votes, which most methods never need to unpack."""
-        votes = cls.__new__(cls)
-        votes._digits = digits
-        votes._start(digits.shape[1], target, n_classes, sample_weight, _n_threads)
-        return votes
-
-    def _start(
-        self,
-        n_members: int,
-        target: Array,
-        n_classes: int,
-        sample_weight: Floats | None,
-        n_threads: int,
-    ) -> None:
+            self._digits = bits.digits_of(codes, n_classes, _n_threads)
         self.target: Codes = read_only(np.ascontiguousarray(target, code_type(n_classes)))
-        self.n_rows, self.n_members, self.n_classes = len(target), n_members, n_classes
-        self._n_threads = n_threads
+        self.n_rows, self.n_members, self.n_classes = len(target), labels.shape[1], n_classes
+        self._n_threads = _n_threads
         self.weights = read_only(_whole_weights(sample_weight, self.n_rows))
         self._total = int(self.weights.sum())
         self._planes = bits.slice_planes(self.weights)
 
     @cached_property
     def labels(self) -> Codes:
-        return read_only(labels_of(self._digits, self.n_rows, self.target.dtype, self._n_threads))
+        codes = bits.labels_of(self._digits, self.n_rows, self.target.dtype, self._n_threads)
+        return read_only(codes)
 
     @cached_property
     def accuracy_scores(self) -> Ints:
@@ -156,7 +129,7 @@ class Votes:
     @cached_property
     def _digits(self) -> Bits:
         """(digits, members, words): the binary digits of every vote."""
-        return digits_of(self.labels, self.n_classes, self._n_threads)
+        return bits.digits_of(self.labels, self.n_classes, self._n_threads)
 
     @cached_property
     def _errors(self) -> Bits:
@@ -172,7 +145,7 @@ class Votes:
         """(members, words): where each member's vote is not the row's code, reversed on `flip`."""
         other = bits.slice_planes(codes, len(self._digits))
         flipped = np.zeros_like(other[0]) if flip is None else bits.pack(flip)
-        return differing(self._digits, other, flipped, self._n_threads)
+        return bits.differing(self._digits, other, flipped, self._n_threads)
 
     def _voting_for(self, code: int) -> Bits:
         """(members, words): the rows on which each member votes for one class."""

@@ -5,14 +5,16 @@ Throughout, `predictions` is (rows, members) labels of any type, or probabilitie
 member's probabilities count as a vote for its most probable class.
 """
 
-from thinwood.analysis._added_error import added_error_difference, ensemble_added_error
-from thinwood.analysis._auc import auc
-from thinwood.analysis._bayes import bayes_estimate
-from thinwood.analysis._bias_variance import bias_variance
-from thinwood.analysis._diversity import diversity
-from thinwood.analysis._epic import diversity_contribution, vote_cases
+from thinwood.analysis._diversity import diversity, diversity_contribution, vote_cases
+from thinwood.analysis._performance import auc, bayes_estimate, bias_variance
 from thinwood.analysis._significance import friedman, mcnemar, wilcoxon
-from thinwood.analysis._walsh import pair_counts, walsh_coefficients, walsh_spectrum
+from thinwood.analysis._walsh import (
+    added_error_difference,
+    ensemble_added_error,
+    pair_counts,
+    walsh_coefficients,
+    walsh_spectrum,
+)
 
 __all__ = [
     "added_error_difference",

@@ -1,4 +1,4 @@
-"""Reading what the analyses are given. Unlike in selection, `y` need not hold every class."""
+"""Reading the input of the analyses. Unlike in selection, `y` need not hold every class."""
 
 from numbers import Real
 from typing import Any
@@ -19,8 +19,8 @@ from thinwood._utils.checks import (
     encode_integers,
 )
 from thinwood._utils.errors import InputError, listing, reason
+from thinwood._votes.pairs import rarer_class
 from thinwood._votes.votes import Votes
-from thinwood._votes.walsh import rarer_class
 
 
 def read_sample(predictions: Any, y: Any, n_threads: int = 1) -> Sample:
@@ -49,9 +49,8 @@ def read_sample(predictions: Any, y: Any, n_threads: int = 1) -> Sample:
 
 def votes_of(sample: Sample, n_threads: int = 1) -> Votes:
     # Where only one class occurs, an unseen second lets the two-class formulas apply.
-    return Votes(
-        sample.labels, sample.target, max(sample.outputs.n_outputs, 2), _n_threads=n_threads
-    )
+    n_classes = max(sample.outputs.n_outputs, 2)
+    return Votes(sample.labels, sample.target, n_classes, _n_threads=n_threads)
 
 
 def read_votes(predictions: Any, y: Any) -> Votes:
@@ -81,16 +80,16 @@ def two_class_votes(
 
 def joint_classes(known: Array, labels: Array, name: str) -> Array:
     """The sorted classes of both, unless the two look like different codings."""
-    ours, theirs = set(known.tolist()), distinct(labels, name).tolist()
-    joint = ours.union(theirs)
+    in_y, voted = set(known.tolist()), distinct(labels, name).tolist()
+    joint = in_y.union(voted)
     # With one class on each side, every label may simply be wrong.
-    if len(joint) == 2 or not ours.isdisjoint(theirs):
+    if len(joint) == 2 or not in_y.isdisjoint(voted):
         try:
             return np.array(sorted(joint), object)
         except TypeError:
             pass
     raise InputError(
-        f"{name} holds {listing(theirs)}, but the classes are {listing(known)}. Use the same "
+        f"{name} holds {listing(voted)}, but the classes are {listing(known)}. Use the same "
         "labels as in y, of the same type."
     )
 
@@ -108,10 +107,10 @@ def read_numbers(values: Any, name: str, axes: tuple[str, ...], allow_nan: bool 
     if sparse.issparse(values):
         raise InputError(f"{name} is sparse, but a dense array is needed. Pass {name}.toarray().")
     try:
-        given = np.asarray(values)
-        if given.dtype == object:
-            given = np.where(pd.isna(given), np.nan, given)
-        numbers = given.astype(np.float64)
+        cells = np.asarray(values)
+        if cells.dtype == object:
+            cells = np.where(pd.isna(cells), np.nan, cells)
+        numbers = cells.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{name} is not an array of numbers: {reason(error)}. Pass numbers of shape {shape}."

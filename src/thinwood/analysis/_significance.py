@@ -110,14 +110,14 @@ def wilcoxon(first: Any, second: Any) -> PairedTest:
     >>> wilcoxon([3, 14, 22, 9, 4], [6, 15, 31, 20, 4])
     PairedTest(statistic=0.0, p_value=0.125, wins=4, losses=0)
     """
-    ours = read_numbers(first, "first", ("data sets",))
-    theirs = read_numbers(second, "second", ("data sets",))
-    if len(ours) != len(theirs):
+    first = read_numbers(first, "first", ("data sets",))
+    second = read_numbers(second, "second", ("data sets",))
+    if len(first) != len(second):
         raise InputError(
-            f"first has {len(ours):,} errors and second has {len(theirs):,}, but the test pairs "
+            f"first has {len(first):,} errors and second has {len(second):,}, but the test pairs "
             "them. Pass both methods' errors on the same data sets, in the same order."
         )
-    gaps = _rounded(theirs - ours, np.abs([ours, theirs]).max())
+    gaps = _rounded(second - first, np.abs([first, second]).max())
     if not gaps.any():
         return PairedTest(0.0, 1.0, 0, 0)
     test = stats.wilcoxon(gaps[gaps != 0])

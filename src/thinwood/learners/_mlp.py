@@ -1,20 +1,19 @@
 """A small network trained by Levenberg-Marquardt, the base learner of Windeatt & Zor (2013)."""
 
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 from scipy.special import expit, log_expit, softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, _fit_context
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.errors import InputError
+from thinwood._utils.checks import check_count
 from thinwood._utils.jit import kernel
+from thinwood.learners._c45.inputs import row_weights
 
 _FIRST_DAMPING, _LARGEST_DAMPING = 1e-3, 1e10
 _JACOBIAN_CELLS = 2**20  # held at once
@@ -53,18 +52,11 @@ class LevenbergMarquardtMLP(ClassifierMixin, BaseEstimator):  # type: ignore[mis
     Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients", section IV.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "hidden_nodes": [Interval(Integral, 1, None, closed="left")],
-        "epochs": [Interval(Integral, 0, None, closed="left")],
-        "random_state": ["random_state"],
-    }
-
     def __init__(self, hidden_nodes: int = 4, epochs: int = 10, random_state: Any = None) -> None:
         self.hidden_nodes = hidden_nodes
         self.epochs = epochs
         self.random_state = random_state
 
-    @_fit_context(prefer_skip_nested_validation=True)  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train the network. A whole-number weight acts as that many copies of the row.
 
@@ -81,11 +73,11 @@ class LevenbergMarquardtMLP(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         -------
         self
         """
+        check_count(self.hidden_nodes, "hidden_nodes")
+        check_count(self.epochs, "epochs", least=0)
         X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
-        weight = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
-        if not weight.any():
-            raise InputError("Every sample weight is zero. Give some rows a positive weight.")
+        weight = row_weights(sample_weight, len(X))
         self.classes_, codes = np.unique(y, return_inverse=True)
         X, codes, weight = X[weight > 0], codes[weight > 0], weight[weight > 0]
 
@@ -213,15 +205,15 @@ def _jacobian(inputs: Floats, values: Floats, slopes: Floats, output: Floats) ->
     for row in range(n_rows):
         for unit in range(n_outputs):
             line, slope = jacobian[row * n_outputs + unit], slopes[row, unit]
-            own = n_hidden * (n_inputs + 1) + unit * (n_hidden + 1)
+            of_unit = n_hidden * (n_inputs + 1) + unit * (n_hidden + 1)
             for node in range(n_hidden):
                 back = slope * output[unit, node] * (1 - values[row, node] ** 2)
                 first = node * (n_inputs + 1)
                 for column in range(n_inputs):
                     line[first + column] = back * inputs[row, column]
                 line[first + n_inputs] = back
-                line[own + node] = slope * values[row, node]
-            line[own + n_hidden] = slope
+                line[of_unit + node] = slope * values[row, node]
+            line[of_unit + n_hidden] = slope
     return jacobian
 
 

@@ -7,27 +7,23 @@ which work best on rows that the members have not seen.
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._votes.votes import Votes
-from thinwood.methods._base import Method, Ordering
-from thinwood.methods._boosting import BoostingOrder
-from thinwood.methods._clustering import Clustering
-from thinwood.methods._complement import (
-    Complementariness,
-    ConcurrencyThinning,
-    UncertaintyWeightedAccuracy,
-)
+from thinwood.methods._base import Method, Ordering, Unpruned
 from thinwood.methods._epic import EPIC
 from thinwood.methods._greedy import Greedy
-from thinwood.methods._kappa import Kappa
 from thinwood.methods._linear import Linear
-from thinwood.methods._margin_distance import MarginDistance
-from thinwood.methods._margin_distribution import MarginDistribution
-from thinwood.methods._orientation import OrientationOrdering
-from thinwood.methods._quadratic import QuadraticSwapSearch, WalshSwapSearch
-from thinwood.methods._reduce_error import Backfitting, ReduceError
+from thinwood.methods._margins import MarginDistance, MarginDistribution, OrientationOrdering
+from thinwood.methods._pairwise import Clustering, Kappa, QuadraticSwapSearch, WalshSwapSearch
 from thinwood.methods._registry import REGISTRY as _REGISTRY
 from thinwood.methods._registry import names
 from thinwood.methods._squared_error import Auto, SquaredError
-from thinwood.methods._unpruned import Unpruned
+from thinwood.methods._stepwise import (
+    Backfitting,
+    BoostingOrder,
+    Complementariness,
+    ConcurrencyThinning,
+    ReduceError,
+    UncertaintyWeightedAccuracy,
+)
 from thinwood.methods._walsh import W1P, W2P
 
 __all__ = [

@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -130,3 +131,17 @@ def best_outsider(
     best = scores[outside].max()
     leaders = np.flatnonzero(outside & (scores >= (best - tolerance if tolerance else best)))
     return int(leaders[0 if tie_scores is None else tie_scores[leaders].argmax()])
+
+
+@dataclass(kw_only=True)
+class Unpruned(Method):
+    """The first members, in the order they were trained. In a bagged pool they are random.
+
+    Its name is "unp".
+    """
+
+    name = "unp"
+
+    def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
+        first, combiner = prefixes(range(pool.n_members), sizes), pool._objective.combiner
+        return first if combiner is None else [combiner.settled(choice) for choice in first]

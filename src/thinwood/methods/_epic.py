@@ -62,10 +62,10 @@ def _contributions(
         voted = labels[row]
         if n_classes <= _MOST_CLASSES_COMPARED:
             for code in range(n_classes):
-                code_label, found = labels.dtype.type(code), np.uint32(0)
+                code_label, n_votes = labels.dtype.type(code), np.uint32(0)
                 for member in range(len(voted)):
-                    found = np.uint32(found + np.uint32(voted[member] == code_label))
-                counts[code] = found
+                    n_votes = np.uint32(n_votes + np.uint32(voted[member] == code_label))
+                counts[code] = n_votes
         else:
             counts[:] = 0
             for member in range(len(voted)):

@@ -5,25 +5,21 @@ from contextlib import suppress
 from typing import Any
 
 from thinwood._utils.errors import InputError, InputTypeError, reason, unknown_name
-from thinwood.methods._base import Method
-from thinwood.methods._boosting import BoostingOrder
-from thinwood.methods._clustering import Clustering
-from thinwood.methods._complement import (
-    Complementariness,
-    ConcurrencyThinning,
-    UncertaintyWeightedAccuracy,
-)
+from thinwood.methods._base import Method, Unpruned
 from thinwood.methods._epic import EPIC
 from thinwood.methods._greedy import Greedy
-from thinwood.methods._kappa import Kappa
 from thinwood.methods._linear import Linear
-from thinwood.methods._margin_distance import MarginDistance
-from thinwood.methods._margin_distribution import MarginDistribution
-from thinwood.methods._orientation import OrientationOrdering
-from thinwood.methods._quadratic import QuadraticSwapSearch, WalshSwapSearch
-from thinwood.methods._reduce_error import Backfitting, ReduceError
+from thinwood.methods._margins import MarginDistance, MarginDistribution, OrientationOrdering
+from thinwood.methods._pairwise import Clustering, Kappa, QuadraticSwapSearch, WalshSwapSearch
 from thinwood.methods._squared_error import Auto, SquaredError
-from thinwood.methods._unpruned import Unpruned
+from thinwood.methods._stepwise import (
+    Backfitting,
+    BoostingOrder,
+    Complementariness,
+    ConcurrencyThinning,
+    ReduceError,
+    UncertaintyWeightedAccuracy,
+)
 from thinwood.methods._walsh import W1P, W2P
 
 REGISTRY: dict[str, type[Method]] = {
@@ -88,7 +84,7 @@ def parse(text: str) -> tuple[str, dict[str, Any]]:
     with suppress(SyntaxError, ValueError, TypeError, RecursionError):
         call = ast.parse(f"method({rest if bracket else ')'}", mode="eval").body
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
-            return name, {own.arg or "**": ast.literal_eval(own.value) for own in call.keywords}
+            return name, {key.arg or "**": ast.literal_eval(key.value) for key in call.keywords}
     raise InputError(
         f"Cannot read the settings of {text!r}. Name each one, and give it a number, quoted text, "
         "True, False or None: w2p(threshold=3)."

@@ -1,4 +1,4 @@
-"""Greedy squared error, and the default method that is built on it."""
+"""Greedy squared error, of members or of a booster's rounds, and the default method."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from thinwood._pool.pool import Pool
 from thinwood._pool.sample import Block
 from thinwood._utils.arrays import Floats
 from thinwood.methods._base import Method, best_outsider, prefixes
-from thinwood.methods._rounds import reweighted_rounds
 
 _RELATIVE_TOLERANCE = 1e-10  # so that the order of summation cannot decide a tie
 _THRIFTS = (0, 0.5, 1)  # powers of the cost that a gain is divided by
+_NOTHING_NEW = 1e-6  # the share of a round's variance below which others already say it all
 
 
 @dataclass(kw_only=True)
@@ -36,7 +36,7 @@ class SquaredError(Method):
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
         combiner, costs = pool._objective.combiner, pool.costs
         if isinstance(combiner, AdditiveCombiner):
-            return reweighted_rounds(pool, combiner, sizes)
+            return _reweighted_rounds(pool, combiner, sizes)
         weights = np.ones(pool.n_members) if combiner is None else combiner.weights
         residuals = pool._residuals()
         products = pool.residual_products if residuals is None else _Products(residuals)
@@ -152,3 +152,33 @@ def _best_within_budget(empty: _Average, costs: Floats) -> _Average:
                 average.add(int((gains / cost**thrift if gains.max() > 0 else gains).argmax()))
                 spent = spent + costs[:, average.members[-1:]]
     return _Average(empty.products, empty.weights, best[1])
+
+
+def _reweighted_rounds(
+    pool: Pool, combiner: AdditiveCombiner, sizes: Sequence[int]
+) -> list[Choice]:
+    """Rounds picked one by one, or the first rounds, whichever imitates the booster better."""
+    moments = combiner.moments(pool)
+    picked = prefixes(_forward(moments.products, max(sizes)), sizes)
+    first = prefixes(range(pool.n_members), sizes)
+    rivals = zip(first, picked, strict=True)
+    best = (min(pair, key=lambda choice: moments.error(choice.members)) for pair in rivals)
+    # In the booster's own order, which is also the order of the model that is returned.
+    return [combiner.reweighted(Choice(np.sort(choice.members)), moments) for choice in best]
+
+
+def _forward(products: Floats, size: int) -> list[int]:
+    """Forward selection for least squares, by a Cholesky factor that grows a row at a time."""
+    variance = np.diag(products)
+    left, overlap = variance.copy(), products.sum(axis=1)
+    factor, order = np.zeros((size, len(products))), list[int]()
+    for step in range(size):
+        is_new = left > _NOTHING_NEW * variance
+        # The sign is kept: a round that would need a negative weight comes last.
+        gains = np.where(is_new, overlap / np.sqrt(np.where(is_new, left, 1)), 0)
+        best = best_outsider(gains, order, 1e-10 * np.abs(gains).max())
+        order.append(best)
+        if is_new[best]:
+            row = (products[best] - factor[:step, best] @ factor[:step]) / np.sqrt(left[best])
+            factor[step], left, overlap = row, left - row**2, overlap - gains[best] * row
+    return order

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,12 @@ import numpy as np
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Bools, Floats, Ints
+from thinwood._utils.checks import check_count
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.jit import kernel
+from thinwood._votes.pairs import coded_columns, second_order
 from thinwood._votes.tally import ERROR_TOLERANCE, Tally, prefix_errors
 from thinwood._votes.votes import Votes
-from thinwood._votes.walsh import coded_columns, second_order
 from thinwood.methods._base import Method, Ordering, descending
 
 
@@ -81,9 +81,8 @@ class W2P(Method):
 
     def __post_init__(self) -> None:
         for setting in ("threshold", "min_threshold"):
-            value = getattr(self, setting)
-            if value is not None and (not isinstance(value, Integral) or int(value) < 2):
-                raise InputError(f"W2P's {setting} is {value!r}. Pass a whole number from 2 up.")
+            if (value := getattr(self, setting)) is not None:
+                check_count(value, f"W2P's {setting}", least=2)
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
         votes = pool.votes

@@ -39,48 +39,48 @@ def nominal_mask(X: Any, chosen: Any, names: Array | None) -> Bools:
     if chosen is None and isinstance(X, pd.DataFrame):
         return np.array([dtype.kind in "OSUb" for dtype in X.dtypes])
     mask = np.zeros(n_columns, np.bool_)
-    given = np.asarray([] if chosen is None else chosen)
-    if given.dtype.kind == "O" and given.ndim == 1:
-        given = np.asarray(given.tolist())
-    if given.ndim != 1 or (given.size and given.dtype.kind not in "biuU"):
+    listed = np.asarray([] if chosen is None else chosen)
+    if listed.dtype.kind == "O" and listed.ndim == 1:
+        listed = np.asarray(listed.tolist())
+    if listed.ndim != 1 or (listed.size and listed.dtype.kind not in "biuU"):
         raise InputError(
             f"categorical_features is {listing([chosen])}. Pass a list of column indices, a list "
             "of column names, a boolean mask or None."
         )
-    if not given.size:
+    if not listed.size:
         return mask
-    if given.dtype.kind == "b":
-        if len(given) != n_columns:
+    if listed.dtype.kind == "b":
+        if len(listed) != n_columns:
             raise InputError(
-                f"categorical_features is a mask of length {len(given)}, but X has {n_columns} "
+                f"categorical_features is a mask of length {len(listed)}, but X has {n_columns} "
                 "columns. Pass one entry for each."
             )
-        return given.copy()
-    if given.dtype.kind == "U":
-        return _named(given, names)
-    outside = given[(given < 0) | (given >= n_columns)]
+        return listed.copy()
+    if listed.dtype.kind == "U":
+        return _named(listed, names)
+    outside = listed[(listed < 0) | (listed >= n_columns)]
     if len(outside):
         raise InputError(
             f"categorical_features holds {listing(outside)}, but the columns of X are numbered "
             f"0 to {n_columns - 1}."
         )
-    mask[given] = True
+    mask[listed] = True
     return mask
 
 
-def _named(given: Array, names: Array | None) -> Bools:
+def _named(listed: Array, names: Array | None) -> Bools:
     if names is None:
         raise InputError(
-            f"categorical_features names {listing(given)}, but X has no column names. Pass "
+            f"categorical_features names {listing(listed)}, but X has no column names. Pass "
             "indices, or a DataFrame. BaggingClassifier gives its members arrays."
         )
-    unknown = given[~np.isin(given, names)]
+    unknown = listed[~np.isin(listed, names)]
     if len(unknown):
         raise InputError(
             f"categorical_features names {listing(unknown)}, but the columns of X are "
             f"{listing(names)}."
         )
-    return np.isin(names, given)
+    return np.isin(names, listed)
 
 
 def find_labels(X: Any, nominal: Bools, used: Ints) -> Labels:

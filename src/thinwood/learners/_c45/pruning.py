@@ -95,14 +95,14 @@ def _prune(
             if sizes[child] > heaviest - _TINY:
                 largest, heaviest = child, sizes[child]
 
-        # Estimate the errors of the largest branch if it had all the rows. If none of its own was
+        # Estimate the errors of the largest branch if it had all the rows. If none of its rows was
         # shared out below, they stay where they are and only the others need to go down.
-        own = 0.0 if n_shared[largest] else 1.0
-        n_moved, elsewhere = 0, 1 - own * heaviest / sizes[node]
+        staying = 0.0 if n_shared[largest] else 1.0
+        n_moved, elsewhere = 0, 1 - staying * heaviest / sizes[node]
         moved, moved_weights = np.empty(len(rows), np.int64), np.empty(len(rows), np.float64)
         for position in range(len(rows)):
             x = columns[column, rows[position]]
-            if not own or np.isnan(x) or first + _branch(x, threshold[node]) != largest:
+            if not staying or np.isnan(x) or first + _branch(x, threshold[node]) != largest:
                 moved[n_moved] = rows[position]
                 moved_weights[n_moved] = weights[position] * (elsewhere if np.isnan(x) else 1.0)
                 n_moved += 1
@@ -111,10 +111,10 @@ def _prune(
         while len(pending) > depth:
             below, _, moved, moved_weights = pending.pop()
             if not len(moved):
-                as_raised += own * estimates[below]
+                as_raised += staying * estimates[below]
             elif feature[below] < 0:
                 for code in range(n_classes):
-                    scratch[code] = own * counts[below, code]
+                    scratch[code] = staying * counts[below, code]
                 for position in range(len(moved)):
                     scratch[target[moved[position]]] += moved_weights[position]
                 as_raised += _estimated_errors(scratch, level)
@@ -122,7 +122,7 @@ def _prune(
                 child = first_child[below]
                 before = sizes[child : child + n_branches[feature[below]]]
                 edges, moved, moved_weights, _ = _divide(
-                    columns[feature[below]], threshold[below], moved, moved_weights, before, own
+                    columns[feature[below]], threshold[below], moved, moved_weights, before, staying
                 )
                 for branch in range(len(before)):
                     start, stop = edges[branch], edges[branch + 1]
@@ -146,16 +146,16 @@ def _branch(x: float, threshold: float) -> int:
 
 @kernel
 def _divide(
-    values: Floats, threshold: float, rows: Ints, weights: Floats, before: Floats, own: float
+    values: Floats, threshold: float, rows: Ints, weights: Floats, before: Floats, staying: float
 ) -> tuple[Ints, Ints, Floats, int]:
     """The branches' spans, rows and weights, and the number of rows with no value.
 
-    Those join each branch in proportion to its weight, which starts at ``own * before``.
+    Those join each branch in proportion to its weight, which starts at ``staying * before``.
     """
     width = len(before)
     sizes, edges = np.empty(width, np.float64), np.empty(width + 1, np.int64)
     for branch in range(width):
-        sizes[branch], edges[branch] = before[branch] if own else 0.0, 0
+        sizes[branch], edges[branch] = before[branch] if staying else 0.0, 0
     n_missing = 0
     for position in range(len(rows)):
         if np.isnan(values[rows[position]]):

@@ -1,24 +1,90 @@
-"""Selection as a quadratic programme over subsets (Zhang, Burer & Street 2006).
-
-The original rounds a semidefinite relaxation. Ours is a local search, and is named as one.
-"""
+"""Methods that choose from a table with a number for each pair of members."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
+from scipy.cluster.hierarchy import linkage
+from scipy.spatial.distance import squareform
 
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Floats, Ints
 from thinwood._utils.jit import kernel
-from thinwood._votes.pairs import both_wrong
+from thinwood._votes import bits, pairs
+from thinwood._votes.tally import Tally
 from thinwood._votes.votes import Votes
-from thinwood._votes.walsh import coded_columns, first_order, second_order
-from thinwood.methods._base import Method
+from thinwood.methods._base import Method, Ordering, best_outsider
 
 _STARTS = 10
 _TOLERANCE = 1e-10
+
+
+@dataclass(kw_only=True)
+class Kappa(Ordering):
+    """Keep the members that agree least, by Cohen's kappa. The true labels play no part.
+
+    Its name is "kappa".
+
+    Parameters
+    ----------
+    against_vote : bool, default False
+        By default, pairs are taken by rising kappa. If True, only the first pair is; each later
+        member is the one with the lowest kappa against the vote of those before it.
+
+    See Also
+    --------
+    thinwood.analysis.diversity : Kappa for every pair.
+
+    References
+    ----------
+    Margineantu and Dietterich (1997), "Pruning adaptive boosting".
+    """
+
+    name = "kappa"
+    against_vote: bool = False
+
+    def order(self, votes: Votes, size: int) -> Ints:
+        if votes.n_members == 1:
+            return np.array([0])
+        couples = np.column_stack(np.triu_indices(votes.n_members, 1))
+        ranked = couples[np.argsort(pairs.kappas(votes)[*couples.T], kind="stable")]
+        if not self.against_vote:
+            return np.asarray(pd.unique(ranked.ravel())[:size])
+
+        chosen, totals = ranked[0].tolist(), pairs.class_totals(votes).astype(float)
+        tally = Tally(votes, chosen)
+        while len(chosen) < size:
+            vote = tally.counts.argmax(axis=1)
+            agreeing = votes._total - bits.weigh(votes._differing_from(vote), votes._planes)
+            chance = totals @ np.bincount(vote, votes.weights, votes.n_classes)
+            chosen.append(best_outsider(-pairs.kappa(agreeing, chance, votes._total), chosen))
+            tally.add(chosen[-1:])
+        return np.array(chosen[:size])
+
+
+@dataclass(kw_only=True)
+class Clustering(Ordering):
+    """Cluster members by their disagreement, with average linkage, and keep each cluster's best.
+
+    Its name is "cluster".
+    """
+
+    name = "cluster"
+
+    def order(self, votes: Votes, size: int) -> Ints:
+        if votes.n_members == 1:
+            return np.array([0])
+        merges = linkage(squareform(pairs.disagreements(votes) / votes._total), "average")
+        # Each merge retires the weaker of two clusters' best members, so the choices are nested.
+        best, retired = list(range(votes.n_members)), []
+        for clusters in merges[:, :2].astype(int):
+            rivals = [best[cluster] for cluster in clusters]
+            winner, loser = sorted(rivals, key=lambda m: (-votes.accuracy_scores[m], m))
+            best.append(winner)
+            retired.append(loser)
+        return np.array([best[-1], *retired[::-1]][:size])
 
 
 @dataclass(kw_only=True)
@@ -40,11 +106,11 @@ class QuadraticSwapSearch(Method):
 
     def _matrix(self, votes: Votes) -> Floats:
         """Error rates on the diagonal; elsewhere, the mean share of errors that a pair shares."""
-        shared = both_wrong(votes).astype(float)
-        own = np.diag(shared)
-        shares = np.divide(shared, own, out=np.zeros_like(shared), where=own > 0)
+        shared = pairs.both_wrong(votes).astype(float)
+        errors = np.diag(shared)
+        shares = np.divide(shared, errors, out=np.zeros_like(shared), where=errors > 0)
         matrix = (shares + shares.T) / 2
-        np.fill_diagonal(matrix, own / votes._total)
+        np.fill_diagonal(matrix, errors / votes._total)
         return np.asarray(matrix)
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
@@ -52,10 +118,10 @@ class QuadraticSwapSearch(Method):
         starts = np.argsort(np.diag(matrix), kind="stable")[:_STARTS]
         choices = []
         for size in sizes:
-            found = [np.sort(_swap_search(matrix, first, size)) for first in starts]
-            totals = np.array([matrix[np.ix_(members, members)].sum() for members in found])
+            minima = [np.sort(_swap_search(matrix, first, size)) for first in starts]
+            totals = np.array([matrix[np.ix_(members, members)].sum() for members in minima])
             best = int(np.argmax(totals <= totals.min() + _TOLERANCE))
-            choices.append(Choice(found[best], None, {"objective": float(totals[best])}))
+            choices.append(Choice(minima[best], None, {"objective": float(totals[best])}))
         return choices
 
 
@@ -83,8 +149,8 @@ class WalshSwapSearch(QuadraticSwapSearch):
     def _matrix(self, votes: Votes) -> Floats:
         """(s_ij - s_0 - (s_i + s_j) / 2) / 2n."""
         matrix = np.zeros((votes.n_members, votes.n_members))
-        for negative in coded_columns(votes):
-            first, second = first_order(votes, negative), second_order(votes, negative)
+        for negative in pairs.coded_columns(votes):
+            first, second = pairs.first_order(votes, negative), pairs.second_order(votes, negative)
             matrix += second - second[0, 0] - (first[:, None] + first) / 2
         return matrix / (2 * votes._total)
 

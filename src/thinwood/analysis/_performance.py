@@ -1,4 +1,4 @@
-"""An estimate of the Bayes error by a polynomial SVC (Windeatt & Zor 2013, section IV)."""
+"""How well a pool does and could do: its AUC, its bias and variance, and the Bayes error."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import effective_n_jobs
 from sklearn.impute import SimpleImputer
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC
 
+from thinwood._pool.sample import Block
 from thinwood._utils.arrays import Bools, Codes, Floats, Ints
 from thinwood._utils.checks import (
     as_column,
@@ -25,12 +27,133 @@ from thinwood._utils.checks import (
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.execution import in_order, track
 from thinwood._utils.splits import assign_folds
-from thinwood.analysis._inputs import read_numbers
+from thinwood._votes.tally import Tally
+from thinwood.analysis._inputs import joint_classes, read_numbers, read_sample, votes_of
 
 _N_FOLDS = 10
 # Where classes overlap, the solver's time grows with C and with the kernel's values. Features in
 # [-1, 1] and a gamma of 1 / features keep those at most 2 ** degree, whatever the outliers.
 _SETTINGS = list(product((1, 2, 3, 4), (0.1, 1.0, 10.0, 100.0)))
+
+
+def auc(predictions: Any, y: Any) -> float:
+    """The area under the ROC curve of the whole pool, as in Windeatt & Zor (2013, Figure 4b).
+
+    Parameters
+    ----------
+    predictions : array of shape (rows, members)
+        Labels, which rank rows by their share of the vote, or probabilities as `thinwood.select`
+        takes them, which rank rows by their mean.
+    y : array of shape (rows,)
+        Of at least two classes.
+
+    Returns
+    -------
+    float
+        With more than two classes, the plain mean over those in `y` of each against the rest.
+
+    Raises
+    ------
+    InputError
+        If the predictions do not match `y`, or it has only one class.
+
+    See Also
+    --------
+    thinwood.analysis.mcnemar : Tests whether two classifiers' errors differ.
+
+    Examples
+    --------
+    >>> auc([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 1, 1])
+    0.875
+    """
+    sample = read_sample(predictions, y)
+    present = np.unique(sample.target)
+    if len(present) < 2:
+        raise InputError(
+            f"y holds only the class {listing(sample.outputs.class_labels[present])}, but a ROC "
+            "curve needs at least two. Add rows of another class."
+        )
+    if sample.outputs.stored_labels() is None:
+        scores = np.concatenate(list(sample.map(_mean_output, "Averaging probabilities")))
+    else:
+        scores = Tally(votes_of(sample), range(sample.n_members)).counts
+    scored = present[1:] if sample.outputs.n_outputs == 2 else present
+    areas = [roc_auc_score(sample.target == code, scores[:, code]) for code in scored]
+    return float(np.mean(areas))
+
+
+def _mean_output(block: Block) -> Floats:
+    return np.asarray(block.outputs.mean(axis=0))
+
+
+class BiasVariance(NamedTuple):
+    """Error rates, of which the first three add up to the last."""
+
+    bayes_error: float
+    bias: float
+    variance: float
+    member_error: float
+
+
+def bias_variance(predictions: Any, y: Any, bayes_labels: Any) -> BiasVariance:
+    """Split the members' mean error into Bayes error, bias and variance, as Breiman does.
+
+    On each row, the members' error less the Bayes classifier's counts as variance if the pool's
+    vote is the Bayes label, and as bias if not (Windeatt & Zor 2013, section IV). Where the Bayes
+    label is one of t classes that share the lead, 1/t of it is variance and the rest is bias.
+
+    Parameters
+    ----------
+    predictions : array of shape (rows, members)
+        Labels, or probabilities as `thinwood.select` takes them.
+    y : array of shape (rows,)
+        The true labels.
+    bayes_labels : array of shape (rows,)
+        What the Bayes classifier says, or a stand-in such as `bayes_estimate` supplies.
+
+    Returns
+    -------
+    bayes_error, bias, variance, member_error : float
+        The first three add up to the last. On a finite sample, or with a stand-in, bias and
+        variance can be negative.
+
+    Raises
+    ------
+    InputError
+        If the predictions or `bayes_labels` do not match `y`.
+
+    See Also
+    --------
+    thinwood.analysis.bayes_estimate : A stand-in for the Bayes classifier.
+
+    References
+    ----------
+    Breiman (1998), "Arcing classifiers".
+
+    Examples
+    --------
+    >>> bias_variance([[0, 0, 0, 1], [0, 0, 0, 1]], [0, 1], bayes_labels=[0, 1])
+    BiasVariance(bayes_error=0.0, bias=0.375, variance=0.125, member_error=0.5)
+    """
+    sample = read_sample(predictions, y)
+    votes, classes = votes_of(sample), sample.outputs.class_labels
+    labels = as_column(bayes_labels, "bayes_labels", votes.n_rows)
+    # A Bayes label may be a class that neither y nor any member has, so code them all afresh.
+    joint = joint_classes(classes, labels, "bayes_labels")
+    is_bayes = encode(labels, joint, "bayes_labels")[:, None] == encode(classes, joint, "y")
+
+    counts = Tally(votes, range(votes.n_members)).counts[:, : len(classes)]
+    leads = counts == counts.max(axis=1, keepdims=True)
+    unbiased = (leads & is_bayes).sum(axis=1) / leads.sum(axis=1)
+    bayes_wrong = ~is_bayes[np.arange(votes.n_rows), votes.target]
+    members_wrong = (votes.n_members - votes._right_counts) / votes.n_members
+    excess = members_wrong - bayes_wrong
+    return BiasVariance(
+        float(bayes_wrong.mean()),
+        float((excess * (1 - unbiased)).mean()),
+        float((excess * unbiased).mean()),
+        float(members_wrong.mean()),
+    )
 
 
 class BayesEstimate(NamedTuple):

@@ -1,22 +1,36 @@
-"""A generalised linear model with one weight a member, and its tuning.
+"""Linear stacking: a generalised linear model with one weight a member, and its tuning.
 
 Near a good fit the loss is nearly quadratic. So each fold is summed once, as a matrix of products,
 and any penalty or subset of members is then solved from those. Only the scoring reads the rows.
 """
 
 import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product, starmap
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.special import log_expit, log_softmax
+from scipy.optimize import minimize
+from scipy.special import log_expit, log_softmax, softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lars_path_gram
 
+from thinwood._pool.combiner import BlendCombiner, Choice, LinearBlend, features_of
+from thinwood._pool.pool import Pool
+from thinwood._pool.sample import target_outputs
+from thinwood._pool.saved import SavedLabels, SavedScores
 from thinwood._trees.heads import Link, inverse_link
 from thinwood._utils.arrays import Bools, Floats, Ints
+from thinwood._utils.checks import check_pairs
+from thinwood._utils.errors import InputError
+from thinwood._utils.splits import N_FOLDS, assign_folds
+from thinwood.methods._base import Method
 
+# A member that is sure and wrong would outweigh all others, but one that is sure and right should.
+_CLIPS = 1e-6, 1e-4, 1e-3, 1e-2
 _RIDGES = np.geomspace(1e-6, 1, 13)  # as shares of a member's own variance
 _RIDGES_WITH_LASSO = 1e-6, 1e-3, 1e-2
 _LASSOS = np.geomspace(1e-4, 0.3, 12)  # as shares of the least that drops every member
@@ -25,6 +39,80 @@ _FIRST_RIDGE, _MOST_STEPS, _MOST_SWAPS = 1e-2, 30, 5
 _PLAUSIBLE = 1.0  # in standard errors: how much worse a penalty may look, and still have a say
 _LEAST_HESSIAN = 1e-6
 _CELLS_AT_ONCE = 2**22
+_CORRECTION_RIDGES = 1e4 / 4.0 ** np.arange(8)  # in rows' worth of evidence
+_MOST_FEATURES, _MOST_CORRECTION_STEPS = 2000, 25
+
+
+@dataclass(kw_only=True)
+class Linear(Method):
+    """Stack the members with signed weights and an intercept, for `thinwood.select`.
+
+    Values are fitted by least squares. Probabilities become logits, which are fitted by logistic
+    regression. The elastic-net penalty, and how near to 0 and 1 a probability may come, are tuned
+    by cross-validation. Given a size, the members are found by forward selection and swaps.
+
+    Of many classes, each member has one weight for all. Where cross-validation favours it, a small
+    correction is added from each member's logit of each class to each other class.
+
+    Its name is "linear".
+
+    See Also
+    --------
+    thinwood.methods.Greedy : A weighted average, for any metric.
+    """
+
+    name = "linear"
+
+    def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
+        if not isinstance(pool._objective.combiner, BlendCombiner):
+            raise InputError(
+                "No ensemble can hold the signed weights of the method 'linear'. Use greedy, or "
+                "give the members' predictions to thinwood.select."
+            )
+        check_pairs(pool.n_members, 4 * N_FOLDS)
+        outputs = pool.outputs.transpose(1, 0, 2)
+        saved, groups = pool._sample.outputs, pool._sample.groups
+        link: Link = {1: "identity", 2: "logistic"}.get(saved.n_outputs, "softmax")  # type: ignore[assignment]
+        clips: Sequence[float | None] = _CLIPS[-1:] if isinstance(saved, SavedLabels) else _CLIPS
+        if link == "identity" or isinstance(saved, SavedScores):
+            clips = [None]
+        line = saved.line if isinstance(saved, SavedScores) else (1, 0)
+        if groups is not None:
+            groups = np.unique(groups[pool._counted()], return_inverse=True)[1]
+        y_true = target_outputs(pool.target, saved.n_outputs)[:, int(link == "logistic") :]
+        rows = y_true, pool.sample_weight, assign_folds(pool.target, groups, N_FOLDS, pool.seed)
+        stacks = ((Stack(features_of(outputs, clip, line), link, *rows), clip) for clip in clips)
+        stack, clip = min(stacks, key=lambda pair: pair[0].ridge_loss)
+
+        choices: list[Choice] = []
+        for size in sizes:
+            is_sparse = size < pool.n_members
+            members = stack.best_members(size) if is_sparse else np.arange(size)
+            chosen = stack.of_members(members) if is_sparse else stack
+            weights, intercept = chosen.fit(may_drop=not is_sparse)
+            kept = np.flatnonzero(weights) if weights.any() and not is_sparse else np.arange(size)
+            blend = LinearBlend(
+                members[kept],
+                weights[kept],
+                details={"clip": clip} if clip and len(clips) > 1 else {},
+                intercept=intercept,
+                link=link,
+                clip=clip,
+                line=line,
+            )
+            if link == "softmax":
+                raw_prediction = chosen.raw_prediction(weights, intercept)
+                if fit := _corrections(chosen.features[kept], raw_prediction, *rows):
+                    blend = replace(blend, corrections=fit[0], intercept=intercept + fit[1])
+            choices.append(blend)
+        return choices
+
+    def own_size(self, pool: Pool) -> int:
+        return pool.n_members
+
+    @property
+    def _reweights(self) -> bool:
+        return True
 
 
 class Penalty(NamedTuple):
@@ -62,18 +150,18 @@ class Quadratic(NamedTuple):
 
     def solutions(self, penalties: list[Penalty]) -> Floats:
         """(penalties, members + columns): the weights, and then the intercept."""
-        paths, found = dict[float, tuple[Floats, Floats]](), []
+        paths, solved = dict[float, tuple[Floats, Floats]](), []
         for ridge, lasso in penalties:
             products = self.products + ridge * np.eye(len(self.targets))
             if not lasso or not self.targets.any():
-                found.append(linalg.solve(products, self.targets, assume_a="pos"))
+                solved.append(linalg.solve(products, self.targets, assume_a="pos"))
                 continue
             if ridge not in paths:
                 paths[ridge] = _lasso_path(products, self.targets / np.abs(self.targets).max())
             lassos, path = paths[ridge]
-            weights = np.array([np.interp(-lasso, -lassos, own) for own in path])
-            found.append(weights * np.abs(self.targets).max())
-        weights = np.array(found) * self.scale
+            weights = np.array([np.interp(-lasso, -lassos, of_member) for of_member in path])
+            solved.append(weights * np.abs(self.targets).max())
+        weights = np.array(solved) * self.scale
         return np.hstack([weights, self.intercepts[:, 0] - weights @ self.intercepts[:, 1:].T])
 
 
@@ -84,10 +172,8 @@ class Stack:
         """`features` is (members, rows, columns), and `y_true` (rows, columns)."""
         self._rows = link, y_true, weight, folds
         self.features, self._link, self._y_true = features, link, y_true
-        self._weight, self._folds = (
-            weight / weight.mean(),
-            [folds == own for own in np.unique(folds)],
-        )
+        self._weight = weight / weight.mean()
+        self._folds = [folds == fold for fold in np.unique(folds)]
         self._n_members, self._centres = len(features), features.mean(axis=1, keepdims=True)
         start = np.zeros(self._n_members + y_true.shape[1])
         self._first = self._newton(start, [Penalty(_FIRST_RIDGE)], np.ones(1))
@@ -104,14 +190,12 @@ class Stack:
         """The weights and the intercept: a mean over the penalties that look about as good."""
         penalties = list(map(Penalty, _RIDGES))
         if may_drop and self._n_members > 1:
-            penalties += (
-                Penalty(ridge, lasso) for ridge in _RIDGES_WITH_LASSO for lasso in _LASSOS
-            )
+            penalties += starmap(Penalty, product(_RIDGES_WITH_LASSO, _LASSOS))
         losses = self._held_out_losses(penalties) * self._weight
         gaps = losses - losses[losses.sum(axis=1).argmin()]
         errors = np.sqrt(np.square(gaps - gaps.mean(axis=1, keepdims=True)).sum(axis=1))
         is_plausible = gaps.sum(axis=1) <= _PLAUSIBLE * errors
-        penalties = [own for own, keeps in zip(penalties, is_plausible, strict=True) if keeps]
+        penalties = [penalties[at] for at in np.flatnonzero(is_plausible)]
         solution = self._newton(self._first, penalties, np.full(len(penalties), 1 / len(penalties)))
         weights, intercept = np.split(solution, [self._n_members])
         return weights, intercept - weights @ self._centres[:, 0]
@@ -126,9 +210,8 @@ class Stack:
         for _ in range(_MOST_SWAPS if size <= _MOST_LASSO_STEPS // 2 else 0):
             before = list(members)
             for at in range(size):
-                members[at] = _best_addition(
-                    products, quadratic.targets, members[:at] + members[at + 1 :]
-                )
+                others = members[:at] + members[at + 1 :]
+                members[at] = _best_addition(products, quadratic.targets, others)
             if members == before:
                 break
         return np.array(members)
@@ -147,7 +230,9 @@ class Stack:
         losses, total = np.empty((len(penalties), len(self._weight))), sum(self._by_fold)
         for fold, sums in zip(self._folds, self._by_fold, strict=True):
             solutions = Quadratic.of(total - sums, self._n_members).solutions(penalties)
-            losses[:, fold] = row_losses(self._link, self._raw(solutions, fold), self._y_true[fold])
+            losses[:, fold] = _row_losses(
+                self._link, self._raw(solutions, fold), self._y_true[fold]
+            )
         return losses
 
     def _newton(self, solution: Floats, penalties: list[Penalty], shares: Floats) -> Floats:
@@ -184,7 +269,7 @@ class Stack:
         return sums
 
 
-def row_losses(link: Link, raw_prediction: Floats, y_true: Floats) -> Floats:
+def _row_losses(link: Link, raw_prediction: Floats, y_true: Floats) -> Floats:
     """(..., rows): squared errors, or log-losses."""
     if link == "identity":
         return np.asarray(np.square(raw_prediction - y_true)[..., 0])
@@ -209,12 +294,65 @@ def _lasso_path(products: Floats, targets: Floats) -> tuple[Floats, Floats]:
 
 
 def _best_addition(products: Floats, targets: Floats, members: list[int]) -> int:
-    shared = (
-        linalg.solve(products[np.ix_(members, members)], products[members], assume_a="pos")
-        if members
-        else products[:0]
-    )
+    shared = products[members]
+    if members:
+        shared = linalg.solve(products[np.ix_(members, members)], shared, assume_a="pos")
     left = products.diagonal() - (shared * products[members]).sum(axis=0)
     gains = np.square(targets - targets[members] @ shared) / np.maximum(left, 1e-12)
     gains[members] = -1
     return int(np.flatnonzero(gains >= gains.max() * (1 - 1e-9))[0])
+
+
+def _corrections(
+    features: Floats, raw_prediction: Floats, y_true: Floats, weight: Floats, folds: Ints
+) -> tuple[Floats, Floats] | None:
+    """(members, classes, classes) and an intercept, or None if none does better on held-out rows.
+
+    The penalty is eased for as long as that helps.
+    """
+    n_members, n_rows, n_classes = features.shape
+    if n_members * n_classes > _MOST_FEATURES or len(np.unique(folds)) < 2:
+        return None
+    table, weight = features.transpose(1, 0, 2).reshape(n_rows, -1), weight / weight.mean()
+    centre, scale = table.mean(axis=0), table.std(axis=0) + 1e-9
+    table = np.column_stack([(table - centre) / scale, np.ones(n_rows)])
+    y_pred = softmax(raw_prediction, axis=1)
+    hessian = weight * (y_pred * (1 - y_pred)).mean(axis=1)
+    curvatures, axes = np.linalg.eigh(table.T @ (table * hessian[:, None]))
+    table = table @ axes  # along which the loss curves independently, so that few steps will do
+
+    def fit(rows: Ints, ridge: float, start: Floats) -> Floats:
+        steps = (np.maximum(curvatures, 0) + ridge)[:, None] ** -0.5
+        inputs, base = table[rows], raw_prediction[rows]
+        target, counts = y_true[rows], weight[rows, None]
+
+        def loss(flat: Floats) -> tuple[float, Floats]:
+            slopes = flat.reshape(start.shape) * steps
+            logs = log_softmax(base + inputs @ slopes, axis=1)
+            gradient = inputs.T @ (counts * (np.exp(logs) - target)) + ridge * slopes
+            total = ridge * np.square(slopes).sum() / 2 - (counts * target * logs).sum()
+            return float(total), (gradient * steps).ravel()
+
+        options = {"maxiter": _MOST_CORRECTION_STEPS, "ftol": 1e-5}
+        first = (start / steps).ravel()
+        flat = minimize(loss, first, jac=True, method="L-BFGS-B", options=options).x
+        return np.asarray(flat.reshape(start.shape) * steps)
+
+    def held_out_loss(rows: Bools, slopes: Floats) -> float:
+        corrected = raw_prediction[rows] + table[rows] @ slopes
+        return float(weight[rows] @ _row_losses("softmax", corrected, y_true[rows]))
+
+    held = [folds == fold for fold in np.unique(folds)]
+    fits, best = [np.zeros((table.shape[1], n_classes))] * len(held), None
+    least = weight @ _row_losses("softmax", raw_prediction, y_true)
+    for ridge in _CORRECTION_RIDGES:
+        fits = [fit(np.flatnonzero(~rows), ridge, fits[at]) for at, rows in enumerate(held)]
+        total = sum(map(held_out_loss, held, fits))
+        if total >= least:
+            break
+        least, best = total, (ridge, np.mean(fits, axis=0))
+    if best is None:
+        return None
+    slopes = axes @ fit(np.arange(n_rows), *best)
+    corrections = slopes[:-1] / scale[:, None]
+    return corrections.reshape(n_members, n_classes, n_classes), slopes[-1] - centre @ corrections
