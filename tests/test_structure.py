@@ -6,6 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
 import thinwood
 from thinwood._cli import app, options
@@ -52,12 +53,13 @@ def test_the_estimators_pass_on_every_keyword_that_is_not_about_rows():
 
 @pytest.mark.parametrize("name", ["prune", "compress"])
 def test_every_keyword_has_a_flag_and_every_flag_is_read(name):
-    (command,) = (one.callback for one in app.registered_commands if one.callback.__name__ == name)
-    flags = set(inspect.signature(inspect.unwrap(command)).parameters)
+    flags = {option.name for option in get_command(app).commands[name].params}
     renamed = {"sample_weight": "weights", "random_state": "seed", "n_jobs": "jobs"}
-    own = {renamed.get(keyword, keyword) for keyword in keywords(getattr(thinwood, name))}
-    assert own - flags == {"cv", "format"}  # which is that of the output
-    assert flags - own <= set(keywords(shrink))
+    needed = {renamed.get(keyword, keyword) for keyword in keywords(getattr(thinwood, name))}
+    assert needed - flags == {"cv", "format"}  # which is that of the output
+    reading = inspect.getsource(shrink) + inspect.getsource(options.GoalOptions.keywords)
+    for field in fields(options.ShrinkOptions):
+        assert re.search(rf'(flags\.|self\.|"){field.name}\b', reading)
 
 
 def test_the_lists_of_methods_are_the_registry():

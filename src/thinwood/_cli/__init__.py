@@ -8,14 +8,14 @@ from typing import Annotated, NoReturn
 import typer
 
 import thinwood
-from thinwood._cli.console import notify, only_results, results, warning_once
+from thinwood._cli.console import notify, results, warning_once
 from thinwood._cli.demo import demo
 from thinwood._cli.experiments import compare, reproduce
 from thinwood._cli.inspect import inspect
 from thinwood._cli.select import select
 from thinwood._cli.serving import export, predict
 from thinwood._cli.shrink import compress, prune
-from thinwood._cli.wrapping import GroupedCommand
+from thinwood._cli.wrapping import GroupedCommand, as_command
 from thinwood._files.stopping import Stopped, stopping_on_signals
 from thinwood._utils.errors import ThinwoodError
 from thinwood._utils.execution import showing_progress
@@ -37,7 +37,7 @@ for _command, _summary in (
     (inspect, "Show how a table is read."),
     (compare, "Compare pruning methods on tables."),
 ):
-    app.command(short_help=_summary, cls=GroupedCommand)(only_results(_command))
+    app.command(short_help=_summary, cls=GroupedCommand)(as_command(_command))
 app.add_typer(reproduce, name="reproduce")
 
 
@@ -57,7 +57,7 @@ def _thinwood(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """A user's mistake ends in a line or two on standard error, and exit status 2."""
+    """Runs a command. A user's mistake ends in a line or two on standard error, and status 2."""
     try:
         with stopping_on_signals(), showing_progress(), warning_once(), results():
             try:

@@ -1,44 +1,74 @@
-"""`thinwood reproduce`."""
+"""`thinwood compare` and `thinwood reproduce`."""
 
+import json
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from thinwood._cli import options
-from thinwood._cli.console import notify, only_results, print_outcome
-from thinwood._cli.wrapping import limits_threads, on_a_cluster, reads_tables
+from thinwood._cli.console import notify, print_json, show
+from thinwood._cli.wrapping import as_command
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
 if TYPE_CHECKING:
-    from thinwood._experiments.folder import Reproduction
+    from thinwood._experiments.folder import Outcome, Reproduction
 
 reproduce = Typer(help="Regenerate a paper's tables and figures.", no_args_is_help=True)
 
-DataDir = Annotated[
-    Path | None,
-    Option(
-        metavar="DIR",
-        help="A folder of NAME.csv files, or of walsh/, uci/ and manifest.csv; else OpenML.",
-    ),
-]
-Datasets = Annotated[str | None, Option(metavar="A,B", help="Only these data sets.")]
-Methods = Annotated[
-    str | None,
-    Option(metavar="A,B", help="Set these beside the paper's: names, or your own MODULE:CLASS."),
-]
+
+@dataclass(frozen=True)
+class PaperOptions:
+    """The options that the reproductions of both papers share."""
+
+    out: options.Out
+    data_dir: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="A folder of NAME.csv files, or of walsh/, uci/ and manifest.csv; else OpenML.",
+        ),
+    ] = None
+    datasets: Annotated[str | None, Option(metavar="A,B", help="Only these data sets.")] = None
+    repeats: options.Repeats = 50
+    methods: Annotated[
+        str | None,
+        Option(
+            metavar="A,B", help="Set these beside the paper's: names, or your own MODULE:CLASS."
+        ),
+    ] = None
+    figures: options.Figures = None
+    seed: options.Seed = 0
+    jobs: options.Jobs = -1
+    scheduler: options.Scheduler = None
+    as_json: options.Json = False
+
+    def request(self) -> "Reproduction":
+        from thinwood._cli.resolving import find_methods
+        from thinwood._experiments.figures import check_formats
+        from thinwood._experiments.folder import Reproduction
+
+        names, methods = options.parse_list(self.datasets), find_methods(self.methods)
+        formats = check_formats(options.parse_list(self.figures))
+        return Reproduction(
+            self.out,
+            self.data_dir,
+            names,
+            self.repeats,
+            methods,
+            formats,
+            self.seed,
+            self.jobs,
+            notify,
+        )
 
 
 @reproduce.command()
-@only_results
-@limits_threads
-@on_a_cluster
+@as_command
 def walsh(
-    out: options.Out,
-    data_dir: DataDir = None,
-    datasets: Datasets = None,
-    repeats: options.Repeats = 50,
+    flags: PaperOptions,
     nodes: Annotated[str, Option(metavar="3,4", help="Add networks of so many hidden nodes.")] = "",
     splits: Annotated[
         str,
@@ -49,12 +79,6 @@ def walsh(
         bool, Option("--fresh-bayes", help="Estimate Bayes errors in place of using the paper's.")
     ] = False,
     everything: Annotated[bool, Option("--all", help="Add everything in the paper.")] = False,
-    methods: Methods = None,
-    figures: options.Figures = None,
-    seed: options.Seed = 0,
-    jobs: options.Jobs = -1,
-    scheduler: options.Scheduler = None,
-    as_json: options.Json = False,
 ) -> None:
     """Windeatt & Zor (2013): Tables I and II, and Figures 1 to 4."""
     from thinwood._experiments.walsh import Setting, reproduce_walsh
@@ -62,60 +86,27 @@ def walsh(
     if everything:
         nodes, splits, small_pool, fresh_bayes = f"3,4,{nodes}", f"20,30,40,{splits}", True, True
     settings = [
-        *(Setting(nodes=n) for n in options.parse_counts(nodes, "--nodes", 1, 50)),
-        *(Setting(train_percent=p) for p in options.parse_counts(splits, "--splits", 10, 90)),
+        *(Setting(nodes=n) for n in _parse_counts(nodes, "--nodes", 1, 50)),
+        *(Setting(train_percent=p) for p in _parse_counts(splits, "--splits", 10, 90)),
         *([Setting(pool_size=100)] if small_pool else []),
     ]
-    request = _request(out, data_dir, datasets, repeats, methods, figures, seed, jobs)
-    print_outcome(reproduce_walsh(request, settings, fresh_bayes), out, as_json)
+    _print_outcome(
+        reproduce_walsh(flags.request(), settings, fresh_bayes), flags.out, flags.as_json
+    )
 
 
 @reproduce.command()
-@only_results
-@limits_threads
-@on_a_cluster
+@as_command
 def epic(
-    out: options.Out,
-    data_dir: DataDir = None,
-    datasets: Datasets = None,
-    repeats: options.Repeats = 50,
+    flags: PaperOptions,
     unpruned: Annotated[bool, Option("--unpruned", help="Bag unpruned C4.5 trees.")] = False,
-    methods: Methods = None,
-    figures: options.Figures = None,
-    seed: options.Seed = 0,
-    jobs: options.Jobs = -1,
-    scheduler: options.Scheduler = None,
-    as_json: options.Json = False,
 ) -> None:
     """Lu and others (2010): error curves and the table."""
     from thinwood._experiments.epic import reproduce_epic
 
-    request = _request(out, data_dir, datasets, repeats, methods, figures, seed, jobs)
-    print_outcome(reproduce_epic(request, not unpruned), out, as_json)
+    _print_outcome(reproduce_epic(flags.request(), not unpruned), flags.out, flags.as_json)
 
 
-def _request(
-    out: Path,
-    data_dir: Path | None,
-    datasets: str | None,
-    repeats: int,
-    methods: str | None,
-    figures: str | None,
-    seed: int,
-    jobs: int,
-) -> "Reproduction":
-    from thinwood._cli.resolving import find_methods
-    from thinwood._experiments.figures import check_formats
-    from thinwood._experiments.folder import Reproduction
-    from thinwood._utils.checks import check_jobs
-
-    names, formats = options.parse_list(datasets), check_formats(options.parse_list(figures))
-    added, n_jobs = find_methods(methods), check_jobs(jobs)
-    return Reproduction(out, data_dir, names, repeats, added, formats, seed, n_jobs, notify)
-
-
-@reads_tables
-@on_a_cluster
 def compare(
     dialect: Dialect,
     data: Annotated[list[Path], Argument(metavar="DATA", help="Tables, one for each data set.")],
@@ -161,10 +152,9 @@ def compare(
     from thinwood._tables.table_reader import TableReader
 
     check_pool(pool)
-    wanted = {
-        **find_methods(methods),
-        **dict.fromkeys({"fair"} & {*options.parse_list(methods)}, "fair"),
-    }
+    wanted: dict[str, Any] = find_methods(methods)
+    if "fair" in options.parse_list(methods):
+        wanted["fair"] = "fair"
     scorer, datasets = find_metric(metric), {}
     task = task_for(task, scorer, "classification")
     for path in data:
@@ -181,9 +171,7 @@ def compare(
         task=task,
         pool=pool,
         pool_size=pool_size,
-        sizes=[
-            own for own in map(options.parse_size, options.parse_list(sizes)) if own is not None
-        ],
+        sizes=list(map(options.parse_size, options.parse_list(sizes))),
         size=options.parse_size(size),
         repeats=repeats,
         out=out,
@@ -191,4 +179,26 @@ def compare(
         random_state=seed,
         n_jobs=jobs,
     )
-    print_outcome(result._outcome, out, as_json)
+    _print_outcome(result._outcome, out, as_json)
+
+
+def _parse_counts(text: str, flag: str, low: int, high: int) -> list[int]:
+    items = options.parse_list(text)
+    if not all(item.isdecimal() and low <= int(item) <= high for item in items):
+        raise InputError(
+            f"{flag} is {text!r}. Pass whole numbers from {low} to {high}, with commas."
+        )
+    return [int(item) for item in items]
+
+
+def _print_outcome(outcome: "Outcome", out: Path, as_json: bool) -> None:
+    table = outcome.table.reset_index()
+    for remark in outcome.remarks:
+        notify(remark)
+    if as_json:
+        rows = json.loads(table.to_json(orient="records", double_precision=15))
+        files = [str(out / name) for name in outcome.files]
+        print_json({"table": rows, "findings": outcome.findings, "files": files})
+        return
+    show(str(outcome))
+    notify(f"Wrote {', '.join(outcome.files)} to {out}.")

@@ -8,7 +8,6 @@ from typer import Option
 
 from thinwood._cli import options
 from thinwood._cli.console import print_json, show
-from thinwood._cli.wrapping import reads_tables
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError, listing
 
@@ -18,7 +17,6 @@ _TYPES = {"f": "number", "i": "number", "u": "number", "b": "boolean", "M": "dat
 _NAMES = {"\t": "tab", " ": "spaces"}
 
 
-@reads_tables
 def inspect(
     dialect: Dialect,
     data: options.Data,

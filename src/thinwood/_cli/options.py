@@ -1,19 +1,18 @@
-"""Arguments and options that several commands share."""
+"""The arguments and options that several commands share, and how their text is parsed."""
 
+import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
 MODEL_HELP = (
     "A joblib, pickle or skops file, or a booster library's own. Loading joblib or pickle "
     "runs the code in the file: for files from others, use skops."
-)
-OUTPUT_HELP = (
-    "Where to save the model: in the input's format, or as its ending says "
-    "(.joblib, .skops, .onnx, .c, .py, .mjs)."
 )
 TARGET_HELP = "The column of labels or values: its name, its position from 0, or last."
 METHODS = (
@@ -21,99 +20,26 @@ METHODS = (
     "rep_backfit, concurrency, quadratic, quadratic_walsh, mad, cluster, or your own MODULE:CLASS"
 )
 SETTINGS = "Settings may follow, as in 'w2p(threshold=3)'."
+TABLE_HELP = "A table: CSV or other text, ARFF, libsvm, xlsx, Parquet or NumPy."
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_MOST_DROPPED = 100_000
 
-_TABLE = "A table: CSV or other text, ARFF, libsvm, xlsx, Parquet or NumPy."
-
-Data = Annotated[Path, Argument(metavar="DATA", help=_TABLE)]
-ModelData = Annotated[
-    Path,
-    Argument(
-        metavar="DATA",
-        help=f"The model's training rows in their order, or rows that it never saw. {_TABLE}",
-    ),
-]
+Data = Annotated[Path, Argument(metavar="DATA", help=TABLE_HELP)]
 Target = Annotated[str, Option(metavar="COL", help=TARGET_HELP)]
-OptionalTarget = Annotated[
-    str | None,
-    Option(
-        metavar="COL",
-        help=f"{TARGET_HELP} Without it, only agreement with the original is measured.",
-    ),
-]
-Method = Annotated[
-    str,
-    Option(
-        metavar="NAME",
-        help=f"Leave this out, unless you are comparing methods: {METHODS}. {SETTINGS}",
-    ),
-]
 Size = Annotated[
     str | None,
     Option(metavar="N", help="Trees or models to keep: a count, or a fraction such as 0.15."),
-]
-Metric = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="By default accuracy, or the loss that a regressor was trained on. Also "
-        "balanced_accuracy, f1, f1_macro, recall, precision, roc_auc, average_precision, log_loss, "
-        "brier, rmse, mse, mae, r2, pinball@0.9, poisson_deviance, tweedie_deviance@1.5, any "
-        "scikit-learn scorer, or your own MODULE:FUNCTION.",
-    ),
 ]
 LeafBits = Annotated[
     int | None,
     Option(metavar="N", help="Round the leaves of C, Python or JavaScript to 16 or 8 bits."),
 ]
-Tolerance = Annotated[
-    float | None,
-    Option(
-        metavar="T",
-        help="The loss that you can afford. The default is 0.005, half a point of accuracy, "
-        "or 1% of the RMSE.",
-    ),
-]
-Confidence = Annotated[
-    float | None,
-    Option(metavar="C", help="Make the limits a promise at this level, such as 0.95."),
-]
-MaxChanged = Annotated[
-    float | None,
-    Option(metavar="SHARE", help="The decisions that may change: 0.01 is 1%. Needs no --target."),
-]
 Threshold = Annotated[
     float | None,
     Option(metavar="P", help="Decide for --pos-label wherever it is at least this probable."),
 ]
-PosLabel = Annotated[
-    str | None,
-    Option(
-        metavar="LABEL",
-        help="The class of --threshold, recall, precision and average_precision. By default 1, "
-        "or else the rarest.",
-    ),
-]
-Segments = Annotated[
-    str | None,
-    Option(metavar="COLS", help="Columns, with commas, by whose values changes are also shown."),
-]
-MaxBytes = Annotated[
-    str | None, Option(metavar="SIZE", help="A limit on the saved file, such as 500kB.")
-]
-Rows = Annotated[
-    str, Option(metavar="KIND", help="Did these rows train the model? auto, training or unseen.")
-]
-Validation = Annotated[
-    Path | None,
-    Option(metavar="FILE", help="Unseen rows, which score the result and may set its size."),
-]
-Weights = Annotated[str | None, Option(metavar="COL", help="A column of sample weights.")]
 Groups = Annotated[
     str | None, Option(metavar="COL", help="A column of groups that are never split.")
-]
-Report = Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML report.")]
-Task = Annotated[
-    str, Option(metavar="KIND", help="What --pool learns: auto, classification or regression.")
 ]
 PoolSize = Annotated[int, Option(metavar="N", min=1, help="Trees or networks that --pool trains.")]
 Out = Annotated[
@@ -125,13 +51,133 @@ Jobs = Annotated[int, Option(metavar="N", help="Cores to use, or -1 for all. Cha
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Of a Dask cluster that is to do the work.")
 ]
-Force = Annotated[
-    bool, Option("--force", help="Save the model even if its verdict names failures.")
-]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
+Categories = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COL=A,B",
+        help="A column's categories in training, in order, if the model's file lacks them. "
+        "Repeat it for each column.",
+    ),
+]
+Figures = Annotated[
+    str | None, Option(metavar="pdf,svg", help="Also write the figures in these formats.")
+]
 
 
-def parse_size(size: str | None) -> int | float | None:
+@dataclass(frozen=True, kw_only=True)
+class GoalOptions:
+    """The options that `prune`, `compress` and `select` share."""
+
+    metric: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="By default accuracy, or the loss that a regressor was trained on. Also "
+            "balanced_accuracy, f1, f1_macro, recall, precision, roc_auc, average_precision, "
+            "log_loss, brier, rmse, mse, mae, r2, pinball@0.9, poisson_deviance, "
+            "tweedie_deviance@1.5, any scikit-learn scorer, or your own MODULE:FUNCTION.",
+        ),
+    ] = None
+    tolerance: Annotated[
+        float | None,
+        Option(
+            metavar="T",
+            help="The loss that you can afford. The default is 0.005, half a point of accuracy, "
+            "or 1% of the RMSE.",
+        ),
+    ] = None
+    confidence: Annotated[
+        float | None,
+        Option(metavar="C", help="Make the limits a promise at this level, such as 0.95."),
+    ] = None
+    pos_label: Annotated[
+        str | None,
+        Option(
+            metavar="LABEL",
+            help="The class of --threshold, recall, precision and average_precision. By default "
+            "1, or else the rarest.",
+        ),
+    ] = None
+    rows: Annotated[
+        str,
+        Option(metavar="KIND", help="Did these rows train the model? auto, training or unseen."),
+    ] = "auto"
+    validation: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Unseen rows, which score the result and may set its size."),
+    ] = None
+    weights: Annotated[str | None, Option(metavar="COL", help="A column of sample weights.")] = None
+    report: Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML report.")] = None
+    threshold: Threshold = None
+    groups: Groups = None
+    seed: Seed = 0
+    jobs: Jobs = -1
+    as_json: Json = False
+
+    def keywords(self) -> dict[str, Any]:
+        """Returns the keywords of the Python call that need no parsing and no file."""
+        names = "tolerance", "confidence", "threshold", "rows"
+        return {name: getattr(self, name) for name in names} | {"random_state": self.seed}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShrinkOptions(GoalOptions):
+    """The options that `prune` and `compress` share."""
+
+    data: Annotated[
+        Path,
+        Argument(
+            metavar="DATA",
+            help="The model's training rows in their order, or rows that it never saw. "
+            + TABLE_HELP,
+        ),
+    ]
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Where to save the model: in the input's format, or as its ending says "
+            "(.joblib, .skops, .onnx, .c, .py, .mjs).",
+        ),
+    ]
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="COL",
+            help=f"{TARGET_HELP} Without it, only agreement with the original is measured.",
+        ),
+    ] = None
+    model: Annotated[Path | None, Option(metavar="FILE", help=MODEL_HELP)] = None
+    categories: Categories = None
+    pool_size: PoolSize = 256
+    task: Annotated[
+        str, Option(metavar="KIND", help="What --pool learns: auto, classification or regression.")
+    ] = "auto"
+    max_changed: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE", help="The decisions that may change: 0.01 is 1%. Needs no --target."
+        ),
+    ] = None
+    max_bytes: Annotated[
+        str | None, Option(metavar="SIZE", help="A limit on the saved file, such as 500kB.")
+    ] = None
+    segments: Annotated[
+        str | None,
+        Option(
+            metavar="COLS", help="Columns, with commas, by whose values changes are also shown."
+        ),
+    ] = None
+    force: Annotated[
+        bool, Option("--force", help="Save the model even if its verdict names failures.")
+    ] = False
+
+
+def parse_size(size: str | None) -> Any:
+    """Returns a count as an int, a share as a float, or None for no size."""
     if size is None:
         return None
     try:
@@ -148,23 +194,72 @@ def parse_list(text: str | None) -> list[str]:
     return list(dict.fromkeys(filter(None, (item.strip() for item in (text or "").split(",")))))
 
 
-def parse_counts(text: str, flag: str, low: int, high: int) -> list[int]:
-    items = parse_list(text)
-    if not all(item.isdecimal() and low <= int(item) <= high for item in items):
-        raise InputError(
-            f"{flag} is {text!r}. Pass whole numbers from {low} to {high}, with commas."
-        )
-    return [int(item) for item in items]
+def _option(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text)
 
 
-Categories = Annotated[
-    list[str] | None,
-    Option(
-        metavar="COL=A,B",
-        help="A column's categories in training, in order, if the model's file lacks them. "
-        "Repeat it for each column.",
-    ),
-]
-Figures = Annotated[
-    str | None, Option(metavar="pdf,svg", help="Also write the figures in these formats.")
-]
+def parse_dialect(
+    ignore: Annotated[str | None, _option("A,B", "Columns to leave out, such as an id.")] = None,
+    keep: Annotated[str | None, _option("A,B", "Columns to use though they look like ids.")] = None,
+    text: Annotated[str | None, _option("A,B", "Columns of categories, however they look.")] = None,
+    missing: Annotated[
+        str | None, _option("A,B", "More marks for a missing cell, such as -.")
+    ] = None,
+    allow_unknown: Annotated[
+        str | None, _option("A,B", "Columns that may be empty, or mostly new to the model.")
+    ] = None,
+    separator: Annotated[
+        str | None, _option("CHAR", "Between cells: a character, tab or space.")
+    ] = None,
+    decimal: Annotated[str | None, _option("MARK", "The decimal mark: . or ,")] = None,
+    encoding: Annotated[str | None, _option("NAME", "Of the text, such as cp1251.")] = None,
+    header: Annotated[
+        bool | None,
+        Option("--header/--no-header", help="Whether a row names the columns.", show_default=False),
+    ] = None,
+    drop_rows: Annotated[
+        str | None, _option("2,5-7,last", "Rows that are no data, as a spreadsheet numbers them.")
+    ] = None,
+    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
+    first_index: Annotated[
+        int | None, Option(metavar="0|1", min=0, max=1, help="Of a libsvm file's features.")
+    ] = None,
+    absent_is_zero: Annotated[
+        bool, Option("--absent-is-zero", help="In libsvm, for a booster trained on dense rows.")
+    ] = False,
+) -> Dialect:
+    """Returns the dialect that the options on reading tables describe."""
+    separator = _SEPARATORS.get(separator or "", separator)
+    if separator is not None and (
+        len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'
+    ):
+        raise InputError(f"--separator is {separator!r}. Pass one character, tab or space.")
+    if decimal not in (None, ".", ","):
+        raise InputError(f"--decimal is {decimal!r}. Pass a point or a comma.")
+    return Dialect(
+        separator=separator,
+        decimal=decimal,
+        encoding=encoding,
+        header=header,
+        drop_rows=_parse_rows(drop_rows),
+        sheet=sheet,
+        first_index=first_index,
+        absent_is_zero=absent_is_zero,
+        missing=tuple(parse_list(missing)),
+        text=tuple(parse_list(text)),
+        ignore=tuple(parse_list(ignore)),
+        keep=tuple(parse_list(keep)),
+        allow_unknown=tuple(parse_list(allow_unknown)),
+    )
+
+
+def _parse_rows(text: str | None) -> frozenset[int]:
+    rows = set[int]()
+    for item in parse_list(text):
+        span = re.fullmatch(r"([1-9][0-9]{0,11})(?:-([0-9]{1,12}))?", item)
+        last = [-1] if item == "last" else []
+        numbers = range(int(span[1]), int(span[2] or span[1]) + 1) if span else last
+        if not 0 < len(numbers) <= _MOST_DROPPED:
+            raise InputError(f"--drop-rows has {item!r}. Pass rows from 1 up, such as 2,5-7,last.")
+        rows.update(numbers)
+    return frozenset(rows)

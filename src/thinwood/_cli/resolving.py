@@ -1,4 +1,4 @@
-"""Methods and metrics from their names on the command line."""
+"""Finding the models, methods and metrics that a command names."""
 
 import csv
 import pkgutil
@@ -22,23 +22,23 @@ _ONE_METHOD = re.compile(r"""(?:[^,(]|\((?:"[^"]*"|'[^']*'|\([^()]*\)|[^()])*\)?
 
 
 def find_method(text: str) -> Method:
-    """NAME or MODULE:CLASS, which settings may follow, as in w2p(threshold=3)."""
+    """Returns the method for NAME or MODULE:CLASS, with settings as in w2p(threshold=3)."""
     name, settings = parse(text)
     if ":" not in name:
         return resolve(text)
-    found = _imported(name, "method", "CLASS")
+    method = _imported(name, "method", "CLASS")
     try:
-        if isinstance(found, type) and issubclass(found, Method):
-            return found(**settings)
-        return resolve(found).set_params(**settings) if settings else resolve(found)
+        if isinstance(method, type) and issubclass(method, Method):
+            return method(**settings)
+        return resolve(method).set_params(**settings) if settings else resolve(method)
     except TypeError as error:
         raise InputError(f"Cannot make the method {text!r}: {reason(error)}.") from error
 
 
 def find_methods(listed: str | None) -> dict[str, Method]:
-    """By the text of each. "all" stands for those of `names`."""
+    """Returns the listed methods by their text. "all" stands for every built-in method."""
     items = filter(None, map(str.strip, _ONE_METHOD.findall(listed or "")))
-    wanted = (one for item in items for one in (names() if item == "all" else [item]))
+    wanted = (text for item in items for text in (names() if item == "all" else [item]))
     return {text: find_method(text) for text in wanted if text != "fair"}
 
 
@@ -47,7 +47,7 @@ def find_metric(name: str | None) -> Any:
 
 
 def _imported(name: str, what: str, part: str) -> Any:
-    """Also from the current folder."""
+    """Imports MODULE:NAME, which may also lie in the current folder."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
@@ -61,14 +61,14 @@ def _imported(name: str, what: str, part: str) -> Any:
 
 
 def open_model(path: Path, categories: list[str] | None) -> Any:
-    given = dict(map(_parse, categories or ()))
+    by_column = dict(map(_parse_categories, categories or ()))
     model = as_estimator(load_model(path, notify))
-    name_categories(model, given)
+    name_categories(model, by_column)
     return model
 
 
-def _parse(text: str) -> tuple[str, pd.Index]:
-    """Numbers are taken for numbers, unless that would change how one of them is written."""
+def _parse_categories(text: str) -> tuple[str, pd.Index]:
+    """Parses COLUMN=A,B. The categories are numbers if that keeps each text's spelling."""
     name, _, listed = text.partition("=")
     cells = next(csv.reader([listed], skipinitialspace=True), [])
     if not cells or len(set(cells)) < len(cells):

@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
-from thinwood._cli.wrapping import on_a_cluster, reads_tables
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
@@ -20,9 +19,8 @@ _PREDICTIONS_HELP = (
 )
 
 
-@reads_tables
-@on_a_cluster
 def select(
+    flags: options.GoalOptions,
     dialect: Dialect,
     predictions: Annotated[list[Path], Argument(metavar="PREDICTIONS", help=_PREDICTIONS_HELP)],
     target: options.Target,
@@ -39,11 +37,6 @@ def select(
         str, Option(metavar="NAME", help=f"One of linear, {options.METHODS}. {options.SETTINGS}")
     ] = "auto",
     size: options.Size = None,
-    metric: options.Metric = None,
-    tolerance: options.Tolerance = None,
-    confidence: options.Confidence = None,
-    threshold: options.Threshold = None,
-    pos_label: options.PosLabel = None,
     bags: Annotated[
         int | None,
         Option(metavar="N", min=1, help="With greedy: select in N random halves of the pool."),
@@ -51,10 +44,6 @@ def select(
     kind: Annotated[
         str, Option("--kind", metavar="KIND", help="auto, labels, probabilities, scores or values.")
     ] = "auto",
-    rows: options.Rows = "auto",
-    validation: options.Validation = None,
-    weights: options.Weights = None,
-    groups: options.Groups = None,
     apply: Annotated[
         Path | None,
         Option(metavar="PATH", help="The members' predictions for new rows: a table or a folder."),
@@ -66,13 +55,10 @@ def select(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Where --apply writes its CSV.")
     ] = None,
-    report: options.Report = None,
-    seed: options.Seed = 0,
-    jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
-    as_json: options.Json = False,
 ) -> None:
     """Choose and weigh members from their saved predictions."""
+    validation, report = flags.validation, flags.report
     if (apply is None) != (output is None):
         raise InputError("--apply and -o go together: the predictions to blend, and the result.")
     if bags is not None and method != "greedy":
@@ -92,7 +78,7 @@ def select(
     from thinwood._cli.resolving import find_method, find_metric
     from thinwood._files.output import check_outputs
     from thinwood._report import layout
-    from thinwood._tables.predictions import MemberFiles, PredictionFiles, member_paths
+    from thinwood._tables.predictions import MemberFiles, PredictionReader, WideTable
     from thinwood._tables.table_reader import TableReader
     from thinwood._tables.targets import as_label
     from thinwood._tables.writing import check_table_name, write_table
@@ -100,51 +86,42 @@ def select(
     check_table_name(output)
     check_outputs([output, report], [*predictions, truth, validation, apply, ids])
     chosen = find_method(method)
-    tables = TableReader(dialect, notify, target, weights, groups, scheduler is not None)
-    files: MemberFiles | PredictionFiles
-    if truth is None:
-        files = PredictionFiles(tables, kind, id, fold)
-        given, folds = files.labelled(predictions[0]), files.folds
-        held_out = None if validation is None else files.labelled(validation)[:4]
-    else:
-        files, held_out = MemberFiles(tables, kind, id), None
-        paths = member_paths(predictions, [truth, output, ids])
-        given, folds = files.labelled(paths, truth, fold)
+    tables = TableReader(
+        dialect, notify, target, flags.weights, flags.groups, (), scheduler is not None
+    )
+    reader: PredictionReader = (
+        WideTable(tables, kind, id, fold)
+        if truth is None
+        else MemberFiles(tables, kind, id, fold, truth, ids, output)
+    )
+    rows = reader.labelled(predictions)
     result = thinwood.select(
-        given.X,
-        given.y,
+        rows.X,
+        rows.y,
         method=chosen if bags is None else chosen.set_params(bags=bags),
         size=options.parse_size(size),
-        metric=find_metric(metric),
-        tolerance=tolerance,
-        confidence=confidence,
-        threshold=threshold,
-        pos_label=as_label(pos_label, pd.unique(given.y)),
+        metric=find_metric(flags.metric),
+        pos_label=as_label(flags.pos_label, pd.unique(rows.y)),
         kind=kind,
-        rows=rows,
-        validation=held_out,
-        cv=folds,
-        sample_weight=given.weights,
-        groups=given.groups,
-        random_state=seed,
-        n_jobs=jobs,
+        validation=None if validation is None else reader.labelled([validation])[:4],
+        cv=reader.folds,
+        sample_weight=rows.weights,
+        groups=rows.groups,
+        n_jobs=flags.jobs,
+        **flags.keywords(),
     )
     figures = result.to_dict()
     if apply is not None and output is not None:
-        if isinstance(files, MemberFiles):
-            paths = member_paths([apply], [truth, output, ids])
-            new, new_ids = files.unlabelled(paths, result.names or [], ids)
-        else:
-            new, new_ids = files.unlabelled(apply)
-        table, of = _blend_table(result, new, pos_label)
+        new, new_ids = reader.unlabelled(apply, result.names or [])
+        table, of = _blend_table(result, new, flags.pos_label)
         if new_ids is not None:
-            table = table.rename(columns={"prediction": files.target})
+            table = table.rename(columns={"prediction": reader.target})
             table.insert(0, new_ids.name, new_ids.to_numpy())
         write_table(table, output)
         notify(f"Wrote the blend{of} to {output}.")
     if report is not None:
         notify(f"Wrote {result.report(report)}.")
-    if as_json:
+    if flags.as_json:
         print_json(figures)
     else:
         falling = result.named_weights.sort_values(ascending=False, kind="stable")
@@ -155,9 +132,9 @@ def select(
 
 
 def _blend_table(result: "SelectResult", new: Any, pos_label: str | None) -> tuple[Any, str]:
-    """With a clause that says what it holds, if that is a number for one of two classes."""
-    from thinwood._tables.predictions import prediction_table
+    """Returns the table of the blend, and a clause that names its class, if it has one."""
     from thinwood._tables.targets import as_label
+    from thinwood._tables.writing import prediction_table
 
     blend, classes, kind = result.combine(new), result._saved.classes, result._saved.kind
     if classes is None or kind == "labels":

@@ -1,4 +1,4 @@
-"""`thinwood predict`."""
+"""`thinwood predict` and `thinwood export`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, results, show
-from thinwood._cli.wrapping import reads_tables
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError, InputTypeError, VerificationError
 
@@ -16,7 +15,6 @@ _ROWS_WORTH_COMPILING = 20_000
 _ROWS_TO_MEASURE_ON = 10_000
 
 
-@reads_tables
 def predict(
     dialect: Dialect,
     data: options.Data,
@@ -56,9 +54,14 @@ def predict(
     from thinwood._models.inputs import gives_raw_scores
     from thinwood._models.registry import as_predictor
     from thinwood._models.verify import predictions_from
-    from thinwood._tables.predictions import prediction_table
     from thinwood._tables.table_reader import TableReader
-    from thinwood._tables.writing import as_cells, check_table_name, write_csv, write_table
+    from thinwood._tables.writing import (
+        as_cells,
+        check_table_name,
+        prediction_table,
+        write_csv,
+        write_table,
+    )
     from thinwood._utils.errors import explaining_refusals
     from thinwood._utils.execution import track
     from thinwood._utils.rows import spread, take_rows
@@ -114,7 +117,7 @@ def predict(
 
 
 def _compiled(model: Any, n_rows: int, confidence: float | None, jobs: int) -> Any:
-    """None if the model has no compiled form, or would be done before numba had started."""
+    """Returns the compiled model, or None if there is none or compiling would not pay."""
     import thinwood
 
     if confidence is not None:
@@ -128,7 +131,6 @@ def _compiled(model: Any, n_rows: int, confidence: float | None, jobs: int) -> A
     return None
 
 
-@reads_tables
 def export(
     dialect: Dialect,
     model: Annotated[Path, Argument(metavar="MODEL", help=options.MODEL_HELP)],

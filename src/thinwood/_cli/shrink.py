@@ -1,24 +1,17 @@
-"""`thinwood prune`."""
+"""`thinwood prune` and `thinwood compress`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from thinwood._cli import options
-from thinwood._cli.wrapping import on_a_cluster, reads_tables
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
 
-@reads_tables
-@on_a_cluster
 def prune(
+    flags: options.ShrinkOptions,
     dialect: Dialect,
-    data: options.ModelData,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=options.OUTPUT_HELP)],
-    target: options.OptionalTarget = None,
-    model: Annotated[Path | None, Option(metavar="FILE", help=options.MODEL_HELP)] = None,
     pool: Annotated[
         str | None,
         Option(
@@ -27,33 +20,20 @@ def prune(
             "or mlp (small neural networks).",
         ),
     ] = None,
-    pool_size: options.PoolSize = 256,
-    method: options.Method = "auto",
+    method: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help=f"Leave this out, unless you are comparing methods: {options.METHODS}. "
+            f"{options.SETTINGS}",
+        ),
+    ] = "auto",
     size: options.Size = None,
-    metric: options.Metric = None,
-    tolerance: options.Tolerance = None,
-    confidence: options.Confidence = None,
-    max_changed: options.MaxChanged = None,
-    threshold: options.Threshold = None,
-    pos_label: options.PosLabel = None,
-    segments: options.Segments = None,
-    max_bytes: options.MaxBytes = None,
     max_latency: Annotated[
         str | None, Option(metavar="TIME", help="A limit on one call to predict, such as 2ms.")
     ] = None,
     batch_size: Annotated[int, Option(metavar="N", min=1, help="The rows in that call.")] = 1,
-    task: options.Task = "auto",
-    rows: options.Rows = "auto",
-    validation: options.Validation = None,
-    weights: options.Weights = None,
-    groups: options.Groups = None,
-    categories: options.Categories = None,
-    report: options.Report = None,
-    seed: options.Seed = 0,
-    jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
-    force: options.Force = False,
-    as_json: options.Json = False,
 ) -> None:
     """Keep some of the trees, or other members, of a model. Save it, and say what was lost.
 
@@ -65,37 +45,26 @@ def prune(
         raise InputError(
             "--pool trains on all rows in one process. With --scheduler, pass --model."
         )
-    flags = dict(locals())
     from thinwood._api.prune import prune_with
+    from thinwood._cli.resolving import find_method
     from thinwood._cli.shrinking import shrink
 
-    shrink(prune_with, **flags)
+    method_and_size = {"method": find_method(method), "size": options.parse_size(size)}
+    keywords = {**method_and_size, "max_latency": max_latency, "batch_size": batch_size}
+    shrink(prune_with, flags, dialect, pool, keywords, on_a_cluster=scheduler is not None)
 
 
-@reads_tables
 def compress(
+    flags: options.ShrinkOptions,
     dialect: Dialect,
-    data: options.ModelData,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=options.OUTPUT_HELP)],
-    target: options.OptionalTarget = None,
-    model: Annotated[Path | None, Option(metavar="FILE", help=options.MODEL_HELP)] = None,
     pool: Annotated[
         str | None,
         Option(metavar="KIND", help="In place of --model, train forest (a random forest)."),
     ] = None,
-    pool_size: options.PoolSize = 256,
     max_nodes: Annotated[
         int | None, Option(metavar="N", help="A limit on the splits and leaves of all trees.")
     ] = None,
-    max_bytes: options.MaxBytes = None,
     leaf_bits: options.LeafBits = None,
-    metric: options.Metric = None,
-    tolerance: options.Tolerance = None,
-    confidence: options.Confidence = None,
-    max_changed: options.MaxChanged = None,
-    threshold: options.Threshold = None,
-    pos_label: options.PosLabel = None,
-    segments: options.Segments = None,
     learn_from: Annotated[
         str,
         Option(
@@ -108,17 +77,6 @@ def compress(
         str,
         Option(metavar="KIND", help="auto, or booster for a class that SHAP and others accept."),
     ] = "auto",
-    task: options.Task = "auto",
-    rows: options.Rows = "auto",
-    validation: options.Validation = None,
-    weights: options.Weights = None,
-    groups: options.Groups = None,
-    categories: options.Categories = None,
-    report: options.Report = None,
-    seed: options.Seed = 0,
-    jobs: options.Jobs = -1,
-    force: options.Force = False,
-    as_json: options.Json = False,
 ) -> None:
     """Replace a forest's or booster's trees with a few small ones, and say what was lost.
 
@@ -128,8 +86,9 @@ def compress(
     """
     if pool not in (None, "forest"):
         raise InputError(f"--pool is {pool!r}, but compress takes only --pool forest.")
-    flags = dict(locals())
     from thinwood._api.compress import compress_with
     from thinwood._cli.shrinking import shrink
 
-    shrink(compress_with, **flags)
+    budget = {"max_nodes": max_nodes, "leaf_bits": leaf_bits}
+    keywords = {**budget, "learn_from": learn_from, "container": container}
+    shrink(compress_with, flags, dialect, pool, keywords)

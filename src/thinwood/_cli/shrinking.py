@@ -10,7 +10,7 @@ import typer
 from thinwood._api.result_base import ModelResult
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
-from thinwood._cli.resolving import find_method, find_metric, open_model
+from thinwood._cli.resolving import find_metric, open_model
 from thinwood._data.goal import check_goal
 from thinwood._data.settings import Settings
 from thinwood._experiments.pools import check_pool, train_pool
@@ -28,33 +28,14 @@ from thinwood._utils.errors import InputError
 
 def shrink(
     run: Callable[[Any, Any, Any, Settings], ModelResult],
-    *,
+    flags: options.ShrinkOptions,
     dialect: Dialect,
-    data: Path,
-    target: str | None,
-    pos_label: str | None,
-    segments: str | None,
-    output: Path,
-    model: Path | None,
-    categories: list[str] | None,
     pool: str | None,
-    pool_size: int,
-    task: str,
-    validation: Path | None,
-    weights: str | None,
-    groups: str | None,
-    report: Path | None,
-    seed: int,
-    jobs: int,
-    as_json: bool,
-    force: bool,
-    method: str = "auto",
-    size: str | None = None,
-    metric: str | None = None,
-    scheduler: str | None = None,
-    **keywords: Any,
+    keywords: dict[str, Any],
+    on_a_cluster: bool = False,
 ) -> None:
-    """Takes a command's flags. `keywords` are those that `Settings` has by the same name."""
+    """Runs either command. `keywords` are the fields of `Settings` that only it has flags for."""
+    data, model, validation, output = flags.data, flags.model, flags.validation, flags.output
     # Mistakes that can be found at once are, before any training.
     if (model is None) == (pool is None):
         raise InputError(
@@ -63,51 +44,54 @@ def shrink(
     check_outputs([output], [data, model, validation])
     format = format_to_write(output, model)
     format.check_replaceable(output)
-    check_outputs([*format.paths(output), report], [data, model, validation])
-    named = options.parse_list(segments)
-    tables = TableReader(dialect, notify, target, weights, groups, scheduler is not None, named)
+    check_outputs([*format.paths(output), flags.report], [data, model, validation])
+    columns = flags.target, flags.weights, flags.groups, options.parse_list(flags.segments)
+    tables = TableReader(dialect, notify, *columns, on_a_cluster)
     settings = Settings(
         format=format,
-        method=find_method(method),
-        size=options.parse_size(size),
-        metric=find_metric(metric),
-        random_state=seed,
-        n_jobs=check_jobs(jobs),
+        metric=find_metric(flags.metric),
+        max_changed=flags.max_changed,
+        max_bytes=flags.max_bytes,
+        n_jobs=check_jobs(flags.jobs),
+        **flags.keywords(),
         **keywords,
     )
-    if pool is None:
-        assert model is not None
-        parsed = parse(ensemble := open_model(model, categories))
-        if target is not None and (why := parsed.adapter.why_unscored):
+    if model is not None:
+        parsed = parse(ensemble := open_model(model, flags.categories))
+        if flags.target is not None and (why := parsed.adapter.why_unscored):
             notify(f"The labels are not used, as {why}.")
             tables = replace(tables, reads_labels=False)
-        given = tables.for_model(ensemble, data)
+        rows = tables.for_model(ensemble, data)
     else:
-        if target is None:
+        assert pool is not None
+        if flags.target is None:
             raise InputError("--pool trains on labels. Name their column in --target.")
         check_pool(pool)
-        check_members(pool_size)
-        check_goal(settings, pool_size)
-        given = tables.to_train_on(data, task_for(task, settings.metric))
-        ensemble = train_pool(pool, given.X, given.y, given.weights, pool_size, seed, jobs)
+        check_members(flags.pool_size)
+        check_goal(settings, flags.pool_size)
+        rows = tables.to_train_on(data, task_for(flags.task, settings.metric))
+        ensemble = train_pool(
+            pool, rows.X, rows.y, rows.weights, flags.pool_size, flags.seed, flags.jobs
+        )
         settings = replace(settings, rows=JUST_FITTED) if settings.rows == "auto" else settings
     held_out = None if validation is None else tables.for_model(ensemble, validation, main=False)
+    classes = parse(ensemble).adapter.task.classes if flags.pos_label else None
     settings = replace(
         settings,
         validation=held_out and held_out[:4],
-        sample_weight=given.weights,
-        groups=given.groups,
-        segments=(held_out or given).segments,
-        pos_label=as_label(pos_label, parse(ensemble).adapter.task.classes if pos_label else None),
+        sample_weight=rows.weights,
+        groups=rows.groups,
+        segments=(held_out or rows).segments,
+        pos_label=as_label(flags.pos_label, classes),
     )
-    result = run(ensemble, given.X, given.y, settings)
+    result = run(ensemble, rows.X, rows.y, settings)
     figures = result.to_dict()  # first, so that an error in it leaves no file
-    is_saved = force or not figures["failures"]
+    is_saved = flags.force or not figures["failures"]
     if is_saved:
         _save(result, figures, output)
-    if report is not None:
-        notify(f"Wrote {result.report(report)}.")
-    if as_json:
+    if flags.report is not None:
+        notify(f"Wrote {result.report(flags.report)}.")
+    if flags.as_json:
         print_json({**figures, "output": str(output) if is_saved else None})
     else:
         show(result)
@@ -121,9 +105,8 @@ def _save(result: ModelResult, figures: dict[str, Any], output: Path) -> None:
     data, format = result._data, result._data.file_format
     if figures["why_original"]:  # no figure allows for rounding its leaves
         format = format.with_leaf_bits(None)
-    cautions = [
-        f"Caution: {text}" for text in format.save(result.model, output, result._verify, data.X)
-    ]
+    remarks = format.save(result.model, output, result._verify, data.X)
+    cautions = [f"Caution: {remark}" for remark in remarks]
     figures["notes"] += cautions
     after = " after loading it again" if format.runs_here else ""
     names = " and ".join(map(str, format.paths(output)))

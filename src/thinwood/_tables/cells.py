@@ -26,7 +26,7 @@ _LONGEST_NUMBER = 400
 
 
 def tidied(cell: str) -> str:
-    """Without stray spaces, and with one way to write each accent and each space."""
+    """Returns the cell without stray spaces, and with one way to write each accent and space."""
     return (
         cell if cell.isascii() else unicodedata.normalize("NFC", cell.replace("\xa0", " "))
     ).strip()
@@ -34,7 +34,7 @@ def tidied(cell: str) -> str:
 
 @lru_cache(2**16)
 def readings(cell: str) -> tuple[float | None, float | None]:
-    """The number, if there is one, with a decimal point and with a decimal comma."""
+    """Returns the cell's number, or None, as read with a decimal point and with a comma."""
     if len(cell) > _LONGEST_NUMBER:
         return None, None
     if _FRACTION.fullmatch(cell):  # the usual cell, which needs no more than this
@@ -54,7 +54,7 @@ def is_word(cell: str) -> bool:
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The marks that some cell needs: "0.5" proves a point, where "1.234" proves nothing."""
+    """Returns the marks that some cell needs: "0.5" proves a point, and "1.234" nothing."""
     marks = set()
     for point, comma in map(readings, cells):
         if (point is None) != (comma is None):
@@ -68,7 +68,7 @@ def is_ambiguous(cell: str) -> bool:
 
 
 def positions_among(written: Sequence[str], known: Collection[Any]) -> list[int | None]:
-    """1, 1.0 and TRUE are one label, however a file or a model spells it, unless it has several."""
+    """Returns each label's position. 1, 1.0 and TRUE are one, unless several of them are known."""
     exact = {str(label): at for at, label in enumerate(known) if label is not None}
     spellings = Counter(map(_meaning, exact))
     loose = {_meaning(label): at for label, at in exact.items() if spellings[_meaning(label)] == 1}
@@ -86,7 +86,7 @@ def _meaning(label: str) -> float | str:
 
 
 def with_leading_sign(cell: str) -> str:
-    """Accountants write a negative number as (87.61) or 87.61-."""
+    """Rewrites an accountant's negative number, (87.61) or 87.61-, as -87.61."""
     negative = _ACCOUNTING.fullmatch(cell)
     return f"-{negative[1] or negative[2]}" if negative else cell
 

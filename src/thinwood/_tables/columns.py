@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import effective_n_jobs
 
 from thinwood._tables import cells
 from thinwood._tables.table import Roles, Table
+from thinwood._utils.checks import check_jobs
 from thinwood._utils.errors import listing
 from thinwood._utils.execution import in_order
 
@@ -23,14 +25,14 @@ _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _WITH_A_UNIT = re.compile(
     r"[-+(]?[$€£¥] ?[-+]?[0-9][0-9., ]*\)?|[-+(]?[0-9][0-9., ]*([%$€£¥)-]| [a-zA-Z°µ/]{1,4})"
 )
-
+_arrow = sys.modules.get("pyarrow")  # pandas has imported it, if it is installed
 
 Counts = dict[str, pd.Series]  # by text column, how often each cell occurs
 
 
 @dataclass(frozen=True)
 class Convention:
-    """How a file writes its cells."""
+    """A convention says how a file writes its numbers and its missing cells."""
 
     told: str | None = None  # the decimal mark that the user named
     marks: frozenset[str] = frozenset()  # those that some cell of the file proves
@@ -49,15 +51,15 @@ class Convention:
 
     @property
     def missing_numbers(self) -> list[float]:
-        found = []
+        numbers = []
         for mark in self.told_missing:
             point, comma = cells.readings(mark)
             is_comma = point is None or (comma and self.mark_for([mark]) == ",")
-            found.append(comma if is_comma else point)
-        return [number for number in found if number is not None]
+            numbers.append(comma if is_comma else point)
+        return [number for number in numbers if number is not None]
 
     def spelled_in(self, values: Collection[str]) -> "Convention":
-        """With every spelling that these cells have for a number that marks a missing one."""
+        """Adds every spelling that these cells have for a number that marks a missing cell."""
         if not (numbers := self.missing_numbers):
             return self
         written = [cell for cell in values if cells.is_number(cell)]
@@ -66,16 +68,16 @@ class Convention:
         return replace(self, told_missing=(*self.told_missing, *others))
 
     def mark_for(self, values: Collection[str]) -> str | None:
-        """The decimal mark of a column's ambiguous numbers, or None if there is no telling."""
+        """Returns the decimal mark of a column's numbers, or None if there is no telling."""
         if self.told:
             return self.told
-        if len(own := cells.decimal_marks(values)) == 1:
-            return own.pop()
+        if len(proven := cells.decimal_marks(values)) == 1:
+            return proven.pop()
         written = {
             mark for value in values if cells.is_ambiguous(value) for mark in ".," if mark in value
         }
-        if own or "," in written or (written and "," in self.marks):
-            return next(iter(self.marks)) if len(self.marks) == 1 and not own else None
+        if proven or "," in written or (written and "," in self.marks):
+            return next(iter(self.marks)) if len(self.marks) == 1 and not proven else None
         # 950 beside 1.390 and 10.645, with never more or fewer digits, is how thousands look.
         n_ambiguous = sum(map(cells.is_ambiguous, values))
         grouped = any(map(str.isdecimal, values)) and n_ambiguous >= _SIGNS_OF_THOUSANDS
@@ -84,11 +86,11 @@ class Convention:
 
 
 def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -> None:
-    """Give each column its type, in place, and note those that cannot be trusted."""
+    """Gives each column its type, in place, and notes those that cannot be trusted."""
     frame, table.target = table.frame, roles.target
     for name, dtype in frame.dtypes.items():
         if dtype.kind in "fiubmM" and name not in roles.text:
-            if dtype.kind in "fiu":  # in its own precision
+            if dtype.kind in "fiu":  # in its proven precision
                 _mask_numbers(table, name, convention)
             if not isinstance(dtype, np.dtype) and dtype.kind not in "mM":
                 frame[name] = _without_masks(frame[name])
@@ -115,7 +117,7 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
 
 
 def _mask_numbers(table: Table, name: str, convention: Convention) -> None:
-    """A number that marks a missing cell does so however it is spelled or stored."""
+    """Empties the cells whose number marks a missing one, however it is spelled or stored."""
     frame = table.frame
     for number in convention.missing_numbers:
         if (is_mark := (frame[name] == _as_stored(number, frame[name].dtype)).fillna(False)).any():
@@ -130,7 +132,8 @@ def _as_stored(number: float, dtype: Any) -> Any:
 
 def count_text(frame: pd.DataFrame) -> Counts:
     names = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
-    counts = in_order(_count, [frame[name] for name in names], threads_for_text())
+    n_threads = _arrow.cpu_count() if _arrow else 1  # only Arrow's strings release the GIL
+    counts = in_order(_count, [frame[name] for name in names], n_threads)
     return dict(zip(names, counts, strict=True))
 
 
@@ -171,7 +174,7 @@ def _as_text(column: pd.Series) -> pd.Series:
 
 
 def _tidied(column: pd.Series, counts: pd.Series | None) -> tuple[pd.Series, pd.Index]:
-    """The tidied column and its cells. The work is done on those, which are usually few."""
+    """Returns the tidied column and its distinct cells, on which the work is done."""
     values = (_count(column) if counts is None else counts).index
     if len(values) > _PROBED and all(map(str.isascii, probe(column))):  # ids, at pandas' speed
         return column.str.strip(), values.str.strip()
@@ -181,7 +184,7 @@ def _tidied(column: pd.Series, counts: pd.Series | None) -> tuple[pd.Series, pd.
 
 
 def _respelled(column: pd.Series, old: pd.Index, new: list[Any]) -> pd.Series:
-    """Each value keeps its type, which `map` would infer again."""
+    """Replaces each old value with the new one and keeps its type, which `map` would not."""
     spelled = np.array([*new, np.nan], object)[old.get_indexer(column)]
     return pd.Series(spelled, column.index, column.dtype)
 
@@ -193,9 +196,9 @@ def _masked(text: pd.Series, values: pd.Index, marks: Collection[str]) -> pd.Ser
 def as_known(
     text: pd.Series, known: Collection[Any], marks: Collection[str], has_nulls: bool = False
 ) -> pd.Series:
-    """Spelled as the model knows them. "None" is missing only if it is not one of those.
+    """Spells the categories as the model knows them, and leaves any other cell as written.
 
-    Any other cell stays as it is written.
+    A mark such as "None" is missing only if it is not one of those categories.
     """
     values, known = pd.Index(text.dropna().unique()), list(known)
     written = values.tolist()
@@ -203,7 +206,7 @@ def as_known(
         known[at] if at is not None else np.nan if cells.tidied(cell) in marks else cell
         for cell, at in zip(written, cells.positions_among(written, known), strict=True)
     ]
-    if not all(isinstance(one, str) for one in known):  # True, False and None
+    if not all(isinstance(category, str) for category in known):  # True, False and None
         text = text.astype(object)
     text = text if spelled == written else _respelled(text, values, spelled)
     for blank in (None,) if has_nulls else (None, ""):  # a model may take either for a category
@@ -216,7 +219,7 @@ def as_known(
 def _target(
     text: pd.Series, values: pd.Index, convention: Convention
 ) -> tuple[pd.Series, str | None]:
-    """Labels stay as written, unless they are numbers that Python would not read."""
+    """Returns labels as written, unless they are numbers that Python would not read."""
     labels = [label for label in values if label not in convention.never_labels]
     if all(map(cells.is_number, labels)) and not (
         all(map(cells.PLAIN_NUMBER.fullmatch, labels)) and convention.mark_for(labels) == "."
@@ -243,9 +246,9 @@ def _by_its_looks(text: pd.Series, convention: Convention) -> tuple[pd.Series, s
 
 
 def _numbers(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | None]:
-    """One odd cell must not turn a column of measurements into categories."""
-    codes, found = pd.factorize(text)
-    values = found.tolist()
+    """Returns the column as numbers, or as text with any doubt that an odd cell raises."""
+    codes, distinct = pd.factorize(text)
+    values = distinct.tolist()
     mark = convention.mark_for(values)
     if mark is None and (unclear := next(filter(cells.is_ambiguous, values), None)):
         return text, (
@@ -278,11 +281,10 @@ def _numbers(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | 
     )
 
 
-_arrow = sys.modules.get("pyarrow")  # pandas has imported it, if it is installed
-
-
 @contextmanager
-def limited_threads(n_threads: int) -> Iterator[None]:
+def limited_threads(n_jobs: int) -> Iterator[None]:
+    """Limits the threads of pandas and Arrow, which each keep one number for the process."""
+    n_threads = effective_n_jobs(check_jobs(n_jobs))
     with ExitStack() as stack:
         if hasattr(pd.options.mode, "max_threads"):  # before 3.1, pandas reads on one thread
             stack.enter_context(pd.option_context("mode.max_threads", n_threads))
@@ -290,8 +292,3 @@ def limited_threads(n_threads: int) -> Iterator[None]:
             stack.callback(_arrow.set_cpu_count, _arrow.cpu_count())
             _arrow.set_cpu_count(n_threads)
         yield
-
-
-def threads_for_text() -> int:
-    """Only work on Arrow's strings releases the GIL."""
-    return int(_arrow.cpu_count()) if _arrow else 1

@@ -2,12 +2,15 @@
 
 import codecs
 import io
+import math
 import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+from charset_normalizer import CharsetMatch, from_bytes
 
 from thinwood._files.compression import CODECS, Expand
 from thinwood._tables.table import UnreadableError
@@ -20,29 +23,26 @@ _LONGEST_LINE = 16 * 2**20
 _STEP = 2**21
 
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_UNMISTAKABLE = ["utf_8", "utf_16", "utf_32"]  # the last two have a byte-order mark
+_ENCODINGS = [*_UNMISTAKABLE, "cp1252", "utf_16_le", "utf_16_be"]
+_BYTES_SAMPLED = 2**20
+_MOST_CHAOS = 0.2  # charset-normalizer's usual limit for text that it has to guess at
 
 
 class DataFile:
-    """A zip file of one table is looked into. Workbooks and NumPy's archives are left whole."""
+    """A data file, whose bytes come decompressed. A zip file of one table is looked into."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with path.open("rb") as file:
             start = file.read(16)
-        found = (name for name, codec in CODECS.items() if re.match(codec.start, start))
-        self.compression, self.members = next(found, None), list[str]()
+        matching = (name for name, codec in CODECS.items() if re.match(codec.start, start))
+        self.compression, self.members = next(matching, None), list[str]()
         check_bytes(path.stat().st_size)
         if start.startswith(b"PK\x03\x04"):
             self._look_into_zip()
         with self.bytes() as stream:
-            self.start = stream.read(2**16)
+            self.start = stream.read(_BYTES_SAMPLED)
 
     @contextmanager
     def bytes(self) -> Iterator[IO[bytes]]:
@@ -61,28 +61,17 @@ class DataFile:
             yield Text(io.TextIOWrapper(stream, encoding))
 
     def encoding(self) -> str:
-        """What its start suggests. UTF-8 may still turn out wrong further on."""
-        for mark, name in _MARKS.items():
-            if self.start.startswith(mark):
-                return name
-        even, odd = (self.start[:400][at::2].count(0) / len(self.start[:400]) for at in (0, 1))
-        if max(even, odd) > 0.3 and min(even, odd) < 0.05:
-            return "utf-16-be" if even > odd else "utf-16-le"
-        return "utf-8"
-
-    def legacy_encoding(self) -> str:
-        """Windows' Western code page, unless the bytes speak against it."""
-        with self.bytes() as stream:
-            while chunk := stream.read(_STEP) + stream.readline(_LONGEST_LINE):
-                # Western words have few accents in a row, and never UTF-8's pairs for them.
-                if not chunk.isascii() and re.search(
-                    rb"[\x80-\xff]{4}|\xc3[\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]", chunk
-                ):
-                    raise UnreadableError(
-                        "its text is neither UTF-8 nor cp1252, or mixes them. Name the encoding in "
-                        "--encoding, or save it as UTF-8"
-                    )
-        return "cp1252"
+        """Returns the encoding of the file's start."""
+        # A sample must not end within a character, of either UTF-8 or UTF-16.
+        end = next(at for at in range(_BYTES_SAMPLED, -1, -2) if self.start[at - 2 : at].isascii())
+        matches = from_bytes(self.start[:end], cp_isolation=_ENCODINGS, threshold=math.inf)
+        match = min(matches, key=_preference, default=None)
+        if match is None or (match.chaos > _MOST_CHAOS and match.encoding not in _UNMISTAKABLE):
+            raise UnreadableError(
+                "its text is neither UTF-8 nor cp1252, or mixes them. Name the encoding in "
+                "--encoding, or save it as UTF-8"
+            )
+        return codecs.lookup(match.encoding).name
 
     def _look_into_zip(self) -> None:
         try:
@@ -99,6 +88,11 @@ class DataFile:
         self.members = [member.filename for member in files]
         if len(files) == 1 and not self.members[0].endswith(".npy"):
             self.compression = "zip"
+
+
+def _preference(match: CharsetMatch) -> tuple[bool, bool, bool]:
+    """Puts UTF-8 first. The library ranks by likeness to prose, and misreads tables of symbols."""
+    return "\0" in str(match)[:100], match.encoding != "utf_8", match.encoding != "cp1252"
 
 
 def _check_expansion(packed: int, expanded: int) -> None:
@@ -126,7 +120,7 @@ def check_cells(n_rows: int, n_columns: int, most: int = MOST_CELLS) -> None:
 
 
 class Text:
-    """Whole lines, with plain line ends."""
+    """A stream of text that gives only whole lines, and refuses NULs and endless lines."""
 
     def __init__(self, stream: IO[str]) -> None:
         self._stream = stream
@@ -138,7 +132,7 @@ class Text:
         return self.read(0)
 
     def read(self, size: int = -1) -> str:
-        """At least so many characters, and on to the end of a line."""
+        """Returns at least so many characters, and the rest of their last line."""
         text, rest = self._stream.read(size), self._stream.readline(_LONGEST_LINE)
         if len(rest) == _LONGEST_LINE:
             raise UnreadableError(
@@ -156,7 +150,7 @@ Opener = Callable[[], AbstractContextManager[Text]]
 
 
 class Feed(io.RawIOBase):
-    """A text as UTF-8 for pandas, without some of its lines."""
+    """A stream that gives pandas a text as UTF-8, without some of its lines."""
 
     def __init__(self, text: Text, first_line: int, dropped: Collection[int]) -> None:
         self._text, self._line, self._dropped = text, first_line, dropped
@@ -180,7 +174,7 @@ class Feed(io.RawIOBase):
 
 
 class _Bounded(io.RawIOBase):
-    """Judged by the part of the file read so far, so that a bomb is stopped near its start."""
+    """A decompressed stream that stops as soon as the part read has expanded too much."""
 
     def __init__(self, file: IO[bytes], expand: Expand) -> None:
         self._file, self._stream, self._total = file, expand(file, "rb"), 0

@@ -28,6 +28,16 @@ _LINES_SEEN = 1000
 _CHARACTERS_SEEN = 150_000
 _FEWEST_LINES_SEEN, _USUAL_LINES_SEEN = 10, 40
 _MOST_LABELS = 300  # among the lines seen; a target with more numbers is parsed as numbers
+_CELLS_AT_ONCE = 2**22
+_SUMMARY = re.compile(
+    r"(grand |sub)?(totals?|totale?|sum|summe|"
+    r"gesamt|gesamtergebnis|totaal|somme|suma|mean|average|count)\b.{0,12}",
+    re.IGNORECASE,
+)
+_CHUNK = 2**18
+# Before 3.1, pandas' default could miss a float's last bit.
+_IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
+_EXACT_FLOATS = {} if _IS_EXACT else {"float_precision": "round_trip"}
 
 
 def read_delimited(
@@ -46,13 +56,13 @@ def read_delimited(
     parser = Parser(opener, layout, decimal, convention.missing, plain)
 
     is_hopeful = not is_whole and not dialect.drop_rows
-    found = _in_one_pass(parser, numeric) if is_hopeful else None
-    if not found and parser.has_spaces_before_quotes():
+    parsed = _in_one_pass(parser, numeric) if is_hopeful else None
+    if not parsed and parser.has_spaces_before_quotes():
         parser = replace(parser, skips_spaces=True)
-        found = _in_one_pass(parser, numeric) if is_hopeful else None
-    dropped, notes = (set(), []) if found else audit_rows(opener, layout, dialect.drop_rows)
-    frame, counts = found or _counted(parser.parse(numeric, dropped))
-    del found
+        parsed = _in_one_pass(parser, numeric) if is_hopeful else None
+    dropped, notes = (set(), []) if parsed else audit_rows(opener, layout, dialect.drop_rows)
+    frame, counts = parsed or _counted(parser.parse(numeric, dropped))
+    del parsed
     # A column that is half converted, or converted on too little evidence, is read as written.
     while again := not_numbers(frame, numeric) or _unproven(
         frame, numeric, convention := _with_marks(convention, counts, roles), decimal
@@ -82,7 +92,7 @@ def read_delimited(
 
 
 def _in_one_pass(parser: "Parser", numeric: set[str]) -> tuple[pd.DataFrame, Counts] | None:
-    """None if anything calls for a look at each row."""
+    """Returns the parsed table, or None if anything calls for a look at each row."""
     try:
         frame = parser.parse(numeric, ())
     except ParseError:
@@ -98,19 +108,21 @@ def _counted(frame: pd.DataFrame) -> tuple[pd.DataFrame, Counts]:
 
 
 def _with_marks(convention: Convention, counts: Counts, roles: Roles) -> Convention:
-    """With what the rows below the first ones show."""
+    """Returns the convention with the decimal marks that the later rows show."""
     marks = set(convention.marks)
-    for name, own in counts.items():
-        some = [cells.tidied(cell) for cell in own.index[:100]]
+    for name, counted in counts.items():
+        some = [cells.tidied(cell) for cell in counted.index[:100]]
         if name not in roles.text and 2 * sum(map(cells.is_number, some)) > len(some):
-            marks |= cells.decimal_marks(map(cells.tidied, own.index[:: len(own) // 100_000 + 1]))
+            marks |= cells.decimal_marks(
+                map(cells.tidied, counted.index[:: len(counted) // 100_000 + 1])
+            )
     return replace(convention, marks=frozenset(marks))
 
 
 def _unproven(
     frame: pd.DataFrame, numeric: set[str], convention: Convention, decimal: str
 ) -> set[str]:
-    """Columns with points that may be marks for thousands after all."""
+    """Returns the columns with points that may be marks for thousands after all."""
     shows_points = "." in convention.marks if convention.marks else convention.prefers_point
     if convention.told or decimal == "," or shows_points:
         return set()
@@ -124,7 +136,7 @@ def _unproven(
 
 
 def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, str, set[str]]:
-    """How the file writes numbers, the decimal mark to parse by, and the columns to parse so."""
+    """Returns how numbers are written, the decimal mark to parse by, and the numeric columns."""
     rows = (row.cells for row in layout.body if len(row.cells) == len(layout.names))
     missing = {*cells.MISSING, *dialect.missing}
     seen = {
@@ -132,7 +144,11 @@ def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, s
         for name, column in zip(layout.names, zip(*rows, strict=True), strict=False)
         if name not in roles.text
     }
-    seen = {n: own for n, own in seen.items() if 2 * sum(map(cells.is_number, own)) >= len(own)}
+    seen = {
+        n: sample
+        for n, sample in seen.items()
+        if 2 * sum(map(cells.is_number, sample)) >= len(sample)
+    }
     marks = frozenset(cells.decimal_marks(set().union(*seen.values())))
     convention = Convention(
         dialect.decimal, marks, prefers_point=layout.separator != ";", told_missing=dialect.missing
@@ -143,18 +159,18 @@ def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, s
     other = "," if decimal == "." else "."
     numeric = {
         name
-        for name, own in seen.items()
+        for name, sample in seen.items()
         if all(
             other not in cell and cells.PLAIN_NUMBER.fullmatch(cell.replace(",", "."))
-            for cell in own
+            for cell in sample
         )
         and (
             marks == {decimal}  # which then settles every column
-            or not any(map(cells.is_ambiguous, own))
-            or convention.mark_for(own) == decimal
+            or not any(map(cells.is_ambiguous, sample))
+            or convention.mark_for(sample) == decimal
         )
-        and (own or not dialect.missing)  # as text, it shows whether --missing emptied it
-        and (name != roles.target or len(own) > _MOST_LABELS)
+        and (sample or not dialect.missing)  # as text, it shows whether --missing emptied it
+        and (name != roles.target or len(sample) > _MOST_LABELS)
     }
     return convention, decimal, numeric
 
@@ -172,14 +188,8 @@ def _describe(table: Table, layout: Layout, convention: Convention) -> None:
         table.notes.append("Read commas in numbers as decimal.")
 
 
-_CHUNK = 2**18
-# Before 3.1, pandas' default could miss a float's last bit.
-_IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
-_EXACT_FLOATS = {} if _IS_EXACT else {"float_precision": "round_trip"}
-
-
 class ParseError(UnreadableError):
-    """A look at each row may find its cause, or a row to leave out."""
+    """pandas could not parse the text. A look at each row may find the cause."""
 
 
 class _Scan(NamedTuple):
@@ -189,6 +199,8 @@ class _Scan(NamedTuple):
 
 @dataclass(frozen=True)
 class Parser:
+    """Hands a text to pandas, with nothing left for it to guess."""
+
     opener: Opener
     layout: Layout
     decimal: str
@@ -197,7 +209,7 @@ class Parser:
     skips_spaces: bool = False  # at the start of a cell
 
     def is_sound(self, frame: pd.DataFrame, counts: Counts) -> bool:
-        """Whether a table from one hopeful pass can do without a look at each row."""
+        """Says whether a table from one hopeful pass can do without a look at each row."""
         first, last = frame.iloc[:, 0], frame.iloc[:, -1]
         if (
             first.name in counts
@@ -205,7 +217,9 @@ class Parser:
         ):
             return False  # the header comes again
         hidden = r"\s+$" if self.skips_spaces else r'\s+$| +"'  # an empty row, or a quoted cell
-        if any(len(own) and own.index.str.match(hidden).any() for own in counts.values()):
+        if any(
+            len(counted) and counted.index.str.match(hidden).any() for counted in counts.values()
+        ):
             return False
         # pandas fills up a short row in silence, which leaves its last cell missing.
         if not (gaps := last.isna()).any():
@@ -216,11 +230,13 @@ class Parser:
             return False
         mark = re.escape(self.layout.separator)
         filled = filter(len, counts.values())
-        quoted = sum(int(own.index.str.count(mark).to_numpy() @ own.to_numpy()) for own in filled)
+        quoted = sum(
+            int(counted.index.str.count(mark).to_numpy() @ counted.to_numpy()) for counted in filled
+        )
         return bool(self._separators_in_file() - quoted == len(frame) * (frame.shape[1] - 1))
 
     def has_spaces_before_quotes(self) -> bool:
-        """Only then are spaces skipped, for they are otherwise part of a category's spelling."""
+        """Says whether to skip leading spaces, which are otherwise part of a category."""
         is_quoted, opening = False, re.compile(rf"[\n{re.escape(self.layout.separator)}] +\Z")
         with self.opener() as text:
             while chunk := text.read(_CHUNK):
@@ -324,18 +340,10 @@ def not_numbers(frame: pd.DataFrame, numeric: set[str]) -> set[str]:
     return numeric & {name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiu"}
 
 
-_CELLS_AT_ONCE = 2**22
-_SUMMARY = re.compile(
-    r"(grand |sub)?(totals?|totale?|sum|summe|"
-    r"gesamt|gesamtergebnis|totaal|somme|suma|mean|average|count)\b.{0,12}",
-    re.IGNORECASE,
-)
-
-
 def audit_rows(
     opener: Opener, layout: Layout, unwanted: Collection[int]
 ) -> tuple[set[int], list[str]]:
-    """The lines to leave out, from 0, and notes on them. A row of the wrong width is refused."""
+    """Returns the lines to leave out, from 0, with notes. It refuses a row of the wrong width."""
     width, dropped, n_repeats = len(layout.names), set[int](), 0
     empty, gapless = list[Row](), set(range(width) if width > 1 else ())
     last = wrong = None
@@ -348,7 +356,7 @@ def audit_rows(
                 dropped.update(row.lines)
                 n_repeats += repeats
                 if not row.n_filled and (len(row.cells) > 1 or row.cells == [""] * width):
-                    empty += [row] * (row.number not in unwanted)
+                    empty += [] if row.number in unwanted else [row]
                 continue
             last = row
             if "" in row.cells:
@@ -373,12 +381,14 @@ def audit_rows(
 
 
 def refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) -> None:
-    """Two stray quotes make one cell of all the rows between them."""
+    """Refuses a cell that two stray quotes have made of all the rows between them."""
     n_separators = len(layout.names) - 1
     if not n_separators or layout.separator == SPACES:
         return
-    for name, own in counts.items():
-        for cell in own.index[own.index.str.contains("\n", regex=False)] if len(own) else ():
+    for name, counted in counts.items():
+        for cell in (
+            counted.index[counted.index.str.contains("\n", regex=False)] if len(counted) else ()
+        ):
             lines = [line for line in cell.split("\n")[:-1] if line.strip()]
             # With two columns, one separator a line is common in honest text.
             ends = (line.rpartition(layout.separator)[2] for line in lines)
@@ -394,7 +404,7 @@ def refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) -
 
 
 def ends_in_a_summary(frame: pd.DataFrame) -> bool:
-    """A row of totals is recognised. A last row that may be one, or a footnote, is refused."""
+    """Says whether the last row holds totals. It refuses one that may, or may be a footnote."""
     if len(frame) < 3 or frame.shape[1] < 2:
         return False
     last = frame.iloc[-1].dropna()
@@ -423,12 +433,12 @@ def ends_in_a_summary(frame: pd.DataFrame) -> bool:
 
 
 def _ends_alone(column: pd.Series) -> bool:
-    """A word that occurs further up, such as "average", is a category."""
+    """Says whether the last cell is unique. A word that recurs, as "average" may, is a category."""
     return bool((column.str.strip() == column.iloc[-1].strip()).sum() == 1)
 
 
 def _sums_up(frame: pd.DataFrame, columns: pd.Index) -> tuple[list[bool], list[bool]]:
-    """For each column, whether its last cell is the sum of the others, and whether their mean."""
+    """Says for each column whether its last cell is the sum of the others, and their mean."""
     sums, means, step = list[bool](), list[bool](), _CELLS_AT_ONCE // len(frame) + 1
     for start in range(0, len(columns), step):
         numbers = frame[columns[start : start + step]].to_numpy(np.float64)

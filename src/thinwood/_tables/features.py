@@ -19,7 +19,7 @@ _NAME_OF_AN_ID = re.compile(
 
 
 def ids_in(table: Table) -> list[str]:
-    """Columns that only tell rows apart: nameless ones, counters, and ids that all differ."""
+    """Returns the columns that only tell rows apart: nameless ones, counters and ids."""
     frame = table.frame
     # The first rows rule out most numbers at once, which matters in a wide table.
     top = frame.iloc[:_ROWS_GLANCED_AT].select_dtypes("number", "timedelta")
@@ -34,7 +34,7 @@ def ids_in(table: Table) -> list[str]:
 
 
 def features_to_train_on(table: Table, keep: Collection[str | None] = ()) -> pd.DataFrame:
-    """Text and headings are as pandas reads them, so that the model takes its reading too."""
+    """Returns the features with text and headings as pandas reads them, for the model's users."""
     features = table.frame[without_ids(table, keep)].copy(deep=False)
     table.require(features.columns)
     for name in features.columns.intersection(list(table.written)):
@@ -59,11 +59,11 @@ def without_ids(table: Table, keep: Collection[str | None]) -> list[str]:
 
 
 def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[str]:
-    """The column of each of a model's features: by name if both have names, and else in order."""
+    """Returns the column of each feature: by name if both have names, and else in order."""
     columns, wanted = list(table.frame), len(names) or width or table.frame.shape[1]
-    found = match_features(columns, names)
+    matched = match_features(columns, names)
     if names and table.has_header:
-        if missing := [name for name in names if name not in found]:
+        if missing := [name for name in names if name not in matched]:
             if table.target in missing:
                 raise InputError(
                     f"The target {table.target!r} is one of the model's inputs. Check --target."
@@ -73,12 +73,12 @@ def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[s
                 f"on. It has {listing(columns)}. Add or rename them."
             )
         if twice := [
-            name for name in names if found[name] in table.repeated and f"{name}.1" not in names
+            name for name in names if matched[name] in table.repeated and f"{name}.1" not in names
         ]:
             raise InputError(
                 f"{table.path} has several columns {listing(twice)}. Rename all but one."
             )
-        return [found[name] for name in names]
+        return [matched[name] for name in names]
 
     columns = [name for name in columns if not is_nameless(name)]
     if len(columns) > wanted:
@@ -89,8 +89,8 @@ def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[s
             if _NAME_OF_AN_ID.fullmatch(name) or (name == table.names[0] and not table.has_header)
         ]
         columns = [name for name in columns if name not in ids]
-    if len(columns) != wanted and names and len(found) == wanted:
-        columns = [found[name] for name in names]  # as numbered in the file that trained it
+    if len(columns) != wanted and names and len(matched) == wanted:
+        columns = [matched[name] for name in names]  # as numbered in the file that trained it
     if len(columns) != wanted:
         nameless = "does not know their names" if table.has_header else "the file has no header"
         raise InputError(

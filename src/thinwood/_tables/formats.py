@@ -1,12 +1,14 @@
-"""Parquet and NumPy files, which carry their own types. Nothing in them is ever unpickled."""
+"""The formats besides delimited text: Parquet, NumPy, ARFF, libsvm and spreadsheets.
+
+Nothing in them is ever unpickled.
+"""
 
 import csv
 import io
 import math
 import re
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import islice
@@ -16,16 +18,24 @@ import numpy as np
 import pandas as pd
 
 from thinwood._tables.cells import is_ambiguous, is_number
-from thinwood._tables.data_file import DataFile, Text, check_bytes, check_cells
+from thinwood._tables.data_file import DataFile, Opener, Text, check_bytes, check_cells
 from thinwood._tables.delimited import read_delimited
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.table import Table, TableSchema, UnreadableError, find_column, loosely
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import listing, optional, reason
 
+LIBSVM_LABEL = "label"
+_MOST_SPARSE_CELLS = 500_000_000  # they are all stored, absent or not
+_MOST_SHEET_CELLS = 200_000_000
+_MOST_COLUMNS = 1_000_000
+_NUMBER = r"[+-]?[0-9]*\.?[0-9]+\.?(?:[eE][+-]?[0-9]+)?"
+_LIBSVM_ROW = re.compile(rf"{_NUMBER}(?:[ \t]+qid:[0-9]+)?((?:[ \t]+[0-9]+:[^\s:,;]+)*)\s*(?:#.*)?")
+_ATTRIBUTE = r"""(?im)^([ \t]*@attribute\s+(?:'[^'\n]*'|"[^"\n]*"|\S+)\s+)"""
+
 
 def read_parquet(path_or_bytes: Any) -> Table:
-    """One file, or a folder of them."""
+    """Reads one file, or a folder of them."""
     parquet = optional("pyarrow.parquet", "files", "Reading Parquet")
     arrow = optional("pyarrow", "files", "Reading Parquet")
     try:
@@ -61,21 +71,19 @@ def of_parquet(frame: pd.DataFrame) -> Table:
     return Table((frame.reset_index(named) if named else frame).reset_index(drop=True), "Parquet")
 
 
-def read_npy(source: DataFile) -> Table:
-    with source.bytes() as stream:
+def read_npy(file: DataFile) -> Table:
+    with file.bytes() as stream:
         _check_header(stream)
-    with source.bytes() as stream:
-        array = np.lib.format.read_array(
-            io.BytesIO(stream.read()) if source.compression else stream
-        )
-    return _table({"": array})
+    with file.bytes() as stream:
+        readable = io.BytesIO(stream.read()) if file.compression else stream
+        return _table({"": np.lib.format.read_array(readable)})
 
 
-def read_npz(source: DataFile) -> Table:
-    """One matrix gives numbered columns, and each vector a column of its own name."""
+def read_npz(file: DataFile) -> Table:
+    """Reads one matrix as numbered columns, and each vector as a column of its own name."""
     arrays = {}
-    with zipfile.ZipFile(source.path) as archive:
-        for member in source.members:
+    with zipfile.ZipFile(file.path) as archive:
+        for member in file.members:
             with archive.open(member) as stream:
                 _check_header(stream)
             with archive.open(member) as stream:
@@ -121,14 +129,6 @@ def _table(arrays: dict[str, Array]) -> Table:
     return Table(pd.concat(parts, axis=1), "NumPy", has_header=bool(is_named))
 
 
-LIBSVM_LABEL = "label"
-_MOST_SPARSE_CELLS = 500_000_000  # they are all stored, absent or not
-_MOST_COLUMNS = 1_000_000
-_NUMBER = r"[+-]?[0-9]*\.?[0-9]+\.?(?:[eE][+-]?[0-9]+)?"
-_LIBSVM_ROW = re.compile(rf"{_NUMBER}(?:[ \t]+qid:[0-9]+)?((?:[ \t]+[0-9]+:[^\s:,;]+)*)\s*(?:#.*)?")
-_ATTRIBUTE = r"""(?im)^([ \t]*@attribute\s+(?:'[^'\n]*'|"[^"\n]*"|\S+)\s+)"""
-
-
 def text_format(text: Text) -> str:
     lines = (line.strip() for line in islice(text, 5000))
     first = list(islice((line for line in lines if line and line[0] not in "%#"), 20))
@@ -138,9 +138,10 @@ def text_format(text: Text) -> str:
     return "libsvm" if all(rows) and any(row and row[1] for row in rows) else "text"
 
 
-def read_arff(text: Text) -> Table:
+def read_arff(opener: Opener) -> Table:
     arff = optional("arff", "files", "Reading ARFF")
-    head, _, rows = re.split(r"(?im)^[ \t]*(@data)\b", text.read() + "\n@data", maxsplit=1)
+    with opener() as text:
+        head, rows = re.split(r"(?im)^[ \t]*@data\b", text.read() + "\n@data", maxsplit=1)
     rows = rows.removesuffix("@data")
     # The reader refuses dates, cuts the fraction off an "integer", and trips over tabs.
     head = re.sub(rf"{_ATTRIBUTE}date\b.*", r"\1string", head.replace("\t", " "))
@@ -149,20 +150,22 @@ def read_arff(text: Text) -> Table:
     n_rows = len(re.findall(r"(?m)^[ \t]*[^%\s]", rows))
     check_cells(n_rows, len(re.findall(_ATTRIBUTE, head)), _MOST_SPARSE_CELLS)
     try:
-        found = arff.load(f"{head}@data{rows}")
+        parsed = arff.load(f"{head}@data{rows}")
     except (arff.ArffException, IndexError, TypeError, ValueError) as error:
         raise UnreadableError(f"it is not valid ARFF ({_about(error)}). Mend that line") from error
-    kinds = dict(found["attributes"])
-    frame = pd.DataFrame(found["data"], columns=list(kinds), dtype=object)
+    kinds = dict(parsed["attributes"])
+    frame = pd.DataFrame(parsed["data"], columns=list(kinds), dtype=object)
     numeric = (name for name, kind in kinds.items() if kind == "NUMERIC")
     return Table(frame.astype(dict.fromkeys(numeric, np.float64)), "ARFF")
 
 
-def read_libsvm(text: Text, dialect: Dialect, expected: TableSchema) -> Table:
+def read_libsvm(opener: Opener, dialect: Dialect, expected: TableSchema) -> Table:
     from sklearn.datasets import load_svmlight_file  # a second to import, which CSV need not wait
 
+    with opener() as text:
+        content = io.BytesIO(text.read().encode())
     try:
-        X, y = load_svmlight_file(io.BytesIO(text.read().encode()), zero_based=True)
+        X, y = load_svmlight_file(content, zero_based=True)
     except (ValueError, OverflowError) as error:
         raise UnreadableError(
             f"it is not valid libsvm ({reason(error)}). Mend that line"
@@ -205,15 +208,13 @@ def _about(error: Exception) -> str:
         return type(error).__name__
 
 
-_MOST_SHEET_CELLS = 200_000_000
-
-
-def read_workbook(source: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
+def read_workbook(file: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
+    """Reads a sheet as delimited text, since people lay out both alike."""
     calamine = optional("python_calamine", "files", "Reading a spreadsheet")
-    _check_extent(source)
+    _check_extent(file)
     try:
-        with source.path.open("rb") as file:
-            book = calamine.load_workbook(file)
+        with file.path.open("rb") as stream:
+            book = calamine.load_workbook(stream)
             names = book.sheet_names
             if dialect.sheet is not None:
                 names = [find_column(names, dialect.sheet) or _no_sheet(dialect.sheet, names)]
@@ -232,15 +233,11 @@ def read_workbook(source: DataFile, dialect: Dialect, expected: TableSchema) -> 
         [_as_written(cell, mark) for cell in row] for row in rows
     )
 
-    @contextmanager
-    def opener() -> Iterator[Text]:
-        yield Text(io.StringIO(written.getvalue(), newline=None))
+    def opener() -> AbstractContextManager[Text]:
+        return nullcontext(Text(io.StringIO(written.getvalue(), newline=None)))
 
-    table = read_delimited(
-        opener,
-        replace(dialect, separator="\t", decimal=dialect.decimal or (None if has_commas else ".")),
-        expected,
-    )
+    decimal = dialect.decimal or (None if has_commas else ".")
+    table = read_delimited(opener, replace(dialect, separator="\t", decimal=decimal), expected)
     del table.detected["separator"]
     return replace(table, format="spreadsheet", detected={**table.detected, "sheet": name})
 
@@ -249,7 +246,9 @@ def _as_written(cell: Any, mark: str | None) -> str:
     if not isinstance(cell, float):
         return str(cell)
     text = str(int(cell)) if cell.is_integer() and abs(cell) < 2**63 else repr(cell)
-    return text if mark is None else (text + "0" * is_ambiguous(text)).replace(".", mark)
+    if mark is None:
+        return text
+    return (f"{text}0" if is_ambiguous(text) else text).replace(".", mark)
 
 
 def _chosen(sheets: dict[str, list[list[Any]]], expected: TableSchema) -> str:
@@ -270,12 +269,12 @@ def _no_sheet(wanted: str, names: list[str]) -> str:
     raise UnreadableError(f"it has no sheet {wanted!r}, only {listing(names)}. Check --sheet")
 
 
-def _check_extent(source: DataFile) -> None:
-    """One cell in a far corner would have the whole rectangle allocated."""
-    for member in source.members:
+def _check_extent(file: DataFile) -> None:
+    """Refuses a sheet with a cell in a far corner, whose whole rectangle would be allocated."""
+    for member in file.members:
         if re.fullmatch(r"xl/worksheets/[^/]+\.xml", member):
             n_rows, letters, rest = 0, {b"A"}, b""
-            with zipfile.ZipFile(source.path) as archive, archive.open(member) as sheet:
+            with zipfile.ZipFile(file.path) as archive, archive.open(member) as sheet:
                 while chunk := sheet.read(2**22):
                     places = re.findall(rb' r="([A-Z]{1,7})([0-9]{1,12})"', rest + chunk)
                     letters.update(column for column, _ in places)

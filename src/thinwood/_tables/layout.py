@@ -1,4 +1,4 @@
-"""The detector: from a text's first lines, its separator, its header and where its rows begin."""
+"""Detecting a text's separator, its header and where its rows begin, from its first lines."""
 
 import csv
 import re
@@ -12,7 +12,18 @@ from thinwood._tables.dialect import Dialect
 from thinwood._tables.table import TableSchema, UnreadableError, as_pandas_names, loosely
 from thinwood._utils.errors import listing
 
+WIDE = 1000  # columns
 SPACES = " "  # as a separator, any run of spaces and tabs
+_SEPARATORS = "\t;|,"
+_SIGNS_OF_A_SEPARATOR = re.compile(r'[\t;|,]|  |[0-9] -?[0-9]|^[^"]*"[^"]*$')
+_ROWS_TO_JUDGE_A_SEPARATOR = 200
+_MOST_ROWS_ABOVE = 100
+_NEAR_THE_TOP = 10
+_MOST_REPEATS = 3  # of a name near the top; more make it a category
+_ROWS_A_CATEGORY = 5
+_ROWS_FOR_A_HABIT = 5  # such as always writing a fraction
+
+Verdict = Literal["header", "unclear", "data", "none"]  # "none": no evidence either way
 
 csv.field_size_limit(2**24)
 
@@ -36,13 +47,6 @@ def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:
         lines_above = reader.line_num
 
 
-WIDE = 1000  # columns
-
-_SEPARATORS = "\t;|,"
-_SIGNS_OF_A_SEPARATOR = re.compile(r'[\t;|,]|  |[0-9] -?[0-9]|^[^"]*"[^"]*$')
-_ROWS_TO_JUDGE_A_SEPARATOR = 200
-
-
 class Layout(NamedTuple):
     separator: str
     header: Row | None
@@ -52,7 +56,7 @@ class Layout(NamedTuple):
 
     @property
     def first_line(self) -> int:
-        """The first line below the header, from 0. It may hold a row of gaps."""
+        """Returns the first line below the header, from 0. It may hold a row of gaps."""
         return self.body[0].lines.start if self.header is None else self.header.lines.stop
 
 
@@ -92,7 +96,7 @@ def detect(lines: list[str], is_whole: bool, dialect: Dialect, expected: TableSc
 
 
 def _separator(lines: list[str], dialect: Dialect) -> str:
-    """The one that gives most rows one width. Of several, the one with the cleanest cells."""
+    """Returns the separator that gives most rows one width, and then the cleanest cells."""
     scores: dict[str, tuple[float, ...]] = {}
     seen = {}
     for separator in (*_SEPARATORS, SPACES):
@@ -153,19 +157,10 @@ def _names(header: Row, body: list[Row], width: int, separator: str) -> list[str
     )
 
 
-_MOST_ROWS_ABOVE = 100
-_NEAR_THE_TOP = 10
-_MOST_REPEATS = 3  # of a name near the top; more make it a category
-_ROWS_A_CATEGORY = 5
-_ROWS_FOR_A_HABIT = 5  # such as always writing a fraction
-
-Verdict = Literal["header", "unclear", "data", "none"]  # "none": no evidence either way
-
-
 def find_header(
     rows: list[Row], width: int, dialect: Dialect, expected: TableSchema
 ) -> tuple[Row | None, int]:
-    """The header, and the position of the first row of data."""
+    """Returns the header, if there is one, and the position of the first row of data."""
     first_cells = [row.cells[0] for row in rows[:4] if len(row.cells) == width]
     if dialect.header is None and first_cells == ["", "0", "1", "2"]:
         return rows[0], 1  # above pandas' index, even one name or a row of numbers is a header
@@ -210,7 +205,7 @@ class _Evidence:
         )
 
     def start(self, told: bool, may_jump: bool) -> int:
-        """The first row that is no title."""
+        """Returns the position of the first row that is no title."""
         top = self.top
         has_index = [told and len(row.cells) == self.width and not row.cells[0] for row in top]
         start = next((at for at, row in enumerate(top) if has_index[at] or self._is_full(row)), 0)
@@ -225,7 +220,7 @@ class _Evidence:
         return start
 
     def worded_header(self, start: int, told: bool) -> int | None:
-        """Among the rows from `start` that have words above numbers."""
+        """Returns the header's position among the rows from `start` with words above numbers."""
         end = start
         while end < len(self.top) and self._names_numbers(self.top[end]):
             end += 1
@@ -245,7 +240,7 @@ class _Evidence:
         return end - 1
 
     def is_header_without_words(self, start: int) -> bool:
-        """For a row of text above text, or with numbers for names."""
+        """Says whether a row of text above text, or with numbers for names, is the header."""
         first = self.rows[start]
         if self._is_asked_for(first):
             return True
@@ -265,7 +260,7 @@ class _Evidence:
         return _ask(first)
 
     def _by_text(self, first: Row, columns: list[tuple[str, ...]]) -> Verdict:
-        """A category comes back further down, and a name does not."""
+        """Judges a row by its words: a category comes back further down, and a name does not."""
         recurs = [
             cell in column
             for at, (cell, column) in enumerate(zip(first.cells, columns, strict=True))
@@ -284,7 +279,7 @@ class _Evidence:
         return "unclear" if any(recurs) else "header"
 
     def _by_numbers(self, first: Row, columns: list[tuple[str, ...]], by_text: Verdict) -> Verdict:
-        """Numbers that name columns are whole, and often evenly spaced or a shuffle from 0."""
+        """Judges a row by its numbers: names are whole, and evenly spaced or a shuffle from 0."""
         cells = self._above_numbers(first)
         if any(
             is_word(first.cells[at]) and first.cells[at] not in columns[at] for at in self.numeric
@@ -328,17 +323,17 @@ class _Evidence:
 
 
 def _is_numeric(column: tuple[str, ...]) -> bool:
-    """A word or two may be a slip, or a row of totals. More are categories."""
+    """Says whether a column is numbers, but for a slip or two or a row of totals."""
     cells = [cell for cell in column[:200] if cell not in MISSING][:60]
     n_numbers = sum(map(is_number, cells))
     return len(cells) - n_numbers <= min(1 + len(cells) // 20, n_numbers - 1)
 
 
 def _is_alien(cell: str, column: tuple[str, ...]) -> bool:
-    """Whether a whole number, or a gap, is unlike all the cells below it."""
+    """Says whether a whole number, or a gap, is unlike all the cells below it."""
     if not cell:
         return "" not in column
-    wholes = [int(one) for one in column if one.removeprefix("-").isdecimal() and len(one) < 20]
+    wholes = [int(text) for text in column if re.fullmatch(r"-?\d+", text) and len(text) < 20]
     if not wholes:
         return True
     reach = max(wholes) - min(wholes) + 1

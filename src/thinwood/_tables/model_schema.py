@@ -51,7 +51,7 @@ class ModelSchema:
         return numbers_of(written) if self.classes is None else labels_of(written, self.classes)
 
     def features(self, table: Table, columns: list[str], allow_unknown: Collection[str]) -> Any:
-        """The table's `columns` as pandas would give them, but spelled as the model knows them."""
+        """Returns the `columns` as pandas would give them, but spelled as the model knows them."""
         allowed = {find_column(table.names, name, "--allow-unknown") for name in allow_unknown}
         categories, names = self.categories, self.names or columns
         features = table.frame[columns].set_axis(names, axis=1)
@@ -126,7 +126,7 @@ class ModelSchema:
             return True
 
     def _keyed(self, name: str, written: pd.Series, check: "_NewValues") -> pd.Series:
-        """For a model that cannot list its categories, but can be asked about any text."""
+        """Spells a column for a model that cannot list its categories, but can look one up."""
         keys, text = self.categories.keyed[name], written.fillna("").astype(object)
         distinct = text.unique().tolist()
         known = keys.respelled(distinct)
@@ -166,8 +166,10 @@ class ModelSchema:
         return as_integers(column)
 
     def _untraced(self, table: Table, name: str) -> pd.Series:
-        """Text that the model may encode in a way that is hidden from us."""
-        words = {one for known in self.categories.untraced for one in known if isinstance(one, str)}
+        """Spells a column of text that the model may encode in a way that is hidden."""
+        words = {
+            word for known in self.categories.untraced for word in known if isinstance(word, str)
+        }
         column = as_known(table.written[name], words, _MISSING_TO_PANDAS)
         if column.notna().any() and not self._may_be_categories(column):
             table.notes.append(
@@ -184,22 +186,24 @@ class ModelSchema:
             )
 
     def _may_be_categories(self, column: pd.Series) -> bool:
-        """Whether most cells are among the categories of one untraced column."""
+        """Says whether most cells are among the categories of one untraced column."""
         written = column.dropna()[:_ROWS_COMPARED].astype(str).tolist()
-        n_unknown = (positions_among(written, own).count(None) for own in self.categories.untraced)
+        n_unknown = (
+            positions_among(written, known).count(None) for known in self.categories.untraced
+        )
         return any(2 * count < len(written) for count in n_unknown)
 
 
 @dataclass(frozen=True)
 class _NewValues:
-    """A few new categories are ordinary. A column that is mostly new is another column."""
+    """Checks a column's categories. A few new ones are ordinary, but mostly new ones are not."""
 
     table: Table
     column: str
     is_allowed: bool
 
     def refuse_to_guess(self, cell: str, known: str) -> None:
-        """A single cell does not show whether it is that category, or one that no split tests."""
+        """Refuses a lone cell that may be a known category, or one that no split tests."""
         if self.is_allowed:
             return
         raise InputError(
@@ -214,8 +218,8 @@ class _NewValues:
         if new.empty:
             return
         values = new.unique()
-        folded = {str(one).casefold() for one in known}
-        is_respelled = all(str(one).strip().casefold() in folded for one in values)
+        folded = {str(value).casefold() for value in known}
+        is_respelled = all(str(value).strip().casefold() in folded for value in values)
         is_pattern = len(new) >= _ROWS_FOR_A_PATTERN or len(values) > 2 or is_respelled
         if 2 * len(new) > len(filled) and is_pattern and not self.is_allowed:
             examples = f" It knows {listing(sorted(known, key=str))}." if len(known) else ""

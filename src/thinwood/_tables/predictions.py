@@ -1,9 +1,10 @@
-"""Files of saved predictions, read alike so that labels mean the same in all of them."""
+"""Members' saved predictions, read from one wide table or from a file for each member."""
 
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,132 +25,140 @@ from thinwood._tables.table import (
     is_nameless,
     match_features,
 )
-from thinwood._tables.table_reader import Labelled, TableReader
+from thinwood._tables.table_reader import Labelled, TableReader, text_column_names
 from thinwood._tables.targets import is_measurement, labels_of, numbers_of
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.rows import some_rows
 
+_ENDING = re.compile(
+    r"(?i)\.(csv|tsv|txt|dat|data|arff|xlsx|xls|parquet|pq|np[yz])(\.(gz|bz2|xz|zip))?$"
+)
+_ROUNDING = 0.02  # of probabilities that were saved to two places
+_FEWEST_ROWS_TO_COMPARE = 30
+_TIMES_THE_SPREAD = 2.5
+_AGREEING = 0.5  # a correlation
 
-class PredictionFiles:
-    """The first file that is read settles the classes, and whether members are read as text."""
 
-    def __init__(self, tables: TableReader, kind: str, id: str | None, fold: str | None) -> None:
-        self._tables, self._kind, self._id, self._fold = tables, kind, id, fold
-        self.folds: Any = None
+@dataclass
+class PredictionReader(ABC):
+    """Reads saved predictions so that a label and an id mean the same in every file.
+
+    The first target that it reads settles the classes. A subclass is one source of members.
+    """
+
+    tables: TableReader
+    kind: str
+    id: str | None
+    fold: str | None
+
+    def __post_init__(self) -> None:
+        self.target = ""  # the name of its column
+        self.folds: Array | None = None
+        self._labels: list[Any] = []  # the sorted classes; a numeric target has none
+        self._labels_are_text = False
         self._names: list[str] = []
-        self._classes: Array | None = None
-        self._as_text = self._numeric = False
 
-    def labelled(self, path: Path) -> Labelled:
-        tables, first, notes = self._tables, not self._names, list[str]()
-        if first:
+    @abstractmethod
+    def labelled(self, paths: Sequence[Path]) -> Labelled:
+        """Returns the members' predictions, with the targets of their rows."""
+
+    @abstractmethod
+    def unlabelled(self, path: Path, needed: Sequence[str]) -> tuple[pd.DataFrame, Any]:
+        """Returns the predictions for new rows, and their ids as written or None."""
+
+    def _targets(self, parts: Parts) -> Array:
+        if self.target:
+            return labels_of(parts.target, None) if self._labels else numbers_of(parts.target)
+        self.target = str(parts.table.target)
+        if self.kind == "values" or (self.kind == "auto" and is_measurement(parts.target)):
+            return numbers_of(parts.target)
+        y = labels_of(parts.target, None)
+        self._labels = np.unique(y).tolist()
+        self._labels_are_text = y.dtype == object and self.kind in ("auto", "labels")
+        return y
+
+    def _text_columns(self, holds_labels: bool) -> dict[str, Collection[Any]]:
+        """Returns the `text` of a schema that keeps ids as written and labels as in the target."""
+        ids = {self.id: set(MISSING) - {""}} if self.id else {}
+        return {"*": self._labels, **ids} if holds_labels else {**ids}
+
+
+class WideTable(PredictionReader):
+    """The members are the columns of one table, which also holds the target."""
+
+    def labelled(self, paths: Sequence[Path]) -> Labelled:
+        (path,), tables, is_first, notes = paths, self.tables, not self._names, list[str]()
+        if is_first:
             parts = tables.parts(tables.first_rows(path), TableSchema())
             if tables.on_a_cluster:  # the first rows may not show what the target is
                 parts = parts._replace(target=tables.read(path, partial(_whole, tables))[0].target)
-            self._settle(parts)
+            self._find_members(parts.table, self._targets(parts))
             notes = parts.table.notes
-        if first and not (self._as_text or tables.on_a_cluster):
+        if is_first and not (self._labels_are_text or tables.on_a_cluster):
             members = self._members(parts.table)  # no need to read it again
         else:
-            parts, members = tables.read(path, partial(self._arranged, tables, first))
+            parts, members = tables.read(path, partial(self._arranged, tables, is_first))
         tables.tell(replace(parts.table, notes=list(dict.fromkeys([*notes, *parts.table.notes]))))
-        y = self._target(parts)
-        if first and self._kind == "auto" and not self._numeric and members.columns.nlevels == 1:
+        y = self._targets(parts)
+        if is_first and self.kind == "auto" and self._labels and members.columns.nlevels == 1:
             _refuse_strangers(some_rows(members), y, path)
         return Labelled(members, y, parts.weights, parts.groups)
 
-    def unlabelled(self, path: Path) -> tuple[pd.DataFrame, pd.Series | None]:
-        """With any ids, as they are written."""
-        tables = TableReader(self._tables.dialect, self._tables.notify)
+    def unlabelled(self, path: Path, needed: Sequence[str]) -> tuple[pd.DataFrame, Any]:
+        tables = TableReader(self.tables.dialect, self.tables.notify)
         parts, members = tables.read(path, partial(self._arranged, tables, False))
-        tables.tell(parts.table)
-        if self._id is None:
+        tables.tell(table := parts.table)
+        if self.id is None:
             return members, None
-        return members, parts.table.frame[find_column(parts.table.names, self._id, "--id")]
+        return members, table.frame[find_column(table.names, self.id, "--id")]
 
-    def _target(self, parts: Parts) -> Array:
-        return numbers_of(parts.target) if self._numeric else labels_of(parts.target, None)
-
-    def _settle(self, parts: Parts) -> None:
-        self._numeric = self._kind == "values" or (
-            self._kind == "auto" and is_measurement(parts.target)
-        )
-        table, y = parts.table, self._target(parts)
-        self.target, others = (
-            str(table.target),
-            [self._id and find_column(table.names, self._id, "--id")],
-        )
-        fold = (
-            find_column(table.names, self._fold, "--fold")
-            if self._fold
-            else fold_column(table.frame)
-        )
+    def _find_members(self, table: Table, y: Array) -> None:
+        """Settles which columns are members, which has the folds, and whether members are text."""
+        frame, id = table.frame, self.id and find_column(table.names, self.id, "--id")
+        fold = find_column(table.names, self.fold, "--fold") if self.fold else fold_column(frame)
         if fold is not None:
-            is_used = not self._tables.on_a_cluster and table.frame[fold].nunique() > 1
-            self.folds = table.frame[fold].to_numpy() if is_used else None
-            table.notes.append(
-                f"The column {fold!r} is no member{': it sets the folds' * is_used}."
-            )
-        rest = replace(table, frame=table.frame.drop(columns=list(filter(None, [*others, fold]))))
-        members = table.frame[without_ids(rest, self._tables.kept(table))]
-        self._names, text = list(members), members.select_dtypes(exclude=["number", "bool"]).columns
+            if not self.tables.on_a_cluster and frame[fold].nunique() > 1:
+                self.folds = frame[fold].to_numpy()
+            use = "" if self.folds is None else ": it sets the folds"
+            table.notes.append(f"The column {fold!r} is no member{use}.")
+        rest = replace(table, frame=frame.drop(columns=list(filter(None, [id, fold]))))
+        members = frame[without_ids(rest, self.tables.kept(table))]
+        self._names, text = list(members), text_column_names(members)
         if y.dtype != object and 0 < len(text) < len(self._names):
             table.require(text)
             raise InputError(
                 f"The columns {listing(text)} of {table.path} hold text, and the target holds "
                 "numbers. Name them in --ignore."
             )
-        if not self._numeric:
-            self._classes, numbers = np.unique(y), members.select_dtypes("number")
-            probabilities = numbers.shape == members.shape and (numbers % 1 > 0).any(axis=None)
-            self._as_text = (
-                y.dtype == object and not probabilities and self._kind in ("auto", "labels")
-            )
+        if members.select_dtypes("number").shape == members.shape and _has_fractions(members):
+            self._labels_are_text = False  # they are probabilities
 
-    def _arranged(
-        self, tables: TableReader, main: bool, read: ReadTable
-    ) -> tuple[Parts, pd.DataFrame]:
-        parts = tables.parts(read, self._expected(), main)
+    def _arranged(self, tables: TableReader, main: bool, read: ReadTable) -> tuple[Parts, Any]:
+        expected = TableSchema(features=self._names, text=self._text_columns(self._labels_are_text))
+        parts = tables.parts(read, expected, main)
         return parts, self._members(parts.table)
 
-    def _expected(self) -> TableSchema:
-        labels = (
-            {"*": self._classes.tolist()} if self._as_text and self._classes is not None else {}
-        )
-        ids = {self._id: set(MISSING) - {""}} if self._id else {}
-        return TableSchema(features=self._names, text={**labels, **ids})
-
-    def _members(self, read: Table) -> pd.DataFrame:
-        """Under the first file's names. To be blended, a file needs only the members kept."""
-        found = match_features(list(read.frame), self._names)
-        if not read.has_header:
-            found = dict(zip(self._names, columns_for(read, self._names, None), strict=True))
-        names = [name for name in self._names if name in found]
-        read.require([found[name] for name in names])
-        table = read.frame[[found[name] for name in names]].set_axis(names, axis=1)
-        if len(gaps := np.argwhere(table.isna())):
+    def _members(self, table: Table) -> pd.DataFrame:
+        """Returns the members that the table has, under the names that the first file gave them."""
+        columns = match_features(list(table.frame), self._names)
+        if not table.has_header:
+            columns = dict(zip(self._names, columns_for(table, self._names, None), strict=True))
+        names = [name for name in self._names if name in columns]
+        table.require([columns[name] for name in names])
+        members = table.frame[[columns[name] for name in names]].set_axis(names, axis=1)
+        if len(gaps := np.argwhere(members.isna())):
             raise InputError(
-                f"Column {names[gaps[0, 1]]!r} of {read.path} is empty in data row "
+                f"Column {names[gaps[0, 1]]!r} of {table.path} is empty in data row "
                 f"{gaps[0, 0] + 1:,}. Drop such rows, or name the column in --ignore."
             )
-        classes = [] if self._classes is None else self._classes.tolist()
-        by_label = {str(label): label for label in classes}
-        parts = [name.rpartition(":") for name in table.columns]
+        pairs = [name.rsplit(":", 1) for name in names if ":" in name]
+        labels = [label for _, label in pairs]
         # A class that the target lacks may still have its columns.
-        if (
-            all(colon for _, colon, _ in parts)
-            and set(by_label) <= {label for *_, label in parts}
-            and by_label
-        ):
-            labels = labels_of(pd.Series([label for *_, label in parts]), None)
-            table.columns = pd.MultiIndex.from_arrays([[member for member, *_ in parts], labels])
-        return table
-
-
-def prediction_table(y_pred: Array, classes: Any = (), probabilities: Any = ()) -> pd.DataFrame:
-    pairs = zip(classes, np.transpose(probabilities), strict=True)
-    return pd.DataFrame({"prediction": y_pred, **{f"probability_{c}": own for c, own in pairs}})
+        if self._labels and len(pairs) == len(names) and {*map(str, self._labels)} <= {*labels}:
+            levels = [member for member, _ in pairs], labels_of(pd.Series(labels), None)
+            members.columns = pd.MultiIndex.from_arrays(levels)
+        return members
 
 
 def _whole(tables: TableReader, read: ReadTable) -> tuple[Parts, pd.DataFrame]:
@@ -157,137 +166,135 @@ def _whole(tables: TableReader, read: ReadTable) -> tuple[Parts, pd.DataFrame]:
     return parts, parts.table.frame
 
 
+def _has_fractions(table: pd.DataFrame) -> bool:
+    return bool((table.select_dtypes("number") % 1 > 0).any(axis=None))
+
+
 def _refuse_strangers(members: pd.DataFrame, y: Array, path: Path) -> None:
-    """Where most columns hold the target's labels, one that does not is seldom a member."""
+    """Refuses the few columns with other values, where most hold only the target's labels."""
     strange = members.columns[~members.isin(np.unique(y)).all()]
-    if 0 < len(strange) < members.shape[1] / 2 and not (members.select_dtypes("float") % 1 > 0).any(
-        axis=None
-    ):
+    if 0 < len(strange) < members.shape[1] / 2 and not _has_fractions(members):
         raise InputError(
             f"The columns {listing(strange)} of {path} hold values that the target lacks. Name "
             "them in --ignore, or pass --kind labels if they are members."
         )
 
 
-_ENDING = re.compile(
-    r"(?i)\.(csv|tsv|txt|dat|data|arff|xlsx|xls|parquet|pq|np[yz])(\.(gz|bz2|xz|zip))?$"
-)
-
-
 class _Member(NamedTuple):
     table: Table
-    ids: pd.Series | None
+    ids: Any  # a Series, or None
 
 
-def member_paths(given: Sequence[Path], besides: Sequence[Path | None]) -> dict[str, Path]:
-    """By name, the files, and the tables in any folders but for those that are `besides`."""
-    others, paths = {path.resolve() for path in besides if path is not None}, list[Path]()
-    for path in given:
-        inside = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
-        tables = [own for own in inside if own == path or _ENDING.search(own.name)]
-        if not tables:
-            raise InputError(
-                f"{path} has no tables. It needs a file for each member, such as a.csv."
-            )
-        paths += (own for own in tables if own == path or own.resolve() not in others)
-    found: dict[str, Path] = {}
-    by_folder = (
-        len(paths) > 1 and len({path.name for path in paths}) == 1
-    )  # as a/oof.csv, b/oof.csv
-    for path in paths:
-        name = path.resolve().parent.name if by_folder else _ENDING.sub("", path.name)
-        if found.setdefault(name, path) is not path:
-            raise InputError(f"{found[name]} and {path} are both the member {name!r}. Rename one.")
-    return found
+@dataclass
+class MemberFiles(PredictionReader):
+    """Each member has a file, which is joined to the truth on an id or else goes in its order.
 
+    A lone file may hold many members. A member's first file settles how its later ones are read.
+    """
 
-class MemberFiles:
-    """The truth settles the classes. A file without ids, such as an array, goes in its order."""
+    truth: Path
+    order: Path | None  # a table with the ids of the new rows
+    output: Path | None
 
-    def __init__(self, tables: TableReader, kind: str, id: str | None) -> None:
-        self._tables, self._kind, self._id = tables, kind, id
-        self._classes: Array | None = None
-
-    def labelled(
-        self, paths: dict[str, Path], truth: Path, fold: str | None
-    ) -> tuple[Labelled, Any]:
-        """With each row's fold, if any file has them."""
-        tables = replace(self._tables, dialect=replace(self._tables.dialect, ignore=()))
-        parts = tables.parts(lambda expected: self._read(truth, expected), TableSchema())
-        assert parts.target is not None
+    def labelled(self, paths: Sequence[Path]) -> Labelled:
+        files = self._files(paths)
+        tables = replace(self.tables, dialect=replace(self.tables.dialect, ignore=()))
+        parts = tables.parts(partial(self._read, self.truth), TableSchema())
         tables.tell(parts.table)
-        self.target = str(parts.table.target)
-        is_numeric = self._kind == "values" or (
-            self._kind == "auto" and is_measurement(parts.target)
-        )
-        y = numbers_of(parts.target) if is_numeric else labels_of(parts.target, None)
-        self._classes, self._names = None if is_numeric else np.unique(y), list(paths)
-        self._columns = MemberColumns(self._tables, self._classes, is_wide=len(paths) == 1)
-        leader = _Member(parts.table, self._ids(parts.table, is_needed=True))
-        members = {name: self._in_order(self._member(path), leader) for name, path in paths.items()}
+        y = self._targets(parts)
+        self._names, self._columns = list(files), dict[str, list[str]]()
+        self._headed_by: dict[str, int | None] = {}  # the class that a lone column's heading named
+        leader = _Member(parts.table, self._pop_ids(parts.table))
+        members = {name: _in_order(self._member(path), leader) for name, path in files.items()}
         self._check_same_order([parts.table, *members.values()])
-        folds = self._folds([parts.table, *members.values()], fold)
-        self._weighed_on = self._columns.joined(members, fold, parts.target.rename(self.target))
-        return Labelled(self._weighed_on, y, parts.weights, parts.groups), folds
+        self._find_folds([parts.table, *members.values()])
+        self._weighed_on = self._joined(members, self.fold, parts.target)
+        return Labelled(self._weighed_on, y, parts.weights, parts.groups)
 
-    def unlabelled(
-        self, paths: dict[str, Path], needed: Sequence[str], order: Path | None
-    ) -> tuple[pd.DataFrame, pd.Series | None]:
-        """With the ids, in the order of the file `order`, or else of the first that has any."""
-        needed = self._names if self._columns.is_wide else needed
-        if self._columns.is_wide and len(paths) == 1:  # which may have any name
+    def unlabelled(self, path: Path, needed: Sequence[str]) -> tuple[pd.DataFrame, Any]:
+        paths = self._files([path])
+        needed = self._names if self._is_wide else needed
+        if self._is_wide and len(paths) == 1:  # which may have any name
             paths = dict(zip(needed, paths.values(), strict=True))
         elif len(set(map(_stem, needed))) == len(needed):  # as oof_a beside test_a
             stems = Counter(map(_stem, paths))
             alone = {_stem(name): path for name, path in paths.items() if stems[_stem(name)] == 1}
-            paths = {**{own: alone[_stem(own)] for own in needed if _stem(own) in alone}, **paths}
+            paired = {name: alone[_stem(name)] for name in needed if _stem(name) in alone}
+            paths = paired | paths
         if lacking := [name for name in needed if name not in paths]:
             raise InputError(f"--apply has no file for the members {listing(lacking)}. Add them.")
         members = {name: self._member(path) for name, path in paths.items() if name in needed}
-        with_ids = [own for own in members.values() if own.ids is not None]
         others = (self._member(path) for name, path in paths.items() if name not in needed)
-        leader = next(iter(with_ids or members.values()))
-        if order is not None:
-            leader = _Member(table := self._read(order, TableSchema()), self._ids(table, True))
-        elif self._id is not None and len(with_ids) < len(members):
-            with_ids += (own for own in others if own.ids is not None)
-            if len({tuple(own.ids) for own in with_ids if own.ids is not None}) != 1:
-                path = next(own.table.path for own in members.values() if own.ids is None)
-                raise InputError(
-                    f"{path} has no ids, and the other files do not settle its order. Pass a table "
-                    f"with the column {self._id!r} in that order as --ids."
-                )
-            leader = with_ids[0]
-            self._tables.notify(f"Taking files without ids in the order of {leader.table.path}.")
-        ordered = {name: self._in_order(own, leader) for name, own in members.items()}
+        leader = self._leader(list(members.values()), others)
+        ordered = {name: _in_order(member, leader) for name, member in members.items()}
         self._check_same_order(list(ordered.values()))
-        joined = self._columns.joined(ordered, None)
-        for name, why in dict(unlike(self._weighed_on, joined)).items():
-            self._tables.notify(f"Caution: in the new rows, {paths.get(name, name)} {why}.")
+        joined = self._joined(ordered, None, None)
+        for name, why in dict(_drifted(self._weighed_on, joined)).items():
+            self.tables.notify(f"Caution: in the new rows, {paths.get(name, name)} {why}.")
         return joined, leader.ids
 
-    def _read(self, path: Path, expected: TableSchema) -> Table:
-        """Ids stay as they are written."""
-        text = {**expected.text, **({self._id: set(MISSING) - {""}} if self._id else {})}
-        return read_table(path, self._tables.dialect, replace(expected, text=text))
+    @property
+    def _is_wide(self) -> bool:
+        return len(self._names) == 1
+
+    def _files(self, places: Sequence[Path]) -> dict[str, Path]:
+        """Returns each member's file. A folder stands for its tables that have no other use."""
+        taken = {path.resolve() for path in (self.truth, self.order, self.output) if path}
+        paths = list[Path]()
+        for place in places:
+            if not place.is_dir():
+                paths.append(place)
+            elif inside := [path for path in place.glob("[!.]*") if _ENDING.search(path.name)]:
+                paths += sorted(path for path in inside if path.resolve() not in taken)
+            else:
+                raise InputError(
+                    f"{place} has no tables. It needs a file for each member, such as a.csv."
+                )
+        files: dict[str, Path] = {}
+        by_folder = len(paths) > 1 and len({path.name for path in paths}) == 1  # as in a/oof.csv
+        for path in paths:
+            name = path.resolve().parent.name if by_folder else _ENDING.sub("", path.name)
+            if files.setdefault(name, path) is not path:
+                raise InputError(
+                    f"{files[name]} and {path} are both the member {name!r}. Rename one."
+                )
+        return files
+
+    def _leader(self, members: list[_Member], others: Iterable[_Member]) -> _Member:
+        """Returns the file that sets the order of new rows: --ids, or else the first with ids."""
+        if self.order is not None:
+            table = self._read(self.order, TableSchema())
+            return _Member(table, self._pop_ids(table))
+        lacking = [member for member in members if member.ids is None]
+        if self.id is None or not lacking:
+            return members[0]
+        with_ids = [member for member in (*members, *others) if member.ids is not None]
+        if len({tuple(member.ids) for member in with_ids}) != 1:
+            raise InputError(
+                f"{lacking[0].table.path} has no ids, and the other files do not settle its "
+                f"order. Pass a table with the column {self.id!r} in that order as --ids."
+            )
+        self.tables.notify(f"Taking files without ids in the order of {with_ids[0].table.path}.")
+        return with_ids[0]
+
+    def _read(self, path: Path, expected: TableSchema, holds_labels: bool = False) -> Table:
+        expected = replace(expected, text=self._text_columns(holds_labels))
+        return read_table(path, self.tables.dialect, expected)
 
     def _member(self, path: Path) -> _Member:
         table = self._read(path, TableSchema())
-        classes = self._classes
-        if classes is not None and classes.dtype == object and self._kind in ("auto", "labels"):
-            numbers = table.frame.select_dtypes("number")
-            if self._kind == "labels" or not (numbers % 1 > 0).any(axis=None):  # labels, as text
-                table = self._read(path, TableSchema(text={"*": classes.tolist()}))
-        self._tables.tell(table)
-        return _Member(table, self._ids(table, is_needed=table.has_header))
+        if self._labels_are_text and (self.kind == "labels" or not _has_fractions(table.frame)):
+            table = self._read(path, TableSchema(), holds_labels=True)
+        self.tables.tell(table)
+        return _Member(table, self._pop_ids(table) if table.has_header else None)
 
-    def _ids(self, table: Table, is_needed: bool) -> pd.Series | None:
-        """They leave the table."""
-        if self._id is None or not is_needed:
+    def _pop_ids(self, table: Table) -> pd.Series | None:
+        """Takes the column of ids out of the table, and returns it checked."""
+        if self.id is None:
             return None
-        if (name := find_column(table.names, self._id)) is None:
+        if (name := find_column(table.names, self.id)) is None:
             raise InputError(
-                f"{table.path} has no column {self._id!r}. It has {listing(table.names)}."
+                f"{table.path} has no column {self.id!r}. It has {listing(table.names)}."
             )
         ids = table.frame.pop(name)
         if ids.isna().any():
@@ -299,21 +306,8 @@ class MemberFiles:
             )
         return ids.reset_index(drop=True)
 
-    def _in_order(self, member: _Member, leader: _Member) -> Table:
-        table, n_rows = member.table, len(leader.table.frame)
-        if member.ids is not None and leader.ids is not None:
-            return replace(
-                table, frame=table.frame.iloc[_places(member, leader)].reset_index(drop=True)
-            )
-        if len(table.frame) != n_rows:
-            raise InputError(
-                f"{table.path} has {len(table.frame):,} rows, and {leader.table.path} has "
-                f"{n_rows:,}. Without ids they are paired in order, so they must be as many."
-            )
-        return table
-
     def _check_same_order(self, tables: list[Table]) -> None:
-        """Any other column of ids must agree, wherever it occurs."""
+        """Refuses files that disagree in any other column of ids."""
         named = [table for table in tables if table.has_header]
         for name in dict.fromkeys(name for table in named for name in ids_in(table)):
             first, *others = (table for table in named if name in table.frame)
@@ -324,63 +318,24 @@ class MemberFiles:
                         "Join them on it with --id, which the truth must then have too."
                     )
 
-    def _folds(self, tables: list[Table], fold: str | None) -> Any:
-        found = []
+    def _find_folds(self, tables: list[Table]) -> None:
+        columns = {}
         for table in tables:
-            name = (
-                fold_column(table.frame) if fold is None else find_column(list(table.frame), fold)
-            )
-            found += [(table.path, table.frame[name])] if name is not None else []
-        if fold is not None and not found:
-            raise InputError(f"No file has the column {fold!r}. Check --fold.")
-        if not found or found[0][1].nunique() < 2:
-            return None
-        (path, folds), notify = found[0], self._tables.notify
-        notify(f"{path.name}: The column {folds.name!r} sets the folds.")
-        if any(own.groupby(folds.to_numpy()).nunique().max() > 1 for _, own in found):
-            notify("Caution: other files have other folds.")
-        return folds.to_numpy()
+            frame = table.frame
+            name = fold_column(frame) if self.fold is None else find_column(list(frame), self.fold)
+            if name is not None:
+                columns[table.path] = frame[name]
+        if self.fold is not None and not columns:
+            raise InputError(f"No file has the column {self.fold!r}. Check --fold.")
+        if not columns or (folds := columns[path := next(iter(columns))]).nunique() < 2:
+            return
+        self.folds = folds.to_numpy()
+        self.tables.notify(f"{path.name}: The column {folds.name!r} sets the folds.")
+        if any(column.groupby(self.folds).nunique().max() > 1 for column in columns.values()):
+            self.tables.notify("Caution: other files have other folds.")
 
-
-def _stem(name: str) -> str:
-    return re.sub(
-        r"(?i)(^|[\W_])(oof|train|val|test|preds?|sub|submission)(?=$|[\W_])", "", name
-    ).strip("_-.")
-
-
-def _places(member: _Member, leader: _Member) -> Ints:
-    assert member.ids is not None
-    assert leader.ids is not None
-    places = pd.Index(member.ids).get_indexer(leader.ids)
-    for lacking, ids, other in (
-        (member, leader.ids[places < 0], leader),
-        (leader, member.ids[~member.ids.isin(leader.ids)], member),
-    ):
-        if len(ids):
-            raise InputError(
-                f"{lacking.table.path} lacks the ids {listing(ids)}, which {other.table.path} has. "
-                f"Its own begin {listing(() if lacking.ids is None else lacking.ids[:2])}. "
-                "Each file needs one row for every id."
-            )
-    return np.asarray(places)
-
-
-_ROUNDING = 0.02  # of probabilities that were saved to two places
-
-
-class MemberColumns:
-    """A member's first file settles how its later ones are read. A wide file has many members."""
-
-    def __init__(self, tables: TableReader, classes: Array | None, is_wide: bool) -> None:
-        self._tables, self.is_wide = tables, is_wide
-        self._labels: list[Any] = [] if classes is None else classes.tolist()
-        self._columns: dict[str, list[str]] = {}
-        self._headed_by: dict[str, int | None] = {}  # the class that a lone column's heading named
-
-    def joined(
-        self, members: dict[str, Table], fold: str | None, y_true: pd.Series | None = None
-    ) -> pd.DataFrame:
-        """A column for each member, or with over two classes for each member and class."""
+    def _joined(self, members: dict[str, Table], fold: str | None, y_true: Any) -> pd.DataFrame:
+        """Returns a column for each member, or with over two classes for each member and class."""
         joined: dict[Any, pd.Series] = {}
         for name, table in members.items():
             if name not in self._columns or not set(self._columns[name]) <= set(table.frame):
@@ -391,11 +346,12 @@ class MemberColumns:
                 raise InputError(f"Column {columns[gaps[0, 1]]!r} of {table.path} has empty cells.")
             if len(columns) == 1:
                 joined[name] = self._of_second_class(name, table, frame.iloc[:, 0])
-            elif not self.is_wide:
+            elif not self._is_wide:
                 joined |= self._of_one_member(name, table, frame)
-            elif all(":" in own for own in columns) and self._labels:
-                for member, own in frame.T.groupby(lambda own: own.rpartition(":")[0], sort=False):
-                    joined |= self._of_one_member(member, table, own.T)
+            elif all(":" in column for column in columns) and self._labels:
+                owners = pd.Index([column.rpartition(":")[0] for column in columns])
+                for member in owners.unique():
+                    joined |= self._of_one_member(member, table, frame.loc[:, owners == member])
             else:
                 joined |= dict(frame.items())
         if len({isinstance(key, tuple) for key in joined}) > 1:
@@ -406,21 +362,23 @@ class MemberColumns:
         return pd.DataFrame(joined)
 
     def _predicting(self, table: Table, fold: str | None, y_true: pd.Series | None) -> list[str]:
-        """The columns that hold predictions. One may bear the target's name, or its values."""
-        tables, frame = self._tables, table.frame
+        """Returns the columns of predictions. One may bear the target's name, or its values."""
+        tables, frame = self.tables, table.frame
         named = (fold, tables.weights, tables.groups, *tables.dialect.ignore)
         gone = {find_column(list(frame), name) for name in named if name and table.has_header}
         gone.add(fold_column(frame))
-        columns = [own for own in frame if own not in gone]
+        columns = [column for column in frame if column not in gone]
         if len(columns) > 1 and table.has_header:
             ids = ids_in(table)
-            columns = [own for own in columns if own not in ids and not is_nameless(own)]
+            columns = [
+                column for column in columns if column not in ids and not is_nameless(column)
+            ]
         if y_true is not None and len(columns) > 1:
-            copies = [own for own in columns if _is_copy(frame[own], y_true)]
-            columns = [own for own in columns if own not in copies[: len(columns) - 1]]
-            if len(columns) > 1 and y_true.name in columns:
+            copies = [column for column in columns if _is_copy(frame[column], y_true)]
+            columns = [column for column in columns if column not in copies[: len(columns) - 1]]
+            if len(columns) > 1 and self.target in columns:
                 raise InputError(
-                    f"The column {y_true.name!r} of {table.path} differs from the truth. If its "
+                    f"The column {self.target!r} of {table.path} differs from the truth. If its "
                     "rows are in another order, join them with --id. Or else name it in --ignore."
                 )
         n_classes = len(self._labels) or 1
@@ -428,7 +386,7 @@ class MemberColumns:
             raise InputError(
                 f"{table.path} has no column of predictions, only {listing(table.names)}."
             )
-        if not (self.is_wide or len(columns) in (1, n_classes)):
+        if not (self._is_wide or len(columns) in (1, n_classes)):
             needed = "one" if n_classes == 1 else f"one, or one for each of {n_classes} classes"
             raise InputError(
                 f"{table.path} has the columns {listing(columns)}, and a member needs {needed}. "
@@ -437,7 +395,7 @@ class MemberColumns:
         return columns
 
     def _of_second_class(self, name: str, table: Table, column: pd.Series) -> pd.Series:
-        """A lone column may be headed by the first of two, as prob_fraud is beside legit."""
+        """Turns a lone column round if it is headed by the first of two classes."""
         if len(self._labels) != 2 or column.dtype.kind != "f":
             return column
         now = self._class_in(str(column.name))
@@ -463,7 +421,7 @@ class MemberColumns:
         return max(named, key=lambda at: len(labels[at]), default=None)  # not_fraud ends in fraud
 
     def _of_one_member(self, name: str, table: Table, frame: pd.DataFrame) -> dict[Any, pd.Series]:
-        """From a column for each class. Two classes need only one."""
+        """Returns a member's columns in the order of the classes, or one for two classes."""
         labels, places = self._labels, self._class_columns(table, list(frame))
         is_numeric = all(kind.kind in "fiu" for kind in frame.dtypes)
         sum_to_one = is_numeric and np.allclose(frame.sum(axis=1), 1, atol=_ROUNDING)
@@ -474,49 +432,70 @@ class MemberColumns:
                 f"{listing(labels)}. Name any that is no prediction in --ignore."
             )
         if places is None:
-            self._tables.notify(
+            self.tables.notify(
                 f"{table.path.name}: Taking its columns for {listing(labels)}, in order."
             )
         by_class = [frame.iloc[:, at] for at in (range(len(labels)) if places is None else places)]
         if len(labels) == 2:  # of scores, only the difference tells
             return {name: by_class[1] if sum_to_one else by_class[1] - by_class[0]}
-        return {(name, label): own for label, own in zip(labels, by_class, strict=True)}
+        return {(name, label): column for label, column in zip(labels, by_class, strict=True)}
 
     def _class_columns(self, table: Table, columns: list[str]) -> Ints | None:
-        """By a class's name, alone or at the end of a heading."""
-        n_shared = next(
-            (at for at, own in enumerate(zip(*columns, strict=False)) if len(set(own)) > 1), 0
-        )
+        """Returns the position of each class's column, if the headings end in their names."""
+        letters = enumerate(zip(*columns, strict=False))
+        n_shared = next((at for at, alike in letters if len(set(alike)) > 1), 0)
         for start in range(n_shared + 1) if table.has_header else ():
-            found = positions_among([own[start:] for own in columns], self._labels)
-            if set(found) == set(range(len(self._labels))):
-                return np.argsort(np.array(found))
+            positions = positions_among([column[start:] for column in columns], self._labels)
+            if set(positions) == set(range(len(self._labels))):
+                return np.argsort(np.array(positions))
         return None
 
 
+def _stem(name: str) -> str:
+    """Returns a file's name without the words that say which rows it is for."""
+    words = r"(?i)(^|[\W_])(oof|train|val|test|preds?|sub|submission)(?=$|[\W_])"
+    return re.sub(words, "", name).strip("_-.")
+
+
+def _in_order(member: _Member, leader: _Member) -> Table:
+    """Returns the member's table with its rows in the leader's order."""
+    table, n_rows = member.table, len(leader.table.frame)
+    if member.ids is None or leader.ids is None:
+        if len(table.frame) != n_rows:
+            raise InputError(
+                f"{table.path} has {len(table.frame):,} rows, and {leader.table.path} has "
+                f"{n_rows:,}. Without ids they are paired in order, so they must be as many."
+            )
+        return table
+    for lacking, having in ((member, leader), (leader, member)):
+        if len(ids := having.ids[~having.ids.isin(lacking.ids)]):
+            raise InputError(
+                f"{lacking.table.path} lacks the ids {listing(ids)}, which {having.table.path} "
+                f"has. Its own begin {listing(lacking.ids[:2])}. "
+                "Each file needs one row for every id."
+            )
+    places = pd.Index(member.ids).get_indexer(leader.ids)
+    return replace(table, frame=table.frame.iloc[places].reset_index(drop=True))
+
+
 def _is_copy(column: pd.Series, y_true: pd.Series) -> bool:
-    ours, theirs = (pd.to_numeric(own, errors="coerce").to_numpy(float) for own in (column, y_true))
+    left, right = (pd.to_numeric(c, errors="coerce").to_numpy(float) for c in (column, y_true))
     is_same_text = column.astype(str).tolist() == y_true.astype(str).tolist()
-    return is_same_text or np.allclose(ours, theirs, rtol=1e-6, atol=0)
+    return is_same_text or np.allclose(left, right, rtol=1e-6, atol=0)
 
 
-_FEWEST_ROWS = 30
-_TIMES_THE_SPREAD = 2.5
-_AGREEING = 0.5  # a correlation
-
-
-def unlike(old: pd.DataFrame, new: pd.DataFrame) -> Iterator[tuple[str, str]]:
-    """A member, and how it differs. New rows may well differ for all, so most set the norm."""
+def _drifted(old: pd.DataFrame, new: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    """Yields each member whose new predictions changed unlike the others', and how."""
     new = new.select_dtypes("number")
     new = new[new.columns.intersection(old.select_dtypes("number").columns)]
-    if min(len(old), len(new)) < _FEWEST_ROWS or new.shape[1] < 2:
+    if min(len(old), len(new)) < _FEWEST_ROWS_TO_COMPARE or new.shape[1] < 2:
         return
     old = old[new.columns]
     with np.errstate(all="ignore"):
         spreads, shifts = new.std() / old.std(), (new.mean() - old.mean()) / old.std()
         is_scaled = np.abs(np.log(spreads / spreads.median())) > np.log(_TIMES_THE_SPREAD)
         is_moved = (shifts - shifts.median()).abs() > 1
-        agreed, agrees = (own.corr().replace(1, np.nan).max() for own in (old, new))
+        agreed, agrees = (rows.corr().replace(1, np.nan).max() for rows in (old, new))
     is_astray = (agreed > _AGREEING) & (agrees < _AGREEING * agreed)
     for name in new.columns[is_scaled | is_moved | is_astray]:
         why = "has another scale" if (is_scaled | is_moved)[name] else "may be in another order"

@@ -50,13 +50,14 @@ _NOT_TABLES = {
 def read_table(
     path: Path, dialect: Dialect | None = None, expected: TableSchema | None = None
 ) -> Table:
+    """Returns the table in a file of any format, or raises an error that names the remedy."""
     if not path.is_file() and not (path.is_dir() and any(path.rglob("*.par*q*"))):
         raise InputError(f"There is no data file or folder of Parquet at {path}. Check the path.")
     return _explained(partial(_read, path, dialect or Dialect(), expected or TableSchema()), path)
 
 
 def read_frame(table: Table, path: Path, dialect: Dialect, expected: TableSchema) -> Table:
-    """For a part of the file at `path` that something else has read."""
+    """Returns a part of the file at `path`, which Dask has read, with its columns typed."""
     return _explained(partial(_typed, table, dialect, expected), path)
 
 
@@ -81,76 +82,71 @@ def _explained(read: Callable[[], Table], path: Path) -> Table:
 def _read(path: Path, dialect: Dialect, expected: TableSchema) -> Table:
     if path.is_dir():
         return _typed(formats.read_parquet(path), dialect, expected)
-    source = DataFile(path)
-    table = _read_source(source, dialect, expected)
-    if source.compression:
-        table.detected["compression"] = source.compression
+    table = _read_file(file := DataFile(path), dialect, expected)
+    if file.compression:
+        table.detected["compression"] = file.compression
     return table
 
 
-def _read_source(source: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
-    start, members = source.start, source.members
+def _read_file(file: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
+    start, members = file.start, file.members
     if not start:
         raise UnreadableError("it is empty. Pass a table of data")
     if start.startswith(b"PAR1"):
-        with source.bytes() as stream:
-            parquet = io.BytesIO(stream.read()) if source.compression else source.path
+        with file.bytes() as stream:
+            parquet = io.BytesIO(stream.read()) if file.compression else file.path
         return _typed(formats.read_parquet(parquet), dialect, expected)
     if start.startswith(b"\x93NUMPY"):
-        return _typed(formats.read_npy(source), dialect, expected)
+        return _typed(formats.read_npy(file), dialect, expected)
     if start.startswith(b"\xd0\xcf\x11\xe0") or "xl/workbook.xml" in members:
-        return formats.read_workbook(source, dialect, expected)
-    if members and not source.compression:
+        return formats.read_workbook(file, dialect, expected)
+    if members and not file.compression:
         if all(member.endswith(".npy") for member in members):
-            return _typed(formats.read_npz(source), dialect, expected)
+            return _typed(formats.read_npz(file), dialect, expected)
         raise UnreadableError(f"it is an archive of {listing(members, 3)}. Take out the one table")
     for magic, what in _NOT_TABLES.items():
         if re.match(magic, start):
             raise UnreadableError(f"it is {what}. Save the table as CSV or Parquet")
 
-    encoding = dialect.encoding or source.encoding()
+    encoding = dialect.encoding or file.encoding()
     try:
-        if codecs.lookup(encoding).name == "utf-8" and start.startswith(codecs.BOM_UTF8):
-            encoding = "utf-8-sig"
-        return _read_text(source, encoding, dialect, expected)
+        io.TextIOWrapper(io.BytesIO(), encoding)  # which also refuses codecs that are not for text
     except LookupError as error:
-        if type(error) is not LookupError:
-            raise
         raise UnreadableError(
             f"there is no text encoding {encoding!r}. Check --encoding"
         ) from error
+    if codecs.lookup(encoding).name == "utf-8" and start.startswith(codecs.BOM_UTF8):
+        encoding = "utf-8-sig"
+    try:
+        table = _read_text(file, encoding, dialect, expected)
     except UnicodeError as error:
-        if dialect.encoding or encoding != "utf-8":
-            raise UnreadableError(
-                f"it is not {encoding} text ({reason(error)}). Check --encoding"
-            ) from error
-    table = _read_text(source, source.legacy_encoding(), dialect, expected)
-    table.notes.append("It is not UTF-8, so it was read as cp1252; --encoding overrides that.")
+        raise UnreadableError(
+            f"it is not {encoding} text ({reason(error)}). Check --encoding"
+        ) from error
+    if encoding == "cp1252" and not dialect.encoding:
+        table.notes.append("It is not UTF-8, so it was read as cp1252; --encoding overrides that.")
     return table
 
 
-def _read_text(source: DataFile, encoding: str, dialect: Dialect, expected: TableSchema) -> Table:
-    opener = partial(source.text, encoding)
+def _read_text(file: DataFile, encoding: str, dialect: Dialect, expected: TableSchema) -> Table:
+    opener = partial(file.text, encoding)
     with opener() as text:
         kind = "text" if dialect.separator else formats.text_format(text)
     if kind == "text":
-        is_plain = encoding in ("utf-8", "utf-8-sig") and not source.compression
-        table = read_delimited(opener, dialect, expected, source.path if is_plain else None)
+        is_plain = encoding in ("utf-8", "utf-8-sig") and not file.compression
+        table = read_delimited(opener, dialect, expected, file.path if is_plain else None)
+    elif kind == "ARFF":
+        table = _typed(formats.read_arff(opener), dialect, expected)
     else:
-        with opener() as text:
-            is_arff = kind == "ARFF"
-            table = (
-                formats.read_arff(text) if is_arff else formats.read_libsvm(text, dialect, expected)
-            )
-        if kind == "libsvm" and not (expected.target or "").lstrip("-").isdecimal():
+        if not (expected.target or "").lstrip("-").isdecimal():
             expected = replace(expected, target=formats.LIBSVM_LABEL)  # it has no other name
-        table = _typed(table, dialect, expected)
+        table = _typed(formats.read_libsvm(opener, dialect, expected), dialect, expected)
     table.detected["encoding"] = encoding
     return table
 
 
 def _typed(table: Table, dialect: Dialect, expected: TableSchema) -> Table:
-    """For formats that need no detecting, and have their own way to say that a cell is missing."""
+    """Types the columns of a format that has its probed names and marks for missing cells."""
     if table.frame.empty:
         raise UnreadableError("it has no rows. Pass a table of data")
     if dialect.drop_rows:
@@ -162,7 +158,7 @@ def _typed(table: Table, dialect: Dialect, expected: TableSchema) -> Table:
     table.frame.columns = names
     some = [probe(column) for _, column in table.frame.select_dtypes(exclude="number").items()]
     marks = cells.decimal_marks(
-        cell for own in some if all(map(cells.is_number, own)) for cell in own
+        cell for probed in some if all(map(cells.is_number, probed)) for cell in probed
     )
     missing = () if table.format == "ARFF" else ("", "?", "NA")
     convention = Convention(

@@ -1,4 +1,4 @@
-"""A table as it was read, and what the reader is told to expect."""
+"""A table as it was read, what the reader is told to expect, and finding columns by name."""
 
 import re
 import unicodedata
@@ -14,9 +14,11 @@ from thinwood._tables.dialect import Dialect
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing
 
+_NAMELESS = re.compile(r"Unnamed: \d+")
+
 
 class UnreadableError(Exception):
-    """Says what is wrong and how to settle it. `read_table` adds the file's name."""
+    """Its message says what is wrong and how to settle it. `read_table` adds the file's name."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class TableSchema:
 
 @dataclass
 class Table:
-    """The target is as it was written. Other columns are numbers, booleans or text."""
+    """A table holds its target as written, and other columns as numbers, booleans or text."""
 
     frame: pd.DataFrame
     format: str
@@ -59,7 +61,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that must not be read by their looks."""
+    """The roles name the columns that must not be read by their looks."""
 
     target: str | None
     text: dict[str, Collection[Any]]
@@ -77,8 +79,10 @@ class Roles:
         if "*" in expected.text:
             text |= dict.fromkeys(names, expected.text["*"])
         elif has_header or not expected.features:  # else nothing shows yet which column is which
-            found = match_features(names, list(expected.text))
-            text |= {found[name]: known for name, known in expected.text.items() if name in found}
+            columns = match_features(names, list(expected.text))
+            text |= {
+                columns[name]: known for name, known in expected.text.items() if name in columns
+            }
         return cls(target, {name: known for name, known in text.items() if name != target})
 
 
@@ -93,26 +97,23 @@ class Parts(NamedTuple):
 ReadTable = Callable[[TableSchema], Table]
 
 
-_NAMELESS = re.compile(r"Unnamed: \d+")
-
-
 def loosely(name: str) -> str:
-    """Without letter case, stray spaces, underscores for spaces or NumPy's mark of a header."""
+    """Returns a name without case, stray spaces, underscores or NumPy's mark of a header."""
     words = unicodedata.normalize("NFKC", name).removeprefix("# ").replace("_", " ").split()
     return " ".join(words).casefold()
 
 
 def as_pandas_names(written: Sequence[str]) -> list[str]:
-    """Empty and repeated names as pandas fills them in, since models have learnt those."""
+    """Fills in empty and repeated names as pandas does, since models have learnt those."""
     names, taken, repeats = [], set(written), Counter[str]()
     for at, name in enumerate(written):
-        own = name or f"Unnamed: {at}"
-        while name and repeats[name] and own in taken:
-            own = f"{name}.{repeats[name]}"
-            repeats[name] += own in taken
+        unique = name or f"Unnamed: {at}"
+        while name and repeats[name] and unique in taken:
+            unique = f"{name}.{repeats[name]}"
+            repeats[name] += unique in taken
         repeats[name] += 1
-        taken.add(own)
-        names.append(own)
+        taken.add(unique)
+        names.append(unique)
     return names
 
 
@@ -125,7 +126,7 @@ def find_column(names: Sequence[str], wanted: str, flag: str) -> str: ...
 @overload
 def find_column(names: Sequence[str], wanted: str) -> str | None: ...
 def find_column(names: Sequence[str], wanted: str, flag: str | None = None) -> str | None:
-    """By name, or else by position from 0. With a `flag` to blame, it must be there."""
+    """Finds a column by name, or else by position. With a `flag` to blame, it must be there."""
     if wanted in names:
         return wanted
     alike = [name for name in names if loosely(name) == loosely(wanted)]
@@ -151,7 +152,7 @@ def find_column(names: Sequence[str], wanted: str, flag: str | None = None) -> s
 
 
 def match_features(columns: Sequence[str], features: Sequence[str]) -> dict[str, str]:
-    """For each of a model's features that is there, its column."""
+    """Returns the column of each of a model's features that is there."""
     exact = set(columns) & set(features)
     spare = [name for name in columns if name not in exact]
     lacking = [name for name in features if name not in exact]

@@ -1,4 +1,4 @@
-"""A command's tables, read into what the library takes."""
+"""A command's tables, read here or on a Dask cluster into what the library takes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +22,9 @@ from thinwood._utils.errors import InputError, listing, optional, unknown_name
 from thinwood._utils.rows import Partitions
 
 _TASKS = ("auto", "classification", "regression")
+_ROWS_LOOKED_AT = 10_000
+
+Arrange = Callable[[ReadTable], tuple[Parts, Any]]  # to a table's parts, and its features
 
 
 class Labelled(NamedTuple):
@@ -34,35 +37,32 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class TableReader:
-    """How a command reads its tables. Only its `main` one must have every column that is named."""
+    """Reads a command's tables. Only the `main` one must have every column that is named."""
 
     dialect: Dialect
     notify: Callable[[str], None]
     target: str | None = None
     weights: str | None = None
     groups: str | None = None
-    on_a_cluster: bool = False
     segments: Sequence[str] = ()
+    on_a_cluster: bool = False
     reads_labels: bool = True  # or else the target is only a column to leave out
 
     def for_model(self, model: Any, path: Path, main: bool = True) -> Labelled:
         schema = ModelSchema.of(model)
-        parts, X = self.read(
-            path, partial(self.arranged, schema, main=main, labelled=self.reads_labels)
-        )
+        arrange = partial(self.arranged, schema, main=main, labelled=self.reads_labels)
+        parts, X = self.read(path, arrange)
         self.tell(parts.table)
         y = None if parts.target is None or not self.reads_labels else schema.target(parts.target)
         return Labelled(X, y, parts.weights, parts.groups, parts.segments)
 
-    def read(
-        self, path: Path, arrange: Callable[[ReadTable], tuple[Parts, Any]]
-    ) -> tuple[Parts, Any]:
+    def read(self, path: Path, arrange: Arrange) -> tuple[Parts, Any]:
         if not self.on_a_cluster:
             return arrange(partial(read_table, path, self.dialect))
         return ParquetFolder(path, self.dialect).spread(arrange)
 
     def first_rows(self, path: Path) -> ReadTable:
-        """Of a table that is here, all of them."""
+        """Returns a reader of the first rows on a cluster, and otherwise of all rows."""
         if self.on_a_cluster:
             return ParquetFolder(path, self.dialect).first_rows()
         return partial(read_table, path, self.dialect)
@@ -75,9 +75,9 @@ class TableReader:
         return X
 
     def arranged(
-        self, schema: "ModelSchema", read: ReadTable, main: bool = True, labelled: bool = True
+        self, schema: ModelSchema, read: ReadTable, main: bool = True, labelled: bool = True
     ) -> tuple[Parts, Any]:
-        """A table's parts, and its features as the model takes them."""
+        """Returns a table's parts, and its features as the model takes them."""
         expected = schema.expected
         named = expected if expected.features else replace(expected, text={})
         parts = self.parts(read, named, main, labelled)
@@ -98,7 +98,7 @@ class TableReader:
         return parts, schema.features(parts.table, columns, self.dialect.allow_unknown)
 
     def to_train_on(self, path: Path, task: str) -> Labelled:
-        """The targets are floats for regression, and never for classification."""
+        """Returns rows to train on, whose targets are floats only for regression."""
         if task not in _TASKS:
             raise unknown_name("task", task, _TASKS)
         read = partial(read_table, path, self.dialect)
@@ -166,13 +166,8 @@ def text_column_names(X: pd.DataFrame) -> list[str]:
     return list(X.select_dtypes(exclude=["number", "bool"]))
 
 
-Arrange = Callable[[ReadTable], tuple[Parts, Any]]  # to a table's parts, and its features
-
-_ROWS_LOOKED_AT = 10_000
-
-
 class ParquetFolder:
-    """The workers must see it under the same path."""
+    """A folder of Parquet that a cluster's workers read. They must see it under the same path."""
 
     def __init__(self, path: Path, dialect: Dialect) -> None:
         frames = optional("dask.dataframe", "dask", "--scheduler")
@@ -187,43 +182,40 @@ class ParquetFolder:
         self._delayed = optional("dask", "dask", "--scheduler").delayed
 
     def first_rows(self) -> ReadTable:
-        """Enough to tell what the columns are."""
+        """Returns a reader of enough rows to tell what the columns are."""
         head_of = self._delayed(pd.DataFrame.head)
         heads = (head_of(part, _ROWS_LOOKED_AT).compute() for part in self._parts)
-        return partial(_read, self._path, self._dialect, next(filter(len, heads), pd.DataFrame()))
+        head = next(filter(len, heads), pd.DataFrame())
+        return partial(_read_part, head, self._path, self._dialect)
 
     def spread(self, arrange: Arrange) -> tuple[Parts, Partitions]:
-        """The features stay with the workers. Targets, weights, groups and notes come here."""
+        """Reads every part, and leaves its features with the worker. All else comes here."""
         names = (self._path / f"(part {at})" for at in range(len(self._parts)))
-        readers = (partial(_read, name, self._dialect) for name in names)
         both = [
-            self._delayed(partial(_arranged, arrange, read), traverse=False)(part)
-            for read, part in zip(readers, self._parts, strict=True)
+            self._delayed(partial(_arranged, arrange, name, self._dialect), traverse=False)(part)
+            for name, part in zip(names, self._parts, strict=True)
         ]
         features = Partitions([pair[1] for pair in both], [pair[0] for pair in both])
         parts = [part for part in features.beside if part is not None]
         table = replace(parts[0].table, path=self._path)
         table.notes = list(dict.fromkeys(note for part in parts for note in part.table.notes))
-        weights, groups = (
-            None if own[0] is None else np.concatenate(own)
-            for own in ([part.weights for part in parts], [part.groups for part in parts])
-        )
-        target, segments = (
-            None if own[0] is None else pd.concat(own, ignore_index=True)
-            for own in ([part.target for part in parts], [part.segments for part in parts])
-        )
-        return Parts(table, target, weights, groups, segments), features
+        _, *columns = zip(*parts, strict=True)
+        return Parts(table, *map(_concatenated, columns)), features
 
 
-def _read(path: Path, dialect: Dialect, frame: pd.DataFrame, expected: TableSchema) -> Table:
+def _concatenated(pieces: Sequence[Any]) -> Any:
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    return None if pieces[0] is None else pd.concat(pieces, ignore_index=True)
+
+
+def _read_part(frame: pd.DataFrame, path: Path, dialect: Dialect, expected: TableSchema) -> Table:
     return read_frame(of_parquet(frame), path, dialect, expected)
 
 
-def _arranged(
-    arrange: Arrange, read: Callable[..., Table], frame: pd.DataFrame
-) -> tuple[Parts | None, Any]:
+def _arranged(arrange: Arrange, path: Path, dialect: Dialect, frame: pd.DataFrame) -> Any:
     if frame.empty:
         return None, frame
-    parts, features = arrange(partial(read, frame))
+    parts, features = arrange(partial(_read_part, frame, path, dialect))
     parts.table.frame, parts.table.written = pd.DataFrame(), {}
     return parts, features

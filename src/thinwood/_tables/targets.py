@@ -18,9 +18,9 @@ _WHOLE_NUMBER = re.compile(
 
 
 def labels_of(column: pd.Series, classes: Array | None) -> Array:
-    """Labels as written in a file, typed as the model's `classes`, or as numbers if all are."""
-    inverse, found = pd.factorize(column)
-    written = [str(label) for label in found]
+    """Returns a file's labels typed as the model's `classes`, or as numbers if all are."""
+    inverse, distinct = pd.factorize(column)
+    written = [str(label) for label in distinct]
     absent = [at for at, label in enumerate(written) if label in cells.MISSING]
     # Among numbers, NA is no label.
     if (inverse < 0).any() or (
@@ -33,7 +33,7 @@ def labels_of(column: pd.Series, classes: Array | None) -> Array:
             f"The target {column.name!r} is empty in data row {row:,}. Drop or fill such rows."
         )
     if classes is None:
-        return np.asarray(_own_labels(written)[inverse])
+        return np.asarray(_typed_labels(written)[inverse])
     positions = cells.positions_among(written, classes.tolist())
     unknown = [label for label, at in zip(written, positions, strict=True) if at is None]
     if unknown:
@@ -48,7 +48,7 @@ def labels_of(column: pd.Series, classes: Array | None) -> Array:
 
 
 def as_label(written: str | None, classes: Array | None) -> Any:
-    """The class that some text spells; or else the text, for whoever takes it to refuse."""
+    """Returns the class that some text spells, or else the text, for its user to refuse."""
     if written is None or classes is None:
         return written
     (position,) = cells.positions_among([written], classes.tolist())
@@ -56,7 +56,7 @@ def as_label(written: str | None, classes: Array | None) -> Any:
 
 
 def is_measurement(column: pd.Series) -> bool:
-    """Whether a target, as written in a file, is numbers with too many values to be classes."""
+    """Says whether a written target is numbers with too many values to be classes."""
     values = pd.to_numeric(pd.Series(column.dropna().unique()), errors="coerce").astype(np.float64)
     most = _MOST_NUMBERED_CLASSES if not (values % 1 > 0).any() else NUMBERS_IN_A_MEASUREMENT
     return bool(values.notna().mean() > 0.5 and values.nunique() > most)
@@ -74,7 +74,7 @@ def numbers_of(column: pd.Series) -> Array:
     return np.asarray(numbers)
 
 
-def _own_labels(written: list[str]) -> Array:
+def _typed_labels(written: list[str]) -> Array:
     if _are_whole(set(written)):
         return np.array([int(float(label)) for label in written])
     if all(label.lower() in cells.BOOLEANS for label in written):

@@ -22,6 +22,12 @@ def check_table_name(path: Path | None) -> None:
         )
 
 
+def prediction_table(y_pred: Any, classes: Any = (), probabilities: Any = ()) -> pd.DataFrame:
+    """Returns the predictions as a table, with a column for any probabilities of each class."""
+    by_class = {f"probability_{label}": probabilities[:, at] for at, label in enumerate(classes)}
+    return pd.DataFrame({"prediction": y_pred, **by_class})
+
+
 def write_table(table: pd.DataFrame, path: Path) -> None:
     separator = "\t" if ".tsv" in map(str.lower, path.suffixes) else ","
     with replacing(path) as scratch:
@@ -29,15 +35,15 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def write_csv(table: pd.DataFrame, file: Path | TextIO, separator: str = ",") -> None:
-    """Before Python 3.13, text with a carriage return is quoted only if all text is."""
     columns = table.select_dtypes(exclude=["number", "bool"]).items()
     texts = chain(table.columns, *(column.unique() for _, column in columns))
+    # Before Python 3.13, text with a carriage return is quoted only if all text is.
     quoting = csv.QUOTE_NONNUMERIC if any("\r" in str(text) for text in texts) else None
     table.to_csv(file, index=False, sep=separator, quoting=quoting)
 
 
 def as_cells(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with an apostrophe before any text that a spreadsheet would run as a formula."""
+    """Puts an apostrophe before any text that a spreadsheet would run as a formula."""
     safe = table.rename(columns=_as_text)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
         safe[name] = safe[name].map({value: _as_text(value) for value in safe[name].unique()})
