@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import dialects
 from support import make_rows
-from thinwood._tables import columns, reading
+from thinwood._tables import reading
 from thinwood._utils.errors import InputError
 
 X, y, _, _ = make_rows(2, n_rows=90)
@@ -193,7 +193,7 @@ def test_predictions_are_not_written_under_a_false_name(run):
 
 
 def thread_limits():
-    return pd.get_option("mode.max_threads"), pyarrow.cpu_count(), columns.threads_for_text()
+    return pd.get_option("mode.max_threads"), pyarrow.cpu_count()
 
 
 @pytest.mark.skipif(not hasattr(pd.options.mode, "max_threads"), reason="pandas has one thread")
@@ -218,7 +218,7 @@ def test_jobs_limits_the_threads_that_read(run, monkeypatch, command, jobs):
         CLEAN.to_csv(f"{name}.csv", index=False)
     before = thread_limits()
     monkeypatch.setattr(reading, "_read", report)
-    assert f"Limits: {(jobs,) * 3}" in run(f"{command} --jobs {jobs}").err
+    assert f"Limits: {(jobs,) * 2}" in run(f"{command} --jobs {jobs}").err
     assert thread_limits() == before
 
 
