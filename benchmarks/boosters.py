@@ -87,8 +87,8 @@ def main() -> None:
         runs = pd.DataFrame(joblib.Parallel(arguments.jobs)(work.values()), index)[columns]
         table = runs.groupby("data").mean()
         table.loc["**mean**"], table.loc["**median**"] = table.mean(), table.median()
-        for library, own in runs.groupby("library"):
-            table.loc[f"mean, {library}"] = own.mean()
+        for library, of_library in runs.groupby("library"):
+            table.loc[f"mean, {library}"] = of_library.mean()
         print(common.markdown(table.dropna(axis=1)), end="\n\n", flush=True)
 
 

@@ -53,17 +53,22 @@ def split(path: Path, seed: int) -> list[Any]:
 def against(y_pred: Any, original: Any, y_true: Any, classes: Any) -> dict[str, float]:
     """What some answers lose and change, in points or percent, beside the original's."""
     if classes is None:
-        ours, theirs, apart = (
+        small_answers, large_answers, apart = (
             np.sqrt(np.mean(np.square(a - b)))
             for a, b in ((y_pred, y_true), (original, y_true), (y_pred, original))
         )
-        return {"lost": 100 * (ours / theirs - 1), "changed": 100 * apart / original.std()}
-    ours, theirs = (classes[own.argmax(axis=1)] for own in (y_pred, original))
+        return {
+            "lost": 100 * (small_answers / large_answers - 1),
+            "changed": 100 * apart / original.std(),
+        }
+    small_answers, large_answers = (classes[shares.argmax(axis=1)] for shares in (y_pred, original))
     known = np.isin(y_true, classes)
-    log_losses = [log_loss(y_true[known], own[known], labels=classes) for own in (y_pred, original)]
+    log_losses = [
+        log_loss(y_true[known], shares[known], labels=classes) for shares in (y_pred, original)
+    ]
     return {
-        "lost": 100 * (np.mean(ours != y_true) - np.mean(theirs != y_true)),
-        "changed": 100 * np.mean(ours != theirs),
+        "lost": 100 * (np.mean(small_answers != y_true) - np.mean(large_answers != y_true)),
+        "changed": 100 * np.mean(small_answers != large_answers),
         "log-loss": log_losses[0] / log_losses[1],
     }
 

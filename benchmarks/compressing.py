@@ -58,10 +58,10 @@ def run(group: str, name: str, path: Path, seed: int, arguments: Any) -> list[di
         if not file.exists():
             (forest, fitting), start = fitted(), time.process_time()
             made = make(forest)
-            found = {"time": (time.process_time() - start) / fitting, "y_pred": made}
+            record = {"time": (time.process_time() - start) / fitting, "y_pred": made}
             if not isinstance(made, np.ndarray):
-                found |= {"y_pred": answers(made, X_test), "nodes": count_nodes(made)}
-            joblib.dump(found, file)
+                record |= {"y_pred": answers(made, X_test), "nodes": count_nodes(made)}
+            joblib.dump(record, file)
         return dict(joblib.load(file))
 
     def default_call(forest: Any) -> Any:
@@ -89,18 +89,18 @@ def run(group: str, name: str, path: Path, seed: int, arguments: Any) -> list[di
         runs[0, "default"] = saved("default", default_call)
     about = {"data": name, "kind": KINDS[2 if classes is None else int(len(classes) > 2)]}
     return [
-        {**about, "ratio": ratio, "side": side, "time": own["time"]}
-        | {"smaller": whole["nodes"] / own.get("nodes", np.nan)}
-        | common.against(own["y_pred"], whole["y_pred"], y_test, classes)
-        for (ratio, side), own in runs.items()
+        {**about, "ratio": ratio, "side": side, "time": of_side["time"]}
+        | {"smaller": whole["nodes"] / of_side.get("nodes", np.nan)}
+        | common.against(of_side["y_pred"], whole["y_pred"], y_test, classes)
+        for (ratio, side), of_side in runs.items()
     ]
 
 
 def table(runs: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     means = runs.pivot_table(["lost", "changed", "log-loss"], by, "side", observed=True)
     changes = means["changed"].reindex(columns=CHANGES).add_prefix("changed: ")
-    own = runs[runs.side == "compress"].groupby(by, observed=True)
-    medians = own[["log-loss", "time"]].median()
+    compressed = runs[runs.side == "compress"].groupby(by, observed=True)
+    medians = compressed[["log-loss", "time"]].median()
     return means["lost"].reindex(columns=LOSSES).join([changes, medians])
 
 
@@ -118,12 +118,12 @@ def main() -> None:
         for group in ("large", "regression")
         for name, path in common.tables(arguments.data_dir, group).items()
     )
-    runs = pd.DataFrame([record for own in records for record in own])
+    runs = pd.DataFrame([record for of_table in records for record in of_table])
     runs["kind"] = pd.Categorical(runs["kind"], KINDS)
     budgets, defaults = runs[runs.ratio > 0], runs[runs.ratio == 0]
     print(common.markdown(table(budgets, ["kind", "ratio"])), end="\n\n")
-    for ratio, own in budgets.groupby("ratio"):
-        by_data = table(own, ["kind", "data"]).droplevel("kind").dropna(axis=1, how="all")
+    for ratio, of_ratio in budgets.groupby("ratio"):
+        by_data = table(of_ratio, ["kind", "data"]).droplevel("kind").dropna(axis=1, how="all")
         print(f"At {ratio}x:\n\n{common.markdown(by_data)}\n")
     timed = runs[runs.side.isin(["compress", "imitation", "default"])]
     print(common.markdown(timed.groupby(["side", "ratio"])["time"].agg(["median", "max"])))

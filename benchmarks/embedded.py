@@ -46,7 +46,9 @@ def in_a_folder(work: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @in_a_folder
-def ours(folder: Path, model: Any, X: Any, X_test: Any, leaf_bits: int | None) -> tuple[int, Any]:
+def of_thinwood(
+    folder: Path, model: Any, X: Any, X_test: Any, leaf_bits: int | None
+) -> tuple[int, Any]:
     """The flash that probabilities take, and the labels."""
     thinwood.export(model, folder / "model.c", X[:1000], leaf_bits)
     (folder / "label.c").write_text(
@@ -64,8 +66,8 @@ def of_emlearn(folder: Path, forest: Any, X_test: Any = None, **options: Any) ->
         f"{INFINITY}{code}\nint label_of(const void *row) {{ return {call}; }}"
     )
     include = f"-I{emlearn.includedir}"
-    found = None if X_test is None else cortex_m.labels(folder, "model.c", X_test, include)
-    return cortex_m.flash(folder, "model.c", "label_of", include), found
+    y_pred = None if X_test is None else cortex_m.labels(folder, "model.c", X_test, include)
+    return cortex_m.flash(folder, "model.c", "label_of", include), y_pred
 
 
 @in_a_folder
@@ -82,10 +84,10 @@ def of_tl2cgen(folder: Path, model: Any) -> int:
 
 def as_int16(X: Any, *others: Any) -> list[Any]:
     """By rank, which loses the least. Even numbers keep the thresholds between them whole."""
-    columns = [np.unique(np.nanquantile(own, np.linspace(0, 1, 8000))) for own in X.T]
+    columns = [np.unique(np.nanquantile(column, np.linspace(0, 1, 8000))) for column in X.T]
     return [
         np.column_stack(
-            [2 * edges.searchsorted(own) for edges, own in zip(columns, rows.T, strict=True)]
+            [2 * edges.searchsorted(column) for edges, column in zip(columns, rows.T, strict=True)]
         ).astype(np.int16)
         for rows in (X, *others)
     ]
@@ -112,9 +114,9 @@ def best_for_emlearn(X: Any, y: Any, X_test: Any, flash: int) -> Any:
     n_trees, share, bits = max(trials, key=trials.__getitem__)
     while True:
         forest = fitted(n_trees, share, n_splits, X, y)
-        n_bytes, found = of_emlearn(forest, X_test, method="loadable", leaf_bits=bits)
+        n_bytes, labels = of_emlearn(forest, X_test, method="loadable", leaf_bits=bits)
         if n_bytes <= flash:
-            return found
+            return labels
         n_splits *= 0.98 * flash / n_bytes
 
 
@@ -125,7 +127,7 @@ def run(path: Path) -> dict[str, dict[str, float]]:
     compress = partial(thinwood.compress, forest, X, y)
 
     small = compress(max_nodes=count_nodes(forest) // 100, container="booster").model
-    (exact, same), (rounded, moved) = (ours(small, X, X_test, bits) for bits in (None, 8))
+    (exact, same), (rounded, moved) = (of_thinwood(small, X, X_test, bits) for bits in (None, 8))
     assert (same == small.predict(X_test)).all()
     sizes = {"exact": exact, "8-bit": rounded, "tl2cgen": of_tl2cgen(small)}
     compressed = {side: size / count_nodes(small) for side, size in sizes.items()}
@@ -134,8 +136,8 @@ def run(path: Path) -> dict[str, dict[str, float]]:
     plain = RandomForestClassifier(10, max_leaf_nodes=200, random_state=0).fit(X, y)
     whole = RandomForestClassifier(10, max_leaf_nodes=200, random_state=0).fit(*as_int16(X), y)
     sizes = {
-        "exact": ours(plain, X, X_test[:1], None)[0],
-        "8-bit": ours(plain, X, X_test[:1], 8)[0],
+        "exact": of_thinwood(plain, X, X_test[:1], None)[0],
+        "8-bit": of_thinwood(plain, X, X_test[:1], 8)[0],
         "emlearn": of_emlearn(plain, method="inline", dtype="float")[0],
         "emlearn, int16": of_emlearn(whole, method="loadable")[0],
         "m2cgen": of_m2cgen(plain),
@@ -144,11 +146,11 @@ def run(path: Path) -> dict[str, dict[str, float]]:
     joblib.dump(forest, saved := io.BytesIO())
     accuracy = {"forest": 100 * forest.score(X_test, y_test), "joblib": saved.tell()}
     for flash in FLASH:
-        n_bytes, found = ours(
+        n_bytes, y_pred = of_thinwood(
             compress(max_bytes=flash, format="c", leaf_bits=8).model, X, X_test, 8
         )
         assert n_bytes <= flash
-        accuracy[f"thinwood {flash}"] = 100 * np.mean(found == y_test)
+        accuracy[f"thinwood {flash}"] = 100 * np.mean(y_pred == y_test)
         accuracy[f"emlearn {flash}"] = 100 * np.mean(
             best_for_emlearn(X, y, X_test, flash) == y_test
         )
@@ -165,13 +167,13 @@ def main() -> None:
     tables = {name: path for name, path in tables.items() if len(set(common.load(path)[1])) == 2}
     saved = joblib.Memory(arguments.cache, verbose=0).cache(run)
 
-    def one(path: Path) -> Any:
+    def run_table(path: Path) -> Any:
         with np.errstate(all="warn", under="ignore"):  # a worker imports emlearn by itself
             return saved(path)
 
-    runs = joblib.Parallel(arguments.jobs)(map(joblib.delayed(one), tables.values()))
+    runs = joblib.Parallel(arguments.jobs)(map(joblib.delayed(run_table), tables.values()))
     for part in ("compressed", "forest", "accuracy"):
-        table = pd.DataFrame([own[part] for own in runs], pd.Index(tables, name="data"))
+        table = pd.DataFrame([run[part] for run in runs], pd.Index(tables, name="data"))
         table.loc["**median**"], table.loc["**mean**"] = table.median(), table.mean()
         print(f"{part}\n\n{common.markdown(table)}\n")
 

@@ -65,7 +65,7 @@ def rare(path: Path, rate: float, calls: list[str]) -> Records:
         precisions, rates = zip(
             *(
                 (average_precision_score(y_test, p, sample_weight=weight), weight @ (p > 0.5))
-                for p in (own.predict_proba(X_test)[:, 1] for own in (model, small))
+                for p in (estimator.predict_proba(X_test)[:, 1] for estimator in (model, small))
             ),
             strict=True,
         )
@@ -96,8 +96,8 @@ def pipelines(path: Path, step: str, calls: list[str]) -> Records:
     np.random.seed(0)  # noqa: NPY002  (the encoder's folds, in every version of scikit-learn)
     model = make_pipeline(*steps, forest(0, class_weight=weights)).fit(X, y)
 
-    def scores(own: Any) -> Any:
-        p = own.predict_proba(X_test)[:, 1]
+    def scores(estimator: Any) -> Any:
+        p = estimator.predict_proba(X_test)[:, 1]
         return np.array([recall_score(y_test, p > 0.5), roc_auc_score(y_test, p)])
 
     for call, budget in [
@@ -175,8 +175,8 @@ def changes(path: Path, seed: int, calls: list[str]) -> Records:
         for call, (rows, (X, y)) in product(calls, [("training", train), ("unseen", unseen)]):
             settings = {"rows": rows, **budgets[call]}
             result = getattr(thinwood, call)(model, X, None if seed % 2 else y, **settings)
-            found = account(result, model, *test)
-            shares = {key: found[key] for key in ("changes shown", "true changes")}
+            record = account(result, model, *test)
+            shares = {key: record[key] for key in ("changes shown", "true changes")}
             yield {"call": call, "model": name, "rows": rows, **shares}
 
 
@@ -228,7 +228,9 @@ def main() -> None:
     }
     for name in arguments.only:
         part, settings = parts[name]
-        jobs = (delayed(run)(part, *own, arguments.calls, arguments.cache) for own in settings)
+        jobs = (
+            delayed(run)(part, *setting, arguments.calls, arguments.cache) for setting in settings
+        )
         records = pd.concat(Parallel(arguments.jobs)(jobs))
         print(f"{name}\n\n{common.markdown(summary(records), 3)}\n", flush=True)
 

@@ -33,7 +33,7 @@ CASES = {  # the metric, and the number of classes
 }
 
 
-def made_up(n_classes: int, n_rows: int, seed: int = 0) -> tuple[Any, Any]:
+def synthetic_pool(n_classes: int, n_rows: int, seed: int = 0) -> tuple[Any, Any]:
     """Members of varied quality, whose errors are shared by all, by a family, or by none."""
     rng, shape = np.random.default_rng(seed), (n_rows, n_classes or 1)
     signal = 1.5 * rng.normal(size=shape)
@@ -103,7 +103,7 @@ def best_of(work: Callable[[], Any], repeats: int = REPEATS) -> tuple[float, Any
 
 
 def against_peers(peer_python: Path | None, metric: str, n_classes: int) -> dict[str, Any]:
-    predictions, y = made_up(n_classes, 2 * N_ROWS)
+    predictions, y = synthetic_pool(n_classes, 2 * N_ROWS)
     halves = {"score": slice(N_ROWS), "held out": slice(N_ROWS, None)}
     problem = predictions[:N_ROWS], y[:N_ROWS], metric
     runs = {
@@ -126,7 +126,7 @@ def against_peers(peer_python: Path | None, metric: str, n_classes: int) -> dict
 
 
 def on_two_threads(metric: str, n_classes: int) -> dict[str, Any]:
-    work = partial(with_thinwood, *made_up(n_classes, N_ROWS_FOR_THREADS), metric)
+    work = partial(with_thinwood, *synthetic_pool(n_classes, N_ROWS_FOR_THREADS), metric)
     seconds, answers = race(REPEATS, one=partial(work, 1), two=partial(work, 2))
     return {"ms": 1000 * seconds["one"], **threading(seconds, answers)}
 

@@ -50,26 +50,26 @@ def run(path: Path, setting: int, fold: int) -> dict[str, Any]:
     model = XGBClassifier(n_estimators=n_trees, max_depth=depth, learning_rate=rate, n_jobs=1)
     model.fit(X[train], y[train])
 
-    def figures(own: Any) -> list[float]:
+    def figures(model: Any) -> list[float]:
         held = validation, test
-        scores = [100 * balanced_accuracy_score(y[rows], own.predict(X[rows])) for rows in held]
-        return [n_leaves(own), *scores]
+        scores = [100 * balanced_accuracy_score(y[rows], model.predict(X[rows])) for rows in held]
+        return [n_leaves(model), *scores]
 
     sides = {
         "compress": [*path_of(model, X[train], y[train])],
         "first rounds": [thinwood.subset(model, range(n)) for n in range(1, n_trees)],
     }
     whole = np.array(figures(model))
-    found = {side: np.array([*map(figures, models), whole]) for side, models in sides.items()}
+    by_side = {side: np.array([*map(figures, models), whole]) for side, models in sides.items()}
     return {
-        side: np.column_stack([whole[0] / own[:, 0], whole[1:] - own[:, 1:]])
-        for side, own in found.items()
+        side: np.column_stack([whole[0] / table[:, 0], whole[1:] - table[:, 1:]])
+        for side, table in by_side.items()
     }
 
 
 def chosen(runs: list[Any], tolerance: float) -> Any:
     """A row for each booster: its smallest model within the tolerance, or else itself."""
-    return np.array([own[np.argmax((own[:, 1] <= tolerance) | (own[:, 0] == 1))] for own in runs])
+    return np.array([run[np.argmax((run[:, 1] <= tolerance) | (run[:, 0] == 1))] for run in runs])
 
 
 def main() -> None:
@@ -79,19 +79,19 @@ def main() -> None:
     saved = joblib.delayed(joblib.Memory(arguments.cache, verbose=0).cache(run))
     table = {}
     for name, (ratio, loss) in PUBLISHED.items():
-        found = joblib.Parallel(arguments.jobs)(
+        results = joblib.Parallel(arguments.jobs)(
             saved(arguments.data_dir / f"{name}.csv.gz", setting, (setting + split) % N_FOLDS)
             for split in range(min(arguments.splits, N_FOLDS))
             for setting in range(len(SETTINGS))
         )
         row = table[name.split("/")[1]] = {"LOP": f"{ratio} ({loss})"}
         for side in ("compress", "first rounds"):
-            runs = [own[side] for own in found]
+            runs = [by_side[side] for by_side in results]
             within = [t for t in TOLERANCES if chosen(runs, t)[:, 2].mean() <= loss]
-            own = chosen(runs, within[-1])
-            row[f"{side}, at that loss"] = f"{own[:, 0].mean():.1f} ({own[:, 2].mean():.1f})"
+            picked = chosen(runs, within[-1])
+            row[f"{side}, at that loss"] = f"{picked[:, 0].mean():.1f} ({picked[:, 2].mean():.1f})"
             if side == "compress":
-                row["its median"] = f"{np.median(own[:, 0]):.1f}"
+                row["its median"] = f"{np.median(picked[:, 0]):.1f}"
                 means = chosen(runs, TOLERANCE).mean(axis=0)
                 row["at LOP's tolerance"] = f"{means[0]:.1f} ({means[2]:.1f})"
     print(common.markdown(pd.DataFrame(table).T.rename_axis("data")))

@@ -29,7 +29,7 @@ N_FOR_COMPRESS = 2  # of the situations with independent rows, since it is slowe
 class Situation(NamedTuple):
     name: str
     model: Any
-    given: tuple[Any, Any]
+    shown: tuple[Any, Any]
     test: tuple[Any, Any]
     options: dict[str, Any]
     by_auc: bool = False  # as those who oversample a rare class judge
@@ -87,22 +87,22 @@ def windows(path: Path, seed: int) -> Iterator[Situation]:
 
 
 def tried(call: str, situation: Situation, promise: str) -> dict[str, Any]:
-    _, model, given, (X, y), options, by_auc = situation
+    _, model, shown, (X, y), options, by_auc = situation
     metric, tolerance = ("roc_auc", AUC) if by_auc else ("accuracy", ACCURACY)
     limit = CHANGED if promise == "max_changed" else tolerance
     settings = {promise: limit, "metric": metric, "confidence": 0.95, **options}
     try:
-        small = getattr(thinwood, call)(model, *given, **settings).model
+        small = getattr(thinwood, call)(model, *shown, **settings).model
     except thinwood.NoEstimateError:
         return {"stopped": True, "broken": False, "smaller": np.nan}
     before, after = model.predict_proba(X), small.predict_proba(X)
-    ours, theirs = (model.classes_[y_pred.argmax(axis=1)] for y_pred in (after, before))
+    new_labels, old_labels = (model.classes_[y_pred.argmax(axis=1)] for y_pred in (after, before))
     if promise == "max_changed":
-        loss = np.mean(ours != theirs)
+        loss = np.mean(new_labels != old_labels)
     elif by_auc:
         loss = roc_auc_score(y, before[:, 1]) - roc_auc_score(y, after[:, 1])
     else:
-        loss = np.mean(theirs == y) - np.mean(ours == y)
+        loss = np.mean(old_labels == y) - np.mean(new_labels == y)
     smaller = count_nodes(model) / count_nodes(small)
     return {"stopped": False, "broken": loss > limit, "smaller": smaller, "loss": loss}
 

@@ -50,9 +50,9 @@ def measure(size: float = 1e9) -> dict[str, pd.DataFrame]:
     with tempfile.TemporaryDirectory() as folder:
         for name, mixed in (("numbers", False), ("numbers, text and gaps", True)):
             write(path := Path(folder) / "table.csv", size, mixed)
-            theirs, ours = (
+            by_pandas, by_thinwood = (
                 np.min([cost(p, path) for _ in range(3)], axis=0) for p in READERS.values()
             )
-            records[name] = [*theirs, *(ours / theirs)]
+            records[name] = [*by_pandas, *(by_thinwood / by_pandas)]
     columns = ["pandas, seconds", "pandas, GB", "time ratio", "memory ratio"]
     return {"reading": pd.DataFrame(records, columns).T.rename_axis("1 GB of")}

@@ -74,13 +74,17 @@ def run(name: str, path: Path) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     singles = [batch[at : at + 1] for at in range(SINGLE_ROWS)]
     timings = []
     for kind, model in models(forest, X, y):
-        ours = thinwood.compile(model, n_jobs=1).predict_proba
+        compiled = thinwood.compile(model, n_jobs=1).predict_proba
         record: dict[str, Any] = {"data": name, "model": kind}
         engines = dict(
-            zip(ENGINES, (model.predict_proba, in_onnxruntime(model, X[:100]), ours), strict=True)
+            zip(
+                ENGINES,
+                (model.predict_proba, in_onnxruntime(model, X[:100]), compiled),
+                strict=True,
+            )
         )
         for predict in engines.values():
-            np.testing.assert_allclose(predict(batch[:500]), ours(batch[:500]), atol=1e-5)
+            np.testing.assert_allclose(predict(batch[:500]), compiled(batch[:500]), atol=1e-5)
         for work, unit, inputs in (("batch ms", 1e3, [batch]), ("row µs", 1e6, singles)):
             seconds = in_turns(list(engines.values()), inputs)
             record |= {f"{work}, {e}": unit * s for e, s in zip(engines, seconds, strict=True)}

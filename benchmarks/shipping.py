@@ -47,17 +47,20 @@ def main() -> None:
         seconds, answers = common.race(
             REPEATS,
             **{
-                "scikit-learn, a DataFrame": lambda: [model.predict(own)[0] for own in frames],
-                "compile, a dict": lambda: [fast.predict(own)[0] for own in records],
-                "compile, a DataFrame": lambda: [fast.predict(own)[0] for own in frames],
+                "scikit-learn, a DataFrame": lambda: [model.predict(frame)[0] for frame in frames],
+                "compile, a dict": lambda: [fast.predict(record)[0] for record in records],
+                "compile, a DataFrame": lambda: [fast.predict(frame)[0] for frame in frames],
                 "the Python export, a dict": lambda: [
-                    exported["predict"]([own])[0] for own in records
+                    exported["predict"]([record])[0] for record in records
                 ],
             },
         )
         assert len(set(map(tuple, answers.values()))) == 1
-        one = pd.DataFrame({"µs": pd.Series(seconds) / N_RECORDS * 1e6}).rename_axis("one record")
-        print(common.markdown(one.assign(lead=one["µs"].iloc[0] / one["µs"]), 1), end="\n\n")
+        times = pd.DataFrame({"µs": pd.Series(seconds) / N_RECORDS * 1e6}).rename_axis("one record")
+        print(
+            common.markdown(times.assign(lead=times["µs"].iloc[0] / times["µs"]), 1),
+            end="\n\n",
+        )
 
         batch, _ = common.race(
             3, theirs=partial(model.predict, new), ours=partial(fast.predict, new)
@@ -70,11 +73,11 @@ def main() -> None:
         starts = {
             side: partial(
                 subprocess.run,
-                [sys.executable, "-B", "-c", own.format(record)],
+                [sys.executable, "-B", "-c", program.format(record)],
                 cwd=folder,
                 check=True,
             )
-            for side, own in programs.items()
+            for side, program in programs.items()
         }
         first = pd.DataFrame({"ms": pd.Series(common.race(REPEATS, **starts)[0]) * 1e3})
     first = first.assign(lead=first["ms"].iloc[0] / first["ms"])

@@ -17,8 +17,8 @@ PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 def write(name: str, table: str) -> None:
     place = re.compile(rf"(?s)(<!-- {re.escape(name)} -->\n).*?(<!-- end -->)")
-    page, found = place.subn(lambda old: f"{old[1]}{table}\n{old[2]}", PAGE.read_text("utf-8"))
-    if found != 1:
+    page, n_replaced = place.subn(lambda old: f"{old[1]}{table}\n{old[2]}", PAGE.read_text("utf-8"))
+    if n_replaced != 1:
         raise SystemExit(f"{PAGE} needs one place marked <!-- {name} -->.")
     PAGE.write_text(page, "utf-8")
 

@@ -64,7 +64,9 @@ def pool_of(path: Path, classifies: bool) -> tuple[Any, Any]:
     X, y = make_pipeline(SimpleImputer(), StandardScaler()).fit_transform(X[rows]), y[rows]
     folds = (StratifiedKFold if classifies else KFold)(5)
     method = "predict_proba" if classifies else "predict"
-    y_pred = [cross_val_predict(one, X, y, cv=folds, method=method) for one in members(classifies)]
+    y_pred = [
+        cross_val_predict(member, X, y, cv=folds, method=method) for member in members(classifies)
+    ]
     return np.stack(y_pred, axis=1).astype(np.float64), y
 
 
@@ -75,9 +77,9 @@ def rivals(train: Any, y: Any, test: Any) -> dict[str, Any]:
             "lasso": linear_model.LassoCV(eps=1e-4),
             "elastic net": linear_model.ElasticNetCV(l1_ratio=[0.1, 0.5, 0.9], eps=1e-4),
         }
-        stacks = {name: make_pipeline(StandardScaler(), own) for name, own in models.items()}
-        return {name: own.fit(train, y).predict(test) for name, own in stacks.items()}
-    first, found = int(train.shape[2] == 2), {}
+        stacks = {name: make_pipeline(StandardScaler(), model) for name, model in models.items()}
+        return {name: stack.fit(train, y).predict(test) for name, stack in stacks.items()}
+    first, answers = int(train.shape[2] == 2), {}
     forms = {
         "probabilities": lambda shares: shares,
         "logits": lambda shares: (
@@ -85,12 +87,14 @@ def rivals(train: Any, y: Any, test: Any) -> dict[str, Any]:
         ),
     }
     for name, form in forms.items():
-        X, X_test = (form(own[..., first:]).reshape(len(own), -1) for own in (train, test))
+        X, X_test = (
+            form(outputs[..., first:]).reshape(len(outputs), -1) for outputs in (train, test)
+        )
         model = linear_model.LogisticRegressionCV(
             Cs=np.geomspace(1e-3, 10, 9), scoring="neg_log_loss", max_iter=300
         )
-        found[name] = make_pipeline(StandardScaler(), model).fit(X, y).predict_proba(X_test)
-    return found
+        answers[name] = make_pipeline(StandardScaler(), model).fit(X, y).predict_proba(X_test)
+    return answers
 
 
 def run(pool: Any, y: Any, seed: int) -> dict[str, float]:
@@ -104,8 +108,8 @@ def run(pool: Any, y: Any, seed: int) -> dict[str, float]:
     seconds = time.process_time() - start
     answers["linear, 5"] = thinwood.select(train, y, method="linear", size=5, **about).combine(test)
     answers["greedy"] = thinwood.select(train, y, method="greedy", **about).combine(test)
-    answers |= {f"stack: {name}": own for name, own in rivals(train, y, test).items()}
-    return {name: metric(y_test, own) for name, own in answers.items()} | {"seconds": seconds}
+    answers |= {f"stack: {name}": y_pred for name, y_pred in rivals(train, y, test).items()}
+    return {name: metric(y_test, y_pred) for name, y_pred in answers.items()} | {"seconds": seconds}
 
 
 def main() -> None:
@@ -119,7 +123,7 @@ def main() -> None:
             pool, y = saved(common.tables(arguments.data_dir, group)[name], group != "regression")
             means = pd.DataFrame(run(pool, y, seed) for seed in range(arguments.splits)).mean()
             best = means.filter(like="stack:")
-            ours = 100 * (means[["linear", "linear, 5", "greedy"]] / best.min() - 1)
+            gaps = 100 * (means[["linear", "linear, 5", "greedy"]] / best.min() - 1)
             about = {
                 "classes": pool.shape[2] if pool.ndim == 3 else "",
                 "best stack": best.idxmin()[7:],
@@ -127,7 +131,7 @@ def main() -> None:
             records[name] = {
                 **about,
                 "its score": f"{best.min():.4g}",
-                **ours,
+                **gaps,
                 "seconds": means["seconds"],
             }
     print(common.markdown(pd.DataFrame(records).T.rename_axis("data")))

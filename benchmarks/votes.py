@@ -67,7 +67,7 @@ def choosing(repeats: int) -> pd.DataFrame:
         chosen[f"the first {SIZE}"] = np.arange(SIZE)
         del chosen["numpy"]
         errors[f"held-out error %: {name}"] = {
-            m: vote_error(unseen[:, own], y_unseen) for m, own in chosen.items()
+            m: vote_error(unseen[:, members], y_unseen) for m, members in chosen.items()
         }
     return pd.DataFrame(passes | errors).T.rename_axis("")
 
@@ -86,9 +86,9 @@ def walsh(repeats: int) -> pd.DataFrame:
     signs, y = draw(N_ROWS, N_WALSH_MEMBERS, LABELS["-1/+1"])
     exact = syrk(signs[y > 0]) - syrk(signs[y < 0])  # float32 holds whole numbers this small
     rows = []
-    for name, given, truth in (("0/1", (signs + 1) // 2, (y + 1) // 2), ("-1/+1", signs, y)):
+    for name, labels, truth in (("0/1", (signs + 1) // 2, (y + 1) // 2), ("-1/+1", signs, y)):
         for order in "CF":
-            votes = np.asarray(given, order=order)
+            votes = np.asarray(labels, order=order)
             run = partial(analysis.walsh_coefficients, votes, truth)
             seconds, answers = race(
                 repeats, syrk=partial(syrk, votes), one=run, two=partial(run, n_jobs=2)

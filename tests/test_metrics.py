@@ -58,7 +58,7 @@ CASES = [
 ]
 
 
-def made_up(width):
+def random_predictions(width):
     """Coarse probabilities, so that there are ties and zeros."""
     rng = np.random.default_rng(0)
     weight, bucket = rng.random(200), rng.integers(4, size=200)
@@ -75,7 +75,7 @@ def made_up(width):
 
 @pytest.mark.parametrize(("name", "width", "oracle"), CASES)
 def test_scores_and_replicates_added_over_blocks(name, width, oracle):
-    classes, truth, predictions = made_up(width)
+    classes, truth, predictions = random_predictions(width)
     metric = metrics_for(name, classes, truth.target, True)[0]
     first, second = (
         metric.tally(Targets(*(part[rows] for part in truth[:3]), 4), predictions[:, rows])
@@ -83,10 +83,10 @@ def test_scores_and_replicates_added_over_blocks(name, width, oracle):
     )
     expected = [
         [
-            oracle(truth.target[rows], one[rows], sample_weight=truth.weight[rows])
+            oracle(truth.target[rows], y_pred[rows], sample_weight=truth.weight[rows])
             for rows in (truth.bucket != b for b in range(-1, 4))
         ]
-        for one in predictions
+        for y_pred in predictions
     ]
     assert metric.replicates(first + second) == pytest.approx(np.array(expected))
 
@@ -113,15 +113,19 @@ def test_scores_and_replicates_added_over_blocks(name, width, oracle):
     ],
 )
 def test_a_callable_is_given_what_it_needs_and_read_the_right_way(function, width, name, sign):
-    classes, truth, predictions = made_up(width)
+    classes, truth, predictions = random_predictions(width)
     truth = truth._replace(weight=np.ones(200))
-    custom, ours = (metrics_for(one, classes, truth.target, False)[0] for one in (function, name))
-    assert custom.score(truth, predictions) == pytest.approx(sign * ours.score(truth, predictions))
-    assert custom.higher_is_better == (ours.higher_is_better == (sign == 1))
+    custom, built_in = (
+        metrics_for(asked, classes, truth.target, False)[0] for asked in (function, name)
+    )
+    assert custom.score(truth, predictions) == pytest.approx(
+        sign * built_in.score(truth, predictions)
+    )
+    assert custom.higher_is_better == (built_in.higher_is_better == (sign == 1))
 
 
 def test_any_scikit_learn_scorer_by_name_with_the_users_labels():
-    _, truth, predictions = made_up(4)
+    _, truth, predictions = random_predictions(4)
     classes = np.array(list("abcd"))
     metric = metrics_for("matthews_corrcoef", classes, truth.target, True)[0]
     expected = metrics.matthews_corrcoef(
@@ -142,7 +146,7 @@ def test_any_scikit_learn_scorer_by_name_with_the_users_labels():
     ],
 )
 def test_mistakes(metric, width, weighted, message):
-    classes, truth, _ = made_up(width)
+    classes, truth, _ = random_predictions(width)
     with pytest.raises(ValueError, match=message):
         metrics_for(metric, classes, truth.target, weighted)
 
@@ -178,13 +182,17 @@ def test_the_losses_that_regressors_are_trained_on(name, oracle):
     truth, predictions = skewed()
     truth.target[:20] *= name == "gamma_deviance"
     metric = metrics_for(name, None, truth.target, True)[0]
-    expected = [oracle(truth.target, one[:, 0], sample_weight=truth.weight) for one in predictions]
+    expected = [
+        oracle(truth.target, y_pred[:, 0], sample_weight=truth.weight) for y_pred in predictions
+    ]
     assert metric.score(truth, predictions) == pytest.approx(expected)
 
 
 def test_an_objective_leads_unless_a_metric_is_named_or_it_cannot_score_the_targets():
     def names(metric, target, objective):
-        return [one.name for one in metrics_for(metric, None, target, False, objective=objective)]
+        return [
+            shown.name for shown in metrics_for(metric, None, target, False, objective=objective)
+        ]
 
     target, upper = np.array([0.0, 2.0]), TrainingLoss("pinball", 0.9)
     assert names(None, target, upper) == ["pinball@0.9", "coverage", "rmse", "mae"]

@@ -27,20 +27,23 @@ def test_it_comes_near_a_known_bayes_error():
 
 def test_the_estimator_is_the_best_of_the_grid_and_unfitted(rings):
     X, y = rings
-    found = analysis.bayes_estimate(X, y, repeats=3)
+    estimate = analysis.bayes_estimate(X, y, repeats=3)
     tests = list(_performance._test_rows(y, 3, np.random.default_rng(0)))
 
     def error(degree, C):
-        model = clone(found.estimator).set_params(svc__degree=degree, svc__C=C)
+        model = clone(estimate.estimator).set_params(svc__degree=degree, svc__C=C)
         wrong = [model.fit(X[~test], y[~test]).predict(X[test]) != y[test] for test in tests]
         return np.concatenate(wrong).mean()
 
-    assert found[:3] == min((error(*setting), *setting) for setting in _performance._SETTINGS)
-    assert (found.estimator[-1].degree, found.estimator[-1].C) == (found.degree, found.C)
-    assert found.degree > 1
-    assert found.error < 0.15
+    assert estimate[:3] == min((error(*setting), *setting) for setting in _performance._SETTINGS)
+    assert (estimate.estimator[-1].degree, estimate.estimator[-1].C) == (
+        estimate.degree,
+        estimate.C,
+    )
+    assert estimate.degree > 1
+    assert estimate.error < 0.15
     with pytest.raises(NotFittedError):
-        found.estimator.predict(X)
+        estimate.estimator.predict(X)
 
 
 def test_splits_hold_a_tenth_and_differ():

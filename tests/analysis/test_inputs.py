@@ -45,8 +45,8 @@ def test_every_form_of_predictions_gives_the_same(form):
 @pytest.mark.parametrize("name", ON_VOTES)
 @pytest.mark.parametrize("y_pred", [["a", "a"], ["a", "b"], ["b", "b"]])
 def test_y_may_have_one_class(name, y_pred):
-    found = ON_VOTES[name]([y_pred, y_pred[::-1]], ["a", "a"])
-    np.testing.assert_equal(found, ON_VOTES[name](np.array([y_pred, y_pred[::-1]]) == "a", [1, 1]))
+    result = ON_VOTES[name]([y_pred, y_pred[::-1]], ["a", "a"])
+    np.testing.assert_equal(result, ON_VOTES[name](np.array([y_pred, y_pred[::-1]]) == "a", [1, 1]))
 
 
 @pytest.mark.parametrize(("negative", "s_0"), [(None, 2), ("b", 2), ("a", -2)])

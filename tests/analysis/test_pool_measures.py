@@ -48,18 +48,18 @@ def test_diversity(measure, data):
     case = data.draw(cases(2 if measure == "vote_correlation" else 5, max_members=5))
     members = case.labels.T
     expected = [[plain_diversity(measure, i, j, case.y) for j in members] for i in members]
-    found = analysis.diversity(case.labels, case.y, measure)
-    np.testing.assert_allclose(found, expected, atol=1e-12)
+    table = analysis.diversity(case.labels, case.y, measure)
+    np.testing.assert_allclose(table, expected, atol=1e-12)
 
 
 def test_kappa_is_undefined_only_between_members_that_always_give_the_same_class():
-    found = analysis.diversity([[0, 0, 1], [0, 0, 1]], [0, 1], "kappa")
-    np.testing.assert_equal(found[0], [np.nan, np.nan, 0])
+    kappas = analysis.diversity([[0, 0, 1], [0, 0, 1]], [0, 1], "kappa")
+    np.testing.assert_equal(kappas[0], [np.nan, np.nan, 0])
 
 
 def test_kappa_of_the_five_members():
-    found = analysis.diversity(FIVE.labels, FIVE.y, "kappa")
-    assert [found.min(), found[1, 4], found[3, 4]] == pytest.approx([-1 / 3] * 3)
+    kappas = analysis.diversity(FIVE.labels, FIVE.y, "kappa")
+    assert [kappas.min(), kappas[1, 4], kappas[3, 4]] == pytest.approx([-1 / 3] * 3)
 
 
 @given(cases())
@@ -68,9 +68,11 @@ def test_diversity_contribution(case):
         statistics.fmean(sum(row != row[member]) for row in case.labels)
         for member in range(case.n_members)
     ]
-    found = analysis.diversity_contribution(case.labels, case.y)
-    assert found == pytest.approx(expected)
-    assert found == pytest.approx(analysis.diversity(case.labels, case.y, "disagreement").sum(1))
+    contributions = analysis.diversity_contribution(case.labels, case.y)
+    assert contributions == pytest.approx(expected)
+    assert contributions == pytest.approx(
+        analysis.diversity(case.labels, case.y, "disagreement").sum(1)
+    )
 
 
 @given(cases())
@@ -121,17 +123,17 @@ def test_bias_variance(case, seed):
         for vote in leaders(row):
             bias += share * (vote != best)
             variance += share * (vote == best)
-    found = analysis.bias_variance(case.labels, case.y, bayes)
+    errors = analysis.bias_variance(case.labels, case.y, bayes)
     member_error = np.mean(case.labels != case.y[:, None])
-    assert found == pytest.approx((np.mean(bayes != case.y), bias, variance, member_error))
-    assert found.bayes_error + found.bias + found.variance == pytest.approx(found.member_error)
+    assert errors == pytest.approx((np.mean(bayes != case.y), bias, variance, member_error))
+    assert errors.bayes_error + errors.bias + errors.variance == pytest.approx(errors.member_error)
 
 
 def plain_auc(scores, y):
     return statistics.fmean(
         statistics.fmean(
-            (ours > other) + (ours == other) / 2
-            for ours in scores[y == label, label].tolist()
+            (positive > other) + (positive == other) / 2
+            for positive in scores[y == label, label].tolist()
             for other in scores[y != label, label].tolist()
         )
         for label in set(y)

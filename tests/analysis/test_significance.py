@@ -42,13 +42,13 @@ def test_friedman():
     errors = np.random.default_rng(0).integers(4, size=(8, 3))
     ranks = np.array([[sum(row < e) + (sum(row == e) + 1) / 2 for e in row] for row in errors])
     statistic = 2 * ((ranks - 2).sum(axis=0) ** 2).sum() / ((ranks - 2) ** 2).sum()
-    found = analysis.friedman(errors)
-    assert found[:2] == pytest.approx((statistic, math.exp(-statistic / 2)))
-    assert found.mean_ranks == pytest.approx(ranks.mean(axis=0))
+    test = analysis.friedman(errors)
+    assert test[:2] == pytest.approx((statistic, math.exp(-statistic / 2)))
+    assert test.mean_ranks == pytest.approx(ranks.mean(axis=0))
 
 
 def test_equal_errors_give_a_p_value_of_one_despite_rounding():
     assert analysis.wilcoxon([0.1 + 0.2, 0], [0.3, 0]) == (0, 1, 0, 0)
     assert analysis.wilcoxon([0, 0], [0, 0]) == (0, 1, 0, 0)
-    found = analysis.friedman([[0.1 + 0.2, 0.3, 0.3], [0, 0, 0]])
-    assert (found.statistic, found.p_value, found.mean_ranks.tolist()) == (0, 1, [2, 2, 2])
+    test = analysis.friedman([[0.1 + 0.2, 0.3, 0.3], [0, 0, 0]])
+    assert (test.statistic, test.p_value, test.mean_ranks.tolist()) == (0, 1, [2, 2, 2])

@@ -24,8 +24,8 @@ def test_the_papers_truth_table(rows, spectrum, counts):
 
 
 def test_the_default_coding_negates_the_truth_tables_even_orders():
-    found = analysis.walsh_spectrum(TRUTH_TABLE, TRUTH_TABLE_Y)
-    assert found.tolist() == [2, 2, 2, -6, 2, 2, 2, 2]
+    spectrum = analysis.walsh_spectrum(TRUTH_TABLE, TRUTH_TABLE_Y)
+    assert spectrum.tolist() == [2, 2, 2, -6, 2, 2, 2, 2]
 
 
 @given(cases(max_classes=2, max_members=6), st.integers(0, 1))
@@ -47,8 +47,8 @@ def test_pair_counts_and_equations_6_and_12(case, negative):
     for row, label in zip(case.labels, case.y, strict=True):
         for i, j in np.ndindex(expected.shape[1:]):
             expected[(0 if label == negative else 2) + (row[i] == row[j]), i, j] += 1
-    n_a, n_b, n_c, n_d = found = analysis.pair_counts(case.labels, case.y, negative)
-    assert np.array_equal(found, expected)
+    n_a, n_b, n_c, n_d = counts = analysis.pair_counts(case.labels, case.y, negative)
+    assert np.array_equal(counts, expected)
 
     s = (n_a + n_d) - (n_b + n_c)
     coefficients = analysis.walsh_coefficients(case.labels, case.y, negative)

@@ -92,7 +92,7 @@ def test_copies_among_the_validation_rows_of_a_rare_class_are_not_scored():
     assert "2% of the validation rows are also among" in " ".join(figures["notes"])
 
 
-def test_rows_are_made_up_from_copies_of_which_some_have_no_weight():
+def test_synthetic_rows_are_made_from_copies_of_which_some_have_no_weight():
     twice, weight = np.tile(np.arange(600), 2), np.arange(1200) >= 200
     booster = HistGradientBoostingClassifier(max_iter=20).fit(X[twice], y[twice])
     result = thinwood.prune(booster, X[twice], y[twice], size=5, sample_weight=weight)

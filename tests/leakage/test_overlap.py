@@ -35,7 +35,7 @@ def account(model, X, y, **options):
 @pytest.mark.parametrize("name", MODELS)
 def test_tree_models(name):
     model = fitted(name)
-    given = {
+    tables_by_kind = {
         "training": [(X, y)],
         "unseen": [(X_NEW, Y_NEW), (X_NEW[:150], Y_NEW[:150])],
         "shuffled": [
@@ -45,8 +45,8 @@ def test_tree_models(name):
         ],
     }
     if name == "extra trees":  # every tree saw every row, so their order tells nothing
-        given["training"].append(given["shuffled"].pop(0))
-    for kind, tables in given.items():
+        tables_by_kind["training"].append(tables_by_kind["shuffled"].pop(0))
+    for kind, tables in tables_by_kind.items():
         assert [thinwood.prune(model, *rows, size=5).row_kind for rows in tables] == [kind] * len(
             tables
         )

@@ -46,8 +46,8 @@ def test_training_follows_the_definition(n_classes, n_rows, seed):
     targets = (2 * np.eye(n_classes)[y] - 1)[:, 1 if n_classes == 2 else 0 :]
     expected = plain_training(X, targets, start.hidden_weights_, start.output_weights_, 3)
     model = LevenbergMarquardtMLP(3, 3, seed).fit(X, y)
-    found = np.r_[model.hidden_weights_.ravel(), model.output_weights_.ravel()]
-    assert found == pytest.approx(expected, abs=1e-6)
+    weights = np.r_[model.hidden_weights_.ravel(), model.output_weights_.ravel()]
+    assert weights == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_start_is_nguyen_widrow_and_ignores_constant_inputs():

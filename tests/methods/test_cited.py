@@ -67,10 +67,10 @@ def test_swap_search_against_trying_every_subset(method):
         case, size = make_case(seed, 60, 12, 2 + seed % 2), 2 + seed % 7
         matrix = method._matrix(case.votes)
         totals = {s: matrix[np.ix_(s, s)].sum() for s in combinations(range(12), size)}
-        found = tuple(case.order(method, size))
-        neighbours = [total for s, total in totals.items() if len(set(s) - set(found)) == 1]
-        assert totals[found] <= min(neighbours) + 1e-9
-        optimal += totals[found] <= min(totals.values()) + 1e-9
+        members = tuple(case.order(method, size))
+        neighbours = [total for s, total in totals.items() if len(set(s) - set(members)) == 1]
+        assert totals[members] <= min(neighbours) + 1e-9
+        optimal += totals[members] <= min(totals.values()) + 1e-9
     assert optimal >= 97
 
 
@@ -82,9 +82,9 @@ def test_margin_weights(case, penalty):
     def objective(weights):
         return np.mean((1 - signatures @ weights) ** 2) + penalty * weights.sum()
 
-    found = fit_weights(case.votes, penalty)[0]
-    assert found.min() >= 0
-    assert objective(found) == pytest.approx(
+    fitted = fit_weights(case.votes, penalty)[0]
+    assert fitted.min() >= 0
+    assert objective(fitted) == pytest.approx(
         objective(naive.margin_weights(case, penalty)), abs=1e-4
     )
 

@@ -89,8 +89,8 @@ def test_tally_over_several_blocks(n_classes, n_held, unit, threads):
 @pytest.mark.parametrize("n_classes", [3, 12])
 def test_epic_with_few_classes_and_with_many(n_classes, threads):
     labels, y = draw(60, 70, n_classes)
-    found = EPIC().contributions(Votes(labels, y, n_classes, _n_threads=threads))
-    assert found.tolist() == naive.epic_contributions(Case(labels, y, n_classes))
+    contributions = EPIC().contributions(Votes(labels, y, n_classes, _n_threads=threads))
+    assert contributions.tolist() == naive.epic_contributions(Case(labels, y, n_classes))
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -114,8 +114,8 @@ def test_classes_are_not_wrapped_or_rounded_to_match_a_label(classes):
 @pytest.mark.parametrize("method", ["w1p", "w2p", "epic", "oo", "mdp", "rep"])
 def test_threads_do_not_change_a_choice(method, n_classes):
     labels, y = draw(7000, 20, n_classes)
-    one, three = (thinwood.select(labels, y, method=method, size=9, n_jobs=n) for n in (1, 3))
-    assert np.array_equal(one.members, three.members)
+    alone, threaded = (thinwood.select(labels, y, method=method, size=9, n_jobs=n) for n in (1, 3))
+    assert np.array_equal(alone.members, threaded.members)
 
 
 def test_threads_do_not_change_walsh_coefficients():

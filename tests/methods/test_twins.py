@@ -105,12 +105,12 @@ def test_out_of_bag_residual_products(n_classes):
     y, weight = rng.integers(n_classes, size=90), rng.random(90)
     left_out, row_sets = rng.random((4, 90)) < 0.6, rng.random((3, 90)) < 0.7
     outputs = SavedProbabilities(probabilities, np.arange(n_classes))
-    found = residual_products(Sample(outputs, y, weight, bits.pack(left_out)), row_sets)
+    computed = residual_products(Sample(outputs, y, weight, bits.pack(left_out)), row_sets)
 
     residuals = probabilities - np.eye(n_classes)[y][:, None]
-    for index, i, j in np.ndindex(found.shape):
+    for index, i, j in np.ndindex(computed.shape):
         rows = np.flatnonzero(row_sets[index] & left_out[i] & left_out[j])
         chance = left_out[:, rows].mean(axis=0) ** (1 if i == j else 2)
         products = [residuals[row, i] @ residuals[row, j] for row in rows]
         expected = np.average(products, weights=weight[rows] / chance)
-        assert found[index, i, j] == pytest.approx(expected / (2 if n_classes == 2 else 1))
+        assert computed[index, i, j] == pytest.approx(expected / (2 if n_classes == 2 else 1))

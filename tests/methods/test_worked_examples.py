@@ -16,19 +16,19 @@ from thinwood.methods._walsh import best_threshold, fit_quadratic
 
 
 def test_the_papers_truth_table():
-    found = analysis.walsh_coefficients(TRUTH_TABLE, TRUTH_TABLE_Y, negative_class=-1)
-    assert found.tolist() == [[2, 6, -2], [6, 2, -2], [-2, -2, 2]]
+    coefficients = analysis.walsh_coefficients(TRUTH_TABLE, TRUTH_TABLE_Y, negative_class=-1)
+    assert coefficients.tolist() == [[2, 6, -2], [6, 2, -2], [-2, -2, 2]]
 
 
 def test_the_truth_table_without_its_second_row():
     votes, y = np.delete(TRUTH_TABLE, 1, axis=0), np.delete(TRUTH_TABLE_Y, 1)
-    found = analysis.walsh_coefficients(votes, y, negative_class=-1)
-    assert found.tolist() == [[1, 5, -3], [5, 3, -1], [-3, -1, 3]]
+    coefficients = analysis.walsh_coefficients(votes, y, negative_class=-1)
+    assert coefficients.tolist() == [[1, 5, -3], [5, 3, -1], [-3, -1, 3]]
 
 
 def test_coding_the_rarer_class_negates_only_the_second_order():
-    found = analysis.walsh_coefficients(TRUTH_TABLE, TRUTH_TABLE_Y)
-    assert found.tolist() == [[2, -6, 2], [-6, 2, 2], [2, 2, 2]]
+    coefficients = analysis.walsh_coefficients(TRUTH_TABLE, TRUTH_TABLE_Y)
+    assert coefficients.tolist() == [[2, -6, 2], [-6, 2, 2], [2, 2, 2]]
 
 
 def test_sums_of_five_members():

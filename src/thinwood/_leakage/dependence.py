@@ -47,7 +47,7 @@ _FEWEST_APPENDED = 20
 
 
 class Duplicates:
-    """The equal rows of a table. A model that saw one copy of a row has seen them all.
+    """This finds the equal rows of a table. A model that saw one copy has seen them all.
 
     Equal rows are no copies if they repeat by nature, as in a few columns of few values. New rows
     will repeat those too, so keeping them apart would make an estimate untrue.
@@ -169,7 +169,7 @@ def check_groups_apart(groups: Any, validation_groups: Any, certify: bool) -> li
 
 
 class DistinctRows(NamedTuple):
-    """The distinct rows of a table, as finite numbers and in their order."""
+    """These are the distinct rows of a table, as finite numbers and in their order."""
 
     values: Floats
     target: Array
@@ -199,7 +199,7 @@ class DistinctRows(NamedTuple):
 
     @property
     def strata(self) -> Ints:
-        """The class of each row. In regression all rows are of one."""
+        """Return the class of each row. In regression all rows are of one."""
         return np.asarray(self.target * (self.target.dtype.kind != "f"), np.int64)
 
 

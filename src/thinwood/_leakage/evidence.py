@@ -39,7 +39,7 @@ _FEWEST_DISPUTED, _MOST_DISPUTED = 20, 300
 
 @dataclass(frozen=True)
 class LeafCounts:
-    """For each of some trees, the rows in each leaf: as stored in training, and as observed now."""
+    """These count the rows in each leaf of some trees: in training, and as observed now."""
 
     stored: Sequence[Array] = ()
     observed: Sequence[Array] = ()
@@ -52,6 +52,10 @@ class LeafCounts:
     @property
     def n_leaves(self) -> int:
         return sum(map(len, self.stored))
+
+    @property
+    def has_splits(self) -> bool:
+        return self.n_leaves >= 2 * len(self.stored)
 
     @property
     def has_large_trees(self) -> bool:
@@ -124,16 +128,16 @@ class LeafCounts:
 
 
 class TargetProbe(NamedTuple):
-    """What a forest's leaves know of the rows' targets. None means that they cannot tell."""
+    """This says what a forest's leaves know of the rows' targets, or None if they cannot tell."""
 
     is_memorised: bool | None = None
-    has_pure_leaves: bool = False  # mixed ones seldom rule out the target of a new row either
+    is_pure: bool = False  # mixed leaves seldom rule out the target of a new row either
     share_known: float | None = None  # of the disputed rows, those that are training rows
 
 
 @dataclass
 class Evidence:
-    """Some rows beside a model's records of its training. A source fills in what it knows."""
+    """This sets some rows beside a model's records. Each source fills in what it knows."""
 
     source: Source
     n_rows: int

@@ -29,11 +29,12 @@ JUST_FITTED: Any = object()  # the claim that thinwood makes of a model it fitte
 _CLAIMS = ("auto", "training", "unseen")
 _SOME_ROWS, _MANY_ROWS = 0.05, 0.2  # of those that the trees dispute, which new rows are more often
 _INDEPENDENT = 0.9  # a dispersion
+_BOOSTER_LEAVES = 2 * LEAVES_FOR_CONFIDENCE  # that must match to prove training rows
 
 
 @dataclass(frozen=True)
 class TrainOverlap:
-    """What some rows are. "shuffled" covers any that include training rows, but not in order."""
+    """This says what rows are. "shuffled" ones include training rows, but not in their order."""
 
     kind: Kind
     reason: Finding
@@ -101,7 +102,7 @@ def _judge(evidence: Evidence, target: Array, is_labelled: bool) -> TrainOverlap
             if verdict.kind != "unseen" and not verdict.assumed:
                 return verdict
             evidence.has_recorded_size &= verdict.assumed
-    rule = next(rule for rule in RULES if rule.source == evidence.source and rule.holds(evidence))
+    rule = next(rule for rule in RULES[evidence.source] if rule.holds(evidence))
     reason = Finding(rule.code, n_training=evidence.n_training)
     return TrainOverlap(rule.kind, reason, assumed=not rule.is_proof(evidence))
 
@@ -111,9 +112,8 @@ def _always(evidence: Evidence) -> bool:
 
 
 class Rule(NamedTuple):
-    """If it `holds`, the rows are of its `kind`. They are only assumed so unless it `is_proof`."""
+    """If a rule `holds`, rows are of its `kind`. That is only assumed unless it `is_proof`."""
 
-    source: Source
     kind: Kind
     code: str
     holds: Callable[[Evidence], Any] = _always
@@ -122,6 +122,10 @@ class Rule(NamedTuple):
 
 def _overlap_widely(e: Evidence) -> bool:
     return bool(e.counts.stored) and e.counts_rows and e.counts.overlap_widely(int(e.n_training))
+
+
+def _has_large_trees(e: Evidence) -> bool:
+    return e.counts.has_large_trees
 
 
 def _forest_rules_out(e: Evidence) -> bool:
@@ -138,92 +142,77 @@ def _cover_dispersion(e: Evidence) -> float:
     return (e.counts if e.counts_rows else e.counts.scaled_up()).dispersion()
 
 
+def _covers_are_close(e: Evidence) -> bool:
+    return _cover_dispersion(e) < 0.55 or _overlap_widely(e) or e.counts.cover_small_leaves()
+
+
+def _covers_are_very_close(e: Evidence) -> bool:
+    return e.counts.is_informative and _cover_dispersion(e) < (0.5 if e.counts_rows else 0.3)
+
+
 def _booster_rules_out(e: Evidence) -> bool:
     # Rounds of unequal size may have sampled unevenly, which also raises the dispersion.
     can_tell = e.is_even and e.counts.is_informative and e.counts.differ_both_ways()
     return can_tell and _cover_dispersion(e) > _INDEPENDENT
 
 
-# The first rule of the evidence's source that holds gives the verdict.
-RULES = (
-    Rule(
-        "forest",
-        "training",
-        "match_record",
-        lambda e: e.draws_fill_leaves,
-        lambda e: e.counts.n_leaves >= 2 * len(e.counts.stored),
-    ),
-    Rule("forest", "training", "match_but_miscounted", lambda e: e.draws_fill_large_nodes),
-    Rule(
-        "forest",
-        "shuffled",
-        "nearly_match_or_miscounted",
-        lambda e: e.may_miscount and _overlap_widely(e),
-        lambda e: e.counts.has_large_trees,
-    ),
-    Rule(
-        "forest",
-        "shuffled",
-        "nearly_match_record",
-        _overlap_widely,
-        lambda e: e.counts.has_large_trees,
-    ),
-    Rule("forest", "unseen", "far_more", lambda e: e.n_rows > FAR_MORE * e.counts.stored[0].sum()),
-    Rule("forest", "unseen", "uneven_samples", lambda e: not e.is_even),
-    Rule(
-        "forest",
-        "shuffled",
-        "targets_memorised",
-        lambda e: e.probe().is_memorised,
-        lambda e: e.probe().has_pure_leaves,
-    ),
-    Rule("forest", "shuffled", "some_known", lambda e: (e.probe().share_known or 0) >= _MANY_ROWS),
-    Rule("forest", "unseen", "some_known", lambda e: (e.probe().share_known or 0) >= _SOME_ROWS),
-    Rule("forest", "unseen", "differ_from_record", _forest_rules_out, _always),
-    Rule("forest", "unseen", "may_be_a_part"),
-    Rule("booster", "unseen", "no_record", lambda e: not e.counts.stored),
-    Rule(
-        "booster",
-        "training",
-        "match_record",
-        lambda e: e.counts.n_matched() >= 2 * LEAVES_FOR_CONFIDENCE,
-        _always,
-    ),
-    Rule("booster", "training", "match_short", lambda e: e.counts.n_matched() == e.counts.n_leaves),
-    Rule(
-        "booster",
-        "shuffled",
-        "nearly_match_record",
-        lambda e: (
-            _cover_dispersion(e) < 0.55 or _overlap_widely(e) or e.counts.cover_small_leaves()
+def _many_members_match(e: Evidence) -> bool:
+    return e.counts.n_matched() >= max(LEAVES_FOR_CONFIDENCE, 4 * len(e.counts.stored) ** 0.5)
+
+
+# For each source of evidence, the first rule that holds gives the verdict.
+RULES: dict[Source, list[Rule]] = {
+    "forest": [
+        Rule(
+            "training", "match_record", lambda e: e.draws_fill_leaves, lambda e: e.counts.has_splits
         ),
-        lambda e: (
-            e.counts.is_informative and _cover_dispersion(e) < (0.5 if e.counts_rows else 0.3)
+        Rule("training", "match_but_miscounted", lambda e: e.draws_fill_large_nodes),
+        Rule(
+            "shuffled",
+            "nearly_match_or_miscounted",
+            lambda e: e.may_miscount and _overlap_widely(e),
+            _has_large_trees,
         ),
-    ),
-    Rule("booster", "shuffled", "stale_record", lambda e: e.is_stale),
-    Rule("booster", "unseen", "differ_from_record", _booster_rules_out, _always),
-    Rule("booster", "unseen", "trees_tell_no_more"),
-    Rule(
-        "bagging",
-        "training",
-        "best_on_samples",
-        lambda e: e.draws_fit_best and e.n_rows == e.n_training,
-        _always,
-    ),
-    Rule("bagging", "shuffled", "best_on_samples", lambda e: e.draws_fit_best, _always),
-    Rule("bagging", "shuffled", "fitted_on", lambda e: abs(e.n_rows / e.n_training - 1) < 0.02),
-    Rule("bagging", "unseen", "fitted_on"),
-    Rule(
-        "other",
-        "training",
-        "match_record",
-        lambda e: (
-            e.counts.n_matched() >= max(LEAVES_FOR_CONFIDENCE, 4 * len(e.counts.stored) ** 0.5)
+        Rule("shuffled", "nearly_match_record", _overlap_widely, _has_large_trees),
+        Rule("unseen", "far_more", lambda e: e.n_rows > FAR_MORE * e.counts.stored[0].sum()),
+        Rule("unseen", "uneven_samples", lambda e: not e.is_even),
+        Rule(
+            "shuffled",
+            "targets_memorised",
+            lambda e: e.probe().is_memorised,
+            lambda e: e.probe().is_pure,
         ),
-        _always,
-    ),
-    Rule("other", "shuffled", "nearly_match_record", _overlap_widely),
-    Rule("other", "training", "fitted_on_as_many", lambda e: e.has_recorded_size),
-    Rule("other", "unseen", "not_the_full_set"),
-)
+        Rule("shuffled", "some_known", lambda e: (e.probe().share_known or 0) >= _MANY_ROWS),
+        Rule("unseen", "some_known", lambda e: (e.probe().share_known or 0) >= _SOME_ROWS),
+        Rule("unseen", "differ_from_record", _forest_rules_out, _always),
+        Rule("unseen", "may_be_a_part"),
+    ],
+    "booster": [
+        Rule("unseen", "no_record", lambda e: not e.counts.stored),
+        Rule(
+            "training", "match_record", lambda e: e.counts.n_matched() >= _BOOSTER_LEAVES, _always
+        ),
+        Rule("training", "match_short", lambda e: e.counts.n_matched() == e.counts.n_leaves),
+        Rule("shuffled", "nearly_match_record", _covers_are_close, _covers_are_very_close),
+        Rule("shuffled", "stale_record", lambda e: e.is_stale),
+        Rule("unseen", "differ_from_record", _booster_rules_out, _always),
+        Rule("unseen", "trees_tell_no_more"),
+    ],
+    "bagging": [
+        Rule(
+            "training",
+            "best_on_samples",
+            lambda e: e.draws_fit_best and e.n_rows == e.n_training,
+            _always,
+        ),
+        Rule("shuffled", "best_on_samples", lambda e: e.draws_fit_best, _always),
+        Rule("shuffled", "fitted_on", lambda e: abs(e.n_rows / e.n_training - 1) < 0.02),
+        Rule("unseen", "fitted_on"),
+    ],
+    "other": [
+        Rule("training", "match_record", _many_members_match, _always),
+        Rule("shuffled", "nearly_match_record", _overlap_widely),
+        Rule("training", "fitted_on_as_many", lambda e: e.has_recorded_size),
+        Rule("unseen", "not_the_full_set"),
+    ],
+}

@@ -14,7 +14,7 @@ SMALLEST_PROBABILITY = np.finfo(np.float64).eps
 
 
 class Targets(NamedTuple):
-    """The rows that predictions are scored on."""
+    """These are the rows that predictions are scored on."""
 
     target: Array
     weight: Floats
@@ -24,7 +24,7 @@ class Targets(NamedTuple):
 
     @classmethod
     def whole(cls, target: Array, weight: Floats, group: Ints | None = None) -> "Targets":
-        """In a single bucket, for a score with no interval."""
+        """Put all rows in a single bucket, for a score with no interval."""
         return cls(target, weight, np.zeros(len(target), np.int64), 1, group)
 
 
@@ -47,23 +47,23 @@ class Metric(ABC):
 
     @abstractmethod
     def tally(self, targets: Targets, predictions: Floats) -> Any:
-        """What the metric needs of some rows. Tallies of different rows add with `+`."""
+        """Return what the metric needs of some rows. Tallies of different rows add with `+`."""
 
     @abstractmethod
     def replicates(self, tally: Any) -> Floats:
-        """(ensembles, 1 + buckets): the score on all rows, then without each bucket in turn."""
+        """Score all rows, then all but each bucket in turn, as (ensembles, 1 + buckets)."""
 
     def score(self, targets: Targets, predictions: Floats) -> Floats:
         return self.replicates(self.tally(targets, predictions))[:, 0]
 
     def loss(self, whole: Any, kept: Any) -> Any:
-        """How much worse `kept` is than `whole`."""
+        """Return how much worse `kept` is than `whole`."""
         return whole - kept if self.higher_is_better else kept - whole
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Summed(Metric):
-    """A function of sums over rows, so no predictions are held."""
+    """This metric is a function of sums over rows, so it holds no predictions."""
 
     sums: Callable[[Targets, Floats], Floats]  # (ensembles, buckets, ...)
     finish: Callable[[Floats], Floats]
@@ -77,14 +77,14 @@ class Summed(Metric):
 
 
 def leaving_each_bucket_out(sums: Floats) -> Floats:
-    """(ensembles, 1 + buckets, ...): the total, then the total less each bucket."""
+    """Return the total, then the total less each bucket, as (ensembles, 1 + buckets, ...)."""
     total = sums.sum(axis=1, keepdims=True)
     return np.concatenate([total, total - sums], axis=1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Gathered(Metric):
-    """A function of all the predictions at once, such as a ranking."""
+    """This metric is a function of all the predictions at once, such as a ranking."""
 
     of_ensemble: Callable[[Targets, Floats], Floats]  # from (rows, outputs) to its replicates
 
@@ -102,7 +102,7 @@ class Gathered(Metric):
 
 
 def confusion(targets: Targets, predictions: Floats) -> Floats:
-    """For each class: the weight of its rows that were found, of all its rows, and of its votes."""
+    """Weigh, for each class, its rows that were predicted right, all its rows, and its votes."""
     return _confusion(predictions, *targets[:4])
 
 
@@ -160,7 +160,7 @@ def absolute_error(targets: Targets, predictions: Floats) -> Floats:
 
 
 def explained(centre: float, targets: Targets, predictions: Floats) -> Floats:
-    """Squared errors, then the target's first two moments about `centre`, which spares digits."""
+    """Sum squared errors, then the target's first two moments about `centre`, to spare digits."""
     errors, offsets = squared_error(targets, predictions), targets.target - centre
     moments = sum_rows(targets, np.stack([offsets, offsets**2]))[..., 0].T
     return np.concatenate([errors, np.broadcast_to(moments, errors.shape)], axis=-1)
@@ -191,7 +191,7 @@ def sum_rows(targets: Targets, values: Array) -> Floats:
 
 @kernel
 def _bucket_sums(values: Floats, weight: Floats, bucket: Ints, n_buckets: int) -> Floats:
-    """(ensembles, buckets, 2): the weighted sum of a value a row, and the weight."""
+    """Return the weighted sum of a value a row, and the weight, as (ensembles, buckets, 2)."""
     sums = np.zeros((len(values), n_buckets, 2))
     for ensemble in range(len(values)):
         for row in range(len(bucket)):

@@ -24,7 +24,7 @@ _FORMS = {
 
 
 class _Echo(BaseEstimator):  # type: ignore[misc]
-    """Stands in for an ensemble before a scorer: its input is its predictions."""
+    """This stands in for an ensemble before a scorer: its input is its predictions."""
 
 
 class _EchoRegressor(RegressorMixin, _Echo):  # type: ignore[misc]
@@ -121,7 +121,7 @@ def custom_metric(
 
 
 def _is_ranking(call: _Call, target: Array, predictions: Floats) -> bool:
-    """Whether the score stays when all decisions change, but the order of the rows does not."""
+    """Tell whether the score stays when all decisions change but the rows' order does not."""
     lower = np.column_stack([1 - predictions[:, 1] / 8, predictions[:, 1] / 8])
     first, second = (call(target, np.ones(len(target)), y_pred) for y_pred in (predictions, lower))
     return first == second
@@ -138,7 +138,7 @@ def _forms(function: Any, classes: Array | None) -> list[str]:
 
 
 def _trial_predictions(target: Array, classes: Array | None) -> tuple[Floats, Floats, Floats]:
-    """Perfect, good and poor predictions. The last two are never whole numbers."""
+    """Return perfect, good and poor predictions. The last two are never whole numbers."""
     rng = np.random.default_rng(0)
     if classes is None:
         is_low, share = target < np.median(target), rng.uniform(0.5, 1, len(target))

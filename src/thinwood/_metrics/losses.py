@@ -20,7 +20,7 @@ LOSS_NAMES = (*_PARAMETERS, *_POWERS, "mape", "rmsle")
 
 
 class TrainingLoss(NamedTuple):
-    """What a regressor minimised, as the name of a metric with any quantile or power."""
+    """This names the metric that a regressor minimised, with any quantile or power."""
 
     name: str = "rmse"
     parameter: float | None = None
@@ -35,7 +35,7 @@ class TrainingLoss(NamedTuple):
 
     @property
     def variance_power(self) -> float | None:
-        """The power of the mean to which a deviance takes the variance to be proportional."""
+        """Return p for a deviance that takes the variance to grow as the mean to the power p."""
         return self.parameter if self.name == "tweedie_deviance" else _POWERS.get(self.name)
 
     @property
@@ -55,14 +55,14 @@ SQUARED_ERROR, ABSOLUTE_ERROR = TrainingLoss(), TrainingLoss("mae")
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _Coverage(Summed):
-    """The share of targets at or below the prediction, which is best at the quantile itself."""
+    """This is the share of targets at or below the prediction, which is best at the quantile."""
 
     def loss(self, whole: Any, kept: Any) -> Any:
         return np.abs(kept - self.perfect) - np.abs(whole - self.perfect)
 
 
 def loss_named(name: str, objective: TrainingLoss, target: Array) -> TrainingLoss:
-    """Without a number after "@", it takes the model's quantile or power."""
+    """Return the loss of a name, with the model's quantile or power unless one follows "@"."""
     stem, _, number = name.partition("@")
     default, low, high = _PARAMETERS.get(stem, (None, 0, 0))
     loss = objective if objective.name == stem else TrainingLoss(stem, default)
@@ -77,7 +77,7 @@ def loss_named(name: str, objective: TrainingLoss, target: Array) -> TrainingLos
 
 
 def metrics_of(loss: TrainingLoss) -> list[Metric]:
-    """The loss, and for a quantile its coverage.
+    """Return the loss as a metric, and for a quantile its coverage too.
 
     A deviance is on the scale of a squared error, so its 2% are as strict as the RMSE's 1%.
     """
@@ -120,7 +120,7 @@ def _expectile(level: float, y_true: Floats, y_pred: Floats) -> Floats:
 
 
 def _relative_error(y_true: Floats, y_pred: Floats) -> Floats:
-    """As in the boosters that minimise it, a target nearer to zero than 1 counts as 1."""
+    """Divide the error by the target, or by 1 if that is larger, as the boosters do."""
     return np.asarray(np.abs(y_true - y_pred) / np.maximum(np.abs(y_true), 1))
 
 

@@ -29,7 +29,7 @@ def average_precision_replicates(
 def _against_the_rest(
     score: Callable[..., Floats], codes: Sequence[int], targets: Targets, predictions: Floats
 ) -> Floats:
-    """The mean over those of the classes that are present."""
+    """Score each class that is present against the rest, and take the mean."""
     by_class = []
     for code in codes:
         scores = np.ascontiguousarray(predictions[:, code])
@@ -114,7 +114,7 @@ def _average_precisions(
 
 
 def metrics_for_ranker(metric: Any, relevance: Array) -> list[Metric]:
-    """The one asked for, then those that are always shown beside it."""
+    """Return the metric asked for, then those that are always shown beside it."""
     name = "ndcg" if metric is None else str(metric).lower()
     if not re.fullmatch(r"ndcg(@[1-9]\d*)?", name):
         raise InputError(f"metric is {metric!r}. A ranker takes 'ndcg', or one such as 'ndcg@5'.")
@@ -134,7 +134,7 @@ def metrics_for_ranker(metric: Any, relevance: Array) -> list[Metric]:
 
 
 def _ndcg_replicates(depth: float, targets: Targets, y_pred: Floats) -> Floats:
-    """As the boosters have it: gains are 2 ** y - 1, and a query with none counts as perfect."""
+    """Score as the boosters do: gains are 2 ** y - 1, and a query with none is perfect."""
     assert targets.group is not None
     _, first, query = np.unique(targets.group, return_index=True, return_inverse=True)
     gain = np.exp2(targets.target) - 1
@@ -149,7 +149,7 @@ def _ndcg_replicates(depth: float, targets: Targets, y_pred: Floats) -> Floats:
 
 
 def _dcg(query: Ints, scores: Floats, gain: Floats, depth: float) -> Floats:
-    """By query. Rows that tie share their gains, so their order in the table earns nothing."""
+    """Sum each query's discounted gains. Tied rows share theirs, so their order earns nothing."""
     order = np.lexsort((-scores, query))
     query, scores, gain = query[order], scores[order], gain[order]
     rank = np.arange(len(query)) - query.searchsorted(query)

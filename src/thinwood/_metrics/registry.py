@@ -71,7 +71,7 @@ def is_for_regression(metric: Any) -> bool:
 
 
 def task_for(task: str, metric: Any, otherwise: str = "auto") -> str:
-    """A metric for numbers settles a task that was left open."""
+    """Return the task. A metric for numbers settles one that was left open."""
     if task != "auto":
         return task
     return "regression" if is_for_regression(metric) else otherwise
@@ -90,7 +90,7 @@ def metrics_for(
     decision: Decision = MOST_PROBABLE,
     objective: TrainingLoss = SQUARED_ERROR,
 ) -> list[Metric]:
-    """The metric asked for, or else a regressor's objective, then those shown beside it."""
+    """Return the metric asked for, or else a regressor's objective, then those shown beside it."""
     usual = ["rmse", "mae"] if classes is None else ["accuracy", "log_loss"]
     if classes is None and objective.can_score(target):
         usual.insert(0, objective.name)

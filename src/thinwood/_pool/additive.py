@@ -19,7 +19,7 @@ _TEMPERATURE = 2  # a small model can be wrong on rows of which the whole one is
 
 
 class Moments(NamedTuple):
-    """What least squares needs to imitate the whole booster, with the intercept solved for."""
+    """These let least squares imitate the whole booster. The intercept is solved for."""
 
     products: Floats  # (rounds, rounds)
     means: Floats  # (columns, rounds): the constant that best stands in for each round
@@ -49,7 +49,7 @@ class _Rounds(Choice):
 
 
 class AdditiveCombiner(Combiner):
-    """A choice can be fitted until it has weights or an intercept.
+    """This adds up a booster's rounds, and fits any choice that has no weights or intercept yet.
 
     In an `averaged` model, a forest in a booster's format, the rounds kept share the whole vote.
     """
@@ -89,7 +89,7 @@ class AdditiveCombiner(Combiner):
         return _Rounds(choice.members, weights, choice.details, intercept=self.intercept + shift)
 
     def moments(self, rows: RowSource) -> Moments:
-        """The target is the whole booster and not the labels.
+        """Return the moments for imitating the whole booster, and not the labels.
 
         That keeps what it was trained for, such as a quantile or class weights, and a few hundred
         rows are enough for as many weights.
@@ -112,7 +112,7 @@ class AdditiveCombiner(Combiner):
         )
 
     def _products(self, block: Block) -> Floats:
-        """Of the rounds and then of a constant for each column."""
+        """Return the products of the rounds, followed by a constant for each column."""
         n_columns = len(self.intercept)
         ones = np.broadcast_to(np.eye(n_columns)[:, None], (n_columns, *block.outputs[0].shape))
         terms = np.concatenate([block.outputs, ones])
@@ -127,7 +127,7 @@ class AdditiveCombiner(Combiner):
         return choice.weights is None and not (isinstance(choice, _Rounds) or self.is_whole(choice))
 
     def _hessian(self, raw_prediction: Floats) -> Floats:
-        """(rows, columns): how much an error in each raw score costs."""
+        """Return how much an error in each raw score costs, as (rows, columns)."""
         if self.link in ("logistic", "sigmoid", "softmax"):
             y_pred = inverse_link(self.link, raw_prediction / _TEMPERATURE)
             return y_pred if self.link == "softmax" else y_pred * (1 - y_pred)

@@ -15,7 +15,7 @@ from thinwood._utils.jit import kernel
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """The members to keep.
+    """A choice names the members to keep.
 
     Parameters
     ----------
@@ -38,7 +38,7 @@ class Choice:
 
 
 class RowSource(Protocol):
-    """The rows that chose some members: a `Pool`."""
+    """This is what a combiner needs of the `Pool` whose rows chose some members."""
 
     @property
     def imitates(self) -> bool: ...
@@ -51,7 +51,7 @@ class RowSource(Protocol):
 
 
 class Combiner:
-    """A weighted mean. `weights` are the members' own, used where a choice brings none."""
+    """This takes a weighted mean. Its `weights` apply where a choice brings none."""
 
     boosted = False  # whether each member was trained to correct those before it
     has_rounds = False  # whether members are added up, so that none predicts alone
@@ -63,36 +63,36 @@ class Combiner:
         return Choice(np.arange(len(self.weights)))
 
     def shuffled(self, rng: np.random.Generator) -> Ints:
-        """The members in an order whose beginnings are the baseline for any choice."""
+        """Return the members in a random order, whose prefixes are the baseline for any choice."""
         return rng.permutation(len(self.weights))
 
     def raw_prediction(self, choices: Sequence[Choice], outputs: Floats) -> Floats:
-        """(choices, rows, columns): what goes into the link, where there is one."""
+        """Return what goes into the link, where there is one, as (choices, rows, columns)."""
         raise NotImplementedError
 
     def weights_of(self, choice: Choice) -> Floats:
         return self.weights[choice.members] if choice.weights is None else choice.weights
 
     def weight_table(self, choices: Sequence[Choice]) -> Floats:
-        """(choices, members), with zeros for the members left out."""
+        """Return weights of shape (choices, members), with zeros for the members left out."""
         table = np.zeros((len(choices), len(self.weights)))
         for row, choice in zip(table, choices, strict=True):
             row[choice.members] = self.weights_of(choice)
         return table
 
     def fitted(self, choices: Sequence[Choice], rows: RowSource) -> list[Choice]:
-        """The choices with whatever must be learnt for them from the rows that chose them."""
+        """Return the choices with whatever they must learn from the rows that chose them."""
         return list(choices)
 
     def settled(self, choice: Choice) -> Choice:
-        """The choice, marked so that `fitted` does not change its members' weights."""
+        """Return the choice, marked so that `fitted` does not change its members' weights."""
         return choice
 
     def is_whole(self, choice: Choice) -> bool:
         return len(choice.members) == len(self.weights) and choice.weights is None
 
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
-        """(choices, rows, outputs), from outputs of shape (members, rows, outputs)."""
+        """Combine outputs of shape (members, rows, outputs) into (choices, rows, outputs)."""
         # Members are added in the model's own order and divided last, so that ties, and even
         # the rounding errors that break them, fall as they do in the model.
         means = np.empty((len(choices), *outputs.shape[1:]))
@@ -112,7 +112,7 @@ class Combiner:
 def _means(
     means: Floats, outputs: Floats, members: Ints, weights: Floats, starts: Ints, totals: Floats
 ) -> None:
-    """The choices lie end to end. One that extends the one before goes on from its sums."""
+    """Fill in each choice's mean. A choice that extends the one before continues its sums."""
     sums = np.zeros(outputs.shape[1])
     for choice in range(len(means)):
         first, end, before = starts[choice], starts[choice + 1], starts[max(choice - 1, 0)]
@@ -136,7 +136,7 @@ def _means(
 
 @dataclass(frozen=True, eq=False)
 class LinearBlend(Choice):
-    """Its weights are signed, and multiply the members' `features_of`."""
+    """This choice has signed weights, which multiply the members' `features_of`."""
 
     weights: Floats
     intercept: Floats = field(kw_only=True)  # (columns,)
@@ -147,7 +147,7 @@ class LinearBlend(Choice):
     corrections: Floats | None = field(kw_only=True, default=None)
 
     def predict(self, outputs: Floats) -> Floats:
-        """(rows, outputs), from the outputs of its own members."""
+        """Blend the outputs of the chosen members into (rows, outputs)."""
         features = features_of(outputs, self.clip, self.line)
         raw_prediction = np.tensordot(self.weights, features, axes=1) + self.intercept
         if self.corrections is not None:
@@ -156,7 +156,7 @@ class LinearBlend(Choice):
 
 
 def features_of(outputs: Floats, clip: float | None, line: tuple[float, float]) -> Floats:
-    """(members, rows, columns): logits of probabilities that are at least `clip`, if that is given.
+    """Turn outputs into features, which are the logits of clipped probabilities if `clip` is set.
 
     Two classes have one column.
     """

@@ -23,7 +23,7 @@ _MANY_MEMBERS = 2000
 
 @dataclass(frozen=True)
 class Objective:
-    """What the members are to be chosen for."""
+    """This says what the members are to be chosen for."""
 
     metric: Metric | None = None
     combiner: Combiner | None = None
@@ -33,7 +33,7 @@ class Objective:
 
 
 class Pool:
-    """A pool's members on the rows that a method chooses from. Parts are computed on first use.
+    """A pool shows a method the members on the rows that it chooses from, computing on demand.
 
     thinwood makes these and hands them to `Method.choose`; the constructor is private.
 
@@ -128,7 +128,7 @@ class Pool:
         return self._objective.seed
 
     def loss(self, members: Any, weights: Any = None) -> float:
-        """The metric of some members on these rows, negated if higher is better.
+        """Return the metric of some members on these rows, negated if higher is better.
 
         Parameters
         ----------
@@ -148,7 +148,7 @@ class Pool:
         return metric or metrics_for(None, sample.outputs.classes, sample.target, False)[0]
 
     def _residuals(self) -> Floats | None:
-        """(members, cells), whose products are `residual_products`, if that is much the smaller."""
+        """Return the (members, cells) residuals if they are much smaller than their products."""
         cells = int(self._counted().sum()) * self._sample.outputs.n_outputs
         is_plain = self._sample.out_of_bag is None and not self._sample.is_remote
         if not is_plain or self.n_members < max(cells, _MANY_MEMBERS):
@@ -177,20 +177,20 @@ class Pool:
         return np.ones(self._sample.n_rows, bool) if self._rows is None else self._rows
 
     def _blocks(self) -> Iterator[Block]:
-        """The pool's own rows, for work that must hold them all."""
+        """Yield the blocks of the pool's rows, for work that must hold them all."""
         itself = partial(_on_marked, lambda block: block)
         parts = self._sample.map(itself, "Collecting outputs", self._counted())
         return (part for part in parts if part is not None)
 
     def _sum(self, statistic: Callable[[Block], Statistic]) -> Statistic:
-        """Over the pool's own rows."""
+        """Sum a statistic over the pool's rows."""
         return self._sample.sum(partial(_on_marked, statistic), "Scoring", self._counted())
 
     def _counted(self) -> Bools:
         return self._mask() & (self._sample.weight > 0)
 
     def _scores(self, predict: Callable[[Block], Floats]) -> Floats:
-        """The metric for some ensembles, on the rows that choose among them."""
+        """Return the metric for some ensembles, on the rows that choose among them."""
         metric = self._metric
         tally = self._sum(lambda b: metric.tally(Targets.whole(b.target, b.weight), predict(b)))
         return metric.replicates(tally)[:, 0]
@@ -200,13 +200,13 @@ class Pool:
         return int(encode(np.array([label], object), classes, name)[0])
 
     def _with(self, outputs: Outputs, combiner: Combiner) -> "Pool":
-        """Another ensemble's members, on the same rows and for the same end."""
+        """Return a pool of another ensemble's members, on the same rows and for the same end."""
         rows = self._sample
         sample = Sample(outputs, rows.target, rows.sample_weight, None, rows.groups, rows.n_jobs)
         return Pool(sample, replace(self._objective, combiner=combiner, costs=None), self._rows)
 
     def _on(self, row_sets: Sequence[Bools]) -> list["Pool"]:
-        """The same pool on each set of rows. One pass over the rows serves them and this pool."""
+        """Return this pool on each set of rows. One pass over the rows serves them all."""
         masks = np.array([*row_sets, self._mask()])
         products = cache(partial(self._residual_products, masks))
 
@@ -225,7 +225,7 @@ def _on_marked(statistic: Callable[[Block], Statistic], block: Block) -> Statist
 
 
 def residual_products(sample: Sample, row_sets: Bools, imitated: Floats | None = None) -> Floats:
-    """(row sets, members, members), for `row_sets` of shape (row sets, rows), in one pass.
+    """Return the mean products of members' residuals for each of (row sets, rows), in one pass.
 
     On training rows, a pair's entry uses only the rows that both members left out of bag. Given
     the members' weights as `imitated`, their weighted mean takes the place of the target.
@@ -260,7 +260,7 @@ def _block_sums(imitated: Floats | None, block: Block) -> Floats:
 
 
 def _products(block: Block, imitated: Floats | None) -> Floats:
-    """(2, members, members): sums of weighted residual products, and of their weights."""
+    """Sum weighted residual products and their weights, as (2, members, members)."""
     n_members, _, n_outputs = block.outputs.shape
     flat = block.outputs.reshape(n_members, -1)
     if imitated is None:

@@ -31,41 +31,41 @@ class Outputs(ABC):
 
     @property
     def class_labels(self) -> Array:
-        """The classes, where the caller knows that there are some."""
+        """Return the classes, where the caller knows that there are some."""
         assert self.classes is not None
         return self.classes
 
     @abstractmethod
     def read(self, rows: slice | Ints) -> Floats:
-        """(members, rows, outputs): probabilities, one-hot votes, or values."""
+        """Return probabilities, one-hot votes, or values, as (members, rows, outputs)."""
 
     def features(self, rows: slice | Ints) -> Any:
-        """What a stack's final estimator reads, for the combiner that needs it."""
+        """Return what a stack's final estimator reads, for the combiner that needs it."""
         return None
 
     def as_given(self, blended: Floats) -> Array:
-        """A (rows, outputs) blend in the form that the members' outputs came in."""
+        """Return a (rows, outputs) blend in the form that the members' outputs came in."""
         return blended
 
     def stored_labels(self) -> Codes | None:
-        """(rows, members) class codes, where those are all there is and need no reading."""
+        """Return the (rows, members) class codes, if the outputs are stored as just those."""
         return None
 
 
 def target_outputs(target: Array, n_outputs: int) -> Floats:
-    """(rows, outputs): what a perfect member would output."""
+    """Return what a perfect member would output, as (rows, outputs)."""
     return np.asarray(target[:, None] if n_outputs == 1 else np.eye(n_outputs)[target])
 
 
 def hard_votes(outputs: Floats) -> Codes:
-    """(rows, members): each member's most probable class, the lowest of equals."""
+    """Return each member's most probable class, the lowest of equals, as (rows, members)."""
     n_outputs = outputs.shape[-1]
     leaders = outputs[..., 1] > outputs[..., 0] if n_outputs == 2 else outputs.argmax(axis=-1)
     return np.ascontiguousarray(leaders.T, code_type(n_outputs))
 
 
 class RemoteOutputs(Outputs):
-    """`outputs_of(shared, part)` runs on a worker. `like` is what it gives for any few rows."""
+    """These lie on workers, which run `outputs_of(shared, part)`. `like` is a local example."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class Block:
     marks: Array | None = None
 
     def mean(self, weights: Floats) -> Floats:
-        """(rows, outputs): over the members, or over those that left a row out if any did."""
+        """Average the members' outputs, using only those that left a row out if any did."""
         if self.out_of_bag is None:
             return np.asarray(np.tensordot(weights, self.outputs, axes=1) / weights.sum())
         voters = weights[:, None] * (self.out_of_bag | ~self.out_of_bag.any(axis=0))
@@ -115,7 +115,7 @@ class Block:
 
 
 class Sample:
-    """`out_of_bag` marks, for each member, the training rows that it did not see."""
+    """A sample holds rows and outputs. `out_of_bag` marks the rows that each member did not see."""
 
     keeps_blocks = True
     is_labelled = True  # or else `target` holds the whole ensemble's own decisions
@@ -140,7 +140,7 @@ class Sample:
         return isinstance(self.outputs, RemoteOutputs)
 
     def with_target(self, target: Array) -> "Sample":
-        """The same rows, which share what has been read."""
+        """Return the same rows, which share what has been read."""
         twin = copy.copy(self)
         twin.target = target
         return twin
@@ -148,7 +148,7 @@ class Sample:
     def map(
         self, statistic: Callable[[Block], Statistic], doing: str, marks: Array | None = None
     ) -> Iterator[Statistic]:
-        """One value a block, in order. Blocks do not depend on `n_jobs`, so neither do sums."""
+        """Yield one value a block, in order. The blocks do not depend on `n_jobs`."""
         spans = self._spans()
         work = partial(self._apply, statistic, marks)
         return track(in_order(work, spans, effective_n_jobs(self.n_jobs)), doing, len(spans))
@@ -156,7 +156,7 @@ class Sample:
     def sum(
         self, statistic: Callable[[Block], Statistic | None], doing: str, marks: Array | None = None
     ) -> Statistic:
-        """`statistic` may travel to other machines, so what it needs by row goes in `marks`."""
+        """Sum a statistic. It may run on other machines, so its data by row goes in `marks`."""
         if not isinstance(outputs := self.outputs, RemoteOutputs):
             return cast(Statistic, reduce(add, self.map(statistic, doing, marks)))
         work = partial(_sum_there, outputs.outputs_of, statistic)
@@ -175,7 +175,7 @@ class Sample:
 
     @cached_property
     def _digits(self) -> Bits:
-        """(digits, members, words): the hard votes, packed."""
+        """Return the hard votes, packed, as (digits, members, words)."""
         outputs = self.outputs
         if isinstance(outputs, RemoteOutputs):
             work = partial(_digits_there, outputs.outputs_of)
@@ -188,7 +188,7 @@ class Sample:
 
     @cached_property
     def labels(self) -> Codes:
-        """(rows, members): each member's hard vote."""
+        """Return each member's hard vote, as (rows, members)."""
         stored = self.outputs.stored_labels()
         if stored is not None:
             return stored
@@ -239,7 +239,7 @@ def _votes_of(block: Block) -> Codes:
 
 
 def _there(outputs: Outputs, *columns: Any) -> Sample:
-    """One partition, which a worker passes over just once."""
+    """Return a sample of one partition, which a worker passes over just once."""
     sample = Sample(outputs, *columns)
     sample.keeps_blocks = False
     return sample

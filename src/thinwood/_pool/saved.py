@@ -47,7 +47,7 @@ class SavedLabels(Outputs):
 
 
 class SavedProbabilities(Outputs):
-    """(rows, members, classes), or (rows, members) for the second of two classes."""
+    """These are (rows, members, classes), or (rows, members) for the second of two classes."""
 
     def __init__(self, probabilities: Array, classes: Array) -> None:
         self._probabilities, self.classes = probabilities, classes
@@ -71,7 +71,7 @@ class SavedProbabilities(Outputs):
 
 
 class SavedScores(SavedProbabilities):
-    """Any numbers that rank the rows. One rising line makes them roughly like probabilities."""
+    """These numbers rank the rows. One rising line makes them roughly like probabilities."""
 
     def __init__(self, scores: Array, classes: Array, line: tuple[float, float]) -> None:
         self.line = line
@@ -82,7 +82,7 @@ class SavedScores(SavedProbabilities):
 
 
 class SavedValues(Outputs):
-    """(rows, members) predictions of a number."""
+    """These are predictions of a number, of shape (rows, members)."""
 
     classes = None
 
@@ -104,7 +104,7 @@ def read_saved(
     n_rows: int | None = None,
     n_threads: int = 1,
 ) -> tuple[Outputs, Array]:
-    """The members' outputs, and `y` as class codes or as numbers.
+    """Return the members' outputs, and `y` as class codes or as numbers.
 
     With `n_rows`, the predictions are only a sample of the rows of `y`.
     """
@@ -145,7 +145,7 @@ def read_saved(
 
 
 def fold_column(table: pd.DataFrame) -> Any:
-    """The column that says each row's fold, by its name and its few values; or else None."""
+    """Find the column of each row's fold, by its name and its few values, or return None."""
     for name in table.columns if table.columns.nlevels == 1 else ():
         if _NAME_OF_FOLDS.fullmatch(str(name)) and isinstance(column := table[name], pd.Series):
             is_whole = column.dtype.kind != "f" or not (column % 1).any()
@@ -155,7 +155,7 @@ def fold_column(table: pd.DataFrame) -> Any:
 
 
 def _starts_with_fraction(table: Array, known: Array) -> bool:
-    """Whether the first rows rule out labels. Trying a million fractions as labels is slow."""
+    """Tell whether the first rows rule out labels, which is quicker than trying all rows."""
     if table.dtype.kind != "f":
         return False
     first = table[:_ROWS_GLANCED_AT]
@@ -163,12 +163,12 @@ def _starts_with_fraction(table: Array, known: Array) -> bool:
 
 
 def _fractional(numbers: Array) -> Bools:
-    """Neither infinity nor NaN is."""
+    """Mark the numbers that have a fraction, which infinity and NaN do not."""
     return np.asarray(np.floor(numbers) < numbers)
 
 
 def _are_measurements(table: Array, known: Array) -> bool:
-    """Whether `y` is a number to be predicted: it has fractions, or its predictions have."""
+    """Tell whether `y` is a number to be predicted: it or its predictions have fractions."""
     if known.dtype.kind not in "iuf" or table.dtype.kind not in "iuf" or len(known) <= 2:
         return False
     if known.dtype.kind == "f" and _fractional(known).any():
@@ -220,7 +220,7 @@ def as_outputs(
     line: tuple[float, float] = (1, 0),
     names: list[str] | None = None,
 ) -> Outputs:
-    """Predictions whose kind and classes are settled."""
+    """Check and wrap predictions whose kind and classes are settled."""
     if classes is not None:
         check_classes(len(classes))
     if kind == "probabilities" and classes is not None:
@@ -237,7 +237,7 @@ def as_outputs(
 
 @dataclass(frozen=True)
 class SavedFormat:
-    """What the predictions that members were chosen on looked like; later ones must match."""
+    """This describes the predictions that members were chosen on. Later ones must match."""
 
     kind: str
     classes: Array | None
@@ -253,7 +253,7 @@ class SavedFormat:
         return cls(kind, outputs.classes, outputs.n_members, _member_names(predictions), line)
 
     def read(self, predictions: Any, members: Ints) -> Outputs:
-        """The outputs of some members: found by name if both tables have names."""
+        """Return the outputs of some members: found by name if both tables have names."""
         names = _member_names(predictions)
         if self.names is not None and names is not None:
             missing = [self.names[member] for member in members if self.names[member] not in names]
@@ -293,7 +293,7 @@ def _member_names(predictions: Any) -> list[str] | None:
 
 
 def _beyond_known_labels(table: Array, known: Array, kind: str, may_add: bool) -> Outputs:
-    """Predictions with values that are not in `y`: probabilities, or a class that `y` lacks."""
+    """Read predictions with values not in `y`: probabilities, or a class that `y` lacks."""
     if (
         kind == "auto"
         and table.dtype.kind == "f"
@@ -326,7 +326,7 @@ def _sums_to_one(table: Array) -> bool:
 
 
 def are_scores(predictions: Any, y: Any) -> bool:
-    """Whether they are numbers about classes, but neither labels nor probabilities."""
+    """Tell whether predictions are numbers about classes, but not labels or probabilities."""
     table, known = as_table(predictions), pd.unique(np.ravel(y))
     if table.dtype.kind not in "iuf" or not np.isfinite(table).all():
         return False
@@ -339,7 +339,7 @@ def are_scores(predictions: Any, y: Any) -> bool:
 
 
 def _line(scores: Array, target: Array | None) -> tuple[float, float]:
-    """From the members' mean score to the labels, by least squares if there are any."""
+    """Fit a line from the members' mean score to the labels, by least squares if there are any."""
     means, n_outputs = as_numbers(scores, "predictions").mean(axis=1), (*scores.shape, 2)[2]
     slope, level = 0.25 / (means.std() or 1), 1 / n_outputs
     if target is not None and target.max() < n_outputs:

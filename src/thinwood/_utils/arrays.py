@@ -22,18 +22,18 @@ def code_type(n_classes: int) -> np.dtype[Any]:
 
 
 def read_only(array: Array) -> Array:
-    """A view for sharing between methods, one of which may be a user's."""
+    """Return a view for sharing between methods, one of which may be a user's."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def mean_defined(values: Floats) -> float:
-    """The mean of the values that are not NaN; NaN, without a warning, if there are none."""
+    """Average the values that are not NaN. With none, return NaN without a warning."""
     defined = values[~np.isnan(values)]
     return float(defined.mean()) if len(defined) else np.nan
 
 
 def usual_errors() -> np.errstate:
-    """NumPy's defaults, which importing some libraries changes. Our arithmetic often underflows."""
+    """Restore NumPy's default handling of errors, which importing some libraries changes."""
     return np.errstate(divide="warn", over="warn", under="ignore", invalid="warn")

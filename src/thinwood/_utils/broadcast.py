@@ -9,7 +9,7 @@ from typing import Any
 
 
 def current_client() -> Any:
-    """The client of a `dask.distributed` cluster, if the user has made one."""
+    """Return the client of a `dask.distributed` cluster, if the user has made one."""
     if "distributed" in sys.modules:
         with suppress(ValueError):
             return sys.modules["distributed"].get_client()
@@ -27,7 +27,7 @@ class Broadcast:
         self._name: str | None = None
 
     def send(self) -> "Broadcast":
-        """To the cluster of the current client, unless it is there already."""
+        """Send the content to the current client's cluster, unless it is there already."""
         if (client := current_client()) is None:
             self._name = None
         elif not (self._name or "").startswith(prefix := f"thinwood-{client.id}-"):

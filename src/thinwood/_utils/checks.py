@@ -62,7 +62,7 @@ def check_members(count: int) -> None:
 
 
 def check_pairs(n_members: int, n_tables: int) -> None:
-    """For work that holds so many tables, each with a number for every pair of members."""
+    """Refuse work if its tables, with a number for every pair of members, would not fit."""
     needed, pages = 8 * n_tables * n_members**2, getattr(os, "sysconf_names", {})
     memory = (
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -93,7 +93,7 @@ def check_model_bytes(count: int, name: str) -> None:
 
 
 def as_column(values: Any, name: str, n_rows: int) -> Array:
-    """One value for each of `n_rows` rows, none of them missing."""
+    """Return one value for each of `n_rows` rows, none of them missing."""
     column = np.asarray(values)
     if column.ndim == 2 and column.shape[1] == 1:
         column = column[:, 0]
@@ -114,7 +114,7 @@ def as_column(values: Any, name: str, n_rows: int) -> Array:
 
 
 def distinct(labels: Array, name: str) -> Array:
-    """The sorted classes that occur in an array of any shape."""
+    """Return the sorted classes that occur in an array of any shape."""
     if labels.dtype.kind in "iu" and labels.size and labels.max() <= 1 and labels.min() >= 0:
         return np.arange(labels.min(), labels.max() + 1, dtype=labels.dtype)
     classes = pd.unique(labels.ravel(order="K"))
@@ -129,7 +129,7 @@ def distinct(labels: Array, name: str) -> Array:
 
 
 def encode(labels: Array, classes: Array, name: str, n_threads: int = 1) -> Codes:
-    """The position in `classes` of each label, for an array of any shape."""
+    """Return the position in `classes` of each label, for an array of any shape."""
     dtype = code_type(len(classes))
     if (quick := encode_integers(labels, classes, n_threads)) is not None:
         return quick
@@ -147,7 +147,7 @@ def encode(labels: Array, classes: Array, name: str, n_threads: int = 1) -> Code
 
 
 def encode_integers(labels: Array, classes: Array, n_threads: int) -> Codes | None:
-    """`encode` in one pass, keeping the order in memory; None if these labels do not allow it."""
+    """Encode integer labels in one pass, keeping their layout, or return None if that fails."""
     if labels.dtype.kind not in "iu" or not labels.dtype.isnative or not labels.size:
         return None
     if labels.ndim > 1 and labels.flags.f_contiguous and not labels.flags.c_contiguous:
@@ -171,7 +171,7 @@ def encode_integers(labels: Array, classes: Array, n_threads: int) -> Codes | No
 
 
 def as_target(y: Any, classes: Array | None, name: str, n_rows: int) -> Array:
-    """Class codes, or finite numbers where there are no classes."""
+    """Return class codes, or finite numbers where there are no classes."""
     column = as_column(y, name, n_rows)
     return as_numbers(column, name) if classes is None else encode(column, classes, name)
 
@@ -235,7 +235,7 @@ def check_weights(weights: Any, name: str, count: int) -> Floats | None:
 
 
 def as_integers(texts: pd.Series) -> pd.Series:
-    """If all are written as Python writes integers, and otherwise as they are."""
+    """Convert texts to integers if all are written as Python writes integers."""
     are_integers = texts.astype(str).str.fullmatch(r"0|-?[1-9][0-9]{0,6}", na=False).all()
     return texts.astype(np.int64) if are_integers else texts
 
@@ -243,7 +243,7 @@ def as_integers(texts: pd.Series) -> pd.Series:
 def check_paired(
     X: Any, column: Any, name_of_X: str, name: str = "y", is_strict: bool = False
 ) -> None:
-    """Rows are paired by position, so indexes that say otherwise are a mistake.
+    """Refuse indexes that contradict the pairing of rows by position.
 
     Unless `is_strict`, a table that counts its rows from 0 is taken to be made from arrays.
     """

@@ -12,7 +12,7 @@ class BroadcastPlugin(WorkerPlugin):  # type: ignore[misc]
 
 
 class CleanupPlugin(SchedulerPlugin):  # type: ignore[misc]
-    """Clears up after a client that leaves, however it does. Its holders are named after it."""
+    """This withdraws the broadcasts of a client that leaves. They are named after the client."""
 
     name, idempotent = "thinwood-cleanup", True
 

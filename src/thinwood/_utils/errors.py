@@ -11,7 +11,7 @@ from typing import Any
 
 
 class ThinwoodError(Exception):
-    """The base of thinwood's own errors. The command line prints them without a traceback."""
+    """This is the base of thinwood's errors. The command line prints them without a traceback."""
 
 
 class InputError(ThinwoodError, ValueError):
@@ -39,7 +39,7 @@ class MissingExtraError(ThinwoodError, ImportError):
 
 
 def optional(module: str, extra: str, purpose: str) -> Any:
-    """A module that comes with one of the package's extras."""
+    """Import a module that comes with one of the package's extras."""
     try:
         return import_module(module)
     except ImportError as error:
@@ -68,7 +68,7 @@ def not_fitted(model_name: str) -> InputError:
 
 
 def reason(error: BaseException) -> str:
-    """Another library's complaint, as one line that can sit inside a message of ours."""
+    """Return another library's complaint as one line that can sit inside a message."""
     return _shortened(" ".join(str(error).split()), 240).rstrip(".") or type(error).__name__
 
 

@@ -41,7 +41,7 @@ TUNING = Tuning()
 def in_parts(
     work: Callable[[int, int], Part], n_items: int, n_threads: int, n_bytes: int
 ) -> list[Part]:
-    """``work(start, stop)`` for spans that cover the items, in order. In all it reads `n_bytes`.
+    """Run ``work(start, stop)``, which reads `n_bytes` in all, on spans that cover the items.
 
     The spans depend on `n_threads`, so what is made of them must not.
     """
@@ -61,7 +61,7 @@ def in_parts(
 
 
 def in_order(work: Callable[[Item], Part], items: Sequence[Item], n_threads: int) -> Iterator[Part]:
-    """A lazy `map`, for long steps. Only a few results wait in memory to be taken."""
+    """Map long steps lazily among threads. Only a few results wait in memory to be taken."""
     if min(n_threads, len(items)) <= 1:
         yield from map(work, items)
         return
@@ -84,7 +84,7 @@ def in_order(work: Callable[[Item], Part], items: Sequence[Item], n_threads: int
 
 @cache
 def _helpers(process: int) -> ThreadPoolExecutor:
-    """Kept, since a step of a method may be shorter than a thread's start. A fork needs its own."""
+    """Return this process's threads, which are kept as a step may be shorter than their start."""
     return ThreadPoolExecutor(os.cpu_count(), "thinwood")
 
 
@@ -112,7 +112,7 @@ def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]
     finished = threading.Event()
 
     def show() -> None:
-        """From a thread, since a single item may take long."""
+        """Report from a thread, since a single item may take long."""
         wait = _SECONDS_BEFORE_A_BAR if console.is_terminal else TUNING.seconds_before_a_log_line
         while not finished.wait(wait):
             if console.is_terminal:
@@ -135,7 +135,7 @@ def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]
 
 
 def median_seconds(action: Callable[[], object], patience: float = 0.3) -> float:
-    """The median time of at least three runs, and of more within `patience` seconds."""
+    """Return the median time of at least three runs, and of more within `patience` seconds."""
     times: list[float] = []
     while len(times) < 3 or (sum(times) < patience and len(times) < TUNING.most_timings):
         start = time.perf_counter()

@@ -41,12 +41,12 @@ def take_rows(X: Any, rows: Any) -> Any:
 
 
 def spread(n_items: int, at_most: int) -> Any:
-    """Positions from first to last, evenly apart, so that sorted input is covered."""
+    """Return evenly spaced positions from first to last, so that sorted input is covered."""
     return np.unique(np.linspace(0, n_items - 1, min(n_items, at_most)).round().astype(np.int64))
 
 
 def some_rows(X: Any) -> Any:
-    """All of a table that is here; and of partitions, a few rows from all over them."""
+    """Return all of a table in memory, or a few rows from all over some partitions."""
     return X.take(spread(len(X), ROWS_FETCHED)) if isinstance(X, Partitions) else X
 
 
@@ -62,7 +62,7 @@ def refuse_to_gather(what: str, remedy: str = "") -> NoReturn:
 
 
 def partitioned(X: Any, *columns: Any) -> tuple[Any, ...]:
-    """`X` as `Partitions` if it is Dask's, and any columns beside it, such as y, as arrays.
+    """Return `X` as `Partitions` if it is Dask's, and the columns, such as y, as arrays.
 
     All come from one pass over one graph, so a shuffle or a merge gives them the same order.
     """
@@ -76,7 +76,7 @@ def partitioned(X: Any, *columns: Any) -> tuple[Any, ...]:
 
 
 def computed_beside(X: Any, column: Any) -> Any:
-    """A column's values, in the order of the rows of `X`."""
+    """Return a column's values, in the order of the rows of `X`."""
     if not isinstance(X, Partitions):
         return column.compute() if is_dask(column) else column
     parts = _parts_of(column) if is_dask(column) else []
@@ -84,7 +84,7 @@ def computed_beside(X: Any, column: Any) -> Any:
 
 
 def _parts_of(table: Any) -> list[Any]:
-    """Dask's optimiser would give each selection of columns partitions and shuffles of its own."""
+    """Return the parts unoptimised, or Dask would shuffle each selection of columns apart."""
     if not hasattr(table, "numblocks"):
         return list(table.to_delayed(optimize_graph=False))
     if max(table.numblocks[1:], default=1) > 1:  # each row must lie in one piece
@@ -93,7 +93,7 @@ def _parts_of(table: Any) -> list[Any]:
 
 
 def _exchanges_rows(parts: Sequence[Any]) -> bool:
-    """Whether the first and the last part both draw on several of the same inputs."""
+    """Tell whether the first and the last part both draw on several of the same inputs."""
     from dask.optimization import cull
 
     graph = {**parts[0].dask, **parts[-1].dask}
@@ -103,7 +103,7 @@ def _exchanges_rows(parts: Sequence[Any]) -> bool:
 
 
 class Partitions:
-    """A table whose parts are delayed. Small results `beside` them come from the same pass."""
+    """This table has delayed parts. Small results `beside` them come from the same pass."""
 
     def __init__(self, parts: Sequence[Any], beside: Sequence[Any] = ()) -> None:
         describe = optional("dask", "dask", "Work on partitions").delayed(_describe)
@@ -131,13 +131,13 @@ class Partitions:
         return [slice(int(a), int(b)) for a, b in zip(self._starts, self._starts[1:], strict=False)]
 
     def computed_with(self, parts: list[Any]) -> list[Any]:
-        """Another table's parts, from a pass in which these rows are seen to keep their order."""
+        """Compute another table's parts in a pass that checks that these rows keep their order."""
         return list(
             _compute(parts, [self._task(at, np.shape) for at in range(len(self._parts))])[0]
         )
 
     def paired(self, column: Any, parts: list[Any], values: list[Any]) -> Any:
-        """The column as a whole. One that is cut otherwise can be paired only by position."""
+        """Return the whole column. One that is cut otherwise can be paired only by position."""
         if column is None:
             return None
         lengths = [len(piece) for piece in values if len(piece)]
@@ -149,7 +149,7 @@ class Partitions:
         return pd.concat(values) if hasattr(values[0], "iloc") else np.concatenate(values)
 
     def take(self, rows: Ints | slice) -> Any:
-        """A few rows, in rising order, on which a model is checked."""
+        """Fetch a few rows, on which a model is checked."""
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
         if len(rows) > MOST_FETCHED_ROWS:
             refuse_to_gather(f"Work on {len(rows):,} rows at once")
@@ -165,11 +165,11 @@ class Partitions:
         return _take((sparse.vstack if sparse.issparse(parts[0]) else np.concatenate)(parts), order)
 
     def map(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> list[Any]:
-        """`work(shared, part, *arguments(its rows))` for each part. `shared` travels only once."""
+        """Run `work(shared, part, *arguments(its rows))` on each part. `shared` travels once."""
         return list(_compute(*self._tasks(work, shared, arguments)))
 
     def sum(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> Any:
-        """The sum of `map`, taken on the workers in a fixed order."""
+        """Return the sum of `map`, taken on the workers in a fixed order."""
         dask, tasks = sys.modules["dask"], self._tasks(work, shared, arguments)
         while len(tasks) > 1:
             pairs = (tasks[at : at + 2] for at in range(0, len(tasks), 2))
@@ -188,12 +188,12 @@ class Partitions:
 
 
 def add(first: Any, second: Any) -> Any:
-    """None stands for the sum over no rows."""
+    """Add two sums, where None stands for the sum over no rows."""
     return second if first is None else first if second is None else operator.add(first, second)
 
 
 class _Job:
-    """No dataclass or partial, which Dask would take apart."""
+    """This checks a part and works on it. Dask would take a dataclass or a partial apart."""
 
     def __init__(self, work: Callable[[Any], Any], fingerprint: bytes) -> None:
         self._work, self._fingerprint = work, fingerprint
@@ -228,7 +228,7 @@ def _take(part: Any, rows: Array) -> Any:
 
 
 def _joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """pandas turns categories into text where the parts have different ones."""
+    """Join frames and keep their categories, which pandas turns into text where they differ."""
     whole = pd.concat(frames)
     before, after = (frame.select_dtypes("category").columns for frame in (frames[0], whole))
     return whole.astype(dict.fromkeys(before.difference(after), "category"))

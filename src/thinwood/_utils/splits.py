@@ -24,7 +24,7 @@ class Split(NamedTuple):
 
 
 def check_groups(groups: Any, name: str, n_rows: int) -> Ints | None:
-    """Group codes from 0, or None if no two rows share a group."""
+    """Return group codes from 0, or None if no two rows share a group."""
     if groups is None:
         return None
     codes, names = pd.factorize(as_column(groups, name, n_rows))
@@ -54,7 +54,7 @@ def assign_folds(target: Array, groups: Ints | None, n_folds: int, seed: int) ->
 
 
 def share_of_the_way(target: Array, groups: Ints | None) -> Floats:
-    """How far through the rows each one is, from 0 to below 1. A group is where it begins.
+    """Return how far through the rows each one is, from 0 to below 1, by its group's start.
 
     Where a class is absent from the first or the last third, each class is gone through by itself.
     """
@@ -71,7 +71,7 @@ def share_of_the_way(target: Array, groups: Ints | None) -> Floats:
 def k_fold(
     target: Array, groups: Ints | None, n_folds: int, seed: int, in_order: bool = False
 ) -> list[Split]:
-    """`in_order` makes each fold an unbroken block."""
+    """Split the rows into folds. `in_order` makes each fold an unbroken block."""
     if in_order:
         fold = (n_folds * share_of_the_way(target, groups)).astype(np.int64)
     else:
@@ -80,7 +80,7 @@ def k_fold(
 
 
 def check_cv(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> int | list[Split]:
-    """A number of folds, or the splits of a user's splitter or list."""
+    """Return a number of folds, or the splits of a user's splitter or list."""
     if cv is None or (isinstance(cv, Integral) and int(cv) >= 2):
         return N_FOLDS if cv is None else int(cv)
     needed = (
@@ -112,7 +112,7 @@ def check_cv(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> int | list[Sp
 
 
 def _of_fold_numbers(folds: Array) -> list[tuple[Ints, Ints]]:
-    """As in scikit-learn's PredefinedSplit, rows in the fold -1 are never held out."""
+    """Split by each row's fold. As in PredefinedSplit, the fold -1 is never held out."""
     numbers = pd.Series(folds).drop_duplicates().sort_values()
     held = [folds == number for number in numbers if number != -1]
     if len(held) > MOST_FOLDS:
@@ -123,7 +123,7 @@ def _of_fold_numbers(folds: Array) -> list[tuple[Ints, Ints]]:
 def hold_out(
     target: Array, groups: Ints | None, share: float, seed: int, in_order: bool = False
 ) -> Bools:
-    """About `share` of the rows, in whole groups. `in_order` takes the last ones."""
+    """Mark about `share` of the rows, in whole groups. `in_order` takes the last ones."""
     if in_order:
         return share_of_the_way(target, groups) >= 1 - share
     folds = assign_folds(target, groups, 60, seed)
@@ -132,7 +132,7 @@ def hold_out(
 
 
 def without_copies(splits: list[Split], copies: Ints) -> list[Split]:
-    """A user's splits, less the test rows that have a copy on the other side."""
+    """Return a user's splits, less the test rows that have a copy on the other side."""
     apart = [Split(train, test & ~np.isin(copies, copies[train])) for train, test in splits]
     if not all(split.test.any() for split in apart):
         raise InputError(

@@ -33,7 +33,7 @@ def unpack(bits: Bits, n_rows: int) -> Bools:
 
 
 def cut(bits: Bits, rows: slice) -> Bits:
-    """A span of the rows, starting at the first bit again."""
+    """Return a span of the rows, starting at the first bit again."""
     words = bits[..., rows.start // 64 : -(-rows.stop // 64)]
     first, n_rows = rows.start % 64, rows.stop - rows.start
     return _by_mask(words, lambda mask: unpack(mask, first + n_rows)[first:])
@@ -55,13 +55,13 @@ def concatenate(parts: Sequence[Bits], n_rows: Sequence[int]) -> Bits:
 
 
 def _by_mask(bits: Bits, change: Callable[[Bits], Bools]) -> Bits:
-    """One mask at a time, since flags take eight times the room."""
+    """Change one mask at a time, since unpacked flags take eight times the room."""
     masks = [pack(change(mask)) for mask in bits.reshape(-1, bits.shape[-1])]
     return np.array(masks).reshape(*bits.shape[:-1], -1)
 
 
 def slice_planes(values: Ints, n_planes: int | None = None) -> Bits:
-    """(planes, words): plane b holds binary digit b of each non-negative value."""
+    """Pack non-negative values as (planes, words), in which plane b holds binary digit b."""
     n_planes = n_planes or max(int(values.max()).bit_length(), 1)
     # Bytes are much quicker to test and pack than whole numbers are.
     octets = [(values >> at if at else values).astype(np.uint8) for at in range(0, n_planes, 8)]
@@ -69,7 +69,7 @@ def slice_planes(values: Ints, n_planes: int | None = None) -> Bits:
 
 
 def weigh(masks: Bits, planes: Bits, n_threads: int = 1, unlike: Bits | None = None) -> Ints:
-    """For each mask, the weight of the rows it holds, or on which it is `unlike` another."""
+    """Weigh the rows that each mask holds, or those on which it is `unlike` another."""
     totals = np.zeros(len(masks), np.int64)
     other = np.zeros(masks.shape[1], np.uint64) if unlike is None else unlike
     work = partial(_weigh, totals, masks, other, planes)
@@ -78,7 +78,7 @@ def weigh(masks: Bits, planes: Bits, n_threads: int = 1, unlike: Bits | None = N
 
 
 def count_by_row(masks: Bits, n_rows: int, n_threads: int = 1) -> Ints:
-    """For each row, the number of masks that hold it."""
+    """Return, for each row, the number of masks that hold it."""
     counts = np.zeros((masks.shape[1], 64), np.int64)
     in_parts(partial(_count_by_row, counts, masks), len(counts), n_threads, 4 * masks.nbytes)
     return counts.ravel()[:n_rows]
@@ -97,7 +97,7 @@ def _weigh(totals: Ints, masks: Bits, other: Bits, planes: Bits, start: int, sto
 
 @kernel
 def sum_over_bits(masks: Bits, values: Floats) -> Floats:
-    """For each mask, the sum of real `values` over the rows it holds."""
+    """Return, for each mask, the sum of real `values` over the rows it holds."""
     totals = np.zeros(len(masks))
     for index in range(len(masks)):
         total = 0.0
@@ -152,7 +152,7 @@ def labels_of(digits: Bits, n_rows: int, dtype: np.dtype[np.generic], n_threads:
 
 
 def differing(digits: Bits, other: Bits, flip: Bits, n_threads: int) -> Bits:
-    """(members, words): the rows where a member's code is not the `other`, reversed on `flip`."""
+    """Mark the rows where each member's code is not the `other`, reversed on `flip`."""
     masks = np.empty(digits.shape[1:], np.uint64)
     in_parts(partial(_differing, masks, digits, other, flip), len(masks), n_threads, digits.nbytes)
     return masks

@@ -20,7 +20,7 @@ _TILE = 8  # masks that stay in the nearest cache while the others stream past t
 
 
 def weigh_pairs(left: Bits, right: Bits, planes: Bits, n_threads: int = 1) -> Ints:
-    """(left, right). The caller guarantees that the result is symmetric, and half is counted."""
+    """Weigh the rows on which each pair differs. The result must be symmetric: half is counted."""
     totals = np.zeros((len(left), len(right)), np.int64)
     # Tiles are dealt out in turn, because the first have the most pairs.
     n_hands = min(n_threads, -(-len(left) // _TILE))
@@ -61,7 +61,7 @@ def _weigh_tiles(
 
 @kernel
 def _aligned(n_masks: int, n_words: int) -> Bits:
-    """Room for masks that each start a cache line, so that no vector straddles two."""
+    """Allocate masks that each start a cache line, so that no vector straddles two."""
     width = (n_words + 7) // 8 * 8
     room = np.empty(n_masks * width + 8, np.uint64)
     skip = (8 - np.int64(room.ctypes.data) // 8 % 8) % 8
@@ -70,7 +70,7 @@ def _aligned(n_masks: int, n_words: int) -> Bits:
 
 @kernel
 def _copy_within(panel: Bits, masks: Bits, start: int, plane: Bits) -> None:
-    """The plane is applied here, once a mask, and so costs nothing for each pair."""
+    """Copy the masks with the plane applied, so that it costs nothing for each pair."""
     for index in range(len(masks)):
         source, copy = masks[index, start:], panel[index]
         for word in range(len(plane)):
@@ -78,7 +78,7 @@ def _copy_within(panel: Bits, masks: Bits, start: int, plane: Bits) -> None:
 
 
 def _harley_seal(context: Any, left: Any, i: Any, right: Any, j: Any, n_runs: Any) -> Any:
-    """The bits that differ in the first runs of ``left[i]`` and ``right[j]``.
+    """Count the bits that differ in the first runs of ``left[i]`` and ``right[j]``.
 
     Carry-save adders stand in for most population counts, which few processors have for vectors
     (Muła, Kurz & Lemire 2018, doi:10.1093/comjnl/bxx046). The compiler does not find this itself.

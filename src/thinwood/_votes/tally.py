@@ -28,7 +28,7 @@ class Tally:
 
     @property
     def counts(self) -> Array:
-        """(rows, classes): the votes for each class."""
+        """Return the votes for each class, as (rows, classes)."""
         return self._by_class[:, : self.votes.n_rows].T
 
     def add(self, members: Iterable[int], times: int = 1) -> None:
@@ -45,7 +45,7 @@ class Tally:
         return twin
 
     def error(self) -> float:
-        """The error rate of the vote."""
+        """Return the error rate of the vote."""
         votes = self.votes
         lost = np.zeros(self._n_blocks)
         work = partial(_lost_weight, lost, self._by_class, votes.target, votes.weights)
@@ -53,11 +53,11 @@ class Tally:
         return float(lost.sum()) / votes._total
 
     def is_right(self) -> Bools:
-        """The rows on which the true class leads alone."""
+        """Return the rows on which the true class leads alone."""
         return _standings(self._by_class, self.votes.target, 0, self.votes.n_rows)[0] > 0
 
     def gains(self) -> Floats:
-        """The fall in the error rate from adding each member, up to a common constant."""
+        """Return the fall in the error rate from adding each member, up to a common constant."""
         votes = self.votes
         if votes.n_classes > 2:
             gains = np.zeros((self._n_blocks, votes.n_members))
@@ -74,7 +74,7 @@ class Tally:
 
     @cached_property
     def _narrow(self) -> Array:
-        """The weights, in the narrowest type that holds a block's sum of them."""
+        """Return the weights, in the narrowest type that holds a block's sum of them."""
         weights = self.votes.weights
         return weights.astype(np.min_scalar_type(_BLOCK * int(weights.max())))
 
@@ -84,7 +84,7 @@ class Tally:
 
 
 def prefix_errors(votes: Votes, order: Ints, sizes: Iterable[int]) -> Floats:
-    """The vote's error rate for the first members of `order`, at each of the rising `sizes`."""
+    """Return the error rate of the first members of `order`, at each of the rising `sizes`."""
     tally, held, errors = Tally(votes), 0, []
     for size in sizes:
         tally.add(order[held:size])
@@ -97,7 +97,7 @@ def prefix_errors(votes: Votes, order: Ints, sizes: Iterable[int]) -> Floats:
 def _add_votes(
     by_class: Array, digits: Bits, members: Ints, times: int, start: int, stop: int
 ) -> None:
-    one, amount = np.uint64(1), np.int32(times)
+    lowest, amount = np.uint64(1), np.int32(times)
     for word in range(start, stop):
         for member in members:
             remaining = ~np.uint64(0)
@@ -105,18 +105,18 @@ def _add_votes(
                 first, code, rows = np.uint64(lowest_bit(remaining)), 0, remaining
                 for digit in range(len(digits)):
                     value = digits[digit, member, word]
-                    is_set = (value >> first) & one
+                    is_set = (value >> first) & lowest
                     code |= int(np.int64(is_set)) << digit
-                    rows &= value ^ (is_set - one)
+                    rows &= value ^ (is_set - lowest)
                 remaining ^= rows
                 for bit in range(64):
-                    is_named = np.int32((rows >> np.uint64(bit)) & one)
+                    is_named = np.int32((rows >> np.uint64(bit)) & lowest)
                     by_class[code, np.uint64(64 * word + bit)] += -is_named & amount
 
 
 @kernel
 def _close_rows(close: Bits, first_class: Array, held: int, start: int, stop: int) -> None:
-    """The rows on which two classes are level, or one vote apart."""
+    """Return the rows on which two classes are level, or one vote apart."""
     fewer, more = np.int32(held // 2), np.int32((held + 1) // 2)
     for word in range(start, stop):
         rows = np.uint64(0)
@@ -128,7 +128,7 @@ def _close_rows(close: Bits, first_class: Array, held: int, start: int, stop: in
 
 @kernel
 def _standings(by_class: Array, target: Codes, start: int, stop: int) -> tuple[Array, Array, Array]:
-    """For each row: the true class's lead, the top count of a wrong class, and how many have it."""
+    """Return the true class's lead, the top count of a wrong class, and how many have that."""
     true = target[start:stop]
     lead, top = np.zeros(len(true), np.int32), np.zeros(len(true), np.int32)
     n_top = np.zeros(len(true), np.int32)

@@ -12,7 +12,7 @@ _WEIGHT_DIGITS = 20
 
 
 class Votes:
-    """What each member predicted on each row, and what was true.
+    """These hold what each member predicted on each row, and what was true.
 
     A member's *signature* is +1 on the rows it gets right and -1 on the others. Every sum over
     rows is weighted by `weights` and is an exact integer, so ties are real ties.
@@ -58,11 +58,11 @@ class Votes:
 
     @cached_property
     def accuracy_scores(self) -> Ints:
-        """For each member, rows right minus rows wrong: its first-order Walsh coefficient."""
+        """Return each member's rows right minus rows wrong: its first-order Walsh coefficient."""
         return read_only(self._total - 2 * self._weigh(self._errors))
 
     def wrong(self, member: int) -> Bools:
-        """The rows that one member gets wrong.
+        """Return the rows that one member gets wrong.
 
         Parameters
         ----------
@@ -76,7 +76,7 @@ class Votes:
         return bits.unpack(self._errors[member], self.n_rows)
 
     def correlations(self, row_values: Array) -> Ints:
-        """For each member, the sum over rows of its signature times a whole number a row.
+        """Sum over the rows each member's signature times a whole number for the row.
 
         A signature is +1 on the rows that a member gets right, and -1 on the others.
 
@@ -97,7 +97,7 @@ class Votes:
         return np.asarray(sums + lowest * self.accuracy_scores if lowest else sums)
 
     def agreements(self, member: int | None = None) -> Ints:
-        """Sums of products of two signatures: one member's with each member's, or all pairs.
+        """Sum the products of two signatures: one member's with each member's, or all pairs.
 
         Parameters
         ----------
@@ -120,7 +120,7 @@ class Votes:
         return weigh_pairs(left, right, self._planes, self._n_threads)
 
     def _products(self, left: Bits, right: Bits) -> Ints:
-        """For each pair of masks, the weight on which they agree less that on which they differ."""
+        """Weigh the rows on which each pair of masks agrees, less those on which it differs."""
         products = self._weigh_pairs(left, right)
         products *= -2
         products += self._total
@@ -128,33 +128,33 @@ class Votes:
 
     @cached_property
     def _digits(self) -> Bits:
-        """(digits, members, words): the binary digits of every vote."""
+        """Return the binary digits of every vote, as (digits, members, words)."""
         return bits.digits_of(self.labels, self.n_classes, self._n_threads)
 
     @cached_property
     def _errors(self) -> Bits:
-        """(members, words): the rows that each member gets wrong."""
+        """Return the rows that each member gets wrong, as (members, words)."""
         return self._differing_from(self.target)
 
     @cached_property
     def _right_counts(self) -> Ints:
-        """For each row, the number of members that get it right."""
+        """Return, for each row, the number of members that get it right."""
         return self.n_members - bits.count_by_row(self._errors, self.n_rows, self._n_threads)
 
     def _differing_from(self, codes: Array, flip: Bools | None = None) -> Bits:
-        """(members, words): where each member's vote is not the row's code, reversed on `flip`."""
+        """Mark the rows where each member's vote is not the row's code, reversed on `flip`."""
         other = bits.slice_planes(codes, len(self._digits))
         flipped = np.zeros_like(other[0]) if flip is None else bits.pack(flip)
         return bits.differing(self._digits, other, flipped, self._n_threads)
 
     def _voting_for(self, code: int) -> Bits:
-        """(members, words): the rows on which each member votes for one class."""
+        """Return the rows on which each member votes for one class, as (members, words)."""
         codes = np.full(self.n_rows, code, self.target.dtype)
         return self._differing_from(codes, np.ones(self.n_rows, bool))
 
 
 def _whole_weights(sample_weight: Floats | None, n_rows: int) -> Ints:
-    """Whole numbers below 2**20 stay exact; other weights are rounded at that resolution."""
+    """Return whole weights. Those below 2**20 stay exact, and others are rounded to that."""
     if sample_weight is None:
         return np.ones(n_rows, np.int64)
     largest = sample_weight.max()

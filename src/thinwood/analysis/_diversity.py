@@ -14,7 +14,7 @@ from thinwood.analysis._inputs import read_votes, two_class_votes
 
 
 def diversity(predictions: Any, y: Any, measure: str) -> Floats:
-    """A measure of diversity for every pair of members.
+    """Measure the diversity of every pair of members.
 
     Parameters
     ----------
@@ -94,7 +94,7 @@ def _q(votes: Votes) -> Floats:
 
 
 def _pearson(both: Ints, n_rows: int) -> Floats:
-    """The correlations of yes/no variables, from the number of rows on which both say yes."""
+    """Correlate yes/no variables, from the number of rows on which both say yes."""
     each = both.diagonal()
     covariance = (both * n_rows - np.outer(each, each)).astype(np.float64)
     return _ratio(covariance, np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal())))
@@ -114,7 +114,7 @@ _MEASURES: dict[str, Callable[[Votes], Floats]] = {
 
 
 class VoteCases(NamedTuple):
-    """Numbers of rows for each member; each field is (members,)."""
+    """These count rows for each member. Each field has the shape (members,)."""
 
     right_in_minority: Ints
     right_in_majority: Ints
@@ -123,7 +123,7 @@ class VoteCases(NamedTuple):
 
 
 def diversity_contribution(predictions: Any, y: Any) -> Floats:
-    """For each member, the mean number of members that vote otherwise: EPIC's ConDiv.
+    """Return, for each member, the mean number of members that vote otherwise: EPIC's ConDiv.
 
     This is the sum of the member's row in ``diversity(predictions, y, "disagreement")``. Lu et
     al. (2010, Theorem 1) define it for two classes; with more, different wrong labels disagree.
@@ -164,7 +164,7 @@ def diversity_contribution(predictions: Any, y: Any) -> Floats:
 
 
 def vote_cases(predictions: Any, y: Any) -> VoteCases:
-    """How often each member is right or wrong, with the majority or against it.
+    """Count how often each member is right or wrong, with the majority or against it.
 
     These are the four cases of Lu et al. (2010, Theorem 1). A member is in the majority when no
     class has more votes than its own, over the whole pool and counting itself. So in a tie the
@@ -215,7 +215,7 @@ def vote_cases(predictions: Any, y: Any) -> VoteCases:
 
 
 def _sum_at_votes(votes: Votes, values: Array) -> Ints:
-    """For each member, the sum of the (rows, classes) whole `values` at the classes it gives."""
+    """Sum, for each member, the (rows, classes) whole `values` at the classes that it gives."""
     totals = np.zeros(votes.n_members, np.int64)
     for code, column in enumerate(values.T):
         totals += bits.weigh(votes._voting_for(code), bits.slice_planes(column.astype(np.int64)))

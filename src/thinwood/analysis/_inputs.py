@@ -60,7 +60,7 @@ def read_votes(predictions: Any, y: Any) -> Votes:
 def two_class_votes(
     predictions: Any, y: Any, negative_class: Any, what: str, n_threads: int = 1
 ) -> tuple[Votes, int]:
-    """The votes, and the code of the class that counts as -1."""
+    """Return the votes, and the code of the class that counts as -1."""
     sample = read_sample(predictions, y, n_threads)
     classes = sample.outputs.class_labels
     if len(classes) > 2:
@@ -79,7 +79,7 @@ def two_class_votes(
 
 
 def joint_classes(known: Array, labels: Array, name: str) -> Array:
-    """The sorted classes of both, unless the two look like different codings."""
+    """Return the sorted classes of both, unless the two look like different codings."""
     in_y, voted = set(known.tolist()), distinct(labels, name).tolist()
     joint = in_y.union(voted)
     # With one class on each side, every label may simply be wrong.
@@ -95,7 +95,7 @@ def joint_classes(known: Array, labels: Array, name: str) -> Array:
 
 
 def read_labels(values: Any, name: str) -> Array:
-    """A column of labels that sets the number of rows."""
+    """Return a column of labels that sets the number of rows."""
     column = np.asarray(values)
     if not column.size:
         raise InputError(f"{name} is empty, but one label a row is needed. Pass at least one row.")

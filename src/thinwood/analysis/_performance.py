@@ -37,7 +37,7 @@ _SETTINGS = list(product((1, 2, 3, 4), (0.1, 1.0, 10.0, 100.0)))
 
 
 def auc(predictions: Any, y: Any) -> float:
-    """The area under the ROC curve of the whole pool, as in Windeatt & Zor (2013, Figure 4b).
+    """Return the area under the pool's ROC curve, as in Windeatt & Zor (2013, Figure 4b).
 
     Parameters
     ----------
@@ -87,7 +87,7 @@ def _mean_output(block: Block) -> Floats:
 
 
 class BiasVariance(NamedTuple):
-    """Error rates, of which the first three add up to the last."""
+    """These are error rates, of which the first three add up to the last."""
 
     bayes_error: float
     bias: float
@@ -157,7 +157,7 @@ def bias_variance(predictions: Any, y: Any, bayes_labels: Any) -> BiasVariance:
 
 
 class BayesEstimate(NamedTuple):
-    """The lowest mean test error, and the settings and unfitted pipeline that gave it."""
+    """This holds the lowest mean test error, and the settings and pipeline that gave it."""
 
     error: float
     degree: int
@@ -259,7 +259,7 @@ def _test_rows(target: Codes, repeats: int, rng: np.random.Generator) -> Iterato
 
 
 def _count_errors(table: Floats, target: Codes, test: Bools) -> Ints:
-    """For each setting, the test rows that it gets wrong."""
+    """Return, for each setting, the test rows that it gets wrong."""
     prepared = _preparation().fit(table[~test]).transform(table)
     prepared = np.asarray(prepared)  # scikit-learn may be set to give data frames
     models = (_svc(*setting).fit(prepared[~test], target[~test]) for setting in _SETTINGS)

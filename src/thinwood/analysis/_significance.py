@@ -14,7 +14,7 @@ _DIGITS = 12  # errors are compared to this many, so that rounding in a mean can
 
 
 class PairedTest(NamedTuple):
-    """A two-sided test of two methods; wins and losses are the first's."""
+    """This is a two-sided test of two methods. The wins and losses are the first's."""
 
     statistic: float
     p_value: float
@@ -23,7 +23,7 @@ class PairedTest(NamedTuple):
 
 
 class RankTest(NamedTuple):
-    """A test of several methods; `mean_ranks` is (methods,)."""
+    """This is a test of several methods. `mean_ranks` has the shape (methods,)."""
 
     statistic: float
     p_value: float
@@ -31,7 +31,7 @@ class RankTest(NamedTuple):
 
 
 def mcnemar(first: Any, second: Any, y: Any) -> PairedTest:
-    """McNemar's test of two classifiers on the same rows (Windeatt & Zor 2013, section IV).
+    """Run McNemar's test on two classifiers and the same rows (Windeatt & Zor 2013, section IV).
 
     This is the exact binomial form. Two subsets of a pool often differ on too few rows for the
     chi-squared approximation.
@@ -78,7 +78,7 @@ def mcnemar(first: Any, second: Any, y: Any) -> PairedTest:
 
 
 def wilcoxon(first: Any, second: Any) -> PairedTest:
-    """Wilcoxon's signed-rank test of two methods across data sets.
+    """Run Wilcoxon's signed-rank test on two methods across data sets.
 
     Data sets on which the errors are equal, to 12 digits of the largest, are left out.
 
@@ -126,7 +126,7 @@ def wilcoxon(first: Any, second: Any) -> PairedTest:
 
 
 def friedman(errors: Any) -> RankTest:
-    """Friedman's test of three or more methods across data sets.
+    """Run Friedman's test on three or more methods across data sets.
 
     Errors that are equal, to 12 digits of their data set's largest, share their ranks.
 

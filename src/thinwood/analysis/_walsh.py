@@ -20,7 +20,7 @@ _ROUNDING = 1e-9  # a mean of correlations may overstep its bounds by this much
 
 
 class PairCounts(NamedTuple):
-    """Numbers of rows for each pair of members; each field is (members, members)."""
+    """These count rows for each pair of members. Each field is (members, members)."""
 
     n_a: Ints
     n_b: Ints
@@ -31,7 +31,7 @@ class PairCounts(NamedTuple):
 def walsh_coefficients(
     predictions: Any, y: Any, negative_class: Any = None, *, n_jobs: int | None = None
 ) -> Ints:
-    """First- and second-order Walsh coefficients of a two-class pool (equations 3 and 4).
+    """Compute a two-class pool's first- and second-order Walsh coefficients (equations 3, 4).
 
     Parameters
     ----------
@@ -78,7 +78,7 @@ def walsh_coefficients(
 
 
 def walsh_spectrum(predictions: Any, y: Any, negative_class: Any = None) -> Ints:
-    """Walsh coefficients of every order, for a two-class pool of up to 24 (equations 2 and 7).
+    """Compute all Walsh coefficients of a two-class pool of up to 24 (equations 2 and 7).
 
     Rows with the same votes add up, and a pattern of votes that no row has counts as zero.
 
@@ -135,7 +135,7 @@ def walsh_spectrum(predictions: Any, y: Any, negative_class: Any = None) -> Ints
 
 
 def pair_counts(predictions: Any, y: Any, negative_class: Any = None) -> PairCounts:
-    """Rows of each class on which each pair of members disagrees or agrees (equations 5 and 6).
+    """Count each class's rows on which each pair disagrees or agrees (equations 5 and 6).
 
     A second-order Walsh coefficient is ``(n_a + n_d) - (n_b + n_c)``.
 
@@ -184,7 +184,7 @@ def pair_counts(predictions: Any, y: Any, negative_class: Any = None) -> PairCou
 
 
 def added_error_difference(predictions: Any, y: Any, negative_class: Any = None) -> Floats:
-    """The difference between two members' added errors, from their Walsh coefficient (equation 12).
+    """Estimate the difference between each two members' added errors (equation 12).
 
     Each entry is ``(s_ij / rows - 1 + 2 * p_1) / 2``, where p_1 is the share of class -1. That
     always equals ``(n_a - n_c) / rows``; see `pair_counts`.
@@ -240,7 +240,7 @@ def added_error_difference(predictions: Any, y: Any, negative_class: Any = None)
 
 
 def ensemble_added_error(mean_added_error: float, correlation: float, n_members: int) -> float:
-    """The added error of an average of members, ``E * (1 + delta * (N - 1)) / N`` (equation 13).
+    """Return the added error of an average, ``E * (1 + delta * (N - 1)) / N`` (equation 13).
 
     This is Tumer and Ghosh's result for averaged continuous outputs whose errors are small and
     unbiased. It is not an identity for a majority vote.

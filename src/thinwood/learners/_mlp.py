@@ -20,7 +20,7 @@ _JACOBIAN_CELLS = 2**20  # held at once
 
 
 class LevenbergMarquardtMLP(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A perceptron with one hidden layer of tanh units, fitted to targets of +1 and -1.
+    """Fit a perceptron with one hidden layer of tanh units to targets of +1 and -1.
 
     Inputs are mapped to [-1, 1], and both layers start from Nguyen-Widrow weights. Two classes
     share one output; more have one each. A step costs the cube of the number of weights, so this
@@ -97,7 +97,7 @@ class LevenbergMarquardtMLP(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """The outputs mapped from [-1, 1] to [0, 1] and scaled to sum to 1; not calibrated.
+        """Map the outputs from [-1, 1] to shares that sum to 1. They are not calibrated.
 
         Parameters
         ----------
@@ -116,7 +116,7 @@ class LevenbergMarquardtMLP(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         return np.asarray(softmax(log_expit(logits), axis=1))
 
     def predict(self, X: Any) -> Array:
-        """The class with the largest output.
+        """Return the class with the largest output.
 
         Parameters
         ----------
@@ -135,7 +135,7 @@ class LevenbergMarquardtMLP(ClassifierMixin, BaseEstimator):  # type: ignore[mis
 
 
 def _nguyen_widrow(n_units: int, varies: Array, rng: np.random.RandomState) -> Floats:
-    """Weights of equal length, with biases that spread the units' active regions over [-1, 1]."""
+    """Draw weights of equal length, and biases that spread the active regions over [-1, 1]."""
     layer, n_inputs = np.zeros((n_units, len(varies) + 1)), int(varies.sum())
     if n_inputs:
         length = 2 * 0.7 * n_units ** (1 / n_inputs)  # tanh is active from -2 to 2
@@ -148,7 +148,7 @@ def _nguyen_widrow(n_units: int, varies: Array, rng: np.random.RandomState) -> F
 
 
 def _activations(inputs: Floats, hidden: Floats, output: Floats) -> tuple[Floats, Floats]:
-    """The hidden units' values, and the output units' before their tanh."""
+    """Return the hidden units' values, and the output units' before their tanh."""
     values = np.tanh(inputs @ hidden[:, :-1].T + hidden[:, -1])
     return values, values @ output[:, :-1].T + output[:, -1]
 
@@ -182,7 +182,7 @@ def _train(
 def _normal_equations(
     inputs: Floats, targets: Floats, weight: Floats, hidden: Floats, output: Floats
 ) -> tuple[Floats, Floats]:
-    """J'J and J'r, summed over the rows and not divided by their number."""
+    """Return J'J and J'r, summed over the rows and not divided by their number."""
     n_weights = hidden.size + output.size
     curvature, gradient = np.zeros((n_weights, n_weights)), np.zeros(n_weights)
     step = max(_JACOBIAN_CELLS // (n_weights * len(output)), 1)
@@ -198,7 +198,7 @@ def _normal_equations(
 
 @kernel
 def _jacobian(inputs: Floats, values: Floats, slopes: Floats, output: Floats) -> Floats:
-    """One line for each row and output; one column for each hidden, then each output weight."""
+    """Return a line for each row and output, and a column for each hidden, then output, weight."""
     n_rows, n_inputs = inputs.shape
     n_hidden, n_outputs = values.shape[1], len(output)
     jacobian = np.zeros((n_rows * n_outputs, n_hidden * (n_inputs + 1) + output.size))

@@ -16,7 +16,7 @@ from thinwood._votes.votes import Votes
 
 
 class Method(ABC):
-    """A way to choose members. Subclass `Ordering` if smaller choices are prefixes of larger."""
+    """A method chooses members. Subclass `Ordering` if smaller choices are prefixes of larger."""
 
     name: ClassVar[str] = "custom"
 
@@ -38,20 +38,20 @@ class Method(ABC):
         """
 
     def own_size(self, pool: Pool) -> int | None:
-        """The size at which the method stops by itself, if it has such a rule."""
+        """Return the size at which the method stops by itself, if it has such a rule."""
         return None
 
     @property
     def _reweights(self) -> bool:
-        """Whether its choices bring weights of their own."""
+        """Tell whether the method's choices bring weights."""
         return False
 
     def _size_limits(self, n_members: int) -> tuple[int, int]:
-        """The largest size that a search tries, and the largest that may be asked for."""
+        """Return the largest size that a search tries, and the largest that may be asked for."""
         return n_members, n_members
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The method's settings, so that scikit-learn can clone it and search over them."""
+        """Return the method's settings, so that scikit-learn can clone it and search over them."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def set_params(self, **settings: Any) -> Self:
@@ -61,7 +61,7 @@ class Method(ABC):
 
 
 class Ordering(Method):
-    """A method that ranks members by their hard votes.
+    """An ordering is a method that ranks members by their hard votes.
 
     Examples
     --------
@@ -95,7 +95,7 @@ class Ordering(Method):
 
 
 def checked_choices(method: Method, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
-    """A method's choices, refused unless they are members of the pool: it may be a user's own."""
+    """Return a method's choices if they are members of the pool. A user may have written it."""
     choices = method.choose(pool, sizes)
     for size, choice in zip(sizes, choices, strict=True):
         members, weights = choice.members, choice.weights
@@ -118,14 +118,14 @@ def prefixes(order: Array | Sequence[int], sizes: Sequence[int]) -> list[Choice]
 
 
 def descending(scores: Array) -> Ints:
-    """Members by falling score; the lowest index wins a tie."""
+    """Order members by falling score. The lowest index wins a tie."""
     return np.argsort(-scores, kind="stable")
 
 
 def best_outsider(
     scores: Array, chosen: Sequence[int], tolerance: float = 0, tie_scores: Array | None = None
 ) -> int:
-    """The member outside `chosen` with the highest score, then tie score, then lowest index."""
+    """Find the member outside `chosen` with the best score, then tie score, then lowest index."""
     outside = np.ones(len(scores), bool)
     outside[list(chosen)] = False
     best = scores[outside].max()
@@ -135,7 +135,7 @@ def best_outsider(
 
 @dataclass(kw_only=True)
 class Unpruned(Method):
-    """The first members, in the order they were trained. In a bagged pool they are random.
+    """Keep the first members, in the order they were trained. In a bagged pool they are random.
 
     Its name is "unp".
     """

@@ -37,7 +37,7 @@ class EPIC(Ordering):
     name = "epic"
 
     def contributions(self, votes: Votes) -> Ints:
-        """Each member's individual contribution, IC."""
+        """Return each member's individual contribution, IC."""
         if votes.n_classes > 2:
             work = partial(
                 _contributions, votes.labels, votes.target, votes.weights, votes.n_classes

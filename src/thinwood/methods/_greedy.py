@@ -26,7 +26,7 @@ _CELLS_AT_ONCE = 2**20  # residuals multiplied in one call
 
 
 class AverageLoss:
-    """What is kept of a pool to score its averages: nothing by row, for a squared error."""
+    """This scores averages of a pool's members. For a squared error it keeps nothing by row."""
 
     def __init__(self, pool: Pool) -> None:
         pool._require_voters("averages members")
@@ -35,7 +35,7 @@ class AverageLoss:
 
     @cached_property
     def products(self) -> Floats:
-        """Mean products of residuals over all rows. Other metrics need them only for a tie."""
+        """Return the mean products of residuals. Most metrics need them only for a tie."""
         check_pairs(self.n_members, 4)
         sums = self._pool._sum(_residual_sums)
         return np.asarray(sums[:-1].reshape(self.n_members, -1) / sums[-1])
@@ -49,7 +49,7 @@ class AverageLoss:
 
 
 class Average:
-    """The members picked so far."""
+    """This is the average of the members picked so far."""
 
     def __init__(self, loss: AverageLoss) -> None:
         self._loss, self.size, self.counts = loss, 0, np.zeros(loss.n_members)
@@ -95,7 +95,7 @@ def _copy_rows(source: Floats, destination: Floats, start: int, stop: int) -> No
 
 
 def _residual_sums(block: Block) -> Floats:
-    """The weighted products of members' residuals, flattened, and then the rows' weight."""
+    """Sum the weighted products of members' residuals, flattened, and then the rows' weight."""
     n_members, _, width = block.outputs.shape
     flat, y_true = block.outputs.reshape(n_members, -1), target_outputs(block.target, width).ravel()
     roots = None if (block.weight == 1).all() else np.sqrt(block.weight).repeat(width)
@@ -173,7 +173,7 @@ class Greedy(Method):
         return self.steps, _MOST_STEPS
 
     def _picks(self, loss: AverageLoss, pool: Pool, n_steps: int) -> Ints:
-        """(steps, bags)."""
+        """Return the member that each step picks in each bag, as (steps, bags)."""
         everyone, rng = np.arange(pool.n_members), np.random.default_rng(pool.seed)
         in_bag = max(round(self.bag_fraction * pool.n_members), 1)
         parts = [np.sort(rng.choice(everyone, in_bag, replace=False)) for _ in range(self.bags)]
@@ -187,7 +187,7 @@ class Greedy(Method):
 def _climb(
     loss: AverageLoss, part: Ints, costs: Floats | None, sorted_start: bool
 ) -> Iterator[int]:
-    """Picks among the members in `part`, without end."""
+    """Yield picks among the members in `part`, without end."""
     average, current = Average(loss), np.inf
     if sorted_start:
         for member in _ranking(average, _affordable(part, costs, average.counts)):

@@ -31,6 +31,7 @@ from thinwood.methods._base import Method
 
 # A member that is sure and wrong would outweigh all others, but one that is sure and right should.
 _CLIPS = 1e-6, 1e-4, 1e-3, 1e-2
+_LINKS: dict[int, Link] = {1: "identity", 2: "logistic"}  # by the number of outputs
 _RIDGES = np.geomspace(1e-6, 1, 13)  # as shares of a member's own variance
 _RIDGES_WITH_LASSO = 1e-6, 1e-3, 1e-2
 _LASSOS = np.geomspace(1e-4, 0.3, 12)  # as shares of the least that drops every member
@@ -72,7 +73,7 @@ class Linear(Method):
         check_pairs(pool.n_members, 4 * N_FOLDS)
         outputs = pool.outputs.transpose(1, 0, 2)
         saved, groups = pool._sample.outputs, pool._sample.groups
-        link: Link = {1: "identity", 2: "logistic"}.get(saved.n_outputs, "softmax")  # type: ignore[assignment]
+        link = _LINKS.get(saved.n_outputs, "softmax")
         clips: Sequence[float | None] = _CLIPS[-1:] if isinstance(saved, SavedLabels) else _CLIPS
         if link == "identity" or isinstance(saved, SavedScores):
             clips = [None]
@@ -121,9 +122,7 @@ class Penalty(NamedTuple):
 
 
 class Quadratic(NamedTuple):
-    """Of standardised weights, with the intercept solved for. It is least where
-    `products` times them gives `targets`.
-    """
+    """This loss is least where `products` times the standardised weights gives `targets`."""
 
     products: Floats
     targets: Floats
@@ -132,7 +131,7 @@ class Quadratic(NamedTuple):
 
     @classmethod
     def of(cls, sums: Floats, n_members: int) -> "Quadratic":
-        """`sums` is (terms, terms + 1): of the members, the intercepts and the working response."""
+        """Build it from sums over the members, the intercepts and the working response."""
         members, others = slice(n_members), slice(n_members, -1)
         rest = np.column_stack([sums[n_members:, -1], sums[n_members:, members]])
         intercepts = np.linalg.pinv(sums[n_members:, others], 1e-12, hermitian=True) @ rest
@@ -149,7 +148,7 @@ class Quadratic(NamedTuple):
         return cls(products, targets * scale, intercepts, scale)
 
     def solutions(self, penalties: list[Penalty]) -> Floats:
-        """(penalties, members + columns): the weights, and then the intercept."""
+        """Return the weights, and then the intercept, as (penalties, members + columns)."""
         paths, solved = dict[float, tuple[Floats, Floats]](), []
         for ridge, lasso in penalties:
             products = self.products + ridge * np.eye(len(self.targets))
@@ -169,7 +168,7 @@ class Stack:
     def __init__(
         self, features: Floats, link: Link, y_true: Floats, weight: Floats, folds: Ints
     ) -> None:
-        """`features` is (members, rows, columns), and `y_true` (rows, columns)."""
+        """Fit `features` of shape (members, rows, columns) to `y_true` of (rows, columns)."""
         self._rows = link, y_true, weight, folds
         self.features, self._link, self._y_true = features, link, y_true
         self._weight = weight / weight.mean()
@@ -187,7 +186,7 @@ class Stack:
         return float((self._held_out_losses(list(map(Penalty, _RIDGES[::2]))) @ self._weight).min())
 
     def fit(self, may_drop: bool) -> tuple[Floats, Floats]:
-        """The weights and the intercept: a mean over the penalties that look about as good."""
+        """Return the weights and intercept, averaged over penalties that look about as good."""
         penalties = list(map(Penalty, _RIDGES))
         if may_drop and self._n_members > 1:
             penalties += starmap(Penalty, product(_RIDGES_WITH_LASSO, _LASSOS))
@@ -201,7 +200,7 @@ class Stack:
         return weights, intercept - weights @ self._centres[:, 0]
 
     def best_members(self, size: int) -> Ints:
-        """One by one, and then each is swapped for a better for as long as there is one."""
+        """Pick members one by one, and then swap each for a better for as long as there is one."""
         quadratic = Quadratic.of(sum(self._by_fold, np.zeros(1)), self._n_members)
         members: list[int] = []
         products = quadratic.products + _RIDGES[4] * np.eye(self._n_members)
@@ -220,13 +219,13 @@ class Stack:
         return np.asarray(np.tensordot(weights, self.features, axes=1) + intercept)
 
     def _raw(self, solutions: Floats, rows: Bools | slice = slice(None)) -> Floats:
-        """(solutions, rows, columns). Intercepts here are those of centred features."""
+        """Return (solutions, rows, columns) raw scores, from intercepts of centred features."""
         weights, intercepts = solutions[:, : self._n_members], solutions[:, None, self._n_members :]
         centred = self.features[:, rows] - self._centres
         return np.asarray(np.tensordot(weights, centred, axes=1) + intercepts)
 
     def _held_out_losses(self, penalties: list[Penalty]) -> Floats:
-        """(penalties, rows)."""
+        """Return each row's loss when its fold is held out, as (penalties, rows)."""
         losses, total = np.empty((len(penalties), len(self._weight))), sum(self._by_fold)
         for fold, sums in zip(self._folds, self._by_fold, strict=True):
             solutions = Quadratic.of(total - sums, self._n_members).solutions(penalties)
@@ -236,7 +235,7 @@ class Stack:
         return losses
 
     def _newton(self, solution: Floats, penalties: list[Penalty], shares: Floats) -> Floats:
-        """A step is cut short if it would move any row's logits far."""
+        """Take Newton steps, cutting short any that would move a row's logits far."""
         everything = np.ones(len(self._weight), bool)
         for _ in range(1 if self._link == "identity" else _MOST_STEPS):
             quadratic = Quadratic.of(self._sums(solution, everything), self._n_members)
@@ -248,7 +247,7 @@ class Stack:
         return solution
 
     def _sums(self, solution: Floats, rows: Bools) -> Floats:
-        """Those of a `Quadratic`, as iteratively reweighted least squares has them."""
+        """Return the sums of a `Quadratic`, as iteratively reweighted least squares has them."""
         n_columns, places = self._y_true.shape[1], np.flatnonzero(rows)
         n_terms = self._n_members + n_columns
         sums = np.zeros((n_terms, n_terms + 1))
@@ -270,7 +269,7 @@ class Stack:
 
 
 def _row_losses(link: Link, raw_prediction: Floats, y_true: Floats) -> Floats:
-    """(..., rows): squared errors, or log-losses."""
+    """Return squared errors, or log-losses, as (..., rows)."""
     if link == "identity":
         return np.asarray(np.square(raw_prediction - y_true)[..., 0])
     if link == "logistic":
@@ -279,7 +278,7 @@ def _row_losses(link: Link, raw_prediction: Floats, y_true: Floats) -> Floats:
 
 
 def _lasso_path(products: Floats, targets: Floats) -> tuple[Floats, Floats]:
-    """The falling penalties at which a member comes or goes, and (members, those) weights."""
+    """Return the falling penalties at which a member comes or goes, and the weights at each."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # about members that are nearly copies
         lassos, _, path = lars_path_gram(
@@ -306,9 +305,9 @@ def _best_addition(products: Floats, targets: Floats, members: list[int]) -> int
 def _corrections(
     features: Floats, raw_prediction: Floats, y_true: Floats, weight: Floats, folds: Ints
 ) -> tuple[Floats, Floats] | None:
-    """(members, classes, classes) and an intercept, or None if none does better on held-out rows.
+    """Fit what each member's logit of a class adds to other classes, if that helps new rows.
 
-    The penalty is eased for as long as that helps.
+    It returns (members, classes, classes) and an intercept. The penalty is eased while that helps.
     """
     n_members, n_rows, n_classes = features.shape
     if n_members * n_classes > _MOST_FEATURES or len(np.unique(folds)) < 2:

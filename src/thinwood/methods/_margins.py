@@ -48,7 +48,7 @@ class OrientationOrdering(Ordering):
             raise unknown_name("stop rule", self.stop, _STOP_RULES)
 
     def angles(self, votes: Votes) -> Floats:
-        """Each member's angle to the reference, in degrees; 90 for all if the reference is zero."""
+        """Return each member's angle to the reference in degrees; 90 if the reference is zero."""
         scores, squares, total = projections(votes)
         scale = votes._total * squares * (votes._total * squares - total**2)
         cosines = scores.astype(float) / float(scale) ** 0.5 if scale else np.zeros(len(scores))
@@ -69,7 +69,7 @@ class OrientationOrdering(Ordering):
 
 
 def projections(votes: Votes) -> tuple[Array, int, int]:
-    """Scaled projections on the reference, the sum of squared margins and the sum of margins.
+    """Return scaled projections on the reference, and sums of squared margins and of margins.
 
     These are Python integers, since they outgrow 64 bits on large pools.
     """
@@ -165,7 +165,7 @@ class MarginDistribution(Method):
 
 
 def fit_weights(votes: Votes, penalty: float) -> tuple[Floats, Floats]:
-    """The weights, and half the objective's slope along each."""
+    """Return the weights, and half the objective's slope along each."""
     gram = votes.agreements() / votes._total + _RIDGE * np.eye(votes.n_members)
     linear = votes.accuracy_scores / votes._total - penalty / 2
     root = cholesky(gram)

@@ -105,7 +105,7 @@ class QuadraticSwapSearch(Method):
     name = "quadratic"
 
     def _matrix(self, votes: Votes) -> Floats:
-        """Error rates on the diagonal; elsewhere, the mean share of errors that a pair shares."""
+        """Return each pair's mean share of errors in common, with error rates on the diagonal."""
         shared = pairs.both_wrong(votes).astype(float)
         errors = np.diag(shared)
         shares = np.divide(shared, errors, out=np.zeros_like(shared), where=errors > 0)
@@ -127,7 +127,7 @@ class QuadraticSwapSearch(Method):
 
 @dataclass(kw_only=True)
 class WalshSwapSearch(QuadraticSwapSearch):
-    """The same search on Walsh coefficients, as the Walsh paper proposes for further work.
+    """Run the swap search on Walsh coefficients, as the Walsh paper proposes for further work.
 
     It minimises the kept members' mean error plus the mean, over their pairs, of the added-error
     difference of eq. 12. Many classes are summed over one-against-the-rest columns.
@@ -147,7 +147,7 @@ class WalshSwapSearch(QuadraticSwapSearch):
     name = "quadratic_walsh"
 
     def _matrix(self, votes: Votes) -> Floats:
-        """(s_ij - s_0 - (s_i + s_j) / 2) / 2n."""
+        """Return (s_ij - s_0 - (s_i + s_j) / 2) / 2n for each pair."""
         matrix = np.zeros((votes.n_members, votes.n_members))
         for negative in pairs.coded_columns(votes):
             first, second = pairs.first_order(votes, negative), pairs.second_order(votes, negative)

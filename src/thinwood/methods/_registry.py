@@ -52,7 +52,7 @@ FOR_BLENDS: dict[str, type[Method]] = {Linear.name: Linear}
 
 
 def names() -> list[str]:
-    """The names that ``method=`` accepts in `thinwood.prune`. `thinwood.select` adds "linear".
+    """List the names that ``method=`` takes in `thinwood.prune`. `thinwood.select` adds "linear".
 
     Returns
     -------
@@ -79,7 +79,7 @@ def resolve(method: object) -> Method:
 
 
 def parse(text: str) -> tuple[str, dict[str, Any]]:
-    """A name, and any settings after it, as in w2p(threshold=3). Nothing in it is run."""
+    """Read a name and any settings after it, as in w2p(threshold=3). Nothing in it is run."""
     name, bracket, rest = (part.strip() for part in text.partition("("))
     with suppress(SyntaxError, ValueError, TypeError, RecursionError):
         call = ast.parse(f"method({rest if bracket else ')'}", mode="eval").body

@@ -37,7 +37,7 @@ _NARROWEST_SPAN = 1e-12
 
 
 class IncrementalScorer:
-    """`held` is (members, rows, columns): what `needed` keeps of the members' outputs."""
+    """This holds what `needed` keeps of the members' outputs, as (members, rows, columns)."""
 
     layout: ClassVar[Literal["C", "F"]] = "C"  # of `held` in memory
 
@@ -50,7 +50,7 @@ class IncrementalScorer:
         return outputs
 
     def scores(self, sums: Floats, size: int, candidates: Ints, n_threads: int = 1) -> Floats:
-        """The metric of `(sums + held[c]) / size` for each candidate, whatever the others are."""
+        """Return the metric of `(sums + held[c]) / size` for each candidate c."""
         parts = in_parts(
             lambda start, stop: self._scores(sums, size, candidates[start:stop]),
             len(candidates),
@@ -61,7 +61,7 @@ class IncrementalScorer:
 
     @property
     def _is_thread_safe(self) -> bool:
-        """A user's own function may not be."""
+        """Tell whether threads may score at once, which a user's function may not allow."""
         return isinstance(self.metric, Summed)
 
     def _scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
@@ -83,7 +83,7 @@ class ConfusionScorer(IncrementalScorer):
         self._reach = float(np.ptp(held)) + _ROUNDING
 
     def scores(self, sums: Floats, size: int, candidates: Ints, n_threads: int = 1) -> Floats:
-        """Threads share the rows, in spans that are fixed so that the sums are."""
+        """Score in threads that share the rows, in fixed spans so that the sums do not vary."""
         assert isinstance(self.metric, Summed)
         first, stop, targets = candidates.min(), candidates.max() + 1, self.targets
         n_spans = min(len(sums) // _ROWS_IN_A_SPAN + 1, _MOST_SPANS)
@@ -112,7 +112,7 @@ def _tallies(
     weight: Floats,
     work: tuple[int, int, int, int],
 ) -> Floats:
-    """(3, classes, members): the sums of `confusion`, for a span of rows and of members."""
+    """Return the sums of `confusion` for spans of rows and members, as (3, classes, members)."""
     first_row, end_of_rows, first, stop = work
     width, n_members = sums.shape[1], stop - first
     tallies, shared = np.zeros((3, width, n_members)), np.zeros((3, width))
@@ -244,7 +244,7 @@ def _areas(
     positives: Ints,
     weight: Floats,
 ) -> Floats:
-    """NaN where the bins are too crowded. Only rows that share a bin are compared."""
+    """Return each candidate's AUC, comparing only rows that share a bin, or NaN if they crowd."""
     areas, n_bins, n_low = np.full(len(candidates), np.nan), len(sums), len(negatives)
     rows = np.concatenate((negatives, positives))
     others, weights = np.empty(len(rows)), np.empty(len(rows))

@@ -54,7 +54,7 @@ class SquaredError(Method):
 
 @dataclass(kw_only=True)
 class Auto(SquaredError):
-    """Whatever measures best, which may change between releases. Name a method to pin it.
+    """Use whatever measures best, which may change between releases. Name a method to pin it.
 
     It is `SquaredError`. Of a boosted model it keeps the first rounds instead, where those score
     better. Its name is "auto".
@@ -81,13 +81,13 @@ class Auto(SquaredError):
 
 
 def _distances(combiner: Combiner, choices: list[Choice], block: Block) -> Floats:
-    """Of each choice from the whole ensemble, squared and summed."""
+    """Sum the squared distances of each choice from the whole ensemble."""
     y_pred = combiner.predict([combiner.whole(), *choices], block.outputs)
     return np.asarray(np.square(y_pred[1:] - y_pred[0]).sum(axis=-1) @ block.weight)
 
 
 class _Products:
-    """Those of very many members on few rows. Only the rows that are asked for are computed."""
+    """These are the residual products of very many members, computed only when asked for."""
 
     def __init__(self, residuals: Floats) -> None:
         self._residuals, self._squares = residuals, np.square(residuals).sum(axis=1)
@@ -100,7 +100,7 @@ class _Products:
 
 
 class _Average:
-    """The squared error of a growing weighted average, from products of residuals."""
+    """This tracks the squared error of a growing weighted average, from products of residuals."""
 
     def __init__(
         self, products: Floats | _Products, weights: Floats, members: Sequence[int] = ()
@@ -130,7 +130,7 @@ class _Average:
 
 
 def _best_within_budget(empty: _Average, costs: Floats) -> _Average:
-    """Gain per cost can miss one dear member that is worth all the cheap ones, so try several."""
+    """Try several starts, as gain per cost can miss a dear member that beats all cheap ones."""
     cost, alone = np.maximum(costs.max(axis=0), 1e-9), empty.products.diagonal()
     affordable = np.flatnonzero(cost <= max(cost.min(), 1))
     # The best first member for at most all, half, a quarter... of the budget.
@@ -157,7 +157,7 @@ def _best_within_budget(empty: _Average, costs: Floats) -> _Average:
 def _reweighted_rounds(
     pool: Pool, combiner: AdditiveCombiner, sizes: Sequence[int]
 ) -> list[Choice]:
-    """Rounds picked one by one, or the first rounds, whichever imitates the booster better."""
+    """Pick rounds one by one or keep the first, whichever imitates the booster better."""
     moments = combiner.moments(pool)
     picked = prefixes(_forward(moments.products, max(sizes)), sizes)
     first = prefixes(range(pool.n_members), sizes)
@@ -168,7 +168,7 @@ def _reweighted_rounds(
 
 
 def _forward(products: Floats, size: int) -> list[int]:
-    """Forward selection for least squares, by a Cholesky factor that grows a row at a time."""
+    """Select forward for least squares, by a Cholesky factor that grows a row at a time."""
     variance = np.diag(products)
     left, overlap = variance.copy(), products.sum(axis=1)
     factor, order = np.zeros((size, len(products))), list[int]()

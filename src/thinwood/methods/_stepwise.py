@@ -50,7 +50,7 @@ class ReduceError(Ordering):
 
 @dataclass(kw_only=True)
 class Backfitting(Method):
-    """Reduce-error that, from the third member on, revisits its earlier picks after each one.
+    """Reduce the error and, from the third member on, revisit the earlier picks after each one.
 
     Each member in turn is swapped for the best outsider if that strictly lowers the error, until
     a pass changes nothing. Choices are not nested across sizes.
@@ -79,7 +79,7 @@ class Backfitting(Method):
 
 
 def _backfit(tally: Tally, chosen: list[int]) -> bool:
-    """One pass, which changes both arguments. Returns whether any member was swapped."""
+    """Make one pass, which changes both arguments, and tell whether any member was swapped."""
     before = list(chosen)
     for position, member in enumerate(before):
         tally.remove([member])
@@ -115,7 +115,7 @@ class BoostingOrder(Ordering):
 
 
 def boosting_steps(votes: Votes) -> Iterator[tuple[int, float]]:
-    """Each member in turn, with its weighted error when picked."""
+    """Yield each member in turn, with its weighted error when picked."""
     chosen: list[int] = []
     weights = initial = votes.weights / votes._total
     while len(chosen) < votes.n_members:
@@ -141,7 +141,7 @@ class _ByRowStakes(Ordering):
 
     @abstractmethod
     def _stakes(self, tally: Tally, size: int) -> Array:
-        """A whole number for each row, given the vote of `size` members."""
+        """Return a whole number for each row, given the vote of `size` members."""
 
     def order(self, votes: Votes, size: int) -> Ints:
         chosen = [best_outsider(votes.accuracy_scores, [])]

@@ -20,7 +20,7 @@ from thinwood.methods._base import Method, Ordering, descending
 
 @dataclass(kw_only=True)
 class W1P(Ordering):
-    """First-order Walsh pruning: the most accurate members first.
+    """Prune by first-order Walsh coefficients, which puts the most accurate members first.
 
     Its name is "w1p".
 
@@ -42,7 +42,7 @@ class W1P(Ordering):
 
 @dataclass(kw_only=True)
 class W2P(Method):
-    """Second-order Walsh pruning, with Algorithm 1's search for the threshold.
+    """Prune by second-order Walsh coefficients, with Algorithm 1's search for the threshold.
 
     The first ``threshold - 1`` members come from W1P. Each later one has the smallest sum of
     second-order coefficients with those before it. The threshold depends on the size, so a
@@ -149,7 +149,7 @@ class W2P(Method):
 
 
 def fit_quadratic(errors: Floats) -> Floats:
-    """The least-squares parabola through errors at consecutive thresholds, at those thresholds."""
+    """Fit a parabola to the errors at consecutive thresholds, and return its values there."""
     n_points = len(errors)
     if n_points <= 3:
         return errors
@@ -162,7 +162,7 @@ def fit_quadratic(errors: Floats) -> Floats:
 
 
 def best_threshold(errors: Floats, first_order_error: float) -> int | None:
-    """The position of the first smallest fitted error, or None if W1P alone does better."""
+    """Return the position of the first smallest fitted error, or None if W1P alone does better."""
     if not len(errors):
         return None
     fitted = fit_quadratic(errors)
@@ -172,7 +172,7 @@ def best_threshold(errors: Floats, first_order_error: float) -> int | None:
 
 @kernel
 def _second_phase(ranked: Ints, n_first: int, size: int) -> Ints:
-    """Eq. 14, with members numbered by their W1P rank so that ties go to the earlier."""
+    """Apply eq. 14, with members numbered by their W1P rank so that ties go to the earlier."""
     order = np.empty(size, np.int64)
     sums = np.zeros(len(ranked), np.int64)
     free = np.ones(len(ranked), np.bool_)

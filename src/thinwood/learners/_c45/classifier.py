@@ -15,7 +15,7 @@ from thinwood.learners._c45.pruning import finish
 
 
 class C45Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A C4.5 release 8 decision tree, with the defaults and tie-breaking of Weka's J48.
+    """Grow a C4.5 release 8 decision tree, with the defaults and tie-breaking of Weka's J48.
 
     Nominal columns split one way for each category and numeric columns in two. A row with a missing
     value goes down every branch in part, in training and in prediction. A category that training
@@ -114,7 +114,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """The class shares of the training weight in the leaves that each row reaches.
+        """Return the class shares of the training weight in the leaves that each row reaches.
 
         Parameters
         ----------
@@ -134,7 +134,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.tree_.predict_proba(numbers)
 
     def predict(self, X: Any) -> Array:
-        """The most probable class of each row, or the first of those that tie.
+        """Return the most probable class of each row, or the first of those that tie.
 
         Parameters
         ----------
@@ -149,12 +149,12 @@ class C45Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[codes])
 
     def get_n_leaves(self) -> int:
-        """The number of leaves. As in J48, those that no training row reached are counted."""
+        """Count the leaves. As in J48, this includes those that no training row reached."""
         self._check_fitted()
         return self.tree_.n_leaves
 
     def get_depth(self) -> int:
-        """The most tests on any path from the root."""
+        """Return the most tests on any path from the root."""
         self._check_fitted()
         return self.tree_.max_depth
 

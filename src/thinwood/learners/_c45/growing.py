@@ -21,7 +21,7 @@ _MOST_TABULATED = 1 << 20
 
 
 class Grown(NamedTuple):
-    """Nodes in the order they were made, some cut off by collapsing. Leaves have feature -1."""
+    """These nodes lie in the order made, some cut off by collapsing. Leaves have feature -1."""
 
     feature: Ints
     threshold: Floats  # NaN unless the test is numeric
@@ -56,7 +56,7 @@ def grow(columns: Floats, nominal: Array, target: Ints, weights: Floats, min_lea
 
 
 def _without_absent_classes(target: Ints) -> tuple[int, Array]:
-    """The least size of a branch depends on the number of classes, so count only those here."""
+    """Count and code only the classes present, as their number sets the least size of a branch."""
     codes = np.cumsum(np.bincount(target) > 0)
     return int(codes[-1]), (codes - 1).astype(np.uint32)[target]
 
@@ -96,8 +96,8 @@ def _grow(
     min_leaf: float,
     table: Floats,
 ) -> tuple[Ints, Floats, Ints]:
-    """A node owns a span of ``lists``, which has its rows once for each numeric column, sorted by
-    that column, and once more in step with ``weights``."""
+    """Grow the tree. Each node has a span of ``lists``, which holds its rows once for each numeric
+    column, sorted by that column, and once more in step with ``weights``."""
     n_columns, n_rows = columns.shape
     counts, weight_of = np.empty(n_classes, np.float64), np.empty(n_rows, np.float64)
     gains, ratios = np.empty(n_columns, np.float64), np.empty(n_columns, np.float64)
@@ -184,7 +184,7 @@ def _grow(
 
 @kernel
 def _x_log_x(x: float, table: Floats) -> float:
-    """Most weights are whole, and looking them up is several times faster than a logarithm."""
+    """Return x log x. Most weights are whole, and a table is faster than a logarithm."""
     if x < _TINY:
         return 0.0
     if x < len(table) and int(x) == x:
@@ -194,7 +194,7 @@ def _x_log_x(x: float, table: Floats) -> float:
 
 @kernel
 def _gain_ratio(gain: float, by_branch: float, known: float, total: float, table: Floats) -> float:
-    """``by_branch`` sums x log x over the branches. Missing values count as one more branch."""
+    """Return the gain ratio. ``by_branch`` sums x log x, and missing values are a branch more."""
     information = _x_log_x(total, table) - by_branch - _x_log_x(total - known, table)
     return 0.0 if information < _TINY else gain * total / information
 
@@ -211,7 +211,7 @@ def _nominal_split(
     cells: Floats,
     table: Floats,
 ) -> tuple[float, float]:
-    """The gain and gain ratio of one branch for each category, or NaN if that is not allowed."""
+    """Return the gain and gain ratio of one branch a category, or NaN if that is not allowed."""
     n_classes = cells.shape[1]
     for branch in range(width + 1):
         for code in range(n_classes):
@@ -254,7 +254,7 @@ def _numeric_split(
     cells: Floats,
     table: Floats,
 ) -> tuple[float, float, float]:
-    """The penalised gain, gain ratio and midpoint of the best cut, or NaN if none gains."""
+    """Return the penalised gain, gain ratio and midpoint of the best cut, or NaN if none gains."""
     left, both, terms = cells[0], cells[1], cells[2]
     for code in range(len(counts)):
         left[code], both[code] = 0.0, counts[code]
@@ -309,7 +309,7 @@ def _numeric_split(
 
 @kernel
 def _best_column(gains: Floats, ratios: Floats, averaged: Array) -> int:
-    """The first with the highest gain ratio among those of at least average gain, or -1."""
+    """Find the first column with the highest gain ratio and at least average gain, or -1."""
     summed, count = 0.0, 0
     for column in range(len(gains)):
         if averaged[column] and not np.isnan(gains[column]):
@@ -344,7 +344,7 @@ def _divide(
     weight_of: Floats,
     branch_of: Ints,
 ) -> tuple[Ints, Array, Floats]:
-    """The children's spans, lists and weights. A row with no value joins each branch in part."""
+    """Return the children's spans, lists and weights. A row with no value joins each in part."""
     sizes, cursors = np.empty(width, np.float64), np.empty(width, np.int64)
     for branch in range(width):
         sizes[branch], cursors[branch] = 0.0, 0

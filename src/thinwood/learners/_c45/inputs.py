@@ -26,7 +26,7 @@ def is_plain(X: Any) -> bool:
 
 
 def as_table(X: Any) -> Any:
-    """A DataFrame or a two-dimensional array of any type, with at least one cell."""
+    """Return a DataFrame or a two-dimensional array of any type, with at least one cell."""
     if is_plain(X) or (isinstance(X, pd.DataFrame) and X.size):
         return X
     table = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
@@ -84,7 +84,7 @@ def _named(listed: Array, names: Array | None) -> Bools:
 
 
 def find_labels(X: Any, nominal: Bools, used: Ints) -> Labels:
-    """The labels in the rows ``used``, unless floats can stand for the categories as they are."""
+    """Find the labels in the rows ``used``, unless floats can stand for the categories."""
     if is_plain(X) and (X.dtype.kind == "f" or _fit_in_floats(X[:, nominal])):
         return {}
     labels = {}
@@ -106,7 +106,7 @@ def _label_order(label: Any) -> tuple[bool, Any]:
 
 
 def as_numbers(X: Any, nominal: Bools, labels: Labels) -> Floats:
-    """Rows by columns, with NaN for missing values and for labels that have no code."""
+    """Return the table as numbers, with NaN for missing values and labels that have no code."""
     if is_plain(X) and not labels:
         numbers = np.asarray(X, dtype=np.float64)
     else:

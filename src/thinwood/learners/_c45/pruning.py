@@ -148,7 +148,7 @@ def _branch(x: float, threshold: float) -> int:
 def _divide(
     values: Floats, threshold: float, rows: Ints, weights: Floats, before: Floats, staying: float
 ) -> tuple[Ints, Ints, Floats, int]:
-    """The branches' spans, rows and weights, and the number of rows with no value.
+    """Return the branches' spans, rows and weights, and the number of rows with no value.
 
     Those join each branch in proportion to its weight, which starts at ``staying * before``.
     """
@@ -189,7 +189,7 @@ def _divide(
 
 @kernel
 def _estimated_errors(counts: Floats, level: tuple[float, float]) -> float:
-    """A leaf's weight times the upper confidence limit of its error rate."""
+    """Return a leaf's weight times the upper confidence limit of its error rate."""
     confidence, z = level
     total = most = 0.0
     for code in range(len(counts)):
@@ -221,7 +221,7 @@ def _breadth_first(
     categories: Floats,
     counts: Floats,
 ) -> tuple[Ints, Array, Floats, Floats]:
-    """The nodes still attached, with their children, category and weight as ``Tree`` has them.
+    """Return the nodes still attached, with children, category and weight as ``Tree`` has them.
 
     Their ``counts`` become shares.
     """

@@ -10,7 +10,7 @@ from thinwood._utils.jit import kernel
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """Flat arrays with one entry a node, in breadth-first order from the root.
+    """A tree is flat arrays with one entry a node, in breadth-first order from the root.
 
     Attributes
     ----------
