@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from imblearn.ensemble import BalancedRandomForestClassifier
 from sklearn import ensemble
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -21,7 +22,8 @@ TRAINING, REVERSED, NEW = np.r_[:600], np.r_[599:-1:-1], np.r_[600:1200]
 MODELS = {
     "forest": ensemble.RandomForestClassifier(100),
     "gaps": ensemble.RandomForestClassifier(20),
-    "weighted": ensemble.RandomForestClassifier(10, class_weight={0: 1, 1: 2}),
+    "extra trees": ensemble.ExtraTreesClassifier(40),
+    "balanced": BalancedRandomForestClassifier(10),
     "booster": ensemble.HistGradientBoostingClassifier(max_iter=20),
     "stumps": ensemble.GradientBoostingClassifier(n_estimators=2, max_depth=1),
     "leaves": ensemble.GradientBoostingClassifier(n_estimators=2, min_samples_split=1000),
@@ -36,8 +38,8 @@ CASES = [
     ("gaps", REVERSED, "shuffled", "nearly_match_or_miscounted", False),
     ("forest", REVERSED, "shuffled", "nearly_match_record", False),
     ("forest", np.r_[600:6000], "unseen", "far_more", True),
-    ("weighted", np.r_[:200], "unseen", "uneven_samples", True),
-    ("forest", np.r_[:200], "shuffled", "targets_memorised", False),
+    ("balanced", np.r_[:200], "unseen", "uneven_samples", True),
+    ("extra trees", np.r_[:200], "shuffled", "targets_memorised", False),
     ("forest", np.r_[300:900], "shuffled", "some_known", True),
     ("forest", np.r_[480:1080], "unseen", "some_known", True),
     ("forest", NEW, "unseen", "differ_from_record", False),
