@@ -20,7 +20,6 @@ import thinwood
 from strangers import RUNNERS, assert_agrees, plain
 from thinwood._models.tree_model import as_tree_model
 from thinwood._program.folding import fold
-from thinwood._runtime.routes import FoldedRoute
 
 NUMBERS, WORDS = ["age", "pay", "debt"], ["job", "town"]
 pytestmark = pytest.mark.filterwarnings("ignore:Found unknown categories")
@@ -205,7 +204,7 @@ def test_compile_needs_no_step(name):
     for at in range(20):
         for row in (NEW[at : at + 1], plain(NEW)[at]):
             np.testing.assert_allclose(fast.predict_proba(row), wanted[[at]], atol=tolerance)
-    assert type(fast._route) is FoldedRoute
+    assert not fast.runs_steps
     assert "_stepwise" not in vars(fast)
 
 

@@ -21,22 +21,22 @@ from support import make_rows
 from thinwood._models.registry import as_predictor
 
 
-def assert_agrees(ours, model, rows, tolerance=1e-6):
-    strangers.assert_agrees(ours, as_predictor(model), rows, tolerance)
+def assert_agrees(served, model, rows, tolerance=1e-6):
+    strangers.assert_agrees(served, as_predictor(model), rows, tolerance)
 
 
 def on_thresholds(forest, n_features, rng, missing):
     """Rows whose cells are a threshold, or the next float32 or float64 either way."""
     columns = getattr(forest, "estimators_features_", [np.arange(n_features)] * 99)
     rows = rng.normal(size=(200, n_features))
-    for member, own in zip(forest.estimators_, columns, strict=False):
+    for member, features in zip(forest.estimators_, columns, strict=False):
         for feature, threshold in zip(member.tree_.feature, member.tree_.threshold, strict=True):
             if feature >= 0 and np.isfinite(threshold):
                 for kind in (np.float32, np.float64):
                     near = [
                         np.nextafter(kind(threshold), kind(to)) for to in (-1e30, threshold, 1e30)
                     ]
-                    rows[rng.integers(200, size=3), own[feature]] = near
+                    rows[rng.integers(200, size=3), features[feature]] = near
     rows[rng.random(rows.shape) < missing] = np.nan
     return rows
 
@@ -220,8 +220,8 @@ def test_sparse_rows_keep_their_meaning(export, model):
     X.data[::9] = 0  # stored, and so not missing
     model.fit(X, (X[:, :4].sum(axis=1).A1 > 0.5).astype(int))
     for rows in (X, X.tocsc()):
-        ours = thinwood.compile(model).predict_proba(rows)
-        np.testing.assert_allclose(ours, model.predict_proba(X), atol=1e-6, rtol=0)
+        shares = thinwood.compile(model).predict_proba(rows)
+        np.testing.assert_allclose(shares, model.predict_proba(X), atol=1e-6, rtol=0)
     with pytest.warns(UserWarning, match="NaN there") if "XGB" in repr(model) else nullcontext():
         export(model, X.astype(np.float32))
 
@@ -236,23 +236,23 @@ def test_lightgbm_stops_at_its_best_round():
 def test_the_steps_of_a_pipeline_run_first(three_classes):
     X, y, new, _ = three_classes
     model = make_pipeline(StandardScaler(), ensemble.RandomForestClassifier(8)).fit(X * 50, y)
-    for one in (model, thinwood.compress(model, X * 50, y, max_nodes=50).model):
-        assert_agrees(thinwood.compile(one), one, new * 50, tolerance=1e-12)
+    for source in (model, thinwood.compress(model, X * 50, y, max_nodes=50).model):
+        assert_agrees(thinwood.compile(source), source, new * 50, tolerance=1e-12)
 
 
 def test_gradient_boosting_gives_a_tie_to_the_second_class(export):
     X = np.repeat([[0.0], [1], [2]], 2, axis=0)
     model = ensemble.GradientBoostingClassifier(n_estimators=5).fit(X, [0, 0, 0, 1, 1, 1])
-    for ours in (thinwood.compile(model), thinwood.compile(model, 1), export(model)):
-        assert ours.predict(X).tolist() == model.predict(X).tolist() == [0, 0, 1, 1, 1, 1]
+    for served in (thinwood.compile(model), thinwood.compile(model, 1), export(model)):
+        assert served.predict(X).tolist() == model.predict(X).tolist() == [0, 0, 1, 1, 1, 1]
 
 
 @pytest.mark.parametrize("dtype", [np.int64, object])
 def test_lightgbm_reads_some_arrays_through_float32(dtype):
     X = 1_700_000_000 + np.arange(600)[:, None]
     model = zoo.lgb.LGBMRegressor(**zoo.LGB).fit(X.astype(float), np.sin(X[:, 0] / 30))
-    for one in (model, model.booster_):
-        assert_agrees(thinwood.compile(one), one, X.astype(dtype), tolerance=1e-12)
+    for source in (model, model.booster_):
+        assert_agrees(thinwood.compile(source), source, X.astype(dtype), tolerance=1e-12)
 
 
 def test_xgboost_beside_a_large_offset(export):

@@ -10,43 +10,43 @@ from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier, RandomF
 import booster_zoo as zoo
 import thinwood
 from support import make_rows
-from thinwood._runtime.native import urn
+from thinwood._runtime.predictor import risks
 
 
 def chance_to_win(votes, n_members):
     """The paper's formula, summed over every outcome in which the first class wins outright."""
-    outcomes = product(*(range(own, n_members + 1) for own in votes))
+    outcomes = product(*(range(count, n_members + 1) for count in votes))
     won = (final for final in outcomes if sum(final) == n_members and final[0] > max(final[1:]))
     ways = sum(prod(map(comb, final, votes)) for final in won)
     return ways / comb(n_members + len(votes) - 1, n_members - sum(votes))
 
 
 def test_the_worked_examples():
-    small = urn.risks(5, 2)
+    small = risks(5, 2)
     assert [small[1, 0], small[2, 0], small[2, 1]] == pytest.approx([1 / 5, 1 / 20, 1 / 5])
-    needed = (urn.risks(101, 2)[:, :11] <= 0.01).argmax(axis=0)
+    needed = (risks(101, 2)[:, :11] <= 0.01).argmax(axis=0)
     assert needed.tolist() == [6, 8, 10, 12, 13, 15, 16, 18, 19, 20, 21]
 
 
 @pytest.mark.parametrize("n_members", [8, 11])
 @pytest.mark.parametrize("n_classes", [2, 3, 4])
 def test_the_risk_is_exact_for_two_classes_and_never_too_low_for_more(n_members, n_classes):
-    risks = urn.risks(n_members, n_classes)
+    table = risks(n_members, n_classes)
     for votes in product(range(7), *[range(4)] * (n_classes - 1)):
         if sum(votes) <= n_members and votes[0] > max(votes[1:]):
-            ours, true = risks[votes[0], list(votes[1:])].sum(), 1 - chance_to_win(votes, n_members)
+            risk, true = table[votes[0], list(votes[1:])].sum(), 1 - chance_to_win(votes, n_members)
             assert (
-                ours == pytest.approx(true, abs=1e-12) if n_classes == 2 else ours >= true - 1e-12
+                risk == pytest.approx(true, abs=1e-12) if n_classes == 2 else risk >= true - 1e-12
             )
 
 
 def plain_poll(votes, n_classes, confidence):
-    risks, counts = urn.risks(len(votes), n_classes), np.zeros(n_classes, int)
+    table, counts = risks(len(votes), n_classes), np.zeros(n_classes, int)
     for asked, vote in enumerate(votes, 1):
         counts[vote] += 1
         first, *others = sorted(counts, reverse=True)
         sure = first - others[0] > len(votes) - asked
-        if sure or (first > others[0] and risks[first, others].sum() <= 1 - confidence + 1e-12):
+        if sure or (first > others[0] and table[first, others].sum() <= 1 - confidence + 1e-12):
             break
     return counts.argmax(), asked
 
@@ -106,10 +106,15 @@ def test_a_ranked_forest_is_polled_in_a_random_order():
     assert thinwood.compile(forest, confidence=0.99).polling(NEW).disagreement < 0.05
 
 
-def test_a_pool_past_the_table_stops_only_when_sure(monkeypatch):
-    monkeypatch.setattr(urn, "_MOST_VOTES_TABULATED", 3)
-    assert urn.risks(12, 2).shape == (4, 4)
-    assert thinwood.compile(FOREST, confidence=0.999).polling(NEW).disagreement == 0
+def test_a_pool_past_the_table_stops_only_when_sure():
+    """The vote is so close that it is still open when the leader's votes leave the table."""
+    assert risks(2400, 2).shape == (1025, 1025)
+    forest = RandomForestClassifier(1, bootstrap=False).fit([[0], [1]], [0, 1])
+    contrary = RandomForestClassifier(1, bootstrap=False).fit([[0], [1]], [1, 0])
+    forest.estimators_ = forest.estimators_ * 1201 + contrary.estimators_ * 1199
+    polling = thinwood.compile(forest, confidence=1 - 1e-9).polling([[0], [1]])
+    assert polling.disagreement == 0
+    assert polling.polled.min() > 2300
 
 
 @pytest.mark.parametrize("confidence", [0, 0.5, 99, np.nan, "high"])

@@ -12,14 +12,16 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import ensemble
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import booster_zoo as zoo
 import thinwood
 from support import make_rows
 from thinwood._runtime.native import packing
-from thinwood._runtime.native import predictor as native
 
 X, y, NEW, _ = make_rows(3)
 FRAME = pd.DataFrame(X).add_prefix("x")
@@ -186,17 +188,17 @@ def test_a_wrong_reading_is_caught(monkeypatch):
         thinwood.compile(FOREST)
 
 
-def test_threads_change_nothing(monkeypatch):
-    monkeypatch.setattr(native, "_STEPS_WORTH_A_THREAD", 1)
-    rows = np.tile(NEW, (7, 1))
+def test_threads_change_nothing():
+    rows = np.tile(NEW, (50, 1))  # enough to be shared out
+    wanted = FOREST.predict_proba(rows)
     alone, shared = (thinwood.compile(FOREST, 0.9, n_jobs) for n_jobs in (1, 3))
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(shared.predict_proba, (rows[start:] for start in range(12))))
     for start, answer in enumerate(answers):
-        np.testing.assert_array_equal(answer, FOREST.predict_proba(rows)[start:])
+        np.testing.assert_array_equal(answer, wanted[start:])
     np.testing.assert_array_equal(shared.polling(rows).polled, alone.polling(rows).polled)
-    rows[1500, 0] = np.inf
-    with pytest.raises(ValueError, match="Row 1,500"):
+    rows[11_500, 0] = np.inf
+    with pytest.raises(ValueError, match="Row 11,500"):
         shared.predict(rows)
 
 
@@ -204,9 +206,18 @@ def test_it_outlives_its_source_and_can_be_pickled():
     forest = copy.deepcopy(FOREST)
     fast = thinwood.compile(forest, confidence=1)
     forest.fit(X[:50], y[:50] == 0)
-    for one in (fast, pickle.loads(pickle.dumps(fast))):
-        np.testing.assert_array_equal(one.predict(NEW), FOREST.predict(NEW))
-        assert one.polling(NEW).mean_polled < 20
+    for compiled in (fast, pickle.loads(pickle.dumps(fast))):
+        np.testing.assert_array_equal(compiled.predict(NEW), FOREST.predict(NEW))
+        assert compiled.polling(NEW).mean_polled < 20
+
+
+@pytest.mark.parametrize("step", [PCA(3), StandardScaler()])
+def test_fitting_its_pipeline_again_changes_nothing(step):
+    model = make_pipeline(step, ensemble.RandomForestClassifier(5, random_state=0)).fit(X, y)
+    rows = NEW.astype(np.float32)  # which go through the scaler too
+    fast, wanted = thinwood.compile(model), model.predict_proba(rows)
+    model.fit(X[:, ::-1] * 3 + 1, y)
+    np.testing.assert_array_equal(fast.predict_proba(rows), wanted)
 
 
 _WITHOUT_A_DISK = """

@@ -17,15 +17,13 @@ from thinwood._models.verify import PredictionVerifier
 from thinwood._models.wrappers import nested
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
-from thinwood._runtime.verify import hard_input
+from thinwood._program import probes
 from thinwood._search.search import search
 from thinwood._search.selection import MemberSelection
 from thinwood._utils.arrays import Ints, usual_errors
 from thinwood._utils.checks import check_weights
 from thinwood._utils.errors import InputError, InputTypeError, listing
 from thinwood.methods import Method
-
-_PROBES = 256
 
 
 @usual_errors()
@@ -108,7 +106,7 @@ def _verify_on_thresholds(booster: Booster, choice: Choice, rebuilt: Any) -> Non
     except InputTypeError:
         return
     if not trees.steps:
-        verifier = PredictionVerifier(parse(booster.estimator), hard_input(trees, _PROBES))
+        verifier = PredictionVerifier(parse(booster.estimator), probes.for_the_trees(trees))
         expected = booster.combiner.predict([choice], verifier.rows.outputs)[0]
         verifier.check(rebuilt, expected, "the subset")
 

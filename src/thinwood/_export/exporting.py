@@ -15,16 +15,22 @@ from thinwood._models.categories import with_categories
 from thinwood._models.inputs import check_features
 from thinwood._models.lowered import Lowered
 from thinwood._models.tree_model import as_tree_model
+from thinwood._program import probes
+from thinwood._program.agreement import (
+    SINGLE_PRECISION,
+    Answers,
+    Reference,
+    disagreement,
+    require_steady,
+)
 from thinwood._program.folding import fold, moved_by_float32
 from thinwood._program.operations import traced
 from thinwood._program.program import Program, with_needed_categories
-from thinwood._runtime import probes, verify
-from thinwood._runtime.records import ColumnReader, are_records, from_polars, is_polars
-from thinwood._runtime.rows import dense_columns
-from thinwood._runtime.verify import Answers, Reference
+from thinwood._runtime.predictor import head_inputs
+from thinwood._runtime.rows import RowReader, dense_columns, from_polars, is_polars
 from thinwood._trees.ensemble import InputRules
-from thinwood._utils.arrays import Array, Floats, usual_errors
-from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals, listing
+from thinwood._utils.arrays import Array, Bools, Floats, usual_errors
+from thinwood._utils.errors import InputError, InputTypeError, listing
 from thinwood._utils.rows import count_rows, spread, take_rows
 
 _PROBE_ROWS = 2048
@@ -118,8 +124,7 @@ def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PR
     folded = _folded(_deciding(as_tree_model(with_categories(model, frame)), decision), frame)
     language.check_supported(folded)
     if X is not None:
-        X = _reader(folded).with_known_gaps(frame) if is_polars(X) else X
-        X = check_features(None, _reader(folded).as_frame(X) if are_records(X) else X)
+        X = check_features(None, _reader(folded).as_trained(X))
         X = take_rows(X, spread(count_rows(X), min(_MOST_GIVEN_ROWS, _most_rows(folded))))
     shipped = with_needed_categories(folded)
     if language.prefers_float32(shipped):
@@ -133,7 +138,7 @@ def checked_export(language: Language, model: Any, X: Any, decision: Decision) -
     """The file and the model are both given raw rows: probes, and `X` if there is one."""
     folded, shipped, X = prepare(language, model, X, decision)
     source, most = folded.source, language.most_rows(folded)
-    verify.require_steady(source)
+    require_steady(source)
     if X is None and (moved := moved_by_float32(folded)):
         raise InputError(
             f"The steps of this pipeline round float32 and float64 differently, which moves splits "
@@ -152,15 +157,11 @@ def checked_export(language: Language, model: Any, X: Any, decision: Decision) -
 
     with np.errstate(over="ignore"):  # a value beyond float32 fails the check, which says so
         answers = language.exact().run(shipped, files := language.exact().write(shipped), table)
-    reference, what = Reference(model, source, decision), f"The {language.name} export"
-    is_single = language.sums_in_float32(shipped)
-    tolerance = verify.SINGLE_PRECISION if is_single else verify.tolerance_of(source)
+    what, is_single = f"The {language.name} export", language.sums_in_float32(shipped)
+    reference = Reference(model, source, head_inputs, decision, what, is_single)
     for part, start, end in zip(parts, starts, starts[1:], strict=False):
-        with explaining_refusals(source.name) if part is X else verify.probing(source):
-            gaps = reference.gaps(part, answers.of(slice(start, end)))
-        if not (is_right := gaps <= tolerance).all():
-            cause = _cause(folded, table[start:end][~is_right], gaps, part is X, is_single)
-            verify.require_agreement(source, gaps, tolerance, what, cause)
+        advise = partial(_advice, folded, table[start:end], part is X, is_single)
+        reference.require(part, answers.of(slice(start, end)), part is not X, advise)
 
     changes: tuple[Any, Any] = None, None
     if language.leaf_bits:
@@ -249,8 +250,8 @@ def _deciding(model: Lowered, decision: Decision) -> Lowered:
     return replace(model, task=model.task.with_threshold(decision.threshold, column))
 
 
-def _reader(model: Program) -> ColumnReader:
-    return ColumnReader(model.names, model.columns, model.source.space_in_names, is_strict=False)
+def _reader(model: Program) -> RowReader:
+    return RowReader(model, is_strict=False)
 
 
 def _most_rows(model: Program) -> int:
@@ -262,10 +263,16 @@ def _sparse_rules(model: Lowered) -> InputRules:
     return InputRules() if model.steps else model.ensembles[0].rules
 
 
-def _cause(
-    model: Program, wrong: pd.DataFrame, gaps: Floats, is_given: bool, is_single: bool
+def _advice(
+    model: Program,
+    table: pd.DataFrame,
+    is_given: bool,
+    is_single: bool,
+    gaps: Floats,
+    is_wrong: Bools,
 ) -> str:
-    """From the rows that differ."""
+    """Name the likely cause of a failed check, from the rows that differ."""
+    wrong = table[is_wrong]
     for at, cells in wrong.items() if is_given else ():
         kinds = [cell for cell in cells if cell is None or cell is pd.NA or cell == ""]
         if len(kinds) == len(cells):
@@ -274,18 +281,19 @@ def _cause(
                 "which the model takes for a category and the export for a missing value. Write "
                 "missing values as in training."
             )
-    if is_single and not 100 * verify.SINGLE_PRECISION < gaps.max() < np.inf:
+    if is_single and not 100 * SINGLE_PRECISION < gaps.max() < np.inf:
         return "It adds its trees in float32, which is not enough here. Export to Python instead."
     rows = "rows of X" if is_given else "made-up rows"
     return f"The first of those {rows} is {listing(wrong.iloc[0], 20)}. Use the model as it is."
 
 
 def _check_rounded(model: Lowered, answers: Answers, expected: Answers, what: str) -> None:
-    found = np.abs(answers.y_pred[: len(expected.y_pred)] - expected.y_pred).max(axis=1)
-    found /= np.abs(expected.y_pred).max() or 1
+    gaps = np.abs(answers.y_pred[: len(expected.y_pred)] - expected.y_pred).max(axis=1)
+    gaps /= np.abs(expected.y_pred).max() or 1
     if model.amplifies_rounding:  # the exact export was checked on every row
-        found = np.sort(found)[: int(_OFF_STEEP_PARTS * len(found))]
-    verify.require_agreement(model, found, verify.SINGLE_PRECISION, what)
+        gaps = np.sort(gaps)[: int(_OFF_STEEP_PARTS * len(gaps))]
+    if not (gaps <= SINGLE_PRECISION).all():
+        raise disagreement(what, model, gaps, SINGLE_PRECISION)
 
 
 def _changes(answers: Answers, original: Answers) -> tuple[float, float]:

@@ -21,9 +21,9 @@ import pandas as pd
 from thinwood._export.exporting import Files, Language, read
 from thinwood._export.tables import SplitTables, narrowest, tables_of, walk
 from thinwood._models.lowered import Lowered
+from thinwood._program.agreement import Answers
 from thinwood._program.operations import traced
 from thinwood._program.program import FNV_BASIS, FNV_PRIME, Column, Deriver, Program, hashes_of
-from thinwood._runtime.verify import Answers
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import VerificationError, reason
 

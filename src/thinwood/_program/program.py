@@ -86,6 +86,7 @@ class Program:
     ensembles: list[TreeEnsemble]
     computes: bool  # whether some step scales or imputes, which it does in its columns' precision
     is_sparse: bool = False  # whether it is for steps that are given sparse rows
+    is_folded: bool = True  # or else see `unfolded`
     dtype: Any = np.float64  # in which an export takes numbers
     # For each column whose splits see more than float32, how its thresholds were brought to that.
     roundings: Mapping[int, Callable[[Floats], Array]] = field(default_factory=dict)
@@ -137,6 +138,26 @@ class Program:
     @property
     def n_nodes(self) -> int:
         return sum(len(own.nodes.left) for own in self.ensembles)
+
+
+def unfolded(model: Lowered) -> Program:
+    """Return a program whose trees keep their library's rules, for the rows that any steps give.
+
+    It has no columns if the model has branches, since each of those is given a table.
+    """
+    every_rules = [] if model.branches else [ensemble.rules for ensemble in model.ensembles]
+    takes_missing = all(rules.takes_missing for rules in every_rules)
+    markers = [rules.marker for rules in every_rules if np.isfinite(rules.marker)]
+    plain = Column(takes_missing=takes_missing, dtype=np.float64, fills=markers)
+    columns = [plain] * model.n_features if every_rules else []
+    labels = {at: known for rules in every_rules for at, known in rules.labels.items()}
+    for at in (at for rules in every_rules for at in rules.unlisted):
+        labels[at] = pd.RangeIndex(max(rules.unlisted.get(at, 0) for rules in every_rules))
+    takes_missing &= all(rules.takes_missing_category for rules in every_rules if rules.labels)
+    for at, known in labels.items():
+        dtype = pd.CategoricalDtype(known.dropna())
+        columns[at] = Column(True, known.tolist(), False, takes_missing, False, dtype=dtype)
+    return Program(model, model.names, columns, [], [], model.ensembles, False, is_folded=False)
 
 
 class Deriver:

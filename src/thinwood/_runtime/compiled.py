@@ -1,24 +1,23 @@
-"""What `thinwood.compile` returns."""
+"""The model that `thinwood.compile` returns, and its check."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from thinwood._models.lowered import Lowered
 from thinwood._models.registry import every_part, library_for
 from thinwood._models.tree_model import as_tree_model, snapshot
+from thinwood._program import probes
+from thinwood._program.agreement import Answers, Reference, require_steady
 from thinwood._program.folding import fold
-from thinwood._runtime import probes
-from thinwood._runtime.native.predictor import EarlyExitPredictor
-from thinwood._runtime.native.voting import Vote
-from thinwood._runtime.records import UnusualRows
-from thinwood._runtime.routes import PROBE_ROWS, FoldedRoute, Route, StepwiseRoute
-from thinwood._runtime.rows import FLOATS
-from thinwood._runtime.verify import Answers, Reference, hard_input, in_float32, require_steady
+from thinwood._program.program import Program, unfolded
+from thinwood._runtime.predictor import EarlyExitEnsemble, Predictor, head_inputs
+from thinwood._runtime.rows import FLOATS, RowReader, UnusualRows
 from thinwood._utils.arrays import Array, Floats, Ints, usual_errors
 from thinwood._utils.errors import InputError
 
@@ -83,41 +82,31 @@ class CompiledModel:
     """
 
     def __init__(
-        self, reference: Reference, confidence: float | None, n_threads: int, again: Again
+        self, source: Any, model: Lowered, confidence: float | None, n_threads: int, again: Again
     ) -> None:
-        model, self._source = reference.trees, snapshot(reference.model)
-        self._settings, self._again = (confidence, n_threads), again
-        self._name, self._n_trees = model.name, sum(own.n_trees for own in model.ensembles)
+        self._source, self._settings, self._again = snapshot(source), (confidence, n_threads), again
+        self._name, self._n_trees = model.name, sum(part.n_trees for part in model.ensembles)
         first = model.steps[0] if model.steps else None
         # Arrays of this shape and a float type need no more checks.
-        is_plain = not model.steps and not any(own.rules.labels for own in model.ensembles)
+        is_plain = not model.steps and not any(part.rules.labels for part in model.ensembles)
         self._plain_shape = (model.n_features,) if is_plain else None
         names = getattr(first, "feature_names_in_", None) if model.steps else model.names
         if names is not None:
             self.feature_names_in_ = np.array(names, object)
-        if width := getattr(first, "n_features_in_", None) if model.steps else model.n_features:
+        if width := getattr(first, "n_features_in_", 0) if model.steps else model.n_features:
             self.n_features_in_ = width
         if model.offset is not None:
             self.offset_ = model.offset
         elif model.task.classes is not None:
             self.classes_ = model.task.classes.copy()
-        self._route: Route
-        if first is not None and getattr(first, "n_features_in_", 0) <= _WIDEST_FOLDED:
+        if model.steps and width <= _WIDEST_FOLDED:
             with suppress(ValueError, TypeError):  # the steps can always run as they are
-                self._route = FoldedRoute(folded := fold(model), *self._settings)
-                self.runs_steps, rows = (
-                    False,
-                    probes.on_thresholds(folded, PROBE_ROWS, _MOST_PROBES),
-                )
-                # Float32 rows go through the user's own steps, if those compute.
-                self._check(reference, probes.as_inputs(folded, rows, not folded.computes))
+                self._serve(source, fold(model))
                 return
-        self.runs_steps = first is not None
-        self._route = self._stepwise = StepwiseRoute(model, *self._settings)
-        self._check(reference, _raw_probes(reference))
+        self._serve(source, unfolded(model))
 
     def predict(self, X: Any) -> Array:
-        """What the source model's ``predict`` gives.
+        """Return what the source model's ``predict`` gives.
 
         Parameters
         ----------
@@ -129,8 +118,8 @@ class CompiledModel:
         -------
         array of shape (rows,)
         """
-        vote, matrices = self._read(X)
-        return vote.outputs(matrices)[:, 0]
+        predictor, matrices = self._read(X)
+        return predictor.outputs(matrices)[:, 0]
 
     def __repr__(self) -> str:
         return f"<compiled {self._name} of {self._n_trees:,} trees>"
@@ -139,90 +128,110 @@ class CompiledModel:
         """A pickle holds the source model, which is compiled and verified again on loading."""
         return self._again, (self._source,)
 
-    def _check(self, reference: Reference, tables: list[Any]) -> None:
-        """Through the methods that a caller uses, on each table and on some of it as records."""
+    def _serve(self, source: Any, program: Program) -> None:
+        """Compile the program, and check it on raw rows through the methods that a caller uses."""
+        self.runs_steps = bool(program.source.steps) and not program.is_folded
+        self._reader, self._predictor = RowReader(program), self._compile(program)
+        if not program.is_folded:
+            self._stepwise = self._predictor
+        tables = _raw_probes(source, program)
+        reference = Reference(source, program.source, head_inputs)
         for rows in tables:
             reference.require(rows, self._answers(rows))
-        if tables and self._route.reads_records:
+        if tables and self._reader.reads_records:
             rows = tables[0][:_PROBE_RECORDS]
             reference.require(rows, self._answers(rows.to_dict("records")))
+
+    def _compile(self, program: Program) -> Predictor:
+        """Compile the trees. Behind steps that run, they are checked on what those steps give."""
+        model, predictor = program.source, Predictor(program, *self._settings)
+        predictor.warm_up([np.float64] if program.is_folded else FLOATS)
+        if model.steps and not program.is_folded:
+            trees, rows = replace(model, steps=[]), probes.for_the_trees(model)
+            y_pred = predictor.outputs(RowReader(unfolded(trees)).through_steps(rows))
+            labels = (
+                None
+                if model.task.classes is None
+                else model.task.classes[predictor.winners(y_pred)]
+            )
+            Reference(model.core, trees, head_inputs).require(rows, Answers(y_pred, labels))
+        return predictor
 
     def _answers(self, X: Any) -> Answers:
         return Answers(self.predict(X)[:, None], None)
 
     @cached_property
     @usual_errors()
-    def _stepwise(self) -> StepwiseRoute:
-        """Beside a folded pipeline, only once some rows need it."""
-        return StepwiseRoute(as_tree_model(self._source), *self._settings)
+    def _stepwise(self) -> Predictor:
+        """The unfolded trees. Beside folded ones, they are compiled once some rows need them."""
+        return self._compile(unfolded(as_tree_model(self._source)))
 
-    def _read(self, X: Any) -> tuple[Vote, list[Any]]:
-        """What will answer, and a matrix for each of its predictors."""
-        route = self._route
+    def _read(self, X: Any) -> tuple[Predictor, list[Any]]:
+        """Return the predictor that suits these rows, and a matrix for each of its ensembles."""
         if type(X) is np.ndarray and X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
             matrix = X if X.flags.carray else np.array(X, order="C")
-            return route.vote, [matrix] * route.vote.n_predictors
+            return self._predictor, [matrix] * len(self._predictor.ensembles)
         if isinstance(X, pd.Series) and not self.runs_steps:
             X = X.to_dict() if hasattr(self, "feature_names_in_") else X
         if isinstance(X, Mapping) and (hasattr(self, "feature_names_in_") or not self.runs_steps):
             X = _of_mapping(X)
         try:
-            return route.vote, route.matrices(X)
+            return self._predictor, self._reader.read(X)
         except UnusualRows:
             # The steps mostly raise, so they come before anything more is compiled.
-            transformed = route.transformed(route.for_the_steps(X))
-            return self._stepwise.vote, self._stepwise.of_transformed(transformed)
+            matrices = self._reader.through_steps(X)
+            return self._stepwise, matrices
 
 
 class CompiledClassifier(CompiledModel):
     def predict(self, X: Any) -> Array:
-        """The labels. With a `confidence`, each row asks only as many trees as it needs."""
-        vote, matrices = self._read(X)
-        if isinstance(vote.first, EarlyExitPredictor):
-            codes = vote.first.poll(matrices[0])[0]
+        """Return the labels. With a `confidence`, each row asks only as many trees as it needs."""
+        predictor, matrices = self._read(X)
+        if isinstance(predictor.first, EarlyExitEnsemble):
+            codes = predictor.first.poll(matrices[0])[0]
         else:
-            codes = vote.winners(vote.outputs(matrices))
+            codes = predictor.winners(predictor.outputs(matrices))
         labels: Array = self.classes_.take(codes)
         return labels
 
     def predict_proba(self, X: Any) -> Floats:
-        """(rows, classes), always from every tree."""
-        vote, matrices = self._read(X)
-        return vote.outputs(matrices)
+        """Return the probabilities as (rows, classes), always from every tree."""
+        predictor, matrices = self._read(X)
+        return predictor.outputs(matrices)
 
     def polling(self, X: Any) -> Polling:
         """Measure early stopping on some rows, against the vote of every tree."""
-        vote, matrices = self._read(X)
-        whole = vote.winners(vote.outputs(matrices))
+        predictor, matrices = self._read(X)
+        whole = predictor.winners(predictor.outputs(matrices))
         if not len(whole):
             raise InputError("X has no rows. Pass some rows to measure on.")
-        if not isinstance(vote.first, EarlyExitPredictor):
+        if not isinstance(predictor.first, EarlyExitEnsemble):
             return Polling(self._n_trees, np.full(len(whole), self._n_trees), 0.0)
-        winners, polled = vote.first.poll(matrices[0])
+        winners, polled = predictor.first.poll(matrices[0])
         return Polling(self._n_trees, polled, float(np.mean(winners != whole)))
 
     def _answers(self, X: Any) -> Answers:
         shares = self.predict_proba(X)
         if self._settings[0] in (None, 1):
             return Answers(shares, self.predict(X))
-        return Answers(shares, self.classes_[self._route.vote.winners(shares)])  # it may stop early
+        return Answers(shares, self.classes_[self._predictor.winners(shares)])  # it may stop early
 
 
 class CompiledDetector(CompiledModel):
-    """Of an isolation forest. It also has ``offset_``."""
+    """A compiled isolation forest, which also has ``offset_``."""
 
     offset_: float
 
     def predict(self, X: Any) -> Array:
-        """-1 for an outlier, and otherwise 1."""
+        """Return -1 for an outlier, and otherwise 1."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def decision_function(self, X: Any) -> Floats:
-        """Negative for an outlier."""
+        """Return a score that is negative for an outlier."""
         return super().predict(X)
 
     def score_samples(self, X: Any) -> Floats:
-        """The lower, the more unusual."""
+        """Return a score that is lower for more unusual rows."""
         return self.decision_function(X) + self.offset_
 
     def _answers(self, X: Any) -> Answers:
@@ -230,14 +239,12 @@ class CompiledDetector(CompiledModel):
 
 
 def compiled(source: Any, confidence: float | None, n_threads: int, again: Again) -> CompiledModel:
+    """Compile a model and check it, or refuse a `confidence` that does not suit it."""
     require_steady(model := as_tree_model(source))
     first, *others = model.ensembles
     if confidence is not None and (model.head or model.threshold or first.n_outputs == 1):
-        what = (
-            "predicts numbers or one class"
-            if model.n_outputs == 1
-            else "decides by its probabilities"
-        )
+        is_single = model.n_outputs == 1
+        what = "predicts numbers or one class" if is_single else "decides by its probabilities"
         what = "is a vote of several models" if others else what
         raise InputError(
             f"This {model.name} {what}, so there is no vote of trees to stop early. "
@@ -251,37 +258,37 @@ def compiled(source: Any, confidence: float | None, n_threads: int, again: Again
     kind = CompiledModel if model.task.classes is None else CompiledClassifier
     kind = kind if model.offset is None else CompiledDetector
     for part in every_part(source) if model.steps else ():
-        if part is not source and _has_stand_in(part):
+        if part is not source and _has_numbering_step(part):
             compiled(part, None, 1, again)  # only for its check, which here starts from raw rows
-    return kind(Reference(source, model), confidence, n_threads, again)
+    return kind(source, model, confidence, n_threads, again)
 
 
-def _has_stand_in(model: Any) -> bool:
-    """Whether a step of ours numbers its categories, of which it keeps only hashes."""
+def _has_numbering_step(model: Any) -> bool:
+    """Tell whether thinwood adds a step to number the categories that a model holds as hashes."""
     return bool(library_for(model).wants_categories(model) and library_for(model).hashed(model))
 
 
-def _raw_probes(reference: Reference) -> list[Any]:
-    """There are none if the user's own steps run, since those could take any kind of row."""
-    model = reference.trees
-    if model.steps and not _has_stand_in(reference.model):
+def _raw_probes(source: Any, program: Program) -> list[Any]:
+    """Return tables of probe rows. There are none for a user's steps, which could take anything."""
+    runs_steps = program.source.steps and not program.is_folded
+    if runs_steps and not _has_numbering_step(source):
         return []
-    rows = hard_input(model, PROBE_ROWS)
-    if isinstance(rows, np.ndarray):
-        return [rows, rows.astype(np.float32)]
-    tables = [rows, in_float32(rows, rows.columns)]
-    if model.steps:  # the likeliest categories are then tried in each of their spellings
-        names, numbers = rows.select_dtypes("category").columns, np.arange(len(rows)) % 16
+    most_rows = _MOST_PROBES if program.is_folded else probes.PROBE_ROWS
+    matrix = probes.on_thresholds(program, probes.PROBE_ROWS, most_rows)
+    # Float32 rows go through the user's steps, if those compute.
+    tables = probes.as_inputs(program, matrix, both_widths=not program.computes)
+    if runs_steps:  # the likeliest categories are then tried in each of their spellings
+        names, numbers = tables[0].select_dtypes("category").columns, np.arange(len(matrix)) % 16
         for cells in (numbers, numbers % 2 > 0, numbers.astype(str)):
-            tables.append(rows.copy())
+            tables.append(tables[0].copy())
             tables[-1][names] = np.column_stack([np.roll(cells, at) for at in range(len(names))])
     return tables
 
 
 def _of_mapping(X: Mapping[Any, Any]) -> Any:
-    """It is one record, or a table by columns."""
-    if not X or not all(isinstance(own, _COLUMNS) for own in X.values()):
+    """Read a mapping as one record, or as a table by columns."""
+    if not X or not all(isinstance(value, _COLUMNS) for value in X.values()):
         return [X]
-    if any(hasattr(own, "dtype") for own in X.values()):
+    if any(hasattr(cells, "dtype") for cells in X.values()):
         return pd.DataFrame(X)
     return pd.DataFrame(X, dtype=object).to_dict("records")

@@ -1,6 +1,14 @@
-"""A caller's rows as a matrix of numbers, by the rules of the library that made the model."""
+"""The reader of a caller's rows: records, frames, arrays and sparse matrices.
 
+It reads the usual cells by a program's columns, into one float each. Any other rows go through the
+model's steps, and are then read by the rules of the library that made the trees.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from math import nan
 from typing import Any
 
 import numpy as np
@@ -9,40 +17,326 @@ from scipy import sparse
 
 from thinwood._models.inputs import check_columns
 from thinwood._models.lowered import Lowered
+from thinwood._program.agreement import categories_within
+from thinwood._program.program import Deriver, Program
 from thinwood._trees.ensemble import InputRules, check_unlisted, unlisted_error
-from thinwood._utils.arrays import Array, Ints
-from thinwood._utils.errors import InputError, listing, reason
+from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.errors import InputError, explaining_refusals, listing, reason
 from thinwood._utils.rows import is_dask, refuse_to_gather
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
+_LARGEST = 1e30  # beyond it, some step or library may refuse a number
+_FEW_ROWS = 8  # of a frame, which are quicker read as records
+_OF_NUMBERS = ("floating", "integer", "mixed-integer-float")
+_WIDE = {np.dtype(np.float64), np.dtype(np.int64)}
+_NUMBERS = (float, int, bool, np.float64, np.integer, np.bool_)
 
-class Matrices:
-    """From what a model's steps give, to a matrix for each of its ensembles. It holds no trees."""
 
-    def __init__(self, model: Lowered) -> None:
-        self._has_branches = bool(model.branches)
-        self._takers = [
-            (at, replace(branch, core=None, ensembles=[]), ensemble.rules)
+class UnusualRows(InputError):
+    """Only the model's steps and its library can say what these rows mean."""
+
+
+class RowReader:
+    """Reads a caller's rows for a program. It holds no trees.
+
+    With `is_strict`, it takes only the cells that the source model is sure to read in the same
+    way. In a record None is missing, but in a frame it is whatever the pipeline makes of it.
+    """
+
+    def __init__(self, program: Program, is_strict: bool = True) -> None:
+        model, columns, names = program.source, program.columns, program.names
+        every_rules = [ensemble.rules for ensemble in model.ensembles]
+        self._is_folded, self._is_strict = program.is_folded, is_strict
+        self._knows_columns = self._is_folded or not (
+            model.steps or model.branches or any(rules.unlisted for rules in every_rules)
+        )
+        self.reads_records = self._knows_columns and names is not None
+        if not self._is_folded and len(every_rules) > 1:  # each may number categories its own way
+            columns = [
+                column if column.is_number else column._replace(categories=[], takes_missing=False)
+                for column in columns
+            ]
+        self._names, self._columns, self._space = names, columns, model.space_in_names
+        self._takes_float32 = not (is_strict and program.computes)
+        is_narrowed = any(rules.through_float32 for rules in every_rules)
+        self._largest_integer = 2.0**24 if is_narrowed else 2.0**53  # that is held exactly
+        self._are_all_plain = all(
+            column.is_needed and column.categories is None for column in columns
+        )
+        self._take_missing = all(column.takes_missing for column in columns)
+        self._needed = [at for at, column in enumerate(columns) if column.is_needed]
+        self._needed_names = None if names is None else [names[at] for at in self._needed]
+        self._is_plain = [column.is_number and column.categories is None for column in columns]
+        self._positions = [
+            {
+                label: label if column.is_number else at
+                for at, label in enumerate(column.categories or ())
+            }
+            for column in columns
+        ]
+        self._unused = [set(column.unused) for column in columns]
+        self._derive, self._n_ensembles = Deriver(program), len(every_rules)
+        self._layout: tuple[Any, list[int]] = None, []  # of the last frame of one row
+        self._steps, self._has_branches = model.steps, bool(model.branches)
+        self._libraries = [
+            (at, replace(branch, core=None, ensembles=[], branches=()), ensemble.rules)
             for at, branch in enumerate(model.branches or [model])
             for ensemble in branch.ensembles
         ]
-        self.widths = [branch.n_features for _, branch, _ in self._takers]
 
-    def __call__(self, X: Any) -> list[Any]:
+    def read(self, X: Any) -> list[Any]:
+        """Return a matrix for each of the program's ensembles, or raise `UnusualRows`."""
+        if not self._knows_columns:
+            return self.through_steps(X)
+        if are_records(X):
+            rows = [self._row(self._values(record, self._needed_names), True) for record in X]
+            return [self._derive(np.array(rows))] * self._n_ensembles
+        if is_polars(X):
+            # A record cannot tell that its number was in single precision.
+            is_short = 0 < X.height <= _FEW_ROWS and X.columns == self._names
+            if is_short and not any(str(dtype) in ("Float32", "Float16") for dtype in X.dtypes):
+                return self.read(X.to_dicts())
+            X = self.as_trained(X)
+        if type(X) is not pd.DataFrame or len(X) != 1:
+            return self._read_table(X)
+        # Each public way to a frame's cells costs many times as much as predicting does.
+        arrays = [*X._iter_column_arrays()]
+        layout = X.columns.tolist(), [type(array.dtype) for array in arrays]
+        known, places = self._layout
+        if layout == known:
+            needed = (arrays[at] for at in places)
+            values = [array.item(0) if type(array) is np.ndarray else array[0] for array in needed]
+            return [self._derive(np.array([self._row(values, False)]))] * self._n_ensembles
+        matrices = self._read_table(X)  # which checks the layout, once
+        self._layout = layout, self.places(X)
+        return matrices
+
+    def through_steps(self, X: Any) -> list[Any]:
+        """Run any steps, and return a matrix for each unfolded ensemble by its library's rules."""
+        X = self.as_trained(X)
+        for step in self._steps:
+            with explaining_refusals(type(step).__name__):
+                X = step.transform(X)
         tables = X if self._has_branches else [X]
-        return [as_matrix(tables[at], branch, rules) for at, branch, rules in self._takers]
+        return [_as_matrix(tables[at], branch, rules) for at, branch, rules in self._libraries]
+
+    def as_trained(self, X: Any) -> Any:
+        """Turn records or a polars frame into a pandas frame, with gaps as the model knows them."""
+        if self._knows_columns:
+            if is_polars(X):
+                return self._with_known_gaps(from_polars(X))
+            return self._as_frame(X) if are_records(X) else X
+        # A first step without names, such as a DictVectorizer, must read the records itself.
+        names = list(getattr(self._steps[0], "feature_names_in_", ())) if self._steps else []
+        if names and are_records(X):
+            names = [name for name in names if any(name in record for record in X)]
+            X = pd.DataFrame([self._values(record, names) for record in X], None, names, object)
+        elif (
+            names
+            and is_polars(X)
+            and any(cells.has_nulls() and not cells.dtype.is_numeric() for cells in X)
+        ):
+            X = from_polars(X)
+        else:
+            return X
+        X = X if self._knows_none else X.where(X.notna(), nan)
+        return X.apply(lambda cells: cells.infer_objects() if cells.notna().any() else cells)
+
+    def places(self, frame: pd.DataFrame) -> list[int]:
+        """Return the position in a frame of each column that the program needs."""
+        if self._needed_names is None:
+            if frame.shape[1] != len(self._columns):
+                raise UnusualRows(f"X has {frame.shape[1]} columns, not {len(self._columns)}.")
+            return self._needed
+        places = {str(name).replace(" ", self._space): at for at, name in enumerate(frame.columns)}
+        lacking = [name for name in self._needed_names if name not in places]
+        if lacking or len(places) < frame.shape[1]:
+            what = f"lacks the columns {listing(lacking)}" if lacking else "repeats a column's name"
+            raise UnusualRows(f"X {what}. Pass rows as in training.")
+        return [places[name] for name in self._needed_names]
+
+    def table(self, X: Any) -> Floats:
+        """Return a frame or an array as one float for each of the program's columns."""
+        if self._are_all_plain and (matrix := self._as_a_whole(X)) is not None:
+            return matrix
+        if isinstance(X, pd.DataFrame):
+            needed = [X.iloc[:, at] for at in self.places(X)]
+        elif self._fits(X):
+            needed = [X[:, at] for at in self._needed]
+        else:
+            raise UnusualRows(f"X is not a table of {len(self._columns)} columns.")
+        matrix = np.zeros((len(X), len(self._columns)))
+        for at, cells in zip(self._needed, needed, strict=True):
+            matrix[:, at] = (self._numbers if self._is_plain[at] else self._by_value)(at, cells)
+        return matrix
+
+    def _read_table(self, X: Any) -> list[Any]:
+        if not self._is_folded:  # the library's rules keep float32 and sparse rows as they are
+            return self.through_steps(X)
+        if type(X) is list and all(type(row) is list for row in X):
+            X = np.array(X, object) if X else np.zeros((0, len(self._columns)))
+        return [self._derive(self.table(X))] * self._n_ensembles
+
+    def _values(self, record: Mapping[Any, Any], names: list[str] | None) -> list[Any]:
+        if names is None:
+            raise InputError("The model was fitted without column names. Pass rows as lists.")
+        try:
+            if type(record) is dict:  # any other may make up what it lacks
+                return [record[name] for name in names]
+        except KeyError:
+            pass
+        if not isinstance(record, Mapping):
+            raise InputError(f"X mixes dicts with a {type(record).__name__}. Pass one kind of row.")
+        spelled = {str(key).replace(" ", self._space): value for key, value in record.items()}
+        if lacking := [name for name in names if name not in spelled]:
+            raise InputError(
+                f"A record lacks {listing(lacking)}, which the model needs. "
+                "Pass None for a missing value."
+            )
+        return [spelled[name] for name in names]
+
+    def _as_frame(self, records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
+        rows = (self._values(record, self._needed_names) for record in records)
+        by_place = dict(zip(self._needed, zip(*rows, strict=True), strict=True))
+        table = {}
+        for at, column in enumerate(self._columns):
+            values = by_place.get(at, (column.categories or [0.0])[:1] * len(records))
+            gap = None if None in (column.categories or ()) else column.missing
+            cells = pd.Series([gap if value is None else value for value in values], dtype=object)
+            is_numbered = column.categories and not column.holds_text and column.dtype is None
+            if is_numbered and str in map(type, values):  # scikit-learn may have fitted "7" as 7
+                with suppress(ValueError):
+                    cells = cells.astype(np.float64)
+            table[at] = column.typed(cells)
+        return pd.DataFrame(table).set_axis(self._names, axis=1)
+
+    def _with_known_gaps(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Turn each None into NaN, unless the pipeline knows None itself."""
+        for place, at in zip(self.places(frame), self._needed, strict=True):
+            column, cells = self._columns[at], frame.iloc[:, place]
+            knows_none = column.missing is None or None in self._positions[at]
+            if cells.dtype == object and not knows_none:
+                cells = cells.where(cells.notna(), nan)
+            frame.isetitem(place, column.typed(cells) if column.dtype == "category" else cells)
+        return frame
+
+    @cached_property
+    def _knows_none(self) -> bool:
+        return any(label is None for known in categories_within(self._steps) for label in known)
+
+    def _as_a_whole(self, X: Any) -> Floats | None:
+        """Read a table of ordinary numbers without a look at each column, or else return None."""
+        if isinstance(X, pd.DataFrame) and set(X.dtypes) <= _WIDE:
+            X = X.to_numpy(np.float64)[:, self.places(X)]
+        if not (self._fits(X) and X.dtype in _WIDE):
+            return None
+        if (np.abs(X) > self._largest_integer).any() or not (self._take_missing or (X == X).all()):
+            return None
+        return np.require(X, np.float64, ["C", "A", "W"])
+
+    def _fits(self, X: Any) -> bool:
+        return type(X) is np.ndarray and X.shape[1:] == (len(self._columns),)
+
+    def _row(self, values: Sequence[Any], none_is_missing: bool) -> list[float]:
+        """Read the needed cells of a row. The usual ones are read here, to save a call each."""
+        row, positions, largest = [0.0] * len(self._columns), self._positions, self._largest_integer
+        is_plain = self._is_plain
+        for at, value in zip(self._needed, values, strict=True):
+            kind = type(value)
+            if is_plain[at] and (kind is float or kind is int) and -largest <= value <= largest:
+                row[at] = float(value)
+            elif kind is str and value in positions[at]:
+                row[at] = float(positions[at][value])
+            else:
+                row[at] = self._cell(at, value, none_is_missing)
+        return row
+
+    def _cell(self, at: int, value: Any, none_is_missing: bool) -> float:
+        column, is_lenient = self._columns[at], none_is_missing or not self._is_strict
+        is_number = isinstance(value, _NUMBERS) or (
+            isinstance(value, np.floating) and (self._takes_float32 or not column.is_number)
+        )
+        if (is_number or isinstance(value, str | None)) and value in self._positions[at]:
+            return float(self._positions[at][value])
+        if (is_number or isinstance(value, str)) and value in self._unused[at]:
+            return float(value if column.is_number else len(self._positions[at]))
+        if value is None or value is pd.NA or (is_number and value != value):
+            is_known = value is None if column.missing is None else is_number
+            if column.takes_missing and (is_known or is_lenient):
+                return nan
+        elif column.takes_unknown or column.categories is None:
+            if column.is_number and is_number and self._is_in_range(value):
+                return float(value)
+            if not column.is_number and (
+                isinstance(value, str) if column.holds_text else is_number
+            ):
+                return float(len(self._positions[at]))
+        raise self._unusual(at, value)
+
+    def _numbers(self, at: int, cells: Any) -> Floats:
+        if cells.dtype == object and pd.api.types.infer_dtype(cells, skipna=False) in _OF_NUMBERS:
+            cells = np.array(cells.tolist())
+        if self._is_strict and not isinstance(cells.dtype, np.dtype):
+            raise UnusualRows
+        if not (isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "fiub"):
+            return self._by_value(at, cells)
+        numbers = np.asarray(cells, np.float64)
+        if len(numbers):  # the least and the greatest stand for all, and either is NaN if any is
+            values = np.asarray(cells)
+            for value in (values.min(), np.fmin.reduce(values), np.fmax.reduce(values)):
+                self._cell(at, value, False)
+        return numbers
+
+    def _by_value(self, at: int, cells: Any) -> Floats:
+        try:
+            codes, distinct = pd.factorize(cells)
+        except TypeError as error:
+            raise self._unusual(at, "lists or the like") from error
+        by_code = [self._cell(at, value, False) for value in np.asarray(distinct)]
+        numbers = np.array([*by_code, nan])[codes]
+        if len(gaps := np.flatnonzero(codes < 0)):
+            values = np.asarray(cells.take(gaps), object).tolist()
+            of_kind = {type(value): value for value in values}
+            of_kind = {kind: self._cell(at, value, False) for kind, value in of_kind.items()}
+            numbers[gaps] = [of_kind[type(value)] for value in values]
+        return np.asarray(numbers)
+
+    def _is_in_range(self, number: Any) -> bool:
+        largest = self._largest_integer if isinstance(number, int | np.integer) else _LARGEST
+        return not self._is_strict or -largest <= number <= largest
+
+    def _unusual(self, at: int, value: Any) -> UnusualRows:
+        return UnusualRows(
+            f"Column {self._names[at] if self._names else at!r} holds {listing([value])}, which "
+            "the model does not take. Correct those values, or drop their rows."
+        )
 
 
-def as_matrix(X: Any, model: Lowered, rules: InputRules) -> Any:
-    """C-ordered floats or a CSR matrix, as wide as the model. Labels become their positions."""
+def are_records(X: Any) -> bool:
+    return isinstance(X, list | tuple) and bool(X) and isinstance(X[0], Mapping)
+
+
+def is_polars(X: Any) -> bool:
+    return type(X).__name__ == "DataFrame" and type(X).__module__.startswith("polars")
+
+
+def from_polars(frame: Any) -> pd.DataFrame:
+    """Convert a frame column by column, which needs no pyarrow. A null among text stays None."""
+    columns = ((column.name, column.to_numpy()) for column in frame)
+    return pd.DataFrame({name: pd.Series(cells, dtype=cells.dtype) for name, cells in columns})
+
+
+def _as_matrix(X: Any, model: Lowered, rules: InputRules) -> Any:
+    """Return C-ordered floats or a CSR matrix. Categories become their positions."""
     came = type(X).__name__
     if is_dask(X):
         refuse_to_gather("The compiled predictor", "Map it over the partitions.")
     if rules.unlisted and not (isinstance(X, pd.DataFrame | np.ndarray) or sparse.issparse(X)):
         raise unlisted_error((model.names or range(model.n_features))[at] for at in rules.unlisted)
     if hasattr(X, "columns"):
-        _check_names(list(X.columns), model, rules)
+        if model.names is not None and list(X.columns) != model.names:
+            check_columns(rules.spelled(X.columns), model.names, "X")
         if rules.labels and not isinstance(X, pd.DataFrame):
             raise InputError(f"This {model.name} has categories, which need pandas. Convert X.")
     if not isinstance(X, pd.DataFrame) and not sparse.issparse(X):
@@ -53,7 +347,9 @@ def as_matrix(X: Any, model: Lowered, rules: InputRules) -> Any:
             "Pass its columns without the target, and a single row as a matrix of one row."
         )
     if sparse.issparse(X):
-        return _checked_sparse(X)
+        _converted((X := X.tocsr(copy=True)).check_format, True)
+        X.sum_duplicates()
+        return X
     if np.ma.is_masked(X):
         raise InputError("X has masked cells. Pass NaN in their place, with X.filled(np.nan).")
     if rules.labels and rules.takes_labels and not isinstance(X, pd.DataFrame):
@@ -73,33 +369,6 @@ def dense_columns(X: Any, columns: Ints, rules: InputRules) -> Array:
     dense = np.full(part.shape, rules.absent)
     dense[part.row, part.col] = part.data
     return dense
-
-
-def as_given(matrix: Array, model: Lowered) -> Any:
-    """The reverse of `as_matrix`: what the source model must be given for these numbers."""
-    labels = {at: known for one in model.ensembles for at, known in one.rules.labels.items()}
-    for at in (at for one in model.ensembles for at in one.rules.unlisted):
-        labels[at] = pd.RangeIndex(max(own.rules.unlisted.get(at, 0) for own in model.ensembles))
-    if model.names is None and not labels:
-        return matrix
-    frame = pd.DataFrame(matrix)
-    for at, known in labels.items():
-        frame[at] = pd.Categorical.from_codes(
-            np.nan_to_num(matrix[:, at], nan=-1).astype(int), known
-        )
-    return frame if model.names is None else frame.set_axis(model.names, axis=1)
-
-
-def _check_names(came: list[Any], model: Lowered, rules: InputRules) -> None:
-    if model.names is not None and came != model.names:
-        check_columns(rules.spelled(came), model.names, "X")
-
-
-def _checked_sparse(X: Any) -> Any:
-    X = X.tocsr(copy=True)
-    _converted(X.check_format, True)
-    X.sum_duplicates()
-    return X
 
 
 def _numbers_of_frame(frame: pd.DataFrame, rules: InputRules) -> Array:

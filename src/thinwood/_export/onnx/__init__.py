@@ -12,8 +12,8 @@ from thinwood._export.exporting import Files, Language, Prepared, as_table
 from thinwood._export.onnx.graph import build_graph
 from thinwood._export.onnx.inputs import MATRIX, MISSING_TEXT, input_names
 from thinwood._models.columns import are_words
+from thinwood._program.agreement import Answers
 from thinwood._program.program import Program
-from thinwood._runtime.verify import Answers
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import (
     InputError,

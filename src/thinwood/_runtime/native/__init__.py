@@ -1,1 +1,1 @@
-"""The predictor that runs in this process, and its kernels."""
+"""The compiled predictor's kernels, and the layout of the trees that they read."""

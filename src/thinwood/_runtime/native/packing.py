@@ -18,7 +18,8 @@ ROOT, COLUMN, DEPTH, DEPTH_ONCE_SWEPT, FIRST_BUSY, END_OF_BUSY = range(6)
 TAKES_MISSING, TAKES_INFINITY, MARKER, ANY_ZERO_IS_MISSING, ROUNDING, LINK, DIVISOR = range(7)
 ROUNDINGS = ("none", "down", "to zero")
 LINKS = ("identity", "logistic", "softmax", "exp")
-# The parts of `categories`.
+# The parts of `categories`: each slot's categories, sorted; by node, its first bit, or -1 unless
+# it splits by category; and a bit for each known category, for any other, and for missing.
 KNOWN, FIRST_BIT, GOES_RIGHT = range(3)
 
 _MOSTLY = 0.95
@@ -29,14 +30,8 @@ _MOST_NODES = 2**32 - 2
 _MOST_SLOTS = 2**24  # so that float32 holds a category's position, and 32 bits a cell's
 
 
-class Categories(NamedTuple):
-    known: Floats  # each slot's categories, sorted
-    first_bit: Ints  # by node; -1 unless it splits by category
-    goes_right: Array  # bits: for each known category, any other, and missing
-
-
 class Packed(NamedTuple):
-    """In the order of the kernels' arguments. Node 0 is spare, as a leaf's `left` is one less."""
+    """The fields are the kernels' arguments. Node 0 is spare, as a leaf's `left` is one less."""
 
     slots: Ints
     nodes: Array
@@ -76,7 +71,7 @@ def pack(ensemble: TreeEnsemble) -> Packed:
     rounding = ROUNDINGS.index(rules.rounding)
     flags = [rules.takes_missing, rules.takes_infinity, rules.marker]
     flags += [bool(nodes.zero_is_missing.any()), rounding, link, ensemble.divisor]
-    categories = tuple(_categories(nodes, packed["slot"][1:], slots)) if nodes.goes_left else None
+    categories = _categories(nodes, packed["slot"][1:], slots) if nodes.goes_left else None
     busy, depth_once_swept = _busy_splits(nodes, packed["threshold"].itemsize)
     spans = busy.searchsorted(nodes.start)
     trees = [nodes.start[:-1] + 1, nodes.column, nodes.depth, depth_once_swept]
@@ -94,7 +89,7 @@ def pack(ensemble: TreeEnsemble) -> Packed:
 
 
 def _busy_splits(nodes: Nodes, cell_bytes: int) -> tuple[Ints, Ints]:
-    """The splits that are quicker swept than walked, and the levels of each tree below them."""
+    """Return the splits that are quicker swept than walked, and each tree's depth below them."""
     roots, sizes = nodes.start[:-1], np.diff(nodes.start)
     is_busy = (nodes.left >= 0) & (
         np.repeat(sizes * cell_bytes <= _MOST_SWEPT_WHOLE, sizes)
@@ -117,8 +112,8 @@ def _votes(nodes: Nodes) -> Array:
     return np.append(-1, np.where(is_pure, nodes.value.argmax(axis=1), -1)).astype(np.int32)
 
 
-def _categories(nodes: Nodes, slot_of: Array, slots: Ints) -> Categories:
-    """Also writes into `slots` where the categories of each one lie."""
+def _categories(nodes: Nodes, slot_of: Array, slots: Ints) -> tuple[Array, ...]:
+    """Return the tables for splits by category, and write each slot's span into `slots`."""
     splits = defaultdict[int, dict[tuple[int, bool], list[int]]](dict)
     at = list(nodes.goes_left)
     for node, slot, missing_left in zip(
@@ -128,16 +123,16 @@ def _categories(nodes: Nodes, slot_of: Array, slots: Ints) -> Categories:
         splits[slot].setdefault((id(nodes.goes_left[node]), missing_left), []).append(node)
     all_known, bits, n_known, n_bits = [], [], 0, 0
     first_bit = np.full(len(nodes.left) + 1, -1)
-    for slot, own in splits.items():
-        known = np.unique(np.concatenate([nodes.goes_left[same[0]] for same in own.values()]))
+    for slot, groups in splits.items():
+        known = np.unique(np.concatenate([nodes.goes_left[same[0]] for same in groups.values()]))
         slots[slot, FIRST_KNOWN:] = n_known, n_known + len(known)
         all_known.append(known)
         n_known += len(known)
-        for (_, missing_left), same in own.items():
+        for (_, missing_left), same in groups.items():
             goes_right = np.ones(len(known) + 2, bool)
             goes_right[known.searchsorted(nodes.goes_left[same[0]])] = False
             goes_right[-1] = not missing_left
             bits.append(np.packbits(goes_right, bitorder="little"))
             first_bit[1:][same] = n_bits
             n_bits += 8 * len(bits[-1])
-    return Categories(np.concatenate(all_known), first_bit, np.concatenate(bits))
+    return np.concatenate(all_known), first_bit, np.concatenate(bits)

@@ -4,10 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._runtime.native.cells import ALL_READ, WIDTH, cell_of, read, room
 from thinwood._runtime.native.packing import COLUMN, DIVISOR, LINK, LINKS
-from thinwood._runtime.native.vectors import TILE
-from thinwood._runtime.native.walking import find_leaves, room_for_walks
+from thinwood._runtime.native.walking import (
+    ALL_READ,
+    TILE,
+    WIDTH,
+    cell_of,
+    find_leaves,
+    read,
+    room,
+    room_for_walks,
+)
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import index, kernel
 from thinwood._utils.vectors import add_four, add_two
@@ -143,7 +150,7 @@ def poll_rows(
 
 @kernel
 def _fitting(n_cells: int, n_slots: int, n_rows: int, step: int) -> int:
-    """The rows that fit in so many cells: in whole steps, unless that is all of them."""
+    """Return how many rows fit in so many cells: whole steps of them, unless all rows fit."""
     return max(min(max(n_cells // (n_slots * step), 1) * step, n_rows), 1)
 
 
@@ -159,16 +166,15 @@ def _add(
 ) -> None:
     top, walk, width = index(first_row), index(first_walk), values.shape[1]
     # A few classes at a time: a loop over a row's classes costs more to enter than to run.
-    for own in range(0, width - 3, 4):
+    for output in range(0, width - 3, 4):
         for row in range(index(n_rows)):
-            total = np.int64(top + row) * raw_prediction.shape[1] + column + own
-            add_four(raw_prediction, values, total, np.int64(leaves[walk + row]) * width + own)
+            total = np.int64(top + row) * raw_prediction.shape[1] + column + output
+            add_four(raw_prediction, values, total, np.int64(leaves[walk + row]) * width + output)
     if width & 2:
+        output = width & ~3
         for row in range(index(n_rows)):
-            total = np.int64(top + row) * raw_prediction.shape[1] + column + (width & ~3)
-            add_two(
-                raw_prediction, values, total, np.int64(leaves[walk + row]) * width + (width & ~3)
-            )
+            total = np.int64(top + row) * raw_prediction.shape[1] + column + output
+            add_two(raw_prediction, values, total, np.int64(leaves[walk + row]) * width + output)
     if width & 1:
         last = index(width - 1)
         for row in range(index(n_rows)):
@@ -185,15 +191,15 @@ def _count(
     leaves: Array,
     first_walk: int,
 ) -> None:
-    """`_add`, where nearly every leaf gives its whole vote to one class."""
+    """Add up leaves of which nearly all give their whole vote to one class."""
     top, walk = index(first_row), index(first_walk)
     for row in range(index(n_rows)):
         leaf = leaves[walk + row]
         if votes[leaf] >= 0:
             raw_prediction[top + row, index(votes[leaf])] += 1
         else:
-            for own in range(values.shape[1]):
-                raw_prediction[top + row, own] += values[leaf, own]
+            for column in range(values.shape[1]):
+                raw_prediction[top + row, column] += values[leaf, column]
 
 
 @kernel
@@ -222,7 +228,7 @@ def _link(out: Floats, flags: Floats) -> None:
 def _settled(
     scores: Floats, row: int, swing: float, risk: Array, allowed: float
 ) -> tuple[int, float]:
-    """The leader if the other trees cannot catch it or are unlikely to, else -1; and its lead."""
+    """Return the leader, or -1 while the other trees may well overturn it; and its lead."""
     leader, first, second = 0, scores[row, 0], -np.inf
     for rival in range(1, scores.shape[1]):
         score = scores[row, rival]
