@@ -1,5 +1,7 @@
 """Seeded results of the public calls, for every family of models.
 
+The exports are run, which takes gcc and Node.
+
 `python tests/pinned.py` stores them again. Do that only for a change that is meant to alter them.
 """
 
@@ -203,16 +205,20 @@ def arguments(rows, which):
     }[which]
 
 
-def without_ratio(verdict):
-    return re.sub(r"[\d.]+x smaller", "#x smaller", verdict)
+def without_ratio(verdict, summary):
+    """Masks the ratio of the sizes. Whether a small one is told at all depends on the pickles."""
+    before, after = (summary[side]["nodes"] or 0 for side in ("before", "after"))
+    if 2 * after < before:
+        return re.sub(r"[\d.]+x smaller", "#x smaller", verdict)
+    return re.sub(r" \([\d.]+x smaller.*?\)", "", verdict)
 
 
-def printed(result):
+def printed(result, summary):
     """Returns the summary's lines. Times and sizes are masked, with the spacing that they set."""
     verdict, comparison, *rest = str(result).split("\n\n")
     comparison = re.sub(r"[\d.]+ ([kMG]?B|m?s)\b", "#", comparison)
     return [
-        without_ratio(" ".join(verdict.split())),
+        without_ratio(" ".join(verdict.split()), summary),
         *(re.sub("  +", " | ", line.strip()) for line in comparison.splitlines()),
         *"\n\n".join(rest).splitlines(),
     ]
@@ -222,8 +228,8 @@ def summarised(result):
     summary = result.to_dict()
     for side in ("before", "after"):  # a pickle's size changes with its library's version
         del summary[side]["bytes"]
-    summary["verdict"] = without_ratio(summary["verdict"])
-    return {"summary": summary, "text": printed(result)}
+    summary["verdict"] = without_ratio(summary["verdict"], summary)
+    return {"summary": summary, "text": printed(result, summary)}
 
 
 def curve(result):

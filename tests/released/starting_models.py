@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import sklearn
 from catboost import CatBoostClassifier, CatBoostRegressor
 from imblearn import pipeline as imblearn_pipeline
 from imblearn.under_sampling import RandomUnderSampler
@@ -25,6 +26,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.fixes import parse_version
 from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier
 
 from released.storing import read, restore, store
@@ -192,6 +194,9 @@ OTHERS = {
     "repeated": (small_forest(), REPEATED),
 }
 MODELS = ENSEMBLES | BOOSTERS | CALIBRATED | WRAPPED | OTHERS
+# Since scikit-learn 1.9, a forest draws its rows by their weights. No earlier version could have
+# grown the stored trees from their seeds, so there the forest stays as it was fitted.
+NOT_RESTORED = ["forest weighted"] if parse_version(sklearn.__version__).release < (1, 9) else []
 
 
 def fit(name):
@@ -206,7 +211,8 @@ def fit(name):
 def fitted(name):
     """Returns the stored model of this name, and its rows."""
     model = fit(name)
-    restore(model, path_of(name))
+    if name not in NOT_RESTORED:
+        restore(model, path_of(name))
     return model._Booster if name.startswith("bare") else model, MODELS[name][1]
 
 
