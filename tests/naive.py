@@ -65,7 +65,7 @@ def second_order(case, *negative):
 
 
 def walsh_matrix(case):
-    """Summed over one class against the rest; of two equal sides, that with class 0 is -1."""
+    """Sum over one class against the rest. Of two equal sides, that with class 0 is -1."""
     total, classes = np.zeros((case.n_members, case.n_members), int), set(range(case.n_classes))
     for code in range(case.n_classes if case.n_classes > 2 else 1):
         sides = [
@@ -90,7 +90,7 @@ def _w2p_from(coefficients, ranking, size, threshold):
 
 
 def w2p(case, size, start):
-    """The members and the threshold of Algorithm 1."""
+    """Return the members and the threshold of Algorithm 1."""
     thresholds, known = list(range(start, size + 1)), (walsh_matrix(case), w1p(case))
     errors = [float(vote_error(case, _w2p_from(*known, size, u))) for u in thresholds]
     if len(errors) > 3:
@@ -286,7 +286,7 @@ def shared_error_matrix(case):
 
 
 def margin_weights(case, penalty):
-    """Coordinate descent."""
+    """Fit the weights by coordinate descent."""
     signatures = np.array([signature(case, member) for member in members_of(case)])
     gram, weights = signatures @ signatures.T / len(case.y), np.zeros(case.n_members)
     for _ in range(1500):

@@ -59,7 +59,7 @@ CASES = [
 
 
 def random_predictions(width):
-    """Coarse probabilities, so that there are ties and zeros."""
+    """Make coarse probabilities, so that there are ties and zeros."""
     rng = np.random.default_rng(0)
     weight, bucket = rng.random(200), rng.integers(4, size=200)
     if width == 1:

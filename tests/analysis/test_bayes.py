@@ -12,7 +12,7 @@ from thinwood.analysis import _performance
 
 @pytest.fixture(scope="module")
 def rings():
-    """No line parts the classes. The scales differ, and some values are missing."""
+    """Make classes that no line parts, with unequal scales and some missing values."""
     X = np.random.default_rng(0).uniform(-1, 1, size=(120, 3))
     y = np.where(np.hypot(X[:, 0], X[:, 1]) < 0.75, "in", "out")
     X[::15, 0] = X[:, 2] = np.nan

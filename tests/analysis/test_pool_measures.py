@@ -3,11 +3,16 @@ import statistics
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from support import FIVE, cases
 from thinwood import analysis
+
+
+def readable_cases(*arguments, **options):
+    """Leave out votes that name no class of y, which are refused as another coding."""
+    return cases(*arguments, **options).filter(lambda case: np.isin(case.labels, case.y).any())
 
 
 def ratio(top, bottom):
@@ -45,7 +50,7 @@ def leaders(row):
 )
 @given(data=st.data())
 def test_diversity(measure, data):
-    case = data.draw(cases(2 if measure == "vote_correlation" else 5, max_members=5))
+    case = data.draw(readable_cases(2 if measure == "vote_correlation" else 5, max_members=5))
     members = case.labels.T
     expected = [[plain_diversity(measure, i, j, case.y) for j in members] for i in members]
     table = analysis.diversity(case.labels, case.y, measure)
@@ -62,7 +67,7 @@ def test_kappa_of_the_five_members():
     assert [kappas.min(), kappas[1, 4], kappas[3, 4]] == pytest.approx([-1 / 3] * 3)
 
 
-@given(cases())
+@given(readable_cases())
 def test_diversity_contribution(case):
     expected = [
         statistics.fmean(sum(row != row[member]) for row in case.labels)
@@ -75,7 +80,7 @@ def test_diversity_contribution(case):
     )
 
 
-@given(cases())
+@given(readable_cases())
 def test_vote_cases(case):
     expected = np.zeros((4, case.n_members), int)
     for row, label in zip(case.labels, case.y, strict=True):
@@ -85,7 +90,7 @@ def test_vote_cases(case):
 
 
 def equally_accurate_pairs(labels, y):
-    """The gaps in minority votes and in diversity contribution between such members."""
+    """Return the gaps in minority votes and in diversity contribution between two members."""
     a, b, u, _ = analysis.vote_cases(labels, y)
     contribution = analysis.diversity_contribution(labels, y)
     i, j = np.nonzero(np.triu((a + b)[:, None] == a + b, 1))
@@ -111,7 +116,7 @@ def test_theorem_1_holds_on_average_but_not_for_every_pair_when_majorities_vary(
     assert 0.75 < np.mean((in_minority * gain)[in_minority != 0] > 0) < 1
 
 
-@given(cases(), st.integers(0, 100))
+@given(readable_cases(), st.integers(0, 100))
 def test_bias_variance(case, seed):
     rng = np.random.default_rng(seed)
     guesses = rng.integers(-1, case.n_classes, size=len(case.y))  # -1 occurs nowhere else
@@ -140,9 +145,8 @@ def plain_auc(scores, y):
     )
 
 
-@given(cases())
+@given(readable_cases())
 def test_auc_of_votes(case):
-    assume(np.isin(case.labels, case.y).any())  # else they are refused as another coding
     counts = np.array([np.bincount(row, minlength=case.n_classes) for row in case.labels])
     assert analysis.auc(case.labels, case.y) == pytest.approx(plain_auc(counts, case.y))
 

@@ -31,7 +31,7 @@ X, y, NEW, NEW_Y = make_rows(n_rows=1500, n_new=1500)
 
 
 def slow_series(n_rows, seed=0):
-    """Five slow signals, and labels that follow two of them and a sixth that is not given."""
+    """Make five slow signals, and labels that follow two of them and a sixth that is not given."""
     noise = np.random.default_rng(seed).normal(size=(n_rows, 6))
     signals = lfilter([1], [1, -0.97], noise, axis=0)
     return signals[:, :5], (signals[:, [0, 1, 5]].sum(axis=1) > 0).astype(int)

@@ -17,7 +17,7 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def make_table(seed, missing):
-    """Noisy rows whose class depends on several columns, with ties and uneven category codes."""
+    """Make noisy rows whose class depends on several columns, with ties and uneven codes."""
     rng = np.random.default_rng(seed)
     n_rows, n_columns = rng.integers(5, 160), rng.integers(1, 7)
     levels = rng.choice([2, 3, 5, 12], n_columns)

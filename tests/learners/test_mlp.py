@@ -12,7 +12,7 @@ def test_scikit_learn_checks(estimator, check):
 
 
 def plain_training(X, targets, hidden, output, epochs):
-    """Levenberg-Marquardt from its definition, with a numerical Jacobian."""
+    """Train by Levenberg-Marquardt from its definition, with a numerical Jacobian."""
     inputs = 2 * (X - X.min(axis=0)) / np.ptp(X, axis=0) - 1
 
     def network(weights):

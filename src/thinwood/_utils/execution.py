@@ -26,7 +26,7 @@ _shown = ContextVar("progress_shown", default=False)
 
 @dataclass(slots=True)
 class Tuning:
-    """These sizes say how work is divided and watched. Smaller ones give the same results."""
+    """These sizes say how work is divided and watched. They move results only by rounding."""
 
     block_bytes: int = 32 * 2**20  # of members' outputs
     cache_bytes: int = 512 * 2**20  # of the blocks that are kept
