@@ -10,10 +10,17 @@ from sklearn.metrics import roc_auc_score
 
 import thinwood
 from support import make_rows
-from thinwood._experiments import measuring, ranking
+from thinwood._experiments import measuring
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.digest import digest_of
-from thinwood._experiments.result import to_latex, to_markdown
+from thinwood._experiments.result import (
+    holm,
+    mean_ranks,
+    not_separated,
+    pairwise_tests,
+    to_latex,
+    to_markdown,
+)
 from thinwood._experiments.thirds import Thirds
 from thinwood.methods import EPIC, W2P, Choice, Method, Ordering
 
@@ -132,7 +139,7 @@ def test_a_method_cannot_win_by_keeping_more():
 
 
 def test_holms_correction():
-    adjusted = ranking.holm(np.array([0.04, 0.01, 0.03, 0.005, 0.6]))
+    adjusted = holm(np.array([0.04, 0.01, 0.03, 0.005, 0.6]))
     assert adjusted == pytest.approx([0.09, 0.04, 0.09, 0.025, 0.6])
 
 
@@ -140,10 +147,10 @@ def test_bars_join_only_methods_that_do_not_differ():
     losses = pd.DataFrame(
         rng.normal(size=(30, 5)) + np.array([9, 0, 0, 5, 5]), columns=list("abcde")
     )
-    ranks = ranking.mean_ranks(losses)
-    assert ranking.not_separated(ranks, ranking.pairwise_tests(losses)) == [(0, 1), (2, 3)]
+    ranks = mean_ranks(losses)
+    assert not_separated(ranks, pairwise_tests(losses)) == [(0, 1), (2, 3)]
     # Demšar (2006), table 5, has q = 2.728 for five methods.
-    figure = ranking.critical_difference(losses.rename(columns={"a": "$\\no$"}), "")
+    figure = _rank_diagram(losses.rename(columns={"a": "$\\no$"}), "")
     assert f"{2.728 * np.sqrt(5 * 6 / 6 / 30):.2f} ranks" in figure.get_supxlabel()
     figure.savefig(io.BytesIO())
 

@@ -8,15 +8,14 @@ from typing import Annotated, NoReturn
 import typer
 
 import thinwood
-from thinwood._cli.console import notify, results, warning_once
+from thinwood._cli.console import GroupedCommand, as_command, notify, results, warning_once
 from thinwood._cli.demo import demo
 from thinwood._cli.experiments import compare, reproduce
 from thinwood._cli.inspect import inspect
 from thinwood._cli.select import select
 from thinwood._cli.serving import export, predict
 from thinwood._cli.shrink import compress, prune
-from thinwood._cli.wrapping import GroupedCommand, as_command
-from thinwood._files.stopping import Stopped, stopping_on_signals
+from thinwood._files.output import Stopped, stopping_on_signals
 from thinwood._utils.errors import ThinwoodError
 from thinwood._utils.execution import showing_progress
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 from thinwood._cli import options
-from thinwood._cli.console import notify, print_json, show
-from thinwood._cli.wrapping import as_command
+from thinwood._cli.console import as_command, notify, print_json, show
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 

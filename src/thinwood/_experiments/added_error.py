@@ -32,19 +32,31 @@ _BETWEEN, _UNDER = ("A1", "A2", "A3", "A8"), ("A4", "A5", "A6", "A7")
 _COLOURS = {-1: "#1f5fa8", 1: "#b8500f"}
 _SPAN = (-3.8, 3.8)
 
+_STEPS = 0, 0.15, 0.3, 0.45, 0.6
+_N_COUNTED_ROWS, _N_BOUNDARIES = 1_000_000, 2000
+EQUATION_COLUMNS = [
+    "nested",
+    "crossing",
+    "gap",
+    "eq12_error",
+    "eq12_correlation",
+    "added_error",
+    "a2_error",
+]
+
 
 def density(label: Any, x: Any) -> Floats:
-    """A class's prior times its density."""
+    """Returns a class's prior times its density."""
     return np.asarray(np.where(label == -1, PRIORS[-1], PRIORS[1]) * norm.pdf(x - label))
 
 
 def true_added_error(boundary: Any) -> Floats:
-    """The error of saying +1 beyond `boundary`, less the Bayes error."""
+    """Returns the error of saying +1 beyond `boundary`, less the Bayes error."""
     return np.asarray(_true_error(boundary) - _true_error(BAYES_BOUNDARY))
 
 
 def simulate(seed: int, n_rows: int = N_ROWS) -> tuple[Floats, Ints, Floats]:
-    """Each row's x, its label, and a height that spreads the rows evenly under their curve."""
+    """Returns each row's x, its label, and a height that spreads the rows under their curve."""
     rng = np.random.default_rng(seed)
     y = np.where(rng.random(n_rows) < PRIORS[-1], -1, 1)
     x = rng.normal(y)
@@ -52,12 +64,12 @@ def simulate(seed: int, n_rows: int = N_ROWS) -> tuple[Floats, Ints, Floats]:
 
 
 def classify(x: Floats, boundaries: Any = (BOUNDARY_I, BOUNDARY_J)) -> Ints:
-    """(rows, boundaries): the votes of classifiers that say +1 beyond their boundary."""
+    """Returns the (rows, boundaries) votes of classifiers that say +1 beyond their boundary."""
     return np.where(x[:, None] > np.asarray(boundaries), 1, -1)
 
 
 def table_1(seed: int) -> pd.DataFrame:
-    """Table I, counted. A `term` is which of n_a to n_d in eq. 6 an area's rows fall in."""
+    """Counts Table I. A `term` says which of n_a to n_d in eq. 6 an area's rows fall in."""
     x, y, height = simulate(seed)
     strip, votes = np.searchsorted(_CUTS, x), classify(x)
     area = np.where(height < density(-y, x), np.take(_UNDER, strip), np.take(_BETWEEN, strip))
@@ -67,7 +79,7 @@ def table_1(seed: int) -> pd.DataFrame:
 
 
 def figure_1(seed: int) -> Figure:
-    """With eq. 12 on simulated rows beside the true added errors."""
+    """Draws Figure 1, with eq. 12 on simulated rows beside the true added errors."""
     figure = Figure(figsize=(9, 5.2), layout="constrained")
     axes = figure.subplots()
     _draw_areas(axes)
@@ -143,12 +155,14 @@ def _draw_boundaries(axes: Axes) -> None:
 
 
 FACTOR = float(density(1, BAYES_BOUNDARY))  # the slope is twice this, as the means are 2 apart
-_STEPS = 0, 0.15, 0.3, 0.45, 0.6
-_N_COUNTED_ROWS, _N_BOUNDARIES = 1_000_000, 2000
 
 
 def simulate_added_error(seed: int) -> pd.DataFrame:
-    """For normal displacements of each bias and deviation: the mean counted, and that predicted."""
+    """Counts the mean added error of normally displaced boundaries, beside the predicted one.
+
+    Tumer and Ghosh show it to be proportional to bias squared plus variance, while those are
+    small. The factor is half the slope of the gap between the two curves, where they meet.
+    """
     x, y, _ = simulate(seed, _N_COUNTED_ROWS)
     order = x.argsort()
     # Moving the boundary past a row of class +1 adds an error, and past any other removes one.
@@ -179,33 +193,30 @@ def boundary_figure(table: pd.DataFrame) -> Figure:
     return drawn
 
 
-EQUATION_COLUMNS = [
-    "nested",
-    "crossing",
-    "gap",
-    "eq12_error",
-    "eq12_correlation",
-    "added_error",
-    "a2_error",
-]
-
-
 def areas(labels: Array, y: Array, bayes: Array, negative: int) -> dict[str, Floats]:
-    """By pair, as shares of rows. In A2 and A3 the two disagree, and in A1 and A8 they agree."""
+    """Returns each pair's areas as shares of rows. It disagrees in A2 and A3, and else agrees.
+
+    An area is the rows of the Bayes class in a region, less those of the other class. So eqs. 9
+    to 11 are identities, whatever the data. What can fail is reading A2 and A3 as added errors.
+    """
     votes, net = (labels != negative).astype(float), np.where(y == bayes, 1, -1) / len(y)
-    found = {}
+    by_name = {}
     for agreeing, differing, region in (
         ("A1", "A2", bayes == negative),
         ("A8", "A3", bayes != negative),
     ):
         one_way = (votes.T * net * region) @ (1 - votes)
-        found[differing] = one_way + one_way.T
-        found[agreeing] = net @ region - found[differing]
-    return found
+        by_name[differing] = one_way + one_way.T
+        by_name[agreeing] = net @ region - by_name[differing]
+    return by_name
 
 
 def measure_equations(labels: Array, y: Array, bayes: Array, negative: int) -> dict[str, float]:
-    """Means over the pairs that ever disagree. Of each, i is the one that more often says +1."""
+    """Measures how well eqs. 9 to 12 hold on real rows, over the pairs that ever disagree.
+
+    Eq. 12 is exact if member i says +1 wherever j does. In one dimension that is always so, but
+    in more their boundaries can cross. Of each pair, i is the member that says +1 more often.
+    """
     votes = (labels != negative).astype(float)
     one_way = votes.T @ (1 - votes)
     i, j = np.nonzero((one_way > one_way.T) | np.triu((one_way == one_way.T) & (one_way > 0)))
@@ -222,11 +233,14 @@ def measure_equations(labels: Array, y: Array, bayes: Array, negative: int) -> d
         added[i],
         np.abs(areas(labels, y, bayes, negative)["A2"][i, j] - added[i]),
     )
-    return {name: float(np.mean(own)) for name, own in zip(EQUATION_COLUMNS, figures, strict=True)}
+    return {
+        name: float(np.mean(by_pair))
+        for name, by_pair in zip(EQUATION_COLUMNS, figures, strict=True)
+    }
 
 
 def equation_table(results: pd.DataFrame) -> pd.DataFrame:
-    """By data set, in percent but for the correlation, beside what W2P gains on W1P at 80."""
+    """Returns the measures by data set, mostly in percent, with W2P's gain on W1P at 80."""
     means = results.reindex(columns=EQUATION_COLUMNS).groupby(results["dataset"], sort=False).mean()
     errors = 100 * results.query("size == 80").pivot_table("error", "dataset", "method")
     return (100 * means).assign(

@@ -14,13 +14,14 @@ from scipy import sparse
 
 from thinwood._data.goal import check_size
 from thinwood._experiments.datasets import ExperimentData
-from thinwood._experiments.digest import changed_settings, is_ours
+from thinwood._experiments.digest import changed_settings, is_built_in
 from thinwood._experiments.figures import check_formats
 from thinwood._experiments.folder import Folder
 from thinwood._experiments.pools import POOLS, check_pool, check_table
 from thinwood._experiments.result import CompareResult
 from thinwood._experiments.thirds import Thirds
 from thinwood._metrics.registry import task_for
+from thinwood._tables.table_reader import check_task
 from thinwood._utils.checks import (
     as_column,
     as_numbers,
@@ -31,7 +32,7 @@ from thinwood._utils.checks import (
     check_seed,
     distinct,
 )
-from thinwood._utils.errors import InputError, InputTypeError, listing, reason, unknown_name
+from thinwood._utils.errors import InputError, InputTypeError, listing, reason
 from thinwood._utils.splits import check_groups
 from thinwood.methods import Method, Unpruned
 from thinwood.methods._registry import resolve
@@ -118,19 +119,19 @@ def compare(
     --------
     >>> from sklearn.datasets import load_iris, load_wine
     >>> datasets = {"iris": load_iris(return_X_y=True), "wine": load_wine(return_X_y=True)}
-    >>> found = compare(datasets, ["epic", "w2p"], pool_size=20, repeats=1, n_jobs=1)
-    >>> found.table(size=3).columns.tolist()
+    >>> result = compare(datasets, ["epic", "w2p"], pool_size=20, repeats=1, n_jobs=1)
+    >>> result.table(size=3).columns.tolist()
     ['epic', 'w2p', 'unp', 'fair']
     """
     check_members(n_members := check_count(pool_size, "pool_size"))
     repeats, seed = check_count(repeats, "repeats"), check_seed(random_state)
     formats, n_jobs = check_formats(figures), check_jobs(n_jobs)
-    named, ranked = named_methods(methods)
-    tables = read_datasets(datasets, task_for(task, metric))
+    named, ranked = _named_methods(methods)
+    tables = _read_datasets(datasets, task_for(task, metric))
     check_pool(pool, is_regression := tables[0].is_regression)
     usual_sizes = [max(round(share * n_members), 1) for share in _SHARES_OF_THE_POOL]
-    given = [] if sizes is None else np.array(sizes, object).ravel().tolist()
-    counts = [check_size(own, n_members) for own in given] or usual_sizes
+    asked = [] if sizes is None else np.array(sizes, object).ravel().tolist()
+    counts = [check_size(wanted, n_members) for wanted in asked] or usual_sizes
     usual = min(sorted(counts), key=lambda count: abs(count - _USUAL_SHARE * n_members))
     count = usual if size is None else check_size(size, n_members)
     metric = "rmse" if metric is None and is_regression else metric
@@ -164,28 +165,25 @@ def _cautions(datasets: list[ExperimentData]) -> list[str]:
             )
         repeated = pd.DataFrame(data.X).duplicated().mean()
         if repeated > _MANY_REPEATED and data.groups is None:
-            of = f" in {data.name}" * (len(datasets) > 1)
+            of = f" in {data.name}" if len(datasets) > 1 else ""
             cautions.append(
                 f"{repeated:.0%} of rows repeat{of}. If they are copies, pass --groups."
             )
     return cautions
 
 
-_TASKS = "auto", "classification", "regression"
-
-
-def named_methods(wanted: Any) -> tuple[dict[str, Method], list[str]]:
-    """Those that choose members; and the names of all to rank, with the baselines last."""
+def _named_methods(wanted: Any) -> tuple[dict[str, Method], list[str]]:
+    """Returns the methods that choose members, and the names to rank with the baselines last."""
     if isinstance(wanted, Mapping):
         pairs = [(str(name), method) for name, method in wanted.items()]
     else:
         listed = [wanted] if isinstance(wanted, str | Method | type) else wanted
-        pairs = [(own if isinstance(own, str) else _name_of(resolve(own)), own) for own in listed]
+        pairs = [(_name_of(method), method) for method in listed]
     methods: dict[str, Method] = {}
-    for name, own in pairs:
-        if name == own == "fair":
+    for name, spec in pairs:
+        if name == spec == "fair":
             continue
-        method = resolve(own)
+        method = resolve(spec)
         is_baseline = name == "unp" and type(method) is Unpruned
         if name in methods or (name in ("unp", "fair", "dataset", "") and not is_baseline):
             raise InputError(f"The name {name!r} is taken. Pass a dict of names and methods.")
@@ -194,9 +192,8 @@ def named_methods(wanted: Any) -> tuple[dict[str, Method], list[str]]:
     return methods, [*(name for name in methods if name != "unp"), *baselines]
 
 
-def read_datasets(tables: Any, task: str) -> list[ExperimentData]:
-    if task not in _TASKS:
-        raise unknown_name("task", task, _TASKS)
+def _read_datasets(tables: Any, task: str) -> list[ExperimentData]:
+    check_task(task)
     if not isinstance(tables, Mapping) or not tables:
         raise InputTypeError('datasets must be a dict such as {"iris": (X, y)}.')
     datasets = []
@@ -209,7 +206,7 @@ def read_datasets(tables: Any, task: str) -> list[ExperimentData]:
             datasets.append(_read(name, task, *parts))
         except (ValueError, TypeError) as error:
             raise InputError(f"In the data set {name}: {reason(error)}.") from error
-    numbers = [own.name for own in datasets if own.is_regression]
+    numbers = [dataset.name for dataset in datasets if dataset.is_regression]
     if 0 < len(numbers) < len(datasets):
         raise InputError(
             f"The targets of {listing(numbers)} are numbers, and the others are classes. "
@@ -218,9 +215,11 @@ def read_datasets(tables: Any, task: str) -> list[ExperimentData]:
     return datasets
 
 
-def _name_of(method: Method) -> str:
-    kind = type(method)
-    name = kind.name if is_ours(kind) or "name" in vars(kind) else kind.__name__
+def _name_of(wanted: Any) -> str:
+    if isinstance(wanted, str):
+        return wanted
+    kind = type(method := resolve(wanted))
+    name = kind.name if is_built_in(kind) or "name" in vars(kind) else kind.__name__
     settings = ", ".join(f"{key}={value!r}" for key, value in changed_settings(method).items())
     return f"{name}({settings})" if settings else name
 

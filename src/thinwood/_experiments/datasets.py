@@ -3,7 +3,7 @@
 import hashlib
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -45,7 +45,7 @@ class ExperimentData:
         nominal: Collection[str] = (),
         is_regression: bool = False,
     ) -> "ExperimentData":
-        """Text columns are nominal, whether or not `nominal` names them."""
+        """Codes a table. Text columns are nominal, whether or not `nominal` names them."""
         coded, named = X.copy(), {*nominal, *text_column_names(X)}
         for column in X.columns[X.columns.isin(named)]:
             codes = pd.factorize(X[column].astype(object), sort=True)[0]
@@ -72,7 +72,7 @@ class ExperimentData:
 
 
 def tables_in(data_dir: Path, group: str) -> dict[str, Path]:
-    """By name, the tables of `data_dir`'s subfolder `group` if it has one, or else its own."""
+    """Returns by name the tables in the subfolder `group`, or else those in `data_dir` itself."""
     if not data_dir.is_dir():
         raise InputError(f"There is no folder {data_dir}. Check --data-dir.")
     folder = data_dir / group if (data_dir / group).is_dir() else data_dir
@@ -91,7 +91,17 @@ def load_all(
     group: str,
     notify: Callable[[str], None],
 ) -> list[ExperimentData]:
-    datasets = list(_load_each(names, openml_ids, data_dir, group, notify))
+    """Returns those of the data sets that can be had, from `data_dir` or else from OpenML."""
+    datasets, tables = [], {} if data_dir is None else tables_in(data_dir, group)
+    for name in names:
+        if data_dir is None and (data_id := openml_ids[name]) is not None:
+            datasets.append(_fetch(name, data_id))
+        elif data_dir is None:
+            notify(f"Skipping {name}: it has no OpenML id. Supply it through --data-dir.")
+        elif name in tables:
+            datasets.append(_read(name, tables[name], _declared_nominal(data_dir, name)))
+        else:
+            notify(f"Skipping {name}: {data_dir} has no {name}.csv.")
     if not datasets:
         raise InputError(
             f"None of {listing(names)} could be had. Pass --data-dir with a file NAME.csv for each."
@@ -99,39 +109,19 @@ def load_all(
     return datasets
 
 
-def _load_each(
-    names: list[str],
-    openml_ids: Mapping[str, int | None],
-    data_dir: Path | None,
-    group: str,
-    notify: Callable[[str], None],
-) -> Iterator[ExperimentData]:
-    tables = {} if data_dir is None else tables_in(data_dir, group)
-    for name in names:
-        if data_dir is None and (data_id := openml_ids[name]) is not None:
-            yield _fetch(name, data_id)
-        elif data_dir is None:
-            notify(f"Skipping {name}: it has no OpenML id. Supply it through --data-dir.")
-        elif name in tables:
-            yield _read(name, tables[name], _declared_nominal(data_dir, name))
-        else:
-            notify(f"Skipping {name}: {data_dir} has no {name}.csv.")
-
-
 def _read(name: str, path: Path, nominal: list[str]) -> ExperimentData:
-    """A paper's columns are all features, whatever they look like."""
+    """Reads a paper's table, whose columns are all features, whatever they look like."""
     table = read_table(path)
     target = table.target or find_column(table.names, "target") or table.names[-1]
     table = read_table(path, Dialect(), TableSchema(target))
     table.require(table.names)
     features = [column for column in table.names if column != target and not is_nameless(column)]
-    return ExperimentData.of(
-        name, table.frame[features], labels_of(table.frame[target], None), nominal
-    )
+    y = labels_of(table.frame[target], None)
+    return ExperimentData.of(name, table.frame[features], y, nominal)
 
 
 def _declared_nominal(data_dir: Path, name: str) -> list[str]:
-    """Columns that `manifest.csv` calls nominal, though they may be written as numbers."""
+    """Returns the columns that `manifest.csv` calls nominal, though they may hold numbers."""
     if not (data_dir / "manifest.csv").is_file():
         return []
     manifest = read_table(data_dir / "manifest.csv", Dialect(header=True)).frame

@@ -22,7 +22,7 @@ _PLAIN = bool, int, float, str, tuple, list, dict, np.ndarray
 
 
 def digest_of(methods: Mapping[str, Method], sizes: Sequence[int], metric: Any = None) -> str:
-    """What a name already tells adds nothing, and so the marks in stored folders hold."""
+    """Returns the digest. What a name already tells adds nothing, so stored digests hold."""
     digest = hashlib.sha256(repr([list(methods), list(sizes)]).encode())
     try:
         for part in _parts(methods, metric):
@@ -34,7 +34,7 @@ def digest_of(methods: Mapping[str, Method], sizes: Sequence[int], metric: Any =
 
 def changed_settings(method: Method) -> dict[str, Any]:
     parameters, state = inspect.signature(type(method)).parameters, vars(method)
-    defaults = {name: repr(own.default) for name, own in parameters.items()}
+    defaults = {name: repr(parameter.default) for name, parameter in parameters.items()}
     return {
         name: state[name]
         for name in defaults
@@ -42,17 +42,17 @@ def changed_settings(method: Method) -> dict[str, Any]:
     }
 
 
-def is_ours(thing: Any) -> bool:
+def is_built_in(thing: Any) -> bool:
     return str(thing.__module__).startswith("thinwood.")
 
 
 def _parts(methods: Mapping[str, Method], metric: Any) -> Iterator[bytes]:
     for name, method in methods.items():
         kind = type(method)
-        is_named = (
-            name.lower() == kind.name if is_ours(kind) else name.endswith(f":{kind.__name__}")
-        )
-        if not is_ours(kind):
+        if is_built_in(kind):
+            is_named = name.lower() == kind.name
+        else:
+            is_named = name.endswith(f":{kind.__name__}")
             yield from [_file_of(kind)] if is_named else _of_class(kind)
         if not is_named or changed_settings(method):
             yield f"{kind.__name__} {joblib.hash(vars(method))}".encode()
@@ -66,11 +66,11 @@ def _parts(methods: Mapping[str, Method], metric: Any) -> Iterator[bytes]:
 
 
 def _of_class(kind: type) -> Iterator[bytes]:
-    """As it is loaded, too: a factory or a file that was edited since can make it differ."""
-    for own in kind.__mro__:
-        if not is_ours(own) and own not in (ABC, object):
-            yield _file_of(own)
-            for name, value in vars(own).items():
+    """Yields a class's files and its loaded members, which a factory or an edit can set apart."""
+    for base in kind.__mro__:
+        if not is_built_in(base) and base not in (ABC, object):
+            yield _file_of(base)
+            for name, value in vars(base).items():
                 if inspect.isfunction(value) or not name.startswith(("__", "_abc_")):
                     yield from _of_value(value)
 
@@ -78,7 +78,7 @@ def _of_class(kind: type) -> Iterator[bytes]:
 def _of_value(value: Any, scope: Mapping[str, Any] | None = None) -> Iterator[bytes]:
     if inspect.iscode(value) and scope is not None:
         yield value.co_code + repr(value.co_names).encode()
-        yield from (part for own in value.co_consts for part in _of_value(own, scope))
+        yield from (part for constant in value.co_consts for part in _of_value(constant, scope))
         for used in (scope[name] for name in value.co_names if name in scope):
             if isinstance(used, _PLAIN):
                 yield joblib.hash(used).encode()
@@ -95,17 +95,17 @@ def _of_value(value: Any, scope: Mapping[str, Any] | None = None) -> Iterator[by
 
 
 def _file_of(thing: Any) -> bytes:
-    """With the user's other modules that it imports, at any remove, even inside a function."""
+    """Returns a thing's file, with all the user's modules that it imports, at any remove."""
     module: Any = inspect.getmodule(thing)
     files = [Path(module.__file__)]
     for file in files:
         if file.suffix == ".py" and _is_users(file):
-            files += [found for found in dict.fromkeys(_imported_by(file)) if found not in files]
+            files += [path for path in dict.fromkeys(_imported_by(file)) if path not in files]
     return b"".join(file.read_bytes() for file in files)
 
 
 def _is_users(file: Path) -> bool:
-    libraries = (Path(inspect.__file__).parent, Path(__file__).parents[1])  # Python's, and ours
+    libraries = (Path(inspect.__file__).parent, Path(__file__).parents[1])  # Python, thinwood
     is_installed = {"site-packages", "dist-packages"}.intersection(file.parts)
     return not is_installed and not any(map(file.is_relative_to, libraries))
 
@@ -113,9 +113,9 @@ def _is_users(file: Path) -> bool:
 def _imported_by(file: Path) -> Iterator[Path]:
     for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
-            yield from (found for alias in node.names for found in _files_named(alias.name))
+            yield from (path for alias in node.names for path in _files_named(alias.name))
         elif isinstance(node, ast.ImportFrom):
-            for name in (".".join(filter(None, [node.module, one.name])) for one in node.names):
+            for name in (".".join(filter(None, [node.module, alias.name])) for alias in node.names):
                 folder = file.parents[node.level - 1] if node.level else None
                 yield from _files_named(name, folder)
         elif isinstance(node, ast.Call) and re.search(
@@ -127,7 +127,7 @@ def _imported_by(file: Path) -> Iterator[Path]:
 
 
 def _files_named(name: str, folder: Path | None = None) -> Iterator[Path]:
-    """Those of a dotted name and of its packages, found without running any of them."""
+    """Yields the files of a dotted name and of its packages, without running any of them."""
     parts = name.split(".")
     places = [] if folder is None else [folder]
     if folder is None and parts[0] != "__main__" and (spec := find_spec(parts.pop(0))):

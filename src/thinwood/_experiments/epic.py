@@ -6,7 +6,7 @@ from thinwood import analysis
 from thinwood._experiments import figures
 from thinwood._experiments.datasets import load_all, tables_in
 from thinwood._experiments.folder import Folder, Outcome, Reproduction, with_mean
-from thinwood._experiments.thirds import Thirds, error_table
+from thinwood._experiments.thirds import Thirds
 from thinwood._files.output import check_folder
 from thinwood._utils.errors import unknown_name
 from thinwood.methods import EPIC, OrientationOrdering
@@ -62,12 +62,12 @@ def reproduce_epic(request: Reproduction, pruned: bool) -> Outcome:
     folder = Folder(out, {"experiment": "epic", **protocol.settings()}, datasets, formats)
     results = folder.complete(protocol.runs(datasets, repeats), "Runs", n_jobs)
 
-    columns = [
-        (method, size)
-        for size in TABLE_SIZES
-        for method in dict.fromkeys([*methods, "unp", "fair"])
-    ]
-    table = error_table(results, [*columns, ("unp", N_TREES), ("fair", N_TREES)])
+    shown = dict.fromkeys([*methods, "unp", "fair"])
+    columns = [(method, size) for size in TABLE_SIZES for method in shown]
+    columns += [("unp", N_TREES), ("fair", N_TREES)]
+    means = 100 * results.groupby(["method", "size", "dataset"], sort=False)["error"].mean()
+    means = means.sort_index(level=[0, 1], sort_remaining=False)
+    table = pd.DataFrame({f"{method} {size}": means[method, size] for method, size in columns})
     folder.write_results(results)
     folder.write("table.csv", with_mean(table).round(3).reset_index())
     trees = f"{N_TREES} bagged {'pruned' if pruned else 'unpruned'} C4.5 trees"
@@ -86,12 +86,12 @@ def _findings(table: pd.DataFrame, others: list[str]) -> list[str]:
         "orientation ordering, unp plain bagging, and fair bagging on the pruning third as well.",
     ]
     for size in TABLE_SIZES if len(table) > 1 else ():
-        ours = table[f"epic {size}"]
+        epic = table[f"epic {size}"]
         as_large = (f"{name} {size}" for name in ("unp", *others))
         for rival in (f"unp {N_TREES}", *as_large, f"fair {N_TREES}"):
-            test = analysis.wilcoxon(ours, table[rival])
+            test = analysis.wilcoxon(epic, table[rival])
             findings.append(
-                f"epic {size} against {rival}: {(ours - table[rival]).mean():+.2f} points, "
+                f"epic {size} against {rival}: {(epic - table[rival]).mean():+.2f} points, "
                 f"won {test.wins}, lost {test.losses}, Wilcoxon p = {test.p_value:.2g}"
             )
         rivals = [f"epic {size}", f"oo {size}", f"unp {N_TREES}"]

@@ -27,14 +27,14 @@ class Panel(NamedTuple):
 
 
 def plain_text() -> AbstractContextManager[None]:
-    """A name with dollar signs is no formula."""
+    """Returns a style in which a name with dollar signs is no formula."""
     return rc_context(
         {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
     )
 
 
 def check_formats(figures: Sequence[str]) -> list[str]:
-    endings = [str(own).lower() for own in ([figures] if isinstance(figures, str) else figures)]
+    endings = [str(name).lower() for name in ([figures] if isinstance(figures, str) else figures)]
     for ending in set(endings) - set(_FORMATS):
         raise unknown_name("format of figures", ending, _FORMATS)
     return [ending for ending in _FORMATS[1:] if ending in endings]
@@ -77,14 +77,14 @@ def draw(title: str, panels: Sequence[Panel], n_columns: int, members: str) -> F
 
 
 def by_size(results: pd.DataFrame, lines: str, values: str = "error") -> pd.DataFrame:
-    """Means over data sets, each counting once: a column for each value of `lines`."""
+    """Returns means over data sets, each counting once, with a column for each of `lines`."""
     by_dataset = results.groupby([lines, "size", "dataset"], sort=False)[values].mean()
     means = by_dataset.groupby([lines, "size"]).mean().unstack(lines)
     return means[results[lines].unique()]
 
 
 def score_panel(title: str, results: pd.DataFrame, column: str = "error") -> Panel:
-    """Cropped so that the smallest ensembles do not flatten the rest. Bands are standard errors."""
+    """Returns scores by size, cropped so that the smallest ensembles do not flatten the rest."""
     scale, label = (100, "test error, %") if column == "error" else (1, f"test {column}")
     lines = scale * by_size(results, "method", column)
     by_dataset = (results.groupby(["size", "method", "dataset"])[column].sem() ** 2).groupby(
@@ -95,4 +95,6 @@ def score_panel(title: str, results: pd.DataFrame, column: str = "error") -> Pan
     low, high = (lines - bands)[shown].min(axis=None), (lines + bands)[shown].max(axis=None)
     room = 0.1 * (high - low)
     limits = (low - room, high + room) if room > 0 and not shown.all() else None
-    return Panel(title, label + " (cropped)" * bool(limits), lines, limits=limits, bands=bands)
+    return Panel(
+        title, f"{label} (cropped)" if limits else label, lines, limits=limits, bands=bands
+    )

@@ -23,14 +23,16 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from thinwood._experiments.datasets import ExperimentData
-from thinwood._files.output import check_folder, check_outputs, replacing
-from thinwood._files.stopping import starting_deaf_workers
+from thinwood._files.output import check_folder, check_outputs, replacing, starting_deaf_workers
 from thinwood._report import layout
 from thinwood._tables.writing import as_cells, write_csv, write_table
 from thinwood._utils.broadcast import current_client
 from thinwood._utils.errors import InputError
 from thinwood._utils.execution import showing_progress, track
 from thinwood.methods import Method
+
+FORMAT = 1
+_RESULTS, _ENDINGS = "results.csv", ("csv", "json", "md", "tex", "png", "pdf", "svg")
 
 
 class Reproduction(NamedTuple):
@@ -74,12 +76,12 @@ class Run(NamedTuple):
 def results_of(
     runs: Sequence[Run], n_jobs: int | None
 ) -> Generator[tuple[int, pd.DataFrame], None, None]:
-    """Each run's position and rows, as they finish. Closing this ends the others."""
+    """Yields each run's position and rows as it finishes. Closing this ends the other runs."""
     if (client := current_client()) is not None:
         from distributed import as_completed
 
         # Dask would take a tuple apart, so each run travels inside a function.
-        futures = [client.submit(partial(_perform, *one), pure=False) for one in enumerate(runs)]
+        futures = [client.submit(partial(_perform, *job), pure=False) for job in enumerate(runs)]
         try:
             yield from (future.result() for future in as_completed(futures))
         finally:
@@ -87,7 +89,7 @@ def results_of(
         return
     workers = Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
     with starting_deaf_workers():
-        finished = workers(delayed(_perform)(*one) for one in enumerate(runs))
+        finished = workers(delayed(_perform)(*job) for job in enumerate(runs))
     try:
         yield from iter(partial(next, finished, None), None)  # so that only the next lines close it
     finally:
@@ -105,12 +107,8 @@ def _perform(index: int, run: Run) -> tuple[int, pd.DataFrame]:
             raise InputError(f"In the data set {run.dataset}: {error}") from error
 
 
-FORMAT = 1
-_RESULTS, _ENDINGS = "results.csv", ("csv", "json", "md", "tex", "png", "pdf", "svg")
-
-
 def generator_for(seed: int, dataset: str, repeat: int) -> np.random.Generator:
-    """A run's random numbers do not depend on which other runs are made, or where."""
+    """Returns a run's random numbers, which do not depend on the other runs or their place."""
     return np.random.default_rng([seed, zlib.crc32(dataset.encode()), repeat])
 
 
@@ -148,7 +146,7 @@ class Folder:
             scratch.write_text(json.dumps(record, indent=2), "utf-8")
 
     def complete(self, runs: Sequence[Run], doing: str, n_jobs: int | None) -> pd.DataFrame:
-        """Make the runs that are not saved yet, and return the rows of all."""
+        """Makes the runs that are not saved yet, and returns the rows of all."""
         tables = dict(enumerate(map(self._read, runs)))
         missing = [at for at, table in tables.items() if table is None]
         pending = [runs[at] for at in missing]
@@ -165,7 +163,7 @@ class Folder:
         return pd.concat(tables.values(), ignore_index=True)
 
     def write_results(self, results: pd.DataFrame) -> None:
-        """The rows of data sets that only an earlier command named stay as they are."""
+        """Writes the results, and keeps the rows of data sets that an earlier command named."""
         with suppress(FileNotFoundError, KeyError, ValueError):
             earlier = pd.read_csv(self.path / _RESULTS, dtype=str, keep_default_na=False)
             others = earlier[~earlier["dataset"].isin(as_cells(results[["dataset"]])["dataset"])]
@@ -173,35 +171,34 @@ class Folder:
         self.write(_RESULTS, results)
 
     def remove_stale(self, stems: Sequence[str]) -> None:
-        """Outputs of these names that were not written again would look current."""
+        """Removes those of these outputs that were not written again, and would look current."""
         for stem, ending in product(stems, _ENDINGS):
             if f"{stem}.{ending}" not in self.written:
                 (self.path / f"{stem}.{ending}").unlink(missing_ok=True)
 
     def outcome(self, title: str, table: pd.DataFrame, findings: list[str]) -> Outcome:
-        """With the files written, and what became of the runs that were saved before."""
+        """Returns the outcome, with the files written and what became of the saved runs."""
         reused = f"Saved runs that were reused: {self._n_reused:,} of {len(self._used):,}."
         others = len(self._saved() - self._used)
         left = f"Saved runs that this command did not ask for, and so left out: {others:,}."
-        remarks = [reused] * bool(self._n_reused) + [left] * bool(others)
+        remarks = [text for text, count in ((reused, self._n_reused), (left, others)) if count]
         return Outcome(title, table, findings, self.written, remarks)
 
-    def file(self, name: str) -> Path:
-        """Where to write one of the experiment's outputs."""
-        self.written.append(name)
-        return self.path / name
-
     def write(self, name: str, table: pd.DataFrame) -> None:
-        write_table(table, self.file(name))
+        write_table(table, self._output(name))
 
     def write_text(self, name: str, text: str) -> None:
-        with replacing(self.file(name)) as scratch:
+        with replacing(self._output(name)) as scratch:
             scratch.write_text(text, "utf-8")
 
     def draw(self, stem: str, figure: Figure) -> None:
         for ending in self._formats:
-            with replacing(self.file(f"{stem}.{ending}")) as scratch:
+            with replacing(self._output(f"{stem}.{ending}")) as scratch:
                 figure.savefig(scratch, dpi=110)
+
+    def _output(self, name: str) -> Path:
+        self.written.append(name)
+        return self.path / name
 
     def _file(self, run: Run) -> Path:
         return self._folder(run.dataset) / f"{run.key}.csv"
@@ -213,7 +210,7 @@ class Folder:
         return set(self.path.glob("runs/*/[!.]*.csv"))
 
     def _read(self, run: Run) -> pd.DataFrame | None:
-        """None if it is missing or cut short, as a copy that was interrupted may leave it."""
+        """Returns a saved run, or None if it is missing or cut short."""
         try:
             content = self._file(run).read_bytes()
             table = pd.read_csv(io.BytesIO(content), converters={"method": str})

@@ -35,7 +35,7 @@ class TrainedPool:
 
 
 class _AllClasses(Outputs):
-    """Outputs with a column for every class of the data set, whichever the training rows had."""
+    """These outputs have a column for every class, whichever the training rows had."""
 
     def __init__(self, outputs: Outputs, n_classes: int) -> None:
         self._outputs, self.n_members = outputs, outputs.n_members
@@ -55,7 +55,7 @@ def pool_for(sample: Sample, metric: Metric | None, seed: int) -> Pool:
 
 
 def choices_of(method: Method, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
-    """Of a copy, so that a method with state gives the same in any order of runs."""
+    """Runs a copy of the method, so that one with state gives the same in any order of runs."""
     choices = checked_choices(copy.deepcopy(method), pool, sizes)
     for size, choice in zip(sizes, choices, strict=True):
         if len(choice.members) > size:
@@ -67,20 +67,20 @@ def choices_of(method: Method, pool: Pool, sizes: Sequence[int]) -> list[Choice]
 
 
 def vote_shares(sample: Sample, choices: Sequence[Choice]) -> Floats:
-    """(choices, rows, classes). A linear blend takes no vote, and gives its probabilities."""
+    """Returns (choices, rows, classes) shares of votes, or a linear blend's probabilities."""
     if not isinstance(choices[0], LinearBlend):
         sample = Sample(SavedLabels(sample.labels, sample.outputs.class_labels), sample.target)
     return _predictions(sample, choices)
 
 
 def vote_errors(shares: Floats, target: Ints) -> Floats:
-    """A tie among t classes earns 1/t."""
+    """Returns the error of each choice's vote. A tie among t classes earns 1/t."""
     leads = shares >= shares.max(axis=-1, keepdims=True) - 1e-12
     return np.asarray(1 - (leads[:, np.arange(len(target)), target] / leads.sum(-1)).mean(1))
 
 
 def scores_of(sample: Sample, choices: Sequence[Choice], metric: Metric | None) -> Floats:
-    """The metric of the members' mean; or with none, the error of their majority vote."""
+    """Returns the metric of the members' mean, or with none the error of their majority vote."""
     if metric is None:
         return vote_errors(vote_shares(sample, choices), sample.target)
     return metric.score(Targets.whole(sample.target, sample.weight), _predictions(sample, choices))

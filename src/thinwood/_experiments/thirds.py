@@ -29,7 +29,7 @@ _COLUMNS = "dataset", "repeat", "assignment", "method", "size", "error", "thresh
 
 @dataclass(frozen=True)
 class Thirds:
-    """`unp` and `fair` always run. `fair` trains on the training and pruning thirds together."""
+    """This protocol always runs `unp`, and `fair`, which trains on two thirds together."""
 
     pool: str
     n_members: int
@@ -50,7 +50,7 @@ class Thirds:
         return metrics_for(self.metric, dataset.classes, dataset.y, False, Decision(rarest))[0]
 
     def column(self, dataset: ExperimentData) -> str:
-        """That of the scores."""
+        """Returns the name of the column of scores."""
         if (metric := self.metric_for(dataset)) is None:
             return "error"
         return f"custom_{metric.name}" if metric.name in _COLUMNS else metric.name
@@ -75,7 +75,7 @@ class Thirds:
         ]
 
     def _run(self, dataset: ExperimentData, repeat: int, third: int) -> pd.DataFrame:
-        """The two assignments that train on one third, and the fair pool that tests on it."""
+        """Scores the two assignments that train on one third, and the fair pool tested on it."""
         rng = generator_for(self.seed, dataset.name, repeat)
         thirds = np.array_split(rng.permutation(len(dataset.y)), 3)
         if self.stratified:
@@ -124,10 +124,3 @@ class Thirds:
             **self.learner,
         )
         return TrainedPool(model, dataset, rows)
-
-
-def error_table(results: pd.DataFrame, columns: Sequence[tuple[str, int]]) -> pd.DataFrame:
-    """Mean error in percent: a row a data set, and a column for each method and size named."""
-    means = 100 * results.groupby(["method", "size", "dataset"], sort=False)["error"].mean()
-    means = means.sort_index(level=[0, 1], sort_remaining=False)
-    return pd.DataFrame({f"{method} {size}": means[method, size] for method, size in columns})

@@ -1,4 +1,4 @@
-"""The experiment of Windeatt & Zor (2013), section IV."""
+"""The experiment of Windeatt & Zor (2013), section IV: its problems, runs, tables and figures."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -40,6 +40,28 @@ from thinwood.methods import W1P, W2P, BoostingOrder, MarginDistance, Method, Re
 SIZES = {200: range(60, 151, 10), 100: range(25, 71, 5)}  # by pool size
 _BAYES_REPEATS, _STAND_IN_REPEATS = 100, 5
 
+_RIVALS = ("obp", "mdp", "w1p", "rep", "unp")
+_MAIN = "nodes == 2 and train_percent == 50 and pool_size == 200"
+
+# These are the paper's twelve two-class problems, and what its Table II says of them.
+TABLE_II = pd.DataFrame(
+    [
+        ("cancer", "cancer", 15, 699, 3.1, 3.2, 65),
+        ("card", "card", 29, 690, 12.8, 13.9, 76),
+        ("credita", "credita", 40981, 690, 14.1, 14.2, 76),
+        ("diabetes", "diabetes", 37, 768, 22.0, 23.2, 68),
+        ("heart", "heart", None, 920, 16.1, 17.6, 72),  # Proben1's 35-input encoding
+        ("ion", "ion", 59, 351, 6.8, 9.3, 61),
+        ("sonar", "sonar", 40, 208, 17.5, 21.6, 73),
+        ("vote", "vote", 56, 435, 2.8, 4.3, 74),
+        ("dermo2", "dermatology", 35, 366, 0.0, 0.0, 60),
+        ("ecoli2", "ecoli", 39, 336, 2.1, 3.7, 69),
+        ("iris2", "iris", 61, 150, 0.0, 0.0, 60),
+        ("vehicle2", "vehicle", 54, 846, 5.0, 6.5, 63),
+    ],
+    columns=["dataset", "source", "openml_id", "rows", "bayes", "error", "threshold"],
+).set_index("dataset")
+
 
 class Setting(NamedTuple):
     nodes: int = 2
@@ -57,10 +79,9 @@ def reproduce_walsh(
     jobs = [Run(d.name, "stand-in", partial(_stand_in_labels, d, seed), len(d.y)) for d in datasets]
     stand_ins = folder.complete(jobs, "Stand-in Bayes labels", n_jobs).groupby("dataset")["label"]
     added = {name: method for name, method in added.items() if name not in _methods_for(200)}
-    runs, mark = [], f"-{digest_of(added, [])}" * bool(added)
-    for setting, repeat, data in product(
-        dict.fromkeys([Setting(), *settings]), range(repeats), datasets
-    ):
+    runs, mark = [], f"-{digest_of(added, [])}" if added else ""
+    settings = list(dict.fromkeys([Setting(), *settings]))
+    for setting, repeat, data in product(settings, range(repeats), datasets):
         key = "nodes{}-train{}-pool{}-repeat{}{}".format(*setting, repeat, mark)
         labels = stand_ins.get_group(data.name).to_numpy()
         methods = {**_methods_for(setting.pool_size), **added}
@@ -81,7 +102,7 @@ def reproduce_walsh(
 
 def _methods_for(pool_size: int) -> dict[str, Method]:
     walsh = W2P(min_threshold=SIZES[pool_size][0]), W1P(), MarginDistance(reference="walsh")
-    return {own.name: own for own in (*walsh, ReduceError(), BoostingOrder(), Unpruned())}
+    return {method.name: method for method in (*walsh, ReduceError(), BoostingOrder(), Unpruned())}
 
 
 def _run(
@@ -133,7 +154,7 @@ def _run(
 
 
 def _stand_in_labels(dataset: ExperimentData, seed: int) -> pd.DataFrame:
-    """Each row's label from the best polynomial SVC, trained on a 90% that leaves the row out."""
+    """Labels each row by the best polynomial SVC, trained on a 90% that leaves the row out."""
     best = analysis.bayes_estimate(dataset.X, dataset.y, _STAND_IN_REPEATS, seed).estimator
     folds = KFold(10, shuffle=True, random_state=seed)
     return pd.DataFrame({"label": cross_val_predict(best, dataset.X, dataset.y, cv=folds)})
@@ -144,29 +165,10 @@ def _bayes_error(dataset: ExperimentData, seed: int) -> pd.DataFrame:
     return pd.DataFrame([{"error": estimate.error, "degree": estimate.degree, "C": estimate.C}])
 
 
-TABLE_II = pd.DataFrame(
-    [
-        ("cancer", "cancer", 15, 699, 3.1, 3.2, 65),
-        ("card", "card", 29, 690, 12.8, 13.9, 76),
-        ("credita", "credita", 40981, 690, 14.1, 14.2, 76),
-        ("diabetes", "diabetes", 37, 768, 22.0, 23.2, 68),
-        ("heart", "heart", None, 920, 16.1, 17.6, 72),  # Proben1's 35-input encoding
-        ("ion", "ion", 59, 351, 6.8, 9.3, 61),
-        ("sonar", "sonar", 40, 208, 17.5, 21.6, 73),
-        ("vote", "vote", 56, 435, 2.8, 4.3, 74),
-        ("dermo2", "dermatology", 35, 366, 0.0, 0.0, 60),
-        ("ecoli2", "ecoli", 39, 336, 2.1, 3.7, 69),
-        ("iris2", "iris", 61, 150, 0.0, 0.0, 60),
-        ("vehicle2", "vehicle", 54, 846, 5.0, 6.5, 63),
-    ],
-    columns=["dataset", "source", "openml_id", "rows", "bayes", "error", "threshold"],
-).set_index("dataset")
-
-
 def load_problems(
     names: list[str] | None, data_dir: Path | None, notify: Callable[[str], None]
 ) -> list[ExperimentData]:
-    """A problem goes by the paper's name or by that of its source, such as iris2 or iris."""
+    """Loads problems by the paper's name or by that of their source, such as iris2 or iris."""
     problems = dict(zip(TABLE_II["source"], TABLE_II.index, strict=True))
     for name in names or ():
         if name not in problems and name not in problems.values():
@@ -186,7 +188,7 @@ def load_problems(
 
 
 def _two_class_problem(dataset: ExperimentData, name: str) -> ExperimentData:
-    """The largest class against the rest, with nominal codes as numbers and means in the gaps."""
+    """Sets the largest class against the rest, with codes as numbers and means in the gaps."""
     table = pd.DataFrame(dataset.X, columns=dataset.columns)
     if name == "dermo2":  # the paper counts 33 features, and age holds all the missing cells
         table = table.drop(columns=[column for column in table if column.lower() == "age"])
@@ -195,15 +197,6 @@ def _two_class_problem(dataset: ExperimentData, name: str) -> ExperimentData:
         y = (y != np.bincount(y).argmax()).astype(np.int64)
     X = table.fillna(table.mean()).fillna(0).to_numpy()
     return replace(dataset, name=name, X=X, y=y, columns=list(table), nominal=[])
-
-
-_RIVALS = ("obp", "mdp", "w1p", "rep", "unp")
-_MAIN = "nodes == 2 and train_percent == 50 and pool_size == 200"
-
-
-class _Floor(NamedTuple):
-    error: float
-    whose: str
 
 
 def table_2(
@@ -237,7 +230,7 @@ def findings(results: pd.DataFrame) -> list[str]:
     areas = at_80.pivot_table("auc", ["dataset", "repeat"], "method").dropna()
     if len(areas.columns) == results["method"].nunique():
         means = areas.groupby("dataset").mean().mean()[results["method"].unique()]
-        lines.append(f"AUC at 80: {', '.join(f'{name} {own:.3f}' for name, own in means.items())}")
+        lines.append(f"AUC at 80: {', '.join(f'{name} {auc:.3f}' for name, auc in means.items())}")
     if n_old := at_80.query("method == 'unp'")["auc"].isna().sum():
         lines.append(
             f"Saved runs that lack some AUCs and the study of eqs. 9 to 12: {n_old:,}. "
@@ -253,12 +246,10 @@ def findings(results: pd.DataFrame) -> list[str]:
     printed = TABLE_II["threshold"][thresholds.index]
     if len(thresholds) > 2 and thresholds.std() > 0 and printed.std() > 0:
         lines.append(f"correlation of thresholds with the paper's: {thresholds.corr(printed):.2f}")
-    significant = (
-        (at_80.query("method == 'mdp'")["mcnemar_p"] < 0.05).groupby(at_80["dataset"]).mean()
-    )
-    where = f", most often on {significant.idxmax()} ({significant.max():.0%})" * bool(
-        significant.any()
-    )
+    differs = at_80.query("method == 'mdp'")["mcnemar_p"] < 0.05
+    significant = differs.groupby(at_80["dataset"]).mean()
+    most = f", most often on {significant.idxmax()} ({significant.max():.0%})"
+    where = most if significant.any() else ""
     lines.append(
         f"McNemar's test separates w2p from mdp in {significant.mean():.0%} of runs{where}"
     )
@@ -274,25 +265,23 @@ def write_all(
 ) -> None:
     folder.write("table-1.csv", added_error.table_1(seed))
     folder.write("table-2.csv", table.round(3).reset_index())
-    folder.write(
-        "equations.csv",
-        with_mean(added_error.equation_table(results.query(_MAIN))).round(3).reset_index(),
-    )
+    equations = with_mean(added_error.equation_table(results.query(_MAIN)))
+    folder.write("equations.csv", equations.round(3).reset_index())
     folder.write("boundary.csv", simulated := added_error.simulate_added_error(seed))
     folder.draw("boundary", added_error.boundary_figure(simulated))
     folder.draw("figure-1", added_error.figure_1(seed))
     mean = (TABLE_II["bayes"] if bayes is None else bayes)[results["dataset"].unique()].mean()
-    floor = _Floor(mean, "the paper's" if bayes is None else "our")
-    percent = results.assign(
-        **{name: 100 * results[name] for name in ("error", "bias", "variance")}
-    )
+    whose = "the paper's" if bayes is None else "our"
+    floor = f"(a) W2P minus {whose} Bayes estimate", mean
+    percent = results.copy()
+    percent[["error", "bias", "variance"]] *= 100
     _figure_2(folder, percent.query("train_percent == 50 and pool_size == 200"), floor)
     _figure_3(folder, percent.query(_MAIN))
     _figure_4(folder, percent.query("nodes == 2 and pool_size == 200"), floor)
 
 
 def _rivals(results: pd.DataFrame) -> list[str]:
-    """The paper's, and then any that were added."""
+    """Returns the paper's rivals of W2P, and then any that were added."""
     return [name for name in dict.fromkeys([*_RIVALS, *results["method"]]) if name != "w2p"]
 
 
@@ -301,7 +290,7 @@ def _extent(results: pd.DataFrame) -> str:
 
 
 def _gap(runs: pd.DataFrame, method: str) -> str:
-    """The mean paired difference, with its standard error over repeats."""
+    """Describes the mean paired difference, with its standard error over repeats."""
     by_repeat = 100 * runs.pivot_table("error", "repeat", "method")
     gaps = by_repeat[method] - by_repeat["w2p"]
     return f"{gaps.mean():+.2f}" + (f" +- {gaps.sem():.2f}" if len(gaps) > 1 else "") + " points"
@@ -311,12 +300,11 @@ def _lines(results: pd.DataFrame, method: str, by: str, values: str = "error") -
     return by_size(results[results["method"] == method], by, values)
 
 
-def _figure_2(folder: Folder, results: pd.DataFrame, floor: _Floor) -> None:
+def _figure_2(folder: Folder, results: pd.DataFrame, floor: tuple[str, float]) -> None:
     results = results.assign(nodes=results["nodes"].map("{} nodes".format))
     w2p = _lines(results, "w2p", "nodes")
-    panels = [
-        Panel(f"(a) W2P minus {floor.whose} Bayes estimate", "error, points", w2p - floor.error)
-    ]
+    title, bayes_error = floor
+    panels = [Panel(title, "error, points", w2p - bayes_error)]
     for at, method in enumerate(_rivals(results)):
         name = f"({'bcdef'[at]}) {method.upper()}" if method in _RIVALS else method
         gap = _lines(results, method, "nodes") - w2p
@@ -339,24 +327,18 @@ def _figure_3(folder: Folder, results: pd.DataFrame) -> None:
     folder.draw("figure-3", draw(f"{name}, 2 nodes; {_extent(shown)}", panels, 2, "networks"))
 
 
-def _figure_4(folder: Folder, results: pd.DataFrame, floor: _Floor) -> None:
+def _figure_4(folder: Folder, results: pd.DataFrame, floor: tuple[str, float]) -> None:
     results = results.sort_values("train_percent", kind="stable")
     results = results.assign(split=results["train_percent"].map(lambda p: f"{p}/{100 - p} split"))
-    runs = ["dataset", "repeat", "split"]  # of which those of a released version lack some AUCs
-    paired = results[
-        results["auc"].notna().groupby([results[own] for own in runs]).transform("all")
-    ]
-    panels = [
-        Panel(
-            f"(a) W2P minus {floor.whose} Bayes estimate",
-            "error, points",
-            _lines(results, "w2p", "split") - floor.error,
-        ),
-    ]
+    # The runs that a released version saved lack some AUCs.
+    run = [results[column] for column in ("dataset", "repeat", "split")]
+    paired = results[results["auc"].notna().groupby(run).transform("all")]
+    title, bayes_error = floor
+    panels = [Panel(title, "error, points", _lines(results, "w2p", "split") - bayes_error)]
     for method in dict.fromkeys(["mdp", *_rivals(results)]) if len(paired) else ["mdp"]:
         shown = results if method == "mdp" else paired
         name = method.upper() if method in _RIVALS else method
-        title = "(b) " * (method == "mdp") + f"W2P minus {name}"
+        title = "(b) W2P minus MDP" if method == "mdp" else f"W2P minus {name}"
         gap = _lines(shown, "w2p", "split", "auc") - _lines(shown, method, "split", "auc")
         panels.append(Panel(title, "area under the ROC curve", gap, True))
     folder.draw("figure-4", draw(f"2 nodes; {_extent(results)}", panels, 3, "networks"))

@@ -1,8 +1,7 @@
-"""What thinwood knows of a format of model files."""
+"""What thinwood knows of a format of model files, and the two default ones: joblib and pickle."""
 
 import io
 import pickle
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -17,6 +16,8 @@ from thinwood._files.output import replacing
 from thinwood._metrics.task import Decision
 from thinwood._models.registry import as_predictor
 from thinwood._utils.errors import InputError
+
+PICKLE_ENDINGS = (".joblib", ".pkl", ".pickle", ".jbl", ".jl", ".p", ".pck", ".pcl", ".pk", ".sav")
 
 Verify = Callable[[Any], None]  # raises unless a model that was loaded predicts as it should
 
@@ -34,27 +35,24 @@ class Format(ABC):
 
     @property
     def sized(self) -> str:
-        """What `size` measures."""
+        """Names what `size` measures."""
         return self.name
-
-    def sniff(self, start: bytes) -> bool:
-        return bool(re.match(self.start, start))
 
     @abstractmethod
     def load(self, path: Path) -> Any: ...
 
     def dump(self, model: Any) -> bytes:
-        """A format that has none has its own `size` and `save`."""
+        """Returns a model's bytes. A format may define `size` and `save` instead."""
         raise NotImplementedError
 
     def check_installed(self) -> None:  # noqa: B027
-        """A missing extra is better found before any long work."""
+        """Raises if an extra is missing, which is better found before any long work."""
 
     def check_supported(self, model: Any) -> None:  # noqa: B027
-        """And so is a model that the format cannot hold."""
+        """Raises if the format cannot hold this model."""
 
     def ready(self, model: Any, X: Any) -> Any:
-        """The model, with whatever the format must learn from its rows."""
+        """Returns the model, with whatever the format must learn from its rows."""
         return model
 
     def with_leaf_bits(self, leaf_bits: int | None) -> "Format":
@@ -66,52 +64,47 @@ class Format(ABC):
         return self
 
     def with_decision(self, decision: Decision) -> "Format":
-        """Only an export takes a threshold. A model's own file must predict as the original."""
+        """Returns the format with this threshold, which only an export takes."""
         return self
 
     def with_rows(self, rows: Any) -> "Format":
-        """The rows that it will be saved with, since their precision can change its `size`."""
+        """Returns the format for these rows, whose precision can change an export's size."""
         return self
 
     def check_replaceable(self, path: Path) -> None:  # noqa: B027
         """Raises if saving under this name would destroy someone's own work."""
 
     def paths(self, path: Path) -> list[Path]:
-        """Every file that saving under this name writes."""
+        """Returns every file that saving under this name writes."""
         return [path]
 
     def size(self, model: Any) -> int | None:
-        """In bytes, before any compression. None if the model cannot be saved."""
+        """Returns the bytes before any compression, or None if the model cannot be saved."""
         return len(self.dump(model))
 
     def timed_call(self, model: Any, rows: Any) -> Callable[[], object]:
-        """One prediction for these rows, as it is made from such a file."""
+        """Returns a call that predicts these rows as they are predicted from such a file."""
         return partial(as_predictor(model).predict, rows)
 
     def save(self, model: Any, path: Path, verify: Verify, rows: Any) -> list[str]:
-        """Write the file only if it predicts as it should, once loaded. Returns any cautions."""
+        """Writes the file only if it predicts as it should once loaded. Returns any cautions."""
         with replacing(path) as scratch:
             self._write(model, scratch)
             verify(self.load(scratch))
         return []
 
     def version_pieces(self, path: Path) -> Iterable[bytes]:
-        """The part of a file that would name the version of scikit-learn that saved it."""
+        """Returns the part of a file that would name the scikit-learn that saved it."""
         return ()
 
     def _write(self, model: Any, path: Path) -> None:
         path.write_bytes(compressed_for(path, self.dump(model)))
 
 
-PICKLE_ENDINGS = (".joblib", ".pkl", ".pickle", ".jbl", ".jl", ".p", ".pck", ".pcl", ".pk", ".sav")
-
-
 def may_hold_a_pickle(path: Path) -> bool:
-    """Any other ending says that the file is something else, which people then trust."""
-    return ending_of(path.with_suffix("") if path.suffix == ".lz4" else path) in (
-        "",
-        *PICKLE_ENDINGS,
-    )
+    """Says whether the name admits to a pickle. People trust a file with any other ending."""
+    ending = ending_of(path.with_suffix("") if path.suffix == ".lz4" else path)
+    return not ending or ending in PICKLE_ENDINGS
 
 
 class Pickle(Format):
@@ -121,7 +114,7 @@ class Pickle(Format):
     runs_code = takes_compression = True
 
     def load(self, path: Path) -> Any:
-        """Its trees are not checked, as it has been trusted with more already."""
+        """Loads a model without checking its trees, since a pickle can run any code anyway."""
         return joblib.load(path)
 
     def dump(self, model: Any) -> bytes:
@@ -132,7 +125,7 @@ class Pickle(Format):
 
 
 class Joblib(Pickle):
-    """It is measured and written as a stream, since a model may take much of the memory."""
+    """This format is measured and written as a stream, since a model may be very large."""
 
     name, suffixes = "joblib", (".joblib",)
 

@@ -1,4 +1,4 @@
-"""The compression around a model file: told from its first bytes, and chosen by its ending."""
+"""The compression around a file is told from its first bytes, and chosen by its ending."""
 
 import bz2
 import gzip
@@ -29,12 +29,9 @@ CODECS = {
     "bzip2": Codec(rb"BZh[1-9]1AY&SY", bz2.open),
     "xz": Codec(rb"\xfd7zXZ\x00", lzma.open),
 }
-
-
-_PIECE = 2**22
-_CODECS = (
+_MODEL_CODECS = (
     *CODECS.values(),
-    # joblib's others, which a table of text could begin like.
+    # These are joblib's others. A table of text could begin as they do.
     Codec(rb"\x5d\x00", lzma.open),
     Codec(rb"\x78[\x01\x5e\x9c\xda]", BinaryZlibFile),
     Codec(rb"\x04\x22\x4d\x18", lambda file, mode: import_module("lz4.frame").open(file, mode)),
@@ -50,7 +47,7 @@ COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
 
 
 def ending_of(path: Path) -> str:
-    """The ending that names the format, which is the last but one of model.pkl.gz."""
+    """Returns the ending that names the format, which is .pkl in model.pkl.gz."""
     return (Path(path.stem) if path.suffix.lower() in COMPRESSORS else path).suffix.lower()
 
 
@@ -59,18 +56,18 @@ def compressed_for(path: Path, content: bytes) -> bytes:
 
 
 def expanded(path: Path) -> Any:
-    """The file, open for reading, with any compression taken off."""
+    """Returns the file open for reading, with any compression taken off."""
     return (_expander(path) or open)(str(path), "rb")
 
 
 def pieces(path: Path) -> Iterator[bytes]:
     with expanded(path) as file:
-        while piece := file.read(_PIECE):
+        while piece := file.read(2**22):
             yield piece
 
 
 def check_expanded_size(path: Path) -> None:
-    """It is counted, and nothing is kept."""
+    """Refuses a compressed file that expands past the limit, without keeping any of it."""
     if _expander(path) is not None:
         for size in accumulate(map(len, pieces(path))):
             check_model_bytes(size, str(path))
@@ -79,4 +76,4 @@ def check_expanded_size(path: Path) -> None:
 def _expander(path: Path) -> Expand | None:
     with path.open("rb") as file:
         start = file.read(16)
-    return next((codec.expand for codec in _CODECS if re.match(codec.start, start)), None)
+    return next((codec.expand for codec in _MODEL_CODECS if re.match(codec.start, start)), None)

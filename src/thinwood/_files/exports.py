@@ -1,12 +1,12 @@
-"""Formats that are only for serving. Of these, only our own ONNX files can be loaded."""
+"""Formats that are only for serving. Of these, only our file ONNX files can be loaded."""
 
-import copy
 import re
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from thinwood._export.exporting import Export, Language, Prepared, checked_export, prepare
 from thinwood._export.onnx import OnnxLanguage, OnnxModel
@@ -24,10 +24,11 @@ _SIGNATURE = rb".*, written by thinwood "
 _LONGEST_TITLE = 512
 
 
+@dataclass(eq=False, kw_only=True)
 class Exported(Format):
     writer = "thinwood.export"
-    decision = MOST_PROBABLE  # without a threshold, the label is the model's own
-    _rows: Any = None
+    decision: Decision = MOST_PROBABLE  # without a threshold, the label is the model's file
+    rows: Any = None
 
     @abstractmethod
     def language(self, stem: str = "model") -> Language: ...
@@ -39,31 +40,30 @@ class Exported(Format):
     def ready(self, model: Any, X: Any) -> Any:
         return with_categories(model, X)
 
-    def with_decision(self, decision: Decision) -> "Exported":
-        format = copy.copy(self)
-        format.decision = decision if decision.threshold_class is None else MOST_PROBABLE
-        return format
+    def with_decision(self, decision: Decision) -> Self:
+        return replace(
+            self, decision=decision if decision.threshold_class is None else MOST_PROBABLE
+        )
 
-    def with_rows(self, rows: Any) -> "Exported":
-        format = copy.copy(self)
-        format._rows = None if isinstance(rows, Partitions) else rows
-        return format
+    def with_rows(self, rows: Any) -> Self:
+        return replace(self, rows=None if isinstance(rows, Partitions) else rows)
 
     def size(self, model: Any) -> int:
         try:
-            plan = self._planned(model, self._rows)
+            prepared = self._prepared(model, self.rows)
         except UnusualRows:  # one member of a pipeline's ensemble takes other columns
-            plan = self._planned(model, None)
-        return self.language().size(plan.shipped)
+            prepared = self._prepared(model, None)
+        return self.language().size(prepared.shipped)
 
-    def _planned(self, model: Any, rows: Any) -> Prepared:
+    def _prepared(self, model: Any, rows: Any) -> Prepared:
         return prepare(self.language(), model, rows, self.decision)
 
     def check_supported(self, model: Any) -> None:
-        self._planned(model, None)
+        self.check_installed()
+        self._prepared(model, None)
 
     def save(self, model: Any, path: Path, verify: Verify, rows: Any) -> list[str]:
-        """An export has a check of its own, which allows for its precision."""
+        """Writes the export after its own check, which allows for its precision."""
         return self.export(model, path, rows).cautions
 
     def export(self, model: Any, path: Path, rows: Any) -> Export:
@@ -71,8 +71,8 @@ class Exported(Format):
         self.check_replaceable(path)
         export = checked_export(self.language(path.stem), model, rows, self.decision)
         with ExitStack() as written:  # so that no file gets its name before all are whole
-            for own, content in zip(self.paths(path), export.files.values(), strict=True):
-                written.enter_context(replacing(own)).write_bytes(content)
+            for file, content in zip(self.paths(path), export.files.values(), strict=True):
+                written.enter_context(replacing(file)).write_bytes(content)
         return export
 
 
@@ -86,31 +86,31 @@ class Onnx(Exported):
     def load(self, path: Path) -> Any:
         return OnnxModel(b"".join(pieces(path)))
 
-    def check_supported(self, model: Any) -> None:
-        self.check_installed()
-        super().check_supported(model)
-
     def check_installed(self) -> None:
         for module in ("onnx", "onnxruntime"):
             optional(module, "onnx", "Writing ONNX")
 
     def timed_call(self, model: Any, rows: Any) -> Callable[[], object]:
-        return self.language().timed_call(self._planned(model, self._rows), rows)
+        return self.language().timed_call(self._prepared(model, self.rows), rows)
 
 
+@dataclass(eq=False)
 class SourceCode(Exported):
-    start, runs_here = rb"(/\*|//|\"\"\") ?[A-Za-z ]+ of [\d,]+ trees", False
+    kind: type[SourceLanguage]
+    suffixes: tuple[str, ...]
+    leaf_bits: int | None = None
 
-    def __init__(self, kind: type[SourceLanguage], *suffixes: str) -> None:
-        self._kind, self.name, self.suffixes = kind, kind.name.lower(), suffixes
+    start = rb"[^\w\s]{1,3} ?[A-Za-z ]+ of [\d,]+ trees"  # in any language's comment
+    runs_here = False
+
+    def __post_init__(self) -> None:
+        self.name = self.kind.name.lower()
 
     def language(self, stem: str = "model") -> SourceLanguage:
-        return self._kind(stem, self.leaf_bits)
+        return self.kind(stem, self.leaf_bits)
 
-    def with_leaf_bits(self, leaf_bits: int | None) -> "SourceCode":
-        format = copy.copy(self)
-        format.leaf_bits = leaf_bits
-        return format
+    def with_leaf_bits(self, leaf_bits: int | None) -> Self:
+        return replace(self, leaf_bits=leaf_bits)
 
     def check_replaceable(self, path: Path) -> None:
         for file in filter(Path.is_file, self.paths(path)):
@@ -123,9 +123,9 @@ class SourceCode(Exported):
                 )
 
     def paths(self, path: Path) -> list[Path]:
-        return [path, *map(path.with_suffix, self._kind.other_endings)]
+        return [path, *map(path.with_suffix, self.kind.other_endings)]
 
     def load(self, path: Path) -> Any:
         raise InputError(
-            f"{path} is source code, which runs on its own. Pass the model's own file."
+            f"{path} is source code, which runs on its file. Pass the model's file file."
         )

@@ -16,7 +16,7 @@ from thinwood._utils.errors import InputError, ThinwoodError, listing, reason
 
 
 def load_model(path: Path, notify: Callable[[str], None]) -> Any:
-    """Load a model by its content. A joblib or pickle file runs any code in it."""
+    """Loads a model by its content. A joblib or pickle file runs any code in it."""
     format = _checked_format(path)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InconsistentVersionWarning)
@@ -72,19 +72,16 @@ def _failure(path: Path, format: Format, error: Exception) -> InputError:
 
 
 def _not_a_model(path: Path, format: Format | None, why: str) -> InputError:
-    own = (library.rules.library for library in LIBRARIES.values() if library.file_starts)
-    writer = (
-        format.writer
-        if format
-        else " or ".join(", ".join(["joblib, pickle, skops", *own]).rsplit(", ", 1))
-    )
+    boosters = (library.rules.library for library in LIBRARIES.values() if library.file_starts)
+    *most, last = "joblib", "pickle", "skops", *boosters
+    writer = format.writer if format else f"{', '.join(most)} or {last}"
     return InputError(
         f"{path} is not a model that loads here ({why}). Pass a whole file from {writer}."
     )
 
 
 def _check_is_model(model: Any, path: Path) -> None:
-    """A list or a dict of models is one too: they vote."""
+    """Refuses anything but a model, or a list or dict of models that vote."""
     if isinstance(model, Mapping):
         parts, held = list(model.values()), f" with the keys {listing(model)}" if model else ""
     elif isinstance(model, list | tuple):

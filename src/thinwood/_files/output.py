@@ -1,20 +1,30 @@
-"""Output files appear whole or not at all, and never in place of an input."""
+"""Output files appear whole or not at all, even after a signal, and never replace an input."""
 
 import errno
 import os
 import secrets
+import signal
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from thinwood._utils.errors import InputError, OutputError, reason
 
+if sys.platform != "win32":
+    import fcntl
+
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_SCRATCH_NAMES = f".partial-{'[0-9a-f]' * 8}-*"
+_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
-    """Find out before the long work that its results can be written."""
+    """Checks, before any long work, that the outputs can be written."""
     taken = [path for path in inputs if path is not None]
     for path in filter(None, outputs):
         try:
@@ -26,7 +36,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] 
 
 
 def check_folder(folder: Path) -> None:
-    """The same for a folder of outputs, which need not exist yet and is not made here."""
+    """Checks that a folder of outputs can be written. It need not exist, and is not made."""
     try:
         real = _real(folder)
         _probe(next(place for place in (real, *real.parents) if place.exists()) / "probe")
@@ -38,11 +48,11 @@ def check_folder(folder: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` once the block has ended without an error."""
+    """Yields a scratch file, which replaces `path` if the block ends without an error."""
     try:
         _check_replaceable(path, [])
         real = _real(path)
-        with scratch_beside(real) as scratch:
+        with _scratch_beside(real) as scratch:
             if real.exists():  # before any content, which may be private
                 scratch.chmod(real.stat().st_mode | 0o600)
             yield scratch
@@ -72,12 +82,12 @@ def _check_replaceable(path: Path, taken: list[Path]) -> None:
 
 
 def _probe(path: Path) -> None:
-    with scratch_beside(path) as scratch:
+    with _scratch_beside(path) as scratch:
         scratch.write_bytes(b"\0")  # a full disk may still have room for an empty file
 
 
 def _real(path: Path) -> Path:
-    """Behind any links. `Path.resolve` raises a RuntimeError on a loop of them."""
+    """Returns the path behind any links. `Path.resolve` would raise on a loop of them."""
     return Path(os.path.realpath(path))
 
 
@@ -88,15 +98,13 @@ def _cannot_write(path: Path, error: OSError) -> str:
     return f"Cannot write {path}: {error.strerror or reason(error)}. {advice}."
 
 
-if sys.platform != "win32":
-    import fcntl
-
-_PATTERN = f".partial-{'[0-9a-f]' * 8}-*"
-
-
 @contextmanager
-def scratch_beside(path: Path) -> Iterator[Path]:
-    """A new, empty file that is gone after the block."""
+def _scratch_beside(path: Path) -> Iterator[Path]:
+    """Yields a hidden, empty file that is gone after the block.
+
+    Its writer holds a lock, which the system drops however the process ends. So the next writer
+    can remove what a killed one left, even from another container that shares the folder.
+    """
     _clear_abandoned(path.parent)
     # The name keeps its ending, from which writers take the format and the compression.
     scratch = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name[-50:]}")
@@ -116,9 +124,68 @@ def scratch_beside(path: Path) -> Iterator[Path]:
 def _clear_abandoned(folder: Path) -> None:
     if sys.platform == "win32":
         return
-    for scratch in folder.glob(_PATTERN):
+    for scratch in folder.glob(_SCRATCH_NAMES):
         with suppress(OSError), ExitStack() as held:
             file = os.open(scratch, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             held.callback(os.close, file)
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             scratch.unlink()
+
+
+class Stopped(BaseException):
+    """A signal came. Typer would hide a KeyboardInterrupt, and some fits carry on after one."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.number = number
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[None]:
+    """Ends the block in `Stopped` after Ctrl-C, `kill` or a closed terminal."""
+    came: list[int] = []
+    report = sys.unraisablehook
+
+    def stop(number: int, frame: object) -> None:
+        came.append(number)
+        raise Stopped(number)
+
+    def stop_again(lost: Any) -> None:
+        """Sends the signal again if `Stopped` was lost in a destructor or a callback from C."""
+        if isinstance(lost.exc_value, Stopped):
+            timer = threading.Timer(0.05, os.kill, (os.getpid(), lost.exc_value.number))
+            timer.daemon = True
+            timer.start()
+        else:
+            report(lost)
+
+    # One that is ignored already, as under nohup, stays so.
+    heeded = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    sys.unraisablehook = stop_again
+    try:
+        with _handling(heeded, stop):
+            yield
+    finally:
+        sys.unraisablehook = report
+        if came:  # an import or a library may have turned it into another error
+            for number in heeded:
+                signal.signal(number, signal.SIG_DFL)
+            raise Stopped(came[0])
+
+
+@contextmanager
+def starting_deaf_workers() -> Iterator[None]:
+    """Processes started here ignore Ctrl-C, at which each would print a traceback."""
+    with _handling([signal.SIGINT], signal.SIG_IGN):
+        yield
+
+
+@contextmanager
+def _handling(numbers: list[Any], handler: Any) -> Iterator[None]:
+    may_set = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if may_set}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)

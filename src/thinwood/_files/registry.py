@@ -1,4 +1,4 @@
-"""The formats of model files. A new one is a `Format` and a line here."""
+"""The formats of model files. A new format or export language is one line of `FORMATS`."""
 
 import re
 from contextlib import suppress
@@ -19,45 +19,45 @@ FORMATS: tuple[Format, ...] = (
     Pickle(),
     Skops(),
     Onnx(),
-    SourceCode(C, ".c"),
-    SourceCode(Python, ".py"),
-    SourceCode(JavaScript, ".mjs", ".js"),
+    SourceCode(C, (".c",)),
+    SourceCode(Python, (".py",)),
+    SourceCode(JavaScript, (".mjs", ".js")),
     *(Native(library, ending) for library in LIBRARIES.values() for ending in library.file_starts),
 )
 _NO_MODELS = (".cpp", ".csv", ".h", ".html", ".pmml", ".zip")
 
 
 def format_of(path: Path) -> Format | None:
-    """By content, since any ending may hold any of them. The ending only breaks a tie."""
+    """Returns a file's format by its content. The ending only breaks a tie."""
     with expanded(path) as file:
         start = file.read(64)
     for library in LIBRARIES.values():
         for pattern, what in library.unreadable_starts.items():
             if re.match(pattern, start):
                 raise InputError(f"{path} is {what}.")
-    found = [format for format in FORMATS if format.sniff(start)]
-    return min(found, key=lambda format: ending_of(path) not in format.suffixes, default=None)
+    matching = [format for format in FORMATS if re.match(format.start, start)]
+    return min(matching, key=lambda format: ending_of(path) not in format.suffixes, default=None)
 
 
 def format_named(name: object) -> Format:
-    """By its name or one of its endings, if it holds the models of any library."""
+    """Returns the format of this name or ending, among those that hold any library's models."""
     if isinstance(name, Format):
         return name
     general = [format for format in FORMATS if format.library is None]
     for format in general:
-        if str(name).lower().lstrip(".") in (format.name, *(own[1:] for own in format.suffixes)):
+        if str(name).lower().lstrip(".") in (format.name, *(end[1:] for end in format.suffixes)):
             format.check_installed()
             return format
     raise unknown_name("format", name, [format.name for format in general])
 
 
 def format_to_write(path: Path, source: Path | None = None) -> Format:
-    """That of `source`, unless the ending says otherwise."""
+    """Returns the format that the ending of `path` names, or else that of `source`."""
     format: Format = JOBLIB
     with suppress(Exception):  # loading it says what is wrong
         format = (source and source.is_file() and format_of(source)) or JOBLIB
-    named = [own for own in FORMATS if ending_of(path) in own.suffixes]
-    format = next((own for own in named if own.library in (None, format.library)), format)
+    named = [other for other in FORMATS if ending_of(path) in other.suffixes]
+    format = next((other for other in named if other.library in (None, format.library)), format)
     if (
         (named and format not in named)
         or ending_of(path) in _NO_MODELS

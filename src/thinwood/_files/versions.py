@@ -25,19 +25,19 @@ _FIRST_WITH_SHARES_IN_LEAVES = (1, 4)
 
 
 def warned_of(caught: Iterable[warnings.WarningMessage]) -> list[str]:
-    """A loaded model does not keep its writer's version; only these warnings tell it."""
+    """Returns the versions that the warnings name. A loaded model does not keep its writer's."""
     messages = (warning.message for warning in caught)
     mismatches = (m for m in messages if isinstance(m, InconsistentVersionWarning))
     return sorted({m.original_sklearn_version for m in mismatches})
 
 
 def other_in(pieces: Iterable[bytes]) -> str | None:
-    """The version in a file, unless it is ours. Loading may fail before any warning of it."""
+    """Returns the version that a file names, if it is not the installed one."""
     before = b""
     with suppress(Exception):  # the file may be damaged too
         for piece in pieces:
-            if found := _STAMP.search(before + piece):
-                return None if found[1].decode() == sklearn.__version__ else found[1].decode()
+            if stamp := _STAMP.search(before + piece):
+                return None if stamp[1].decode() == sklearn.__version__ else stamp[1].decode()
             before = piece[-_LONGEST_STAMP:]
     return None
 
@@ -60,14 +60,14 @@ def check_usable(model: Any, path: Path, version: str) -> None:
     for part in fitted:
         if change := _known_change(part, release):
             raise refusal(path, version, change)
-    # Each class on its own, since a made-up row may not get past the first step of a pipeline.
+    # Each class on its own, since a synthetic row may not get past the first step of a pipeline.
     for part in {type(part): part for part in fitted}.values():
         if error := _missing_state(part):
             raise refusal(path, version, f"its {type(part).__name__} fails ({reason(error)})")
 
 
 def _known_change(part: Any, release: tuple[int, ...]) -> str | None:
-    """Changes that trying a row would not show."""
+    """Describes any change between the versions that trying a row would not show."""
     state = vars(part)
     if release < _FIRST_WITH_SHARES_IN_LEAVES and isinstance(part, DecisionTreeClassifier):
         return "the counts in its leaves would be read as probabilities"
@@ -79,7 +79,7 @@ def _known_change(part: Any, release: tuple[int, ...]) -> str | None:
 
 
 def _missing_state(part: Any) -> Exception | None:
-    """What this version's code looks for and the other did not save shows on any row."""
+    """Returns the error from an attribute that this version needs and the other did not save."""
     try:
         with warnings.catch_warnings(action="ignore"):
             for action in ("predict", "predict_proba", "transform"):

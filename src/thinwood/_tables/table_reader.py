@@ -21,7 +21,6 @@ from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing, optional, unknown_name
 from thinwood._utils.rows import Partitions
 
-_TASKS = ("auto", "classification", "regression")
 _ROWS_LOOKED_AT = 10_000
 
 Arrange = Callable[[ReadTable], tuple[Parts, Any]]  # to a table's parts, and its features
@@ -99,8 +98,7 @@ class TableReader:
 
     def to_train_on(self, path: Path, task: str) -> Labelled:
         """Returns rows to train on, whose targets are floats only for regression."""
-        if task not in _TASKS:
-            raise unknown_name("task", task, _TASKS)
+        check_task(task)
         read = partial(read_table, path, self.dialect)
         table, written, weights, groups, segments = self.parts(read, TableSchema())
         assert written is not None
@@ -160,6 +158,11 @@ class TableReader:
             None if groups is None else np.asarray(frame[groups]),
             frame[list(dict.fromkeys(segments))] if segments else None,
         )
+
+
+def check_task(task: str) -> None:
+    if task not in (tasks := ("auto", "classification", "regression")):
+        raise unknown_name("task", task, tasks)
 
 
 def text_column_names(X: pd.DataFrame) -> list[str]:
