@@ -43,7 +43,7 @@ def write(table, rng):
         return choices[rng.integers(len(choices))]
 
     separator, decimal = pick(",", ";", "\t", "|", "  "), pick(".", ".", ",")
-    missing, quote_all = pick("?", "NA", *[""] * (separator != "  ")), rng.random() < 0.2
+    missing, quote_all = pick("?", "NA", *([] if separator == "  " else [""])), rng.random() < 0.2
     before, after = ("", "") if separator == "  " else pick(("", ""), (" ", ""), (" ", " "))
 
     def cell(value):
@@ -62,7 +62,7 @@ def write(table, rng):
         return before + text + after
 
     has_header, end = rng.random() < 0.75, pick("", "", separator.strip(" "))
-    rows = [table.columns] * has_header + table.astype(object).to_numpy().tolist()
+    rows = ([table.columns] if has_header else []) + table.astype(object).to_numpy().tolist()
     lines = [separator.join(map(cell, row)) + end for row in rows]
     empty = separator.strip(" ") * (table.shape[1] - 1 + len(end))
     for _ in range(pick(0, 0, 3)):
@@ -90,7 +90,7 @@ def as_arff(table):
     kinds = ("numeric" if dtype.kind in "if" else "string" for dtype in table.dtypes)
     head = [f"@attribute '{name}' {kind}" for name, kind in zip(table, kinds, strict=True)]
     rows = [",".join(map(cell, row)) for row in table.astype(object).to_numpy()]
-    return "\n".join(["% made up", "@RELATION r", *head, "@DATA", *rows]).encode()
+    return "\n".join(["% a remark", "@RELATION r", *head, "@DATA", *rows]).encode()
 
 
 def as_parquet(table):

@@ -28,8 +28,8 @@ def files(run):
     pd.DataFrame({"id": IDS, "feature": SIGNAL, "y": y}).to_csv("train.csv", index=False)
     for folder in ("oof", "test"):
         Path(folder).mkdir()
-        for seed, (name, own) in enumerate(VALUES.items()):
-            table = shuffled(pd.DataFrame({"id": IDS, "y": own}), seed)
+        for seed, (name, values) in enumerate(VALUES.items()):
+            table = shuffled(pd.DataFrame({"id": IDS, "y": values}), seed)
             table.to_csv(f"{folder}/{name}.csv", index=False)
 
 
@@ -69,8 +69,8 @@ def test_classes_are_found_by_their_headings(run):
     truth = pd.DataFrame({"id": IDS, "y": classes[np.digitize(y, [-0.5, 0.5])]})
     truth.to_csv("train.csv", index=False)
     Path("oof").mkdir()
-    for seed, (name, own) in enumerate(VALUES.items()):
-        near = np.exp(-((own.to_numpy()[:, None] - [-1, 0, 1]) ** 2))
+    for seed, (name, values) in enumerate(VALUES.items()):
+        near = np.exp(-((values.to_numpy()[:, None] - [-1, 0, 1]) ** 2))
         table = pd.DataFrame(near / near.sum(1, keepdims=True), IDS, [f"p_{c}" for c in classes])
         shuffled(shuffled(table, seed).T, seed).T.to_csv(f"oof/{name}.csv")
     assert run(f"{BLEND} --apply oof -o out.csv").status == 0
@@ -87,8 +87,8 @@ def test_one_member_is_applied_from_its_own_file(run, files):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda own: own / 5, "has another scale"),
-        (lambda own: own[::-1], "may be in another order"),
+        (lambda values: values / 5, "has another scale"),
+        (lambda values: values[::-1], "may be in another order"),
     ],
 )
 def test_a_new_file_that_is_unlike_the_others_is_named(run, files, spoil, message):
@@ -105,8 +105,8 @@ def test_a_new_file_that_is_unlike_the_others_is_named(run, files, spoil, messag
 def test_a_column_as_pandas_saves_it(run, name):
     pd.DataFrame({"y": y}).to_csv("train.csv")
     Path("oof").mkdir()
-    for member, own in VALUES.items():
-        own.rename(name).to_csv(f"oof/{member}.csv")
+    for member, values in VALUES.items():
+        values.rename(name).to_csv(f"oof/{member}.csv")
     weights = run(f"{BLEND.replace('--id id', '')} --json").json["weights"]
     assert weights == pytest.approx(thinwood.select(VALUES, y, method="linear").weights)
 
@@ -122,13 +122,15 @@ def test_two_columns_for_two_classes(run, form):
     pd.DataFrame({"id": IDS, "y": np.where(LABELS, "fraud", "ok")}).to_csv("train.csv", index=False)
     Path("oof").mkdir()
     shared, tables = 9 * rng.normal(size=N), {}
-    for name, own in VALUES.items():
-        columns = (shared + own, shared) if form == "logits" else (expit(own), expit(-own))
+    for name, values in VALUES.items():
+        columns = (shared + values, shared) if form == "logits" else (expit(values), expit(-values))
         tables[name] = pd.DataFrame(dict(zip(["fraud", "ok"], columns, strict=True))).set_index(IDS)
     if form == "lone":
-        tables = {name: own[["fraud"]].add_prefix("prob_") for name, own in tables.items()}
+        tables = {name: table[["fraud"]].add_prefix("prob_") for name, table in tables.items()}
     if form == "wide":
-        tables = {"all": pd.concat([own.add_prefix(f"{n}:") for n, own in tables.items()], axis=1)}
+        tables = {
+            "all": pd.concat([table.add_prefix(f"{n}:") for n, table in tables.items()], axis=1)
+        }
     for name, table in tables.items():
         table.to_csv(f"oof/{name}.csv")
     outcome = run(f"{BLEND} --metric roc_auc --pos-label fraud --apply oof -o out.csv --json")
@@ -153,8 +155,8 @@ def test_a_members_two_files_may_be_headed_differently(run, classes, oof, test):
     signs = {"oof": -1 if is_first else 1, "test": -1 if is_first and test == "pred" else 1}
     for folder, heading in (("oof", oof), ("test", test)):
         Path(folder).mkdir()
-        for name, own in VALUES.items():
-            table = pd.DataFrame({"id": IDS, heading: expit(signs[folder] * own)})
+        for name, values in VALUES.items():
+            table = pd.DataFrame({"id": IDS, heading: expit(signs[folder] * values)})
             table.to_csv(f"{folder}/{name}.csv", index=False)
     outcome = run(f"{BLEND.replace('linear', 'unp')} --size 3 --apply test -o out.csv")
     if test == "prob_fraud":  # so the weights may have been fitted to the other class
@@ -175,8 +177,8 @@ def test_one_table_is_applied_for_the_class_that_matters(run, label):
 def test_a_probability_beside_a_label_is_not_taken_for_two_classes(run):
     pd.DataFrame({"id": IDS, "y": LABELS}).to_csv("train.csv", index=False)
     Path("oof").mkdir()
-    for name, own in VALUES.items():
-        table = pd.DataFrame({"id": IDS, "prob": expit(own), "label": (own > 0).astype(int)})
+    for name, values in VALUES.items():
+        table = pd.DataFrame({"id": IDS, "prob": expit(values), "label": (values > 0).astype(int)})
         table.to_csv(f"oof/{name}.csv", index=False)
     assert "not one for each of the classes" in run(BLEND).err
     assert run(f"{BLEND} --ignore label").status == 0
@@ -190,8 +192,8 @@ def test_a_fold_column_sets_the_folds(run):
     assert (result.to_dict()["scores"], "'fold' is no member" in str(result)) == (expected, True)
     for name, option in (("fold", ""), ("part", "--fold part")):
         VALUES.assign(**{name: folds}, y=y).to_csv("table.csv", index=False)
-        found = run(f"select table.csv --target y --size 2 {option} --json").json["scores"]
-        assert found["rmse"] == pytest.approx(expected["rmse"])
+        scores = run(f"select table.csv --target y --size 2 {option} --json").json["scores"]
+        assert scores["rmse"] == pytest.approx(expected["rmse"])
 
 
 def test_a_metric_of_the_users_own(run, files):

@@ -36,7 +36,7 @@ def test_no_target_is_needed(run, command):
 def test_a_segment_need_not_be_a_feature(run, model):
     command = f"prune all.csv --target label --model {model}.joblib -o small.joblib --size 5"
     changes = run(f"{command} --segments region,x1 --report page.html --json").json["changes"]
-    assert [own["segment"] for own in changes["by_segment"]] == ["region"] * 2 + ["x1"] * 4
+    assert [row["segment"] for row in changes["by_segment"]] == ["region"] * 2 + ["x1"] * 4
     page = Path("page.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;south" in page
     assert "<b>south" not in page

@@ -290,8 +290,8 @@ def test_catboost(run, ending, target):
         )
     model.fit(frame, labels, cat_features=["shop"]).save_model(f"model.{ending}", ending)
     frame.assign(y=labels).iloc[:, ::-1].to_csv("rows.csv", index=False)
-    found = predicted(run(f"predict rows.csv --model model.{ending}"))
-    assert found.tolist() == pytest.approx(model.predict(frame).ravel().tolist())
+    y_pred = predicted(run(f"predict rows.csv --model model.{ending}"))
+    assert y_pred.tolist() == pytest.approx(model.predict(frame).ravel().tolist())
     for command in ("prune --size 4", "compress --max-nodes 50"):
         figures = run(
             f"{command} rows.csv --target y --model model.{ending} -o small.{ending} --json"
@@ -305,9 +305,11 @@ def test_catboost(run, ending, target):
     assert (
         "only hashes of the categories of 'shop'" in run(f"export model.{ending} -o model.py").err
     )
-    for given in ("--data rows.csv", "--categories shop=NA,007,7,east"):
-        assert run(f"export model.{ending} -o model.py {given}").status == 0
-        assert strangers.Python("model.py").predict(frame).tolist() == pytest.approx(found.tolist())
+    for option in ("--data rows.csv", "--categories shop=NA,007,7,east"):
+        assert run(f"export model.{ending} -o model.py {option}").status == 0
+        assert strangers.Python("model.py").predict(frame).tolist() == pytest.approx(
+            y_pred.tolist()
+        )
     assert run(f"prune rows.csv --model model.{ending} --size 3 -o small.mjs").status == 0
     Path(f"cut.{ending}").write_bytes(Path(f"model.{ending}").read_bytes()[:900])
     assert "not a model that loads" in run(f"predict rows.csv --model cut.{ending}").err
@@ -345,8 +347,8 @@ def test_wrappers(run, kind, ending):
     ).json
     small = load_model(Path(f"small.{ending}"), print)
     assert (type(small), figures["measured_on"]) == (type(model), "cross-fitted")
-    found = predicted(run(f"predict rows.csv --model small.{ending}"))
-    np.testing.assert_allclose(found, small.predict(rows))
+    y_pred = predicted(run(f"predict rows.csv --model small.{ending}"))
+    np.testing.assert_allclose(y_pred, small.predict(rows))
 
 
 def test_an_isolation_forest_and_a_ranker(run):

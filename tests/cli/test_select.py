@@ -55,8 +55,8 @@ def test_probabilities_by_member_and_class(run):
     figures, written = blend(run, table, "--size 2")
     expected = thinwood.select(probabilities, table.y, size=2, classes=[30, 10, 20])
     assert figures["members"] == expected.members.tolist()
-    found = written[["probability_30", "probability_10", "probability_20"]].to_numpy()
-    assert found == pytest.approx(expected.combine(probabilities))
+    blended = written[["probability_30", "probability_10", "probability_20"]].to_numpy()
+    assert blended == pytest.approx(expected.combine(probabilities))
 
 
 def test_an_id_column_is_not_taken_for_a_member(run):

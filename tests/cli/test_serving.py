@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 
 import joblib
@@ -46,8 +45,9 @@ def test_a_budget_in_bytes_is_that_of_the_onnx_file(run, command):
     assert 8000 < Path("m.onnx").stat().st_size <= 15_000
 
 
-def test_predict_compiles_trees_and_leaves_other_models_alone(run, monkeypatch):
-    monkeypatch.setattr(sys.modules["thinwood._cli.serving"], "_ROWS_WORTH_COMPILING", 400)
+def test_predict_compiles_trees_and_leaves_other_models_alone(run):
+    n_copies = 20_000 // len(X) + 1  # fewer rows are not worth compiling for
+    pd.concat([pd.read_csv("rows.csv")] * n_copies).to_csv("rows.csv", index=False)
     joblib.dump(BaggingClassifier(KNeighborsClassifier(), 2).fit(X, y), "knn.joblib")
     for name, engine in (("forest", "compiled"), ("knn", "model")):
         assert (
@@ -55,7 +55,7 @@ def test_predict_compiles_trees_and_leaves_other_models_alone(run, monkeypatch):
         )
         assert (
             pd.read_csv("p.csv").prediction.tolist()
-            == joblib.load(f"{name}.joblib").predict(X).tolist()
+            == joblib.load(f"{name}.joblib").predict(X).tolist() * n_copies
         )
     for command in ("predict rows.csv --confidence 0.9", "prune rows.csv --target label -o m.onnx"):
         refused = run(f"{command} --model knn.joblib")

@@ -1,1 +1,3 @@
-from cli.conftest import run  # noqa: F401
+from commands import run
+
+__all__ = ["run"]

@@ -38,8 +38,8 @@ def test_equation_12_and_its_limits(displacements, reading):
     boundaries = model.BAYES_BOUNDARY + np.array(displacements)
     e_i, e_j = model.true_added_error(boundaries)
     assert abs(e_i - e_j) > 5 * SAMPLING
-    found = analysis.added_error_difference(model.classify(x, boundaries), y)
-    assert found[0, 1] == pytest.approx(reading(e_i - e_j), abs=SAMPLING)
+    estimate = analysis.added_error_difference(model.classify(x, boundaries), y)
+    assert estimate[0, 1] == pytest.approx(reading(e_i - e_j), abs=SAMPLING)
 
 
 @pytest.mark.parametrize(("correlation", "n_members"), [(0, 10), (0.4, 10), (1, 5), (-0.2, 3)])
@@ -54,8 +54,8 @@ def test_equation_13(correlation, n_members):
 
     posterior = model.density(1, 0.3) / (model.density(1, 0.3) + model.density(-1, 0.3))
     assert posterior == pytest.approx(expit(2 * (0.3 - model.BAYES_BOUNDARY)))
-    found = analysis.ensemble_added_error(added_error(errors), correlation, n_members)
-    assert found == pytest.approx(added_error(errors.mean(axis=1)), rel=0.03)
+    estimate = analysis.ensemble_added_error(added_error(errors), correlation, n_members)
+    assert estimate == pytest.approx(added_error(errors.mean(axis=1)), rel=0.03)
 
 
 def test_table_1_has_the_papers_cells():
@@ -99,7 +99,7 @@ def test_added_error_goes_with_bias_squared_plus_variance_while_those_are_small(
 def test_eqs_9_to_11_are_identities():
     rng = np.random.default_rng(0)
     labels, (y, bayes) = rng.integers(2, size=(200, 2)), rng.integers(2, size=(2, 200))
-    area = {name: own[0, 1] for name, own in model.areas(labels, y, bayes, 0).items()}
+    area = {name: by_pair[0, 1] for name, by_pair in model.areas(labels, y, bayes, 0).items()}
     s_ij = np.mean((2 * (labels[:, 0] == labels[:, 1]) - 1) * (2 * y - 1))
     assert s_ij == pytest.approx(area["A2"] + area["A8"] - area["A1"] - area["A3"])
     assert s_ij == pytest.approx(2 * (area["A2"] - area["A3"]) + 1 - 2 * np.mean(y == 0))
@@ -108,12 +108,12 @@ def test_eqs_9_to_11_are_identities():
 def test_eq_12_is_exact_until_boundaries_cross():
     x, y, _ = model.simulate(0, 2000)
     labels, bayes = model.classify(x, [-1, -0.5, 0.3, 1]), model.classify(x, [model.BAYES_BOUNDARY])
-    found = model.measure_equations(labels, y, bayes[:, 0], -1)
-    assert (found["nested"], found["eq12_error"]) == (1, pytest.approx(0, abs=1e-12))
+    measures = model.measure_equations(labels, y, bayes[:, 0], -1)
+    assert (measures["nested"], measures["eq12_error"]) == (1, pytest.approx(0, abs=1e-12))
     assert model.measure_equations(labels[:, 1:3], y, bayes[:, 0], -1)["a2_error"] == pytest.approx(
         0
     )
     # Row 0 is of class -1 and row 3 of class +1. The members cross there, and i errs on both.
     labels, y = np.array([[1, -1], [-1, -1], [1, 1], [-1, 1]]), np.array([-1, -1, 1, 1])
-    found = model.measure_equations(labels, y, y, -1)
-    assert (found["crossing"], found["gap"], found["eq12_error"]) == (0.5, 0.5, 0.5)
+    measures = model.measure_equations(labels, y, y, -1)
+    assert (measures["crossing"], measures["gap"], measures["eq12_error"]) == (0.5, 0.5, 0.5)

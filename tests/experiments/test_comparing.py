@@ -14,6 +14,7 @@ from thinwood._experiments import measuring
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.digest import digest_of
 from thinwood._experiments.result import (
+    _rank_diagram,
     holm,
     mean_ranks,
     not_separated,
@@ -38,32 +39,32 @@ class Worst(Ordering):
 
 def test_a_new_method_against_the_papers_in_one_call(tmp_path):
     methods = [Worst(), "epic", W2P(threshold=2)]
-    found = thinwood.compare(DATASETS, methods, out=tmp_path, figures=["pdf", "svg"], **SMALL)
-    names, table = ["Worst", "epic", "w2p(threshold=2)", "unp"], found.table()
+    result = thinwood.compare(DATASETS, methods, out=tmp_path, figures=["pdf", "svg"], **SMALL)
+    names, table = ["Worst", "epic", "w2p(threshold=2)", "unp"], result.table()
     assert (list(table), list(table.index)) == ([*names, "fair"], list(DATASETS))
     saved = pd.read_csv(tmp_path / "results.csv")
-    pd.testing.assert_frame_equal(found.results, saved)
-    own = saved.query("dataset == 'set_3' and method == 'epic' and size == 2").error
-    assert (len(own), table.epic.set_3) == (6, pytest.approx(100 * own.mean()))
-    ranks = found.ranks()
+    pd.testing.assert_frame_equal(result.results, saved)
+    errors = saved.query("dataset == 'set_3' and method == 'epic' and size == 2").error
+    assert (len(errors), table.epic.set_3) == (6, pytest.approx(100 * errors.mean()))
+    ranks = result.ranks()
     assert ranks.index[-1] == "Worst"
-    assert ranks.mean_rank[names].to_numpy() == pytest.approx(found.friedman().mean_ranks)
+    assert ranks.mean_rank[names].to_numpy() == pytest.approx(result.friedman().mean_ranks)
     assert ranks.wins.epic == (table[names].sub(table.epic, axis=0) > 1e-9).sum().sum()
-    assert (found.tests().holm_p >= found.tests().p).all()
-    assert r"set\_3 & " in (tmp_path / "datasets.tex").read_text() == found.to_latex()
-    assert found.to_latex().count("textbf") >= 9
+    assert (result.tests().holm_p >= result.tests().p).all()
+    assert r"set\_3 & " in (tmp_path / "datasets.tex").read_text() == result.to_latex()
+    assert result.to_latex().count("textbf") >= 9
     for ending in ("png", "pdf", "svg"):
         assert (tmp_path / f"critical-difference.{ending}").stat().st_size > 1000
-    assert [len(axes.collections) for axes in found.plot().axes] == [5] * 8
+    assert [len(axes.collections) for axes in result.plot().axes] == [5] * 8
     with pytest.raises(ValueError, match="size 3 was not run"):
-        found.table(3)
+        result.table(3)
 
 
 def test_a_metric_where_higher_is_better_ranks_the_other_way():
-    found = thinwood.compare(TWO, [Worst(), "greedy", "linear", "fair"], metric="roc_auc", **SMALL)
-    assert found.metric == "roc_auc"
-    assert found.ranks().index[-1] == found.table().mean().idxmin() == "Worst"
-    assert "fair" in found.ranks().index
+    result = thinwood.compare(TWO, [Worst(), "greedy", "linear", "fair"], metric="roc_auc", **SMALL)
+    assert result.metric == "roc_auc"
+    assert result.ranks().index[-1] == result.table().mean().idxmin() == "Worst"
+    assert "fair" in result.ranks().index
 
 
 def test_a_metric_is_of_the_members_probabilities_and_sees_the_labels():
@@ -83,9 +84,9 @@ def test_a_metric_is_of_the_members_probabilities_and_sees_the_labels():
 def test_regression_with_text_and_groups():
     frame = pd.DataFrame(X[:150]).assign(shop=rng.choice(["a", "b"], 150))
     target = X[:150, 0] + 3 * (frame.shop == "a")
-    found = thinwood.compare({"toy": (frame, target, np.arange(150) // 5)}, ["auto"], **SMALL)
-    assert found.metric == "rmse"
-    assert found.table().auto.toy < target.std() / 2
+    result = thinwood.compare({"toy": (frame, target, np.arange(150) // 5)}, ["auto"], **SMALL)
+    assert result.metric == "rmse"
+    assert result.table().auto.toy < target.std() / 2
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,7 @@ def test_runs_are_reused_only_for_the_same_methods_and_metric():
         *({"a": method} for method in (EPIC(), W2P(), W2P(threshold=2), Worst())),
         *({"a": unseen()} for _ in range(2)),
     ]
-    marks = [digest_of(own, [2]) for own in different]
+    marks = [digest_of(methods, [2]) for methods in different]
     marks += [digest_of({"a": EPIC()}, [2], metric) for metric in ("f1", roc_auc_score)]
     assert len(set(marks)) == len(marks)
     assert digest_of({"a": W2P(threshold=2)}, [2]) == marks[2]

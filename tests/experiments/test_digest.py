@@ -56,5 +56,5 @@ def test_an_edit_at_any_remove_changes_it(digest, tmp_path, imports):
 
 
 def test_a_method_without_helpers_keeps_the_digest_of_stored_folders(digest, tmp_path):
-    found, source = digest(), (tmp_path / "lab/mine.py").read_bytes()
-    assert found == hashlib.sha256(b"[['lab.mine:Mine'], [3]]" + source).hexdigest()[:8]
+    mark, source = digest(), (tmp_path / "lab/mine.py").read_bytes()
+    assert mark == hashlib.sha256(b"[['lab.mine:Mine'], [3]]" + source).hexdigest()[:8]

@@ -3,20 +3,9 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 
-from thinwood._cli import main
+from commands import run
 
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    """Run a command line in an empty folder, and give its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(command):
-        with pytest.raises(SystemExit) as stop:
-            main(command.split())
-        return stop.value.code, *capsys.readouterr()
-
-    return run
+__all__ = ["run"]
 
 
 @pytest.fixture

@@ -145,10 +145,10 @@ def test_a_closed_pipe_is_quiet(lines):
 def test_a_full_standard_output_is_one_line(lines):
     with (
         Path("/dev/full").open("w") as full,
-        start("-c", PROGRAM, "say", lines, stdout=full) as one,
+        start("-c", PROGRAM, "say", lines, stdout=full) as process,
     ):
-        errors = one.communicate("\n")[1]
-    assert (one.returncode, errors.count("\n")) == (2, 1)
+        errors = process.communicate("\n")[1]
+    assert (process.returncode, errors.count("\n")) == (2, 1)
     assert "Cannot write to standard output" in errors
 
 

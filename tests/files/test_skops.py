@@ -116,10 +116,10 @@ def test_a_pool_with_text_columns_is_allowed(run):
 def test_every_method_is_allowed():
     methods = [getattr(thinwood.methods, name) for name in thinwood.methods.__all__]
     concrete = [
-        f"{one.__module__}.{one.__name__}"
-        for one in methods
-        if isinstance(one, type) and issubclass(one, thinwood.methods.Method)
-        if not one.__abstractmethods__
+        f"{kind.__module__}.{kind.__name__}"
+        for kind in methods
+        if isinstance(kind, type) and issubclass(kind, thinwood.methods.Method)
+        if not kind.__abstractmethods__
     ]
     assert len(concrete) > 10
     assert set(concrete) <= ALLOWED

@@ -17,12 +17,12 @@ def assert_equal(table, original, has_header=True):
     frame = table.frame.loc[:, table.frame.notna().any()]  # without a trailing separator's column
     assert table.has_header == has_header
     assert list(frame) == [*(original if has_header else map(str, range(original.shape[1])))]
-    for (_, ours), (_, theirs) in zip(frame.items(), original.items(), strict=True):
-        if theirs.dtype.kind in "ifb":
-            assert ours.dtype.kind in ("b" if theirs.dtype == bool else "if")
-            np.testing.assert_allclose(ours.to_numpy(float), theirs.to_numpy(float), rtol=1e-15)
+    for (_, column), (_, expected) in zip(frame.items(), original.items(), strict=True):
+        if expected.dtype.kind in "ifb":
+            assert column.dtype.kind in ("b" if expected.dtype == bool else "if")
+            np.testing.assert_allclose(column.to_numpy(float), expected.to_numpy(float), rtol=1e-15)
         else:
-            assert ours.fillna("").tolist() == theirs.fillna("").tolist()
+            assert column.fillna("").tolist() == expected.fillna("").tolist()
 
 
 @settings(max_examples=120)
@@ -153,6 +153,39 @@ def test_surprises_far_below_the_start_are_read_right(read):
         [8, "Köln", 0],
     ]
     assert "'12 kg' in data row 3,001" in read(LONG + "12 kg,a,1\n").doubts["x"]
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_encodings(read, encoding):
+    table = read("größe,price\n1,€5\n2,Málaga\n3,Málaga\n4,Málaga\n".encode(encoding))
+    assert table.detected["encoding"] == encoding
+    assert table.frame.to_dict("list") == {"größe": [1, 2, 3, 4], "price": ["€5", *["Málaga"] * 3]}
+    assert ("cp1252" in " ".join(table.notes)) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 301, 302])
+@pytest.mark.parametrize("cell", ["é", "ÉÉ", "+", "{}", "§", "😀", "東京", "coding:cp1252 é"])
+def test_utf_8_is_never_taken_for_anything_else(read, cell, n_rows):
+    table = read("x\n" + f"{cell}\n" * n_rows, header=True, separator=",")
+    assert (table.detected["encoding"], table.frame.x.tolist()) == ("utf-8", [cell] * n_rows)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("name", ["x", "xx", "xxx"])
+def test_the_sample_for_the_encoding_splits_no_character(read, name, encoding):
+    cell = "😀" * 50
+    table = read((f"{name},y\n" + f"{cell},1\n" * 6000).encode(encoding), "y")
+    assert set(table.frame[name]) == {cell}
+
+
+def test_an_accent_far_into_a_large_file_is_read_right_or_refused(read):
+    text = "x,town\n" + "1.5,Bonn\n" * 150_000 + "2.5,Köln\n"
+    assert read(text).frame.town.iloc[-1] == "Köln"
+    with pytest.raises(ValueError, match=r"not utf-8 text .* --encoding"):
+        read(text.encode("cp1252"))
+    assert read(text.encode("cp1252"), encoding="cp1252").frame.town.iloc[-1] == "Köln"
 
 
 @pytest.mark.parametrize("odd", ["#DIV/0!", "(3.5", "-3.5-", "about 4", "o"])
@@ -316,12 +349,10 @@ def test_spaces_that_begin_far_down_are_skipped(read, line, cells):
 
 
 @pytest.mark.parametrize("end", ["\r", "\r\n"])
-def test_a_line_end_at_the_edge_of_a_chunk(read, monkeypatch, end):
-    monkeypatch.setattr(delimited, "_CHUNK", 7)
-    rows = "".join(f"{row},{row % 3 or ''}{end if row > 1500 else chr(10)}" for row in range(2000))
-    frame = read(f"a,b\n{rows}").frame
-    assert frame.a.tolist() == list(range(2000))
-    assert frame.b.count() == 1333
+def test_a_line_end_at_the_edge_of_a_chunk(read, end):
+    above = "a,b\n" + "1,2\n" * (delimited._CHUNK // 4 - 2)
+    frame = read(f"{above}3,4{end},5{end}6,\n").frame  # the chunk ends in the first \r
+    assert frame[-3:].fillna(-1).to_numpy().tolist() == [[3, 4], [-1, 5], [6, -1]]
 
 
 @pytest.mark.parametrize("n_rows", [5, 2000])

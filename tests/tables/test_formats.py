@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import dialects
-from thinwood._tables import data_file, formats
+from thinwood._tables import data_file
 from thinwood._tables.reading import read_table
 from thinwood._tables.table import TableSchema
 
@@ -189,11 +189,13 @@ def claiming(shape, dtype):
     ("content", "message"),
     [
         ("1 1:1 2000000:1\n0 2:1\n", "2 rows of 2,000,000 columns, .* is 1,000,000 columns"),
-        ("1 1:1 3:1\n0 2:1\n", "2 rows of 3 columns, .* is 5 cells"),
+        ("1 1:1 999999:1\n" * 501, "501 rows of 999,999 columns, .* is 500,000,000 cells"),
         (
-            "@relation r\n% an @attribute each\n@attribute a real\n@attribute b real\n"
-            "@data\n% remark\n1,2\n\n3,4\n5,6\n",
-            "3 rows of 2 columns, .* is 5 cells",
+            "@relation r\n% an @attribute each\n"
+            + "@attribute a real\n" * 20_000
+            + "@data\n% remark\n\n"
+            + "{}\n" * 25_001,
+            "25,001 rows of 20,000 columns, .* is 500,000,000 cells",
         ),
         (claiming((10**9, 3), "<U9"), "1,000,000,000 rows of 3 columns"),
         (claiming((2 * 10**9,), [("a", "<f4"), ("b", "<f4")]), "2,000,000,000 rows of 2 columns"),
@@ -201,13 +203,11 @@ def claiming(shape, dtype):
     ],
     ids=["libsvm columns", "libsvm cells", "ARFF", "matrix", "records", "long text"],
 )
-def test_a_refusal_gives_the_true_counts_and_the_limit_passed(read, monkeypatch, content, message):
-    monkeypatch.setattr(formats, "_MOST_SPARSE_CELLS", 5)
+def test_a_refusal_gives_the_true_counts_and_the_limit_passed(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
 
 
-def test_a_bomb_is_refused_from_its_start(read, monkeypatch):
-    monkeypatch.setattr(data_file, "MOST_BYTES", 2**27)  # a count that went on would end here
-    with pytest.raises(ValueError, match="400 times its size"):
-        read(gzip.compress(b"0,0\n" * 2**20) * 1000)
+def test_a_bomb_is_refused_from_its_start(read):
+    with pytest.raises(ValueError, match="400 times its size"):  # and not for its damaged end
+        read(gzip.compress(b"0,0\n" * 2**20) * 32 + b"damage")

@@ -2,11 +2,11 @@
 
 import codecs
 import io
-import math
 import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from math import inf
 from pathlib import Path
 from typing import IO, Any
 
@@ -64,7 +64,9 @@ class DataFile:
         """Returns the encoding of the file's start."""
         # A sample must not end within a character, of either UTF-8 or UTF-16.
         end = next(at for at in range(_BYTES_SAMPLED, -1, -2) if self.start[at - 2 : at].isascii())
-        matches = from_bytes(self.start[:end], cp_isolation=_ENCODINGS, threshold=math.inf)
+        matches = from_bytes(
+            self.start[:end], cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False
+        )
         match = min(matches, key=_preference, default=None)
         if match is None or (match.chaos > _MOST_CHAOS and match.encoding not in _UNMISTAKABLE):
             raise UnreadableError(

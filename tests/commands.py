@@ -1,0 +1,32 @@
+"""The fixture through which tests run a command line."""
+
+import json
+from typing import NamedTuple
+
+import pytest
+
+from thinwood._cli import main
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch, hasty):
+    """Run a command line in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    return run
