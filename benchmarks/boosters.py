@@ -19,8 +19,7 @@ import common
 import thinwood
 from compressing import answers
 from retraining import tuned_lightgbm
-from thinwood._models.model import parse
-from thinwood._models.registry import count_nodes
+from thinwood._models.registry import count_nodes, parse
 
 N_ROUNDS = 300
 LIBRARIES = ("XGBoost", "LightGBM", "CatBoost", "tweedie")  # the last is a LightGBM regressor

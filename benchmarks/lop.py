@@ -18,7 +18,7 @@ from xgboost import XGBClassifier
 
 import common
 import thinwood
-from thinwood._models.model import parse
+from thinwood._models.registry import parse
 
 SETTINGS = list(product((10, 25, 50, 100), (4, 6, 8), (0.1, 0.25, 0.5, 1.0)))
 PUBLISHED = {  # the ratio, and the points lost

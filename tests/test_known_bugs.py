@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeRegressor
 
 import thinwood
-from thinwood._models.model import parse
+from thinwood._models.registry import parse
 
 TESTS = Path(__file__).parent
 

@@ -15,8 +15,7 @@ from thinwood._data.synthetic import between
 from thinwood._distill import Effort
 from thinwood._distill.binning import BoosterBins
 from thinwood._distill.distiller import Distiller
-from thinwood._models.model import parse
-from thinwood._models.registry import count_nodes
+from thinwood._models.registry import count_nodes, parse
 from thinwood._trees.heads import to_outputs
 
 pytestmark = pytest.mark.usefixtures("hasty")

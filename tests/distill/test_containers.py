@@ -15,8 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import thinwood
 from support import make_rows, predictions_of
-from thinwood._models.model import parse
-from thinwood._models.registry import count_nodes
+from thinwood._models.registry import count_nodes, parse
 
 pytestmark = pytest.mark.usefixtures("hasty")
 

@@ -161,7 +161,7 @@ def test_booleans_are_one_and_zero_for_catboost(tmp_path, catboost, ending):
 
 
 def test_catboost_that_was_told_its_categories_is_compiled_for_both_spellings(catboost):
-    from thinwood._models.categories import with_categories
+    from thinwood._models.columns import with_categories
 
     model, rows = catboost
     for told in (rows, rows.astype({"member": int})):

@@ -82,7 +82,7 @@ def test_a_boosters_rounds_are_counted_before_its_trees_are_read(kind, monkeypat
     monkeypatch.setattr(checks, "MAX_MEMBERS", zoo.ROUNDS)
     thinwood.subset(model, [0])
     monkeypatch.setattr(checks, "MAX_MEMBERS", zoo.ROUNDS - 1)
-    monkeypatch.setattr("thinwood._models.model.family_of", lambda _: Family(pytest.fail, None))
+    monkeypatch.setattr("thinwood._models.registry.family_of", lambda _: Family(pytest.fail, None))
     with pytest.raises(InputError, match=f"{zoo.ROUNDS} trees"):
         thinwood.subset(model, [0])
 

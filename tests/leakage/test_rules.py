@@ -13,7 +13,7 @@ import thinwood
 from support import make_rows
 from thinwood._leakage import evidence
 from thinwood._leakage.overlap import RULES, identify_rows
-from thinwood._models.model import parse
+from thinwood._models.registry import parse
 
 X, y = make_rows(n_rows=6000)[:2]
 y = y.astype(np.uint8)

@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 import thinwood
 from thinwood._models.editing import estimators_within
-from thinwood._models.sklearn.forest import Forest
+from thinwood._models.sklearn.trees import Forest
 
 MODELS = {
     "forest": lambda: RandomForestClassifier(12, min_samples_leaf=3, random_state=0),

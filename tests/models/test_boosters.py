@@ -24,8 +24,7 @@ from booster_zoo import (
 from support import predictions_of
 from thinwood._files.base import JOBLIB
 from thinwood._leakage.overlap import identify_rows
-from thinwood._models.model import parse
-from thinwood._models.registry import count_nodes
+from thinwood._models.registry import count_nodes, parse
 from thinwood._trees.heads import to_outputs
 
 

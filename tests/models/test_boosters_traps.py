@@ -12,8 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import thinwood
-from thinwood._models.model import parse
-from thinwood._models.registry import count_nodes
+from thinwood._models.registry import count_nodes, parse
 from thinwood._models.xgboost.adapter import read_objective
 
 lgb = pytest.importorskip("lightgbm")

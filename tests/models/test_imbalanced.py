@@ -12,7 +12,7 @@ import strangers
 import thinwood
 from support import save
 from thinwood._files.registry import format_to_write
-from thinwood._models.model import parse
+from thinwood._models.registry import parse
 
 ensemble = pytest.importorskip("imblearn.ensemble")
 over = pytest.importorskip("imblearn.over_sampling")

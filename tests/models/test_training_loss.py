@@ -13,8 +13,7 @@ import strangers
 import thinwood
 from booster_zoo import cat, lgb, xgb
 from support import own_bytes
-from thinwood._models.model import parse
-from thinwood._models.registry import library_for
+from thinwood._models.registry import library_for, parse
 from thinwood._models.training import why_not_fitted_to_labels
 
 rng = np.random.default_rng(0)

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 import thinwood
 from booster_zoo import cat, lgb
 from thinwood._models.booster import Booster
-from thinwood._models.model import parse
+from thinwood._models.registry import parse
 from thinwood._models.verify import PredictionVerifier
 
 pytestmark = pytest.mark.usefixtures("hasty")

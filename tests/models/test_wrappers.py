@@ -14,9 +14,8 @@ import thinwood
 import wrapper_zoo as zoo
 from support import predictions_of
 from thinwood._files.base import JOBLIB
-from thinwood._models.calibrated.calibrators import Temperature
-from thinwood._models.model import parse
-from thinwood._models.registry import count_nodes
+from thinwood._models.calibrators import Temperature
+from thinwood._models.registry import count_nodes, parse
 from wrapper_zoo import NEW, OTHER, TRAIN, every_kind, fitted, rows
 
 pytestmark = pytest.mark.usefixtures("hasty")

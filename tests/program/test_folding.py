@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline, make_union
 
 import thinwood
 from strangers import RUNNERS, assert_agrees, plain
-from thinwood._models.tree_model import as_tree_model
+from thinwood._models.registry import parse
 from thinwood._program.folding import fold
 
 NUMBERS, WORDS = ["age", "pay", "debt"], ["job", "town"]
@@ -228,7 +228,7 @@ def test_no_double_changes_sides(seed, scaler, kind):
     size = {"n_estimators" if kind is ensemble.ExtraTreesRegressor else "max_iter": 3}
     imputer = SimpleImputer() if seed % 2 else "passthrough"
     model = make_pipeline(scaler(), imputer, scaler(), kind(random_state=0, **size)).fit(rows, y)
-    on = fold(as_tree_model(model)).ensembles[0].nodes.threshold
+    on = fold(parse(model).lower()).ensembles[0].nodes.threshold
     on = on[np.abs(on) < 1e30]
     cells = np.concatenate([on, np.nextafter(on, np.inf), np.nextafter(on, -np.inf), [np.nan]])
     hard = np.column_stack([cells, rng.permutation(cells)])

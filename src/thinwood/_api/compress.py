@@ -9,7 +9,7 @@ from thinwood._data.goal import check_goal
 from thinwood._data.model_dataset import ModelDataset
 from thinwood._data.settings import Settings
 from thinwood._distill.distiller import Distiller, check_supported
-from thinwood._models.model import parse
+from thinwood._models.registry import parse
 from thinwood._search.cost import Cost
 from thinwood._search.search import search
 from thinwood._utils.arrays import usual_errors

@@ -34,7 +34,8 @@ from thinwood._leakage.dependence import (
     with_copies,
 )
 from thinwood._leakage.overlap import JUST_FITTED
-from thinwood._models.wrappers import fit_weighted, nested
+from thinwood._models.registry import innermost
+from thinwood._models.training import fit_weighted
 from thinwood._utils.arrays import Array, Bools, code_type, usual_errors
 from thinwood._utils.checks import (
     as_column,
@@ -173,7 +174,7 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         if is_classifier(self):
             check_classification_targets(y)
             check_classes(len(pd.unique(y)))
-        _check_planned_members(nested(self._template())[-1])
+        _check_planned_members(innermost(self._template()))
         weight = check_weights(sample_weight, "sample_weight", len(y))
         groups = None if groups is None else as_column(groups, "groups", len(y))
         seed = check_seed(self.random_state)
@@ -266,7 +267,7 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             return splits[-1].test
         share: Any = self.holdout
         if share == "auto":
-            bootstraps = getattr(nested(model)[-1], "bootstrap", False) and groups is None
+            bootstraps = getattr(innermost(model), "bootstrap", False) and groups is None
             share = 0 if bootstraps or len(y) < _FEWEST_ROWS_TO_HOLD_OUT else _DEFAULT_HOLDOUT
         if not (isinstance(share, Real) and 0 <= float(share) <= 0.9):
             raise InputError(f"holdout is {share!r}. Pass 'auto', or a share from 0 to 0.9.")

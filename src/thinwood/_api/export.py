@@ -12,7 +12,7 @@ from thinwood._files.exports import Exported, Onnx
 from thinwood._files.output import check_outputs
 from thinwood._files.registry import FORMATS
 from thinwood._metrics.task import MOST_PROBABLE, Decision, check_decision
-from thinwood._models.tree_model import as_tree_model
+from thinwood._models.registry import parse
 from thinwood._trees.tree import check_leaf_bits
 from thinwood._utils.errors import InputError, InputTypeError, byte_size, listing
 
@@ -264,7 +264,7 @@ def _decision(model: Any, threshold: Any, pos_label: Any) -> Decision:
         if pos_label is not None:
             raise InputError("pos_label is the class of a threshold. Pass both, or neither.")
         return MOST_PROBABLE
-    classes = as_tree_model(model).task.classes
+    classes = parse(model).lower().task.classes
     decision = check_decision(threshold, pos_label, classes, np.zeros(0, int), MOST_PROBABLE)
     # Where `prune` takes the rarest class, there are no labels here to count.
     if pos_label is None and classes is not None and 1 not in classes.tolist():

@@ -9,7 +9,7 @@ from thinwood._data.goal import check_goal
 from thinwood._data.model_dataset import ModelDataset
 from thinwood._data.settings import Settings
 from thinwood._distill.calibrated_selection import CalibratedSelection
-from thinwood._models.model import parse
+from thinwood._models.registry import parse
 from thinwood._search.cost import Cost
 from thinwood._search.search import search, the_original
 from thinwood._search.selection import MemberSelection

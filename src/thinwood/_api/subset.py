@@ -11,10 +11,8 @@ from thinwood._data.goal import Goal
 from thinwood._data.model_dataset import ModelDataset
 from thinwood._data.settings import Settings
 from thinwood._models.booster import Booster
-from thinwood._models.model import parse
-from thinwood._models.tree_model import as_tree_model
+from thinwood._models.registry import innermost, parse
 from thinwood._models.verify import PredictionVerifier
-from thinwood._models.wrappers import nested
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._program import probes
@@ -93,7 +91,7 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
             )
         smaller = model.rebuild(choice)
         if isinstance(model.adapter, Booster):  # other ensembles keep their members as they are
-            _verify_on_thresholds(model.adapter, choice, nested(smaller)[-1])
+            _verify_on_thresholds(model.adapter, choice, innermost(smaller))
         return smaller
     data = ModelDataset(model, X, y, Settings(method=_Given(choice)))
     return PruneResult(search(MemberSelection(data), Goal(len(choice.members))), data).model
@@ -102,7 +100,7 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
 def _verify_on_thresholds(booster: Booster, choice: Choice, rebuilt: Any) -> None:
     """On rows made from its splits, which takes knowing how its categories are spelled."""
     try:
-        trees = as_tree_model(booster.estimator)
+        trees = parse(booster.estimator).lower()
     except InputTypeError:
         return
     if not trees.steps:

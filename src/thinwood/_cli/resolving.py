@@ -12,8 +12,8 @@ import pandas as pd
 
 from thinwood._cli.console import notify
 from thinwood._files.loading import load_model
-from thinwood._models.categories import name_categories
-from thinwood._models.model import as_estimator
+from thinwood._models.columns import name_categories
+from thinwood._models.registry import as_estimator
 from thinwood._utils.errors import InputError, reason
 from thinwood.methods import Method, names
 from thinwood.methods._registry import parse, resolve

@@ -51,8 +51,7 @@ def predict(
 
     from thinwood._cli.resolving import open_model
     from thinwood._files.output import check_outputs
-    from thinwood._models.inputs import gives_raw_scores
-    from thinwood._models.registry import as_predictor
+    from thinwood._models.registry import as_predictor, read
     from thinwood._models.verify import predictions_from
     from thinwood._tables.table_reader import TableReader
     from thinwood._tables.writing import (
@@ -71,7 +70,7 @@ def predict(
     loaded = open_model(model, categories)
     estimator, name = as_predictor(loaded), type(loaded).__name__
     name = "model in ONNX" if name == "OnnxModel" else name
-    if probabilities and gives_raw_scores(loaded):
+    if probabilities and read(loaded).gives_raw_scores():
         raise InputError(
             f"The objective of this {name} gives raw scores, and nothing says how they become "
             "probabilities. Leave --probabilities out."
@@ -158,14 +157,14 @@ def export(
     from thinwood._api.export import export_to, format_for
     from thinwood._cli.resolving import open_model
     from thinwood._files.output import check_outputs
-    from thinwood._models.tree_model import as_tree_model
+    from thinwood._models.registry import parse
     from thinwood._tables.table_reader import TableReader
     from thinwood._tables.targets import as_label
 
     check_outputs(format_for(output, leaf_bits).paths(output), [model, data])
     loaded = open_model(model, categories)
     X = None if data is None else TableReader(dialect, notify, target).features(loaded, data)
-    label = as_label(pos_label, None if pos_label is None else as_tree_model(loaded).task.classes)
+    label = as_label(pos_label, None if pos_label is None else parse(loaded).lower().task.classes)
     result = export_to(loaded, output, X, leaf_bits, threshold, label)
     if as_json:
         print_json(result.to_dict())

@@ -18,7 +18,7 @@ from thinwood._files.output import check_outputs
 from thinwood._files.registry import format_to_write
 from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._metrics.registry import task_for
-from thinwood._models.model import parse
+from thinwood._models.registry import parse
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.table_reader import TableReader
 from thinwood._tables.targets import as_label

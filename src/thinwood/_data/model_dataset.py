@@ -14,9 +14,7 @@ from thinwood._leakage.dependence import are_in_time_order, lie_among, near_copi
 from thinwood._leakage.evidence import out_of_bag
 from thinwood._leakage.overlap import TrainOverlap, identify_rows
 from thinwood._models.adapter import BaggedAdapter
-from thinwood._models.calibrated.adapter import Calibrated
-from thinwood._models.calibrated.combiner import CalibrationRows
-from thinwood._models.inputs import check_features
+from thinwood._models.calibrated import Calibrated, CalibrationRows
 from thinwood._models.model import Model, PreparedRows, outputs_on
 from thinwood._models.training import leaky_step, why_not_fitted_to_labels
 from thinwood._models.verify import PredictionVerifier
@@ -25,7 +23,13 @@ from thinwood._pool.sample import Outputs, Sample, target_outputs
 from thinwood._utils.arrays import Array
 from thinwood._utils.checks import require_variety
 from thinwood._utils.errors import InputError
-from thinwood._utils.rows import ROWS_FETCHED, is_dask, refuse_to_gather, spread, take_rows
+from thinwood._utils.rows import (
+    ROWS_FETCHED,
+    is_dask,
+    refuse_to_gather,
+    spread,
+    take_rows,
+)
 
 OFF_LEVEL = "its mean prediction is not that of the labels, which suggests an offset or weights"
 
@@ -89,7 +93,7 @@ class ModelDataset(Dataset):
         return self.model.adapter.rebuild(choice)
 
     def _read(self, X: Any, y: Any, of: str = "") -> tuple[Any, Outputs]:
-        X = check_features(self.model.estimator, X, f"{of}X")
+        X = self.model.check_rows(X, f"{of}X")
         return X, outputs_on(self.model, X)
 
     def _as_received(self, X: Any) -> Any:

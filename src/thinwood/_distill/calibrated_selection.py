@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from thinwood._data.model_dataset import ModelDataset
-from thinwood._models.calibrated.adapter import Calibrated
+from thinwood._models.calibrated import Calibrated
 from thinwood._models.model import outputs_on
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
@@ -46,5 +46,5 @@ class CalibratedSelection(MemberSelection):
         return list(filter(None, np.diff(-(-count * passed // passed[-1]), prepend=0).tolist()))
 
     def _pool_of(self, pool: Pool, at: int) -> Pool:
-        part = self.data.model.of_part(self._adapter.parts[at])
+        part = self.data.model.parts[at]
         return pool._with(outputs_on(part, self.data.X), part.adapter.combiner)

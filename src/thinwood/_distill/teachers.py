@@ -25,15 +25,14 @@ from thinwood._distill.student import Student
 from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._models.adapter import Adapter, BaggedAdapter
 from thinwood._models.booster import Booster
-from thinwood._models.calibrated.adapter import Calibrated
-from thinwood._models.calibrated.combiner import as_scores
-from thinwood._models.inputs import check_features
+from thinwood._models.calibrated import Calibrated, as_scores
 from thinwood._models.model import Model, PreparedRows
 from thinwood._pool.combiner import RowSource
 from thinwood._search.reducer import Candidate
 from thinwood._trees.heads import applied, to_outputs
 from thinwood._utils.arrays import Array, Bools, Floats
 from thinwood._utils.errors import InputTypeError
+from thinwood._utils.rows import check_table
 
 _TREES_FOR_BINS, _TREES_TO_IMITATE = 16, 128  # of a forest that is fitted again for a fold
 
@@ -116,7 +115,7 @@ class ForestTeacher(Teacher):
         model.set_params(oob_score=False, random_state=self.options.seed, n_estimators=n_trees)
         is_weighted = np.ptp(weight) > 0 and has_fit_parameter(model, "sample_weight")
         model.fit(
-            check_features(None, self._model.transform(X)),
+            check_table(self._model.transform(X)),
             target if forest.task.classes is None else forest.task.classes[target],
             **({"sample_weight": weight} if is_weighted else {}),
         )

@@ -8,7 +8,8 @@ import numpy as np
 
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._metrics.base import Metric, Targets
-from thinwood._models.model import ModelOutputs, parse
+from thinwood._models.model import ModelOutputs
+from thinwood._models.registry import parse
 from thinwood._pool.combiner import BlendCombiner, Choice, LinearBlend
 from thinwood._pool.pool import Objective, Pool
 from thinwood._pool.sample import Outputs, Sample

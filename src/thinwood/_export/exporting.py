@@ -11,10 +11,9 @@ from scipy import sparse
 
 from thinwood._export import single_precision
 from thinwood._metrics.task import MOST_PROBABLE, Decision
-from thinwood._models.categories import with_categories
-from thinwood._models.inputs import check_features
+from thinwood._models.columns import with_categories
 from thinwood._models.lowered import Lowered
-from thinwood._models.tree_model import as_tree_model
+from thinwood._models.registry import parse
 from thinwood._program import probes
 from thinwood._program.agreement import (
     SINGLE_PRECISION,
@@ -31,7 +30,7 @@ from thinwood._runtime.rows import RowReader, dense_columns, from_polars, is_pol
 from thinwood._trees.ensemble import InputRules
 from thinwood._utils.arrays import Array, Bools, Floats, usual_errors
 from thinwood._utils.errors import InputError, InputTypeError, listing
-from thinwood._utils.rows import count_rows, spread, take_rows
+from thinwood._utils.rows import check_table, count_rows, spread, take_rows
 
 _PROBE_ROWS = 2048
 _OFF_STEEP_PARTS = 0.9  # the least share of rows where a head does not magnify rounding
@@ -121,10 +120,10 @@ class Prepared(NamedTuple):
 def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PROBABLE) -> Prepared:
     """What will be written. `X` shows the types of the columns, and how precise they are."""
     frame = from_polars(X) if is_polars(X) else X
-    folded = _folded(_deciding(as_tree_model(with_categories(model, frame)), decision), frame)
+    folded = _folded(_deciding(parse(with_categories(model, frame)).lower(), decision), frame)
     language.check_supported(folded)
     if X is not None:
-        X = check_features(None, _reader(folded).as_trained(X))
+        X = check_table(_reader(folded).as_trained(X))
         X = take_rows(X, spread(count_rows(X), min(_MOST_GIVEN_ROWS, _most_rows(folded))))
     shipped = with_needed_categories(folded)
     if language.prefers_float32(shipped):

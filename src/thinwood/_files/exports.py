@@ -15,7 +15,7 @@ from thinwood._files.base import Format, Verify
 from thinwood._files.compression import pieces
 from thinwood._files.output import replacing
 from thinwood._metrics.task import MOST_PROBABLE, Decision
-from thinwood._models.categories import with_categories
+from thinwood._models.columns import with_categories
 from thinwood._runtime.rows import UnusualRows
 from thinwood._utils.errors import InputError, optional
 from thinwood._utils.rows import Partitions

@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 import sklearn
 from scipy import sparse, stats
-from sklearn.tree import BaseDecisionTree
 
-from thinwood._models.adapter import Adapter, BaggedAdapter
+from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
-from thinwood._models.editing import estimators_within
 from thinwood._models.model import Model
-from thinwood._models.registry import family_of
-from thinwood._models.wrappers import steps_of, through, unwrap
+from thinwood._models.registry import parse
+from thinwood._models.training import recorded_row_counts
 from thinwood._pool.sample import target_outputs
 from thinwood._utils.arrays import Array, Bits, Bools, Floats, Ints
 from thinwood._utils.rows import is_dask, spread, take_rows
@@ -27,6 +25,8 @@ Source = Literal["forest", "booster", "bagging", "other"]
 
 LEAVES_FOR_CONFIDENCE = 8  # with fewer, unseen rows often fill a tree as training rows would
 FAR_MORE = 8  # so many times the training rows fill every leaf, whatever they are
+# Before 1.8, fitting sent a few rows down the wrong side of splits on a feature with NaN.
+MISCOUNTS_NAN = sklearn.__version__.startswith(("1.6.", "1.7."))
 _MEMBERS_CHECKED, _BOOSTER_TREES_CHECKED = 16, 64
 _ROWS_AT_ONCE, _LEAVES_AT_ONCE, _ROWS_PROBED = 65_536, 2**23, 2_000
 _COVER_PRECISION = 1e-4  # covers may be sums in single precision
@@ -180,12 +180,11 @@ def _of_forest(
     model: Model, forest: BaggedAdapter, X: Any, target: Array, is_labelled: bool
 ) -> Evidence:
     checked, n_rows = spread(len(forest.members), _MEMBERS_CHECKED), len(target)
-    trees = [_node_counts(forest, member) for member in checked]
+    trees = [forest.node_counts(member) for member in checked]
     n_training = forest.n_training_rows
     # A balanced forest knows only the last row that it drew.
     can_draw = n_training is not None and (
-        n_rows == n_training
-        or (not hasattr(forest.estimator, "_n_samples") and n_rows > n_training)
+        n_rows == n_training or (not forest.records_n_rows and n_rows > n_training)
     )
     draws = np.array([forest.counted_draws(member, n_rows) for member in checked if can_draw])
     count = partial(_rows_by_node, checked)
@@ -211,7 +210,7 @@ def _rows_by_node(members: Ints, forest: BaggedAdapter, prepared: Any, draws: Ar
     counts = []
     for at, member in enumerate(members):
         leaves, drawn = forest.leaves(member, prepared), draws[at] if len(draws) else None
-        n_nodes = len(_node_counts(forest, member)[0])
+        n_nodes = len(forest.node_counts(member)[0])
         counts.append([np.bincount(leaves, weight, n_nodes) for weight in (None, drawn)])
     return np.concatenate(counts, axis=1).astype(np.int64)
 
@@ -254,7 +253,7 @@ def _probe_targets(
     if not is_labelled and forest.task.classes is None:  # most trees give a training row its target
         target = np.median(forest.outputs(prepared)[..., 0], axis=0)
     members = range(len(forest.members))
-    certainties = np.array([_certainty(forest, member, prepared, target) for member in members])
+    certainties = np.array([forest.certainty(member, prepared, target) for member in members])
     in_bag = float(np.mean([stored.sum() for stored in counts.stored]) / n_training)
     is_memorised = share_known = None
     if (
@@ -370,10 +369,11 @@ def _of_members(model: Model, X: Any, n_rows: int) -> Evidence:
     n_asked = 0 if is_dask(X) else len(adapter.names or ()) or _MEMBERS_CHECKED
     prepared = model.prepare(X) if n_asked else None
     for member in spread(len(adapter.members), n_asked):
-        if by_leaf := _member_leaf_counts(adapter, member, prepared):
+        inner = parse(adapter.members[member])
+        if by_leaf := inner.leaf_counts(prepared):
             stored.append(by_leaf[0])
             observed.append(by_leaf[1])
-        elif family_of(unwrap(adapter.members[member])[1]).adapter:
+        elif inner.is_ensemble:
             ensembles.append((adapter.members[member], prepared))
     counts = LeafCounts(stored, observed)
     is_refuted = bool(stored) and not counts.n_matched() and not adapter.resamples_rows
@@ -385,45 +385,3 @@ def _of_members(model: Model, X: Any, n_rows: int) -> Evidence:
         has_recorded_size=not is_refuted and n_rows in recorded_row_counts(adapter.estimator),
         ensembles=ensembles,
     )
-
-
-# Before 1.8, fitting sent a few rows down the wrong side of splits on a feature with NaN.
-MISCOUNTS_NAN = sklearn.__version__.startswith(("1.6.", "1.7."))
-
-
-def _node_counts(forest: BaggedAdapter, member: int) -> tuple[Ints, Ints, Ints]:
-    tree = forest.members[member].tree_
-    return tree.children_left, tree.children_right, tree.n_node_samples
-
-
-def _certainty(forest: BaggedAdapter, member: int, prepared: Any, target: Array) -> Floats:
-    tree, leaves = forest.members[member].tree_, forest.leaves(member, prepared)
-    if tree.value.shape[-1] < forest.task.n_outputs:  # a bagged tree whose sample lacked a class
-        return np.full(len(target), 0.5)
-    if target.dtype.kind != "f":
-        return np.asarray(tree.value[leaves, 0, target])
-    value = tree.value[leaves, 0, 0]
-    mixed = tree.impurity[leaves] > 1e-12 * value**2 + 1e-15
-    return np.where(mixed, 0.5, np.isclose(value, target, rtol=1e-6, atol=0))
-
-
-def _member_leaf_counts(adapter: Adapter, member: int, prepared: Any) -> tuple[Ints, Ints] | None:
-    wrappers, inner = unwrap(adapter.members[member])
-    if not isinstance(inner, BaseDecisionTree):
-        return None
-    leaves, tree = inner.apply(through(steps_of(wrappers), prepared)), inner.tree_
-    is_leaf = tree.children_left < 0
-    return tree.n_node_samples[is_leaf], np.bincount(leaves, minlength=tree.node_count)[is_leaf]
-
-
-def recorded_row_counts(model: Any) -> set[int]:
-    """Return the numbers of training rows that any part of a model has recorded."""
-    counts = set()
-    for part in estimators_within(model):
-        state = vars(part)
-        recorded = [state.get(name) for name in ("_n_samples", "n_samples_fit_", "n_samples_seen_")]
-        recorded += [state.get("shape_fit_", [None])[0], np.sum(state.get("class_count_", 0))]
-        if isinstance(part, BaseDecisionTree) and "tree_" in state:
-            recorded.append(part.tree_.n_node_samples[0])
-        counts |= {int(np.max(count)) for count in recorded if count is not None}
-    return counts

@@ -13,12 +13,11 @@ from thinwood._leakage.evidence import (
     Evidence,
     Source,
     gather_evidence,
-    recorded_row_counts,
 )
 from thinwood._models.adapter import BaggedAdapter
-from thinwood._models.calibrated.adapter import Calibrated
-from thinwood._models.model import Model, parse
-from thinwood._models.training import leaky_step, was_sampled_from
+from thinwood._models.model import Model
+from thinwood._models.registry import parse
+from thinwood._models.training import leaky_step, recorded_row_counts, was_sampled_from
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, ThinwoodError, explaining_refusals, unknown_name
 from thinwood._utils.findings import Finding
@@ -78,9 +77,9 @@ def _detect(model: Model, X: Any, target: Array, is_labelled: bool) -> TrainOver
     adapter = model.adapter
     if adapter.task.kind == "outliers":
         return TrainOverlap("unseen", Finding("no_labels_to_memorise"), is_settled=True)
-    if isinstance(adapter, Calibrated):
+    if model.parts:
         # Of several models, each missed one fold, so any row trained one of the first two.
-        parts = (_detect(model.of_part(p), X, target, is_labelled) for p in adapter.parts[:2])
+        parts = (_detect(part, X, target, is_labelled) for part in model.parts[:2])
         verdict = min(parts, key=lambda part: (part.kind == "unseen", part.assumed))
         if verdict.kind == "shuffled":  # their order does not matter here
             return TrainOverlap("training", Finding("nearly_match_record"), verdict.assumed)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.tree import BaseDecisionTree
+from sklearn.utils.class_weight import compute_class_weight
 
 from thinwood._metrics.task import Task
 from thinwood._pool.combiner import Choice, Combiner
-from thinwood._pool.sample import Sample
+from thinwood._pool.sample import Sample, target_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, InputTypeError, listing, not_fitted
 from thinwood._utils.splits import Split
@@ -34,6 +35,8 @@ class Adapter(ABC):
     )
     why_unscored: str | None = None  # why labels cannot judge its outputs
     why_imitate: str | None = None  # why following the labels would give another model
+    parts: Sequence[Any] = ()  # the `Model`s that it calibrates; see `Model.parts`
+    n_calibration_rows = 0  # that `calibrate_on` needs before any choice is fitted
     notes: Sequence[str] = ()
 
     def __init__(self, model: Any) -> None:
@@ -105,6 +108,10 @@ class Adapter(ABC):
             outputs[member] = self.member_output(member, prepared)
         return outputs
 
+    def calibrate_on(self, prepared: Any, weight: Floats, source: Ints) -> None:
+        """Take the rows on which calibrators are fitted, and the row that each one came from."""
+        raise NotImplementedError
+
     def honest_sample(self, sample: Sample, X: Any, splits: list[Split]) -> Sample | None:
         """For a final estimator: the training rows, as members that never saw them answer."""
         return None
@@ -130,6 +137,11 @@ class BaggedAdapter(Adapter):
     @property
     def n_training_rows(self) -> int | None:
         return getattr(self.estimator, "_n_samples", None)
+
+    @property
+    def records_n_rows(self) -> bool:
+        """Whether `n_training_rows` is exact, and not only a lower bound."""
+        return hasattr(self.estimator, "_n_samples")
 
     @property
     def draws_evenly(self) -> bool:
@@ -167,6 +179,111 @@ class BaggedAdapter(Adapter):
         """Whether the member's sample, taken from some rows, fills its leaves as in training."""
         tree = self.members[member].tree_
         return bool((drawn_by_node == tree.n_node_samples)[tree.children_left < 0].all())
+
+    # The rest is only for members that are trees, except where it says otherwise.
+
+    @property
+    def criterion(self) -> str:
+        return str(self.members[0].criterion)
+
+    @property
+    def has_categorical_features(self) -> bool:
+        parts = self.estimator, self.members[0]
+        return any(getattr(part, "is_categorical_", None) is not None for part in parts)
+
+    @property
+    def remembered_weights(self) -> Floats | None:
+        """The uneven sample weights that it kept, unless class weights are mixed into them."""
+        weight = getattr(self.estimator, "_sample_weight", None)
+        is_plain = weight is not None and not self.draws_evenly and not self._weighs_classes
+        return np.asarray(weight, np.float64) if is_plain else None
+
+    @property
+    def was_weighted(self) -> bool:
+        """Whether it shows signs of sample weights. Its members may be of any kind."""
+        if (weight := getattr(self.estimator, "_sample_weight", None)) is not None:
+            varies_in_a_class = len(np.unique(weight)) > self.task.n_outputs
+            return not self.draws_evenly and (not self._weighs_classes or varies_in_a_class)
+        if self._weighs_classes or not self.has_trees or self.members[0].class_weight is not None:
+            return False
+        # Before scikit-learn 1.9 a forest forgot its weights, but its trees counted by them.
+        totals = np.array([tree.tree_.weighted_n_node_samples[0] for tree in self.members])
+        return bool(np.ptp(totals) or (totals % 1).any())
+
+    @property
+    def _weighs_classes(self) -> bool:
+        return getattr(self.estimator, "class_weight", None) is not None
+
+    def class_weights(self, target: Array) -> Floats | None:
+        """Return the weight that each class had, if it was fitted on this target with any."""
+        setting = getattr(self.estimator, "class_weight", None) or self.members[0].class_weight
+        if self.balances_classes or isinstance(setting, str):
+            weights, present = np.ones(self.task.n_outputs), np.unique(target)
+            weights[present] = compute_class_weight("balanced", classes=present, y=target)
+            return weights
+        if not setting or self.task.classes is None:
+            return None
+        # Bagged trees know classes by their codes, and a forest knows them by their labels.
+        by_label = hasattr(self.estimator, "class_weight")
+        keys = self.task.classes.tolist() if by_label else range(self.task.n_outputs)
+        return np.array([setting.get(key, 1.0) for key in keys], float)
+
+    def member_columns(self, member: int) -> Ints:
+        """Return the ensemble's columns in the order in which the member is given them."""
+        return np.arange(self.estimator.n_features_in_)
+
+    def monotonic_cst(self) -> Ints:
+        """Return by feature 1 where every tree may only rise, -1 where only fall, and else 0."""
+        low, high = (np.full(self.estimator.n_features_in_, sign) for sign in (1, -1))
+        for member, tree in enumerate(self.members):
+            if tree.monotonic_cst is None:
+                return 0 * low
+            columns, signs = self.member_columns(member), np.asarray(tree.monotonic_cst, np.int64)
+            np.minimum.at(low, columns, signs)
+            np.maximum.at(high, columns, signs)
+        return np.where(low == high, low, 0)
+
+    def member_splits(self, member: int) -> tuple[Ints, Floats, Ints]:
+        """Return each split's column of the ensemble, threshold and count of training rows."""
+        tree = self.members[member].tree_
+        is_split = tree.children_left >= 0
+        feature = self.member_columns(member)[tree.feature[is_split]]
+        return feature, tree.threshold[is_split], tree.n_node_samples[is_split]
+
+    def node_counts(self, member: int) -> tuple[Ints, Ints, Ints]:
+        """Return each node's left child, right child and count of training rows."""
+        tree = self.members[member].tree_
+        return tree.children_left, tree.children_right, tree.n_node_samples
+
+    def certainty(self, member: int, prepared: Any, target: Array) -> Floats:
+        """Return by row 1 if its leaf is sure of its target, 0 if it rules it out, or between."""
+        tree, leaves = self.members[member].tree_, self.leaves(member, prepared)
+        if tree.value.shape[-1] < self.task.n_outputs:  # a bagged tree whose sample lacked a class
+            return np.full(len(target), 0.5)
+        if target.dtype.kind != "f":
+            return np.asarray(tree.value[leaves, 0, target])
+        value = tree.value[leaves, 0, 0]
+        mixed = tree.impurity[leaves] > 1e-12 * value**2 + 1e-15
+        return np.where(mixed, 0.5, np.isclose(value, target, rtol=1e-6, atol=0))
+
+    def was_fitted_to(self, prepared: Any, target: Array, weight: Floats) -> bool:
+        """Return whether the last tree's leaves hold the means of these targets in its sample."""
+        last, y_true = len(self.members) - 1, target_outputs(target, self.task.n_outputs)
+        leaves, tree = self.leaves(last, prepared), self.members[last].tree_
+        errors = self.member_output(last, prepared) - y_true
+        if self.members[last].monotonic_cst is not None:  # which moves every value but the root's
+            # Without draws, any order of the labels has that mean.
+            if not getattr(self.estimator, "bootstrap", False):
+                return False
+            leaves, errors = 0 * leaves, tree.value[0] - y_true
+        draws = np.bincount(self.in_bag(last), minlength=len(target))
+        # Since scikit-learn 1.9, weights steer the draws in place of counting in the leaves.
+        for counts in (draws * weight, draws):
+            cover = np.bincount(leaves, counts)[leaves]
+            sums = np.array([np.bincount(leaves, counts * column)[leaves] for column in errors.T])
+            if np.allclose(cover, tree.weighted_n_node_samples[leaves]):
+                return bool((np.abs(sums) <= 1e-6 * (np.abs(target).max() or 1) * cover).all())
+        return False
 
 
 def require_fitted(model: Any, attribute: str) -> None:

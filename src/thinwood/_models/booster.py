@@ -102,14 +102,13 @@ class Booster(Adapter):
         return [tree.with_splits(self._stored_splits(tree.number)) for tree in self.trees]
 
     def tree_ensemble(self) -> TreeEnsemble:
-        # Covers are left out: they bear only on speed there, and need not be counts of rows.
-        trees = [tree._replace(cover=np.zeros(1)) for tree in self.trees_with_splits()]
+        trees = self.trees_with_splits()
         if self.link == "identity" and self.task.classes is not None:
             what = f"a custom objective and {self.task.n_outputs} raw scores a row"
             refuse(self.estimator, what, "Prune or compress it, and serve it with its own library.")
         head = None if self.transformer is None else inverse_of(self.transformer)
         return TreeEnsemble(
-            joined(trees, self._n_features, len(self.intercept)),
+            joined(trees, self._n_features, len(self.intercept), covers_count_rows=False),
             self._input_rules(),
             self.intercept,
             "raw" if self.link == "sigmoid" else self.link,

@@ -3,6 +3,7 @@
 A batch may hold only digits, or a category such as "None", and must not be read by its looks.
 """
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
 from thinwood._models.editing import estimators_within
-from thinwood._models.inputs import columns_of, members_of
-from thinwood._models.registry import library_for
+from thinwood._models.lowered import through
+from thinwood._models.model import Model
+from thinwood._models.registry import as_estimator, every_part, library_for, parse, read, snapshot
 from thinwood._models.spellings import CategoryKeys
-from thinwood._models.wrappers import parts_of
 from thinwood._trees.ensemble import unlisted_error
+from thinwood._utils.errors import InputError, explaining_refusals, listing
 
 
 class Flow(NamedTuple):
@@ -35,7 +37,7 @@ _LOST = Flow([], in_order=False)
 
 def column_names(model: Any) -> list[str]:
     """A model that was fitted without names has its columns numbered from 0."""
-    names, width = columns_of(model)
+    names, width = read(model).columns()
     return [str(name) for name in names or range(width or 0)]
 
 
@@ -68,11 +70,12 @@ class _Tracer:
             flow = Flow([str(name) if name in self._known_by_name else None for name in names])
         self.entering[id(step)] = flow
 
-        for member in members_of(step):
-            self.through(member, flow)
-        if held := parts_of(step):
-            for _, inner in held:
-                flow = self.through(inner, flow)
+        node = read(step)
+        for member in node.members:
+            self.through(member.estimator, flow)
+        if node.parts:
+            for part in node.parts:
+                flow = self.through(part.estimator, flow)
             return flow
         if hasattr(step, "_preprocessor"):  # histogram boosting encodes its own categories
             return self.through(step._preprocessor, flow)
@@ -197,3 +200,52 @@ def _credit(words: list[set[Any]], flow: Flow, found: TextColumns) -> None:
             found.known[origin] = found.known.get(origin, set()) | own
         elif any(isinstance(one, str) for one in own):
             found.untraced.append(own)
+
+
+def with_categories(model: Any, X: Any) -> Any:
+    """The model, or if it lacks any categories, a copy that has those of these rows."""
+    is_table = isinstance(X, pd.DataFrame | np.ndarray)
+    if not is_table or not any(library_for(own).wants_categories(own) for own in every_part(model)):
+        return model
+    model = snapshot(as_estimator(model))
+    with explaining_refusals(type(model).__name__):
+        for part, rows in _with_rows(parse(model), X):
+            if (library := library_for(part)).wants_categories(part) and (
+                labels := _labels_in(pd.DataFrame(rows), library.hashed(part))
+            ):
+                library.supply_categories(part, labels)
+    return model
+
+
+def name_categories(model: Any, given: Mapping[str, pd.Index]) -> None:
+    """Records them in the model's boosters, each of which names its columns or counts them."""
+    unused = set(given)
+    for part in every_part(model) if given else ():
+        if (library := library_for(part)).file_starts:
+            names = column_names(part)
+            spelled = dict(zip(library.rules.spelled(given), given, strict=True))
+            if own := {at: spelled[name] for at, name in enumerate(names) if name in spelled}:
+                library.supply_categories(part, {at: given[name] for at, name in own.items()})
+                unused -= set(own.values())
+    if unused:
+        raise InputError(
+            f"--categories names {listing(sorted(unused))}, a column of no booster here."
+        )
+
+
+def _with_rows(model: Model, X: Any) -> Iterator[tuple[Any, Any]]:
+    """Yield each ensemble, and the rows as they reach it."""
+    X = through(model.steps, X)
+    for member in model.core.members:
+        yield from _with_rows(Model(member), X)
+    yield model.core.estimator, X
+
+
+def _labels_in(table: pd.DataFrame, hashed: list[int]) -> dict[int, pd.Index]:
+    found = {}
+    for at, (_, column) in enumerate(table.items()):
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            found[at] = column.cat.categories
+        elif at in hashed:
+            found[at] = pd.Index(column.dropna().unique().tolist())
+    return found

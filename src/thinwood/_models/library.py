@@ -4,13 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from thinwood._metrics.losses import TrainingLoss
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
 from thinwood._models.spellings import CategoryKeys
 from thinwood._trees.ensemble import InputRules, TreeEnsemble
+from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError
 
 
@@ -56,12 +59,13 @@ class Library(ABC):
     def objective(self, model: Any) -> TrainingLoss:
         """What a regressor minimised. A robust loss, such as Huber's, counts as absolute error."""
 
-    def needs_view(self, model: Any) -> bool:
-        """Whether it lacks scikit-learn's interface, which `view` then gives it."""
-        return False
+    def delegates(self, model: Any) -> list[Any]:
+        """Return the estimators whose objective it shares, if it has none itself."""
+        return []
 
-    def view(self, model: Any) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def predictor(self, model: Any) -> Any:
+        """Return the estimator, or a `BoosterView` if it lacks scikit-learn's interface."""
 
     def gives_raw_scores(self, model: Any) -> bool:
         """In place of probabilities, as under a custom objective."""
@@ -122,8 +126,14 @@ class Library(ABC):
 class BoosterLibrary(Library):
     """Its estimators wrap a bare `Booster` of its own, which people also use alone."""
 
+    def predictor(self, model: Any) -> Any:
+        return self.view(model) if self.needs_view(model) else model
+
     def needs_view(self, model: Any) -> bool:
         return self.booster_in(model) is model
+
+    @abstractmethod
+    def view(self, model: Any) -> "BoosterView": ...
 
     def booster_in(self, model: Any) -> Any:
         """None if the model is not fitted."""
@@ -135,3 +145,39 @@ def unsound(name: str, holder: str) -> InputError:
         f"{name} is damaged: a tree of its {holder} points to a node or a feature that it does "
         "not have. Get a good copy, or fit the model again."
     )
+
+
+class BoosterView(BaseEstimator):  # type: ignore[misc]
+    _Booster: Any  # where the libraries' own estimators keep theirs
+    library: str
+    ask: Callable[[Any], Floats]  # for probabilities, or without classes, values
+    decide: Callable[[Any], Array] | None = None  # for labels, where the booster gives any
+
+    @staticmethod
+    def of(
+        booster: Any, library: str, ask: Any, classes: Array | None, n_features: int, names: Any
+    ) -> "BoosterView":
+        view = _Regressor() if classes is None else _Classifier()
+        view._Booster, view.library, view.ask = booster, library, ask
+        view.n_features_in_ = n_features
+        if classes is not None:
+            view.classes_ = classes
+        if names:
+            view.feature_names_in_ = np.array(names, object)
+        return view
+
+
+class _Regressor(RegressorMixin, BoosterView):  # type: ignore[misc]
+    def predict(self, X: Any) -> Floats:
+        return np.asarray(self.ask(X))
+
+
+class _Classifier(ClassifierMixin, BoosterView):  # type: ignore[misc]
+    def predict_proba(self, X: Any) -> Floats:
+        y_pred = np.asarray(self.ask(X))
+        return y_pred if y_pred.ndim == 2 else np.column_stack([1 - y_pred, y_pred])
+
+    def predict(self, X: Any) -> Array:
+        if self.decide is not None:
+            return np.ravel(self.decide(X))
+        return np.asarray(self.classes_[self.predict_proba(X).argmax(axis=1)])

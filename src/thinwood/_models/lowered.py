@@ -1,15 +1,20 @@
 """A model as plain data: steps, tables of trees, and the arithmetic after them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.pipeline import Pipeline
 
 from thinwood._metrics.task import Task
+from thinwood._trees import heads
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import Head
 from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.errors import InputTypeError
+from thinwood._utils.rows import count_rows
 
 
 class Threshold(NamedTuple):
@@ -21,7 +26,7 @@ class Threshold(NamedTuple):
 
     @property
     def slack(self) -> float:
-        """By which an output that is on the threshold can miss it in single precision."""
+        """How far an output that is on the threshold can miss it in single precision."""
         return 1e-6 * (abs(self.value) or 0.25)
 
     def __call__(self, y_pred: Floats) -> Ints:
@@ -30,9 +35,10 @@ class Threshold(NamedTuple):
 
 @dataclass(frozen=True)
 class Lowered:
-    """`steps`, and then `core`: ensembles, of which there is usually one, and any `head`.
+    """Rows pass through `steps`, then `ensembles` (usually one), and then any `head`.
 
     The head takes the outputs of all the ensembles, or in a hard vote their one-hot winners.
+    `core` is an estimator that predicts as the ensembles and the head do.
     """
 
     name: str
@@ -54,7 +60,7 @@ class Lowered:
 
     @property
     def space_in_names(self) -> str:
-        """What a library wrote for one in the names of the columns."""
+        """What a library wrote for a space in the names of the columns."""
         is_as_written = self.steps or " " in "".join(self.names or ())
         return " " if is_as_written else self.ensembles[0].rules.space_in_names or " "
 
@@ -74,5 +80,89 @@ class Lowered:
 
     @property
     def n_columns(self) -> int:
-        """That the head takes."""
+        """The number of columns that the head takes."""
         return sum(ensemble.n_outputs for ensemble in self.ensembles)
+
+
+def side_by_side(
+    name: str, steps: list[Any], parts: list[Lowered], weights: Floats
+) -> tuple[Lowered, list[Any]]:
+    """Return the parts' weighted mean behind the steps, and what stands for each in its `core`."""
+    first, cores = parts[0], [part.core for part in parts]
+    if len(parts) == 1:
+        return replace(first, name=name, steps=[*steps, *first.steps]), cores
+    widths, names = zip(*map(_inputs_of, parts), strict=True)
+    spellings = {tuple(word.replace(" ", "_") for word in words) for words in names if words}
+    if len(set(filter(None, widths))) > 1 or len(spellings) > 1:
+        raise InputTypeError(
+            f"The members of this {name} take other columns, or name them differently. "
+            "Use each alone."
+        )
+    named = as_written(map(list, filter(None, names)))
+    joined = replace(
+        first,
+        name=name,
+        ensembles=[ensemble for part in parts for ensemble in part.ensembles],
+        head=heads.voted([part.head for part in parts], [p.n_columns for p in parts], weights),
+        amplifies_rounding=any(part.amplifies_rounding for part in parts),
+    )
+    if not any(part.steps for part in parts):
+        return replace(joined, steps=steps, names=named), cores
+    branches: list[Lowered] = []
+    for at, part in enumerate(parts):  # a part's branches join those of the others
+        start, shared = len(branches), part.steps[:-1]
+        branches += [replace(b, steps=[*shared, *b.steps]) for b in part.branches] or [part]
+        place = slice(start, len(branches)) if part.branches else start
+        cores[at] = Pipeline([("branch", _Pick(place)), ("model", cores[at])])
+    step = Branches([branch.steps for branch in branches], next(filter(None, widths), None), named)
+    return replace(joined, steps=[*steps, step], branches=branches), cores
+
+
+def _inputs_of(model: Lowered) -> tuple[int | None, tuple[str, ...]]:
+    if not model.steps:
+        return model.n_features, tuple(model.names or ())
+    first = model.steps[0]
+    return getattr(first, "n_features_in_", None), tuple(getattr(first, "feature_names_in_", ()))
+
+
+def as_written(spellings: Iterable[list[str]]) -> list[str] | None:
+    """Of several lists of the same names, return one in which no library replaced the spaces."""
+    return max(spellings, key=lambda names: "".join(names).count(" "), default=None)
+
+
+def through(steps: list[Any], X: Any) -> Any:
+    for step in steps:
+        X = step.transform(X)
+    return X
+
+
+class BranchInputs(list[Any]):
+    """The same rows as a table for each branch."""
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (count_rows(self[0]),)
+
+
+class Branches(BaseEstimator):  # type: ignore[misc]
+    """One step that runs the separate steps of all the members of a vote."""
+
+    def __init__(self, branches: list[list[Any]], n_features: int | None, names: Any) -> None:
+        self.branches = branches
+        if n_features:
+            self.n_features_in_ = n_features
+        if names is not None:
+            self.feature_names_in_ = names
+
+    def transform(self, X: Any) -> BranchInputs:
+        return BranchInputs(through(steps, X) for steps in self.branches)
+
+
+class _Pick(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
+    """A step that takes one member's tables out of the `BranchInputs`."""
+
+    def __init__(self, at: int | slice) -> None:
+        self.at = at
+
+    def transform(self, X: BranchInputs) -> Any:
+        return BranchInputs(X[self.at]) if isinstance(self.at, slice) else X[self.at]

@@ -1,94 +1,310 @@
-"""A user's model: the ensemble inside it, and the wrappers around that."""
+"""A user's estimator as a tree of nodes, which both shrinking and serving read.
+
+`registry.parse` builds the tree. A node reads its estimator only when it is asked something, so
+any object parses, and one that cannot be shrunk or served refuses when that is tried.
+"""
 
 import copy
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial, reduce
-from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from sklearn.calibration import CalibratedClassifierCV
+from sklearn.base import clone, is_classifier
+from sklearn.tree import BaseDecisionTree
+from sklearn.utils.validation import has_fit_parameter
 
-from thinwood._metrics.losses import SQUARED_ERROR
-from thinwood._metrics.task import Task
+from thinwood._metrics.losses import SQUARED_ERROR, TrainingLoss
+from thinwood._metrics.task import OUTLIERS, Decision, Task
 from thinwood._models import editing, targets
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
-from thinwood._models.calibrated.adapter import Calibrated
-from thinwood._models.inputs import check_thresholds
-from thinwood._models.objective import objective_of
-from thinwood._models.registry import LIBRARIES, family_of, library_for
-from thinwood._models.sklearn.voting import as_voting
-from thinwood._models.wrappers import decision_of, steps_of, through, unwrap
+from thinwood._models.library import Family, Library
+from thinwood._models.lowered import Lowered, as_written, through
 from thinwood._pool.combiner import Choice
 from thinwood._pool.sample import Outputs, RemoteOutputs
 from thinwood._trees import heads
+from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.checks import check_classes, check_members
 from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals
-from thinwood._utils.rows import Partitions, add, count_rows, take_rows
+from thinwood._utils.rows import Partitions, add, check_columns, check_table, count_rows, take_rows
 
-Statistic = Callable[[Any, Any, Array], Any]  # of the ensemble, prepared rows, and their marks
+Statistic = Callable[[Any, Any, Array], Any]  # of the adapter, prepared rows, and their marks
+# Estimators that rows pass through in turn, each after the prefix that routes `fit` arguments to it
+Parts = list[tuple[str, Any]]
+
+
+class Node:
+    """One estimator of a model. This class serves an ensemble, and subclasses serve the rest."""
+
+    reads_probabilities = False  # of its last part, as a threshold or a calibrator does
+
+    def __init__(
+        self, estimator: Any, library: Library, family: Family, read: Callable[[Any], "Node"]
+    ) -> None:
+        self.estimator, self.name = estimator, type(estimator).__name__
+        self.library, self.family, self.read = library, family, read
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the user's objects, since workers need only the copies that were taken."""
+        return {**vars(self), "estimator": None, "family": None, "parts": [], "members": []}
+
+    @staticmethod
+    def parts_of(estimator: Any) -> Parts:
+        """Return nothing unless the estimator is of this kind. It may be unfitted or a subclass."""
+        return []
+
+    @staticmethod
+    def members_of(estimator: Any) -> list[Any]:
+        """Return the estimators that it gives its rows to side by side, as a vote does."""
+        return []
+
+    @cached_property
+    def parts(self) -> list["Node"]:
+        return [self.read(part) for _, part in self.parts_of(self.estimator)]
+
+    @cached_property
+    def members(self) -> list["Node"]:
+        return list(map(self.read, self.members_of(self.estimator)))
+
+    def nested(self, end: Literal[0, -1] = -1) -> list["Node"]:
+        """Return this node, its last (or first) part, the same part of that, and so on."""
+        return [self, *self.parts[end].nested(end)] if self.parts else [self]
+
+    def readers(self) -> list["Node"]:
+        """Return this node, and every node below it that gets its rows just as they come."""
+        nodes = self.nested(0)
+        return nodes + [node for member in nodes[-1].members for node in member.readers()]
+
+    def columns(self) -> tuple[list[str] | None, int | None]:
+        """Return the names and the count of its columns, which not every wrapper shows itself."""
+        readers = [node.library.predictor(node.estimator) for node in self.readers()]
+        named = (reader for reader in readers if hasattr(reader, "feature_names_in_"))
+        widths = (getattr(reader, "n_features_in_", None) for reader in readers)
+        names = as_written(list(reader.feature_names_in_) for reader in named)
+        return names, next(filter(None, widths), None)
+
+    def gives_raw_scores(self) -> bool:
+        """Return whether the answers of its `predict_proba` are not known to be probabilities."""
+        if self.parts:
+            return self.parts[-1].gives_raw_scores()
+        return self.library.gives_raw_scores(self.estimator)
+
+    def objective(self) -> TrainingLoss:
+        """Return what a regressor minimised, or squared error if its members disagree on that."""
+        if not (delegates := self.library.delegates(self.estimator)):
+            return self.library.objective(self.estimator)
+        objectives = {self.read(delegate).objective() for delegate in delegates}
+        return objectives.pop() if len(objectives) == 1 else SQUARED_ERROR
+
+    def adapt(self) -> Adapter:
+        """Return the adapter through which its members are chosen and it is rebuilt."""
+        assert self.family.adapter is not None
+        check_members(self.library.n_members(self.estimator))
+        adapter = self.family.adapter(self.estimator)
+        if isinstance(adapter, Booster) and adapter.link == "exp":
+            adapter.combiner.variance_power = self.objective().variance_power or 1
+        check_members(len(adapter.members))
+        check_classes(adapter.task.n_outputs)
+        return adapter
+
+    def lower(self, steps: list[Any]) -> Lowered:
+        """Return the plain data that predicts as the steps and this estimator do together."""
+        if self.family.trees is None:
+            raise InputTypeError(
+                f"The model is a {self.name}, which cannot be written as a table of trees. That "
+                "takes a tree, a forest, bagged or boosted trees, a compressed model, or a vote of "
+                "those. Use the model as it is."
+            )
+        added, core = self.library.for_serving(self.estimator)
+        return self._lowered(self.name, [*steps, *added], core, self.family.trees(core))
+
+    def _lowered(self, name: str, steps: list[Any], core: Any, trees: TreeEnsemble) -> Lowered:
+        predictor, offset = self.library.predictor(core), getattr(core, "offset_", None)
+        names = getattr(predictor, "feature_names_in_", None)
+        classes = np.array(predictor.classes_) if is_classifier(predictor) else None
+        task = Task.of(classes) if offset is None else OUTLIERS
+        return Lowered(
+            name,
+            steps,
+            core,
+            [trees],
+            task.with_threshold(trees.threshold),
+            int(predictor.n_features_in_),
+            None if names is None else list(names),
+            trees.head,
+            offset=None if offset is None else float(offset),
+        )
+
+
+class Wrapper(Node, ABC):
+    """A node that holds one model as its last part. `Model` applies the effects it states.
+
+    Only `parts_of` and `objective` may be used before `copy_shell`.
+    """
+
+    transformer: Any = None  # of the target. The model inside predicts on that scale
+    changes_answers = False  # or else the model inside says the same, once it is given its rows
+
+    def copy_shell(self) -> None:
+        """Check that it is fitted, and copy the state that fitting it again would change."""
+
+    @property
+    def steps(self) -> list[Any]:
+        """The transformers that rows pass through on their way in."""
+        return []
+
+    def decision(self, classes: Array, decision_scale: float | None) -> Decision | None:
+        """Return how it turns probabilities into a class, if it does that itself."""
+        return None
+
+    @abstractmethod
+    def rebuild(self, inner: Any) -> Any:
+        """Return a shallow copy that holds `inner`, and nothing of the old ensemble."""
+
+    def objective(self) -> TrainingLoss:
+        return self.parts[-1].objective()
 
 
 class Model:
-    """The only code that takes a model apart, and puts it together again."""
+    """A fitted model: its wrappers from the outside in, and the node at their core."""
 
-    def __init__(self, estimator: Any) -> None:
-        self.estimator = as_estimator(estimator)  # unlike `snapshot`, its owner may fit it again
-        self.wrappers, inner = unwrap(self.estimator)
-        check_thresholds(self.estimator)
-        self.adapter = _adapt(inner)
-        parts: list[Any] = [*self.wrappers, self.adapter]
-        self._transformers = [part.transformer for part in parts if part.transformer]
-        # From what the ensemble predicts to what the model does, both (..., rows, outputs).
-        head = heads.in_turn(*map(targets.inverse_of, reversed(self._transformers)))
-        self.transform_output = np.asarray if head is None else partial(heads.applied, head)
-        self.transforms_output = head is not None
-        self.amplifies_rounding = self.adapter.amplifies_rounding or any(
-            map(targets.amplifies_rounding, self._transformers)
-        )
+    def __init__(self, root: Node) -> None:
+        self.root = self.core = root
+        self.wrappers: list[Wrapper] = []
+        while isinstance(self.core, Wrapper):
+            self.core.copy_shell()
+            self.wrappers.append(self.core)
+            self.core = self.core.parts[-1]
+
+    @property
+    def estimator(self) -> Any:
+        """The user's object. Unlike `snapshot`, it changes if they fit it again."""
+        return self.root.estimator
+
+    @property
+    def steps(self) -> list[Any]:
+        """The transformers that rows pass through before they reach the core."""
+        return [step for wrapper in self.wrappers for step in wrapper.steps]
+
+    @property
+    def is_ensemble(self) -> bool:
+        """Whether the core is of a family that has members to choose from."""
+        return self.core.family.adapter is not None
+
+    @cached_property
+    def adapter(self) -> Adapter:
+        """The core as shrinking sees it. This raises if the model cannot be shrunk."""
+        self._check_thresholds()
+        if getattr(self.core.estimator, "_trees_are_summed", False):
+            raise InputError(
+                "This model came from compress, and its trees mean nothing without one another. "
+                "Start again from the original."
+            )
+        return self.core.adapt()
 
     @cached_property
     def task(self) -> Task:
-        adapter, task = self.adapter, self.adapter.task
+        """What the whole model predicts. The adapter's task leaves out the wrappers."""
+        adapter = self.adapter
         scale = None if adapter.decision_grows else adapter.decision_scale
-        decision = decision_of(self.wrappers, task.classes, scale) or task.decision
-        is_regressor = task.classes is None and not adapter.why_unscored
-        objective = objective_of(self.snapshot()) if is_regressor else SQUARED_ERROR
-        return replace(task, decision=decision, objective=objective)
+        task = self._with_decision(adapter.task, scale)
+        is_regressor = not task.has_classes and not adapter.why_unscored
+        return replace(task, objective=self.root.objective()) if is_regressor else task
+
+    @property
+    def parts(self) -> list["Model"]:
+        """The models in a calibrated model, each behind this one's wrappers. Others have none."""
+        parts = [copy.copy(part) for part in self.adapter.parts]
+        for part in parts:
+            part.wrappers = [*self.wrappers, *part.wrappers]
+        return parts
+
+    def lower(self) -> Lowered:
+        """Return the model as plain data. This raises if the model cannot be served."""
+        self._check_thresholds()
+        inner = self.core.lower(self.steps)
+        core, transformers = inner.core, _transformers_of(self.wrappers)
+        for wrapper in reversed(self.wrappers):
+            core = wrapper.rebuild(core) if wrapper.changes_answers else core
+        head = heads.in_turn(inner.head, _inverse_of(transformers))
+        task = self._with_decision(inner.task, None if head else inner.ensembles[0].decision_scale)
+        if self.root.gives_raw_scores():
+            task = replace(task, has_probabilities=False)
+        amplifies = inner.amplifies_rounding or any(map(targets.amplifies_rounding, transformers))
+        return replace(inner, core=core, head=head, task=task, amplifies_rounding=amplifies)
+
+    def _with_decision(self, task: Task, decision_scale: float | None) -> Task:
+        """Return the task under the outermost threshold, since users call that `predict`."""
+        for wrapper in self.wrappers:
+            if task.classes is not None and (
+                rule := wrapper.decision(task.classes, decision_scale)
+            ):
+                return replace(task, decision=rule)
+        return task
+
+    def _check_thresholds(self) -> None:
+        *outer, inner = self.root.nested()
+        reading = [node for node in outer if node.reads_probabilities]
+        if reading and (why := inner.library.why_no_threshold(inner.estimator)):
+            raise InputTypeError(f"The {inner.name} in this {reading[0].name} {why}.")
+
+    @cached_property
+    def _transformers(self) -> list[Any]:
+        return _transformers_of([*self.wrappers, self.adapter])
+
+    @property
+    def transforms_output(self) -> bool:
+        return bool(self._transformers)
+
+    @cached_property
+    def transform_output(self) -> Callable[[Floats], Floats]:
+        """The function from the ensemble's predictions to the model's, as (..., rows, outputs)."""
+        head = _inverse_of(self._transformers)
+        return np.asarray if head is None else partial(heads.applied, head)
+
+    @property
+    def amplifies_rounding(self) -> bool:
+        """Whether a rounding error in a member's output can move a prediction far."""
+        by_target = any(map(targets.amplifies_rounding, self._transformers))
+        return by_target or self.adapter.amplifies_rounding
 
     def transform_target(self, target: Floats) -> Floats:
-        """On the scale that the ensemble predicts."""
+        """Return the target on the scale that the ensemble predicts."""
         for transformer in self._transformers:
-            with explaining_refusals("transformer of the target"), np.errstate(all="ignore"):
-                target = targets.transformed(transformer, target)
-            if not np.isfinite(target).all():
-                raise InputError(
-                    "y holds values that the model's transformer of the target does not take. "
-                    "Pass y on the scale that the model predicts."
-                )
+            target = targets.transformed(transformer, target)
         return target
 
-    def of_part(self, part: "Model") -> "Model":
-        """A model that the ensemble holds, as it is reached by this one's rows."""
-        twin = copy.copy(part)
-        twin.wrappers = [*self.wrappers, *part.wrappers]
-        return twin
+    def check_rows(self, X: Any, name: str = "X") -> Any:
+        """Return `X` in a form that can be sliced by row, if it has the model's columns."""
+        X, (names, width) = check_table(X, name), self.root.columns()
+        if names is not None and hasattr(X, "columns") and list(X.columns) != names:
+            check_columns(self.root.readers()[-1].library.rules.spelled(X.columns), names, name)
+        if width is not None and getattr(X, "ndim", 0) == 2 and X.shape[1] != width:
+            raise InputError(
+                f"{name} has {X.shape[1]} columns, but the model was fitted on {width}. "
+                "Pass the same columns, in the same order, without the target."
+            )
+        return X
 
     def transform(self, X: Any) -> Any:
-        """Rows as the ensemble is given them."""
+        """Return the rows as the ensemble is given them."""
         with explaining_refusals(self.adapter.name):
-            return through(steps_of(self.wrappers), X)
+            return through(self.steps, X)
 
     def prepare(self, X: Any) -> Any:
-        """Rows as its members are given them."""
+        """Return the rows as the ensemble's members are given them."""
         with explaining_refusals(self.adapter.name):
             return self.adapter.prepare(self.transform(X))
 
+    def prepared_rows(self, X: Any) -> "PreparedRows":
+        return PreparedRows(self.adapter, self.prepare(X))
+
     def sum_over_rows(self, X: Any, marks: Array, statistic: Statistic, step: int) -> Any:
-        """`marks` is (..., rows), and `step` the most rows that are prepared at once."""
+        """Add up a statistic over blocks of at most `step` rows. `marks` is (..., rows)."""
         if isinstance(X, Partitions):
             work = partial(Model.sum_over_rows, statistic=statistic, step=step)
             return X.sum(work, self, lambda span: (marks[..., span],))
@@ -96,30 +312,51 @@ class Model:
         blocks = ((self.prepare(take_rows(X, span)), marks[..., span]) for span in spans)
         return reduce(add, (statistic(self.adapter, *block) for block in blocks))
 
-    def prepared_rows(self, X: Any) -> "PreparedRows":
-        return PreparedRows(self.adapter, self.prepare(X))
+    def leaf_counts(self, X: Any) -> tuple[Ints, Ints] | None:
+        """Return the training rows and these rows in each leaf, if the core is a single tree."""
+        if not isinstance(self.core.estimator, BaseDecisionTree):
+            return None
+        tree, leaves = self.core.estimator.tree_, self.core.estimator.apply(through(self.steps, X))
+        is_leaf = tree.children_left < 0
+        return tree.n_node_samples[is_leaf], np.bincount(leaves, minlength=len(is_leaf))[is_leaf]
+
+    def refitted(self, X: Any, target: Array, weight: Floats, **params: Any) -> Any:
+        """Return a bare ensemble like the model's, fitted on raw rows and class codes or values."""
+        ensemble, classes = clone(self.adapter.estimator), self.adapter.task.classes
+        if getattr(ensemble, "oob_score", False):
+            ensemble.set_params(oob_score=False)
+        is_weighted = np.ptp(weight) > 0 and has_fit_parameter(ensemble, "sample_weight")
+        return ensemble.set_params(**params).fit(
+            check_table(self.transform(X)),
+            target if classes is None else classes[target],
+            **({"sample_weight": weight} if is_weighted else {}),
+        )
 
     def rebuild(self, choice: Choice) -> Any:
-        """The model with only the choice in it, sharing nothing with the original."""
+        """Return the model with only the choice in it, sharing nothing with the original."""
         return self.with_ensemble(self.adapter.rebuild(choice))
 
     def with_ensemble(self, ensemble: Any) -> Any:
-        """A copy of the model with another ensemble in its place, sharing nothing with either."""
+        """Return a copy of the model that holds another ensemble, sharing nothing with either."""
         return editing.detached(self.wrapped(ensemble))
 
     def snapshot(self) -> Any:
-        """The whole model as it was when read."""
+        """Return the whole model as it was when it was read."""
         return self.wrapped(self.adapter.estimator)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Workers need only the snapshot."""
-        return {**vars(self), "estimator": None}
-
-    def wrapped(self, model: Any) -> Any:
-        """The wrappers around another ensemble. It shares parts with both."""
+    def wrapped(self, ensemble: Any) -> Any:
+        """Return the wrappers around another ensemble. The result shares parts with both."""
         for wrapper in reversed(self.wrappers):
-            model = wrapper.around(model)
-        return model
+            ensemble = wrapper.rebuild(ensemble)
+        return ensemble
+
+
+def _transformers_of(holders: list[Any]) -> list[Any]:
+    return [holder.transformer for holder in holders if holder.transformer is not None]
+
+
+def _inverse_of(transformers: list[Any]) -> heads.Head | None:
+    return heads.in_turn(*map(targets.inverse_of, reversed(transformers)))
 
 
 class PreparedRows:
@@ -140,6 +377,8 @@ class PreparedRows:
 
 
 class ModelOutputs(Outputs):
+    """The outputs of a model's members on a table, computed when they are read."""
+
     def __init__(self, model: Model, X: Any, is_prepared: bool = False) -> None:
         self._model, self._X, self._is_prepared = model, X, is_prepared
         self.n_members, self.classes = len(model.adapter.members), model.adapter.task.classes
@@ -159,46 +398,3 @@ class ModelOutputs(Outputs):
 def outputs_on(model: Model, X: Any) -> Outputs:
     outputs = ModelOutputs(model, X)
     return RemoteOutputs(X, ModelOutputs, model, outputs) if isinstance(X, Partitions) else outputs
-
-
-def parse(estimator: Any) -> Model:
-    return Model(estimator)
-
-
-def as_estimator(model: Any) -> Any:
-    return as_voting(model) if isinstance(model, list | tuple | Mapping) else model
-
-
-def _adapt(model: Any) -> Adapter:
-    name = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
-    if isinstance(model, str | PathLike):
-        raise InputTypeError(f"The model is the path {model!r}. Pass joblib.load({model!r}).")
-    if type(model).__name__ == "OnnxModel":
-        raise InputTypeError("An ONNX file is for serving. Pass the model that it was made from.")
-    if getattr(model, "_trees_are_summed", False):
-        raise InputError(
-            "This model came from compress, and its trees mean nothing without one another. "
-            "Start again from the original."
-        )
-    if type(model) is CalibratedClassifierCV:
-        return Calibrated(model, parse)
-    if (adapt := family_of(model).adapter) is None:
-        known = (item for library in LIBRARIES.values() for item in library.families.items())
-        families = ", ".join({stem: None for stem, family in known if family.adapter})
-        held = getattr(model, "estimators_", None) is not None and hasattr(model, "estimator")
-        if held and type(model).__module__ in ("sklearn.multiclass", "sklearn.multioutput"):
-            raise InputTypeError(
-                f"The model is {name}, which holds several whole models. Pass each of its "
-                "estimators_ on its own, with that one's target, and put the results back."
-            )
-        raise InputTypeError(
-            f"The model is {name}, which thinwood cannot prune. Pass a fitted {families} or list "
-            "of estimators, or give its members' predictions to thinwood.select."
-        )
-    check_members(library_for(model).n_members(model))
-    adapter = adapt(model)
-    if isinstance(adapter, Booster) and adapter.link == "exp":
-        adapter.combiner.variance_power = library_for(model).objective(model).variance_power or 1
-    check_members(len(adapter.members))
-    check_classes(adapter.task.n_outputs)
-    return adapter

@@ -11,8 +11,10 @@ from scipy.special import ndtr
 from sklearn import preprocessing
 from sklearn.pipeline import Pipeline
 
-from thinwood._trees.heads import Columns, Head
+from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
+from thinwood._trees.heads import Columns, Head, applied
 from thinwood._utils.arrays import Floats
+from thinwood._utils.errors import InputError, explaining_refusals
 
 _EDGE = 1e-7  # within which a QuantileTransformer gives its least or greatest value
 
@@ -22,7 +24,23 @@ def inverse_of(transformer: Any) -> Head:
 
 
 def transformed(transformer: Any, target: Floats) -> Floats:
-    return np.asarray(transformer.transform(target[:, None]), np.float64).ravel()
+    with explaining_refusals("transformer of the target"), np.errstate(all="ignore"):
+        target = np.asarray(transformer.transform(target[:, None]), np.float64).ravel()
+    if not np.isfinite(target).all():
+        raise InputError(
+            "y holds values that the model's transformer of the target does not take. "
+            "Pass y on the scale that the model predicts."
+        )
+    return target
+
+
+def objective_after(transformer: Any, objective: TrainingLoss) -> TrainingLoss:
+    """Return the loss on the target's scale. Only a median or a quantile survives a transform."""
+    if objective.name != "pinball" or objective.parameter is None:
+        return objective if objective == ABSOLUTE_ERROR else SQUARED_ERROR
+    with np.errstate(all="ignore"):
+        low, high = applied(inverse_of(transformer), np.array([[0.25], [0.5]]))[:, 0]
+    return objective._replace(parameter=1 - objective.parameter) if high < low else objective
 
 
 def amplifies_rounding(transformer: Any) -> bool:

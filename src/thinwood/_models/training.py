@@ -1,10 +1,15 @@
-"""What a model did to its rows and labels in training, which its trees do not show."""
+"""How a model is fitted, and what it did to its rows and labels there that its trees hide."""
 
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+from sklearn import get_config
+from sklearn.tree import BaseDecisionTree
+
 from thinwood._models.editing import NO_REFIT, estimators_within
 from thinwood._models.model import Model
+from thinwood._models.registry import read
 from thinwood._utils.arrays import Array
 
 _LONGEST_GAP = 12  # after the last row drawn, in mean gaps
@@ -43,8 +48,21 @@ def why_not_fitted_to_labels(model: Model) -> str | None:
     return None
 
 
+def recorded_row_counts(estimator: Any) -> set[int]:
+    """Return the numbers of training rows that any part of a model has recorded."""
+    counts = set()
+    for part in estimators_within(estimator):
+        state = vars(part)
+        recorded = [state.get(name) for name in ("_n_samples", "n_samples_fit_", "n_samples_seen_")]
+        recorded += [state.get("shape_fit_", [None])[0], np.sum(state.get("class_count_", 0))]
+        if isinstance(part, BaseDecisionTree) and "tree_" in state:
+            recorded.append(part.tree_.n_node_samples[0])
+        counts |= {int(np.max(count)) for count in recorded if count is not None}
+    return counts
+
+
 def _steps(model: Model) -> Iterator[Any]:
-    shells = [wrapper.around(None) for wrapper in model.wrappers]
+    shells = [wrapper.rebuild(None) for wrapper in model.wrappers]
     parts = estimators_within(shells)
     return (part for part in parts if not any(part is shell for shell in shells))
 
@@ -77,3 +95,27 @@ def _needs_target(step: Any) -> bool:
     is_step = hasattr(step, "transform") and not hasattr(step, "steps")
     is_step &= hasattr(step, "__sklearn_tags__")
     return is_step and bool(step.__sklearn_tags__().target_tags.required)
+
+
+def fit_weighted(estimator: Any, X: Any, y: Any, weight: Any) -> None:
+    """Fit with weights for the ensemble, and under metadata routing for all that ask for them."""
+    *outer, ensemble = read(estimator).nested()
+    if weight is None:
+        estimator.fit(X, y)
+    elif get_config()["enable_metadata_routing"]:
+        within = set(map(id, estimators_within(ensemble.estimator)))
+        for part in estimators_within(estimator):
+            _answer_open_requests(part, id(part) in within)
+        estimator.fit(X, y, sample_weight=weight)
+    else:
+        prefix = "".join(node.parts_of(node.estimator)[-1][0] for node in outer)
+        estimator.fit(X, y, **{f"{prefix}sample_weight": weight})
+
+
+def _answer_open_requests(part: Any, wants_weights: bool) -> None:
+    """Make the part say whether it wants weights, or routing would refuse it."""
+    for method in ("fit", "score"):
+        if setter := getattr(part, f"set_{method}_request", None):
+            requests = getattr(part._get_metadata_request(), method).requests
+            if requests.get("sample_weight", False) is None:
+                setter(sample_weight=wants_weights)

@@ -12,8 +12,7 @@ import numpy as np
 from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._models.editing import estimators_within
 from thinwood._models.lowered import Lowered
-from thinwood._models.model import as_estimator
-from thinwood._models.registry import as_predictor
+from thinwood._models.registry import as_estimator, as_predictor
 from thinwood._models.verify import predictions_from
 from thinwood._trees.heads import applied
 from thinwood._utils.arrays import Array, Bools, Floats

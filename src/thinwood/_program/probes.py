@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._models.branches import BranchInputs
-from thinwood._models.lowered import Lowered
+from thinwood._models.lowered import BranchInputs, Lowered
 from thinwood._program.features import every_category
 from thinwood._program.program import Column, Program, unfolded
 from thinwood._program.steps import novel

@@ -17,7 +17,7 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.utils import get_tags
 
 from thinwood._models.editing import package_of
-from thinwood._models.wrappers import steps_of, unwrap
+from thinwood._models.registry import parse
 from thinwood._program.features import (
     Arithmetic,
     CannotFold,
@@ -44,9 +44,10 @@ class Flow(NamedTuple):
 
 
 def through(step: Any, flow: Flow) -> Flow:
-    wrappers, step = unwrap(step)
-    for inner in steps_of(wrappers):
+    model = parse(step)
+    for inner in model.steps:
         flow = through(inner, flow)
+    step = model.core.estimator
     if step is None or step == "passthrough" or hasattr(step, "fit_resample"):
         return flow
     if why := getattr(step, "why_not_folded", None):

@@ -17,7 +17,6 @@ from thinwood._data.dataset import Dataset
 from thinwood._data.model_dataset import ModelDataset
 from thinwood._files.base import JOBLIB, Format
 from thinwood._metrics.base import Targets
-from thinwood._models.inputs import check_features
 from thinwood._models.registry import count_nodes
 from thinwood._pool.sample import Block, Sample
 from thinwood._report.changes import by_class
@@ -28,7 +27,7 @@ from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Bools, Floats, mean_defined
 from thinwood._utils.execution import median_seconds
-from thinwood._utils.rows import count_rows, spread, take_rows
+from thinwood._utils.rows import check_table, count_rows, spread, take_rows
 
 _BINS, _FEWEST_IN_A_BIN = 10, 10
 _ROWS_FOR_MEMBERS = 4000
@@ -118,7 +117,7 @@ def _retrained(data: ModelDataset, settings: dict[str, int]) -> Retrained | None
     fresh = clone(adapter.estimator).set_params(**settings)
     if getattr(fresh, "oob_score", False):
         fresh.set_params(oob_score=False)
-    features = check_features(None, fitted.transform(data.X))
+    features = check_table(fitted.transform(data.X))
     y = sample.target if adapter.task.classes is None else adapter.task.classes[sample.target]
 
     def predictions(train: Bools, test: Any) -> Floats:

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._models.lowered import Lowered
-from thinwood._models.registry import every_part, library_for
-from thinwood._models.tree_model import as_tree_model, snapshot
+from thinwood._models.registry import every_part, library_for, parse, snapshot
 from thinwood._program import probes
 from thinwood._program.agreement import Answers, Reference, require_steady
 from thinwood._program.folding import fold
@@ -164,7 +163,7 @@ class CompiledModel:
     @usual_errors()
     def _stepwise(self) -> Predictor:
         """The unfolded trees. Beside folded ones, they are compiled once some rows need them."""
-        return self._compile(unfolded(as_tree_model(self._source)))
+        return self._compile(unfolded(parse(self._source).lower()))
 
     def _read(self, X: Any) -> tuple[Predictor, list[Any]]:
         """Return the predictor that suits these rows, and a matrix for each of its ensembles."""
@@ -240,7 +239,7 @@ class CompiledDetector(CompiledModel):
 
 def compiled(source: Any, confidence: float | None, n_threads: int, again: Again) -> CompiledModel:
     """Compile a model and check it, or refuse a `confidence` that does not suit it."""
-    require_steady(model := as_tree_model(source))
+    require_steady(model := parse(source).lower())
     first, *others = model.ensembles
     if confidence is not None and (model.head or model.threshold or first.n_outputs == 1):
         is_single = model.n_outputs == 1

@@ -15,14 +15,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._models.inputs import check_columns
 from thinwood._models.lowered import Lowered
 from thinwood._program.agreement import categories_within
 from thinwood._program.program import Deriver, Program
 from thinwood._trees.ensemble import InputRules, check_unlisted, unlisted_error
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, explaining_refusals, listing, reason
-from thinwood._utils.rows import is_dask, refuse_to_gather
+from thinwood._utils.rows import check_columns, is_dask, refuse_to_gather
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 

@@ -9,14 +9,13 @@ from sklearn.utils.validation import has_fit_parameter
 
 from thinwood._data.model_dataset import ModelDataset
 from thinwood._leakage.overlap import JUST_FITTED
-from thinwood._models.inputs import check_features
-from thinwood._models.model import parse
+from thinwood._models.registry import parse
 from thinwood._search.out_of_bag import OutOfBag, from_training_rows
 from thinwood._search.reducer import Reducer
 from thinwood._search.resampling import CrossFitted, Fallback, Resampling, Training
 from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.errors import reason
-from thinwood._utils.rows import take_rows
+from thinwood._utils.rows import check_table, take_rows
 from thinwood._utils.splits import Split, hold_out
 
 _FEWEST_ROWS_TO_SPLIT = 4
@@ -107,7 +106,7 @@ def fit_again(data: ModelDataset, X: Any, rows: Ints, weight: Floats, **params: 
     model = clone(adapter.estimator).set_params(oob_score=False, random_state=data.seed, **params)
     is_weighted = np.ptp(weight) > 0 and has_fit_parameter(model, "sample_weight")
     return model.fit(
-        check_features(None, data.model.transform(X)),
+        check_table(data.model.transform(X)),
         target if adapter.task.classes is None else adapter.task.classes[target],
         **({"sample_weight": weight} if is_weighted else {}),
     )

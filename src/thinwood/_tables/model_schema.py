@@ -10,8 +10,7 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from thinwood._models.columns import TextColumns, column_names, text_columns
-from thinwood._models.inputs import columns_of, rules_for
-from thinwood._models.registry import as_predictor
+from thinwood._models.registry import as_predictor, read
 from thinwood._tables.cells import BOOLEANS, MISSING, TEXT_TO_PANDAS, positions_among
 from thinwood._tables.columns import as_known
 from thinwood._tables.table import Table, TableSchema, find_column
@@ -36,12 +35,12 @@ class ModelSchema:
     @classmethod
     def of(cls, model: Any) -> "ModelSchema":
         model = as_predictor(model)
-        text, (names, width) = text_columns(model), columns_of(model)
+        text, (names, width) = text_columns(model), read(model).columns()
         expected = TableSchema(
             features=[str(name) for name in names or ()],
             n_features=width,
             text={**dict.fromkeys(text.keyed, ()), **text.known},
-            absent=rules_for(model).absent,
+            absent=read(model).nested(0)[-1].library.rules.absent,
         )
         classifies = hasattr(model, "__sklearn_tags__") and is_classifier(model)
         classes = getattr(model, "classes_", None) if classifies else None

@@ -19,7 +19,7 @@ from sklearn.utils import _safe_indexing
 
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.broadcast import Broadcast
-from thinwood._utils.errors import InputError, InputTypeError, optional
+from thinwood._utils.errors import InputError, InputTypeError, listing, optional
 
 ROWS_FETCHED = 1024  # of partitions, where a sample of the rows will do
 Arguments = Callable[[slice], tuple[Any, ...]]
@@ -240,3 +240,40 @@ def _fingerprint(part: Any) -> bytes:
     cells = some.data if sparse.issparse(some) else np.asarray(some)
     content = repr(cells.tolist()).encode() if cells.dtype == object else cells.tobytes()
     return hashlib.blake2b(content + str(n_rows).encode(), digest_size=8).digest()
+
+
+def check_table(X: Any, name: str = "X") -> Any:
+    """Return `X` in a form that can be sliced by row."""
+    if is_dask(X) and not isinstance(X, Partitions):
+        refuse_to_gather("This work", "Only prune and select take Dask's tables.")
+    if sparse.issparse(X):
+        X = X.tocsr()
+    if isinstance(X, str | dict) or not (hasattr(X, "__len__") or sparse.issparse(X)):
+        raise InputTypeError(
+            f"{name} is a {type(X).__name__}, but rows of features are needed. "
+            "Pass an array, a DataFrame or a sparse matrix."
+        )
+    if getattr(X, "shape", None) == () or not count_rows(X):
+        raise InputError(f"{name} has no rows. Pass some rows to judge the model on.")
+    # Some libraries misread long doubles and a foreign byte order.
+    if isinstance(X, np.ndarray) and (not X.dtype.isnative or X.dtype == np.longdouble):
+        X = X.astype(np.float64 if X.dtype == np.longdouble else X.dtype.newbyteorder("="))
+    return X
+
+
+def check_columns(came: list[Any], needed: list[str], name: str) -> None:
+    if came == needed:
+        return
+    came_set, needed_set = set(came), set(needed)
+    missing = [column for column in needed if column not in came_set]
+    extra = [column for column in came if column not in needed_set]
+    fix = "Pass the columns of model.feature_names_in_, in that order."
+    if missing:
+        also = f" It has {listing(extra)} instead." if extra else ""
+        raise InputError(
+            f"{name} lacks the columns {listing(missing)}, which the model was fitted on.{also} "
+            "Add or rename them."
+        )
+    if extra:
+        raise InputError(f"{name} has columns that the model never saw: {listing(extra)}. {fix}")
+    raise InputError(f"{name} has the model's columns, but repeated or in another order. {fix}")

@@ -18,9 +18,8 @@ from thinwood._models.catboost.adapter import (
     loss_of,
 )
 from thinwood._models.catboost.document import loaded, read_document, saved, splits_in
-from thinwood._models.library import BoosterLibrary, Family, unsound
+from thinwood._models.library import BoosterLibrary, BoosterView, Family, unsound
 from thinwood._models.spellings import CategoryKeys
-from thinwood._models.views import BoosterView
 from thinwood._utils.checks import as_integers
 from thinwood._utils.errors import InputError
 

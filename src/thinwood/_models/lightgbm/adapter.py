@@ -19,8 +19,7 @@ from thinwood._models.booster import (
     set_bits,
     shifted,
 )
-from thinwood._models.lightgbm.categories import categories_of, with_columns_of
-from thinwood._models.lightgbm.text import END, Fields, ModelText
+from thinwood._models.lightgbm.text import END, Fields, ModelText, categories_of, with_columns_of
 from thinwood._trees.ensemble import NEARLY_ZERO, InputRules
 from thinwood._trees.heads import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree

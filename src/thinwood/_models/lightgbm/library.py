@@ -11,16 +11,18 @@ import numpy as np
 import pandas as pd
 
 from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
-from thinwood._models.library import BoosterLibrary, Family, unsound
+from thinwood._models.library import BoosterLibrary, BoosterView, Family, unsound
 from thinwood._models.lightgbm.adapter import RULES, LightGBM, read_objective
-from thinwood._models.lightgbm.categories import InOrder, categories_of, columns_of, name_columns
 from thinwood._models.lightgbm.text import (
+    InOrder,
     ModelText,
+    categories_of,
+    columns_of,
     is_whole_text,
+    name_columns,
     soundness_of,
     with_end,
 )
-from thinwood._models.views import BoosterView
 from thinwood._utils.errors import InputError
 
 _OBJECTIVES = {

@@ -1,11 +1,15 @@
 """LightGBM's text model."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
 
 from thinwood._trees.tree import are_indexes, forms_tree
+from thinwood._utils.errors import InputError, listing
 
 END = "end of trees"
 _IMPORTANCES = "\nfeature importances:"
@@ -66,3 +70,94 @@ def soundness_of(text: ModelText) -> Iterator[bool]:
             yield are_indexes(~children[children < 0], n_leaves)
             yield forms_tree(left[left >= 0], right[right >= 0], n_leaves - 1)
             yield are_indexes(features, int(text.header["max_feature_idx"]) + 1)
+
+
+_COLUMNS = "_category_columns"  # an attribute of a Booster, once the user has named them
+
+
+def categories_of(booster: Any) -> dict[int, pd.Index]:
+    lists = booster.pandas_categorical
+    if not lists:
+        return {}
+    if (columns := columns_of(booster)) is None:
+        raise InputError(_why_unknown(lists))
+    return {column: pd.Index(known) for column, known in zip(columns, lists, strict=True)}
+
+
+def columns_of(booster: Any) -> list[int] | None:
+    """The placing that fits best, or None if there is not just one."""
+    if hasattr(booster, _COLUMNS):
+        return list(getattr(booster, _COLUMNS))
+    text = ModelText(booster.model_to_string(num_iteration=1))
+    held, lists = text.header["feature_infos"].split(), booster.pandas_categorical or []
+    found = re.search(r"(?m)^\[categorical_feature: ([\d,]+)\]", text.tail)
+    declared = set(map(int, found[1].split(","))) if found else set()
+    # By the count of lists that are placed so far: the best fit, and up to two placings with it.
+    best: dict[int, tuple[int, list[list[int]]]] = {0: (0, [[]])}
+    for column, values in enumerate(held):
+        for n_placed, (fit, placings) in list(best.items()):
+            if n_placed < len(lists) and (own := _fit(values, lists[n_placed], column in declared)):
+                rival, others = best.get(n_placed + 1, (0, []))
+                longer = [[*placing, column] for placing in placings]
+                if fit + own >= rival:
+                    tied = others if fit + own == rival else []
+                    best[n_placed + 1] = fit + own, [*tied, *longer][:2]
+    placings = best.get(len(lists), (0, []))[1]
+    return placings[0] if len(placings) == 1 else None
+
+
+def name_columns(booster: Any, labels: Mapping[int, pd.Index]) -> None:
+    lists, columns = booster.pandas_categorical or [], sorted(labels)
+    if [set(labels[column]) for column in columns] != list(map(set, lists)):
+        known = "; ".join(map(listing, lists)) or "of no column"
+        raise InputError(
+            f"This LightGBM model knows the categories {known}. Give each of those lists for its "
+            "column, and no others."
+        )
+    setattr(booster, _COLUMNS, columns)
+
+
+def with_columns_of(original: Any, booster: Any) -> Any:
+    if hasattr(original, _COLUMNS):
+        setattr(booster, _COLUMNS, getattr(original, _COLUMNS))
+    return booster
+
+
+class InOrder(BaseEstimator):  # type: ignore[misc]
+    """Gives the lists to a frame's categorical columns in turn, as LightGBM itself does."""
+
+    def __init__(self, lists: list[list[Any]]) -> None:
+        self.lists, self.why_not_folded = lists, _why_unknown(lists)
+
+    def transform(self, X: Any) -> Any:
+        if not isinstance(X, pd.DataFrame):
+            return X
+        places = [at for at, kind in enumerate(X.dtypes) if isinstance(kind, pd.CategoricalDtype)]
+        if len(places) != len(self.lists):
+            raise ValueError(f"{len(self.lists)} of its columns must be pandas categories")
+        table = X.copy(deep=False)
+        for at, known in zip(places, self.lists, strict=True):
+            codes = pd.Index(known).get_indexer(X.iloc[:, at].astype(object))
+            table.isetitem(at, np.where(codes < 0, np.nan, codes))
+        return table
+
+
+def _why_unknown(lists: list[list[Any]]) -> str:
+    return (
+        f"This LightGBM model lists categories, such as {listing(lists[0])}, but does not say "
+        "which columns they belong to. Give each column's list in --categories, or in Python pass "
+        "X in its training types."
+    )
+
+
+def _fit(held: str, labels: list[Any], is_declared: bool) -> int:
+    """How well a column's values suit these labels: from 0, if they cannot be codes, to 4."""
+    is_category = is_declared or held[0] not in "[n"
+    if held == "none":  # it was constant
+        return 1 + 2 * is_category
+    codes = [float(value) for value in held.strip("[]").split(":")]
+    if max(codes) >= len(labels) or min(codes) < -is_category or any(code % 1 for code in codes):
+        return 0
+    is_full = max(codes) == len(labels) - 1
+    # Text in the wrong column would be noticed, but numbers would not, so they need more evidence.
+    return 1 + is_full + is_category * (1 + (is_full or isinstance(labels[0], str)))

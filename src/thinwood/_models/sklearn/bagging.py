@@ -1,5 +1,6 @@
 """Bagging, over any base estimator. In imbalanced-learn's, a sampler comes before each."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,11 +9,50 @@ from sklearn.utils.validation import validate_data
 
 from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
+from thinwood._models.lowered import Lowered, side_by_side
+from thinwood._models.model import Node
 from thinwood._models.sklearn.trees import TREES, split_samplers
 from thinwood._pool.combiner import Choice
+from thinwood._trees.tree import are_indexes, damaged
 from thinwood._utils.arrays import Array, Ints
+from thinwood._utils.errors import InputTypeError
 
 _FEWEST_LEAVES, _SHARE_MATCHED = 16, 0.25  # that prove the rows where a sampler made up others
+
+
+class Bag(Node):
+    """Bagging is served as a forest, or as a vote if it holds ensembles, as EasyEnsemble does."""
+
+    def lower(self, steps: list[Any]) -> Lowered:
+        estimator = self.estimator
+        members = [split_samplers(member)[1] for member in vars(estimator).get("estimators_", [])]
+        first = self.read(members[0] if members else None)
+        if not (all(first.family) and first.library.name in ("sklearn", "imblearn")):
+            return super().lower(steps)
+        task, pairs = (
+            Bagging(estimator).task,
+            zip(members, estimator.estimators_features_, strict=True),
+        )
+        parts = [self._lower_member(member, columns, task.n_outputs) for member, columns in pairs]
+        joined, _ = side_by_side(self.name, steps, parts, np.ones(len(parts)))
+        names, width = list(getattr(estimator, "feature_names_in_", [])), estimator.n_features_in_
+        return replace(joined, core=estimator, task=task, n_features=width, names=names or None)
+
+    def _lower_member(self, member: Any, columns: Ints, n_outputs: int) -> Lowered:
+        """Return one ensemble of trees, which reads its columns from the whole table."""
+        part, width = Node.lower(self.read(member), []), self.estimator.n_features_in_
+        (ensemble,) = part.ensembles
+        if part.n_outputs != n_outputs or ensemble.rules.labels:
+            raise InputTypeError(
+                f"A member of this {self.name} lacked some of the classes, or reads text, so it "
+                "cannot be written as a table of trees. Use the model as it is."
+            )
+        if not are_indexes(columns, width) or len(columns) != part.n_features:
+            raise damaged("a member's list of features does not fit it")
+        nodes = ensemble.nodes._replace(feature=np.take(columns, ensemble.nodes.feature))
+        read = np.delete(columns, list(ensemble.rules.unread))
+        rules = replace(ensemble.rules, unread=frozenset(range(width)) - set(read))
+        return replace(part, ensembles=[replace(ensemble, nodes=nodes, rules=rules)])
 
 
 class Bagging(BaggedAdapter):
@@ -36,10 +76,10 @@ class Bagging(BaggedAdapter):
         return validate_data(self.estimator, X, reset=False, **lenient)
 
     def leaves(self, member: int, prepared: Any) -> Ints:
-        return np.asarray(self.members[member].apply(self._columns(member, prepared)))
+        return np.asarray(self.members[member].apply(prepared[:, self.member_columns(member)]))
 
     def member_output(self, member: int, prepared: Any) -> Array:
-        estimator, columns = self.members[member], self._columns(member, prepared)
+        estimator, columns = self.members[member], prepared[:, self.member_columns(member)]
         if self.task.classes is None or not hasattr(estimator, "predict_proba"):
             return self._predicted(estimator, columns)
         # Members are fitted on class codes, and a bootstrap sample can lack some of them.
@@ -99,8 +139,8 @@ class Bagging(BaggedAdapter):
         ]
         return bagging
 
-    def _columns(self, member: int, prepared: Any) -> Any:
-        return prepared[:, self.estimator.estimators_features_[member]]
+    def member_columns(self, member: int) -> Ints:
+        return np.asarray(self.estimator.estimators_features_[member])
 
     def _with(self, members: Ints) -> Any:
         seeds = members - self._first_seeded

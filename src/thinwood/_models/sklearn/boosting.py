@@ -1,20 +1,33 @@
-"""scikit-learn's GradientBoosting and HistGradientBoosting."""
+"""scikit-learn's GradientBoosting, HistGradientBoosting and AdaBoost."""
 
 import copy
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
+from sklearn.base import is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.utils.validation import validate_data
 
 from thinwood._models import editing
-from thinwood._models.adapter import require_fitted
+from thinwood._models.adapter import Adapter, require_fitted
 from thinwood._models.booster import Booster, refuse, refuse_objective, set_bits, shifted
-from thinwood._models.sklearn.trees import nodes_of, splits_of, with_tree
-from thinwood._trees.ensemble import InputRules
-from thinwood._trees.heads import Link
+from thinwood._models.sklearn.trees import (
+    ensemble_of,
+    n_outputs_of,
+    nodes_of,
+    require_plain_trees,
+    splits_of,
+    tree_of,
+    with_tree,
+)
+from thinwood._pool.combiner import Choice, Combiner
+from thinwood._trees.ensemble import InputRules, TreeEnsemble
+from thinwood._trees.heads import Link, weighted_medians
 from thinwood._trees.tree import CategorySet, Splits, Tree, damaged
 from thinwood._utils.arrays import Array, Floats
 
@@ -247,3 +260,79 @@ def _link(model: Any) -> Link:
     if not isinstance(model.loss, str) or model.loss not in _LINKS:
         refuse_objective(model, model.loss, _LINKS)
     return "softmax" if model.n_trees_per_iteration_ > 1 else _LINKS[model.loss]
+
+
+_OF_RUSBOOST = {"samplers_", "pipelines_"}
+
+
+class _SoftmaxVote(Combiner):
+    boosted = True
+
+    def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
+        return np.asarray(softmax(self.raw_prediction(choices, outputs), axis=-1))
+
+    def raw_prediction(self, choices: Sequence[Choice], outputs: Floats) -> Floats:
+        shares, others = super().predict(choices, outputs), outputs.shape[-1] - 1
+        return np.asarray((shares - (1 - shares) / others) / others)
+
+
+class _Median(Combiner):
+    boosted = True
+
+    def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
+        return weighted_medians(outputs[..., 0].T, self.weight_table(choices))
+
+
+class AdaBoost(Adapter):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        # After an early stop there are more weights than members, and the last may be zero.
+        weights = model.estimator_weights_[: len(self.members)]
+        weights = np.maximum(weights, 1e-14 * (weights.max() or 1))
+        self.combiner = _Median(weights) if self.task.classes is None else _SoftmaxVote(weights)
+        self.decision_scale = self.task.n_outputs - 1
+        # imbalanced-learn's RUSBoost keeps a sampler and a pipeline for each member.
+        self._by_member = {
+            name: list(vars(model)[name]) for name in _OF_RUSBOOST & set(vars(model))
+        }
+        self.resamples_rows = self.task.classes is None or bool(self._by_member)
+
+    def prepare(self, X: Any) -> Any:
+        return self.estimator._check_X(X)
+
+    def member_output(self, member: int, prepared: Any) -> Array:
+        # Unlike those of a forest, these members predict the original labels.
+        codes_of = np.asarray if self.task.classes is None else self.task.classes.searchsorted
+        return self._predicted(self.members[member], prepared, codes_of)
+
+    def rebuild(self, choice: Choice) -> Any:
+        return editing.replaced(
+            self.estimator,
+            estimators_=[self.members[member] for member in choice.members],
+            estimator_weights_=self.combiner.weights_of(choice),
+            estimator_errors_=self.estimator.estimator_errors_[choice.members],
+            n_estimators=len(choice.members),
+            **{
+                name: [parts[at] for at in choice.members]
+                for name, parts in self._by_member.items()
+            },
+        )
+
+
+def of_adaboost(model: Any) -> TreeEnsemble:
+    members = require_plain_trees(model, getattr(model, "estimators_", []))
+    weights, n_outputs = model.estimator_weights_[: len(members)], n_outputs_of(model)
+    if len(weights) != len(members):
+        raise damaged(f"it has {len(members)} trees but {len(weights)} weights")
+    if not is_classifier(model):
+        trees = [
+            tree_of(m, m.tree_.value[:, 0])._replace(column=at) for at, m in enumerate(members)
+        ]
+        return ensemble_of(model, trees, np.zeros(len(trees)), None, "median", 1, weights.copy())
+    votes, trees = np.where(np.eye(n_outputs), 1, -1 / (n_outputs - 1)), []
+    for member, weight in zip(members, weights, strict=True):
+        labels = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
+        trees.append(tree_of(member, weight * votes[model.classes_.searchsorted(labels)]))
+    divisor = model.estimator_weights_.sum() * (n_outputs - 1)
+    ensemble = ensemble_of(model, trees, np.zeros(n_outputs), None, "softmax", divisor)
+    return replace(ensemble, decision_scale=n_outputs - 1)

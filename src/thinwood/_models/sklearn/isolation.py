@@ -1,7 +1,7 @@
 """IsolationForest: a mean length of path, and an offset that sets the share of rows flagged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,10 @@ from sklearn.utils.validation import validate_data
 from thinwood._metrics.task import OUTLIERS
 from thinwood._models import editing
 from thinwood._models.adapter import Adapter
+from thinwood._models.sklearn.trees import ensemble_of, tree_of
 from thinwood._pool.combiner import Choice, Combiner, RowSource
 from thinwood._pool.sample import Block
+from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import Columns
 from thinwood._utils.arrays import Array, Floats
 
@@ -138,3 +140,14 @@ class Isolation(Adapter):
             n_estimators=len(members),
             offset_=self.combiner.offset_of(choice),
         )
+
+
+def of_isolation_forest(model: Any) -> TreeEnsemble:
+    """Its one output is the decision function."""
+    forest = Isolation(model)
+    parts = zip(forest.members, forest.path_lengths, forest.columns, strict=True)
+    trees = [tree_of(member, lengths[:, None], own) for member, lengths, own in parts]
+    ensemble = ensemble_of(
+        model, trees, np.zeros(1), forest.members[0], "raw", len(trees) * forest.usual_length
+    )
+    return replace(ensemble, head=partial(decision_function, float(model.offset_)), threshold=0.0)

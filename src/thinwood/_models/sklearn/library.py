@@ -4,23 +4,26 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
+from sklearn import ensemble
 from sklearn.linear_model import QuantileRegressor
 from sklearn.tree import BaseDecisionTree
 
 from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
 from thinwood._models.library import Family, Library
 from thinwood._models.sklearn import trees
-from thinwood._models.sklearn.adaboost import AdaBoost
 from thinwood._models.sklearn.bagging import Bagging
-from thinwood._models.sklearn.boosting import GradientBoosting, HistGradientBoosting
-from thinwood._models.sklearn.forest import BalancedForest, Forest
-from thinwood._models.sklearn.isolation import Isolation
-from thinwood._models.sklearn.stacking import Stacking
-from thinwood._models.sklearn.voting import Voting
+from thinwood._models.sklearn.boosting import (
+    AdaBoost,
+    GradientBoosting,
+    HistGradientBoosting,
+    of_adaboost,
+)
+from thinwood._models.sklearn.heterogeneous import Stacking, Voting
+from thinwood._models.sklearn.isolation import Isolation, of_isolation_forest
 from thinwood._trees.tree import are_indexes, forms_tree
 
 _SELECTING = "imblearn.under_sampling._prototype_selection"
+_OF_ANY_MEMBERS = ensemble.VotingRegressor, ensemble.BaggingRegressor, ensemble.AdaBoostRegressor
 _OBJECTIVES = {
     **dict.fromkeys(["absolute_error", "huber"], ABSOLUTE_ERROR),
     "poisson": TrainingLoss.tweedie(1),
@@ -33,11 +36,11 @@ class ScikitLearn(Library):
     families: Mapping[str, Family] = {
         "DecisionTree": Family(None, trees.of_tree),
         "ExtraTree": Family(None, trees.of_tree),
-        "RandomForest": Family(Forest, trees.of_forest),
-        "ExtraTrees": Family(Forest, trees.of_forest),
+        "RandomForest": Family(trees.Forest, trees.of_forest),
+        "ExtraTrees": Family(trees.Forest, trees.of_forest),
         "Bagging": Family(Bagging, trees.of_forest),
-        "AdaBoost": Family(AdaBoost, trees.of_adaboost),
-        "IsolationForest": Family(Isolation, trees.of_isolation_forest),
+        "AdaBoost": Family(AdaBoost, of_adaboost),
+        "IsolationForest": Family(Isolation, of_isolation_forest),
         "Voting": Family(Voting, None),  # served as a vote of its members
         "Stacking": Family(Stacking, None),
         "GradientBoosting": Family.of_booster(GradientBoosting),
@@ -58,11 +61,21 @@ class ScikitLearn(Library):
             return TrainingLoss("pinball", float(state.get("quantile") or state["alpha"]))
         return _OBJECTIVES.get(name, SQUARED_ERROR)
 
+    def delegates(self, model: Any) -> list[Any]:
+        if isinstance(model, ensemble.StackingRegressor):
+            return [model.final_estimator_]
+        return model.estimators_ if isinstance(model, _OF_ANY_MEMBERS) else []
+
+    def predictor(self, model: Any) -> Any:
+        return model
+
     def soundness(self, model: Any) -> Iterator[bool]:
         state = vars(model)
         for row in state.get("_predictors", ()):
             yield from (_histogram_tree(predictor, model.n_features_in_) for predictor in row)
-        if isinstance(model, GradientBoostingClassifier | GradientBoostingRegressor):
+        if isinstance(
+            model, ensemble.GradientBoostingClassifier | ensemble.GradientBoostingRegressor
+        ):
             # It walks its trees itself, so they do not check the width of a row.
             for member in np.ravel(state.get("estimators_", ())):
                 yield from _scikit_tree(member.tree_, model.n_features_in_)
@@ -77,7 +90,7 @@ class ScikitLearn(Library):
 class ImbalancedLearn(ScikitLearn):
     name = "imblearn"
     families: Mapping[str, Family] = {
-        "BalancedRandomForest": Family(BalancedForest, trees.of_forest),
+        "BalancedRandomForest": Family(trees.BalancedForest, trees.of_forest),
         "BalancedBagging": ScikitLearn.families["Bagging"],
         "EasyEnsemble": ScikitLearn.families["Bagging"],
         "RUSBoost": ScikitLearn.families["AdaBoost"],

@@ -1,7 +1,7 @@
-"""Reading and writing scikit-learn's decision trees, and the models that are built of them."""
+"""scikit-learn's forests, and reading and writing the decision trees in any of its models."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,72 +14,115 @@ from sklearn.tree import (
 )
 
 from thinwood._models import editing
-from thinwood._models.sklearn.isolation import Isolation, decision_function
+from thinwood._models.adapter import BaggedAdapter
+from thinwood._pool.combiner import Choice
 from thinwood._trees.ensemble import InputRules, TreeEnsemble, joined
 from thinwood._trees.heads import Link
 from thinwood._trees.tree import Splits, Tree, damaged
-from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputTypeError, not_fitted
 
 TREES = (DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier, ExtraTreeRegressor)
 _NO_FEATURE = -2  # what scikit-learn writes at a leaf, as its threshold too
 
 
+class Forest(BaggedAdapter):
+    has_trees = True
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        if self.task.classes is not None:
+            editing.refuse_folded_weights(self.members, self.name)
+
+    def prepare(self, X: Any) -> Any:
+        # The forest's own casts and category codes: its trees cannot be given raw rows.
+        return self.estimator._validate_X_predict(X)
+
+    def leaves(self, member: int, prepared: Any) -> Ints:
+        return np.asarray(self.members[member].tree_.apply(prepared))
+
+    def member_output(self, member: int, prepared: Any) -> Array:
+        values: Array = self.members[member].tree_.value[:, 0]
+        return values.take(self.leaves(member, prepared), axis=0)
+
+    def rebuild(self, choice: Choice) -> Any:
+        forest, weights = self._with(choice.members), self.combiner.weights_of(choice)
+        if np.ptp(weights):
+            forest.estimators_ = editing.with_weights_in_leaves(forest.estimators_, weights)
+        return forest
+
+    def _with(self, members: Ints) -> Any:
+        trees = [self.members[member] for member in members]
+        return editing.replaced(self.estimator, estimators_=trees, n_estimators=len(trees))
+
+
+class BalancedForest(Forest):
+    """Each tree has a sampler, and a pipeline that holds a second copy of both."""
+
+    balances_classes = True
+
+    @cached_property
+    def n_training_rows(self) -> int | None:
+        """At least this many: the forest does not record it, and the last rows may be undrawn."""
+        drawn: list[Any] = [getattr(s, "sample_indices_", None) for s in self.estimator.samplers_]
+        return None if any(rows is None for rows in drawn) else int(max(map(np.max, drawn))) + 1
+
+    def in_bag(self, member: int) -> Ints:
+        return np.asarray(self.estimator.samplers_[member].sample_indices_)
+
+    def counted_draws(self, member: int, n_rows: int) -> Array:
+        return np.bincount(self.in_bag(member), minlength=n_rows).astype(np.uint32)
+
+    def explains_leaves(self, member: int, drawn_by_node: Ints) -> bool:
+        tree = self.members[member].tree_
+        spare = (drawn_by_node - tree.n_node_samples)[tree.children_left < 0]
+        # With bootstrapping the tree saw only a part of its sampler's rows.
+        return bool(
+            spare.min() >= 0 and len(spare) >= 16 if self.estimator.bootstrap else not spare.any()
+        )
+
+    def rebuild(self, choice: Choice) -> Any:
+        forest = super().rebuild(choice)
+        forest.samplers_ = [self.estimator.samplers_[member] for member in choice.members]
+        forest.pipelines_ = []
+        for member, *parts in zip(
+            choice.members, forest.samplers_, forest.estimators_, strict=True
+        ):
+            pipeline = self.estimator.pipelines_[member]
+            steps = [(name, part) for (name, _), part in zip(pipeline.steps, parts, strict=True)]
+            forest.pipelines_.append(editing.replaced(pipeline, steps=steps))
+        return forest
+
+
 def of_tree(model: Any) -> TreeEnsemble:
-    _require_plain_trees(model, [model] if hasattr(model, "tree_") else [])
-    tree = _tree(model, _values(model, model))
-    return _ensemble(model, [tree], np.zeros(_n_outputs(model)), model)
+    require_plain_trees(model, [model] if hasattr(model, "tree_") else [])
+    tree = tree_of(model, _values(model, model))
+    return ensemble_of(model, [tree], np.zeros(n_outputs_of(model)), model)
 
 
 def of_forest(model: Any) -> TreeEnsemble:
     """Forests and bagging, also once compressed or weighted."""
     members = [split_samplers(member)[1] for member in getattr(model, "estimators_", [])]
-    members = _require_plain_trees(model, members)
+    members = require_plain_trees(model, members)
     columns = getattr(model, "estimators_features_", [None] * len(members))
     if len(columns) != len(members):
         raise damaged(f"it has {len(members)} trees but {len(columns)} lists of features")
-    trees = [_tree(m, _values(m, model), own) for m, own in zip(members, columns, strict=True)]
+    trees = [tree_of(m, _values(m, model), own) for m, own in zip(members, columns, strict=True)]
     # Bagging divides probabilities by n_estimators, and a forest by the trees that it has.
     if hasattr(model, "estimators_features_") and model.n_estimators != len(members):
         raise damaged(f"it has {len(members)} trees, but n_estimators is {model.n_estimators}")
-    ensemble = _ensemble(model, trees, np.zeros(_n_outputs(model)), members[0], divisor=len(trees))
+    ensemble = ensemble_of(
+        model, trees, np.zeros(n_outputs_of(model)), members[0], divisor=len(trees)
+    )
     if not hasattr(model, "estimators_features_"):
         return ensemble
     unread = frozenset(range(model.n_features_in_)).difference(*columns)
     return replace(ensemble, rules=replace(ensemble.rules, unread=unread))
 
 
-def of_adaboost(model: Any) -> TreeEnsemble:
-    members = _require_plain_trees(model, getattr(model, "estimators_", []))
-    weights, n_outputs = model.estimator_weights_[: len(members)], _n_outputs(model)
-    if len(weights) != len(members):
-        raise damaged(f"it has {len(members)} trees but {len(weights)} weights")
-    if not is_classifier(model):
-        trees = [_tree(m, m.tree_.value[:, 0])._replace(column=at) for at, m in enumerate(members)]
-        return _ensemble(model, trees, np.zeros(len(trees)), None, "median", 1, weights.copy())
-    votes, trees = np.where(np.eye(n_outputs), 1, -1 / (n_outputs - 1)), []
-    for member, weight in zip(members, weights, strict=True):
-        labels = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
-        trees.append(_tree(member, weight * votes[model.classes_.searchsorted(labels)]))
-    divisor = model.estimator_weights_.sum() * (n_outputs - 1)
-    ensemble = _ensemble(model, trees, np.zeros(n_outputs), None, "softmax", divisor)
-    return replace(ensemble, decision_scale=n_outputs - 1)
-
-
-def of_isolation_forest(model: Any) -> TreeEnsemble:
-    """Its one output is the decision function."""
-    forest = Isolation(model)
-    parts = zip(forest.members, forest.path_lengths, forest.columns, strict=True)
-    trees = [_tree(member, lengths[:, None], own) for member, lengths, own in parts]
-    ensemble = _ensemble(
-        model, trees, np.zeros(1), forest.members[0], "raw", len(trees) * forest.usual_length
-    )
-    return replace(ensemble, head=partial(decision_function, float(model.offset_)), threshold=0.0)
-
-
 def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
     """A linear model over one-hot leaves, as `compress` makes of a forest of classifiers."""
-    members = _require_plain_trees(embedding, getattr(embedding, "estimators_", []))
+    members = require_plain_trees(embedding, getattr(embedding, "estimators_", []))
     leaves, trees = embedding.one_hot_encoder_.categories_, []
     ends = np.cumsum([len(own) for own in leaves])
     if len(leaves) != len(members) or ends[-1] != softmax.coef_.shape[1]:
@@ -89,10 +132,10 @@ def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
             raise damaged("its encoder does not match its leaves")
         value = np.zeros((member.tree_.node_count, len(softmax.coef_)))
         value[own] = softmax.coef_[:, end - len(own) : end].T
-        trees.append(_tree(member, value))
+        trees.append(tree_of(member, value))
     link: Link = "logistic" if len(softmax.coef_) == 1 else "softmax"
     intercept = np.zeros(len(softmax.coef_)) + softmax.intercept_
-    return _ensemble(embedding, trees, intercept, members[0], link)
+    return ensemble_of(embedding, trees, intercept, members[0], link)
 
 
 def split_samplers(member: Any) -> tuple[list[Any], Any]:
@@ -139,7 +182,7 @@ def nodes_of(estimator: Any) -> Array:
     return np.asarray(estimator.tree_.__getstate__()["nodes"])
 
 
-def _ensemble(
+def ensemble_of(
     model: Any,
     trees: list[Tree],
     intercept: Floats,
@@ -155,7 +198,7 @@ def _ensemble(
     return TreeEnsemble(nodes, rules, intercept, link, divisor, median_weights)
 
 
-def _tree(member: Any, value: Floats, columns: Array | None = None) -> Tree:
+def tree_of(member: Any, value: Floats, columns: Array | None = None) -> Tree:
     tree, splits = member.tree_, splits_of(member.tree_)
     n_features = member.n_features_in_ if columns is None else len(columns)
     used = splits.feature[tree.children_left >= 0]
@@ -171,21 +214,21 @@ def _tree(member: Any, value: Floats, columns: Array | None = None) -> Tree:
 def _values(member: Any, model: Any) -> Floats:
     """A member knows its classes by their codes, and its sample may have lacked some."""
     value = member.tree_.value[:, 0]
-    if not is_classifier(model) or value.shape[1] == _n_outputs(model):
+    if not is_classifier(model) or value.shape[1] == n_outputs_of(model):
         return np.asarray(value)
     codes = np.asarray(member.classes_, int)
-    if len(codes) != value.shape[1] or not 0 <= codes.min() <= codes.max() < _n_outputs(model):
+    if len(codes) != value.shape[1] or not 0 <= codes.min() <= codes.max() < n_outputs_of(model):
         raise damaged("a tree has other classes than the model")
-    spread = np.zeros((len(value), _n_outputs(model)))
+    spread = np.zeros((len(value), n_outputs_of(model)))
     spread[:, codes] = value
     return spread
 
 
-def _n_outputs(model: Any) -> int:
+def n_outputs_of(model: Any) -> int:
     return len(model.classes_) if is_classifier(model) else 1
 
 
-def _require_plain_trees(model: Any, members: list[Any]) -> list[Any]:
+def require_plain_trees(model: Any, members: list[Any]) -> list[Any]:
     name = type(model).__name__
     if not len(members):
         raise not_fitted(name)

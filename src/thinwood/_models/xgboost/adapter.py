@@ -21,9 +21,11 @@ from thinwood._models.booster import (
     refuse_objective,
     shifted,
 )
-from thinwood._models.xgboost.document import Document, forest_of, read_document
-from thinwood._models.xgboost.records import (
+from thinwood._models.xgboost.document import (
+    Document,
     categories_of,
+    forest_of,
+    read_document,
     recorded_classes,
     sets_of,
     unlisted_categories,

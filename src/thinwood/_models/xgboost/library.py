@@ -10,12 +10,10 @@ import numpy as np
 import pandas as pd
 
 from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
-from thinwood._models.library import BoosterLibrary, Family
-from thinwood._models.views import BoosterView
-from thinwood._models.xgboost import records
+from thinwood._models.library import BoosterLibrary, BoosterView, Family
+from thinwood._models.xgboost import document
 from thinwood._models.xgboost.adapter import RULES, XGBoost, as_dmatrix, rounds_used
-from thinwood._models.xgboost.document import forest_of, read_document
-from thinwood._models.xgboost.ubjson import is_whole_ubjson
+from thinwood._models.xgboost.document import forest_of, is_whole_ubjson, read_document
 from thinwood._trees.heads import inverse_link
 from thinwood._trees.tree import are_indexes, forms_tree
 from thinwood._utils.arrays import Floats
@@ -93,14 +91,14 @@ class XGBoostLibrary(BoosterLibrary):
     def needs_view(self, model: Any) -> bool:
         booster = self.booster_in(model)
         return booster is not None and (
-            booster is model or records.recorded_classes(booster) is not None
+            booster is model or document.recorded_classes(booster) is not None
         )
 
     def view(self, model: Any) -> BoosterView:
         booster = self.booster_in(model)
         features = booster.num_features(), booster.feature_names
         if booster is not model:
-            classes = records.recorded_classes(booster)
+            classes = document.recorded_classes(booster)
             return BoosterView.of(booster, self.name, model.predict_proba, classes, *features)
         learner = json.loads(model.save_config())["learner"]
         objective = learner["objective"]["name"]
@@ -122,14 +120,14 @@ class XGBoostLibrary(BoosterLibrary):
 
     def categories(self, model: Any) -> dict[int, pd.Index]:
         booster = self.booster_in(model)
-        return {} if booster is None else records.categories_of(booster)
+        return {} if booster is None else document.categories_of(booster)
 
     def unlisted(self, model: Any) -> dict[int, int]:
         booster = self.booster_in(model)
-        return {} if booster is None else records.unlisted_categories(booster)
+        return {} if booster is None else document.unlisted_categories(booster)
 
     def supply_categories(self, model: Any, labels: Mapping[int, pd.Index]) -> None:
-        records.supply_categories(self.booster_in(model), labels)
+        document.supply_categories(self.booster_in(model), labels)
 
     def load(self, content: bytes, ending: str, name: str) -> Any:
         import xgboost
@@ -143,7 +141,7 @@ class XGBoostLibrary(BoosterLibrary):
         except ValueError as error:  # without the time, the place in its source and the stack
             first_line = str(error).partition("\n")[0]
             raise ValueError(re.sub(r"^\[.*?\] \S+ ", "", first_line)) from error
-        record = records.estimator_record(booster)
+        record = document.estimator_record(booster)
         named = record.get("type", "").removeprefix("XGB").removeprefix("RF").lower()  # until 1.3
         if (role := record.get("_estimator_type", named)) not in _WRAPPERS:
             return booster
@@ -157,9 +155,9 @@ class XGBoostLibrary(BoosterLibrary):
         booster = self.booster_in(model)
         if booster is not model:
             role = next(own for own in _WRAPPERS if type(model).__name__.lower().endswith(own))
-            record = {**records.estimator_record(booster), "_estimator_type": role}
+            record = {**document.estimator_record(booster), "_estimator_type": role}
             booster = booster.copy()
-            booster.set_attr(**{records.ESTIMATOR: json.dumps(record)})
+            booster.set_attr(**{document.ESTIMATOR: json.dumps(record)})
         return bytes(booster.save_raw(ending))
 
 
@@ -172,7 +170,7 @@ def _honour(model: Any, record: dict[str, Any]) -> None:
     if "best_iteration" in record and booster.attr("best_iteration") is None:
         booster.set_attr(best_iteration=str(record["best_iteration"]))
     if kept:
-        booster.set_attr(**{records.ESTIMATOR: json.dumps(kept)})
+        booster.set_attr(**{document.ESTIMATOR: json.dumps(kept)})
     model.missing = kept.get("missing", np.nan)
     for name in set(_CONSTRAINTS) & set(kept):
         own = kept[name]

@@ -1,24 +1,186 @@
-"""Stacking. A part of a stack needs a new final estimator, fitted on rows its members never saw."""
+"""Ensembles of named members of any kind: voting, a plain list made into a vote, and stacking."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.ensemble import VotingClassifier, VotingRegressor
+from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from thinwood._models import editing
-from thinwood._models.sklearn.voting import NamedAdapter
+from thinwood._models.adapter import Adapter
+from thinwood._models.lowered import Lowered, side_by_side
+from thinwood._models.model import Model, Node
 from thinwood._pool.combiner import Choice, Combiner, RowSource
 from thinwood._pool.sample import Outputs, Sample
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, explaining_refusals
+from thinwood._utils.checks import check_members
+from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals, listing
 from thinwood._utils.execution import track
 from thinwood._utils.rows import take_rows
 from thinwood._utils.splits import Split
+
+
+class Stack(Node):
+    @staticmethod
+    def members_of(estimator: Any) -> list[Any]:
+        named = getattr(estimator, "named_estimators_", {})
+        return [member for member in named.values() if member != "drop"]
+
+
+class Vote(Node):
+    members_of = staticmethod(Stack.members_of)
+
+    def lower(self, steps: list[Any]) -> Lowered:
+        voting = Voting(self.estimator)
+        is_hard = voting.task.has_classes and not voting.is_soft
+        parts = [Model(self.read(member)).lower() for member in voting.members]
+        for name, part in zip(voting.names, parts, strict=True):
+            has_threshold = part.task.decision.threshold is not None
+            if part.votes_hard or (is_hard and (part.head or has_threshold)):
+                raise InputTypeError(
+                    f"The member {name!r} of this {self.name} decides by more than its trees, "
+                    "which a hard vote cannot hold here. Vote softly, or use that member on its "
+                    "own."
+                )
+        joined, cores = side_by_side(self.name, steps, parts, voting.combiner.weights)
+        core = editing.replaced(self.estimator, estimators_=cores)
+        return replace(joined, core=core, task=voting.task, votes_hard=is_hard)
+
+
+class NamedAdapter(Adapter):
+    """Entries set to "drop" are in `estimators` but not in `estimators_`, so positions differ."""
+
+    names: list[str]
+    sums_in_float32 = True  # if its members predict in it
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._entries = [at for at, (_, entry) in enumerate(model.estimators) if entry != "drop"]
+        if len(self._entries) != len(self.members):
+            raise InputError(
+                f"This {self.name} lists {len(self._entries)} members but was fitted with "
+                f"{len(self.members)}. Fit it again after changing its estimators."
+            )
+        self.names = [model.estimators[at][0] for at in self._entries]
+
+    def _with(self, members: Ints) -> Any:
+        kept = {self.names[member]: self.members[member] for member in members}
+        # The templates may be fitted too, and would double the file.
+        templates = [self.estimator.estimators[self._entries[member]] for member in members]
+        return editing.replaced(
+            self.estimator,
+            estimators=[(name, clone(template, safe=False)) for name, template in templates],
+            estimators_=list(kept.values()),
+            named_estimators_=Bunch(**kept),
+        )
+
+
+class Voting(NamedAdapter):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.is_soft = getattr(model, "voting", None) == "soft"
+        if model.weights is not None:
+            weights = np.array([model.weights[at] for at in self._entries], float)
+            if weights.min() < 0 or not weights.any():
+                raise InputError(
+                    f"This {self.name} has the weights {listing(weights)}. A part of an ensemble "
+                    "is an average only if they are not negative: pass its members as a list."
+                )
+            # Not quite zero, so that any choice of members has a vote.
+            self.combiner = Combiner(np.maximum(weights, 1e-14 * weights.max()))
+        for name, member in zip(self.names, self.members, strict=True):
+            self._check_classes(name, member)
+
+    def member_output(self, member: int, prepared: Any) -> Array:
+        if self.is_soft:
+            return np.asarray(self.members[member].predict_proba(prepared))
+        return self._predicted(self.members[member], prepared)
+
+    def rebuild(self, choice: Choice) -> Any:
+        voting, weights = self._with(choice.members), self.combiner.weights_of(choice)
+        if choice.weights is None and self.estimator.weights is not None:
+            own = np.array(
+                [self.estimator.weights[self._entries[member]] for member in choice.members]
+            )
+            weights = own if own.any() else weights
+        voting.weights = weights.tolist() if np.ptp(weights) else None
+        return voting
+
+    def _check_classes(self, name: str, member: Any) -> None:
+        """Frozen members keep their own labels, where voting expects class codes."""
+        if self.task.classes is None or not hasattr(member, "classes_"):
+            return
+        own, codes = list(member.classes_), list(range(self.task.n_outputs))
+        if own != codes and not self.is_soft:
+            pairs = zip(self.names, self.members, strict=True)
+            lacking = [other for other, one in pairs if not hasattr(one, "predict_proba")]
+            fix = f"Give {listing(lacking)} probabilities" if lacking else "Vote softly"
+            raise InputError(
+                f"The members predict the labels {listing(own)}, and scikit-learn's hard voting is "
+                f"wrong for fitted members unless those are 0, 1, 2... {fix}, or use select."
+            )
+        if own not in (codes, list(self.task.classes)):
+            raise InputError(
+                f"The member {name!r} has the classes {listing(own)}, and the ensemble has "
+                f"{listing(self.task.classes)}. Fit every member on the same classes."
+            )
+
+
+def as_voting(estimators: Any) -> Any:
+    """A stock voting ensemble over fitted estimators: a list, (name, estimator) pairs or a dict."""
+    check_members(len(estimators))
+    pairs = list(estimators.items()) if isinstance(estimators, Mapping) else list(estimators)
+    if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
+        pairs = [(f"{_plain_name(member)}-{at}", member) for at, member in enumerate(pairs)]
+    if not pairs:
+        raise InputError("The list of estimators is empty. Pass the fitted members to choose from.")
+    for name, member in pairs:
+        if not hasattr(member, "__sklearn_tags__") or not (
+            is_classifier(member) or is_regressor(member)
+        ):
+            raise InputTypeError(
+                f"The member {name!r} is a {type(member).__name__}, but a scikit-learn classifier "
+                "or regressor is needed. Give other models' predictions to thinwood.select."
+            )
+        try:
+            check_is_fitted(member)
+        except NotFittedError:
+            raise InputError(
+                f"The member {name!r} is not fitted. Call its fit method first."
+            ) from None
+    members = [member for _, member in pairs]
+    if len({is_classifier(member) for member in members}) > 1:
+        raise InputTypeError("The list mixes classifiers and regressors. Pass one kind.")
+
+    frozen = [(str(name), FrozenEstimator(_snapshot(member))) for name, member in pairs]
+    if is_classifier(members[0]):
+        soft = all(hasattr(member, "predict_proba") for member in members)
+        voting, y = VotingClassifier(frozen, voting="soft" if soft else "hard"), members[0].classes_
+    else:
+        voting, y = VotingRegressor(frozen), np.zeros(1)
+    return voting.fit(np.zeros((len(y), 1)), y)  # frozen members ignore the rows
+
+
+def _snapshot(member: Any) -> Any:
+    member = member.estimator if isinstance(member, FrozenEstimator) else member
+    if isinstance(member, Pipeline):
+        return editing.replaced(member, steps=[(n, _snapshot(step)) for n, step in member.steps])
+    return copy.copy(member)
+
+
+def _plain_name(member: Any) -> str:
+    while isinstance(member, Pipeline | FrozenEstimator):
+        member = member.steps[-1][1] if isinstance(member, Pipeline) else member.estimator
+    return type(member).__name__.lower().strip("_")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +189,10 @@ class _Restacked(Choice):
 
 
 class StackCombiner(Combiner):
-    """`features` is the whole stack's input to its final estimator; a choice reads some columns."""
+    """A part of a stack needs a new final estimator, fitted on rows that its members never saw.
+
+    `features` is the whole stack's input to its final estimator, and a choice reads some columns.
+    """
 
     def __init__(self, final: Any, widths: Sequence[int], n_outputs: int) -> None:
         super().__init__(np.ones(len(widths)))

@@ -1,1 +1,0 @@
-"""CalibratedClassifierCV: one model or several, each with calibrators that must fit it."""
