@@ -153,8 +153,8 @@ class Evidence:
     draws_fill_large_nodes: bool = False
     draws_fit_best: bool = False
     probe: Callable[[], TargetProbe] = TargetProbe  # slow, so it runs only if a rule asks
-    # Members that are ensembles with records of their own, each with the rows that it is given.
-    ensembles: Sequence[tuple[Any, Any]] = ()
+    # Members that are ensembles with their own records, each with the rows that it is given.
+    ensembles: Sequence[tuple[Model, Any]] = ()
 
 
 def gather_evidence(model: Model, X: Any, target: Array, is_labelled: bool) -> Evidence:
@@ -256,9 +256,8 @@ def _probe_targets(
     certainties = np.array([forest.certainty(member, prepared, target) for member in members])
     in_bag = float(np.mean([stored.sum() for stored in counts.stored]) / n_training)
     is_memorised = share_known = None
-    if (
-        is_labelled or forest.task.classes is None or in_bag >= 1
-    ):  # any winning class has many votes
+    # A model's own answer has many votes on any row, so it cannot show a memorised class.
+    if is_labelled or forest.task.classes is None or in_bag >= 1:
         is_memorised = _is_memorised(certainties, in_bag, counts.dispersion())
     if not is_memorised and in_bag < 1 and forest.n_training_rows:
         masks = out_of_bag(forest, np.arange(n_training))
@@ -348,9 +347,8 @@ def _covers(checked: list[int], booster: Booster, prepared: Any, target: Array) 
 
 def _of_bagging(model: Model, bagging: BaggedAdapter, X: Any, target: Array) -> Evidence:
     """Test whether each member does a little better on the rows of its sample than on others."""
-    evidence = Evidence(
-        "bagging", len(target), n_training := bagging.n_training_rows or len(target)
-    )
+    n_training = bagging.n_training_rows or len(target)
+    evidence = Evidence("bagging", len(target), n_training)
     rows, members = spread(min(len(target), n_training), _ROWS_PROBED), range(len(bagging.members))
     outputs = bagging.outputs(model.prepare(take_rows(X, rows)))
     closeness = -np.abs(outputs - target_outputs(target[rows], bagging.task.n_outputs)).sum(axis=-1)
@@ -374,7 +372,7 @@ def _of_members(model: Model, X: Any, n_rows: int) -> Evidence:
             stored.append(by_leaf[0])
             observed.append(by_leaf[1])
         elif inner.is_ensemble:
-            ensembles.append((adapter.members[member], prepared))
+            ensembles.append((inner, prepared))
     counts = LeafCounts(stored, observed)
     is_refuted = bool(stored) and not counts.n_matched() and not adapter.resamples_rows
     return Evidence(

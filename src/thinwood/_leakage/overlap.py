@@ -16,7 +16,6 @@ from thinwood._leakage.evidence import (
 )
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.model import Model
-from thinwood._models.registry import parse
 from thinwood._models.training import leaky_step, recorded_row_counts, was_sampled_from
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, ThinwoodError, explaining_refusals, unknown_name
@@ -97,7 +96,7 @@ def _judge(evidence: Evidence, target: Array, is_labelled: bool) -> TrainOverlap
     """Return a member's proof that it saw the rows, or else the first rule's verdict."""
     for ensemble, rows in evidence.ensembles:
         with suppress(ThinwoodError):  # one that we could not prune is still a fine member
-            verdict = _detect(parse(ensemble), rows, target, is_labelled)
+            verdict = _detect(ensemble, rows, target, is_labelled)
             if verdict.kind != "unseen" and not verdict.assumed:
                 return verdict
             evidence.has_recorded_size &= verdict.assumed

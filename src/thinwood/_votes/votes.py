@@ -45,7 +45,8 @@ class Votes:
         else:  # packing and unpacking is quicker than transposing, and half of it often enough
             self._digits = bits.digits_of(codes, n_classes, _n_threads)
         self.target: Codes = read_only(np.ascontiguousarray(target, code_type(n_classes)))
-        self.n_rows, self.n_members, self.n_classes = len(target), labels.shape[1], n_classes
+        self.n_members: int = labels.shape[1]
+        self.n_rows, self.n_classes = len(target), n_classes
         self._n_threads = _n_threads
         self.weights = read_only(_whole_weights(sample_weight, self.n_rows))
         self._total = int(self.weights.sum())
