@@ -17,10 +17,9 @@ from sklearn.datasets import dump_svmlight_file
 
 import dialects
 from thinwood._tables.dialect import Dialect
-from thinwood._tables.features import features_to_train_on
+from thinwood._tables.features import features_to_train_on, is_measurement, labels_of
 from thinwood._tables.reading import read_table
 from thinwood._tables.table import TableSchema
-from thinwood._tables.targets import is_measurement, labels_of
 from thinwood._utils.errors import InputError
 
 PIECES = [bytes([mark]) for mark in b"\"',;\t| \n\r\0#%{}:?.-\xff\xc3"]

@@ -12,7 +12,7 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import thinwood
-from thinwood._files.loading import load_model
+from thinwood._files.registry import load_model
 
 lgb = pytest.importorskip("lightgbm")
 xgb = pytest.importorskip("xgboost")

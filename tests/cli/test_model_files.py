@@ -16,7 +16,7 @@ import strangers
 import thinwood
 import wrapper_zoo
 from booster_zoo import cat, lgb, xgb
-from thinwood._files.loading import load_model
+from thinwood._files.registry import load_model
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(400, 3)).round(2), columns=list("abc"))

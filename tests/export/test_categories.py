@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 import strangers
 import thinwood
 from strangers import RUNNERS, assert_agrees
-from thinwood._files.loading import load_model
+from thinwood._files.registry import load_model
 
 rng = np.random.default_rng(0)
 WHO = rng.integers(0, 40, 800)

@@ -14,8 +14,7 @@ import pytest
 
 import booster_zoo as zoo
 from support import own_bytes, save
-from thinwood._files.loading import load_model
-from thinwood._files.registry import format_to_write
+from thinwood._files.registry import format_to_write, load_model
 from thinwood._utils import checks
 from thinwood._utils.errors import InputError
 

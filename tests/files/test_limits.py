@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifi
 import booster_zoo as zoo
 import thinwood
 from thinwood import analysis
-from thinwood._files.loading import load_model
+from thinwood._files.registry import load_model
 from thinwood._models.library import Family
 from thinwood._utils import checks
 from thinwood._utils.errors import InputError

@@ -25,7 +25,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 import booster_zoo as zoo
 import thinwood
 from support import own_bytes, save
-from thinwood._files.loading import load_model
+from thinwood._files.registry import load_model
 from thinwood._files.safe_formats import ALLOWED, Skops
 from thinwood._models.registry import as_predictor
 from thinwood._utils.errors import InputError

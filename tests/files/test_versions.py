@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from thinwood._files.loading import load_model
+from thinwood._files.registry import load_model
 from thinwood._utils.errors import InputError
 
 skops = pytest.importorskip("skops.io")

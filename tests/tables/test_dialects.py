@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import dialects
 from thinwood._tables import delimited
+from thinwood._tables.features import labels_of, numbers_of
 from thinwood._tables.table import TableSchema
-from thinwood._tables.targets import labels_of, numbers_of
 
 
 def assert_equal(table, original, has_header=True):

@@ -9,6 +9,7 @@ from typer import Argument, Option, Typer
 
 from thinwood._cli import options
 from thinwood._cli.console import as_command, notify, print_json, show
+from thinwood._cli.options import takes
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
@@ -25,18 +26,14 @@ class PaperOptions:
     out: options.Out
     data_dir: Annotated[
         Path | None,
-        Option(
-            metavar="DIR",
-            help="A folder of NAME.csv files, or of walsh/, uci/ and manifest.csv; else OpenML.",
+        takes(
+            "DIR", "A folder of NAME.csv files, or of walsh/, uci/ and manifest.csv; else OpenML."
         ),
     ] = None
-    datasets: Annotated[str | None, Option(metavar="A,B", help="Only these data sets.")] = None
+    datasets: Annotated[str | None, takes("A,B", "Only these data sets.")] = None
     repeats: options.Repeats = 50
     methods: Annotated[
-        str | None,
-        Option(
-            metavar="A,B", help="Set these beside the paper's: names, or your own MODULE:CLASS."
-        ),
+        str | None, takes("A,B", "Set these beside the paper's: names, or your own MODULE:CLASS.")
     ] = None
     figures: options.Figures = None
     seed: options.Seed = 0
@@ -68,10 +65,9 @@ class PaperOptions:
 @as_command
 def walsh(
     flags: PaperOptions,
-    nodes: Annotated[str, Option(metavar="3,4", help="Add networks of so many hidden nodes.")] = "",
+    nodes: Annotated[str, takes("3,4", "Add networks of so many hidden nodes.")] = "",
     splits: Annotated[
-        str,
-        Option(metavar="20,30,40", help="Add runs that train on these percentages of the rows."),
+        str, takes("20,30,40", "Add runs that train on these percentages of the rows.")
     ] = "",
     small_pool: Annotated[bool, Option("--small-pool", help="Add the pool of 100.")] = False,
     fresh_bayes: Annotated[
@@ -112,28 +108,24 @@ def compare(
     target: options.Target,
     out: options.Out,
     pool: Annotated[
-        str, Option(metavar="KIND", help="forest, c45, or mlp: the Walsh paper's weak networks.")
+        str, takes("KIND", "forest, c45, or mlp: the Walsh paper's weak networks.")
     ] = "forest",
     pool_size: options.PoolSize = 200,
     methods: Annotated[
-        str, Option(metavar="A,B", help=f"Any of {options.METHODS}; or all. {options.SETTINGS}")
+        str, takes("A,B", f"Any of {options.METHODS}; or all. {options.SETTINGS}")
     ] = "auto,epic,w2p,w1p,oo,mdp,rep,obp",
     sizes: Annotated[
-        str | None, Option(metavar="10,0.15", help="Counts or fractions; by default 2.5% to 50%.")
+        str | None, takes("10,0.15", "Counts or fractions; by default 2.5% to 50%.")
     ] = None,
     size: Annotated[
-        str | None,
-        Option(metavar="K", help="The size at which methods are ranked; by default near 15%."),
+        str | None, takes("K", "The size at which methods are ranked; by default near 15%.")
     ] = None,
     metric: Annotated[
         str | None,
-        Option(
-            metavar="NAME",
-            help="Any that prune takes; by default the error of the majority vote, or rmse.",
-        ),
+        takes("NAME", "Any that prune takes; by default the error of the majority vote, or rmse."),
     ] = None,
     task: Annotated[
-        str, Option(metavar="KIND", help="classification, regression, or auto: that of the metric.")
+        str, takes("KIND", "classification, regression, or auto: that of the metric.")
     ] = "auto",
     groups: options.Groups = None,
     repeats: options.Repeats = 3,

@@ -4,10 +4,9 @@ from dataclasses import replace
 from itertools import compress, count
 from typing import Annotated, Any
 
-from typer import Option
-
 from thinwood._cli import options
 from thinwood._cli.console import print_json, show
+from thinwood._cli.options import takes
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError, listing
 
@@ -20,16 +19,15 @@ _NAMES = {"\t": "tab", " ": "spaces"}
 def inspect(
     dialect: Dialect,
     data: options.Data,
-    target: Annotated[str | None, Option(metavar="COL", help=options.TARGET_HELP)] = None,
+    target: Annotated[str | None, takes("COL", options.TARGET_HELP)] = None,
     as_json: options.Json = False,
 ) -> None:
     """Show how a table is read: its format, its columns and their types, and any doubts."""
     from thinwood._report import layout
     from thinwood._tables.cells import MISSING
-    from thinwood._tables.features import without_ids
+    from thinwood._tables.features import is_measurement, labels_of, without_ids
     from thinwood._tables.reading import read_table
     from thinwood._tables.table import TableSchema, find_column
-    from thinwood._tables.targets import is_measurement, labels_of
 
     table = read_table(data, dialect, TableSchema(target))
     frame, classes = table.frame, None

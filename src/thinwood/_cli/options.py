@@ -24,45 +24,40 @@ TABLE_HELP = "A table: CSV or other text, ARFF, libsvm, xlsx, Parquet or NumPy."
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _MOST_DROPPED = 100_000
 
+
+def takes(metavar: str, help: str, **limits: Any) -> Any:
+    """Returns an option that takes a value, which its help shows as `metavar`."""
+    return Option(metavar=metavar, help=help, **limits)
+
+
 Data = Annotated[Path, Argument(metavar="DATA", help=TABLE_HELP)]
-Target = Annotated[str, Option(metavar="COL", help=TARGET_HELP)]
+Target = Annotated[str, takes("COL", TARGET_HELP)]
 Size = Annotated[
-    str | None,
-    Option(metavar="N", help="Trees or models to keep: a count, or a fraction such as 0.15."),
+    str | None, takes("N", "Trees or models to keep: a count, or a fraction such as 0.15.")
 ]
 LeafBits = Annotated[
-    int | None,
-    Option(metavar="N", help="Round the leaves of C, Python or JavaScript to 16 or 8 bits."),
+    int | None, takes("N", "Round the leaves of C, Python or JavaScript to 16 or 8 bits.")
 ]
 Threshold = Annotated[
-    float | None,
-    Option(metavar="P", help="Decide for --pos-label wherever it is at least this probable."),
+    float | None, takes("P", "Decide for --pos-label wherever it is at least this probable.")
 ]
-Groups = Annotated[
-    str | None, Option(metavar="COL", help="A column of groups that are never split.")
-]
-PoolSize = Annotated[int, Option(metavar="N", min=1, help="Trees or networks that --pool trains.")]
-Out = Annotated[
-    Path, Option(metavar="DIR", help="The folder for results. Name it again to resume.")
-]
-Repeats = Annotated[int, Option(metavar="R", min=1, help="Random splits of each data set.")]
-Seed = Annotated[int, Option(metavar="N", min=0, max=2**31, help="Seeds all random choices.")]
-Jobs = Annotated[int, Option(metavar="N", help="Cores to use, or -1 for all. Changes no result.")]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Of a Dask cluster that is to do the work.")
-]
+Groups = Annotated[str | None, takes("COL", "A column of groups that are never split.")]
+PoolSize = Annotated[int, takes("N", "Trees or networks that --pool trains.", min=1)]
+Out = Annotated[Path, takes("DIR", "The folder for results. Name it again to resume.")]
+Repeats = Annotated[int, takes("R", "Random splits of each data set.", min=1)]
+Seed = Annotated[int, takes("N", "Seeds all random choices.", min=0, max=2**31)]
+Jobs = Annotated[int, takes("N", "Cores to use, or -1 for all. Changes no result.")]
+Scheduler = Annotated[str | None, takes("ADDRESS", "Of a Dask cluster that is to do the work.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
 Categories = Annotated[
     list[str] | None,
-    Option(
-        metavar="COL=A,B",
-        help="A column's categories in training, in order, if the model's file lacks them. "
+    takes(
+        "COL=A,B",
+        "A column's categories in training, in order, if the model's file lacks them. "
         "Repeat it for each column.",
     ),
 ]
-Figures = Annotated[
-    str | None, Option(metavar="pdf,svg", help="Also write the figures in these formats.")
-]
+Figures = Annotated[str | None, takes("pdf,svg", "Also write the figures in these formats.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,9 +66,9 @@ class GoalOptions:
 
     metric: Annotated[
         str | None,
-        Option(
-            metavar="NAME",
-            help="By default accuracy, or the loss that a regressor was trained on. Also "
+        takes(
+            "NAME",
+            "By default accuracy, or the loss that a regressor was trained on. Also "
             "balanced_accuracy, f1, f1_macro, recall, precision, roc_auc, average_precision, "
             "log_loss, brier, rmse, mse, mae, r2, pinball@0.9, poisson_deviance, "
             "tweedie_deviance@1.5, any scikit-learn scorer, or your own MODULE:FUNCTION.",
@@ -81,34 +76,31 @@ class GoalOptions:
     ] = None
     tolerance: Annotated[
         float | None,
-        Option(
-            metavar="T",
-            help="The loss that you can afford. The default is 0.005, half a point of accuracy, "
+        takes(
+            "T",
+            "The loss that you can afford. The default is 0.005, half a point of accuracy, "
             "or 1% of the RMSE.",
         ),
     ] = None
     confidence: Annotated[
-        float | None,
-        Option(metavar="C", help="Make the limits a promise at this level, such as 0.95."),
+        float | None, takes("C", "Make the limits a promise at this level, such as 0.95.")
     ] = None
     pos_label: Annotated[
         str | None,
-        Option(
-            metavar="LABEL",
-            help="The class of --threshold, recall, precision and average_precision. By default "
+        takes(
+            "LABEL",
+            "The class of --threshold, recall, precision and average_precision. By default "
             "1, or else the rarest.",
         ),
     ] = None
     rows: Annotated[
-        str,
-        Option(metavar="KIND", help="Did these rows train the model? auto, training or unseen."),
+        str, takes("KIND", "Did these rows train the model? auto, training or unseen.")
     ] = "auto"
     validation: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Unseen rows, which score the result and may set its size."),
+        Path | None, takes("FILE", "Unseen rows, which score the result and may set its size.")
     ] = None
-    weights: Annotated[str | None, Option(metavar="COL", help="A column of sample weights.")] = None
-    report: Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML report.")] = None
+    weights: Annotated[str | None, takes("COL", "A column of sample weights.")] = None
+    report: Annotated[Path | None, takes("FILE", "Also write an HTML report.")] = None
     threshold: Threshold = None
     groups: Groups = None
     seed: Seed = 0
@@ -145,31 +137,23 @@ class ShrinkOptions(GoalOptions):
     ]
     target: Annotated[
         str | None,
-        Option(
-            metavar="COL",
-            help=f"{TARGET_HELP} Without it, only agreement with the original is measured.",
-        ),
+        takes("COL", f"{TARGET_HELP} Without it, only agreement with the original is measured."),
     ] = None
-    model: Annotated[Path | None, Option(metavar="FILE", help=MODEL_HELP)] = None
+    model: Annotated[Path | None, takes("FILE", MODEL_HELP)] = None
     categories: Categories = None
     pool_size: PoolSize = 256
     task: Annotated[
-        str, Option(metavar="KIND", help="What --pool learns: auto, classification or regression.")
+        str, takes("KIND", "What --pool learns: auto, classification or regression.")
     ] = "auto"
     max_changed: Annotated[
         float | None,
-        Option(
-            metavar="SHARE", help="The decisions that may change: 0.01 is 1%. Needs no --target."
-        ),
+        takes("SHARE", "The decisions that may change: 0.01 is 1%. Needs no --target."),
     ] = None
-    max_bytes: Annotated[
-        str | None, Option(metavar="SIZE", help="A limit on the saved file, such as 500kB.")
-    ] = None
+    max_bytes: Annotated[str | None, takes("SIZE", "A limit on the saved file, such as 500kB.")] = (
+        None
+    )
     segments: Annotated[
-        str | None,
-        Option(
-            metavar="COLS", help="Columns, with commas, by whose values changes are also shown."
-        ),
+        str | None, takes("COLS", "Columns, with commas, by whose values changes are also shown.")
     ] = None
     force: Annotated[
         bool, Option("--force", help="Save the model even if its verdict names failures.")
@@ -194,35 +178,31 @@ def parse_list(text: str | None) -> list[str]:
     return list(dict.fromkeys(filter(None, (item.strip() for item in (text or "").split(",")))))
 
 
-def _option(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text)
-
-
 def parse_dialect(
-    ignore: Annotated[str | None, _option("A,B", "Columns to leave out, such as an id.")] = None,
-    keep: Annotated[str | None, _option("A,B", "Columns to use though they look like ids.")] = None,
-    text: Annotated[str | None, _option("A,B", "Columns of categories, however they look.")] = None,
+    ignore: Annotated[str | None, takes("A,B", "Columns to leave out, such as an id.")] = None,
+    keep: Annotated[str | None, takes("A,B", "Columns to use though they look like ids.")] = None,
+    text: Annotated[str | None, takes("A,B", "Columns of categories, however they look.")] = None,
     missing: Annotated[
-        str | None, _option("A,B", "More marks for a missing cell, such as -.")
+        str | None, takes("A,B", "More marks for a missing cell, such as -.")
     ] = None,
     allow_unknown: Annotated[
-        str | None, _option("A,B", "Columns that may be empty, or mostly new to the model.")
+        str | None, takes("A,B", "Columns that may be empty, or mostly new to the model.")
     ] = None,
     separator: Annotated[
-        str | None, _option("CHAR", "Between cells: a character, tab or space.")
+        str | None, takes("CHAR", "Between cells: a character, tab or space.")
     ] = None,
-    decimal: Annotated[str | None, _option("MARK", "The decimal mark: . or ,")] = None,
-    encoding: Annotated[str | None, _option("NAME", "Of the text, such as cp1251.")] = None,
+    decimal: Annotated[str | None, takes("MARK", "The decimal mark: . or ,")] = None,
+    encoding: Annotated[str | None, takes("NAME", "Of the text, such as cp1251.")] = None,
     header: Annotated[
         bool | None,
         Option("--header/--no-header", help="Whether a row names the columns.", show_default=False),
     ] = None,
     drop_rows: Annotated[
-        str | None, _option("2,5-7,last", "Rows that are no data, as a spreadsheet numbers them.")
+        str | None, takes("2,5-7,last", "Rows that are no data, as a spreadsheet numbers them.")
     ] = None,
-    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
+    sheet: Annotated[str | None, takes("NAME", "The sheet of a workbook.")] = None,
     first_index: Annotated[
-        int | None, Option(metavar="0|1", min=0, max=1, help="Of a libsvm file's features.")
+        int | None, takes("0|1", "Of a libsvm file's features.", min=0, max=1)
     ] = None,
     absent_is_zero: Annotated[
         bool, Option("--absent-is-zero", help="In libsvm, for a booster trained on dense rows.")

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from thinwood._cli.console import notify
-from thinwood._files.loading import load_model
+from thinwood._files.registry import load_model
 from thinwood._models.columns import name_categories
 from thinwood._models.registry import as_estimator
 from thinwood._utils.errors import InputError, reason

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
+from thinwood._cli.options import takes
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
@@ -25,32 +26,29 @@ def select(
     predictions: Annotated[list[Path], Argument(metavar="PREDICTIONS", help=_PREDICTIONS_HELP)],
     target: options.Target,
     truth: Annotated[
-        Path | None, Option(metavar="FILE", help="A table that holds --target, and any weights.")
+        Path | None, takes("FILE", "A table that holds --target, and any weights.")
     ] = None,
     id: Annotated[
         str | None, Option("--id", metavar="COL", help="The column on which files are joined.")
     ] = None,
     fold: Annotated[
-        str | None, Option(metavar="COL", help="A column of folds; by default fold or kfold.")
+        str | None, takes("COL", "A column of folds; by default fold or kfold.")
     ] = None,
     method: Annotated[
-        str, Option(metavar="NAME", help=f"One of linear, {options.METHODS}. {options.SETTINGS}")
+        str, takes("NAME", f"One of linear, {options.METHODS}. {options.SETTINGS}")
     ] = "auto",
     size: options.Size = None,
     bags: Annotated[
-        int | None,
-        Option(metavar="N", min=1, help="With greedy: select in N random halves of the pool."),
+        int | None, takes("N", "With greedy: select in N random halves of the pool.", min=1)
     ] = None,
     kind: Annotated[
         str, Option("--kind", metavar="KIND", help="auto, labels, probabilities, scores or values.")
     ] = "auto",
     apply: Annotated[
-        Path | None,
-        Option(metavar="PATH", help="The members' predictions for new rows: a table or a folder."),
+        Path | None, takes("PATH", "The members' predictions for new rows: a table or a folder.")
     ] = None,
     ids: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="A table with the new rows' ids, in the order to write them."),
+        Path | None, takes("FILE", "A table with the new rows' ids, in the order to write them.")
     ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Where --apply writes its CSV.")
@@ -78,9 +76,9 @@ def select(
     from thinwood._cli.resolving import find_method, find_metric
     from thinwood._files.output import check_outputs
     from thinwood._report import layout
+    from thinwood._tables.features import as_label
     from thinwood._tables.predictions import MemberFiles, PredictionReader, WideTable
     from thinwood._tables.table_reader import TableReader
-    from thinwood._tables.targets import as_label
     from thinwood._tables.writing import check_table_name, write_table
 
     check_table_name(output)
@@ -133,7 +131,7 @@ def select(
 
 def _blend_table(result: "SelectResult", new: Any, pos_label: str | None) -> tuple[Any, str]:
     """Returns the table of the blend, and a clause that names its class, if it has one."""
-    from thinwood._tables.targets import as_label
+    from thinwood._tables.features import as_label
     from thinwood._tables.writing import prediction_table
 
     blend, classes, kind = result.combine(new), result._saved.classes, result._saved.kind

@@ -5,10 +5,18 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import thinwood
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, results, show
+from thinwood._cli.options import takes
+from thinwood._files.output import check_outputs
 from thinwood._tables.dialect import Dialect
-from thinwood._utils.errors import InputError, InputTypeError, VerificationError
+from thinwood._utils.errors import (
+    InputError,
+    InputTypeError,
+    VerificationError,
+    explaining_refusals,
+)
 
 _ROWS_AT_ONCE = 50_000
 _ROWS_WORTH_COMPILING = 20_000
@@ -18,25 +26,20 @@ _ROWS_TO_MEASURE_ON = 10_000
 def predict(
     dialect: Dialect,
     data: options.Data,
-    model: Annotated[
-        Path, Option(metavar="FILE", help=f"{options.MODEL_HELP} Also ONNX that thinwood wrote.")
-    ],
+    model: Annotated[Path, takes("FILE", f"{options.MODEL_HELP} Also ONNX that thinwood wrote.")],
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="FILE", help="A CSV file; by default standard output."),
     ] = None,
     target: Annotated[
-        str | None, Option(metavar="COL", help="A column to leave out, such as the labels.")
+        str | None, takes("COL", "A column to leave out, such as the labels.")
     ] = None,
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add a column of probabilities for each class.")
     ] = False,
     confidence: Annotated[
         float | None,
-        Option(
-            metavar="C",
-            help="Stop asking a forest's trees once a row's vote is this sure, such as 0.99.",
-        ),
+        takes("C", "Stop asking a forest's trees once a row's vote is this sure, such as 0.99."),
     ] = None,
     categories: options.Categories = None,
     jobs: options.Jobs = -1,
@@ -50,22 +53,14 @@ def predict(
     import pandas as pd
 
     from thinwood._cli.resolving import open_model
-    from thinwood._files.output import check_outputs
     from thinwood._models.registry import as_predictor, read
     from thinwood._models.verify import predictions_from
+    from thinwood._tables import writing
     from thinwood._tables.table_reader import TableReader
-    from thinwood._tables.writing import (
-        as_cells,
-        check_table_name,
-        prediction_table,
-        write_csv,
-        write_table,
-    )
-    from thinwood._utils.errors import explaining_refusals
     from thinwood._utils.execution import track
     from thinwood._utils.rows import spread, take_rows
 
-    check_table_name(output)
+    writing.check_table_name(output)
     check_outputs([output], [data, model])
     loaded = open_model(model, categories)
     estimator, name = as_predictor(loaded), type(loaded).__name__
@@ -87,10 +82,10 @@ def predict(
         for start in track(starts, "Predicting", len(starts)):
             rows = take_rows(X, slice(start, start + _ROWS_AT_ONCE))
             shares = (estimator.classes_, estimator.predict_proba(rows)) if probabilities else ()
-            blocks.append(prediction_table(predictions_from(estimator, rows), *shares))
+            blocks.append(writing.prediction_table(predictions_from(estimator, rows), *shares))
     predictions = pd.concat(blocks, ignore_index=True)
     labels = predictions[["prediction"]].drop_duplicates()
-    if as_cells(labels).to_numpy().tolist() != labels.to_numpy().tolist():
+    if writing.as_cells(labels).to_numpy().tolist() != labels.to_numpy().tolist():
         notify("Labels that a spreadsheet would run as formulas are written after an apostrophe.")
 
     figures = {"rows": len(predictions), "output": str(output), "engine": engine}
@@ -106,9 +101,9 @@ def predict(
 
     if output is None:
         with results() as stream:
-            write_csv(as_cells(predictions), stream)
+            writing.write_csv(writing.as_cells(predictions), stream)
         return
-    write_table(predictions, output)
+    writing.write_table(predictions, output)
     if as_json:
         print_json(figures)
     else:
@@ -117,8 +112,6 @@ def predict(
 
 def _compiled(model: Any, n_rows: int, confidence: float | None, jobs: int) -> Any:
     """Returns the compiled model, or None if there is none or compiling would not pay."""
-    import thinwood
-
     if confidence is not None:
         return thinwood.compile(model, confidence, jobs)
     try:
@@ -140,26 +133,25 @@ def export(
         ),
     ],
     data: Annotated[
-        Path | None, Option(metavar="FILE", help="A table of real rows to check the export on.")
+        Path | None, takes("FILE", "A table of real rows to check the export on.")
     ] = None,
     target: Annotated[
-        str | None, Option(metavar="COL", help="A column of it to leave out, such as the labels.")
+        str | None, takes("COL", "A column of it to leave out, such as the labels.")
     ] = None,
     categories: options.Categories = None,
     leaf_bits: options.LeafBits = None,
     threshold: options.Threshold = None,
     pos_label: Annotated[
-        str | None, Option(metavar="LABEL", help="The class of --threshold. By default 1.")
+        str | None, takes("LABEL", "The class of --threshold. By default 1.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a model and its pipeline as C, Python, JavaScript or ONNX, and check the result."""
     from thinwood._api.export import export_to, format_for
     from thinwood._cli.resolving import open_model
-    from thinwood._files.output import check_outputs
     from thinwood._models.registry import parse
+    from thinwood._tables.features import as_label
     from thinwood._tables.table_reader import TableReader
-    from thinwood._tables.targets import as_label
 
     check_outputs(format_for(output, leaf_bits).paths(output), [model, data])
     loaded = open_model(model, categories)

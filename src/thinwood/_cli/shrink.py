@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from typer import Option
-
 from thinwood._cli import options
+from thinwood._cli.options import takes
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
@@ -14,25 +13,25 @@ def prune(
     dialect: Dialect,
     pool: Annotated[
         str | None,
-        Option(
-            metavar="KIND",
-            help="In place of --model, train forest (a random forest), c45 (C4.5 trees) "
+        takes(
+            "KIND",
+            "In place of --model, train forest (a random forest), c45 (C4.5 trees) "
             "or mlp (small neural networks).",
         ),
     ] = None,
     method: Annotated[
         str,
-        Option(
-            metavar="NAME",
-            help=f"Leave this out, unless you are comparing methods: {options.METHODS}. "
+        takes(
+            "NAME",
+            f"Leave this out, unless you are comparing methods: {options.METHODS}. "
             f"{options.SETTINGS}",
         ),
     ] = "auto",
     size: options.Size = None,
     max_latency: Annotated[
-        str | None, Option(metavar="TIME", help="A limit on one call to predict, such as 2ms.")
+        str | None, takes("TIME", "A limit on one call to predict, such as 2ms.")
     ] = None,
-    batch_size: Annotated[int, Option(metavar="N", min=1, help="The rows in that call.")] = 1,
+    batch_size: Annotated[int, takes("N", "The rows in that call.", min=1)] = 1,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Keep some of the trees, or other members, of a model. Save it, and say what was lost.
@@ -58,24 +57,22 @@ def compress(
     flags: options.ShrinkOptions,
     dialect: Dialect,
     pool: Annotated[
-        str | None,
-        Option(metavar="KIND", help="In place of --model, train forest (a random forest)."),
+        str | None, takes("KIND", "In place of --model, train forest (a random forest).")
     ] = None,
     max_nodes: Annotated[
-        int | None, Option(metavar="N", help="A limit on the splits and leaves of all trees.")
+        int | None, takes("N", "A limit on the splits and leaves of all trees.")
     ] = None,
     leaf_bits: options.LeafBits = None,
     learn_from: Annotated[
         str,
-        Option(
-            metavar="KIND",
-            help="'model' imitates the original, and 'labels' fits the target. "
+        takes(
+            "KIND",
+            "'model' imitates the original, and 'labels' fits the target. "
             "'auto' fits the target if DATA is a forest's training set.",
         ),
     ] = "auto",
     container: Annotated[
-        str,
-        Option(metavar="KIND", help="auto, or booster for a class that SHAP and others accept."),
+        str, takes("KIND", "auto, or booster for a class that SHAP and others accept.")
     ] = "auto",
 ) -> None:
     """Replace a forest's or booster's trees with a few small ones, and say what was lost.

@@ -20,8 +20,8 @@ from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._metrics.registry import task_for
 from thinwood._models.registry import parse
 from thinwood._tables.dialect import Dialect
+from thinwood._tables.features import as_label
 from thinwood._tables.table_reader import TableReader
-from thinwood._tables.targets import as_label
 from thinwood._utils.checks import check_jobs, check_members
 from thinwood._utils.errors import InputError
 

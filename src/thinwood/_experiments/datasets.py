@@ -13,10 +13,10 @@ import pandas as pd
 from sklearn.datasets import fetch_openml
 
 from thinwood._tables.dialect import Dialect
+from thinwood._tables.features import labels_of
 from thinwood._tables.reading import read_table
 from thinwood._tables.table import TableSchema, find_column, is_nameless
 from thinwood._tables.table_reader import text_column_names
-from thinwood._tables.targets import labels_of
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, listing, reason
 

@@ -13,8 +13,8 @@ from thinwood._models.columns import TextColumns, column_names, text_columns
 from thinwood._models.registry import as_predictor, read
 from thinwood._tables.cells import BOOLEANS, MISSING, TEXT_TO_PANDAS, positions_among
 from thinwood._tables.columns import as_known
+from thinwood._tables.features import labels_of, numbers_of
 from thinwood._tables.table import Table, TableSchema, find_column
-from thinwood._tables.targets import labels_of, numbers_of
 from thinwood._utils.arrays import Array
 from thinwood._utils.checks import as_integers
 from thinwood._utils.errors import InputError, explaining_refusals, listing

@@ -14,7 +14,14 @@ import pandas as pd
 
 from thinwood._pool.saved import fold_column
 from thinwood._tables.cells import MISSING, positions_among, tidied
-from thinwood._tables.features import columns_for, ids_in, without_ids
+from thinwood._tables.features import (
+    columns_for,
+    ids_in,
+    is_measurement,
+    labels_of,
+    numbers_of,
+    without_ids,
+)
 from thinwood._tables.reading import read_table
 from thinwood._tables.table import (
     Parts,
@@ -26,7 +33,6 @@ from thinwood._tables.table import (
     match_features,
 )
 from thinwood._tables.table_reader import Labelled, TableReader, text_column_names
-from thinwood._tables.targets import is_measurement, labels_of, numbers_of
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.rows import some_rows

@@ -11,12 +11,17 @@ import pandas as pd
 
 from thinwood._tables.cells import MISSING
 from thinwood._tables.dialect import Dialect
-from thinwood._tables.features import columns_for, features_to_train_on
+from thinwood._tables.features import (
+    columns_for,
+    features_to_train_on,
+    is_measurement,
+    labels_of,
+    numbers_of,
+)
 from thinwood._tables.formats import of_parquet
 from thinwood._tables.model_schema import ModelSchema
 from thinwood._tables.reading import read_frame, read_table
 from thinwood._tables.table import Parts, ReadTable, Table, TableSchema, find_column, match_features
-from thinwood._tables.targets import is_measurement, labels_of, numbers_of
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing, optional, unknown_name
 from thinwood._utils.rows import Partitions
