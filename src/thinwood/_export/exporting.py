@@ -23,7 +23,6 @@ from thinwood._program.agreement import (
     require_steady,
 )
 from thinwood._program.folding import fold, moved_by_float32
-from thinwood._program.operations import traced
 from thinwood._program.program import Program, with_needed_categories
 from thinwood._runtime.predictor import head_inputs
 from thinwood._runtime.rows import RowReader, dense_columns, from_polars, is_polars
@@ -40,53 +39,55 @@ Files = dict[str, bytes]  # by their endings, the first of which is the one aske
 
 
 class Language(ABC):
-    """What is particular to one kind of export."""
+    """A language holds what is particular to one kind of export."""
 
     name: str
     leaf_bits: int | None = None
+    is_exact = True  # whether its arithmetic is the model's to the last digit, so that ties hold
     why_not_run: str | None = None  # if `run` can only check the tables
 
     @property
     def sized(self) -> str:
-        """What `size` measures."""
+        """The name of what `size` measures."""
         return self.name
 
-    def prefers_float32(self, model: Program) -> bool:
-        """For the numbers that the export takes, if they are precise enough."""
+    def prefers_float32(self, program: Program) -> bool:
+        """Return whether the export should take float32 numbers, if they are precise enough."""
         return False
 
     @abstractmethod
-    def write(self, model: Program) -> Files: ...
+    def write(self, program: Program) -> Files: ...
 
     @abstractmethod
-    def run(self, model: Program, files: Files, table: pd.DataFrame) -> Answers:
+    def run(self, program: Program, files: Files, table: pd.DataFrame) -> Answers:
         """Call the files as their user would. The table has raw cells, in numbered columns."""
 
     @abstractmethod
-    def size(self, model: Program) -> int:
-        """The bytes that will be shipped."""
+    def size(self, program: Program) -> int:
+        """Return the number of bytes that will be shipped."""
 
     def exact(self) -> "Language":
-        """The same without any rounding of leaves."""
+        """Return the same language without any rounding of leaves."""
         return self
 
-    def walk(self, model: Program, table: pd.DataFrame) -> Answers:
-        """What `run` must give once leaves are rounded, found by other means."""
+    def walk(self, program: Program, table: pd.DataFrame) -> Answers:
+        """Return what `run` must give once leaves are rounded, found by other means."""
         raise NotImplementedError
 
-    def expressible(self, model: Program, rows: Floats) -> Floats:
-        """The nearest probe rows that it can be given."""
+    def expressible(self, program: Program, rows: Floats) -> Floats:
+        """Return the nearest probe rows that the export can be given."""
         return rows
 
-    def most_rows(self, model: Program) -> int:
-        """That it can run in a second or two."""
-        return min(_MOST_GIVEN_ROWS, _most_rows(model))
+    def most_rows(self, program: Program) -> int:
+        """Return how many rows the export can run in a second or two."""
+        return min(_MOST_GIVEN_ROWS, _most_rows(program))
 
-    def sums_in_float32(self, model: Program) -> bool:
-        return model.dtype is np.float32
+    def sums_in_float32(self, program: Program) -> bool:
+        return program.dtype is np.float32
 
-    def check_supported(self, model: Program) -> None:
-        traced(source := model.source)
+    def check_supported(self, program: Program) -> None:
+        source = program.source
+        program.operations()  # which refuses a head that cannot be traced
         if source.task.classes is not None and not _are_plain(source.task.classes):
             raise self.refusal(
                 f"This {source.name} has labels of the type {source.task.classes.dtype}"

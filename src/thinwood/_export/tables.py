@@ -8,21 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwood._metrics.task import Decision
-from thinwood._models.lowered import Lowered
 from thinwood._program.program import Program
 from thinwood._trees.ensemble import Nodes, TreeEnsemble
-from thinwood._trees.heads import applied, to_outputs, weighted_medians
 from thinwood._trees.tree import round_leaves, rounded_down
 from thinwood._utils.arrays import Array, Floats, Ints
 
 
 class Part(NamedTuple):
-    """One ensemble. Its raw prediction is `(intercept + sum of leaves / unit) / divisor`.
-
-    Beside the usual links, "share" is the second of two shares of a vote, and "shares" are brought
-    back to a sum of one after rounding.
-    """
+    """One ensemble. Its raw prediction is `(intercept + sum of leaves / unit) / divisor`."""
 
     first_split: int
     sizes: Ints  # by tree: its splits
@@ -32,9 +25,6 @@ class Part(NamedTuple):
     unit: float
     intercept: Floats
     divisor: float
-    link: str
-    median_weights: Floats | None
-    second_wins_ties: bool
 
 
 class SplitTables(NamedTuple):
@@ -50,23 +40,24 @@ class SplitTables(NamedTuple):
     parts: list[Part]
 
 
-def tables_of(model: Program, dtype: Any, leaf_bits: int | None) -> SplitTables:
+def tables_of(program: Program, leaf_bits: int | None) -> SplitTables:
+    dtype = program.dtype
     splits, parts, lists = list[Array](), list[Part](), dict[bytes, int]()
-    for ensemble in model.ensembles:
+    for ensemble in program.ensembles:
         nodes = ensemble.nodes
         in_order, n_below, leaves = _preorder(nodes)
         threshold = rounded_down(nodes.threshold) if dtype is np.float32 else nodes.threshold
         number = np.zeros(len(threshold))
         number[list(nodes.goes_left)] = [
-            lists.setdefault(own.tobytes(), len(lists)) + 1 for own in nodes.goes_left.values()
+            lists.setdefault(codes.tobytes(), len(lists)) + 1 for codes in nodes.goes_left.values()
         ]
         fields = number, nodes.feature, threshold + 0.0, nodes.missing_left, n_below[nodes.left]
         sizes, first = n_below[nodes.start[:-1]], sum(map(len, splits))
         splits.append(np.column_stack(fields)[in_order])
-        parts.append(_part(model, ensemble, first, sizes, leaves, dtype, leaf_bits))
+        parts.append(_part(ensemble, first, sizes, leaves, dtype, leaf_bits))
     table = np.vstack(splits)
     tests, test_of_split = np.unique(table[:, :4], axis=0, return_inverse=True)
-    known = [np.frombuffer(own) for own in lists]
+    known = list(map(np.frombuffer, lists))
     listed = [known[int(number) - 1] for number in tests[:, 0] if number]
     return SplitTables(
         test_of_split.ravel(),
@@ -81,30 +72,15 @@ def tables_of(model: Program, dtype: Any, leaf_bits: int | None) -> SplitTables:
 
 
 def narrowest(values: Array, dtype: Any = np.float64) -> Array:
-    """In the least unsigned type that holds them all, or else in `dtype`."""
-    if ((values >= 0) & (values < 2**24 if values.dtype.kind == "f" else True)).all() and not (
-        values % 1
-    ).any():
+    """Return the values in the least unsigned type that holds them all, or else in `dtype`."""
+    is_small = values.dtype.kind != "f" or (values < 2**24).all()
+    if is_small and (values >= 0).all() and not (values % 1).any():
         return values.astype(np.min_scalar_type(int(values.max(initial=0))))
     return values.astype(dtype)
 
 
-def walk(tables: SplitTables, features: Floats, model: Lowered) -> tuple[Floats, Ints]:
-    """The outputs, and the position of each row's class."""
-    answers = [_answer(part, _raw_prediction(tables, part, features)) for part in tables.parts]
-    y_pred, winners = answers[0]
-    if model.head is not None:
-        votes = [np.eye(own.shape[1])[won] if model.votes_hard else own for own, won in answers]
-        y_pred = applied(model.head, np.hstack(votes))
-        winners = y_pred.argmax(axis=1)
-    if (threshold := model.threshold) is None:
-        return y_pred, winners
-    decide = threshold if model.n_outputs <= 2 else Decision(threshold.column, threshold.value)
-    return y_pred, decide(y_pred)
-
-
 def _preorder(nodes: Nodes) -> tuple[Ints, Ints, Ints]:
-    """The splits in that order; the splits at and below each node; and the leaves in that order."""
+    """Return the splits in preorder, the count of splits from each node down, and the leaves."""
     levels, level = [], nodes.start[:-1]
     while len(level := level[nodes.left[level] >= 0]):
         levels.append(level)
@@ -120,50 +96,33 @@ def _preorder(nodes: Nodes) -> tuple[Ints, Ints, Ints]:
 
 
 def _part(
-    model: Program,
     ensemble: TreeEnsemble,
     first_split: int,
     sizes: Ints,
     leaves: Ints,
     dtype: Any,
-    leaf_bits: int | None,
+    bits: int | None,
 ) -> Part:
     values: Array = ensemble.nodes.value[leaves]
     columns, intercept, unit = ensemble.nodes.column, ensemble.intercept.astype(np.float64), 1.0
-    link: str = ensemble.link
-    is_vote = link == "identity" and model.source.task.classes is not None
-    # In float64 both shares are kept, so that even a tie falls as it does in the source.
-    if is_vote and len(intercept) == values.shape[1] == 2 and (leaf_bits or dtype is np.float32):
-        values, intercept, link = values[:, 1:], intercept[1:], "share"
-    if leaf_bits:
-        steps, offsets, unit = round_leaves(np.split(values, (sizes + 1).cumsum()[:-1]), leaf_bits)
+    if bits:
+        steps, offsets, unit = round_leaves(np.split(values, (sizes + 1).cumsum()[:-1]), bits)
         np.add.at(intercept, columns[:, None] + np.arange(values.shape[1]), offsets)
-        values, link = np.vstack(steps), "shares" if is_vote and link != "share" else link
+        values = np.vstack(steps)
     values = narrowest(values, dtype)
     distinct, value_of_leaf = np.unique(values, axis=0, return_inverse=True)
-    is_worth_sharing = (
-        distinct.nbytes + len(values) * len(distinct).bit_length() / 8 < 0.9 * values.nbytes
-    )
-    return Part(
-        first_split,
-        sizes,
-        columns,
-        value_of_leaf.ravel() if is_worth_sharing else None,
-        distinct if is_worth_sharing else values,
-        unit,
-        intercept,
-        float(ensemble.divisor),
-        link,
-        ensemble.median_weights,
-        ensemble.second_wins_ties,
-    )
+    n_shared_bytes = distinct.nbytes + len(values) * len(distinct).bit_length() / 8
+    is_shared = n_shared_bytes < 0.9 * values.nbytes
+    stored = (value_of_leaf.ravel(), distinct) if is_shared else (None, values)
+    return Part(first_split, sizes, columns, *stored, unit, intercept, float(ensemble.divisor))
 
 
-def _raw_prediction(tables: SplitTables, part: Part, features: Floats) -> Floats:
+def raw_prediction(tables: SplitTables, part: Part, features: Floats) -> Floats:
+    """Return the (rows, columns) that a walker of these tables must give."""
     n_rows, width = len(features), part.values.shape[1]
     totals, first_split, first_leaf = np.zeros((n_rows, len(part.intercept))), part.first_split, 0
     for size, column in zip(part.sizes.tolist(), part.columns.tolist(), strict=True):
-        at, leaf, n_below = (np.full(n_rows, own) for own in (first_split, first_leaf, size))
+        at, leaf, n_below = (np.full(n_rows, start) for start in (first_split, first_leaf, size))
         while len(rows := np.flatnonzero(n_below)):
             test, n_left = tables.test_of_split[at[rows]], tables.n_left[at[rows]]
             goes_left = _goes_left(tables, test, features[rows, tables.feature[test]])
@@ -182,21 +141,7 @@ def _goes_left(tables: SplitTables, test: Ints, values: Floats) -> Array:
     goes_left = np.zeros(len(test), bool)
     by_number = test < n_thresholds
     goes_left[by_number] = values[by_number] <= tables.thresholds[test[by_number]]
-    for own in np.unique(test[~by_number]):
-        listed = tables.listed[slice(*tables.list_starts[own - n_thresholds :][:2])]
-        goes_left[test == own] = np.isin(values[test == own], listed)
+    for by_list in np.unique(test[~by_number]):
+        listed = tables.listed[slice(*tables.list_starts[by_list - n_thresholds :][:2])]
+        goes_left[test == by_list] = np.isin(values[test == by_list], listed)
     return np.where(np.isnan(values), tables.missing_left[test], goes_left)
-
-
-def _answer(part: Part, raw_prediction: Floats) -> tuple[Floats, Ints]:
-    if part.median_weights is not None:
-        y_pred = weighted_medians(raw_prediction, part.median_weights[None])[0]
-    elif part.link == "share":
-        y_pred = np.hstack([1 - raw_prediction, raw_prediction]).clip(0, 1)
-    elif part.link == "shares":
-        y_pred = raw_prediction / raw_prediction.sum(axis=1, keepdims=True)
-    else:
-        y_pred = to_outputs(part.link, raw_prediction)  # type: ignore[arg-type]
-    if part.second_wins_ties:
-        return y_pred, (y_pred[:, 1] >= y_pred[:, 0]).astype(np.int64)
-    return y_pred, y_pred.argmax(axis=1)

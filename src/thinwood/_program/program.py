@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._models.lowered import Lowered
+from thinwood._program.operations import HasLoop, Operations, traced
 from thinwood._trees.ensemble import Nodes, TreeEnsemble
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 
@@ -90,6 +91,26 @@ class Program:
     dtype: Any = np.float64  # in which an export takes numbers
     # For each column whose splits see more than float32, how its thresholds were brought to that.
     roundings: Mapping[int, Callable[[Floats], Array]] = field(default_factory=dict)
+
+    def operations(self, has_loop: HasLoop = lambda *_: True, is_exact: bool = True) -> Operations:
+        """Return the operations from the sums of the trees to the outputs and the label."""
+        return traced(self.source, self.ensembles, has_loop, is_exact)
+
+    def with_compact_votes(self, rounds_leaves: bool) -> "Program":
+        """Return the program whose forests keep one of two shares, or allow for rounded ones."""
+
+        def compact(ensemble: TreeEnsemble) -> TreeEnsemble:
+            nodes, intercept = ensemble.nodes, ensemble.intercept
+            if ensemble.link != "identity" or not self.source.task.has_classes:
+                return ensemble
+            # In float64 both shares are kept, so that even a tie falls as it does in the model.
+            is_exact = self.dtype is np.float64 and not rounds_leaves
+            if len(intercept) == nodes.value.shape[1] == 2 and not is_exact:
+                nodes = nodes._replace(value=nodes.value[:, 1:])
+                return replace(ensemble, nodes=nodes, intercept=intercept[1:], link="second share")
+            return replace(ensemble, link="rounded shares") if rounds_leaves else ensemble
+
+        return replace(self, ensembles=list(map(compact, self.ensembles)))
 
     @cached_property
     def column_of(self) -> Ints:
@@ -201,7 +222,7 @@ class Deriver:
 
 FNV_BASIS, FNV_PRIME = 2166136261, 16777619
 _LIKE_GAPS = ("", "?", "none", "null", "na", "n/a", "nan")
-_LARGEST_WHOLE = 2**53  # that a double holds
+LARGEST_WHOLE = 2**53  # that a double holds
 
 
 def with_needed_categories(model: Program) -> Program:
@@ -266,7 +287,7 @@ def _is_no_secret(category: Any) -> bool:
 
 def _with_only(column: Column, is_needed: Bools) -> Column:
     known = column.categories or []
-    are_numbers = all(isinstance(one, int | float) and abs(one) <= _LARGEST_WHOLE for one in known)
+    are_numbers = all(isinstance(one, int | float) and abs(one) <= LARGEST_WHOLE for one in known)
     return column._replace(
         categories=list(compress(known, is_needed)),
         unused=list(compress(known, ~is_needed)),

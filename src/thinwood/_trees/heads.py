@@ -15,8 +15,12 @@ from scipy.special import expit, softmax
 from thinwood._utils.arrays import Floats, usual_errors
 
 # "logistic" is of two classes, and "sigmoid" of each column alone. "raw" is the identity, where
-# something else is still to make probabilities of the columns.
-Link = Literal["identity", "logistic", "softmax", "sigmoid", "exp", "median", "raw"]
+# something else is still to make probabilities of the columns. The last two are for exports that
+# keep only the second of two shares of a vote, or shares whose sum is no longer one.
+Link = Literal[
+    "identity", "logistic", "softmax", "sigmoid", "exp", "median", "raw",
+    "second share", "rounded shares",
+]  # fmt: skip
 
 
 def inverse_link(link: Link, raw_prediction: Floats) -> Floats:

@@ -1,46 +1,46 @@
 """One JavaScript module that imports nothing."""
 
 import json
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from thinwood._export.source import Script, calls
-from thinwood._program.program import Program
+from thinwood._export.source import Script, usual_forms
+from thinwood._program.program import LARGEST_WHOLE, Program
 
-_LARGEST_IN_JAVASCRIPT = 2**53
+_DRIVER = """
+import { readFileSync } from "node:fs";
+import * as model from "./checked.mjs";
+const named = (row) => Object.fromEntries(row.map((x, k) => [model.columns[k], x]));
+const lists = eval(readFileSync(0, "utf8")); // JSON, but for NaN and Infinity
+const rows = lists.map((row, at) => (model.columns && at % 2 ? named(row) : row));
+const outputs = model.predictProba ?? model.decisionFunction;
+console.log(JSON.stringify([model.predict(rows), outputs?.(rows) ?? null]));
+"""
 
 
 class JavaScript(Script):
-    name, ending, runtime, programs = "JavaScript", ".mjs", "Node", ("node",)
-    forms = calls("Math.{}") | {"erf": "erf({})"}
+    name, ending, runtime, executables = "JavaScript", ".mjs", "Node", ("node",)
+    driver, assignment, indent = ["--input-type=module", "-e", _DRIVER], "const {} = {};", "  "
+    forms = usual_forms("Math.{}") | {
+        "raw_prediction": "raw(features, {})",
+        "erf": "erf({})",
+        "softmax": "softmax({})",
+        "normalize": "normalize({})",
+        "median": "median({}, {})",
+        "argmax": "argmax({})",
+        "argmax_except": "argmax({0}.map((value, k) => (k === {2} ? -Infinity : value)))",
+        "one_hot": "oneHot({}, {})",
+    }
 
-    def check_supported(self, model: Program) -> None:
-        super().check_supported(model)
-        classes = model.source.task.classes
-        known = [
-            [] if classes is None else classes.tolist(),
-            *(c.categories or () for c in model.columns),
-        ]
-        if any(
-            isinstance(one, int) and abs(one) > _LARGEST_IN_JAVASCRIPT
-            for own in known
-            for one in own
-        ):
-            raise self.refusal(f"This {model.source.name} has labels or categories beyond 2**53")
-
-    @property
-    def _driver(self) -> list[str]:
-        program = """
-            import { readFileSync } from "node:fs";
-            import * as model from "./checked.mjs";
-            const named = (row) => Object.fromEntries(row.map((x, k) => [model.columns[k], x]));
-            const lists = eval(readFileSync(0, "utf8")); // JSON, but for NaN and Infinity
-            const rows = lists.map((row, at) => (model.columns && at % 2 ? named(row) : row));
-            const outputs = model.predictProba ?? model.decisionFunction;
-            console.log(JSON.stringify([model.predict(rows), outputs?.(rows) ?? null]));
-        """
-        return ["--input-type=module", "-e", program]
+    def check_supported(self, program: Program) -> None:
+        super().check_supported(program)
+        classes = program.source.task.classes
+        categories = (column.categories or () for column in program.columns)
+        known = chain([] if classes is None else classes.tolist(), *categories)
+        if any(isinstance(label, int) and abs(label) > LARGEST_WHOLE for label in known):
+            raise self.refusal(f"This {program.source.name} has labels or categories beyond 2**53")
 
     def _literal(self, value: Any) -> str:
         return json.dumps(value).replace("<", "\\u003c")  # which could end a page's script

@@ -1,4 +1,4 @@
-"""ONNX as a language to export to."""
+"""ONNX as a language to export to, and our ONNX files run by onnxruntime."""
 
 import json
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from thinwood._export.onnx.graph import build_graph
 from thinwood._export.onnx.inputs import MATRIX, MISSING_TEXT, input_names
 from thinwood._models.columns import are_words
 from thinwood._program.agreement import Answers
-from thinwood._program.program import Program
+from thinwood._program.program import LARGEST_WHOLE, Program
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import (
     InputError,
@@ -29,46 +29,48 @@ _BYTES_A_NODE = 60
 
 
 class OnnxLanguage(Language):
-    name = "ONNX"
+    name, is_exact = "ONNX", False
 
-    def prefers_float32(self, model: Program) -> bool:
-        return input_names(model) is None
+    def prefers_float32(self, program: Program) -> bool:
+        return input_names(program) is None
 
-    def sums_in_float32(self, model: Program) -> bool:
+    def sums_in_float32(self, program: Program) -> bool:
         return True
 
-    def check_supported(self, model: Program) -> None:
-        super().check_supported(model)
-        if (n_nodes := model.n_nodes) * _BYTES_A_NODE > _MOST_BYTES:
-            raise self.refusal(f"This {model.source.name} has {n_nodes:,} nodes, or over 2 GB")
-        names = input_names(model) or {}
+    def check_supported(self, program: Program) -> None:
+        super().check_supported(program)
+        if (n_nodes := program.n_nodes) * _BYTES_A_NODE > _MOST_BYTES:
+            raise self.refusal(f"This {program.source.name} has {n_nodes:,} nodes, or over 2 GB")
+        names = input_names(program) or {}
         if "" in names.values():
             raise self.refusal("The pipeline has a column with no name")
         for at, name in names.items():
-            known = model.columns[at].categories or ()
-            if None in known or any(isinstance(own, int) and abs(own) > 2**53 for own in known):
+            known = program.columns[at].categories or ()
+            if None in known or any(
+                isinstance(key, int) and abs(key) > LARGEST_WHOLE for key in known
+            ):
                 raise self.refusal(f"Column {name!r} has None beside NaN, or integers beyond 2**53")
 
-    def write(self, model: Program) -> Files:
-        return {".onnx": bytes(build_graph(model).SerializeToString())}
+    def write(self, program: Program) -> Files:
+        return {".onnx": bytes(build_graph(program, self.is_exact).SerializeToString())}
 
-    def size(self, model: Program) -> int:
-        return len(self.write(model)[".onnx"])
+    def size(self, program: Program) -> int:
+        return len(self.write(program)[".onnx"])
 
-    def run(self, model: Program, files: Files, table: pd.DataFrame) -> Answers:
+    def run(self, program: Program, files: Files, table: pd.DataFrame) -> Answers:
         loaded = _loaded(files[".onnx"])
         return Answers(*loaded.run(loaded.feeds(table)))
 
-    def expressible(self, model: Program, rows: Floats) -> Floats:
-        """Where empty text is a category of its own, no text can stand for a missing one."""
-        for at, column in enumerate(model.columns):
+    def expressible(self, program: Program, rows: Floats) -> Floats:
+        """Return the rows with no gap where empty text, which stands for one, is a category."""
+        for at, column in enumerate(program.columns):
             if MISSING_TEXT in (known := column.categories or []):
                 rows[np.isnan(rows[:, at]), at] = known.index(MISSING_TEXT)
         return rows
 
-    def timed_call(self, plan: Prepared, X: Any) -> Callable[[], object]:
-        loaded = _loaded(self.write(plan.shipped)[".onnx"])
-        return partial(loaded.run, loaded.feeds(as_table(plan.folded, X)))
+    def timed_call(self, prepared: Prepared, X: Any) -> Callable[[], object]:
+        loaded = _loaded(self.write(prepared.shipped)[".onnx"])
+        return partial(loaded.run, loaded.feeds(as_table(prepared.folded, X)))
 
 
 def _loaded(content: bytes) -> "OnnxModel":
@@ -83,6 +85,8 @@ def _loaded(content: bytes) -> "OnnxModel":
 
 
 class OnnxModel:
+    """One of our ONNX files, which answers as an estimator does."""
+
     def __init__(self, content: bytes) -> None:
         runtime = optional("onnxruntime", "onnx", "Running an ONNX file")
         options = runtime.SessionOptions()
@@ -92,7 +96,8 @@ class OnnxModel:
         if about.producer_name != "thinwood":
             raise ValueError("thinwood did not write it, so its inputs and outputs are unknown")
         metadata = {key: json.loads(text) for key, text in about.custom_metadata_map.items()}
-        self._known = {int(at): pd.Index(own) for at, own in metadata.get("categories", {}).items()}
+        categories = metadata.get("categories", {})
+        self._known = {int(at): pd.Index(known) for at, known in categories.items()}
         self._inputs: list[str | None] = metadata.get("inputs", [])
         self.n_features_in_ = len(self._inputs) or self._session.get_inputs()[0].shape[1]
         if "feature_names" in metadata:
@@ -123,18 +128,17 @@ class OnnxModel:
         return y_pred, labels
 
     def run(self, feeds: dict[str, Array]) -> tuple[Floats, Array | None]:
-        """(rows, outputs) probabilities or values, and any labels."""
+        """Return (rows, outputs) probabilities or values, and any labels."""
         *labels, y_pred = self._session.run(None, feeds)
         y_pred = y_pred.astype(np.float64)
         return (y_pred, labels[0]) if labels else (y_pred[:, None], None)
 
     def feeds(self, X: Any) -> dict[str, Array]:
         table = pd.DataFrame(X).set_axis(range(self.n_features_in_), axis=1)
-        kinds = {own.name: own.type for own in self._session.get_inputs()}
+        kinds = {tensor.name: tensor.type for tensor in self._session.get_inputs()}
         if self._inputs:
-            if any(
-                MISSING_TEXT in own and table[at].isna().any() for at, own in self._known.items()
-            ):
+            ambiguous = [at for at, known in self._known.items() if MISSING_TEXT in known]
+            if table[ambiguous].isna().to_numpy().any():
                 raise InputError(
                     "A column has gaps, but empty text is one of its categories, so this ONNX file "
                     "cannot be given them. Fill them in, or use the model that it was made from."

@@ -1,4 +1,4 @@
-"""ONNX's operators, added to a graph one at a time."""
+"""ONNX's operators, added to a graph one at a time, and the attributes of that for trees."""
 
 import json
 from collections.abc import Collection
@@ -24,20 +24,27 @@ class Graph:
         self._onnx = optional("onnx", "onnx", "Writing ONNX")
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
+        self._names: dict[str | bytes, str] = {}  # by content, so that nothing is written twice
 
-    def op(self, kind: str, *inputs: str, output: str = "", **attributes: Any) -> str:
-        output = output or f"{self._mark}{len(self._nodes)}"
-        self._nodes.append(self._onnx.helper.make_node(kind, inputs, [output], **attributes))
-        return output
+    def op(self, kind: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
+        """Return the name of an operator's result. An input is a name, or else a constant."""
+        names = [name if isinstance(name, str) else self.constant(name) for name in inputs]
+        if (key := repr((kind, names, output, attributes))) not in self._names:
+            self._names[key] = output = output or f"{self._mark}{len(self._nodes)}"
+            self._nodes.append(self._onnx.helper.make_node(kind, names, [output], **attributes))
+        return self._names[key]
 
     def sorting(self, rows: str, width: int) -> tuple[str, str]:
-        """Each row in rising order, and where each value came from."""
+        """Return each row in rising order, and where each value came from."""
         values = self.op("TopK", rows, self.ints(width), axis=1, largest=0)
         self._nodes[-1].output.append(f"{values}_order")
         return values, f"{values}_order"
 
     def trees(self, rows: str, n_targets: int, arrays: dict[str, Array]) -> str:
-        output = self.op("TreeEnsembleRegressor", rows, domain="ai.onnx.ml", n_targets=n_targets)
+        output = f"{self._mark}{len(self._nodes)}"  # so that two ensembles are never taken for one
+        self.op(
+            "TreeEnsembleRegressor", rows, output=output, domain="ai.onnx.ml", n_targets=n_targets
+        )
         for name, array in arrays.items():  # the helper would test the type of each item
             if array.dtype == np.float64:
                 tensor = self._onnx.numpy_helper.from_array(array)
@@ -56,10 +63,12 @@ class Graph:
             "Cast", tensor, to=self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         )
 
-    def constant(self, array: Array) -> str:
-        name = f"{self._mark}c{len(self._constants)}"
-        self._constants.append(self._onnx.numpy_helper.from_array(array, name))
-        return name
+    def constant(self, values: Any) -> str:
+        tensor = self._onnx.numpy_helper.from_array(np.asarray(values))
+        if (key := tensor.SerializeToString()) not in self._names:
+            self._names[key] = tensor.name = f"{self._mark}c{len(self._constants)}"
+            self._constants.append(tensor)
+        return self._names[key]
 
     def floats(self, values: Any) -> str:
         return self.constant(np.array(values, self.dtype))
@@ -93,7 +102,7 @@ _MODES = np.array([b"LEAF", b"BRANCH_LEQ", b"BRANCH_EQ", b"BRANCH_LT"])
 
 
 def tree_attributes(nodes: Nodes, dtype: Any) -> dict[str, Array]:
-    """The operator has no sets, so a split by category is a chain of tests for equality."""
+    """Return the operator's attributes. It has no sets, so a split by category is a chain."""
     n_tests = np.ones(len(nodes.left), np.int64)
     for node, categories in nodes.goes_left.items():
         # onnxruntime joins the chains of two splits wrongly, unless a test of NaN lies between.
@@ -105,9 +114,9 @@ def tree_attributes(nodes: Nodes, dtype: Any) -> dict[str, Array]:
     number = first_test - first_test[nodes.start[tree]]  # within its tree
 
     node_of = np.repeat(np.arange(len(n_tests)), n_tests)
-    own = number[node_of] + np.arange(len(node_of)) - first_test[node_of]
+    node_id = number[node_of] + np.arange(len(node_of)) - first_test[node_of]
     left = nodes.left[node_of]
-    is_split, is_last = left >= 0, own == (number + n_tests - 1)[node_of]
+    is_split, is_last = left >= 0, node_id == (number + n_tests - 1)[node_of]
     threshold = rounded_down(nodes.threshold) if dtype is np.float32 else nodes.threshold
     mode, threshold = is_split.astype(np.int64), threshold[node_of]
     # A runtime may flush subnormal numbers to zero, so "at most -1e-45" is written "below 0".
@@ -122,12 +131,14 @@ def tree_attributes(nodes: Nodes, dtype: Any) -> dict[str, Array]:
     leaf, column = np.nonzero(written)
     return {
         "nodes_treeids": tree[node_of],
-        "nodes_nodeids": own,
+        "nodes_nodeids": node_id,
         "nodes_modes": _MODES[mode],
         "nodes_featureids": nodes.feature[node_of],
         "nodes_values": threshold,
         "nodes_truenodeids": np.where(is_split, number[left], 0),
-        "nodes_falsenodeids": np.where(is_split, np.where(is_last, number[left + 1], own + 1), 0),
+        "nodes_falsenodeids": np.where(
+            is_split, np.where(is_last, number[left + 1], node_id + 1), 0
+        ),
         "nodes_missing_value_tracks_true": nodes.missing_left[node_of].astype(np.int64),
         "target_treeids": tree[leaf],
         "target_nodeids": number[leaf],

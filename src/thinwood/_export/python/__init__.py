@@ -1,43 +1,44 @@
 """One Python file that needs only the standard library."""
 
 import sys
-import textwrap
 from typing import Any
 
 import numpy as np
 
-from thinwood._export.source import Script, calls
+from thinwood._export.source import Script, usual_forms
 from thinwood._program.program import Program
 
-_STEPS_IN_PYTHON = 10_000_000  # down a tree, in a few seconds
+_MOST_STEPS = 10_000_000  # down a tree, in a few seconds
 _STEPS_A_CELL = 30  # that take as long as passing and reading one does
+_DRIVER = """
+import json, runpy, sys
+model = runpy.run_path("checked.py")
+rows, names = json.load(sys.stdin), model["COLUMNS"]
+rows[::2] = [dict(zip(names, row)) if names else row for row in rows[::2]]
+outputs = model.get("predict_proba") or model.get("decision_function")
+print(json.dumps([model["predict"](rows), outputs and outputs(rows)]))
+"""
 
 
 class Python(Script):
-    name, ending, runtime, programs = "Python", ".py", "Python", (sys.executable,)
-    forms = calls("math.{}") | {
-        "maximum": "max({}, {})",
-        "minimum": "min({}, {})",
-        "where": "({1} if {0} else {2})",
-        "interp": "_interpolate({}, {knots.start}, {knots.stop})",
+    name, ending, runtime, executables = "Python", ".py", "Python", (sys.executable,)
+    driver, assignment, indent = ["-I", "-S", "-c", _DRIVER], "{} = {}", "    "
+    forms = usual_forms("{}") | {
+        **dict.fromkeys(["where", "choose"], "({1} if {0} else {2})"),
+        "raw_prediction": "_raw(features, {})",
+        "interp": "_interpolate({}, {})",
+        "softmax": "_softmax({})",
+        "normalize": "_normalize({})",
+        "median": "_median({}, {})",
+        "argmax": "_argmax({})",
+        "argmax_except": "_argmax([-inf if k == {2} else value for k, value in enumerate({0})])",
+        "one_hot": "_one_hot({}, {})",
     }
 
-    def most_rows(self, model: Program) -> int:
-        n_steps = sum(int(own.nodes.depth.sum()) + own.n_trees for own in model.ensembles)
-        n_steps += _STEPS_A_CELL * len(model.columns)
-        return int(np.clip(_STEPS_IN_PYTHON // n_steps, 64, super().most_rows(model)))
-
-    @property
-    def _driver(self) -> list[str]:
-        program = """
-            import json, runpy, sys
-            model = runpy.run_path("checked.py")
-            rows, names = json.load(sys.stdin), model["COLUMNS"]
-            rows[::2] = [dict(zip(names, row)) if names else row for row in rows[::2]]
-            outputs = model.get("predict_proba") or model.get("decision_function")
-            print(json.dumps([model["predict"](rows), outputs and outputs(rows)]))
-        """
-        return ["-I", "-S", "-c", textwrap.dedent(program)]
+    def most_rows(self, program: Program) -> int:
+        n_steps = sum(int((ensemble.nodes.depth + 1).sum()) for ensemble in program.ensembles)
+        n_steps += _STEPS_A_CELL * len(program.columns)
+        return int(np.clip(_MOST_STEPS // n_steps, 64, super().most_rows(program)))
 
     def _literal(self, value: Any) -> str:
         return ascii(value)
