@@ -137,7 +137,7 @@ class SourceLanguage(Language):
     ) -> Listing:
         """Return the source of the steps. One with no name is inlined if short and used once."""
         n_uses = Counter(operand for step in steps for operand in step.operands)
-        texts, lines, n_named = dict[Operation | None, str](names), list[str](), Counter[str]()
+        texts, lines, n_named = dict[Any, str](names), list[str](), Counter[str]()
         spans, n_constants, f = {}, Counter[str](), "f" if dtype is np.float32 else ""
         for step in operations.steps:
             if isinstance(constants := step.arguments[-1], np.ndarray):

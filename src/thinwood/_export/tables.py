@@ -112,9 +112,10 @@ def _part(
     values = narrowest(values, dtype)
     distinct, value_of_leaf = np.unique(values, axis=0, return_inverse=True)
     n_shared_bytes = distinct.nbytes + len(values) * len(distinct).bit_length() / 8
-    is_shared = n_shared_bytes < 0.9 * values.nbytes
-    stored = (value_of_leaf.ravel(), distinct) if is_shared else (None, values)
-    return Part(first_split, sizes, columns, *stored, unit, intercept, float(ensemble.divisor))
+    part = Part(first_split, sizes, columns, None, values, unit, intercept, float(ensemble.divisor))
+    if n_shared_bytes < 0.9 * values.nbytes:
+        return part._replace(value_of_leaf=value_of_leaf.ravel(), values=distinct)
+    return part
 
 
 def raw_prediction(tables: SplitTables, part: Part, features: Floats) -> Floats:

@@ -52,8 +52,8 @@ class C(SourceLanguage):
         "maximum": "fmax{f}({}, {})",
         "minimum": "fmin{f}({}, {})",
         "raw_prediction": "raw_prediction_{}(row, {name})",
-        "logistic": "logistic({})",
-        "two_shares": "two_shares({})",
+        "logistic": "{0}[1] = 1 / (1 + exp{f}(-{0}[0]));\n{0}[0] = 1 / (1 + exp{f}({0}[0]))",
+        "two_shares": "{0}[1] = {0}[0] < 0 ? 0 : {0}[0] > 1 ? 1 : {0}[0];\n{0}[0] = 1 - {0}[1]",
         "softmax": "softmax({}, {width})",
         "normalize": "normalize({}, {width})",
         "median": "median({}, {})",
@@ -138,7 +138,7 @@ class C(SourceLanguage):
         if step.kind == "stack":
             return [f"{name}[{at}] = {text};" for at, text in enumerate(texts)]
         kind = "int" if step.kind in ("choose", "argmax", "argmax_except") else _real(dtype)
-        return [f"{texts[0]};" if step.width else f"{kind} {name} = {texts[0]};"]
+        return f"{texts[0]};".splitlines() if step.width else [f"{kind} {name} = {texts[0]};"]
 
     def _template(self, name: str, program: Program, **names: Any) -> bytes:
         is_single = program.dtype is np.float32
