@@ -38,13 +38,14 @@ def on_thresholds(program: Program, n_rows: int, most_rows: int) -> Floats:
     n_rows = _rows_that_fit(n_rows, max(len(columns), program.source.n_features))
     rows = np.zeros((n_rows, len(columns)))
     is_free = np.array([column.is_number and column.takes_unknown for column in columns])
-    for at in np.flatnonzero(is_free).tolist():
-        # Without steps, only a split reads a column, and a wide table has many that none does.
-        if program.is_folded or at in program.thresholds or at in marks:
-            near = _next_to(rng.choice(program.thresholds.get(at, np.zeros(1)), n_rows), rng)
-            marked = rng.choice(np.concatenate([[0.0], columns[at].fills, *marks[at]]), n_rows)
-            is_marked = rng.random(n_rows) < (0.1 if at in program.thresholds else 0.6)
-            rows[:, at] = np.where(is_marked, marked, near)
+    thresholds, free = program.thresholds, np.flatnonzero(is_free).tolist()
+    # Unfolded tables may be very wide, so all columns that are split on are drawn at once.
+    split_on = [at for at in free if at in thresholds or at in marks]
+    for group in filter(None, [[at] for at in free] if program.is_folded else [split_on]):
+        near = _next_to(_draw([thresholds.get(at, [0.0]) for at in group], n_rows, rng), rng)
+        marked = _draw([[0.0, *columns[at].fills, *marks[at]] for at in group], n_rows, rng)
+        is_marked = rng.random(near.shape) < [[0.1 if at in thresholds else 0.6] for at in group]
+        rows[:, group] = np.where(is_marked, marked, near).T
     # Even rows hold every category. Odd ones reach deep into a tree, and have the gaps.
     is_odd, is_gap = np.arange(n_rows) % 2 > 0, rng.random(rows.shape) < 0.07
     for at, ensemble in enumerate(program.ensembles):
@@ -70,7 +71,8 @@ def as_inputs(program: Program, matrix: Floats, both_widths: bool) -> list[Any]:
     columns = program.columns
     plain = [at for at, column in enumerate(columns) if column.categories is None]
     if not program.is_folded and len(plain) == len(columns):  # which may be very many
-        frames = [pd.DataFrame(matrix), pd.DataFrame(matrix.astype(np.float32))][: 1 + both_widths]
+        widths = [matrix, matrix.astype(np.float32)] if both_widths else [matrix]
+        frames = [pd.DataFrame(rows, copy=False) for rows in widths]
     else:
         frames = [pd.DataFrame(dict(enumerate(map(_as_input, columns, matrix.T))))]
         if both_widths:
@@ -87,6 +89,13 @@ def as_inputs(program: Program, matrix: Floats, both_widths: bool) -> list[Any]:
 
 def _rows_that_fit(n_rows: int, n_columns: int) -> int:
     return max(min(n_rows, _MOST_CELLS // n_columns), _FEWEST_ROWS)
+
+
+def _draw(pools: list[Any], n_rows: int, rng: np.random.Generator) -> Floats:
+    """Return (pools, rows) values, drawn with replacement from each pool."""
+    sizes = np.array([[len(pool)] for pool in pools])
+    drawn = rng.integers(sizes, size=(len(pools), n_rows))
+    return np.asarray(np.concatenate(pools)[sizes.cumsum(axis=0) - sizes + drawn])
 
 
 def _next_to(thresholds: Floats, rng: np.random.Generator) -> Floats:
@@ -147,12 +156,12 @@ def _as_input(column: Column, values: Floats) -> Any:
     return column.typed(cells)
 
 
-def _marks(program: Program) -> dict[int, list[Floats]]:
+def _marks(program: Program) -> dict[int, list[float]]:
     """Return by column the codes and markers that splits single out."""
-    marks = defaultdict(list, {at: [codes] for at, codes in program.codes.items()})
+    marks = defaultdict(list, {at: codes.tolist() for at, codes in program.codes.items()})
     for span in program.adjusted:
         if span.low <= span.high:
-            marks[span.column].append(np.array([span.low, span.high]))
+            marks[span.column] += [span.low, span.high]
         if span.truncated_from < np.inf:
-            marks[span.column].append(np.array([-0.5, 0.5, 1.5, -1]))
+            marks[span.column] += [-0.5, 0.5, 1.5, -1]
     return marks

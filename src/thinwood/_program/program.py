@@ -133,8 +133,10 @@ class Program:
         columns = np.repeat([span.column for span in spans], 2).astype(int)
         columns = np.concatenate([columns, *map(self.compared_columns, every_nodes)])
         values = np.concatenate([ends, *(nodes.threshold for nodes in every_nodes)])
-        found = pd.Series(values[columns >= 0]).groupby(columns[columns >= 0])
-        return {int(column): np.unique(on) for column, on in found}
+        order = np.argsort(columns)[np.sum(columns < 0) :]
+        distinct, starts = np.unique(columns[order], return_index=True)
+        parts = map(np.unique, np.split(values[order], starts)[1:])
+        return dict(zip(distinct.tolist(), parts, strict=True))
 
     @cached_property
     def codes(self) -> dict[int, Floats]:

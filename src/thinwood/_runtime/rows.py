@@ -67,14 +67,6 @@ class RowReader:
         self._needed = [at for at, column in enumerate(columns) if column.is_needed]
         self._needed_names = None if names is None else [names[at] for at in self._needed]
         self._is_plain = [column.is_number and column.categories is None for column in columns]
-        self._positions = [
-            {
-                label: label if column.is_number else at
-                for at, label in enumerate(column.categories or ())
-            }
-            for column in columns
-        ]
-        self._unused = [set(column.unused) for column in columns]
         self._derive, self._n_ensembles = Deriver(program), len(every_rules)
         self._layout: tuple[Any, list[int]] = None, []  # of the last frame of one row
         self._steps, self._has_branches = model.steps, bool(model.branches)
@@ -219,6 +211,21 @@ class RowReader:
                 cells = cells.where(cells.notna(), nan)
             frame.isetitem(place, column.typed(cells) if column.dtype == "category" else cells)
         return frame
+
+    @cached_property
+    def _positions(self) -> list[dict[Any, Any]]:
+        """By column, the number that each category is read as."""
+        return [
+            {
+                label: label if column.is_number else at
+                for at, label in enumerate(column.categories or ())
+            }
+            for column in self._columns
+        ]
+
+    @cached_property
+    def _unused(self) -> list[set[Any]]:
+        return [set(column.unused) for column in self._columns]
 
     @cached_property
     def _knows_none(self) -> bool:
