@@ -62,9 +62,9 @@ def test_the_stock_model_scores_what_is_reported(name, container, n_classes, see
     model = clone(MODELS[name]).set_params(random_state=0)
     rows, other, new = (CONTAINERS[container](part) for part in (X[:400], X[400:800], X[800:]))
     truth = NAMES[y % n_classes] if is_classifier(model) else 1e4 + X[:, 0] * X[:, 1]
-    given = (rows, truth[:400]) if seen else (other, truth[400:800])
+    passed = (rows, truth[:400]) if seen else (other, truth[400:800])
     result = thinwood.compress(
-        model.fit(rows, truth[:400]), *given, max_nodes=200, validation=(new, truth[800:])
+        model.fit(rows, truth[:400]), *passed, max_nodes=200, validation=(new, truth[800:])
     )
     saved = pickle.dumps(result.model)
     small, scores = pickle.loads(saved), result.to_dict()["scores"]
@@ -152,8 +152,8 @@ def test_a_regression_forest_keeps_its_weights_and_cannot_be_cut_again():
         X[:600], values, np.where(spoilt, 1e-6, 1)
     )
     # A forest remembers its weights from scikit-learn 1.9 on.
-    given = None if hasattr(forest, "_sample_weight") else np.where(spoilt, 1e-6, 1)
-    small = thinwood.compress(forest, X[:600], values, max_nodes=150, sample_weight=given).model
+    weight = None if hasattr(forest, "_sample_weight") else np.where(spoilt, 1e-6, 1)
+    small = thinwood.compress(forest, X[:600], values, max_nodes=150, sample_weight=weight).model
     assert small.score(X_NEW, X_NEW[:, 0]) > 0.8
     with pytest.raises(ValueError, match="came from compress"):
         thinwood.subset(small, [0])

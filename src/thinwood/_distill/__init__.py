@@ -7,10 +7,12 @@ answers, through `solver`. `distiller` offers the students to the search, fold b
 
 from dataclasses import dataclass
 
+MOST_SPLITS = 511  # in one tree, since each costs a pass over the rows
+
 
 @dataclass(frozen=True)
 class Effort:
-    """Limits on the work that is done. Less of it gives a worse student, but never a wrong one."""
+    """These limit the work. Less of it gives a worse student, but never a wrong one."""
 
     most_refinements: int = 12  # at one size
     most_rounds: int = 400  # of a booster that is grown on labels
@@ -20,12 +22,12 @@ class Effort:
     alpha_rise: float = 1.2  # of `ccp_alpha`, after a sweep that leaves too many nodes
     stalled_alpha_rise: float = 2.0  # the same, after a sweep that cuts hardly any
     most_booster_columns: int = 2048  # of bins
-    most_starting_splits: int = 511  # in one of a booster's trees
+    most_starting_splits: int = MOST_SPLITS  # in one of a booster's trees; it cannot be more
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the caller asks of a distillation, whichever the teacher and the fold."""
+    """These settings of a distillation are the same for every teacher and fold."""
 
     effort: Effort
     seed: int = 0

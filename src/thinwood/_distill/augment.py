@@ -57,15 +57,14 @@ def from_model(teacher: Teacher, rows: BinnedRows) -> DistillationSet:
     # Rows that the first trees treat alike differ in what matters least, and so teach that.
     first = start.trees[: min(_FIRST_ROUNDS * start.trees_per_round, _MOST_FIRST_TREES)]
     points = np.hstack([tree.value[tree.leaves(rows.bins)] for tree in first], dtype=np.float32)
-    targets, n_kept, params = _ask_booster(
-        teacher.soft_targets, rows, _BOOSTER, teacher.options, points
-    )
-    if teacher.variance_power != 1:
-        # Near the teacher's answer, these weights make the Poisson deviance the teacher's.
-        factor = targets.y_true[:, 0] ** (1 - teacher.variance_power)
-        weight = targets.weight * factor / np.average(factor, weights=targets.weight)
-        targets = targets._replace(weight=weight)
-    return DistillationSet(targets, n_kept, params, start, teacher.may_refine)
+    to_learn = _from_trees(teacher, teacher.soft_targets, start, rows, _BOOSTER, points)
+    if teacher.variance_power == 1:
+        return to_learn
+    # Near the teacher's answer, these weights make the Poisson deviance the teacher's.
+    targets = to_learn.targets
+    factor = targets.y_true[:, 0] ** (1 - teacher.variance_power)
+    weight = targets.weight * factor / np.average(factor, weights=targets.weight)
+    return to_learn._replace(targets=targets._replace(weight=weight))
 
 
 def from_labels(
@@ -88,14 +87,14 @@ def from_labels(
         parts.append(answers._replace(weight=answers.weight * worth * n_rows / len(answers.weight)))
     bins, y_true, weight, source = _joined(parts)
     units, columns = Units.of(link, y_true, weight), rows.mapper.columns(bins)
-    y_true = as_targets(link, units.targets(y_true))
+    labels = Term(as_targets(link, units.targets(y_true)), weight)
 
     folds = assign_folds(rows.target, groups, N_FOLDS, options.seed)[source]
     n_folds = min(-(-N_FOLDS * options.effort.rows_to_tune_on // len(folds)), N_FOLDS)
     masks = [folds == fold for fold in range(n_folds)] if n_rows >= _FEWEST_ROWS_TO_TUNE else []
     held_out = [mask for mask in masks if mask.any() and not mask.all()]
-    tuned = tune(columns, link, y_true, weight, held_out, options)
-    loss = Loss(link, [Term(y_true, weight)])
+    tuned = tune(columns, link, labels, held_out, options)
+    loss = Loss(link, [labels])
     booster = units.to_true(boost(columns, loss, tuned.params, tuned.n_rounds, options))
     if held_out and (class_weights := teacher.class_weights(rows.target)) is not None:
         held = np.concatenate([np.flatnonzero(mask) for mask in held_out])
@@ -107,7 +106,7 @@ def from_labels(
         return to_outputs(link, booster.raw_prediction(bins).T)
 
     params = _LABELS_OF_MANY_CLASSES if link == "softmax" else _LABELS
-    return DistillationSet(*_ask_booster(ask, rows, params, options), booster, teacher.may_refine)
+    return _from_trees(teacher, ask, booster, rows, params)
 
 
 def _class_weight_offset(class_weights: Floats, y_pred: Floats, decided: Ints) -> Floats:
@@ -145,15 +144,16 @@ def _ask_in_threads(teacher: Teacher, rows: BinnedRows, n_synthetic: int) -> lis
     return list(track(answers, "Asking the forest", len(blocks)))
 
 
-def _ask_booster(
+def _from_trees(
+    teacher: Teacher,
     ask: _Ask,
+    start: SumOfTrees,
     rows: BinnedRows,
     params: DistillationParams,
-    options: Options,
     points: Array | None = None,
-) -> tuple[SoftTargets, int, DistillationParams]:
-    """Return soft targets on real and synthetic rows, how many to keep, and how to fit them."""
-    n_rows = len(rows.target)
+) -> DistillationSet:
+    """Return the set for students that start from a booster's trees, and learn from `ask`."""
+    n_rows, options = len(rows.target), teacher.options
     n_added = n_synthetic = int(np.clip(n_rows, *params.n_synthetic))
     if rows.has_classes:
         n_synthetic *= options.effort.synthetic_per_kept_row
@@ -162,7 +162,7 @@ def _ask_booster(
     parts = [_real_rows(rows, ask(rows.prepared, rows.bins))]
     for block in _synthetic_rows(rows, n_synthetic, params.n_neighbours, options, points):
         parts.append(_ask_block(ask, rows.mapper, block))
-    return _joined(parts), n_rows + n_added, params
+    return DistillationSet(_joined(parts), n_rows + n_added, params, start, teacher.may_refine)
 
 
 def _ask_block(ask: _Ask, mapper: BinMapper, block: _Block) -> SoftTargets:

@@ -27,7 +27,7 @@ _SCALINGS = 30  # bring the chances' sum near the count wanted, though none may 
 
 
 class SoftTargets(NamedTuple):
-    """Real or synthetic rows, with a teacher's answers."""
+    """These are real or synthetic rows, with a teacher's answers."""
 
     bins: Array  # (columns, rows)
     y_true: Floats  # (rows, outputs): a probability for every class, or a value
@@ -36,7 +36,7 @@ class SoftTargets(NamedTuple):
 
 
 class DistillationParams(NamedTuple):
-    """How a kind of teacher is best imitated."""
+    """These settings suit the imitation of one kind of teacher."""
 
     n_neighbours: int  # among which a synthetic row's source finds its partner
     n_synthetic: tuple[int, int]  # the fewest and the most synthetic rows, after thinning
@@ -46,7 +46,7 @@ class DistillationParams(NamedTuple):
 
 
 class DistillationSet(NamedTuple):
-    """What a student is to learn, and how."""
+    """A distillation set says what a student is to learn, and how."""
 
     targets: SoftTargets
     n_kept: int  # of those rows, after thinning
@@ -56,7 +56,7 @@ class DistillationSet(NamedTuple):
 
 
 class Students:
-    """The students of one fold. Each is cut from the next larger of `sizes`."""
+    """This fits the students of one fold. Each is cut from the next larger of `sizes`."""
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class Students:
 
 
 class Student(Candidate):
-    """A sum of new trees, which predicts from bins until it is built."""
+    """A student is a sum of new trees, which predicts from bins until it is built."""
 
     def __init__(self, students: Students, model: SumOfTrees) -> None:
         self._students, self._model, self.notes = students, model, students.container.notes

@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ _TREES_FOR_BINS, _TREES_TO_IMITATE = 16, 128  # of a forest that is fitted again
 
 
 class Teacher(ABC):
-    """A model as its students see it. Rows are prepared: they have passed through its wrappers."""
+    """A teacher is a model as its students see it. Prepared rows have passed its wrappers."""
 
     span: tuple[float, float]  # the least and the greatest share of its nodes worth trying
     starting_trees: SumOfTrees | None = None  # to be cut down; or else some are grown first
@@ -210,7 +211,7 @@ class CalibratedTeacher(Teacher):
         return WrappedBins(self._inner.bin_mapper(prepare(prepared)), prepare)
 
     def student_decision(self, decision: Decision) -> Decision:
-        """Before the calibrators, the threshold gives the second class as often as after them."""
+        """Return a decision on soft targets that gives the second class as often as the model."""
         combiner = self._calibrated.combiner
         if self.starting_trees is None:
             return decision
@@ -228,7 +229,7 @@ class CalibratedTeacher(Teacher):
 
 
 class _CalibratedStudent(Candidate):
-    """A student with a new calibrator, which is fitted to the original's answers."""
+    """A new calibrator follows the student, and is fitted to the original's answers."""
 
     def __init__(
         self,
@@ -258,7 +259,7 @@ class _CalibratedStudent(Candidate):
         return as_scores(ask(rows), self._scale)
 
 
-_TEACHERS = [
+_TEACHERS: list[tuple[type[Adapter], Callable[[Model, Any, Options], Teacher]]] = [
     (Calibrated, CalibratedTeacher),
     (Booster, BoosterTeacher),
     (BaggedAdapter, ForestTeacher),
@@ -267,9 +268,8 @@ _TEACHERS = [
 
 def teacher_for(model: Model, prepared: Any, options: Options) -> Teacher:
     """Return the teacher of a model that `check_teacher` accepts, given some of its rows."""
-    make: Any = next(teacher for family, teacher in _TEACHERS if isinstance(model.adapter, family))
-    teacher: Teacher = make(model, prepared, options)
-    return teacher
+    make = next(teacher for family, teacher in _TEACHERS if isinstance(model.adapter, family))
+    return make(model, prepared, options)
 
 
 def check_teacher(adapter: Adapter) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinwood._distill import Options
+from thinwood._distill import MOST_SPLITS, Options
 from thinwood._distill.solver.cutting import add_step, cut_and_fit, node_sums
 from thinwood._distill.solver.loss import Loss, Term, predictions
 from thinwood._distill.solver.splitting import COLUMNS_AT_ONCE, Columns, resplit
@@ -18,7 +18,6 @@ from thinwood._trees.heads import Link
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.execution import in_order, in_parts, track
 
-_MOST_SPLITS = 511  # in one tree, since each costs a pass over the rows
 _SHARE_OFFERED = 0.35  # of the columns, at each node
 _MOST_OFFERED = 32
 _TREES_PER_GRADIENT = 8
@@ -41,8 +40,18 @@ _SIZE_MOST_REFINED = 600
 _LAST_SWEEPS = 2
 
 
+class Hyperparameters(NamedTuple):
+    n_leaves: int
+    ridge: float
+    learning_rate: float
+
+
+# Noisy labels suit the first, and an intricate boundary one of the others.
+_TRIED = [Hyperparameters(8, 10, 0.15), Hyperparameters(64, 20, 0.15), Hyperparameters(64, 2, 0.15)]
+
+
 class Backfitting:
-    """A sum of trees, with the gradient and curvature of the loss at its prediction."""
+    """This holds a sum of trees, and the gradient and curvature of the loss at its prediction."""
 
     def __init__(
         self,
@@ -74,21 +83,23 @@ class Backfitting:
         n_rounds = max(int(self._trees_by_output.max()), 1)
         return n_rounds * len(self._trees_by_output) + 2 * self._n_splits
 
-    def boost(self, n_trees: int, n_leaves: int, learning_rate: float, chances: Floats) -> None:
-        """Add trees. `chances` are those of the columns to be offered to a node."""
+    def add_round(self, params: Hyperparameters) -> SumOfTrees:
+        """Boost once, and return the new trees without an intercept."""
         self._linearise()
-        blanks = [BinnedTree.blank(self._width)] * n_trees
-        for tree in self._resplit(blanks, n_leaves - 1, 1e-9, chances):
-            tree = self._cut(tree, 0.0, (0, _MOST_SPLITS), learning_rate)
-            self._trees.append(tree)
-            self._count(tree, 1)
+        blanks = [BinnedTree.blank(self._width)] * _TREES_PER_ROUND
+        chances = np.ones(len(self._columns.bins))
+        for tree in self._resplit(blanks, params.n_leaves - 1, 1e-9, chances):
+            self._trees.append(self._cut(tree, 0.0, (0, MOST_SPLITS), params.learning_rate))
+            self._count(self._trees[-1], 1)
+        return SumOfTrees(self._trees[-_TREES_PER_ROUND:], np.zeros_like(self._intercept))
 
     def sweep(
         self, ccp_alpha: float, fewest_nodes: int, most_nodes: int, chances: Floats | None = None
     ) -> None:
         """Cut and refit every tree. With `chances`, its splits are moved and added to first.
 
-        A size outside the bounds only moves toward them.
+        A size outside the bounds only moves toward them. `chances` are those of the columns to be
+        offered to a node.
         """
         order = self._rng.permutation(len(self._trees))
         stale_after = _TREES_PER_GRADIENT * -(-len(self._trees_by_output) // _TREES_AT_ONCE)
@@ -122,7 +133,7 @@ class Backfitting:
         self, trees: Sequence[BinnedTree], n_new: int, least_gain: float, chances: Floats
     ) -> list[BinnedTree]:
         """Return the trees with other splits. Values are zero, as the prediction lacks them."""
-        offered = [self._offer(min(t.n_splits + n_new, _MOST_SPLITS), chances) for t in trees]
+        offered = [self._offer(min(t.n_splits + n_new, MOST_SPLITS), chances) for t in trees]
 
         def move(tree: BinnedTree, choice: Ints) -> BinnedTree:
             derivatives = self._derivatives(tree)
@@ -165,16 +176,6 @@ class Backfitting:
         self._trees_by_output[tree.first_output] += sign * (tree.n_splits > 0)
 
 
-class Hyperparameters(NamedTuple):
-    n_leaves: int
-    ridge: float
-    learning_rate: float
-
-
-# Noisy labels suit the first, and an intricate boundary one of the others.
-_TRIED = [Hyperparameters(8, 10, 0.15), Hyperparameters(64, 20, 0.15), Hyperparameters(64, 2, 0.15)]
-
-
 class Tuned(NamedTuple):
     error: float
     params: Hyperparameters
@@ -188,19 +189,15 @@ def boost(
     """Grow a large model, where there is none to start from."""
     fit = _begin(columns, loss, params, options.seed, options.n_threads)
     for _ in track(range(n_rounds), "Growing new trees", n_rounds):
-        _add_round(fit, columns, params)
+        fit.add_round(params)
     return fit.model
 
 
 def tune(
-    columns: Columns,
-    link: Link,
-    y_true: Floats,
-    weight: Floats,
-    held: Sequence[Bools],
-    options: Options,
+    columns: Columns, link: Link, labels: Term, held: Sequence[Bools], options: Options
 ) -> Tuned:
     """Return the shape and the rounds with the least squared error on the rows `held` out."""
+    y_true, weight = labels.y_true, labels.weight
     if not held:
         return Tuned(np.nan, _TRIED[-1], _ROUNDS_UNTUNED, y_true[:, :0])
     trains = [columns._replace(bins=columns.bins.compress(~mask, axis=1)) for mask in held]
@@ -208,7 +205,6 @@ def tune(
     losses = [Loss(link, [Term(y_true[:, ~mask], weight[~mask])]) for mask in held]
     rows = np.concatenate([np.flatnonzero(mask) for mask in held])
     y_held, weight_held = y_true[:, rows], weight[rows]
-
     worth_having = _WORTH_HAVING * np.sum(weight_held * np.square(y_held.T - y_held.mean(axis=1)).T)
 
     def trial(params: Hyperparameters) -> Tuned:
@@ -217,10 +213,9 @@ def tune(
         best = Tuned(np.inf, params, 1, y_held)
         for n_rounds in range(1, options.effort.most_rounds + 1):
             parts = []
-            for fit, train, test, total in zip(fits, trains, tests, sums, strict=True):
-                new = _add_round(fit, train, params)
-                total += new._replace(intercept=0 * new.intercept).raw_prediction(test)
-                parts.append(total + new.intercept[:, None])
+            for fit, test, total in zip(fits, tests, sums, strict=True):
+                total += fit.add_round(params).raw_prediction(test)
+                parts.append(total + fit.model.intercept[:, None])
             y_pred = predictions(link, np.hstack(parts))
             error = (weight_held * np.square(y_pred - y_held)).sum()
             if error < best.error - worth_having:
@@ -239,13 +234,6 @@ def _begin(
 ) -> Backfitting:
     start, rng = SumOfTrees([], loss.best_constant), np.random.default_rng(seed)
     return Backfitting(columns, loss, params.ridge, start, rng, n_threads)
-
-
-def _add_round(fit: Backfitting, columns: Columns, params: Hyperparameters) -> SumOfTrees:
-    """Add a round, and return its trees with the intercept of the whole."""
-    fit.boost(_TREES_PER_ROUND, params.n_leaves, params.learning_rate, np.ones(len(columns.bins)))
-    model = fit.model
-    return model._replace(trees=model.trees[-_TREES_PER_ROUND:])
 
 
 class _Stop(NamedTuple):
@@ -270,8 +258,8 @@ class PruningPath:
         options: Options,
     ) -> None:
         self._problem, self._options = (columns, loss, ridge), options
-        # A tree that outputs share costs more to refine, and has more values to take up a miss.
         most_refinements = options.effort.most_refinements if may_refine else 0
+        # A tree that outputs share costs more to refine, and has more values to take up a miss.
         self._most_refinements = most_refinements / large.width**0.5
         self._large = _Stop(large, _FIRST_ALPHA * loss.total_weight)
         rng = np.random.default_rng(options.seed)
@@ -310,7 +298,7 @@ class PruningPath:
         return _Stop(fit.model, ccp_alpha)
 
     def _cut_to(self, fit: Backfitting, size: int, ccp_alpha: float) -> float:
-        """Cut until the model fits, and return the price of a split at which it came to."""
+        """Cut until the model fits, and return the price of a split at which it does."""
         effort = self._options.effort
         while (before := fit.n_nodes) > size:
             fit.sweep(ccp_alpha, size, size)

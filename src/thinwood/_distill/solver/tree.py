@@ -39,7 +39,7 @@ class BinnedTree(NamedTuple):
         return _find_leaves(self.left, self.column, self.last_left_bin, bins)
 
     def as_tree(self, bins: Array) -> Tree:
-        """Return it without splits. Covers count these rows, and at least one, as SHAP needs."""
+        """Return a tree without splits. Covers count these rows, but SHAP needs at least one."""
         cover = np.maximum(np.bincount(self.leaves(bins), minlength=len(self.left)), 1.0)
         for node in np.flatnonzero(self.left >= 0)[::-1]:
             cover[node] = cover[self.left[node]] + cover[self.left[node] + 1]
@@ -141,7 +141,7 @@ def monotone_directions(model: SumOfTrees, feature_of_column: Ints) -> Ints:
 def _mark_moves(
     left: Ints, column: Ints, last_left_bin: Ints, value: Floats, feature: Ints, moves: Bools
 ) -> None:
-    """A row can pass from one leaf to another along a column if only that column parts them."""
+    """Mark the features along which a tree falls or rises, between leaves that only they part."""
     low, high = np.zeros((len(left), len(feature))), np.full((len(left), len(feature)), MOST_BINS)
     leaves, slack = [0][:0], _ROUNDING * np.abs(value).max()
     for node in range(len(left)):
