@@ -123,36 +123,13 @@ class ThresholdBins(BinMapper):
 
 def forest_bins(forest: BaggedAdapter, prepared: Any, avoids_values: bool) -> ThresholdBins:
     """Return bins at the forest's thresholds, for the features that it uses most."""
-    read = _features_of_members(forest, prepared.shape[1])
-    features, thresholds, usage = [], [], np.zeros(prepared.shape[1])
-    for member, columns in zip(forest.members[:_TREES_READ], read, strict=False):
-        tree, splits = member.tree_, member.tree_.children_left >= 0
-        features.append(columns[tree.feature[splits]])
-        thresholds.append(tree.threshold[splits])
-        usage += np.bincount(features[-1], tree.n_node_samples[splits], len(usage))
+    splits = map(forest.member_splits, range(min(len(forest.members), _TREES_READ)))
+    feature, threshold, n_rows = map(np.concatenate, zip(*splits, strict=True))
+    usage = np.bincount(feature, n_rows, prepared.shape[1])
     ranked = np.argsort(-usage, kind="stable")
     used = np.sort(ranked[: np.clip(np.count_nonzero(usage), 1, _MOST_FEATURES)])
-    feature, threshold = np.concatenate(features), np.concatenate(thresholds)
     by_feature = {at: threshold[feature == at] for at in used}
-    return ThresholdBins(by_feature, prepared, monotonic_cst(forest, len(usage)), avoids_values)
-
-
-def monotonic_cst(forest: BaggedAdapter, n_features: int) -> Ints:
-    """By feature. Bagging may hand its trees the features in another order, or only some."""
-    low, high = np.ones(n_features, np.int64), -np.ones(n_features, np.int64)
-    for member, columns in zip(
-        forest.members, _features_of_members(forest, n_features), strict=True
-    ):
-        if member.monotonic_cst is None:
-            return np.zeros(n_features, np.int64)
-        np.minimum.at(low, columns, np.asarray(member.monotonic_cst, np.int64))
-        np.maximum.at(high, columns, np.asarray(member.monotonic_cst, np.int64))
-    return np.where(low == high, low, 0)
-
-
-def _features_of_members(forest: BaggedAdapter, n_features: int) -> list[Ints]:
-    every = [np.arange(n_features)] * len(forest.members)
-    return list(getattr(forest.estimator, "estimators_features_", every))
+    return ThresholdBins(by_feature, prepared, forest.monotonic_cst(), avoids_values)
 
 
 def _values(prepared: Any, features: Ints) -> Iterator[Array]:

@@ -1,4 +1,4 @@
-"""What a student is written as: a booster's own class, or stock scikit-learn estimators."""
+"""What a student is written as: the class of its booster, or stock scikit-learn estimators."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -17,7 +17,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
-from thinwood._distill.binning import monotonic_cst
 from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
@@ -79,14 +78,14 @@ def forest_container(forest: BaggedAdapter, prepared: Any, as_booster: bool) -> 
 
 def _link(forest: BaggedAdapter) -> Link:
     if not forest.task.has_classes:
-        return "exp" if forest.members[0].criterion == "poisson" else "identity"
+        return "exp" if forest.criterion == "poisson" else "identity"
     return "logistic" if forest.task.n_outputs == 2 else "softmax"
 
 
 def _as_booster(forest: BaggedAdapter, trees: Sequence[Tree], intercept: Floats) -> Any:
     """Return a histogram booster. One round on a few rows makes the parts that are refilled."""
     source, classes = forest.estimator, forest.task.classes
-    constraints = monotonic_cst(forest, source.n_features_in_).tolist()
+    constraints = forest.monotonic_cst().tolist()
     model: Any = HistGradientBoostingClassifier()
     if classes is None:
         loss = "poisson" if _link(forest) == "exp" else "squared_error"

@@ -7,9 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
-from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.validation import has_fit_parameter
 
 from thinwood._distill import Options
 from thinwood._distill.binning import (
@@ -33,7 +30,6 @@ from thinwood._search.reducer import Candidate
 from thinwood._trees.heads import applied, to_outputs
 from thinwood._utils.arrays import Array, Bools, Floats
 from thinwood._utils.errors import InputTypeError
-from thinwood._utils.rows import check_table
 
 _TREES_FOR_BINS, _TREES_TO_IMITATE = 16, 128  # of a forest that is fitted again for a fold
 
@@ -93,7 +89,8 @@ class ForestTeacher(Teacher):
 
     def __init__(self, model: Model, prepared: Any, options: Options) -> None:
         assert isinstance(model.adapter, BaggedAdapter)
-        self._model, self._forest = model, model.adapter
+        self._model, self._original = model, model.adapter
+        self._forest = model.adapter  # or, after `refit`, one that was fitted on a fold
         self.n_training_rows = self._forest.n_training_rows
         super().__init__(forest_container(self._forest, prepared, options.as_booster), options)
 
@@ -104,7 +101,7 @@ class ForestTeacher(Teacher):
         if forest.task.classes is None:
             return mean
         # A forest that was fitted on a fold may lack a rare class.
-        return np.asarray(mean @ (forest.task.classes[:, None] == self._model.adapter.task.classes))
+        return np.asarray(mean @ (forest.task.classes[:, None] == self._original.task.classes))
 
     def bin_mapper(self, prepared: Any) -> BinMapper:
         return forest_bins(self._forest, prepared, avoids_values=not self.container.shares_trees)
@@ -112,32 +109,12 @@ class ForestTeacher(Teacher):
     def refit(self, X: Any, target: Array, weight: Floats, only_for_bins: bool) -> Teacher:
         forest, teacher = self._forest, copy.copy(self)
         n_trees = _TREES_FOR_BINS if only_for_bins else min(len(forest.members), _TREES_TO_IMITATE)
-        model = clone(forest.estimator)
-        model.set_params(oob_score=False, random_state=self.options.seed, n_estimators=n_trees)
-        is_weighted = np.ptp(weight) > 0 and has_fit_parameter(model, "sample_weight")
-        model.fit(
-            check_table(self._model.transform(X)),
-            target if forest.task.classes is None else forest.task.classes[target],
-            **({"sample_weight": weight} if is_weighted else {}),
-        )
-        teacher._forest = type(forest)(model)
+        params = {"n_estimators": n_trees, "random_state": self.options.seed}
+        teacher._forest = type(forest)(self._model.refitted(X, target, weight, **params))
         return teacher
 
     def class_weights(self, target: Array) -> Floats | None:
-        forest = self._model.adapter
-        assert isinstance(forest, BaggedAdapter)
-        setting = getattr(forest.estimator, "class_weight", None) or forest.members[0].class_weight
-        weights = np.ones(forest.task.n_outputs)
-        if forest.balances_classes or isinstance(setting, str):
-            present = np.unique(target)
-            weights[present] = compute_class_weight("balanced", classes=present, y=target)
-            return weights
-        if not setting or forest.task.classes is None:
-            return None
-        # Bagged trees know classes by their codes, and a forest knows them by their labels.
-        by_label = hasattr(forest.estimator, "class_weight")
-        keys = forest.task.classes.tolist() if by_label else range(forest.task.n_outputs)
-        return np.array([setting.get(key, 1.0) for key in keys], float)
+        return self._original.class_weights(target)
 
 
 class BoosterTeacher(Teacher):
@@ -259,7 +236,7 @@ class _CalibratedStudent(Candidate):
         return as_scores(ask(rows), self._scale)
 
 
-_TEACHERS: list[tuple[type[Adapter], Callable[[Model, Any, Options], Teacher]]] = [
+_TEACHERS: list[tuple[type, Callable[[Model, Any, Options], Teacher]]] = [
     (Calibrated, CalibratedTeacher),
     (Booster, BoosterTeacher),
     (BaggedAdapter, ForestTeacher),
@@ -282,12 +259,9 @@ def check_teacher(adapter: Adapter) -> None:
             f"compress takes forests, bagged decision trees and gradient boosters, and this "
             f"{adapter.name} is none of those. Use thinwood.prune instead."
         )
-    tree = adapter.members[0]
-    if any(
-        getattr(part, "is_categorical_", None) is not None for part in (adapter.estimator, tree)
-    ):
+    if adapter.has_categorical_features:
         lost = "categorical features"
-    elif tree.criterion == "absolute_error":
+    elif adapter.criterion == "absolute_error":
         lost = "the criterion 'absolute_error'"
     else:
         return
