@@ -36,8 +36,8 @@ def n_leaves(model: Any) -> int:
 
 def path_of(model: Any, X: Any, y: Any) -> Iterator[Any]:
     """The models among which a call with a tolerance chooses."""
-    evaluator = thinwood.compress(model, X, y, max_nodes=3)._evaluator
-    return (evaluator.fit(size).build() for size in evaluator.reducer.sizes())
+    reducer = thinwood.compress(model, X, y, max_nodes=3)._search.reducer
+    return (reducer.candidate(size).build() for size in reducer.sizes())
 
 
 def run(path: Path, setting: int, fold: int) -> dict[str, Any]:

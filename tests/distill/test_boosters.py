@@ -53,7 +53,7 @@ def fitted(library, task):
 def compressed(model, X, max_nodes, X_new, **options):
     """The model, once it is known to predict on other rows what was scored."""
     result = thinwood.compress(model, X, max_nodes=max_nodes, **options)
-    promised = result._found.candidate.predict(parse(model).prepared_rows(X_new))
+    promised = result._search.candidate.predict(parse(model).prepared_rows(X_new))
     np.testing.assert_allclose(predictions_of(result.model, X_new), promised, rtol=1e-5, atol=2e-5)
     assert type(result.model) is type(model)
     assert count_nodes(result.model) <= max_nodes
@@ -112,11 +112,13 @@ def test_a_booster_that_the_bins_cannot_hold_still_answers_for_itself(monkeypatc
 
 def test_every_budget_is_kept_whatever_came_before():
     model, rows = fitted("exact", "three"), rows_for("three")
-    rising, falling = (thinwood.compress(model, rows.X, max_nodes=90)._evaluator for _ in range(2))
+    rising, falling = (
+        thinwood.compress(model, rows.X, max_nodes=90)._search.reducer for _ in range(2)
+    )
     budgets = [*range(3, 16), 40, 300]
-    earlier = {budget: rising.fit(budget).build() for budget in budgets}
+    earlier = {budget: rising.candidate(budget).build() for budget in budgets}
     for budget in reversed(budgets):
-        small = falling.fit(budget).build()
+        small = falling.candidate(budget).build()
         assert budget * 0.9 - 6 <= count_nodes(small) <= budget
         np.testing.assert_array_equal(*(m.predict_proba(rows.X) for m in (small, earlier[budget])))
     with pytest.raises(ValueError, match="smallest model has 3 nodes"):

@@ -55,7 +55,7 @@ def test_a_booster_is_stock_within_its_budget_and_the_model_that_was_scored(task
     kind = "Regressor" if task == "values" else "Classifier"
     assert type(small) is getattr(ensemble, f"HistGradientBoosting{kind}")
     assert 160 < sum(len(tree.nodes) for trees in small._predictors for tree in trees) <= 200
-    scored = result._found.candidate.predict(result._data.model.prepared_rows(rows))
+    scored = result._search.candidate.predict(result._data.model.prepared_rows(rows))
     np.testing.assert_allclose(predictions_of(small, rows), scored, atol=1e-12)
 
 
@@ -153,7 +153,7 @@ def test_monotone_constraints_hold_against_labels_that_break_them(kind, options)
         assert steps.min() >= 0 < steps.max()
     assert result.model.score(X, y) > model.score(X, y) - 0.1
     if kind == "Regressor":
-        assert result._evaluator.reducer.learn_from == "labels"
+        assert result._search.plan.learn_from == "labels"
 
 
 @pytest.mark.parametrize("learn_from", ["labels", "model"])

@@ -91,7 +91,7 @@ def test_values_on_thresholds_and_unseen_nan_go_the_same_way():
     tree = result.model["trees"].estimators_[0].tree_
     edges = np.tile(tree.threshold[tree.children_left >= 0, None], 8)
     rows = np.vstack([edges, np.nextafter(edges, np.inf), with_gaps(X_NEW)])
-    scored = result._found.candidate.predict(PreparedRows(result._data.model, rows))
+    scored = result._search.candidate.predict(PreparedRows(result._data.model, rows))
     assert result.model.predict_proba(rows) == pytest.approx(scored)
     assert result.model["trees"].feature_importances_.sum() == pytest.approx(1)
 

@@ -58,7 +58,7 @@ def test_w2p_at_a_fixed_threshold(case, data):
 @given(cases(max_classes=3, max_members=12), st.sampled_from([None, 2, 4]))
 def test_w2p_search_at_all_sizes_together(case, start):
     sizes = range(1, case.n_members + 1)
-    pool = Pool(case.select("unp", 1)._evaluator.data.sample)
+    pool = Pool(case.select("unp", 1)._data.sample)
     for size, choice in zip(sizes, W2P(min_threshold=start).choose(pool, sizes), strict=True):
         members, threshold = naive.w2p(case, size, start or max(int(0.75 * size), 2))
         assert (choice.members.tolist(), choice.details["threshold"]) == (members, threshold)

@@ -302,5 +302,5 @@ def test_a_temperature_is_scored_to_the_last_bit_which_decides_its_ties(n_classe
     forest = ensemble.RandomForestClassifier(4, min_samples_leaf=3, random_state=0)
     model = zoo.calibrated(forest, "temperature").fit(X, np.arange(len(X)) % n_classes)
     result = thinwood.prune(model, X, size=3)
-    scored = result._found.candidate.predict(parse(model).prepared_rows(new))
+    scored = result._search.candidate.predict(parse(model).prepared_rows(new))
     np.testing.assert_array_equal(scored, result.model.predict_proba(new))

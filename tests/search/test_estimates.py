@@ -9,8 +9,9 @@ from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 import thinwood
 from support import make_rows
+from thinwood._search.curve import standard_error
+from thinwood._search.evaluator import Evaluator
 from thinwood._search.out_of_bag import _first_voters
-from thinwood._search.scoring import standard_error
 from thinwood._utils.execution import TUNING
 
 
@@ -71,7 +72,7 @@ def test_nothing_is_scored_until_asked_for(two_classes, monkeypatch):
     X, y = two_classes[:2]
     forest = RandomForestClassifier(10, random_state=0).fit(X, y)
     with monkeypatch.context() as patch:
-        patch.delattr("thinwood._search.evaluator.score_folds")
+        patch.delattr(Evaluator, "_score")
         result = thinwood.prune(forest, X, y, method="epic", size=3)
     assert pickle.loads(pickle.dumps(result)).curve.equals(result.curve)
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import CompressResult
-from thinwood._data.goal import check_goal
-from thinwood._data.model_dataset import ModelDataset
-from thinwood._data.settings import Settings
-from thinwood._distill.distiller import Distiller, check_supported
+from thinwood._data.from_model import dataset_from_model
+from thinwood._data.plan import make_plan
+from thinwood._data.settings import Settings, check_goal
+from thinwood._distill.distiller import Distiller, check_compressible
 from thinwood._models.registry import parse
-from thinwood._search.cost import Cost
+from thinwood._report.findings import worded_errors
 from thinwood._search.search import search
 from thinwood._utils.arrays import usual_errors
 from thinwood._utils.execution import showing_progress
@@ -124,13 +124,11 @@ def compress(
 
 
 @usual_errors()
-def compress_with(model: Any, X: Any, y: Any, settings: Settings) -> CompressResult:
-    model = parse(settings.file_format.ready(model, X))
-    goal = check_goal(settings, len(model.adapter.members), model.adapter.noun)
-    check_supported(model.adapter, X, settings)
-    data = ModelDataset(model, X, y, settings)
-    found = search(Distiller(data), goal, Cost(data, goal))
-    if settings.leaf_bits and found.candidate.is_whole:
-        note = "The leaves of the original are not rounded."
-        found = replace(found, notes=[*found.notes, note])
-    return CompressResult(found, data)
+@worded_errors()
+def compress_with(estimator: Any, X: Any, y: Any, settings: Settings) -> CompressResult:
+    model = parse(settings.file_format.ready(estimator, X))
+    goal = replace(check_goal(settings), distils=True)
+    check_compressible(model, X, settings)
+    data = dataset_from_model(model, X, y, settings)
+    data.file_format.check_supported(model.snapshot())
+    return CompressResult(search(Distiller(make_plan(data, goal))))

@@ -25,14 +25,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.prune import prune_with
 from thinwood._data.settings import Settings
-from thinwood._leakage.dependence import (
-    DistinctRows,
-    Duplicates,
-    are_in_time_order,
-    near_copies,
-    were_oversampled,
-    with_copies,
-)
+from thinwood._leakage.dependence import DistinctRows, Duplicates, how_rows_depend, with_copies
 from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._models.registry import innermost
 from thinwood._models.training import fit_weighted
@@ -202,9 +195,9 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             # A splitter has set the held-out rows already.
             cv=None if held.any() and not isinstance(self.cv, int) else self.cv,
         )
-        given = take_rows(X, rows) if len(rows) < count_rows(X) else X
+        X = take_rows(X, rows) if len(rows) < count_rows(X) else X
         try:
-            result = prune_with(model, given, y[rows], settings, or_original=True)
+            result = prune_with(model, X, y[rows], settings, or_original=True)
         except NoEstimateError as error:
             raise InputError(
                 f"{error} {type(self).__name__} has no validation. It takes holdout=0.25 for rows "
@@ -274,12 +267,11 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         if not share:
             return np.zeros(len(y), bool)
         units, target = check_groups(groups, "groups", len(y)), _as_target(y, is_classifier(self))
-        rows, copies = DistinctRows.of(X, target), Duplicates(X, target).copies
-        in_order = groups is None and are_in_time_order(rows)
-        if groups is None and (
-            were_oversampled(target, copies) or (not in_order and near_copies(rows))
-        ):
-            return np.zeros(len(y), bool)  # no rows that were held out would be new to the model
+        copies, in_order = Duplicates(X, target).copies, False
+        if groups is None:
+            in_order, near_copies = how_rows_depend(DistinctRows.of(X, target), target, copies)
+            if near_copies:  # no rows that were held out would be new to the model
+                return np.zeros(len(y), bool)
         held = hold_out(target, with_copies(units, copies), float(share), seed, in_order)
         if not is_classifier(self):
             return held

@@ -5,16 +5,14 @@ from typing import Any
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import PruneResult
-from thinwood._data.goal import check_goal
-from thinwood._data.model_dataset import ModelDataset
-from thinwood._data.settings import Settings
-from thinwood._distill.calibrated_selection import CalibratedSelection
+from thinwood._data.from_model import dataset_from_model
+from thinwood._data.plan import make_plan
+from thinwood._data.settings import Settings, check_selection_goal
 from thinwood._models.registry import parse
-from thinwood._search.cost import Cost
-from thinwood._search.search import search, the_original
-from thinwood._search.selection import MemberSelection
+from thinwood._report.findings import worded_errors
+from thinwood._search.search import search
+from thinwood._search.selection import selection_for
 from thinwood._utils.arrays import usual_errors
-from thinwood._utils.errors import NoEstimateError
 from thinwood.methods import Method
 
 
@@ -110,21 +108,15 @@ def prune(
 
 
 @usual_errors()
+@worded_errors()
 def prune_with(
-    model: Any, X: Any, y: Any, settings: Settings, or_original: bool = False
+    estimator: Any, X: Any, y: Any, settings: Settings, or_original: bool = False
 ) -> PruneResult:
     """`or_original` gives the original back where the rows cannot judge the default size."""
-    model = parse(settings.file_format.ready(model, X))
-    n_members = len(model.adapter.members)
-    if isinstance(settings.size, int) and n_members < settings.size <= model.adapter.n_planned:
-        settings = replace(settings, size=n_members)  # boosting stopped early
-    goal = check_goal(settings, n_members, model.adapter.noun)
-    data = ModelDataset(model, X, y, settings)
-    cost = Cost(data, goal)
-    reducer = CalibratedSelection(data) if data.is_calibrated else MemberSelection(data, cost)
-    try:
-        return PruneResult(search(reducer, goal, cost), data)
-    except NoEstimateError:
-        if goal.limits_loss or not or_original:
-            raise
-        return PruneResult(the_original(reducer, goal), data)
+    model = parse(settings.file_format.ready(estimator, X))
+    adapter = model.adapter
+    goal = check_selection_goal(settings, len(adapter.members), adapter.noun, adapter.n_planned)
+    data = dataset_from_model(model, X, y, settings)
+    data.file_format.check_supported(model.snapshot())
+    plan = make_plan(data, replace(goal, or_original=or_original))
+    return PruneResult(search(selection_for(plan)))

@@ -1,21 +1,208 @@
 """What `prune`, `select` and `compress` return."""
 
-from typing import Any
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from thinwood._api.result_base import ModelResult, Result
-from thinwood._data.model_dataset import ModelDataset
-from thinwood._data.saved_dataset import SavedDataset
+from thinwood._files.output import check_outputs, replacing
 from thinwood._models.registry import count_nodes
 from thinwood._pool.combiner import BlendCombiner
-from thinwood._pool.saved import SavedProbabilities, SavedScores
-from thinwood._report.summarise import kept_members, linear_blend
+from thinwood._pool.saved import SavedFormat, SavedProbabilities, SavedScores
+from thinwood._report import text
+from thinwood._report.diagnostics import curve_table, diagnose, with_models
+from thinwood._report.findings import worded_errors
+from thinwood._report.summarise import changes_table, kept_members, linear_blend, summarise
+from thinwood._report.summary import Diagnostics, Summary
+from thinwood._report.wording import verdict
+from thinwood._search.comparison import CHANGED
+from thinwood._search.evaluator import Measured
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
-from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.rows import is_dask, refuse_to_gather
+from thinwood._utils.arrays import Array, Floats, usual_errors
+from thinwood._utils.execution import median_seconds, showing_progress
+from thinwood._utils.rows import is_dask, refuse_to_gather, take_rows
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PATIENCE = 0.05  # seconds
+
+
+class Result:
+    """What all results share. Scores are computed on request, from the caller's uncopied rows."""
+
+    def __init__(self, search: SearchResult) -> None:
+        self._search, self._data, self.row_kind = search, search.data, search.data.overlap.kind
+        search.reducer.release()
+
+    @cached_property
+    @usual_errors()
+    def curve(self) -> pd.DataFrame:
+        """Score against size, beside the original (``whole``) and a random choice (``arbitrary``).
+
+        ``loss`` is how much worse ``score`` is than ``whole``, and ``loss_low`` and
+        ``loss_high`` bound it at 95%, or are NaN without an estimate. ``measured_on`` names the
+        rows behind the scores, and ``changed`` is how far each size departs from the original.
+        """
+        measured = self._measure_all_sizes()
+        scores = {name: curve.kept[:, 0] for name, curve in measured.curves.items()}
+        table = curve_table(measured.leading).assign(**scores, measured_on=self._search.measured_on)
+        if self._data.original:
+            table[CHANGED] = measured.comparison.changed().loss
+        return table
+
+    @property
+    def verdict(self) -> str:
+        """The first paragraph of the summary: how much smaller the model is, and what it lost."""
+        with showing_progress():
+            return text.paragraph(verdict(self._summary))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures of the summary, as ``--json`` prints them. :doc:`/results` has the keys."""
+        summary = self._summary
+        figures = asdict(summary, dict_factory=_public_figures)
+        return {**figures, "is_estimate": summary.is_estimate, "verdict": verdict(summary)}
+
+    @usual_errors()
+    def report(self, path: str | PathLike[str] | None = None) -> str | Path:
+        """One self-contained HTML page: written to `path`, which is returned, or else as text.
+
+        This times the models, and trains a small one for comparison if it has the training rows.
+
+        Parameters
+        ----------
+        path : path, optional
+            Where to write the page.
+
+        Returns
+        -------
+        Path or str
+        """
+        from thinwood._report.page import render_page
+
+        check_outputs([None if path is None else Path(path)])
+        tables = self._curve_tables()  # first, since the summary can be read from them
+        with self._measuring():
+            page = render_page(self._summary, tables, self._diagnose())
+        if path is None:
+            return page
+        with replacing(Path(path)) as scratch:
+            scratch.write_text(page, "utf-8")
+        return Path(path)
+
+    @usual_errors()
+    def plot(self) -> "Figure":
+        """A matplotlib figure of score against size, with its band and the baselines."""
+        from matplotlib import pyplot
+
+        from thinwood._report.chart import draw_curves
+
+        tables = self._curve_tables()
+        return draw_curves(pyplot.figure(), self._summary, tables)
+
+    def _repr_html_(self) -> str:
+        from thinwood._report.page import render_card
+
+        with showing_progress():
+            return render_card(self._summary, self._latency)
+
+    def __str__(self) -> str:
+        with showing_progress():  # the summary may take long, and someone is waiting for it
+            return text.render_text(self._summary, self._latency)
+
+    @cached_property
+    def _latency(self) -> tuple[float, float] | None:
+        return None
+
+    @cached_property
+    def _summary(self) -> Summary:
+        with self._measuring():
+            return self._summarise()
+
+    def _summarise(self) -> Summary:
+        return summarise(self._search)
+
+    def _diagnose(self) -> Diagnostics:
+        return diagnose(self._search)
+
+    def _curve_tables(self) -> dict[str, pd.DataFrame]:
+        curves = self._measure_all_sizes().curves
+        return {name: curve_table(curve) for name, curve in curves.items()}
+
+    def _measure_all_sizes(self) -> Measured:
+        with self._measuring():
+            return self._search.measure_all_sizes()
+
+    @contextmanager
+    def _measuring(self) -> Iterator[None]:
+        try:
+            with usual_errors(), worded_errors():
+                yield
+        finally:
+            self._search.reducer.release()
+
+
+def _public_figures(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An interval that does not exist is None, with which no comparison can quietly succeed."""
+    ends = "low", "high", "loss_low", "loss_high"
+    return {
+        name: None if name in ends and math.isnan(value) else value
+        for name, value in fields
+        if name != "words"
+    }
+
+
+class ModelResult(Result):
+    """A result with a `model`, which has been checked against what the candidate predicts."""
+
+    def __init__(self, search: SearchResult, what: str) -> None:
+        super().__init__(search)
+        self.model = search.data.model.with_ensemble(search.candidate.build())
+        self._verify(self.model, what)
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        """How far the result departs from the original: a row for all rows, and one a segment.
+
+        ``share`` is that of the decisions that differ, and ``low`` and ``high`` bound it at 95%.
+        Those two are NaN on synthetic rows. In regression, the share is the root mean square
+        difference over the original's standard deviation. The shifts are of a value, or of the
+        probability that moves most in a row. Then come each class's predicted rate before and
+        after, and the shares that go from one class to another.
+        """
+        assert self._summary.changes is not None
+        return changes_table(self._summary.changes)
+
+    @cached_property
+    @usual_errors()
+    def _latency(self) -> tuple[float, float] | None:
+        """The seconds for one row, before and after."""
+        if not self._data.file_format.runs_here or self._search.candidate.is_whole:
+            return None
+        row, models = (
+            take_rows(self._data.verifier.X, slice(1)),
+            (self._data.model.snapshot(), self.model),
+        )
+        before, after = (self._data.file_format.timed_call(model, row) for model in models)
+        return median_seconds(before, _PATIENCE), median_seconds(after, _PATIENCE)
+
+    def _verify(self, model: Any, what: str = "the saved file") -> None:
+        verifier = self._data.verifier
+        verifier.check(model, self._search.candidate.predict(verifier.rows), what)
+
+    def _summarise(self) -> Summary:
+        return summarise(self._search, self.model)
+
+    def _diagnose(self) -> Diagnostics:
+        return with_models(diagnose(self._search), self._search, self.model)
 
 
 class PruneResult(ModelResult):
@@ -37,9 +224,9 @@ class PruneResult(ModelResult):
         Figures of the method's own, such as W2P's ``threshold``.
     """
 
-    def __init__(self, found: SearchResult, data: ModelDataset) -> None:
-        super().__init__(found, data, "the pruned model")
-        self.members, self.weights, self.names, self.details = kept_members(found)
+    def __init__(self, search: SearchResult) -> None:
+        super().__init__(search, "the pruned model")
+        self.members, self.weights, self.names, self.details = kept_members(search)
 
     def __repr__(self) -> str:
         return _with_members(self)
@@ -59,8 +246,8 @@ class CompressResult(ModelResult):
         What the rows given were found, or said, to be.
     """
 
-    def __init__(self, found: SearchResult, data: ModelDataset) -> None:
-        super().__init__(found, data, "the compressed model")
+    def __init__(self, search: SearchResult) -> None:
+        super().__init__(search, "the compressed model")
 
     def __repr__(self) -> str:
         return f"<CompressResult: {count_nodes(self.model):,} nodes; print it for more>"
@@ -85,10 +272,10 @@ class SelectResult(Result):
         Of a linear blend, whose `weights` are signed: one, or one for each of many classes.
     """
 
-    def __init__(self, found: SearchResult, data: SavedDataset) -> None:
-        super().__init__(found)
-        self.members, self.weights, self.names, self.details = kept_members(found)
-        self._saved, blend = data.saved, linear_blend(found)
+    def __init__(self, search: SearchResult, saved: SavedFormat) -> None:
+        super().__init__(search)
+        self.members, self.weights, self.names, self.details = kept_members(search)
+        self._saved, blend = saved, linear_blend(search)
         self.intercept = None if blend is None else blend.intercept
 
     def __repr__(self) -> str:
@@ -120,17 +307,17 @@ class SelectResult(Result):
         """
         if is_dask(predictions):
             refuse_to_gather("combine", "Map it over the partitions.")
-        candidate = self._found.candidate
+        candidate = self._search.candidate
         assert isinstance(candidate, Subset)
         source = self._saved.read(predictions, candidate.choice.members)
         combiner = BlendCombiner(np.ones(len(self.members)))
-        blended: Floats = combiner.predict([candidate.build()], source.read(slice(None)))[0]
+        choice = replace(candidate.choice, members=np.arange(len(self.members)))
+        blended: Floats = combiner.predict([choice], source.read(slice(None)))[0]
         if isinstance(source, SavedScores) and self.intercept is not None:
             return SavedProbabilities.as_given(source, blended)
         return source.as_given(blended)
 
 
 def _with_members(result: PruneResult | SelectResult) -> str:
-    reducer = result._evaluator.reducer
-    kept = f"{len(result.members)} of {reducer.data.sample.n_members} {reducer.data.noun}s"
-    return f"<{type(result).__name__}: {kept} by {reducer.name}; print it for more>"
+    kept = f"{len(result.members)} of {result._data.sample.n_members} {result._data.noun}s"
+    return f"<{type(result).__name__}: {kept} by {result._search.reducer.name}; print it for more>"

@@ -1,29 +1,22 @@
 """`thinwood.select`."""
 
-from dataclasses import replace
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import SelectResult
-from thinwood._data.goal import check_goal
-from thinwood._data.saved_dataset import SavedDataset
-from thinwood._data.settings import Settings
-from thinwood._leakage.columns import leaking_columns, n_rows_tested
-from thinwood._pool.saved import as_table
+from thinwood._data.from_predictions import dataset_from_predictions
+from thinwood._data.plan import make_plan
+from thinwood._data.settings import Settings, check_selection_goal
+from thinwood._report.findings import worded_errors
 from thinwood._search.search import search
-from thinwood._search.selection import MemberSelection
+from thinwood._search.selection import selection_for
 from thinwood._utils.arrays import usual_errors
-from thinwood._utils.checks import as_column, check_members
-from thinwood._utils.errors import InputError
-from thinwood._utils.rows import is_dask, spread, take_rows
 from thinwood.methods import Method
 
 
 @with_shared_parameters
 @usual_errors()
+@worded_errors()
 def select(
     predictions: Any,
     y: Any,
@@ -110,56 +103,6 @@ def select(
     ['b']
     """
     settings = Settings.of(locals())
-    data = _without_leaks(predictions, y, settings)
-    goal = check_goal(settings, data.sample.n_members)
-    return SelectResult(search(MemberSelection(data), goal), data)
-
-
-def _without_leaks(predictions: Any, y: Any, settings: Settings) -> SavedDataset:
-    """Columns that were made from the target are named, and left out."""
-    if is_dask(predictions):  # whose rows meet their targets only in the data set
-        data = SavedDataset(predictions, y, settings)
-        target, classes = data.sample.target, data.sample.outputs.classes
-        if leaks := _leaks(data.X, target if classes is None else classes[target], settings):
-            raise InputError(f"{' '.join(leaks.values())} Leave out what is no member.")
-        return data
-    is_table = isinstance(predictions, pd.DataFrame | dict) or is_dask(y)
-    table = predictions if is_table else as_table(predictions)
-    if not (leaks := _leaks(table, y, settings)):
-        return SavedDataset(predictions, y, settings)
-    width = table.shape[1]
-    kept = np.setdiff1d(np.arange(width), list(leaks))
-
-    def members(rows: Any) -> Any:
-        if isinstance(rows, pd.DataFrame):
-            return rows.iloc[:, kept] if rows is table or not is_table else rows
-        return np.asarray(rows)[:, kept] if np.shape(rows)[1:] == (width,) else rows
-
-    if isinstance(held_out := settings.validation, tuple | list) and held_out:
-        settings = replace(settings, validation=(members(held_out[0]), *held_out[1:]))
-    data = SavedDataset(members(table), y, settings)
-    data.positions = kept if data.positions is None else kept[data.positions]
-    data.saved = replace(data.saved, given=(width, tuple(data.positions.tolist())))
-    data.notes += [f"{leak} It was left out." for leak in leaks.values()]
-    return data
-
-
-def _leaks(table: Any, y: Any, settings: Settings) -> dict[int, str]:
-    """By position, a sentence on each. Input of a wrong shape is left to the data set to refuse."""
-    is_flat = (
-        getattr(table, "ndim", 0) == 2 and getattr(getattr(table, "columns", 0), "nlevels", 1) == 1
-    )
-    if not is_flat or is_dask(y) or not table.shape[1] or np.shape(y)[:1] != table.shape[:1]:
-        return {}
-    check_members(table.shape[1])
-    rows = spread(len(table), n_rows_tested(*table.shape))
-    some = pd.DataFrame(cells := take_rows(table, rows))
-    # A bare array of labels is a matrix of votes, in which one member may well be perfect.
-    if isinstance(cells, np.ndarray) and (cells.dtype.kind != "f" or not (cells % 1).any()):
-        return {}
-    found = leaking_columns(some, as_column(y, "y", len(table))[rows], settings.rows == "training")
-    names = some.columns.tolist()
-    return {
-        at: f"The column {names[at]!r} is {what}, and so no prediction."
-        for at, what in found.items()
-    }
+    data, saved = dataset_from_predictions(predictions, y, settings)
+    plan = make_plan(data, check_selection_goal(settings, data.sample.n_members))
+    return SelectResult(search(selection_for(plan)), saved)

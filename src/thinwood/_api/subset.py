@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from thinwood._api.results import PruneResult
-from thinwood._data.goal import Goal
-from thinwood._data.model_dataset import ModelDataset
-from thinwood._data.settings import Settings
+from thinwood._data.from_model import dataset_from_model
+from thinwood._data.plan import make_plan
+from thinwood._data.settings import Goal, Settings
 from thinwood._models.booster import Booster
 from thinwood._models.registry import innermost, parse
 from thinwood._models.verify import PredictionVerifier
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._program import probes
+from thinwood._report.findings import worded_errors
 from thinwood._search.search import search
-from thinwood._search.selection import MemberSelection
+from thinwood._search.selection import selection_for
 from thinwood._utils.arrays import Ints, usual_errors
 from thinwood._utils.checks import check_weights
 from thinwood._utils.errors import InputError, InputTypeError, listing
@@ -25,6 +26,7 @@ from thinwood.methods import Method
 
 
 @usual_errors()
+@worded_errors()
 def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: Any = None) -> Any:
     """A copy of a fitted ensemble with only the trees, or other members, that you name.
 
@@ -69,36 +71,37 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
     >>> subset(forest, [7, 2, 5])
     RandomForestClassifier(n_estimators=3, random_state=0)
     """
-    model = parse(model)
-    positions = _check_members(members, len(model.adapter.members))
+    parsed = parse(model)
+    adapter = parsed.adapter
+    positions = _check_members(members, len(adapter.members))
     choice = Choice(positions)
     if weights is not None:
         if np.shape(weights) != positions.shape:
             raise InputError(
                 f"weights has shape {np.shape(weights)} for {len(positions)} "
-                f"{model.adapter.noun}s. Pass one weight for each that is kept."
+                f"{adapter.noun}s. Pass one weight for each that is kept."
             )
-        if model.adapter.has_final_estimator:
+        if adapter.has_final_estimator:
             raise InputError("A stack's final estimator weighs its members. Leave weights out.")
         weights = check_weights(weights, "weights", len(positions))
         choice = Choice(positions[weights > 0], weights[weights > 0])
-    choice = model.adapter.combiner.settled(choice)
+    choice = adapter.combiner.settled(choice)
     if X is None and y is None:
-        if (stale := model.adapter.must_see_rows) and not model.adapter.combiner.is_whole(choice):
+        if (stale := adapter.must_see_rows) and not adapter.combiner.is_whole(choice):
             raise InputError(
-                f"A part of this {model.adapter.name} needs {stale} fitted again. Pass some rows "
+                f"A part of this {adapter.name} needs {stale} fitted again. Pass some rows "
                 "as X; they need no labels."
             )
-        smaller = model.rebuild(choice)
-        if isinstance(model.adapter, Booster):  # other ensembles keep their members as they are
-            _verify_on_thresholds(model.adapter, choice, innermost(smaller))
+        smaller = parsed.rebuild(choice)
+        if isinstance(adapter, Booster):  # other ensembles keep their members as they are
+            _verify_on_thresholds(adapter, choice, innermost(smaller))
         return smaller
-    data = ModelDataset(model, X, y, Settings(method=_Given(choice)))
-    return PruneResult(search(MemberSelection(data), Goal(len(choice.members))), data).model
+    data = dataset_from_model(parsed, X, y, Settings(method=_Named(choice)))
+    return PruneResult(search(selection_for(make_plan(data, Goal(len(choice.members)))))).model
 
 
 def _verify_on_thresholds(booster: Booster, choice: Choice, rebuilt: Any) -> None:
-    """On rows made from its splits, which takes knowing how its categories are spelled."""
+    """Checks a booster on rows made from its splits, unless its categories cannot be spelled."""
     try:
         trees = parse(booster.estimator).lower()
     except InputTypeError:
@@ -110,7 +113,9 @@ def _verify_on_thresholds(booster: Booster, choice: Choice, rebuilt: Any) -> Non
 
 
 @dataclass
-class _Given(Method):
+class _Named(Method):
+    """A method that chooses the members that the caller named."""
+
     choice: Choice
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:

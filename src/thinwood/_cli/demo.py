@@ -22,7 +22,7 @@ def demo(as_json: options.Json = False) -> None:
     import thinwood
     from thinwood._files.base import JOBLIB
     from thinwood._models.registry import count_nodes
-    from thinwood._report import layout, wording
+    from thinwood._report import text, wording
     from thinwood._utils.errors import byte_size, duration
     from thinwood._utils.execution import median_seconds
 
@@ -67,7 +67,7 @@ def demo(as_json: options.Json = False) -> None:
     ]
     cells = [[label, *(form(side[key]) for side in figures.values())] for label, key, form in lines]
     show(f"A random forest on handwritten digits, shrunk on its own {len(y):,} training rows:\n")
-    show(layout.table([["", "original", "pruned", "a random choice", "compressed"], *cells]))
+    show(text.table([["", "original", "pruned", "a random choice", "compressed"], *cells]))
     show(
         f"\nTimes and scores are for {len(y_test)} held-out rows; one row is "
         f"{1 / len(y_test):.4f} of accuracy.\n"

@@ -23,7 +23,7 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show how a table is read: its format, its columns and their types, and any doubts."""
-    from thinwood._report import layout
+    from thinwood._report import text
     from thinwood._tables.cells import MISSING
     from thinwood._tables.features import is_measurement, labels_of, without_ids
     from thinwood._tables.reading import read_table
@@ -96,7 +96,7 @@ def inspect(
         ]
         for at, c in zip(compress(count(), is_shown), columns, strict=True)
     ]
-    show("", layout.table([["column", "role", "type", "missing", "examples"], *cells]), sep="\n")
+    show("", text.table([["column", "role", "type", "missing", "examples"], *cells]), sep="\n")
     n_left_out = frame.shape[1] - len(cells)
     more = [f"--json lists the other {n_left_out:,} columns."] if n_left_out else []
     doubts = [f"Column {name!r} {doubt}" for name, doubt in table.doubts.items()]

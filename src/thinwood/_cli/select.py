@@ -75,7 +75,7 @@ def select(
     import thinwood
     from thinwood._cli.resolving import find_method, find_metric
     from thinwood._files.output import check_outputs
-    from thinwood._report import layout
+    from thinwood._report import text
     from thinwood._tables.features import as_label
     from thinwood._tables.predictions import MemberFiles, PredictionReader, WideTable
     from thinwood._tables.table_reader import TableReader
@@ -126,7 +126,7 @@ def select(
         cells = [[str(name), f"{weight:.4f}"] for name, weight in falling.items()]
         if result.intercept is not None and len(result.intercept) == 1:
             cells.append(["(intercept)", f"{result.intercept[0]:.4f}"])
-        show(result, layout.table([["member", "weight"], *cells]), sep="\n\n")
+        show(result, text.table([["member", "weight"], *cells]), sep="\n\n")
 
 
 def _blend_table(result: "SelectResult", new: Any, pos_label: str | None) -> tuple[Any, str]:

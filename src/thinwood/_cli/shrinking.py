@@ -7,23 +7,24 @@ from typing import Any
 
 import typer
 
-from thinwood._api.result_base import ModelResult
+from thinwood._api.results import ModelResult
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
 from thinwood._cli.resolving import find_metric, open_model
-from thinwood._data.goal import check_goal
-from thinwood._data.settings import Settings
+from thinwood._data.settings import Settings, check_selection_goal
 from thinwood._experiments.pools import check_pool, train_pool
 from thinwood._files.output import check_outputs
 from thinwood._files.registry import format_to_write
 from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._metrics.registry import task_for
 from thinwood._models.registry import parse
+from thinwood._report.findings import words
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.features import as_label
 from thinwood._tables.table_reader import TableReader
 from thinwood._utils.checks import check_jobs, check_members
 from thinwood._utils.errors import InputError
+from thinwood._utils.findings import Finding
 
 
 def shrink(
@@ -58,8 +59,8 @@ def shrink(
     )
     if model is not None:
         parsed = parse(ensemble := open_model(model, flags.categories))
-        if flags.target is not None and (why := parsed.adapter.why_unscored):
-            notify(f"The labels are not used, as {why}.")
+        if flags.target is not None and (unscored := parsed.adapter.why_unscored):
+            notify(words(Finding("labels_unused", prefix="", why=unscored)))
             tables = replace(tables, reads_labels=False)
         rows = tables.for_model(ensemble, data)
     else:
@@ -68,7 +69,7 @@ def shrink(
             raise InputError("--pool trains on labels. Name their column in --target.")
         check_pool(pool)
         check_members(flags.pool_size)
-        check_goal(settings, flags.pool_size)
+        check_selection_goal(settings, flags.pool_size)
         rows = tables.to_train_on(data, task_for(flags.task, settings.metric))
         ensemble = train_pool(
             pool, rows.X, rows.y, rows.weights, flags.pool_size, flags.seed, flags.jobs

@@ -15,13 +15,9 @@ _MISSING, _OTHERS = "(missing)", "(others)"
 
 
 def check_segments(segments: Any, X: Any, name_of_X: str) -> dict[str, pd.Categorical]:
-    """By name, the segment of each row. `segments` names columns of `X`, or holds the values."""
-    if segments is None:
-        return {}
-    segments, n_rows = (
-        computed_beside(X, segments) if is_dask(segments) else segments,
-        count_rows(X),
-    )
+    """Returns each row's segment, by name. `segments` names columns of `X`, or holds the values."""
+    segments = computed_beside(X, segments) if is_dask(segments) else segments
+    n_rows = count_rows(X)
     if isinstance(segments, Mapping | pd.DataFrame):
         columns = dict(segments.items())
     elif hasattr(segments, "columns"):
@@ -48,8 +44,8 @@ def check_segments(segments: Any, X: Any, name_of_X: str) -> dict[str, pd.Catego
 def _is_reordered(values: Any, X: Any) -> bool:
     if not (isinstance(values, pd.Series) and isinstance(X, pd.DataFrame)):
         return False
-    own, index = values.index, X.index
-    return not own.equals(index) and len(own) == len(index) and bool(own.isin(index).all())
+    index = values.index
+    return not index.equals(X.index) and len(index) == len(X) and bool(index.isin(X.index).all())
 
 
 def _name_of(key: Any) -> str:
@@ -91,7 +87,7 @@ def _short(number: float) -> str:
 
 
 def _grouped(values: pd.Series) -> pd.Categorical:
-    """Many numbers fall into quarters; of many other values, the rarer ones go together."""
+    """Returns few segments: quarters of many numbers, or the commonest of many other values."""
     values = values.infer_objects()
     if values.nunique() > _MOST_VALUES and pd.api.types.is_numeric_dtype(values):
         numbers = values.astype(float)

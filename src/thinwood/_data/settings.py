@@ -1,17 +1,26 @@
-"""The keywords of `prune`, `compress` and `select`, as the caller gave them."""
+"""The keywords of `prune`, `compress` and `select`, and the goal that they state."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
 from typing import Any
 
 from thinwood._files.base import Format
 from thinwood._files.registry import format_named
 from thinwood._trees.tree import check_leaf_bits
+from thinwood._utils.checks import check_count
+from thinwood._utils.errors import InputError, InputTypeError
+from thinwood.methods._registry import resolve
+
+_BYTES = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_SECONDS = {"": 1, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
+_QUANTITY = re.compile(r"\s*([\d_]*\.?\d+(?:e[+-]?\d+)?)\s*(\D*?)\s*")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Each is checked by the part that reads it. `thinwood.prune` says what they mean."""
+    """The keywords as the caller gave them. Each is checked by the part that reads it."""
 
     method: Any = "auto"
     size: Any = None
@@ -42,11 +51,117 @@ class Settings:
 
     @property
     def file_format(self) -> Format:
-        """Whose bytes and seconds are counted."""
+        """The format whose bytes and seconds are counted."""
         return format_named(self.format).with_leaf_bits(check_leaf_bits(self.leaf_bits))
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Settings":
-        """From a function's `locals()`, or an estimator's parameters."""
-        names = (own.name for own in fields(cls))
+        """Returns the settings in a function's `locals()`, or in an estimator's parameters."""
+        names = (field.name for field in fields(cls))
         return cls(**{name: arguments[name] for name in names if name in arguments})
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What the caller asked for: a size, a limit on loss or change, a promise or a budget."""
+
+    size: int | None = None
+    tolerance: float | None = None
+    confidence: float | None = None
+    max_bytes: int | None = None
+    max_latency: float | None = None
+    max_nodes: int | None = None
+    max_changed: float | None = None
+    distils: bool = False  # whether new trees are made; or else members are chosen
+    reweights: bool = False  # whether the method gives the members new weights
+    or_original: bool = False  # whether the original will do where no default size can be judged
+
+    @property
+    def has_budget(self) -> bool:
+        return any((self.max_bytes is not None, self.max_latency, self.max_nodes))
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the size is to be read off the rows."""
+        return self.limits_loss or (self.size is None and not self.has_budget)
+
+    @property
+    def limits_loss(self) -> bool:
+        return (self.tolerance, self.confidence, self.max_changed) != (None, None, None)
+
+    @property
+    def limits_only_changes(self) -> bool:
+        return self.max_changed is not None and self.tolerance is None
+
+
+def check_selection_goal(
+    settings: Settings, n_members: int, noun: str = "member", n_planned: int = 0
+) -> Goal:
+    """Returns the goal of a choice among `n_members`. Boosting may stop short of `n_planned`."""
+    goal, method, size = check_goal(settings), resolve(settings.method), settings.size
+    if isinstance(size, int) and n_members < size <= n_planned:
+        size = n_members
+    if size is not None:
+        size = check_size(size, n_members, method._size_limits(n_members)[1], noun)
+    return replace(goal, size=size, reweights=method._reweights)
+
+
+def check_goal(settings: Settings) -> Goal:
+    """Returns the limits and the budget, which every call takes."""
+    size, tolerance, confidence = settings.size, settings.tolerance, settings.confidence
+    others = ("tolerance", "max_changed", "confidence", "max_bytes", "max_latency")
+    named = [name for name in others if getattr(settings, name) is not None]
+    if size is not None and named:
+        raise InputError(f"size and {named[0]} would both set the size. Pass only one of them.")
+    if tolerance is not None and not (_is_number(tolerance) and 0 <= tolerance < float("inf")):
+        raise InputError(
+            f"tolerance is {tolerance!r}. Pass a number from 0 up, in the metric's units: "
+            "0.005 is half a point of accuracy."
+        )
+    if confidence is not None and not (_is_number(confidence) and 0.5 <= confidence < 1):
+        raise InputError(
+            f"confidence is {confidence!r}. Pass a share from 0.5 to below 1, such as 0.95."
+        )
+    changed, nodes = settings.max_changed, settings.max_nodes
+    if changed is not None and not (_is_number(changed) and 0 <= changed < 1):
+        raise InputError(f"max_changed is {changed!r}. Pass a share from 0 to below 1: 0.01 is 1%.")
+    byte_limit = _quantity(settings.max_bytes, "max_bytes", _BYTES, "500kB")
+    return Goal(
+        tolerance=None if tolerance is None else float(tolerance),
+        confidence=None if confidence is None else float(confidence),
+        max_bytes=None if byte_limit is None else int(byte_limit),
+        max_latency=_quantity(settings.max_latency, "max_latency", _SECONDS, "2ms"),
+        max_nodes=None if nodes is None else check_count(nodes, "max_nodes"),
+        max_changed=None if changed is None else float(changed),
+    )
+
+
+def check_size(size: Any, n_members: int, largest: int | None = None, noun: str = "member") -> int:
+    """Returns a count of members, from a count or a fraction of the pool."""
+    largest = largest or n_members
+    needed = f"Pass a count from 1 to {largest:,}, or a fraction such as 0.15."
+    if not _is_number(size):
+        raise InputTypeError(f"size is {size!r}, but a number is needed. {needed}")
+    if isinstance(size, Integral) and 1 <= int(size) <= largest:
+        return int(size)
+    if not isinstance(size, Integral) and 0 < size <= 1:
+        return max(int(size * n_members + 0.5), 1)
+    raise InputError(f"size is {size}, but there are {n_members:,} {noun}s. {needed}")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _quantity(value: Any, name: str, units: dict[str, float], example: str) -> float | None:
+    if value is None:
+        return None
+    amount = value if _is_number(value) else 0
+    if isinstance(value, str) and (match := _QUANTITY.fullmatch(value.lower())):
+        amount = float(match[1].replace("_", "")) * units.get(match[2], 0)
+    if not 0 < amount < float("inf"):
+        plain = "bytes" if units is _BYTES else "seconds"
+        raise InputError(
+            f"{name} is {value!r}. Pass a positive number of {plain}, or text such as {example!r}."
+        )
+    return float(amount)

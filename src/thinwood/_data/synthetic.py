@@ -1,4 +1,4 @@
-"""New rows made from real ones. A model has memorised its training rows, but not these."""
+"""Synthetic rows, made from real ones. A model has memorised its training rows, but not these."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,14 +20,14 @@ _COORDINATES_A_CATEGORY = 4
 
 
 def can_be_mixed(prepared: Any) -> bool:
-    """Any other table that a booster's library reads is used as it is."""
+    """Whether synthetic rows can be made from this kind of table."""
     return isinstance(prepared, np.ndarray | pd.DataFrame) or sparse.issparse(prepared)
 
 
 def near(table: Any, sources: Ints, rng: np.random.Generator) -> Any:
-    """For each source, a row whose every cell is that of one of the source's nearest neighbours.
+    """Returns a row for each source, with every cell from one of its nearest neighbours.
 
-    These measure a model. A row that takes its cells from only two others is too like them.
+    These rows measure a model. A row that takes its cells from only two others is too like them.
     """
     neighbours, which = _neighbours(table, sources, _NEIGHBOURS, rng)
     return _mixed(table, neighbours[which], rng)
@@ -40,11 +40,11 @@ def between(
     rng: np.random.Generator,
     points: Array | None = None,
 ) -> Callable[[Ints], Any]:
-    """What makes, for some places in `sources`, rows between each source and one neighbour.
+    """Returns a function from places in `sources` to rows between each source and one neighbour.
 
-    These teach a model. Cells come from one row or the other, so that categories and missing values
-    stay valid. In half of the rows, continuous columns are interpolated instead. Rows are near
-    by their own cells, or else by `points`.
+    These rows teach a student. Cells come from one row or the other, so that categories and missing
+    values stay valid. In half of the rows, continuous columns are interpolated instead. Distances
+    are those of `points`, or else of the cells.
     """
     neighbours, which = _neighbours(table, sources, n_neighbours, rng, points)
     partners = neighbours[which, rng.integers(neighbours.shape[1], size=len(which))]
@@ -66,7 +66,7 @@ def between(
 
 
 def _continuous(table: Any) -> Iterator[tuple[int, tuple[Array, bool]]]:
-    """By position, the columns of many different numbers, and whether those are all whole."""
+    """Yields the position of each column of many numbers, its values and whether all are whole."""
     for at, (_, column) in enumerate(pd.DataFrame(table, copy=False).items()):
         is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
         if is_plain and (head := column.iloc[:_MOST_SEARCHED].dropna()).nunique() > _FEW_VALUES:
@@ -80,17 +80,17 @@ def _neighbours(
     rng: np.random.Generator,
     points: Array | None = None,
 ) -> tuple[Ints, Ints]:
-    """(distinct sources, neighbours), and each source's place among those."""
+    """Returns (distinct sources, neighbours) positions, and each source's place among those."""
     searched = np.sort(rng.permutation(table.shape[0])[:_MOST_SEARCHED])
     points = _coordinates(table, rng) if points is None else points
     distinct, which = np.unique(sources, return_inverse=True)
     finder = NearestNeighbors(n_neighbors=min(n_neighbours + 1, len(searched)), algorithm="brute")
-    found = finder.fit(points[searched]).kneighbors(points[distinct], return_distance=False)
-    return searched[found[:, int(len(searched) > 1) :]], which  # the nearest is the source itself
+    nearest = finder.fit(points[searched]).kneighbors(points[distinct], return_distance=False)
+    return searched[nearest[:, int(len(searched) > 1) :]], which  # the nearest is the source itself
 
 
 def _mixed(table: Any, donors: Ints, rng: np.random.Generator) -> Any:
-    """A row for each row of `donors`, with each cell from one of them."""
+    """Returns a row for each row of `donors`, with each cell from one of them."""
     if sparse.issparse(table):
         return _mixed_sparse(table.tocsr(), donors, rng)
     rows = np.arange(len(donors))
@@ -98,23 +98,23 @@ def _mixed(table: Any, donors: Ints, rng: np.random.Generator) -> Any:
         donors[rows, rng.integers(donors.shape[1], size=len(rows))] for _ in range(table.shape[1])
     )
     if isinstance(table, np.ndarray):
-        return np.column_stack([table[own, column] for column, own in enumerate(by_column)])
-    columns = [table.iloc[own, at].reset_index(drop=True) for at, own in enumerate(by_column)]
+        return np.column_stack([table[donor, at] for at, donor in enumerate(by_column)])
+    columns = [table.iloc[donor, at].reset_index(drop=True) for at, donor in enumerate(by_column)]
     return pd.concat(columns, axis=1).set_axis(table.columns, axis=1)
 
 
 def _mixed_sparse(table: Any, neighbours: Ints, rng: np.random.Generator) -> Any:
     # No arithmetic, which would drop stored zeros: to some boosters they differ from absent cells.
-    (n_made, n_neighbours), n_columns = neighbours.shape, table.shape[1]
+    (n_rows, n_neighbours), n_columns = neighbours.shape, table.shape[1]
     stored = table[neighbours.ravel()].tocoo()
     row, neighbour = np.divmod(stored.row, n_neighbours)
     cells, cell = np.unique(row.astype(np.int64) * n_columns + stored.col, return_inverse=True)
     kept = rng.integers(n_neighbours, size=len(cells))[cell] == neighbour
-    return type(table)((stored.data[kept], (row[kept], stored.col[kept])), (n_made, n_columns))
+    return type(table)((stored.data[kept], (row[kept], stored.col[kept])), (n_rows, n_columns))
 
 
 def _coordinates(table: Any, rng: np.random.Generator) -> Array:
-    """Numbers count by rank, so that no unit matters. Categories are about equally far apart."""
+    """Returns points in which numbers count by rank, and categories are about equally far apart."""
     n_rows, n_columns = table.shape
     if sparse.issparse(table) and n_columns > _MOST_COORDINATES:
         finite = table.astype(np.float32).tocsr()
@@ -131,6 +131,6 @@ def _coordinates(table: Any, rng: np.random.Generator) -> Array:
 def _of_column(column: pd.Series, rng: np.random.Generator) -> Array:
     if pd.api.types.is_numeric_dtype(column):
         return np.asarray(column.rank(pct=True, na_option="top"), np.float32)[:, None]
-    codes, found = pd.factorize(row_hashes(column))
-    places = rng.random((len(found), _COORDINATES_A_CATEGORY), np.float32)
+    codes, categories = pd.factorize(row_hashes(column))
+    places = rng.random((len(categories), _COORDINATES_A_CATEGORY), np.float32)
     return np.asarray(0.6 * places[codes])

@@ -26,6 +26,7 @@ from thinwood._trees.heads import Link
 from thinwood._trees.tree import Tree, rounded_down
 from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import InputTypeError
+from thinwood._utils.findings import Finding
 
 
 class Container(NamedTuple):
@@ -35,7 +36,7 @@ class Container(NamedTuple):
     build: Callable[[Sequence[Tree], Floats], Any]  # from trees and an intercept
     shares_trees: bool  # among the classes
     fewest_nodes: int = 3
-    notes: Sequence[str] = ()
+    findings: Sequence[Finding] = ()
     changes_class: bool = False  # as the caller asked, so that the original will not do
 
 
@@ -56,24 +57,19 @@ def forest_container(forest: BaggedAdapter, prepared: Any, as_booster: bool) -> 
                 f"Make the forest's dense (in an encoder, with sparse_output=False), or {other}."
             )
         kind = "Classifier" if forest.task.has_classes else "Regressor"
-        notes = [f"The result is a HistGradientBoosting{kind}."]
+        findings = [Finding("became_booster", kind=kind)]
         if link == "exp":
-            notes = [
-                f"A {name} cannot keep a sum of trees positive, so the result is a "
-                "HistGradientBoostingRegressor with a Poisson loss. skl2onnx would give its "
-                "logarithm, so for ONNX use thinwood.to_onnx."
-            ]
+            findings = [Finding("became_poisson_booster", model=name)]
         # One split is needed, and a leaf for the tree of every other class.
         fewest_nodes = forest.task.n_outputs + 2 if link == "softmax" else 3
-        return Container(link, partial(_as_booster, forest), False, fewest_nodes, notes, as_booster)
+        return Container(
+            link, partial(_as_booster, forest), False, fewest_nodes, findings, as_booster
+        )
     if not forest.task.has_classes:
-        note = "Its trees are terms of one sum, so they cannot be pruned or read one by one."
-        return Container(link, partial(_as_forest, forest.estimator), True, notes=[note])
-    note = (
-        f"The result is a scikit-learn Pipeline in place of the {name}, and is called in the same "
-        "way. For SHAP, treelite or skl2onnx, set container to 'booster'."
-    )
-    return Container(link, partial(as_pipeline, forest.estimator), True, notes=[note])
+        finding = Finding("trees_are_summed")
+        return Container(link, partial(_as_forest, forest.estimator), True, findings=[finding])
+    finding = Finding("became_pipeline", model=name)
+    return Container(link, partial(as_pipeline, forest.estimator), True, findings=[finding])
 
 
 def _link(forest: BaggedAdapter) -> Link:

@@ -1,38 +1,48 @@
 """The reducer of `compress`: it distils a teacher once for each fold that the search asks about."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn import config_context, get_config
 
-from thinwood._data.model_dataset import ModelDataset
+from thinwood._data.dataset import Dataset
+from thinwood._data.plan import Plan
 from thinwood._data.settings import Settings
 from thinwood._distill import Effort, Options, augment
-from thinwood._distill.learning import decide_learning
 from thinwood._distill.student import Students
 from thinwood._distill.teachers import Teacher, check_teacher, teacher_for
-from thinwood._models.adapter import Adapter
+from thinwood._models.booster import Booster
+from thinwood._models.model import Model, PreparedRows
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._pool.sample import Block
+from thinwood._search.cost import Cost
+from thinwood._search.evaluator import Evaluator, Measured
 from thinwood._search.reducer import Candidate, Reducer
 from thinwood._utils.arrays import Floats, Ints
-from thinwood._utils.errors import unknown_name
+from thinwood._utils.errors import InputError, listing, unknown_name
+from thinwood._utils.execution import in_order, showing_progress, track
+from thinwood._utils.findings import Finding
 from thinwood._utils.rows import is_dask, refuse_to_gather, take_rows
 
 _STEP = 1.6  # from one size to the next
+_FULL_ENOUGH = 0.95  # of a budget in bytes
+_MOST_ATTEMPTS = 6
 _SOURCES = ("auto", "model", "labels")
 _CONTAINERS = ("auto", "booster")
 
 
-def check_supported(adapter: Adapter, X: Any, settings: Settings) -> None:
-    """Refuse what `compress` cannot do, before any pass over the rows."""
+def check_compressible(model: Model, X: Any, settings: Settings) -> None:
+    """Refuses what `compress` cannot do, before any pass over the rows."""
     if settings.learn_from not in _SOURCES:
         raise unknown_name("value of learn_from", settings.learn_from, _SOURCES)
     if settings.container not in _CONTAINERS:
         raise unknown_name("container", settings.container, _CONTAINERS)
-    check_teacher(adapter)
+    check_teacher(model.adapter)
     validation = settings.validation if isinstance(settings.validation, tuple | list) else ()
     if any(map(is_dask, [X, *validation[:1]])):
         refuse_to_gather("Refitting leaves", "Use prune.")
@@ -41,65 +51,124 @@ def check_supported(adapter: Adapter, X: Any, settings: Settings) -> None:
 class Distiller(Reducer):
     """Sizes are counted in nodes, and the baseline is the original's first members."""
 
-    data: ModelDataset
-    name, unit, makes_new_trees = "compress", "nodes", True
-    holdout_share = 1 / 3  # a model needs more of the rows than a choice of members does
+    name = "compress"
     effort = Effort()
 
-    def __init__(self, data: ModelDataset) -> None:
-        super().__init__(data)
-        self._learning = learning = decide_learning(data)
-        self.learn_from, self.notes = learning.learn_from, list(learning.notes)
-        self.why_imitates, self.why_no_stand_in = learning.why_imitates, learning.why_no_stand_in
-        n_threads, bits = effective_n_jobs(data.sample.n_jobs), data.settings.file_format.leaf_bits
-        as_booster = data.settings.container == "booster"
-        options = Options(self.effort, data.seed, n_threads, as_booster, bits)
-        prepared = data.calibration_table if data.is_calibrated else data.verifier.rows.prepared
-        self._teacher = teacher = teacher_for(data.model, prepared, options)
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        _check_labels(plan)
+        data, settings, model = plan.data, plan.data.settings, plan.data.model
+        n_threads, bits = effective_n_jobs(data.sample.n_jobs), settings.file_format.leaf_bits
+        options = Options(self.effort, data.seed, n_threads, settings.container == "booster", bits)
+        prepared = data.verifier.rows.prepared
+        self._teacher = teacher = teacher_for(model, prepared, options)
         if teacher.predicts_from_bins:  # through which the result is written and checked, too
-            data.verifier.check(data.model.estimator, teacher.predict(prepared), "the model")
-        self.changes_class = teacher.container.changes_class
-        self._decision = teacher.student_decision(data.decision)
-        self._nodes_up_to = np.cumsum(data.model.adapter.member_nodes())
-        self.bounds = teacher.container.fewest_nodes, int(self._nodes_up_to[-1])
+            data.verifier.check(model.estimator, teacher.predict(prepared), "the model")
+        learns_labels = plan.learn_from == "labels"
+        self._weight = plan.facts.training_weight if learns_labels else data.sample.weight
+        self._decision = teacher.student_decision(data.task.decision)
+        self._nodes_up_to = np.cumsum(model.adapter.member_nodes())
+        self._bounds = teacher.container.fewest_nodes, int(self._nodes_up_to[-1])
         self._folds: dict[bytes, tuple[Teacher, Students]] = {}  # by the rows that they learn from
+        self.size_of_original = self.sizes()[0]  # which is the quickest to score
+        self.findings_on_original = [
+            *([Finding("not_converted")] if teacher.container.changes_class else []),
+            *([Finding("not_rounded")] if bits else []),
+        ]
 
     def sizes(self) -> list[int]:
-        fewest, total = self.bounds
+        fewest, total = self._bounds
         low, high = (max(share * total, fewest) for share in self._teacher.span)
         steps = np.arange(int(np.log(high / low) / np.log(_STEP)) + 1)
         return sorted({max(int(float(f"{size:.2g}")), fewest) for size in high / _STEP**steps})
 
-    def fit(self, pool: Pool, sizes: Sequence[int]) -> list[Candidate]:
+    def size_for_budget(self) -> int | None:
+        """Each try makes new trees, so the next size is read off a line through the last."""
+        goal, (best, total) = self.plan.goal, self._bounds
+        if goal.max_nodes is not None and goal.max_nodes < best:
+            raise InputError(
+                f"max_nodes is {goal.max_nodes}, but the smallest model has {best} nodes. Raise it."
+            )
+        cost, most = Cost(self.data, goal), max(min(goal.max_nodes or total, total), best)
+        if most >= total and cost.fits(None) and not self._teacher.container.changes_class:
+            return None
+        if (limit := goal.max_bytes) is None:
+            return most
+        if (floor := cost.bytes_of(self.candidate(best))) > limit:
+            raise InputError(
+                f"max_bytes is {limit:,}, but the smallest model needs {floor:,} bytes. Raise it."
+            )
+        size, too_many = 0.8 * (limit - floor) / (cost.bytes_of(None) / total), most + 1
+        for attempt in range(4 * _MOST_ATTEMPTS):
+            size = int(np.clip(size, best + 1, too_many - 1))
+            if not best < size < too_many:
+                break
+            n_bytes = cost.bytes_of(self.candidate(size))
+            best, too_many = (size, too_many) if n_bytes <= limit else (best, size)
+            if n_bytes <= limit and (n_bytes >= _FULL_ENOUGH * limit or attempt >= _MOST_ATTEMPTS):
+                break
+            size *= min(0.98 * (limit - floor) / max(n_bytes - floor, 1), 4)
+        return best
+
+    def _fit(self, pool: Pool, sizes: Sequence[int]) -> list[Candidate]:
         teacher, students = self._fold(pool)
         return [teacher.candidate(students.within(size), pool) for size in sizes]
 
-    def fold_teacher(self, pool: Pool) -> Callable[[Any], Floats] | None:
-        teacher, _ = self._fold(pool)
-        return None if teacher is self._teacher else teacher.predict
+    def _measure(self, evaluator: Evaluator, sizes: Sequence[int]) -> Measured:
+        pools = evaluator.fold_pools(self.pool)
+        counts = np.searchsorted(self._nodes_up_to, sizes, "right").clip(1).tolist()
+        baseline = evaluator.of_subsets(
+            pools, self._first_members, counts, compares_arbitrary=False
+        )
+        self._cut_folds_in_step(pools, sizes)
+        predictors = [partial(_predict, self._fit(pool, sizes)) for pool in pools]
+        curves, comparison = evaluator.of_models(predictors, sizes, baseline.at(counts))
+        teachers = [
+            teacher for teacher, _ in map(self._fold, pools) if teacher is not self._teacher
+        ]
+        if teachers and evaluator.resampling.has_folds:  # each fold imitated a teacher of its own
+            (reference,) = evaluator.comparer.of_rows([partial(_ask, t) for t in teachers])
+            comparison = replace(comparison, reference=reference)
+        return Measured(curves, comparison)
 
-    def subsets(self, pool: Pool, counts: Sequence[int]) -> list[Choice]:
+    def _answers(self, size: int) -> Floats:
+        predictors = [partial(_predict, [self.candidate(size)])] * len(
+            self.evaluator.resampling.splits
+        )
+        return np.asarray(self.evaluator.comparer.of_rows(predictors)[0])
+
+    def _first_members(self, pool: Pool, counts: Sequence[int]) -> list[Choice]:
         return [self.data.combiner.settled(Choice(np.arange(count))) for count in counts]
 
-    def member_counts(self, sizes: Sequence[int]) -> list[int]:
-        return [max(int(count), 1) for count in np.searchsorted(self._nodes_up_to, sizes, "right")]
+    def _cut_folds_in_step(self, pools: list[Pool], sizes: Sequence[int]) -> None:
+        """Cuts all folds to each size in turn, so that threads share them and a bar can move."""
+        config, n_threads = get_config(), self._teacher.options.n_threads
+
+        def fit(size: int, pool: Pool) -> None:
+            with config_context(**config):  # which a new thread would not inherit
+                self._fit(pool, [size])
+
+        on_the_way = sorted({*sizes, *(s for s in self.sizes() if s > sizes[0])}, reverse=True)
+        for size in track(on_the_way, "Cross-validating", len(on_the_way)):
+            with showing_progress(False):
+                list(in_order(partial(fit, size), pools, n_threads))
 
     def _fold(self, pool: Pool) -> tuple[Teacher, Students]:
         train = pool._mask()
         if (key := train.tobytes()) not in self._folds:
-            rows = np.flatnonzero(train & (self._learning.leaf_weight > 0))
+            rows = np.flatnonzero(train & (self._weight > 0))
             self._folds[key] = self._distil(rows, is_fold=not train.all())
         return self._folds[key]
 
     def _distil(self, rows: Ints, is_fold: bool) -> tuple[Teacher, Students]:
-        """Return the teacher that is imitated, and the students of these rows of the sample."""
+        """Returns the teacher that is imitated, and the students of these rows of the sample."""
         data, sample, teacher = self.data, self.data.sample, self._teacher
         X = data.X if len(rows) == sample.n_rows else take_rows(data.X, rows)
-        target, imitates = sample.target[rows], self.learn_from == "model"
+        target, imitates = sample.target[rows], self.plan.learn_from == "model"
         if data.seen and is_fold and sample.is_labelled:  # it has seen the rows that are to score
-            weight = self._learning.refit_weight[rows]
+            weight = self.plan.facts.training_weight[rows]
             teacher = teacher.refit(X, target, weight, only_for_bins=not imitates)
-        weight = self._learning.leaf_weight[rows]
+        weight = self._weight[rows]
         binned = teacher.binned(data.model.prepare(X), target, weight, data.seen)
         if imitates:
             to_learn = augment.from_model(teacher, binned)
@@ -109,7 +178,7 @@ class Distiller(Reducer):
             to_learn = augment.from_labels(
                 teacher,
                 binned,
-                data.model.adapter.task.n_outputs,
+                data.task.n_outputs,
                 groups,
                 lambda: np.concatenate(list(sample.map(_decisions, "Asking the forest")))[rows],
             )
@@ -119,9 +188,58 @@ class Distiller(Reducer):
         return teacher if imitates else self._teacher, students
 
 
+def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:
+    return np.stack([candidate.predict(rows) for candidate in candidates])
+
+
+def _ask(teacher: Teacher, rows: PreparedRows) -> Floats:
+    return teacher.predict(rows.prepared)[None]
+
+
 def _decisions(block: Block) -> Ints:
-    """Return the forest's class for each row, out of bag if it can; -1 where no tree may vote."""
+    """Returns the forest's class for each row, out of bag if it can; -1 where no tree may vote."""
     decided: Ints = block.mean(np.ones(len(block.outputs))).argmax(axis=1)
     if block.out_of_bag is None:
         return decided
     return np.where(block.out_of_bag.any(axis=0), decided, -1)
+
+
+def _check_labels(plan: Plan) -> None:
+    """Refuses labels that cannot be what the model was fitted to, or that it cannot learn."""
+    data, forest, asked = plan.data, plan.facts.forest, plan.data.settings.learn_from
+    target, classes = data.sample.target, data.task.classes
+    if asked == "labels" and forest is None:
+        kept = "the loss and weights that it was fitted with"
+        raise InputError(
+            f"This {data.model.adapter.name} is compressed by imitation, which keeps "
+            f"{'its calibration' if data.model.parts else kept}. Leave learn_from out."
+        )
+    if asked != "model" and data.sample.is_labelled and classes is None:
+        _require_the_models_scale(data)
+    if forest and forest.criterion == "poisson" and (target < 0).any():
+        raise InputError("y has negative values, but the forest's criterion is 'poisson'.")
+    # Leaves that are fitted to labels which lack a class would never predict it.
+    learns_classes = plan.learn_from == "labels" and data.seen and classes is not None
+    if learns_classes and len(absent := np.delete(data.sample.outputs.class_labels, target)):
+        raise InputError(
+            f"y has no row of the classes {listing(absent)}. Pass rows of every class."
+        )
+
+
+def _require_the_models_scale(data: Dataset) -> None:
+    """Leaves are fitted to y, so a raw target would quietly replace a model of its logarithm."""
+    adapter = data.model.adapter
+    # A model of counts may have been given each row's exposure, which moves them as far.
+    counts = isinstance(adapter, Booster) and adapter.link == "exp"
+    if counts or adapter.why_imitate or not data.task.objective.fits_mean:
+        return
+    y_pred, target = data.verifier.whole[:, 0], data.sample.target
+    low, high = np.quantile(target, [0.1, 0.9])
+    gap = abs(np.median(y_pred) - np.median(target))
+    # A model of a quantile or of a rare event may lie outside most targets, but not far outside.
+    far = (y_pred.max() < low or y_pred.min() > high) and gap > 1.75 * target.std()
+    if far or y_pred.min() > target.max() or y_pred.max() < target.min():
+        raise InputError(
+            f"y runs from {target.min():.4g} to {target.max():.4g}, but the model predicts from "
+            f"{y_pred.min():.4g} to {y_pred.max():.4g}. Pass y on the scale that it was fitted on."
+        )

@@ -105,7 +105,7 @@ class Student(Candidate):
     """A student is a sum of new trees, which predicts from bins until it is built."""
 
     def __init__(self, students: Students, model: SumOfTrees) -> None:
-        self._students, self._model, self.notes = students, model, students.container.notes
+        self._students, self._model, self.findings = students, model, students.container.findings
         self.n_members = max(Counter(tree.first_output for tree in model.trees).values(), default=1)
 
     def predict(self, rows: PreparedRows) -> Floats:

@@ -161,13 +161,9 @@ class CalibratedTeacher(Teacher):
     """
 
     def __init__(self, model: Model, prepared: Any, options: Options) -> None:
-        """`prepared` must hold the rows on which the model's calibrators are fitted again."""
         assert isinstance(model.adapter, Calibrated)
         self._calibrated = calibrated = model.adapter
-        self._first, self._calibration_rows = (
-            calibrated.parts[0],
-            PreparedRows(calibrated, prepared),
-        )
+        self._first, self._calibration_rows = calibrated.parts[0], calibrated.calibration_rows
         self._inner = inner = teacher_for(self._first, self._first.prepare(prepared), options)
         self.span = inner.span[0] / len(calibrated.parts), inner.span[1] / len(calibrated.parts)
         self.starting_trees, self.may_refine = inner.starting_trees, inner.may_refine
@@ -217,7 +213,7 @@ class _CalibratedStudent(Candidate):
         usable: Bools,
     ) -> None:
         self._student, self._calibrated = student, calibrated
-        self.n_members, self.notes = student.n_members, student.notes
+        self.n_members, self.findings = student.n_members, student.findings
         first = calibrated.combiner.parts[0]
         self._scale = first.scale_at(student.n_members) if first.decision_grows else decision_scale
         scores = self._scores(rows)[usable]

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinwood._data.goal import check_size
+from thinwood._data.settings import check_size
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.digest import changed_settings, is_built_in
 from thinwood._experiments.figures import check_formats

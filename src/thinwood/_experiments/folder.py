@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._files.output import check_folder, check_outputs, replacing, starting_deaf_workers
-from thinwood._report import layout
+from thinwood._report.text import frame
 from thinwood._tables.writing import as_cells, write_csv, write_table
 from thinwood._utils.broadcast import current_client
 from thinwood._utils.errors import InputError
@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
     digits: int = 2
 
     def __str__(self) -> str:
-        table = layout.frame(self.table.reset_index(), self.digits)
+        table = frame(self.table.reset_index(), self.digits)
         return "\n\n".join([self.title, table, "\n".join(self.findings)])
 
 

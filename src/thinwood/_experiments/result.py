@@ -13,7 +13,7 @@ from scipy import stats
 
 from thinwood import analysis
 from thinwood._api.docstrings import Documented
-from thinwood._data.goal import check_size
+from thinwood._data.settings import check_size
 from thinwood._experiments import figures
 from thinwood._experiments.folder import Folder, Outcome
 from thinwood._utils.arrays import Floats

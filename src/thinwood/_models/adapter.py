@@ -15,6 +15,7 @@ from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.sample import Sample, target_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, InputTypeError, listing, not_fitted
+from thinwood._utils.findings import Finding
 from thinwood._utils.splits import Split
 
 
@@ -33,11 +34,11 @@ class Adapter(ABC):
     amplifies_rounding = (
         False  # whether a rounding error in a member's output can move a prediction far
     )
-    why_unscored: str | None = None  # why labels cannot judge its outputs
-    why_imitate: str | None = None  # why following the labels would give another model
+    why_unscored: Finding | None = None  # why labels cannot judge its outputs
+    why_imitate: Finding | None = None  # why following the labels would give another model
     parts: Sequence[Any] = ()  # the `Model`s that it calibrates; see `Model.parts`
     n_calibration_rows = 0  # that `calibrate_on` needs before any choice is fitted
-    notes: Sequence[str] = ()
+    findings: Sequence[Finding] = ()
 
     def __init__(self, model: Any) -> None:
         self.name = type(model).__name__

@@ -18,6 +18,7 @@ from thinwood._trees.heads import Link, sigmoids, to_outputs
 from thinwood._trees.tree import Splits, Tree, damaged, forms_tree
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._utils.findings import Finding
 
 
 class Booster(Adapter):
@@ -121,12 +122,12 @@ class Booster(Adapter):
     def _has_custom_objective(self, predicts_labels: bool) -> None:
         """Nothing records its link."""
         self.task = replace(self.task, has_probabilities=False)
-        self.why_imitate = "its objective is a custom one"
+        self.why_imitate = Finding("custom_objective")
         if not predicts_labels:
-            self.why_unscored = "a custom objective gives only raw scores"
+            self.why_unscored = Finding("custom_raw_scores")
 
     def _ranks(self) -> None:
-        self.task, self.why_imitate = Task("ranking"), "it ranks rows within queries"
+        self.task, self.why_imitate = Task("ranking"), Finding("ranks_rows")
 
     def leaves(self, prepared: Any) -> Ints:
         """(trees, rows): the node of `trees` that each row ends in."""

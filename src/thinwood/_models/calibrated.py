@@ -20,6 +20,7 @@ from thinwood._trees.heads import applied
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.checks import check_members
 from thinwood._utils.errors import InputTypeError
+from thinwood._utils.findings import Finding
 
 _INSTEAD = "Shrink the model inside it, and then calibrate the result in a FrozenEstimator."
 _FEWEST_ROWS, _MOST_ROWS = 1000, 4000  # on which calibrators are fitted
@@ -109,7 +110,7 @@ class Calibrated(Adapter):
     parts: list[Model]
     calibration_rows: PreparedRows  # set by `calibrate_on`
     must_see_rows = "its calibrators"
-    why_imitate = "its probabilities were calibrated"
+    why_imitate = Finding("calibrated")
 
     def __init__(self, estimator: Any, folds: list[Fold], amplifies_rounding: bool) -> None:
         self.name, self.task = type(estimator).__name__, Task.of(estimator.classes_)

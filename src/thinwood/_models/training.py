@@ -11,6 +11,7 @@ from thinwood._models.editing import NO_REFIT, estimators_within
 from thinwood._models.model import Model
 from thinwood._models.registry import read
 from thinwood._utils.arrays import Array
+from thinwood._utils.findings import Finding
 
 _LONGEST_GAP = 12  # after the last row drawn, in mean gaps
 
@@ -26,25 +27,25 @@ def was_sampled_from(model: Model, labels: Array) -> bool:
     return any(_fits_record(step, labels) for step in _steps(model) if _is_sampler(step))
 
 
-def why_not_fitted_to_labels(model: Model) -> str | None:
-    """Why fitting the labels, on the features as they come now, would give another model."""
+def why_not_fitted_to_labels(model: Model) -> Finding | None:
+    """Return why fitting the labels, on the features as they come now, would give another model."""
     if model.adapter.why_imitate:
         return model.adapter.why_imitate
     if model.task.decision.threshold is not None:
-        return "its threshold was set for its own probabilities"
+        return Finding("has_threshold")
     # A booster's rounds are always weighted by imitation, so its labels are free to judge them.
     if not (model.task.objective.fits_mean or model.adapter.combiner.has_rounds):
-        return f"its {model.adapter.noun}s minimise {model.task.objective}, and not squared error"
+        return Finding("other_loss", noun=model.adapter.noun, loss=model.task.objective)
     for step in _steps(model):
         if _is_sampler(step):
-            return f"{type(step).__name__} resampled its training rows"
+            return Finding("sampler", step=type(step).__name__)
         if _needs_target(step):
-            return f"its {type(step).__name__} was fitted on the target"
+            return Finding("step_saw_target", step=type(step).__name__)
     for part in estimators_within(model.adapter.estimator):
         if _is_sampler(part):
-            return "it was fitted on resampled rows"
+            return Finding("resampled_rows")
         if vars(part).get("class_weight") not in (None, NO_REFIT):
-            return "it was fitted with class weights"
+            return Finding("class_weights")
     return None
 
 

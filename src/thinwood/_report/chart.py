@@ -11,11 +11,11 @@ from matplotlib.ticker import FixedLocator, LogLocator, NullLocator, StrMethodFo
 from thinwood._report import wording
 from thinwood._report.summary import Diagnostics, Summary
 
-_OURS, _ARBITRARY, _INK = "#1b6b4a", "#b45309", "#374151"
+_RESULT, _ARBITRARY, _INK = "#1b6b4a", "#b45309", "#374151"
 
 
 def draw_curves(figure: Figure, summary: Summary, tables: Mapping[str, pd.DataFrame]) -> Figure:
-    """A panel for the metric that was asked for, and one for each that goes beside it."""
+    """Draws a panel for the metric that was asked for, and one for each that goes beside it."""
     figure.set_size_inches(9.6, 3.7)
     figure.set_layout_engine("constrained")
     for position, (metric, table) in enumerate(tables.items(), start=1):
@@ -33,18 +33,12 @@ def draw_calibration(figure: Figure, summary: Summary, diagnostics: Diagnostics)
     assert diagnostics.calibration is not None
     figure.set_size_inches(4.6, 3.7)
     figure.set_layout_engine("constrained")
-    axes, has_labels = figure.add_subplot(), any(own.rows for own in diagnostics.by_class)
-    lines = zip(diagnostics.calibration, wording.sides(summary), ("#9ca3af", _OURS), strict=False)
+    axes, has_labels = figure.add_subplot(), any(change.rows for change in diagnostics.by_class)
+    lines = zip(diagnostics.calibration, wording.sides(summary), ("#9ca3af", _RESULT), strict=False)
     for line, name, colour in list(lines)[not has_labels :]:
         axes.plot(line.predicted, line.observed, "o-", color=colour, ms=4, lw=1.4, label=name)
-    axes.plot(
-        [0, 1],
-        [0, 1],
-        ":",
-        color=_INK,
-        lw=1,
-        label="perfect calibration" if has_labels else "equal",
-    )
+    diagonal = "perfect calibration" if has_labels else "equal"
+    axes.plot([0, 1], [0, 1], ":", color=_INK, lw=1, label=diagonal)
     axes.set_xlabel(f"predicted probability of {diagnostics.calibrated}", parse_math=False)
     axes.set_ylabel("share observed" if has_labels else "the original's probability")
     axes.legend(frameon=False, fontsize=9)
@@ -55,12 +49,12 @@ def draw_calibration(figure: Figure, summary: Summary, diagnostics: Diagnostics)
 
 def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) -> None:
     size, score, whole = table["size"], table["score"], table["whole"].iloc[0]
-    band, line, own = "95% interval", wording.sides(summary)[2], summary.scores[metric]
-    sign, margin = -1 if own.higher_is_better else 1, table["loss_high"] - table["loss_low"]
+    band, line, scores = "95% interval", wording.sides(summary)[2], summary.scores[metric]
+    sign, margin = -1 if scores.higher_is_better else 1, table["loss_high"] - table["loss_low"]
     low, high = (score + sign * (table[end] - table["loss"]) for end in ("loss_low", "loss_high"))
     if (margin > 0).any():
-        axes.fill_between(size, low, high, color=_OURS, alpha=0.15, lw=0, label=band)
-    axes.plot(size, score, color=_OURS, lw=1.8, label=wording.sides(summary)[1])
+        axes.fill_between(size, low, high, color=_RESULT, alpha=0.15, lw=0, label=band)
+    axes.plot(size, score, color=_RESULT, lw=1.8, label=wording.sides(summary)[1])
     axes.plot(size, table["arbitrary"], "--", color=_ARBITRARY, lw=1.3, label=line)
     axes.axhline(whole, color=_INK, lw=1, label=wording.sides(summary)[0])
     shown = [whole]
@@ -73,7 +67,7 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
     returned = (
         min(summary.size, summary.after.nodes or 0) if summary.unit == "nodes" else summary.size
     )
-    axes.plot(returned, own.kept, "o", color=_OURS, ms=8, mec="white", label="chosen size")
+    axes.plot(returned, scores.kept, "o", color=_RESULT, ms=8, mec="white", label="chosen size")
 
     # The smallest ensembles are far worse than the rest, and would flatten them.
     near = table[size >= min(returned / 4, size.max() / 8)]
@@ -95,7 +89,7 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
     axes.xaxis.set_minor_locator(NullLocator())
     unit = "node" if summary.unit == "nodes" else summary.words.member
     axes.set_xlabel("steps" if summary.method == "greedy" else f"{unit}s kept")
-    better = "higher" if own.higher_is_better else "lower"
+    better = "higher" if scores.higher_is_better else "lower"
     name = wording.score_name(summary, metric)
     axes.set_title(f"{name} ({better} is better)", fontsize=10, loc="left", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)

@@ -5,27 +5,26 @@ import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from thinwood._data.dataset import Dataset
-from thinwood._data.model_dataset import ModelDataset
+from thinwood._data.plan import Plan
 from thinwood._files.base import JOBLIB, Format
 from thinwood._metrics.base import Targets
 from thinwood._models.registry import count_nodes
 from thinwood._pool.sample import Block, Sample
-from thinwood._report.changes import by_class
-from thinwood._report.summarise import measure_result
+from thinwood._report.summarise import by_class
 from thinwood._report.summary import Calibration, Diagnostics, Member, Retrained, Timing
 from thinwood._search.curve import Curve
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
-from thinwood._utils.arrays import Bools, Floats, mean_defined
+from thinwood._utils.arrays import Floats, Ints, mean_defined
 from thinwood._utils.execution import median_seconds
 from thinwood._utils.rows import check_table, count_rows, spread, take_rows
 
@@ -41,18 +40,14 @@ def curve_table(curve: Curve) -> pd.DataFrame:
     return pd.DataFrame({"size": curve.sizes, **scores, **losses})
 
 
-def diagnose(found: SearchResult) -> Diagnostics:
-    data = found.evaluator.data
-    diagnostics = _about_classes(found)
-    kept = (
-        found.candidate.choice.members if isinstance(found.candidate, Subset) else np.zeros(0, int)
-    )
-    kept = kept[: 0 if found.evaluator.reducer.makes_new_trees else None]
-    if data.validation is None and data.seen and _are_dependent(data):
+def diagnose(result: SearchResult) -> Diagnostics:
+    data, diagnostics = result.data, _about_classes(result)
+    # New trees and rounds have no score alone.
+    if result.goal.distils or data.combiner.has_rounds or (data.seen and _are_dependent(data)):
         return diagnostics
-    # Rounds have no score alone.
-    if not len(kept) or data.combiner.has_rounds or data.sample.n_members > _MOST_MEMBERS_DESCRIBED:
+    if not isinstance(result.candidate, Subset) or data.sample.n_members > _MOST_MEMBERS_DESCRIBED:
         return diagnostics
+    kept = result.candidate.choice.members
     scores, distances = _members_alone(data.scored, data.transform_output)
     np.fill_diagonal(distances, np.nan)
     among_kept = distances[np.ix_(kept, kept)]
@@ -66,26 +61,23 @@ def diagnose(found: SearchResult) -> Diagnostics:
     )
 
 
-def with_models(
-    diagnostics: Diagnostics, found: SearchResult, data: ModelDataset, model: Any
-) -> Diagnostics:
-    if found.candidate.is_whole:  # there is nothing to set beside it
+def with_models(diagnostics: Diagnostics, result: SearchResult, smaller: Any) -> Diagnostics:
+    """Adds the times of both models, and the scores of one that is retrained to the same size."""
+    if result.candidate.is_whole:  # there is nothing to set beside it
         return diagnostics
-    format, timings = data.file_format, None
-    if format.runs_here:  # the times of the Python model say nothing of source code
-        whole, small = (
-            _timing(own, data.verifier.X, format) for own in (data.model.snapshot(), model)
-        )
-        timings = whole, small
-    settings = {"n_estimators": (n_trees := found.candidate.n_members)}
-    if found.evaluator.reducer.makes_new_trees:
-        settings["max_leaf_nodes"] = max(((count_nodes(model) or 0) // n_trees + 1) // 2, 2)
-    return replace(diagnostics, timings=timings, retrained=_retrained(data, settings))
+    data, timings = result.data, None
+    if data.file_format.runs_here:  # the times of the Python model say nothing of source code
+        time = partial(_timing, rows=data.verifier.X, format=data.file_format)
+        timings = time(data.model.snapshot()), time(smaller)
+    params = {"n_estimators": (n_trees := result.candidate.n_members)}
+    if result.goal.distils:
+        params["max_leaf_nodes"] = max(((count_nodes(smaller) or 0) // n_trees + 1) // 2, 2)
+    return replace(diagnostics, timings=timings, retrained=_retrained(result.plan, params))
 
 
 def _are_dependent(data: Dataset) -> bool:
-    """If so, neither out-of-bag votes nor folds of these rows give a figure to show."""
-    return data.is_in_time_order or data.near_copies is not None
+    """Whether the only rows depend on each other, so that no folds of them give a fair figure."""
+    return data.validation is None and (data.is_in_time_order or data.near_copies is not None)
 
 
 def _timing(model: Any, rows: Any, format: Format) -> Timing:
@@ -98,61 +90,49 @@ def _timing(model: Any, rows: Any, format: Format) -> Timing:
     return Timing(load, median_seconds(batch), count_rows(rows), median_seconds(one_row))
 
 
-def _retrained(data: ModelDataset, settings: dict[str, int]) -> Retrained | None:
-    """What people do today: fit the same kind of model again, just as small."""
-    fitted, adapter, sample = data.model, data.model.adapter, data.sample
+def _retrained(plan: Plan, params: dict[str, int]) -> Retrained | None:
+    """Scores what people do instead: they fit the same kind of model again, just as small."""
+    data, sample, ensemble = plan.data, plan.data.sample, plan.data.model.adapter.estimator
     if (
         not (data.seen and sample.is_labelled and data.scored.is_labelled)
-        or (data.validation is None and _are_dependent(data))
-        or data.disguised_by  # which the ensemble alone cannot repeat
+        or _are_dependent(data)
+        or data.leaky_step  # which the ensemble alone cannot repeat
         or sample.is_remote
         or data.scored.is_remote
         or data.combiner.has_rounds
-        or not (
-            sample.sample_weight is None or has_fit_parameter(adapter.estimator, "sample_weight")
-        )
-        or not set(settings) <= set(adapter.estimator.get_params(deep=False))
+        or not (sample.sample_weight is None or has_fit_parameter(ensemble, "sample_weight"))
+        or not set(params) <= set(ensemble.get_params(deep=False))
     ):
         return None
-    fresh = clone(adapter.estimator).set_params(**settings)
-    if getattr(fresh, "oob_score", False):
-        fresh.set_params(oob_score=False)
-    features = check_table(fitted.transform(data.X))
-    y = sample.target if adapter.task.classes is None else adapter.task.classes[sample.target]
 
-    def predictions(train: Bools, test: Any) -> Floats:
-        options = {} if sample.sample_weight is None else {"sample_weight": sample.weight[train]}
-        model = clone(fresh).fit(take_rows(features, np.flatnonzero(train)), y[train], **options)
-        if adapter.task.classes is None:
-            return np.asarray(model.predict(test)[:, None])
-        probabilities = np.zeros((count_rows(test), adapter.task.n_outputs))
-        probabilities[:, adapter.task.classes.searchsorted(model.classes_)] = model.predict_proba(
-            test
-        )
-        return probabilities
+    def predictions(train: Ints, X_test: Any) -> Floats:
+        X, weight, classes = take_rows(data.X, train), plan.facts.training_weight, data.task.classes
+        rival = data.model.refitted(X, sample.target[train], weight[train], **params)
+        X_test = check_table(data.model.transform(X_test))
+        if classes is None:
+            return np.asarray(rival.predict(X_test)[:, None])
+        return np.asarray(rival.predict_proba(X_test) @ (rival.classes_[:, None] == classes))
 
     if data.validation is not None:
-        scored, rows = data.validation, np.arange(data.validation.n_rows)
-        y_pred = predictions(np.ones(sample.n_rows, bool), fitted.transform(data.X_validation))
+        rows = np.arange(data.validation.n_rows)
+        y_pred = predictions(np.arange(sample.n_rows), data.X_validation)
     else:
-        folds = [(train, np.flatnonzero(test)) for train, test in data.folds]
-        scored, rows = data.scored, np.concatenate([test for _, test in folds])
-        y_pred = np.vstack([predictions(train, take_rows(features, test)) for train, test in folds])
-    targets = Targets.whole(scored.target[rows], scored.weight[rows])
-    scores = {
-        metric.name: float(metric.score(targets, fitted.transform_output(y_pred[None]))[0])
-        for metric in data.metrics
-    }
+        folds = [list(map(np.flatnonzero, split)) for split in data.folds]
+        rows = np.concatenate([test for _, test in folds])
+        y_pred = np.vstack([predictions(train, take_rows(data.X, test)) for train, test in folds])
+    targets = Targets.whole(data.scored.target[rows], data.scored.weight[rows])
+    y_pred = data.transform_output(y_pred[None])
+    scores = {metric.name: float(metric.score(targets, y_pred)[0]) for metric in data.metrics}
     return Retrained(scores, cross_validated=data.validation is None)
 
 
-def _about_classes(found: SearchResult) -> Diagnostics:
-    classes = found.evaluator.data.sample.outputs.classes
+def _about_classes(result: SearchResult) -> Diagnostics:
+    classes = result.data.task.classes
     if classes is None:
         return Diagnostics(True, [], None)
-    comparison = measure_result(found).comparison
+    comparison = result.measure().comparison
     labels, target = [str(label) for label in classes], comparison.rows.target
-    if not found.evaluator.data.has_probabilities:
+    if not result.data.task.has_probabilities:
         return Diagnostics(False, by_class(comparison, labels), None)
     y_true = comparison.reference if target is None else np.eye(len(classes))[target]
     code = comparison.decision.positive
@@ -168,12 +148,12 @@ def _about_classes(found: SearchResult) -> Diagnostics:
 def _calibration(y_prob: Floats, y_true: Floats, weight: Floats) -> Calibration:
     bins = np.minimum(y_prob * _BINS, _BINS - 1).astype(np.int64).clip(0)
     shown = np.bincount(bins) >= min(_FEWEST_IN_A_BIN, len(bins) / _BINS)
-    totals, *sums = (np.bincount(bins, weight * own)[shown] for own in (1, y_prob, y_true))
-    return Calibration(*((own / totals).tolist() for own in sums))
+    totals, *sums = (np.bincount(bins, weight * term)[shown] for term in (1, y_prob, y_true))
+    return Calibration(*((total / totals).tolist() for total in sums))
 
 
 def _members_alone(scored: Sample, transform: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
-    """Each member's accuracy and each pair's disagreement, or for regression their RMS kin."""
+    """Returns each member's accuracy or RMSE, and each pair's disagreement or RMS difference."""
     probed = np.zeros(scored.n_rows, bool)
     probed[spread(len(probed), _ROWS_FOR_MEMBERS)] = True
     regression = scored.outputs.classes is None
@@ -185,8 +165,11 @@ def _members_alone(scored: Sample, transform: Callable[[Floats], Floats]) -> tup
         weighed = counts * block.weight
         if regression:
             errors = (transform(block.outputs)[..., 0] - block.target) * counts
-            own = (errors**2 * block.weight) @ counts.T
-            pairs, alone = own + own.T - 2 * (errors * block.weight) @ errors.T, np.diag(own)
+            squares = (errors**2 * block.weight) @ counts.T
+            pairs, alone = (
+                squares + squares.T - 2 * (errors * block.weight) @ errors.T,
+                np.diag(squares),
+            )
         else:
             y_pred = block.outputs.argmax(axis=-1)
             votes = ((y_pred == code) * counts for code in np.unique(y_pred))

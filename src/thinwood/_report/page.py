@@ -33,7 +33,7 @@ def render_page(
 
 
 def _image(figure: Any) -> str:
-    """As an image, nothing in the drawing can act on the page."""
+    """Returns the figure as base64 SVG. As an image, nothing in it can act on the page."""
     drawing = io.BytesIO()
     figure.savefig(drawing, format="svg", metadata={"Date": None})
     return base64.b64encode(drawing.getvalue()).decode()
@@ -46,7 +46,7 @@ def render_card(summary: Summary, latency: tuple[float, float] | None) -> str:
 
 
 def _costs(summary: Summary, diagnostics: Diagnostics) -> list[tuple[str, str, str, str]]:
-    """A label, before, after, and their ratio."""
+    """Returns rows of a label, the cost before and after, and their ratio."""
     before, after, count = summary.before, summary.after, "{:,}".format
     lines = [
         (f"{summary.words.member.capitalize()}s", before.members, after.members, count),

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 @dataclass(frozen=True)
 class Footprint:
+    """The size of one model."""
+
     members: int
     nodes: int | None = None
     bytes: int | None = None
@@ -13,7 +15,7 @@ class Footprint:
 
 @dataclass(frozen=True)
 class Score:
-    """One metric. `loss` is how much worse the kept members are, with any 95% interval."""
+    """The scores in one metric. `loss` is how much worse the result is, with any 95% interval."""
 
     whole: float
     kept: float
@@ -38,7 +40,7 @@ class RowsSummary:
 
 @dataclass(frozen=True)
 class ClassChange:
-    """`rows` and the recalls need labels. They are of the rows that `Changes` is measured on."""
+    """What became of one class on the rows compared. `rows` and the recalls need labels."""
 
     label: str
     rate_before: float  # the share of rows that are given this class
@@ -68,9 +70,9 @@ class SegmentChange:
 
 @dataclass(frozen=True)
 class Changes(SegmentChange):
-    """On all rows."""
+    """How far the result departs from the original on all rows, and in each segment."""
 
-    measured_on: str  # as for scores, or "made-up"
+    measured_on: str  # as for scores, or "made-up" for synthetic rows
     threshold: float | None
     pos_label: str | None
     by_segment: list[SegmentChange]
@@ -81,17 +83,22 @@ class Changes(SegmentChange):
     def is_estimate(self) -> bool:
         return self.measured_on != "training"
 
+    @property
+    def is_synthetic(self) -> bool:
+        return self.measured_on == "made-up"
+
 
 class Words(NamedTuple):
-    """For the reader alone."""
+    """What the wording needs, beyond the public figures."""
 
     member: str  # such as "tree"
     size_of: str  # what the bytes are of
+    bound_by_drawn_labels: bool  # whether the criterion that set the size had no real labels
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Field names are the keys of the JSON output, so they are public, but for `words`."""
+    """The account of a result. Its fields, except `words`, are the public keys of the JSON."""
 
     model: str | None
     method: str
@@ -137,7 +144,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class Timing:
-    """In seconds."""
+    """The seconds that one model takes."""
 
     load: float | None
     batch: float
@@ -155,12 +162,16 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Member:
+    """One member alone, or the mean of several."""
+
     score: float  # accuracy, or RMSE
     distance: float  # from the other members, on average
 
 
 @dataclass(frozen=True)
 class Retrained:
+    """The scores of the same kind of model, fitted again at the smaller size."""
+
     scores: dict[str, float]
     cross_validated: bool
 

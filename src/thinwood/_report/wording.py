@@ -2,9 +2,8 @@
 
 import math
 
+from thinwood._report.findings import BY_ITS_PROBABILITIES
 from thinwood._report.summary import Changes, Score, Summary
-from thinwood._search.comparison import MADE_UP
-from thinwood._search.failures import BY_OWN_PROBABILITIES
 from thinwood._utils.errors import byte_size, duration
 
 _IN_POINTS = ("accuracy", "balanced_accuracy")
@@ -46,7 +45,7 @@ def _size_and_loss(summary: Summary) -> str:
             f"{kept}, losing at most {amount(metric, summary.tolerance)} with "
             f"{100 * summary.confidence:g}% confidence (estimate {difference(metric, score.loss)})."
         )
-    against = " against the plain average" * (not summary.model)
+    against = "" if summary.model else " against the plain average"
     is_gain, low, high = _interval_of_loss_or_gain(score)
     interval = f"95% interval {difference(metric, low)} to {difference(metric, high)}"
     gaining = (
@@ -60,15 +59,15 @@ def _size_and_loss(summary: Summary) -> str:
 
 
 def _best_member(summary: Summary) -> list[str]:
-    """Of saved predictions, where the plain average may be easy to beat."""
-    own = summary.scores[summary.metric]
-    if summary.model or own.best_member is None or not summary.is_estimate:
+    """Returns a comparison for saved predictions, whose plain average may be easy to beat."""
+    scores = summary.scores[summary.metric]
+    if summary.model or scores.best_member is None or not summary.is_estimate:
         return []
-    lead = (own.kept - own.best_member) * (1 if own.higher_is_better else -1)
+    lead = (scores.kept - scores.best_member) * (1 if scores.higher_is_better else -1)
     if lead > 0 and float(difference(summary.metric, lead).replace(",", "")):
         return [f"It beats the best member alone by {amount(summary.metric, lead)}."]
-    scores = f"{score(own.best_member)}, against {score(own.kept)}"
-    return [f"It does not beat the best member alone ({scores})."]
+    both = f"{score(scores.best_member)}, against {score(scores.kept)}"
+    return [f"It does not beat the best member alone ({both})."]
 
 
 def _changes_sentence(summary: Summary, changes: Changes) -> str:
@@ -82,27 +81,27 @@ def _changes_sentence(summary: Summary, changes: Changes) -> str:
         detail = f"with {100 * summary.confidence:g}% confidence; estimate {percent(changes.share)}"
     sentence = f"Its predictions differ from the original's by {share} of their spread"
     if changes.by_class:
-        at = "" if changes.threshold is None else f" at the threshold {changes.threshold:g}"
-        at += f" for {changes.pos_label!r}" * bool(at)
-        sentence = f"It changes {share} of the original's decisions{at}"
+        sentence = f"It changes {share} of the original's decisions"
+        if changes.threshold is not None:
+            sentence += f" at the threshold {changes.threshold:g} for {changes.pos_label!r}"
     if not changes.is_estimate:
         return f"{sentence} on the rows given, and maybe more on new ones."
-    if changes.measured_on == MADE_UP:
+    if changes.is_synthetic:
         return f"{sentence} on synthetic rows, and real ones may differ."
     return f"{sentence} ({detail})."
 
 
-def loss_or_gain(metric: str, own: Score) -> str:
-    is_gain, low, high = _interval_of_loss_or_gain(own)
+def loss_or_gain(metric: str, scores: Score) -> str:
+    is_gain, low, high = _interval_of_loss_or_gain(scores)
     interval = f"{difference(metric, low)} to {difference(metric, high)}"
     interval = interval if math.isfinite(low) else "too few rows"
-    return f"{'gains' if is_gain else 'loses'} {amount(metric, abs(own.loss))} ({interval})"
+    return f"{'gains' if is_gain else 'loses'} {amount(metric, abs(scores.loss))} ({interval})"
 
 
-def _interval_of_loss_or_gain(own: Score) -> tuple[bool, float, float]:
+def _interval_of_loss_or_gain(scores: Score) -> tuple[bool, float, float]:
     """A negative loss is told as a gain, so its interval is mirrored too."""
-    sign = -1 if own.loss < 0 else 1
-    low, high = sorted([sign * own.loss_low, sign * own.loss_high])
+    sign = -1 if scores.loss < 0 else 1
+    low, high = sorted([sign * scores.loss_low, sign * scores.loss_high])
     return sign < 0, low, high
 
 
@@ -117,11 +116,11 @@ def score_name(summary: Summary, metric: str) -> str:
 
 
 def sides(summary: Summary) -> tuple[str, str, str]:
-    """What to call the original, the result and the trivial baseline."""
+    """Returns what to call the original, the result and the trivial baseline."""
     if summary.unit == "nodes":
         return "original", "compressed", f"first {summary.words.member}s"
-    original, ours = ("original", "pruned") if summary.model else ("plain average", "selected")
-    return original, ours, "a random choice"
+    original, result = ("original", "pruned") if summary.model else ("plain average", "selected")
+    return original, result, "a random choice"
 
 
 def method_sentence(summary: Summary) -> str:
@@ -152,9 +151,7 @@ def size_sentences(summary: Summary) -> list[str]:
             exceeds = f"differ by more than {percent(limit)} of the spread"
             if summary.changes is not None and summary.changes.by_class:
                 exceeds = f"change more than {percent(limit)} of the decisions"
-        is_drawn = not name.startswith(("changed", "predicted rate", "agreement"))
-        is_drawn &= not (summary.is_labelled and summary.is_estimate) or "synthetic" in name
-        drawn = BY_OWN_PROBABILITIES * is_drawn
+        drawn = BY_ITS_PROBABILITIES if summary.words.bound_by_drawn_labels else ""
         is_limit = name == summary.metric and summary.tolerance is not None
         is_limit |= name == "changed" and summary.max_changed is not None
         check = "" if is_limit else " That is one of the default checks."
@@ -195,7 +192,7 @@ def rows_sentence(summary: Summary) -> str:
 
 def changes_rows_sentence(changes: Changes, member: str) -> str:
     return {
-        MADE_UP: "Changes are measured on synthetic rows, each a mix of a few similar real ones.",
+        "made-up": "Changes are measured on synthetic rows, each a mix of a few similar real ones.",
         "refitted": "Changes are those of the refitted copy, on the later rows.",
         "out-of-bag": f"Changes are estimated from the {member}s that never saw each row.",
         "training": "Changes are counted on the rows that the result was built on.",
@@ -224,10 +221,11 @@ def resampling_sentence(summary: Summary) -> str:
     if summary.measured_on == "training" and summary.rows.kind == "unseen":
         return "The scores are those of the rows given, and are no estimates for new ones."
     if summary.unit == "nodes" and summary.measured_on in ("out-of-bag", "cross-fitted"):
-        stand_in = " The original is scored out of bag." * (summary.measured_on == "out-of-bag")
+        is_out_of_bag = summary.measured_on == "out-of-bag"
+        original = " The original is scored out of bag." if is_out_of_bag else ""
         return (
             f"Scores are cross-validated: {summary.rows_measured:,} rows each score a model that "
-            f"was compressed without them.{stand_in}"
+            f"was compressed without them.{original}"
         )
     has_folds = summary.measured_on in ("cross-fitted", "out-of-bag")
     part = has_folds and summary.rows_measured < summary.rows.count

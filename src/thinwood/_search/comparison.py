@@ -1,23 +1,38 @@
-"""Smaller models' answers beside the original's, row by row."""
+"""Smaller models' answers beside the original's, and the rows on which they are compared."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from thinwood._data.dataset import Dataset
+from thinwood._data.synthetic import can_be_mixed, near
 from thinwood._metrics.base import Metric, Summed, Targets, error_rate, root_mean, squared_error
 from thinwood._metrics.registry import confusion_for
 from thinwood._metrics.task import Decision
-from thinwood._pool.sample import target_outputs
+from thinwood._models.model import ModelOutputs, PreparedRows
+from thinwood._pool.sample import Block, Sample, target_outputs
 from thinwood._search.curve import Curve, row_effect
+from thinwood._search.resampling import Predictor, Resampling
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
+from thinwood._utils.rows import ROWS_FETCHED, spread, take_rows
 
-CHANGED, MADE_UP = "changed", "made-up"
+CHANGED = "changed"  # the name of the metric that compares with the original
+SYNTHETIC = "made-up"  # the public name of synthetic rows, in `measured_on`
+_MOST_CELLS = 2**18  # of one model's answers
+_FEWEST_ROWS = 2000
+_SYNTHETIC_ROWS = 12_000
+_MOST_SOURCES = 20_000
+_FEWEST_SOURCES = 12  # the real rows from which synthetic ones are made
+
+RowPredictor = Callable[[PreparedRows], Floats]  # to (models, rows, outputs)
 
 
 class ComparedRows(NamedTuple):
+    """What is known of each row on which models are compared."""
+
     source: Ints  # the scored row that each one is, or was made from
     weight: Floats
     bucket: Ints
@@ -40,7 +55,9 @@ class ComparedRows(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    measured_on: str  # as for scores, or "made-up"
+    """The answers of the original, and of a candidate at each size, row by row."""
+
+    measured_on: str  # as for scores, or `SYNTHETIC`
     is_in_time_order: bool
     rows: ComparedRows
     decision: Decision
@@ -58,9 +75,6 @@ class Comparison:
         kept = np.searchsorted(self.sizes, sizes)
         parts = {name: getattr(self, name)[kept] for name in ("sizes", "is_whole", "y_pred")}
         return replace(self, arbitrary=self.arbitrary[:, kept], **parts)
-
-    def without_labels(self) -> "Comparison":
-        return replace(self, rows=self.rows._replace(target=None))
 
     def where(self, keep: Bools | Ints) -> "Comparison":
         return replace(
@@ -82,7 +96,7 @@ class Comparison:
         return float(np.sqrt(np.cov(self.answers, aweights=self.rows.weight, bias=True)))
 
     def changed(self, spread: float | None = None) -> Curve:
-        """The share of decisions that differ; for numbers, the RMS difference over `spread`."""
+        """Returns the share of decisions that differ, or the RMS difference over `spread`."""
         make = partial(Summed, name=CHANGED, higher_is_better=False, perfect=0)
         if self.is_regression:
             scale = (self.spread if spread is None else spread) or 1.0
@@ -91,23 +105,23 @@ class Comparison:
             counts = confusion_for(self.decision)
             metric = make(sums=counts, finish=error_rate, row_weight="all")
         targets = self.rows.targets(self.answers)
-        kept, *orders = (_scores(metric, targets, own) for own in (self.y_pred, *self.arbitrary))
+        kept, *orders = (_scores(metric, targets, y) for y in (self.y_pred, *self.arbitrary))
         kept[self.is_whole] = 0
         arbitrary = np.mean(orders, axis=0) if orders else np.full_like(kept, np.nan)
         rows = self.answers, self.rows.weight, self.rows.unit
-        # A difference in numbers has no bound, so a bad row is reckoned from each size's own.
+        # A difference in numbers has no bound, so each size's difference scales a bad row.
         effect = row_effect(metric, *rows, 1.0, 0.0) * np.where(self.is_regression, kept[:, 0], 1)
         whole, doubt = np.zeros(kept.shape[1]), np.zeros(len(kept))
         by_size = effect, self.is_whole, doubt
-        of_rows = self.measured_on not in (MADE_UP, "training"), self.is_in_time_order
+        of_rows = self.measured_on not in (SYNTHETIC, "training"), self.is_in_time_order
         return Curve(metric, self.sizes, whole, kept, arbitrary, None, *by_size, *of_rows)
 
     def scores(self, metric: Metric, target: Array) -> Floats:
-        """(1 + sizes, 1 + buckets): the original's scores and replicates, then each size's."""
+        """Returns (1 + sizes, 1 + buckets) scores and replicates, the original's first."""
         return _scores(metric, self.rows.targets(target), self.both)
 
     def best_constant(self, metric: Metric) -> Floats:
-        """The score, and its replicates, of always giving the labels' mean or their quantile."""
+        """Returns the score and replicates of always giving the labels' mean or quantile."""
         assert self.rows.target is not None
         y_true = target_outputs(self.rows.target, self.reference.shape[1])
         constants = [np.average(y_true, axis=0, weights=self.rows.weight)]
@@ -124,3 +138,97 @@ class Comparison:
 
 def _scores(metric: Metric, targets: Targets, y_pred: Floats) -> Floats:
     return metric.replicates(metric.tally(targets, np.ascontiguousarray(y_pred)))
+
+
+class Comparer:
+    """Gathers answers on the scored rows, or on synthetic ones if those give no estimate."""
+
+    def __init__(self, data: Dataset, resampling: Resampling) -> None:
+        self._data, self._rng = data, np.random.default_rng([data.seed, 1])
+        self._sample = scored = data.scored
+        self.measured_on = resampling.name
+        self.most_rows = most = max(_MOST_CELLS // max(scored.outputs.n_outputs, 2), _FEWEST_ROWS)
+        rows = np.flatnonzero(resampling.scored_rows)
+        source, factor = self._thinned(rows, most)
+        self._positions, target = source, scored.target[source] if scored.is_labelled else None
+        if not resampling.is_estimate and (
+            synthetic := self._synthesise(rows, min(most, _SYNTHETIC_ROWS))
+        ):
+            (source, factor), target = synthetic, None
+        self._fold = np.zeros(len(source), np.uint8 if len(resampling.splits) < 255 else np.int64)
+        for fold, split in enumerate(resampling.splits):
+            self._fold[split.test[source]] = fold
+        unit = source if scored.groups is None else scored.groups[source]
+        weight, bucket = factor * scored.weight[source], resampling.buckets[source]
+        self.rows = ComparedRows(source, weight, bucket, unit, target)
+
+    def of_members(self, predictors: Sequence[Predictor]) -> Floats:
+        """Returns (models, rows, outputs) from the members' outputs, with a predictor a fold."""
+        marks = np.zeros(self._sample.n_rows, self._fold.dtype)
+        marks[self._positions] = self._fold + 1
+        parts = self._sample.sum(partial(_gather, predictors), "Comparing decisions", marks)
+        return self._data.transform_output(np.concatenate(parts, axis=1))
+
+    def of_rows(self, predictors: Sequence[RowPredictor]) -> Floats:
+        """Returns (models, rows, outputs) from the rows themselves, with a predictor a fold."""
+        folds, outputs = np.unique(self._fold), self._sample.outputs
+        assert isinstance(outputs, ModelOutputs)
+        rows = (outputs.prepared_rows(self._positions[self._fold == at]) for at in folds)
+        parts = [predictors[fold](part) for fold, part in zip(folds, rows, strict=True)]
+        return self._data.transform_output(_in_row_order(parts, self._fold))
+
+    def _thinned(self, rows: Ints, most: int) -> tuple[Ints, Floats]:
+        """Returns at most so many rows, sparing rare classes, and how many each one stands for."""
+        target = self._data.scored.target[rows]
+        strata = np.zeros(len(rows), np.int64) if target.dtype.kind == "f" else target
+        counts = np.bincount(strata)
+        caps = np.arange(1, min(counts.max(), most) + 1)
+        totals = sum(np.minimum(count, caps) for count in counts)
+        kept = np.minimum(counts, max(int(np.searchsorted(totals, most, "right")), 1))
+        drawn = [
+            self._rng.choice(np.flatnonzero(strata == code), count, replace=False)
+            for code, count in enumerate(kept)
+        ]
+        chosen = np.sort(np.concatenate(drawn))
+        return rows[chosen], (counts / np.maximum(kept, 1))[strata[chosen]]
+
+    def _synthesise(self, rows: Ints, n_rows: int) -> tuple[Ints, Floats] | None:
+        """Switches to synthetic rows if it can. Returns their sources and weight factors."""
+        if (data := self._data).original is None:
+            return None
+        known = rows[spread(len(rows), 2 * ROWS_FETCHED if data.scored.is_remote else len(rows))]
+        if data.copies is not None:  # which would be one another's nearest neighbours
+            _, first, n_copies = np.unique(
+                data.copies[known], return_index=True, return_counts=True
+            )
+        else:
+            first, n_copies = np.arange(len(known)), np.ones(len(known), np.int64)
+        if len(first) < _FEWEST_SOURCES:
+            return None
+        known, n_copies = known[np.sort(first)], n_copies[first.argsort()]
+        source, factor = self._thinned(known, n_rows)
+        others = self._rng.permutation(np.setdiff1d(known, source))[:_MOST_SOURCES]
+        near_rows = np.union1d(source, others)
+        table = data.model.prepare(take_rows(data.X, near_rows))
+        if not can_be_mixed(table):
+            return None
+        factor = factor * n_copies[np.searchsorted(known, source)]
+        n_each = n_rows // len(source)
+        source, factor = np.tile(source, n_each), np.tile(factor, n_each)
+        synthetic = near(table, np.searchsorted(near_rows, source), self._rng)
+        outputs, self.measured_on = ModelOutputs(data.model, synthetic, True), SYNTHETIC
+        self._sample = Sample(outputs, data.scored.target[source], n_jobs=data.scored.n_jobs)
+        self._sample.keeps_blocks, self._positions = False, np.arange(len(source))
+        return source, factor
+
+
+def _gather(predictors: Sequence[Predictor], block: Block) -> list[Floats] | None:
+    assert block.marks is not None
+    marks = block.marks[block.marks > 0]
+    parts = [predictors[mark - 1](block.where(block.marks == mark)) for mark in np.unique(marks)]
+    return [_in_row_order(parts, marks)] if parts else None
+
+
+def _in_row_order(by_fold: list[Floats], fold: Array) -> Floats:
+    places = np.argsort(np.argsort(fold, kind="stable"))
+    return np.concatenate(by_fold, axis=1).take(places, axis=1)

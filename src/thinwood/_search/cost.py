@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._data.goal import Goal
-from thinwood._data.model_dataset import ModelDataset
+from thinwood._data.dataset import Dataset
+from thinwood._data.settings import Goal
 from thinwood._models.registry import count_nodes
 from thinwood._search.reducer import Candidate
 from thinwood._utils.arrays import Floats
@@ -20,11 +20,12 @@ _SECONDS_A_MEMBER = 0.001
 
 
 class Cost:
-    def __init__(self, data: ModelDataset, goal: Goal) -> None:
-        self._fitted, self._format, self.goal = data.model, data.file_format, goal
-        n_rows = check_count(data.settings.batch_size, "batch_size") if goal.has_budget else 0
+    """Measures candidates against the goal's budget. A candidate of None is the original."""
+
+    def __init__(self, data: Dataset, goal: Goal) -> None:
+        self._original, self._format, self._goal = data.model, data.file_format, goal
+        n_rows = check_count(data.settings.batch_size, "batch_size")
         self._batch = None  # the rows of one timed call
-        self._format.check_supported(data.model.snapshot())
         if goal.max_latency is not None:
             if not self._format.runs_here:
                 raise InputError(
@@ -34,11 +35,10 @@ class Cost:
             self._batch = take_rows(data.X, np.arange(n_rows) % data.sample.n_rows)
 
     def bytes_of(self, candidate: Candidate | None) -> int:
-        """Here and below, None is the original."""
         return self._bytes(self._model(candidate))
 
     def fits(self, candidate: Candidate | None) -> bool:
-        goal, model = self.goal, self._model(candidate)
+        goal, model = self._goal, self._model(candidate)
         return (
             (goal.max_nodes is None or (count_nodes(model) or 0) <= goal.max_nodes)
             and (goal.max_bytes is None or self._bytes(model) <= goal.max_bytes)
@@ -46,8 +46,8 @@ class Cost:
         )
 
     def needs(self, candidate: Candidate) -> str:
-        """What it takes of each limit, for a message."""
-        goal, model, needs = self.goal, self._model(candidate), []
+        """Returns what the candidate takes of each limit, for a message."""
+        goal, model, needs = self._goal, self._model(candidate), []
         if goal.max_bytes is not None:
             needs.append(f"{self._bytes(model):,} bytes (max_bytes is {goal.max_bytes:,})")
         if goal.max_latency is not None:
@@ -56,29 +56,29 @@ class Cost:
         return " and ".join(needs)
 
     def shares(self, first_member: Candidate) -> Floats:
-        """(limits, members): about how much each member takes of what is left for members.
+        """Returns (limits, members): about how much of the room for members each one takes.
 
         This only steers the choice. Whether a model fits is always measured.
         """
-        goal, adapter, shares = self.goal, self._fitted.adapter, []
+        goal, adapter, shares = self._goal, self._original.adapter, []
         smallest = self._model(first_member)
         if goal.max_bytes is not None:
-            own = np.array([self._bytes(member) for member in adapter.members], float)
-            shares.append(_shares(own, self._bytes(smallest), goal.max_bytes))
+            sizes = np.array([self._bytes(member) for member in adapter.members], float)
+            shares.append(_shares(sizes, self._bytes(smallest), goal.max_bytes))
         if goal.max_latency is not None:
-            prepared, members = self._fitted.prepare(self._batch), range(len(adapter.members))
+            prepared, members = self._original.prepare(self._batch), range(len(adapter.members))
             asks = (partial(adapter.member_output, member, prepared) for member in members)
-            own = np.array([median_seconds(ask, _SECONDS_A_MEMBER) for ask in asks])
+            seconds = np.array([median_seconds(ask, _SECONDS_A_MEMBER) for ask in asks])
             # Dispatching to a tree can cost more than the tree does.
-            own, alone = _LATENCY_HEADROOM * own, self._seconds(smallest)
-            overhead = self._seconds(self._model(None)) - alone - own[1:].sum()
-            own += max(overhead, 0) / max(len(own) - 1, 1)
-            shares.append(_shares(own, alone, goal.max_latency))
+            seconds, alone = _LATENCY_HEADROOM * seconds, self._seconds(smallest)
+            overhead = self._seconds(self._model(None)) - alone - seconds[1:].sum()
+            seconds += max(overhead, 0) / max(len(seconds) - 1, 1)
+            shares.append(_shares(seconds, alone, goal.max_latency))
         return np.array(shares)
 
     def _model(self, candidate: Candidate | None) -> Any:
-        fitted = self._fitted
-        return fitted.snapshot() if candidate is None else fitted.with_ensemble(candidate.build())
+        model = self._original
+        return model.snapshot() if candidate is None else model.with_ensemble(candidate.build())
 
     def _bytes(self, model: Any) -> int:
         size = self._format.size(model)
@@ -90,6 +90,6 @@ class Cost:
         return _LATENCY_HEADROOM * median_seconds(self._format.timed_call(model, self._batch))
 
 
-def _shares(own: Floats, with_first_only: float, limit: float) -> Floats:
-    room = limit - max(with_first_only - own[0], 0)
-    return np.asarray(own / max(room, 1e-6 * limit))
+def _shares(costs: Floats, with_first_only: float, limit: float) -> Floats:
+    room = limit - max(with_first_only - costs[0], 0)
+    return np.asarray(costs / max(room, 1e-6 * limit))

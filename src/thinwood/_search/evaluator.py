@@ -1,35 +1,34 @@
-"""Fitting a reducer's candidates, and scoring them on the best rows there are."""
+"""Scoring many smaller models in one pass over the rows, under one resampling."""
 
-import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import effective_n_jobs
-from sklearn import config_context, get_config
 
-from thinwood._data.goal import Goal
-from thinwood._data.model_dataset import ModelDataset
-from thinwood._metrics.base import Metric
-from thinwood._models.model import ModelOutputs, PreparedRows
-from thinwood._pool.pool import Objective, Pool
+from thinwood._data.dataset import Dataset
+from thinwood._data.plan import Plan
+from thinwood._metrics.base import Metric, Targets
+from thinwood._models.model import ModelOutputs
+from thinwood._pool.combiner import Choice
+from thinwood._pool.pool import Pool
 from thinwood._pool.sample import Block
-from thinwood._search.comparer import Comparer
-from thinwood._search.comparison import CHANGED, Comparison
+from thinwood._search.comparison import Comparer, Comparison, RowPredictor
 from thinwood._search.curve import Curve, row_effect
-from thinwood._search.evidence import Refitted, choose_resampling
-from thinwood._search.reducer import Candidate, Reducer
-from thinwood._search.resampling import Predictor, Resampling, Subsets, Training
-from thinwood._search.scoring import FoldPredictor, score_folds
-from thinwood._utils.arrays import Bools, Floats
-from thinwood._utils.execution import in_order, showing_progress, track
+from thinwood._search.out_of_bag import OutOfBag
+from thinwood._search.resampling import Predictor, Resampling, Subsets, cross_fitting_splits
+from thinwood._utils.arrays import Bools, Floats, Ints
+from thinwood._utils.execution import track
+from thinwood._utils.rows import add
+from thinwood._utils.splits import Split
 
 _ARBITRARY_ORDERS = 5
 
 
 class Measured(NamedTuple):
+    """Scores and changes at some sizes."""
+
     curves: dict[str, Curve]  # by metric, the leading one first. Without labels, of the changes
     comparison: Comparison
 
@@ -42,168 +41,95 @@ class Measured(NamedTuple):
         return Measured(curves, self.comparison.at(sizes))
 
 
+def resampling_for(plan: Plan) -> Resampling:
+    """Returns the splits of the rows that the plan names."""
+    data, scoring, has_folds = plan.data, plan.scoring, plan.goal.confidence is None
+    if scoring.name == "out-of-bag":
+        voters = plan.facts.voters
+        return OutOfBag(data, cross_fitting_splits(plan, voters > 0), has_folds, voters)
+    if scoring.name in ("cross-fitted", "held-out"):
+        return Resampling(data, scoring.name, cross_fitting_splits(plan), has_folds)
+    if scoring.copy is not None:
+        is_later = np.isin(np.arange(data.sample.n_rows), scoring.copy.later)
+        return Resampling(data, scoring.name, [Split(~is_later, is_later)])
+    return Resampling(data, scoring.name)
+
+
 class Evaluator:
-    def __init__(self, reducer: Reducer, goal: Goal) -> None:
-        self.reducer, self.data, self._goal = reducer, reducer.data, goal
-        self._certify = goal.confidence is not None  # a promise is about the very model returned
-        self._fitted: dict[int, Candidate] = {}
-        self._measured: Measured | None = None
+    """Scores what a reducer made in each fold, and compares it with the original."""
 
-    @cached_property
-    def resampling(self) -> Resampling:
-        return choose_resampling(self.reducer, self._certify)
-
-    @cached_property
-    def _of_copy(self) -> "Evaluator | None":
-        """Where a refitted copy of the model is scored in its place."""
-        if not isinstance(self.resampling, Refitted):
-            return None
-        return Evaluator(type(self.reducer)(self.resampling.copy), self._goal)
+    def __init__(self, data: Dataset, resampling: Resampling) -> None:
+        self.data, self.resampling = data, resampling
 
     @cached_property
     def comparer(self) -> Comparer:
         return Comparer(self.data, self.resampling)
 
-    @property
-    def imitates(self) -> bool:
-        """Whether members are chosen to follow the original, and not the labels."""
-        data = self.data
-        if not data.sample.is_labelled:
-            return True
-        # Members are chosen as by default, so that a limit can only make the result larger. But a
-        # stack that is fitted to the labels again would seldom meet one.
-        is_stack = isinstance(data, ModelDataset) and data.model.adapter.has_final_estimator
-        if self._goal.limits_only_changes and (is_stack or self.resampling.why_no_estimate):
-            return True
-        if data.overlap.assumed and data.validation is None and self._goal.is_open:
-            return True
-        if data.combiner.has_rounds:  # labels that it has memorised cannot judge its rounds
-            return data.seen or data.why_imitate is not None
-        return data.why_imitate is not None and data.settings.metric is None
-
-    @cached_property
-    def pool(self) -> Pool:
-        """What the model returned is fitted on."""
-        data, costs = self.data, self.reducer.member_costs
-        metric = None if data.transforms_output else data.metrics[0]  # it is on the other scale
-        objective = Objective(metric, data.combiner, costs, data.seed, self.imitates)
-        return Pool(data.sample, objective, self.resampling.final_rows if self._certify else None)
-
-    def fit(self, size: int) -> Candidate:
-        if size not in self._fitted:
-            (self._fitted[size],) = self.reducer.fit(self.pool, [size])
-        return self._fitted[size]
-
-    def measure(self, sizes: Sequence[int]) -> Measured:
-        """At each of the rising `sizes`."""
-        if self._of_copy and isinstance(self.resampling, Refitted):
-            curves, comparison = self._of_copy.measure(sizes)
-            rows = comparison.rows._replace(source=self.resampling.later[comparison.rows.source])
-            return Measured(curves, replace(comparison, rows=rows, measured_on=Refitted.name))
-        if self._measured is None or not np.isin(sizes, self._measured.leading.sizes).all():
-            pools, counts = self._pools(), self.reducer.member_counts(sizes)
-            curves, comparison = self._of_subsets(pools, counts)
-            if self.reducer.makes_new_trees:
-                curves, comparison = self._of_new_trees(
-                    pools, sizes, Measured(curves, comparison).at(counts)
-                )
-            if not curves:
-                curves = {CHANGED: comparison.changed()}
-            self._measured = Measured(curves, comparison)
-        return self._measured.at(sizes)
-
-    def answers(self, size: int) -> Floats:
-        """(rows, outputs) on the rows compared. New trees need not be like those of the folds."""
-        if self._of_copy:
-            return self._of_copy.answers(size)
-        if self.reducer.makes_new_trees:
-            return np.asarray(self.comparer.of_ensemble(self.fit(size))[0])
-        return np.asarray(self.measure([size]).comparison.y_pred[0])
-
-    def on_synthetic_rows(self, sizes: Sequence[int]) -> Comparison:
-        """The same candidates, beside the original on rows that are made from the fitting rows."""
-        twin = Evaluator(self.reducer, self._goal)
-        twin.data, twin.pool = copy.copy(self.data), self.pool
-        twin.data.validation = None
-        twin.resampling = Training(twin.data, "the validation rows are set aside")
-        return twin.measure(sizes).comparison
-
-    def release(self) -> None:
-        """Free what can be computed again."""
-        if of_copy := vars(self).get("_of_copy"):
-            of_copy.release()
-        vars(self).pop("pool", None)
-        self.data.release()
-
-    def _pools(self) -> list[Pool]:
+    def fold_pools(self, pool: Pool) -> list[Pool]:
+        """Returns the rows that each fold may learn from. `pool` fits the model returned."""
         if not self.resampling.has_folds:
-            return [self.pool]
-        return self.pool._on([split.train for split in self.resampling.splits])
+            return [pool]
+        return pool._on([split.train for split in self.resampling.splits])
 
-    def _of_subsets(self, pools: list[Pool], counts: Sequence[int]) -> Measured:
+    def of_subsets(
+        self,
+        pools: list[Pool],
+        choose: Callable[[Pool, list[int]], list[Choice]],
+        counts: Sequence[int],
+        compares_arbitrary: bool,
+    ) -> Measured:
+        """Measures choices of so many members, from the members' outputs, beside random choices."""
         data, grid = self.data, np.unique([1, *counts])  # one member's loss scales a row's
         rng = np.random.default_rng(data.seed)
         orders = np.array([data.combiner.shuffled(rng) for _ in range(_ARBITRARY_ORDERS)])
-        is_labelled, predictors, is_whole = data.scored.is_labelled, [], np.ones(len(grid), bool)
+        predictors, is_whole = [], np.ones(len(grid), bool)
         for pool in track(pools, "Choosing in each fold", len(pools)):
-            kept = self.reducer.subsets(pool, grid.tolist())
-            subsets = Subsets(grid, kept, orders, not (is_labelled or self.reducer.makes_new_trees))
-            is_whole &= [data.combiner.is_whole(choice) for choice in kept]
+            subsets = Subsets(grid, choose(pool, grid.tolist()), orders, compares_arbitrary)
+            is_whole &= [data.combiner.is_whole(choice) for choice in subsets.kept]
             predictors.append(self.resampling.predictors(subsets, pool))
         to_score, to_compare = zip(*predictors, strict=True)
-        scores = self._score(to_score).items()
-        curves = {m.name: self._curve(m, own, subsets, is_whole) for m, own in scores}
+        curves = {
+            metric.name: self._curve(metric, scores, subsets, is_whole)
+            for metric, scores in self._score(to_score).items()
+        }
         comparer = self.comparer
         (reference,), y_pred, others = np.split(comparer.of_members(to_compare), [1, 1 + len(grid)])
         y_pred[is_whole], arbitrary = reference, others.reshape(-1, *y_pred.shape)
-        about = comparer.measured_on, data.is_in_time_order, comparer.rows, data.decision
+        about = comparer.measured_on, data.is_in_time_order, comparer.rows, data.task.decision
         return Measured(curves, Comparison(*about, grid, is_whole, reference, y_pred, arbitrary))
 
-    def _of_new_trees(
-        self, pools: list[Pool], sizes: Sequence[int], baseline: Measured
+    def of_models(
+        self, predictors: Sequence[RowPredictor], sizes: Sequence[int], baseline: Measured
     ) -> Measured:
-        reducer, data, comparison = self.reducer, self.data, baseline.comparison
-        assert isinstance(data, ModelDataset)  # only a model has trees to make new ones of
-        n_threads = effective_n_jobs(data.sample.n_jobs)
-        config = get_config()
+        """Measures models that predict from the rows themselves, with one predictor a fold.
 
-        def fit(size: int, pool: Pool) -> None:
-            with config_context(**config):  # which a new thread would not inherit
-                reducer.fit(pool, [size])
-
-        on_the_way = sorted({*sizes, *(s for s in reducer.sizes() if s > sizes[0])}, reverse=True)
-        for size in track(on_the_way, "Cross-validating", len(on_the_way)):
-            with showing_progress(False):
-                list(in_order(partial(fit, size), pools, n_threads))
-        predictors = [partial(_predict, reducer.fit(pool, sizes)) for pool in pools]
-        outputs = ModelOutputs(data.model, data.X_scored)
+        The original's figures come from `baseline`, whose choices take the place of random ones.
+        """
+        outputs = ModelOutputs(self.data.model, self.data.X_scored)
         scores = self._score([partial(_of_block, outputs, predict) for predict in predictors])
-        new: dict[str, Any] = {"sizes": np.array(sizes), "is_whole": np.zeros(len(sizes), bool)}
-        of_curve = {**new, "doubt": np.zeros(len(sizes))}
+        by_size: dict[str, Any] = {"sizes": np.array(sizes), "is_whole": np.zeros(len(sizes), bool)}
         curves = {
-            m.name: replace(
-                own := baseline.curves[m.name], kept=kept, arbitrary=own.kept, **of_curve
+            metric.name: replace(
+                curve, kept=kept, arbitrary=curve.kept, doubt=np.zeros(len(sizes)), **by_size
             )
-            for m, kept in scores.items()
+            for (metric, kept), curve in zip(scores.items(), baseline.curves.values(), strict=True)
         }
-        reference, y_pred = comparison.reference, self.comparer.of_rows(predictors)
-        teachers = [predict for predict in map(reducer.fold_teacher, pools) if predict]
-        if teachers and self.resampling.has_folds:
-            (reference,) = self.comparer.of_rows([partial(_ask, teacher) for teacher in teachers])
-        first = comparison.arbitrary if curves else comparison.y_pred[None]
-        return Measured(
-            curves, replace(comparison, reference=reference, y_pred=y_pred, arbitrary=first, **new)
-        )
+        comparison, y_pred = baseline.comparison, self.comparer.of_rows(predictors)
+        arbitrary = comparison.arbitrary if curves else comparison.y_pred[None]
+        return Measured(curves, replace(comparison, y_pred=y_pred, arbitrary=arbitrary, **by_size))
 
     def _score(self, predictors: Sequence[Predictor]) -> dict[Metric, Floats]:
-        data = self.data
-        if not data.scored.is_labelled:
+        """Returns (ensembles, 1 + buckets) scores and jackknife replicates, pooled over folds."""
+        data, sample = self.data, self.data.scored
+        if not sample.is_labelled:
             return {}
-        folds = [
-            FoldPredictor(split.test, partial(_outermost, data.transform_output, predict))
-            for split, predict in zip(self.resampling.splits, predictors, strict=True)
-        ]
-        return score_folds(data.scored, folds, data.metrics, self.resampling.buckets)
+        bucket, groups = self.resampling.buckets, None if sample.is_remote else sample.groups
+        # For each fold, a row's bucket counted from 1, or 0 if it is not to be scored.
+        marks = [(split.test * (bucket + 1)).astype(np.uint8) for split in self.resampling.splits]
+        predictors = [partial(_outermost, data.transform_output, ask) for ask in predictors]
+        tally = partial(_tally, predictors, data.metrics, int(bucket.max()) + 1, groups)
+        totals = sample.sum(tally, "Scoring sizes", np.array(marks)).by_metric
+        return {m: m.replicates(total) for m, total in zip(data.metrics, totals, strict=True)}
 
     def _curve(self, metric: Metric, scores: Floats, subsets: Subsets, is_whole: Bools) -> Curve:
         whole, kept, arbitrary, best, doubt = self.resampling.correct(scores, metric, subsets)
@@ -214,21 +140,39 @@ class Evaluator:
             metric, scored.target[rows], scored.weight[rows], groups, arbitrary[0, 0], whole[0]
         )
         by_size = np.full(len(kept), effect), is_whole, np.full(len(kept), doubt)
-        of_rows = not self.resampling.why_no_estimate, self.data.is_in_time_order
+        of_rows = self.resampling.is_estimate, self.data.is_in_time_order
         return Curve(metric, subsets.counts, whole, kept, arbitrary, best, *by_size, *of_rows)
 
 
-def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:
-    return np.stack([candidate.predict(rows) for candidate in candidates])
+@dataclass(frozen=True)
+class _Tallies:
+    by_metric: list[Any]
+
+    def __add__(self, other: "_Tallies") -> "_Tallies":
+        return _Tallies([a + b for a, b in zip(self.by_metric, other.by_metric, strict=True)])
 
 
-def _ask(teacher: Callable[[Any], Floats], rows: PreparedRows) -> Floats:
-    return teacher(rows.prepared)[None]
+def _tally(
+    predictors: Sequence[Predictor],
+    metrics: Sequence[Metric],
+    n_buckets: int,
+    groups: Ints | None,
+    block: Block,
+) -> _Tallies | None:
+    assert block.marks is not None
+    total = None
+    for predict, marks in zip(predictors, block.marks, strict=True):
+        if marks.any():
+            part = block.where(marks > 0)
+            bucket = marks[marks > 0].astype(np.int64) - 1
+            group = None if groups is None else groups[part.rows]
+            targets = Targets(part.target, part.weight, bucket, n_buckets, group)
+            predictions = predict(part)
+            total = add(total, _Tallies([metric.tally(targets, predictions) for metric in metrics]))
+    return total
 
 
-def _of_block(
-    outputs: ModelOutputs, predict: Callable[[PreparedRows], Floats], block: Block
-) -> Floats:
+def _of_block(outputs: ModelOutputs, predict: RowPredictor, block: Block) -> Floats:
     return predict(outputs.prepared_rows(block.rows))
 
 

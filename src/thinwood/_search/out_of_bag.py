@@ -16,94 +16,36 @@ from functools import partial
 
 import numpy as np
 
+from thinwood._data.dataset import Dataset
 from thinwood._metrics.base import Metric
 from thinwood._pool.pool import Pool
-from thinwood._pool.sample import Block, Sample
-from thinwood._search.reducer import Reducer
-from thinwood._search.resampling import (
-    CrossFitted,
-    Fallback,
-    Predictor,
-    Resampling,
-    Scores,
-    Subsets,
-    Training,
-)
-from thinwood._search.scoring import standard_error
+from thinwood._pool.sample import Block
+from thinwood._search.curve import standard_error
+from thinwood._search.resampling import Predictor, Resampling, Scores, Subsets
 from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.jit import kernel
-from thinwood._votes import bits
+from thinwood._utils.splits import Split
 
-_LARGEST_SHARE_WITHOUT_VOTERS = 0.2
-_FEWEST_VOTERS = 0.04  # of the members: about those that miss all three copies of a row
 _OFFSET_SHARE = 0.02  # of one member's distance from perfection; keeps the logarithm off zero
 
 
-def from_training_rows(reducer: Reducer, certify: bool) -> Resampling:
-    """Out-of-bag votes, where they make an estimate."""
-    data, sample = reducer.data, reducer.data.sample
-    if data.disguised_by and sample.out_of_bag is None:
-        why = f"{data.disguised_by} gave the model other rows in training than it gives it now"
-        return Training(data, why, Fallback.DEFAULT)
-    if data.is_calibrated:
-        why = "the rows trained the model, and a calibrated model has no out-of-bag scores"
-        return Training(data, why, Fallback.DEFAULT)
-    if data.combiner.boosted:
-        why = "the rows trained the model, and boosting leaves none out"
-        return Training(data, why, Fallback.DEFAULT if data.is_ranker else Fallback.ON_REQUEST)
-    if sample.out_of_bag is None:
-        why = "the rows trained the model, and none is known to be out of bag"
-        if data.overlap.kind == "shuffled":
-            why = "these rows include training rows, but are not the training set in its order"
-        return Training(data, why)
-    if data.has_groups:
-        return Training(data, "a row that is out of bag still has others of its group in the bag")
-    if isinstance(data.cv, list):
-        return Training(data, "the model was trained on both sides of the splits in cv")
-    if reducer.reweights:
-        return Training(data, f"out-of-bag votes cannot score {data.noun}s that have weights")
-    if reducer.why_no_stand_in:
-        return Training(data, reducer.why_no_stand_in, Fallback.DEFAULT)
-    voters = bits.count_by_row(sample.out_of_bag, sample.n_rows)
-    if data.copies is not None:
-        is_copied = np.bincount(data.copies)[data.copies] > 1
-        if _covers_a_class(sample, is_copied & (voters < _FEWEST_VOTERS * sample.n_members)):
-            why = "rows have so many copies that the model was seldom trained without one"
-            return Training(data, why, Fallback.ORIGINAL)
-    # Heavy class weights put a rare class in nearly every sample, leaving nothing to score.
-    if _covers_a_class(sample, voters == 0):
-        why = f"the {data.noun}s are too few, or the weights too uneven, to leave enough out of bag"
-        return Training(data, why, Fallback.DEFAULT if data.why_imitate else Fallback.ON_REQUEST)
-    return OutOfBag(reducer, certify)
+class OutOfBag(Resampling):
+    """A resampling of training rows. `voters` counts the members that left each row out."""
 
-
-def _covers_a_class(sample: Sample, rows: Bools) -> bool:
-    target = np.zeros(sample.n_rows, int) if sample.outputs.classes is None else sample.target
-    covered, totals = (np.bincount(target, sample.weight * own) for own in (rows, 1))
-    return bool((covered > _LARGEST_SHARE_WITHOUT_VOTERS * totals).any())
-
-
-class OutOfBag(CrossFitted):
-    def __init__(self, reducer: Reducer, certify: bool) -> None:
-        self._sample = sample = reducer.data.sample
-        assert sample.out_of_bag is not None
-        self._voters = bits.count_by_row(sample.out_of_bag, sample.n_rows)
-        super().__init__(reducer, certify, self._voters > 0)
-        self.name = "out-of-bag"
+    def __init__(self, data: Dataset, splits: list[Split], has_folds: bool, voters: Ints) -> None:
+        super().__init__(data, "out-of-bag", splits, has_folds)
+        self._sample, self._voters = data.sample, voters
 
     def predictors(self, subsets: Subsets, pool: Pool) -> tuple[Predictor, Predictor]:
-        """The first gives handicapped votes, kept and arbitrary, then each order's first voters."""
+        """The scored predictor gives out-of-bag votes, and then each order's first voters."""
         combiner = self._data.combiner
         table = combiner.weight_table([*subsets.kept, *subsets.arbitrary, combiner.whole()])
-        compared = [
-            combiner.whole(),
-            *subsets.kept,
-            *subsets.arbitrary * subsets.compares_arbitrary,
-        ]
+        arbitrary = subsets.arbitrary if subsets.compares_arbitrary else []
+        compared = [choice.members for choice in (combiner.whole(), *subsets.kept, *arbitrary)]
         # Kept members come first, and the others stand in for those that saw a row.
         rest = subsets.orders[-1][::-1]
-        orders = [np.append(own.members, rest[~np.isin(rest, own.members)]) for own in compared]
-        counts = np.array([len(own.members) for own in compared])
+        orders = [np.append(members, rest[~np.isin(rest, members)]) for members in compared]
+        counts = np.array([len(members) for members in compared])
         scored = partial(_predict, table, subsets.orders, self._stops(subsets.counts))
         return scored, partial(_as_far_from_all_voters, np.array(orders), counts)
 
@@ -144,7 +86,7 @@ class OutOfBag(CrossFitted):
         return Scores(whole, kept, arbitrary, doubt=doubt)
 
     def _anchor(self) -> int:
-        """The voter count from which the line is drawn: far enough from the end to be steady."""
+        """Returns the count of voters where the line starts, far enough back to be steady."""
         return max(round(self._voters.mean() / 4), 1)
 
     def _stops(self, sizes: Ints) -> Ints:
@@ -164,7 +106,7 @@ def _predict(table: Floats, orders: Ints, stops: Ints, block: Block) -> Floats:
 
 
 def _as_far_from_all_voters(orders: Ints, counts: Ints, block: Block) -> Floats:
-    """Means of so many of a row's m voters that they stray from all m as k do from all n members.
+    """Returns means of so many of a row's m voters that they stray from all m as k do from all n.
 
     The variance of such a difference goes with 1 / k - 1 / n. The first count is n itself.
     """
@@ -180,8 +122,8 @@ def _as_far_from_all_voters(orders: Ints, counts: Ints, block: Block) -> Floats:
     if means.shape[2] > 1:
         return means
     # Values have no ties to keep, so scaling undoes the rounding, which is coarse near the whole.
-    wanted, found = np.maximum(1 / ideal - 1 / n_voters, 0), 1 / polled - 1 / n_voters
-    scale = np.sqrt(np.divide(wanted, found, out=np.ones_like(found), where=found > 0))
+    wanted, reached = np.maximum(1 / ideal - 1 / n_voters, 0), 1 / polled - 1 / n_voters
+    scale = np.sqrt(np.divide(wanted, reached, out=np.ones_like(reached), where=reached > 0))
     return np.asarray(means[0] + scale[..., None] * (means - means[0]))
 
 
@@ -213,7 +155,7 @@ def _poll(table: Floats, orders: Ints, stops: Ints, block: Block) -> Floats:
 
 @kernel
 def _first_voters(outputs: Floats, out_of_bag: Bools, order: Ints, stops: Ints) -> Floats:
-    """(stops, rows, outputs): the mean over the first so many members that left each row out."""
+    """Returns (stops, rows, outputs) means of the first so many members that left a row out."""
     _, n_rows, n_outputs = outputs.shape
     means = np.empty((len(stops), n_rows, n_outputs))
     sums = np.zeros((n_rows, n_outputs))

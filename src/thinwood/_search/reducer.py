@@ -1,16 +1,25 @@
 """What the search needs of a way to make an ensemble smaller."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from thinwood._data.dataset import Dataset
+from thinwood._data.plan import Plan, make_plan
 from thinwood._models.model import PreparedRows
 from thinwood._pool.combiner import Choice
-from thinwood._pool.pool import Pool
+from thinwood._pool.pool import Objective, Pool
+from thinwood._search.comparison import CHANGED, Comparison
+from thinwood._search.evaluator import Evaluator, Measured, resampling_for
+from thinwood._search.resampling import Resampling
 from thinwood._utils.arrays import Floats
+from thinwood._utils.findings import Finding
+
+_SPLIT_ROWS = "held-out", "out-of-bag"
 
 
 class Candidate(ABC):
@@ -18,19 +27,19 @@ class Candidate(ABC):
 
     n_members: int
     is_whole = False  # whether it is the original
-    notes: Sequence[str] = ()  # what the summary must say of it, such as a change of class
+    findings: Sequence[Finding] = ()  # what the summary must say of it, such as a change of class
 
     @abstractmethod
     def predict(self, rows: PreparedRows) -> Floats:
-        """(rows, outputs) probabilities or values."""
+        """Returns (rows, outputs) probabilities or values."""
 
     @abstractmethod
     def build(self) -> Any:
-        """The ensemble, in its library's stock classes. It may share parts with the original."""
+        """Returns the ensemble in its library's classes. It may share parts with the original."""
 
 
 class Subset(Candidate):
-    """Some of the original's members."""
+    """A candidate that keeps some of the original's members."""
 
     def __init__(self, data: Dataset, choice: Choice) -> None:
         self._data, self.choice = data, choice
@@ -41,47 +50,97 @@ class Subset(Candidate):
         return np.asarray(y_pred[0])
 
     def build(self) -> Any:
-        return self._data.rebuild(self.choice)
+        return self._data.model.adapter.rebuild(self.choice)
 
 
 class Reducer(ABC):
-    """Makes candidates of any size from a pool, which names the rows that they may learn from."""
+    """Makes candidates of any size, and measures them as the plan says. It repeats neither."""
 
     name: str
-    unit: Literal["members", "nodes"]
-    bounds: tuple[int, int]  # the smallest size that it can make, and that of the whole
-    holdout_share: float  # of the rows, which certify a promise and fit nothing
-    # Subsets of members are all scored in one pass, from the members' outputs. New trees are
-    # costly, so there are fewer sizes and folds.
-    makes_new_trees = False
-    changes_class = False  # as the caller asked, so that the original will not do
-    reweights = False  # whether `subsets` bring weights of their own
-    learn_from: str | None = None  # where there is a choice: "labels" or "model"
-    why_imitates: str | None = None  # from the model, if the caller left that open
-    why_no_stand_in: str | None = None  # if folds of training rows would leak without one
+    size_of_original: int  # at which the original is scored, if it comes back
+    findings_on_original: Sequence[Finding] = ()  # what the summary must then say
     member_costs: Floats | None = None  # see `Objective`
 
-    def __init__(self, data: Dataset) -> None:
-        self.data, self.notes = data, list[str]()
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.data = plan, plan.data
+        self._candidates: dict[int, Candidate] = {}
+        self._measured: Measured | None = None
 
     @abstractmethod
     def sizes(self) -> list[int]:
-        """The rising sizes that a search tries."""
+        """Returns the rising sizes that a search tries."""
 
     @abstractmethod
-    def fit(self, pool: Pool, sizes: Sequence[int]) -> list[Candidate]: ...
+    def size_for_budget(self) -> int | None:
+        """Returns the best size within the goal's budget, or None to keep the original."""
+
+    def stopping_size(self) -> int | None:
+        """Returns the size at which the method stops by itself, if it has such a rule."""
+        return None
 
     @abstractmethod
-    def subsets(self, pool: Pool, counts: Sequence[int]) -> list[Choice]:
-        """For each count of members: those kept, or the baseline that new trees must beat."""
+    def _fit(self, pool: Pool, sizes: Sequence[int]) -> list[Candidate]:
+        """Returns a candidate of each size, which has learnt only from the pool's rows."""
 
-    def fold_teacher(self, pool: Pool) -> Callable[[Any], Floats] | None:
-        """Return the `predict`, on prepared rows, of a model that a fold imitated instead."""
-        return None
+    @abstractmethod
+    def _measure(self, evaluator: Evaluator, sizes: Sequence[int]) -> Measured:
+        """Fits each size in each of the evaluator's folds, and scores it beside a baseline."""
 
-    def member_counts(self, sizes: Sequence[int]) -> list[int]:
-        return list(sizes)
+    @abstractmethod
+    def _answers(self, size: int) -> Floats:
+        """Returns the (rows, outputs) answers of the candidate itself, on the rows compared."""
 
-    def own_size(self, pool: Pool) -> int | None:
-        """The size at which it stops by itself, if it has such a rule."""
-        return None
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        return Evaluator(self.data, resampling_for(self.plan))
+
+    @cached_property
+    def pool(self) -> Pool:
+        """The rows that fit the model returned. Those that certify a promise are not among them."""
+        data, rows = self.data, None
+        if self.plan.goal.confidence is not None and self.plan.scoring.name in _SPLIT_ROWS:
+            rows = self.evaluator.resampling.splits[0].train
+        is_rescaled = data.original and data.model.transforms_output
+        metric = None if is_rescaled else data.metrics[0]  # which is on the model's scale
+        imitates = self.plan.learn_from == "model"
+        objective = Objective(metric, data.combiner, self.member_costs, data.seed, imitates)
+        return Pool(data.sample, objective, rows)
+
+    def candidate(self, size: int) -> Candidate:
+        if size not in self._candidates:
+            (self._candidates[size],) = self._fit(self.pool, [size])
+        return self._candidates[size]
+
+    def measure(self, sizes: Sequence[int]) -> Measured:
+        """Returns the scores and the changes at each of the rising `sizes`."""
+        if (copy := self.plan.scoring.copy) is not None:
+            curves, comparison = self._judged.measure(sizes)
+            rows = comparison.rows._replace(source=copy.later[comparison.rows.source])
+            return Measured(curves, replace(comparison, rows=rows, measured_on="refitted"))
+        if self._measured is None or not np.isin(sizes, self._measured.leading.sizes).all():
+            curves, comparison = self._measure(self.evaluator, sizes)
+            self._measured = Measured(curves or {CHANGED: comparison.changed()}, comparison)
+        return self._measured.at(sizes)
+
+    def answers(self, size: int) -> Floats:
+        """Returns the candidate's answers on the rows compared. Those of the folds may differ."""
+        return self._judged._answers(size)
+
+    def on_synthetic_rows(self, sizes: Sequence[int]) -> Comparison:
+        """Compares the same candidates with the original on rows made from the fitting rows."""
+        data = replace(self.data, validation=None)
+        evaluator = Evaluator(data, Resampling(data, "training"))
+        return self._measure(evaluator, sizes).comparison.at(sizes)
+
+    def release(self) -> None:
+        """Frees what can be computed again."""
+        for reducer in {self, vars(self).get("_judged", self)}:
+            vars(reducer).pop("pool", None)
+            reducer.data.release()
+
+    @cached_property
+    def _judged(self) -> "Reducer":
+        """The reducer whose candidates are scored: this one, or that of a refitted copy."""
+        if (copy := self.plan.scoring.copy) is None:
+            return self
+        return type(self)(make_plan(copy.data, self.plan.goal))

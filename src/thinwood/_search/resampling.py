@@ -1,31 +1,32 @@
 """Which rows fit a candidate, which then score it, and what such scores need to be estimates."""
 
 from collections.abc import Callable
-from enum import Enum, auto
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from thinwood._data.dataset import Dataset
+from thinwood._data.plan import Plan
 from thinwood._metrics.base import Metric
 from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.pool import Pool
 from thinwood._pool.sample import Block
-from thinwood._search.reducer import Reducer
 from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.splits import Split, assign_folds, hold_out, share_of_the_way
 
 _BUCKETS = 60
 _BUCKETS_IN_TIME_ORDER = 6  # long ones, whose differences then show slow changes too
-# Where each fold is costly, only as many are made as score so many rows, and of a rare class.
+# The share of rows that certify a promise. New trees need more rows than a choice of members does.
+_HELD_FROM_TREES, _HELD_FROM_MEMBERS = 1 / 3, 2 / 3
+# New trees are costly, so only as many folds are made as score so many rows, and of a rare class.
 _ROWS_ENOUGH, _RARE_ROWS_ENOUGH = 3000, 200
 
 Predictor = Callable[[Block], Floats]  # to (ensembles, rows, outputs)
 
 
 class Subsets(NamedTuple):
-    """What is scored in one fold."""
+    """The choices of members that are scored in one fold."""
 
     counts: Ints  # of members
     kept: list[Choice]  # for each count
@@ -34,11 +35,11 @@ class Subsets(NamedTuple):
 
     @property
     def arbitrary(self) -> list[Choice]:
-        return [Choice(order[: len(own.members)]) for order in self.orders for own in self.kept]
+        return [Choice(order[: len(kept.members)]) for order in self.orders for kept in self.kept]
 
 
 class Scores(NamedTuple):
-    """See `Curve`."""
+    """The fields of a `Curve` that depend on the resampling."""
 
     whole: Floats
     kept: Floats
@@ -47,34 +48,23 @@ class Scores(NamedTuple):
     doubt: Floats | float = 0.0
 
 
-class Fallback(Enum):
-    """Without an estimate, when closeness to the original on synthetic rows may set the size."""
-
-    DEFAULT = auto()  # also with labels, since no better rows could be asked for or these may do
-    ON_REQUEST = auto()  # without labels, or with max_changed
-    ORIGINAL = auto()  # as DEFAULT, but a limit that needs an estimate keeps the original
-    NONE = auto()  # never: rows that depend on each other make synthetic rows that are too easy
-
-
 class Resampling:
-    """All of the sample fits, and the validation rows score."""
+    """A split's `train` marks rows of `data.sample`, and its `test` rows of `data.scored`.
 
-    name = "validation"  # a value of the public `measured_on`
-    why_no_estimate: str | None = None
-    fallback = Fallback.NONE
-    remedy = "Pass unseen rows"  # as validation rows
-    final_rows: Bools | None = None  # that fit the model returned, if not all
-    has_folds = False  # or else that very model is scored
+    Without splits, all of the former fit and all of the latter score.
+    """
 
-    def __init__(self, data: Dataset, splits: list[Split] | None = None) -> None:
-        """A split's `train` marks rows of `data.sample`, and its `test` rows of `data.scored`."""
-        self._data = data
+    def __init__(
+        self, data: Dataset, name: str, splits: list[Split] | None = None, has_folds: bool = False
+    ) -> None:
+        self._data, self.name = data, name  # a value of the public `measured_on`
+        self.has_folds = has_folds  # or else the very model that is returned is scored
         everything = Split(np.ones(data.sample.n_rows, bool), np.ones(data.scored.n_rows, bool))
-        self.splits = [
-            Split(train, test & (data.scored.weight > 0))
-            for train, test in splits or [everything]
-            if data.sample.weight[train].any()
-        ]
+        self.splits = _weighted(data, [everything] if splits is None else splits)
+
+    @property
+    def is_estimate(self) -> bool:
+        return self.name != "training"
 
     @cached_property
     def scored_rows(self) -> Bools:
@@ -82,7 +72,7 @@ class Resampling:
 
     @cached_property
     def buckets(self) -> Ints:
-        """Of the jackknife. Balanced on the target, they would hide loss that varies with it."""
+        """Each row's jackknife bucket. Balanced ones would hide loss that varies by class."""
         rows, groups = self.scored_rows, self._data.scored.groups
         groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
         buckets, no_target = np.zeros(len(rows), np.int64), np.zeros(rows.sum(), np.uint8)
@@ -94,9 +84,9 @@ class Resampling:
         return buckets
 
     def predictors(self, subsets: Subsets, pool: Pool) -> tuple[Predictor, Predictor]:
-        """One whose scores `correct` can read, and one for a `Comparison`: the whole, then others.
+        """Returns one predictor whose scores `correct` reads, and one for a `Comparison`.
 
-        `pool` is what chose the subsets.
+        Both give the whole ensemble first. `pool` is what chose the subsets.
         """
         combiner = self._data.combiner
         choices = [combiner.whole(), self._best_member(pool), *subsets.kept, *subsets.arbitrary]
@@ -105,6 +95,7 @@ class Resampling:
         return partial(_combined, combiner, scored), partial(_combined, combiner, compared)
 
     def correct(self, scores: Floats, metric: Metric, subsets: Subsets) -> Scores:
+        """Returns the estimates that follow from the raw scores of the first predictor."""
         kept, arbitrary = np.split(scores[2:], [len(subsets.counts)])
         arbitrary = arbitrary.reshape(len(subsets.orders), *kept.shape).mean(axis=0)
         best_member = float(scores[1, 0]) if self._data.is_mixed else None
@@ -117,48 +108,38 @@ class Resampling:
         return Choice(np.array([np.nan_to_num(losses, nan=np.inf).argmin()]))
 
 
-class Training(Resampling):
-    """The same rows fit and score, for want of others."""
+def cross_fitting_splits(plan: Plan, can_score: Bools | bool = True) -> list[Split]:
+    """Returns folds that measure the procedure, while all rows fit the model that is returned.
 
-    name = "training"
-
-    def __init__(
-        self,
-        data: Dataset,
-        why_no_estimate: str,
-        fallback: Fallback = Fallback.ON_REQUEST,
-        remedy: str = Resampling.remedy,
-    ) -> None:
-        super().__init__(data)
-        self.why_no_estimate, self.fallback, self.remedy = why_no_estimate, fallback, remedy
-
-
-class CrossFitted(Resampling):
-    """All rows fit the model returned, and folds measure the procedure.
-
-    A promise is about the very model returned, so the rows that certify it fit nothing.
+    A promise is about that very model, so it gets one split, whose test rows fit nothing.
     """
+    data, sample, goal = plan.data, plan.data.sample, plan.goal
+    if goal.confidence is None:
+        splits = data.folds
+    elif isinstance(data.cv, list):
+        splits = data.cv[-1:]
+    else:
+        share = _HELD_FROM_TREES if goal.distils else _HELD_FROM_MEMBERS
+        held = hold_out(sample.target, sample.groups, share, data.seed, data.is_in_time_order)
+        splits = [Split(~held, held)]
+    splits = _weighted(data, [Split(train, test & can_score) for train, test in splits])
+    if not goal.distils or isinstance(data.cv, list):
+        return splits
+    enough = float(_ROWS_ENOUGH)
+    if data.task.n_outputs == 2:
+        rarer = np.bincount(sample.target, minlength=2).min() / sample.n_rows
+        enough = max(enough, _RARE_ROWS_ENOUGH / max(rarer, 1e-9))
+    n_scored = np.cumsum([split.test.sum() for split in splits])
+    return splits[: int(np.searchsorted(n_scored, enough)) + 1]
 
-    def __init__(self, reducer: Reducer, certify: bool, usable: Bools | bool = True) -> None:
-        data, sample, splits = reducer.data, reducer.data.sample, reducer.data.cv
-        if isinstance(splits, list):
-            splits = splits[-1:] if certify else splits
-        elif certify:
-            share = reducer.holdout_share
-            held = hold_out(sample.target, sample.groups, share, data.seed, data.is_in_time_order)
-            splits = [Split(~held, held)]
-        else:
-            splits = data.folds
-        super().__init__(data, [Split(train, test & usable) for train, test in splits])
-        if reducer.makes_new_trees and not isinstance(data.cv, list):
-            enough = float(_ROWS_ENOUGH)
-            if sample.outputs.n_outputs == 2:
-                rarer = np.bincount(sample.target, minlength=2).min() / sample.n_rows
-                enough = max(enough, _RARE_ROWS_ENOUGH / max(rarer, 1e-9))
-            n_scored = np.cumsum([split.test.sum() for split in self.splits])
-            del self.splits[int(np.searchsorted(n_scored, enough)) + 1 :]
-        self.name, self.has_folds = "held-out" if certify else "cross-fitted", not certify
-        self.final_rows = self.splits[0].train if certify else None
+
+def _weighted(data: Dataset, splits: list[Split]) -> list[Split]:
+    """Returns the splits that have rows to fit, without the test rows that have no weight."""
+    return [
+        Split(train, test & (data.scored.weight > 0))
+        for train, test in splits
+        if data.sample.weight[train].any()
+    ]
 
 
 def _combined(combiner: Combiner, choices: list[Choice], block: Block) -> Floats:

@@ -25,6 +25,7 @@ from thinwood._trees.heads import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import listing, not_fitted
+from thinwood._utils.findings import Finding
 
 CLASSIFYING: dict[str, Link] = {
     "Logloss": "logistic",
@@ -39,10 +40,6 @@ _EXPONENTIAL, _OF_SURVIVAL = ("Poisson", "Tweedie"), ("Cox", "SurvivalAft")
 _NEVER = -700.0  # a raw score whose probability is zero, or as good as
 _ROUND_COUNTS = "iterations", "n_estimators", "num_boost_round", "num_trees"
 _STALE = "training", "output_options", "model_guid", "train_finish_time"  # of the metadata
-_LINK_LOST = (
-    "Caution: the model predicts logarithms, and so does the result. CatBoost forgets the link of "
-    "the loss {} when it loads from a blob or a stream, and keeps it when it loads from a path."
-)
 
 RULES = InputRules(
     "CatBoost",
@@ -98,9 +95,10 @@ class CatBoost(Booster):
             self._has_custom_objective(predicts_labels=bool(role))
         elif loss in _OF_SURVIVAL or (not role and loss in (*CLASSIFYING, *_EXPONENTIAL)):
             self.task = replace(self.task, has_probabilities=False)
-            self.why_unscored = "it predicts raw scores"
+            self.why_unscored = Finding("predicts_raw_scores")
         elif loss in _EXPONENTIAL and not is_exponential:
-            self.why_unscored, self.notes = "it predicts logarithms", [_LINK_LOST.format(loss)]
+            self.why_unscored = Finding("predicts_logarithms")
+            self.findings = [Finding("link_lost", loss=loss)]
         if role == "Classifier":
             self.task = self.task.with_threshold(threshold_of(model) if n_columns == 1 else None)
             link = CLASSIFYING.get(loss, "logistic" if n_columns == 1 else "softmax")

@@ -17,6 +17,7 @@ from thinwood._pool.sample import Block
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import Columns
 from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.findings import Finding
 
 _MOST_ROWS = 50_000  # on which an offset is set
 _TIE = 1e-12  # a row on the offset is an inlier
@@ -97,7 +98,7 @@ def _offset_that_flags(flagged: float, scores: Floats, weight: Floats, old: floa
 class Isolation(Adapter):
     combiner: _PathLengths
     must_see_rows = "its offset"
-    why_unscored = "an isolation forest learns from no labels"
+    why_unscored = Finding("finds_outliers")
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)

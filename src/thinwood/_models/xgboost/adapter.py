@@ -34,7 +34,7 @@ from thinwood._trees.ensemble import InputRules, TreeEnsemble, check_unlisted
 from thinwood._trees.heads import Link, inverse_link, to_outputs, with_complement
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.errors import listing
+from thinwood._utils.findings import Finding
 
 _LINKS: dict[str, Link] = {
     "reg:squarederror": "identity",
@@ -57,10 +57,6 @@ _LINKS: dict[str, Link] = {
 _NO_PARENT = 2**31 - 1
 
 _REFITTED = "refitted"  # an attribute in the saved model
-_LABELS_LOST = (
-    "Caution: the file keeps the labels {} as XGBoost 1 wrote them. Later versions predict their "
-    "positions instead."
-)
 
 RULES = InputRules(
     "XGBoost",
@@ -129,9 +125,9 @@ class XGBoost(Booster):
             snapshot = editing.replaced(model, _Booster=self._booster)
             classes = getattr(model, "classes_", None)
         if (labels := recorded_classes(self._booster)) is not None:
-            classes, self.notes = labels, [_LABELS_LOST.format(listing(labels))]
+            classes, self.findings = labels, [Finding("labels_lost", labels=list(labels))]
         if self._is_logitraw and classes is None:
-            self.why_unscored = "its objective gives log-odds, and no classes"
+            self.why_unscored = Finding("predicts_log_odds")
         elif self._is_logitraw:  # its `predict` takes the log-odds for a probability
             link, self.task = "logistic", self.task.with_threshold(float(expit(0.5)))
         super().__init__(
