@@ -104,7 +104,7 @@ HEADINGS, _, *ROWS = (
     for line in re.search(r"(?m)(^\|.*\n)+", PAGE)[0].splitlines()
 )
 TABLE = {
-    name: dict(zip((own.strip("`") for own in HEADINGS[1:]), cells, strict=True))
+    name: dict(zip((heading.strip("`") for heading in HEADINGS[1:]), cells, strict=True))
     for name, *cells in ROWS
 }
 
@@ -117,9 +117,9 @@ def test_every_row_has_a_model():
 @pytest.mark.parametrize("name", MODELS)
 def test_a_call_works_or_says_what_to_do_instead(name, hasty, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    model, found = MODELS[name](), {}
+    model, answers = MODELS[name](), {}
     for call, run in CALLS.items():
-        found[call] = "no"
+        answers[call] = "no"
         for rows, answer in ((None, "yes"), (X, "with `X`")):
             try:
                 run(model, rows)
@@ -127,6 +127,6 @@ def test_a_call_works_or_says_what_to_do_instead(name, hasty, tmp_path, monkeypa
                 advice = r"[.] (Use|Pass|Fit|Serve|Prune|Do|Give|Export) "
                 assert re.search(advice, str(error)), str(error)  # noqa: PT017
             else:
-                found[call] = answer
+                answers[call] = answer
                 break
-    assert found == TABLE[name]
+    assert answers == TABLE[name]

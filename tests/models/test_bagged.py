@@ -235,7 +235,7 @@ def test_a_model_that_we_misread_is_refused(three_classes):
 
 def test_a_wrongly_rebuilt_model_is_refused(three_classes, monkeypatch):
     X, y = three_classes[:2]
-    monkeypatch.setattr(Forest, "rebuild", lambda self, choice: self.model)
+    monkeypatch.setattr(Forest, "rebuild", lambda self, choice: self.estimator)
     with pytest.raises(ValueError, match="predictions of the pruned model differ"):
         thinwood.prune(MODELS["forest"]().fit(X, y), X, y, size=3)
 

@@ -103,11 +103,11 @@ def test_reweighted_rounds_come_closer_to_the_booster_than_its_first(kind):
         thinwood.prune(model, rows(kind, X), target(kind, Y), size=3, method=method)
         for method in ("squared_error", "unp")
     ]
-    ours, first = (
+    chosen, first = (
         np.square(predictions_of(result.model, table) - predictions_of(model, table)).mean()
         for result in results
     )
-    assert ours < first
+    assert chosen < first
     assert all(type(result.model) is type(model) for result in results)
     assert results[1].members.tolist() == [0, 1, 2]
     assert results[1].weights == pytest.approx([ROUNDS / 3 if "forest" in kind else 1] * 3)
@@ -128,7 +128,7 @@ def test_training_rows_are_told_from_new_ones(kind):
 
     sampled = kind.endswith(("forest", "parallel", "old value"))
     # Later XGBoost weighs rows by their residuals under absolute error, which blurs its covers.
-    blurred = ["shuffled"] * (kind == "xgb absolute")
+    blurred = ["shuffled"] if kind == "xgb absolute" else []
     assert identify(X, Y).kind in ["shuffled" if sampled else "training", *blurred]
     assert identify(NEW, NEW_Y).kind == "unseen"
 
@@ -137,8 +137,8 @@ def test_small_row_weights_do_not_make_new_rows_look_seen():
     model = xgb.XGBRegressor(**XGB, min_child_weight=0, reg_lambda=0)
     original = parse(model.fit(X, Y["value"], sample_weight=np.full(len(X), 0.01)))
     assert identify_rows(original, X, Y["value"]).kind == "shuffled"
-    found = identify_rows(original, NEW, NEW_Y["value"])
-    assert (found.kind, found.assumed) == ("unseen", True)
+    overlap = identify_rows(original, NEW, NEW_Y["value"])
+    assert (overlap.kind, overlap.assumed) == ("unseen", True)
 
 
 def test_a_tolerance_needs_rows_that_the_booster_never_saw():

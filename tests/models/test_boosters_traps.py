@@ -77,8 +77,8 @@ def test_scikit_learn_holds_some_training_rows_back_to_stop_early(model):
 def test_part_of_the_rows_behind_uneven_samples_is_never_surely_unseen():
     settings = {"n_estimators": 40, "data_sample_strategy": "goss", "min_child_samples": 3}
     model = lgb.LGBMRegressor(**LGB | settings | {"num_leaves": 16}).fit(X, y)
-    found = thinwood.prune(model, X[:200], y[:200], size=2).to_dict()["rows"]
-    assert found["kind"] != "unseen" or found["assumed"]
+    verdict = thinwood.prune(model, X[:200], y[:200], size=2).to_dict()["rows"]
+    assert verdict["kind"] != "unseen" or verdict["assumed"]
 
 
 def test_lightgbm_is_given_the_right_tree_sizes(monkeypatch):
@@ -130,8 +130,8 @@ def test_xgboost_keeps_its_mark_for_missing_values():
 def test_sparse_rows_stay_sparse(model):
     rows = sparse.csr_matrix(np.where(np.abs(X) > 0.7, X, 0))
     model.fit(rows, y)
-    for given in (model, vars(model).get("_Booster", model)):
-        assert thinwood.prune(given, rows.tocsc(), y, size=3).row_kind == "training"
+    for form in (model, vars(model).get("_Booster", model)):
+        assert thinwood.prune(form, rows.tocsc(), y, size=3).row_kind == "training"
 
 
 @pytest.mark.parametrize("written", ["5E-1", "[5E-1]", "[5E-1,5E-1,5E-1]"])

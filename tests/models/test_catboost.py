@@ -34,7 +34,7 @@ CATEGORIES = ["unused", "zip", "job"]
 @pytest.mark.parametrize("policy", ["SymmetricTree", "Depthwise"])
 def test_target_statistics_prune_and_compress_but_are_not_served(policy, tmp_path):
     model = cat.CatBoostClassifier(**QUIET, cat_features=CATEGORIES, grow_policy=policy).fit(X, y)
-    theirs = predictions_of(model, NEW)
+    expected = predictions_of(model, NEW)
     for result in (
         thinwood.prune(model, X, y, size=8, validation=(NEW, new_y)),
         thinwood.compress(model, X, y, max_nodes=120, validation=(NEW, new_y)),
@@ -44,11 +44,11 @@ def test_target_statistics_prune_and_compress_but_are_not_served(policy, tmp_pat
         assert result.to_dict()["scores"]["accuracy"]["kept"] == np.mean(
             small.predict(NEW) == new_y
         )
-        assert np.square(predictions_of(small, NEW) - theirs).mean() < 0.06 * theirs.var()
+        assert np.square(predictions_of(small, NEW) - expected).mean() < 0.06 * expected.var()
         assert JOBLIB.size(small) < JOBLIB.size(model)
         assert small.get_params()["iterations"] == small.tree_count_
         assert small.get_feature_importance().sum() == pytest.approx(100)
-    for serve in (thinwood.compile, lambda own: thinwood.export(own, tmp_path / "model.py", X)):
+    for serve in (thinwood.compile, lambda small: thinwood.export(small, tmp_path / "model.py", X)):
         with pytest.raises(
             TypeError, match=r"target statistics \(CTRs\) of 'zip'.*one_hot_max_size"
         ):
@@ -63,13 +63,13 @@ def one_hot():
 def test_categories_are_compiled_without_their_names(one_hot):
     fast, rows = thinwood.compile(one_hot), NEW.copy()
     rows.loc[::3, "job"], rows.loc[::5, "zip"] = "new", 99
-    for given in (
+    for table in (
         rows,
         rows.astype({"zip": str}),
         rows.astype({"job": "category"}),
         rows.to_numpy(),
     ):
-        strangers.assert_agrees(fast, one_hot, given, 1e-12)
+        strangers.assert_agrees(fast, one_hot, table, 1e-12)
     np.testing.assert_array_equal(
         fast.predict(rows[:3].to_dict("records")), one_hot.predict(rows[:3])
     )
@@ -97,10 +97,10 @@ def test_its_own_threshold_and_order_of_classes():
     model = cat.CatBoostClassifier(**QUIET, class_names=["low", "high"]).fit(X[numbers], y)
     model.set_probability_threshold(0.2)
     result = thinwood.prune(model, X[numbers], y, size=6, validation=(NEW[numbers], new_y))
-    for side, own in (("whole", model), ("kept", result.model)):
-        y_pred = own.predict(NEW[numbers])
+    for side, ensemble in (("whole", model), ("kept", result.model)):
+        y_pred = ensemble.predict(NEW[numbers])
         assert result.to_dict()["scores"]["accuracy"][side] == np.mean(y_pred == new_y)
-        np.testing.assert_array_equal(thinwood.compile(own).predict(NEW[numbers]), y_pred)
+        np.testing.assert_array_equal(thinwood.compile(ensemble).predict(NEW[numbers]), y_pred)
     assert result.model.get_probability_threshold() == 0.2
 
 
@@ -140,12 +140,12 @@ def test_statistics_of_the_mean_target_stay_exact(policy, tmp_path):
     kind = "BinarizedTargetMeanValue:TargetBorderCount=11:Prior=0.3:Prior=-1"
     options = {"simple_ctr": kind, "combinations_ctr": kind, "grow_policy": policy}
     model = cat.CatBoostRegressor(**QUIET, **options, cat_features=CATEGORIES)
-    theirs = model.fit(X, X.a + np.cos(X.zip) * (1 + (X.job == "NA"))).predict(rows := NEW.copy())
+    expected = model.fit(X, X.a + np.cos(X.zip) * (1 + (X.job == "NA"))).predict(rows := NEW.copy())
     rows.loc[::7, "zip"] = 99
     whole = thinwood.subset(thinwood.subset(model, range(30)), range(30))
     np.testing.assert_allclose(whole.predict(rows), model.predict(rows), atol=1e-12)
     for result in (thinwood.prune(model, X, size=15), thinwood.compress(model, X, max_nodes=300)):
-        assert np.square(result.model.predict(NEW) - theirs).mean() < 0.05 * theirs.var()
+        assert np.square(result.model.predict(NEW) - expected).mean() < 0.05 * expected.var()
     (tmp_path / "model.json").write_bytes(own_bytes(model, "json"))
     loaded = cat.CatBoostRegressor().load_model(tmp_path / "model.json", "json")
     np.testing.assert_allclose(loaded.predict(rows), model.predict(rows), atol=1e-12)

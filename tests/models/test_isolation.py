@@ -89,11 +89,11 @@ def test_serving(settings, tmp_path):
     for runner in runners.values():
         np.testing.assert_array_equal(runner.predict(rows).astype(int), model.predict(rows))
     plain, decisions = strangers.plain(rows), model.decision_function(rows)
-    for found in (runners[".c"].run(rows)[:, 0], runners[".onnx"].run(rows)[1][:, 0]):
-        np.testing.assert_allclose(found, decisions, atol=1e-6)
+    for actual in (runners[".c"].run(rows)[:, 0], runners[".onnx"].run(rows)[1][:, 0]):
+        np.testing.assert_allclose(actual, decisions, atol=1e-6)
     scores = runpy.run_path(str(tmp_path / "model.py"))["score_samples"](plain)
-    for found in (scores, runners[".mjs"].call("scoreSamples", plain)):
-        np.testing.assert_allclose(found, model.score_samples(rows), atol=1e-12)
+    for actual in (scores, runners[".mjs"].call("scoreSamples", plain)):
+        np.testing.assert_allclose(actual, model.score_samples(rows), atol=1e-12)
 
 
 def test_rows_on_the_offset_are_inliers(tmp_path):

@@ -14,7 +14,7 @@ from thinwood._models.registry import as_predictor, count_nodes
 pytestmark = pytest.mark.usefixtures("hasty")
 
 X, y, X_new, y_new = make_rows(3, 600, 600)
-X, X_new = (own.astype(np.float32) for own in (X, X_new))
+X, X_new = (table.astype(np.float32) for table in (X, X_new))
 QUERY = np.arange(600) // 12
 XGB = {"n_estimators": 20, "max_depth": 3, "n_jobs": 1}
 LGB = {"n_estimators": 20, "num_leaves": 8, "n_jobs": 1, "verbose": -1}
@@ -36,10 +36,13 @@ def ndcg(model, k=None):
 
 
 def assert_imitates(small, model):
-    theirs = predictions_of(model, X_new)
+    expected = predictions_of(model, X_new)
     assert type(small) is type(model)
     assert count_nodes(small) < count_nodes(model) / 2
-    assert np.square(predictions_of(small, X_new) - theirs).mean() < 0.2 * theirs.var(axis=0).mean()
+    assert (
+        np.square(predictions_of(small, X_new) - expected).mean()
+        < 0.2 * expected.var(axis=0).mean()
+    )
 
 
 @pytest.mark.sampled

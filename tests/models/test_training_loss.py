@@ -118,10 +118,10 @@ def test_a_target_whose_root_lightgbm_fits(hasty, tmp_path):
 
 def test_a_gamma_model_is_imitated_in_proportion_to_its_predictions(hasty):
     model = lightgbm("gamma", 60, num_leaves=8).fit(X, y)
-    theirs = model.predict(X)
+    expected = model.predict(X)
     for result in (thinwood.prune(model, X, size=15), thinwood.compress(model, X, max_nodes=120)):
-        misses = np.abs(np.log(result.model.predict(X) / theirs))
-        assert misses[theirs < np.median(theirs)].mean() < 1.3 * misses.mean()
+        misses = np.abs(np.log(result.model.predict(X) / expected))
+        assert misses[expected < np.median(expected)].mean() < 1.3 * misses.mean()
 
 
 def test_members_that_estimate_a_quantile_are_not_chosen_for_being_near_the_mean():

@@ -28,11 +28,11 @@ def assert_the_account_is_true(result, model, X, y):
     assert figures["after"]["nodes"] == count_nodes(small) < count_nodes(model) / 2
     assert JOBLIB.size(small) < 0.75 * JOBLIB.size(model)
     before, after = model.predict(X), small.predict(X)
-    for side, own, y_pred in (("whole", model, before), ("kept", small, after)):
+    for side, estimator, y_pred in (("whole", model, before), ("kept", small, after)):
         if "rmse" in figures["scores"]:
             expected = {"rmse": np.sqrt(np.mean((y_pred - y) ** 2))}
         else:
-            shares = own.predict_proba(X)
+            shares = estimator.predict_proba(X)
             expected = {"accuracy": np.mean(y_pred == y)}
             expected |= {"log_loss": log_loss(y, shares)} if shares.min() > 1e-6 else {}
         for name, value in expected.items():
@@ -43,10 +43,13 @@ def assert_the_account_is_true(result, model, X, y):
         else np.sqrt(np.mean((before - after) ** 2)) / before.std()
     )
     assert figures["changes"]["share"] == pytest.approx(changed)
-    theirs = predictions_of(model, X)
+    expected = predictions_of(model, X)
     # A temperature cannot mend the zeros that a few trees give.
     allowed = 0.7 if getattr(model, "method", None) == "temperature" else 0.3
-    assert np.square(predictions_of(small, X) - theirs).mean() < allowed * theirs.var(axis=0).mean()
+    assert (
+        np.square(predictions_of(small, X) - expected).mean()
+        < allowed * expected.var(axis=0).mean()
+    )
 
 
 @pytest.mark.sampled
@@ -107,7 +110,9 @@ def test_a_calibrator_is_fitted_to_what_now_feeds_it():
     (pair,) = small.calibrated_classifiers_
     assert small.estimator is pair.estimator
     stale.calibrated_classifiers_[0].estimator = pair.estimator
-    gaps = (np.abs(own.predict_proba(X) - model.predict_proba(X)).mean() for own in (small, stale))
+    gaps = (
+        np.abs(each.predict_proba(X) - model.predict_proba(X)).mean() for each in (small, stale)
+    )
     assert 2 * next(gaps) < next(gaps)
     assert log_loss(y, small.predict_proba(X).clip(0.01, 0.99)) < 0.4
 
@@ -156,8 +161,8 @@ def test_members_run_through_the_ensembles_and_fill_as_few_as_can_hold_them():
 def test_other_ensembles_in_a_calibrator(inner, target):
     model, X = zoo.trained(zoo.calibrated(inner), target), NEW[0].drop(columns="job")
     small = thinwood.prune(model, X, size=4).model  # which is verified
-    for own in (model, small):
-        strangers.assert_agrees(thinwood.compile(own), own, X, 1e-9)
+    for each in (model, small):
+        strangers.assert_agrees(thinwood.compile(each), each, X, 1e-9)
 
 
 def test_a_threshold_stays_and_its_stale_scores_go():
@@ -183,12 +188,12 @@ def test_members_are_chosen_on_the_transformed_scale():
     model, (X, y) = fitted("twice"), rows("twice", TRAIN)
     inner = model.regressor_
     target = inner.transformer_.transform(np.log1p(y)[:, None])[:, 0]
-    ours, theirs = (
+    wrapped, bare = (
         thinwood.prune(model, X, y, size=5),
         thinwood.prune(inner.regressor_, X, target, size=5),
     )
-    assert ours.members.tolist() == theirs.members.tolist()
-    assert ours.to_dict()["measured_on"] == "out-of-bag"
+    assert wrapped.members.tolist() == bare.members.tolist()
+    assert wrapped.to_dict()["measured_on"] == "out-of-bag"
     with pytest.raises(ValueError, match="transformer of the target does not take"):
         thinwood.prune(model, X, -y, size=5)
 
@@ -245,7 +250,9 @@ def test_each_fold_keeps_its_own_calibration():
     model = zoo.calibrated(ensemble.RandomForestClassifier(20, random_state=0)).fit(X, y)
     n_members = 20 * len(model.calibrated_classifiers_)
     small = thinwood.subset(model, [at for at in range(n_members) if at % 20], X=new)
-    for before, after in zip(*(own.calibrated_classifiers_ for own in (model, small)), strict=True):
+    for before, after in zip(
+        *(each.calibrated_classifiers_ for each in (model, small)), strict=True
+    ):
         spread = before.predict_proba(new).std(axis=0)
         assert after.predict_proba(new).std(axis=0) == pytest.approx(spread, rel=0.01)
 
@@ -271,7 +278,7 @@ def test_a_threshold_on_raw_logits_is_refused_by_name():
     booster = zoo.xgb.XGBClassifier(n_estimators=3, objective="binary:logitraw")
     X, y = TRAIN[0][list("abcd")], TRAIN[1]["two"]
     model = zoo.FixedThresholdClassifier(booster, threshold=0.2).fit(X, y)
-    for call in (thinwood.compile, lambda own: thinwood.prune(own, X, size=2)):
+    for call in (thinwood.compile, lambda estimator: thinwood.prune(estimator, X, size=2)):
         with pytest.raises(TypeError, match="Fit it under binary:logistic"):
             call(model)
 

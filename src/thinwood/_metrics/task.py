@@ -8,12 +8,12 @@ import numpy as np
 
 from thinwood._metrics.losses import SQUARED_ERROR, TrainingLoss
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, listing
+from thinwood._utils.errors import InputError, InputTypeError, listing
 
 
 @dataclass(frozen=True)
 class Decision:
-    """The most probable class; or with a threshold, one class wherever it is that probable."""
+    """A decision picks the most probable class, or one class wherever that reaches a threshold."""
 
     positive: int = 1
     threshold: float | None = None
@@ -27,6 +27,9 @@ class Decision:
     def __call__(self, probabilities: Floats) -> Ints:
         if self.threshold is None:
             return np.asarray(probabilities.argmax(axis=-1))
+        if (width := probabilities.shape[-1]) <= 2:  # a detector of outliers has only one column
+            is_reached = probabilities[..., min(self.thresholded, width - 1)] >= self.threshold
+            return np.where(is_reached, self.thresholded, 1 - self.thresholded)
         others = np.array(probabilities)
         others[..., self.thresholded] = -np.inf
         is_reached = probabilities[..., self.thresholded] >= self.threshold
@@ -108,3 +111,11 @@ class Task:
 
 
 OUTLIERS = Task("outliers", np.array([-1, 1]), has_probabilities=False)
+
+
+def several_targets(subject: str, what: str, other_remedy: str = "") -> InputTypeError:
+    """Return the refusal of a model that predicts more than the one target of a `Task`."""
+    return InputTypeError(
+        f"{subject} predicts {what} at once, and thinwood handles one. "
+        f"Fit one model for each{other_remedy}."
+    )

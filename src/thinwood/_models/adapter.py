@@ -10,11 +10,11 @@ from sklearn.base import is_classifier
 from sklearn.tree import BaseDecisionTree
 from sklearn.utils.class_weight import compute_class_weight
 
-from thinwood._metrics.task import Task
+from thinwood._metrics.task import Task, several_targets
 from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.sample import Sample, target_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, InputTypeError, listing, not_fitted
+from thinwood._utils.errors import InputError, listing, not_fitted
 from thinwood._utils.findings import Finding
 from thinwood._utils.splits import Split
 
@@ -40,68 +40,68 @@ class Adapter(ABC):
     n_calibration_rows = 0  # that `calibrate_on` needs before any choice is fitted
     findings: Sequence[Finding] = ()
 
-    def __init__(self, model: Any) -> None:
-        self.name = type(model).__name__
-        if not len(getattr(model, "estimators_", ())):
+    def __init__(self, estimator: Any) -> None:
+        self.name = type(estimator).__name__
+        if not len(getattr(estimator, "estimators_", ())):
             raise not_fitted(self.name)
-        classes = model.classes_ if is_classifier(model) else None
-        if getattr(model, "n_outputs_", 1) > 1 or isinstance(classes, list):
-            n_targets = getattr(model, "n_outputs_", None) or len(classes or ())
-            raise InputTypeError(
-                f"This {self.name} predicts {n_targets} targets at once, and thinwood "
-                "handles one. Fit one model a target."
-            )
+        classes = estimator.classes_ if is_classifier(estimator) else None
+        if getattr(estimator, "n_outputs_", 1) > 1 or isinstance(classes, list):
+            n_targets = getattr(estimator, "n_outputs_", None) or len(classes or ())
+            raise several_targets(f"This {self.name}", f"{n_targets} targets")
         if classes is not None and len(classes) < 2:
             raise InputError(
                 f"This {self.name} was fitted on one class, {listing(classes)}, so there is "
                 "nothing to choose between. Fit it on at least two classes."
             )
         # A snapshot, so that a result's lazy figures survive the caller fitting the model again.
-        self.estimator = copy.copy(model)
-        self.estimator.estimators_ = copy.copy(model.estimators_)
-        self.members: list[Any] = list(model.estimators_)
+        self.estimator = copy.copy(estimator)
+        self.estimator.estimators_ = copy.copy(estimator.estimators_)
+        self.members: list[Any] = list(estimator.estimators_)
         self.task = Task.of(classes)
         self.combiner = Combiner(np.ones(len(self.members)))
 
     @property
     def noun(self) -> str:
-        """What a user calls one member."""
-        are_trees = all(isinstance(own, BaseDecisionTree) for own in self.members)
+        """Return what a user calls one member."""
+        are_trees = all(isinstance(member, BaseDecisionTree) for member in self.members)
         return "tree" if are_trees else "member"
 
     @property
     def n_planned(self) -> int:
-        """The members that it was set to have. Boosting may have stopped before that."""
+        """Return the count of members that it was set to have. Boosting may stop before that."""
         return max(len(self.members), vars(self.estimator).get("n_estimators") or 0)
 
-    @abstractmethod
     def member_output(self, member: int, prepared: Any) -> Array:
-        """(rows, outputs): what one member contributes to the prediction."""
+        """Return what one member contributes to the prediction, as (rows, outputs).
+
+        An adapter overrides either this or `outputs`.
+        """
+        return np.asarray(self.outputs(prepared)[member])
 
     @abstractmethod
     def rebuild(self, choice: Choice) -> Any:
-        """A model of the same class that holds the choice. It may share parts with the original."""
+        """Return an estimator of the same class that holds the choice. It may share parts."""
 
     def prepare(self, X: Any) -> Any:
         """Check and convert rows as the ensemble does before it asks its members."""
         return X
 
     def answers(self, predictor: Any, X: Any) -> Floats:
-        """(rows, outputs): what a model that holds such an ensemble says by itself."""
+        """Return what an estimator that holds such an ensemble says itself, as (rows, outputs)."""
         ask = getattr(predictor, "predict_proba", predictor.predict)
         y_pred = np.asarray(ask(X), np.float64)
         return y_pred.reshape(len(y_pred), -1)
 
     def member_nodes(self) -> list[int]:
-        """Where the members are trees."""
+        """Return each member's count of nodes. The members must be trees."""
         return [member.tree_.node_count for member in self.members]
 
     def features(self, prepared: Any) -> Any:
-        """What the combiner reads besides the outputs, if anything."""
+        """Return what the combiner reads besides the outputs, if anything."""
         return None
 
     def outputs(self, prepared: Any) -> Floats:
-        """(members, rows, outputs)."""
+        """Return the outputs of all members, as (members, rows, outputs)."""
         first = self.member_output(0, prepared)
         outputs = np.empty((len(self.members), *first.shape))
         outputs[0] = first
@@ -114,17 +114,14 @@ class Adapter(ABC):
         raise NotImplementedError
 
     def honest_sample(self, sample: Sample, X: Any, splits: list[Split]) -> Sample | None:
-        """For a final estimator: the training rows, as members that never saw them answer."""
+        """Return a sample of the training rows as unseen rows, if a final estimator needs one."""
         return None
 
     def _predicted(self, estimator: Any, X: Any, codes_of: Any = np.asarray) -> Array:
-        """A member's `predict` as an output: a column of values, or one-hot votes."""
+        """Return a member's `predict` as an output: a column of values, or one-hot votes."""
         predictions = np.asarray(estimator.predict(X))
         if predictions.size != len(predictions):
-            raise InputTypeError(
-                f"A member of this {self.name} predicts several targets at once, and thinwood "
-                "handles one. Fit one model a target."
-            )
+            raise several_targets(f"A member of this {self.name}", "several targets")
         if self.task.classes is None:
             return predictions.reshape(-1, 1)
         return np.asarray(np.eye(self.task.n_outputs)[codes_of(predictions.ravel()).astype(int)])
@@ -141,30 +138,30 @@ class BaggedAdapter(Adapter):
 
     @property
     def records_n_rows(self) -> bool:
-        """Whether `n_training_rows` is exact, and not only a lower bound."""
+        """Return whether `n_training_rows` is exact, and not only a lower bound."""
         return hasattr(self.estimator, "_n_samples")
 
     @property
     def draws_evenly(self) -> bool:
-        """Whether every row had the same chance of being in a member's sample."""
+        """Return whether every row had the same chance of being in a member's sample."""
         weight = getattr(self.estimator, "_sample_weight", None)
         return not self.balances_classes and (weight is None or not np.ptp(weight))
 
     @property
     @abstractmethod
     def has_trees(self) -> bool:
-        """Whether every member is a scikit-learn decision tree."""
+        """Return whether every member is a scikit-learn decision tree."""
 
     @abstractmethod
     def leaves(self, member: int, prepared: Any) -> Ints:
-        """The node that each row ends in, where the members are trees."""
+        """Return the node that each row ends in, where the members are trees."""
 
     @abstractmethod
     def _with(self, members: Ints) -> Any:
-        """A shallow copy of the model with some of its members."""
+        """Return a shallow copy of the model with some of its members."""
 
     def in_bag(self, member: int) -> Ints:
-        """The positions of a member's training rows, with repeats."""
+        """Return the positions of a member's training rows, with repeats."""
         # One member at a time: the whole list takes gigabytes on a million rows.
         alone = self._with(np.array([member]))
         # Older and already pruned models lack their row weights. If there were any, the rows
@@ -173,11 +170,11 @@ class BaggedAdapter(Adapter):
         return np.asarray(alone.estimators_samples_[0])
 
     def counted_draws(self, member: int, n_rows: int) -> Array:
-        """How many times each row counts in the member's leaves."""
+        """Return how many times each row counts in the member's leaves."""
         return np.bincount(self.in_bag(member), minlength=n_rows) > 0
 
     def explains_leaves(self, member: int, drawn_by_node: Ints) -> bool:
-        """Whether the member's sample, taken from some rows, fills its leaves as in training."""
+        """Return whether the member's sample of some rows fills its leaves as in training."""
         tree = self.members[member].tree_
         return bool((drawn_by_node == tree.n_node_samples)[tree.children_left < 0].all())
 
@@ -194,14 +191,14 @@ class BaggedAdapter(Adapter):
 
     @property
     def remembered_weights(self) -> Floats | None:
-        """The uneven sample weights that it kept, unless class weights are mixed into them."""
+        """Return the uneven sample weights that it kept, unless they include class weights."""
         weight = getattr(self.estimator, "_sample_weight", None)
         is_plain = weight is not None and not self.draws_evenly and not self._weighs_classes
         return np.asarray(weight, np.float64) if is_plain else None
 
     @property
     def was_weighted(self) -> bool:
-        """Whether it shows signs of sample weights. Its members may be of any kind."""
+        """Return whether it shows signs of sample weights. Its members may be of any kind."""
         if (weight := getattr(self.estimator, "_sample_weight", None)) is not None:
             varies_in_a_class = len(np.unique(weight)) > self.task.n_outputs
             return not self.draws_evenly and (not self._weighs_classes or varies_in_a_class)
@@ -287,6 +284,6 @@ class BaggedAdapter(Adapter):
         return False
 
 
-def require_fitted(model: Any, attribute: str) -> None:
-    if vars(model).get(attribute) is None:
-        raise not_fitted(type(model).__name__)
+def require_fitted(estimator: Any, attribute: str) -> None:
+    if vars(estimator).get(attribute) is None:
+        raise not_fitted(type(estimator).__name__)

@@ -22,12 +22,10 @@ from thinwood._utils.findings import Finding
 
 
 class Booster(Adapter):
-    """The raw prediction is `intercept` plus the sum of `trees`. A member lists a round's."""
+    """A booster's raw prediction is `intercept` plus the sum of `trees`. A member is a round."""
 
     combiner: AdditiveCombiner
-    task = Task(
-        "regression"
-    )  # a subclass amends it from the objective, and `__init__` adds classes
+    task = Task("regression")  # a subclass amends it by its objective, and `__init__` adds classes
     counts_rows = True  # whether the trees' covers are plain numbers of rows
     has_stale_covers = False  # whether even the training rows would no longer match them
     limits_interactions = False  # whether it was fitted with such constraints
@@ -37,7 +35,7 @@ class Booster(Adapter):
 
     def __init__(
         self,
-        model: Any,
+        estimator: Any,
         classes: Array | None,
         link: Link,
         intercept: Floats,
@@ -45,11 +43,11 @@ class Booster(Adapter):
         n_features: int,
         averaged: bool = False,
     ) -> None:
-        """`model` is a snapshot, which the caller cannot change by fitting again.
+        """`estimator` is a snapshot, which the caller cannot change by fitting again.
 
         `stored` has the library's own numbering, in which some nodes may be out of reach.
         """
-        self.estimator, self.name = model, type(model).__name__
+        self.estimator, self.name = estimator, type(estimator).__name__
         if not stored:
             raise InputError(f"This {self.name} holds no trees. Train it for at least one round.")
         if classes is not None:
@@ -75,28 +73,28 @@ class Booster(Adapter):
 
     @abstractmethod
     def _stored_leaves(self, prepared: Any) -> Sequence[Array] | Array:
-        """For each tree, the node that each row ends in, numbered as stored."""
+        """Return for each tree the node that each row ends in, numbered as stored."""
 
     @abstractmethod
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
-        """A model of the same class, from one tree for each round and column."""
+        """Return an estimator of the same class, with one tree for each round and column."""
 
     @abstractmethod
     def _stored_splits(self, tree: int) -> Splits:
-        """Numbered as stored."""
+        """Return the splits of a tree, with its nodes numbered as stored."""
 
     @abstractmethod
     def _input_rules(self) -> InputRules: ...
 
     @abstractmethod
     def monotonic_cst(self) -> Sequence[int]:
-        """By feature, 1 where the score may only rise and -1 where only fall. It may end early."""
+        """Return by feature 1 if the score may only rise, -1 if only fall. It may end early."""
 
     def member_nodes(self) -> list[int]:
         return [sum(len(self.trees[at].left) for at in member) for member in self.members]
 
     def informative_trees(self) -> list[int]:
-        """Those whose covers can show whether some rows trained it."""
+        """Return the trees whose covers can show whether some rows trained it."""
         return [tree.number for tree in self.trees if len(tree.left) > 1]
 
     def trees_with_splits(self) -> list[Tree]:
@@ -120,7 +118,7 @@ class Booster(Adapter):
         )
 
     def _has_custom_objective(self, predicts_labels: bool) -> None:
-        """Nothing records its link."""
+        """Note that the objective is the user's, so that nothing records its link."""
         self.task = replace(self.task, has_probabilities=False)
         self.why_imitate = Finding("custom_objective")
         if not predicts_labels:
@@ -130,19 +128,19 @@ class Booster(Adapter):
         self.task, self.why_imitate = Task("ranking"), Finding("ranks_rows")
 
     def leaves(self, prepared: Any) -> Ints:
-        """(trees, rows): the node of `trees` that each row ends in."""
+        """Return the node of `trees` that each row ends in, as (trees, rows)."""
         stored = self._stored_leaves(prepared)
         leaves = np.empty((len(self.trees), len(stored[0])), np.int64)
-        for ours, position, theirs in zip(leaves, self._positions, stored, strict=True):
-            ours[:] = position[theirs]
+        for nodes, position, stored_nodes in zip(leaves, self._positions, stored, strict=True):
+            nodes[:] = position[stored_nodes]
         return leaves
 
     def row_covers(self, raw_prediction: Floats, target: Array) -> Floats:
-        """(rows, columns): what a row adds to the cover of a tree grown from these scores."""
+        """Return what each row adds to a tree's covers at these scores, as (rows, columns)."""
         return np.ones_like(raw_prediction)
 
     def outputs(self, prepared: Any) -> Floats:
-        """(rounds, rows, columns): what each round adds to the raw scores."""
+        """Return what each round adds to the raw scores, as (rounds, rows, columns)."""
         leaves = self.leaves(prepared)
         outputs = np.zeros((len(self.members), leaves.shape[1], len(self.intercept)))
         for tree, leaf in zip(self.trees, leaves, strict=True):
@@ -152,9 +150,6 @@ class Booster(Adapter):
     @property
     def noun(self) -> str:
         return "tree" if len(self.trees) == len(self.members) else "round"
-
-    def member_output(self, member: int, prepared: Any) -> Array:
-        return np.asarray(self.outputs(prepared)[member])
 
     def rebuild(self, choice: Choice) -> Any:
         weights = dict(zip(choice.members.tolist(), self.combiner.weights_of(choice), strict=True))
@@ -166,7 +161,7 @@ class Booster(Adapter):
         return self.rebuild_from(trees, self.combiner.intercept_of(choice))
 
     def rebuild_from(self, trees: Sequence[Tree], intercept: Floats) -> Any:
-        """A model of the same class whose raw scores are `intercept` plus these trees.
+        """Return an estimator of the same class whose raw scores are `intercept` plus the trees.
 
         Each split is a copy of the one that its `source` names, as `sources_of` numbers them.
         """
@@ -174,23 +169,23 @@ class Booster(Adapter):
         return self._write(rounds, np.asarray(intercept, np.float64))
 
     def compressed_from(self, trees: Sequence[Tree], intercept: Floats) -> Any:
-        """As `rebuild_from`. Its settings would not grow such trees, so it refuses to be fitted."""
+        """Return what `rebuild_from` does, but refusing `fit`, which would not grow such trees."""
         model = self.rebuild_from(trees, intercept)
         if hasattr(model, "fit"):
             self._refuse_fit(model)
         return model
 
-    def _refuse_fit(self, model: Any) -> None:
-        """Sets a parameter that only `fit` reads to `NO_REFIT`."""
-        model.warm_start = NO_REFIT
+    def _refuse_fit(self, estimator: Any) -> None:
+        """Set a parameter that only `fit` reads to `NO_REFIT`."""
+        estimator.warm_start = NO_REFIT
 
     def sources_of(self, tree: Tree) -> Ints:
-        """Its nodes' numbers among the stored nodes of all trees, end to end."""
+        """Return the numbers of the tree's nodes among the stored nodes of all trees."""
         return np.asarray(self._starts[tree.number] + tree.source)
 
 
 def in_rounds(trees: Sequence[Tree], n_columns: int) -> list[list[Tree]]:
-    """Every library wants one tree a column in each round, so single leaves fill the gaps."""
+    """Return rounds of one tree a column, as every library wants. Single leaves fill the gaps."""
     columns: list[list[Tree]] = [[] for _ in range(n_columns)]
     for tree in trees:
         columns[tree.column].append(tree.with_means())
@@ -203,30 +198,31 @@ def in_rounds(trees: Sequence[Tree], n_columns: int) -> list[list[Tree]]:
 
 
 def shifted(rounds: list[list[Tree]], shift: Floats) -> list[list[Tree]]:
-    """The rounds with a constant for each column added to the first."""
+    """Return the rounds with a constant for each column added to the first."""
     first = zip(rounds[0], shift, strict=True)
     return [[tree._replace(value=tree.value + by) for tree, by in first], *rounds[1:]]
 
 
 def set_bits(words: Any) -> Ints:
-    """The categories in a set that is stored as 32-bit words."""
+    """Return the categories in a set that is stored as 32-bit words."""
     return np.flatnonzero(np.unpackbits(np.array(words, "<u4").view(np.uint8), bitorder="little"))
 
 
 def bare_classes(link: Link, n_columns: int) -> Array | None:
-    """A library's own Booster knows its classes only by number."""
+    """Return the classes of a library's bare Booster, which knows them only by number."""
     return np.arange(max(n_columns, 2)) if link == "logistic" or n_columns > 1 else None
 
 
-def refuse(model: Any, what: str, remedy: str) -> NoReturn:
+def refuse(estimator: Any, what: str, remedy: str) -> NoReturn:
     raise InputTypeError(
-        f"This {type(model).__name__} has {what}, which thinwood cannot handle exactly. {remedy}"
+        f"This {type(estimator).__name__} has {what}, which thinwood cannot handle exactly. "
+        f"{remedy}"
     )
 
 
-def refuse_objective(model: Any, objective: object, known: Collection[str]) -> NoReturn:
+def refuse_objective(estimator: Any, objective: object, known: Collection[str]) -> NoReturn:
     name = objective if isinstance(objective, str) else type(objective).__name__
-    refuse(model, f"the objective {name!r}", f"Train it with one of {', '.join(known)}.")
+    refuse(estimator, f"the objective {name!r}", f"Train it with one of {', '.join(known)}.")
 
 
 def _within_reach(stored: Tree) -> Tree:

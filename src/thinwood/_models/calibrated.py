@@ -17,7 +17,7 @@ from thinwood._pool.combiner import Choice, Combiner, RowSource
 from thinwood._pool.sample import Block
 from thinwood._trees import heads
 from thinwood._trees.heads import applied
-from thinwood._utils.arrays import Array, Bools, Floats, Ints
+from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.checks import check_members
 from thinwood._utils.errors import InputTypeError
 from thinwood._utils.findings import Finding
@@ -28,7 +28,7 @@ _MOST_CELLS = 2**24  # of the members' outputs on those rows
 
 
 class Fold(NamedTuple):
-    """One of the models, and the calibrator that follows it."""
+    """A fold is one of the models, and the calibrator that follows it."""
 
     model: Model
     calibrator: Calibrator
@@ -70,10 +70,8 @@ class Calibration(Node):
         return Calibrated(self.estimator, self._folds(), self._amplifies_rounding)
 
     def lower(self, steps: list[Any]) -> Lowered:
-        parts, task = (
-            [fold.lower() for fold in self._folds()],
-            Task.of(np.array(self.estimator.classes_)),
-        )
+        parts = [fold.lower() for fold in self._folds()]
+        task = Task.of(np.array(self.estimator.classes_))
         if any(part.n_outputs != task.n_outputs for part in parts):
             raise InputTypeError(
                 f"A fold of this {self.name} lacked some of the classes. Fit it with stratified "
@@ -144,21 +142,18 @@ class Calibrated(Adapter):
     def outputs(self, prepared: Any) -> Floats:
         return np.concatenate([part.prepared_rows(prepared).outputs for part in self.parts])
 
-    def member_output(self, member: int, prepared: Any) -> Array:
-        return np.asarray(self.outputs(prepared)[member])
-
     def member_nodes(self) -> list[int]:
         return [count for part in self.parts for count in part.adapter.member_nodes()]
 
     def rebuild(self, choice: Choice) -> Any:
         split = self.combiner.split(choice)
         return self._with(
-            self._pair(at, self.parts[at].adapter.rebuild(own), split.calibrators.get(at))
-            for at, own in split.choices.items()
+            self._pair(at, self.parts[at].adapter.rebuild(kept), split.calibrators.get(at))
+            for at, kept in split.choices.items()
         )
 
     def holding(self, ensemble: Any, calibrator: Calibrator) -> Any:
-        """With one new ensemble, which takes the rows that the first one did."""
+        """Return the calibrated model around one new ensemble, which takes the first one's rows."""
         return self._with([self._pair(0, ensemble, calibrator)])
 
     def _pair(self, at: int, ensemble: Any, calibrator: Calibrator | None) -> Any:
@@ -166,9 +161,8 @@ class Calibrated(Adapter):
         calibrators = (
             old.calibrators if calibrator is None else calibrator.write(old.calibrators[0])
         )
-        return editing.replaced(
-            old, estimator=self.parts[at].wrapped(ensemble), calibrators=calibrators
-        )
+        inner = self.parts[at].wrapped(ensemble)
+        return editing.replaced(old, estimator=inner, calibrators=calibrators)
 
     def _with(self, pairs: Iterable[Any]) -> Any:
         kept, old = list(pairs), self._pairs[0].estimator
@@ -190,7 +184,7 @@ class Calibrated(Adapter):
 
 
 class Part(NamedTuple):
-    """One of the models."""
+    """A part is one of the models, as the combiner needs it."""
 
     span: slice  # of the members of all
     combiner: Combiner
@@ -200,13 +194,13 @@ class Part(NamedTuple):
     reads_logits: bool
 
     def scale_at(self, n_members: int) -> float | None:
-        """The `decision_scale` of a model like this one that has so many members."""
+        """Return the `decision_scale` of a model like this one that has so many members."""
         if self.decision_scale is None or not self.decision_grows:
             return self.decision_scale
         return self.decision_scale * n_members / len(self.combiner.weights)
 
     def scores(self, choices: Sequence[Choice], outputs: Floats) -> Floats:
-        """(choices, rows, columns): what the calibrator reads."""
+        """Return what the calibrator reads, as (choices, rows, columns)."""
         if self.decision_scale is None:
             return as_scores(self.combiner.predict(choices, outputs[self.span]), None)
         raw_prediction = self.combiner.raw_prediction(choices, outputs[self.span])
@@ -215,7 +209,7 @@ class Part(NamedTuple):
 
 
 def as_scores(values: Floats, decision_scale: float | None) -> Floats:
-    """From probabilities, or with a scale from raw predictions. Two classes have one score."""
+    """Return scores from probabilities, or given a scale, from raw ones. Two classes have one."""
     if values.shape[-1] == 2:
         values = values[..., 1:] if decision_scale is None else np.diff(values)
     return values * (decision_scale or 1)
@@ -223,7 +217,7 @@ def as_scores(values: Floats, decision_scale: float | None) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class ChoiceOfParts(Choice):
-    """By part, where any of its members are kept."""
+    """A choice of members, split into a choice within each part that keeps any."""
 
     choices: Mapping[int, Choice] = field(kw_only=True)
     calibrators: Mapping[int, Calibrator] = field(kw_only=True, default_factory=dict)
@@ -247,8 +241,8 @@ class CalibratedCombiner(Combiner):
 
     def joined(self, choices: Mapping[int, Choice]) -> ChoiceOfParts:
         parts = [(self.parts[at], choice) for at, choice in choices.items()]
-        members = np.concatenate([part.span.start + own.members for part, own in parts])
-        weights = np.concatenate([part.combiner.weights_of(own) for part, own in parts])
+        members = np.concatenate([part.span.start + choice.members for part, choice in parts])
+        weights = np.concatenate([part.combiner.weights_of(choice) for part, choice in parts])
         is_weighted = not np.array_equal(weights, self.weights[members])
         details = parts[0][1].details
         return ChoiceOfParts(members, weights if is_weighted else None, details, choices=choices)
@@ -258,45 +252,45 @@ class CalibratedCombiner(Combiner):
             return choice
         choices = {}
         for at, (span, *_) in enumerate(self.parts):
-            if (own := (span.start <= choice.members) & (choice.members < span.stop)).any():
-                weights = None if choice.weights is None else choice.weights[own]
-                choices[at] = Choice(choice.members[own] - span.start, weights, choice.details)
+            if (is_in := (span.start <= choice.members) & (choice.members < span.stop)).any():
+                weights = None if choice.weights is None else choice.weights[is_in]
+                choices[at] = Choice(choice.members[is_in] - span.start, weights, choice.details)
         return self.joined(choices)
 
     def shuffled(self, rng: np.random.Generator) -> Ints:
-        """Part by part, since a few members do better together than each with a calibrator."""
+        """Shuffle part by part, as a few members do better together than each calibrated alone."""
         parts = (self.parts[at] for at in rng.permutation(len(self.parts)))
         return np.concatenate([part.span.start + part.combiner.shuffled(rng) for part in parts])
 
     def settled(self, choice: Choice) -> Choice:
         choices = self.split(choice).choices.items()
-        return self.joined({at: self.parts[at].combiner.settled(own) for at, own in choices})
+        return self.joined({at: self.parts[at].combiner.settled(kept) for at, kept in choices})
 
     def fitted(self, choices: Sequence[Choice], rows: RowSource) -> list[Choice]:
         usable = self.usable(rows)
         outputs, split = self.rows.outputs[:, usable], list(map(self.split, choices))
         inner: list[dict[int, Choice]] = [{} for _ in split]
         calibrators: list[dict[int, Calibrator]] = [{} for _ in split]
-        for at, part, places, own in self._by_part(split):
+        for at, part, places, kept in self._by_part(split):
             source = _HeldRows(outputs[part.span], self.rows.weight[usable])
-            own = part.combiner.fitted(own, source)
-            for place, choice, scores in zip(places, own, part.scores(own, outputs), strict=True):
+            kept = part.combiner.fitted(kept, source)
+            for place, choice, scores in zip(places, kept, part.scores(kept, outputs), strict=True):
                 inner[place][at] = choice
                 if not part.combiner.is_whole(choice):
                     is_raw = part.reads_logits
                     calibrators[place][at] = self.calibrator_for(scores, usable, is_raw, at)
         both = zip(inner, calibrators, strict=True)
-        return [replace(self.joined(own), calibrators=fitted) for own, fitted in both]
+        return [replace(self.joined(kept), calibrators=fitted) for kept, fitted in both]
 
     def usable(self, rows: RowSource) -> Bools:
-        """Of the calibration rows, those that stem from these."""
+        """Return which of the calibration rows stem from these rows."""
         usable = rows._mask()[self.rows.source]
         return usable if usable.any() else ~usable
 
     def calibrator_for(
         self, scores: Floats, usable: Bools, is_raw: bool, part: int | None = None
     ) -> Calibrator:
-        """One of the original's kind, that turns the scores of these rows into its answers.
+        """Fit a calibrator of the original's kind that turns these scores into its answers.
 
         What is left of one part learns that part's answers. If each learnt the mean of all, their
         own mean would be drawn towards the middle twice.
@@ -307,7 +301,7 @@ class CalibratedCombiner(Combiner):
 
     @cached_property
     def answers(self) -> Floats:
-        """The original's, on the calibration rows."""
+        """Return the original's answers on the calibration rows."""
         return np.asarray(self._answers_by_part.mean(axis=0))
 
     @cached_property
@@ -318,23 +312,25 @@ class CalibratedCombiner(Combiner):
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
         split = list(map(self.split, choices))
         totals = np.zeros((len(split), outputs.shape[1], max(outputs.shape[2], 2)))
-        for at, part, places, own in self._by_part(split):
-            for place, scores in zip(places, part.scores(own, outputs), strict=True):
+        for at, part, places, kept in self._by_part(split):
+            for place, scores in zip(places, part.scores(kept, outputs), strict=True):
                 totals[place] += applied(split[place].calibrators.get(at, part.calibrator), scores)
-        totals /= np.array([len(own.choices) for own in split])[:, None, None]
+        totals /= np.array([len(choice.choices) for choice in split])[:, None, None]
         return totals
 
     def uncalibrated(self, outputs: Floats) -> Floats:
-        """(rows, classes): the mean of the whole models' own probabilities."""
-        answers = (own.predict([own.whole()], outputs[span])[0] for span, own, *_ in self.parts)
+        """Return the mean of the whole models' probabilities before calibration, by row."""
+        answers = (
+            inner.predict([inner.whole()], outputs[span])[0] for span, inner, *_ in self.parts
+        )
         return np.asarray(sum(answers, np.zeros(1)) / len(self.parts))
 
     def _by_part(
         self, split: Sequence[ChoiceOfParts]
     ) -> Iterator[tuple[int, Part, list[int], list[Choice]]]:
-        """With the places of the choices that keep some of it, and what each of those keeps."""
+        """Yield each part, the places of the choices that keep some of it, and what those keep."""
         for at, part in enumerate(self.parts):
-            if places := [place for place, own in enumerate(split) if at in own.choices]:
+            if places := [place for place, choice in enumerate(split) if at in choice.choices]:
                 yield at, part, places, [split[place].choices[at] for place in places]
 
 

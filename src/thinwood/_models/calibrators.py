@@ -30,16 +30,16 @@ class Calibrator(ABC):
     @classmethod
     @abstractmethod
     def read(cls, fitted: list[Any], is_raw: bool) -> "Calibrator":
-        """`is_raw` says whether the scores count as logits, or else as probabilities."""
+        """Read scikit-learn's calibrators, which take logits if `is_raw`, or else probabilities."""
 
     @classmethod
     @abstractmethod
     def fit(cls, scores: Floats, y_true: Floats, weight: Floats, is_raw: bool) -> "Calibrator":
-        """`y_true` has a probability for every class, and the weights sum to 1."""
+        """Fit to `y_true`, which has a probability for every class. The weights sum to 1."""
 
     @abstractmethod
     def write(self, like: Any) -> list[Any]:
-        """scikit-learn's own, given one of that kind."""
+        """Return the same as scikit-learn's calibrators, given one of their kind."""
 
 
 @dataclass(frozen=True)
@@ -49,15 +49,15 @@ class Sigmoid(Calibrator):
 
     def __call__(self, scores: Columns) -> Columns:
         terms = zip(self.slopes.tolist(), self.intercepts.tolist(), scores, strict=True)
-        return _normalised([expit(slope * own + intercept) for slope, intercept, own in terms])
+        return _normalised([expit(slope * score + intercept) for slope, intercept, score in terms])
 
     @classmethod
     def read(cls, fitted: list[Any], is_raw: bool) -> "Sigmoid":
-        return cls(*-np.array([(own.a_, own.b_) for own in fitted], np.float64).T)
+        return cls(*-np.array([(sigmoid.a_, sigmoid.b_) for sigmoid in fitted], np.float64).T)
 
     @classmethod
     def fit(cls, scores: Floats, y_true: Floats, weight: Floats, is_raw: bool) -> "Sigmoid":
-        """Many classes are fitted together, as their shares are what counts."""
+        """Fit all classes together, since their shares are what counts."""
         mean, scale = weight @ scores, scores.std(axis=0) + 1e-9
         standard, n_columns = (scores - mean) / scale, scores.shape[1]
 
@@ -75,9 +75,9 @@ class Sigmoid(Calibrator):
         prior = np.log(weight @ y_true + _LEAST_PROBABILITY)[-n_columns:]
         bounds = [(0, None)] * n_columns + [(None, None)] * n_columns
         start, options = np.append(np.ones(n_columns), prior - 1), {"maxiter": _SIGMOID_STEPS}
-        found = minimize(loss, start, jac=True, bounds=bounds, tol=1e-8, options=options).x
-        slopes = found[:n_columns] / scale
-        return cls(slopes, found[n_columns:] - slopes * mean)
+        best = minimize(loss, start, jac=True, bounds=bounds, tol=1e-8, options=options).x
+        slopes = best[:n_columns] / scale
+        return cls(slopes, best[n_columns:] - slopes * mean)
 
     def write(self, like: Any) -> list[Any]:
         pairs = zip(self.slopes, self.intercepts, strict=True)
@@ -90,40 +90,43 @@ class Isotonic(Calibrator):
 
     def __call__(self, scores: Columns) -> Columns:
         pairs = zip(scores, self.knots, strict=True)
-        return _normalised([np.interp(own, *knots) for own, knots in pairs])
+        return _normalised([np.interp(score, *knots) for score, knots in pairs])
 
     @classmethod
     def read(cls, fitted: list[Any], is_raw: bool) -> "Isotonic":
         return cls(
-            [(own.X_thresholds_.astype(float), own.y_thresholds_.astype(float)) for own in fitted]
+            [
+                (curve.X_thresholds_.astype(float), curve.y_thresholds_.astype(float))
+                for curve in fitted
+            ]
         )
 
     @classmethod
     def fit(cls, scores: Floats, y_true: Floats, weight: Floats, is_raw: bool) -> "Isotonic":
-        """On bins of the scores, since a knot for each row could outweigh the trees.
+        """Fit on bins of the scores, since a knot for each row could outweigh the trees.
 
         Many classes are divided by their sum, so each step fits them given the last one's sums.
         """
         y_true = y_true[:, -scores.shape[1] :]
-        bins = [_bins(own, y, weight) for own, y in zip(scores.T, y_true.T, strict=True)]
+        bins = [_bins(column, y, weight) for column, y in zip(scores.T, y_true.T, strict=True)]
         totals: Any = np.ones(len(scores))
         for _ in range(1 if len(bins) == 1 else _ISOTONIC_STEPS):
             levels = []
-            for own, y in zip(bins, y_true.T, strict=True):
-                counts = np.bincount(own, weight / totals)
+            for codes, y in zip(bins, y_true.T, strict=True):
+                counts = np.bincount(codes, weight / totals)
                 levels.append(
-                    isotonic_regression(np.bincount(own, weight * y) / counts, weights=counts).x
+                    isotonic_regression(np.bincount(codes, weight * y) / counts, weights=counts).x
                 )
-            totals = sum(level[own] for level, own in zip(levels, bins, strict=True)) + _TINY
+            totals = sum(level[codes] for level, codes in zip(levels, bins, strict=True)) + _TINY
         top = max(1.0, *(level.max() for level in levels))
         centres = (
-            np.bincount(own, weight * s) / np.bincount(own, weight)
-            for own, s in zip(bins, scores.T, strict=True)
+            np.bincount(codes, weight * s) / np.bincount(codes, weight)
+            for codes, s in zip(bins, scores.T, strict=True)
         )
         return cls([(x, y / top) for x, y in zip(centres, levels, strict=True)])
 
     def write(self, like: Any) -> list[Any]:
-        return [IsotonicRegression(out_of_bounds="clip").fit(*own) for own in self.knots]
+        return [IsotonicRegression(out_of_bounds="clip").fit(*knots) for knots in self.knots]
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ class Temperature(Calibrator):
 
     @classmethod
     def fit(cls, scores: Floats, y_true: Floats, weight: Floats, is_raw: bool) -> "Temperature":
-        """By squared error: under log-loss, the zeros of a few trees would flatten every row."""
+        """Fit by squared error. Under log-loss, a few trees' zeros would flatten every row."""
         logits = np.column_stack(cls._logits(list(scores.T), is_raw))
 
         def loss(log_beta: float) -> float:
@@ -164,7 +167,7 @@ class Temperature(Calibrator):
         if is_raw:
             return [-scores[0], scores[0]] if len(scores) == 1 else scores
         shares = with_complement(scores) if len(scores) == 1 else scores
-        return [np.log(np.maximum(own, 0) + _LEAST_PROBABILITY) for own in shares]
+        return [np.log(np.maximum(share, 0) + _LEAST_PROBABILITY) for share in shares]
 
 
 KINDS: dict[str, type[Calibrator]] = {
@@ -175,16 +178,16 @@ KINDS: dict[str, type[Calibrator]] = {
 
 
 def _normalised(shares: Columns) -> Columns:
-    """Where all are zero, the classes are level."""
+    """Return probabilities that sum to 1. Where all shares are zero, the classes are level."""
     if len(shares) == 1:
         return with_complement(shares)
     total = sum(shares[1:], shares[0])
     is_zero, divisor = total <= _TINY, np.maximum(total, _TINY)
-    return [np.where(is_zero, 1 / len(shares), own / divisor) for own in shares]
+    return [np.where(is_zero, 1 / len(shares), share / divisor) for share in shares]
 
 
 def _bins(scores: Floats, y_true: Floats, weight: Floats) -> Any:
-    """Each row's, from 0 up. A bin ends where enough rows, or enough probability, have passed."""
+    """Return each row's bin. A bin ends where enough rows, or enough probability, have passed."""
     _, place = np.unique(scores.round(6), return_inverse=True)
     counts = np.bincount(place, weight)
     rising = isotonic_regression(np.bincount(place, weight * y_true) / counts, weights=counts).x

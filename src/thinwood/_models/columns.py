@@ -1,6 +1,7 @@
-"""Following a model's columns through its pipelines, to learn which ones it takes as categories.
+"""Which of a model's columns are categories, and supplying those that a booster does not record.
 
-A batch may hold only digits, or a category such as "None", and must not be read by its looks.
+Columns are followed through pipelines. A batch may hold only digits, or a category such as "None",
+and must not be read by its looks.
 """
 
 from collections.abc import Iterator, Mapping
@@ -35,20 +36,20 @@ Trace = list[tuple[Any, Flow]]
 _LOST = Flow([], in_order=False)
 
 
-def column_names(model: Any) -> list[str]:
-    """A model that was fitted without names has its columns numbered from 0."""
-    names, width = read(model).columns()
+def column_names(estimator: Any) -> list[str]:
+    """Return the names of its columns, or numbers from 0 if it was fitted without names."""
+    names, width = read(estimator).columns()
     return [str(name) for name in names or range(width or 0)]
 
 
-def trace(model: Any, followed: type | tuple[type, ...] = object) -> Trace:
-    """Each estimator in the model, and what it is given.
+def trace(estimator: Any, followed: type | tuple[type, ...] = object) -> Trace:
+    """Return each estimator in the model, and what it is given.
 
     A column that keeps its name in a step of a `followed` type is the same one. Others lose it.
     """
-    names = column_names(model)
-    tracer, parts = _Tracer(names, followed), list(estimators_within(model))
-    tracer.through(model, Flow([*names]))
+    names = column_names(estimator)
+    tracer, parts = _Tracer(names, followed), list(estimators_within(estimator))
+    tracer.through(estimator, Flow([*names]))
     for part in parts:  # those inside an unknown estimator are found only by their columns' names
         if id(part) not in tracer.entering:
             tracer.through(part, _LOST)
@@ -80,7 +81,9 @@ class _Tracer:
         if hasattr(step, "_preprocessor"):  # histogram boosting encodes its own categories
             return self.through(step._preprocessor, flow)
         if isinstance(step, FeatureUnion):
-            parts = [self.through(one, flow) for _, one in step.transformer_list if one != "drop"]
+            parts = [
+                self.through(part, flow) for _, part in step.transformer_list if part != "drop"
+            ]
             origins = [origin for part in parts for origin in part.origins]
             return Flow(origins) if all(part.in_order for part in parts) else _LOST
         if isinstance(step, ColumnTransformer):
@@ -122,44 +125,44 @@ class TextColumns:
     imputed: dict[str, Any] = field(default_factory=dict)  # the type that an imputer was fitted on
 
 
-def text_columns(model: Any) -> TextColumns:
-    if hasattr(model, "text_columns_"):  # an ONNX file says so itself, of those that it tests
-        listed = model.text_columns_.items()
-        words = {name: known for name, known in listed if all(type(one) is str for one in known)}
+def text_columns(estimator: Any) -> TextColumns:
+    if hasattr(estimator, "text_columns_"):  # an ONNX file says so itself, of those that it tests
+        listed = estimator.text_columns_.items()
+        words = {name: known for name, known in listed if all(type(word) is str for word in known)}
         return TextColumns(
             known={name: known for name, known in listed if name not in words},
             keyed={name: CategoryKeys(frozenset(known)) for name, known in words.items()},
-            rewritten=model.text_columns_.keys() - words.keys(),
+            rewritten=estimator.text_columns_.keys() - words.keys(),
         )
-    by_name, imputed, untouched = (trace(model, kinds) for kinds in (object, SimpleImputer, ()))
-    found = TextColumns(typed=_passed_to_boosters(untouched))
-    found.known = {name: set(own) for name, own in found.typed.items() if are_words(own)}
+    by_name, imputed, untouched = (trace(estimator, kinds) for kinds in (object, SimpleImputer, ()))
+    text = TextColumns(typed=_passed_to_boosters(untouched))
+    text.known = {name: set(labels) for name, labels in text.typed.items() if are_words(labels)}
     for part, flow in by_name:
         if hasattr(part, "categories_"):
-            _credit([_words(own) for own in part.categories_], flow, found)
+            _credit([_words(labels) for labels in part.categories_], flow, text)
     for part, flow in by_name:  # an imputer's mark must reach it as it is
         if isinstance(mark := getattr(part, "missing_values", np.nan), str | None):
-            for name in found.known.keys() & set(flow.origins):
-                found.known[name].add(mark)
+            for name in text.known.keys() & set(flow.origins):
+                text.known[name].add(mark)
     for part, flow in untouched:
         library, origins = library_for(part), dict(enumerate(flow.origins))
         if unlisted := list(filter(None, map(origins.get, library.unlisted(part)))):
             raise unlisted_error(unlisted)
-        found.gapless |= set(filter(None, map(origins.get, library.hashed(part))))
+        text.gapless |= set(filter(None, map(origins.get, library.hashed(part))))
     for part, flow in imputed:
         for at, keys in library_for(part).category_keys(part).items() if flow.origins else ():
-            if (origin := flow.origins[at]) is not None and origin not in found.known:
-                found.keyed[origin] = found.keyed.get(origin, keys) | keys
+            if (origin := flow.origins[at]) is not None and origin not in text.known:
+                text.keyed[origin] = text.keyed.get(origin, keys) | keys
         if isinstance(part, SimpleImputer) and hasattr(part, "_fit_dtype"):
-            found.imputed |= dict.fromkeys(filter(None, flow.origins), part._fit_dtype)
-    encoded = _passed_to_encoders(imputed) | found.typed
-    found.numbered = {name: known for name, known in encoded.items() if name not in found.known}
-    found.rewritten = found.known.keys() - encoded.keys()
-    return found
+            text.imputed |= dict.fromkeys(filter(None, flow.origins), part._fit_dtype)
+    encoded = _passed_to_encoders(imputed) | text.typed
+    text.numbered = {name: known for name, known in encoded.items() if name not in text.known}
+    text.rewritten = text.known.keys() - encoded.keys()
+    return text
 
 
 def are_words(categories: pd.Index) -> bool:
-    """True and False count, since beside a gap they would be read as 1.0 and 0.0."""
+    """Return whether these are text or booleans, which beside a gap would be read as numbers."""
     return categories.inferred_type in ("string", "boolean")
 
 
@@ -174,59 +177,60 @@ def _passed_to_boosters(untouched: Trace) -> dict[str, pd.Index]:
 
 
 def _passed_to_encoders(parts: Trace) -> dict[str, pd.Index]:
-    found: dict[str, pd.Index] = {}
+    encoded: dict[str, pd.Index] = {}
     for part, flow in parts:
         for origin, labels in zip(flow.origins, getattr(part, "categories_", ()), strict=False):
             if origin is not None:
                 known = pd.Index(labels).dropna()
-                found[origin] = known.append(found.get(origin, known)).unique()
-    return found
+                encoded[origin] = known.append(encoded.get(origin, known)).unique()
+    return encoded
 
 
 def _words(categories: Any) -> set[Any]:
-    words = {one for one in categories if isinstance(one, str | bool | np.bool_)}
-    return words | {one for one in categories if one is None} if words else set()
+    words = {label for label in categories if isinstance(label, str | bool | np.bool_)}
+    return words | {label for label in categories if label is None} if words else set()
 
 
-def _credit(words: list[set[Any]], flow: Flow, found: TextColumns) -> None:
+def _credit(words: list[set[Any]], flow: Flow, text: TextColumns) -> None:
     """Give the words that an encoder knows in each of its columns to the model's column."""
     origins = flow.origins
     if len(origins) != len(words) or not (flow.in_order or all(words)):
         origins = [None] * len(words)
     elif not flow.in_order:  # all are text, but any may be any
         words = [set().union(*words)] * len(words)
-    for origin, own in zip(origins, words, strict=True):
-        if own and origin is not None:
-            found.known[origin] = found.known.get(origin, set()) | own
-        elif any(isinstance(one, str) for one in own):
-            found.untraced.append(own)
+    for origin, known in zip(origins, words, strict=True):
+        if known and origin is not None:
+            text.known[origin] = text.known.get(origin, set()) | known
+        elif any(isinstance(word, str) for word in known):
+            text.untraced.append(known)
 
 
-def with_categories(model: Any, X: Any) -> Any:
-    """The model, or if it lacks any categories, a copy that has those of these rows."""
+def with_categories(estimator: Any, X: Any) -> Any:
+    """Return the estimator, or if it lacks any categories, a copy that has those of these rows."""
     is_table = isinstance(X, pd.DataFrame | np.ndarray)
-    if not is_table or not any(library_for(own).wants_categories(own) for own in every_part(model)):
-        return model
-    model = snapshot(as_estimator(model))
-    with explaining_refusals(type(model).__name__):
-        for part, rows in _with_rows(parse(model), X):
+    parts = every_part(estimator) if is_table else []
+    if not any(library_for(part).wants_categories(part) for part in parts):
+        return estimator
+    estimator = snapshot(as_estimator(estimator))
+    with explaining_refusals(type(estimator).__name__):
+        for part, rows in _with_rows(parse(estimator), X):
             if (library := library_for(part)).wants_categories(part) and (
                 labels := _labels_in(pd.DataFrame(rows), library.hashed(part))
             ):
                 library.supply_categories(part, labels)
-    return model
+    return estimator
 
 
-def name_categories(model: Any, given: Mapping[str, pd.Index]) -> None:
-    """Records them in the model's boosters, each of which names its columns or counts them."""
-    unused = set(given)
-    for part in every_part(model) if given else ():
+def name_categories(estimator: Any, labels: Mapping[str, pd.Index]) -> None:
+    """Record the categories in the estimator's boosters, by the name or number of a column."""
+    unused = set(labels)
+    for part in every_part(estimator) if labels else ():
         if (library := library_for(part)).file_starts:
             names = column_names(part)
-            spelled = dict(zip(library.rules.spelled(given), given, strict=True))
-            if own := {at: spelled[name] for at, name in enumerate(names) if name in spelled}:
-                library.supply_categories(part, {at: given[name] for at, name in own.items()})
-                unused -= set(own.values())
+            spelled = dict(zip(library.rules.spelled(labels), labels, strict=True))
+            if matched := {at: spelled[name] for at, name in enumerate(names) if name in spelled}:
+                library.supply_categories(part, {at: labels[name] for at, name in matched.items()})
+                unused -= set(matched.values())
     if unused:
         raise InputError(
             f"--categories names {listing(sorted(unused))}, a column of no booster here."
@@ -242,10 +246,10 @@ def _with_rows(model: Model, X: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _labels_in(table: pd.DataFrame, hashed: list[int]) -> dict[int, pd.Index]:
-    found = {}
+    labels = {}
     for at, (_, column) in enumerate(table.items()):
         if isinstance(column.dtype, pd.CategoricalDtype):
-            found[at] = column.cat.categories
+            labels[at] = column.cat.categories
         elif at in hashed:
-            found[at] = pd.Index(column.dropna().unique().tolist())
-    return found
+            labels[at] = pd.Index(column.dropna().unique().tolist())
+    return labels

@@ -17,16 +17,16 @@ _MOST_REPEATS = 10_000
 NO_REFIT = "a compressed model cannot be fitted again"
 
 
-def replaced(model: Any, **attributes: Any) -> Any:
-    """A shallow copy with some attributes replaced."""
-    twin = copy.copy(model)
+def replaced(estimator: Any, **attributes: Any) -> Any:
+    """Return a shallow copy with some attributes replaced."""
+    twin = copy.copy(estimator)
     vars(twin).update(attributes)
     return twin
 
 
-def detached(model: Any) -> Any:
-    """A deep copy with no out-of-bag results or row weights, in the model or in its members."""
-    twin = copy.deepcopy(model)
+def detached(estimator: Any) -> Any:
+    """Return a deep copy in which no part has out-of-bag results or row weights."""
+    twin = copy.deepcopy(estimator)
     for part in estimators_within(twin):
         state = vars(part)
         for name in _STALE:
@@ -38,7 +38,7 @@ def detached(model: Any) -> Any:
 
 
 def estimators_within(value: Any) -> Iterator[Any]:
-    """An estimator and all those nested in it, each once."""
+    """Yield an estimator and all those nested in it, each once."""
     seen: set[int] = set()
     pending = [value]
     while pending:
@@ -56,36 +56,36 @@ def estimators_within(value: Any) -> Iterator[Any]:
 
 
 def _is_estimator(item: Any) -> bool:
-    """Not all inherit from scikit-learn's, nor do its own pairs of a model and its calibrators."""
+    """Return whether it predicts. Not all estimators inherit from scikit-learn's base class."""
     kind = type(item)
     predicts = hasattr(kind, "predict_proba") or (hasattr(kind, "fit") and hasattr(kind, "predict"))
     return isinstance(item, BaseEstimator) or (predicts and hasattr(item, "__dict__"))
 
 
 def template_after(template: Any, old: Any, new: Any) -> Any:
-    """A wrapper's `estimator`, once `new` replaces `old` in it. It must not keep the old alive."""
+    """Return a wrapper's template once `new` replaces `old`, which it must not keep alive."""
     is_fitted = template is old or any(
         isinstance(part, FrozenEstimator) for part in estimators_within([template])
     )
     return new if is_fitted else clone(new) if refuses_fit(new) else template
 
 
-def refuses_fit(model: Any) -> bool:
-    """Whether it holds a compressed model."""
-    states = (vars(part).get("_init_params", vars(part)) for part in estimators_within([model]))
+def refuses_fit(estimator: Any) -> bool:
+    """Return whether it holds a compressed model."""
+    states = (vars(part).get("_init_params", vars(part)) for part in estimators_within([estimator]))
     return any(
         type(value) is str and value == NO_REFIT for state in states for value in state.values()
     )
 
 
 def without_rows(wrapper: Any) -> Any:
-    """A shallow copy. A list for `cv` holds the positions of every training row."""
+    """Return a shallow copy without a list for `cv`, which holds every training row's position."""
     cv = vars(wrapper).get("cv")
     return replaced(wrapper, cv=len(cv)) if isinstance(cv, list) else copy.copy(wrapper)
 
 
 def with_weights_in_leaves(trees: list[Any], weights: Floats) -> list[Any]:
-    """Copies of the trees whose plain mean is the weighted mean.
+    """Return copies of the trees whose plain mean is the weighted mean.
 
     Each leaf of a classifier moves away from the uniform distribution and still sums to 1, which
     keeps the weights safe from exporters that normalise leaves. The factors lie on a binary grid,
@@ -108,7 +108,7 @@ def with_weights_in_leaves(trees: list[Any], weights: Floats) -> list[Any]:
 
 
 def refuse_folded_weights(trees: list[Any], name: str) -> None:
-    """Leaves outside [0, 1] give probabilities only in the company of all the other trees."""
+    """Refuse leaves outside [0, 1], which give probabilities only with all the other trees."""
     low = min(tree.tree_.value.min() for tree in trees)
     high = max(tree.tree_.value.max() for tree in trees)
     if low < 0 or high > 1 + 1e-9:
@@ -120,7 +120,7 @@ def refuse_folded_weights(trees: list[Any], name: str) -> None:
 
 
 def repeated(members: Ints, weights: Floats, name: str) -> Ints:
-    """Whole-number weights as repeats, for a class that has no other place for them."""
+    """Return the members repeated by their weights, for a class that cannot hold weights."""
     if (weights % 1).any() or weights.sum() > _MOST_REPEATS * np.gcd.reduce(weights.astype(int)):
         raise InputError(
             f"This {name} can hold weights only by repeating members, so they must be whole "
@@ -130,5 +130,5 @@ def repeated(members: Ints, weights: Floats, name: str) -> Ints:
     return np.repeat(members, counts // np.gcd.reduce(counts))
 
 
-def package_of(model: Any) -> str:
-    return type(model).__module__.partition(".")[0]
+def package_of(estimator: Any) -> str:
+    return type(estimator).__module__.partition(".")[0]

@@ -18,7 +18,7 @@ from thinwood._utils.errors import InputError
 
 
 class Family(NamedTuple):
-    """A library's classifier and regressor of one kind."""
+    """A family says how to read a library's classifier and regressor of one kind."""
 
     adapter: Callable[[Any], Adapter] | None  # None if it has no members to choose from
     trees: Callable[[Any], TreeEnsemble] | None  # None if it cannot be served
@@ -44,100 +44,104 @@ class Library(ABC):
     skops_types: Mapping[str, str] = {}  # see `allowed_types`
 
     @abstractmethod
-    def n_members(self, model: Any) -> int:
-        """Without reading them, which takes seconds in a very large model."""
+    def n_members(self, estimator: Any) -> int:
+        """Count the members without reading them, which takes seconds in a very large model."""
 
     @abstractmethod
-    def n_nodes(self, model: Any) -> int:
-        """In the trees that the estimator itself predicts with, and not in those that it holds."""
+    def n_nodes(self, estimator: Any) -> int:
+        """Count the nodes that the estimator itself predicts with, and not those of its parts."""
+
+    def soundness(self, estimator: Any) -> Iterator[bool]:
+        """Yield whether each index in its trees is in range. One check makes the next safe.
+
+        A library that follows the indexes on loading yields nothing, and checks them in `load`.
+        """
+        yield from ()
 
     @abstractmethod
-    def soundness(self, model: Any) -> Iterator[bool]:
-        """Whether each index in its trees is in range. Lazy, as one check makes the next safe."""
+    def objective(self, estimator: Any) -> TrainingLoss:
+        """Return what a regressor minimised. A robust loss counts as absolute error."""
 
-    @abstractmethod
-    def objective(self, model: Any) -> TrainingLoss:
-        """What a regressor minimised. A robust loss, such as Huber's, counts as absolute error."""
-
-    def delegates(self, model: Any) -> list[Any]:
+    def delegates(self, estimator: Any) -> list[Any]:
         """Return the estimators whose objective it shares, if it has none itself."""
         return []
 
     @abstractmethod
-    def predictor(self, model: Any) -> Any:
+    def predictor(self, estimator: Any) -> Any:
         """Return the estimator, or a `BoosterView` if it lacks scikit-learn's interface."""
 
-    def gives_raw_scores(self, model: Any) -> bool:
-        """In place of probabilities, as under a custom objective."""
+    def gives_raw_scores(self, estimator: Any) -> bool:
+        """Return whether `predict_proba` gives raw scores, as under a custom objective."""
         return False
 
-    def is_one_vs_rest(self, model: Any) -> bool:
-        """Whether each class's probability stands alone, so that they need not sum to 1."""
+    def is_one_vs_rest(self, estimator: Any) -> bool:
+        """Return whether each class's probability stands alone, so that they need not sum to 1."""
         return False
 
-    def why_no_threshold(self, model: Any) -> str | None:
-        """If its `predict_proba` is on a scale that a threshold or calibrator cannot keep."""
+    def why_no_threshold(self, estimator: Any) -> str | None:
+        """Return why no threshold or calibrator can keep the scale of `predict_proba`, if so."""
         return None
 
-    def categories(self, model: Any) -> dict[int, pd.Index]:
-        """By column, the pandas categories whose codes the model reads."""
+    def categories(self, estimator: Any) -> dict[int, pd.Index]:
+        """Return by column the pandas categories whose codes the model reads."""
         return {}
 
-    def unlisted(self, model: Any) -> dict[int, int]:
-        """See `InputRules.unlisted`."""
+    def unlisted(self, estimator: Any) -> dict[int, int]:
+        """Return by column the fewest categories that it had, where it does not record them."""
         return {}
 
-    def hashed(self, model: Any) -> list[int]:
-        """The columns whose every value it hashes as a category."""
+    def hashed(self, estimator: Any) -> list[int]:
+        """Return the columns whose every value it hashes as a category."""
         return []
 
-    def category_keys(self, model: Any) -> dict[int, CategoryKeys]:
-        """For each `hashed` column, what the model keeps of its categories."""
+    def category_keys(self, estimator: Any) -> dict[int, CategoryKeys]:
+        """Return for each `hashed` column what the model keeps of its categories."""
         return {}
 
-    def wants_categories(self, model: Any) -> bool:
-        """Whether it must be told them before it can be exported."""
-        return bool(self.unlisted(model))
+    def wants_categories(self, estimator: Any) -> bool:
+        """Return whether it must be told its categories before it can be exported."""
+        return bool(self.unlisted(estimator))
 
-    def supply_categories(self, model: Any, labels: Mapping[int, pd.Index]) -> None:
-        """Records them in the model itself, by column."""
-        raise InputError(f"A {type(model).__name__} needs no list of categories. Leave it out.")
+    def supply_categories(self, estimator: Any, labels: Mapping[int, pd.Index]) -> None:
+        """Record categories in the estimator itself, by column."""
+        raise InputError(f"A {type(estimator).__name__} needs no list of categories. Leave it out.")
 
-    def for_serving(self, model: Any) -> tuple[list[Any], Any]:
-        """Steps, and a model after them, that together predict as it does."""
-        return [], model
+    def for_serving(self, estimator: Any) -> tuple[list[Any], Any]:
+        """Return steps, and a model after them, that together predict as it does."""
+        return [], estimator
 
-    def copies(self, model: Any) -> dict[int, Any]:
-        """By id, what a deep copy of the model must use for some of its parts."""
+    def copies(self, estimator: Any) -> dict[int, Any]:
+        """Return by id what a deep copy of the estimator must use for some of its parts."""
         return {}
 
     def load(self, content: bytes, ending: str, name: str) -> Any:
-        """The model in a file of the library's own. Raises ValueError if it is not whole."""
+        """Return the model in one of the library's files. Raise ValueError if it is not whole."""
         raise NotImplementedError
 
-    def dump(self, model: Any, ending: str) -> bytes:
-        """What the model's own `save_model` would write."""
+    def dump(self, estimator: Any, ending: str) -> bytes:
+        """Return what the model's own `save_model` would write."""
         raise NotImplementedError
 
     def check_skops_text(self, text: str, name: str) -> None:  # noqa: B027
-        """Any text in a skops file, before it is loaded: it may be a model that would crash."""
+        """Check a text in a skops file before loading, since it may be a model that would crash."""
 
 
 class BoosterLibrary(Library):
-    """Its estimators wrap a bare `Booster` of its own, which people also use alone."""
+    """This library's estimators wrap a bare `Booster`, which people also use alone."""
 
-    def predictor(self, model: Any) -> Any:
-        return self.view(model) if self.needs_view(model) else model
+    def predictor(self, estimator: Any) -> Any:
+        return self.view(estimator) if self.needs_view(estimator) else estimator
 
-    def needs_view(self, model: Any) -> bool:
-        return self.booster_in(model) is model
+    def needs_view(self, estimator: Any) -> bool:
+        return self.booster_in(estimator) is estimator
 
     @abstractmethod
-    def view(self, model: Any) -> "BoosterView": ...
+    def view(self, estimator: Any) -> "BoosterView": ...
 
-    def booster_in(self, model: Any) -> Any:
-        """None if the model is not fitted."""
-        return model if type(model).__name__ == "Booster" else vars(model).get("_Booster")
+    def booster_in(self, estimator: Any) -> Any:
+        """Return the bare booster in the estimator, or None if it is not fitted."""
+        is_bare = type(estimator).__name__ == "Booster"
+        return estimator if is_bare else vars(estimator).get("_Booster")
 
 
 def unsound(name: str, holder: str) -> InputError:
@@ -148,6 +152,8 @@ def unsound(name: str, holder: str) -> InputError:
 
 
 class BoosterView(BaseEstimator):  # type: ignore[misc]
+    """A view makes a booster that lacks scikit-learn's interface answer as its estimators do."""
+
     _Booster: Any  # where the libraries' own estimators keep theirs
     library: str
     ask: Callable[[Any], Floats]  # for probabilities, or without classes, values

@@ -26,7 +26,7 @@ class Threshold(NamedTuple):
 
     @property
     def slack(self) -> float:
-        """How far an output that is on the threshold can miss it in single precision."""
+        """Return how far an output that is on the threshold can miss it in single precision."""
         return 1e-6 * (abs(self.value) or 0.25)
 
     def __call__(self, y_pred: Floats) -> Ints:
@@ -60,18 +60,18 @@ class Lowered:
 
     @property
     def space_in_names(self) -> str:
-        """What a library wrote for a space in the names of the columns."""
+        """Return what a library wrote for a space in the names of the columns."""
         is_as_written = self.steps or " " in "".join(self.names or ())
         return " " if is_as_written else self.ensembles[0].rules.space_in_names or " "
 
     @property
     def n_outputs(self) -> int:
-        """The number of columns that it gives. A detector of outliers gives only its score."""
+        """Return the number of columns that it gives. A detector of outliers gives one score."""
         return 1 if self.task.kind == "outliers" else self.task.n_outputs
 
     @property
     def threshold(self) -> Threshold | None:
-        """The task's decision, in terms of those columns."""
+        """Return the task's decision, in terms of those columns."""
         decision = self.task.decision
         if decision.threshold is None:
             return None
@@ -80,7 +80,7 @@ class Lowered:
 
     @property
     def n_columns(self) -> int:
-        """The number of columns that the head takes."""
+        """Return the number of columns that the head takes."""
         return sum(ensemble.n_outputs for ensemble in self.ensembles)
 
 

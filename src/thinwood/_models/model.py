@@ -154,7 +154,7 @@ class Wrapper(Node, ABC):
 
     @property
     def steps(self) -> list[Any]:
-        """The transformers that rows pass through on their way in."""
+        """Return the transformers that rows pass through on their way in."""
         return []
 
     def decision(self, classes: Array, decision_scale: float | None) -> Decision | None:
@@ -182,22 +182,22 @@ class Model:
 
     @property
     def estimator(self) -> Any:
-        """The user's object. Unlike `snapshot`, it changes if they fit it again."""
+        """Return the user's object. Unlike `snapshot`, it changes if they fit it again."""
         return self.root.estimator
 
     @property
     def steps(self) -> list[Any]:
-        """The transformers that rows pass through before they reach the core."""
+        """Return the transformers that rows pass through before they reach the core."""
         return [step for wrapper in self.wrappers for step in wrapper.steps]
 
     @property
     def is_ensemble(self) -> bool:
-        """Whether the core is of a family that has members to choose from."""
+        """Return whether the core is of a family that has members to choose from."""
         return self.core.family.adapter is not None
 
     @cached_property
     def adapter(self) -> Adapter:
-        """The core as shrinking sees it. This raises if the model cannot be shrunk."""
+        """Return the core as shrinking sees it. This raises if the model cannot be shrunk."""
         self._check_thresholds()
         if getattr(self.core.estimator, "_trees_are_summed", False):
             raise InputError(
@@ -208,7 +208,7 @@ class Model:
 
     @cached_property
     def task(self) -> Task:
-        """What the whole model predicts. The adapter's task leaves out the wrappers."""
+        """Return what the whole model predicts. The adapter's task leaves out the wrappers."""
         adapter = self.adapter
         scale = None if adapter.decision_grows else adapter.decision_scale
         task = self._with_decision(adapter.task, scale)
@@ -217,7 +217,7 @@ class Model:
 
     @property
     def parts(self) -> list["Model"]:
-        """The models in a calibrated model, each behind this one's wrappers. Others have none."""
+        """Return the models that it calibrates, if any, each behind this one's wrappers."""
         parts = [copy.copy(part) for part in self.adapter.parts]
         for part in parts:
             part.wrappers = [*self.wrappers, *part.wrappers]
@@ -239,10 +239,8 @@ class Model:
 
     def _with_decision(self, task: Task, decision_scale: float | None) -> Task:
         """Return the task under the outermost threshold, since users call that `predict`."""
-        for wrapper in self.wrappers:
-            if task.classes is not None and (
-                rule := wrapper.decision(task.classes, decision_scale)
-            ):
+        for node in self.wrappers:
+            if task.classes is not None and (rule := node.decision(task.classes, decision_scale)):
                 return replace(task, decision=rule)
         return task
 
@@ -262,13 +260,13 @@ class Model:
 
     @cached_property
     def transform_output(self) -> Callable[[Floats], Floats]:
-        """The function from the ensemble's predictions to the model's, as (..., rows, outputs)."""
+        """Return the function from the ensemble's predictions to those of the whole model."""
         head = _inverse_of(self._transformers)
         return np.asarray if head is None else partial(heads.applied, head)
 
     @property
     def amplifies_rounding(self) -> bool:
-        """Whether a rounding error in a member's output can move a prediction far."""
+        """Return whether a rounding error in a member's output can move a prediction far."""
         by_target = any(map(targets.amplifies_rounding, self._transformers))
         return by_target or self.adapter.amplifies_rounding
 

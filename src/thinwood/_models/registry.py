@@ -100,9 +100,8 @@ class _Single(Node):
             raise InputTypeError(
                 "An ONNX file is for serving. Pass the model that it was made from."
             )
-        what = (
-            f"the class {estimator.__name__}" if isinstance(estimator, type) else f"a {self.name}"
-        )
+        is_class = isinstance(estimator, type)
+        what = f"the class {estimator.__name__}" if is_class else f"a {self.name}"
         is_split = type(estimator).__module__ in ("sklearn.multiclass", "sklearn.multioutput")
         if is_split and hasattr(estimator, "estimators_"):
             raise InputTypeError(

@@ -29,7 +29,7 @@ class CategoryKeys:
         return {text for text, key in zip(texts, keys, strict=True) if key in self.keys}
 
     def respelled(self, cells: list[str]) -> dict[str, str]:
-        """For those of a column's distinct cells that the model knows, its spelling.
+        """Return the model's spelling of each of a column's distinct cells that it knows.
 
         A cell that matches no key may still be a category that no split tests, such as " east"
         beside "east". So another spelling is taken only if it finds more keys in the whole column,
@@ -47,14 +47,14 @@ class CategoryKeys:
         spell = spellings[counts.index(max(counts))]
         others = {cell: spell(cell) for cell in cells if cell not in exact}
         known = self.known_among(list(others.values()))
-        found = {cell: text for cell, text in others.items() if text in known}
-        return found | {cell: cell for cell in exact}
+        spelled = {cell: text for cell, text in others.items() if text in known}
+        return spelled | {cell: cell for cell in exact}
 
-    def near_misses(self, cells: list[str], found: Collection[str]) -> dict[str, str]:
-        """The cells that only spaces or letter case part from a category that was not `found`."""
+    def near_misses(self, cells: list[str], matched: Collection[str]) -> dict[str, str]:
+        """Return the cells that only spaces or case part from a category that was not `matched`."""
         cases = (str, str.lower, str.upper, str.title, str.capitalize)
         pairs = [(cell, case(_tidied(cell))) for cell in cells[:_CELLS_TRIED] for case in cases]
-        known = self.known_among([text for _, text in pairs]).difference(found)
+        known = self.known_among([text for _, text in pairs]).difference(matched)
         return {cell: text for cell, text in pairs if text in known}
 
 

@@ -88,7 +88,7 @@ def _undone(transformer: Any, y: Any) -> Any:
 
 
 def _by_column(function: Any, y: Any) -> Any:
-    """It is given what scikit-learn would give it: a matrix of one column."""
+    """Apply the function to a matrix of one column, as scikit-learn does."""
     if not isinstance(y, np.ndarray):
         return function(y)
     return np.asarray(function(y.reshape(-1, 1)), np.float64).reshape(y.shape) if y.size else y
@@ -100,5 +100,5 @@ def _affine(y: Any, scale: Floats | None, centre: Floats | None) -> Any:
 
 
 def _logarithm(y: Any, power: float) -> Any:
-    """Of the number whose Box-Cox transform is `y`."""
+    """Return the logarithm of the number whose Box-Cox transform is `y`."""
     return y if abs(power) < np.spacing(1.0) else np.log1p(power * y) / power

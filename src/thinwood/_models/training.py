@@ -17,18 +17,18 @@ _LONGEST_GAP = 12  # after the last row drawn, in mean gaps
 
 
 def leaky_step(model: Model) -> str | None:
-    """Target encoders and samplers gave the members other rows in training than they give now."""
+    """Name any target encoder or sampler, which gave the members other rows in training."""
     disguising = (step for step in _steps(model) if _encodes_target(step) or _is_sampler(step))
     return next((type(step).__name__ for step in disguising), None)
 
 
 def was_sampled_from(model: Model, labels: Array) -> bool:
-    """Whether what a sampler recorded of its input fits these rows."""
+    """Return whether what a sampler recorded of its input fits these rows."""
     return any(_fits_record(step, labels) for step in _steps(model) if _is_sampler(step))
 
 
 def why_not_fitted_to_labels(model: Model) -> Finding | None:
-    """Return why fitting the labels, on the features as they come now, would give another model."""
+    """Return why fitting the labels, on the features as they come, would give another model."""
     if model.adapter.why_imitate:
         return model.adapter.why_imitate
     if model.task.decision.threshold is not None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from thinwood._metrics.task import several_targets
 from thinwood._models.booster import Booster, bare_classes, refuse
 from thinwood._models.catboost.categories import lacking, recorded, split_hashes
 from thinwood._models.catboost.document import (
@@ -55,17 +56,18 @@ class CatBoost(Booster):
 
     shares_trees = True
 
-    def __init__(self, model: Any) -> None:
-        if not model.is_fitted():
-            raise not_fitted(type(model).__name__)
-        if model.get_text_feature_indices() or model.get_embedding_feature_indices():
-            refuse(model, "text or embedding features", "Turn those into numbers before training.")
-        self._document = document = read_document(model)
+    def __init__(self, estimator: Any) -> None:
+        if not estimator.is_fitted():
+            raise not_fitted(type(estimator).__name__)
+        if estimator.get_text_feature_indices() or estimator.get_embedding_feature_indices():
+            remedy = "Turn those into numbers before training."
+            refuse(estimator, "text or embedding features", remedy)
+        self._document = document = read_document(estimator)
         self._params = document["model_info"].get("params", {})
         self._splits = {split["split_index"]: split for split in splits_in(document)}
         self._stored, (scale, bias) = stored_trees(document), document["scale_and_bias"]
         intercept = np.array(bias, np.float64).ravel()
-        link, classes = self._read_objective(model, len(intercept))
+        link, classes = self._read_objective(estimator, len(intercept))
         # A class that was declared but absent from training has no column of its own.
         self._columns, n_columns = np.arange(len(intercept)), len(intercept)
         if link != "identity" and classes is not None and len(classes) > n_columns > 1:
@@ -74,21 +76,24 @@ class CatBoost(Booster):
         spread = np.eye(n_columns)[self._columns]
         intercept = np.where(spread.any(axis=0), intercept @ spread, _NEVER)
         trees = [
-            Tree(own.left, own.right, scale * own.value @ spread, own.cover, round=at)
-            for at, own in enumerate(self._stored)
+            Tree(tree.left, tree.right, scale * tree.value @ spread, tree.cover, round=at)
+            for at, tree in enumerate(self._stored)
         ]
         self.counts_rows = not any((tree.cover % 1).any() for tree in trees)
         self._is_new = "refitted" in document["model_info"]
-        super().__init__(model.copy(), classes, link, intercept, trees, len(model.feature_names_))
+        n_features = len(estimator.feature_names_)
+        super().__init__(estimator.copy(), classes, link, intercept, trees, n_features)
         self.has_stale_covers = self._is_new or not self._without_statistics
 
-    def _read_objective(self, model: Any, n_columns: int) -> tuple[Link, Array | None]:
-        loss, role = loss_of(model), type(model).__name__.removeprefix("CatBoost")
+    def _read_objective(self, estimator: Any, n_columns: int) -> tuple[Link, Array | None]:
+        loss, role = loss_of(estimator), type(estimator).__name__.removeprefix("CatBoost")
         is_custom = loss.startswith(CUSTOM)
         if n_columns > 1 and not (loss in CLASSIFYING or (is_custom and role == "Classifier")):
-            refuse(model, f"{n_columns} outputs under the loss {loss}", "Fit one model for each.")
+            raise several_targets(f"This CatBoost{role}", f"{n_columns} outputs (the loss {loss})")
         # It takes this from the estimator's settings, which loading from bytes does not restore.
-        is_exponential = role == "Regressor" and model._get_default_prediction_type() == "Exponent"
+        is_exponential = (
+            role == "Regressor" and estimator._get_default_prediction_type() == "Exponent"
+        )
         if role == "Ranker" or loss.startswith(RANKING):
             self._ranks()
         elif is_custom:
@@ -100,15 +105,16 @@ class CatBoost(Booster):
             self.why_unscored = Finding("predicts_logarithms")
             self.findings = [Finding("link_lost", loss=loss)]
         if role == "Classifier":
-            self.task = self.task.with_threshold(threshold_of(model) if n_columns == 1 else None)
+            if n_columns == 1:
+                self.task = self.task.with_threshold(threshold_of(estimator))
             link = CLASSIFYING.get(loss, "logistic" if n_columns == 1 else "softmax")
-            return link, np.asarray(model.classes_)
+            return link, np.asarray(estimator.classes_)
         if is_exponential:
             return "exp", None
         return "identity", bare_classes("identity", n_columns)
 
     def informative_trees(self) -> list[int]:
-        """Target statistics were other numbers in training than they are now."""
+        """Return the trees without target statistics, whose values were others in training."""
         return self._without_statistics or super().informative_trees()
 
     def row_covers(self, raw_prediction: Floats, target: Array) -> Floats:
@@ -117,27 +123,30 @@ class CatBoost(Booster):
 
     def monotonic_cst(self) -> list[int]:
         signs = self._params.get("tree_learner_options", {}).get("monotone_constraints") or {}
-        by_column = {self._numeric[int(at)]["flat_feature_index"]: own for at, own in signs.items()}
+        by_column = {
+            self._numeric[int(at)]["flat_feature_index"]: sign for at, sign in signs.items()
+        }
         return [by_column.get(at, 0) for at in range(self._n_features)]
 
     def tree_ensemble(self) -> TreeEnsemble:
         self.check_servable()
         if type(self.estimator).__name__ == "CatBoost" and self.task.classes is not None:
             what = f"{self.task.n_outputs} raw scores a row for its predictions"
-            refuse(
-                self.estimator, what, "Pass catboost.to_classifier(model) for its probabilities."
-            )
+            remedy = "Pass catboost.to_classifier(model) for its probabilities."
+            refuse(self.estimator, what, remedy)
         return super().tree_ensemble()
 
     def check_servable(self) -> None:
         info = self._document["features_info"]
         used = {
-            one.get("cat_feature_index") for own in info.get("ctrs", ()) for one in own["elements"]
+            part.get("cat_feature_index")
+            for ctr in info.get("ctrs", ())
+            for part in ctr["elements"]
         }
         if any(split["split_type"] == "OnlineCtr" for split in self._splits.values()):
             columns = (info["categorical_features"][at] for at in sorted(used - {None}))
             names = listing(
-                self.estimator.feature_names_[own["flat_feature_index"]] for own in columns
+                self.estimator.feature_names_[column["flat_feature_index"]] for column in columns
             )
             remedy = (
                 "Serve it with CatBoost once it is pruned or compressed, or train it with a "
@@ -148,16 +157,16 @@ class CatBoost(Booster):
     def _stored_leaves(self, prepared: Any) -> list[Ints]:
         model, nodes = self._router
         by_tree = model.calc_leaf_indexes(prepared).T
-        return [own[leaves] for own, leaves in zip(nodes, by_tree, strict=True)]
+        return [node_of[leaves] for node_of, leaves in zip(nodes, by_tree, strict=True)]
 
     def _stored_splits(self, tree: int) -> Splits:
         split = self._stored[tree].split
         feature, threshold, missing_left, sets = self._tests
-        listed = {node: sets[own] for node, own in enumerate(split.tolist()) if own in sets}
+        listed = {node: sets[at] for node, at in enumerate(split.tolist()) if at in sets}
         return Splits(feature[split], threshold[split], missing_left[split], None, listed)
 
     def _input_rules(self) -> InputRules:
-        labels = {at: pd.Index(list(own.values())) for at, own in self._known.items()}
+        labels = {at: pd.Index(list(known.values())) for at, known in self._known.items()}
         return replace(RULES, labels=labels)
 
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
@@ -172,8 +181,8 @@ class CatBoost(Booster):
         }
         params = info.get("params", {})
         counts = dict.fromkeys(_ROUND_COUNTS, len(trees))
-        for own in (params.get("flat_params", {}), params.get("boosting_options", {})):
-            own.update({name: counts[name] for name in counts.keys() & own})
+        for options in (params.get("flat_params", {}), params.get("boosting_options", {})):
+            options.update({name: counts[name] for name in counts.keys() & options})
         if any(tree.is_new for tree in trees):
             info["refitted"] = "1"
         document |= {"model_info": info, "scale_and_bias": [1, intercept[self._columns].tolist()]}
@@ -182,13 +191,13 @@ class CatBoost(Booster):
         else:
             document["trees"] = [self._nested(tree, 0) for tree in trees]
         model = from_document(type(self.estimator), without_unused(type(self.estimator), document))
-        given = self.estimator._init_params
-        model._init_params = given | {name: counts[name] for name in counts.keys() & given}
+        settings = self.estimator._init_params
+        model._init_params = settings | {name: counts[name] for name in counts.keys() & settings}
         model._canonized_params = None
         return model
 
-    def _refuse_fit(self, model: Any) -> None:
-        model._init_params["task_type"] = NO_REFIT
+    def _refuse_fit(self, estimator: Any) -> None:
+        estimator._init_params["task_type"] = NO_REFIT
 
     def _stored_columns(self, value: Floats) -> Floats:
         by_node = value.reshape(len(value), -1)
@@ -218,23 +227,23 @@ class CatBoost(Booster):
 
     @cached_property
     def _router(self) -> tuple[Any, list[Ints]]:
-        """A model that finds leaves, and the node of each. Nested trees reorder them."""
+        """Return a model that finds leaves, and each leaf's node. Nested trees reorder them."""
         if "trees" not in self._document:
-            return self.estimator, [own.leaves for own in self._stored]
+            return self.estimator, [tree.leaves for tree in self._stored]
         twin = numbered_twin(type(self.estimator), self._document)
         places = twin.get_leaf_values()[:: len(self._columns)].astype(np.int64)
         by_tree = np.split(places, twin.get_tree_leaf_counts().cumsum()[:-1])
-        return twin, [own.leaves[at] for own, at in zip(self._stored, by_tree, strict=True)]
+        return twin, [tree.leaves[at] for tree, at in zip(self._stored, by_tree, strict=True)]
 
     @cached_property
     def _split_of_node(self) -> Ints:
-        return np.concatenate([own.split for own in self._stored])
+        return np.concatenate([tree.split for tree in self._stored])
 
     @cached_property
     def _without_statistics(self) -> list[int]:
-        theirs = [at for at, own in self._splits.items() if own["split_type"] == "OnlineCtr"]
+        ctrs = [at for at, split in self._splits.items() if split["split_type"] == "OnlineCtr"]
         grown = super().informative_trees()
-        return [at for at in grown if not np.isin(self._stored[at].split, theirs).any()]
+        return [at for at in grown if not np.isin(self._stored[at].split, ctrs).any()]
 
     @property
     def _numeric(self) -> list[Document]:
@@ -242,15 +251,12 @@ class CatBoost(Booster):
 
     @cached_property
     def _known(self) -> dict[int, dict[int, Any]]:
-        return (
-            {}
-            if lacking(self.estimator, split_hashes(self._document))
-            else recorded(self.estimator)
-        )
+        is_lacking = lacking(self.estimator, split_hashes(self._document))
+        return {} if is_lacking else recorded(self.estimator)
 
     @cached_property
     def _tests(self) -> tuple[Ints, Floats, Array, dict[int, CategorySet]]:
-        """By split, with a last entry for leaves. A target statistic is a feature past the last."""
+        """Return each split's test, and last a leaf's. Target statistics follow the features."""
         info, numeric, size = (
             self._document["features_info"],
             self._numeric,
@@ -258,30 +264,30 @@ class CatBoost(Booster):
         )
         feature, threshold = np.zeros(size, np.int64), np.zeros(size)
         missing_left, sets = np.ones(size, bool), {}
-        n_plain = sum(len(own.get("borders") or ()) for own in numeric)
+        n_plain = sum(len(column.get("borders") or ()) for column in numeric)
         n_plain += sum(map(len, split_hashes(self._document).values()))
-        ends = n_plain + np.cumsum([len(own["borders"]) for own in info.get("ctrs", ())])
+        ends = n_plain + np.cumsum([len(ctr["borders"]) for ctr in info.get("ctrs", ())])
         for at, split in self._splits.items():
             threshold[at] = np.float32(split.get("border", 0))
             if split["split_type"] == "FloatFeature":
-                own = numeric[split["float_feature_index"]]
-                feature[at] = own["flat_feature_index"]
-                missing_left[at] = own["nan_value_treatment"] != "AsTrue"
+                entry = numeric[split["float_feature_index"]]
+                feature[at] = entry["flat_feature_index"]
+                missing_left[at] = entry["nan_value_treatment"] != "AsTrue"
             elif split["split_type"] == "OneHotFeature":
-                own = info["categorical_features"][split["cat_feature_index"]]
-                feature[at] = column = own["flat_feature_index"]
-                known = list(self._known.get(column, own["values"]))
+                entry = info["categorical_features"][split["cat_feature_index"]]
+                feature[at] = column = entry["flat_feature_index"]
+                known = list(self._known.get(column, entry["values"]))
                 sets[at] = CategorySet(np.array([known.index(split["value"])]), go_left=False)
             else:
                 feature[at] = self._n_features + ends.searchsorted(at, "right")
         return feature, threshold, missing_left, sets
 
 
-def threshold_of(model: Any) -> float | None:
-    """The least probability that gives the second class, if that has been set."""
-    threshold = model.get_probability_threshold()
+def threshold_of(estimator: Any) -> float | None:
+    """Return the least probability that gives the second class, if that has been set."""
+    threshold = estimator.get_probability_threshold()
     return None if threshold == 0.5 else float(np.nextafter(threshold, 1))
 
 
-def loss_of(model: Any) -> str:
-    return str(model._object._get_loss_function_name() or "").partition(":")[0]
+def loss_of(estimator: Any) -> str:
+    return str(estimator._object._get_loss_function_name() or "").partition(":")[0]

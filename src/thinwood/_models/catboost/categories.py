@@ -27,14 +27,14 @@ Known = dict[int, dict[int, Any]]  # by column and by hash, a category
 
 
 def split_hashes(document: Document) -> dict[int, list[int]]:
-    """For each categorical column, those that some split compares it with."""
+    """Return for each categorical column the hashes that some split compares it with."""
     features = document["features_info"].get("categorical_features", ())
-    return {own["flat_feature_index"]: own.get("values", []) for own in features}
+    return {feature["flat_feature_index"]: feature.get("values", []) for feature in features}
 
 
-def category_keys(model: Any) -> dict[int, CategoryKeys]:
-    """By column. A table of target statistics has every category that was seen in training."""
-    document = read_document(model)
+def category_keys(estimator: Any) -> dict[int, CategoryKeys]:
+    """Return the keys by column. A table of target statistics has all that training saw."""
+    document = read_document(estimator)
     tables: dict[int, frozenset[int]] = {}
     for name, table in document.get("ctr_data", {}).items():
         first, *others = json.loads(name)["identifier"]
@@ -47,61 +47,64 @@ def category_keys(model: Any) -> dict[int, CategoryKeys]:
     }
 
 
-def recorded(model: Any) -> Known:
-    columns = json.loads(model.get_metadata().get(_RECORD, "{}"))
+def recorded(estimator: Any) -> Known:
+    columns = json.loads(estimator.get_metadata().get(_RECORD, "{}"))
     return {int(column): dict(map(tuple, pairs)) for column, pairs in columns.items()}
 
 
-def lacking(model: Any, hashes: dict[int, list[int]]) -> list[int]:
-    """The columns of which it has not been told enough."""
-    known = recorded(model)
-    return [at for at, own in hashes.items() if not known.get(at) or not set(own) <= set(known[at])]
+def lacking(estimator: Any, hashes: dict[int, list[int]]) -> list[int]:
+    """Return the columns for which some split's category is not recorded."""
+    known = recorded(estimator)
+    return [
+        at for at, keys in hashes.items() if not known.get(at) or not set(keys) <= set(known[at])
+    ]
 
 
-def record(model: Any, labels: Mapping[int, Iterable[Any]]) -> None:
-    """Only those that it splits on are kept. If there are none, one shows the column's type."""
-    known, hashes = recorded(model), split_hashes(read_document(model))
-    for column, own in labels.items():
+def record(estimator: Any, labels: Mapping[int, Iterable[Any]]) -> None:
+    """Record the categories that it splits on, or if there are none, one that shows their type."""
+    known, hashes = recorded(estimator), split_hashes(read_document(estimator))
+    for column, categories in labels.items():
         if column not in hashes:
-            raise InputError(f"The model takes numbers in {model.feature_names_[column]!r}.")
-        given = pd.Index(own).tolist()
-        are_booleans = pd.api.types.infer_dtype(given) == "boolean"
-        given = [False, True] if are_booleans else given
-        found = dict(zip(_hashes(given), given, strict=True))
-        kept = [key for key in hashes[column] if key in found] or list(found)[:1]
-        kept = list(found) if are_booleans else kept
-        known[column] = {key: found[key] for key in kept} | known.get(column, {})
-    model.get_metadata()[_RECORD] = json.dumps({at: list(own.items()) for at, own in known.items()})
+            raise InputError(f"The model takes numbers in {estimator.feature_names_[column]!r}.")
+        listed = pd.Index(categories).tolist()
+        are_booleans = pd.api.types.infer_dtype(listed) == "boolean"
+        listed = [False, True] if are_booleans else listed
+        by_hash = dict(zip(_hashes(listed), listed, strict=True))
+        kept = [key for key in hashes[column] if key in by_hash] or list(by_hash)[:1]
+        kept = list(by_hash) if are_booleans else kept
+        known[column] = {key: by_hash[key] for key in kept} | known.get(column, {})
+    pairs = {at: list(by_hash.items()) for at, by_hash in known.items()}
+    estimator.get_metadata()[_RECORD] = json.dumps(pairs)
 
 
-def with_stand_ins(model: Any) -> tuple["Numbering", Any]:
-    """A step that numbers the categories, and a twin of the model that takes those numbers."""
-    document = read_document(model)
+def with_stand_ins(estimator: Any) -> tuple["Numbering", Any]:
+    """Return a step that numbers the categories, and a twin model that takes those numbers."""
+    document = read_document(estimator)
     features = document["features_info"]["categorical_features"]
     hashes = split_hashes(document)
     stand_ins = _hashes(list(range(max(1, *map(len, hashes.values())))))
     for split in splits_in(document):
         if split["split_type"] == "OneHotFeature":
-            own = features[split["cat_feature_index"]]["values"]
-            split["value"] = stand_ins[own.index(split["value"])]
-    for feature in (own for own in features if "values" in own):
+            values = features[split["cat_feature_index"]]["values"]
+            split["value"] = stand_ins[values.index(split["value"])]
+    for feature in (entry for entry in features if "values" in entry):
         feature["values"] = stand_ins[: len(feature["values"])]
     document["model_info"].pop(_RECORD, None)
-    twin = from_document(type(model), document)
-    twin._init_params = dict(model._init_params)
-    record(twin, {at: range(max(len(own), 1)) for at, own in hashes.items()})
-    return Numbering(model, hashes), twin
+    twin = from_document(type(estimator), document)
+    twin._init_params = dict(estimator._init_params)
+    record(twin, {at: range(max(len(keys), 1)) for at, keys in hashes.items()})
+    return Numbering(estimator, hashes), twin
 
 
 class Numbering(BaseEstimator):  # type: ignore[misc]
-    """Gives a category its position among a column's hashes, or the next if it is not there."""
+    """This step gives a category its position among a column's hashes, or else the next one."""
 
-    def __init__(self, model: Any, hashes: dict[int, list[int]]) -> None:
-        self._finders = {at: _finder(own) for at, own in hashes.items()}
-        self._names, self.n_features_in_ = model.feature_names_, len(model.feature_names_)
-        if (names := names_of(model)) is not None:
+    def __init__(self, estimator: Any, hashes: dict[int, list[int]]) -> None:
+        self._finders = {at: _finder(keys) for at, keys in hashes.items()}
+        self._names, self.n_features_in_ = estimator.feature_names_, len(estimator.feature_names_)
+        if (names := names_of(estimator)) is not None:
             self.feature_names_in_ = np.array(names, object)
-        unknown = listing(self._names[at] for at in lacking(model, hashes))
+        unknown = listing(self._names[at] for at in lacking(estimator, hashes))
         self.why_not_folded = (
             f"CatBoost keeps only hashes of the categories of {unknown}, and an export needs their "
             "names. Pass rows that hold them all as X (--data on the command line), or list them "
@@ -117,10 +120,10 @@ class Numbering(BaseEstimator):  # type: ignore[misc]
         for at, find in self._finders.items():
             codes, labels = pd.factorize(table.iloc[:, at])
             if (codes < 0).any() or not all(
-                isinstance(own, str | int | np.integer | np.bool_) for own in labels
+                isinstance(label, str | int | np.integer | np.bool_) for label in labels
             ):
                 raise ValueError(f"the categories of {self._names[at]!r} must be text or integers")
-            places = [find(_as_hashed(own)) for own in labels]
+            places = [find(_as_hashed(label)) for label in labels]
             table.isetitem(at, pd.Categorical(np.array(places, np.int64)[codes]))
         is_named = hasattr(self, "feature_names_in_")
         return (
@@ -128,14 +131,14 @@ class Numbering(BaseEstimator):  # type: ignore[misc]
         )
 
 
-def names_of(model: Any) -> list[str] | None:
-    """It numbers the columns of an array."""
-    names = list(model.feature_names_)
+def names_of(estimator: Any) -> list[str] | None:
+    """Return the names of its columns, or None if CatBoost only numbered those of an array."""
+    names = list(estimator.feature_names_)
     return None if all(name in (str(at), "") for at, name in enumerate(names)) else names
 
 
 def _finder(hashes: list[int]) -> Callable[[str], int]:
-    """CatBoost itself finds a category's position, as the prediction of a stump for each."""
+    """Return a function in which CatBoost finds a category's position, with a stump for each."""
     if not hashes:
         return lambda _: 0
     document = read_document(_of_one_column())
@@ -144,17 +147,17 @@ def _finder(hashes: list[int]) -> Callable[[str], int]:
     split = {"split_type": "OneHotFeature", "cat_feature_index": 0}
     document["oblivious_trees"] = [
         {
-            "splits": [split | {"split_index": at, "value": own}],
+            "splits": [split | {"split_index": at, "value": key}],
             "leaf_values": [0, at - len(hashes)],
         }
-        for at, own in enumerate(hashes)
+        for at, key in enumerate(hashes)
     ]
     model = from_document(type(_of_one_column()), document)
     return lru_cache(_REMEMBERED)(lambda label: int(model.predict([[label]], thread_count=1)[0]))
 
 
 def _hashes(labels: list[Any]) -> list[int]:
-    """It tells them only when it saves a model beside some rows."""
+    """Return CatBoost's hashes, which it tells only when it saves a model beside some rows."""
     import catboost
 
     texts, unsigned = list(map(_as_hashed, labels)), dict[str, int]()
@@ -167,7 +170,7 @@ def _hashes(labels: list[Any]) -> list[int]:
 
 
 def _as_hashed(label: Any) -> str:
-    """CatBoost takes a boolean for the integer that it is."""
+    """Return the text that CatBoost hashes. It takes a boolean for an integer."""
     return str(int(label) if isinstance(label, bool | np.bool_) else label)
 
 

@@ -19,7 +19,7 @@ _BITS_OF_A_SUM = 48  # CatBoost writes 16 digits
 
 
 class StoredTree(NamedTuple):
-    """By node."""
+    """A tree as CatBoost stores it. Each array but the last has an entry for each node."""
 
     left: Ints
     right: Ints
@@ -29,9 +29,9 @@ class StoredTree(NamedTuple):
     leaves: Ints  # from left to right
 
 
-def saved(model: Any, format: str, **options: Any) -> bytes:
+def saved(estimator: Any, format: str, **options: Any) -> bytes:
     with TemporaryDirectory() as folder:
-        model.save_model(path := str(Path(folder, "model")), format, **options)
+        estimator.save_model(path := str(Path(folder, "model")), format, **options)
         content = Path(path).read_bytes()
     return _with_whole_sums(content) if format == "json" else content
 
@@ -44,7 +44,7 @@ def loaded(kind: type, content: bytes, format: str) -> Any:
 
 
 def _with_whole_sums(content: bytes) -> bytes:
-    """CatBoost reads a sum of targets from JSON as zero, unless it is a whole number.
+    """Return the JSON with whole sums of targets, since CatBoost reads any other sum as zero.
 
     Its statistic is `((sum + prior) / count + shift) * scale`. So a table's sums are multiplied by
     a power of two, which rounds nothing, and its scales are divided by the same.
@@ -70,8 +70,8 @@ def _with_whole_sums(content: bytes) -> bytes:
     return json.dumps(document).encode()
 
 
-def read_document(model: Any, **options: Any) -> Document:
-    document: Document = json.loads(saved(model, "json", **options))
+def read_document(estimator: Any, **options: Any) -> Document:
+    document: Document = json.loads(saved(estimator, "json", **options))
     return document
 
 
@@ -96,7 +96,7 @@ def stored_trees(document: Document) -> list[StoredTree]:
 
 
 def without_unused(kind: type, document: Document) -> Document:
-    """Less the borders and tables that no split reads, which can be most of a model.
+    """Return the document less the unread borders and tables, which can be most of a model.
 
     CatBoost drops them only from symmetric trees, so it is given a stump for each split.
     """
@@ -108,21 +108,21 @@ def without_unused(kind: type, document: Document) -> Document:
             feature.pop("values", None)
         for feature in info.get("float_features", ()):
             feature["borders"] = []
-        return rest | {"features_info": {key: own for key, own in info.items() if key != "ctrs"}}
+        return rest | {"features_info": {key: part for key, part in info.items() if key != "ctrs"}}
     leaves = {"leaf_values": [0, 0] * len(document["scale_and_bias"][1]), "leaf_weights": [1, 1]}
     stumps = {key: part for key, part in document.items() if key != "trees"}
-    stumps["oblivious_trees"] = [{"splits": [own], **leaves} for own in splits.values()]
+    stumps["oblivious_trees"] = [{"splits": [split], **leaves} for split in splits.values()]
     model = from_document(kind, stumps)
     model.shrink(len(splits))
     lean = read_document(model)
-    number = dict(zip(splits, (own["split_index"] for own in splits_in(lean)), strict=True))
+    number = dict(zip(splits, (split["split_index"] for split in splits_in(lean)), strict=True))
     for split in splits_in(document):
         split["split_index"] = number[split["split_index"]]
     return rest | {key: lean[key] for key in ("features_info", "ctr_data") if key in lean}
 
 
 def _symmetric(tree: Document) -> StoredTree:
-    """The last split is the root's, as it sets the highest bit of a leaf's number."""
+    """Read a symmetric tree. The last split is the root's, as it sets a leaf's highest bit."""
     by_level = [split["split_index"] for split in reversed(tree.get("splits") or [])]
     n_leaves = 2 ** len(by_level)
     nodes, values = np.arange(2 * n_leaves - 1), np.reshape(tree["leaf_values"], (n_leaves, -1))
@@ -137,7 +137,7 @@ def _symmetric(tree: Document) -> StoredTree:
 
 
 def _nested(root: Document) -> StoredTree:
-    """In preorder."""
+    """Read a nested tree, and number its nodes in preorder."""
     nodes, right, pending = list[Document](), list[int](), [(root, -1)]
     while pending:
         node, parent = pending.pop()
@@ -158,7 +158,7 @@ def _nested(root: Document) -> StoredTree:
 
 
 def numbered_twin(kind: type, document: Document) -> Any:
-    """A model with these nested trees, whose leaves hold their places from the left."""
+    """Return a model with these nested trees, whose leaves hold their places from the left."""
     twin, n_columns = copy.copy(document), len(document["scale_and_bias"][1])
 
     def numbered(node: Document, places: Iterator[int]) -> Document:

@@ -1,7 +1,7 @@
 """CatBoost, as the registry knows it."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,20 +41,20 @@ class CatBoostLibrary(BoosterLibrary):
         "catboost.core": "CatBoost CatBoostClassifier CatBoostRanker CatBoostRegressor"
     }
 
-    def booster_in(self, model: Any) -> Any:
-        booster = model._Booster if isinstance(model, BoosterView) else model
+    def booster_in(self, estimator: Any) -> Any:
+        booster = estimator._Booster if isinstance(estimator, BoosterView) else estimator
         return booster if hasattr(booster, "is_fitted") and booster.is_fitted() else None
 
-    def n_members(self, model: Any) -> int:
-        return 0 if self.booster_in(model) is None else int(model.tree_count_)
+    def n_members(self, estimator: Any) -> int:
+        return 0 if self.booster_in(estimator) is None else int(estimator.tree_count_)
 
-    def n_nodes(self, model: Any) -> int:
-        if self.booster_in(model) is None:
+    def n_nodes(self, estimator: Any) -> int:
+        if self.booster_in(estimator) is None:
             return 0
-        return int((2 * model.get_tree_leaf_counts().astype(np.int64) - 1).sum())
+        return int((2 * estimator.get_tree_leaf_counts().astype(np.int64) - 1).sum())
 
-    def objective(self, model: Any) -> TrainingLoss:
-        loss, metadata = loss_of(model), model.get_metadata()
+    def objective(self, estimator: Any) -> TrainingLoss:
+        loss, metadata = loss_of(estimator), estimator.get_metadata()
         of_sum = json.loads(metadata.get("loss_function", "{}"))  # all that `sum_models` keeps
         recorded = json.loads(metadata.get("params", "{}")).get("loss_function", of_sum)
         settings = recorded.get("params", {})
@@ -65,48 +65,46 @@ class CatBoostLibrary(BoosterLibrary):
         is_robust = float(settings.get("q", 2)) < 1.5  # the exponent of Lq
         return ABSOLUTE_ERROR if is_robust else _OBJECTIVES.get(loss, SQUARED_ERROR)
 
-    def soundness(self, model: Any) -> Iterator[bool]:
-        """Too late here, as it follows the indexes of its splits on loading. See `_check`."""
-        yield from ()
-
-    def view(self, model: Any) -> BoosterView:
-        """Its own estimators keep no names, and forget their count of columns when saved."""
-        classifies = hasattr(model, "predict_proba")
-        ask = model.predict_proba if classifies else model.predict
-        classes = np.asarray(model.classes_) if classifies else None
-        features = len(model.feature_names_), categories.names_of(model)
-        view = BoosterView.of(model, self.name, ask, classes, *features)
-        view.decide = model.predict
+    def view(self, estimator: Any) -> BoosterView:
+        """Return a view, since its estimators keep no names, and forget their width when saved."""
+        classifies = hasattr(estimator, "predict_proba")
+        ask = estimator.predict_proba if classifies else estimator.predict
+        classes = np.asarray(estimator.classes_) if classifies else None
+        features = len(estimator.feature_names_), categories.names_of(estimator)
+        view = BoosterView.of(estimator, self.name, ask, classes, *features)
+        view.decide = estimator.predict
         return view
 
-    def gives_raw_scores(self, model: Any) -> bool:
-        return hasattr(model, "predict_proba") and loss_of(model).startswith(CUSTOM)
+    def gives_raw_scores(self, estimator: Any) -> bool:
+        return hasattr(estimator, "predict_proba") and loss_of(estimator).startswith(CUSTOM)
 
-    def is_one_vs_rest(self, model: Any) -> bool:
-        return self.booster_in(model) is not None and loss_of(model) == "MultiClassOneVsAll"
+    def is_one_vs_rest(self, estimator: Any) -> bool:
+        return self.booster_in(estimator) is not None and loss_of(estimator) == "MultiClassOneVsAll"
 
-    def hashed(self, model: Any) -> list[int]:
-        booster = self.booster_in(model)
+    def hashed(self, estimator: Any) -> list[int]:
+        booster = self.booster_in(estimator)
         return [] if booster is None else list(booster.get_cat_feature_indices())
 
-    def category_keys(self, model: Any) -> dict[int, CategoryKeys]:
-        return categories.category_keys(self.booster_in(model)) if self.hashed(model) else {}
+    def category_keys(self, estimator: Any) -> dict[int, CategoryKeys]:
+        booster = self.booster_in(estimator)
+        return categories.category_keys(booster) if self.hashed(estimator) else {}
 
-    def wants_categories(self, model: Any) -> bool:
-        if not self.hashed(model):
+    def wants_categories(self, estimator: Any) -> bool:
+        if not self.hashed(estimator):
             return False
-        return bool(categories.lacking(model, categories.split_hashes(read_document(model))))
+        hashes = categories.split_hashes(read_document(estimator))
+        return bool(categories.lacking(estimator, hashes))
 
-    def supply_categories(self, model: Any, labels: Mapping[int, pd.Index]) -> None:
-        categories.record(model, labels)
+    def supply_categories(self, estimator: Any, labels: Mapping[int, pd.Index]) -> None:
+        categories.record(estimator, labels)
 
-    def for_serving(self, model: Any) -> tuple[list[Any], Any]:
-        if not self.hashed(model):
-            return [], model
-        CatBoost(model).check_servable()
-        if not self.wants_categories(model):
-            return [], model
-        step, twin = categories.with_stand_ins(model)
+    def for_serving(self, estimator: Any) -> tuple[list[Any], Any]:
+        if not self.hashed(estimator):
+            return [], estimator
+        CatBoost(estimator).check_servable()
+        if not self.wants_categories(estimator):
+            return [], estimator
+        step, twin = categories.with_stand_ins(estimator)
         return [step], twin
 
     def load(self, content: bytes, ending: str, name: str) -> Any:
@@ -128,17 +126,17 @@ class CatBoostLibrary(BoosterLibrary):
         role = "Classifier" if loss in CLASSIFYING or len(model.classes_) else role
         model = loaded(getattr(catboost, f"CatBoost{role}"), content, ending)
         if listed := document and document["features_info"].get("cat_features_hash"):
-            labels = as_integers(pd.Series([own["value"] for own in listed]))
+            labels = as_integers(pd.Series([entry["value"] for entry in listed]))
             categories.record(model, dict.fromkeys(self.hashed(model), labels))
         return model
 
-    def dump(self, model: Any, ending: str) -> bytes:
-        return saved(model, ending)
+    def dump(self, estimator: Any, ending: str) -> bytes:
+        return saved(estimator, ending)
 
 
 def _check(document: dict[str, Any], name: str) -> None:
-    features = (own for kind in document["features_info"].values() for own in kind)
-    n_splits = sum(len(own.get("borders") or own.get("values") or ()) for own in features)
+    features = (feature for kind in document["features_info"].values() for feature in kind)
+    n_splits = sum(len(entry.get("borders") or entry.get("values") or ()) for entry in features)
     n_columns = len(np.ravel(document.get("scale_and_bias", [1, 0])[1]))
     is_sound = all(0 <= split["split_index"] < n_splits for split in splits_in(document))
     for tree in document.get("oblivious_trees", ()):

@@ -76,26 +76,26 @@ RULES = InputRules(
 class LightGBM(Booster):
     """Here a tree's splits are numbered first, and its leaves after them."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, estimator: Any) -> None:
         import lightgbm
 
-        self._is_bare = isinstance(model, lightgbm.Booster)
+        self._is_bare = isinstance(estimator, lightgbm.Booster)
         if not self._is_bare:
-            require_fitted(model, "_Booster")
-        booster = model if self._is_bare else model.booster_
+            require_fitted(estimator, "_Booster")
+        booster = estimator if self._is_bare else estimator.booster_
         self._text = text = ModelText(booster.model_to_string())
         self.has_stale_covers = any(tree.get("shrinkage") == _OF_NEW_TREES for tree in text.trees)
         self.limits_interactions = bool(text.parameter("interaction_constraints"))
-        link, self._slope = read_objective(model, text)
+        link, self._slope = read_objective(estimator, text)
         is_custom = text.objective == "custom"
         if "sqrt" in text.header.get("objective", "").split():
             self.transformer = FunctionTransformer(_signed_root, _signed_square)
         if text.objective in _RANKING:
             self._ranks()
         elif is_custom:
-            self._has_custom_objective(isinstance(model, lightgbm.LGBMRegressor))
+            self._has_custom_objective(isinstance(estimator, lightgbm.LGBMRegressor))
         if any(tree.get("is_linear", "0") != "0" for tree in text.trees):
-            refuse(model, "linear trees", "Train it with linear_tree=False.")
+            refuse(estimator, "linear trees", "Train it with linear_tree=False.")
         n_columns = int(text.header["num_tree_per_iteration"])
         n_rounds, averaged = len(text.trees) // n_columns, "average_output" in text.header
         # A forest predicts from the mean of its trees, but its raw score is their sum.
@@ -112,10 +112,11 @@ class LightGBM(Booster):
             children = _children(tree, "left_child"), _children(tree, "right_child")
             stored.append(Tree(*children, value, _by_node(tree, "count"), column=column, round=at))
         if self._is_bare:
-            snapshot = with_columns_of(model, lightgbm.Booster(model_str=model.model_to_string()))
+            twin = lightgbm.Booster(model_str=estimator.model_to_string())
+            snapshot = with_columns_of(estimator, twin)
             classes = bare_classes(link, n_columns)
         else:
-            snapshot, classes = editing.replaced(model), getattr(model, "classes_", None)
+            snapshot, classes = editing.replaced(estimator), getattr(estimator, "classes_", None)
             classes = None if is_custom and n_columns == 1 else classes  # it predicts raw scores
         self._booster = snapshot if self._is_bare else booster
         n_features = int(text.header["max_feature_idx"]) + 1
@@ -148,7 +149,7 @@ class LightGBM(Booster):
             by_number & (kind & _ZERO_IS_MISSING > 0),
         )
         feature, threshold, missing_left, zero = (
-            np.pad(one, (0, len(kind) + 1)) for one in by_split
+            np.pad(field, (0, len(kind) + 1)) for field in by_split
         )
         return Splits(feature, threshold, missing_left, zero, listed)
 
@@ -190,24 +191,24 @@ class LightGBM(Booster):
         )
         return model.set_params(**{n: len(rounds) for n in _ROUND_COUNTS if n in vars(model)})
 
-    def _refuse_fit(self, model: Any) -> None:
-        model.class_weight = model._class_weight = editing.NO_REFIT
+    def _refuse_fit(self, estimator: Any) -> None:
+        estimator.class_weight = estimator._class_weight = editing.NO_REFIT
 
     @cached_property
     def _nodes(self) -> tuple[dict[str, Array], dict[int, list[str]]]:
-        """The fields and the sets of categories, as they are written, of all trees end to end."""
+        """Return the fields and sets of categories of all trees end to end, as they are written."""
         trees, sets = self._text.trees[: len(self.trees)], {}
         fields = {"weight": np.concatenate([_by_node(tree, "weight") for tree in trees])}
         for name in _SPLIT_FIELDS:
             words = (tree[name].split() + [""] * int(tree["num_leaves"]) for tree in trees)
-            fields[name] = np.array([word for own in words for word in own], object)
+            fields[name] = np.array([word for of_tree in words for word in of_tree], object)
         for start, tree in zip(self._starts.tolist(), trees, strict=False):
             bounds = _numbers(tree, "cat_boundaries").astype(int)
-            own = tree.get("cat_threshold", "").split()
+            bits = tree.get("cat_threshold", "").split()
             kind = _numbers(tree, "decision_type").astype(int)
             for node in (start + np.flatnonzero(kind & _BY_CATEGORY)).tolist():
                 number = int(fields["threshold"][node])
-                sets[node] = own[bounds[number] : bounds[number + 1]]
+                sets[node] = bits[bounds[number] : bounds[number + 1]]
         return fields, sets
 
     def _block(self, tree: Tree) -> str:
@@ -243,11 +244,11 @@ class LightGBM(Booster):
         return "".join(f"{name}={_joined(items)}\n" for name, items in fields.items())
 
 
-def read_objective(model: Any, text: ModelText) -> tuple[Link, float]:
-    """The link, and the factor by which it multiplies the sum of the trees."""
+def read_objective(estimator: Any, text: ModelText) -> tuple[Link, float]:
+    """Return the link, and the factor by which it multiplies the sum of the trees."""
     options = text.header.get("objective", "").split()[1:]
     if text.objective not in _LINKS:
-        refuse_objective(model, text.header["objective"], _LINKS)
+        refuse_objective(estimator, text.header["objective"], _LINKS)
     settings = dict(option.partition(":")[::2] for option in options)
     return _LINKS[text.objective], float(settings.get("sigmoid", 1))
 

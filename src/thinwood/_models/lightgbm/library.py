@@ -4,7 +4,7 @@ import copy
 import json
 import pickle
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -47,41 +47,37 @@ class LightGBMLibrary(BoosterLibrary):
         "lightgbm.sklearn": "LGBMClassifier LGBMRanker LGBMRegressor",
     }
 
-    def n_members(self, model: Any) -> int:
-        booster = self.booster_in(model)
+    def n_members(self, estimator: Any) -> int:
+        booster = self.booster_in(estimator)
         return 0 if booster is None else int(booster.current_iteration())
 
-    def n_nodes(self, model: Any) -> int:
-        booster = self.booster_in(model)
+    def n_nodes(self, estimator: Any) -> int:
+        booster = self.booster_in(estimator)
         text = "" if booster is None else booster.model_to_string()
         return sum(2 * int(count) - 1 for count in re.findall(r"\nnum_leaves=(\d+)", text))
 
-    def objective(self, model: Any) -> TrainingLoss:
-        """The oldest files list no parameters, so LightGBM's defaults stand in."""
-        text = _first_round(self.booster_in(model))
+    def objective(self, estimator: Any) -> TrainingLoss:
+        """Return the loss. The oldest files list no parameters, so LightGBM's defaults stand in."""
+        text = _first_round(self.booster_in(estimator))
         if text.objective == "quantile":
             return TrainingLoss("pinball", float(text.parameter("alpha") or 0.9))
         if text.objective == "tweedie":
             return TrainingLoss.tweedie(float(text.parameter("tweedie_variance_power") or 1.5))
         return _OBJECTIVES.get(text.objective, SQUARED_ERROR)
 
-    def soundness(self, model: Any) -> Iterator[bool]:
-        """Too late here: merely writing a model out follows its indexes. See `_check_text`."""
-        yield from ()
+    def needs_view(self, estimator: Any) -> bool:
+        """Return True also for a classifier under a custom objective, which predicts raw scores."""
+        return super().needs_view(estimator) or self.gives_raw_scores(estimator)
 
-    def needs_view(self, model: Any) -> bool:
-        """Under a custom objective, a classifier predicts only raw scores."""
-        return super().needs_view(model) or self.gives_raw_scores(model)
+    def gives_raw_scores(self, estimator: Any) -> bool:
+        return callable(vars(estimator).get("_objective")) and hasattr(estimator, "predict_proba")
 
-    def gives_raw_scores(self, model: Any) -> bool:
-        return callable(vars(model).get("_objective")) and hasattr(model, "predict_proba")
-
-    def is_one_vs_rest(self, model: Any) -> bool:
-        booster = self.booster_in(model)
+    def is_one_vs_rest(self, estimator: Any) -> bool:
+        booster = self.booster_in(estimator)
         return booster is not None and _first_round(booster).objective == "multiclassova"
 
-    def view(self, model: Any) -> BoosterView:
-        booster = self.booster_in(model)
+    def view(self, estimator: Any) -> BoosterView:
+        booster = self.booster_in(estimator)
         objective = _first_round(booster).objective
         n_classes = 2 if objective == "binary" else booster.num_model_per_iteration()
         classes = np.arange(n_classes) if n_classes > 1 and objective != "custom" else None
@@ -91,30 +87,28 @@ class LightGBMLibrary(BoosterLibrary):
             booster, self.name, booster.predict, classes, booster.num_feature(), names
         )
 
-    def categories(self, model: Any) -> dict[int, pd.Index]:
-        booster = self.booster_in(model)
+    def categories(self, estimator: Any) -> dict[int, pd.Index]:
+        booster = self.booster_in(estimator)
         return {} if booster is None else categories_of(booster)
 
-    def wants_categories(self, model: Any) -> bool:
-        booster = self.booster_in(model)
+    def wants_categories(self, estimator: Any) -> bool:
+        booster = self.booster_in(estimator)
         return bool(booster and booster.pandas_categorical and columns_of(booster) is None)
 
-    def supply_categories(self, model: Any, labels: Mapping[int, pd.Index]) -> None:
-        name_columns(self.booster_in(model), labels)
+    def supply_categories(self, estimator: Any, labels: Mapping[int, pd.Index]) -> None:
+        name_columns(self.booster_in(estimator), labels)
 
-    def for_serving(self, model: Any) -> tuple[list[Any], Any]:
-        if not self.wants_categories(model):
-            return [], model
-        lists, twin = (
-            self.booster_in(model).pandas_categorical,
-            copy.deepcopy(model, self.copies(model)),
-        )
+    def for_serving(self, estimator: Any) -> tuple[list[Any], Any]:
+        if not self.wants_categories(estimator):
+            return [], estimator
+        lists = self.booster_in(estimator).pandas_categorical
+        twin = copy.deepcopy(estimator, self.copies(estimator))
         self.booster_in(twin).pandas_categorical = None
         return [InOrder(lists)], twin
 
-    def copies(self, model: Any) -> dict[int, Any]:
-        """Its own deep copy forgets the best round."""
-        booster = self.booster_in(model)
+    def copies(self, estimator: Any) -> dict[int, Any]:
+        """Return a pickled copy of the booster, since a deep copy forgets the best round."""
+        booster = self.booster_in(estimator)
         return {} if booster is None else {id(booster): pickle.loads(pickle.dumps(booster))}
 
     def load(self, content: bytes, ending: str, name: str) -> Any:
@@ -127,17 +121,17 @@ class LightGBMLibrary(BoosterLibrary):
         # LightGBM can do without the sizes, and aborts the process if an edit made them stale.
         return lightgbm.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text))
 
-    def dump(self, model: Any, ending: str) -> bytes:
-        return str(self.booster_in(model).model_to_string()).encode()
+    def dump(self, estimator: Any, ending: str) -> bytes:
+        return str(self.booster_in(estimator).model_to_string()).encode()
 
     def check_skops_text(self, text: str, name: str) -> None:
-        """A Booster is stored as its text, in JSON of its own."""
+        """Check a Booster, which skops stores as its text in a JSON string."""
         if "max_feature_idx" in text:
             _check_text(json.loads(text).replace("\r\n", "\n"), name)
 
 
 def _first_round(booster: Any) -> ModelText:
-    """It has the whole header and tail, and is quick to write."""
+    """Return the text of the first round, which has the whole header and tail and is quick."""
     return ModelText(booster.model_to_string(num_iteration=1))
 
 

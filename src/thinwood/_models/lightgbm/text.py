@@ -1,4 +1,8 @@
-"""LightGBM's text model."""
+"""LightGBM's text model, and which columns its lists of categories belong to.
+
+It records the lists alone, in order. A pandas category is split as a category unless it is ordered,
+and a column of plain numbers may be too. So a column is told by the codes that it held in training.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -27,9 +31,9 @@ class ModelText:
         self.objective = self.header.get("objective", "custom").split()[0]
 
     def parameter(self, name: str) -> str:
-        """Its setting in training, which is empty if the text does not record it."""
-        found = re.search(rf"(?m)^\[{name}: *(.*)\]$", self.tail)
-        return found[1] if found else ""
+        """Return a parameter's setting in training, which is empty if the text lacks it."""
+        match = re.search(rf"(?m)^\[{name}: *(.*)\]$", self.tail)
+        return match[1] if match else ""
 
 
 def _fields(block: str) -> Fields:
@@ -37,12 +41,12 @@ def _fields(block: str) -> Fields:
 
 
 def with_end(text: str) -> str:
-    """Before 2.2, the importances followed the last tree with no line between."""
+    """Return the text with the line that ends the trees, which LightGBM before 2.2 left out."""
     return text if f"\n{END}" in text else text.replace(_IMPORTANCES, f"\n{END}\n{_IMPORTANCES}", 1)
 
 
 def is_whole_text(text: str) -> bool:
-    """LightGBM crashes on some that are not. It ends with its parameters, or its categories."""
+    """Return whether the text ends as it should. LightGBM crashes on some that do not."""
     tail = text.partition("\nend of trees")[2].rstrip()
     last_line = tail.rpartition("\n")[2]
     if "\nparameters:" in tail and "\nend of parameters" not in tail:
@@ -85,23 +89,25 @@ def categories_of(booster: Any) -> dict[int, pd.Index]:
 
 
 def columns_of(booster: Any) -> list[int] | None:
-    """The placing that fits best, or None if there is not just one."""
+    """Return the columns that its lists of categories fit best, or None if that is unclear."""
     if hasattr(booster, _COLUMNS):
         return list(getattr(booster, _COLUMNS))
     text = ModelText(booster.model_to_string(num_iteration=1))
     held, lists = text.header["feature_infos"].split(), booster.pandas_categorical or []
-    found = re.search(r"(?m)^\[categorical_feature: ([\d,]+)\]", text.tail)
-    declared = set(map(int, found[1].split(","))) if found else set()
+    match = re.search(r"(?m)^\[categorical_feature: ([\d,]+)\]", text.tail)
+    declared = set(map(int, match[1].split(","))) if match else set()
     # By the count of lists that are placed so far: the best fit, and up to two placings with it.
     best: dict[int, tuple[int, list[list[int]]]] = {0: (0, [[]])}
     for column, values in enumerate(held):
         for n_placed, (fit, placings) in list(best.items()):
-            if n_placed < len(lists) and (own := _fit(values, lists[n_placed], column in declared)):
+            if n_placed < len(lists) and (
+                gain := _fit(values, lists[n_placed], column in declared)
+            ):
                 rival, others = best.get(n_placed + 1, (0, []))
                 longer = [[*placing, column] for placing in placings]
-                if fit + own >= rival:
-                    tied = others if fit + own == rival else []
-                    best[n_placed + 1] = fit + own, [*tied, *longer][:2]
+                if fit + gain >= rival:
+                    tied = others if fit + gain == rival else []
+                    best[n_placed + 1] = fit + gain, [*tied, *longer][:2]
     placings = best.get(len(lists), (0, []))[1]
     return placings[0] if len(placings) == 1 else None
 
@@ -124,7 +130,7 @@ def with_columns_of(original: Any, booster: Any) -> Any:
 
 
 class InOrder(BaseEstimator):  # type: ignore[misc]
-    """Gives the lists to a frame's categorical columns in turn, as LightGBM itself does."""
+    """This step gives the lists to a frame's categorical columns in turn, as LightGBM does."""
 
     def __init__(self, lists: list[list[Any]]) -> None:
         self.lists, self.why_not_folded = lists, _why_unknown(lists)
@@ -151,7 +157,7 @@ def _why_unknown(lists: list[list[Any]]) -> str:
 
 
 def _fit(held: str, labels: list[Any], is_declared: bool) -> int:
-    """How well a column's values suit these labels: from 0, if they cannot be codes, to 4."""
+    """Rate how well a column's values suit these labels: from 0, if they cannot be codes, to 4."""
     is_category = is_declared or held[0] not in "[n"
     if held == "none":  # it was constant
         return 1 + 2 * is_category

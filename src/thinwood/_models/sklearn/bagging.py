@@ -29,10 +29,8 @@ class Bag(Node):
         first = self.read(members[0] if members else None)
         if not (all(first.family) and first.library.name in ("sklearn", "imblearn")):
             return super().lower(steps)
-        task, pairs = (
-            Bagging(estimator).task,
-            zip(members, estimator.estimators_features_, strict=True),
-        )
+        task = Bagging(estimator).task
+        pairs = zip(members, estimator.estimators_features_, strict=True)
         parts = [self._lower_member(member, columns, task.n_outputs) for member, columns in pairs]
         joined, _ = side_by_side(self.name, steps, parts, np.ones(len(parts)))
         names, width = list(getattr(estimator, "feature_names_in_", [])), estimator.n_features_in_
@@ -56,8 +54,8 @@ class Bag(Node):
 
 
 class Bagging(BaggedAdapter):
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
+    def __init__(self, estimator: Any) -> None:
+        super().__init__(estimator)
         self._samplers, self.members = map(
             list, zip(*map(split_samplers, self.members), strict=True)
         )
@@ -65,7 +63,7 @@ class Bagging(BaggedAdapter):
         if self.has_trees and self.task.classes is not None:
             editing.refuse_folded_weights(self.members, self.name)
         # After a warm start, only the last fit's members still have their seeds.
-        self._first_seeded = len(self.members) - len(model._seeds)
+        self._first_seeded = len(self.members) - len(estimator._seeds)
 
     @cached_property
     def has_trees(self) -> bool:
@@ -110,7 +108,7 @@ class Bagging(BaggedAdapter):
         return bool(self._samplers[member] and is_telling and added.min() >= 0)
 
     def _given_rows(self, member: int) -> Ints:
-        """With repeats, those that its samplers passed on, as far as they record it."""
+        """Return the rows that its samplers passed on, with repeats, as far as they record it."""
         rows = super().in_bag(member)
         for sampler in self._samplers[member]:
             if not hasattr(sampler, "sample_indices_"):
@@ -124,9 +122,8 @@ class Bagging(BaggedAdapter):
         if not np.ptp(weights):
             return bagging
         trees = [self.members[member] for member in members]
-        if not self.has_trees or any(
-            tree.tree_.value.shape[-1] < self.task.n_outputs for tree in trees
-        ):
+        n_outputs = self.task.n_outputs
+        if not self.has_trees or any(tree.tree_.value.shape[-1] < n_outputs for tree in trees):
             return self._with(editing.repeated(members, weights, self.name))
         pairs = zip(
             bagging.estimators_, editing.with_weights_in_leaves(trees, weights), strict=True

@@ -46,26 +46,27 @@ _LINKS: dict[str, Link] = {
 class GradientBoosting(Booster):
     second_wins_ties = True
 
-    def __init__(self, model: Any) -> None:
-        require_fitted(model, "estimators_")
-        start = model.init_
+    def __init__(self, estimator: Any) -> None:
+        require_fitted(estimator, "estimators_")
+        start = estimator.init_
         if not isinstance(start, str | DummyClassifier | DummyRegressor) or (
             getattr(start, "strategy", None) == "stratified"
         ):
-            refuse(model, f"a {type(start).__name__} as its init", "Fit it with init=None.")
-        model = editing.replaced(model, estimators_=model.estimators_.copy())
-        self.has_stale_covers = getattr(model, "_has_new_trees", False)
+            refuse(estimator, f"a {type(start).__name__} as its init", "Fit it with init=None.")
+        estimator = editing.replaced(estimator, estimators_=estimator.estimators_.copy())
+        self.has_stale_covers = getattr(estimator, "_has_new_trees", False)
         # The exponential loss works in half log-odds.
-        scale = 2 if model.loss == "exponential" else 1
-        self._rate, self.decision_scale = scale * model.learning_rate, 1 / scale
+        scale = 2 if estimator.loss == "exponential" else 1
+        self._rate, self.decision_scale = scale * estimator.learning_rate, 1 / scale
         stored = []
-        for (at, column), member in np.ndenumerate(model.estimators_):
+        for (at, column), member in np.ndenumerate(estimator.estimators_):
             tree = member.tree_
             by_node = tree.children_left, tree.children_right, self._rate * tree.value[:, 0, 0]
             stored.append(Tree(*by_node, tree.n_node_samples, column=column, round=at))
-        intercept = scale * model._raw_predict_init(np.zeros((1, model.n_features_in_)))[0]
-        classes = getattr(model, "classes_", None)
-        super().__init__(model, classes, _link(model), intercept, stored, model.n_features_in_)
+        intercept = scale * estimator._raw_predict_init(np.zeros((1, estimator.n_features_in_)))[0]
+        classes = getattr(estimator, "classes_", None)
+        n_features = estimator.n_features_in_
+        super().__init__(estimator, classes, _link(estimator), intercept, stored, n_features)
 
     def prepare(self, X: Any) -> Any:
         return validate_data(
@@ -101,10 +102,8 @@ class GradientBoosting(Booster):
         return model
 
     def _member(self, tree: Tree) -> Any:
-        member, nodes = (
-            self.estimator.estimators_.flat[max(tree.number, 0)],
-            self._nodes[tree.source],
-        )
+        member = self.estimator.estimators_.flat[max(tree.number, 0)]
+        nodes = self._nodes[tree.source]
         return with_tree(member, nodes, tree._replace(value=tree.value / self._rate))
 
     @cached_property
@@ -113,26 +112,27 @@ class GradientBoosting(Booster):
 
 
 class HistGradientBoosting(Booster):
-    def __init__(self, model: Any) -> None:
-        require_fitted(model, "_predictors")
-        model = editing.replaced(model, _predictors=list(model._predictors))
-        self._predictors = [predictor for row in model._predictors for predictor in row]
-        self.has_stale_covers = getattr(model, "_has_new_trees", False)
-        self.limits_interactions = model.interaction_cst is not None
+    def __init__(self, estimator: Any) -> None:
+        require_fitted(estimator, "_predictors")
+        estimator = editing.replaced(estimator, _predictors=list(estimator._predictors))
+        self._predictors = [predictor for row in estimator._predictors for predictor in row]
+        self.has_stale_covers = getattr(estimator, "_has_new_trees", False)
+        self.limits_interactions = estimator.interaction_cst is not None
         self._numbered, stored = [], []
         for index, predictor in enumerate(self._predictors):
             nodes = predictor.nodes
             left = np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.int64))
-            at, column = divmod(index, model.n_trees_per_iteration_)
+            at, column = divmod(index, estimator.n_trees_per_iteration_)
             by_node = left, nodes["right"], nodes["value"], nodes["count"]
             stored.append(Tree(*by_node, column=column, round=at))
             # These trees have no `apply`, so a twin predicts the numbers of its nodes.
             numbered = np.array(nodes)
             numbered["value"] = np.arange(len(nodes))
             self._numbered.append(editing.replaced(predictor, nodes=numbered))
-        intercept = np.array(model._baseline_prediction, np.float64).ravel()
-        classes = getattr(model, "classes_", None)
-        super().__init__(model, classes, _link(model), intercept, stored, model.n_features_in_)
+        intercept = np.array(estimator._baseline_prediction, np.float64).ravel()
+        classes = getattr(estimator, "classes_", None)
+        n_features = estimator.n_features_in_
+        super().__init__(estimator, classes, _link(estimator), intercept, stored, n_features)
 
     def prepare(self, X: Any) -> Any:
         return self.estimator._preprocess_X(X, reset=False)
@@ -145,9 +145,8 @@ class HistGradientBoosting(Booster):
         predictor, categories = self._predictors[tree], self._categories
         nodes, listed = predictor.nodes, {}
         # The model moves its categorical columns to the front.
-        order = np.array(
-            [*categories, *(c for c in range(self.estimator.n_features_in_) if c not in categories)]
-        )
+        numeric = (at for at in range(self.estimator.n_features_in_) if at not in categories)
+        order = np.array([*categories, *numeric])
         if not 0 <= nodes["feature_idx"].min() <= nodes["feature_idx"].max() < len(order):
             raise damaged(f"a tree splits on a feature that is not among its {len(order)}")
         feature = order[nodes["feature_idx"]]
@@ -168,7 +167,7 @@ class HistGradientBoosting(Booster):
         return Splits(feature, nodes["num_threshold"], nodes["missing_go_to_left"], None, listed)
 
     def _input_rules(self) -> InputRules:
-        if any(label is None for own in self._known_categories for label in own):
+        if any(label is None for known in self._known_categories for label in known):
             refuse(self.estimator, "None as a category", "Write missing values as NaN.")
         labels = {at: known for at, known in self._categories.items() if not _are_numbers(known)}
         return InputRules(dtype=np.float64, takes_infinity=True, labels=labels)
@@ -186,11 +185,12 @@ class HistGradientBoosting(Booster):
 
     @cached_property
     def _categories(self) -> dict[int, pd.Index]:
-        known, columns = (
-            self._known_categories,
-            np.flatnonzero(self.estimator.is_categorical_).tolist(),
-        )
-        return {at: pd.Index(own.tolist()).dropna() for at, own in zip(columns, known, strict=True)}
+        known = self._known_categories
+        columns = np.flatnonzero(self.estimator.is_categorical_).tolist()
+        return {
+            at: pd.Index(labels.tolist()).dropna()
+            for at, labels in zip(columns, known, strict=True)
+        }
 
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         return editing.replaced(
@@ -205,7 +205,7 @@ class HistGradientBoosting(Booster):
         )
 
     def _lean_bins(self) -> Any:
-        """Prediction reads only the categories. The edges take 2 kB a column, more than a tree."""
+        """Return the bin mapper without its edges, which take 2 kB a column and are never read."""
         bins = copy.copy(self.estimator._bin_mapper)
         if not self.estimator.warm_start:  # further rounds would need them
             edges = zip(bins.bin_thresholds_, bins.is_categorical_, strict=True)
@@ -233,7 +233,7 @@ class HistGradientBoosting(Booster):
 
 
 def _filled(nodes: Array, tree: Tree) -> Array:
-    """HistGradientBoosting's records of a tree, from copies of those of its sources."""
+    """Return HistGradientBoosting's records of a tree, from copies of those of its sources."""
     nodes["left"], nodes["right"] = np.maximum(tree.left, 0), np.maximum(tree.right, 0)
     nodes["value"], nodes["is_leaf"] = tree.value, tree.left < 0
     nodes["is_categorical"][tree.left < 0] = 0
@@ -256,10 +256,10 @@ def _are_numbers(categories: pd.Index) -> bool:
     return categories.dtype.kind in "iufb"
 
 
-def _link(model: Any) -> Link:
-    if not isinstance(model.loss, str) or model.loss not in _LINKS:
-        refuse_objective(model, model.loss, _LINKS)
-    return "softmax" if model.n_trees_per_iteration_ > 1 else _LINKS[model.loss]
+def _link(estimator: Any) -> Link:
+    if not isinstance(estimator.loss, str) or estimator.loss not in _LINKS:
+        refuse_objective(estimator, estimator.loss, _LINKS)
+    return "softmax" if estimator.n_trees_per_iteration_ > 1 else _LINKS[estimator.loss]
 
 
 _OF_RUSBOOST = {"samplers_", "pipelines_"}
@@ -284,16 +284,16 @@ class _Median(Combiner):
 
 
 class AdaBoost(Adapter):
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
+    def __init__(self, estimator: Any) -> None:
+        super().__init__(estimator)
         # After an early stop there are more weights than members, and the last may be zero.
-        weights = model.estimator_weights_[: len(self.members)]
+        weights = estimator.estimator_weights_[: len(self.members)]
         weights = np.maximum(weights, 1e-14 * (weights.max() or 1))
         self.combiner = _Median(weights) if self.task.classes is None else _SoftmaxVote(weights)
         self.decision_scale = self.task.n_outputs - 1
         # imbalanced-learn's RUSBoost keeps a sampler and a pipeline for each member.
         self._by_member = {
-            name: list(vars(model)[name]) for name in _OF_RUSBOOST & set(vars(model))
+            name: list(vars(estimator)[name]) for name in _OF_RUSBOOST & set(vars(estimator))
         }
         self.resamples_rows = self.task.classes is None or bool(self._by_member)
 
@@ -319,20 +319,22 @@ class AdaBoost(Adapter):
         )
 
 
-def of_adaboost(model: Any) -> TreeEnsemble:
-    members = require_plain_trees(model, getattr(model, "estimators_", []))
-    weights, n_outputs = model.estimator_weights_[: len(members)], n_outputs_of(model)
+def of_adaboost(estimator: Any) -> TreeEnsemble:
+    members = require_plain_trees(estimator, getattr(estimator, "estimators_", []))
+    weights, n_outputs = estimator.estimator_weights_[: len(members)], n_outputs_of(estimator)
     if len(weights) != len(members):
         raise damaged(f"it has {len(members)} trees but {len(weights)} weights")
-    if not is_classifier(model):
+    if not is_classifier(estimator):
         trees = [
             tree_of(m, m.tree_.value[:, 0])._replace(column=at) for at, m in enumerate(members)
         ]
-        return ensemble_of(model, trees, np.zeros(len(trees)), None, "median", 1, weights.copy())
+        return ensemble_of(
+            estimator, trees, np.zeros(len(trees)), None, "median", 1, weights.copy()
+        )
     votes, trees = np.where(np.eye(n_outputs), 1, -1 / (n_outputs - 1)), []
     for member, weight in zip(members, weights, strict=True):
         labels = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
-        trees.append(tree_of(member, weight * votes[model.classes_.searchsorted(labels)]))
-    divisor = model.estimator_weights_.sum() * (n_outputs - 1)
-    ensemble = ensemble_of(model, trees, np.zeros(n_outputs), None, "softmax", divisor)
+        trees.append(tree_of(member, weight * votes[estimator.classes_.searchsorted(labels)]))
+    divisor = estimator.estimator_weights_.sum() * (n_outputs - 1)
+    ensemble = ensemble_of(estimator, trees, np.zeros(n_outputs), None, "softmax", divisor)
     return replace(ensemble, decision_scale=n_outputs - 1)

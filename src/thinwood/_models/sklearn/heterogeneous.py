@@ -62,15 +62,17 @@ class NamedAdapter(Adapter):
     names: list[str]
     sums_in_float32 = True  # if its members predict in it
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self._entries = [at for at, (_, entry) in enumerate(model.estimators) if entry != "drop"]
+    def __init__(self, estimator: Any) -> None:
+        super().__init__(estimator)
+        self._entries = [
+            at for at, (_, entry) in enumerate(estimator.estimators) if entry != "drop"
+        ]
         if len(self._entries) != len(self.members):
             raise InputError(
                 f"This {self.name} lists {len(self._entries)} members but was fitted with "
                 f"{len(self.members)}. Fit it again after changing its estimators."
             )
-        self.names = [model.estimators[at][0] for at in self._entries]
+        self.names = [estimator.estimators[at][0] for at in self._entries]
 
     def _with(self, members: Ints) -> Any:
         kept = {self.names[member]: self.members[member] for member in members}
@@ -85,11 +87,11 @@ class NamedAdapter(Adapter):
 
 
 class Voting(NamedAdapter):
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self.is_soft = getattr(model, "voting", None) == "soft"
-        if model.weights is not None:
-            weights = np.array([model.weights[at] for at in self._entries], float)
+    def __init__(self, estimator: Any) -> None:
+        super().__init__(estimator)
+        self.is_soft = getattr(estimator, "voting", None) == "soft"
+        if estimator.weights is not None:
+            weights = np.array([estimator.weights[at] for at in self._entries], float)
             if weights.min() < 0 or not weights.any():
                 raise InputError(
                     f"This {self.name} has the weights {listing(weights)}. A part of an ensemble "
@@ -108,35 +110,36 @@ class Voting(NamedAdapter):
     def rebuild(self, choice: Choice) -> Any:
         voting, weights = self._with(choice.members), self.combiner.weights_of(choice)
         if choice.weights is None and self.estimator.weights is not None:
-            own = np.array(
+            stated = np.array(
                 [self.estimator.weights[self._entries[member]] for member in choice.members]
             )
-            weights = own if own.any() else weights
+            weights = stated if stated.any() else weights
         voting.weights = weights.tolist() if np.ptp(weights) else None
         return voting
 
     def _check_classes(self, name: str, member: Any) -> None:
-        """Frozen members keep their own labels, where voting expects class codes."""
+        """Refuse a frozen member whose labels are not the class codes that voting expects."""
         if self.task.classes is None or not hasattr(member, "classes_"):
             return
-        own, codes = list(member.classes_), list(range(self.task.n_outputs))
-        if own != codes and not self.is_soft:
+        labels, codes = list(member.classes_), list(range(self.task.n_outputs))
+        if labels != codes and not self.is_soft:
             pairs = zip(self.names, self.members, strict=True)
-            lacking = [other for other, one in pairs if not hasattr(one, "predict_proba")]
+            lacking = [other for other, rival in pairs if not hasattr(rival, "predict_proba")]
             fix = f"Give {listing(lacking)} probabilities" if lacking else "Vote softly"
             raise InputError(
-                f"The members predict the labels {listing(own)}, and scikit-learn's hard voting is "
-                f"wrong for fitted members unless those are 0, 1, 2... {fix}, or use select."
+                f"The members predict the labels {listing(labels)}, and scikit-learn's hard "
+                "voting is wrong for fitted members unless those are 0, 1, 2... "
+                f"{fix}, or use select."
             )
-        if own not in (codes, list(self.task.classes)):
+        if labels not in (codes, list(self.task.classes)):
             raise InputError(
-                f"The member {name!r} has the classes {listing(own)}, and the ensemble has "
+                f"The member {name!r} has the classes {listing(labels)}, and the ensemble has "
                 f"{listing(self.task.classes)}. Fit every member on the same classes."
             )
 
 
 def as_voting(estimators: Any) -> Any:
-    """A stock voting ensemble over fitted estimators: a list, (name, estimator) pairs or a dict."""
+    """Return a stock vote of fitted estimators: a list, (name, estimator) pairs or a dict."""
     check_members(len(estimators))
     pairs = list(estimators.items()) if isinstance(estimators, Mapping) else list(estimators)
     if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
@@ -224,8 +227,8 @@ class StackCombiner(Combiner):
             columns = self._columns(features, sorted(members))
             finals[members] = clone(template).fit(columns, y, **options)
         # The final estimator does the weighing.
-        own = ((c, finals[frozenset(c.members.tolist())]) for c in choices)
-        return [_Restacked(c.members, None, c.details, final=final) for c, final in own]
+        pairs = ((c, finals[frozenset(c.members.tolist())]) for c in choices)
+        return [_Restacked(c.members, None, c.details, final=final) for c, final in pairs]
 
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
         predictions = np.zeros((len(choices), *outputs.shape[1:]))
@@ -255,11 +258,10 @@ class Stacking(NamedAdapter):
     combiner: StackCombiner
     has_final_estimator = True
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self.combiner = StackCombiner(
-            model.final_estimator_, model._n_feature_outs, self.task.n_outputs
-        )
+    def __init__(self, estimator: Any) -> None:
+        super().__init__(estimator)
+        final, widths = estimator.final_estimator_, estimator._n_feature_outs
+        self.combiner = StackCombiner(final, widths, self.task.n_outputs)
 
     def member_output(self, member: int, prepared: Any) -> Array:
         estimator = self.members[member]
@@ -294,7 +296,7 @@ class Stacking(NamedAdapter):
         return stack
 
     def honest_sample(self, sample: Sample, X: Any, splits: list[Split]) -> Sample | None:
-        """A final estimator fitted on rows that the members saw would trust one that overfits."""
+        """Cross-validate the members, or the final estimator would trust one that overfits."""
         parts = editing.estimators_within(self.members)
         if self.estimator.cv == "prefit" or any(map(_is_frozen, parts)):
             return None
@@ -310,7 +312,7 @@ class Stacking(NamedAdapter):
     def _out_of_fold(
         self, X: Any, target: Array, weight: Floats | None, splits: list[Split]
     ) -> Outputs:
-        """Each training row as seen by copies of the members fitted without it, as in `fit`."""
+        """Return each training row's outputs from copies of the members fitted without it."""
         y = target if self.task.classes is None else target.astype(np.int64)
         outputs, features, positions = [], [], []
         for split in track(splits, "Cross-validating the members", len(splits)):
@@ -343,7 +345,7 @@ class _Held(Outputs):
 
 
 def _as_targets(y_pred: Floats, takes_weights: bool) -> tuple[Ints, Array, Floats]:
-    """Rows, targets and weights that teach these answers: a row once for each possible class."""
+    """Return rows, targets and weights that teach these answers: a row for each possible class."""
     if y_pred.shape[1] > 1 and takes_weights:
         rows, codes = np.nonzero(y_pred)
         return rows, codes, y_pred[rows, codes]

@@ -31,12 +31,12 @@ class _WithOffset(Choice):
 
 
 def decision_function(offset: float, mean_lengths: Columns) -> Columns:
-    """The lengths are in units of the usual one."""
+    """Return the decision function, from lengths of paths in units of the usual length."""
     return [-(2 ** -mean_lengths[0]) - offset]
 
 
 def _as_outputs(inlying: Floats) -> Floats:
-    """For the classes -1 and 1, so that the larger wins."""
+    """Return outputs for the classes -1 and 1, of which the larger wins."""
     return np.stack([0.5 - inlying, 0.5 + inlying], axis=-1)
 
 
@@ -59,7 +59,7 @@ class _PathLengths(Combiner):
         return _as_outputs(self._scores(choices, outputs) - offsets[:, None] + _TIE)
 
     def fitted(self, choices: Sequence[Choice], rows: RowSource) -> list[Choice]:
-        """Fewer trees give more scattered scores, so the old offset would flag more rows."""
+        """Set each choice's offset, since the scattered scores of fewer trees flag more rows."""
         step = int(rows._mask().sum()) // _MOST_ROWS + 1
         parts = rows._sum(partial(self._some_scores, [self.whole(), *choices], step))
         weight, whole, *scores = np.hstack(parts)
@@ -71,9 +71,9 @@ class _PathLengths(Combiner):
                 choice.members,
                 choice.weights,
                 choice.details,
-                offset=_offset_that_flags(flagged, own, weight, self._offset),
+                offset=_offset_that_flags(flagged, its_scores, weight, self._offset),
             )
-            for choice, own in zip(choices, scores, strict=True)
+            for choice, its_scores in zip(choices, scores, strict=True)
         ]
 
     def _scores(self, choices: Sequence[Choice], outputs: Floats) -> Floats:
@@ -86,7 +86,7 @@ class _PathLengths(Combiner):
 
 
 def _offset_that_flags(flagged: float, scores: Floats, weight: Floats, old: float) -> float:
-    """Halfway between two scores, so that rounding moves no row across it."""
+    """Return an offset halfway between two scores, so that rounding moves no row across it."""
     distinct, place = np.unique(scores.round(10), return_inverse=True)
     below = np.cumsum([0, *np.bincount(place, weight)])
     at = int(np.abs(below - flagged).argmin())
@@ -100,18 +100,20 @@ class Isolation(Adapter):
     must_see_rows = "its offset"
     why_unscored = Finding("finds_outliers")
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
+    def __init__(self, estimator: Any) -> None:
+        super().__init__(estimator)
         self.task = OUTLIERS
-        n_rows = model._max_samples  # a tree's, for which the next is the usual length of a path
+        n_rows = estimator._max_samples  # in each tree, which sets the usual length of a path
         harmonic = np.log(max(n_rows - 1, 1)) + np.euler_gamma
         self.usual_length = 2.0 * harmonic - 2.0 * (n_rows - 1.0) / n_rows if n_rows > 2 else 1.0
-        caches = zip(*(getattr(model, name) for name in _CACHES), strict=True)
+        caches = zip(*(getattr(estimator, name) for name in _CACHES), strict=True)
         self.path_lengths = [depths + beyond - 1.0 for depths, beyond in caches]  # by node
-        takes_all = model._max_features == model.n_features_in_
-        self.columns = [None if takes_all else own for own in model.estimators_features_]
-        longest = max(own.max() for own in self.path_lengths) / self.usual_length
-        self.combiner = _PathLengths(len(self.members), float(model.offset_), longest)
+        takes_all = estimator._max_features == estimator.n_features_in_
+        self.columns = [
+            None if takes_all else columns for columns in estimator.estimators_features_
+        ]
+        longest = max(lengths.max() for lengths in self.path_lengths) / self.usual_length
+        self.combiner = _PathLengths(len(self.members), float(estimator.offset_), longest)
 
     def prepare(self, X: Any) -> Any:
         lenient = {"accept_sparse": "csr", "dtype": np.float32, "ensure_all_finite": False}
@@ -143,12 +145,12 @@ class Isolation(Adapter):
         )
 
 
-def of_isolation_forest(model: Any) -> TreeEnsemble:
-    """Its one output is the decision function."""
-    forest = Isolation(model)
+def of_isolation_forest(estimator: Any) -> TreeEnsemble:
+    """Read an isolation forest, whose one output is its decision function."""
+    forest = Isolation(estimator)
     parts = zip(forest.members, forest.path_lengths, forest.columns, strict=True)
-    trees = [tree_of(member, lengths[:, None], own) for member, lengths, own in parts]
-    ensemble = ensemble_of(
-        model, trees, np.zeros(1), forest.members[0], "raw", len(trees) * forest.usual_length
-    )
-    return replace(ensemble, head=partial(decision_function, float(model.offset_)), threshold=0.0)
+    trees = [tree_of(member, lengths[:, None], columns) for member, lengths, columns in parts]
+    divisor = len(trees) * forest.usual_length
+    ensemble = ensemble_of(estimator, trees, np.zeros(1), forest.members[0], "raw", divisor)
+    head = partial(decision_function, float(estimator.offset_))
+    return replace(ensemble, head=head, threshold=0.0)

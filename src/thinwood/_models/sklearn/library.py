@@ -24,6 +24,7 @@ from thinwood._trees.tree import are_indexes, forms_tree
 
 _SELECTING = "imblearn.under_sampling._prototype_selection"
 _OF_ANY_MEMBERS = ensemble.VotingRegressor, ensemble.BaggingRegressor, ensemble.AdaBoostRegressor
+_GRADIENT_BOOSTING = ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor
 _OBJECTIVES = {
     **dict.fromkeys(["absolute_error", "huber"], ABSOLUTE_ERROR),
     "poisson": TrainingLoss.tweedie(1),
@@ -47,43 +48,42 @@ class ScikitLearn(Library):
         "HistGradientBoosting": Family.of_booster(HistGradientBoosting),
     }
 
-    def n_members(self, model: Any) -> int:
-        return len(vars(model).get("estimators_", vars(model).get("_predictors", ())))
+    def n_members(self, estimator: Any) -> int:
+        return len(vars(estimator).get("estimators_", vars(estimator).get("_predictors", ())))
 
-    def n_nodes(self, model: Any) -> int:
-        boosted = sum(len(tree.nodes) for row in vars(model).get("_predictors", ()) for tree in row)
-        return boosted + getattr(vars(model).get("tree_"), "node_count", 0)
+    def n_nodes(self, estimator: Any) -> int:
+        rounds = vars(estimator).get("_predictors", ())
+        boosted = sum(len(tree.nodes) for row in rounds for tree in row)
+        return boosted + getattr(vars(estimator).get("tree_"), "node_count", 0)
 
-    def objective(self, model: Any) -> TrainingLoss:
-        state = vars(model)
+    def objective(self, estimator: Any) -> TrainingLoss:
+        state = vars(estimator)
         name = str(state.get("loss", state.get("criterion")))
-        if name == "quantile" or type(model) is QuantileRegressor:
+        if name == "quantile" or type(estimator) is QuantileRegressor:
             return TrainingLoss("pinball", float(state.get("quantile") or state["alpha"]))
         return _OBJECTIVES.get(name, SQUARED_ERROR)
 
-    def delegates(self, model: Any) -> list[Any]:
-        if isinstance(model, ensemble.StackingRegressor):
-            return [model.final_estimator_]
-        return model.estimators_ if isinstance(model, _OF_ANY_MEMBERS) else []
+    def delegates(self, estimator: Any) -> list[Any]:
+        if isinstance(estimator, ensemble.StackingRegressor):
+            return [estimator.final_estimator_]
+        return estimator.estimators_ if isinstance(estimator, _OF_ANY_MEMBERS) else []
 
-    def predictor(self, model: Any) -> Any:
-        return model
+    def predictor(self, estimator: Any) -> Any:
+        return estimator
 
-    def soundness(self, model: Any) -> Iterator[bool]:
-        state = vars(model)
+    def soundness(self, estimator: Any) -> Iterator[bool]:
+        state = vars(estimator)
         for row in state.get("_predictors", ()):
-            yield from (_histogram_tree(predictor, model.n_features_in_) for predictor in row)
-        if isinstance(
-            model, ensemble.GradientBoostingClassifier | ensemble.GradientBoostingRegressor
-        ):
+            yield from (_histogram_tree(predictor, estimator.n_features_in_) for predictor in row)
+        if isinstance(estimator, _GRADIENT_BOOSTING):
             # It walks its trees itself, so they do not check the width of a row.
             for member in np.ravel(state.get("estimators_", ())):
-                yield from _scikit_tree(member.tree_, model.n_features_in_)
-        elif isinstance(model, BaseDecisionTree) and "tree_" in state:
-            yield from _scikit_tree(model.tree_, model.n_features_in_)
+                yield from _scikit_tree(member.tree_, estimator.n_features_in_)
+        elif isinstance(estimator, BaseDecisionTree) and "tree_" in state:
+            yield from _scikit_tree(estimator.tree_, estimator.n_features_in_)
 
-    def copies(self, model: Any) -> dict[int, Any]:
-        tree = vars(model).get("tree_")
+    def copies(self, estimator: Any) -> dict[int, Any]:
+        tree = vars(estimator).get("tree_")
         return {} if tree is None else {id(tree): tree}  # fitting makes new ones
 
 

@@ -13,6 +13,7 @@ from sklearn.tree import (
     ExtraTreeRegressor,
 )
 
+from thinwood._metrics.task import several_targets
 from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._pool.combiner import Choice
@@ -29,8 +30,8 @@ _NO_FEATURE = -2  # what scikit-learn writes at a leaf, as its threshold too
 class Forest(BaggedAdapter):
     has_trees = True
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
+    def __init__(self, estimator: Any) -> None:
+        super().__init__(estimator)
         if self.task.classes is not None:
             editing.refuse_folded_weights(self.members, self.name)
 
@@ -63,7 +64,7 @@ class BalancedForest(Forest):
 
     @cached_property
     def n_training_rows(self) -> int | None:
-        """At least this many: the forest does not record it, and the last rows may be undrawn."""
+        """Return a lower bound, since the forest has no record and the last rows may be undrawn."""
         drawn: list[Any] = [getattr(s, "sample_indices_", None) for s in self.estimator.samplers_]
         return None if any(rows is None for rows in drawn) else int(max(map(np.max, drawn))) + 1
 
@@ -94,44 +95,45 @@ class BalancedForest(Forest):
         return forest
 
 
-def of_tree(model: Any) -> TreeEnsemble:
-    require_plain_trees(model, [model] if hasattr(model, "tree_") else [])
-    tree = tree_of(model, _values(model, model))
-    return ensemble_of(model, [tree], np.zeros(n_outputs_of(model)), model)
+def of_tree(estimator: Any) -> TreeEnsemble:
+    require_plain_trees(estimator, [estimator] if hasattr(estimator, "tree_") else [])
+    tree = tree_of(estimator, _values(estimator, estimator))
+    return ensemble_of(estimator, [tree], np.zeros(n_outputs_of(estimator)), estimator)
 
 
-def of_forest(model: Any) -> TreeEnsemble:
-    """Forests and bagging, also once compressed or weighted."""
-    members = [split_samplers(member)[1] for member in getattr(model, "estimators_", [])]
-    members = require_plain_trees(model, members)
-    columns = getattr(model, "estimators_features_", [None] * len(members))
+def of_forest(estimator: Any) -> TreeEnsemble:
+    """Read a forest or bagged trees, also once they are compressed or weighted."""
+    members = [split_samplers(member)[1] for member in getattr(estimator, "estimators_", [])]
+    members = require_plain_trees(estimator, members)
+    columns = getattr(estimator, "estimators_features_", [None] * len(members))
     if len(columns) != len(members):
         raise damaged(f"it has {len(members)} trees but {len(columns)} lists of features")
-    trees = [tree_of(m, _values(m, model), own) for m, own in zip(members, columns, strict=True)]
+    trees = [
+        tree_of(m, _values(m, estimator), read) for m, read in zip(members, columns, strict=True)
+    ]
     # Bagging divides probabilities by n_estimators, and a forest by the trees that it has.
-    if hasattr(model, "estimators_features_") and model.n_estimators != len(members):
-        raise damaged(f"it has {len(members)} trees, but n_estimators is {model.n_estimators}")
-    ensemble = ensemble_of(
-        model, trees, np.zeros(n_outputs_of(model)), members[0], divisor=len(trees)
-    )
-    if not hasattr(model, "estimators_features_"):
+    if hasattr(estimator, "estimators_features_") and estimator.n_estimators != len(members):
+        raise damaged(f"it has {len(members)} trees, but n_estimators is {estimator.n_estimators}")
+    intercept = np.zeros(n_outputs_of(estimator))
+    ensemble = ensemble_of(estimator, trees, intercept, members[0], divisor=len(trees))
+    if not hasattr(estimator, "estimators_features_"):
         return ensemble
-    unread = frozenset(range(model.n_features_in_)).difference(*columns)
+    unread = frozenset(range(estimator.n_features_in_)).difference(*columns)
     return replace(ensemble, rules=replace(ensemble.rules, unread=unread))
 
 
 def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
-    """A linear model over one-hot leaves, as `compress` makes of a forest of classifiers."""
+    """Read a linear model over one-hot leaves, as `compress` makes of a classifying forest."""
     members = require_plain_trees(embedding, getattr(embedding, "estimators_", []))
     leaves, trees = embedding.one_hot_encoder_.categories_, []
-    ends = np.cumsum([len(own) for own in leaves])
+    ends = np.cumsum([len(nodes) for nodes in leaves])
     if len(leaves) != len(members) or ends[-1] != softmax.coef_.shape[1]:
         raise damaged("its coefficients do not match its leaves")
-    for member, own, end in zip(members, leaves, ends, strict=True):
-        if not np.array_equal(own, np.flatnonzero(member.tree_.children_left < 0)):
+    for member, nodes, end in zip(members, leaves, ends, strict=True):
+        if not np.array_equal(nodes, np.flatnonzero(member.tree_.children_left < 0)):
             raise damaged("its encoder does not match its leaves")
         value = np.zeros((member.tree_.node_count, len(softmax.coef_)))
-        value[own] = softmax.coef_[:, end - len(own) : end].T
+        value[nodes] = softmax.coef_[:, end - len(nodes) : end].T
         trees.append(tree_of(member, value))
     link: Link = "logistic" if len(softmax.coef_) == 1 else "softmax"
     intercept = np.zeros(len(softmax.coef_)) + softmax.intercept_
@@ -139,7 +141,7 @@ def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
 
 
 def split_samplers(member: Any) -> tuple[list[Any], Any]:
-    """A pipeline's samplers, which act only in fitting, and the estimator that they are before."""
+    """Return a pipeline's samplers, which act only in fitting, and the estimator after them."""
     if editing.package_of(member) == "imblearn" and type(member).__name__ == "Pipeline":
         *samplers, last = (step for _, step in member.steps)
         if samplers and all(hasattr(step, "fit_resample") for step in samplers):
@@ -154,7 +156,7 @@ def splits_of(tree: Any) -> Splits:
 
 
 def with_tree(estimator: Any, nodes: Array, tree: Tree) -> Any:
-    """A copy of a fitted regression tree that holds `tree`.
+    """Return a copy of a fitted regression tree that holds `tree`.
 
     The layout of a node differs between versions, so each starts as its copy in `nodes`.
     """
@@ -183,7 +185,7 @@ def nodes_of(estimator: Any) -> Array:
 
 
 def ensemble_of(
-    model: Any,
+    estimator: Any,
     trees: list[Tree],
     intercept: Floats,
     member: Any,
@@ -191,10 +193,10 @@ def ensemble_of(
     divisor: float = 1,
     median_weights: Floats | None = None,
 ) -> TreeEnsemble:
-    """`member` is asked whether it takes NaN. Without one, the model does not."""
+    """Join the trees. They take NaN only if there is a `member`, and it does."""
     takes_missing = member is not None and member._support_missing_values(np.zeros((1, 1)))
     rules = InputRules(takes_missing=bool(takes_missing))
-    nodes = joined(trees, model.n_features_in_, len(intercept))
+    nodes = joined(trees, estimator.n_features_in_, len(intercept))
     return TreeEnsemble(nodes, rules, intercept, link, divisor, median_weights)
 
 
@@ -211,33 +213,37 @@ def tree_of(member: Any, value: Floats, columns: Array | None = None) -> Tree:
     )
 
 
-def _values(member: Any, model: Any) -> Floats:
-    """A member knows its classes by their codes, and its sample may have lacked some."""
+def _values(member: Any, estimator: Any) -> Floats:
+    """Return a tree's values for all of the model's classes, some of which its sample may lack."""
     value = member.tree_.value[:, 0]
-    if not is_classifier(model) or value.shape[1] == n_outputs_of(model):
+    if not is_classifier(estimator) or value.shape[1] == n_outputs_of(estimator):
         return np.asarray(value)
     codes = np.asarray(member.classes_, int)
-    if len(codes) != value.shape[1] or not 0 <= codes.min() <= codes.max() < n_outputs_of(model):
+    if len(codes) != value.shape[1] or not 0 <= codes.min() <= codes.max() < n_outputs_of(
+        estimator
+    ):
         raise damaged("a tree has other classes than the model")
-    spread = np.zeros((len(value), n_outputs_of(model)))
+    spread = np.zeros((len(value), n_outputs_of(estimator)))
     spread[:, codes] = value
     return spread
 
 
-def n_outputs_of(model: Any) -> int:
-    return len(model.classes_) if is_classifier(model) else 1
+def n_outputs_of(estimator: Any) -> int:
+    return len(estimator.classes_) if is_classifier(estimator) else 1
 
 
-def require_plain_trees(model: Any, members: list[Any]) -> list[Any]:
-    name = type(model).__name__
+def require_plain_trees(estimator: Any, members: list[Any]) -> list[Any]:
+    name = type(estimator).__name__
     if not len(members):
         raise not_fitted(name)
     for member in members:
         if type(member) not in TREES:
             what = f"members of the class {type(member).__name__}"
         elif member.n_outputs_ > 1:
-            what = f"{member.n_outputs_} targets"
-        elif any(getattr(one, "is_categorical_", None) is not None for one in (model, member)):
+            raise several_targets(f"This {name}", f"{member.n_outputs_} targets")
+        elif any(
+            getattr(part, "is_categorical_", None) is not None for part in (estimator, member)
+        ):
             what = "categorical features"
         else:
             continue

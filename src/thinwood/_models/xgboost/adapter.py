@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from thinwood._metrics.task import several_targets
 from thinwood._models import editing
 from thinwood._models.adapter import require_fitted
 from thinwood._models.booster import (
@@ -76,37 +77,38 @@ class XGBoost(Booster):
     tolerance, sums_in_float32 = 5e-5, True
     counts_rows = False
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, estimator: Any) -> None:
         import xgboost
 
-        self._is_bare = isinstance(model, xgboost.Booster)
+        self._is_bare = isinstance(estimator, xgboost.Booster)
         if not self._is_bare:
-            require_fitted(model, "_Booster")
-        self._booster = (model if self._is_bare else model.get_booster()).copy()
+            require_fitted(estimator, "_Booster")
+        self._booster = (estimator if self._is_bare else estimator.get_booster()).copy()
         self._document = read_document(self._booster)
         learner = self._document["learner"]
-        link, intercept = read_objective(model, learner)
+        link, intercept = read_objective(estimator, learner)
         self._is_logitraw = (objective := learner["objective"]["name"]) == "binary:logitraw"
         if objective.startswith("rank:"):
             self._ranks()
-        elif callable(getattr(model, "objective", None)) or (
+        elif callable(getattr(estimator, "objective", None)) or (
             link == "identity" and len(intercept) > 1
         ):
             self._has_custom_objective(predicts_labels=not self._is_bare)
         self.has_stale_covers = _REFITTED in learner["attributes"] or self.why_imitate is not None
         self.limits_interactions = "interaction_constraints" in self._constraints
         if learner["gradient_booster"]["name"] == "gblinear":
-            refuse(model, "the linear booster gblinear", "Train it with booster='gbtree'.")
+            refuse(estimator, "the linear booster gblinear", "Train it with booster='gbtree'.")
         forest = forest_of(learner)
         if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in forest["trees"]):
-            refuse(model, "vector leaves", "Train it with multi_strategy='one_output_per_tree'.")
+            remedy = "Train it with multi_strategy='one_output_per_tree'."
+            refuse(estimator, "vector leaves", remedy)
 
-        self._n_rounds = rounds_used(model, self._booster)
+        self._n_rounds = rounds_used(estimator, self._booster)
         self._parallel = int(forest["gbtree_model_param"]["num_parallel_tree"])
         averaged = self._n_rounds == 1 and self._parallel > 1
         per_round = self._parallel * len(intercept)
         if len(forest["trees"]) != per_round * self._booster.num_boosted_rounds():
-            refuse(model, "rounds of unequal size", "Train it with one num_parallel_tree.")
+            refuse(estimator, "rounds of unequal size", "Train it with one num_parallel_tree.")
         self._trees = forest["trees"][: self._n_rounds * per_round]
         drops = _dart_holder(learner).get("weight_drop") or [1.0] * len(self._trees)
         stored, seen = [], Counter[int]()
@@ -122,8 +124,8 @@ class XGBoost(Booster):
         if self._is_bare:
             snapshot, classes = self._booster, bare_classes(link, len(intercept))
         else:
-            snapshot = editing.replaced(model, _Booster=self._booster)
-            classes = getattr(model, "classes_", None)
+            snapshot = editing.replaced(estimator, _Booster=self._booster)
+            classes = getattr(estimator, "classes_", None)
         if (labels := recorded_classes(self._booster)) is not None:
             classes, self.findings = labels, [Finding("labels_lost", labels=list(labels))]
         if self._is_logitraw and classes is None:
@@ -135,7 +137,7 @@ class XGBoost(Booster):
         )
 
     def row_covers(self, raw_prediction: Floats, target: Array) -> Floats:
-        """XGBoost records second derivatives in place of counts."""
+        """Return the second derivatives, which XGBoost records in place of counts."""
         objective, y_true = self._document["learner"]["objective"], target[:, None]
         y_pred = inverse_link("sigmoid" if self._is_logitraw else self.link, raw_prediction)
         if self._is_logitraw or self.link in ("logistic", "sigmoid"):
@@ -161,7 +163,7 @@ class XGBoost(Booster):
         return ensemble
 
     def prepare(self, X: Any) -> Any:
-        """XGBoost would take the values of a column for the codes of its categories."""
+        """Refuse a column whose values XGBoost would take for the codes of its categories."""
         if isinstance(X, pd.DataFrame) and X.shape[1] == self._n_features:
             for column, fewest in self._unlisted.items():
                 check_unlisted(X.iloc[:, column], fewest)
@@ -183,7 +185,8 @@ class XGBoost(Booster):
         # A value on the threshold goes right.
         below = np.nextafter(np.array(stored["split_conditions"], np.float32), np.float32(-np.inf))
         listed = {
-            node: CategorySet(np.array(own), go_left=False) for node, own in sets_of(stored).items()
+            node: CategorySet(np.array(codes), go_left=False)
+            for node, codes in sets_of(stored).items()
         }
         return Splits(
             np.array(stored["split_indices"]), below, np.array(stored["default_left"]), None, listed
@@ -196,9 +199,8 @@ class XGBoost(Booster):
             what = "categories beyond ASCII, whose names XGBoost does not store whole"
             refuse(self.estimator, what, "Export it with X, or give them in --categories.")
         if any(marker in range(len(known)) for known in labels.values()):
-            refuse(
-                self.estimator, f"missing={marker} among the codes of its categories", "Use NaN."
-            )
+            what = f"missing={marker} among the codes of its categories"
+            refuse(self.estimator, what, "Use NaN.")
         marker = np.nan if marker is None else float(marker)
         return replace(
             RULES, takes_infinity=not self._is_bare, marker=marker, labels=labels, unlisted=unlisted
@@ -206,11 +208,11 @@ class XGBoost(Booster):
 
     def monotonic_cst(self) -> list[int]:
         setting = self._constraints.get("monotone_constraints", "")
-        return [int(own) for own in re.findall(r"-?\d", setting)]
+        return [int(sign) for sign in re.findall(r"-?\d", setting)]
 
     @cached_property
     def _constraints(self) -> dict[str, str]:
-        """Those that are set. A model file does not record them."""
+        """Return the constraints that are set, which a model file does not record."""
         pattern = r'"((?:monotone|interaction)_constraints)":\s*"([^"]*\d[^"]*)'
         return dict(re.findall(pattern, self._booster.save_config()))
 
@@ -262,8 +264,8 @@ class XGBoost(Booster):
             model.num_parallel_tree = model.num_parallel_tree and parallel
         return model
 
-    def _refuse_fit(self, model: Any) -> None:
-        model.feature_weights = editing.NO_REFIT
+    def _refuse_fit(self, estimator: Any) -> None:
+        estimator.feature_weights = editing.NO_REFIT
 
     def _are_first_trees(self, placed: list[tuple[int, Tree]]) -> bool:
         return all(
@@ -273,12 +275,12 @@ class XGBoost(Booster):
 
     @cached_property
     def _nodes(self) -> tuple[dict[str, Array], dict[int, list[int]]]:
-        """The splits' fields and sets of categories, of all trees end to end."""
+        """Return the splits' fields and sets of categories, of all trees end to end."""
         names = "split_conditions", "split_indices", "split_type", "default_left", "loss_changes"
         trees = zip(self._starts.tolist(), self._trees, strict=False)
         return (
             {name: np.concatenate([tree[name] for tree in self._trees]) for name in names},
-            {start + node: own for start, tree in trees for node, own in sets_of(tree).items()},
+            {start + node: codes for start, tree in trees for node, codes in sets_of(tree).items()},
         )
 
     def _tree(self, number: int, tree: Tree) -> Document:
@@ -319,17 +321,14 @@ class XGBoost(Booster):
         }
 
 
-def read_objective(model: Any, learner: Document) -> tuple[Link, Floats]:
-    """The link, and the raw scores before any tree."""
+def read_objective(estimator: Any, learner: Document) -> tuple[Link, Floats]:
+    """Return the link, and the raw scores before any tree."""
     name, settings = learner["objective"]["name"], learner["learner_model_param"]
     if name not in _LINKS:
-        refuse_objective(model, name, _LINKS)
-    if int(settings.get("num_target", 1)) > 1:
-        refuse(
-            model,
-            f"{settings['num_target']} outputs (targets or quantiles)",
-            "Fit one model for each.",
-        )
+        refuse_objective(estimator, name, _LINKS)
+    if (n_targets := int(settings.get("num_target", 1))) > 1:
+        what = f"{n_targets} outputs (targets or quantiles)"
+        raise several_targets(f"This {type(estimator).__name__}", what)
     # One number before XGBoost 3.1, and a list in brackets since.
     base = np.array(settings["base_score"].strip("[]").split(","), np.float32).astype(np.float64)
     base, link = base * np.ones(max(int(settings["num_class"]), 1)), _LINKS[name]
@@ -338,21 +337,21 @@ def read_objective(model: Any, learner: Document) -> tuple[Link, Floats]:
     return link, np.log(base) if link == "exp" else base
 
 
-def rounds_used(model: Any, booster: Any) -> int:
-    """An estimator stops at its best round, and a bare booster does not."""
-    best = None if isinstance(model, type(booster)) else booster.attr("best_iteration")
+def rounds_used(estimator: Any, booster: Any) -> int:
+    """Count the rounds that predict. An estimator stops at its best, unlike a bare booster."""
+    best = None if isinstance(estimator, type(booster)) else booster.attr("best_iteration")
     n_rounds = int(booster.num_boosted_rounds())
     return n_rounds if best is None else min(int(best) + 1, n_rounds)
 
 
 def _dart_holder(learner: Document) -> Document:
-    """Where dart's weights would be, which changed in XGBoost 3.4."""
+    """Return the part that would hold dart's weights, which changed in XGBoost 3.4."""
     booster: Document = learner["gradient_booster"]
     return booster if "weight_drop" in booster else forest_of(learner)
 
 
 def as_dmatrix(X: Any) -> Any:
-    """Sparse rows stay sparse: to XGBoost an absent entry is missing, and not zero."""
+    """Return the rows as a DMatrix. Sparse rows stay sparse, as an absent entry is missing."""
     import xgboost
 
     return xgboost.DMatrix(X, enable_categorical=True)

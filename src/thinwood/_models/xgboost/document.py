@@ -1,4 +1,4 @@
-"""XGBoost's JSON model."""
+"""XGBoost's saved model: its JSON, what it records besides trees, and its binary form."""
 
 import json
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ def estimator_record(booster: Any) -> Document:
 
 
 def recorded_classes(booster: Any) -> Array | None:
-    """XGBoost 1 took any labels. None if they are 0, 1, 2 and so on, as they now must be."""
+    """Return the labels that XGBoost 1 recorded, or None if they are 0, 1, 2 and so on."""
     labels = estimator_record(booster).get("classes_", [])
     return None if labels == list(range(len(labels))) else np.array(labels)
 
@@ -47,21 +47,21 @@ def categories_of(booster: Any) -> dict[int, pd.Index]:
     if "c" not in (booster.feature_types or ()):
         return {}
     supplied = json.loads(booster.attr(_SUPPLIED) or "{}")
-    found = {int(column): pd.Index(labels) for column, labels in supplied.items()}
+    labels = {int(column): pd.Index(known) for column, known in supplied.items()}
     record = forest_of(read_document(booster)["learner"]).get("cats", {})
     for column, kept in enumerate(record.get("enc", ())):
         if kept.get("offsets"):
             letters = bytes(value % 256 for value in kept["values"])
             if letters.isascii():  # or else they are cut short: it counts characters for bytes
                 spans = pairwise(kept["offsets"])
-                found[column] = pd.Index([letters[a:b].decode() for a, b in spans])
+                labels[column] = pd.Index([letters[a:b].decode() for a, b in spans])
         elif kept["values"]:
-            found[column] = pd.Index(np.array(kept["values"], _NUMBER_TYPES[kept["type"]]))
-    return found
+            labels[column] = pd.Index(np.array(kept["values"], _NUMBER_TYPES[kept["type"]]))
+    return labels
 
 
 def unlisted_categories(booster: Any) -> dict[int, int]:
-    """See `InputRules.unlisted`. Before 3.1, XGBoost kept only the codes of pandas categories."""
+    """Return by column the fewest categories, where XGBoost before 3.1 kept only their codes."""
     types = booster.feature_types or ()
     # Types that were declared by hand, as "q" and "c", are those of a table of codes.
     if booster.feature_names is None or "q" in types or "c" not in types:
@@ -77,18 +77,18 @@ def unlisted_categories(booster: Any) -> dict[int, int]:
 
 def supply_categories(booster: Any, labels: Mapping[int, pd.Index]) -> None:
     known, fewest = json.loads(booster.attr(_SUPPLIED) or "{}"), unlisted_categories(booster)
-    for column, own in labels.items():
+    for column, listed in labels.items():
         name = (booster.feature_names or {column: column})[column]
         if (booster.feature_types or {column: "q"})[column] != "c":
             raise InputError(f"The model takes numbers in {name!r}, and no categories.")
-        if len(own) < fewest.get(column, 0):
-            raise unlisted_error([name], f", and had more than the {len(own)} given")
-        known[str(column)] = own.tolist()
+        if len(listed) < fewest.get(column, 0):
+            raise unlisted_error([name], f", and had more than the {len(listed)} given")
+        known[str(column)] = listed.tolist()
     booster.set_attr(**{_SUPPLIED: json.dumps(known)})
 
 
 def sets_of(tree: Document) -> dict[int, list[int]]:
-    """By node, the categories that go right."""
+    """Return by node the categories that go right."""
     spans = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
     return {
         node: tree["categories"][start : start + size]
@@ -100,7 +100,7 @@ _SCALAR_BYTES = dict(zip(b"ZTFiUCIlLdD", (0, 0, 0, 1, 1, 1, 2, 4, 8, 4, 8), stri
 
 
 def is_whole_ubjson(content: bytes) -> bool:
-    """XGBoost believes the lengths in its binary format, also those that pass the end."""
+    """Return whether a binary file is whole. XGBoost crashes on lengths that pass the end."""
     try:
         return _end_of_value(content, 0) <= len(content)
     except (IndexError, KeyError, RecursionError):
@@ -131,6 +131,6 @@ def _end_of_value(content: bytes, at: int) -> int:
 
 
 def _length(content: bytes, at: int) -> tuple[int, int]:
-    """Where the counted things start, and how many they are."""
+    """Return where the counted things start, and how many they are."""
     end = at + 1 + _SCALAR_BYTES[content[at]]
     return end, int.from_bytes(content[at + 1 : end], "big")

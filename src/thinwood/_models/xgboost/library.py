@@ -47,23 +47,23 @@ class XGBoostLibrary(BoosterLibrary):
         "xgboost.sklearn": "XGBClassifier XGBRanker XGBRegressor XGBRFClassifier XGBRFRegressor",
     }
 
-    def n_members(self, model: Any) -> int:
-        booster = self.booster_in(model)
+    def n_members(self, estimator: Any) -> int:
+        booster = self.booster_in(estimator)
         return 0 if booster is None else int(booster.num_boosted_rounds())
 
-    def n_nodes(self, model: Any) -> int:
-        if (booster := self.booster_in(model)) is None:
+    def n_nodes(self, estimator: Any) -> int:
+        if (booster := self.booster_in(estimator)) is None:
             return 0
         learner = read_document(booster)["learner"]
         if learner["gradient_booster"]["name"] == "gblinear":
             return 0
         forest = forest_of(learner)
-        trees = forest["trees"][: forest["iteration_indptr"][rounds_used(model, booster)]]
+        trees = forest["trees"][: forest["iteration_indptr"][rounds_used(estimator, booster)]]
         # The root and the children of splits: a node that training pruned away is still stored.
         return sum(1 + 2 * sum(left != -1 for left in tree["left_children"]) for tree in trees)
 
-    def objective(self, model: Any) -> TrainingLoss:
-        objective = json.loads(self.booster_in(model).save_config())["learner"]["objective"]
+    def objective(self, estimator: Any) -> TrainingLoss:
+        objective = json.loads(self.booster_in(estimator).save_config())["learner"]["objective"]
         if objective["name"] == "reg:quantileerror":
             listed = objective["quantile_loss_param"]["quantile_alpha"].strip("[]()")
             return TrainingLoss("pinball", round(float(listed.partition(",")[0]), 6))
@@ -72,8 +72,8 @@ class XGBoostLibrary(BoosterLibrary):
             return TrainingLoss.tweedie(round(float(power), 6))
         return _OBJECTIVES.get(objective["name"], SQUARED_ERROR)
 
-    def soundness(self, model: Any) -> Iterator[bool]:
-        if (booster := self.booster_in(model)) is None:
+    def soundness(self, estimator: Any) -> Iterator[bool]:
+        if (booster := self.booster_in(estimator)) is None:
             return
         learner = read_document(booster)["learner"]
         if learner["gradient_booster"]["name"] == "gblinear":
@@ -88,46 +88,46 @@ class XGBoostLibrary(BoosterLibrary):
             yield forms_tree(left[left != -1], right[left != -1], len(left))
             yield are_indexes(np.array(tree["split_indices"])[left != -1], booster.num_features())
 
-    def needs_view(self, model: Any) -> bool:
-        booster = self.booster_in(model)
+    def needs_view(self, estimator: Any) -> bool:
+        booster = self.booster_in(estimator)
         return booster is not None and (
-            booster is model or document.recorded_classes(booster) is not None
+            booster is estimator or document.recorded_classes(booster) is not None
         )
 
-    def view(self, model: Any) -> BoosterView:
-        booster = self.booster_in(model)
+    def view(self, estimator: Any) -> BoosterView:
+        booster = self.booster_in(estimator)
         features = booster.num_features(), booster.feature_names
-        if booster is not model:
+        if booster is not estimator:
             classes = document.recorded_classes(booster)
-            return BoosterView.of(booster, self.name, model.predict_proba, classes, *features)
-        learner = json.loads(model.save_config())["learner"]
+            return BoosterView.of(booster, self.name, estimator.predict_proba, classes, *features)
+        learner = json.loads(estimator.save_config())["learner"]
         objective = learner["objective"]["name"]
         n_classes = 2 if objective == "binary:logistic" else 0
         if objective.startswith("multi:"):
             n_classes = int(learner["learner_model_param"]["num_class"])
-        ask = partial(_ask, model, objective == "multi:softmax")  # which itself predicts a label
+        ask = partial(_ask, booster, objective == "multi:softmax")  # which itself predicts a label
         classes = np.arange(n_classes) if n_classes else None
-        return BoosterView.of(model, self.name, ask, classes, *features)
+        return BoosterView.of(estimator, self.name, ask, classes, *features)
 
-    def gives_raw_scores(self, model: Any) -> bool:
-        objective = getattr(model, "objective", None)
+    def gives_raw_scores(self, estimator: Any) -> bool:
+        objective = getattr(estimator, "objective", None)
         return callable(objective) or objective == "binary:logitraw"
 
-    def why_no_threshold(self, model: Any) -> str | None:
-        if getattr(model, "objective", None) != "binary:logitraw":
+    def why_no_threshold(self, estimator: Any) -> str | None:
+        if getattr(estimator, "objective", None) != "binary:logitraw":
             return None
         return "gives log-odds for probabilities. Fit it under binary:logistic, for the same trees"
 
-    def categories(self, model: Any) -> dict[int, pd.Index]:
-        booster = self.booster_in(model)
+    def categories(self, estimator: Any) -> dict[int, pd.Index]:
+        booster = self.booster_in(estimator)
         return {} if booster is None else document.categories_of(booster)
 
-    def unlisted(self, model: Any) -> dict[int, int]:
-        booster = self.booster_in(model)
+    def unlisted(self, estimator: Any) -> dict[int, int]:
+        booster = self.booster_in(estimator)
         return {} if booster is None else document.unlisted_categories(booster)
 
-    def supply_categories(self, model: Any, labels: Mapping[int, pd.Index]) -> None:
-        document.supply_categories(self.booster_in(model), labels)
+    def supply_categories(self, estimator: Any, labels: Mapping[int, pd.Index]) -> None:
+        document.supply_categories(self.booster_in(estimator), labels)
 
     def load(self, content: bytes, ending: str, name: str) -> Any:
         import xgboost
@@ -151,19 +151,20 @@ class XGBoostLibrary(BoosterLibrary):
         _honour(model, record)
         return model
 
-    def dump(self, model: Any, ending: str) -> bytes:
-        booster = self.booster_in(model)
-        if booster is not model:
-            role = next(own for own in _WRAPPERS if type(model).__name__.lower().endswith(own))
+    def dump(self, estimator: Any, ending: str) -> bytes:
+        booster = self.booster_in(estimator)
+        if booster is not estimator:
+            name = type(estimator).__name__.lower()
+            role = next(role for role in _WRAPPERS if name.endswith(role))
             record = {**document.estimator_record(booster), "_estimator_type": role}
             booster = booster.copy()
             booster.set_attr(**{document.ESTIMATOR: json.dumps(record)})
         return bytes(booster.save_raw(ending))
 
 
-def _honour(model: Any, record: dict[str, Any]) -> None:
-    """XGBoost itself no longer reads these settings. They stay in any file that we write."""
-    booster = model.get_booster()
+def _honour(estimator: Any, record: dict[str, Any]) -> None:
+    """Apply the settings of XGBoost 1, which later versions ignore, and record them again."""
+    booster = estimator.get_booster()
     kept = {name: record[name] for name in _HONOURED if record.get(name) is not None}
     if np.isnan(kept.get("missing", 0)):
         del kept["missing"]
@@ -171,12 +172,16 @@ def _honour(model: Any, record: dict[str, Any]) -> None:
         booster.set_attr(best_iteration=str(record["best_iteration"]))
     if kept:
         booster.set_attr(**{document.ESTIMATOR: json.dumps(kept)})
-    model.missing = kept.get("missing", np.nan)
+    estimator.missing = kept.get("missing", np.nan)
     for name in set(_CONSTRAINTS) & set(kept):
-        own = kept[name]
+        setting = kept[name]
         booster.set_param(
             booster._configure_constraints(
-                {name: tuple(own) if name == _CONSTRAINTS[0] and isinstance(own, list) else own}
+                {
+                    name: tuple(setting)
+                    if name == _CONSTRAINTS[0] and isinstance(setting, list)
+                    else setting
+                }
             )
         )
 
