@@ -17,7 +17,7 @@ _MOST_REPEATS = 10_000
 NO_REFIT = "a compressed model cannot be fitted again"
 
 
-def replaced(estimator: Any, **attributes: Any) -> Any:
+def replaced(estimator: Any, /, **attributes: Any) -> Any:
     """Return a shallow copy with some attributes replaced."""
     twin = copy.copy(estimator)
     vars(twin).update(attributes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -12,25 +12,9 @@ from thinwood._metrics.task import Task
 from thinwood._trees import heads
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import Head
-from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import InputTypeError
 from thinwood._utils.rows import count_rows
-
-
-class Threshold(NamedTuple):
-    """Of two classes, `winner` is given where the output in `column` is at least `value`."""
-
-    column: int
-    value: float
-    winner: int
-
-    @property
-    def slack(self) -> float:
-        """Return how far an output that is on the threshold can miss it in single precision."""
-        return 1e-6 * (abs(self.value) or 0.25)
-
-    def __call__(self, y_pred: Floats) -> Ints:
-        return np.where(y_pred[:, self.column] >= self.value, self.winner, 1 - self.winner)
 
 
 @dataclass(frozen=True)
@@ -68,15 +52,6 @@ class Lowered:
     def n_outputs(self) -> int:
         """Return the number of columns that it gives. A detector of outliers gives one score."""
         return 1 if self.task.kind == "outliers" else self.task.n_outputs
-
-    @property
-    def threshold(self) -> Threshold | None:
-        """Return the task's decision, in terms of those columns."""
-        decision = self.task.decision
-        if decision.threshold is None:
-            return None
-        column = 0 if self.task.kind == "outliers" else decision.thresholded
-        return Threshold(column, decision.threshold, decision.thresholded)
 
     @property
     def n_columns(self) -> int:

@@ -241,7 +241,8 @@ def compiled(source: Any, confidence: float | None, n_threads: int, again: Again
     """Compile a model and check it, or refuse a `confidence` that does not suit it."""
     require_steady(model := parse(source).lower())
     first, *others = model.ensembles
-    if confidence is not None and (model.head or model.threshold or first.n_outputs == 1):
+    has_threshold = model.task.decision.threshold is not None
+    if confidence is not None and (model.head or has_threshold or first.n_outputs == 1):
         is_single = model.n_outputs == 1
         what = "predicts numbers or one class" if is_single else "decides by its probabilities"
         what = "is a vote of several models" if others else what

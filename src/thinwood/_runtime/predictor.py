@@ -35,7 +35,8 @@ class Predictor:
             for ensemble in program.ensembles
         ]
         self.first, model = self.ensembles[0], program.source
-        self._head, self._threshold, self._is_hard = model.head, model.threshold, model.votes_hard
+        self._head, self._is_hard = model.head, model.votes_hard
+        self._decision = model.task.decision
 
     def outputs(self, matrices: Sequence[Any]) -> Floats:
         if self._head is None:
@@ -53,8 +54,8 @@ class Predictor:
         return np.concatenate(parts, axis=1)
 
     def winners(self, y_pred: Floats) -> Ints:
-        if self._threshold is not None:
-            return self._threshold(y_pred)
+        if self._decision.threshold is not None:
+            return self._decision(y_pred)
         return self.first.winners(y_pred) if self._head is None else y_pred.argmax(axis=1)
 
     def warm_up(self, dtypes: Iterable[Any]) -> None:
