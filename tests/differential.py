@@ -19,7 +19,6 @@ from contextlib import redirect_stderr, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
 
 import catboost
 import imblearn.ensemble
@@ -242,7 +241,8 @@ class Draw:
         shares = [self.pick(0.5, 0.7)] if self.task == "two classes" else [0.3, 0.65]
         codes = np.digitize(score, np.quantile(score, shares))
         labels = [[0, 1, 2], ["no", "yes", "maybe"], [7, -1, 3], [0.0, 1.0, 2.0]]
-        labels += [[False, True]] * (self.task == "two classes")
+        if self.task == "two classes":
+            labels.append([False, True])
         self.labels = labels[0] if library == "xgboost" else self.pick(*labels)
         self.y = np.array(self.labels)[codes]
 
@@ -318,10 +318,11 @@ class Draw:
         )
 
     def _wrapped(self, make, takes_raw_rows):
-        """Up to two wrappers around what `make` gives."""
+        """Put up to two wrappers around the model that `make` gives."""
         model = make()
         kinds = ["search", "vote", "calibrator" if self.classifies else "target"]
-        kinds += ["threshold"] * (self.task == "two classes")
+        if self.task == "two classes":
+            kinds.append("threshold")
         kinds = self.random.sample(kinds, self.pick(0, 0, 1, 1, 2))
         deciding = [kind for kind in kinds if kind in ("threshold", "calibrator")]
         self.has_threshold = deciding[-1:] == ["threshold"]  # a calibrator ignores one inside it
@@ -461,6 +462,7 @@ class Draw:
         )
 
 
+N_ROWS_COMPILED = 20_000  # from which `thinwood predict` uses the compiled predictor
 _ONE_SPLIT = model_selection.ShuffleSplit(1, test_size=0.2, random_state=0)
 
 
@@ -486,23 +488,23 @@ def answers_of(predictor, rows, with_shares):
     return Answers(np.asarray(predictor.predict(rows.copy())).ravel(), shares)
 
 
-def difference(ours, theirs, draw, tolerance):
-    """In words, or None if there is none."""
-    if ours.predicted.shape != theirs.predicted.shape:
-        return f"{len(ours.predicted)} answers for {len(theirs.predicted)} rows"
+def difference(served, expected, draw, tolerance):
+    """Return in words how two sets of answers differ, or None if they agree."""
+    if served.predicted.shape != expected.predicted.shape:
+        return f"{len(served.predicted)} answers for {len(expected.predicted)} rows"
     if not draw.classifies:
-        gaps = np.abs(ours.predicted - theirs.predicted) / np.abs(theirs.predicted).max()
+        gaps = np.abs(served.predicted - expected.predicted) / np.abs(expected.predicted).max()
         return _rows_beyond(gaps, tolerance, "values")
-    if theirs.shares is not None:
-        gaps = np.abs(ours.shares - theirs.shares).max(axis=1)
-        if found := _rows_beyond(gaps, tolerance, "probabilities"):
-            return found
-    differs = np.array(list(map(_label, ours.predicted))) != list(map(_label, theirs.predicted))
-    if theirs.shares is not None and not draw.has_threshold:
+    if expected.shares is not None:
+        gaps = np.abs(served.shares - expected.shares).max(axis=1)
+        if fault := _rows_beyond(gaps, tolerance, "probabilities"):
+            return fault
+    differs = np.array(list(map(_label, served.predicted))) != list(map(_label, expected.predicted))
+    if expected.shares is not None and not draw.has_threshold:
         # Rounding may break a tie either way. If it leaves the tie, the same class must win.
-        leads = [np.diff(np.sort(one.shares)[:, -2:])[:, 0] for one in (ours, theirs)]
-        chosen = [list(map(_label, draw.model.classes_)).index(_label(x)) for x in ours.predicted]
-        behind = theirs.shares.max(axis=1) - theirs.shares[np.arange(len(chosen)), chosen]
+        leads = [np.diff(np.sort(side.shares)[:, -2:])[:, 0] for side in (served, expected)]
+        chosen = [list(map(_label, draw.model.classes_)).index(_label(x)) for x in served.predicted]
+        behind = expected.shares.max(axis=1) - expected.shares[np.arange(len(chosen)), chosen]
         differs &= (behind > tolerance) | (np.maximum(*leads) == 0)
     return _rows_beyond(differs, 0, "labels")
 
@@ -539,14 +541,14 @@ class Trial:
 
     def compiled(self):
         fast, rows = self._call(thinwood.compile, self.model), self.draw.new
-        found = self._compare(self._call(answers_of, fast, rows, self.has_shares), self.tolerance)
-        if not found and hasattr(rows, "columns") and not _narrow_columns(rows):
+        fault = self._compare(self._call(answers_of, fast, rows, self.has_shares), self.tolerance)
+        if not fault and hasattr(rows, "columns") and not _narrow_columns(rows):
             answers = self._call(answers_of, fast, strangers.plain(rows), self.has_shares)
-            found = (found := self._compare(answers, self.tolerance)) and f"as records, {found}"
-        return found or self._on_odd_row(fast, self.draw.odd_row, thinwood.ThinwoodError)
+            fault = (fault := self._compare(answers, self.tolerance)) and f"as records, {fault}"
+        return fault or self._on_odd_row(fast, self.draw.odd_row, thinwood.ThinwoodError)
 
     def exported(self, ending):
-        """Without X in half of the draws, unless the call asks for it."""
+        """Export and run the model. Half of the draws pass no X, unless the call asks for it."""
         path, X = self.folder / f"model{ending}", self.draw.X if self.draw.maybe() else None
         try:
             self._call(thinwood.export, self.model, path, X)
@@ -559,9 +561,9 @@ class Trial:
         self.onnx = path if ending == ".onnx" else None
         runner = strangers.C(path, True) if ending == ".c" else strangers.RUNNERS[ending](path)
         answers = answers_of(runner, _without_masks(self.draw.new), self.has_shares)
-        found = self._compare(answers, SINGLE if ending in (".c", ".onnx") else self.tolerance)
-        found = found or self._on_odd_row(runner, _without_masks(self.draw.odd_row), ValueError)
-        return found and f"{how}, {found}"
+        fault = self._compare(answers, SINGLE if ending in (".c", ".onnx") else self.tolerance)
+        fault = fault or self._on_odd_row(runner, _without_masks(self.draw.odd_row), ValueError)
+        return fault and f"{how}, {fault}"
 
     def predicted_by_model(self):
         path, package = self.folder / "model.joblib", type(self.model).__module__.split(".")[0]
@@ -570,53 +572,57 @@ class Trial:
             self.model.save_model(path := path.with_suffix(ending))
         else:
             joblib.dump(self.model, path)
-        # A long table goes through the compiled predictor.
-        command = sys.modules["thinwood._cli.serving"]
-        with patch.object(command, "_ROWS_WORTH_COMPILING", self.draw.pick(0, 10**6, 10**6)):
-            return self.predicted(path, self.tolerance)
+        return self.predicted(path, self.tolerance, is_long=self.draw.pick(True, False, False))
 
-    def predicted(self, model_path, tolerance):
-        """A short file may show another type than its column had in training."""
+    def predicted(self, model_path, tolerance, is_long=False):
+        """Run `thinwood predict`. A few rows may show another type than training did."""
         table, output = self.folder / "new.csv", self.folder / f"{model_path.suffix[1:]}.csv"
         rows = self.draw.new[: self.draw.pick(3, N_NEW, N_NEW)]
         frame = pd.DataFrame(rows)
         if hasattr(rows, "columns") and self.draw.maybe():
             frame = frame.assign(remark="seen").iloc[:, ::-1]
-        frame.to_csv(table, index=self.draw.maybe(0.2))
-        flags = ["--probabilities"] * self.has_shares
+        lines = np.arange(N_ROWS_COMPILED if is_long else len(frame)) % len(frame)
+        frame.iloc[lines].reset_index(drop=True).to_csv(table, index=self.draw.maybe(0.2))
+        flags = ["--probabilities"] if self.has_shares else []
         self._call(_command, "predict", table, "--model", model_path, "-o", output, *flags)
-        written = pd.read_csv(output, float_precision="round_trip")
+        written = pd.read_csv(output, float_precision="round_trip", nrows=len(rows))
         shares = written.iloc[:, 1:].to_numpy() if self.has_shares else None
         answers = Answers(written["prediction"].to_numpy(), shares)
-        expected = Answers(*(None if one is None else one[: len(rows)] for one in self.expected))
-        found = difference(answers, expected, self.draw, tolerance)
-        if found and (_narrow_columns(frame) or "None" in self.draw.tags):
+        expected = Answers(*(None if part is None else part[: len(rows)] for part in self.expected))
+        fault = difference(answers, expected, self.draw, tolerance)
+        if fault and (_narrow_columns(frame) or "None" in self.draw.tags):
             as_read = answers_of(self.model, _as_pandas_reads(rows, self.model), self.has_shares)
             return difference(answers, as_read, self.draw, tolerance)
-        return found
+        return fault
 
     def _on_odd_row(self, predictor, row, refusal):
         """A row that the model refuses must get an error or NaN, unless its odd cell is unused."""
         if row is None or self.draw.classifies != self.has_shares:
             return None
-        ours = self._outputs(predictor, row, refusal)
-        theirs = self._outputs(self.model, self.draw.odd_row, Exception)
-        if ours is None and theirs is not None:
+        served = self._outputs(predictor, row, refusal)
+        expected = self._outputs(self.model, self.draw.odd_row, Exception)
+        if served is None and expected is not None:
             raise Refused("A row with an odd cell was refused, and the model takes it.")
-        if ours is not None and theirs is None:  # it may refuse pandas' NA, and take the NaN given
-            theirs = self._outputs(self.model, row, Exception)
-        if ours is not None and theirs is None and "selector" in self.draw.tags:
-            theirs = self._outputs(self.model, self.draw.usual_row, Exception)
-        if ours is None or (theirs is not None and np.allclose(ours, theirs, SINGLE, SINGLE)):
+        if (
+            served is not None and expected is None
+        ):  # it may refuse pandas' NA, and take the NaN given
+            expected = self._outputs(self.model, row, Exception)
+        if served is not None and expected is None and "selector" in self.draw.tags:
+            expected = self._outputs(self.model, self.draw.usual_row, Exception)
+        if served is None or (
+            expected is not None and np.allclose(served, expected, SINGLE, SINGLE)
+        ):
             return None
-        return f"{ours} where the model gives {theirs}, for {strangers.plain(row)}"
+        return f"{served} where the model gives {expected}, for {strangers.plain(row)}"
 
     def _outputs(self, predictor, row, refusal):
         try:
-            found = (predictor.predict_proba if self.has_shares else predictor.predict)(row.copy())
+            outputs = (predictor.predict_proba if self.has_shares else predictor.predict)(
+                row.copy()
+            )
         except refusal:
             return None
-        return None if np.isnan(found).all() else found
+        return None if np.isnan(outputs).all() else outputs
 
     def _compare(self, answers, tolerance):
         return difference(answers, self.expected, self.draw, tolerance)
@@ -648,7 +654,7 @@ def _without_masks(rows):
 
 
 def _narrow_columns(rows):
-    """Those that scikit-learn's steps may work on in float32."""
+    """Return the columns that scikit-learn's steps may work on in float32."""
     return [name for name, dtype in rows.dtypes.items() if str(dtype).lower() == "float32"]
 
 
@@ -677,8 +683,8 @@ def outcomes_of(seed, draw, endings=None):
         outcomes = []
         for name, route in Trial(draw, Path(folder)).routes(endings):
             try:
-                found = route()
-                outcomes.append(Outcome(seed, name, "fault" if found else "agrees", found or ""))
+                fault = route()
+                outcomes.append(Outcome(seed, name, "fault" if fault else "agrees", fault or ""))
             except Refused as refusal:
                 outcomes.append(Outcome(seed, name, "refused", str(refusal)))
             except Exception:
@@ -687,23 +693,24 @@ def outcomes_of(seed, draw, endings=None):
 
 
 def cause_of(refusal):
-    """The start of its message, without the names and numbers of this draw."""
+    """Return the start of a refusal, without the names and numbers of this draw."""
     words = re.sub(r"'[^']*'|\b\d[\d.,e+-]*|\b[A-Z]\w+(Classifier|Regressor|CV)\b", "_", refusal)
     return re.sub(r"_(,? _)+", "_", words)[:90]
 
 
 def run(seeds):
-    """Prints each fault as it is found and then the counts. It returns the number of faults."""
+    """Print each fault as it is found and then the counts, and return the number of faults."""
     outcomes, n_discarded = [], 0
     for seed in seeds:
         draw = Draw(seed)
-        outcomes += (found := outcomes_of(seed, draw))
+        outcomes += (of_draw := outcomes_of(seed, draw))
         n_discarded += draw.n_discarded
         if len(seeds) == 1:
             print(draw.model, pd.DataFrame(draw.new).dtypes, draw.new[:5], sep="\n")
         if (seed - seeds[0]) % 250 == 249:
-            print(f"Up to seed {seed}:", dict(Counter(one.verdict for one in outcomes)), flush=True)
-        for outcome in found:
+            counts = Counter(outcome.verdict for outcome in outcomes)
+            print(f"Up to seed {seed}:", dict(counts), flush=True)
+        for outcome in of_draw:
             if outcome.verdict == "fault" or len(seeds) == 1:
                 print(*outcome, flush=True)
     counts = Counter(outcome.verdict for outcome in outcomes)
@@ -727,6 +734,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    given = parser.parse_args()
+    options = parser.parse_args()
     gc.freeze()  # or every full collection walks the objects of all the libraries
-    sys.exit(run(range(given.first, given.first + given.draws)) > 0)
+    sys.exit(run(range(options.first, options.first + options.draws)) > 0)

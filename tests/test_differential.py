@@ -37,7 +37,7 @@ def test_the_draws_cover_everything_and_few_are_refused():
         verdicts.update(outcome.verdict for outcome in outcomes)
         covered |= draw.tags if all(outcome.verdict == "agrees" for outcome in outcomes) else set()
     lists = ("LIBRARIES", "NUMBERS", "CATEGORIES", "TASKS", "WRAPPERS", "STEPS")
-    wanted = {name for one in lists for name in getattr(differential, one)}
+    wanted = {name for kind in lists for name in getattr(differential, kind)}
     assert wanted | {"gaps", "array", "with X", "without X"} <= covered
     assert verdicts["refused"] <= MOST_REFUSED * verdicts.total()
 
@@ -57,7 +57,9 @@ def test_a_model_that_changes_after_its_answers_are_taken_is_caught(monkeypatch)
     monkeypatch.setattr(differential.Trial, "routes", with_other_leaves)
     outcomes = outcomes_of(0, draw, RUNNERS)
     assert len(outcomes) >= 6
-    assert all(one.verdict == "fault" and "values differ" in one.detail for one in outcomes)
+    for outcome in outcomes:
+        assert outcome.verdict == "fault"
+        assert "values differ" in outcome.detail
 
 
 def test_one_wrong_row_is_caught():

@@ -147,7 +147,7 @@ def categories_within(model: Any) -> Iterator[Array]:
 
 def require_steady(model: Lowered) -> None:
     """Refuse an isotonic step between scores that differ only by rounding. New rows hit it too."""
-    parts = estimators_within(model.core)
+    parts = estimators_within(model.core) if model.amplifies_rounding else ()
     pairs = (pair for part in parts for pair in getattr(part, "calibrated_classifiers_", ()))
     for calibrator in (calibrator for pair in pairs for calibrator in pair.calibrators):
         run, rise = (np.diff(getattr(calibrator, f"{axis}_thresholds_", [])) for axis in "Xy")

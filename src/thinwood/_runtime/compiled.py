@@ -148,11 +148,8 @@ class CompiledModel:
         if model.steps and not program.is_folded:
             trees, rows = replace(model, steps=[]), probes.for_the_trees(model)
             y_pred = predictor.outputs(RowReader(unfolded(trees)).through_steps(rows))
-            labels = (
-                None
-                if model.task.classes is None
-                else model.task.classes[predictor.winners(y_pred)]
-            )
+            classes = model.task.classes
+            labels = None if classes is None else classes[predictor.winners(y_pred)]
             Reference(model.core, trees, head_inputs).require(rows, Answers(y_pred, labels))
         return predictor
 

@@ -1,6 +1,6 @@
 """A model's trees run over matrices: in threads if they are large, and in blocks if sparse."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any
 
@@ -93,9 +93,7 @@ class PackedEnsemble:
             if (unread := predict_rows(X, out, *self._packed)) != ALL_READ:
                 raise self._unreadable(unread)
         else:
-            self._in_parts(
-                X, self._packed, lambda rows, at, packed: predict_rows(rows, out[at], *packed)
-            )
+            self._in_parts(predict_rows, X, [out], self._packed)
         if self._median_weights is None:
             return out
         return np.asarray(weighted_medians(out, self._median_weights[None])[0])
@@ -105,7 +103,8 @@ class PackedEnsemble:
             return (shares[:, 1] >= shares[:, 0]).astype(np.int64)
         return np.asarray(shares.argmax(axis=1))
 
-    def _in_parts(self, X: Any, packed: Packed, run: Callable[[Array, slice, Packed], int]) -> None:
+    def _in_parts(self, kernel: Any, X: Any, outs: list[Array], packed: Packed, *rule: Any) -> None:
+        """Run a kernel over parts of the rows. Of sparse ones it gets only the columns in use."""
         n_rows, columns = X.shape[0], None
         n_threads = self._n_threads if n_rows > self._most_rows_alone else 1
         size = max(-(-n_rows // (1 if n_threads == 1 else n_threads * _PARTS_A_THREAD)), 1)
@@ -117,7 +116,7 @@ class PackedEnsemble:
         def work(start: int) -> None:
             rows = slice(start, start + size)
             part = X[rows] if columns is None else dense_columns(X[rows], columns, self.rules)
-            if (unread := run(part, rows, packed)) != ALL_READ:
+            if (unread := kernel(part, *[out[rows] for out in outs], *packed, *rule)) != ALL_READ:
                 raise self._unreadable(start + unread)
 
         list(in_order(work, range(0, n_rows, size), n_threads))
@@ -153,11 +152,7 @@ class EarlyExitEnsemble(PackedEnsemble):
     def poll(self, X: Any) -> tuple[Ints, Ints]:
         """Return the code of each row's class, and the number of trees that it asked."""
         winners, polled = np.empty(X.shape[0], np.int64), np.empty(X.shape[0], np.int64)
-
-        def run(part: Array, rows: slice, packed: Packed) -> int:
-            return poll_rows(part, winners[rows], polled[rows], *packed, *self._rule)
-
-        self._in_parts(X, self._in_polling_order, run)
+        self._in_parts(poll_rows, X, [winners, polled], self._in_polling_order, *self._rule)
         # A tie turns on rounding, and so on the order of the sum.
         if len(tied := (winners < 0).nonzero()[0]):
             winners[tied] = self.winners(self.predict(X[tied]))

@@ -37,7 +37,7 @@ class UnusualRows(InputError):
 
 
 class RowReader:
-    """Reads a caller's rows for a program. It holds no trees.
+    """The reader of a caller's rows for one program. It holds no trees.
 
     With `is_strict`, it takes only the cells that the source model is sure to read in the same
     way. In a record None is missing, but in a frame it is whatever the pipeline makes of it.
@@ -60,13 +60,11 @@ class RowReader:
         self._takes_float32 = not (is_strict and program.computes)
         is_narrowed = any(rules.through_float32 for rules in every_rules)
         self._largest_integer = 2.0**24 if is_narrowed else 2.0**53  # that is held exactly
-        self._are_all_plain = all(
-            column.is_needed and column.categories is None for column in columns
-        )
         self._take_missing = all(column.takes_missing for column in columns)
         self._needed = [at for at, column in enumerate(columns) if column.is_needed]
         self._needed_names = None if names is None else [names[at] for at in self._needed]
         self._is_plain = [column.is_number and column.categories is None for column in columns]
+        self._are_all_plain = all(self._is_plain) and len(self._needed) == len(columns)
         self._derive, self._n_ensembles = Deriver(program), len(every_rules)
         self._layout: tuple[Any, list[int]] = None, []  # of the last frame of one row
         self._steps, self._has_branches = model.steps, bool(model.branches)
@@ -120,14 +118,12 @@ class RowReader:
             return self._as_frame(X) if are_records(X) else X
         # A first step without names, such as a DictVectorizer, must read the records itself.
         names = list(getattr(self._steps[0], "feature_names_in_", ())) if self._steps else []
-        if names and are_records(X):
+        if not names:
+            return X
+        if are_records(X):
             names = [name for name in names if any(name in record for record in X)]
             X = pd.DataFrame([self._values(record, names) for record in X], None, names, object)
-        elif (
-            names
-            and is_polars(X)
-            and any(cells.has_nulls() and not cells.dtype.is_numeric() for cells in X)
-        ):
+        elif is_polars(X) and any(part.has_nulls() and not part.dtype.is_numeric() for part in X):
             X = from_polars(X)
         else:
             return X
@@ -263,9 +259,10 @@ class RowReader:
         is_number = isinstance(value, _NUMBERS) or (
             isinstance(value, np.floating) and (self._takes_float32 or not column.is_number)
         )
-        if (is_number or isinstance(value, str | None)) and value in self._positions[at]:
+        is_text = isinstance(value, str)
+        if (is_number or is_text or value is None) and value in self._positions[at]:
             return float(self._positions[at][value])
-        if (is_number or isinstance(value, str)) and value in self._unused[at]:
+        if (is_number or is_text) and value in self._unused[at]:
             return float(value if column.is_number else len(self._positions[at]))
         if value is None or value is pd.NA or (is_number and value != value):
             is_known = value is None if column.missing is None else is_number
@@ -274,9 +271,7 @@ class RowReader:
         elif column.takes_unknown or column.categories is None:
             if column.is_number and is_number and self._is_in_range(value):
                 return float(value)
-            if not column.is_number and (
-                isinstance(value, str) if column.holds_text else is_number
-            ):
+            if not column.is_number and (is_text if column.holds_text else is_number):
                 return float(len(self._positions[at]))
         raise self._unusual(at, value)
 
@@ -295,6 +290,7 @@ class RowReader:
         return numbers
 
     def _by_value(self, at: int, cells: Any) -> Floats:
+        """Read a column by each distinct value, and by each kind of gap."""
         try:
             codes, distinct = pd.factorize(cells)
         except TypeError as error:
@@ -383,16 +379,13 @@ def _numbers_of_frame(frame: pd.DataFrame, rules: InputRules) -> Array:
     matrix = np.empty(frame.shape)
     for at, (name, column) in enumerate(frame.items()):
         is_category = isinstance(column.dtype, pd.CategoricalDtype)
+        is_refused_category = is_category and not rules.takes_labels
         if at in rules.labels:
             matrix[:, at] = _positions(name, column, rules.labels[at], rules)
         elif at in rules.unlisted:
             check_unlisted(column, rules.unlisted[at])
             matrix[:, at] = column.cat.codes.where(column.notna())
-        elif (
-            column.dtype.kind in "mMc"
-            or _holds_text(column)
-            or (is_category and not rules.takes_labels)
-        ):
+        elif column.dtype.kind in "mMc" or _holds_text(column) or is_refused_category:
             raise InputError(
                 f"Column {name!r} has the type {column.dtype}, and the model takes numbers there. "
                 "Convert it as in training."
@@ -415,12 +408,9 @@ def _positions(name: Any, column: pd.Series, known: pd.Index, rules: InputRules)
             f"Column {name!r} has gaps, and {rules.library} takes no missing category. Fill them "
             "as in training."
         )
-    positions = known.get_indexer(column.astype(object))
-    if rules.takes_labels and "boolean" in (
-        known.inferred_type,
-        pd.api.types.infer_dtype(column.astype(object)),
-    ):
-        as_numbers = column.astype(object).to_numpy(np.float64, na_value=np.nan)  # True is 1 there
+    positions = known.get_indexer(cells := column.astype(object))
+    if rules.takes_labels and "boolean" in (known.inferred_type, pd.api.types.infer_dtype(cells)):
+        as_numbers = cells.to_numpy(np.float64, na_value=np.nan)  # True is 1 there
         positions = known.astype(np.float64).get_indexer(as_numbers)
     new = column[(positions < 0) & column.notna().to_numpy()]
     if len(new) and rules.unknown_category == "refused":
