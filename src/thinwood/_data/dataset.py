@@ -25,8 +25,7 @@ from thinwood._leakage.dependence import (
 from thinwood._leakage.overlap import TrainOverlap
 from thinwood._metrics.base import Gathered, Metric
 from thinwood._metrics.losses import SQUARED_ERROR
-from thinwood._metrics.ranking import metrics_for_ranker
-from thinwood._metrics.registry import metrics_for
+from thinwood._metrics.registry import metrics_for, metrics_for_ranker
 from thinwood._metrics.task import Task, check_decision
 from thinwood._models.model import Model
 from thinwood._models.verify import PredictionVerifier

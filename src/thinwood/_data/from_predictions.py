@@ -64,7 +64,7 @@ def dataset_from_predictions(X: Any, y: Any, settings: Settings) -> tuple[Datase
     data, saved = _without_fold_column(members(table), y, settings)
     positions = kept if data.positions is None else kept[data.positions]
     findings = [*data.findings, *(Finding("leak_left_out", leak=leak) for leak in leaks.values())]
-    saved = replace(saved, given=(width, tuple(positions.tolist())))
+    saved = replace(saved, layout=(width, tuple(positions.tolist())))
     return replace(data, positions=positions, findings=findings), saved
 
 

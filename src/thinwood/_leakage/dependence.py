@@ -208,14 +208,9 @@ class Dependence(NamedTuple):
     near_copies: Finding | None  # what makes many rows near copies of others
 
 
-def how_rows_depend(
-    rows: DistinctRows, target: Array, copies: Ints | None, scored: DistinctRows | None = None
-) -> Dependence:
-    """Test rows that have no groups. The order tested is that of the `scored` rows, if they differ.
-
-    `target` and `copies` are those of the whole table.
-    """
-    in_order = are_in_time_order(scored or rows)
+def how_rows_depend(rows: DistinctRows, target: Array, copies: Ints | None) -> Dependence:
+    """Test rows that have no groups. `target` and `copies` are those of the whole table."""
+    in_order = are_in_time_order(rows)
     if were_oversampled(target, copies):
         return Dependence(in_order, Finding("oversampled"))
     # Unbroken blocks keep the near copies of a series apart.

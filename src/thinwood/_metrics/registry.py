@@ -1,5 +1,6 @@
 """Metrics by name."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,14 @@ import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from thinwood._metrics import base
-from thinwood._metrics.base import Gathered, Metric, Summed, Targets
+from thinwood._metrics.base import (
+    Gathered,
+    Metric,
+    Summed,
+    Targets,
+    auc_replicates,
+    average_precision_replicates,
+)
 from thinwood._metrics.custom import custom_metric
 from thinwood._metrics.losses import (
     LOSS_NAMES,
@@ -18,7 +26,6 @@ from thinwood._metrics.losses import (
     loss_named,
     metrics_of,
 )
-from thinwood._metrics.ranking import auc_replicates, average_precision_replicates
 from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, InputTypeError, listing, unknown_name
@@ -41,6 +48,7 @@ _REGRESSION_METRICS: list[Metric] = [
     _R2,
 ]
 _REGRESSION = {metric.name: metric for metric in _REGRESSION_METRICS}
+_MOST_RELEVANCE = 31
 _OF_ONE_CLASS = ("recall", "precision", "average_precision")
 _TAKEN_NAMES = (
     *("", "lambda", "accuracy", "log_loss", "rmse", "mae"),
@@ -103,6 +111,26 @@ def metrics_for(
             metrics = [_resolve(asked, classes, target, weighted, decision)]
         chosen |= {new.name: new for new in metrics if new.name not in chosen}
     return list(chosen.values())
+
+
+def metrics_for_ranker(metric: Any, relevance: Array) -> list[Metric]:
+    """Return the metric asked for, then those that are always shown beside it."""
+    name = "ndcg" if metric is None else str(metric).lower()
+    if not re.fullmatch(r"ndcg(@[1-9]\d*)?", name):
+        raise InputError(f"metric is {metric!r}. A ranker takes 'ndcg', or one such as 'ndcg@5'.")
+    if not 0 <= relevance.min() <= relevance.max() <= _MOST_RELEVANCE:
+        raise InputError(f"A ranker's y must be grades of relevance, from 0 to {_MOST_RELEVANCE}.")
+    return [
+        Gathered(
+            name=shown,
+            higher_is_better=True,
+            perfect=1,
+            tolerance=0.005,
+            is_ranking=True,
+            of_ensemble=partial(base.ndcg_replicates, float(shown.partition("@")[2] or np.inf)),
+        )
+        for shown in dict.fromkeys([name, "ndcg", "ndcg@10"])
+    ]
 
 
 def classification_metrics(n_classes: int, decision: Decision) -> dict[str, Metric]:

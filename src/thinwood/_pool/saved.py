@@ -244,7 +244,7 @@ class SavedFormat:
     n_members: int
     names: list[str] | None
     line: tuple[float, float]  # see `SavedScores`
-    given: tuple[int, tuple[int, ...]] | None = None  # the caller's width, and the members' places
+    layout: tuple[int, tuple[int, ...]] | None = None  # the table's width, and the members' places
 
     @classmethod
     def of(cls, predictions: Any, outputs: Outputs) -> "SavedFormat":
@@ -263,8 +263,8 @@ class SavedFormat:
             kept = predictions[[headings[names.index(self.names[member])] for member in members]]
             return as_outputs(self._in_class_order(kept), self.kind, self.classes, self.line)
         table = as_table(predictions)
-        if self.given is not None and table.shape[1] == self.given[0]:
-            table = table[:, list(self.given[1])]
+        if self.layout is not None and table.shape[1] == self.layout[0]:
+            table = table[:, list(self.layout[1])]
         if table.shape[1] != self.n_members:
             raise InputError(
                 f"The predictions have {table.shape[1]:,} members, but the choice was made among "

@@ -8,8 +8,7 @@ import numpy as np
 from thinwood._data.dataset import Dataset
 from thinwood._data.plan import Plan
 from thinwood._files.exports import Exported
-from thinwood._metrics.base import Targets
-from thinwood._metrics.ranking import auc_replicates
+from thinwood._metrics.base import Targets, auc_replicates
 from thinwood._pool.sample import Block, target_outputs
 from thinwood._report.findings import words
 from thinwood._report.summary import Changes, Score

@@ -15,10 +15,10 @@ from thinwood._metrics.base import (
     Metric,
     Summed,
     Targets,
+    auc_replicates,
     confusion,
     log_loss_sums,
 )
-from thinwood._metrics.ranking import auc_replicates
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.execution import in_parts
 from thinwood._utils.jit import kernel
