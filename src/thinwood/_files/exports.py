@@ -1,4 +1,4 @@
-"""Formats that are only for serving. Of these, only our file ONNX files can be loaded."""
+"""Formats that are only for serving. Of these, only thinwood's own ONNX files can be loaded."""
 
 import re
 from abc import abstractmethod
@@ -27,7 +27,7 @@ _LONGEST_TITLE = 512
 @dataclass(eq=False, kw_only=True)
 class Exported(Format):
     writer = "thinwood.export"
-    decision: Decision = MOST_PROBABLE  # without a threshold, the label is the model's file
+    decision: Decision = MOST_PROBABLE  # without a threshold, the label is the model's own
     rows: Any = None
 
     @abstractmethod
@@ -127,5 +127,5 @@ class SourceCode(Exported):
 
     def load(self, path: Path) -> Any:
         raise InputError(
-            f"{path} is source code, which runs on its file. Pass the model's file file."
+            f"{path} is source code, which runs on its own. Pass the model's own file."
         )

@@ -90,7 +90,7 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
     frame, table.target = table.frame, roles.target
     for name, dtype in frame.dtypes.items():
         if dtype.kind in "fiubmM" and name not in roles.text:
-            if dtype.kind in "fiu":  # in its proven precision
+            if dtype.kind in "fiu":  # in its own precision
                 _mask_numbers(table, name, convention)
             if not isinstance(dtype, np.dtype) and dtype.kind not in "mM":
                 frame[name] = _without_masks(frame[name])
