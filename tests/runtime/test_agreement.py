@@ -226,6 +226,12 @@ def test_sparse_rows_keep_their_meaning(export, model):
         export(model, X.astype(np.float32))
 
 
+def test_a_column_of_categories_that_was_empty_in_training():
+    rows = zoo.X.assign(kind=pd.Categorical([np.nan] * len(zoo.X)))
+    model = zoo.lgb.LGBMRegressor(**zoo.LGB).fit(rows, zoo.Y["value"])
+    assert_agrees(thinwood.compile(model), model, rows)
+
+
 def test_lightgbm_stops_at_its_best_round():
     rows = zoo.lgb.Dataset(zoo.X, zoo.Y["value"])
     booster = zoo.lgb.train({"verbose": -1}, rows, 9, keep_training_booster=True)
