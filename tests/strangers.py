@@ -19,8 +19,8 @@ def program(name):
     return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
-def call(*command, given=b""):
-    done = subprocess.run(list(map(str, command)), input=given, capture_output=True)
+def call(*command, stdin=b""):
+    done = subprocess.run(list(map(str, command)), input=stdin, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout
 
@@ -56,7 +56,7 @@ class JavaScript:
         """
         command = program("node"), "--input-type=module", "-e", source
         answer = json.loads(
-            call(*command, given=json.dumps(rows).replace("Infinity", "1e999").encode())
+            call(*command, stdin=json.dumps(rows).replace("Infinity", "1e999").encode())
         )
         if isinstance(answer, dict):
             raise ValueError(answer["error"])
@@ -83,8 +83,8 @@ class C:
             for at in self.hashed
         )
         printing = "".join(
-            f"{{ const char *own[] = {macro}; for (unsigned at = 0; at < sizeof own / sizeof *own;"
-            f" at++) {{ fputs(own[at], stdout); putchar(0); }} putchar(1); }}"
+            f"{{ const char *all[] = {macro}; for (unsigned at = 0; at < sizeof all / sizeof *all;"
+            f" at++) {{ fputs(all[at], stdout); putchar(0); }} putchar(1); }}"
             for macro in lists
         )
         main = f"""
@@ -98,7 +98,7 @@ class C:
                 if (count > 1 && words) {{ {printing} return 0; }}
                 while (fread(row, sizeof row, 1, stdin)) {{
                     {name}_predict(row, out);
-                    {f"label = ({real}){name}_label(row);" * self.classifies}
+                    {f"label = ({real}){name}_label(row);" if self.classifies else ""}
                     fwrite(out, sizeof out, 1, stdout);
                     fwrite(&label, sizeof label, 1, stdout);
                 }}
@@ -111,7 +111,9 @@ class C:
         call(program("gcc"), *flags, path, main_path, "-lm", "-o", self.binary)
         if not is_quick:
             call(program("g++"), *STRICT, "-x", "c++", "-fsyntax-only", path)
-        texts = [own.split("\0")[:-1] for own in call(self.binary, "lists").decode().split("\1")]
+        texts = [
+            printed.split("\0")[:-1] for printed in call(self.binary, "lists").decode().split("\1")
+        ]
         self.lists = {
             m.removeprefix(f"{name.upper()}_"): t for m, t in zip(lists, texts[:-1], strict=True)
         }
@@ -128,18 +130,18 @@ class C:
             elif (known := self.lists.get(f"CATEGORIES_{at}")) is not None:
                 is_text = pd.api.types.infer_dtype(cells.astype(object)) in ("string", "boolean")
                 is_text |= cells.isna().all()
-                places = {own if is_text else float(own): n for n, own in enumerate(known)}
-                keys = (str(own) if is_text else own for own in cells)
-                frame[at] = np.where(cells.isna(), np.nan, [places.get(own, -1) for own in keys])
+                places = {key if is_text else float(key): n for n, key in enumerate(known)}
+                keys = (str(key) if is_text else key for key in cells)
+                frame[at] = np.where(cells.isna(), np.nan, [places.get(key, -1) for key in keys])
         numbers = frame.astype(object).apply(pd.to_numeric, errors="coerce").to_numpy(self.dtype)
-        printed = call(self.binary, given=numbers.tobytes())
+        printed = call(self.binary, stdin=numbers.tobytes())
         return np.frombuffer(printed, self.dtype).reshape(len(frame), -1)
 
     def predict(self, rows):
-        found = self.run(rows)
+        answers = self.run(rows)
         if not self.classifies:
-            return found[:, 0]
-        return np.array(self.lists["CLASSES"])[found[:, -1].astype(int)]
+            return answers[:, 0]
+        return np.array(self.lists["CLASSES"])[answers[:, -1].astype(int)]
 
     def predict_proba(self, rows):
         return self.run(rows)[:, :-1]
@@ -154,7 +156,9 @@ class Onnx:
         inputs = self.session.get_inputs()
         if inputs[0].name != "X":
             frame = rows if hasattr(rows, "columns") else pd.DataFrame(rows).add_prefix("x")
-            return self.session.run(None, {own.name: self.column(frame, own) for own in inputs})
+            return self.session.run(
+                None, {tensor.name: self.column(frame, tensor) for tensor in inputs}
+            )
         frame = pd.DataFrame(rows).set_axis(range(rows.shape[1]), axis=1)
         metadata = self.session.get_modelmeta().custom_metadata_map
         for at, known in json.loads(metadata.get("categories", "{}")).items():
@@ -186,20 +190,20 @@ def source_for(case):
 
 
 def in_turn(case):
-    return {own: RUNNERS[own] for own in (source_for(case), ".onnx")}
+    return {ending: RUNNERS[ending] for ending in (source_for(case), ".onnx")}
 
 
-def assert_agrees(ours, model, rows, tolerance=2e-6):
-    theirs, clear = model.predict(rows), np.ones(len(rows), bool)
+def assert_agrees(runner, model, rows, tolerance=2e-6):
+    expected, clear = model.predict(rows), np.ones(len(rows), bool)
     if not len(getattr(model, "classes_", ())):
-        scale = np.abs(theirs).max()
-        np.testing.assert_allclose(ours.predict(rows), theirs, rtol=0, atol=tolerance * scale)
+        scale = np.abs(expected).max()
+        np.testing.assert_allclose(runner.predict(rows), expected, rtol=0, atol=tolerance * scale)
         return
     if hasattr(model, "predict_proba"):
         shares = model.predict_proba(rows)
-        np.testing.assert_allclose(ours.predict_proba(rows), shares, atol=tolerance, rtol=0)
+        np.testing.assert_allclose(runner.predict_proba(rows), shares, atol=tolerance, rtol=0)
         lead = np.diff(np.sort(shares)[:, -2:])[:, 0]
         clear = (lead == 0) | (lead > 4 * tolerance)
-    if isinstance(ours, C):  # whose labels are text
-        theirs = np.array(list(map(str, theirs)))
-    assert ours.predict(rows)[clear].tolist() == theirs[clear].tolist()
+    if isinstance(runner, C):  # whose labels are text
+        expected = np.array(list(map(str, expected)))
+    assert runner.predict(rows)[clear].tolist() == expected[clear].tolist()

@@ -44,11 +44,11 @@ def written(model, path, rows=None):
     return RUNNERS[path.suffix](path), b"".join(file.read_bytes() for file in files)
 
 
-def is_refused(ours, rows):
-    if isinstance(ours, strangers.C | strangers.Onnx):
-        return np.isnan(ours.predict(rows)).all()
+def is_refused(runner, rows):
+    if isinstance(runner, strangers.C | strangers.Onnx):
+        return np.isnan(runner.predict(rows)).all()
     with pytest.raises(ValueError, match=r"never seen|is missing"):
-        ours.predict(rows)
+        runner.predict(rows)
     return True
 
 
@@ -56,7 +56,7 @@ def is_refused(ours, rows):
 @pytest.mark.parametrize("handle_unknown", ["ignore", "error"])
 def test_only_the_categories_that_a_split_needs_are_named(tmp_path, ending, handle_unknown):
     model = encoded(OneHotEncoder(handle_unknown=handle_unknown), ["mail", "account", "month"])
-    ours, content = written(model, tmp_path / f"m{ending}")
+    runner, content = written(model, tmp_path / f"m{ending}")
     names = model[0].get_feature_names_out()
     used = {
         names[at] for tree in model[1].estimators_[:, 0] for at in tree.tree_.feature if at >= 0
@@ -66,12 +66,12 @@ def test_only_the_categories_that_a_split_needs_are_named(tmp_path, ending, hand
         assert f"rson{at}@".encode() not in content
         assert f"{7_654_000 + at}".encode() not in content
         assert np.float64(7_654_000 + at).tobytes() not in content
-    assert_agrees(ours, model, X)
+    assert_agrees(runner, model, X)
     for rows in (X.assign(mail="new"), X.assign(account=7_654_040), X.assign(month=0)):
         if handle_unknown == "error":
-            assert is_refused(ours, rows[:9])
+            assert is_refused(runner, rows[:9])
         else:
-            assert_agrees(ours, model, rows[:9])
+            assert_agrees(runner, model, rows[:9])
 
 
 @pytest.mark.sampled
@@ -86,17 +86,17 @@ def test_a_booster_names_no_category_that_it_lumps_with_the_rest(tmp_path, libra
     else:
         model = module.LGBMRegressor(n_estimators=2, num_leaves=2, verbose=-1, min_data_per_group=1)
     model.fit(rows, 9.0 * (rows.mail.isna() & (library == "xgboost") | (WHO == 3)))
-    ours, content = written(model, tmp_path / f"m{ending}", rows)
+    runner, content = written(model, tmp_path / f"m{ending}", rows)
     assert content.count(b"@example") <= 3
-    assert_agrees(ours, model, rows)
+    assert_agrees(runner, model, rows)
 
 
 @pytest.mark.parametrize("encoder", [OneHotEncoder(), OrdinalEncoder()], ids=["hot", "ordinal"])
 def test_c_takes_a_numbered_category_as_its_number(tmp_path, encoder):
-    ours, content = written(model := encoded(encoder, ["month"]), tmp_path / "m.c")
+    runner, content = written(model := encoded(encoder, ["month"]), tmp_path / "m.c")
     assert b"CATEGORIES" not in content
-    assert_agrees(ours, model, X)
-    assert is_refused(ours, X.assign(month=13))
+    assert_agrees(runner, model, X)
+    assert is_refused(runner, X.assign(month=13))
 
 
 @pytest.mark.sampled
@@ -106,10 +106,10 @@ def test_xgboost_with_numbered_categories_of_any_width(tmp_path, ending, dtype):
     xgboost = pytest.importorskip("xgboost", "3.1")
     rows = X[["month", "a"]].astype({"month": dtype}).astype({"month": "category"})
     model = xgboost.XGBRegressor(n_estimators=3, enable_categorical=True, n_jobs=1).fit(rows, y)
-    given = strangers.plain(rows) if dtype == "int8" else rows
-    ours, content = written(model, tmp_path / f"m{ending}", given)
+    examples = strangers.plain(rows) if dtype == "int8" else rows
+    runner, content = written(model, tmp_path / f"m{ending}", examples)
     assert b"CATEGORIES" not in content
-    assert_agrees(ours, model, rows)
+    assert_agrees(runner, model, rows)
     assert_agrees(thinwood.compile(model), model, rows)
 
 
@@ -119,10 +119,10 @@ def test_xgboost_with_numbered_categories_of_any_width(tmp_path, ending, dtype):
 def test_onnx_gives_no_answer_for_a_row_that_the_model_refuses(tmp_path, classes, no_label):
     model = encoded(OneHotEncoder(), ["mail"])
     model.steps[-1] = "trees", ensemble.AdaBoostClassifier(n_estimators=3, random_state=0)
-    ours, _ = written(model.fit(X, np.take(classes, y > 2)), tmp_path / "m.onnx")
+    runner, _ = written(model.fit(X, np.take(classes, y > 2)), tmp_path / "m.onnx")
     rows = X[:4].copy()
     rows.loc[1, "mail"], rows.loc[2, "mail"], rows.loc[3, "a"] = "new", np.nan, np.nan
-    labels, shares = ours.run(rows)
+    labels, shares = runner.run(rows)
     assert labels.tolist() == [model.predict(X[:1])[0], *[no_label] * 3]
     assert np.isnan(shares).tolist() == [[False] * 2, *[[True] * 2] * 3]
     with pytest.raises(ValueError, match="refuses 3 rows"):
@@ -155,9 +155,9 @@ def catboost():
 @every_format
 def test_booleans_are_one_and_zero_for_catboost(tmp_path, catboost, ending):
     model, rows = catboost
-    ours, _ = written(model, tmp_path / f"m{ending}", rows)
-    assert_agrees(ours, model, rows)
-    assert_agrees(ours, model, rows.astype({"member": int}))
+    runner, _ = written(model, tmp_path / f"m{ending}", rows)
+    assert_agrees(runner, model, rows)
+    assert_agrees(runner, model, rows.astype({"member": int}))
 
 
 def test_catboost_that_was_told_its_categories_is_compiled_for_both_spellings(catboost):
@@ -230,8 +230,8 @@ def test_a_record_may_hold_digits_that_the_encoder_was_fitted_on_as_numbers():
         SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore")
     )
     model = encoded(filled, ["month", "account"]).fit(rows, y)
-    found = thinwood.compile(model).predict(strangers.plain(rows))
-    np.testing.assert_allclose(found, model.predict(rows))
+    predicted = thinwood.compile(model).predict(strangers.plain(rows))
+    np.testing.assert_allclose(predicted, model.predict(rows))
 
 
 def test_c_refuses_a_column_with_two_kinds_of_gap(export):

@@ -28,7 +28,7 @@ def test_the_file_is_valid_and_describes_itself(tmp_path):
     path = thinwood.to_onnx(zoo.fitted("lgb words"), str(tmp_path / "m.onnx"))
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
-    assert [one.name for one in (*model.graph.input, *model.graph.output)] == [
+    assert [tensor.name for tensor in (*model.graph.input, *model.graph.output)] == [
         "X",
         "label",
         "probabilities",

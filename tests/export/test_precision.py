@@ -52,9 +52,9 @@ COARSE = {
 @pytest.mark.parametrize("name", COARSE)
 def test_doubles_are_taken_where_float32_is_too_coarse(tmp_path, name, has_rows, ending):
     model = boosted().fit(rows := COARSE[name], WAVE)
-    dtype, ours = exported(model, tmp_path / f"m{ending}", rows if has_rows else None)
+    dtype, runner = exported(model, tmp_path / f"m{ending}", rows if has_rows else None)
     assert dtype == "float64"
-    assert_agrees(ours, model, rows)
+    assert_agrees(runner, model, rows)
 
 
 @pytest.mark.parametrize(
@@ -62,9 +62,9 @@ def test_doubles_are_taken_where_float32_is_too_coarse(tmp_path, name, has_rows,
 )
 def test_floats_are_kept_where_they_do(tmp_path, rows):
     model = boosted().fit(rows, WAVE)
-    dtype, ours = exported(model, tmp_path / "m.onnx", rows)
+    dtype, runner = exported(model, tmp_path / "m.onnx", rows)
     assert dtype == "float32"
-    assert_agrees(ours, model, rows)
+    assert_agrees(runner, model, rows)
 
 
 def test_without_rows_the_thresholds_decide(tmp_path):
@@ -76,9 +76,9 @@ def test_without_rows_the_thresholds_decide(tmp_path):
         (boosted(1).fit(tenths, tenths[:, 0]), "float64"),  # 0.3 goes left, and its float32 right
         (boosted(1, categorical_features=[0]).fit(tenths, tenths[:, 0]), "float64"),
     ):
-        dtype, ours = exported(model, tmp_path / "m.onnx")
+        dtype, runner = exported(model, tmp_path / "m.onnx")
         assert dtype == wanted
-        assert_agrees(ours, model, np.tile([[0.3], [0.6], [0]], model.n_features_in_))
+        assert_agrees(runner, model, np.tile([[0.3], [0.6], [0]], model.n_features_in_))
 
 
 @takes_floats
@@ -124,8 +124,8 @@ def test_values_far_from_zero_keep_their_digits(tmp_path, kind, ending):
         "median": ensemble.AdaBoostRegressor(n_estimators=5, random_state=0),
         "scaled target": TransformedTargetRegressor(boosted(), transformer=StandardScaler()),
     }[kind].fit(NORMAL, 1e6 + 1.5 * NORMAL[:, 0])
-    _, ours = exported(model, tmp_path / f"m{ending}", NORMAL)
-    np.testing.assert_allclose(ours.predict(NORMAL), model.predict(NORMAL), rtol=0, atol=1e-5)
+    _, runner = exported(model, tmp_path / f"m{ending}", NORMAL)
+    np.testing.assert_allclose(runner.predict(NORMAL), model.predict(NORMAL), rtol=0, atol=1e-5)
 
 
 def test_rows_are_asked_for_only_if_their_type_can_move_a_split(tmp_path):
@@ -134,19 +134,19 @@ def test_rows_are_asked_for_only_if_their_type_can_move_a_split(tmp_path):
     with pytest.raises(ValueError, match=r"moves splits on 'a'\. Pass some rows as X"):
         thinwood.export(scaled, tmp_path / "m.py")
     assert not list(tmp_path.iterdir())
-    for given in (rows[["a"]], rows[["a"]].astype(float)):
-        assert_agrees(exported(scaled, tmp_path / "m.py", given)[1], scaled, given)
+    for table in (rows[["a"]], rows[["a"]].astype(float)):
+        assert_agrees(exported(scaled, tmp_path / "m.py", table)[1], scaled, table)
 
     eighths = rows.assign(a=rows.a.clip(0, 8))  # dividing by 8 is exact at any width
-    for step, given in (
+    for step, table in (
         (SimpleImputer(), rows),
         (make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough"), rows),
         (make_column_transformer((MaxAbsScaler(), ["a"])), eighths),
     ):
-        model = make_pipeline(step, xgboost()).fit(given, WAVE)
-        _, ours = exported(model, tmp_path / "m.py")
-        assert_agrees(ours, model, given)
-        assert_agrees(ours, model, given.astype({"a": float}))
+        model = make_pipeline(step, xgboost()).fit(table, WAVE)
+        _, runner = exported(model, tmp_path / "m.py")
+        assert_agrees(runner, model, table)
+        assert_agrees(runner, model, table.astype({"a": float}))
 
 
 def with_a_split_on_the_fill():
@@ -204,8 +204,8 @@ def test_a_scaler_before_sparse_xgboost_goes_to_c(tmp_path):
 def test_sparse_rows_are_scaled_as_sparse_rows(tmp_path, ending):
     rows = sparse.csr_matrix(NORMAL * (NORMAL[::-1] > 0), dtype=np.float32)
     model = make_pipeline(MaxAbsScaler(), xgboost()).fit(rows, NORMAL.sum(axis=1))
-    _, ours = exported(model, tmp_path / f"m{ending}", rows)
-    np.testing.assert_allclose(ours.predict(rows.toarray()), model.predict(rows), atol=1e-5)
+    _, runner = exported(model, tmp_path / f"m{ending}", rows)
+    np.testing.assert_allclose(runner.predict(rows.toarray()), model.predict(rows), atol=1e-5)
 
 
 def test_values_beyond_float32_are_refused_by_that_name(tmp_path):
@@ -220,8 +220,8 @@ SIGNS = np.array([[-2], [-1], [0], [1], [np.nan]] * 30, np.float32)
 def test_onnx_holds_no_subnormal_threshold(tmp_path):
     onnx = pytest.importorskip("onnx")
     model = xgboost().fit(SIGNS, SIGNS[:, 0] < 0)
-    _, ours = exported(model, tmp_path / "m.onnx")
-    assert_agrees(ours, model, np.array([[-1e-45], [-0.0], [0], [1e-45]], np.float32))
+    _, runner = exported(model, tmp_path / "m.onnx")
+    assert_agrees(runner, model, np.array([[-1e-45], [-0.0], [0], [1e-45]], np.float32))
     (trees,) = (node for node in onnx.load(tmp_path / "m.onnx").graph.node if node.domain)
     (thresholds,) = (field.floats for field in trees.attribute if field.name == "nodes_values")
     assert set(thresholds) == {0}
@@ -241,9 +241,9 @@ def test_fast_math_changes_no_answer(tmp_path, monkeypatch, compiler, offset):
     thinwood.export(model, tmp_path / "m.c", rows)
     monkeypatch.setattr(strangers, "SANITISED", ["-O3", "-ffast-math"])
     monkeypatch.setattr(strangers, "program", lambda name: program(name.replace("gcc", compiler)))
-    ours = strangers.C(tmp_path / "m.c")
-    assert_agrees(ours, model, rows)
-    assert np.isnan(ours.predict(rows.assign(c=np.where(rows.c, 9, np.nan)))).all()
+    runner = strangers.C(tmp_path / "m.c")
+    assert_agrees(runner, model, rows)
+    assert np.isnan(runner.predict(rows.assign(c=np.where(rows.c, 9, np.nan)))).all()
 
 
 @pytest.mark.parametrize("has_rows", [True, False])

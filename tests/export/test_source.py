@@ -35,16 +35,18 @@ def test_names_categories_and_labels_stay_text(export, ending):
     names = [*AWKWARD, "label", "value", "~0"]
     rows = pd.DataFrame(rng.choice(AWKWARD, (300, len(names))), columns=names)
     model = make_pipeline(OneHotEncoder(), DecisionTreeClassifier(random_state=0))
-    ours = export(model.fit(rows, rows["it's"]), rows, ending)
-    assert ours.predict(rows).tolist() == rows["it's"].tolist()
+    runner = export(model.fit(rows, rows["it's"]), rows, ending)
+    assert runner.predict(rows).tolist() == rows["it's"].tolist()
     if ending == ".c":
-        assert ours.lists["COLUMNS"] == names
+        assert runner.lists["COLUMNS"] == names
 
 
 @pytest.mark.parametrize("ending", [".py", ".mjs"])
 def test_rows_are_lists_or_records_and_mistakes_are_named(export, ending):
-    ours, record = export(FOREST, None, ending), plain(NEW)[0]
-    predict = ours.module["predict"] if ending == ".py" else lambda rows: ours.call("predict", rows)
+    runner, record = export(FOREST, None, ending), plain(NEW)[0]
+    predict = (
+        runner.module["predict"] if ending == ".py" else lambda rows: runner.call("predict", rows)
+    )
     wanted = FOREST.predict(NEW[:1]).tolist()
     assert predict([list(record.values())]) == predict([{"other": "?", **record}]) == wanted
     assert predict([]) == []
@@ -67,7 +69,7 @@ def test_scripts_import_nothing_that_must_be_installed(tmp_path):
     assert imported == {"binascii", "math", "struct"}
     assert "import " not in module.paths[0].read_text()
     assert (python.bytes, module.bytes) == tuple(
-        own.paths[0].stat().st_size for own in (python, module)
+        result.paths[0].stat().st_size for result in (python, module)
     )
 
 
@@ -126,11 +128,13 @@ def test_rounded_leaves_report_what_they_changed(tmp_path, model, ending):
     assert exact.changed is None
     assert coarse.bytes < fine.bytes < exact.bytes
     assert 0 < fine.largest_shift < coarse.largest_shift / 20 < 0.002
-    ours, theirs = RUNNERS[ending](coarse.paths[0]).predict(NEW), model.predict(NEW)
+    predicted, expected = RUNNERS[ending](coarse.paths[0]).predict(NEW), model.predict(NEW)
     if hasattr(model, "classes_"):
-        assert coarse.changed == np.mean(ours.astype(str) != theirs.astype(str))
+        assert coarse.changed == np.mean(predicted.astype(str) != expected.astype(str))
     else:
-        assert coarse.changed == pytest.approx(np.std(ours - theirs) / theirs.std(), rel=0.2)
+        assert coarse.changed == pytest.approx(
+            np.std(predicted - expected) / expected.std(), rel=0.2
+        )
     assert "Rounding the leaves to 8 bits" in str(coarse)
 
 
@@ -158,8 +162,8 @@ def test_without_its_runtime_the_tables_are_checked(tmp_path, monkeypatch, endin
     assert_agrees(RUNNERS[ending](result.paths[0]), FOREST, NEW)
 
 
-def _reversed(found):
-    return *found[:2], found[2][::-1]
+def _reversed(orders):
+    return *orders[:2], orders[2][::-1]
 
 
 def test_a_wrong_export_never_replaces_the_files(tmp_path, monkeypatch):
@@ -241,14 +245,14 @@ def test_only_source_that_thinwood_wrote_is_replaced(tmp_path, name, mine):
 
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_a_threshold_decides_the_label(export, ending):
-    ours = export(BOOSTER, X, ending, threshold=0.2).predict(NEW).astype(str)
-    assert (ours == (BOOSTER.predict_proba(NEW)[:, 1] >= 0.2).astype(str)).all()
-    assert (ours != BOOSTER.predict(NEW).astype(str)).any()
+    labels = export(BOOSTER, X, ending, threshold=0.2).predict(NEW).astype(str)
+    assert (labels == (BOOSTER.predict_proba(NEW)[:, 1] >= 0.2).astype(str)).all()
+    assert (labels != BOOSTER.predict(NEW).astype(str)).any()
 
     shares = FOREST.predict_proba(NEW)
     wanted = np.where(shares[:, 1] >= 0.75, 1, 2 * (shares[:, 2] > shares[:, 0]))
-    ours = export(FOREST, X, ending, threshold=0.75, pos_label=1).predict(NEW).astype(int)
-    assert ours.tolist() == wanted.tolist() != FOREST.predict(NEW).tolist()
+    labels = export(FOREST, X, ending, threshold=0.75, pos_label=1).predict(NEW).astype(int)
+    assert labels.tolist() == wanted.tolist() != FOREST.predict(NEW).tolist()
 
 
 def test_a_threshold_needs_a_class_and_probabilities(tmp_path):

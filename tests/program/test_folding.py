@@ -240,7 +240,7 @@ def test_no_double_changes_sides(seed, scaler, kind):
 @pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_float32_columns_are_scaled_in_float32(export, ending):
-    rows, new = (own[NUMBERS].astype(np.float32) for own in (X, NEW))
+    rows, new = (frame[NUMBERS].astype(np.float32) for frame in (X, NEW))
     model = make_pipeline(SimpleImputer(), pre.StandardScaler(), forest()).fit(rows, TWO)
     assert (model.predict_proba(new) != model.predict_proba(new.astype(float))).any()
     assert_agrees(thinwood.compile(model), model, new, 1e-12)
@@ -251,7 +251,7 @@ def test_float32_columns_are_scaled_in_float32(export, ending):
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_columns_without_names(export, ending):
     numbers, mixed = (
-        [own[columns].to_numpy() for own in (X, NEW)] for columns in (NUMBERS, ["job", "age"])
+        [frame[columns].to_numpy() for frame in (X, NEW)] for columns in (NUMBERS, ["job", "age"])
     )
     encode = branches((hot(), [0]), (pre.RobustScaler(), [1]))
     for step, (rows, new) in ((pre.MinMaxScaler(), numbers), (encode, mixed)):
@@ -275,7 +275,9 @@ def test_a_boosters_own_categories_pass_through(export, ending):
 
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_none_is_missing_where_training_had_it_so(export, ending):
-    rows, new = (own[["job"]].astype(object).where(own[["job"]].notna(), None) for own in (X, NEW))
+    rows, new = (
+        frame[["job"]].astype(object).where(frame[["job"]].notna(), None) for frame in (X, NEW)
+    )
     model = make_pipeline(hot(), forest()).fit(rows, TWO)
     assert_agrees(export(model, rows, ending), model, new)
     assert_agrees(thinwood.compile(model), model, new, 1e-12)
@@ -299,13 +301,13 @@ def test_what_the_pipeline_refuses_is_refused(export):
     model = make_pipeline(step, ensemble.AdaBoostClassifier(n_estimators=4)).fit(X, TWO)
     in_c = export(model, None, ".c")
     for rows in (X[:2].assign(town="new"), X[:2].assign(town=np.nan), X[:2].assign(age=np.nan)):
-        for ours in (
+        for served in (
             thinwood.compile(model),
             export(model, None, ".py"),
             export(model, None, ".mjs"),
         ):
             with pytest.raises(ValueError, match=r"never seen|missing|unknown|NaN|isnan"):
-                ours.predict(rows)
+                served.predict(rows)
         assert np.isnan(in_c.run(rows)[:, :2]).all()
         assert (in_c.run(rows)[:, 2] == -1).all()
 
@@ -347,7 +349,7 @@ def test_polars_frames_and_records(name):
     polars, rows, new = pytest.importorskip("polars"), X, NEW
     if name != "usual":
         kept = NUMBERS + ["job"] * (name != "bare")
-        rows, new = (own.astype({"job": "category"})[kept].add_prefix("a ") for own in (X, NEW))
+        rows, new = (frame.astype({"job": "category"})[kept].add_prefix("a ") for frame in (X, NEW))
     model = fitted(name) if name == "usual" else lightgbm(min_data_per_group=3).fit(rows, TWO)
     fast, wanted = thinwood.compile(model), model.predict_proba(new)
     frame = polars.DataFrame(plain(new))
@@ -368,7 +370,7 @@ def test_a_marker_that_float32_cannot_hold(export, ending):
 
 
 def test_small_integers_beside_float32_are_scaled_in_float32(export):
-    rows, new = (own[["age", "debt"]].astype({"age": "u1", "debt": "f4"}) for own in (X, NEW))
+    rows, new = (frame[["age", "debt"]].astype({"age": "u1", "debt": "f4"}) for frame in (X, NEW))
     model = make_pipeline(pre.StandardScaler(), forest()).fit(rows, TWO)
     assert_agrees(export(model, rows, ".py"), model, new)
     assert_agrees(thinwood.compile(model), model, new, 1e-12)

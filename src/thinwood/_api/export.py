@@ -34,12 +34,12 @@ class ExportResult:
     was_run : bool
         False where there was no compiler or Node, so that only the tables were checked.
     rows : int
-        The rows of ``X`` on which it was checked, besides made-up ones.
+        The rows of ``X`` on which it was checked, besides synthetic ones.
     leaf_bits : int or None
         As it was given.
     changed : float or None
         With `leaf_bits`, the share of those rows whose class the rounding changes from that of
-        the exact export; or of the made-up rows, if there was no ``X``. For regression it is
+        the exact export; or of the synthetic rows, if there was no ``X``. For regression it is
         the root mean square difference over the model's standard deviation.
     largest_shift : float or None
         Likewise, of a probability or a value.
@@ -63,7 +63,7 @@ class ExportResult:
     _output: str
 
     def to_dict(self) -> dict[str, Any]:
-        """As ``--json`` prints it."""
+        """Return the result as ``--json`` prints it."""
         figures = {key: value for key, value in asdict(self).items() if not key.startswith("_")}
         return {**figures, "paths": list(map(str, self.paths))}
 
@@ -71,18 +71,15 @@ class ExportResult:
         return str(self.paths[0])
 
     def __str__(self) -> str:
-        size = (
-            f"at most {byte_size(self.bytes)} compiled"
-            if self.format == "c"
-            else byte_size(self.bytes)
-        )
+        size = byte_size(self.bytes)
+        size = f"at most {size} compiled" if self.format == "c" else size
         rows = f"{self.rows:,} of your rows" if self.rows else "made-up rows"
         checked = "It was run, and matches" if self.was_run else "It was not run. Its tables match"
+        model = "model" if self.changed is None else "rounded model"
         lines = [
             f"Wrote {' and '.join(map(str, self.paths))}: {self.nodes:,} nodes in {size}.",
-            f"{checked} the "
-            f"{'rounded ' * (self.changed is not None)}model on "
-            f"{f'{rows} and on ' if self.rows else ''}rows that lie on its thresholds.",
+            f"{checked} the {model} on {f'{rows} and on ' if self.rows else ''}rows that lie on "
+            "its thresholds.",
         ]
         if self.format in ("c", "onnx") and self.dtype == "float64":
             lines.append("It takes its numbers as doubles.")
@@ -90,10 +87,10 @@ class ExportResult:
             what = f"changed {self.changed:.2%} of the decisions"
             if self._output == "value":
                 what = f"moved the values by {self.changed:.2%} of their standard deviation"
+            advice = "" if self.rows else " Pass real rows for a true figure."
             lines.append(
                 f"Rounding the leaves to {self.leaf_bits} bits {what} on {rows}, and no "
-                f"{self._output} by more than "
-                f"{self.largest_shift:.2g}.{' Pass real rows for a true figure.' * (not self.rows)}"
+                f"{self._output} by more than {self.largest_shift:.2g}.{advice}"
             )
         return "\n".join([*lines, *(f"Caution: {caution}" for caution in self.cautions)])
 
@@ -118,7 +115,7 @@ def export(
     path : path
         Its ending gives the language: ``.c`` (with a ``.h``), ``.py``, ``.mjs`` or ``.onnx``.
     X : rows, optional
-        Real rows to check on, besides made-up ones that lie on the thresholds. They show which
+        Real rows to check on, besides synthetic ones that lie on the thresholds. They show which
         columns are float32, and whether C and ONNX must take doubles. They also supply any
         categories that the model does not record. Most pipelines with a scaler need them.
     leaf_bits : {8, 16}, optional
@@ -229,7 +226,8 @@ def to_onnx(
 
 
 def format_for(path: Path, leaf_bits: int | None) -> Exported:
-    known = {end: own for own in FORMATS if isinstance(own, Exported) for end in own.suffixes}
+    exported = (format for format in FORMATS if isinstance(format, Exported))
+    known = {ending: format for format in exported for ending in format.suffixes}
     if path.suffix.lower() not in known:
         raise InputError(f"The ending of {path} names no language. Use one of {', '.join(known)}.")
     format = known[path.suffix.lower()].with_leaf_bits(check_leaf_bits(leaf_bits))

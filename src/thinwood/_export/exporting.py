@@ -1,4 +1,4 @@
-"""Writing a model in another language, and running the result against the user's own model."""
+"""Writing a model in another language, and running the result against the user's model."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -32,8 +32,8 @@ from thinwood._utils.errors import InputError, InputTypeError, listing
 from thinwood._utils.rows import check_table, count_rows, spread, take_rows
 
 _PROBE_ROWS = 2048
-_OFF_STEEP_PARTS = 0.9  # the least share of rows where a head does not magnify rounding
-_MOST_GIVEN_ROWS, _MOST_GIVEN_CELLS = 20_000, 20_000_000
+_SHARE_UNAMPLIFIED = 0.9  # the least share of rows where a head does not magnify rounding
+_MOST_REAL_ROWS, _MOST_REAL_CELLS = 20_000, 20_000_000
 
 Files = dict[str, bytes]  # by their endings, the first of which is the one asked for
 
@@ -80,18 +80,16 @@ class Language(ABC):
 
     def most_rows(self, program: Program) -> int:
         """Return how many rows the export can run in a second or two."""
-        return min(_MOST_GIVEN_ROWS, _most_rows(program))
+        return min(_MOST_REAL_ROWS, _most_rows(program))
 
     def sums_in_float32(self, program: Program) -> bool:
         return program.dtype is np.float32
 
     def check_supported(self, program: Program) -> None:
-        source = program.source
+        name, classes = program.source.name, program.source.task.classes
         program.operations()  # which refuses a head that cannot be traced
-        if source.task.classes is not None and not _are_plain(source.task.classes):
-            raise self.refusal(
-                f"This {source.name} has labels of the type {source.task.classes.dtype}"
-            )
+        if classes is not None and not _are_plain(classes):
+            raise self.refusal(f"This {name} has labels of the type {classes.dtype}")
 
     def refusal(self, what: str) -> InputTypeError:
         return InputTypeError(
@@ -104,9 +102,9 @@ class Export(NamedTuple):
     output: str  # what it gives: a "probability", a "score" or a "value"
     n_nodes: int
     n_bytes: int
-    n_rows: int  # given, on which it was checked
+    n_rows: int  # of the user's, on which it was checked
     dtype: str  # of the numbers that it takes
-    changed: float | None  # by rounding leaves, on those rows or else on made-up ones
+    changed: float | None  # by rounding leaves, on those rows or else on synthetic ones
     largest_shift: float | None
     cautions: list[str]
 
@@ -119,13 +117,13 @@ class Prepared(NamedTuple):
 
 @usual_errors()
 def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PROBABLE) -> Prepared:
-    """What will be written. `X` shows the types of the columns, and how precise they are."""
+    """Return what will be written. `X` shows the types of the columns, and their precision."""
     frame = from_polars(X) if is_polars(X) else X
     folded = _folded(_deciding(parse(with_categories(model, frame)).lower(), decision), frame)
     language.check_supported(folded)
     if X is not None:
         X = check_table(_reader(folded).as_trained(X))
-        X = take_rows(X, spread(count_rows(X), min(_MOST_GIVEN_ROWS, _most_rows(folded))))
+        X = take_rows(X, spread(count_rows(X), min(_MOST_REAL_ROWS, _most_rows(folded))))
     shipped = with_needed_categories(folded)
     if language.prefers_float32(shipped):
         rows = None if X is None else partial(_numbers, folded, X)
@@ -135,7 +133,7 @@ def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PR
 
 @usual_errors()
 def checked_export(language: Language, model: Any, X: Any, decision: Decision) -> Export:
-    """The file and the model are both given raw rows: probes, and `X` if there is one."""
+    """Return the files, once they agree with the model on probe rows and on any `X`."""
     folded, shipped, X = prepare(language, model, X, decision)
     source, most = folded.source, language.most_rows(folded)
     require_steady(source)
@@ -178,7 +176,7 @@ def checked_export(language: Language, model: Any, X: Any, decision: Decision) -
     output = "probability" if source.task.has_probabilities else "score"
     return Export(
         files,
-        "value" if source.task.classes is None else output,
+        output if source.task.has_classes else "value",
         folded.n_nodes,
         language.size(shipped),
         0 if X is None else count_rows(X),
@@ -188,42 +186,40 @@ def checked_export(language: Language, model: Any, X: Any, decision: Decision) -
     )
 
 
-def as_table(model: Program, X: Any) -> pd.DataFrame:
-    """The cells of `X` as they are, in the model's order. Columns that are not read hold 0."""
-    width = len(model.columns)
+def as_table(program: Program, X: Any) -> pd.DataFrame:
+    """Return the raw cells of `X` in the model's order. Columns that are not read hold 0."""
+    width = len(program.columns)
     if sparse.issparse(X):
-        X = dense_columns(X, np.arange(X.shape[1]), _sparse_rules(model.source))
+        X = dense_columns(X, np.arange(X.shape[1]), _sparse_rules(program.source))
     if not isinstance(X, pd.DataFrame):
         X = pd.DataFrame(np.asarray(X, getattr(X, "dtype", object)))
-        places = _reader(replace(model, names=None)).places(X)
+        places = _reader(replace(program, names=None)).places(X)
     else:
-        places = _reader(model).places(X)
-    needed = [at for at, column in enumerate(model.columns) if column.is_needed]
+        places = _reader(program).places(X)
+    needed = [at for at, column in enumerate(program.columns) if column.is_needed]
     table = pd.DataFrame(X.iloc[:, places].to_numpy(object), columns=needed, dtype=object)
     return table.reindex(columns=range(width), fill_value=0)
 
 
-def read(model: Program, table: pd.DataFrame) -> Floats:
-    """One number for each cell of `as_table`."""
-    return _reader(model).table(table.to_numpy(object))
+def read(program: Program, table: pd.DataFrame) -> Floats:
+    """Return one number for each cell of a table from `as_table`."""
+    return _reader(program).table(table.to_numpy(object))
 
 
-def _numbers(model: Program, X: Any) -> Floats:
+def _numbers(program: Program, X: Any) -> Floats:
     is_plain = isinstance(X, pd.DataFrame) or type(X) is np.ndarray
-    return _reader(model).table(X) if is_plain else read(model, as_table(model, X))
+    return _reader(program).table(X) if is_plain else read(program, as_table(program, X))
 
 
 def _folded(source: Lowered, X: Any) -> Program:
-    """A step's rounding depends on the types and the storage of `X`, as may a library's."""
+    """Return the program for the types and the storage of `X`, on which rounding depends."""
     dtype = X.dtype if isinstance(X, np.ndarray) or sparse.issparse(X) else np.dtype(np.float64)
     kinds = {kind for ensemble in source.ensembles for kind in ensemble.rules.through_float32}
     if not source.steps and dtype.kind in kinds & set("iu") and np.abs(X).max() > 2**24:
-        ensembles = [
-            replace(one, rules=replace(one.rules, dtype=np.float32))
-            if one.rules.through_float32
-            else one
-            for one in source.ensembles
-        ]
+        ensembles = list(source.ensembles)
+        for at, ensemble in enumerate(ensembles):
+            if ensemble.rules.through_float32:
+                ensembles[at] = replace(ensemble, rules=replace(ensemble.rules, dtype=np.float32))
         source = replace(source, ensembles=ensembles)
         return fold(source, dict.fromkeys(range(source.n_features), np.float32))
     folded = fold(source, is_sparse=(is_sparse := sparse.issparse(X) and bool(source.steps)))
@@ -246,44 +242,43 @@ def _deciding(model: Lowered, decision: Decision) -> Lowered:
         raise InputTypeError(
             f"This {model.name} gives no probabilities for a threshold to cut. Leave threshold out."
         )
-    column = decision.thresholded
-    return replace(model, task=model.task.with_threshold(decision.threshold, column))
+    return replace(model, task=model.task.with_threshold(decision.threshold, decision.thresholded))
 
 
-def _reader(model: Program) -> RowReader:
-    return RowReader(model, is_strict=False)
+def _reader(program: Program) -> RowReader:
+    return RowReader(program, is_strict=False)
 
 
-def _most_rows(model: Program) -> int:
-    return _MOST_GIVEN_CELLS // max(len(model.columns), model.source.n_features) + 1
+def _most_rows(program: Program) -> int:
+    return _MOST_REAL_CELLS // max(len(program.columns), program.source.n_features) + 1
 
 
 def _sparse_rules(model: Lowered) -> InputRules:
-    """Those that say what an absent cell means. To a step it is zero."""
+    """Return the rules that say what an absent cell means. To a step it is zero."""
     return InputRules() if model.steps else model.ensembles[0].rules
 
 
 def _advice(
-    model: Program,
+    program: Program,
     table: pd.DataFrame,
-    is_given: bool,
+    are_real: bool,
     is_single: bool,
     gaps: Floats,
     is_wrong: Bools,
 ) -> str:
     """Name the likely cause of a failed check, from the rows that differ."""
     wrong = table[is_wrong]
-    for at, cells in wrong.items() if is_given else ():
+    for at, cells in wrong.items() if are_real else ():
         kinds = [cell for cell in cells if cell is None or cell is pd.NA or cell == ""]
         if len(kinds) == len(cells):
             return (
-                f"Column {(model.names or wrong.columns)[at]!r} of X holds {kinds[0]!r} there, "
+                f"Column {(program.names or wrong.columns)[at]!r} of X holds {kinds[0]!r} there, "
                 "which the model takes for a category and the export for a missing value. Write "
                 "missing values as in training."
             )
     if is_single and not 100 * SINGLE_PRECISION < gaps.max() < np.inf:
         return "It adds its trees in float32, which is not enough here. Export to Python instead."
-    rows = "rows of X" if is_given else "made-up rows"
+    rows = "rows of X" if are_real else "made-up rows"
     return f"The first of those {rows} is {listing(wrong.iloc[0], 20)}. Use the model as it is."
 
 
@@ -291,13 +286,13 @@ def _check_rounded(model: Lowered, answers: Answers, expected: Answers, what: st
     gaps = np.abs(answers.y_pred[: len(expected.y_pred)] - expected.y_pred).max(axis=1)
     gaps /= np.abs(expected.y_pred).max() or 1
     if model.amplifies_rounding:  # the exact export was checked on every row
-        gaps = np.sort(gaps)[: int(_OFF_STEEP_PARTS * len(gaps))]
+        gaps = np.sort(gaps)[: int(_SHARE_UNAMPLIFIED * len(gaps))]
     if not (gaps <= SINGLE_PRECISION).all():
         raise disagreement(what, model, gaps, SINGLE_PRECISION)
 
 
 def _changes(answers: Answers, original: Answers) -> tuple[float, float]:
-    """The first is as `max_changed` has it."""
+    """Return the change that `max_changed` limits, and the largest shift of any output."""
     shifts = np.abs(answers.y_pred - original.y_pred)
     if answers.labels is not None:
         return float(np.mean(answers.labels != original.labels)), float(shifts.max())

@@ -27,40 +27,40 @@ _LARGEST_OFFSET = 1000  # of predictions, as a multiple of their range
 Rounding = Callable[[Floats], Array]
 
 
-def suited_to(model: Program, rows: Callable[[], Floats] | None) -> Program:
-    """The model for float32 rows; or as it is, if its thresholds or these rows need doubles."""
-    if not all(map(_are_single, model.codes.values())):
-        return model
-    by_column = {at: on[_is_inside(on)] for at, on in model.thresholds.items()}
+def suited_to(program: Program, rows: Callable[[], Floats] | None) -> Program:
+    """Return the program for float32 rows, unless its thresholds or these rows need doubles."""
+    if not all(map(_are_single, program.codes.values())):
+        return program
+    by_column = {at: on[_is_inside(on)] for at, on in program.thresholds.items()}
     by_column = {at: on for at, on in by_column.items() if len(on)}
     roundings: dict[int, Rounding | None]
     if rows is None or not by_column:
         roundings = {at: None if _is_crowded(on) else rounded_down for at, on in by_column.items()}
         # A step moves thresholds that lay beside the training values, so they show nothing more.
         if by_column and (
-            model.computes or _splits_on_decimals(np.concatenate([*by_column.values()]))
+            program.computes or _splits_on_decimals(np.concatenate([*by_column.values()]))
         ):
-            return model
+            return program
     else:
         matrix = rows()
         roundings = {
-            at: _rounding(on, np.append(matrix[:, at], _markers(model, at)))
+            at: _rounding(on, np.append(matrix[:, at], _markers(program, at)))
             for at, on in by_column.items()
         }
     if None in roundings.values():
-        return model
-    chosen = {at: roundings.get(at) or rounded_down for at in (*roundings, *model.codes)}
-    ensembles = [_rounded(model, ensemble, chosen) for ensemble in model.ensembles]
+        return program
+    chosen = {at: roundings.get(at) or rounded_down for at in (*roundings, *program.codes)}
+    ensembles = [_rounded(program, ensemble, chosen) for ensemble in program.ensembles]
     adjusted = [
-        _rounded_span(span, chosen.get(span.column, rounded_down)) for span in model.adjusted
+        _rounded_span(span, chosen.get(span.column, rounded_down)) for span in program.adjusted
     ]
     return replace(
-        model, ensembles=ensembles, adjusted=adjusted, dtype=np.float32, roundings=chosen
+        program, ensembles=ensembles, adjusted=adjusted, dtype=np.float32, roundings=chosen
     )
 
 
 def expressible(exact: Program, rounded: Program, rows: Floats) -> Floats:
-    """Where a split could tell the doubles in a cell apart, one that goes the way of the cell."""
+    """Return the rows, where each double is moved to one that goes the way of its float32 cell."""
     rows = rows.copy()
     for at, rounding in rounded.roundings.items():
         cells, on = nearest(rows[:, at]), exact.thresholds.get(at, np.zeros(0))
@@ -70,18 +70,18 @@ def expressible(exact: Program, rounded: Program, rows: Floats) -> Floats:
     return rows
 
 
-def favours_doubles(model: Program) -> bool:
-    """Whether some threshold was rounded for rows of doubles, and not for rows of float32."""
-    return any(rounding is not rounded_down for rounding in model.roundings.values())
+def favours_doubles(program: Program) -> bool:
+    """Return whether a threshold was rounded for rows of doubles, and not for rows of float32."""
+    return any(rounding is not rounded_down for rounding in program.roundings.values())
 
 
-def hides_predictions(model: Program) -> bool:
-    """Whether they lie so far from zero, as 1e6 ± 1.5 does, that float32 would blur them."""
-    source = model.source
-    if source.task.classes is not None or source.sums_in_float32:
+def hides_predictions(program: Program) -> bool:
+    """Return whether predictions lie so far from zero, as 1e6 ± 1.5 does, that float32 blurs."""
+    source = program.source
+    if source.task.has_classes or source.sums_in_float32:
         return False
     with np.errstate(all="ignore"):
-        ends = np.column_stack([_range_of(ensemble) for ensemble in model.ensembles])
+        ends = np.column_stack([_range_of(ensemble) for ensemble in program.ensembles])
         ends = ends if source.head is None else applied(source.head, ends)
         return bool(np.abs(ends).max() > _LARGEST_OFFSET * np.ptp(ends) > 0)
 
@@ -92,7 +92,7 @@ def nearest(values: Array) -> Array:
 
 
 def _range_of(ensemble: TreeEnsemble) -> Floats:
-    """The least and the greatest value that its leaves could add up to."""
+    """Return the least and the greatest value that an ensemble's leaves could add up to."""
     nodes = ensemble.nodes
     leaves = np.where(nodes.left < 0, nodes.value[:, 0], np.nan)
     ends = np.array([end.reduceat(leaves, nodes.start[:-1]) for end in (np.fmin, np.fmax)])
@@ -106,21 +106,21 @@ def _are_single(values: Floats) -> bool:
 
 
 def _is_inside(thresholds: Floats) -> Bools:
-    """Of a cell. Others lie between two, as when a library casts its rows to float32 itself."""
+    """Return which thresholds lie inside a float32 cell, and not between two cells."""
     on = thresholds.clip(-_LARGEST, _LARGEST)
     return np.asarray((np.abs(on) < _LARGEST) & (nearest(on) == nearest(np.nextafter(on, np.inf))))
 
 
-def _markers(model: Program, column: int) -> list[float]:
-    """Zero and the plain numbers that mean missing, which must hold even if no row shows them."""
-    spans = [span for span in model.adjusted if span.column == column and span.low <= span.high]
+def _markers(program: Program, column: int) -> list[float]:
+    """Return zero and the numbers that mean missing, which must hold even if no row shows them."""
+    spans = [span for span in program.adjusted if span.column == column and span.low <= span.high]
     highs = np.array([span.high for span in spans])
     pairs = zip(spans * 2, [*rounded_down(highs).tolist(), *_decimals(highs)], strict=True)
     return [0, *(value for span, value in pairs if span.low <= value <= span.high)]
 
 
 def _rounding(thresholds: Floats, values: Floats) -> Rounding | None:
-    """One that sends every value the right way, and will do so for others like them."""
+    """Return a rounding that sends these values and others like them the right way, or None."""
     values = np.unique(values[~np.isnan(values)])
     if _are_single(values):
         return rounded_down
@@ -136,7 +136,7 @@ def _rounding(thresholds: Floats, values: Floats) -> Rounding | None:
 
 
 def _is_crowded(thresholds: Floats) -> bool:
-    """Whether a column's values lie close together beside their size, as times and places do."""
+    """Return whether a column's values lie close together beside their size, as times do."""
     sizes, cells = np.abs(thresholds), np.abs(np.spacing(nearest(thresholds)))
     if sizes.max() < _LARGEST_WHOLE:
         between_wholes = np.abs(2 * thresholds - np.rint(2 * thresholds)) <= cells
@@ -146,7 +146,7 @@ def _is_crowded(thresholds: Floats) -> bool:
 
 
 def _are_in_doubt(thresholds: Floats, values: Floats) -> bool:
-    """Whether their cells cover too much of where the values lie, outliers such as 0 aside."""
+    """Return whether the thresholds' cells cover too much of where most of the values lie."""
     width = min(np.ptp(values), 4 * np.ptp(np.quantile(values, [0.25, 0.75], method="nearest")))
     cells = np.abs(np.spacing(nearest(thresholds)))
     in_doubt = cells.mean(dtype=float) * min(len(thresholds), _MOST_SPLITS)
@@ -154,7 +154,7 @@ def _are_in_doubt(thresholds: Floats, values: Floats) -> bool:
 
 
 def _splits_on_decimals(thresholds: Floats) -> bool:
-    """Whether they are decimals that float32 cannot spell, or would carry to their other side."""
+    """Return whether thresholds are decimals that float32 cannot spell, or would carry across."""
     if (_has_digits(thresholds, 10) & ~_has_digits(thresholds, 7)).mean() > _MANY_SPLITS:
         return True
     decimals = _decimals(thresholds)
@@ -162,20 +162,20 @@ def _splits_on_decimals(thresholds: Floats) -> bool:
     if np.isclose(decimals, thresholds, rtol=1e-13, atol=0)[crosses].any():
         return True
     # A step's arithmetic leaves a threshold only near its decimal, as others are by chance.
-    n_short = sum(float(f"{one:.{_FEW_DIGITS}g}") == one for one in decimals[crosses].tolist())
+    n_short = sum(float(f"{x:.{_FEW_DIGITS}g}") == x for x in decimals[crosses].tolist())
     return bool(n_short > _MANY_SPLITS * len(thresholds))
 
 
 def _has_digits(values: Floats, n_digits: int) -> Bools:
-    return np.isclose([float(f"{one:.{n_digits}g}") for one in values.tolist()], values, 1e-15, 0)
+    return np.isclose([float(f"{x:.{n_digits}g}") for x in values.tolist()], values, 1e-15, 0)
 
 
 def _rounded(
-    model: Program, ensemble: TreeEnsemble, roundings: dict[int, Rounding]
+    program: Program, ensemble: TreeEnsemble, roundings: dict[int, Rounding]
 ) -> TreeEnsemble:
-    threshold, columns = ensemble.nodes.threshold.copy(), model.compared_columns(ensemble.nodes)
+    threshold, columns = ensemble.nodes.threshold.copy(), program.compared_columns(ensemble.nodes)
     for rounding in set(roundings.values()):
-        at = np.isin(columns, [column for column, one in roundings.items() if one is rounding])
+        at = np.isin(columns, [column for column, way in roundings.items() if way is rounding])
         distinct, place = np.unique(threshold[at], return_inverse=True)
         threshold[at] = rounding(distinct)[place]
     return replace(ensemble, nodes=ensemble.nodes._replace(threshold=threshold))
@@ -189,7 +189,7 @@ def _rounded_span(span: Adjusted, rounding: Rounding) -> Adjusted:
 
 
 def _to_nearest(thresholds: Floats) -> Array:
-    """For thresholds that are values of the training rows. One between two cells stays there."""
+    """Return thresholds rounded as training values are. One between two cells stays there."""
     return np.where(_is_inside(thresholds), nearest(thresholds), rounded_down(thresholds))
 
 
@@ -201,5 +201,5 @@ def _for_decimals(thresholds: Floats) -> Array:
 
 
 def _decimals(values: Floats) -> Floats:
-    """The shortest decimal in each one's float32 cell."""
+    """Return the shortest decimal in each value's float32 cell."""
     return nearest(values).astype(str).astype(np.float64)

@@ -1,7 +1,6 @@
-"""What a step does to one column. Each repeats the step's own arithmetic, bit for bit."""
+"""What a pipeline's steps do to one column, bit for bit, and what that column may hold."""
 
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -36,7 +35,7 @@ class Cast:
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """It never reverses the order of two numbers."""
+    """Arithmetic with a constant, which never reverses the order of two numbers."""
 
     function: np.ufunc
     constant: np.floating[Any] | Array  # or one for each value
@@ -47,7 +46,7 @@ class Arithmetic:
 
 @dataclass(frozen=True)
 class ToMissing:
-    """From `low` to `high`, values stand for a missing one. A category is both."""
+    """Values from `low` to `high` become missing. For a category, both are that category."""
 
     low: Any
     high: Any
@@ -76,7 +75,7 @@ class IsMissing:
 
 @dataclass(frozen=True)
 class Finite:
-    """It changes nothing, and marks where a step refuses what is infinite in this type."""
+    """This marks where a step refuses what is infinite in this type, and changes nothing."""
 
     dtype: Any
 
@@ -86,21 +85,22 @@ class Finite:
 
 @dataclass(frozen=True, eq=False)
 class Position:
-    """Among the categories, which are followed by any other and by NaN."""
+    """A value becomes its position among the categories, then any other, then NaN."""
 
     categories: list[Any]
     dtype: Any  # that a column needs, if it is to be compared with them
     knows_nan: bool = True
 
     def __call__(self, values: Array) -> Array:
-        known, n_known = {own: at for at, own in enumerate(self.categories)}, len(self.categories)
-        found = [known.get(value, n_known) for value in values.tolist()]
-        return np.where(is_nan(values), n_known + 1, found)
+        position_of = {category: at for at, category in enumerate(self.categories)}
+        n_known = len(self.categories)
+        positions = [position_of.get(value, n_known) for value in values.tolist()]
+        return np.where(is_nan(values), n_known + 1, positions)
 
 
 @dataclass(frozen=True, eq=False)
 class Take:
-    """From a `Position` to one column of a sparse table."""
+    """A `Position` becomes its entry in one column of a sparse table."""
 
     table: Any
     column: int = 0
@@ -109,39 +109,41 @@ class Take:
         return np.asarray(self.table[:, [self.column]].toarray()[values, 0], np.float64)
 
 
-Operation = Cast | Arithmetic | ToMissing | Fill | IsMissing | Finite | Position | Take
+Transform = Cast | Arithmetic | ToMissing | Fill | IsMissing | Finite | Position | Take
 
 
 class Feature(NamedTuple):
-    """What a step is given or gives, in terms of one of the pipeline's own columns."""
+    """A feature is what a step takes or gives, in terms of one input column."""
 
     column: int
     dtype: Any
-    operations: tuple[Operation, ...] = ()
+    transforms: tuple[Transform, ...] = ()
 
-    def then(self, *operations: Operation) -> "Feature":
-        return self._replace(operations=(*self.operations, *operations))
+    def then(self, *transforms: Transform) -> "Feature":
+        return self._replace(transforms=(*self.transforms, *transforms))
 
     @property
-    def first_reading(self) -> Operation | None:
-        """The operation that takes the column for a number or a category, or only sees its gaps."""
-        return next((own for own in self.operations if not isinstance(own, Fill | ToMissing)), None)
+    def first_reading(self) -> Transform | None:
+        """The first transform that reads the column as a number or a category, or sees its gaps."""
+        return next(
+            (step for step in self.transforms if not isinstance(step, Fill | ToMissing)), None
+        )
 
 
-def apply(operations: Iterable[Operation], values: Array) -> Array:
+def apply(transforms: Iterable[Transform], values: Array) -> Array:
     with np.errstate(over="ignore"):
-        for operation in operations:
-            values = operation(values)
+        for transform in transforms:
+            values = transform(values)
     return values
 
 
 def finite(features: Iterable[Feature], dtype: Any = None) -> list[Feature]:
-    """To be checked, by a step that reads them in this type or else in their own."""
+    """Return the features as a step checks them, in this type or else in each one's."""
     return [feature.then(Finite(dtype or feature.dtype)) for feature in features]
 
 
 def is_nan(values: Array) -> Bools:
-    """None is not, as scikit-learn takes it for a category."""
+    """Return where the values are NaN. None is not, as scikit-learn takes it for a category."""
     return np.asarray(pd.isna(values) & (values != None), bool)  # noqa: E711
 
 
@@ -151,42 +153,41 @@ _LAST_SINGLE = 2.0**128 - 2.0**103 - 2.0**75  # the last double that is finite a
 def describe(
     dtypes: Sequence[Any], features: Sequence[Feature], checked: Sequence[Feature]
 ) -> list[Column]:
-    """From the `features` that the trees are given, and those that may not be NaN."""
-    of_column = defaultdict[int, tuple[list[Feature], list[Feature]]](lambda: ([], []))
-    for kind, own in enumerate((features, checked)):
-        for feature in own:
-            of_column[feature.column][kind].append(feature)
-    return [_column(dtype, *of_column[at]) for at, dtype in enumerate(dtypes)]
+    """Return the input columns, from the trees' `features` and those that may not be NaN."""
+    by_column = [(list[Feature](), list[Feature]()) for _ in dtypes]
+    for feature in features:
+        by_column[feature.column][0].append(feature)
+    for feature in checked:
+        by_column[feature.column][1].append(feature)
+    return [_column(dtype, *lists) for dtype, lists in zip(dtypes, by_column, strict=True)]
 
 
 def every_category(column: Column) -> Array:
-    """In the order of their positions, with an unknown one and a missing one at the end."""
+    """Return the column's categories in order, and then an unknown one and a missing one."""
     return np.fromiter([*(column.categories or ()), UNKNOWN, column.missing], object)
 
 
 def _column(dtype: Any, features: list[Feature], checked: list[Feature]) -> Column:
     largest = min(map(_largest, checked), default=np.inf)
-    checked = [one for one in checked if Finite not in map(type, one.operations)]
-    readings = [own.first_reading for own in features]
-    encoded = {own.first_reading: own for own in (*features, *checked)}
-    encoded = {first: own for first, own in encoded.items() if isinstance(first, Position)}
-    is_number = not encoded or not all(isinstance(own, Position | IsMissing) for own in readings)
-    steps = (step for feature in features for step in feature.operations)
-    fills = {
-        step.value for step in steps if isinstance(step, Fill) and isinstance(step.value, Real)
-    }
+    checked = [feature for feature in checked if Finite not in map(type, feature.transforms)]
+    by_reading = {feature.first_reading: feature for feature in (*features, *checked)}
+    encoded = [feature for first, feature in by_reading.items() if isinstance(first, Position)]
+    readings = {type(feature.first_reading) for feature in features}
+    is_number = not encoded or not readings <= {Position, IsMissing}
+    steps = (step for feature in features for step in feature.transforms if isinstance(step, Fill))
+    fills = {step.value for step in steps if isinstance(step.value, Real)}
     column = Column(
         bool(features), is_number=is_number, dtype=dtype, fills=sorted(map(float, fills))
     )
     if encoded:
-        column = _with_categories(column, list(encoded.values()))
+        column = _with_categories(column, encoded)
     takes_missing, takes_known = True, np.ones(len(column.categories or ()) + 1, bool)
-    for own in checked:
-        if column.categories is not None and not isinstance(own.first_reading, Cast):
-            is_refused = is_nan(apply(own.operations, every_category(column)))
+    for feature in checked:
+        if column.categories is not None and not isinstance(feature.first_reading, Cast):
+            is_refused = is_nan(apply(feature.transforms, every_category(column)))
             takes_known, missing = takes_known & ~is_refused[:-1], is_refused[-1]
         else:
-            (missing,) = is_nan(apply(own.operations, np.array([np.nan])))
+            (missing,) = is_nan(apply(feature.transforms, np.array([np.nan])))
         takes_missing &= not missing
     column = column._replace(largest=largest) if is_number and features else column
     if not takes_known[:-1].all():  # which one encoder knows, and another refuses
@@ -195,9 +196,9 @@ def _column(dtype: Any, features: list[Feature], checked: list[Feature]) -> Colu
 
 
 def _largest(feature: Feature) -> float:
-    """The magnitude beyond which its column overflows. Beside it, a scaler's shift is nothing."""
+    """Return the magnitude beyond which a column overflows, beside which a shift is nothing."""
     gain = 1.0
-    for step in feature.operations:
+    for step in feature.transforms:
         function = step.function if isinstance(step, Arithmetic) else None
         if isinstance(step, Position | IsMissing) or function is np.maximum:
             break
@@ -210,19 +211,19 @@ def _largest(feature: Feature) -> float:
 
 
 def _with_categories(column: Column, encoded: list[Feature]) -> Column:
-    """The first encoder's, in its order; then any others, and what an imputer takes for a gap."""
+    """Return the column with each encoder's categories in turn, and then the imputers' markers."""
     known, markers, dtype, knows_nan = list[Any](), list[Any](), None, False
     for feature in encoded:
         first = feature.first_reading
         assert isinstance(first, Position)
-        before = feature.operations[: feature.operations.index(first)]
-        markers += (own.low for own in before if isinstance(own, ToMissing))
+        before = feature.transforms[: feature.transforms.index(first)]
+        markers += (step.low for step in before if isinstance(step, ToMissing))
         known, dtype = [*known, *first.categories], dtype or first.dtype
         fills = (step.value for step in before if isinstance(step, Fill) and not markers)
         knows_nan |= first.knows_nan or any(fill in first.categories for fill in fills)
-    plain = (own.item() if isinstance(own, np.generic) else own for own in [*known, *markers])
+    plain = (key.item() if isinstance(key, np.generic) else key for key in [*known, *markers])
     categories = list(dict.fromkeys(plain))
-    kinds = {_kind(own) for own in categories if own is not None}
+    kinds = {_kind(key) for key in categories if key is not None}
     if len(kinds) > 1 or (column.is_number and (str in kinds or None in categories)):
         raise CannotFold("a column that holds both text and numbers")
     if None in categories and not knows_nan:

@@ -22,10 +22,10 @@ from thinwood._program.features import (
     Cast,
     Feature,
     Fill,
-    Operation,
     Position,
     Take,
     ToMissing,
+    Transform,
     apply,
     describe,
     every_category,
@@ -41,73 +41,68 @@ _LARGEST = np.finfo(np.float64).max
 _TRUNCATED_FROM = {"none": np.inf, "down": 0.0, "to zero": np.nextafter(-1, 0)}
 _PLAIN = InputRules(dtype=np.float64, takes_infinity=True)
 
-Operations = tuple[Operation, ...]
+Transforms = tuple[Transform, ...]
 
 
 def fold(model: Lowered, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False) -> Program:
-    """Exact for columns of doubles, or of the types that `dtypes` gives by position."""
+    """Return the model's program, exact for doubles or for the `dtypes` given by position."""
     names, n_columns = model.names, model.n_features
     if model.steps:
         first = next((step for step in model.steps if hasattr(step, "n_features_in_")), None)
         n_columns = getattr(first, "n_features_in_", n_columns)
         names = list(getattr(first, "feature_names_in_", ())) or (None if first else names)
-    own_dtypes = [dtypes.get(at, np.float64) for at in range(n_columns)]
-    flow = Flow([Feature(at, dtype) for at, dtype in enumerate(own_dtypes)], is_sparse)
-    for step in model.steps[: -1 if model.branches else None]:
-        flow = through(step, flow)
-    flows, of_steps = list[Flow](), list[Operation]()
+    column_dtypes = [dtypes.get(at, np.float64) for at in range(n_columns)]
+    shared = Flow([Feature(at, dtype) for at, dtype in enumerate(column_dtypes)], is_sparse)
+    shared = through(model.steps[: -1 if model.branches else None], shared)
+    flows, computes = list[Flow](), False
     for branch in model.branches or [replace(model, steps=[])]:
-        given = flow
-        for step in branch.steps:
-            given = through(step, given)
-        if len(given.features) != branch.n_features:
-            raise CannotFold(
-                f"steps that give {len(given.features)} features for {branch.n_features}"
-            )
-        if unlisted := [at for own in branch.ensembles for at in own.rules.unlisted]:
+        flow = through(branch.steps, shared)
+        if (n_features := len(flow.features)) != branch.n_features:
+            raise CannotFold(f"steps that give {n_features} features for {branch.n_features}")
+        if unlisted := [at for ensemble in branch.ensembles for at in ensemble.rules.unlisted]:
             raise unlisted_error((branch.names or range(branch.n_features))[at] for at in unlisted)
-        flows += (_as_the_library_reads(given, own.rules) for own in branch.ensembles)
-        of_steps += (one for own in given.features for one in own.operations)
-    features = [feature for own in flows for feature in own.features]
-    columns = describe(own_dtypes, features, [one for own in flows for one in own.checked])
+        flows += (_as_the_library_reads(flow, ensemble.rules) for ensemble in branch.ensembles)
+        steps = (step for feature in flow.features for step in feature.transforms)
+        computes |= any(isinstance(step, Arithmetic | Fill | ToMissing) for step in steps)
+    features = [feature for flow in flows for feature in flow.features]
+    checked = [feature for flow in flows for feature in flow.checked]
+    columns = describe(column_dtypes, features, checked)
 
     folder = _Folder(columns)
-    nodes = [
-        folder.fold(ensemble, own.features)
-        for ensemble, own in zip(model.ensembles, flows, strict=True)
-    ]
+    folded = list(map(folder.fold, model.ensembles, (flow.features for flow in flows)))
     ensembles = [
-        replace(ensemble, nodes=folder.numbered(own), rules=_PLAIN)
-        for ensemble, own in zip(model.ensembles, nodes, strict=True)
+        replace(ensemble, nodes=folder.numbered(nodes), rules=_PLAIN)
+        for ensemble, nodes in zip(model.ensembles, folded, strict=True)
     ]
-    computes = any(isinstance(one, Arithmetic | Fill | ToMissing) for one in of_steps)
     derived = list(folder.adjusted.values()), folder.lookups
     names = None if names is None else list(map(str, names))
     return Program(model, names, columns, *derived, ensembles, computes, is_sparse)
 
 
-def moved_by_float32(model: Program) -> list[int]:
-    """The columns in which some value goes another way if the steps are given it as float32."""
-    if not model.computes:
+def moved_by_float32(program: Program) -> list[int]:
+    """Return the columns in which a value goes another way if the steps are given it as float32."""
+    if not program.computes:
         return []
-    single = fold(model.source, dict.fromkeys(range(len(model.columns)), np.float32))
-    columns = np.array([*model.column_of[model.column_of >= 0], *(at for at, _ in model.lookups)])
+    single = fold(program.source, dict.fromkeys(range(len(program.columns)), np.float32))
+    columns = np.array(
+        [*program.column_of[program.column_of >= 0], *(at for at, _ in program.lookups)]
+    )
     moved = set[int]()
-    for wide, narrow in zip(model.ensembles, single.ensembles, strict=True):
-        before, after = _tests_of_float32(model, wide), _tests_of_float32(single, narrow)
+    for wide, narrow in zip(program.ensembles, single.ensembles, strict=True):
+        before, after = _tests_of_float32(program, wide), _tests_of_float32(single, narrow)
         differs = ((before != after) & ~(np.isnan(before) & np.isnan(after))).any(axis=1)
         moved.update(columns[wide.nodes.feature[differs & (wide.nodes.left >= 0)]].tolist())
     return sorted(moved)
 
 
-def _tests_of_float32(model: Program, ensemble: TreeEnsemble) -> Floats:
-    """(nodes, fields), which are equal for two splits that send every float32 value alike."""
-    spans = [*(Adjusted(at) for at in range(len(model.columns))), *model.adjusted]
-    ranks = (zlib.crc32(lookup.ranks.tobytes()) for lookup in model.lookups)
+def _tests_of_float32(program: Program, ensemble: TreeEnsemble) -> Floats:
+    """Return (nodes, fields), which are equal for splits that send every float32 value alike."""
+    spans = [*(Adjusted(at) for at in range(len(program.columns))), *program.adjusted]
+    ranks = (zlib.crc32(lookup.ranks.tobytes()) for lookup in program.lookups)
     which, low, high, replacement, _ = np.array([*spans, *map(Adjusted, ranks)]).T
     features = np.column_stack([which, rounded_up(low), rounded_down(high), replacement])
     nodes, lists = ensemble.nodes, np.zeros(len(ensemble.nodes.left))
-    lists[list(nodes.goes_left)] = [zlib.crc32(one.tobytes()) for one in nodes.goes_left.values()]
+    lists[list(nodes.goes_left)] = [zlib.crc32(keys.tobytes()) for keys in nodes.goes_left.values()]
     fields = features[nodes.feature], rounded_down(nodes.threshold), nodes.missing_left, lists
     return np.column_stack(fields)
 
@@ -138,7 +133,7 @@ def _as_the_library_reads(flow: Flow, rules: InputRules) -> Flow:
 
 
 class _Folder:
-    """Until they are `numbered`, lookups are features -1, -2 and so on."""
+    """This folds features into splits. Until they are `numbered`, lookups are features below 0."""
 
     def __init__(self, columns: list[Column]) -> None:
         self._columns, self._of_categories = columns, cache(self._on_every_category)
@@ -157,7 +152,7 @@ class _Folder:
         )
         self._is_swapped = np.zeros(len(old.left), bool)
         splits = np.flatnonzero(old.left >= 0)
-        by_set, numeric = np.isin(splits, list(old.goes_left)), dict[Operations, list[Any]]()
+        by_set, numeric = np.isin(splits, list(old.goes_left)), dict[Transforms, list[Any]]()
         kinds = 4 * old.feature[splits] + 2 * by_set + old.zero_is_missing[splits]
         for kind, at in _grouped(kinds, splits):
             feature = features[kind // 4]
@@ -169,11 +164,11 @@ class _Folder:
             elif kind & 2:
                 self._by_code(feature, at)
             else:
-                numeric.setdefault(feature.operations, []).append(at)
-        by_operations = {operations: np.concatenate(parts) for operations, parts in numeric.items()}
-        self._move_thresholds(by_operations)
-        for operations, at in by_operations.items():
-            self._by_number(operations, at)
+                numeric.setdefault(feature.transforms, []).append(at)
+        by_transforms = {transforms: np.concatenate(parts) for transforms, parts in numeric.items()}
+        self._move_thresholds(by_transforms)
+        for transforms, at in by_transforms.items():
+            self._by_number(transforms, at)
         return _with_children_swapped(new, self._is_swapped)
 
     def numbered(self, nodes: Nodes) -> Nodes:
@@ -182,14 +177,14 @@ class _Folder:
             feature=np.where(nodes.feature < 0, first - 1 - nodes.feature, nodes.feature)
         )
 
-    def _move_thresholds(self, splits: dict[Operations, Ints]) -> None:
-        """Columns whose operations differ only in their constants share one bisection."""
+    def _move_thresholds(self, splits: dict[Transforms, Ints]) -> None:
+        """Move the thresholds. Columns that differ only in their constants share one bisection."""
         alike = defaultdict(list)
-        for operations, at in splits.items():
-            moving = [one for one in operations if not isinstance(one, Fill | ToMissing)]
+        for transforms, at in splits.items():
+            moving = [step for step in transforms if not isinstance(step, Fill | ToMissing)]
             form = (
-                (one.function, one.constant.dtype) if isinstance(one, Arithmetic) else one
-                for one in moving
+                (step.function, step.constant.dtype) if isinstance(step, Arithmetic) else step
+                for step in moving
             )
             alike[tuple(form)].append(
                 (moving, at, *np.unique(self._old.threshold[at], return_inverse=True))
@@ -197,23 +192,23 @@ class _Folder:
         for group in alike.values():
             chains, nodes, distinct, places = zip(*group, strict=True)
             counts = list(map(len, distinct))
-            operations = tuple(
-                Arithmetic(steps[0].function, np.repeat([one.constant for one in steps], counts))
+            transforms = tuple(
+                Arithmetic(steps[0].function, np.repeat([step.constant for step in steps], counts))
                 if isinstance(steps[0], Arithmetic)
                 else steps[0]
                 for steps in zip(*chains, strict=True)
             )
-            moved = np.split(_last_at_most(operations, np.concatenate(distinct)), np.cumsum(counts))
+            moved = np.split(_last_at_most(transforms, np.concatenate(distinct)), np.cumsum(counts))
             for at, thresholds, place in zip(nodes, moved, places, strict=False):
                 self._new.threshold[at] = thresholds[place]
 
-    def _by_number(self, operations: Operations, at: Ints) -> None:
-        """The ways of missing values, and of the numbers that stand for them."""
+    def _by_number(self, transforms: Transforms, at: Ints) -> None:
+        """Set the ways of missing values, and of the numbers that stand for them."""
         threshold = self._new.threshold[at]
-        missing_left = self._goes_left(apply(operations, np.array([np.nan]))[0], at)
+        missing_left = self._goes_left(apply(transforms, np.array([np.nan]))[0], at)
         self._new.missing_left[at], is_adjusted = missing_left, np.zeros(len(at), bool)
-        for low, high in _gaps(operations):
-            goes_left = self._goes_left(apply(operations, np.array([low]))[0], at)
+        for low, high in _gaps(transforms):
+            goes_left = self._goes_left(apply(transforms, np.array([low]))[0], at)
             is_out_of_order = np.where(goes_left, threshold < high, threshold >= low)
             if (is_out_of_order & is_adjusted).any():
                 raise CannotFold("two ways of marking a missing number in one column")
@@ -222,34 +217,38 @@ class _Folder:
             as_largest = is_out_of_order & ~as_missing & ~goes_left
             threshold[as_largest] = np.minimum(threshold[as_largest], _LARGEST)
             as_least = is_out_of_order & ~as_missing & goes_left
-            for own, value in ((as_missing, np.nan), (as_largest, np.inf), (as_least, -np.inf)):
-                for column, nodes in _grouped(self._new.feature[at[own]], at[own]):
+            for is_moved, value in (
+                (as_missing, np.nan),
+                (as_largest, np.inf),
+                (as_least, -np.inf),
+            ):
+                for column, nodes in _grouped(self._new.feature[at[is_moved]], at[is_moved]):
                     self._new.feature[nodes] = self._feature(Adjusted(column, low, high, value))
         self._new.threshold[at] = threshold
 
     def _by_code(self, feature: Feature, at: Ints) -> None:
-        """A booster's splits by category, where the categories are the column's own numbers."""
-        gaps = _gaps(feature.operations)
-        if len(gaps) > 1 or any(isinstance(own, Arithmetic) for own in feature.operations):
+        """Fold a booster's splits by category, where the categories are the column's numbers."""
+        gaps = _gaps(feature.transforms)
+        if len(gaps) > 1 or any(isinstance(step, Arithmetic) for step in feature.transforms):
             raise CannotFold("a step that changes the codes of its booster's categories")
         adjusted = Adjusted(feature.column, *(gaps[0] if gaps else ()))
         if gaps:
-            value = apply(feature.operations, np.array([adjusted.low]))[0]
+            value = apply(feature.transforms, np.array([adjusted.low]))[0]
             adjusted = adjusted._replace(replacement=float(value))
         if gaps or self._rounding != "none":
             truncated_from = float(_TRUNCATED_FROM[self._rounding])
             self._new.feature[at] = self._feature(adjusted._replace(truncated_from=truncated_from))
-        missing = apply(feature.operations, np.array([np.nan]))
+        missing = apply(feature.transforms, np.array([np.nan]))
         for node in at.tolist():
             self._new.goes_left[node] = self._old.goes_left[node]
             self._new.missing_left[node] = self._is_listed(missing, node)[0]
 
     def _by_category(self, feature: Feature, at: Ints, by_set: bool) -> None:
         # Thousands of one-hot features may share what comes before their `Take`.
-        operations = feature.operations
-        shared = next((n for n, own in enumerate(operations) if isinstance(own, Take)), 0)
+        transforms = feature.transforms
+        shared = next((n for n, step in enumerate(transforms) if isinstance(step, Take)), 0)
         values = apply(
-            operations[shared:], self._of_categories(feature.column, operations[:shared])
+            transforms[shared:], self._of_categories(feature.column, transforms[:shared])
         )
         values, threshold = values.astype(np.float64), self._old.threshold[at]
         if by_set:
@@ -259,8 +258,8 @@ class _Folder:
             ways = (
                 2 * np.unique(values).searchsorted(threshold, "right") + self._old.missing_left[at]
             )
-            for _, own in _grouped(ways, at):
-                self._list(feature.column, self._goes_left(values, own[:1]), own)
+            for _, alike in _grouped(ways, at):
+                self._list(feature.column, self._goes_left(values, alike[:1]), alike)
         else:
             distinct, place = np.unique(threshold, return_inverse=True)
             ranks = np.where(np.isnan(values), np.nan, distinct.searchsorted(values) + 1)
@@ -268,7 +267,7 @@ class _Folder:
             self._new.feature[at], self._new.threshold[at] = -len(self.lookups), place + 1
 
     def _list(self, column: int, goes_left: Bools, at: Ints) -> None:
-        """Only the way that an unknown category does not go can be listed, so that becomes left."""
+        """List the categories that go the other way than an unknown one, and make that way left."""
         is_swapped = bool(goes_left[-2])
         if not self._columns[column].takes_unknown:  # so the shorter list will do
             is_swapped = bool(2 * goes_left[:-2].sum() + is_swapped > len(goes_left) - 2)
@@ -293,8 +292,8 @@ class _Folder:
         self.adjusted.setdefault(repr(adjusted), adjusted)
         return len(self._columns) + list(self.adjusted).index(repr(adjusted))
 
-    def _on_every_category(self, column: int, operations: Operations) -> Array:
-        return apply(operations, every_category(self._columns[column]))
+    def _on_every_category(self, column: int, transforms: Transforms) -> Array:
+        return apply(transforms, every_category(self._columns[column]))
 
 
 def _grouped(keys: Ints, items: Ints) -> Iterator[tuple[int, Ints]]:
@@ -303,13 +302,13 @@ def _grouped(keys: Ints, items: Ints) -> Iterator[tuple[int, Ints]]:
     return zip(distinct.tolist(), np.split(items[order], starts[1:]), strict=False)
 
 
-def _gaps(operations: Operations) -> list[tuple[float, float]]:
-    """The spans of a column's numbers that some operation takes for missing."""
+def _gaps(transforms: Transforms) -> list[tuple[float, float]]:
+    """Return the spans of a column's numbers that some transform takes for missing."""
     spans = []
-    for at, own in enumerate(operations):
-        if isinstance(own, ToMissing) and isinstance(own.low, int | float | np.number):
-            bounds = np.array([np.nextafter(float(own.low), -np.inf), own.high], np.float64)
-            below, high = _last_at_most(operations[:at], bounds).tolist()
+    for at, step in enumerate(transforms):
+        if isinstance(step, ToMissing) and isinstance(step.low, int | float | np.number):
+            bounds = np.array([np.nextafter(float(step.low), -np.inf), step.high], np.float64)
+            below, high = _last_at_most(transforms[:at], bounds).tolist()
             if below < high:
                 spans.append(
                     (float(np.nextafter(below, np.inf)) if below > -np.inf else below, high)
@@ -317,9 +316,9 @@ def _gaps(operations: Operations) -> list[tuple[float, float]]:
     return list(dict.fromkeys(spans))
 
 
-def _last_at_most(operations: Operations, thresholds: Floats) -> Floats:
-    """The largest numbers that come out at or below these, gaps aside; or else minus infinity."""
-    operations = tuple(own for own in operations if not isinstance(own, ToMissing))
+def _last_at_most(transforms: Transforms, thresholds: Floats) -> Floats:
+    """Return the largest numbers that come out at or below these, or else minus infinity."""
+    transforms = tuple(step for step in transforms if not isinstance(step, ToMissing))
     # Doubles are in the order of their bits, once those of negative ones are counted downward.
     infinity = np.array(np.inf).view(np.int64)
     low, high = np.full(len(thresholds), -infinity), np.full(len(thresholds), infinity + 1)
@@ -329,7 +328,7 @@ def _last_at_most(operations: Operations, thresholds: Floats) -> Floats:
 
     for _ in range(64):
         middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        goes_left = apply(operations, as_doubles(middle)) <= thresholds
+        goes_left = apply(transforms, as_doubles(middle)) <= thresholds
         low, high = np.where(goes_left, middle, low), np.where(goes_left, high, middle)
     return as_doubles(low)
 

@@ -1,4 +1,4 @@
-"""A tree model over a pipeline's own columns, which every back end starts from.
+"""The program that every back end starts from: input columns, trees, and then operations.
 
 A row is first read into one float a column: a number, a category's position, or NaN. Splits
 compare those, or one of the few features that are derived from them. No library's rules are left.
@@ -20,6 +20,9 @@ from thinwood._trees.ensemble import Nodes, TreeEnsemble
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 
 LARGEST_CODE = 2.0**31
+FNV_BASIS, FNV_PRIME = 2166136261, 16777619
+_LIKE_GAPS = ("", "?", "none", "null", "na", "n/a", "nan")
+LARGEST_WHOLE = 2**53  # that a double holds
 
 
 class Column(NamedTuple):
@@ -36,7 +39,7 @@ class Column(NamedTuple):
 
     @property
     def holds_text(self) -> bool:
-        return any(isinstance(own, str) for own in (*(self.categories or ()), *self.unused))
+        return any(isinstance(key, str) for key in (*(self.categories or ()), *self.unused))
 
     @property
     def hashed(self) -> Sequence[Any]:
@@ -44,7 +47,7 @@ class Column(NamedTuple):
         return self.unused if self.is_needed and not self.takes_unknown else ()
 
     def typed(self, cells: pd.Series) -> pd.Series:
-        """A column of objects, in the type that the model takes."""
+        """Return a column of objects in the type that the model takes."""
         if not isinstance(self.dtype, pd.CategoricalDtype):
             return cells if self.dtype is object else cells.infer_objects()
         known = self.dtype.categories  # a booster may take integers only in their training width
@@ -54,7 +57,7 @@ class Column(NamedTuple):
 
 
 class Adjusted(NamedTuple):
-    """A column's number, unless it is from `low` to `high`. Codes of categories lose fractions."""
+    """This feature is a column's number, replaced from `low` to `high`, with codes truncated."""
 
     column: int
     low: float = np.inf
@@ -64,14 +67,14 @@ class Adjusted(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """A whole number from 1 up, or NaN, for each category, then any other, then a missing one."""
+    """This feature ranks each category from 1 or as NaN, then any other, then a missing one."""
 
     column: int
     values: Floats
 
     @property
     def ranks(self) -> Ints:
-        """With 0 for NaN."""
+        """The values as integers, with 0 for NaN."""
         return np.nan_to_num(self.values).astype(np.int64)
 
 
@@ -119,7 +122,7 @@ class Program:
         return np.array([*numbers, *[-1] * len(self.lookups)])
 
     def compared_columns(self, nodes: Nodes) -> Ints:
-        """By node, the column whose number it compares with a threshold, or else -1."""
+        """Return by node the column whose number it compares with a threshold, or else -1."""
         columns = np.where(nodes.left >= 0, self.column_of[nodes.feature], -1)
         columns[list(nodes.goes_left)] = -1
         return columns
@@ -140,7 +143,7 @@ class Program:
 
     @cached_property
     def codes(self) -> dict[int, Floats]:
-        """By column of numbers, those that it is compared with for equality."""
+        """By column of numbers, the numbers that it is compared with for equality."""
         lists = defaultdict[int, dict[int, Any]](dict)
         for at, column in enumerate(self.columns):
             if column.is_needed and column.categories is not None and column.is_number:
@@ -149,7 +152,7 @@ class Program:
             for node, listed in nodes.goes_left.items():  # many share one list
                 if self.columns[at := int(self.column_of[nodes.feature[node]])].is_number:
                     lists[at][id(listed)] = listed
-        return {at: np.concatenate([[], *found.values()]) for at, found in lists.items()}
+        return {at: np.concatenate([[], *by_id.values()]) for at, by_id in lists.items()}
 
     @property
     def largest(self) -> Array:
@@ -160,7 +163,7 @@ class Program:
 
     @property
     def n_nodes(self) -> int:
-        return sum(len(own.nodes.left) for own in self.ensembles)
+        return sum(len(ensemble.nodes.left) for ensemble in self.ensembles)
 
 
 def unfolded(model: Lowered) -> Program:
@@ -184,78 +187,68 @@ def unfolded(model: Lowered) -> Program:
 
 
 class Deriver:
-    """From (rows, columns) to (rows, features), in few enough calls to be quick for one row."""
+    """A deriver turns (rows, columns) into (rows, features), in few enough calls for one row."""
 
-    def __init__(self, model: Program) -> None:
-        self._adjusted, self._lookups, self._columns = model.adjusted, model.lookups, model.columns
+    def __init__(self, program: Program) -> None:
+        self._adjusted = [np.array(field) for field in zip(*program.adjusted, strict=True)]
+        self._looked_up = np.array([lookup.column for lookup in program.lookups], np.int64)
+        sizes = np.array([len(lookup.values) for lookup in program.lookups], np.int64)
+        self._starts, self._of_missing = sizes.cumsum() - sizes, sizes - 1
+        self._values = np.concatenate([[], *(lookup.values for lookup in program.lookups)])
+        self._keys = {
+            place: np.array(program.columns[at].categories, float)
+            for place, at in enumerate(self._looked_up)
+            if program.columns[at].is_number
+        }
 
     def __call__(self, matrix: Floats) -> Floats:
         parts = [matrix]
         if self._adjusted:
-            columns, low, high, replacement, truncated_from = self._of_adjusted
-            own = matrix[:, columns]
-            own = np.where((own >= low) & (own <= high), replacement, own)
-            parts.append(
-                np.where((own >= truncated_from) & (own < LARGEST_CODE), np.trunc(own), own)
-            )
-        if self._lookups:
-            columns, starts, n_known, values, keyed = self._of_lookups
-            own = matrix[:, columns]
-            for at, known in keyed:
-                found = own[:, [at]] == known
-                unknown = np.where(np.isnan(own[:, at]), np.nan, len(known))
-                own[:, at] = np.where(found.any(axis=1), found.argmax(axis=1), unknown)
-            parts.append(values[starts + np.fmin(own, n_known + 1).astype(np.int64)])
+            columns, low, high, replacement, truncated_from = self._adjusted
+            cells = matrix[:, columns]
+            cells = np.where((cells >= low) & (cells <= high), replacement, cells)
+            is_code = (cells >= truncated_from) & (cells < LARGEST_CODE)
+            parts.append(np.where(is_code, np.trunc(cells), cells))
+        if len(self._looked_up):
+            cells = matrix[:, self._looked_up]
+            for at, known in self._keys.items():
+                matches = cells[:, [at]] == known
+                unknown = np.where(np.isnan(cells[:, at]), np.nan, len(known))
+                cells[:, at] = np.where(matches.any(axis=1), matches.argmax(axis=1), unknown)
+            positions = np.fmin(cells, self._of_missing).astype(np.int64)
+            parts.append(self._values[self._starts + positions])
         return matrix if len(parts) == 1 else np.ascontiguousarray(np.concatenate(parts, axis=1))
 
-    @cached_property
-    def _of_adjusted(self) -> list[Array]:
-        return [np.array(field) for field in zip(*self._adjusted, strict=True)]
 
-    @cached_property
-    def _of_lookups(self) -> tuple[Ints, Ints, Ints, Floats, list[tuple[int, Floats]]]:
-        columns, tables = zip(*self._lookups, strict=True)
-        sizes, own = np.array(list(map(len, tables))), [self._columns[at] for at in columns]
-        keyed = [
-            (at, np.array(one.categories, float)) for at, one in enumerate(own) if one.is_number
-        ]
-        return np.array(columns), sizes.cumsum() - sizes, sizes - 2, np.concatenate(tables), keyed
-
-
-FNV_BASIS, FNV_PRIME = 2166136261, 16777619
-_LIKE_GAPS = ("", "?", "none", "null", "na", "n/a", "nan")
-LARGEST_WHOLE = 2**53  # that a double holds
-
-
-def with_needed_categories(model: Program) -> Program:
-    """Those that go as an unknown one does become `unused`. Numbered ones are read as numbers."""
-    needed = _needed(model)
+def with_needed_categories(program: Program) -> Program:
+    """Return the program that names only needed categories, and reads numbered ones as numbers."""
+    needed = _needed(program)
     columns = [
         _with_only(column, needed[at]) if at in needed else column
-        for at, column in enumerate(model.columns)
+        for at, column in enumerate(program.columns)
     ]
     codes = {
-        at: np.array(model.columns[at].categories, float)
+        at: np.array(program.columns[at].categories, float)
         if columns[at].is_number
         else is_needed.cumsum() - 1.0
         for at, is_needed in needed.items()
-        if not model.columns[at].is_number
+        if not program.columns[at].is_number
     }
     ensembles = []
-    for ensemble in model.ensembles:
+    for ensemble in program.ensembles:
         nodes, goes_left = ensemble.nodes, dict(ensemble.nodes.goes_left)
         for node, listed in nodes.goes_left.items():
             if (at := int(nodes.feature[node])) in codes:
                 goes_left[node] = codes[at][listed.astype(int)]
         ensembles.append(replace(ensemble, nodes=nodes._replace(goes_left=goes_left)))
     lookups = [
-        Lookup(at, values[np.append(needed[at], [True] * 2)]) for at, values in model.lookups
+        Lookup(at, values[np.append(needed[at], [True] * 2)]) for at, values in program.lookups
     ]
-    return replace(model, columns=columns, ensembles=ensembles, lookups=lookups)
+    return replace(program, columns=columns, ensembles=ensembles, lookups=lookups)
 
 
 def hashes_of(values: Iterable[Iterable[int]]) -> Array:
-    """Their sorted FNV-1a hashes. Each value is given as its bytes, characters or 32-bit words."""
+    """Return the sorted FNV-1a hashes of values that are given as bytes, characters or words."""
     hashes = []
     for units in values:
         state = FNV_BASIS
@@ -265,31 +258,31 @@ def hashes_of(values: Iterable[Iterable[int]]) -> Array:
     return np.unique(np.array(hashes, np.uint32))
 
 
-def _needed(model: Program) -> dict[int, Bools]:
-    """For each column that has categories."""
+def _needed(program: Program) -> dict[int, Bools]:
+    """Return by column which categories go otherwise than an unknown one, or are no secret."""
     lists: dict[int, dict[int, Floats]] = {}
-    for nodes in (ensemble.nodes for ensemble in model.ensembles):
+    for nodes in (ensemble.nodes for ensemble in program.ensembles):
         for node, listed in nodes.goes_left.items():
             lists.setdefault(int(nodes.feature[node]), {})[id(listed)] = listed
     needed = {}
-    for at, column in enumerate(model.columns):
+    for at, column in enumerate(program.columns):
         if (known := column.categories) is not None:
             codes = np.array(known, float) if column.is_number else np.arange(len(known))
             needed[at] = np.isin(codes, np.concatenate([[], *lists.get(at, {}).values()]))
             needed[at] |= np.array(list(map(_is_no_secret, known)), bool)
-    for lookup in model.lookups:
+    for lookup in program.lookups:
         needed[lookup.column] |= lookup.ranks[:-2] != lookup.ranks[-2]
     return needed
 
 
 def _is_no_secret(category: Any) -> bool:
-    """Those that look like a gap also stay so that nothing takes them for one."""
+    """Return whether a category is a boolean, or looks like a gap and must not be taken for one."""
     return isinstance(category, bool) or str(category).lower() in _LIKE_GAPS
 
 
 def _with_only(column: Column, is_needed: Bools) -> Column:
     known = column.categories or []
-    are_numbers = all(isinstance(one, int | float) and abs(one) <= LARGEST_WHOLE for one in known)
+    are_numbers = all(isinstance(key, int | float) and abs(key) <= LARGEST_WHOLE for key in known)
     return column._replace(
         categories=list(compress(known, is_needed)),
         unused=list(compress(known, ~is_needed)),

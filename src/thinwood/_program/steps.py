@@ -1,4 +1,4 @@
-"""scikit-learn's transformers, read as operations on single columns."""
+"""scikit-learn's transformers, read as transforms of single columns."""
 
 import copy
 import warnings
@@ -25,10 +25,10 @@ from thinwood._program.features import (
     Feature,
     Fill,
     IsMissing,
-    Operation,
     Position,
     Take,
     ToMissing,
+    Transform,
     finite,
     is_nan,
 )
@@ -36,26 +36,26 @@ from thinwood._utils.errors import InputTypeError, listing
 
 
 class Flow(NamedTuple):
-    """The table between two steps."""
+    """A flow is the table between two steps."""
 
     features: Sequence[Feature]
     is_sparse: bool = False
     checked: Sequence[Feature] = ()  # some step so far refuses a row in which one of these is NaN
 
 
-def through(step: Any, flow: Flow) -> Flow:
-    model = parse(step)
-    for inner in model.steps:
-        flow = through(inner, flow)
-    step = model.core.estimator
-    if step is None or step == "passthrough" or hasattr(step, "fit_resample"):
-        return flow
-    if why := getattr(step, "why_not_folded", None):
-        raise InputTypeError(why)
-    is_selector = isinstance(step, SelectorMixin) and package_of(step) == "sklearn"
-    if (read := _selected if is_selector else _READERS.get(type(step))) is None:
-        raise CannotFold(f"a {type(step).__name__}")
-    return read(step, flow)
+def through(steps: Iterable[Any], flow: Flow) -> Flow:
+    """Return the table that these steps make of this one."""
+    for model in map(parse, steps):
+        flow, step = through(model.steps, flow), model.core.estimator
+        if step is None or step == "passthrough" or hasattr(step, "fit_resample"):
+            continue
+        if why := getattr(step, "why_not_folded", None):
+            raise InputTypeError(why)
+        is_selector = isinstance(step, SelectorMixin) and package_of(step) == "sklearn"
+        if (read := _selected if is_selector else _READERS.get(type(step))) is None:
+            raise CannotFold(f"a {type(step).__name__}")
+        flow = read(step, flow)
+    return flow
 
 
 def _selected(step: Any, flow: Flow) -> Flow:
@@ -91,14 +91,14 @@ def _side_by_side(step: Any, flow: Flow, branches: Iterable[tuple[str, Any, Any]
     features, is_sparse, checked = list[Feature](), False, list(flow.checked)
     for name, branch, taken in branches:
         if taken and branch != "drop":
-            own = through(branch, Flow(taken, flow.is_sparse))
+            part = through([branch], Flow(taken, flow.is_sparse))
             if (weight := (step.transformer_weights or {}).get(name)) is not None:
                 if not weight > 0:
                     raise CannotFold(f"a {type(step).__name__} with a weight of {weight}")
-                weights = np.full(len(own.features), weight, _float_type(own.features))
-                own = _computed(own, [(np.multiply, weights)])
-            features += own.features
-            is_sparse, checked = is_sparse or own.is_sparse, [*checked, *own.checked]
+                weights = np.full(len(part.features), weight, _float_type(part.features))
+                part = _computed(part, [(np.multiply, weights)])
+            features += part.features
+            is_sparse, checked = is_sparse or part.is_sparse, [*checked, *part.checked]
     return Flow(_in_one_array(features), is_sparse, checked)
 
 
@@ -110,7 +110,7 @@ def _imputed(step: Any, flow: Flow) -> Flow:
         checked = [*checked, *finite(features)]
     if marker is None or not pd.isna(marker):
         checked = [*checked, *features]
-        features = [own.then(_marking(marker, own.dtype)) for own in features]
+        features = [feature.then(_marking(marker, feature.dtype)) for feature in features]
     # A column that was empty in training is dropped. Newer versions cast the others' statistics
     # to the type of the training rows, and only then to that of the rows at hand.
     kept = np.flatnonzero(~is_nan(step.statistics_))
@@ -128,7 +128,7 @@ def _imputed(step: Any, flow: Flow) -> Flow:
 
 
 def _marking(marker: Any, dtype: Any) -> ToMissing:
-    """A float32 column has the marker wherever it has a number that rounds as the marker does."""
+    """Return the span of a marker, which in float32 is every number that rounds as it does."""
     if dtype != np.float32 or not isinstance(marker, float) or float(np.float32(marker)) == marker:
         return ToMissing(marker, marker)
     cell = np.float32(marker)
@@ -174,23 +174,23 @@ def _scaled(flow: Flow, arithmetic: Sequence[tuple[np.ufunc, Any]]) -> Flow:
 
 
 def _computed(flow: Flow, arithmetic: Sequence[tuple[np.ufunc, Any]]) -> Flow:
-    """Each function has a constant for every feature, or None if it is left out."""
+    """Return the flow after these functions, each with a constant a feature, or None to skip it."""
     dtype, features = _float_type(flow.features), []
     for at, feature in enumerate(flow.features):
-        own = (Arithmetic(does, by[at]) for does, by in arithmetic if by is not None)
-        features.append(feature.then(Cast(dtype), *own)._replace(dtype=dtype))
+        steps = (Arithmetic(does, by[at]) for does, by in arithmetic if by is not None)
+        features.append(feature.then(Cast(dtype), *steps)._replace(dtype=dtype))
     return flow._replace(features=features)
 
 
 @cache
 def _rounds_its_constants() -> bool:
-    """Whether this version's StandardScaler does, for rows in single precision."""
+    """Return whether this version's StandardScaler rounds its constants for float32 rows."""
     scaler = preprocessing.StandardScaler(with_std=False).fit([[1 + 2.0**-30]])
     return bool(np.asarray(scaler.transform(np.ones((1, 1), np.float32)))[0, 0] == 0)
 
 
 def _encoded(step: Any, flow: Flow) -> Flow:
-    """The encoder is asked for each category's code, so none of its rules is repeated here."""
+    """Return the encoded flow. The encoder is asked for each code, so no rule is repeated here."""
     takes_unknown = getattr(step, "handle_unknown", None) != "error"
     table = _codes(step, takes_unknown)
     n_columns = len(step.categories_)
@@ -201,34 +201,34 @@ def _encoded(step: Any, flow: Flow) -> Flow:
     ):
         if isinstance(feature.first_reading, Cast):
             raise CannotFold(f"a scaler before its {type(step).__name__}")
-        if Fill in map(type, feature.operations):  # so only None, through pandas, can be its NaN
+        if Fill in map(type, feature.transforms):  # so only None, through pandas, can be its NaN
             known = np.where(is_nan(known), None, known) if is_nan(known).any() else known
         gaps = is_nan(known)
         missing = gaps.argmax() if gaps.any() else unknown
-        own = table[[*np.flatnonzero(~gaps), unknown, missing], end - width : end].tocsc()
+        codes = table[[*np.flatnonzero(~gaps), unknown, missing], end - width : end].tocsc()
         dtype = object if known.dtype.kind in "OU" else None
         position = Position(known[~gaps].tolist(), dtype, bool(gaps.any()))
         checked += finite([feature] if dtype is None else [])
         feature = feature.then(position)._replace(dtype=table.dtype)
-        features += (feature.then(Take(own, at)) for at in range(width))
+        features += (feature.then(Take(codes, at)) for at in range(width))
         refused = [] if takes_unknown else [-2] if gaps.any() else [-2, -1]
-        checked.append(feature.then(refusing(own.shape[0], refused)))
+        checked.append(feature.then(refusing(codes.shape[0], refused)))
     return Flow(features, getattr(step, "sparse_output", False), checked)
 
 
-def refusing(n_positions: int, refused: list[int]) -> Operation:
+def refusing(n_positions: int, refused: list[int]) -> Transform:
     table = np.zeros((n_positions, 1))
     table[refused] = np.nan
     return Take(sparse.csc_array(table))
 
 
 def _codes(step: Any, takes_unknown: bool) -> Any:
-    """Row i has every column's category i, and the last row unknown ones."""
+    """Return the codes: row i has every column's category i, and the last row unknown ones."""
     encoder, names = copy.copy(step), getattr(step, "feature_names_in_", None)
     encoder._sklearn_output_config, encoder.sparse_output = {"transform": "default"}, True
 
     def transform(columns: Iterable[Any]) -> Any:
-        frame = pd.concat([pd.Series(own, dtype=_dtype(own)) for own in columns], axis=1)
+        frame = pd.concat([pd.Series(cells, dtype=_dtype(cells)) for cells in columns], axis=1)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about unknown categories
             return sparse.csr_array(
@@ -236,11 +236,11 @@ def _codes(step: Any, takes_unknown: bool) -> Any:
             )
 
     n_rows = max(map(len, step.categories_))
-    known = transform(np.resize(own, n_rows) for own in step.categories_)
+    known = transform(np.resize(keys, n_rows) for keys in step.categories_)
     unknown = sparse.csr_array((1, known.shape[1]), dtype=known.dtype)
     if takes_unknown:
         unknown = transform(
-            np.array([novel(own.tolist())], _dtype(own, float)) for own in step.categories_
+            np.array([novel(keys.tolist())], _dtype(keys, float)) for keys in step.categories_
         )
     return sparse.vstack([known, unknown], format="csr")
 
@@ -254,19 +254,19 @@ def _dtype(categories: Any, of_numbers: Any = None) -> Any:
 
 
 def novel(categories: Sequence[Any]) -> Any:
-    """A category of the same kind that is none of these."""
-    if words := [own for own in categories if isinstance(own, str)]:
+    """Return a category of the same kind that is none of these."""
+    if words := [key for key in categories if isinstance(key, str)]:
         return "?" + max(words, key=len)
     return min(set(range(len(categories) + 1)) - set(categories))
 
 
 def _in_one_array(features: Sequence[Feature]) -> list[Feature]:
     dtype = _float_type(features)
-    return [own._replace(dtype=dtype) for own in features]
+    return [feature._replace(dtype=dtype) for feature in features]
 
 
 def _float_type(features: Sequence[Feature]) -> Any:
-    common = np.result_type(np.bool_, *{own.dtype for own in features})
+    common = np.result_type(np.bool_, *{feature.dtype for feature in features})
     return np.float32 if common == np.float32 else np.float64
 
 

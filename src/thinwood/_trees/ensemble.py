@@ -17,7 +17,10 @@ NEARLY_ZERO = float(np.float32(1e-35))  # where zero is missing, so is anything 
 
 @dataclass(frozen=True)
 class InputRules:
-    """The defaults are scikit-learn's."""
+    """The rules by which a library reads a row, so that serving need not ask which it is.
+
+    The defaults are scikit-learn's.
+    """
 
     library: str = "scikit-learn"  # for messages
     dtype: type[np.floating[Any]] = np.float32  # in which a value is compared with a threshold
@@ -45,7 +48,7 @@ class InputRules:
         return np.nan if self.absent_is_missing else 0.0
 
     def spelled(self, columns: Iterable[Any]) -> list[Any]:
-        """Column names as the library would record them."""
+        """Return column names as the library would record them."""
         if self.space_in_names is None:
             return list(columns)
         return [str(column).replace(" ", self.space_in_names) for column in columns]
@@ -67,7 +70,7 @@ def check_unlisted(column: pd.Series, fewest: int) -> None:
 
 
 class Nodes(NamedTuple):
-    """All trees end to end. A right child follows its sibling."""
+    """The nodes of all the trees lie end to end, and a right child follows its sibling."""
 
     start: Ints  # (trees + 1,)
     depth: Ints  # (trees,)
@@ -95,7 +98,7 @@ class TreeEnsemble:
     intercept: Floats  # (columns,)
     link: Link = "identity"
     divisor: float = 1
-    median_weights: Floats | None = None  # there, each tree has a column of its own
+    median_weights: Floats | None = None  # for a median, where each tree has a column
     second_wins_ties: bool = False
     head: Head | None = None
     threshold: float | None = None  # of the last output, from which the second class wins
@@ -114,7 +117,7 @@ class TreeEnsemble:
 
     @property
     def n_outputs(self) -> int:
-        """Of the link: a probability for each class, or one value."""
+        """The number of the link's outputs: a probability for each class, or one value."""
         return {"logistic": 2, "median": 1}.get(self.link, len(self.intercept))
 
 
@@ -156,7 +159,7 @@ def joined(
 
 
 def _place(nodes: Nodes, index: int, tree: Tree, covers_count_rows: bool) -> None:
-    """Split s gets the children 2s + 1 and 2s + 2, which keeps a path's nodes close in memory."""
+    """Store a tree. Split s gets the children 2s + 1 and 2s + 2, which keeps a path together."""
     splits, at = tree.splits, np.flatnonzero(tree.left >= 0)
     children = np.column_stack([tree.left[at], tree.right[at]]).astype(np.int64)
     assert splits is not None
@@ -177,13 +180,13 @@ def _place(nodes: Nodes, index: int, tree: Tree, covers_count_rows: bool) -> Non
 
     place = np.full(len(tree.left), nodes.start[index])
     place[children.ravel()] += np.arange(1, len(tree.left))
-    own = place[at]
-    nodes.left[own] = place[children[:, 0]]
-    nodes.feature[own] = splits.feature[at]
-    nodes.threshold[own] = np.where(all_right, np.inf, splits.threshold[at])
-    nodes.missing_left[own] = splits.missing_left[at].astype(bool) ^ swapped
+    placed = place[at]
+    nodes.left[placed] = place[children[:, 0]]
+    nodes.feature[placed] = splits.feature[at]
+    nodes.threshold[placed] = np.where(all_right, np.inf, splits.threshold[at])
+    nodes.missing_left[placed] = splits.missing_left[at].astype(bool) ^ swapped
     if splits.zero_is_missing is not None:
-        nodes.zero_is_missing[own] = splits.zero_is_missing[at]
+        nodes.zero_is_missing[placed] = splits.zero_is_missing[at]
     nodes.value[place[tree.left < 0]] = tree.value[tree.left < 0]
     nodes.cover[place] = tree.cover
     for node, listed in splits.categories.items():

@@ -24,7 +24,7 @@ Link = Literal[
 
 
 def inverse_link(link: Link, raw_prediction: Floats) -> Floats:
-    """Keeps the shape, (..., columns). Of two classes, it gives the second's probability."""
+    """Return the link's (..., columns). Of two classes, that is the second's probability."""
     if link in ("logistic", "sigmoid"):
         return np.asarray(expit(raw_prediction))
     if link == "softmax":
@@ -33,14 +33,14 @@ def inverse_link(link: Link, raw_prediction: Floats) -> Floats:
 
 
 def to_outputs(link: Link, raw_prediction: Floats) -> Floats:
-    """(..., outputs): a probability for every class, or a value."""
+    """Return (..., outputs): a probability for every class, or a value."""
     if link == "logistic":
         raw_prediction = np.concatenate([-raw_prediction, raw_prediction], axis=-1)
     return inverse_link(link, raw_prediction)
 
 
 def weighted_medians(values: Floats, weight_sets: Floats) -> Floats:
-    """(sets, rows, 1), from (rows, members) values and (sets, members) weights."""
+    """Return (sets, rows, 1) medians, from (rows, members) values and (sets, members) weights."""
     order, rows = np.argsort(values, axis=1), np.arange(len(values))
     medians = np.empty((len(weight_sets), len(values), 1))
     for median, weights in zip(medians, weight_sets, strict=True):
@@ -55,17 +55,17 @@ Head = Callable[[Columns], Columns]
 
 @usual_errors()
 def applied(head: Head, y_pred: Floats) -> Floats:
-    """To (..., columns)."""
+    """Return what the head makes of (..., columns)."""
     return np.stack(head([y_pred[..., at] for at in range(y_pred.shape[-1])]), axis=-1)
 
 
 def in_turn(*heads: Head | None) -> Head | None:
-    given = [head for head in heads if head is not None]
-    return partial(_in_turn, given) if given else None
+    present = [head for head in heads if head is not None]
+    return partial(_in_turn, present) if present else None
 
 
 def voted(heads: Sequence[Head | None], widths: Sequence[int], weights: Floats) -> Head:
-    """The weighted mean of what each head makes of its own so many columns."""
+    """Return the head that takes the weighted mean of heads, each on its width of columns."""
     return partial(_voted, heads, widths, weights.tolist())
 
 
@@ -100,6 +100,6 @@ def _voted(
 ) -> Columns:
     votes, start = [], 0
     for head, width, weight in zip(heads, widths, weights, strict=True):
-        own, start = columns[start : start + width], start + width
-        votes.append(scaled(weight, own if head is None else head(own)))
+        taken, start = columns[start : start + width], start + width
+        votes.append(scaled(weight, taken if head is None else head(taken)))
     return [sum(others, first) / sum(weights) for first, *others in zip(*votes, strict=True)]

@@ -10,14 +10,14 @@ from thinwood._utils.errors import InputError
 
 
 class CategorySet(NamedTuple):
-    """A split by category. Every value that is not listed goes the other way."""
+    """A split by category sends the listed values one way, and all others the other way."""
 
     values: Array
     go_left: bool
 
 
 class Splits(NamedTuple):
-    """By node. Once it is cast to the model's type, a value at most the threshold goes left."""
+    """Arrays are by node. Cast to the model's type, a value at most the threshold goes left."""
 
     feature: Array
     threshold: Array
@@ -27,7 +27,7 @@ class Splits(NamedTuple):
 
 
 class Tree(NamedTuple):
-    """Arrays are by node, and the root is 0."""
+    """A tree's arrays are by node, and the root is 0."""
 
     left: Array  # negative at a leaf
     right: Array
@@ -44,12 +44,12 @@ class Tree(NamedTuple):
         return self.number < 0
 
     def add_to(self, raw_prediction: Floats, leaves: Ints) -> None:
-        """To (rows, columns), for the rows that end in these leaves."""
+        """Add to a (rows, columns) prediction the values of the leaves that the rows end in."""
         values = self.value.reshape(len(self.value), -1)
         raw_prediction[:, self.column : self.column + values.shape[1]] += values[leaves]
 
     def top(self, is_split: Bools) -> "Tree":
-        """The nodes that these splits reach from the root, numbered breadth first."""
+        """Return the tree that these splits reach from the root, numbered breadth first."""
         lefts, rights, splitting = self.left.tolist(), self.right.tolist(), is_split.tolist()
         reached = [0]
         for node in reached:
@@ -63,15 +63,15 @@ class Tree(NamedTuple):
         return Tree(*by_node, None, self.column, self.round, self.number, source)
 
     def with_splits(self, stored: Splits) -> "Tree":
-        """`stored` is numbered as `source` is."""
+        """Return the tree with its splits, from those that are numbered as `source` is."""
         *arrays, listed = stored
-        own: list[Any] = [None if array is None else array[self.source] for array in arrays]
+        fields: list[Any] = [None if array is None else array[self.source] for array in arrays]
         at = np.flatnonzero(np.isin(self.source, list(listed)) & (self.left >= 0)) if listed else ()
-        own.append({int(node): listed[self.source[node]] for node in at})
-        return self._replace(splits=Splits(*own))
+        fields.append({int(node): listed[self.source[node]] for node in at})
+        return self._replace(splits=Splits(*fields))
 
     def with_means(self) -> "Tree":
-        """Each split's value becomes the mean of the leaves below it."""
+        """Return the tree in which each split's value is the mean of the leaves below it."""
         value, cover = np.array(self.value, np.float64), np.maximum(self.cover, 1e-12)
         for splits in self._levels()[::-1]:
             a, b = self.left[splits], self.right[splits]
@@ -88,7 +88,7 @@ class Tree(NamedTuple):
 
     @property
     def variances(self) -> Floats:
-        """Of the tree's own output in each node. A new tree has no other measure of impurity."""
+        """The variance of the tree's output in each node, which is a new tree's only impurity."""
         value = self.value.reshape(len(self.left), -1)
         moments = self._replace(value=np.hstack([value, value**2])).with_means().value
         means, squares = np.split(moments, 2, axis=1)
@@ -96,13 +96,13 @@ class Tree(NamedTuple):
 
     @property
     def gains(self) -> Floats:
-        """The fall in that impurity at each split, from which feature importances follow."""
+        """The fall in impurity at each split, from which feature importances follow."""
         spread = self.cover * self.variances
         falls = np.maximum(spread - spread[self.left] - spread[self.right], 0)
         return np.where(self.left >= 0, falls, 0.0)
 
     def _levels(self) -> list[Ints]:
-        """The splits at each depth."""
+        """Return the splits at each depth."""
         levels, level = [], np.zeros(1, np.int64)
         while len(level := level[self.left[level] >= 0]):
             levels.append(level)
@@ -111,7 +111,7 @@ class Tree(NamedTuple):
 
 
 def forms_tree(left: Array, right: Array, n_nodes: int) -> bool:
-    """Of the splits' children. A walk ends if no node has two parents and the root has none."""
+    """Return whether no node has two parents and the root has none, so that every walk ends."""
     children = np.concatenate([left, right]).astype(np.int64)
     in_range = n_nodes > 0 and are_indexes(children - 1, n_nodes - 1)
     return in_range and bool(np.bincount(children).max(initial=0) <= 1)
@@ -134,11 +134,11 @@ class RoundedLeaves(NamedTuple):
 
 
 def round_leaves(leaves: Sequence[Floats], n_bits: int) -> RoundedLeaves:
-    """Each tree's are (leaves, outputs)."""
-    offsets = [own.min(axis=0) for own in leaves]
-    widest = max((float(np.ptp(own, axis=0).max()) for own in leaves), default=0.0)
+    """Return the leaves, (leaves, outputs) for each tree, as whole numbers on one scale."""
+    offsets = [tree.min(axis=0) for tree in leaves]
+    widest = max((float(np.ptp(tree, axis=0).max()) for tree in leaves), default=0.0)
     unit = (2**n_bits - 1) / (widest or 1)
-    steps = [np.rint((own - own.min(axis=0)) * unit).astype(np.int64) for own in leaves]
+    steps = [np.rint((tree - tree.min(axis=0)) * unit).astype(np.int64) for tree in leaves]
     return RoundedLeaves(steps, offsets, unit)
 
 
@@ -149,7 +149,7 @@ def check_leaf_bits(leaf_bits: Any) -> int | None:
 
 
 def rounded_down(thresholds: Floats) -> Array:
-    """Float32 thresholds that send every float32 value the same way as these do."""
+    """Return float32 thresholds that send every float32 value the same way as these do."""
     with np.errstate(over="ignore", under="ignore"):
         nearest = thresholds.astype(np.float32)
         return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
