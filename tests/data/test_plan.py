@@ -34,7 +34,7 @@ SERIES_Y = (SERIES[:, 0] > np.median(SERIES[:, 0])).astype(int)
 WINDOWS = np.lib.stride_tricks.sliding_window_view(RNG.normal(size=407), 8)
 ORDER = RNG.permutation(400)
 EARLY, LATE = (SERIES[:500], SERIES_Y[:500]), (SERIES[500:], np.arange(400) % 2)
-COPIED = np.tile(X[:60], (12, 1)), np.tile(Y[:60], 12)
+COPIED = np.vstack([X, np.tile(X[:20], (12, 1))]), np.append(Y, np.tile(Y[:20], 12))
 
 
 def forest(n_trees=30, **params):
@@ -74,10 +74,10 @@ def model(name):
     return MODELS[name]()
 
 
-def plan_for(name, rows=(X, Y), distils=False, **keywords):
+def plan_for(name, table, distils=False, **keywords):
     parsed, settings = parse(model(name)), Settings(**keywords)
     goal = replace(check_selection_goal(settings, len(parsed.adapter.members)), distils=distils)
-    return plan.make_plan(dataset_from_model(parsed, *rows, settings), goal)
+    return plan.make_plan(dataset_from_model(parsed, *table, settings), goal)
 
 
 def cases(rules, *table):
