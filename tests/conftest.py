@@ -29,9 +29,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("sampled"):
             cases[item.function].append(item)
-    for own in cases.values():
-        own.sort(key=lambda item: zlib.crc32(item.name.encode()))  # to follow no one parameter
-        for item in own[round(len(own) / 3) or 1 :]:
+    for siblings in cases.values():
+        siblings.sort(key=lambda item: zlib.crc32(item.name.encode()))  # to follow no one parameter
+        for item in siblings[round(len(siblings) / 3) or 1 :]:
             item.add_marker("slow")
 
 

@@ -100,7 +100,7 @@ def save(model, path):
     format_to_write(path).save(model, path, lambda loaded: None, None)
 
 
-def own_bytes(booster, ending):
+def native_bytes(booster, ending):
     return library_for(booster).dump(booster, ending)
 
 

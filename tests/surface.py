@@ -43,9 +43,12 @@ def _of_object(path, value):
             if isinstance(one.default, str | int | float | None):
                 yield f"{path}({name}={one.default!r})"
     if inspect.isclass(value):
-        ours = [base for base in value.__mro__ if base.__module__.startswith("thinwood")]
+        bases = [base for base in value.__mro__ if base.__module__.startswith("thinwood")]
         fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-        names = {*(name for base in ours for name in vars(base)), *(one.name for one in fields)}
+        names = {
+            *(name for base in bases for name in vars(base)),
+            *(field.name for field in fields),
+        }
         for name in (name for name in names if not name.startswith(("_", "set_"))):
             member = getattr(value, name, None)
             yield from _of_object(f"{path}.{name}", member if inspect.isfunction(member) else None)

@@ -17,17 +17,19 @@ PUBLIC = {
 }
 # What thinwood itself makes has no public constructor.
 CALLED = {
-    name: own
-    for name, own in PUBLIC.items()
+    name: value
+    for name, value in PUBLIC.items()
     if not name.endswith(("Result", "CompiledModel", "Pool", "Votes"))
-    and not (inspect.isclass(own) and issubclass(own, Exception))
+    and not (inspect.isclass(value) and issubclass(value, Exception))
 }
 
 
 @pytest.mark.parametrize("name", CALLED)
 def test_every_parameter_is_described(name):
     sections = NumpyDocString(inspect.getdoc(CALLED[name]))
-    described = [own for one in sections["Parameters"] if one.desc for own in one.name.split(", ")]
+    described = [
+        name for entry in sections["Parameters"] if entry.desc for name in entry.name.split(", ")
+    ]
     assert sorted(described) == sorted(inspect.signature(CALLED[name]).parameters)
     if inspect.isfunction(CALLED[name]):
         assert sections["Returns"]

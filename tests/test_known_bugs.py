@@ -100,7 +100,7 @@ def test_out_of_bag_rows_follow_a_weighted_draw(two_classes):
     X, y = two_classes.X, two_classes.X[:, 0]
     weight = np.random.default_rng(0).uniform(0.5, 2, len(y))
     forest = RandomForestRegressor(30, max_depth=4, random_state=0).fit(X, y, weight)
-    ours = parse(forest).adapter
+    adapter = parse(forest).adapter
     for at, samples in enumerate(forest.estimators_samples_):
-        np.testing.assert_array_equal(ours.in_bag(at), samples)
+        np.testing.assert_array_equal(adapter.in_bag(at), samples)
     assert thinwood.prune(forest, X, y, size=5).to_dict()["measured_on"] == "out-of-bag"

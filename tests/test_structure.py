@@ -26,7 +26,9 @@ def keywords(function):
     return {name: default for name, default in found.items() if name != "verbose"}
 
 
-@pytest.mark.parametrize("name", [name for name, own in LIBRARIES.items() if own.file_starts])
+@pytest.mark.parametrize(
+    "name", [name for name, library in LIBRARIES.items() if library.file_starts]
+)
 def test_a_booster_library_is_named_only_in_its_package_and_the_registry(name):
     naming = {
         path.relative_to(SOURCE).parts[:2]
@@ -39,16 +41,22 @@ def test_a_booster_library_is_named_only_in_its_package_and_the_registry(name):
 def test_settings_are_the_public_keywords_with_their_defaults():
     public = [keywords(call) for call in (thinwood.prune, thinwood.compress, thinwood.select)]
     assert set().union(*public) == set(DEFAULTS)
-    for own in public:
-        assert own.items() <= DEFAULTS.items()
+    for defaults in public:
+        assert defaults.items() <= DEFAULTS.items()
 
 
 def test_the_estimators_pass_on_every_keyword_that_is_not_about_rows():
-    ours, about_rows = keywords(thinwood.PrunedClassifier), {"sample_weight", "groups"}
-    theirs = keywords(thinwood.prune)
+    of_estimator, about_rows = keywords(thinwood.PrunedClassifier), {"sample_weight", "groups"}
+    of_prune = keywords(thinwood.prune)
     # An estimator's own `predict` could not honour a threshold.
-    assert set(theirs) - set(ours) == {"rows", "validation", "segments", "threshold", *about_rows}
-    assert {name for name, _ in ours.items() - theirs.items()} == {"holdout"}
+    assert set(of_prune) - set(of_estimator) == {
+        "rows",
+        "validation",
+        "segments",
+        "threshold",
+        *about_rows,
+    }
+    assert {name for name, _ in of_estimator.items() - of_prune.items()} == {"holdout"}
 
 
 @pytest.mark.parametrize("name", ["prune", "compress"])

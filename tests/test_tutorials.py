@@ -13,7 +13,7 @@ def test_a_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch):
         if sklearn.__version__.startswith(tutorials.WRITTEN_WITH):
             assert tutorials.is_as_shown(printed, example.want), printed
     pyplot.close("all")
-    assert all((page.parent / own.name).exists() for own in tmp_path.glob("*.png"))
+    assert all((page.parent / picture.name).exists() for picture in tmp_path.glob("*.png"))
 
 
 def test_other_words_or_figures_are_noticed():

@@ -28,9 +28,9 @@ def outputs_of(page):
 
 def is_as_shown(printed, shown):
     """But for times, and for the last digits of figures, which another processor can move."""
-    texts = [re.sub(_TIME, "", own.replace("<BLANKLINE>", "")) for own in (printed, shown)]
-    words = [re.sub(_NUMBER, "#", own).split() for own in texts]
-    numbers = [[float(n.replace(",", "")) for n in re.findall(_NUMBER, own)] for own in texts]
+    texts = [re.sub(_TIME, "", text.replace("<BLANKLINE>", "")) for text in (printed, shown)]
+    words = [re.sub(_NUMBER, "#", text).split() for text in texts]
+    numbers = [[float(n.replace(",", "")) for n in re.findall(_NUMBER, text)] for text in texts]
     return words[0] == words[1] and all(
         math.isclose(*pair, rel_tol=0.05, abs_tol=0.01) for pair in zip(*numbers, strict=True)
     )
@@ -41,7 +41,7 @@ def _write_again(page):
     for example, printed in reversed(list(outputs_of(page))):
         start = example.lineno + example.source.count("\n")
         shown = printed.rstrip().splitlines()
-        lines[start : start + example.want.count("\n")] = [own or "<BLANKLINE>" for own in shown]
+        lines[start : start + example.want.count("\n")] = [line or "<BLANKLINE>" for line in shown]
     page.write_text("\n".join(lines) + "\n", "utf-8")
     for report in Path().glob("*.html"):
         options = "--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=1000,1215"

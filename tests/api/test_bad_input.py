@@ -14,7 +14,7 @@ X, y = pd.DataFrame(ROWS.X, columns=list("abcdefgh")), np.array(["no", "yes"])[R
 FOREST = RandomForestClassifier(10, random_state=0).fit(X, y)
 
 
-class OwnForest(RandomForestClassifier):
+class CustomForest(RandomForestClassifier):
     pass
 
 
@@ -22,7 +22,7 @@ PRUNE_MISTAKES = [
     ({"model": RandomForestClassifier()}, ValueError, "not fitted. Call its fit"),
     ({"model": SVC()}, TypeError, "SVC, which thinwood cannot prune.*RandomForest, ExtraTrees"),
     ({"model": RandomForestClassifier}, TypeError, "the class RandomForestClassifier"),
-    ({"model": OwnForest(2).fit(X, y)}, TypeError, "OwnForest"),
+    ({"model": CustomForest(2).fit(X, y)}, TypeError, "CustomForest"),
     ({"model": RandomForestClassifier(2).fit(X, np.c_[y, y])}, TypeError, "2 targets"),
     ({"model": RandomForestClassifier(2).fit(X, 0 * ROWS.y)}, ValueError, "one class, 0"),
     ({"X": X.drop(columns="c")}, ValueError, "lacks the columns 'c'"),

@@ -47,8 +47,8 @@ def test_any_kind_of_number_gets_the_answer_of_its_values(library, dtype, two_cl
     )
     expected, given = model.fit(X, y).predict_proba(X), X.astype(dtype)
     np.testing.assert_allclose(thinwood.compile(model).predict_proba(given), expected, atol=1e-6)
-    ours, plain = (thinwood.prune(model, rows, y, size=3).to_dict() for rows in (given, X))
-    assert ours["scores"] == plain["scores"]
+    summary, plain = (thinwood.prune(model, rows, y, size=3).to_dict() for rows in (given, X))
+    assert summary["scores"] == plain["scores"]
 
 
 def test_polars_categories_reach_a_compiled_lightgbm():

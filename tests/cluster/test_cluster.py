@@ -56,13 +56,13 @@ def spread(array):
     return da.from_array(array, ((first, 0, 7, len(array) - first - 7), *array.shape[1:]))
 
 
-def assert_same(ours, alone):
-    assert ours.members.tolist() == alone.members.tolist()
-    assert ours.weights == pytest.approx(alone.weights)
-    ours, alone = ours.to_dict(), alone.to_dict()
-    assert (ours["rows"], ours["measured_on"]) == (alone["rows"], alone["measured_on"])
+def assert_same(remote, alone):
+    assert remote.members.tolist() == alone.members.tolist()
+    assert remote.weights == pytest.approx(alone.weights)
+    remote, alone = remote.to_dict(), alone.to_dict()
+    assert (remote["rows"], remote["measured_on"]) == (alone["rows"], alone["measured_on"])
     for name, scores in alone["scores"].items():
-        assert ours["scores"][name] == pytest.approx(scores, nan_ok=True)
+        assert remote["scores"][name] == pytest.approx(scores, nan_ok=True)
 
 
 @pytest.mark.parametrize(
@@ -96,9 +96,9 @@ def test_select(on_cluster):
     case = make_case(1, 3000, 12, 2)
     votes = pd.DataFrame(np.array(["no", "yes"])[case.labels]).add_prefix("m")
     truth = np.array(["no", "yes"])[case.y]
-    ours = thinwood.select(dd.from_pandas(votes, 3), truth, method="w2p", size=5)
-    assert_same(ours, thinwood.select(votes, truth, method="w2p", size=5))
-    assert ours.combine(votes[:3]).shape == (3,)
+    remote = thinwood.select(dd.from_pandas(votes, 3), truth, method="w2p", size=5)
+    assert_same(remote, thinwood.select(votes, truth, method="w2p", size=5))
+    assert remote.combine(votes[:3]).shape == (3,)
 
 
 def test_the_model_goes_out_once_and_few_rows_come_back(on_cluster, tmp_path, monkeypatch):
@@ -230,7 +230,7 @@ def test_targets_that_were_taken_apart_from_a_merge_are_refused(lazy_table, apar
 @pytest.mark.parametrize("rows", [X, NEW], ids=["training", "unseen"])
 def test_no_labels_are_needed(rows):
     settings = {"max_changed": 0.06, "segments": [0], "rows": "auto" if rows is X else "unseen"}
-    here, there = (thinwood.prune(FOREST, own, **settings) for own in (rows, spread(rows)))
+    here, there = (thinwood.prune(FOREST, table, **settings) for table in (rows, spread(rows)))
     assert_same(there, here)
     pd.testing.assert_frame_equal(there.changes, here.changes)
 
@@ -251,7 +251,9 @@ def test_the_command_line(client, tmp_path, monkeypatch, capsys):
     flag = f"--scheduler {client.scheduler.address}"
     for command in ("prune rows --model m -o small --force", "select votes --method rep"):
         command += " --target label --size 4"
-        there, here = (re.sub("one row.*", "", run(own)) for own in (f"{command} {flag}", command))
+        there, here = (
+            re.sub("one row.*", "", run(line)) for line in (f"{command} {flag}", command)
+        )
         assert there.split() == here.split()  # the times also set the columns' widths
 
     compare = (

@@ -7,7 +7,7 @@ import pytest
 
 import thinwood
 from booster_zoo import cat, xgb
-from support import own_bytes, predictions_of
+from support import native_bytes, predictions_of
 from thinwood._distill.solver.tree import BinnedTree, SumOfTrees, monotone_directions
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -34,7 +34,7 @@ def test_directions_are_those_seen_on_every_row():
 
 def from_xgboost_file():
     model = xgb.XGBClassifier(n_estimators=25, monotone_constraints=(1, -1, 0), n_jobs=1)
-    return xgb.Booster(model_file=bytearray(own_bytes(model.fit(X, y > 0), "ubj")))
+    return xgb.Booster(model_file=bytearray(native_bytes(model.fit(X, y > 0), "ubj")))
 
 
 def summed_catboost():

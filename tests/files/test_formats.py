@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import booster_zoo as zoo
-from support import own_bytes, save
+from support import native_bytes, save
 from thinwood._files.registry import format_to_write, load_model
 from thinwood._utils import checks
 from thinwood._utils.errors import InputError
@@ -80,7 +80,7 @@ def test_a_name_that_would_mislead_is_refused(name):
 
 def test_a_compressed_booster_keeps_its_format(run):
     model = zoo.fitted("bare lgb value")
-    Path("m.gz").write_bytes(gzip.compress(own_bytes(model, "txt")))
+    Path("m.gz").write_bytes(gzip.compress(native_bytes(model, "txt")))
     assert format_to_write(Path("small"), Path("m.gz")).name == "txt"
     np.testing.assert_array_equal(load("m.gz").predict(zoo.NEW), model.predict(zoo.NEW))
 
@@ -135,7 +135,7 @@ def test_a_file_cut_anywhere_is_refused(forest, name):
     ("kind", "ending"), [("xgb three", "ubj"), ("xgb three", "json"), ("lgb words", "txt")]
 )
 def test_a_booster_cut_anywhere_is_refused_before_its_library_can_crash(run, kind, ending):
-    whole = own_bytes(zoo.fitted(kind), ending).rstrip()
+    whole = native_bytes(zoo.fitted(kind), ending).rstrip()
     for length in [*range(9, len(whole), 397), *range(len(whole) - 40, len(whole))]:
         Path("model").write_bytes(whole[:length])
         with pytest.raises(InputError, match="Pass a whole file") as caught:

@@ -24,7 +24,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 import booster_zoo as zoo
 import thinwood
-from support import own_bytes, save
+from support import native_bytes, save
 from thinwood._files.registry import load_model
 from thinwood._files.safe_formats import ALLOWED, Skops
 from thinwood._models.registry import as_predictor
@@ -188,7 +188,7 @@ def test_a_tree_that_would_crash_predict_is_refused(run, kind, fault):
     ("field", "value"), [("right_children", 10**6), ("left_children", 0), ("split_indices", 99)]
 )
 def test_so_is_one_in_xgboosts_own_file(run, field, value):
-    document = json.loads(own_bytes(zoo.fitted("xgb two"), "json"))
+    document = json.loads(native_bytes(zoo.fitted("xgb two"), "json"))
     document["learner"]["gradient_booster"]["model"]["trees"][1][field][0] = value
     Path("m.json").write_text(json.dumps(document))
     with pytest.raises(InputError, match=r"m\.json is damaged"):
@@ -200,7 +200,7 @@ def test_so_is_one_of_lightgbms_before_the_library_has_it(run, field, monkeypatc
     def damaged(text):
         return re.sub(rf"{field}=-?\d+", f"{field}=999999", text, count=1)
 
-    Path("m.txt").write_text(damaged(own_bytes(zoo.fitted("lgb two"), "txt").decode()))
+    Path("m.txt").write_text(damaged(native_bytes(zoo.fitted("lgb two"), "txt").decode()))
     with (
         ZipFile(io.BytesIO(skops.dumps(zoo.fitted("lgb two")))) as old,
         ZipFile("m.skops", "w") as new,

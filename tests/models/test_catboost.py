@@ -9,7 +9,7 @@ import pytest
 import strangers
 import thinwood
 from booster_zoo import cat
-from support import own_bytes, predictions_of
+from support import native_bytes, predictions_of
 from thinwood._files.base import JOBLIB
 from thinwood._models.registry import count_nodes
 
@@ -146,7 +146,7 @@ def test_statistics_of_the_mean_target_stay_exact(policy, tmp_path):
     np.testing.assert_allclose(whole.predict(rows), model.predict(rows), atol=1e-12)
     for result in (thinwood.prune(model, X, size=15), thinwood.compress(model, X, max_nodes=300)):
         assert np.square(result.model.predict(NEW) - expected).mean() < 0.05 * expected.var()
-    (tmp_path / "model.json").write_bytes(own_bytes(model, "json"))
+    (tmp_path / "model.json").write_bytes(native_bytes(model, "json"))
     loaded = cat.CatBoostRegressor().load_model(tmp_path / "model.json", "json")
     np.testing.assert_allclose(loaded.predict(rows), model.predict(rows), atol=1e-12)
 
@@ -178,7 +178,7 @@ def test_a_class_that_training_lacked_keeps_its_column(options, tmp_path):
 def test_a_model_that_lost_its_link_in_loading_still_predicts_logarithms():
     rows = X[["a", "b"]]
     model = cat.CatBoostRegressor(**QUIET, loss_function="Tweedie:variance_power=1.5")
-    loaded = cat.CatBoostRegressor().load_model(blob=own_bytes(model.fit(rows, X.zip), "cbm"))
+    loaded = cat.CatBoostRegressor().load_model(blob=native_bytes(model.fit(rows, X.zip), "cbm"))
     logarithms, result = np.log(model.predict(rows)), thinwood.prune(loaded, rows, X.zip, size=25)
     np.testing.assert_allclose(result.model.predict(rows), logarithms, atol=0.2)
     np.testing.assert_allclose(thinwood.compile(loaded).predict(rows), logarithms)

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 import strangers
 import thinwood
 from booster_zoo import cat, lgb, xgb
-from support import own_bytes
+from support import native_bytes
 from thinwood._models.registry import library_for, parse
 from thinwood._models.training import why_not_fitted_to_labels
 
@@ -97,7 +97,7 @@ def test_a_model_and_its_file_tell_their_objective(model, name):
     library = library_for(model.fit(X[:100], y[:100]))
     assert str(parse(model).task.objective) == name
     if ending := ENDINGS.get(library.name):
-        loaded = library.load(own_bytes(model, ending), ending, "the file")
+        loaded = library.load(native_bytes(model, ending), ending, "the file")
         assert str(parse(loaded).task.objective) == name
 
 

@@ -110,8 +110,8 @@ def test_training_scores_are_labelled_on_the_page(tmp_path):
 
 def test_the_plot_draws_the_curve(result):
     figure = result.plot()
-    ours, arbitrary = figure.axes[0].lines[:2]
-    assert ours.get_xydata().tolist() == result.curve[["size", "score"]].to_numpy().tolist()
+    kept, arbitrary = figure.axes[0].lines[:2]
+    assert kept.get_xydata().tolist() == result.curve[["size", "score"]].to_numpy().tolist()
     assert list(arbitrary.get_ydata()) == result.curve.arbitrary.tolist()
     matplotlib.pyplot.close(figure)
 

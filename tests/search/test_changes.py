@@ -47,19 +47,19 @@ def test_every_figure_on_validation_rows(call, three_classes):
     parts = [changes, *changes["by_segment"]]
     assert [part["value"] for part in parts] == ["", "False", "True"]
     for part, rows in zip(parts, [slice(None), ~X_new.high, X_new.high], strict=True):
-        before, after = (own.predict(X_new[rows]) for own in (model, result.model))
+        before, after = (side.predict(X_new[rows]) for side in (model, result.model))
         moves = model.predict_proba(X_new[rows]) - result.model.predict_proba(X_new[rows])
         assert part["low"] < part["share"] == pytest.approx(np.mean(before != after))
         assert part["share"] < part["high"]
         assert part["mean_shift"] == pytest.approx(np.abs(moves).max(axis=1).mean())
-        for own in part["by_class"]:
-            was, truth = before == own["label"], names[y_new][rows] == own["label"]
-            assert own["rate_before"] == pytest.approx(was.mean())
-            assert own["rate_after"] == pytest.approx(np.mean(after == own["label"]))
-            assert own["recall_after"] == pytest.approx(np.mean(after[truth] == own["label"]))
-            others = set(after[was]) - {own["label"]}
+        for change in part["by_class"]:
+            was, truth = before == change["label"], names[y_new][rows] == change["label"]
+            assert change["rate_before"] == pytest.approx(was.mean())
+            assert change["rate_after"] == pytest.approx(np.mean(after == change["label"]))
+            assert change["recall_after"] == pytest.approx(np.mean(after[truth] == change["label"]))
+            others = set(after[was]) - {change["label"]}
             turns = {other: np.mean(was & (after == other)) for other in others}
-            assert own["turns_into"] == pytest.approx(turns)
+            assert change["turns_into"] == pytest.approx(turns)
     assert result.changes["share"].tolist() == [part["share"] for part in parts]
     assert f"changes {changes['share']:.1%} of" in result.to_dict()["verdict"]
     assert "high: True" in str(result)
@@ -86,7 +86,7 @@ def test_the_share_from_training_rows_holds_on_new_ones(model, labels):
 def test_a_threshold_sets_the_decision(forest):
     settings = {"size": 6, "validation": (HELD, HELD_Y), "threshold": 0.21, "pos_label": 0}
     result = thinwood.prune(forest, X, y, metric="recall", **settings)
-    before, after = (own.predict_proba(HELD)[:, 0] >= 0.21 for own in (forest, result.model))
+    before, after = (side.predict_proba(HELD)[:, 0] >= 0.21 for side in (forest, result.model))
     figures = result.to_dict()
     assert figures["changes"]["share"] == pytest.approx(np.mean(before != after))
     assert figures["scores"]["recall"]["kept"] == pytest.approx(after[HELD_Y == 0].mean())

@@ -33,7 +33,7 @@ def test_the_interval_of_a_ranking_is_a_paired_bootstraps(metric, score):
     X, y, X_new, y_new = make_rows(n_rows=2000, n_new=2000)
     model = HistGradientBoostingClassifier(max_iter=60, max_depth=3).fit(X, y)
     result = thinwood.prune(model, X, y, size=55, metric=metric, validation=(X_new, y_new))
-    before, after = (own.predict_proba(X_new)[:, 1] for own in (model, result.model))
+    before, after = (side.predict_proba(X_new)[:, 1] for side in (model, result.model))
     draws = np.random.default_rng(0).integers(2000, size=(200, 2000))
     losses = [score(y_new[rows], before[rows]) - score(y_new[rows], after[rows]) for rows in draws]
     shown = result.to_dict()["scores"][metric]

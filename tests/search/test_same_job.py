@@ -41,7 +41,7 @@ def test_the_default_size_keeps_a_rare_class(call, booster):
     model = HistGradientBoostingClassifier(max_iter=40) if booster else forest()
     validation = (X_new[:2500], y_new[:2500]) if booster else None
     result = call(model.fit(X, y), X, y, validation=validation)
-    before, after = (own.predict_proba(X_new[2500:])[:, 1] for own in (model, result.model))
+    before, after = (side.predict_proba(X_new[2500:])[:, 1] for side in (model, result.model))
     precisions = [average_precision_score(y_new[2500:], scores) for scores in (before, after)]
     assert precisions[1] > 0.85 * precisions[0]
     assert np.mean(after > 0.5) > 0.7 * np.mean(before > 0.5)
@@ -138,10 +138,10 @@ def test_a_stack_keeps_its_operating_point(tilt):
     X, y, X_new, y_new = rare_rows(0.08, 1500)
     members = [(f"depth {depth}", forest(max_depth=depth)) for depth in (2, 4, 6)]
     final = LogisticRegression(class_weight=None if tilt == "sampler" else "balanced")
-    steps = [RandomUnderSampler(random_state=0)] * (tilt == "sampler")
+    steps = [RandomUnderSampler(random_state=0)] if tilt == "sampler" else []
     model = make_pipeline(*steps, StackingClassifier(members, final, cv=2)).fit(X, y)
     small = thinwood.prune(model, X_new[:2000], y_new[:2000], size=2, rows="unseen").model
-    before, after = (own.predict(X_new[2000:]).mean() for own in (model, small))
+    before, after = (side.predict(X_new[2000:]).mean() for side in (model, small))
     assert after == pytest.approx(before, rel=0.2)
 
 

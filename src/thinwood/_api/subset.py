@@ -18,7 +18,7 @@ from thinwood._pool.pool import Pool
 from thinwood._program import probes
 from thinwood._report.findings import worded_errors
 from thinwood._search.search import search
-from thinwood._search.selection import selection_for
+from thinwood._search.selection import MemberSelection
 from thinwood._utils.arrays import Ints, usual_errors
 from thinwood._utils.checks import check_weights
 from thinwood._utils.errors import InputError, InputTypeError, listing
@@ -97,7 +97,7 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
             _verify_on_thresholds(adapter, choice, innermost(smaller))
         return smaller
     data = dataset_from_model(parsed, X, y, Settings(method=_Named(choice)))
-    return PruneResult(search(selection_for(make_plan(data, Goal(len(choice.members)))))).model
+    return PruneResult(search(MemberSelection(make_plan(data, Goal(len(choice.members)))))).model
 
 
 def _verify_on_thresholds(booster: Booster, choice: Choice, rebuilt: Any) -> None:

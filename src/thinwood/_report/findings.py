@@ -36,13 +36,13 @@ _OF_THE_MODEL = {
     "step_saw_target": "its {step} was fitted on the target",
     # What a model's file has lost.
     "labels_lost": (
-        "Caution: the file keeps the labels {labels} as XGBoost 1 wrote them. Later versions "
+        "Caution: the file keeps the labels {labels} as {library} wrote them. Later versions "
         "predict their positions instead."
     ),
     "link_lost": (
-        "Caution: the model predicts logarithms, and so does the result. CatBoost forgets the link "
-        "of the loss {loss} when it loads from a blob or a stream, and keeps it when it loads from "
-        "a path."
+        "Caution: the model predicts logarithms, and so does the result. {library} forgets the "
+        "link of the loss {loss} when it loads from a blob or a stream, and keeps it when it loads "
+        "from a path."
     ),
     # What a compressed forest has become.
     "became_booster": "The result is a HistGradientBoosting{kind}.",

@@ -175,7 +175,8 @@ def optimism(curve: Curve, limit: float, allowed: Bools, seed: int) -> float:
     for noise in (*noises, *-noises):
         passes = _within(truth + noise, curve, limit) & allowed
         errors.append(noise[passes.argmax()] if passes.any() else 0.0)
-    return max(-float(np.mean(errors)), 0.0)
+    bias = -float(np.mean(errors))
+    return bias if bias > _ROUNDING * abs(curve.whole[0]) else 0.0
 
 
 def rows_for_a_promise(curve: Curve, tolerance: float, confidence: float) -> float | None:

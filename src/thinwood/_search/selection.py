@@ -22,17 +22,17 @@ _SIZES_PER_DOUBLING = 4
 
 
 def selection_for(plan: Plan) -> Reducer:
-    """Returns the reducer that `prune`, `select` and `subset` search with."""
+    """Returns the reducer that `prune` and `select` search with."""
     if plan.data.original and plan.data.model.parts:
         return _SelectionByPart(plan)
-    selection = _Selection(plan)
+    selection = MemberSelection(plan)
     if plan.goal.has_budget and not plan.data.combiner.has_rounds:  # which all cost much the same
         selection.weigh_by_cost()
     return selection
 
 
-class _Selection(Reducer):
-    """All sizes are scored in one pass over the members' outputs."""
+class MemberSelection(Reducer):
+    """A reducer that keeps some members. It scores all sizes in one pass over their outputs."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
@@ -87,7 +87,7 @@ class _Selection(Reducer):
         return np.asarray(self.measure([size]).comparison.y_pred[0])
 
 
-class _SelectionByPart(_Selection):
+class _SelectionByPart(MemberSelection):
     """Chooses within each ensemble of a calibrated model, and keeps as few of those as it can.
 
     A few members do better together than when each has a calibrator to itself.

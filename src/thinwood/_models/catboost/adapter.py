@@ -103,7 +103,7 @@ class CatBoost(Booster):
             self.why_unscored = Finding("predicts_raw_scores")
         elif loss in _EXPONENTIAL and not is_exponential:
             self.why_unscored = Finding("predicts_logarithms")
-            self.findings = [Finding("link_lost", loss=loss)]
+            self.findings = [Finding("link_lost", loss=loss, library="CatBoost")]
         if role == "Classifier":
             if n_columns == 1:
                 self.task = self.task.with_threshold(threshold_of(estimator))

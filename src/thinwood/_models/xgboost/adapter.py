@@ -127,7 +127,10 @@ class XGBoost(Booster):
             snapshot = editing.replaced(estimator, _Booster=self._booster)
             classes = getattr(estimator, "classes_", None)
         if (labels := recorded_classes(self._booster)) is not None:
-            classes, self.findings = labels, [Finding("labels_lost", labels=list(labels))]
+            classes, self.findings = (
+                labels,
+                [Finding("labels_lost", labels=list(labels), library="XGBoost 1")],
+            )
         if self._is_logitraw and classes is None:
             self.why_unscored = Finding("predicts_log_odds")
         elif self._is_logitraw:  # its `predict` takes the log-odds for a probability
