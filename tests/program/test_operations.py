@@ -15,8 +15,10 @@ from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 from sklearn.tree import DecisionTreeClassifier
 
 import thinwood
+from strangers import assert_agrees
 from support import make_rows
 from thinwood import _export
+from thinwood._export.python import Python
 from thinwood._models.registry import parse
 from thinwood._program.folding import fold
 from thinwood._program.operations import EXPANSIONS, PRIMITIVES, Operation
@@ -119,12 +121,20 @@ def test_votes_within_rounding_are_level_unless_the_arithmetic_is_exact(is_exact
     assert run(program, operations, X[:1])[1].tolist() == [winner]
 
 
+@pytest.mark.parametrize("name", ["softmax", "median", "hard vote"])
+def test_a_language_needs_no_loop(export, monkeypatch, name):
+    forms = {kind: form for kind, form in Python.forms.items() if kind not in EXPANSIONS}
+    monkeypatch.setattr(Python, "forms", forms)
+    runner = export(model := MODELS[name](), None, ".py")
+    assert not {"_softmax", "_argmax", "_median", "_one_hot"} & runner.module.keys()
+    assert_agrees(runner, model, NEW)
+
+
 def test_loops_keep_the_program_of_many_classes_short():
     rows = np.arange(600.0)[:, None]
     model = ensemble.AdaBoostClassifier(n_estimators=1).fit(rows, rows[:, 0] // 2)
     steps = fold(parse(model).lower()).operations().steps
     assert [step.kind for step in steps] == ["raw_prediction", "softmax", "argmax"]
-    assert {"softmax", "argmax"} <= EXPANSIONS.keys()
 
 
 def test_no_language_holds_a_link_or_a_rule_for_ties_or_thresholds():
