@@ -8,13 +8,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Part = TypeVar("Part")
@@ -47,6 +46,8 @@ def in_parts(
     """
     # Ctrl-C reaches only the main thread, so a long step learns of it here.
     if hasattr(_worker, "is_abandoned") and _worker.is_abandoned.is_set():
+        from concurrent.futures import CancelledError
+
         raise CancelledError
     n_parts = min(n_threads, n_items, n_bytes // TUNING.bytes_worth_a_thread)
     if n_parts <= 1:
@@ -65,11 +66,9 @@ def in_order(work: Callable[[Item], Part], items: Sequence[Item], n_threads: int
     if min(n_threads, len(items)) <= 1:
         yield from map(work, items)
         return
-    # Threads of its own: `work` may call `in_parts`, and `n_threads` is a limit.
-    is_abandoned, started = threading.Event(), deque[Future[Part]]()
-    threads = ThreadPoolExecutor(
-        n_threads, "thinwood", setattr, (_worker, "is_abandoned", is_abandoned)
-    )
+    # These are not the helpers: `work` may call `in_parts`, and `n_threads` is a limit.
+    is_abandoned, started = threading.Event(), deque[Any]()
+    threads = _executor(n_threads, setattr, (_worker, "is_abandoned", is_abandoned))
     try:
         for item in items:
             started.append(threads.submit(work, item))
@@ -83,9 +82,15 @@ def in_order(work: Callable[[Item], Part], items: Sequence[Item], n_threads: int
 
 
 @cache
-def _helpers(process: int) -> ThreadPoolExecutor:
+def _helpers(process: int) -> Any:
     """Return this process's threads, which are kept as a step may be shorter than their start."""
-    return ThreadPoolExecutor(os.cpu_count(), "thinwood")
+    return _executor(os.cpu_count())
+
+
+def _executor(n_threads: int | None, *initializer: Any) -> Any:
+    from concurrent.futures import ThreadPoolExecutor  # here, so that `--help` starts without it
+
+    return ThreadPoolExecutor(n_threads, "thinwood", *initializer)
 
 
 @contextmanager
