@@ -180,12 +180,22 @@ def test_the_sample_for_the_encoding_splits_no_character(read, name, encoding):
     assert set(table.frame[name]) == {cell}
 
 
-def test_an_accent_far_into_a_large_file_is_read_right_or_refused(read):
-    text = "x,town\n" + "1.5,Bonn\n" * 150_000 + "2.5,Köln\n"
-    assert read(text).frame.town.iloc[-1] == "Köln"
-    with pytest.raises(ValueError, match=r"not utf-8 text .* --encoding"):
-        read(text.encode("cp1252"))
-    assert read(text.encode("cp1252"), encoding="cp1252").frame.town.iloc[-1] == "Köln"
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("place", [2**19 - 1, 2**20 - 1, 1_400_000])
+def test_an_accent_far_into_a_large_file_is_read_right(read, encoding, place):
+    start = "x,town\n" + "1.5,Bonn\n" * (place // 9 - 3) + "2.5,"
+    town = "K" * (place - len(start)) + "öln"
+    assert read(f"{start}{town}\n".encode(encoding)).frame.town.iloc[-1] == town
+
+
+@pytest.mark.parametrize("stranger", ["Málaga".encode(), "Москва".encode("cp1251")])
+def test_a_file_that_mixes_encodings_is_refused(read, stranger):
+    with pytest.raises(ValueError, match="neither UTF-8 nor cp1252, or mixes them"):
+        read(("x,town\n" + "1,Köln\n" * 50).encode("cp1252") + b"2," + stranger + b"\n")
+
+
+def test_a_table_of_symbols_in_cp1252(read):
+    assert read("x,y\n€5,a\n€6,b\n".encode("cp1252")).detected["encoding"] == "cp1252"
 
 
 @pytest.mark.parametrize("odd", ["#DIV/0!", "(3.5", "-3.5-", "about 4", "o"])

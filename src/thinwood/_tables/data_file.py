@@ -25,7 +25,8 @@ _STEP = 2**21
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _UNMISTAKABLE = ["utf_8", "utf_16", "utf_32"]  # the last two have a byte-order mark
 _ENCODINGS = [*_UNMISTAKABLE, "cp1252", "utf_16_le", "utf_16_be"]
-_BYTES_SAMPLED = 2**20
+_NOT_WESTERN = rb"[\x80-\xff]{4}|\xc3[\x80-\xbf]"  # many accents in a row, or UTF-8's pairs
+_BYTES_SAMPLED = 2**19
 _MOST_CHAOS = 0.2  # charset-normalizer's usual limit for text that it has to guess at
 
 
@@ -61,14 +62,18 @@ class DataFile:
             yield Text(io.TextIOWrapper(stream, encoding))
 
     def encoding(self) -> str:
-        """Returns the encoding of the file's start."""
+        """Returns the encoding of the first block that is not plain ASCII."""
+        with self.bytes() as stream:
+            blocks = iter(lambda: stream.read(_BYTES_SAMPLED), b"")
+            block = next((b for b in blocks if not b.isascii() or b"\0" in b), self.start)
+            block += stream.read(_BYTES_SAMPLED)  # as its one accent may be at its very end
         # A sample must not end within a character, of either UTF-8 or UTF-16.
-        end = next(at for at in range(_BYTES_SAMPLED, -1, -2) if self.start[at - 2 : at].isascii())
+        end = next(at for at in range(2 * _BYTES_SAMPLED, -1, -2) if block[at - 2 : at].isascii())
         matches = from_bytes(
-            self.start[:end], cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False
+            block[:end], cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False
         )
         match = min(matches, key=_preference, default=None)
-        if match is None or (match.chaos > _MOST_CHAOS and match.encoding not in _UNMISTAKABLE):
+        if match is None or _is_garbled(match):
             raise UnreadableError(
                 "its text is neither UTF-8 nor cp1252, or mixes them. Name the encoding in "
                 "--encoding, or save it as UTF-8"
@@ -95,6 +100,13 @@ class DataFile:
 def _preference(match: CharsetMatch) -> tuple[bool, bool, bool]:
     """Puts UTF-8 first. The library ranks by likeness to prose, and misreads tables of symbols."""
     return "\0" in str(match)[:100], match.encoding != "utf_8", match.encoding != "cp1252"
+
+
+def _is_garbled(match: CharsetMatch) -> bool:
+    """Almost any bytes decode as cp1252 or UTF-16, and a garbled category would be a wrong one."""
+    if match.encoding == "cp1252":
+        return re.search(_NOT_WESTERN, match.raw) is not None
+    return match.encoding not in _UNMISTAKABLE and match.chaos > _MOST_CHAOS
 
 
 def _check_expansion(packed: int, expanded: int) -> None:
