@@ -286,7 +286,7 @@ def test_a_threshold_on_raw_logits_is_refused_by_name():
 @pytest.mark.parametrize("method", ["sigmoid", zoo.TEMPERATURE])
 @pytest.mark.parametrize("kind", ["forest", "one against the rest"])
 def test_a_calibrator_reads_the_scores_that_scikit_learn_gives_it(kind, method):
-    """A LightGBM forest's is the sum of its trees. These probabilities count as logits."""
+    """A LightGBM forest's raw score is a sum, and one-vs-rest probabilities count as logits."""
     inner = zoo.cat.CatBoostClassifier(20, 0.3, 4, loss_function="MultiClassOneVsAll", verbose=0)
     inner.set_params(allow_writing_files=False, thread_count=1)
     if kind == "forest":

@@ -247,7 +247,7 @@ def teacher_for(model: Model, prepared: Any, options: Options) -> Teacher:
 
 def check_teacher(adapter: Adapter) -> None:
     """Refuse a model that cannot teach, or that has a property which its students would lose."""
-    adapter = adapter.parts[0].adapter if isinstance(adapter, Calibrated) else adapter
+    adapter = adapter.parts[0].adapter if adapter.parts else adapter
     if isinstance(adapter, Booster):
         return
     if not (isinstance(adapter, BaggedAdapter) and adapter.has_trees):

@@ -16,12 +16,12 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
 from thinwood._models.editing import estimators_within
-from thinwood._models.lowered import through
 from thinwood._models.model import Model
 from thinwood._models.registry import as_estimator, every_part, library_for, parse, read, snapshot
 from thinwood._models.spellings import CategoryKeys
 from thinwood._trees.ensemble import unlisted_error
 from thinwood._utils.errors import InputError, explaining_refusals, listing
+from thinwood._utils.rows import through
 
 
 class Flow(NamedTuple):

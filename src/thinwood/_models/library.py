@@ -25,11 +25,11 @@ class Family(NamedTuple):
 
     @classmethod
     def of_booster(cls, adapter: Callable[[Any], Booster]) -> "Family":
-        return cls(adapter, lambda model: adapter(model).tree_ensemble())
+        return cls(adapter, lambda estimator: adapter(estimator).tree_ensemble())
 
 
 class Library(ABC):
-    """Its methods take any estimator of the library, also one that thinwood cannot prune.
+    """A library's methods take any of its estimators, also one that thinwood cannot prune.
 
     The library itself is imported only once one of its models or files has come.
     """
@@ -38,10 +38,10 @@ class Library(ABC):
     # By exact class name, less "Classifier" or the like. A subclass may predict in its own way.
     families: Mapping[str, Family]
     rules = InputRules()  # those that hold for all of its models
-    file_starts: Mapping[str, bytes] = {}  # by the ending of each own format, a pattern
-    json_keys: tuple[str, ...] = ()  # those that its every model in JSON has
+    file_starts: Mapping[str, bytes] = {}  # a pattern for the ending of each of its formats
+    json_keys: tuple[str, ...] = ()  # that every model of it has in JSON
     unreadable_starts: Mapping[bytes, str] = {}  # of its other files: what each is, and a remedy
-    skops_types: Mapping[str, str] = {}  # see `allowed_types`
+    skops_types: Mapping[str, str] = {}  # by module, the classes that a skops file may hold
 
     @abstractmethod
     def n_members(self, estimator: Any) -> int:

@@ -1,6 +1,6 @@
 """A model as plain data: steps, tables of trees, and the arithmetic after them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import Head
 from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import InputTypeError
-from thinwood._utils.rows import count_rows
+from thinwood._utils.rows import as_written, count_rows, through
 
 
 @dataclass(frozen=True)
@@ -100,19 +100,8 @@ def _inputs_of(model: Lowered) -> tuple[int | None, tuple[str, ...]]:
     return getattr(first, "n_features_in_", None), tuple(getattr(first, "feature_names_in_", ()))
 
 
-def as_written(spellings: Iterable[list[str]]) -> list[str] | None:
-    """Of several lists of the same names, return one in which no library replaced the spaces."""
-    return max(spellings, key=lambda names: "".join(names).count(" "), default=None)
-
-
-def through(steps: list[Any], X: Any) -> Any:
-    for step in steps:
-        X = step.transform(X)
-    return X
-
-
 class BranchInputs(list[Any]):
-    """The same rows as a table for each branch."""
+    """This holds the same rows as a table for each branch."""
 
     @property
     def shape(self) -> tuple[int]:
@@ -120,7 +109,7 @@ class BranchInputs(list[Any]):
 
 
 class Branches(BaseEstimator):  # type: ignore[misc]
-    """One step that runs the separate steps of all the members of a vote."""
+    """This one step runs the separate steps of all the members of a vote."""
 
     def __init__(self, branches: list[list[Any]], n_features: int | None, names: Any) -> None:
         self.branches = branches
@@ -134,7 +123,7 @@ class Branches(BaseEstimator):  # type: ignore[misc]
 
 
 class _Pick(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
-    """A step that takes one member's tables out of the `BranchInputs`."""
+    """This step takes one member's tables out of the `BranchInputs`."""
 
     def __init__(self, at: int | slice) -> None:
         self.at = at

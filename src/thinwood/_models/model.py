@@ -22,7 +22,7 @@ from thinwood._models import editing, targets
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
 from thinwood._models.library import Family, Library
-from thinwood._models.lowered import Lowered, as_written, through
+from thinwood._models.lowered import Lowered
 from thinwood._pool.combiner import Choice
 from thinwood._pool.sample import Outputs, RemoteOutputs
 from thinwood._trees import heads
@@ -30,10 +30,19 @@ from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.checks import check_classes, check_members
 from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals
-from thinwood._utils.rows import Partitions, add, check_columns, check_table, count_rows, take_rows
+from thinwood._utils.rows import (
+    Partitions,
+    add,
+    as_written,
+    check_columns,
+    check_table,
+    count_rows,
+    take_rows,
+    through,
+)
 
 Statistic = Callable[[Any, Any, Array], Any]  # of the adapter, prepared rows, and their marks
-# Estimators that rows pass through in turn, each after the prefix that routes `fit` arguments to it
+# Estimators that rows pass through in turn, each with the prefix of its arguments to `fit`.
 Parts = list[tuple[str, Any]]
 
 

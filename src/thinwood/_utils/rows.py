@@ -8,7 +8,7 @@ import operator
 import sys
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -277,3 +277,15 @@ def check_columns(came: list[Any], needed: list[str], name: str) -> None:
     if extra:
         raise InputError(f"{name} has columns that the model never saw: {listing(extra)}. {fix}")
     raise InputError(f"{name} has the model's columns, but repeated or in another order. {fix}")
+
+
+def as_written(spellings: Iterable[list[str]]) -> list[str] | None:
+    """Of several lists of the same names, return one in which no library replaced the spaces."""
+    return max(spellings, key=lambda names: "".join(names).count(" "), default=None)
+
+
+def through(steps: list[Any], X: Any) -> Any:
+    """Return the rows after each of the transformers in turn."""
+    for step in steps:
+        X = step.transform(X)
+    return X

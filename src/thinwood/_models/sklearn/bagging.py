@@ -17,7 +17,10 @@ from thinwood._trees.tree import are_indexes, damaged
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import InputTypeError
 
-_FEWEST_LEAVES, _SHARE_MATCHED = 16, 0.25  # that prove the rows where a sampler made up others
+_FEWEST_LEAVES, _SHARE_MATCHED = (
+    16,
+    0.25,
+)  # that prove the rows where a sampler added synthetic ones
 
 
 class Bag(Node):
