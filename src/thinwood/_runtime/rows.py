@@ -63,7 +63,7 @@ class RowReader:
         self._take_missing = all(column.takes_missing for column in columns)
         self._needed = [at for at, column in enumerate(columns) if column.is_needed]
         self._needed_names = None if names is None else [names[at] for at in self._needed]
-        self._is_plain = [column.is_number and column.categories is None for column in columns]
+        self._is_plain = [columns[at].categories is None for at in self._needed]
         self._are_all_plain = all(self._is_plain) and len(self._needed) == len(columns)
         self._derive, self._n_ensembles = Deriver(program), len(every_rules)
         self._layout: tuple[Any, list[int]] = None, []  # of the last frame of one row
@@ -154,8 +154,8 @@ class RowReader:
         else:
             raise UnusualRows(f"X is not a table of {len(self._columns)} columns.")
         matrix = np.zeros((len(X), len(self._columns)))
-        for at, cells in zip(self._needed, needed, strict=True):
-            matrix[:, at] = (self._numbers if self._is_plain[at] else self._by_value)(at, cells)
+        for at, is_plain, cells in zip(self._needed, self._is_plain, needed, strict=True):
+            matrix[:, at] = self._numbers(at, cells) if is_plain else self._by_value(at, cells)
         return matrix
 
     def _read_table(self, X: Any) -> list[Any]:
@@ -243,10 +243,9 @@ class RowReader:
     def _row(self, values: Sequence[Any], none_is_missing: bool) -> list[float]:
         """Read the needed cells of a row. The usual ones are read here, to save a call each."""
         row, positions, largest = [0.0] * len(self._columns), self._positions, self._largest_integer
-        is_plain = self._is_plain
-        for at, value in zip(self._needed, values, strict=True):
+        for at, is_plain, value in zip(self._needed, self._is_plain, values, strict=True):
             kind = type(value)
-            if is_plain[at] and (kind is float or kind is int) and -largest <= value <= largest:
+            if is_plain and (kind is float or kind is int) and -largest <= value <= largest:
                 row[at] = float(value)
             elif kind is str and value in positions[at]:
                 row[at] = float(positions[at][value])
