@@ -3,8 +3,10 @@
 import inspect
 import re
 from dataclasses import fields
+from graphlib import TopologicalSorter
 from pathlib import Path
 
+import grimp
 import pytest
 from typer.main import get_command
 
@@ -75,3 +77,10 @@ def test_the_lists_of_methods_are_the_registry():
     every = (REGISTRY | FOR_BLENDS).values()
     trusted = {name for name in ALLOWED if name.startswith("thinwood.methods.")}
     assert trusted == {f"thinwood.methods.{method.__name__}" for method in every}
+
+
+def test_no_modules_import_each_other():
+    """Imports inside functions count too."""
+    graph = grimp.build_graph("thinwood", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) > 100  # or it raises CycleError
