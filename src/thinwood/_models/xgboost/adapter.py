@@ -243,7 +243,7 @@ class XGBoost(Booster):
         forest["gbtree_model_param"].update(
             num_trees=str(len(placed)), num_parallel_tree=str(parallel)
         )
-        if _dart_holder(learner).get("weight_drop"):  # the weights are in the leaves now
+        if _dart_holder(learner).get("weight_drop"):  # the new leaves hold the weights
             _dart_holder(learner)["weight_drop"] = [1.0] * len(placed)
         for stale in ("best_iteration", "best_score", "best_ntree_limit"):
             learner["attributes"].pop(stale, None)
