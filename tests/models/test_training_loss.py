@@ -15,6 +15,7 @@ from booster_zoo import cat, lgb, xgb
 from support import native_bytes
 from thinwood._models.registry import library_for, parse
 from thinwood._models.training import why_not_fitted_to_labels
+from thinwood._report.findings import words
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(1500, 3))
@@ -126,7 +127,7 @@ def test_a_gamma_model_is_imitated_in_proportion_to_its_predictions(hasty):
 
 def test_members_that_estimate_a_quantile_are_not_chosen_for_being_near_the_mean():
     members = [lightgbm("quantile", n, alpha=0.95).fit(X[:500], y[:500]) for n in (1, 30, 31, 32)]
-    assert "pinball@0.95" in why_not_fitted_to_labels(parse(members))
+    assert "pinball@0.95" in words(why_not_fitted_to_labels(parse(members)))
     assert why_not_fitted_to_labels(parse(members[0])) is None
 
 
