@@ -3,7 +3,7 @@
 `from_model` and `from_predictions` each build a `Dataset` with these.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -146,9 +146,10 @@ class Dataset:
             return None
         return self._distinct(self.X_validation, self.validation)
 
-    def transform_output(self, y_pred: Floats) -> Floats:
-        """Returns the ensemble's predictions on the model's scale."""
-        return y_pred if self.original is None else self.model.transform_output(y_pred)
+    @property
+    def transform_output(self) -> Callable[[Floats], Floats]:
+        """The function from the ensemble's scale to the model's. It is small enough to send out."""
+        return np.asarray if self.original is None else self.model.transform_output
 
     def release(self) -> None:
         """Frees what can be computed again."""
