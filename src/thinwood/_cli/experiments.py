@@ -151,10 +151,8 @@ def compare(
     for path in data:
         if (name := path.name.lstrip(".").partition(".")[0]) in datasets:
             raise InputError(f"Two of the tables would be called {name!r}. Rename {path}.")
-        X, y, _, units, _ = TableReader(dialect, notify, target, groups=groups).to_train_on(
-            path, task
-        )
-        datasets[name] = X, y, units
+        rows = TableReader(dialect, notify, target, groups=groups).to_train_on(path, task)
+        datasets[name] = rows.X, rows.y, rows.groups
     result = experiment(
         datasets,
         wanted,

@@ -31,19 +31,19 @@ def inspect(
 
     table = read_table(data, dialect, TableSchema(target))
     frame, classes = table.frame, None
-    kept = {find_column(table.names, name, "--keep") for name in dialect.keep}
-    roles = dict.fromkeys(set(frame) - set(without_ids(replace(table, notes=[]), kept)), "id")
+    features = without_ids(replace(table, notes=[]), dialect.keep)
+    roles = dict.fromkeys(set(frame) - set(features), "id")
     roles |= {find_column(list(frame), name, "--ignore"): "ignored" for name in dialect.ignore}
     if table.target is not None:
         roles[table.target], written = "target", frame[table.target]
         distinct = written.drop_duplicates()
         if not is_measurement(distinct):
             try:
-                classes = sorted(set(labels_of(distinct, None).tolist()))
+                classes = sorted(set(labels_of(distinct).tolist()))
             except InputError:  # a label is empty, or NA among numbers
                 table.notes.append(f"The target {table.target!r} is missing in some rows.")
                 known = distinct[~distinct.isin(MISSING)].dropna()
-                classes = sorted(set(labels_of(known, None).tolist()))
+                classes = sorted(set(labels_of(known).tolist()))
     top, n_missing = frame.iloc[:_ROWS_FOR_EXAMPLES], frame.isna().sum().tolist()
     firsts = [list(map(str, cells)) for cells in top.iloc[:3].to_numpy(object).T]
     is_varied = top.iloc[:3].notna().all().to_numpy() & [len(set(cells)) == 3 for cells in firsts]

@@ -77,7 +77,7 @@ def select(
     from thinwood._files.output import check_outputs
     from thinwood._report import text
     from thinwood._tables.features import as_label
-    from thinwood._tables.predictions import MemberFiles, PredictionReader, WideTable
+    from thinwood._tables.predictions import MemberFiles, WideTable
     from thinwood._tables.table_reader import TableReader
     from thinwood._tables.writing import check_table_name, write_table
 
@@ -87,11 +87,8 @@ def select(
     tables = TableReader(
         dialect, notify, target, flags.weights, flags.groups, (), scheduler is not None
     )
-    reader: PredictionReader = (
-        WideTable(tables, kind, id, fold)
-        if truth is None
-        else MemberFiles(tables, kind, id, fold, truth, ids, output)
-    )
+    shared = tables, kind, id, fold
+    reader = WideTable(*shared) if truth is None else MemberFiles(*shared, truth, ids, output)
     rows = reader.labelled(predictions)
     result = thinwood.select(
         rows.X,

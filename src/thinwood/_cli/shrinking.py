@@ -75,7 +75,8 @@ def shrink(
             pool, rows.X, rows.y, rows.weights, flags.pool_size, flags.seed, flags.jobs
         )
         settings = replace(settings, rows=JUST_FITTED) if settings.rows == "auto" else settings
-    held_out = None if validation is None else tables.for_model(ensemble, validation, main=False)
+    tables = replace(tables, is_main=False)
+    held_out = None if validation is None else tables.for_model(ensemble, validation)
     classes = parse(ensemble).adapter.task.classes if flags.pos_label else None
     settings = replace(
         settings,

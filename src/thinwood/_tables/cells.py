@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-TEXT_TO_PANDAS = ("?", "#NV", "#NULL!", "\\N")  # marks of a gap that it does not know
+TEXT_TO_PANDAS = ("?", "#NV", "#NULL!", "\\N")  # marks of a gap that pandas does not know
 _NOT_NUMBERS = ("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN")
 NEVER_LABELS = ("", "#N/A", "#NA", "#N/A N/A", "<NA>", "NULL", *_NOT_NUMBERS, *TEXT_TO_PANDAS)
 MISSING = (*NEVER_LABELS, "NA", "N/A", "n/a", "null", "None")
@@ -27,9 +27,8 @@ _LONGEST_NUMBER = 400
 
 def tidied(cell: str) -> str:
     """Returns the cell without stray spaces, and with one way to write each accent and space."""
-    return (
-        cell if cell.isascii() else unicodedata.normalize("NFC", cell.replace("\xa0", " "))
-    ).strip()
+    text = cell if cell.isascii() else unicodedata.normalize("NFC", cell.replace("\xa0", " "))
+    return text.strip()
 
 
 @lru_cache(2**16)

@@ -28,26 +28,23 @@ _WITH_A_UNIT = re.compile(
 _arrow = sys.modules.get("pyarrow")  # pandas has imported it, if it is installed
 
 Counts = dict[str, pd.Series]  # by text column, how often each cell occurs
+Settled = tuple[pd.Series, str | None]  # a column in its type, and any doubt about that type
 
 
 @dataclass(frozen=True)
 class Convention:
     """A convention says how a file writes its numbers and its missing cells."""
 
-    told: str | None = None  # the decimal mark that the user named
-    marks: frozenset[str] = frozenset()  # those that some cell of the file proves
+    told: str | None  # the decimal mark that the user named
+    told_missing: tuple[str, ...]
+    marks: frozenset[str]  # the decimal marks that some cell of the file proves
+    usual_missing: tuple[str, ...] = cells.MISSING
     prefers_point: bool = True  # a file of semicolons has no such habit
-    usual_marks: tuple[str, ...] = cells.MISSING
-    told_missing: tuple[str, ...] = ()
     has_nulls: bool = False  # whether a gap is stored as such, and so differs from empty text
 
     @property
     def missing(self) -> tuple[str, ...]:
-        return (*self.usual_marks, *self.told_missing)
-
-    @property
-    def never_labels(self) -> tuple[str, ...]:
-        return (*cells.NEVER_LABELS, *self.told_missing)
+        return (*self.usual_missing, *self.told_missing)
 
     @property
     def missing_numbers(self) -> list[float]:
@@ -73,14 +70,12 @@ class Convention:
             return self.told
         if len(proven := cells.decimal_marks(values)) == 1:
             return proven.pop()
-        written = {
-            mark for value in values if cells.is_ambiguous(value) for mark in ".," if mark in value
-        }
+        ambiguous = list(filter(cells.is_ambiguous, values))
+        written = {mark for value in ambiguous for mark in ".," if mark in value}
         if proven or "," in written or (written and "," in self.marks):
             return next(iter(self.marks)) if len(self.marks) == 1 and not proven else None
         # 950 beside 1.390 and 10.645, with never more or fewer digits, is how thousands look.
-        n_ambiguous = sum(map(cells.is_ambiguous, values))
-        grouped = any(map(str.isdecimal, values)) and n_ambiguous >= _SIGNS_OF_THOUSANDS
+        grouped = any(map(str.isdecimal, values)) and len(ambiguous) >= _SIGNS_OF_THOUSANDS
         sure = (self.prefers_point and not grouped) or "." in self.marks
         return "." if sure or not written else None
 
@@ -90,7 +85,7 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
     frame, table.target = table.frame, roles.target
     for name, dtype in frame.dtypes.items():
         if dtype.kind in "fiubmM" and name not in roles.text:
-            if dtype.kind in "fiu":  # in its own precision
+            if dtype.kind in "fiu":
                 _mask_numbers(table, name, convention)
             if not isinstance(dtype, np.dtype) and dtype.kind not in "mM":
                 frame[name] = _without_masks(frame[name])
@@ -103,7 +98,7 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
             written = written.mask(text.isin(marks.told_missing))
             table.marked.add(name)
         if name == roles.target:
-            frame[name], doubt = _target(_masked(text, values, marks.never_labels), values, marks)
+            frame[name], doubt = _target(text, values, marks)
         elif name in roles.text:
             frame[name] = as_known(column, roles.text[name], marks.missing, marks.has_nulls)
         else:
@@ -118,16 +113,14 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
 
 def _mask_numbers(table: Table, name: str, convention: Convention) -> None:
     """Empties the cells whose number marks a missing one, however it is spelled or stored."""
-    frame = table.frame
     for number in convention.missing_numbers:
-        if (is_mark := (frame[name] == _as_stored(number, frame[name].dtype)).fillna(False)).any():
-            frame[name] = frame[name].mask(is_mark)
+        column = table.frame[name]
+        if column.dtype.kind == "f":  # in the column's precision
+            with np.errstate(over="ignore"):
+                number = getattr(column.dtype, "numpy_dtype", column.dtype).type(number)
+        if (is_mark := (column == number).fillna(False)).any():
+            table.frame[name] = column.mask(is_mark)
             table.marked.add(name)
-
-
-def _as_stored(number: float, dtype: Any) -> Any:
-    with np.errstate(over="ignore"):
-        return getattr(dtype, "numpy_dtype", dtype).type(number) if dtype.kind == "f" else number
 
 
 def count_text(frame: pd.DataFrame) -> Counts:
@@ -147,21 +140,18 @@ def _count(column: pd.Series) -> pd.Series:
 def probe(column: pd.Series) -> list[str]:
     step = len(column) // _PROBED + 1
     # To take a slice with a step, Arrow first copies the whole column.
-    spread = (
-        pd.Series([column.array[at] for at in range(0, len(column), step)], dtype=object)
-        if step > _PROBED // 4
-        else column.iloc[::step]
-    )
-    present = spread.dropna()
+    if step > _PROBED // 4:
+        places = range(0, len(column), step)
+        present = pd.Series([column.array[at] for at in places], dtype=object).dropna()
+    else:
+        present = column.iloc[::step].dropna()
     return [str(cell).strip() for cell in (present if len(present) else column.dropna()[:_PROBED])]
 
 
-def _without_masks(column: pd.Series) -> np.ndarray:
-    return np.asarray(
-        column.to_numpy(np.float64, na_value=np.nan)
-        if column.hasnans
-        else column.to_numpy(column.dtype.numpy_dtype)
-    )
+def _without_masks(column: pd.Series) -> Any:
+    if column.hasnans:
+        return column.to_numpy(np.float64, na_value=np.nan)
+    return column.to_numpy(column.dtype.numpy_dtype)
 
 
 def _as_text(column: pd.Series) -> pd.Series:
@@ -216,11 +206,10 @@ def as_known(
     return text
 
 
-def _target(
-    text: pd.Series, values: pd.Index, convention: Convention
-) -> tuple[pd.Series, str | None]:
+def _target(text: pd.Series, values: pd.Index, convention: Convention) -> Settled:
     """Returns labels as written, unless they are numbers that Python would not read."""
-    labels = [label for label in values if label not in convention.never_labels]
+    marks = (*cells.NEVER_LABELS, *convention.told_missing)
+    text, labels = _masked(text, values, marks), [label for label in values if label not in marks]
     if all(map(cells.is_number, labels)) and not (
         all(map(cells.PLAIN_NUMBER.fullmatch, labels)) and convention.mark_for(labels) == "."
     ):
@@ -228,15 +217,14 @@ def _target(
     return text, None
 
 
-def _by_its_looks(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | None]:
+def _by_its_looks(text: pd.Series, convention: Convention) -> Settled:
     some = probe(text)
     if some and all(cell.lower() in cells.BOOLEANS for cell in some):
         truth = text.str.lower().astype(object).map(cells.BOOLEANS)
         if truth.count() == text.count():
             return truth.astype(np.float64 if truth.hasnans else bool), None
-    numbers, words = (
-        {cell for cell in some if cells.is_number(cell) is kind} for kind in (True, False)
-    )
+    numbers = set(filter(cells.is_number, some))
+    words = set(some) - numbers
     many_numbers = len(numbers) >= max(NUMBERS_IN_A_MEASUREMENT, len(words))
     if many_numbers or not some or 2 * sum(cell in numbers for cell in some) > len(some):
         return _numbers(text, convention)
@@ -245,7 +233,7 @@ def _by_its_looks(text: pd.Series, convention: Convention) -> tuple[pd.Series, s
     return text, None
 
 
-def _numbers(text: pd.Series, convention: Convention) -> tuple[pd.Series, str | None]:
+def _numbers(text: pd.Series, convention: Convention) -> Settled:
     """Returns the column as numbers, or as text with any doubt that an odd cell raises."""
     codes, distinct = pd.factorize(text)
     values = distinct.tolist()

@@ -87,10 +87,7 @@ class DataFile:
         except NotImplementedError as error:  # a version of the format that does not exist yet
             raise zipfile.BadZipFile(error) from error
         _check_expansion(self.path.stat().st_size, sum(member.file_size for member in files))
-        if any(
-            member.flag_bits & 0b1100001 or member.compress_type not in _ZIP_METHODS
-            for member in files
-        ):
+        if any(m.flag_bits & 0b1100001 or m.compress_type not in _ZIP_METHODS for m in files):
             raise UnreadableError("it is encrypted, or packed in a rare way. Unpack it first")
         self.members = [member.filename for member in files]
         if len(files) == 1 and not self.members[0].endswith(".npy"):
@@ -163,28 +160,21 @@ class Text:
 Opener = Callable[[], AbstractContextManager[Text]]
 
 
-class Feed(io.RawIOBase):
-    """A stream that gives pandas a text as UTF-8, without some of its lines."""
+class Feed(io.TextIOBase):
+    """A stream that gives pandas a text in blocks of whole lines, without some of those lines."""
 
     def __init__(self, text: Text, first_line: int, dropped: Collection[int]) -> None:
         self._text, self._line, self._dropped = text, first_line, dropped
-        self._ready = memoryview(b"")
         for _ in range(first_line):
             text.readline()
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not self._ready and (text := self._text.read(_STEP // 8)):
-            if self._dropped:
-                lines = enumerate(io.StringIO(text), self._line)
-                self._line += text.count("\n")
-                text = "".join(line for at, line in lines if at not in self._dropped)
-            self._ready = memoryview(text.encode())
-        size = min(len(buffer), len(self._ready))
-        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
-        return size
+    def read(self, size: int | None = None) -> str:
+        while (block := self._text.read(_STEP // 8)) and self._dropped:
+            lines = enumerate(io.StringIO(block), self._line)
+            self._line += block.count("\n")
+            if kept := "".join(line for at, line in lines if at not in self._dropped):
+                return kept
+        return block
 
 
 class _Bounded(io.RawIOBase):

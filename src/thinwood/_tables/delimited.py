@@ -1,7 +1,6 @@
 """Delimited text. Its layout is detected from the first lines, and then all of it is checked."""
 
 import csv
-import io
 import re
 import warnings
 from collections import Counter
@@ -53,58 +52,52 @@ def read_delimited(
     layout = detect(lines or [""], is_whole, dialect, expected)
     roles = Roles.of(layout.names, layout.header is not None, expected, dialect)
     convention, decimal, numeric = _plan(layout, roles, dialect)
-    parser = Parser(opener, layout, decimal, convention.missing, plain)
+    parser = _Parser(opener, layout, plain, convention.missing, decimal, numeric)
 
-    is_hopeful = not is_whole and not dialect.drop_rows
-    parsed = _in_one_pass(parser, numeric) if is_hopeful else None
-    if not parsed and parser.has_spaces_before_quotes():
-        parser = replace(parser, skips_spaces=True)
-        parsed = _in_one_pass(parser, numeric) if is_hopeful else None
-    dropped, notes = (set(), []) if parsed else audit_rows(opener, layout, dialect.drop_rows)
-    frame, counts = parsed or _counted(parser.parse(numeric, dropped))
-    del parsed
+    is_hopeful, notes = not is_whole and not dialect.drop_rows, list[str]()
+    is_parsed = is_hopeful and parser.parse_in_one_pass()
+    if not is_parsed and parser.has_spaces_before_quotes():
+        parser.skips_spaces = True
+        is_parsed = is_hopeful and parser.parse_in_one_pass()
+    if not is_parsed:
+        parser.dropped, notes = audit_rows(opener, layout, dialect.drop_rows)
+        parser.parse()
     # A column that is half converted, or converted on too little evidence, is read as written.
-    while again := not_numbers(frame, numeric) or _unproven(
-        frame, numeric, convention := _with_marks(convention, counts, roles), decimal
+    while again := parser.not_numbers() or parser.unproven(
+        convention := _with_marks(convention, parser.counts, roles)
     ):
-        numeric -= again
-        del frame
-        frame, counts = _counted(parser.parse(numeric, dropped))
+        parser.numeric -= again
+        parser.parse()
+    frame, counts = parser.frame, parser.counts
+    del parser
     if frame.shape[1] > WIDE:  # pandas holds each column apart, which slows every later step
         frame = frame.copy()
     if frame.empty:
         raise UnreadableError("it has a header but no rows. Pass a table of data")
-    refuse_swallowed_rows(frame, counts, layout)
-    if ends_in_a_summary(frame):
+    _refuse_swallowed_rows(frame, counts, layout)
+    if _ends_in_a_summary(frame):
         notes.append("Left out the last row, which sums up the others.")
-        frame, counts = _counted(frame.iloc[:-1].copy())
+        frame = frame.iloc[:-1].copy()
+        counts = count_text(frame)
 
     table = Table(frame, "text", layout.header is not None, notes=notes)
-    if layout.header is not None:
+    settle(table, roles, convention, counts)
+    if layout.above:
+        words = listing(filter(None, layout.above[0].cells), 2)
+        notes.insert(0, f"Left out {len(layout.above):,} rows above the table, from {words}.")
+    if layout.header is None:
+        notes.append("Found no header, so the columns are numbered from 0.")
+    else:
         header = lines[layout.header.lines.start : layout.header.lines.stop]
         headings = next(csv.reader(header, delimiter=layout.separator))
         table.headings = dict(zip(layout.names, headings, strict=False))
-        times = Counter(layout.header.cells)
-        table.repeated = frozenset(name for name in times if times[name] > 1)
-    settle(table, roles, convention, counts)
-    _describe(table, layout, convention)
+        table.repeated = {name for name, times in Counter(layout.header.cells).items() if times > 1}
+    decimal = convention.told or ("," if "," in convention.marks else ".")
+    if decimal == "," and not convention.told:
+        notes.append("Read commas in numbers as decimal.")
+    first = layout.body[0].number
+    table.detected = {"separator": layout.separator, "decimal": decimal, "first_data_row": first}
     return table
-
-
-def _in_one_pass(parser: "Parser", numeric: set[str]) -> tuple[pd.DataFrame, Counts] | None:
-    """Returns the parsed table, or None if anything calls for a look at each row."""
-    try:
-        frame = parser.parse(numeric, ())
-    except ParseError:
-        return None
-    if not_numbers(frame, numeric):
-        return None
-    counts = count_text(frame)
-    return (frame, counts) if parser.is_sound(frame, counts) else None
-
-
-def _counted(frame: pd.DataFrame) -> tuple[pd.DataFrame, Counts]:
-    return frame, count_text(frame)
 
 
 def _with_marks(convention: Convention, counts: Counts, roles: Roles) -> Convention:
@@ -113,53 +106,29 @@ def _with_marks(convention: Convention, counts: Counts, roles: Roles) -> Convent
     for name, counted in counts.items():
         some = [cells.tidied(cell) for cell in counted.index[:100]]
         if name not in roles.text and 2 * sum(map(cells.is_number, some)) > len(some):
-            marks |= cells.decimal_marks(
-                map(cells.tidied, counted.index[:: len(counted) // 100_000 + 1])
-            )
+            spread = counted.index[:: len(counted) // 100_000 + 1]
+            marks |= cells.decimal_marks(map(cells.tidied, spread))
     return replace(convention, marks=frozenset(marks))
-
-
-def _unproven(
-    frame: pd.DataFrame, numeric: set[str], convention: Convention, decimal: str
-) -> set[str]:
-    """Returns the columns with points that may be marks for thousands after all."""
-    shows_points = "." in convention.marks if convention.marks else convention.prefers_point
-    if convention.told or decimal == "," or shows_points:
-        return set()
-    return {
-        name
-        for name in numeric
-        if frame[name].dtype.kind == "f"
-        # Beside decimal commas, even a whole number may have been written as 2.000.
-        and (convention.marks or (np.modf(frame[name])[0].abs() > 0).any())
-    }
 
 
 def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, str, set[str]]:
     """Returns how numbers are written, the decimal mark to parse by, and the numeric columns."""
     rows = (row.cells for row in layout.body if len(row.cells) == len(layout.names))
-    missing = {*cells.MISSING, *dialect.missing}
-    seen = {
-        name: set(column) - missing
-        for name, column in zip(layout.names, zip(*rows, strict=True), strict=False)
-        if name not in roles.text
-    }
-    seen = {
-        n: sample
-        for n, sample in seen.items()
-        if 2 * sum(map(cells.is_number, sample)) >= len(sample)
-    }
-    marks = frozenset(cells.decimal_marks(set().union(*seen.values())))
-    convention = Convention(
-        dialect.decimal, marks, prefers_point=layout.separator != ";", told_missing=dialect.missing
-    )
+    missing, samples = {*cells.MISSING, *dialect.missing}, {}
+    for name, column in zip(layout.names, zip(*rows, strict=True), strict=False):
+        sample = set(column) - missing
+        if name not in roles.text and 2 * sum(map(cells.is_number, sample)) >= len(sample):
+            samples[name] = sample
+    marks = frozenset(cells.decimal_marks(set().union(*samples.values())))
+    prefers_point = layout.separator != ";"
+    convention = Convention(dialect.decimal, dialect.missing, marks, prefers_point=prefers_point)
     decimal = dialect.decimal or ("," if marks == {","} else ".")
     if decimal == layout.separator:
         return convention, ".", set()
     other = "," if decimal == "." else "."
     numeric = {
         name
-        for name, sample in seen.items()
+        for name, sample in samples.items()
         if all(
             other not in cell and cells.PLAIN_NUMBER.fullmatch(cell.replace(",", "."))
             for cell in sample
@@ -175,19 +144,6 @@ def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, s
     return convention, decimal, numeric
 
 
-def _describe(table: Table, layout: Layout, convention: Convention) -> None:
-    decimal = convention.told or ("," if "," in convention.marks else ".")
-    first = layout.body[0].number
-    table.detected |= {"separator": layout.separator, "decimal": decimal, "first_data_row": first}
-    if layout.above:
-        words = listing(filter(None, layout.above[0].cells), 2)
-        table.notes.insert(0, f"Left out {len(layout.above):,} rows above the table, from {words}.")
-    if layout.header is None:
-        table.notes.append("Found no header, so the columns are numbered from 0.")
-    if decimal == "," and not convention.told:
-        table.notes.append("Read commas in numbers as decimal.")
-
-
 class ParseError(UnreadableError):
     """pandas could not parse the text. A look at each row may find the cause."""
 
@@ -197,43 +153,18 @@ class _Scan(NamedTuple):
     n_separators: int
 
 
-@dataclass(frozen=True)
-class Parser:
-    """Hands a text to pandas, with nothing left for it to guess."""
+@dataclass
+class _Parser:
+    """Hands a text to pandas, with nothing left for it to guess, and holds the latest result."""
 
     opener: Opener
     layout: Layout
-    decimal: str
+    plain: Path | None  # the file's absolute path, if it is UTF-8 and not compressed
     missing: tuple[str, ...]
-    plain: Path | None  # the file, if it is UTF-8 and not compressed
+    decimal: str
+    numeric: set[str]  # the columns that pandas may convert
+    dropped: Collection[int] = ()  # lines, from 0
     skips_spaces: bool = False  # at the start of a cell
-
-    def is_sound(self, frame: pd.DataFrame, counts: Counts) -> bool:
-        """Says whether a table from one hopeful pass can do without a look at each row."""
-        first, last = frame.iloc[:, 0], frame.iloc[:, -1]
-        if (
-            first.name in counts
-            and (counts[first.name].index.astype(str).str.strip() == first.name).any()
-        ):
-            return False  # the header comes again
-        hidden = r"\s+$" if self.skips_spaces else r'\s+$| +"'  # an empty row, or a quoted cell
-        if any(
-            len(counted) and counted.index.str.match(hidden).any() for counted in counts.values()
-        ):
-            return False
-        # pandas fills up a short row in silence, which leaves its last cell missing.
-        if not (gaps := last.isna()).any():
-            return True
-        if self.layout.separator == SPACES:
-            return False
-        if (both := gaps & first.isna()).any() and frame[both].isna().all(axis=1).any():
-            return False
-        mark = re.escape(self.layout.separator)
-        filled = filter(len, counts.values())
-        quoted = sum(
-            int(counted.index.str.count(mark).to_numpy() @ counted.to_numpy()) for counted in filled
-        )
-        return bool(self._separators_in_file() - quoted == len(frame) * (frame.shape[1] - 1))
 
     def has_spaces_before_quotes(self) -> bool:
         """Says whether to skip leading spaces, which are otherwise part of a category."""
@@ -247,56 +178,87 @@ class Parser:
                 is_quoted ^= chunk.count('"') % 2 == 1
         return False
 
-    def parse(self, numeric: set[str], dropped: Collection[int]) -> pd.DataFrame:
-        text = [name for name in self.layout.names if name not in numeric]
+    def parse(self) -> None:
+        self.frame: Any = None  # so that two tables are never held at once
+        text = {name for name in self.layout.names if name not in self.numeric}
+        rows = (row.cells for row in self.layout.body[:50])
         # Naming a type doubles pandas' time, and it finds out for itself where there are words.
-        frame = self._parse(numeric, dropped, set(text) - self._worded(numeric))
-        if all(
+        worded = {
+            name
+            for name, seen in zip(self.layout.names, zip(*rows, strict=False), strict=False)
+            if name in text
+            and any(cells.is_word(cell) and cell.lower() not in cells.BOOLEANS for cell in seen)
+        }
+        frame = self._read(text - worded)
+        if not all(
             frame[name].dtype.kind == "O" and infer_dtype(frame[name]) in ("string", "empty")
             for name in text
         ):
-            return frame
-        del frame
-        return self._parse(numeric, dropped, text)
+            del frame
+            frame = self._read(text)
+        self.frame, self.counts = frame, count_text(frame)
 
-    def _worded(self, numeric: set[str]) -> set[str]:
-        rows = (row.cells for row in self.layout.body[:50])
-        return {
-            name
-            for name, seen in zip(self.layout.names, zip(*rows, strict=False), strict=False)
-            if name not in numeric
-            and any(cells.is_word(cell) and cell.lower() not in cells.BOOLEANS for cell in seen)
-        }
+    def parse_in_one_pass(self) -> bool:
+        """Parses the text, and says whether its table can do without a look at each row."""
+        try:
+            self.parse()
+        except ParseError:
+            return False
+        if self.not_numbers():
+            return False
+        frame, counts = self.frame, self.counts
+        first, last = frame.iloc[:, 0], frame.iloc[:, -1]
+        first_cells = counts.get(first.name, pd.Series()).index.astype(str)
+        if (first_cells.str.strip() == first.name).any():
+            return False  # the header comes again
+        filled = list(filter(len, counts.values()))
+        hidden = r"\s+$" if self.skips_spaces else r'\s+$| +"'  # an empty row, or a quoted cell
+        if any(counted.index.str.match(hidden).any() for counted in filled):
+            return False
+        # pandas fills up a short row in silence, which leaves its last cell missing.
+        if not (gaps := last.isna()).any():
+            return True
+        if self.layout.separator == SPACES:
+            return False
+        if (both := gaps & first.isna()).any() and frame[both].isna().all(axis=1).any():
+            return False
+        mark = re.escape(self.layout.separator)
+        quoted = sum(c.index.str.count(mark).to_numpy() @ c.to_numpy() for c in filled)
+        return bool(self._separators_in_file() - quoted == len(frame) * (frame.shape[1] - 1))
 
-    def _parse(
-        self, numeric: set[str], dropped: Collection[int], text: Collection[str]
-    ) -> pd.DataFrame:
-        above = self.layout.first_line
-        # Given a path, pandas can use several cores.
-        if self.plain and not dropped and above <= 1 and self._scan.is_tame:
-            return self._read(self.plain.absolute(), numeric, text, above)
-        with self.opener() as lines:
-            return self._read(io.BufferedReader(Feed(lines, above, dropped)), numeric, text, 0)
+    def not_numbers(self) -> set[str]:
+        dtypes = self.frame.dtypes.items()
+        return self.numeric & {name for name, dtype in dtypes if dtype.kind not in "fiu"}
 
-    def _read(
-        self, source: Any, numeric: set[str], text: Collection[str], skipped: int
-    ) -> pd.DataFrame:
-        names, separator = self.layout.names, self.layout.separator
+    def unproven(self, convention: Convention) -> set[str]:
+        """Returns the columns with points that may be marks for thousands after all."""
+        shows_points = "." in convention.marks if convention.marks else convention.prefers_point
+        if convention.told or self.decimal == "," or shows_points:
+            return set()
+        floats = {name for name in self.numeric if self.frame[name].dtype.kind == "f"}
+        if convention.marks:  # beside decimal commas, even a whole number may be written as 2.000
+            return floats
+        return {name for name in floats if (np.modf(self.frame[name])[0].abs() > 0).any()}
+
+    def _read(self, text: Collection[str]) -> pd.DataFrame:
+        names, separator, above = self.layout.names, self.layout.separator, self.layout.first_line
         missing = [space + mark for mark in self.missing for space in ("", " ")]
         if len(names) > WIDE:  # each mark costs time in each column; a late one makes it text
             seen = set().union(*(row.cells for row in self.layout.body))
             missing = ["", *(mark for mark in missing if mark.strip() and mark.strip() in seen)]
-        marks = {name: missing if name in numeric else [""] for name in names}
-        with warnings.catch_warnings():
+        marks = {name: missing if name in self.numeric else [""] for name in names}
+        # Given a path, pandas can use several cores.
+        is_direct = self.plain and not self.dropped and above <= 1 and self._scan.is_tame
+        with self.opener() as lines, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again
             warnings.simplefilter("error", pd.errors.ParserWarning)
             try:
                 return pd.read_csv(
-                    source,
+                    self.plain if is_direct else Feed(lines, above, self.dropped),
                     sep=r"\s+" if separator == SPACES else separator,
                     names=names,
                     header=None,
-                    skiprows=skipped,
+                    skiprows=above if is_direct else 0,
                     index_col=False,
                     dtype=dict.fromkeys(text, str) or None,
                     decimal=self.decimal,
@@ -308,15 +270,13 @@ class Parser:
                     **_EXACT_FLOATS,
                 )
             except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-                raise ParseError(
-                    f"{reason(error)}. Look for a quote that is never closed"
-                ) from error
+                advice = "Look for a quote that is never closed"
+                raise ParseError(f"{reason(error)}. {advice}") from error
 
     def _separators_in_file(self) -> int:
         separator = self.layout.separator
         with self.opener() as text:
-            n_above = self.layout.first_line
-            above = sum(text.readline().count(separator) for _ in range(n_above))
+            above = sum(line.count(separator) for line in islice(text, self.layout.first_line))
             if self.plain is None:
                 return sum(chunk.count(separator) for chunk in iter(lambda: text.read(2**20), ""))
         return self._scan.n_separators - above
@@ -334,10 +294,6 @@ class Parser:
                     is_tame &= not ((octets == ord("\r")) & (after != ord("\n"))).any()
                 is_tame &= b"\0" not in chunk
         return _Scan(is_tame, n_separators)
-
-
-def not_numbers(frame: pd.DataFrame, numeric: set[str]) -> set[str]:
-    return numeric & {name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiu"}
 
 
 def audit_rows(
@@ -380,15 +336,14 @@ def audit_rows(
     return dropped, notes
 
 
-def refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) -> None:
+def _refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) -> None:
     """Refuses a cell that two stray quotes have made of all the rows between them."""
     n_separators = len(layout.names) - 1
     if not n_separators or layout.separator == SPACES:
         return
     for name, counted in counts.items():
-        for cell in (
-            counted.index[counted.index.str.contains("\n", regex=False)] if len(counted) else ()
-        ):
+        texts = counted.index
+        for cell in texts[texts.str.contains("\n", regex=False)] if len(texts) else ():
             lines = [line for line in cell.split("\n")[:-1] if line.strip()]
             # With two columns, one separator a line is common in honest text.
             ends = (line.rpartition(layout.separator)[2] for line in lines)
@@ -403,7 +358,7 @@ def refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) -
                 )
 
 
-def ends_in_a_summary(frame: pd.DataFrame) -> bool:
+def _ends_in_a_summary(frame: pd.DataFrame) -> bool:
     """Says whether the last row holds totals. It refuses one that may, or may be a footnote."""
     if len(frame) < 3 or frame.shape[1] < 2:
         return False

@@ -9,7 +9,7 @@ import pandas as pd
 
 from thinwood._tables import cells
 from thinwood._tables.columns import NUMBERS_IN_A_MEASUREMENT
-from thinwood._tables.table import Table, is_nameless, match_features
+from thinwood._tables.table import Table, find_column, is_nameless, match_features
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing
 
@@ -32,15 +32,11 @@ def ids_in(table: Table) -> list[str]:
     top = frame.iloc[:_ROWS_GLANCED_AT].select_dtypes("number", "timedelta")
     no_counters = top.columns[(top.diff().iloc[1:] != 1).any()]
     plain = {name for name in no_counters if not _NAME_OF_AN_ID.fullmatch(name)}
-    return [
-        name
-        for name in frame
-        if is_nameless(name)
-        or (name not in plain and _is_id(name, frame[name], name in table.doubts))
-    ]
+    ids = {name for name in frame if name not in plain and _is_id(table, name)}
+    return [name for name in frame if name in ids or is_nameless(name)]
 
 
-def features_to_train_on(table: Table, keep: Collection[str | None] = ()) -> pd.DataFrame:
+def features_to_train_on(table: Table, keep: Collection[str] = ()) -> pd.DataFrame:
     """Returns the features with text and headings as pandas reads them, for the model's users."""
     features = table.frame[without_ids(table, keep)].copy(deep=False)
     table.require(features.columns)
@@ -54,8 +50,9 @@ def features_to_train_on(table: Table, keep: Collection[str | None] = ()) -> pd.
     return features.astype(dict.fromkeys(dates, str))
 
 
-def without_ids(table: Table, keep: Collection[str | None]) -> list[str]:
-    ids = [name for name in ids_in(table) if name not in keep]
+def without_ids(table: Table, keep: Collection[str]) -> list[str]:
+    kept = {find_column(table.names, name, "--keep") for name in keep}
+    ids = [name for name in ids_in(table) if name not in kept]
     if len(ids) == table.frame.shape[1]:  # then they are all there is to learn from
         ids = list(filter(is_nameless, ids))
     if ids:
@@ -79,9 +76,8 @@ def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[s
                 f"{table.path} lacks the columns {listing(missing)}, which the model was fitted "
                 f"on. It has {listing(columns)}. Add or rename them."
             )
-        if twice := [
-            name for name in names if matched[name] in table.repeated and f"{name}.1" not in names
-        ]:
+        repeated = (name for name in names if matched[name] in table.repeated)
+        if twice := [name for name in repeated if f"{name}.1" not in names]:
             raise InputError(
                 f"{table.path} has several columns {listing(twice)}. Rename all but one."
             )
@@ -90,11 +86,8 @@ def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[s
     columns = [name for name in columns if not is_nameless(name)]
     if len(columns) > wanted:
         # A counter under another name may be a feature, and the extra column the target.
-        ids = [
-            name
-            for name in ids_in(table)
-            if _NAME_OF_AN_ID.fullmatch(name) or (name == table.names[0] and not table.has_header)
-        ]
+        index = None if table.has_header else table.names[0]
+        ids = [name for name in ids_in(table) if _NAME_OF_AN_ID.fullmatch(name) or name == index]
         columns = [name for name in columns if name not in ids]
     if len(columns) != wanted and names and len(matched) == wanted:
         columns = [matched[name] for name in names]  # as numbered in the file that trained it
@@ -109,35 +102,29 @@ def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[s
     return columns
 
 
-def _is_id(name: str, column: pd.Series, is_doubtful: bool) -> bool:
-    some = column.iloc[:10_000]
-    if (
-        some.dtype.kind in "bmM"
-        or some.hasnans
-        or (some.dtype.kind == "f" and (some % 1 != 0).any())
-    ):
+def _is_id(table: Table, name: str) -> bool:
+    some = table.frame[name].iloc[:10_000]
+    kind = some.dtype.kind
+    if kind in "bmM" or some.hasnans or (kind == "f" and (some % 1 != 0).any()):
         return False
-    if _NAME_OF_AN_ID.fullmatch(name):
-        return bool(some.nunique() >= _DISTINCT_SHARE * len(some))
-    if len(some) < _ROWS_TO_TELL_AN_ID or is_doubtful:
-        return False
-    if some.dtype.kind in "iuf":
-        return bool((np.diff(some) == 1).all())
+    if not _NAME_OF_AN_ID.fullmatch(name):
+        if len(some) < _ROWS_TO_TELL_AN_ID or name in table.doubts:
+            return False
+        if kind in "iuf":
+            return bool((np.diff(some) == 1).all())
     return bool(some.nunique() >= _DISTINCT_SHARE * len(some))
 
 
-def labels_of(column: pd.Series, classes: Array | None) -> Array:
+def labels_of(column: pd.Series, classes: Array | None = None) -> Array:
     """Returns a file's labels typed as the model's `classes`, or as numbers if all are."""
     inverse, distinct = pd.factorize(column)
     written = [str(label) for label in distinct]
     absent = [at for at, label in enumerate(written) if label in cells.MISSING]
-    # Among numbers, NA is no label.
-    if (inverse < 0).any() or (
-        absent
-        and not any(map(cells.is_word, written))
-        and _are_whole(set(written) - set(cells.MISSING))
-    ):
-        row = int(np.argmax((inverse < 0) | np.isin(inverse, absent) & (inverse >= 0).all())) + 1
+    is_empty = inverse < 0
+    if absent and not is_empty.any() and _are_whole(set(written) - set(cells.MISSING)):
+        is_empty = np.isin(inverse, absent)  # among numbers, NA is no label
+    if is_empty.any():
+        row = is_empty.argmax() + 1
         raise InputError(
             f"The target {column.name!r} is empty in data row {row:,}. Drop or fill such rows."
         )

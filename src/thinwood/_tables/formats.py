@@ -8,11 +8,12 @@ import io
 import math
 import re
 import zipfile
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import islice
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -51,9 +52,8 @@ def read_parquet(path_or_bytes: Any) -> Table:
         row_groups = (part.row_group(at) for part in parts for at in range(part.num_row_groups))
         check_bytes(sum(group.total_byte_size for group in row_groups))
         # Text that is stored once must not be copied for each row.
-        text = [
-            c.path for part in parts[:1] for c in part.schema if c.physical_type == "BYTE_ARRAY"
-        ]
+        schema = parts[0].schema if parts else ()
+        text = [column.path for column in schema if column.physical_type == "BYTE_ARRAY"]
         frame = parquet.read_table(path_or_bytes, read_dictionary=text).to_pandas()
     except arrow.ArrowException as error:
         raise UnreadableError(f"it is not whole Parquet ({error}). Write it again") from error
@@ -65,43 +65,34 @@ def _naturally(name: str) -> list[int | str]:
 
 
 def of_parquet(frame: pd.DataFrame) -> Table:
-    named = [
-        name for name in frame.index.names if name not in (None, "__null_dask_index__", *frame)
-    ]
+    unwanted = (None, "__null_dask_index__", *frame)
+    named = [name for name in frame.index.names if name not in unwanted]
     return Table((frame.reset_index(named) if named else frame).reset_index(drop=True), "Parquet")
 
 
-def read_npy(file: DataFile) -> Table:
-    with file.bytes() as stream:
-        _check_header(stream)
-    with file.bytes() as stream:
-        readable = io.BytesIO(stream.read()) if file.compression else stream
-        return _table({"": np.lib.format.read_array(readable)})
-
-
-def read_npz(file: DataFile) -> Table:
-    """Reads one matrix as numbered columns, and each vector as a column of its own name."""
-    arrays = {}
+def read_numpy(file: DataFile) -> Table:
+    """Reads one matrix as numbered columns, and each vector of an archive under its name."""
+    if file.compression or not file.members:
+        return _table({"": _array(file.bytes, is_packed=bool(file.compression))})
     with zipfile.ZipFile(file.path) as archive:
-        for member in file.members:
-            with archive.open(member) as stream:
-                _check_header(stream)
-            with archive.open(member) as stream:
-                arrays[member.removesuffix(".npy")] = np.lib.format.read_array(stream)
-    return _table(arrays)
+        openers = {name.removesuffix(".npy"): partial(archive.open, name) for name in file.members}
+        return _table({name: _array(opener) for name, opener in openers.items()})
 
 
-def _check_header(stream: IO[bytes]) -> None:
-    formats = np.lib.format
-    is_old = formats.read_magic(stream) == (1, 0)
-    read_header = formats.read_array_header_1_0 if is_old else formats.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
+def _array(opener: Callable[[], Any], is_packed: bool = False) -> Array:
+    npy = np.lib.format
+    with opener() as stream:
+        is_old = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+        shape, _, dtype = read_header(stream)
     if dtype.hasobject:
         raise UnreadableError(
             "it holds Python objects, and a data file is never unpickled. Save numbers or text"
         )
     check_cells(math.prod(shape[:1]), math.prod(shape[1:]) * len(dtype.names or [dtype]))
     check_bytes(math.prod(shape) * dtype.itemsize)
+    with opener() as stream:
+        return npy.read_array(io.BytesIO(stream.read()) if is_packed else stream)
 
 
 def _table(arrays: dict[str, Array]) -> Table:
@@ -152,7 +143,10 @@ def read_arff(opener: Opener) -> Table:
     try:
         parsed = arff.load(f"{head}@data{rows}")
     except (arff.ArffException, IndexError, TypeError, ValueError) as error:
-        raise UnreadableError(f"it is not valid ARFF ({_about(error)}). Mend that line") from error
+        why = type(error).__name__
+        with suppress(TypeError, ValueError):  # a % in the file breaks the message's template
+            why = reason(error)
+        raise UnreadableError(f"it is not valid ARFF ({why}). Mend that line") from error
     kinds = dict(parsed["attributes"])
     frame = pd.DataFrame(parsed["data"], columns=list(kinds), dtype=object)
     numeric = (name for name, kind in kinds.items() if kind == "NUMERIC")
@@ -167,9 +161,8 @@ def read_libsvm(opener: Opener, dialect: Dialect, expected: TableSchema) -> Tabl
     try:
         X, y = load_svmlight_file(content, zero_based=True)
     except (ValueError, OverflowError) as error:
-        raise UnreadableError(
-            f"it is not valid libsvm ({reason(error)}). Mend that line"
-        ) from error
+        why = reason(error)
+        raise UnreadableError(f"it is not valid libsvm ({why}). Mend that line") from error
     first, width = dialect.first_index, expected.n_features
     has_zero = bool((X.indices == 0).any())
     if first is None and not has_zero and width is not None and X.shape[1] <= width:
@@ -201,13 +194,6 @@ def read_libsvm(opener: Opener, dialect: Dialect, expected: TableSchema) -> Tabl
     return table
 
 
-def _about(error: Exception) -> str:
-    try:
-        return reason(error)
-    except (TypeError, ValueError):  # its messages are templates, which a % in the file breaks
-        return type(error).__name__
-
-
 def read_workbook(file: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
     """Reads a sheet as delimited text, since people lay out both alike."""
     calamine = optional("python_calamine", "files", "Reading a spreadsheet")
@@ -229,15 +215,11 @@ def read_workbook(file: DataFile, dialect: Dialect, expected: TableSchema) -> Ta
         isinstance(cell, str) and "," in cell and is_number(cell) for row in rows for cell in row
     )
     mark = dialect.decimal or ("." if has_commas else None)
-    csv.writer(written, delimiter="\t").writerows(
-        [_as_written(cell, mark) for cell in row] for row in rows
-    )
-
-    def opener() -> AbstractContextManager[Text]:
-        return nullcontext(Text(io.StringIO(written.getvalue(), newline=None)))
-
+    writer = csv.writer(written, delimiter="\t")
+    writer.writerows([_as_written(cell, mark) for cell in row] for row in rows)
     decimal = dialect.decimal or (None if has_commas else ".")
-    table = read_delimited(opener, replace(dialect, separator="\t", decimal=decimal), expected)
+    tabbed, text = replace(dialect, separator="\t", decimal=decimal), written.getvalue()
+    table = read_delimited(lambda: nullcontext(Text(io.StringIO(text, None))), tabbed, expected)
     del table.detected["separator"]
     return replace(table, format="spreadsheet", detected={**table.detected, "sheet": name})
 

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress, count, pairwise
+from itertools import chain, compress, count, pairwise, takewhile
 from typing import Literal, NamedTuple, NoReturn
 
 from thinwood._tables.cells import MISSING, is_number, is_word, tidied
@@ -63,10 +63,9 @@ class Layout(NamedTuple):
 def detect(lines: list[str], is_whole: bool, dialect: Dialect, expected: TableSchema) -> Layout:
     announced = lines[0].strip('"\n')[4:] if lines[0].lower().startswith(("sep=", '"sep=')) else ""
     if len(announced) == 1:  # a line that only Excel reads
-        lines = ["\n", *lines[1:]]
-    separator = dialect.separator or (
-        announced if len(announced) == 1 else _separator(lines, dialect)
-    )
+        lines, separator = ["\n", *lines[1:]], dialect.separator or announced
+    else:
+        separator = dialect.separator or _separator(lines, dialect)
     rows = list(rows_of(lines, separator))
     rows = rows if is_whole or len(rows) == 1 else rows[:-1]
     filled = [row for row in rows if row.n_filled and row.number not in dialect.drop_rows]
@@ -75,35 +74,27 @@ def detect(lines: list[str], is_whole: bool, dialect: Dialect, expected: TableSc
     if not filled:
         raise UnreadableError("it is empty. Pass a table of data")
     width = _usual_width([row.cells for row in filled])
-    if separator == SPACES:  # NumPy's way to write a header
-        filled = [
-            row._replace(cells=row.cells[1:])
-            if row.cells[0] == "#" and len(row.cells) == width + 1
-            else row
-            for row in filled
-        ]
+    for row in filled:
+        if separator == SPACES and row.cells[0] == "#" and len(row.cells) == width + 1:
+            del row.cells[0]  # NumPy's way to write a header
 
     header, first = find_header(filled, width, dialect, expected)
     if first == len(filled):
         raise UnreadableError("it has a header but no rows. Pass a table of data")
     body = filled[first:]
     above = [row for row in filled[:first] if row is not header]
-    if header is None:
-        return Layout(separator, None, [str(at) for at in range(width)], body, above)
-    return Layout(
-        separator, header, as_pandas_names(_names(header, body, width, separator)), body, above
-    )
+    names = _names(header, body, width, separator) if header else list(map(str, range(width)))
+    return Layout(separator, header, as_pandas_names(names), body, above)
 
 
 def _separator(lines: list[str], dialect: Dialect) -> str:
     """Returns the separator that gives most rows one width, and then the cleanest cells."""
     scores: dict[str, tuple[float, ...]] = {}
-    seen = {}
+    n_parted = {}
     for separator in (*_SEPARATORS, SPACES):
         some = rows_of(lines[:_ROWS_TO_JUDGE_A_SEPARATOR], separator)
-        seen[separator] = rows = [
-            r.cells for r in some if r.n_filled and r.number not in dialect.drop_rows
-        ]
+        rows = [row.cells for row in some if row.n_filled and row.number not in dialect.drop_rows]
+        n_parted[separator] = sum(len(row) > 1 for row in rows)
         width, later = _usual_width(rows), rows[len(rows) // 2 :]
         fitting = [row for row in later if len(row) == width]
         if width < 2 or 2 * len(fitting) < len(later):
@@ -119,7 +110,7 @@ def _separator(lines: list[str], dialect: Dialect) -> str:
             {"\t": 1, SPACES: -1}.get(separator, 0),
         )
     if not scores:  # one column, or rows too ragged to tell; a wrong row is named later
-        return max(",;\t|", key=lambda mark: sum(len(row) > 1 for row in seen[mark]))
+        return max(",;\t|", key=n_parted.__getitem__)
     leaders = [separator for separator, score in scores.items() if score == max(scores.values())]
     if len(leaders) > 1:
         raise UnreadableError(
@@ -174,11 +165,9 @@ def find_header(
         at = start
     if at is not None:
         return rows[at], at + 1
-    while (
-        start
-        and len(rows[start - 1].cells) == width
-        and rows[start - 1].n_filled + any(map(is_number, rows[start - 1].cells)) > 1
-    ):
+    for row in reversed(rows[:start]):
+        if len(row.cells) != width or row.n_filled + any(map(is_number, row.cells)) <= 1:
+            break
         start -= 1  # a sparse row of data
     for title in rows[:start]:
         may_name_one_column = width == 2 and title.number + 1 == rows[start].number
@@ -200,9 +189,8 @@ class _Evidence:
         near_the_top = (enumerate(row.cells) for row in rows[:_NEAR_THE_TOP])
         self._near_the_top = Counter(chain.from_iterable(near_the_top))
         self._features = set(map(loosely, expected.features))
-        self._words = set(
-            map(loosely, filter(is_word, (expected.target or "", *expected.features)))
-        )
+        asked_for = (expected.target or "", *expected.features)
+        self._words = set(map(loosely, filter(is_word, asked_for)))
 
     def start(self, told: bool, may_jump: bool) -> int:
         """Returns the position of the first row that is no title."""
@@ -221,10 +209,7 @@ class _Evidence:
 
     def worded_header(self, start: int, told: bool) -> int | None:
         """Returns the header's position among the rows from `start` with words above numbers."""
-        end = start
-        while end < len(self.top) and self._names_numbers(self.top[end]):
-            end += 1
-        worded = self.top[start:end]
+        worded = list(takewhile(self._names_numbers, self.top[start:]))
         if not worded:
             return None
         asked_for = [row for row in worded if self._is_asked_for(row)]
@@ -235,9 +220,10 @@ class _Evidence:
                 f"rows {header.number} to {worded[-1].number} all hold words above numbers, and "
                 f"only one can be the header. Name the others, as in --drop-rows {others}"
             )
-        if not (asked_for or told) and any(map(_is_fraction, self._above_numbers(header))):
+        numbers = filter(is_number, self._above_numbers(header))
+        if not (asked_for or told) and not all(cell.lstrip("-").isdecimal() for cell in numbers):
             _ask(header)
-        return end - 1
+        return start + len(worded) - 1
 
     def is_header_without_words(self, start: int) -> bool:
         """Says whether a row of text above text, or with numbers for names, is the header."""
@@ -261,17 +247,12 @@ class _Evidence:
 
     def _by_text(self, first: Row, columns: list[tuple[str, ...]]) -> Verdict:
         """Judges a row by its words: a category comes back further down, and a name does not."""
-        recurs = [
-            cell in column
-            for at, (cell, column) in enumerate(zip(first.cells, columns, strict=True))
-            if is_word(cell)
-            and at not in self.numeric
-            and (
-                not self.numeric
-                or cell in column
-                or _ROWS_A_CATEGORY * len(set(column)) <= len(column)
-            )
-        ]
+        recurs = []
+        for at, (cell, column) in enumerate(zip(first.cells, columns, strict=True)):
+            if is_word(cell) and at not in self.numeric:
+                has_categories = _ROWS_A_CATEGORY * len(set(column)) <= len(column)
+                if not self.numeric or cell in column or has_categories:
+                    recurs.append(cell in column)
         if not recurs:
             return "none"
         if 2 * sum(recurs) >= len(recurs) or (self.numeric and any(recurs)):
@@ -281,9 +262,8 @@ class _Evidence:
     def _by_numbers(self, first: Row, columns: list[tuple[str, ...]], by_text: Verdict) -> Verdict:
         """Judges a row by its numbers: names are whole, and evenly spaced or a shuffle from 0."""
         cells = self._above_numbers(first)
-        if any(
-            is_word(first.cells[at]) and first.cells[at] not in columns[at] for at in self.numeric
-        ):
+        heads = ((first.cells[at], columns[at]) for at in self.numeric)
+        if any(is_word(cell) and cell not in column for cell, column in heads):
             return "unclear"
         numbers = [int(c) for c in first.cells if c.isascii() and c.isdecimal() and len(c) < 10]
         if len(numbers) < max(len(cells), 2) or len(set(numbers)) < len(numbers):
@@ -338,10 +318,6 @@ def _is_alien(cell: str, column: tuple[str, ...]) -> bool:
         return True
     reach = max(wholes) - min(wholes) + 1
     return not min(wholes) - reach <= int(cell) <= max(wholes) + reach
-
-
-def _is_fraction(cell: str) -> bool:
-    return is_number(cell) and not cell.lstrip("-").isdecimal()
 
 
 def _ask(row: Row) -> NoReturn:

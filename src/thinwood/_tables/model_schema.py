@@ -55,7 +55,13 @@ class ModelSchema:
         categories, names = self.categories, self.names or columns
         features = table.frame[columns].set_axis(names, axis=1)
         if categories.untraced:
-            self._check_numbers(table, table.frame[columns].select_dtypes(["number", "bool"]))
+            numbers = table.frame[columns].select_dtypes(["number", "bool"])
+            if doubtful := [name for name in numbers if self._may_be_categories(numbers[name])]:
+                table.notes.append(
+                    f"Caution: read {listing(doubtful)} as numbers, but the model knows the same "
+                    "values as text, in a column that it does not name. If it was fitted on these "
+                    "as text, pass them in --text, or its predictions will be wrong."
+                )
         for name, column, dtype in zip(names, columns, features.dtypes, strict=True):
             check = _NewValues(table, column, column in allowed or name in categories.rewritten)
             if table.format == "ARFF" and column in table.written and self._knows(name, "?"):
@@ -107,10 +113,8 @@ class ModelSchema:
         fills = list(categories.known.get(name, categories.numbered.get(name, _FILLS)))
         # Each row is tried with each value, as far as a few thousand rows allow.
         n_rows = max(1, min(len(X), len(_FILLS) * _ROWS_COMPARED // max(len(fills), 1)))
-        rows, cells = (
-            np.tile(np.arange(n_rows), len(fills)),
-            np.repeat(np.array(fills, object), n_rows),
-        )
+        rows = np.tile(np.arange(n_rows), len(fills))
+        cells = np.repeat(np.array(fills, object), n_rows)
         if isinstance(X, pd.DataFrame):
             empty, filled = X.iloc[rows], X.iloc[rows].copy()
             filled[name] = pd.Series(cells, filled.index).astype(X[name].dtype)
@@ -132,28 +136,31 @@ class ModelSchema:
         is_short = len(text) < _ROWS_FOR_A_PATTERN
         guessed = [cell for cell in known if cell != known[cell] and cell.lower() not in BOOLEANS]
         if len(guessed) == 1 and is_short and not keys.is_complete:
-            check.refuse_to_guess(guessed[0], known.pop(guessed[0]))
+            # A lone cell may be a known category, or one that no split tests.
+            category = known.pop(guessed[0])
+            if not check.is_allowed:
+                raise InputError(
+                    f"Column {check.column!r} of {check.table.path} has {guessed[0]!r}, and the "
+                    f"model knows {category!r}. If they are one category, spell it as the model "
+                    "does. If they are two, name the column in --allow-unknown."
+                )
         spelled = {cell: known.get(cell, cell) for cell in distinct}
-        n_found, gaps = len(set(known.values())), _MISSING_TO_PANDAS - set(known)
+        n_known, gaps = len(set(known.values())), _MISSING_TO_PANDAS - set(known)
         if name not in self.categories.gapless:
             spelled |= dict.fromkeys(gaps & set(distinct), np.nan)
-        elif (
-            "" in spelled and "" not in known and n_found < len(keys.keys) and not check.is_allowed
-        ):
+        elif "" in gaps & set(distinct) and n_known < len(keys.keys) and not check.is_allowed:
             # One of the keys that no cell matches may be that of the word that filled the gaps.
             raise InputError(
                 f"Column {check.column!r} of {check.table.path} has empty cells, and the model "
                 "takes no missing category. Fill them as in training, or name the column in "
                 "--allow-unknown to pass them as empty text."
             )
-        if keys.is_complete or (
-            not (n_found or is_short) and len(distinct) >= max(len(keys.keys), 2)
-        ):
+        is_all_new = not (n_known or is_short) and len(distinct) >= max(len(keys.keys), 2)
+        if keys.is_complete or is_all_new:
             check.among(text.mask(text.isin(gaps)), known if keys.keys else distinct)
         else:  # a cell that matches nothing may be a category that no split tests
-            near = keys.near_misses(
-                [cell for cell in distinct if cell not in known], known.values()
-            )
+            unknown = [cell for cell in distinct if cell not in known]
+            near = keys.near_misses(unknown, known.values())
             check.among(text, {*near.values(), *(cell for cell in distinct if cell not in near)})
         column = text.map(spelled).astype(object)
         if name not in self.categories.gapless:
@@ -166,31 +173,18 @@ class ModelSchema:
 
     def _untraced(self, table: Table, name: str) -> pd.Series:
         """Spells a column of text that the model may encode in a way that is hidden."""
-        words = {
-            word for known in self.categories.untraced for word in known if isinstance(word, str)
-        }
+        words = {word for word in chain(*self.categories.untraced) if isinstance(word, str)}
         column = as_known(table.written[name], words, _MISSING_TO_PANDAS)
         if column.notna().any() and not self._may_be_categories(column):
-            table.notes.append(
-                f"Column {name!r} holds text, such as {listing(column.dropna()[:1])}."
-            )
+            example = listing(column.dropna()[:1])
+            table.notes.append(f"Column {name!r} holds text, such as {example}.")
         return column
-
-    def _check_numbers(self, table: Table, numbers: pd.DataFrame) -> None:
-        if doubtful := [name for name in numbers if self._may_be_categories(numbers[name])]:
-            table.notes.append(
-                f"Caution: read {listing(doubtful)} as numbers, but the model knows the same "
-                "values as text, in a column that it does not name. If it was fitted on these "
-                "as text, pass them in --text, or its predictions will be wrong."
-            )
 
     def _may_be_categories(self, column: pd.Series) -> bool:
         """Says whether most cells are among the categories of one untraced column."""
         written = column.dropna()[:_ROWS_COMPARED].astype(str).tolist()
-        n_unknown = (
-            positions_among(written, known).count(None) for known in self.categories.untraced
-        )
-        return any(2 * count < len(written) for count in n_unknown)
+        matches = (positions_among(written, known) for known in self.categories.untraced)
+        return any(2 * positions.count(None) < len(written) for positions in matches)
 
 
 @dataclass(frozen=True)
@@ -200,16 +194,6 @@ class _NewValues:
     table: Table
     column: str
     is_allowed: bool
-
-    def refuse_to_guess(self, cell: str, known: str) -> None:
-        """Refuses a lone cell that may be a known category, or one that no split tests."""
-        if self.is_allowed:
-            return
-        raise InputError(
-            f"Column {self.column!r} of {self.table.path} has {cell!r}, and the model knows "
-            f"{known!r}. If they are one category, spell it as the model does. If they are two, "
-            "name the column in --allow-unknown."
-        )
 
     def among(self, cells: pd.Series, known: Collection[Any]) -> None:
         filled = cells.dropna()

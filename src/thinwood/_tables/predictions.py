@@ -1,7 +1,6 @@
 """Members' saved predictions, read from one wide table or from a file for each member."""
 
 import re
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,26 +12,11 @@ import numpy as np
 import pandas as pd
 
 from thinwood._pool.saved import fold_column
+from thinwood._tables import features
 from thinwood._tables.cells import MISSING, positions_among, tidied
-from thinwood._tables.features import (
-    columns_for,
-    ids_in,
-    is_measurement,
-    labels_of,
-    numbers_of,
-    without_ids,
-)
 from thinwood._tables.reading import read_table
-from thinwood._tables.table import (
-    Parts,
-    ReadTable,
-    Table,
-    TableSchema,
-    find_column,
-    is_nameless,
-    match_features,
-)
-from thinwood._tables.table_reader import Labelled, TableReader, text_column_names
+from thinwood._tables.table import Table, TableSchema, find_column, is_nameless, match_features
+from thinwood._tables.table_reader import Labelled, ReadTable, TableReader, text_column_names
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.rows import some_rows
@@ -47,10 +31,11 @@ _AGREEING = 0.5  # a correlation
 
 
 @dataclass
-class PredictionReader(ABC):
+class _PredictionReader:
     """Reads saved predictions so that a label and an id mean the same in every file.
 
-    The first target that it reads settles the classes. A subclass is one source of members.
+    The first target that it reads settles the classes. A subclass is one source of members. Its
+    `labelled` returns rows with their targets, and its `unlabelled` new rows with any ids.
     """
 
     tables: TableReader
@@ -65,21 +50,13 @@ class PredictionReader(ABC):
         self._labels_are_text = False
         self._names: list[str] = []
 
-    @abstractmethod
-    def labelled(self, paths: Sequence[Path]) -> Labelled:
-        """Returns the members' predictions, with the targets of their rows."""
-
-    @abstractmethod
-    def unlabelled(self, path: Path, needed: Sequence[str]) -> tuple[pd.DataFrame, Any]:
-        """Returns the predictions for new rows, and their ids as written or None."""
-
-    def _targets(self, parts: Parts) -> Array:
+    def _targets(self, rows: Labelled) -> Array:
         if self.target:
-            return labels_of(parts.target, None) if self._labels else numbers_of(parts.target)
-        self.target = str(parts.table.target)
-        if self.kind == "values" or (self.kind == "auto" and is_measurement(parts.target)):
-            return numbers_of(parts.target)
-        y = labels_of(parts.target, None)
+            return features.labels_of(rows.y) if self._labels else features.numbers_of(rows.y)
+        self.target = str(rows.table.target)
+        if self.kind == "values" or (self.kind == "auto" and features.is_measurement(rows.y)):
+            return features.numbers_of(rows.y)
+        y = features.labels_of(rows.y)
         self._labels = np.unique(y).tolist()
         self._labels_are_text = y.dtype == object and self.kind in ("auto", "labels")
         return y
@@ -90,34 +67,35 @@ class PredictionReader(ABC):
         return {"*": self._labels, **ids} if holds_labels else {**ids}
 
 
-class WideTable(PredictionReader):
+class WideTable(_PredictionReader):
     """The members are the columns of one table, which also holds the target."""
 
     def labelled(self, paths: Sequence[Path]) -> Labelled:
-        (path,), tables, is_first, notes = paths, self.tables, not self._names, list[str]()
+        (path,), is_first, notes = paths, not self._names, list[str]()
+        tables = replace(self.tables, is_main=is_first)
         if is_first:
-            parts = tables.parts(tables.first_rows(path), TableSchema())
+            split = partial(tables.split, TableSchema())
+            rows = split(tables.first_rows(path))
             if tables.on_a_cluster:  # the first rows may not show what the target is
-                parts = parts._replace(target=tables.read(path, partial(_whole, tables))[0].target)
-            self._find_members(parts.table, self._targets(parts))
-            notes = parts.table.notes
+                rows = rows._replace(y=tables.read(path, split).y)
+            self._find_members(rows.table, self._targets(rows))
+            notes = rows.table.notes
         if is_first and not (self._labels_are_text or tables.on_a_cluster):
-            members = self._members(parts.table)  # no need to read it again
+            rows = rows._replace(X=self._members(rows.table))  # no need to read it again
         else:
-            parts, members = tables.read(path, partial(self._arranged, tables, is_first))
-        tables.tell(replace(parts.table, notes=list(dict.fromkeys([*notes, *parts.table.notes]))))
-        y = self._targets(parts)
-        if is_first and self.kind == "auto" and self._labels and members.columns.nlevels == 1:
-            _refuse_strangers(some_rows(members), y, path)
-        return Labelled(members, y, parts.weights, parts.groups)
+            rows = tables.read(path, partial(self._arranged, tables))
+        tables.tell(replace(rows.table, notes=list(dict.fromkeys([*notes, *rows.table.notes]))))
+        y = self._targets(rows)
+        if is_first and self.kind == "auto" and self._labels and rows.X.columns.nlevels == 1:
+            _refuse_strangers(some_rows(rows.X), y, path)
+        return rows._replace(y=y)
 
     def unlabelled(self, path: Path, needed: Sequence[str]) -> tuple[pd.DataFrame, Any]:
-        tables = TableReader(self.tables.dialect, self.tables.notify)
-        parts, members = tables.read(path, partial(self._arranged, tables, False))
-        tables.tell(table := parts.table)
-        if self.id is None:
-            return members, None
-        return members, table.frame[find_column(table.names, self.id, "--id")]
+        tables = TableReader(self.tables.dialect, self.tables.notify, is_main=False)
+        rows = tables.read(path, partial(self._arranged, tables))
+        tables.tell(table := rows.table)
+        ids = None if self.id is None else table.frame[find_column(table.names, self.id, "--id")]
+        return rows.X, ids
 
     def _find_members(self, table: Table, y: Array) -> None:
         """Settles which columns are members, which has the folds, and whether members are text."""
@@ -129,7 +107,7 @@ class WideTable(PredictionReader):
             use = "" if self.folds is None else ": it sets the folds"
             table.notes.append(f"The column {fold!r} is no member{use}.")
         rest = replace(table, frame=frame.drop(columns=list(filter(None, [id, fold]))))
-        members = frame[without_ids(rest, self.tables.kept(table))]
+        members = frame[features.without_ids(rest, self.tables.dialect.keep)]
         self._names, text = list(members), text_column_names(members)
         if y.dtype != object and 0 < len(text) < len(self._names):
             table.require(text)
@@ -140,16 +118,18 @@ class WideTable(PredictionReader):
         if members.select_dtypes("number").shape == members.shape and _has_fractions(members):
             self._labels_are_text = False  # they are probabilities
 
-    def _arranged(self, tables: TableReader, main: bool, read: ReadTable) -> tuple[Parts, Any]:
+    def _arranged(self, tables: TableReader, read: ReadTable) -> Labelled:
         expected = TableSchema(features=self._names, text=self._text_columns(self._labels_are_text))
-        parts = tables.parts(read, expected, main)
-        return parts, self._members(parts.table)
+        rows = tables.split(expected, read)
+        return rows._replace(X=self._members(rows.table))
 
     def _members(self, table: Table) -> pd.DataFrame:
         """Returns the members that the table has, under the names that the first file gave them."""
         columns = match_features(list(table.frame), self._names)
         if not table.has_header:
-            columns = dict(zip(self._names, columns_for(table, self._names, None), strict=True))
+            columns = dict(
+                zip(self._names, features.columns_for(table, self._names, None), strict=True)
+            )
         names = [name for name in self._names if name in columns]
         table.require([columns[name] for name in names])
         members = table.frame[[columns[name] for name in names]].set_axis(names, axis=1)
@@ -162,14 +142,9 @@ class WideTable(PredictionReader):
         labels = [label for _, label in pairs]
         # A class that the target lacks may still have its columns.
         if self._labels and len(pairs) == len(names) and {*map(str, self._labels)} <= {*labels}:
-            levels = [member for member, _ in pairs], labels_of(pd.Series(labels), None)
+            levels = [member for member, _ in pairs], features.labels_of(pd.Series(labels))
             members.columns = pd.MultiIndex.from_arrays(levels)
         return members
-
-
-def _whole(tables: TableReader, read: ReadTable) -> tuple[Parts, pd.DataFrame]:
-    parts = tables.parts(read, TableSchema())
-    return parts, parts.table.frame
 
 
 def _has_fractions(table: pd.DataFrame) -> bool:
@@ -192,7 +167,7 @@ class _Member(NamedTuple):
 
 
 @dataclass
-class MemberFiles(PredictionReader):
+class MemberFiles(_PredictionReader):
     """Each member has a file, which is joined to the truth on an id or else goes in its order.
 
     A lone file may hold many members. A member's first file settles how its later ones are read.
@@ -205,17 +180,17 @@ class MemberFiles(PredictionReader):
     def labelled(self, paths: Sequence[Path]) -> Labelled:
         files = self._files(paths)
         tables = replace(self.tables, dialect=replace(self.tables.dialect, ignore=()))
-        parts = tables.parts(partial(self._read, self.truth), TableSchema())
-        tables.tell(parts.table)
-        y = self._targets(parts)
+        truth = tables.split(TableSchema(), partial(self._read, self.truth))
+        tables.tell(truth.table)
+        y = self._targets(truth)
         self._names, self._columns = list(files), dict[str, list[str]]()
         self._headed_by: dict[str, int | None] = {}  # the class that a lone column's heading named
-        leader = _Member(parts.table, self._pop_ids(parts.table))
+        leader = _Member(truth.table, self._pop_ids(truth.table))
         members = {name: _in_order(self._member(path), leader) for name, path in files.items()}
-        self._check_same_order([parts.table, *members.values()])
-        self._find_folds([parts.table, *members.values()])
-        self._weighed_on = self._joined(members, self.fold, parts.target)
-        return Labelled(self._weighed_on, y, parts.weights, parts.groups)
+        self._check_same_order([truth.table, *members.values()])
+        self._find_folds([truth.table, *members.values()])
+        self._weighed_on = self._joined(members, self.fold, truth.y)
+        return truth._replace(X=self._weighed_on, y=y)
 
     def unlabelled(self, path: Path, needed: Sequence[str]) -> tuple[pd.DataFrame, Any]:
         paths = self._files([path])
@@ -315,7 +290,7 @@ class MemberFiles(PredictionReader):
     def _check_same_order(self, tables: list[Table]) -> None:
         """Refuses files that disagree in any other column of ids."""
         named = [table for table in tables if table.has_header]
-        for name in dict.fromkeys(name for table in named for name in ids_in(table)):
+        for name in dict.fromkeys(name for table in named for name in features.ids_in(table)):
             first, *others = (table for table in named if name in table.frame)
             for table in others if name != self.target and not is_nameless(name) else ():
                 if (table.frame[name].astype(str) != first.frame[name].astype(str)).any():
@@ -355,9 +330,9 @@ class MemberFiles(PredictionReader):
             elif not self._is_wide:
                 joined |= self._of_one_member(name, table, frame)
             elif all(":" in column for column in columns) and self._labels:
-                owners = pd.Index([column.rpartition(":")[0] for column in columns])
-                for member in owners.unique():
-                    joined |= self._of_one_member(member, table, frame.loc[:, owners == member])
+                prefixes = pd.Index([column.rpartition(":")[0] for column in columns])
+                for member in prefixes.unique():
+                    joined |= self._of_one_member(member, table, frame.loc[:, prefixes == member])
             else:
                 joined |= dict(frame.items())
         if len({isinstance(key, tuple) for key in joined}) > 1:
@@ -375,10 +350,8 @@ class MemberFiles(PredictionReader):
         gone.add(fold_column(frame))
         columns = [column for column in frame if column not in gone]
         if len(columns) > 1 and table.has_header:
-            ids = ids_in(table)
-            columns = [
-                column for column in columns if column not in ids and not is_nameless(column)
-            ]
+            ids = features.ids_in(table)
+            columns = [column for column in columns if column not in ids]
         if y_true is not None and len(columns) > 1:
             copies = [column for column in columns if _is_copy(frame[column], y_true)]
             columns = [column for column in columns if column not in copies[: len(columns) - 1]]
@@ -419,11 +392,8 @@ class MemberFiles(PredictionReader):
     def _class_in(self, heading: str) -> int | None:
         labels = list(map(str, self._labels))
         start = r"(p|prob|proba|probability|class)[\W_]*" if labels[0].isdigit() else r"(.*[\W_])?"
-        named = [
-            at
-            for at, label in enumerate(labels)
-            if re.fullmatch(rf"(?i){start}{re.escape(label)}\W?", heading)
-        ]
+        patterns = (rf"(?i){start}{re.escape(label)}\W?" for label in labels)
+        named = [at for at, pattern in enumerate(patterns) if re.fullmatch(pattern, heading)]
         return max(named, key=lambda at: len(labels[at]), default=None)  # not_fraud ends in fraud
 
     def _of_one_member(self, name: str, table: Table, frame: pd.DataFrame) -> dict[Any, pd.Series]:
@@ -438,10 +408,9 @@ class MemberFiles(PredictionReader):
                 f"{listing(labels)}. Name any that is no prediction in --ignore."
             )
         if places is None:
-            self.tables.notify(
-                f"{table.path.name}: Taking its columns for {listing(labels)}, in order."
-            )
-        by_class = [frame.iloc[:, at] for at in (range(len(labels)) if places is None else places)]
+            places, classes = np.arange(len(labels)), listing(labels)
+            self.tables.notify(f"{table.path.name}: Taking its columns for {classes}, in order.")
+        by_class = [frame.iloc[:, at] for at in places]
         if len(labels) == 2:  # of scores, only the difference tells
             return {name: by_class[1] if sum_to_one else by_class[1] - by_class[0]}
         return {(name, label): column for label, column in zip(labels, by_class, strict=True)}

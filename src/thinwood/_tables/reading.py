@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from thinwood._tables import cells, formats
 from thinwood._tables.columns import Convention, probe, settle
@@ -56,9 +57,9 @@ def read_table(
     return _explained(partial(_read, path, dialect or Dialect(), expected or TableSchema()), path)
 
 
-def read_frame(table: Table, path: Path, dialect: Dialect, expected: TableSchema) -> Table:
-    """Returns a part of the file at `path`, which Dask has read, with its columns typed."""
-    return _explained(partial(_typed, table, dialect, expected), path)
+def read_frame(frame: Any, path: Path, dialect: Dialect, expected: TableSchema) -> Table:
+    """Returns a part of the Parquet at `path`, which Dask has read, with its columns typed."""
+    return _explained(partial(_typed, formats.of_parquet(frame), dialect, expected), path)
 
 
 def _explained(read: Callable[[], Table], path: Path) -> Table:
@@ -82,71 +83,62 @@ def _explained(read: Callable[[], Table], path: Path) -> Table:
 def _read(path: Path, dialect: Dialect, expected: TableSchema) -> Table:
     if path.is_dir():
         return _typed(formats.read_parquet(path), dialect, expected)
-    table = _read_file(file := DataFile(path), dialect, expected)
+    file = DataFile(path)
+    start, members = file.start, [] if file.compression else file.members
+    if not start:
+        raise UnreadableError("it is empty. Pass a table of data")
+    if start.startswith(b"PAR1"):
+        with file.bytes() as stream:
+            parquet = io.BytesIO(stream.read()) if file.compression else path
+        table = _typed(formats.read_parquet(parquet), dialect, expected)
+    elif start.startswith(b"\x93NUMPY") or (members and all(m.endswith(".npy") for m in members)):
+        table = _typed(formats.read_numpy(file), dialect, expected)
+    elif start.startswith(b"\xd0\xcf\x11\xe0") or "xl/workbook.xml" in file.members:
+        table = formats.read_workbook(file, dialect, expected)
+    elif members:
+        raise UnreadableError(f"it is an archive of {listing(members, 3)}. Take out the one table")
+    else:
+        table = _read_text(file, dialect, expected)
     if file.compression:
         table.detected["compression"] = file.compression
     return table
 
 
-def _read_file(file: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
-    start, members = file.start, file.members
-    if not start:
-        raise UnreadableError("it is empty. Pass a table of data")
-    if start.startswith(b"PAR1"):
-        with file.bytes() as stream:
-            parquet = io.BytesIO(stream.read()) if file.compression else file.path
-        return _typed(formats.read_parquet(parquet), dialect, expected)
-    if start.startswith(b"\x93NUMPY"):
-        return _typed(formats.read_npy(file), dialect, expected)
-    if start.startswith(b"\xd0\xcf\x11\xe0") or "xl/workbook.xml" in members:
-        return formats.read_workbook(file, dialect, expected)
-    if members and not file.compression:
-        if all(member.endswith(".npy") for member in members):
-            return _typed(formats.read_npz(file), dialect, expected)
-        raise UnreadableError(f"it is an archive of {listing(members, 3)}. Take out the one table")
+def _read_text(file: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
     for magic, what in _NOT_TABLES.items():
-        if re.match(magic, start):
+        if re.match(magic, file.start):
             raise UnreadableError(f"it is {what}. Save the table as CSV or Parquet")
-
-    encoding = dialect.encoding or file.encoding()
+    encoding, advice = dialect.encoding or file.encoding(), "Check --encoding"
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)  # which also refuses codecs that are not for text
     except LookupError as error:
-        raise UnreadableError(
-            f"there is no text encoding {encoding!r}. Check --encoding"
-        ) from error
-    if codecs.lookup(encoding).name == "utf-8" and start.startswith(codecs.BOM_UTF8):
+        raise UnreadableError(f"there is no text encoding {encoding!r}. {advice}") from error
+    if codecs.lookup(encoding).name == "utf-8" and file.start.startswith(codecs.BOM_UTF8):
         encoding = "utf-8-sig"
+    opener = partial(file.text, encoding)
     try:
-        table = _read_text(file, encoding, dialect, expected)
+        with opener() as text:
+            kind = "text" if dialect.separator else formats.text_format(text)
+        if kind == "text":
+            is_plain = encoding in ("utf-8", "utf-8-sig") and not file.compression
+            plain = file.path.absolute() if is_plain else None
+            table = read_delimited(opener, dialect, expected, plain)
+        elif kind == "ARFF":
+            table = _typed(formats.read_arff(opener), dialect, expected)
+        else:
+            if not (expected.target or "").lstrip("-").isdecimal():
+                expected = replace(expected, target=formats.LIBSVM_LABEL)  # it has no other name
+            table = _typed(formats.read_libsvm(opener, dialect, expected), dialect, expected)
     except UnicodeError as error:
-        raise UnreadableError(
-            f"it is not {encoding} text ({reason(error)}). Check --encoding"
-        ) from error
+        raise UnreadableError(f"it is not {encoding} text ({reason(error)}). {advice}") from error
     if encoding == "cp1252" and not dialect.encoding:
         table.notes.append("It is not UTF-8, so it was read as cp1252; --encoding overrides that.")
-    return table
-
-
-def _read_text(file: DataFile, encoding: str, dialect: Dialect, expected: TableSchema) -> Table:
-    opener = partial(file.text, encoding)
-    with opener() as text:
-        kind = "text" if dialect.separator else formats.text_format(text)
-    if kind == "text":
-        is_plain = encoding in ("utf-8", "utf-8-sig") and not file.compression
-        table = read_delimited(opener, dialect, expected, file.path if is_plain else None)
-    elif kind == "ARFF":
-        table = _typed(formats.read_arff(opener), dialect, expected)
-    else:
-        if not (expected.target or "").lstrip("-").isdecimal():
-            expected = replace(expected, target=formats.LIBSVM_LABEL)  # it has no other name
-        table = _typed(formats.read_libsvm(opener, dialect, expected), dialect, expected)
     table.detected["encoding"] = encoding
     return table
 
 
 def _typed(table: Table, dialect: Dialect, expected: TableSchema) -> Table:
-    """Types the columns of a format that has its probed names and marks for missing cells."""
+    """Types the columns of a format that stores its names and its marks for missing cells."""
     if table.frame.empty:
         raise UnreadableError("it has no rows. Pass a table of data")
     if dialect.drop_rows:
@@ -157,16 +149,9 @@ def _typed(table: Table, dialect: Dialect, expected: TableSchema) -> Table:
     table.headings = dict(zip(names, map(str, table.frame.columns), strict=True))
     table.frame.columns = names
     some = [probe(column) for _, column in table.frame.select_dtypes(exclude="number").items()]
-    marks = cells.decimal_marks(
-        cell for probed in some if all(map(cells.is_number, probed)) for cell in probed
-    )
-    missing = () if table.format == "ARFF" else ("", "?", "NA")
-    convention = Convention(
-        dialect.decimal,
-        frozenset(marks),
-        usual_marks=missing,
-        told_missing=dialect.missing,
-        has_nulls=True,
-    )
+    numbers = (cell for probed in some if all(map(cells.is_number, probed)) for cell in probed)
+    marks = frozenset(cells.decimal_marks(numbers))
+    gaps = () if table.format == "ARFF" else ("", "?", "NA")
+    convention = Convention(dialect.decimal, dialect.missing, marks, gaps, has_nulls=True)
     settle(table, Roles.of(names, table.has_header, expected, dialect), convention, {})
     return table

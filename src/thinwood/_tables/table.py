@@ -3,15 +3,14 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import Any, Self, overload
 
 import pandas as pd
 
 from thinwood._tables.dialect import Dialect
-from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing
 
 _NAMELESS = re.compile(r"Unnamed: \d+")
@@ -44,7 +43,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     # By column, why it cannot be trusted. That matters only if it is used.
     doubts: dict[str, str] = field(default_factory=dict)
-    repeated: frozenset[str] = frozenset()  # names that the header has more than once
+    repeated: Collection[str] = ()  # names that the header has more than once
     # By column, text as it stands in the file, without the cells that --missing names.
     written: dict[str, pd.Series] = field(default_factory=dict)
     headings: dict[str, str] = field(default_factory=dict)  # by column, as they stand in the file
@@ -53,7 +52,7 @@ class Table:
     empty: dict[int, str] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)  # of all columns, even once some are taken out
 
-    def require(self, columns: Collection[str]) -> None:
+    def require(self, columns: Iterable[str]) -> None:
         for name in columns:
             if name in self.doubts:
                 raise InputError(f"Column {name!r} of {self.path} {self.doubts[name]}")
@@ -67,34 +66,16 @@ class Roles:
     text: dict[str, Collection[Any]]
 
     @classmethod
-    def of(
-        cls, names: list[str], has_header: bool, expected: TableSchema, dialect: Dialect
-    ) -> "Roles":
-        target = (
-            None if expected.target is None else find_column(names, expected.target, "--target")
-        )
-        text: dict[str, Collection[Any]] = {
-            find_column(names, name, "--text"): () for name in dialect.text
-        }
+    def of(cls, names: list[str], is_named: bool, expected: TableSchema, dialect: Dialect) -> Self:
+        wanted = expected.target
+        target = None if wanted is None else find_column(names, wanted, "--target")
+        text: dict[str, Any] = {find_column(names, name, "--text"): () for name in dialect.text}
         if "*" in expected.text:
             text |= dict.fromkeys(names, expected.text["*"])
-        elif has_header or not expected.features:  # else nothing shows yet which column is which
+        elif is_named or not expected.features:  # else nothing shows yet which column is which
             columns = match_features(names, list(expected.text))
-            text |= {
-                columns[name]: known for name, known in expected.text.items() if name in columns
-            }
+            text |= {column: expected.text[name] for name, column in columns.items()}
         return cls(target, {name: known for name, known in text.items() if name != target})
-
-
-class Parts(NamedTuple):
-    table: Table  # with the columns that may be features
-    target: pd.Series | None
-    weights: Array | None
-    groups: Array | None
-    segments: pd.DataFrame | None
-
-
-ReadTable = Callable[[TableSchema], Table]
 
 
 def loosely(name: str) -> str:
@@ -133,11 +114,8 @@ def find_column(names: Sequence[str], wanted: str, flag: str | None = None) -> s
     if len(alike) == 1:
         return alike[0]
     position = {"first": "0", "last": "-1"}.get(wanted, wanted)
-    if (
-        not alike
-        and re.fullmatch(r"-?[0-9]{1,9}", position)
-        and -len(names) <= int(position) < len(names)
-    ):
+    is_position = not alike and re.fullmatch(r"-?[0-9]{1,9}", position)
+    if is_position and -len(names) <= int(position) < len(names):
         return names[int(position)]
     if flag is None:
         return None
@@ -158,7 +136,5 @@ def match_features(columns: Sequence[str], features: Sequence[str]) -> dict[str,
     lacking = [name for name in features if name not in exact]
     offered, asked = (Counter(map(loosely, names)) for names in (spare, lacking))
     by_key = {loosely(name): name for name in spare}
-    alike = {
-        name: by_key[key] for name in lacking if offered[key := loosely(name)] == asked[key] == 1
-    }
-    return {name: name for name in exact} | alike
+    alike = (name for name in lacking if offered[loosely(name)] == asked[loosely(name)] == 1)
+    return {name: name for name in exact} | {name: by_key[loosely(name)] for name in alike}

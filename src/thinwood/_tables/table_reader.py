@@ -9,39 +9,36 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from thinwood._tables import features
 from thinwood._tables.cells import MISSING
 from thinwood._tables.dialect import Dialect
-from thinwood._tables.features import (
-    columns_for,
-    features_to_train_on,
-    is_measurement,
-    labels_of,
-    numbers_of,
-)
-from thinwood._tables.formats import of_parquet
 from thinwood._tables.model_schema import ModelSchema
 from thinwood._tables.reading import read_frame, read_table
-from thinwood._tables.table import Parts, ReadTable, Table, TableSchema, find_column, match_features
+from thinwood._tables.table import Table, TableSchema, find_column, match_features
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing, optional, unknown_name
 from thinwood._utils.rows import Partitions
 
 _ROWS_LOOKED_AT = 10_000
 
-Arrange = Callable[[ReadTable], tuple[Parts, Any]]  # to a table's parts, and its features
+ReadTable = Callable[[TableSchema], Table]
+Arrange = Callable[[ReadTable], "Labelled"]
 
 
 class Labelled(NamedTuple):
+    """These are the rows of a table. Each step of reading replaces `X` or `y` with a later form."""
+
     X: Any
     y: Any  # None, if no target was named
     weights: Array | None
     groups: Array | None
-    segments: pd.DataFrame | None = None
+    segments: pd.DataFrame | None
+    table: Table  # with the columns that may be features
 
 
 @dataclass(frozen=True)
 class TableReader:
-    """Reads a command's tables. Only the `main` one must have every column that is named."""
+    """Reads a command's tables as its options say."""
 
     dialect: Dialect
     notify: Callable[[str], None]
@@ -51,101 +48,99 @@ class TableReader:
     segments: Sequence[str] = ()
     on_a_cluster: bool = False
     reads_labels: bool = True  # or else the target is only a column to leave out
+    is_main: bool = True  # only the main table must have every column that is named
 
-    def for_model(self, model: Any, path: Path, main: bool = True) -> Labelled:
+    def for_model(self, model: Any, path: Path) -> Labelled:
         schema = ModelSchema.of(model)
-        arrange = partial(self.arranged, schema, main=main, labelled=self.reads_labels)
-        parts, X = self.read(path, arrange)
-        self.tell(parts.table)
-        y = None if parts.target is None or not self.reads_labels else schema.target(parts.target)
-        return Labelled(X, y, parts.weights, parts.groups, parts.segments)
-
-    def read(self, path: Path, arrange: Arrange) -> tuple[Parts, Any]:
-        if not self.on_a_cluster:
-            return arrange(partial(read_table, path, self.dialect))
-        return ParquetFolder(path, self.dialect).spread(arrange)
-
-    def first_rows(self, path: Path) -> ReadTable:
-        """Returns a reader of the first rows on a cluster, and otherwise of all rows."""
-        if self.on_a_cluster:
-            return ParquetFolder(path, self.dialect).first_rows()
-        return partial(read_table, path, self.dialect)
+        rows = self.read(path, partial(self._arranged, schema))
+        self.tell(rows.table)
+        has_labels = rows.y is not None and self.reads_labels
+        return rows._replace(y=schema.target(rows.y) if has_labels else None)
 
     def features(self, model: Any, path: Path) -> Any:
-        read, schema = partial(read_table, path, self.dialect), ModelSchema.of(model)
-        parts, X = self.arranged(schema, read, labelled=False)
-        schema.check_empty(model, parts.table, X)
-        self.tell(parts.table)
-        return X
+        schema = ModelSchema.of(model)
+        rows = self.read(path, partial(replace(self, reads_labels=False)._arranged, schema))
+        schema.check_empty(model, rows.table, rows.X)
+        self.tell(rows.table)
+        return rows.X
 
-    def arranged(
-        self, schema: ModelSchema, read: ReadTable, main: bool = True, labelled: bool = True
-    ) -> tuple[Parts, Any]:
-        """Returns a table's parts, and its features as the model takes them."""
+    def read(self, path: Path, arrange: Arrange) -> Labelled:
+        """Returns the arranged rows. On a cluster, their features stay with the workers."""
+        if not self.on_a_cluster:
+            return arrange(self.first_rows(path))
+        parts, pairs = _parquet_parts(path), []
+        delayed = optional("dask", "dask", "--scheduler").delayed
+        for at, part in enumerate(parts):
+            task = partial(_arranged_part, arrange, path / f"(part {at})", self.dialect)
+            pairs.append(delayed(task, traverse=False)(part))
+        X = Partitions([pair[0] for pair in pairs], [pair[1] for pair in pairs])
+        _, *columns, tables = zip(*filter(None, X.beside), strict=True)
+        notes = list(dict.fromkeys(note for table in tables for note in table.notes))
+        y, weights, groups, segments = map(_concatenated, columns)
+        return Labelled(X, y, weights, groups, segments, replace(tables[0], path=path, notes=notes))
+
+    def first_rows(self, path: Path) -> ReadTable:
+        """Returns a reader of all rows, or on a cluster of enough to tell what the columns are."""
+        if not self.on_a_cluster:
+            return partial(read_table, path, self.dialect)
+        heads = (part.head(_ROWS_LOOKED_AT).compute() for part in _parquet_parts(path))
+        return partial(read_frame, next(filter(len, heads), pd.DataFrame()), path, self.dialect)
+
+    def _arranged(self, schema: ModelSchema, read: ReadTable) -> Labelled:
+        """Returns a table's rows, with its features as the model takes them."""
         expected = schema.expected
-        named = expected if expected.features else replace(expected, text={})
-        parts = self.parts(read, named, main, labelled)
-        frame = parts.table.frame
-        if parts.segments is not None and not expected.features:
+        rows = self.split(expected if expected.features else replace(expected, text={}), read)
+        table, frame = rows.table, rows.X
+        if rows.segments is not None and not expected.features:
             # The model knows only how many features it has, so text beyond those is no feature.
-            text = frame.columns.intersection(text_column_names(parts.segments))
+            text = frame.columns.intersection(text_column_names(rows.segments))
             if expected.n_features == frame.shape[1] - len(text):
-                parts.table.frame = frame.drop(columns=text)
-        columns = columns_for(parts.table, expected.features, expected.n_features)
-        if expected.text and not (parts.table.has_header and expected.features):
+                table.frame = frame.drop(columns=text)
+        columns = features.columns_for(table, expected.features, expected.n_features)
+        if expected.text and not (table.has_header and expected.features):
             pairs = zip(columns, schema.names, strict=False)  # only now is it known which are text
             text = {column: expected.text[name] for column, name in pairs if name in expected.text}
-            notes = parts.table.notes
-            parts = self.parts(read, replace(expected, features=(), text=text), main, labelled)
-            parts.table.notes = notes
-        parts.table.require(columns)
-        return parts, schema.features(parts.table, columns, self.dialect.allow_unknown)
+            rows = self.split(replace(expected, features=(), text=text), read)
+            rows.table.notes = table.notes
+        rows.table.require(columns)
+        return rows._replace(X=schema.features(rows.table, columns, self.dialect.allow_unknown))
 
     def to_train_on(self, path: Path, task: str) -> Labelled:
         """Returns rows to train on, whose targets are floats only for regression."""
         check_task(task)
-        read = partial(read_table, path, self.dialect)
-        table, written, weights, groups, segments = self.parts(read, TableSchema())
-        assert written is not None
-        if task == "auto" and is_measurement(written):
-            table.notes.append(
-                f"Treating {table.target!r} as a number to predict; "
-                "--task classification overrides that."
-            )
+        rows = self.split(TableSchema(), self.first_rows(path))
+        table, notes = rows.table, rows.table.notes
+        if task == "auto" and features.is_measurement(rows.y):
+            remedy = "--task classification overrides that"
+            notes.append(f"Treating {table.target!r} as a number to predict; {remedy}.")
             task = "regression"
-        y = numbers_of(written) if task == "regression" else labels_of(written, None)
+        y = features.numbers_of(rows.y) if task == "regression" else features.labels_of(rows.y)
         if task != "regression" and (odd := [c for c in pd.unique(y) if c in MISSING]):
-            table.notes.append(
-                f"Caution: treating {listing(odd)} as a class; --missing says otherwise."
-            )
-        features = features_to_train_on(table, self.kept(table))
-        if text := text_column_names(features):
-            table.notes.append(f"Treating as categories: {listing(text)}.")
+            notes.append(f"Caution: treating {listing(odd)} as a class; --missing says otherwise.")
+        X = features.features_to_train_on(table, self.dialect.keep)
+        if text := text_column_names(X):
+            notes.append(f"Treating as categories: {listing(text)}.")
         self.tell(table)
-        return Labelled(features, y, weights, groups, segments)
+        return rows._replace(X=X, y=y)
 
     def tell(self, table: Table) -> None:
         for note in table.notes:
             self.notify(f"{table.path.name}: {note}")
 
-    def kept(self, table: Table) -> set[str | None]:
-        return {find_column(table.names, name, "--keep") for name in self.dialect.keep}
-
-    def parts(
-        self, read: ReadTable, expected: TableSchema, main: bool = True, labelled: bool = True
-    ) -> Parts:
+    def split(self, expected: TableSchema, read: ReadTable) -> Labelled:
+        """Returns a table's rows, with the columns that options name apart from the others."""
         table = read(replace(expected, target=self.target))
         frame, names = table.frame, table.names
 
         def find(name: str | None, flag: str) -> str | None:
             if name is None:
                 return None
-            return find_column(names, name, flag) if main else find_column(names, name)
+            return find_column(names, name, flag) if self.is_main else find_column(names, name)
 
         weights, groups = find(self.weights, "--weights"), find(self.groups, "--groups")
         segments = [find_column(names, name, "--segments") for name in self.segments]
         ignored = [find(name, "--ignore") for name in self.dialect.ignore]
-        table.require([name for name in (table.target if labelled else None, weights) if name])
+        table.require(filter(None, [table.target if self.reads_labels else None, weights]))
         if table.target in table.repeated:
             raise InputError(
                 f"{table.path} has several columns {table.target!r}. Rename all but one."
@@ -156,12 +151,13 @@ class TableReader:
         used = match_features(names, expected.features).values() if table.has_header else ()
         gone = {table.target, *ignored, *({weights, groups} - set(used))}
         table.frame = frame.drop(columns=[name for name in names if name in gone])
-        return Parts(
-            table,
+        return Labelled(
+            table.frame,
             None if table.target is None else frame[table.target],
-            None if weights is None else numbers_of(frame[weights]),
+            None if weights is None else features.numbers_of(frame[weights]),
             None if groups is None else np.asarray(frame[groups]),
             frame[list(dict.fromkeys(segments))] if segments else None,
+            table,
         )
 
 
@@ -174,56 +170,28 @@ def text_column_names(X: pd.DataFrame) -> list[str]:
     return list(X.select_dtypes(exclude=["number", "bool"]))
 
 
-class ParquetFolder:
-    """A folder of Parquet that a cluster's workers read. They must see it under the same path."""
+def _parquet_parts(path: Path) -> Any:
+    """Returns the delayed parts of a folder. The workers must see it under the same path."""
+    frames = optional("dask.dataframe", "dask", "--scheduler")
+    try:
+        table = frames.read_parquet(str(path.resolve()))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"With --scheduler, {path} must be Parquet, which workers can read in parts. "
+            "Convert it, or leave --scheduler out."
+        ) from error
+    return table.to_delayed()
 
-    def __init__(self, path: Path, dialect: Dialect) -> None:
-        frames = optional("dask.dataframe", "dask", "--scheduler")
-        try:
-            table = frames.read_parquet(str(path.resolve()))
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"With --scheduler, {path} must be Parquet, which workers can read in parts. "
-                "Convert it, or leave --scheduler out."
-            ) from error
-        self._path, self._dialect, self._parts = path, dialect, table.to_delayed()
-        self._delayed = optional("dask", "dask", "--scheduler").delayed
 
-    def first_rows(self) -> ReadTable:
-        """Returns a reader of enough rows to tell what the columns are."""
-        head_of = self._delayed(pd.DataFrame.head)
-        heads = (head_of(part, _ROWS_LOOKED_AT).compute() for part in self._parts)
-        head = next(filter(len, heads), pd.DataFrame())
-        return partial(_read_part, head, self._path, self._dialect)
-
-    def spread(self, arrange: Arrange) -> tuple[Parts, Partitions]:
-        """Reads every part, and leaves its features with the worker. All else comes here."""
-        names = (self._path / f"(part {at})" for at in range(len(self._parts)))
-        both = [
-            self._delayed(partial(_arranged, arrange, name, self._dialect), traverse=False)(part)
-            for name, part in zip(names, self._parts, strict=True)
-        ]
-        features = Partitions([pair[1] for pair in both], [pair[0] for pair in both])
-        parts = [part for part in features.beside if part is not None]
-        table = replace(parts[0].table, path=self._path)
-        table.notes = list(dict.fromkeys(note for part in parts for note in part.table.notes))
-        _, *columns = zip(*parts, strict=True)
-        return Parts(table, *map(_concatenated, columns)), features
+def _arranged_part(arrange: Arrange, path: Path, dialect: Dialect, part: Any) -> Any:
+    """Returns the features of one part, and apart from them what must travel to the client."""
+    if part.empty:
+        return part, None
+    rows = arrange(partial(read_frame, part, path, dialect))
+    return rows.X, rows._replace(X=None, table=replace(rows.table, frame=None, written={}))
 
 
 def _concatenated(pieces: Sequence[Any]) -> Any:
     if isinstance(pieces[0], np.ndarray):
         return np.concatenate(pieces)
     return None if pieces[0] is None else pd.concat(pieces, ignore_index=True)
-
-
-def _read_part(frame: pd.DataFrame, path: Path, dialect: Dialect, expected: TableSchema) -> Table:
-    return read_frame(of_parquet(frame), path, dialect, expected)
-
-
-def _arranged(arrange: Arrange, path: Path, dialect: Dialect, frame: pd.DataFrame) -> Any:
-    if frame.empty:
-        return None, frame
-    parts, features = arrange(partial(_read_part, frame, path, dialect))
-    parts.table.frame, parts.table.written = pd.DataFrame(), {}
-    return parts, features
