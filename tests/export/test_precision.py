@@ -111,7 +111,7 @@ def test_the_size_in_a_budget_is_that_of_the_doubles(tmp_path):
     rows = np.array([[1.0], [1 + 1e-9]] * 40)  # which no threshold gives away
     model, format = boosted(2).fit(rows, np.arange(80) % 2), format_named("c")
     written = thinwood.export(model, tmp_path / "m.c", rows)
-    assert format.size(model) < format.with_rows(rows).size(model) == written.bytes
+    assert format.size(model) < format.for_task(format.decision, rows).size(model) == written.bytes
 
 
 @pytest.mark.sampled

@@ -219,7 +219,7 @@ def to_onnx(
     thinwood.export : Also writes C, Python and JavaScript, and says how they were checked.
     """
     check_outputs([path := _checked(path)])
-    format = Onnx().with_decision(_decision(model, threshold, pos_label))
+    format = Onnx().for_task(_decision(model, threshold, pos_label))
     for caution in format.export(model, path, X).cautions:
         warnings.warn(caution, stacklevel=2)
     return path
@@ -238,7 +238,7 @@ def format_for(path: Path, leaf_bits: int | None) -> Exported:
 def export_to(
     model: Any, path: Path, X: Any, leaf_bits: int | None, threshold: Any, pos_label: Any
 ) -> ExportResult:
-    format = format_for(path, leaf_bits).with_decision(_decision(model, threshold, pos_label))
+    format = format_for(path, leaf_bits).for_task(_decision(model, threshold, pos_label))
     check_outputs(format.paths(path))
     done = format.export(model, path, X)
     return ExportResult(

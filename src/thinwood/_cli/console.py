@@ -5,15 +5,13 @@ Results go to standard output. Notes and progress go to standard error.
 
 import inspect
 import json
-import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from contextvars import ContextVar
 from dataclasses import is_dataclass
 from functools import cache, wraps
-from pathlib import Path
 from typing import Any, TextIO
 
 from typer.core import TyperCommand
@@ -24,8 +22,8 @@ from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError, OutputError, optional, reason
 
 _SECONDS_TO_CONNECT = 10
-
-
+# Outputs and standard output report a full disk themselves, which leaves only temporary files.
+_TMPDIR_ADVICE = "Free some space for temporary files, or set TMPDIR to a folder on another disk"
 _HELP_SECTIONS = {
     "Input and output": "output target out model truth id fold apply ids probabilities categories "
     "report figures force as_json help",
@@ -57,35 +55,21 @@ def warning_once() -> Iterator[None]:
 
 
 @contextmanager
-def _only_results(output: Path | None) -> Iterator[None]:
-    """Sends whatever a library or a verbose model prints to standard error."""
-    token = _results.set(sys.stdout)
+def _explaining_no_room(place: object, advice: str) -> Iterator[None]:
     try:
-        with redirect_stdout(sys.stderr):
-            yield
+        yield
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
-        # Outputs and standard output name themselves, so this was a temporary file.
-        raise OutputError(
-            f"Cannot write {output or error.filename or 'a temporary file'}: {error.strerror}. "
-            "Free some space for temporary files, or set TMPDIR to a folder on another disk."
-        ) from error
-    finally:
-        _results.reset(token)
+        place = place or error.filename or "a temporary file"
+        raise OutputError(f"Cannot write {place}: {error.strerror}. {advice}.") from error
 
 
 @contextmanager
 def results() -> Iterator[TextIO]:
-    """Yields the real standard output, even within `_only_results`."""
-    try:
+    """Yields the real standard output, even within a command."""
+    with _explaining_no_room("to standard output", "Free some space"):
         yield _results.get(sys.stdout)
-    except OSError as error:
-        if error.errno not in NO_ROOM:
-            raise
-        raise OutputError(
-            f"Cannot write to standard output: {error.strerror}. Free some space."
-        ) from error
 
 
 def show(*parts: object, sep: str = " ") -> None:
@@ -94,16 +78,8 @@ def show(*parts: object, sep: str = " ") -> None:
 
 
 def print_json(figures: dict[str, Any]) -> None:
-    show(json.dumps(_finite(figures), indent=2, allow_nan=False))
-
-
-def _finite(value: Any) -> Any:
-    """Returns the value with None for NaN and infinity, which strict JSON lacks."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    """Prints strict JSON, which has null in place of NaN and infinity."""
+    show(json.dumps(json.loads(json.dumps(figures), parse_constant=lambda _: None), indent=2))
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
@@ -124,24 +100,24 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
     @wraps(function)
     def run(**flags: Any) -> None:
         output, scheduler = flags.get("output") or flags.get("out"), flags.get("scheduler")
-        with _only_results(output), _limited_threads(flags.get("jobs", -1)):
+        with ExitStack() as stack:
+            stack.callback(_results.reset, _results.set(sys.stdout))
+            stack.enter_context(_explaining_no_room(output, _TMPDIR_ADVICE))
+            stack.enter_context(redirect_stdout(sys.stderr))  # for whatever a library prints
+            if (jobs := flags.get("jobs", -1)) != -1:
+                from thinwood._tables.columns import limited_threads
+
+                stack.enter_context(limited_threads(jobs))
             for name, (make, fields) in groups.items():
                 flags[name] = make(**{field: flags.pop(field) for field in fields})
-            with nullcontext() if scheduler is None else _connected(scheduler):
-                function(**flags)
+            if scheduler is not None:
+                stack.enter_context(_connected(scheduler))
+            function(**flags)
 
     options = [option.replace(kind=option.KEYWORD_ONLY) for option in options]
     run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
     run.__annotations__ = {option.name: option.annotation for option in options}
     return run
-
-
-def _limited_threads(jobs: int) -> AbstractContextManager[None]:
-    if jobs == -1:
-        return nullcontext()
-    from thinwood._tables.columns import limited_threads
-
-    return limited_threads(jobs)
 
 
 @contextmanager

@@ -16,6 +16,9 @@ from thinwood._utils.errors import InputError
 if TYPE_CHECKING:
     from thinwood._experiments.folder import Outcome, Reproduction
 
+_DATA_DIR_HELP = "A folder of NAME.csv files, or of walsh/, uci/ and manifest.csv; else OpenML."
+_METRIC_HELP = "Any that prune takes; by default the error of the majority vote, or rmse."
+
 reproduce = Typer(help="Regenerate a paper's tables and figures.", no_args_is_help=True)
 
 
@@ -24,12 +27,7 @@ class PaperOptions:
     """The options that the reproductions of both papers share."""
 
     out: options.Out
-    data_dir: Annotated[
-        Path | None,
-        takes(
-            "DIR", "A folder of NAME.csv files, or of walsh/, uci/ and manifest.csv; else OpenML."
-        ),
-    ] = None
+    data_dir: Annotated[Path | None, takes("DIR", _DATA_DIR_HELP)] = None
     datasets: Annotated[str | None, takes("A,B", "Only these data sets.")] = None
     repeats: options.Repeats = 50
     methods: Annotated[
@@ -48,17 +46,8 @@ class PaperOptions:
 
         names, methods = options.parse_list(self.datasets), find_methods(self.methods)
         formats = check_formats(options.parse_list(self.figures))
-        return Reproduction(
-            self.out,
-            self.data_dir,
-            names,
-            self.repeats,
-            methods,
-            formats,
-            self.seed,
-            self.jobs,
-            notify,
-        )
+        study = self.data_dir, names, self.repeats, methods
+        return Reproduction(self.out, *study, formats, self.seed, self.jobs, notify)
 
 
 @reproduce.command()
@@ -85,9 +74,8 @@ def walsh(
         *(Setting(train_percent=p) for p in _parse_counts(splits, "--splits", 10, 90)),
         *([Setting(pool_size=100)] if small_pool else []),
     ]
-    _print_outcome(
-        reproduce_walsh(flags.request(), settings, fresh_bayes), flags.out, flags.as_json
-    )
+    outcome = reproduce_walsh(flags.request(), settings, fresh_bayes)
+    _print_outcome(outcome, flags.out, flags.as_json)
 
 
 @reproduce.command()
@@ -120,10 +108,7 @@ def compare(
     size: Annotated[
         str | None, takes("K", "The size at which methods are ranked; by default near 15%.")
     ] = None,
-    metric: Annotated[
-        str | None,
-        takes("NAME", "Any that prune takes; by default the error of the majority vote, or rmse."),
-    ] = None,
+    metric: Annotated[str | None, takes("NAME", _METRIC_HELP)] = None,
     task: Annotated[
         str, takes("KIND", "classification, regression, or auto: that of the metric.")
     ] = "auto",

@@ -1,7 +1,6 @@
 """`thinwood inspect`."""
 
 from dataclasses import replace
-from itertools import compress, count
 from typing import Annotated, Any
 
 from thinwood._cli import options
@@ -47,23 +46,19 @@ def inspect(
     top, n_missing = frame.iloc[:_ROWS_FOR_EXAMPLES], frame.isna().sum().tolist()
     firsts = [list(map(str, cells)) for cells in top.iloc[:3].to_numpy(object).T]
     is_varied = top.iloc[:3].notna().all().to_numpy() & [len(set(cells)) == 3 for cells in firsts]
-    is_shown = [
-        as_json or at < _MOST_COLUMNS_SHOWN or name == table.target for at, name in enumerate(frame)
-    ]
-    columns: list[dict[str, Any]] = [
-        {
+    target_type = "number" if classes is None else "label"
+    columns: dict[int, dict[str, Any]] = {
+        at: {
             "name": name,
             "role": roles.get(name, "feature"),
-            "type": ("number" if classes is None else "label")
-            if name == table.target
-            else _TYPES.get(dtype.kind, "text"),
+            "type": target_type if name == table.target else _TYPES.get(dtype.kind, "text"),
             "missing": n_missing[at],
             "examples": firsts[at] if is_varied[at] else _examples(top[name]),
             "doubt": table.doubts.get(name),
         }
         for at, (name, dtype) in enumerate(frame.dtypes.items())
-        if is_shown[at]
-    ]
+        if as_json or at < _MOST_COLUMNS_SHOWN or name == table.target
+    }
     figures = {
         "rows": len(frame),
         "columns": frame.shape[1],
@@ -72,7 +67,7 @@ def inspect(
         "target": table.target,
         "format": table.format,
         "read_as": {"header": table.has_header, **table.detected},
-        "by_column": columns,
+        "by_column": list(columns.values()),
         "notes": table.notes,
     }
     if as_json:
@@ -84,20 +79,13 @@ def inspect(
     show(" | ".join([f"Read as {table.format}", *settings]))
     if classes is not None:
         show(f"The target {table.target!r} has {len(classes):,} classes: {listing(classes)}.")
-    cells = [
-        [
-            f"{at:<2} {listing([c['name']])[1:-1]}",
-            c["role"],
-            c["type"],
-            f"{c['missing']:,}",
-            ", ".join(c["examples"])
-            if c["type"] == "number" and c["role"] != "target"
-            else listing(c["examples"]),
-        ]
-        for at, c in zip(compress(count(), is_shown), columns, strict=True)
-    ]
-    show("", text.table([["column", "role", "type", "missing", "examples"], *cells]), sep="\n")
-    n_left_out = frame.shape[1] - len(cells)
+    lines = [["column", "role", "type", "missing", "examples"]]
+    for at, column in columns.items():
+        name, role, kind, n_gaps, examples, _ = column.values()
+        shown = ", ".join(examples) if kind == "number" and role != "target" else listing(examples)
+        lines.append([f"{at:<2} {listing([name])[1:-1]}", role, kind, f"{n_gaps:,}", shown])
+    show("", text.table(lines), sep="\n")
+    n_left_out = frame.shape[1] - len(columns)
     more = [f"--json lists the other {n_left_out:,} columns."] if n_left_out else []
     doubts = [f"Column {name!r} {doubt}" for name, doubt in table.doubts.items()]
     if remarks := [*more, *table.notes, *doubts]:

@@ -21,6 +21,30 @@ METHODS = (
 )
 SETTINGS = "Settings may follow, as in 'w2p(threshold=3)'."
 TABLE_HELP = "A table: CSV or other text, ARFF, libsvm, xlsx, Parquet or NumPy."
+_ROWS_HELP = f"The model's training rows in their order, or rows that it never saw. {TABLE_HELP}"
+_NO_TARGET_HELP = f"{TARGET_HELP} Without it, only agreement with the original is measured."
+_OUTPUT_HELP = (
+    "Where to save the model: in the input's format, or as its ending says "
+    "(.joblib, .skops, .onnx, .c, .py, .mjs)."
+)
+_METRIC_HELP = (
+    "By default accuracy, or the loss that a regressor was trained on. Also balanced_accuracy, f1, "
+    "f1_macro, recall, precision, roc_auc, average_precision, log_loss, brier, rmse, mse, mae, r2, "
+    "pinball@0.9, poisson_deviance, tweedie_deviance@1.5, any scikit-learn scorer, or your own "
+    "MODULE:FUNCTION."
+)
+_TOLERANCE_HELP = (
+    "The loss that you can afford. The default is 0.005, half a point of accuracy, or 1% of the "
+    "RMSE."
+)
+_POS_LABEL_HELP = (
+    "The class of --threshold, recall, precision and average_precision. By default 1, or else the "
+    "rarest."
+)
+_CATEGORIES_HELP = (
+    "A column's categories in training, in order, if the model's file lacks them. "
+    "Repeat it for each column."
+)
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _MOST_DROPPED = 100_000
 
@@ -28,6 +52,10 @@ _MOST_DROPPED = 100_000
 def takes(metavar: str, help: str, **limits: Any) -> Any:
     """Returns an option that takes a value, which its help shows as `metavar`."""
     return Option(metavar=metavar, help=help, **limits)
+
+
+def writes(help: str) -> Any:
+    return Option("--output", "-o", metavar="FILE", help=help)
 
 
 Data = Annotated[Path, Argument(metavar="DATA", help=TABLE_HELP)]
@@ -49,14 +77,7 @@ Seed = Annotated[int, takes("N", "Seeds all random choices.", min=0, max=2**31)]
 Jobs = Annotated[int, takes("N", "Cores to use, or -1 for all. Changes no result.")]
 Scheduler = Annotated[str | None, takes("ADDRESS", "Of a Dask cluster that is to do the work.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
-Categories = Annotated[
-    list[str] | None,
-    takes(
-        "COL=A,B",
-        "A column's categories in training, in order, if the model's file lacks them. "
-        "Repeat it for each column.",
-    ),
-]
+Categories = Annotated[list[str] | None, takes("COL=A,B", _CATEGORIES_HELP)]
 Figures = Annotated[str | None, takes("pdf,svg", "Also write the figures in these formats.")]
 
 
@@ -64,35 +85,12 @@ Figures = Annotated[str | None, takes("pdf,svg", "Also write the figures in thes
 class GoalOptions:
     """The options that `prune`, `compress` and `select` share."""
 
-    metric: Annotated[
-        str | None,
-        takes(
-            "NAME",
-            "By default accuracy, or the loss that a regressor was trained on. Also "
-            "balanced_accuracy, f1, f1_macro, recall, precision, roc_auc, average_precision, "
-            "log_loss, brier, rmse, mse, mae, r2, pinball@0.9, poisson_deviance, "
-            "tweedie_deviance@1.5, any scikit-learn scorer, or your own MODULE:FUNCTION.",
-        ),
-    ] = None
-    tolerance: Annotated[
-        float | None,
-        takes(
-            "T",
-            "The loss that you can afford. The default is 0.005, half a point of accuracy, "
-            "or 1% of the RMSE.",
-        ),
-    ] = None
+    metric: Annotated[str | None, takes("NAME", _METRIC_HELP)] = None
+    tolerance: Annotated[float | None, takes("T", _TOLERANCE_HELP)] = None
     confidence: Annotated[
         float | None, takes("C", "Make the limits a promise at this level, such as 0.95.")
     ] = None
-    pos_label: Annotated[
-        str | None,
-        takes(
-            "LABEL",
-            "The class of --threshold, recall, precision and average_precision. By default "
-            "1, or else the rarest.",
-        ),
-    ] = None
+    pos_label: Annotated[str | None, takes("LABEL", _POS_LABEL_HELP)] = None
     rows: Annotated[
         str, takes("KIND", "Did these rows train the model? auto, training or unseen.")
     ] = "auto"
@@ -117,28 +115,9 @@ class GoalOptions:
 class ShrinkOptions(GoalOptions):
     """The options that `prune` and `compress` share."""
 
-    data: Annotated[
-        Path,
-        Argument(
-            metavar="DATA",
-            help="The model's training rows in their order, or rows that it never saw. "
-            + TABLE_HELP,
-        ),
-    ]
-    output: Annotated[
-        Path,
-        Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="Where to save the model: in the input's format, or as its ending says "
-            "(.joblib, .skops, .onnx, .c, .py, .mjs).",
-        ),
-    ]
-    target: Annotated[
-        str | None,
-        takes("COL", f"{TARGET_HELP} Without it, only agreement with the original is measured."),
-    ] = None
+    data: Annotated[Path, Argument(metavar="DATA", help=_ROWS_HELP)]
+    output: Annotated[Path, writes(_OUTPUT_HELP)]
+    target: Annotated[str | None, takes("COL", _NO_TARGET_HELP)] = None
     model: Annotated[Path | None, takes("FILE", MODEL_HELP)] = None
     categories: Categories = None
     pool_size: PoolSize = 256
@@ -169,9 +148,8 @@ def parse_size(size: str | None) -> Any:
             return float(size[:-1]) / 100
         return int(size) if size.lstrip("-").isdigit() else float(size)
     except ValueError:
-        raise InputError(
-            f"The size {size!r} is no number. Pass a count, or a share such as 15%."
-        ) from None
+        advice = "Pass a count, or a share such as 15%"
+        raise InputError(f"The size {size!r} is no number. {advice}.") from None
 
 
 def parse_list(text: str | None) -> list[str]:
@@ -210,9 +188,7 @@ def parse_dialect(
 ) -> Dialect:
     """Returns the dialect that the options on reading tables describe."""
     separator = _SEPARATORS.get(separator or "", separator)
-    if separator is not None and (
-        len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'
-    ):
+    if separator is not None and not re.fullmatch(r'(?!["\r\n])[\x01-\x7f]', separator):
         raise InputError(f"--separator is {separator!r}. Pass one character, tab or space.")
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal is {decimal!r}. Pass a point or a comma.")

@@ -26,7 +26,7 @@ def find_method(text: str) -> Method:
     name, settings = parse(text)
     if ":" not in name:
         return resolve(text)
-    method = _imported(name, "method", "CLASS")
+    method = _imported(name, "method", "MODULE:CLASS, such as mine:MyMethod for a class")
     try:
         if isinstance(method, type) and issubclass(method, Method):
             return method(**settings)
@@ -43,20 +43,19 @@ def find_methods(listed: str | None) -> dict[str, Method]:
 
 
 def find_metric(name: str | None) -> Any:
-    return _imported(name, "metric", "FUNCTION") if name and ":" in name else name
+    form = "MODULE:FUNCTION, such as mine:profit for a function"
+    return _imported(name, "metric", form) if name and ":" in name else name
 
 
-def _imported(name: str, what: str, part: str) -> Any:
+def _imported(name: str, what: str, form: str) -> Any:
     """Imports MODULE:NAME, which may also lie in the current folder."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        example = "MyMethod for a class" if what == "method" else "profit for a function"
         raise InputError(
-            f"Cannot load the {what} {name!r}: {reason(error)}. Pass MODULE:{part}, such as "
-            f"mine:{example} in mine.py."
+            f"Cannot load the {what} {name!r}: {reason(error)}. Pass {form} in mine.py."
         ) from error
 
 

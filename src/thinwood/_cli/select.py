@@ -1,18 +1,16 @@
 """`thinwood select`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import thinwood
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
-from thinwood._cli.options import takes
+from thinwood._cli.options import takes, writes
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
-
-if TYPE_CHECKING:
-    from thinwood import SelectResult
 
 _PREDICTIONS_HELP = (
     "A table with a column for each member, or MEMBER:CLASS for each member and class. With "
@@ -28,9 +26,7 @@ def select(
     truth: Annotated[
         Path | None, takes("FILE", "A table that holds --target, and any weights.")
     ] = None,
-    id: Annotated[
-        str | None, Option("--id", metavar="COL", help="The column on which files are joined.")
-    ] = None,
+    id: Annotated[str | None, takes("COL", "The column on which files are joined.")] = None,
     fold: Annotated[
         str | None, takes("COL", "A column of folds; by default fold or kfold.")
     ] = None,
@@ -50,9 +46,7 @@ def select(
     ids: Annotated[
         Path | None, takes("FILE", "A table with the new rows' ids, in the order to write them.")
     ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Where --apply writes its CSV.")
-    ] = None,
+    output: Annotated[Path | None, writes("Where --apply writes its CSV.")] = None,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Choose and weigh members from their saved predictions."""
@@ -72,7 +66,6 @@ def select(
         raise InputError("--ids needs the name of their column in --id.")
     import pandas as pd
 
-    import thinwood
     from thinwood._cli.resolving import find_method, find_metric
     from thinwood._files.output import check_outputs
     from thinwood._report import text
@@ -84,9 +77,8 @@ def select(
     check_table_name(output)
     check_outputs([output, report], [*predictions, truth, validation, apply, ids])
     chosen = find_method(method)
-    tables = TableReader(
-        dialect, notify, target, flags.weights, flags.groups, (), scheduler is not None
-    )
+    columns = target, flags.weights, flags.groups
+    tables = TableReader(dialect, notify, *columns, on_a_cluster=scheduler is not None)
     shared = tables, kind, id, fold
     reader = WideTable(*shared) if truth is None else MemberFiles(*shared, truth, ids, output)
     rows = reader.labelled(predictions)
@@ -126,7 +118,9 @@ def select(
         show(result, text.table([["member", "weight"], *cells]), sep="\n\n")
 
 
-def _blend_table(result: "SelectResult", new: Any, pos_label: str | None) -> tuple[Any, str]:
+def _blend_table(
+    result: "thinwood.SelectResult", new: Any, pos_label: str | None
+) -> tuple[Any, str]:
     """Returns the table of the blend, and a clause that names its class, if it has one."""
     from thinwood._tables.features import as_label
     from thinwood._tables.writing import prediction_table

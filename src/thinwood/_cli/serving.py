@@ -8,15 +8,10 @@ from typer import Argument, Option
 import thinwood
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, results, show
-from thinwood._cli.options import takes
+from thinwood._cli.options import takes, writes
 from thinwood._files.output import check_outputs
 from thinwood._tables.dialect import Dialect
-from thinwood._utils.errors import (
-    InputError,
-    InputTypeError,
-    VerificationError,
-    explaining_refusals,
-)
+from thinwood._utils.errors import InputError, explaining_refusals
 
 _ROWS_AT_ONCE = 50_000
 _ROWS_WORTH_COMPILING = 20_000
@@ -27,10 +22,7 @@ def predict(
     dialect: Dialect,
     data: options.Data,
     model: Annotated[Path, takes("FILE", f"{options.MODEL_HELP} Also ONNX that thinwood wrote.")],
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", help="A CSV file; by default standard output."),
-    ] = None,
+    output: Annotated[Path | None, writes("A CSV file; by default standard output.")] = None,
     target: Annotated[
         str | None, takes("COL", "A column to leave out, such as the labels.")
     ] = None,
@@ -116,9 +108,9 @@ def _compiled(model: Any, n_rows: int, confidence: float | None, jobs: int) -> A
         return thinwood.compile(model, confidence, jobs)
     try:
         return thinwood.compile(model, n_jobs=jobs) if n_rows >= _ROWS_WORTH_COMPILING else None
-    except VerificationError as error:
+    except thinwood.VerificationError as error:
         notify(f"Using the model's own predict. {error}")
-    except InputTypeError:
+    except thinwood.InputTypeError:
         pass
     return None
 
@@ -126,12 +118,7 @@ def _compiled(model: Any, n_rows: int, confidence: float | None, jobs: int) -> A
 def export(
     dialect: Dialect,
     model: Annotated[Path, Argument(metavar="MODEL", help=options.MODEL_HELP)],
-    output: Annotated[
-        Path,
-        Option(
-            "--output", "-o", metavar="FILE", help="Its ending says what: .c, .py, .mjs, .onnx."
-        ),
-    ],
+    output: Annotated[Path, writes("Its ending says what: .c, .py, .mjs, .onnx.")],
     data: Annotated[
         Path | None, takes("FILE", "A table of real rows to check the export on.")
     ] = None,

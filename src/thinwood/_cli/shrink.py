@@ -7,26 +7,22 @@ from thinwood._cli.options import takes
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
 
+_FOREST_HELP = "In place of --model, train forest (a random forest)"
+_OTHER_POOLS = "c45 (C4.5 trees) or mlp (small neural networks)"
+_METHOD_HELP = (
+    f"Leave this out, unless you are comparing methods: {options.METHODS}. {options.SETTINGS}"
+)
+_LEARN_FROM_HELP = (
+    "'model' imitates the original, and 'labels' fits the target. "
+    "'auto' fits the target if DATA is a forest's training set."
+)
+
 
 def prune(
     flags: options.ShrinkOptions,
     dialect: Dialect,
-    pool: Annotated[
-        str | None,
-        takes(
-            "KIND",
-            "In place of --model, train forest (a random forest), c45 (C4.5 trees) "
-            "or mlp (small neural networks).",
-        ),
-    ] = None,
-    method: Annotated[
-        str,
-        takes(
-            "NAME",
-            f"Leave this out, unless you are comparing methods: {options.METHODS}. "
-            f"{options.SETTINGS}",
-        ),
-    ] = "auto",
+    pool: Annotated[str | None, takes("KIND", f"{_FOREST_HELP}, {_OTHER_POOLS}.")] = None,
+    method: Annotated[str, takes("NAME", _METHOD_HELP)] = "auto",
     size: options.Size = None,
     max_latency: Annotated[
         str | None, takes("TIME", "A limit on one call to predict, such as 2ms.")
@@ -56,21 +52,12 @@ def prune(
 def compress(
     flags: options.ShrinkOptions,
     dialect: Dialect,
-    pool: Annotated[
-        str | None, takes("KIND", "In place of --model, train forest (a random forest).")
-    ] = None,
+    pool: Annotated[str | None, takes("KIND", f"{_FOREST_HELP}.")] = None,
     max_nodes: Annotated[
         int | None, takes("N", "A limit on the splits and leaves of all trees.")
     ] = None,
     leaf_bits: options.LeafBits = None,
-    learn_from: Annotated[
-        str,
-        takes(
-            "KIND",
-            "'model' imitates the original, and 'labels' fits the target. "
-            "'auto' fits the target if DATA is a forest's training set.",
-        ),
-    ] = "auto",
+    learn_from: Annotated[str, takes("KIND", _LEARN_FROM_HELP)] = "auto",
     container: Annotated[
         str, takes("KIND", "auto, or booster for a class that SHAP and others accept.")
     ] = "auto",

@@ -124,7 +124,7 @@ class Dataset:
     @cached_property
     def file_format(self) -> Format:
         """The format that will be shipped, as these rows and this decision shape it."""
-        return self.settings.file_format.with_decision(self.task.decision).with_rows(self.X)
+        return self.settings.file_format.for_task(self.task.decision, self.X)
 
     @property
     def is_in_time_order(self) -> bool:

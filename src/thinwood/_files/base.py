@@ -11,7 +11,7 @@ from typing import Any
 import joblib
 import sklearn
 
-from thinwood._files.compression import compressed_for, ending_of, pieces
+from thinwood._files.compression import COMPRESSORS, ending_of, pieces
 from thinwood._files.output import replacing
 from thinwood._metrics.task import Decision
 from thinwood._models.registry import as_predictor
@@ -63,12 +63,8 @@ class Format(ABC):
             )
         return self
 
-    def with_decision(self, decision: Decision) -> "Format":
-        """Returns the format with this threshold, which only an export takes."""
-        return self
-
-    def with_rows(self, rows: Any) -> "Format":
-        """Returns the format for these rows, whose precision can change an export's size."""
+    def for_task(self, decision: Decision, rows: Any = None) -> "Format":
+        """Returns the format for this threshold and these rows, which only an export heeds."""
         return self
 
     def check_replaceable(self, path: Path) -> None:  # noqa: B027
@@ -98,7 +94,7 @@ class Format(ABC):
         return ()
 
     def _write(self, model: Any, path: Path) -> None:
-        path.write_bytes(compressed_for(path, self.dump(model)))
+        path.write_bytes(COMPRESSORS.get(path.suffix.lower(), bytes)(self.dump(model)))
 
 
 def may_hold_a_pickle(path: Path) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from joblib.compressor import BinaryZlibFile
 
@@ -19,22 +19,18 @@ from thinwood._utils.checks import check_model_bytes
 Expand = Callable[[Any, str], Any]  # an open file and a mode, to the stream within
 
 
-class Codec(NamedTuple):
-    start: bytes  # a pattern
-    expand: Expand
-
-
-CODECS = {
-    "gzip": Codec(rb"\x1f\x8b", gzip.open),
-    "bzip2": Codec(rb"BZh[1-9]1AY&SY", bz2.open),
-    "xz": Codec(rb"\xfd7zXZ\x00", lzma.open),
+# Each has a pattern for its first bytes, and a way to open it.
+CODECS: dict[str, tuple[bytes, Expand]] = {
+    "gzip": (rb"\x1f\x8b", gzip.open),
+    "bzip2": (rb"BZh[1-9]1AY&SY", bz2.open),
+    "xz": (rb"\xfd7zXZ\x00", lzma.open),
 }
-_MODEL_CODECS = (
+_MODEL_CODECS: tuple[tuple[bytes, Expand], ...] = (
     *CODECS.values(),
     # These are joblib's others. A table of text could begin as they do.
-    Codec(rb"\x5d\x00", lzma.open),
-    Codec(rb"\x78[\x01\x5e\x9c\xda]", BinaryZlibFile),
-    Codec(rb"\x04\x22\x4d\x18", lambda file, mode: import_module("lz4.frame").open(file, mode)),
+    (rb"\x5d\x00", lzma.open),
+    (rb"\x78[\x01\x5e\x9c\xda]", BinaryZlibFile),
+    (rb"\x04\x22\x4d\x18", lambda file, mode: import_module("lz4.frame").open(file, mode)),
 )
 # The endings from which joblib takes a compression.
 COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
@@ -51,10 +47,6 @@ def ending_of(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in COMPRESSORS else path).suffix.lower()
 
 
-def compressed_for(path: Path, content: bytes) -> bytes:
-    return COMPRESSORS.get(path.suffix.lower(), bytes)(content)
-
-
 def expanded(path: Path) -> Any:
     """Returns the file open for reading, with any compression taken off."""
     return (_expander(path) or open)(str(path), "rb")
@@ -62,8 +54,7 @@ def expanded(path: Path) -> Any:
 
 def pieces(path: Path) -> Iterator[bytes]:
     with expanded(path) as file:
-        while piece := file.read(2**22):
-            yield piece
+        yield from iter(partial(file.read, 2**22), b"")
 
 
 def check_expanded_size(path: Path) -> None:
@@ -76,4 +67,4 @@ def check_expanded_size(path: Path) -> None:
 def _expander(path: Path) -> Expand | None:
     with path.open("rb") as file:
         start = file.read(16)
-    return next((codec.expand for codec in _MODEL_CODECS if re.match(codec.start, start)), None)
+    return next((expand for magic, expand in _MODEL_CODECS if re.match(magic, start)), None)

@@ -28,7 +28,7 @@ _LONGEST_TITLE = 512
 class Exported(Format):
     writer = "thinwood.export"
     decision: Decision = MOST_PROBABLE  # without a threshold, the label is the model's own
-    rows: Any = None
+    rows: Any = None  # their precision can change the export's size
 
     @abstractmethod
     def language(self, stem: str = "model") -> Language: ...
@@ -40,13 +40,9 @@ class Exported(Format):
     def ready(self, model: Any, X: Any) -> Any:
         return with_categories(model, X)
 
-    def with_decision(self, decision: Decision) -> Self:
-        return replace(
-            self, decision=decision if decision.threshold_class is None else MOST_PROBABLE
-        )
-
-    def with_rows(self, rows: Any) -> Self:
-        return replace(self, rows=None if isinstance(rows, Partitions) else rows)
+    def for_task(self, decision: Decision, rows: Any = None) -> Self:
+        decision = decision if decision.threshold_class is None else MOST_PROBABLE
+        return replace(self, decision=decision, rows=None if isinstance(rows, Partitions) else rows)
 
     def size(self, model: Any) -> int:
         try:

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,7 @@ if sys.platform != "win32":
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SCRATCH_NAMES = f".partial-{'[0-9a-f]' * 8}-*"
-_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-]
+_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
@@ -41,9 +39,8 @@ def check_folder(folder: Path) -> None:
         real = _real(folder)
         _probe(next(place for place in (real, *real.parents) if place.exists()) / "probe")
     except OSError as error:
-        raise InputError(
-            f"Cannot write in {folder}: {error.strerror}. Choose a writable folder with room."
-        ) from error
+        advice = "Choose a writable folder with room"
+        raise InputError(f"Cannot write in {folder}: {error.strerror}. {advice}.") from error
 
 
 @contextmanager
@@ -173,11 +170,9 @@ def stopping_on_signals() -> Iterator[None]:
             raise Stopped(came[0])
 
 
-@contextmanager
-def starting_deaf_workers() -> Iterator[None]:
+def starting_deaf_workers() -> AbstractContextManager[None]:
     """Processes started here ignore Ctrl-C, at which each would print a traceback."""
-    with _handling([signal.SIGINT], signal.SIG_IGN):
-        yield
+    return _handling([signal.SIGINT], signal.SIG_IGN)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import sklearn
 from sklearn.exceptions import InconsistentVersionWarning
 
 from thinwood._export.c import C
@@ -93,10 +94,14 @@ def load_model(path: Path, notify: Callable[[str], None]) -> Any:
         except Exception as error:  # loading can raise anything
             raise _failure(path, format, error) from error
     _check_is_model(model, path)
-    for version in versions.warned_of(caught):
+    # A loaded model does not keep its writer's version, which only the warnings name.
+    mismatches = (w.message for w in caught if isinstance(w.message, InconsistentVersionWarning))
+    for version in sorted({mismatch.original_sklearn_version for mismatch in mismatches}):
         versions.check_usable(model, path, version)
-        advice = "Run thinwood under the version that will serve the model."
-        notify(f"{versions.mismatch(path, version)}. {advice}")
+        notify(
+            f"{path} was saved by scikit-learn {version}, and this is {sklearn.__version__}. "
+            "Run thinwood under the version that will serve the model."
+        )
     return model
 
 

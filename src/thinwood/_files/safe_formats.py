@@ -196,8 +196,7 @@ class Skops(Format):
 
     def version_pieces(self, path: Path) -> Iterator[bytes]:
         with ZipFile(path) as archive, archive.open(_SCHEMA) as schema:
-            while piece := schema.read(2**22):
-                yield piece
+            yield from iter(partial(schema.read, 2**22), b"")
 
 
 def _skops() -> Any:

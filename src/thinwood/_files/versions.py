@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import sklearn
-from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.tree import DecisionTreeClassifier
 
 from thinwood._models.editing import estimators_within
@@ -24,13 +23,6 @@ _LONGEST_STAMP = 1100
 _FIRST_WITH_SHARES_IN_LEAVES = (1, 4)
 
 
-def warned_of(caught: Iterable[warnings.WarningMessage]) -> list[str]:
-    """Returns the versions that the warnings name. A loaded model does not keep its writer's."""
-    messages = (warning.message for warning in caught)
-    mismatches = (m for m in messages if isinstance(m, InconsistentVersionWarning))
-    return sorted({m.original_sklearn_version for m in mismatches})
-
-
 def other_in(pieces: Iterable[bytes]) -> str | None:
     """Returns the version that a file names, if it is not the installed one."""
     before = b""
@@ -42,14 +34,10 @@ def other_in(pieces: Iterable[bytes]) -> str | None:
     return None
 
 
-def mismatch(path: Path, version: str) -> str:
-    return f"{path} was saved by scikit-learn {version}, and this is {sklearn.__version__}"
-
-
 def refusal(path: Path, version: str, why: str) -> InputError:
     return InputError(
-        f"{mismatch(path, version)}, where {why}. Use it under the version that saved it, or fit "
-        "it again under this one."
+        f"{path} was saved by scikit-learn {version}, and this is {sklearn.__version__}, where "
+        f"{why}. Use it under the version that saved it, or fit it again under this one."
     )
 
 
@@ -87,8 +75,8 @@ def _missing_state(part: Any) -> Exception | None:
                     getattr(part, action)(_any_row(part))
     except Exception as error:
         # Any other error is about the row, as when a step for text finds a number.
-        owner = type(getattr(error, "obj", None))
-        if isinstance(error, AttributeError) and owner.__module__.startswith("sklearn."):
+        holder = type(getattr(error, "obj", None))
+        if isinstance(error, AttributeError) and holder.__module__.startswith("sklearn."):
             return error
     return None
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from charset_normalizer import CharsetMatch, from_bytes
 
-from thinwood._files.compression import CODECS, Expand
+from thinwood._files.compression import CODECS
 from thinwood._tables.table import UnreadableError
 
 MOST_BYTES = 16 * 2**30
@@ -37,7 +37,7 @@ class DataFile:
         self.path = path
         with path.open("rb") as file:
             start = file.read(16)
-        matching = (name for name, codec in CODECS.items() if re.match(codec.start, start))
+        matching = (name for name, (magic, _) in CODECS.items() if re.match(magic, start))
         self.compression, self.members = next(matching, None), list[str]()
         check_bytes(path.stat().st_size)
         if start.startswith(b"PK\x03\x04"):
@@ -52,7 +52,7 @@ class DataFile:
                 with zipfile.ZipFile(file) as archive, archive.open(self.members[0]) as member:
                     yield io.BufferedReader(member, _STEP)  # type: ignore[type-var]
             elif self.compression:
-                yield io.BufferedReader(_Bounded(file, CODECS[self.compression].expand), _STEP)
+                yield io.BufferedReader(_Bounded(file, self.compression), _STEP)
             else:
                 yield file
 
@@ -180,7 +180,8 @@ class Feed(io.TextIOBase):
 class _Bounded(io.RawIOBase):
     """A decompressed stream that stops as soon as the part read has expanded too much."""
 
-    def __init__(self, file: IO[bytes], expand: Expand) -> None:
+    def __init__(self, file: IO[bytes], compression: str) -> None:
+        _, expand = CODECS[compression]
         self._file, self._stream, self._total = file, expand(file, "rb"), 0
 
     def readable(self) -> bool:

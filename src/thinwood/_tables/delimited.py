@@ -63,7 +63,7 @@ def read_delimited(
         parser.dropped, notes = audit_rows(opener, layout, dialect.drop_rows)
         parser.parse()
     # A column that is half converted, or converted on too little evidence, is read as written.
-    while again := parser.not_numbers() or parser.unproven(
+    while again := parser.not_numbers or parser.unproven(
         convention := _with_marks(convention, parser.counts, roles)
     ):
         parser.numeric -= again
@@ -196,7 +196,10 @@ class _Parser:
         ):
             del frame
             frame = self._read(text)
-        self.frame, self.counts = frame, count_text(frame)
+        self.frame = frame
+        numbers = {name for name, dtype in frame.dtypes.items() if dtype.kind in "fiu"}
+        self.not_numbers = self.numeric - numbers  # which calls for another parse
+        self.counts = {} if self.not_numbers else count_text(frame)
 
     def parse_in_one_pass(self) -> bool:
         """Parses the text, and says whether its table can do without a look at each row."""
@@ -204,7 +207,7 @@ class _Parser:
             self.parse()
         except ParseError:
             return False
-        if self.not_numbers():
+        if self.not_numbers:
             return False
         frame, counts = self.frame, self.counts
         first, last = frame.iloc[:, 0], frame.iloc[:, -1]
@@ -225,10 +228,6 @@ class _Parser:
         mark = re.escape(self.layout.separator)
         quoted = sum(c.index.str.count(mark).to_numpy() @ c.to_numpy() for c in filled)
         return bool(self._separators_in_file() - quoted == len(frame) * (frame.shape[1] - 1))
-
-    def not_numbers(self) -> set[str]:
-        dtypes = self.frame.dtypes.items()
-        return self.numeric & {name for name, dtype in dtypes if dtype.kind not in "fiu"}
 
     def unproven(self, convention: Convention) -> set[str]:
         """Returns the columns with points that may be marks for thousands after all."""

@@ -88,7 +88,7 @@ class WideTable(_PredictionReader):
         y = self._targets(rows)
         if is_first and self.kind == "auto" and self._labels and rows.X.columns.nlevels == 1:
             _refuse_strangers(some_rows(rows.X), y, path)
-        return rows._replace(y=y)
+        return rows.finished(rows.X, y)
 
     def unlabelled(self, path: Path, needed: Sequence[str]) -> tuple[pd.DataFrame, Any]:
         tables = TableReader(self.tables.dialect, self.tables.notify, is_main=False)
@@ -190,7 +190,7 @@ class MemberFiles(_PredictionReader):
         self._check_same_order([truth.table, *members.values()])
         self._find_folds([truth.table, *members.values()])
         self._weighed_on = self._joined(members, self.fold, truth.y)
-        return truth._replace(X=self._weighed_on, y=y)
+        return truth.finished(self._weighed_on, y)
 
     def unlabelled(self, path: Path, needed: Sequence[str]) -> tuple[pd.DataFrame, Any]:
         paths = self._files([path])

@@ -26,7 +26,7 @@ Arrange = Callable[[ReadTable], "Labelled"]
 
 
 class Labelled(NamedTuple):
-    """These are the rows of a table. Each step of reading replaces `X` or `y` with a later form."""
+    """These are a table's rows. Each step of reading replaces `X` or `y` with a later form."""
 
     X: Any
     y: Any  # None, if no target was named
@@ -34,6 +34,10 @@ class Labelled(NamedTuple):
     groups: Array | None
     segments: pd.DataFrame | None
     table: Table  # with the columns that may be features
+
+    def finished(self, X: Any, y: Any) -> "Labelled":
+        """Returns the rows in their last form, without the memory that the table's cells take."""
+        return self._replace(X=X, y=y, table=replace(self.table, frame=None, written={}))
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class TableReader:
         rows = self.read(path, partial(self._arranged, schema))
         self.tell(rows.table)
         has_labels = rows.y is not None and self.reads_labels
-        return rows._replace(y=schema.target(rows.y) if has_labels else None)
+        return rows.finished(rows.X, schema.target(rows.y) if has_labels else None)
 
     def features(self, model: Any, path: Path) -> Any:
         schema = ModelSchema.of(model)
@@ -121,7 +125,7 @@ class TableReader:
         if text := text_column_names(X):
             notes.append(f"Treating as categories: {listing(text)}.")
         self.tell(table)
-        return rows._replace(X=X, y=y)
+        return rows.finished(X, y)
 
     def tell(self, table: Table) -> None:
         for note in table.notes:
@@ -188,7 +192,7 @@ def _arranged_part(arrange: Arrange, path: Path, dialect: Dialect, part: Any) ->
     if part.empty:
         return part, None
     rows = arrange(partial(read_frame, part, path, dialect))
-    return rows.X, rows._replace(X=None, table=replace(rows.table, frame=None, written={}))
+    return rows.X, rows.finished(None, rows.y)
 
 
 def _concatenated(pieces: Sequence[Any]) -> Any:
