@@ -32,7 +32,7 @@ from thinwood._models.verify import PredictionVerifier
 from thinwood._pool.combiner import Combiner
 from thinwood._pool.sample import Outputs, Sample
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.checks import as_target, check_jobs, check_paired, check_weights
+from thinwood._utils.checks import as_target, check_jobs, check_paired, check_seed, check_weights
 from thinwood._utils.errors import InputError, InputTypeError
 from thinwood._utils.findings import Finding
 from thinwood._utils.rows import count_rows, partitioned, refuse_to_gather
@@ -61,24 +61,24 @@ class Dataset:
     combiner: Combiner
     original: Original | None = None  # None where there are only saved predictions
     names: list[str] | None  # of the members
-    noun: str = "member"  # what a user calls one member
+    noun: str  # what a user calls one member
     positions: Ints | None = None  # of the members among the caller's columns, if some were none
     X: Any
     y_true: Array  # on the model's scale
     sample: Sample
-    X_validation: Any = None
-    validation: Sample | None = None
+    X_validation: Any
+    validation: Sample | None
     overlap: TrainOverlap
     seen: bool  # whether the outputs in `sample` come from members that were trained on its rows
     has_groups: bool = False  # from the caller, since copies also form groups in `sample`
-    copies: Ints | None = None  # by row, a code that its exact copies share
+    copies: Ints | None  # by row, a code that its exact copies share
     segments: Mapping[str, pd.Categorical] = field(default_factory=dict)
     metrics: list[Metric]  # the first sets the size
     cv: int | list[Split]
     seed: int
     why_imitate: Finding | None = None  # why following the labels would not give the original
     leaky_step: str | None = None  # a step that gave the members other rows in training
-    findings: Sequence[Finding] = ()
+    findings: Sequence[Finding]
 
     @property
     def model(self) -> Model:
@@ -96,7 +96,9 @@ class Dataset:
 
     @property
     def scored(self) -> Sample:
-        return self.validation or on_models_scale(self.sample, self.y_true)
+        if self.validation or self.y_true is self.sample.target:
+            return self.validation or self.sample
+        return self.sample.with_target(self.y_true)
 
     @property
     def is_unsettled(self) -> bool:
@@ -118,7 +120,7 @@ class Dataset:
     @cached_property
     def default_metric(self) -> Metric:
         """The metric that sets the size if the caller names none. It is always among `metrics`."""
-        name = check_metrics(None, self.task, self.sample, self.y_true, self.validation)[0].name
+        name = _metrics(None, self.task, self.sample, self.y_true, self.validation)[0].name
         return next(metric for metric in self.metrics if metric.name == name)
 
     @cached_property
@@ -134,7 +136,7 @@ class Dataset:
     @property
     def near_copies(self) -> Finding | None:
         """What makes many rows of `sample` near copies of others, if there are no others."""
-        return self._dependence.near_copies
+        return self._dependence.near_copies if self.original else None
 
     @cached_property
     def distinct_rows(self) -> DistinctRows:
@@ -224,8 +226,52 @@ class RawRows(NamedTuple):
             )
 
 
-def on_models_scale(sample: Sample, y_true: Array) -> Sample:
-    return sample if y_true is sample.target else sample.with_target(y_true)
+class CheckedRows(NamedTuple):
+    """The fitting rows or the validation rows, on their way into a dataset."""
+
+    raw: RawRows
+    sample: Sample
+    y_true: Array  # on the model's scale
+    duplicates: Duplicates | None = None  # where equal rows may be copies
+
+    @property
+    def copies(self) -> Ints | None:
+        return None if self.duplicates is None else self.duplicates.copies
+
+
+def assemble(
+    fitting: CheckedRows,
+    validation: CheckedRows | None,
+    settings: Settings,
+    task: Task,
+    noun: str = "member",
+    findings: Sequence[Finding] = (),
+    **fields: Any,
+) -> Dataset:
+    """Returns the dataset of both sets of rows, once its metrics and splits are checked."""
+    raw, sample, scored = fitting.raw, fitting.sample, validation.sample if validation else None
+    if validation is not None:
+        findings = [*findings, *_keep_apart(fitting, validation, settings, noun)]
+    y = sample.target if raw.y is None else raw.y
+    cv = check_cv(settings.cv, raw.X, y, raw.groups, sample.n_rows)
+    if isinstance(cv, list) and fitting.copies is not None:
+        cv = without_copies(cv, fitting.copies)
+    return Dataset(
+        settings=settings,
+        task=task,
+        noun=noun,
+        X=raw.X,
+        y_true=fitting.y_true,
+        sample=sample,
+        X_validation=validation.raw.X if validation else None,
+        validation=scored,
+        copies=fitting.copies,
+        metrics=_metrics(settings.metric, task, sample, fitting.y_true, scored),
+        cv=cv,
+        seed=check_seed(settings.random_state),
+        findings=findings,
+        **fields,
+    )
 
 
 def with_callers_decision(task: Task, settings: Settings, target: Array) -> Task:
@@ -236,34 +282,22 @@ def with_callers_decision(task: Task, settings: Settings, target: Array) -> Task
     return replace(task, decision=check_decision(*asked, task.classes, target, task.decision))
 
 
-def keep_apart(
-    validation: Sample,
-    duplicates: tuple[Duplicates, Duplicates],
-    groups: tuple[Any, Any],
-    settings: Settings,
-    noun: str,
+def _keep_apart(
+    fitting: CheckedRows, validation: CheckedRows, settings: Settings, noun: str
 ) -> list[Finding]:
-    """Takes the weight from validation rows that also fit, and returns what was found.
-
-    Each pair is of the fitting rows, and then of the validation rows.
-    """
-    findings = []
-    if (shared := shared_rows(*duplicates, validation.target)).any():
-        validation.weight = validation.weight * ~shared
+    """Takes the weight from validation rows that also fit, and returns what was found."""
+    first, second = (
+        rows.duplicates or Duplicates(rows.raw.X, rows.y_true, can_be_copies=False)
+        for rows in (fitting, validation)
+    )
+    findings, is_promised = [], settings.confidence is not None
+    if (shared := shared_rows(first, second, validation.y_true)).any():
+        validation.sample.weight = validation.sample.weight * ~shared
         findings.append(Finding("shared_validation_rows", share=shared.mean(), noun=noun))
-    return findings + check_groups_apart(*groups, settings.confidence is not None)
+    return findings + check_groups_apart(fitting.raw.groups, validation.raw.groups, is_promised)
 
 
-def check_splits(cv: Any, rows: RawRows, sample: Sample, copies: Ints | None) -> int | list[Split]:
-    """Returns a number of folds, or the caller's splits with no copies across them."""
-    y = sample.target if rows.y is None else rows.y
-    splits = check_cv(cv, rows.X, y, rows.groups, sample.n_rows)
-    if isinstance(splits, list) and copies is not None:
-        return without_copies(splits, copies)
-    return splits
-
-
-def check_metrics(
+def _metrics(
     asked: Any, task: Task, sample: Sample, y_true: Array, validation: Sample | None
 ) -> list[Metric]:
     """Returns the metric that sets the size, and then those that are shown beside it."""

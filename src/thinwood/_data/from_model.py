@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thinwood._data.dataset import (
+    CheckedRows,
     Dataset,
     Original,
     RawRows,
-    check_metrics,
-    check_splits,
-    keep_apart,
+    assemble,
     with_callers_decision,
 )
 from thinwood._data.segments import check_segments
@@ -35,7 +34,7 @@ from thinwood._models.training import leaky_step, why_not_fitted_to_labels
 from thinwood._models.verify import PredictionVerifier
 from thinwood._pool.sample import Block, Sample, target_outputs
 from thinwood._utils.arrays import Array, Floats, Ints, code_type
-from thinwood._utils.checks import check_seed, require_variety
+from thinwood._utils.checks import require_variety
 from thinwood._utils.errors import InputError
 from thinwood._utils.findings import Finding
 from thinwood._utils.rows import ROWS_FETCHED, is_dask, refuse_to_gather, spread, take_rows
@@ -60,57 +59,43 @@ def dataset_from_model(model: Model, X: Any, y: Any, settings: Settings) -> Data
     verifier = PredictionVerifier(model, rows.X)
     verifier.check(model.estimator, verifier.whole, "the model")
     overlap = identify_rows(model, rows.X, sample.target, settings.rows, sample.is_labelled)
-    seen, task = (
-        overlap.kind != "unseen",
-        with_callers_decision(model.task, settings, sample.target),
-    )
+    task = with_callers_decision(model.task, settings, sample.target)
     if not sample.is_labelled and task.decision.threshold is not None:
         sample.target = y_true = _answers(model, sample, task.decision)
     has_groups = sample.groups is not None
-    duplicates = _keep_copies_together(task, rows.X, sample, y_true)
+    fitting, validation = _with_copies_together(task, rows, sample, y_true), None
     if overlap.kind == "training" and isinstance(adapter, BaggedAdapter):
-        codes = np.arange(sample.n_rows) if duplicates.copies is None else duplicates.copies
+        codes = np.arange(sample.n_rows) if fitting.copies is None else fitting.copies
         masks = out_of_bag(adapter, codes)
         sample.out_of_bag = masks if masks.any() else None
-
-    X_validation, validation = None, None
     if settings.validation is not None:
-        X_validation, validation, more = _validation(
-            model, task, settings, rows, sample, duplicates
-        )
+        validation, more = _validation(model, task, settings, fitting)
         findings += more
-    if not (validation or sample).is_labelled:
+    if not (validation or fitting).sample.is_labelled:
         _refuse_limits_on_labels(model, settings)
-    cv = settings.cv
-    if cv is None and seen and hasattr(getattr(adapter.estimator, "cv", None), "split"):
-        cv = adapter.estimator.cv  # a stack's splitter
-    scored_table = (rows.X, "X") if validation is None else (X_validation, "the validation X")
-    data = Dataset(
-        settings=settings,
-        task=task,
+    seen, stacks_cv = overlap.kind != "unseen", getattr(adapter.estimator, "cv", None)
+    if settings.cv is None and seen and hasattr(stacks_cv, "split"):
+        settings = replace(settings, cv=stacks_cv)
+    data = assemble(
+        fitting,
+        validation,
+        settings,
+        task,
+        adapter.noun,
+        findings,
         combiner=adapter.combiner,
         original=Original(model, verifier),
         names=adapter.names,
-        noun=adapter.noun,
-        X=rows.X,
-        y_true=y_true,
-        sample=sample,
-        X_validation=X_validation,
-        validation=validation,
         overlap=overlap,
         seen=seen,
         has_groups=has_groups,
-        copies=duplicates.copies,
-        metrics=check_metrics(settings.metric, task, sample, y_true, validation),
-        cv=check_splits(cv, rows, sample, duplicates.copies),
-        seed=check_seed(settings.random_state),
-        segments={}
-        if settings.segments is None
-        else check_segments(settings.segments, *scored_table),
         why_imitate=why_not_fitted_to_labels(model) or _off_level(model, verifier, sample),
         leaky_step=leaky_step(model),
-        findings=[*findings, *adapter.findings],
     )
+    data = replace(data, findings=[*data.findings, *adapter.findings])
+    if settings.segments is not None:
+        name = "X" if validation is None else "the validation X"
+        data = replace(data, segments=check_segments(settings.segments, data.X_scored, name))
     _refuse_dependent_validation(data)
     if adapter.has_final_estimator:
         return _for_final_estimator(data)
@@ -153,24 +138,20 @@ def _block_answers(combiner: Any, transform: Any, decision: Decision, block: Blo
     return [decision(y_pred).astype(code_type(n_outputs))]
 
 
-def _keep_copies_together(task: Task, X: Any, sample: Sample, y_true: Array) -> Duplicates:
-    # Equal rows must not join two queries.
-    duplicates = Duplicates(X, y_true, can_be_copies=task.kind != "ranking")
+def _with_copies_together(task: Task, rows: RawRows, sample: Sample, y_true: Array) -> CheckedRows:
+    if task.kind == "ranking":  # equal rows must not join two queries
+        return CheckedRows(rows, sample, y_true)
+    duplicates = Duplicates(rows.X, y_true)
     sample.groups = with_copies(sample.groups, duplicates.copies)
-    return duplicates
+    return CheckedRows(rows, sample, y_true, duplicates)
 
 
 def _validation(
-    model: Model,
-    task: Task,
-    settings: Settings,
-    fitting: RawRows,
-    sample: Sample,
-    duplicates: Duplicates,
-) -> tuple[Any, Sample, list[Finding]]:
-    """Returns the validation rows, their sample and the findings, unless they trained the model."""
-    rows = RawRows.for_validation(settings.validation, needs_labels=sample.is_labelled)
-    lacks_queries = rows.groups is None and rows.y is not None and fitting.groups is not None
+    model: Model, task: Task, settings: Settings, fitting: CheckedRows
+) -> tuple[CheckedRows, list[Finding]]:
+    """Returns the validation rows and any findings on them, unless they trained the model."""
+    rows = RawRows.for_validation(settings.validation, needs_labels=fitting.sample.is_labelled)
+    lacks_queries = rows.groups is None and rows.y is not None and fitting.raw.groups is not None
     if task.kind == "ranking" and lacks_queries:
         raise InputError("A ranker needs their queries: validation=(X, y, None, groups).")
     rows, validation, findings = _read(model, rows, task.decision, settings)
@@ -180,10 +161,7 @@ def _validation(
         if not overlap.assumed:
             raise InputError(Finding("validation_was_seen", why=overlap.reason))
         findings.append(Finding("validation_counts_as_unseen", why=overlap.reason))
-    both = duplicates, _keep_copies_together(task, rows.X, validation, validation.target)
-    groups = fitting.groups, rows.groups
-    findings += keep_apart(validation, both, groups, settings, model.adapter.noun)
-    return rows.X, validation, findings
+    return _with_copies_together(task, rows, validation, validation.target), findings
 
 
 def _refuse_dependent_validation(data: Dataset) -> None:
@@ -266,7 +244,7 @@ class RefittedCopy(NamedTuple):
 
 
 def refitted_copy(data: Dataset, weight: Floats) -> RefittedCopy:
-    """`weight` holds the sample weights that the model was trained with."""
+    """Returns the copy. `weight` holds the sample weights that the model was trained with."""
     sample, classes = data.sample, data.task.classes
     is_later = hold_out(sample.target, sample.groups, _LATER, data.seed, in_order=True)
     earlier, later = np.flatnonzero(~is_later), np.flatnonzero(is_later)

@@ -7,24 +7,16 @@ import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
 
-from thinwood._data.dataset import (
-    Dataset,
-    RawRows,
-    check_metrics,
-    check_splits,
-    keep_apart,
-    with_callers_decision,
-)
+from thinwood._data.dataset import CheckedRows, Dataset, RawRows, assemble, with_callers_decision
 from thinwood._data.settings import Settings
 from thinwood._leakage.columns import leaking_columns, n_rows_tested
-from thinwood._leakage.dependence import Duplicates
 from thinwood._leakage.overlap import TrainOverlap
 from thinwood._metrics.registry import is_for_ranking, is_for_regression
 from thinwood._metrics.task import Task
 from thinwood._pool.combiner import BlendCombiner
 from thinwood._pool.sample import Outputs, RemoteOutputs
 from thinwood._pool.saved import SavedFormat, are_scores, as_table, fold_column, read_saved
-from thinwood._utils.checks import as_column, check_jobs, check_members, check_seed, require_variety
+from thinwood._utils.checks import as_column, check_jobs, check_members, require_variety
 from thinwood._utils.errors import InputError, InputTypeError, unknown_name
 from thinwood._utils.findings import Finding
 from thinwood._utils.rows import is_dask, some_rows, spread, take_rows
@@ -105,52 +97,35 @@ def _dataset(X: Any, y: Any, settings: Settings) -> tuple[Dataset, SavedFormat]:
     require_variety(sample.target, outputs.classes, "y")
     if settings.rows not in _OVERLAPS:
         raise unknown_name("value of rows", settings.rows, _OVERLAPS)
-    task = Task(
-        "regression" if outputs.classes is None else "classification",
-        outputs.classes,
-        has_probabilities=saved.kind != "scores",
-    )
-    task = with_callers_decision(task, settings, sample.target)
-
-    X_validation, validation, findings = None, None, []
-    if settings.validation is not None:
-        held = RawRows.for_validation(settings.validation, needs_labels=True)
-        held.check_paired(are_predictions=True)
-        outputs = _wherever(held.X, saved, _read_all(saved, some_rows(held.X)))
-        X_validation, validation = held.X, held.as_sample(outputs, True, settings.n_jobs)
-        duplicates = (  # equal predictions are no sign of equal rows
-            Duplicates(rows.X, sample.target, can_be_copies=False),
-            Duplicates(held.X, validation.target, can_be_copies=False),
-        )
-        groups = rows.groups, held.groups
-        findings = keep_apart(validation, duplicates, groups, settings, Dataset.noun)
-
+    task = Task.of(outputs.classes, has_probabilities=saved.kind != "scores")
     if not task.has_probabilities:
         settings = replace(settings, metric=settings.metric or "roc_auc")
-    metrics = check_metrics(settings.metric, task, sample, sample.target, validation)
-    if not (task.has_probabilities or metrics[0].is_ranking):
-        raise InputError(
-            f"The predictions are scores, and {metrics[0].name} needs probabilities. Use roc_auc "
-            "or average_precision, or leave out any column that is no member."
-        )
-    data = Dataset(
-        settings=settings,
-        task=task,
+    data = assemble(
+        CheckedRows(rows, sample, sample.target),
+        None if settings.validation is None else _validation(saved, settings),
+        settings,
+        with_callers_decision(task, settings, sample.target),
         combiner=BlendCombiner(np.ones(sample.n_members)),
         names=saved.names,
-        X=rows.X,
-        y_true=sample.target,
-        sample=sample,
-        X_validation=X_validation,
-        validation=validation,
         overlap=_OVERLAPS[settings.rows],
         seen=settings.rows == "training",
-        metrics=metrics if task.has_probabilities else metrics[:1],
-        cv=check_splits(settings.cv, rows, sample, copies=None),
-        seed=check_seed(settings.random_state),
-        findings=findings,
     )
-    return data, saved
+    if task.has_probabilities:
+        return data, saved
+    if not (metric := data.metrics[0]).is_ranking:
+        raise InputError(
+            f"The predictions are scores, and {metric.name} needs probabilities. Use roc_auc "
+            "or average_precision, or leave out any column that is no member."
+        )
+    return replace(data, metrics=[metric]), saved
+
+
+def _validation(saved: SavedFormat, settings: Settings) -> CheckedRows:
+    rows = RawRows.for_validation(settings.validation, needs_labels=True)
+    rows.check_paired(are_predictions=True)
+    outputs = _wherever(rows.X, saved, _read_all(saved, some_rows(rows.X)))
+    sample = rows.as_sample(outputs, is_labelled=True, n_jobs=settings.n_jobs)
+    return CheckedRows(rows, sample, sample.target)
 
 
 def _read(rows: RawRows, settings: Settings) -> tuple[SavedFormat, Outputs]:

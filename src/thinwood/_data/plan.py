@@ -36,6 +36,19 @@ class Facts:
         self.forest = adapter if isinstance(adapter, BaggedAdapter) else None
         self.certifies = goal.confidence is not None
         self.splits = data.cv if isinstance(data.cv, list) else []  # the caller's
+        self.is_stack = adapter is not None and adapter.has_final_estimator
+        self.is_calibrated = adapter is not None and bool(adapter.parts)
+        self.has_rounds = data.combiner.has_rounds
+        self.is_tilted = data.why_imitate is not None  # away from its labels, as by class weights
+        # A promise needs proof that rows are unseen, and not just a failure to recognise them.
+        is_unproved = data.overlap.kind == "unseen" and not data.overlap.is_settled
+        self.is_uncertain = data.overlap.assumed or (self.certifies and is_unproved)
+
+    @property
+    def scatters_a_series(self) -> bool:
+        """Whether the caller's splits cut a series at least half as often as random ones would."""
+        is_scattered = any(np.diff(split.test).mean() > split.test.var() for split in self.splits)
+        return bool(self.data.original and is_scattered and self.data.is_in_time_order)
 
     @cached_property
     def remembered_weights(self) -> Floats | None:
@@ -62,13 +75,33 @@ class Facts:
         prepared = self.data.model.prepare(self.data.X)
         return self.forest.was_fitted_to(prepared, self.sample.target, self.training_weight)
 
+    @property
+    def lacks_fold_teacher(self) -> bool:
+        """Whether a forest that is fitted again in each fold would be unlike the one to imitate."""
+        if not self.goal.distils or self.data.settings.learn_from == "labels":
+            return False
+        # It would have the original's class weights, but not its other labels.
+        is_like = self.is_tilted and self.data.task.has_classes
+        return self.sample.is_labelled and not (is_like or self.was_fitted_to_labels)
+
     @cached_property
     def voters(self) -> Ints:
         """By row, the number of members that left it out of their sample."""
         assert self.sample.out_of_bag is not None
         return bits.count_by_row(self.sample.out_of_bag, self.sample.n_rows)
 
-    def covers_a_class(self, rows: Bools) -> bool:
+    @property
+    def lacks_voters(self) -> bool:
+        return self._covers_a_class(self.voters == 0)
+
+    @property
+    def has_copies_in_the_bag(self) -> bool:
+        if (copies := self.data.copies) is None:
+            return False
+        is_seldom_out = self.voters < _FEWEST_VOTERS * self.sample.n_members
+        return self._covers_a_class((np.bincount(copies)[copies] > 1) & is_seldom_out)
+
+    def _covers_a_class(self, rows: Bools) -> bool:
         """Whether the marked rows are too large a share of some class to be left unscored."""
         target, weight = self.sample.target, self.sample.weight
         strata = target if self.data.task.has_classes else np.zeros(len(target), int)
@@ -123,7 +156,7 @@ class Plan:
 
     @cached_property
     def scoring(self) -> Scoring:
-        """This is lazy, since a fixed size needs no score until the summary is asked for."""
+        """The rows that score. A fixed size needs none until its summary is asked for."""
         return _scoring(self.facts)
 
 
@@ -148,25 +181,17 @@ SELECTION_IMITATES = (
     # result larger. But a stack that is fitted to the labels again would seldom meet one.
     Rule(
         "only_changes_limited",
-        lambda f: (
-            f.goal.limits_only_changes
-            and (f.data.model.adapter.has_final_estimator or _scoring(f).why_no_estimate)
-        ),
+        lambda f: f.goal.limits_only_changes and (f.is_stack or _scoring(f).why_no_estimate),
     ),
     Rule("not_training_set", lambda f: f.data.is_unsettled and f.goal.is_open),
-    Rule("rounds_memorised", lambda f: f.data.combiner.has_rounds and f.data.seen),
-    Rule(
-        "labels_mislead",
-        lambda f: (
-            f.data.why_imitate and (f.data.combiner.has_rounds or f.data.settings.metric is None)
-        ),
-    ),
+    Rule("rounds_memorised", lambda f: f.has_rounds and f.data.seen),
+    Rule("tilted", lambda f: f.is_tilted and (f.has_rounds or f.data.settings.metric is None)),
 )
 
 # A forest's new trees learn the labels only where those are what its trees were fitted to.
 DISTILLATION_IMITATES = (
     Rule("no_labels", lambda f: not f.sample.is_labelled),
-    Rule("labels_mislead", lambda f: f.data.why_imitate),
+    Rule("tilted", lambda f: f.is_tilted),
     Rule("only_changes_limited", lambda f: f.goal.limits_only_changes),
     Rule("not_training_set", lambda f: f.data.overlap.kind != "training"),
     Rule("fitted_to_other_labels", lambda f: not f.was_fitted_to_labels),
@@ -175,19 +200,14 @@ DISTILLATION_IMITATES = (
 # Why rows give no estimate by any resampling, if there are no validation rows.
 NO_ESTIMATE = (
     Rule("too_few_rows", lambda f: np.count_nonzero(f.sample.weight) < _FEWEST_ROWS_TO_SPLIT),
-    Rule(
-        "many_near_copies",
-        lambda f: f.data.original and f.data.near_copies,
-        Fallback.NONE,
-        "set_rows_aside",
-    ),
+    Rule("many_near_copies", lambda f: f.data.near_copies, Fallback.NONE, "set_rows_aside"),
     Rule(
         "overlap_uncertain",
-        lambda f: _is_uncertain(f) and f.data.is_in_time_order,
+        lambda f: f.is_uncertain and f.data.is_in_time_order,
         Fallback.NONE,
         "declare_rows",
     ),
-    Rule("overlap_uncertain", lambda f: _is_uncertain(f), Fallback.DEFAULT, "declare_rows"),
+    Rule("overlap_uncertain", lambda f: f.is_uncertain, Fallback.DEFAULT, "declare_rows"),
     # The outputs come from copies of the stack's members, and a promise is about the very model.
     Rule(
         "trained_the_stack",
@@ -196,7 +216,7 @@ NO_ESTIMATE = (
     ),
     Rule(
         "cv_scatters_a_series",
-        lambda f: not f.data.seen and _scatters_a_series(f),
+        lambda f: not f.data.seen and f.scatters_a_series,
         Fallback.NONE,
         "leave_cv_out",
     ),
@@ -207,7 +227,7 @@ NOT_OUT_OF_BAG = (
     Rule(
         "leaky_step", lambda f: f.data.leaky_step and f.sample.out_of_bag is None, Fallback.DEFAULT
     ),
-    Rule("calibrated_on_these", lambda f: f.data.original and f.data.model.parts, Fallback.DEFAULT),
+    Rule("calibrated_on_these", lambda f: f.is_calibrated, Fallback.DEFAULT),
     Rule("boosted", lambda f: f.data.task.kind == "ranking", Fallback.DEFAULT),
     Rule("boosted", lambda f: f.data.combiner.boosted),
     Rule("shuffled_rows", lambda f: f.data.overlap.kind == "shuffled"),
@@ -215,15 +235,11 @@ NOT_OUT_OF_BAG = (
     Rule("group_in_the_bag", lambda f: f.data.has_groups),
     Rule("trained_across_cv", lambda f: f.splits),
     Rule("weighted_members", lambda f: f.goal.reweights),
-    Rule("no_fold_teacher", lambda f: _lacks_fold_teacher(f), Fallback.DEFAULT),
-    Rule("copies_in_the_bag", lambda f: _has_copies_in_the_bag(f), Fallback.ORIGINAL),
+    Rule("no_fold_teacher", lambda f: f.lacks_fold_teacher, Fallback.DEFAULT),
+    Rule("copies_in_the_bag", lambda f: f.has_copies_in_the_bag, Fallback.ORIGINAL),
     # Heavy class weights put a rare class in nearly every sample, leaving nothing to score.
-    Rule(
-        "too_few_out_of_bag",
-        lambda f: f.data.why_imitate and f.covers_a_class(f.voters == 0),
-        Fallback.DEFAULT,
-    ),
-    Rule("too_few_out_of_bag", lambda f: f.covers_a_class(f.voters == 0)),
+    Rule("too_few_out_of_bag", lambda f: f.is_tilted and f.lacks_voters, Fallback.DEFAULT),
+    Rule("too_few_out_of_bag", lambda f: f.lacks_voters),
 )
 
 
@@ -281,7 +297,7 @@ def _without_estimate(facts: Facts, why: Finding, fallback: Fallback, remedy: st
 def _finding(code: str, facts: Facts) -> Finding:
     """Returns the finding for a rule's code, with the figures that it needs."""
     data = facts.data
-    if code == "labels_mislead" and data.why_imitate:
+    if code == "tilted" and data.why_imitate:
         return data.why_imitate
     if code == "overlap_uncertain" and data.leaky_step:
         code = "overlap_hidden"
@@ -302,36 +318,3 @@ def _about_labels(facts: Facts) -> list[Finding]:
         code = "labels_harm_unseen" if is_hidden else "labels_give_another_model"
         findings.append(Finding(code, why=data.why_imitate))
     return findings
-
-
-def _is_uncertain(facts: Facts) -> bool:
-    """Whether the rows may or may not have trained the model. A promise needs more proof."""
-    overlap = facts.data.overlap
-    return overlap.assumed or (
-        facts.certifies and overlap.kind == "unseen" and not overlap.is_settled
-    )
-
-
-def _scatters_a_series(facts: Facts) -> bool:
-    """Whether held rows begin and end at least half as often as randomly drawn ones would."""
-    is_scattered = any(np.diff(split.test).mean() > split.test.var() for split in facts.splits)
-    return bool(facts.data.original and is_scattered and facts.data.is_in_time_order)
-
-
-def _lacks_fold_teacher(facts: Facts) -> bool:
-    """Whether a forest that is fitted again in each fold would be unlike the one to imitate."""
-    data = facts.data
-    if (
-        not (facts.goal.distils and facts.sample.is_labelled)
-        or data.settings.learn_from == "labels"
-    ):
-        return False
-    # It would have the original's class weights, but not its other labels.
-    return not ((data.why_imitate and data.task.has_classes) or facts.was_fitted_to_labels)
-
-
-def _has_copies_in_the_bag(facts: Facts) -> bool:
-    if (copies := facts.data.copies) is None:
-        return False
-    is_seldom_out = facts.voters < _FEWEST_VOTERS * facts.sample.n_members
-    return facts.covers_a_class((np.bincount(copies)[copies] > 1) & is_seldom_out)
