@@ -8,11 +8,9 @@ if TYPE_CHECKING:
     from thinwood._api.compress import compress
     from thinwood._api.estimators import PrunedClassifier, PrunedRegressor
     from thinwood._api.export import ExportResult, export, to_onnx
-    from thinwood._api.prune import prune
     from thinwood._api.results import CompressResult, PruneResult, SelectResult
-    from thinwood._api.select import select
+    from thinwood._api.selection import prune, select, subset
     from thinwood._api.serving import compile
-    from thinwood._api.subset import subset
     from thinwood._experiments.compare import compare
     from thinwood._experiments.result import CompareResult
     from thinwood._runtime.compiled import CompiledModel
@@ -58,7 +56,8 @@ __all__ = [
 
 # Names load on first use, so that the command line starts without NumPy or scikit-learn.
 _HOMES = {
-    **{name: f"_api.{name}" for name in ("compress", "prune", "select", "subset")},
+    "compress": "_api.compress",
+    **dict.fromkeys(["prune", "select", "subset"], "_api.selection"),
     **dict.fromkeys(["compile", "CompiledModel"], "_api.serving"),
     **dict.fromkeys(["export", "to_onnx", "ExportResult"], "_api.export"),
     **dict.fromkeys(["CompressResult", "PruneResult", "SelectResult"], "_api.results"),

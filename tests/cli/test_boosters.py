@@ -151,7 +151,7 @@ def test_categories_that_xgboost_stores_cut_short(run, data, tmp_path):
 @pytest.mark.slow
 def test_no_booster_library_is_imported_until_it_is_met():
     code = (
-        "import sys, thinwood._api.prune, thinwood._files;"
+        "import sys, thinwood._api.selection, thinwood._files;"
         "sys.exit(bool({'xgboost', 'lightgbm', 'catboost'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

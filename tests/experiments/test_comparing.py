@@ -73,8 +73,9 @@ def test_a_metric_is_of_the_members_probabilities_and_sees_the_labels():
 
     labels = np.where(y, "yes", "no")
     dataset = ExperimentData.of("toy", pd.DataFrame(X), labels)
-    forest = RandomForestClassifier(3, max_depth=3, random_state=0)
-    sample = measuring.TrainedPool(forest, dataset, np.arange(400)).on(np.arange(400, 800))
+    forest = RandomForestClassifier(3, max_depth=3, random_state=0).fit(X[:400], y[:400])
+    pool = measuring.TrainedPool(dataset, np.arange(400), "forest", 3, 0, max_depth=3)
+    sample = pool.on(np.arange(400, 800))
     for metric in ("roc_auc", area):
         scorer = Thirds("forest", 3, {}, [3], 0, metric=metric).metric_for(dataset)
         expected = area(labels[400:], forest.predict_proba(X[400:])[:, 1])

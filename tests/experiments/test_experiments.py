@@ -58,9 +58,9 @@ def test_training_choosing_and_test_rows_are_kept_apart(monkeypatch):
     X, y, _, _ = make_rows(2, 60)
     used, init, on = [], TrainedPool.__init__, TrainedPool.on
 
-    def note_training(pool, model, dataset, rows):
+    def note_training(trained, dataset, rows, **settings):
         used.append([set(rows)])
-        init(pool, model, dataset, rows)
+        init(trained, dataset, rows, **settings)
 
     monkeypatch.setattr(TrainedPool, "__init__", note_training)
     monkeypatch.setattr(

@@ -87,14 +87,7 @@ def compress(
 
     Raises
     ------
-    NoEstimateError
-        If the size depends on a loss that these rows cannot measure. Pass `validation`.
-    InputError
-        If an argument has a wrong value, or nothing fits the budget.
-    InputTypeError
-        If the model is of a kind that this call does not take.
-    VerificationError
-        If the result does not predict as it should. Nothing is returned then.
+    {NoEstimateError, InputError, InputTypeError, VerificationError}
 
     See Also
     --------

@@ -1,4 +1,4 @@
-"""Parameters that several calls share, so that each is described once and shown in full."""
+"""Parameters and errors that several calls share, each described once and shown in full."""
 
 import re
 from textwrap import indent
@@ -63,12 +63,20 @@ random_state : int, NumPy generator or None, default 0
     Seeds the folds and every other random draw.
 n_jobs : int, optional
     The number of threads, or -1 for all cores. The result does not depend on it.
+NoEstimateError
+    If the size depends on a loss that these rows cannot measure. Pass `validation`.
+InputError
+    If an argument has a wrong value, or nothing fits the budget.
+InputTypeError
+    If the model is of a kind that this call does not take.
+VerificationError
+    If the result does not predict as it should. Nothing is returned then.
 """
-_BY_NAME = {entry.partition(" ")[0]: entry for entry in re.findall(r"\w.*\n(?: .*\n)+", _SHARED)}
+_BY_NAME = {entry.split()[0]: entry for entry in re.findall(r"\w.*\n(?: .*\n)+", _SHARED)}
 
 
 def with_shared_parameters(documented: Documented) -> Documented:
-    """A line of the docstring such as ``{metric, tolerance}`` becomes those parameters."""
+    """A line of the docstring such as ``{metric, tolerance}`` becomes those entries."""
 
     def written_out(line: re.Match[str]) -> str:
         return indent("".join(_BY_NAME[name] for name in line[2].split(", ")), line[1])

@@ -7,14 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import (
-    BaseEstimator,
-    ClassifierMixin,
-    MetaEstimatorMixin,
-    RegressorMixin,
-    clone,
-    is_classifier,
-)
+from sklearn import base
+from sklearn.base import clone, is_classifier
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import assert_all_finite, get_tags, indexable
@@ -23,20 +17,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from thinwood._api.docstrings import with_shared_parameters
-from thinwood._api.prune import prune_with
+from thinwood._api.selection import prune_with
 from thinwood._data.settings import Settings
 from thinwood._leakage.dependence import DistinctRows, Duplicates, how_rows_depend, with_copies
 from thinwood._leakage.overlap import JUST_FITTED
 from thinwood._models.registry import innermost
 from thinwood._models.training import fit_weighted
+from thinwood._utils import checks
 from thinwood._utils.arrays import Array, Bools, code_type, usual_errors
-from thinwood._utils.checks import (
-    as_column,
-    check_classes,
-    check_members,
-    check_seed,
-    check_weights,
-)
 from thinwood._utils.errors import InputError, InputTypeError, NoEstimateError
 from thinwood._utils.rows import count_rows, is_dask, refuse_to_gather, take_rows
 from thinwood._utils.splits import check_cv, check_groups, hold_out
@@ -93,7 +81,7 @@ _DOC = """Fit an ensemble, prune it, and keep only the result.
     """
 
 
-class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+class _Pruned(base.MetaEstimatorMixin, base.BaseEstimator):  # type: ignore[misc]
     # For pickles of format 1, which lack these.
     max_changed: float | None = None
     pos_label: Any = None
@@ -156,35 +144,33 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         -------
         self
         """
+        name = type(self).__name__
         if y is None:
-            raise InputError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
+            raise InputError(f"{name} requires y to be passed, but the target y is None.")
         if is_dask(X):
             refuse_to_gather("Fitting an ensemble", "Fit it on a sample, and pass it to prune.")
         X, y = indexable(X, column_or_1d(y, warn=True))
         assert_all_finite(y, input_name="y")
         if is_classifier(self):
             check_classification_targets(y)
-            check_classes(len(pd.unique(y)))
-        _check_planned_members(innermost(self._template()))
-        weight = check_weights(sample_weight, "sample_weight", len(y))
-        groups = None if groups is None else as_column(groups, "groups", len(y))
-        seed = check_seed(self.random_state)
+            checks.check_classes(len(pd.unique(y)))
+        ensemble = innermost(self._template())
+        planned = getattr(ensemble, "n_estimators", None)
+        # Boosting may stop long before its count, so there the fitted model is checked.
+        if hasattr(ensemble, "bootstrap") and isinstance(planned, Integral):
+            checks.check_members(int(planned))
+        weight = checks.check_weights(sample_weight, "sample_weight", len(y))
+        groups = None if groups is None else checks.as_column(groups, "groups", len(y))
+        seed = checks.check_seed(self.random_state)
 
         model = self._seeded_clone(seed)
         held = self._held_rows(model, X, y, groups, seed)
-        if isinstance(model, FrozenEstimator):
-            rows, claim = np.arange(len(y)), "auto"
-        else:
+        rows, claim = np.arange(len(y)), "auto"
+        if not isinstance(model, FrozenEstimator):
             fitting = np.flatnonzero(~held)
-            fit_weighted(
-                model,
-                take_rows(X, fitting) if held.any() else X,
-                y[fitting],
-                None if weight is None else weight[fitting],
-            )
-            rows, claim = (np.flatnonzero(held), "unseen") if held.any() else (fitting, JUST_FITTED)
+            X_fit = take_rows(X, fitting) if held.any() else X
+            fit_weighted(model, X_fit, y[fitting], None if weight is None else weight[fitting])
+            rows, claim = (np.flatnonzero(held), "unseen") if held.any() else (rows, JUST_FITTED)
 
         settings = replace(
             Settings.of(self.get_params(deep=False)),
@@ -200,7 +186,7 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             result = prune_with(model, X, y[rows], settings, or_original=True)
         except NoEstimateError as error:
             raise InputError(
-                f"{error} {type(self).__name__} has no validation. It takes holdout=0.25 for rows "
+                f"{error} {name} has no validation. It takes holdout=0.25 for rows "
                 "that are independent or in time order, and groups for near copies."
             ) from None
         self.estimator_, self.members_, self.weights_ = result.model, result.members, result.weights
@@ -239,7 +225,7 @@ class _Pruned(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def _template(self) -> Any:
         if self.estimator is not None:
             return self.estimator
-        classifies = isinstance(self, ClassifierMixin)
+        classifies = isinstance(self, base.ClassifierMixin)
         return RandomForestClassifier() if classifies else RandomForestRegressor()
 
     def _seeded_clone(self, seed: int) -> Any:
@@ -287,19 +273,12 @@ def _as_target(y: Array, has_classes: bool) -> Array:
     return codes.astype(code_type(len(classes)))
 
 
-def _check_planned_members(model: Any) -> None:
-    planned = getattr(model, "n_estimators", None)
-    # Boosting may stop long before its count, so there the fitted model is checked.
-    if hasattr(model, "bootstrap") and isinstance(planned, Integral):
-        check_members(int(planned))
-
-
 def _has_probabilities(self: _Pruned) -> bool:
     return hasattr(getattr(self, "estimator_", self._template()), "predict_proba")
 
 
 @with_shared_parameters
-class PrunedClassifier(ClassifierMixin, _Pruned):  # type: ignore[misc]
+class PrunedClassifier(base.ClassifierMixin, _Pruned):  # type: ignore[misc]
     __doc__ = _DOC
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
@@ -314,7 +293,7 @@ class PrunedClassifier(ClassifierMixin, _Pruned):  # type: ignore[misc]
 
 
 @with_shared_parameters
-class PrunedRegressor(RegressorMixin, _Pruned):  # type: ignore[misc]
+class PrunedRegressor(base.RegressorMixin, _Pruned):  # type: ignore[misc]
     __doc__ = _DOC.replace("Classifier", "Regressor").replace("load_wine", "load_diabetes")
 
 

@@ -17,11 +17,10 @@ from thinwood._models.registry import count_nodes
 from thinwood._pool.combiner import BlendCombiner
 from thinwood._pool.saved import SavedFormat, SavedProbabilities, SavedScores
 from thinwood._report import text
-from thinwood._report.diagnostics import curve_table, diagnose, with_models
+from thinwood._report.diagnostics import curve_table, diagnose
 from thinwood._report.findings import worded_errors
-from thinwood._report.summarise import changes_table, kept_members, linear_blend, summarise
-from thinwood._report.summary import Diagnostics, Summary
-from thinwood._report.wording import verdict
+from thinwood._report.summarise import changes_table, kept_members, summarise
+from thinwood._report.summary import Summary
 from thinwood._search.comparison import CHANGED
 from thinwood._search.evaluator import Measured
 from thinwood._search.reducer import Subset
@@ -38,6 +37,8 @@ _PATIENCE = 0.05  # seconds
 
 class Result:
     """What all results share. Scores are computed on request, from the caller's uncopied rows."""
+
+    _smaller: Any = None  # the model that was built, if there is one
 
     def __init__(self, search: SearchResult) -> None:
         self._search, self._data, self.row_kind = search, search.data, search.data.overlap.kind
@@ -63,13 +64,13 @@ class Result:
     def verdict(self) -> str:
         """The first paragraph of the summary: how much smaller the model is, and what it lost."""
         with showing_progress():
-            return text.paragraph(verdict(self._summary))
+            return text.paragraph(text.verdict(self._summary))
 
     def to_dict(self) -> dict[str, Any]:
         """The figures of the summary, as ``--json`` prints them. :doc:`/results` has the keys."""
         summary = self._summary
         figures = asdict(summary, dict_factory=_public_figures)
-        return {**figures, "is_estimate": summary.is_estimate, "verdict": verdict(summary)}
+        return {**figures, "is_estimate": summary.is_estimate, "verdict": text.verdict(summary)}
 
     @usual_errors()
     def report(self, path: str | PathLike[str] | None = None) -> str | Path:
@@ -91,7 +92,7 @@ class Result:
         check_outputs([None if path is None else Path(path)])
         tables = self._curve_tables()  # first, since the summary can be read from them
         with self._measuring():
-            page = render_page(self._summary, tables, self._diagnose())
+            page = render_page(self._summary, tables, diagnose(self._search, self._smaller))
         if path is None:
             return page
         with replacing(Path(path)) as scratch:
@@ -119,19 +120,21 @@ class Result:
             return text.render_text(self._summary, self._latency)
 
     @cached_property
+    @usual_errors()
     def _latency(self) -> tuple[float, float] | None:
-        return None
+        """The seconds for one row, before and after."""
+        data, is_original = self._data, self._search.candidate.is_whole
+        if self._smaller is None or is_original or not data.file_format.runs_here:
+            return None
+        row = take_rows(data.verifier.X, slice(1))
+        before = data.file_format.timed_call(data.model.snapshot(), row)
+        after = data.file_format.timed_call(self._smaller, row)
+        return median_seconds(before, _PATIENCE), median_seconds(after, _PATIENCE)
 
     @cached_property
     def _summary(self) -> Summary:
         with self._measuring():
-            return self._summarise()
-
-    def _summarise(self) -> Summary:
-        return summarise(self._search)
-
-    def _diagnose(self) -> Diagnostics:
-        return diagnose(self._search)
+            return summarise(self._search, self._smaller)
 
     def _curve_tables(self) -> dict[str, pd.DataFrame]:
         curves = self._measure_all_sizes().curves
@@ -163,10 +166,10 @@ def _public_figures(fields: list[tuple[str, Any]]) -> dict[str, Any]:
 class ModelResult(Result):
     """A result with a `model`, which has been checked against what the candidate predicts."""
 
-    def __init__(self, search: SearchResult, what: str) -> None:
+    def __init__(self, search: SearchResult) -> None:
         super().__init__(search)
-        self.model = search.data.model.with_ensemble(search.candidate.build())
-        self._verify(self.model, what)
+        self.model = self._smaller = search.data.model.with_ensemble(search.candidate.build())
+        self._verify(self.model, f"the {'compressed' if search.goal.distils else 'pruned'} model")
 
     @property
     def changes(self) -> pd.DataFrame:
@@ -181,31 +184,25 @@ class ModelResult(Result):
         assert self._summary.changes is not None
         return changes_table(self._summary.changes)
 
-    @cached_property
-    @usual_errors()
-    def _latency(self) -> tuple[float, float] | None:
-        """The seconds for one row, before and after."""
-        if not self._data.file_format.runs_here or self._search.candidate.is_whole:
-            return None
-        row, models = (
-            take_rows(self._data.verifier.X, slice(1)),
-            (self._data.model.snapshot(), self.model),
-        )
-        before, after = (self._data.file_format.timed_call(model, row) for model in models)
-        return median_seconds(before, _PATIENCE), median_seconds(after, _PATIENCE)
-
     def _verify(self, model: Any, what: str = "the saved file") -> None:
         verifier = self._data.verifier
         verifier.check(model, self._search.candidate.predict(verifier.rows), what)
 
-    def _summarise(self) -> Summary:
-        return summarise(self._search, self.model)
 
-    def _diagnose(self) -> Diagnostics:
-        return with_models(diagnose(self._search), self._search, self.model)
+class MembersResult(Result):
+    """A result that keeps some of the members as they are."""
+
+    def __init__(self, search: SearchResult) -> None:
+        super().__init__(search)
+        self._kept = kept_members(search)
+        self.members, self.weights, self.names, self.details, _ = self._kept
+
+    def __repr__(self) -> str:
+        kept = f"{len(self.members)} of {self._data.sample.n_members} {self._data.noun}s"
+        return f"<{type(self).__name__}: {kept} by {self._search.reducer.name}; print it for more>"
 
 
-class PruneResult(ModelResult):
+class PruneResult(MembersResult, ModelResult):
     """A pruned model and the account of it. Print it for a summary.
 
     Attributes
@@ -224,13 +221,6 @@ class PruneResult(ModelResult):
         Figures of the method's own, such as W2P's ``threshold``.
     """
 
-    def __init__(self, search: SearchResult) -> None:
-        super().__init__(search, "the pruned model")
-        self.members, self.weights, self.names, self.details = kept_members(search)
-
-    def __repr__(self) -> str:
-        return _with_members(self)
-
 
 class CompressResult(ModelResult):
     """A compressed model and the account of it. Print it for a summary.
@@ -246,14 +236,11 @@ class CompressResult(ModelResult):
         What the rows given were found, or said, to be.
     """
 
-    def __init__(self, search: SearchResult) -> None:
-        super().__init__(search, "the compressed model")
-
     def __repr__(self) -> str:
         return f"<CompressResult: {count_nodes(self.model):,} nodes; print it for more>"
 
 
-class SelectResult(Result):
+class SelectResult(MembersResult):
     """Members chosen from saved predictions, and the account of them. Print it for a summary.
 
     Attributes
@@ -274,12 +261,7 @@ class SelectResult(Result):
 
     def __init__(self, search: SearchResult, saved: SavedFormat) -> None:
         super().__init__(search)
-        self.members, self.weights, self.names, self.details = kept_members(search)
-        self._saved, blend = saved, linear_blend(search)
-        self.intercept = None if blend is None else blend.intercept
-
-    def __repr__(self) -> str:
-        return _with_members(self)
+        self._saved, self.intercept = saved, self._kept.intercept
 
     @property
     def named_weights(self) -> pd.Series:
@@ -316,8 +298,3 @@ class SelectResult(Result):
         if isinstance(source, SavedScores) and self.intercept is not None:
             return SavedProbabilities.as_given(source, blended)
         return source.as_given(blended)
-
-
-def _with_members(result: PruneResult | SelectResult) -> str:
-    kept = f"{len(result.members)} of {result._data.sample.n_members} {result._data.noun}s"
-    return f"<{type(result).__name__}: {kept} by {result._search.reducer.name}; print it for more>"

@@ -22,7 +22,7 @@ def demo(as_json: options.Json = False) -> None:
     import thinwood
     from thinwood._files.base import JOBLIB
     from thinwood._models.registry import count_nodes
-    from thinwood._report import text, wording
+    from thinwood._report import text
     from thinwood._utils.errors import byte_size, duration
     from thinwood._utils.execution import median_seconds
 
@@ -62,8 +62,8 @@ def demo(as_json: options.Json = False) -> None:
         ("size as joblib", "bytes", byte_size),
         ("time in scikit-learn", "predict_seconds", duration),
         ("time when compiled", "compiled_seconds", duration),
-        ("test accuracy", "accuracy", wording.score),
-        ("test log-loss", "log_loss", wording.score),
+        ("test accuracy", "accuracy", text.score),
+        ("test log-loss", "log_loss", text.score),
     ]
     cells = [[label, *(form(side[key]) for side in figures.values())] for label, key, form in lines]
     show(f"A random forest on handwritten digits, shrunk on its own {len(y):,} training rows:\n")

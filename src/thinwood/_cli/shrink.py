@@ -40,7 +40,7 @@ def prune(
         raise InputError(
             "--pool trains on all rows in one process. With --scheduler, pass --model."
         )
-    from thinwood._api.prune import prune_with
+    from thinwood._api.selection import prune_with
     from thinwood._cli.resolving import find_method
     from thinwood._cli.shrinking import shrink
 

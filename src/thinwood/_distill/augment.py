@@ -126,9 +126,8 @@ def _class_weight_offset(class_weights: Floats, y_pred: Floats, decided: Ints) -
 def _from_answers(teacher: Teacher, rows: BinnedRows) -> DistillationSet:
     """Return the set for a teacher that has no trees to start from, such as a forest."""
     n_kept = int(np.clip(_KEPT_PER_REAL_ROW * len(rows.target), *_FOREST.n_synthetic))
-    parts = _ask_in_threads(
-        teacher, rows, int(n_kept / _SHARE_KEPT) if rows.has_classes else n_kept
-    )
+    n_synthetic = int(n_kept / _SHARE_KEPT) if rows.has_classes else n_kept
+    parts = _ask_in_threads(teacher, rows, n_synthetic)
     # On its training rows it would only repeat the labels, so they are a last resort.
     if not (rows.seen and parts):
         parts.append(_real_rows(rows, teacher.predict(rows.prepared)))

@@ -6,12 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn import config_context
-from sklearn.ensemble import (
-    HistGradientBoostingClassifier,
-    HistGradientBoostingRegressor,
-    RandomTreesEmbedding,
-)
+from sklearn import config_context, ensemble
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -19,7 +14,6 @@ from sklearn.tree import DecisionTreeRegressor
 
 from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
-from thinwood._models.booster import Booster
 from thinwood._models.sklearn.boosting import HistGradientBoosting
 from thinwood._models.sklearn.trees import nodes_of, with_tree
 from thinwood._trees.heads import Link
@@ -40,12 +34,6 @@ class Container(NamedTuple):
     changes_class: bool = False  # as the caller asked, so that the original will not do
 
 
-def booster_container(booster: Booster) -> Container:
-    """Return the container that keeps a booster's class."""
-    fewest_nodes = 1 if booster.shares_trees else len(booster.intercept)
-    return Container(booster.link, booster.compressed_from, booster.shares_trees, fewest_nodes)
-
-
 def forest_container(forest: BaggedAdapter, prepared: Any, as_booster: bool) -> Container:
     """Return the container for a forest's students, which must take rows like `prepared`."""
     name, link = forest.name, _link(forest)
@@ -62,9 +50,8 @@ def forest_container(forest: BaggedAdapter, prepared: Any, as_booster: bool) -> 
             findings = [Finding("became_poisson_booster", model=name)]
         # One split is needed, and a leaf for the tree of every other class.
         fewest_nodes = forest.task.n_outputs + 2 if link == "softmax" else 3
-        return Container(
-            link, partial(_as_booster, forest), False, fewest_nodes, findings, as_booster
-        )
+        build = partial(_as_booster, forest)
+        return Container(link, build, False, fewest_nodes, findings, changes_class=as_booster)
     if not forest.task.has_classes:
         finding = Finding("trees_are_summed")
         return Container(link, partial(_as_forest, forest.estimator), True, findings=[finding])
@@ -82,10 +69,10 @@ def _as_booster(forest: BaggedAdapter, trees: Sequence[Tree], intercept: Floats)
     """Return a histogram booster. One round on a few rows makes the parts that are refilled."""
     source, classes = forest.estimator, forest.task.classes
     constraints = forest.monotonic_cst().tolist()
-    model: Any = HistGradientBoostingClassifier()
+    model: Any = ensemble.HistGradientBoostingClassifier()
     if classes is None:
         loss = "poisson" if _link(forest) == "exp" else "squared_error"
-        model = HistGradientBoostingRegressor(loss=loss)
+        model = ensemble.HistGradientBoostingRegressor(loss=loss)
     model.set_params(max_iter=1, categorical_features=None, early_stopping=False, random_state=0)
     model.set_params(monotonic_cst=constraints if any(constraints) else None)
     y = np.repeat([1.0] if classes is None else classes, 2)
@@ -103,9 +90,8 @@ def _for_doubles(tree: Tree) -> Tree:
     assert tree.splits is not None
     below = rounded_down(tree.splits.threshold)
     halfway = (below.astype(np.float64) + np.nextafter(below, np.float32(np.inf))) / 2
-    threshold = np.where(
-        halfway.astype(np.float32) > below, np.nextafter(halfway, -np.inf), halfway
-    )
+    rounds_up = halfway.astype(np.float32) > below
+    threshold = np.where(rounds_up, np.nextafter(halfway, -np.inf), halfway)
     splits, source = tree.splits._replace(threshold=threshold), np.zeros(len(below), np.int64)
     return tree._replace(value=tree.value[:, 0], splits=splits, source=source)
 
@@ -113,7 +99,7 @@ def _for_doubles(tree: Tree) -> Tree:
 def as_pipeline(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
     """Return a softmax over one-hot leaves, with the labels and feature names of `source`."""
     trees = trees or [_single_leaf(len(intercept))]
-    embedding = RandomTreesEmbedding(len(trees), max_depth=None, random_state=0)
+    embedding = ensemble.RandomTreesEmbedding(len(trees), max_depth=None, random_state=0)
     with config_context(transform_output="default"):
         embedding.set_params(n_estimators=1).fit(*_two_rows(source.n_features_in_))
     embedding.estimators_ = [_filled(embedding.estimators_[0], tree) for tree in trees]
@@ -138,13 +124,10 @@ def _as_forest(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
     """Return a forest or bagging of the class of `source`, whose mean is the trees' sum."""
     template = DecisionTreeRegressor().fit(*_two_rows(source.n_features_in_))
     trees = trees or [_single_leaf(1)]
-    members = [
-        _filled(template, tree._replace(value=len(trees) * tree.value + intercept))
-        for tree in trees
-    ]
-    model = editing.replaced(
-        source, estimators_=members, n_estimators=len(members), _trees_are_summed=True
-    )
+    scaled = (tree._replace(value=len(trees) * tree.value + intercept) for tree in trees)
+    members = [_filled(template, tree) for tree in scaled]
+    model = editing.replaced(source, estimators_=members, n_estimators=len(members))
+    model._trees_are_summed = True
     model.warm_start = editing.NO_REFIT
     # The trees have no bootstrap samples, so estimators_samples_ must not make any up.
     vars(model).pop("_n_samples", None)

@@ -68,7 +68,7 @@ class Students:
         options: Options,
     ) -> None:
         self.container, self._leaf_bits = container, options.leaf_bits
-        self._mapper, self._real_bins = rows.mapper, rows.bins
+        self.mapper, self.real_bins = rows.mapper, rows.bins
         self._bins_by_rows = WeakKeyDictionary[PreparedRows, Array]()
         link, targets, ridge = container.link, to_learn.targets, to_learn.params.ridge
         self._units = units = Units.of(link, targets.y_true, targets.weight)
@@ -92,13 +92,8 @@ class Students:
     def bins(self, rows: PreparedRows) -> Array:
         """Return the bins of these rows, which are kept, since every size asks for the same."""
         if rows not in self._bins_by_rows:
-            self._bins_by_rows[rows] = self._mapper.bins(rows.prepared)
+            self._bins_by_rows[rows] = self.mapper.bins(rows.prepared)
         return self._bins_by_rows[rows]
-
-    def write(self, model: SumOfTrees) -> Any:
-        """Return the trees in their container, with covers that count the real rows."""
-        trees = [self._mapper.unbinned(tree, self._real_bins) for tree in model.trees]
-        return self.container.build(trees, model.intercept)
 
 
 class Student(Candidate):
@@ -115,7 +110,10 @@ class Student(Candidate):
         return self._model.raw_prediction(self._students.bins(rows)).T
 
     def build(self) -> Any:
-        return self._students.write(self._model)
+        """Return the trees in their container, with covers that count the real rows."""
+        students = self._students
+        trees = [students.mapper.unbinned(tree, students.real_bins) for tree in self._model.trees]
+        return students.container.build(trees, self._model.intercept)
 
 
 def _thinned_loss(

@@ -8,16 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from thinwood._distill import Options
-from thinwood._distill.binning import (
-    BinMapper,
-    BinnedRows,
-    BoosterBins,
-    WrappedBins,
-    forest_bins,
-    in_blocks,
-)
-from thinwood._distill.containers import Container, booster_container, forest_container
+from thinwood._distill import Options, binning
+from thinwood._distill.binning import BinMapper, BinnedRows, forest_bins, in_blocks
+from thinwood._distill.containers import Container, forest_container
 from thinwood._distill.solver.tree import SumOfTrees
 from thinwood._distill.student import Student
 from thinwood._metrics.task import MOST_PROBABLE, Decision
@@ -28,7 +21,7 @@ from thinwood._models.model import Model, PreparedRows
 from thinwood._pool.combiner import RowSource
 from thinwood._search.reducer import Candidate
 from thinwood._trees.heads import applied, to_outputs
-from thinwood._utils.arrays import Array, Bools, Floats
+from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputTypeError
 
 _TREES_FOR_BINS, _TREES_TO_IMITATE = 16, 128  # of a forest that is fitted again for a fold
@@ -127,13 +120,15 @@ class BoosterTeacher(Teacher):
     def __init__(self, model: Model, prepared: Any, options: Options) -> None:
         assert isinstance(model.adapter, Booster)
         self._booster = booster = model.adapter
-        self._mapper = BoosterBins(booster, options.effort.most_booster_columns)
+        self._mapper = binning.BoosterBins(booster, options.effort.most_booster_columns)
         self.starting_trees = self._mapper.binned_trees(options.effort.most_starting_splits)
         self.variance_power = booster.combiner.variance_power
         # Refining could join features that the booster keeps apart.
         has_stumps = max(len(tree.left) for tree in booster.trees) <= 3
         self.may_refine = not (booster.limits_interactions or has_stumps)
-        super().__init__(booster_container(booster), options)
+        build, is_shared = booster.compressed_from, booster.shares_trees
+        fewest_nodes = 1 if is_shared else len(booster.intercept)
+        super().__init__(Container(booster.link, build, is_shared, fewest_nodes), options)
 
     def predict(self, prepared: Any) -> Floats:
         return self.soft_targets(prepared, self._mapper.bins(prepared))
@@ -162,15 +157,15 @@ class CalibratedTeacher(Teacher):
 
     def __init__(self, model: Model, prepared: Any, options: Options) -> None:
         assert isinstance(model.adapter, Calibrated)
-        self._calibrated = calibrated = model.adapter
-        self._first, self._calibration_rows = calibrated.parts[0], calibrated.calibration_rows
+        self.calibrated = calibrated = model.adapter
+        self._first, self.calibration_rows = calibrated.parts[0], calibrated.calibration_rows
         self._inner = inner = teacher_for(self._first, self._first.prepare(prepared), options)
         self.span = inner.span[0] / len(calibrated.parts), inner.span[1] / len(calibrated.parts)
         self.starting_trees, self.may_refine = inner.starting_trees, inner.may_refine
         super().__init__(inner.container, options)
 
     def predict(self, prepared: Any) -> Floats:
-        calibrated, combiner, answers = self._calibrated, self._calibrated.combiner, []
+        calibrated, combiner, answers = self.calibrated, self.calibrated.combiner, []
         for _, block in in_blocks(prepared, len(calibrated.members) * calibrated.task.n_outputs):
             outputs = calibrated.outputs(block)
             if self.starting_trees is None:
@@ -181,44 +176,36 @@ class CalibratedTeacher(Teacher):
 
     def bin_mapper(self, prepared: Any) -> BinMapper:
         prepare = self._first.prepare
-        return WrappedBins(self._inner.bin_mapper(prepare(prepared)), prepare)
+        return binning.WrappedBins(self._inner.bin_mapper(prepare(prepared)), prepare)
 
     def student_decision(self, decision: Decision) -> Decision:
         """Return a decision on soft targets that gives the second class as often as the model."""
-        combiner = self._calibrated.combiner
+        combiner = self.calibrated.combiner
         if self.starting_trees is None:
             return decision
-        if self._calibrated.task.n_outputs > 2:
+        if self.calibrated.task.n_outputs > 2:
             return MOST_PROBABLE
         share = decision(combiner.answers).mean()
         uncalibrated = combiner.uncalibrated(combiner.rows.outputs)[:, 1]
         return Decision(1, np.quantile(uncalibrated, 1 - share))
 
     def candidate(self, student: Student, fold: RowSource) -> Candidate:
-        combiner = self._calibrated.combiner
-        scale = 1 if self.starting_trees is None else combiner.parts[0].decision_scale
-        usable = combiner.usable(fold)
-        return _CalibratedStudent(student, self._calibrated, scale, self._calibration_rows, usable)
+        return _CalibratedStudent(student, self, fold)
 
 
 class _CalibratedStudent(Candidate):
     """A new calibrator follows the student, and is fitted to the original's answers."""
 
-    def __init__(
-        self,
-        student: Student,
-        calibrated: Calibrated,
-        decision_scale: float | None,
-        rows: PreparedRows,
-        usable: Bools,
-    ) -> None:
-        self._student, self._calibrated = student, calibrated
+    def __init__(self, student: Student, teacher: CalibratedTeacher, fold: RowSource) -> None:
+        self._student, self._calibrated = student, teacher.calibrated
         self.n_members, self.findings = student.n_members, student.findings
-        first = calibrated.combiner.parts[0]
-        self._scale = first.scale_at(student.n_members) if first.decision_grows else decision_scale
-        scores = self._scores(rows)[usable]
-        is_raw = decision_scale is not None or first.reads_logits
-        self._calibrator = calibrated.combiner.calibrator_for(scores, usable, is_raw)
+        combiner = teacher.calibrated.combiner
+        first, usable = combiner.parts[0], combiner.usable(fold)
+        scale = 1 if teacher.starting_trees is None else first.decision_scale
+        self._scale = first.scale_at(student.n_members) if first.decision_grows else scale
+        scores = self._scores(teacher.calibration_rows)[usable]
+        is_raw = scale is not None or first.reads_logits
+        self._calibrator = combiner.calibrator_for(scores, usable, is_raw)
 
     def predict(self, rows: PreparedRows) -> Floats:
         return applied(self._calibrator, self._scores(rows))

@@ -25,6 +25,8 @@ PRIORS = {-1: 0.45, 1: 0.55}
 BAYES_BOUNDARY = float(np.log(PRIORS[-1] / PRIORS[1]) / 2)
 BOUNDARY_I, BOUNDARY_J = BAYES_BOUNDARY - 0.8, BAYES_BOUNDARY + 0.55
 N_ROWS = 100_000
+# The density where the curves meet. The slope of their gap is twice this, as the means are 2 apart.
+FACTOR = PRIORS[1] * float(norm.pdf(BAYES_BOUNDARY - 1))
 
 # The three boundaries cut four strips. Each has an area between the curves, and one under both.
 _CUTS = (BOUNDARY_I, BAYES_BOUNDARY, BOUNDARY_J)
@@ -34,15 +36,7 @@ _SPAN = (-3.8, 3.8)
 
 _STEPS = 0, 0.15, 0.3, 0.45, 0.6
 _N_COUNTED_ROWS, _N_BOUNDARIES = 1_000_000, 2000
-EQUATION_COLUMNS = [
-    "nested",
-    "crossing",
-    "gap",
-    "eq12_error",
-    "eq12_correlation",
-    "added_error",
-    "a2_error",
-]
+COLUMNS = "nested", "crossing", "gap", "eq12_error", "eq12_correlation", "added_error", "a2_error"
 
 
 def density(label: Any, x: Any) -> Floats:
@@ -117,19 +111,13 @@ def _draw_areas(axes: Axes) -> None:
             name, boundary = added[between]
             legend = f"$E_{name} = A_{between[1]}$ = {true_added_error(boundary):.2%}"
         axes.fill_between(x, low, color="0.88", lw=0)
-        axes.fill_between(
-            x, low, high, color=colour, alpha=0.5 if legend else 0.08, lw=0, label=legend
-        )
+        alpha = 0.5 if legend else 0.08
+        axes.fill_between(x, low, high, color=colour, alpha=alpha, lw=0, label=legend)
 
-        at = label_places[strip]
-        height = (density(-1, at) + density(1, at)) / 2
-        _name_area(axes, between, at, float(height))
+        at, style = label_places[strip], {"ha": "center", "va": "center", "size": 12}
+        axes.text(at, float(density(-1, at) + density(1, at)) / 2, f"$A_{between[1]}$", style)
         at = (BOUNDARY_I - 0.2, x.mean(), x.mean(), BOUNDARY_J + 0.3)[strip]
-        _name_area(axes, under, at, 0.01 if strip in (0, 3) else 0.03)
-
-
-def _name_area(axes: Axes, name: str, x: float, height: float) -> None:
-    axes.text(x, height, f"$A_{name[1]}$", ha="center", va="center", size=12)
+        axes.text(at, 0.01 if strip in (0, 3) else 0.03, f"$A_{under[1]}$", style)
 
 
 def _draw_curves(axes: Axes) -> None:
@@ -154,9 +142,6 @@ def _draw_boundaries(axes: Axes) -> None:
     axes.text((BAYES_BOUNDARY + BOUNDARY_J) / 2, 0.239, "$b$", ha="center")
 
 
-FACTOR = float(density(1, BAYES_BOUNDARY))  # the slope is twice this, as the means are 2 apart
-
-
 def simulate_added_error(seed: int) -> pd.DataFrame:
     """Counts the mean added error of normally displaced boundaries, beside the predicted one.
 
@@ -176,8 +161,8 @@ def simulate_added_error(seed: int) -> pd.DataFrame:
 
 
 def boundary_figure(table: pd.DataFrame) -> Figure:
-    drawn = Figure(figsize=(6.5, 4.4), layout="constrained")
-    axes, spread = drawn.subplots(), table["bias"] ** 2 + table["deviation"] ** 2
+    figure = Figure(figsize=(6.5, 4.4), layout="constrained")
+    axes, spread = figure.subplots(), table["bias"] ** 2 + table["deviation"] ** 2
     label = rf"${FACTOR:.3f}\,(\beta^2 + \sigma_b^2)$"
     axes.plot([0, spread.max()], [0, 100 * FACTOR * spread.max()], "0.3", lw=1, label=label)
     for (bias, rows), marker in zip(table.groupby("bias"), "osD^v", strict=True):
@@ -190,7 +175,7 @@ def boundary_figure(table: pd.DataFrame) -> Figure:
     )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
-    return drawn
+    return figure
 
 
 def areas(labels: Array, y: Array, bayes: Array, negative: int) -> dict[str, Floats]:
@@ -200,11 +185,8 @@ def areas(labels: Array, y: Array, bayes: Array, negative: int) -> dict[str, Flo
     to 11 are identities, whatever the data. What can fail is reading A2 and A3 as added errors.
     """
     votes, net = (labels != negative).astype(float), np.where(y == bayes, 1, -1) / len(y)
-    by_name = {}
-    for agreeing, differing, region in (
-        ("A1", "A2", bayes == negative),
-        ("A8", "A3", bayes != negative),
-    ):
+    by_name, is_negative = {}, bayes == negative
+    for agreeing, differing, region in (("A1", "A2", is_negative), ("A8", "A3", ~is_negative)):
         one_way = (votes.T * net * region) @ (1 - votes)
         by_name[differing] = one_way + one_way.T
         by_name[agreeing] = net @ region - by_name[differing]
@@ -221,7 +203,7 @@ def measure_equations(labels: Array, y: Array, bayes: Array, negative: int) -> d
     one_way = votes.T @ (1 - votes)
     i, j = np.nonzero((one_way > one_way.T) | np.triu((one_way == one_way.T) & (one_way > 0)))
     if not len(i):
-        return dict.fromkeys(EQUATION_COLUMNS, np.nan)
+        return dict.fromkeys(COLUMNS, np.nan)
     added = (labels != y[:, None]).mean(axis=0) - np.mean(bayes != y)
     gap, estimate = added[i] - added[j], added_error_difference(labels, y, negative)[i, j]
     figures = (
@@ -233,16 +215,12 @@ def measure_equations(labels: Array, y: Array, bayes: Array, negative: int) -> d
         added[i],
         np.abs(areas(labels, y, bayes, negative)["A2"][i, j] - added[i]),
     )
-    return {
-        name: float(np.mean(by_pair))
-        for name, by_pair in zip(EQUATION_COLUMNS, figures, strict=True)
-    }
+    return {name: float(np.mean(by_pair)) for name, by_pair in zip(COLUMNS, figures, strict=True)}
 
 
 def equation_table(results: pd.DataFrame) -> pd.DataFrame:
     """Returns the measures by data set, mostly in percent, with W2P's gain on W1P at 80."""
-    means = results.reindex(columns=EQUATION_COLUMNS).groupby(results["dataset"], sort=False).mean()
+    means = results.reindex(columns=COLUMNS).groupby(results["dataset"], sort=False).mean()
     errors = 100 * results.query("size == 80").pivot_table("error", "dataset", "method")
-    return (100 * means).assign(
-        eq12_correlation=means["eq12_correlation"], w2p_gain=errors["w1p"] - errors["w2p"]
-    )
+    gain = errors["w1p"] - errors["w2p"]
+    return (100 * means).assign(eq12_correlation=means["eq12_correlation"], w2p_gain=gain)

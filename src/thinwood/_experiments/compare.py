@@ -22,16 +22,7 @@ from thinwood._experiments.result import CompareResult
 from thinwood._experiments.thirds import Thirds
 from thinwood._metrics.registry import task_for
 from thinwood._tables.table_reader import check_task
-from thinwood._utils.checks import (
-    as_column,
-    as_numbers,
-    check_count,
-    check_jobs,
-    check_members,
-    check_paired,
-    check_seed,
-    distinct,
-)
+from thinwood._utils import checks
 from thinwood._utils.errors import InputError, InputTypeError, listing, reason
 from thinwood._utils.splits import check_groups
 from thinwood.methods import Method, Unpruned
@@ -123,9 +114,9 @@ def compare(
     >>> result.table(size=3).columns.tolist()
     ['epic', 'w2p', 'unp', 'fair']
     """
-    check_members(n_members := check_count(pool_size, "pool_size"))
-    repeats, seed = check_count(repeats, "repeats"), check_seed(random_state)
-    formats, n_jobs = check_formats(figures), check_jobs(n_jobs)
+    checks.check_members(n_members := checks.check_count(pool_size, "pool_size"))
+    repeats, seed = checks.check_count(repeats, "repeats"), checks.check_seed(random_state)
+    formats, n_jobs = check_formats(figures), checks.check_jobs(n_jobs)
     named, ranked = _named_methods(methods)
     tables = _read_datasets(datasets, task_for(task, metric))
     check_pool(pool, is_regression := tables[0].is_regression)
@@ -139,17 +130,14 @@ def compare(
     protocol = Thirds(pool, n_members, named, counts, seed, stratified=True, metric=metric)
     scorer, *_ = map(protocol.metric_for, tables)  # which must suit them all
     runs, is_gain = protocol.runs(tables, repeats), scorer is not None and scorer.higher_is_better
+    column, settings = protocol.column(tables[0]), {"experiment": "compare", **protocol.settings()}
+    data = tables[0].name if len(tables) == 1 else f"{len(tables)} data sets"
+    title = f"{data}, a pool of {n_members} ({pool}), {6 * repeats} runs"
 
     with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as path:
-        folder = Folder(
-            Path(path), {"experiment": "compare", **protocol.settings()}, tables, formats
-        )
+        folder = Folder(Path(path), settings, tables, formats)
         results = folder.complete(runs, "Runs", n_jobs)
-        data = tables[0].name if len(tables) == 1 else f"{len(tables)} data sets"
-        title = f"{data}, a pool of {n_members} ({pool}), {6 * repeats} runs"
-        result = CompareResult(
-            results, protocol.column(tables[0]), count, is_gain, ranked, title, POOLS[pool]
-        )
+        result = CompareResult(results, column, count, is_gain, ranked, title, POOLS[pool])
         result._finish(folder, _cautions(tables), is_kept=out is not None)
     return result
 
@@ -225,14 +213,14 @@ def _name_of(wanted: Any) -> str:
 
 
 def _read(name: str, task: str, X: Any, y: Any, groups: Any = None) -> ExperimentData:
-    check_paired(X, y, "X")
+    checks.check_paired(X, y, "X")
     table = pd.DataFrame(X.toarray() if sparse.issparse(X) else X).infer_objects()
-    table, y = table.set_axis(range(table.shape[1]), axis=1), as_column(y, "y", len(table))
+    table, y = table.set_axis(range(table.shape[1]), axis=1), checks.as_column(y, "y", len(table))
     has_fractions = y.dtype.kind == "f" and bool((y % 1 > 0).any())
     if is_regression := task == "regression" or (task == "auto" and has_fractions):
-        y = as_numbers(y, "y")
+        y = checks.as_numbers(y, "y")
     else:
-        distinct(y, "y")  # which refuses gaps
+        checks.distinct(y, "y")  # which refuses gaps
     dataset = ExperimentData.of(name, table, y, (), is_regression)
     check_table(table, y if is_regression else y.astype(object))
     if np.isinf(dataset.X).any():

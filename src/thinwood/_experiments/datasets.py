@@ -3,6 +3,7 @@
 import hashlib
 import re
 import warnings
+import zlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from http.client import HTTPException
@@ -46,11 +47,11 @@ class ExperimentData:
         is_regression: bool = False,
     ) -> "ExperimentData":
         """Codes a table. Text columns are nominal, whether or not `nominal` names them."""
-        coded, named = X.copy(), {*nominal, *text_column_names(X)}
-        for column in X.columns[X.columns.isin(named)]:
+        coded, is_nominal = X.copy(), X.columns.isin({*nominal, *text_column_names(X)})
+        for column in X.columns[is_nominal]:
             codes = pd.factorize(X[column].astype(object), sort=True)[0]
             coded[column] = np.where(codes < 0, np.nan, codes)
-        positions = np.flatnonzero(X.columns.isin(named)).tolist()
+        positions = np.flatnonzero(is_nominal).tolist()
         classes, target = (None, y) if is_regression else np.unique(y, return_inverse=True)
         cells = coded.to_numpy(np.float64, na_value=np.nan)
         return cls(name, cells, target, list(X.columns), positions, classes=classes)
@@ -62,6 +63,10 @@ class ExperimentData:
     @property
     def n_classes(self) -> int:
         return int(self.y.max()) + 1
+
+    def generator(self, seed: int, repeat: int) -> np.random.Generator:
+        """Returns a run's random numbers, which do not depend on the other runs or their place."""
+        return np.random.default_rng([seed, zlib.crc32(self.name.encode()), repeat])
 
     def fingerprint(self) -> str:
         cells = np.nan_to_num(self.X, nan=np.inf).astype("<f4").tobytes()
@@ -94,7 +99,7 @@ def load_all(
     """Returns those of the data sets that can be had, from `data_dir` or else from OpenML."""
     datasets, tables = [], {} if data_dir is None else tables_in(data_dir, group)
     for name in names:
-        if data_dir is None and (data_id := openml_ids[name]) is not None:
+        if data_dir is None and (data_id := openml_ids.get(name)) is not None:
             datasets.append(_fetch(name, data_id))
         elif data_dir is None:
             notify(f"Skipping {name}: it has no OpenML id. Supply it through --data-dir.")
@@ -122,19 +127,18 @@ def _read(name: str, path: Path, nominal: list[str]) -> ExperimentData:
 
 def _declared_nominal(data_dir: Path, name: str) -> list[str]:
     """Returns the columns that `manifest.csv` calls nominal, though they may hold numbers."""
-    if not (data_dir / "manifest.csv").is_file():
+    if not (path := data_dir / "manifest.csv").is_file():
         return []
-    manifest = read_table(data_dir / "manifest.csv", Dialect(header=True)).frame
+    manifest = read_table(path, Dialect(header=True)).frame
     if not {"name", "nominal_columns"} <= set(manifest):
-        raise InputError(f"{data_dir / 'manifest.csv'} needs the columns name and nominal_columns.")
+        raise InputError(f"{path} needs the columns name and nominal_columns.")
     entries = manifest.loc[manifest["name"] == name, "nominal_columns"].dropna()
     return [column for entry in entries for column in str(entry).split("|")]
 
 
 def _fetch(name: str, data_id: int) -> ExperimentData:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # retries, and notices that a version is inactive
+        with warnings.catch_warnings(action="ignore"):  # of retries, and of inactive versions
             # The pandas parser fails, under pandas 3, on categories that are written as numbers.
             bunch = fetch_openml(data_id=data_id, as_frame=True, n_retries=1, parser="liac-arff")
     except (OSError, ValueError, HTTPException) as error:

@@ -19,6 +19,7 @@ import numpy as np
 from thinwood.methods import Method
 
 _PLAIN = bool, int, float, str, tuple, list, dict, np.ndarray
+_IMPORTERS = re.compile("import_module$|^__import__$")
 
 
 def digest_of(methods: Mapping[str, Method], sizes: Sequence[int], metric: Any = None) -> str:
@@ -34,12 +35,8 @@ def digest_of(methods: Mapping[str, Method], sizes: Sequence[int], metric: Any =
 
 def changed_settings(method: Method) -> dict[str, Any]:
     parameters, state = inspect.signature(type(method)).parameters, vars(method)
-    defaults = {name: repr(parameter.default) for name, parameter in parameters.items()}
-    return {
-        name: state[name]
-        for name in defaults
-        if name in state and repr(state[name]) != defaults[name]
-    }
+    stored = [name for name in parameters if name in state]
+    return {key: state[key] for key in stored if repr(state[key]) != repr(parameters[key].default)}
 
 
 def is_built_in(thing: Any) -> bool:
@@ -58,9 +55,8 @@ def _parts(methods: Mapping[str, Method], metric: Any) -> Iterator[bytes]:
             yield f"{kind.__name__} {joblib.hash(vars(method))}".encode()
     if callable(metric):
         function = getattr(metric, "_score_func", getattr(metric, "func", metric))
-        yield from (
-            _of_value(function) if inspect.isfunction(function) else _of_class(type(function))
-        )
+        is_function = inspect.isfunction(function)
+        yield from _of_value(function) if is_function else _of_class(type(function))
     if metric is not None:
         yield joblib.hash(metric).encode()
 
@@ -118,9 +114,7 @@ def _imported_by(file: Path) -> Iterator[Path]:
             for name in (".".join(filter(None, [node.module, alias.name])) for alias in node.names):
                 folder = file.parents[node.level - 1] if node.level else None
                 yield from _files_named(name, folder)
-        elif isinstance(node, ast.Call) and re.search(
-            "import_module$|^__import__$", ast.unparse(node.func)
-        ):
+        elif isinstance(node, ast.Call) and _IMPORTERS.search(ast.unparse(node.func)):
             if not (node.args and isinstance(node.args[0], ast.Constant)):
                 raise TypeError("only running it would tell which module it imports")
             yield from _files_named(str(node.args[0].value).lstrip("."))
@@ -132,9 +126,8 @@ def _files_named(name: str, folder: Path | None = None) -> Iterator[Path]:
     places = [] if folder is None else [folder]
     if folder is None and parts[0] != "__main__" and (spec := find_spec(parts.pop(0))):
         places = list(map(Path, spec.submodule_search_locations or ()))
-        yield from filter(
-            _is_users, [Path(spec.origin)] if spec.has_location and spec.origin else []
-        )
+        if spec.has_location and spec.origin and _is_users(Path(spec.origin)):
+            yield Path(spec.origin)
     for place, depth in product(places, range(len(parts) + 1)):
         stem = place.joinpath(*parts[:depth])
         files = (stem / "__init__.py", stem.with_suffix(".py"))

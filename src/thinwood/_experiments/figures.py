@@ -41,7 +41,7 @@ def check_formats(figures: Sequence[str]) -> list[str]:
 
 
 def draw(title: str, panels: Sequence[Panel], n_columns: int, members: str) -> Figure:
-    n_columns = min(n_columns, len(panels))
+    n_columns, xlabel = min(n_columns, len(panels)), f"{members} kept"
     n_rows = -(-len(panels) // n_columns)
     alone = 8, 5 + len(panels[0].lines.columns) / 16
     size = alone if len(panels) == 1 else (4 * n_columns, 2.9 * n_rows + 0.9)
@@ -51,9 +51,8 @@ def draw(title: str, panels: Sequence[Panel], n_columns: int, members: str) -> F
         for position, panel in enumerate(panels, start=1):
             axes = figure.add_subplot(n_rows, n_columns, position)
             for index, (name, line) in enumerate(panel.lines.items()):
-                colour, dashes = _BASELINES.get(
-                    str(name), (_COLOURS[index % 9], ("-", "-.", "--")[index // 9 % 3])
-                )
+                style = _COLOURS[index % 9], ("-", "-.", "--")[index // 9 % 3]
+                colour, dashes = _BASELINES.get(str(name), style)
                 marker = _MARKERS[index % len(_MARKERS)]
                 axes.plot(line.dropna(), dashes, color=colour, marker=marker, markersize=3)
                 if panel.bands is not None:
@@ -61,9 +60,7 @@ def draw(title: str, panels: Sequence[Panel], n_columns: int, members: str) -> F
                     axes.fill_between(line.index, low, high, color=colour, alpha=0.12, lw=0)
             if panel.zero_line:
                 axes.axhline(0, color="0.3", linewidth=0.8)
-            axes.set(
-                title=panel.title, xlabel=f"{members} kept", ylabel=panel.label, ylim=panel.limits
-            )
+            axes.set(title=panel.title, xlabel=xlabel, ylabel=panel.label, ylim=panel.limits)
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
             axes.grid(alpha=0.25)
         names = list(map(str, panels[0].lines))
@@ -87,14 +84,12 @@ def score_panel(title: str, results: pd.DataFrame, column: str = "error") -> Pan
     """Returns scores by size, cropped so that the smallest ensembles do not flatten the rest."""
     scale, label = (100, "test error, %") if column == "error" else (1, f"test {column}")
     lines = scale * by_size(results, "method", column)
-    by_dataset = (results.groupby(["size", "method", "dataset"])[column].sem() ** 2).groupby(
-        ["size", "method"]
-    )
+    variances = results.groupby(["size", "method", "dataset"])[column].sem() ** 2
+    by_dataset = variances.groupby(["size", "method"])
     bands = scale * (by_dataset.sum() ** 0.5 / by_dataset.size()).unstack("method")
     shown = lines.index >= lines.index.max() / 25
     low, high = (lines - bands)[shown].min(axis=None), (lines + bands)[shown].max(axis=None)
     room = 0.1 * (high - low)
     limits = (low - room, high + room) if room > 0 and not shown.all() else None
-    return Panel(
-        title, f"{label} (cropped)" if limits else label, lines, limits=limits, bands=bands
-    )
+    label = f"{label} (cropped)" if limits else label
+    return Panel(title, label, lines, limits=limits, bands=bands)

@@ -7,7 +7,6 @@ fingerprint of each data set. ``runs/DATASET/KEY.csv`` holds one finished run.
 import io
 import json
 import warnings
-import zlib
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -16,7 +15,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from matplotlib.figure import Figure
@@ -33,6 +31,7 @@ from thinwood.methods import Method
 
 FORMAT = 1
 _RESULTS, _ENDINGS = "results.csv", ("csv", "json", "md", "tex", "png", "pdf", "svg")
+_Finished = tuple[int, pd.DataFrame]
 
 
 class Reproduction(NamedTuple):
@@ -73,15 +72,13 @@ class Run(NamedTuple):
     n_rows: int  # of its table, by which a saved one is known to be whole
 
 
-def results_of(
-    runs: Sequence[Run], n_jobs: int | None
-) -> Generator[tuple[int, pd.DataFrame], None, None]:
-    """Yields each run's position and rows as it finishes. Closing this ends the other runs."""
+def _results_of(runs: Mapping[int, Run], n_jobs: int | None) -> Generator[_Finished, None, None]:
+    """Yields each run's number and rows as it finishes. Closing this ends the other runs."""
     if (client := current_client()) is not None:
         from distributed import as_completed
 
         # Dask would take a tuple apart, so each run travels inside a function.
-        futures = [client.submit(partial(_perform, *job), pure=False) for job in enumerate(runs)]
+        futures = [client.submit(partial(_perform, *job), pure=False) for job in runs.items()]
         try:
             yield from (future.result() for future in as_completed(futures))
         finally:
@@ -89,7 +86,7 @@ def results_of(
         return
     workers = Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
     with starting_deaf_workers():
-        finished = workers(delayed(_perform)(*job) for job in enumerate(runs))
+        finished = workers(delayed(_perform)(*job) for job in runs.items())
     try:
         yield from iter(partial(next, finished, None), None)  # so that only the next lines close it
     finally:
@@ -98,18 +95,13 @@ def results_of(
             finished.close()
 
 
-def _perform(index: int, run: Run) -> tuple[int, pd.DataFrame]:
+def _perform(number: int, run: Run) -> _Finished:
     # One BLAS thread, as the number of threads can change how sums are rounded.
     with threadpool_limits(1), showing_progress(False):
         try:
-            return index, run.work()
+            return number, run.work()
         except InputError as error:
             raise InputError(f"In the data set {run.dataset}: {error}") from error
-
-
-def generator_for(seed: int, dataset: str, repeat: int) -> np.random.Generator:
-    """Returns a run's random numbers, which do not depend on the other runs or their place."""
-    return np.random.default_rng([seed, zlib.crc32(dataset.encode()), repeat])
 
 
 class Folder:
@@ -131,10 +123,9 @@ class Folder:
             if before != now:
                 raise self._mismatch(f"{name} {before!r}, not {now!r}")
         for dataset in datasets:
-            fingerprint, folder = dataset.fingerprint(), self._folder(dataset.name)
-            if record["data"].get(dataset.name, fingerprint) != fingerprint and any(
-                folder.glob("[!.]*")
-            ):
+            fingerprint = dataset.fingerprint()
+            is_changed = record["data"].get(dataset.name, fingerprint) != fingerprint
+            if is_changed and any(self._folder(dataset.name).glob("[!.]*")):
                 raise self._mismatch(f"other rows, columns or targets for {dataset.name}")
             record["data"][dataset.name] = fingerprint
         for place in (path, *(self._folder(dataset.name) for dataset in datasets)):
@@ -147,20 +138,19 @@ class Folder:
 
     def complete(self, runs: Sequence[Run], doing: str, n_jobs: int | None) -> pd.DataFrame:
         """Makes the runs that are not saved yet, and returns the rows of all."""
-        tables = dict(enumerate(map(self._read, runs)))
-        missing = [at for at, table in tables.items() if table is None]
-        pending = [runs[at] for at in missing]
+        tables = list(map(self._read, runs))
+        pending = {at: run for at, run in enumerate(runs) if tables[at] is None}
         self._used.update(map(self._file, runs))
         self._n_reused += len(runs) - len(pending)
-        with closing(results_of(pending, n_jobs)) as finished:
-            for index, table in track(finished, doing, len(pending)):
-                file = self._file(pending[index])
+        with closing(_results_of(pending, n_jobs)) as finished:
+            for at, table in track(finished, doing, len(pending)):
+                file = self._file(runs[at])
                 file.parent.mkdir(parents=True, exist_ok=True)
                 with replacing(file) as scratch:
                     write_csv(table, scratch)
                 # Read back, so that a resumed experiment has the very same numbers and types.
-                tables[missing[index]] = self._read(pending[index])
-        return pd.concat(tables.values(), ignore_index=True)
+                tables[at] = self._read(runs[at])
+        return pd.concat(tables, ignore_index=True)
 
     def write_results(self, results: pd.DataFrame) -> None:
         """Writes the results, and keeps the rows of data sets that an earlier command named."""

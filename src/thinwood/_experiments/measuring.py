@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from thinwood._experiments.datasets import ExperimentData
+from thinwood._experiments.pools import new_pool
 from thinwood._metrics.base import Metric, Targets
 from thinwood._models.model import ModelOutputs
 from thinwood._models.registry import parse
@@ -21,7 +22,10 @@ from thinwood.methods._base import checked_choices
 
 
 class TrainedPool:
-    def __init__(self, model: Any, dataset: ExperimentData, rows: Ints) -> None:
+    def __init__(
+        self, dataset: ExperimentData, rows: Ints, pool: str, size: int, seed: int, **settings: Any
+    ) -> None:
+        model = new_pool(pool, size, dataset.nominal, seed, dataset.is_regression, **settings)
         with explaining_refusals(f"pool for {dataset.name}"):
             self._model = parse(model.fit(dataset.X[rows], dataset.y[rows]))
         self._dataset = dataset

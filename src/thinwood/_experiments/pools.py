@@ -33,23 +33,18 @@ def check_pool(pool: str, is_regression: bool = False) -> None:
 
 
 def new_pool(
-    pool: str,
-    n_members: int,
-    nominal: Sequence[int],
-    seed: int,
-    is_regression: bool = False,
-    **settings: Any,
+    pool: str, size: int, nominal: Sequence[int], seed: int, is_regression: bool, **settings: Any
 ) -> Any:
     """Returns an unfitted pool for a numeric table whose `nominal` columns hold codes."""
     check_pool(pool, is_regression)
     if pool == "forest":
         kind = RandomForestRegressor if is_regression else RandomForestClassifier
-        return kind(n_members, random_state=seed, **settings)
+        return kind(size, random_state=seed, **settings)
     if pool == "c45":
         tree = learners.C45Classifier(categorical_features=np.array(nominal, int), **settings)
-        return BaggingClassifier(tree, n_members, random_state=seed)
+        return BaggingClassifier(tree, size, random_state=seed)
     network = learners.LevenbergMarquardtMLP(**{"hidden_nodes": 2, "epochs": 2, **settings})
-    bagging = BaggingClassifier(network, n_members, random_state=seed)
+    bagging = BaggingClassifier(network, size, random_state=seed)
     return make_pipeline(SimpleImputer(keep_empty_features=True), bagging)
 
 
@@ -82,13 +77,14 @@ def check_table(X: pd.DataFrame, y: Array) -> None:
             f"The target holds only the class {listing(classes)}, and at least two are needed. "
             "Check --target."
         )
-    if y.dtype.kind != "f" and len(classes) > max(len(y) / 5, 30):
+    if y.dtype.kind == "f":
+        return
+    if len(classes) > max(len(y) / 5, 30):
         raise InputError(
             f"The target has {len(classes):,} values ({listing(classes, 3)}), which do not look "
             "like classes. Check --target, or pass --task regression."
         )
-    if y.dtype.kind != "f":
-        check_classes(len(classes))
+    check_classes(len(classes))
 
 
 def _fit_showing_progress(ensemble: Any, X: Any, y: Array, weight: Any, n_jobs: int | None) -> None:

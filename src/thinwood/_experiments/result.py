@@ -1,7 +1,6 @@
 """What `thinwood.compare` returns: its tables, ranks and tests, and their Markdown and LaTeX."""
 
 import math
-import re
 from collections.abc import Callable, Collection, Sequence
 from itertools import combinations
 from typing import Any
@@ -32,6 +31,7 @@ _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*"},  # which would be options of the line break before
 }
+_MARKDOWN = {sign: f"\\{sign}" for sign in "\\`*_|<>[]&$~"}
 Cells = Collection[tuple[int, str]]  # by the position of a row, and the name of a column
 
 _SIZE = """
@@ -216,27 +216,21 @@ class CompareResult:
         runs = self._scale * rows.pivot_table(self.metric, ["repeat", "assignment"], "method")
         gaps = runs.drop(columns="unp").sub(runs["unp"], axis=0)
         form = ".2f" if self._scale > 1 else ".2g"
-        return [
-            f"Against unp at {self.size}, with standard errors (too small, as the runs share "
-            "rows):",
-            *(
-                f"  {name} {gap:+{form}} +- {gaps[name].sem():{form}}"
-                for name, gap in gaps.mean().sort_values(ascending=self._sign > 0).items()
-            ),
-        ]
+        means, sem = gaps.mean().sort_values(ascending=self._sign > 0), gaps.sem()
+        caveat = "with standard errors (too small, as the runs share rows)"
+        lines = [f"  {name} {gap:+{form}} +- {sem[name]:{form}}" for name, gap in means.items()]
+        return [f"Against unp at {self.size}, {caveat}:", *lines]
 
     def _with_ranks(self, size: float | None) -> pd.DataFrame:
         ranks = mean_ranks(self._losses(size)).to_frame("mean rank").T
         return pd.concat([self.table(size), ranks]).rename_axis("dataset").reset_index()
 
     def _best(self, size: float | None) -> set[tuple[int, str]]:
+        """Returns the cells of `_with_ranks` that are the best of their row."""
         losses = self._losses(size)
-        rows = [*losses.to_numpy(), mean_ranks(losses)[losses.columns].to_numpy()]
-        return {
-            (at, name)
-            for at, row in enumerate(rows)
-            for name in losses.columns[np.isclose(row, row.min(), rtol=1e-12, atol=0)]
-        }
+        rows = np.vstack([losses, mean_ranks(losses)[losses.columns]])
+        is_best = np.isclose(rows, rows.min(axis=1, keepdims=True), rtol=1e-12, atol=0)
+        return {(row, losses.columns[column]) for row, column in np.argwhere(is_best)}
 
     def _in_order(self) -> pd.DataFrame:
         place = self._methods.index
@@ -258,16 +252,14 @@ class CompareResult:
 
 
 def to_markdown(table: pd.DataFrame, bold: Cells = ()) -> str:
-    rows = _cells(
-        table, lambda text: re.sub(r"[\\`*_|<>\[\]&$~]", r"\\\g<0>", text), bold, "**{}**"
-    )
+    rows = _cells(table, _MARKDOWN, bold, "**{}**")
     rows.insert(1, ["--:" if side == "r" else "---" for side in _sides(table)])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 def to_latex(table: pd.DataFrame, bold: Cells = (), comment: str = "") -> str:
     """Returns a ``tabular`` that needs no package, and in which names stay text."""
-    rows = _cells(table, lambda text: text.translate(str.maketrans(_LATEX)), bold, r"\textbf{{{}}}")
+    rows = _cells(table, _LATEX, bold, r"\textbf{{{}}}")
     head, *body = (" & ".join(row) + r" \\" for row in rows)
     lines = rf"\begin{{tabular}}{{{_sides(table)}}}", r"\hline", head, r"\hline", *body, r"\hline"
     above = [f"% {' '.join(comment.split())}"] if comment else []
@@ -278,22 +270,20 @@ def _sides(table: pd.DataFrame) -> str:
     return "".join("r" if kind.kind in "fiu" else "l" for kind in table.dtypes)
 
 
-def _cells(
-    table: pd.DataFrame, escape: Callable[[str], str], bold: Cells, in_bold: str
-) -> list[list[str]]:
+def _cells(table: pd.DataFrame, escapes: dict[str, str], bold: Cells, form: str) -> list[list[str]]:
     """Returns each row's text. Numbers share decimals that give a typical one three digits."""
     sizes = table.select_dtypes("float").abs().replace(0, math.nan).min(axis=1).median()
     decimals = 2 if pd.isna(sizes) or sizes >= 1 else max(4, 2 - math.floor(math.log10(sizes)))
 
     def cell(value: object) -> str:
         if not isinstance(value, float):
-            return escape(" ".join(str(value).split()))
+            return " ".join(str(value).split()).translate(str.maketrans(escapes))
         return "" if pd.isna(value) else f"{value:.{decimals}f}"
 
     rows = [list(map(cell, row)) for row in (table.columns, *table.itertuples(index=False))]
     for row, name in bold:
         column = table.columns.get_loc(name)
-        rows[row + 1][column] = in_bold.format(rows[row + 1][column])
+        rows[row + 1][column] = form.format(rows[row + 1][column])
     return rows
 
 

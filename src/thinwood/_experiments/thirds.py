@@ -11,13 +11,12 @@ import pandas as pd
 
 from thinwood._experiments.datasets import ExperimentData
 from thinwood._experiments.digest import digest_of
-from thinwood._experiments.folder import Run, generator_for
+from thinwood._experiments.folder import Run
 from thinwood._experiments.measuring import TrainedPool, choices_of, pool_for, scores_of
-from thinwood._experiments.pools import new_pool
 from thinwood._metrics.base import Metric
 from thinwood._metrics.registry import metrics_for
 from thinwood._metrics.task import Decision
-from thinwood._utils.arrays import Ints, code_type
+from thinwood._utils.arrays import code_type
 from thinwood._utils.errors import InputError
 from thinwood._utils.splits import assign_folds
 from thinwood.methods import Method, Unpruned
@@ -64,19 +63,15 @@ class Thirds:
                 )
         digest = digest_of(self.methods, self.sizes, self.metric)
         n_rows = 2 * len({*self.methods, "unp", "fair"}) * len(self.sizes)
-        return [
-            Run(
-                data.name,
-                f"{digest}-repeat{at}-third{third}",
-                partial(self._run, data, at, third),
-                n_rows,
-            )
-            for at, data, third in product(range(repeats), datasets, range(3))
-        ]
+        runs = []
+        for repeat, dataset, third in product(range(repeats), datasets, range(3)):
+            work = partial(self._run, dataset, repeat, third)
+            runs.append(Run(dataset.name, f"{digest}-repeat{repeat}-third{third}", work, n_rows))
+        return runs
 
     def _run(self, dataset: ExperimentData, repeat: int, third: int) -> pd.DataFrame:
         """Scores the two assignments that train on one third, and the fair pool tested on it."""
-        rng = generator_for(self.seed, dataset.name, repeat)
+        rng = dataset.generator(self.seed, repeat)
         thirds = np.array_split(rng.permutation(len(dataset.y)), 3)
         if self.stratified:
             y = dataset.y
@@ -87,12 +82,13 @@ class Thirds:
             raise InputError(
                 "A third of the rows holds fewer than two classes. More rows are needed."
             )
-        seed, fair_seed = rng.integers(2**31, size=(3, 2))[third]
+        seed, fair_seed = rng.integers(2**31, size=(3, 2))[third].tolist()
         others = [index for index in range(3) if index != third]
 
-        pool = self._train(dataset, thirds[third], seed)
+        train = partial(TrainedPool, dataset, pool=self.pool, size=self.n_members, **self.learner)
+        pool = train(rows=thirds[third], seed=seed)
         samples = {index: pool.on(thirds[index]) for index in others}
-        fair = self._train(dataset, np.concatenate([thirds[index] for index in others]), fair_seed)
+        fair = train(rows=np.concatenate([thirds[index] for index in others]), seed=fair_seed)
         metric, column = self.metric_for(dataset), self.column(dataset)
         first = prefixes(range(self.n_members), self.sizes)
         fair_scores = scores_of(fair.on(thirds[third]), first, metric)
@@ -113,14 +109,3 @@ class Thirds:
                     row = {"method": name, "size": size, column: score}
                     records.append({**labels, **row, "threshold": choice.details.get("threshold")})
         return pd.DataFrame(records)
-
-    def _train(self, dataset: ExperimentData, rows: Ints, seed: int) -> TrainedPool:
-        model = new_pool(
-            self.pool,
-            self.n_members,
-            dataset.nominal,
-            int(seed),
-            dataset.is_regression,
-            **self.learner,
-        )
-        return TrainedPool(model, dataset, rows)

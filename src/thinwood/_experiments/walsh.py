@@ -9,29 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from sklearn.model_selection import KFold, cross_val_predict
 
 from thinwood import analysis
-from thinwood._experiments import added_error
+from thinwood._experiments import added_error, measuring
 from thinwood._experiments.datasets import ExperimentData, load_all
 from thinwood._experiments.digest import digest_of
 from thinwood._experiments.figures import Panel, by_size, draw
-from thinwood._experiments.folder import (
-    Folder,
-    Outcome,
-    Reproduction,
-    Run,
-    generator_for,
-    with_mean,
-)
-from thinwood._experiments.measuring import (
-    TrainedPool,
-    choices_of,
-    pool_for,
-    vote_errors,
-    vote_shares,
-)
-from thinwood._experiments.pools import new_pool
+from thinwood._experiments.folder import Folder, Outcome, Reproduction, Run, with_mean
+from thinwood._experiments.measuring import TrainedPool
 from thinwood._files.output import check_folder
 from thinwood._utils.arrays import Array, Ints, mean_defined
 from thinwood._utils.errors import unknown_name
@@ -69,12 +56,10 @@ class Setting(NamedTuple):
     pool_size: int = 200
 
 
-def reproduce_walsh(
-    request: Reproduction, settings: Sequence[Setting], fresh_bayes: bool
-) -> Outcome:
+def reproduce_walsh(request: Reproduction, settings: list[Setting], fresh_bayes: bool) -> Outcome:
     out, data_dir, names, repeats, added, formats, seed, n_jobs, notify = request
     check_folder(out)
-    datasets = load_problems(names, data_dir, notify)
+    datasets = _load_problems(names, data_dir, notify)
     folder = Folder(out, {"experiment": "walsh", "seed": seed}, datasets, formats)
     jobs = [Run(d.name, "stand-in", partial(_stand_in_labels, d, seed), len(d.y)) for d in datasets]
     stand_ins = folder.complete(jobs, "Stand-in Bayes labels", n_jobs).groupby("dataset")["label"]
@@ -88,16 +73,29 @@ def reproduce_walsh(
         work = partial(_run, data, labels, methods, setting, repeat, seed)
         runs.append(Run(data.name, key, work, len(methods) * len(SIZES[setting.pool_size])))
     results = folder.complete(runs, "Runs", n_jobs)
-    folder.write_results(results.drop(columns=added_error.EQUATION_COLUMNS, errors="ignore"))
+    folder.write_results(results.drop(columns=list(added_error.COLUMNS), errors="ignore"))
 
     bayes = None
     if fresh_bayes:
         jobs = [Run(data.name, "bayes", partial(_bayes_error, data, seed), 1) for data in datasets]
         bayes = 100 * folder.complete(jobs, "Bayes estimates", n_jobs).set_index("dataset")["error"]
-    table = table_2(results, datasets, bayes)
-    write_all(folder, results, table, bayes, seed)
+    table = _table_2(results, datasets, bayes)
+    folder.write("table-1.csv", added_error.table_1(seed))
+    folder.write("table-2.csv", table.round(3).reset_index())
+    equations = with_mean(added_error.equation_table(results.query(_MAIN)))
+    folder.write("equations.csv", equations.round(3).reset_index())
+    folder.write("boundary.csv", simulated := added_error.simulate_added_error(seed))
+    folder.draw("boundary", added_error.boundary_figure(simulated))
+    folder.draw("figure-1", added_error.figure_1(seed))
+    percent = results.copy()
+    percent[["error", "bias", "variance"]] *= 100
+    of_200 = percent.query("pool_size == 200")
+    folder.draw("figure-2", _figure_2(of_200.query("train_percent == 50"), bayes))
+    folder.draw("figure-3", _figure_3(percent.query(_MAIN)))
+    folder.draw("figure-4", _figure_4(of_200.query("nodes == 2"), bayes))
+
     title = f"Table II: test error in percent at 80 of 200 networks, 2 nodes; repeats: {repeats}"
-    return folder.outcome(title, table, findings(results))
+    return folder.outcome(title, table, _findings(results))
 
 
 def _methods_for(pool_size: int) -> dict[str, Method]:
@@ -113,15 +111,13 @@ def _run(
     repeat: int,
     seed: int,
 ) -> pd.DataFrame:
-    rng = generator_for(seed, dataset.name, repeat)
+    rng = dataset.generator(seed, repeat)
     n_training = len(dataset.y) * setting.train_percent // 100
     training, testing = np.split(rng.permutation(len(dataset.y)), [n_training])
-    model = new_pool(
-        "mlp", setting.pool_size, [], int(rng.integers(2**31)), hidden_nodes=setting.nodes
-    )
-    pool = TrainedPool(model, dataset, training)
-    pruning_pool = pool_for(pool.on(training), None, seed)  # the paper prunes on training rows
-    test = pool.on(testing)
+    n_members, pool_seed = setting.pool_size, int(rng.integers(2**31))
+    pool = TrainedPool(dataset, training, "mlp", n_members, pool_seed, hidden_nodes=setting.nodes)
+    # The paper prunes on the training rows.
+    pruning_pool, test = measuring.pool_for(pool.on(training), None, seed), pool.on(testing)
     labels, y, sizes = test.labels, test.target, SIZES[setting.pool_size]
     # A member that is right on every row has no correlation with another, and is left out.
     correlations = analysis.diversity(labels, y, "correlation")
@@ -129,11 +125,10 @@ def _run(
 
     records, w2p_votes = [], dict[int, Array]()
     for name, method in methods.items():
-        choices = choices_of(method, pruning_pool, sizes)
-        shares = vote_shares(test, choices).round(12)
-        for size, choice, share, error in zip(
-            sizes, choices, shares, vote_errors(shares, y), strict=True
-        ):
+        choices = measuring.choices_of(method, pruning_pool, sizes)
+        shares = measuring.vote_shares(test, choices).round(12)
+        errors = measuring.vote_errors(shares, y)
+        for size, choice, share, error in zip(sizes, choices, shares, errors, strict=True):
             vote = share.argmax(axis=1)
             parts = analysis.bias_variance(labels[:, choice.members], y, bayes[testing])
             figures = {
@@ -147,9 +142,8 @@ def _run(
             labelled = {"repeat": repeat, "method": name, "size": size, "error": error}
             records.append({**labelled, **figures, **setting._asdict()})
     rarer = int(np.bincount(dataset.y).argmin())
-    records[0] |= added_error.measure_equations(
-        labels, y, bayes[testing], rarer
-    )  # which are of the whole pool
+    # These measures are of the whole pool, so the first record alone has them.
+    records[0] |= added_error.measure_equations(labels, y, bayes[testing], rarer)
     return pd.DataFrame(records)
 
 
@@ -165,7 +159,7 @@ def _bayes_error(dataset: ExperimentData, seed: int) -> pd.DataFrame:
     return pd.DataFrame([{"error": estimate.error, "degree": estimate.degree, "C": estimate.C}])
 
 
-def load_problems(
+def _load_problems(
     names: list[str] | None, data_dir: Path | None, notify: Callable[[str], None]
 ) -> list[ExperimentData]:
     """Loads problems by the paper's name or by that of their source, such as iris2 or iris."""
@@ -173,13 +167,9 @@ def load_problems(
     for name in names or ():
         if name not in problems and name not in problems.values():
             raise unknown_name("data set", name, problems.values())
-    sources = [
-        source for source, name in problems.items() if not names or {source, name} & {*names}
-    ]
-    ids = {
-        source: None if pd.isna(data_id) else int(data_id)
-        for source, data_id in zip(TABLE_II["source"], TABLE_II["openml_id"], strict=True)
-    }
+    wanted = set(names or problems)
+    sources = [source for source, name in problems.items() if wanted & {source, name}]
+    ids = TABLE_II.set_index("source")["openml_id"].dropna().astype(int).to_dict()
     datasets = load_all(sources, ids, data_dir, "walsh", notify)
     for dataset in datasets:
         if len(dataset.y) != (printed := TABLE_II["rows"][problems[dataset.name]]):
@@ -199,7 +189,7 @@ def _two_class_problem(dataset: ExperimentData, name: str) -> ExperimentData:
     return replace(dataset, name=name, X=X, y=y, columns=list(table), nominal=[])
 
 
-def table_2(
+def _table_2(
     results: pd.DataFrame, datasets: Sequence[ExperimentData], bayes: pd.Series | None
 ) -> pd.DataFrame:
     names = pd.Index([dataset.name for dataset in datasets], name="dataset")
@@ -215,15 +205,14 @@ def table_2(
         "w2p": errors["w2p"],
         "paper NT": TABLE_II["threshold"],
         "NT": at_80.groupby("dataset")["threshold"].mean(),
-        **{method: errors[method] for method in ("w1p", "mdp", "rep", "obp", "unp")},
-        **{method: errors[method] for method in _rivals(results)[len(_RIVALS) :]},
+        **errors[list(dict.fromkeys(["w1p", "mdp", "rep", "obp", *_rivals(results)]))],
     }
     table = with_mean(pd.DataFrame(columns, index=names))
     counts = table.loc[names, ["rows", "features"]].astype("Int64")
     return table.assign(rows=counts["rows"], features=counts["features"])
 
 
-def findings(results: pd.DataFrame) -> list[str]:
+def _findings(results: pd.DataFrame) -> list[str]:
     at_80 = results.query(f"{_MAIN} and size == 80")
     lines = ["p1 is the share of the rarer class, and NT is W2P's mean threshold."]
     lines += [f"{method} minus w2p at 80: {_gap(at_80, method)}" for method in _rivals(results)]
@@ -249,35 +238,13 @@ def findings(results: pd.DataFrame) -> list[str]:
     differs = at_80.query("method == 'mdp'")["mcnemar_p"] < 0.05
     significant = differs.groupby(at_80["dataset"]).mean()
     most = f", most often on {significant.idxmax()} ({significant.max():.0%})"
-    where = most if significant.any() else ""
-    lines.append(
-        f"McNemar's test separates w2p from mdp in {significant.mean():.0%} of runs{where}"
-    )
+    separates = f"McNemar's test separates w2p from mdp in {significant.mean():.0%} of runs"
+    lines.append(separates + most if significant.any() else separates)
     for nodes, runs in results.query("nodes != 2 and size == 80").groupby("nodes"):
         lines.append(f"mdp minus w2p at 80 with {nodes} nodes: {_gap(runs, 'mdp')}")
     if len(small := results.query("pool_size == 100 and size == 35")):
         lines.append(f"mdp minus w2p at 35 of 100: {_gap(small, 'mdp')}")
     return lines
-
-
-def write_all(
-    folder: Folder, results: pd.DataFrame, table: pd.DataFrame, bayes: pd.Series | None, seed: int
-) -> None:
-    folder.write("table-1.csv", added_error.table_1(seed))
-    folder.write("table-2.csv", table.round(3).reset_index())
-    equations = with_mean(added_error.equation_table(results.query(_MAIN)))
-    folder.write("equations.csv", equations.round(3).reset_index())
-    folder.write("boundary.csv", simulated := added_error.simulate_added_error(seed))
-    folder.draw("boundary", added_error.boundary_figure(simulated))
-    folder.draw("figure-1", added_error.figure_1(seed))
-    mean = (TABLE_II["bayes"] if bayes is None else bayes)[results["dataset"].unique()].mean()
-    whose = "the paper's" if bayes is None else "our"
-    floor = f"(a) W2P minus {whose} Bayes estimate", mean
-    percent = results.copy()
-    percent[["error", "bias", "variance"]] *= 100
-    _figure_2(folder, percent.query("train_percent == 50 and pool_size == 200"), floor)
-    _figure_3(folder, percent.query(_MAIN))
-    _figure_4(folder, percent.query("nodes == 2 and pool_size == 200"), floor)
 
 
 def _rivals(results: pd.DataFrame) -> list[str]:
@@ -300,45 +267,47 @@ def _lines(results: pd.DataFrame, method: str, by: str, values: str = "error") -
     return by_size(results[results["method"] == method], by, values)
 
 
-def _figure_2(folder: Folder, results: pd.DataFrame, floor: tuple[str, float]) -> None:
+def _above_bayes(results: pd.DataFrame, by: str, bayes: pd.Series | None) -> Panel:
+    mean = (TABLE_II["bayes"] if bayes is None else bayes)[results["dataset"].unique()].mean()
+    whose = "the paper's" if bayes is None else "our"
+    gap = _lines(results, "w2p", by) - mean
+    return Panel(f"(a) W2P minus {whose} Bayes estimate", "error, points", gap)
+
+
+def _figure_2(results: pd.DataFrame, bayes: pd.Series | None) -> Figure:
     results = results.assign(nodes=results["nodes"].map("{} nodes".format))
-    w2p = _lines(results, "w2p", "nodes")
-    title, bayes_error = floor
-    panels = [Panel(title, "error, points", w2p - bayes_error)]
+    panels = [_above_bayes(results, "nodes", bayes)]
     for at, method in enumerate(_rivals(results)):
         name = f"({'bcdef'[at]}) {method.upper()}" if method in _RIVALS else method
-        gap = _lines(results, method, "nodes") - w2p
+        gap = _lines(results, method, "nodes") - _lines(results, "w2p", "nodes")
         panels.append(Panel(f"{name} minus W2P", "error, points", gap, True))
-    folder.draw("figure-2", draw(f"50/50 split; {_extent(results)}", panels, 3, "networks"))
+    return draw(f"50/50 split; {_extent(results)}", panels, 3, "networks")
 
 
-def _figure_3(folder: Folder, results: pd.DataFrame) -> None:
+def _figure_3(results: pd.DataFrame) -> Figure:
     name = "ion" if (results["dataset"] == "ion").any() else results["dataset"].iloc[0]
     shown = results[(results["dataset"] == name) & results["method"].isin(["w2p", "mdp", "unp"])]
+    lines = partial(by_size, shown, "method")
     panels = [
-        Panel(title, label, by_size(shown, "method", values))
-        for title, label, values in (
-            ("(a) Test error", "%", "error"),
-            ("(b) Mean correlation between members", "correlation", "correlation"),
-            ("(c) Bias", "%", "bias"),
-            ("(d) Variance", "%", "variance"),
-        )
+        Panel("(a) Test error", "%", lines("error")),
+        Panel("(b) Mean correlation between members", "correlation", lines("correlation")),
+        Panel("(c) Bias", "%", lines("bias")),
+        Panel("(d) Variance", "%", lines("variance")),
     ]
-    folder.draw("figure-3", draw(f"{name}, 2 nodes; {_extent(shown)}", panels, 2, "networks"))
+    return draw(f"{name}, 2 nodes; {_extent(shown)}", panels, 2, "networks")
 
 
-def _figure_4(folder: Folder, results: pd.DataFrame, floor: tuple[str, float]) -> None:
+def _figure_4(results: pd.DataFrame, bayes: pd.Series | None) -> Figure:
     results = results.sort_values("train_percent", kind="stable")
     results = results.assign(split=results["train_percent"].map(lambda p: f"{p}/{100 - p} split"))
     # The runs that a released version saved lack some AUCs.
     run = [results[column] for column in ("dataset", "repeat", "split")]
     paired = results[results["auc"].notna().groupby(run).transform("all")]
-    title, bayes_error = floor
-    panels = [Panel(title, "error, points", _lines(results, "w2p", "split") - bayes_error)]
+    panels = [_above_bayes(results, "split", bayes)]
     for method in dict.fromkeys(["mdp", *_rivals(results)]) if len(paired) else ["mdp"]:
         shown = results if method == "mdp" else paired
         name = method.upper() if method in _RIVALS else method
         title = "(b) W2P minus MDP" if method == "mdp" else f"W2P minus {name}"
         gap = _lines(shown, "w2p", "split", "auc") - _lines(shown, method, "split", "auc")
         panels.append(Panel(title, "area under the ROC curve", gap, True))
-    folder.draw("figure-4", draw(f"2 nodes; {_extent(results)}", panels, 3, "networks"))
+    return draw(f"2 nodes; {_extent(results)}", panels, 3, "networks")

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, LogLocator, NullLocator, StrMethodFormatter
 
-from thinwood._report import wording
-from thinwood._report.summary import Diagnostics, Summary
+from thinwood._report import text
+from thinwood._report.diagnostics import Calibration
+from thinwood._report.summary import Summary
 
 _RESULT, _ARBITRARY, _INK = "#1b6b4a", "#b45309", "#374151"
 
@@ -21,25 +22,22 @@ def draw_curves(figure: Figure, summary: Summary, tables: Mapping[str, pd.DataFr
     for position, (metric, table) in enumerate(tables.items(), start=1):
         _draw_panel(figure.add_subplot(1, len(tables), position), summary, metric, table)
     handles, labels = figure.axes[0].get_legend_handles_labels()
-    legend = figure.legend(
-        handles, labels, loc="outside lower center", ncols=len(labels), frameon=False, fontsize=9
-    )
+    style = {"ncols": len(labels), "frameon": False, "fontsize": 9}
+    legend = figure.legend(handles, labels, loc="outside lower center", **style)
     for label in legend.get_texts():
         label.set_parse_math(False)
     return figure
 
 
-def draw_calibration(figure: Figure, summary: Summary, diagnostics: Diagnostics) -> Figure:
-    assert diagnostics.calibration is not None
-    figure.set_size_inches(4.6, 3.7)
-    figure.set_layout_engine("constrained")
-    axes, has_labels = figure.add_subplot(), any(change.rows for change in diagnostics.by_class)
-    lines = zip(diagnostics.calibration, wording.sides(summary), ("#9ca3af", _RESULT), strict=False)
+def draw_calibration(calibration: Calibration, summary: Summary, has_labels: bool) -> Figure:
+    figure = Figure(figsize=(4.6, 3.7), layout="constrained")
+    axes = figure.add_subplot()
+    lines = zip(calibration.lines, text.sides(summary), ("#9ca3af", _RESULT), strict=False)
     for line, name, colour in list(lines)[not has_labels :]:
-        axes.plot(line.predicted, line.observed, "o-", color=colour, ms=4, lw=1.4, label=name)
+        axes.plot(*line, "o-", color=colour, ms=4, lw=1.4, label=name)
     diagonal = "perfect calibration" if has_labels else "equal"
     axes.plot([0, 1], [0, 1], ":", color=_INK, lw=1, label=diagonal)
-    axes.set_xlabel(f"predicted probability of {diagnostics.calibrated}", parse_math=False)
+    axes.set_xlabel(f"predicted probability of {calibration.subject}", parse_math=False)
     axes.set_ylabel("share observed" if has_labels else "the original's probability")
     axes.legend(frameon=False, fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
@@ -49,30 +47,28 @@ def draw_calibration(figure: Figure, summary: Summary, diagnostics: Diagnostics)
 
 def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) -> None:
     size, score, whole = table["size"], table["score"], table["whole"].iloc[0]
-    band, line, scores = "95% interval", wording.sides(summary)[2], summary.scores[metric]
+    (original, result, baseline), scores = text.sides(summary), summary.scores[metric]
     sign, margin = -1 if scores.higher_is_better else 1, table["loss_high"] - table["loss_low"]
     low, high = (score + sign * (table[end] - table["loss"]) for end in ("loss_low", "loss_high"))
     if (margin > 0).any():
-        axes.fill_between(size, low, high, color=_RESULT, alpha=0.15, lw=0, label=band)
-    axes.plot(size, score, color=_RESULT, lw=1.8, label=wording.sides(summary)[1])
-    axes.plot(size, table["arbitrary"], "--", color=_ARBITRARY, lw=1.3, label=line)
-    axes.axhline(whole, color=_INK, lw=1, label=wording.sides(summary)[0])
+        axes.fill_between(size, low, high, color=_RESULT, alpha=0.15, lw=0, label="95% interval")
+    axes.plot(size, score, color=_RESULT, lw=1.8, label=result)
+    axes.plot(size, table["arbitrary"], "--", color=_ARBITRARY, lw=1.3, label=baseline)
+    axes.axhline(whole, color=_INK, lw=1, label=original)
     shown = [whole]
-    limit, called = (
-        (summary.tolerance, "tolerance") if summary.is_labelled else (summary.max_changed, "limit")
-    )
+    limit = summary.tolerance if summary.is_labelled else summary.max_changed
     if metric == summary.metric and limit is not None:
         shown.append(whole + sign * limit)
+        called = "tolerance" if summary.is_labelled else "limit"
         axes.axhline(shown[-1], color=_INK, lw=1, linestyle=":", label=called)
-    returned = (
-        min(summary.size, summary.after.nodes or 0) if summary.unit == "nodes" else summary.size
-    )
+    in_nodes = summary.unit == "nodes"
+    returned = min(summary.size, summary.after.nodes or 0) if in_nodes else summary.size
     axes.plot(returned, scores.kept, "o", color=_RESULT, ms=8, mec="white", label="chosen size")
 
     # The smallest ensembles are far worse than the rest, and would flatten them.
     near = table[size >= min(returned / 4, size.max() / 8)]
-    baseline = near["arbitrary"][-1:] if summary.unit == "nodes" else near["arbitrary"]
-    spans = [low[near.index], high[near.index], near["score"], baseline, shown]
+    arbitrary = near["arbitrary"][-1:] if in_nodes else near["arbitrary"]
+    spans = [low[near.index], high[near.index], near["score"], arbitrary, shown]
     values = np.concatenate([np.asarray(span, float) for span in spans])
     values = values[np.isfinite(values)]
     if len(values) and np.ptp(values):
@@ -82,15 +78,14 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) 
     axes.set_xlim(near["size"].min() / 1.1, size.max() * 1.1)
     doublings = 2 ** np.arange(int(np.log2(size.max())) + 1)
     ticks = np.append(doublings[doublings < size.max() / 1.4], size.max())
-    round_numbers = LogLocator(subs=(1, 2, 5))
-    by_members = FixedLocator(ticks.tolist())
-    axes.xaxis.set_major_locator(by_members if summary.unit == "members" else round_numbers)
+    locator = LogLocator(subs=(1, 2, 5)) if in_nodes else FixedLocator(ticks.tolist())
+    axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.xaxis.set_minor_locator(NullLocator())
-    unit = "node" if summary.unit == "nodes" else summary.words.member
+    unit = "node" if in_nodes else summary.words.member
     axes.set_xlabel("steps" if summary.method == "greedy" else f"{unit}s kept")
     better = "higher" if scores.higher_is_better else "lower"
-    name = wording.score_name(summary, metric)
+    name = text.score_names(summary)[metric]
     axes.set_title(f"{name} ({better} is better)", fontsize=10, loc="left", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)

@@ -4,9 +4,7 @@ import io
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -14,13 +12,13 @@ import pandas as pd
 from sklearn.utils.validation import has_fit_parameter
 
 from thinwood._data.dataset import Dataset
-from thinwood._data.plan import Plan
 from thinwood._files.base import JOBLIB, Format
 from thinwood._metrics.base import Targets
 from thinwood._models.registry import count_nodes
 from thinwood._pool.sample import Block, Sample
-from thinwood._report.summarise import by_class
-from thinwood._report.summary import Calibration, Diagnostics, Member, Retrained, Timing
+from thinwood._report.summarise import by_class, class_names
+from thinwood._report.summary import ClassChange
+from thinwood._search.comparison import Comparison
 from thinwood._search.curve import Curve
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
@@ -33,6 +31,31 @@ _ROWS_FOR_MEMBERS = 4000
 _MOST_MEMBERS_DESCRIBED = 5000  # as that compares every pair
 
 
+class Calibration(NamedTuple):
+    """The lines of a calibration chart, for the original and for the result."""
+
+    subject: str  # whose probability is drawn
+    lines: list[Floats]  # (2, bins): the mean probability, and the share observed
+
+
+class Members(NamedTuple):
+    """Pairs of a member's accuracy or RMSE alone, and its mean distance from the others."""
+
+    each: list[tuple[float, float]]  # of those kept
+    kept: tuple[float, float]  # the means over those
+    pool: tuple[float, float]  # and over all
+
+
+class Diagnostics(NamedTuple):
+    """What a report adds to a summary."""
+
+    by_class: list[ClassChange]
+    calibration: Calibration | None
+    members: Members | None
+    times: list[dict[str, float]]  # of the original and of the result, in seconds by action
+    retrained: dict[str, float] | None  # the scores of a model that is fitted again, as small
+
+
 def curve_table(curve: Curve) -> pd.DataFrame:
     (low, high), kept, arbitrary = curve.interval(), curve.kept[:, 0], curve.arbitrary[:, 0]
     scores = {"score": kept, "whole": curve.whole[0], "arbitrary": arbitrary}
@@ -40,39 +63,36 @@ def curve_table(curve: Curve) -> pd.DataFrame:
     return pd.DataFrame({"size": curve.sizes, **scores, **losses})
 
 
-def diagnose(result: SearchResult) -> Diagnostics:
-    data, diagnostics = result.data, _about_classes(result)
+def diagnose(result: SearchResult, smaller: Any) -> Diagnostics:
+    """Returns what a report adds. `smaller` is the model built from the result, if there is one."""
+    data, comparison = result.data, result.measure().comparison
+    labels, times, retrained = class_names(data), [], None
+    has_probabilities, members = labels and data.task.has_probabilities, _members(result)
+    calibration = _calibration(comparison, labels) if has_probabilities else None
+    if smaller is not None and not result.candidate.is_whole:
+        if data.file_format.runs_here:  # the times of the Python model say nothing of source code
+            models = data.model.snapshot(), smaller
+            times = [_times(model, data.verifier.X, data.file_format) for model in models]
+        retrained = _retrained(result, smaller)
+    return Diagnostics(by_class(comparison, labels), calibration, members, times, retrained)
+
+
+def _members(result: SearchResult) -> Members | None:
+    data = result.data
     # New trees and rounds have no score alone.
     if result.goal.distils or data.combiner.has_rounds or (data.seen and _are_dependent(data)):
-        return diagnostics
+        return None
     if not isinstance(result.candidate, Subset) or data.sample.n_members > _MOST_MEMBERS_DESCRIBED:
-        return diagnostics
+        return None
     kept = result.candidate.choice.members
     scores, distances = _members_alone(data.scored, data.transform_output)
     np.fill_diagonal(distances, np.nan)
     among_kept = distances[np.ix_(kept, kept)]
-    return replace(
-        diagnostics,
-        members=[
-            Member(scores[m], mean_defined(row)) for m, row in zip(kept, among_kept, strict=True)
-        ],
-        kept=Member(mean_defined(scores[kept]), mean_defined(among_kept)),
-        pool=Member(mean_defined(scores), mean_defined(distances)),
+    return Members(
+        list(zip(scores[kept], map(mean_defined, among_kept), strict=True)),
+        (mean_defined(scores[kept]), mean_defined(among_kept)),
+        (mean_defined(scores), mean_defined(distances)),
     )
-
-
-def with_models(diagnostics: Diagnostics, result: SearchResult, smaller: Any) -> Diagnostics:
-    """Adds the times of both models, and the scores of one that is retrained to the same size."""
-    if result.candidate.is_whole:  # there is nothing to set beside it
-        return diagnostics
-    data, timings = result.data, None
-    if data.file_format.runs_here:  # the times of the Python model say nothing of source code
-        time = partial(_timing, rows=data.verifier.X, format=data.file_format)
-        timings = time(data.model.snapshot()), time(smaller)
-    params = {"n_estimators": (n_trees := result.candidate.n_members)}
-    if result.goal.distils:
-        params["max_leaf_nodes"] = max(((count_nodes(smaller) or 0) // n_trees + 1) // 2, 2)
-    return replace(diagnostics, timings=timings, retrained=_retrained(result.plan, params))
 
 
 def _are_dependent(data: Dataset) -> bool:
@@ -80,19 +100,23 @@ def _are_dependent(data: Dataset) -> bool:
     return data.validation is None and (data.is_in_time_order or data.near_copies is not None)
 
 
-def _timing(model: Any, rows: Any, format: Format) -> Timing:
-    load = None
+def _times(model: Any, rows: Any, format: Format) -> dict[str, float]:
+    times = {}
     if format is JOBLIB:
         with suppress(pickle.PicklingError, AttributeError, TypeError):
             saved = JOBLIB.dump(model)
-            load = median_seconds(lambda: joblib.load(io.BytesIO(saved)))
-    batch, one_row = (format.timed_call(model, part) for part in (rows, take_rows(rows, slice(1))))
-    return Timing(load, median_seconds(batch), count_rows(rows), median_seconds(one_row))
+            times["Load time"] = median_seconds(lambda: joblib.load(io.BytesIO(saved)))
+    times[f"Predict {count_rows(rows):,} rows"] = median_seconds(format.timed_call(model, rows))
+    times["Predict one row"] = median_seconds(format.timed_call(model, take_rows(rows, slice(1))))
+    return times
 
 
-def _retrained(plan: Plan, params: dict[str, int]) -> Retrained | None:
+def _retrained(result: SearchResult, smaller: Any) -> dict[str, float] | None:
     """Scores what people do instead: they fit the same kind of model again, just as small."""
-    data, sample, ensemble = plan.data, plan.data.sample, plan.data.model.adapter.estimator
+    data, sample, ensemble = result.data, result.data.sample, result.data.model.adapter.estimator
+    params = {"n_estimators": (n_trees := result.candidate.n_members)}
+    if result.goal.distils:
+        params["max_leaf_nodes"] = max(((count_nodes(smaller) or 0) // n_trees + 1) // 2, 2)
     if (
         not (data.seen and sample.is_labelled and data.scored.is_labelled)
         or _are_dependent(data)
@@ -106,8 +130,8 @@ def _retrained(plan: Plan, params: dict[str, int]) -> Retrained | None:
         return None
 
     def predictions(train: Ints, X_test: Any) -> Floats:
-        X, weight, classes = take_rows(data.X, train), plan.facts.training_weight, data.task.classes
-        rival = data.model.refitted(X, sample.target[train], weight[train], **params)
+        y, weight, classes = sample.target, result.plan.facts.training_weight, data.task.classes
+        rival = data.model.refitted(take_rows(data.X, train), y[train], weight[train], **params)
         X_test = check_table(data.model.transform(X_test))
         if classes is None:
             return np.asarray(rival.predict(X_test)[:, None])
@@ -122,34 +146,22 @@ def _retrained(plan: Plan, params: dict[str, int]) -> Retrained | None:
         y_pred = np.vstack([predictions(train, take_rows(data.X, test)) for train, test in folds])
     targets = Targets.whole(data.scored.target[rows], data.scored.weight[rows])
     y_pred = data.transform_output(y_pred[None])
-    scores = {metric.name: float(metric.score(targets, y_pred)[0]) for metric in data.metrics}
-    return Retrained(scores, cross_validated=data.validation is None)
+    return {metric.name: float(metric.score(targets, y_pred)[0]) for metric in data.metrics}
 
 
-def _about_classes(result: SearchResult) -> Diagnostics:
-    classes = result.data.task.classes
-    if classes is None:
-        return Diagnostics(True, [], None)
-    comparison = result.measure().comparison
-    labels, target = [str(label) for label in classes], comparison.rows.target
-    if not result.data.task.has_probabilities:
-        return Diagnostics(False, by_class(comparison, labels), None)
-    y_true = comparison.reference if target is None else np.eye(len(classes))[target]
-    code = comparison.decision.positive
-    is_one_class = len(classes) == 2 or comparison.decision.is_named
-    lines = []
+def _calibration(comparison: Comparison, labels: list[str]) -> Calibration:
+    """Without labels, the original's probability stands in for the share observed."""
+    target, weight = comparison.rows.target, comparison.rows.weight
+    y_true = comparison.reference if target is None else np.eye(len(labels))[target]
+    code, lines = comparison.decision.positive, []
+    is_one_class = len(labels) == 2 or comparison.decision.is_named
     for y_pred in comparison.both:
-        codes = np.arange(len(y_pred)), code if is_one_class else y_pred.argmax(axis=1)
-        lines.append(_calibration(y_pred[codes], y_true[codes], comparison.rows.weight))
-    name = repr(labels[code]) if is_one_class else "the likeliest class"
-    return Diagnostics(False, by_class(comparison, labels), (lines[0], lines[1]), name)
-
-
-def _calibration(y_prob: Floats, y_true: Floats, weight: Floats) -> Calibration:
-    bins = np.minimum(y_prob * _BINS, _BINS - 1).astype(np.int64).clip(0)
-    shown = np.bincount(bins) >= min(_FEWEST_IN_A_BIN, len(bins) / _BINS)
-    totals, *sums = (np.bincount(bins, weight * term)[shown] for term in (1, y_prob, y_true))
-    return Calibration(*((total / totals).tolist() for total in sums))
+        cells = np.arange(len(y_pred)), code if is_one_class else y_pred.argmax(axis=1)
+        bins = np.minimum(y_pred[cells] * _BINS, _BINS - 1).astype(np.int64).clip(0)
+        shown = np.bincount(bins) >= min(_FEWEST_IN_A_BIN, len(bins) / _BINS)
+        sums = [np.bincount(bins, weight * y[cells])[shown] for y in (y_pred, y_true)]
+        lines.append(sums / np.bincount(bins, weight)[shown])
+    return Calibration(repr(labels[code]) if is_one_class else "the likeliest class", lines)
 
 
 def _members_alone(scored: Sample, transform: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
@@ -166,10 +178,8 @@ def _members_alone(scored: Sample, transform: Callable[[Floats], Floats]) -> tup
         if regression:
             errors = (transform(block.outputs)[..., 0] - block.target) * counts
             squares = (errors**2 * block.weight) @ counts.T
-            pairs, alone = (
-                squares + squares.T - 2 * (errors * block.weight) @ errors.T,
-                np.diag(squares),
-            )
+            pairs = squares + squares.T - 2 * (errors * block.weight) @ errors.T
+            alone = np.diag(squares)
         else:
             y_pred = block.outputs.argmax(axis=-1)
             votes = ((y_pred == code) * counts for code in np.unique(y_pred))

@@ -18,7 +18,7 @@ _NO_ESTIMATE = (
     "only"
 )
 
-_OF_THE_MODEL = {
+WORDING = {
     # Why labels cannot judge a model, or would give another one.
     "calibrated": "its probabilities were calibrated",
     "custom_objective": "its objective is a custom one",
@@ -58,9 +58,6 @@ _OF_THE_MODEL = {
     "trees_are_summed": (
         "Its trees are terms of one sum, so they cannot be pruned or read one by one."
     ),
-}
-
-_OF_THE_ROWS = {
     # Why rows are training rows or unseen ones.
     "declared": "you said so",
     "just_fitted": "the model was just fitted on them",
@@ -115,9 +112,7 @@ _OF_THE_ROWS = {
     "copy_of_target": "a copy of the target",
     "error_of_column": "the {error} of {column!r}",
     "error_of_some_model": "the error of some model",
-}
-
-_OF_THE_DATA = {
+    # What became of the labels, the validation rows and the columns.
     "labels_unused": "The {prefix}labels are not used, as {why}.",
     "labels_cannot_score": (
         "A {keyword} needs labels to score by, and {why}. Instead, limit the share of changed "
@@ -155,9 +150,6 @@ _OF_THE_DATA = {
     "leak": "The column {column!r} is {what}, and so no prediction.",
     "leak_left_out": "{leak} It was left out.",
     "leaks_in_partitions": "{leaks} Leave out what is no member.",
-}
-
-_OF_WHAT_IS_LEARNT = {
     # Why the original is imitated.
     "no_labels": "there are no labels",
     "only_changes_limited": "only changes are limited",
@@ -173,9 +165,6 @@ _OF_WHAT_IS_LEARNT = {
     "labels_harm_unseen": (
         "Caution: labels give another model, as {why}. Only validation rows can show the harm."
     ),
-}
-
-_OF_THE_RESAMPLING = {
     # Why there is no estimate.
     "too_few_rows": "there are too few rows to hold any out",
     "many_near_copies": "many rows {how}",
@@ -220,9 +209,6 @@ _OF_THE_RESAMPLING = {
     "leave_cv_out": "Leave cv out. Or pass later rows",
     "declare_rows": _DECLARE,
     "declare_training_rows": f"Set rows to 'training' if they did. {_DECLARE}",
-}
-
-_OF_THE_SEARCH = {
     # Why the original comes back.
     "nothing_dropped": "nothing had to be dropped",
     "within_budget": "it is within the budget as it is",
@@ -251,15 +237,6 @@ _OF_THE_SEARCH = {
     "large_drawn_losses": f"It loses {{losses}}{BY_ITS_PROBABILITIES}.",
     "loss_in": "{loss:.2f} in {name}",
 }
-
-WORDING = (
-    _OF_THE_MODEL
-    | _OF_THE_ROWS
-    | _OF_THE_DATA
-    | _OF_WHAT_IS_LEARNT
-    | _OF_THE_RESAMPLING
-    | _OF_THE_SEARCH
-)
 
 
 def words(finding: Finding) -> str:

@@ -2,34 +2,38 @@
 
 import base64
 import io
-from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import jinja2
 import pandas as pd
 
-from thinwood._report import text, wording
-from thinwood._report.summary import Diagnostics, Summary
+from thinwood._report import text
+from thinwood._report.diagnostics import Diagnostics
+from thinwood._report.summary import Summary
 from thinwood._utils.errors import byte_size, duration
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("thinwood._report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals["text"] = text
+_TEMPLATES.filters["score"] = text.score
 
-def render_page(
-    summary: Summary, tables: Mapping[str, pd.DataFrame], diagnostics: Diagnostics
-) -> str:
+
+def render_page(summary: Summary, tables: dict[str, pd.DataFrame], diagnostics: Diagnostics) -> str:
     from matplotlib.figure import Figure
 
     from thinwood._report.chart import draw_calibration, draw_curves
 
-    calibration = diagnostics.calibration and draw_calibration(Figure(), summary, diagnostics)
-    page = _templates().get_template("page.html")
-    return page.render(
-        summary=summary,
-        diagnostics=diagnostics,
-        chart=_image(draw_curves(Figure(), summary, tables)),
-        calibration=_image(calibration) if calibration else None,
-        costs=_costs(summary, diagnostics),
-    )
+    images = {"curves": _image(draw_curves(Figure(), summary, tables))}
+    if calibration := diagnostics.calibration:
+        has_labels = any(change.rows for change in diagnostics.by_class)
+        images["calibration"] = _image(draw_calibration(calibration, summary, has_labels))
+    page, costs = _TEMPLATES.get_template("page.html"), _costs(summary, diagnostics.times)
+    return page.render(summary=summary, diagnostics=diagnostics, costs=costs, images=images)
 
 
 def _image(figure: Any) -> str:
@@ -40,40 +44,18 @@ def _image(figure: Any) -> str:
 
 
 def render_card(summary: Summary, latency: tuple[float, float] | None) -> str:
-    card = _templates().get_template("card.html")
-    tables = text.tables(summary, latency)
-    return card.render(summary=summary, tables=tables, footer=text.footer(summary))
+    return _TEMPLATES.get_template("card.html").render(summary=summary, latency=latency)
 
 
-def _costs(summary: Summary, diagnostics: Diagnostics) -> list[tuple[str, str, str, str]]:
+def _costs(summary: Summary, times: list[dict[str, float]]) -> list[tuple[str, str, str, str]]:
     """Returns rows of a label, the cost before and after, and their ratio."""
     before, after, count = summary.before, summary.after, "{:,}".format
-    lines = [
+    lines: list[tuple[str, Any, Any, Any]] = [
         (f"{summary.words.member.capitalize()}s", before.members, after.members, count),
         ("Nodes", before.nodes, after.nodes, count),
         (f"Size as {summary.words.size_of}", before.bytes, after.bytes, byte_size),
     ]
-    cells = [(label, show(a), show(b), f"{a / b:.1f}x") for label, a, b, show in lines if a and b]
-    if diagnostics.timings is not None:
-        slow, fast = diagnostics.timings
-        times = [
-            ("Load time", slow.load, fast.load),
-            (f"Predict {slow.batch_rows:,} rows", slow.batch, fast.batch),
-            ("Predict one row", slow.one_row, fast.one_row),
-        ]
-        cells += [(n, duration(a), duration(b), f"{a / b:.1f}x") for n, a, b in times if a and b]
-    return cells
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("thinwood._report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals |= {"wording": wording, "text": text}
-    environment.filters["score"] = wording.score
-    return environment
+    if times:
+        slow, fast = times
+        lines += [(action, slow[action], fast.get(action), duration) for action in slow]
+    return [(label, show(a), show(b), f"{a / b:.1f}x") for label, a, b, show in lines if a and b]

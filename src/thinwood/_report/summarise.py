@@ -1,33 +1,38 @@
-"""From a search's result to its summary, with the account of what changed."""
+"""From a search's result to its summary: its scores, what changed, and any cautions."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from thinwood._data.dataset import Dataset
+from thinwood._data.plan import Plan
+from thinwood._files.exports import Exported
+from thinwood._metrics.base import Targets, auc_replicates
 from thinwood._models.registry import count_nodes
 from thinwood._pool.combiner import LinearBlend
-from thinwood._report.cautions import cautions
+from thinwood._pool.sample import Block, target_outputs
+from thinwood._report import summary
 from thinwood._report.findings import words
-from thinwood._report.summary import (
-    Changes,
-    ClassChange,
-    Footprint,
-    RowsSummary,
-    Score,
-    SegmentChange,
-    Summary,
-    Words,
-)
-from thinwood._report.wording import amount
+from thinwood._report.summary import Changes, ClassChange, Footprint, Score, SegmentChange
+from thinwood._report.text import amount
 from thinwood._search.comparison import CHANGED, Comparison
 from thinwood._search.curve import Curve
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Floats, Ints
+from thinwood._utils.errors import listing
+
+_MEMBERS_FOR_STEADY_ESTIMATES = 50
+_SUSPICIOUS_TOLERANCE = 0.2
+_MANY_CHANGES, _LARGE_DIFFERENCE = 0.03, 0.15
+_FEW_COPIES = 0.02
+_RANKS_WELL = 0.65
+_IDLE, _TELLING = 2.5, 8  # a correlation with the target, in standard errors
+_WORSE_THAN_THE_MEAN = 1.5  # times its squared error
 
 
 class Kept(NamedTuple):
@@ -37,28 +42,27 @@ class Kept(NamedTuple):
     weights: Floats
     names: list[str] | None
     details: dict[str, Any]
+    intercept: Floats | None = None  # of a linear blend
 
 
 def kept_members(result: SearchResult) -> Kept:
     data, candidate = result.data, result.candidate
     if result.goal.distils or not isinstance(candidate, Subset):
         return Kept(np.zeros(0, np.int64), np.zeros(0), None, {})
-    members, weights = candidate.choice.members, data.combiner.weights_of(candidate.choice)
-    is_average = not (data.combiner.has_rounds or isinstance(candidate.choice, LinearBlend))
+    choice = candidate.choice
+    members, weights = choice.members, data.combiner.weights_of(choice)
+    intercept = choice.intercept if isinstance(choice, LinearBlend) else None
+    is_average = intercept is None and not data.combiner.has_rounds
     return Kept(
         members.copy() if data.positions is None else data.positions[members],
         weights / (weights.sum() if is_average else 1),
         None if data.names is None else [data.names[member] for member in members],
-        dict(candidate.choice.details),
+        dict(choice.details),
+        intercept,
     )
 
 
-def linear_blend(result: SearchResult) -> LinearBlend | None:
-    choice = result.candidate.choice if isinstance(result.candidate, Subset) else None
-    return choice if isinstance(choice, LinearBlend) else None
-
-
-def summarise(result: SearchResult, smaller: Any = None) -> Summary:
+def summarise(result: SearchResult, smaller: Any) -> summary.Summary:
     """Returns the account of a result. `smaller` is the model built from it, if there is one."""
     data, goal, candidate, bound_by = result.data, result.goal, result.candidate, result.bound_by
     (curves, comparison), overlap, is_original = result.measure(), data.overlap, candidate.is_whole
@@ -70,10 +74,11 @@ def summarise(result: SearchResult, smaller: Any = None) -> Summary:
             Footprint(side.members, count_nodes(model), data.file_format.size(model))
             for side, model in ((before, data.model.snapshot()), (after, smaller))
         )
-    metric, kept, blend = next(iter(curves)), kept_members(result), linear_blend(result)
+    metric, kept = next(iter(curves)), kept_members(result)
     findings = [*result.findings, *candidate.findings, *data.findings, *result.plan.findings]
+    n_rows, why = data.sample.n_rows, words(overlap.reason)
     is_drawn = bound_by is not None and bound_by.has_drawn_labels
-    return Summary(
+    return summary.Summary(
         model=data.model.adapter.name if data.original else None,
         method=result.reducer.name,
         size=(after.nodes or 0) if goal.distils and is_original else result.size,
@@ -84,13 +89,7 @@ def summarise(result: SearchResult, smaller: Any = None) -> Summary:
         details=kept.details,
         before=before,
         after=after,
-        rows=RowsSummary(
-            data.sample.n_rows,
-            overlap.kind,
-            overlap.assumed,
-            words(overlap.reason),
-            data.leaky_step,
-        ),
+        rows=summary.RowsSummary(n_rows, overlap.kind, overlap.assumed, why, data.leaky_step),
         metric=metric,
         scores=scores,
         measured_on=result.measured_on,
@@ -101,7 +100,7 @@ def summarise(result: SearchResult, smaller: Any = None) -> Summary:
         max_nodes=goal.max_nodes,
         max_bytes=goal.max_bytes,
         max_latency=goal.max_latency,
-        notes=[*map(words, findings), *cautions(result, scores, comparison, changes)],
+        notes=[*map(words, findings), *_cautions(result, scores, comparison, changes)],
         changes=changes,
         max_changed=goal.max_changed,
         bound_by=None if bound_by is None else bound_by.name,
@@ -110,8 +109,8 @@ def summarise(result: SearchResult, smaller: Any = None) -> Summary:
         learn_from=result.plan.learn_from if goal.distils and not is_original else None,
         failures=[] if is_original else [*_unmet(result), *map(words, result.failures())],
         why_original=words(result.why_whole) if is_original and data.original else None,
-        intercept=None if blend is None else blend.intercept.tolist(),
-        words=Words(data.noun, data.settings.file_format.sized, is_drawn),
+        intercept=None if kept.intercept is None else kept.intercept.tolist(),
+        words=summary.Words(data.noun, data.settings.file_format.sized, is_drawn),
     )
 
 
@@ -124,24 +123,23 @@ def _unmet(result: SearchResult) -> Iterator[str]:
 
 def _score(curve: Curve, result: SearchResult) -> Score:
     (low,), (high,) = curve.interval()
+    is_gain = curve.metric.higher_is_better
     figures = curve.whole[0], curve.kept[0, 0], curve.arbitrary[0, 0], curve.loss[0], low, high
     whole, kept, arbitrary, loss, low, high = map(float, figures)
     if optimism := result.optimism.get(curve.metric.name, 0.0):
         loss, low, high = curve.within_range(np.array([loss, low, high]) + optimism).tolist()
         # On validation rows, the score is a fact about the model that anyone can check.
         if result.data.validation is None:
-            kept += -optimism if curve.metric.higher_is_better else optimism
+            kept += -optimism if is_gain else optimism
     if result.candidate.is_whole:  # which may be larger than any size that was scored
         kept, loss, low, high = whole, 0.0, 0.0, 0.0
         arbitrary = whole if result.goal.distils else arbitrary
-    return Score(
-        whole, kept, arbitrary, loss, low, high, curve.best_member, curve.metric.higher_is_better
-    )
+    return Score(whole, kept, arbitrary, loss, low, high, curve.best_member, is_gain)
 
 
 def _changes(data: Dataset, comparison: Comparison, optimism: float) -> Changes:
     """Returns the account of what changed. `comparison` holds one size."""
-    labels = [] if data.task.classes is None else [str(label) for label in data.task.classes]
+    labels = class_names(data)
     spread, by_segment = comparison.spread if comparison.is_regression else None, []
     for name, values in data.segments.items():
         codes = values.codes[comparison.rows.source]
@@ -161,6 +159,10 @@ def _changes(data: Dataset, comparison: Comparison, optimism: float) -> Changes:
         optimism=optimism if whole.share else 0.0,
         has_probabilities=data.task.has_probabilities and bool(labels),
     )
+
+
+def class_names(data: Dataset) -> list[str]:
+    return [] if data.task.classes is None else [str(label) for label in data.task.classes]
 
 
 def changes_table(changes: Changes) -> pd.DataFrame:
@@ -220,8 +222,125 @@ def by_class(comparison: Comparison, labels: list[str]) -> list[ClassChange]:
         change = ClassChange(label, *rates, turns_into, None if target is None else 0, None, None)
         if target is not None and (rows := target == code).any():
             was, now = (np.average(y[rows] == code, weights=weight[rows]) for y in (before, after))
-            change = replace(
-                change, rows=int(rows.sum()), recall_before=float(was), recall_after=float(now)
-            )
+            change = ClassChange(label, *rates, turns_into, int(rows.sum()), float(was), float(now))
         changes.append(change)
     return changes
+
+
+def _cautions(
+    result: SearchResult, scores: dict[str, Score], comparison: Comparison, changes: Changes | None
+) -> Iterator[str]:
+    """Yields the signs in a result's scores that they should not be taken at face value."""
+    data, goal, is_original = result.data, result.goal, result.candidate.is_whole
+    if goal.distils and changes is not None and not is_original:
+        yield _what_was_learnt(result.plan, changes)
+    if data.settings.threshold is not None and not isinstance(data.settings.file_format, Exported):
+        yield "The model's own predict ignores the threshold, so apply it to the probabilities."
+    if data.copies is not None:
+        n_rows, n_distinct = len(data.copies), data.copies.max() + 1
+        if n_distinct < (1 - _FEW_COPIES) * n_rows:
+            yield f"{n_rows - n_distinct:,} rows are copies of others. No copy scores another."
+    if not data.scored.is_labelled:
+        return
+    yield from _about_the_estimate(result, scores)
+    yield from _about_the_rows(result.plan, scores, comparison)
+    if data.original is None:
+        yield from _about_the_columns(data)
+    if goal.distils and not result.plan.scoring.why_no_estimate:
+        score = next(iter(scores.values()))
+        gain = (score.kept - score.arbitrary) * (1 if score.higher_is_better else -1)
+        if goal.tolerance is not None if is_original else gain < 0:
+            yield f"Try prune as well: here, dropping {data.noun}s may do better."
+
+
+def _what_was_learnt(plan: Plan, changes: Changes) -> str:
+    is_many = changes.share >= (_MANY_CHANGES if changes.by_class else _LARGE_DIFFERENCE)
+    if plan.learn_from == "labels":
+        advice = " To stay closer to the original, set learn_from to 'model'." if is_many else ""
+        return f"The new trees learnt from the labels.{advice}"
+    because = f", as {words(plan.why_model)}" if plan.why_model else ""
+    sentence = f"The new trees imitate the original{because}."
+    if is_many and plan.facts.forest and plan.data.sample.is_labelled:
+        advice = "With learn_from set to 'labels' it would be a new model, which may score higher."
+        return f"{sentence} {advice}"
+    return sentence
+
+
+def _about_the_estimate(result: SearchResult, scores: dict[str, Score]) -> Iterator[str]:
+    data, scoring, goal = result.data, result.plan.scoring, result.goal
+    if scoring.why_no_estimate:
+        yield f"There is no estimate of the scores because {words(scoring.why_no_estimate)}."
+    if scoring.name == "out-of-bag" and data.sample.n_members < _MEMBERS_FOR_STEADY_ESTIMATES:
+        yield f"With so few {data.noun}s, out-of-bag scores are rough. Validation rows do better."
+    metric = data.metrics[0]
+    if metric.note:
+        yield metric.note
+    if goal.tolerance and metric.perfect == 1 and goal.tolerance >= _SUSPICIOUS_TOLERANCE:
+        yield f"The tolerance is {100 * goal.tolerance:g} points. Half a point is 0.005."
+    if (log_loss := scores.get("log_loss")) and log_loss.loss_low > log_loss.whole / 2:
+        yield "Log-loss is far worse. If probabilities matter, make it the metric."
+
+
+def _about_the_rows(plan: Plan, scores: dict[str, Score], comparison: Comparison) -> Iterator[str]:
+    scored, why = plan.data.scored, plan.data.why_imitate
+    original = "original" if plan.data.original else "plain average"
+    if "rmse" in scores:
+        target, weight = scored.target, scored.weight
+        spread = np.sqrt(np.cov(target, aweights=weight, bias=True))
+        if why and why.code == "off_level":
+            yield f"The result follows the original, as {words(why)}. Scores ignore these."
+        if scores["rmse"].whole > spread and plan.data.task.objective.fits_mean:
+            yield (
+                f"Caution: the {original}'s RMSE is above the {spread:.4g} of always guessing "
+                "the mean. Check that the target has the model's scale, and that the columns match."
+            )
+        return
+    if "accuracy" not in scores:
+        return
+    totals, accuracy = np.bincount(scored.target, scored.weight), scores["accuracy"].whole
+    commonest = totals.max() / totals.sum()
+    if commonest == 1:
+        yield "The rows that score it are all of one class."
+    elif accuracy < commonest and not _ranks_well(comparison, bool(why)):
+        yield (
+            f"Caution: the {original}'s accuracy is below the {commonest:.4f} of always "
+            "guessing the commonest class. Check that the labels and columns match the rows."
+        )
+    best = max(accuracy, scores["accuracy"].kept, scores["accuracy"].best_member or 0)
+    if best == 1 and not plan.scoring.why_no_estimate:
+        yield "Caution: a model makes no mistake here. Check that it never saw these labels."
+
+
+def _about_the_columns(data: Dataset) -> Iterator[str]:
+    """Names any columns that predict nothing, as they spoil the average that is the baseline."""
+    sums = data.sample.sum(partial(_moments, data.sample.target.mean()), "Checking the columns")
+    x, xx, xy, y, yy = sums[1:] / sums[0]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        correlation = (xy - x * y).sum(1) / np.sqrt((xx - x * x).sum(1) * (yy - y * y).sum(1))
+    evidence = np.nan_to_num(correlation) * np.sqrt(data.sample.n_rows)
+    is_idle = (evidence < _IDLE) & (evidence.max() > _TELLING)
+    if not data.task.has_classes:  # values may follow the target on another scale
+        errors = (xx - 2 * xy + yy)[:, 0] / (yy - y * y)[:, 0]
+        is_idle |= (errors > _WORSE_THAN_THE_MEAN) & (errors.min() < 1)
+    if is_idle.any():
+        columns = np.array(data.names or range(len(is_idle)))[is_idle]
+        yield (
+            f"Caution: the columns {listing(columns)} predict the target no better than a constant "
+            "does. If they are no members, leave them out, as they spoil the plain average."
+        )
+
+
+def _moments(centre: float, block: Block) -> Floats:
+    """Returns (6, members, outputs) sums of 1, x, xx, xy, y and yy, for outputs x and targets y."""
+    x, y = block.outputs, target_outputs(block.target, block.outputs.shape[2])[None]
+    x, y = (x - centre, y - centre) if x.shape[2] == 1 else (x, y)
+    terms = np.broadcast_arrays(np.ones_like(y), x, x * x, x * y, y, y * y)
+    return np.array([np.einsum("mrk,r->mk", term, block.weight) for term in terms])
+
+
+def _ranks_well(comparison: Comparison, is_tilted: bool) -> bool:
+    """Whether the original ranks rows well, as one does that gave up accuracy for a rare class."""
+    if comparison.rows.target is None:
+        return is_tilted
+    targets = Targets.whole(comparison.rows.target, comparison.rows.weight)
+    return bool(auc_replicates(targets, comparison.reference)[0] >= _RANKS_WELL)

@@ -79,14 +79,6 @@ class Changes(SegmentChange):
     optimism: float  # added to the share, and to each segment's in proportion
     has_probabilities: bool = True  # or else, with classes, the shifts are of scores
 
-    @property
-    def is_estimate(self) -> bool:
-        return self.measured_on != "training"
-
-    @property
-    def is_synthetic(self) -> bool:
-        return self.measured_on == "made-up"
-
 
 class Words(NamedTuple):
     """What the wording needs, beyond the public figures."""
@@ -140,52 +132,3 @@ class Summary:
     @property
     def is_labelled(self) -> bool:
         return self.metric != "changed"
-
-
-@dataclass(frozen=True)
-class Timing:
-    """The seconds that one model takes."""
-
-    load: float | None
-    batch: float
-    batch_rows: int
-    one_row: float
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """Rows in bins of one model's probability, and what became of them."""
-
-    predicted: list[float]
-    observed: list[float]  # the share of the class; without labels, the original's probability
-
-
-@dataclass(frozen=True)
-class Member:
-    """One member alone, or the mean of several."""
-
-    score: float  # accuracy, or RMSE
-    distance: float  # from the other members, on average
-
-
-@dataclass(frozen=True)
-class Retrained:
-    """The scores of the same kind of model, fitted again at the smaller size."""
-
-    scores: dict[str, float]
-    cross_validated: bool
-
-
-@dataclass(frozen=True)
-class Diagnostics:
-    """What a report adds to a summary."""
-
-    is_regression: bool
-    by_class: list[ClassChange]
-    calibration: tuple[Calibration, Calibration] | None  # of the original, and of the result
-    calibrated: str = ""  # whose probability that is
-    members: list[Member] | None = None
-    kept: Member | None = None  # means over the members kept
-    pool: Member | None = None  # and over all
-    timings: tuple[Timing, Timing] | None = None
-    retrained: Retrained | None = None

@@ -1,46 +1,78 @@
-"""Summaries and tables as plain text. This imports no algorithm, so that it loads at once."""
+"""A summary as sentences and tables. This imports no algorithm, so that it loads at once."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from thinwood._report import wording
-from thinwood._report.summary import Changes, ClassChange, SegmentChange, Summary
+from thinwood._report.findings import BY_ITS_PROBABILITIES
+from thinwood._report.summary import Changes, ClassChange, Score, SegmentChange, Summary
 from thinwood._utils.errors import byte_size, duration, listing
 
 _MOST_CLASSES = 12
 _WIDTH = 88
+_IN_POINTS = ("accuracy", "balanced_accuracy")
+_ROW_KINDS = {
+    "training": ("are", "the training rows"),
+    "shuffled": ("look like", "training rows that were shuffled, cut or added to"),
+    "unseen": ("count as", "unseen"),
+}
+_SCORES_ON = {
+    "validation": "Scores are measured on the {count:,} validation rows.",
+    "cross-fitted": (
+        "Scores are cross-validated: each row scores {member}s that were chosen without it."
+    ),
+    "refitted": (
+        "Each row resembles those before it, as in a time series. So the scores are those of a "
+        "copy of the model, fitted and shrunk without the last {count:,} rows."
+    ),
+    "held-out": "Scores are measured on {count:,} rows that were held out.",
+    "out-of-bag": (
+        "Scores are out-of-bag estimates: each row is scored by {member}s that were neither "
+        "trained on it nor chosen with it."
+    ),
+    "training": (
+        "These are training scores, not estimates. Validation rows would show what was lost."
+    ),
+}
+_CHANGES_ON = {
+    "made-up": "Changes are measured on synthetic rows, each a mix of a few similar real ones.",
+    "refitted": "Changes are those of the refitted copy, on the later rows.",
+    "out-of-bag": "Changes are estimated from the {member}s that never saw each row.",
+    "training": "Changes are counted on the rows that the result was built on.",
+}
+_CHANGES_ON_NEW = "Changes are measured on {count:,} rows that were not used to build the result."
 
 Cells = list[list[str]]  # the rows of a table, under a row of headings
 
 
 def render_text(summary: Summary, latency: tuple[float, float] | None = None) -> str:
     sentences = "\n".join(map(paragraph, footer(summary)))
-    verdict = paragraph(wording.verdict(summary))
-    return "\n\n".join([verdict, *map(table, tables(summary, latency)), sentences])
+    figures = map(table, tables(summary, latency))
+    return "\n\n".join([paragraph(verdict(summary)), *figures, sentences])
 
 
 def footer(summary: Summary) -> list[str]:
     names = [f"Kept: {listing(summary.names, 8)}."] if summary.names else []
-    method = [wording.method_sentence(summary), *wording.size_sentences(summary)]
-    return [*names, *method, *wording.source_sentences(summary), *summary.notes]
+    method = [method_sentence(summary), *size_sentences(summary)]
+    return [*names, *method, *source_sentences(summary), *summary.notes]
 
 
 def tables(summary: Summary, latency: tuple[float, float] | None) -> list[Cells]:
-    sizes_and_scores, changes = comparison(summary, latency), summary.changes
+    sizes_and_scores, changes = _sizes_and_scores(summary, latency), summary.changes
     if changes is None or changes.high == 0:
         return [sizes_and_scores]
-    classes = [by_class(changes.by_class, _MOST_CLASSES)] if changes.by_class else []
+    classes = [_by_class(changes.by_class)] if changes.by_class else []
     return [sizes_and_scores, *classes, by_segment(changes)]
 
 
-def by_class(classes: Sequence[ClassChange], most: int) -> Cells:
+def _by_class(classes: Sequence[ClassChange]) -> Cells:
     """Returns a row for each class, or for those of many that lose the most of their rows."""
     lost = {c.label: sum(c.turns_into.values()) / (c.rate_before or 1) for c in classes}
-    shown = sorted(lost, key=lost.__getitem__, reverse=True)[:most]
-    heading = "class" if len(classes) <= most else f"{most} of {len(classes):,} classes"
+    shown = sorted(lost, key=lost.__getitem__, reverse=True)[:_MOST_CLASSES]
+    heading = "class" if len(classes) <= _MOST_CLASSES else f"{len(shown)} of {len(lost):,} classes"
     has_recalls = any(change.recall_before is not None for change in classes)
     of_recalls = ["recall before", "after"] if has_recalls else []
     rows = [[heading, "predicted before", "after", *of_recalls, "changed to (% of all rows)"]]
@@ -54,18 +86,16 @@ def by_class(classes: Sequence[ClassChange], most: int) -> Cells:
 def by_segment(changes: Changes) -> Cells:
     """Returns a row for all rows, and one for each segment."""
     # Of two classes the rarer says it all. The result's `changes` has every class.
-    has_rates, has_interval = (
-        len(changes.by_class) == 2 and changes.by_segment,
-        np.isfinite(changes.high),
-    )
+    has_rates = len(changes.by_class) == 2 and changes.by_segment
+    has_interval = np.isfinite(changes.high)
     rarer = int(np.argmin([c.rate_before for c in changes.by_class])) if has_rates else 0
     headings = ["", "rows", "changed" if changes.by_class else "of spread"]
     headings += ["95% interval"] if has_interval else []
     headings += [f"{changes.by_class[rarer].label!r} before", "after"] if has_rates else []
-    rows = [[*headings, f"mean {wording.output_of(changes)} change", "99% under"]]
+    rows = [[*headings, f"mean {output_of(changes)} change", "99% under"]]
     for part in (changes, *changes.by_segment):
         name = part.segment if part is changes else f"{part.segment}: {part.value}"
-        cells = [name, f"{part.rows:,}", wording.percent(part.share)]
+        cells = [name, f"{part.rows:,}", percent(part.share)]
         cells += [_interval(part)] if has_interval else []
         cells += _rates(part.by_class[rarer]) if has_rates else []
         rows.append([*cells, _rough(part.mean_shift), _rough(part.shift_99)])
@@ -73,11 +103,11 @@ def by_segment(changes: Changes) -> Cells:
 
 
 def _rates(change: ClassChange) -> list[str]:
-    return [wording.percent(change.rate_before), wording.percent(change.rate_after)]
+    return [percent(change.rate_before), percent(change.rate_after)]
 
 
 def _interval(change: SegmentChange) -> str:
-    ends = map(wording.percent, (change.low, change.high))
+    ends = map(percent, (change.low, change.high))
     return " to ".join(ends) if np.isfinite(change.high) else "n/a"
 
 
@@ -87,15 +117,15 @@ def _rough(value: float) -> str:
 
 def _turns(change: ClassChange) -> str:
     others = sorted(change.turns_into.items(), key=lambda item: -item[1])
-    shown = ", ".join(f"{label} ({wording.percent(share)})" for label, share in others[:2])
+    shown = ", ".join(f"{label} ({percent(share)})" for label, share in others[:2])
     return f"{shown}, ..." if len(others) > 2 else shown
 
 
-def comparison(summary: Summary, latency: tuple[float, float] | None = None) -> Cells:
+def _sizes_and_scores(summary: Summary, latency: tuple[float, float] | None) -> Cells:
     """Returns rows of a label, the original, the result, and the trivial baseline."""
     before, after, (member, size_of, _) = summary.before, summary.after, summary.words
     n_baseline = f"{after.members:,}" if summary.unit == "members" else ""
-    rows = [["", *wording.sides(summary)]]
+    rows = [["", *sides(summary)]]
     rows.append([f"{member}s", f"{before.members:,}", f"{after.members:,}", n_baseline])
     if before.nodes and after.nodes:
         rows.append(["nodes", f"{before.nodes:,}", f"{after.nodes:,}", ""])
@@ -103,15 +133,15 @@ def comparison(summary: Summary, latency: tuple[float, float] | None = None) -> 
         rows.append([f"size as {size_of}", byte_size(before.bytes), byte_size(after.bytes), ""])
     if latency is not None:
         rows.append(["time for one row", *map(duration, latency), ""])
-    for metric, score in summary.scores.items():
-        label = wording.score_name(summary, metric)
-        show = wording.score if summary.is_labelled else wording.percent
-        rows.append([label, *map(show, (score.whole, score.kept, score.arbitrary))])
-    singles = [score.best_member for score in summary.scores.values()]
+    show = score if summary.is_labelled else percent
+    for metric, scores in summary.scores.items():
+        figures = map(show, (scores.whole, scores.kept, scores.arbitrary))
+        rows.append([score_names(summary)[metric], *figures])
+    singles = [scores.best_member for scores in summary.scores.values()]
     if None in singles:
         return rows
     blanks = [""] * (len(rows) - 2 - len(singles))
-    column = [f"best {member}", "1", *blanks, *(wording.score(value or 0) for value in singles)]
+    column = [f"best {member}", "1", *blanks, *(score(value or 0) for value in singles)]
     return [[*row, cell] for row, cell in zip(rows, column, strict=True)]
 
 
@@ -138,3 +168,230 @@ def frame(figures: pd.DataFrame, digits: int = 2) -> str:
         return f"{value:.{digits}f}" if isinstance(value, float) else str(value)
 
     return table([list(figures.columns), *([*map(cell, row)] for row in figures.to_numpy(object))])
+
+
+def verdict(summary: Summary) -> str:
+    if summary.why_original:
+        return f"The original comes back unchanged, because {summary.why_original}."
+    changes = [] if summary.changes is None else [_changes_sentence(summary, summary.changes)]
+    if summary.measured_on == "refitted":
+        changes.append("These figures are from later rows, under a refitted copy of the model.")
+    return " ".join([_size_and_loss(summary), *_best_member(summary), *changes, *summary.failures])
+
+
+def _size_and_loss(summary: Summary) -> str:
+    before, after = summary.before, summary.after
+    kept = f"Kept {after.members:,} of {before.members:,} {summary.words.member}s"
+    if summary.unit == "nodes":
+        kept = f"Went from {before.nodes:,} nodes to {after.nodes:,}"
+    is_all = (before.members, before.nodes) == (after.members, after.nodes)
+    if before.bytes and after.bytes and before.bytes >= 1.05 * after.bytes and not is_all:
+        is_plain = summary.unit != "nodes" and summary.words.size_of == "joblib"
+        unit = "" if is_plain else f" as {summary.words.size_of}"
+        kept += f" ({before.bytes / after.bytes:.1f}x smaller{unit})"
+    metric, score = summary.metric, summary.scores[summary.metric]
+    if score.loss_low == score.loss_high == 0:
+        return f"{kept}, so nothing is lost."
+    if not summary.is_labelled:
+        return f"{kept}."
+    if not summary.is_estimate:
+        return f"{kept}; these rows cannot tell what that loses."
+    if summary.confidence is not None and summary.tolerance is not None:
+        return (
+            f"{kept}, losing at most {amount(metric, summary.tolerance)} with "
+            f"{100 * summary.confidence:g}% confidence (estimate {difference(metric, score.loss)})."
+        )
+    against = "" if summary.model else " against the plain average"
+    gaining = "doing better by" if score.loss_high < 0 else "with no clear loss: it gains"
+    change = f"{gaining if score.loss < 0 else 'losing'} an estimated"
+    ends = _interval_of_loss_or_gain(metric, score)
+    interval = f"95% interval {ends}" if ends else "too few rows for an interval"
+    return f"{kept}, {change} {amount(metric, abs(score.loss))}{against} ({interval})."
+
+
+def _best_member(summary: Summary) -> list[str]:
+    """Returns a comparison for saved predictions, whose plain average may be easy to beat."""
+    scores = summary.scores[summary.metric]
+    if summary.model or scores.best_member is None or not summary.is_estimate:
+        return []
+    lead = (scores.kept - scores.best_member) * (1 if scores.higher_is_better else -1)
+    if lead > 0 and float(difference(summary.metric, lead).replace(",", "")):
+        return [f"It beats the best member alone by {amount(summary.metric, lead)}."]
+    both = f"{score(scores.best_member)}, against {score(scores.kept)}"
+    return [f"It does not beat the best member alone ({both})."]
+
+
+def _changes_sentence(summary: Summary, changes: Changes) -> str:
+    share, limit = percent(changes.share), summary.max_changed
+    if changes.low == changes.high == 0:
+        return "No decision changes." if changes.by_class else "No prediction changes."
+    detail = f"95% interval {percent(changes.low)} to {percent(changes.high)}"
+    detail = detail if math.isfinite(changes.high) else "too few rows for an interval"
+    if limit is not None and summary.confidence is not None:
+        share = f"at most {100 * limit:g}%"
+        detail = f"with {100 * summary.confidence:g}% confidence; estimate {percent(changes.share)}"
+    sentence = f"Its predictions differ from the original's by {share} of their spread"
+    if changes.by_class:
+        sentence = f"It changes {share} of the original's decisions"
+        if changes.threshold is not None:
+            sentence += f" at the threshold {changes.threshold:g} for {changes.pos_label!r}"
+    if changes.measured_on == "training":
+        return f"{sentence} on the rows given, and maybe more on new ones."
+    if changes.measured_on == "made-up":
+        return f"{sentence} on synthetic rows, and real ones may differ."
+    return f"{sentence} ({detail})."
+
+
+def loss_or_gain(metric: str, scores: Score) -> str:
+    verb, ends = "gains" if scores.loss < 0 else "loses", _interval_of_loss_or_gain(metric, scores)
+    return f"{verb} {amount(metric, abs(scores.loss))} ({ends or 'too few rows'})"
+
+
+def _interval_of_loss_or_gain(metric: str, scores: Score) -> str | None:
+    """Returns the interval, if there is one. It is mirrored for a loss that is told as a gain."""
+    sign = -1 if scores.loss < 0 else 1
+    low, high = sorted([sign * scores.loss_low, sign * scores.loss_high])
+    ends = f"{difference(metric, low)} to {difference(metric, high)}"
+    return ends if math.isfinite(low) else None
+
+
+def output_of(changes: Changes) -> str:
+    return "probability" if changes.has_probabilities else "score" if changes.by_class else "value"
+
+
+def score_names(summary: Summary) -> dict[str, str]:
+    """Returns what to call each metric's score, which may be no estimate."""
+    form = "{} on these rows" if summary.rows.kind == "unseen" else "training {}"
+    return {name: name if summary.is_estimate else form.format(name) for name in summary.scores}
+
+
+def sides(summary: Summary) -> tuple[str, str, str]:
+    """Returns what to call the original, the result and the trivial baseline."""
+    if summary.unit == "nodes":
+        return "original", "compressed", f"first {summary.words.member}s"
+    original, result = ("original", "pruned") if summary.model else ("plain average", "selected")
+    return original, result, "a random choice"
+
+
+def method_sentence(summary: Summary) -> str:
+    parts = [f"Model: {summary.model}" if summary.model else f"Method {summary.method}"]
+    if summary.model and summary.method not in ("auto", "compress"):
+        parts.append(f"method {summary.method}")
+    parts += [f"{name} {value:g}" for name, value in summary.details.items()]
+    if summary.method == "greedy" and summary.size != summary.after.members:
+        parts.append(f"{summary.size:,} steps")
+    if summary.tolerance is not None:
+        parts.append(f"tolerance {amount(summary.metric, summary.tolerance)}")
+    if summary.max_changed is not None:
+        parts.append(f"at most {100 * summary.max_changed:g}% changed")
+    if summary.max_nodes is not None:
+        parts.append(f"at most {summary.max_nodes:,} nodes")
+    if summary.max_bytes is not None:
+        parts.append(f"at most {byte_size(summary.max_bytes)}")
+    if summary.max_latency is not None:
+        parts.append(f"at most {duration(summary.max_latency)} a call")
+    return f"{', '.join(parts)}."
+
+
+def size_sentences(summary: Summary) -> list[str]:
+    name, limit, sentences = summary.bound_by, summary.bound_at, []
+    if name is not None and limit is not None:
+        exceeds = f"lose more than {amount(name, limit)}"
+        if name == "changed":
+            exceeds = f"differ by more than {percent(limit)} of the spread"
+            if summary.changes is not None and summary.changes.by_class:
+                exceeds = f"change more than {percent(limit)} of the decisions"
+        drawn = BY_ITS_PROBABILITIES if summary.words.bound_by_drawn_labels else ""
+        is_limit = name == summary.metric and summary.tolerance is not None
+        is_limit |= name == "changed" and summary.max_changed is not None
+        check = "" if is_limit else " That is one of the default checks."
+        sentences.append(f"What set the size: a smaller model could {exceeds}{drawn}.{check}")
+    added = {summary.metric: summary.optimism}
+    added["changed"] = 0.0 if summary.changes is None else summary.changes.optimism
+    for metric, optimism in added.items():
+        if float(difference(metric, optimism).replace(",", "")):
+            figure = "changes" if metric == "changed" else "loss"
+            sentences.append(
+                "The same rows set the size, which flatters the result, so the verdict counts "
+                f"{amount(metric, optimism)} as further {figure}."
+            )
+    return sentences
+
+
+def _rows_sentence(summary: Summary) -> str:
+    rows = summary.rows
+    verb, kind = _ROW_KINDS[rows.kind]
+    verb = "are assumed to be" if rows.assumed else verb
+    is_hidden = rows.kind == "shuffled" and rows.disguised_by is not None
+    kind = "training rows" if is_hidden else kind
+    sentence = f"The {rows.count:,} rows given {verb} {kind}: {rows.reason}."
+    if summary.model is None or summary.measured_on == "validation":
+        return sentence
+    if rows.assumed:
+        if rows.kind == "training":
+            sentence += " If they are, set rows to 'training'."
+        return f"{sentence} If the model never saw them, set rows to 'unseen' for an estimate."
+    if rows.kind == "shuffled" and not is_hidden:
+        sentence += " For out-of-bag estimates, pass exactly the training rows in their order."
+    return sentence
+
+
+def source_sentences(summary: Summary) -> list[str]:
+    member, sentences = (
+        summary.words.member,
+        [_rows_sentence(summary), _resampling_sentence(summary)],
+    )
+    if summary.changes is not None:
+        sentence = _CHANGES_ON.get(summary.changes.measured_on, _CHANGES_ON_NEW)
+        sentences.append(sentence.format(member=member, count=summary.changes.rows))
+    if summary.unit == "nodes":
+        sentences.append(
+            f"The first {member}s are as many of the original's as fit in the same nodes, "
+            "and at least one."
+        )
+    return sentences
+
+
+def _resampling_sentence(summary: Summary) -> str:
+    member, count = summary.words.member, summary.rows_measured
+    has_folds = summary.measured_on in ("cross-fitted", "out-of-bag")
+    if not summary.is_labelled:
+        return "Without labels, only the agreement with the original is measured."
+    if summary.measured_on == "training" and summary.rows.kind == "unseen":
+        return "The scores are those of the rows given, and are no estimates for new ones."
+    if summary.unit == "nodes" and has_folds:
+        is_out_of_bag = summary.measured_on == "out-of-bag"
+        original = " The original is scored out of bag." if is_out_of_bag else ""
+        return (
+            f"Scores are cross-validated: {count:,} rows each score a model that was compressed "
+            f"without them.{original}"
+        )
+    sentence = _SCORES_ON[summary.measured_on].format(member=member, count=count)
+    if has_folds and count < summary.rows.count:
+        return f"Of those rows, {count:,} are scored. {sentence}"
+    return sentence
+
+
+def percent(share: float) -> str:
+    decimals = 1 if share >= 0.01 or not share else 2
+    return f"{100 * share:.{decimals}f}%" if math.isfinite(share) else "n/a"
+
+
+def amount(metric: str, value: float) -> str:
+    if metric == "changed":
+        return percent(value)
+    return f"{difference(metric, value)} {'points of' if metric in _IN_POINTS else 'in'} {metric}"
+
+
+def difference(metric: str, value: float) -> str:
+    if metric in (*_IN_POINTS, "changed"):
+        return f"{100 * value:z.2f}"
+    return f"{value:z,.0f}" if 100 <= abs(value) < 1e12 else f"{value:z.3g}"
+
+
+def score(value: float) -> str:
+    if math.isnan(value):
+        return "n/a"
+    if 100 <= abs(value) < 1e12:
+        return f"{value:,.1f}"
+    return f"{value:z.4f}" if 0.001 <= abs(value) < 100 or value == 0 else f"{value:.3g}"
