@@ -11,7 +11,6 @@ from sklearn.utils.fixes import parse_version
 
 import thinwood
 from thinwood._cli import main
-from thinwood._experiments.thirds import Thirds
 
 FORMATS = sorted((Path(__file__).parents[1] / "stored").iterdir())
 every_format = pytest.mark.parametrize("stored", FORMATS, ids=lambda path: path.name)
@@ -50,7 +49,7 @@ def test_pickled_compiled_models_predict_as_they_did(stored):
 def test_an_experiment_resumes_without_running_anything_again(stored, tmp_path, monkeypatch):
     out = shutil.copytree(stored / "experiment", tmp_path / "experiment")
     (out / "results.csv").unlink()
-    monkeypatch.delattr(Thirds, "_train")
+    monkeypatch.delattr("thinwood._experiments.thirds.TrainedPool")
     options = "--target target --pool c45 --pool-size 5 --methods epic --sizes 3 --repeats 1"
     with pytest.raises(SystemExit, match="0"):
         main(["compare", str(stored / "rows.csv"), *options.split(), "--jobs=1", f"--out={out}"])

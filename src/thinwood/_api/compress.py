@@ -1,4 +1,4 @@
-"""`thinwood.compress`."""
+"""The call that replaces a model's trees with a few new ones: `compress`."""
 
 from dataclasses import replace
 from typing import Any

@@ -90,9 +90,9 @@ class Result:
         from thinwood._report.page import render_page
 
         check_outputs([None if path is None else Path(path)])
-        tables = self._curve_tables()  # first, since the summary can be read from them
+        curves = self._measure_all_sizes().curves  # first, since the summary can be read from them
         with self._measuring():
-            page = render_page(self._summary, tables, diagnose(self._search, self._smaller))
+            page = render_page(self._summary, curves, diagnose(self._search, self._smaller))
         if path is None:
             return page
         with replacing(Path(path)) as scratch:
@@ -106,8 +106,8 @@ class Result:
 
         from thinwood._report.chart import draw_curves
 
-        tables = self._curve_tables()
-        return draw_curves(pyplot.figure(), self._summary, tables)
+        curves = self._measure_all_sizes().curves
+        return draw_curves(pyplot.figure(), self._summary, curves)
 
     def _repr_html_(self) -> str:
         from thinwood._report.page import render_card
@@ -135,10 +135,6 @@ class Result:
     def _summary(self) -> Summary:
         with self._measuring():
             return summarise(self._search, self._smaller)
-
-    def _curve_tables(self) -> dict[str, pd.DataFrame]:
-        curves = self._measure_all_sizes().curves
-        return {name: curve_table(curve) for name, curve in curves.items()}
 
     def _measure_all_sizes(self) -> Measured:
         with self._measuring():

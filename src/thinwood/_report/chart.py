@@ -3,24 +3,24 @@
 from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, LogLocator, NullLocator, StrMethodFormatter
 
 from thinwood._report import text
-from thinwood._report.diagnostics import Calibration
+from thinwood._report.diagnostics import Calibration, curve_table
 from thinwood._report.summary import Summary
+from thinwood._search.curve import Curve
 
 _RESULT, _ARBITRARY, _INK = "#1b6b4a", "#b45309", "#374151"
 
 
-def draw_curves(figure: Figure, summary: Summary, tables: Mapping[str, pd.DataFrame]) -> Figure:
+def draw_curves(figure: Figure, summary: Summary, curves: Mapping[str, Curve]) -> Figure:
     """Draws a panel for the metric that was asked for, and one for each that goes beside it."""
     figure.set_size_inches(9.6, 3.7)
     figure.set_layout_engine("constrained")
-    for position, (metric, table) in enumerate(tables.items(), start=1):
-        _draw_panel(figure.add_subplot(1, len(tables), position), summary, metric, table)
+    for position, (metric, curve) in enumerate(curves.items(), start=1):
+        _draw_panel(figure.add_subplot(1, len(curves), position), summary, metric, curve)
     handles, labels = figure.axes[0].get_legend_handles_labels()
     style = {"ncols": len(labels), "frameon": False, "fontsize": 9}
     legend = figure.legend(handles, labels, loc="outside lower center", **style)
@@ -45,7 +45,8 @@ def draw_calibration(calibration: Calibration, summary: Summary, has_labels: boo
     return figure
 
 
-def _draw_panel(axes: Axes, summary: Summary, metric: str, table: pd.DataFrame) -> None:
+def _draw_panel(axes: Axes, summary: Summary, metric: str, curve: Curve) -> None:
+    table = curve_table(curve)
     size, score, whole = table["size"], table["score"], table["whole"].iloc[0]
     (original, result, baseline), scores = text.sides(summary), summary.scores[metric]
     sign, margin = -1 if scores.higher_is_better else 1, table["loss_high"] - table["loss_low"]

@@ -2,14 +2,15 @@
 
 import base64
 import io
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
-import pandas as pd
 
 from thinwood._report import text
 from thinwood._report.diagnostics import Diagnostics
 from thinwood._report.summary import Summary
+from thinwood._search.curve import Curve
 from thinwood._utils.errors import byte_size, duration
 
 _TEMPLATES = jinja2.Environment(
@@ -23,12 +24,12 @@ _TEMPLATES.globals["text"] = text
 _TEMPLATES.filters["score"] = text.score
 
 
-def render_page(summary: Summary, tables: dict[str, pd.DataFrame], diagnostics: Diagnostics) -> str:
+def render_page(summary: Summary, curves: Mapping[str, Curve], diagnostics: Diagnostics) -> str:
     from matplotlib.figure import Figure
 
     from thinwood._report.chart import draw_calibration, draw_curves
 
-    images = {"curves": _image(draw_curves(Figure(), summary, tables))}
+    images = {"curves": _image(draw_curves(Figure(), summary, curves))}
     if calibration := diagnostics.calibration:
         has_labels = any(change.rows for change in diagnostics.by_class)
         images["calibration"] = _image(draw_calibration(calibration, summary, has_labels))

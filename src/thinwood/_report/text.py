@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._report.findings import BY_ITS_PROBABILITIES
-from thinwood._report.summary import Changes, ClassChange, Score, SegmentChange, Summary
+from thinwood._report.summary import Changes, ClassChange, Score, Summary
 from thinwood._utils.errors import byte_size, duration, listing
 
 _MOST_CLASSES = 12
@@ -96,7 +96,9 @@ def by_segment(changes: Changes) -> Cells:
     for part in (changes, *changes.by_segment):
         name = part.segment if part is changes else f"{part.segment}: {part.value}"
         cells = [name, f"{part.rows:,}", percent(part.share)]
-        cells += [_interval(part)] if has_interval else []
+        interval = f"{percent(part.low)} to {percent(part.high)}"
+        if has_interval:
+            cells.append(interval if np.isfinite(part.high) else "n/a")
         cells += _rates(part.by_class[rarer]) if has_rates else []
         rows.append([*cells, _rough(part.mean_shift), _rough(part.shift_99)])
     return rows
@@ -104,11 +106,6 @@ def by_segment(changes: Changes) -> Cells:
 
 def _rates(change: ClassChange) -> list[str]:
     return [percent(change.rate_before), percent(change.rate_after)]
-
-
-def _interval(change: SegmentChange) -> str:
-    ends = map(percent, (change.low, change.high))
-    return " to ".join(ends) if np.isfinite(change.high) else "n/a"
 
 
 def _rough(value: float) -> str:
