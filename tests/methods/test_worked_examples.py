@@ -8,7 +8,7 @@ import pytest
 from support import FIVE, TRUTH_TABLE, TRUTH_TABLE_Y, Case
 from thinwood import analysis
 from thinwood._votes.pairs import second_order
-from thinwood._votes.tally import prefix_errors
+from thinwood._votes.tally import Tally
 from thinwood.methods import EPIC, W2P, MarginDistance, OrientationOrdering
 from thinwood.methods._margins import projections
 from thinwood.methods._stepwise import boosting_steps
@@ -77,8 +77,8 @@ def test_orders_of_five_members(method, order):
     ("method", "rows_lost"), [("w1p", [1, 1.5, 1, 1.5, 2]), ("rep", [1, 1.5, 0, 1.5, 2])]
 )
 def test_prefix_errors_give_half_credit_for_a_tie(method, rows_lost):
-    errors = prefix_errors(FIVE.votes, np.array(FIVE.order(method)), range(1, 6))
-    assert (8 * errors).tolist() == rows_lost
+    errors = [Tally(FIVE.votes, FIVE.order(method)[:size]).error() for size in range(1, 6)]
+    assert [8 * error for error in errors] == rows_lost
 
 
 def test_scores_at_the_second_and_third_steps():

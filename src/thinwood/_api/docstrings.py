@@ -1,10 +1,6 @@
 """Parameters and errors that several calls share, each described once and shown in full."""
 
-import re
-from textwrap import indent
-from typing import TypeVar
-
-Documented = TypeVar("Documented")
+from thinwood._utils.docstrings import sharing
 
 _SHARED = """\
 method : str or Method, default "auto"
@@ -72,14 +68,4 @@ InputTypeError
 VerificationError
     If the result does not predict as it should. Nothing is returned then.
 """
-_BY_NAME = {entry.split()[0]: entry for entry in re.findall(r"\w.*\n(?: .*\n)+", _SHARED)}
-
-
-def with_shared_parameters(documented: Documented) -> Documented:
-    """A line of the docstring such as ``{metric, tolerance}`` becomes those entries."""
-
-    def written_out(line: re.Match[str]) -> str:
-        return indent("".join(_BY_NAME[name] for name in line[2].split(", ")), line[1])
-
-    documented.__doc__ = re.sub(r"(?m)^( *)\{([\w, ]+)\}\n", written_out, documented.__doc__ or "")
-    return documented
+with_shared_parameters = sharing(_SHARED)

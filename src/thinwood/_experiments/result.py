@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from thinwood import analysis
-from thinwood._api.docstrings import Documented
 from thinwood._data.settings import check_size
 from thinwood._experiments import figures
 from thinwood._experiments.folder import Folder, Outcome
 from thinwood._utils.arrays import Floats
+from thinwood._utils.docstrings import Documented
 from thinwood._utils.errors import InputError, listing
 from thinwood.analysis._significance import RankTest
 

@@ -23,7 +23,8 @@ def disagreements(votes: Votes) -> Ints:
         return (votes._total - votes.agreements()) // 2
     # A disagreement shows in the masks of exactly two classes.
     masks = (votes._voting_for(code) for code in range(votes.n_classes))
-    return np.asarray(sum(votes._weigh_pairs(m, m) for m in masks) // 2)
+    twice = sum(bits.weigh_pairs(mask, mask, votes._planes, votes._n_threads) for mask in masks)
+    return np.asarray(twice // 2)
 
 
 def class_totals(votes: Votes) -> Ints:

@@ -24,6 +24,7 @@ class Tally:
         self.votes = votes
         # A class's counts lie together, in whole words of rows, so that they change as vectors.
         self._by_class = np.zeros((votes.n_classes, -(-votes.n_rows // 64) * 64), np.int32)
+        self._n_blocks = -(-votes.n_rows // _BLOCK)
         self.add(members)
 
     @property
@@ -78,20 +79,6 @@ class Tally:
         weights = self.votes.weights
         return weights.astype(np.min_scalar_type(_BLOCK * int(weights.max())))
 
-    @property
-    def _n_blocks(self) -> int:
-        return -(-self.votes.n_rows // _BLOCK)
-
-
-def prefix_errors(votes: Votes, order: Ints, sizes: Iterable[int]) -> Floats:
-    """Return the error rate of the first members of `order`, at each of the rising `sizes`."""
-    tally, held, errors = Tally(votes), 0, []
-    for size in sizes:
-        tally.add(order[held:size])
-        held = size
-        errors.append(tally.error())
-    return np.array(errors)
-
 
 @kernel
 def _add_votes(
@@ -116,7 +103,7 @@ def _add_votes(
 
 @kernel
 def _close_rows(close: Bits, first_class: Array, held: int, start: int, stop: int) -> None:
-    """Return the rows on which two classes are level, or one vote apart."""
+    """Mark the rows on which two classes are level, or one vote apart."""
     fewer, more = np.int32(held // 2), np.int32((held + 1) // 2)
     for word in range(start, stop):
         rows = np.uint64(0)

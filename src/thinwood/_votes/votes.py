@@ -6,13 +6,12 @@ import numpy as np
 
 from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints, code_type, read_only
 from thinwood._votes import bits
-from thinwood._votes.differences import weigh_pairs
 
 _WEIGHT_DIGITS = 20
 
 
 class Votes:
-    """These hold what each member predicted on each row, and what was true.
+    """Votes hold what each member predicted on each row, and what was true.
 
     A member's *signature* is +1 on the rows it gets right and -1 on the others. Every sum over
     rows is weighted by `weights` and is an exact integer, so ties are real ties.
@@ -117,12 +116,9 @@ class Votes:
     def _weigh(self, masks: Bits, unlike: Bits | None = None) -> Ints:
         return bits.weigh(masks, self._planes, self._n_threads, unlike)
 
-    def _weigh_pairs(self, left: Bits, right: Bits) -> Ints:
-        return weigh_pairs(left, right, self._planes, self._n_threads)
-
     def _products(self, left: Bits, right: Bits) -> Ints:
         """Weigh the rows on which each pair of masks agrees, less those on which it differs."""
-        products = self._weigh_pairs(left, right)
+        products = bits.weigh_pairs(left, right, self._planes, self._n_threads)
         products *= -2
         products += self._total
         return products
@@ -162,5 +158,4 @@ def _whole_weights(sample_weight: Floats | None, n_rows: int) -> Ints:
     if largest >= 2**_WEIGHT_DIGITS or (sample_weight % 1).any():
         sample_weight = np.rint(sample_weight / largest * 2**_WEIGHT_DIGITS)
     whole = sample_weight.astype(np.int64)
-    reduced: Ints = whole // np.gcd.reduce(whole)
-    return reduced
+    return np.asarray(whole // np.gcd.reduce(whole))

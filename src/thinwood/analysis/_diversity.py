@@ -10,18 +10,16 @@ from thinwood._utils.errors import unknown_name
 from thinwood._votes import bits, pairs
 from thinwood._votes.tally import Tally
 from thinwood._votes.votes import Votes
-from thinwood.analysis._inputs import read_votes, two_class_votes
+from thinwood.analysis._inputs import read_votes, two_class_votes, with_shared_entries
 
 
+@with_shared_entries
 def diversity(predictions: Any, y: Any, measure: str) -> Floats:
     """Measure the diversity of every pair of members.
 
     Parameters
     ----------
-    predictions : array of shape (rows, members)
-        Labels, or probabilities as `thinwood.select` takes them.
-    y : array of shape (rows,)
-        The true labels.
+    {predictions, y}
     measure : {"correlation", "vote_correlation", "disagreement", "kappa", "q"}
         - "correlation": Pearson's, between the members' right/wrong outcomes, as Kuncheva
           defines it. NaN if either member is always right or always wrong.
@@ -65,17 +63,9 @@ def diversity(predictions: Any, y: Any, measure: str) -> Floats:
     return _MEASURES[measure](votes)
 
 
-def _correlation(votes: Votes) -> Floats:
-    return _pearson(pairs.both_wrong(votes), votes.n_rows)
-
-
 def _vote_correlation(votes: Votes) -> Floats:
     each = pairs.class_totals(votes)[:, 0]
     return _pearson((each[:, None] + each - pairs.disagreements(votes)) // 2, votes.n_rows)
-
-
-def _disagreement(votes: Votes) -> Floats:
-    return np.asarray(pairs.disagreements(votes) / votes.n_rows)
 
 
 def _kappa(votes: Votes) -> Floats:
@@ -105,16 +95,16 @@ def _ratio(top: Floats, bottom: Floats) -> Floats:
 
 
 _MEASURES: dict[str, Callable[[Votes], Floats]] = {
-    "correlation": _correlation,
+    "correlation": lambda votes: _pearson(pairs.both_wrong(votes), votes.n_rows),
     "vote_correlation": _vote_correlation,
-    "disagreement": _disagreement,
+    "disagreement": lambda votes: pairs.disagreements(votes) / votes.n_rows,
     "kappa": _kappa,
     "q": _q,
 }
 
 
 class VoteCases(NamedTuple):
-    """These count rows for each member. Each field has the shape (members,)."""
+    """These are the counts of rows in EPIC's four cases. Each field has the shape (members,)."""
 
     right_in_minority: Ints
     right_in_majority: Ints
@@ -122,6 +112,7 @@ class VoteCases(NamedTuple):
     wrong_in_majority: Ints
 
 
+@with_shared_entries
 def diversity_contribution(predictions: Any, y: Any) -> Floats:
     """Return, for each member, the mean number of members that vote otherwise: EPIC's ConDiv.
 
@@ -130,28 +121,19 @@ def diversity_contribution(predictions: Any, y: Any) -> Floats:
 
     Parameters
     ----------
-    predictions : array of shape (rows, members)
-        Labels, or probabilities as `thinwood.select` takes them.
-    y : array of shape (rows,)
-        The true labels.
+    {predictions, y}
 
     Returns
     -------
     array of shape (members,)
 
-    Raises
-    ------
-    InputError
-        If the predictions do not match `y`.
+    {raises_on_mismatch}
 
     See Also
     --------
     thinwood.analysis.diversity : Measures for every pair.
 
-    References
-    ----------
-    Lu, Wu, Zhu and Bongard (2010), "Ensemble pruning via individual contribution ordering",
-    doi:10.1145/1835804.1835914.
+    {Lu 2010}
 
     Examples
     --------
@@ -163,6 +145,7 @@ def diversity_contribution(predictions: Any, y: Any) -> Floats:
     return np.asarray(_sum_at_votes(votes, votes.n_members - counts) / votes.n_rows)
 
 
+@with_shared_entries
 def vote_cases(predictions: Any, y: Any) -> VoteCases:
     """Count how often each member is right or wrong, with the majority or against it.
 
@@ -173,29 +156,20 @@ def vote_cases(predictions: Any, y: Any) -> VoteCases:
 
     Parameters
     ----------
-    predictions : array of shape (rows, members)
-        Labels, or probabilities as `thinwood.select` takes them.
-    y : array of shape (rows,)
-        The true labels.
+    {predictions, y}
 
     Returns
     -------
     right_in_minority, right_in_majority, wrong_in_minority, wrong_in_majority : arrays
         The paper's a, b, u and t, each of shape (members,). They add up to the number of rows.
 
-    Raises
-    ------
-    InputError
-        If the predictions do not match `y`.
+    {raises_on_mismatch}
 
     See Also
     --------
     thinwood.methods.EPIC : Prunes by weighing these cases.
 
-    References
-    ----------
-    Lu, Wu, Zhu and Bongard (2010), "Ensemble pruning via individual contribution ordering",
-    doi:10.1145/1835804.1835914.
+    {Lu 2010}
 
     Examples
     --------
@@ -206,12 +180,8 @@ def vote_cases(predictions: Any, y: Any) -> VoteCases:
     counts = Tally(votes, range(votes.n_members)).counts
     leads = counts == counts.max(axis=1, keepdims=True)
     is_true = votes.target[:, None] == np.arange(votes.n_classes)
-    return VoteCases(
-        _sum_at_votes(votes, is_true & ~leads),
-        _sum_at_votes(votes, is_true & leads),
-        _sum_at_votes(votes, ~is_true & ~leads),
-        _sum_at_votes(votes, ~is_true & leads),
-    )
+    cases = is_true & ~leads, is_true & leads, ~is_true & ~leads, ~is_true & leads
+    return VoteCases(*(_sum_at_votes(votes, case) for case in cases))
 
 
 def _sum_at_votes(votes: Votes, values: Array) -> Ints:

@@ -9,31 +9,41 @@ from scipy import sparse
 
 from thinwood._pool.sample import Sample
 from thinwood._pool.saved import SavedLabels, as_table, read_saved
+from thinwood._utils import checks
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.checks import (
-    as_column,
-    check_classes,
-    check_members,
-    distinct,
-    encode,
-    encode_integers,
-)
+from thinwood._utils.checks import as_column, distinct, encode
+from thinwood._utils.docstrings import sharing
 from thinwood._utils.errors import InputError, listing, reason
 from thinwood._votes.pairs import rarer_class
 from thinwood._votes.votes import Votes
+
+_PARAMETERS = """\
+predictions : array of shape (rows, members)
+    Labels, or probabilities as `thinwood.select` takes them.
+y : array of shape (rows,)
+    The true labels.
+negative_class : label, optional
+    Which of the two classes is coded -1; by default the rarer.
+"""
+_RAISES = "Raises\n------\nInputError\n    If the predictions do not match `y`"
+with_shared_entries = sharing(
+    _PARAMETERS,
+    raises_on_mismatch=f"{_RAISES}.\n",
+    raises_unless_two_classes=f"{_RAISES}, or there are more than two classes.\n",
+)
 
 
 def read_sample(predictions: Any, y: Any, n_threads: int = 1) -> Sample:
     table = as_table(predictions)
     labels = as_column(y, "y", len(table))
-    check_members(table.shape[1])
+    checks.check_members(table.shape[1])
     if table.dtype == object and pd.api.types.infer_dtype(table.ravel(), False) == "floating":
         table = table.astype(np.float64)  # pandas' nullable floats arrive as objects
     known = distinct(labels, "y")
     if not _are_probabilities(table, known):
         # Members usually name only classes of y, and then the table need be read only once.
-        if (codes := encode_integers(table, known, n_threads)) is not None:
-            check_classes(len(known))
+        if (codes := checks.encode_integers(table, known, n_threads)) is not None:
+            checks.check_classes(len(known))
             return Sample(SavedLabels(codes, known.astype(object)), encode(labels, known, "y"))
         classes = joint_classes(known, table, "predictions")
         return Sample(*read_saved(table, labels, "labels", classes))
@@ -92,14 +102,6 @@ def joint_classes(known: Array, labels: Array, name: str) -> Array:
         f"{name} holds {listing(voted)}, but the classes are {listing(known)}. Use the same "
         "labels as in y, of the same type."
     )
-
-
-def read_labels(values: Any, name: str) -> Array:
-    """Return a column of labels that sets the number of rows."""
-    column = np.asarray(values)
-    if not column.size:
-        raise InputError(f"{name} is empty, but one label a row is needed. Pass at least one row.")
-    return as_column(values, name, len(column) if column.ndim else 1)
 
 
 def read_numbers(values: Any, name: str, axes: tuple[str, ...], allow_nan: bool = False) -> Floats:

@@ -13,22 +13,15 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC
 
-from thinwood._pool.sample import Block
+from thinwood._utils import checks
 from thinwood._utils.arrays import Bools, Codes, Floats, Ints
-from thinwood._utils.checks import (
-    as_column,
-    check_classes,
-    check_count,
-    check_jobs,
-    check_seed,
-    distinct,
-    encode,
-)
+from thinwood._utils.checks import as_column, distinct, encode
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.execution import in_order, track
 from thinwood._utils.splits import assign_folds
 from thinwood._votes.tally import Tally
-from thinwood.analysis._inputs import joint_classes, read_numbers, read_sample, votes_of
+from thinwood.analysis import _inputs
+from thinwood.analysis._inputs import read_sample, votes_of, with_shared_entries
 
 _N_FOLDS = 10
 # Where classes overlap, the solver's time grows with C and with the kernel's values. Features in
@@ -74,16 +67,13 @@ def auc(predictions: Any, y: Any) -> float:
             "curve needs at least two. Add rows of another class."
         )
     if sample.outputs.stored_labels() is None:
-        scores = np.concatenate(list(sample.map(_mean_output, "Averaging probabilities")))
+        means = sample.map(lambda block: block.outputs.mean(axis=0), "Averaging probabilities")
+        scores = np.concatenate(list(means))
     else:
         scores = Tally(votes_of(sample), range(sample.n_members)).counts
     scored = present[1:] if sample.outputs.n_outputs == 2 else present
     areas = [roc_auc_score(sample.target == code, scores[:, code]) for code in scored]
     return float(np.mean(areas))
-
-
-def _mean_output(block: Block) -> Floats:
-    return np.asarray(block.outputs.mean(axis=0))
 
 
 class BiasVariance(NamedTuple):
@@ -95,6 +85,7 @@ class BiasVariance(NamedTuple):
     member_error: float
 
 
+@with_shared_entries
 def bias_variance(predictions: Any, y: Any, bayes_labels: Any) -> BiasVariance:
     """Split the members' mean error into Bayes error, bias and variance, as Breiman does.
 
@@ -104,10 +95,7 @@ def bias_variance(predictions: Any, y: Any, bayes_labels: Any) -> BiasVariance:
 
     Parameters
     ----------
-    predictions : array of shape (rows, members)
-        Labels, or probabilities as `thinwood.select` takes them.
-    y : array of shape (rows,)
-        The true labels.
+    {predictions, y}
     bayes_labels : array of shape (rows,)
         What the Bayes classifier says, or a stand-in such as `bayes_estimate` supplies.
 
@@ -139,7 +127,7 @@ def bias_variance(predictions: Any, y: Any, bayes_labels: Any) -> BiasVariance:
     votes, classes = votes_of(sample), sample.outputs.class_labels
     labels = as_column(bayes_labels, "bayes_labels", votes.n_rows)
     # A Bayes label may be a class that neither y nor any member has, so code them all afresh.
-    joint = joint_classes(classes, labels, "bayes_labels")
+    joint = _inputs.joint_classes(classes, labels, "bayes_labels")
     is_bayes = encode(labels, joint, "bayes_labels")[:, None] == encode(classes, joint, "y")
 
     counts = Tally(votes, range(votes.n_members)).counts[:, : len(classes)]
@@ -148,12 +136,8 @@ def bias_variance(predictions: Any, y: Any, bayes_labels: Any) -> BiasVariance:
     bayes_wrong = ~is_bayes[np.arange(votes.n_rows), votes.target]
     members_wrong = (votes.n_members - votes._right_counts) / votes.n_members
     excess = members_wrong - bayes_wrong
-    return BiasVariance(
-        float(bayes_wrong.mean()),
-        float((excess * (1 - unbiased)).mean()),
-        float((excess * unbiased).mean()),
-        float(members_wrong.mean()),
-    )
+    by_row = bayes_wrong, excess * (1 - unbiased), excess * unbiased, members_wrong
+    return BiasVariance(*(float(errors.mean()) for errors in by_row))
 
 
 class BayesEstimate(NamedTuple):
@@ -165,6 +149,7 @@ class BayesEstimate(NamedTuple):
     estimator: Pipeline
 
 
+@with_shared_entries
 def bayes_estimate(
     X: Any, y: Any, repeats: int = 100, random_state: Any = 0, n_jobs: int | None = None
 ) -> BayesEstimate:
@@ -178,8 +163,7 @@ def bayes_estimate(
     ----------
     X : array of shape (rows, features)
         Numbers, with NaN for missing values.
-    y : array of shape (rows,)
-        The true labels.
+    {y}
     repeats : int, default 100
         The number of splits. Each ten in turn are the folds of a stratified cross-validation.
     random_state : int, NumPy generator or None, default 0
@@ -209,14 +193,11 @@ def bayes_estimate(
 
     Notes
     -----
-    The paper gives neither its grid nor its scaling. Ours is degrees 1 to 4 by C of 0.1, 1, 10 and
-    100, with the kernel ``(1 + x.z / features) ** degree``. Missing values take the training
+    The paper gives neither its grid nor its scaling. This tries degrees 1 to 4 by C of 0.1, 1, 10
+    and 100, with the kernel ``(1 + x.z / features) ** degree``. Missing values take the training
     rows' mean, and each feature's training range is mapped to [-1, 1].
 
-    References
-    ----------
-    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
-    doi:10.1109/TNNLS.2013.2239659.
+    {Windeatt 2013}
 
     Examples
     --------
@@ -224,12 +205,12 @@ def bayes_estimate(
     >>> bayes_estimate(X, X[:, 0] > 15, repeats=2).error
     0.0
     """
-    table = read_numbers(X, "X", ("rows", "features"), allow_nan=True)
+    table = _inputs.read_numbers(X, "X", ("rows", "features"), allow_nan=True)
     target = _read_target(y, len(table))
-    check_count(repeats, "repeats")
+    checks.check_count(repeats, "repeats")
 
-    tests = list(_test_rows(target, repeats, np.random.default_rng(check_seed(random_state))))
-    n_threads = effective_n_jobs(check_jobs(n_jobs))
+    tests = list(_test_rows(target, repeats, checks.check_seed(random_state)))
+    n_threads = effective_n_jobs(checks.check_jobs(n_jobs))
     work = in_order(partial(_count_errors, table, target), tests, n_threads)
     wrong = np.sum(list(track(work, "Estimating the Bayes error", repeats)), axis=0)
     degree, C = _SETTINGS[wrong.argmin()]
@@ -240,7 +221,7 @@ def bayes_estimate(
 def _read_target(y: Any, n_rows: int) -> Codes:
     labels = as_column(y, "y", n_rows)
     classes = distinct(labels, "y")
-    check_classes(len(classes))
+    checks.check_classes(len(classes))
     target = encode(labels, classes, "y")
     # A class of two rows is never wholly in one fold, so every training set has two classes.
     if n_rows < _N_FOLDS or np.count_nonzero(np.bincount(target) > 1) < 2:
@@ -251,7 +232,8 @@ def _read_target(y: Any, n_rows: int) -> Codes:
     return target
 
 
-def _test_rows(target: Codes, repeats: int, rng: np.random.Generator) -> Iterator[Bools]:
+def _test_rows(target: Codes, repeats: int, seed: int) -> Iterator[Bools]:
+    rng = np.random.default_rng(seed)
     for done in range(0, repeats, _N_FOLDS):
         folds = assign_folds(target, None, _N_FOLDS, int(rng.integers(2**31)))
         for fold in range(min(_N_FOLDS, repeats - done)):

@@ -8,7 +8,7 @@ from scipy import stats
 from thinwood._utils.arrays import Floats
 from thinwood._utils.checks import as_column, distinct, encode
 from thinwood._utils.errors import InputError
-from thinwood.analysis._inputs import joint_classes, read_labels, read_numbers
+from thinwood.analysis._inputs import joint_classes, read_numbers
 
 _DIGITS = 12  # errors are compared to this many, so that rounding in a mean cannot break a tie
 
@@ -66,12 +66,15 @@ def mcnemar(first: Any, second: Any, y: Any) -> PairedTest:
     >>> mcnemar([0, 0, 1, 1, 1], [1, 1, 0, 0, 1], y=[0, 0, 1, 1, 1])
     PairedTest(statistic=0.0, p_value=0.125, wins=4, losses=0)
     """
-    truth = read_labels(y, "y")
-    known, right = distinct(truth, "y"), []
+    column = np.asarray(y)
+    if not column.size:
+        raise InputError("y is empty, but one label a row is needed. Pass at least one row.")
+    y_true = as_column(y, "y", len(column) if column.ndim else 1)
+    known, right = distinct(y_true, "y"), []
     for name, values in (("first", first), ("second", second)):
-        labels = as_column(values, name, len(truth))
+        labels = as_column(values, name, len(y_true))
         classes = joint_classes(known, labels, name)
-        right.append(encode(labels, classes, name) == encode(truth, classes, "y"))
+        right.append(encode(labels, classes, name) == encode(y_true, classes, "y"))
     wins, losses = int((right[0] & ~right[1]).sum()), int((right[1] & ~right[0]).sum())
     p_value = stats.binomtest(wins, wins + losses).pvalue if wins + losses else 1
     return PairedTest(float(min(wins, losses)), float(p_value), wins, losses)

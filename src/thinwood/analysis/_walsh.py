@@ -11,16 +11,15 @@ from thinwood._utils.arrays import Floats, Ints
 from thinwood._utils.checks import check_count, check_jobs
 from thinwood._utils.errors import InputError
 from thinwood._votes import bits
-from thinwood._votes.differences import weigh_pairs
 from thinwood._votes.pairs import second_order
-from thinwood.analysis._inputs import two_class_votes
+from thinwood.analysis._inputs import two_class_votes, with_shared_entries
 
 _LARGEST_SPECTRUM_POOL = 24  # its coefficients take 128 MB, and each further member doubles that
 _ROUNDING = 1e-9  # a mean of correlations may overstep its bounds by this much
 
 
 class PairCounts(NamedTuple):
-    """These count rows for each pair of members. Each field is (members, members)."""
+    """These are counts of rows for each pair of members. Each field is (members, members)."""
 
     n_a: Ints
     n_b: Ints
@@ -28,6 +27,7 @@ class PairCounts(NamedTuple):
     n_d: Ints
 
 
+@with_shared_entries
 def walsh_coefficients(
     predictions: Any, y: Any, negative_class: Any = None, *, n_jobs: int | None = None
 ) -> Ints:
@@ -35,12 +35,8 @@ def walsh_coefficients(
 
     Parameters
     ----------
-    predictions : array of shape (rows, members)
-        Labels, or probabilities as `thinwood.select` takes them.
-    y : array of shape (rows,)
-        The true labels.
-    negative_class : label, optional
-        The class coded -1; by default the rarer. The other choice negates the second order.
+    {predictions, y, negative_class}
+        The other choice negates the second order.
     n_jobs : int, optional
         Threads: one by default, and -1 for all cores. The result does not depend on it.
 
@@ -49,20 +45,14 @@ def walsh_coefficients(
     array of shape (members, members)
         Second-order coefficients, with the first-order ones on the diagonal.
 
-    Raises
-    ------
-    InputError
-        If the predictions do not match `y`, or there are more than two classes.
+    {raises_unless_two_classes}
 
     See Also
     --------
     thinwood.analysis.walsh_spectrum : Every order.
     thinwood.methods.W2P : Prunes by these.
 
-    References
-    ----------
-    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
-    doi:10.1109/TNNLS.2013.2239659.
+    {Windeatt 2013}
 
     Examples
     --------
@@ -77,6 +67,7 @@ def walsh_coefficients(
     return coefficients
 
 
+@with_shared_entries
 def walsh_spectrum(predictions: Any, y: Any, negative_class: Any = None) -> Ints:
     """Compute all Walsh coefficients of a two-class pool of up to 24 (equations 2 and 7).
 
@@ -84,12 +75,8 @@ def walsh_spectrum(predictions: Any, y: Any, negative_class: Any = None) -> Ints
 
     Parameters
     ----------
-    predictions : array of shape (rows, members)
-        Labels, or probabilities as `thinwood.select` takes them.
-    y : array of shape (rows,)
-        The true labels.
-    negative_class : label, optional
-        The class coded -1; by default the rarer. The other choice negates the even orders.
+    {predictions, y, negative_class}
+        The other choice negates the even orders.
 
     Returns
     -------
@@ -106,10 +93,7 @@ def walsh_spectrum(predictions: Any, y: Any, negative_class: Any = None) -> Ints
     --------
     thinwood.analysis.walsh_coefficients : The first two orders, for a pool of any size.
 
-    References
-    ----------
-    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
-    doi:10.1109/TNNLS.2013.2239659.
+    {Windeatt 2013}
 
     Examples
     --------
@@ -134,6 +118,7 @@ def walsh_spectrum(predictions: Any, y: Any, negative_class: Any = None) -> Ints
     return spectrum
 
 
+@with_shared_entries
 def pair_counts(predictions: Any, y: Any, negative_class: Any = None) -> PairCounts:
     """Count each class's rows on which each pair disagrees or agrees (equations 5 and 6).
 
@@ -141,12 +126,7 @@ def pair_counts(predictions: Any, y: Any, negative_class: Any = None) -> PairCou
 
     Parameters
     ----------
-    predictions : array of shape (rows, members)
-        Labels of two classes, or probabilities as `thinwood.select` takes them.
-    y : array of shape (rows,)
-        The true labels.
-    negative_class : label, optional
-        The class coded -1; by default the rarer.
+    {predictions, y, negative_class}
 
     Returns
     -------
@@ -155,19 +135,13 @@ def pair_counts(predictions: Any, y: Any, negative_class: Any = None) -> PairCou
     n_c, n_d : arrays of shape (members, members)
         The same for class +1.
 
-    Raises
-    ------
-    InputError
-        If the predictions do not match `y`, or there are more than two classes.
+    {raises_unless_two_classes}
 
     See Also
     --------
     thinwood.analysis.added_error_difference : What the counts estimate.
 
-    References
-    ----------
-    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
-    doi:10.1109/TNNLS.2013.2239659.
+    {Windeatt 2013}
 
     Examples
     --------
@@ -178,11 +152,12 @@ def pair_counts(predictions: Any, y: Any, negative_class: Any = None) -> PairCou
     votes, negative = two_class_votes(predictions, y, negative_class, "Pair counts")
     counts = []
     for rows in (votes.target == negative, votes.target != negative):
-        differing = weigh_pairs(votes._errors, votes._errors, bits.pack(rows[None]))
+        differing = bits.weigh_pairs(votes._errors, votes._errors, bits.pack(rows[None]))
         counts += [differing, np.count_nonzero(rows) - differing]
     return PairCounts(*counts)
 
 
+@with_shared_entries
 def added_error_difference(predictions: Any, y: Any, negative_class: Any = None) -> Floats:
     """Estimate the difference between each two members' added errors (equation 12).
 
@@ -191,22 +166,15 @@ def added_error_difference(predictions: Any, y: Any, negative_class: Any = None)
 
     Parameters
     ----------
-    predictions : array of shape (rows, members)
-        Labels of two classes, or probabilities as `thinwood.select` takes them.
-    y : array of shape (rows,)
-        The true labels.
-    negative_class : label, optional
-        The class coded -1; by default the rarer. The other choice negates the result.
+    {predictions, y, negative_class}
+        The other choice negates the result.
 
     Returns
     -------
     array of shape (members, members)
         Symmetric, with a zero diagonal.
 
-    Raises
-    ------
-    InputError
-        If the predictions do not match `y`, or there are more than two classes.
+    {raises_unless_two_classes}
 
     See Also
     --------
@@ -222,10 +190,7 @@ def added_error_difference(predictions: Any, y: Any, negative_class: Any = None)
 
     The paper also leaves out the division of s_ij by the number of rows.
 
-    References
-    ----------
-    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
-    doi:10.1109/TNNLS.2013.2239659.
+    {Windeatt 2013}
 
     Examples
     --------
@@ -278,8 +243,13 @@ def ensemble_added_error(mean_added_error: float, correlation: float, n_members:
     0.02
     """
     check_count(n_members, "n_members")
-    _check_number(mean_added_error, "mean_added_error")
-    _check_number(correlation, "correlation")
+    numbers: dict[str, Any] = {"mean_added_error": mean_added_error, "correlation": correlation}
+    for name, value in numbers.items():
+        if not isinstance(value, Real) or not math.isfinite(value):
+            came = f"has shape {np.shape(value)}" if getattr(value, "ndim", 0) else f"is {value!r}"
+            raise InputError(
+                f"{name} {came}, but one finite number is needed. Pass a mean, as np.nanmean gives."
+            )
     lowest = -1 / max(n_members - 1, 1)
     if not lowest - _ROUNDING <= correlation <= 1 + _ROUNDING:
         raise InputError(
@@ -287,11 +257,3 @@ def ensemble_added_error(mean_added_error: float, correlation: float, n_members:
             f"between {lowest:.4g} and 1. Pass the mean over all pairs of different members."
         )
     return float(mean_added_error * max(1 + correlation * (n_members - 1), 0) / n_members)
-
-
-def _check_number(value: Any, name: str) -> None:
-    if not isinstance(value, Real) or not math.isfinite(value):
-        came = f"has shape {np.shape(value)}" if getattr(value, "ndim", 0) else f"is {value!r}"
-        raise InputError(
-            f"{name} {came}, but one finite number is needed. Pass a mean, as np.nanmean gives."
-        )

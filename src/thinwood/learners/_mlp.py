@@ -165,11 +165,9 @@ def _train(
         curvature, gradient = _normal_equations(inputs, targets, weight, hidden, output)
         while True:
             _, step, failed = dposv(curvature + damping * np.eye(len(gradient)), gradient)
-            hidden_step, output_step = np.split(step, [hidden.size])
-            moved = (
-                hidden + hidden_step.reshape(hidden.shape),
-                output + output_step.reshape(output.shape),
-            )
+            hidden_step = step[: hidden.size].reshape(hidden.shape)
+            output_step = step[hidden.size :].reshape(output.shape)
+            moved = hidden + hidden_step, output + output_step
             if not failed and (lower := squared_error(*moved)) < error:
                 break
             damping *= 10

@@ -8,12 +8,10 @@ from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._votes.votes import Votes
 from thinwood.methods._base import Method, Ordering, Unpruned
-from thinwood.methods._epic import EPIC
 from thinwood.methods._greedy import Greedy
 from thinwood.methods._linear import Linear
-from thinwood.methods._margins import MarginDistance, MarginDistribution, OrientationOrdering
+from thinwood.methods._margins import EPIC, MarginDistance, MarginDistribution, OrientationOrdering
 from thinwood.methods._pairwise import Clustering, Kappa, QuadraticSwapSearch, WalshSwapSearch
-from thinwood.methods._registry import REGISTRY as _REGISTRY
 from thinwood.methods._registry import names
 from thinwood.methods._squared_error import Auto, SquaredError
 from thinwood.methods._stepwise import (
@@ -55,7 +53,3 @@ __all__ = [
     "WalshSwapSearch",
     "names",
 ]
-
-# Pickled estimators hold methods, and name this public home so that the files are free to move.
-for _method in (*_REGISTRY.values(), Linear):
-    _method.__module__ = __name__

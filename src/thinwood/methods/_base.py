@@ -1,18 +1,24 @@
 """The two kinds of method: those that rank members, and those that choose afresh for each size."""
 
 import inspect
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
 from thinwood._pool.combiner import Choice, LinearBlend
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Array, Ints
+from thinwood._utils.docstrings import sharing
 from thinwood._utils.errors import InputError, listing
 from thinwood._votes.votes import Votes
+
+Named = TypeVar("Named", bound="Method")
+
+_END_OF_DESCRIPTION = re.compile(r"(?=\n\n.+\n-+\n)|\Z")  # before a docstring's first section
 
 
 class Method(ABC):
@@ -94,6 +100,22 @@ class Ordering(Method):
         return prefixes(self.order(pool.votes, max(sizes)), sizes)
 
 
+@dataclass_transform(kw_only_default=True)
+def named(name: str) -> Callable[[type[Named]], type[Named]]:
+    """Declare a built-in method: a dataclass of its settings, whose docstring gives its name."""
+
+    def declare(method: type[Named]) -> type[Named]:
+        method = sharing()(dataclass(kw_only=True)(method))
+        text = inspect.cleandoc(method.__doc__ or "")
+        method.__doc__ = _END_OF_DESCRIPTION.sub(f'\n\nIts name is "{name}".', text, count=1)
+        method.name = name
+        # Pickled estimators hold methods, and name this public home so that files are free to move.
+        method.__module__ = "thinwood.methods"
+        return method
+
+    return declare
+
+
 def checked_choices(method: Method, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
     """Return a method's choices if they are members of the pool. A user may have written it."""
     choices = method.choose(pool, sizes)
@@ -133,14 +155,9 @@ def best_outsider(
     return int(leaders[0 if tie_scores is None else tie_scores[leaders].argmax()])
 
 
-@dataclass(kw_only=True)
+@named("unp")
 class Unpruned(Method):
-    """Keep the first members, in the order they were trained. In a bagged pool they are random.
-
-    Its name is "unp".
-    """
-
-    name = "unp"
+    """Keep the members that were trained first, which in a bagged pool are a random choice."""
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
         first, combiner = prefixes(range(pool.n_members), sizes), pool._objective.combiner

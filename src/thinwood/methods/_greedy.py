@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
 
@@ -17,7 +16,7 @@ from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.checks import check_count, check_pairs
 from thinwood._utils.errors import InputError
 from thinwood._utils.execution import in_parts
-from thinwood.methods._base import Method
+from thinwood.methods._base import Method, named
 from thinwood.methods._scorers import IncrementalScorer, scorer_for
 
 _MOST_STEPS = 100_000
@@ -26,33 +25,26 @@ _CELLS_AT_ONCE = 2**20  # residuals multiplied in one call
 
 
 class AverageLoss:
-    """This scores averages of a pool's members. For a squared error it keeps nothing by row."""
+    """This holds what it takes to score averages. For a squared error that is nothing by row."""
 
     def __init__(self, pool: Pool) -> None:
         pool._require_voters("averages members")
-        self._pool, self.n_members = pool, pool.n_members
+        self.pool = pool
         self.scorer = None if pool._metric.is_squared_error else _scorer(pool)
 
     @cached_property
     def products(self) -> Floats:
         """Return the mean products of residuals. Most metrics need them only for a tie."""
-        check_pairs(self.n_members, 4)
-        sums = self._pool._sum(_residual_sums)
-        return np.asarray(sums[:-1].reshape(self.n_members, -1) / sums[-1])
-
-    def losses(self, sums: Floats, size: int, candidates: Ints) -> Floats:
-        scorer = self.scorer
-        assert scorer is not None
-        n_threads = effective_n_jobs(self._pool._sample.n_jobs)
-        losses = scorer.metric.loss(0, scorer.scores(sums, size, candidates, n_threads))
-        return np.where(np.isnan(losses), np.inf, losses)
+        check_pairs(self.pool.n_members, 4)
+        sums = self.pool._sum(_residual_sums)
+        return np.asarray(sums[:-1].reshape(self.pool.n_members, -1) / sums[-1])
 
 
 class Average:
     """This is the average of the members picked so far."""
 
     def __init__(self, loss: AverageLoss) -> None:
-        self._loss, self.size, self.counts = loss, 0, np.zeros(loss.n_members)
+        self._loss, self.size, self.counts = loss, 0, np.zeros(loss.pool.n_members)
         self._sums = np.zeros(0 if loss.scorer is None else loss.scorer.held.shape[1:])
 
     def add(self, member: int) -> None:
@@ -62,9 +54,12 @@ class Average:
             self._sums += self._loss.scorer.held[member]
 
     def losses_with(self, candidates: Ints) -> Floats:
-        if self._loss.scorer is None:
+        if (scorer := self._loss.scorer) is None:
             return self.squares_with(candidates)
-        return self._loss.losses(self._sums, self.size + 1, candidates)
+        n_threads = effective_n_jobs(self._loss.pool._sample.n_jobs)
+        scores = scorer.scores(self._sums, self.size + 1, candidates, n_threads)
+        losses = scorer.metric.loss(0, scores)
+        return np.where(np.isnan(losses), np.inf, losses)
 
     def squares_with(self, candidates: Ints) -> Floats:
         products = self._loss.products
@@ -109,14 +104,12 @@ def _residual_sums(block: Block) -> Floats:
     return np.append(products, block.weight.sum())
 
 
-@dataclass(kw_only=True)
+@named("greedy")
 class Greedy(Method):
     """Keep adding, with replacement, the member that most improves the metric of the average.
 
     The size counts steps, and a member's weight is the number of times it was picked. Of members
     that tie on the metric, the one that gives the lower squared error wins.
-
-    Its name is "greedy".
 
     Parameters
     ----------
@@ -138,11 +131,11 @@ class Greedy(Method):
     Caruana, Niculescu-Mizil, Crew and Ksikes (2004), "Ensemble selection from libraries of models".
     """
 
-    name = "greedy"
     sorted_start: bool = False
     bags: int = 1
     bag_fraction: float = 0.5
     steps: int = 100
+    _reweights = True
 
     def __post_init__(self) -> None:
         check_count(self.bags, "bags")
@@ -151,44 +144,37 @@ class Greedy(Method):
             raise InputError(f"bag_fraction is {self.bag_fraction!r}. Pass a share from 0 to 1.")
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
-        picks = self._picks(AverageLoss(pool), pool, max(sizes))
+        picks = self._picks(AverageLoss(pool), max(sizes))
         counts = [Counter(picks[:size].ravel().tolist()) for size in sizes]
         return [Choice(np.array(list(c)), np.array(list(c.values()), float)) for c in counts]
 
     def own_size(self, pool: Pool) -> int:
         loss = AverageLoss(pool)
         average, losses = Average(loss), []
-        for members in self._picks(loss, pool, self.steps):
+        for members in self._picks(loss, self.steps):
             for member in members[:-1]:
                 average.add(member)
             losses.append(average.losses_with(members[-1:])[0])
             average.add(members[-1])
         return int(np.argmax(_near_least(np.array(losses)))) + 1
 
-    @property
-    def _reweights(self) -> bool:
-        return True
-
     def _size_limits(self, n_members: int) -> tuple[int, int]:
         return self.steps, _MOST_STEPS
 
-    def _picks(self, loss: AverageLoss, pool: Pool, n_steps: int) -> Ints:
+    def _picks(self, loss: AverageLoss, n_steps: int) -> Ints:
         """Return the member that each step picks in each bag, as (steps, bags)."""
-        everyone, rng = np.arange(pool.n_members), np.random.default_rng(pool.seed)
-        in_bag = max(round(self.bag_fraction * pool.n_members), 1)
-        parts = [np.sort(rng.choice(everyone, in_bag, replace=False)) for _ in range(self.bags)]
-        climbs = (
-            _climb(loss, part, pool.costs, self.sorted_start)
-            for part in (parts if self.bags > 1 else [everyone])
-        )
+        everyone, rng = np.arange(loss.pool.n_members), np.random.default_rng(loss.pool.seed)
+        in_bag = max(round(self.bag_fraction * len(everyone)), 1)
+        bags = [np.sort(rng.choice(everyone, in_bag, replace=False)) for _ in range(self.bags)]
+        parts = bags if self.bags > 1 else [everyone]
+        climbs = (_climb(loss, part, self.sorted_start) for part in parts)
         return np.column_stack([list(islice(steps, n_steps)) for steps in climbs])
 
 
-def _climb(
-    loss: AverageLoss, part: Ints, costs: Floats | None, sorted_start: bool
-) -> Iterator[int]:
+def _climb(loss: AverageLoss, part: Ints, sorted_start: bool) -> Iterator[int]:
     """Yield picks among the members in `part`, without end."""
     average, current = Average(loss), np.inf
+    costs = loss.pool.costs
     if sorted_start:
         for member in _ranking(average, _affordable(part, costs, average.counts)):
             if member not in _affordable(part, costs, average.counts):

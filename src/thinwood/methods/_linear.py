@@ -6,9 +6,9 @@ and any penalty or subset of members is then solved from those. Only the scoring
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from itertools import product, starmap
+from itertools import compress, product, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +27,12 @@ from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.checks import check_pairs
 from thinwood._utils.errors import InputError
 from thinwood._utils.splits import N_FOLDS, assign_folds
-from thinwood.methods._base import Method
+from thinwood.methods._base import Method, named
 
-# A member that is sure and wrong would outweigh all others, but one that is sure and right should.
+# Clipping limits the harm of a member that is sure and wrong, but weakens one that is right.
 _CLIPS = 1e-6, 1e-4, 1e-3, 1e-2
 _LINKS: dict[int, Link] = {1: "identity", 2: "logistic"}  # by the number of outputs
-_RIDGES = np.geomspace(1e-6, 1, 13)  # as shares of a member's own variance
+_RIDGES = np.geomspace(1e-6, 1, 13)  # as shares of each member's variance
 _RIDGES_WITH_LASSO = 1e-6, 1e-3, 1e-2
 _LASSOS = np.geomspace(1e-4, 0.3, 12)  # as shares of the least that drops every member
 _MOST_LASSO_STEPS = 100
@@ -44,7 +44,7 @@ _CORRECTION_RIDGES = 1e4 / 4.0 ** np.arange(8)  # in rows' worth of evidence
 _MOST_FEATURES, _MOST_CORRECTION_STEPS = 2000, 25
 
 
-@dataclass(kw_only=True)
+@named("linear")
 class Linear(Method):
     """Stack the members with signed weights and an intercept, for `thinwood.select`.
 
@@ -55,14 +55,12 @@ class Linear(Method):
     Of many classes, each member has one weight for all. Where cross-validation favours it, a small
     correction is added from each member's logit of each class to each other class.
 
-    Its name is "linear".
-
     See Also
     --------
     thinwood.methods.Greedy : A weighted average, for any metric.
     """
 
-    name = "linear"
+    _reweights = True
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
         if not isinstance(pool._objective.combiner, BlendCombiner):
@@ -89,7 +87,7 @@ class Linear(Method):
         for size in sizes:
             is_sparse = size < pool.n_members
             members = stack.best_members(size) if is_sparse else np.arange(size)
-            chosen = stack.of_members(members) if is_sparse else stack
+            chosen = Stack(stack.features[members], link, *rows) if is_sparse else stack
             weights, intercept = chosen.fit(may_drop=not is_sparse)
             kept = np.flatnonzero(weights) if weights.any() and not is_sparse else np.arange(size)
             blend = LinearBlend(
@@ -102,7 +100,7 @@ class Linear(Method):
                 line=line,
             )
             if link == "softmax":
-                raw_prediction = chosen.raw_prediction(weights, intercept)
+                raw_prediction = np.tensordot(weights, chosen.features, axes=1) + intercept
                 if fit := _corrections(chosen.features[kept], raw_prediction, *rows):
                     blend = replace(blend, corrections=fit[0], intercept=intercept + fit[1])
             choices.append(blend)
@@ -110,10 +108,6 @@ class Linear(Method):
 
     def own_size(self, pool: Pool) -> int:
         return pool.n_members
-
-    @property
-    def _reweights(self) -> bool:
-        return True
 
 
 class Penalty(NamedTuple):
@@ -126,7 +120,7 @@ class Quadratic(NamedTuple):
 
     products: Floats
     targets: Floats
-    intercepts: Floats  # (columns, 1 + members): with no weights, and less so much for each
+    intercepts: Floats  # (columns, 1 + members): at zero weights, then the fall for each weight
     scale: Floats
 
     @classmethod
@@ -169,17 +163,13 @@ class Stack:
         self, features: Floats, link: Link, y_true: Floats, weight: Floats, folds: Ints
     ) -> None:
         """Fit `features` of shape (members, rows, columns) to `y_true` of (rows, columns)."""
-        self._rows = link, y_true, weight, folds
         self.features, self._link, self._y_true = features, link, y_true
         self._weight = weight / weight.mean()
         self._folds = [folds == fold for fold in np.unique(folds)]
         self._n_members, self._centres = len(features), features.mean(axis=1, keepdims=True)
         start = np.zeros(self._n_members + y_true.shape[1])
-        self._first = self._newton(start, [Penalty(_FIRST_RIDGE)], np.ones(1))
+        self._first = self._newton(start, [Penalty(_FIRST_RIDGE)])
         self._by_fold = [self._sums(self._first, fold) for fold in self._folds]
-
-    def of_members(self, members: Ints) -> "Stack":
-        return Stack(self.features[members], *self._rows)
 
     @cached_property
     def ridge_loss(self) -> float:
@@ -194,8 +184,7 @@ class Stack:
         gaps = losses - losses[losses.sum(axis=1).argmin()]
         errors = np.sqrt(np.square(gaps - gaps.mean(axis=1, keepdims=True)).sum(axis=1))
         is_plausible = gaps.sum(axis=1) <= _PLAUSIBLE * errors
-        penalties = [penalties[at] for at in np.flatnonzero(is_plausible)]
-        solution = self._newton(self._first, penalties, np.full(len(penalties), 1 / len(penalties)))
+        solution = self._newton(self._first, list(compress(penalties, is_plausible)))
         weights, intercept = np.split(solution, [self._n_members])
         return weights, intercept - weights @ self._centres[:, 0]
 
@@ -215,9 +204,6 @@ class Stack:
                 break
         return np.array(members)
 
-    def raw_prediction(self, weights: Floats, intercept: Floats) -> Floats:
-        return np.asarray(np.tensordot(weights, self.features, axes=1) + intercept)
-
     def _raw(self, solutions: Floats, rows: Bools | slice = slice(None)) -> Floats:
         """Return (solutions, rows, columns) raw scores, from intercepts of centred features."""
         weights, intercepts = solutions[:, : self._n_members], solutions[:, None, self._n_members :]
@@ -229,13 +215,13 @@ class Stack:
         losses, total = np.empty((len(penalties), len(self._weight))), sum(self._by_fold)
         for fold, sums in zip(self._folds, self._by_fold, strict=True):
             solutions = Quadratic.of(total - sums, self._n_members).solutions(penalties)
-            losses[:, fold] = _row_losses(
-                self._link, self._raw(solutions, fold), self._y_true[fold]
-            )
+            raw_prediction = self._raw(solutions, fold)
+            losses[:, fold] = _row_losses(self._link, raw_prediction, self._y_true[fold])
         return losses
 
-    def _newton(self, solution: Floats, penalties: list[Penalty], shares: Floats) -> Floats:
-        """Take Newton steps, cutting short any that would move a row's logits far."""
+    def _newton(self, solution: Floats, penalties: list[Penalty]) -> Floats:
+        """Take the penalties' mean Newton steps, cutting short any that moves a logit far."""
+        shares = np.full(len(penalties), 1 / len(penalties))
         everything = np.ones(len(self._weight), bool)
         for _ in range(1 if self._link == "identity" else _MOST_STEPS):
             quadratic = Quadratic.of(self._sums(solution, everything), self._n_members)
@@ -281,14 +267,8 @@ def _lasso_path(products: Floats, targets: Floats) -> tuple[Floats, Floats]:
     """Return the falling penalties at which a member comes or goes, and the weights at each."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # about members that are nearly copies
-        lassos, _, path = lars_path_gram(
-            targets,
-            products,
-            n_samples=1,
-            max_iter=_MOST_LASSO_STEPS,
-            alpha_min=_LASSOS[0],
-            method="lasso",
-        )
+        limits = {"max_iter": _MOST_LASSO_STEPS, "alpha_min": _LASSOS[0]}
+        lassos, _, path = lars_path_gram(targets, products, n_samples=1, method="lasso", **limits)
     return lassos, path
 
 

@@ -1,7 +1,7 @@
-"""Methods that choose by the margins of the vote: orientation, distance and distribution."""
+"""Methods that choose by the margins of the vote, that is, by how far a class leads on each row."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from math import sqrt
 from typing import Literal
 
@@ -11,23 +11,87 @@ from scipy.optimize import nnls
 
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
-from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.arrays import Array, Codes, Floats, Ints
 from thinwood._utils.errors import InputError, unknown_name
+from thinwood._utils.execution import in_parts
+from thinwood._utils.jit import kernel
 from thinwood._votes.votes import Votes
-from thinwood.methods._base import Method, Ordering, best_outsider, descending, prefixes
+from thinwood.methods._base import Method, Ordering, best_outsider, descending, named, prefixes
 
 _STOP_RULES = ("mean_angle", "right_angle")
 _RIDGE = 1e-6  # makes the solution unique when members are duplicates
+_MOST_CLASSES_COMPARED = 8  # up to here, a vector pass for each class beats counting one by one
 
 
-@dataclass(kw_only=True)
+@named("epic")
+class EPIC(Ordering):
+    """Rank members by their individual contribution, for any number of classes.
+
+    A member earns most for being right where the pool is wrong, and loses most for being wrong
+    along with the pool.
+
+    See Also
+    --------
+    thinwood.methods.OrientationOrdering : Its competitor in the paper.
+    thinwood.analysis.vote_cases : The four cases that it weighs.
+
+    {Lu 2010}
+    """
+
+    def contributions(self, votes: Votes) -> Ints:
+        """Return each member's individual contribution, IC."""
+        if votes.n_classes > 2:
+            work = partial(
+                _contributions, votes.labels, votes.target, votes.weights, votes.n_classes
+            )
+            parts = in_parts(work, votes.n_rows, votes._n_threads, 8 * votes.labels.nbytes)
+            return np.asarray(sum(parts))
+        # With two classes a row's reward and penalty are equal, so right and wrong bits suffice.
+        right, size = votes._right_counts, votes.n_members
+        return votes.correlations(np.where(2 * right >= size, size - right, 2 * size - 3 * right))
+
+    def order(self, votes: Votes, size: int) -> Ints:
+        return descending(self.contributions(votes))[:size]
+
+
+@kernel
+def _contributions(
+    labels: Codes, target: Codes, weights: Ints, n_classes: int, start: int, stop: int
+) -> Ints:
+    totals = np.zeros(labels.shape[1], np.int64)
+    counts, earned = np.empty(n_classes, np.int64), np.empty(n_classes, np.int64)
+    for row in range(start, stop):
+        voted = labels[row]
+        if n_classes <= _MOST_CLASSES_COMPARED:
+            for code in range(n_classes):
+                code_label, n_votes = labels.dtype.type(code), np.uint32(0)
+                for member in range(len(voted)):
+                    n_votes = np.uint32(n_votes + np.uint32(voted[member] == code_label))
+                counts[code] = n_votes
+        else:
+            counts[:] = 0
+            for member in range(len(voted)):
+                counts[voted[member]] += 1
+        # The second largest count includes repeats: when two classes tie it equals the largest.
+        largest = second = 0
+        for code in range(n_classes):
+            count = int(counts[code])
+            largest, second = max(largest, count), max(second, min(largest, count))
+        true = counts[target[row]]
+        for code in range(n_classes):
+            earned[code] = weights[row] * (true - counts[code] - largest)
+        earned[target[row]] = weights[row] * (second if true == largest else 2 * largest - true)
+        for member in range(len(voted)):
+            totals[member] += earned[voted[member]]
+    return totals
+
+
+@named("oo")
 class OrientationOrdering(Ordering):
     """Rank members by the angle between their signature and a reference vector.
 
     The reference is the all-ones vector less its component along the whole pool's margins: it
     points to the rows that the pool finds hard.
-
-    Its name is "oo".
 
     Parameters
     ----------
@@ -40,7 +104,6 @@ class OrientationOrdering(Ordering):
     Martínez-Muñoz and Suárez (2006), "Pruning in ordered bagging ensembles".
     """
 
-    name = "oo"
     stop: Literal["mean_angle", "right_angle"] | None = "mean_angle"
 
     def __post_init__(self) -> None:
@@ -85,11 +148,9 @@ _SCHEDULES: dict[str, Callable[[int, int], float]] = {
 }
 
 
-@dataclass(kw_only=True)
+@named("mdp")
 class MarginDistance(Ordering):
     """Add the member that brings every row's margin closest to a small positive reference.
-
-    Its name is "mdp".
 
     Parameters
     ----------
@@ -98,13 +159,9 @@ class MarginDistance(Ordering):
         "moving" is 2 sqrt(2u), "walsh" is the Walsh paper's 0.075 N sqrt(u), and a callable
         takes u and N.
 
-    References
-    ----------
-    Martínez-Muñoz, Hernández-Lobato and Suárez (2009), "An analysis of ensemble pruning techniques
-    based on ordered aggregation".
+    {Martínez-Muñoz 2009}
     """
 
-    name = "mdp"
     reference: Literal["moving", "walsh"] | Callable[[int, int], float] = "moving"
 
     def __post_init__(self) -> None:
@@ -122,13 +179,11 @@ class MarginDistance(Ordering):
         return np.array(chosen)
 
 
-@dataclass(kw_only=True)
+@named("mad")
 class MarginDistribution(Method):
     """Fit sparse, non-negative weights that bring every margin near 1, and keep the largest.
 
     Members with no weight come last, those closest to earning some first.
-
-    Its name is "mad".
 
     Parameters
     ----------
@@ -143,7 +198,6 @@ class MarginDistribution(Method):
     doi:10.1016/j.neucom.2011.12.030.
     """
 
-    name = "mad"
     penalty: float = 0.01
     weighted: bool = False
 

@@ -1,7 +1,6 @@
 """Methods that choose from a table with a number for each pair of members."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,17 +14,15 @@ from thinwood._utils.jit import kernel
 from thinwood._votes import bits, pairs
 from thinwood._votes.tally import Tally
 from thinwood._votes.votes import Votes
-from thinwood.methods._base import Method, Ordering, best_outsider
+from thinwood.methods._base import Method, Ordering, best_outsider, named
 
 _STARTS = 10
 _TOLERANCE = 1e-10
 
 
-@dataclass(kw_only=True)
+@named("kappa")
 class Kappa(Ordering):
     """Keep the members that agree least, by Cohen's kappa. The true labels play no part.
-
-    Its name is "kappa".
 
     Parameters
     ----------
@@ -37,12 +34,9 @@ class Kappa(Ordering):
     --------
     thinwood.analysis.diversity : Kappa for every pair.
 
-    References
-    ----------
-    Margineantu and Dietterich (1997), "Pruning adaptive boosting".
+    {Margineantu 1997}
     """
 
-    name = "kappa"
     against_vote: bool = False
 
     def order(self, votes: Votes, size: int) -> Ints:
@@ -64,14 +58,9 @@ class Kappa(Ordering):
         return np.array(chosen[:size])
 
 
-@dataclass(kw_only=True)
+@named("cluster")
 class Clustering(Ordering):
-    """Cluster members by their disagreement, with average linkage, and keep each cluster's best.
-
-    Its name is "cluster".
-    """
-
-    name = "cluster"
+    """Cluster members by their disagreement, with average linkage, and keep each cluster's best."""
 
     def order(self, votes: Votes, size: int) -> Ints:
         if votes.n_members == 1:
@@ -87,22 +76,18 @@ class Clustering(Ordering):
         return np.array([best[-1], *retired[::-1]][:size])
 
 
-@dataclass(kw_only=True)
+@named("quadratic")
 class QuadraticSwapSearch(Method):
     """Minimise the sum of a matrix of shared errors over the kept members, by swap search.
 
     Each of the ten best members seeds a greedy choice, which is improved by the best single swap
     until none helps. The result is a local minimum, and is not nested across sizes.
 
-    Its name is "quadratic".
-
     References
     ----------
     Zhang, Burer and Street (2006), "Ensemble pruning via semi-definite programming". They round a
     semidefinite relaxation, where this is a local search.
     """
-
-    name = "quadratic"
 
     def _matrix(self, votes: Votes) -> Floats:
         """Return each pair's mean share of errors in common, with error rates on the diagonal."""
@@ -125,26 +110,19 @@ class QuadraticSwapSearch(Method):
         return choices
 
 
-@dataclass(kw_only=True)
+@named("quadratic_walsh")
 class WalshSwapSearch(QuadraticSwapSearch):
     """Run the swap search on Walsh coefficients, as the Walsh paper proposes for further work.
 
     It minimises the kept members' mean error plus the mean, over their pairs, of the added-error
     difference of eq. 12. Many classes are summed over one-against-the-rest columns.
 
-    Its name is "quadratic_walsh".
-
     See Also
     --------
     thinwood.methods.QuadraticSwapSearch : The search.
 
-    References
-    ----------
-    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
-    doi:10.1109/TNNLS.2013.2239659.
+    {Windeatt 2013}
     """
-
-    name = "quadratic_walsh"
 
     def _matrix(self, votes: Votes) -> Floats:
         """Return (s_ij - s_0 - (s_i + s_j) / 2) / 2n for each pair."""
@@ -158,9 +136,7 @@ class WalshSwapSearch(QuadraticSwapSearch):
 @kernel
 def _swap_search(matrix: Floats, first: int, size: int) -> Ints:
     members, free = np.empty(size, np.int64), np.ones(len(matrix), np.bool_)
-    added = np.empty(len(matrix))  # what each member would add to the sum, were it outside
-    for member in range(len(matrix)):
-        added[member] = matrix[member, member]
+    added = np.diag(matrix).copy()  # what each member would add to the sum, were it outside
     for position in range(size):
         pick = -1 if position else first
         for member in range(len(matrix) if position else 0):

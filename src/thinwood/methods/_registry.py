@@ -5,21 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from thinwood._utils.errors import InputError, InputTypeError, reason, unknown_name
+from thinwood.methods import _margins, _pairwise, _stepwise
 from thinwood.methods._base import Method, Unpruned
-from thinwood.methods._epic import EPIC
 from thinwood.methods._greedy import Greedy
 from thinwood.methods._linear import Linear
-from thinwood.methods._margins import MarginDistance, MarginDistribution, OrientationOrdering
-from thinwood.methods._pairwise import Clustering, Kappa, QuadraticSwapSearch, WalshSwapSearch
 from thinwood.methods._squared_error import Auto, SquaredError
-from thinwood.methods._stepwise import (
-    Backfitting,
-    BoostingOrder,
-    Complementariness,
-    ConcurrencyThinning,
-    ReduceError,
-    UncertaintyWeightedAccuracy,
-)
 from thinwood.methods._walsh import W1P, W2P
 
 REGISTRY: dict[str, type[Method]] = {
@@ -29,25 +19,25 @@ REGISTRY: dict[str, type[Method]] = {
         SquaredError,
         W1P,
         W2P,
-        EPIC,
-        OrientationOrdering,
-        MarginDistance,
-        ReduceError,
-        BoostingOrder,
+        _margins.EPIC,
+        _margins.OrientationOrdering,
+        _margins.MarginDistance,
+        _stepwise.ReduceError,
+        _stepwise.BoostingOrder,
         Unpruned,
         Greedy,
-        Complementariness,
-        Kappa,
-        Backfitting,
-        UncertaintyWeightedAccuracy,
-        ConcurrencyThinning,
-        QuadraticSwapSearch,
-        WalshSwapSearch,
-        MarginDistribution,
-        Clustering,
+        _stepwise.Complementariness,
+        _pairwise.Kappa,
+        _stepwise.Backfitting,
+        _stepwise.UncertaintyWeightedAccuracy,
+        _stepwise.ConcurrencyThinning,
+        _pairwise.QuadraticSwapSearch,
+        _pairwise.WalshSwapSearch,
+        _margins.MarginDistribution,
+        _pairwise.Clustering,
     )
 }
-# Those that only `select` and `compare` take, as no ensemble can hold what they choose.
+# Only `select` and `compare` take these, as no ensemble can hold what they choose.
 FOR_BLENDS: dict[str, type[Method]] = {Linear.name: Linear}
 
 

@@ -9,19 +9,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from thinwood._metrics.base import (
-    SMALLEST_PROBABILITY,
-    Gathered,
-    Metric,
-    Summed,
-    Targets,
-    auc_replicates,
-    confusion,
-    log_loss_sums,
-)
+from thinwood._metrics import base as metrics
+from thinwood._metrics.base import SMALLEST_PROBABILITY, Gathered, Metric, Summed, Targets
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.execution import in_parts
 from thinwood._utils.jit import kernel
+
+Side = tuple[int, Ints, Ints]  # a class's column, the rows of other classes, and its rows
 
 _SKIMMING = 4  # scorers skip or skim most of what is held, so it takes more to repay a thread
 _CELLS_AT_ONCE = 2**17  # candidates' predictions that stay in the cache while they are scored
@@ -44,6 +38,7 @@ class IncrementalScorer:
     def __init__(self, metric: Metric, targets: Targets, held: Floats) -> None:
         self.metric, self.targets, self.held = metric, targets, held
         self._evenly_weighted = bool((targets.weight == targets.weight[0]).all())
+        self._is_thread_safe = isinstance(metric, Summed)  # a user's function may not be
 
     @staticmethod
     def needed(outputs: Floats, target: Array) -> Floats:
@@ -58,11 +53,6 @@ class IncrementalScorer:
             len(candidates) * sums.nbytes // _SKIMMING,
         )
         return np.concatenate(parts)
-
-    @property
-    def _is_thread_safe(self) -> bool:
-        """Tell whether threads may score at once, which a user's function may not allow."""
-        return isinstance(self.metric, Summed)
 
     def _scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
         means = ((sums + self.held[chunk]) / size for chunk in self._chunks(candidates))
@@ -85,14 +75,12 @@ class ConfusionScorer(IncrementalScorer):
     def scores(self, sums: Floats, size: int, candidates: Ints, n_threads: int = 1) -> Floats:
         """Score in threads that share the rows, in fixed spans so that the sums do not vary."""
         assert isinstance(self.metric, Summed)
-        first, stop, targets = candidates.min(), candidates.max() + 1, self.targets
+        first, stop = candidates.min(), candidates.max() + 1
         n_spans = min(len(sums) // _ROWS_IN_A_SPAN + 1, _MOST_SPANS)
 
         def tally(span: int) -> Floats:
             work = len(sums) * span // n_spans, len(sums) * (span + 1) // n_spans, first, stop
-            return _tallies(
-                self.held.T, sums, size, self._reach, targets.target, targets.weight, work
-            )
+            return _tallies(self.held.T, sums, size, self._reach, self.targets, work)
 
         n_bytes = len(candidates) * sums.nbytes // _SKIMMING
         parts = in_parts(lambda *spans: [*map(tally, range(*spans))], n_spans, n_threads, n_bytes)
@@ -104,16 +92,11 @@ class ConfusionScorer(IncrementalScorer):
 
 @kernel
 def _tallies(
-    held: Floats,
-    sums: Floats,
-    size: int,
-    reach: float,
-    target: Array,
-    weight: Floats,
-    work: tuple[int, int, int, int],
+    held: Floats, sums: Floats, size: int, reach: float, targets: Targets, work: tuple[int, ...]
 ) -> Floats:
     """Return the sums of `confusion` for spans of rows and members, as (3, classes, members)."""
     first_row, end_of_rows, first, stop = work
+    target, weight = targets.target, targets.weight
     width, n_members = sums.shape[1], stop - first
     tallies, shared = np.zeros((3, width, n_members)), np.zeros((3, width))
     highest, y_pred = np.empty(n_members), np.empty(n_members, np.int64)
@@ -144,11 +127,7 @@ def _tallies(
                 tally = tallies[kind, code]
                 for member in range(n_members):
                     tally[member] += share if y_pred[member] == code else 0.0
-    for kind in range(3):
-        for code in range(width):
-            for member in range(n_members):
-                tallies[kind, code, member] += shared[kind, code]
-    return tallies
+    return tallies + shared.reshape(3, width, 1)
 
 
 class LogLossScorer(IncrementalScorer):
@@ -197,6 +176,7 @@ class AucScorer(IncrementalScorer):
 
     def __init__(self, metric: Metric, targets: Targets, held: Floats) -> None:
         super().__init__(metric, targets, held)
+        self._is_thread_safe = True
         codes = [1] if held.shape[2] == 1 else range(held.shape[2])
         sides = [
             (column, np.flatnonzero(targets.target != code), np.flatnonzero(targets.target == code))
@@ -208,16 +188,13 @@ class AucScorer(IncrementalScorer):
     def needed(outputs: Floats, target: Array) -> Floats:
         return outputs[..., 1:].copy() if outputs.shape[2] == 2 else outputs
 
-    @property
-    def _is_thread_safe(self) -> bool:
-        return True
-
     def _scores(self, sums: Floats, size: int, candidates: Ints) -> Floats:
         if not self._sides:
             return np.full(len(candidates), np.nan)
         total, weight = np.zeros(len(candidates)), self.targets.weight
-        for column, negatives, positives in self._sides:
-            areas = _areas(self.held, sums, size, candidates, column, negatives, positives, weight)
+        for side in self._sides:
+            column, negatives, positives = side
+            areas = _areas(self.held, sums, size, candidates, side, weight)
             for at in np.flatnonzero(np.isnan(areas)):
                 means = (sums[:, column] + self.held[candidates[at], :, column]) / size
                 areas[at] = self._by_sorting(means, negatives, positives)
@@ -230,21 +207,15 @@ class AucScorer(IncrementalScorer):
         target = np.zeros(len(means), np.uint8)
         target[positives] = 1
         both = np.broadcast_to(means[:, None], (len(means), 2))
-        return float(auc_replicates(self.targets._replace(target=target), both)[0])
+        return float(metrics.auc_replicates(self.targets._replace(target=target), both)[0])
 
 
 @kernel
 def _areas(
-    held: Floats,
-    sums: Floats,
-    size: int,
-    candidates: Ints,
-    column: int,
-    negatives: Ints,
-    positives: Ints,
-    weight: Floats,
+    held: Floats, sums: Floats, size: int, candidates: Ints, side: Side, weight: Floats
 ) -> Floats:
     """Return each candidate's AUC, comparing only rows that share a bin, or NaN if they crowd."""
+    column, negatives, positives = side
     areas, n_bins, n_low = np.full(len(candidates), np.nan), len(sums), len(negatives)
     rows = np.concatenate((negatives, positives))
     others, weights = np.empty(len(rows)), np.empty(len(rows))
@@ -310,10 +281,10 @@ def _area_of_sorted(negatives: Floats, positives: Floats) -> float:
 
 
 def scorer_for(metric: Metric) -> type[IncrementalScorer]:
-    if isinstance(metric, Summed) and metric.sums is confusion:
+    if isinstance(metric, Summed) and metric.sums is metrics.confusion:
         return ConfusionScorer
-    if isinstance(metric, Summed) and metric.sums is log_loss_sums:
+    if isinstance(metric, Summed) and metric.sums is metrics.log_loss_sums:
         return LogLossScorer
-    if isinstance(metric, Gathered) and metric.of_ensemble is auc_replicates:
+    if isinstance(metric, Gathered) and metric.of_ensemble is metrics.auc_replicates:
         return AucScorer
     return IncrementalScorer

@@ -1,7 +1,6 @@
 """Greedy squared error, of members or of a booster's rounds, and the default method."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,14 +10,14 @@ from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.pool import Pool
 from thinwood._pool.sample import Block
 from thinwood._utils.arrays import Floats
-from thinwood.methods._base import Method, best_outsider, prefixes
+from thinwood.methods._base import Method, best_outsider, named, prefixes
 
 _RELATIVE_TOLERANCE = 1e-10  # so that the order of summation cannot decide a tie
 _THRIFTS = (0, 0.5, 1)  # powers of the cost that a gain is divided by
-_NOTHING_NEW = 1e-6  # the share of a round's variance below which others already say it all
+_NOTHING_NEW = 1e-6  # the share of a round's variance below which it adds nothing to the others
 
 
-@dataclass(kw_only=True)
+@named("squared_error")
 class SquaredError(Method):
     """Add the member that gives the average of those chosen the lowest squared error.
 
@@ -27,11 +26,7 @@ class SquaredError(Method):
 
     Of a gradient booster it picks the rounds that, with new weights and an intercept, come
     closest to the raw scores of the original.
-
-    Its name is "squared_error".
     """
-
-    name = "squared_error"
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
         combiner, costs = pool._objective.combiner, pool.costs
@@ -52,15 +47,13 @@ class SquaredError(Method):
         return prefixes(average.members, sizes)
 
 
-@dataclass(kw_only=True)
+@named("auto")
 class Auto(SquaredError):
     """Use whatever measures best, which may change between releases. Name a method to pin it.
 
     It is `SquaredError`. Of a boosted model it keeps the first rounds instead, where those score
-    better. Its name is "auto".
+    better.
     """
-
-    name = "auto"
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
         chosen = super().choose(pool, sizes)
@@ -124,9 +117,8 @@ class _Average:
         self.members.append(member)
 
     def _added(self) -> Floats:
-        return np.asarray(
-            self.weights * (2 * self._overlap + self.weights * self.products.diagonal())
-        )
+        squares = self.products.diagonal()
+        return np.asarray(self.weights * (2 * self._overlap + self.weights * squares))
 
 
 def _best_within_budget(empty: _Average, costs: Floats) -> _Average:
@@ -176,7 +168,7 @@ def _forward(products: Floats, size: int) -> list[int]:
         is_new = left > _NOTHING_NEW * variance
         # The sign is kept: a round that would need a negative weight comes last.
         gains = np.where(is_new, overlap / np.sqrt(np.where(is_new, left, 1)), 0)
-        best = best_outsider(gains, order, 1e-10 * np.abs(gains).max())
+        best = best_outsider(gains, order, _RELATIVE_TOLERANCE * np.abs(gains).max())
         order.append(best)
         if is_new[best]:
             row = (products[best] - factor[:step, best] @ factor[:step]) / np.sqrt(left[best])

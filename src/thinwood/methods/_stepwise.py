@@ -3,9 +3,7 @@
 The ensemble is right on a row when the true class leads its vote alone.
 """
 
-from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -16,28 +14,22 @@ from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._votes import bits
 from thinwood._votes.tally import ERROR_TOLERANCE, Tally
 from thinwood._votes.votes import Votes
-from thinwood.methods._base import Method, Ordering, best_outsider
+from thinwood.methods._base import Method, Ordering, best_outsider, named
 
 _MOST_PASSES = 100
 _RELATIVE_TOLERANCE = 1e-12
 
 
-@dataclass(kw_only=True)
+@named("rep")
 class ReduceError(Ordering):
     """Add the member that gives the lowest vote error; the more accurate of two that tie.
-
-    Its name is "rep".
 
     See Also
     --------
     thinwood.methods.Backfitting : Also revisits earlier picks.
 
-    References
-    ----------
-    Margineantu and Dietterich (1997), "Pruning adaptive boosting".
+    {Margineantu 1997}
     """
-
-    name = "rep"
 
     def order(self, votes: Votes, size: int) -> Ints:
         chosen: list[int] = []
@@ -48,21 +40,15 @@ class ReduceError(Ordering):
         return np.array(chosen)
 
 
-@dataclass(kw_only=True)
+@named("rep_backfit")
 class Backfitting(Method):
     """Reduce the error and, from the third member on, revisit the earlier picks after each one.
 
     Each member in turn is swapped for the best outsider if that strictly lowers the error, until
     a pass changes nothing. Choices are not nested across sizes.
 
-    Its name is "rep_backfit".
-
-    References
-    ----------
-    Margineantu and Dietterich (1997), "Pruning adaptive boosting".
+    {Margineantu 1997}
     """
-
-    name = "rep_backfit"
 
     def choose(self, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
         chosen: list[int] = []
@@ -95,20 +81,16 @@ def _best_addition(tally: Tally, excluded: list[int]) -> int:
     return best_outsider(tally.gains(), excluded, ERROR_TOLERANCE, tally.votes.accuracy_scores)
 
 
-@dataclass(kw_only=True)
+@named("obp")
 class BoostingOrder(Ordering):
     """Order members as AdaBoost would pick them, resetting the row weights when none beats 50%.
 
     The members that are kept vote without weights.
 
-    Its name is "obp".
-
     References
     ----------
     Martínez-Muñoz and Suárez (2007), "Using boosting to prune bagging ensembles".
     """
-
-    name = "obp"
 
     def order(self, votes: Votes, size: int) -> Ints:
         return np.array([member for member, _ in islice(boosting_steps(votes), size)])
@@ -136,49 +118,36 @@ def _least_wrong(votes: Votes, weights: Floats, chosen: list[int]) -> tuple[int,
     return member, float(errors[member])
 
 
-class _ByRowStakes(Ordering):
-    """From the most accurate member on, add the one that does best on the rows at stake."""
+def _by_row_stakes(votes: Votes, size: int, stakes: Callable[[Tally, int], Array]) -> Ints:
+    """From the most accurate member on, add the one that does best on the rows at stake.
 
-    @abstractmethod
-    def _stakes(self, tally: Tally, size: int) -> Array:
-        """Return a whole number for each row, given the vote of `size` members."""
-
-    def order(self, votes: Votes, size: int) -> Ints:
-        chosen = [best_outsider(votes.accuracy_scores, [])]
-        tally = Tally(votes, chosen)
-        while len(chosen) < size:
-            stakes = self._stakes(tally, len(chosen))
-            chosen.append(best_outsider(votes.correlations(stakes), chosen))
-            tally.add(chosen[-1:])
-        return np.array(chosen)
+    `stakes` gives a whole number for each row, from the vote so far and its number of members.
+    """
+    chosen = [best_outsider(votes.accuracy_scores, [])]
+    tally = Tally(votes, chosen)
+    while len(chosen) < size:
+        chosen.append(best_outsider(votes.correlations(stakes(tally, len(chosen))), chosen))
+        tally.add(chosen[-1:])
+    return np.array(chosen)
 
 
-@dataclass(kw_only=True)
-class Complementariness(_ByRowStakes):
+@named("complement")
+class Complementariness(Ordering):
     """Add the member that is right on the most rows where the ensemble is not.
 
-    Its name is "complement".
-
-    References
-    ----------
-    Martínez-Muñoz, Hernández-Lobato and Suárez (2009), "An analysis of ensemble pruning techniques
-    based on ordered aggregation".
+    {Martínez-Muñoz 2009}
     """
 
-    name = "complement"
-
-    def _stakes(self, tally: Tally, size: int) -> Array:
-        return ~tally.is_right()
+    def order(self, votes: Votes, size: int) -> Ints:
+        return _by_row_stakes(votes, size, lambda tally, n_held: ~tally.is_right())
 
 
-@dataclass(kw_only=True)
-class UncertaintyWeightedAccuracy(_ByRowStakes):
+@named("uwa")
+class UncertaintyWeightedAccuracy(Ordering):
     """Add the member that is most accurate on closely contested rows.
 
     A row counts for the share of members that are wrong where the ensemble is right, and for the
     share that are right where it is not.
-
-    Its name is "uwa".
 
     References
     ----------
@@ -186,29 +155,26 @@ class UncertaintyWeightedAccuracy(_ByRowStakes):
     for greedy ensemble selection".
     """
 
-    name = "uwa"
+    def order(self, votes: Votes, size: int) -> Ints:
+        def stakes(tally: Tally, n_held: int) -> Array:
+            right = tally.counts[np.arange(votes.n_rows), votes.target]
+            return np.where(tally.is_right(), n_held - right, right)
 
-    def _stakes(self, tally: Tally, size: int) -> Array:
-        right = tally.counts[np.arange(tally.votes.n_rows), tally.votes.target]
-        return np.where(tally.is_right(), size - right, right)
+        return _by_row_stakes(votes, size, stakes)
 
 
-@dataclass(kw_only=True)
+@named("concurrency")
 class ConcurrencyThinning(Ordering):
     """From the whole pool, keep removing the member with the lowest score.
 
     Being right earns 1 where the ensemble is right and 2 where it is not; being wrong along with
     the ensemble costs 2.
 
-    Its name is "concurrency".
-
     References
     ----------
     Banfield, Hall, Bowyer and Kegelmeyer (2005), "Ensemble diversity measures and their application
     to thinning".
     """
-
-    name = "concurrency"
 
     def order(self, votes: Votes, size: int) -> Ints:
         removed: list[int] = []

@@ -1,7 +1,6 @@
 """Walsh spectral pruning (Windeatt & Zor 2013, doi:10.1109/TNNLS.2013.2239659, section III)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,42 +12,33 @@ from thinwood._utils.checks import check_count
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.jit import kernel
 from thinwood._votes.pairs import coded_columns, second_order
-from thinwood._votes.tally import ERROR_TOLERANCE, Tally, prefix_errors
+from thinwood._votes.tally import ERROR_TOLERANCE, Tally
 from thinwood._votes.votes import Votes
-from thinwood.methods._base import Method, Ordering, descending
+from thinwood.methods._base import Method, Ordering, descending, named
 
 
-@dataclass(kw_only=True)
+@named("w1p")
 class W1P(Ordering):
     """Prune by first-order Walsh coefficients, which puts the most accurate members first.
-
-    Its name is "w1p".
 
     See Also
     --------
     thinwood.methods.W2P : Adds the second-order coefficients.
 
-    References
-    ----------
-    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
-    doi:10.1109/TNNLS.2013.2239659.
+    {Windeatt 2013}
     """
-
-    name = "w1p"
 
     def order(self, votes: Votes, size: int) -> Ints:
         return descending(votes.accuracy_scores)[:size]
 
 
-@dataclass(kw_only=True)
+@named("w2p")
 class W2P(Method):
     """Prune by second-order Walsh coefficients, with Algorithm 1's search for the threshold.
 
     The first ``threshold - 1`` members come from W1P. Each later one has the smallest sum of
     second-order coefficients with those before it. The threshold depends on the size, so a
     smaller choice is not a prefix of a larger one. It is reported in ``result.details``.
-
-    Its name is "w2p".
 
     Parameters
     ----------
@@ -67,13 +57,9 @@ class W2P(Method):
     thinwood.methods.W1P : Its first phase.
     thinwood.analysis.walsh_coefficients : The coefficients themselves.
 
-    References
-    ----------
-    Windeatt and Zor (2013), "Ensemble pruning using spectral coefficients",
-    doi:10.1109/TNNLS.2013.2239659.
+    {Windeatt 2013}
     """
 
-    name = "w2p"
     threshold: int | None = None
     min_threshold: int | None = None
     negative_class: Any = None
@@ -99,21 +85,24 @@ class W2P(Method):
 
         # One ordering a threshold serves every size that searches it.
         errors: dict[int, list[float]] = {size: [] for size in sizes}
-        first_phase = Tally(votes)
-        for threshold in range(2, max(sizes) + 1):
-            first_phase.add(ranking[threshold - 2 : threshold - 1])
+        first_phase, w1p_errors = Tally(votes), {}
+        for n_first in range(1, max(sizes) + 1):
+            first_phase.add([ranking[n_first - 1]])
+            if n_first in errors:
+                w1p_errors[n_first] = first_phase.error()
+            threshold = n_first + 1
             searching = [size for size in sizes if self._start(size) <= threshold <= size]
             if searching:
                 members = order(threshold, searching[-1])
-                tally, held = first_phase.copy(), threshold - 1
+                tally, held = first_phase.copy(), n_first
                 for size in searching:
                     tally.add(members[held:size])
                     errors[size].append(tally.error())
                     held = size
 
         choices = []
-        for size, plain in zip(sizes, prefix_errors(votes, ranking, sizes), strict=True):
-            best = best_threshold(np.array(errors[size]), plain)
+        for size in sizes:
+            best = best_threshold(np.array(errors[size]), w1p_errors[size])
             threshold = size if best is None else self._start(size) + best
             members = ranking[:size] if best is None else order(threshold, size)
             choices.append(Choice(members, None, {"threshold": threshold}))
@@ -155,10 +144,8 @@ def fit_quadratic(errors: Floats) -> Floats:
         return errors
     line = np.arange(n_points) - (n_points - 1) / 2
     parabola = line**2 - (n_points**2 - 1) / 12
-    fitted: Floats = errors.mean() + sum(
-        term * (term @ errors) / (term @ term) for term in (line, parabola)
-    )
-    return fitted
+    projections = (term * (term @ errors) / (term @ term) for term in (line, parabola))
+    return np.asarray(errors.mean() + sum(projections))
 
 
 def best_threshold(errors: Floats, first_order_error: float) -> int | None:

@@ -108,7 +108,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         columns = np.ascontiguousarray(inputs.as_numbers(table, nominal, labels)[used].T)
         target, weights = target[used], weights[used]
         grown = grow(columns, nominal, target, weights, float(self.min_samples_leaf))
-        confidence = float(self.confidence_factor) if self.prune else None
+        confidence = float(self.confidence_factor) if self.prune else 0.0
         self.tree_ = finish(grown, columns, target, weights, len(classes), confidence)
         self.classes_, self.is_categorical_, self.category_labels_ = classes, nominal, labels
         return self

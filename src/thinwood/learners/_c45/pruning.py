@@ -10,25 +10,21 @@ from thinwood._utils.jit import kernel
 from thinwood.learners._c45.growing import Grown
 from thinwood.learners._c45.tree import Tree
 
+Level = tuple[float, float]  # the confidence factor and its normal deviate
+
 _TINY = 1e-6
 _SLACK = 0.1 + _TINY  # the smaller tree wins unless it is worse by a tenth of an error
 
 
 def finish(
-    grown: Grown,
-    columns: Floats,
-    target: Ints,
-    weights: Floats,
-    n_classes: int,
-    confidence: float | None,
+    grown: Grown, columns: Floats, target: Ints, weights: Floats, n_classes: int, confidence: float
 ) -> Tree:
-    """Prune, unless ``confidence`` is None. This overwrites ``grown`` and ``weights``."""
-    nodes = grown.feature, grown.threshold, grown.first_child, grown.n_branches
+    """Prune, unless ``confidence`` is zero. This overwrites ``grown`` and ``weights``."""
     counts = np.zeros((len(grown.feature), n_classes))
-    level = (confidence, -NormalDist().inv_cdf(confidence)) if confidence else (0.0, 0.0)
-    _prune(*nodes, counts, columns, target, np.arange(len(target)), weights, level)
+    level = confidence, -NormalDist().inv_cdf(confidence) if confidence else 0.0
+    _prune(grown, counts, columns, target, weights, level)
 
-    kept, first_child, category, weight = _breadth_first(*nodes, grown.categories, counts)
+    kept, first_child, category, weight = _breadth_first(grown, counts)
     feature = grown.feature[kept].astype(np.int32)
     threshold = np.where(feature < 0, np.nan, grown.threshold[kept])
     first_child = first_child.astype(np.int32)
@@ -37,34 +33,22 @@ def finish(
 
 @kernel
 def _prune(
-    feature: Ints,
-    threshold: Floats,
-    first_child: Ints,
-    n_branches: Ints,
-    counts: Floats,
-    columns: Floats,
-    target: Ints,
-    root_rows: Ints,
-    root_weights: Floats,
-    level: tuple[float, float],
+    grown: Grown, counts: Floats, columns: Floats, target: Ints, root_weights: Floats, level: Level
 ) -> None:
-    """Fill ``counts`` on the way down, and prune on the way up if the confidence is above zero.
-
-    ``level`` is the confidence factor and its normal deviate.
-    """
+    """Fill ``counts`` on the way down, and prune on the way up if the confidence is above zero."""
+    feature, threshold, first_child, n_branches, _ = grown
     n_nodes, n_classes = counts.shape
     estimates, sizes = np.empty(n_nodes, np.float64), np.empty(n_nodes, np.float64)
     # How many rows were shared out for want of a value, at each node and below.
     n_shared = np.empty(n_nodes, np.int64)
     scratch = np.empty(n_classes, np.float64)
-    pending = [(0, 0, root_rows, root_weights)]
+    pending = [(0, 0, np.arange(len(target)), root_weights)]
     while len(pending):
         node, visits, rows, weights = pending.pop()
         column, first = feature[node], first_child[node]
         width = n_branches[column] if column >= 0 else 0
         if visits == 0:
-            for code in range(n_classes):
-                counts[node, code] = 0.0
+            counts[node] = 0.0
             sizes[node], n_shared[node] = 0.0, 0
             for position in range(len(rows)):
                 counts[node, target[rows[position]]] += weights[position]
@@ -125,9 +109,8 @@ def _prune(
                     columns[feature[below]], threshold[below], moved, moved_weights, before, staying
                 )
                 for branch in range(len(before)):
-                    start, stop = edges[branch], edges[branch + 1]
-                    span = moved[start:stop], moved_weights[start:stop]
-                    pending.append((child + branch, visits, span[0], span[1]))
+                    span = slice(edges[branch], edges[branch + 1])
+                    pending.append((child + branch, visits, moved[span], moved_weights[span]))
 
         if as_leaf < as_tree + _SLACK and as_leaf < as_raised + _SLACK:
             feature[node], n_shared[node] = -1, 0
@@ -188,7 +171,7 @@ def _divide(
 
 
 @kernel
-def _estimated_errors(counts: Floats, level: tuple[float, float]) -> float:
+def _estimated_errors(counts: Floats, level: Level) -> float:
     """Return a leaf's weight times the upper confidence limit of its error rate."""
     confidence, z = level
     total = most = 0.0
@@ -213,18 +196,12 @@ def _estimated_errors(counts: Floats, level: tuple[float, float]) -> float:
 
 
 @kernel
-def _breadth_first(
-    feature: Ints,
-    threshold: Floats,
-    first_child: Ints,
-    n_branches: Ints,
-    categories: Floats,
-    counts: Floats,
-) -> tuple[Ints, Array, Floats, Floats]:
+def _breadth_first(grown: Grown, counts: Floats) -> tuple[Ints, Array, Floats, Floats]:
     """Return the nodes still attached, with children, category and weight as ``Tree`` has them.
 
     Their ``counts`` become shares.
     """
+    feature, threshold, first_child, n_branches, categories = grown
     n_nodes, n_classes = counts.shape
     kept, parents = np.empty(n_nodes, np.int64), np.empty(n_nodes, np.int64)
     category, weight = np.empty(n_nodes, np.float64), np.empty(n_nodes, np.float64)

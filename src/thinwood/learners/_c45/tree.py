@@ -53,23 +53,14 @@ class Tree:
         return depth
 
     def predict_proba(self, X: Floats) -> Floats:
-        shares = np.zeros((len(X), self.value.shape[1]))
         tests = self.feature, self.threshold, self.first_child, self.category
-        _descend(np.require(X, requirements=["C", "W"]), *tests, self.weight, self.value, shares)
-        return shares
+        return _descend(np.require(X, requirements=["C", "W"]), tests, self.weight, self.value)
 
 
 @kernel
-def _descend(
-    X: Floats,
-    feature: Array,
-    threshold: Floats,
-    first_child: Array,
-    category: Floats,
-    weight: Floats,
-    value: Floats,
-    shares: Floats,
-) -> None:
+def _descend(X: Floats, tests: tuple[Array, ...], weight: Floats, value: Floats) -> Floats:
+    feature, threshold, first_child, category = tests
+    shares = np.zeros((len(X), value.shape[1]))
     waiting, parts = np.empty(len(feature), np.int64), np.empty(len(feature), np.float64)
     for row in range(len(X)):
         waiting[0], parts[0], n_waiting = 0, 1.0, 1
@@ -100,3 +91,4 @@ def _descend(
                     waiting[n_waiting] = child
                     parts[n_waiting] = part * (weight[child] / weight[node])
                     n_waiting += 1
+    return shares
