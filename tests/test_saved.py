@@ -16,7 +16,7 @@ def test_infinity_is_refused_without_a_warning(y):
 
 def test_fractions_that_are_classes_stay_labels():
     outputs, _ = read_saved([[0.25, 0.75], [0.75, 0.75], [0.25, 0.25]], [0.25, 0.75, 0.75])
-    assert outputs.stored_labels().tolist() == [[0, 1], [1, 1], [0, 0]]
+    assert outputs.stored_labels.tolist() == [[0, 1], [1, 1], [0, 0]]
 
 
 def test_a_late_row_that_does_not_sum_to_one_is_found():

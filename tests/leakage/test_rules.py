@@ -81,5 +81,8 @@ def test_a_rule_gives_its_verdict(name, rows, kind, code, assumed, monkeypatch):
 
 
 def test_every_rule_has_a_case():
-    rules = [(rule.kind, rule.code) for of_source in RULES.values() for rule in of_source]
+    models = (parse(fitted(name)) for name in ("forest", "booster", "neighbours", "voting"))
+    records = [evidence.gather_evidence(model, X[NEW], y[NEW], True) for model in models]
+    assert [record.source for record in records] == list(RULES)
+    rules = [rule[:2] for record in records for rule in RULES[record.source](record)]
     assert rules == [case[2:4] for case in CASES]

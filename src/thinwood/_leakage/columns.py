@@ -143,9 +143,8 @@ def _exact_errors(columns: Floats, target: Floats) -> dict[tuple[int, int], str]
     for what, error in _ERRORS.items():
         errors = error(target[:, None], columns)
         usable = np.flatnonzero(errors.std(axis=0) > 0)
-        near = tree.query_ball_point(
-            (projection @ _standardised(errors[:, usable])).T, 10 * _LOOSEST
-        )
+        projected = (projection @ _standardised(errors[:, usable])).T
+        near = tree.query_ball_point(projected, 10 * _LOOSEST)
         for of, candidates in zip(usable.tolist(), near, strict=True):
             for at in {at % len(points) for at in candidates} - {of}:
                 step = _rounding(columns[:, of]) + _rounding(target)

@@ -81,8 +81,9 @@ def with_copies(groups: Ints | None, copies: Ints | None) -> Ints | None:
 
 def row_hashes(X: Any) -> Array:
     if isinstance(X, Partitions):
-        return np.concatenate(X.map(_hashes_there, None, lambda _: ()))
+        return np.concatenate(X.map(lambda _, part: row_hashes(part), None, lambda _: ()))
     if sparse.issparse(X):
+        X = X.tocsr()
         known = type(X)((np.nan_to_num(X.data, nan=np.pi), X.indices, X.indptr), X.shape)
         return np.asarray(known @ np.random.default_rng(0).random(X.shape[1]))
     frame = as_frame(X)
@@ -90,10 +91,6 @@ def row_hashes(X: Any) -> Array:
         return np.asarray(pd.util.hash_pandas_object(frame, index=False))
     except TypeError:  # cells that hold lists or dicts
         return np.asarray(pd.util.hash_pandas_object(frame.astype(str), index=False))
-
-
-def _hashes_there(_: None, part: Any) -> Array:
-    return row_hashes(part.tocsr() if sparse.issparse(part) else part)
 
 
 def _likely_to_repeat(X: Any, codes: Ints) -> Bools:
@@ -179,13 +176,11 @@ class DistinctRows(NamedTuple):
         cls, X: Any, target: Array, transform: Callable[[Any], Any] = lambda rows: rows
     ) -> "DistinctRows":
         """Read a table, or a few stretches of a large one. `transform` gives the columns."""
-        if is_dask(X):
-            rows = _stretches(len(target), _FEWEST_ROWS)
-        else:
+        most = _FEWEST_ROWS
+        if not is_dask(X):
             n_columns = as_frame(transform(take_rows(X, slice(1)))).shape[1]
-            rows = _stretches(
-                len(target), min(max(_MOST_CELLS // n_columns, _FEWEST_ROWS), _MOST_ROWS)
-            )
+            most = min(max(_MOST_CELLS // n_columns, _FEWEST_ROWS), _MOST_ROWS)
+        rows = _stretches(len(target), most)
         frame = as_frame(transform(take_rows(X, rows))).iloc[:, :_MOST_COLUMNS].infer_objects()
         columns = [
             column.to_numpy(np.float64, na_value=np.nan)
@@ -354,9 +349,8 @@ def _measurements(values: Floats) -> list[int]:
     varied = np.flatnonzero(pd.DataFrame(some).nunique() > _MANY_VALUES)[:_MOST_MEASUREMENTS]
     if len(varied) < 2:
         return []
-    correlations = [
-        np.asarray(np.corrcoef(scale.T)) for scale in (some[:, varied], _ranks(some[:, varied]))
-    ]
+    some = some[:, varied]
+    correlations = [np.asarray(np.corrcoef(scale.T)) for scale in (some, _ranks(some))]
     for column in range(len(varied)):
         explained = (
             table[column, kept] @ np.linalg.solve(table[np.ix_(kept, kept)], table[kept, column])

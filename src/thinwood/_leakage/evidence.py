@@ -1,9 +1,9 @@
 """What a model's records say about some rows. `overlap` turns this evidence into a verdict."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,6 @@ from thinwood._utils.arrays import Array, Bits, Bools, Floats, Ints
 from thinwood._utils.rows import is_dask, spread, take_rows
 from thinwood._votes import bits
 
-# A forest is any bagging of trees, and "bagging" is that of other members.
-Source = Literal["forest", "booster", "bagging", "other"]
-
 LEAVES_FOR_CONFIDENCE = 8  # with fewer, unseen rows often fill a tree as training rows would
 FAR_MORE = 8  # so many times the training rows fill every leaf, whatever they are
 # Before 1.8, fitting sent a few rows down the wrong side of splits on a feature with NaN.
@@ -37,33 +34,17 @@ _CHANCE_MATCH = 0.01
 _FEWEST_DISPUTED, _MOST_DISPUTED = 20, 300
 
 
-@dataclass(frozen=True)
 class LeafCounts:
-    """These count the rows in each leaf of some trees: in training, and as observed now."""
+    """Each of the `trees` is a pair: the rows in its leaves in training, and as observed now."""
 
-    stored: Sequence[Array] = ()
-    observed: Sequence[Array] = ()
-    precision: float = 0
-
-    @property
-    def trees(self) -> list[tuple[Array, Array]]:
-        return list(zip(self.stored, self.observed, strict=True))
-
-    @property
-    def n_leaves(self) -> int:
-        return sum(map(len, self.stored))
-
-    @property
-    def has_splits(self) -> bool:
-        return self.n_leaves >= 2 * len(self.stored)
-
-    @property
-    def has_large_trees(self) -> bool:
-        return self.n_leaves >= LEAVES_FOR_CONFIDENCE * len(self.stored)
-
-    @property
-    def is_informative(self) -> bool:
-        return self.has_large_trees and self.n_leaves >= 2 * _MANY_LEAVES
+    def __init__(self, trees: Iterable[tuple[Array, Array]] = (), precision: float = 0) -> None:
+        self.trees, self.precision = list(trees), precision
+        self.stored = np.concatenate([[], *(stored for stored, _ in self.trees)])
+        self.observed = np.concatenate([[], *(observed for _, observed in self.trees)])
+        self.n_leaves = len(self.stored)
+        self.has_splits = self.n_leaves >= 2 * len(self.trees)
+        self.has_large_trees = self.n_leaves >= LEAVES_FOR_CONFIDENCE * len(self.trees)
+        self.is_informative = self.has_large_trees and self.n_leaves >= 2 * _MANY_LEAVES
 
     def n_matched(self) -> int:
         """Count the leaves of those trees that are filled exactly as in training."""
@@ -79,50 +60,43 @@ class LeafCounts:
         for stored, observed in self.trees:
             a, b = float(stored.sum()), float(observed.sum())
             statistic += a * b * ((stored / a - observed / b) ** 2 / (stored + observed)).sum()
-        freedom = self.n_leaves - len(self.stored)
+        freedom = self.n_leaves - len(self.trees)
         return statistic / freedom if freedom else 1.0
 
     def overlap_widely(self, n_training: int) -> bool:
         """Tell whether the rows seem to include most of those that trained the trees."""
-        n_rows, is_sure = self.observed[0].sum(), self.has_large_trees
+        n_rows, is_sure = self.trees[0][1].sum(), self.has_large_trees
         # A warm start can leave some trees trained on these rows and others not.
-        alone = (
-            len(stored) >= _MANY_LEAVES and LeafCounts([stored], [observed])._contain_training()
-            for stored, observed in self.trees
-        )
+        alone = (LeafCounts([tree]) for tree in self.trees if len(tree[0]) >= _MANY_LEAVES)
         # Uneven draws upset the dispersion, but new rows would still miss some tiny leaves.
-        tiny = np.concatenate(self.observed)[np.concatenate(self.stored) <= 2]
+        tiny = self.observed[self.stored <= 2]
         return bool(
             (n_rows >= n_training and self._contain_training())
             or (is_sure and 2 * n_rows >= n_training and self.dispersion() < 0.5)
             or (len(tiny) >= 2 * _MANY_LEAVES and tiny.all() and n_rows <= 1.5 * n_training)
-            or any(alone)
+            or any(tree._contain_training() for tree in alone)
         )
 
     def cover_small_leaves(self) -> bool:
         """Tell whether many small leaves are all filled. New rows would fall short in some."""
-        stored, observed = np.concatenate(self.stored), np.concatenate(self.observed)
-        return bool(
-            (stored <= _SMALL_LEAF).sum() >= _MANY_LEAVES
-            and observed.sum() <= 3 * stored.sum()
-            and (observed >= (1 - self.precision) * stored).all()
-        )
+        is_covered = self.observed >= (1 - self.precision) * self.stored
+        are_many = (self.stored <= _SMALL_LEAF).sum() >= _MANY_LEAVES
+        return bool(are_many and is_covered.all() and self.observed.sum() <= 3 * self.stored.sum())
 
     def differ_both_ways(self) -> bool:
         """Tell whether the rows can be neither a part of the training rows nor include them."""
-        surplus = np.concatenate(self.observed) - np.concatenate(self.stored)
+        surplus = self.observed - self.stored
         return bool((surplus < 0).any() and (surplus > 0).mean() > _OVERFILLED)
 
     def scaled_up(self) -> "LeafCounts":
         """Raise the stored counts to the observed totals, as small weights look like few rows."""
-        raised = [stored * max(now.sum() / stored.sum(), 1) for stored, now in self.trees]
-        return LeafCounts(raised, self.observed)
+        return LeafCounts((then * max(now.sum() / then.sum(), 1), now) for then, now in self.trees)
 
     def _contain_training(self) -> bool:
-        stored, observed = np.concatenate(self.stored), np.concatenate(self.observed)
-        if (observed < stored).any() or observed.sum() > FAR_MORE * stored.sum():
+        n_stored, n_observed = self.stored.sum(), self.observed.sum()
+        if (self.observed < self.stored).any() or n_observed > FAR_MORE * n_stored:
             return False
-        expected = (observed.sum() - stored.sum()) / (observed.sum() + stored.sum())
+        expected = (n_observed - n_stored) / (n_observed + n_stored)
         slack = 0.35 if self.has_large_trees else 0.15
         return bool(self.dispersion() < expected + slack * (1 - expected))
 
@@ -139,7 +113,7 @@ class TargetProbe(NamedTuple):
 class Evidence:
     """This sets some rows beside a model's records. Each source fills in what it knows."""
 
-    source: Source
+    source: Literal["forest", "booster", "bagging", "other"]  # any bagging of trees is a forest
     n_rows: int
     n_training: float
     counts: LeafCounts = field(default_factory=LeafCounts)
@@ -191,12 +165,10 @@ def _of_forest(
     sums = model.sum_over_rows(X, draws.reshape(-1, n_rows), count, _ROWS_AT_ONCE)
     ends = np.cumsum([len(left) for left, _, _ in trees])[:-1]
     observed, drawn = (np.split(by_node, ends) for by_node in sums)
-    counts = LeafCounts(
-        [stored[left < 0] for left, _, stored in trees],
-        [by_node[left < 0] for (left, _, _), by_node in zip(trees, observed, strict=True)],
-    )
+    by_tree = zip(trees, observed, strict=True)
+    counts = LeafCounts((stored[left < 0], now[left < 0]) for (left, _, stored), now in by_tree)
     evidence = Evidence("forest", n_rows, n_training or n_rows, counts, forest.draws_evenly)
-    evidence.probe = cache(partial(_probe_targets, model, forest, X, target, is_labelled, counts))
+    evidence.probe = partial(_probe_targets, model, X, target, is_labelled, counts)
     evidence.draws_fill_leaves = can_draw and all(map(forest.explains_leaves, checked, drawn))
     if can_draw and MISCOUNTS_NAN and not evidence.draws_fill_leaves:
         n_missing = model.sum_over_rows(X, np.zeros((0, n_rows)), _count_nan, _ROWS_AT_ONCE)
@@ -241,20 +213,16 @@ def _fill_large(trees: Sequence[tuple[Ints, Ints, Ints]], drawn: list[Ints], n_r
 
 
 def _probe_targets(
-    model: Model,
-    forest: BaggedAdapter,
-    X: Any,
-    target: Array,
-    is_labelled: bool,
-    counts: LeafCounts,
+    model: Model, X: Any, target: Array, is_labelled: bool, counts: LeafCounts
 ) -> TargetProbe:
+    forest = cast(BaggedAdapter, model.adapter)
     rows, n_training = spread(len(target), _ROWS_PROBED), forest.n_training_rows or len(target)
     prepared, target = model.prepare(take_rows(X, rows)), target[rows]
     if not is_labelled and forest.task.classes is None:  # most trees give a training row its target
         target = np.median(forest.outputs(prepared)[..., 0], axis=0)
     members = range(len(forest.members))
     certainties = np.array([forest.certainty(member, prepared, target) for member in members])
-    in_bag = float(np.mean([stored.sum() for stored in counts.stored]) / n_training)
+    in_bag = float(np.mean([stored.sum() for stored, _ in counts.trees]) / n_training)
     is_memorised = share_known = None
     # A model's own answer has many votes on any row, so it cannot show a memorised class.
     if is_labelled or forest.task.classes is None or in_bag >= 1:
@@ -306,7 +274,7 @@ def _of_booster(model: Model, booster: Booster, X: Any, target: Array) -> Eviden
     trees = [booster.trees[index] for index in checked]
     ends = np.cumsum([len(tree.left) for tree in trees], dtype=int)
     # Rounds often repeat a split, and the repeats are no further evidence.
-    stored, observed = dict[bytes, Floats](), dict[bytes, Floats]()
+    distinct = {}
     for tree, (cover, squares) in zip(trees, np.split(sums, ends, axis=1), strict=False):
         is_leaf = (tree.left < 0) & (tree.cover > 0)
         # Where rows count unequally, a leaf's cover varies as that of fewer, equal rows would.
@@ -314,19 +282,14 @@ def _of_booster(model: Model, booster: Booster, X: Any, target: Array) -> Eviden
         unit = np.divide(squares, cover, out=np.full(len(cover), typical), where=squares > 0)
         then, now = (tree.cover / unit)[is_leaf], (cover / unit)[is_leaf]
         if len(then) > 1 and now.any():
-            key = np.sort(then).tobytes()
-            stored[key], observed[key] = then, now
+            distinct[np.sort(then).tobytes()] = then, now
+    counts = LeafCounts(distinct.values(), _COVER_PRECISION)
     # A round may have been grown on a sample of the rows, or with weights.
-    totals = [leaves.sum() for leaves in stored.values()]
-    return Evidence(
-        "booster",
-        len(target),
-        max(totals, default=0),
-        LeafCounts([*stored.values()], [*observed.values()], _COVER_PRECISION),
-        is_even=booster.counts_rows and len(set(totals)) == 1,
-        counts_rows=booster.counts_rows,
-        is_stale=booster.has_stale_covers,
-    )
+    totals = {stored.sum() for stored, _ in counts.trees}
+    evidence = Evidence("booster", len(target), max(totals, default=0), counts)
+    evidence.counts_rows, evidence.is_stale = booster.counts_rows, booster.has_stale_covers
+    evidence.is_even = booster.counts_rows and len(totals) == 1
+    return evidence
 
 
 def _covers(checked: list[int], booster: Booster, prepared: Any, target: Array) -> Floats:
@@ -362,24 +325,18 @@ def _of_bagging(model: Model, bagging: BaggedAdapter, X: Any, target: Array) -> 
 
 def _of_members(model: Model, X: Any, n_rows: int) -> Evidence:
     """Ask the members of an ensemble that keeps no samples: trees, ensembles, or any others."""
-    adapter, stored, observed, ensembles = model.adapter, [], [], []
+    adapter, trees, ensembles = model.adapter, [], []
     # Asking the members takes all rows at once, so of partitions only the count is known.
     n_asked = 0 if is_dask(X) else len(adapter.names or ()) or _MEMBERS_CHECKED
     prepared = model.prepare(X) if n_asked else None
     for member in spread(len(adapter.members), n_asked):
         inner = parse(adapter.members[member])
         if by_leaf := inner.leaf_counts(prepared):
-            stored.append(by_leaf[0])
-            observed.append(by_leaf[1])
+            trees.append(by_leaf)
         elif inner.is_ensemble:
             ensembles.append((inner, prepared))
-    counts = LeafCounts(stored, observed)
-    is_refuted = bool(stored) and not counts.n_matched() and not adapter.resamples_rows
-    return Evidence(
-        "other",
-        n_rows,
-        stored[0].sum() if stored else 0,
-        counts,
-        has_recorded_size=not is_refuted and n_rows in recorded_row_counts(adapter.estimator),
-        ensembles=ensembles,
-    )
+    counts, n_training = LeafCounts(trees), trees[0][0].sum() if trees else 0
+    is_refuted = bool(trees) and not counts.n_matched() and not adapter.resamples_rows
+    evidence = Evidence("other", n_rows, n_training, counts, ensembles=ensembles)
+    evidence.has_recorded_size = not is_refuted and n_rows in recorded_row_counts(adapter.estimator)
+    return evidence

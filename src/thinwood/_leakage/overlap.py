@@ -1,19 +1,13 @@
 """Whether the rows given trained the model. A score on such rows says nothing about new ones."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from thinwood._leakage.evidence import (
-    FAR_MORE,
-    LEAVES_FOR_CONFIDENCE,
-    Evidence,
-    Source,
-    gather_evidence,
-)
+from thinwood._leakage.evidence import FAR_MORE, LEAVES_FOR_CONFIDENCE, Evidence, gather_evidence
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.model import Model
 from thinwood._models.training import leaky_step, recorded_row_counts, was_sampled_from
@@ -100,13 +94,9 @@ def _judge(evidence: Evidence, target: Array, is_labelled: bool) -> TrainOverlap
             if verdict.kind != "unseen" and not verdict.assumed:
                 return verdict
             evidence.has_recorded_size &= verdict.assumed
-    rule = next(rule for rule in RULES[evidence.source] if rule.holds(evidence))
+    rule = next(rule for rule in RULES[evidence.source](evidence) if rule.holds)
     reason = Finding(rule.code, n_training=evidence.n_training)
-    return TrainOverlap(rule.kind, reason, assumed=not rule.is_proof(evidence))
-
-
-def _always(evidence: Evidence) -> bool:
-    return True
+    return TrainOverlap(rule.kind, reason, assumed=not rule.is_proof)
 
 
 class Rule(NamedTuple):
@@ -114,103 +104,71 @@ class Rule(NamedTuple):
 
     kind: Kind
     code: str
-    holds: Callable[[Evidence], Any] = _always
-    is_proof: Callable[[Evidence], Any] = lambda evidence: False
+    holds: bool | None = True
+    is_proof: bool = False
 
 
-def _overlap_widely(e: Evidence) -> bool:
-    return bool(e.counts.stored) and e.counts_rows and e.counts.overlap_widely(int(e.n_training))
+def _forest_rules(evidence: Evidence) -> Iterator[Rule]:
+    counts, n_rows, n_training = evidence.counts, evidence.n_rows, int(evidence.n_training)
+    yield Rule("training", "match_record", evidence.draws_fill_leaves, counts.has_splits)
+    yield Rule("training", "match_but_miscounted", evidence.draws_fill_large_nodes)
+    overlap, is_sure = counts.overlap_widely(n_training), counts.has_large_trees
+    yield Rule("shuffled", "nearly_match_or_miscounted", overlap and evidence.may_miscount, is_sure)
+    yield Rule("shuffled", "nearly_match_record", overlap, is_sure)
+    yield Rule("unseen", "far_more", n_rows > FAR_MORE * counts.trees[0][0].sum())
+    yield Rule("unseen", "uneven_samples", not evidence.is_even)
+    is_memorised, is_pure, share_known = evidence.probe()
+    yield Rule("shuffled", "targets_memorised", is_memorised, is_pure)
+    yield Rule("shuffled", "some_known", (share_known or 0) >= _MANY_ROWS)
+    yield Rule("unseen", "some_known", (share_known or 0) >= _SOME_ROWS)
+    # The rows are unseen only if the trees would have noticed a part of their training rows.
+    can_tell = is_memorised is not None or (is_sure and 2 * n_rows >= n_training)
+    differs = share_known is not None or (can_tell and counts.dispersion() > _INDEPENDENT)
+    yield Rule("unseen", "differ_from_record", differs, is_proof=True)
+    yield Rule("unseen", "may_be_a_part")
 
 
-def _has_large_trees(e: Evidence) -> bool:
-    return e.counts.has_large_trees
-
-
-def _forest_rules_out(e: Evidence) -> bool:
-    """Tell whether the trees would have noticed a part of their training rows."""
-    probe, are_enough = e.probe(), e.counts.has_large_trees and 2 * e.n_rows >= e.n_training
-    can_tell = probe.is_memorised is not None or are_enough
-    return probe.share_known is not None or (can_tell and e.counts.dispersion() > _INDEPENDENT)
-
-
-def _cover_dispersion(e: Evidence) -> float:
-    """Return a booster's dispersion, or NaN, which passes no test, if the rows are too few."""
-    if 2 * max(leaves.sum() for leaves in e.counts.observed) < e.n_training:
-        return np.nan
-    return (e.counts if e.counts_rows else e.counts.scaled_up()).dispersion()
-
-
-def _covers_are_close(e: Evidence) -> bool:
-    return _cover_dispersion(e) < 0.55 or _overlap_widely(e) or e.counts.cover_small_leaves()
-
-
-def _covers_are_very_close(e: Evidence) -> bool:
-    return e.counts.is_informative and _cover_dispersion(e) < (0.5 if e.counts_rows else 0.3)
-
-
-def _booster_rules_out(e: Evidence) -> bool:
+def _booster_rules(evidence: Evidence) -> Iterator[Rule]:
+    counts, n_matched = evidence.counts, evidence.counts.n_matched()
+    yield Rule("unseen", "no_record", not counts.trees)
+    yield Rule("training", "match_record", n_matched >= _BOOSTER_LEAVES, is_proof=True)
+    yield Rule("training", "match_short", n_matched == counts.n_leaves)
+    dispersion = np.nan  # which passes no test, if the rows are too few
+    if 2 * max(observed.sum() for _, observed in counts.trees) >= evidence.n_training:
+        dispersion = (counts if evidence.counts_rows else counts.scaled_up()).dispersion()
+    overlap = evidence.counts_rows and counts.overlap_widely(int(evidence.n_training))
+    is_close = dispersion < 0.55 or overlap or counts.cover_small_leaves()
+    is_sure = counts.is_informative and dispersion < (0.5 if evidence.counts_rows else 0.3)
+    yield Rule("shuffled", "nearly_match_record", is_close, is_sure)
+    yield Rule("shuffled", "stale_record", evidence.is_stale)
     # Rounds of unequal size may have sampled unevenly, which also raises the dispersion.
-    can_tell = e.is_even and e.counts.is_informative and e.counts.differ_both_ways()
-    return can_tell and _cover_dispersion(e) > _INDEPENDENT
+    can_tell = evidence.is_even and counts.is_informative and counts.differ_both_ways()
+    yield Rule("unseen", "differ_from_record", can_tell and dispersion > _INDEPENDENT, True)
+    yield Rule("unseen", "trees_tell_no_more")
 
 
-def _many_members_match(e: Evidence) -> bool:
-    return e.counts.n_matched() >= max(LEAVES_FOR_CONFIDENCE, 4 * len(e.counts.stored) ** 0.5)
+def _bagging_rules(evidence: Evidence) -> Iterator[Rule]:
+    fit_best, ratio = evidence.draws_fit_best, evidence.n_rows / evidence.n_training
+    yield Rule("training", "best_on_samples", fit_best and ratio == 1, is_proof=True)
+    yield Rule("shuffled", "best_on_samples", fit_best, is_proof=True)
+    yield Rule("shuffled", "fitted_on", abs(ratio - 1) < 0.02)
+    yield Rule("unseen", "fitted_on")
 
 
-# For each source of evidence, the first rule that holds gives the verdict.
-RULES: dict[Source, list[Rule]] = {
-    "forest": [
-        Rule(
-            "training", "match_record", lambda e: e.draws_fill_leaves, lambda e: e.counts.has_splits
-        ),
-        Rule("training", "match_but_miscounted", lambda e: e.draws_fill_large_nodes),
-        Rule(
-            "shuffled",
-            "nearly_match_or_miscounted",
-            lambda e: e.may_miscount and _overlap_widely(e),
-            _has_large_trees,
-        ),
-        Rule("shuffled", "nearly_match_record", _overlap_widely, _has_large_trees),
-        Rule("unseen", "far_more", lambda e: e.n_rows > FAR_MORE * e.counts.stored[0].sum()),
-        Rule("unseen", "uneven_samples", lambda e: not e.is_even),
-        Rule(
-            "shuffled",
-            "targets_memorised",
-            lambda e: e.probe().is_memorised,
-            lambda e: e.probe().is_pure,
-        ),
-        Rule("shuffled", "some_known", lambda e: (e.probe().share_known or 0) >= _MANY_ROWS),
-        Rule("unseen", "some_known", lambda e: (e.probe().share_known or 0) >= _SOME_ROWS),
-        Rule("unseen", "differ_from_record", _forest_rules_out, _always),
-        Rule("unseen", "may_be_a_part"),
-    ],
-    "booster": [
-        Rule("unseen", "no_record", lambda e: not e.counts.stored),
-        Rule(
-            "training", "match_record", lambda e: e.counts.n_matched() >= _BOOSTER_LEAVES, _always
-        ),
-        Rule("training", "match_short", lambda e: e.counts.n_matched() == e.counts.n_leaves),
-        Rule("shuffled", "nearly_match_record", _covers_are_close, _covers_are_very_close),
-        Rule("shuffled", "stale_record", lambda e: e.is_stale),
-        Rule("unseen", "differ_from_record", _booster_rules_out, _always),
-        Rule("unseen", "trees_tell_no_more"),
-    ],
-    "bagging": [
-        Rule(
-            "training",
-            "best_on_samples",
-            lambda e: e.draws_fit_best and e.n_rows == e.n_training,
-            _always,
-        ),
-        Rule("shuffled", "best_on_samples", lambda e: e.draws_fit_best, _always),
-        Rule("shuffled", "fitted_on", lambda e: abs(e.n_rows / e.n_training - 1) < 0.02),
-        Rule("unseen", "fitted_on"),
-    ],
-    "other": [
-        Rule("training", "match_record", _many_members_match, _always),
-        Rule("shuffled", "nearly_match_record", _overlap_widely),
-        Rule("training", "fitted_on_as_many", lambda e: e.has_recorded_size),
-        Rule("unseen", "not_the_full_set"),
-    ],
+def _other_rules(evidence: Evidence) -> Iterator[Rule]:
+    counts = evidence.counts
+    n_needed = max(LEAVES_FOR_CONFIDENCE, 4 * len(counts.trees) ** 0.5)
+    yield Rule("training", "match_record", counts.n_matched() >= n_needed, is_proof=True)
+    is_close = bool(counts.trees) and counts.overlap_widely(int(evidence.n_training))
+    yield Rule("shuffled", "nearly_match_record", is_close)
+    yield Rule("training", "fitted_on_as_many", evidence.has_recorded_size)
+    yield Rule("unseen", "not_the_full_set")
+
+
+# For each source of evidence, the first rule that holds gives the verdict. Later ones never run.
+RULES = {
+    "forest": _forest_rules,
+    "booster": _booster_rules,
+    "bagging": _bagging_rules,
+    "other": _other_rules,
 }

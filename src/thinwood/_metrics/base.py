@@ -10,6 +10,7 @@ import numpy as np
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.jit import kernel
 
+Fraction = tuple[Floats, Floats]  # the numerators and denominators of a score's replicates
 SMALLEST_PROBABILITY = np.finfo(np.float64).eps
 
 
@@ -224,14 +225,12 @@ def auc_replicates(targets: Targets, predictions: Floats) -> Floats:
     return _against_the_rest(_areas, codes, targets, predictions)
 
 
-def average_precision_replicates(
-    codes: Sequence[int], targets: Targets, predictions: Floats
-) -> Floats:
-    return _against_the_rest(_average_precisions, codes, targets, predictions)
+def average_precision_replicates(codes: Sequence[int], targets: Targets, y_pred: Floats) -> Floats:
+    return _against_the_rest(_average_precisions, codes, targets, y_pred)
 
 
 def _against_the_rest(
-    score: Callable[..., Floats], codes: Sequence[int], targets: Targets, predictions: Floats
+    score: Callable[..., Fraction], codes: Sequence[int], targets: Targets, predictions: Floats
 ) -> Floats:
     """Score each class that is present against the rest, and take the mean."""
     by_class = []
@@ -239,15 +238,16 @@ def _against_the_rest(
         scores = np.ascontiguousarray(predictions[:, code])
         rows = targets.target == code, targets.weight, targets.bucket, targets.n_buckets
         by_class.append(score(scores, np.argsort(scores), *rows))
-    defined = np.isfinite(by_class)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.where(defined, by_class, 0).sum(axis=0) / defined.sum(axis=0))
+    sums, totals = np.stack(by_class, axis=1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        defined = (totals > 0) & np.isfinite(sums)
+        return np.asarray(np.where(defined, sums / totals, 0).sum(axis=0) / defined.sum(axis=0))
 
 
 @kernel
 def _areas(
     scores: Floats, order: Ints, positive: Bools, weight: Floats, bucket: Ints, n_buckets: int
-) -> Floats:
+) -> Fraction:
     # Slot 0 holds all rows, and slot 1 + b bucket b.
     negatives, positives = np.zeros(1 + n_buckets), np.zeros(1 + n_buckets)
     tied = np.zeros(1 + n_buckets)
@@ -277,21 +277,15 @@ def _areas(
             side[slot] += weight[row]
             tied[0] = tied[slot] = 0.0
         start = stop
-
-    areas = np.full(1 + n_buckets, np.nan)
-    for slot in range(1 + n_buckets):
-        pairs = positives[0] * negatives[0]
-        if slot:
-            pairs = (positives[0] - positives[slot]) * (negatives[0] - negatives[slot])
-        if pairs > 0:
-            areas[slot] = (ordered - lost[slot]) / pairs
-    return areas
+    pairs = (positives[0] - positives) * (negatives[0] - negatives)
+    pairs[0] = positives[0] * negatives[0]
+    return ordered - lost, pairs
 
 
 @kernel
 def _average_precisions(
     scores: Floats, order: Ints, positive: Bools, weight: Floats, bucket: Ints, n_buckets: int
-) -> Floats:
+) -> Fraction:
     # Slot 0 is the score of all rows, and slot 1 + b leaves out what the arrays hold at 1 + b.
     flagged, bucket_hits = np.zeros(1 + n_buckets), np.zeros(1 + n_buckets)
     recalled, sums = np.zeros(1 + n_buckets), np.zeros(1 + n_buckets)
@@ -310,11 +304,7 @@ def _average_precisions(
                 if hits > recalled[slot] + 1e-12 * all_hits:
                     sums[slot] += (hits - recalled[slot]) * hits / (all_flagged - flagged[slot])
                     recalled[slot] = hits
-    precisions = np.full(1 + n_buckets, np.nan)
-    for slot in range(1 + n_buckets):
-        if recalled[slot] > 0:
-            precisions[slot] = sums[slot] / recalled[slot]
-    return precisions
+    return sums, recalled
 
 
 def ndcg_replicates(depth: float, targets: Targets, y_pred: Floats) -> Floats:

@@ -23,16 +23,13 @@ _FORMS = {
 }
 
 
-class _Echo(BaseEstimator):  # type: ignore[misc]
-    """This stands in for an ensemble before a scorer: its input is its predictions."""
-
-
-class _EchoRegressor(RegressorMixin, _Echo):  # type: ignore[misc]
+# These two stand in for an ensemble before a scorer: their input is their predictions.
+class _EchoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Floats) -> Floats:
         return X[:, 0]
 
 
-class _EchoClassifier(ClassifierMixin, _Echo):  # type: ignore[misc]
+class _EchoClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(self, classes: Array, decision: Decision) -> None:
         self.classes = self.classes_ = classes
         self.decision = decision
@@ -53,12 +50,9 @@ class _Call:
     decision: Decision
 
     def __call__(self, target: Array, weight: Floats, predictions: Floats) -> float:
-        echo = (
-            _EchoRegressor()
-            if self.classes is None
-            else _EchoClassifier(self.classes, self.decision)
-        )
-        y = target if self.classes is None else self.classes[target]
+        echo, y = _EchoRegressor(), target
+        if self.classes is not None:
+            echo, y = _EchoClassifier(self.classes, self.decision), self.classes[target]
         options = {"sample_weight": weight} if self.weighted else {}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # a tiny ensemble may never predict some class
@@ -82,18 +76,13 @@ class _Call:
 
 
 def custom_metric(
-    function: Any,
-    name: str,
-    classes: Array | None,
-    target: Array,
-    weighted: bool,
-    decision: Decision,
+    metric: Any, name: str, classes: Array | None, target: Array, weighted: bool, decision: Decision
 ) -> Metric:
     """Learn what a function takes, and which way is better, from some trial predictions."""
     weight, (perfect, good, poor) = np.ones(len(target)), _trial_predictions(target, classes)
     complaint = "it scores good and poor predictions alike"
-    for form in _forms(function, classes):
-        call = _Call(function, form, classes, weighted, MOST_PROBABLE)
+    for form in _forms(metric, classes):
+        call = _Call(metric, form, classes, weighted, MOST_PROBABLE)
         try:
             scores = [call(target, weight, predictions) for predictions in (perfect, good, poor)]
         except (ValueError, TypeError, IndexError, AttributeError) as error:
@@ -102,6 +91,7 @@ def custom_metric(
         if np.isfinite(scores[1:]).all() and abs(scores[1] - scores[2]) > 1e-12:
             higher = scores[1] > scores[2]
             better = "higher" if higher else "lower"
+            note = f"The metric {name} is given {_FORMS.get(form)}, and {better} counts as better."
             return Gathered(
                 name=name,
                 higher_is_better=higher,
@@ -109,9 +99,7 @@ def custom_metric(
                 row_weight="unbounded" if classes is None else "rarest",
                 is_ranking=poor.shape[1] == 2 and _is_ranking(call, target, poor),
                 of_ensemble=replace(call, decision=decision).replicates,
-                note=None
-                if form == "scorer"
-                else f"The metric {name} is given {_FORMS[form]}, and {better} counts as better.",
+                note=None if form == "scorer" else note,
             )
     signature = "(y, predictions, sample_weight)" if weighted else "(y, predictions)"
     raise InputError(

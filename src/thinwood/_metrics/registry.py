@@ -9,45 +9,25 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from thinwood._metrics import base
-from thinwood._metrics.base import (
-    Gathered,
-    Metric,
-    Summed,
-    Targets,
-    auc_replicates,
-    average_precision_replicates,
-)
+from thinwood._metrics import base, losses
+from thinwood._metrics.base import Gathered, Metric, Summed, Targets
 from thinwood._metrics.custom import custom_metric
-from thinwood._metrics.losses import (
-    LOSS_NAMES,
-    SQUARED_ERROR,
-    TrainingLoss,
-    loss_named,
-    metrics_of,
-)
+from thinwood._metrics.losses import LOSS_NAMES, SQUARED_ERROR, TrainingLoss
 from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, InputTypeError, listing, unknown_name
 
 _share = partial(Summed, higher_is_better=True, perfect=1, tolerance=0.005)
 _error = partial(Summed, higher_is_better=False, perfect=0, finish=base.mean)
-_ranking = partial(Gathered, higher_is_better=True, perfect=1, row_weight="class", is_ranking=True)
+_squared = partial(_error, sums=base.squared_error, is_squared_error=True)
+_ranking = partial(Gathered, higher_is_better=True, perfect=1, is_ranking=True)
 
-_R2 = _share(name="r2", sums=partial(base.explained, 0.0), finish=base.r2, is_squared_error=True)
-_REGRESSION_METRICS: list[Metric] = [
-    _error(
-        name="rmse",
-        sums=base.squared_error,
-        finish=base.root_mean,
-        relative_tolerance=0.01,
-        is_squared_error=True,
-    ),
-    _error(name="mse", sums=base.squared_error, is_squared_error=True),
-    _error(name="mae", sums=base.absolute_error, relative_tolerance=0.01),
-    _R2,
-]
-_REGRESSION = {metric.name: metric for metric in _REGRESSION_METRICS}
+_REGRESSION = {
+    "rmse": _squared(name="rmse", finish=base.root_mean, relative_tolerance=0.01),
+    "mse": _squared(name="mse"),
+    "mae": _error(name="mae", sums=base.absolute_error, relative_tolerance=0.01),
+    "r2": _share(name="r2", sums=partial(base.explained, 0), finish=base.r2, is_squared_error=True),
+}
 _MOST_RELEVANCE = 31
 _OF_ONE_CLASS = ("recall", "precision", "average_precision")
 _TAKEN_NAMES = (
@@ -106,7 +86,7 @@ def metrics_for(
     for asked in (metric or usual[0], *usual):
         name = _canonical(asked) if isinstance(asked, str) else ""
         if classes is None and name.partition("@")[0] in LOSS_NAMES:
-            metrics = metrics_of(loss_named(name, objective, target))
+            metrics = losses.metrics_of(losses.loss_named(name, objective, target))
         else:
             metrics = [_resolve(asked, classes, target, weighted, decision)]
         chosen |= {new.name: new for new in metrics if new.name not in chosen}
@@ -120,37 +100,30 @@ def metrics_for_ranker(metric: Any, relevance: Array) -> list[Metric]:
         raise InputError(f"metric is {metric!r}. A ranker takes 'ndcg', or one such as 'ndcg@5'.")
     if not 0 <= relevance.min() <= relevance.max() <= _MOST_RELEVANCE:
         raise InputError(f"A ranker's y must be grades of relevance, from 0 to {_MOST_RELEVANCE}.")
+    depths = {shown: shown.partition("@")[2] or np.inf for shown in (name, "ndcg", "ndcg@10")}
     return [
-        Gathered(
-            name=shown,
-            higher_is_better=True,
-            perfect=1,
-            tolerance=0.005,
-            is_ranking=True,
-            of_ensemble=partial(base.ndcg_replicates, float(shown.partition("@")[2] or np.inf)),
-        )
-        for shown in dict.fromkeys([name, "ndcg", "ndcg@10"])
+        _ranking(name=shown, tolerance=0.005, of_ensemble=partial(base.ndcg_replicates, float(at)))
+        for shown, at in depths.items()
     ]
 
 
 def classification_metrics(n_classes: int, decision: Decision) -> dict[str, Metric]:
     positive, counts = decision.positive, confusion_for(decision)
     by_class = partial(_share, sums=counts, row_weight="class")
+    by_rank = partial(_ranking, row_weight="class")
     ranked = [positive] if n_classes == 2 or decision.is_named else range(n_classes)
-    f1_class = positive if decision.is_named else decision.thresholded if decision.threshold else 1
+    average_precision = partial(base.average_precision_replicates, ranked)
+    usual_class = decision.thresholded if decision.threshold else 1
+    f1_class = positive if decision.is_named else usual_class
     metrics = [
         _share(name="accuracy", sums=counts, finish=base.accuracy, row_weight="all"),
         by_class(name="balanced_accuracy", finish=base.balanced_accuracy),
         by_class(name="f1", finish=partial(base.f1, f1_class)),
         by_class(name="f1_macro", finish=base.f1_macro),
-        *(
-            by_class(name=name, finish=partial(finish, positive), tolerance=None)
-            for name, finish in (("recall", base.recall), ("precision", base.precision))
-        ),
-        _ranking(name="roc_auc", tolerance=0.002, of_ensemble=auc_replicates),
-        _ranking(
-            name="average_precision", of_ensemble=partial(average_precision_replicates, ranked)
-        ),
+        by_class(name="recall", finish=partial(base.recall, positive), tolerance=None),
+        by_class(name="precision", finish=partial(base.precision, positive), tolerance=None),
+        by_rank(name="roc_auc", tolerance=0.002, of_ensemble=base.auc_replicates),
+        by_rank(name="average_precision", of_ensemble=average_precision),
         _error(name="log_loss", sums=base.log_loss_sums),
         _error(name="brier", sums=base.brier, is_squared_error=True),
     ]
@@ -177,8 +150,8 @@ def _resolve(
     if callable(metric):
         name = getattr(getattr(metric, "_score_func", metric), "__name__", "").strip("<>")
         # It must not take the place of a metric of ours, or of a column of the curve.
-        taken = name in _TAKEN_NAMES
-        name = f"custom_{name}".removesuffix("_lambda").rstrip("_") if taken else name
+        if name in _TAKEN_NAMES:
+            name = f"custom_{name}".removesuffix("_lambda").rstrip("_")
         return custom_metric(metric, name, classes, target, weighted, decision)
     if not isinstance(metric, str):
         raise InputTypeError(
@@ -189,7 +162,7 @@ def _resolve(
     known = _REGRESSION if classes is None else for_classes
     name = _canonical(metric)
     if name == "r2" and classes is None:
-        return replace(_R2, sums=partial(base.explained, float(target.mean())))
+        return replace(_REGRESSION[name], sums=partial(base.explained, float(target.mean())))
     if name == "f1" and classes is not None and len(classes) > 2 and not decision.is_named:
         raise InputError(
             f"f1 needs two classes, and there are {len(classes)}. Use f1_macro, or set pos_label."

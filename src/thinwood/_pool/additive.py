@@ -10,7 +10,7 @@ from scipy import linalg
 from thinwood._pool.combiner import Choice, Combiner, RowSource
 from thinwood._pool.sample import Block
 from thinwood._trees.heads import Link, inverse_link, to_outputs
-from thinwood._utils.arrays import Bools, Floats, Ints
+from thinwood._utils.arrays import Floats, Ints
 
 # Weights stay positive, so that a booster with monotone constraints still keeps them.
 _LEAST_WEIGHT = 0.01
@@ -19,7 +19,7 @@ _TEMPERATURE = 2  # a small model can be wrong on rows of which the whole one is
 
 
 class Moments(NamedTuple):
-    """These let least squares imitate the whole booster. The intercept is solved for."""
+    """From these centred moments, least squares weights some rounds to imitate the booster."""
 
     products: Floats  # (rounds, rounds)
     means: Floats  # (columns, rounds): the constant that best stands in for each round
@@ -30,7 +30,8 @@ class Moments(NamedTuple):
         products, rhs = products + np.diag(ridge), self.products[members].sum(axis=1) + ridge
         weights, free = np.full(len(members), _LEAST_WEIGHT), np.ones(len(members), bool)
         while free.any():
-            weights[free] = _solve(products, rhs, weights, free)
+            rest = rhs[free] - products[np.ix_(free, ~free)] @ weights[~free]
+            weights[free] = linalg.cho_solve(linalg.cho_factor(products[np.ix_(free, free)]), rest)
             if weights.min() >= _LEAST_WEIGHT:
                 break
             free &= weights > _LEAST_WEIGHT
@@ -107,9 +108,8 @@ class AdditiveCombiner(Combiner):
 
     def raw_prediction(self, choices: Sequence[Choice], outputs: Floats) -> Floats:
         intercepts = np.array([self.intercept_of(choice) for choice in choices])
-        return np.asarray(
-            np.tensordot(self.weight_table(choices), outputs, axes=1) + intercepts[:, None]
-        )
+        sums = np.tensordot(self.weight_table(choices), outputs, axes=1)
+        return np.asarray(sums + intercepts[:, None])
 
     def _products(self, block: Block) -> Floats:
         """Return the products of the rounds, followed by a constant for each column."""
@@ -132,8 +132,3 @@ class AdditiveCombiner(Combiner):
             y_pred = inverse_link(self.link, raw_prediction / _TEMPERATURE)
             return y_pred if self.link == "softmax" else y_pred * (1 - y_pred)
         return np.exp((2 - self.variance_power if self.link == "exp" else 0) * raw_prediction)
-
-
-def _solve(products: Floats, rhs: Floats, weights: Floats, free: Bools) -> Floats:
-    rest = rhs[free] - products[np.ix_(free, ~free)] @ weights[~free]
-    return np.asarray(linalg.cho_solve(linalg.cho_factor(products[np.ix_(free, free)]), rest))

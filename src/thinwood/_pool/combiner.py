@@ -95,17 +95,13 @@ class Combiner:
         """Combine outputs of shape (members, rows, outputs) into (choices, rows, outputs)."""
         # Members are added in the model's own order and divided last, so that ties, and even
         # the rounding errors that break them, fall as they do in the model.
-        means = np.empty((len(choices), *outputs.shape[1:]))
+        means = np.empty((len(choices), outputs[0].size))
+        members = np.concatenate([choice.members for choice in choices])
         weights = [self.weights_of(choice) for choice in choices]
-        _means(
-            means.reshape(len(choices), -1),
-            outputs.reshape(len(outputs), -1),
-            np.concatenate([choice.members for choice in choices]),
-            np.concatenate(weights),
-            np.cumsum([0, *map(len, weights)]),
-            np.array([of_choice.sum() for of_choice in weights]),
-        )
-        return means
+        starts, flat = np.cumsum([0, *map(len, weights)]), outputs.reshape(len(outputs), -1)
+        totals = np.array([of_choice.sum() for of_choice in weights])
+        _means(means, flat, members, np.concatenate(weights), starts, totals)
+        return means.reshape(len(choices), *outputs.shape[1:])
 
 
 @kernel
@@ -117,11 +113,8 @@ def _means(
     for choice in range(len(means)):
         first, end, before = starts[choice], starts[choice + 1], starts[max(choice - 1, 0)]
         held = first - before if first - before <= end - first else 0
-        for at in range(held):
-            if (
-                members[before + at] != members[first + at]
-                or weights[before + at] != weights[first + at]
-            ):
+        for at in range(before, before + held):
+            if members[at] != members[at + held] or weights[at] != weights[at + held]:
                 held = 0
                 break
         if not held:
@@ -168,6 +161,8 @@ def features_of(outputs: Floats, clip: float | None, line: tuple[float, float]) 
 
 
 class BlendCombiner(Combiner):
+    """This combines saved predictions, by a weighted mean or by a `LinearBlend`."""
+
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
         is_linear = np.array([isinstance(choice, LinearBlend) for choice in choices])
         if not is_linear.any():

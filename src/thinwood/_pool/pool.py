@@ -69,8 +69,10 @@ class Pool:
         self, sample: Sample, objective: Objective | None = None, rows: Bools | None = None
     ) -> None:
         self._sample, self._objective, self._rows = sample, objective or Objective(), rows
-        self._shared_products: Callable[[], Floats] | None = None
+        self._shared: tuple[Callable[[], Floats], int] | None = None  # see `_on`
         self.n_members = sample.n_members
+        combiner = self._objective.combiner
+        self._imitated = combiner.weights if combiner and self.imitates else None
 
     @cached_property
     def votes(self) -> Votes:
@@ -85,9 +87,10 @@ class Pool:
     @cached_property
     def residual_products(self) -> Floats:
         self._require_voters("averages members")
-        if self._shared_products is not None:
-            return read_only(self._shared_products())
-        return read_only(self._residual_products(self._mask()[None])[0])
+        if self._shared is None:
+            return read_only(residual_products(self._sample, self._mask()[None], self._imitated)[0])
+        products, index = self._shared
+        return read_only(products()[index])
 
     @cached_property
     def outputs(self) -> Floats:
@@ -154,17 +157,12 @@ class Pool:
         if not is_plain or self.n_members < max(cells, _MANY_MEMBERS):
             return None
         self._require_voters("averages members")
-        outputs, weight, combiner = self.outputs, self.sample_weight, self._objective.combiner
+        outputs, weight = self.outputs, self.sample_weight
         y_true = target_outputs(self.target, outputs.shape[2])
-        if combiner and self.imitates:
-            y_true = np.average(outputs, axis=1, weights=combiner.weights)
+        if self._imitated is not None:
+            y_true = np.average(outputs, axis=1, weights=self._imitated)
         scaled = (outputs - y_true[:, None]) * np.sqrt(weight / weight.sum())[:, None, None]
         return np.asarray(scaled.transpose(1, 0, 2).reshape(self.n_members, -1))
-
-    def _residual_products(self, row_sets: Bools) -> Floats:
-        combiner = self._objective.combiner
-        imitated = combiner.weights if combiner and self.imitates else None
-        return residual_products(self._sample, row_sets, imitated)
 
     def _require_voters(self, method_does: str) -> None:
         if isinstance(self._objective.combiner, AdditiveCombiner):
@@ -208,14 +206,10 @@ class Pool:
     def _on(self, row_sets: Sequence[Bools]) -> list["Pool"]:
         """Return this pool on each set of rows. One pass over the rows serves them all."""
         masks = np.array([*row_sets, self._mask()])
-        products = cache(partial(self._residual_products, masks))
-
-        def products_of(index: int) -> Floats:
-            return np.asarray(products()[index])
-
+        products = cache(partial(residual_products, self._sample, masks, self._imitated))
         pools = [Pool(self._sample, self._objective, rows) for rows in row_sets]
         for index, pool in enumerate([*pools, self]):
-            pool._shared_products = partial(products_of, index)
+            pool._shared = products, index
         return pools
 
 
@@ -262,11 +256,8 @@ def _block_sums(imitated: Floats | None, block: Block) -> Floats:
 def _products(block: Block, imitated: Floats | None) -> Floats:
     """Sum weighted residual products and their weights, as (2, members, members)."""
     n_members, _, n_outputs = block.outputs.shape
-    flat = block.outputs.reshape(n_members, -1)
-    if imitated is None:
-        y_true = target_outputs(block.target, n_outputs).ravel()
-    else:
-        y_true = block.mean(imitated).ravel()
+    wanted = target_outputs(block.target, n_outputs) if imitated is None else block.mean(imitated)
+    flat, y_true = block.outputs.reshape(n_members, -1), wanted.ravel()
     # With many classes or easy rows, most cells are ones that every member has exactly right.
     live = (flat != y_true).any(axis=0)
     if n_outputs == 2:

@@ -12,18 +12,20 @@ from joblib import effective_n_jobs
 
 from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints, code_type
 from thinwood._utils.execution import TUNING, in_order, showing_progress, track
-from thinwood._utils.rows import Partitions, add, refuse_to_gather
+from thinwood._utils.rows import Partitions, add, count_rows, refuse_to_gather
 from thinwood._votes import bits
 from thinwood._votes.bits import digits_of
 from thinwood._votes.votes import Votes
 
 Statistic = TypeVar("Statistic")
+Reader = Callable[[Any, Any], "Outputs"]
 _ENSEMBLES_SCORED_AT_ONCE = 256  # their predictions take a block's room even in a tiny pool
 
 
 class Outputs(ABC):
     n_members: int
     classes: Array | None  # None for regression
+    stored_labels: Codes | None = None  # (rows, members), if the outputs are just class codes
 
     @property
     def n_outputs(self) -> int:
@@ -43,37 +45,16 @@ class Outputs(ABC):
         """Return what a stack's final estimator reads, for the combiner that needs it."""
         return None
 
-    def as_given(self, blended: Floats) -> Array:
-        """Return a (rows, outputs) blend in the form that the members' outputs came in."""
-        return blended
-
-    def stored_labels(self) -> Codes | None:
-        """Return the (rows, members) class codes, if the outputs are stored as just those."""
-        return None
-
 
 def target_outputs(target: Array, n_outputs: int) -> Floats:
     """Return what a perfect member would output, as (rows, outputs)."""
     return np.asarray(target[:, None] if n_outputs == 1 else np.eye(n_outputs)[target])
 
 
-def hard_votes(outputs: Floats) -> Codes:
-    """Return each member's most probable class, the lowest of equals, as (rows, members)."""
-    n_outputs = outputs.shape[-1]
-    leaders = outputs[..., 1] > outputs[..., 0] if n_outputs == 2 else outputs.argmax(axis=-1)
-    return np.ascontiguousarray(leaders.T, code_type(n_outputs))
-
-
 class RemoteOutputs(Outputs):
-    """These lie on workers, which run `outputs_of(shared, part)`. `like` is a local example."""
+    """Workers make these outputs by `outputs_of(shared, part)`. `like` is a local example."""
 
-    def __init__(
-        self,
-        rows: Partitions,
-        outputs_of: Callable[[Any, Any], Outputs],
-        shared: Any,
-        like: Outputs,
-    ) -> None:
+    def __init__(self, rows: Partitions, outputs_of: Reader, shared: Any, like: Outputs) -> None:
         self.rows, self.outputs_of, self.shared = rows, outputs_of, shared
         self.n_members, self.classes = like.n_members, like.classes
 
@@ -114,30 +95,24 @@ class Block:
         )
 
 
+@dataclass(eq=False, repr=False)
 class Sample:
-    """A sample holds rows and outputs. `out_of_bag` marks the rows that each member did not see."""
+    """A sample holds some rows' targets, and the members' outputs on them."""
 
-    keeps_blocks = True
-    is_labelled = True  # or else `target` holds the whole ensemble's own decisions
+    outputs: Outputs
+    target: Array
+    sample_weight: Floats | None = None
+    out_of_bag: Bits | None = None  # for each member, the rows that it did not see
+    groups: Ints | None = None
+    n_jobs: int | None = None
+    keeps_blocks: bool = True
+    is_labelled: bool = True  # or else `target` holds the whole ensemble's own decisions
 
-    def __init__(
-        self,
-        outputs: Outputs,
-        target: Array,
-        sample_weight: Floats | None = None,
-        out_of_bag: Bits | None = None,
-        groups: Ints | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.outputs, self.target, self.sample_weight = outputs, target, sample_weight
-        self.out_of_bag, self.groups, self.n_jobs = out_of_bag, groups, n_jobs
-        self.n_rows, self.n_members = len(target), outputs.n_members
-        self.weight = np.ones(self.n_rows) if sample_weight is None else sample_weight
+    def __post_init__(self) -> None:
+        self.n_rows, self.n_members = len(self.target), self.outputs.n_members
+        self.weight = np.ones(self.n_rows) if self.sample_weight is None else self.sample_weight
+        self.is_remote = isinstance(self.outputs, RemoteOutputs)
         self._kept: dict[int, tuple[Floats, Any]] = {}
-
-    @property
-    def is_remote(self) -> bool:
-        return isinstance(self.outputs, RemoteOutputs)
 
     def with_target(self, target: Array) -> "Sample":
         """Return the same rows, which share what has been read."""
@@ -168,7 +143,7 @@ class Sample:
         weight = None if self.sample_weight is None else self.sample_weight[kept]
         rest = self.target[kept], self.outputs.n_outputs, weight
         threads = effective_n_jobs(self.n_jobs)
-        if rows is None and (stored := self.outputs.stored_labels()) is not None:
+        if rows is None and (stored := self.outputs.stored_labels) is not None:
             return Votes(stored, *rest, _n_threads=threads)
         digits = self._digits if rows is None else bits.compress(self._digits, rows)
         return Votes(digits, *rest, _n_threads=threads, _are_digits=True)
@@ -179,9 +154,9 @@ class Sample:
         outputs = self.outputs
         if isinstance(outputs, RemoteOutputs):
             work = partial(_digits_there, outputs.outputs_of)
-            parts = outputs.rows.map(work, outputs.shared, lambda span: (span,))
+            parts = outputs.rows.map(work, outputs.shared, lambda _: ())
             return bits.concatenate(parts, [span.stop - span.start for span in outputs.rows.spans])
-        if (stored := outputs.stored_labels()) is not None:
+        if (stored := outputs.stored_labels) is not None:
             return digits_of(stored, outputs.n_outputs, effective_n_jobs(self.n_jobs))
         packed = self.map(lambda b: digits_of(_votes_of(b), outputs.n_outputs), "Collecting votes")
         return np.concatenate(list(packed), axis=-1)
@@ -189,9 +164,8 @@ class Sample:
     @cached_property
     def labels(self) -> Codes:
         """Return each member's hard vote, as (rows, members)."""
-        stored = self.outputs.stored_labels()
-        if stored is not None:
-            return stored
+        if self.outputs.stored_labels is not None:
+            return self.outputs.stored_labels
         return np.concatenate(list(self.map(_votes_of, "Collecting votes")))
 
     def release(self) -> None:
@@ -235,21 +209,20 @@ class Sample:
 
 
 def _votes_of(block: Block) -> Codes:
-    return hard_votes(block.outputs)
+    """Return each member's most probable class, the lowest of equals, as (rows, members)."""
+    outputs, n_outputs = block.outputs, block.outputs.shape[-1]
+    leaders = outputs[..., 1] > outputs[..., 0] if n_outputs == 2 else outputs.argmax(axis=-1)
+    return np.ascontiguousarray(leaders.T, code_type(n_outputs))
 
 
-def _there(outputs: Outputs, *columns: Any) -> Sample:
-    """Return a sample of one partition, which a worker passes over just once."""
-    sample = Sample(outputs, *columns)
-    sample.keeps_blocks = False
-    return sample
-
-
-def _sum_there(outputs_of: Any, statistic: Any, shared: Any, part: Any, *columns: Any) -> Any:
+def _sum_there(outputs_of: Reader, statistic: Any, shared: Any, part: Any, *columns: Any) -> Any:
+    sample = Sample(outputs_of(shared, part), *columns[:-1])
+    sample.keeps_blocks = False  # a worker passes over its partition just once
     with showing_progress(False):
-        return _there(outputs_of(shared, part), *columns[:-1]).sum(statistic, "", columns[-1])
+        return sample.sum(statistic, "", columns[-1])
 
 
-def _digits_there(outputs_of: Any, shared: Any, part: Any, span: slice) -> Bits:
+def _digits_there(outputs_of: Reader, shared: Any, part: Any) -> Bits:
+    target = np.zeros(count_rows(part), np.uint8)
     with showing_progress(False):
-        return _there(outputs_of(shared, part), np.zeros(span.stop - span.start, np.uint8))._digits
+        return Sample(outputs_of(shared, part), target, keeps_blocks=False)._digits

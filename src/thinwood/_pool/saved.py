@@ -1,6 +1,7 @@
 """Members' saved predictions: checking them, telling what kind they are, and reading them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,19 +10,14 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._pool.sample import Outputs, target_outputs
+from thinwood._utils import checks
 from thinwood._utils.arrays import Array, Bools, Codes, Floats, Ints
-from thinwood._utils.checks import (
-    as_column,
-    as_numbers,
-    as_target,
-    check_classes,
-    check_members,
-    distinct,
-    encode,
-)
+from thinwood._utils.checks import as_column, as_numbers, as_target, distinct, encode
 from thinwood._utils.errors import InputError, InputTypeError, listing, reason, unknown_name
 from thinwood._utils.rows import is_dask, refuse_to_gather
 from thinwood._utils.splits import MOST_FOLDS
+
+Line = tuple[float, float]  # the slope and level of `SavedScores`
 
 _KINDS = ("auto", "labels", "probabilities", "scores", "values")
 _MOST_FRACTIONAL_LABELS = 20
@@ -33,17 +29,16 @@ _SUM_TOLERANCE = 0.011  # probabilities saved with two or three decimals still p
 
 
 class SavedLabels(Outputs):
+    stored_labels: Codes
+
     def __init__(self, labels: Codes, classes: Array) -> None:
-        self._labels, self.classes, self.n_members = labels, classes, labels.shape[1]
+        self.stored_labels, self.classes, self.n_members = labels, classes, labels.shape[1]
 
     def read(self, rows: slice | Ints) -> Floats:
-        return np.eye(self.n_outputs).take(self._labels[rows].T, axis=0)
+        return np.eye(self.n_outputs).take(self.stored_labels[rows].T, axis=0)
 
     def as_given(self, blended: Floats) -> Array:
         return np.asarray(self.class_labels[blended.argmax(axis=1)])
-
-    def stored_labels(self) -> Codes:
-        return self._labels
 
 
 class SavedProbabilities(Outputs):
@@ -71,9 +66,9 @@ class SavedProbabilities(Outputs):
 
 
 class SavedScores(SavedProbabilities):
-    """These numbers rank the rows. One rising line makes them roughly like probabilities."""
+    """Scores only rank the rows. A rising `line` maps them roughly onto probabilities."""
 
-    def __init__(self, scores: Array, classes: Array, line: tuple[float, float]) -> None:
+    def __init__(self, scores: Array, classes: Array, line: Line) -> None:
         self.line = line
         super().__init__(line[0] * scores + line[1], classes)
 
@@ -94,6 +89,10 @@ class SavedValues(Outputs):
 
     def as_given(self, blended: Floats) -> Array:
         return blended[:, 0]
+
+
+# Their `as_given` returns a (rows, outputs) blend in the form that the predictions came in.
+Saved = SavedLabels | SavedProbabilities | SavedValues
 
 
 def read_saved(
@@ -117,8 +116,8 @@ def read_saved(
             "Rows come first: swap the first two axes of predictions."
         )
     labels = as_column(y, "y", n_rows or len(table))
-    check_members(table.shape[1])
-    names = _member_names(predictions)
+    checks.check_members(table.shape[1])
+    names = _member_names(predictions) or ()
     if _by_member_and_class(predictions):
         classes = predictions.columns.unique(level=1)
     if kind == "values":
@@ -128,15 +127,14 @@ def read_saved(
         target = as_target(labels, known, "y", len(labels))
         outputs = as_outputs(table, kind, known, _line(table, target if n_rows is None else None))
     elif table.ndim == 3 or kind == "probabilities":
-        outputs = as_outputs(
-            table, "labels" if kind == "labels" else "probabilities", known, names=names
-        )
+        kind = "labels" if kind == "labels" else "probabilities"
+        outputs = as_outputs(table, kind, known, names=names)
     elif kind == "auto" and classes is None and _are_measurements(table, known):
         outputs = as_outputs(table, "values", None)
     elif kind == "auto" and _starts_with_fraction(table, known):
         outputs = as_outputs(table, "probabilities", known, names=names)
     else:
-        check_classes(len(known))
+        checks.check_classes(len(known))
         try:
             outputs = SavedLabels(encode(table, known, "predictions", n_threads), known)
         except InputError:
@@ -202,9 +200,8 @@ def as_table(predictions: Any) -> Array:
     try:
         table = np.asarray(predictions)
     except ValueError as error:
-        raise InputError(
-            f"predictions is not an array of shape {shapes}: {reason(error)}."
-        ) from None
+        why = reason(error)
+        raise InputError(f"predictions is not an array of shape {shapes}: {why}.") from None
     if table.ndim not in (2, 3) or not table.size:
         raise InputError(
             f"predictions has shape {table.shape}, but {shapes} is needed. "
@@ -214,15 +211,11 @@ def as_table(predictions: Any) -> Array:
 
 
 def as_outputs(
-    table: Array,
-    kind: str,
-    classes: Array | None,
-    line: tuple[float, float] = (1, 0),
-    names: list[str] | None = None,
-) -> Outputs:
+    table: Array, kind: str, classes: Array | None, line: Line = (1, 0), names: Sequence[str] = ()
+) -> Saved:
     """Check and wrap predictions whose kind and classes are settled."""
     if classes is not None:
-        check_classes(len(classes))
+        checks.check_classes(len(classes))
     if kind == "probabilities" and classes is not None:
         return SavedProbabilities(_checked_probabilities(table, classes, names), classes)
     if kind == "scores" and classes is not None:
@@ -243,7 +236,7 @@ class SavedFormat:
     classes: Array | None
     n_members: int
     names: list[str] | None
-    line: tuple[float, float]  # see `SavedScores`
+    line: Line
     layout: tuple[int, tuple[int, ...]] | None = None  # the table's width, and the members' places
 
     @classmethod
@@ -252,7 +245,7 @@ class SavedFormat:
         line = outputs.line if isinstance(outputs, SavedScores) else (1, 0)
         return cls(kind, outputs.classes, outputs.n_members, _member_names(predictions), line)
 
-    def read(self, predictions: Any, members: Ints) -> Outputs:
+    def read(self, predictions: Any, members: Ints) -> Saved:
         """Return the outputs of some members: found by name if both tables have names."""
         names = _member_names(predictions)
         if self.names is not None and names is not None:
@@ -261,7 +254,11 @@ class SavedFormat:
                 raise InputError(f"The predictions lack the columns {listing(missing)}. Add them.")
             headings = predictions.columns.unique(level=0)
             kept = predictions[[headings[names.index(self.names[member])] for member in members]]
-            return as_outputs(self._in_class_order(kept), self.kind, self.classes, self.line)
+            table = as_table(kept)
+            if _by_member_and_class(kept) and self.classes is not None:
+                labels = np.asarray(kept.columns.unique(level=1))
+                table = table[..., encode(labels, self.classes, "predictions").argsort()]
+            return as_outputs(table, self.kind, self.classes, self.line)
         table = as_table(predictions)
         if self.layout is not None and table.shape[1] == self.layout[0]:
             table = table[:, list(self.layout[1])]
@@ -271,13 +268,6 @@ class SavedFormat:
                 f"{self.n_members:,}. Pass all of them, in the same order."
             )
         return as_outputs(table[:, members], self.kind, self.classes, self.line)
-
-    def _in_class_order(self, predictions: Any) -> Array:
-        table = as_table(predictions)
-        if not _by_member_and_class(predictions) or self.classes is None:
-            return table
-        order = encode(np.asarray(predictions.columns.unique(level=1)), self.classes, "predictions")
-        return table[..., order.argsort()]
 
 
 def _member_names(predictions: Any) -> list[str] | None:
@@ -292,13 +282,10 @@ def _member_names(predictions: Any) -> list[str] | None:
     return list(names)
 
 
-def _beyond_known_labels(table: Array, known: Array, kind: str, may_add: bool) -> Outputs:
+def _beyond_known_labels(table: Array, known: Array, kind: str, may_add: bool) -> Saved:
     """Read predictions with values not in `y`: probabilities, or a class that `y` lacks."""
-    if (
-        kind == "auto"
-        and table.dtype.kind == "f"
-        and (_fractional(table) | ~np.isfinite(table)).any()
-    ):
+    may_be_probabilities = kind == "auto" and table.dtype.kind == "f"
+    if may_be_probabilities and (_fractional(table) | ~np.isfinite(table)).any():
         return as_outputs(table, "probabilities", known)
     voted = distinct(table, "predictions")
     strangers = [label for label in voted.tolist() if label not in known.tolist()]
@@ -333,12 +320,11 @@ def are_scores(predictions: Any, y: Any) -> bool:
     is_outside = table.min() < -_ROUNDING or table.max() > 1 + _ROUNDING
     if table.ndim == 3:
         return bool(is_outside or not _sums_to_one(table))
-    return bool(
-        is_outside and len(known) == 2 and not set(table[:_ROWS_GLANCED_AT].flat) <= set(known)
-    )
+    are_labels = set(table[:_ROWS_GLANCED_AT].flat) <= set(known)
+    return bool(is_outside and len(known) == 2 and not are_labels)
 
 
-def _line(scores: Array, target: Array | None) -> tuple[float, float]:
+def _line(scores: Array, target: Array | None) -> Line:
     """Fit a line from the members' mean score to the labels, by least squares if there are any."""
     means, n_outputs = as_numbers(scores, "predictions").mean(axis=1), (*scores.shape, 2)[2]
     slope, level = 0.25 / (means.std() or 1), 1 / n_outputs
@@ -359,18 +345,7 @@ def _check_width(table: Array, classes: Array, kind: str) -> None:
         )
 
 
-def _why_no_probabilities(table: Array, names: list[str] | None) -> str:
-    by_member = np.moveaxis(table, 1, 0).reshape(table.shape[1], -1)
-    is_outside = (by_member.min(axis=1) < -_ROUNDING) | (by_member.max(axis=1) > 1 + _ROUNDING)
-    return (
-        f"predictions runs from {table.min():.4g} to {table.max():.4g} in the columns "
-        f"{listing(np.array(names or range(len(is_outside)))[is_outside])}, but probabilities lie "
-        "between 0 and 1. Leave out any that is no member. For scores such as logits, set metric "
-        "to 'roc_auc' or kind to 'scores'."
-    )
-
-
-def _checked_probabilities(table: Array, classes: Array, names: list[str] | None) -> Array:
+def _checked_probabilities(table: Array, classes: Array, names: Sequence[str]) -> Array:
     _check_width(table, classes, "probabilities")
     if table.dtype.kind not in "biuf":
         raise InputError(f"predictions has dtype {table.dtype}, but probabilities are numbers.")
@@ -378,7 +353,14 @@ def _checked_probabilities(table: Array, classes: Array, names: list[str] | None
     if np.isnan(low):
         raise InputError("predictions has missing values. Drop those rows or fill them in.")
     if low < -_ROUNDING or high > 1 + _ROUNDING:
-        raise InputError(_why_no_probabilities(table, names))
+        by_member = np.moveaxis(table, 1, 0).reshape(table.shape[1], -1)
+        is_outside = (by_member.min(axis=1) < -_ROUNDING) | (by_member.max(axis=1) > 1 + _ROUNDING)
+        raise InputError(
+            f"predictions runs from {low:.4g} to {high:.4g} in the columns "
+            f"{listing(np.array(names or range(len(is_outside)))[is_outside])}, but probabilities "
+            "lie between 0 and 1. Leave out any that is no member. For scores such as logits, set "
+            "metric to 'roc_auc' or kind to 'scores'."
+        )
     if table.ndim == 3 and not _sums_to_one(table):
         raise InputError(
             f"predictions of shape {table.shape} does not sum to 1 over its last axis. "

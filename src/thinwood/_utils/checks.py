@@ -5,7 +5,6 @@ Below this boundary, a class is its position in `classes`.
 
 import os
 from functools import partial
-from math import inf
 from numbers import Integral
 from typing import Any
 
@@ -63,13 +62,9 @@ def check_members(count: int) -> None:
 
 def check_pairs(n_members: int, n_tables: int) -> None:
     """Refuse work if its tables, with a number for every pair of members, would not fit."""
-    needed, pages = 8 * n_tables * n_members**2, getattr(os, "sysconf_names", {})
-    memory = (
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if "SC_PHYS_PAGES" in pages
-        else inf
-    )
-    if needed > memory / 2:
+    needed = 8 * n_tables * n_members**2
+    knows_memory = "SC_PHYS_PAGES" in getattr(os, "sysconf_names", {})
+    if knows_memory and needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2:
         raise InputError(
             f"Comparing every pair of {n_members:,} members would take about {needed / 1e9:.0f} GB "
             "of memory. Use fewer members, or a method that ranks them one by one, such as epic."
@@ -130,7 +125,6 @@ def distinct(labels: Array, name: str) -> Array:
 
 def encode(labels: Array, classes: Array, name: str, n_threads: int = 1) -> Codes:
     """Return the position in `classes` of each label, for an array of any shape."""
-    dtype = code_type(len(classes))
     if (quick := encode_integers(labels, classes, n_threads)) is not None:
         return quick
     positions = {label: position for position, label in enumerate(classes.tolist())}
@@ -141,9 +135,8 @@ def encode(labels: Array, classes: Array, name: str, n_threads: int = 1) -> Code
             f"{name} has the labels {listing(unknown)}, which are not among the classes "
             f"{listing(classes)}. Use the same labels, of the same type, or drop those rows."
         )
-    table = np.array([positions[label] for label in present.tolist()], dtype=dtype)
-    codes: Codes = table[inverse].reshape(labels.shape)
-    return codes
+    table = np.array([positions[label] for label in present.tolist()], code_type(len(classes)))
+    return np.asarray(table[inverse].reshape(labels.shape))
 
 
 def encode_integers(labels: Array, classes: Array, n_threads: int) -> Codes | None:
@@ -154,9 +147,7 @@ def encode_integers(labels: Array, classes: Array, n_threads: int) -> Codes | No
         transposed = encode_integers(labels.T, classes, n_threads)
         return None if transposed is None else transposed.T
     dtype, names, limits = code_type(len(classes)), classes.tolist(), np.iinfo(labels.dtype)
-    if not all(
-        isinstance(name, int | float) and limits.min <= name <= limits.max for name in names
-    ):
+    if not all(isinstance(n, int | float) and limits.min <= n <= limits.max for n in names):
         return None
     unsigned = labels.view(f"u{labels.itemsize}")  # negative labels become too large to be codes
     if names == list(range(len(names))):
@@ -247,9 +238,7 @@ def check_paired(
 
     Unless `is_strict`, a table that counts its rows from 0 is taken to be made from arrays.
     """
-    if not isinstance(X, pd.DataFrame | pd.Series):
-        return
-    if not isinstance(column, pd.Series | pd.DataFrame):
+    if not all(isinstance(table, pd.DataFrame | pd.Series) for table in (X, column)):
         return
     first, second = X.index, column.index
     is_plain = not is_strict and first.name is None and first.equals(pd.RangeIndex(len(first)))

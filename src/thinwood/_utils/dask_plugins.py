@@ -17,9 +17,8 @@ class CleanupPlugin(SchedulerPlugin):  # type: ignore[misc]
     name, idempotent = "thinwood-cleanup", True
 
     def remove_client(self, scheduler: Any, client: str) -> None:
-        names = [
-            name for name in scheduler.worker_plugins if name.startswith(f"thinwood-{client}-")
-        ]
+        prefix = f"thinwood-{client}-"
+        names = [name for name in scheduler.worker_plugins if name.startswith(prefix)]
         self._pending = [
             asyncio.ensure_future(scheduler.unregister_worker_plugin(None, name)) for name in names
         ]

@@ -89,9 +89,8 @@ def explaining_refusals(model_name: str) -> Iterator[None]:
         if isinstance(error, NotFittedError):
             raise not_fitted(model_name) from error
         # Some libraries have one class for all of their errors, which is none of Python's kinds.
-        is_library_error = (
-            type(error).__base__ is Exception and type(error).__module__ != "builtins"
-        )
+        kind = type(error)
+        is_library_error = kind.__base__ is Exception and kind.__module__ != "builtins"
         if not (is_library_error or isinstance(error, ValueError | TypeError | KeyError)):
             raise
         raise InputError(

@@ -4,12 +4,15 @@ Work goes to the partitions, which are never gathered unasked. Dask is imported 
 """
 
 import hashlib
-import operator
 import sys
+import threading
 import uuid
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,7 +21,6 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 
 from thinwood._utils.arrays import Array, Ints
-from thinwood._utils.broadcast import Broadcast
 from thinwood._utils.errors import InputError, InputTypeError, listing, optional
 
 ROWS_FETCHED = 1024  # of partitions, where a sample of the rows will do
@@ -77,10 +79,9 @@ def partitioned(X: Any, *columns: Any) -> tuple[Any, ...]:
 
 def computed_beside(X: Any, column: Any) -> Any:
     """Return a column's values, in the order of the rows of `X`."""
-    if not isinstance(X, Partitions):
-        return column.compute() if is_dask(column) else column
-    parts = _parts_of(column) if is_dask(column) else []
-    return X.paired(column, parts, X.computed_with(parts) if parts else [])
+    if isinstance(X, Partitions):
+        return X.computed_beside(column)
+    return column.compute() if is_dask(column) else column
 
 
 def _parts_of(table: Any) -> list[Any]:
@@ -102,8 +103,60 @@ def _exchanges_rows(parts: Sequence[Any]) -> bool:
     return len(parts) > 1 and len(first & last) > 1
 
 
+def current_client() -> Any:
+    """Return the client of a `dask.distributed` cluster, if the user has made one."""
+    if "distributed" in sys.modules:
+        with suppress(ValueError):
+            return sys.modules["distributed"].get_client()
+    return None
+
+
+class Broadcast:
+    """Each worker holds the content, even one that joins later, while this and its client live.
+
+    Scattered data would not do: it is lost with the last worker that has it.
+    """
+
+    def __init__(self, content: Any) -> None:
+        self._content: list[Any] = [content]  # empty on a worker
+        self._name: str | None = None
+
+    def send(self) -> "Broadcast":
+        """Send the content to the current client's cluster, unless it is there already."""
+        if (client := current_client()) is None:
+            self._name = None
+        elif not (self._name or "").startswith(prefix := f"thinwood-{client.id}-"):
+            from thinwood._utils.dask_plugins import BroadcastPlugin, CleanupPlugin
+
+            self._name = prefix + uuid.uuid4().hex
+            client.register_plugin(CleanupPlugin())
+            client.register_plugin(BroadcastPlugin(self._content[0]), name=self._name)
+            weakref.finalize(self, _withdraw, client, self._name).atexit = False
+        return self
+
+    def open(self) -> Any:
+        if self._content:
+            return self._content[0]
+        from distributed import get_worker
+
+        return get_worker().plugins[self._name].content
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_name": self._name, "_content": [] if self._name else self._content}
+
+
+def _withdraw(client: Any, name: str) -> None:
+    def unregister() -> None:
+        with suppress(Exception):  # the cluster may be gone by now
+            if client.status == "running":
+                client.unregister_worker_plugin(name)
+
+    # The garbage collector may be running in the client's own thread, which cannot wait for itself.
+    threading.Thread(target=unregister, daemon=True).start()
+
+
 class Partitions:
-    """This table has delayed parts. Small results `beside` them come from the same pass."""
+    """This table has delayed parts. The same pass over them computes the columns `beside`."""
 
     def __init__(self, parts: Sequence[Any], beside: Sequence[Any] = ()) -> None:
         describe = optional("dask", "dask", "Work on partitions").delayed(_describe)
@@ -114,6 +167,7 @@ class Partitions:
             raise InputError("X has no rows. Pass some rows to judge the model on.")
         self._parts, self._prints = [parts[at] for at in filled], [about[at][1] for at in filled]
         self._starts: Ints = np.cumsum([0, *(about[at][0] for at in filled)])
+        self.spans = [slice(*ends) for ends in pairwise(self._starts.tolist())]
         empty = about[filled[0]][2]
         self.shape, self.ndim = (int(self._starts[-1]), *empty.shape[1:]), empty.ndim
         if hasattr(empty, "columns"):
@@ -126,15 +180,11 @@ class Partitions:
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         refuse_to_gather("This work")
 
-    @property
-    def spans(self) -> list[slice]:
-        return [slice(int(a), int(b)) for a, b in zip(self._starts, self._starts[1:], strict=False)]
-
-    def computed_with(self, parts: list[Any]) -> list[Any]:
-        """Compute another table's parts in a pass that checks that these rows keep their order."""
-        return list(
-            _compute(parts, [self._task(at, np.shape) for at in range(len(self._parts))])[0]
-        )
+    def computed_beside(self, column: Any) -> Any:
+        """Compute a column in a pass that checks that these rows keep their order."""
+        parts = _parts_of(column) if is_dask(column) else []
+        checks = [self._task(at, np.shape) for at in range(len(self._parts))]
+        return self.paired(column, parts, _compute(parts, checks)[0] if parts else [])
 
     def paired(self, column: Any, parts: list[Any], values: list[Any]) -> Any:
         """Return the whole column. One that is cut otherwise can be paired only by position."""
@@ -189,7 +239,9 @@ class Partitions:
 
 def add(first: Any, second: Any) -> Any:
     """Add two sums, where None stands for the sum over no rows."""
-    return second if first is None else first if second is None else operator.add(first, second)
+    if first is None:
+        return second
+    return first if second is None else first + second
 
 
 class _Job:

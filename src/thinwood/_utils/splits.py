@@ -63,9 +63,9 @@ def share_of_the_way(target: Array, groups: Ints | None) -> Floats:
         by_class = pd.Series(shares).groupby(target)
         if by_class.min().max() >= 1 / 3 or by_class.max().min() < 2 / 3:
             shares = np.asarray(by_class.cumcount() / by_class.transform("size"))
-    return (
-        shares if groups is None else np.asarray(pd.Series(shares).groupby(groups).transform("min"))
-    )
+    if groups is None:
+        return shares
+    return np.asarray(pd.Series(shares).groupby(groups).transform("min"))
 
 
 def k_fold(
@@ -87,9 +87,8 @@ def check_cv(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> int | list[Sp
         "Pass a number of folds from 2 up, a splitter, each row's fold, or (train, test) positions."
     )
     if isinstance(cv, str) or not (hasattr(cv, "split") or hasattr(cv, "__iter__")):
-        raise (InputError if isinstance(cv, Integral) else InputTypeError)(
-            f"cv is {cv!r}. {needed}"
-        )
+        refusal = InputError if isinstance(cv, Integral) else InputTypeError
+        raise refusal(f"cv is {cv!r}. {needed}")
     if isinstance(cv, list | np.ndarray | pd.Series) and len(cv) and np.isscalar(next(iter(cv))):
         cv = _of_fold_numbers(as_column(cv, "cv", n_rows))
     splits, X = [], np.empty((n_rows, 0)) if is_dask(X) else X

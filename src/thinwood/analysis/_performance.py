@@ -66,7 +66,7 @@ def auc(predictions: Any, y: Any) -> float:
             f"y holds only the class {listing(sample.outputs.class_labels[present])}, but a ROC "
             "curve needs at least two. Add rows of another class."
         )
-    if sample.outputs.stored_labels() is None:
+    if sample.outputs.stored_labels is None:
         means = sample.map(lambda block: block.outputs.mean(axis=0), "Averaging probabilities")
         scores = np.concatenate(list(means))
     else:
