@@ -3,8 +3,13 @@
 from functools import partial
 
 import numpy as np
+import pytest
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 
+import thinwood
 from support import HASTY, make_rows
 from thinwood._distill import Options, augment
 from thinwood._distill.binning import ThresholdBins
@@ -43,3 +48,17 @@ def test_trees_follow_a_logistic_regression_and_not_the_labels():
     assert count_nodes(large) <= 400
     assert (large.predict(X_new) == model.predict(X_new)).mean() > 0.95
     assert distance(large) < 0.04 < distance(small)
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (AdaBoostClassifier(n_estimators=2), "AdaBoostClassifier"),
+        (BaggingClassifier(GaussianNB(), 2), "BaggingClassifier"),
+        (CalibratedClassifierCV(BaggingClassifier(GaussianNB(), 2)), "BaggingClassifier"),
+    ],
+)
+def test_a_model_that_cannot_teach_is_refused_by_name(model, name):
+    X, y, _, _ = make_rows(n_rows=100)
+    with pytest.raises(thinwood.InputTypeError, match=f"this {name} is none of those"):
+        thinwood.compress(model.fit(X, y), X, y, max_nodes=20)

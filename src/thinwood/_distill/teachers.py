@@ -2,7 +2,6 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,6 +38,10 @@ class Teacher(ABC):
 
     def __init__(self, container: Container, options: Options) -> None:
         self.container, self.options = container, options
+
+    @staticmethod  # noqa: B027 (most families refuse nothing)
+    def check(adapter: Any) -> None:
+        """Refuse a model of this family that has a property which its students would lose."""
 
     @abstractmethod
     def predict(self, prepared: Any) -> Floats:
@@ -86,6 +89,16 @@ class ForestTeacher(Teacher):
         self._forest = model.adapter  # or, after `refit`, one that was fitted on a fold
         self.n_training_rows = self._forest.n_training_rows
         super().__init__(forest_container(self._forest, prepared, options.as_booster), options)
+
+    @staticmethod
+    def check(adapter: BaggedAdapter) -> None:
+        if not adapter.has_trees:
+            raise _cannot_teach(adapter)
+        refusal = "This {} has {}, which compress would lose. Use thinwood.prune."
+        if adapter.has_categorical_features:
+            raise InputTypeError(refusal.format(adapter.name, "categorical features"))
+        if adapter.criterion == "absolute_error":
+            raise InputTypeError(refusal.format(adapter.name, "the criterion 'absolute_error'"))
 
     def predict(self, prepared: Any) -> Floats:
         forest, n_trees = self._forest, len(self._forest.members)
@@ -164,6 +177,12 @@ class CalibratedTeacher(Teacher):
         self.starting_trees, self.may_refine = inner.starting_trees, inner.may_refine
         super().__init__(inner.container, options)
 
+    @staticmethod
+    def check(adapter: Calibrated) -> None:
+        if isinstance(inner := adapter.parts[0].adapter, Calibrated):
+            raise _cannot_teach(inner)
+        check_teacher(inner)
+
     def predict(self, prepared: Any) -> Floats:
         calibrated, combiner, answers = self.calibrated, self.calibrated.combiner, []
         for _, block in in_blocks(prepared, len(calibrated.members) * calibrated.task.n_outputs):
@@ -219,35 +238,33 @@ class _CalibratedStudent(Candidate):
         return as_scores(ask(rows), self._scale)
 
 
-_TEACHERS: list[tuple[type, Callable[[Model, Any, Options], Teacher]]] = [
-    (Calibrated, CalibratedTeacher),
-    (Booster, BoosterTeacher),
-    (BaggedAdapter, ForestTeacher),
-]
+_TEACHERS: dict[type, Any] = {
+    Calibrated: CalibratedTeacher,
+    Booster: BoosterTeacher,
+    BaggedAdapter: ForestTeacher,
+}
 
 
 def teacher_for(model: Model, prepared: Any, options: Options) -> Teacher:
     """Return the teacher of a model that `check_teacher` accepts, given some of its rows."""
-    make = next(teacher for family, teacher in _TEACHERS if isinstance(model.adapter, family))
-    return make(model, prepared, options)
+    teacher: Teacher = _teacher_class(model.adapter)(model, prepared, options)
+    return teacher
 
 
 def check_teacher(adapter: Adapter) -> None:
     """Refuse a model that cannot teach, or that has a property which its students would lose."""
-    adapter = adapter.parts[0].adapter if adapter.parts else adapter
-    if isinstance(adapter, Booster):
-        return
-    if not (isinstance(adapter, BaggedAdapter) and adapter.has_trees):
-        raise InputTypeError(
-            f"compress takes forests, bagged decision trees and gradient boosters, and this "
-            f"{adapter.name} is none of those. Use thinwood.prune instead."
-        )
-    if adapter.has_categorical_features:
-        lost = "categorical features"
-    elif adapter.criterion == "absolute_error":
-        lost = "the criterion 'absolute_error'"
-    else:
-        return
-    raise InputTypeError(
-        f"This {adapter.name} has {lost}, which compress would lose. Use thinwood.prune."
+    _teacher_class(adapter).check(adapter)
+
+
+def _teacher_class(adapter: Adapter) -> Any:
+    for family, teacher in _TEACHERS.items():
+        if isinstance(adapter, family):
+            return teacher
+    raise _cannot_teach(adapter)
+
+
+def _cannot_teach(adapter: Adapter) -> InputTypeError:
+    return InputTypeError(
+        "compress takes forests, bagged decision trees and gradient boosters, and this "
+        f"{adapter.name} is none of those. Use thinwood.prune instead."
     )
