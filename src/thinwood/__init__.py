@@ -7,12 +7,13 @@ if TYPE_CHECKING:
     from thinwood import analysis, learners, methods
     from thinwood._api.compress import compress
     from thinwood._api.estimators import PrunedClassifier, PrunedRegressor
-    from thinwood._api.export import ExportResult, export, to_onnx
+    from thinwood._api.export import export, to_onnx
     from thinwood._api.results import CompressResult, PruneResult, SelectResult
     from thinwood._api.selection import prune, select, subset
     from thinwood._api.serving import compile
     from thinwood._experiments.compare import compare
     from thinwood._experiments.result import CompareResult
+    from thinwood._export.exporting import ExportResult
     from thinwood._runtime.compiled import CompiledModel
     from thinwood._utils.errors import (
         InputError,

@@ -16,7 +16,7 @@ from sklearn.preprocessing import Normalizer
 import booster_zoo as zoo
 import thinwood
 from support import make_rows
-from thinwood._export.onnx import builder
+from thinwood._export import single_precision
 
 onnx = pytest.importorskip("onnx")
 
@@ -50,7 +50,7 @@ def test_labels_come_back_as_they_are(export, labels):
 def test_a_wrong_export_never_replaces_the_file(tmp_path, monkeypatch):
     path = tmp_path / "m.onnx"
     path.write_bytes(b"earlier")
-    monkeypatch.setattr(builder, "rounded_down", lambda values: np.float32(values * 1.000001))
+    monkeypatch.setattr(single_precision, "rounded_down", lambda on: np.float32(on * 1.000001))
     with pytest.raises(ValueError, match="ONNX export differs"):
         thinwood.to_onnx(FOREST, path)
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [

@@ -173,12 +173,12 @@ def test_an_imputer_fills_in_the_type_of_its_training_rows(tmp_path):
 
 
 def test_the_check_finds_a_fill_that_is_off_in_its_last_digits(tmp_path, monkeypatch):
-    from thinwood._program import features, steps
+    from thinwood._program.steps import Fill
 
     model, rows = with_a_split_on_the_fill()
     fill = model[0].transform(rows[:1])[0, 0]
     wrong = fill + (1e-9 if fill == np.float32(fill) else -1e-9)
-    monkeypatch.setattr(steps, "Fill", lambda value: features.Fill(wrong))
+    monkeypatch.setattr(Fill, "__init__", lambda fill, _: object.__setattr__(fill, "value", wrong))
     assert_agrees(thinwood.compile(model), model, rows, 1e-12)
     with pytest.raises(thinwood.VerificationError, match="made-up rows"):
         thinwood.export(model, tmp_path / "m.py", rows[1:3])

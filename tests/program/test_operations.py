@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 from sklearn.tree import DecisionTreeClassifier
 
 import thinwood
-from strangers import assert_agrees
+from strangers import RUNNERS, assert_agrees
 from support import make_rows
 from thinwood import _export
 from thinwood._export.python import Python
@@ -170,3 +170,21 @@ def test_a_transform_that_gives_a_constant_is_refused(tmp_path):
     )
     with pytest.raises(TypeError, match="target transform cannot be exported"):
         thinwood.export(model.fit(X, VALUES), tmp_path / "m.py")
+
+
+@pytest.mark.parametrize("ending", RUNNERS)
+def test_a_transform_may_compare(export, ending):
+    model = TransformedTargetRegressor(
+        ensemble.RandomForestRegressor(max_depth=3, **SMALL),
+        func=lambda y: np.where(y > 1, (y + 1) / 2, y),
+        inverse_func=lambda y: np.where(y > 1, 2 * y - 1, y),
+    ).fit(X, VALUES)
+    assert 0.1 < np.mean(model.predict(NEW) > 1) < 0.9
+    assert_agrees(export(model, X, ending), model, NEW)
+
+
+@pytest.mark.parametrize("y", [TWO, THREE], ids=["two", "three"])
+def test_the_members_of_a_hard_vote_share_one_array_of_sums_in_c(tmp_path, y):
+    thinwood.export(model := vote("hard").fit(X, y), path := tmp_path / "m.c", X)
+    assert re.findall(r"raw_prediction_\d\(row, (\w+)\)", path.read_text()) == ["raw"] * 3
+    assert_agrees(RUNNERS[".c"](path), model, NEW)

@@ -6,7 +6,8 @@ from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingRegressor
 
 import thinwood
 from thinwood._models.sklearn.trees import of_forest
-from thinwood._runtime.native.packing import DEPTH_ONCE_SWEPT, pack
+from thinwood._runtime.native.packing import pack
+from thinwood._runtime.native.walking import DEPTH_ONCE_SWEPT
 
 SIZES = (1, 2, 3, 5, 15, 16, 17, 63, 64, 65, 200, 513, 530)
 

@@ -1,98 +1,20 @@
 """`thinwood.export` and `thinwood.to_onnx`."""
 
 import warnings
-from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from thinwood._export.exporting import ExportResult
 from thinwood._files.exports import Exported, Onnx
 from thinwood._files.output import check_outputs
 from thinwood._files.registry import FORMATS
 from thinwood._metrics.task import MOST_PROBABLE, Decision, check_decision
 from thinwood._models.registry import parse
 from thinwood._trees.tree import check_leaf_bits
-from thinwood._utils.errors import InputError, InputTypeError, byte_size, listing
-
-
-@dataclass(frozen=True)
-class ExportResult:
-    """What `thinwood.export` wrote, and how it was checked. It can be used as a path.
-
-    Attributes
-    ----------
-    paths : list of Path
-        The file, and for C its header.
-    format : str
-        "c", "python", "javascript" or "onnx".
-    bytes : int
-        Of the file; or for C, at most those of the compiled tables and prediction code.
-    nodes : int
-        Splits and leaves.
-    was_run : bool
-        False where there was no compiler or Node, so that only the tables were checked.
-    rows : int
-        The rows of ``X`` on which it was checked, besides synthetic ones.
-    leaf_bits : int or None
-        As it was given.
-    changed : float or None
-        With `leaf_bits`, the share of those rows whose class the rounding changes from that of
-        the exact export; or of the synthetic rows, if there was no ``X``. For regression it is
-        the root mean square difference over the model's standard deviation.
-    largest_shift : float or None
-        Likewise, of a probability or a value.
-    cautions : list of str
-        That the file could not be run here, or how it takes the absent cells of sparse rows.
-    dtype : str
-        Of the numbers that the file takes: "float32", or "float64".
-    """
-
-    paths: list[Path]
-    format: str
-    bytes: int
-    nodes: int
-    was_run: bool
-    rows: int
-    leaf_bits: int | None
-    changed: float | None
-    largest_shift: float | None
-    cautions: list[str]
-    dtype: str
-    _output: str
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the result as ``--json`` prints it."""
-        figures = {key: value for key, value in asdict(self).items() if not key.startswith("_")}
-        return {**figures, "paths": list(map(str, self.paths))}
-
-    def __fspath__(self) -> str:
-        return str(self.paths[0])
-
-    def __str__(self) -> str:
-        size = byte_size(self.bytes)
-        size = f"at most {size} compiled" if self.format == "c" else size
-        rows = f"{self.rows:,} of your rows" if self.rows else "made-up rows"
-        checked = "It was run, and matches" if self.was_run else "It was not run. Its tables match"
-        model = "model" if self.changed is None else "rounded model"
-        lines = [
-            f"Wrote {' and '.join(map(str, self.paths))}: {self.nodes:,} nodes in {size}.",
-            f"{checked} the {model} on {f'{rows} and on ' if self.rows else ''}rows that lie on "
-            "its thresholds.",
-        ]
-        if self.format in ("c", "onnx") and self.dtype == "float64":
-            lines.append("It takes its numbers as doubles.")
-        if self.changed is not None:
-            what = f"changed {self.changed:.2%} of the decisions"
-            if self._output == "value":
-                what = f"moved the values by {self.changed:.2%} of their standard deviation"
-            advice = "" if self.rows else " Pass real rows for a true figure."
-            lines.append(
-                f"Rounding the leaves to {self.leaf_bits} bits {what} on {rows}, and no "
-                f"{self._output} by more than {self.largest_shift:.2g}.{advice}"
-            )
-        return "\n".join([*lines, *(f"Caution: {caution}" for caution in self.cautions)])
+from thinwood._utils.errors import InputError, InputTypeError, listing
 
 
 def export(
@@ -186,17 +108,10 @@ def to_onnx(
 
     Parameters
     ----------
-    model : fitted tree model
-        As in `thinwood.compile`. A pipeline may impute, scale, encode and select columns.
+    model, X, threshold, pos_label
+        As in `thinwood.export`.
     path : path
         Where to write it.
-    X : rows, optional
-        Real rows, as in `thinwood.export`.
-    threshold : float, optional
-        The file's label is `pos_label` wherever that class is at least this probable, and otherwise
-        the most probable of the others. By default it is the label that the model predicts.
-    pos_label : label, optional
-        The class of `threshold`. It is needed unless there are two classes, one of which is 1.
 
     Returns
     -------
@@ -205,14 +120,8 @@ def to_onnx(
 
     Raises
     ------
-    InputTypeError
-        If the model, or a step of its pipeline, is of a kind that this call does not take.
-    VerificationError
-        If the result does not give the model's own answers.
-    OutputError
-        If the file cannot be written. Any earlier one is left as it was.
-    MissingExtraError
-        If ONNX is asked for without the extra ``onnx``.
+    InputTypeError, VerificationError, OutputError, MissingExtraError
+        As in `thinwood.export`.
 
     See Also
     --------
@@ -226,6 +135,7 @@ def to_onnx(
 
 
 def format_for(path: Path, leaf_bits: int | None) -> Exported:
+    """Return the format of export that the ending of the path names."""
     exported = (format for format in FORMATS if isinstance(format, Exported))
     known = {ending: format for format in exported for ending in format.suffixes}
     if path.suffix.lower() not in known:
@@ -240,21 +150,7 @@ def export_to(
 ) -> ExportResult:
     format = format_for(path, leaf_bits).for_task(_decision(model, threshold, pos_label))
     check_outputs(format.paths(path))
-    done = format.export(model, path, X)
-    return ExportResult(
-        format.paths(path),
-        format.name,
-        done.n_bytes,
-        done.n_nodes,
-        format.language().why_not_run is None,
-        done.n_rows,
-        format.leaf_bits,
-        done.changed,
-        done.largest_shift,
-        done.cautions,
-        done.dtype,
-        done.output,
-    )
+    return format.export(model, path, X)
 
 
 def _decision(model: Any, threshold: Any, pos_label: Any) -> Decision:

@@ -1,34 +1,30 @@
 """Writing a model in another language, and running the result against the user's model."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from thinwood._export import single_precision
+from thinwood._export.tables import raw_prediction, tables_of
 from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._models.columns import with_categories
 from thinwood._models.lowered import Lowered
 from thinwood._models.registry import parse
-from thinwood._program import probes
-from thinwood._program.agreement import (
-    SINGLE_PRECISION,
-    Answers,
-    Reference,
-    disagreement,
-    require_steady,
-)
+from thinwood._program import agreement, operations, probes
+from thinwood._program.agreement import SINGLE_PRECISION, Answers, Reference, require_steady
 from thinwood._program.folding import fold, moved_by_float32
-from thinwood._program.program import Program, with_needed_categories
+from thinwood._program.program import Deriver, Program, with_needed_categories
 from thinwood._runtime.predictor import head_inputs
 from thinwood._runtime.rows import RowReader, dense_columns, from_polars, is_polars
 from thinwood._trees.ensemble import InputRules
-from thinwood._utils.arrays import Array, Bools, Floats, usual_errors
-from thinwood._utils.errors import InputError, InputTypeError, listing
+from thinwood._utils.arrays import Array, Bools, Floats, Ints, usual_errors
+from thinwood._utils.errors import InputError, InputTypeError, byte_size, listing
 from thinwood._utils.rows import check_table, count_rows, spread, take_rows
 
 _PROBE_ROWS = 2048
@@ -38,13 +34,17 @@ _MOST_REAL_ROWS, _MOST_REAL_CELLS = 20_000, 20_000_000
 Files = dict[str, bytes]  # by their endings, the first of which is the one asked for
 
 
+@dataclass(frozen=True)
 class Language(ABC):
     """A language holds what is particular to one kind of export."""
 
-    name: str
+    stem: str = "model"  # of the file's name
     leaf_bits: int | None = None
+
+    name: ClassVar[str]
     is_exact = True  # whether its arithmetic is the model's to the last digit, so that ties hold
-    why_not_run: str | None = None  # if `run` can only check the tables
+    sums_in_float32 = False  # even where it takes doubles
+    why_not_run: ClassVar[str | None] = None  # if only its tables can be checked here
 
     @property
     def sized(self) -> str:
@@ -62,17 +62,9 @@ class Language(ABC):
     def run(self, program: Program, files: Files, table: pd.DataFrame) -> Answers:
         """Call the files as their user would. The table has raw cells, in numbered columns."""
 
-    @abstractmethod
     def size(self, program: Program) -> int:
         """Return the number of bytes that will be shipped."""
-
-    def exact(self) -> "Language":
-        """Return the same language without any rounding of leaves."""
-        return self
-
-    def walk(self, program: Program, table: pd.DataFrame) -> Answers:
-        """Return what `run` must give once leaves are rounded, found by other means."""
-        raise NotImplementedError
+        return sum(map(len, self.write(program).values()))
 
     def expressible(self, program: Program, rows: Floats) -> Floats:
         """Return the nearest probe rows that the export can be given."""
@@ -80,10 +72,7 @@ class Language(ABC):
 
     def most_rows(self, program: Program) -> int:
         """Return how many rows the export can run in a second or two."""
-        return min(_MOST_REAL_ROWS, _most_rows(program))
-
-    def sums_in_float32(self, program: Program) -> bool:
-        return program.dtype is np.float32
+        return _most_rows(program)
 
     def check_supported(self, program: Program) -> None:
         name, classes = program.source.name, program.source.task.classes
@@ -97,16 +86,82 @@ class Language(ABC):
         )
 
 
-class Export(NamedTuple):
-    files: Files
-    output: str  # what it gives: a "probability", a "score" or a "value"
-    n_nodes: int
-    n_bytes: int
-    n_rows: int  # of the user's, on which it was checked
-    dtype: str  # of the numbers that it takes
-    changed: float | None  # by rounding leaves, on those rows or else on synthetic ones
+@dataclass(frozen=True)
+class ExportResult:
+    """What `thinwood.export` wrote, and how it was checked. It can be used as a path.
+
+    Attributes
+    ----------
+    paths : list of Path
+        The file, and for C its header.
+    format : str
+        "c", "python", "javascript" or "onnx".
+    bytes : int
+        Of the file; or for C, at most those of the compiled tables and prediction code.
+    nodes : int
+        Splits and leaves.
+    was_run : bool
+        False where there was no compiler or Node, so that only the tables were checked.
+    rows : int
+        The rows of ``X`` on which it was checked, besides synthetic ones.
+    leaf_bits : int or None
+        As it was given.
+    changed : float or None
+        With `leaf_bits`, the share of those rows whose class the rounding changes from that of
+        the exact export; or of the synthetic rows, if there was no ``X``. For regression it is
+        the root mean square difference over the model's standard deviation.
+    largest_shift : float or None
+        Likewise, of a probability or a value.
+    cautions : list of str
+        That the file could not be run here, or how it takes the absent cells of sparse rows.
+    dtype : str
+        Of the numbers that the file takes: "float32", or "float64".
+    """
+
+    paths: list[Path]
+    format: str
+    bytes: int
+    nodes: int
+    was_run: bool
+    rows: int
+    leaf_bits: int | None
+    changed: float | None
     largest_shift: float | None
     cautions: list[str]
+    dtype: str
+    _output: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as ``--json`` prints it."""
+        figures = {key: value for key, value in asdict(self).items() if not key.startswith("_")}
+        return {**figures, "paths": list(map(str, self.paths))}
+
+    def __fspath__(self) -> str:
+        return str(self.paths[0])
+
+    def __str__(self) -> str:
+        size = byte_size(self.bytes)
+        size = f"at most {size} compiled" if self.format == "c" else size
+        rows = f"{self.rows:,} of your rows" if self.rows else "made-up rows"
+        checked = "It was run, and matches" if self.was_run else "It was not run. Its tables match"
+        model = "model" if self.changed is None else "rounded model"
+        lines = [
+            f"Wrote {' and '.join(map(str, self.paths))}: {self.nodes:,} nodes in {size}.",
+            f"{checked} the {model} on {f'{rows} and on ' if self.rows else ''}rows that lie on "
+            "its thresholds.",
+        ]
+        if self.format in ("c", "onnx") and self.dtype == "float64":
+            lines.append("It takes its numbers as doubles.")
+        if self.changed is not None:
+            what = f"changed {self.changed:.2%} of the decisions"
+            if self._output == "value":
+                what = f"moved the values by {self.changed:.2%} of their standard deviation"
+            advice = "" if self.rows else " Pass real rows for a true figure."
+            lines.append(
+                f"Rounding the leaves to {self.leaf_bits} bits {what} on {rows}, and no "
+                f"{self._output} by more than {self.largest_shift:.2g}.{advice}"
+            )
+        return "\n".join([*lines, *(f"Caution: {caution}" for caution in self.cautions)])
 
 
 class Prepared(NamedTuple):
@@ -123,7 +178,7 @@ def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PR
     language.check_supported(folded)
     if X is not None:
         X = check_table(_reader(folded).as_trained(X))
-        X = take_rows(X, spread(count_rows(X), min(_MOST_REAL_ROWS, _most_rows(folded))))
+        X = take_rows(X, spread(count_rows(X), _most_rows(folded)))
     shipped = with_needed_categories(folded)
     if language.prefers_float32(shipped):
         rows = None if X is None else partial(_numbers, folded, X)
@@ -132,7 +187,9 @@ def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PR
 
 
 @usual_errors()
-def checked_export(language: Language, model: Any, X: Any, decision: Decision) -> Export:
+def checked_export(
+    language: Language, model: Any, X: Any, decision: Decision, paths: list[Path]
+) -> tuple[Files, ExportResult]:
     """Return the files, once they agree with the model on probe rows and on any `X`."""
     folded, shipped, X = prepare(language, model, X, decision)
     source, most = folded.source, language.most_rows(folded)
@@ -154,19 +211,20 @@ def checked_export(language: Language, model: Any, X: Any, decision: Decision) -
     table, starts = pd.concat(tables, ignore_index=True), np.cumsum([0, *map(len, tables)])
 
     with np.errstate(over="ignore"):  # a value beyond float32 fails the check, which says so
-        answers = language.exact().run(shipped, files := language.exact().write(shipped), table)
-    what, is_single = f"The {language.name} export", language.sums_in_float32(shipped)
+        files, answers = _written_and_run(replace(language, leaf_bits=None), shipped, table)
+    what = f"The {language.name} export"
+    is_single = language.sums_in_float32 or shipped.dtype is np.float32
     reference = Reference(model, source, head_inputs, decision, what, is_single)
     for part, start, end in zip(parts, starts, starts[1:], strict=False):
         advise = partial(_advice, folded, table[start:end], part is X, is_single)
         reference.require(part, answers.of(slice(start, end)), part is not X, advise)
 
-    changes: tuple[Any, Any] = None, None
+    changed = largest_shift = None
     if language.leaf_bits:
-        rounded = language.run(shipped, files := language.write(shipped), table)
-        _check_rounded(source, rounded, language.walk(shipped, tables[0]), what)
+        files, rounded = _written_and_run(language, shipped, table)
+        _check_rounded(source, rounded, _walked(shipped, language.leaf_bits, tables[0]), what)
         measured = slice(0 if X is None else starts[-2], None)
-        changes = _changes(rounded.of(measured), answers.of(measured))
+        changed, largest_shift = _changes(rounded.of(measured), answers.of(measured))
     cautions = list(filter(None, [language.why_not_run]))
     if sparse.issparse(X) and (rules := _sparse_rules(source)).absent_is_missing:
         cautions.append(
@@ -174,41 +232,65 @@ def checked_export(language: Language, model: Any, X: Any, decision: Decision) -
             "not 0."
         )
     output = "probability" if source.task.has_probabilities else "score"
-    return Export(
-        files,
-        output if source.task.has_classes else "value",
-        folded.n_nodes,
-        language.size(shipped),
-        0 if X is None else count_rows(X),
-        np.dtype(shipped.dtype).name,
-        *changes,
-        cautions,
+    return files, ExportResult(
+        paths=paths,
+        format=language.name.lower(),
+        bytes=language.size(shipped),
+        nodes=folded.n_nodes,
+        was_run=language.why_not_run is None,
+        rows=0 if X is None else count_rows(X),
+        leaf_bits=language.leaf_bits,
+        changed=changed,
+        largest_shift=largest_shift,
+        cautions=cautions,
+        dtype=np.dtype(shipped.dtype).name,
+        _output=output if source.task.has_classes else "value",
     )
+
+
+def as_answers(program: Program, y_pred: Floats, positions: Ints) -> Answers:
+    """Return the outputs with the labels at these positions, if the model has classes."""
+    classes = program.source.task.classes
+    return Answers(y_pred, None if classes is None else classes[positions])
 
 
 def as_table(program: Program, X: Any) -> pd.DataFrame:
     """Return the raw cells of `X` in the model's order. Columns that are not read hold 0."""
-    width = len(program.columns)
     if sparse.issparse(X):
         X = dense_columns(X, np.arange(X.shape[1]), _sparse_rules(program.source))
     if not isinstance(X, pd.DataFrame):
         X = pd.DataFrame(np.asarray(X, getattr(X, "dtype", object)))
-        places = _reader(replace(program, names=None)).places(X)
-    else:
-        places = _reader(program).places(X)
+        program = replace(program, names=None)
+    places = _reader(program).places(X)
     needed = [at for at, column in enumerate(program.columns) if column.is_needed]
     table = pd.DataFrame(X.iloc[:, places].to_numpy(object), columns=needed, dtype=object)
-    return table.reindex(columns=range(width), fill_value=0)
+    return table.reindex(columns=range(len(program.columns)), fill_value=0)
 
 
-def read(program: Program, table: pd.DataFrame) -> Floats:
-    """Return one number for each cell of a table from `as_table`."""
-    return _reader(program).table(table.to_numpy(object))
+def _written_and_run(
+    language: Language, program: Program, table: pd.DataFrame
+) -> tuple[Files, Answers]:
+    files = language.write(program)
+    if language.why_not_run:
+        return files, _walked(program, language.leaf_bits, table)
+    return files, language.run(program, files, table)
+
+
+@usual_errors()
+def _walked(program: Program, leaf_bits: int | None, table: pd.DataFrame) -> Answers:
+    """Return what source code must give, found by walking its tables in NumPy."""
+    matrix = _reader(program).table(table.to_numpy(object))
+    features = Deriver(program)(matrix.astype(program.dtype).astype(float))
+    program = program.with_compact_votes(bool(leaf_bits))
+    tables = tables_of(program, leaf_bits)
+    sums = [list(raw_prediction(tables, part, features).T) for part in tables.parts]
+    outputs, positions = operations.answers(program.source, program.ensembles, sums, is_exact=True)
+    return as_answers(program, np.column_stack(outputs), positions)
 
 
 def _numbers(program: Program, X: Any) -> Floats:
     is_plain = isinstance(X, pd.DataFrame) or type(X) is np.ndarray
-    return _reader(program).table(X) if is_plain else read(program, as_table(program, X))
+    return _reader(program).table(X if is_plain else as_table(program, X).to_numpy(object))
 
 
 def _folded(source: Lowered, X: Any) -> Program:
@@ -250,7 +332,8 @@ def _reader(program: Program) -> RowReader:
 
 
 def _most_rows(program: Program) -> int:
-    return _MOST_REAL_CELLS // max(len(program.columns), program.source.n_features) + 1
+    width = max(len(program.columns), program.source.n_features)
+    return min(_MOST_REAL_ROWS, _MOST_REAL_CELLS // width + 1)
 
 
 def _sparse_rules(model: Lowered) -> InputRules:
@@ -259,15 +342,10 @@ def _sparse_rules(model: Lowered) -> InputRules:
 
 
 def _advice(
-    program: Program,
-    table: pd.DataFrame,
-    are_real: bool,
-    is_single: bool,
-    gaps: Floats,
-    is_wrong: Bools,
+    program: Program, rows: Any, are_real: bool, is_single: bool, gaps: Floats, is_wrong: Bools
 ) -> str:
     """Name the likely cause of a failed check, from the rows that differ."""
-    wrong = table[is_wrong]
+    wrong = rows[is_wrong]
     for at, cells in wrong.items() if are_real else ():
         kinds = [cell for cell in cells if cell is None or cell is pd.NA or cell == ""]
         if len(kinds) == len(cells):
@@ -278,8 +356,8 @@ def _advice(
             )
     if is_single and not 100 * SINGLE_PRECISION < gaps.max() < np.inf:
         return "It adds its trees in float32, which is not enough here. Export to Python instead."
-    rows = "rows of X" if are_real else "made-up rows"
-    return f"The first of those {rows} is {listing(wrong.iloc[0], 20)}. Use the model as it is."
+    what = "rows of X" if are_real else "made-up rows"
+    return f"The first of those {what} is {listing(wrong.iloc[0], 20)}. Use the model as it is."
 
 
 def _check_rounded(model: Lowered, answers: Answers, expected: Answers, what: str) -> None:
@@ -288,7 +366,7 @@ def _check_rounded(model: Lowered, answers: Answers, expected: Answers, what: st
     if model.amplifies_rounding:  # the exact export was checked on every row
         gaps = np.sort(gaps)[: int(_SHARE_UNAMPLIFIED * len(gaps))]
     if not (gaps <= SINGLE_PRECISION).all():
-        raise disagreement(what, model, gaps, SINGLE_PRECISION)
+        raise agreement.disagreement(what, model, gaps, SINGLE_PRECISION)
 
 
 def _changes(answers: Answers, original: Answers) -> tuple[float, float]:

@@ -13,7 +13,7 @@ import numpy as np
 from thinwood._program.program import Adjusted, Program
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import applied, inverse_link
-from thinwood._trees.tree import rounded_down
+from thinwood._trees.tree import rounded_down, rounded_up
 from thinwood._utils.arrays import Array, Bools, Floats
 from thinwood._utils.rows import spread
 
@@ -28,7 +28,7 @@ Rounding = Callable[[Floats], Array]
 
 
 def suited_to(program: Program, rows: Callable[[], Floats] | None) -> Program:
-    """Return the program for float32 rows, unless its thresholds or these rows need doubles."""
+    """Return the program with float32 thresholds, unless they or these rows need doubles."""
     if not all(map(_are_single, program.codes.values())):
         return program
     by_column = {at: on[_is_inside(on)] for at, on in program.thresholds.items()}
@@ -37,9 +37,8 @@ def suited_to(program: Program, rows: Callable[[], Floats] | None) -> Program:
     if rows is None or not by_column:
         roundings = {at: None if _is_crowded(on) else rounded_down for at, on in by_column.items()}
         # A step moves thresholds that lay beside the training values, so they show nothing more.
-        if by_column and (
-            program.computes or _splits_on_decimals(np.concatenate([*by_column.values()]))
-        ):
+        inside = np.concatenate([[], *by_column.values()])
+        if by_column and (program.computes or _splits_on_decimals(inside)):
             return program
     else:
         matrix = rows()
@@ -51,12 +50,8 @@ def suited_to(program: Program, rows: Callable[[], Floats] | None) -> Program:
         return program
     chosen = {at: roundings.get(at) or rounded_down for at in (*roundings, *program.codes)}
     ensembles = [_rounded(program, ensemble, chosen) for ensemble in program.ensembles]
-    adjusted = [
-        _rounded_span(span, chosen.get(span.column, rounded_down)) for span in program.adjusted
-    ]
-    return replace(
-        program, ensembles=ensembles, adjusted=adjusted, dtype=np.float32, roundings=chosen
-    )
+    spans = [_rounded_span(span, chosen) for span in program.adjusted]
+    return replace(program, ensembles=ensembles, adjusted=spans, dtype=np.float32, roundings=chosen)
 
 
 def expressible(exact: Program, rounded: Program, rows: Floats) -> Floats:
@@ -170,20 +165,21 @@ def _has_digits(values: Floats, n_digits: int) -> Bools:
     return np.isclose([float(f"{x:.{n_digits}g}") for x in values.tolist()], values, 1e-15, 0)
 
 
-def _rounded(
-    program: Program, ensemble: TreeEnsemble, roundings: dict[int, Rounding]
-) -> TreeEnsemble:
-    threshold, columns = ensemble.nodes.threshold.copy(), program.compared_columns(ensemble.nodes)
-    for rounding in set(roundings.values()):
-        at = np.isin(columns, [column for column, way in roundings.items() if way is rounding])
-        distinct, place = np.unique(threshold[at], return_inverse=True)
+def _rounded(program: Program, ensemble: TreeEnsemble, chosen: dict[int, Rounding]) -> TreeEnsemble:
+    nodes, columns = ensemble.nodes, program.compared_columns(ensemble.nodes)
+    threshold = rounded_down(nodes.threshold).astype(np.float64)
+    for rounding in set(chosen.values()):
+        at = np.isin(columns, [column for column, way in chosen.items() if way is rounding])
+        distinct, place = np.unique(nodes.threshold[at], return_inverse=True)
         threshold[at] = rounding(distinct)[place]
-    return replace(ensemble, nodes=ensemble.nodes._replace(threshold=threshold))
+    return replace(ensemble, nodes=nodes._replace(threshold=threshold))
 
 
-def _rounded_span(span: Adjusted, rounding: Rounding) -> Adjusted:
+def _rounded_span(span: Adjusted, chosen: dict[int, Rounding]) -> Adjusted:
+    span = span._replace(truncated_from=float(rounded_up(np.array(span.truncated_from))))
     if span.low > span.high:
         return span
+    rounding = chosen.get(span.column, rounded_down)
     below, high = rounding(np.array([np.nextafter(span.low, -np.inf), span.high]))
     return span._replace(low=float(np.nextafter(below, np.float32(np.inf))), high=float(high))
 

@@ -7,9 +7,7 @@ import shutil
 import subprocess
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,21 +17,28 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from thinwood._export.exporting import Files, Language, read
-from thinwood._export.tables import SplitTables, narrowest, raw_prediction, tables_of
+from thinwood._export.exporting import Files, Language, as_answers
+from thinwood._export.tables import SplitTables, narrowest, tables_of
 from thinwood._metrics.task import Task
 from thinwood._program.agreement import Answers
-from thinwood._program.operations import Operation, Operations, answers
-from thinwood._program.program import FNV_BASIS, FNV_PRIME, Column, Deriver, Program, hashes_of
-from thinwood._utils.arrays import Array, Floats, Ints, usual_errors
+from thinwood._program.operations import Operation, Operations
+from thinwood._program.program import FNV_BASIS, FNV_PRIME, Column, Program, hashes_of
+from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import VerificationError, reason
 
 _MOST_CELLS = 1_000_000
 _LINE, _LONGEST_INLINED = 96, 60
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("thinwood._export", ""),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
 
 
-def usual_forms(function: str) -> dict[str, str]:
-    """Return the operations as C and its relatives spell them. `function` spells a math name."""
+def usual_forms(function: str, helper: str = "{}") -> dict[str, str]:
+    """Return the operations as C's family spells them, given how it spells a function's name."""
     signs = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
     signs |= {"greater": ">", "greater_equal": ">="}
     unary = "exp", "expm1", "log", "log1p", "sqrt", "erf"
@@ -44,22 +49,20 @@ def usual_forms(function: str) -> dict[str, str]:
         **{kind: f"{function.format(name)}({{}}, {{}})" for kind, name in binary.items()},
         **dict.fromkeys(["where", "choose"], "({} ? {} : {})"),
         "item": "{}[{}]",
-        "interp": "interpolate({}, {})",
+        **{kind: helper.format(kind) + "({})" for kind in ("softmax", "normalize", "argmax")},
+        **{kind: helper.format(kind) + "({}, {})" for kind in ("median", "one_hot")},
+        "interp": helper.format("interpolate") + "({}, {})",
+        "raw_prediction": helper.format("raw") + "(features, {})",
     }
 
 
 class Listing(NamedTuple):
     lines: list[str]
     label: str  # the expression of the class's position, if it is among the operations
-    kinds: set[str]  # of the operations in it
 
 
-@dataclass(frozen=True)
 class SourceLanguage(Language):
     """A subclass lives in a folder named after it, beside its templates."""
-
-    stem: str = "model"  # of the file's name
-    leaf_bits: int | None = None
 
     runtime: ClassVar[str]
     executables: ClassVar[tuple[str, ...]]  # of which one must be installed to run it
@@ -67,43 +70,27 @@ class SourceLanguage(Language):
     # By kind of operation, a format string that takes its arguments, its `name`, the `width` of the
     # vector that it gives or reads, and `f` in float32. An array is its start and end in `joined`.
     forms: ClassVar[dict[str, str]]
+    # A pattern for the line that begins a helper function, with its name as the group. A template
+    # holds every helper, each in a paragraph, and those that nothing calls are left out.
+    helper: ClassVar[str]
 
     @property
     def why_not_run(self) -> str | None:  # type: ignore[override]
-        if self._executable is not None:
+        if self._executable:
             return None
         return (
             f"No {self.runtime} was found, so the {self.name} source itself was not run. "
             "Its tables were checked in Python."
         )
 
-    def size(self, program: Program) -> int:
-        return sum(map(len, self.write(program).values()))
-
-    def exact(self) -> "SourceLanguage":
-        return replace(self, leaf_bits=None)
-
-    @usual_errors()
-    def walk(self, program: Program, table: pd.DataFrame) -> Answers:
-        features = Deriver(program)(read(program, table).astype(program.dtype).astype(float))
-        program = program.with_compact_votes(bool(self.leaf_bits))
-        tables = self._as_stored(tables_of(program, self.leaf_bits))
-        sums = [list(raw_prediction(tables, part, features).T) for part in tables.parts]
-        outputs, positions = answers(program.source, program.ensembles, sums, is_exact=True)
-        return _answers(program, np.column_stack(outputs), positions)
-
     def run(self, program: Program, files: Files, table: pd.DataFrame) -> Answers:
-        if (executable := self._executable) is None:
-            return self.walk(program, table)
         with TemporaryDirectory() as folder:
             for ending, content in files.items():
                 Path(folder, self.stem + ending).write_bytes(content)
-            return _answers(program, *self._run_in(Path(folder), executable, program, table))
+            return as_answers(program, *self._run_in(Path(folder), program, table))
 
     @abstractmethod
-    def _run_in(
-        self, folder: Path, executable: str, program: Program, table: pd.DataFrame
-    ) -> tuple[Floats, Ints]:
+    def _run_in(self, folder: Path, program: Program, table: pd.DataFrame) -> tuple[Floats, Ints]:
         """Return the outputs, and the position of each row's class."""
 
     @abstractmethod
@@ -111,15 +98,11 @@ class SourceLanguage(Language):
         """Return the lines that give `name` its expression, or for a stack its numbers."""
 
     @property
-    def _executable(self) -> str | None:
-        return next(filter(None, map(shutil.which, self.executables)), None)
+    def _executable(self) -> str:
+        return next(filter(None, map(shutil.which, self.executables)), "")
 
     def _number(self, value: float, dtype: Any) -> str:
         return repr(value)
-
-    def _as_stored(self, tables: SplitTables) -> SplitTables:
-        """Return the tables as they come back from the form in which the source holds them."""
-        return tables
 
     def _lowered(self, program: Program) -> tuple[SplitTables, Operations]:
         def has_loop(kind: str, width: int) -> bool:
@@ -129,15 +112,12 @@ class SourceLanguage(Language):
         return tables_of(program, self.leaf_bits), program.operations(has_loop, self.is_exact)
 
     def _listing(
-        self,
-        operations: Operations,
-        steps: list[Operation],
-        names: Mapping[Operation, str],
-        dtype: Any,
+        self, operations: Operations, steps: list[Operation], names: dict[Any, str], dtype: Any
     ) -> Listing:
         """Return the source of the steps. One with no name is inlined if short and used once."""
         n_uses = Counter(operand for step in steps for operand in step.operands)
-        texts, lines, n_named = dict[Any, str](names), list[str](), Counter[str]()
+        texts: dict[Operation | None, str] = dict(names)
+        lines, n_named = list[str](), Counter[str]()
         spans, n_constants, f = {}, Counter[str](), "f" if dtype is np.float32 else ""
         for step in operations.steps:
             if isinstance(constants := step.arguments[-1], np.ndarray):
@@ -155,10 +135,8 @@ class SourceLanguage(Language):
         for step in steps:
             parts = [spelled(step, argument) for argument in step.arguments]
             if step.kind != "stack":
-                width = step.width or step.operands[0].width
-                parts = [
-                    self.forms[step.kind].format(*parts, name=names.get(step), width=width, f=f)
-                ]
+                form, width = self.forms[step.kind], step.width or step.operands[0].width
+                parts = [form.format(*parts, name=names.get(step), width=width, f=f)]
             texts[step] = f"[{', '.join(parts)}]" if step.kind == "stack" else parts[0]
             is_long = len(texts[step]) > _LONGEST_INLINED and step is not operations.label
             if step in names or n_uses[step] > 1 or is_long:
@@ -166,29 +144,25 @@ class SourceLanguage(Language):
                 texts[step] = names.get(step, f"{letter}{n_named[letter]}")
                 n_named[letter] += step not in names
                 lines += self._statements(step, texts[step], list(map(_bare, parts)), dtype)
-        return Listing(lines, _bare(texts.get(operations.label, "")), {step.kind for step in steps})
+        return Listing(lines, _bare(texts.get(operations.label, "")))
 
     def _rendered(self, template: str, program: Program, **names: Any) -> bytes:
         source, task = program.source, program.source.task
         n_trees = sum(ensemble.n_trees for ensemble in program.ensembles)
         leaves = f", with leaves of {self.leaf_bits} bits" if self.leaf_bits else ""
-        text = (
-            _templates()
-            .get_template(f"{self.name.lower()}/{template}.jinja")
-            .render(
-                title=f"{re.sub('[^A-Za-z ]', '', source.name)} of {n_trees:,} trees{leaves}",
-                version=version("thinwood"),
-                program=program,
-                classes=None if task.classes is None else task.classes.tolist(),
-                n_outputs=source.n_outputs,
-                about_label=_about_label(task),
-                offset=source.offset,
-                output="probability" if task.has_probabilities else "raw score",
-                fnv=(FNV_BASIS, FNV_PRIME),
-                **names,
-            )
-        )
-        return text.encode("ascii")
+        names |= {
+            "title": f"{re.sub('[^A-Za-z ]', '', source.name)} of {n_trees:,} trees{leaves}",
+            "version": version("thinwood"),
+            "n_columns": len(program.columns),
+            "n_outputs": source.n_outputs,
+            "classes": None if task.classes is None else task.classes.tolist(),
+            "about_label": _about_label(task),
+            "offset": source.offset,
+            "output": "probability" if task.has_probabilities else "raw score",
+            "fnv": (FNV_BASIS, FNV_PRIME),
+        }
+        file = _TEMPLATES.get_template(f"{self.name.lower()}/{template}.jinja")
+        return _without_unused(self.helper, file.render(names, program=program)).encode("ascii")
 
     def _call(self, command: list[str], folder: Path, stdin: bytes = b"") -> bytes:
         done = subprocess.run(command, input=stdin, capture_output=True, cwd=folder)
@@ -222,21 +196,20 @@ class Script(SourceLanguage):
             if column.is_needed:
                 takes = column.takes_missing, column.takes_unknown, column.largest
                 rule = rules.setdefault((column.is_number, column.holds_text, *takes), len(rules))
-                hashes = self._table(_hashes(column)) if column.hashed else None
-                columns.append((at, name, column.categories, rule, hashes))
+                hashes = [_hashes(column)] if column.hashed else []
+                columns.append((at, name, column.categories, rule, *hashes))
         steps = operations.needed_for(operations.outputs, operations.label)
-        listing = self._listing(operations, steps, {operations.outputs: "outputs"}, np.float64)
         content = self._rendered(
             f"model{self.ending}",
             program,
+            rules=list(rules),
             columns=columns,
-            rules=rules,
-            tables=tables,
-            listing=listing,
-            knots=joined(operations, "interp"),
-            weights=joined(operations, "median"),
-            literal=self._literal,
-            table=self._table,
+            lookups=[(row.column, program.keys_of(row), row.ranks) for row in program.lookups],
+            constants=_constants(program, tables, operations),
+            listing=self._listing(operations, steps, {operations.outputs: "outputs"}, np.float64),
+            kinds={step.kind for step in steps},
+            is_hashed=any(column.hashed for column in program.columns),
+            literal=self._constant,
         )
         return {self.ending: content}
 
@@ -249,27 +222,33 @@ class Script(SourceLanguage):
             text = "\n".join(["[", *(f"{self.indent}{number}," for number in texts), "]"])
         return self.assignment.format(name, text).splitlines()
 
-    def _run_in(
-        self, folder: Path, executable: str, program: Program, table: pd.DataFrame
-    ) -> tuple[Floats, Ints]:
+    def _run_in(self, folder: Path, program: Program, table: pd.DataFrame) -> tuple[Floats, Ints]:
         # Half of the rows go as records, and some have None for NaN where the two are alike.
         cells = table.to_numpy(object, copy=True)
         is_alike = [None not in (column.categories or ()) for column in program.columns]
         cells[::3][pd.isna(cells[::3]) & is_alike] = None
         (folder / f"{self.stem}{self.ending}").rename(folder / f"checked{self.ending}")
         rows = json.dumps(cells.tolist(), default=_plain).encode()
-        predicted, outputs = json.loads(self._call([executable, *self.driver], folder, rows))
+        printed = self._call([self._executable, *self.driver], folder, rows)
+        predicted, outputs = json.loads(printed)
         if (classes := program.source.task.classes) is None:
             return np.array(predicted, float)[:, None], np.zeros(0, np.int64)
         position_of = {label: at for at, label in enumerate(classes.tolist())}
         positions = np.array([position_of[label] for label in predicted])
         return np.array(outputs, float).reshape(len(table), -1), positions
 
-    def _table(self, values: Array) -> str:
-        values = narrowest(values.ravel())
-        text = base64.b64encode(values.astype(values.dtype.newbyteorder("<")).tobytes()).decode()
-        lines = [text[at : at + _LINE] for at in range(0, len(text), _LINE)]
-        return self._decoding(values.dtype, lines)
+    def _constant(self, value: Any, indent: str = "") -> str:
+        """Return a value as source. A sequence of tuples or arrays has a line for each item."""
+        if isinstance(value, np.ndarray):
+            array = narrowest(value.ravel())
+            text = base64.b64encode(array.astype(array.dtype.newbyteorder("<")).tobytes()).decode()
+            lines = [text[at : at + _LINE] for at in range(0, len(text), _LINE)]
+            return self._decoding(array.dtype, lines)
+        items, inner = value if isinstance(value, list | tuple) else (), indent + self.indent
+        if not any(isinstance(item, tuple | np.ndarray) for item in items):
+            return self._literal(value)
+        lines = [f"{inner}{self._constant(item, inner)}," for item in items]
+        return "\n".join(["[", *lines, f"{indent}]"])
 
     @abstractmethod
     def _literal(self, value: Any) -> str:
@@ -280,13 +259,20 @@ class Script(SourceLanguage):
         """Return the expression that turns these lines of base64 into a table."""
 
 
+def _without_unused(helper: str, source: str) -> str:
+    """Return the source without the paragraph of each helper function that nothing else calls."""
+    paragraphs = source.split("\n\n")
+    for paragraph in paragraphs:
+        if match := re.search(f"\n{helper}", f"\n{paragraph}"):
+            call = f"{match[1]}("
+            if source.count(call) == paragraph.count(call):
+                paragraphs.remove(paragraph)
+                return _without_unused(helper, "\n\n".join(paragraphs))
+    return source
+
+
 def _bare(expression: str) -> str:
     return expression[1:-1] if expression.startswith("(") else expression
-
-
-def _answers(program: Program, y_pred: Floats, positions: Ints) -> Answers:
-    classes = program.source.task.classes
-    return Answers(y_pred, None if classes is None else classes[positions])
 
 
 def _about_label(task: Task) -> str:
@@ -300,6 +286,22 @@ def _about_label(task: Task) -> str:
     )
 
 
+def _constants(program: Program, tables: SplitTables, operations: Operations) -> dict[str, Any]:
+    """Return by name the constants that every script declares as they are."""
+    parts = [
+        (*part[:5], part.values.shape[1], part.unit, part.intercept.tolist(), part.divisor)
+        for part in tables.parts
+    ]
+    constants = tables._asdict() | {"parts": parts}
+    if program.adjusted:
+        constants["adjusted"] = list(map(tuple, program.adjusted))
+    if (knots := joined(operations, "interp")) is not None:
+        constants["knots_x"], constants["knots_y"] = knots
+    if (weights := joined(operations, "median")) is not None:
+        constants["weights"] = weights
+    return constants
+
+
 def _hashes(column: Column) -> Array:
     """Return the hashes of a column's unused categories, by characters or halves of a double."""
     if column.holds_text:
@@ -310,14 +312,3 @@ def _hashes(column: Column) -> Array:
 def _plain(cell: Any) -> Any:
     """Return a NumPy scalar as Python's, and any gap of pandas as None."""
     return cell.item() if isinstance(cell, np.generic) else None if pd.isna(cell) else float(cell)
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("thinwood._export", ""),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )

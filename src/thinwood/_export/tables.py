@@ -10,7 +10,7 @@ import numpy as np
 
 from thinwood._program.program import Program
 from thinwood._trees.ensemble import Nodes, TreeEnsemble
-from thinwood._trees.tree import round_leaves, rounded_down
+from thinwood._trees.tree import round_leaves
 from thinwood._utils.arrays import Array, Floats, Ints
 
 
@@ -46,14 +46,13 @@ def tables_of(program: Program, leaf_bits: int | None) -> SplitTables:
     for ensemble in program.ensembles:
         nodes = ensemble.nodes
         in_order, n_below, leaves = _preorder(nodes)
-        threshold = rounded_down(nodes.threshold) if dtype is np.float32 else nodes.threshold
-        number = np.zeros(len(threshold))
+        number = np.zeros(len(nodes.left))
         number[list(nodes.goes_left)] = [
             lists.setdefault(codes.tobytes(), len(lists)) + 1 for codes in nodes.goes_left.values()
         ]
-        fields = number, nodes.feature, threshold + 0.0, nodes.missing_left, n_below[nodes.left]
+        test = number, nodes.feature, nodes.threshold + 0.0, nodes.missing_left
         sizes, first = n_below[nodes.start[:-1]], sum(map(len, splits))
-        splits.append(np.column_stack(fields)[in_order])
+        splits.append(np.column_stack([*test, n_below[nodes.left]])[in_order])
         parts.append(_part(ensemble, first, sizes, leaves, dtype, leaf_bits))
     table = np.vstack(splits)
     tests, test_of_split = np.unique(table[:, :4], axis=0, return_inverse=True)
@@ -96,12 +95,7 @@ def _preorder(nodes: Nodes) -> tuple[Ints, Ints, Ints]:
 
 
 def _part(
-    ensemble: TreeEnsemble,
-    first_split: int,
-    sizes: Ints,
-    leaves: Ints,
-    dtype: Any,
-    bits: int | None,
+    ensemble: TreeEnsemble, first: int, sizes: Ints, leaves: Ints, dtype: Any, bits: int | None
 ) -> Part:
     values: Array = ensemble.nodes.value[leaves]
     columns, intercept, unit = ensemble.nodes.column, ensemble.intercept.astype(np.float64), 1.0
@@ -112,7 +106,7 @@ def _part(
     values = narrowest(values, dtype)
     distinct, value_of_leaf = np.unique(values, axis=0, return_inverse=True)
     n_shared_bytes = distinct.nbytes + len(values) * len(distinct).bit_length() / 8
-    part = Part(first_split, sizes, columns, None, values, unit, intercept, float(ensemble.divisor))
+    part = Part(first, sizes, columns, None, values, unit, intercept, float(ensemble.divisor))
     if n_shared_bytes < 0.9 * values.nbytes:
         return part._replace(value_of_leaf=value_of_leaf.ravel(), values=distinct)
     return part

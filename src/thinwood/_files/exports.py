@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from thinwood._export.exporting import Export, Language, Prepared, checked_export, prepare
+from thinwood._export.exporting import ExportResult, Language, Prepared, checked_export, prepare
 from thinwood._export.onnx import OnnxLanguage, OnnxModel
 from thinwood._export.source import SourceLanguage
 from thinwood._files.base import Format, Verify
@@ -62,14 +62,15 @@ class Exported(Format):
         """Writes the export after its own check, which allows for its precision."""
         return self.export(model, path, rows).cautions
 
-    def export(self, model: Any, path: Path, rows: Any) -> Export:
+    def export(self, model: Any, path: Path, rows: Any) -> ExportResult:
         self.check_installed()
         self.check_replaceable(path)
-        export = checked_export(self.language(path.stem), model, rows, self.decision)
+        language, paths = self.language(path.stem), self.paths(path)
+        files, result = checked_export(language, model, rows, self.decision, paths)
         with ExitStack() as written:  # so that no file gets its name before all are whole
-            for file, content in zip(self.paths(path), export.files.values(), strict=True):
+            for file, content in zip(paths, files.values(), strict=True):
                 written.enter_context(replacing(file)).write_bytes(content)
-        return export
+        return result
 
 
 class Onnx(Exported):

@@ -4,7 +4,6 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +87,9 @@ class Reference:
         # A compiled model that stops early is held to the model that it was made from.
         model = as_predictor(as_estimator(getattr(self.model, "_source", self.model)))
         classes = self.trees.task.classes
-        if isinstance(rows, np.ndarray) and self._takes_only_objects:
+        # An encoder that was fitted on numbers held as objects takes them in no other form.
+        takes_objects = (known.dtype == object for known in categories_within(self.trees.core))
+        if isinstance(rows, np.ndarray) and any(takes_objects):
             rows = rows.astype(object)
         with warnings.catch_warnings(action="ignore"):  # about names, devices and new categories
             predicted = predictions_from(model, copy.deepcopy(rows))
@@ -101,11 +102,6 @@ class Reference:
             shares = model.predict_proba(copy.deepcopy(rows))
         is_named = self.decision.threshold is not None
         return Answers(shares, classes[self.decision(shares)] if is_named else predicted)
-
-    @cached_property
-    def _takes_only_objects(self) -> bool:
-        """An encoder that was fitted on numbers held as objects takes them in no other form."""
-        return any(known.dtype == object for known in categories_within(self.trees.core))
 
     def _scale(self, values: Floats) -> float:
         """Return the size of a regressor's values, of which the tolerance is a share."""

@@ -6,33 +6,32 @@ all doubles, through the step's own arithmetic, so no number at all changes side
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from thinwood._models.lowered import Lowered
-from thinwood._program.features import (
+from thinwood._program.program import Adjusted, Column, Lookup, Program, grouped
+from thinwood._program.steps import (
     Arithmetic,
     CannotFold,
     Cast,
     Feature,
     Fill,
-    Position,
+    Flow,
     Take,
     ToMissing,
     Transform,
     apply,
+    as_the_library_reads,
     describe,
     every_category,
-    finite,
+    through,
 )
-from thinwood._program.program import Adjusted, Column, Lookup, Program
-from thinwood._program.steps import Flow, refusing, through
 from thinwood._trees.ensemble import NEARLY_ZERO, InputRules, Nodes, TreeEnsemble, unlisted_error
 from thinwood._trees.tree import rounded_down, rounded_up
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
@@ -61,7 +60,7 @@ def fold(model: Lowered, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False
             raise CannotFold(f"steps that give {n_features} features for {branch.n_features}")
         if unlisted := [at for ensemble in branch.ensembles for at in ensemble.rules.unlisted]:
             raise unlisted_error((branch.names or range(branch.n_features))[at] for at in unlisted)
-        flows += (_as_the_library_reads(flow, ensemble.rules) for ensemble in branch.ensembles)
+        flows += (as_the_library_reads(flow, ensemble.rules) for ensemble in branch.ensembles)
         steps = (step for feature in flow.features for step in feature.transforms)
         computes |= any(isinstance(step, Arithmetic | Fill | ToMissing) for step in steps)
     features = [feature for flow in flows for feature in flow.features]
@@ -84,9 +83,8 @@ def moved_by_float32(program: Program) -> list[int]:
     if not program.computes:
         return []
     single = fold(program.source, dict.fromkeys(range(len(program.columns)), np.float32))
-    columns = np.array(
-        [*program.column_of[program.column_of >= 0], *(at for at, _ in program.lookups)]
-    )
+    columns = program.column_of.copy()
+    columns[columns < 0] = [lookup.column for lookup in program.lookups]
     moved = set[int]()
     for wide, narrow in zip(program.ensembles, single.ensembles, strict=True):
         before, after = _tests_of_float32(program, wide), _tests_of_float32(single, narrow)
@@ -105,31 +103,6 @@ def _tests_of_float32(program: Program, ensemble: TreeEnsemble) -> Floats:
     lists[list(nodes.goes_left)] = [zlib.crc32(keys.tobytes()) for keys in nodes.goes_left.values()]
     fields = features[nodes.feature], rounded_down(nodes.threshold), nodes.missing_left, lists
     return np.column_stack(fields)
-
-
-def _as_the_library_reads(flow: Flow, rules: InputRules) -> Flow:
-    features, checked = list(flow.features), list(flow.checked)
-    for at, feature in enumerate(features):
-        if at in rules.labels:
-            n_known = len(known := rules.labels[at].tolist())
-            dtype = pd.CategoricalDtype(rules.labels[at].dropna())
-            feature = feature.then(Position(known, dtype))
-            if rules.unknown_category == "refused":
-                checked.append(feature.then(refusing(n_known + 2, [-2])))
-            if not rules.takes_missing_category:
-                checked.append(feature.then(refusing(n_known + 2, [-1])))
-            codes = np.append(np.arange(n_known), [np.nan, np.nan])
-            feature = feature.then(Take(sparse.csc_array(codes[:, None])))
-        if flow.is_sparse and rules.absent_is_missing:
-            feature = feature.then(ToMissing(0, 0))
-        feature = feature.then(Cast(rules.dtype))
-        if not np.isnan(rules.marker):
-            feature = feature.then(ToMissing(*[rules.dtype(rules.marker)] * 2))
-        features[at] = feature
-    read = [feature for at, feature in enumerate(features) if at not in rules.unread]
-    checked += [] if rules.takes_infinity else finite(read, rules.dtype)
-    takes_missing = rules.takes_sparse_missing if flow.is_sparse else rules.takes_missing
-    return Flow(features, checked=checked if takes_missing else [*checked, *read])
 
 
 class _Folder:
@@ -154,7 +127,7 @@ class _Folder:
         splits = np.flatnonzero(old.left >= 0)
         by_set, numeric = np.isin(splits, list(old.goes_left)), dict[Transforms, list[Any]]()
         kinds = 4 * old.feature[splits] + 2 * by_set + old.zero_is_missing[splits]
-        for kind, at in _grouped(kinds, splits):
+        for kind, at in grouped(kinds, splits):
             feature = features[kind // 4]
             if kind & 1:
                 feature = feature.then(ToMissing(-NEARLY_ZERO, NEARLY_ZERO))
@@ -173,9 +146,8 @@ class _Folder:
 
     def numbered(self, nodes: Nodes) -> Nodes:
         first = len(self._columns) + len(self.adjusted)
-        return nodes._replace(
-            feature=np.where(nodes.feature < 0, first - 1 - nodes.feature, nodes.feature)
-        )
+        feature = np.where(nodes.feature < 0, first - 1 - nodes.feature, nodes.feature)
+        return nodes._replace(feature=feature)
 
     def _move_thresholds(self, splits: dict[Transforms, Ints]) -> None:
         """Move the thresholds. Columns that differ only in their constants share one bisection."""
@@ -186,9 +158,8 @@ class _Folder:
                 (step.function, step.constant.dtype) if isinstance(step, Arithmetic) else step
                 for step in moving
             )
-            alike[tuple(form)].append(
-                (moving, at, *np.unique(self._old.threshold[at], return_inverse=True))
-            )
+            thresholds, place = np.unique(self._old.threshold[at], return_inverse=True)
+            alike[tuple(form)].append((moving, at, thresholds, place))
         for group in alike.values():
             chains, nodes, distinct, places = zip(*group, strict=True)
             counts = list(map(len, distinct))
@@ -217,12 +188,9 @@ class _Folder:
             as_largest = is_out_of_order & ~as_missing & ~goes_left
             threshold[as_largest] = np.minimum(threshold[as_largest], _LARGEST)
             as_least = is_out_of_order & ~as_missing & goes_left
-            for is_moved, value in (
-                (as_missing, np.nan),
-                (as_largest, np.inf),
-                (as_least, -np.inf),
-            ):
-                for column, nodes in _grouped(self._new.feature[at[is_moved]], at[is_moved]):
+            replacements = (as_missing, np.nan), (as_largest, np.inf), (as_least, -np.inf)
+            for is_moved, value in replacements:
+                for column, nodes in grouped(self._new.feature[at[is_moved]], at[is_moved]):
                     self._new.feature[nodes] = self._feature(Adjusted(column, low, high, value))
         self._new.threshold[at] = threshold
 
@@ -247,21 +215,17 @@ class _Folder:
         # Thousands of one-hot features may share what comes before their `Take`.
         transforms = feature.transforms
         shared = next((n for n, step in enumerate(transforms) if isinstance(step, Take)), 0)
-        values = apply(
-            transforms[shared:], self._of_categories(feature.column, transforms[:shared])
-        )
-        values, threshold = values.astype(np.float64), self._old.threshold[at]
+        values = self._of_categories(feature.column, transforms[:shared])
+        values = apply(transforms[shared:], values).astype(np.float64)
         if by_set:
             for node in at.tolist():
                 self._list(feature.column, self._is_listed(values, node), np.array([node]))
         elif len(pd.unique(values[~np.isnan(values)])) <= 2:
-            ways = (
-                2 * np.unique(values).searchsorted(threshold, "right") + self._old.missing_left[at]
-            )
-            for _, alike in _grouped(ways, at):
+            n_left = np.unique(values).searchsorted(self._old.threshold[at], "right")
+            for _, alike in grouped(2 * n_left + self._old.missing_left[at], at):
                 self._list(feature.column, self._goes_left(values, alike[:1]), alike)
         else:
-            distinct, place = np.unique(threshold, return_inverse=True)
+            distinct, place = np.unique(self._old.threshold[at], return_inverse=True)
             ranks = np.where(np.isnan(values), np.nan, distinct.searchsorted(values) + 1)
             self.lookups.append(Lookup(feature.column, ranks))
             self._new.feature[at], self._new.threshold[at] = -len(self.lookups), place + 1
@@ -279,9 +243,8 @@ class _Folder:
         self._new.goes_left.update(dict.fromkeys(at.tolist(), listed))
 
     def _goes_left(self, values: Any, at: Ints) -> Bools:
-        return np.where(
-            np.isnan(values), self._old.missing_left[at], values <= self._old.threshold[at]
-        )
+        is_at_most = values <= self._old.threshold[at]
+        return np.where(np.isnan(values), self._old.missing_left[at], is_at_most)
 
     def _is_listed(self, values: Floats, node: int) -> Bools:
         whole = np.where(values >= _TRUNCATED_FROM[self._rounding], np.trunc(values), values)
@@ -296,12 +259,6 @@ class _Folder:
         return apply(transforms, every_category(self._columns[column]))
 
 
-def _grouped(keys: Ints, items: Ints) -> Iterator[tuple[int, Ints]]:
-    order = np.argsort(keys, kind="stable")
-    distinct, starts = np.unique(keys[order], return_index=True)
-    return zip(distinct.tolist(), np.split(items[order], starts[1:]), strict=False)
-
-
 def _gaps(transforms: Transforms) -> list[tuple[float, float]]:
     """Return the spans of a column's numbers that some transform takes for missing."""
     spans = []
@@ -309,10 +266,9 @@ def _gaps(transforms: Transforms) -> list[tuple[float, float]]:
         if isinstance(step, ToMissing) and isinstance(step.low, int | float | np.number):
             bounds = np.array([np.nextafter(float(step.low), -np.inf), step.high], np.float64)
             below, high = _last_at_most(transforms[:at], bounds).tolist()
+            low = float(np.nextafter(below, np.inf)) if below > -np.inf else below
             if below < high:
-                spans.append(
-                    (float(np.nextafter(below, np.inf)) if below > -np.inf else below, high)
-                )
+                spans.append((low, high))
     return list(dict.fromkeys(spans))
 
 

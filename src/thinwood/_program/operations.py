@@ -15,7 +15,7 @@ A language spells `PRIMITIVES`, which bear NumPy's names, and these operations:
 It may also spell any of `EXPANSIONS` as a loop. The others are expanded for it.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import chain
@@ -26,7 +26,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from thinwood._models.lowered import Lowered
 from thinwood._trees.ensemble import TreeEnsemble
-from thinwood._trees.heads import Columns, weighted_medians, with_complement
+from thinwood._trees.heads import Columns, Head, weighted_medians, with_complement
 from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import InputTypeError, reason
 
@@ -89,10 +89,10 @@ def traced(
 ) -> Operations:
     """Return the operations that `answers` performs."""
     tracer = _Tracer(has_loop)
-    raw_predictions = [
+    raw_predictions = (
         tracer.record("raw_prediction", at, width=len(ensemble.intercept))
         for at, ensemble in enumerate(ensembles)
-    ]
+    )
     outputs, label = answers(model, ensembles, raw_predictions, is_exact, tracer)
     label = None if label is None else label.operation
     reads_outputs = model.head is not None or model.task.decision.threshold is not None
@@ -102,7 +102,7 @@ def traced(
 def answers(
     model: Lowered,
     ensembles: Sequence[TreeEnsemble],
-    raw_predictions: Sequence[Columns],
+    raw_predictions: Iterable[Columns],
     is_exact: bool,
     tracer: "_Tracer | None" = None,
 ) -> tuple[Any, Any]:
@@ -111,15 +111,13 @@ def answers(
     Unless the arithmetic `is_exact`, numbers that differ only by float32's rounding count as level.
     """
     margin, decision = 0.0 if is_exact else _ROUNDING, model.task.decision
-    linked = list(map(partial(_linked, margin), ensembles, raw_predictions))
-    outputs, label = linked[0]
+    votes = []  # each is cast before the next ensemble's sums, which can so take the same memory
+    for ensemble, raw in zip(ensembles, raw_predictions, strict=True):
+        outputs, label = _linked(margin, ensemble, raw)
+        if model.votes_hard:
+            outputs = _compound("one_hot", label, len(outputs), width=len(outputs))
+        votes.append(outputs)
     if model.head is not None:
-        votes = [
-            _compound("one_hot", winner, len(shares), width=len(shares))
-            if model.votes_hard
-            else shares
-            for shares, winner in linked
-        ]
         columns, label = chain(*votes), None
         outputs = tracer.through_head(model.head, columns) if tracer else model.head([*columns])
     outputs = tracer.vector(outputs) if tracer else outputs
@@ -231,7 +229,7 @@ class _Tracer:
         is_recorded = isinstance(values, _Vector)
         return values if is_recorded else self.record("stack", *values, width=len(values))
 
-    def through_head(self, head: Callable[[Columns], Columns], columns: Iterator[Any]) -> Any:
+    def through_head(self, head: Head, columns: Iterable[Any]) -> Any:
         self._is_in_head = True
         try:
             outputs = self.vector(head(list(columns)))
@@ -285,9 +283,8 @@ class _Number(NDArrayOperatorsMixin):
         return self.tracer.record("interp", inputs[0], np.array(inputs[1:], np.float64))
 
     def _of_floats(self, kind: str, inputs: Sequence[Any]) -> Any:
-        return self.tracer.record(
-            kind, *(x if isinstance(x, _Number) else float(x) for x in inputs)
-        )
+        numbers = (x if isinstance(x, _Number) else float(x) for x in inputs)
+        return self.tracer.record(kind, *numbers)
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError("it is no plain arithmetic")

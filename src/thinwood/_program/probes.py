@@ -8,9 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._models.lowered import BranchInputs, Lowered
-from thinwood._program.features import every_category
 from thinwood._program.program import Column, Program, unfolded
-from thinwood._program.steps import novel
+from thinwood._program.steps import every_category, novel
 from thinwood._trees.ensemble import Nodes
 from thinwood._trees.tree import rounded_down
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
@@ -50,7 +49,9 @@ def on_thresholds(program: Program, n_rows: int, most_rows: int) -> Floats:
     is_odd, is_gap = np.arange(n_rows) % 2 > 0, rng.random(rows.shape) < 0.07
     for at, ensemble in enumerate(program.ensembles):
         led = np.flatnonzero(is_odd)[at :: len(program.ensembles)]
-        _lead_to_splits(program, ensemble.nodes, rows, led, is_free, is_gap, rng)
+        compared = program.compared_columns(ensemble.nodes)
+        compared[~is_free[compared]] = -1  # a column of categories cannot be steered
+        _lead_to_splits(ensemble.nodes, compared, rows, led, is_gap, rng)
     for at, column in enumerate(columns):
         if column.categories is not None:
             _spread_categories(column, rows[:, at], rng)
@@ -120,17 +121,10 @@ def _spread_categories(column: Column, cells: Array, rng: np.random.Generator) -
 
 
 def _lead_to_splits(
-    program: Program,
-    nodes: Nodes,
-    rows: Floats,
-    led: Ints,
-    is_free: Bools,
-    is_gap: Bools,
-    rng: np.random.Generator,
+    nodes: Nodes, column: Ints, rows: Floats, led: Ints, is_gap: Bools, rng: np.random.Generator
 ) -> None:
     """Put each of these rows on the threshold of one split, and on the way there from its root."""
-    column, splits = program.compared_columns(nodes), np.flatnonzero(nodes.left >= 0)
-    is_steered = (column >= 0) & is_free[column]
+    is_steered, splits = column >= 0, np.flatnonzero(nodes.left >= 0)
     if not is_steered.any():
         return
     parent = np.full(len(column), -1)

@@ -5,7 +5,7 @@ compare those, or one of the few features that are derived from them. No library
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -22,7 +22,7 @@ from thinwood._utils.arrays import Array, Bools, Floats, Ints
 LARGEST_CODE = 2.0**31
 FNV_BASIS, FNV_PRIME = 2166136261, 16777619
 _LIKE_GAPS = ("", "?", "none", "null", "na", "n/a", "nan")
-LARGEST_WHOLE = 2**53  # that a double holds
+_LARGEST_WHOLE = 2**53  # that a double holds
 
 
 class Column(NamedTuple):
@@ -121,6 +121,11 @@ class Program:
         numbers = [*range(len(self.columns)), *(span.column for span in self.adjusted)]
         return np.array([*numbers, *[-1] * len(self.lookups)])
 
+    def keys_of(self, lookup: Lookup) -> list[Any] | None:
+        """Return a lookup's categories, or None if its column already holds their positions."""
+        column = self.columns[lookup.column]
+        return column.categories if column.is_number else None
+
     def compared_columns(self, nodes: Nodes) -> Ints:
         """Return by node the column whose number it compares with a threshold, or else -1."""
         columns = np.where(nodes.left >= 0, self.column_of[nodes.feature], -1)
@@ -136,10 +141,8 @@ class Program:
         columns = np.repeat([span.column for span in spans], 2).astype(int)
         columns = np.concatenate([columns, *map(self.compared_columns, every_nodes)])
         values = np.concatenate([ends, *(nodes.threshold for nodes in every_nodes)])
-        order = np.argsort(columns)[np.sum(columns < 0) :]
-        distinct, starts = np.unique(columns[order], return_index=True)
-        parts = map(np.unique, np.split(values[order], starts)[1:])
-        return dict(zip(distinct.tolist(), parts, strict=True))
+        by_column = grouped(columns[columns >= 0], values[columns >= 0])
+        return {at: np.unique(thresholds) for at, thresholds in by_column}
 
     @cached_property
     def codes(self) -> dict[int, Floats]:
@@ -196,9 +199,9 @@ class Deriver:
         self._starts, self._of_missing = sizes.cumsum() - sizes, sizes - 1
         self._values = np.concatenate([[], *(lookup.values for lookup in program.lookups)])
         self._keys = {
-            place: np.array(program.columns[at].categories, float)
-            for place, at in enumerate(self._looked_up)
-            if program.columns[at].is_number
+            at: np.array(keys, float)
+            for at, keys in enumerate(map(program.keys_of, program.lookups))
+            if keys is not None
         }
 
     def __call__(self, matrix: Floats) -> Floats:
@@ -241,10 +244,20 @@ def with_needed_categories(program: Program) -> Program:
             if (at := int(nodes.feature[node])) in codes:
                 goes_left[node] = codes[at][listed.astype(int)]
         ensembles.append(replace(ensemble, nodes=nodes._replace(goes_left=goes_left)))
-    lookups = [
-        Lookup(at, values[np.append(needed[at], [True] * 2)]) for at, values in program.lookups
-    ]
+    lookups = [Lookup(at, ranks[[*needed[at], True, True]]) for at, ranks in program.lookups]
     return replace(program, columns=columns, ensembles=ensembles, lookups=lookups)
+
+
+def grouped(keys: Ints, items: Array) -> Iterator[tuple[int, Array]]:
+    """Yield each distinct key with its items."""
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return zip(distinct.tolist(), np.split(items[order], starts[1:]), strict=False)
+
+
+def exceeds_doubles(labels: Iterable[Any]) -> bool:
+    """Return whether any of these labels is an integer that a double cannot hold."""
+    return any(isinstance(label, int) and abs(label) > _LARGEST_WHOLE for label in labels)
 
 
 def hashes_of(values: Iterable[Iterable[int]]) -> Array:
@@ -282,7 +295,7 @@ def _is_no_secret(category: Any) -> bool:
 
 def _with_only(column: Column, is_needed: Bools) -> Column:
     known = column.categories or []
-    are_numbers = all(isinstance(key, int | float) and abs(key) <= LARGEST_WHOLE for key in known)
+    are_numbers = all(isinstance(key, int | float) and abs(key) <= _LARGEST_WHOLE for key in known)
     return column._replace(
         categories=list(compress(known, is_needed)),
         unused=list(compress(known, ~is_needed)),

@@ -8,9 +8,9 @@ import numpy as np
 
 from thinwood._models.lowered import Lowered
 from thinwood._program.program import Program, unfolded
-from thinwood._runtime.native.packing import FEATURE, Packed, pack
+from thinwood._runtime.native.packing import Packed, pack
 from thinwood._runtime.native.predicting import ROUNDING_ERROR, poll_rows, predict_rows
-from thinwood._runtime.native.walking import ALL_READ
+from thinwood._runtime.native.walking import ALL_READ, FEATURE
 from thinwood._runtime.rows import RowReader, dense_columns
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import applied, weighted_medians
@@ -48,9 +48,9 @@ class Predictor:
         parts = []
         for ensemble, matrix in zip(self.ensembles, matrices, strict=True):
             y_pred = ensemble.predict(matrix)
-            parts.append(
-                np.eye(y_pred.shape[1])[ensemble.winners(y_pred)] if self._is_hard else y_pred
-            )
+            if self._is_hard:
+                y_pred = np.eye(y_pred.shape[1])[ensemble.winners(y_pred)]
+            parts.append(y_pred)
         return np.concatenate(parts, axis=1)
 
     def winners(self, y_pred: Floats) -> Ints:

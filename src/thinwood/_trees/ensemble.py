@@ -145,10 +145,8 @@ def joined(
         {},
     )
     for index, tree in enumerate(trees):
-        if (
-            tree.value.shape != (len(tree.left), n_outputs)
-            or not 0 <= tree.column <= n_columns - n_outputs
-        ):
+        has_its_columns = 0 <= tree.column <= n_columns - n_outputs
+        if tree.value.shape != (len(tree.left), n_outputs) or not has_its_columns:
             raise damaged(f"tree {index} has values of the wrong shape")
         _place(nodes, index, tree, covers_count_rows)
     if nodes.feature.min() < 0 or nodes.feature.max() >= n_features:
@@ -170,12 +168,10 @@ def _place(nodes: Nodes, index: int, tree: Tree, covers_count_rows: bool) -> Non
         and (children > at[:, None]).all()
     ):
         raise damaged(f"the nodes of tree {index} do not form a tree")
-    swapped = np.isin(
-        at, [node for node, listed in splits.categories.items() if not listed.go_left]
-    )
+    listed_right = [node for node, listed in splits.categories.items() if not listed.go_left]
     # scikit-learn can learn a threshold of NaN, which sends every number right.
     all_right = np.isnan(splits.threshold[at]) & ~np.isin(at, list(splits.categories))
-    swapped |= all_right
+    swapped = np.isin(at, listed_right) | all_right
     children[swapped] = children[swapped, ::-1]
 
     place = np.full(len(tree.left), nodes.start[index])
@@ -193,12 +189,8 @@ def _place(nodes: Nodes, index: int, tree: Tree, covers_count_rows: bool) -> Non
         nodes.goes_left[int(place[node])] = np.asarray(listed.values, np.float64)
         nodes.threshold[place[node]] = 0
 
-    level = nodes.left[place[:1]]
-    while len(level := level[level >= 0]):
-        nodes.depth[index] += 1
-        level = np.concatenate([level, level + 1])
-        nodes.share[level] = 0.5 ** nodes.depth[index]
-        level = nodes.left[level]
+    depths = tree.depths
+    nodes.depth[index], nodes.share[place] = depths.max(), 0.5**depths
     with np.errstate(all="ignore"):  # an edited tree's counts need not add up
         share = tree.cover / tree.cover[0]
         is_usable = covers_count_rows and share.min() > 0

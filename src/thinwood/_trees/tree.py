@@ -125,21 +125,16 @@ def damaged(how: str) -> InputError:
     return InputError(f"The model is damaged: {how}. Load it again from a good copy, or refit it.")
 
 
-class RoundedLeaves(NamedTuple):
-    """A leaf is its tree's offset plus its steps over `unit`. Rounding again changes nothing."""
+def round_leaves(leaves: Sequence[Floats], n_bits: int) -> tuple[list[Ints], list[Floats], float]:
+    """Return each tree's (leaves, outputs) as `offset + steps / unit`: steps, offsets and unit.
 
-    steps: list[Ints]
-    offsets: list[Floats]
-    unit: float  # dividing by it keeps whole votes whole, and so their ties
-
-
-def round_leaves(leaves: Sequence[Floats], n_bits: int) -> RoundedLeaves:
-    """Return the leaves, (leaves, outputs) for each tree, as whole numbers on one scale."""
+    Dividing keeps whole votes whole, and so their ties. Rounding again changes nothing.
+    """
     offsets = [tree.min(axis=0) for tree in leaves]
     widest = max((float(np.ptp(tree, axis=0).max()) for tree in leaves), default=0.0)
     unit = (2**n_bits - 1) / (widest or 1)
     steps = [np.rint((tree - tree.min(axis=0)) * unit).astype(np.int64) for tree in leaves]
-    return RoundedLeaves(steps, offsets, unit)
+    return steps, offsets, unit
 
 
 def check_leaf_bits(leaf_bits: Any) -> int | None:

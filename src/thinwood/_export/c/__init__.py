@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from thinwood._export.exporting import Files
 from thinwood._export.single_precision import hides_predictions
@@ -16,9 +17,8 @@ from thinwood._export.source import Listing, SourceLanguage, joined, usual_forms
 from thinwood._export.tables import SplitTables, narrowest
 from thinwood._program.operations import Operation, Operations
 from thinwood._program.program import LARGEST_CODE, Column, Program, hashes_of
-from thinwood._trees.tree import rounded_down, rounded_up
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError
+from thinwood._utils.errors import InputError, VerificationError
 
 _WIDEST_FIELD = 25  # which four bytes hold, wherever it starts
 _MOST_TREES_AT_16_BITS = 2**16  # whose sum fits in 32 bits
@@ -48,6 +48,7 @@ class C(SourceLanguage):
     name, runtime, executables = "C", "C compiler", ("cc", "gcc", "clang")
     sized, other_endings = "compiled C", (".h",)
     is_exact = False  # even in doubles, since a compiler may reorder the sums
+    helper = r"static \w+ (\w+)\("
     forms = usual_forms("{}{{f}}") | {
         "maximum": "fmax{f}({}, {})",
         "minimum": "fmin{f}({}, {})",
@@ -56,7 +57,6 @@ class C(SourceLanguage):
         "two_shares": "{0}[1] = {0}[0] < 0 ? 0 : {0}[0] > 1 ? 1 : {0}[0];\n{0}[0] = 1 - {0}[1]",
         "softmax": "softmax({}, {width})",
         "normalize": "normalize({}, {width})",
-        "median": "median({}, {})",
         "argmax": "argmax({0}, {width}, {1}, -1)",
         "argmax_except": "argmax({0}, {width}, {1}, {2})",
         "one_hot": "{name}[{}] = 1",
@@ -82,25 +82,19 @@ class C(SourceLanguage):
 
     def write(self, program: Program) -> Files:
         tables, operations = self._lowered(program)
-        outputs, arrays = operations.outputs, _arrays(program, tables, operations)
-        predict = self._function(operations, outputs, [], program.dtype)
-        known = [outputs] if operations.label_reads_outputs else []
-        label = self._function(operations, operations.label, known, program.dtype)
+        arrays = _arrays(program, tables, operations)
+        known = [operations.outputs] if operations.label_reads_outputs else []
         names = {
             "tables": tables,
-            "widths": _widths(tables),
             "arrays": arrays,
             "refuses": "refusing" in arrays or "largest" in arrays,
-            "hashed_columns": [pair for pair in enumerate(program.columns) if _hashed(pair[1])],
+            "hashed": [at for at, column in enumerate(program.columns) if _hashed(column)],
             "label_alone": operations.label is not None and not known,
-            "predict": predict,
-            "label": label,
-            "kinds": predict.kinds | label.kinds,
+            "predict": self._function(operations, operations.outputs, [], program.dtype),
+            "label": self._function(operations, operations.label, known, program.dtype),
             "places": _places(program),
         }
-        return {
-            ending: self._template(f"model{ending}", program, **names) for ending in (".c", ".h")
-        }
+        return {end: self._template(f"model{end}", program, **names) for end in (".c", ".h")}
 
     def size(self, program: Program) -> int:
         """Return the bytes of the compiled tables and walker, and not those of the source."""
@@ -124,12 +118,14 @@ class C(SourceLanguage):
                 is_in_place = step.kind in _IN_PLACE and step not in known
                 owners[step] = owners[step.operands[0]] if is_in_place else step
         names = {owner: f"x{at}" for at, owner in enumerate(dict.fromkeys(owners.values()))}
+        if any(step.kind == "one_hot" for step in steps):  # each member votes before the next sums
+            names |= {step: "raw" for step in steps if step.kind == "raw_prediction"}
         names |= {owners[step]: "out" for step in (result, *known) if step in owners}
         names = {step: names[owner] for step, owner in owners.items()}
-        arrays = {}  # the last step in an array is its widest
-        for step, name in names.items():
+        arrays = {}
+        for step in sorted(names, key=lambda step: step.width):  # an array is for its widest step
             zeros = " = {0}" if step.kind == "one_hot" else ""
-            arrays[name] = f"{_real(dtype)} {name}[{step.width}]{zeros};"
+            arrays[names[step]] = f"{_real(dtype)} {names[step]}[{step.width}]{zeros};"
         arrays.pop("out", None)
         listing = self._listing(operations, steps, names, dtype)
         return listing._replace(lines=[*arrays.values(), *listing.lines])
@@ -142,10 +138,12 @@ class C(SourceLanguage):
 
     def _template(self, name: str, program: Program, **names: Any) -> bytes:
         is_single = program.dtype is np.float32
+        prefix = re.sub(r"^(?![A-Za-z])", "model_", _plain(self.stem))
         return self._rendered(
             name,
             program,
-            prefix=re.sub(r"^(?![A-Za-z])", "model_", _plain(self.stem)),
+            prefix=prefix,
+            PREFIX=prefix.upper(),
             stem=self.stem,
             real=_real(program.dtype),
             f="f" if is_single else "",
@@ -153,6 +151,7 @@ class C(SourceLanguage):
             number=partial(_number, program.dtype),
             rank=lambda value: _ranks(np.array(value, program.dtype)),
             largest_code=LARGEST_CODE,
+            bits=_n_bits,
             array=_array,
             strings=_strings,
             plain=_plain,
@@ -162,28 +161,13 @@ class C(SourceLanguage):
     def _number(self, value: float, dtype: Any) -> str:
         return _number(dtype, value)
 
-    def _as_stored(self, tables: SplitTables) -> SplitTables:
-        arrays, widths = _of_trees(tables), _widths(tables)
-        splits = _unpacked(arrays["splits"], len(tables.n_left), widths["test"], widths["left"])
-        tests = _unpacked(arrays["tests"], len(tables.feature), 1, widths["feature"])
-        parts = list(tables.parts)
-        for at, part in enumerate(parts):
-            if part.value_of_leaf is not None:
-                count, width = len(part.value_of_leaf), widths[f"value_{at}"]
-                (value_of_leaf,) = _unpacked(arrays[f"leaves_{at}"], count, width)
-                parts[at] = part._replace(value_of_leaf=value_of_leaf)
-        stored = dict(zip(SplitTables._fields, [*splits, *tests[::-1]], strict=False))
-        return tables._replace(**stored, parts=parts)
-
-    def _run_in(
-        self, folder: Path, executable: str, program: Program, table: pd.DataFrame
-    ) -> tuple[Floats, Ints]:
+    def _run_in(self, folder: Path, program: Program, table: pd.DataFrame) -> tuple[Floats, Ints]:
         is_text = [column.is_needed and not column.is_number for column in program.columns]
         texts = list(map(_encoded, table.loc[:, is_text].to_numpy().ravel()))
         driver = self._template("driver.c", program, longest=max(map(len, texts), default=0))
         (folder / "@driver.c").write_bytes(driver)
-        sources = [f"./{self.stem}.c", "./@driver.c"]
-        self._call([executable, "-std=c99", "-O1", *sources, "-lm", "-o", "driver.exe"], folder)
+        options = ["-std=c99", "-O1", f"./{self.stem}.c", "./@driver.c", "-lm", "-o", "driver.exe"]
+        self._call([self._executable, *options], folder)
         (folder / "rows.bin").write_bytes(_as_numbers(program, table).tobytes())
         (folder / "texts.bin").write_bytes(b"\0".join([*texts, b""]))
         self._call([str(folder / "driver.exe")], folder)
@@ -215,19 +199,11 @@ def _ranks(values: Array) -> Array:
     return np.where(np.isnan(values), np.iinfo(ranks.dtype).max, ranks)
 
 
-def _widths(tables: SplitTables) -> dict[str, int]:
-    fields = {"test": tables.test_of_split, "left": tables.n_left, "feature": tables.feature}
-    for at, part in enumerate(tables.parts):
-        if part.value_of_leaf is not None:
-            fields[f"value_{at}"] = part.value_of_leaf
-    return {name: int(field.max(initial=1)).bit_length() for name, field in fields.items()}
-
-
-def _of_trees(tables: SplitTables) -> dict[str, Array]:
-    widths = _widths(tables)
+def _arrays(program: Program, tables: SplitTables, operations: Operations) -> dict[str, Array]:
+    """Return every constant table of the source, by its name there."""
     arrays = {
-        "splits": _packed((tables.test_of_split, widths["test"]), (tables.n_left, widths["left"])),
-        "tests": _packed((tables.missing_left, 1), (tables.feature, widths["feature"])),
+        "splits": _packed(tables.test_of_split, tables.n_left),
+        "tests": _packed(tables.missing_left, tables.feature),
     }
     if len(tables.thresholds):
         arrays["thresholds"] = _ranks(tables.thresholds)
@@ -236,17 +212,11 @@ def _of_trees(tables: SplitTables) -> dict[str, Array]:
         arrays["listed"] = np.resize(tables.listed, max(len(tables.listed), 1))
     for at, part in enumerate(tables.parts):
         arrays[f"sizes_{at}"], arrays[f"values_{at}"] = narrowest(part.sizes), part.values.ravel()
-        arrays[f"intercept_{at}"] = part.intercept.astype(tables.thresholds.dtype)
+        arrays[f"intercept_{at}"] = part.intercept.astype(program.dtype)
         if part.columns.any():
             arrays[f"columns_{at}"] = narrowest(part.columns)
         if part.value_of_leaf is not None:
-            arrays[f"leaves_{at}"] = _packed((part.value_of_leaf, widths[f"value_{at}"]))
-    return arrays
-
-
-def _arrays(program: Program, tables: SplitTables, operations: Operations) -> dict[str, Array]:
-    """Return every constant table of the source, by its name there."""
-    arrays = _of_trees(tables)
+            arrays[f"leaves_{at}"] = _packed(part.value_of_leaf)
     if (weights := joined(operations, "median")) is not None:
         arrays["weights"] = weights
     if (knots := joined(operations, "interp")) is not None:
@@ -257,16 +227,12 @@ def _arrays(program: Program, tables: SplitTables, operations: Operations) -> di
 def _of_columns(program: Program) -> dict[str, Array]:
     arrays = {}
     if program.adjusted:
-        column, low, high, replacement, truncated_from = np.array(program.adjusted).T
-        if program.dtype is np.float32:
-            low, truncated_from = rounded_up(np.array([low, truncated_from]))
-            high = rounded_down(high)
-        fields = _ranks(np.array([low, high, replacement, truncated_from], program.dtype))
-        arrays["adjusted_columns"], arrays["adjusted"] = narrowest(column), np.ravel(fields, "F")
+        spans = np.array(program.adjusted)
+        arrays["adjusted_columns"] = narrowest(spans[:, 0])
+        arrays["adjusted"] = _ranks(spans[:, 1:].astype(program.dtype).ravel())
     if program.lookups:
-        places, ranks = zip(
-            *((lookup.column, lookup.ranks) for lookup in program.lookups), strict=True
-        )
+        places = [lookup.column for lookup in program.lookups]
+        ranks = [lookup.ranks for lookup in program.lookups]
         arrays["lookup_columns"] = narrowest(np.array(places))
         arrays["lookup_starts"] = narrowest(np.cumsum([0, *map(len, ranks)]))
         arrays["lookups"] = narrowest(np.concatenate(ranks))
@@ -315,17 +281,20 @@ def _keys(column: Column) -> list[float]:
     return [*(known if column.is_number else range(len(known))), 0, 0]
 
 
-def _packed(*fields: tuple[Ints, int]) -> Array:
+def _n_bits(field: Ints) -> int:
+    return int(field.max(initial=1)).bit_length()
+
+
+def _packed(*fields: Ints) -> Array:
     """Return records of these fields, lowest bit first, and room for a last read of four bytes."""
-    bits = [(values[:, None] >> np.arange(width) & 1).astype(np.uint8) for values, width in fields]
-    room = np.zeros(3 if len(bits[0]) else 4, np.uint8)
-    return np.append(np.packbits(np.hstack(bits), bitorder="little"), room)
-
-
-def _unpacked(packed: Array, count: int, *widths: int) -> list[Ints]:
-    bits = np.unpackbits(packed, count=count * sum(widths), bitorder="little")
-    fields = np.split(bits.reshape(count, sum(widths)), np.cumsum(widths)[:-1], axis=1)
-    return [field @ (1 << np.arange(field.shape[1])) for field in fields]
+    places = [1 << np.arange(_n_bits(field)) for field in fields]
+    bits = np.hstack([field[:, None] & at > 0 for field, at in zip(fields, places, strict=True)])
+    packed = np.packbits(bits, bitorder="little")
+    # They are read back here, as there may be no compiler to run them.
+    stored = np.unpackbits(packed, count=bits.size, bitorder="little").reshape(bits.shape)
+    if (stored @ block_diag(*places).T != np.column_stack(fields)).any():
+        raise VerificationError("The C export's tables are packed wrongly. Nothing was written.")
+    return np.append(packed, np.zeros(3 if len(bits) else 4, np.uint8))
 
 
 def _array(name: str, values: Array) -> str:
@@ -358,7 +327,5 @@ def _places(program: Program) -> dict[str, int]:
 def _strings(values: Iterable[Any]) -> str:
     """Return an initialiser for a macro. All but the plainest bytes are escaped, trigraphs too."""
     unusual = re.compile(rb"[^\w !#%&'()+,.:;<=>@\[\]^{|}~$-]")
-    texts = (
-        unusual.sub(lambda byte: b"\\%03o" % ord(byte[0]), _encoded(value)) for value in values
-    )
+    texts = (unusual.sub(lambda byte: b"\\%03o" % ord(byte[0]), _encoded(text)) for text in values)
     return "{ \\\n" + "".join(f'    "{text.decode()}", \\\n' for text in texts) + "}"

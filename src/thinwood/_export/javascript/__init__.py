@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from thinwood._export.source import Script, usual_forms
-from thinwood._program.program import LARGEST_WHOLE, Program
+from thinwood._program.program import Program, exceeds_doubles
 
 _DRIVER = """
 import { readFileSync } from "node:fs";
@@ -23,13 +23,9 @@ console.log(JSON.stringify([model.predict(rows), outputs?.(rows) ?? null]));
 class JavaScript(Script):
     name, ending, runtime, executables = "JavaScript", ".mjs", "Node", ("node",)
     driver, assignment, indent = ["--input-type=module", "-e", _DRIVER], "const {} = {};", "  "
+    helper = r"(?:function|const) (\w+)(?: = )?\("
     forms = usual_forms("Math.{}") | {
-        "raw_prediction": "raw(features, {})",
         "erf": "erf({})",
-        "softmax": "softmax({})",
-        "normalize": "normalize({})",
-        "median": "median({}, {})",
-        "argmax": "argmax({})",
         "argmax_except": "argmax({0}.map((value, k) => (k === {2} ? -Infinity : value)))",
         "one_hot": "oneHot({}, {})",
     }
@@ -38,8 +34,7 @@ class JavaScript(Script):
         super().check_supported(program)
         classes = program.source.task.classes
         categories = (column.categories or () for column in program.columns)
-        known = chain([] if classes is None else classes.tolist(), *categories)
-        if any(isinstance(label, int) and abs(label) > LARGEST_WHOLE for label in known):
+        if exceeds_doubles(chain([] if classes is None else classes.tolist(), *categories)):
             raise self.refusal(f"This {program.source.name} has labels or categories beyond 2**53")
 
     def _literal(self, value: Any) -> str:

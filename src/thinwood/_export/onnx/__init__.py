@@ -9,33 +9,22 @@ import numpy as np
 import pandas as pd
 
 from thinwood._export.exporting import Files, Language, Prepared, as_table
-from thinwood._export.onnx.graph import build_graph
-from thinwood._export.onnx.inputs import MATRIX, MISSING_TEXT, input_names
+from thinwood._export.onnx.graph import MATRIX, MISSING_TEXT, build_graph, input_names
 from thinwood._models.columns import are_words
 from thinwood._program.agreement import Answers
-from thinwood._program.program import LARGEST_WHOLE, Program
+from thinwood._program.program import Program, exceeds_doubles
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.errors import (
-    InputError,
-    ThinwoodError,
-    VerificationError,
-    listing,
-    optional,
-    reason,
-)
+from thinwood._utils.errors import InputError, VerificationError, listing, optional, reason
 
 _MOST_BYTES = 2**31  # of a protobuf message
 _BYTES_A_NODE = 60
 
 
 class OnnxLanguage(Language):
-    name, is_exact = "ONNX", False
+    name, is_exact, sums_in_float32 = "ONNX", False, True
 
     def prefers_float32(self, program: Program) -> bool:
         return input_names(program) is None
-
-    def sums_in_float32(self, program: Program) -> bool:
-        return True
 
     def check_supported(self, program: Program) -> None:
         super().check_supported(program)
@@ -46,16 +35,11 @@ class OnnxLanguage(Language):
             raise self.refusal("The pipeline has a column with no name")
         for at, name in names.items():
             known = program.columns[at].categories or ()
-            if None in known or any(
-                isinstance(key, int) and abs(key) > LARGEST_WHOLE for key in known
-            ):
+            if None in known or exceeds_doubles(known):
                 raise self.refusal(f"Column {name!r} has None beside NaN, or integers beyond 2**53")
 
     def write(self, program: Program) -> Files:
         return {".onnx": bytes(build_graph(program, self.is_exact).SerializeToString())}
-
-    def size(self, program: Program) -> int:
-        return len(self.write(program)[".onnx"])
 
     def run(self, program: Program, files: Files, table: pd.DataFrame) -> Answers:
         loaded = _loaded(files[".onnx"])
@@ -76,7 +60,7 @@ class OnnxLanguage(Language):
 def _loaded(content: bytes) -> "OnnxModel":
     try:
         return OnnxModel(content)
-    except ThinwoodError:
+    except ImportError:
         raise
     except Exception as error:  # onnxruntime's errors have no common base
         raise VerificationError(

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from thinwood._trees.ensemble import Nodes
-from thinwood._trees.tree import rounded_down
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import optional
 
 # Old enough for the runtimes that people have. The newer tree operator is not in most of them.
 _OPSETS = {"": 15, "ai.onnx.ml": 3, "com.microsoft": 1}
 _IR_VERSION = 8
+_DOMAINS = dict.fromkeys(["TreeEnsembleRegressor", "LabelEncoder"], "ai.onnx.ml")
+_DOMAINS["MurmurHash3"] = "com.microsoft"
 
 
 class Graph:
@@ -21,7 +22,8 @@ class Graph:
         """`reserved` are the names of inputs and outputs, and `dtype` is that of the outputs."""
         self.dtype = dtype
         self._mark = "~" * (1 + max(len(name) - len(name.lstrip("~")) for name in ["", *reserved]))
-        self._onnx = optional("onnx", "onnx", "Writing ONNX")
+        onnx = optional("onnx", "onnx", "Writing ONNX")
+        self._helper, self._tensor = onnx.helper, onnx.numpy_helper.from_array
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
         self._names: dict[str | bytes, str] = {}  # by content, so that nothing is written twice
@@ -31,7 +33,8 @@ class Graph:
         names = [name if isinstance(name, str) else self.constant(name) for name in inputs]
         if (key := repr((kind, names, output, attributes))) not in self._names:
             self._names[key] = output = output or f"{self._mark}{len(self._nodes)}"
-            self._nodes.append(self._onnx.helper.make_node(kind, names, [output], **attributes))
+            attributes["domain"] = _DOMAINS.get(kind)
+            self._nodes.append(self._helper.make_node(kind, names, [output], **attributes))
         return self._names[key]
 
     def sorting(self, rows: str, width: int) -> tuple[str, str]:
@@ -42,29 +45,21 @@ class Graph:
 
     def trees(self, rows: str, n_targets: int, arrays: dict[str, Array]) -> str:
         output = f"{self._mark}{len(self._nodes)}"  # so that two ensembles are never taken for one
-        self.op(
-            "TreeEnsembleRegressor", rows, output=output, domain="ai.onnx.ml", n_targets=n_targets
-        )
-        for name, array in arrays.items():  # the helper would test the type of each item
+        self.op("TreeEnsembleRegressor", rows, output=output, n_targets=n_targets)
+        attributes = self._nodes[-1].attribute
+        for name, array in arrays.items():
             if array.dtype == np.float64:
-                tensor = self._onnx.numpy_helper.from_array(array)
-                attribute = self._onnx.helper.make_attribute(f"{name}_as_tensor", tensor)
-                self._nodes[-1].attribute.append(attribute)
-                continue
-            field = {"f": "floats", "S": "strings"}.get(array.dtype.kind, "ints")
-            kind = getattr(self._onnx.AttributeProto, field.upper())
-            getattr(self._nodes[-1].attribute.add(name=name, type=kind), field).extend(
-                array.tolist()
-            )
+                attributes.add(name=f"{name}_as_tensor", type="TENSOR", t=self._tensor(array))
+            else:  # the helper would test the type of each item
+                field = {"f": "floats", "S": "strings"}.get(array.dtype.kind, "ints")
+                getattr(attributes.add(name=name, type=field.upper()), field).extend(array.tolist())
         return output
 
     def cast(self, tensor: str, dtype: Any) -> str:
-        return self.op(
-            "Cast", tensor, to=self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        )
+        return self.op("Cast", tensor, to=self._helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def constant(self, values: Any) -> str:
-        tensor = self._onnx.numpy_helper.from_array(np.asarray(values))
+        tensor = self._tensor(np.asarray(values))
         if (key := tensor.SerializeToString()) not in self._names:
             self._names[key] = tensor.name = f"{self._mark}c{len(self._constants)}"
             self._constants.append(tensor)
@@ -77,24 +72,16 @@ class Graph:
         return self.constant(np.array(values, np.int64))
 
     def matrix(self, name: str, dtype: Any, *width: int) -> Any:
-        kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        return self._onnx.helper.make_tensor_value_info(name, kind, ["rows", *width])
+        kind = self._helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self._helper.make_tensor_value_info(name, kind, ["rows", *width])
 
-    def model(
-        self, name: str, inputs: list[Any], outputs: list[Any], metadata: dict[str, Any]
-    ) -> Any:
-        helper = self._onnx.helper
-        domains = {node.domain for node in self._nodes}
-        model = helper.make_model(
-            helper.make_graph(self._nodes, name, inputs, outputs, self._constants),
-            opset_imports=[
-                helper.make_opsetid(*opset) for opset in _OPSETS.items() if opset[0] in domains
-            ],
-            ir_version=_IR_VERSION,
-            producer_name="thinwood",
-        )
-        as_json = {key: json.dumps(value, default=str) for key, value in metadata.items()}
-        helper.set_model_props(model, as_json)
+    def model(self, name: str, inputs: list[Any], outputs: list[Any], about: dict[str, Any]) -> Any:
+        helper, domains = self._helper, {node.domain for node in self._nodes}
+        graph = helper.make_graph(self._nodes, name, inputs, outputs, self._constants)
+        opsets = [helper.make_opsetid(*opset) for opset in _OPSETS.items() if opset[0] in domains]
+        model = helper.make_model(graph, opset_imports=opsets)
+        model.ir_version, model.producer_name = _IR_VERSION, "thinwood"
+        helper.set_model_props(model, {key: json.dumps(about[key], default=str) for key in about})
         return model
 
 
@@ -117,8 +104,8 @@ def tree_attributes(nodes: Nodes, dtype: Any) -> dict[str, Array]:
     node_id = number[node_of] + np.arange(len(node_of)) - first_test[node_of]
     left = nodes.left[node_of]
     is_split, is_last = left >= 0, node_id == (number + n_tests - 1)[node_of]
-    threshold = rounded_down(nodes.threshold) if dtype is np.float32 else nodes.threshold
-    mode, threshold = is_split.astype(np.int64), threshold[node_of]
+    next_test = np.where(is_last, number[left + 1], node_id + 1)
+    mode, threshold = is_split.astype(np.int64), nodes.threshold[node_of].astype(dtype)
     # A runtime may flush subnormal numbers to zero, so "at most -1e-45" is written "below 0".
     is_subnormal = np.abs(threshold) < np.finfo(dtype).tiny
     mode[is_split & is_subnormal & (threshold < 0)], threshold[is_subnormal] = 3, 0
@@ -136,9 +123,7 @@ def tree_attributes(nodes: Nodes, dtype: Any) -> dict[str, Array]:
         "nodes_featureids": nodes.feature[node_of],
         "nodes_values": threshold,
         "nodes_truenodeids": np.where(is_split, number[left], 0),
-        "nodes_falsenodeids": np.where(
-            is_split, np.where(is_last, number[left + 1], node_id + 1), 0
-        ),
+        "nodes_falsenodeids": np.where(is_split, next_test, 0),
         "nodes_missing_value_tracks_true": nodes.missing_left[node_of].astype(np.int64),
         "target_treeids": tree[leaf],
         "target_nodeids": number[leaf],

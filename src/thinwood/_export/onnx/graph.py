@@ -1,17 +1,35 @@
-"""A program as an ONNX graph, which gives labels and probabilities, or values."""
+"""A program as an ONNX graph, from its inputs to its labels and probabilities, or values."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
+from sklearn.utils import murmurhash3_32
 
 from thinwood._export.onnx.builder import Graph, tree_attributes
-from thinwood._export.onnx.inputs import MATRIX, features_of, input_names
 from thinwood._export.single_precision import hides_predictions
 from thinwood._program.operations import Operation, Operations
-from thinwood._program.program import Column, Program
+from thinwood._program.program import LARGEST_CODE, Column, Program
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._utils.arrays import Array, Floats, Ints
+
+MATRIX = "X"
+MISSING_TEXT = ""  # since ONNX has no null
+
+
+def input_names(program: Program) -> dict[int, str] | None:
+    """Return the name of each needed column by its position, or None if the file takes a matrix."""
+    has_categories = any(column.categories is not None for column in program.columns)
+    needs_text = any(column.hashed and not column.is_number for column in program.columns)
+    if not needs_text and (not program.source.steps or _only_numbers_categories(program)):
+        return None
+    if program.names is None and not has_categories:
+        return None
+    names = program.names or [f"x{at}" for at in range(len(program.columns))]
+    return {at: str(names[at]) for at, column in enumerate(program.columns) if column.is_needed}
 
 
 def build_graph(program: Program, is_exact: bool) -> Any:
@@ -22,10 +40,8 @@ def build_graph(program: Program, is_exact: bool) -> Any:
     def free(name: str) -> str:
         return free(f"{name}_") if name in taken else name
 
-    inputs, features, place, is_refused = features_of(graph, program)
-    sums = [
-        _sums(graph, ensemble, features, place, program.dtype) for ensemble in program.ensembles
-    ]
+    inputs, features, place, is_refused = _features(graph, program)
+    sums = [_sums(graph, trees, features, place, program.dtype) for trees in program.ensembles]
     operations = program.operations(lambda kind, _: kind in _OPERATORS, is_exact)
     y_pred, winner = _apply(graph, operations, sums)
     if is_refused:
@@ -88,10 +104,8 @@ def _sums(graph: Graph, ensemble: TreeEnsemble, rows: str, place: Ints, dtype: A
         intercept = intercept + np.bincount(nodes.column, offsets[:, 0], n_columns)
     # Of two shares of a vote, one says it all.
     halved = n_columns == 2 and ensemble.casts_equal_votes
-    attributes = tree_attributes(
-        nodes._replace(feature=place[nodes.feature], value=value[:, 1:] if halved else value), dtype
-    )
-    raw_prediction = graph.trees(rows, 1 if halved else n_columns, attributes)
+    nodes = nodes._replace(feature=place[nodes.feature], value=value[:, 1:] if halved else value)
+    raw_prediction = graph.trees(rows, 1 if halved else n_columns, tree_attributes(nodes, dtype))
     if graph.dtype is np.float64:
         raw_prediction = graph.cast(raw_prediction, np.float64)
     if halved:
@@ -128,9 +142,8 @@ def _apply(graph: Graph, operations: Operations, sums: list[str]) -> tuple[str, 
         elif step.kind in ("item", "stack") and max(step.width, step.operands[0].width) == 1:
             tensors[step] = inputs[0]
         elif step.kind == "argmax_except":
-            handicap = graph.floats(
-                np.where(np.arange(step.operands[0].width) == inputs[2], np.inf, 0)
-            )
+            is_skipped = np.arange(step.operands[0].width) == inputs[2]
+            handicap = graph.floats(np.where(is_skipped, np.inf, 0))
             tensors[step] = _argmax(graph, graph.op("Sub", inputs[0], handicap), inputs[1])
         elif isinstance(operator := _OPERATORS[step.kind], str):
             tensors[step] = graph.op(operator, *inputs)
@@ -171,6 +184,143 @@ def _interpolate(graph: Graph, x: str, knots: Floats) -> str:
     tables = np.pad(slopes, 1), np.pad(knots_x, (1, 0), "edge"), np.pad(knots_y, (1, 0), "edge")
     slope, start, level = (graph.op("Gather", table, piece) for table in tables)
     return graph.op("Add", graph.op("Mul", slope, graph.op("Sub", x, start)), level)
+
+
+def _features(graph: Graph, program: Program) -> tuple[list[Any], str, Ints, str | None]:
+    """Return the inputs, a matrix of features, each feature's place in it, and refused rows."""
+    n_columns, names, dtype = len(program.columns), input_names(program), program.dtype
+    place = np.arange(n_columns + len(program.adjusted) + len(program.lookups))
+    if names is None:
+        inputs, columns = [graph.matrix(MATRIX, dtype, n_columns)], MATRIX
+    else:
+        inputs, cells = [], []
+        for at, name in names.items():
+            column = program.columns[at]
+            inputs.append(graph.matrix(name, object if column.holds_text else dtype, 1))
+            cells.append(name if column.is_number else _positions(graph, name, column))
+        columns = graph.op("Concat", *cells, axis=1)
+        place[list(names)] = np.arange(len(names))
+        place[n_columns:] -= n_columns - len(names)
+
+    def cells_of(*at: int) -> str:
+        if list(at) == list(names or range(n_columns)):
+            return columns
+        return graph.op("Gather", columns, graph.ints(*place[list(at)]), axis=1)
+
+    parts = [columns]
+    if program.adjusted:
+        spans = np.array([span[1:] for span in program.adjusted], dtype)
+        parts.append(_adjusted(graph, cells_of(*(span.column for span in program.adjusted)), spans))
+    for at, values in program.lookups:
+        cell, n_known = cells_of(at), len(values) - 2
+        if program.columns[at].is_number:
+            cell = _positions(graph, cell, program.columns[at], dtype)
+        last, unknown = dtype(n_known + 1), dtype(n_known)
+        is_position = graph.op("GreaterOrEqual", cell, dtype(0))
+        is_known = graph.op("And", is_position, graph.op("Less", cell, unknown))
+        other = graph.op("Where", graph.op("Equal", cell, cell), unknown, last)
+        position = graph.cast(graph.op("Where", is_known, cell, other), np.int64)
+        parts.append(graph.op("Gather", values.astype(dtype), position))
+    features = columns if len(parts) == 1 else graph.op("Concat", *parts, axis=1)
+    return inputs, features, place, _refused(graph, program, cells_of)
+
+
+def _refused(graph: Graph, program: Program, cells_of: Callable[..., str]) -> str | None:
+    """Return (rows, 1): whether the model raises, for a gap, a new category or a huge number."""
+    names, dtype, faults, required = input_names(program), program.dtype, [], []
+    for at, column in enumerate(program.columns):
+        # In a matrix of positions, NaN also stands for any category that is not listed.
+        is_ambiguous = names is None and not column.is_number and column.takes_unknown
+        if column.is_needed and not column.takes_missing and not is_ambiguous:
+            required.append(at)
+        if column.is_needed and not column.takes_unknown:
+            positions = cells = cells_of(at)
+            if column.is_number:
+                positions = _positions(graph, cells, column, dtype)
+            is_beyond = graph.op("GreaterOrEqual", positions, dtype(len(column.categories or ())))
+            is_new = graph.op("Or", graph.op("Less", positions, dtype(0)), is_beyond)
+            if column.hashed:
+                raw = names[at] if names and column.holds_text else cells
+                is_new = graph.op("And", is_new, _has_other_hash(graph, raw, column, dtype))
+            faults.append(is_new)
+    if required:
+        cells = cells_of(*required)
+        faults.append(graph.op("Not", graph.op("Equal", cells, cells)))
+    if len(limited := np.flatnonzero(np.isfinite(program.largest))):
+        largest = program.largest[limited]
+        limit = largest if np.ptp(largest) else largest[:1]
+        faults.append(graph.op("Greater", graph.op("Abs", cells_of(*limited)), limit))
+    if not faults:
+        return None
+    flags = graph.cast(graph.op("Concat", *faults, axis=1), np.int32)
+    return graph.cast(graph.op("ReduceMax", flags, axes=[1]), bool)
+
+
+def _has_other_hash(graph: Graph, cells: str, column: Column, dtype: Any) -> str:
+    """Return whether each cell's hash is unknown. The hash is onnxruntime's, as ONNX has none."""
+    keys = list(column.hashed)
+    if not column.holds_text:
+        keys = [np.array(key, dtype).tobytes() for key in ([*keys, -0.0] if 0 in keys else keys)]
+    hashes = sorted({murmurhash3_32(key, positive=True) for key in keys})
+    hashed = graph.cast(graph.op("MurmurHash3", cells, positive=1), np.int64)
+    table: dict[str, Any] = {"keys_int64s": hashes, "values_int64s": [0] * len(hashes)}
+    return graph.cast(graph.op("LabelEncoder", hashed, **table, default_int64=1), bool)
+
+
+def _positions(graph: Graph, cells: str, column: Column, dtype: Any = np.float64) -> str:
+    known = column.categories or []
+    if column.holds_text:
+        codes = {text: float(at) for at, text in enumerate(known) if text is not None}
+        codes = {MISSING_TEXT: np.nan} | codes
+        table: dict[str, Any] = {"keys_strings": list(codes), "values_floats": list(codes.values())}
+        positions = graph.op("LabelEncoder", cells, **table, default_float=float(len(known)))
+        return graph.cast(positions, dtype)
+    # The first match counts, and all but NaN match themselves.
+    keys = np.array([np.nan if key is None else key for key in known], dtype)
+    is_there = graph.op("Equal", cells, cells)
+    matches = graph.op("Concat", graph.op("Equal", cells, keys), is_there, axis=1)
+    first = graph.cast(graph.op("ArgMax", graph.cast(matches, np.int32), axis=1), dtype)
+    return graph.op("Where", is_there, first, cells)
+
+
+def _adjusted(graph: Graph, cells: str, spans: Array) -> str:
+    """Return the adjusted features. `spans` has a row for each, with its fields but the column."""
+    low, high, replacement, truncated_from = spans.T
+
+    def within(*ends: Array) -> str:
+        if spans.dtype == np.float32:  # a runtime may flush subnormal numbers to zero
+            ends = tuple(np.where(np.abs(end) < np.finfo(np.float32).tiny, 0, end) for end in ends)
+        above = graph.op("GreaterOrEqual", cells, ends[0])
+        return graph.op("And", above, graph.op("LessOrEqual", cells, ends[1]))
+
+    cells = graph.op("Where", within(low, high), replacement, cells)
+    whole = graph.cast(graph.cast(cells, np.int64), spans.dtype)
+    is_code = within(truncated_from, np.array(LARGEST_CODE, spans.dtype))
+    return graph.op("Where", is_code, whole, cells)
+
+
+def _only_numbers_categories(program: Program) -> bool:
+    """Return whether the pipeline only numbers categories, as one that --pool makes does."""
+    encoder, *others = program.source.steps
+    if others or type(encoder) is not ColumnTransformer or program.names is None:
+        return False
+    has_labels = any(ensemble.rules.labels for ensemble in program.source.ensembles)
+    if encoder.transformer_weights or has_labels:
+        return False
+    taken = encoder._transformer_to_input_indices
+    parts = [part for name, part, _ in encoder.transformers_ if len(taken[name])]
+    return all(map(_passes_or_numbers, parts))
+
+
+def _passes_or_numbers(part: Any) -> bool:
+    """Return whether a part passes its columns on, or numbers them with NaN for the unknown."""
+    if type(part) is not OrdinalEncoder:
+        return isinstance(part, str | FunctionTransformer)
+    return (
+        bool(pd.isna([part.unknown_value or 0, part.encoded_missing_value]).all())
+        and part.min_frequency is part.max_categories is None
+        and not any(label is None for known in part.categories_ for label in known)
+    )
 
 
 # By kind of operation, its operator, or a function that adds several to the graph.

@@ -23,16 +23,10 @@ print(json.dumps([model["predict"](rows), outputs and outputs(rows)]))
 class Python(Script):
     name, ending, runtime, executables = "Python", ".py", "Python", (sys.executable,)
     driver, assignment, indent = ["-I", "-S", "-c", _DRIVER], "{} = {}", "    "
-    forms = usual_forms("{}") | {
+    helper = r"def (_\w+)\("
+    forms = usual_forms("{}", helper="_{}") | {
         **dict.fromkeys(["where", "choose"], "({1} if {0} else {2})"),
-        "raw_prediction": "_raw(features, {})",
-        "interp": "_interpolate({}, {})",
-        "softmax": "_softmax({})",
-        "normalize": "_normalize({})",
-        "median": "_median({}, {})",
-        "argmax": "_argmax({})",
         "argmax_except": "_argmax([-inf if k == {2} else value for k, value in enumerate({0})])",
-        "one_hot": "_one_hot({}, {})",
     }
 
     def most_rows(self, program: Program) -> int:

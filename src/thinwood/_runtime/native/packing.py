@@ -5,22 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thinwood._runtime.native.walking import FEATURE, FIRST_KNOWN, LINKS, ROUNDINGS, ZERO_IS_MISSING
 from thinwood._trees.ensemble import Nodes, TreeEnsemble
 from thinwood._trees.tree import rounded_down
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
-
-# The columns of `slots`. A slot is one feature, as some of the splits on it must see it.
-FEATURE, ZERO_IS_MISSING, FIRST_KNOWN, END_OF_KNOWN = range(4)
-# The columns of `trees`.
-ROOT, COLUMN, DEPTH, DEPTH_ONCE_SWEPT, FIRST_BUSY, END_OF_BUSY = range(6)
-# The cells of `flags`.
-TAKES_MISSING, TAKES_INFINITY, MARKER, ANY_ZERO_IS_MISSING, ROUNDING, LINK, DIVISOR = range(7)
-ROUNDINGS = ("none", "down", "to zero")
-LINKS = ("identity", "logistic", "softmax", "exp")
-# The parts of `categories`: each slot's categories, sorted; by node, its first bit, or -1 unless
-# it splits by category; and a bit for each known category, for any other, and for missing.
-KNOWN, FIRST_BIT, GOES_RIGHT = range(3)
 
 _MOSTLY = 0.95
 # Both are in bytes of a row that are compared, since float64 fills a vector twice as soon.
@@ -61,10 +50,8 @@ def pack(ensemble: TreeEnsemble) -> Packed:
     record = np.dtype([("threshold", rules.dtype), ("slot", "u4"), ("left", "u4")], align=True)
     packed = np.zeros(len(nodes.left) + 1, record)
     packed["threshold"], packed["left"][1:] = np.nan, np.arange(len(nodes.left))
-    thresholds = nodes.threshold[at]
-    packed["threshold"][at + 1] = (
-        rounded_down(thresholds) if rules.dtype is np.float32 else thresholds
-    )
+    on = nodes.threshold[at]
+    packed["threshold"][at + 1] = rounded_down(on) if rules.dtype is np.float32 else on
     packed["slot"][at + 1], packed["left"][at + 1] = slot_of, nodes.left[at] + 1
 
     link = LINKS.index("identity" if ensemble.link in ("median", "raw") else ensemble.link)
@@ -116,9 +103,8 @@ def _categories(nodes: Nodes, slot_of: Array, slots: Ints) -> tuple[Array, ...]:
     """Return the tables for splits by category, and write each slot's span into `slots`."""
     splits = defaultdict[int, dict[tuple[int, bool], list[int]]](dict)
     at = list(nodes.goes_left)
-    for node, slot, missing_left in zip(
-        at, slot_of[at].tolist(), nodes.missing_left[at].tolist(), strict=True
-    ):
+    by_split = zip(at, slot_of[at].tolist(), nodes.missing_left[at].tolist(), strict=True)
+    for node, slot, missing_left in by_split:
         # The splits of a one-hot feature are very many, and share one array.
         splits[slot].setdefault((id(nodes.goes_left[node]), missing_left), []).append(node)
     all_known, bits, n_known, n_bits = [], [], 0, 0

@@ -4,24 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._runtime.native.packing import COLUMN, DIVISOR, LINK, LINKS
-from thinwood._runtime.native.walking import (
-    ALL_READ,
-    TILE,
-    WIDTH,
-    cell_of,
-    find_leaves,
-    read,
-    room,
-    room_for_walks,
-)
+from thinwood._runtime.native import walking
+from thinwood._runtime.native.walking import ALL_READ, COLUMN, TILE, cell_of, find_leaves, read
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import index, kernel
 from thinwood._utils.vectors import add_four, add_two
 
 ROUNDING_ERROR = 1e-9
 
-_LOGISTIC, _SOFTMAX, _EXP = range(1, len(LINKS))
+_LOGISTIC, _SOFTMAX, _EXP = range(1, len(walking.LINKS))
 _WALKS = 512
 _CELLS = 32_768  # of a block, which should stay in the nearest caches
 _CELLS_OF_A_CHUNK = 1_000_000
@@ -48,10 +39,9 @@ def predict_rows(
     chunk = _fitting(_CELLS_OF_A_CHUNK, len(slots), len(X), block)
     together = min(max(_WALKS // block, 1), len(trees))
     # A group of trees stays in the cache while all the blocks of a chunk pass through it.
-    group = max(
-        _BYTES_OF_A_GROUP * len(trees) // (nodes.nbytes + (votes.nbytes or values.nbytes)), together
-    )
-    cells, walks = room(nodes, chunk, len(slots)), room_for_walks(block * together)
+    n_bytes = nodes.nbytes + (votes.nbytes or values.nbytes)
+    group = max(_BYTES_OF_A_GROUP * len(trees) // n_bytes, together)
+    cells, walks = walking.room(nodes, chunk, len(slots)), walking.room_for_walks(block * together)
     leaves, skipped = walks[3], out.shape[1] - len(intercept)
     for start in range(0, len(X), chunk):
         raw_prediction = out[start : start + chunk]
@@ -100,7 +90,8 @@ def poll_rows(
     """Ask the trees in turn until each row is settled. A tie keeps the winner -1."""
     # Few rows stay open for long, so chunks are large.
     chunk = _fitting(_CELLS_OF_A_CHUNK, len(slots), min(len(X), _ROWS_POLLED_TOGETHER), TILE)
-    cells, walks = room(nodes, chunk, len(slots)), room_for_walks(min(chunk, _WALKS))
+    cells = walking.room(nodes, chunk, len(slots))
+    walks = walking.room_for_walks(min(chunk, _WALKS))
     leaves, open_rows, due = walks[3], np.empty(chunk, np.int64), np.empty(chunk)
     scores = np.empty((chunk, max(len(intercept), 2)))
     skipped = scores.shape[1] - len(intercept)
@@ -141,7 +132,7 @@ def poll_rows(
                 open_rows[row], due[row] = open_rows[n_open], due[n_open]
                 for column in range(scores.shape[1]):
                     scores[row, column] = scores[n_open, column]
-                for slot in range(layout[WIDTH]):
+                for slot in range(layout[walking.WIDTH]):
                     cells[cell_of(layout, row, slot)] = cells[cell_of(layout, n_open, slot)]
             if not n_open:
                 break
@@ -156,55 +147,43 @@ def _fitting(n_cells: int, n_slots: int, n_rows: int, step: int) -> int:
 
 @kernel
 def _add(
-    raw_prediction: Floats,
-    first_row: int,
-    n_rows: int,
-    column: int,
-    values: Floats,
-    leaves: Array,
-    first_walk: int,
+    sums: Floats, first: int, n_rows: int, column: int, values: Floats, leaves: Array, start: int
 ) -> None:
-    top, walk, width = index(first_row), index(first_walk), values.shape[1]
+    top, walk, width = index(first), index(start), values.shape[1]
     # A few classes at a time: a loop over a row's classes costs more to enter than to run.
     for output in range(0, width - 3, 4):
         for row in range(index(n_rows)):
-            total = np.int64(top + row) * raw_prediction.shape[1] + column + output
-            add_four(raw_prediction, values, total, np.int64(leaves[walk + row]) * width + output)
+            total = np.int64(top + row) * sums.shape[1] + column + output
+            add_four(sums, values, total, np.int64(leaves[walk + row]) * width + output)
     if width & 2:
         output = width & ~3
         for row in range(index(n_rows)):
-            total = np.int64(top + row) * raw_prediction.shape[1] + column + output
-            add_two(raw_prediction, values, total, np.int64(leaves[walk + row]) * width + output)
+            total = np.int64(top + row) * sums.shape[1] + column + output
+            add_two(sums, values, total, np.int64(leaves[walk + row]) * width + output)
     if width & 1:
         last = index(width - 1)
         for row in range(index(n_rows)):
-            raw_prediction[top + row, index(column) + last] += values[leaves[walk + row], last]
+            sums[top + row, index(column) + last] += values[leaves[walk + row], last]
 
 
 @kernel
 def _count(
-    raw_prediction: Floats,
-    first_row: int,
-    n_rows: int,
-    values: Floats,
-    votes: Array,
-    leaves: Array,
-    first_walk: int,
+    sums: Floats, first: int, n_rows: int, values: Floats, votes: Array, leaves: Array, start: int
 ) -> None:
     """Add up leaves of which nearly all give their whole vote to one class."""
-    top, walk = index(first_row), index(first_walk)
+    top, walk = index(first), index(start)
     for row in range(index(n_rows)):
         leaf = leaves[walk + row]
         if votes[leaf] >= 0:
-            raw_prediction[top + row, index(votes[leaf])] += 1
+            sums[top + row, index(votes[leaf])] += 1
         else:
             for column in range(values.shape[1]):
-                raw_prediction[top + row, column] += values[leaf, column]
+                sums[top + row, column] += values[leaf, column]
 
 
 @kernel
 def _link(out: Floats, flags: Floats) -> None:
-    link, divisor, width = flags[LINK], flags[DIVISOR], out.shape[1]
+    link, divisor, width = flags[walking.LINK], flags[walking.DIVISOR], out.shape[1]
     for row in range(len(out)):
         if link == _LOGISTIC:
             out[row, 1] = 1 / (1 + np.exp(-out[row, 1] / divisor))

@@ -17,30 +17,22 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from thinwood._runtime.native.packing import (
-    ANY_ZERO_IS_MISSING,
-    DEPTH,
-    DEPTH_ONCE_SWEPT,
-    END_OF_BUSY,
-    END_OF_KNOWN,
-    FEATURE,
-    FIRST_BIT,
-    FIRST_BUSY,
-    FIRST_KNOWN,
-    GOES_RIGHT,
-    KNOWN,
-    MARKER,
-    ROOT,
-    ROUNDING,
-    ROUNDINGS,
-    TAKES_INFINITY,
-    TAKES_MISSING,
-    ZERO_IS_MISSING,
-)
 from thinwood._trees.ensemble import NEARLY_ZERO
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import index, kernel
 from thinwood._utils.vectors import starts_of, vector_at
+
+# The columns of `slots`. A slot is one feature, as some of the splits on it must see it.
+FEATURE, ZERO_IS_MISSING, FIRST_KNOWN, END_OF_KNOWN = range(4)
+# The columns of `trees`.
+ROOT, COLUMN, DEPTH, DEPTH_ONCE_SWEPT, FIRST_BUSY, END_OF_BUSY = range(6)
+# The cells of `flags`.
+TAKES_MISSING, TAKES_INFINITY, MARKER, ANY_ZERO_IS_MISSING, ROUNDING, LINK, DIVISOR = range(7)
+ROUNDINGS = ("none", "down", "to zero")
+LINKS = ("identity", "logistic", "softmax", "exp")
+# The parts of `categories`: each slot's categories, sorted; by node, its first bit, or -1 unless
+# it splits by category; and a bit for each known category, for any other, and for missing.
+KNOWN, FIRST_BIT, GOES_RIGHT = range(3)
 
 # The shift from a node's slot to its cell, the log of a tile's rows, and the cells of a row.
 Layout = tuple[int, int, int]
@@ -60,9 +52,8 @@ _NUMBER, _INDEX = ir.IntType(32), ir.IntType(64)
 @kernel
 def room(nodes: Array, n_rows: int, n_slots: int) -> Array:
     """Allocate the cells for whole tiles, starting on a cache line."""
-    cells = np.empty(
-        (n_rows + (1 << tile_bits(n_rows)) - 1) * n_slots + _LINE, nodes["threshold"].dtype
-    )
+    n_cells = (n_rows + (1 << tile_bits(n_rows)) - 1) * n_slots
+    cells = np.empty(n_cells + _LINE, nodes["threshold"].dtype)
     return cells[-(np.int64(cells.ctypes.data) // cells.itemsize) % _LINE :]
 
 
@@ -150,9 +141,8 @@ def _sweep(context: Any, places: Any, cells: Any, nodes: Any, splits: Any, where
             record = signature.args[2].dtype
             address = builder.gep(nodes, [builder.zext(node, _INDEX)])
             kind = context.get_data_type(record.typeof(name))
-            return builder.load(
-                cgutils.get_record_member(builder, address, record.offset(name), kind)
-            )
+            member = cgutils.get_record_member(builder, address, record.offset(name), kind)
+            return builder.load(member)
 
         def repeated(value: Any) -> Any:
             blank = ir.VectorType(value.type, TILE)(None)
