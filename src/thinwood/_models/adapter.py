@@ -11,6 +11,7 @@ from sklearn.tree import BaseDecisionTree
 from sklearn.utils.class_weight import compute_class_weight
 
 from thinwood._metrics.task import Task, several_targets
+from thinwood._models.editing import replaced
 from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.sample import Sample, target_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
@@ -31,14 +32,13 @@ class Adapter(ABC):
     decision_scale: float | None = None  # from `raw_prediction` to its `decision_function`
     decision_grows = False  # whether that scale is in proportion to the count of members
     transformer: Any = None  # of the target, if the ensemble itself undoes one after its members
-    amplifies_rounding = (
-        False  # whether a rounding error in a member's output can move a prediction far
-    )
+    amplifies_rounding = False  # whether a member's rounding error can move a prediction far
     why_unscored: Finding | None = None  # why labels cannot judge its outputs
     why_imitate: Finding | None = None  # why following the labels would give another model
     parts: Sequence[Any] = ()  # the `Model`s that it calibrates; see `Model.parts`
     n_calibration_rows = 0  # that `calibrate_on` needs before any choice is fitted
     findings: Sequence[Finding] = ()
+    by_member: Sequence[str] = ("estimators_",)  # its attributes that have an entry for each
 
     def __init__(self, estimator: Any) -> None:
         self.name = type(estimator).__name__
@@ -54,8 +54,9 @@ class Adapter(ABC):
                 "nothing to choose between. Fit it on at least two classes."
             )
         # A snapshot, so that a result's lazy figures survive the caller fitting the model again.
-        self.estimator = copy.copy(estimator)
-        self.estimator.estimators_ = copy.copy(estimator.estimators_)
+        state = vars(estimator)
+        self._lists = {name: copy.copy(state[name]) for name in self.by_member if name in state}
+        self.estimator = replaced(estimator, **self._lists)
         self.members: list[Any] = list(estimator.estimators_)
         self.task = Task.of(classes)
         self.combiner = Combiner(np.ones(len(self.members)))
@@ -117,6 +118,11 @@ class Adapter(ABC):
         """Return a sample of the training rows as unseen rows, if a final estimator needs one."""
         return None
 
+    def _with(self, members: Ints, **attributes: Any) -> Any:
+        """Return a shallow copy of the model with some of its members, and other attributes."""
+        kept = {name: [entries[at] for at in members] for name, entries in self._lists.items()}
+        return replaced(self.estimator, n_estimators=len(members), **kept, **attributes)
+
     def _predicted(self, estimator: Any, X: Any, codes_of: Any = np.asarray) -> Array:
         """Return a member's `predict` as an output: a column of values, or one-hot votes."""
         predictions = np.asarray(estimator.predict(X))
@@ -130,6 +136,7 @@ class Adapter(ABC):
 class BaggedAdapter(Adapter):
     """An ensemble that can say which training rows each member was given."""
 
+    has_trees = True  # whether every member is a scikit-learn decision tree
     balances_classes = False  # whether a sampler drew each member's rows by their class
 
     @property
@@ -147,18 +154,9 @@ class BaggedAdapter(Adapter):
         weight = getattr(self.estimator, "_sample_weight", None)
         return not self.balances_classes and (weight is None or not np.ptp(weight))
 
-    @property
-    @abstractmethod
-    def has_trees(self) -> bool:
-        """Return whether every member is a scikit-learn decision tree."""
-
     @abstractmethod
     def leaves(self, member: int, prepared: Any) -> Ints:
         """Return the node that each row ends in, where the members are trees."""
-
-    @abstractmethod
-    def _with(self, members: Ints) -> Any:
-        """Return a shallow copy of the model with some of its members."""
 
     def in_bag(self, member: int) -> Ints:
         """Return the positions of a member's training rows, with repeats."""
@@ -186,8 +184,7 @@ class BaggedAdapter(Adapter):
 
     @property
     def has_categorical_features(self) -> bool:
-        parts = self.estimator, self.members[0]
-        return any(getattr(part, "is_categorical_", None) is not None for part in parts)
+        return has_categories(self.estimator, self.members[0])
 
     @property
     def remembered_weights(self) -> Floats | None:
@@ -282,6 +279,10 @@ class BaggedAdapter(Adapter):
             if np.allclose(cover, tree.weighted_n_node_samples[leaves]):
                 return bool((np.abs(sums) <= 1e-6 * (np.abs(target).max() or 1) * cover).all())
         return False
+
+
+def has_categories(*estimators: Any) -> bool:
+    return any(getattr(part, "is_categorical_", None) is not None for part in estimators)
 
 
 def require_fitted(estimator: Any, attribute: str) -> None:

@@ -1,7 +1,7 @@
 """What all boosters share: trees as plain arrays, and one way to build a smaller model."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -17,7 +17,7 @@ from thinwood._trees.ensemble import InputRules, TreeEnsemble, joined
 from thinwood._trees.heads import Link, sigmoids, to_outputs
 from thinwood._trees.tree import Splits, Tree, damaged, forms_tree
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, InputTypeError
+from thinwood._utils.errors import InputError, InputTypeError, not_fitted
 from thinwood._utils.findings import Finding
 
 
@@ -32,6 +32,7 @@ class Booster(Adapter):
     second_wins_ties = False
     decision_scale: float = 1
     shares_trees = False  # among the columns, so that a tree's values are (nodes, columns)
+    only_fit_reads: Sequence[str] = ("warm_start",)  # the parameters that can hold `NO_REFIT`
 
     def __init__(
         self,
@@ -86,9 +87,9 @@ class Booster(Adapter):
     @abstractmethod
     def _input_rules(self) -> InputRules: ...
 
-    @abstractmethod
     def monotonic_cst(self) -> Sequence[int]:
         """Return by feature 1 if the score may only rise, -1 if only fall. It may end early."""
+        return []
 
     def member_nodes(self) -> list[int]:
         return [sum(len(self.trees[at].left) for at in member) for member in self.members]
@@ -176,8 +177,7 @@ class Booster(Adapter):
         return model
 
     def _refuse_fit(self, estimator: Any) -> None:
-        """Set a parameter that only `fit` reads to `NO_REFIT`."""
-        estimator.warm_start = NO_REFIT
+        vars(estimator).update(dict.fromkeys(self.only_fit_reads, NO_REFIT))
 
     def sources_of(self, tree: Tree) -> Ints:
         """Return the numbers of the tree's nodes among the stored nodes of all trees."""
@@ -195,6 +195,20 @@ def in_rounds(trees: Sequence[Tree], n_columns: int) -> list[list[Tree]]:
         [column[at] if at < len(column) else blank for column in columns]
         for at in range(max(1, *map(len, columns)))
     ]
+
+
+def booster_in(estimator: Any) -> Any:
+    """Return the library's object that holds the trees, which may be the estimator, or None."""
+    if hasattr(estimator, "is_fitted"):  # of a library whose estimators wrap no bare booster
+        return estimator if estimator.is_fitted() else None
+    is_bare = type(estimator).__name__ == "Booster"
+    return estimator if is_bare else getattr(estimator, "_Booster", None)
+
+
+def fitted_booster(estimator: Any) -> Any:
+    if (booster := booster_in(estimator)) is None:
+        raise not_fitted(type(estimator).__name__)
+    return booster
 
 
 def shifted(rounds: list[list[Tree]], shift: Floats) -> list[list[Tree]]:
@@ -220,9 +234,12 @@ def refuse(estimator: Any, what: str, remedy: str) -> NoReturn:
     )
 
 
-def refuse_objective(estimator: Any, objective: object, known: Collection[str]) -> NoReturn:
+def link_of(estimator: Any, objective: object, links: Mapping[str, Link]) -> Link:
+    """Return the link of an objective, or refuse one that the library's table lacks."""
     name = objective if isinstance(objective, str) else type(objective).__name__
-    refuse(estimator, f"the objective {name!r}", f"Train it with one of {', '.join(known)}.")
+    if name not in links:
+        refuse(estimator, f"the objective {name!r}", f"Train it with one of {', '.join(links)}.")
+    return links[name]
 
 
 def _within_reach(stored: Tree) -> Tree:

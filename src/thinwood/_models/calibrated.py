@@ -42,9 +42,8 @@ class Fold(NamedTuple):
             return replace(model, head=heads.in_turn(scores, self.calibrator))
         raws = [replace(trees, link="raw", second_wins_ties=False) for trees in model.ensembles]
         difference = heads.difference if raws[0].n_outputs == 2 else None
-        each = [
-            heads.in_turn(difference, partial(heads.scaled, raw.decision_scale)) for raw in raws
-        ]
+        scalings = (partial(heads.scaled, raw.decision_scale) for raw in raws)
+        each = [heads.in_turn(difference, scaling) for scaling in scalings]
         # Only bagging has several ensembles and a decision function, which is the mean of theirs.
         mean = heads.voted(each, [raw.n_outputs for raw in raws], np.ones(len(raws)))
         head = heads.in_turn(mean if len(raws) > 1 else each[0], self.calibrator)
@@ -123,10 +122,8 @@ class Calibrated(Adapter):
         affordable = _MOST_CELLS // (len(self.members) * self.task.n_outputs)
         self.n_calibration_rows = int(np.clip(affordable, _FEWEST_ROWS, _MOST_ROWS))
         self._shell = editing.without_rows(estimator)
-        self.estimator = self._with(
-            editing.replaced(pair, estimator=part.snapshot())
-            for pair, part in zip(self._pairs, self.parts, strict=True)
-        )
+        pairs = zip(self._pairs, (part.snapshot() for part in self.parts), strict=True)
+        self.estimator = self._around(editing.replaced(pair, estimator=new) for pair, new in pairs)
 
     def calibrate_on(self, prepared: Any, weight: Floats, source: Ints) -> None:
         self.calibration_rows = PreparedRows(self, prepared)
@@ -147,24 +144,22 @@ class Calibrated(Adapter):
 
     def rebuild(self, choice: Choice) -> Any:
         split = self.combiner.split(choice)
-        return self._with(
+        return self._around(
             self._pair(at, self.parts[at].adapter.rebuild(kept), split.calibrators.get(at))
             for at, kept in split.choices.items()
         )
 
     def holding(self, ensemble: Any, calibrator: Calibrator) -> Any:
         """Return the calibrated model around one new ensemble, which takes the first one's rows."""
-        return self._with([self._pair(0, ensemble, calibrator)])
+        return self._around([self._pair(0, ensemble, calibrator)])
 
     def _pair(self, at: int, ensemble: Any, calibrator: Calibrator | None) -> Any:
-        old = self._pairs[at]
-        calibrators = (
-            old.calibrators if calibrator is None else calibrator.write(old.calibrators[0])
-        )
-        inner = self.parts[at].wrapped(ensemble)
-        return editing.replaced(old, estimator=inner, calibrators=calibrators)
+        pair = editing.replaced(self._pairs[at], estimator=self.parts[at].wrapped(ensemble))
+        if calibrator is not None:
+            pair.calibrators = calibrator.write(pair.calibrators[0])
+        return pair
 
-    def _with(self, pairs: Iterable[Any]) -> Any:
+    def _around(self, pairs: Iterable[Any]) -> Any:
         kept, old = list(pairs), self._pairs[0].estimator
         template = editing.template_after(self._shell.estimator, old, kept[0].estimator)
         return editing.replaced(self._shell, estimator=template, calibrated_classifiers_=kept)
@@ -320,10 +315,8 @@ class CalibratedCombiner(Combiner):
 
     def uncalibrated(self, outputs: Floats) -> Floats:
         """Return the mean of the whole models' probabilities before calibration, by row."""
-        answers = (
-            inner.predict([inner.whole()], outputs[span])[0] for span, inner, *_ in self.parts
-        )
-        return np.asarray(sum(answers, np.zeros(1)) / len(self.parts))
+        wholes = (inner.predict([inner.whole()], outputs[span]) for span, inner, *_ in self.parts)
+        return np.asarray(sum(wholes, np.zeros(1))[0] / len(self.parts))
 
     def _by_part(
         self, split: Sequence[ChoiceOfParts]

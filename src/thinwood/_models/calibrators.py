@@ -94,12 +94,8 @@ class Isotonic(Calibrator):
 
     @classmethod
     def read(cls, fitted: list[Any], is_raw: bool) -> "Isotonic":
-        return cls(
-            [
-                (curve.X_thresholds_.astype(float), curve.y_thresholds_.astype(float))
-                for curve in fitted
-            ]
-        )
+        knots = ((curve.X_thresholds_, curve.y_thresholds_) for curve in fitted)
+        return cls([(x.astype(float), y.astype(float)) for x, y in knots])
 
     @classmethod
     def fit(cls, scores: Floats, y_true: Floats, weight: Floats, is_raw: bool) -> "Isotonic":
@@ -113,16 +109,12 @@ class Isotonic(Calibrator):
         for _ in range(1 if len(bins) == 1 else _ISOTONIC_STEPS):
             levels = []
             for codes, y in zip(bins, y_true.T, strict=True):
-                counts = np.bincount(codes, weight / totals)
-                levels.append(
-                    isotonic_regression(np.bincount(codes, weight * y) / counts, weights=counts).x
-                )
+                sums, counts = np.bincount(codes, weight * y), np.bincount(codes, weight / totals)
+                levels.append(isotonic_regression(sums / counts, weights=counts).x)
             totals = sum(level[codes] for level, codes in zip(levels, bins, strict=True)) + _TINY
         top = max(1.0, *(level.max() for level in levels))
-        centres = (
-            np.bincount(codes, weight * s) / np.bincount(codes, weight)
-            for codes, s in zip(bins, scores.T, strict=True)
-        )
+        columns = zip(bins, scores.T, strict=True)
+        centres = (np.bincount(at, weight * x) / np.bincount(at, weight) for at, x in columns)
         return cls([(x, y / top) for x, y in zip(centres, levels, strict=True)])
 
     def write(self, like: Any) -> list[Any]:

@@ -81,9 +81,8 @@ class _Tracer:
         if hasattr(step, "_preprocessor"):  # histogram boosting encodes its own categories
             return self.through(step._preprocessor, flow)
         if isinstance(step, FeatureUnion):
-            parts = [
-                self.through(part, flow) for _, part in step.transformer_list if part != "drop"
-            ]
+            kept = (part for _, part in step.transformer_list if part != "drop")
+            parts = [self.through(part, flow) for part in kept]
             origins = [origin for part in parts for origin in part.origins]
             return Flow(origins) if all(part.in_order for part in parts) else _LOST
         if isinstance(step, ColumnTransformer):
@@ -135,7 +134,11 @@ def text_columns(estimator: Any) -> TextColumns:
             rewritten=estimator.text_columns_.keys() - words.keys(),
         )
     by_name, imputed, untouched = (trace(estimator, kinds) for kinds in (object, SimpleImputer, ()))
-    text = TextColumns(typed=_passed_to_boosters(untouched))
+    text = TextColumns()
+    for part, flow in untouched:
+        for at, labels in library_for(part).categories(part).items() if any(flow.origins) else ():
+            if (origin := flow.origins[at]) is not None:
+                text.typed[origin] = labels
     text.known = {name: set(labels) for name, labels in text.typed.items() if are_words(labels)}
     for part, flow in by_name:
         if hasattr(part, "categories_"):
@@ -164,16 +167,6 @@ def text_columns(estimator: Any) -> TextColumns:
 def are_words(categories: pd.Index) -> bool:
     """Return whether these are text or booleans, which beside a gap would be read as numbers."""
     return categories.inferred_type in ("string", "boolean")
-
-
-def _passed_to_boosters(untouched: Trace) -> dict[str, pd.Index]:
-    return {
-        origin: labels
-        for part, flow in untouched
-        if any(flow.origins)
-        for column, labels in library_for(part).categories(part).items()
-        if (origin := flow.origins[column]) is not None
-    }
 
 
 def _passed_to_encoders(parts: Trace) -> dict[str, pd.Index]:
@@ -214,9 +207,9 @@ def with_categories(estimator: Any, X: Any) -> Any:
     estimator = snapshot(as_estimator(estimator))
     with explaining_refusals(type(estimator).__name__):
         for part, rows in _with_rows(parse(estimator), X):
-            if (library := library_for(part)).wants_categories(part) and (
-                labels := _labels_in(pd.DataFrame(rows), library.hashed(part))
-            ):
+            library = library_for(part)
+            labels = library.wants_categories(part) and _labels_in(rows, library.hashed(part))
+            if labels:
                 library.supply_categories(part, labels)
     return estimator
 
@@ -226,15 +219,14 @@ def name_categories(estimator: Any, labels: Mapping[str, pd.Index]) -> None:
     unused = set(labels)
     for part in every_part(estimator) if labels else ():
         if (library := library_for(part)).file_starts:
-            names = column_names(part)
             spelled = dict(zip(library.rules.spelled(labels), labels, strict=True))
-            if matched := {at: spelled[name] for at, name in enumerate(names) if name in spelled}:
+            columns = enumerate(column_names(part))
+            if matched := {at: spelled[name] for at, name in columns if name in spelled}:
                 library.supply_categories(part, {at: labels[name] for at, name in matched.items()})
                 unused -= set(matched.values())
     if unused:
-        raise InputError(
-            f"--categories names {listing(sorted(unused))}, a column of no booster here."
-        )
+        names = listing(sorted(unused))
+        raise InputError(f"--categories names {names}, a column of no booster here.")
 
 
 def _with_rows(model: Model, X: Any) -> Iterator[tuple[Any, Any]]:
@@ -245,9 +237,9 @@ def _with_rows(model: Model, X: Any) -> Iterator[tuple[Any, Any]]:
     yield model.core.estimator, X
 
 
-def _labels_in(table: pd.DataFrame, hashed: list[int]) -> dict[int, pd.Index]:
+def _labels_in(X: Any, hashed: list[int]) -> dict[int, pd.Index]:
     labels = {}
-    for at, (_, column) in enumerate(table.items()):
+    for at, (_, column) in enumerate(pd.DataFrame(X).items()):
         if isinstance(column.dtype, pd.CategoricalDtype):
             labels[at] = column.cat.categories
         elif at in hashed:

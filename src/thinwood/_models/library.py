@@ -31,7 +31,8 @@ class Family(NamedTuple):
 class Library(ABC):
     """A library's methods take any of its estimators, also one that thinwood cannot prune.
 
-    The library itself is imported only once one of its models or files has come.
+    A booster library is asked only about those that are fitted. The library itself is imported
+    only once one of its models or files has come.
     """
 
     name: str  # as it is imported
@@ -66,9 +67,9 @@ class Library(ABC):
         """Return the estimators whose objective it shares, if it has none itself."""
         return []
 
-    @abstractmethod
     def predictor(self, estimator: Any) -> Any:
         """Return the estimator, or a `BoosterView` if it lacks scikit-learn's interface."""
+        return estimator
 
     def gives_raw_scores(self, estimator: Any) -> bool:
         """Return whether `predict_proba` gives raw scores, as under a custom objective."""
@@ -124,24 +125,6 @@ class Library(ABC):
 
     def check_skops_text(self, text: str, name: str) -> None:  # noqa: B027
         """Check a text in a skops file before loading, since it may be a model that would crash."""
-
-
-class BoosterLibrary(Library):
-    """This library's estimators wrap a bare `Booster`, which people also use alone."""
-
-    def predictor(self, estimator: Any) -> Any:
-        return self.view(estimator) if self.needs_view(estimator) else estimator
-
-    def needs_view(self, estimator: Any) -> bool:
-        return self.booster_in(estimator) is estimator
-
-    @abstractmethod
-    def view(self, estimator: Any) -> "BoosterView": ...
-
-    def booster_in(self, estimator: Any) -> Any:
-        """Return the bare booster in the estimator, or None if it is not fitted."""
-        is_bare = type(estimator).__name__ == "Booster"
-        return estimator if is_bare else vars(estimator).get("_Booster")
 
 
 def unsound(name: str, holder: str) -> InputError:

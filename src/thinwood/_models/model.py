@@ -27,19 +27,11 @@ from thinwood._pool.combiner import Choice
 from thinwood._pool.sample import Outputs, RemoteOutputs
 from thinwood._trees import heads
 from thinwood._trees.ensemble import TreeEnsemble
+from thinwood._utils import rows
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.checks import check_classes, check_members
 from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals
-from thinwood._utils.rows import (
-    Partitions,
-    add,
-    as_written,
-    check_columns,
-    check_table,
-    count_rows,
-    take_rows,
-    through,
-)
+from thinwood._utils.rows import Partitions, check_table, take_rows, through
 
 Statistic = Callable[[Any, Any, Array], Any]  # of the adapter, prepared rows, and their marks
 # Estimators that rows pass through in turn, each with the prefix of its arguments to `fit`.
@@ -93,7 +85,7 @@ class Node:
         readers = [node.library.predictor(node.estimator) for node in self.readers()]
         named = (reader for reader in readers if hasattr(reader, "feature_names_in_"))
         widths = (getattr(reader, "n_features_in_", None) for reader in readers)
-        names = as_written(list(reader.feature_names_in_) for reader in named)
+        names = rows.as_written(list(reader.feature_names_in_) for reader in named)
         return names, next(filter(None, widths), None)
 
     def gives_raw_scores(self) -> bool:
@@ -132,21 +124,13 @@ class Node:
         return self._lowered(self.name, [*steps, *added], core, self.family.trees(core))
 
     def _lowered(self, name: str, steps: list[Any], core: Any, trees: TreeEnsemble) -> Lowered:
-        predictor, offset = self.library.predictor(core), getattr(core, "offset_", None)
+        predictor = self.library.predictor(core)
         names = getattr(predictor, "feature_names_in_", None)
+        inputs = int(predictor.n_features_in_), None if names is None else list(names)
         classes = np.array(predictor.classes_) if is_classifier(predictor) else None
-        task = Task.of(classes) if offset is None else OUTLIERS
-        return Lowered(
-            name,
-            steps,
-            core,
-            [trees],
-            task.with_threshold(trees.threshold),
-            int(predictor.n_features_in_),
-            None if names is None else list(names),
-            trees.head,
-            offset=None if offset is None else float(offset),
-        )
+        offset = float(core.offset_) if hasattr(core, "offset_") else None
+        task = (Task.of(classes) if offset is None else OUTLIERS).with_threshold(trees.threshold)
+        return Lowered(name, steps, core, [trees], task, *inputs, trees.head, offset=offset)
 
 
 class Wrapper(Node, ABC):
@@ -289,7 +273,8 @@ class Model:
         """Return `X` in a form that can be sliced by row, if it has the model's columns."""
         X, (names, width) = check_table(X, name), self.root.columns()
         if names is not None and hasattr(X, "columns") and list(X.columns) != names:
-            check_columns(self.root.readers()[-1].library.rules.spelled(X.columns), names, name)
+            spelled = self.root.readers()[-1].library.rules.spelled(X.columns)
+            rows.check_columns(spelled, names, name)
         if width is not None and getattr(X, "ndim", 0) == 2 and X.shape[1] != width:
             raise InputError(
                 f"{name} has {X.shape[1]} columns, but the model was fitted on {width}. "
@@ -315,9 +300,9 @@ class Model:
         if isinstance(X, Partitions):
             work = partial(Model.sum_over_rows, statistic=statistic, step=step)
             return X.sum(work, self, lambda span: (marks[..., span],))
-        spans = (slice(start, start + step) for start in range(0, count_rows(X), step))
+        spans = (slice(start, start + step) for start in range(0, rows.count_rows(X), step))
         blocks = ((self.prepare(take_rows(X, span)), marks[..., span]) for span in spans)
-        return reduce(add, (statistic(self.adapter, *block) for block in blocks))
+        return reduce(rows.add, (statistic(self.adapter, *block) for block in blocks))
 
     def leaf_counts(self, X: Any) -> tuple[Ints, Ints] | None:
         """Return the training rows and these rows in each leaf, if the core is a single tree."""
@@ -333,11 +318,9 @@ class Model:
         if getattr(ensemble, "oob_score", False):
             ensemble.set_params(oob_score=False)
         is_weighted = np.ptp(weight) > 0 and has_fit_parameter(ensemble, "sample_weight")
-        return ensemble.set_params(**params).fit(
-            check_table(self.transform(X)),
-            target if classes is None else classes[target],
-            **({"sample_weight": weight} if is_weighted else {}),
-        )
+        options = {"sample_weight": weight} if is_weighted else {}
+        y = target if classes is None else classes[target]
+        return ensemble.set_params(**params).fit(check_table(self.transform(X)), y, **options)
 
     def rebuild(self, choice: Choice) -> Any:
         """Return the model with only the choice in it, sharing nothing with the original."""

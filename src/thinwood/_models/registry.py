@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 
 from thinwood._models import wrappers
 from thinwood._models.adapter import Adapter
+from thinwood._models.booster import booster_in
 from thinwood._models.calibrated import Calibration
 from thinwood._models.catboost.library import CatBoostLibrary
 from thinwood._models.editing import estimators_within, package_of
@@ -20,7 +21,7 @@ from thinwood._models.lightgbm.library import LightGBMLibrary
 from thinwood._models.lowered import Lowered
 from thinwood._models.model import Model, Node, Parts
 from thinwood._models.sklearn.bagging import Bag
-from thinwood._models.sklearn.heterogeneous import Stack, Vote, as_voting
+from thinwood._models.sklearn.heterogeneous import NamedNode, Vote, as_voting
 from thinwood._models.sklearn.library import ImbalancedLearn, ScikitLearn
 from thinwood._models.sklearn.trees import of_embedding
 from thinwood._models.xgboost.library import XGBoostLibrary
@@ -48,16 +49,17 @@ NODES: dict[str, type[Node]] = {
     "thinwood.CompiledDetector": wrappers.ThinwoodWrapper,
     "sklearn.CalibratedClassifierCV": Calibration,
     "sklearn.Voting": Vote,
-    "sklearn.Stacking": Stack,
+    "sklearn.Stacking": NamedNode,
     "sklearn.Bagging": Bag,
     "imblearn.BalancedBagging": Bag,
     "imblearn.EasyEnsemble": Bag,
 }
 _KINDS = tuple(dict.fromkeys(NODES.values()))
+_PASS_THE_SOURCE = "Pass the model that it was made from."
 _HINTS = {
     **dict.fromkeys(["str", "PosixPath", "WindowsPath"], "The model is a path. Load it first."),
     **dict.fromkeys(["PruneResult", "CompressResult"], "The model is a result. Pass its .model."),
-    "OnnxModel": "An ONNX file can only be run as it is. Pass the model that it was made from.",
+    "OnnxModel": f"An ONNX file can only be run as it is. {_PASS_THE_SOURCE}",
 }
 
 
@@ -93,13 +95,10 @@ class _Single(Node):
     def adapt(self) -> Adapter:
         estimator = self.estimator
         if isinstance(estimator, str | PathLike):
-            raise InputTypeError(
-                f"The model is the path {estimator!r}. Pass joblib.load({estimator!r})."
-            )
+            path = repr(estimator)
+            raise InputTypeError(f"The model is the path {path}. Pass joblib.load({path}).")
         if self.name == "OnnxModel":
-            raise InputTypeError(
-                "An ONNX file is for serving. Pass the model that it was made from."
-            )
+            raise InputTypeError(f"An ONNX file is for serving. {_PASS_THE_SOURCE}")
         is_class = isinstance(estimator, type)
         what = f"the class {estimator.__name__}" if is_class else f"a {self.name}"
         is_split = type(estimator).__module__ in ("sklearn.multiclass", "sklearn.multioutput")
@@ -126,9 +125,12 @@ class _Single(Node):
 
 
 def library_for(estimator: Any) -> Library:
-    """Return its library. An estimator from anywhere else follows scikit-learn's conventions."""
+    """Return its library. Any other estimator, and a booster without trees, is scikit-learn's."""
     name = estimator.library if isinstance(estimator, BoosterView) else package_of(estimator)
-    return LIBRARIES.get(name, LIBRARIES["sklearn"])
+    library = LIBRARIES.get(name)
+    if library is None or (library.file_starts and booster_in(estimator) is None):
+        return LIBRARIES["sklearn"]
+    return library
 
 
 def family_of(estimator: Any) -> Family:

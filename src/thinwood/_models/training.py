@@ -18,8 +18,11 @@ _LONGEST_GAP = 12  # after the last row drawn, in mean gaps
 
 def leaky_step(model: Model) -> str | None:
     """Name any target encoder or sampler, which gave the members other rows in training."""
-    disguising = (step for step in _steps(model) if _encodes_target(step) or _is_sampler(step))
-    return next((type(step).__name__ for step in disguising), None)
+    for step in _steps(model):
+        # The encoder is known by its name, since other libraries have one too.
+        if _is_sampler(step) or "TargetEncoder" in (kind.__name__ for kind in type(step).__mro__):
+            return type(step).__name__
+    return None
 
 
 def was_sampled_from(model: Model, labels: Array) -> bool:
@@ -80,11 +83,6 @@ def _fits_record(sampler: Any, labels: Array) -> bool:
     except ValueError:  # the strategy cannot be met with these labels
         return False
     return bool(to_add == sampler.sampling_strategy_)
-
-
-def _encodes_target(step: Any) -> bool:
-    # By name, since other libraries have one too.
-    return any(kind.__name__ == "TargetEncoder" for kind in type(step).__mro__)
 
 
 def _is_sampler(step: Any) -> bool:

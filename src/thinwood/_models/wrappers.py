@@ -42,19 +42,37 @@ class PipelineWrapper(Wrapper):
         return editing.replaced(self._shell, steps=[*self._shell.steps, (self._last_name, inner)])
 
 
-class SearchWrapper(Wrapper):
-    @staticmethod
-    def parts_of(estimator: Any) -> Parts:
-        if not isinstance(estimator, BaseSearchCV):
+class _TemplateWrapper(Wrapper):
+    """The estimator holds a template, and usually the fitted copy of it in another attribute."""
+
+    serves: Any  # the classes of such estimators
+    template, fitted = "estimator", "estimator_"
+
+    @classmethod
+    def parts_of(cls, estimator: Any) -> Parts:
+        if not isinstance(estimator, cls.serves):
             return []
-        return [("", getattr(estimator, "best_estimator_", estimator.estimator))]
+        return [("", getattr(estimator, cls.fitted, getattr(estimator, cls.template)))]
 
     def copy_shell(self) -> None:
-        if not hasattr(self.estimator, "best_estimator_"):
-            raise InputError(f"This {self.name} holds no fitted model. Fit it with refit=True.")
         self._shell = editing.without_rows(self.estimator)
         for stale in ("best_estimator_", "best_score_", "best_index_", "cv_results_"):
             vars(self._shell).pop(stale, None)
+
+    def rebuild(self, inner: Any) -> Any:
+        ((_, old),) = self.parts_of(self._shell)
+        held = {self.fitted: inner} if hasattr(self._shell, self.fitted) else {}
+        held[self.template] = editing.template_after(vars(self._shell)[self.template], old, inner)
+        return editing.replaced(self._shell, **held)
+
+
+class SearchWrapper(_TemplateWrapper):
+    serves, fitted = BaseSearchCV, "best_estimator_"
+
+    def copy_shell(self) -> None:
+        if not hasattr(self.estimator, self.fitted):
+            raise InputError(f"This {self.name} holds no fitted model. Fit it with refit=True.")
+        super().copy_shell()
 
     def rebuild(self, inner: Any) -> Any:
         search = editing.replaced(self._shell, best_estimator_=inner)
@@ -83,27 +101,20 @@ class FrozenWrapper(Wrapper):
         return FrozenEstimator(inner)
 
 
-class ThresholdWrapper(Wrapper):
+class ThresholdWrapper(_TemplateWrapper):
     """The threshold stays as it is, since it is what the model's owner acts on."""
 
+    serves = FixedThresholdClassifier, TunedThresholdClassifierCV
     changes_answers = reads_probabilities = True
 
-    @staticmethod
-    def parts_of(estimator: Any) -> Parts:
-        if not isinstance(estimator, FixedThresholdClassifier | TunedThresholdClassifierCV):
-            return []
-        return [("", getattr(estimator, "estimator_", estimator.estimator))]
-
     def copy_shell(self) -> None:
-        self._shell = shell = editing.without_rows(self.estimator)
-        self._inner = self.parts[0].estimator
+        super().copy_shell()
+        shell, self._inner = self._shell, self.parts[0].estimator
         if isinstance(shell, TunedThresholdClassifierCV):
             require_fitted(shell, "best_threshold_")
             self._value, self._label = shell.best_threshold_, shell._curve_scorer._get_pos_label()
         else:
             self._value, self._label = shell.threshold, shell.pos_label
-        for stale in ("best_score_", "cv_results_"):
-            vars(shell).pop(stale, None)
 
     def decision(self, classes: Array, decision_scale: float | None) -> Decision:
         code = 1 if self._label is None else classes.tolist().index(self._label)
@@ -119,31 +130,18 @@ class ThresholdWrapper(Wrapper):
             )
         return Decision(code, float(expit(self._value / decision_scale)))
 
-    def rebuild(self, inner: Any) -> Any:
-        held = {"estimator_": inner} if hasattr(self._shell, "estimator_") else {}
-        template = editing.template_after(self._shell.estimator, self._inner, inner)
-        return editing.replaced(self._shell, estimator=template, **held)
 
-
-class TargetWrapper(Wrapper):
-    changes_answers = True
-
-    @staticmethod
-    def parts_of(estimator: Any) -> Parts:
-        if not isinstance(estimator, TransformedTargetRegressor):
-            return []
-        return [("", getattr(estimator, "regressor_", estimator.regressor))]
+class TargetWrapper(_TemplateWrapper):
+    serves, changes_answers = TransformedTargetRegressor, True
+    template, fitted = "regressor", "regressor_"
 
     def copy_shell(self) -> None:
-        require_fitted(self.estimator, "regressor_")
-        self._shell, self.transformer = copy.copy(self.estimator), self.estimator.transformer_
+        require_fitted(self.estimator, self.fitted)
+        super().copy_shell()
+        self.transformer = self.estimator.transformer_
 
     def objective(self) -> TrainingLoss:
         return targets.objective_after(self.estimator.transformer_, super().objective())
-
-    def rebuild(self, inner: Any) -> Any:
-        template = editing.template_after(self._shell.regressor, self._shell.regressor_, inner)
-        return editing.replaced(self._shell, regressor=template, regressor_=inner)
 
 
 class ThinwoodWrapper(Wrapper):

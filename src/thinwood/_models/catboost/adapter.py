@@ -9,29 +9,20 @@ import numpy as np
 import pandas as pd
 
 from thinwood._metrics.task import several_targets
-from thinwood._models.booster import Booster, bare_classes, refuse
+from thinwood._models.booster import Booster, bare_classes, fitted_booster, refuse
+from thinwood._models.catboost import document as documents
 from thinwood._models.catboost.categories import lacking, recorded, split_hashes
-from thinwood._models.catboost.document import (
-    Document,
-    from_document,
-    numbered_twin,
-    read_document,
-    splits_in,
-    stored_trees,
-    without_unused,
-)
+from thinwood._models.catboost.document import Document, from_document, without_unused
 from thinwood._models.editing import NO_REFIT
 from thinwood._trees.ensemble import InputRules, TreeEnsemble
 from thinwood._trees.heads import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import listing, not_fitted
+from thinwood._utils.errors import listing
 from thinwood._utils.findings import Finding
 
 CLASSIFYING: dict[str, Link] = {
-    "Logloss": "logistic",
-    "CrossEntropy": "logistic",
-    "Focal": "logistic",
+    **dict.fromkeys(["Logloss", "CrossEntropy", "Focal"], "logistic"),
     "MultiClass": "softmax",
     "MultiClassOneVsAll": "sigmoid",
 }
@@ -57,15 +48,17 @@ class CatBoost(Booster):
     shares_trees = True
 
     def __init__(self, estimator: Any) -> None:
-        if not estimator.is_fitted():
-            raise not_fitted(type(estimator).__name__)
+        fitted_booster(estimator)
         if estimator.get_text_feature_indices() or estimator.get_embedding_feature_indices():
             remedy = "Turn those into numbers before training."
             refuse(estimator, "text or embedding features", remedy)
-        self._document = document = read_document(estimator)
+        self._document = document = documents.read_document(estimator)
         self._params = document["model_info"].get("params", {})
-        self._splits = {split["split_index"]: split for split in splits_in(document)}
-        self._stored, (scale, bias) = stored_trees(document), document["scale_and_bias"]
+        self._features = document["features_info"]
+        self._splits = {split["split_index"]: split for split in documents.splits_in(document)}
+        stored = documents.stored_trees(document)
+        self._split_numbers = [numbers for _, numbers in stored]
+        scale, bias = document["scale_and_bias"]
         intercept = np.array(bias, np.float64).ravel()
         link, classes = self._read_objective(estimator, len(intercept))
         # A class that was declared but absent from training has no column of its own.
@@ -76,14 +69,13 @@ class CatBoost(Booster):
         spread = np.eye(n_columns)[self._columns]
         intercept = np.where(spread.any(axis=0), intercept @ spread, _NEVER)
         trees = [
-            Tree(tree.left, tree.right, scale * tree.value @ spread, tree.cover, round=at)
-            for at, tree in enumerate(self._stored)
+            tree._replace(value=scale * tree.value @ spread, round=at)
+            for at, (tree, _) in enumerate(stored)
         ]
         self.counts_rows = not any((tree.cover % 1).any() for tree in trees)
-        self._is_new = "refitted" in document["model_info"]
         n_features = len(estimator.feature_names_)
         super().__init__(estimator.copy(), classes, link, intercept, trees, n_features)
-        self.has_stale_covers = self._is_new or not self._without_statistics
+        self.has_stale_covers = "refitted" in document["model_info"] or not self._without_statistics
 
     def _read_objective(self, estimator: Any, n_columns: int) -> tuple[Link, Array | None]:
         loss, role = loss_of(estimator), type(estimator).__name__.removeprefix("CatBoost")
@@ -91,9 +83,7 @@ class CatBoost(Booster):
         if n_columns > 1 and not (loss in CLASSIFYING or (is_custom and role == "Classifier")):
             raise several_targets(f"This CatBoost{role}", f"{n_columns} outputs (the loss {loss})")
         # It takes this from the estimator's settings, which loading from bytes does not restore.
-        is_exponential = (
-            role == "Regressor" and estimator._get_default_prediction_type() == "Exponent"
-        )
+        is_exp = role == "Regressor" and estimator._get_default_prediction_type() == "Exponent"
         if role == "Ranker" or loss.startswith(RANKING):
             self._ranks()
         elif is_custom:
@@ -101,15 +91,16 @@ class CatBoost(Booster):
         elif loss in _OF_SURVIVAL or (not role and loss in (*CLASSIFYING, *_EXPONENTIAL)):
             self.task = replace(self.task, has_probabilities=False)
             self.why_unscored = Finding("predicts_raw_scores")
-        elif loss in _EXPONENTIAL and not is_exponential:
+        elif loss in _EXPONENTIAL and not is_exp:
             self.why_unscored = Finding("predicts_logarithms")
             self.findings = [Finding("link_lost", loss=loss, library="CatBoost")]
         if role == "Classifier":
-            if n_columns == 1:
-                self.task = self.task.with_threshold(threshold_of(estimator))
+            if n_columns == 1 and (threshold := estimator.get_probability_threshold()) != 0.5:
+                # A probability on CatBoost's threshold still gives the first class.
+                self.task = self.task.with_threshold(float(np.nextafter(threshold, 1)))
             link = CLASSIFYING.get(loss, "logistic" if n_columns == 1 else "softmax")
             return link, np.asarray(estimator.classes_)
-        if is_exponential:
+        if is_exp:
             return "exp", None
         return "identity", bare_classes("identity", n_columns)
 
@@ -123,9 +114,8 @@ class CatBoost(Booster):
 
     def monotonic_cst(self) -> list[int]:
         signs = self._params.get("tree_learner_options", {}).get("monotone_constraints") or {}
-        by_column = {
-            self._numeric[int(at)]["flat_feature_index"]: sign for at, sign in signs.items()
-        }
+        numeric = self._features.get("float_features", ())
+        by_column = {numeric[int(at)]["flat_feature_index"]: sign for at, sign in signs.items()}
         return [by_column.get(at, 0) for at in range(self._n_features)]
 
     def tree_ensemble(self) -> TreeEnsemble:
@@ -137,17 +127,11 @@ class CatBoost(Booster):
         return super().tree_ensemble()
 
     def check_servable(self) -> None:
-        info = self._document["features_info"]
-        used = {
-            part.get("cat_feature_index")
-            for ctr in info.get("ctrs", ())
-            for part in ctr["elements"]
-        }
         if any(split["split_type"] == "OnlineCtr" for split in self._splits.values()):
-            columns = (info["categorical_features"][at] for at in sorted(used - {None}))
-            names = listing(
-                self.estimator.feature_names_[column["flat_feature_index"]] for column in columns
-            )
+            parts = (part for ctr in self._features.get("ctrs", ()) for part in ctr["elements"])
+            used = sorted({part.get("cat_feature_index") for part in parts} - {None})
+            columns = list(split_hashes(self._document))
+            names = listing(self.estimator.feature_names_[columns[at]] for at in used)
             remedy = (
                 "Serve it with CatBoost once it is pruned or compressed, or train it with a "
                 "one_hot_max_size that covers every column's categories."
@@ -160,7 +144,7 @@ class CatBoost(Booster):
         return [node_of[leaves] for node_of, leaves in zip(nodes, by_tree, strict=True)]
 
     def _stored_splits(self, tree: int) -> Splits:
-        split = self._stored[tree].split
+        split = self._split_numbers[tree]
         feature, threshold, missing_left, sets = self._tests
         listed = {node: sets[at] for node, at in enumerate(split.tolist()) if at in sets}
         return Splits(feature[split], threshold[split], missing_left[split], None, listed)
@@ -171,14 +155,9 @@ class CatBoost(Booster):
 
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         trees = [tree._replace(value=self._stored_columns(tree.value)) for (tree,) in rounds]
-        document: Document = {
-            key: self._document[key]
-            for key in ("features_info", "ctr_data")
-            if key in self._document
-        }
-        info = {
-            k: copy.deepcopy(v) for k, v in self._document["model_info"].items() if k not in _STALE
-        }
+        old, tables = self._document, ("features_info", "ctr_data")
+        document: Document = {key: old[key] for key in tables if key in old}
+        info = copy.deepcopy({k: v for k, v in old["model_info"].items() if k not in _STALE})
         params = info.get("params", {})
         counts = dict.fromkeys(_ROUND_COUNTS, len(trees))
         for options in (params.get("flat_params", {}), params.get("boosting_options", {})):
@@ -228,26 +207,23 @@ class CatBoost(Booster):
     @cached_property
     def _router(self) -> tuple[Any, list[Ints]]:
         """Return a model that finds leaves, and each leaf's node. Nested trees reorder them."""
+        leaves = [np.flatnonzero(numbers < 0) for numbers in self._split_numbers]
         if "trees" not in self._document:
-            return self.estimator, [tree.leaves for tree in self._stored]
-        twin = numbered_twin(type(self.estimator), self._document)
+            return self.estimator, leaves
+        twin = documents.numbered_twin(type(self.estimator), self._document)
         places = twin.get_leaf_values()[:: len(self._columns)].astype(np.int64)
         by_tree = np.split(places, twin.get_tree_leaf_counts().cumsum()[:-1])
-        return twin, [tree.leaves[at] for tree, at in zip(self._stored, by_tree, strict=True)]
+        return twin, [nodes[at] for nodes, at in zip(leaves, by_tree, strict=True)]
 
     @cached_property
     def _split_of_node(self) -> Ints:
-        return np.concatenate([tree.split for tree in self._stored])
+        return np.concatenate(self._split_numbers)
 
     @cached_property
     def _without_statistics(self) -> list[int]:
         ctrs = [at for at, split in self._splits.items() if split["split_type"] == "OnlineCtr"]
         grown = super().informative_trees()
-        return [at for at in grown if not np.isin(self._stored[at].split, ctrs).any()]
-
-    @property
-    def _numeric(self) -> list[Document]:
-        return list(self._document["features_info"].get("float_features", ()))
+        return [at for at in grown if not np.isin(self._split_numbers[at], ctrs).any()]
 
     @cached_property
     def _known(self) -> dict[int, dict[int, Any]]:
@@ -257,11 +233,8 @@ class CatBoost(Booster):
     @cached_property
     def _tests(self) -> tuple[Ints, Floats, Array, dict[int, CategorySet]]:
         """Return each split's test, and last a leaf's. Target statistics follow the features."""
-        info, numeric, size = (
-            self._document["features_info"],
-            self._numeric,
-            max(self._splits, default=0) + 2,
-        )
+        info, numeric = self._features, self._features.get("float_features", ())
+        size = max(self._splits, default=0) + 2
         feature, threshold = np.zeros(size, np.int64), np.zeros(size)
         missing_left, sets = np.ones(size, bool), {}
         n_plain = sum(len(column.get("borders") or ()) for column in numeric)
@@ -281,12 +254,6 @@ class CatBoost(Booster):
             else:
                 feature[at] = self._n_features + ends.searchsorted(at, "right")
         return feature, threshold, missing_left, sets
-
-
-def threshold_of(estimator: Any) -> float | None:
-    """Return the least probability that gives the second class, if that has been set."""
-    threshold = estimator.get_probability_threshold()
-    return None if threshold == 0.5 else float(np.nextafter(threshold, 1))
 
 
 def loss_of(estimator: Any) -> str:

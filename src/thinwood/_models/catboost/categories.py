@@ -21,6 +21,7 @@ from thinwood._utils.errors import InputError, listing
 _RECORD = "categories"  # a key of the metadata
 _REMEMBERED = 4096  # categories of a column
 _MOST_COLLISIONS = 8
+_HASHABLE = str, int, np.integer, np.bool_  # the types that CatBoost takes as categories
 _MIXER = 0x4906BA494954CB65  # a table of target statistics multiplies a hash by it twice
 
 Known = dict[int, dict[int, Any]]  # by column and by hash, a category
@@ -56,7 +57,7 @@ def lacking(estimator: Any, hashes: dict[int, list[int]]) -> list[int]:
     """Return the columns for which some split's category is not recorded."""
     known = recorded(estimator)
     return [
-        at for at, keys in hashes.items() if not known.get(at) or not set(keys) <= set(known[at])
+        at for at, keys in hashes.items() if not (known.get(at) and set(keys) <= set(known[at]))
     ]
 
 
@@ -119,16 +120,12 @@ class Numbering(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"there are {table.shape[1]} columns for {self.n_features_in_}")
         for at, find in self._finders.items():
             codes, labels = pd.factorize(table.iloc[:, at])
-            if (codes < 0).any() or not all(
-                isinstance(label, str | int | np.integer | np.bool_) for label in labels
-            ):
+            if (codes < 0).any() or not all(isinstance(label, _HASHABLE) for label in labels):
                 raise ValueError(f"the categories of {self._names[at]!r} must be text or integers")
             places = [find(_as_hashed(label)) for label in labels]
             table.isetitem(at, pd.Categorical(np.array(places, np.int64)[codes]))
-        is_named = hasattr(self, "feature_names_in_")
-        return (
-            table.set_axis(self._names, axis=1) if is_named and not hasattr(X, "columns") else table
-        )
+        needs_names = hasattr(self, "feature_names_in_") and not hasattr(X, "columns")
+        return table.set_axis(self._names, axis=1) if needs_names else table
 
 
 def names_of(estimator: Any) -> list[str] | None:
@@ -145,13 +142,10 @@ def _finder(hashes: list[int]) -> Callable[[str], int]:
     document["features_info"]["categorical_features"][0]["values"] = hashes
     document["scale_and_bias"] = [1, [len(hashes)]]
     split = {"split_type": "OneHotFeature", "cat_feature_index": 0}
-    document["oblivious_trees"] = [
-        {
-            "splits": [split | {"split_index": at, "value": key}],
-            "leaf_values": [0, at - len(hashes)],
-        }
-        for at, key in enumerate(hashes)
-    ]
+    document["oblivious_trees"] = stumps = []
+    for at, key in enumerate(hashes):
+        splits = [split | {"split_index": at, "value": key}]
+        stumps.append({"splits": splits, "leaf_values": [0, at - len(hashes)]})
     model = from_document(type(_of_one_column()), document)
     return lru_cache(_REMEMBERED)(lambda label: int(model.predict([[label]], thread_count=1)[0]))
 

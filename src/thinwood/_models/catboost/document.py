@@ -6,27 +6,18 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from thinwood._utils.arrays import Floats, Ints
+from thinwood._trees.tree import Tree
+from thinwood._utils.arrays import Ints
 
 Document = dict[str, Any]
+StoredTree = tuple[Tree, Ints]  # with each node's number among the model's splits; -1 at a leaf
 
 _OF_SUMS = "TargetMeanValue"  # ends the names of the statistics that hold sums, and not counts
 _BITS_OF_A_SUM = 48  # CatBoost writes 16 digits
-
-
-class StoredTree(NamedTuple):
-    """A tree as CatBoost stores it. Each array but the last has an entry for each node."""
-
-    left: Ints
-    right: Ints
-    split: Ints  # among all the model's splits; -1 at a leaf
-    value: Floats  # (nodes, columns)
-    cover: Floats
-    leaves: Ints  # from left to right
 
 
 def saved(estimator: Any, format: str, **options: Any) -> bytes:
@@ -59,20 +50,16 @@ def _with_whole_sums(content: bytes) -> bytes:
             continue
         factor = 2.0 ** int(_BITS_OF_A_SUM - np.frexp(np.abs(sums).max())[1])
         cells[1::3] = np.rint(sums * factor).astype(np.int64).tolist()
+        factors = {"prior_numerator": factor, "shift": factor, "scale": 1 / factor}
         for statistic in document["features_info"]["ctrs"]:
             if statistic["identifier"] == identifier:
-                for name, by in (
-                    ("prior_numerator", factor),
-                    ("shift", factor),
-                    ("scale", 1 / factor),
-                ):
+                for name, by in factors.items():
                     statistic[name] = float(np.float32(statistic[name])) * by
     return json.dumps(document).encode()
 
 
 def read_document(estimator: Any, **options: Any) -> Document:
-    document: Document = json.loads(saved(estimator, "json", **options))
-    return document
+    return dict(json.loads(saved(estimator, "json", **options)))
 
 
 def from_document(kind: type, document: Document) -> Any:
@@ -131,9 +118,7 @@ def _symmetric(tree: Document) -> StoredTree:
     weights = np.array(tree.get("leaf_weights") or np.ones(n_leaves), float)
     cover = [weights.reshape(2**depth, -1).sum(axis=1) for depth in range(len(by_level) + 1)]
     value = np.vstack([np.zeros((n_leaves - 1, values.shape[1])), values])
-    return StoredTree(
-        left, left + (left >= 0), split, value, np.concatenate(cover), nodes[n_leaves - 1 :]
-    )
+    return Tree(left, left + (left >= 0), value, np.concatenate(cover)), split
 
 
 def _nested(root: Document) -> StoredTree:
@@ -154,12 +139,12 @@ def _nested(root: Document) -> StoredTree:
     value[leaves], cover[leaves] = values, [nodes[leaf].get("weight", 1) for leaf in leaves]
     for node in np.flatnonzero(split >= 0)[::-1]:
         cover[node] = cover[left[node]] + cover[right[node]]
-    return StoredTree(left, np.array(right), split, value, cover, leaves)
+    return Tree(left, np.array(right), value, cover), split
 
 
 def numbered_twin(kind: type, document: Document) -> Any:
     """Return a model with these nested trees, whose leaves hold their places from the left."""
-    twin, n_columns = copy.copy(document), len(document["scale_and_bias"][1])
+    n_columns = len(document["scale_and_bias"][1])
 
     def numbered(node: Document, places: Iterator[int]) -> Document:
         if "split" in node:
@@ -167,5 +152,5 @@ def numbered_twin(kind: type, document: Document) -> Any:
         place = float(next(places))
         return node | {"value": [place] * n_columns if n_columns > 1 else place}
 
-    twin["trees"] = [numbered(tree, count()) for tree in document["trees"]]
-    return from_document(kind, twin)
+    trees = [numbered(tree, count()) for tree in document["trees"]]
+    return from_document(kind, document | {"trees": trees})

@@ -8,17 +8,11 @@ import numpy as np
 import pandas as pd
 
 from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
-from thinwood._models.catboost import categories
-from thinwood._models.catboost.adapter import (
-    CLASSIFYING,
-    CUSTOM,
-    RANKING,
-    RULES,
-    CatBoost,
-    loss_of,
-)
+from thinwood._models.booster import booster_in
+from thinwood._models.catboost import adapter, categories
+from thinwood._models.catboost.adapter import RULES, CatBoost, loss_of
 from thinwood._models.catboost.document import loaded, read_document, saved, splits_in
-from thinwood._models.library import BoosterLibrary, BoosterView, Family, unsound
+from thinwood._models.library import BoosterView, Family, Library, unsound
 from thinwood._models.spellings import CategoryKeys
 from thinwood._utils.checks import as_integers
 from thinwood._utils.errors import InputError
@@ -32,7 +26,7 @@ _OBJECTIVES = {
 _WITH_ALPHA = {"Quantile": "pinball", "Expectile": "expectile"}
 
 
-class CatBoostLibrary(BoosterLibrary):
+class CatBoostLibrary(Library):
     name, rules = "catboost", RULES
     families: Mapping[str, Family] = {"CatBoost": Family.of_booster(CatBoost)}
     file_starts: Mapping[str, bytes] = {"cbm": b"CBM1", "json": rb'\{\s*"(%s)"' % _KEYS}
@@ -41,16 +35,10 @@ class CatBoostLibrary(BoosterLibrary):
         "catboost.core": "CatBoost CatBoostClassifier CatBoostRanker CatBoostRegressor"
     }
 
-    def booster_in(self, estimator: Any) -> Any:
-        booster = estimator._Booster if isinstance(estimator, BoosterView) else estimator
-        return booster if hasattr(booster, "is_fitted") and booster.is_fitted() else None
-
     def n_members(self, estimator: Any) -> int:
-        return 0 if self.booster_in(estimator) is None else int(estimator.tree_count_)
+        return int(estimator.tree_count_)
 
     def n_nodes(self, estimator: Any) -> int:
-        if self.booster_in(estimator) is None:
-            return 0
         return int((2 * estimator.get_tree_leaf_counts().astype(np.int64) - 1).sum())
 
     def objective(self, estimator: Any) -> TrainingLoss:
@@ -65,8 +53,10 @@ class CatBoostLibrary(BoosterLibrary):
         is_robust = float(settings.get("q", 2)) < 1.5  # the exponent of Lq
         return ABSOLUTE_ERROR if is_robust else _OBJECTIVES.get(loss, SQUARED_ERROR)
 
-    def view(self, estimator: Any) -> BoosterView:
+    def predictor(self, estimator: Any) -> Any:
         """Return a view, since its estimators keep no names, and forget their width when saved."""
+        if isinstance(estimator, BoosterView):
+            return estimator
         classifies = hasattr(estimator, "predict_proba")
         ask = estimator.predict_proba if classifies else estimator.predict
         classes = np.asarray(estimator.classes_) if classifies else None
@@ -76,18 +66,16 @@ class CatBoostLibrary(BoosterLibrary):
         return view
 
     def gives_raw_scores(self, estimator: Any) -> bool:
-        return hasattr(estimator, "predict_proba") and loss_of(estimator).startswith(CUSTOM)
+        return hasattr(estimator, "predict_proba") and loss_of(estimator).startswith(adapter.CUSTOM)
 
     def is_one_vs_rest(self, estimator: Any) -> bool:
-        return self.booster_in(estimator) is not None and loss_of(estimator) == "MultiClassOneVsAll"
+        return loss_of(estimator) == "MultiClassOneVsAll"
 
     def hashed(self, estimator: Any) -> list[int]:
-        booster = self.booster_in(estimator)
-        return [] if booster is None else list(booster.get_cat_feature_indices())
+        return list(booster_in(estimator).get_cat_feature_indices())
 
     def category_keys(self, estimator: Any) -> dict[int, CategoryKeys]:
-        booster = self.booster_in(estimator)
-        return categories.category_keys(booster) if self.hashed(estimator) else {}
+        return categories.category_keys(booster_in(estimator)) if self.hashed(estimator) else {}
 
     def wants_categories(self, estimator: Any) -> bool:
         if not self.hashed(estimator):
@@ -122,8 +110,8 @@ class CatBoostLibrary(BoosterLibrary):
                 f"{name} does not record its loss function, so nothing says what its sums mean. "
                 "Save it again from the model that was trained, with its metadata."
             )
-        role = "Ranker" if loss.startswith(RANKING) else "Regressor"
-        role = "Classifier" if loss in CLASSIFYING or len(model.classes_) else role
+        role = "Ranker" if loss.startswith(adapter.RANKING) else "Regressor"
+        role = "Classifier" if loss in adapter.CLASSIFYING or len(model.classes_) else role
         model = loaded(getattr(catboost, f"CatBoost{role}"), content, ending)
         if listed := document and document["features_info"].get("cat_features_hash"):
             labels = as_integers(pd.Series([entry["value"] for entry in listed]))

@@ -10,12 +10,12 @@ import numpy as np
 from sklearn.preprocessing import FunctionTransformer
 
 from thinwood._models import editing
-from thinwood._models.adapter import require_fitted
 from thinwood._models.booster import (
     Booster,
     bare_classes,
+    fitted_booster,
+    link_of,
     refuse,
-    refuse_objective,
     set_bits,
     shifted,
 )
@@ -25,37 +25,18 @@ from thinwood._trees.heads import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats
 
+_RANKING = "lambdarank", "rank_xendcg"
 _LINKS: dict[str, Link] = {
-    "regression": "identity",
-    "regression_l1": "identity",
-    "huber": "identity",
-    "fair": "identity",
-    "quantile": "identity",
-    "mape": "identity",
-    "poisson": "exp",
-    "gamma": "exp",
-    "tweedie": "exp",
+    **dict.fromkeys(["regression", "regression_l1", "huber", "fair"], "identity"),
+    **dict.fromkeys(["quantile", "mape"], "identity"),
+    **dict.fromkeys(["poisson", "gamma", "tweedie"], "exp"),
     "cross_entropy": "sigmoid",
     "binary": "logistic",
     "multiclass": "softmax",
     "multiclassova": "sigmoid",
-    "lambdarank": "identity",
-    "rank_xendcg": "identity",
-    "custom": "identity",
+    **dict.fromkeys([*_RANKING, "custom"], "identity"),
 }
-_RANKING = "lambdarank", "rank_xendcg"
-_ROUND_COUNTS = [
-    "num_iterations",
-    "num_iteration",
-    "n_iter",
-    "num_tree",
-    "num_trees",
-    "num_round",
-    "num_rounds",
-    "nrounds",
-    "num_boost_round",
-    "max_iter",
-]
+_ROUND_COUNT = re.compile("num_(iteration|tree|round)s?|n_iter|nrounds|num_boost_round|max_iter")
 _SPLIT_FIELDS = "split_feature", "split_gain", "threshold", "decision_type"
 # The bits of a split's decision_type. With neither of the last two, NaN is read as zero.
 _BY_CATEGORY, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
@@ -76,13 +57,13 @@ RULES = InputRules(
 class LightGBM(Booster):
     """Here a tree's splits are numbered first, and its leaves after them."""
 
+    only_fit_reads = "class_weight", "_class_weight"
+
     def __init__(self, estimator: Any) -> None:
         import lightgbm
 
-        self._is_bare = isinstance(estimator, lightgbm.Booster)
-        if not self._is_bare:
-            require_fitted(estimator, "_Booster")
-        booster = estimator if self._is_bare else estimator.booster_
+        booster = fitted_booster(estimator)
+        self._is_bare = booster is estimator
         self._text = text = ModelText(booster.model_to_string())
         self.has_stale_covers = any(tree.get("shrinkage") == _OF_NEW_TREES for tree in text.trees)
         self.limits_interactions = bool(text.parameter("interaction_constraints"))
@@ -103,7 +84,7 @@ class LightGBM(Booster):
         self.decision_scale = (n_rounds if averaged else 1) / self._slope
         # There is no field for the starting score. It is the mean of the first round, and in a
         # forest it is in every round.
-        start = np.array([_root_value(tree) for tree in text.trees[:n_columns]])
+        start = np.array([_by_node(tree, "value")[0] for tree in text.trees[:n_columns]])
         stored = []
         for index, tree in enumerate(text.trees[: n_rounds * n_columns]):
             at, column = divmod(index, n_columns)
@@ -129,17 +110,12 @@ class LightGBM(Booster):
 
     def _stored_splits(self, tree: int) -> Splits:
         fields = self._text.trees[tree]
-        kind = _numbers(fields, "decision_type").astype(int)
-        bounds = _numbers(fields, "cat_boundaries").astype(int)
-        threshold, words = _numbers(fields, "threshold"), _numbers(fields, "cat_threshold")
-        listed = {}
-        for node in np.flatnonzero(kind & _BY_CATEGORY).tolist():
-            start, stop = bounds[int(threshold[node]) :][:2]
-            listed[node] = CategorySet(set_bits(words[start:stop]), go_left=True)
+        kind, sets = _numbers(fields, "decision_type").astype(int), _sets_of(fields)
+        listed = {node: CategorySet(set_bits(words), go_left=True) for node, words in sets.items()}
+        threshold = _numbers(fields, "threshold")
         by_number = kind & _BY_CATEGORY == 0
-        missing_left = np.where(
-            kind & (_ZERO_IS_MISSING | _NAN_IS_MISSING), kind & _MISSING_LEFT, threshold >= 0
-        )
+        has_missing = kind & (_ZERO_IS_MISSING | _NAN_IS_MISSING)
+        missing_left = np.where(has_missing, kind & _MISSING_LEFT, threshold >= 0)
         # Values that are nearly zero go where zero does.
         moved = np.where(threshold < 0, np.nextafter(-NEARLY_ZERO, -1), NEARLY_ZERO)
         by_split = (
@@ -148,10 +124,8 @@ class LightGBM(Booster):
             by_number & (missing_left > 0),
             by_number & (kind & _ZERO_IS_MISSING > 0),
         )
-        feature, threshold, missing_left, zero = (
-            np.pad(field, (0, len(kind) + 1)) for field in by_split
-        )
-        return Splits(feature, threshold, missing_left, zero, listed)
+        by_node: list[Any] = [np.pad(field, (0, len(kind) + 1)) for field in by_split]
+        return Splits._make([*by_node, listed])
 
     def _input_rules(self) -> InputRules:
         labels = categories_of(self._booster)
@@ -189,27 +163,19 @@ class LightGBM(Booster):
             _evals_result={},
             _other_params=dict(self.estimator._other_params),
         )
-        return model.set_params(**{n: len(rounds) for n in _ROUND_COUNTS if n in vars(model)})
-
-    def _refuse_fit(self, estimator: Any) -> None:
-        estimator.class_weight = estimator._class_weight = editing.NO_REFIT
+        aliases = filter(_ROUND_COUNT.fullmatch, vars(model))
+        return model.set_params(**dict.fromkeys(aliases, len(rounds)))
 
     @cached_property
-    def _nodes(self) -> tuple[dict[str, Array], dict[int, list[str]]]:
+    def _nodes(self) -> tuple[dict[str, Array], dict[int, list[int]]]:
         """Return the fields and sets of categories of all trees end to end, as they are written."""
-        trees, sets = self._text.trees[: len(self.trees)], {}
+        trees = self._text.trees[: len(self.trees)]
         fields = {"weight": np.concatenate([_by_node(tree, "weight") for tree in trees])}
         for name in _SPLIT_FIELDS:
             words = (tree[name].split() + [""] * int(tree["num_leaves"]) for tree in trees)
             fields[name] = np.array([word for of_tree in words for word in of_tree], object)
-        for start, tree in zip(self._starts.tolist(), trees, strict=False):
-            bounds = _numbers(tree, "cat_boundaries").astype(int)
-            bits = tree.get("cat_threshold", "").split()
-            kind = _numbers(tree, "decision_type").astype(int)
-            for node in (start + np.flatnonzero(kind & _BY_CATEGORY)).tolist():
-                number = int(fields["threshold"][node])
-                sets[node] = bits[bounds[number] : bounds[number + 1]]
-        return fields, sets
+        by_tree = zip(self._starts.tolist(), map(_sets_of, trees), strict=False)
+        return fields, {start + at: words for start, sets in by_tree for at, words in sets.items()}
 
     def _block(self, tree: Tree) -> str:
         (old, old_sets), is_split = self._nodes, tree.left >= 0
@@ -247,10 +213,16 @@ class LightGBM(Booster):
 def read_objective(estimator: Any, text: ModelText) -> tuple[Link, float]:
     """Return the link, and the factor by which it multiplies the sum of the trees."""
     options = text.header.get("objective", "").split()[1:]
-    if text.objective not in _LINKS:
-        refuse_objective(estimator, text.header["objective"], _LINKS)
     settings = dict(option.partition(":")[::2] for option in options)
-    return _LINKS[text.objective], float(settings.get("sigmoid", 1))
+    return link_of(estimator, text.objective, _LINKS), float(settings.get("sigmoid", 1))
+
+
+def _sets_of(tree: Fields) -> dict[int, list[int]]:
+    """Return by split the 32-bit words of its set of categories, which its threshold numbers."""
+    bounds, numbers = _numbers(tree, "cat_boundaries").astype(int), _numbers(tree, "threshold")
+    sets = np.split(_numbers(tree, "cat_threshold").astype(np.int64), bounds[1:])
+    splits = np.flatnonzero(_numbers(tree, "decision_type").astype(int) & _BY_CATEGORY)
+    return {node: sets[int(numbers[node])].tolist() for node in splits.tolist()}
 
 
 def _signed_root(y: Any) -> Any:
@@ -268,10 +240,6 @@ def _numbers(tree: Fields, name: str) -> Floats:
 def _by_node(tree: Fields, what: str) -> Floats:
     values = np.concatenate([_numbers(tree, f"internal_{what}"), _numbers(tree, f"leaf_{what}")])
     return values if len(values) else np.zeros(1)  # a single leaf has no weight
-
-
-def _root_value(tree: Fields) -> float:
-    return float(_by_node(tree, "value")[0])
 
 
 def _children(tree: Fields, side: str) -> Array:

@@ -55,21 +55,16 @@ def is_whole_text(text: str) -> bool:
         return bool(re.fullmatch(r"pandas_categorical:(null|\[.*\])", last_line))
     if _IMPORTANCES in tail and "\nparameters:" not in tail:
         # As LightGBM 2's command wrote it. With categories, their list may have been cut off.
-        return (
-            not re.search(r"\nversion=v[3-9]", text)
-            and text.endswith("\n")
-            and "\ncat_threshold=" not in text
-        )
+        is_old = not re.search(r"\nversion=v[3-9]", text)
+        return is_old and text.endswith("\n") and "\ncat_threshold=" not in text
     return last_line in ("end of parameters", "end of parser")
 
 
 def soundness_of(text: ModelText) -> Iterator[bool]:
     for tree in text.trees:
         if (n_leaves := int(tree["num_leaves"])) > 1:
-            left, right, features = (
-                np.array(tree[field].split(), int)
-                for field in ("left_child", "right_child", "split_feature")
-            )
+            names = "left_child", "right_child", "split_feature"
+            left, right, features = (np.array(tree[name].split(), int) for name in names)
             children = np.concatenate([left, right])  # leaf i is written as ~i
             yield are_indexes(~children[children < 0], n_leaves)
             yield forms_tree(left[left >= 0], right[right >= 0], n_leaves - 1)
@@ -100,14 +95,12 @@ def columns_of(booster: Any) -> list[int] | None:
     best: dict[int, tuple[int, list[list[int]]]] = {0: (0, [[]])}
     for column, values in enumerate(held):
         for n_placed, (fit, placings) in list(best.items()):
-            if n_placed < len(lists) and (
-                gain := _fit(values, lists[n_placed], column in declared)
-            ):
-                rival, others = best.get(n_placed + 1, (0, []))
+            gain = _fit(values, lists[n_placed], column in declared) if n_placed < len(lists) else 0
+            rival, others = best.get(n_placed + 1, (0, []))
+            if gain and fit + gain >= rival:
+                tied = others if fit + gain == rival else []
                 longer = [[*placing, column] for placing in placings]
-                if fit + gain >= rival:
-                    tied = others if fit + gain == rival else []
-                    best[n_placed + 1] = fit + gain, [*tied, *longer][:2]
+                best[n_placed + 1] = fit + gain, [*tied, *longer][:2]
     placings = best.get(len(lists), (0, []))[1]
     return placings[0] if len(placings) == 1 else None
 

@@ -1,7 +1,6 @@
 """Bagging, over any base estimator. In imbalanced-learn's, a sampler comes before each."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,8 @@ from thinwood._trees.tree import are_indexes, damaged
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import InputTypeError
 
-_FEWEST_LEAVES, _SHARE_MATCHED = (
-    16,
-    0.25,
-)  # that prove the rows where a sampler added synthetic ones
+# These many leaves, and this share of them, prove the rows where a sampler added synthetic ones.
+_FEWEST_LEAVES, _SHARE_MATCHED = 16, 0.25
 
 
 class Bag(Node):
@@ -57,20 +54,18 @@ class Bag(Node):
 
 
 class Bagging(BaggedAdapter):
+    by_member = "estimators_", "estimators_features_"
+
     def __init__(self, estimator: Any) -> None:
         super().__init__(estimator)
-        self._samplers, self.members = map(
-            list, zip(*map(split_samplers, self.members), strict=True)
-        )
+        self._samplers, members = zip(*map(split_samplers, self.members), strict=True)
+        self.members = list(members)
+        self.has_trees = all(type(member) in TREES for member in members)
         self.balances_classes, self.sums_in_float32 = any(self._samplers), not self.has_trees
         if self.has_trees and self.task.classes is not None:
             editing.refuse_folded_weights(self.members, self.name)
         # After a warm start, only the last fit's members still have their seeds.
         self._first_seeded = len(self.members) - len(estimator._seeds)
-
-    @cached_property
-    def has_trees(self) -> bool:
-        return all(type(member) in TREES for member in self.members)
 
     def prepare(self, X: Any) -> Any:
         lenient = {"accept_sparse": ["csr", "csc"], "dtype": None, "ensure_all_finite": False}
@@ -92,9 +87,8 @@ class Bagging(BaggedAdapter):
         if member < self._first_seeded:
             return np.arange(self.estimator._n_samples)  # unknown, so no row counts as left out
         # Other samplers drop a row for its label and its place, so the member has learnt from it.
-        is_random = all(
-            type(step).__name__ == "RandomUnderSampler" for step in self._samplers[member]
-        )
+        kinds = {type(sampler).__name__ for sampler in self._samplers[member]}
+        is_random = kinds <= {"RandomUnderSampler"}
         return self._given_rows(member) if is_random else super().in_bag(member)
 
     def counted_draws(self, member: int, n_rows: int) -> Array:
@@ -128,28 +122,16 @@ class Bagging(BaggedAdapter):
         n_outputs = self.task.n_outputs
         if not self.has_trees or any(tree.tree_.value.shape[-1] < n_outputs for tree in trees):
             return self._with(editing.repeated(members, weights, self.name))
-        pairs = zip(
-            bagging.estimators_, editing.with_weights_in_leaves(trees, weights), strict=True
-        )
-        bagging.estimators_ = [
-            editing.replaced(old, steps=[*old.steps[:-1], (old.steps[-1][0], tree)])
-            if hasattr(old, "steps")
-            else tree
-            for old, tree in pairs
-        ]
+        for at, tree in enumerate(editing.with_weights_in_leaves(trees, weights)):
+            if hasattr(old := bagging.estimators_[at], "steps"):
+                tree = editing.replaced(old, steps=[*old.steps[:-1], (old.steps[-1][0], tree)])
+            bagging.estimators_[at] = tree
         return bagging
 
     def member_columns(self, member: int) -> Ints:
         return np.asarray(self.estimator.estimators_features_[member])
 
-    def _with(self, members: Ints) -> Any:
-        seeds = members - self._first_seeded
-        return editing.replaced(
-            self.estimator,
-            estimators_=[self.estimator.estimators_[member] for member in members],
-            estimators_features_=[
-                self.estimator.estimators_features_[member] for member in members
-            ],
-            _seeds=self.estimator._seeds[seeds if seeds.min() >= 0 else seeds[:0]],
-            n_estimators=len(members),
-        )
+    def _with(self, members: Ints, **attributes: Any) -> Any:
+        places = members - self._first_seeded
+        seeds = self.estimator._seeds[places if places.min() >= 0 else places[:0]]
+        return super()._with(members, _seeds=seeds, **attributes)

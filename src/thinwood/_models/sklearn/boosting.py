@@ -2,48 +2,44 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
-from sklearn.base import is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.utils.validation import validate_data
 
 from thinwood._models import editing
 from thinwood._models.adapter import Adapter, require_fitted
-from thinwood._models.booster import Booster, refuse, refuse_objective, set_bits, shifted
-from thinwood._models.sklearn.trees import (
-    ensemble_of,
-    n_outputs_of,
-    nodes_of,
-    require_plain_trees,
-    splits_of,
-    tree_of,
-    with_tree,
-)
+from thinwood._models.booster import Booster, link_of, refuse, set_bits, shifted
+from thinwood._models.sklearn.trees import nodes_of, splits_of, with_tree
 from thinwood._pool.combiner import Choice, Combiner
-from thinwood._trees.ensemble import InputRules, TreeEnsemble
+from thinwood._trees.ensemble import InputRules
 from thinwood._trees.heads import Link, weighted_medians
-from thinwood._trees.tree import CategorySet, Splits, Tree, damaged
+from thinwood._trees.tree import CategorySet, Splits, Tree, are_indexes, damaged
 from thinwood._utils.arrays import Array, Floats
 
 _LINKS: dict[str, Link] = {
-    "squared_error": "identity",
-    "absolute_error": "identity",
-    "huber": "identity",
-    "quantile": "identity",
-    "poisson": "exp",
-    "gamma": "exp",
-    "log_loss": "logistic",
-    "exponential": "logistic",
+    **dict.fromkeys(["squared_error", "absolute_error", "huber", "quantile"], "identity"),
+    **dict.fromkeys(["poisson", "gamma"], "exp"),
+    **dict.fromkeys(["log_loss", "exponential"], "logistic"),
 }
 
 
-class GradientBoosting(Booster):
+class _Boosting(Booster):
+    """Both kinds of gradient boosting name their losses and mark their new trees alike."""
+
+    def __init__(self, estimator: Any, intercept: Floats, stored: list[Tree]) -> None:
+        link = link_of(estimator, estimator.loss, _LINKS)
+        link = "softmax" if estimator.n_trees_per_iteration_ > 1 else link
+        self.has_stale_covers = getattr(estimator, "_has_new_trees", False)
+        classes = getattr(estimator, "classes_", None)
+        super().__init__(estimator, classes, link, intercept, stored, estimator.n_features_in_)
+
+
+class GradientBoosting(_Boosting):
     second_wins_ties = True
 
     def __init__(self, estimator: Any) -> None:
@@ -54,7 +50,6 @@ class GradientBoosting(Booster):
         ):
             refuse(estimator, f"a {type(start).__name__} as its init", "Fit it with init=None.")
         estimator = editing.replaced(estimator, estimators_=estimator.estimators_.copy())
-        self.has_stale_covers = getattr(estimator, "_has_new_trees", False)
         # The exponential loss works in half log-odds.
         scale = 2 if estimator.loss == "exponential" else 1
         self._rate, self.decision_scale = scale * estimator.learning_rate, 1 / scale
@@ -64,14 +59,11 @@ class GradientBoosting(Booster):
             by_node = tree.children_left, tree.children_right, self._rate * tree.value[:, 0, 0]
             stored.append(Tree(*by_node, tree.n_node_samples, column=column, round=at))
         intercept = scale * estimator._raw_predict_init(np.zeros((1, estimator.n_features_in_)))[0]
-        classes = getattr(estimator, "classes_", None)
-        n_features = estimator.n_features_in_
-        super().__init__(estimator, classes, _link(estimator), intercept, stored, n_features)
+        super().__init__(estimator, intercept, stored)
 
     def prepare(self, X: Any) -> Any:
-        return validate_data(
-            self.estimator, X, dtype=np.float32, order="C", accept_sparse="csr", reset=False
-        )
+        layout = {"dtype": np.float32, "order": "C", "accept_sparse": "csr"}
+        return validate_data(self.estimator, X, reset=False, **layout)
 
     def _stored_leaves(self, prepared: Any) -> list[Array]:
         return [member.tree_.apply(prepared) for member in self.estimator.estimators_.flat]
@@ -81,9 +73,6 @@ class GradientBoosting(Booster):
 
     def _input_rules(self) -> InputRules:
         return InputRules(takes_missing=False)
-
-    def monotonic_cst(self) -> list[int]:
-        return []
 
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         members = np.empty((len(rounds), len(intercept)), object)
@@ -111,12 +100,11 @@ class GradientBoosting(Booster):
         return _end_to_end([nodes_of(member) for member in self.estimator.estimators_.flat])
 
 
-class HistGradientBoosting(Booster):
+class HistGradientBoosting(_Boosting):
     def __init__(self, estimator: Any) -> None:
         require_fitted(estimator, "_predictors")
         estimator = editing.replaced(estimator, _predictors=list(estimator._predictors))
         self._predictors = [predictor for row in estimator._predictors for predictor in row]
-        self.has_stale_covers = getattr(estimator, "_has_new_trees", False)
         self.limits_interactions = estimator.interaction_cst is not None
         self._numbered, stored = [], []
         for index, predictor in enumerate(self._predictors):
@@ -130,9 +118,7 @@ class HistGradientBoosting(Booster):
             numbered["value"] = np.arange(len(nodes))
             self._numbered.append(editing.replaced(predictor, nodes=numbered))
         intercept = np.array(estimator._baseline_prediction, np.float64).ravel()
-        classes = getattr(estimator, "classes_", None)
-        n_features = estimator.n_features_in_
-        super().__init__(estimator, classes, _link(estimator), intercept, stored, n_features)
+        super().__init__(estimator, intercept, stored)
 
     def prepare(self, X: Any) -> Any:
         return self.estimator._preprocess_X(X, reset=False)
@@ -147,20 +133,17 @@ class HistGradientBoosting(Booster):
         # The model moves its categorical columns to the front.
         numeric = (at for at in range(self.estimator.n_features_in_) if at not in categories)
         order = np.array([*categories, *numeric])
-        if not 0 <= nodes["feature_idx"].min() <= nodes["feature_idx"].max() < len(order):
+        if not are_indexes(nodes["feature_idx"], len(order)):
             raise damaged(f"a tree splits on a feature that is not among its {len(order)}")
         feature = order[nodes["feature_idx"]]
         for node in np.flatnonzero(nodes["is_categorical"]).tolist():
-            if feature[node] not in categories or nodes["bitset_idx"][node] >= len(
-                predictor.raw_left_cat_bitsets
-            ):
+            bitsets, at = predictor.raw_left_cat_bitsets, nodes["bitset_idx"][node]
+            if feature[node] not in categories or at >= len(bitsets):
                 raise damaged("a split has no set of categories")
             known = categories[feature[node]]
-            values = (
-                known.to_numpy(np.float64) if _are_numbers(known) else np.arange(float(len(known)))
-            )
-            bitset = predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]]
-            left = np.isin(np.arange(len(known)), set_bits(bitset))
+            codes = np.arange(float(len(known)))
+            values = known.to_numpy(np.float64) if _are_numbers(known) else codes
+            left = np.isin(codes, set_bits(bitsets[at]))
             # An unknown category goes the way of a missing one, so the other way is listed.
             go_left = not nodes["missing_go_to_left"][node]
             listed[node] = CategorySet(values[left == go_left], go_left)
@@ -185,12 +168,9 @@ class HistGradientBoosting(Booster):
 
     @cached_property
     def _categories(self) -> dict[int, pd.Index]:
-        known = self._known_categories
+        known = (pd.Index(labels.tolist()).dropna() for labels in self._known_categories)
         columns = np.flatnonzero(self.estimator.is_categorical_).tolist()
-        return {
-            at: pd.Index(labels.tolist()).dropna()
-            for at, labels in zip(columns, known, strict=True)
-        }
+        return dict(zip(columns, known, strict=True))
 
     def _write(self, rounds: list[list[Tree]], intercept: Floats) -> Any:
         return editing.replaced(
@@ -219,13 +199,11 @@ class HistGradientBoosting(Booster):
         owners = self._starts.searchsorted(tree.source[by_category], "right") - 1
         sets = list(zip(owners, nodes["bitset_idx"][by_category], strict=True))
         nodes["bitset_idx"] = np.where(by_category, np.cumsum(by_category) - 1, 0)
-        bitsets = {
-            name: np.array(
-                [getattr(self._predictors[owner], name)[at] for owner, at in sets], np.uint32
-            ).reshape(-1, 8)
-            for name in ("binned_left_cat_bitsets", "raw_left_cat_bitsets")
-        }
-        return editing.replaced(self._predictors[0], nodes=nodes, **bitsets)
+        predictor = editing.replaced(self._predictors[0], nodes=nodes)
+        for name in ("binned_left_cat_bitsets", "raw_left_cat_bitsets"):
+            bitsets = [getattr(self._predictors[owner], name)[at] for owner, at in sets]
+            setattr(predictor, name, np.array(bitsets, np.uint32).reshape(-1, 8))
+        return predictor
 
     @cached_property
     def _nodes(self) -> Array:
@@ -256,15 +234,6 @@ def _are_numbers(categories: pd.Index) -> bool:
     return categories.dtype.kind in "iufb"
 
 
-def _link(estimator: Any) -> Link:
-    if not isinstance(estimator.loss, str) or estimator.loss not in _LINKS:
-        refuse_objective(estimator, estimator.loss, _LINKS)
-    return "softmax" if estimator.n_trees_per_iteration_ > 1 else _LINKS[estimator.loss]
-
-
-_OF_RUSBOOST = {"samplers_", "pipelines_"}
-
-
 class _SoftmaxVote(Combiner):
     boosted = True
 
@@ -284,6 +253,8 @@ class _Median(Combiner):
 
 
 class AdaBoost(Adapter):
+    by_member = "estimators_", "samplers_", "pipelines_"  # only RUSBoost has the last two
+
     def __init__(self, estimator: Any) -> None:
         super().__init__(estimator)
         # After an early stop there are more weights than members, and the last may be zero.
@@ -291,11 +262,7 @@ class AdaBoost(Adapter):
         weights = np.maximum(weights, 1e-14 * (weights.max() or 1))
         self.combiner = _Median(weights) if self.task.classes is None else _SoftmaxVote(weights)
         self.decision_scale = self.task.n_outputs - 1
-        # imbalanced-learn's RUSBoost keeps a sampler and a pipeline for each member.
-        self._by_member = {
-            name: list(vars(estimator)[name]) for name in _OF_RUSBOOST & set(vars(estimator))
-        }
-        self.resamples_rows = self.task.classes is None or bool(self._by_member)
+        self.resamples_rows = self.task.classes is None or hasattr(estimator, "samplers_")
 
     def prepare(self, X: Any) -> Any:
         return self.estimator._check_X(X)
@@ -306,35 +273,6 @@ class AdaBoost(Adapter):
         return self._predicted(self.members[member], prepared, codes_of)
 
     def rebuild(self, choice: Choice) -> Any:
-        return editing.replaced(
-            self.estimator,
-            estimators_=[self.members[member] for member in choice.members],
-            estimator_weights_=self.combiner.weights_of(choice),
-            estimator_errors_=self.estimator.estimator_errors_[choice.members],
-            n_estimators=len(choice.members),
-            **{
-                name: [parts[at] for at in choice.members]
-                for name, parts in self._by_member.items()
-            },
-        )
-
-
-def of_adaboost(estimator: Any) -> TreeEnsemble:
-    members = require_plain_trees(estimator, getattr(estimator, "estimators_", []))
-    weights, n_outputs = estimator.estimator_weights_[: len(members)], n_outputs_of(estimator)
-    if len(weights) != len(members):
-        raise damaged(f"it has {len(members)} trees but {len(weights)} weights")
-    if not is_classifier(estimator):
-        trees = [
-            tree_of(m, m.tree_.value[:, 0])._replace(column=at) for at, m in enumerate(members)
-        ]
-        return ensemble_of(
-            estimator, trees, np.zeros(len(trees)), None, "median", 1, weights.copy()
-        )
-    votes, trees = np.where(np.eye(n_outputs), 1, -1 / (n_outputs - 1)), []
-    for member, weight in zip(members, weights, strict=True):
-        labels = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
-        trees.append(tree_of(member, weight * votes[estimator.classes_.searchsorted(labels)]))
-    divisor = estimator.estimator_weights_.sum() * (n_outputs - 1)
-    ensemble = ensemble_of(estimator, trees, np.zeros(n_outputs), None, "softmax", divisor)
-    return replace(ensemble, decision_scale=n_outputs - 1)
+        weights, errors = self.combiner.weights_of(choice), self.estimator.estimator_errors_
+        members = choice.members
+        return self._with(members, estimator_weights_=weights, estimator_errors_=errors[members])

@@ -29,16 +29,16 @@ from thinwood._utils.rows import take_rows
 from thinwood._utils.splits import Split
 
 
-class Stack(Node):
+class NamedNode(Node):
+    """A stack or a vote, each of which gives its rows to members that have names."""
+
     @staticmethod
     def members_of(estimator: Any) -> list[Any]:
         named = getattr(estimator, "named_estimators_", {})
         return [member for member in named.values() if member != "drop"]
 
 
-class Vote(Node):
-    members_of = staticmethod(Stack.members_of)
-
+class Vote(NamedNode):
     def lower(self, steps: list[Any]) -> Lowered:
         voting = Voting(self.estimator)
         is_hard = voting.task.has_classes and not voting.is_soft
@@ -64,9 +64,7 @@ class NamedAdapter(Adapter):
 
     def __init__(self, estimator: Any) -> None:
         super().__init__(estimator)
-        self._entries = [
-            at for at, (_, entry) in enumerate(estimator.estimators) if entry != "drop"
-        ]
+        self._entries = [at for at, pair in enumerate(estimator.estimators) if pair[1] != "drop"]
         if len(self._entries) != len(self.members):
             raise InputError(
                 f"This {self.name} lists {len(self._entries)} members but was fitted with "
@@ -74,16 +72,13 @@ class NamedAdapter(Adapter):
             )
         self.names = [estimator.estimators[at][0] for at in self._entries]
 
-    def _with(self, members: Ints) -> Any:
+    def _with(self, members: Ints, **attributes: Any) -> Any:
         kept = {self.names[member]: self.members[member] for member in members}
         # The templates may be fitted too, and would double the file.
         templates = [self.estimator.estimators[self._entries[member]] for member in members]
-        return editing.replaced(
-            self.estimator,
-            estimators=[(name, clone(template, safe=False)) for name, template in templates],
-            estimators_=list(kept.values()),
-            named_estimators_=Bunch(**kept),
-        )
+        attributes["estimators"] = [(name, clone(model, safe=False)) for name, model in templates]
+        attributes.update(estimators_=list(kept.values()), named_estimators_=Bunch(**kept))
+        return editing.replaced(self.estimator, **attributes)
 
 
 class Voting(NamedAdapter):
@@ -110,9 +105,7 @@ class Voting(NamedAdapter):
     def rebuild(self, choice: Choice) -> Any:
         voting, weights = self._with(choice.members), self.combiner.weights_of(choice)
         if choice.weights is None and self.estimator.weights is not None:
-            stated = np.array(
-                [self.estimator.weights[self._entries[member]] for member in choice.members]
-            )
+            stated = np.array([self.estimator.weights[self._entries[at]] for at in choice.members])
             weights = stated if stated.any() else weights
         voting.weights = weights.tolist() if np.ptp(weights) else None
         return voting
@@ -147,9 +140,8 @@ def as_voting(estimators: Any) -> Any:
     if not pairs:
         raise InputError("The list of estimators is empty. Pass the fitted members to choose from.")
     for name, member in pairs:
-        if not hasattr(member, "__sklearn_tags__") or not (
-            is_classifier(member) or is_regressor(member)
-        ):
+        has_tags = hasattr(member, "__sklearn_tags__")
+        if not (has_tags and (is_classifier(member) or is_regressor(member))):
             raise InputTypeError(
                 f"The member {name!r} is a {type(member).__name__}, but a scikit-learn classifier "
                 "or regressor is needed. Give other models' predictions to thinwood.select."
@@ -157,9 +149,8 @@ def as_voting(estimators: Any) -> Any:
         try:
             check_is_fitted(member)
         except NotFittedError:
-            raise InputError(
-                f"The member {name!r} is not fitted. Call its fit method first."
-            ) from None
+            message = f"The member {name!r} is not fitted. Call its fit method first."
+            raise InputError(message) from None
     members = [member for _, member in pairs]
     if len({is_classifier(member) for member in members}) > 1:
         raise InputTypeError("The list mixes classifiers and regressors. Pass one kind.")
@@ -206,7 +197,8 @@ class StackCombiner(Combiner):
         features = _stack_rows([part.features for part in parts])
         target = np.concatenate([part.target for part in parts])
         weight = np.concatenate([part.weight for part in parts])
-        template = clone(self._final.estimator if _is_frozen(self._final) else self._final)
+        is_frozen = isinstance(self._final, FrozenEstimator)
+        template = clone(self._final.estimator if is_frozen else self._final)
         takes_weights = has_fit_parameter(template, "sample_weight")
         if rows.imitates:
             outputs = np.concatenate([part.outputs for part in parts], axis=1)
@@ -298,7 +290,7 @@ class Stacking(NamedAdapter):
     def honest_sample(self, sample: Sample, X: Any, splits: list[Split]) -> Sample | None:
         """Cross-validate the members, or the final estimator would trust one that overfits."""
         parts = editing.estimators_within(self.members)
-        if self.estimator.cv == "prefit" or any(map(_is_frozen, parts)):
+        if self.estimator.cv == "prefit" or any(isinstance(p, FrozenEstimator) for p in parts):
             return None
         if (np.sum([split.test for split in splits], axis=0) != 1).any():
             raise InputError(
@@ -327,14 +319,13 @@ class Stacking(NamedAdapter):
             features.append(fold.features(take_rows(X, test)))
             positions.append(test)
         order = np.concatenate(positions).argsort()
-        return _Held(
-            np.concatenate(outputs, axis=1), _stack_rows(features), order, self.task.classes
-        )
+        joined = np.concatenate(outputs, axis=1)
+        return _Held(joined[:, order], _stack_rows(features)[order], self.task.classes)
 
 
 class _Held(Outputs):
-    def __init__(self, outputs: Floats, features: Any, order: Ints, classes: Array | None) -> None:
-        self._outputs, self._features = outputs[:, order], features[order]
+    def __init__(self, outputs: Floats, features: Any, classes: Array | None) -> None:
+        self._outputs, self._features = outputs, features
         self.n_members, self.classes = len(outputs), classes
 
     def read(self, rows: slice | Ints) -> Floats:
@@ -355,7 +346,3 @@ def _as_targets(y_pred: Floats, takes_weights: bool) -> tuple[Ints, Array, Float
 
 def _stack_rows(parts: list[Any]) -> Any:
     return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-
-
-def _is_frozen(estimator: Any) -> bool:
-    return isinstance(estimator, FrozenEstimator)

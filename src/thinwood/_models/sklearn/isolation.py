@@ -21,7 +21,6 @@ from thinwood._utils.findings import Finding
 
 _MOST_ROWS = 50_000  # on which an offset is set
 _TIE = 1e-12  # a row on the offset is an inlier
-_BY_MEMBER = "estimators_", "estimators_features_"
 _CACHES = "_decision_path_lengths", "_average_path_length_per_tree"
 
 
@@ -64,17 +63,13 @@ class _PathLengths(Combiner):
         parts = rows._sum(partial(self._some_scores, [self.whole(), *choices], step))
         weight, whole, *scores = np.hstack(parts)
         flagged = weight[whole + _TIE < self._offset].sum()
-        return [
-            choice
-            if self.is_whole(choice)
-            else _WithOffset(
-                choice.members,
-                choice.weights,
-                choice.details,
-                offset=_offset_that_flags(flagged, its_scores, weight, self._offset),
-            )
-            for choice, its_scores in zip(choices, scores, strict=True)
-        ]
+        fitted = list(choices)
+        for at, choice in enumerate(choices):
+            if not self.is_whole(choice):
+                offset = _offset_that_flags(flagged, scores[at], weight, self._offset)
+                members, weights = choice.members, choice.weights
+                fitted[at] = _WithOffset(members, weights, choice.details, offset=offset)
+        return fitted
 
     def _scores(self, choices: Sequence[Choice], outputs: Floats) -> Floats:
         lengths = (super().predict(choices, outputs)[..., 1] - 0.5) * self._span + self._level
@@ -97,6 +92,7 @@ def _offset_that_flags(flagged: float, scores: Floats, weight: Floats, old: floa
 
 class Isolation(Adapter):
     combiner: _PathLengths
+    by_member = "estimators_", "estimators_features_", *_CACHES
     must_see_rows = "its offset"
     why_unscored = Finding("finds_outliers")
 
@@ -109,9 +105,7 @@ class Isolation(Adapter):
         caches = zip(*(getattr(estimator, name) for name in _CACHES), strict=True)
         self.path_lengths = [depths + beyond - 1.0 for depths, beyond in caches]  # by node
         takes_all = estimator._max_features == estimator.n_features_in_
-        self.columns = [
-            None if takes_all else columns for columns in estimator.estimators_features_
-        ]
+        self.columns = [None if takes_all else read for read in estimator.estimators_features_]
         longest = max(lengths.max() for lengths in self.path_lengths) / self.usual_length
         self.combiner = _PathLengths(len(self.members), float(estimator.offset_), longest)
 
@@ -121,9 +115,8 @@ class Isolation(Adapter):
 
     def member_output(self, member: int, prepared: Any) -> Array:
         columns = self.columns[member]
-        leaves = self.members[member].tree_.apply(
-            prepared if columns is None else prepared[:, columns]
-        )
+        X = prepared if columns is None else prepared[:, columns]
+        leaves = self.members[member].tree_.apply(X)
         return self.combiner.of_lengths(self.path_lengths[member][leaves] / self.usual_length)
 
     def answers(self, predictor: Any, X: Any) -> Floats:
@@ -131,18 +124,9 @@ class Isolation(Adapter):
 
     def rebuild(self, choice: Choice) -> Any:
         members = editing.repeated(choice.members, self.combiner.weights_of(choice), self.name)
-        kept = {
-            name: [getattr(self.estimator, name)[member] for member in members]
-            for name in (*_BY_MEMBER, *_CACHES)
-        }
         seeds = self.estimator._seeds  # after a warm start, only the last fit's members have theirs
-        return editing.replaced(
-            self.estimator,
-            **kept,
-            _seeds=seeds[members] if len(seeds) == len(self.members) else seeds[:0],
-            n_estimators=len(members),
-            offset_=self.combiner.offset_of(choice),
-        )
+        seeds = seeds[members] if len(seeds) == len(self.members) else seeds[:0]
+        return self._with(members, _seeds=seeds, offset_=self.combiner.offset_of(choice))
 
 
 def of_isolation_forest(estimator: Any) -> TreeEnsemble:
@@ -151,6 +135,6 @@ def of_isolation_forest(estimator: Any) -> TreeEnsemble:
     parts = zip(forest.members, forest.path_lengths, forest.columns, strict=True)
     trees = [tree_of(member, lengths[:, None], columns) for member, lengths, columns in parts]
     divisor = len(trees) * forest.usual_length
-    ensemble = ensemble_of(estimator, trees, np.zeros(1), forest.members[0], "raw", divisor)
+    ensemble = ensemble_of(estimator, trees, np.zeros(1), forest.members[0], divisor=divisor)
     head = partial(decision_function, float(estimator.offset_))
-    return replace(ensemble, head=head, threshold=0.0)
+    return replace(ensemble, link="raw", head=head, threshold=0.0)

@@ -10,14 +10,8 @@ from sklearn.tree import BaseDecisionTree
 
 from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
 from thinwood._models.library import Family, Library
-from thinwood._models.sklearn import trees
+from thinwood._models.sklearn import boosting, trees
 from thinwood._models.sklearn.bagging import Bagging
-from thinwood._models.sklearn.boosting import (
-    AdaBoost,
-    GradientBoosting,
-    HistGradientBoosting,
-    of_adaboost,
-)
 from thinwood._models.sklearn.heterogeneous import Stacking, Voting
 from thinwood._models.sklearn.isolation import Isolation, of_isolation_forest
 from thinwood._trees.tree import are_indexes, forms_tree
@@ -40,12 +34,12 @@ class ScikitLearn(Library):
         "RandomForest": Family(trees.Forest, trees.of_forest),
         "ExtraTrees": Family(trees.Forest, trees.of_forest),
         "Bagging": Family(Bagging, trees.of_forest),
-        "AdaBoost": Family(AdaBoost, of_adaboost),
+        "AdaBoost": Family(boosting.AdaBoost, trees.of_adaboost),
         "IsolationForest": Family(Isolation, of_isolation_forest),
         "Voting": Family(Voting, None),  # served as a vote of its members
         "Stacking": Family(Stacking, None),
-        "GradientBoosting": Family.of_booster(GradientBoosting),
-        "HistGradientBoosting": Family.of_booster(HistGradientBoosting),
+        "GradientBoosting": Family.of_booster(boosting.GradientBoosting),
+        "HistGradientBoosting": Family.of_booster(boosting.HistGradientBoosting),
     }
 
     def n_members(self, estimator: Any) -> int:
@@ -67,9 +61,6 @@ class ScikitLearn(Library):
         if isinstance(estimator, ensemble.StackingRegressor):
             return [estimator.final_estimator_]
         return estimator.estimators_ if isinstance(estimator, _OF_ANY_MEMBERS) else []
-
-    def predictor(self, estimator: Any) -> Any:
-        return estimator
 
     def soundness(self, estimator: Any) -> Iterator[bool]:
         state = vars(estimator)

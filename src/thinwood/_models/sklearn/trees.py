@@ -15,11 +15,11 @@ from sklearn.tree import (
 
 from thinwood._metrics.task import several_targets
 from thinwood._models import editing
-from thinwood._models.adapter import BaggedAdapter
+from thinwood._models.adapter import BaggedAdapter, has_categories
 from thinwood._pool.combiner import Choice
 from thinwood._trees.ensemble import InputRules, TreeEnsemble, joined
 from thinwood._trees.heads import Link
-from thinwood._trees.tree import Splits, Tree, damaged
+from thinwood._trees.tree import Splits, Tree, are_indexes, damaged
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputTypeError, not_fitted
 
@@ -28,8 +28,6 @@ _NO_FEATURE = -2  # what scikit-learn writes at a leaf, as its threshold too
 
 
 class Forest(BaggedAdapter):
-    has_trees = True
-
     def __init__(self, estimator: Any) -> None:
         super().__init__(estimator)
         if self.task.classes is not None:
@@ -52,15 +50,12 @@ class Forest(BaggedAdapter):
             forest.estimators_ = editing.with_weights_in_leaves(forest.estimators_, weights)
         return forest
 
-    def _with(self, members: Ints) -> Any:
-        trees = [self.members[member] for member in members]
-        return editing.replaced(self.estimator, estimators_=trees, n_estimators=len(trees))
-
 
 class BalancedForest(Forest):
     """Each tree has a sampler, and a pipeline that holds a second copy of both."""
 
     balances_classes = True
+    by_member = "estimators_", "samplers_", "pipelines_"
 
     @cached_property
     def n_training_rows(self) -> int | None:
@@ -78,20 +73,15 @@ class BalancedForest(Forest):
         tree = self.members[member].tree_
         spare = (drawn_by_node - tree.n_node_samples)[tree.children_left < 0]
         # With bootstrapping the tree saw only a part of its sampler's rows.
-        return bool(
-            spare.min() >= 0 and len(spare) >= 16 if self.estimator.bootstrap else not spare.any()
-        )
+        is_part = spare.min() >= 0 and len(spare) >= 16
+        return bool(is_part if self.estimator.bootstrap else not spare.any())
 
     def rebuild(self, choice: Choice) -> Any:
         forest = super().rebuild(choice)
-        forest.samplers_ = [self.estimator.samplers_[member] for member in choice.members]
-        forest.pipelines_ = []
-        for member, *parts in zip(
-            choice.members, forest.samplers_, forest.estimators_, strict=True
-        ):
-            pipeline = self.estimator.pipelines_[member]
+        for at, parts in enumerate(zip(forest.samplers_, forest.estimators_, strict=True)):
+            pipeline = forest.pipelines_[at]
             steps = [(name, part) for (name, _), part in zip(pipeline.steps, parts, strict=True)]
-            forest.pipelines_.append(editing.replaced(pipeline, steps=steps))
+            forest.pipelines_[at] = editing.replaced(pipeline, steps=steps)
         return forest
 
 
@@ -108,18 +98,37 @@ def of_forest(estimator: Any) -> TreeEnsemble:
     columns = getattr(estimator, "estimators_features_", [None] * len(members))
     if len(columns) != len(members):
         raise damaged(f"it has {len(members)} trees but {len(columns)} lists of features")
-    trees = [
-        tree_of(m, _values(m, estimator), read) for m, read in zip(members, columns, strict=True)
-    ]
-    # Bagging divides probabilities by n_estimators, and a forest by the trees that it has.
-    if hasattr(estimator, "estimators_features_") and estimator.n_estimators != len(members):
-        raise damaged(f"it has {len(members)} trees, but n_estimators is {estimator.n_estimators}")
+    pairs = zip(members, columns, strict=True)
+    trees = [tree_of(member, _values(member, estimator), read) for member, read in pairs]
     intercept = np.zeros(n_outputs_of(estimator))
     ensemble = ensemble_of(estimator, trees, intercept, members[0], divisor=len(trees))
     if not hasattr(estimator, "estimators_features_"):
         return ensemble
+    if estimator.n_estimators != len(members):  # by which bagging divides its probabilities
+        raise damaged(f"it has {len(members)} trees, but n_estimators is {estimator.n_estimators}")
     unread = frozenset(range(estimator.n_features_in_)).difference(*columns)
     return replace(ensemble, rules=replace(ensemble.rules, unread=unread))
+
+
+def of_adaboost(estimator: Any) -> TreeEnsemble:
+    """Read AdaBoost, which is a weighted median of values or a softmax of weighted votes."""
+    members = require_plain_trees(estimator, getattr(estimator, "estimators_", []))
+    weights = estimator.estimator_weights_[: len(members)].copy()
+    if len(weights) != len(members):
+        raise damaged(f"it has {len(members)} trees but {len(weights)} weights")
+    if not is_classifier(estimator):
+        trees = [tree_of(member, member.tree_.value[:, 0]) for member in members]
+        trees = [tree._replace(column=at) for at, tree in enumerate(trees)]
+        zeros = np.zeros(len(trees))
+        return ensemble_of(estimator, trees, zeros, None, link="median", median_weights=weights)
+    n_outputs = n_outputs_of(estimator)
+    votes, trees = np.where(np.eye(n_outputs), 1, -1 / (n_outputs - 1)), []
+    for member, weight in zip(members, weights, strict=True):
+        labels = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
+        trees.append(tree_of(member, weight * votes[estimator.classes_.searchsorted(labels)]))
+    divisor = estimator.estimator_weights_.sum() * (n_outputs - 1)
+    ensemble = ensemble_of(estimator, trees, np.zeros(n_outputs), None, divisor=divisor)
+    return replace(ensemble, link="softmax", decision_scale=n_outputs - 1)
 
 
 def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
@@ -137,7 +146,7 @@ def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
         trees.append(tree_of(member, value))
     link: Link = "logistic" if len(softmax.coef_) == 1 else "softmax"
     intercept = np.zeros(len(softmax.coef_)) + softmax.intercept_
-    return ensemble_of(embedding, trees, intercept, members[0], link)
+    return ensemble_of(embedding, trees, intercept, members[0], link=link)
 
 
 def split_samplers(member: Any) -> tuple[list[Any], Any]:
@@ -162,9 +171,7 @@ def with_tree(estimator: Any, nodes: Array, tree: Tree) -> Any:
     """
     fields = {"left_child": tree.left, "right_child": tree.right}
     if tree.splits is not None:
-        fields.update(
-            zip(("feature", "threshold", "missing_go_to_left"), tree.splits[:3], strict=True)
-        )
+        fields["feature"], fields["threshold"], fields["missing_go_to_left"] = tree.splits[:3]
     if tree.is_new:
         fields.update(n_node_samples=tree.cover, weighted_n_node_samples=tree.cover)
         fields.update(impurity=tree.variances)
@@ -185,19 +192,12 @@ def nodes_of(estimator: Any) -> Array:
 
 
 def ensemble_of(
-    estimator: Any,
-    trees: list[Tree],
-    intercept: Floats,
-    member: Any,
-    link: Link = "identity",
-    divisor: float = 1,
-    median_weights: Floats | None = None,
+    estimator: Any, trees: list[Tree], intercept: Floats, member: Any, **fields: Any
 ) -> TreeEnsemble:
     """Join the trees. They take NaN only if there is a `member`, and it does."""
     takes_missing = member is not None and member._support_missing_values(np.zeros((1, 1)))
-    rules = InputRules(takes_missing=bool(takes_missing))
     nodes = joined(trees, estimator.n_features_in_, len(intercept))
-    return TreeEnsemble(nodes, rules, intercept, link, divisor, median_weights)
+    return TreeEnsemble(nodes, InputRules(takes_missing=bool(takes_missing)), intercept, **fields)
 
 
 def tree_of(member: Any, value: Floats, columns: Array | None = None) -> Tree:
@@ -208,22 +208,19 @@ def tree_of(member: Any, value: Floats, columns: Array | None = None) -> Tree:
         raise damaged(f"a tree splits on a feature that is not among its {n_features}")
     if columns is not None:
         splits = splits._replace(feature=np.take(columns, splits.feature, mode="clip"))
-    return Tree(
-        tree.children_left, tree.children_right, value, tree.weighted_n_node_samples, splits
-    )
+    cover = tree.weighted_n_node_samples
+    return Tree(tree.children_left, tree.children_right, value, cover, splits)
 
 
 def _values(member: Any, estimator: Any) -> Floats:
     """Return a tree's values for all of the model's classes, some of which its sample may lack."""
-    value = member.tree_.value[:, 0]
-    if not is_classifier(estimator) or value.shape[1] == n_outputs_of(estimator):
+    value, n_outputs = member.tree_.value[:, 0], n_outputs_of(estimator)
+    if not is_classifier(estimator) or value.shape[1] == n_outputs:
         return np.asarray(value)
     codes = np.asarray(member.classes_, int)
-    if len(codes) != value.shape[1] or not 0 <= codes.min() <= codes.max() < n_outputs_of(
-        estimator
-    ):
+    if len(codes) != value.shape[1] or not are_indexes(codes, n_outputs):
         raise damaged("a tree has other classes than the model")
-    spread = np.zeros((len(value), n_outputs_of(estimator)))
+    spread = np.zeros((len(value), n_outputs))
     spread[:, codes] = value
     return spread
 
@@ -241,9 +238,7 @@ def require_plain_trees(estimator: Any, members: list[Any]) -> list[Any]:
             what = f"members of the class {type(member).__name__}"
         elif member.n_outputs_ > 1:
             raise several_targets(f"This {name}", f"{member.n_outputs_} targets")
-        elif any(
-            getattr(part, "is_categorical_", None) is not None for part in (estimator, member)
-        ):
+        elif has_categories(estimator, member):
             what = "categorical features"
         else:
             continue

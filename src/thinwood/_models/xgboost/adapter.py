@@ -14,23 +14,9 @@ from scipy.special import expit, logit
 
 from thinwood._metrics.task import several_targets
 from thinwood._models import editing
-from thinwood._models.adapter import require_fitted
-from thinwood._models.booster import (
-    Booster,
-    bare_classes,
-    refuse,
-    refuse_objective,
-    shifted,
-)
-from thinwood._models.xgboost.document import (
-    Document,
-    categories_of,
-    forest_of,
-    read_document,
-    recorded_classes,
-    sets_of,
-    unlisted_categories,
-)
+from thinwood._models.booster import Booster, bare_classes, fitted_booster, link_of, refuse, shifted
+from thinwood._models.xgboost import document
+from thinwood._models.xgboost.document import Document, forest_of, sets_of
 from thinwood._trees.ensemble import InputRules, TreeEnsemble, check_unlisted
 from thinwood._trees.heads import Link, inverse_link, to_outputs, with_complement
 from thinwood._trees.tree import CategorySet, Splits, Tree
@@ -38,22 +24,14 @@ from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.findings import Finding
 
 _LINKS: dict[str, Link] = {
-    "reg:squarederror": "identity",
-    "reg:absoluteerror": "identity",
-    "reg:pseudohubererror": "identity",
-    "reg:quantileerror": "identity",
-    "reg:squaredlogerror": "identity",
+    **dict.fromkeys(["reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"], "identity"),
+    **dict.fromkeys(["reg:quantileerror", "reg:squaredlogerror"], "identity"),
     "reg:logistic": "sigmoid",
-    "reg:gamma": "exp",
-    "reg:tweedie": "exp",
-    "count:poisson": "exp",
+    **dict.fromkeys(["reg:gamma", "reg:tweedie", "count:poisson"], "exp"),
     "binary:logistic": "logistic",
     "binary:logitraw": "identity",
-    "multi:softprob": "softmax",
-    "multi:softmax": "softmax",
-    "rank:ndcg": "identity",
-    "rank:map": "identity",
-    "rank:pairwise": "identity",
+    **dict.fromkeys(["multi:softprob", "multi:softmax"], "softmax"),
+    **dict.fromkeys(["rank:ndcg", "rank:map", "rank:pairwise"], "identity"),
 }
 _NO_PARENT = 2**31 - 1
 
@@ -76,23 +54,19 @@ class XGBoost(Booster):
 
     tolerance, sums_in_float32 = 5e-5, True
     counts_rows = False
+    only_fit_reads = ("feature_weights",)
 
     def __init__(self, estimator: Any) -> None:
-        import xgboost
-
-        self._is_bare = isinstance(estimator, xgboost.Booster)
-        if not self._is_bare:
-            require_fitted(estimator, "_Booster")
-        self._booster = (estimator if self._is_bare else estimator.get_booster()).copy()
-        self._document = read_document(self._booster)
+        booster = fitted_booster(estimator)
+        self._is_bare, self._booster = booster is estimator, booster.copy()
+        self._document = document.read_document(self._booster)
         learner = self._document["learner"]
         link, intercept = read_objective(estimator, learner)
         self._is_logitraw = (objective := learner["objective"]["name"]) == "binary:logitraw"
+        has_raw_columns = link == "identity" and len(intercept) > 1
         if objective.startswith("rank:"):
             self._ranks()
-        elif callable(getattr(estimator, "objective", None)) or (
-            link == "identity" and len(intercept) > 1
-        ):
+        elif callable(getattr(estimator, "objective", None)) or has_raw_columns:
             self._has_custom_objective(predicts_labels=not self._is_bare)
         self.has_stale_covers = _REFITTED in learner["attributes"] or self.why_imitate is not None
         self.limits_interactions = "interaction_constraints" in self._constraints
@@ -118,26 +92,22 @@ class XGBoost(Booster):
             seen[column] += 1
             children = np.array(tree["left_children"]), np.array(tree["right_children"])
             value = np.array(tree["split_conditions"], np.float32).astype(np.float64) * drops[index]
-            stored.append(
-                Tree(*children, value, np.array(tree["sum_hessian"]), column=column, round=at)
-            )
+            cover = np.array(tree["sum_hessian"])
+            stored.append(Tree(*children, value, cover, column=column, round=at))
         if self._is_bare:
             snapshot, classes = self._booster, bare_classes(link, len(intercept))
         else:
             snapshot = editing.replaced(estimator, _Booster=self._booster)
             classes = getattr(estimator, "classes_", None)
-        if (labels := recorded_classes(self._booster)) is not None:
-            classes, self.findings = (
-                labels,
-                [Finding("labels_lost", labels=list(labels), library="XGBoost 1")],
-            )
+        if (labels := document.recorded_classes(self._booster)) is not None:
+            classes = labels
+            self.findings = [Finding("labels_lost", labels=list(labels), library="XGBoost 1")]
         if self._is_logitraw and classes is None:
             self.why_unscored = Finding("predicts_log_odds")
         elif self._is_logitraw:  # its `predict` takes the log-odds for a probability
             link, self.task = "logistic", self.task.with_threshold(float(expit(0.5)))
-        super().__init__(
-            snapshot, classes, link, intercept, stored, self._booster.num_features(), averaged
-        )
+        n_features = booster.num_features()
+        super().__init__(snapshot, classes, link, intercept, stored, n_features, averaged)
 
     def row_covers(self, raw_prediction: Floats, target: Array) -> Floats:
         """Return the second derivatives, which XGBoost records in place of counts."""
@@ -174,7 +144,7 @@ class XGBoost(Booster):
 
     @cached_property
     def _unlisted(self) -> dict[int, int]:
-        return unlisted_categories(self._booster)
+        return document.unlisted_categories(self._booster)
 
     def _stored_leaves(self, prepared: Any) -> Array:
         if self._is_bare:
@@ -187,27 +157,22 @@ class XGBoost(Booster):
         stored = self._trees[tree]
         # A value on the threshold goes right.
         below = np.nextafter(np.array(stored["split_conditions"], np.float32), np.float32(-np.inf))
-        listed = {
-            node: CategorySet(np.array(codes), go_left=False)
-            for node, codes in sets_of(stored).items()
-        }
-        return Splits(
-            np.array(stored["split_indices"]), below, np.array(stored["default_left"]), None, listed
-        )
+        sets = sets_of(stored).items()
+        listed = {node: CategorySet(np.array(codes), go_left=False) for node, codes in sets}
+        feature, missing_left = np.array(stored["split_indices"]), np.array(stored["default_left"])
+        return Splits(feature, below, missing_left, None, listed)
 
     def _input_rules(self) -> InputRules:
         marker = getattr(self.estimator, "missing", None)
-        labels, unlisted = categories_of(self._booster), self._unlisted
+        labels, unlisted = document.categories_of(self._booster), self._unlisted
         if unlisted and forest_of(self._document["learner"]).get("cats", {}).get("enc"):
             what = "categories beyond ASCII, whose names XGBoost does not store whole"
             refuse(self.estimator, what, "Export it with X, or give them in --categories.")
         if any(marker in range(len(known)) for known in labels.values()):
             what = f"missing={marker} among the codes of its categories"
             refuse(self.estimator, what, "Use NaN.")
-        marker = np.nan if marker is None else float(marker)
-        return replace(
-            RULES, takes_infinity=not self._is_bare, marker=marker, labels=labels, unlisted=unlisted
-        )
+        rules = RULES if marker is None else replace(RULES, marker=float(marker))
+        return replace(rules, takes_infinity=not self._is_bare, labels=labels, unlisted=unlisted)
 
     def monotonic_cst(self) -> list[int]:
         setting = self._constraints.get("monotone_constraints", "")
@@ -234,26 +199,25 @@ class XGBoost(Booster):
             for row in rounds[start : start + parallel]
         ]
         old_trees = forest_of(self._document["learner"])["trees"]
-        document = copy.deepcopy(self._document, {id(old_trees): []})
-        learner = document["learner"]
+        written = copy.deepcopy(self._document, {id(old_trees): []})
+        learner = written["learner"]
         forest = forest_of(learner)
         forest["trees"] = [self._tree(at, tree) for at, (_, tree) in enumerate(placed)]
         forest["tree_info"] = [column for column, _ in placed]
         forest["iteration_indptr"] = list(range(0, len(placed) + 1, parallel * len(intercept)))
-        forest["gbtree_model_param"].update(
-            num_trees=str(len(placed)), num_parallel_tree=str(parallel)
-        )
+        counts = {"num_trees": str(len(placed)), "num_parallel_tree": str(parallel)}
+        forest["gbtree_model_param"].update(counts)
         if _dart_holder(learner).get("weight_drop"):  # the new leaves hold the weights
             _dart_holder(learner)["weight_drop"] = [1.0] * len(placed)
         for stale in ("best_iteration", "best_score", "best_ntree_limit"):
             learner["attributes"].pop(stale, None)
         # Covers that follow the scores can be replayed only from the leaves they were grown with.
-        if any(tree.is_new for _, tree in placed) or (
-            (self.link != "identity" or self._is_logitraw) and not self._are_first_trees(placed)
-        ):
+        follow_scores = self.link != "identity" or self._is_logitraw
+        are_new = any(tree.is_new for _, tree in placed)
+        if are_new or (follow_scores and not self._are_first_trees(placed)):
             learner["attributes"][_REFITTED] = "1"
 
-        booster = xgboost.Booster(model_file=bytearray(json.dumps(document), "utf-8"))
+        booster = xgboost.Booster(model_file=bytearray(json.dumps(written), "utf-8"))
         booster.set_param(self._constraints)
         if self._is_bare:
             return booster
@@ -266,9 +230,6 @@ class XGBoost(Booster):
             model.n_estimators = len(rounds) // parallel
             model.num_parallel_tree = model.num_parallel_tree and parallel
         return model
-
-    def _refuse_fit(self, estimator: Any) -> None:
-        estimator.feature_weights = editing.NO_REFIT
 
     def _are_first_trees(self, placed: list[tuple[int, Tree]]) -> bool:
         return all(
@@ -292,21 +253,14 @@ class XGBoost(Booster):
         def at_splits(name: str, at_leaves: Any) -> Any:
             return np.where(is_split, old[name][tree.source], at_leaves).tolist()
 
-        parents = np.full(len(is_split), _NO_PARENT)
-        parents[tree.left[is_split]] = parents[tree.right[is_split]] = np.flatnonzero(is_split)
-        sets = {
-            node: old_sets[source]
-            for node, source in enumerate(tree.source.tolist())
-            if is_split[node] and source in old_sets
-        }
+        parents, splits = np.full(len(is_split), _NO_PARENT), np.flatnonzero(is_split).tolist()
+        parents[tree.left[is_split]] = parents[tree.right[is_split]] = splits
+        sets = {at: old_sets[tree.source[at]] for at in splits if tree.source[at] in old_sets}
         sizes = [len(categories) for categories in sets.values()]
+        counts = {"num_nodes": str(len(parents)), "num_deleted": "0"}
         return {
             "id": number,
-            "tree_param": {
-                **self._trees[0]["tree_param"],
-                "num_nodes": str(len(parents)),
-                "num_deleted": "0",
-            },
+            "tree_param": self._trees[0]["tree_param"] | counts,
             "left_children": tree.left.tolist(),
             "right_children": tree.right.tolist(),
             "parents": parents.tolist(),
@@ -326,15 +280,14 @@ class XGBoost(Booster):
 
 def read_objective(estimator: Any, learner: Document) -> tuple[Link, Floats]:
     """Return the link, and the raw scores before any tree."""
-    name, settings = learner["objective"]["name"], learner["learner_model_param"]
-    if name not in _LINKS:
-        refuse_objective(estimator, name, _LINKS)
+    link = link_of(estimator, learner["objective"]["name"], _LINKS)
+    settings = learner["learner_model_param"]
     if (n_targets := int(settings.get("num_target", 1))) > 1:
         what = f"{n_targets} outputs (targets or quantiles)"
         raise several_targets(f"This {type(estimator).__name__}", what)
     # One number before XGBoost 3.1, and a list in brackets since.
     base = np.array(settings["base_score"].strip("[]").split(","), np.float32).astype(np.float64)
-    base, link = base * np.ones(max(int(settings["num_class"]), 1)), _LINKS[name]
+    base = base * np.ones(max(int(settings["num_class"]), 1))
     if link in ("logistic", "sigmoid"):
         return link, logit(base)
     return link, np.log(base) if link == "exp" else base

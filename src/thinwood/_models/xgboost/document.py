@@ -16,8 +16,7 @@ Document = dict[str, Any]
 
 
 def read_document(booster: Any) -> Document:
-    document: Document = json.loads(booster.save_raw("json"))
-    return document
+    return dict(json.loads(booster.save_raw("json")))
 
 
 def forest_of(learner: Document) -> Document:
@@ -33,8 +32,7 @@ _NUMBER_TYPES = {9: "i1", 10: "u1", 11: "i2", 12: "u2", 13: "i4", 14: "u4", 15: 
 
 
 def estimator_record(booster: Any) -> Document:
-    record: Document = json.loads(booster.attr(ESTIMATOR) or "{}")
-    return record
+    return dict(json.loads(booster.attr(ESTIMATOR) or "{}"))
 
 
 def recorded_classes(booster: Any) -> Array | None:
@@ -90,10 +88,8 @@ def supply_categories(booster: Any, labels: Mapping[int, pd.Index]) -> None:
 def sets_of(tree: Document) -> dict[int, list[int]]:
     """Return by node the categories that go right."""
     spans = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
-    return {
-        node: tree["categories"][start : start + size]
-        for node, (start, size) in zip(tree["categories_nodes"], spans, strict=True)
-    }
+    sets = (tree["categories"][start : start + size] for start, size in spans)
+    return dict(zip(tree["categories_nodes"], sets, strict=True))
 
 
 _SCALAR_BYTES = dict(zip(b"ZTFiUCIlLdD", (0, 0, 0, 1, 1, 1, 2, 4, 8, 4, 8), strict=True))

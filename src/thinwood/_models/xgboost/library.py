@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
-from thinwood._models.library import BoosterLibrary, BoosterView, Family
+from thinwood._models.booster import booster_in
+from thinwood._models.library import BoosterView, Family, Library
 from thinwood._models.xgboost import document
 from thinwood._models.xgboost.adapter import RULES, XGBoost, as_dmatrix, rounds_used
 from thinwood._models.xgboost.document import forest_of, is_whole_ubjson, read_document
@@ -30,7 +31,7 @@ _OBJECTIVES = {
 _A_DUMP = "a dump of XGBoost's trees, which lacks its objective and starting score. Write the model"
 
 
-class XGBoostLibrary(BoosterLibrary):
+class XGBoostLibrary(Library):
     name, rules = "xgboost", RULES
     families = dict.fromkeys(["XGB", "XGBRF", "Booster"], Family.of_booster(XGBoost))
     file_starts: Mapping[str, bytes] = {"json": rb'\{\s*"(learner|version)"', "ubj": rb"\{[LlIiU]"}
@@ -48,12 +49,10 @@ class XGBoostLibrary(BoosterLibrary):
     }
 
     def n_members(self, estimator: Any) -> int:
-        booster = self.booster_in(estimator)
-        return 0 if booster is None else int(booster.num_boosted_rounds())
+        return int(booster_in(estimator).num_boosted_rounds())
 
     def n_nodes(self, estimator: Any) -> int:
-        if (booster := self.booster_in(estimator)) is None:
-            return 0
+        booster = booster_in(estimator)
         learner = read_document(booster)["learner"]
         if learner["gradient_booster"]["name"] == "gblinear":
             return 0
@@ -63,7 +62,7 @@ class XGBoostLibrary(BoosterLibrary):
         return sum(1 + 2 * sum(left != -1 for left in tree["left_children"]) for tree in trees)
 
     def objective(self, estimator: Any) -> TrainingLoss:
-        objective = json.loads(self.booster_in(estimator).save_config())["learner"]["objective"]
+        objective = json.loads(booster_in(estimator).save_config())["learner"]["objective"]
         if objective["name"] == "reg:quantileerror":
             listed = objective["quantile_loss_param"]["quantile_alpha"].strip("[]()")
             return TrainingLoss("pinball", round(float(listed.partition(",")[0]), 6))
@@ -73,41 +72,35 @@ class XGBoostLibrary(BoosterLibrary):
         return _OBJECTIVES.get(objective["name"], SQUARED_ERROR)
 
     def soundness(self, estimator: Any) -> Iterator[bool]:
-        if (booster := self.booster_in(estimator)) is None:
-            return
+        booster = booster_in(estimator)
         learner = read_document(booster)["learner"]
         if learner["gradient_booster"]["name"] == "gblinear":
             return
         forest, shape = forest_of(learner), learner["learner_model_param"]
-        yield are_indexes(
-            np.array(forest["tree_info"]), max(int(shape["num_class"]), int(shape["num_target"]))
-        )
+        n_columns = max(int(shape["num_class"]), int(shape["num_target"]))
+        yield are_indexes(np.array(forest["tree_info"]), n_columns)
         for tree in forest["trees"]:
             left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
             # A node that training pruned away is a leaf that nothing points to.
             yield forms_tree(left[left != -1], right[left != -1], len(left))
             yield are_indexes(np.array(tree["split_indices"])[left != -1], booster.num_features())
 
-    def needs_view(self, estimator: Any) -> bool:
-        booster = self.booster_in(estimator)
-        return booster is not None and (
-            booster is estimator or document.recorded_classes(booster) is not None
-        )
-
-    def view(self, estimator: Any) -> BoosterView:
-        booster = self.booster_in(estimator)
-        features = booster.num_features(), booster.feature_names
+    def predictor(self, estimator: Any) -> Any:
+        booster = booster_in(estimator)
         if booster is not estimator:
-            classes = document.recorded_classes(booster)
-            return BoosterView.of(booster, self.name, estimator.predict_proba, classes, *features)
-        learner = json.loads(estimator.save_config())["learner"]
-        objective = learner["objective"]["name"]
-        n_classes = 2 if objective == "binary:logistic" else 0
-        if objective.startswith("multi:"):
-            n_classes = int(learner["learner_model_param"]["num_class"])
-        ask = partial(_ask, booster, objective == "multi:softmax")  # which itself predicts a label
-        classes = np.arange(n_classes) if n_classes else None
-        return BoosterView.of(estimator, self.name, ask, classes, *features)
+            if (classes := document.recorded_classes(booster)) is None:
+                return estimator
+            ask = estimator.predict_proba
+        else:
+            learner = json.loads(booster.save_config())["learner"]
+            objective = learner["objective"]["name"]
+            n_classes = 2 if objective == "binary:logistic" else 0
+            if objective.startswith("multi:"):
+                n_classes = int(learner["learner_model_param"]["num_class"])
+            ask = partial(_ask, booster, objective == "multi:softmax")  # which predicts a label
+            classes = np.arange(n_classes) if n_classes else None
+        features = booster.num_features(), booster.feature_names
+        return BoosterView.of(booster, self.name, ask, classes, *features)
 
     def gives_raw_scores(self, estimator: Any) -> bool:
         objective = getattr(estimator, "objective", None)
@@ -119,15 +112,13 @@ class XGBoostLibrary(BoosterLibrary):
         return "gives log-odds for probabilities. Fit it under binary:logistic, for the same trees"
 
     def categories(self, estimator: Any) -> dict[int, pd.Index]:
-        booster = self.booster_in(estimator)
-        return {} if booster is None else document.categories_of(booster)
+        return document.categories_of(booster_in(estimator))
 
     def unlisted(self, estimator: Any) -> dict[int, int]:
-        booster = self.booster_in(estimator)
-        return {} if booster is None else document.unlisted_categories(booster)
+        return document.unlisted_categories(booster_in(estimator))
 
     def supply_categories(self, estimator: Any, labels: Mapping[int, pd.Index]) -> None:
-        document.supply_categories(self.booster_in(estimator), labels)
+        document.supply_categories(booster_in(estimator), labels)
 
     def load(self, content: bytes, ending: str, name: str) -> Any:
         import xgboost
@@ -152,7 +143,7 @@ class XGBoostLibrary(BoosterLibrary):
         return model
 
     def dump(self, estimator: Any, ending: str) -> bytes:
-        booster = self.booster_in(estimator)
+        booster = booster_in(estimator)
         if booster is not estimator:
             name = type(estimator).__name__.lower()
             role = next(role for role in _WRAPPERS if name.endswith(role))
@@ -175,15 +166,9 @@ def _honour(estimator: Any, record: dict[str, Any]) -> None:
     estimator.missing = kept.get("missing", np.nan)
     for name in set(_CONSTRAINTS) & set(kept):
         setting = kept[name]
-        booster.set_param(
-            booster._configure_constraints(
-                {
-                    name: tuple(setting)
-                    if name == _CONSTRAINTS[0] and isinstance(setting, list)
-                    else setting
-                }
-            )
-        )
+        if name == "monotone_constraints" and isinstance(setting, list):
+            setting = tuple(setting)
+        booster.set_param(booster._configure_constraints({name: setting}))
 
 
 def _ask(booster: Any, from_margins: bool, X: Any) -> Floats:
