@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 import sys
+import zipfile
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -14,6 +15,7 @@ import pytest
 
 import booster_zoo as zoo
 from support import native_bytes, save
+from thinwood._files import compression
 from thinwood._files.registry import format_to_write, load_model
 from thinwood._utils import checks
 from thinwood._utils.errors import InputError
@@ -147,7 +149,14 @@ def test_a_booster_cut_anywhere_is_refused_before_its_library_can_crash(run, kin
 def test_a_file_that_expands_too_far_is_not_loaded(forest, name, monkeypatch):
     path = Path(name)
     save(forest, path)
-    monkeypatch.setattr(checks, "MAX_MODEL_BYTES", path.stat().st_size + 1)
+    if name == "m.skops":
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr("padding", b"")
+            archive.getinfo("padding").file_size = checks.MAX_MODEL_BYTES
+    else:  # a real stream of this length would take minutes
+        piece = bytes(2**22)
+        stream = [piece] * (checks.MAX_MODEL_BYTES // len(piece) + 1)
+        monkeypatch.setattr(compression, "pieces", lambda _: stream)
     for library in (joblib, skops):
         monkeypatch.setattr(library, "load", lambda *_, **__: pytest.fail("it was loaded"))
     with pytest.raises(InputError, match="expands to more than the limit"):

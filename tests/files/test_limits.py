@@ -13,6 +13,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifi
 import booster_zoo as zoo
 import thinwood
 from thinwood import analysis
+from thinwood._files import compression
 from thinwood._files.registry import load_model
 from thinwood._models.library import Family
 from thinwood._utils import checks
@@ -79,11 +80,13 @@ def test_too_many_classes(way):
 )
 def test_a_boosters_rounds_are_counted_before_its_trees_are_read(kind, monkeypatch):
     model = zoo.fitted(kind)
-    monkeypatch.setattr(checks, "MAX_MEMBERS", zoo.ROUNDS)
-    thinwood.subset(model, [0])
-    monkeypatch.setattr(checks, "MAX_MEMBERS", zoo.ROUNDS - 1)
+
+    def refuse(count):
+        raise InputError(f"Got {count} trees")
+
+    monkeypatch.setattr("thinwood._models.model.check_members", refuse)
     monkeypatch.setattr("thinwood._models.registry.family_of", lambda _: Family(pytest.fail, None))
-    with pytest.raises(InputError, match=f"{zoo.ROUNDS} trees"):
+    with pytest.raises(InputError, match=f"Got {zoo.ROUNDS} trees"):
         thinwood.subset(model, [0])
 
 
@@ -106,7 +109,8 @@ def test_a_numeric_target_has_no_classes_to_count():
 @pytest.mark.parametrize("codec", [gzip, bz2, lzma])
 def test_a_huge_compressed_model_is_refused(codec, tmp_path, monkeypatch):
     (path := tmp_path / "model").write_bytes(codec.compress(b"\x80\x04" + bytes(2**20)) * 1000)
-    monkeypatch.setattr(checks, "MAX_MODEL_BYTES", 50 * 2**20)
+    pieces = compression.pieces(path)  # each comes 640 times, as a real 32 GB would take minutes
+    monkeypatch.setattr(compression, "pieces", lambda _: (p for p in pieces for _ in range(640)))
     with pytest.raises(InputError, match="expands to more than the limit"):
         load_model(path, print)
 

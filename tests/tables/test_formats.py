@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 
 import dialects
-from thinwood._tables import data_file
+from thinwood._tables.data_file import DataFile
 from thinwood._tables.reading import read_table
-from thinwood._tables.table import TableSchema
+from thinwood._tables.table import TableSchema, UnreadableError
 
 FRAME = pd.DataFrame({"x": [1.234, 2.0, 5.0], "y": ["a", "b", "a"]})
 
@@ -173,11 +173,20 @@ def test_a_small_file_cannot_ask_for_endless_memory(read, make):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, dialects.zipped])
-def test_the_limit_is_on_the_expanded_size(read, pack, monkeypatch):
-    monkeypatch.setattr(data_file, "MOST_BYTES", 1000)
-    assert len(read(pack(b"0,1.5\n" * 166)).frame) == 166
-    with pytest.raises(ValueError, match="limit"):
-        read(pack(b"0,1.5\n" * 167))
+def test_the_limit_is_on_the_expanded_size(pack, tmp_path):
+    (path := tmp_path / "table").write_bytes(pack(b"0,1.5\n" * 166))
+    assert DataFile(path, most_bytes=1000).start == b"0,1.5\n" * 166
+    path.write_bytes(pack(b"0,1.5\n" * 167))
+    with pytest.raises(UnreadableError, match="limit"):
+        DataFile(path, most_bytes=1000)
+
+
+def test_a_zip_file_that_states_too_large_a_size_is_refused(read):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("table.csv", "0,1.5\n")
+        archive.infolist()[0].file_size = 16 * 2**30 + 1
+    with pytest.raises(ValueError, match="more than 16 GiB"):
+        read(buffer.getvalue())
 
 
 def claiming(shape, dtype):

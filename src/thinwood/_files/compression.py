@@ -47,14 +47,10 @@ def ending_of(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in COMPRESSORS else path).suffix.lower()
 
 
-def expanded(path: Path) -> Any:
-    """Returns the file open for reading, with any compression taken off."""
-    return (_expander(path) or open)(str(path), "rb")
-
-
-def pieces(path: Path) -> Iterator[bytes]:
-    with expanded(path) as file:
-        yield from iter(partial(file.read, 2**22), b"")
+def pieces(path: Path, size: int = 2**22) -> Iterator[bytes]:
+    """Yields the file's content, with any compression taken off."""
+    with (_expander(path) or open)(str(path), "rb") as file:
+        yield from iter(partial(file.read, size), b"")
 
 
 def check_expanded_size(path: Path) -> None:

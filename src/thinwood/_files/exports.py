@@ -55,7 +55,6 @@ class Exported(Format):
         return prepare(self.language(), model, rows, self.decision)
 
     def check_supported(self, model: Any) -> None:
-        self.check_installed()
         self._prepared(model, None)
 
     def save(self, model: Any, path: Path, verify: Verify, rows: Any) -> list[str]:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import sklearn
 from sklearn.exceptions import InconsistentVersionWarning
 
 from thinwood._export.c import C
@@ -18,7 +17,7 @@ from thinwood._export.javascript import JavaScript
 from thinwood._export.python import Python
 from thinwood._files import versions
 from thinwood._files.base import JOBLIB, Format, Pickle, may_hold_a_pickle
-from thinwood._files.compression import COMPRESSORS, check_expanded_size, ending_of, expanded
+from thinwood._files.compression import COMPRESSORS, check_expanded_size, ending_of, pieces
 from thinwood._files.exports import Onnx, SourceCode
 from thinwood._files.safe_formats import Native, Skops
 from thinwood._models.registry import LIBRARIES
@@ -39,8 +38,7 @@ _NO_MODELS = (".cpp", ".csv", ".h", ".html", ".pmml", ".zip")
 
 def format_of(path: Path) -> Format | None:
     """Returns a file's format by its content. The ending only breaks a tie."""
-    with expanded(path) as file:
-        start = file.read(64)
+    start = next(pieces(path, 64), b"")
     for library in LIBRARIES.values():
         for pattern, what in library.unreadable_starts.items():
             if re.match(pattern, start):
@@ -95,13 +93,11 @@ def load_model(path: Path, notify: Callable[[str], None]) -> Any:
             raise _failure(path, format, error) from error
     _check_is_model(model, path)
     # A loaded model does not keep its writer's version, which only the warnings name.
-    mismatches = (w.message for w in caught if isinstance(w.message, InconsistentVersionWarning))
-    for version in sorted({mismatch.original_sklearn_version for mismatch in mismatches}):
+    warned = (w.message for w in caught if isinstance(w.message, InconsistentVersionWarning))
+    for version in sorted({warning.original_sklearn_version for warning in warned}):
         versions.check_usable(model, path, version)
-        notify(
-            f"{path} was saved by scikit-learn {version}, and this is {sklearn.__version__}. "
-            "Run thinwood under the version that will serve the model."
-        )
+        advice = "Run thinwood under the version that will serve the model."
+        notify(f"{versions.mismatch(path, version)}. {advice}")
     return model
 
 

@@ -34,11 +34,13 @@ def other_in(pieces: Iterable[bytes]) -> str | None:
     return None
 
 
+def mismatch(path: Path, version: str) -> str:
+    return f"{path} was saved by scikit-learn {version}, and this is {sklearn.__version__}"
+
+
 def refusal(path: Path, version: str, why: str) -> InputError:
-    return InputError(
-        f"{path} was saved by scikit-learn {version}, and this is {sklearn.__version__}, where "
-        f"{why}. Use it under the version that saved it, or fit it again under this one."
-    )
+    advice = "Use it under the version that saved it, or fit it again under this one."
+    return InputError(f"{mismatch(path, version)}, where {why}. {advice}")
 
 
 def check_usable(model: Any, path: Path, version: str) -> None:

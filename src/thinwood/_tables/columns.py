@@ -1,4 +1,4 @@
-"""Settling the type of a column that a parser left as text."""
+"""Settling the type of a column that a parser or a file format left open."""
 
 import re
 import sys
@@ -12,7 +12,8 @@ import pandas as pd
 from joblib import effective_n_jobs
 
 from thinwood._tables import cells
-from thinwood._tables.table import Roles, Table
+from thinwood._tables.dialect import Dialect
+from thinwood._tables.table import Roles, Table, TableSchema, UnreadableError, as_pandas_names
 from thinwood._utils.checks import check_jobs
 from thinwood._utils.errors import listing
 from thinwood._utils.execution import in_order
@@ -78,6 +79,26 @@ class Convention:
         grouped = any(map(str.isdecimal, values)) and len(ambiguous) >= _SIGNS_OF_THOUSANDS
         sure = (self.prefers_point and not grouped) or "." in self.marks
         return "." if sure or not written else None
+
+
+def typed(table: Table, dialect: Dialect, expected: TableSchema) -> Table:
+    """Types the columns of a format that stores its names and its marks for missing cells."""
+    if table.frame.empty:
+        raise UnreadableError("it has no rows. Pass a table of data")
+    if dialect.drop_rows:
+        raise UnreadableError(
+            f"--drop-rows is for text and spreadsheets, and this is {table.format}"
+        )
+    names = as_pandas_names([cells.tidied(str(name)) for name in table.frame.columns])
+    table.headings = dict(zip(names, map(str, table.frame.columns), strict=True))
+    table.frame.columns = names
+    some = [probe(column) for _, column in table.frame.select_dtypes(exclude="number").items()]
+    numbers = (cell for probed in some if all(map(cells.is_number, probed)) for cell in probed)
+    marks = frozenset(cells.decimal_marks(numbers))
+    gaps = () if table.format == "ARFF" else ("", "?", "NA")
+    convention = Convention(dialect.decimal, dialect.missing, marks, gaps, has_nulls=True)
+    settle(table, Roles.of(names, table.has_header, expected, dialect), convention, {})
+    return table
 
 
 def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -> None:
@@ -255,12 +276,9 @@ def _numbers(text: pd.Series, convention: Convention) -> Settled:
         return pd.Series(numbers[codes], text.index).astype(np.int64 if whole else np.float64), None
 
     counts, known = np.bincount(codes[codes >= 0]), numbers[np.isfinite(numbers)]
-    if (
-        len(known) < NUMBERS_IN_A_MEASUREMENT
-        and not (known % 1).any()
-        and counts[stray].max() >= _ROWS_OF_A_CATEGORY
-        and not any(_SPREADSHEET_ERROR.fullmatch(values[at]) for at in stray)
-    ):
+    are_codes = len(known) < NUMBERS_IN_A_MEASUREMENT and not (known % 1).any()
+    errors = (_SPREADSHEET_ERROR.fullmatch(values[at]) for at in stray)
+    if are_codes and counts[stray].max() >= _ROWS_OF_A_CATEGORY and not any(errors):
         return text, None
     return text, (
         f"holds numbers, but also {listing([values[stray[0]]])} in data row "

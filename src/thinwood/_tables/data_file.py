@@ -15,8 +15,8 @@ from charset_normalizer import CharsetMatch, from_bytes
 from thinwood._files.compression import CODECS
 from thinwood._tables.table import UnreadableError
 
-MOST_BYTES = 16 * 2**30
-MOST_CELLS = MOST_BYTES // 8
+_MOST_BYTES = 16 * 2**30
+_MOST_CELLS = _MOST_BYTES // 8
 _MOST_EXPANSION = 400  # real tables shrink about fivefold, and gzip can do no more than a thousand
 _ALWAYS_EXPANDED = 64 * 2**20
 _LONGEST_LINE = 16 * 2**20
@@ -33,13 +33,13 @@ _MOST_CHAOS = 0.2  # charset-normalizer's usual limit for text that it has to gu
 class DataFile:
     """A data file, whose bytes come decompressed. A zip file of one table is looked into."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, most_bytes: int = _MOST_BYTES) -> None:
+        self.path, self._most_bytes = path, most_bytes
         with path.open("rb") as file:
             start = file.read(16)
         matching = (name for name, (magic, _) in CODECS.items() if re.match(magic, start))
         self.compression, self.members = next(matching, None), list[str]()
-        check_bytes(path.stat().st_size)
+        check_bytes(path.stat().st_size, most_bytes)
         if start.startswith(b"PK\x03\x04"):
             self._look_into_zip()
         with self.bytes() as stream:
@@ -52,7 +52,7 @@ class DataFile:
                 with zipfile.ZipFile(file) as archive, archive.open(self.members[0]) as member:
                     yield io.BufferedReader(member, _STEP)  # type: ignore[type-var]
             elif self.compression:
-                yield io.BufferedReader(_Bounded(file, self.compression), _STEP)
+                yield io.BufferedReader(_Bounded(file, self.compression, self._most_bytes), _STEP)
             else:
                 yield file
 
@@ -86,7 +86,8 @@ class DataFile:
                 files = [m for m in archive.infolist() if not re.search("/$|__MACOSX", m.filename)]
         except NotImplementedError as error:  # a version of the format that does not exist yet
             raise zipfile.BadZipFile(error) from error
-        _check_expansion(self.path.stat().st_size, sum(member.file_size for member in files))
+        expanded = sum(member.file_size for member in files)
+        _check_expansion(self.path.stat().st_size, expanded, self._most_bytes)
         if any(m.flag_bits & 0b1100001 or m.compress_type not in _ZIP_METHODS for m in files):
             raise UnreadableError("it is encrypted, or packed in a rare way. Unpack it first")
         self.members = [member.filename for member in files]
@@ -106,8 +107,8 @@ def _is_garbled(match: CharsetMatch) -> bool:
     return match.encoding not in _UNMISTAKABLE and match.chaos > _MOST_CHAOS
 
 
-def _check_expansion(packed: int, expanded: int) -> None:
-    check_bytes(expanded)
+def _check_expansion(packed: int, expanded: int, most_bytes: int) -> None:
+    check_bytes(expanded, most_bytes)
     if expanded > max(_ALWAYS_EXPANDED, _MOST_EXPANSION * packed):
         raise UnreadableError(
             f"it expands to more than {_MOST_EXPANSION} times its size, which is the limit. If "
@@ -115,14 +116,13 @@ def _check_expansion(packed: int, expanded: int) -> None:
         )
 
 
-def check_bytes(expanded: int) -> None:
-    if expanded > MOST_BYTES:
-        raise UnreadableError(
-            f"it holds more than {MOST_BYTES // 2**30} GiB, which is the limit. Take a sample"
-        )
+def check_bytes(expanded: int, most: int = _MOST_BYTES) -> None:
+    if expanded > most:
+        limit = f"{most // 2**30} GiB"
+        raise UnreadableError(f"it holds more than {limit}, which is the limit. Take a sample")
 
 
-def check_cells(n_rows: int, n_columns: int, most: int = MOST_CELLS) -> None:
+def check_cells(n_rows: int, n_columns: int, most: int = _MOST_CELLS) -> None:
     if n_rows * n_columns > most:
         raise UnreadableError(
             f"it has {n_rows:,} rows of {n_columns:,} columns, and the limit for such a file is "
@@ -180,9 +180,10 @@ class Feed(io.TextIOBase):
 class _Bounded(io.RawIOBase):
     """A decompressed stream that stops as soon as the part read has expanded too much."""
 
-    def __init__(self, file: IO[bytes], compression: str) -> None:
+    def __init__(self, file: IO[bytes], compression: str, most_bytes: int) -> None:
         _, expand = CODECS[compression]
-        self._file, self._stream, self._total = file, expand(file, "rb"), 0
+        self._file, self._stream = file, expand(file, "rb")
+        self._total, self._most_bytes = 0, most_bytes
 
     def readable(self) -> bool:
         return True
@@ -190,5 +191,5 @@ class _Bounded(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         size: int = self._stream.readinto(buffer)
         self._total += size
-        _check_expansion(self._file.tell(), self._total)
+        _check_expansion(self._file.tell(), self._total, self._most_bytes)
         return size

@@ -63,9 +63,10 @@ def read_delimited(
         parser.dropped, notes = audit_rows(opener, layout, dialect.drop_rows)
         parser.parse()
     # A column that is half converted, or converted on too little evidence, is read as written.
-    while again := parser.not_numbers or parser.unproven(
-        convention := _with_marks(convention, parser.counts, roles)
-    ):
+    while True:
+        convention = _with_marks(convention, parser.counts, roles)
+        if not (again := parser.not_numbers or parser.unproven(convention)):
+            break
         parser.numeric -= again
         parser.parse()
     frame, counts = parser.frame, parser.counts
@@ -125,14 +126,11 @@ def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, s
     decimal = dialect.decimal or ("," if marks == {","} else ".")
     if decimal == layout.separator:
         return convention, ".", set()
-    other = "," if decimal == "." else "."
+    plain_number = re.compile(cells.PLAIN_NUMBER.pattern.replace(".", decimal))
     numeric = {
         name
         for name, sample in samples.items()
-        if all(
-            other not in cell and cells.PLAIN_NUMBER.fullmatch(cell.replace(",", "."))
-            for cell in sample
-        )
+        if all(map(plain_number.fullmatch, sample))
         and (
             marks == {decimal}  # which then settles every column
             or not any(map(cells.is_ambiguous, sample))
@@ -190,10 +188,8 @@ class _Parser:
             and any(cells.is_word(cell) and cell.lower() not in cells.BOOLEANS for cell in seen)
         }
         frame = self._read(text - worded)
-        if not all(
-            frame[name].dtype.kind == "O" and infer_dtype(frame[name]) in ("string", "empty")
-            for name in text
-        ):
+        kinds = (infer_dtype(frame[name]) if frame[name].dtype.kind == "O" else "" for name in text)
+        if not set(kinds) <= {"string", "empty"}:
             del frame
             frame = self._read(text)
         self.frame = frame
@@ -310,8 +306,9 @@ def audit_rows(
             if not row.n_filled or row.number in unwanted or repeats:
                 dropped.update(row.lines)
                 n_repeats += repeats
-                if not row.n_filled and (len(row.cells) > 1 or row.cells == [""] * width):
-                    empty += [] if row.number in unwanted else [row]
+                is_wide = len(row.cells) > 1 or row.cells == [""] * width
+                if is_wide and not row.n_filled and row.number not in unwanted:
+                    empty.append(row)
                 continue
             last = row
             if "" in row.cells:
@@ -344,13 +341,11 @@ def _refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) 
         texts = counted.index
         for cell in texts[texts.str.contains("\n", regex=False)] if len(texts) else ():
             lines = [line for line in cell.split("\n")[:-1] if line.strip()]
+            if not lines or cell.count(layout.separator) < n_separators * len(lines):
+                continue
             # With two columns, one separator a line is common in honest text.
             ends = (line.rpartition(layout.separator)[2] for line in lines)
-            if (
-                lines
-                and cell.count(layout.separator) >= n_separators * len(lines)
-                and (n_separators > 1 or set(ends) <= set(frame.iloc[:1000, -1].astype(str)))
-            ):
+            if n_separators > 1 or set(ends) <= set(frame.iloc[:1000, -1].astype(str)):
                 raise UnreadableError(
                     f"the cell of {name!r} in data row {(frame[name] == cell).argmax() + 1:,} "
                     "seems to hold whole rows. Look for a stray quote there"
@@ -373,11 +368,8 @@ def _ends_in_a_summary(frame: pd.DataFrame) -> bool:
         return True
     is_footnote = len(last) == len(words) == 1 and frame.shape[1] > 2 and frame.columns[0] in words
     has_gaps = len(last) < frame.shape[1]
-    adds_up = (
-        len(frame) > 5
-        and len(numbers) > (0 if has_gaps else 1)
-        and (all(sums) or (all(means) and (last[numbers] % 1).any()))
-    )
+    is_telling = len(frame) > 5 and len(numbers) > (0 if has_gaps else 1)
+    adds_up = is_telling and (all(sums) or (all(means) and (last[numbers] % 1).any()))
     if labels or adds_up or (is_footnote and _ends_alone(frame.iloc[:, 0])):
         raise UnreadableError(
             f"its last row, {listing(last, 3)}, looks like a summary or a footnote. Pass "

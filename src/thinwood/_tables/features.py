@@ -72,15 +72,13 @@ def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[s
                 raise InputError(
                     f"The target {table.target!r} is one of the model's inputs. Check --target."
                 )
-            raise InputError(
-                f"{table.path} lacks the columns {listing(missing)}, which the model was fitted "
+            raise table.error(
+                f"lacks the columns {listing(missing)}, which the model was fitted "
                 f"on. It has {listing(columns)}. Add or rename them."
             )
         repeated = (name for name in names if matched[name] in table.repeated)
         if twice := [name for name in repeated if f"{name}.1" not in names]:
-            raise InputError(
-                f"{table.path} has several columns {listing(twice)}. Rename all but one."
-            )
+            raise table.error(f"has several columns {listing(twice)}. Rename all but one.")
         return [matched[name] for name in names]
 
     columns = [name for name in columns if not is_nameless(name)]
@@ -93,8 +91,8 @@ def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[s
         columns = [matched[name] for name in names]  # as numbered in the file that trained it
     if len(columns) != wanted:
         nameless = "does not know their names" if table.has_header else "the file has no header"
-        raise InputError(
-            f"{table.path} has {len(columns)} feature columns, but the model takes {wanted} and "
+        raise table.error(
+            f"has {len(columns)} feature columns, but the model takes {wanted} and "
             f"{nameless}. Name any others in --target or --ignore."
         )
     if table.has_header or len(columns) < table.frame.shape[1]:
@@ -129,7 +127,13 @@ def labels_of(column: pd.Series, classes: Array | None = None) -> Array:
             f"The target {column.name!r} is empty in data row {row:,}. Drop or fill such rows."
         )
     if classes is None:
-        return np.asarray(_typed_labels(written)[inverse])
+        if _are_whole(set(written)):
+            return np.asarray(np.array([int(float(label)) for label in written])[inverse])
+        if all(label.lower() in cells.BOOLEANS for label in written):
+            first = {label.lower(): label for label in reversed(written)}
+            written = [first[label.lower()] for label in written]
+        # Labels such as 007 or 1.10 stay text, so that they are written back as they came.
+        return np.asarray(np.array(written, object)[inverse])
     positions = cells.positions_among(written, classes.tolist())
     unknown = [label for label, at in zip(written, positions, strict=True) if at is None]
     if unknown:
@@ -168,16 +172,6 @@ def numbers_of(column: pd.Series) -> Array:
             f"{row + 1:,}. Correct or drop such rows."
         )
     return np.asarray(numbers)
-
-
-def _typed_labels(written: list[str]) -> Array:
-    if _are_whole(set(written)):
-        return np.array([int(float(label)) for label in written])
-    if all(label.lower() in cells.BOOLEANS for label in written):
-        first = {label.lower(): label for label in reversed(written)}
-        written = [first[label.lower()] for label in written]
-    # Labels such as 007 or 1.10 stay text, so that they are written back as they came.
-    return np.array(written, object)
 
 
 def _are_whole(labels: set[str]) -> bool:

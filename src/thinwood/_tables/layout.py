@@ -196,7 +196,9 @@ class _Evidence:
         """Returns the position of the first row that is no title."""
         top = self.top
         has_index = [told and len(row.cells) == self.width and not row.cells[0] for row in top]
-        start = next((at for at, row in enumerate(top) if has_index[at] or self._is_full(row)), 0)
+        fitting = ((at, row) for at, row in enumerate(top) if abs(len(row.cells) - self.width) <= 1)
+        full = (at for at, row in fitting if has_index[at] or 2 * row.n_filled > self._n_used)
+        start = next(full, 0)
         for at in range(start + 1, min(start + _NEAR_THE_TOP, len(top) - 1)):
             # Details of an export can look like rows, but are narrower and end in a gap.
             narrower = all(row.n_filled < top[at].n_filled for row in top[start:at])
@@ -283,9 +285,6 @@ class _Evidence:
             return "header" if n_alien * n_rows >= _ROWS_FOR_A_HABIT else "unclear"
         may_be_names = (even and len(numbers) > 3) or (beside_text and len(numbers) > 2)
         return "unclear" if always_fractions or may_be_names else "none"
-
-    def _is_full(self, row: Row) -> bool:
-        return abs(len(row.cells) - self.width) <= 1 and 2 * row.n_filled > self._n_used
 
     def _is_asked_for(self, row: Row) -> bool:
         names = set(map(loosely, row.cells))

@@ -13,7 +13,6 @@ from thinwood._models.columns import TextColumns, column_names, text_columns
 from thinwood._models.registry import as_predictor, read
 from thinwood._tables.cells import BOOLEANS, MISSING, TEXT_TO_PANDAS, positions_among
 from thinwood._tables.columns import as_known
-from thinwood._tables.features import labels_of, numbers_of
 from thinwood._tables.table import Table, TableSchema, find_column
 from thinwood._utils.arrays import Array
 from thinwood._utils.checks import as_integers
@@ -45,9 +44,6 @@ class ModelSchema:
         classifies = hasattr(model, "__sklearn_tags__") and is_classifier(model)
         classes = getattr(model, "classes_", None) if classifies else None
         return cls(expected, classes, text, column_names(model))
-
-    def target(self, written: pd.Series) -> Array:
-        return numbers_of(written) if self.classes is None else labels_of(written, self.classes)
 
     def features(self, table: Table, columns: list[str], allow_unknown: Collection[str]) -> Any:
         """Returns the `columns` as pandas would give them, but spelled as the model knows them."""
@@ -94,8 +90,8 @@ class ModelSchema:
         model, some = as_predictor(model), X[:_ROWS_COMPARED]
         needed = [name for at, name in table.empty.items() if self._is_needed(model, some, at)]
         if needed and len(X) >= _ROWS_FOR_A_PATTERN:
-            raise InputError(
-                f"{table.path} has nothing in the columns {listing(needed)}, which the model "
+            raise table.error(
+                f"has nothing in the columns {listing(needed)}, which the model "
                 "needs. Fill them in, or name them in --allow-unknown if they are truly missing."
             )
         if needed:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -161,11 +161,6 @@ def _refuse_strangers(members: pd.DataFrame, y: Array, path: Path) -> None:
         )
 
 
-class _Member(NamedTuple):
-    table: Table
-    ids: Any  # a Series, or None
-
-
 @dataclass
 class MemberFiles(_PredictionReader):
     """Each member has a file, which is joined to the truth on an id or else goes in its order.
@@ -184,8 +179,9 @@ class MemberFiles(_PredictionReader):
         tables.tell(truth.table)
         y = self._targets(truth)
         self._names, self._columns = list(files), dict[str, list[str]]()
+        self._is_wide = len(files) == 1
         self._headed_by: dict[str, int | None] = {}  # the class that a lone column's heading named
-        leader = _Member(truth.table, self._pop_ids(truth.table))
+        leader = self._with_ids(truth.table)
         members = {name: _in_order(self._member(path), leader) for name, path in files.items()}
         self._check_same_order([truth.table, *members.values()])
         self._find_folds([truth.table, *members.values()])
@@ -214,10 +210,6 @@ class MemberFiles(_PredictionReader):
             self.tables.notify(f"Caution: in the new rows, {paths.get(name, name)} {why}.")
         return joined, leader.ids
 
-    @property
-    def _is_wide(self) -> bool:
-        return len(self._names) == 1
-
     def _files(self, places: Sequence[Path]) -> dict[str, Path]:
         """Returns each member's file. A folder stands for its tables that have no other use."""
         taken = {path.resolve() for path in (self.truth, self.order, self.output) if path}
@@ -235,57 +227,50 @@ class MemberFiles(_PredictionReader):
         by_folder = len(paths) > 1 and len({path.name for path in paths}) == 1  # as in a/oof.csv
         for path in paths:
             name = path.resolve().parent.name if by_folder else _ENDING.sub("", path.name)
-            if files.setdefault(name, path) is not path:
-                raise InputError(
-                    f"{files[name]} and {path} are both the member {name!r}. Rename one."
-                )
+            if (first := files.setdefault(name, path)) is not path:
+                raise InputError(f"{first} and {path} are both the member {name!r}. Rename one.")
         return files
 
-    def _leader(self, members: list[_Member], others: Iterable[_Member]) -> _Member:
+    def _leader(self, members: list[Table], others: Iterable[Table]) -> Table:
         """Returns the file that sets the order of new rows: --ids, or else the first with ids."""
         if self.order is not None:
-            table = self._read(self.order, TableSchema())
-            return _Member(table, self._pop_ids(table))
+            return self._with_ids(self._read(self.order, TableSchema()))
         lacking = [member for member in members if member.ids is None]
         if self.id is None or not lacking:
             return members[0]
         with_ids = [member for member in (*members, *others) if member.ids is not None]
         if len({tuple(member.ids) for member in with_ids}) != 1:
-            raise InputError(
-                f"{lacking[0].table.path} has no ids, and the other files do not settle its "
+            raise lacking[0].error(
+                f"has no ids, and the other files do not settle its "
                 f"order. Pass a table with the column {self.id!r} in that order as --ids."
             )
-        self.tables.notify(f"Taking files without ids in the order of {with_ids[0].table.path}.")
+        self.tables.notify(f"Taking files without ids in the order of {with_ids[0].path}.")
         return with_ids[0]
 
     def _read(self, path: Path, expected: TableSchema, holds_labels: bool = False) -> Table:
         expected = replace(expected, text=self._text_columns(holds_labels))
         return read_table(path, self.tables.dialect, expected)
 
-    def _member(self, path: Path) -> _Member:
+    def _member(self, path: Path) -> Table:
         table = self._read(path, TableSchema())
         if self._labels_are_text and (self.kind == "labels" or not _has_fractions(table.frame)):
             table = self._read(path, TableSchema(), holds_labels=True)
         self.tables.tell(table)
-        return _Member(table, self._pop_ids(table) if table.has_header else None)
+        return self._with_ids(table) if table.has_header else table
 
-    def _pop_ids(self, table: Table) -> pd.Series | None:
-        """Takes the column of ids out of the table, and returns it checked."""
+    def _with_ids(self, table: Table) -> Table:
+        """Moves the column of ids from the table's frame to its `ids`, and checks them."""
         if self.id is None:
-            return None
+            return table
         if (name := find_column(table.names, self.id)) is None:
-            raise InputError(
-                f"{table.path} has no column {self.id!r}. It has {listing(table.names)}."
-            )
+            raise table.error(f"has no column {self.id!r}. It has {listing(table.names)}.")
         ids = table.frame.pop(name)
         if ids.isna().any():
-            raise InputError(f"{table.path} has no id in data row {ids.isna().argmax() + 1:,}.")
+            raise table.error(f"has no id in data row {ids.isna().argmax() + 1:,}.")
         ids = ids.astype(str).map(tidied)
         if len(repeated := ids[ids.duplicated()].unique()):
-            raise InputError(
-                f"{table.path} repeats the ids {listing(repeated)}. Keep one row each."
-            )
-        return ids.reset_index(drop=True)
+            raise table.error(f"repeats the ids {listing(repeated)}. Keep one row each.")
+        return replace(table, ids=ids.reset_index(drop=True))
 
     def _check_same_order(self, tables: list[Table]) -> None:
         """Refuses files that disagree in any other column of ids."""
@@ -336,10 +321,8 @@ class MemberFiles(_PredictionReader):
             else:
                 joined |= dict(frame.items())
         if len({isinstance(key, tuple) for key in joined}) > 1:
-            alone = [members[key].path.name for key in joined if not isinstance(key, tuple)]
-            raise InputError(
-                f"{listing(alone)} have one column, and the others one for each class."
-            )
+            alone = listing(members[key].path.name for key in joined if not isinstance(key, tuple))
+            raise InputError(f"{alone} have one column, and the others one for each class.")
         return pd.DataFrame(joined)
 
     def _predicting(self, table: Table, fold: str | None, y_true: pd.Series | None) -> list[str]:
@@ -362,13 +345,11 @@ class MemberFiles(_PredictionReader):
                 )
         n_classes = len(self._labels) or 1
         if not columns:
-            raise InputError(
-                f"{table.path} has no column of predictions, only {listing(table.names)}."
-            )
+            raise table.error(f"has no column of predictions, only {listing(table.names)}.")
         if not (self._is_wide or len(columns) in (1, n_classes)):
             needed = "one" if n_classes == 1 else f"one, or one for each of {n_classes} classes"
-            raise InputError(
-                f"{table.path} has the columns {listing(columns)}, and a member needs {needed}. "
+            raise table.error(
+                f"has the columns {listing(columns)}, and a member needs {needed}. "
                 "Name the others in --ignore."
             )
         return columns
@@ -432,25 +413,23 @@ def _stem(name: str) -> str:
     return re.sub(words, "", name).strip("_-.")
 
 
-def _in_order(member: _Member, leader: _Member) -> Table:
+def _in_order(member: Table, leader: Table) -> Table:
     """Returns the member's table with its rows in the leader's order."""
-    table, n_rows = member.table, len(leader.table.frame)
     if member.ids is None or leader.ids is None:
-        if len(table.frame) != n_rows:
-            raise InputError(
-                f"{table.path} has {len(table.frame):,} rows, and {leader.table.path} has "
-                f"{n_rows:,}. Without ids they are paired in order, so they must be as many."
+        if len(member.frame) != len(leader.frame):
+            raise member.error(
+                f"has {len(member.frame):,} rows, and {leader.path} has {len(leader.frame):,}. "
+                "Without ids they are paired in order, so they must be as many."
             )
-        return table
+        return member
     for lacking, having in ((member, leader), (leader, member)):
         if len(ids := having.ids[~having.ids.isin(lacking.ids)]):
-            raise InputError(
-                f"{lacking.table.path} lacks the ids {listing(ids)}, which {having.table.path} "
-                f"has. Its own begin {listing(lacking.ids[:2])}. "
-                "Each file needs one row for every id."
+            raise lacking.error(
+                f"lacks the ids {listing(ids)}, which {having.path} has. Its own begin "
+                f"{listing(lacking.ids[:2])}. Each file needs one row for every id."
             )
     places = pd.Index(member.ids).get_indexer(leader.ids)
-    return replace(table, frame=table.frame.iloc[places].reset_index(drop=True))
+    return replace(member, frame=member.frame.iloc[places].reset_index(drop=True), ids=leader.ids)
 
 
 def _is_copy(column: pd.Series, y_true: pd.Series) -> bool:

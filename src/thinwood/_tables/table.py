@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 import pandas as pd
 
@@ -51,6 +51,11 @@ class Table:
     # By position among a model's features, the columns that are wholly empty without leave.
     empty: dict[int, str] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)  # of all columns, even once some are taken out
+    ids: Any = None  # the Series on which its rows are joined to another table's
+
+    def error(self, predicate: str) -> InputError:
+        """Returns an error whose message begins with the file's name."""
+        return InputError(f"{self.path} {predicate}")
 
     def require(self, columns: Iterable[str]) -> None:
         for name in columns:
@@ -58,8 +63,7 @@ class Table:
                 raise InputError(f"Column {name!r} of {self.path} {self.doubts[name]}")
 
 
-@dataclass(frozen=True)
-class Roles:
+class Roles(NamedTuple):
     """The roles name the columns that must not be read by their looks."""
 
     target: str | None

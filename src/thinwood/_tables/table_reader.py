@@ -58,8 +58,11 @@ class TableReader:
         schema = ModelSchema.of(model)
         rows = self.read(path, partial(self._arranged, schema))
         self.tell(rows.table)
-        has_labels = rows.y is not None and self.reads_labels
-        return rows.finished(rows.X, schema.target(rows.y) if has_labels else None)
+        if rows.y is None or not self.reads_labels:
+            return rows.finished(rows.X, None)
+        classes = schema.classes
+        y = features.numbers_of(rows.y) if classes is None else features.labels_of(rows.y, classes)
+        return rows.finished(rows.X, y)
 
     def features(self, model: Any, path: Path) -> Any:
         schema = ModelSchema.of(model)
@@ -146,9 +149,7 @@ class TableReader:
         ignored = [find(name, "--ignore") for name in self.dialect.ignore]
         table.require(filter(None, [table.target if self.reads_labels else None, weights]))
         if table.target in table.repeated:
-            raise InputError(
-                f"{table.path} has several columns {table.target!r}. Rename all but one."
-            )
+            raise table.error(f"has several columns {table.target!r}. Rename all but one.")
         if self.target not in (None, table.target) and table.has_header:
             table.notes.append(f"The target is the column {table.target!r}.")
         # Weights and groups stay if the model takes them as features too.
