@@ -265,7 +265,7 @@ def test_a_huge_number_is_refused_just_where_the_model_refuses_it(tmp_path, is_s
     step = make_column_transformer((StandardScaler(), [0]), remainder="passthrough")
     model = make_pipeline(step, boosted(2)) if is_scaled else ensemble.RandomForestRegressor(2)
     runner = exported(model.fit(X, X.sum(axis=1)), tmp_path / f"model{ending}", X)[1]
-    taken = np.array([[1e30, 0], [0, -3e38], *[[0, np.inf]] * is_scaled], np.float32)
+    taken = np.array([[1e30, 0], [0, -3e38], *([[0, np.inf]] if is_scaled else [])], np.float32)
     assert_agrees(runner, model, taken)
     for row in np.array([[np.inf, 0], [0, -np.inf]][: 2 - is_scaled], np.float32):
         with pytest.raises(ValueError, match="infinity"):

@@ -162,6 +162,14 @@ def test_without_its_runtime_the_tables_are_checked(tmp_path, monkeypatch, endin
     assert_agrees(RUNNERS[ending](result.paths[0]), FOREST, NEW)
 
 
+def test_c_tables_that_are_packed_wrongly_are_caught_without_a_compiler(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda _: None)
+    monkeypatch.setattr(c, "_n_bits", lambda field: 1)
+    with pytest.raises(thinwood.VerificationError, match="packed wrongly"):
+        thinwood.export(FOREST, tmp_path / "m.c")
+    assert not list(tmp_path.iterdir())
+
+
 def _reversed(orders):
     return *orders[:2], orders[2][::-1]
 

@@ -348,7 +348,7 @@ def test_records_need_only_the_columns_that_are_read():
 def test_polars_frames_and_records(name):
     polars, rows, new = pytest.importorskip("polars"), X, NEW
     if name != "usual":
-        kept = NUMBERS + ["job"] * (name != "bare")
+        kept = NUMBERS if name == "bare" else [*NUMBERS, "job"]
         rows, new = (frame.astype({"job": "category"})[kept].add_prefix("a ") for frame in (X, NEW))
     model = fitted(name) if name == "usual" else lightgbm(min_data_per_group=3).fit(rows, TWO)
     fast, wanted = thinwood.compile(model), model.predict_proba(new)

@@ -196,7 +196,7 @@ def checked_export(
     require_steady(source)
     if X is None and (moved := moved_by_float32(folded)):
         raise InputError(
-            f"The steps of this pipeline round float32 and float64 differently, which moves splits "
+            "The steps of this pipeline round float32 and float64 differently, which moves splits "
             f"on {listing((folded.names or range(len(folded.columns)))[at] for at in moved)}. Pass "
             "some rows as X (--data on the command line), in the types that you predict on."
         )
@@ -211,7 +211,7 @@ def checked_export(
     table, starts = pd.concat(tables, ignore_index=True), np.cumsum([0, *map(len, tables)])
 
     with np.errstate(over="ignore"):  # a value beyond float32 fails the check, which says so
-        files, answers = _written_and_run(replace(language, leaf_bits=None), shipped, table)
+        files, answers = _tried(replace(language, leaf_bits=None), shipped, table)
     what = f"The {language.name} export"
     is_single = language.sums_in_float32 or shipped.dtype is np.float32
     reference = Reference(model, source, head_inputs, decision, what, is_single)
@@ -221,16 +221,14 @@ def checked_export(
 
     changed = largest_shift = None
     if language.leaf_bits:
-        files, rounded = _written_and_run(language, shipped, table)
+        files, rounded = _tried(language, shipped, table)
         _check_rounded(source, rounded, _walked(shipped, language.leaf_bits, tables[0]), what)
         measured = slice(0 if X is None else starts[-2], None)
         changed, largest_shift = _changes(rounded.of(measured), answers.of(measured))
     cautions = list(filter(None, [language.why_not_run]))
     if sparse.issparse(X) and (rules := _sparse_rules(source)).absent_is_missing:
-        cautions.append(
-            f"{rules.library} reads an absent sparse cell as missing. Give the file NaN there, "
-            "not 0."
-        )
+        advice = "Give the file NaN there, not 0."
+        cautions.append(f"{rules.library} reads an absent sparse cell as missing. {advice}")
     output = "probability" if source.task.has_probabilities else "score"
     return files, ExportResult(
         paths=paths,
@@ -267,9 +265,8 @@ def as_table(program: Program, X: Any) -> pd.DataFrame:
     return table.reindex(columns=range(len(program.columns)), fill_value=0)
 
 
-def _written_and_run(
-    language: Language, program: Program, table: pd.DataFrame
-) -> tuple[Files, Answers]:
+def _tried(language: Language, program: Program, table: pd.DataFrame) -> tuple[Files, Answers]:
+    """Return the files and their answers, which are their tables' if they cannot be run here."""
     files = language.write(program)
     if language.why_not_run:
         return files, _walked(program, language.leaf_bits, table)

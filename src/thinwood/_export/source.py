@@ -162,7 +162,8 @@ class SourceLanguage(Language):
             "fnv": (FNV_BASIS, FNV_PRIME),
         }
         file = _TEMPLATES.get_template(f"{self.name.lower()}/{template}.jinja")
-        return _without_unused(self.helper, file.render(names, program=program)).encode("ascii")
+        paragraphs = file.render(names, program=program).split("\n\n")
+        return _without_unused(self.helper, paragraphs).encode("ascii")
 
     def _call(self, command: list[str], folder: Path, stdin: bytes = b"") -> bytes:
         done = subprocess.run(command, input=stdin, capture_output=True, cwd=folder)
@@ -259,16 +260,14 @@ class Script(SourceLanguage):
         """Return the expression that turns these lines of base64 into a table."""
 
 
-def _without_unused(helper: str, source: str) -> str:
+def _without_unused(helper: str, paragraphs: list[str]) -> str:
     """Return the source without the paragraph of each helper function that nothing else calls."""
-    paragraphs = source.split("\n\n")
-    for paragraph in paragraphs:
-        if match := re.search(f"\n{helper}", f"\n{paragraph}"):
-            call = f"{match[1]}("
-            if source.count(call) == paragraph.count(call):
-                paragraphs.remove(paragraph)
-                return _without_unused(helper, "\n\n".join(paragraphs))
-    return source
+    for at, paragraph in enumerate(paragraphs):
+        others = paragraphs[:at] + paragraphs[at + 1 :]
+        match = re.search(f"\n{helper}", f"\n{paragraph}")
+        if match and not any(f"{match[1]}(" in other for other in others):
+            return _without_unused(helper, others)
+    return "\n\n".join(paragraphs)
 
 
 def _bare(expression: str) -> str:

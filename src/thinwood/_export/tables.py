@@ -80,10 +80,7 @@ def narrowest(values: Array, dtype: Any = np.float64) -> Array:
 
 def _preorder(nodes: Nodes) -> tuple[Ints, Ints, Ints]:
     """Return the splits in preorder, the count of splits from each node down, and the leaves."""
-    levels, level = [], nodes.start[:-1]
-    while len(level := level[nodes.left[level] >= 0]):
-        levels.append(level)
-        level = np.concatenate([nodes.left[level], nodes.left[level] + 1])
+    levels = list(nodes.levels())
     n_below, place = np.zeros(len(nodes.left), np.int64), np.arange(len(nodes.left))
     for level in reversed(levels):
         n_below[level] = 1 + n_below[nodes.left[level]] + n_below[nodes.left[level] + 1]

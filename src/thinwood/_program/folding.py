@@ -69,10 +69,8 @@ def fold(model: Lowered, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False
 
     folder = _Folder(columns)
     folded = list(map(folder.fold, model.ensembles, (flow.features for flow in flows)))
-    ensembles = [
-        replace(ensemble, nodes=folder.numbered(nodes), rules=_PLAIN)
-        for ensemble, nodes in zip(model.ensembles, folded, strict=True)
-    ]
+    pairs = zip(model.ensembles, map(folder.numbered, folded), strict=True)
+    ensembles = [replace(ensemble, nodes=nodes, rules=_PLAIN) for ensemble, nodes in pairs]
     derived = list(folder.adjusted.values()), folder.lookups
     names = None if names is None else list(map(str, names))
     return Program(model, names, columns, *derived, ensembles, computes, is_sparse)
@@ -199,13 +197,12 @@ class _Folder:
         gaps = _gaps(feature.transforms)
         if len(gaps) > 1 or any(isinstance(step, Arithmetic) for step in feature.transforms):
             raise CannotFold("a step that changes the codes of its booster's categories")
-        adjusted = Adjusted(feature.column, *(gaps[0] if gaps else ()))
-        if gaps:
-            value = apply(feature.transforms, np.array([adjusted.low]))[0]
-            adjusted = adjusted._replace(replacement=float(value))
+        adjusted = Adjusted(feature.column, truncated_from=float(_TRUNCATED_FROM[self._rounding]))
+        for low, high in gaps:
+            value = float(apply(feature.transforms, np.array([low]))[0])
+            adjusted = adjusted._replace(low=low, high=high, replacement=value)
         if gaps or self._rounding != "none":
-            truncated_from = float(_TRUNCATED_FROM[self._rounding])
-            self._new.feature[at] = self._feature(adjusted._replace(truncated_from=truncated_from))
+            self._new.feature[at] = self._feature(adjusted)
         missing = apply(feature.transforms, np.array([np.nan]))
         for node in at.tolist():
             self._new.goes_left[node] = self._old.goes_left[node]

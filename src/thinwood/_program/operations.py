@@ -161,14 +161,6 @@ def _compound(kind: str, operand: Any, *constants: Any, width: int = 0) -> Any:
     return EXPANSIONS[kind](list(operand) if is_vector else operand, *constants)
 
 
-def _logistic(log_odds: Columns) -> Any:
-    return _compound("softmax", [0.0, log_odds[0]], width=2)
-
-
-def _two_shares(second: Columns) -> Columns:
-    return with_complement([np.clip(second[0], 0, 1)])
-
-
 def _softmax(values: Columns) -> Columns:
     greatest = reduce(np.maximum, values)
     return _normalize([np.exp(value - greatest) for value in values])
@@ -204,8 +196,8 @@ def _median(values: Columns, weights: Floats) -> Any:
 
 
 EXPANSIONS: dict[str, Callable[..., Any]] = {
-    "logistic": _logistic,
-    "two_shares": _two_shares,
+    "logistic": lambda log_odds: _compound("softmax", [0.0, log_odds[0]], width=2),
+    "two_shares": lambda second: with_complement([np.clip(second[0], 0, 1)]),
     "softmax": _softmax,
     "normalize": _normalize,
     "argmax": _argmax,

@@ -32,7 +32,8 @@ def for_the_trees(model: Lowered, n_rows: int = PROBE_ROWS) -> Any:
 def on_thresholds(program: Program, n_rows: int, most_rows: int) -> Floats:
     """Return (rows, columns) on and next to thresholds, with fills, gaps and each category."""
     rng, columns, marks = np.random.default_rng(0), program.columns, _marks(program)
-    n_categories = max(len(column.categories or ()) for column in columns)
+    with_categories = [at for at, column in enumerate(columns) if column.categories is not None]
+    n_categories = max((len(columns[at].categories or ()) for at in with_categories), default=0)
     n_rows = min(max(n_rows, 2 * n_categories + 2), most_rows)
     n_rows = _rows_that_fit(n_rows, max(len(columns), program.source.n_features))
     rows = np.zeros((n_rows, len(columns)))
@@ -52,9 +53,8 @@ def on_thresholds(program: Program, n_rows: int, most_rows: int) -> Floats:
         compared = program.compared_columns(ensemble.nodes)
         compared[~is_free[compared]] = -1  # a column of categories cannot be steered
         _lead_to_splits(ensemble.nodes, compared, rows, led, is_gap, rng)
-    for at, column in enumerate(columns):
-        if column.categories is not None:
-            _spread_categories(column, rows[:, at], rng)
+    for at in with_categories:
+        _spread_categories(columns[at], rows[:, at], rng)
     if program.is_folded:
         tamed = np.where(np.abs(rows) < _SMALLEST, 0, rows.clip(-_LARGEST, _LARGEST))
         rows = np.where(is_free, tamed, rows)

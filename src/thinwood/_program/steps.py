@@ -225,22 +225,12 @@ def _function(step: Any, flow: Flow) -> Flow:
     return flow
 
 
-def _columns(step: Any, flow: Flow) -> Flow:
-    branches = [
-        (name, branch, [flow.features[at] for at in step._transformer_to_input_indices[name]])
-        for name, branch, _ in step.transformers_
-    ]
-    return _side_by_side(step, flow, branches)._replace(is_sparse=step.sparse_output_)
-
-
-def _union(step: Any, flow: Flow) -> Flow:
-    branches = [(name, branch, flow.features) for name, branch in step.transformer_list]
-    return _side_by_side(step, flow, branches)
-
-
-def _side_by_side(step: Any, flow: Flow, branches: Iterable[tuple[str, Any, Any]]) -> Flow:
+def _side_by_side(step: Any, flow: Flow) -> Flow:
+    is_union = type(step) is FeatureUnion
     features, is_sparse, checked = list[Feature](), False, list(flow.checked)
-    for name, branch, taken in branches:
+    for name, branch, *_ in step.transformer_list if is_union else step.transformers_:
+        places = range(len(flow.features)) if is_union else step._transformer_to_input_indices[name]
+        taken = [flow.features[at] for at in places]
         if taken and branch != "drop":
             part = through([branch], Flow(taken, flow.is_sparse))
             if (weight := (step.transformer_weights or {}).get(name)) is not None:
@@ -250,7 +240,7 @@ def _side_by_side(step: Any, flow: Flow, branches: Iterable[tuple[str, Any, Any]
                 part = _computed(part, [(np.multiply, weights)])
             features += part.features
             is_sparse, checked = is_sparse or part.is_sparse, [*checked, *part.checked]
-    return Flow(_in_one_array(features), is_sparse, checked)
+    return Flow(_in_one_array(features), is_sparse if is_union else step.sparse_output_, checked)
 
 
 def _imputed(step: Any, flow: Flow) -> Flow:
@@ -396,8 +386,8 @@ def _float_type(features: Sequence[Feature]) -> Any:
 
 
 _READERS: dict[type, Callable[[Any, Flow], Flow]] = {
-    ColumnTransformer: _columns,
-    FeatureUnion: _union,
+    ColumnTransformer: _side_by_side,
+    FeatureUnion: _side_by_side,
     SimpleImputer: _imputed,
     preprocessing.FunctionTransformer: _function,
     preprocessing.StandardScaler: _scaled,

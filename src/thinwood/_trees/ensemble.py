@@ -1,6 +1,6 @@
 """An ensemble as plain arrays, with the rules by which its library reads a row."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -85,13 +85,17 @@ class Nodes(NamedTuple):
     share: Array  # of the rows that reach it, or a guess, which bears only on speed
     goes_left: dict[int, Floats]  # by node, the categories that do
 
+    def levels(self) -> Iterator[Ints]:
+        """Yield the splits of all the trees at each depth, from the roots down."""
+        level = self.start[:-1]
+        while len(level := level[self.left[level] >= 0]):
+            yield level
+            level = np.append(self.left[level], self.left[level] + 1)
+
 
 @dataclass(frozen=True)
 class TreeEnsemble:
-    """The prediction is `inverse_link((intercept + the leaves' values) / divisor)`.
-
-    Any `head` comes after that.
-    """
+    """The output is `inverse_link((intercept + the leaves' values) / divisor)`, then any `head`."""
 
     nodes: Nodes
     rules: InputRules
@@ -141,7 +145,7 @@ def joined(
         np.zeros(n_nodes, bool),
         np.zeros((n_nodes, n_outputs)),
         np.zeros(n_nodes),
-        np.ones(n_nodes, np.float32),
+        np.full(n_nodes, np.nan, np.float32),
         {},
     )
     for index, tree in enumerate(trees):
@@ -153,6 +157,12 @@ def joined(
         raise damaged(f"a tree splits on a feature that is not among its {n_features}")
     if not np.isfinite(nodes.value).all():
         raise damaged("a leaf is not a number")
+    depths = np.zeros(n_nodes, np.int32)
+    for depth, splits in enumerate(nodes.levels(), 1):
+        depths[nodes.left[splits]] = depths[nodes.left[splits] + 1] = depth
+    nodes.depth[:] = np.maximum.reduceat(depths, start[:-1])
+    is_guessed = np.isnan(nodes.share)
+    nodes.share[is_guessed] = 0.5 ** depths[is_guessed]
     return nodes
 
 
@@ -161,12 +171,9 @@ def _place(nodes: Nodes, index: int, tree: Tree, covers_count_rows: bool) -> Non
     splits, at = tree.splits, np.flatnonzero(tree.left >= 0)
     children = np.column_stack([tree.left[at], tree.right[at]]).astype(np.int64)
     assert splits is not None
-    if not (
-        forms_tree(children[:, 0], children[:, 1], len(tree.left))
-        # The kernels also need every node in reach, and after its parent.
-        and len(tree.left) == children.size + 1
-        and (children > at[:, None]).all()
-    ):
+    # The kernels also need every node in reach, and after its parent.
+    is_in_order = len(tree.left) == children.size + 1 and (children > at[:, None]).all()
+    if not (is_in_order and forms_tree(children[:, 0], children[:, 1], len(tree.left))):
         raise damaged(f"the nodes of tree {index} do not form a tree")
     listed_right = [node for node, listed in splits.categories.items() if not listed.go_left]
     # scikit-learn can learn a threshold of NaN, which sends every number right.
@@ -189,8 +196,6 @@ def _place(nodes: Nodes, index: int, tree: Tree, covers_count_rows: bool) -> Non
         nodes.goes_left[int(place[node])] = np.asarray(listed.values, np.float64)
         nodes.threshold[place[node]] = 0
 
-    depths = tree.depths
-    nodes.depth[index], nodes.share[place] = depths.max(), 0.5**depths
     with np.errstate(all="ignore"):  # an edited tree's counts need not add up
         share = tree.cover / tree.cover[0]
         is_usable = covers_count_rows and share.min() > 0

@@ -26,17 +26,8 @@ _MOST_TREES_AT_16_BITS = 2**16  # whose sum fits in 32 bits
 # more than for a Cortex-M. The first is for every program, and the second for each ensemble in it.
 _WALKER, _A_PART = 330, 450
 _BY_LOOP = {"softmax": 200, "normalize": 110, "median": 60}
-_BY_TABLE = {
-    "listed": 90,
-    "adjusted": 210,
-    "lookups": 190,
-    "keys": 120,
-    "refusing": 170,
-    "largest": 90,
-    "run_ends": 30,
-    "knots": 140,
-    "hashes": 230,
-}
+_TO_READ = {"listed": 90, "adjusted": 210, "lookups": 190, "keys": 120, "knots": 140}  # by table
+_TO_REFUSE = {"refusing": 170, "largest": 90, "run_ends": 30, "hashes": 230}
 _A_HASHED_COLUMN = 70
 _AN_OPERATION = 24  # of a head
 _ALIGNMENT = 4
@@ -101,7 +92,7 @@ class C(SourceLanguage):
         tables, operations = self._lowered(program)
         arrays = _arrays(program, tables, operations)
         code = _WALKER + _A_PART * len(tables.parts)
-        code += sum(n_bytes for name, n_bytes in _BY_TABLE.items() if name in arrays)
+        code += sum(n_bytes for name, n_bytes in (_TO_READ | _TO_REFUSE).items() if name in arrays)
         code += _A_HASHED_COLUMN * sum(bool(_hashed(column)) for column in program.columns)
         for step in operations.steps:
             is_arithmetic = step.is_in_head and step.kind not in ("item", "stack")

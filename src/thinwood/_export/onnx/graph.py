@@ -68,6 +68,7 @@ def _metadata(program: Program) -> dict[str, Any]:
     source, names, columns = program.source, input_names(program), dict(enumerate(program.columns))
     classes, decision = source.task.classes, source.task.decision
     known = {at: column.categories for at, column in columns.items() if not column.is_number}
+    numbered = {at: column.categories for at, column in columns.items() if column.is_number}
     column = min(decision.thresholded, source.n_outputs - 1)
     threshold = {"column": column, "value": decision.threshold, "winner": decision.thresholded}
     metadata = {
@@ -76,7 +77,7 @@ def _metadata(program: Program) -> dict[str, Any]:
         "offset": source.offset,
         "threshold": None if decision.threshold is None else threshold,
         "categories": known or None,
-        "booleans": [at for at, column in columns.items() if _is_boolean(column)] or None,
+        "booleans": [at for at, keys in numbered.items() if bool in map(type, keys or ())] or None,
         "inputs": names and [names.get(at) for at in columns],
     }
     return {key: value for key, value in metadata.items() if value is not None}
@@ -87,10 +88,6 @@ def _no_label(labels: Array) -> Any:
     if labels.dtype.kind in "iu":
         return min(labels.min(), 0) - 1
     return {"O": "", "f": np.nan}.get(labels.dtype.kind, False)
-
-
-def _is_boolean(column: Column) -> bool:
-    return column.is_number and bool in map(type, column.categories or ())
 
 
 def _sums(graph: Graph, ensemble: TreeEnsemble, rows: str, place: Ints, dtype: Any) -> str:

@@ -83,12 +83,11 @@ def _busy_splits(nodes: Nodes, cell_bytes: int) -> tuple[Ints, Ints]:
         | (nodes.share * _SWEEPS_A_STEP >= cell_bytes)
     )
     is_busy[list(nodes.goes_left)] = False
-    steps, level = np.zeros(len(is_busy), np.int32), roots
-    while len(level := level[nodes.left[level] >= 0]):
+    steps = np.zeros(len(is_busy), np.int32)
+    for level in nodes.levels():
         children = nodes.left[level] + np.arange(2)[:, None]
         is_busy[children] &= is_busy[level]
         steps[children] = steps[level] + ~is_busy[level]
-        level = children.ravel()
     return np.flatnonzero(is_busy), np.maximum.reduceat(steps, roots)
 
 

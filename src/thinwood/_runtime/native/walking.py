@@ -124,7 +124,8 @@ def _position(value: float, known: Floats, rounding: float) -> int:
     return low if low < len(known) and known[low] == value else len(known)
 
 
-def _sweep(context: Any, places: Any, cells: Any, nodes: Any, splits: Any, where: Any) -> Any:
+@intrinsic  # type: ignore[untyped-decorator]
+def sweep(context: Any, places: Any, cells: Any, nodes: Any, splits: Any, where: Any) -> Any:
     """Move a tile of rows from a root through some splits, which are listed parents first.
 
     Every row is tried at every split, and moves on if that is where it stands. That is far more
@@ -163,9 +164,6 @@ def _sweep(context: Any, places: Any, cells: Any, nodes: Any, splits: Any, where
         return context.get_dummy_value()
 
     return numba.void(places, cells, nodes, splits, numba.types.UniTuple(numba.int64, 6)), generate
-
-
-sweep = intrinsic(_sweep)
 
 
 @kernel
