@@ -188,10 +188,17 @@ def test_an_accent_far_into_a_large_file_is_read_right(read, encoding, place):
     assert read(f"{start}{town}\n".encode(encoding)).frame.town.iloc[-1] == town
 
 
-@pytest.mark.parametrize("stranger", ["Málaga".encode(), "Москва".encode("cp1251")])
+@pytest.mark.parametrize(
+    "stranger", ["Málaga".encode(), "Москва".encode("cp1251"), b"\xef\xbb\xbf"]
+)
 def test_a_file_that_mixes_encodings_is_refused(read, stranger):
     with pytest.raises(ValueError, match="neither UTF-8 nor cp1252, or mixes them"):
         read(("x,town\n" + "1,Köln\n" * 50).encode("cp1252") + b"2," + stranger + b"\n")
+
+
+def test_a_stray_nul_is_not_taken_for_a_wide_encoding(read):
+    with pytest.raises(ValueError, match="NUL bytes"):
+        read(b"x,town\n1,Bo\0nn\n2,Koln\n\n")
 
 
 def test_a_table_of_symbols_in_cp1252(read):

@@ -25,7 +25,8 @@ _STEP = 2**21
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _UNMISTAKABLE = ["utf_8", "utf_16", "utf_32"]  # the last two have a byte-order mark
 _ENCODINGS = [*_UNMISTAKABLE, "cp1252", "utf_16_le", "utf_16_be"]
-_NOT_WESTERN = rb"[\x80-\xff]{4}|\xc3[\x80-\xbf]"  # many accents in a row, or UTF-8's pairs
+# Western words have few accents in a row, and never UTF-8's pairs for them or its byte-order mark.
+_NOT_WESTERN = rb"[\x80-\xff]{4}|\xc3[\x80-\xbf]|\xef\xbb\xbf"
 _BYTES_SAMPLED = 2**19
 _MOST_CHAOS = 0.2  # charset-normalizer's usual limit for text that it has to guess at
 
@@ -97,7 +98,9 @@ class DataFile:
 
 def _preference(match: CharsetMatch) -> tuple[bool, bool, bool]:
     """Puts UTF-8 first. The library ranks by likeness to prose, and misreads tables of symbols."""
-    return "\0" in str(match)[:100], match.encoding != "utf_8", match.encoding != "cp1252"
+    start = str(match)[:100]
+    is_too_narrow = 4 * start.count("\0") > len(start)  # a stray NUL is only damage
+    return is_too_narrow, match.encoding != "utf_8", match.encoding != "cp1252"
 
 
 def _is_garbled(match: CharsetMatch) -> bool:
