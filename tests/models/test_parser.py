@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import thinwood
 from thinwood._models.model import Wrapper
-from thinwood._models.registry import NODES, parse, read
+from thinwood._models.registry import NODES, count_nodes, parse, read
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 3)), columns=list("abc"))
 y = np.exp(X.a + X.b / 2)
@@ -85,3 +85,14 @@ def test_workers_are_sent_the_copies_and_not_the_users_object():
     sent = pickle.dumps(model)
     assert b"cv_results_" not in sent
     np.testing.assert_array_equal(pickle.loads(sent).prepared_rows(X).outputs, expected)
+
+
+@pytest.mark.parametrize("name", ["xgboost.XGB", "lightgbm.LGBM", "catboost.CatBoost"])
+def test_a_booster_that_is_not_fitted_has_no_trees_and_is_refused(name):
+    package, stem = name.split(".")
+    booster = getattr(pytest.importorskip(package), f"{stem}Regressor")()
+    assert count_nodes(booster) is None
+    with pytest.raises(ValueError, match="not fitted"):
+        thinwood.subset(booster, [0])
+    with pytest.raises(ValueError, match="not fitted"):
+        thinwood.compile(booster)

@@ -64,18 +64,21 @@ def _is_estimator(item: Any) -> bool:
 
 def template_after(template: Any, old: Any, new: Any) -> Any:
     """Return a wrapper's template once `new` replaces `old`, which it must not keep alive."""
-    is_fitted = template is old or any(
-        isinstance(part, FrozenEstimator) for part in estimators_within([template])
-    )
-    return new if is_fitted else clone(new) if refuses_fit(new) else template
+    if template is old or holds_frozen(template):
+        return new
+    return clone(new) if refuses_fit(new) else template
+
+
+def holds_frozen(value: Any) -> bool:
+    """Return whether any estimator in it is frozen, and so stays fitted in a clone."""
+    return any(isinstance(part, FrozenEstimator) for part in estimators_within(value))
 
 
 def refuses_fit(estimator: Any) -> bool:
     """Return whether it holds a compressed model."""
     states = (vars(part).get("_init_params", vars(part)) for part in estimators_within([estimator]))
-    return any(
-        type(value) is str and value == NO_REFIT for state in states for value in state.values()
-    )
+    values = (value for state in states for value in state.values())
+    return any(type(value) is str and value == NO_REFIT for value in values)
 
 
 def without_rows(wrapper: Any) -> Any:

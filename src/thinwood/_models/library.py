@@ -22,10 +22,12 @@ class Family(NamedTuple):
 
     adapter: Callable[[Any], Adapter] | None  # None if it has no members to choose from
     trees: Callable[[Any], TreeEnsemble] | None  # None if it cannot be served
+    # Why no threshold or calibrator can keep the scale of its `predict_proba`, if that is so.
+    why_no_threshold: Callable[[Any], str | None] = lambda estimator: None
 
     @classmethod
-    def of_booster(cls, adapter: Callable[[Any], Booster]) -> "Family":
-        return cls(adapter, lambda estimator: adapter(estimator).tree_ensemble())
+    def of_booster(cls, adapter: Callable[[Any], Booster], **fields: Any) -> "Family":
+        return cls(adapter, lambda estimator: adapter(estimator).tree_ensemble(), **fields)
 
 
 class Library(ABC):
@@ -78,10 +80,6 @@ class Library(ABC):
     def is_one_vs_rest(self, estimator: Any) -> bool:
         """Return whether each class's probability stands alone, so that they need not sum to 1."""
         return False
-
-    def why_no_threshold(self, estimator: Any) -> str | None:
-        """Return why no threshold or calibrator can keep the scale of `predict_proba`, if so."""
-        return None
 
     def categories(self, estimator: Any) -> dict[int, pd.Index]:
         """Return by column the pandas categories whose codes the model reads."""

@@ -240,7 +240,7 @@ class Model:
     def _check_thresholds(self) -> None:
         *outer, inner = self.root.nested()
         reading = [node for node in outer if node.reads_probabilities]
-        if reading and (why := inner.library.why_no_threshold(inner.estimator)):
+        if reading and (why := inner.family.why_no_threshold(inner.estimator)):
             raise InputTypeError(f"The {inner.name} in this {reading[0].name} {why}.")
 
     @cached_property

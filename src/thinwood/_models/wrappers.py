@@ -78,7 +78,7 @@ class SearchWrapper(_TemplateWrapper):
         search = editing.replaced(self._shell, best_estimator_=inner)
         # Frozen members survive cloning, in the template and in any candidate of the search.
         state = vars(search)
-        if any(isinstance(part, FrozenEstimator) for part in editing.estimators_within([search])):
+        if editing.holds_frozen(search):
             state["estimator"] = inner
             for name in {"param_grid", "param_distributions", "best_params_"} & set(state):
                 state[name] = {}

@@ -56,9 +56,7 @@ def recorded(estimator: Any) -> Known:
 def lacking(estimator: Any, hashes: dict[int, list[int]]) -> list[int]:
     """Return the columns for which some split's category is not recorded."""
     known = recorded(estimator)
-    return [
-        at for at, keys in hashes.items() if not (known.get(at) and set(keys) <= set(known[at]))
-    ]
+    return [at for at, keys in hashes.items() if not known.get(at) or set(keys) - set(known[at])]
 
 
 def record(estimator: Any, labels: Mapping[int, Iterable[Any]]) -> None:

@@ -45,9 +45,8 @@ class GradientBoosting(_Boosting):
     def __init__(self, estimator: Any) -> None:
         require_fitted(estimator, "estimators_")
         start = estimator.init_
-        if not isinstance(start, str | DummyClassifier | DummyRegressor) or (
-            getattr(start, "strategy", None) == "stratified"
-        ):
+        is_simple = isinstance(start, str | DummyClassifier | DummyRegressor)
+        if not is_simple or getattr(start, "strategy", None) == "stratified":
             refuse(estimator, f"a {type(start).__name__} as its init", "Fit it with init=None.")
         estimator = editing.replaced(estimator, estimators_=estimator.estimators_.copy())
         # The exponential loss works in half log-odds.
@@ -196,12 +195,12 @@ class HistGradientBoosting(_Boosting):
     def _predictor(self, tree: Tree) -> Any:
         nodes = _filled(self._nodes[tree.source], tree)
         by_category = nodes["is_categorical"] > 0
-        owners = self._starts.searchsorted(tree.source[by_category], "right") - 1
-        sets = list(zip(owners, nodes["bitset_idx"][by_category], strict=True))
+        sources = self._starts.searchsorted(tree.source[by_category], "right") - 1
+        sets = list(zip(sources, nodes["bitset_idx"][by_category], strict=True))
         nodes["bitset_idx"] = np.where(by_category, np.cumsum(by_category) - 1, 0)
         predictor = editing.replaced(self._predictors[0], nodes=nodes)
         for name in ("binned_left_cat_bitsets", "raw_left_cat_bitsets"):
-            bitsets = [getattr(self._predictors[owner], name)[at] for owner, at in sets]
+            bitsets = [getattr(self._predictors[source], name)[at] for source, at in sets]
             setattr(predictor, name, np.array(bitsets, np.uint32).reshape(-1, 8))
         return predictor
 

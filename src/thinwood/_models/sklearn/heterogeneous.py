@@ -289,8 +289,7 @@ class Stacking(NamedAdapter):
 
     def honest_sample(self, sample: Sample, X: Any, splits: list[Split]) -> Sample | None:
         """Cross-validate the members, or the final estimator would trust one that overfits."""
-        parts = editing.estimators_within(self.members)
-        if self.estimator.cv == "prefit" or any(isinstance(p, FrozenEstimator) for p in parts):
+        if self.estimator.cv == "prefit" or editing.holds_frozen(self.members):
             return None
         if (np.sum([split.test for split in splits], axis=0) != 1).any():
             raise InputError(

@@ -31,9 +31,18 @@ _OBJECTIVES = {
 _A_DUMP = "a dump of XGBoost's trees, which lacks its objective and starting score. Write the model"
 
 
+def _why_no_threshold(estimator: Any) -> str | None:
+    if getattr(estimator, "objective", None) != "binary:logitraw":
+        return None
+    return "gives log-odds for probabilities. Fit it under binary:logistic, for the same trees"
+
+
+_FAMILY = Family.of_booster(XGBoost, why_no_threshold=_why_no_threshold)
+
+
 class XGBoostLibrary(Library):
     name, rules = "xgboost", RULES
-    families = dict.fromkeys(["XGB", "XGBRF", "Booster"], Family.of_booster(XGBoost))
+    families = dict.fromkeys(["XGB", "XGBRF", "Booster"], _FAMILY)
     file_starts: Mapping[str, bytes] = {"json": rb'\{\s*"(learner|version)"', "ubj": rb"\{[LlIiU]"}
     json_keys = ("learner", "learner_model_param", "gradient_booster")
     unreadable_starts: Mapping[bytes, str] = {
@@ -105,11 +114,6 @@ class XGBoostLibrary(Library):
     def gives_raw_scores(self, estimator: Any) -> bool:
         objective = getattr(estimator, "objective", None)
         return callable(objective) or objective == "binary:logitraw"
-
-    def why_no_threshold(self, estimator: Any) -> str | None:
-        if getattr(estimator, "objective", None) != "binary:logitraw":
-            return None
-        return "gives log-odds for probabilities. Fit it under binary:logistic, for the same trees"
 
     def categories(self, estimator: Any) -> dict[int, pd.Index]:
         return document.categories_of(booster_in(estimator))
