@@ -69,9 +69,9 @@ class Library(ABC):
         """Return the estimators whose objective it shares, if it has none itself."""
         return []
 
+    @abstractmethod
     def predictor(self, estimator: Any) -> Any:
         """Return the estimator, or a `BoosterView` if it lacks scikit-learn's interface."""
-        return estimator
 
     def gives_raw_scores(self, estimator: Any) -> bool:
         """Return whether `predict_proba` gives raw scores, as under a custom objective."""

@@ -62,6 +62,9 @@ class ScikitLearn(Library):
             return [estimator.final_estimator_]
         return estimator.estimators_ if isinstance(estimator, _OF_ANY_MEMBERS) else []
 
+    def predictor(self, estimator: Any) -> Any:
+        return estimator
+
     def soundness(self, estimator: Any) -> Iterator[bool]:
         state = vars(estimator)
         for row in state.get("_predictors", ()):
