@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import thinwood
-from strangers import RUNNERS
 from support import Rows, hasten, make_rows
+from support.strangers import RUNNERS
 
 settings.register_profile(
     "seeded",

@@ -37,10 +37,10 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-import strangers
 import thinwood
+from support import strangers
+from support.wrapper_zoo import TEMPERATURE
 from thinwood._cli import main
-from wrapper_zoo import TEMPERATURE
 
 N_TRAINING, N_NEW = 120, 80
 SINGLE, DOUBLE = 5e-5, 1e-9  # the tolerances that docs/export.md promises

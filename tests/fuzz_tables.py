@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import dump_svmlight_file
 
-import dialects
+from support import dialects
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.features import features_to_train_on, is_measurement, labels_of
 from thinwood._tables.reading import read_table

@@ -19,7 +19,6 @@ from sklearn.model_selection import KFold
 from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_limits
 
-import strangers
 import thinwood
 from released.starting_models import (
     BOOSTERS,
@@ -30,7 +29,7 @@ from released.starting_models import (
     fitted,
     store_new_models,
 )
-from support import hasten
+from support import hasten, strangers
 
 STORED = Path(__file__).parent / "released" / "results.json"
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import thinwood
-from strangers import RUNNERS
+from support.strangers import RUNNERS
 
 for _package in ("catboost", "imblearn", "lightgbm", "onnx", "xgboost"):
     pytest.importorskip(_package)

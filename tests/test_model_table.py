@@ -22,7 +22,7 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import thinwood
-from booster_zoo import cat, lgb, xgb
+from support.booster_zoo import cat, lgb, xgb
 from thinwood._utils.errors import ThinwoodError
 
 imblearn = pytest.importorskip("imblearn.ensemble")

@@ -5,8 +5,8 @@ import pytest
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 
-import booster_zoo as zoo
 import thinwood
+from support import booster_zoo as zoo
 
 
 @pytest.mark.sampled

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import thinwood
-from booster_zoo import cat, lgb, xgb
+from support.booster_zoo import cat, lgb, xgb
 from thinwood._tables.cells import positions_among
 
 CAT = {"iterations": 12, "depth": 3, "learning_rate": 0.5, "thread_count": 1, "verbose": 0}

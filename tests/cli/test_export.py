@@ -9,8 +9,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from strangers import RUNNERS, assert_agrees
 from support import make_rows
+from support.strangers import RUNNERS, assert_agrees
 
 X, y, *_ = make_rows(2)
 X = pd.DataFrame((8 * X).round()).add_prefix("x").assign(kind=np.where(y, "007", "a b"))

@@ -12,10 +12,9 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
-import strangers
 import thinwood
-import wrapper_zoo
-from booster_zoo import cat, lgb, xgb
+from support import strangers, wrapper_zoo
+from support.booster_zoo import cat, lgb, xgb
 from thinwood._files.registry import load_model
 
 rng = np.random.default_rng(0)

@@ -15,8 +15,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-import dialects
-from support import make_rows
+from support import dialects, make_rows
 from thinwood._tables import reading
 from thinwood._utils.errors import InputError
 

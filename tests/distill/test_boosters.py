@@ -8,8 +8,8 @@ import pytest
 from scipy import sparse
 from sklearn import ensemble
 
-import booster_zoo as zoo
 import thinwood
+from support import booster_zoo as zoo
 from support import make_rows, predictions_of
 from thinwood._data.synthetic import between
 from thinwood._distill import Effort

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import thinwood
-from booster_zoo import cat, xgb
 from support import native_bytes, predictions_of
+from support.booster_zoo import cat, xgb
 from thinwood._distill.solver.tree import BinnedTree, SumOfTrees, monotone_directions
 
 pytestmark = pytest.mark.usefixtures("hasty")

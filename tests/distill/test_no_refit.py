@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import thinwood
-from booster_zoo import cat, lgb, xgb
 from support import make_rows
+from support.booster_zoo import cat, lgb, xgb
 
 pytestmark = pytest.mark.usefixtures("hasty")
 

@@ -11,9 +11,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
-import strangers
 import thinwood
-from strangers import RUNNERS, assert_agrees
+from support import strangers
+from support.strangers import RUNNERS, assert_agrees
 from thinwood._files.registry import load_model
 
 rng = np.random.default_rng(0)

@@ -13,8 +13,8 @@ from sklearn.ensemble import (
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 
-import booster_zoo as zoo
 import thinwood
+from support import booster_zoo as zoo
 from support import make_rows
 from thinwood._export import single_precision
 

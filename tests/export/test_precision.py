@@ -13,9 +13,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, OrdinalEncoder, StandardScaler
 
-import strangers
 import thinwood
-from strangers import RUNNERS, assert_agrees, program
+from support import strangers
+from support.strangers import RUNNERS, assert_agrees, program
 
 rng = np.random.default_rng(0)
 NORMAL = rng.normal(size=(600, 2))

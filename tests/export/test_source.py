@@ -14,8 +14,8 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import thinwood
-from strangers import RUNNERS, STRICT, assert_agrees, call, plain, program
 from support import make_rows
+from support.strangers import RUNNERS, STRICT, assert_agrees, call, plain, program
 from thinwood._export import c, tables
 
 X, y, NEW, _ = make_rows(3)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 
-from commands import run
+from support.commands import run
 
 __all__ = ["run"]
 

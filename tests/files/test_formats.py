@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import booster_zoo as zoo
+from support import booster_zoo as zoo
 from support import native_bytes, save
 from thinwood._files import compression
 from thinwood._files.registry import format_to_write, load_model

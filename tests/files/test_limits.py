@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 
-import booster_zoo as zoo
 import thinwood
+from support import booster_zoo as zoo
 from thinwood import analysis
 from thinwood._files import compression
 from thinwood._files.registry import load_model

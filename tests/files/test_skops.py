@@ -22,8 +22,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-import booster_zoo as zoo
 import thinwood
+from support import booster_zoo as zoo
 from support import native_bytes, save
 from thinwood._files.registry import load_model
 from thinwood._files.safe_formats import ALLOWED, Skops

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_iris
 from sklearn.ensemble import BaggingClassifier
 
-import naive_c45
+from support import naive_c45
 from thinwood.learners import C45Classifier
 
 seeds = st.integers(0, 2**32 - 1)

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import naive
-from support import FIVE, cases, make_case
+from support import FIVE, cases, make_case, naive
 from thinwood._votes import pairs
 from thinwood._votes.tally import Tally
 from thinwood.methods import W2P, Kappa, MarginDistribution, QuadraticSwapSearch, WalshSwapSearch

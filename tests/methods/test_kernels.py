@@ -6,9 +6,8 @@ import threading
 import numpy as np
 import pytest
 
-import naive
 import thinwood
-from support import Case
+from support import Case, naive
 from thinwood import analysis
 from thinwood._utils import checks, execution
 from thinwood._utils.errors import InputError

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import naive
-from support import cases, make_case
+from support import cases, make_case, naive
 from thinwood import analysis
 from thinwood._pool.pool import Pool, residual_products
 from thinwood._pool.sample import Sample

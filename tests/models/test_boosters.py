@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import thinwood
-from booster_zoo import (
+from support import predictions_of
+from support.booster_zoo import (
     LGB,
     NEW,
     NEW_Y,
@@ -21,7 +22,6 @@ from booster_zoo import (
     target,
     xgb,
 )
-from support import predictions_of
 from thinwood._files.base import JOBLIB
 from thinwood._leakage.overlap import identify_rows
 from thinwood._models.registry import count_nodes, parse

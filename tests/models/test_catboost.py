@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import strangers
 import thinwood
-from booster_zoo import cat
-from support import native_bytes, predictions_of
+from support import native_bytes, predictions_of, strangers
+from support.booster_zoo import cat
 from thinwood._files.base import JOBLIB
 from thinwood._models.registry import count_nodes
 

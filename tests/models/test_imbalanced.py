@@ -8,9 +8,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.tree import DecisionTreeClassifier
 
-import strangers
 import thinwood
-from support import save
+from support import save, strangers
 from thinwood._files.registry import format_to_write
 from thinwood._models.registry import parse
 

@@ -9,8 +9,8 @@ from sklearn.ensemble import IsolationForest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-import strangers
 import thinwood
+from support import strangers
 
 X, NEW = np.random.default_rng(0).standard_t(4, (2, 3000, 5)).astype(np.float32).astype(float)
 X[::17, 2] = NEW[::17, 2] = np.nan

@@ -5,10 +5,9 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.metrics import ndcg_score
 
-import strangers
 import thinwood
-from booster_zoo import cat, lgb, xgb
-from support import make_rows, predictions_of
+from support import make_rows, predictions_of, strangers
+from support.booster_zoo import cat, lgb, xgb
 from thinwood._models.registry import as_predictor, count_nodes
 
 pytestmark = pytest.mark.usefixtures("hasty")

@@ -9,10 +9,9 @@ from sklearn.metrics import mean_pinball_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-import strangers
 import thinwood
-from booster_zoo import cat, lgb, xgb
-from support import native_bytes
+from support import native_bytes, strangers
+from support.booster_zoo import cat, lgb, xgb
 from thinwood._models.registry import library_for, parse
 from thinwood._models.training import why_not_fitted_to_labels
 from thinwood._report.findings import words

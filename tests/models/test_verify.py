@@ -8,7 +8,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.preprocessing import StandardScaler
 
 import thinwood
-from booster_zoo import cat, lgb
+from support.booster_zoo import cat, lgb
 from thinwood._models.booster import Booster
 from thinwood._models.registry import parse
 from thinwood._models.verify import PredictionVerifier

@@ -9,14 +9,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 
-import strangers
 import thinwood
-import wrapper_zoo as zoo
-from support import predictions_of
+from support import predictions_of, strangers
+from support import wrapper_zoo as zoo
+from support.wrapper_zoo import NEW, OTHER, TRAIN, every_kind, fitted, rows
 from thinwood._files.base import JOBLIB
 from thinwood._models.calibrators import Temperature
 from thinwood._models.registry import count_nodes, parse
-from wrapper_zoo import NEW, OTHER, TRAIN, every_kind, fitted, rows
 
 pytestmark = pytest.mark.usefixtures("hasty")
 

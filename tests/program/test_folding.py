@@ -17,7 +17,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
 
 import thinwood
-from strangers import RUNNERS, assert_agrees, plain
+from support.strangers import RUNNERS, assert_agrees, plain
 from thinwood._models.registry import parse
 from thinwood._program.folding import fold
 

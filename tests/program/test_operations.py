@@ -15,8 +15,8 @@ from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 from sklearn.tree import DecisionTreeClassifier
 
 import thinwood
-from strangers import RUNNERS, assert_agrees
 from support import make_rows
+from support.strangers import RUNNERS, assert_agrees
 from thinwood import _export
 from thinwood._export.python import Python
 from thinwood._models.registry import parse

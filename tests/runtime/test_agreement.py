@@ -14,10 +14,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-import booster_zoo as zoo
-import strangers
 import thinwood
-from support import make_rows
+from support import booster_zoo as zoo
+from support import make_rows, strangers
 from thinwood._models.registry import as_predictor
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier, RandomForestRegressor
 
-import booster_zoo as zoo
 import thinwood
+from support import booster_zoo as zoo
 from support import make_rows
 from thinwood._runtime.predictor import risks
 

@@ -18,8 +18,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-import booster_zoo as zoo
 import thinwood
+from support import booster_zoo as zoo
 from support import make_rows
 from thinwood._runtime.native import packing
 

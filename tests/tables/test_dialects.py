@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import dialects
+from support import dialects
 from thinwood._tables import delimited
 from thinwood._tables.features import labels_of, numbers_of
 from thinwood._tables.table import TableSchema

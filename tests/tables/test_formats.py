@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import dialects
+from support import dialects
 from thinwood._tables.data_file import DataFile
 from thinwood._tables.reading import read_table
 from thinwood._tables.table import TableSchema, UnreadableError

@@ -116,6 +116,6 @@ OUTLIERS = Task("outliers", np.array([-1, 1]), has_probabilities=False)
 def several_targets(subject: str, what: str, other_remedy: str = "") -> InputTypeError:
     """Return the refusal of a model that predicts more than the one target of a `Task`."""
     return InputTypeError(
-        f"{subject} predicts {what} at once, and thinwood handles one. "
+        f"{subject} predicts {what}, and thinwood handles one. "
         f"Fit one model for each{other_remedy}."
     )

@@ -47,7 +47,7 @@ class Adapter(ABC):
         classes = estimator.classes_ if is_classifier(estimator) else None
         if getattr(estimator, "n_outputs_", 1) > 1 or isinstance(classes, list):
             n_targets = getattr(estimator, "n_outputs_", None) or len(classes or ())
-            raise several_targets(f"This {self.name}", f"{n_targets} targets")
+            raise several_targets(f"This {self.name}", f"{n_targets} targets at once")
         if classes is not None and len(classes) < 2:
             raise InputError(
                 f"This {self.name} was fitted on one class, {listing(classes)}, so there is "
@@ -127,7 +127,7 @@ class Adapter(ABC):
         """Return a member's `predict` as an output: a column of values, or one-hot votes."""
         predictions = np.asarray(estimator.predict(X))
         if predictions.size != len(predictions):
-            raise several_targets(f"A member of this {self.name}", "several targets")
+            raise several_targets(f"A member of this {self.name}", "several targets at once")
         if self.task.classes is None:
             return predictions.reshape(-1, 1)
         return np.asarray(np.eye(self.task.n_outputs)[codes_of(predictions.ravel()).astype(int)])

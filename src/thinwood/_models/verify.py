@@ -120,5 +120,5 @@ def predictions_from(predictor: Any, X: Any) -> Array:
     has_two = isinstance(classes, np.ndarray) and len(classes) == y_pred.shape[1] == 2
     if has_two and np.allclose(predictor.predict_proba(X).sum(axis=1), 1):  # and not two targets
         return np.asarray(predictor.classes_[y_pred.argmax(axis=1)])
-    what = f"{y_pred.shape[1]} outputs (targets, quantiles or raw scores)"
+    what = f"{y_pred.shape[1]} outputs a row (targets, quantiles or raw scores)"
     raise several_targets("The model", what, ", or predict with its own library")

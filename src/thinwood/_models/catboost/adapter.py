@@ -81,7 +81,9 @@ class CatBoost(Booster):
         loss, role = loss_of(estimator), type(estimator).__name__.removeprefix("CatBoost")
         is_custom = loss.startswith(CUSTOM)
         if n_columns > 1 and not (loss in CLASSIFYING or (is_custom and role == "Classifier")):
-            raise several_targets(f"This CatBoost{role}", f"{n_columns} outputs (the loss {loss})")
+            raise several_targets(
+                f"This CatBoost{role}", f"{n_columns} outputs a row (the loss {loss})"
+            )
         # It takes this from the estimator's settings, which loading from bytes does not restore.
         is_exp = role == "Regressor" and estimator._get_default_prediction_type() == "Exponent"
         if role == "Ranker" or loss.startswith(RANKING):

@@ -237,7 +237,7 @@ def require_plain_trees(estimator: Any, members: list[Any]) -> list[Any]:
         if type(member) not in TREES:
             what = f"members of the class {type(member).__name__}"
         elif member.n_outputs_ > 1:
-            raise several_targets(f"This {name}", f"{member.n_outputs_} targets")
+            raise several_targets(f"This {name}", f"{member.n_outputs_} targets at once")
         elif has_categories(estimator, member):
             what = "categorical features"
         else:

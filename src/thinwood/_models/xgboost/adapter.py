@@ -283,7 +283,7 @@ def read_objective(estimator: Any, learner: Document) -> tuple[Link, Floats]:
     link = link_of(estimator, learner["objective"]["name"], _LINKS)
     settings = learner["learner_model_param"]
     if (n_targets := int(settings.get("num_target", 1))) > 1:
-        what = f"{n_targets} outputs (targets or quantiles)"
+        what = f"{n_targets} outputs a row (targets or quantiles)"
         raise several_targets(f"This {type(estimator).__name__}", what)
     # One number before XGBoost 3.1, and a list in brackets since.
     base = np.array(settings["base_score"].strip("[]").split(","), np.float32).astype(np.float64)
