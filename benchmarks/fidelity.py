@@ -102,12 +102,12 @@ def pipelines(path: Path, step: str, calls: list[str]) -> Records:
 
     for call, budget in [
         *product(calls, [{}]),
-        *[("compress", {"max_nodes": 1000})] * ("compress" in calls),
+        *([("compress", {"max_nodes": 1000})] if "compress" in calls else []),
     ]:
         result = getattr(thinwood, call)(model, X, y, **budget)
         recall, auc = scores(model) - scores(result.model)
         yield {
-            "call": call + ", 1,000 nodes" * bool(budget),
+            "call": f"{call}, 1,000 nodes" if budget else call,
             "behind": step,
             "smaller": shrunk(result),
             "recall lost": recall,

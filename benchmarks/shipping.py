@@ -63,9 +63,11 @@ def main() -> None:
         )
 
         batch, _ = common.race(
-            3, theirs=partial(model.predict, new), ours=partial(fast.predict, new)
+            3, library=partial(model.predict, new), compiled=partial(fast.predict, new)
         )
-        print(f"On {len(new):,} rows, compile leads by {batch['theirs'] / batch['ours']:.1f}.\n")
+        print(
+            f"On {len(new):,} rows, compile leads by {batch['library'] / batch['compiled']:.1f}.\n"
+        )
 
         # With -B the export is parsed each time, as on a read-only disk.
         record = repr({key: None if value != value else value for key, value in records[0].items()})

@@ -157,7 +157,7 @@ def test_mistakes(forest, settings, message):
         thinwood.prune(forest, X, **settings)
 
 
-def test_made_up_rows_hold_only_real_cells():
+def test_synthetic_rows_hold_only_real_cells():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"kind": pd.Categorical(rng.choice(list("abc"), 200)), "x": X[:200, 0]})
     table.loc[::9, "x"] = np.nan

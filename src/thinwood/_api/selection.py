@@ -296,7 +296,7 @@ def subset(model: Any, members: Any, weights: Any = None, *, X: Any = None, y: A
 
 
 def _verify_on_thresholds(booster: Booster, choice: Choice, rebuilt: Any) -> None:
-    """Checks a booster on rows made from its splits, unless its categories cannot be spelled."""
+    """Check a booster on rows made from its splits, unless its categories cannot be spelled."""
     try:
         trees = parse(booster.estimator).lower()
     except InputTypeError:

@@ -76,5 +76,5 @@ def compile(
 
 
 def _compile_again(model: Any, confidence: float | None, n_jobs: int | None) -> CompiledModel:
-    """Pickles name this function, so it must stay here."""
+    """Compile an unpickled model. Pickles name this function, so it must stay here."""
     return compile(model, confidence, n_jobs)

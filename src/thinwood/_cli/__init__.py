@@ -56,7 +56,7 @@ def _thinwood(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Runs a command. A user's mistake ends in a line or two on standard error, and status 2."""
+    """Run a command. A user's mistake ends in a line or two on standard error, and status 2."""
     try:
         with stopping_on_signals(), showing_progress(), warning_once(), results():
             try:

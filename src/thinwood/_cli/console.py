@@ -47,7 +47,7 @@ def notify(message: str) -> None:
 
 @contextmanager
 def warning_once() -> Iterator[None]:
-    """Prints each warning once, since a model is called many times over."""
+    """Print each warning once, since a model is called many times over."""
     once = cache(notify)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: once(f"warning: {message}")
@@ -67,7 +67,7 @@ def _explaining_no_room(place: object, advice: str) -> Iterator[None]:
 
 @contextmanager
 def results() -> Iterator[TextIO]:
-    """Yields the real standard output, even within a command."""
+    """Yield the real standard output, even within a command."""
     with _explaining_no_room("to standard output", "Free some space"):
         yield _results.get(sys.stdout)
 
@@ -78,12 +78,12 @@ def show(*parts: object, sep: str = " ") -> None:
 
 
 def print_json(figures: dict[str, Any]) -> None:
-    """Prints strict JSON, which has null in place of NaN and infinity."""
+    """Print strict JSON, which has null in place of NaN and infinity."""
     show(json.dumps(json.loads(json.dumps(figures), parse_constant=lambda _: None), indent=2))
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
-    """Returns the function as Typer calls it, with --jobs and --scheduler in force.
+    """Return the function as Typer calls it, with --jobs and --scheduler in force.
 
     A parameter whose type is a dataclass stands for a group of options, one for each field.
     """

@@ -50,7 +50,7 @@ _MOST_DROPPED = 100_000
 
 
 def takes(metavar: str, help: str, **limits: Any) -> Any:
-    """Returns an option that takes a value, which its help shows as `metavar`."""
+    """Return an option that takes a value, which its help shows as `metavar`."""
     return Option(metavar=metavar, help=help, **limits)
 
 
@@ -106,7 +106,7 @@ class GoalOptions:
     as_json: Json = False
 
     def keywords(self) -> dict[str, Any]:
-        """Returns the keywords of the Python call that need no parsing and no file."""
+        """Return the keywords of the Python call that need no parsing and no file."""
         names = "tolerance", "confidence", "threshold", "rows"
         return {name: getattr(self, name) for name in names} | {"random_state": self.seed}
 
@@ -140,7 +140,7 @@ class ShrinkOptions(GoalOptions):
 
 
 def parse_size(size: str | None) -> Any:
-    """Returns a count as an int, a share as a float, or None for no size."""
+    """Return a count as an int, a share as a float, or None for no size."""
     if size is None:
         return None
     try:
@@ -186,7 +186,7 @@ def parse_dialect(
         bool, Option("--absent-is-zero", help="In libsvm, for a booster trained on dense rows.")
     ] = False,
 ) -> Dialect:
-    """Returns the dialect that the options on reading tables describe."""
+    """Return the dialect that the options on reading tables describe."""
     separator = _SEPARATORS.get(separator or "", separator)
     if separator is not None and not re.fullmatch(r'(?!["\r\n])[\x01-\x7f]', separator):
         raise InputError(f"--separator is {separator!r}. Pass one character, tab or space.")

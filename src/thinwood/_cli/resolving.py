@@ -22,7 +22,7 @@ _ONE_METHOD = re.compile(r"""(?:[^,(]|\((?:"[^"]*"|'[^']*'|\([^()]*\)|[^()])*\)?
 
 
 def find_method(text: str) -> Method:
-    """Returns the method for NAME or MODULE:CLASS, with settings as in w2p(threshold=3)."""
+    """Return the method for NAME or MODULE:CLASS, with settings as in w2p(threshold=3)."""
     name, settings = parse(text)
     if ":" not in name:
         return resolve(text)
@@ -36,7 +36,7 @@ def find_method(text: str) -> Method:
 
 
 def find_methods(listed: str | None) -> dict[str, Method]:
-    """Returns the listed methods by their text. "all" stands for every built-in method."""
+    """Return the listed methods by their text. "all" stands for every built-in method."""
     items = filter(None, map(str.strip, _ONE_METHOD.findall(listed or "")))
     wanted = (text for item in items for text in (names() if item == "all" else [item]))
     return {text: find_method(text) for text in wanted if text != "fair"}
@@ -48,7 +48,7 @@ def find_metric(name: str | None) -> Any:
 
 
 def _imported(name: str, what: str, form: str) -> Any:
-    """Imports MODULE:NAME, which may also lie in the current folder."""
+    """Import MODULE:NAME, which may also lie in the current folder."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
@@ -67,7 +67,7 @@ def open_model(path: Path, categories: list[str] | None) -> Any:
 
 
 def _parse_categories(text: str) -> tuple[str, pd.Index]:
-    """Parses COLUMN=A,B. The categories are numbers if that keeps each text's spelling."""
+    """Parse COLUMN=A,B. The categories are numbers if that keeps each text's spelling."""
     name, _, listed = text.partition("=")
     cells = next(csv.reader([listed], skipinitialspace=True), [])
     if not cells or len(set(cells)) < len(cells):

@@ -121,7 +121,7 @@ def select(
 def _blend_table(
     result: "thinwood.SelectResult", new: Any, pos_label: str | None
 ) -> tuple[Any, str]:
-    """Returns the table of the blend, and a clause that names its class, if it has one."""
+    """Return the table of the blend, and a clause that names its class, if it has one."""
     from thinwood._tables.features import as_label
     from thinwood._tables.writing import prediction_table
 

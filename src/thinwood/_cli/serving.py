@@ -103,7 +103,7 @@ def predict(
 
 
 def _compiled(model: Any, n_rows: int, confidence: float | None, jobs: int) -> Any:
-    """Returns the compiled model, or None if there is none or compiling would not pay."""
+    """Return the compiled model, or None if there is none or compiling would not pay."""
     if confidence is not None:
         return thinwood.compile(model, confidence, jobs)
     try:

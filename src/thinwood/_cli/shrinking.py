@@ -35,7 +35,7 @@ def shrink(
     keywords: dict[str, Any],
     on_a_cluster: bool = False,
 ) -> None:
-    """Runs either command. `keywords` are the fields of `Settings` that only it has flags for."""
+    """Run either command. `keywords` are the fields of `Settings` that only it has flags for."""
     data, model, validation, output = flags.data, flags.model, flags.validation, flags.output
     # Mistakes that can be found at once are, before any training.
     if (model is None) == (pool is None):

@@ -154,7 +154,7 @@ class Dataset:
         return np.asarray if self.original is None else self.model.transform_output
 
     def release(self) -> None:
-        """Frees what can be computed again."""
+        """Free what can be computed again."""
         self.sample.release()
         self.scored.release()
         for name in ("distinct_rows", "distinct_validation_rows"):
@@ -200,13 +200,13 @@ class RawRows(NamedTuple):
         return cls._make([*partitioned(*[*parts, None, None, None][:4]), "validation "])
 
     def check_paired(self, are_predictions: bool) -> None:
-        """Refuses a column whose index shows that it is in another order than the rows."""
+        """Refuse a column whose index shows that it is in another order than the rows."""
         table = self.prefix + ("predictions" if are_predictions else "X")
         for name, column in ("y", self.y), ("sample_weight", self.weight), ("groups", self.groups):
             check_paired(self.X, column, table, name, not are_predictions)
 
     def as_sample(self, outputs: Outputs, is_labelled: bool, n_jobs: Any) -> Sample:
-        """Returns the checked columns beside the outputs. Without labels, the targets are zeros."""
+        """Return the checked columns beside the outputs. Without labels, the targets are zeros."""
         n_rows, prefix = count_rows(self.X), self.prefix
         target = np.zeros(n_rows)
         if is_labelled:
@@ -248,7 +248,7 @@ def assemble(
     findings: Sequence[Finding] = (),
     **fields: Any,
 ) -> Dataset:
-    """Returns the dataset of both sets of rows, once its metrics and splits are checked."""
+    """Return the dataset of both sets of rows, once its metrics and splits are checked."""
     raw, sample, scored = fitting.raw, fitting.sample, validation.sample if validation else None
     if validation is not None:
         findings = [*findings, *_keep_apart(fitting, validation, settings, noun)]
@@ -275,7 +275,7 @@ def assemble(
 
 
 def with_callers_decision(task: Task, settings: Settings, target: Array) -> Task:
-    """Returns the task with the caller's threshold and positive class, where they name any."""
+    """Return the task with the caller's threshold and positive class, where they name any."""
     if settings.threshold is not None and task.has_classes and not task.has_probabilities:
         raise InputError("This model gives no probabilities to set a threshold on. Leave it out.")
     asked = settings.threshold, settings.pos_label
@@ -285,7 +285,7 @@ def with_callers_decision(task: Task, settings: Settings, target: Array) -> Task
 def _keep_apart(
     fitting: CheckedRows, validation: CheckedRows, settings: Settings, noun: str
 ) -> list[Finding]:
-    """Takes the weight from validation rows that also fit, and returns what was found."""
+    """Take the weight from validation rows that also fit, and return what was found."""
     first, second = (
         rows.duplicates or Duplicates(rows.raw.X, rows.y_true, can_be_copies=False)
         for rows in (fitting, validation)
@@ -300,7 +300,7 @@ def _keep_apart(
 def _metrics(
     asked: Any, task: Task, sample: Sample, y_true: Array, validation: Sample | None
 ) -> list[Metric]:
-    """Returns the metric that sets the size, and then those that are shown beside it."""
+    """Return the metric that sets the size, and then those that are shown beside it."""
     samples = sample, validation or sample
     is_labelled, weighted = (
         samples[1].is_labelled,

@@ -46,7 +46,7 @@ _LATER = 1 / 3  # of rows in time order: these score a copy of the model that th
 
 
 def dataset_from_model(model: Model, X: Any, y: Any, settings: Settings) -> Dataset:
-    """Returns the rows, checked against the model, with all that is known of how the two relate."""
+    """Return the rows, checked against the model, with all that is known of how the two relate."""
     adapter = model.adapter
     if adapter.has_final_estimator and is_dask(X):
         refuse_to_gather("Fitting a stack's final estimator")
@@ -105,7 +105,7 @@ def dataset_from_model(model: Model, X: Any, y: Any, settings: Settings) -> Data
 def _read(
     model: Model, rows: RawRows, decision: Decision, settings: Settings
 ) -> tuple[RawRows, Sample, list[Finding]]:
-    """Returns the rows in the model's form, their sample, and any finding on their labels."""
+    """Return the rows in the model's form, their sample, and any finding on their labels."""
     rows.check_paired(are_predictions=False)
     rows = rows._replace(X=model.check_rows(rows.X, f"{rows.prefix}X"))
     is_ranker, why_unscored, findings = model.task.kind == "ranking", model.adapter.why_unscored, []
@@ -126,7 +126,7 @@ def _read(
 
 
 def _answers(model: Model, sample: Sample, decision: Decision) -> Array:
-    """Returns the model's class codes or values, which take the place of missing labels."""
+    """Return the model's class codes or values, which take the place of missing labels."""
     answer = partial(_block_answers, model.adapter.combiner, model.transform_output, decision)
     return np.concatenate(sample.sum(answer, "Asking the model"))
 
@@ -149,7 +149,7 @@ def _with_copies_together(task: Task, rows: RawRows, sample: Sample, y_true: Arr
 def _validation(
     model: Model, task: Task, settings: Settings, fitting: CheckedRows
 ) -> tuple[CheckedRows, list[Finding]]:
-    """Returns the validation rows and any findings on them, unless they trained the model."""
+    """Return the validation rows and any findings on them, unless they trained the model."""
     rows = RawRows.for_validation(settings.validation, needs_labels=fitting.sample.is_labelled)
     lacks_queries = rows.groups is None and rows.y is not None and fitting.raw.groups is not None
     if task.kind == "ranking" and lacks_queries:
@@ -209,7 +209,7 @@ def _off_level(model: Model, verifier: PredictionVerifier, sample: Sample) -> Fi
 
 
 def _for_calibrators(data: Dataset) -> Dataset:
-    """Gives the calibrators rows that are new to the members, or else synthetic ones."""
+    """Give the calibrators rows that are new to the members, or else synthetic ones."""
     model, sample = data.model, data.sample
     n_rows, source = model.adapter.n_calibration_rows, np.flatnonzero(sample.weight)
     source = source[spread(len(source), ROWS_FETCHED if sample.is_remote else n_rows)]
@@ -224,7 +224,7 @@ def _for_calibrators(data: Dataset) -> Dataset:
 
 
 def _for_final_estimator(data: Dataset) -> Dataset:
-    """Gives a stack's final estimator the outputs of members that never saw the rows, if it can."""
+    """Give a stack's final estimator the outputs of members that never saw the rows, if it can."""
     model, code = data.model, "stack_refitted_on_rows_given"
     if not data.sample.is_labelled:
         require_variety(data.sample.target, data.task.classes, "The stack's prediction")
@@ -244,7 +244,7 @@ class RefittedCopy(NamedTuple):
 
 
 def refitted_copy(data: Dataset, weight: Floats) -> RefittedCopy:
-    """Returns the copy. `weight` holds the sample weights that the model was trained with."""
+    """Return the copy. `weight` holds the sample weights that the model was trained with."""
     sample, classes = data.sample, data.task.classes
     is_later = hold_out(sample.target, sample.groups, _LATER, data.seed, in_order=True)
     earlier, later = np.flatnonzero(~is_later), np.flatnonzero(is_later)

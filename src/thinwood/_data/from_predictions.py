@@ -29,7 +29,7 @@ _OVERLAPS = {
 
 
 def dataset_from_predictions(X: Any, y: Any, settings: Settings) -> tuple[Dataset, SavedFormat]:
-    """Returns the dataset, and the form in which later predictions must come.
+    """Return the dataset, and the form in which later predictions must come.
 
     Columns that were made from the target are named, and left out.
     """
@@ -61,7 +61,7 @@ def dataset_from_predictions(X: Any, y: Any, settings: Settings) -> tuple[Datase
 
 
 def _leaks(table: Any, y: Any, settings: Settings) -> dict[int, Finding]:
-    """Returns the columns that leak the target, by position. A wrong shape is refused later."""
+    """Return the columns that leak the target, by position. A wrong shape is refused later."""
     n_levels = getattr(getattr(table, "columns", None), "nlevels", 1)
     is_flat = getattr(table, "ndim", 0) == 2 and n_levels == 1
     if not is_flat or is_dask(y) or not table.shape[1] or np.shape(y)[:1] != table.shape[:1]:

@@ -161,7 +161,7 @@ class Plan:
 
 
 def make_plan(data: Dataset, goal: Goal) -> Plan:
-    """Returns the plan for these rows and this goal. It changes neither of them."""
+    """Return the plan for these rows and this goal. It changes neither of them."""
     facts, asked = Facts(data, goal), data.settings.learn_from
     if not goal.distils:
         return Plan(facts, "model" if _first(SELECTION_IMITATES, facts) else "labels", None, [])
@@ -248,7 +248,7 @@ def _first(rules: Sequence[Rule], facts: Facts) -> Rule | None:
 
 
 def _scoring(facts: Facts) -> Scoring:
-    """Returns the most honest resampling that is proved or declared to be valid."""
+    """Return the most honest resampling that is proved or declared to be valid."""
     data = facts.data
     if data.validation is not None:
         return Scoring("validation")
@@ -295,7 +295,7 @@ def _without_estimate(facts: Facts, why: Finding, fallback: Fallback, remedy: st
 
 
 def _finding(code: str, facts: Facts) -> Finding:
-    """Returns the finding for a rule's code, with the figures that it needs."""
+    """Return the finding for a rule's code, with the figures that it needs."""
     data = facts.data
     if code == "tilted" and data.why_imitate:
         return data.why_imitate

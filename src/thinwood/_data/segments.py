@@ -15,7 +15,7 @@ _MISSING, _OTHERS = "(missing)", "(others)"
 
 
 def check_segments(segments: Any, X: Any, name_of_X: str) -> dict[str, pd.Categorical]:
-    """Returns each row's segment, by name. `segments` names columns of `X`, or holds the values."""
+    """Return each row's segment, by name. `segments` names columns of `X`, or holds the values."""
     segments = computed_beside(X, segments) if is_dask(segments) else segments
     n_rows = count_rows(X)
     if isinstance(segments, Mapping | pd.DataFrame):
@@ -87,7 +87,7 @@ def _short(number: float) -> str:
 
 
 def _grouped(values: pd.Series) -> pd.Categorical:
-    """Returns few segments: quarters of many numbers, or the commonest of many other values."""
+    """Return few segments: quarters of many numbers, or the commonest of many other values."""
     values = values.infer_objects()
     if values.nunique() > _MOST_VALUES and pd.api.types.is_numeric_dtype(values):
         numbers = values.astype(float)

@@ -56,7 +56,7 @@ class Settings:
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Settings":
-        """Returns the settings in a function's `locals()`, or in an estimator's parameters."""
+        """Return the settings in a function's `locals()`, or in an estimator's parameters."""
         names = (field.name for field in fields(cls))
         return cls(**{name: arguments[name] for name in names if name in arguments})
 
@@ -97,7 +97,7 @@ class Goal:
 def check_selection_goal(
     settings: Settings, n_members: int, noun: str = "member", n_planned: int = 0
 ) -> Goal:
-    """Returns the goal of a choice among `n_members`. Boosting may stop short of `n_planned`."""
+    """Return the goal of a choice among `n_members`. Boosting may stop short of `n_planned`."""
     goal, method, size = check_goal(settings), resolve(settings.method), settings.size
     if isinstance(size, int) and n_members < size <= n_planned:
         size = n_members
@@ -107,7 +107,7 @@ def check_selection_goal(
 
 
 def check_goal(settings: Settings) -> Goal:
-    """Returns the limits and the budget, which every call takes."""
+    """Return the limits and the budget, which every call takes."""
     size, tolerance, confidence = settings.size, settings.tolerance, settings.confidence
     others = ("tolerance", "max_changed", "confidence", "max_bytes", "max_latency")
     named = [name for name in others if getattr(settings, name) is not None]
@@ -137,7 +137,7 @@ def check_goal(settings: Settings) -> Goal:
 
 
 def check_size(size: Any, n_members: int, largest: int | None = None, noun: str = "member") -> int:
-    """Returns a count of members, from a count or a fraction of the pool."""
+    """Return a count of members, from a count or a fraction of the pool."""
     largest = largest or n_members
     needed = f"Pass a count from 1 to {largest:,}, or a fraction such as 0.15."
     if not _is_number(size):

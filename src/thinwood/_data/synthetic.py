@@ -25,7 +25,7 @@ def can_be_mixed(prepared: Any) -> bool:
 
 
 def near(table: Any, sources: Ints, rng: np.random.Generator) -> Any:
-    """Returns a row for each source, with every cell from one of its nearest neighbours.
+    """Return a row for each source, with every cell from one of its nearest neighbours.
 
     These rows measure a model. A row that takes its cells from only two others is too like them.
     """
@@ -40,7 +40,7 @@ def between(
     rng: np.random.Generator,
     points: Array | None = None,
 ) -> Callable[[Ints], Any]:
-    """Returns a function from places in `sources` to rows between each source and one neighbour.
+    """Return a function from places in `sources` to rows between each source and one neighbour.
 
     These rows teach a student. Cells come from one row or the other, so that categories and missing
     values stay valid. In half of the rows, continuous columns are interpolated instead. Distances
@@ -66,7 +66,7 @@ def between(
 
 
 def _continuous(table: Any) -> Iterator[tuple[int, tuple[Array, bool]]]:
-    """Yields the position of each column of many numbers, its values and whether all are whole."""
+    """Yield the position of each column of many numbers, its values and whether all are whole."""
     for at, (_, column) in enumerate(pd.DataFrame(table, copy=False).items()):
         is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
         if is_plain and (head := column.iloc[:_MOST_SEARCHED].dropna()).nunique() > _FEW_VALUES:
@@ -80,7 +80,7 @@ def _neighbours(
     rng: np.random.Generator,
     points: Array | None = None,
 ) -> tuple[Ints, Ints]:
-    """Returns (distinct sources, neighbours) positions, and each source's place among those."""
+    """Return (distinct sources, neighbours) positions, and each source's place among those."""
     searched = np.sort(rng.permutation(table.shape[0])[:_MOST_SEARCHED])
     points = _coordinates(table, rng) if points is None else points
     distinct, which = np.unique(sources, return_inverse=True)
@@ -90,7 +90,7 @@ def _neighbours(
 
 
 def _mixed(table: Any, donors: Ints, rng: np.random.Generator) -> Any:
-    """Returns a row for each row of `donors`, with each cell from one of them."""
+    """Return a row for each row of `donors`, with each cell from one of them."""
     if sparse.issparse(table):
         return _mixed_sparse(table.tocsr(), donors, rng)
     rows = np.arange(len(donors))
@@ -114,7 +114,7 @@ def _mixed_sparse(table: Any, neighbours: Ints, rng: np.random.Generator) -> Any
 
 
 def _coordinates(table: Any, rng: np.random.Generator) -> Array:
-    """Returns points in which numbers count by rank, and categories are about equally far apart."""
+    """Return points in which numbers count by rank, and categories are about equally far apart."""
     n_rows, n_columns = table.shape
     if sparse.issparse(table) and n_columns > _MOST_COORDINATES:
         finite = table.astype(np.float32).tocsr()

@@ -37,7 +37,7 @@ _CONTAINERS = ("auto", "booster")
 
 
 def check_compressible(model: Model, X: Any, settings: Settings) -> None:
-    """Refuses what `compress` cannot do, before any pass over the rows."""
+    """Refuse what `compress` cannot do, before any pass over the rows."""
     if settings.learn_from not in _SOURCES:
         raise unknown_name("value of learn_from", settings.learn_from, _SOURCES)
     if settings.container not in _CONTAINERS:
@@ -141,7 +141,7 @@ class Distiller(Reducer):
         return [self.data.combiner.settled(Choice(np.arange(count))) for count in counts]
 
     def _cut_folds_in_step(self, pools: list[Pool], sizes: Sequence[int]) -> None:
-        """Cuts all folds to each size in turn, so that threads share them and a bar can move."""
+        """Cut all folds to each size in turn, so that threads share them and a bar can move."""
         config, n_threads = get_config(), self._teacher.options.n_threads
 
         def fit(size: int, pool: Pool) -> None:
@@ -161,7 +161,7 @@ class Distiller(Reducer):
         return self._folds[key]
 
     def _distil(self, rows: Ints, is_fold: bool) -> tuple[Teacher, Students]:
-        """Returns the teacher that is imitated, and the students of these rows of the sample."""
+        """Return the teacher that is imitated, and the students of these rows of the sample."""
         data, sample, teacher = self.data, self.data.sample, self._teacher
         X = data.X if len(rows) == sample.n_rows else take_rows(data.X, rows)
         target, imitates = sample.target[rows], self.plan.learn_from == "model"
@@ -197,7 +197,7 @@ def _ask(teacher: Teacher, rows: PreparedRows) -> Floats:
 
 
 def _decisions(block: Block) -> Ints:
-    """Returns the forest's class for each row, out of bag if it can; -1 where no tree may vote."""
+    """Return the forest's class for each row, out of bag if it can; -1 where no tree may vote."""
     decided: Ints = block.mean(np.ones(len(block.outputs))).argmax(axis=1)
     if block.out_of_bag is None:
         return decided
@@ -205,7 +205,7 @@ def _decisions(block: Block) -> Ints:
 
 
 def _check_labels(plan: Plan) -> None:
-    """Refuses labels that cannot be what the model was fitted to, or that it cannot learn."""
+    """Refuse labels that cannot be what the model was fitted to, or that it cannot learn."""
     data, forest, asked = plan.data, plan.facts.forest, plan.data.settings.learn_from
     target, classes = data.sample.target, data.task.classes
     if asked == "labels" and forest is None:
@@ -227,7 +227,7 @@ def _check_labels(plan: Plan) -> None:
 
 
 def _require_the_models_scale(data: Dataset) -> None:
-    """Leaves are fitted to y, so a raw target would quietly replace a model of its logarithm."""
+    """Refuse a raw target for a model of its logarithm, which the new leaves would replace."""
     adapter = data.model.adapter
     # A model of counts may have been given each row's exposure, which moves them as far.
     counts = isinstance(adapter, Booster) and adapter.link == "exp"

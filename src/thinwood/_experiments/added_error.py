@@ -40,17 +40,17 @@ COLUMNS = "nested", "crossing", "gap", "eq12_error", "eq12_correlation", "added_
 
 
 def density(label: Any, x: Any) -> Floats:
-    """Returns a class's prior times its density."""
+    """Return a class's prior times its density."""
     return np.asarray(np.where(label == -1, PRIORS[-1], PRIORS[1]) * norm.pdf(x - label))
 
 
 def true_added_error(boundary: Any) -> Floats:
-    """Returns the error of saying +1 beyond `boundary`, less the Bayes error."""
+    """Return the error of saying +1 beyond `boundary`, less the Bayes error."""
     return np.asarray(_true_error(boundary) - _true_error(BAYES_BOUNDARY))
 
 
 def simulate(seed: int, n_rows: int = N_ROWS) -> tuple[Floats, Ints, Floats]:
-    """Returns each row's x, its label, and a height that spreads the rows under their curve."""
+    """Return each row's x, its label, and a height that spreads the rows under their curve."""
     rng = np.random.default_rng(seed)
     y = np.where(rng.random(n_rows) < PRIORS[-1], -1, 1)
     x = rng.normal(y)
@@ -58,12 +58,12 @@ def simulate(seed: int, n_rows: int = N_ROWS) -> tuple[Floats, Ints, Floats]:
 
 
 def classify(x: Floats, boundaries: Any = (BOUNDARY_I, BOUNDARY_J)) -> Ints:
-    """Returns the (rows, boundaries) votes of classifiers that say +1 beyond their boundary."""
+    """Return the (rows, boundaries) votes of classifiers that say +1 beyond their boundary."""
     return np.where(x[:, None] > np.asarray(boundaries), 1, -1)
 
 
 def table_1(seed: int) -> pd.DataFrame:
-    """Counts Table I. A `term` says which of n_a to n_d in eq. 6 an area's rows fall in."""
+    """Count Table I. A `term` says which of n_a to n_d in eq. 6 an area's rows fall in."""
     x, y, height = simulate(seed)
     strip, votes = np.searchsorted(_CUTS, x), classify(x)
     area = np.where(height < density(-y, x), np.take(_UNDER, strip), np.take(_BETWEEN, strip))
@@ -73,7 +73,7 @@ def table_1(seed: int) -> pd.DataFrame:
 
 
 def figure_1(seed: int) -> Figure:
-    """Draws Figure 1, with eq. 12 on simulated rows beside the true added errors."""
+    """Draw Figure 1, with eq. 12 on simulated rows beside the true added errors."""
     figure = Figure(figsize=(9, 5.2), layout="constrained")
     axes = figure.subplots()
     _draw_areas(axes)
@@ -143,7 +143,7 @@ def _draw_boundaries(axes: Axes) -> None:
 
 
 def simulate_added_error(seed: int) -> pd.DataFrame:
-    """Counts the mean added error of normally displaced boundaries, beside the predicted one.
+    """Count the mean added error of normally displaced boundaries, beside the predicted one.
 
     Tumer and Ghosh show it to be proportional to bias squared plus variance, while those are
     small. The factor is half the slope of the gap between the two curves, where they meet.
@@ -179,7 +179,7 @@ def boundary_figure(table: pd.DataFrame) -> Figure:
 
 
 def areas(labels: Array, y: Array, bayes: Array, negative: int) -> dict[str, Floats]:
-    """Returns each pair's areas as shares of rows. It disagrees in A2 and A3, and else agrees.
+    """Return each pair's areas as shares of rows. It disagrees in A2 and A3, and else agrees.
 
     An area is the rows of the Bayes class in a region, less those of the other class. So eqs. 9
     to 11 are identities, whatever the data. What can fail is reading A2 and A3 as added errors.
@@ -194,7 +194,7 @@ def areas(labels: Array, y: Array, bayes: Array, negative: int) -> dict[str, Flo
 
 
 def measure_equations(labels: Array, y: Array, bayes: Array, negative: int) -> dict[str, float]:
-    """Measures how well eqs. 9 to 12 hold on real rows, over the pairs that ever disagree.
+    """Measure how well eqs. 9 to 12 hold on real rows, over the pairs that ever disagree.
 
     Eq. 12 is exact if member i says +1 wherever j does. In one dimension that is always so, but
     in more their boundaries can cross. Of each pair, i is the member that says +1 more often.
@@ -219,7 +219,7 @@ def measure_equations(labels: Array, y: Array, bayes: Array, negative: int) -> d
 
 
 def equation_table(results: pd.DataFrame) -> pd.DataFrame:
-    """Returns the measures by data set, mostly in percent, with W2P's gain on W1P at 80."""
+    """Return the measures by data set, mostly in percent, with W2P's gain on W1P at 80."""
     means = results.reindex(columns=COLUMNS).groupby(results["dataset"], sort=False).mean()
     errors = 100 * results.query("size == 80").pivot_table("error", "dataset", "method")
     gain = errors["w1p"] - errors["w2p"]

@@ -161,7 +161,7 @@ def _cautions(datasets: list[ExperimentData]) -> list[str]:
 
 
 def _named_methods(wanted: Any) -> tuple[dict[str, Method], list[str]]:
-    """Returns the methods that choose members, and the names to rank with the baselines last."""
+    """Return the methods that choose members, and the names to rank with the baselines last."""
     if isinstance(wanted, Mapping):
         pairs = [(str(name), method) for name, method in wanted.items()]
     else:

@@ -46,7 +46,7 @@ class ExperimentData:
         nominal: Collection[str] = (),
         is_regression: bool = False,
     ) -> "ExperimentData":
-        """Codes a table. Text columns are nominal, whether or not `nominal` names them."""
+        """Code a table. Text columns are nominal, whether or not `nominal` names them."""
         coded, is_nominal = X.copy(), X.columns.isin({*nominal, *text_column_names(X)})
         for column in X.columns[is_nominal]:
             codes = pd.factorize(X[column].astype(object), sort=True)[0]
@@ -65,7 +65,7 @@ class ExperimentData:
         return int(self.y.max()) + 1
 
     def generator(self, seed: int, repeat: int) -> np.random.Generator:
-        """Returns a run's random numbers, which do not depend on the other runs or their place."""
+        """Return a run's random numbers, which do not depend on the other runs or their place."""
         return np.random.default_rng([seed, zlib.crc32(self.name.encode()), repeat])
 
     def fingerprint(self) -> str:
@@ -77,7 +77,7 @@ class ExperimentData:
 
 
 def tables_in(data_dir: Path, group: str) -> dict[str, Path]:
-    """Returns by name the tables in the subfolder `group`, or else those in `data_dir` itself."""
+    """Return by name the tables in the subfolder `group`, or else those in `data_dir` itself."""
     if not data_dir.is_dir():
         raise InputError(f"There is no folder {data_dir}. Check --data-dir.")
     folder = data_dir / group if (data_dir / group).is_dir() else data_dir
@@ -96,7 +96,7 @@ def load_all(
     group: str,
     notify: Callable[[str], None],
 ) -> list[ExperimentData]:
-    """Returns those of the data sets that can be had, from `data_dir` or else from OpenML."""
+    """Return those of the data sets that can be had, from `data_dir` or else from OpenML."""
     datasets, tables = [], {} if data_dir is None else tables_in(data_dir, group)
     for name in names:
         if data_dir is None and (data_id := openml_ids.get(name)) is not None:
@@ -115,7 +115,7 @@ def load_all(
 
 
 def _read(name: str, path: Path, nominal: list[str]) -> ExperimentData:
-    """Reads a paper's table, whose columns are all features, whatever they look like."""
+    """Read a paper's table, whose columns are all features, whatever they look like."""
     table = read_table(path)
     target = table.target or find_column(table.names, "target") or table.names[-1]
     table = read_table(path, Dialect(), TableSchema(target))
@@ -126,7 +126,7 @@ def _read(name: str, path: Path, nominal: list[str]) -> ExperimentData:
 
 
 def _declared_nominal(data_dir: Path, name: str) -> list[str]:
-    """Returns the columns that `manifest.csv` calls nominal, though they may hold numbers."""
+    """Return the columns that `manifest.csv` calls nominal, though they may hold numbers."""
     if not (path := data_dir / "manifest.csv").is_file():
         return []
     manifest = read_table(path, Dialect(header=True)).frame

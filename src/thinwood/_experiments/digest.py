@@ -23,7 +23,7 @@ _IMPORTERS = re.compile("import_module$|^__import__$")
 
 
 def digest_of(methods: Mapping[str, Method], sizes: Sequence[int], metric: Any = None) -> str:
-    """Returns the digest. What a name already tells adds nothing, so stored digests hold."""
+    """Return the digest. What a name already tells adds nothing, so stored digests hold."""
     digest = hashlib.sha256(repr([list(methods), list(sizes)]).encode())
     try:
         for part in _parts(methods, metric):
@@ -62,7 +62,7 @@ def _parts(methods: Mapping[str, Method], metric: Any) -> Iterator[bytes]:
 
 
 def _of_class(kind: type) -> Iterator[bytes]:
-    """Yields a class's files and its loaded members, which a factory or an edit can set apart."""
+    """Yield a class's files and its loaded members, which a factory or an edit can set apart."""
     for base in kind.__mro__:
         if not is_built_in(base) and base not in (ABC, object):
             yield _file_of(base)
@@ -91,7 +91,7 @@ def _of_value(value: Any, scope: Mapping[str, Any] | None = None) -> Iterator[by
 
 
 def _file_of(thing: Any) -> bytes:
-    """Returns a thing's file, with all the user's modules that it imports, at any remove."""
+    """Return a thing's file, with all the user's modules that it imports, at any remove."""
     module: Any = inspect.getmodule(thing)
     files = [Path(module.__file__)]
     for file in files:
@@ -121,7 +121,7 @@ def _imported_by(file: Path) -> Iterator[Path]:
 
 
 def _files_named(name: str, folder: Path | None = None) -> Iterator[Path]:
-    """Yields the files of a dotted name and of its packages, without running any of them."""
+    """Yield the files of a dotted name and of its packages, without running any of them."""
     parts = name.split(".")
     places = [] if folder is None else [folder]
     if folder is None and parts[0] != "__main__" and (spec := find_spec(parts.pop(0))):

@@ -27,7 +27,7 @@ class Panel(NamedTuple):
 
 
 def plain_text() -> AbstractContextManager[None]:
-    """Returns a style in which a name with dollar signs is no formula."""
+    """Return a style in which a name with dollar signs is no formula."""
     return rc_context(
         {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
     )
@@ -74,14 +74,14 @@ def draw(title: str, panels: Sequence[Panel], n_columns: int, members: str) -> F
 
 
 def by_size(results: pd.DataFrame, lines: str, values: str = "error") -> pd.DataFrame:
-    """Returns means over data sets, each counting once, with a column for each of `lines`."""
+    """Return means over data sets, each counting once, with a column for each of `lines`."""
     by_dataset = results.groupby([lines, "size", "dataset"], sort=False)[values].mean()
     means = by_dataset.groupby([lines, "size"]).mean().unstack(lines)
     return means[results[lines].unique()]
 
 
 def score_panel(title: str, results: pd.DataFrame, column: str = "error") -> Panel:
-    """Returns scores by size, cropped so that the smallest ensembles do not flatten the rest."""
+    """Return scores by size, cropped so that the smallest ensembles do not flatten the rest."""
     scale, label = (100, "test error, %") if column == "error" else (1, f"test {column}")
     lines = scale * by_size(results, "method", column)
     variances = results.groupby(["size", "method", "dataset"])[column].sem() ** 2

@@ -73,7 +73,7 @@ class Run(NamedTuple):
 
 
 def _results_of(runs: Mapping[int, Run], n_jobs: int | None) -> Generator[_Finished, None, None]:
-    """Yields each run's number and rows as it finishes. Closing this ends the other runs."""
+    """Yield each run's number and rows as it finishes. Closing this ends the other runs."""
     if (client := current_client()) is not None:
         from distributed import as_completed
 
@@ -137,7 +137,7 @@ class Folder:
             scratch.write_text(json.dumps(record, indent=2), "utf-8")
 
     def complete(self, runs: Sequence[Run], doing: str, n_jobs: int | None) -> pd.DataFrame:
-        """Makes the runs that are not saved yet, and returns the rows of all."""
+        """Make the runs that are not saved yet, and return the rows of all."""
         tables = list(map(self._read, runs))
         pending = {at: run for at, run in enumerate(runs) if tables[at] is None}
         self._used.update(map(self._file, runs))
@@ -153,7 +153,7 @@ class Folder:
         return pd.concat(tables, ignore_index=True)
 
     def write_results(self, results: pd.DataFrame) -> None:
-        """Writes the results, and keeps the rows of data sets that an earlier command named."""
+        """Write the results, and keep the rows of data sets that an earlier command named."""
         with suppress(FileNotFoundError, KeyError, ValueError):
             earlier = pd.read_csv(self.path / _RESULTS, dtype=str, keep_default_na=False)
             others = earlier[~earlier["dataset"].isin(as_cells(results[["dataset"]])["dataset"])]
@@ -161,13 +161,13 @@ class Folder:
         self.write(_RESULTS, results)
 
     def remove_stale(self, stems: Sequence[str]) -> None:
-        """Removes those of these outputs that were not written again, and would look current."""
+        """Remove those of these outputs that were not written again, and would look current."""
         for stem, ending in product(stems, _ENDINGS):
             if f"{stem}.{ending}" not in self.written:
                 (self.path / f"{stem}.{ending}").unlink(missing_ok=True)
 
     def outcome(self, title: str, table: pd.DataFrame, findings: list[str]) -> Outcome:
-        """Returns the outcome, with the files written and what became of the saved runs."""
+        """Return the outcome, with the files written and what became of the saved runs."""
         reused = f"Saved runs that were reused: {self._n_reused:,} of {len(self._used):,}."
         others = len(self._saved() - self._used)
         left = f"Saved runs that this command did not ask for, and so left out: {others:,}."
@@ -200,7 +200,7 @@ class Folder:
         return set(self.path.glob("runs/*/[!.]*.csv"))
 
     def _read(self, run: Run) -> pd.DataFrame | None:
-        """Returns a saved run, or None if it is missing or cut short."""
+        """Return a saved run, or None if it is missing or cut short."""
         try:
             content = self._file(run).read_bytes()
             table = pd.read_csv(io.BytesIO(content), converters={"method": str})

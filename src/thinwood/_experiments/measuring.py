@@ -60,7 +60,7 @@ def pool_for(sample: Sample, metric: Metric | None, seed: int) -> Pool:
 
 
 def choices_of(method: Method, pool: Pool, sizes: Sequence[int]) -> list[Choice]:
-    """Runs a copy of the method, so that one with state gives the same in any order of runs."""
+    """Run a copy of the method, so that one with state gives the same in any order of runs."""
     choices = checked_choices(copy.deepcopy(method), pool, sizes)
     for size, choice in zip(sizes, choices, strict=True):
         if len(choice.members) > size:
@@ -72,20 +72,20 @@ def choices_of(method: Method, pool: Pool, sizes: Sequence[int]) -> list[Choice]
 
 
 def vote_shares(sample: Sample, choices: Sequence[Choice]) -> Floats:
-    """Returns (choices, rows, classes) shares of votes, or a linear blend's probabilities."""
+    """Return (choices, rows, classes) shares of votes, or a linear blend's probabilities."""
     if not isinstance(choices[0], LinearBlend):
         sample = Sample(SavedLabels(sample.labels, sample.outputs.class_labels), sample.target)
     return _predictions(sample, choices)
 
 
 def vote_errors(shares: Floats, target: Ints) -> Floats:
-    """Returns the error of each choice's vote. A tie among t classes earns 1/t."""
+    """Return the error of each choice's vote. A tie among t classes earns 1/t."""
     leads = shares >= shares.max(axis=-1, keepdims=True) - 1e-12
     return np.asarray(1 - (leads[:, np.arange(len(target)), target] / leads.sum(-1)).mean(1))
 
 
 def scores_of(sample: Sample, choices: Sequence[Choice], metric: Metric | None) -> Floats:
-    """Returns the metric of the members' mean, or with none the error of their majority vote."""
+    """Return the metric of the members' mean, or with none the error of their majority vote."""
     if metric is None:
         return vote_errors(vote_shares(sample, choices), sample.target)
     return metric.score(Targets.whole(sample.target, sample.weight), _predictions(sample, choices))

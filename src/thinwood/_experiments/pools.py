@@ -35,7 +35,7 @@ def check_pool(pool: str, is_regression: bool = False) -> None:
 def new_pool(
     pool: str, size: int, nominal: Sequence[int], seed: int, is_regression: bool, **settings: Any
 ) -> Any:
-    """Returns an unfitted pool for a numeric table whose `nominal` columns hold codes."""
+    """Return an unfitted pool for a numeric table whose `nominal` columns hold codes."""
     check_pool(pool, is_regression)
     if pool == "forest":
         kind = RandomForestRegressor if is_regression else RandomForestClassifier
@@ -51,7 +51,7 @@ def new_pool(
 def train_pool(
     pool: str, X: pd.DataFrame, y: Array, weight: Any, n_members: int, seed: int, n_jobs: int | None
 ) -> Any:
-    """Returns a pool that encodes text columns itself. Float targets make it a regression."""
+    """Return a pool that encodes text columns itself. Float targets make it a regression."""
     check_table(X, y)
     text = text_column_names(X)
     nominal = range(len(text))  # the encoder puts text first
@@ -88,7 +88,7 @@ def check_table(X: pd.DataFrame, y: Array) -> None:
 
 
 def _fit_showing_progress(ensemble: Any, X: Any, y: Array, weight: Any, n_jobs: int | None) -> None:
-    """Fits in steps. Warm starts on the same rows give the members that one fit would."""
+    """Fit in steps. Warm starts on the same rows give the members that one fit would."""
     n_members, seeds = ensemble.n_estimators, list[int]()
     counts = [*range(_MEMBERS_AT_ONCE, n_members, _MEMBERS_AT_ONCE), n_members]
     ensemble.set_params(warm_start=True, n_jobs=n_jobs)

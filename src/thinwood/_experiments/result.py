@@ -47,7 +47,7 @@ _SIZE = """
 
 
 def _at_a_size(returns: str) -> Callable[[Documented], Documented]:
-    """Adds the parameter `size` and the type returned to a method's docstring."""
+    """Add the parameter `size` and the type returned to a method's docstring."""
 
     def add(method: Documented) -> Documented:
         method.__doc__ = f"{method.__doc__}{_SIZE}{returns}"
@@ -94,7 +94,7 @@ class CompareResult:
 
     @_at_a_size("DataFrame")
     def table(self, size: float | None = None) -> pd.DataFrame:
-        """Returns mean test scores, with a row for each data set and a column for each method."""
+        """Return mean test scores, with a row for each data set and a column for each method."""
         rows = self.results[self.results["size"] == self._count(size)]
         means = rows.groupby(["dataset", "method"])[self.metric].mean().unstack("method")
         ordered = means.loc[rows["dataset"].unique(), self._methods]
@@ -102,7 +102,7 @@ class CompareResult:
 
     @_at_a_size("DataFrame")
     def ranks(self, size: float | None = None) -> pd.DataFrame:
-        """Returns each method's mean rank, best first, with its wins and losses against all."""
+        """Return each method's mean rank, best first, with its wins and losses against all."""
         tests, ranks = self.tests(size), mean_ranks(self._losses(size))
         mirrored = tests.assign(method=tests["against"], wins=tests["losses"], losses=tests["wins"])
         totals = pd.concat([tests, mirrored]).groupby("method")[["wins", "losses", "ties"]].sum()
@@ -110,16 +110,16 @@ class CompareResult:
 
     @_at_a_size("DataFrame")
     def tests(self, size: float | None = None) -> pd.DataFrame:
-        """Returns each pair's wins, losses and ties, Wilcoxon's `p`, and Holm's `holm_p`."""
+        """Return each pair's wins, losses and ties, Wilcoxon's `p`, and Holm's `holm_p`."""
         return pairwise_tests(self._losses(size))
 
     @_at_a_size("statistic, p_value, mean_ranks")
     def friedman(self, size: float | None = None) -> RankTest:
-        """Returns `thinwood.analysis.friedman`, with `mean_ranks` in the order of `table`."""
+        """Return `thinwood.analysis.friedman`, with `mean_ranks` in the order of `table`."""
         return analysis.friedman(self._losses(size))
 
     def plot(self) -> Figure:
-        """Plots score against size on each data set, in bands of one standard error."""
+        """Plot score against size on each data set, in bands of one standard error."""
         by_dataset = self._in_order().groupby("dataset", sort=False)
         panels = [figures.score_panel(str(name), rows, self.metric) for name, rows in by_dataset]
         n_columns = 3 if len(panels) in (3, 5, 6, 9) else 4
@@ -127,7 +127,7 @@ class CompareResult:
 
     @_at_a_size("matplotlib.figure.Figure")
     def critical_difference(self, size: float | None = None) -> Figure:
-        """Draws mean ranks, with bars that join the methods that `tests` does not separate."""
+        """Draw mean ranks, with bars that join the methods that `tests` does not separate."""
         losses = self._losses(size)
         if len(losses.columns) < 2:
             raise InputError("A diagram of ranks needs a method besides unp.")
@@ -137,7 +137,7 @@ class CompareResult:
 
     @_at_a_size("str")
     def to_latex(self, size: float | None = None) -> str:
-        """Returns `table` and the mean ranks as a ``tabular``, with each row's best in bold."""
+        """Return `table` and the mean ranks as a ``tabular``, with each row's best in bold."""
         scores = f"{self.metric} in percent" if self._scale > 1 else self.metric
         about = f"Mean test {scores} at {self._count(size)} {self._members}: {self._title}"
         if "fair" not in self._ranked:
@@ -146,7 +146,7 @@ class CompareResult:
 
     @_at_a_size("str")
     def to_markdown(self, size: float | None = None) -> str:
-        """Returns `table` and the mean ranks in Markdown, with each row's best in bold."""
+        """Return `table` and the mean ranks in Markdown, with each row's best in bold."""
         return to_markdown(self._with_ranks(size), self._best(size))
 
     def __str__(self) -> str:
@@ -156,7 +156,7 @@ class CompareResult:
         return f"<CompareResult: {self._title}>"
 
     def _finish(self, folder: Folder, cautions: list[str], is_kept: bool) -> None:
-        """Writes the tables and figures if the folder is kept, and draws up the summary."""
+        """Write the tables and figures if the folder is kept, and draw up the summary."""
         if is_kept:
             self._write(folder)
         is_error, is_single = self.metric == "error", self._n_datasets == 1
@@ -226,7 +226,7 @@ class CompareResult:
         return pd.concat([self.table(size), ranks]).rename_axis("dataset").reset_index()
 
     def _best(self, size: float | None) -> set[tuple[int, str]]:
-        """Returns the cells of `_with_ranks` that are the best of their row."""
+        """Return the cells of `_with_ranks` that are the best of their row."""
         losses = self._losses(size)
         rows = np.vstack([losses, mean_ranks(losses)[losses.columns]])
         is_best = np.isclose(rows, rows.min(axis=1, keepdims=True), rtol=1e-12, atol=0)
@@ -258,7 +258,7 @@ def to_markdown(table: pd.DataFrame, bold: Cells = ()) -> str:
 
 
 def to_latex(table: pd.DataFrame, bold: Cells = (), comment: str = "") -> str:
-    """Returns a ``tabular`` that needs no package, and in which names stay text."""
+    """Return a ``tabular`` that needs no package, and in which names stay text."""
     rows = _cells(table, _LATEX, bold, r"\textbf{{{}}}")
     head, *body = (" & ".join(row) + r" \\" for row in rows)
     lines = rf"\begin{{tabular}}{{{_sides(table)}}}", r"\hline", head, r"\hline", *body, r"\hline"
@@ -271,7 +271,7 @@ def _sides(table: pd.DataFrame) -> str:
 
 
 def _cells(table: pd.DataFrame, escapes: dict[str, str], bold: Cells, form: str) -> list[list[str]]:
-    """Returns each row's text. Numbers share decimals that give a typical one three digits."""
+    """Return each row's text. Numbers share decimals that give a typical one three digits."""
     sizes = table.select_dtypes("float").abs().replace(0, math.nan).min(axis=1).median()
     decimals = 2 if pd.isna(sizes) or sizes >= 1 else max(4, 2 - math.floor(math.log10(sizes)))
 
@@ -288,7 +288,7 @@ def _cells(table: pd.DataFrame, escapes: dict[str, str], bold: Cells, form: str)
 
 
 def mean_ranks(losses: pd.DataFrame) -> pd.Series:
-    """Ranks the columns, best first. As in the tests, losses that agree to 12 digits tie."""
+    """Rank the columns, best first. As in the tests, losses that agree to 12 digits tie."""
     scaled = losses.div(losses.abs().max(axis=1).replace(0, 1), axis=0)
     return scaled.round(12).rank(axis=1).mean().sort_values(kind="stable")
 
@@ -310,7 +310,7 @@ def holm(p_values: Floats) -> Floats:
 
 
 def not_separated(ranks: pd.Series, tests: pd.DataFrame) -> list[tuple[int, int]]:
-    """Returns the first and last places of the longest runs of ranks in which no pair differs."""
+    """Return the first and last places of the longest runs of ranks in which no pair differs."""
     different = tests[tests["holm_p"] < _LEVEL]
     better, worse = (ranks.index.get_indexer(different[side]) for side in ("method", "against"))
     ends = [int(worse[better >= at].min(initial=len(ranks))) - 1 for at in range(len(ranks))]

@@ -49,7 +49,7 @@ class Thirds:
         return metrics_for(self.metric, dataset.classes, dataset.y, False, Decision(rarest))[0]
 
     def column(self, dataset: ExperimentData) -> str:
-        """Returns the name of the column of scores."""
+        """Return the name of the column of scores."""
         if (metric := self.metric_for(dataset)) is None:
             return "error"
         return f"custom_{metric.name}" if metric.name in _COLUMNS else metric.name
@@ -70,7 +70,7 @@ class Thirds:
         return runs
 
     def _run(self, dataset: ExperimentData, repeat: int, third: int) -> pd.DataFrame:
-        """Scores the two assignments that train on one third, and the fair pool tested on it."""
+        """Score the two assignments that train on one third, and the fair pool tested on it."""
         rng = dataset.generator(self.seed, repeat)
         thirds = np.array_split(rng.permutation(len(dataset.y)), 3)
         if self.stratified:

@@ -148,7 +148,7 @@ def _run(
 
 
 def _stand_in_labels(dataset: ExperimentData, seed: int) -> pd.DataFrame:
-    """Labels each row by the best polynomial SVC, trained on a 90% that leaves the row out."""
+    """Label each row by the best polynomial SVC, trained on a 90% that leaves the row out."""
     best = analysis.bayes_estimate(dataset.X, dataset.y, _STAND_IN_REPEATS, seed).estimator
     folds = KFold(10, shuffle=True, random_state=seed)
     return pd.DataFrame({"label": cross_val_predict(best, dataset.X, dataset.y, cv=folds)})
@@ -162,7 +162,7 @@ def _bayes_error(dataset: ExperimentData, seed: int) -> pd.DataFrame:
 def _load_problems(
     names: list[str] | None, data_dir: Path | None, notify: Callable[[str], None]
 ) -> list[ExperimentData]:
-    """Loads problems by the paper's name or by that of their source, such as iris2 or iris."""
+    """Load problems by the paper's name or by that of their source, such as iris2 or iris."""
     problems = dict(zip(TABLE_II["source"], TABLE_II.index, strict=True))
     for name in names or ():
         if name not in problems and name not in problems.values():
@@ -178,7 +178,7 @@ def _load_problems(
 
 
 def _two_class_problem(dataset: ExperimentData, name: str) -> ExperimentData:
-    """Sets the largest class against the rest, with codes as numbers and means in the gaps."""
+    """Set the largest class against the rest, with codes as numbers and means in the gaps."""
     table = pd.DataFrame(dataset.X, columns=dataset.columns)
     if name == "dermo2":  # the paper counts 33 features, and age holds all the missing cells
         table = table.drop(columns=[column for column in table if column.lower() == "age"])
@@ -248,7 +248,7 @@ def _findings(results: pd.DataFrame) -> list[str]:
 
 
 def _rivals(results: pd.DataFrame) -> list[str]:
-    """Returns the paper's rivals of W2P, and then any that were added."""
+    """Return the paper's rivals of W2P, and then any that were added."""
     return [name for name in dict.fromkeys([*_RIVALS, *results["method"]]) if name != "w2p"]
 
 
@@ -257,7 +257,7 @@ def _extent(results: pd.DataFrame) -> str:
 
 
 def _gap(runs: pd.DataFrame, method: str) -> str:
-    """Describes the mean paired difference, with its standard error over repeats."""
+    """Describe the mean paired difference, with its standard error over repeats."""
     by_repeat = 100 * runs.pivot_table("error", "repeat", "method")
     gaps = by_repeat[method] - by_repeat["w2p"]
     return f"{gaps.mean():+.2f}" + (f" +- {gaps.sem():.2f}" if len(gaps) > 1 else "") + " points"

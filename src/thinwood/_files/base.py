@@ -35,24 +35,24 @@ class Format(ABC):
 
     @property
     def sized(self) -> str:
-        """Names what `size` measures."""
+        """Name what `size` measures."""
         return self.name
 
     @abstractmethod
     def load(self, path: Path) -> Any: ...
 
     def dump(self, model: Any) -> bytes:
-        """Returns a model's bytes. A format may define `size` and `save` instead."""
+        """Return a model's bytes. A format may define `size` and `save` instead."""
         raise NotImplementedError
 
     def check_installed(self) -> None:  # noqa: B027
-        """Raises if an extra is missing, which is better found before any long work."""
+        """Raise if an extra is missing, which is better found before any long work."""
 
     def check_supported(self, model: Any) -> None:  # noqa: B027
-        """Raises if the format cannot hold this model."""
+        """Raise if the format cannot hold this model."""
 
     def ready(self, model: Any, X: Any) -> Any:
-        """Returns the model, with whatever the format must learn from its rows."""
+        """Return the model, with whatever the format must learn from its rows."""
         return model
 
     def with_leaf_bits(self, leaf_bits: int | None) -> "Format":
@@ -64,33 +64,33 @@ class Format(ABC):
         return self
 
     def for_task(self, decision: Decision, rows: Any = None) -> "Format":
-        """Returns the format for this threshold and these rows, which only an export heeds."""
+        """Return the format for this threshold and these rows, which only an export heeds."""
         return self
 
     def check_replaceable(self, path: Path) -> None:  # noqa: B027
-        """Raises if saving under this name would destroy someone's own work."""
+        """Raise if saving under this name would destroy someone's own work."""
 
     def paths(self, path: Path) -> list[Path]:
-        """Returns every file that saving under this name writes."""
+        """Return every file that saving under this name writes."""
         return [path]
 
     def size(self, model: Any) -> int | None:
-        """Returns the bytes before any compression, or None if the model cannot be saved."""
+        """Return the bytes before any compression, or None if the model cannot be saved."""
         return len(self.dump(model))
 
     def timed_call(self, model: Any, rows: Any) -> Callable[[], object]:
-        """Returns a call that predicts these rows as they are predicted from such a file."""
+        """Return a call that predicts these rows as they are predicted from such a file."""
         return partial(as_predictor(model).predict, rows)
 
     def save(self, model: Any, path: Path, verify: Verify, rows: Any) -> list[str]:
-        """Writes the file only if it predicts as it should once loaded. Returns any cautions."""
+        """Write the file only if it predicts as it should once loaded. Return any cautions."""
         with replacing(path) as scratch:
             self._write(model, scratch)
             verify(self.load(scratch))
         return []
 
     def version_pieces(self, path: Path) -> Iterable[bytes]:
-        """Returns the part of a file that would name the scikit-learn that saved it."""
+        """Return the part of a file that would name the scikit-learn that saved it."""
         return ()
 
     def _write(self, model: Any, path: Path) -> None:
@@ -98,7 +98,7 @@ class Format(ABC):
 
 
 def may_hold_a_pickle(path: Path) -> bool:
-    """Says whether the name admits to a pickle. People trust a file with any other ending."""
+    """Return whether the name admits to a pickle. People trust a file with any other ending."""
     ending = ending_of(path.with_suffix("") if path.suffix == ".lz4" else path)
     return not ending or ending in PICKLE_ENDINGS
 
@@ -110,7 +110,7 @@ class Pickle(Format):
     runs_code = takes_compression = True
 
     def load(self, path: Path) -> Any:
-        """Loads a model without checking its trees, since a pickle can run any code anyway."""
+        """Load a model without checking its trees, since a pickle can run any code anyway."""
         return joblib.load(path)
 
     def dump(self, model: Any) -> bytes:

@@ -43,18 +43,18 @@ COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
 
 
 def ending_of(path: Path) -> str:
-    """Returns the ending that names the format, which is .pkl in model.pkl.gz."""
+    """Return the ending that names the format, which is .pkl in model.pkl.gz."""
     return (Path(path.stem) if path.suffix.lower() in COMPRESSORS else path).suffix.lower()
 
 
 def pieces(path: Path, size: int = 2**22) -> Iterator[bytes]:
-    """Yields the file's content, with any compression taken off."""
+    """Yield the file's content, with any compression taken off."""
     with (_expander(path) or open)(str(path), "rb") as file:
         yield from iter(partial(file.read, size), b"")
 
 
 def check_expanded_size(path: Path) -> None:
-    """Refuses a compressed file that expands past the limit, without keeping any of it."""
+    """Refuse a compressed file that expands past the limit, without keeping any of it."""
     if _expander(path) is not None:
         for size in accumulate(map(len, pieces(path))):
             check_model_bytes(size, str(path))

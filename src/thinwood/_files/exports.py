@@ -58,7 +58,7 @@ class Exported(Format):
         self._prepared(model, None)
 
     def save(self, model: Any, path: Path, verify: Verify, rows: Any) -> list[str]:
-        """Writes the export after its own check, which allows for its precision."""
+        """Write the export after its own check, which allows for its precision."""
         return self.export(model, path, rows).cautions
 
     def export(self, model: Any, path: Path, rows: Any) -> ExportResult:

@@ -34,7 +34,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] 
 
 
 def check_folder(folder: Path) -> None:
-    """Checks that a folder of outputs can be written. It need not exist, and is not made."""
+    """Check that a folder of outputs can be written. It need not exist, and is not made."""
     try:
         real = _real(folder)
         _probe(next(place for place in (real, *real.parents) if place.exists()) / "probe")
@@ -45,7 +45,7 @@ def check_folder(folder: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch file, which replaces `path` if the block ends without an error."""
+    """Yield a scratch file, which replaces `path` if the block ends without an error."""
     try:
         _check_replaceable(path, [])
         real = _real(path)
@@ -84,7 +84,7 @@ def _probe(path: Path) -> None:
 
 
 def _real(path: Path) -> Path:
-    """Returns the path behind any links. `Path.resolve` would raise on a loop of them."""
+    """Return the path behind any links. `Path.resolve` would raise on a loop of them."""
     return Path(os.path.realpath(path))
 
 
@@ -97,7 +97,7 @@ def _cannot_write(path: Path, error: OSError) -> str:
 
 @contextmanager
 def _scratch_beside(path: Path) -> Iterator[Path]:
-    """Yields a hidden, empty file that is gone after the block.
+    """Yield a hidden, empty file that is gone after the block.
 
     Its writer holds a lock, which the system drops however the process ends. So the next writer
     can remove what a killed one left, even from another container that shares the folder.
@@ -139,7 +139,7 @@ class Stopped(BaseException):
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """Ends the block in `Stopped` after Ctrl-C, `kill` or a closed terminal."""
+    """End the block in `Stopped` after Ctrl-C, `kill` or a closed terminal."""
     came: list[int] = []
     report = sys.unraisablehook
 
@@ -148,7 +148,7 @@ def stopping_on_signals() -> Iterator[None]:
         raise Stopped(number)
 
     def stop_again(lost: Any) -> None:
-        """Sends the signal again if `Stopped` was lost in a destructor or a callback from C."""
+        """Send the signal again if `Stopped` was lost in a destructor or a callback from C."""
         if isinstance(lost.exc_value, Stopped):
             timer = threading.Timer(0.05, os.kill, (os.getpid(), lost.exc_value.number))
             timer.daemon = True

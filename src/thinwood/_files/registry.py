@@ -37,7 +37,7 @@ _NO_MODELS = (".cpp", ".csv", ".h", ".html", ".pmml", ".zip")
 
 
 def format_of(path: Path) -> Format | None:
-    """Returns a file's format by its content. The ending only breaks a tie."""
+    """Return a file's format by its content. The ending only breaks a tie."""
     start = next(pieces(path, 64), b"")
     for library in LIBRARIES.values():
         for pattern, what in library.unreadable_starts.items():
@@ -48,7 +48,7 @@ def format_of(path: Path) -> Format | None:
 
 
 def format_named(name: object) -> Format:
-    """Returns the format of this name or ending, among those that hold any library's models."""
+    """Return the format of this name or ending, among those that hold any library's models."""
     if isinstance(name, Format):
         return name
     general = [format for format in FORMATS if format.library is None]
@@ -60,7 +60,7 @@ def format_named(name: object) -> Format:
 
 
 def format_to_write(path: Path, source: Path | None = None) -> Format:
-    """Returns the format that the ending of `path` names, or else that of `source`."""
+    """Return the format that the ending of `path` names, or else that of `source`."""
     format: Format = JOBLIB
     with suppress(Exception):  # loading it says what is wrong
         format = (source and source.is_file() and format_of(source)) or JOBLIB
@@ -81,7 +81,7 @@ def format_to_write(path: Path, source: Path | None = None) -> Format:
 
 
 def load_model(path: Path, notify: Callable[[str], None]) -> Any:
-    """Loads a model by its content. A joblib or pickle file runs any code in it."""
+    """Load a model by its content. A joblib or pickle file runs any code in it."""
     format = _checked_format(path)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InconsistentVersionWarning)
@@ -148,7 +148,7 @@ def _not_a_model(path: Path, format: Format | None, why: str) -> InputError:
 
 
 def _check_is_model(model: Any, path: Path) -> None:
-    """Refuses anything but a model, or a list or dict of models that vote."""
+    """Refuse anything but a model, or a list or dict of models that vote."""
     if isinstance(model, Mapping):
         parts, held = list(model.values()), f" with the keys {listing(model)}" if model else ""
     elif isinstance(model, list | tuple):

@@ -133,7 +133,7 @@ class Native(Format):
 
 
 def _check_json(content: bytes, keys: Iterable[str], path: Path) -> None:
-    """Refuses JSON that would overflow a parser's stack, or take far more memory than its size."""
+    """Refuse JSON that would overflow a parser's stack, or take far more memory than its size."""
     plain = re.sub(rb"(?s)\\.", b"", content).translate(_STEPS, _OTHER_BYTES)
     steps = np.frombuffer(plain, np.int8)
     steps = steps[~np.logical_xor.accumulate(steps == 0) & (steps != 0)]  # outside of strings
@@ -178,7 +178,7 @@ class Skops(Format):
         return model
 
     def dump(self, model: Any) -> bytes:
-        """Returns a model's bytes, and refuses a model that `load` would not take back."""
+        """Return a model's bytes, and refuse a model that `load` would not take back."""
         skops = _skops()
         try:
             content = skops.dumps(model)
@@ -210,13 +210,13 @@ def _check_node(name: str, node: dict[str, Any]) -> None:
 
 
 def _quoted(types: list[str]) -> str:
-    """Quotes types for a message. Unlike `listing`, it keeps the telling end of a long name."""
+    """Quote types for a message. Unlike `listing`, it keeps the telling end of a long name."""
     shown = ", ".join(repr(name[-200:]) for name in types[:6])
     return f"{shown} and more" if len(types) > 6 else shown
 
 
 def _repacked(content: bytes) -> bytes:
-    """Compresses the archive and renumbers its memory addresses, so that its size is steady."""
+    """Compress the archive and renumber its memory addresses, so that its size is steady."""
     numbers: dict[int, int] = {}
     names: dict[str, str] = {}
 
@@ -239,7 +239,7 @@ def _repacked(content: bytes) -> bytes:
 
 
 def _zero_padded(stored: bytes) -> bytes:
-    """Zeroes the gaps in a tree's records, whose stray bytes would change the size."""
+    """Zero the gaps in a tree's records, whose stray bytes would change the size."""
     records = np.load(io.BytesIO(stored), allow_pickle=False)
     if records.dtype.names is None:
         return stored
@@ -250,7 +250,7 @@ def _zero_padded(stored: bytes) -> bytes:
 
 
 def check_trees(model: Any, name: str) -> None:
-    """Checks the indexes in a model's trees, which every library follows without looking."""
+    """Check the indexes in a model's trees, which every library follows without looking."""
     for part in every_part(model):
         if isinstance(part, C45Classifier) and "tree_" in vars(part):
             is_sound = all(_c45_tree(part.tree_, part.n_features_in_))

@@ -24,7 +24,7 @@ _FIRST_WITH_SHARES_IN_LEAVES = (1, 4)
 
 
 def other_in(pieces: Iterable[bytes]) -> str | None:
-    """Returns the version that a file names, if it is not the installed one."""
+    """Return the version that a file names, if it is not the installed one."""
     before = b""
     with suppress(Exception):  # the file may be damaged too
         for piece in pieces:
@@ -44,7 +44,7 @@ def refusal(path: Path, version: str, why: str) -> InputError:
 
 
 def check_usable(model: Any, path: Path, version: str) -> None:
-    """Refuses a model that would predict wrongly here, or not at all."""
+    """Refuse a model that would predict wrongly here, or not at all."""
     fitted = [part for part in estimators_within(model) if "n_features_in_" in vars(part)]
     release = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
     for part in fitted:
@@ -57,7 +57,7 @@ def check_usable(model: Any, path: Path, version: str) -> None:
 
 
 def _known_change(part: Any, release: tuple[int, ...]) -> str | None:
-    """Describes any change between the versions that trying a row would not show."""
+    """Describe any change between the versions that trying a row would not show."""
     state = vars(part)
     if release < _FIRST_WITH_SHARES_IN_LEAVES and isinstance(part, DecisionTreeClassifier):
         return "the counts in its leaves would be read as probabilities"
@@ -69,7 +69,7 @@ def _known_change(part: Any, release: tuple[int, ...]) -> str | None:
 
 
 def _missing_state(part: Any) -> Exception | None:
-    """Returns the error from an attribute that this version needs and the other did not save."""
+    """Return the error from an attribute that this version needs and the other did not save."""
     try:
         with warnings.catch_warnings(action="ignore"):
             for action in ("predict", "predict_proba", "transform"):

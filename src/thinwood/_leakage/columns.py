@@ -85,7 +85,7 @@ def _copies(columns: Floats, target: Floats) -> list[int]:
 
 
 def _are_beyond_members(copies: list[int], columns: Floats, target: Floats) -> bool:
-    """Tell whether no member could be so exact. On easy rows, some may get every class right."""
+    """Return whether no member could be so exact. On easy rows, some may get every class right."""
     if len(copies) in (0, columns.shape[1]):
         return False
     if len(np.unique(target)) > _MOST_CLASSES and (columns % 1 > 0).any():
@@ -156,7 +156,7 @@ def _exact_errors(columns: Floats, target: Floats) -> dict[tuple[int, int], str]
 
 
 def _is_rescaled(column: Floats, source: Floats, slack: Floats) -> bool:
-    """Tell whether a column is linear in `source`, whose cells may each be off by their `slack`."""
+    """Say whether a column is linear in `source`, whose cells may each be off by their `slack`."""
     if np.count_nonzero(column != np.median(column)) < _FEWEST_UNLIKE:
         return False
     slope, level = np.polyfit(source - source.mean(), column, 1)

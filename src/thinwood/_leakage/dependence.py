@@ -220,7 +220,7 @@ def _stretches(n_rows: int, most: int) -> Ints:
 
 
 def are_in_time_order(rows: DistinctRows) -> bool:
-    """Tell whether rows resemble those shortly before them, beyond what sorting explains."""
+    """Return whether rows resemble those shortly before them, beyond what sorting explains."""
     classes, is_regression = rows.strata, rows.target.dtype.kind == "f"
     ranks = _ranks(np.column_stack(rows) if is_regression else rows.values)
     steps = np.nan_to_num(pd.DataFrame(ranks).groupby(classes).diff().to_numpy())
@@ -256,7 +256,7 @@ def _sorted_category(ranks: Floats, classes: Ints) -> Bools:
 
 
 def lie_among(rows: DistinctRows, series: DistinctRows) -> bool:
-    """Tell whether rows were picked from between those of a series, and not from another time.
+    """Return whether rows were picked from between those of a series, and not from another time.
 
     They are then as near to it as its own scattered rows are. A whole stretch would be farther.
     """
@@ -324,7 +324,7 @@ def near_copies(rows: DistinctRows, others: DistinctRows | None = None) -> Findi
 
 
 def were_oversampled(target: Array, copies: Ints | None) -> bool:
-    """Tell whether new rows of one class were appended until it just equalled the largest.
+    """Return whether new rows of one class were appended until it just equalled the largest.
 
     Unlike `near_copies`, this holds in a table of any size, and of columns with few values.
     """
@@ -371,7 +371,7 @@ def _offsets_of_nearest(rows: Floats, others: Floats) -> Floats:
 
 
 def _have_twins(rows: Floats, others: Floats) -> bool:
-    """Tell whether a few rows lie far nearer than any of the rest, yet differ in many columns."""
+    """Return whether a few rows lie far nearer than any of the rest, yet differ in many columns."""
     deviation = np.where(np.ptp(others, axis=0) > 0, others.std(axis=0), 1)
     offsets = _offsets_of_nearest(rows / deviation, others / deviation)
     distances = np.linalg.norm(offsets, axis=2)
@@ -381,7 +381,7 @@ def _have_twins(rows: Floats, others: Floats) -> bool:
 
 
 def _are_interpolated(rows: Floats, others: Floats, measured: list[int]) -> bool:
-    """Tell whether rows lie between two others far more often than chance would have it.
+    """Return whether rows lie between two others far more often than chance would have it.
 
     Chance is measured on rows that keep one cell, and take the others from a neighbour.
     """
@@ -396,7 +396,7 @@ def _are_interpolated(rows: Floats, others: Floats, measured: list[int]) -> bool
 
 
 def _lies_between(offsets: Floats) -> bool:
-    """Tell whether the origin is on the segment between two of the points, to within one unit."""
+    """Return whether the origin is on the segment between two of the points, to within one unit."""
     first, second = np.nonzero(np.triu(offsets @ offsets.T < 0))
     start, end = offsets[first], offsets[second]
     share = -(start * (end - start)).sum(axis=1) / np.square(end - start).sum(axis=1)
@@ -407,7 +407,7 @@ def _lies_between(offsets: Floats) -> bool:
 
 
 def _are_shifted(rows: Floats, others: Floats) -> bool:
-    """Tell whether a run of cells recurs in other rows, far more often shifted than in place."""
+    """Return whether a run of cells recurs in other rows, far more often shifted than in place."""
     if rows.shape[1] <= _RUN or not len(others):
         return False
     runs, other_runs = _shapes_of_runs(rows), _shapes_of_runs(others)

@@ -64,7 +64,7 @@ class LeafCounts:
         return statistic / freedom if freedom else 1.0
 
     def overlap_widely(self, n_training: int) -> bool:
-        """Tell whether the rows seem to include most of those that trained the trees."""
+        """Return whether the rows seem to include most of those that trained the trees."""
         n_rows, is_sure = self.trees[0][1].sum(), self.has_large_trees
         # A warm start can leave some trees trained on these rows and others not.
         alone = (LeafCounts([tree]) for tree in self.trees if len(tree[0]) >= _MANY_LEAVES)
@@ -78,13 +78,13 @@ class LeafCounts:
         )
 
     def cover_small_leaves(self) -> bool:
-        """Tell whether many small leaves are all filled. New rows would fall short in some."""
+        """Return whether many small leaves are all filled. New rows would fall short in some."""
         is_covered = self.observed >= (1 - self.precision) * self.stored
         are_many = (self.stored <= _SMALL_LEAF).sum() >= _MANY_LEAVES
         return bool(are_many and is_covered.all() and self.observed.sum() <= 3 * self.stored.sum())
 
     def differ_both_ways(self) -> bool:
-        """Tell whether the rows can be neither a part of the training rows nor include them."""
+        """Return whether the rows can be neither a part of the training rows nor include them."""
         surplus = self.observed - self.stored
         return bool((surplus < 0).any() and (surplus > 0).mean() > _OVERFILLED)
 
@@ -192,7 +192,7 @@ def _count_nan(forest: BaggedAdapter, prepared: Any, marks: Array) -> int:
 
 
 def _fill_large(trees: Sequence[tuple[Ints, Ints, Ints]], drawn: list[Ints], n_rows: int) -> bool:
-    """Tell whether each tree's sample fills its large nodes far more closely than chance would.
+    """Return whether each tree's sample fills its large nodes far more closely than chance would.
 
     A few rows astray at each split upset the leaves, but hardly these. Rows out of order do.
     """
@@ -235,7 +235,7 @@ def _probe_targets(
 
 
 def _is_memorised(certainties: Floats, in_bag: float, dispersion: float) -> bool | None:
-    """Tell whether the rows are a part of the training rows, or return None if it is unclear.
+    """Return whether the rows are a part of the training rows, or return None if it is unclear.
 
     A tree never rules out the target of a row it saw. So on training rows, however contested, the
     support for the target stops short at the share of trees that have the row `in_bag`.

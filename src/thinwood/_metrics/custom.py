@@ -109,7 +109,7 @@ def custom_metric(
 
 
 def _is_ranking(call: _Call, target: Array, predictions: Floats) -> bool:
-    """Tell whether the score stays when all decisions change but the rows' order does not."""
+    """Return whether the score stays when all decisions change but the rows' order does not."""
     lower = np.column_stack([1 - predictions[:, 1] / 8, predictions[:, 1] / 8])
     first, second = (call(target, np.ones(len(target)), y_pred) for y_pred in (predictions, lower))
     return first == second

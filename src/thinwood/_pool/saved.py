@@ -153,7 +153,7 @@ def fold_column(table: pd.DataFrame) -> Any:
 
 
 def _starts_with_fraction(table: Array, known: Array) -> bool:
-    """Tell whether the first rows rule out labels, which is quicker than trying all rows."""
+    """Return whether the first rows rule out labels, which is quicker than trying all rows."""
     if table.dtype.kind != "f":
         return False
     first = table[:_ROWS_GLANCED_AT]
@@ -166,7 +166,7 @@ def _fractional(numbers: Array) -> Bools:
 
 
 def _are_measurements(table: Array, known: Array) -> bool:
-    """Tell whether `y` is a number to be predicted: it or its predictions have fractions."""
+    """Return whether `y` is a number to be predicted: it or its predictions have fractions."""
     if known.dtype.kind not in "iuf" or table.dtype.kind not in "iuf" or len(known) <= 2:
         return False
     if known.dtype.kind == "f" and _fractional(known).any():
@@ -313,7 +313,7 @@ def _sums_to_one(table: Array) -> bool:
 
 
 def are_scores(predictions: Any, y: Any) -> bool:
-    """Tell whether predictions are numbers about classes, but not labels or probabilities."""
+    """Return whether predictions are numbers about classes, but not labels or probabilities."""
     table, known = as_table(predictions), pd.unique(np.ravel(y))
     if table.dtype.kind not in "iuf" or not np.isfinite(table).all():
         return False

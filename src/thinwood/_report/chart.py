@@ -16,7 +16,7 @@ _RESULT, _ARBITRARY, _INK = "#1b6b4a", "#b45309", "#374151"
 
 
 def draw_curves(figure: Figure, summary: Summary, curves: Mapping[str, Curve]) -> Figure:
-    """Draws a panel for the metric that was asked for, and one for each that goes beside it."""
+    """Draw a panel for the metric that was asked for, and one for each that goes beside it."""
     figure.set_size_inches(9.6, 3.7)
     figure.set_layout_engine("constrained")
     for position, (metric, curve) in enumerate(curves.items(), start=1):

@@ -64,7 +64,7 @@ def curve_table(curve: Curve) -> pd.DataFrame:
 
 
 def diagnose(result: SearchResult, smaller: Any) -> Diagnostics:
-    """Returns what a report adds. `smaller` is the model built from the result, if there is one."""
+    """Return what a report adds. `smaller` is the model built from the result, if there is one."""
     data, comparison = result.data, result.measure().comparison
     labels, times, retrained = class_names(data), [], None
     has_probabilities, members = labels and data.task.has_probabilities, _members(result)
@@ -112,7 +112,7 @@ def _times(model: Any, rows: Any, format: Format) -> dict[str, float]:
 
 
 def _retrained(result: SearchResult, smaller: Any) -> dict[str, float] | None:
-    """Scores what people do instead: they fit the same kind of model again, just as small."""
+    """Score what people do instead: they fit the same kind of model again, just as small."""
     data, sample, ensemble = result.data, result.data.sample, result.data.model.adapter.estimator
     params = {"n_estimators": (n_trees := result.candidate.n_members)}
     if result.goal.distils:
@@ -165,7 +165,7 @@ def _calibration(comparison: Comparison, labels: list[str]) -> Calibration:
 
 
 def _members_alone(scored: Sample, transform: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
-    """Returns each member's accuracy or RMSE, and each pair's disagreement or RMS difference."""
+    """Return each member's accuracy or RMSE, and each pair's disagreement or RMS difference."""
     probed = np.zeros(scored.n_rows, bool)
     probed[spread(len(probed), _ROWS_FOR_MEMBERS)] = True
     regression = scored.outputs.classes is None

@@ -240,14 +240,14 @@ WORDING = {
 
 
 def words(finding: Finding) -> str:
-    """Returns the finding's sentence, or its clause."""
+    """Return the finding's sentence, or its clause."""
     figures = {name: _worded(figure) for name, figure in finding.figures.items()}
     return WORDING[finding.code].format(**figures)
 
 
 @contextmanager
 def worded_errors() -> Iterator[None]:
-    """Gives its message to any error that was raised with a finding."""
+    """Give its message to any error that was raised with a finding."""
     try:
         yield
     except ThinwoodError as error:

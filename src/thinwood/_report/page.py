@@ -38,7 +38,7 @@ def render_page(summary: Summary, curves: Mapping[str, Curve], diagnostics: Diag
 
 
 def _image(figure: Any) -> str:
-    """Returns the figure as base64 SVG. As an image, nothing in it can act on the page."""
+    """Return the figure as base64 SVG. As an image, nothing in it can act on the page."""
     drawing = io.BytesIO()
     figure.savefig(drawing, format="svg", metadata={"Date": None})
     return base64.b64encode(drawing.getvalue()).decode()
@@ -49,7 +49,7 @@ def render_card(summary: Summary, latency: tuple[float, float] | None) -> str:
 
 
 def _costs(summary: Summary, times: list[dict[str, float]]) -> list[tuple[str, str, str, str]]:
-    """Returns rows of a label, the cost before and after, and their ratio."""
+    """Return rows of a label, the cost before and after, and their ratio."""
     before, after, count = summary.before, summary.after, "{:,}".format
     lines: list[tuple[str, Any, Any, Any]] = [
         (f"{summary.words.member.capitalize()}s", before.members, after.members, count),

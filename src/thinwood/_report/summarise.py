@@ -63,7 +63,7 @@ def kept_members(result: SearchResult) -> Kept:
 
 
 def summarise(result: SearchResult, smaller: Any) -> summary.Summary:
-    """Returns the account of a result. `smaller` is the model built from it, if there is one."""
+    """Return the account of a result. `smaller` is the model built from it, if there is one."""
     data, goal, candidate, bound_by = result.data, result.goal, result.candidate, result.bound_by
     (curves, comparison), overlap, is_original = result.measure(), data.overlap, candidate.is_whole
     scores = {name: _score(curve, result) for name, curve in curves.items()}
@@ -138,7 +138,7 @@ def _score(curve: Curve, result: SearchResult) -> Score:
 
 
 def _changes(data: Dataset, comparison: Comparison, optimism: float) -> Changes:
-    """Returns the account of what changed. `comparison` holds one size."""
+    """Return the account of what changed. `comparison` holds one size."""
     labels = class_names(data)
     spread, by_segment = comparison.spread if comparison.is_regression else None, []
     for name, values in data.segments.items():
@@ -230,7 +230,7 @@ def by_class(comparison: Comparison, labels: list[str]) -> list[ClassChange]:
 def _cautions(
     result: SearchResult, scores: dict[str, Score], comparison: Comparison, changes: Changes | None
 ) -> Iterator[str]:
-    """Yields the signs in a result's scores that they should not be taken at face value."""
+    """Yield the signs in a result's scores that they should not be taken at face value."""
     data, goal, is_original = result.data, result.goal, result.candidate.is_whole
     if goal.distils and changes is not None and not is_original:
         yield _what_was_learnt(result.plan, changes)
@@ -312,7 +312,7 @@ def _about_the_rows(plan: Plan, scores: dict[str, Score], comparison: Comparison
 
 
 def _about_the_columns(data: Dataset) -> Iterator[str]:
-    """Names any columns that predict nothing, as they spoil the average that is the baseline."""
+    """Name any columns that predict nothing, as they spoil the average that is the baseline."""
     sums = data.sample.sum(partial(_moments, data.sample.target.mean()), "Checking the columns")
     x, xx, xy, y, yy = sums[1:] / sums[0]
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -331,7 +331,7 @@ def _about_the_columns(data: Dataset) -> Iterator[str]:
 
 
 def _moments(centre: float, block: Block) -> Floats:
-    """Returns (6, members, outputs) sums of 1, x, xx, xy, y and yy, for outputs x and targets y."""
+    """Return (6, members, outputs) sums of 1, x, xx, xy, y and yy, for outputs x and targets y."""
     x, y = block.outputs, target_outputs(block.target, block.outputs.shape[2])[None]
     x, y = (x - centre, y - centre) if x.shape[2] == 1 else (x, y)
     terms = np.broadcast_arrays(np.ones_like(y), x, x * x, x * y, y, y * y)

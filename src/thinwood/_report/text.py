@@ -69,7 +69,7 @@ def tables(summary: Summary, latency: tuple[float, float] | None) -> list[Cells]
 
 
 def _by_class(classes: Sequence[ClassChange]) -> Cells:
-    """Returns a row for each class, or for those of many that lose the most of their rows."""
+    """Return a row for each class, or for those of many that lose the most of their rows."""
     lost = {c.label: sum(c.turns_into.values()) / (c.rate_before or 1) for c in classes}
     shown = sorted(lost, key=lost.__getitem__, reverse=True)[:_MOST_CLASSES]
     heading = "class" if len(classes) <= _MOST_CLASSES else f"{len(shown)} of {len(lost):,} classes"
@@ -84,7 +84,7 @@ def _by_class(classes: Sequence[ClassChange]) -> Cells:
 
 
 def by_segment(changes: Changes) -> Cells:
-    """Returns a row for all rows, and one for each segment."""
+    """Return a row for all rows, and one for each segment."""
     # Of two classes the rarer says it all. The result's `changes` has every class.
     has_rates = len(changes.by_class) == 2 and changes.by_segment
     has_interval = np.isfinite(changes.high)
@@ -119,7 +119,7 @@ def _turns(change: ClassChange) -> str:
 
 
 def _sizes_and_scores(summary: Summary, latency: tuple[float, float] | None) -> Cells:
-    """Returns rows of a label, the original, the result, and the trivial baseline."""
+    """Return rows of a label, the original, the result, and the trivial baseline."""
     before, after, (member, size_of, _) = summary.before, summary.after, summary.words
     n_baseline = f"{after.members:,}" if summary.unit == "members" else ""
     rows = [["", *sides(summary)]]
@@ -147,7 +147,7 @@ def paragraph(sentences: str) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """Returns the rows with their labels to the left and their figures to the right."""
+    """Return the rows with their labels to the left and their figures to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
     for label, *cells in rows:
@@ -157,7 +157,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def frame(figures: pd.DataFrame, digits: int = 2) -> str:
-    """Returns a DataFrame as a table, with the labels from its first column."""
+    """Return a DataFrame as a table, with the labels from its first column."""
 
     def cell(value: object) -> str:
         if pd.isna(value):
@@ -207,7 +207,7 @@ def _size_and_loss(summary: Summary) -> str:
 
 
 def _best_member(summary: Summary) -> list[str]:
-    """Returns a comparison for saved predictions, whose plain average may be easy to beat."""
+    """Return a comparison for saved predictions, whose plain average may be easy to beat."""
     scores = summary.scores[summary.metric]
     if summary.model or scores.best_member is None or not summary.is_estimate:
         return []
@@ -245,7 +245,7 @@ def loss_or_gain(metric: str, scores: Score) -> str:
 
 
 def _interval_of_loss_or_gain(metric: str, scores: Score) -> str | None:
-    """Returns the interval, if there is one. It is mirrored for a loss that is told as a gain."""
+    """Return the interval, if there is one. It is mirrored for a loss that is told as a gain."""
     sign = -1 if scores.loss < 0 else 1
     low, high = sorted([sign * scores.loss_low, sign * scores.loss_high])
     ends = f"{difference(metric, low)} to {difference(metric, high)}"
@@ -257,13 +257,13 @@ def output_of(changes: Changes) -> str:
 
 
 def score_names(summary: Summary) -> dict[str, str]:
-    """Returns what to call each metric's score, which may be no estimate."""
+    """Return what to call each metric's score, which may be no estimate."""
     form = "{} on these rows" if summary.rows.kind == "unseen" else "training {}"
     return {name: name if summary.is_estimate else form.format(name) for name in summary.scores}
 
 
 def sides(summary: Summary) -> tuple[str, str, str]:
-    """Returns what to call the original, the result and the trivial baseline."""
+    """Return what to call the original, the result and the trivial baseline."""
     if summary.unit == "nodes":
         return "original", "compressed", f"first {summary.words.member}s"
     original, result = ("original", "pruned") if summary.model else ("plain average", "selected")

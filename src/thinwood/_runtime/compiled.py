@@ -261,7 +261,7 @@ def compiled(source: Any, confidence: float | None, n_threads: int, again: Again
 
 
 def _has_numbering_step(model: Any) -> bool:
-    """Tell whether thinwood adds a step to number the categories that a model holds as hashes."""
+    """Return whether thinwood adds a step to number the categories that a model holds as hashes."""
     return bool(library_for(model).wants_categories(model) and library_for(model).hashed(model))
 
 

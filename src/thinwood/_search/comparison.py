@@ -96,7 +96,7 @@ class Comparison:
         return float(np.sqrt(np.cov(self.answers, aweights=self.rows.weight, bias=True)))
 
     def changed(self, spread: float | None = None) -> Curve:
-        """Returns the share of decisions that differ, or the RMS difference over `spread`."""
+        """Return the share of decisions that differ, or the RMS difference over `spread`."""
         make = partial(Summed, name=CHANGED, higher_is_better=False, perfect=0)
         if self.is_regression:
             scale = (self.spread if spread is None else spread) or 1.0
@@ -117,11 +117,11 @@ class Comparison:
         return Curve(metric, self.sizes, whole, kept, arbitrary, None, *by_size, *of_rows)
 
     def scores(self, metric: Metric, target: Array) -> Floats:
-        """Returns (1 + sizes, 1 + buckets) scores and replicates, the original's first."""
+        """Return (1 + sizes, 1 + buckets) scores and replicates, the original's first."""
         return _scores(metric, self.rows.targets(target), self.both)
 
     def best_constant(self, metric: Metric) -> Floats:
-        """Returns the score and replicates of always giving the labels' mean or quantile."""
+        """Return the score and replicates of always giving the labels' mean or quantile."""
         assert self.rows.target is not None
         y_true = target_outputs(self.rows.target, self.reference.shape[1])
         constants = [np.average(y_true, axis=0, weights=self.rows.weight)]
@@ -163,14 +163,14 @@ class Comparer:
         self.rows = ComparedRows(source, weight, bucket, unit, target)
 
     def of_members(self, predictors: Sequence[Predictor]) -> Floats:
-        """Returns (models, rows, outputs) from the members' outputs, with a predictor a fold."""
+        """Return (models, rows, outputs) from the members' outputs, with a predictor a fold."""
         marks = np.zeros(self._sample.n_rows, self._fold.dtype)
         marks[self._positions] = self._fold + 1
         parts = self._sample.sum(partial(_gather, predictors), "Comparing decisions", marks)
         return self._data.transform_output(np.concatenate(parts, axis=1))
 
     def of_rows(self, predictors: Sequence[RowPredictor]) -> Floats:
-        """Returns (models, rows, outputs) from the rows themselves, with a predictor a fold."""
+        """Return (models, rows, outputs) from the rows themselves, with a predictor a fold."""
         folds, outputs = np.unique(self._fold), self._sample.outputs
         assert isinstance(outputs, ModelOutputs)
         rows = (outputs.prepared_rows(self._positions[self._fold == at]) for at in folds)
@@ -178,7 +178,7 @@ class Comparer:
         return self._data.transform_output(_in_row_order(parts, self._fold))
 
     def _thinned(self, rows: Ints, most: int) -> tuple[Ints, Floats]:
-        """Returns at most so many rows, sparing rare classes, and how many each one stands for."""
+        """Return at most so many rows, sparing rare classes, and how many each one stands for."""
         target = self._data.scored.target[rows]
         strata = np.zeros(len(rows), np.int64) if target.dtype.kind == "f" else target
         counts = np.bincount(strata)
@@ -193,7 +193,7 @@ class Comparer:
         return rows[chosen], (counts / np.maximum(kept, 1))[strata[chosen]]
 
     def _synthesise(self, rows: Ints, n_rows: int) -> tuple[Ints, Floats] | None:
-        """Switches to synthetic rows if it can. Returns their sources and weight factors."""
+        """Switch to synthetic rows if it can. Return their sources and weight factors."""
         if (data := self._data).original is None:
             return None
         known = rows[spread(len(rows), 2 * ROWS_FETCHED if data.scored.is_remote else len(rows))]

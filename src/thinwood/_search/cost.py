@@ -46,7 +46,7 @@ class Cost:
         )
 
     def needs(self, candidate: Candidate) -> str:
-        """Returns what the candidate takes of each limit, for a message."""
+        """Return what the candidate takes of each limit, for a message."""
         goal, model, needs = self._goal, self._model(candidate), []
         if goal.max_bytes is not None:
             needs.append(f"{self._bytes(model):,} bytes (max_bytes is {goal.max_bytes:,})")
@@ -56,7 +56,7 @@ class Cost:
         return " and ".join(needs)
 
     def shares(self, first_member: Candidate) -> Floats:
-        """Returns (limits, members): about how much of the room for members each one takes.
+        """Return (limits, members): about how much of the room for members each one takes.
 
         This only steers the choice. Whether a model fits is always measured.
         """

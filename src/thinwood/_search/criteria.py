@@ -75,7 +75,7 @@ Guards = Iterator[Guard]
 
 
 def criteria(reducer: Reducer, sizes: list[int]) -> tuple[Goal, list[Criterion]]:
-    """Returns the goal with its default limit filled in, and every criterion for these sizes."""
+    """Return the goal with its default limit filled in, and every criterion for these sizes."""
     data, goal, measured = reducer.data, reducer.plan.goal, reducer.measure(sizes)
     comparison = measured.comparison
     is_scored = data.scored.is_labelled and not reducer.plan.scoring.why_no_estimate
@@ -122,7 +122,7 @@ def _limited(curve: Curve, limit: float, confidence: float | None, n_rows: float
 
 
 def _guards(reducer: Reducer, comparison: Comparison, is_scored: bool) -> Guards:
-    """Yields the default checks. What labels cannot protect, closeness to the original must."""
+    """Yield the default checks. What labels cannot protect, closeness to the original must."""
     data = reducer.data
     if comparison.is_regression:
         yield from _of_values(comparison, data) if is_scored else ()
@@ -151,7 +151,7 @@ def _beats_chance(comparison: Comparison) -> bool:
 
 
 def _class_guards(comparison: Comparison, data: Dataset, trusts_labels: bool = True) -> Guards:
-    """Yields the checks on classes. Missing labels are drawn from the original's probabilities."""
+    """Yield the checks on classes. Missing labels are drawn from the original's probabilities."""
     classes, target = data.sample.outputs.class_labels, comparison.rows.target
     if target is not None and trusts_labels:
         yield from _of_labels(comparison, target, classes)
@@ -186,7 +186,7 @@ def _of_labels(comparison: Comparison, target: Array, classes: Array) -> Guards:
 
 
 def _on_share(kind: str, scores: Floats, limits: tuple[float, float], unit: float = 1) -> Guard:
-    """Returns a guard on a share, which may lose each further point that accuracy may."""
+    """Return a guard on a share, which may lose each further point that accuracy may."""
     limit, ruinous = limits
     return Guard(kind, scores[0] - scores[1:], unit * limit, unit * _ACCURACY, unit * ruinous)
 
@@ -205,7 +205,7 @@ def _of_changes(comparison: Comparison) -> Guard:
 
 
 def _of_values(comparison: Comparison, data: Dataset) -> Guards:
-    """Yields a guard on what is explained, since even a constant can be within 1% of the RMSE."""
+    """Yield a guard on what is explained, since even a constant can be within 1% of the RMSE."""
     target, metric = comparison.rows.target, data.default_metric
     assert target is not None
     if data.why_imitate is None and data.task.kind != "ranking":
@@ -231,7 +231,7 @@ def _by_class(
 
 
 def failures(reducer: Reducer, size: int) -> Iterator[Finding]:
-    """Yields the signs that a size is ruined, however good its leading figure."""
+    """Yield the signs that a size is ruined, however good its leading figure."""
     data = reducer.data
     if data.original is None:
         return
@@ -277,7 +277,7 @@ def _classes(labels: list[str]) -> Finding:
 
 
 def _large_losses(data: Dataset, comparison: Comparison) -> Iterator[Finding]:
-    """Yields one finding with the worst ruinous loss of each kind, if there is any."""
+    """Yield one finding with the worst ruinous loss of each kind, if there is any."""
     worst: dict[str, tuple[float, str]] = {}
     for guard in _class_guards(comparison, data):
         loss = float(guard.losses[0, 0])

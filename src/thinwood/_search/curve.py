@@ -48,7 +48,7 @@ class Curve:
         return replace(self, **parts)
 
     def margin(self, one_sided_level: float, times_the_rows: float = 1) -> Floats:
-        """Returns how far above its estimate the loss may lie.
+        """Return how far above its estimate the loss may lie.
 
         The jackknife sees no risk where two ensembles happen to agree on every row. As in
         Wilson's interval, a term in the effect of one row keeps the bound honest there.
@@ -63,13 +63,13 @@ class Curve:
         return np.where(self.is_whole, 0.0, margin)
 
     def interval(self) -> tuple[Floats, Floats]:
-        """Returns a 95% interval for the loss at each size alone, or NaN where there is none."""
+        """Return a 95% interval for the loss at each size alone, or NaN where there is none."""
         margin = self.margin((1 + _INTERVAL_LEVEL) / 2)
         margin = np.where(self.has_interval | self.is_whole, margin, np.nan)
         return self.within_range(self.loss - margin), self.within_range(self.loss + margin)
 
     def within_range(self, loss: Floats) -> Floats:
-        """Clips a loss, since no score is better than perfect and no share is beyond 0 or 1."""
+        """Clip a loss, since no score is better than perfect and no share is beyond 0 or 1."""
         metric, whole = self.metric, self.whole[0]
         is_share = metric.row_weight in ("all", "class")
         most = np.max(metric.loss(whole, np.array([0.0, 1.0]))) if is_share else np.inf
@@ -77,7 +77,7 @@ class Curve:
 
 
 def _jump(replicates: Floats, largest: Floats) -> Floats:
-    """Returns the size of the steps that make up a loss, from its skew, or else `largest`.
+    """Return the size of the steps that make up a loss, from its skew, or else `largest`.
 
     A row seldom goes from first to last in a ranking, so the worst case would swamp the interval.
     """
@@ -96,7 +96,7 @@ def row_effect(
     one_member: float,
     whole: float,
 ) -> float:
-    """Returns about how much the metric changes when one row, or one group, goes badly wrong."""
+    """Return about how much the metric changes when one row, or one group, goes badly wrong."""
     units = np.arange(len(target)) if groups is None else groups
 
     def share_of_one(rows: Bools) -> float:
@@ -116,7 +116,7 @@ def row_effect(
 
 
 def standard_error(replicates: Floats) -> Floats:
-    """Returns the jackknife's standard error along the last axis, which starts with the score."""
+    """Return the jackknife's standard error along the last axis, which starts with the score."""
     left_out = replicates[..., 1:]
     defined = np.isfinite(left_out)  # a bucket may hold all the rows of a class
     count = np.where(defined.sum(axis=-1) > 1, defined.sum(axis=-1), np.nan)
@@ -134,7 +134,7 @@ def default_tolerance(curve: Curve) -> float:
 
 
 def within(curve: Curve, limit: float, n_rows: float) -> Bools:
-    """Marks the sizes whose loss is within the limit, and not just by a lucky dip.
+    """Mark the sizes whose loss is within the limit, and not just by a lucky dip.
 
     Few rows often agree by luck, so half of one row must be within the limit on a share.
     """
@@ -145,7 +145,7 @@ def within(curve: Curve, limit: float, n_rows: float) -> Bools:
 
 
 def promised(curve: Curve, limit: float, confidence: float) -> Bools:
-    """Marks the sizes that are certified, by testing from the largest down until one fails.
+    """Mark the sizes that are certified, by testing from the largest down until one fails.
 
     A promise is broken only if the first size in that order that is truly outside the limit passes
     its test. So each test can be at the full level, however many sizes there are.
@@ -155,13 +155,13 @@ def promised(curve: Curve, limit: float, confidence: float) -> Bools:
 
 
 def guarded(losses: Floats, limit: float) -> Bools:
-    """Marks the sizes whose loss is a standard error within the limit. `losses` has replicates."""
+    """Mark the sizes whose loss is a standard error within the limit. `losses` has replicates."""
     bound = np.nan_to_num(losses[:, 0] + np.nan_to_num(standard_error(losses)))
     return np.asarray(np.maximum(bound, _trend(bound)) <= limit + _ROUNDING)
 
 
 def optimism(curve: Curve, limit: float, allowed: Bools, seed: int) -> float:
-    """Returns how much too low the loss tends to look at the first allowed size that is `within`.
+    """Return how much too low the loss tends to look at the first allowed size that is `within`.
 
     The pick favours a size whose noise is in its favour. So it is made again on many curves, each
     the smoothed one plus noise like the jackknife's.
@@ -180,7 +180,7 @@ def optimism(curve: Curve, limit: float, allowed: Bools, seed: int) -> float:
 
 
 def rows_for_a_promise(curve: Curve, tolerance: float, confidence: float) -> float | None:
-    """Returns about how many times the rows it would take to certify half of the members."""
+    """Return about how many times the rows it would take to certify half of the members."""
     tested = (2 * curve.sizes >= curve.sizes[-1]) & ~curve.is_whole
     # On few rows a measured loss is mostly noise, so it is allowed only half of the tolerance.
     loss = np.clip(_trend(curve.loss), 0, tolerance / 2)
@@ -191,7 +191,7 @@ def rows_for_a_promise(curve: Curve, tolerance: float, confidence: float) -> flo
 
 
 def best_up_to_last(curve: Curve) -> int:
-    """Returns the largest size, unless a smaller one is clearly better, as with poor members."""
+    """Return the largest size, unless a smaller one is clearly better, as with poor members."""
     gains = curve.metric.loss(curve.kept, curve.kept[-1])
     clear = np.nan_to_num(gains[:, 0] - 2 * standard_error(gains) - 2 * curve.row_effect)
     return int(curve.sizes[clear.argmax() if clear.max() > 0 else -1])
@@ -206,6 +206,6 @@ def _within(loss: Floats, curve: Curve, limit: float) -> Bools:
 
 
 def _trend(loss: Floats) -> Floats:
-    """Returns the closest losses that never rise with size."""
+    """Return the closest losses that never rise with size."""
     finite = np.nan_to_num(loss, nan=1e100, posinf=1e100)
     return np.asarray(isotonic_regression(finite, increasing=False).x)

@@ -42,7 +42,7 @@ class Measured(NamedTuple):
 
 
 def resampling_for(plan: Plan) -> Resampling:
-    """Returns the splits of the rows that the plan names."""
+    """Return the splits of the rows that the plan names."""
     data, scoring, has_folds = plan.data, plan.scoring, plan.goal.confidence is None
     if scoring.name == "out-of-bag":
         voters = plan.facts.voters
@@ -66,7 +66,7 @@ class Evaluator:
         return Comparer(self.data, self.resampling)
 
     def fold_pools(self, pool: Pool) -> list[Pool]:
-        """Returns the rows that each fold may learn from. `pool` fits the model returned."""
+        """Return the rows that each fold may learn from. `pool` fits the model returned."""
         if not self.resampling.has_folds:
             return [pool]
         return pool._on([split.train for split in self.resampling.splits])
@@ -78,7 +78,7 @@ class Evaluator:
         counts: Sequence[int],
         compares_arbitrary: bool,
     ) -> Measured:
-        """Measures choices of so many members, from the members' outputs, beside random choices."""
+        """Measure choices of so many members, from the members' outputs, beside random choices."""
         data, grid = self.data, np.unique([1, *counts])  # one member's loss scales a row's
         rng = np.random.default_rng(data.seed)
         orders = np.array([data.combiner.shuffled(rng) for _ in range(_ARBITRARY_ORDERS)])
@@ -101,7 +101,7 @@ class Evaluator:
     def of_models(
         self, predictors: Sequence[RowPredictor], sizes: Sequence[int], baseline: Measured
     ) -> Measured:
-        """Measures models that predict from the rows themselves, with one predictor a fold.
+        """Measure models that predict from the rows themselves, with one predictor a fold.
 
         The original's figures come from `baseline`, whose choices take the place of random ones.
         """
@@ -119,7 +119,7 @@ class Evaluator:
         return Measured(curves, replace(comparison, y_pred=y_pred, arbitrary=arbitrary, **by_size))
 
     def _score(self, predictors: Sequence[Predictor]) -> dict[Metric, Floats]:
-        """Returns (ensembles, 1 + buckets) scores and jackknife replicates, pooled over folds."""
+        """Return (ensembles, 1 + buckets) scores and jackknife replicates, pooled over folds."""
         data, sample = self.data, self.data.scored
         if not sample.is_labelled:
             return {}

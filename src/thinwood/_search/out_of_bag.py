@@ -86,7 +86,7 @@ class OutOfBag(Resampling):
         return Scores(whole, kept, arbitrary, doubt=doubt)
 
     def _anchor(self) -> int:
-        """Returns the count of voters where the line starts, far enough back to be steady."""
+        """Return the count of voters where the line starts, far enough back to be steady."""
         return max(round(self._voters.mean() / 4), 1)
 
     def _stops(self, sizes: Ints) -> Ints:
@@ -106,7 +106,7 @@ def _predict(table: Floats, orders: Ints, stops: Ints, block: Block) -> Floats:
 
 
 def _as_far_from_all_voters(orders: Ints, counts: Ints, block: Block) -> Floats:
-    """Returns means of so many of a row's m voters that they stray from all m as k do from all n.
+    """Return means of so many of a row's m voters that they stray from all m as k do from all n.
 
     The variance of such a difference goes with 1 / k - 1 / n. The first count is n itself.
     """
@@ -155,7 +155,7 @@ def _poll(table: Floats, orders: Ints, stops: Ints, block: Block) -> Floats:
 
 @kernel
 def _first_voters(outputs: Floats, out_of_bag: Bools, order: Ints, stops: Ints) -> Floats:
-    """Returns (stops, rows, outputs) means of the first so many members that left a row out."""
+    """Return (stops, rows, outputs) means of the first so many members that left a row out."""
     _, n_rows, n_outputs = outputs.shape
     means = np.empty((len(stops), n_rows, n_outputs))
     sums = np.zeros((n_rows, n_outputs))

@@ -31,11 +31,11 @@ class Candidate(ABC):
 
     @abstractmethod
     def predict(self, rows: PreparedRows) -> Floats:
-        """Returns (rows, outputs) probabilities or values."""
+        """Return (rows, outputs) probabilities or values."""
 
     @abstractmethod
     def build(self) -> Any:
-        """Returns the ensemble in its library's classes. It may share parts with the original."""
+        """Return the ensemble in its library's classes. It may share parts with the original."""
 
 
 class Subset(Candidate):
@@ -68,27 +68,27 @@ class Reducer(ABC):
 
     @abstractmethod
     def sizes(self) -> list[int]:
-        """Returns the rising sizes that a search tries."""
+        """Return the rising sizes that a search tries."""
 
     @abstractmethod
     def size_for_budget(self) -> int | None:
-        """Returns the best size within the goal's budget, or None to keep the original."""
+        """Return the best size within the goal's budget, or None to keep the original."""
 
     def stopping_size(self) -> int | None:
-        """Returns the size at which the method stops by itself, if it has such a rule."""
+        """Return the size at which the method stops by itself, if it has such a rule."""
         return None
 
     @abstractmethod
     def _fit(self, pool: Pool, sizes: Sequence[int]) -> list[Candidate]:
-        """Returns a candidate of each size, which has learnt only from the pool's rows."""
+        """Return a candidate of each size, which has learnt only from the pool's rows."""
 
     @abstractmethod
     def _measure(self, evaluator: Evaluator, sizes: Sequence[int]) -> Measured:
-        """Fits each size in each of the evaluator's folds, and scores it beside a baseline."""
+        """Fit each size in each of the evaluator's folds, and score it beside a baseline."""
 
     @abstractmethod
     def _answers(self, size: int) -> Floats:
-        """Returns the (rows, outputs) answers of the candidate itself, on the rows compared."""
+        """Return the (rows, outputs) answers of the candidate itself, on the rows compared."""
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -112,7 +112,7 @@ class Reducer(ABC):
         return self._candidates[size]
 
     def measure(self, sizes: Sequence[int]) -> Measured:
-        """Returns the scores and the changes at each of the rising `sizes`."""
+        """Return the scores and the changes at each of the rising `sizes`."""
         if (copy := self.plan.scoring.copy) is not None:
             curves, comparison = self._judged.measure(sizes)
             rows = comparison.rows._replace(source=copy.later[comparison.rows.source])
@@ -123,17 +123,17 @@ class Reducer(ABC):
         return self._measured.at(sizes)
 
     def answers(self, size: int) -> Floats:
-        """Returns the candidate's answers on the rows compared. Those of the folds may differ."""
+        """Return the candidate's answers on the rows compared. Those of the folds may differ."""
         return self._judged._answers(size)
 
     def on_synthetic_rows(self, sizes: Sequence[int]) -> Comparison:
-        """Compares the same candidates with the original on rows made from the fitting rows."""
+        """Compare the same candidates with the original on rows made from the fitting rows."""
         data = replace(self.data, validation=None)
         evaluator = Evaluator(data, Resampling(data, "training"))
         return self._measure(evaluator, sizes).comparison.at(sizes)
 
     def release(self) -> None:
-        """Frees what can be computed again."""
+        """Free what can be computed again."""
         for reducer in {self, vars(self).get("_judged", self)}:
             vars(reducer).pop("pool", None)
             reducer.data.release()

@@ -84,7 +84,7 @@ class Resampling:
         return buckets
 
     def predictors(self, subsets: Subsets, pool: Pool) -> tuple[Predictor, Predictor]:
-        """Returns one predictor whose scores `correct` reads, and one for a `Comparison`.
+        """Return one predictor whose scores `correct` reads, and one for a `Comparison`.
 
         Both give the whole ensemble first. `pool` is what chose the subsets.
         """
@@ -95,7 +95,7 @@ class Resampling:
         return partial(_combined, combiner, scored), partial(_combined, combiner, compared)
 
     def correct(self, scores: Floats, metric: Metric, subsets: Subsets) -> Scores:
-        """Returns the estimates that follow from the raw scores of the first predictor."""
+        """Return the estimates that follow from the raw scores of the first predictor."""
         kept, arbitrary = np.split(scores[2:], [len(subsets.counts)])
         arbitrary = arbitrary.reshape(len(subsets.orders), *kept.shape).mean(axis=0)
         best_member = float(scores[1, 0]) if self._data.is_mixed else None
@@ -109,7 +109,7 @@ class Resampling:
 
 
 def cross_fitting_splits(plan: Plan, can_score: Bools | bool = True) -> list[Split]:
-    """Returns folds that measure the procedure, while all rows fit the model that is returned.
+    """Return folds that measure the procedure, while all rows fit the model that is returned.
 
     A promise is about that very model, so it gets one split, whose test rows fit nothing.
     """
@@ -134,7 +134,7 @@ def cross_fitting_splits(plan: Plan, can_score: Bools | bool = True) -> list[Spl
 
 
 def _weighted(data: Dataset, splits: list[Split]) -> list[Split]:
-    """Returns the splits that have rows to fit, without the test rows that have no weight."""
+    """Return the splits that have rows to fit, without the test rows that have no weight."""
     return [
         Split(train, test & (data.scored.weight > 0))
         for train, test in splits

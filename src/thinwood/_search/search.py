@@ -54,7 +54,7 @@ class SearchResult:
         return int(self.reducer.evaluator.resampling.scored_rows.sum())
 
     def measure(self) -> Measured:
-        """Returns the candidate's scores and changes."""
+        """Return the candidate's scores and changes."""
         curves, comparison = self.reducer.measure([self.size])
         if self.candidate.is_whole:  # which no size that is tried may be
             same = comparison.reference[None]
@@ -65,13 +65,13 @@ class SearchResult:
         return self.reducer.measure(sorted({*self.reducer.sizes(), self.size}))
 
     def failures(self) -> list[Finding]:
-        """Returns the signs that the candidate is ruined."""
+        """Return the signs that the candidate is ruined."""
         is_sound = self.is_checked or self.candidate.is_whole
         return [] if is_sound else list(failures(self.reducer, self.size))
 
 
 def search(reducer: Reducer) -> SearchResult:
-    """Returns the candidate that meets the goal of the reducer's plan, or else the original."""
+    """Return the candidate that meets the goal of the reducer's plan, or else the original."""
     goal, size = reducer.plan.goal, reducer.plan.goal.size
     if size is None and not (goal.limits_loss or goal.has_budget or reducer.data.is_unsettled):
         size = reducer.stopping_size()
@@ -113,7 +113,7 @@ def _within_budget(reducer: Reducer, goal: Goal) -> SearchResult:
 
 
 def _within_limits(reducer: Reducer) -> SearchResult:
-    """Returns the smallest size that passes every check, or else the original."""
+    """Return the smallest size that passes every check, or else the original."""
     plan, grid = reducer.plan, reducer.sizes()
     if not _can_be_judged(reducer):
         if not plan.scoring.keeps_original:
@@ -153,7 +153,7 @@ def _can_be_judged(reducer: Reducer) -> bool:
 
 
 def _unmet(reducer: Reducer, size: int) -> list[Criterion]:
-    """Returns the caller's limits that this size is not shown to meet."""
+    """Return the caller's limits that this size is not shown to meet."""
     if not _can_be_judged(reducer):
         raise NoEstimateError(reducer.plan.scoring.refusal)
     grid = sorted({size, *reducer.sizes()})

@@ -22,7 +22,7 @@ _SIZES_PER_DOUBLING = 4
 
 
 def selection_for(plan: Plan) -> Reducer:
-    """Returns the reducer that `prune` and `select` search with."""
+    """Return the reducer that `prune` and `select` search with."""
     if plan.data.original and plan.data.model.parts:
         return _SelectionByPart(plan)
     selection = MemberSelection(plan)
@@ -40,12 +40,12 @@ class MemberSelection(Reducer):
         self.name, self.size_of_original = self._method.name, self.data.sample.n_members
 
     def weigh_by_cost(self) -> None:
-        """Lets the method know what each member takes of the budget."""
+        """Let the method know what each member takes of the budget."""
         (first,) = self.data.combiner.fitted([Choice(np.array([0]))], Pool(self.data.sample))
         self.member_costs = Cost(self.data, self.plan.goal).shares(Subset(self.data, first))
 
     def sizes(self) -> list[int]:
-        """Returns every small size, then steps of about a fifth, up to the whole pool."""
+        """Return every small size, then steps of about a fifth, up to the whole pool."""
         largest = self._method._size_limits(self.data.sample.n_members)[0]
         steps = np.arange(int(np.log2(largest) * _SIZES_PER_DOUBLING) + 1)
         return sorted({*np.rint(2 ** (steps / _SIZES_PER_DOUBLING)).astype(int).tolist(), largest})
@@ -107,7 +107,7 @@ class _SelectionByPart(MemberSelection):
         return [join({at: chosen[at][n] for at, n in enumerate(shares)}) for shares in by_count]
 
     def _shares(self, count: int) -> list[int]:
-        """Returns the members to keep of the first ensembles, in proportion to what they have."""
+        """Return the members to keep of the first ensembles, in proportion to what they have."""
         passed = np.cumsum([len(part.adapter.members) for part in self.data.model.parts])
         passed = passed[: passed.searchsorted(count) + 1]
         return list(filter(None, np.diff(-(-count * passed // passed[-1]), prepend=0).tolist()))

@@ -26,14 +26,14 @@ _LONGEST_NUMBER = 400
 
 
 def tidied(cell: str) -> str:
-    """Returns the cell without stray spaces, and with one way to write each accent and space."""
+    """Return the cell without stray spaces, and with one way to write each accent and space."""
     text = cell if cell.isascii() else unicodedata.normalize("NFC", cell.replace("\xa0", " "))
     return text.strip()
 
 
 @lru_cache(2**16)
 def readings(cell: str) -> tuple[float | None, float | None]:
-    """Returns the cell's number, or None, as read with a decimal point and with a comma."""
+    """Return the cell's number, or None, as read with a decimal point and with a comma."""
     if len(cell) > _LONGEST_NUMBER:
         return None, None
     if _FRACTION.fullmatch(cell):  # the usual cell, which needs no more than this
@@ -53,7 +53,7 @@ def is_word(cell: str) -> bool:
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """Returns the marks that some cell needs: "0.5" proves a point, and "1.234" nothing."""
+    """Return the marks that some cell needs: "0.5" proves a point, and "1.234" nothing."""
     marks = set()
     for point, comma in map(readings, cells):
         if (point is None) != (comma is None):
@@ -67,7 +67,7 @@ def is_ambiguous(cell: str) -> bool:
 
 
 def positions_among(written: Sequence[str], known: Collection[Any]) -> list[int | None]:
-    """Returns each label's position. 1, 1.0 and TRUE are one, unless several of them are known."""
+    """Return each label's position. 1, 1.0 and TRUE are one, unless several of them are known."""
     exact = {str(label): at for at, label in enumerate(known) if label is not None}
     spellings = Counter(map(_meaning, exact))
     loose = {_meaning(label): at for label, at in exact.items() if spellings[_meaning(label)] == 1}
@@ -85,7 +85,7 @@ def _meaning(label: str) -> float | str:
 
 
 def with_leading_sign(cell: str) -> str:
-    """Rewrites an accountant's negative number, (87.61) or 87.61-, as -87.61."""
+    """Rewrite an accountant's negative number, (87.61) or 87.61-, as -87.61."""
     negative = _ACCOUNTING.fullmatch(cell)
     return f"-{negative[1] or negative[2]}" if negative else cell
 

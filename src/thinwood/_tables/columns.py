@@ -57,7 +57,7 @@ class Convention:
         return [number for number in numbers if number is not None]
 
     def spelled_in(self, values: Collection[str]) -> "Convention":
-        """Adds every spelling that these cells have for a number that marks a missing cell."""
+        """Add every spelling that these cells have for a number that marks a missing cell."""
         if not (numbers := self.missing_numbers):
             return self
         written = [cell for cell in values if cells.is_number(cell)]
@@ -66,7 +66,7 @@ class Convention:
         return replace(self, told_missing=(*self.told_missing, *others))
 
     def mark_for(self, values: Collection[str]) -> str | None:
-        """Returns the decimal mark of a column's numbers, or None if there is no telling."""
+        """Return the decimal mark of a column's numbers, or None if there is no telling."""
         if self.told:
             return self.told
         if len(proven := cells.decimal_marks(values)) == 1:
@@ -82,7 +82,7 @@ class Convention:
 
 
 def typed(table: Table, dialect: Dialect, expected: TableSchema) -> Table:
-    """Types the columns of a format that stores its names and its marks for missing cells."""
+    """Type the columns of a format that stores its names and its marks for missing cells."""
     if table.frame.empty:
         raise UnreadableError("it has no rows. Pass a table of data")
     if dialect.drop_rows:
@@ -102,7 +102,7 @@ def typed(table: Table, dialect: Dialect, expected: TableSchema) -> Table:
 
 
 def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -> None:
-    """Gives each column its type, in place, and notes those that cannot be trusted."""
+    """Give each column its type, in place, and note those that cannot be trusted."""
     frame, table.target = table.frame, roles.target
     for name, dtype in frame.dtypes.items():
         if dtype.kind in "fiubmM" and name not in roles.text:
@@ -133,7 +133,7 @@ def settle(table: Table, roles: Roles, convention: Convention, counts: Counts) -
 
 
 def _mask_numbers(table: Table, name: str, convention: Convention) -> None:
-    """Empties the cells whose number marks a missing one, however it is spelled or stored."""
+    """Empty the cells whose number marks a missing one, however it is spelled or stored."""
     for number in convention.missing_numbers:
         column = table.frame[name]
         if column.dtype.kind == "f":  # in the column's precision
@@ -185,7 +185,7 @@ def _as_text(column: pd.Series) -> pd.Series:
 
 
 def _tidied(column: pd.Series, counts: pd.Series | None) -> tuple[pd.Series, pd.Index]:
-    """Returns the tidied column and its distinct cells, on which the work is done."""
+    """Return the tidied column and its distinct cells, on which the work is done."""
     values = (_count(column) if counts is None else counts).index
     if len(values) > _PROBED and all(map(str.isascii, probe(column))):  # ids, at pandas' speed
         return column.str.strip(), values.str.strip()
@@ -195,7 +195,7 @@ def _tidied(column: pd.Series, counts: pd.Series | None) -> tuple[pd.Series, pd.
 
 
 def _respelled(column: pd.Series, old: pd.Index, new: list[Any]) -> pd.Series:
-    """Replaces each old value with the new one and keeps its type, which `map` would not."""
+    """Replace each old value with the new one and keep its type, which `map` would not."""
     spelled = np.array([*new, np.nan], object)[old.get_indexer(column)]
     return pd.Series(spelled, column.index, column.dtype)
 
@@ -207,7 +207,7 @@ def _masked(text: pd.Series, values: pd.Index, marks: Collection[str]) -> pd.Ser
 def as_known(
     text: pd.Series, known: Collection[Any], marks: Collection[str], has_nulls: bool = False
 ) -> pd.Series:
-    """Spells the categories as the model knows them, and leaves any other cell as written.
+    """Spell the categories as the model knows them, and leave any other cell as written.
 
     A mark such as "None" is missing only if it is not one of those categories.
     """
@@ -228,7 +228,7 @@ def as_known(
 
 
 def _target(text: pd.Series, values: pd.Index, convention: Convention) -> Settled:
-    """Returns labels as written, unless they are numbers that Python would not read."""
+    """Return labels as written, unless they are numbers that Python would not read."""
     marks = (*cells.NEVER_LABELS, *convention.told_missing)
     text, labels = _masked(text, values, marks), [label for label in values if label not in marks]
     if all(map(cells.is_number, labels)) and not (
@@ -255,7 +255,7 @@ def _by_its_looks(text: pd.Series, convention: Convention) -> Settled:
 
 
 def _numbers(text: pd.Series, convention: Convention) -> Settled:
-    """Returns the column as numbers, or as text with any doubt that an odd cell raises."""
+    """Return the column as numbers, or as text with any doubt that an odd cell raises."""
     codes, distinct = pd.factorize(text)
     values = distinct.tolist()
     mark = convention.mark_for(values)
@@ -289,7 +289,7 @@ def _numbers(text: pd.Series, convention: Convention) -> Settled:
 
 @contextmanager
 def limited_threads(n_jobs: int) -> Iterator[None]:
-    """Limits the threads of pandas and Arrow, which each keep one number for the process."""
+    """Limit the threads of pandas and Arrow, which each keep one number for the process."""
     n_threads = effective_n_jobs(check_jobs(n_jobs))
     with ExitStack() as stack:
         if hasattr(pd.options.mode, "max_threads"):  # before 3.1, pandas reads on one thread

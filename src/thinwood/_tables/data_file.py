@@ -63,7 +63,7 @@ class DataFile:
             yield Text(io.TextIOWrapper(stream, encoding))
 
     def encoding(self) -> str:
-        """Returns the encoding of the first block that is not plain ASCII."""
+        """Return the encoding of the first block that is not plain ASCII."""
         with self.bytes() as stream:
             blocks = iter(lambda: stream.read(_BYTES_SAMPLED), b"")
             block = next((b for b in blocks if not b.isascii() or b"\0" in b), self.start)
@@ -97,7 +97,7 @@ class DataFile:
 
 
 def _preference(match: CharsetMatch) -> tuple[bool, bool, bool]:
-    """Puts UTF-8 first. The library ranks by likeness to prose, and misreads tables of symbols."""
+    """Put UTF-8 first. The library ranks by likeness to prose, and misreads tables of symbols."""
     start = str(match)[:100]
     is_too_narrow = 4 * start.count("\0") > len(start)  # a stray NUL is only damage
     return is_too_narrow, match.encoding != "utf_8", match.encoding != "cp1252"
@@ -146,7 +146,7 @@ class Text:
         return self.read(0)
 
     def read(self, size: int = -1) -> str:
-        """Returns at least so many characters, and the rest of their last line."""
+        """Return at least so many characters, and the rest of their last line."""
         text, rest = self._stream.read(size), self._stream.readline(_LONGEST_LINE)
         if len(rest) == _LONGEST_LINE:
             raise UnreadableError(

@@ -102,7 +102,7 @@ def read_delimited(
 
 
 def _with_marks(convention: Convention, counts: Counts, roles: Roles) -> Convention:
-    """Returns the convention with the decimal marks that the later rows show."""
+    """Return the convention with the decimal marks that the later rows show."""
     marks = set(convention.marks)
     for name, counted in counts.items():
         some = [cells.tidied(cell) for cell in counted.index[:100]]
@@ -113,7 +113,7 @@ def _with_marks(convention: Convention, counts: Counts, roles: Roles) -> Convent
 
 
 def _plan(layout: Layout, roles: Roles, dialect: Dialect) -> tuple[Convention, str, set[str]]:
-    """Returns how numbers are written, the decimal mark to parse by, and the numeric columns."""
+    """Return how numbers are written, the decimal mark to parse by, and the numeric columns."""
     rows = (row.cells for row in layout.body if len(row.cells) == len(layout.names))
     missing, samples = {*cells.MISSING, *dialect.missing}, {}
     for name, column in zip(layout.names, zip(*rows, strict=True), strict=False):
@@ -165,7 +165,7 @@ class _Parser:
     skips_spaces: bool = False  # at the start of a cell
 
     def has_spaces_before_quotes(self) -> bool:
-        """Says whether to skip leading spaces, which are otherwise part of a category."""
+        """Return whether to skip leading spaces, which are otherwise part of a category."""
         is_quoted, opening = False, re.compile(rf"[\n{re.escape(self.layout.separator)}] +\Z")
         with self.opener() as text:
             while chunk := text.read(_CHUNK):
@@ -198,7 +198,7 @@ class _Parser:
         self.counts = {} if self.not_numbers else count_text(frame)
 
     def parse_in_one_pass(self) -> bool:
-        """Parses the text, and says whether its table can do without a look at each row."""
+        """Parse the text, and say whether its table can do without a look at each row."""
         try:
             self.parse()
         except ParseError:
@@ -226,7 +226,7 @@ class _Parser:
         return bool(self._separators_in_file() - quoted == len(frame) * (frame.shape[1] - 1))
 
     def unproven(self, convention: Convention) -> set[str]:
-        """Returns the columns with points that may be marks for thousands after all."""
+        """Return the columns with points that may be marks for thousands after all."""
         shows_points = "." in convention.marks if convention.marks else convention.prefers_point
         if convention.told or self.decimal == "," or shows_points:
             return set()
@@ -294,7 +294,7 @@ class _Parser:
 def audit_rows(
     opener: Opener, layout: Layout, unwanted: Collection[int]
 ) -> tuple[set[int], list[str]]:
-    """Returns the lines to leave out, from 0, with notes. It refuses a row of the wrong width."""
+    """Return the lines to leave out, from 0, with notes. It refuses a row of the wrong width."""
     width, dropped, n_repeats = len(layout.names), set[int](), 0
     empty, gapless = list[Row](), set(range(width) if width > 1 else ())
     last = wrong = None
@@ -333,7 +333,7 @@ def audit_rows(
 
 
 def _refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) -> None:
-    """Refuses a cell that two stray quotes have made of all the rows between them."""
+    """Refuse a cell that two stray quotes have made of all the rows between them."""
     n_separators = len(layout.names) - 1
     if not n_separators or layout.separator == SPACES:
         return
@@ -353,7 +353,7 @@ def _refuse_swallowed_rows(frame: pd.DataFrame, counts: Counts, layout: Layout) 
 
 
 def _ends_in_a_summary(frame: pd.DataFrame) -> bool:
-    """Says whether the last row holds totals. It refuses one that may, or may be a footnote."""
+    """Return whether the last row holds totals. It refuses one that may, or may be a footnote."""
     if len(frame) < 3 or frame.shape[1] < 2:
         return False
     last = frame.iloc[-1].dropna()
@@ -379,12 +379,12 @@ def _ends_in_a_summary(frame: pd.DataFrame) -> bool:
 
 
 def _ends_alone(column: pd.Series) -> bool:
-    """Says whether the last cell is unique. A word that recurs, as "average" may, is a category."""
+    """Say whether the last cell is unique. A word that recurs, as "average" may, is a category."""
     return bool((column.str.strip() == column.iloc[-1].strip()).sum() == 1)
 
 
 def _sums_up(frame: pd.DataFrame, columns: pd.Index) -> tuple[list[bool], list[bool]]:
-    """Says for each column whether its last cell is the sum of the others, and their mean."""
+    """Say for each column whether its last cell is the sum of the others, and their mean."""
     sums, means, step = list[bool](), list[bool](), _CELLS_AT_ONCE // len(frame) + 1
     for start in range(0, len(columns), step):
         numbers = frame[columns[start : start + step]].to_numpy(np.float64)

@@ -26,7 +26,7 @@ _WHOLE_NUMBER = re.compile(
 
 
 def ids_in(table: Table) -> list[str]:
-    """Returns the columns that only tell rows apart: nameless ones, counters and ids."""
+    """Return the columns that only tell rows apart: nameless ones, counters and ids."""
     frame = table.frame
     # The first rows rule out most numbers at once, which matters in a wide table.
     top = frame.iloc[:_ROWS_GLANCED_AT].select_dtypes("number", "timedelta")
@@ -37,7 +37,7 @@ def ids_in(table: Table) -> list[str]:
 
 
 def features_to_train_on(table: Table, keep: Collection[str] = ()) -> pd.DataFrame:
-    """Returns the features with text and headings as pandas reads them, for the model's users."""
+    """Return the features with text and headings as pandas reads them, for the model's users."""
     features = table.frame[without_ids(table, keep)].copy(deep=False)
     table.require(features.columns)
     for name in features.columns.intersection(list(table.written)):
@@ -63,7 +63,7 @@ def without_ids(table: Table, keep: Collection[str]) -> list[str]:
 
 
 def columns_for(table: Table, names: Sequence[str], width: int | None) -> list[str]:
-    """Returns the column of each feature: by name if both have names, and else in order."""
+    """Return the column of each feature: by name if both have names, and else in order."""
     columns, wanted = list(table.frame), len(names) or width or table.frame.shape[1]
     matched = match_features(columns, names)
     if names and table.has_header:
@@ -114,7 +114,7 @@ def _is_id(table: Table, name: str) -> bool:
 
 
 def labels_of(column: pd.Series, classes: Array | None = None) -> Array:
-    """Returns a file's labels typed as the model's `classes`, or as numbers if all are."""
+    """Return a file's labels typed as the model's `classes`, or as numbers if all are."""
     inverse, distinct = pd.factorize(column)
     written = [str(label) for label in distinct]
     absent = [at for at, label in enumerate(written) if label in cells.MISSING]
@@ -148,7 +148,7 @@ def labels_of(column: pd.Series, classes: Array | None = None) -> Array:
 
 
 def as_label(written: str | None, classes: Array | None) -> Any:
-    """Returns the class that some text spells, or else the text, for its user to refuse."""
+    """Return the class that some text spells, or else the text, for its user to refuse."""
     if written is None or classes is None:
         return written
     (position,) = cells.positions_among([written], classes.tolist())
@@ -156,7 +156,7 @@ def as_label(written: str | None, classes: Array | None) -> Any:
 
 
 def is_measurement(column: pd.Series) -> bool:
-    """Says whether a written target is numbers with too many values to be classes."""
+    """Return whether a written target is numbers with too many values to be classes."""
     values = pd.to_numeric(pd.Series(column.dropna().unique()), errors="coerce").astype(np.float64)
     most = _MOST_NUMBERED_CLASSES if not (values % 1 > 0).any() else NUMBERS_IN_A_MEASUREMENT
     return bool(values.notna().mean() > 0.5 and values.nunique() > most)

@@ -56,7 +56,7 @@ class Layout(NamedTuple):
 
     @property
     def first_line(self) -> int:
-        """Returns the first line below the header, from 0. It may hold a row of gaps."""
+        """Return the first line below the header, from 0. It may hold a row of gaps."""
         return self.body[0].lines.start if self.header is None else self.header.lines.stop
 
 
@@ -88,7 +88,7 @@ def detect(lines: list[str], is_whole: bool, dialect: Dialect, expected: TableSc
 
 
 def _separator(lines: list[str], dialect: Dialect) -> str:
-    """Returns the separator that gives most rows one width, and then the cleanest cells."""
+    """Return the separator that gives most rows one width, and then the cleanest cells."""
     scores: dict[str, tuple[float, ...]] = {}
     n_parted = {}
     for separator in (*_SEPARATORS, SPACES):
@@ -151,7 +151,7 @@ def _names(header: Row, body: list[Row], width: int, separator: str) -> list[str
 def find_header(
     rows: list[Row], width: int, dialect: Dialect, expected: TableSchema
 ) -> tuple[Row | None, int]:
-    """Returns the header, if there is one, and the position of the first row of data."""
+    """Return the header, if there is one, and the position of the first row of data."""
     first_cells = [row.cells[0] for row in rows[:4] if len(row.cells) == width]
     if dialect.header is None and first_cells == ["", "0", "1", "2"]:
         return rows[0], 1  # above pandas' index, even one name or a row of numbers is a header
@@ -193,7 +193,7 @@ class _Evidence:
         self._words = set(map(loosely, filter(is_word, asked_for)))
 
     def start(self, told: bool, may_jump: bool) -> int:
-        """Returns the position of the first row that is no title."""
+        """Return the position of the first row that is no title."""
         top = self.top
         has_index = [told and len(row.cells) == self.width and not row.cells[0] for row in top]
         fitting = ((at, row) for at, row in enumerate(top) if abs(len(row.cells) - self.width) <= 1)
@@ -210,7 +210,7 @@ class _Evidence:
         return start
 
     def worded_header(self, start: int, told: bool) -> int | None:
-        """Returns the header's position among the rows from `start` with words above numbers."""
+        """Return the header's position among the rows from `start` with words above numbers."""
         worded = list(takewhile(self._names_numbers, self.top[start:]))
         if not worded:
             return None
@@ -228,7 +228,7 @@ class _Evidence:
         return start + len(worded) - 1
 
     def is_header_without_words(self, start: int) -> bool:
-        """Says whether a row of text above text, or with numbers for names, is the header."""
+        """Return whether a row of text above text, or with numbers for names, is the header."""
         first = self.rows[start]
         if self._is_asked_for(first):
             return True
@@ -248,7 +248,7 @@ class _Evidence:
         return _ask(first)
 
     def _by_text(self, first: Row, columns: list[tuple[str, ...]]) -> Verdict:
-        """Judges a row by its words: a category comes back further down, and a name does not."""
+        """Judge a row by its words: a category comes back further down, and a name does not."""
         recurs = []
         for at, (cell, column) in enumerate(zip(first.cells, columns, strict=True)):
             if is_word(cell) and at not in self.numeric:
@@ -262,7 +262,7 @@ class _Evidence:
         return "unclear" if any(recurs) else "header"
 
     def _by_numbers(self, first: Row, columns: list[tuple[str, ...]], by_text: Verdict) -> Verdict:
-        """Judges a row by its numbers: names are whole, and evenly spaced or a shuffle from 0."""
+        """Judge a row by its numbers: names are whole, and evenly spaced or a shuffle from 0."""
         cells = self._above_numbers(first)
         heads = ((first.cells[at], columns[at]) for at in self.numeric)
         if any(is_word(cell) and cell not in column for cell, column in heads):
@@ -302,14 +302,14 @@ class _Evidence:
 
 
 def _is_numeric(column: tuple[str, ...]) -> bool:
-    """Says whether a column is numbers, but for a slip or two or a row of totals."""
+    """Return whether a column is numbers, but for a slip or two or a row of totals."""
     cells = [cell for cell in column[:200] if cell not in MISSING][:60]
     n_numbers = sum(map(is_number, cells))
     return len(cells) - n_numbers <= min(1 + len(cells) // 20, n_numbers - 1)
 
 
 def _is_alien(cell: str, column: tuple[str, ...]) -> bool:
-    """Says whether a whole number, or a gap, is unlike all the cells below it."""
+    """Return whether a whole number, or a gap, is unlike all the cells below it."""
     if not cell:
         return "" not in column
     wholes = [int(text) for text in column if re.fullmatch(r"-?\d+", text) and len(text) < 20]

@@ -46,7 +46,7 @@ class ModelSchema:
         return cls(expected, classes, text, column_names(model))
 
     def features(self, table: Table, columns: list[str], allow_unknown: Collection[str]) -> Any:
-        """Returns the `columns` as pandas would give them, but spelled as the model knows them."""
+        """Return the `columns` as pandas would give them, but spelled as the model knows them."""
         allowed = {find_column(table.names, name, "--allow-unknown") for name in allow_unknown}
         categories, names = self.categories, self.names or columns
         features = table.frame[columns].set_axis(names, axis=1)
@@ -86,7 +86,7 @@ class ModelSchema:
         return features.to_numpy(object if self.expected.text else None)
 
     def check_empty(self, model: Any, table: Table, X: Any) -> None:
-        """Refuses a wholly empty column, unless the model answers alike whatever is put there."""
+        """Refuse a wholly empty column, unless the model answers alike whatever is put there."""
         model, some = as_predictor(model), X[:_ROWS_COMPARED]
         needed = [name for at, name in table.empty.items() if self._is_needed(model, some, at)]
         if needed and len(X) >= _ROWS_FOR_A_PATTERN:
@@ -125,7 +125,7 @@ class ModelSchema:
             return True
 
     def _keyed(self, name: str, written: pd.Series, check: "_NewValues") -> pd.Series:
-        """Spells a column for a model that cannot list its categories, but can look one up."""
+        """Spell a column for a model that cannot list its categories, but can look one up."""
         keys, text = self.categories.keyed[name], written.fillna("").astype(object)
         distinct = text.unique().tolist()
         known = keys.respelled(distinct)
@@ -168,7 +168,7 @@ class ModelSchema:
         return as_integers(column)
 
     def _untraced(self, table: Table, name: str) -> pd.Series:
-        """Spells a column of text that the model may encode in a way that is hidden."""
+        """Spell a column of text that the model may encode in a way that is hidden."""
         words = {word for word in chain(*self.categories.untraced) if isinstance(word, str)}
         column = as_known(table.written[name], words, _MISSING_TO_PANDAS)
         if column.notna().any() and not self._may_be_categories(column):
@@ -177,7 +177,7 @@ class ModelSchema:
         return column
 
     def _may_be_categories(self, column: pd.Series) -> bool:
-        """Says whether most cells are among the categories of one untraced column."""
+        """Return whether most cells are among the categories of one untraced column."""
         written = column.dropna()[:_ROWS_COMPARED].astype(str).tolist()
         matches = (positions_among(written, known) for known in self.categories.untraced)
         return any(2 * positions.count(None) < len(written) for positions in matches)

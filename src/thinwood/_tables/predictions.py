@@ -62,7 +62,7 @@ class _PredictionReader:
         return y
 
     def _text_columns(self, holds_labels: bool) -> dict[str, Collection[Any]]:
-        """Returns the `text` of a schema that keeps ids as written and labels as in the target."""
+        """Return the `text` of a schema that keeps ids as written and labels as in the target."""
         ids = {self.id: set(MISSING) - {""}} if self.id else {}
         return {"*": self._labels, **ids} if holds_labels else {**ids}
 
@@ -98,7 +98,7 @@ class WideTable(_PredictionReader):
         return rows.X, ids
 
     def _find_members(self, table: Table, y: Array) -> None:
-        """Settles which columns are members, which has the folds, and whether members are text."""
+        """Settle which columns are members, which has the folds, and whether members are text."""
         frame, id = table.frame, self.id and find_column(table.names, self.id, "--id")
         fold = find_column(table.names, self.fold, "--fold") if self.fold else fold_column(frame)
         if fold is not None:
@@ -124,7 +124,7 @@ class WideTable(_PredictionReader):
         return rows._replace(X=self._members(rows.table))
 
     def _members(self, table: Table) -> pd.DataFrame:
-        """Returns the members that the table has, under the names that the first file gave them."""
+        """Return the members that the table has, under the names that the first file gave them."""
         columns = match_features(list(table.frame), self._names)
         if not table.has_header:
             columns = dict(
@@ -152,7 +152,7 @@ def _has_fractions(table: pd.DataFrame) -> bool:
 
 
 def _refuse_strangers(members: pd.DataFrame, y: Array, path: Path) -> None:
-    """Refuses the few columns with other values, where most hold only the target's labels."""
+    """Refuse the few columns with other values, where most hold only the target's labels."""
     strange = members.columns[~members.isin(np.unique(y)).all()]
     if 0 < len(strange) < members.shape[1] / 2 and not _has_fractions(members):
         raise InputError(
@@ -211,7 +211,7 @@ class MemberFiles(_PredictionReader):
         return joined, leader.ids
 
     def _files(self, places: Sequence[Path]) -> dict[str, Path]:
-        """Returns each member's file. A folder stands for its tables that have no other use."""
+        """Return each member's file. A folder stands for its tables that have no other use."""
         taken = {path.resolve() for path in (self.truth, self.order, self.output) if path}
         paths = list[Path]()
         for place in places:
@@ -232,7 +232,7 @@ class MemberFiles(_PredictionReader):
         return files
 
     def _leader(self, members: list[Table], others: Iterable[Table]) -> Table:
-        """Returns the file that sets the order of new rows: --ids, or else the first with ids."""
+        """Return the file that sets the order of new rows: --ids, or else the first with ids."""
         if self.order is not None:
             return self._with_ids(self._read(self.order, TableSchema()))
         lacking = [member for member in members if member.ids is None]
@@ -259,7 +259,7 @@ class MemberFiles(_PredictionReader):
         return self._with_ids(table) if table.has_header else table
 
     def _with_ids(self, table: Table) -> Table:
-        """Moves the column of ids from the table's frame to its `ids`, and checks them."""
+        """Move the column of ids from the table's frame to its `ids`, and check them."""
         if self.id is None:
             return table
         if (name := find_column(table.names, self.id)) is None:
@@ -273,7 +273,7 @@ class MemberFiles(_PredictionReader):
         return replace(table, ids=ids.reset_index(drop=True))
 
     def _check_same_order(self, tables: list[Table]) -> None:
-        """Refuses files that disagree in any other column of ids."""
+        """Refuse files that disagree in any other column of ids."""
         named = [table for table in tables if table.has_header]
         for name in dict.fromkeys(name for table in named for name in features.ids_in(table)):
             first, *others = (table for table in named if name in table.frame)
@@ -301,7 +301,7 @@ class MemberFiles(_PredictionReader):
             self.tables.notify("Caution: other files have other folds.")
 
     def _joined(self, members: dict[str, Table], fold: str | None, y_true: Any) -> pd.DataFrame:
-        """Returns a column for each member, or with over two classes for each member and class."""
+        """Return a column for each member, or with over two classes for each member and class."""
         joined: dict[Any, pd.Series] = {}
         for name, table in members.items():
             if name not in self._columns or not set(self._columns[name]) <= set(table.frame):
@@ -326,7 +326,7 @@ class MemberFiles(_PredictionReader):
         return pd.DataFrame(joined)
 
     def _predicting(self, table: Table, fold: str | None, y_true: pd.Series | None) -> list[str]:
-        """Returns the columns of predictions. One may bear the target's name, or its values."""
+        """Return the columns of predictions. One may bear the target's name, or its values."""
         tables, frame = self.tables, table.frame
         named = (fold, tables.weights, tables.groups, *tables.dialect.ignore)
         gone = {find_column(list(frame), name) for name in named if name and table.has_header}
@@ -355,7 +355,7 @@ class MemberFiles(_PredictionReader):
         return columns
 
     def _of_second_class(self, name: str, table: Table, column: pd.Series) -> pd.Series:
-        """Turns a lone column round if it is headed by the first of two classes."""
+        """Turn a lone column round if it is headed by the first of two classes."""
         if len(self._labels) != 2 or column.dtype.kind != "f":
             return column
         now = self._class_in(str(column.name))
@@ -378,7 +378,7 @@ class MemberFiles(_PredictionReader):
         return max(named, key=lambda at: len(labels[at]), default=None)  # not_fraud ends in fraud
 
     def _of_one_member(self, name: str, table: Table, frame: pd.DataFrame) -> dict[Any, pd.Series]:
-        """Returns a member's columns in the order of the classes, or one for two classes."""
+        """Return a member's columns in the order of the classes, or one for two classes."""
         labels, places = self._labels, self._class_columns(table, list(frame))
         is_numeric = all(kind.kind in "fiu" for kind in frame.dtypes)
         sum_to_one = is_numeric and np.allclose(frame.sum(axis=1), 1, atol=_ROUNDING)
@@ -397,7 +397,7 @@ class MemberFiles(_PredictionReader):
         return {(name, label): column for label, column in zip(labels, by_class, strict=True)}
 
     def _class_columns(self, table: Table, columns: list[str]) -> Ints | None:
-        """Returns the position of each class's column, if the headings end in their names."""
+        """Return the position of each class's column, if the headings end in their names."""
         letters = enumerate(zip(*columns, strict=False))
         n_shared = next((at for at, alike in letters if len(set(alike)) > 1), 0)
         for start in range(n_shared + 1) if table.has_header else ():
@@ -408,13 +408,13 @@ class MemberFiles(_PredictionReader):
 
 
 def _stem(name: str) -> str:
-    """Returns a file's name without the words that say which rows it is for."""
+    """Return a file's name without the words that say which rows it is for."""
     words = r"(?i)(^|[\W_])(oof|train|val|test|preds?|sub|submission)(?=$|[\W_])"
     return re.sub(words, "", name).strip("_-.")
 
 
 def _in_order(member: Table, leader: Table) -> Table:
-    """Returns the member's table with its rows in the leader's order."""
+    """Return the member's table with its rows in the leader's order."""
     if member.ids is None or leader.ids is None:
         if len(member.frame) != len(leader.frame):
             raise member.error(
@@ -439,7 +439,7 @@ def _is_copy(column: pd.Series, y_true: pd.Series) -> bool:
 
 
 def _drifted(old: pd.DataFrame, new: pd.DataFrame) -> Iterator[tuple[str, str]]:
-    """Yields each member whose new predictions changed unlike the others', and how."""
+    """Yield each member whose new predictions changed unlike the others', and how."""
     new = new.select_dtypes("number")
     new = new[new.columns.intersection(old.select_dtypes("number").columns)]
     if min(len(old), len(new)) < _FEWEST_ROWS_TO_COMPARE or new.shape[1] < 2:

@@ -60,14 +60,14 @@ _ATTRIBUTE = r"""(?im)^([ \t]*@attribute\s+(?:'[^'\n]*'|"[^"\n]*"|\S+)\s+)"""
 def read_table(
     path: Path, dialect: Dialect | None = None, expected: TableSchema | None = None
 ) -> Table:
-    """Returns the table in a file of any format, or raises an error that names the remedy."""
+    """Return the table in a file of any format, or raise an error that names the remedy."""
     if not path.is_file() and not (path.is_dir() and any(path.rglob("*.par*q*"))):
         raise InputError(f"There is no data file or folder of Parquet at {path}. Check the path.")
     return _explained(partial(_read, path, dialect or Dialect(), expected or TableSchema()), path)
 
 
 def read_frame(frame: Any, path: Path, dialect: Dialect, expected: TableSchema) -> Table:
-    """Returns a part of the Parquet at `path`, which Dask has read, with its columns typed."""
+    """Return a part of the Parquet at `path`, which Dask has read, with its columns typed."""
     return _explained(partial(typed, _of_parquet(frame), dialect, expected), path)
 
 
@@ -146,7 +146,7 @@ def _read_text(file: DataFile, dialect: Dialect, expected: TableSchema) -> Table
 
 
 def _read_parquet(path_or_bytes: Any) -> Table:
-    """Reads one file, or a folder of them."""
+    """Read one file, or a folder of them."""
     parquet = optional("pyarrow.parquet", "files", "Reading Parquet")
     arrow = optional("pyarrow", "files", "Reading Parquet")
     try:
@@ -181,7 +181,7 @@ def _of_parquet(frame: pd.DataFrame) -> Table:
 
 
 def _read_numpy(file: DataFile) -> Table:
-    """Reads one matrix as numbered columns, and each vector of an archive under its name."""
+    """Read one matrix as numbered columns, and each vector of an archive under its name."""
     if file.compression or not file.members:
         return _of_arrays({"": _array(file.bytes, is_packed=bool(file.compression))})
     with zipfile.ZipFile(file.path) as archive:
@@ -301,7 +301,7 @@ def _read_libsvm(opener: Opener, dialect: Dialect, expected: TableSchema) -> Tab
 
 
 def _read_workbook(file: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
-    """Reads a sheet as delimited text, since people lay out both alike."""
+    """Read a sheet as delimited text, since people lay out both alike."""
     calamine = optional("python_calamine", "files", "Reading a spreadsheet")
     _check_extent(file)
     try:
@@ -358,7 +358,7 @@ def _no_sheet(wanted: str, names: list[str]) -> str:
 
 
 def _check_extent(file: DataFile) -> None:
-    """Refuses a sheet with a cell in a far corner, whose whole rectangle would be allocated."""
+    """Refuse a sheet with a cell in a far corner, whose whole rectangle would be allocated."""
     for member in file.members:
         if re.fullmatch(r"xl/worksheets/[^/]+\.xml", member):
             n_rows, letters, rest = 0, {b"A"}, b""

@@ -54,7 +54,7 @@ class Table:
     ids: Any = None  # the Series on which its rows are joined to another table's
 
     def error(self, predicate: str) -> InputError:
-        """Returns an error whose message begins with the file's name."""
+        """Return an error whose message begins with the file's name."""
         return InputError(f"{self.path} {predicate}")
 
     def require(self, columns: Iterable[str]) -> None:
@@ -83,13 +83,13 @@ class Roles(NamedTuple):
 
 
 def loosely(name: str) -> str:
-    """Returns a name without case, stray spaces, underscores or NumPy's mark of a header."""
+    """Return a name without case, stray spaces, underscores or NumPy's mark of a header."""
     words = unicodedata.normalize("NFKC", name).removeprefix("# ").replace("_", " ").split()
     return " ".join(words).casefold()
 
 
 def as_pandas_names(written: Sequence[str]) -> list[str]:
-    """Fills in empty and repeated names as pandas does, since models have learnt those."""
+    """Fill in empty and repeated names as pandas does, since models have learnt those."""
     names, taken, repeats = [], set(written), Counter[str]()
     for at, name in enumerate(written):
         unique = name or f"Unnamed: {at}"
@@ -111,7 +111,7 @@ def find_column(names: Sequence[str], wanted: str, flag: str) -> str: ...
 @overload
 def find_column(names: Sequence[str], wanted: str) -> str | None: ...
 def find_column(names: Sequence[str], wanted: str, flag: str | None = None) -> str | None:
-    """Finds a column by name, or else by position. With a `flag` to blame, it must be there."""
+    """Find a column by name, or else by position. With a `flag` to blame, it must be there."""
     if wanted in names:
         return wanted
     alike = [name for name in names if loosely(name) == loosely(wanted)]
@@ -134,7 +134,7 @@ def find_column(names: Sequence[str], wanted: str, flag: str | None = None) -> s
 
 
 def match_features(columns: Sequence[str], features: Sequence[str]) -> dict[str, str]:
-    """Returns the column of each of a model's features that is there."""
+    """Return the column of each of a model's features that is there."""
     exact = set(columns) & set(features)
     spare = [name for name in columns if name not in exact]
     lacking = [name for name in features if name not in exact]

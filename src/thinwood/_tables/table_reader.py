@@ -36,7 +36,7 @@ class Labelled(NamedTuple):
     table: Table  # with the columns that may be features
 
     def finished(self, X: Any, y: Any) -> "Labelled":
-        """Returns the rows in their last form, without the memory that the table's cells take."""
+        """Return the rows in their last form, without the memory that the table's cells take."""
         return self._replace(X=X, y=y, table=replace(self.table, frame=None, written={}))
 
 
@@ -72,7 +72,7 @@ class TableReader:
         return rows.X
 
     def read(self, path: Path, arrange: Arrange) -> Labelled:
-        """Returns the arranged rows. On a cluster, their features stay with the workers."""
+        """Return the arranged rows. On a cluster, their features stay with the workers."""
         if not self.on_a_cluster:
             return arrange(self.first_rows(path))
         parts, pairs = _parquet_parts(path), []
@@ -87,14 +87,14 @@ class TableReader:
         return Labelled(X, y, weights, groups, segments, replace(tables[0], path=path, notes=notes))
 
     def first_rows(self, path: Path) -> ReadTable:
-        """Returns a reader of all rows, or on a cluster of enough to tell what the columns are."""
+        """Return a reader of all rows, or on a cluster of enough to tell what the columns are."""
         if not self.on_a_cluster:
             return partial(read_table, path, self.dialect)
         heads = (part.head(_ROWS_LOOKED_AT).compute() for part in _parquet_parts(path))
         return partial(read_frame, next(filter(len, heads), pd.DataFrame()), path, self.dialect)
 
     def _arranged(self, schema: ModelSchema, read: ReadTable) -> Labelled:
-        """Returns a table's rows, with its features as the model takes them."""
+        """Return a table's rows, with its features as the model takes them."""
         expected = schema.expected
         rows = self.split(expected if expected.features else replace(expected, text={}), read)
         table, frame = rows.table, rows.X
@@ -113,7 +113,7 @@ class TableReader:
         return rows._replace(X=schema.features(rows.table, columns, self.dialect.allow_unknown))
 
     def to_train_on(self, path: Path, task: str) -> Labelled:
-        """Returns rows to train on, whose targets are floats only for regression."""
+        """Return rows to train on, whose targets are floats only for regression."""
         check_task(task)
         rows = self.split(TableSchema(), self.first_rows(path))
         table, notes = rows.table, rows.table.notes
@@ -135,7 +135,7 @@ class TableReader:
             self.notify(f"{table.path.name}: {note}")
 
     def split(self, expected: TableSchema, read: ReadTable) -> Labelled:
-        """Returns a table's rows, with the columns that options name apart from the others."""
+        """Return a table's rows, with the columns that options name apart from the others."""
         table = read(replace(expected, target=self.target))
         frame, names = table.frame, table.names
 
@@ -176,7 +176,7 @@ def text_column_names(X: pd.DataFrame) -> list[str]:
 
 
 def _parquet_parts(path: Path) -> Any:
-    """Returns the delayed parts of a folder. The workers must see it under the same path."""
+    """Return the delayed parts of a folder. The workers must see it under the same path."""
     frames = optional("dask.dataframe", "dask", "--scheduler")
     try:
         table = frames.read_parquet(str(path.resolve()))
@@ -189,7 +189,7 @@ def _parquet_parts(path: Path) -> Any:
 
 
 def _arranged_part(arrange: Arrange, path: Path, dialect: Dialect, part: Any) -> Any:
-    """Returns the features of one part, and apart from them what must travel to the client."""
+    """Return the features of one part, and apart from them what must travel to the client."""
     if part.empty:
         return part, None
     rows = arrange(partial(read_frame, part, path, dialect))

@@ -23,7 +23,7 @@ def check_table_name(path: Path | None) -> None:
 
 
 def prediction_table(y_pred: Any, classes: Any = (), probabilities: Any = ()) -> pd.DataFrame:
-    """Returns the predictions as a table, with a column for any probabilities of each class."""
+    """Return the predictions as a table, with a column for any probabilities of each class."""
     by_class = {f"probability_{label}": probabilities[:, at] for at, label in enumerate(classes)}
     return pd.DataFrame({"prediction": y_pred, **by_class})
 
@@ -43,7 +43,7 @@ def write_csv(table: pd.DataFrame, file: Path | TextIO, separator: str = ",") ->
 
 
 def as_cells(table: pd.DataFrame) -> pd.DataFrame:
-    """Puts an apostrophe before any text that a spreadsheet would run as a formula."""
+    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
     safe = table.rename(columns=_as_text)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
         safe[name] = safe[name].map({value: _as_text(value) for value in safe[name].unique()})

@@ -94,7 +94,7 @@ def _parts_of(table: Any) -> list[Any]:
 
 
 def _exchanges_rows(parts: Sequence[Any]) -> bool:
-    """Tell whether the first and the last part both draw on several of the same inputs."""
+    """Return whether the first and the last part both draw on several of the same inputs."""
     from dask.optimization import cull
 
     graph = {**parts[0].dask, **parts[-1].dask}

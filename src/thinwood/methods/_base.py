@@ -49,7 +49,7 @@ class Method(ABC):
 
     @property
     def _reweights(self) -> bool:
-        """Tell whether the method's choices bring weights."""
+        """Return whether the method's choices bring weights."""
         return False
 
     def _size_limits(self, n_members: int) -> tuple[int, int]:
