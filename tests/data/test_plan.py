@@ -205,3 +205,10 @@ def test_no_copy_stands_in_for_a_forest_whose_weights_are_unknown():
         thinwood.prune(original, SERIES, SERIES_Y)
     weighted = thinwood.prune(original, SERIES, SERIES_Y, sample_weight=weight)
     assert weighted.to_dict()["measured_on"] == "refitted"
+
+
+def test_a_series_is_refitted_only_once(monkeypatch):
+    fitted, refitted_copy = [], plan.refitted_copy
+    monkeypatch.setattr(plan, "refitted_copy", lambda *a: fitted.append(1) or refitted_copy(*a))
+    made = plan_for("series", (SERIES, SERIES_Y), max_changed=0.2)
+    assert (made.scoring.name, len(fitted)) == ("refitted", 1)

@@ -9,7 +9,7 @@ import pytest
 import thinwood
 from thinwood._data import plan
 from thinwood._report.findings import WORDING, worded_errors, words
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding
 
 SOURCES = [
     ast.parse(path.read_text("utf-8"))

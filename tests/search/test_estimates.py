@@ -77,6 +77,14 @@ def test_nothing_is_scored_until_asked_for(two_classes, monkeypatch):
     assert pickle.loads(pickle.dumps(result)).curve.equals(result.curve)
 
 
+@pytest.mark.usefixtures("hasty")
+def test_a_compressed_result_is_scored_after_pickling(two_classes):
+    X, y = two_classes[:2]
+    forest = RandomForestClassifier(30, random_state=0).fit(X, y)
+    result = thinwood.compress(forest, X, y, max_nodes=40)
+    assert pickle.loads(pickle.dumps(result)).to_dict()["scores"] == result.to_dict()["scores"]
+
+
 def test_first_voters_against_a_plain_loop():
     rng = np.random.default_rng(0)
     outputs, left_out = rng.random((9, 30, 3)), rng.random((9, 30)) < 0.4

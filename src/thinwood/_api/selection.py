@@ -116,7 +116,7 @@ def prune(
 def prune_with(
     estimator: Any, X: Any, y: Any, settings: Settings, or_original: bool = False
 ) -> PruneResult:
-    """`or_original` gives the original back where the rows cannot judge the default size."""
+    """Run `prune`. With `or_original`, rows that can judge no size give the original back."""
     model = parse(settings.file_format.ready(estimator, X))
     adapter = model.adapter
     goal = check_selection_goal(settings, len(adapter.members), adapter.noun, adapter.n_planned)

@@ -23,8 +23,7 @@ from thinwood._tables.dialect import Dialect
 from thinwood._tables.features import as_label
 from thinwood._tables.table_reader import TableReader
 from thinwood._utils.checks import check_jobs, check_members
-from thinwood._utils.errors import InputError
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputError
 
 
 def shrink(

@@ -3,6 +3,7 @@
 `from_model` and `from_predictions` each build a `Dataset` with these.
 """
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -33,8 +34,7 @@ from thinwood._pool.combiner import Combiner
 from thinwood._pool.sample import Outputs, Sample
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.checks import as_target, check_jobs, check_paired, check_seed, check_weights
-from thinwood._utils.errors import InputError, InputTypeError
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputError, InputTypeError
 from thinwood._utils.rows import count_rows, partitioned, refuse_to_gather
 from thinwood._utils.splits import Split, check_cv, check_groups, k_fold, without_copies
 
@@ -153,6 +153,12 @@ class Dataset:
         """The function from the ensemble's scale to the model's. It is small enough to send out."""
         return np.asarray if self.original is None else self.model.transform_output
 
+    def updated(self, **fields: Any) -> "Dataset":
+        """Return a copy with other fields. Unlike `replace`, it keeps what the rows have shown."""
+        twin = copy.copy(self)
+        vars(twin).update(fields)
+        return twin
+
     def release(self) -> None:
         """Free what can be computed again."""
         self.sample.release()
@@ -249,7 +255,8 @@ def assemble(
     **fields: Any,
 ) -> Dataset:
     """Return the dataset of both sets of rows, once its metrics and splits are checked."""
-    raw, sample, scored = fitting.raw, fitting.sample, validation.sample if validation else None
+    raw, sample = fitting.raw, fitting.sample
+    scored = validation.sample if validation else None
     if validation is not None:
         findings = [*findings, *_keep_apart(fitting, validation, settings, noun)]
     y = sample.target if raw.y is None else raw.y
@@ -306,7 +313,7 @@ def _metrics(
         samples[1].is_labelled,
         any(s.sample_weight is not None for s in samples),
     )
-    if task.kind == "ranking" and is_labelled:
+    if task.is_ranker and is_labelled:
         metrics = metrics_for_ranker(asked, y_true if validation is None else validation.target)
     else:
         if not task.has_classes and validation is not None:  # a deviance must take them all

@@ -35,8 +35,7 @@ from thinwood._models.verify import PredictionVerifier
 from thinwood._pool.sample import Block, Sample, target_outputs
 from thinwood._utils.arrays import Array, Floats, Ints, code_type
 from thinwood._utils.checks import require_variety
-from thinwood._utils.errors import InputError
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputError
 from thinwood._utils.rows import ROWS_FETCHED, is_dask, refuse_to_gather, spread, take_rows
 from thinwood._utils.splits import hold_out
 
@@ -92,10 +91,10 @@ def dataset_from_model(model: Model, X: Any, y: Any, settings: Settings) -> Data
         why_imitate=why_not_fitted_to_labels(model) or _off_level(model, verifier, sample),
         leaky_step=leaky_step(model),
     )
-    data = replace(data, findings=[*data.findings, *adapter.findings])
+    data = data.updated(findings=[*data.findings, *adapter.findings])
     if settings.segments is not None:
         name = "X" if validation is None else "the validation X"
-        data = replace(data, segments=check_segments(settings.segments, data.X_scored, name))
+        data = data.updated(segments=check_segments(settings.segments, data.X_scored, name))
     _refuse_dependent_validation(data)
     if adapter.has_final_estimator:
         return _for_final_estimator(data)
@@ -108,7 +107,8 @@ def _read(
     """Return the rows in the model's form, their sample, and any finding on their labels."""
     rows.check_paired(are_predictions=False)
     rows = rows._replace(X=model.check_rows(rows.X, f"{rows.prefix}X"))
-    is_ranker, why_unscored, findings = model.task.kind == "ranking", model.adapter.why_unscored, []
+    is_ranker, why_unscored = model.task.is_ranker, model.adapter.why_unscored
+    findings = []
     if is_ranker and rows.groups is None:
         why_unscored = why_unscored or Finding("ranker_without_groups")
     if rows.y is not None and why_unscored:
@@ -139,7 +139,7 @@ def _block_answers(combiner: Any, transform: Any, decision: Decision, block: Blo
 
 
 def _with_copies_together(task: Task, rows: RawRows, sample: Sample, y_true: Array) -> CheckedRows:
-    if task.kind == "ranking":  # equal rows must not join two queries
+    if task.is_ranker:  # equal rows must not join two queries
         return CheckedRows(rows, sample, y_true)
     duplicates = Duplicates(rows.X, y_true)
     sample.groups = with_copies(sample.groups, duplicates.copies)
@@ -152,7 +152,7 @@ def _validation(
     """Return the validation rows and any findings on them, unless they trained the model."""
     rows = RawRows.for_validation(settings.validation, needs_labels=fitting.sample.is_labelled)
     lacks_queries = rows.groups is None and rows.y is not None and fitting.raw.groups is not None
-    if task.kind == "ranking" and lacks_queries:
+    if task.is_ranker and lacks_queries:
         raise InputError("A ranker needs their queries: validation=(X, y, None, groups).")
     rows, validation, findings = _read(model, rows, task.decision, settings)
     target = model.transform_target(validation.target)
@@ -183,8 +183,7 @@ def _refuse_limits_on_labels(model: Model, settings: Settings) -> None:
             continue
         if why := model.adapter.why_unscored:
             raise InputError(Finding("labels_cannot_score", keyword=name, why=why))
-        is_ranker = model.task.kind == "ranking"
-        needed = "y and groups" if is_ranker else "y (--target on the command line)"
+        needed = "y and groups" if model.task.is_ranker else "y (--target on the command line)"
         raise InputError(
             f"A {name} needs labels to score by. Pass {needed}, or limit the share of changed "
             "decisions with max_changed."
@@ -192,7 +191,7 @@ def _refuse_limits_on_labels(model: Model, settings: Settings) -> None:
 
 
 def _off_level(model: Model, verifier: PredictionVerifier, sample: Sample) -> Finding | None:
-    """A booster keeps no record of an offset or of weights, but its mean gives them away."""
+    """Return a finding if a booster's mean gives away an offset or weights in its training."""
     y_pred, weight = verifier.whole, sample.weight[verifier.positions]
     fits_mean = model.adapter.combiner.has_rounds and model.task.objective.fits_mean
     if not (fits_mean and sample.is_labelled and weight.any()):
@@ -220,7 +219,7 @@ def _for_calibrators(data: Dataset) -> Dataset:
         table, source = near(table, places, np.random.default_rng([data.seed, 2])), source[places]
         finding = Finding("calibrated_on_synthetic_rows")
     model.adapter.calibrate_on(table, sample.weight[source], source)
-    return replace(data, findings=[*data.findings, finding])
+    return data.updated(findings=[*data.findings, finding])
 
 
 def _for_final_estimator(data: Dataset) -> Dataset:
@@ -232,8 +231,8 @@ def _for_final_estimator(data: Dataset) -> Dataset:
     elif data.seen and (
         honest := model.adapter.honest_sample(data.sample, model.transform(data.X), data.folds)
     ):
-        data, code = replace(data, sample=honest, seen=False), "stack_refitted_out_of_fold"
-    return replace(data, findings=[*data.findings, Finding(code)])
+        data, code = data.updated(sample=honest, seen=False), "stack_refitted_out_of_fold"
+    return data.updated(findings=[*data.findings, Finding(code)])
 
 
 class RefittedCopy(NamedTuple):

@@ -17,8 +17,7 @@ from thinwood._pool.combiner import BlendCombiner
 from thinwood._pool.sample import Outputs, RemoteOutputs
 from thinwood._pool.saved import SavedFormat, are_scores, as_table, fold_column, read_saved
 from thinwood._utils.checks import as_column, check_jobs, check_members, require_variety
-from thinwood._utils.errors import InputError, InputTypeError, unknown_name
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputError, InputTypeError, unknown_name
 from thinwood._utils.rows import is_dask, some_rows, spread, take_rows
 
 _OVERLAPS = {
@@ -57,7 +56,7 @@ def dataset_from_predictions(X: Any, y: Any, settings: Settings) -> tuple[Datase
     positions = kept if data.positions is None else kept[data.positions]
     findings = [*data.findings, *(Finding("leak_left_out", leak=leak) for leak in leaks.values())]
     saved = replace(saved, layout=(width, tuple(positions.tolist())))
-    return replace(data, positions=positions, findings=findings), saved
+    return data.updated(positions=positions, findings=findings), saved
 
 
 def _leaks(table: Any, y: Any, settings: Settings) -> dict[int, Finding]:
@@ -86,7 +85,7 @@ def _without_fold_column(X: Any, y: Any, settings: Settings) -> tuple[Dataset, S
     data, saved = _dataset(X.drop(columns=name), y, settings)
     finding = Finding("fold_column" if sets_folds else "unused_fold_column", column=name)
     positions = np.flatnonzero(X.columns != name)
-    return replace(data, positions=positions, findings=[*data.findings, finding]), saved
+    return data.updated(positions=positions, findings=[*data.findings, finding]), saved
 
 
 def _dataset(X: Any, y: Any, settings: Settings) -> tuple[Dataset, SavedFormat]:
@@ -117,7 +116,7 @@ def _dataset(X: Any, y: Any, settings: Settings) -> tuple[Dataset, SavedFormat]:
             f"The predictions are scores, and {metric.name} needs probabilities. Use roc_auc "
             "or average_precision, or leave out any column that is no member."
         )
-    return replace(data, metrics=[metric]), saved
+    return data.updated(metrics=[metric]), saved
 
 
 def _validation(saved: SavedFormat, settings: Settings) -> CheckedRows:

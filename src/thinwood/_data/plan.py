@@ -16,8 +16,7 @@ from thinwood._data.from_model import RefittedCopy, refitted_copy
 from thinwood._data.settings import Goal
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._utils.arrays import Bools, Floats, Ints
-from thinwood._utils.errors import InputError
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputError
 from thinwood._votes import bits
 
 _FEWEST_ROWS_TO_SPLIT = 4
@@ -101,6 +100,11 @@ class Facts:
         is_seldom_out = self.voters < _FEWEST_VOTERS * self.sample.n_members
         return self._covers_a_class((np.bincount(copies)[copies] > 1) & is_seldom_out)
 
+    @cached_property
+    def scoring(self) -> "Scoring":
+        """The rows that score. A fixed size needs none until its summary is asked for."""
+        return _scoring(self)
+
     def _covers_a_class(self, rows: Bools) -> bool:
         """Whether the marked rows are too large a share of some class to be left unscored."""
         target, weight = self.sample.target, self.sample.weight
@@ -154,10 +158,9 @@ class Plan:
     def goal(self) -> Goal:
         return self.facts.goal
 
-    @cached_property
+    @property
     def scoring(self) -> Scoring:
-        """The rows that score. A fixed size needs none until its summary is asked for."""
-        return _scoring(self.facts)
+        return self.facts.scoring
 
 
 def make_plan(data: Dataset, goal: Goal) -> Plan:
@@ -181,7 +184,7 @@ SELECTION_IMITATES = (
     # result larger. But a stack that is fitted to the labels again would seldom meet one.
     Rule(
         "only_changes_limited",
-        lambda f: f.goal.limits_only_changes and (f.is_stack or _scoring(f).why_no_estimate),
+        lambda f: f.goal.limits_only_changes and (f.is_stack or f.scoring.why_no_estimate),
     ),
     Rule("not_training_set", lambda f: f.data.is_unsettled and f.goal.is_open),
     Rule("rounds_memorised", lambda f: f.has_rounds and f.data.seen),
@@ -228,7 +231,7 @@ NOT_OUT_OF_BAG = (
         "leaky_step", lambda f: f.data.leaky_step and f.sample.out_of_bag is None, Fallback.DEFAULT
     ),
     Rule("calibrated_on_these", lambda f: f.is_calibrated, Fallback.DEFAULT),
-    Rule("boosted", lambda f: f.data.task.kind == "ranking", Fallback.DEFAULT),
+    Rule("boosted", lambda f: f.data.task.is_ranker, Fallback.DEFAULT),
     Rule("boosted", lambda f: f.data.combiner.boosted),
     Rule("shuffled_rows", lambda f: f.data.overlap.kind == "shuffled"),
     Rule("none_out_of_bag", lambda f: f.sample.out_of_bag is None),

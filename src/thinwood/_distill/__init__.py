@@ -12,7 +12,7 @@ MOST_SPLITS = 511  # in one tree, since each costs a pass over the rows
 
 @dataclass(frozen=True)
 class Effort:
-    """These limit the work. Less of it gives a worse student, but never a wrong one."""
+    """Limits on the work of a distillation. Less gives a worse student, but never a wrong one."""
 
     most_refinements: int = 12  # at one size
     most_rounds: int = 400  # of a booster that is grown on labels

@@ -48,7 +48,7 @@ class BinMapper(ABC):
 
 
 class BinnedRows(NamedTuple):
-    """These are the real rows that one fold may learn from."""
+    """The real rows that one fold may learn from."""
 
     mapper: BinMapper
     prepared: Any

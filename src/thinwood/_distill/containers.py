@@ -19,8 +19,7 @@ from thinwood._models.sklearn.trees import nodes_of, with_tree
 from thinwood._trees.heads import Link
 from thinwood._trees.tree import Tree, rounded_down
 from thinwood._utils.arrays import Floats
-from thinwood._utils.errors import InputTypeError
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputTypeError
 
 
 class Container(NamedTuple):

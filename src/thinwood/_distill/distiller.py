@@ -24,9 +24,8 @@ from thinwood._search.cost import Cost
 from thinwood._search.evaluator import Evaluator, Measured
 from thinwood._search.reducer import Candidate, Reducer
 from thinwood._utils.arrays import Floats, Ints
-from thinwood._utils.errors import InputError, listing, unknown_name
+from thinwood._utils.errors import Finding, InputError, listing, unknown_name
 from thinwood._utils.execution import in_order, showing_progress, track
-from thinwood._utils.findings import Finding
 from thinwood._utils.rows import is_dask, refuse_to_gather, take_rows
 
 _STEP = 1.6  # from one size to the next
@@ -83,7 +82,7 @@ class Distiller(Reducer):
         return sorted({max(int(float(f"{size:.2g}")), fewest) for size in high / _STEP**steps})
 
     def size_for_budget(self) -> int | None:
-        """Each try makes new trees, so the next size is read off a line through the last."""
+        """Return the most nodes that fit. Each try is costly, so the next is interpolated."""
         goal, (best, total) = self.plan.goal, self._bounds
         if goal.max_nodes is not None and goal.max_nodes < best:
             raise InputError(

@@ -27,7 +27,7 @@ _SCALINGS = 30  # bring the chances' sum near the count wanted, though none may 
 
 
 class SoftTargets(NamedTuple):
-    """These are real or synthetic rows, with a teacher's answers."""
+    """Real or synthetic rows, with a teacher's answers."""
 
     bins: Array  # (columns, rows)
     y_true: Floats  # (rows, outputs): a probability for every class, or a value
@@ -56,7 +56,7 @@ class DistillationSet(NamedTuple):
 
 
 class Students:
-    """This fits the students of one fold. Each is cut from the next larger of `sizes`."""
+    """`Students` fits the students of one fold. Each is cut from the next larger of `sizes`."""
 
     def __init__(
         self,
@@ -83,6 +83,12 @@ class Students:
             start = units.to_standard(to_learn.starting_trees)
         start = start if container.shares_trees else start.by_output()
         self._path = PruningPath(columns, loss, ridge, start, sizes, to_learn.may_refine, options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_bins_by_rows": None}  # weak references cannot be pickled
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _bins_by_rows=WeakKeyDictionary())
 
     def within(self, max_nodes: int) -> "Student":
         """Return the student that has at most so many nodes."""
@@ -124,7 +130,8 @@ def _thinned_loss(
     For classes it has a second term, at a temperature about the decision's threshold (Hinton et
     al., 2015). Rows near that threshold are all kept, and the others thinned.
     """
-    (bins, y_true, weight, _), n_kept, params = to_learn.targets, to_learn.n_kept, to_learn.params
+    bins, y_true, weight, _ = to_learn.targets
+    n_kept, params = to_learn.n_kept, to_learn.params
     if link in ("identity", "exp") or y_true.shape[1] == 1:
         kept = rng.permutation(len(weight)) < n_kept
         term = Term(y_true[kept].T, weight[kept] / weight[kept].mean())

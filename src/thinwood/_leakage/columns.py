@@ -15,8 +15,7 @@ from scipy.special import xlogy
 from scipy.stats import rankdata
 
 from thinwood._utils.arrays import Floats
-from thinwood._utils.errors import InputError, listing
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputError, listing
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 30, 2000, 2**21
 _MOST_CLASSES = 20

@@ -16,8 +16,7 @@ from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.neighbors import NearestNeighbors
 
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
-from thinwood._utils.errors import InputError, listing
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputError, listing
 from thinwood._utils.rows import ROWS_FETCHED, Partitions, is_dask, spread, take_rows
 
 # Duplicates
@@ -47,7 +46,7 @@ _FEWEST_APPENDED = 20
 
 
 class Duplicates:
-    """This finds the equal rows of a table. A model that saw one copy has seen them all.
+    """`Duplicates` finds the equal rows of a table. A model that saw one copy has seen them all.
 
     Equal rows are no copies if they repeat by nature, as in a few columns of few values. New rows
     will repeat those too, so keeping them apart would make an estimate untrue.
@@ -166,7 +165,7 @@ def check_groups_apart(groups: Any, validation_groups: Any, certify: bool) -> li
 
 
 class DistinctRows(NamedTuple):
-    """These are the distinct rows of a table, as finite numbers and in their order."""
+    """The distinct rows of a table, as finite numbers and in their order."""
 
     values: Floats
     target: Array

@@ -102,7 +102,7 @@ class LeafCounts:
 
 
 class TargetProbe(NamedTuple):
-    """This says what a forest's leaves know of the rows' targets, or None if they cannot tell."""
+    """What a forest's leaves know of the rows' targets, or None if they cannot tell."""
 
     is_memorised: bool | None = None
     is_pure: bool = False  # mixed leaves seldom rule out the target of a new row either
@@ -111,7 +111,7 @@ class TargetProbe(NamedTuple):
 
 @dataclass
 class Evidence:
-    """This sets some rows beside a model's records. Each source fills in what it knows."""
+    """`Evidence` sets some rows beside a model's records. Each source fills in what it knows."""
 
     source: Literal["forest", "booster", "bagging", "other"]  # any bagging of trees is a forest
     n_rows: int

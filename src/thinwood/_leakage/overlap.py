@@ -12,8 +12,13 @@ from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.model import Model
 from thinwood._models.training import leaky_step, recorded_row_counts, was_sampled_from
 from thinwood._utils.arrays import Array
-from thinwood._utils.errors import InputError, ThinwoodError, explaining_refusals, unknown_name
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import (
+    Finding,
+    InputError,
+    ThinwoodError,
+    explaining_refusals,
+    unknown_name,
+)
 
 Kind = Literal["training", "shuffled", "unseen"]
 

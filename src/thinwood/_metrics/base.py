@@ -15,7 +15,7 @@ SMALLEST_PROBABILITY = np.finfo(np.float64).eps
 
 
 class Targets(NamedTuple):
-    """These are the rows that predictions are scored on."""
+    """The rows that predictions are scored on."""
 
     target: Array
     weight: Floats

@@ -20,7 +20,7 @@ LOSS_NAMES = (*_PARAMETERS, *_POWERS, "mape", "rmsle")
 
 
 class TrainingLoss(NamedTuple):
-    """This names the metric that a regressor minimised, with any quantile or power."""
+    """`TrainingLoss` names the metric that a regressor minimised, with any quantile or power."""
 
     name: str = "rmse"
     parameter: float | None = None
@@ -55,7 +55,7 @@ SQUARED_ERROR, ABSOLUTE_ERROR = TrainingLoss(), TrainingLoss("mae")
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _Coverage(Summed):
-    """This is the share of targets at or below the prediction, which is best at the quantile."""
+    """The share of targets at or below the prediction, which is best at the quantile."""
 
     def loss(self, whole: Any, kept: Any) -> Any:
         return np.abs(kept - self.perfect) - np.abs(whole - self.perfect)

@@ -15,8 +15,7 @@ from thinwood._models.editing import replaced
 from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.sample import Sample, target_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, listing, not_fitted
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputError, listing, not_fitted
 from thinwood._utils.splits import Split
 
 

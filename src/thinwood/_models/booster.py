@@ -17,8 +17,7 @@ from thinwood._trees.ensemble import InputRules, TreeEnsemble, joined
 from thinwood._trees.heads import Link, sigmoids, to_outputs
 from thinwood._trees.tree import Splits, Tree, damaged, forms_tree
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, InputTypeError, not_fitted
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputError, InputTypeError, not_fitted
 
 
 class Booster(Adapter):

@@ -19,8 +19,7 @@ from thinwood._trees import heads
 from thinwood._trees.heads import applied
 from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.checks import check_members
-from thinwood._utils.errors import InputTypeError
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputTypeError
 
 _INSTEAD = "Shrink the model inside it, and then calibrate the result in a FrozenEstimator."
 _FEWEST_ROWS, _MOST_ROWS = 1000, 4000  # on which calibrators are fitted

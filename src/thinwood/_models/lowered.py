@@ -101,7 +101,7 @@ def _inputs_of(model: Lowered) -> tuple[int | None, tuple[str, ...]]:
 
 
 class BranchInputs(list[Any]):
-    """This holds the same rows as a table for each branch."""
+    """`BranchInputs` holds the same rows as a table for each branch."""
 
     @property
     def shape(self) -> tuple[int]:

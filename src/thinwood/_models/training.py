@@ -11,7 +11,7 @@ from thinwood._models.editing import NO_REFIT, estimators_within
 from thinwood._models.model import Model
 from thinwood._models.registry import read
 from thinwood._utils.arrays import Array
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding
 
 _LONGEST_GAP = 12  # after the last row drawn, in mean gaps
 

@@ -38,7 +38,7 @@ class Choice:
 
 
 class RowSource(Protocol):
-    """This is what a combiner needs of the `Pool` whose rows chose some members."""
+    """What a combiner needs of the `Pool` whose rows chose some members."""
 
     @property
     def imitates(self) -> bool: ...
@@ -51,7 +51,7 @@ class RowSource(Protocol):
 
 
 class Combiner:
-    """This takes a weighted mean. Its `weights` apply where a choice brings none."""
+    """`Combiner` takes a weighted mean. Its `weights` apply where a choice brings none."""
 
     boosted = False  # whether each member was trained to correct those before it
     has_rounds = False  # whether members are added up, so that none predicts alone
@@ -161,7 +161,7 @@ def features_of(outputs: Floats, clip: float | None, line: tuple[float, float]) 
 
 
 class BlendCombiner(Combiner):
-    """This combines saved predictions, by a weighted mean or by a `LinearBlend`."""
+    """`BlendCombiner` combines saved predictions, by a weighted mean or by a `LinearBlend`."""
 
     def predict(self, choices: Sequence[Choice], outputs: Floats, features: Any = None) -> Floats:
         is_linear = np.array([isinstance(choice, LinearBlend) for choice in choices])

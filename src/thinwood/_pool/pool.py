@@ -23,7 +23,7 @@ _MANY_MEMBERS = 2000
 
 @dataclass(frozen=True)
 class Objective:
-    """This says what the members are to be chosen for."""
+    """What the members are to be chosen for."""
 
     metric: Metric | None = None
     combiner: Combiner | None = None

@@ -42,7 +42,7 @@ class SavedLabels(Outputs):
 
 
 class SavedProbabilities(Outputs):
-    """These are (rows, members, classes), or (rows, members) for the second of two classes."""
+    """Probabilities as (rows, members, classes), or (rows, members) for the second of two."""
 
     def __init__(self, probabilities: Array, classes: Array) -> None:
         self._probabilities, self.classes = probabilities, classes
@@ -77,7 +77,7 @@ class SavedScores(SavedProbabilities):
 
 
 class SavedValues(Outputs):
-    """These are predictions of a number, of shape (rows, members)."""
+    """Predictions of a number, of shape (rows, members)."""
 
     classes = None
 

@@ -89,7 +89,7 @@ class IsMissing:
 
 @dataclass(frozen=True)
 class Finite:
-    """This marks where a step refuses what is infinite in this type, and changes nothing."""
+    """`Finite` marks where a step refuses what is infinite in this type, and changes nothing."""
 
     dtype: Any
 

@@ -113,7 +113,8 @@ def _times(model: Any, rows: Any, format: Format) -> dict[str, float]:
 
 def _retrained(result: SearchResult, smaller: Any) -> dict[str, float] | None:
     """Score what people do instead: they fit the same kind of model again, just as small."""
-    data, sample, ensemble = result.data, result.data.sample, result.data.model.adapter.estimator
+    data, sample = result.data, result.data.sample
+    ensemble = data.model.adapter.estimator
     params = {"n_estimators": (n_trees := result.candidate.n_members)}
     if result.goal.distils:
         params["max_leaf_nodes"] = max(((count_nodes(smaller) or 0) // n_trees + 1) // 2, 2)
@@ -130,10 +131,10 @@ def _retrained(result: SearchResult, smaller: Any) -> dict[str, float] | None:
         return None
 
     def predictions(train: Ints, X_test: Any) -> Floats:
-        y, weight, classes = sample.target, result.plan.facts.training_weight, data.task.classes
+        y, weight = sample.target, result.plan.facts.training_weight
         rival = data.model.refitted(take_rows(data.X, train), y[train], weight[train], **params)
         X_test = check_table(data.model.transform(X_test))
-        if classes is None:
+        if (classes := data.task.classes) is None:
             return np.asarray(rival.predict(X_test)[:, None])
         return np.asarray(rival.predict_proba(X_test) @ (rival.classes_[:, None] == classes))
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from thinwood._utils.errors import ThinwoodError, listing, reason
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, ThinwoodError, listing, reason
 
 BY_ITS_PROBABILITIES = ", going by the original's own probabilities"
 

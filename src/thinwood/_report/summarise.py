@@ -64,10 +64,13 @@ def kept_members(result: SearchResult) -> Kept:
 
 def summarise(result: SearchResult, smaller: Any) -> summary.Summary:
     """Return the account of a result. `smaller` is the model built from it, if there is one."""
-    data, goal, candidate, bound_by = result.data, result.goal, result.candidate, result.bound_by
-    (curves, comparison), overlap, is_original = result.measure(), data.overlap, candidate.is_whole
+    data, goal, overlap = result.data, result.goal, result.data.overlap
+    candidate, bound_by = result.candidate, result.bound_by
+    is_original = candidate.is_whole
+    curves, comparison = result.measure()
     scores = {name: _score(curve, result) for name, curve in curves.items()}
-    before, after, changes = Footprint(data.sample.n_members), Footprint(candidate.n_members), None
+    before, after = Footprint(data.sample.n_members), Footprint(candidate.n_members)
+    changes = None
     if data.original:
         changes = _changes(data, comparison, result.optimism.get(CHANGED, 0.0))
         before, after = (

@@ -1,4 +1,4 @@
-"""A summary as sentences and tables. This imports no algorithm, so that it loads at once."""
+"""A summary as sentences and tables. This imports no algorithm, so that commands start quickly."""
 
 import math
 import textwrap

@@ -83,7 +83,8 @@ class CompiledModel:
     def __init__(
         self, source: Any, model: Lowered, confidence: float | None, n_threads: int, again: Again
     ) -> None:
-        self._source, self._settings, self._again = snapshot(source), (confidence, n_threads), again
+        self._source, self._again = snapshot(source), again
+        self._settings = confidence, n_threads
         self._name, self._n_trees = model.name, sum(part.n_trees for part in model.ensembles)
         first = model.steps[0] if model.steps else None
         # Arrays of this shape and a float type need no more checks.

@@ -22,7 +22,7 @@ from thinwood._search.curve import (
 )
 from thinwood._search.reducer import Reducer
 from thinwood._utils.arrays import Array, Bools, Floats
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding
 
 # What each guard may lose by default, and the loss beyond which a model counts as ruined.
 _ACCURACY = 0.005
@@ -208,7 +208,7 @@ def _of_values(comparison: Comparison, data: Dataset) -> Guards:
     """Yield a guard on what is explained, since even a constant can be within 1% of the RMSE."""
     target, metric = comparison.rows.target, data.default_metric
     assert target is not None
-    if data.why_imitate is None and data.task.kind != "ranking":
+    if data.why_imitate is None and not data.task.is_ranker:
         name = "r2" if metric.is_squared_error else "d2"
         metric = metrics_for("mse", None, target, False)[0] if metric.is_squared_error else metric
         explained = 1 - comparison.scores(metric, target) / comparison.best_constant(metric)

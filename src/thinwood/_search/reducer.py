@@ -17,7 +17,7 @@ from thinwood._search.comparison import CHANGED, Comparison
 from thinwood._search.evaluator import Evaluator, Measured, resampling_for
 from thinwood._search.resampling import Resampling
 from thinwood._utils.arrays import Floats
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding
 
 _SPLIT_ROWS = "held-out", "out-of-bag"
 
@@ -54,7 +54,7 @@ class Subset(Candidate):
 
 
 class Reducer(ABC):
-    """Makes candidates of any size, and measures them as the plan says. It repeats neither."""
+    """A reducer makes candidates of any size, measures them as the plan says, and keeps both."""
 
     name: str
     size_of_original: int  # at which the original is scored, if it comes back
@@ -128,7 +128,7 @@ class Reducer(ABC):
 
     def on_synthetic_rows(self, sizes: Sequence[int]) -> Comparison:
         """Compare the same candidates with the original on rows made from the fitting rows."""
-        data = replace(self.data, validation=None)
+        data = self.data.updated(validation=None)
         evaluator = Evaluator(data, Resampling(data, "training"))
         return self._measure(evaluator, sizes).comparison.at(sizes)
 

@@ -14,8 +14,7 @@ from thinwood._search.criteria import Criterion, criteria, failures
 from thinwood._search.curve import optimism, rows_for_a_promise
 from thinwood._search.evaluator import Measured
 from thinwood._search.reducer import Candidate, Reducer, Subset
-from thinwood._utils.errors import InputError, NoEstimateError
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, InputError, NoEstimateError
 
 
 @dataclass(frozen=True)
@@ -119,26 +118,26 @@ def _within_limits(reducer: Reducer) -> SearchResult:
         if not plan.scoring.keeps_original:
             raise NoEstimateError(plan.scoring.refusal)
         return _original(reducer, plan.goal, Finding("unjudged", why=plan.scoring.why_no_estimate))
-    goal, tests = criteria(reducer, grid)
-    passes = np.array([test.passes for test in tests])
+    goal, checks = criteria(reducer, grid)
+    passes = np.array([check.passes for check in checks])
     passing = np.flatnonzero(passes.all(axis=0))
-    at = next((at for at in passing if not any(failures(reducer, grid[at]))), len(grid))
+    at = next((place for place in passing if not any(failures(reducer, grid[place]))), len(grid))
     # Of those that rule out the size before: a limit, or else the guard that rules out most.
-    failing = [test for test in tests if at and not test.passes[at - 1]]
+    failing = [check for check in checks if at and not check.passes[at - 1]]
     bound_by = max(
-        failing, key=lambda test: (test.curve is not None, np.sum(~test.passes)), default=None
+        failing, key=lambda check: (check.curve is not None, np.sum(~check.passes)), default=None
     )
     if at == len(grid) or reducer.candidate(grid[at]).is_whole:
         return _nothing_smaller(reducer, goal, bound_by)
     by_curve = {
-        test.name: optimism(
-            test.curve,
-            test.limit,
+        check.name: optimism(
+            check.curve,
+            check.limit,
             np.logical_and.reduce(np.delete(passes, index, 0)),
             plan.data.seed,
         )
-        for index, test in enumerate(tests)
-        if test.curve is not None and goal.confidence is None
+        for index, check in enumerate(checks)
+        if check.curve is not None and goal.confidence is None
     }
     result = _at(reducer, goal, grid[at])
     return replace(result, bound_by=bound_by, optimism=by_curve, is_checked=True)
@@ -157,8 +156,8 @@ def _unmet(reducer: Reducer, size: int) -> list[Criterion]:
     if not _can_be_judged(reducer):
         raise NoEstimateError(reducer.plan.scoring.refusal)
     grid = sorted({size, *reducer.sizes()})
-    _, tests = criteria(reducer, grid)
-    return [test for test in tests if test.is_named and not test.passes[grid.index(size)]]
+    _, checks = criteria(reducer, grid)
+    return [check for check in checks if check.is_named and not check.passes[grid.index(size)]]
 
 
 def _nothing_smaller(reducer: Reducer, goal: Goal, bound_by: Criterion | None) -> SearchResult:

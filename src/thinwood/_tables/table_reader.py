@@ -26,7 +26,7 @@ Arrange = Callable[[ReadTable], "Labelled"]
 
 
 class Labelled(NamedTuple):
-    """These are a table's rows. Each step of reading replaces `X` or `y` with a later form."""
+    """A table's rows. Each step of reading replaces `X` or `y` with a later form."""
 
     X: Any
     y: Any  # None, if no target was named

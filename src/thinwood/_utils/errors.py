@@ -1,4 +1,4 @@
-"""Errors that a user can act on, and the way that messages quote values.
+"""What users are told: errors that they can act on, and findings for the summary.
 
 Each message says what came, what was needed and what to do.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 
 class ThinwoodError(Exception):
-    """This is the base of thinwood's errors. The command line prints them without a traceback."""
+    """The base of thinwood's errors. The command line prints them without a traceback."""
 
 
 class InputError(ThinwoodError, ValueError):
@@ -109,3 +109,17 @@ def byte_size(count: float) -> str:
 def duration(seconds: float) -> str:
     digits = 1 if seconds >= 1e-3 else 3
     return f"{seconds:.2f} s" if seconds >= 1 else f"{1e3 * seconds:.{digits}f} ms"
+
+
+class Finding:
+    """A code, and the figures that its sentence needs. A figure may be another finding.
+
+    An error whose message needs a finding takes one as its argument, as in
+    ``InputError(Finding(...))``. The public calls put it into words before a user sees it.
+    """
+
+    def __init__(self, code: str, /, **figures: Any) -> None:
+        self.code, self.figures = code, figures
+
+    def __repr__(self) -> str:
+        return f"Finding({self.code!r}, **{self.figures!r})"

@@ -245,7 +245,7 @@ def add(first: Any, second: Any) -> Any:
 
 
 class _Job:
-    """This checks a part and works on it. Dask would take a dataclass or a partial apart."""
+    """`_Job` checks a part and works on it. Dask would take a dataclass or a partial apart."""
 
     def __init__(self, work: Callable[[Any], Any], fingerprint: bytes) -> None:
         self._work, self._fingerprint = work, fingerprint
@@ -332,7 +332,7 @@ def check_columns(came: list[Any], needed: list[str], name: str) -> None:
 
 
 def as_written(spellings: Iterable[list[str]]) -> list[str] | None:
-    """Of several lists of the same names, return one in which no library replaced the spaces."""
+    """Return the spelling of the columns' names in which no library replaced the spaces."""
     return max(spellings, key=lambda names: "".join(names).count(" "), default=None)
 
 

@@ -104,7 +104,7 @@ _MEASURES: dict[str, Callable[[Votes], Floats]] = {
 
 
 class VoteCases(NamedTuple):
-    """These are the counts of rows in EPIC's four cases. Each field has the shape (members,)."""
+    """The counts of rows in EPIC's four cases. Each field has the shape (members,)."""
 
     right_in_minority: Ints
     right_in_majority: Ints

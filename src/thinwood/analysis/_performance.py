@@ -77,7 +77,7 @@ def auc(predictions: Any, y: Any) -> float:
 
 
 class BiasVariance(NamedTuple):
-    """These are error rates, of which the first three add up to the last."""
+    """Error rates, of which the first three add up to the last."""
 
     bayes_error: float
     bias: float

@@ -14,7 +14,7 @@ _DIGITS = 12  # errors are compared to this many, so that rounding in a mean can
 
 
 class PairedTest(NamedTuple):
-    """This is a two-sided test of two methods. The wins and losses are the first's."""
+    """A two-sided test of two methods. The wins and losses are the first's."""
 
     statistic: float
     p_value: float
@@ -23,7 +23,7 @@ class PairedTest(NamedTuple):
 
 
 class RankTest(NamedTuple):
-    """This is a test of several methods. `mean_ranks` has the shape (methods,)."""
+    """A test of several methods. `mean_ranks` has the shape (methods,)."""
 
     statistic: float
     p_value: float

@@ -19,7 +19,7 @@ _ROUNDING = 1e-9  # a mean of correlations may overstep its bounds by this much
 
 
 class PairCounts(NamedTuple):
-    """These are counts of rows for each pair of members. Each field is (members, members)."""
+    """Counts of rows for each pair of members. Each field is (members, members)."""
 
     n_a: Ints
     n_b: Ints

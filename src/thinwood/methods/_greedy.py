@@ -41,7 +41,7 @@ class AverageLoss:
 
 
 class Average:
-    """This is the average of the members picked so far."""
+    """The average of the members picked so far."""
 
     def __init__(self, loss: AverageLoss) -> None:
         self._loss, self.size, self.counts = loss, 0, np.zeros(loss.pool.n_members)

@@ -172,7 +172,7 @@ def _log_sums(held: Floats, sums: Floats, scale: float, floor: float, candidates
 
 
 class AucScorer(IncrementalScorer):
-    """This finds the AUC by counting in narrow bins, or by sorting if the scores crowd."""
+    """`AucScorer` finds the AUC by counting in narrow bins, or by sorting if the scores crowd."""
 
     def __init__(self, metric: Metric, targets: Targets, held: Floats) -> None:
         super().__init__(metric, targets, held)

@@ -80,7 +80,7 @@ def _distances(combiner: Combiner, choices: list[Choice], block: Block) -> Float
 
 
 class _Products:
-    """These are the residual products of very many members, computed only when asked for."""
+    """The residual products of very many members, computed only when asked for."""
 
     def __init__(self, residuals: Floats) -> None:
         self._residuals, self._squares = residuals, np.square(residuals).sum(axis=1)

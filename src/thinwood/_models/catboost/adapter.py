@@ -18,8 +18,7 @@ from thinwood._trees.ensemble import InputRules, TreeEnsemble
 from thinwood._trees.heads import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import listing
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding, listing
 
 CLASSIFYING: dict[str, Link] = {
     **dict.fromkeys(["Logloss", "CrossEntropy", "Focal"], "logistic"),

@@ -17,7 +17,7 @@ from thinwood._pool.sample import Block
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import Columns
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding
 
 _MOST_ROWS = 50_000  # on which an offset is set
 _TIE = 1e-12  # a row on the offset is an inlier

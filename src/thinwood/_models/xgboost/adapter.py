@@ -21,7 +21,7 @@ from thinwood._trees.ensemble import InputRules, TreeEnsemble, check_unlisted
 from thinwood._trees.heads import Link, inverse_link, to_outputs, with_complement
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.findings import Finding
+from thinwood._utils.errors import Finding
 
 _LINKS: dict[str, Link] = {
     **dict.fromkeys(["reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"], "identity"),

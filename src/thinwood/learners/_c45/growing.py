@@ -21,7 +21,7 @@ _MOST_TABULATED = 1 << 20
 
 
 class Grown(NamedTuple):
-    """These are the nodes in the order made, attached or not. Leaves have the feature -1."""
+    """The nodes in the order made, attached or not. Leaves have the feature -1."""
 
     feature: Ints
     threshold: Floats  # NaN unless the test is numeric
