@@ -9,6 +9,7 @@ import pytest
 from sklearn import ensemble
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
@@ -286,3 +287,13 @@ def test_an_export_states_its_threshold(tmp_path, ending):
     content = (path.with_suffix(".h") if ending == ".c" else path).read_bytes()
     said = b"the probability of class 1 is at least the threshold, 0.2."
     assert (b'{"column": 1, "value": 0.2, "winner": 1}' if ending == ".onnx" else said) in content
+
+
+@pytest.mark.parametrize("ending", [".py", ".mjs", ".c", ".onnx"])
+def test_rows_that_the_model_refuses_are_named_as_the_cause(tmp_path, ending):
+    rows = np.random.default_rng(0).random((40, 3))
+    forest = RandomForestClassifier(3, random_state=0).fit(rows, rows[:, 0] > 0.5)
+    rows[7, 0] = np.inf
+    with pytest.raises(thinwood.InputError, match="infinity"):
+        thinwood.export(forest, tmp_path / f"model{ending}", rows)
+    assert not list(tmp_path.iterdir())

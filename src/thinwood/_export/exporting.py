@@ -24,7 +24,14 @@ from thinwood._runtime.predictor import head_inputs
 from thinwood._runtime.rows import RowReader, dense_columns, from_polars, is_polars
 from thinwood._trees.ensemble import InputRules
 from thinwood._utils.arrays import Array, Bools, Floats, Ints, usual_errors
-from thinwood._utils.errors import InputError, InputTypeError, byte_size, listing
+from thinwood._utils.errors import (
+    InputError,
+    InputTypeError,
+    VerificationError,
+    byte_size,
+    explaining_refusals,
+    listing,
+)
 from thinwood._utils.rows import check_table, count_rows, spread, take_rows
 
 _PROBE_ROWS = 2048
@@ -210,11 +217,17 @@ def checked_export(
     tables = [as_table(folded, part) for part in parts]
     table, starts = pd.concat(tables, ignore_index=True), np.cumsum([0, *map(len, tables)])
 
-    with np.errstate(over="ignore"):  # a value beyond float32 fails the check, which says so
-        files, answers = _tried(replace(language, leaf_bits=None), shipped, table)
     what = f"The {language.name} export"
     is_single = language.sums_in_float32 or shipped.dtype is np.float32
     reference = Reference(model, source, head_inputs, decision, what, is_single)
+    try:
+        with np.errstate(over="ignore"):  # a value beyond float32 fails the check, which says so
+            files, answers = _tried(replace(language, leaf_bits=None), shipped, table)
+    except VerificationError:
+        if X is not None:  # a script rightly stops at a row that the model refuses too
+            with explaining_refusals(source.name):
+                reference.answers(X)
+        raise
     for part, start, end in zip(parts, starts, starts[1:], strict=False):
         advise = partial(_advice, folded, table[start:end], part is X, is_single)
         reference.require(part, answers.of(slice(start, end)), part is not X, advise)

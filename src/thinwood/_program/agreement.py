@@ -68,7 +68,7 @@ class Reference:
 
     def _gaps(self, rows: Any, answers: Answers) -> Floats:
         """Return for each raw row how far these answers are from the model's."""
-        trees, expected = self.trees, self._answers(rows)
+        trees, expected = self.trees, self.answers(rows)
         if answers.y_pred.shape != expected.y_pred.shape:
             return np.full(len(answers.y_pred), np.inf)
         gaps = np.abs(answers.y_pred - expected.y_pred).max(axis=1)
@@ -82,7 +82,7 @@ class Reference:
         gaps = np.maximum(gaps, self._leads(y_pred, answers.labels, expected.labels))
         return np.asarray((gaps - allowed) / max(np.abs(y_pred).max(), 1))
 
-    def _answers(self, rows: Any) -> Answers:
+    def answers(self, rows: Any) -> Answers:
         """Ask the model. Each call gets a copy of the rows, as a step may work in place."""
         # A compiled model that stops early is held to the model that it was made from.
         model = as_predictor(as_estimator(getattr(self.model, "_source", self.model)))
