@@ -191,9 +191,10 @@ def test_an_accent_far_into_a_large_file_is_read_right(read, encoding, place):
 @pytest.mark.parametrize(
     "stranger", ["Málaga".encode(), "Москва".encode("cp1251"), b"\xef\xbb\xbf"]
 )
-def test_a_file_that_mixes_encodings_is_refused(read, stranger):
+@pytest.mark.parametrize("n_rows", [50, 200_000])
+def test_a_file_that_mixes_encodings_is_refused(read, stranger, n_rows):
     with pytest.raises(ValueError, match="neither UTF-8 nor cp1252, or mixes them"):
-        read(("x,town\n" + "1,Köln\n" * 50).encode("cp1252") + b"2," + stranger + b"\n")
+        read(("x,town\n" + "1,Köln\n" * n_rows).encode("cp1252") + b"2," + stranger + b"\n")
 
 
 def test_a_stray_nul_is_not_taken_for_a_wide_encoding(read):

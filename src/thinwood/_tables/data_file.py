@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
 from math import inf
 from pathlib import Path
 from typing import IO, Any
@@ -66,19 +67,19 @@ class DataFile:
         """Return the encoding of the first block that is not plain ASCII."""
         with self.bytes() as stream:
             blocks = iter(lambda: stream.read(_BYTES_SAMPLED), b"")
-            block = next((b for b in blocks if not b.isascii() or b"\0" in b), self.start)
-            block += stream.read(_BYTES_SAMPLED)  # as its one accent may be at its very end
-        # A sample must not end within a character, of either UTF-8 or UTF-16.
-        end = next(at for at in range(2 * _BYTES_SAMPLED, -1, -2) if block[at - 2 : at].isascii())
-        matches = from_bytes(
-            block[:end], cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False
-        )
-        match = min(matches, key=_preference, default=None)
-        if match is None or _is_garbled(match):
-            raise UnreadableError(
-                "its text is neither UTF-8 nor cp1252, or mixes them. Name the encoding in "
-                "--encoding, or save it as UTF-8"
+            block = next((b for b in blocks if not b.isascii() or b"\0" in b), b"")
+            block += next(blocks, b"")  # as its one accent may be at its very end
+            # A sample must not end within a character, of either UTF-8 or UTF-16.
+            end = next(n for n in range(2 * _BYTES_SAMPLED, -1, -2) if block[n - 2 : n].isascii())
+            matches = from_bytes(
+                block[:end], cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False
             )
+            match = min(matches, key=_preference, default=None)
+            if match is None or _is_garbled(match, chain([block], blocks)):
+                raise UnreadableError(
+                    "its text is neither UTF-8 nor cp1252, or mixes them. Name the encoding in "
+                    "--encoding, or save it as UTF-8"
+                )
         return codecs.lookup(match.encoding).name
 
     def _look_into_zip(self) -> None:
@@ -103,10 +104,10 @@ def _preference(match: CharsetMatch) -> tuple[bool, bool, bool]:
     return is_too_narrow, match.encoding != "utf_8", match.encoding != "cp1252"
 
 
-def _is_garbled(match: CharsetMatch) -> bool:
+def _is_garbled(match: CharsetMatch, blocks: Iterator[bytes]) -> bool:
     """Almost any bytes decode as cp1252 or UTF-16, and a garbled category would be a wrong one."""
     if match.encoding == "cp1252":
-        return re.search(_NOT_WESTERN, match.raw) is not None
+        return any(not block.isascii() and re.search(_NOT_WESTERN, block) for block in blocks)
     return match.encoding not in _UNMISTAKABLE and match.chaos > _MOST_CHAOS
 
 
