@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn
 from sklearn.ensemble import BaggingClassifier, ExtraTreesClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -63,7 +64,12 @@ def test_rows_with_nan_are_training_rows_only_in_their_order(name):
     gaps = np.random.default_rng(0).random(X.shape) < 0.1
     rows, new = np.where(gaps, np.nan, X), np.where(gaps, np.nan, X_NEW)
     model = MODELS[name].set_params(random_state=0).fit(rows, y)
-    assert account(model, rows, y)["measured_on"] == "out-of-bag"
+    figures = account(model, rows, y)
+    assert figures["rows"]["kind"] == "training"
+    if sklearn.__version__.startswith(("1.6.", "1.7.")):  # which miscount, so the caller must say
+        assert figures["is_estimate"] != figures["rows"]["assumed"]
+        figures = account(model, rows, y, rows="training")
+    assert figures["measured_on"] == "out-of-bag"
     tenth_reversed = np.r_[:540, 599:539:-1]
     for order in (SHUFFLE, tenth_reversed):
         assert not account(model, rows[order], y[order])["is_estimate"]

@@ -34,6 +34,8 @@ class Graph:
         if (key := repr((kind, names, output, attributes))) not in self._names:
             self._names[key] = output = output or f"{self._mark}{len(self._nodes)}"
             attributes["domain"] = _DOMAINS.get(kind)
+            # onnxruntime 1.19 fuses these, and two fusions clash if they have no names to go by.
+            attributes["name"] = output if kind == "Gather" else None
             self._nodes.append(self._helper.make_node(kind, names, [output], **attributes))
         return self._names[key]
 
