@@ -53,6 +53,16 @@ def test_findings_nest_and_a_users_text_stays_text():
     )
 
 
+def test_findings_are_joined_by_their_container_and_not_by_their_text():
+    losses = tuple(Finding("loss_in", loss=0.1, name=name) for name in ("a.", "b."))
+    assert words(Finding("large_losses", losses=losses)) == "It loses 0.10 in a. and 0.10 in b.."
+    leaks = [Finding("leak", column=name, what=Finding("copy_of_target")) for name in "ab"]
+    assert words(Finding("leaks_in_partitions", leaks=leaks)) == (
+        "The column 'a' is a copy of the target, and so no prediction. The column 'b' is a copy "
+        "of the target, and so no prediction. Leave out what is no member."
+    )
+
+
 def test_an_error_that_carries_a_finding_gets_its_words():
     with pytest.raises(thinwood.InputError, match=r"^there are no labels$"), worded_errors():
         raise thinwood.InputError(Finding("no_labels"))

@@ -96,9 +96,10 @@ class Dataset:
 
     @property
     def scored(self) -> Sample:
-        if self.validation or self.y_true is self.sample.target:
-            return self.validation or self.sample
-        return self.sample.with_target(self.y_true)
+        if self.validation is not None:
+            return self.validation
+        is_same = self.y_true is self.sample.target
+        return self.sample if is_same else self.sample.with_target(self.y_true)
 
     @property
     def is_unsettled(self) -> bool:
@@ -309,10 +310,8 @@ def _metrics(
 ) -> list[Metric]:
     """Return the metric that sets the size, and then those that are shown beside it."""
     samples = sample, validation or sample
-    is_labelled, weighted = (
-        samples[1].is_labelled,
-        any(s.sample_weight is not None for s in samples),
-    )
+    is_labelled = (validation or sample).is_labelled
+    weighted = any(s.sample_weight is not None for s in samples)
     if task.is_ranker and is_labelled:
         metrics = metrics_for_ranker(asked, y_true if validation is None else validation.target)
     else:

@@ -36,7 +36,7 @@ def dataset_from_predictions(X: Any, y: Any, settings: Settings) -> tuple[Datase
         data, saved = _without_fold_column(X, y, settings)
         target, classes = data.sample.target, data.task.classes
         if leaks := _leaks(data.X, target if classes is None else classes[target], settings):
-            raise InputError(Finding("leaks_in_partitions", leaks=tuple(leaks.values())))
+            raise InputError(Finding("leaks_in_partitions", leaks=list(leaks.values())))
         return data, saved
     is_table = isinstance(X, pd.DataFrame | dict) or is_dask(y)
     table = X if is_table else as_table(X)

@@ -131,9 +131,8 @@ class Distiller(Reducer):
         return Measured(curves, comparison)
 
     def _answers(self, size: int) -> Floats:
-        predictors = [partial(_predict, [self.candidate(size)])] * len(
-            self.evaluator.resampling.splits
-        )
+        predict = partial(_predict, [self.candidate(size)])
+        predictors = [predict for _ in self.evaluator.resampling.splits]
         return np.asarray(self.evaluator.comparer.of_rows(predictors)[0])
 
     def _first_members(self, pool: Pool, counts: Sequence[int]) -> list[Choice]:
@@ -143,14 +142,15 @@ class Distiller(Reducer):
         """Cut all folds to each size in turn, so that threads share them and a bar can move."""
         config, n_threads = get_config(), self._teacher.options.n_threads
 
-        def fit(size: int, pool: Pool) -> None:
+        def cut(size: int, pool: Pool) -> None:
             with config_context(**config):  # which a new thread would not inherit
-                self._fit(pool, [size])
+                _, students = self._fold(pool)
+                students.within(size)
 
         on_the_way = sorted({*sizes, *(s for s in self.sizes() if s > sizes[0])}, reverse=True)
         for size in track(on_the_way, "Cross-validating", len(on_the_way)):
             with showing_progress(False):
-                list(in_order(partial(fit, size), pools, n_threads))
+                list(in_order(partial(cut, size), pools, n_threads))
 
     def _fold(self, pool: Pool) -> tuple[Teacher, Students]:
         train = pool._mask()

@@ -255,13 +255,17 @@ def worded_errors() -> Iterator[None]:
 
 
 def _worded(figure: Any) -> Any:
-    if isinstance(figure, Finding):
-        return words(figure)
-    if isinstance(figure, Exception):
-        return reason(Exception(*map(_worded, figure.args)))
-    if isinstance(figure, tuple) and figure and isinstance(figure[0], Finding):
-        *others, last = map(words, figure)
-        if last.endswith("."):
-            return " ".join([*others, last])
-        return f"{', '.join(others)} and {last}" if others else last
-    return listing(figure) if isinstance(figure, list) else figure
+    """Return a figure as text. Findings are a series in a tuple, and sentences in a list."""
+    match figure:
+        case Finding():
+            return words(figure)
+        case Exception():
+            return reason(Exception(*map(_worded, figure.args)))
+        case tuple([Finding(), *_]):
+            *others, last = map(words, figure)
+            return f"{', '.join(others)} and {last}" if others else last
+        case list([Finding(), *_]):
+            return " ".join(map(words, figure))
+        case list():
+            return listing(figure)
+    return figure

@@ -63,7 +63,7 @@ class MemberSelection(Reducer):
                 f"The budget is too small: the smallest choice of {noun}s needs "
                 f"{cost.needs(self.candidate(1))}. {remedy}"
             )
-        if self.plan.scoring.why_no_estimate or self.plan.learn_from == "model":
+        if self.plan.learn_from == "model" or self.plan.scoring.why_no_estimate:
             return size
         measured = self.measure([*(smaller for smaller in grid if smaller < size), size])
         best = best_up_to_last(measured.leading)  # which may not fit, as choices need not be nested
