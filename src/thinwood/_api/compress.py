@@ -13,7 +13,8 @@ from thinwood._models.registry import parse
 from thinwood._report.findings import worded_errors
 from thinwood._search.search import search
 from thinwood._utils.arrays import usual_errors
-from thinwood._utils.execution import showing_progress
+from thinwood._utils.execution import one_blas_thread
+from thinwood._utils.progress import showing_progress, step
 
 
 @with_shared_parameters
@@ -42,7 +43,7 @@ def compress(
     cv: Any = None,
     random_state: Any = 0,
     n_jobs: int | None = None,
-    verbose: bool = False,
+    verbose: bool | None = None,
 ) -> CompressResult:
     """Make a tree model far smaller than dropping trees can, and say what that loses.
 
@@ -118,10 +119,13 @@ def compress(
 
 @usual_errors()
 @worded_errors()
+@one_blas_thread()
+@step("Compressing")
 def compress_with(estimator: Any, X: Any, y: Any, settings: Settings) -> CompressResult:
     model = parse(settings.file_format.ready(estimator, X))
     goal = replace(check_goal(settings), distils=True)
     check_compressible(model, X, settings)
-    data = dataset_from_model(model, X, y, settings)
+    with step("Checking the rows", 0.08):
+        data = dataset_from_model(model, X, y, settings)
     data.file_format.check_supported(model.snapshot())
     return CompressResult(search(Distiller(make_plan(data, goal))))

@@ -26,7 +26,8 @@ from thinwood._search.evaluator import Measured
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Array, Floats, usual_errors
-from thinwood._utils.execution import median_seconds, showing_progress
+from thinwood._utils.execution import median_seconds, one_blas_thread
+from thinwood._utils.progress import showing_progress, step, wish_for_progress
 from thinwood._utils.rows import is_dask, refuse_to_gather, take_rows
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Result:
 
     def __init__(self, search: SearchResult) -> None:
         self._search, self._data, self.row_kind = search, search.data, search.data.overlap.kind
+        self._verbose = wish_for_progress()  # which also holds for what is measured later
         search.reducer.release()
 
     @cached_property
@@ -63,8 +65,7 @@ class Result:
     @property
     def verdict(self) -> str:
         """The first paragraph of the summary: how much smaller the model is, and what it lost."""
-        with showing_progress():
-            return text.paragraph(text.verdict(self._summary))
+        return text.paragraph(text.verdict(self._summary))
 
     def to_dict(self) -> dict[str, Any]:
         """The figures of the summary, as ``--json`` prints them. :doc:`/results` has the keys."""
@@ -112,11 +113,11 @@ class Result:
     def _repr_html_(self) -> str:
         from thinwood._report.page import render_card
 
-        with showing_progress():
+        with self._measuring():
             return render_card(self._summary, self._latency)
 
     def __str__(self) -> str:
-        with showing_progress():  # the summary may take long, and someone is waiting for it
+        with self._measuring():
             return text.render_text(self._summary, self._latency)
 
     @cached_property
@@ -143,7 +144,13 @@ class Result:
     @contextmanager
     def _measuring(self) -> Iterator[None]:
         try:
-            with usual_errors(), worded_errors():
+            with (
+                usual_errors(),
+                worded_errors(),
+                one_blas_thread(),
+                showing_progress(self._verbose),
+                step("Measuring", 0.9),
+            ):
                 yield
         finally:
             self._search.reducer.release()

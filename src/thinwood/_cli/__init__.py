@@ -17,7 +17,7 @@ from thinwood._cli.serving import export, predict
 from thinwood._cli.shrink import compress, prune
 from thinwood._files.output import Stopped, stopping_on_signals
 from thinwood._utils.errors import ThinwoodError
-from thinwood._utils.execution import showing_progress
+from thinwood._utils.progress import showing_progress
 
 app = typer.Typer(
     add_completion=False,

@@ -49,7 +49,7 @@ def predict(
     from thinwood._models.verify import predictions_from
     from thinwood._tables import writing
     from thinwood._tables.table_reader import TableReader
-    from thinwood._utils.execution import track
+    from thinwood._utils.progress import track
     from thinwood._utils.rows import spread, take_rows
 
     writing.check_table_name(output)

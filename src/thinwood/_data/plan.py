@@ -195,6 +195,7 @@ SELECTION_IMITATES = (
 DISTILLATION_IMITATES = (
     Rule("no_labels", lambda f: not f.sample.is_labelled),
     Rule("tilted", lambda f: f.is_tilted),
+    Rule("few_labels", lambda f: f.goal.follows_original),
     Rule("only_changes_limited", lambda f: f.goal.limits_only_changes),
     Rule("not_training_set", lambda f: f.data.overlap.kind != "training"),
     Rule("fitted_to_other_labels", lambda f: not f.was_fitted_to_labels),

@@ -75,6 +75,7 @@ class Goal:
     distils: bool = False  # whether new trees are made; or else members are chosen
     reweights: bool = False  # whether the method gives the members new weights
     or_original: bool = False  # whether the original will do where no default size can be judged
+    follows_original: bool = False  # because the labels were too few to judge any size
 
     @property
     def has_budget(self) -> bool:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import maxabs_scale
 
 from thinwood._leakage.dependence import row_hashes
 from thinwood._utils.arrays import Array, Ints
+from thinwood._utils.neighbours import nearest
 
 _NEIGHBOURS = 10
 _FEW_VALUES = 50  # a column of no more may hold the codes of categories
@@ -39,18 +39,19 @@ def between(
     n_neighbours: int,
     rng: np.random.Generator,
     points: Array | None = None,
-) -> Callable[[Ints], Any]:
+    n_threads: int = 1,
+) -> Callable[[Ints, np.random.Generator], Any]:
     """Return a function from places in `sources` to rows between each source and one neighbour.
 
     These rows teach a student. Cells come from one row or the other, so that categories and missing
     values stay valid. In half of the rows, continuous columns are interpolated instead. Distances
     are those of `points`, or else of the cells.
     """
-    neighbours, which = _neighbours(table, sources, n_neighbours, rng, points)
+    neighbours, which = _neighbours(table, sources, n_neighbours, rng, points, n_threads)
     partners = neighbours[which, rng.integers(neighbours.shape[1], size=len(which))]
     continuous = {} if sparse.issparse(table) else dict(_continuous(table))
 
-    def make(places: Ints) -> Any:
+    def make(places: Ints, rng: np.random.Generator) -> Any:
         first, second = sources[places], partners[places]
         rows = _mixed(table, np.column_stack([first, second]), rng)
         share = np.where(rng.random(len(places)) < 0.5, rng.random(len(places)), np.nan)
@@ -79,14 +80,17 @@ def _neighbours(
     n_neighbours: int,
     rng: np.random.Generator,
     points: Array | None = None,
+    n_threads: int = 1,
 ) -> tuple[Ints, Ints]:
     """Return (distinct sources, neighbours) positions, and each source's place among those."""
     searched = np.sort(rng.permutation(table.shape[0])[:_MOST_SEARCHED])
     points = _coordinates(table, rng) if points is None else points
+    if points.shape[1] > _MOST_COORDINATES:
+        points = points @ rng.standard_normal((points.shape[1], _MOST_COORDINATES), np.float32)
     distinct, which = np.unique(sources, return_inverse=True)
-    finder = NearestNeighbors(n_neighbors=min(n_neighbours + 1, len(searched)), algorithm="brute")
-    nearest = finder.fit(points[searched]).kneighbors(points[distinct], return_distance=False)
-    return searched[nearest[:, int(len(searched) > 1) :]], which  # the nearest is the source itself
+    n_neighbours = min(n_neighbours + 1, len(searched))
+    found = nearest(points[distinct], points[searched], n_neighbours, n_threads)
+    return searched[found[:, int(len(searched) > 1) :]], which  # the nearest is the source itself
 
 
 def _mixed(table: Any, donors: Ints, rng: np.random.Generator) -> Any:
@@ -113,19 +117,15 @@ def _mixed_sparse(table: Any, neighbours: Ints, rng: np.random.Generator) -> Any
     return type(table)((stored.data[kept], (row[kept], stored.col[kept])), (n_rows, n_columns))
 
 
-def _coordinates(table: Any, rng: np.random.Generator) -> Array:
+def _coordinates(table: Any, rng: np.random.Generator) -> Any:
     """Return points in which numbers count by rank, and categories are about equally far apart."""
-    n_rows, n_columns = table.shape
-    if sparse.issparse(table) and n_columns > _MOST_COORDINATES:
+    if sparse.issparse(table) and table.shape[1] > _MOST_COORDINATES:
         finite = table.astype(np.float32).tocsr()
         finite.data = np.nan_to_num(finite.data, posinf=0, neginf=0)
-        points = maxabs_scale(finite)
-    else:
-        frame = pd.DataFrame(table.toarray() if sparse.issparse(table) else table).infer_objects()
-        points = np.hstack([_of_column(frame.iloc[:, at], rng) for at in range(n_columns)])
-    if points.shape[1] > _MOST_COORDINATES:
-        points = points @ rng.standard_normal((points.shape[1], _MOST_COORDINATES), np.float32)
-    return np.asarray(points, np.float32).reshape(n_rows, -1)
+        return maxabs_scale(finite)
+    frame = pd.DataFrame(table.toarray() if sparse.issparse(table) else table).infer_objects()
+    by_column = [_of_column(frame.iloc[:, at], rng) for at in range(table.shape[1])]
+    return np.hstack(by_column, dtype=np.float32)
 
 
 def _of_column(column: pd.Series, rng: np.random.Generator) -> Array:

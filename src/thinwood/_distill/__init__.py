@@ -14,13 +14,13 @@ MOST_SPLITS = 511  # in one tree, since each costs a pass over the rows
 class Effort:
     """Limits on the work of a distillation. Less gives a worse student, but never a wrong one."""
 
-    most_refinements: int = 12  # at one size
+    most_refinements: int = 20  # at one size
+    most_refinements_in_a_fold: int = 6  # so estimates err on the side of caution
+    most_rows: int = 200_000  # of the real ones, beyond which a student of any size gains little
     most_rounds: int = 400  # of a booster that is grown on labels
     rows_to_tune_on: int = 1000  # fewer rows than this are tuned on in all five folds
     most_cells: int = 40_000_000  # in all the synthetic rows
     synthetic_per_kept_row: int = 6  # of a booster of classes, before they are thinned
-    alpha_rise: float = 1.2  # of `ccp_alpha`, after a sweep that leaves too many nodes
-    stalled_alpha_rise: float = 2.0  # the same, after a sweep that cuts hardly any
     most_booster_columns: int = 2048  # of bins
     most_starting_splits: int = MOST_SPLITS  # in one of a booster's trees; it cannot be more
 
@@ -32,5 +32,7 @@ class Options:
     effort: Effort
     seed: int = 0
     n_threads: int = 1
-    as_booster: bool = False  # whether a forest's student is written as a booster
+    container: str = "auto"  # that the caller asked for
     leaf_bits: int | None = None
+    has_budget: bool = False
+    runs_in_library: bool = True  # or else the student will be exported

@@ -4,8 +4,7 @@ A model has all but memorised its training rows, so they say little about its an
 Synthetic rows say more, and with them a search can go as far as it likes without fitting noise.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from scipy import sparse
 
 from thinwood._data.synthetic import between, can_be_mixed
 from thinwood._distill import Options
-from thinwood._distill.binning import BinMapper, BinnedRows
-from thinwood._distill.solver.backfitting import boost, tune
+from thinwood._distill.binning import BinnedRows
+from thinwood._distill.boosting import blend, tune
 from thinwood._distill.solver.loss import Loss, Term, Units, as_targets
 from thinwood._distill.solver.tree import SumOfTrees
 from thinwood._distill.student import DistillationParams, DistillationSet, SoftTargets
@@ -22,7 +21,8 @@ from thinwood._distill.teachers import Teacher
 from thinwood._pool.sample import target_outputs
 from thinwood._trees.heads import to_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.execution import in_order, track
+from thinwood._utils.execution import in_order
+from thinwood._utils.progress import step, track
 from thinwood._utils.splits import N_FOLDS, assign_folds
 
 # A forest's probabilities are too near a half. Sharper ones put the effort into its decisions.
@@ -46,18 +46,17 @@ _STRENGTHS = np.linspace(0, 1, 21)  # the powers of the class weights that are t
 _BLOCK_ROWS, _BLOCK_CELLS = 16_384, 4_000_000
 
 _Ask = Callable[[Any, Array], Floats]  # from prepared rows and their bins to soft targets
-_Block = tuple[Any, Floats, Ints]  # prepared rows, their weights and their sources
 
 
-def from_model(teacher: Teacher, rows: BinnedRows) -> DistillationSet:
+def from_model(teacher: Teacher, rows: BinnedRows, options: Options) -> DistillationSet:
     """Return the set from which a student learns to imitate the teacher."""
     start = teacher.starting_trees
     if start is None:
-        return _from_answers(teacher, rows)
+        return _from_answers(teacher, rows, options)
     # Rows that the first trees treat alike differ in what matters least, and so teach that.
     first = start.trees[: min(_FIRST_ROUNDS * start.trees_per_round, _MOST_FIRST_TREES)]
     points = np.hstack([tree.value[tree.leaves(rows.bins)] for tree in first], dtype=np.float32)
-    to_learn = _from_trees(teacher, teacher.soft_targets, start, rows, _BOOSTER, points)
+    to_learn = _from_trees(teacher, teacher.soft_targets, start, rows, _BOOSTER, options, points)
     if teacher.variance_power == 1:
         return to_learn
     # Near the teacher's answer, these weights make the Poisson deviance the teacher's.
@@ -73,17 +72,22 @@ def from_labels(
     n_outputs: int,
     groups: Ints | None,
     decisions: Callable[[], Ints],
+    options: Options,
 ) -> DistillationSet:
     """Return the set from which a student imitates a large booster that has learnt the labels.
 
     `decisions` gives the model's class for each row, and is called only if it has class weights.
     """
-    link, options, n_rows = teacher.container.link, teacher.options, len(rows.target)
+    link, n_rows = teacher.container.link, len(rows.target)
     parts = [_real_rows(rows, target_outputs(rows.target, n_outputs))]
     if not rows.seen:
         # A few new rows could not teach what the model learnt from many, so it counts for as many.
         worth = np.clip((teacher.n_training_rows or 0) / n_rows, 1, _MOST_WORTH)
-        answers = _joined(_ask_in_threads(teacher, rows, _SYNTHETIC_BESIDE_LABELS))
+        answers = _joined(
+            _on_synthetic_rows(
+                teacher.soft_targets, rows, _SYNTHETIC_BESIDE_LABELS, _FOREST.n_neighbours, options
+            )
+        )
         parts.append(answers._replace(weight=answers.weight * worth * n_rows / len(answers.weight)))
     bins, y_true, weight, source = _joined(parts)
     units, columns = Units.of(link, y_true, weight), rows.mapper.columns(bins)
@@ -93,20 +97,22 @@ def from_labels(
     n_folds = min(-(-N_FOLDS * options.effort.rows_to_tune_on // len(folds)), N_FOLDS)
     masks = [folds == fold for fold in range(n_folds)] if n_rows >= _FEWEST_ROWS_TO_TUNE else []
     held_out = [mask for mask in masks if mask.any() and not mask.all()]
-    tuned = tune(columns, link, labels, held_out, options)
-    loss = Loss(link, [labels])
-    booster = units.to_true(boost(columns, loss, tuned.params, tuned.n_rounds, options))
+    with step("Tuning new trees", 0.4):
+        tuned = tune(columns, link, labels, held_out, options)
+    with step("Growing new trees", 0.5):
+        booster = units.to_true(blend(columns, Loss.of(link, [labels]), tuned, options))
     if held_out and (class_weights := teacher.class_weights(rows.target)) is not None:
         held = np.concatenate([np.flatnonzero(mask) for mask in held_out])
-        y_pred, decided = tuned.y_pred.T[held < n_rows], decisions()[held[held < n_rows]]
+        y_held = sum(shape.share * shape.y_pred for shape in tuned).T
+        y_pred, decided = y_held[held < n_rows], decisions()[held[held < n_rows]]
         offset = _class_weight_offset(class_weights, y_pred, decided)
-        booster = SumOfTrees(booster.trees, booster.intercept + offset)
+        booster = booster._replace(intercept=booster.intercept + offset)
 
     def ask(prepared: Any, bins: Array) -> Floats:
         return to_outputs(link, booster.raw_prediction(bins).T)
 
     params = _LABELS_OF_MANY_CLASSES if link == "softmax" else _LABELS
-    return _from_trees(teacher, ask, booster, rows, params)
+    return _from_trees(teacher, ask, booster, rows, params, options)
 
 
 def _class_weight_offset(class_weights: Floats, y_pred: Floats, decided: Ints) -> Floats:
@@ -123,24 +129,18 @@ def _class_weight_offset(class_weights: Floats, y_pred: Floats, decided: Ints) -
     return np.asarray(np.diff(offset) if len(offset) == 2 else offset)
 
 
-def _from_answers(teacher: Teacher, rows: BinnedRows) -> DistillationSet:
+def _from_answers(teacher: Teacher, rows: BinnedRows, options: Options) -> DistillationSet:
     """Return the set for a teacher that has no trees to start from, such as a forest."""
     n_kept = int(np.clip(_KEPT_PER_REAL_ROW * len(rows.target), *_FOREST.n_synthetic))
     n_synthetic = int(n_kept / _SHARE_KEPT) if rows.has_classes else n_kept
-    parts = _ask_in_threads(teacher, rows, n_synthetic)
+    parts = _on_synthetic_rows(
+        teacher.soft_targets, rows, n_synthetic, _FOREST.n_neighbours, options
+    )
     # On its training rows it would only repeat the labels, so they are a last resort.
     if not (rows.seen and parts):
         parts.append(_real_rows(rows, teacher.predict(rows.prepared)))
         n_kept += len(rows.target)
     return DistillationSet(_joined(parts), n_kept, _FOREST, None, teacher.may_refine)
-
-
-def _ask_in_threads(teacher: Teacher, rows: BinnedRows, n_synthetic: int) -> list[SoftTargets]:
-    """Return a slow teacher's soft targets on synthetic rows, block by block."""
-    blocks = list(_synthetic_rows(rows, n_synthetic, _FOREST.n_neighbours, teacher.options))
-    ask = partial(_ask_block, teacher.soft_targets, rows.mapper)
-    answers = in_order(ask, blocks, teacher.options.n_threads)
-    return list(track(answers, "Asking the forest", len(blocks)))
 
 
 def _from_trees(
@@ -149,25 +149,19 @@ def _from_trees(
     start: SumOfTrees,
     rows: BinnedRows,
     params: DistillationParams,
+    options: Options,
     points: Array | None = None,
 ) -> DistillationSet:
     """Return the set for students that start from a booster's trees, and learn from `ask`."""
-    n_rows, options = len(rows.target), teacher.options
+    n_rows = len(rows.target)
     n_added = n_synthetic = int(np.clip(n_rows, *params.n_synthetic))
     if rows.has_classes:
         n_synthetic *= options.effort.synthetic_per_kept_row
     else:
         params = params._replace(ridge=_RIDGE_FOR_VALUES)
     parts = [_real_rows(rows, ask(rows.prepared, rows.bins))]
-    for block in _synthetic_rows(rows, n_synthetic, params.n_neighbours, options, points):
-        parts.append(_ask_block(ask, rows.mapper, block))
+    parts += _on_synthetic_rows(ask, rows, n_synthetic, params.n_neighbours, options, points)
     return DistillationSet(_joined(parts), n_rows + n_added, params, start, teacher.may_refine)
-
-
-def _ask_block(ask: _Ask, mapper: BinMapper, block: _Block) -> SoftTargets:
-    prepared, weight, source = block
-    bins = mapper.bins(prepared)
-    return SoftTargets(bins, ask(prepared, bins), weight, source)
 
 
 def _real_rows(rows: BinnedRows, y_true: Floats) -> SoftTargets:
@@ -179,17 +173,22 @@ def _joined(parts: Sequence[SoftTargets]) -> SoftTargets:
     return SoftTargets(np.hstack(bins), *map(np.concatenate, by_row))
 
 
-def _synthetic_rows(
-    rows: BinnedRows, n_rows: int, n_neighbours: int, options: Options, points: Array | None = None
-) -> Iterator[_Block]:
-    """Yield blocks of rows between real ones, or none if the table's cells cannot be mixed.
+def _on_synthetic_rows(
+    ask: _Ask,
+    rows: BinnedRows,
+    n_rows: int,
+    n_neighbours: int,
+    options: Options,
+    points: Array | None = None,
+) -> list[SoftTargets]:
+    """Return the answers on rows between real ones, or none if the table's cells cannot be mixed.
 
     Rows of a rare class are sources more often than their share, and weigh less for it. Rows are
     near by their cells, or else by `points`.
     """
     table, target = rows.prepared, rows.target
     if not can_be_mixed(table):
-        return
+        return []
     rarity: Array = np.ones(len(target))
     if rows.has_classes:
         rarity = np.bincount(target, rows.weight)[target] ** -0.5
@@ -198,7 +197,14 @@ def _synthetic_rows(
     chances = np.cumsum(rows.weight * rarity)
     source = chances.searchsorted((np.arange(n_rows) + 0.5) * chances[-1] / n_rows)
     weight = 1 / rarity[source] / np.mean(1 / rarity[source])
-    make = between(table, source, n_neighbours, np.random.default_rng(options.seed), points)
-    n_blocks = 1 + n_rows // min(_BLOCK_ROWS, _BLOCK_CELLS // n_cells + 1)
-    for block in np.array_split(np.arange(n_rows), n_blocks):
-        yield make(block), weight[block], source[block]
+    rng = np.random.default_rng(options.seed)
+    make = between(table, source, n_neighbours, rng, points, options.n_threads)
+    n_blocks = 2 + 2 * (n_rows // min(_BLOCK_ROWS, _BLOCK_CELLS // n_cells + 1) // 2)
+    blocks = [*zip(np.array_split(np.arange(n_rows), n_blocks), rng.spawn(n_blocks), strict=True)]
+
+    def answer(block: tuple[Ints, np.random.Generator]) -> SoftTargets:
+        bins = rows.mapper.bins(prepared := make(*block))
+        return SoftTargets(bins, ask(prepared, bins), weight[block[0]], source[block[0]])
+
+    answers = in_order(answer, blocks[:n_rows], options.n_threads)
+    return list(track(answers, "Asking the teacher", n_blocks, share=0.6))

@@ -9,14 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._data.synthetic import can_be_mixed
-from thinwood._distill.solver.splitting import Columns
-from thinwood._distill.solver.tree import (
-    MOST_BINS,
-    BinnedTree,
-    SumOfTrees,
-    monotone_directions,
-    within_reach,
-)
+from thinwood._distill.monotone import monotone_directions
+from thinwood._distill.solver.tree import MOST_BINS, BinnedTree, Columns, SumOfTrees
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
 from thinwood._trees.tree import Splits, Tree
@@ -111,7 +105,7 @@ class ThresholdBins(BinMapper):
         return bins
 
     def unbinned(self, tree: BinnedTree, bins: Array) -> Tree:
-        is_split, column, last = tree.left >= 0, tree.column, tree.last_left_bin
+        is_split, (_, column, last) = tree.left >= 0, tree.splits.T
         threshold = np.zeros(len(column))
         for node in np.flatnonzero(is_split):
             edges = self._edges[column[node]]
@@ -198,7 +192,8 @@ class BoosterBins(BinMapper):
 
     def unbinned(self, tree: BinnedTree, bins: Array) -> Tree:
         source, at = np.zeros(len(tree.left), np.int64), tree.left >= 0
-        source[at] = self._sources[self._firsts[tree.column[at]] + tree.last_left_bin[at]]
+        _, column, last_left_bin = tree.splits[at].T
+        source[at] = self._sources[self._firsts[column] + last_left_bin]
         value = tree.value if self._booster.shares_trees else tree.value[:, 0]
         return tree.as_tree(bins)._replace(value=value, source=source)
 
@@ -221,11 +216,10 @@ class BoosterBins(BinMapper):
             is_kept = place[:, 0] >= 0
             if most_splits is not None:
                 is_kept[np.argsort(-tree.cover * is_kept, kind="stable")[most_splits:]] = False
-            left = np.where(is_kept, tree.left, -1)
-            column, last_left_bin = place.T.clip(0).copy()
-            value = tree.with_means().value.reshape(len(left), -1).copy()
-            trees.append(BinnedTree(*within_reach(left, column, last_left_bin, value), tree.column))
-        return SumOfTrees(trees, booster.intercept)
+            splits = np.column_stack([tree.left, place.clip(0)])
+            value = tree.with_means().value.reshape(len(splits), -1).astype(np.float64)
+            trees.append(BinnedTree(splits, value, tree.column).cut(is_kept))
+        return SumOfTrees.of(trees, booster.intercept)
 
     def _bins(self, prepared: Any) -> Array:
         leaves = self._probe.leaves(prepared)

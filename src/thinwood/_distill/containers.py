@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn import config_context, ensemble
+from sklearn import ensemble
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils import Bunch
 
+from thinwood._distill import Options
 from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.sklearn.boosting import HistGradientBoosting
@@ -19,7 +21,12 @@ from thinwood._models.sklearn.trees import nodes_of, with_tree
 from thinwood._trees.heads import Link
 from thinwood._trees.tree import Tree, rounded_down
 from thinwood._utils.arrays import Floats
-from thinwood._utils.errors import Finding, InputTypeError
+from thinwood._utils.errors import Finding, InputError, InputTypeError
+
+# scikit-learn takes its time by the tree, however small. These limits keep a result no slower than
+# its forest: a booster's tree costs under a third of a forest's, and a pipeline about six trees.
+_BOOSTER_TREES_PER_TREE, _SHARE_OF_TREES, _TREES_FOR_A_PIPELINE = 3, 0.8, 6
+_FEWEST_TREES = 8
 
 
 class Container(NamedTuple):
@@ -31,31 +38,41 @@ class Container(NamedTuple):
     fewest_nodes: int = 3
     findings: Sequence[Finding] = ()
     changes_class: bool = False  # as the caller asked, so that the original will not do
+    most_trees: int | None = None  # with which it is no slower than the original
 
 
-def forest_container(forest: BaggedAdapter, prepared: Any, as_booster: bool) -> Container:
+def forest_container(forest: BaggedAdapter, prepared: Any, options: Options) -> Container:
     """Return the container for a forest's students, which must take rows like `prepared`."""
-    name, link = forest.name, _link(forest)
-    if as_booster or link == "exp":
-        if sparse.issparse(prepared):
+    name, link, asked = forest.name, _link(forest), options.container
+    is_sparse, n_trees = sparse.issparse(prepared), len(forest.members)
+    if asked == "pipeline" and not forest.task.has_classes:
+        raise InputError(f"container is 'pipeline', but this {name} has no classes. Leave it out.")
+    is_usual = link == "logistic" and asked == "auto" and not is_sparse
+    if asked == "booster" or link == "exp" or is_usual:
+        if is_sparse:
             other = "use thinwood.prune" if link == "exp" else "leave container out"
             raise InputTypeError(
                 "The result would be a HistGradientBoosting model, which takes no sparse rows. "
                 f"Make the forest's dense (in an encoder, with sparse_output=False), or {other}."
             )
         kind = "Classifier" if forest.task.has_classes else "Regressor"
-        findings = [Finding("became_booster", kind=kind)]
+        finding = Finding("became_booster", kind=kind, model=name)
         if link == "exp":
-            findings = [Finding("became_poisson_booster", model=name)]
+            finding = Finding("became_poisson_booster", model=name)
         # One split is needed, and a leaf for the tree of every other class.
         fewest_nodes = forest.task.n_outputs + 2 if link == "softmax" else 3
-        build = partial(_as_booster, forest)
-        return Container(link, build, False, fewest_nodes, findings, changes_class=as_booster)
-    if not forest.task.has_classes:
-        finding = Finding("trees_are_summed")
-        return Container(link, partial(_as_forest, forest.estimator), True, findings=[finding])
-    finding = Finding("became_pipeline", model=name)
-    return Container(link, partial(as_pipeline, forest.estimator), True, findings=[finding])
+        build, most_trees = partial(_as_booster, forest), _BOOSTER_TREES_PER_TREE * n_trees
+        container = Container(link, build, False, fewest_nodes, [finding], asked == "booster")
+    elif not forest.task.has_classes:
+        build, most_trees = partial(_as_forest, forest.estimator), int(_SHARE_OF_TREES * n_trees)
+        container = Container(link, build, True, findings=[Finding("trees_are_summed")])
+    else:
+        build = partial(as_pipeline, forest.estimator)
+        most_trees = int(_SHARE_OF_TREES * n_trees) - _TREES_FOR_A_PIPELINE
+        container = Container(link, build, True, findings=[Finding("became_pipeline", model=name)])
+    # A budget buys the best model that fits. Only in shared trees does the limit cost next to nothing.
+    is_limited = options.runs_in_library and (build.func is as_pipeline or not options.has_budget)
+    return container._replace(most_trees=max(most_trees, _FEWEST_TREES) if is_limited else None)
 
 
 def _link(forest: BaggedAdapter) -> Link:
@@ -96,27 +113,30 @@ def _for_doubles(tree: Tree) -> Tree:
 
 
 def as_pipeline(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
-    """Return a softmax over one-hot leaves, with the labels and feature names of `source`."""
-    trees = trees or [_single_leaf(len(intercept))]
-    embedding = ensemble.RandomTreesEmbedding(len(trees), max_depth=None, random_state=0)
-    with config_context(transform_output="default"):
-        embedding.set_params(n_estimators=1).fit(*_two_rows(source.n_features_in_))
-    embedding.estimators_ = [_filled(embedding.estimators_[0], tree) for tree in trees]
-    leaves = [np.flatnonzero(tree.tree_.children_left < 0) for tree in embedding.estimators_]
-    embedding.one_hot_encoder_ = OneHotEncoder(categories=leaves).fit([[ids[0] for ids in leaves]])
-    embedding.n_estimators, embedding._n_features_out = len(trees), sum(map(len, leaves))
-    embedding.warm_start = editing.NO_REFIT
-    for step in (embedding, embedding.one_hot_encoder_):  # whatever the user has configured
-        step.set_output(transform="default")
+    """Return a softmax of a forest's outputs, with the labels and feature names of `source`.
+
+    A stack is scikit-learn's way to make a transformer of a regressor.
+    """
+    n_outputs = len(intercept)
+    forest = ensemble.RandomForestRegressor(1, random_state=0)
+    forest.fit(*_two_rows(source.n_features_in_, n_outputs))
+    trees = trees or [_single_leaf(n_outputs)]
+    forest.estimators_ = [_filled(forest.estimators_[0], tree) for tree in trees]
+    n_jobs = getattr(source, "n_jobs", None)
+    forest.set_params(n_estimators=len(trees), n_jobs=n_jobs, warm_start=editing.NO_REFIT)
+    del forest._n_samples
+    stack = ensemble.StackingRegressor([("forest", clone(forest))])
+    stack.estimators_, stack.named_estimators_ = [forest], Bunch(forest=forest)
+    stack.stack_method_, stack._n_feature_outs = ["predict"], [n_outputs]
+    stack.set_output(transform="default")  # whatever the user has configured
     if hasattr(source, "feature_names_in_"):
-        embedding.feature_names_in_ = source.feature_names_in_
+        stack.feature_names_in_ = forest.feature_names_in_ = source.feature_names_in_
 
     softmax = LogisticRegression()
-    softmax.coef_ = np.vstack([tree.value[tree.left < 0] for tree in trees]).T.copy()
+    softmax.coef_ = len(trees) * np.eye(n_outputs)  # which makes the forest's mean a sum
     softmax.intercept_, softmax.classes_ = intercept, source.classes_
-    softmax._trees_are_summed = True
-    softmax.n_features_in_ = softmax.coef_.shape[1]
-    return Pipeline([("trees", embedding), ("leaves", softmax)])
+    softmax.n_features_in_, softmax._trees_are_summed = n_outputs, True
+    return Pipeline([("trees", stack), ("leaves", softmax)])
 
 
 def _as_forest(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
@@ -136,8 +156,9 @@ def _as_forest(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
     return model
 
 
-def _two_rows(n_features: int) -> tuple[Floats, Floats]:
-    return np.repeat([[0.0], [1.0]], n_features, axis=1), np.array([0.0, 1.0])
+def _two_rows(n_features: int, n_outputs: int = 1) -> tuple[Floats, Floats]:
+    column = np.array([[0.0], [1.0]])
+    return column.repeat(n_features, axis=1), column.repeat(n_outputs, axis=1).squeeze()
 
 
 def _single_leaf(n_outputs: int) -> Tree:

@@ -1,6 +1,7 @@
 """The reducer of `compress`: it distils a teacher once for each fold that the search asks about."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import Context, copy_context
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,11 +11,12 @@ from joblib import effective_n_jobs
 from sklearn import config_context, get_config
 
 from thinwood._data.dataset import Dataset
-from thinwood._data.plan import Plan
+from thinwood._data.plan import Plan, make_plan
 from thinwood._data.settings import Settings
 from thinwood._distill import Effort, Options, augment
 from thinwood._distill.student import Students
 from thinwood._distill.teachers import Teacher, check_teacher, teacher_for
+from thinwood._files.exports import Exported
 from thinwood._models.booster import Booster
 from thinwood._models.model import Model, PreparedRows
 from thinwood._pool.combiner import Choice
@@ -25,14 +27,16 @@ from thinwood._search.evaluator import Evaluator, Measured
 from thinwood._search.reducer import Candidate, Reducer
 from thinwood._utils.arrays import Floats, Ints
 from thinwood._utils.errors import Finding, InputError, listing, unknown_name
-from thinwood._utils.execution import in_order, showing_progress, track
+from thinwood._utils.execution import in_order
+from thinwood._utils.progress import step, track
 from thinwood._utils.rows import is_dask, refuse_to_gather, take_rows
+from thinwood._utils.splits import thinned
 
 _STEP = 1.6  # from one size to the next
 _FULL_ENOUGH = 0.95  # of a budget in bytes
 _MOST_ATTEMPTS = 6
 _SOURCES = ("auto", "model", "labels")
-_CONTAINERS = ("auto", "booster")
+_CONTAINERS = ("auto", "booster", "pipeline")
 
 
 def check_compressible(model: Model, X: Any, settings: Settings) -> None:
@@ -58,7 +62,8 @@ class Distiller(Reducer):
         _check_labels(plan)
         data, settings, model = plan.data, plan.data.settings, plan.data.model
         n_threads, bits = effective_n_jobs(data.sample.n_jobs), settings.file_format.leaf_bits
-        options = Options(self.effort, data.seed, n_threads, settings.container == "booster", bits)
+        purpose = plan.goal.has_budget, not isinstance(settings.file_format, Exported)
+        options = Options(self.effort, data.seed, n_threads, settings.container, bits, *purpose)
         prepared = data.verifier.rows.prepared
         self._teacher = teacher = teacher_for(model, prepared, options)
         if teacher.predicts_from_bins:  # through which the result is written and checked, too
@@ -74,6 +79,12 @@ class Distiller(Reducer):
             *([Finding("not_converted")] if teacher.container.changes_class else []),
             *([Finding("not_rounded")] if bits else []),
         ]
+
+    def imitator(self) -> Reducer | None:
+        if self.plan.learn_from == "model":
+            return self
+        plan = make_plan(self.data, replace(self.plan.goal, follows_original=True))
+        return type(self)(plan) if plan.learn_from == "model" else None
 
     def sizes(self) -> list[int]:
         fewest, total = self._bounds
@@ -110,21 +121,26 @@ class Distiller(Reducer):
         return best
 
     def _fit(self, pool: Pool, sizes: Sequence[int]) -> list[Candidate]:
-        teacher, students = self._fold(pool)
+        with step(share=0.9 if self.plan.goal.max_bytes is None else 0.6):  # which takes several
+            teacher, students = self._students(pool, sizes, self._teacher.options.n_threads)
         return [teacher.candidate(students.within(size), pool) for size in sizes]
 
     def _measure(self, evaluator: Evaluator, sizes: Sequence[int]) -> Measured:
         pools = evaluator.fold_pools(self.pool)
         counts = np.searchsorted(self._nodes_up_to, sizes, "right").clip(1).tolist()
-        baseline = evaluator.of_subsets(
-            pools, self._first_members, counts, compares_arbitrary=False
-        )
-        self._cut_folds_in_step(pools, sizes)
-        predictors = [partial(_predict, self._fit(pool, sizes)) for pool in pools]
-        curves, comparison = evaluator.of_models(predictors, sizes, baseline.at(counts))
-        teachers = [
-            teacher for teacher, _ in map(self._fold, pools) if teacher is not self._teacher
+        # One more path makes the result, unless it is made already. Few rows may take many more.
+        n_later = 0.5 if self._candidates else 2 * len(pools) if evaluator.has_few_rows else 1.5
+        with step("Cross-validating", len(pools) / (len(pools) + n_later)):
+            baseline = evaluator.of_subsets(
+                pools, self._first_members, counts, compares_arbitrary=False
+            )
+            folds = self._in_threads(pools, sizes)
+        predictors = [
+            partial(_predict, [teacher.candidate(students.within(size), pool) for size in sizes])
+            for pool, (teacher, students) in zip(pools, folds, strict=True)
         ]
+        curves, comparison = evaluator.of_models(predictors, sizes, baseline.at(counts))
+        teachers = [teacher for teacher, _ in folds if teacher is not self._teacher]
         if teachers and evaluator.resampling.has_folds:  # each fold imitated a teacher of its own
             (reference,) = evaluator.comparer.of_rows([partial(_ask, t) for t in teachers])
             comparison = replace(comparison, reference=reference)
@@ -138,39 +154,55 @@ class Distiller(Reducer):
     def _first_members(self, pool: Pool, counts: Sequence[int]) -> list[Choice]:
         return [self.data.combiner.settled(Choice(np.arange(count))) for count in counts]
 
-    def _cut_folds_in_step(self, pools: list[Pool], sizes: Sequence[int]) -> None:
-        """Cut all folds to each size in turn, so that threads share them and a bar can move."""
-        config, n_threads = get_config(), self._teacher.options.n_threads
+    def _in_threads(
+        self, pools: list[Pool], sizes: Sequence[int]
+    ) -> list[tuple[Teacher, Students]]:
+        """Return `_students` of each fold. Threads share a fold only if none is left for each."""
+        config, n_threads, folds = get_config(), self._teacher.options.n_threads, []
 
-        def cut(size: int, pool: Pool) -> None:
-            with config_context(**config):  # which a new thread would not inherit
-                _, students = self._fold(pool)
-                students.within(size)
+        def fit(n_each: int, at: int) -> tuple[Teacher, Students]:
+            with config_context(**config), step(share=0.95 / (len(pools) - at)):
+                return self._students(pools[at], sizes, n_each)
 
-        on_the_way = sorted({*sizes, *(s for s in self.sizes() if s > sizes[0])}, reverse=True)
-        for size in track(on_the_way, "Cross-validating", len(on_the_way)):
-            with showing_progress(False):
-                list(in_order(partial(cut, size), pools, n_threads))
+        for first in range(0, len(pools), n_threads):
+            # A new thread would inherit neither scikit-learn's settings nor the bar of progress.
+            jobs = [(copy_context(), at) for at in range(len(pools))[first : first + n_threads]]
+            work = partial(fit, n_threads // len(jobs))
+            folds += in_order(partial(_in_context, work), jobs, n_threads)
+        return folds
 
-    def _fold(self, pool: Pool) -> tuple[Teacher, Students]:
+    def _students(
+        self, pool: Pool, sizes: Sequence[int], n_threads: int
+    ) -> tuple[Teacher, Students]:
+        """Return the teacher that is imitated, and the pool's students, with these sizes ready."""
         train = pool._mask()
         if (key := train.tobytes()) not in self._folds:
-            rows = np.flatnonzero(train & (self._weight > 0))
-            self._folds[key] = self._distil(rows, is_fold=not train.all())
+            with step("Preparing the teacher", 0.55 if len(sizes) == 1 else 0.35):
+                rows = np.flatnonzero(train & (self._weight > 0))
+                self._folds[key] = self._distil(rows, not train.all(), n_threads)
+        for size in track(sizes[::-1], "Cutting the trees to size", len(sizes), share=1):
+            self._folds[key][1].within(size, n_threads)
         return self._folds[key]
 
-    def _distil(self, rows: Ints, is_fold: bool) -> tuple[Teacher, Students]:
+    def _distil(self, rows: Ints, is_fold: bool, n_threads: int) -> tuple[Teacher, Students]:
         """Return the teacher that is imitated, and the students of these rows of the sample."""
-        data, sample, teacher = self.data, self.data.sample, self._teacher
+        data, sample, teacher, effort = self.data, self.data.sample, self._teacher, self.effort
+        if is_fold and self.evaluator.resampling.has_folds:
+            effort = replace(effort, most_refinements=effort.most_refinements_in_a_fold)
+        options, factor = replace(teacher.options, effort=effort, n_threads=n_threads), 1.0
+        if len(rows) > effort.most_rows:
+            rng = np.random.default_rng(data.seed)
+            chosen, factor = thinned(sample.target[rows], effort.most_rows, rng)
+            rows, factor = rows[chosen], factor / factor.mean()
         X = data.X if len(rows) == sample.n_rows else take_rows(data.X, rows)
         target, imitates = sample.target[rows], self.plan.learn_from == "model"
         if data.seen and is_fold and sample.is_labelled:  # it has seen the rows that are to score
-            weight = self.plan.facts.training_weight[rows]
+            weight = factor * self.plan.facts.training_weight[rows]
             teacher = teacher.refit(X, target, weight, only_for_bins=not imitates)
-        weight = self._weight[rows]
+        weight = factor * self._weight[rows]
         binned = teacher.binned(data.model.prepare(X), target, weight, data.seen)
         if imitates:
-            to_learn = augment.from_model(teacher, binned)
+            to_learn = augment.from_model(teacher, binned, options)
         else:
             groups = sample.groups
             groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
@@ -180,11 +212,15 @@ class Distiller(Reducer):
                 data.task.n_outputs,
                 groups,
                 lambda: np.concatenate(list(sample.map(_decisions, "Asking the forest")))[rows],
+                options,
             )
-        students = Students(
-            teacher.container, binned, to_learn, self._decision, self.sizes(), teacher.options
-        )
+        container, sizes = teacher.container, self.sizes()
+        students = Students(container, binned, to_learn, self._decision, sizes, options)
         return teacher if imitates else self._teacher, students
+
+
+def _in_context(work: Callable[[int], Any], job: tuple[Context, int]) -> Any:
+    return job[0].run(work, job[1])
 
 
 def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:

@@ -1,6 +1,5 @@
 """From a distillation set to students of any size, whichever model was the teacher."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -10,8 +9,9 @@ from scipy.special import expit, logit
 
 from thinwood._distill import Options
 from thinwood._distill.binning import BinnedRows
+from thinwood._distill.boosting import Hyperparameters, boost
 from thinwood._distill.containers import Container
-from thinwood._distill.solver.backfitting import Hyperparameters, PruningPath, boost
+from thinwood._distill.path import PruningPath
 from thinwood._distill.solver.loss import Loss, Term, Units, as_targets
 from thinwood._distill.solver.tree import SumOfTrees
 from thinwood._metrics.task import Decision
@@ -82,7 +82,8 @@ class Students:
         else:
             start = units.to_standard(to_learn.starting_trees)
         start = start if container.shares_trees else start.by_output()
-        self._path = PruningPath(columns, loss, ridge, start, sizes, to_learn.may_refine, options)
+        limits = container.most_trees, options.effort.most_refinements * to_learn.may_refine
+        self._path = PruningPath(columns, loss, ridge, start, sizes, *limits, options.seed)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_bins_by_rows": None}  # weak references cannot be pickled
@@ -90,9 +91,9 @@ class Students:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _bins_by_rows=WeakKeyDictionary())
 
-    def within(self, max_nodes: int) -> "Student":
+    def within(self, max_nodes: int, n_threads: int = 1) -> "Student":
         """Return the student that has at most so many nodes."""
-        model = self._units.to_true(self._path.within(max_nodes))
+        model = self._units.to_true(self._path.within(max_nodes, n_threads))
         return Student(self, model.rounded(self._leaf_bits) if self._leaf_bits else model)
 
     def bins(self, rows: PreparedRows) -> Array:
@@ -107,7 +108,7 @@ class Student(Candidate):
 
     def __init__(self, students: Students, model: SumOfTrees) -> None:
         self._students, self._model, self.findings = students, model, students.container.findings
-        self.n_members = max(Counter(tree.first_output for tree in model.trees).values(), default=1)
+        self.n_members = model.n_rounds
 
     def predict(self, rows: PreparedRows) -> Floats:
         return to_outputs(self._students.container.link, self.raw_prediction(rows))
@@ -135,7 +136,7 @@ def _thinned_loss(
     if link in ("identity", "exp") or y_true.shape[1] == 1:
         kept = rng.permutation(len(weight)) < n_kept
         term = Term(y_true[kept].T, weight[kept] / weight[kept].mean())
-        return bins.compress(kept, axis=1), Loss(link, [term])
+        return bins.compress(kept, axis=1), Loss.of(link, [term])
     offset = np.zeros(y_true.shape[1])
     if decision.threshold is not None:
         offset[decision.thresholded] = logit(np.clip(decision.threshold, 1e-6, 1 - 1e-6))
@@ -157,7 +158,7 @@ def _thinned_loss(
         Term(as_targets(link, y_true[kept]), _UNTEMPERED_WEIGHT * weight / weight.mean()),
         Term(tempered, focused / focused.mean(), params.temperature, offset[:, None]),
     ]
-    return bins.compress(kept, axis=1), Loss(link, terms)
+    return bins.compress(kept, axis=1), Loss.of(link, terms)
 
 
 def _chances(order: Ints, strata: Ints, n_kept: int) -> Floats:

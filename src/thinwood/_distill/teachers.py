@@ -23,7 +23,8 @@ from thinwood._trees.heads import applied, to_outputs
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputTypeError
 
-_TREES_FOR_BINS, _TREES_TO_IMITATE = 16, 128  # of a forest that is fitted again for a fold
+_TREES_FOR_BINS, _TREES_TO_IMITATE = (3, 16), 128  # of a forest that is fitted again for a fold
+_SPLITS_PER_FEATURE = 300  # that fill its bins
 
 
 class Teacher(ABC):
@@ -88,7 +89,7 @@ class ForestTeacher(Teacher):
         self._model, self._original = model, model.adapter
         self._forest = model.adapter  # or, after `refit`, one that was fitted on a fold
         self.n_training_rows = self._forest.n_training_rows
-        super().__init__(forest_container(self._forest, prepared, options.as_booster), options)
+        super().__init__(forest_container(self._forest, prepared, options), options)
 
     @staticmethod
     def check(adapter: BaggedAdapter) -> None:
@@ -114,7 +115,15 @@ class ForestTeacher(Teacher):
 
     def refit(self, X: Any, target: Array, weight: Floats, only_for_bins: bool) -> Teacher:
         forest, teacher = self._forest, copy.copy(self)
-        n_trees = _TREES_FOR_BINS if only_for_bins else min(len(forest.members), _TREES_TO_IMITATE)
+        n_trees = min(len(forest.members), _TREES_TO_IMITATE)
+        if only_for_bins:
+            wanted = (
+                _SPLITS_PER_FEATURE
+                * forest.estimator.n_features_in_
+                / np.mean(forest.member_nodes())
+                * 2
+            )
+            n_trees = int(np.clip(wanted, *_TREES_FOR_BINS))
         params = {"n_estimators": n_trees, "random_state": self.options.seed}
         teacher._forest = type(forest)(self._model.refitted(X, target, weight, **params))
         return teacher
@@ -152,7 +161,7 @@ class BoosterTeacher(Teacher):
     def soft_targets(self, prepared: Any, bins: Array) -> Floats:
         """Answer from the bins, which is far quicker, unless they lack some of the splits."""
         booster = self._booster
-        if sum(len(tree.left) for tree in self.starting_trees.trees) == sum(booster.member_nodes()):
+        if len(self.starting_trees.splits) == sum(booster.member_nodes()):
             return to_outputs(booster.link, self.starting_trees.raw_prediction(bins).T)
         raw_prediction = np.tile(booster.intercept, (bins.shape[1], 1))
         for rows, block in in_blocks(prepared, len(booster.trees)):

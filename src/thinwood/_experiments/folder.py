@@ -25,7 +25,7 @@ from thinwood._files.output import check_folder, check_outputs, replacing, start
 from thinwood._report.text import frame
 from thinwood._tables.writing import as_cells, write_csv, write_table
 from thinwood._utils.errors import InputError
-from thinwood._utils.execution import showing_progress, track
+from thinwood._utils.progress import showing_progress, track
 from thinwood._utils.rows import current_client
 from thinwood.methods import Method
 

@@ -17,7 +17,7 @@ from thinwood._tables.table_reader import text_column_names
 from thinwood._utils.arrays import Array
 from thinwood._utils.checks import check_classes
 from thinwood._utils.errors import InputError, explaining_refusals, listing, unknown_name
-from thinwood._utils.execution import track
+from thinwood._utils.progress import track
 
 POOLS = {"forest": "trees", "c45": "trees", "mlp": "networks"}  # and what their members are
 _MEMBERS_AT_ONCE = 16

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-from sklearn.ensemble import RandomTreesEmbedding
+from sklearn.ensemble import RandomTreesEmbedding, StackingRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 
@@ -23,7 +23,7 @@ from thinwood._models.model import Model, Node, Parts
 from thinwood._models.sklearn.bagging import Bag
 from thinwood._models.sklearn.heterogeneous import NamedNode, Vote, as_voting
 from thinwood._models.sklearn.library import ImbalancedLearn, ScikitLearn
-from thinwood._models.sklearn.trees import of_embedding
+from thinwood._models.sklearn.trees import of_embedding, of_stacked_forest
 from thinwood._models.xgboost.library import XGBoostLibrary
 from thinwood._utils.errors import InputTypeError
 
@@ -117,10 +117,13 @@ class _Single(Node):
     def lower(self, steps: list[Any]) -> Lowered:
         if self.name in _HINTS:
             raise InputTypeError(_HINTS[self.name])
-        is_embedded = steps and type(steps[-1]) is RandomTreesEmbedding
-        if is_embedded and type(self.estimator) is LogisticRegression:
+        readers = {RandomTreesEmbedding: of_embedding}
+        if hasattr(self.estimator, "_trees_are_summed"):
+            readers[StackingRegressor] = of_stacked_forest
+        if steps and type(steps[-1]) in readers and type(self.estimator) is LogisticRegression:
             core = Pipeline([("trees", steps[-1]), ("leaves", self.estimator)])
-            return self._lowered("compressed forest", steps[:-1], core, of_embedding(*core))
+            trees = readers[type(steps[-1])](*core)
+            return self._lowered("compressed forest", steps[:-1], core, trees)
         return super().lower(steps)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from joblib import effective_n_jobs
 
 from thinwood._utils.arrays import Array, Bits, Bools, Codes, Floats, Ints, code_type
-from thinwood._utils.execution import TUNING, in_order, showing_progress, track
+from thinwood._utils.execution import TUNING, in_order
+from thinwood._utils.progress import showing_progress, track
 from thinwood._utils.rows import Partitions, add, count_rows, refuse_to_gather
 from thinwood._votes import bits
 from thinwood._votes.bits import digits_of

@@ -44,7 +44,7 @@ WORDING = {
         "from a path."
     ),
     # What a compressed forest has become.
-    "became_booster": "The result is a HistGradientBoosting{kind}.",
+    "became_booster": "The result is a HistGradientBoosting{kind} in place of the {model}.",
     "became_poisson_booster": (
         "A {model} cannot keep a sum of trees positive, so the result is a "
         "HistGradientBoostingRegressor with a Poisson loss. skl2onnx would give its logarithm, so "
@@ -151,6 +151,7 @@ WORDING = {
     "leaks_in_partitions": "{leaks} Leave out what is no member.",
     # Why the original is imitated.
     "no_labels": "there are no labels",
+    "few_labels": "the labels are too few to judge a model that learns from them",
     "only_changes_limited": "only changes are limited",
     "not_training_set": "these rows are not known to be exactly its training set",
     "fitted_to_other_labels": "its trees were fitted to other labels or weights",

@@ -80,6 +80,15 @@ class Changes(SegmentChange):
     has_probabilities: bool = True  # or else, with classes, the shifts are of scores
 
 
+@dataclass(frozen=True)
+class Closeness:
+    """Shares that change on synthetic rows, which set the size because the labels were too few."""
+
+    changed: float
+    limit: float
+    reseeded: float | None  # by a copy of the original with another seed, if it is bagged
+
+
 class Words(NamedTuple):
     """What the wording needs, beyond the public figures."""
 
@@ -123,6 +132,7 @@ class Summary:
     failures: list[str]  # sentences of the verdict, such as that a class is lost
     why_original: str | None  # why the original came back, if it did
     intercept: list[float] | None  # of a linear blend: one, or one for each of many classes
+    closeness: Closeness | None
     words: Words
 
     @property

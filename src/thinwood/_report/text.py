@@ -173,7 +173,23 @@ def verdict(summary: Summary) -> str:
     changes = [] if summary.changes is None else [_changes_sentence(summary, summary.changes)]
     if summary.measured_on == "refitted":
         changes.append("These figures are from later rows, under a refitted copy of the model.")
+    changes += _closeness_sentences(summary)
     return " ".join([_size_and_loss(summary), *_best_member(summary), *changes, *summary.failures])
+
+
+def _closeness_sentences(summary: Summary) -> list[str]:
+    closeness, changes = summary.closeness, summary.changes
+    if closeness is None or changes is None or summary.tolerance is None:
+        return []
+    what = "changes {} of the decisions" if changes.by_class else "differs by {} of the spread"
+    shown = f"on synthetic rows it {what.format(percent(closeness.changed))}"
+    if closeness.reseeded is not None:
+        shown += f", against about {percent(closeness.reseeded)} for the original with another seed"
+    return [
+        f"The {summary.rows_measured:,} rows are too few to show that it loses at most "
+        f"{amount(summary.metric, summary.tolerance)}.",
+        f"What is shown is that it stays close: {shown}.",
+    ]
 
 
 def _size_and_loss(summary: Summary) -> str:
@@ -301,6 +317,7 @@ def size_sentences(summary: Summary) -> list[str]:
         drawn = BY_ITS_PROBABILITIES if summary.words.bound_by_drawn_labels else ""
         is_limit = name == summary.metric and summary.tolerance is not None
         is_limit |= name == "changed" and summary.max_changed is not None
+        drawn += " on synthetic rows" if summary.closeness and not drawn else ""
         check = "" if is_limit else " That is one of the default checks."
         sentences.append(f"What set the size: a smaller model could {exceeds}{drawn}.{check}")
     added = {summary.metric: summary.optimism}

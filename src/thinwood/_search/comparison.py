@@ -18,6 +18,7 @@ from thinwood._search.curve import Curve, row_effect
 from thinwood._search.resampling import Predictor, Resampling
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.rows import ROWS_FETCHED, spread, take_rows
+from thinwood._utils.splits import thinned
 
 CHANGED = "changed"  # the name of the metric that compares with the original
 SYNTHETIC = "made-up"  # the public name of synthetic rows, in `measured_on`
@@ -179,18 +180,8 @@ class Comparer:
 
     def _thinned(self, rows: Ints, most: int) -> tuple[Ints, Floats]:
         """Return at most so many rows, sparing rare classes, and how many each one stands for."""
-        target = self._data.scored.target[rows]
-        strata = np.zeros(len(rows), np.int64) if target.dtype.kind == "f" else target
-        counts = np.bincount(strata)
-        caps = np.arange(1, min(counts.max(), most) + 1)
-        totals = sum(np.minimum(count, caps) for count in counts)
-        kept = np.minimum(counts, max(int(np.searchsorted(totals, most, "right")), 1))
-        drawn = [
-            self._rng.choice(np.flatnonzero(strata == code), count, replace=False)
-            for code, count in enumerate(kept)
-        ]
-        chosen = np.sort(np.concatenate(drawn))
-        return rows[chosen], (counts / np.maximum(kept, 1))[strata[chosen]]
+        chosen, factor = thinned(self._data.scored.target[rows], most, self._rng)
+        return rows[chosen], factor
 
     def _synthesise(self, rows: Ints, n_rows: int) -> tuple[Ints, Floats] | None:
         """Switch to synthetic rows if it can. Return their sources and weight factors."""

@@ -81,7 +81,7 @@ def criteria(reducer: Reducer, sizes: list[int]) -> tuple[Goal, list[Criterion]]
     is_scored = data.scored.is_labelled and not reducer.plan.scoring.why_no_estimate
     n_rows, limits = comparison.rows.effective_count, []
     if goal.max_changed is not None or not is_scored:
-        usual = _usual_changes(comparison)
+        usual = usual_changes(comparison)
         limit = usual if goal.max_changed is None else goal.max_changed
         changes = _limited(comparison.changed(), limit, goal.confidence, n_rows)
         limits.append(changes._replace(is_named=goal.limits_loss))
@@ -127,17 +127,17 @@ def _guards(reducer: Reducer, comparison: Comparison, is_scored: bool) -> Guards
     if comparison.is_regression:
         yield from _of_values(comparison, data) if is_scored else ()
         return
-    yield from _class_guards(comparison, data)
+    yield from class_guards(comparison, data)
     if not is_scored:
         return
     if not _beats_chance(comparison):
         yield _of_changes(comparison)
-        yield from _class_guards(comparison, data, trusts_labels=False)
+        yield from class_guards(comparison, data, trusts_labels=False)
     if data.validation is not None:
         labels = data.validation.target[data.validation.weight > 0]
         is_scarce = np.bincount(labels, minlength=data.task.n_outputs) < _FEWEST_IN_A_CLASS
         if is_scarce.any():
-            for guard in _class_guards(reducer.on_synthetic_rows(comparison.sizes.tolist()), data):
+            for guard in class_guards(reducer.on_synthetic_rows(comparison.sizes.tolist()), data):
                 if is_scarce.mean() >= 0.5 if guard.code is None else is_scarce[guard.code]:
                     yield guard._replace(of_class=f"{guard.of_class} on synthetic rows")
 
@@ -150,7 +150,7 @@ def _beats_chance(comparison: Comparison) -> bool:
     return bool(scores[0] - 2 * standard_error(scores) > 0.5)
 
 
-def _class_guards(comparison: Comparison, data: Dataset, trusts_labels: bool = True) -> Guards:
+def class_guards(comparison: Comparison, data: Dataset, trusts_labels: bool = True) -> Guards:
     """Yield the checks on classes. Missing labels are drawn from the original's probabilities."""
     classes, target = data.sample.outputs.class_labels, comparison.rows.target
     if target is not None and trusts_labels:
@@ -195,12 +195,12 @@ def _of_class(guard: Guard, classes: Array, code: int) -> Guard:
     return guard._replace(of_class=f" of class {classes.tolist()[code]!r}", code=code)
 
 
-def _usual_changes(comparison: Comparison) -> float:
+def usual_changes(comparison: Comparison) -> float:
     return _CHANGED_VALUES if comparison.is_regression else _CHANGED_DECISIONS
 
 
 def _of_changes(comparison: Comparison) -> Guard:
-    limit = _usual_changes(comparison)
+    limit = usual_changes(comparison)
     return Guard(CHANGED, comparison.changed().kept, limit, limit)
 
 
@@ -279,7 +279,7 @@ def _classes(labels: list[str]) -> Finding:
 def _large_losses(data: Dataset, comparison: Comparison) -> Iterator[Finding]:
     """Yield one finding with the worst ruinous loss of each kind, if there is any."""
     worst: dict[str, tuple[float, str]] = {}
-    for guard in _class_guards(comparison, data):
+    for guard in class_guards(comparison, data):
         loss = float(guard.losses[0, 0])
         if loss - standard_error(guard.losses)[0] > guard.ruinous > 0:
             worst[guard.kind] = max(worst.get(guard.kind, (0.0, "")), (loss, guard.name))

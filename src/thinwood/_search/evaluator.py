@@ -17,9 +17,15 @@ from thinwood._pool.sample import Block
 from thinwood._search.comparison import Comparer, Comparison, RowPredictor
 from thinwood._search.curve import Curve, row_effect
 from thinwood._search.out_of_bag import OutOfBag
-from thinwood._search.resampling import Predictor, Resampling, Subsets, cross_fitting_splits
+from thinwood._search.resampling import (
+    ROWS_ENOUGH,
+    Predictor,
+    Resampling,
+    Subsets,
+    cross_fitting_splits,
+)
 from thinwood._utils.arrays import Bools, Floats, Ints
-from thinwood._utils.execution import track
+from thinwood._utils.progress import track
 from thinwood._utils.rows import add
 from thinwood._utils.splits import Split
 
@@ -64,6 +70,11 @@ class Evaluator:
     @cached_property
     def comparer(self) -> Comparer:
         return Comparer(self.data, self.resampling)
+
+    @property
+    def has_few_rows(self) -> bool:
+        """Whether the noise of a score is likely to hide a loss of the default tolerance."""
+        return bool(self.resampling.scored_rows.sum() < ROWS_ENOUGH)
 
     def fold_pools(self, pool: Pool) -> list[Pool]:
         """Return the rows that each fold may learn from. `pool` fits the model returned."""

@@ -78,6 +78,10 @@ class Reducer(ABC):
         """Return the size at which the method stops by itself, if it has such a rule."""
         return None
 
+    def imitator(self) -> "Reducer | None":
+        """Return a reducer of the same rows whose candidates follow the original, if any can."""
+        return None
+
     @abstractmethod
     def _fit(self, pool: Pool, sizes: Sequence[int]) -> list[Candidate]:
         """Return a candidate of each size, which has learnt only from the pool's rows."""
@@ -93,6 +97,11 @@ class Reducer(ABC):
     @cached_property
     def evaluator(self) -> Evaluator:
         return Evaluator(self.data, resampling_for(self.plan))
+
+    @cached_property
+    def synthetic_evaluator(self) -> Evaluator:
+        data = self.data.updated(validation=None)
+        return Evaluator(data, Resampling(data, "training"))
 
     @cached_property
     def pool(self) -> Pool:
@@ -128,9 +137,7 @@ class Reducer(ABC):
 
     def on_synthetic_rows(self, sizes: Sequence[int]) -> Comparison:
         """Compare the same candidates with the original on rows made from the fitting rows."""
-        data = self.data.updated(validation=None)
-        evaluator = Evaluator(data, Resampling(data, "training"))
-        return self._measure(evaluator, sizes).comparison.at(sizes)
+        return self._measure(self.synthetic_evaluator, sizes).comparison.at(sizes)
 
     def release(self) -> None:
         """Free what can be computed again."""

@@ -20,7 +20,7 @@ _BUCKETS_IN_TIME_ORDER = 6  # long ones, whose differences then show slow change
 # The share of rows that certify a promise. New trees need more rows than a choice of members does.
 _HELD_FROM_TREES, _HELD_FROM_MEMBERS = 1 / 3, 2 / 3
 # New trees are costly, so only as many folds are made as score so many rows, and of a rare class.
-_ROWS_ENOUGH, _RARE_ROWS_ENOUGH = 3000, 200
+ROWS_ENOUGH, _RARE_ROWS_ENOUGH = 3000, 200
 
 Predictor = Callable[[Block], Floats]  # to (ensembles, rows, outputs)
 
@@ -125,7 +125,7 @@ def cross_fitting_splits(plan: Plan, can_score: Bools | bool = True) -> list[Spl
     splits = _weighted(data, [Split(train, test & can_score) for train, test in splits])
     if not goal.distils or isinstance(data.cv, list):
         return splits
-    enough = float(_ROWS_ENOUGH)
+    enough = float(ROWS_ENOUGH)
     if data.task.n_outputs == 2:
         rarer = np.bincount(sample.target, minlength=2).min() / sample.n_rows
         enough = max(enough, _RARE_ROWS_ENOUGH / max(rarer, 1e-9))

@@ -8,6 +8,7 @@ import numpy as np
 from thinwood._data.dataset import Dataset
 from thinwood._data.plan import Plan
 from thinwood._data.settings import Goal
+from thinwood._search.closeness import Closeness, closeness_criteria
 from thinwood._search.comparison import CHANGED, SYNTHETIC
 from thinwood._search.cost import Cost
 from thinwood._search.criteria import Criterion, criteria, failures
@@ -32,6 +33,7 @@ class SearchResult:
     optimism: Mapping[str, float] = field(default_factory=dict)  # by curve
     unmet: Sequence[Criterion] = ()  # the caller's limits that the budget overruled
     is_checked: bool = False  # whether the search has shown that it has no failures
+    closeness: Closeness | None = None  # if that set the size, because the labels were too few
 
     @property
     def data(self) -> Dataset:
@@ -122,13 +124,9 @@ def _within_limits(reducer: Reducer) -> SearchResult:
     passes = np.array([check.passes for check in checks])
     passing = np.flatnonzero(passes.all(axis=0))
     at = next((place for place in passing if not any(failures(reducer, grid[place]))), len(grid))
-    # Of those that rule out the size before: a limit, or else the guard that rules out most.
-    failing = [check for check in checks if at and not check.passes[at - 1]]
-    bound_by = max(
-        failing, key=lambda check: (check.curve is not None, np.sum(~check.passes)), default=None
-    )
+    bound_by = _bound_by(checks, at)
     if at == len(grid) or reducer.candidate(grid[at]).is_whole:
-        return _nothing_smaller(reducer, goal, bound_by)
+        return _close_enough(reducer, goal) or _nothing_smaller(reducer, goal, bound_by)
     by_curve = {
         check.name: optimism(
             check.curve,
@@ -141,6 +139,36 @@ def _within_limits(reducer: Reducer) -> SearchResult:
     }
     result = _at(reducer, goal, grid[at])
     return replace(result, bound_by=bound_by, optimism=by_curve, is_checked=True)
+
+
+def _bound_by(checks: list[Criterion], at: int) -> Criterion | None:
+    """Of those that rule out the size before, return a limit, or else the strictest guard."""
+    failing = [check for check in checks if at and not check.passes[at - 1]]
+    return max(
+        failing, key=lambda check: (check.curve is not None, np.sum(~check.passes)), default=None
+    )
+
+
+def _close_enough(judged: Reducer, goal: Goal) -> SearchResult | None:
+    """Return the smallest close imitation, if labels were too few to judge the default size.
+
+    The labels still overrule it where they show a loss beyond the tolerance, or a failure.
+    """
+    plan, data = judged.plan, judged.data
+    is_default = not plan.goal.limits_loss and data.settings.metric is None
+    # Rows that depend on each other make synthetic rows that are too easy.
+    has_estimate = goal.tolerance is not None and not data.is_in_time_order
+    if not (is_default and has_estimate and judged.evaluator.has_few_rows):
+        return None
+    if (reducer := judged.imitator()) is None:
+        return None
+    (checks, closeness), grid = closeness_criteria(reducer), reducer.sizes()
+    for at in np.flatnonzero(np.all([check.passes for check in checks], axis=0) if checks else []):
+        least_loss = reducer.measure([grid[at]]).leading.interval()[0][0]
+        if not least_loss > goal.tolerance and not any(failures(reducer, grid[at])):
+            result, bound_by = _at(reducer, goal, grid[at]), _bound_by(checks, at)
+            return replace(result, bound_by=bound_by, closeness=closeness[at], is_checked=True)
+    return None
 
 
 def _can_be_judged(reducer: Reducer) -> bool:

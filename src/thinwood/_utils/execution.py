@@ -1,15 +1,14 @@
-"""Running long work: sharing it among threads, showing its progress, and timing it.
+"""Running long work: sharing it among threads, and timing it.
 
-The threads are plain ones, because kernels release the GIL. Progress goes to standard error.
+The threads are plain ones, because kernels release the GIL.
 """
 
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -18,9 +17,7 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Part = TypeVar("Part")
 
-_SECONDS_BEFORE_A_BAR, _SECONDS_BETWEEN_LOG_LINES = 0.5, 10.0
 _worker = threading.local()  # in a thread of `in_order`, it holds the event `is_abandoned`
-_shown = ContextVar("progress_shown", default=False)
 
 
 @dataclass(slots=True)
@@ -30,7 +27,7 @@ class Tuning:
     block_bytes: int = 32 * 2**20  # of members' outputs
     cache_bytes: int = 512 * 2**20  # of the blocks that are kept
     bytes_worth_a_thread: int = 2**21  # reading fewer takes no longer than waking one
-    seconds_before_a_log_line: float = 3.0
+    seconds_before_progress: float = 3.0
     most_timings: int = 25
 
 
@@ -44,11 +41,7 @@ def in_parts(
 
     The spans depend on `n_threads`, so what is made of them must not.
     """
-    # Ctrl-C reaches only the main thread, so a long step learns of it here.
-    if hasattr(_worker, "is_abandoned") and _worker.is_abandoned.is_set():
-        from concurrent.futures import CancelledError
-
-        raise CancelledError
+    _stop_if_abandoned()
     n_parts = min(n_threads, n_items, n_bytes // TUNING.bytes_worth_a_thread)
     if n_parts <= 1:
         return [work(0, n_items)]
@@ -59,6 +52,32 @@ def in_parts(
         # On a busy machine a helper may not have begun, and waiting for it would be slower.
         parts.append(work(*span) if other.cancel() else other.result())
     return parts
+
+
+def together(work: Callable[[int], bool], n_threads: int) -> None:
+    """Call ``work(thread)`` in so many threads, again and again until it returns True.
+
+    The threads share out the work by themselves, and this one must be able to do it all.
+    """
+
+    def keep_on(thread: int) -> None:
+        while not work(thread):
+            _stop_if_abandoned()
+            time.sleep(0)  # it may be waiting for a thread that has no core
+
+    others = [_helpers(os.getpid()).submit(keep_on, thread) for thread in range(1, n_threads)]
+    keep_on(0)
+    for other in others:
+        if not other.cancel():
+            other.result()
+
+
+def _stop_if_abandoned() -> None:
+    """Ctrl-C reaches only the main thread, so a long step learns of it here."""
+    if hasattr(_worker, "is_abandoned") and _worker.is_abandoned.is_set():
+        from concurrent.futures import CancelledError
+
+        raise CancelledError
 
 
 def in_order(work: Callable[[Item], Part], items: Sequence[Item], n_threads: int) -> Iterator[Part]:
@@ -94,49 +113,17 @@ def _executor(n_threads: int | None, *initializer: Any) -> Any:
 
 
 @contextmanager
-def showing_progress(shown: bool = True) -> Iterator[None]:
-    token = _shown.set(shown)
-    try:
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS to one thread, since how it shares out a sum changes the last bits."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
         yield
-    finally:
-        _shown.reset(token)
 
 
-def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
-    """Yield `items`. Slow work draws a bar on a terminal, and writes plain lines to a log."""
-    if not _shown.get():
-        yield from items
-        return
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
 
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    bar = Progress(console=console, transient=True, redirect_stdout=False)
-    task = bar.add_task(description, total=total)
-    finished = threading.Event()
-
-    def show() -> None:
-        """Report from a thread, since a single item may take long."""
-        wait = _SECONDS_BEFORE_A_BAR if console.is_terminal else TUNING.seconds_before_a_log_line
-        while not finished.wait(wait):
-            if console.is_terminal:
-                bar.start()
-                break
-            done, wait = bar.tasks[0].completed, _SECONDS_BETWEEN_LOG_LINES
-            console.print(f"{description}: {done:,.0f} of {total:,}", markup=False)
-
-    shower = threading.Thread(target=show, daemon=True)
-    shower.start()
-    try:
-        for item in items:
-            yield item
-            bar.advance(task)
-    finally:
-        finished.set()
-        shower.join()
-        if console.is_terminal:
-            bar.stop()
+    return ThreadpoolController()  # which is slow to make
 
 
 def median_seconds(action: Callable[[], object], patience: float = 0.3) -> float:

@@ -139,3 +139,18 @@ def without_copies(splits: list[Split], copies: Ints) -> list[Split]:
             "number of folds, which keeps copies together."
         )
     return apart
+
+
+def thinned(target: Array, most: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+    """Return at most so many rows, sparing rare classes, and how many each one stands for."""
+    strata = np.zeros(len(target), np.int64) if target.dtype.kind == "f" else target
+    counts = np.bincount(strata)
+    caps = np.arange(1, min(counts.max(), most) + 1)
+    totals = sum(np.minimum(count, caps) for count in counts)
+    kept = np.minimum(counts, max(int(np.searchsorted(totals, most, "right")), 1))
+    drawn = [
+        rng.choice(np.flatnonzero(strata == code), count, replace=False)
+        for code, count in enumerate(kept)
+    ]
+    chosen = np.sort(np.concatenate(drawn))
+    return chosen, (counts / np.maximum(kept, 1))[strata[chosen]]

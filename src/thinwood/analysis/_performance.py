@@ -17,7 +17,8 @@ from thinwood._utils import checks
 from thinwood._utils.arrays import Bools, Codes, Floats, Ints
 from thinwood._utils.checks import as_column, distinct, encode
 from thinwood._utils.errors import InputError, listing
-from thinwood._utils.execution import in_order, track
+from thinwood._utils.execution import in_order
+from thinwood._utils.progress import track
 from thinwood._utils.splits import assign_folds
 from thinwood._votes.tally import Tally
 from thinwood.analysis import _inputs

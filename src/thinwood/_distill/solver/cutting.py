@@ -1,157 +1,196 @@
 """Cutting one tree and fitting its leaves, while all other trees stand still.
 
 The loss is quadratic, with a ridge penalty on the step from each node's value to its child's. So a
-thinly populated leaf is pulled toward its ancestors, and not toward zero. Sums are (nodes,
-outputs), and gains are twice the fall in the loss.
+thinly populated leaf is pulled toward its ancestors, and not toward zero. The root is free, as it
+stands for the intercept. Gains are twice the fall in the loss.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
+from thinwood._distill.solver.tree import COLUMN, LEFT
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.jit import kernel
+from thinwood._utils.jit import subroutine
+from thinwood._utils.lanes import N_LANES, load, load_one, store, store_one
+from thinwood._utils.vectors import add_two
 
-# Neighbouring rows often share a leaf. Separate sums keep each from waiting for the last.
-_LANES = 4
+GRADIENT, CURVATURE = range(2)
+# What a tree costs besides its splits. Its root is half a split, and fewer trees are quicker.
+_SPLITS_PER_TREE = 2.5
 
 
-@kernel
-def cut_and_fit(
-    left: Ints,
-    direction: Ints,
-    gradient_sum: Floats,
-    hessian_sum: Floats,
-    ridge: float,
-    ccp_alpha: float,
-    n_splits: tuple[int, int],
-) -> tuple[Ints, Floats]:
-    """Return `left` and the values of the cut that pays best, within the range of `n_splits`.
+class Cut(NamedTuple):
+    """The arrays by node with which one tree is cut."""
 
-    `direction` is each split's monotonic constraint. Nodes below the cut repeat its leaves.
+    sums: Floats  # (nodes, 2, outputs): the negative gradient without the tree, and the curvature
+    value: Floats  # (nodes, outputs)
+    bounds: Floats  # (nodes, 2)
+    surplus: Floats
+    kept: Ints  # the left child, or -1 for a leaf or a split that goes
+    place: Ints  # in the tree that is left, or -1
+
+    @classmethod
+    def of(cls, n_nodes: int, n_outputs: int) -> "Cut":
+        shapes = (n_nodes, 2, n_outputs), (n_nodes, n_outputs), (n_nodes, 2), n_nodes
+        return cls(*map(np.empty, shapes), *np.empty((2, n_nodes), np.int64))
+
+
+class Prices(NamedTuple):
+    split: float  # `ccp_alpha`
+    excess_tree: float = 0.0  # on top of the usual, while there are too many
+
+
+@subroutine
+def add_step(leaves: Array, step: Array, sign: float, derivatives: Array) -> None:
+    """Add a value for each leaf to the prediction, which moves the gradient by its curvature."""
+    width, factor = step.shape[1], np.float32(sign)
+    for row in range(len(leaves) if width == 1 else 0):
+        change = factor * load_one(step, leaves[row]) * load_one(derivatives, 2 * row + 1)
+        store_one(derivatives, 2 * row, load_one(derivatives, 2 * row) + change)
+    for row in range(len(leaves) if width > 1 else 0):
+        for output in range(0, width, N_LANES):
+            at, value = 2 * width * row + output, load(step, width * leaves[row] + output)
+            store(
+                derivatives,
+                at,
+                load(derivatives, at) + factor * value * load(derivatives, at + width),
+            )
+
+
+@subroutine
+def sum_by_leaf(leaves: Array, derivatives: Array, sums: Array) -> None:
+    """Add the rows to (nodes, copies, 2, width) sums. The copies, a power of two, take turns.
+
+    Neighbouring rows often share a leaf, and each would otherwise wait for the last.
     """
-    gains = _descend(left, direction, gradient_sum, hessian_sum, ridge)[1]
-    kept = _best_cut(left, gains, ccp_alpha, *n_splits)
-    if kept[0] < 0:
-        return kept, np.zeros_like(gradient_sum)
-    # What a child's own step does not absorb is passed up, which makes the descent exact.
-    gradient_sum, hessian_sum = gradient_sum.copy(), hessian_sum.copy()
-    for node in range(len(left) - 1, -1, -1):
-        if kept[node] >= 0:
-            for output in range(gradient_sum.shape[1]):
-                gradient_sum[node, output] = hessian_sum[node, output] = 0
-                for child in (left[node], left[node] + 1):
-                    passed = ridge / (hessian_sum[child, output] + ridge)
-                    gradient_sum[node, output] += passed * gradient_sum[child, output]
-                    hessian_sum[node, output] += passed * hessian_sum[child, output]
-    value = _descend(kept, direction, gradient_sum, hessian_sum, ridge)[0]
-    for node in range(len(left)):
-        if left[node] >= 0 > kept[node]:
+    _, n_copies, _, width = sums.shape
+    for row in range(len(leaves) if width == 1 else 0):
+        add_two(sums, derivatives, 2 * (n_copies * leaves[row] + (row & (n_copies - 1))), 2 * row)
+    for row in range(len(leaves) if width > 1 else 0):
+        first = 2 * width * (n_copies * leaves[row] + (row & (n_copies - 1)))
+        for at in range(0, 2 * width, N_LANES):
+            store(
+                sums, first + at, load(sums, first + at) + load(derivatives, 2 * width * row + at)
+            )
+
+
+@subroutine
+def cut_and_fit(
+    splits: Ints,
+    monotonic_cst: Ints,
+    ridge: float,
+    prices: Prices,
+    fewest: int,
+    most: int,
+    cut: Cut,
+) -> int:
+    """Find the cut that pays best, of `fewest` to `most` splits, from the sums of the leaves.
+
+    Fill in its values, which the nodes below it repeat, and its nodes' places. Count those nodes.
+    """
+    n_nodes, kept, value, place = len(splits), cut.kept, cut.value, cut.place
+    for node in range(n_nodes):
+        kept[node] = splits[node, LEFT]
+    _ascend(n_nodes, np.inf, cut)
+    _descend(splits, monotonic_cst, ridge, cut)
+    _best_cut(splits, prices, fewest, most, cut)
+    _ascend(n_nodes, ridge, cut)
+    _descend(splits, monotonic_cst, ridge, cut)
+    n_left = 0
+    for node in range(n_nodes):  # in their old order, so that a tree can be written over itself
+        place[node], n_left = (n_left, n_left + 1) if place[node] else (-1, n_left)
+        child = splits[node, LEFT]
+        if child >= 0 > kept[node]:
             for output in range(value.shape[1]):
-                value[left[node], output] = value[left[node] + 1, output] = value[node, output]
-    return kept, value
+                value[child, output] = value[child + 1, output] = value[node, output]
+    return n_left
 
 
-@kernel
-def node_sums(
-    left: Ints, value: Floats, leaves: Array, gradient: Array, hessian: Array
-) -> tuple[Floats, Floats]:
-    """Return each node's negative gradient, as if this tree were taken out, and its curvature."""
-    gradient_sum, hessian_sum = np.zeros_like(value), np.zeros_like(value)
-    for output in range(value.shape[1]):
-        lanes, g, h = np.zeros((len(left), _LANES, 2)), gradient[output], hessian[output]
-        for row in range(len(leaves)):
-            lanes[leaves[row], row & (_LANES - 1), 0] += g[row]
-            lanes[leaves[row], row & (_LANES - 1), 1] += h[row]
-        for node in range(len(left) - 1, -1, -1):
-            for lane in range(_LANES):
-                curvature = lanes[node, lane, 1]
-                gradient_sum[node, output] += curvature * value[node, output] - lanes[node, lane, 0]
-                hessian_sum[node, output] += curvature
-            if left[node] >= 0:
-                for child in (left[node], left[node] + 1):
-                    gradient_sum[node, output] += gradient_sum[child, output]
-                    hessian_sum[node, output] += hessian_sum[child, output]
-    return gradient_sum, hessian_sum
+@subroutine
+def _ascend(n_nodes: int, ridge: float, cut: Cut) -> None:
+    """Pass up what each child's own step would not absorb, which makes the descent exact."""
+    sums = cut.sums
+    for node in range(n_nodes - 1, -1, -1):
+        a = cut.kept[node]
+        if a >= 0:
+            for output in range(sums.shape[2]):
+                of_a = 1 / (1 + sums[a, CURVATURE, output] / ridge)
+                of_b = 1 / (1 + sums[a + 1, CURVATURE, output] / ridge)
+                for field in (GRADIENT, CURVATURE):
+                    both = of_a * sums[a, field, output] + of_b * sums[a + 1, field, output]
+                    sums[node, field, output] = both
 
 
-@kernel
-def add_step(
-    leaves: Array, step: Floats, raw_prediction: Array, gradient: Array, hessian: Array
-) -> None:
-    """Add a value for each leaf to the prediction, and move the gradient as its curvature says."""
-    for output in range(step.shape[1]):
-        by_leaf = step[:, output].astype(np.float32)
-        raw, g, h = raw_prediction[output], gradient[output], hessian[output]
-        for row in range(len(leaves)):
-            change = by_leaf[leaves[row]]
-            raw[row] += change
-            g[row] += h[row] * change
-
-
-@kernel
-def _descend(
-    left: Ints, direction: Ints, gradient_sum: Floats, hessian_sum: Floats, ridge: float
-) -> tuple[Floats, Floats]:
-    """Return each node's best value given its parent's, and each split's gain.
+@subroutine
+def _descend(splits: Ints, monotonic_cst: Ints, ridge: float, cut: Cut) -> None:
+    """Fill in each node's best value given its parent's, and each split's gain as its surplus.
 
     A constrained split sets a bound between its children that holds for all nodes below them. That
-    makes the tree monotonic, and so the sum.
+    makes the tree monotonic, and so the sum. Outputs that share a tree are never constrained.
     """
-    value, gains = np.zeros_like(gradient_sum), np.zeros(len(left))
+    sums, value, bounds = cut.sums, cut.value, cut.bounds
+    bounds[0, 0], bounds[0, 1] = -np.inf, np.inf
     for output in range(value.shape[1]):
-        g, h, v = gradient_sum[:, output], hessian_sum[:, output], value[:, output]
-        low, high = np.full(len(left), -np.inf), np.full(len(left), np.inf)
-        v[0] = g[0] / (h[0] + ridge)
-        for node in range(len(left)):
-            if left[node] < 0:
-                continue
-            a, b = left[node], left[node] + 1
-            for child in (a, b):
-                best = (g[child] + ridge * v[node]) / (h[child] + ridge)
-                low[child], high[child] = low[node], high[node]
-                v[child] = min(max(best, low[node]), high[node])
-            if direction[node]:
-                lower, upper = (a, b) if direction[node] > 0 else (b, a)
-                if v[lower] > v[upper]:
-                    best = (g[a] + g[b] + 2 * ridge * v[node]) / (h[a] + h[b] + 2 * ridge)
-                    v[a] = v[b] = min(max(best, low[node]), high[node])
-                high[lower] = low[upper] = (v[a] + v[b]) / 2
-            for child in (a, b):
-                step = v[child] - v[node]
-                gains[node] += step * (
-                    2 * (g[child] - h[child] * v[node]) - (h[child] + ridge) * step
-                )
+        value[0, output] = sums[0, GRADIENT, output] / sums[0, CURVATURE, output]
+    for node in range(len(splits)):
+        child = cut.kept[node]
+        if child < 0:
+            continue
+        direction, gain = monotonic_cst[splits[node, COLUMN]], 0.0
+        low, high, a, b = bounds[node, 0], bounds[node, 1], 0.0, 0.0
+        for output in range(value.shape[1]):
+            start = value[node, output]
+            h_a, h_b = sums[child, CURVATURE, output], sums[child + 1, CURVATURE, output]
+            g_a = sums[child, GRADIENT, output] - h_a * start
+            g_b = sums[child + 1, GRADIENT, output] - h_b * start
+            h_a, h_b = h_a + ridge, h_b + ridge
+            a, b = min(max(start + g_a / h_a, low), high), min(max(start + g_b / h_b, low), high)
+            together = min(max(start + (g_a + g_b) / (h_a + h_b), low), high)
+            if direction * (b - a) < 0:
+                a = b = together
+            value[child, output], value[child + 1, output] = a, b
             # Two children that move together need no split.
-            rest = g[node] - h[node] * v[node]
-            step = min(max(rest / (h[node] + 2 * ridge), low[node] - v[node]), high[node] - v[node])
-            gains[node] -= step * (2 * rest - (h[node] + 2 * ridge) * step)
-    return value, gains
+            gain += (a - together) * (2 * g_a - h_a * (a + together - 2 * start))
+            gain += (b - together) * (2 * g_b - h_b * (b + together - 2 * start))
+        cut.surplus[node], middle = gain, (a + b) / 2
+        bounds[child, 0], bounds[child + 1, 1] = (
+            middle if direction < 0 else low,
+            middle if direction < 0 else high,
+        )
+        bounds[child + 1, 0], bounds[child, 1] = (
+            middle if direction > 0 else low,
+            middle if direction > 0 else high,
+        )
 
 
-@kernel
-def _best_cut(left: Ints, gains: Floats, ccp_alpha: float, fewest: int, most: int) -> Ints:
+@subroutine
+def _best_cut(splits: Ints, prices: Prices, fewest: int, most: int, cut: Cut) -> None:
     """Prune by cost complexity. If that keeps too few or too many, the best in reach go first."""
-    surplus = gains - ccp_alpha
-    surplus[0] -= ccp_alpha / 2  # a tree's first split takes three nodes, and the others two
-    for node in range(len(left) - 1, -1, -1):
-        if left[node] < 0:
+    n_nodes, surplus, kept, in_reach = len(splits), cut.surplus, cut.kept, cut.place
+    for node in range(n_nodes - 1, -1, -1):
+        child = splits[node, LEFT]
+        if child < 0:
             surplus[node] = 0
         else:
-            surplus[node] += max(0.0, surplus[left[node]]) + max(0.0, surplus[left[node] + 1])
-    kept, in_reach, n_kept = np.full(len(left), -1), np.zeros(len(left), np.bool_), 0
-    in_reach[0] = True
-    for node in range(len(left)):
-        if in_reach[node] and surplus[node] > 0:
-            kept[node], n_kept = left[node], n_kept + 1
-            in_reach[left[node]] = in_reach[left[node] + 1] = True
-    n_wanted = min(max(n_kept, min(fewest, len(left) // 2)), most)
-    if n_wanted < n_kept:
-        kept[:], in_reach[1:], n_kept = -1, False, 0
-    for _ in range(n_wanted - n_kept):
+            surplus[node] += max(0.0, surplus[child]) + max(0.0, surplus[child + 1]) - prices.split
+    surplus[0] -= _SPLITS_PER_TREE * prices.split + prices.excess_tree
+    n_kept = 0
+    for least in (0.0, np.inf):
+        for node in range(n_nodes):
+            in_reach[node], kept[node] = node == 0, -1
+        for node in range(n_nodes):
+            child = splits[node, LEFT]
+            if in_reach[node] and child >= 0 and surplus[node] > least:
+                kept[node], in_reach[child], in_reach[child + 1], n_kept = child, 1, 1, n_kept + 1
+        if n_kept <= most:
+            break
+        n_kept, fewest = 0, most
+    for _ in range(min(fewest, most, n_nodes // 2) - n_kept):
         best = -1
-        for node in range(len(left)):
-            is_open = in_reach[node] and left[node] >= 0 > kept[node]
+        for node in range(n_nodes):
+            is_open = in_reach[node] and splits[node, LEFT] >= 0 > kept[node]
             if is_open and (best < 0 or surplus[node] > surplus[best]):
                 best = node
-        kept[best] = left[best]
-        in_reach[left[best]] = in_reach[left[best] + 1] = True
-    return kept
+        kept[best] = child = splits[best, LEFT]
+        in_reach[child] = in_reach[child + 1] = 1

@@ -2,175 +2,308 @@
 
 This is tree alternating optimisation (Carreira-Perpinan and Tavallali, 2018), on a quadratic loss.
 It departs from that in letting each of a split's two subtrees shift by a constant as the split
-moves. At a leaf, the same search is then that of ordinary boosting. Gains are twice the fall in
-the loss.
+moves. At a leaf, the same search is then that of ordinary boosting.
+
+The histograms do not grow with the outputs that share a tree. Subtrees shift only along the line
+between their values. A leaf's split is judged on eight signed sums of the outputs, which is a
+sketch (Iosipoi and Vakhrushev, 2022), and exact for up to eight.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from thinwood._distill.solver.tree import MOST_BINS, within_reach
+from thinwood._distill.solver.histograms import (
+    COLUMNS_AT_ONCE,
+    NARROW,
+    WIDE,
+    Sides,
+    best_split,
+)
+from thinwood._distill.solver.tree import COLUMN, LAST_LEFT_BIN, LEFT, MOST_BINS, Columns
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.jit import index, kernel
-from thinwood._utils.vectors import add_four
+from thinwood._utils.jit import index, subroutine
+from thinwood._utils.lanes import N_LANES, load, load_one, repeated, store, store_four, total
 
-COLUMNS_AT_ONCE = 4
-# What is summed for each bin and output: the negative gradient if its rows go left, the same if
-# they go right, their curvature, and the gain of going left and not right before any shift.
-_LEFT, _RIGHT, _HESSIAN, _GAIN = range(4)
+_ROWS_FOR_A_VALUE = 512
 
 
-class Columns(NamedTuple):
-    bins: Array  # (columns, rows)
-    n_bins: Ints
-    monotonic_cst: Ints  # 1 where the prediction may only rise with the bin, -1 where only fall
+class Draws(NamedTuple):
+    """Random choices, of which each node takes a row."""
+
+    offered: Ints  # (draws, columns that it may split on)
+    signs: Array  # (draws, width), with which a sketch adds up the outputs
 
 
-class _Scratch(NamedTuple):
-    cells: Array  # (rows, outputs, 4)
-    histograms: Array  # (COLUMNS_AT_ONCE, bins, outputs, 4)
-    total: Floats  # (outputs, 4)
+class Scratch(NamedTuple):
+    """What one thread needs in order to move splits."""
+
+    ends: Array  # (1 + splits, rows): see `_leaves_below`
+    rows: Array  # (2, rows): in the order of the nodes, and spare
+    spans: Ints  # (nodes, 2): each node's part of those rows
+    stack: Ints
+    gains: Floats  # (nodes, 3): of each leaf's best split, then the shifts of its two sides
+    value: Array  # (nodes, width)
+    line: Array  # (width,)
+    offered: Ints
+    cells: Array
+    histograms: Array
+
+    @classmethod
+    def of(cls, n_nodes: int, n_rows: int, width: int, n_offered: int) -> "Scratch":
+        ends, cell = np.empty((1 + n_nodes // 2, n_rows), np.uint16), NARROW if width == 1 else WIDE
+        ends[0] = 0
+        by_node = (
+            np.empty((n_nodes, 2), np.int64),
+            np.empty(n_nodes, np.int64),
+            np.empty((n_nodes, 3)),
+            aligned(n_nodes, width),
+        )
+        by_column = np.empty(n_offered, np.int64), aligned(n_rows * cell)
+        histograms = aligned((MOST_BINS + 2) * COLUMNS_AT_ONCE * cell)
+        rows = np.empty((2, n_rows), np.uint32)
+        return cls(ends, rows, *by_node, aligned(width), *by_column, histograms)
 
 
-@kernel
+def aligned(*shape: int) -> Array:
+    """Return float32 zeros that begin on a cache line, so that no lanes lie across two."""
+    size = int(np.prod(shape))
+    room = np.zeros(size + WIDE, np.float32)
+    return room[-room.ctypes.data // 4 % WIDE :][:size].reshape(shape)
+
+
+@subroutine
 def resplit(
-    old_left: Ints,
-    old_column: Ints,
-    old_last_left_bin: Ints,
-    old_value: Floats,
+    old: Ints,
+    old_value: Array,
+    new: Ints,
     columns: Columns,
-    gradient: Array,
-    hessian: Array,
-    offered: Ints,
+    derivatives: Array,
+    draws: Draws,
+    first_draw: int,
     ridge: float,
     least_gain: float,
-) -> tuple[Ints, Ints, Ints, Floats]:
+    scratch: Scratch,
+) -> int:
     """Move each split, from the root down. Then split leaves, the best first.
 
-    `offered` is (nodes, columns that each may split on), and so also limits the nodes.
+    The splits are written to `new`, whose length limits them. Return the number of nodes.
     """
-    bins, most_nodes, (n_nodes, n_outputs) = columns.bins, len(offered), old_value.shape
-    left, column = np.full(most_nodes, -1), np.zeros(most_nodes, np.int64)
-    last_left_bin, value = np.zeros(most_nodes, np.int64), np.zeros((most_nodes, n_outputs))
+    bins, n_nodes, width = columns.bins, len(old), old_value.shape[1]
+    ends, spans, gains, value = scratch.ends, scratch.spans, scratch.gains, scratch.value
+    rows, offered, line, cells = scratch.rows[0], scratch.offered, scratch.line, scratch.cells
     for node in range(n_nodes):
-        left[node], column[node] = old_left[node], old_column[node]
-        last_left_bin[node] = old_last_left_bin[node]
-    ends = _leaves_below(old_left, old_column, old_last_left_bin, bins)
-    residuals = _take_out(ends[0], old_value, gradient, hessian, ridge, value[0])
-
-    rows, spare = np.arange(bins.shape[1]).astype(np.uint32), np.empty(bins.shape[1], np.uint32)
-    scratch = _Scratch(
-        np.empty((len(rows), n_outputs, 4), np.float32),
-        np.empty((COLUMNS_AT_ONCE, MOST_BINS, n_outputs, 4), np.float32),
-        np.empty((n_outputs, 4)),
-    )
-    spans, shifts = np.zeros((most_nodes, 2), np.int64), np.zeros((most_nodes, 2, n_outputs))
-    gains, n_visited = np.zeros(most_nodes), 0
-    spans[0, 1] = len(rows)
+        for field in range(3):
+            new[node, field] = old[node, field]
+        for output in range(width):
+            value[node, output] = old_value[node, output]
+    _leaves_below(old, bins, ends)
+    old_leaves = ends[(old[0, LEFT] + 1) // 2]
+    for row in range(len(rows)):
+        rows[row] = row
+    spans[0, 0], spans[0, 1], n_visited = 0, len(rows), 0
     while True:
         if n_visited < n_nodes:
             node, n_visited = n_visited, n_visited + 1
-            in_node, is_leaf = rows[spans[node, 0] : spans[node, 1]], left[node] < 0
-            if is_leaf and n_nodes + 2 > most_nodes:
+            in_node, child = rows[spans[node, 0] : spans[node, 1]], new[node, LEFT]
+            gains[node, 0] = 0
+            if child < 0 and n_nodes + 2 > len(new):
                 continue
-            if not is_leaf:
-                offered[node, 0] = column[node]
-            _gather(in_node, residuals, value[node], ends, old_value, left[node], scratch.cells)
-            gain, best_column, best_bin = _best_split(
-                columns, in_node, offered[node], ridge, scratch, shifts[node]
+            draw, sides = (first_draw + node) % len(draws.offered), Sides(0.0, 0.0)
+            for at in range(len(offered)):
+                offered[at] = draws.offered[draw, at]
+            of_rows = in_node, derivatives, old_leaves, old_value
+            if child >= 0:
+                offered[0], sides = new[node, COLUMN], _line_between(value, node, child, line)
+                _cells_of_split(*of_rows, old, ends, value, child, line, cells)
+            elif width == 1:
+                _cells_of_leaf(*of_rows, value[node, 0], cells)
+            else:
+                if node >= len(old):
+                    _refit_leaf(*of_rows, value[node], ridge)
+                _sketch_of_leaf(*of_rows, value[node], draws.signs[draw], cells)
+            cell = WIDE if child < 0 and width > 1 else NARROW
+            split = best_split(
+                columns, in_node, cells, cell, offered, ridge, sides, scratch.histograms
             )
-            if best_column >= 0:
-                column[node], last_left_bin[node] = best_column, best_bin
-            if is_leaf:
-                gains[node] = gain
+            if split.column >= 0:
+                new[node, COLUMN], new[node, LAST_LEFT_BIN] = split.column, split.last_left_bin
+            if child < 0:
+                gains[node, 0], gains[node, 1] = split.gain, split.left_shift
+                gains[node, 2] = split.right_shift
                 continue
+            _shift(new, value, child, split.left_shift, line, scratch.stack)
+            _shift(new, value, child + 1, split.right_shift, line, scratch.stack)
         else:
-            node = int(gains.argmax())
-            if gains[node] <= least_gain or n_nodes + 2 > most_nodes:
-                return within_reach(left, column, last_left_bin, value)
-            gains[node], left[node], n_nodes = 0, n_nodes, n_nodes + 2
-        child, start, stop = left[node], spans[node, 0], spans[node, 1]
-        middle = start + _partition(
-            rows[start:stop], spare, bins[column[node]], last_left_bin[node]
-        )
+            node = 0
+            for other in range(n_nodes):
+                node = other if gains[other, 0] > gains[node, 0] else node
+            if gains[node, 0] <= least_gain or n_nodes + 2 > len(new):
+                return n_nodes
+            child, n_nodes = n_nodes, n_nodes + 2
+            gains[node, 0], new[node, LEFT] = 0, child
+            for side in range(2):
+                new[child + side, LEFT], new[child + side, COLUMN] = -1, 0
+                for output in range(width):
+                    value[child + side, output] = value[node, output] + gains[node, 1 + side]
+        start, stop = spans[node, 0], spans[node, 1]
+        by_column, last = bins[new[node, COLUMN]], new[node, LAST_LEFT_BIN]
+        middle = start + _partition(rows[start:stop], scratch.rows[1], by_column, last)
         spans[child, 0], spans[child, 1] = start, middle
         spans[child + 1, 0], spans[child + 1, 1] = middle, stop
-        for side in range(2):
-            for output in range(n_outputs):
-                value[child + side, output] = value[node, output] + shifts[node, side, output]
 
 
-@kernel
-def _leaves_below(left: Ints, column: Ints, last_left_bin: Ints, bins: Array) -> Array:
-    """Return (nodes, rows): the leaf in which each row would end, if it were sent to each node."""
-    ends = np.empty((len(left), bins.shape[1]), np.uint16)
-    for node in range(len(left) - 1, -1, -1):
-        end = ends[node]
-        if left[node] < 0:
-            end[:] = node
-            continue
-        row_bins, last = bins[column[node]], np.uint8(last_left_bin[node])
-        firsts, seconds = ends[left[node]], ends[left[node] + 1]
-        for row in range(len(end)):
-            first, second = firsts[row], seconds[row]
-            end[row] = second if row_bins[row] > last else first
-    return ends
+@subroutine
+def _leaves_below(splits: Ints, bins: Array, ends: Array) -> None:
+    """Note the leaf in which each row would end, if it were sent to each split.
+
+    That is row `(left + 1) // 2` of `ends`. A leaf thus gets the first row, which is all zeros.
+    """
+    for node in range(len(splits) - 1, -1, -1):
+        child = splits[node, LEFT]
+        if child >= 0:
+            row_bins, last = bins[splits[node, COLUMN]], np.uint8(splits[node, LAST_LEFT_BIN])
+            firsts, first_leaf = _ends_of(splits, ends, child)
+            seconds, second_leaf = _ends_of(splits, ends, child + 1)
+            end = ends[(child + 1) // 2]
+            for row in range(len(end)):
+                first, second = firsts[row] + first_leaf, seconds[row] + second_leaf
+                end[row] = second if row_bins[row] > last else first
 
 
-@kernel
-def _take_out(
-    leaves: Array, value: Floats, gradient: Array, hessian: Array, ridge: float, root: Floats
-) -> Array:
-    """Refit `root`, and return (rows, outputs, 2): negative gradients and curvatures."""
-    # The gradients are those that the rows would have without the tree.
-    residuals = np.empty((len(leaves), len(root), 2), np.float32)
-    for output in range(len(root)):
-        gradient_sum, hessian_sum = ridge * value[0, output], ridge
-        for row in range(len(leaves)):
-            g, h = gradient[output, row], hessian[output, row]
-            residuals[row, output, 0] = h * value[leaves[row], output] - g
-            residuals[row, output, 1] = h
-            gradient_sum, hessian_sum = gradient_sum + g, hessian_sum + h
-        root[output] = value[0, output] - gradient_sum / hessian_sum
-    return residuals
+@subroutine
+def _ends_of(splits: Ints, ends: Array, node: int) -> tuple[Array, np.uint16]:
+    """Return two terms whose sum is each row's leaf below the node."""
+    left = splits[node, LEFT]
+    return ends[(left + 1) // 2], np.uint16(node if left < 0 else 0)
 
 
-@kernel
-def _gather(
+@subroutine
+def _line_between(value: Array, node: int, child: int, line: Array) -> Sides:
+    """Fill in the unit vector along which two siblings may shift, and say where they lie on it."""
+    length = left = right = 0.0
+    for output in range(len(line)):
+        length += (value[child + 1, output] - value[child, output]) ** 2
+    for output in range(len(line)):
+        gap = value[child + 1, output] - value[child, output]
+        line[output] = gap / np.sqrt(length) if len(line) > 1 and length else output == 0
+        left += line[output] * (value[child, output] - value[node, output])
+        right += line[output] * (value[child + 1, output] - value[node, output])
+    return Sides(left, right)
+
+
+@subroutine
+def _cells_of_split(
     rows: Array,
-    residuals: Array,
-    base: Floats,
+    derivatives: Array,
+    old_leaves: Array,
+    old_value: Array,
+    splits: Ints,
     ends: Array,
-    value: Floats,
+    value: Array,
     child: int,
+    line: Array,
     cells: Array,
 ) -> None:
-    """Fill `cells` with what each row adds to a histogram. `base` is their node's new value."""
-    if child < 0:
-        for at in range(len(rows)):
-            row = rows[at]
-            for output in range(len(base)):
-                h = residuals[row, output, 1]
-                g = residuals[row, output, 0] - h * base[output]
-                cells[at, output, _LEFT], cells[at, output, _RIGHT] = g, g
-                cells[at, output, _HESSIAN], cells[at, output, _GAIN] = h, 0
-        return
-    firsts, seconds = ends[child], ends[child + 1]
+    """Fill in a narrow cell for each row. `a` and `b` are what each side would add to its value."""
+    firsts, first_leaf = _ends_of(splits, ends, child)
+    seconds, second_leaf = _ends_of(splits, ends, child + 1)
+    if_first, if_second, width = value[first_leaf:], value[second_leaf:], len(line)
+    for at in range(len(rows) if width == 1 else 0):
+        row = np.int64(load_one(rows, at))
+        g, h = load_one(derivatives, 2 * row), load_one(derivatives, 2 * row + 1)
+        now = load_one(old_value, load_one(old_leaves, row))
+        a = now - load_one(if_first, load_one(firsts, row))
+        b = now - load_one(if_second, load_one(seconds, row))
+        left, right = h * a - g, h * b - g
+        store_four(cells, NARROW * at, (left, right, h, (b - a) * (left + right)))
+    for at in range(len(rows) if width > 1 else 0):
+        row = np.int64(load_one(rows, at))
+        old, first, second = (
+            load_one(old_leaves, row),
+            load_one(firsts, row),
+            load_one(seconds, row),
+        )
+        lefts = rights = curvatures = gains = repeated(0.0)
+        for output in range(0, width, N_LANES):
+            place, along = 2 * width * row + output, load(line, output)
+            g, h = load(derivatives, place), load(derivatives, place + width)
+            now = load(old_value, width * old + output)
+            a = now - load(if_first, width * first + output)
+            b = now - load(if_second, width * second + output)
+            left, right = h * a - g, h * b - g
+            lefts, rights = lefts + along * left, rights + along * right
+            curvatures, gains = curvatures + along * along * h, gains + (b - a) * (left + right)
+        sums = total(lefts), total(rights), total(curvatures), total(gains)
+        store_four(cells, NARROW * at, sums)
+
+
+@subroutine
+def _cells_of_leaf(
+    rows: Array, derivatives: Array, old_leaves: Array, old_value: Array, value: float, cells: Array
+) -> None:
     for at in range(len(rows)):
-        row = rows[at]
-        first, second = firsts[row], seconds[row]
-        for output in range(len(base)):
-            h = residuals[row, output, 1]
-            g = residuals[row, output, 0] - h * base[output]
-            a = value[first, output] - value[child, output]
-            b = value[second, output] - value[child + 1, output]
-            cells[at, output, _LEFT], cells[at, output, _RIGHT] = g - h * a, g - h * b
-            cells[at, output, _HESSIAN] = h
-            cells[at, output, _GAIN] = (a - b) * (2 * g - h * (a + b))
+        row = np.int64(load_one(rows, at))
+        g, h = load_one(derivatives, 2 * row), load_one(derivatives, 2 * row + 1)
+        either = h * (load_one(old_value, load_one(old_leaves, row)) - value) - g
+        store_four(cells, NARROW * at, (either, either, h, np.float32(0)))
 
 
-@kernel
+@subroutine
+def _refit_leaf(
+    rows: Array, derivatives: Array, old_leaves: Array, old_value: Array, value: Array, ridge: float
+) -> None:
+    """Move a new leaf from its parent's value to its own, for which a few of its rows will do."""
+    width, step = len(value), len(rows) // _ROWS_FOR_A_VALUE + 1
+    for output in range(0, width, N_LANES):
+        gradient, curvature, start = repeated(0.0), repeated(ridge / step), load(value, output)
+        for at in range(0, len(rows), step):
+            row = np.int64(load_one(rows, at))
+            place, old = 2 * width * row + output, width * load_one(old_leaves, row) + output
+            h = load(derivatives, place + width)
+            gradient += h * (load(old_value, old) - start) - load(derivatives, place)
+            curvature += h
+        store(value, output, start + gradient / curvature)
+
+
+@subroutine
+def _sketch_of_leaf(
+    rows: Array,
+    derivatives: Array,
+    old_leaves: Array,
+    old_value: Array,
+    value: Array,
+    signs: Array,
+    cells: Array,
+) -> None:
+    width = len(value)
+    for at in range(len(rows)):
+        row = np.int64(load_one(rows, at))
+        gradient = curvature = repeated(0.0)
+        for output in range(0, width, N_LANES):
+            place, old = 2 * width * row + output, width * load_one(old_leaves, row) + output
+            h = load(derivatives, place + width)
+            either = h * (load(old_value, old) - load(value, output)) - load(derivatives, place)
+            gradient, curvature = gradient + load(signs, output) * either, curvature + h
+        store(cells, WIDE * at, gradient)
+        store(cells, WIDE * at + N_LANES, curvature)
+
+
+@subroutine
+def _shift(splits: Ints, value: Array, top: int, shift: float, line: Array, stack: Ints) -> None:
+    """Move a whole subtree along the line."""
+    stack[0], n_waiting = top, 1
+    while n_waiting:
+        n_waiting -= 1
+        node = stack[n_waiting]
+        for output in range(len(line)):
+            value[node, output] += shift * line[output]
+        child = splits[node, LEFT]
+        if child >= 0:
+            stack[n_waiting], stack[n_waiting + 1], n_waiting = child, child + 1, n_waiting + 2
+
+
+@subroutine
 def _partition(rows: Array, spare: Array, bins: Array, last_left_bin: int) -> int:
     """Put the rows that go left first, and count them. A branch here could not be predicted."""
     n_left, n_right = index(0), index(0)
@@ -179,123 +312,6 @@ def _partition(rows: Array, spare: Array, bins: Array, last_left_bin: int) -> in
         goes_left = index(bins[row] <= last_left_bin)
         rows[n_left], spare[n_right] = row, row
         n_left, n_right = n_left + goes_left, n_right + index(1) - goes_left
-    for at in range(int(n_right)):
+    for at in range(np.int64(n_right)):
         rows[n_left + index(at)] = spare[at]
     return int(np.int64(n_left))
-
-
-@kernel
-def _best_split(
-    columns: Columns, rows: Array, offered: Ints, ridge: float, scratch: _Scratch, shifts: Floats
-) -> tuple[float, int, int]:
-    """Return a leaf's gain, the column or else -1, and the last left bin. Fill in `shifts`."""
-    total, best, best_column, best_bin = scratch.total, -np.inf, -1, 0
-    for first in range(0, len(offered), COLUMNS_AT_ONCE):
-        _fill_histograms(columns, rows, offered[first:], scratch)
-        for which in range(COLUMNS_AT_ONCE):
-            column = offered[first + which]
-            histogram = scratch.histograms[which, : columns.n_bins[column]]
-            if first + which == 0:
-                _sum_bins(histogram, total)
-            if len(total) == 1:
-                direction = columns.monotonic_cst[column]
-                best, below, above = _scan_one(histogram, total, ridge, direction, best)
-            else:
-                best, below, above = _scan_many(histogram, total, ridge, best)
-            if above < 0:
-                continue
-            # The middle of a gap suits new rows.
-            best_column, best_bin, part = column, (below + above - 1) // 2, np.empty_like(total)
-            _sum_bins(histogram[:above], part)
-            for output in range(len(total)):
-                on_left, whole = part[output], total[output]
-                shifts[0, output] = on_left[_LEFT] / (on_left[_HESSIAN] + ridge)
-                rest = max(whole[_HESSIAN] - on_left[_HESSIAN], 0.0)
-                shifts[1, output] = (whole[_RIGHT] - on_left[_RIGHT]) / (rest + ridge)
-    for output in range(len(total)):  # two children that move together need no split
-        best -= total[output, _LEFT] ** 2 / (total[output, _HESSIAN] + 2 * ridge)
-    return best, best_column, best_bin
-
-
-@kernel
-def _fill_histograms(columns: Columns, rows: Array, offered: Ints, scratch: _Scratch) -> None:
-    """Fill the histograms of four columns in one pass, so that no addition waits for the last."""
-    bins, width = columns.bins, len(scratch.total)
-    cells, histograms = scratch.cells, scratch.histograms
-    for which in range(COLUMNS_AT_ONCE):
-        histograms[which, : columns.n_bins[offered[which]]] = 0
-    a, b, c, d = bins[offered[0]], bins[offered[1]], bins[offered[2]], bins[offered[3]]
-    if width == 1:
-        for at in range(len(rows)):
-            row = rows[at]
-            add_four(histograms, cells, 4 * a[row], 4 * at)
-            add_four(histograms, cells, 4 * (b[row] + MOST_BINS), 4 * at)
-            add_four(histograms, cells, 4 * (c[row] + 2 * MOST_BINS), 4 * at)
-            add_four(histograms, cells, 4 * (d[row] + 3 * MOST_BINS), 4 * at)
-        return
-    for at in range(len(rows)):
-        row = rows[at]
-        for place in (
-            a[row] + 0,
-            b[row] + MOST_BINS,
-            c[row] + 2 * MOST_BINS,
-            d[row] + 3 * MOST_BINS,
-        ):
-            for output in range(width):
-                add_four(histograms, cells, 4 * (place * width + output), 4 * (at * width + output))
-
-
-@kernel
-def _sum_bins(histogram: Array, total: Floats) -> None:
-    for output in range(len(total)):
-        left = right = hessian = gain = 0.0
-        for place in range(len(histogram)):
-            left += histogram[place, output, _LEFT]
-            right += histogram[place, output, _RIGHT]
-            hessian += histogram[place, output, _HESSIAN]
-            gain += histogram[place, output, _GAIN]
-        total[output, _LEFT], total[output, _RIGHT] = left, right
-        total[output, _HESSIAN], total[output, _GAIN] = hessian, gain
-
-
-@kernel
-def _scan_one(
-    histogram: Array, total: Floats, ridge: float, direction: int, best: float
-) -> tuple[float, int, int]:
-    """Return the best score so far, and the filled bins beside the split if it is here."""
-    left, right, gain = 0.0, total[0, _RIGHT], 0.0
-    left_hessian, right_hessian = ridge, total[0, _HESSIAN] + ridge
-    previous = below = above = -1
-    for place in range(len(histogram)):
-        hessian = histogram[place, 0, _HESSIAN]
-        if hessian > 0:
-            # Multiplied out, since most bins lose, and division is slow.
-            a, b, both = left * right_hessian, right * left_hessian, left_hessian * right_hessian
-            if left * a + right * b > (best - gain) * both and previous >= 0 <= direction * (b - a):
-                best, below, above = gain + (left * a + right * b) / both, previous, place
-            left, right = left + histogram[place, 0, _LEFT], right - histogram[place, 0, _RIGHT]
-            left_hessian, right_hessian = left_hessian + hessian, right_hessian - hessian
-            gain, previous = gain + histogram[place, 0, _GAIN], place
-    return best, below, above
-
-
-@kernel
-def _scan_many(
-    histogram: Array, total: Floats, ridge: float, best: float
-) -> tuple[float, int, int]:
-    """Do as `_scan_one` does, for a tree that outputs share, which is never constrained."""
-    part, previous, below, above = np.zeros_like(total), -1, -1, -1
-    for place in range(len(histogram)):
-        if histogram[place, 0, _HESSIAN] > 0:
-            score = 0.0
-            for output in range(len(total)):
-                left, right = part[output, _LEFT], total[output, _RIGHT] - part[output, _RIGHT]
-                a = part[output, _HESSIAN] + ridge
-                b = total[output, _HESSIAN] - part[output, _HESSIAN] + ridge
-                score += part[output, _GAIN] + (left * left * b + right * right * a) / (a * b)
-                for field in range(4):
-                    part[output, field] += histogram[place, output, field]
-            if score > best and previous >= 0:
-                best, below, above = score, previous, place
-            previous = place
-    return best, below, above

@@ -24,7 +24,7 @@ from thinwood._pool.sample import Outputs, Sample
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.checks import check_members
 from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals, listing
-from thinwood._utils.execution import track
+from thinwood._utils.progress import track
 from thinwood._utils.rows import take_rows
 from thinwood._utils.splits import Split
 

@@ -131,8 +131,19 @@ def of_adaboost(estimator: Any) -> TreeEnsemble:
     return replace(ensemble, link="softmax", decision_scale=n_outputs - 1)
 
 
+def of_stacked_forest(stack: Any, softmax: Any) -> TreeEnsemble:
+    """Read a softmax of a forest's outputs, as `compress` makes of a classifying forest."""
+    (forest,), trees = stack.estimators_, []
+    members = require_plain_trees(forest, forest.estimators_, softmax.coef_.shape[1])
+    for member in members:
+        trees.append(
+            tree_of(member, member.tree_.value[:, :, 0] @ (softmax.coef_.T / len(members)))
+        )
+    return _under_softmax(forest, trees, softmax)
+
+
 def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
-    """Read a linear model over one-hot leaves, as `compress` makes of a classifying forest."""
+    """Read a linear model over one-hot leaves, which stored results of `compress` may be."""
     members = require_plain_trees(embedding, getattr(embedding, "estimators_", []))
     leaves, trees = embedding.one_hot_encoder_.categories_, []
     ends = np.cumsum([len(nodes) for nodes in leaves])
@@ -144,9 +155,13 @@ def of_embedding(embedding: Any, softmax: Any) -> TreeEnsemble:
         value = np.zeros((member.tree_.node_count, len(softmax.coef_)))
         value[nodes] = softmax.coef_[:, end - len(nodes) : end].T
         trees.append(tree_of(member, value))
+    return _under_softmax(embedding, trees, softmax)
+
+
+def _under_softmax(forest: Any, trees: list[Tree], softmax: Any) -> TreeEnsemble:
     link: Link = "logistic" if len(softmax.coef_) == 1 else "softmax"
     intercept = np.zeros(len(softmax.coef_)) + softmax.intercept_
-    return ensemble_of(embedding, trees, intercept, members[0], link=link)
+    return ensemble_of(forest, trees, intercept, forest.estimators_[0], link=link)
 
 
 def split_samplers(member: Any) -> tuple[list[Any], Any]:
@@ -181,7 +196,7 @@ def with_tree(estimator: Any, nodes: Array, tree: Tree) -> Any:
     nodes["feature"][tree.left < 0] = nodes["threshold"][tree.left < 0] = _NO_FEATURE
     kind, arguments, state = estimator.tree_.__reduce__()
     state.update(nodes=nodes, node_count=len(nodes), max_depth=int(tree.depths.max()))
-    values = tree.value.reshape(len(nodes), -1)[:, :1]
+    values = tree.value.reshape(len(nodes), -1)[:, : estimator.n_outputs_]
     written = kind(*arguments)  # a new one, since one that has nodes does not make room for more
     written.__setstate__({**state, "values": values[:, :, None].copy()})
     return editing.replaced(estimator, tree_=written)
@@ -229,14 +244,14 @@ def n_outputs_of(estimator: Any) -> int:
     return len(estimator.classes_) if is_classifier(estimator) else 1
 
 
-def require_plain_trees(estimator: Any, members: list[Any]) -> list[Any]:
+def require_plain_trees(estimator: Any, members: list[Any], n_outputs: int = 1) -> list[Any]:
     name = type(estimator).__name__
     if not len(members):
         raise not_fitted(name)
     for member in members:
         if type(member) not in TREES:
             what = f"members of the class {type(member).__name__}"
-        elif member.n_outputs_ > 1:
+        elif member.n_outputs_ != n_outputs:
             raise several_targets(f"This {name}", f"{member.n_outputs_} targets at once")
         elif has_categories(estimator, member):
             what = "categorical features"

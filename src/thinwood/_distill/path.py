@@ -1,0 +1,110 @@
+"""Cutting a large sum of trees down to every smaller size."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from thinwood._distill.solver.backfitting import Backfitting
+from thinwood._distill.solver.cutting import Prices
+from thinwood._distill.solver.loss import Loss
+from thinwood._distill.solver.tree import COLUMN, LEFT, Columns, SumOfTrees
+from thinwood._utils.progress import track
+
+_FIRST_ALPHA = 1e-7  # for each row
+_ALPHA_RISE, _STALLED_RISE = 1.6, 3.0  # after a sweep that leaves too many nodes, or cuts few
+_STALLED = 0.2  # of the excess nodes, in one sweep
+_TREE_PRICE_RISE = 2.5
+_ALPHA_FALL = 2.0  # before each refinement
+_SLACK = 0.3  # of the size, by which refining may stray from it
+# Larger models gain less from refining and cost more, and smaller ones soon settle.
+_SIZE_MOST_REFINED = 600
+_POWER = 1.4
+_SPARE_SPLITS = 24  # that refining may add to one tree
+
+
+class _Stop(NamedTuple):
+    model: SumOfTrees
+    ccp_alpha: float
+
+
+class PruningPath:
+    """A path cuts a large model at a rising price, and stops at each of `sizes`.
+
+    A model that is asked for branches off from the last stop above it, and only then is refined.
+    So no model depends on what else is asked. None has more than `most_trees` trees.
+    """
+
+    def __init__(
+        self,
+        columns: Columns,
+        loss: Loss,
+        ridge: float,
+        large: SumOfTrees,
+        sizes: Sequence[int],
+        most_trees: int | None,
+        most_refinements: int,
+        seed: int,
+    ) -> None:
+        self._problem, self._seed = (columns, loss, ridge), seed
+        self._most_trees = most_trees or len(large.n_nodes) + large.trees_per_round
+        # A tree that outputs share costs more to refine, and has more values to take up a miss.
+        self._most_refinements = most_refinements / min(large.width, 8) ** 0.5
+        self._large = _Stop(large, _FIRST_ALPHA * float(loss.weight.sum()))
+        self._sizes = sorted((size for size in sizes if size < large.size), reverse=True)
+        self._stops: dict[int, _Stop] = {}
+        self._models: dict[int, SumOfTrees] = {}
+        used = large.splits[large.splits[:, LEFT] >= 0, COLUMN]
+        usage = np.bincount(used, minlength=len(columns.bins))
+        self._chances = np.sqrt(usage + 0.1 * usage.mean() + 0.01)
+
+    def within(self, max_nodes: int, n_threads: int) -> SumOfTrees:
+        max_nodes, stop = min(max_nodes, self._large.model.size), self._large
+        sizes = [size for size in self._sizes if size >= max_nodes]
+        for size in track(sizes, "", len(sizes), share=0.6):
+            if size not in self._stops:
+                fit, ccp_alpha = self._cut(stop, size, 0, n_threads)
+                self._stops[size] = _Stop(fit.model(), ccp_alpha)
+            stop = self._stops[size]
+        if max_nodes not in self._models:
+            self._models[max_nodes] = self._refined(stop, max_nodes, n_threads)
+        return self._models[max_nodes]
+
+    def _cut(
+        self, stop: _Stop, size: int, n_spare: int, n_threads: int
+    ) -> tuple[Backfitting, float]:
+        rng = np.random.default_rng([self._seed, size, n_spare])
+        growth = n_spare, self._chances, rng
+        fit = Backfitting(*self._problem, stop.model, *growth, n_threads)
+        ccp_alpha = tree_price = stop.ccp_alpha
+        while fit.n_trees > self._most_trees:
+            tree_price *= _TREE_PRICE_RISE
+            fit.sweep(Prices(ccp_alpha, tree_price), 0, size, self._most_trees)
+        return fit, _cut_to(fit, size, ccp_alpha)
+
+    def _refined(self, stop: _Stop, size: int, n_threads: int) -> SumOfTrees:
+        fit, ccp_alpha = self._cut(stop, size, _SPARE_SPLITS, n_threads)
+        ratio, slack = _SIZE_MOST_REFINED / size, int(_SLACK * size) + 2
+        n_refinements = round(self._most_refinements * min(ratio**_POWER, ratio**-0.5))
+        for remaining in range(n_refinements, 0, -1):
+            ccp_alpha /= _ALPHA_FALL
+            if remaining == 1:
+                fit.sweep(Prices(ccp_alpha), size, size, moves=True)
+            else:
+                fit.sweep(
+                    Prices(ccp_alpha), max(size - slack, min(size, 3)), size + slack, moves=True
+                )
+                ccp_alpha = _cut_to(fit, size, ccp_alpha)
+        for _ in range(2 if n_refinements else 1):  # which settle the leaves
+            fit.sweep(Prices(ccp_alpha), size, size)
+        return fit.model()
+
+
+def _cut_to(fit: Backfitting, size: int, ccp_alpha: float) -> float:
+    """Cut until the model fits, and return the price of a split at which it does."""
+    while (before := fit.size) > size:
+        fit.sweep(Prices(ccp_alpha), size, size)
+        if fit.size > size:
+            is_stalled = before - fit.size < _STALLED * (before - size)
+            ccp_alpha *= _STALLED_RISE if is_stalled else _ALPHA_RISE
+    return ccp_alpha

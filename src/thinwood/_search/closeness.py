@@ -1,0 +1,69 @@
+"""The default size where labels are too few: closeness to the original, on synthetic rows.
+
+A forest that is fitted again with another seed is as good as the original, yet it changes some
+decisions. A model that changes not many more is about as good too.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from thinwood._pool.combiner import Choice, Combiner
+from thinwood._pool.sample import Block
+from thinwood._search.comparison import CHANGED, SYNTHETIC, Comparison
+from thinwood._search.criteria import Criterion, class_guards, usual_changes
+from thinwood._search.reducer import Reducer
+from thinwood._utils.arrays import Floats
+
+_TIMES_RESEEDED = 2.0
+_FEWEST_CHANGES, _MOST_CHANGES = 0.3, 2.5  # that the limit allows, as multiples of the usual one
+_N_COPIES = 8
+
+
+class Closeness(NamedTuple):
+    """Shares of the decisions, or of the spread, that change on synthetic rows."""
+
+    changed: float  # by the result
+    limit: float
+    reseeded: float | None  # by a copy of the original with another seed, if it is bagged
+
+
+def closeness_criteria(reducer: Reducer) -> tuple[list[Criterion], list[Closeness]]:
+    """Return the criteria and each size's figures. There are none if rows cannot be made up."""
+    if reducer.synthetic_evaluator.comparer.measured_on != SYNTHETIC:
+        return [], []
+    comparison = reducer.on_synthetic_rows(reducer.sizes())
+    changes, reseeded = comparison.changed(), _reseeded(reducer, comparison)
+    limit = usual = usual_changes(comparison)
+    if reseeded is not None:
+        limit = np.clip(_TIMES_RESEEDED * reseeded, _FEWEST_CHANGES * usual, _MOST_CHANGES * usual)
+    criteria = [Criterion(CHANGED, float(limit), changes.loss <= limit, changes)]
+    if not comparison.is_regression:
+        criteria += [guard.criterion(1) for guard in class_guards(comparison, reducer.data)]
+    return criteria, [Closeness(float(loss), float(limit), reseeded) for loss in changes.loss]
+
+
+def _reseeded(reducer: Reducer, comparison: Comparison) -> float | None:
+    """Return how much a reseeded copy would change, without fitting one.
+
+    Two halves of a forest differ with twice the variance that two whole forests do.
+    """
+    data = reducer.data
+    if reducer.plan.facts.forest is None or data.sample.n_members < 2:
+        return None
+    rng = np.random.default_rng(data.seed)
+    orders = [rng.permutation(data.sample.n_members) for _ in range(_N_COPIES)]
+    halves = [Choice(half) for order in orders for half in np.array_split(order, 2)]
+    answers = reducer.synthetic_evaluator.comparer.of_members(
+        [partial(_ask, data.combiner, halves)]
+    )
+    copies = comparison.reference + (answers[::2] - answers[1::2]) / np.sqrt(2)
+    by_copy = {"sizes": np.arange(_N_COPIES), "is_whole": np.zeros(_N_COPIES, bool)}
+    copied = replace(comparison, y_pred=copies, arbitrary=copies[None][:0], **by_copy)
+    return float(copied.changed().loss.mean())
+
+
+def _ask(combiner: Combiner, choices: list[Choice], block: Block) -> Floats:
+    return combiner.predict(choices, block.outputs, block.features)
