@@ -14,11 +14,12 @@ from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.sample import Block
 from thinwood._search.comparison import CHANGED, SYNTHETIC, Comparison
 from thinwood._search.criteria import Criterion, class_guards, usual_changes
+from thinwood._search.curve import cautious
 from thinwood._search.reducer import Reducer
 from thinwood._utils.arrays import Floats
 
-_TIMES_RESEEDED = 2.0
-_FEWEST_CHANGES, _MOST_CHANGES = 0.3, 2.5  # that the limit allows, as multiples of the usual one
+_ROOM = 0.5  # beyond the changes of a reseeded copy, as a share of them
+_LEAST_LIMIT = 1 / 6  # of the usual one
 _N_COPIES = 8
 
 
@@ -30,23 +31,28 @@ class Closeness(NamedTuple):
     reseeded: float | None  # by a copy of the original with another seed, if it is bagged
 
 
-def closeness_criteria(reducer: Reducer) -> tuple[list[Criterion], list[Closeness]]:
-    """Return the criteria and each size's figures. There are none if rows cannot be made up."""
+def closeness_criteria(reducer: Reducer, sizes: list[int]) -> tuple[list[Criterion], list[Closeness]]:
+    """Return the criteria and each size's figures. There are none without synthetic rows."""
     if reducer.synthetic_evaluator.comparer.measured_on != SYNTHETIC:
         return [], []
-    comparison = reducer.on_synthetic_rows(reducer.sizes())
-    changes, reseeded = comparison.changed(), _reseeded(reducer, comparison)
+    comparison = reducer.on_synthetic_rows(sizes)
+    changes, copies, reseeded = comparison.changed(), _reseeded(reducer, comparison), None
     limit = usual = usual_changes(comparison)
-    if reseeded is not None:
-        limit = np.clip(_TIMES_RESEEDED * reseeded, _FEWEST_CHANGES * usual, _MOST_CHANGES * usual)
-    criteria = [Criterion(CHANGED, float(limit), changes.loss <= limit, changes)]
-    if not comparison.is_regression:
-        criteria += [guard.criterion(1) for guard in class_guards(comparison, reducer.data)]
-    return criteria, [Closeness(float(loss), float(limit), reseeded) for loss in changes.loss]
+    guards = [] if comparison.is_regression else list(class_guards(comparison, reducer.data))
+    if copies is not None:
+        reseeded = float(copies.changed().loss.mean())
+        limit = max(reseeded + min(_ROOM * reseeded, usual), _LEAST_LIMIT * usual)
+        # Each check allows, beyond its usual limit, what it finds to be lost by a new seed alone.
+        for at, guard in enumerate(class_guards(copies, reducer.data) if guards else ()):
+            noise = max(float(cautious(guard.losses).mean()), 0)
+            guards[at] = guards[at]._replace(limit=guard.limit + noise)
+    criteria = [Criterion(CHANGED, limit, changes.loss <= limit, changes)]
+    criteria += [guard.criterion(1) for guard in guards]
+    return criteria, [Closeness(float(loss), limit, reseeded) for loss in changes.loss]
 
 
-def _reseeded(reducer: Reducer, comparison: Comparison) -> float | None:
-    """Return how much a reseeded copy would change, without fitting one.
+def _reseeded(reducer: Reducer, comparison: Comparison) -> Comparison | None:
+    """Return the comparison of some reseeded copies, without fitting any.
 
     Two halves of a forest differ with twice the variance that two whole forests do.
     """
@@ -61,8 +67,7 @@ def _reseeded(reducer: Reducer, comparison: Comparison) -> float | None:
     )
     copies = comparison.reference + (answers[::2] - answers[1::2]) / np.sqrt(2)
     by_copy = {"sizes": np.arange(_N_COPIES), "is_whole": np.zeros(_N_COPIES, bool)}
-    copied = replace(comparison, y_pred=copies, arbitrary=copies[None][:0], **by_copy)
-    return float(copied.changed().loss.mean())
+    return replace(comparison, y_pred=copies, arbitrary=copies[None][:0], **by_copy)
 
 
 def _ask(combiner: Combiner, choices: list[Choice], block: Block) -> Floats:

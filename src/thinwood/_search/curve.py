@@ -156,8 +156,13 @@ def promised(curve: Curve, limit: float, confidence: float) -> Bools:
 
 def guarded(losses: Floats, limit: float) -> Bools:
     """Mark the sizes whose loss is a standard error within the limit. `losses` has replicates."""
-    bound = np.nan_to_num(losses[:, 0] + np.nan_to_num(standard_error(losses)))
+    bound = cautious(losses)
     return np.asarray(np.maximum(bound, _trend(bound)) <= limit + _ROUNDING)
+
+
+def cautious(losses: Floats) -> Floats:
+    """Return each loss plus its standard error."""
+    return np.asarray(np.nan_to_num(losses[:, 0] + np.nan_to_num(standard_error(losses))))
 
 
 def optimism(curve: Curve, limit: float, allowed: Bools, seed: int) -> float:

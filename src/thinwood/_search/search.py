@@ -17,6 +17,8 @@ from thinwood._search.evaluator import Measured
 from thinwood._search.reducer import Candidate, Reducer, Subset
 from thinwood._utils.errors import Finding, InputError, NoEstimateError
 
+_HARDLY_SMALLER = 2  # the largest sizes, which few labels pass mostly by luck
+
 
 @dataclass(frozen=True)
 class SearchResult:
@@ -125,8 +127,10 @@ def _within_limits(reducer: Reducer) -> SearchResult:
     passing = np.flatnonzero(passes.all(axis=0))
     at = next((place for place in passing if not any(failures(reducer, grid[place]))), len(grid))
     bound_by = _bound_by(checks, at)
+    if at >= len(grid) - _HARDLY_SMALLER and (result := _close_enough(reducer, goal, grid[:at])):
+        return result
     if at == len(grid) or reducer.candidate(grid[at]).is_whole:
-        return _close_enough(reducer, goal) or _nothing_smaller(reducer, goal, bound_by)
+        return _nothing_smaller(reducer, goal, bound_by)
     by_curve = {
         check.name: optimism(
             check.curve,
@@ -149,7 +153,7 @@ def _bound_by(checks: list[Criterion], at: int) -> Criterion | None:
     )
 
 
-def _close_enough(judged: Reducer, goal: Goal) -> SearchResult | None:
+def _close_enough(judged: Reducer, goal: Goal, grid: list[int]) -> SearchResult | None:
     """Return the smallest close imitation, if labels were too few to judge the default size.
 
     The labels still overrule it where they show a loss beyond the tolerance, or a failure.
@@ -158,11 +162,11 @@ def _close_enough(judged: Reducer, goal: Goal) -> SearchResult | None:
     is_default = not plan.goal.limits_loss and data.settings.metric is None
     # Rows that depend on each other make synthetic rows that are too easy.
     has_estimate = goal.tolerance is not None and not data.is_in_time_order
-    if not (is_default and has_estimate and judged.evaluator.has_few_rows):
+    if not (grid and is_default and has_estimate and judged.evaluator.has_few_rows):
         return None
     if (reducer := judged.imitator()) is None:
         return None
-    (checks, closeness), grid = closeness_criteria(reducer), reducer.sizes()
+    checks, closeness = closeness_criteria(reducer, grid)
     for at in np.flatnonzero(np.all([check.passes for check in checks], axis=0) if checks else []):
         least_loss = reducer.measure([grid[at]]).leading.interval()[0][0]
         if not least_loss > goal.tolerance and not any(failures(reducer, grid[at])):
