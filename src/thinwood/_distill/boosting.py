@@ -17,7 +17,8 @@ _PATIENCE = 10  # the rounds that tuning waits for a better error
 _ROUNDS_UNTUNED = 25
 _WORTH_HAVING = 1e-4  # a fall in the error, as a share of that of a constant
 
-_WORTH_BLENDING, _LEAST_SHARE = 1.1, 0.15
+_WORTH_BLENDING, _LEAST_SHARE = 1.1, 0.15  # a ratio of errors, and a share of the blend
+_MOST_OUTPUTS_TO_BLEND = 8  # with more, a tree costs about the same whatever its leaves
 _WORTH_OF_ERROR = 1e-3  # or of the error that is left
 
 
@@ -47,13 +48,11 @@ class _Booster:
     def __init__(
         self, columns: Columns, loss: Loss, params: Hyperparameters, n_rounds: int, options: Options
     ) -> None:
-        start = SumOfTrees.constant(loss.best_constant, _TREES_PER_ROUND * n_rounds)
-        growth = (
-            params.n_leaves - 1,
-            np.ones(len(columns.bins)),
-            np.random.default_rng(options.seed),
+        start, rng = SumOfTrees.constant(loss.best_constant), np.random.default_rng(options.seed)
+        growth = params.n_leaves - 1, np.ones(len(columns.bins)), rng
+        self._fit = Backfitting(
+            columns, loss, params.ridge, start, *growth, options.n_threads, _TREES_PER_ROUND * n_rounds
         )
-        self._fit = Backfitting(columns, loss, params.ridge, start, *growth, options.n_threads)
         self._params = params
 
     def grow(self, first_round: int, last_round: int) -> SumOfTrees:
@@ -120,6 +119,8 @@ def tune(
         return best
 
     first = trial(large, np.inf)
+    if len(y_true) > _MOST_OUTPUTS_TO_BLEND:
+        return [first]
     second = trial(small, _WORTH_BLENDING * first.error)
     gap = second.y_pred - first.y_pred
     share = (weight_held * gap * (y_held - first.y_pred)).sum() / (

@@ -12,9 +12,8 @@ from thinwood._distill.solver.tree import COLUMN, LEFT, Columns, SumOfTrees
 from thinwood._utils.progress import track
 
 _FIRST_ALPHA = 1e-7  # for each row
-_ALPHA_RISE, _STALLED_RISE = 1.6, 3.0  # after a sweep that leaves too many nodes, or cuts few
-_STALLED = 0.2  # of the excess nodes, in one sweep
-_TREE_PRICE_RISE = 2.5
+_FIRST_TREE_PRICE = 30  # splits
+_RISES = (0.2, 1.6), (0.02, 3.0), (-np.inf, 6.0)  # by the share of the excess that a sweep cut
 _ALPHA_FALL = 2.0  # before each refinement
 _SLACK = 0.3  # of the size, by which refining may stray from it
 # Larger models gain less from refining and cost more, and smaller ones soon settle.
@@ -46,6 +45,7 @@ class PruningPath:
         most_refinements: int,
         seed: int,
     ) -> None:
+        large = large.without_single_leaves()
         self._problem, self._seed = (columns, loss, ridge), seed
         self._most_trees = most_trees or len(large.n_nodes) + large.trees_per_round
         # A tree that outputs share costs more to refine, and has more values to take up a miss.
@@ -53,33 +53,33 @@ class PruningPath:
         self._large = _Stop(large, _FIRST_ALPHA * float(loss.weight.sum()))
         self._sizes = sorted((size for size in sizes if size < large.size), reverse=True)
         self._stops: dict[int, _Stop] = {}
-        self._models: dict[int, SumOfTrees] = {}
+        self._models: dict[tuple[int, int], SumOfTrees] = {}  # by size, and that of the stop
         used = large.splits[large.splits[:, LEFT] >= 0, COLUMN]
         usage = np.bincount(used, minlength=len(columns.bins))
         self._chances = np.sqrt(usage + 0.1 * usage.mean() + 0.01)
 
     def within(self, max_nodes: int, n_threads: int) -> SumOfTrees:
-        max_nodes, stop = min(max_nodes, self._large.model.size), self._large
-        sizes = [size for size in self._sizes if size >= max_nodes]
+        sizes, stop = [size for size in self._sizes if size >= max_nodes], self._large
         for size in track(sizes, "", len(sizes), share=0.6):
             if size not in self._stops:
                 fit, ccp_alpha = self._cut(stop, size, 0, n_threads)
                 self._stops[size] = _Stop(fit.model(), ccp_alpha)
             stop = self._stops[size]
-        if max_nodes not in self._models:
-            self._models[max_nodes] = self._refined(stop, max_nodes, n_threads)
-        return self._models[max_nodes]
+            if stop.model.size <= max_nodes:
+                break
+        # Refining fills a little more room, but a much larger size gets the same model.
+        size = min(max_nodes, max(2 * stop.model.size, _SIZE_MOST_REFINED), self._large.model.size)
+        if (key := (size, stop.model.size)) not in self._models:
+            self._models[key] = self._refined(stop, size, n_threads)
+        return self._models[key]
 
-    def _cut(
-        self, stop: _Stop, size: int, n_spare: int, n_threads: int
-    ) -> tuple[Backfitting, float]:
+    def _cut(self, stop: _Stop, size: int, n_spare: int, n_threads: int) -> tuple[Backfitting, float]:
         rng = np.random.default_rng([self._seed, size, n_spare])
-        growth = n_spare, self._chances, rng
-        fit = Backfitting(*self._problem, stop.model, *growth, n_threads)
-        ccp_alpha = tree_price = stop.ccp_alpha
-        while fit.n_trees > self._most_trees:
-            tree_price *= _TREE_PRICE_RISE
+        fit = Backfitting(*self._problem, stop.model, n_spare, self._chances, rng, n_threads)
+        ccp_alpha, tree_price = stop.ccp_alpha, _FIRST_TREE_PRICE * stop.ccp_alpha
+        while (before := fit.n_trees) > self._most_trees:
             fit.sweep(Prices(ccp_alpha, tree_price), 0, size, self._most_trees)
+            tree_price *= 2 * _rise(before, fit.n_trees, self._most_trees)
         return fit, _cut_to(fit, size, ccp_alpha)
 
     def _refined(self, stop: _Stop, size: int, n_threads: int) -> SumOfTrees:
@@ -105,6 +105,10 @@ def _cut_to(fit: Backfitting, size: int, ccp_alpha: float) -> float:
     while (before := fit.size) > size:
         fit.sweep(Prices(ccp_alpha), size, size)
         if fit.size > size:
-            is_stalled = before - fit.size < _STALLED * (before - size)
-            ccp_alpha *= _STALLED_RISE if is_stalled else _ALPHA_RISE
+            ccp_alpha *= _rise(before, fit.size, size)
     return ccp_alpha
+
+
+def _rise(before: int, after: int, goal: int) -> float:
+    """Return the factor by which a price rises after a sweep that falls short of the goal."""
+    return next(rise for share, rise in _RISES if before - after >= share * (before - goal))

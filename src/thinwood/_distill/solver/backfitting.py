@@ -38,6 +38,7 @@ class Backfitting:
     """This holds a sum of trees, and the gradient and curvature of the loss at its prediction.
 
     Each tree has room for `n_spare` more splits. `chances` are those of the columns to be offered.
+    `n_blank` trees without splits follow those of `start`, to be grown.
     """
 
     def __init__(
@@ -50,19 +51,21 @@ class Backfitting:
         chances: Floats,
         rng: np.random.Generator,
         n_threads: int = 1,
+        n_blank: int = 0,
     ) -> None:
         self._columns = columns = columns._replace(bins=padded(columns.bins))
         self._loss, self._ridge, self._rng, self._width = loss, float(ridge), rng, start.width
         n_rows, n_groups = columns.bins.shape[1], start.trees_per_round
         width = 1 if start.width == 1 else start.width + -start.width % N_LANES
-        self._trees, n_nodes = _with_room(start, n_spare, width)
+        self._trees, n_nodes = _with_room(start, n_blank, n_spare, width)
         self._draws = _draws(chances, width, rng)
         derivatives = aligned(n_groups, n_rows, 2, width)
         derivatives[:, :, 1, : start.width] = 1
         self._state = State(
             tiled(start.raw_prediction(columns.bins, n_threads)),
             derivatives,
-            np.zeros((1, n_rows), np.uint16),
+            np.zeros(n_rows, np.uint16),
+            np.zeros(n_rows, np.uint8),
             aligned(n_nodes, width),
             aligned(N_PARTS, n_nodes, 4 if width <= N_LANES else 1, 2, width),
             np.zeros((N_PARTS, n_nodes, 3), np.int64),
@@ -136,15 +139,15 @@ class Backfitting:
         together(work, n_threads)
 
 
-def _with_room(start: SumOfTrees, n_spare: int, width: int) -> tuple[Trees, int]:
-    """Return the trees and a single leaf for each output, and the most nodes that one may have."""
+def _with_room(start: SumOfTrees, n_blank: int, n_spare: int, width: int) -> tuple[Trees, int]:
+    """Return the trees and then blank ones, and the most nodes that one may have."""
     n_groups = start.trees_per_round
-    n_nodes = np.append(start.n_nodes, np.ones(n_groups, np.int64))
-    output = np.append(start.first_output, np.arange(n_groups))
+    n_nodes = np.append(start.n_nodes, np.ones(n_blank + n_groups, np.int64))
+    output = np.concatenate([start.first_output, np.zeros(n_blank, int), np.arange(n_groups)])
     room = np.minimum(n_nodes + 2 * n_spare, 2 * MOST_SPLITS + 1)
     roots = np.cumsum(room) - room
     splits, value = np.full((room.sum(), 3), -1), aligned(room.sum(), width)
-    nodes = _ranges(roots[:-n_groups], start.n_nodes)
+    nodes = _ranges(roots[: len(start.n_nodes)], start.n_nodes)
     splits[nodes], value[nodes, : start.width] = start.splits, start.value
     counts = np.append(np.bincount(output[n_nodes > 1], minlength=n_groups), (n_nodes // 2).sum())
     fields = np.column_stack([roots, n_nodes, room, output])

@@ -17,7 +17,7 @@ from thinwood._utils.vectors import add_two
 
 GRADIENT, CURVATURE = range(2)
 # What a tree costs besides its splits. Its root is half a split, and fewer trees are quicker.
-_SPLITS_PER_TREE = 2.5
+_SPLITS_PER_TREE = 1.25
 
 
 class Cut(NamedTuple):

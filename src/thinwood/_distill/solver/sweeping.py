@@ -49,7 +49,8 @@ class State(NamedTuple):
 
     response: Array
     derivatives: Array
-    leaves: Array  # (2, rows): in the tree that is being refitted, and in that tree as it was
+    leaves: Array  # by row, in the tree that is being refitted
+    bytes: Array  # by row, to find them in
     step: Array  # (nodes, width): what the last tree has yet to add to its rows
     sums: Array  # (parts, nodes, copies, 2, width)
     moved: Ints  # (parts, nodes, 3): the new splits of the batch
@@ -174,18 +175,18 @@ def _pass_rows(
     sums = state.sums[part, : len(splits) if tree >= 0 else 0]
     for at in range(sums.size):
         store_one(sums, at, 0)
-    n_rows = max(_CELLS_IN_CACHE // (2 * state.step.shape[1]), 256)
+    n_rows = max(_CELLS_IN_CACHE // (2 * state.step.shape[1]), 512)
     for first in range(start, stop, n_rows):
-        leaves = state.leaves[0, first : min(first + n_rows, stop)]
+        leaves = state.leaves[first : min(first + n_rows, stop)]
         if last >= 0:
             add_step(leaves, state.step, 1.0, state.derivatives[trees.fields[last, OUTPUT], first:])
         if tree < 0:
             continue
         derivatives = state.derivatives[output, first:]
         if len(new) and n_nodes > 1:
-            find_leaves(old, bins, first, leaves)
+            find_leaves(old, bins, first, leaves, state.bytes[first:])
             add_step(leaves, trees.value[root:], -1.0, derivatives)
-        find_leaves(splits, bins, first, leaves)
+        find_leaves(splits, bins, first, leaves, state.bytes[first:])
         sum_by_leaf(leaves, derivatives, sums)
 
 

@@ -14,7 +14,7 @@ MOST_BINS = 256
 # The fields of `splits`, which is (nodes, 3). Children come after their parent, and a right child
 # straight after its sibling. LEFT counts from the tree's root, and is -1 at a leaf.
 LEFT, COLUMN, LAST_LEFT_BIN = range(3)
-_ROWS_IN_CACHE = 2048
+_CELLS_IN_CACHE = 2**12
 
 
 class Columns(NamedTuple):
@@ -33,9 +33,9 @@ class BinnedTree(NamedTuple):
         return self.splits[:, LEFT]
 
     def leaves(self, bins: Array) -> Array:
-        leaves = np.empty(bins.shape[1], np.uint16)
-        _all_leaves(self.splits, bins, leaves)
-        return leaves
+        numbers, one = np.arange(len(self.splits), dtype=np.float64)[:, None], np.zeros(1)
+        numbered = SumOfTrees.of([BinnedTree(self.splits, numbers, 0)], one)
+        return numbered.raw_prediction(bins)[0].astype(np.int64)
 
     def cut(self, is_kept: Bools) -> "BinnedTree":
         """Return the tree without the other splits, and all that is below them."""
@@ -74,10 +74,10 @@ class SumOfTrees(NamedTuple):
         return cls(np.vstack(splits), np.vstack(value), n_nodes, np.array(first_output), intercept)
 
     @classmethod
-    def constant(cls, intercept: Floats, n_trees: int) -> "SumOfTrees":
-        """Return a sum whose trees are single leaves of zero, which all outputs share."""
-        splits, ones = np.tile([-1, 0, 0], (n_trees, 1)), np.ones(n_trees, np.int64)
-        return cls(splits, np.zeros((n_trees, len(intercept))), ones, 0 * ones, intercept)
+    def constant(cls, intercept: Floats) -> "SumOfTrees":
+        """Return a sum of no trees. Any that are added will be shared by all outputs."""
+        none = np.zeros(0, np.int64)
+        return cls(none.reshape(0, 3), np.zeros((0, len(intercept))), none, none, intercept)
 
     @property
     def trees(self) -> list[BinnedTree]:
@@ -107,6 +107,14 @@ class SumOfTrees(NamedTuple):
         """The nodes, with the leaves that fill each round where outputs have separate trees."""
         return self.n_rounds * self.trees_per_round + len(self.splits) - len(self.n_nodes)
 
+    def without_single_leaves(self) -> "SumOfTrees":
+        """Return the same sum, in which the intercept holds the trees that have no split."""
+        is_kept, intercept = self.n_nodes > 1, self.intercept.reshape(-1, self.width).copy()
+        nodes = np.repeat(is_kept, self.n_nodes)
+        np.add.at(intercept, self.first_output[~is_kept], self.value[~nodes])
+        by_tree = self.n_nodes[is_kept], self.first_output[is_kept]
+        return SumOfTrees(self.splits[nodes], self.value[nodes], *by_tree, intercept.ravel())
+
     def rounded(self, leaf_bits: int) -> "SumOfTrees":
         """Return the sum with the leaves that an export would have."""
         model = self._replace(value=self.value.copy())
@@ -121,7 +129,8 @@ class SumOfTrees(NamedTuple):
         sums = np.repeat(self.intercept.reshape(-1, 1, self.width), n_rows, axis=1)
 
         def add(start: int, stop: int) -> None:
-            _add_trees(*self[:4], bins, start, stop, np.empty(_ROWS_IN_CACHE, np.uint16), sums)
+            leaves = np.empty(max(_CELLS_IN_CACHE // self.width, 512), np.uint16)
+            _add_trees(*self[:4], bins, start, stop, leaves, leaves.astype(np.uint8), sums)
 
         in_parts(add, n_rows, n_threads, n_rows * len(self.splits))
         return sums.transpose(0, 2, 1).reshape(len(self.intercept), n_rows)
@@ -135,26 +144,30 @@ class SumOfTrees(NamedTuple):
 
 
 @subroutine
-def find_leaves(splits: Ints, bins: Array, start: int, leaves: Array) -> None:
-    """Fill in the leaves of the rows from `start`. In vectors, trying every split beats walking."""
+def find_leaves(splits: Ints, bins: Array, start: int, leaves: Array, room: Array) -> None:
+    """Fill in the leaves of the rows from `start`. `room` has a byte for each.
+
+    In vector instructions, trying every split beats walking, and bytes are quickest. So the first
+    256 nodes are numbered in bytes, and only the splits that lead further work on `leaves`.
+    """
     for row in range(len(leaves)):
-        leaves[row] = 0
+        room[row] = 0
     for node in range(len(splits)):
-        left = splits[node, LEFT]
-        if left >= 0:
-            row_bins, last = (
-                bins[splits[node, COLUMN], start:],
-                np.uint8(splits[node, LAST_LEFT_BIN]),
-            )
-            here, first, second = np.uint16(node), np.uint16(left), np.uint16(left + 1)
+        if 0 <= splits[node, LEFT] < 255:
+            row_bins, last = bins[splits[node, COLUMN], start:], np.uint8(splits[node, LAST_LEFT_BIN])
+            first, second = np.uint8(splits[node, LEFT]), np.uint8(splits[node, LEFT] + 1)
             for row in range(len(leaves)):
-                child = second if row_bins[row] > last else first
-                leaves[row] = child if leaves[row] == here else leaves[row]
-
-
-@borrowing_kernel
-def _all_leaves(splits: Ints, bins: Array, leaves: Array) -> None:
-    find_leaves(splits, bins, 0, leaves)
+                child, now = second if row_bins[row] > last else first, room[row]
+                room[row] = child if now == np.uint8(node) else now
+    for row in range(len(leaves)):
+        leaves[row] = room[row]
+    for node in range(len(splits) if len(splits) > 255 else 0):
+        if splits[node, LEFT] >= 255:
+            row_bins, last = bins[splits[node, COLUMN], start:], np.uint8(splits[node, LAST_LEFT_BIN])
+            left, right = np.uint16(splits[node, LEFT]), np.uint16(splits[node, LEFT] + 1)
+            for row in range(len(leaves)):
+                below, above = right if row_bins[row] > last else left, leaves[row]
+                leaves[row] = below if above == np.uint16(node) else above
 
 
 @borrowing_kernel
@@ -166,14 +179,15 @@ def _add_trees(
     bins: Array,
     start: int,
     stop: int,
+    all_leaves: Array,
     room: Array,
     sums: Floats,
 ) -> None:
     width = value.shape[1]
     for first in range(start, stop, len(room)):
-        leaves, root = room[: stop - first], 0
+        leaves, root = all_leaves[: stop - first], 0
         for tree in range(len(n_nodes)):
-            find_leaves(splits[root : root + n_nodes[tree]], bins, first, leaves)
+            find_leaves(splits[root : root + n_nodes[tree]], bins, first, leaves, room)
             values, totals = value[root:], sums[first_output[tree], first:]
             root += n_nodes[tree]
             for row in range(len(leaves) if width == 1 else 0):
