@@ -26,14 +26,12 @@ from thinwood._search.evaluator import Measured
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Array, Floats, usual_errors
-from thinwood._utils.execution import median_seconds, one_blas_thread
+from thinwood._utils.execution import one_blas_thread
 from thinwood._utils.progress import showing_progress, step, wish_for_progress
-from thinwood._utils.rows import is_dask, refuse_to_gather, take_rows
+from thinwood._utils.rows import is_dask, refuse_to_gather
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_PATIENCE = 0.05  # seconds
 
 
 class Result:
@@ -114,23 +112,20 @@ class Result:
         from thinwood._report.page import render_card
 
         with self._measuring():
-            return render_card(self._summary, self._latency)
+            return render_card(self._summary, self._times)
 
     def __str__(self) -> str:
         with self._measuring():
-            return text.render_text(self._summary, self._latency)
+            return text.render_text(self._summary, self._times)
 
     @cached_property
-    @usual_errors()
-    def _latency(self) -> tuple[float, float] | None:
-        """The seconds for one row, before and after."""
-        data, is_original = self._data, self._search.candidate.is_whole
-        if self._smaller is None or is_original or not data.file_format.runs_here:
-            return None
-        row = take_rows(data.verifier.X, slice(1))
-        before = data.file_format.timed_call(data.model.snapshot(), row)
-        after = data.file_format.timed_call(self._smaller, row)
-        return median_seconds(before, _PATIENCE), median_seconds(after, _PATIENCE)
+    def _times(self) -> text.Times:
+        if self._smaller is None or self._search.candidate.is_whole:
+            return {}
+        from thinwood._report.timing import times_for_one_row
+
+        with step("Timing"):
+            return times_for_one_row(self._data, self._smaller)
 
     @cached_property
     def _summary(self) -> Summary:

@@ -23,6 +23,7 @@ def demo(as_json: options.Json = False) -> None:
     from thinwood._files.base import JOBLIB
     from thinwood._models.registry import count_nodes
     from thinwood._report import text
+    from thinwood._report.timing import compiled_seconds
     from thinwood._utils.errors import byte_size, duration
     from thinwood._utils.execution import median_seconds
 
@@ -37,16 +38,14 @@ def demo(as_json: options.Json = False) -> None:
     draws = [rng.choice(_TREES, _KEPT, replace=False) for _ in range(_ARBITRARY_SUBSETS)]
     arbitrary = [thinwood.subset(forest, members) for members in draws]
     sides = {"whole": [forest], "pruned": [pruned], "arbitrary": arbitrary}
-    sides["compressed"] = [compressed]
+    sides["compressed"], (new_trees,) = [compressed], compressed[0].estimators_
     figures = {
         side: {
-            "members": len((compressed[0] if side == "compressed" else models[0]).estimators_),
+            "members": len((new_trees if side == "compressed" else models[0]).estimators_),
             "nodes": round(np.mean([count_nodes(model) or 0 for model in models])),
             "bytes": round(np.mean([JOBLIB.size(model) or 0 for model in models])),
             "predict_seconds": median_seconds(partial(models[0].predict, X_test)),
-            "compiled_seconds": median_seconds(
-                partial(thinwood.compile(models[0]).predict, X_test)
-            ),
+            "compiled_seconds": compiled_seconds(models[0], X_test),
             "accuracy": np.mean([model.score(X_test, y_test) for model in models]),
             "log_loss": np.mean([log_loss(y_test, m.predict_proba(X_test)) for m in models]),
         }

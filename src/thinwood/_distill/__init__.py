@@ -5,7 +5,7 @@
 answers, through `solver`. `distiller` offers the students to the search, fold by fold.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 MOST_SPLITS = 511  # in one tree, since each costs a pass over the rows
 
@@ -14,8 +14,8 @@ MOST_SPLITS = 511  # in one tree, since each costs a pass over the rows
 class Effort:
     """Limits on the work of a distillation. Less gives a worse student, but never a wrong one."""
 
-    most_refinements: int = 20  # at one size
-    most_refinements_in_a_fold: int = 6  # so estimates err on the side of caution
+    most_refinements: int = 26  # at one size
+    cuts_gently: bool = True  # in many small steps, once the model is small
     most_rows: int = 200_000  # of the real ones, beyond which a student of any size gains little
     most_rounds: int = 400  # of a booster that is grown on labels
     rows_to_tune_on: int = 1000  # fewer rows than this are tuned on in all five folds
@@ -23,6 +23,10 @@ class Effort:
     synthetic_per_kept_row: int = 6  # of a booster of classes, before they are thinned
     most_booster_columns: int = 2048  # of bins
     most_starting_splits: int = MOST_SPLITS  # in one of a booster's trees; it cannot be more
+
+    def in_a_fold(self) -> "Effort":
+        """Return the effort for students that only give an estimate, which then errs on the safe side."""
+        return replace(self, most_refinements=-(-self.most_refinements // 5), cuts_gently=False)
 
 
 @dataclass(frozen=True)

@@ -26,12 +26,12 @@ from thinwood._utils.progress import step, track
 from thinwood._utils.splits import N_FOLDS, assign_folds
 
 # A forest's probabilities are too near a half. Sharper ones put the effort into its decisions.
-_FOREST = DistillationParams(60, (6750, 67_500), temperature=0.4, focus=0.5, ridge=35)
-_KEPT_PER_REAL_ROW = 11
+_FOREST = DistillationParams(60, (9000, 67_500), temperature=0.4, focus=0.5, ridge=35)
+_KEPT_PER_REAL_ROW = 15
 _SHARE_KEPT = 0.45
 
 # On its training rows a booster's probabilities are nearly 0 or 1. Softer ones show its margins.
-_BOOSTER = DistillationParams(15, (10_000, 12_000), temperature=2, focus=0.6, ridge=2)
+_BOOSTER = DistillationParams(15, (20_000, 24_000), temperature=2, focus=0.6, ridge=2)
 _RIDGE_FOR_VALUES = 5  # a row has more curvature without a link
 _FIRST_ROUNDS, _MOST_FIRST_TREES = 20, 256  # later trees follow the noise
 

@@ -51,7 +51,13 @@ class _Booster:
         start, rng = SumOfTrees.constant(loss.best_constant), np.random.default_rng(options.seed)
         growth = params.n_leaves - 1, np.ones(len(columns.bins)), rng
         self._fit = Backfitting(
-            columns, loss, params.ridge, start, *growth, options.n_threads, _TREES_PER_ROUND * n_rounds
+            columns,
+            loss,
+            params.ridge,
+            start,
+            *growth,
+            options.n_threads,
+            _TREES_PER_ROUND * n_rounds,
         )
         self._params = params
 

@@ -188,7 +188,7 @@ class Distiller(Reducer):
         """Return the teacher that is imitated, and the students of these rows of the sample."""
         data, sample, teacher, effort = self.data, self.data.sample, self._teacher, self.effort
         if is_fold and self.evaluator.resampling.has_folds:
-            effort = replace(effort, most_refinements=effort.most_refinements_in_a_fold)
+            effort = effort.in_a_fold()
         options, factor = replace(teacher.options, effort=effort, n_threads=n_threads), 1.0
         if len(rows) > effort.most_rows:
             rng = np.random.default_rng(data.seed)

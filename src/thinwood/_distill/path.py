@@ -5,21 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thinwood._distill import Effort
 from thinwood._distill.solver.backfitting import Backfitting
-from thinwood._distill.solver.cutting import Prices
 from thinwood._distill.solver.loss import Loss
 from thinwood._distill.solver.tree import COLUMN, LEFT, Columns, SumOfTrees
 from thinwood._utils.progress import track
 
 _FIRST_ALPHA = 1e-7  # for each row
 _FIRST_TREE_PRICE = 30  # splits
-_RISES = (0.2, 1.6), (0.02, 3.0), (-np.inf, 6.0)  # by the share of the excess that a sweep cut
-_ALPHA_FALL = 2.0  # before each refinement
-_SLACK = 0.3  # of the size, by which refining may stray from it
+# A price rises after a sweep that cuts too little, by the share of the excess that it did cut.
+_RISES = (0.2, 1.6), (0.02, 3.0), (-np.inf, 6.0)
+_GENTLE_RISES = (0.1, 1.25), (0.02, 2.0), (-np.inf, 4.0)
+_MOST_SIZE_CUT_GENTLY = 4  # times the size that is most refined
+_ALPHA_FALL = 1.6  # before each refinement
+_SLACK = 0.2  # of the size, by which refining may stray from it
 # Larger models gain less from refining and cost more, and smaller ones soon settle.
-_SIZE_MOST_REFINED = 600
-_POWER = 1.4
-_SPARE_SPLITS = 24  # that refining may add to one tree
+_SIZE_MOST_REFINED, _LARGER, _SMALLER = 600, 1.15, 0.5
+_SPARE_SPLITS = 48  # that refining may add to one tree
 
 
 class _Stop(NamedTuple):
@@ -42,14 +44,17 @@ class PruningPath:
         large: SumOfTrees,
         sizes: Sequence[int],
         most_trees: int | None,
-        most_refinements: int,
+        may_refine: bool,
+        effort: Effort,
         seed: int,
     ) -> None:
         large = large.without_single_leaves()
         self._problem, self._seed = (columns, loss, ridge), seed
         self._most_trees = most_trees or len(large.n_nodes) + large.trees_per_round
         # A tree that outputs share costs more to refine, and has more values to take up a miss.
-        self._most_refinements = most_refinements / min(large.width, 8) ** 0.5
+        self._most_refinements = may_refine * effort.most_refinements / min(large.width, 8) ** 0.5
+        self._most_refined = _SIZE_MOST_REFINED * min(large.trees_per_round, 8) ** 0.5
+        self._most_cut_gently = effort.cuts_gently * _MOST_SIZE_CUT_GENTLY * self._most_refined
         self._large = _Stop(large, _FIRST_ALPHA * float(loss.weight.sum()))
         self._sizes = sorted((size for size in sizes if size < large.size), reverse=True)
         self._stops: dict[int, _Stop] = {}
@@ -73,42 +78,41 @@ class PruningPath:
             self._models[key] = self._refined(stop, size, n_threads)
         return self._models[key]
 
-    def _cut(self, stop: _Stop, size: int, n_spare: int, n_threads: int) -> tuple[Backfitting, float]:
+    def _cut(
+        self, stop: _Stop, size: int, n_spare: int, n_threads: int
+    ) -> tuple[Backfitting, float]:
         rng = np.random.default_rng([self._seed, size, n_spare])
         fit = Backfitting(*self._problem, stop.model, n_spare, self._chances, rng, n_threads)
         ccp_alpha, tree_price = stop.ccp_alpha, _FIRST_TREE_PRICE * stop.ccp_alpha
         while (before := fit.n_trees) > self._most_trees:
-            fit.sweep(Prices(ccp_alpha, tree_price), 0, size, self._most_trees)
-            tree_price *= 2 * _rise(before, fit.n_trees, self._most_trees)
-        return fit, _cut_to(fit, size, ccp_alpha)
+            fit.sweep(ccp_alpha, 0, size, tree_price, self._most_trees)
+            tree_price *= 2 * _rise(_RISES, before, fit.n_trees, self._most_trees)
+        return fit, self._cut_to(fit, size, ccp_alpha)
 
     def _refined(self, stop: _Stop, size: int, n_threads: int) -> SumOfTrees:
         fit, ccp_alpha = self._cut(stop, size, _SPARE_SPLITS, n_threads)
-        ratio, slack = _SIZE_MOST_REFINED / size, int(_SLACK * size) + 2
-        n_refinements = round(self._most_refinements * min(ratio**_POWER, ratio**-0.5))
+        ratio, slack = self._most_refined / size, int(_SLACK * size) + 2
+        n_refinements = round(self._most_refinements * min(ratio**_LARGER, ratio**-_SMALLER))
         for remaining in range(n_refinements, 0, -1):
             ccp_alpha /= _ALPHA_FALL
             if remaining == 1:
-                fit.sweep(Prices(ccp_alpha), size, size, moves=True)
+                fit.sweep(ccp_alpha, size, size, moves=True)
             else:
-                fit.sweep(
-                    Prices(ccp_alpha), max(size - slack, min(size, 3)), size + slack, moves=True
-                )
-                ccp_alpha = _cut_to(fit, size, ccp_alpha)
+                fit.sweep(ccp_alpha, max(size - slack, min(size, 3)), size + slack, moves=True)
+                ccp_alpha = self._cut_to(fit, size, ccp_alpha)
         for _ in range(2 if n_refinements else 1):  # which settle the leaves
-            fit.sweep(Prices(ccp_alpha), size, size)
+            fit.sweep(ccp_alpha, size, size)
         return fit.model()
 
+    def _cut_to(self, fit: Backfitting, size: int, ccp_alpha: float) -> float:
+        """Cut until the model fits, and return the price of a split at which it does."""
+        rises = _GENTLE_RISES if size <= self._most_cut_gently else _RISES
+        while (before := fit.size) > size:
+            fit.sweep(ccp_alpha, size, size)
+            if fit.size > size:
+                ccp_alpha *= _rise(rises, before, fit.size, size)
+        return ccp_alpha
 
-def _cut_to(fit: Backfitting, size: int, ccp_alpha: float) -> float:
-    """Cut until the model fits, and return the price of a split at which it does."""
-    while (before := fit.size) > size:
-        fit.sweep(Prices(ccp_alpha), size, size)
-        if fit.size > size:
-            ccp_alpha *= _rise(before, fit.size, size)
-    return ccp_alpha
 
-
-def _rise(before: int, after: int, goal: int) -> float:
-    """Return the factor by which a price rises after a sweep that falls short of the goal."""
-    return next(rise for share, rise in _RISES if before - after >= share * (before - goal))
+def _rise(rises: Sequence[tuple[float, float]], before: int, after: int, goal: int) -> float:
+    return next(rise for share, rise in rises if before - after >= share * (before - goal))

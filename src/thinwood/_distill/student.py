@@ -20,7 +20,7 @@ from thinwood._search.reducer import Candidate
 from thinwood._trees.heads import Link, to_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
 
-_LEAVES, _LEARNING_RATE = 96, 0.3  # of starting trees that are grown on soft targets
+_LEAVES, _LEARNING_RATE = 96, 0.2  # of starting trees that are grown on soft targets
 _MOST_ROUNDS, _FEWEST_ROUNDS, _NODES_PER_ROUND = 100, 10, 100
 _UNTEMPERED_WEIGHT = 0.1  # of the term of the loss that keeps probabilities true
 _SCALINGS = 30  # bring the chances' sum near the count wanted, though none may pass 1
@@ -82,7 +82,7 @@ class Students:
         else:
             start = units.to_standard(to_learn.starting_trees)
         start = start if container.shares_trees else start.by_output()
-        limits = container.most_trees, options.effort.most_refinements * to_learn.may_refine
+        limits = container.most_trees, to_learn.may_refine, options.effort
         self._path = PruningPath(columns, loss, ridge, start, sizes, *limits, options.seed)
 
     def __getstate__(self) -> dict[str, Any]:

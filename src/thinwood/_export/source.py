@@ -7,7 +7,8 @@ import shutil
 import subprocess
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -84,10 +85,27 @@ class SourceLanguage(Language):
         )
 
     def run(self, program: Program, files: Files, table: pd.DataFrame) -> Answers:
+        with self._folder_of(files) as folder:
+            return as_answers(program, *self._run_in(folder, program, table))
+
+    def seconds(self, program: Program, table: pd.DataFrame, patience: float) -> float | None:
+        """Return the mean time that the export takes for the table's one row, if it can run here.
+
+        A driver that finds the file "seconds" predicts for so long, and writes the mean there.
+        """
+        if not self._executable:
+            return None
+        with self._folder_of(self.write(program)) as folder:
+            (folder / "seconds").write_text(str(patience))
+            self._run_in(folder, program, table)
+            return float((folder / "seconds").read_text())
+
+    @contextmanager
+    def _folder_of(self, files: Files) -> Iterator[Path]:
         with TemporaryDirectory() as folder:
             for ending, content in files.items():
                 Path(folder, self.stem + ending).write_bytes(content)
-            return as_answers(program, *self._run_in(Path(folder), program, table))
+            yield Path(folder)
 
     @abstractmethod
     def _run_in(self, folder: Path, program: Program, table: pd.DataFrame) -> tuple[Floats, Ints]:

@@ -16,6 +16,7 @@ from thinwood._files.output import replacing
 from thinwood._metrics.task import Decision
 from thinwood._models.registry import as_predictor
 from thinwood._utils.errors import InputError
+from thinwood._utils.execution import median_seconds
 
 PICKLE_ENDINGS = (".joblib", ".pkl", ".pickle", ".jbl", ".jl", ".p", ".pck", ".pcl", ".pk", ".sav")
 
@@ -81,6 +82,10 @@ class Format(ABC):
     def timed_call(self, model: Any, rows: Any) -> Callable[[], object]:
         """Return a call that predicts these rows as they are predicted from such a file."""
         return partial(as_predictor(model).predict, rows)
+
+    def seconds(self, model: Any, rows: Any, patience: float) -> float | None:
+        """Return the time of such a call, or None if nothing here can run the file."""
+        return median_seconds(self.timed_call(model, rows), patience)
 
     def save(self, model: Any, path: Path, verify: Verify, rows: Any) -> list[str]:
         """Write the file only if it predicts as it should once loaded. Return any cautions."""

@@ -8,7 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from thinwood._export.exporting import ExportResult, Language, Prepared, checked_export, prepare
+from thinwood._export.exporting import (
+    ExportResult,
+    Language,
+    Prepared,
+    as_table,
+    checked_export,
+    prepare,
+)
 from thinwood._export.onnx import OnnxLanguage, OnnxModel
 from thinwood._export.source import SourceLanguage
 from thinwood._files.base import Format, Verify
@@ -107,6 +114,10 @@ class SourceCode(Exported):
 
     def with_leaf_bits(self, leaf_bits: int | None) -> Self:
         return replace(self, leaf_bits=leaf_bits)
+
+    def seconds(self, model: Any, rows: Any, patience: float) -> float | None:
+        folded, shipped, _ = self._prepared(model, self.rows)
+        return self.language().seconds(shipped, as_table(folded, rows), patience)
 
     def check_replaceable(self, path: Path) -> None:
         for file in filter(Path.is_file, self.paths(path)):

@@ -44,8 +44,8 @@ def _image(figure: Any) -> str:
     return base64.b64encode(drawing.getvalue()).decode()
 
 
-def render_card(summary: Summary, latency: tuple[float, float] | None) -> str:
-    return _TEMPLATES.get_template("card.html").render(summary=summary, latency=latency)
+def render_card(summary: Summary, times: text.Times) -> str:
+    return _TEMPLATES.get_template("card.html").render(summary=summary, times=times)
 
 
 def _costs(summary: Summary, times: list[dict[str, float]]) -> list[tuple[str, str, str, str]]:

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -46,11 +46,12 @@ _CHANGES_ON = {
 _CHANGES_ON_NEW = "Changes are measured on {count:,} rows that were not used to build the result."
 
 Cells = list[list[str]]  # the rows of a table, under a row of headings
+Times = Mapping[str, tuple[float | None, float | None]]  # the seconds before and after, by form
 
 
-def render_text(summary: Summary, latency: tuple[float, float] | None = None) -> str:
+def render_text(summary: Summary, times: Times) -> str:
     sentences = "\n".join(map(paragraph, footer(summary)))
-    figures = map(table, tables(summary, latency))
+    figures = map(table, tables(summary, times))
     return "\n\n".join([paragraph(verdict(summary)), *figures, sentences])
 
 
@@ -60,8 +61,8 @@ def footer(summary: Summary) -> list[str]:
     return [*names, *method, *source_sentences(summary), *summary.notes]
 
 
-def tables(summary: Summary, latency: tuple[float, float] | None) -> list[Cells]:
-    sizes_and_scores, changes = _sizes_and_scores(summary, latency), summary.changes
+def tables(summary: Summary, times: Times) -> list[Cells]:
+    sizes_and_scores, changes = _sizes_and_scores(summary, times), summary.changes
     if changes is None or changes.high == 0:
         return [sizes_and_scores]
     classes = [_by_class(changes.by_class)] if changes.by_class else []
@@ -118,7 +119,7 @@ def _turns(change: ClassChange) -> str:
     return f"{shown}, ..." if len(others) > 2 else shown
 
 
-def _sizes_and_scores(summary: Summary, latency: tuple[float, float] | None) -> Cells:
+def _sizes_and_scores(summary: Summary, times: Times) -> Cells:
     """Return rows of a label, the original, the result, and the trivial baseline."""
     before, after, (member, size_of, _) = summary.before, summary.after, summary.words
     n_baseline = f"{after.members:,}" if summary.unit == "members" else ""
@@ -128,8 +129,8 @@ def _sizes_and_scores(summary: Summary, latency: tuple[float, float] | None) -> 
         rows.append(["nodes", f"{before.nodes:,}", f"{after.nodes:,}", ""])
     if before.bytes and after.bytes:
         rows.append([f"size as {size_of}", byte_size(before.bytes), byte_size(after.bytes), ""])
-    if latency is not None:
-        rows.append(["time for one row", *map(duration, latency), ""])
+    for form, seconds in times.items():
+        rows.append([form, *("" if time is None else duration(time) for time in seconds), ""])
     show = score if summary.is_labelled else percent
     for metric, scores in summary.scores.items():
         figures = map(show, (scores.whole, scores.kept, scores.arbitrary))

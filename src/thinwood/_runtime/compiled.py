@@ -81,9 +81,15 @@ class CompiledModel:
     """
 
     def __init__(
-        self, source: Any, model: Lowered, confidence: float | None, n_threads: int, again: Again
+        self,
+        source: Any,
+        model: Lowered,
+        confidence: float | None,
+        n_threads: int,
+        again: Again | None,
     ) -> None:
-        self._source, self._again = snapshot(source), again
+        """Without `again` it is only timed, so it is neither checked nor warmed up."""
+        self._source, self._again = source if again is None else snapshot(source), again
         self._settings = confidence, n_threads
         self._name, self._n_trees = model.name, sum(part.n_trees for part in model.ensembles)
         first = model.steps[0] if model.steps else None
@@ -124,7 +130,7 @@ class CompiledModel:
     def __repr__(self) -> str:
         return f"<compiled {self._name} of {self._n_trees:,} trees>"
 
-    def __reduce__(self) -> tuple[Again, tuple[Any]]:
+    def __reduce__(self) -> tuple[Any, tuple[Any]]:
         """A pickle holds the source model, which is compiled and verified again on loading."""
         return self._again, (self._source,)
 
@@ -134,6 +140,8 @@ class CompiledModel:
         self._reader, self._predictor = RowReader(program), self._compile(program)
         if not program.is_folded:
             self._stepwise = self._predictor
+        if self._again is None:
+            return
         tables = _raw_probes(source, program)
         reference = Reference(source, program.source, head_inputs)
         for rows in tables:
@@ -145,6 +153,8 @@ class CompiledModel:
     def _compile(self, program: Program) -> Predictor:
         """Compile the trees. Behind steps that run, they are checked on what those steps give."""
         model, predictor = program.source, Predictor(program, *self._settings)
+        if self._again is None:
+            return predictor
         predictor.warm_up([np.float64] if program.is_folded else FLOATS)
         if model.steps and not program.is_folded:
             trees, rows = replace(model, steps=[]), probes.for_the_trees(model)
@@ -259,6 +269,13 @@ def compiled(source: Any, confidence: float | None, n_threads: int, again: Again
         if part is not source and _has_numbering_step(part):
             compiled(part, None, 1, again)  # only for its check, which here starts from raw rows
     return kind(source, model, confidence, n_threads, again)
+
+
+def unchecked(source: Any) -> CompiledModel:
+    """Compile a model only to time it. Its answers must reach nobody."""
+    model = parse(source).lower()
+    kind = CompiledModel if model.task.classes is None else CompiledClassifier
+    return kind(source, model, None, 1, None)
 
 
 def _has_numbering_step(model: Any) -> bool:

@@ -31,7 +31,9 @@ class Closeness(NamedTuple):
     reseeded: float | None  # by a copy of the original with another seed, if it is bagged
 
 
-def closeness_criteria(reducer: Reducer, sizes: list[int]) -> tuple[list[Criterion], list[Closeness]]:
+def closeness_criteria(
+    reducer: Reducer, sizes: list[int]
+) -> tuple[list[Criterion], list[Closeness]]:
     """Return the criteria and each size's figures. There are none without synthetic rows."""
     if reducer.synthetic_evaluator.comparer.measured_on != SYNTHETIC:
         return [], []

@@ -107,6 +107,8 @@ def byte_size(count: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds < 1e-6:
+        return f"{1e3 * seconds:.5f} ms"
     digits = 1 if seconds >= 1e-3 else 3
     return f"{seconds:.2f} s" if seconds >= 1 else f"{1e3 * seconds:.{digits}f} ms"
 

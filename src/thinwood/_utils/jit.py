@@ -12,6 +12,8 @@ import numba
 import numpy as np
 from numba.extending import intrinsic, register_jitable
 
+from thinwood._utils.progress import compiling
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -44,6 +46,7 @@ def _cached(function: Function, options: dict[str, Any]) -> Function:
         compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder is writable, so compile in each process
         return cast(Function, numba.njit(**options)(function))
+    compiled.compile = compiling()(compiled.compile)
     if cache := getattr(compiled, "_cache", None):
         # A disk that fills up later, or a torn cache file, costs only the time to compile.
         cache.save_overload = _forgiving(cache.save_overload)

@@ -8,90 +8,79 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from thinwood._utils.execution import TUNING
 
 Item = TypeVar("Item")
 
+_SECONDS_IF_ASKED = 0.5  # before a bar appears on a terminal
 _SECONDS_BETWEEN_DRAWINGS, _SECONDS_BETWEEN_LOG_LINES = 0.25, 1.5
 _LOG_SPACING = 0.04  # of the time so far, so that long work writes few lines
-_WIDTH = 30
+_SECONDS_TO_COMPILE = 15
+_WIDTH = 20
 
 
-class _Wish(NamedTuple):
-    is_shown: bool | None
-    start: float
-
-
-class Step:
+class _Step:
     """A step is a part of the bar. Several threads may each work on one."""
 
-    def __init__(self, description: str, parent: "Step | None" = None, share: float = 1.0) -> None:
-        self.description, self.left, self.start = description, 1.0, time.monotonic()
-        self.began, self.children = self.start, list[Step]()
+    def __init__(self, description: str, parent: "_Step | None", share: float) -> None:
+        self.description, self.children, self.left = description, list[_Step](), 1.0
+        self.root: _Step = self if parent is None else parent.root
+        self.is_compiling = False
         if parent is not None:
-            self.left = share * parent.left
+            self.description, self.left = description or parent.description, share * parent.left
             parent.left -= self.left
             parent.children.append(self)
 
-    def to_do(self, pace: float) -> float:
-        """Return the share of the bar that is left. One without children is judged by its time."""
-        if children := self.children.copy():
-            return self.left + sum(child.to_do(pace) for child in children)
-        return self.left**2 / (self.left + pace * (time.monotonic() - self.start) + 1e-30)
+    def to_do(self) -> float:
+        return self.left + sum(child.to_do() for child in self.children.copy())
 
     def doing(self) -> str:
         return next((child.doing() for child in self.children[:1]), self.description)
 
 
-_wish = ContextVar[_Wish | None]("wish_for_progress", default=None)
-_step = ContextVar[Step | None]("step", default=None)
+_is_shown = ContextVar[bool | None]("progress_is_shown")
+_step = ContextVar[_Step | None]("step", default=None)
 
 
 @contextmanager
-def showing_progress(shown: bool | None = True) -> Iterator[None]:
-    """Show progress, or do not. With None, show it in a terminal or a notebook."""
-    token = _wish.set(_Wish(shown, time.monotonic()))
-    # An error may leave a generator behind, with its step.
-    outer = _step.get()
+def showing_progress(is_shown: bool | None = True) -> Iterator[None]:
+    """Show progress, or do not. With None, show it only in a terminal or a notebook."""
+    token, outer = _is_shown.set(is_shown), _step.get()
     try:
         yield
     finally:
-        _wish.reset(token)
-        _step.set(outer)
+        _is_shown.reset(token)
+        _step.set(outer)  # an error may have left a generator behind, with its step
 
 
 def wish_for_progress() -> bool | None:
     """Return what was passed to `showing_progress`, or None outside it."""
-    wish = _wish.get()
-    return None if wish is None else wish.is_shown
+    return _is_shown.get(None)
 
 
 @contextmanager
 def step(description: str = "", share: float = 1.0) -> Iterator[None]:
     """Count the work inside as this share of what the enclosing step has left."""
-    wish, parent = _wish.get(), _step.get()
-    if wish is None or wish.is_shown is False:
+    if (is_shown := _is_shown.get(False)) is False:
         yield
         return
-    current = Step(description or (parent.description if parent else ""), parent, share)
-    finished = threading.Event()
-    shower = threading.Thread(target=_show, args=(current, wish, finished), daemon=True)
-    if parent is None:
-        shower.start()  # a thread, since a single step may take long
-    _step.set(current)
+    parent, finished = _step.get(), threading.Event()
+    _step.set(current := _Step(description, parent, share))
+    if parent is None:  # a thread draws, since a single step may take long
+        painter = threading.Thread(target=_show, args=(current, is_shown, finished), daemon=True)
+        painter.start()
     try:
         yield
     finally:
-        if _step.get() is current:  # which it is not if an error has left a generator behind
+        if _step.get() is current:
             _step.set(parent)
         if parent is None:
             finished.set()
-            shower.join()
+            painter.join()
         else:
             parent.children.remove(current)
-            parent.start = time.monotonic()
 
 
 def track(
@@ -108,49 +97,66 @@ def track(
         yield from remaining
 
 
-def _show(root: Step, wish: _Wish, finished: threading.Event) -> None:
-    if finished.wait(max(wish.start + TUNING.seconds_before_progress - time.monotonic(), 0)):
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Say that a kernel is being compiled, which tells nothing of the pace of the work."""
+    root = (_step.get() or _Step("", None, 1)).root
+    was_compiling, root.is_compiling = root.is_compiling, True
+    try:
+        yield
+    finally:
+        root.is_compiling = was_compiling
+
+
+def _show(root: _Step, is_asked: bool | None, finished: threading.Event) -> None:
+    start, wait = time.monotonic(), TUNING.seconds_before_progress
+    if finished.wait(min(_SECONDS_IF_ASKED, wait)):
         return
     from rich.console import Console
+    from rich.live import Live
 
     console = Console(stderr=True)
+    is_watched = console.is_jupyter or console.is_terminal
+    first_line = start + (0 if is_asked and is_watched else wait)
+    lines = _lines(root, finished, start, first_line, is_log=not is_watched)
     if console.is_jupyter:  # where rich would need widgets
-        _write(root, finished, "\r", console.file)
-    elif console.is_terminal:
-        from rich.live import Live
-
+        _overwrite(lines, console.file)
+    elif console.is_terminal and (line := next(lines, None)):
         with Live(
             console=console, auto_refresh=False, transient=True, redirect_stdout=False
         ) as live:
-            for line in _lines(root, finished, is_log=False):
+            while line:
                 live.update(console.render_str(line, markup=False, highlight=False), refresh=True)
-    elif wish.is_shown:
-        _write(root, finished, "\n", console.file)
+                line = next(lines, None)
+    elif is_asked:
+        for line in lines:
+            print(line, file=console.file, flush=True)
 
 
-def _write(root: Step, finished: threading.Event, end: str, file: Any) -> None:
+def _overwrite(lines: Iterator[str], file: Any) -> None:
     width = 0
-    for line in _lines(root, finished, is_log=end == "\n"):
-        print(line.ljust(width * (end == "\r")), end=end, file=file, flush=True)
+    for line in lines:
         width = max(width, len(line))
-    if end == "\r":
-        print(" " * width, end=end, file=file, flush=True)
+        print(line.ljust(width), end="\r", file=file, flush=True)
+    if width:
+        print(" " * width, end="\r", file=file, flush=True)
 
 
-def _lines(root: Step, finished: threading.Event, is_log: bool) -> Iterator[str]:
-    start, done = root.began, 0.0
-    while True:
-        seconds = time.monotonic() - start + 1e-9
-        pace = max(1 - root.to_do(0), 0.02) / seconds
-        done = max(done, min(1 - root.to_do(pace), 0.999), 0.001)
-        bar = "" if is_log else f"[{'#' * round(_WIDTH * done):-<{_WIDTH}}] "
-        yield f"{bar}{100 * done:.1f}%, about {_rough(seconds * (1 / done - 1))} left. {root.doing()}"
-        pause = max(_SECONDS_BETWEEN_LOG_LINES, _LOG_SPACING * seconds)
-        if finished.wait(pause if is_log else _SECONDS_BETWEEN_DRAWINGS):
-            return
-
-
-def _rough(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds + 0.5:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+def _lines(
+    root: _Step, finished: threading.Event, start: float, next_line: float, is_log: bool
+) -> Iterator[str]:
+    """Yield the bar whenever it is due. Between steps it moves at the pace of the time left."""
+    shown, last, compiled = 0.0, start, 0.0
+    while not finished.is_set():
+        now, done = time.monotonic(), max(1 - root.to_do(), 0.02)
+        compiled += (now - last) * root.is_compiling
+        working = now - start - compiled
+        left = working * (1 / done - 1) + 0.5
+        left += root.is_compiling * max(_SECONDS_TO_COMPILE - compiled, 2)
+        shown = min(max(shown + (1 - shown) * (now - last) / (now - last + left), done), 0.999)
+        if (last := now) >= next_line:
+            bar = "" if is_log else f"[{'#' * round(_WIDTH * shown):-<{_WIDTH}}] "
+            doing = "Compiling, for the first run only" if root.is_compiling else root.doing()
+            yield f"{bar}{shown:.1%}, about {left // 60:.0f}:{int(left % 60):02} left. {doing}"
+            next_line = now + is_log * max(_SECONDS_BETWEEN_LOG_LINES, _LOG_SPACING * (now - start))
+        finished.wait(_SECONDS_BETWEEN_DRAWINGS)

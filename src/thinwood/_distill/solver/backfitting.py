@@ -3,7 +3,7 @@
 import numpy as np
 
 from thinwood._distill import MOST_SPLITS
-from thinwood._distill.solver.cutting import Cut, Prices
+from thinwood._distill.solver.cutting import Cut
 from thinwood._distill.solver.histograms import COLUMNS_AT_ONCE
 from thinwood._distill.solver.loss import Loss, padded, tiled
 from thinwood._distill.solver.splitting import Draws, Scratch, aligned
@@ -13,6 +13,7 @@ from thinwood._distill.solver.sweeping import (
     N_PARTS,
     OUTPUT,
     ROOT,
+    Fitting,
     State,
     Sweep,
     Trees,
@@ -99,16 +100,17 @@ class Backfitting:
 
     def grow(self, places: Ints, n_at_once: int, n_leaves: int, learning_rate: float) -> None:
         """Boost: grow these trees, which are still single leaves, a few from each gradient."""
-        steps = n_at_once, 1, n_leaves - 1, 1e-9, self._ridge, float(learning_rate)
+        fitting = Fitting(self._ridge, float(learning_rate), 0.0, 0.0, 0, _NO_LIMIT, 0)
         self._run(
-            Sweep(places, self._first_draws(places), *steps, Prices(0.0, 0.0), 0, _NO_LIMIT, 0)
+            Sweep(places, self._first_draws(places), n_at_once, 1, n_leaves - 1, 1e-9, fitting)
         )
 
     def sweep(
         self,
-        prices: Prices,
+        ccp_alpha: float,
         fewest_nodes: int,
         most_nodes: int,
+        tree_price: float = 0.0,
         most_trees: int = 0,
         moves: bool = False,
     ) -> None:
@@ -119,10 +121,10 @@ class Backfitting:
         is_needed[-len(counts) :] |= counts == 0
         order = self._rng.permutation(np.flatnonzero(is_needed))
         n_fresh = _TREES_PER_QUADRATIC // N_PARTS * -(-len(counts) // N_PARTS)
-        growth = _NEW_SPLITS if moves else -1, _WORTH_TRYING * prices.split
-        steps = N_PARTS, n_fresh, *growth, self._ridge, 1.0
+        growth = _NEW_SPLITS if moves else -1, _WORTH_TRYING * float(ccp_alpha)
         bounds = int(fewest_nodes), int(most_nodes), int(most_trees)
-        self._run(Sweep(order, self._first_draws(order), *steps, prices, *bounds))
+        fitting = Fitting(self._ridge, 1.0, float(ccp_alpha), float(tree_price), *bounds)
+        self._run(Sweep(order, self._first_draws(order), N_PARTS, n_fresh, *growth, fitting))
 
     def _first_draws(self, order: Ints) -> Ints:
         return self._rng.integers(len(self._draws.offered), size=len(order))

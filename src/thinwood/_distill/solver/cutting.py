@@ -36,11 +36,6 @@ class Cut(NamedTuple):
         return cls(*map(np.empty, shapes), *np.empty((2, n_nodes), np.int64))
 
 
-class Prices(NamedTuple):
-    split: float  # `ccp_alpha`
-    excess_tree: float = 0.0  # on top of the usual, while there are too many
-
-
 @subroutine
 def add_step(leaves: Array, step: Array, sign: float, derivatives: Array) -> None:
     """Add a value for each leaf to the prediction, which moves the gradient by its curvature."""
@@ -80,7 +75,8 @@ def cut_and_fit(
     splits: Ints,
     monotonic_cst: Ints,
     ridge: float,
-    prices: Prices,
+    ccp_alpha: float,
+    tree_price: float,
     fewest: int,
     most: int,
     cut: Cut,
@@ -89,14 +85,14 @@ def cut_and_fit(
 
     Fill in its values, which the nodes below it repeat, and its nodes' places. Count those nodes.
     """
-    n_nodes, kept, value, place = len(splits), cut.kept, cut.value, cut.place
+    n_nodes, (sums, value, bounds, surplus, kept, place) = len(splits), cut
     for node in range(n_nodes):
         kept[node] = splits[node, LEFT]
-    _ascend(n_nodes, np.inf, cut)
-    _descend(splits, monotonic_cst, ridge, cut)
-    _best_cut(splits, prices, fewest, most, cut)
-    _ascend(n_nodes, ridge, cut)
-    _descend(splits, monotonic_cst, ridge, cut)
+    _ascend(kept[:n_nodes], np.inf, sums)
+    _descend(splits, kept, monotonic_cst, ridge, sums, value, bounds, surplus)
+    _best_cut(splits, ccp_alpha, tree_price, fewest, most, surplus, kept, place)
+    _ascend(kept[:n_nodes], ridge, sums)
+    _descend(splits, kept, monotonic_cst, ridge, sums, value, bounds, surplus)
     n_left = 0
     for node in range(n_nodes):  # in their old order, so that a tree can be written over itself
         place[node], n_left = (n_left, n_left + 1) if place[node] else (-1, n_left)
@@ -108,11 +104,10 @@ def cut_and_fit(
 
 
 @subroutine
-def _ascend(n_nodes: int, ridge: float, cut: Cut) -> None:
+def _ascend(kept: Ints, ridge: float, sums: Floats) -> None:
     """Pass up what each child's own step would not absorb, which makes the descent exact."""
-    sums = cut.sums
-    for node in range(n_nodes - 1, -1, -1):
-        a = cut.kept[node]
+    for node in range(len(kept) - 1, -1, -1):
+        a = kept[node]
         if a >= 0:
             for output in range(sums.shape[2]):
                 of_a = 1 / (1 + sums[a, CURVATURE, output] / ridge)
@@ -123,18 +118,26 @@ def _ascend(n_nodes: int, ridge: float, cut: Cut) -> None:
 
 
 @subroutine
-def _descend(splits: Ints, monotonic_cst: Ints, ridge: float, cut: Cut) -> None:
-    """Fill in each node's best value given its parent's, and each split's gain as its surplus.
+def _descend(
+    splits: Ints,
+    kept: Ints,
+    monotonic_cst: Ints,
+    ridge: float,
+    sums: Floats,
+    value: Floats,
+    bounds: Floats,
+    gains: Floats,
+) -> None:
+    """Fill in each node's best value given its parent's, and each split's gain.
 
     A constrained split sets a bound between its children that holds for all nodes below them. That
     makes the tree monotonic, and so the sum. Outputs that share a tree are never constrained.
     """
-    sums, value, bounds = cut.sums, cut.value, cut.bounds
     bounds[0, 0], bounds[0, 1] = -np.inf, np.inf
     for output in range(value.shape[1]):
         value[0, output] = sums[0, GRADIENT, output] / sums[0, CURVATURE, output]
     for node in range(len(splits)):
-        child = cut.kept[node]
+        child = kept[node]
         if child < 0:
             continue
         direction, gain = monotonic_cst[splits[node, COLUMN]], 0.0
@@ -153,7 +156,7 @@ def _descend(splits: Ints, monotonic_cst: Ints, ridge: float, cut: Cut) -> None:
             # Two children that move together need no split.
             gain += (a - together) * (2 * g_a - h_a * (a + together - 2 * start))
             gain += (b - together) * (2 * g_b - h_b * (b + together - 2 * start))
-        cut.surplus[node], middle = gain, (a + b) / 2
+        gains[node], middle = gain, (a + b) / 2
         bounds[child, 0], bounds[child + 1, 1] = (
             middle if direction < 0 else low,
             middle if direction < 0 else high,
@@ -165,16 +168,25 @@ def _descend(splits: Ints, monotonic_cst: Ints, ridge: float, cut: Cut) -> None:
 
 
 @subroutine
-def _best_cut(splits: Ints, prices: Prices, fewest: int, most: int, cut: Cut) -> None:
+def _best_cut(
+    splits: Ints,
+    ccp_alpha: float,
+    tree_price: float,
+    fewest: int,
+    most: int,
+    surplus: Floats,
+    kept: Ints,
+    in_reach: Ints,
+) -> None:
     """Prune by cost complexity. If that keeps too few or too many, the best in reach go first."""
-    n_nodes, surplus, kept, in_reach = len(splits), cut.surplus, cut.kept, cut.place
+    n_nodes = len(splits)
     for node in range(n_nodes - 1, -1, -1):
         child = splits[node, LEFT]
         if child < 0:
             surplus[node] = 0
         else:
-            surplus[node] += max(0.0, surplus[child]) + max(0.0, surplus[child + 1]) - prices.split
-    surplus[0] -= _SPLITS_PER_TREE * prices.split + prices.excess_tree
+            surplus[node] += max(0.0, surplus[child]) + max(0.0, surplus[child + 1]) - ccp_alpha
+    surplus[0] -= _SPLITS_PER_TREE * ccp_alpha + tree_price
     n_kept = 0
     for least in (0.0, np.inf):
         for node in range(n_nodes):

@@ -39,7 +39,8 @@ class Scratch(NamedTuple):
     """What one thread needs in order to move splits."""
 
     ends: Array  # (1 + splits, rows): see `_leaves_below`
-    rows: Array  # (2, rows): in the order of the nodes, and spare
+    rows: Array  # in the order of the nodes
+    spare: Array  # as many again
     spans: Ints  # (nodes, 2): each node's part of those rows
     stack: Ints
     gains: Floats  # (nodes, 3): of each leaf's best split, then the shifts of its two sides
@@ -62,7 +63,7 @@ class Scratch(NamedTuple):
         by_column = np.empty(n_offered, np.int64), aligned(n_rows * cell)
         histograms = aligned((MOST_BINS + 2) * COLUMNS_AT_ONCE * cell)
         rows = np.empty((2, n_rows), np.uint32)
-        return cls(ends, rows, *by_node, aligned(width), *by_column, histograms)
+        return cls(ends, *rows, *by_node, aligned(width), *by_column, histograms)
 
 
 def aligned(*shape: int) -> Array:
@@ -90,8 +91,8 @@ def resplit(
     The splits are written to `new`, whose length limits them. Return the number of nodes.
     """
     bins, n_nodes, width = columns.bins, len(old), old_value.shape[1]
-    ends, spans, gains, value = scratch.ends, scratch.spans, scratch.gains, scratch.value
-    rows, offered, line, cells = scratch.rows[0], scratch.offered, scratch.line, scratch.cells
+    ends, rows, spare, spans, stack, gains, value, line, offered, cells, histograms = scratch
+    every_offer, signs = draws
     for node in range(n_nodes):
         for field in range(3):
             new[node, field] = old[node, field]
@@ -109,9 +110,9 @@ def resplit(
             gains[node, 0] = 0
             if child < 0 and n_nodes + 2 > len(new):
                 continue
-            draw, sides = (first_draw + node) % len(draws.offered), Sides(0.0, 0.0)
+            draw, sides = (first_draw + node) % len(every_offer), Sides(0.0, 0.0)
             for at in range(len(offered)):
-                offered[at] = draws.offered[draw, at]
+                offered[at] = every_offer[draw, at]
             of_rows = in_node, derivatives, old_leaves, old_value
             if child >= 0:
                 offered[0], sides = new[node, COLUMN], _line_between(value, node, child, line)
@@ -121,19 +122,17 @@ def resplit(
             else:
                 if node >= len(old):
                     _refit_leaf(*of_rows, value[node], ridge)
-                _sketch_of_leaf(*of_rows, value[node], draws.signs[draw], cells)
+                _sketch_of_leaf(*of_rows, value[node], signs[draw], cells)
             cell = WIDE if child < 0 and width > 1 else NARROW
-            split = best_split(
-                columns, in_node, cells, cell, offered, ridge, sides, scratch.histograms
-            )
+            split = best_split(columns, in_node, cells, cell, offered, ridge, sides, histograms)
             if split.column >= 0:
                 new[node, COLUMN], new[node, LAST_LEFT_BIN] = split.column, split.last_left_bin
             if child < 0:
                 gains[node, 0], gains[node, 1] = split.gain, split.left_shift
                 gains[node, 2] = split.right_shift
                 continue
-            _shift(new, value, child, split.left_shift, line, scratch.stack)
-            _shift(new, value, child + 1, split.right_shift, line, scratch.stack)
+            _shift(new, value, child, split.left_shift, line, stack)
+            _shift(new, value, child + 1, split.right_shift, line, stack)
         else:
             node = 0
             for other in range(n_nodes):
@@ -148,7 +147,7 @@ def resplit(
                     value[child + side, output] = value[node, output] + gains[node, 1 + side]
         start, stop = spans[node, 0], spans[node, 1]
         by_column, last = bins[new[node, COLUMN]], new[node, LAST_LEFT_BIN]
-        middle = start + _partition(rows[start:stop], scratch.rows[1], by_column, last)
+        middle = start + _partition(rows[start:stop], spare, by_column, last)
         spans[child, 0], spans[child, 1] = start, middle
         spans[child + 1, 0], spans[child + 1, 1] = middle, stop
 

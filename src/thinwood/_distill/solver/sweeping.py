@@ -13,14 +13,13 @@ from thinwood._distill.solver.cutting import (
     CURVATURE,
     GRADIENT,
     Cut,
-    Prices,
     add_step,
     cut_and_fit,
     sum_by_leaf,
 )
 from thinwood._distill.solver.loss import Loss, linearise
 from thinwood._distill.solver.splitting import Draws, Scratch, resplit
-from thinwood._distill.solver.tree import LEFT, Columns, find_leaves
+from thinwood._distill.solver.tree import COLUMN, LAST_LEFT_BIN, LEFT, Columns, find_leaves
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.jit import atomic_add, atomic_max, atomic_read, borrowing_kernel, subroutine
 from thinwood._utils.lanes import N_LANES, store_one
@@ -31,7 +30,7 @@ ROOT, N_NODES, ROOM, OUTPUT = range(4)
 # Counters lie on separate cache lines. Part `p` has the stages taken at `LINE * (p + 1)`.
 PARTS_DONE, LINE = 0, 8
 _PATIENCE = 200_000  # looks for a free part, after which a thread gives up its core for a moment
-_CELLS_IN_CACHE = 2**14
+_ROWS_IN_CACHE, _FEWEST_ROWS = 7680, 512  # that are passed at a time: fewer if they are wide
 
 
 class Trees(NamedTuple):
@@ -50,12 +49,24 @@ class State(NamedTuple):
     response: Array
     derivatives: Array
     leaves: Array  # by row, in the tree that is being refitted
-    bytes: Array  # by row, to find them in
+    room_for_leaves: Array  # a byte for each row
     step: Array  # (nodes, width): what the last tree has yet to add to its rows
     sums: Array  # (parts, nodes, copies, 2, width)
     moved: Ints  # (parts, nodes, 3): the new splits of the batch
     n_moved: Ints
     room: Array  # (parts, 3, outputs, lanes), to linearise in
+
+
+class Fitting(NamedTuple):
+    """How each tree is cut and refitted."""
+
+    ridge: float
+    learning_rate: float
+    ccp_alpha: float  # the price of a split
+    tree_price: float  # that is added to the usual while there are more than `most_trees`
+    fewest_nodes: int  # a size outside these bounds only moves toward them
+    most_nodes: int
+    most_trees: int
 
 
 class Sweep(NamedTuple):
@@ -65,12 +76,7 @@ class Sweep(NamedTuple):
     n_fresh: int  # the batches that one quadratic serves
     n_new: int  # the splits that a tree may gain, or -1 if none may move either
     least_gain: float  # of a new split that is worth trying
-    ridge: float
-    learning_rate: float
-    prices: Prices
-    fewest_nodes: int  # a size outside these bounds only moves toward them
-    most_nodes: int
-    most_trees: int  # beyond which the price of a tree applies
+    fitting: Fitting
 
 
 @borrowing_kernel
@@ -88,148 +94,173 @@ def take_parts(
     most_parts: int,
 ) -> bool:
     """Do at most so many parts, and return whether the sweep is over."""
-    order, n_at_once, n_tiles = sweep.order, sweep.n_at_once, len(state.response)
-    n_batches, n_looks = -(-len(order) // n_at_once), 0
-    n_stages = 2 * (n_batches + len(order)) + 1
+    order, first_draws, n_at_once, n_fresh, n_new, least_gain, fitting = sweep
+    splits, value, fields, intercept, counts = trees
+    response, derivatives, leaves, room_for_leaves, step, sums, moved, n_moved, room = state
+    bins, _, monotonic_cst = columns
+    n_trees, n_tiles, n_looks = len(order), len(response), 0
+    n_stages = 2 * (n_trees - -n_trees // n_at_once) + 1
     while n_looks < _PATIENCE and most_parts > 0:
-        stage, n_looks = atomic_read(counters, PARTS_DONE) // N_PARTS, n_looks + 1
+        stage, part = atomic_read(counters, PARTS_DONE) // N_PARTS, (first_part + n_looks) % N_PARTS
+        n_looks += 1
         if stage == n_stages:
             return True
-        batch, step = divmod(stage, 2 * (1 + n_at_once))
-        first = batch * n_at_once
-        if stage == n_stages - 1:
-            first, step = len(order), 0
-        at = first + max(step // 2 - 1, 0)  # the place in the order
-        for part in range(first_part, first_part + N_PARTS):
-            part %= N_PARTS
-            taken = LINE * (part + 1)
-            if (
-                atomic_read(counters, taken) > stage
-                or atomic_max(counters, taken, stage + 1) > stage
-            ):
-                continue
+        taken = LINE * (part + 1)
+        if atomic_read(counters, taken) > stage or atomic_max(counters, taken, stage + 1) > stage:
+            continue
+        batch, turn = stage // (2 + 2 * n_at_once), stage % (2 + 2 * n_at_once)
+        turn, first = (0, n_trees) if stage == n_stages - 1 else (turn, batch * n_at_once)
+        slot = part if turn == 1 else turn // 2 - 1  # of a tree in the batch
+        has_tree = 0 <= slot < n_at_once and first + slot < n_trees
+        tree = fields[order[first + slot] if has_tree else 0]
+        root, output = tree[ROOT], tree[OUTPUT]
+        old = splits[root : root + tree[N_NODES] * has_tree]
+        if turn == 1 and has_tree and n_new >= 0:
+            new = moved[slot, : min(len(old) + 2 * n_new, tree[ROOM])]
+            draw, ridge = first_draws[first + slot], fitting.ridge
+            n_moved[slot] = resplit(
+                old,
+                value[root:],
+                new,
+                columns,
+                derivatives[output],
+                draws,
+                draw,
+                ridge,
+                least_gain,
+                scratch,
+            )
+        new = moved[slot, : n_moved[slot] if has_tree and n_new >= 0 else 0]
+        if turn % 2 == 0:
             start, stop = n_tiles * part // N_PARTS, n_tiles * (part + 1) // N_PARTS
-            if step % 2 == 0:
-                # The last tree's step waits for this pass, since the rows are then in the cache.
-                last = order[at - 1] if at and step != 2 else -1
-                tree = order[at] if step else -1
-                new = state.moved[at - first, : state.n_moved[at - first]]
-                _pass_rows(
-                    trees,
-                    state,
-                    columns.bins,
-                    last,
-                    tree,
-                    new,
-                    part,
-                    N_LANES * start,
-                    N_LANES * stop,
-                )
-                if not step and at < len(order) and batch % sweep.n_fresh == 0:
-                    linearise(
-                        loss, state.response, state.derivatives, start, stop, state.room[part]
-                    )
-            elif step == 1 and part < n_at_once and first + part < len(order):
-                state.n_moved[part] = 0
-                if sweep.n_new >= 0:
-                    root, n_nodes, room, output = trees.fields[order[first + part]]
-                    state.n_moved[part] = resplit(
-                        trees.splits[root : root + n_nodes],
-                        trees.value[root : root + n_nodes],
-                        state.moved[part, : min(n_nodes + 2 * sweep.n_new, room)],
-                        columns,
-                        state.derivatives[output],
-                        draws,
-                        sweep.first_draws[first + part],
-                        sweep.ridge,
-                        sweep.least_gain,
-                        scratch,
-                    )
-            elif step > 1 and part == 0:
-                new = state.moved[at - first, : state.n_moved[at - first]]
-                _refit(sweep, trees, state, columns.monotonic_cst, order[at], new, cut)
-            atomic_add(counters, PARTS_DONE, 1)
-            n_looks, most_parts = 0, most_parts - 1
+            # The last tree's step waits for this pass, since the rows are then in the cache.
+            last = first + (slot - 1 if turn else -1)
+            waits = last >= 0 and turn != 2
+            behind = derivatives[fields[order[last], OUTPUT] if waits else 0]
+            _pass_rows(
+                N_LANES * start,
+                N_LANES * stop,
+                bins,
+                leaves,
+                room_for_leaves,
+                behind,
+                step[: len(step) * waits],
+                derivatives[output],
+                old,
+                value[root:],
+                new,
+                sums[part],
+            )
+            if turn == 0 and first < n_trees and batch % n_fresh == 0:
+                linearise(loss, response, derivatives, start, stop, room[part])
+        elif turn > 1 and part == 0:
+            tree[N_NODES] = _refit(
+                splits[root:],
+                value[root:],
+                len(old),
+                new,
+                output,
+                sums,
+                step,
+                intercept,
+                counts,
+                monotonic_cst,
+                fitting,
+                cut,
+            )
+        atomic_add(counters, PARTS_DONE, 1)
+        n_looks, most_parts = 0, most_parts - 1
     return False
 
 
 @subroutine
 def _pass_rows(
-    trees: Trees,
-    state: State,
-    bins: Array,
-    last: int,
-    tree: int,
-    new: Ints,
-    part: int,
     start: int,
     stop: int,
+    bins: Array,
+    all_leaves: Array,
+    room_for_leaves: Array,
+    behind: Array,
+    step: Array,
+    derivatives: Array,
+    old: Ints,
+    old_value: Array,
+    new: Ints,
+    sums: Array,
 ) -> None:
-    """Add the step of the `last` tree, and sum the rows by the leaves of `tree`. Either may be -1.
+    """Add any `step` to the derivatives that are `behind`, and sum the rows by any tree's leaves.
 
-    If that tree has `new` splits, it is first taken out of the prediction.
+    If that tree has `new` splits, its `old` ones are first taken out of the prediction.
     """
-    root, n_nodes, _, output = trees.fields[tree]
-    old = trees.splits[root : root + n_nodes]
     splits = new if len(new) else old
-    sums = state.sums[part, : len(splits) if tree >= 0 else 0]
-    for at in range(sums.size):
+    for at in range(sums[: len(splits)].size):
         store_one(sums, at, 0)
-    n_rows = max(_CELLS_IN_CACHE // (2 * state.step.shape[1]), 512)
+    n_rows = _ROWS_IN_CACHE // step.shape[1] + _FEWEST_ROWS
     for first in range(start, stop, n_rows):
-        leaves = state.leaves[first : min(first + n_rows, stop)]
-        if last >= 0:
-            add_step(leaves, state.step, 1.0, state.derivatives[trees.fields[last, OUTPUT], first:])
-        if tree < 0:
-            continue
-        derivatives = state.derivatives[output, first:]
-        if len(new) and n_nodes > 1:
-            find_leaves(old, bins, first, leaves, state.bytes[first:])
-            add_step(leaves, trees.value[root:], -1.0, derivatives)
-        find_leaves(splits, bins, first, leaves, state.bytes[first:])
-        sum_by_leaf(leaves, derivatives, sums)
+        leaves, room, of_rows = (
+            all_leaves[first:stop][:n_rows],
+            room_for_leaves[first:],
+            derivatives[first:],
+        )
+        if len(step):
+            add_step(leaves, step, 1.0, behind[first:])
+        if len(new) and len(old) > 1:
+            find_leaves(old, bins, first, leaves, room)
+            add_step(leaves, old_value, -1.0, of_rows)
+        if len(splits):
+            find_leaves(splits, bins, first, leaves, room)
+            sum_by_leaf(leaves, of_rows, sums)
 
 
 @subroutine
 def _refit(
-    sweep: Sweep, trees: Trees, state: State, monotonic_cst: Ints, tree: int, new: Ints, cut: Cut
-) -> None:
-    """Cut the tree, or its `new` splits if it has any. Leave the change in `state.step`."""
-    root, n_old, _, group = trees.fields[tree]
-    stored, values, counts = trees.splits[root:], trees.value[root:], trees.counts
-    splits, width = new if len(new) else stored[:n_old], cut.value.shape[1]
+    stored: Ints,
+    values: Array,
+    n_old: int,
+    new: Ints,
+    first_output: int,
+    parts: Array,
+    step: Array,
+    intercept: Floats,
+    counts: Ints,
+    monotonic_cst: Ints,
+    fitting: Fitting,
+    cut: Cut,
+) -> int:
+    """Cut a tree, or its `new` splits if it has any. Fill in its `step`, and count its nodes."""
+    sums, value, _, _, kept, places = cut
+    ridge, rate, ccp_alpha, tree_price, fewest_nodes, most_nodes, most_trees = fitting
+    splits, width = new if len(new) else stored[:n_old], value.shape[1]
     for node in range(len(splits)):
         for output in range(width):
-            state.step[node, output] = 0 if len(new) else -values[node, output]
+            step[node, output] = change = 0.0 if len(new) else -values[node, output]
             gradient = curvature = 0.0
             for part in range(N_PARTS if splits[node, LEFT] < 0 else 0):
-                for copy in range(state.sums.shape[2]):
-                    gradient += state.sums[part, node, copy, GRADIENT, output]
-                    curvature += state.sums[part, node, copy, CURVATURE, output]
-            cut.sums[node, GRADIENT, output] = -gradient - curvature * state.step[node, output]
-            cut.sums[node, CURVATURE, output] = curvature
+                for copy in range(parts.shape[2]):
+                    gradient += parts[part, node, copy, GRADIENT, output]
+                    curvature += parts[part, node, copy, CURVATURE, output]
+            sums[node, GRADIENT, output] = -gradient - curvature * change
+            sums[node, CURVATURE, output] = curvature
     n_rounds, n_trees = 1, 0
     for output in range(len(counts) - 1):
         n_rounds, n_trees = max(n_rounds, counts[output]), n_trees + counts[output]
     size = n_rounds * (len(counts) - 1) + 2 * counts[-1]
-    fewest = n_old // 2 - max((size - sweep.fewest_nodes + 1) // 2, 0)
-    most = n_old // 2 + max((sweep.most_nodes - size) // 2, 0)
-    prices = Prices(sweep.prices.split, sweep.prices.excess_tree * (n_trees > sweep.most_trees))
-    n_nodes = cut_and_fit(splits, monotonic_cst, sweep.ridge, prices, fewest, most, cut)
-    rate = sweep.learning_rate
+    fewest = n_old // 2 - max((size - fewest_nodes + 1) // 2, 0)
+    most = n_old // 2 + max((most_nodes - size) // 2, 0)
+    tree_price *= n_trees > most_trees
+    n_nodes = cut_and_fit(splits, monotonic_cst, ridge, ccp_alpha, tree_price, fewest, most, cut)
     for output in range(width):
-        trees.intercept[group + output] += rate * cut.value[0, output]
+        intercept[first_output + output] += rate * value[0, output]
     for node in range(len(splits)):
-        place = cut.place[node]
+        place, child = places[node], kept[node]
         for output in range(width):
-            state.step[node, output] += rate * cut.value[node, output]
+            step[node, output] += rate * value[node, output]
             if place >= 0:
-                values[place, output] = rate * (cut.value[node, output] - cut.value[0, output])
+                values[place, output] = rate * (value[node, output] - value[0, output])
         if place >= 0:
-            child = cut.kept[node]
-            stored[place, LEFT] = cut.place[child] if child >= 0 else -1
-            for field in range(1, 3):
-                stored[place, field] = splits[node, field] if child >= 0 else 0
-    counts[group] += (n_nodes > 1) - (n_old > 1)
+            stored[place, LEFT] = places[child] if child >= 0 else -1
+            stored[place, COLUMN] = splits[node, COLUMN] * (child >= 0)
+            stored[place, LAST_LEFT_BIN] = splits[node, LAST_LEFT_BIN] * (child >= 0)
+    counts[first_output] += (n_nodes > 1) - (n_old > 1)
     counts[-1] += n_nodes // 2 - n_old // 2
-    trees.fields[tree, N_NODES] = n_nodes
+    return n_nodes

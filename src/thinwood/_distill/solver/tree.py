@@ -154,7 +154,10 @@ def find_leaves(splits: Ints, bins: Array, start: int, leaves: Array, room: Arra
         room[row] = 0
     for node in range(len(splits)):
         if 0 <= splits[node, LEFT] < 255:
-            row_bins, last = bins[splits[node, COLUMN], start:], np.uint8(splits[node, LAST_LEFT_BIN])
+            row_bins, last = (
+                bins[splits[node, COLUMN], start:],
+                np.uint8(splits[node, LAST_LEFT_BIN]),
+            )
             first, second = np.uint8(splits[node, LEFT]), np.uint8(splits[node, LEFT] + 1)
             for row in range(len(leaves)):
                 child, now = second if row_bins[row] > last else first, room[row]
@@ -163,7 +166,10 @@ def find_leaves(splits: Ints, bins: Array, start: int, leaves: Array, room: Arra
         leaves[row] = room[row]
     for node in range(len(splits) if len(splits) > 255 else 0):
         if splits[node, LEFT] >= 255:
-            row_bins, last = bins[splits[node, COLUMN], start:], np.uint8(splits[node, LAST_LEFT_BIN])
+            row_bins, last = (
+                bins[splits[node, COLUMN], start:],
+                np.uint8(splits[node, LAST_LEFT_BIN]),
+            )
             left, right = np.uint16(splits[node, LEFT]), np.uint16(splits[node, LEFT] + 1)
             for row in range(len(leaves)):
                 below, above = right if row_bins[row] > last else left, leaves[row]

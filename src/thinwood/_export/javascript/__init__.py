@@ -10,13 +10,20 @@ from thinwood._export.source import Script, usual_forms
 from thinwood._program.program import Program, exceeds_doubles
 
 _DRIVER = """
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import * as model from "./checked.mjs";
 const named = (row) => Object.fromEntries(row.map((x, k) => [model.columns[k], x]));
 const lists = eval(readFileSync(0, "utf8")); // JSON, but for NaN and Infinity
 const rows = lists.map((row, at) => (model.columns && at % 2 ? named(row) : row));
 const outputs = model.predictProba ?? model.decisionFunction;
 console.log(JSON.stringify([model.predict(rows), outputs?.(rows) ?? null]));
+if (existsSync("seconds")) {
+  const patience = 1000 * readFileSync("seconds", "utf8"), start = performance.now();
+  let count = 0;
+  do for (let k = 0; k < 16; k++) count += model.predict(rows).length;
+  while (performance.now() - start < patience);
+  writeFileSync("seconds", String((performance.now() - start) / 1000 / count));
+}
 """
 
 

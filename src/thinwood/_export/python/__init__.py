@@ -11,12 +11,17 @@ from thinwood._program.program import Program
 _MOST_STEPS = 10_000_000  # down a tree, in a few seconds
 _STEPS_A_CELL = 30  # that take as long as passing and reading one does
 _DRIVER = """
-import json, runpy, sys
+import json, pathlib, runpy, sys, time
 model = runpy.run_path("checked.py")
 rows, names = json.load(sys.stdin), model["COLUMNS"]
 rows[::2] = [dict(zip(names, row)) if names else row for row in rows[::2]]
 outputs = model.get("predict_proba") or model.get("decision_function")
 print(json.dumps([model["predict"](rows), outputs and outputs(rows)]))
+if (file := pathlib.Path("seconds")).exists():
+    patience, start, count = float(file.read_text()), time.perf_counter(), 0
+    while (spent := time.perf_counter() - start) < patience or not count:
+        count += len(model["predict"](rows))
+    file.write_text(str(spent / count))
 """
 
 

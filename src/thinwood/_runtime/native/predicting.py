@@ -7,7 +7,7 @@ import numpy as np
 from thinwood._runtime.native import walking
 from thinwood._runtime.native.walking import ALL_READ, COLUMN, TILE, cell_of, find_leaves, read
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.jit import index, kernel
+from thinwood._utils.jit import index, kernel, subroutine
 from thinwood._utils.vectors import add_four, add_two
 
 ROUNDING_ERROR = 1e-9
@@ -139,13 +139,13 @@ def poll_rows(
     return ALL_READ
 
 
-@kernel
+@subroutine
 def _fitting(n_cells: int, n_slots: int, n_rows: int, step: int) -> int:
     """Return how many rows fit in so many cells: whole steps of them, unless all rows fit."""
     return max(min(max(n_cells // (n_slots * step), 1) * step, n_rows), 1)
 
 
-@kernel
+@subroutine
 def _add(
     sums: Floats, first: int, n_rows: int, column: int, values: Floats, leaves: Array, start: int
 ) -> None:
@@ -166,7 +166,7 @@ def _add(
             sums[top + row, index(column) + last] += values[leaves[walk + row], last]
 
 
-@kernel
+@subroutine
 def _count(
     sums: Floats, first: int, n_rows: int, values: Floats, votes: Array, leaves: Array, start: int
 ) -> None:
@@ -181,7 +181,7 @@ def _count(
                 sums[top + row, column] += values[leaf, column]
 
 
-@kernel
+@subroutine
 def _link(out: Floats, flags: Floats) -> None:
     link, divisor, width = flags[walking.LINK], flags[walking.DIVISOR], out.shape[1]
     for row in range(len(out)):
@@ -203,7 +203,7 @@ def _link(out: Floats, flags: Floats) -> None:
                 out[row, column] /= total
 
 
-@kernel
+@subroutine
 def _settled(
     scores: Floats, row: int, swing: float, risk: Array, allowed: float
 ) -> tuple[int, float]:

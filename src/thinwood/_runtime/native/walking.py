@@ -19,7 +19,7 @@ from numba.extending import intrinsic
 
 from thinwood._trees.ensemble import NEARLY_ZERO
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.jit import index, kernel
+from thinwood._utils.jit import index, kernel, subroutine
 from thinwood._utils.vectors import starts_of, vector_at
 
 # The columns of `slots`. A slot is one feature, as some of the splits on it must see it.
@@ -57,7 +57,7 @@ def room(nodes: Array, n_rows: int, n_slots: int) -> Array:
     return cells[-(np.int64(cells.ctypes.data) // cells.itemsize) % _LINE :]
 
 
-@kernel
+@subroutine
 def tile_bits(n_rows: int) -> int:
     bits = 0
     while 1 << bits < min(n_rows, _FEWEST_ROWS_SWEPT):
@@ -65,13 +65,13 @@ def tile_bits(n_rows: int) -> int:
     return bits if n_rows < _FEWEST_ROWS_SWEPT else _TILE_BITS
 
 
-@kernel
+@subroutine
 def cell_of(layout: Layout, row: int, slot: int) -> np.uint64:
     _, bits, width = layout
     return index((((row >> bits) * width + slot) << bits) + (row & ((1 << bits) - 1)))
 
 
-@kernel
+@subroutine
 def read(X: Array, cells: Array, slots: Ints, flags: Floats, categories: Any) -> tuple[int, Layout]:
     """Fill the cells, and return the first row that the model refuses and the cells' layout.
 
@@ -110,7 +110,7 @@ def read(X: Array, cells: Array, slots: Ints, flags: Floats, categories: Any) ->
     return ALL_READ, layout
 
 
-@kernel
+@subroutine
 def _position(value: float, known: Floats, rounding: float) -> int:
     """Return a value's position among the known categories, then any other, then missing."""
     if np.isnan(value):
@@ -172,7 +172,7 @@ def room_for_walks(n_walks: int) -> Array:
     return np.empty((4, n_walks + TILE), np.uint32)
 
 
-@kernel
+@subroutine
 def find_leaves(
     walks: Array,
     nodes: Array,
