@@ -8,7 +8,8 @@ import pytest
 import thinwood
 from support import native_bytes, predictions_of
 from support.booster_zoo import cat, xgb
-from thinwood._distill.solver.tree import BinnedTree, SumOfTrees, monotone_directions
+from thinwood._distill.monotone import monotone_directions
+from thinwood._distill.solver.tree import BinnedTree, SumOfTrees
 
 pytestmark = pytest.mark.usefixtures("hasty")
 
@@ -22,8 +23,8 @@ def test_directions_are_those_seen_on_every_row():
     bins = np.array(list(product(range(4), repeat=3)), np.uint8).T.copy()
     left = np.array([1, 3, 5, -1, -1, 7, -1, -1, -1])
     for _ in range(300):
-        splits = rng.integers(3, size=(2, 9))
-        model = SumOfTrees([BinnedTree(left, *splits, rng.integers(3, size=(9, 1)) / 1, 0)], y[:1])
+        splits = np.column_stack([left, *rng.integers(3, size=(2, 9))])
+        model = SumOfTrees.of([BinnedTree(splits, rng.integers(3, size=(9, 1)) / 1, 0)], y[:1])
         values = model.raw_prediction(bins).reshape(4, 4, 4)
         steps = [np.diff(values, axis=axis) for axis in range(3)]
         expected = [int((step > 0).any()) - int((step < 0).any()) for step in steps]

@@ -212,7 +212,7 @@ def test_weights_that_a_forest_does_not_remember_are_asked_for(weighted):
 
 @pytest.mark.parametrize("verbose", [False, True])
 def test_progress_is_shown_only_on_request(verbose, capsys, monkeypatch):
-    monkeypatch.setattr(TUNING, "seconds_before_a_log_line", 0)
+    monkeypatch.setattr(TUNING, "seconds_before_progress", 0)
     thinwood.compress(FOREST, X, y, max_nodes=50, verbose=verbose)
     printed = capsys.readouterr()
     assert (printed.out, "Cutting the trees to size: " in printed.err) == ("", verbose)

@@ -5,19 +5,18 @@ import itertools
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import expit, log_softmax, softmax
 
 from thinwood._distill.solver.backfitting import Backfitting
-from thinwood._distill.solver.cutting import add_step, cut_and_fit, node_sums
 from thinwood._distill.solver.loss import Loss, Term
-from thinwood._distill.solver.splitting import Columns, resplit
-from thinwood._distill.solver.tree import BinnedTree, SumOfTrees, within_reach
+from thinwood._distill.solver.tree import BinnedTree, Columns, SumOfTrees
 
 LEFT = np.array([1, 3, 5, 7, -1, -1, 9, -1, -1, -1, -1])
 SPLITS, LEAVES = np.flatnonzero(LEFT >= 0), np.flatnonzero(LEFT < 0)
 PARENT = {LEFT[node] + side: node for node in SPLITS for side in (0, 1)}
-FREE, RIDGE, N_ROWS = np.zeros(11, np.int64), 2.0, 300
-seeds = pytest.mark.parametrize("seed", range(6))
+RIDGE, N_ROWS, PRICE_OF_A_TREE = 2.0, 301, 1.25
+LINKS = ["identity", "exp", "logistic", "softmax", "sigmoid", "softmax"]
+seeds = pytest.mark.parametrize("seed", range(len(LINKS)))
 
 
 def path_to(node):
@@ -33,50 +32,98 @@ CUTS = [
 ]
 
 
-def random_tree(rng, width):
-    return BinnedTree(
-        LEFT, rng.integers(4, size=11), rng.integers(8, 24, 11), rng.normal(size=(11, width)), 0
-    )
+def random_tree(rng, width, n_columns=4):
+    splits = np.column_stack([LEFT, rng.integers(n_columns, size=11), rng.integers(8, 24, 11)])
+    return BinnedTree(splits, rng.normal(size=(11, width)) / 3, 0)
 
 
-def problem(seed):
-    rng, width = np.random.default_rng(seed), 1 + seed % 3
-    bins = rng.integers(32, size=(4, N_ROWS), dtype=np.uint8)
-    gradient = rng.normal(size=(width, N_ROWS)) + np.sin(bins[:width] / 5)
-    hessian = rng.uniform(0.1, 1, (width, N_ROWS))
-    columns = Columns(bins, np.full(4, 32), np.zeros(4, np.int64))
-    return random_tree(rng, width), columns, gradient.astype("f4"), hessian.astype("f4")
+class Problem:
+    """One tree, and a loss of two terms."""
+
+    def __init__(self, seed, n_columns=4, width=None, n_rows=N_ROWS):
+        self.rng = rng = np.random.default_rng(seed)
+        self.link = LINKS[seed % len(LINKS)]
+        self.width = width = width or [1, 1, 1, 3, 2, 8][seed % len(LINKS)]
+        self.bins = rng.integers(32, size=(n_columns, n_rows), dtype=np.uint8)
+        waves = np.sin(self.bins[np.arange(width) % n_columns] / 5 + np.arange(width)[:, None])
+        y_true = 2 * waves + rng.normal(size=(width, n_rows))
+        y_true = softmax(y_true, axis=0) if self.link == "softmax" else expit(y_true)
+        self.terms = [Term(y_true, rng.random(n_rows)), Term(y_true, np.ones(n_rows), 2.0, 0.3)]
+        self.tree, self.directions = random_tree(rng, width, n_columns), np.zeros(n_columns, int)
+
+    def fit(self, trees=None, n_threads=1):
+        start = SumOfTrees.of(trees or [self.tree], np.zeros(self.width))
+        return self.fit_from(start, n_threads)
+
+    def fit_from(self, start, n_threads=1, n_blank=0):
+        columns = Columns(self.bins, np.full(len(self.bins), 32), self.directions)
+        growth = 4, np.ones(len(self.bins)), np.random.default_rng(0), n_threads, n_blank
+        return Backfitting(columns, Loss.of(self.link, self.terms), RIDGE, start, *growth)
+
+    def quadratic(self, raw_prediction):
+        """The (rows, outputs) working responses and curvatures."""
+        gradient = curvature = 0
+        for y_true, weight, temperature, offset in self.terms:
+            y_pred, variance = (raw_prediction.T - offset) / temperature, np.ones_like(y_true)
+            if self.link != "identity":
+                inverse = {"exp": np.exp, "softmax": lambda raw: softmax(raw, axis=0)}
+                y_pred = inverse.get(self.link, expit)(y_pred)
+                variance = y_pred if self.link == "exp" else y_pred * (1 - y_pred)
+                variance = variance * (1.5 if self.link == "softmax" else 1)
+                variance = np.maximum(variance, np.abs(y_pred - y_true) / 2) + 1e-5
+            gradient += weight * temperature * (y_pred - y_true)
+            curvature += weight * variance
+        return raw_prediction - (gradient / curvature).T, curvature.T
 
 
 def walk(tree, row, node=0):
     while tree.left[node] >= 0:
-        node = tree.left[node] + (row[tree.column[node]] > tree.last_left_bin[node])
+        left, column, last_left_bin = tree.splits[node]
+        node = left + (row[column] > last_left_bin)
     return node
 
 
-@seeds
-def test_routing_sums_and_steps(seed):
-    tree, (bins, *_), gradient, hessian = problem(seed)
+def parts(tree, bins):
+    leaves = tree.leaves(bins)
+    return {frozenset(np.flatnonzero(leaves == leaf)) for leaf in set(leaves)}
+
+
+@pytest.mark.parametrize(("n_splits", "width"), [(5, 1), (5, 3), (127, 1), (128, 2), (511, 1)])
+def test_routing_and_sums(n_splits, width):
+    rng, n_nodes = np.random.default_rng(n_splits), 2 * n_splits + 1
+    left = np.append(2 * np.arange(n_splits) + 1, np.full(n_splits + 1, -1))
+    splits = np.column_stack([left, rng.integers(40, size=n_nodes), rng.integers(99, 150, n_nodes)])
+    tree = BinnedTree(splits, rng.normal(size=(n_nodes, width)), 0)
+    bins = rng.integers(256, size=(40, 4500), dtype=np.uint8)
     leaves = np.array([walk(tree, row) for row in bins.T])
     np.testing.assert_array_equal(tree.leaves(bins), leaves)
-    y_pred = tree.value[leaves].T
-    model = SumOfTrees([tree, tree], np.ones(len(y_pred)))
-    for same in (model, model.by_output()):
-        np.testing.assert_allclose(same.raw_prediction(bins), 1 + 2 * y_pred)
+    single_leaf = tree.cut(np.zeros(n_nodes, bool))
+    model = SumOfTrees.of([tree, single_leaf, tree], np.ones(width))
+    for same in (model, model.by_output(), model.by_output().without_single_leaves()):
+        expected = 1 + tree.value[0] + 2 * tree.value[leaves]
+        np.testing.assert_allclose(same.raw_prediction(bins).T, expected)
 
-    sums = node_sums(LEFT, tree.value, tree.leaves(bins), gradient, hessian)
-    plain = [(by_row @ ON_PATH[leaves]).T for by_row in (hessian * y_pred - gradient, hessian)]
-    np.testing.assert_allclose(sums, plain, atol=1e-9)
-    raw_prediction, moved = np.zeros_like(gradient), gradient.copy()
-    add_step(tree.leaves(bins), tree.value, raw_prediction, moved, hessian)
-    np.testing.assert_allclose(
-        [raw_prediction, moved], [y_pred, gradient + hessian * y_pred], atol=1e-5
-    )
+
+def test_a_cut_tree_stops_at_the_first_split_that_goes():
+    problem = Problem(0)
+    tree = problem.tree
+    for is_kept in map(np.array, itertools.product([False, True], repeat=7)):
+        is_kept = np.append(is_kept, np.zeros(4, bool))
+        ends = [
+            next(node for node in path_to(leaf) if node == leaf or not is_kept[node])
+            for leaf in tree.leaves(problem.bins[:, :40])
+        ]
+        small = tree.cut(is_kept)
+        np.testing.assert_array_equal(
+            small.value[small.leaves(problem.bins[:, :40])], tree.value[ends]
+        )
 
 
 def plain_gains(g, h):
     def value(node):
-        above = value(PARENT[node]) if node else 0
+        if not node:
+            return g[0] / h[0]
+        above = value(PARENT[node])
         return above + (g[node] - h[node] * above) / (h[node] + RIDGE)
 
     def gain(node, start, ridge):
@@ -90,95 +137,139 @@ def plain_gains(g, h):
 
 
 def plain_values(cut, g, h):
-    steps = ON_PATH[:, [cut[PARENT.get(node, 0)] for node in range(11)]]
-    system = steps[LEAVES].T * h[LEAVES] @ steps[LEAVES] + RIDGE * np.eye(steps.shape[1])
+    steps = ON_PATH[:, [node == 0 or cut[PARENT[node]] for node in range(11)]]
+    ridge = RIDGE * np.diag(np.arange(steps.shape[1]) > 0)  # the root stands for the intercept
+    system = steps[LEAVES].T * h[LEAVES] @ steps[LEAVES] + ridge
     return steps @ np.linalg.solve(system, steps[LEAVES].T @ g[LEAVES])
 
 
 @seeds
 def test_a_cut_is_the_best_of_all_and_its_values_solve_the_ridge_problem(seed):
-    tree, (bins, *_), gradient, hessian = problem(seed)
-    g, h = node_sums(LEFT, tree.value, tree.leaves(bins), gradient, hessian)
-    gains = plain_gains(g, h)
-    for price in (0.1, 4.0, 30.0, 1e4):
-        best = max(CUTS, key=lambda cut: gains[cut].sum() - price * (cut.sum() + cut[0] / 2))
-        kept, value = cut_and_fit(LEFT, FREE, g, h, RIDGE, price, (0, 9))
-        np.testing.assert_array_equal(kept >= 0, best)
-        plain = [plain_values(best, *sums) for sums in zip(g.T, h.T, strict=True)]
-        np.testing.assert_allclose(value.T, plain, atol=1e-9)
-        for size in range(len(SPLITS) + 1):
-            kept, value = cut_and_fit(LEFT, FREE, g, h, RIDGE, price, (size, size))
-            small = BinnedTree(*within_reach(kept, *tree[1:3], value), 0)
-            assert small.n_splits == size
-            np.testing.assert_array_equal(small.value[small.leaves(bins)], value[tree.leaves(bins)])
+    problem = Problem(seed)
+    leaves = problem.tree.leaves(problem.bins)
+    response, curvature = problem.quadratic(problem.tree.value[leaves])
+    g, h = ON_PATH[leaves].T @ (curvature * response), ON_PATH[leaves].T @ curvature
+    gains, sizes = plain_gains(g, h), set()
+    for price in (1e-3, 0.3, 2.0, 10.0, 1e4):
+        best = max(
+            CUTS, key=lambda cut: gains[cut].sum() - price * (cut.sum() + PRICE_OF_A_TREE * cut[0])
+        )
+        (fit := problem.fit()).sweep(price, 0, 99)
+        sizes.add(fit.size)
+        assert fit.size == fit.model().size == 2 * best.sum() + 1
+        plain = np.array([plain_values(best, *sums) for sums in zip(g.T, h.T, strict=True)])
+        actual = fit.model().raw_prediction(problem.bins)
+        np.testing.assert_allclose(actual, plain[:, leaves], atol=2e-4)
+    assert len(sizes) > 1
+    for size in range(1, 12, 2):
+        (fit := problem.fit()).sweep(1e4, size, size)
+        assert fit.size == size
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_constrained_splits_order_all_the_leaves_below_them(seed):
-    rng = np.random.default_rng(seed)
-    g, h = (
-        ON_PATH[LEAVES].T @ sums for sums in (9 * rng.normal(size=(6, 1)), 5 + rng.random((6, 1)))
-    )
-    direction = rng.integers(-1, 2, 11)
-    value = cut_and_fit(LEFT, direction, g, h, RIDGE, 0.0, (5, 5))[1][LEAVES, 0]
-    for node in SPLITS:
-        below = ON_PATH[LEAVES].T.astype(bool)
-        first, second = (direction[node] * value[below[LEFT[node] + side]] for side in (0, 1))
-        assert first.max() <= second.min()
+@pytest.mark.parametrize("seed", range(0, 60, 6))
+def test_constrained_splits_keep_the_sum_monotonic(seed):
+    problem = Problem(seed, n_columns=2)
+    problem.directions = problem.rng.choice([-1, 1], 2)
+    fit = problem.fit([problem.tree, random_tree(problem.rng, 1, 2)])
+    for _ in range(3):
+        fit.sweep(0.0, 0, 99, moves=True)
+    grid = np.array(list(itertools.product(range(32), repeat=2)), np.uint8).T.copy()
+    values = fit.model().raw_prediction(grid).reshape(32, 32)
+    steps = [
+        direction * np.diff(values, axis=at) for at, direction in enumerate(problem.directions)
+    ]
+    assert min(step.min() for step in steps) >= 0
+    assert np.ptp(values) > 0
 
 
-def plain_resplit(tree, bins, gradient, hessian, n_new):
+def plain_resplit(tree, bins, target, h, n_new):
     """The rows of each leaf. It tries every split, walks every row and adds up the true loss."""
-    target = tree.value[[walk(tree, row) for row in bins.T]] - (gradient / hessian).T
-    h = hessian.T.astype(float)
 
-    def fit(rows, errors, ridge=RIDGE):
-        shift = (h[rows] * errors).sum(axis=0) / (h[rows].sum(axis=0) + ridge)
-        return (h[rows] * (errors - shift) ** 2).sum() + ridge * shift @ shift, shift
+    def fit(rows, errors, axes, start=0.0, ridge=RIDGE):
+        """The loss after the best shift along the axes, from which the ridge pulls to -start."""
+        pull = (h[rows] * errors).sum(axis=0) @ axes.T - ridge * start
+        shift = pull / (h[rows].sum(axis=0) @ np.square(axes.T) + ridge)
+        loss = (h[rows] * (errors - shift @ axes) ** 2).sum()
+        return loss + ridge * np.sum(np.square(start + shift)), shift @ axes
 
-    def best_split(rows, base, below):
+    def best_split(rows, below, axes, starts=(0.0, 0.0)):
         options = []
         for column in range(len(bins)):
             for last in np.unique(bins[column, rows])[:-1]:
                 sides = [rows[(bins[column, rows] > last) == side] for side in (0, 1)]
                 fits = [
-                    fit(side, target[side] - base - rest[side])
-                    for side, rest in zip(sides, below, strict=True)
+                    fit(side, target[side] - y_pred[side], axes, start)
+                    for side, y_pred, start in zip(sides, below, starts, strict=True)
                 ]
-                children = [
-                    (side, base + shift) for side, (_, shift) in zip(sides, fits, strict=True)
-                ]
-                options.append((fits[0][0] + fits[1][0], children))
-        return min(options, key=lambda option: option[0], default=(np.inf, None))
+                options.append((fits[0][0] + fits[1][0], sides, [shift for _, shift in fits]))
+        return min(options, key=lambda option: option[0], default=(np.inf, None, None))
 
-    def visit(node, rows, base):
+    def visit(node, rows, shift):
         if tree.left[node] < 0:
-            return [(rows, base)]
-        children = tree.left[node], tree.left[node] + 1
-        below = [tree.value[[walk(tree, r, c) for r in bins.T]] - tree.value[c] for c in children]
-        sides = best_split(rows, base, below)[1]
-        return [leaf for c, side in zip(children, sides, strict=True) for leaf in visit(c, *side)]
+            return [(rows, tree.value[node] + shift)]
+        children = [tree.left[node], tree.left[node] + 1]
+        below = [tree.value[[walk(tree, r, c) for r in bins.T]] + shift for c in children]
+        line = np.diff(tree.value[children], axis=0)
+        line /= np.linalg.norm(line)
+        _, sides, shifts = best_split(
+            rows, below, line, (tree.value[children] - tree.value[node]) @ line.T
+        )
+        by_child = zip(children, sides, shifts, strict=True)
+        return [leaf for c, side, more in by_child for leaf in visit(c, side, shift + more)]
 
-    step = (gradient.sum(axis=1) + RIDGE * tree.value[0]) / (h.sum(axis=0) + RIDGE)
-    leaves = visit(0, np.arange(N_ROWS), tree.value[0] - step)
+    leaves, axes = visit(0, np.arange(bins.shape[1]), 0), np.eye(h.shape[1])
     for _ in range(n_new):
-        splits = [best_split(*leaf, [0 * target] * 2) for leaf in leaves]
-        before = [fit(rows, target[rows] - base, 2 * RIDGE)[0] for rows, base in leaves]
-        at = np.argmax(np.array(before) - [loss for loss, _ in splits])
-        leaves[at : at + 1] = splits[at][1]
+        splits = [best_split(rows, [0 * target + value] * 2, axes) for rows, value in leaves]
+        before = [fit(rows, target[rows] - value, axes, 0, 2 * RIDGE)[0] for rows, value in leaves]
+        at = np.argmax(np.array(before) - [split[0] for split in splits])
+        _, sides, shifts = splits[at]
+        leaves[at : at + 1] = zip(sides, leaves[at][1] + np.array(shifts), strict=True)
     return {frozenset(rows) for rows, _ in leaves}
 
 
 @seeds
-@pytest.mark.parametrize("is_blank", [False, True])
-def test_moving_and_adding_splits(seed, is_blank):
-    tree, columns, gradient, hessian = problem(seed)
-    tree = BinnedTree.blank(len(gradient)) if is_blank else tree._replace(value=tree.value / 3)
-    offered = np.tile([0, 1, 2, 3] * 2, (len(tree.left) + 6, 1))
-    new = BinnedTree(*resplit(*tree[:4], columns, gradient, hessian, offered, RIDGE, 0.0), 0)
-    leaves = new.leaves(columns.bins)
-    parts = {frozenset(np.flatnonzero(leaves == leaf)) for leaf in set(leaves)}
-    assert parts == plain_resplit(tree, columns.bins, gradient, hessian, 3)
+def test_moving_and_adding_splits(seed):
+    problem = Problem(seed, n_columns=2)  # so that every node is offered all of them
+    tree, bins = problem.tree, problem.bins
+    expected = plain_resplit(tree, bins, *problem.quadratic(tree.value[tree.leaves(bins)]), 3)
+    (fit := problem.fit()).sweep(0.0, 99, 99, moves=True)
+    assert parts(fit.model().trees[0], bins) == expected
+
+
+@seeds
+def test_growing_a_tree(seed):
+    problem = Problem(seed, n_columns=2)
+    blank = BinnedTree(np.array([[-1, 0, 0]]), np.zeros((1, problem.width)), 0)
+    quadratic = problem.quadratic(np.zeros((N_ROWS, problem.width)))
+    fit = problem.fit_from(SumOfTrees.constant(np.zeros(problem.width)), n_blank=1)
+    fit.grow(np.arange(1), 1, 5, 0.5)
+    assert parts(fit.model().trees[0], problem.bins) == plain_resplit(
+        blank, problem.bins, *quadratic, 4
+    )
+
+
+@pytest.mark.parametrize("output", [0, 7, 8, 29])
+def test_a_sketch_of_many_outputs_finds_the_split_that_one_needs(output):
+    problem = Problem(0, width=30)
+    y_true = 0.1 * problem.rng.normal(size=(30, N_ROWS))
+    y_true[output] += problem.bins[2] > 11
+    problem.terms = [Term(y_true, np.ones(N_ROWS))]
+    fit = problem.fit_from(SumOfTrees.constant(np.zeros(30)), n_blank=1)
+    fit.grow(np.arange(1), 1, 2, 1.0)
+    assert fit.model().splits[0].tolist() == [1, 2, 11]
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+@pytest.mark.parametrize("n_threads", [2, 3, 4])
+def test_threads_change_no_bit(is_shared, n_threads):
+    problem, models = Problem(3, n_rows=9000), []
+    start = SumOfTrees.of([random_tree(problem.rng, 3) for _ in range(7)], np.zeros(3))
+    for count in (1, n_threads):
+        fit = problem.fit_from(start if is_shared else start.by_output(), count)
+        for moves in (True, False, True):
+            fit.sweep(1.0, 0, 999, moves=moves)
+        models.append(fit.model())
+    np.testing.assert_equal(*models)
 
 
 def deviance(link, raw_prediction, y_true):
@@ -192,29 +283,40 @@ def deviance(link, raw_prediction, y_true):
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("link", ["identity", "exp", "logistic", "softmax"])
-def test_sweeps_reach_the_minimum_that_a_general_solver_finds(link):
-    rng, width = np.random.default_rng(0), 3 if link == "softmax" else 1
-    columns, trees = problem(0)[1], [random_tree(rng, width) for _ in range(3)]
-    y_true = rng.dirichlet(np.ones(3), N_ROWS).T[:width]
-    terms = [Term(y_true, rng.random(N_ROWS)), Term(y_true, np.ones(N_ROWS), 2.0, 0.3)]
-    design = np.hstack([ON_PATH[tree.leaves(columns.bins)] for tree in trees])
+@pytest.mark.parametrize(
+    ("seed", "is_shared"), [(0, True), (1, True), (2, True), (3, True), (3, False)]
+)
+def test_sweeps_reach_the_minimum_that_a_general_solver_finds(seed, is_shared):
+    problem = Problem(seed)
+    width, trees = problem.width, [random_tree(problem.rng, problem.width) for _ in range(3)]
+    design = np.hstack([ON_PATH[tree.leaves(problem.bins)] for tree in trees])
 
     def raw_prediction(flat):
         return (design @ flat[width:].reshape(-1, width) + flat[:width]).T
 
     def objective(flat):
         losses = (
-            t**2 * weight @ deviance(link, (raw_prediction(flat) - offset) / t, target)
-            for target, weight, t, offset in terms
+            t**2 * weight @ deviance(problem.link, (raw_prediction(flat) - offset) / t, target)
+            for target, weight, t, offset in problem.terms
         )
         return sum(losses) + RIDGE / 2 * flat[width:] @ flat[width:]
 
     best = raw_prediction(minimize(objective, np.zeros(34 * width)).x)
-    start = SumOfTrees([tree._replace(value=0 * tree.value) for tree in trees], np.zeros(width))
-    fit = Backfitting(columns, Loss(link, terms), RIDGE, start, rng)
+    start = SumOfTrees.of(trees, np.zeros(width))
+    fit = problem.fit_from(start if is_shared else start.by_output())
     for _ in range(300):
-        fit.sweep(0.0, 33, 33)
-    gap = fit.model.raw_prediction(columns.bins) - best
-    assert fit.n_nodes == 33
+        fit.sweep(0.0, fit.size, fit.size)
+    gap = fit.model().raw_prediction(problem.bins) - best
+    assert fit.size == (33 if is_shared else 99)
     assert np.abs(gap - gap.mean(axis=0) * (width > 1)).max() < 0.01
+
+
+def test_an_output_without_trees_still_gets_its_intercept():
+    problem = Problem(3)
+    problem.terms = problem.terms[:1]
+    fit = problem.fit_from(SumOfTrees.of([problem.tree], np.zeros(3)).by_output())
+    for _ in range(30):
+        fit.sweep(1e6, 3, 3)
+    y_true, weight, *_ = problem.terms[0]
+    assert fit.n_trees == 0
+    np.testing.assert_allclose(softmax(fit.model().intercept), y_true @ weight / weight.sum(), 1e-3)

@@ -115,12 +115,11 @@ _get_command = cache(typer.main.get_command)
 
 HASTY = Effort(
     most_refinements=2,
+    cuts_gently=False,
     most_rounds=12,
     rows_to_tune_on=1,
     most_cells=30_000,
     synthetic_per_kept_row=2,
-    alpha_rise=1.8,
-    stalled_alpha_rise=4.0,
 )
 
 

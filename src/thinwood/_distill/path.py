@@ -94,7 +94,7 @@ class PruningPath:
         ratio, slack = self._most_refined / size, int(_SLACK * size) + 2
         n_refinements = round(self._most_refinements * min(ratio**_LARGER, ratio**-_SMALLER))
         for remaining in range(n_refinements, 0, -1):
-            ccp_alpha /= _ALPHA_FALL
+            ccp_alpha /= _ALPHA_FALL * min(size / fit.size, 2) ** 4  # and further, if there is room
             if remaining == 1:
                 fit.sweep(ccp_alpha, size, size, moves=True)
             else:

@@ -38,5 +38,7 @@ def compiled_seconds(model: Any, rows: Any, patience: float = 0.3) -> float | No
     """Return the time of `thinwood.compile`'s predictor, or None if it cannot be had quickly."""
     if 0 < (count_nodes(model) or 0) <= _MOST_NODES_COMPILED:
         with suppress(ThinwoodError):  # not every model can be compiled
-            return median_seconds(partial(unchecked(model).predict, rows), patience)
+            predict = partial(unchecked(model).predict, rows)
+            predict()  # which may compile the kernels
+            return median_seconds(predict, patience)
     return None

@@ -153,7 +153,8 @@ def _lines(
         working = now - start - compiled
         left = working * (1 / done - 1) + 0.5
         left += root.is_compiling * max(_SECONDS_TO_COMPILE - compiled, 2)
-        shown = min(max(shown + (1 - shown) * (now - last) / (now - last + left), done), 0.999)
+        pace = (0.1 if root.is_compiling else 1) / (now - last + left)
+        shown = min(max(shown + (1 - shown) * (now - last) * pace, done), 0.999)
         if (last := now) >= next_line:
             bar = "" if is_log else f"[{'#' * round(_WIDTH * shown):-<{_WIDTH}}] "
             doing = "Compiling, for the first run only" if root.is_compiling else root.doing()
