@@ -76,7 +76,9 @@ def against(y_pred: Any, original: Any, y_true: Any, classes: Any) -> dict[str, 
 def compile_kernels() -> None:
     """Those of compress, into numba's cache, so that no timing includes them."""
     X, y = load_iris(return_X_y=True)
-    str(thinwood.compress(RandomForestClassifier(20).fit(X, y), X, y, max_nodes=20))
+    X = X.astype(np.float32)
+    for labels in (y, y > 1):
+        str(thinwood.compress(RandomForestClassifier(20).fit(X, labels), X, labels, max_nodes=20))
 
 
 def race(repeats: int, **work: Callable[[], Any]) -> tuple[dict[str, float], dict[str, Any]]:

@@ -125,8 +125,8 @@ def main() -> None:
     for ratio, of_ratio in budgets.groupby("ratio"):
         by_data = table(of_ratio, ["kind", "data"]).droplevel("kind").dropna(axis=1, how="all")
         print(f"At {ratio}x:\n\n{common.markdown(by_data)}\n")
-    timed = runs[runs.side.isin(["compress", "imitation", "default"])]
-    print(common.markdown(timed.groupby(["side", "ratio"])["time"].agg(["median", "max"])))
+    timed = runs[runs.side.isin(["compress", "imitation", "default", "LightGBM"])]
+    print(common.markdown(timed.groupby(["side", "ratio"])["time"].agg(["median", "mean", "max"])))
     if len(defaults):
         print(f"\n{common.markdown(defaults.groupby('data')[['smaller', 'lost', 'time']].mean())}")
 

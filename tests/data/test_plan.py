@@ -77,6 +77,7 @@ def model(name):
 def plan_for(name, table, distils=False, **keywords):
     parsed, settings = parse(model(name)), Settings(**keywords)
     goal = replace(check_selection_goal(settings, len(parsed.adapter.members)), distils=distils)
+    goal = replace(goal, follows_original=follows_original)
     return plan.make_plan(dataset_from_model(parsed, *table, settings), goal)
 
 
@@ -102,6 +103,7 @@ IMITATION = [
         plan.DISTILLATION_IMITATES,
         ("forest", (X, None), {}),
         ("weighted", (X, Y), {}),
+        ("forest", (X, Y), {"follows_original": True}),
         ("forest", (X, Y), {"max_changed": 0.05}),
         ("forest", (NEW, NEW_Y), UNSEEN),
         ("forest", (X, 1 - Y), {}),

@@ -1,5 +1,7 @@
 import pickle
 
+from dataclasses import replace
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -12,7 +14,12 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from sklearn.datasets import make_classification
+from threadpoolctl import threadpool_limits
+
 import thinwood
+from support import HASTY
+from thinwood._distill.distiller import Distiller
 from support import make_rows
 from thinwood._models.model import PreparedRows
 from thinwood._models.registry import count_nodes
@@ -88,12 +95,13 @@ def test_the_stock_model_scores_what_is_reported(name, container, n_classes, see
 
 def test_values_on_thresholds_and_unseen_nan_go_the_same_way():
     result = thinwood.compress(FOREST, X, y, max_nodes=500)
-    tree = result.model["trees"].estimators_[0].tree_
+    forest = result.model["trees"].named_estimators_["forest"]
+    tree = forest.estimators_[0].tree_
     edges = np.tile(tree.threshold[tree.children_left >= 0, None], 8)
     rows = np.vstack([edges, np.nextafter(edges, np.inf), with_gaps(X_NEW)])
     scored = result._search.candidate.predict(PreparedRows(result._data.model, rows))
     assert result.model.predict_proba(rows) == pytest.approx(scored)
-    assert result.model["trees"].feature_importances_.sum() == pytest.approx(1)
+    assert forest.feature_importances_.sum() == pytest.approx(1)
 
 
 def test_a_pipeline_keeps_its_steps_and_max_bytes_is_the_real_file(tmp_path):
@@ -210,9 +218,32 @@ def test_weights_that_a_forest_does_not_remember_are_asked_for(weighted):
     assert learnt == ("model" if weighted else "labels")
 
 
-@pytest.mark.parametrize("verbose", [False, True])
-def test_progress_is_shown_only_on_request(verbose, capsys, monkeypatch):
+@pytest.mark.parametrize("verbose", [False, None, True])
+def test_a_log_gets_progress_only_on_request(verbose, capsys, monkeypatch):
     monkeypatch.setattr(TUNING, "seconds_before_progress", 0)
-    thinwood.compress(FOREST, X, y, max_nodes=50, verbose=verbose)
+    result = thinwood.compress(FOREST, X, y, max_nodes=50, verbose=verbose)
     printed = capsys.readouterr()
-    assert (printed.out, "Cutting the trees to size: " in printed.err) == ("", verbose)
+    assert (printed.out, " left. " in printed.err) == ("", bool(verbose))
+    str(result)
+    assert (" left. " in capsys.readouterr().err) == bool(verbose)
+
+
+@pytest.mark.parametrize("learn_from", ["labels", "model"])
+def test_threads_change_nothing(learn_from, monkeypatch):
+    monkeypatch.setattr(TUNING, "bytes_worth_a_thread", 1)
+    results = []
+    for n_jobs in (1, 3):
+        with threadpool_limits(n_jobs):
+            result = thinwood.compress(FOREST, X, y, learn_from=learn_from, n_jobs=n_jobs)
+            results.append((result.model.predict_proba(X_NEW), result.to_dict()))
+    np.testing.assert_equal(*results)
+
+
+def test_many_rows_are_sampled_without_losing_a_rare_class_or_its_rate(monkeypatch):
+    rows, labels = make_classification(24_000, 6, weights=[0.97], class_sep=0.7, random_state=0)
+    (rows, new), labels = np.split(rows, 2), labels[:12_000]
+    forest = ensemble.RandomForestClassifier(10, min_samples_leaf=20, random_state=0)
+    monkeypatch.setattr(Distiller, "effort", replace(HASTY, most_rows=2000, most_rounds=40))
+    result = thinwood.compress(forest.fit(rows, labels), rows, labels, max_nodes=60)
+    assert result._search.candidate._students.real_bins.shape[1] <= 2000
+    assert result.model.predict_proba(new)[:, 1].mean() == pytest.approx(labels.mean(), rel=0.3)

@@ -38,7 +38,7 @@ def test_trees_follow_a_logistic_regression_and_not_the_labels():
     model = LogisticRegression(C=0.03).fit(X, X[:, 0] - X[:, 3] + X[:, 5] / 2 > 0)
     teacher = LogisticTeacher(model, Options(HASTY))
     rows = teacher.binned(X, labels, np.ones(len(X)), seen=True)
-    to_learn = augment.from_model(teacher, rows)
+    to_learn = augment.from_model(teacher, rows, teacher.options)
     students = Students(teacher.container, rows, to_learn, MOST_PROBABLE, [3000], teacher.options)
 
     def distance(student):

@@ -1,5 +1,7 @@
 """A search passes its checks, gives the original back, or stops. Its evidence is never assumed."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,7 +81,9 @@ def test_where_no_size_passes_compress_gives_the_original():
     np.testing.assert_array_equal(result.model.predict_proba(RARE), model.predict_proba(RARE))
 
 
-@pytest.mark.parametrize("call", [thinwood.prune, thinwood.compress])
+@pytest.mark.parametrize(
+    "call", [thinwood.prune, partial(thinwood.compress, tolerance=0.005)], ids=["prune", "compress"]
+)
 @pytest.mark.parametrize("n_rows", [1, 3, 15, 60])
 def test_too_few_validation_rows_keep_the_original(call, n_rows):
     assert call(FOREST, X, y, validation=(NEW[:n_rows], NEW_Y[:n_rows])).verdict.startswith(

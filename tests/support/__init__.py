@@ -114,7 +114,7 @@ def predictions_of(model, X):
 _get_command = cache(typer.main.get_command)
 
 HASTY = Effort(
-    most_refinements=2,
+    most_refinements=4,
     cuts_gently=False,
     most_rounds=12,
     rows_to_tune_on=1,

@@ -21,7 +21,7 @@ from thinwood._trees.heads import Link, to_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
 
 _LEAVES, _LEARNING_RATE = 96, 0.2  # of starting trees that are grown on soft targets
-_MOST_ROUNDS, _FEWEST_ROUNDS, _NODES_PER_ROUND = 100, 10, 100
+_MOST_ROUNDS, _FEWEST_ROUNDS, _NODES_PER_ROUND = 100, 15, 100
 _UNTEMPERED_WEIGHT = 0.1  # of the term of the loss that keeps probabilities true
 _SCALINGS = 30  # bring the chances' sum near the count wanted, though none may pass 1
 

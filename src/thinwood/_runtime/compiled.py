@@ -263,19 +263,22 @@ def compiled(source: Any, confidence: float | None, n_threads: int, again: Again
             f"The trees of this {model.name} do not cast equal votes, so the odds of stopping "
             "early are unknown. Pass confidence=1, which never changes a label."
         )
-    kind = CompiledModel if model.task.classes is None else CompiledClassifier
-    kind = kind if model.offset is None else CompiledDetector
     for part in every_part(source) if model.steps else ():
         if part is not source and _has_numbering_step(part):
             compiled(part, None, 1, again)  # only for its check, which here starts from raw rows
-    return kind(source, model, confidence, n_threads, again)
+    return _class_for(model)(source, model, confidence, n_threads, again)
 
 
 def unchecked(source: Any) -> CompiledModel:
     """Compile a model only to time it. Its answers must reach nobody."""
     model = parse(source).lower()
-    kind = CompiledModel if model.task.classes is None else CompiledClassifier
-    return kind(source, model, None, 1, None)
+    return _class_for(model)(source, model, None, 1, None)
+
+
+def _class_for(model: Lowered) -> type[CompiledModel]:
+    if model.offset is not None:
+        return CompiledDetector
+    return CompiledModel if model.task.classes is None else CompiledClassifier
 
 
 def _has_numbering_step(model: Any) -> bool:
