@@ -109,7 +109,11 @@ def small(data_dir: Path, n_splits: int) -> pd.DataFrame:
     runs = pd.DataFrame(rows).T.rename_axis(["data", "split"])
     print("Sets at 10x or more, by split:", (runs["smaller"] >= 10).groupby("split").sum().tolist())
     print("Mean loss, by split:", runs["lost"].groupby("split").mean().round(2).tolist())
-    summaries = dict.fromkeys(runs, "min") | {"smaller": "median", "lost": "mean", "seconds": "mean"}
+    summaries = dict.fromkeys(runs, "min") | {
+        "smaller": "median",
+        "lost": "mean",
+        "seconds": "mean",
+    }
     table = runs.groupby("data").agg(summaries)
     table.loc["**all**"] = runs.agg(summaries)
     return table

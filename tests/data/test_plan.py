@@ -74,7 +74,7 @@ def model(name):
     return MODELS[name]()
 
 
-def plan_for(name, table, distils=False, **keywords):
+def plan_for(name, table, distils=False, follows_original=False, **keywords):
     parsed, settings = parse(model(name)), Settings(**keywords)
     goal = replace(check_selection_goal(settings, len(parsed.adapter.members)), distils=distils)
     goal = replace(goal, follows_original=follows_original)

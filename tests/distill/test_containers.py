@@ -1,6 +1,8 @@
 """Results in other tools, and the properties that a result must keep exactly."""
 
 import pickle
+import re
+import shutil
 from functools import cache, partial
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from scipy import sparse
 from sklearn import config_context, ensemble
 from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import d2_tweedie_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -235,3 +238,72 @@ def test_a_budget_always_gives_a_booster_and_the_original_comes_with_a_caution()
     for budget in ({"max_nodes": 10**6}, {"max_bytes": "1GB"}):
         assert type(compress(**budget).model) is ensemble.HistGradientBoostingClassifier
     assert "not converted to a booster" in " ".join(compress(max_changed=1e-4).to_dict()["notes"])
+
+
+@pytest.mark.parametrize(
+    ("task", "table", "container", "kind"),
+    [
+        ("two", np.asarray, "auto", "HistGradientBoostingClassifier"),
+        ("two", np.asarray, "pipeline", "Pipeline"),
+        ("two", sparse.csr_matrix, "auto", "Pipeline"),
+        ("three", np.asarray, "auto", "Pipeline"),
+    ],
+)
+def test_the_pipeline_is_kept_only_where_it_is_needed(task, table, container, kind):
+    forest = ensemble.RandomForestClassifier(20, random_state=0).fit(table(X), TARGETS[task])
+    small = thinwood.compress(
+        forest, table(X), TARGETS[task], max_nodes=200, container=container
+    ).model
+    assert type(small).__name__ == kind
+    assert count_nodes(small) <= 200
+    assert (small.predict(table(X_NEW)) == forest.predict(X_NEW)).mean() > 0.8
+    np.testing.assert_allclose(
+        thinwood.compile(small).predict_proba(X_NEW), small.predict_proba(X_NEW)
+    )
+
+
+def test_a_regression_cannot_be_a_pipeline():
+    forest = ensemble.RandomForestRegressor(3).fit(X, TARGETS["values"])
+    with pytest.raises(thinwood.InputError, match="has no classes"):
+        thinwood.compress(forest, X, max_nodes=50, container="pipeline")
+
+
+def test_a_stored_pipeline_of_one_hot_leaves_still_compiles():
+    embedding = ensemble.RandomTreesEmbedding(4, random_state=0)
+    stored = make_pipeline(embedding, LogisticRegression()).fit(X, Y)
+    np.testing.assert_allclose(thinwood.compile(stored).predict_proba(X), stored.predict_proba(X))
+
+
+@pytest.mark.full_effort
+@pytest.mark.parametrize(
+    ("task", "options", "most_trees"),
+    [
+        ("three", {"max_nodes": 1500}, 10),
+        ("values", {"tolerance": 1e-9}, 16),
+        ("two", {"max_changed": 0.1}, 60),
+    ],
+)
+def test_a_result_has_no_more_trees_than_keep_it_as_quick_as_the_forest(task, options, most_trees):
+    kind = ensemble.RandomForestRegressor if task == "values" else ensemble.RandomForestClassifier
+    forest = kind(20, random_state=0).fit(X, TARGETS[task])
+    result = thinwood.compress(forest, X, TARGETS[task], **options)
+    assert not result.to_dict()["why_original"]
+    assert result.to_dict()["after"]["members"] <= most_trees
+    # An export has no such cost for each tree.
+    exported = thinwood.compress(forest, X, TARGETS[task], max_nodes=1500, format="python")
+    assert exported.to_dict()["after"]["members"] > 16
+
+
+@pytest.mark.parametrize("format", ["joblib", "python", "c", "javascript", "onnx"])
+def test_the_summary_times_the_library_the_compiled_model_and_what_is_shipped(format):
+    needs = {"c": "cc", "javascript": "node"}.get(format)
+    if needs and not shutil.which(needs):
+        pytest.skip(f"{needs} is not installed")
+    if format == "onnx":
+        pytest.importorskip("onnxruntime")
+    forest = ensemble.RandomForestClassifier(10, random_state=0).fit(X, Y)
+    printed = str(thinwood.compress(forest, X, max_nodes=60, format=format))
+    rows = re.findall(r"(?m)^  (time for one row|the same, [a-z ]*[a-z]) .*?([\d.]+) m?s$", printed)
+    shipped = [] if format == "joblib" else [f"the same, as {format}"]
+    assert [form for form, _ in rows] == ["time for one row", "the same, compiled", *shipped]
+    assert all(float(time) > 0 for _, time in rows)

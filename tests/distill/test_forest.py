@@ -1,5 +1,4 @@
 import pickle
-
 from dataclasses import replace
 
 import joblib
@@ -9,18 +8,16 @@ import pytest
 from scipy import sparse
 from sklearn import config_context, ensemble
 from sklearn.base import clone, is_classifier
+from sklearn.datasets import make_classification
 from sklearn.metrics import log_loss
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-
-from sklearn.datasets import make_classification
 from threadpoolctl import threadpool_limits
 
 import thinwood
-from support import HASTY
+from support import HASTY, make_rows
 from thinwood._distill.distiller import Distiller
-from support import make_rows
 from thinwood._models.model import PreparedRows
 from thinwood._models.registry import count_nodes
 from thinwood._utils.execution import TUNING

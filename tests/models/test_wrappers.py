@@ -102,6 +102,7 @@ def test_the_default_needs_only_rows(kind):
     assert "<h2" in result.report()
 
 
+@pytest.mark.full_effort
 def test_a_calibrator_is_fitted_to_what_now_feeds_it():
     model, (X, y) = fitted("frozen isotonic"), rows("frozen isotonic", NEW)
     stale = pickle.loads(pickle.dumps(model))

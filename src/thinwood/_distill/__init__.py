@@ -16,7 +16,7 @@ class Effort:
 
     most_refinements: int = 26  # at one size
     cuts_gently: bool = True  # in many small steps, once the model is small
-    most_rows: int = 200_000  # of the real ones, beyond which a student of any size gains little
+    most_rows: int = 100_000  # of the real ones, beyond which a student of any size gains little
     most_rounds: int = 400  # of a booster that is grown on labels
     rows_to_tune_on: int = 1000  # fewer rows than this are tuned on in all five folds
     most_cells: int = 40_000_000  # in all the synthetic rows
@@ -25,7 +25,7 @@ class Effort:
     most_starting_splits: int = MOST_SPLITS  # in one of a booster's trees; it cannot be more
 
     def in_a_fold(self) -> "Effort":
-        """Return the effort for students that only give an estimate, which then errs on the safe side."""
+        """Return less effort, for an estimate. That makes it err on the side of caution."""
         return replace(self, most_refinements=-(-self.most_refinements // 5), cuts_gently=False)
 
 

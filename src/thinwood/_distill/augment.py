@@ -43,6 +43,7 @@ _MOST_WORTH = 10  # of those rows together, as a multiple of the labelled rows
 _FEWEST_ROWS_TO_TUNE = 30
 _STRENGTHS = np.linspace(0, 1, 21)  # the powers of the class weights that are tried
 
+_MOST_KEPT = 48_000  # of the real and synthetic rows together
 _BLOCK_ROWS, _BLOCK_CELLS = 16_384, 4_000_000
 
 _Ask = Callable[[Any, Array], Floats]  # from prepared rows and their bins to soft targets
@@ -103,7 +104,7 @@ def from_labels(
         booster = units.to_true(blend(columns, Loss.of(link, [labels]), tuned, options))
     if held_out and (class_weights := teacher.class_weights(rows.target)) is not None:
         held = np.concatenate([np.flatnonzero(mask) for mask in held_out])
-        y_held = sum(shape.share * shape.y_pred for shape in tuned).T
+        y_held = np.sum([shape.share * shape.y_pred.T for shape in tuned], axis=0)
         y_pred, decided = y_held[held < n_rows], decisions()[held[held < n_rows]]
         offset = _class_weight_offset(class_weights, y_pred, decided)
         booster = booster._replace(intercept=booster.intercept + offset)
@@ -161,7 +162,8 @@ def _from_trees(
         params = params._replace(ridge=_RIDGE_FOR_VALUES)
     parts = [_real_rows(rows, ask(rows.prepared, rows.bins))]
     parts += _on_synthetic_rows(ask, rows, n_synthetic, params.n_neighbours, options, points)
-    return DistillationSet(_joined(parts), n_rows + n_added, params, start, teacher.may_refine)
+    n_kept = min(n_rows + n_added, _MOST_KEPT)
+    return DistillationSet(_joined(parts), n_kept, params, start, teacher.may_refine)
 
 
 def _real_rows(rows: BinnedRows, y_true: Floats) -> SoftTargets:

@@ -11,10 +11,12 @@ from thinwood._distill.solver.loss import Loss, Term, as_targets
 from thinwood._distill.solver.tree import Columns, SumOfTrees
 from thinwood._trees.heads import Link, to_outputs
 from thinwood._utils.arrays import Array, Bools
+from thinwood._utils.rows import spread
 
 _TREES_PER_ROUND = 2
 _PATIENCE = 10  # the rounds that tuning waits for a better error
 _ROUNDS_UNTUNED = 25
+_MOST_ROWS_TO_TUNE = 16_000
 _WORTH_HAVING = 1e-4  # a fall in the error, as a share of that of a constant
 
 _WORTH_BLENDING, _LEAST_SHARE = 1.1, 0.15  # a ratio of errors, and a share of the blend
@@ -79,8 +81,7 @@ def blend(columns: Columns, loss: Loss, shapes: Sequence[Tuned], options: Option
     """Return one sum of trees, which is the weighted mean of a booster of each shape."""
     trees, intercept = [], np.zeros_like(loss.best_constant)
     for shape in shapes:
-        n_rounds = round(1.2 * shape.n_rounds)  # more rows bear more rounds
-        booster = boost(columns, loss, shape.params, n_rounds, options)
+        booster = boost(columns, loss, shape.params, shape.n_rounds, options)
         trees.append(booster._replace(value=shape.share * booster.value)[:4])
         intercept += shape.share * booster.intercept
     splits, value, n_nodes, first_output = map(np.concatenate, zip(*trees, strict=True))
@@ -95,9 +96,10 @@ def tune(
     large, small = _shapes(link)
     if not held:
         return [Tuned(large, _ROUNDS_UNTUNED, np.nan, y_true[:, :0])]
-    trains = [columns._replace(bins=columns.bins.compress(~mask, axis=1)) for mask in held]
+    fitted = [np.flatnonzero(~mask)[spread((~mask).sum(), _MOST_ROWS_TO_TUNE)] for mask in held]
+    trains = [columns._replace(bins=columns.bins.take(rows, axis=1)) for rows in fitted]
     tests = [columns.bins.compress(mask, axis=1) for mask in held]
-    losses = [Loss.of(link, [Term(y_true[:, ~mask], weight[~mask])]) for mask in held]
+    losses = [Loss.of(link, [Term(y_true[:, rows], weight[rows])]) for rows in fitted]
     rows = np.concatenate([np.flatnonzero(mask) for mask in held])
     y_held, weight_held = y_true[:, rows], weight[rows]
     worth_having = _WORTH_HAVING * np.sum(weight_held * np.square(y_held.T - y_held.mean(axis=1)).T)
@@ -122,7 +124,9 @@ def tune(
             hope = (errors[halfway] - error) * (0.1 + np.log2(most_rounds / n_rounds))
             if n_rounds > _PATIENCE and best.error - hope > to_beat:
                 break
-        return best
+        # More rows bear more rounds.
+        factor = 1.1 * (len(weight) / len(fitted[0])) ** 0.4
+        return best._replace(n_rounds=round(min(factor * best.n_rounds, 1.2 * most_rounds)))
 
     first = trial(large, np.inf)
     if len(y_true) > _MOST_OUTPUTS_TO_BLEND:

@@ -70,7 +70,7 @@ def forest_container(forest: BaggedAdapter, prepared: Any, options: Options) -> 
         build = partial(as_pipeline, forest.estimator)
         most_trees = int(_SHARE_OF_TREES * n_trees) - _TREES_FOR_A_PIPELINE
         container = Container(link, build, True, findings=[Finding("became_pipeline", model=name)])
-    # A budget buys the best model that fits. Only in shared trees does the limit cost next to nothing.
+    # A budget buys the best model that fits, except that in a pipeline the limit costs little.
     is_limited = options.runs_in_library and (build.func is as_pipeline or not options.has_budget)
     return container._replace(most_trees=max(most_trees, _FEWEST_TREES) if is_limited else None)
 

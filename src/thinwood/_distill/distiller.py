@@ -158,7 +158,8 @@ class Distiller(Reducer):
         self, pools: list[Pool], sizes: Sequence[int]
     ) -> list[tuple[Teacher, Students]]:
         """Return `_students` of each fold. Threads share a fold only if none is left for each."""
-        config, n_threads, folds = get_config(), self._teacher.options.n_threads, []
+        config, n_threads = get_config(), self._teacher.options.n_threads
+        folds: list[tuple[Teacher, Students]] = []
 
         def fit(n_each: int, at: int) -> tuple[Teacher, Students]:
             with config_context(**config), step(share=0.95 / (len(pools) - at)):
@@ -189,7 +190,8 @@ class Distiller(Reducer):
         data, sample, teacher, effort = self.data, self.data.sample, self._teacher, self.effort
         if is_fold and self.evaluator.resampling.has_folds:
             effort = effort.in_a_fold()
-        options, factor = replace(teacher.options, effort=effort, n_threads=n_threads), 1.0
+        options = replace(teacher.options, effort=effort, n_threads=n_threads)
+        factor = np.ones(len(rows))  # the rows that each one stands for
         if len(rows) > effort.most_rows:
             rng = np.random.default_rng(data.seed)
             chosen, factor = thinned(sample.target[rows], effort.most_rows, rng)

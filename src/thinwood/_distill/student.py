@@ -71,6 +71,9 @@ class Students:
         self.mapper, self.real_bins = rows.mapper, rows.bins
         self._bins_by_rows = WeakKeyDictionary[PreparedRows, Array]()
         link, targets, ridge = container.link, to_learn.targets, to_learn.params.ridge
+        ridge *= (
+            min(len(targets.weight) / to_learn.n_kept, 1) ** 0.5
+        )  # a wide table gets fewer rows
         self._units = units = Units.of(link, targets.y_true, targets.weight)
         to_learn = to_learn._replace(targets=targets._replace(y_true=units.targets(targets.y_true)))
         bins, loss = _thinned_loss(to_learn, link, decision, np.random.default_rng(options.seed))

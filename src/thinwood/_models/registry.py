@@ -117,7 +117,7 @@ class _Single(Node):
     def lower(self, steps: list[Any]) -> Lowered:
         if self.name in _HINTS:
             raise InputTypeError(_HINTS[self.name])
-        readers = {RandomTreesEmbedding: of_embedding}
+        readers: dict[type, Any] = {RandomTreesEmbedding: of_embedding}
         if hasattr(self.estimator, "_trees_are_summed"):
             readers[StackingRegressor] = of_stacked_forest
         if steps and type(steps[-1]) in readers and type(self.estimator) is LogisticRegression:

@@ -6,7 +6,7 @@ decisions. A model that changes not many more is about as good too.
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,7 +68,7 @@ def _reseeded(reducer: Reducer, comparison: Comparison) -> Comparison | None:
         [partial(_ask, data.combiner, halves)]
     )
     copies = comparison.reference + (answers[::2] - answers[1::2]) / np.sqrt(2)
-    by_copy = {"sizes": np.arange(_N_COPIES), "is_whole": np.zeros(_N_COPIES, bool)}
+    by_copy: dict[str, Any] = {"sizes": np.arange(_N_COPIES), "is_whole": np.zeros(_N_COPIES, bool)}
     return replace(comparison, y_pred=copies, arbitrary=copies[None][:0], **by_copy)
 
 

@@ -124,7 +124,7 @@ def _within_limits(reducer: Reducer) -> SearchResult:
         return _original(reducer, plan.goal, Finding("unjudged", why=plan.scoring.why_no_estimate))
     goal, checks = criteria(reducer, grid)
     passes = np.array([check.passes for check in checks])
-    passing = np.flatnonzero(passes.all(axis=0))
+    passing = np.flatnonzero(passes.all(axis=0)).tolist()
     at = next((place for place in passing if not any(failures(reducer, grid[place]))), len(grid))
     bound_by = _bound_by(checks, at)
     if at >= len(grid) - _HARDLY_SMALLER and (result := _close_enough(reducer, goal, grid[:at])):
@@ -167,7 +167,7 @@ def _close_enough(judged: Reducer, goal: Goal, grid: list[int]) -> SearchResult 
     if (reducer := judged.imitator()) is None:
         return None
     checks, closeness = closeness_criteria(reducer, grid)
-    for at in np.flatnonzero(np.all([check.passes for check in checks], axis=0) if checks else []):
+    for at in (at for at in range(len(closeness)) if all(check.passes[at] for check in checks)):
         least_loss = reducer.measure([grid[at]]).leading.interval()[0][0]
         if not least_loss > goal.tolerance and not any(failures(reducer, grid[at])):
             result, bound_by = _at(reducer, goal, grid[at]), _bound_by(checks, at)

@@ -96,7 +96,7 @@ def _lane(context: Any, lanes: Any, lane: Any) -> Any:
     return numba.float32(_LANES, numba.int64), lambda _, builder, __, a: builder.extract_element(*a)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> Any:
+def _address(count: int, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     assert signature.args[0].dtype == numba.float32
     (start,) = starts_of(context, builder, signature, arguments[:1])
     return vector_at(builder, start, arguments[1], count)
@@ -104,14 +104,14 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, count: 
 
 def _load(context: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, *call: Any) -> Any:
-        return builder.load(_address(context, builder, *call, N_LANES), align=4)
+        return builder.load(_address(N_LANES, context, builder, *call), align=4)
 
     return _LANES(array, numba.int64), generate
 
 
 def _store(context: Any, array: Any, at: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments, N_LANES), 4)
+        builder.store(arguments[2], _address(N_LANES, context, builder, signature, arguments), 4)
 
     return numba.void(array, numba.int64, _LANES), generate
 
@@ -135,7 +135,7 @@ def _store_one(context: Any, array: Any, at: Any, number: Any) -> Any:
 def _store_four(context: Any, array: Any, at: Any, numbers: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         four = _packed(builder, [builder.extract_value(arguments[2], at) for at in range(4)])
-        builder.store(four, _address(context, builder, signature, arguments, 4), 4)
+        builder.store(four, _address(4, context, builder, signature, arguments), 4)
 
     return numba.void(array, numba.int64, numba.types.UniTuple(numba.float32, 4)), generate
 
@@ -163,7 +163,7 @@ def _store_spaced(context: Any, array: Any, at: Any, step: Any, lanes: Any) -> A
 
 def _load_fields(context: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments, 4 * N_LANES)
+        address = _address(4 * N_LANES, context, builder, signature, arguments)
         records = builder.load(address, align=4)
         fields = [_picked(builder, records, range(at, 4 * N_LANES, 4)) for at in range(4)]
         return context.make_tuple(builder, signature.return_type, fields)
@@ -179,7 +179,7 @@ load: Callable[[Any, int], Lanes] = intrinsic(_load)
 store: Callable[[Any, int, Lanes], None] = intrinsic(_store)
 load_one: Callable[[Any, int], Any] = intrinsic(_load_one)  # from an array of any type
 store_one: Callable[[Any, int, Any], None] = intrinsic(_store_one)
-store_four: Callable[[Any, int, tuple[float, ...]], None] = intrinsic(_store_four)
+store_four: Callable[[Any, int, tuple[Any, ...]], None] = intrinsic(_store_four)
 load_spaced: Callable[[Any, int, int], Lanes] = intrinsic(_load_spaced)  # a step apart
 store_spaced: Callable[[Any, int, int, Lanes], None] = intrinsic(_store_spaced)
 # From eight records of four numbers to the four fields.

@@ -32,8 +32,9 @@ class Cut(NamedTuple):
 
     @classmethod
     def of(cls, n_nodes: int, n_outputs: int) -> "Cut":
-        shapes = (n_nodes, 2, n_outputs), (n_nodes, n_outputs), (n_nodes, 2), n_nodes
-        return cls(*map(np.empty, shapes), *np.empty((2, n_nodes), np.int64))
+        sums, value = np.empty((n_nodes, 2, n_outputs)), np.empty((n_nodes, n_outputs))
+        kept, place = np.empty((2, n_nodes), np.int64)
+        return cls(sums, value, np.empty((n_nodes, 2)), np.empty(n_nodes), kept, place)
 
 
 @subroutine

@@ -52,18 +52,20 @@ class Scratch(NamedTuple):
 
     @classmethod
     def of(cls, n_nodes: int, n_rows: int, width: int, n_offered: int) -> "Scratch":
-        ends, cell = np.empty((1 + n_nodes // 2, n_rows), np.uint16), NARROW if width == 1 else WIDE
-        ends[0] = 0
-        by_node = (
-            np.empty((n_nodes, 2), np.int64),
-            np.empty(n_nodes, np.int64),
-            np.empty((n_nodes, 3)),
-            aligned(n_nodes, width),
+        cell = NARROW if width == 1 else WIDE
+        return cls(
+            ends=np.zeros((1 + n_nodes // 2, n_rows), np.uint16),
+            rows=np.empty(n_rows, np.uint32),
+            spare=np.empty(n_rows, np.uint32),
+            spans=np.empty((n_nodes, 2), np.int64),
+            stack=np.empty(n_nodes, np.int64),
+            gains=np.empty((n_nodes, 3)),
+            value=aligned(n_nodes, width),
+            line=aligned(width),
+            offered=np.empty(n_offered, np.int64),
+            cells=aligned(n_rows * cell),
+            histograms=aligned((MOST_BINS + 2) * COLUMNS_AT_ONCE * cell),
         )
-        by_column = np.empty(n_offered, np.int64), aligned(n_rows * cell)
-        histograms = aligned((MOST_BINS + 2) * COLUMNS_AT_ONCE * cell)
-        rows = np.empty((2, n_rows), np.uint32)
-        return cls(ends, *rows, *by_node, aligned(width), *by_column, histograms)
 
 
 def aligned(*shape: int) -> Array:
@@ -209,7 +211,7 @@ def _cells_of_split(
     seconds, second_leaf = _ends_of(splits, ends, child + 1)
     if_first, if_second, width = value[first_leaf:], value[second_leaf:], len(line)
     for at in range(len(rows) if width == 1 else 0):
-        row = np.int64(load_one(rows, at))
+        row = load_one(rows, at)
         g, h = load_one(derivatives, 2 * row), load_one(derivatives, 2 * row + 1)
         now = load_one(old_value, load_one(old_leaves, row))
         a = now - load_one(if_first, load_one(firsts, row))
@@ -217,7 +219,7 @@ def _cells_of_split(
         left, right = h * a - g, h * b - g
         store_four(cells, NARROW * at, (left, right, h, (b - a) * (left + right)))
     for at in range(len(rows) if width > 1 else 0):
-        row = np.int64(load_one(rows, at))
+        row = load_one(rows, at)
         old, first, second = (
             load_one(old_leaves, row),
             load_one(firsts, row),
@@ -242,7 +244,7 @@ def _cells_of_leaf(
     rows: Array, derivatives: Array, old_leaves: Array, old_value: Array, value: float, cells: Array
 ) -> None:
     for at in range(len(rows)):
-        row = np.int64(load_one(rows, at))
+        row = load_one(rows, at)
         g, h = load_one(derivatives, 2 * row), load_one(derivatives, 2 * row + 1)
         either = h * (load_one(old_value, load_one(old_leaves, row)) - value) - g
         store_four(cells, NARROW * at, (either, either, h, np.float32(0)))
@@ -257,7 +259,7 @@ def _refit_leaf(
     for output in range(0, width, N_LANES):
         gradient, curvature, start = repeated(0.0), repeated(ridge / step), load(value, output)
         for at in range(0, len(rows), step):
-            row = np.int64(load_one(rows, at))
+            row = load_one(rows, at)
             place, old = 2 * width * row + output, width * load_one(old_leaves, row) + output
             h = load(derivatives, place + width)
             gradient += h * (load(old_value, old) - start) - load(derivatives, place)
@@ -277,7 +279,7 @@ def _sketch_of_leaf(
 ) -> None:
     width = len(value)
     for at in range(len(rows)):
-        row = np.int64(load_one(rows, at))
+        row = load_one(rows, at)
         gradient = curvature = repeated(0.0)
         for output in range(0, width, N_LANES):
             place, old = 2 * width * row + output, width * load_one(old_leaves, row) + output

@@ -35,7 +35,7 @@ class BinnedTree(NamedTuple):
     def leaves(self, bins: Array) -> Array:
         numbers, one = np.arange(len(self.splits), dtype=np.float64)[:, None], np.zeros(1)
         numbered = SumOfTrees.of([BinnedTree(self.splits, numbers, 0)], one)
-        return numbered.raw_prediction(bins)[0].astype(np.int64)
+        return numbered.raw_prediction(bins).ravel().astype(np.int64)
 
     def cut(self, is_kept: Bools) -> "BinnedTree":
         """Return the tree without the other splits, and all that is below them."""
