@@ -115,7 +115,6 @@ _get_command = cache(typer.main.get_command)
 
 HASTY = Effort(
     most_refinements=4,
-    cuts_gently=False,
     most_rounds=12,
     rows_to_tune_on=1,
     most_cells=30_000,

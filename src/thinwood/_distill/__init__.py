@@ -15,7 +15,7 @@ class Effort:
     """Limits on the work of a distillation. Less gives a worse student, but never a wrong one."""
 
     most_refinements: int = 26  # at one size
-    cuts_gently: bool = True  # in many small steps, once the model is small
+    is_careful: bool = True  # so that it cuts a small model in small steps, and settles its leaves
     most_rows: int = 100_000  # of the real ones, beyond which a student of any size gains little
     most_rounds: int = 400  # of a booster that is grown on labels
     rows_to_tune_on: int = 1000  # fewer rows than this are tuned on in all five folds
@@ -26,7 +26,7 @@ class Effort:
 
     def in_a_fold(self) -> "Effort":
         """Return less effort, for an estimate. That makes it err on the side of caution."""
-        return replace(self, most_refinements=-(-self.most_refinements // 5), cuts_gently=False)
+        return replace(self, most_refinements=-(-self.most_refinements // 5), is_careful=False)
 
 
 @dataclass(frozen=True)

@@ -52,9 +52,9 @@ class PruningPath:
         self._problem, self._seed = (columns, loss, ridge), seed
         self._most_trees = most_trees or len(large.n_nodes) + large.trees_per_round
         # A tree that outputs share costs more to refine, and has more values to take up a miss.
-        self._most_refinements = may_refine * effort.most_refinements / min(large.width, 8) ** 0.5
+        self._most_refinements = may_refine * effort.most_refinements / large.width**0.5
         self._most_refined = _SIZE_MOST_REFINED * min(large.trees_per_round, 8) ** 0.5
-        self._most_cut_gently = effort.cuts_gently * _MOST_SIZE_CUT_GENTLY * self._most_refined
+        self._is_careful = effort.is_careful
         self._large = _Stop(large, _FIRST_ALPHA * float(loss.weight.sum()))
         self._sizes = sorted((size for size in sizes if size < large.size), reverse=True)
         self._stops: dict[int, _Stop] = {}
@@ -90,9 +90,12 @@ class PruningPath:
         return fit, self._cut_to(fit, size, ccp_alpha)
 
     def _refined(self, stop: _Stop, size: int, n_threads: int) -> SumOfTrees:
-        fit, ccp_alpha = self._cut(stop, size, _SPARE_SPLITS, n_threads)
         ratio, slack = self._most_refined / size, int(_SLACK * size) + 2
         n_refinements = round(self._most_refinements * min(ratio**_LARGER, ratio**-_SMALLER))
+        n_last_sweeps = bool(n_refinements) + self._is_careful  # which settle the leaves
+        if not n_last_sweeps and stop.model.size <= size and stop is not self._large:
+            return stop.model
+        fit, ccp_alpha = self._cut(stop, size, _SPARE_SPLITS, n_threads)
         for remaining in range(n_refinements, 0, -1):
             ccp_alpha /= _ALPHA_FALL * min(size / fit.size, 2) ** 4  # and further, if there is room
             if remaining == 1:
@@ -100,13 +103,14 @@ class PruningPath:
             else:
                 fit.sweep(ccp_alpha, max(size - slack, min(size, 3)), size + slack, moves=True)
                 ccp_alpha = self._cut_to(fit, size, ccp_alpha)
-        for _ in range(2 if n_refinements else 1):  # which settle the leaves
+        for _ in range(n_last_sweeps):
             fit.sweep(ccp_alpha, size, size)
         return fit.model()
 
     def _cut_to(self, fit: Backfitting, size: int, ccp_alpha: float) -> float:
         """Cut until the model fits, and return the price of a split at which it does."""
-        rises = _GENTLE_RISES if size <= self._most_cut_gently else _RISES
+        is_gentle = self._is_careful and size <= _MOST_SIZE_CUT_GENTLY * self._most_refined
+        rises = _GENTLE_RISES if is_gentle else _RISES
         while (before := fit.size) > size:
             fit.sweep(ccp_alpha, size, size)
             if fit.size > size:

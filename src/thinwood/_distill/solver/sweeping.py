@@ -99,10 +99,12 @@ def take_parts(
     response, derivatives, leaves, room_for_leaves, step, sums, moved, n_moved, room = state
     bins, _, monotonic_cst = columns
     n_trees, n_tiles, n_looks = len(order), len(response), 0
+    part, last_stage = first_part, -1
     n_stages = 2 * (n_trees - -n_trees // n_at_once) + 1
     while n_looks < _PATIENCE and most_parts > 0:
-        stage, part = atomic_read(counters, PARTS_DONE) // N_PARTS, (first_part + n_looks) % N_PARTS
-        n_looks += 1
+        stage, n_looks = atomic_read(counters, PARTS_DONE) // N_PARTS, n_looks + 1
+        # A thread begins each stage with the same part, whose rows are still in its cache.
+        part, last_stage = (part + 1) % N_PARTS if stage == last_stage else first_part, stage
         if stage == n_stages:
             return True
         taken = LINE * (part + 1)

@@ -9,6 +9,7 @@ from thinwood._trees.tree import Tree, round_leaves
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.execution import in_parts
 from thinwood._utils.jit import borrowing_kernel, subroutine
+from thinwood._utils.vectors import add_four
 
 MOST_BINS = 256
 # The fields of `splits`, which is (nodes, 3). Children come after their parent, and a right child
@@ -125,15 +126,18 @@ class SumOfTrees(NamedTuple):
         return model
 
     def raw_prediction(self, bins: Array, n_threads: int = 1) -> Floats:
-        n_rows = bins.shape[1]
-        sums = np.repeat(self.intercept.reshape(-1, 1, self.width), n_rows, axis=1)
+        n_rows, width = bins.shape[1], self.width
+        filling = [(0, 0), (0, -width % 4 if width > 1 else 0)]  # as four are added at once
+        value, intercept = np.pad(self.value, filling), self.intercept.reshape(-1, width)
+        sums = np.repeat(np.pad(intercept, filling)[:, None], n_rows, axis=1)
 
         def add(start: int, stop: int) -> None:
-            leaves = np.empty(max(_CELLS_IN_CACHE // self.width, 512), np.uint16)
-            _add_trees(*self[:4], bins, start, stop, leaves, leaves.astype(np.uint8), sums)
+            leaves = np.empty(max(_CELLS_IN_CACHE // width, 512), np.uint16)
+            trees = self.splits, value, self.n_nodes, self.first_output
+            _add_trees(*trees, bins, start, stop, leaves, leaves.astype(np.uint8), sums)
 
         in_parts(add, n_rows, n_threads, n_rows * len(self.splits))
-        return sums.transpose(0, 2, 1).reshape(len(self.intercept), n_rows)
+        return sums[..., :width].transpose(0, 2, 1).reshape(len(self.intercept), n_rows)
 
     def by_output(self) -> "SumOfTrees":
         """Return the same sum, with separate trees for each output."""
@@ -199,5 +203,5 @@ def _add_trees(
             for row in range(len(leaves) if width == 1 else 0):
                 totals[row, 0] += values[leaves[row], 0]
             for row in range(len(leaves) if width > 1 else 0):
-                for output in range(width):
-                    totals[row, output] += values[leaves[row], output]
+                for output in range(0, width, 4):
+                    add_four(totals, values, width * row + output, width * leaves[row] + output)
