@@ -244,3 +244,14 @@ def test_many_rows_are_sampled_without_losing_a_rare_class_or_its_rate(monkeypat
     result = thinwood.compress(forest.fit(rows, labels), rows, labels, max_nodes=60)
     assert result._search.candidate._students.real_bins.shape[1] <= 2000
     assert result.model.predict_proba(new)[:, 1].mean() == pytest.approx(labels.mean(), rel=0.3)
+
+
+def test_a_sample_of_many_rows_keeps_balanced_class_weights(monkeypatch):
+    rows, labels = make_classification(16_000, 6, weights=[0.9], class_sep=0.6, random_state=0)
+    (rows, new), (labels, new_labels) = np.split(rows, [6000]), np.split(labels, [6000])
+    forest = ensemble.RandomForestClassifier(20, class_weight="balanced", min_samples_leaf=30)
+    forest.set_params(random_state=0).fit(rows, labels)
+    monkeypatch.setattr(Distiller, "effort", replace(HASTY, most_rows=1300, most_rounds=40))
+    small = thinwood.compress(forest, rows, labels, max_nodes=200, learn_from="labels").model
+    before, after = (model.predict(new[new_labels == 1]).mean() for model in (forest, small))
+    assert after == pytest.approx(before, abs=0.12)

@@ -11,7 +11,8 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 import thinwood
 from support import make_rows
 from thinwood._data.synthetic import near
-from thinwood._search import evaluator
+from thinwood._search import closeness, evaluator
+from thinwood._search.criteria import Guard, class_guards
 
 pytestmark = pytest.mark.usefixtures("hasty")
 
@@ -41,15 +42,15 @@ def test_the_verdict_says_what_was_and_was_not_shown():
 
 
 def test_the_figures_are_those_of_real_copies_and_of_the_model_returned():
-    closeness = default().to_dict()["closeness"]
+    shares = default().to_dict()["closeness"]
     rows = near(X, np.arange(12_000) % len(X), np.random.default_rng(1))
     decided = FOREST.predict(rows)
     copies = (clone(FOREST).set_params(random_state=seed).fit(X, y) for seed in range(1, 7))
     reseeded = np.mean([copy.predict(rows) != decided for copy in copies])
-    assert closeness["reseeded"] == pytest.approx(reseeded, rel=0.2)
-    assert closeness["limit"] == pytest.approx(1.5 * closeness["reseeded"])
+    assert shares["reseeded"] == pytest.approx(reseeded, rel=0.2)
+    assert shares["limit"] == pytest.approx(1.5 * shares["reseeded"])
     changed = np.mean(default().model.predict(rows) != decided)
-    assert closeness["changed"] == pytest.approx(changed, rel=0.2)
+    assert shares["changed"] == pytest.approx(changed, rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -83,3 +84,13 @@ def test_a_regression_stays_within_a_share_of_the_spread():
     assert "of the spread, against about" in " ".join(result.verdict.split())
     before, after = (np.std(m.predict(rows[215:]) - target[215:]) for m in (forest, result.model))
     assert after < 1.03 * before
+
+
+def test_labels_that_show_a_broken_check_overrule_closeness(monkeypatch):
+    def with_a_clear_loss(comparison, data):
+        yield from class_guards(comparison, data)
+        if comparison.rows.target is not None:
+            yield Guard("recall", np.full((1, 9), 0.05), 0.04, 0.005, 0.08)
+
+    monkeypatch.setattr(closeness, "class_guards", with_a_clear_loss)
+    assert thinwood.compress(FOREST, X, y).to_dict()["why_original"]

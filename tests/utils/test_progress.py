@@ -36,9 +36,7 @@ def watched_in(place, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
 
 
-@pytest.mark.parametrize(
-    ("place", "wish"), [("log", None), ("terminal", False), ("notebook", False)]
-)
+@pytest.mark.parametrize(("place", "wish"), [("log", None), ("terminal", 0), ("notebook", False)])
 def test_silence(place, wish, capsys, monkeypatch):
     watched_in(place, monkeypatch)
     assert list(track("ab", "Working", 2)) == ["a", "b"]
@@ -72,3 +70,12 @@ def test_a_quick_call_shows_nothing(capsys, monkeypatch):
     with showing_progress(None), step("Working"):
         time.sleep(0.2)
     assert capsys.readouterr() == ("", "")
+
+
+def test_compiling_ends_when_the_last_of_several_threads_is_done(capsys):
+    with showing_progress(), step("Working"):
+        first, second = compiling(), compiling()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        wait_for(LINE + "Compiling", capsys)
+        second.__exit__(None, None, None)
+        wait_for(LINE + "Working", capsys)

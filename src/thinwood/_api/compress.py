@@ -48,7 +48,8 @@ def compress(
     """Make a tree model far smaller than dropping trees can, and say what that loses.
 
     With no budget, the result is the smallest within `tolerance` of the original that also
-    passes the default checks. If none does, the original comes back, and the verdict says so.
+    passes the default checks. Where the labels are too few to show that, the default is the
+    smallest that stays close to the original. If none passes, the original comes back.
 
     Parameters
     ----------
@@ -68,23 +69,24 @@ def compress(
         "model" imitates the original. "labels" fits a forest's new trees to `y`, which often scores
         higher but changes more decisions. "auto" uses labels only if they are found to be what the
         trees were fitted to, with no sampler, class weights or step fitted on the target.
-    container : {"auto", "booster"}, default "auto"
-        "booster" returns a forest as a ``HistGradientBoostingClassifier`` or ``Regressor``, which
-        SHAP, treelite and skl2onnx accept. Each class then has trees of its own, so many classes
-        take more nodes. A booster keeps its class either way, and so does an original that is
-        returned because nothing smaller is within a tolerance.
+    container : {"auto", "booster", "pipeline"}, default "auto"
+        What a forest becomes. "booster" is a ``HistGradientBoostingClassifier`` or ``Regressor``,
+        which SHAP, treelite and skl2onnx accept. "pipeline" is for classes: it takes sparse rows,
+        and its classes share each tree, so many classes need far fewer nodes. "auto" is the
+        booster for two classes of dense rows, and the pipeline for other classes. A booster keeps
+        its class either way, and so does an original that comes back.
     {threshold, pos_label, segments, rows, validation, sample_weight, groups, cv, random_state}
     {n_jobs}
-    verbose : bool, default False
-        Whether to show progress, on standard error.
+    verbose : bool, optional
+        Whether to show progress, on standard error. By default a bar appears in a terminal or a
+        notebook, once the call has taken three seconds.
 
     Returns
     -------
     CompressResult
-        Print it for a summary. Its ``model`` loads without thinwood. By default a forest of
-        classifiers becomes a ``Pipeline`` of a ``RandomTreesEmbedding`` and a
-        ``LogisticRegression``, and a Poisson forest a ``HistGradientBoostingRegressor``. Other
-        models keep their class.
+        Print it for a summary. Its ``model`` loads without thinwood. A forest of classifiers
+        becomes what `container` says, and a Poisson forest a ``HistGradientBoostingRegressor``.
+        Other models keep their class.
 
     Raises
     ------

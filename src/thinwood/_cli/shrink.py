@@ -59,7 +59,7 @@ def compress(
     leaf_bits: options.LeafBits = None,
     learn_from: Annotated[str, takes("KIND", _LEARN_FROM_HELP)] = "auto",
     container: Annotated[
-        str, takes("KIND", "auto, or booster for a class that SHAP and others accept.")
+        str, takes("KIND", "auto; booster, which SHAP accepts; or pipeline, for sparse rows.")
     ] = "auto",
 ) -> None:
     """Replace a forest's or booster's trees with a few small ones, and say what was lost.

@@ -2,7 +2,8 @@
 
 `teachers` says what each family of models supplies, with the help of `binning` and `containers`.
 `augment` has the teacher answer on synthetic rows. `student` fits students of any size to those
-answers, through `solver`. `distiller` offers the students to the search, fold by fold.
+answers: `boosting` grows trees and `path` cuts them, both with the sweeps of `solver`.
+`distiller` offers the students to the search, fold by fold.
 """
 
 from dataclasses import dataclass, replace
@@ -25,7 +26,7 @@ class Effort:
     most_starting_splits: int = MOST_SPLITS  # in one of a booster's trees; it cannot be more
 
     def in_a_fold(self) -> "Effort":
-        """Return less effort, for an estimate. That makes it err on the side of caution."""
+        """Return less effort, for an estimate. That tends to make it a cautious one."""
         return replace(self, most_refinements=-(-self.most_refinements // 5), is_careful=False)
 
 

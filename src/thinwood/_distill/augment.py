@@ -72,12 +72,13 @@ def from_labels(
     rows: BinnedRows,
     n_outputs: int,
     groups: Ints | None,
+    class_weights: Floats | None,
     decisions: Callable[[], Ints],
     options: Options,
 ) -> DistillationSet:
     """Return the set from which a student imitates a large booster that has learnt the labels.
 
-    `decisions` gives the model's class for each row, and is called only if it has class weights.
+    `decisions` gives the model's class for each row, and is called only if it has `class_weights`.
     """
     link, n_rows = teacher.container.link, len(rows.target)
     parts = [_real_rows(rows, target_outputs(rows.target, n_outputs))]
@@ -102,11 +103,12 @@ def from_labels(
         tuned = tune(columns, link, labels, held_out, options)
     with step("Growing new trees", 0.5):
         booster = units.to_true(blend(columns, Loss.of(link, [labels]), tuned, options))
-    if held_out and (class_weights := teacher.class_weights(rows.target)) is not None:
+    if held_out and class_weights is not None:
         held = np.concatenate([np.flatnonzero(mask) for mask in held_out])
         y_held = np.sum([shape.share * shape.y_pred.T for shape in tuned], axis=0)
-        y_pred, decided = y_held[held < n_rows], decisions()[held[held < n_rows]]
-        offset = _class_weight_offset(class_weights, y_pred, decided)
+        real = held[held < n_rows]
+        y_pred, decided = y_held[held < n_rows], decisions()[real]
+        offset = _class_weight_offset(class_weights, y_pred, decided, weight[real])
         booster = booster._replace(intercept=booster.intercept + offset)
 
     def ask(prepared: Any, bins: Array) -> Floats:
@@ -116,7 +118,9 @@ def from_labels(
     return _from_trees(teacher, ask, booster, rows, params, options)
 
 
-def _class_weight_offset(class_weights: Floats, y_pred: Floats, decided: Ints) -> Floats:
+def _class_weight_offset(
+    class_weights: Floats, y_pred: Floats, decided: Ints, weight: Floats
+) -> Floats:
     """Return the change of the intercepts that makes held-out `y_pred` agree best with `decided`.
 
     Fully grown trees hardly respond to class weights, and a softmax responds in full. So the leaves
@@ -125,7 +129,9 @@ def _class_weight_offset(class_weights: Floats, y_pred: Floats, decided: Ints) -
     if y_pred.shape[1] == 1:
         y_pred = np.hstack([1 - y_pred, y_pred])
     weights = np.maximum(class_weights, 1e-6 * class_weights.max())
-    agreeing = [((y_pred * weights**power).argmax(axis=1) == decided).sum() for power in _STRENGTHS]
+    agreeing = [
+        ((y_pred * weights**power).argmax(axis=1) == decided) @ weight for power in _STRENGTHS
+    ]
     offset = _STRENGTHS[np.argmax(agreeing)] * np.log(weights)
     return np.asarray(np.diff(offset) if len(offset) == 2 else offset)
 

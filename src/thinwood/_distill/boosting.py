@@ -18,10 +18,10 @@ _PATIENCE = 10  # the rounds that tuning waits for a better error
 _ROUNDS_UNTUNED = 25
 _MOST_ROWS_TO_TUNE = 16_000
 _WORTH_HAVING = 1e-4  # a fall in the error, as a share of that of a constant
+_WORTH_OF_ERROR = 1e-3  # and as a share of the error that is left
 
 _WORTH_BLENDING, _LEAST_SHARE = 1.1, 0.15  # a ratio of errors, and a share of the blend
 _MOST_OUTPUTS_TO_BLEND = 8  # with more, a tree costs about the same whatever its leaves
-_WORTH_OF_ERROR = 1e-3  # or of the error that is left
 
 
 class Hyperparameters(NamedTuple):
@@ -82,7 +82,8 @@ def blend(columns: Columns, loss: Loss, shapes: Sequence[Tuned], options: Option
     trees, intercept = [], np.zeros_like(loss.best_constant)
     for shape in shapes:
         booster = boost(columns, loss, shape.params, shape.n_rounds, options)
-        trees.append(booster._replace(value=shape.share * booster.value)[:4])
+        value = shape.share * booster.value
+        trees.append((booster.splits, value, booster.n_nodes, booster.first_output))
         intercept += shape.share * booster.intercept
     splits, value, n_nodes, first_output = map(np.concatenate, zip(*trees, strict=True))
     return SumOfTrees(splits, value, n_nodes, first_output, intercept)

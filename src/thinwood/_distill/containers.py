@@ -61,18 +61,23 @@ def forest_container(forest: BaggedAdapter, prepared: Any, options: Options) -> 
             finding = Finding("became_poisson_booster", model=name)
         # One split is needed, and a leaf for the tree of every other class.
         fewest_nodes = forest.task.n_outputs + 2 if link == "softmax" else 3
-        build, most_trees = partial(_as_booster, forest), _BOOSTER_TREES_PER_TREE * n_trees
+        build = partial(_as_booster, forest)
         container = Container(link, build, False, fewest_nodes, [finding], asked == "booster")
+        # A budget buys the best model that fits. With many classes, the caller chose this form.
+        is_limited = not options.has_budget and link != "softmax"
+        most_trees = _BOOSTER_TREES_PER_TREE * n_trees
     elif not forest.task.has_classes:
-        build, most_trees = partial(_as_forest, forest.estimator), int(_SHARE_OF_TREES * n_trees)
+        build = partial(_as_forest, forest.estimator)
         container = Container(link, build, True, findings=[Finding("trees_are_summed")])
+        is_limited, most_trees = not options.has_budget, int(_SHARE_OF_TREES * n_trees)
     else:
         build = partial(as_pipeline, forest.estimator)
-        most_trees = int(_SHARE_OF_TREES * n_trees) - _TREES_FOR_A_PIPELINE
         container = Container(link, build, True, findings=[Finding("became_pipeline", model=name)])
-    # A budget buys the best model that fits, except that in a pipeline the limit costs little.
-    is_limited = options.runs_in_library and (build.func is as_pipeline or not options.has_budget)
-    return container._replace(most_trees=max(most_trees, _FEWEST_TREES) if is_limited else None)
+        # Trees that classes share lose little by being fewer.
+        is_limited, most_trees = True, int(_SHARE_OF_TREES * n_trees) - _TREES_FOR_A_PIPELINE
+    if is_limited and options.runs_in_library:
+        return container._replace(most_trees=max(most_trees, _FEWEST_TREES))
+    return container
 
 
 def _link(forest: BaggedAdapter) -> Link:

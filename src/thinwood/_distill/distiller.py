@@ -1,14 +1,12 @@
 """The reducer of `compress`: it distils a teacher once for each fold that the search asks about."""
 
-from collections.abc import Callable, Sequence
-from contextvars import Context, copy_context
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn import config_context, get_config
 
 from thinwood._data.dataset import Dataset
 from thinwood._data.plan import Plan, make_plan
@@ -29,7 +27,7 @@ from thinwood._utils.arrays import Floats, Ints
 from thinwood._utils.errors import Finding, InputError, listing, unknown_name
 from thinwood._utils.execution import in_order
 from thinwood._utils.progress import step, track
-from thinwood._utils.rows import is_dask, refuse_to_gather, take_rows
+from thinwood._utils.rows import is_dask, refuse_to_gather, spread, take_rows
 from thinwood._utils.splits import thinned
 
 _STEP = 1.6  # from one size to the next
@@ -62,8 +60,15 @@ class Distiller(Reducer):
         _check_labels(plan)
         data, settings, model = plan.data, plan.data.settings, plan.data.model
         n_threads, bits = effective_n_jobs(data.sample.n_jobs), settings.file_format.leaf_bits
-        purpose = plan.goal.has_budget, not isinstance(settings.file_format, Exported)
-        options = Options(self.effort, data.seed, n_threads, settings.container, bits, *purpose)
+        options = Options(
+            self.effort,
+            data.seed,
+            n_threads,
+            settings.container,
+            leaf_bits=bits,
+            has_budget=plan.goal.has_budget,
+            runs_in_library=not isinstance(settings.file_format, Exported),
+        )
         prepared = data.verifier.rows.prepared
         self._teacher = teacher = teacher_for(model, prepared, options)
         if teacher.predicts_from_bins:  # through which the result is written and checked, too
@@ -158,18 +163,15 @@ class Distiller(Reducer):
         self, pools: list[Pool], sizes: Sequence[int]
     ) -> list[tuple[Teacher, Students]]:
         """Return `_students` of each fold. Threads share a fold only if none is left for each."""
-        config, n_threads = get_config(), self._teacher.options.n_threads
-        folds: list[tuple[Teacher, Students]] = []
+        n_threads, folds = self._teacher.options.n_threads, list[tuple[Teacher, Students]]()
 
         def fit(n_each: int, at: int) -> tuple[Teacher, Students]:
-            with config_context(**config), step(share=0.95 / (len(pools) - at)):
+            with step(share=0.95 / (len(pools) - at)):
                 return self._students(pools[at], sizes, n_each)
 
         for first in range(0, len(pools), n_threads):
-            # A new thread would inherit neither scikit-learn's settings nor the bar of progress.
-            jobs = [(copy_context(), at) for at in range(len(pools))[first : first + n_threads]]
-            work = partial(fit, n_threads // len(jobs))
-            folds += in_order(partial(_in_context, work), jobs, n_threads)
+            batch = range(len(pools))[first : first + n_threads]
+            folds += in_order(partial(fit, n_threads // len(batch)), batch, n_threads)
         return folds
 
     def _students(
@@ -191,17 +193,23 @@ class Distiller(Reducer):
         if is_fold and self.evaluator.resampling.has_folds:
             effort = effort.in_a_fold()
         options = replace(teacher.options, effort=effort, n_threads=n_threads)
-        factor = np.ones(len(rows))  # the rows that each one stands for
+        imitates, class_weights = self.plan.learn_from == "model", None
+        if not imitates:
+            class_weights = teacher.class_weights(sample.target[rows])
+        if data.seen and is_fold and sample.is_labelled:  # it has seen the rows that are to score
+            # Only a forest of all the rows is like the original, but any would do for bins.
+            fitted = rows if imitates else rows[spread(len(rows), effort.most_rows)]
+            X, weight = take_rows(data.X, fitted), self.plan.facts.training_weight[fitted]
+            teacher = teacher.refit(X, sample.target[fitted], weight, only_for_bins=not imitates)
+        weight = self._weight[rows]
         if len(rows) > effort.most_rows:
             rng = np.random.default_rng(data.seed)
             chosen, factor = thinned(sample.target[rows], effort.most_rows, rng)
-            rows, factor = rows[chosen], factor / factor.mean()
-        X = data.X if len(rows) == sample.n_rows else take_rows(data.X, rows)
-        target, imitates = sample.target[rows], self.plan.learn_from == "model"
-        if data.seen and is_fold and sample.is_labelled:  # it has seen the rows that are to score
-            weight = factor * self.plan.facts.training_weight[rows]
-            teacher = teacher.refit(X, target, weight, only_for_bins=not imitates)
-        weight = factor * self._weight[rows]
+            rows, weight = rows[chosen], weight[chosen] * factor / factor.mean()
+        X, target = (
+            data.X if len(rows) == sample.n_rows else take_rows(data.X, rows),
+            sample.target[rows],
+        )
         binned = teacher.binned(data.model.prepare(X), target, weight, data.seen)
         if imitates:
             to_learn = augment.from_model(teacher, binned, options)
@@ -213,16 +221,13 @@ class Distiller(Reducer):
                 binned,
                 data.task.n_outputs,
                 groups,
+                class_weights,
                 lambda: np.concatenate(list(sample.map(_decisions, "Asking the forest")))[rows],
                 options,
             )
         container, sizes = teacher.container, self.sizes()
         students = Students(container, binned, to_learn, self._decision, sizes, options)
         return teacher if imitates else self._teacher, students
-
-
-def _in_context(work: Callable[[int], Any], job: tuple[Context, int]) -> Any:
-    return job[0].run(work, job[1])
 
 
 def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:

@@ -113,7 +113,7 @@ def summarise(result: SearchResult, smaller: Any) -> summary.Summary:
         failures=[] if is_original else [*_unmet(result), *map(words, result.failures())],
         why_original=words(result.why_whole) if is_original and data.original else None,
         intercept=None if kept.intercept is None else kept.intercept.tolist(),
-        closeness=result.closeness and summary.Closeness(*result.closeness),
+        closeness=result.closeness and summary.Closeness(**result.closeness._asdict()),
         words=summary.Words(data.noun, data.settings.file_format.sized, is_drawn),
     )
 

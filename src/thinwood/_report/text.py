@@ -186,10 +186,15 @@ def _closeness_sentences(summary: Summary) -> list[str]:
     shown = f"on synthetic rows it {what.format(percent(closeness.changed))}"
     if closeness.reseeded is not None:
         shown += f", against about {percent(closeness.reseeded)} for the original with another seed"
+    unshown = "passes all the default checks"
+    if not summary.scores[summary.metric].loss_high <= summary.tolerance:
+        unshown = f"loses at most {amount(summary.metric, summary.tolerance)}"
+        unshown += ", or keeps each class's recall" if changes.by_class else ""
+    rows = f"{summary.rows_measured:,} rows are" if summary.rows_measured > 1 else "one row is"
     return [
-        f"The {summary.rows_measured:,} rows are too few to show that it loses at most "
-        f"{amount(summary.metric, summary.tolerance)}.",
+        f"The {rows} too few to show that it {unshown}.",
         f"What is shown is that it stays close: {shown}.",
+        *(["Each class was checked on those rows too."] if changes.by_class else []),
     ]
 
 

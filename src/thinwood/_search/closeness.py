@@ -13,12 +13,12 @@ import numpy as np
 from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.sample import Block
 from thinwood._search.comparison import CHANGED, SYNTHETIC, Comparison
-from thinwood._search.criteria import Criterion, class_guards, usual_changes
-from thinwood._search.curve import cautious
+from thinwood._search.criteria import Criterion, class_guards, failures, usual_changes
+from thinwood._search.curve import cautious, standard_error
 from thinwood._search.reducer import Reducer
 from thinwood._utils.arrays import Floats
 
-_ROOM = 0.5  # beyond the changes of a reseeded copy, as a share of them
+_ALLOWANCE = 0.5  # beyond the changes of a reseeded copy, as a share of them
 _LEAST_LIMIT = 1 / 6  # of the usual one
 _N_COPIES = 8
 
@@ -43,7 +43,7 @@ def closeness_criteria(
     guards = [] if comparison.is_regression else list(class_guards(comparison, reducer.data))
     if copies is not None:
         reseeded = float(copies.changed().loss.mean())
-        limit = max(reseeded + min(_ROOM * reseeded, usual), _LEAST_LIMIT * usual)
+        limit = max(reseeded + min(_ALLOWANCE * reseeded, usual), _LEAST_LIMIT * usual)
         # Each check allows, beyond its usual limit, what it finds to be lost by a new seed alone.
         for at, guard in enumerate(class_guards(copies, reducer.data) if guards else ()):
             noise = max(float(cautious(guard.losses).mean()), 0)
@@ -51,6 +51,16 @@ def closeness_criteria(
     criteria = [Criterion(CHANGED, limit, changes.loss <= limit, changes)]
     criteria += [guard.criterion(1) for guard in guards]
     return criteria, [Closeness(float(loss), limit, reseeded) for loss in changes.loss]
+
+
+def labels_object(reducer: Reducer, size: int, tolerance: float) -> bool:
+    """Whether the labels, few as they are, show that a size breaks the tolerance or a check."""
+    measured = reducer.measure([size])
+    if measured.leading.interval()[0][0] > tolerance or any(failures(reducer, size)):
+        return True
+    comparison = measured.comparison
+    guards = () if comparison.is_regression else class_guards(comparison, reducer.data)
+    return any(g.losses[0, 0] - standard_error(g.losses)[0] > g.limit for g in guards)
 
 
 def _reseeded(reducer: Reducer, comparison: Comparison) -> Comparison | None:

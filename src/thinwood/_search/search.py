@@ -8,7 +8,7 @@ import numpy as np
 from thinwood._data.dataset import Dataset
 from thinwood._data.plan import Plan
 from thinwood._data.settings import Goal
-from thinwood._search.closeness import Closeness, closeness_criteria
+from thinwood._search.closeness import Closeness, closeness_criteria, labels_object
 from thinwood._search.comparison import CHANGED, SYNTHETIC
 from thinwood._search.cost import Cost
 from thinwood._search.criteria import Criterion, criteria, failures
@@ -154,10 +154,7 @@ def _bound_by(checks: list[Criterion], at: int) -> Criterion | None:
 
 
 def _close_enough(judged: Reducer, goal: Goal, grid: list[int]) -> SearchResult | None:
-    """Return the smallest close imitation, if labels were too few to judge the default size.
-
-    The labels still overrule it where they show a loss beyond the tolerance, or a failure.
-    """
+    """Return the smallest close imitation, if labels were too few to judge the default size."""
     plan, data = judged.plan, judged.data
     is_default = not plan.goal.limits_loss and data.settings.metric is None
     # Rows that depend on each other make synthetic rows that are too easy.
@@ -168,8 +165,7 @@ def _close_enough(judged: Reducer, goal: Goal, grid: list[int]) -> SearchResult 
         return None
     checks, closeness = closeness_criteria(reducer, grid)
     for at in (at for at in range(len(closeness)) if all(check.passes[at] for check in checks)):
-        least_loss = reducer.measure([grid[at]]).leading.interval()[0][0]
-        if not least_loss > goal.tolerance and not any(failures(reducer, grid[at])):
+        if not labels_object(reducer, grid[at], goal.tolerance or 0):
             result, bound_by = _at(reducer, goal, grid[at]), _bound_by(checks, at)
             return replace(result, bound_by=bound_by, closeness=closeness[at], is_checked=True)
     return None

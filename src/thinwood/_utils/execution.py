@@ -8,7 +8,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -18,6 +19,7 @@ Item = TypeVar("Item")
 Part = TypeVar("Part")
 
 _worker = threading.local()  # in a thread of `in_order`, it holds the event `is_abandoned`
+_blas_lock, _blas_limit, _blas_callers = threading.Lock(), ExitStack(), list[None]()
 
 
 @dataclass(slots=True)
@@ -85,12 +87,21 @@ def in_order(work: Callable[[Item], Part], items: Sequence[Item], n_threads: int
     if min(n_threads, len(items)) <= 1:
         yield from map(work, items)
         return
+    from sklearn import config_context, get_config
+
+    config = get_config()
+
+    def as_here(item: Item) -> Part:
+        """A new thread inherits neither scikit-learn's settings nor the bar of progress."""
+        with config_context(**config):
+            return work(item)
+
     # These are not the helpers: `work` may call `in_parts`, and `n_threads` is a limit.
     is_abandoned, started = threading.Event(), deque[Any]()
     threads = _executor(n_threads, setattr, (_worker, "is_abandoned", is_abandoned))
     try:
         for item in items:
-            started.append(threads.submit(work, item))
+            started.append(threads.submit(copy_context().run, as_here, item))
             if len(started) > 2 * n_threads:
                 yield started.popleft().result()
         while started:
@@ -115,8 +126,18 @@ def _executor(n_threads: int | None, *initializer: Any) -> Any:
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread, since how it shares out a sum changes the last bits."""
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with _blas_lock:
+        # The limit is the whole process's, so the first call sets it and the last one lifts it.
+        if not _blas_callers:
+            _blas_limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        _blas_callers.append(None)
+    try:
         yield
+    finally:
+        with _blas_lock:
+            _blas_callers.pop()
+            if not _blas_callers:
+                _blas_limit.close()
 
 
 @cache

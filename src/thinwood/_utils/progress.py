@@ -27,7 +27,7 @@ class _Step:
     def __init__(self, description: str, parent: "_Step | None", share: float) -> None:
         self.description, self.children, self.left = description, list[_Step](), 1.0
         self.root: _Step = self if parent is None else parent.root
-        self.is_compiling = False
+        self.compiling = list[None]()  # an item for each thread that is
         if parent is not None:
             self.description, self.left = description or parent.description, share * parent.left
             parent.left -= self.left
@@ -47,7 +47,7 @@ _step = ContextVar[_Step | None]("step", default=None)
 @contextmanager
 def showing_progress(is_shown: bool | None = True) -> Iterator[None]:
     """Show progress, or do not. With None, show it only in a terminal or a notebook."""
-    token, outer = _is_shown.set(is_shown), _step.get()
+    token, outer = _is_shown.set(None if is_shown is None else bool(is_shown)), _step.get()
     try:
         yield
     finally:
@@ -101,11 +101,11 @@ def track(
 def compiling() -> Iterator[None]:
     """Say that a kernel is being compiled, which tells nothing of the pace of the work."""
     root = (_step.get() or _Step("", None, 1)).root
-    was_compiling, root.is_compiling = root.is_compiling, True
+    root.compiling.append(None)
     try:
         yield
     finally:
-        root.is_compiling = was_compiling
+        root.compiling.pop()
 
 
 def _show(root: _Step, is_asked: bool | None, finished: threading.Event) -> None:
@@ -149,15 +149,16 @@ def _lines(
     shown, last, compiled = 0.0, start, 0.0
     while not finished.is_set():
         now, done = time.monotonic(), max(1 - root.to_do(), 0.02)
-        compiled += (now - last) * root.is_compiling
+        is_compiling = bool(root.compiling)
+        compiled += (now - last) * is_compiling
         working = now - start - compiled
         left = working * (1 / done - 1) + 0.5
-        left += root.is_compiling * max(_SECONDS_TO_COMPILE - compiled, 2)
-        pace = (0.1 if root.is_compiling else 1) / (now - last + left)
+        left += is_compiling * max(_SECONDS_TO_COMPILE - compiled, 2)
+        pace = (0.1 if is_compiling else 1) / (now - last + left)
         shown = min(max(shown + (1 - shown) * (now - last) * pace, done), 0.999)
         if (last := now) >= next_line:
             bar = "" if is_log else f"[{'#' * round(_WIDTH * shown):-<{_WIDTH}}] "
-            doing = "Compiling, for the first run only" if root.is_compiling else root.doing()
+            doing = "Compiling, for the first run only" if is_compiling else root.doing()
             yield f"{bar}{shown:.1%}, about {left // 60:.0f}:{int(left % 60):02} left. {doing}"
             next_line = now + is_log * max(_SECONDS_BETWEEN_LOG_LINES, _LOG_SPACING * (now - start))
         finished.wait(_SECONDS_BETWEEN_DRAWINGS)

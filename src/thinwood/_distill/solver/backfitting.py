@@ -147,6 +147,7 @@ def _with_room(start: SumOfTrees, n_blank: int, n_spare: int, width: int) -> tup
     n_nodes = np.append(start.n_nodes, np.ones(n_blank + n_groups, np.int64))
     output = np.concatenate([start.first_output, np.zeros(n_blank, int), np.arange(n_groups)])
     room = np.minimum(n_nodes + 2 * n_spare, 2 * MOST_SPLITS + 1)
+    assert (n_nodes <= room).all()  # or a tree would be written over the next
     roots = np.cumsum(room) - room
     splits, value = np.full((room.sum(), 3), -1), aligned(room.sum(), width)
     nodes = _ranges(roots[: len(start.n_nodes)], start.n_nodes)

@@ -25,7 +25,7 @@ from thinwood._utils.vectors import add_four
 COLUMNS_AT_ONCE = 4
 # A narrow cell is about one number that each side may add: the negative gradient if the row goes
 # left, the same if it goes right, its curvature, and its gain by going left before any is added.
-IF_LEFT, IF_RIGHT, CURVATURE, GAIN = range(4)
+_IF_LEFT, _IF_RIGHT, _CURVATURE = range(3)
 NARROW = 4
 # A wide cell is about eight numbers, for a leaf: their negative gradients, then their curvatures.
 WIDE = 2 * N_LANES
@@ -141,10 +141,10 @@ def _scan_narrow(
         return best
     which, place = lane % COLUMNS_AT_ONCE, int(lane_of(places, lane)) + lane // COLUMNS_AT_ONCE
     cell = sums[step * place + NARROW * which :]
-    left_shift = (cell[IF_LEFT] - ridge * sides.left) / (cell[CURVATURE] + ridge)
-    rest = lane_of(whole, lane) - cell[CURVATURE]
-    right_shift = (lane_of(right_rest, lane) - cell[IF_RIGHT]) / (rest + ridge)
-    middle = _middle_of_gap(sums[NARROW * which + CURVATURE :], step, place)
+    left_shift = (cell[_IF_LEFT] - ridge * sides.left) / (cell[_CURVATURE] + ridge)
+    rest = lane_of(whole, lane) - cell[_CURVATURE]
+    right_shift = (lane_of(right_rest, lane) - cell[_IF_RIGHT]) / (rest + ridge)
+    middle = _middle_of_gap(sums[NARROW * which + _CURVATURE :], step, place)
     return Split(lane_of(scores, lane) - together, four[which], middle, left_shift, right_shift)
 
 

@@ -26,9 +26,11 @@ from thinwood._utils.lanes import N_LANES, store_one
 
 N_PARTS = 4
 # The fields of a tree.
-ROOT, N_NODES, ROOM, OUTPUT = range(4)
+ROOT, N_NODES, MOST_NODES, OUTPUT = range(4)
 # Counters lie on separate cache lines. Part `p` has the stages taken at `LINE * (p + 1)`.
 PARTS_DONE, LINE = 0, 8
+# A batch's first turns. In each later pair, a tree's leaves are summed, and then it is refitted.
+_CATCH_UP, _MOVE_SPLITS, _FIRST_SUMS = range(3)
 _PATIENCE = 200_000  # looks for a free part, after which a thread gives up its core for a moment
 _ROWS_IN_CACHE, _FEWEST_ROWS = 7680, 512  # that are passed at a time: fewer if they are wide
 
@@ -111,14 +113,15 @@ def take_parts(
         if atomic_read(counters, taken) > stage or atomic_max(counters, taken, stage + 1) > stage:
             continue
         batch, turn = stage // (2 + 2 * n_at_once), stage % (2 + 2 * n_at_once)
-        turn, first = (0, n_trees) if stage == n_stages - 1 else (turn, batch * n_at_once)
-        slot = part if turn == 1 else turn // 2 - 1  # of a tree in the batch
+        turn, first = (_CATCH_UP, n_trees) if stage == n_stages - 1 else (turn, batch * n_at_once)
+        slot = part if turn == _MOVE_SPLITS else turn // 2 - 1  # of a tree in the batch
         has_tree = 0 <= slot < n_at_once and first + slot < n_trees
         tree = fields[order[first + slot] if has_tree else 0]
         root, output = tree[ROOT], tree[OUTPUT]
+        # Where there is no tree, or no new splits, or no step that waits, its array is empty.
         old = splits[root : root + tree[N_NODES] * has_tree]
-        if turn == 1 and has_tree and n_new >= 0:
-            new = moved[slot, : min(len(old) + 2 * n_new, tree[ROOM])]
+        if turn == _MOVE_SPLITS and has_tree and n_new >= 0:
+            new = moved[slot, : min(len(old) + 2 * n_new, tree[MOST_NODES])]
             draw, ridge = first_draws[first + slot], fitting.ridge
             n_moved[slot] = resplit(
                 old,
@@ -136,8 +139,8 @@ def take_parts(
         if turn % 2 == 0:
             start, stop = n_tiles * part // N_PARTS, n_tiles * (part + 1) // N_PARTS
             # The last tree's step waits for this pass, since the rows are then in the cache.
-            last = first + (slot - 1 if turn else -1)
-            waits = last >= 0 and turn != 2
+            last = first + (-1 if turn == _CATCH_UP else slot - 1)
+            waits = last >= 0 and turn != _FIRST_SUMS
             behind = derivatives[fields[order[last], OUTPUT] if waits else 0]
             _pass_rows(
                 N_LANES * start,
@@ -153,9 +156,9 @@ def take_parts(
                 new,
                 sums[part],
             )
-            if turn == 0 and first < n_trees and batch % n_fresh == 0:
+            if turn == _CATCH_UP and first < n_trees and batch % n_fresh == 0:
                 linearise(loss, response, derivatives, start, stop, room[part])
-        elif turn > 1 and part == 0:
+        elif turn > _FIRST_SUMS and part == 0:
             tree[N_NODES] = _refit(
                 splits[root:],
                 value[root:],
