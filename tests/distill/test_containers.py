@@ -303,7 +303,13 @@ def test_the_summary_times_the_library_the_compiled_model_and_what_is_shipped(fo
         pytest.importorskip("onnxruntime")
     forest = ensemble.RandomForestClassifier(10, random_state=0).fit(X, Y)
     printed = str(thinwood.compress(forest, X, max_nodes=60, format=format))
-    rows = re.findall(r"(?m)^  (time for one row|the same, [a-z ]*[a-z]) .*?([\d.]+) m?s$", printed)
+    rows = re.findall(
+        r"(?m)^  (time for one row|the same, [A-Za-z ]*[A-Za-z]) .*?([\d.]+) m?s$", printed
+    )
     shipped = [] if format == "joblib" else [f"the same, as {format}"]
-    assert [form for form, _ in rows] == ["time for one row", "the same, compiled", *shipped]
+    assert [form.lower() for form, _ in rows] == [
+        "time for one row",
+        "the same, compiled",
+        *shipped,
+    ]
     assert all(float(time) > 0 for _, time in rows)

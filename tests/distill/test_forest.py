@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn import config_context, ensemble
 from sklearn.base import clone, is_classifier
-from sklearn.datasets import make_classification
+from sklearn.datasets import load_iris, make_classification
 from sklearn.metrics import log_loss
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -255,3 +255,11 @@ def test_a_sample_of_many_rows_keeps_balanced_class_weights(monkeypatch):
     small = thinwood.compress(forest, rows, labels, max_nodes=200, learn_from="labels").model
     before, after = (model.predict(new[new_labels == 1]).mean() for model in (forest, small))
     assert after == pytest.approx(before, abs=0.12)
+
+
+def test_a_small_imitation_is_as_sure_as_its_forest():
+    rows, labels = load_iris(return_X_y=True)
+    forest = ensemble.RandomForestClassifier(10, random_state=0).fit(rows, labels)
+    small = thinwood.compress(forest, rows, max_nodes=15).model
+    before, after = (model.predict_proba(rows).max(axis=1).mean() for model in (forest, small))
+    assert after == pytest.approx(before, abs=0.06)

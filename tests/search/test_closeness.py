@@ -36,7 +36,7 @@ def test_a_small_table_gets_a_small_model_that_loses_little():
 def test_the_verdict_says_what_was_and_was_not_shown():
     verdict = " ".join(default().verdict.split())
     assert "300 rows are too few to show that it loses at most 0.50 points of accuracy" in verdict
-    assert "on synthetic rows it changes" in verdict
+    assert "On synthetic rows it changes" in verdict
     assert "with another seed" in verdict
     assert default().to_dict()["measured_on"] == "out-of-bag"
 
@@ -48,7 +48,7 @@ def test_the_figures_are_those_of_real_copies_and_of_the_model_returned():
     copies = (clone(FOREST).set_params(random_state=seed).fit(X, y) for seed in range(1, 7))
     reseeded = np.mean([copy.predict(rows) != decided for copy in copies])
     assert shares["reseeded"] == pytest.approx(reseeded, rel=0.2)
-    assert shares["limit"] == pytest.approx(1.5 * shares["reseeded"])
+    assert shares["limit"] == pytest.approx(shares["reseeded"] + min(shares["reseeded"], 0.03) / 2)
     changed = np.mean(default().model.predict(rows) != decided)
     assert shares["changed"] == pytest.approx(changed, rel=0.2)
 
@@ -81,7 +81,7 @@ def test_a_regression_stays_within_a_share_of_the_spread():
     result = thinwood.compress(
         forest, rows[:200], target[:200], validation=(rows[200:215], target[200:215])
     )
-    assert "of the spread, against about" in " ".join(result.verdict.split())
+    assert "of the spread, within a limit of" in " ".join(result.verdict.split())
     before, after = (np.std(m.predict(rows[215:]) - target[215:]) for m in (forest, result.model))
     assert after < 1.03 * before
 

@@ -215,4 +215,4 @@ def _on_synthetic_rows(
         return SoftTargets(bins, ask(prepared, bins), weight[block[0]], source[block[0]])
 
     answers = in_order(answer, blocks[:n_rows], options.n_threads)
-    return list(track(answers, "Asking the teacher", n_blocks, share=0.6))
+    return list(track(answers, "Predicting on synthetic rows", n_blocks, share=0.6))

@@ -56,7 +56,9 @@ def forest_container(forest: BaggedAdapter, prepared: Any, options: Options) -> 
                 f"Make the forest's dense (in an encoder, with sparse_output=False), or {other}."
             )
         kind = "Classifier" if forest.task.has_classes else "Regressor"
-        finding = Finding("became_booster", kind=kind, model=name)
+        finding = Finding(
+            "became_booster_by_default" if is_usual else "became_booster", kind=kind, model=name
+        )
         if link == "exp":
             finding = Finding("became_poisson_booster", model=name)
         # One split is needed, and a leaf for the tree of every other class.

@@ -133,9 +133,9 @@ class Distiller(Reducer):
     def _measure(self, evaluator: Evaluator, sizes: Sequence[int]) -> Measured:
         pools = evaluator.fold_pools(self.pool)
         counts = np.searchsorted(self._nodes_up_to, sizes, "right").clip(1).tolist()
-        # One more path makes the result, unless it is made already. Few rows may take many more.
-        n_later = 0.5 if self._candidates else 2 * len(pools) if evaluator.has_few_rows else 1.5
-        with step("Cross-validating", len(pools) / (len(pools) + n_later)):
+        # One more path makes the result, unless it is made already.
+        n_later = 0.2 * len(pools) if self._folds else 1.5
+        with step("Scoring each size", len(pools) / (len(pools) + n_later)):
             baseline = evaluator.of_subsets(
                 pools, self._first_members, counts, compares_arbitrary=False
             )
@@ -180,7 +180,7 @@ class Distiller(Reducer):
         """Return the teacher that is imitated, and the pool's students, with these sizes ready."""
         train = pool._mask()
         if (key := train.tobytes()) not in self._folds:
-            with step("Preparing the teacher", 0.55 if len(sizes) == 1 else 0.35):
+            with step("Preparing the rows", 0.55 if len(sizes) == 1 else 0.35):
                 rows = np.flatnonzero(train & (self._weight > 0))
                 self._folds[key] = self._distil(rows, not train.all(), n_threads)
         for size in track(sizes[::-1], "Cutting the trees to size", len(sizes), share=1):

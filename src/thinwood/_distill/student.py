@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, logit, xlogy
 
 from thinwood._distill import Options
 from thinwood._distill.binning import BinnedRows
@@ -19,10 +20,12 @@ from thinwood._models.model import PreparedRows
 from thinwood._search.reducer import Candidate
 from thinwood._trees.heads import Link, to_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.rows import spread
 
 _LEAVES, _LEARNING_RATE = 96, 0.2  # of starting trees that are grown on soft targets
 _MOST_ROUNDS, _FEWEST_ROUNDS, _NODES_PER_ROUND = 100, 15, 100
 _UNTEMPERED_WEIGHT = 0.1  # of the term of the loss that keeps probabilities true
+_ROWS_TO_SHARPEN_ON, _MOST_STRETCH = 2000, 2.5
 _SCALINGS = 30  # bring the chances' sum near the count wanted, though none may pass 1
 
 
@@ -77,7 +80,15 @@ class Students:
         self._units = units = Units.of(link, targets.y_true, targets.weight)
         to_learn = to_learn._replace(targets=targets._replace(y_true=units.targets(targets.y_true)))
         bins, loss = _thinned_loss(to_learn, link, decision, np.random.default_rng(options.seed))
-        columns = rows.mapper.columns(bins)
+        columns, self._models = rows.mapper.columns(bins), dict[int, SumOfTrees]()
+        self._to_match = None  # some rows, if the temperature lets probabilities go flat
+        if to_learn.params.temperature < 1 and link in ("logistic", "softmax"):
+            some = spread(len(targets.weight), _ROWS_TO_SHARPEN_ON)
+            self._to_match = (
+                targets.bins.take(some, axis=1),
+                targets.y_true[some] * targets.weight[some, None],
+            )
+            self._centre = _offset(decision, link, targets.y_true.shape[1])
         if to_learn.starting_trees is None:
             n_rounds = np.clip(sizes[-1] // _NODES_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS)
             params = Hyperparameters(_LEAVES, ridge, _LEARNING_RATE)
@@ -96,8 +107,24 @@ class Students:
 
     def within(self, max_nodes: int, n_threads: int = 1) -> "Student":
         """Return the student that has at most so many nodes."""
-        model = self._units.to_true(self._path.within(max_nodes, n_threads))
-        return Student(self, model.rounded(self._leaf_bits) if self._leaf_bits else model)
+        if max_nodes not in self._models:
+            model = self._sharpened(self._units.to_true(self._path.within(max_nodes, n_threads)))
+            self._models[max_nodes] = model.rounded(self._leaf_bits) if self._leaf_bits else model
+        return Student(self, self._models[max_nodes])
+
+    def _sharpened(self, model: SumOfTrees) -> SumOfTrees:
+        """Stretch the logits about the threshold, until they are as sure as the teacher's."""
+        if self._to_match is None:
+            return model
+        (bins, weighted), link, centre = self._to_match, self.container.link, self._centre
+        logits = model.raw_prediction(bins).T - centre
+
+        def log_loss(factor: float) -> float:
+            return float(-xlogy(weighted, to_outputs(link, centre + factor * logits) + 1e-30).sum())
+
+        factor = minimize_scalar(log_loss, bounds=(1, _MOST_STRETCH), options={"xatol": 0.02}).x
+        intercept = centre + factor * (model.intercept - centre)
+        return model._replace(value=factor * model.value, intercept=intercept)
 
     def bins(self, rows: PreparedRows) -> Array:
         """Return the bins of these rows, which are kept, since every size asks for the same."""
@@ -140,9 +167,7 @@ def _thinned_loss(
         kept = rng.permutation(len(weight)) < n_kept
         term = Term(y_true[kept].T, weight[kept] / weight[kept].mean())
         return bins.compress(kept, axis=1), Loss.of(link, [term])
-    offset = np.zeros(y_true.shape[1])
-    if decision.threshold is not None:
-        offset[decision.thresholded] = logit(np.clip(decision.threshold, 1e-6, 1 - 1e-6))
+    offset = _offset(decision, "softmax", y_true.shape[1])
     logits = np.log(y_true + 1e-30) - offset
     top_two = np.partition(logits, -2, axis=1)[:, -2:]
     order = np.lexsort((rng.random(len(logits)), top_two[:, 1] - top_two[:, 0]))
@@ -156,12 +181,20 @@ def _thinned_loss(
         tempered = expit((logit(y_true[kept]) - offset) / params.temperature).T
     weight = (weight / chance)[kept]
     focused = weight * nearness[kept] ** params.focus
-    offset = np.diff(offset) if link == "logistic" else offset
+    offset = _offset(decision, link, y_true.shape[1])
     terms = [
         Term(as_targets(link, y_true[kept]), _UNTEMPERED_WEIGHT * weight / weight.mean()),
         Term(tempered, focused / focused.mean(), params.temperature, offset[:, None]),
     ]
     return bins.compress(kept, axis=1), Loss.of(link, terms)
+
+
+def _offset(decision: Decision, link: Link, n_classes: int) -> Floats:
+    """Return the raw prediction at which a row lies on the decision's threshold."""
+    offset = np.zeros(n_classes)
+    if decision.threshold is not None:
+        offset[decision.thresholded] = logit(np.clip(decision.threshold, 1e-6, 1 - 1e-6))
+    return np.diff(offset) if link == "logistic" else offset
 
 
 def _chances(order: Ints, strata: Ints, n_kept: int) -> Floats:

@@ -45,6 +45,10 @@ WORDING = {
     ),
     # What a compressed forest has become.
     "became_booster": "The result is a HistGradientBoosting{kind} in place of the {model}.",
+    "became_booster_by_default": (
+        "The result is a HistGradientBoostingClassifier in place of the {model}. It takes no "
+        "sparse rows: for those, set container to 'pipeline'."
+    ),
     "became_poisson_booster": (
         "A {model} cannot keep a sum of trees positive, so the result is a "
         "HistGradientBoostingRegressor with a Poisson loss. skl2onnx would give its logarithm, so "
@@ -216,6 +220,8 @@ WORDING = {
     "nothing_smaller_passes": "these rows do not show that any smaller model passes the checks",
     "no_promise": "these {rows} cannot support the promise",
     # What is then said.
+    "nothing_close_enough": "No imitation was shown to be close enough on synthetic rows either.",
+    "judged_by_closeness": "To insist on evidence from the labels, name a tolerance.",
     "more_rows_may_help": (
         "More rows may show more. A size or a budget gives a smaller model, whatever it loses."
     ),

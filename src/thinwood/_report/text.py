@@ -183,18 +183,20 @@ def _closeness_sentences(summary: Summary) -> list[str]:
     if closeness is None or changes is None or summary.tolerance is None:
         return []
     what = "changes {} of the decisions" if changes.by_class else "differs by {} of the spread"
-    shown = f"on synthetic rows it {what.format(percent(closeness.changed))}"
+    shown = f"On synthetic rows it {what.format(percent(closeness.changed))}"
+    shown += f", within a limit of {percent(closeness.limit)}"
     if closeness.reseeded is not None:
-        shown += f", against about {percent(closeness.reseeded)} for the original with another seed"
-    unshown = "passes all the default checks"
-    if not summary.scores[summary.metric].loss_high <= summary.tolerance:
-        unshown = f"loses at most {amount(summary.metric, summary.tolerance)}"
-        unshown += ", or keeps each class's recall" if changes.by_class else ""
+        shown += f" (the original with another seed: about {percent(closeness.reseeded)})"
+    scores, tolerance = summary.scores[summary.metric], amount(summary.metric, summary.tolerance)
     rows = f"{summary.rows_measured:,} rows are" if summary.rows_measured > 1 else "one row is"
+    unshown = f"The {rows} too few to show that it passes all the default checks"
+    if not scores.loss_high <= summary.tolerance:
+        unshown = f"The {rows} too few to show that it loses at most {tolerance}"
+        unshown += ", and the estimate is more than that" * (scores.loss > summary.tolerance)
+    kept = "decisions stay" if changes.by_class else "values stay"
     return [
-        f"The {rows} too few to show that it {unshown}.",
-        f"What is shown is that it stays close: {shown}.",
-        *(["Each class was checked on those rows too."] if changes.by_class else []),
+        f"{unshown}. What is shown is that its {kept} close to the original's.",
+        f"{shown}{', and it passes the checks on each class' if changes.by_class else ''}.",
     ]
 
 

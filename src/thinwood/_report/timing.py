@@ -27,10 +27,13 @@ def times_for_one_row(data: Dataset, smaller: Any) -> Times:
     times = {"time for one row": (in_library(original), in_library(smaller))}
     if (after := compiled_seconds(smaller, row, _PATIENCE)) is not None:
         times["the same, compiled"] = compiled_seconds(original, row, _PATIENCE), after
-    if is_exported and (after := format.seconds(smaller, row, _PATIENCE)) is not None:
+    if (
+        isinstance(format, Exported)
+        and (after := format.seconds(smaller, row, _PATIENCE)) is not None
+    ):
         # A large model's source takes long to build.
         before = format.seconds(original, row, _PATIENCE) if format.runs_here else None
-        times[f"the same, as {format.name}"] = before, after
+        times[f"the same, as {format.language().name}"] = before, after
     return times
 
 

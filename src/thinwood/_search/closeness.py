@@ -21,6 +21,7 @@ from thinwood._utils.arrays import Floats
 _ALLOWANCE = 0.5  # beyond the changes of a reseeded copy, as a share of them
 _LEAST_LIMIT = 1 / 6  # of the usual one
 _N_COPIES = 8
+_CLEAR = 0.9  # the one-sided level at which labels show a loss
 
 
 class Closeness(NamedTuple):
@@ -43,7 +44,7 @@ def closeness_criteria(
     guards = [] if comparison.is_regression else list(class_guards(comparison, reducer.data))
     if copies is not None:
         reseeded = float(copies.changed().loss.mean())
-        limit = max(reseeded + min(_ALLOWANCE * reseeded, usual), _LEAST_LIMIT * usual)
+        limit = max(reseeded + _ALLOWANCE * min(reseeded, usual), _LEAST_LIMIT * usual)
         # Each check allows, beyond its usual limit, what it finds to be lost by a new seed alone.
         for at, guard in enumerate(class_guards(copies, reducer.data) if guards else ()):
             noise = max(float(cautious(guard.losses).mean()), 0)
@@ -56,7 +57,8 @@ def closeness_criteria(
 def labels_object(reducer: Reducer, size: int, tolerance: float) -> bool:
     """Whether the labels, few as they are, show that a size breaks the tolerance or a check."""
     measured = reducer.measure([size])
-    if measured.leading.interval()[0][0] > tolerance or any(failures(reducer, size)):
+    curve = measured.leading
+    if (curve.loss - curve.margin(_CLEAR))[0] > tolerance or any(failures(reducer, size)):
         return True
     comparison = measured.comparison
     guards = () if comparison.is_regression else class_guards(comparison, reducer.data)

@@ -1,6 +1,7 @@
 """From a goal to the candidate that meets it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from thinwood._search.curve import optimism, rows_for_a_promise
 from thinwood._search.evaluator import Measured
 from thinwood._search.reducer import Candidate, Reducer, Subset
 from thinwood._utils.errors import Finding, InputError, NoEstimateError
+from thinwood._utils.progress import step
 
 _HARDLY_SMALLER = 2  # the largest sizes, which few labels pass mostly by luck
 
@@ -122,15 +124,19 @@ def _within_limits(reducer: Reducer) -> SearchResult:
         if not plan.scoring.keeps_original:
             raise NoEstimateError(plan.scoring.refusal)
         return _original(reducer, plan.goal, Finding("unjudged", why=plan.scoring.why_no_estimate))
-    goal, checks = criteria(reducer, grid)
-    passes = np.array([check.passes for check in checks])
-    passing = np.flatnonzero(passes.all(axis=0)).tolist()
-    at = next((place for place in passing if not any(failures(reducer, grid[place]))), len(grid))
+    may_fall_back = _may_fall_back(reducer)
+    with step(share=0.3 if may_fall_back else 0.95) if plan.goal.distils else nullcontext():
+        goal, checks = criteria(reducer, grid)
+        passes = np.array([check.passes for check in checks])
+        passing = np.flatnonzero(passes.all(axis=0)).tolist()
+        at = next((at for at in passing if not any(failures(reducer, grid[at]))), len(grid))
     bound_by = _bound_by(checks, at)
-    if at >= len(grid) - _HARDLY_SMALLER and (result := _close_enough(reducer, goal, grid[:at])):
+    imitator = reducer.imitator() if may_fall_back and at >= len(grid) - _HARDLY_SMALLER else None
+    if imitator and (result := _close_enough(imitator, goal, grid[:at])):
         return result
     if at == len(grid) or reducer.candidate(grid[at]).is_whole:
-        return _nothing_smaller(reducer, goal, bound_by)
+        result, tried = _nothing_smaller(reducer, goal, bound_by), Finding("nothing_close_enough")
+        return replace(result, findings=[tried, *result.findings]) if imitator else result
     by_curve = {
         check.name: optimism(
             check.curve,
@@ -153,21 +159,24 @@ def _bound_by(checks: list[Criterion], at: int) -> Criterion | None:
     )
 
 
-def _close_enough(judged: Reducer, goal: Goal, grid: list[int]) -> SearchResult | None:
-    """Return the smallest close imitation, if labels were too few to judge the default size."""
-    plan, data = judged.plan, judged.data
-    is_default = not plan.goal.limits_loss and data.settings.metric is None
+def _may_fall_back(reducer: Reducer) -> bool:
+    """Whether this is the default of `compress`, with labels that may be too few to judge it."""
+    plan, data = reducer.plan, reducer.data
+    is_default = plan.goal.distils and not plan.goal.limits_loss and data.settings.metric is None
+    is_scored = data.scored.is_labelled and not plan.scoring.why_no_estimate
     # Rows that depend on each other make synthetic rows that are too easy.
-    has_estimate = goal.tolerance is not None and not data.is_in_time_order
-    if not (grid and is_default and has_estimate and judged.evaluator.has_few_rows):
-        return None
-    if (reducer := judged.imitator()) is None:
-        return None
-    checks, closeness = closeness_criteria(reducer, grid)
+    return is_default and is_scored and not data.is_in_time_order and reducer.evaluator.has_few_rows
+
+
+def _close_enough(reducer: Reducer, goal: Goal, grid: list[int]) -> SearchResult | None:
+    """Return the smallest imitation that is close, and to which the labels do not object."""
+    with step("Measuring closeness", 0.4):
+        checks, closeness = closeness_criteria(reducer, grid) if grid else ([], [])
     for at in (at for at in range(len(closeness)) if all(check.passes[at] for check in checks)):
         if not labels_object(reducer, grid[at], goal.tolerance or 0):
             result, bound_by = _at(reducer, goal, grid[at]), _bound_by(checks, at)
-            return replace(result, bound_by=bound_by, closeness=closeness[at], is_checked=True)
+            result = replace(result, findings=[Finding("judged_by_closeness")], is_checked=True)
+            return replace(result, bound_by=bound_by, closeness=closeness[at])
     return None
 
 
