@@ -16,7 +16,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 from sklearn.model_selection import KFold
-from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_limits
 
 import thinwood
@@ -157,11 +156,8 @@ COMPILE = [
 
 @cache
 def arithmetic():
-    """Returns a digest of the last bits of this machine's arithmetic, and of scikit-learn's order
-    among tied neighbours. The many small decisions of a search magnify both."""
-    tied = TWO.X[:, :3].round().astype(np.float32)
-    neighbours = NearestNeighbors(n_neighbors=20, algorithm="brute").fit(tied).kneighbors(tied)[1]
-    parts = [np.tanh(TWO.X.astype(np.float32)), np.exp(TWO.X), WEIGHTS @ TWO.X_new, neighbours]
+    """Returns a digest of the last bits of this machine's arithmetic, which a search magnifies."""
+    parts = [np.tanh(TWO.X.astype(np.float32)), np.exp(TWO.X), WEIGHTS @ TWO.X_new]
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
 
 
