@@ -134,9 +134,8 @@ def tune(
         return [first]
     second = trial(small, _WORTH_BLENDING * first.error)
     gap = second.y_pred - first.y_pred
-    share = (weight_held * gap * (y_held - first.y_pred)).sum() / (
-        (weight_held * gap**2).sum() or 1
-    )
+    spread_of_gap = (weight_held * gap**2).sum() or 1.0
+    share = (weight_held * gap * (y_held - first.y_pred)).sum() / spread_of_gap
     if not _LEAST_SHARE < share < 1 - _LEAST_SHARE:
         return [second if share > 0.5 else first]
     return [first._replace(share=1 - share), second._replace(share=share)]

@@ -206,11 +206,8 @@ class Distiller(Reducer):
             rng = np.random.default_rng(data.seed)
             chosen, factor = thinned(sample.target[rows], effort.most_rows, rng)
             rows, weight = rows[chosen], weight[chosen] * factor / factor.mean()
-        X, target = (
-            data.X if len(rows) == sample.n_rows else take_rows(data.X, rows),
-            sample.target[rows],
-        )
-        binned = teacher.binned(data.model.prepare(X), target, weight, data.seen)
+        X = data.X if len(rows) == sample.n_rows else take_rows(data.X, rows)
+        binned = teacher.binned(data.model.prepare(X), sample.target[rows], weight, data.seen)
         if imitates:
             to_learn = augment.from_model(teacher, binned, options)
         else:

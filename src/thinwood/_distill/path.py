@@ -20,7 +20,8 @@ _MOST_SIZE_CUT_GENTLY = 4  # times the size that is most refined
 _ALPHA_FALL = 1.6  # before each refinement
 _SLACK = 0.2  # of the size, by which refining may stray from it
 # Larger models gain less from refining and cost more, and smaller ones soon settle.
-_SIZE_MOST_REFINED, _LARGER, _SMALLER = 600, 1.15, 0.5
+_SIZE_MOST_REFINED = 600
+_LARGER, _SMALLER = 1.15, 0.5  # the powers by which the refinements fall off on each side
 _SPARE_SPLITS = 48  # that refining may add to one tree
 
 
