@@ -14,7 +14,7 @@ from thinwood._pool.combiner import Choice, Combiner
 from thinwood._pool.sample import Block
 from thinwood._search.comparison import CHANGED, SYNTHETIC, Comparison
 from thinwood._search.criteria import Criterion, class_guards, failures, usual_changes
-from thinwood._search.curve import cautious, standard_error
+from thinwood._search.curve import cautious, guarded, standard_error
 from thinwood._search.reducer import Reducer
 from thinwood._utils.arrays import Floats
 
@@ -49,7 +49,7 @@ def closeness_criteria(
         for at, guard in enumerate(class_guards(copies, reducer.data) if guards else ()):
             noise = max(float(cautious(guard.losses).mean()), 0)
             guards[at] = guards[at]._replace(limit=guard.limit + noise)
-    criteria = [Criterion(CHANGED, limit, changes.loss <= limit, changes)]
+    criteria = [Criterion(CHANGED, limit, guarded(changes.kept, limit), changes)]
     criteria += [guard.criterion(1) for guard in guards]
     return criteria, [Closeness(float(loss), limit, reseeded) for loss in changes.loss]
 
