@@ -17,6 +17,7 @@ _TREES_PER_ROUND = 2
 _PATIENCE = 10  # the rounds that tuning waits for a better error
 _ROUNDS_UNTUNED = 25
 _MOST_ROWS_TO_TUNE = 16_000
+_MOST_LEARNING_RATE = 0.45  # as the trees of a round then take nearly a whole step
 _WORTH_HAVING = 1e-4  # a fall in the error, as a share of that of a constant
 _WORTH_OF_ERROR = 1e-3  # and as a share of the error that is left
 
@@ -125,9 +126,13 @@ def tune(
             hope = (errors[halfway] - error) * (0.1 + np.log2(most_rounds / n_rounds))
             if n_rounds > _PATIENCE and best.error - hope > to_beat:
                 break
-        # More rows bear more rounds.
-        factor = 1.1 * (len(weight) / len(fitted[0])) ** 0.4
-        return best._replace(n_rounds=round(min(factor * best.n_rounds, 1.2 * most_rounds)))
+        # More rows bear more boosting. Those beyond the sample get it in longer steps.
+        in_all = 1.1 * (len(weight) / len(fitted[0])) ** 0.4 * best.n_rounds
+        n_times = (~held[0]).sum() / len(fitted[0])
+        rate = min(params.learning_rate * n_times**0.75, _MOST_LEARNING_RATE)
+        in_all = min(in_all, 1.2 * most_rounds) * params.learning_rate / rate
+        params = params._replace(learning_rate=rate)
+        return best._replace(params=params, n_rounds=max(round(in_all), 1))
 
     first = trial(large, np.inf)
     if len(y_true) > _MOST_OUTPUTS_TO_BLEND:
