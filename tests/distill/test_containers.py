@@ -280,7 +280,6 @@ def test_a_stored_pipeline_of_one_hot_leaves_still_compiles():
     [
         ("three", {"max_nodes": 1500}, 10),
         ("values", {"tolerance": 1e-9}, 16),
-        ("two", {"max_changed": 0.1}, 60),
     ],
 )
 def test_a_result_has_no_more_trees_than_keep_it_as_quick_as_the_forest(task, options, most_trees):

@@ -190,8 +190,8 @@ class Distiller(Reducer):
     def _distil(self, rows: Ints, is_fold: bool, n_threads: int) -> tuple[Teacher, Students]:
         """Return the teacher that is imitated, and the students of these rows of the sample."""
         data, sample, teacher, effort = self.data, self.data.sample, self._teacher, self.effort
-        if is_fold and self.evaluator.resampling.has_folds:
-            effort = effort.in_a_fold()
+        if is_fold and self.plan.goal.is_open and self.evaluator.resampling.has_folds:
+            effort = effort.in_a_fold()  # as it is to score every size
         options = replace(teacher.options, effort=effort, n_threads=n_threads)
         imitates, class_weights = self.plan.learn_from == "model", None
         if not imitates:
