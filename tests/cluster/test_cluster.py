@@ -252,7 +252,8 @@ def test_the_command_line(client, tmp_path, monkeypatch, capsys):
     for command in ("prune rows --model m -o small --force", "select votes --method rep"):
         command += " --target label --size 4"
         there, here = (
-            re.sub("one row.*", "", run(line)) for line in (f"{command} {flag}", command)
+            re.sub("(one row|the same, compiled).*", "", run(line))
+            for line in (f"{command} {flag}", command)
         )
         assert there.split() == here.split()  # the times also set the columns' widths
 

@@ -127,7 +127,7 @@ def test_ctrl_c_ends_an_experiment_and_its_workers(forest):
                 process.wait(0.05)
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does
         errors = process.communicate(timeout=60)[1]  # a worker that lived on would hold the pipe
-    lines = [line for line in errors.splitlines() if not line.startswith("Runs: ")]
+    lines = [line for line in errors.splitlines() if not line.endswith(" left. Runs")]
     assert (process.returncode, len(lines)) == (130, 1), errors
     assert not list(Path().rglob(".*"))
 
