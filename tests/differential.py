@@ -3,6 +3,7 @@
     python tests/differential.py --draws 2000 [--first N]
 
 A seed settles a draw. To see one in full, pass it as `--first`, with `--draws 1`.
+Seeds from a million up draw linear models and perceptrons, also in bags and stacks.
 """
 
 import argparse
@@ -29,11 +30,13 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import xgboost
-from sklearn import ensemble, feature_selection, model_selection, preprocessing
+from sklearn import ensemble, feature_selection, linear_model, model_selection, preprocessing
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -41,6 +44,7 @@ import thinwood
 from support import strangers
 from support.wrapper_zoo import TEMPERATURE
 from thinwood._cli import main
+from thinwood.learners import LevenbergMarquardtMLP
 
 N_TRAINING, N_NEW = 120, 80
 SINGLE, DOUBLE = 5e-5, 1e-9  # the tolerances that docs/export.md promises
@@ -50,8 +54,9 @@ CATEGORIES = ["words", "padded", "digits", "numbered", "flags"]
 LIBRARIES = ["forest", "bagging", "adaboost", "gradient", "histogram"]
 LIBRARIES += ["xgboost", "lightgbm", "catboost", "imbalanced"]
 READ_CATEGORIES = {"histogram", "xgboost", "lightgbm", "catboost"}
-REFUSE_GAPS = {"adaboost", "gradient", "imbalanced"}
-WRAPPERS = ["calibrator", "threshold", "search", "target", "frozen", "vote"]
+DENSE, FIRST_DENSE_SEED = ["linear", "perceptron", "bag of dense"], 1_000_000
+REFUSE_GAPS = {"adaboost", "gradient", "imbalanced", *DENSE}
+WRAPPERS = ["calibrator", "threshold", "search", "target", "frozen", "vote", "stack"]
 STEPS = ["imputer", "scaler", "encoder", "selector", "columns", "union", "sampler"]
 TASKS = ["two classes", "more classes", "regression"]
 
@@ -85,7 +90,7 @@ class Draw:
 
     def __init__(self, seed):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
-        self.n_discarded = 0
+        self.n_discarded, self.is_dense = 0, seed >= FIRST_DENSE_SEED
         while True:
             try:
                 with warnings.catch_warnings(action="ignore"):
@@ -109,7 +114,8 @@ class Draw:
     def _draw(self):
         self.tags = set()
         np.random.seed(self.random.getrandbits(32))  # noqa: NPY002, as the models have no seeds
-        library = self.tag(self.pick(*LIBRARIES, "xgboost", "lightgbm", "catboost"))
+        libraries = DENSE if self.is_dense else [*LIBRARIES, "xgboost", "lightgbm", "catboost"]
+        library = self.tag(self.pick(*libraries))
         self.task = self.tag(self.pick(*TASKS[: 2 if library == "imbalanced" else 3]))
         self.classifies = self.task != "regression"
         self.layout = self.pick("bare", "bare", "chain", "columns", "columns", "columns")
@@ -251,6 +257,7 @@ class Draw:
     def _whole_model(self, library):
         """The second member of a vote may be of another library."""
         others = set(LIBRARIES) - {"imbalanced"} - (set() if self.needs_imputer else REFUSE_GAPS)
+        others |= set(DENSE) if self.is_dense else set()
         is_native = self.layout == "bare" and self.categories
         libraries = iter([library, library if is_native else self.pick(*sorted(others))])
         if self.layout != "bare" and self.maybe():
@@ -274,6 +281,12 @@ class Draw:
         if library in losses and not self.classifies:
             options[losses[library][0]] = pick(*losses[library][1:])
         match self.tag(library):
+            case "linear" | "perceptron":
+                return self._dense(library)
+            case "bag of dense":
+                member = self._dense(pick("linear", "perceptron"))
+                member = make_pipeline(self._scaler(True), member) if self.maybe() else member
+                return getattr(ensemble, f"Bagging{kind}")(member, n, max_features=pick(1.0, 0.7))
             case "forest":
                 forest = getattr(ensemble, pick("RandomForest", "ExtraTrees") + kind)
                 return forest(n, max_depth=pick(depth, 6), min_samples_leaf=pick(1, 4))
@@ -317,21 +330,48 @@ class Draw:
             balanced.EasyEnsembleClassifier(2, boosted),
         )
 
+    def _dense(self, library):
+        if library == "linear" and self.classifies:
+            logistic, by_class = (
+                linear_model.LogisticRegression(),
+                linear_model.SGDClassifier("log_loss"),
+            )
+            return self.pick(logistic, logistic, by_class, LinearDiscriminantAnalysis())
+        if library == "linear":
+            return getattr(linear_model, self.pick("Ridge", "Lasso", "PoissonRegressor"))()
+        if self.classifies and self.maybe(0.3):
+            return LevenbergMarquardtMLP(3, 3)
+        perceptron = MLPClassifier if self.classifies else MLPRegressor
+        activation = self.pick("relu", "relu", "tanh", "logistic", "identity")
+        return perceptron(
+            hidden_layer_sizes=self.pick((5,), (4, 3)),
+            activation=activation,
+            solver="lbfgs",
+            max_iter=15,
+        )
+
     def _wrapped(self, make, takes_raw_rows):
         """Put up to two wrappers around the model that `make` gives."""
         model = make()
         kinds = ["search", "vote", "calibrator" if self.classifies else "target"]
         if self.task == "two classes":
             kinds.append("threshold")
+        kinds += ["stack"] if self.is_dense else []
         kinds = self.random.sample(kinds, self.pick(0, 0, 1, 1, 2))
         deciding = [kind for kind in kinds if kind in ("threshold", "calibrator")]
         self.has_threshold = deciding[-1:] == ["threshold"]  # a calibrator ignores one inside it
-        for kind in sorted(kinds, key=lambda kind: kind != "vote"):
+        for kind in sorted(kinds, key=lambda kind: kind not in ("vote", "stack")):
             match self.tag(kind):
                 case "search":
                     model = model_selection.GridSearchCV(model, {}, cv=_ONE_SPLIT)
                 case "vote":
                     model = self._vote([("a", model), ("b", make())], len(kinds) == 1)
+                case "stack":
+                    final, passes = self._dense(self.pick(*DENSE[:2])), self.maybe(0.3)
+                    stack = getattr(
+                        ensemble, "StackingClassifier" if self.classifies else "StackingRegressor"
+                    )
+                    model = stack([("a", model), ("b", make())], final, cv=2, passthrough=passes)
                 case "calibrator":
                     if takes_raw_rows and self.maybe(0.3):
                         self.tag("frozen")
@@ -521,6 +561,10 @@ def _label(label):
     return str(label).removesuffix(".0")
 
 
+def _may_work_in_float32(rows):
+    return any(str(dtype).lower() == "float32" for dtype in pd.DataFrame(rows).dtypes)
+
+
 class Trial:
     """The routes by which one draw is served. Each returns how its answers differ, or None."""
 
@@ -528,7 +572,8 @@ class Trial:
         self.draw, self.folder, self.model = draw, folder, draw.model
         self.has_shares = draw.classifies and hasattr(self.model, "predict_proba")
         self.expected = answers_of(self.model, draw.new, self.has_shares)
-        self.tolerance = SINGLE if "xgboost" in draw.tags else DOUBLE
+        is_single = "xgboost" in draw.tags or (draw.is_dense and _may_work_in_float32(draw.new))
+        self.tolerance = SINGLE if is_single else DOUBLE
         self.onnx = None
 
     def routes(self, endings):

@@ -16,6 +16,7 @@ import differential  # noqa: E402
 from differential import Answers, Draw, difference, outcomes_of  # noqa: E402
 
 SEEDS = [*range(20), 45, 20372]  # one with a sampler, and one with a row that float32 would move
+SEEDS += [differential.FIRST_DENSE_SEED + seed for seed in (0, 1, 2, 4, 12, 19, 73)]
 MOST_REFUSED = 0.1
 
 
@@ -36,7 +37,7 @@ def test_the_draws_cover_everything_and_few_are_refused():
     for draw, outcomes in map(tried, SEEDS):
         verdicts.update(outcome.verdict for outcome in outcomes)
         covered |= draw.tags if all(outcome.verdict == "agrees" for outcome in outcomes) else set()
-    lists = ("LIBRARIES", "NUMBERS", "CATEGORIES", "TASKS", "WRAPPERS", "STEPS")
+    lists = ("LIBRARIES", "DENSE", "NUMBERS", "CATEGORIES", "TASKS", "WRAPPERS", "STEPS")
     wanted = {name for kind in lists for name in getattr(differential, kind)}
     assert wanted | {"gaps", "array", "with X", "without X"} <= covered
     assert verdicts["refused"] <= MOST_REFUSED * verdicts.total()

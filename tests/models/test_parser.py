@@ -62,9 +62,9 @@ def test_a_model_parses_and_refuses_only_the_operation_that_it_cannot_do():
     assert tree.lower().n_features == 3
     with pytest.raises(TypeError, match="cannot prune"):
         _ = tree.adapter
-    stack = parse(StackingRegressor([("a", forest()), ("b", forest())], cv=2).fit(X, y))
+    stack = parse(StackingRegressor([("a", forest()), ("b", forest())], forest(), cv=2).fit(X, y))
     assert stack.adapter.names == ["a", "b"]
-    with pytest.raises(TypeError, match="table of trees"):
+    with pytest.raises(TypeError, match="final estimator"):
         stack.lower()
 
 

@@ -13,7 +13,6 @@ import pytest
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -120,10 +119,13 @@ def test_categories_are_matched_by_label_or_refused():
 @pytest.mark.parametrize(
     ("model", "name"),
     [
-        (LogisticRegression().fit(X, y), "LogisticRegression"),
+        (KNeighborsClassifier().fit(X, y), "KNeighborsClassifier"),
         (ensemble.BaggingClassifier(KNeighborsClassifier(), 2).fit(X, y), "KNeighborsClassifier"),
-        (ensemble.StackingClassifier([("a", NAMED)], cv="prefit").fit(FRAME, y), "Stacking"),
-        ([FOREST, LogisticRegression().fit(X, y)], "LogisticRegression"),
+        (
+            ensemble.StackingClassifier([("a", NAMED)], FOREST, cv="prefit").fit(FRAME, y),
+            "Stacking",
+        ),
+        ([FOREST, KNeighborsClassifier().fit(X, y)], "KNeighborsClassifier"),
         (ensemble.RandomForestRegressor(2).fit(X, X[:, :2]), "2 targets"),
         (ensemble.RandomForestRegressor(), "not fitted"),
         (zoo.xgb.XGBRegressor(**zoo.XGB, missing=0).fit(zoo.X, zoo.Y["two"]), "missing=0"),

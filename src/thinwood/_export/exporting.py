@@ -23,6 +23,7 @@ from thinwood._program.program import Deriver, Program, with_needed_categories
 from thinwood._runtime.predictor import head_inputs
 from thinwood._runtime.rows import RowReader, dense_columns, from_polars, is_polars
 from thinwood._trees.ensemble import InputRules
+from thinwood._trees.network import Network
 from thinwood._utils.arrays import Array, Bools, Floats, Ints, usual_errors
 from thinwood._utils.errors import (
     InputError,
@@ -111,6 +112,8 @@ class ExportResult:
         False where there was no compiler or Node, so that only the tables were checked.
     rows : int
         The rows of ``X`` on which it was checked, besides synthetic ones.
+    weights : int
+        Those of any dense layers.
     leaf_bits : int or None
         As it was given.
     changed : float or None
@@ -129,6 +132,7 @@ class ExportResult:
     format: str
     bytes: int
     nodes: int
+    weights: int
     was_run: bool
     rows: int
     leaf_bits: int | None
@@ -152,10 +156,13 @@ class ExportResult:
         rows = f"{self.rows:,} of your rows" if self.rows else "made-up rows"
         checked = "It was run, and matches" if self.was_run else "It was not run. Its tables match"
         model = "model" if self.changed is None else "rounded model"
+        counts = [(self.nodes, "nodes", "leaves"), (self.weights, "weights", "weights")]
+        parts = " and ".join(f"{count:,} {unit}" for count, unit, _ in counts if count)
+        rounded = " and ".join(name for count, _, name in counts if count)
+        probes = "rows that lie on its thresholds" if self.nodes else "synthetic rows"
         lines = [
-            f"Wrote {' and '.join(map(str, self.paths))}: {self.nodes:,} nodes in {size}.",
-            f"{checked} the {model} on {f'{rows} and on ' if self.rows else ''}rows that lie on "
-            "its thresholds.",
+            f"Wrote {' and '.join(map(str, self.paths))}: {parts} in {size}.",
+            f"{checked} the {model} on {f'{rows} and on ' if self.rows else ''}{probes}.",
         ]
         if self.format in ("c", "onnx") and self.dtype == "float64":
             lines.append("It takes its numbers as doubles.")
@@ -165,7 +172,7 @@ class ExportResult:
                 what = f"moved the values by {self.changed:.2%} of their standard deviation"
             advice = "" if self.rows else " Pass real rows for a true figure."
             lines.append(
-                f"Rounding the leaves to {self.leaf_bits} bits {what} on {rows}, and no "
+                f"Rounding the {rounded} to {self.leaf_bits} bits {what} on {rows}, and no "
                 f"{self._output} by more than {self.largest_shift:.2g}.{advice}"
             )
         return "\n".join([*lines, *(f"Caution: {caution}" for caution in self.cautions)])
@@ -210,7 +217,7 @@ def checked_export(
     rows = probes.on_thresholds(folded, min(_PROBE_ROWS, most), most)
     rows = single_precision.expressible(folded, shipped, language.expressible(folded, rows))
     width_matters = (X is not None and folded.computes) or single_precision.favours_doubles(shipped)
-    parts = probes.as_inputs(folded, rows, both_widths=not width_matters)
+    parts = probes.as_inputs(folded, rows, both_widths=not (width_matters or folded.networks))
     if X is not None:
         parts.append(X := take_rows(X, spread(count_rows(X), most)))
         _numbers(folded, X)  # which names any column that the export cannot take
@@ -248,6 +255,7 @@ def checked_export(
         format=language.name.lower(),
         bytes=language.size(shipped),
         nodes=folded.n_nodes,
+        weights=sum(network.n_weights for network in folded.networks),
         was_run=language.why_not_run is None,
         rows=0 if X is None else count_rows(X),
         leaf_bits=language.leaf_bits,
@@ -293,8 +301,10 @@ def _walked(program: Program, leaf_bits: int | None, table: pd.DataFrame) -> Ans
     features = Deriver(program)(matrix.astype(program.dtype).astype(float))
     program = program.with_compact_votes(bool(leaf_bits))
     tables = tables_of(program, leaf_bits)
-    sums = [list(raw_prediction(tables, part, features).T) for part in tables.parts]
-    outputs, positions = operations.answers(program.source, program.ensembles, sums, is_exact=True)
+    of_trees = (raw_prediction(tables, part, features) for part in tables.parts)
+    of_layers = (layers.network().raw_prediction(features) for layers in tables.networks)
+    sums = [list(next(of_layers if isinstance(p, Network) else of_trees).T) for p in program.parts]
+    outputs, positions = operations.answers(program.source, program.parts, sums, is_exact=True)
     return as_answers(program, np.column_stack(outputs), positions)
 
 
@@ -308,11 +318,11 @@ def _folded(source: Lowered, X: Any) -> Program:
     dtype = X.dtype if isinstance(X, np.ndarray) or sparse.issparse(X) else np.dtype(np.float64)
     kinds = {kind for ensemble in source.ensembles for kind in ensemble.rules.through_float32}
     if not source.steps and dtype.kind in kinds & set("iu") and np.abs(X).max() > 2**24:
-        ensembles = list(source.ensembles)
-        for at, ensemble in enumerate(ensembles):
-            if ensemble.rules.through_float32:
-                ensembles[at] = replace(ensemble, rules=replace(ensemble.rules, dtype=np.float32))
-        source = replace(source, ensembles=ensembles)
+        parts = list(source.parts)
+        for at, part in enumerate(parts):
+            if part.rules.through_float32:
+                parts[at] = replace(part, rules=replace(part.rules, dtype=np.float32))
+        source = replace(source, parts=parts)
         return fold(source, dict.fromkeys(range(source.n_features), np.float32))
     folded = fold(source, is_sparse=(is_sparse := sparse.issparse(X) and bool(source.steps)))
     dtypes = [dtype] * len(folded.columns)
@@ -348,7 +358,7 @@ def _most_rows(program: Program) -> int:
 
 def _sparse_rules(model: Lowered) -> InputRules:
     """Return the rules that say what an absent cell means. To a step it is zero."""
-    return InputRules() if model.steps else model.ensembles[0].rules
+    return InputRules() if model.steps else model.parts[0].rules
 
 
 def _advice(
@@ -364,6 +374,8 @@ def _advice(
                 "which the model takes for a category and the export for a missing value. Write "
                 "missing values as in training."
             )
+    if program.networks and not program.ensembles and gaps.max() < 100 * SINGLE_PRECISION:
+        return "The model's float32 arithmetic is too coarse to be matched. Pass X as float64."
     if is_single and not 100 * SINGLE_PRECISION < gaps.max() < np.inf:
         return "It adds its trees in float32, which is not enough here. Export to Python instead."
     what = "rows of X" if are_real else "made-up rows"

@@ -7,12 +7,15 @@ value that it most likely stands for. Where that will not do, the export takes d
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
-from thinwood._program.program import Adjusted, Program
+from thinwood._models.lowered import ModelPart
+from thinwood._program.program import Adjusted, Deriver, Program
 from thinwood._trees.ensemble import TreeEnsemble
-from thinwood._trees.heads import applied, inverse_link
+from thinwood._trees.heads import applied, inverse_link, to_outputs
+from thinwood._trees.network import Network
 from thinwood._trees.tree import rounded_down, rounded_up
 from thinwood._utils.arrays import Array, Bools, Floats
 from thinwood._utils.rows import spread
@@ -23,6 +26,7 @@ _FEWEST_SPLITS, _MOST_SPLITS = 4, 255  # from which that is judged, and that one
 _VALUES_TO_SPELL = 200
 _LARGEST_WHOLE, _LARGEST = 2**24, 1e30
 _LARGEST_OFFSET = 1000  # of predictions, as a multiple of their range
+_ROWS_TRIED, _MOST_ERROR = 2000, 1.5e-5  # of a network, which leaves room within the check's limit
 
 Rounding = Callable[[Floats], Array]
 
@@ -30,6 +34,9 @@ Rounding = Callable[[Floats], Array]
 def suited_to(program: Program, rows: Callable[[], Floats] | None) -> Program:
     """Return the program with float32 thresholds, unless they or these rows need doubles."""
     if not all(map(_are_single, program.codes.values())):
+        return program
+    rows = rows and cache(rows)
+    if not all(_suits_network(program, network, rows) for network in program.networks):
         return program
     by_column = {at: on[_is_inside(on)] for at, on in program.thresholds.items()}
     by_column = {at: on for at, on in by_column.items() if len(on)}
@@ -48,10 +55,12 @@ def suited_to(program: Program, rows: Callable[[], Floats] | None) -> Program:
         }
     if None in roundings.values():
         return program
-    chosen = {at: roundings.get(at) or rounded_down for at in (*roundings, *program.codes)}
+    read = [at for net in program.networks for at in program.column_of[net.inputs.feature].tolist()]
+    chosen = {at: roundings.get(at) or rounded_down for at in (*roundings, *program.codes, *read)}
     ensembles = [_rounded(program, ensemble, chosen) for ensemble in program.ensembles]
     spans = [_rounded_span(span, chosen) for span in program.adjusted]
-    return replace(program, ensembles=ensembles, adjusted=spans, dtype=np.float32, roundings=chosen)
+    program = program.with_ensembles(ensembles)
+    return replace(program, adjusted=spans, dtype=np.float32, roundings=chosen)
 
 
 def expressible(exact: Program, rounded: Program, rows: Floats) -> Floats:
@@ -76,7 +85,7 @@ def hides_predictions(program: Program) -> bool:
     if source.task.has_classes or source.sums_in_float32:
         return False
     with np.errstate(all="ignore"):
-        ends = np.column_stack([_range_of(ensemble) for ensemble in program.ensembles])
+        ends = np.column_stack([_range_of(part) for part in program.parts])
         ends = ends if source.head is None else applied(source.head, ends)
         return bool(np.abs(ends).max() > _LARGEST_OFFSET * np.ptp(ends) > 0)
 
@@ -86,8 +95,40 @@ def nearest(values: Array) -> Array:
         return values.astype(np.float32)
 
 
-def _range_of(ensemble: TreeEnsemble) -> Floats:
-    """Return the least and the greatest value that an ensemble's leaves could add up to."""
+def _suits_network(program: Program, network: Network, rows: Callable[[], Floats] | None) -> bool:
+    """Return whether float32 gives nearly the same outputs, on usual rows and on any given."""
+    inputs = network.inputs
+    is_unscaled = len(inputs.scale) and not inputs.centre.any() and (inputs.scale == 1).all()
+    # The least error could turn a hard vote. And only rows can show how large unscaled numbers are.
+    if program.source.votes_hard or (rows is None and is_unscaled):
+        return False
+    tables = [_usual_rows(network)]
+    if rows is not None:
+        matrix = rows()
+        tables.append(Deriver(program)(matrix[spread(len(matrix), _ROWS_TRIED)]))
+    for features in tables:
+        with np.errstate(all="ignore"):
+            exact, single = (_outputs(network, table) for table in (features, nearest(features)))
+        if not np.abs(single - exact).max() <= _MOST_ERROR * np.abs(exact).max():
+            return False
+    return True
+
+
+def _usual_rows(network: Network) -> Floats:
+    inputs, rng = network.inputs, np.random.default_rng(0)
+    rows = np.zeros((_ROWS_TRIED, np.append(inputs.feature, inputs.indicated).max(initial=0) + 1))
+    rows[:, inputs.feature] = nearest(network.usual_values(len(rows), rng))
+    return rows
+
+
+def _outputs(network: Network, features: Array) -> Floats:
+    return to_outputs(network.link, network.raw_prediction(features).astype(np.float64))
+
+
+def _range_of(ensemble: ModelPart) -> Floats:
+    """Return the least and the greatest value that leaves could add up to, or a network gives."""
+    if isinstance(ensemble, Network):
+        return np.quantile(_outputs(ensemble, _usual_rows(ensemble)), [0, 1], axis=0)
     nodes = ensemble.nodes
     leaves = np.where(nodes.left < 0, nodes.value[:, 0], np.nan)
     ends = np.array([end.reduceat(leaves, nodes.start[:-1]) for end in (np.fmin, np.fmax)])

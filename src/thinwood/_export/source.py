@@ -54,6 +54,7 @@ def usual_forms(function: str, helper: str = "{}") -> dict[str, str]:
         **{kind: helper.format(kind) + "({}, {})" for kind in ("median", "one_hot")},
         "interp": helper.format("interpolate") + "({}, {})",
         "raw_prediction": helper.format("raw") + "(features, {})",
+        "network": helper.format("network") + "(features, {})",
     }
 
 
@@ -166,10 +167,10 @@ class SourceLanguage(Language):
 
     def _rendered(self, template: str, program: Program, **names: Any) -> bytes:
         source, task = program.source, program.source.task
-        n_trees = sum(ensemble.n_trees for ensemble in program.ensembles)
-        leaves = f", with leaves of {self.leaf_bits} bits" if self.leaf_bits else ""
+        rounded = "leaves" if program.ensembles else "weights"
+        leaves = f", with {rounded} of {self.leaf_bits} bits" if self.leaf_bits else ""
         names |= {
-            "title": f"{re.sub('[^A-Za-z ]', '', source.name)} of {n_trees:,} trees{leaves}",
+            "title": f"{re.sub('[^A-Za-z ]', '', source.name)} of {program.size}{leaves}",
             "version": version("thinwood"),
             "n_columns": len(program.columns),
             "n_outputs": source.n_outputs,
@@ -226,6 +227,7 @@ class Script(SourceLanguage):
             lookups=[(row.column, program.keys_of(row), row.ranks) for row in program.lookups],
             constants=_constants(program, tables, operations),
             listing=self._listing(operations, steps, {operations.outputs: "outputs"}, np.float64),
+            n_thresholds=len(tables.thresholds),
             kinds={step.kind for step in steps},
             is_hashed=any(column.hashed for column in program.columns),
             literal=self._constant,
@@ -309,7 +311,13 @@ def _constants(program: Program, tables: SplitTables, operations: Operations) ->
         (*part[:5], part.values.shape[1], part.unit, part.intercept.tolist(), part.divisor)
         for part in tables.parts
     ]
-    constants = tables._asdict() | {"parts": parts}
+    constants = tables._asdict() | {"parts": parts} if parts else {}
+    constants.pop("networks", None)
+    if tables.networks:
+        constants["networks"] = [
+            (*layers.inputs, *layers[1:-1], int(layers.activation == "relu"))
+            for layers in tables.networks
+        ]
     if program.adjusted:
         constants["adjusted"] = list(map(tuple, program.adjusted))
     if (knots := joined(operations, "interp")) is not None:

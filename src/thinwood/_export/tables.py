@@ -4,12 +4,14 @@ A tree's splits lie in preorder, and each knows only its test and how many split
 has. That finds both children and the leaf's number, so leaves take no room but their values'.
 """
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from thinwood._program.program import Program
 from thinwood._trees.ensemble import Nodes, TreeEnsemble
+from thinwood._trees.network import Activation, Inputs, Layer, Network, round_weights
 from thinwood._trees.tree import round_leaves
 from thinwood._utils.arrays import Array, Floats, Ints
 
@@ -27,6 +29,26 @@ class Part(NamedTuple):
     divisor: float
 
 
+class NetworkTables(NamedTuple):
+    """One network. A layer gives `bias + inputs @ weights / unit`, and all lie end to end."""
+
+    inputs: Inputs
+    widths: Ints  # of the inputs, and then of each layer
+    weights: Array  # input by input
+    units: Floats
+    biases: Floats
+    activation: Activation
+
+    def network(self) -> Network:
+        """Return the network that a reader of these tables computes, up to its last layer."""
+        shapes = list(pairwise(self.widths))
+        weights = np.split(self.weights, np.prod(shapes, axis=1).cumsum())
+        biases = np.split(self.biases, self.widths[1:].cumsum())
+        by_layer = zip(weights, shapes, self.units, biases, strict=False)
+        layers = [Layer(flat.reshape(shape) / unit, bias) for flat, shape, unit, bias in by_layer]
+        return Network(self.inputs, layers, self.activation)
+
+
 class SplitTables(NamedTuple):
     """Tests are shared by splits. Those with a threshold come first, and then those with a list."""
 
@@ -38,11 +60,12 @@ class SplitTables(NamedTuple):
     list_starts: Ints  # (lists + 1,)
     listed: Array  # the values that go left
     parts: list[Part]
+    networks: list[NetworkTables]
 
 
 def tables_of(program: Program, leaf_bits: int | None) -> SplitTables:
     dtype = program.dtype
-    splits, parts, lists = list[Array](), list[Part](), dict[bytes, int]()
+    splits, parts, lists = [np.zeros((0, 5))], list[Part](), dict[bytes, int]()
     for ensemble in program.ensembles:
         nodes = ensemble.nodes
         in_order, n_below, leaves = _preorder(nodes)
@@ -67,11 +90,28 @@ def tables_of(program: Program, leaf_bits: int | None) -> SplitTables:
         np.cumsum([0, *map(len, listed)]),
         narrowest(np.concatenate([[], *listed]), dtype),
         parts,
+        [_network_tables(network, dtype, leaf_bits) for network in program.networks],
+    )
+
+
+def _network_tables(network: Network, dtype: Any, bits: int | None) -> NetworkTables:
+    network = network.with_even_inputs() if bits else network
+    weights, biases = zip(*network.layers, strict=True)
+    stored = [round_weights(layer, bits) if bits else (layer.astype(dtype), 1) for layer in weights]
+    return NetworkTables(
+        network.inputs,
+        np.array([len(weights[0]), *map(len, biases)]),
+        np.concatenate([steps.ravel() for steps, _ in stored]),
+        np.array([unit for _, unit in stored], np.float64),
+        np.concatenate(biases),
+        network.activation,
     )
 
 
 def narrowest(values: Array, dtype: Any = np.float64) -> Array:
     """Return the values in the least unsigned type that holds them all, or else in `dtype`."""
+    if values.dtype in (np.int8, np.int16):  # as rounded weights are
+        return values
     is_small = values.dtype.kind != "f" or (values < 2**24).all()
     if is_small and (values >= 0).all() and not (values % 1).any():
         return values.astype(np.min_scalar_type(int(values.max(initial=0))))

@@ -103,7 +103,7 @@ class SourceCode(Exported):
     suffixes: tuple[str, ...]
     leaf_bits: int | None = None
 
-    start = rb"[^\w\s]{1,3} ?[A-Za-z ]+ of [\d,]+ trees"  # in any language's comment
+    start = rb"[^\w\s]{1,3} ?[A-Za-z ]+ of [\d,]+ (?:trees|weights)"  # in any language's comment
     runs_here = False
 
     def __post_init__(self) -> None:

@@ -35,18 +35,8 @@ class Fold(NamedTuple):
     reads_logits: bool  # as a temperature also does if the probabilities need not sum to 1
 
     def lower(self) -> Lowered:
-        model = self.model.lower()
-        if not self.reads_raw:
-            scores = heads.in_turn(model.head, heads.second if model.n_outputs == 2 else None)
-            return replace(model, head=heads.in_turn(scores, self.calibrator))
-        raws = [replace(trees, link="raw", second_wins_ties=False) for trees in model.ensembles]
-        difference = heads.difference if raws[0].n_outputs == 2 else None
-        scalings = (partial(heads.scaled, raw.decision_scale) for raw in raws)
-        each = [heads.in_turn(difference, scaling) for scaling in scalings]
-        # Only bagging has several ensembles and a decision function, which is the mean of theirs.
-        mean = heads.voted(each, [raw.n_outputs for raw in raws], np.ones(len(raws)))
-        head = heads.in_turn(mean if len(raws) > 1 else each[0], self.calibrator)
-        return replace(model, ensembles=raws, head=head)
+        scores = self.model.lower().scores(self.reads_raw)
+        return replace(scores, head=heads.in_turn(scores.head, self.calibrator), score_head=None)
 
 
 class Calibration(Node):
@@ -75,7 +65,9 @@ class Calibration(Node):
                 f"A fold of this {self.name} lacked some of the classes. Fit it with stratified "
                 "folds."
             )
-        joined, cores = side_by_side(self.name, steps, parts, np.ones(len(parts)))
+        joined, cores = side_by_side(
+            self.name, steps, parts, partial(heads.voted, np.ones(len(parts)))
+        )
         old = zip(self.estimator.calibrated_classifiers_, cores, strict=True)
         pairs = [editing.replaced(pair, estimator=core) for pair, core in old]
         core = editing.replaced(self.estimator, calibrated_classifiers_=pairs)

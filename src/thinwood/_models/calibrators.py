@@ -15,7 +15,7 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.isotonic import IsotonicRegression
 
 from thinwood._models import editing
-from thinwood._trees.heads import Columns, with_complement
+from thinwood._trees.heads import Columns, normalised, with_complement
 from thinwood._utils.arrays import Floats
 
 _KNOTS = 16  # by the count of rows, and as many again by their probabilities
@@ -49,7 +49,7 @@ class Sigmoid(Calibrator):
 
     def __call__(self, scores: Columns) -> Columns:
         terms = zip(self.slopes.tolist(), self.intercepts.tolist(), scores, strict=True)
-        return _normalised([expit(slope * score + intercept) for slope, intercept, score in terms])
+        return normalised([expit(slope * score + intercept) for slope, intercept, score in terms])
 
     @classmethod
     def read(cls, fitted: list[Any], is_raw: bool) -> "Sigmoid":
@@ -90,7 +90,7 @@ class Isotonic(Calibrator):
 
     def __call__(self, scores: Columns) -> Columns:
         pairs = zip(scores, self.knots, strict=True)
-        return _normalised([np.interp(score, *knots) for score, knots in pairs])
+        return normalised([np.interp(score, *knots) for score, knots in pairs])
 
     @classmethod
     def read(cls, fitted: list[Any], is_raw: bool) -> "Isotonic":
@@ -167,15 +167,6 @@ KINDS: dict[str, type[Calibrator]] = {
     "isotonic": Isotonic,
     "temperature": Temperature,
 }
-
-
-def _normalised(shares: Columns) -> Columns:
-    """Return probabilities that sum to 1. Where all shares are zero, the classes are level."""
-    if len(shares) == 1:
-        return with_complement(shares)
-    total = sum(shares[1:], shares[0])
-    is_zero, divisor = total <= _TINY, np.maximum(total, _TINY)
-    return [np.where(is_zero, 1 / len(shares), share / divisor) for share in shares]
 
 
 def _bins(scores: Floats, y_true: Floats, weight: Floats) -> Any:

@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from thinwood._metrics.losses import TrainingLoss
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
+from thinwood._models.lowered import ModelPart
 from thinwood._models.spellings import CategoryKeys
-from thinwood._trees.ensemble import InputRules, TreeEnsemble
+from thinwood._trees.ensemble import InputRules
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError
 
@@ -21,7 +22,7 @@ class Family(NamedTuple):
     """A family says how to read a library's classifier and regressor of one kind."""
 
     adapter: Callable[[Any], Adapter] | None  # None if it has no members to choose from
-    trees: Callable[[Any], TreeEnsemble] | None  # None if it cannot be served
+    lower: Callable[[Any], ModelPart] | None  # None if it cannot be served
     # Why no threshold or calibrator can keep the scale of its `predict_proba`, if that is so.
     why_no_threshold: Callable[[Any], str | None] = lambda estimator: None
 

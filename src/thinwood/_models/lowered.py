@@ -1,34 +1,57 @@
-"""A model as plain data: steps, tables of trees, and the arithmetic after them."""
+"""A model as plain data: steps, trees or dense layers, and the arithmetic after them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import validate_data
 
 from thinwood._metrics.task import Task
 from thinwood._trees import heads
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import Head
-from thinwood._utils.arrays import Floats
+from thinwood._trees.network import Network
 from thinwood._utils.errors import InputTypeError
 from thinwood._utils.rows import as_written, count_rows, through
 
+ModelPart = TreeEnsemble | Network
+
+
+class HasParts:
+    parts: list[ModelPart]
+
+    @property
+    def ensembles(self) -> list[TreeEnsemble]:
+        return [part for part in self.parts if isinstance(part, TreeEnsemble)]
+
+    @property
+    def networks(self) -> list[Network]:
+        return [part for part in self.parts if isinstance(part, Network)]
+
+    @property
+    def size(self) -> str:
+        """Return the count of its trees, or without any that of its weights, in words."""
+        if self.ensembles:
+            return f"{sum(ensemble.n_trees for ensemble in self.ensembles):,} trees"
+        return f"{sum(network.n_weights for network in self.networks):,} weights"
+
 
 @dataclass(frozen=True)
-class Lowered:
-    """Rows pass through `steps`, then `ensembles` (usually one), and then any `head`.
+class Lowered(HasParts):
+    """Rows pass through `steps`, then `parts` (usually one), and then any `head`.
 
-    The head takes the outputs of all the ensembles, or in a hard vote their one-hot winners.
-    `core` is an estimator that predicts as the ensembles and the head do.
+    The head takes the outputs of all the parts, or in a hard vote their one-hot winners.
+    `core` is an estimator that predicts as the parts and the head do.
     """
 
     name: str
     steps: list[Any]
     core: Any
-    ensembles: list[TreeEnsemble]
+    parts: list[ModelPart]
     task: Task
     n_features: int
     names: list[str] | None
@@ -37,6 +60,7 @@ class Lowered:
     amplifies_rounding: bool = False  # whether the head can magnify a rounding error very much
     offset: float | None = None  # of a detector of outliers, whose output is its score less this
     branches: Sequence["Lowered"] = ()  # where the last step gives each a table of its own
+    score_head: Head | None = None  # that gives a stack's `decision_function`
 
     @property
     def sums_in_float32(self) -> bool:
@@ -46,7 +70,7 @@ class Lowered:
     def space_in_names(self) -> str:
         """Return what a library wrote for a space in the names of the columns."""
         is_as_written = self.steps or " " in "".join(self.names or ())
-        return " " if is_as_written else self.ensembles[0].rules.space_in_names or " "
+        return " " if is_as_written else self.parts[0].rules.space_in_names or " "
 
     @property
     def n_outputs(self) -> int:
@@ -56,13 +80,34 @@ class Lowered:
     @property
     def n_columns(self) -> int:
         """Return the number of columns that the head takes."""
-        return sum(ensemble.n_outputs for ensemble in self.ensembles)
+        return sum(part.n_outputs for part in self.parts)
+
+    def scores(self, is_raw: bool) -> "Lowered":
+        """Return what a calibrator or a stack reads, which for two classes is one column.
+
+        That is the `decision_function` if `is_raw`, and otherwise the probabilities.
+        """
+        if not is_raw:
+            second = heads.second if self.n_outputs == 2 else None
+            return replace(self, head=heads.in_turn(self.head, second))
+        if self.score_head:
+            return replace(self, head=self.score_head)
+        raws = [replace(part, link="raw", second_wins_ties=False) for part in self.parts]
+        difference = heads.difference if raws[0].n_outputs == 2 else None
+        scalings = (partial(heads.scaled, raw.decision_scale) for raw in raws)
+        each = [heads.in_turn(difference, scaling) for scaling in scalings]
+        # Only bagging has several parts and a decision function, which is the mean of theirs.
+        mean = heads.voted(np.ones(len(raws)), each, [raw.n_outputs for raw in raws])
+        return replace(self, parts=raws, head=mean if len(raws) > 1 else each[0], votes_hard=False)
 
 
 def side_by_side(
-    name: str, steps: list[Any], parts: list[Lowered], weights: Floats
+    name: str, steps: list[Any], parts: list[Lowered], combine: Callable[..., Head]
 ) -> tuple[Lowered, list[Any]]:
-    """Return the parts' weighted mean behind the steps, and what stands for each in its `core`."""
+    """Return the models as one behind the steps, and what stands for each in its `core`.
+
+    `combine` makes one head of their heads and widths, as `heads.stacked` does.
+    """
     first, cores = parts[0], [part.core for part in parts]
     if len(parts) == 1:
         return replace(first, name=name, steps=[*steps, *first.steps]), cores
@@ -77,8 +122,9 @@ def side_by_side(
     joined = replace(
         first,
         name=name,
-        ensembles=[ensemble for part in parts for ensemble in part.ensembles],
-        head=heads.voted([part.head for part in parts], [p.n_columns for p in parts], weights),
+        parts=[inner for part in parts for inner in part.parts],
+        head=combine([part.head for part in parts], [part.n_columns for part in parts]),
+        score_head=None,
         amplifies_rounding=any(part.amplifies_rounding for part in parts),
     )
     if not any(part.steps for part in parts):
@@ -120,6 +166,22 @@ class Branches(BaseEstimator):  # type: ignore[misc]
 
     def transform(self, X: Any) -> BranchInputs:
         return BranchInputs(through(steps, X) for steps in self.branches)
+
+
+class TakeColumns(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
+    """This step gives a bagged member its columns, as an array."""
+
+    def __init__(self, columns: Any, n_features: int, names: Any) -> None:
+        self.columns, self.n_features, self.names = columns, n_features, names
+        self.n_features_in_ = n_features
+        if names is not None:
+            self.feature_names_in_ = names
+
+    def transform(self, X: Any) -> Any:
+        lenient = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
+        return validate_data(self, X, reset=False, **lenient)[:, self.columns]
+
+    fit = None  # which scikit-learn looks for, to tell an estimator
 
 
 class _Pick(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]

@@ -22,7 +22,7 @@ from thinwood._models import editing, targets
 from thinwood._models.adapter import Adapter
 from thinwood._models.booster import Booster
 from thinwood._models.library import Family, Library
-from thinwood._models.lowered import Lowered
+from thinwood._models.lowered import Lowered, ModelPart
 from thinwood._pool.combiner import Choice
 from thinwood._pool.sample import Outputs, RemoteOutputs
 from thinwood._trees import heads
@@ -114,23 +114,25 @@ class Node:
 
     def lower(self, steps: list[Any]) -> Lowered:
         """Return the plain data that predicts as the steps and this estimator do together."""
-        if self.family.trees is None:
+        if self.family.lower is None:
             raise InputTypeError(
-                f"The model is a {self.name}, which cannot be written as a table of trees. That "
-                "takes a tree, a forest, bagged or boosted trees, a compressed model, or a vote of "
-                "those. Use the model as it is."
+                f"The model is a {self.name}, which cannot be written as trees or dense layers. "
+                "That takes trees, a linear model, a perceptron, or a vote, a bag or a stack of "
+                "those. Use thinwood.compress, whose result can be written."
             )
         added, core = self.library.for_serving(self.estimator)
-        return self._lowered(self.name, [*steps, *added], core, self.family.trees(core))
+        return self._lowered(self.name, [*steps, *added], core, self.family.lower(core))
 
-    def _lowered(self, name: str, steps: list[Any], core: Any, trees: TreeEnsemble) -> Lowered:
+    def _lowered(self, name: str, steps: list[Any], core: Any, part: ModelPart) -> Lowered:
         predictor = self.library.predictor(core)
         names = getattr(predictor, "feature_names_in_", None)
         inputs = int(predictor.n_features_in_), None if names is None else list(names)
         classes = np.array(predictor.classes_) if is_classifier(predictor) else None
         offset = float(core.offset_) if hasattr(core, "offset_") else None
-        task = (Task.of(classes) if offset is None else OUTLIERS).with_threshold(trees.threshold)
-        return Lowered(name, steps, core, [trees], task, *inputs, trees.head, offset=offset)
+        task = Task.of(classes) if offset is None else OUTLIERS
+        if isinstance(part, TreeEnsemble):
+            task = task.with_threshold(part.threshold)
+        return Lowered(name, steps, core, [part], task, *inputs, part.head, offset=offset)
 
 
 class Wrapper(Node, ABC):
@@ -224,8 +226,11 @@ class Model:
         for wrapper in reversed(self.wrappers):
             core = wrapper.rebuild(core) if wrapper.changes_answers else core
         head = heads.in_turn(inner.head, _inverse_of(transformers))
-        task = self._with_decision(inner.task, None if head else inner.ensembles[0].decision_scale)
-        if self.root.gives_raw_scores():
+        is_log_odds = not head and inner.parts[0].link != "raw"
+        task = self._with_decision(
+            inner.task, inner.parts[0].decision_scale if is_log_odds else None
+        )
+        if self.root.gives_raw_scores() or (inner.parts[0].link == "raw" and not head):
             task = replace(task, has_probabilities=False)
         amplifies = inner.amplifies_rounding or any(map(targets.amplifies_rounding, transformers))
         return replace(inner, core=core, head=head, task=task, amplifies_rounding=amplifies)

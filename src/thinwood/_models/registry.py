@@ -21,13 +21,20 @@ from thinwood._models.lightgbm.library import LightGBMLibrary
 from thinwood._models.lowered import Lowered
 from thinwood._models.model import Model, Node, Parts
 from thinwood._models.sklearn.bagging import Bag
-from thinwood._models.sklearn.heterogeneous import NamedNode, Vote, as_voting
-from thinwood._models.sklearn.library import ImbalancedLearn, ScikitLearn
+from thinwood._models.sklearn.heterogeneous import Stack, Vote, as_voting
+from thinwood._models.sklearn.library import ImbalancedLearn, Learners, ScikitLearn
 from thinwood._models.sklearn.trees import of_embedding, of_stacked_forest
 from thinwood._models.xgboost.library import XGBoostLibrary
 from thinwood._utils.errors import InputTypeError
 
-_LIBRARIES = ScikitLearn, ImbalancedLearn, XGBoostLibrary, LightGBMLibrary, CatBoostLibrary
+_LIBRARIES = (
+    ScikitLearn,
+    ImbalancedLearn,
+    Learners,
+    XGBoostLibrary,
+    LightGBMLibrary,
+    CatBoostLibrary,
+)
 LIBRARIES: dict[str, Library] = {library.name: library() for library in _LIBRARIES}
 
 # By package and exact class, less "Classifier" or the like, so that no library need be imported.
@@ -49,7 +56,7 @@ NODES: dict[str, type[Node]] = {
     "thinwood.CompiledDetector": wrappers.ThinwoodWrapper,
     "sklearn.CalibratedClassifierCV": Calibration,
     "sklearn.Voting": Vote,
-    "sklearn.Stacking": NamedNode,
+    "sklearn.Stacking": Stack,
     "sklearn.Bagging": Bag,
     "imblearn.BalancedBagging": Bag,
     "imblearn.EasyEnsemble": Bag,

@@ -61,7 +61,8 @@ class Reference:
                 "The model refuses rows that were to check it: "
                 f"{reason(error.__cause__ or error)}. Use it as it is."
             ) from error
-        is_single = self.is_single or self.trees.sums_in_float32
+        # A network that is given float32 rows works in float32, and so may its steps.
+        is_single = self.is_single or self.trees.sums_in_float32 or self.trees.networks
         tolerance = SINGLE_PRECISION if is_single else _DOUBLE_PRECISION
         if (is_wrong := ~(gaps <= tolerance)).any():
             raise disagreement(self.what, self.trees, gaps, tolerance, advise(gaps, is_wrong))
@@ -97,6 +98,9 @@ class Reference:
                 return Answers(model.decision_function(copy.deepcopy(rows))[:, None], predicted)
             if classes is None:
                 return Answers(predicted.reshape(-1, 1), None)
+            if not (hasattr(model, "predict_proba") or self.trees.votes_hard):
+                scores = model.decision_function(copy.deepcopy(rows))
+                return Answers(scores if scores.ndim > 1 else np.outer(scores, [-1, 1]), predicted)
             if not hasattr(model, "predict_proba"):
                 return Answers((predicted[:, None] == classes).astype(np.float64), predicted)
             shares = model.predict_proba(copy.deepcopy(rows))

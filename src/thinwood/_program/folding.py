@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinwood._models.lowered import Lowered
+from thinwood._models.lowered import Lowered, ModelPart
+from thinwood._program.networks import folded_network
 from thinwood._program.program import Adjusted, Column, Lookup, Program, grouped
 from thinwood._program.steps import (
     Arithmetic,
@@ -33,6 +34,7 @@ from thinwood._program.steps import (
     through,
 )
 from thinwood._trees.ensemble import NEARLY_ZERO, InputRules, Nodes, TreeEnsemble, unlisted_error
+from thinwood._trees.network import Network
 from thinwood._trees.tree import rounded_down, rounded_up
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 
@@ -58,22 +60,23 @@ def fold(model: Lowered, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False
         flow = through(branch.steps, shared)
         if (n_features := len(flow.features)) != branch.n_features:
             raise CannotFold(f"steps that give {n_features} features for {branch.n_features}")
-        if unlisted := [at for ensemble in branch.ensembles for at in ensemble.rules.unlisted]:
+        if unlisted := [at for part in branch.parts for at in part.rules.unlisted]:
             raise unlisted_error((branch.names or range(branch.n_features))[at] for at in unlisted)
-        flows += (as_the_library_reads(flow, ensemble.rules) for ensemble in branch.ensembles)
+        flows += (as_the_library_reads(flow, part.rules) for part in branch.parts)
         steps = (step for feature in flow.features for step in feature.transforms)
-        computes |= any(isinstance(step, Arithmetic | Fill | ToMissing) for step in steps)
+        # Rounding moves a network's answer only a little, but may send a row down another branch.
+        exact = Arithmetic | Fill | ToMissing if branch.ensembles else ToMissing
+        computes |= any(isinstance(step, exact) for step in steps)
     features = [feature for flow in flows for feature in flow.features]
     checked = [feature for flow in flows for feature in flow.checked]
     columns = describe(column_dtypes, features, checked)
 
     folder = _Folder(columns)
-    folded = list(map(folder.fold, model.ensembles, (flow.features for flow in flows)))
-    pairs = zip(model.ensembles, map(folder.numbered, folded), strict=True)
-    ensembles = [replace(ensemble, nodes=nodes, rules=_PLAIN) for ensemble, nodes in pairs]
+    folded = list(map(folder.fold, model.parts, (flow.features for flow in flows)))
+    parts = [replace(folder.numbered(part), rules=_PLAIN) for part in folded]
     derived = list(folder.adjusted.values()), folder.lookups
     names = None if names is None else list(map(str, names))
-    return Program(model, names, columns, *derived, ensembles, computes, is_sparse)
+    return Program(model, names, columns, *derived, parts, computes, is_sparse)
 
 
 def moved_by_float32(program: Program) -> list[int]:
@@ -111,7 +114,12 @@ class _Folder:
         self.adjusted: dict[str, Adjusted] = {}  # by their text, as NaN equals nothing
         self.lookups: list[Lookup] = []
 
-    def fold(self, ensemble: TreeEnsemble, features: Sequence[Feature]) -> Nodes:
+    def fold(self, part: ModelPart, features: Sequence[Feature]) -> ModelPart:
+        if isinstance(part, Network):
+            return folded_network(part, features, self._columns, self._values, self._with_gaps)
+        return replace(part, nodes=self._nodes(part, features))
+
+    def _nodes(self, ensemble: TreeEnsemble, features: Sequence[Feature]) -> Nodes:
         old = ensemble.nodes
         self._old, self._rounding = old, ensemble.rules.rounding
         self._new = new = old._replace(
@@ -142,10 +150,12 @@ class _Folder:
             self._by_number(transforms, at)
         return _with_children_swapped(new, self._is_swapped)
 
-    def numbered(self, nodes: Nodes) -> Nodes:
-        first = len(self._columns) + len(self.adjusted)
+    def numbered(self, part: ModelPart) -> ModelPart:
+        if isinstance(part, Network):
+            return part
+        first, nodes = len(self._columns) + len(self.adjusted), part.nodes
         feature = np.where(nodes.feature < 0, first - 1 - nodes.feature, nodes.feature)
-        return nodes._replace(feature=feature)
+        return replace(part, nodes=nodes._replace(feature=feature))
 
     def _move_thresholds(self, splits: dict[Transforms, Ints]) -> None:
         """Move the thresholds. Columns that differ only in their constants share one bisection."""
@@ -208,12 +218,22 @@ class _Folder:
             self._new.goes_left[node] = self._old.goes_left[node]
             self._new.missing_left[node] = self._is_listed(missing, node)[0]
 
-    def _by_category(self, feature: Feature, at: Ints, by_set: bool) -> None:
+    def _with_gaps(self, feature: Feature) -> int:
+        """Return the feature that is this one's column, with NaN for a number that marks a gap."""
+        if len(gaps := _gaps(feature.transforms)) > 1:
+            raise CannotFold("two ways of marking a missing number in one column")
+        return self._feature(Adjusted(feature.column, *gaps[0])) if gaps else feature.column
+
+    def _values(self, feature: Feature) -> Floats:
+        """Return the feature's value for `every_category` of its column."""
         # Thousands of one-hot features may share what comes before their `Take`.
         transforms = feature.transforms
         shared = next((n for n, step in enumerate(transforms) if isinstance(step, Take)), 0)
         values = self._of_categories(feature.column, transforms[:shared])
-        values = apply(transforms[shared:], values).astype(np.float64)
+        return apply(transforms[shared:], values).astype(np.float64)
+
+    def _by_category(self, feature: Feature, at: Ints, by_set: bool) -> None:
+        values = self._values(feature)
         if by_set:
             for node in at.tolist():
                 self._list(feature.column, self._is_listed(values, node), np.array([node]))

@@ -1,4 +1,4 @@
-"""The operations that lead from the sums of the trees to the outputs and the label.
+"""The operations that lead from the raw predictions to the outputs and the label.
 
 `answers` defines every link, vote, tie and threshold, once, in NumPy's arithmetic. Given columns
 of numbers, it computes. Given symbols, it records a straight program for a language to spell.
@@ -6,6 +6,7 @@ of numbers, it computes. Given symbols, it records a straight program for a lang
 A language spells `PRIMITIVES`, which bear NumPy's names, and these operations:
 
     raw_prediction(k)        the vector of ensemble k's sums, after its intercept and divisor
+    network(k)               the vector that the last layer of network k gives
     item(vector, k)          one number of a vector
     stack(*numbers)          a vector
     where(condition, a, b)   the number a if the condition holds, or else b
@@ -24,7 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from thinwood._models.lowered import Lowered
+from thinwood._models.lowered import Lowered, ModelPart
 from thinwood._trees.ensemble import TreeEnsemble
 from thinwood._trees.heads import Columns, Head, weighted_medians, with_complement
 from thinwood._utils.arrays import Floats
@@ -47,6 +48,7 @@ _DERIVED: dict[str, Callable[..., Any]] = {
     "absolute": lambda x: np.maximum(x, -x),
     "sign": lambda x: np.where(x >= 0, np.where(x <= 0, 0, 1), -1),
     "sinh": lambda x: (np.expm1(x) - np.expm1(-x)) / 2,
+    "tanh": lambda x: 2 * _DERIVED["expit"](2 * x) - 1,
     "less_equal": lambda x, y: np.greater_equal(y, x),
     "expit": lambda x: 1 / (1 + np.exp(np.minimum(-x, _LARGEST_EXPONENT))),
     "ndtr": lambda x: 0.5 + 0.5 * x.tracer.record("erf", x / 2**0.5),
@@ -85,15 +87,16 @@ class Operations(NamedTuple):
 
 
 def traced(
-    model: Lowered, ensembles: Sequence[TreeEnsemble], has_loop: HasLoop, is_exact: bool
+    model: Lowered, parts: Sequence[ModelPart], has_loop: HasLoop, is_exact: bool
 ) -> Operations:
     """Return the operations that `answers` performs."""
     tracer = _Tracer(has_loop)
+    kinds = ["raw_prediction" if isinstance(part, TreeEnsemble) else "network" for part in parts]
     raw_predictions = (
-        tracer.record("raw_prediction", at, width=len(ensemble.intercept))
-        for at, ensemble in enumerate(ensembles)
+        tracer.record(kind, kinds[:at].count(kind), width=len(parts[at].intercept))
+        for at, kind in enumerate(kinds)
     )
-    outputs, label = answers(model, ensembles, raw_predictions, is_exact, tracer)
+    outputs, label = answers(model, parts, raw_predictions, is_exact, tracer)
     label = None if label is None else label.operation
     reads_outputs = model.head is not None or model.task.decision.threshold is not None
     return Operations(tracer.steps, outputs.operation, label, reads_outputs)
@@ -101,7 +104,7 @@ def traced(
 
 def answers(
     model: Lowered,
-    ensembles: Sequence[TreeEnsemble],
+    parts: Sequence[ModelPart],
     raw_predictions: Iterable[Columns],
     is_exact: bool,
     tracer: "_Tracer | None" = None,
@@ -111,9 +114,9 @@ def answers(
     Unless the arithmetic `is_exact`, numbers that differ only by float32's rounding count as level.
     """
     margin, decision = 0.0 if is_exact else _ROUNDING, model.task.decision
-    votes = []  # each is cast before the next ensemble's sums, which can so take the same memory
-    for ensemble, raw in zip(ensembles, raw_predictions, strict=True):
-        outputs, label = _linked(margin, ensemble, raw)
+    votes = []  # each is cast before the next part's sums, which can so take the same memory
+    for part, raw in zip(parts, raw_predictions, strict=True):
+        outputs, label = _linked(margin, part, raw)
         if model.votes_hard:
             outputs = _compound("one_hot", label, len(outputs), width=len(outputs))
         votes.append(outputs)
@@ -133,22 +136,24 @@ def answers(
     return outputs, np.choose(output >= least, (other, winner))
 
 
-def _linked(margin: float, ensemble: TreeEnsemble, raw: Columns) -> tuple[Columns, Any]:
-    """Return an ensemble's outputs and its winner, which is found without any exponential."""
-    link, width = ensemble.link, len(raw)
+def _linked(margin: float, part: ModelPart, raw: Columns) -> tuple[Columns, Any]:
+    """Return a part's outputs and its winner, which is found without any exponential."""
+    link, width = part.link, len(raw)
     if link == "logistic":
-        kind = "last_argmax" if ensemble.second_wins_ties else "argmax"
+        kind = "last_argmax" if part.second_wins_ties else "argmax"
         return _compound("logistic", raw, width=2), _compound(kind, [0.0, raw[0]], 0.0)
     if link == "softmax":
         return _compound("softmax", raw, width=width), _compound("argmax", raw, 0.0)
     if link == "second share":
         return _compound("two_shares", raw, width=2), np.choose(raw[0] > 0.5 + margin / 2, (0, 1))
-    if link == "median":
-        return [_compound("median", raw, ensemble.median_weights)], None
+    if isinstance(part, TreeEnsemble) and link == "median":
+        return [_compound("median", raw, part.median_weights)], None
     if link == "exp":
         return [np.exp(value) for value in raw], None
     outputs = _compound("normalize", raw, width=width) if link == "rounded shares" else raw
-    return outputs, _compound("argmax", raw, margin) if width > 1 else None
+    return outputs, _compound(
+        "argmax", raw, 0.0 if link == "raw" else margin
+    ) if width > 1 else None
 
 
 def _compound(kind: str, operand: Any, *constants: Any, width: int = 0) -> Any:

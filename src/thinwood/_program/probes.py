@@ -48,11 +48,19 @@ def on_thresholds(program: Program, n_rows: int, most_rows: int) -> Floats:
         rows[:, group] = np.where(is_marked, marked, near).T
     # Even rows hold every category. Odd ones reach deep into a tree, and have the gaps.
     is_odd, is_gap = np.arange(n_rows) % 2 > 0, rng.random(rows.shape) < 0.07
+    compared_by_trees = list[int]()
     for at, ensemble in enumerate(program.ensembles):
         led = np.flatnonzero(is_odd)[at :: len(program.ensembles)]
         compared = program.compared_columns(ensemble.nodes)
         compared[~is_free[compared]] = -1  # a column of categories cannot be steered
+        compared_by_trees += np.unique(compared).tolist()
         _lead_to_splits(ensemble.nodes, compared, rows, led, is_gap, rng)
+    for network in program.networks:
+        read, usual = program.column_of[network.inputs.feature], network.usual_values(n_rows, rng)
+        # A number at the end of the doubles would drown all else.
+        is_kept = np.isin(read, split_on) & (np.abs(rows[:, read]) < _LARGEST)
+        is_kept &= np.isin(read, compared_by_trees) | (rng.random(usual.shape) < 0.3)
+        rows[:, read] = np.where(is_kept, rows[:, read], usual)
     for at in with_categories:
         _spread_categories(columns[at], rows[:, at], rng)
     if program.is_folded:

@@ -1,4 +1,4 @@
-"""The program that every back end starts from: input columns, trees, and then operations.
+"""The program that every back end starts from: input columns, trees or layers, and then operations.
 
 A row is first read into one float a column: a number, a category's position, or NaN. Splits
 compare those, or one of the few features that are derived from them. No library's rules are left.
@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinwood._models.lowered import Lowered
+from thinwood._models.lowered import HasParts, Lowered, ModelPart
 from thinwood._program.operations import HasLoop, Operations, traced
 from thinwood._trees.ensemble import Nodes, TreeEnsemble
+from thinwood._trees.network import Network
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 
 LARGEST_CODE = 2.0**31
@@ -79,15 +80,15 @@ class Lookup(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program:
-    """The features of `ensembles` are the columns, then the `adjusted`, then the `lookups`."""
+class Program(HasParts):
+    """The features of `parts` are the columns, then the `adjusted`, then the `lookups`."""
 
     source: Lowered
     names: list[str] | None
     columns: list[Column]
     adjusted: list[Adjusted]
     lookups: list[Lookup]
-    ensembles: list[TreeEnsemble]
+    parts: list[ModelPart]
     computes: bool  # whether some step scales or imputes, which it does in its columns' precision
     is_sparse: bool = False  # whether it is for steps that are given sparse rows
     is_folded: bool = True  # or else see `unfolded`
@@ -96,8 +97,8 @@ class Program:
     roundings: Mapping[int, Callable[[Floats], Array]] = field(default_factory=dict)
 
     def operations(self, has_loop: HasLoop = lambda *_: True, is_exact: bool = True) -> Operations:
-        """Return the operations from the sums of the trees to the outputs and the label."""
-        return traced(self.source, self.ensembles, has_loop, is_exact)
+        """Return the operations from the raw predictions to the outputs and the label."""
+        return traced(self.source, self.parts, has_loop, is_exact)
 
     def with_compact_votes(self, rounds_leaves: bool) -> "Program":
         """Return the program whose forests keep one of two shares, or allow for rounded ones."""
@@ -113,7 +114,12 @@ class Program:
                 return replace(ensemble, nodes=nodes, intercept=intercept[1:], link="second share")
             return replace(ensemble, link="rounded shares") if rounds_leaves else ensemble
 
-        return replace(self, ensembles=list(map(compact, self.ensembles)))
+        return self.with_ensembles(map(compact, self.ensembles))
+
+    def with_ensembles(self, ensembles: Iterable[TreeEnsemble]) -> "Program":
+        new = iter(ensembles)
+        parts = [part if isinstance(part, Network) else next(new) for part in self.parts]
+        return replace(self, parts=parts)
 
     @cached_property
     def column_of(self) -> Ints:
@@ -155,6 +161,10 @@ class Program:
             for node, listed in nodes.goes_left.items():  # many share one list
                 if self.columns[at := int(self.column_of[nodes.feature[node]])].is_number:
                     lists[at][id(listed)] = listed
+        for network in self.networks:
+            for at, codes in _indicated(network):
+                if self.columns[at].is_number:
+                    lists[at][id(network)] = codes
         return {at: np.concatenate([[], *by_id.values()]) for at, by_id in lists.items()}
 
     @property
@@ -174,7 +184,7 @@ def unfolded(model: Lowered) -> Program:
 
     It has no columns if the model has branches, since each of those is given a table.
     """
-    every_rules = [] if model.branches else [ensemble.rules for ensemble in model.ensembles]
+    every_rules = [] if model.branches else [part.rules for part in model.parts]
     takes_missing = all(rules.takes_missing for rules in every_rules)
     markers = [rules.marker for rules in every_rules if np.isfinite(rules.marker)]
     plain = Column(takes_missing=takes_missing, dtype=np.float64, fills=markers)
@@ -186,7 +196,7 @@ def unfolded(model: Lowered) -> Program:
     for at, known in labels.items():
         dtype = pd.CategoricalDtype(known.dropna())
         columns[at] = Column(True, known.tolist(), False, takes_missing, False, dtype=dtype)
-    return Program(model, model.names, columns, [], [], model.ensembles, False, is_folded=False)
+    return Program(model, model.names, columns, [], [], model.parts, False, is_folded=False)
 
 
 class Deriver:
@@ -237,15 +247,24 @@ def with_needed_categories(program: Program) -> Program:
         for at, is_needed in needed.items()
         if not program.columns[at].is_number
     }
-    ensembles = []
-    for ensemble in program.ensembles:
-        nodes, goes_left = ensemble.nodes, dict(ensemble.nodes.goes_left)
-        for node, listed in nodes.goes_left.items():
-            if (at := int(nodes.feature[node])) in codes:
+
+    def recoded(part: ModelPart) -> ModelPart:
+        if isinstance(part, Network):
+            code = part.inputs.code.copy()
+            for at, new in codes.items():
+                is_moved = (part.inputs.indicated == at) & ~np.isnan(code)
+                code[is_moved] = new[code[is_moved].astype(int)]
+            return replace(part, inputs=part.inputs._replace(code=code))
+        goes_left = dict(part.nodes.goes_left)
+        for node, listed in part.nodes.goes_left.items():
+            if (at := int(part.nodes.feature[node])) in codes:
                 goes_left[node] = codes[at][listed.astype(int)]
-        ensembles.append(replace(ensemble, nodes=nodes._replace(goes_left=goes_left)))
+        return replace(part, nodes=part.nodes._replace(goes_left=goes_left))
+
     lookups = [Lookup(at, ranks[[*needed[at], True, True]]) for at, ranks in program.lookups]
-    return replace(program, columns=columns, ensembles=ensembles, lookups=lookups)
+    return replace(
+        program, columns=columns, parts=list(map(recoded, program.parts)), lookups=lookups
+    )
 
 
 def grouped(keys: Ints, items: Array) -> Iterator[tuple[int, Array]]:
@@ -277,6 +296,9 @@ def _needed(program: Program) -> dict[int, Bools]:
     for nodes in (ensemble.nodes for ensemble in program.ensembles):
         for node, listed in nodes.goes_left.items():
             lists.setdefault(int(nodes.feature[node]), {})[id(listed)] = listed
+    for network in program.networks:
+        for at, listed in _indicated(network):
+            lists.setdefault(at, {})[id(network)] = listed
     needed = {}
     for at, column in enumerate(program.columns):
         if (known := column.categories) is not None:
@@ -286,6 +308,12 @@ def _needed(program: Program) -> dict[int, Bools]:
     for lookup in program.lookups:
         needed[lookup.column] |= lookup.ranks[:-2] != lookup.ranks[-2]
     return needed
+
+
+def _indicated(network: Network) -> Iterator[tuple[int, Floats]]:
+    """Yield each column of which the network has indicators of categories, and their codes."""
+    is_category = ~np.isnan(network.inputs.code)
+    return grouped(network.inputs.indicated[is_category], network.inputs.code[is_category])
 
 
 def _is_no_secret(category: Any) -> bool:

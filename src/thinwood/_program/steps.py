@@ -21,6 +21,7 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.utils import get_tags
 
 from thinwood._models.editing import package_of
+from thinwood._models.lowered import TakeColumns
 from thinwood._models.registry import parse
 from thinwood._program.program import Column
 from thinwood._trees.ensemble import InputRules
@@ -34,7 +35,7 @@ _LAST_SINGLE = 2.0**128 - 2.0**103 - 2.0**75  # the last double that is finite a
 class CannotFold(InputTypeError):
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"The pipeline has {what}, which cannot be folded into its trees exactly. Do that part "
+            f"The pipeline has {what}, which cannot be folded into the model exactly. Do that part "
             "before the pipeline, or use thinwood.compile, which runs any step."
         )
 
@@ -219,7 +220,14 @@ def _selected(step: Any, flow: Flow) -> Flow:
     return Flow(kept, flow.is_sparse, [*flow.checked, *refused, *_finite(refused)])
 
 
+def _taken(step: TakeColumns, flow: Flow) -> Flow:
+    features = _in_one_array(flow.features)
+    return flow._replace(features=[features[at] for at in step.columns])
+
+
 def _function(step: Any, flow: Flow) -> Flow:
+    if step.func is np.asarray and step.kw_args == {"dtype": "float64"} and not flow.is_sparse:
+        return flow._replace(features=[f._replace(dtype=np.float64) for f in flow.features])
     if step.func is not None:
         raise CannotFold(f"a FunctionTransformer of {getattr(step.func, '__name__', 'a function')}")
     return flow
@@ -386,6 +394,7 @@ def _float_type(features: Sequence[Feature]) -> Any:
 
 
 _READERS: dict[type, Callable[[Any, Flow], Flow]] = {
+    TakeColumns: _taken,
     ColumnTransformer: _side_by_side,
     FeatureUnion: _side_by_side,
     SimpleImputer: _imputed,

@@ -91,7 +91,8 @@ class CompiledModel:
         """Without `again` it is only timed, so it is neither checked nor warmed up."""
         self._source, self._again = source if again is None else snapshot(source), again
         self._settings = confidence, n_threads
-        self._name, self._n_trees = model.name, sum(part.n_trees for part in model.ensembles)
+        self._title = f"{model.name} of {model.size}"
+        self._n_trees = sum(ensemble.n_trees for ensemble in model.ensembles)
         first = model.steps[0] if model.steps else None
         # Arrays of this shape and a float type need no more checks.
         is_plain = not model.steps and not any(part.rules.labels for part in model.ensembles)
@@ -128,7 +129,7 @@ class CompiledModel:
         return predictor.outputs(matrices)[:, 0]
 
     def __repr__(self) -> str:
-        return f"<compiled {self._name} of {self._n_trees:,} trees>"
+        return f"<compiled {self._title}>"
 
     def __reduce__(self) -> tuple[Any, tuple[Any]]:
         """A pickle holds the source model, which is compiled and verified again on loading."""
@@ -174,10 +175,10 @@ class CompiledModel:
         return self._compile(unfolded(parse(self._source).lower()))
 
     def _read(self, X: Any) -> tuple[Predictor, list[Any]]:
-        """Return the predictor that suits these rows, and a matrix for each of its ensembles."""
+        """Return the predictor that suits these rows, and a matrix for each of its parts."""
         if type(X) is np.ndarray and X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
             matrix = X if X.flags.carray else np.array(X, order="C")
-            return self._predictor, [matrix] * len(self._predictor.ensembles)
+            return self._predictor, [matrix] * len(self._predictor.parts)
         if isinstance(X, pd.Series) and not self.runs_steps:
             X = X.to_dict() if hasattr(self, "feature_names_in_") else X
         if isinstance(X, Mapping) and (hasattr(self, "feature_names_in_") or not self.runs_steps):
@@ -248,7 +249,11 @@ class CompiledDetector(CompiledModel):
 def compiled(source: Any, confidence: float | None, n_threads: int, again: Again) -> CompiledModel:
     """Compile a model and check it, or refuse a `confidence` that does not suit it."""
     require_steady(model := parse(source).lower())
-    first, *others = model.ensembles
+    if confidence is not None and model.networks:
+        raise InputError(
+            f"This {model.name} has no vote of trees to stop early. Leave confidence out."
+        )
+    first, *others = model.parts
     has_threshold = model.task.decision.threshold is not None
     if confidence is not None and (model.head or has_threshold or first.n_outputs == 1):
         is_single = model.n_outputs == 1
@@ -258,7 +263,7 @@ def compiled(source: Any, confidence: float | None, n_threads: int, again: Again
             f"This {model.name} {what}, so there is no vote of trees to stop early. "
             "Leave confidence out."
         )
-    if confidence is not None and confidence < 1 and not first.casts_equal_votes:
+    if confidence is not None and confidence < 1 and not model.ensembles[0].casts_equal_votes:
         raise InputError(
             f"The trees of this {model.name} do not cast equal votes, so the odds of stopping "
             "early are unknown. Pass confidence=1, which never changes a label."

@@ -1,4 +1,4 @@
-"""A model's trees run over matrices: in threads if they are large, and in blocks if sparse."""
+"""A model's parts run over matrices: in threads if they are large, and in blocks if sparse."""
 
 from collections.abc import Iterable, Sequence
 from itertools import product
@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._models.lowered import Lowered
+from thinwood._models.lowered import Lowered, ModelPart
 from thinwood._program.program import Program, unfolded
+from thinwood._runtime.native.layers import pack_network, through_network
 from thinwood._runtime.native.packing import Packed, pack
 from thinwood._runtime.native.predicting import ROUNDING_ERROR, poll_rows, predict_rows
 from thinwood._runtime.native.walking import ALL_READ, FEATURE
 from thinwood._runtime.rows import RowReader, dense_columns
 from thinwood._trees.ensemble import TreeEnsemble
-from thinwood._trees.heads import applied, weighted_medians
+from thinwood._trees.heads import applied, to_outputs, weighted_medians
+from thinwood._trees.network import Network
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
 from thinwood._utils.execution import in_order
@@ -21,20 +23,23 @@ from thinwood._utils.execution import in_order
 _STEPS_WORTH_A_THREAD = 1_000_000  # about a millisecond
 _PARTS_A_THREAD = 4
 _DENSE_CELLS = 1_000_000
+_FEW_ROWS, _ROWS_A_BLOCK = 16, 2048  # for a network
 _MOST_VOTES_TABULATED = 1024  # of the leader; past that, only a lead that cannot be caught stops
 
 
 class Predictor:
-    """A program's ensembles, compiled, with what follows them. It takes a matrix for each one."""
+    """A program's parts, compiled, with what follows them. It takes a matrix for each one."""
 
     def __init__(self, program: Program, confidence: float | None, n_threads: int) -> None:
-        self.ensembles = [
-            PackedEnsemble(ensemble, n_threads)
-            if confidence is None
-            else EarlyExitEnsemble(ensemble, n_threads, confidence)
-            for ensemble in program.ensembles
-        ]
-        self.first, model = self.ensembles[0], program.source
+        def packed(part: ModelPart) -> PackedEnsemble | PackedNetwork:
+            if isinstance(part, Network):
+                return PackedNetwork(part)
+            if confidence is None:
+                return PackedEnsemble(part, n_threads)
+            return EarlyExitEnsemble(part, n_threads, confidence)
+
+        self.parts = list(map(packed, program.parts))
+        self.first, model = self.parts[0], program.source
         self._head, self._is_hard = model.head, model.votes_hard
         self._decision = model.task.decision
 
@@ -44,14 +49,14 @@ class Predictor:
         return applied(self._head, self.head_inputs(matrices))
 
     def head_inputs(self, matrices: Sequence[Any]) -> Floats:
-        """Return the ensembles' outputs side by side, or in a hard vote their one-hot winners."""
-        parts = []
-        for ensemble, matrix in zip(self.ensembles, matrices, strict=True):
-            y_pred = ensemble.predict(matrix)
+        """Return the parts' outputs side by side, or in a hard vote their one-hot winners."""
+        outputs = []
+        for part, matrix in zip(self.parts, matrices, strict=True):
+            y_pred = part.predict(matrix)
             if self._is_hard:
-                y_pred = np.eye(y_pred.shape[1])[ensemble.winners(y_pred)]
-            parts.append(y_pred)
-        return np.concatenate(parts, axis=1)
+                y_pred = np.eye(y_pred.shape[1])[part.winners(y_pred)]
+            outputs.append(y_pred)
+        return np.concatenate(outputs, axis=1)
 
     def winners(self, y_pred: Floats) -> Ints:
         if self._decision.threshold is not None:
@@ -60,16 +65,52 @@ class Predictor:
 
     def warm_up(self, dtypes: Iterable[Any]) -> None:
         """Compile the kernels for rows of these types, so that no request waits for that."""
-        for ensemble, dtype in product(self.ensembles, dtypes):
-            ensemble.predict(row := np.zeros((1, ensemble.n_features), dtype))
-            if isinstance(ensemble, EarlyExitEnsemble):
-                ensemble.poll(row)
+        for part, dtype in product(self.parts, dtypes):
+            part.predict(row := np.zeros((1, part.n_features), dtype))
+            if isinstance(part, EarlyExitEnsemble):
+                part.poll(row)
 
 
 def head_inputs(model: Lowered, X: Any) -> Floats:
     """Return what the head of a model is given for raw rows. The agreement check needs that."""
     program = unfolded(model)
     return Predictor(program, None, 1).head_inputs(RowReader(program).through_steps(X))
+
+
+class PackedNetwork:
+    def __init__(self, network: Network) -> None:
+        self._network, self._packed, self._n_outputs = (
+            network,
+            pack_network(network),
+            network.n_outputs,
+        )
+        self.n_features = int(self._packed[0].max(initial=0)) + 1
+
+    def predict(self, X: Any) -> Floats:
+        """Return the outputs after the link, as (rows, outputs)."""
+        network, is_dense = self._network, type(X) is np.ndarray
+        if not (network.rules.takes_missing or np.isfinite(X if is_dense else X.data).all()):
+            row = np.flatnonzero(~np.isfinite(X @ np.ones(X.shape[1])))[0]
+            raise _unreadable(row, "NaN or infinity")
+        out = np.empty((X.shape[0], self._n_outputs))
+        if is_dense and len(X) <= _FEW_ROWS:
+            through_network(X, out, *self._packed)
+            return out
+        for start in range(0, len(out), _ROWS_A_BLOCK):
+            block = X[start : start + _ROWS_A_BLOCK].astype(np.float64, copy=False)
+            out[start : start + _ROWS_A_BLOCK] = to_outputs(
+                network.link, network.raw_prediction(block)
+            )
+        return out
+
+    def winners(self, shares: Floats) -> Ints:
+        return np.asarray(shares.argmax(axis=1))
+
+
+def _unreadable(row: int, what: str) -> InputError:
+    return InputError(
+        f"Row {row:,} of X holds {what}, which the model does not take. Replace such values."
+    )
 
 
 class PackedEnsemble:
@@ -123,10 +164,7 @@ class PackedEnsemble:
 
     def _unreadable(self, row: int) -> InputError:
         what = "infinity or a number too large for float32"
-        return InputError(
-            f"Row {row:,} of X holds {what if self.rules.takes_missing else f'NaN, {what}'}, "
-            "which the model does not take. Replace such values."
-        )
+        return _unreadable(row, what if self.rules.takes_missing else f"NaN, {what}")
 
 
 class EarlyExitEnsemble(PackedEnsemble):

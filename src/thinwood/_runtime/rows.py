@@ -45,7 +45,7 @@ class RowReader:
 
     def __init__(self, program: Program, is_strict: bool = True) -> None:
         model, columns, names = program.source, program.columns, program.names
-        every_rules = [ensemble.rules for ensemble in model.ensembles]
+        every_rules = [part.rules for part in model.parts]
         self._is_folded, self._is_strict = program.is_folded, is_strict
         self._knows_columns = self._is_folded or not (
             model.steps or model.branches or any(rules.unlisted for rules in every_rules)
@@ -65,22 +65,22 @@ class RowReader:
         self._needed_names = None if names is None else [names[at] for at in self._needed]
         self._is_plain = [columns[at].categories is None for at in self._needed]
         self._are_all_plain = all(self._is_plain) and len(self._needed) == len(columns)
-        self._derive, self._n_ensembles = Deriver(program), len(every_rules)
+        self._derive, self._n_parts = Deriver(program), len(every_rules)
         self._layout: tuple[Any, list[int]] = None, []  # of the last frame of one row
         self._steps, self._has_branches = model.steps, bool(model.branches)
         self._libraries = [
-            (at, replace(branch, core=None, ensembles=[], branches=()), ensemble.rules)
+            (at, replace(branch, core=None, parts=[], branches=()), part.rules)
             for at, branch in enumerate(model.branches or [model])
-            for ensemble in branch.ensembles
+            for part in branch.parts
         ]
 
     def read(self, X: Any) -> list[Any]:
-        """Return a matrix for each of the program's ensembles, or raise `UnusualRows`."""
+        """Return a matrix for each of the program's parts, or raise `UnusualRows`."""
         if not self._knows_columns:
             return self.through_steps(X)
         if are_records(X):
             rows = [self._row(self._values(record, self._needed_names), True) for record in X]
-            return [self._derive(np.array(rows))] * self._n_ensembles
+            return [self._derive(np.array(rows))] * self._n_parts
         if is_polars(X):
             # A record cannot tell that its number was in single precision.
             is_short = 0 < X.height <= _FEW_ROWS and X.columns == self._names
@@ -96,13 +96,13 @@ class RowReader:
         if layout == known:
             needed = (arrays[at] for at in places)
             values = [array.item(0) if type(array) is np.ndarray else array[0] for array in needed]
-            return [self._derive(np.array([self._row(values, False)]))] * self._n_ensembles
+            return [self._derive(np.array([self._row(values, False)]))] * self._n_parts
         matrices = self._read_table(X)  # which checks the layout, once
         self._layout = layout, self.places(X)
         return matrices
 
     def through_steps(self, X: Any) -> list[Any]:
-        """Run any steps, and return a matrix for each unfolded ensemble by its library's rules."""
+        """Run any steps, and return a matrix for each unfolded part by its library's rules."""
         X = self.as_trained(X)
         for step in self._steps:
             with explaining_refusals(type(step).__name__):
@@ -163,7 +163,7 @@ class RowReader:
             return self.through_steps(X)
         if type(X) is list and all(type(row) is list for row in X):
             X = np.array(X, object) if X else np.zeros((0, len(self._columns)))
-        return [self._derive(self.table(X))] * self._n_ensembles
+        return [self._derive(self.table(X))] * self._n_parts
 
     def _values(self, record: Mapping[Any, Any], names: list[str] | None) -> list[Any]:
         if names is None:

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwood._pool.combiner import Choice, Combiner
-from thinwood._pool.sample import Block
+from thinwood._pool.combiner import Choice
 from thinwood._search.comparison import CHANGED, SYNTHETIC, Comparison
 from thinwood._search.criteria import Criterion, class_guards, failures, usual_changes
 from thinwood._search.curve import cautious, guarded, standard_error
 from thinwood._search.reducer import Reducer
-from thinwood._utils.arrays import Floats
+from thinwood._search.resampling import combined
 
 _ALLOWANCE = 0.5  # beyond the changes of a reseeded copy, as a share of them
 _LEAST_LIMIT = 1 / 6  # of the usual one
@@ -77,12 +76,8 @@ def _reseeded(reducer: Reducer, comparison: Comparison) -> Comparison | None:
     orders = [rng.permutation(data.sample.n_members) for _ in range(_N_COPIES)]
     halves = [Choice(half) for order in orders for half in np.array_split(order, 2)]
     answers = reducer.synthetic_evaluator.comparer.of_members(
-        [partial(_ask, data.combiner, halves)]
+        [partial(combined, data.combiner, halves)]
     )
     copies = comparison.reference + (answers[::2] - answers[1::2]) / np.sqrt(2)
     by_copy: dict[str, Any] = {"sizes": np.arange(_N_COPIES), "is_whole": np.zeros(_N_COPIES, bool)}
     return replace(comparison, y_pred=copies, arbitrary=copies[None][:0], **by_copy)
-
-
-def _ask(combiner: Combiner, choices: list[Choice], block: Block) -> Floats:
-    return combiner.predict(choices, block.outputs, block.features)

@@ -92,7 +92,7 @@ class Resampling:
         choices = [combiner.whole(), self._best_member(pool), *subsets.kept, *subsets.arbitrary]
         whole, _, *others = scored = combiner.fitted(choices, pool)
         compared = [whole, *others[: None if subsets.compares_arbitrary else len(subsets.kept)]]
-        return partial(_combined, combiner, scored), partial(_combined, combiner, compared)
+        return partial(combined, combiner, scored), partial(combined, combiner, compared)
 
     def correct(self, scores: Floats, metric: Metric, subsets: Subsets) -> Scores:
         """Return the estimates that follow from the raw scores of the first predictor."""
@@ -142,5 +142,5 @@ def _weighted(data: Dataset, splits: list[Split]) -> list[Split]:
     ]
 
 
-def _combined(combiner: Combiner, choices: list[Choice], block: Block) -> Floats:
+def combined(combiner: Combiner, choices: list[Choice], block: Block) -> Floats:
     return combiner.predict(choices, block.outputs, block.features)

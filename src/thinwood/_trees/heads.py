@@ -6,7 +6,7 @@ of an `np.where`.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +21,9 @@ Link = Literal[
     "identity", "logistic", "softmax", "sigmoid", "exp", "median", "raw",
     "second share", "rounded shares",
 ]  # fmt: skip
+
+
+_TINY = 1e-30
 
 
 def inverse_link(link: Link, raw_prediction: Floats) -> Floats:
@@ -61,12 +64,36 @@ def applied(head: Head, y_pred: Floats) -> Floats:
 
 def in_turn(*heads: Head | None) -> Head | None:
     present = [head for head in heads if head is not None]
-    return partial(_in_turn, present) if present else None
+    return partial(_in_turn, present) if len(present) > 1 else next(iter(present), None)
 
 
-def voted(heads: Sequence[Head | None], widths: Sequence[int], weights: Floats) -> Head:
+def voted(weights: Floats, heads: Sequence[Head | None], widths: Sequence[int]) -> Head:
     """Return the head that takes the weighted mean of heads, each on its width of columns."""
     return partial(_voted, heads, widths, weights.tolist())
+
+
+def stacked(heads: Sequence[Head | None], widths: Sequence[int]) -> Head:
+    """Return the head that gives the columns of all these heads, as a stack's final step reads."""
+    return partial(_stacked, heads, widths)
+
+
+def linked(link: Link, columns: Columns) -> Columns:
+    """Return the outputs of a link that is inside a head."""
+    if link == "softmax":
+        top = reduce(np.maximum, columns)
+        return normalised([np.exp(column - top) for column in columns])
+    if link == "logistic":
+        return with_complement(sigmoids(columns))
+    return list(map(np.exp, columns)) if link == "exp" else columns
+
+
+def normalised(shares: Columns) -> Columns:
+    """Return probabilities that sum to 1. Where all shares are zero, the classes are level."""
+    if len(shares) == 1:
+        return with_complement(shares)
+    total = sum(shares[1:], shares[0])
+    is_zero, divisor = total <= _TINY, np.maximum(total, _TINY)
+    return [np.where(is_zero, 1 / len(shares), share / divisor) for share in shares]
 
 
 def scaled(factor: float, columns: Columns) -> Columns:
@@ -93,6 +120,14 @@ def _in_turn(heads: Sequence[Head], columns: Columns) -> Columns:
     for head in heads:
         columns = head(columns)
     return columns
+
+
+def _stacked(heads: Sequence[Head | None], widths: Sequence[int], columns: Columns) -> Columns:
+    given, start = [], 0
+    for head, width in zip(heads, widths, strict=True):
+        taken, start = columns[start : start + width], start + width
+        given += taken if head is None else head(taken)
+    return given
 
 
 def _voted(

@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 from thinwood._export.exporting import Files
 from thinwood._export.single_precision import hides_predictions
 from thinwood._export.source import Listing, SourceLanguage, joined, usual_forms
-from thinwood._export.tables import SplitTables, narrowest
+from thinwood._export.tables import NetworkTables, SplitTables, narrowest
 from thinwood._program.operations import Operation, Operations
 from thinwood._program.program import LARGEST_CODE, Column, Program, hashes_of
 from thinwood._utils.arrays import Array, Floats, Ints
@@ -25,6 +25,7 @@ _MOST_TREES_AT_16_BITS = 2**16  # whose sum fits in 32 bits
 # The walker's bytes, by what it has to do: at least what gcc -Os makes for x86-64, and so
 # more than for a Cortex-M. The first is for every program, and the second for each ensemble in it.
 _WALKER, _A_PART = 330, 450
+_WITHOUT_TREES, _A_NETWORK, _INDICATORS = 200, 480, 90
 _BY_LOOP = {"softmax": 200, "normalize": 110, "median": 60}
 _TO_READ = {"listed": 90, "adjusted": 210, "lookups": 190, "keys": 120, "knots": 140}  # by table
 _TO_REFUSE = {"refusing": 170, "largest": 90, "run_ends": 30, "hashes": 230}
@@ -44,6 +45,7 @@ class C(SourceLanguage):
         "maximum": "fmax{f}({}, {})",
         "minimum": "fmin{f}({}, {})",
         "raw_prediction": "raw_prediction_{}(row, {name})",
+        "network": "network_{}(row, {name})",
         "logistic": "{0}[1] = 1 / (1 + exp{f}(-{0}[0]));\n{0}[0] = 1 / (1 + exp{f}({0}[0]))",
         "two_shares": "{0}[1] = {0}[0] < 0 ? 0 : {0}[0] > 1 ? 1 : {0}[0];\n{0}[0] = 1 - {0}[1]",
         "softmax": "softmax({}, {width})",
@@ -67,7 +69,7 @@ class C(SourceLanguage):
             if column.is_needed and None in (column.categories or ()):
                 name = program.names[at] if program.names else at
                 raise self.refusal(f"Column {name!r} has None beside NaN")
-        n_nodes, n_trees = program.n_nodes, max(ensemble.n_trees for ensemble in program.ensembles)
+        n_nodes, n_trees = program.n_nodes, max((e.n_trees for e in program.ensembles), default=0)
         if n_nodes >> _WIDEST_FIELD or (self.leaf_bits == 16 and n_trees > _MOST_TREES_AT_16_BITS):
             raise InputError(f"{n_nodes:,} nodes are too many for the C export. Prune the model.")
 
@@ -91,7 +93,8 @@ class C(SourceLanguage):
         """Return the bytes of the compiled tables and walker, and not those of the source."""
         tables, operations = self._lowered(program)
         arrays = _arrays(program, tables, operations)
-        code = _WALKER + _A_PART * len(tables.parts)
+        code = _WALKER + _A_PART * len(tables.parts) if tables.parts else _WITHOUT_TREES
+        code += sum(_A_NETWORK + _INDICATORS * bool(len(n.inputs.code)) for n in tables.networks)
         code += sum(n_bytes for name, n_bytes in (_TO_READ | _TO_REFUSE).items() if name in arrays)
         code += _A_HASHED_COLUMN * sum(bool(_hashed(column)) for column in program.columns)
         for step in operations.steps:
@@ -110,7 +113,7 @@ class C(SourceLanguage):
                 owners[step] = owners[step.operands[0]] if is_in_place else step
         names = {owner: f"x{at}" for at, owner in enumerate(dict.fromkeys(owners.values()))}
         if any(step.kind == "one_hot" for step in steps):  # each member votes before the next sums
-            names |= {step: "raw" for step in steps if step.kind == "raw_prediction"}
+            names |= {step: "raw" for step in steps if step.kind in ("raw_prediction", "network")}
         names |= {owners[step]: "out" for step in (result, *known) if step in owners}
         names = {step: names[owner] for step, owner in owners.items()}
         arrays = {}
@@ -142,6 +145,7 @@ class C(SourceLanguage):
             number=partial(_number, program.dtype),
             rank=lambda value: _ranks(np.array(value, program.dtype)),
             largest_code=LARGEST_CODE,
+            is_finite=np.isfinite,
             bits=_n_bits,
             array=_array,
             strings=_strings,
@@ -192,10 +196,10 @@ def _ranks(values: Array) -> Array:
 
 def _arrays(program: Program, tables: SplitTables, operations: Operations) -> dict[str, Array]:
     """Return every constant table of the source, by its name there."""
-    arrays = {
-        "splits": _packed(tables.test_of_split, tables.n_left),
-        "tests": _packed(tables.missing_left, tables.feature),
-    }
+    arrays = {}
+    if tables.parts:
+        arrays["splits"] = _packed(tables.test_of_split, tables.n_left)
+        arrays["tests"] = _packed(tables.missing_left, tables.feature)
     if len(tables.thresholds):
         arrays["thresholds"] = _ranks(tables.thresholds)
     if len(tables.list_starts) > 1:
@@ -208,11 +212,41 @@ def _arrays(program: Program, tables: SplitTables, operations: Operations) -> di
             arrays[f"columns_{at}"] = narrowest(part.columns)
         if part.value_of_leaf is not None:
             arrays[f"leaves_{at}"] = _packed(part.value_of_leaf)
+    for at, network in enumerate(tables.networks):
+        arrays |= {
+            f"{name}_{at}": array for name, array in _of_network(network, program.dtype).items()
+        }
     if (weights := joined(operations, "median")) is not None:
         arrays["weights"] = weights
     if (knots := joined(operations, "interp")) is not None:
         arrays["knots"] = knots.astype(program.dtype).ravel("F")
     return arrays | _of_columns(program)
+
+
+def _of_network(network: NetworkTables, dtype: Any) -> dict[str, Array]:
+    """Return a network's tables. One whose entries are all alike is a constant in the source."""
+    inputs = network.inputs
+    by_number = {
+        name: getattr(inputs, name) for name in ("centre", "scale", "low", "high", "missing")
+    }
+    arrays = {
+        name: table.astype(dtype) for name, table in by_number.items() if (table != table[:1]).any()
+    }
+    if (inputs.feature != np.arange(len(inputs.feature))).any():
+        arrays["read"] = narrowest(inputs.feature)
+    if len(inputs.code):
+        arrays["indicated"], arrays["codes"] = (
+            narrowest(inputs.indicated),
+            narrowest(inputs.code, dtype),
+        )
+    if network.weights.dtype.kind == "i":
+        arrays["units"] = network.units.astype(dtype)
+    weights = np.resize(network.weights, max(len(network.weights), 1))
+    return arrays | {
+        "widths": narrowest(network.widths),
+        "weights": weights,
+        "biases": network.biases.astype(dtype),
+    }
 
 
 def _of_columns(program: Program) -> dict[str, Array]:

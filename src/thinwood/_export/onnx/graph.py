@@ -14,6 +14,7 @@ from thinwood._export.single_precision import hides_predictions
 from thinwood._program.operations import Operation, Operations
 from thinwood._program.program import LARGEST_CODE, Column, Program
 from thinwood._trees.ensemble import TreeEnsemble
+from thinwood._trees.network import Network
 from thinwood._utils.arrays import Array, Floats, Ints
 
 MATRIX = "X"
@@ -42,8 +43,9 @@ def build_graph(program: Program, is_exact: bool) -> Any:
 
     inputs, features, place, is_refused = _features(graph, program)
     sums = [_sums(graph, trees, features, place, program.dtype) for trees in program.ensembles]
+    layers = [_layers(graph, network, features, place) for network in program.networks]
     operations = program.operations(lambda kind, _: kind in _OPERATORS, is_exact)
-    y_pred, winner = _apply(graph, operations, sums)
+    y_pred, winner = _apply(graph, operations, {"raw_prediction": sums, "network": layers})
     if is_refused:
         y_pred = graph.op("Where", is_refused, graph.floats(np.nan), y_pred)
     if task.classes is None:
@@ -116,7 +118,36 @@ def _sums(graph: Graph, ensemble: TreeEnsemble, rows: str, place: Ints, dtype: A
     return raw_prediction
 
 
-def _apply(graph: Graph, operations: Operations, sums: list[str]) -> tuple[str, str]:
+def _layers(graph: Graph, network: Network, rows: str, place: Ints) -> str:
+    """Return a network's raw prediction, which is computed in doubles."""
+    inputs, rows = network.inputs, graph.cast(rows, np.float64)
+    cells = graph.op("Gather", rows, place[inputs.feature], axis=1)
+    values = graph.op("Mul", graph.op("Sub", cells, inputs.centre), inputs.scale)
+    if np.isfinite([inputs.low, inputs.high]).any():
+        values = graph.op("Min", graph.op("Max", values, inputs.low), inputs.high)
+    values = graph.op("Where", graph.op("Equal", cells, cells), values, inputs.missing)
+    if len(inputs.code):
+        cells = graph.op("Gather", rows, place[inputs.indicated], axis=1)
+        is_gap = graph.op(
+            "And", graph.op("Not", graph.op("Equal", cells, cells)), np.isnan(inputs.code)
+        )
+        flags = graph.cast(
+            graph.op("Or", graph.op("Equal", cells, inputs.code), is_gap), np.float64
+        )
+        values = graph.op("Concat", values, flags, axis=1) if len(inputs.feature) else flags
+    for depth, (weights, bias) in enumerate(network.layers):
+        values = graph.op(network.activation.title(), values) if depth else values
+        is_single = (weights.astype(np.float32) == weights).all()
+        stored = (
+            graph.cast(graph.constant(weights.astype(np.float32)), np.float64)
+            if is_single
+            else weights
+        )
+        values = graph.op("Add", graph.op("MatMul", values, stored), bias)
+    return graph.cast(values, graph.dtype)
+
+
+def _apply(graph: Graph, operations: Operations, raw: dict[str, list[str]]) -> tuple[str, str]:
     """Return the (rows, outputs) tensor, and the (rows,) positions of the classes, if any.
 
     A number is a (rows, 1) tensor. A head is computed in doubles.
@@ -132,8 +163,8 @@ def _apply(graph: Graph, operations: Operations, sums: list[str]) -> tuple[str, 
 
     for step in operations.needed_for(operations.outputs, operations.label):
         inputs = [tensor(argument, step.is_in_head) for argument in step.arguments]
-        if step.kind == "raw_prediction":
-            tensors[step] = sums[inputs[0]]
+        if step.kind in raw:
+            tensors[step] = raw[step.kind][inputs[0]]
         elif step.kind == "item" and step.operands[0] is operations.outputs:  # for the label
             tensors[step] = graph.op("Gather", inputs[0], np.int64(inputs[1]), axis=1)
         elif step.kind in ("item", "stack") and max(step.width, step.operands[0].width) == 1:

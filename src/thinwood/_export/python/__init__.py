@@ -9,6 +9,7 @@ from thinwood._export.source import Script, usual_forms
 from thinwood._program.program import Program
 
 _MOST_STEPS = 10_000_000  # down a tree, in a few seconds
+_WEIGHTS_A_STEP = 4
 _STEPS_A_CELL = 30  # that take as long as passing and reading one does
 _DRIVER = """
 import json, pathlib, runpy, sys, time
@@ -36,6 +37,7 @@ class Python(Script):
 
     def most_rows(self, program: Program) -> int:
         n_steps = sum(int((ensemble.nodes.depth + 1).sum()) for ensemble in program.ensembles)
+        n_steps += sum(network.n_weights for network in program.networks) // _WEIGHTS_A_STEP
         n_steps += _STEPS_A_CELL * len(program.columns)
         return int(np.clip(_MOST_STEPS // n_steps, 64, super().most_rows(program)))
 
@@ -43,5 +45,5 @@ class Python(Script):
         return ascii(value)
 
     def _decoding(self, dtype: np.dtype[Any], lines: list[str]) -> str:
-        code = {"u1": "B", "u2": "H", "u4": "I", "f8": "d"}[dtype.str[1:]]
+        code = {"u1": "B", "u2": "H", "u4": "I", "i1": "b", "i2": "h", "f8": "d"}[dtype.str[1:]]
         return "\n".join([f'_table("{code}", """', *lines, '""")'])

@@ -1,17 +1,23 @@
 """Bagging, over any base estimator. In imbalanced-learn's, a sampler comes before each."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.ensemble import VotingClassifier
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
+from thinwood._metrics.task import Task
 from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
-from thinwood._models.lowered import Lowered, side_by_side
+from thinwood._models.lowered import Lowered, TakeColumns, side_by_side
 from thinwood._models.model import Node
+from thinwood._models.sklearn.heterogeneous import as_voting
 from thinwood._models.sklearn.trees import TREES, split_samplers
 from thinwood._pool.combiner import Choice
+from thinwood._trees import heads
 from thinwood._trees.tree import are_indexes, damaged
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import InputTypeError
@@ -21,36 +27,65 @@ _FEWEST_LEAVES, _SHARE_MATCHED = 16, 0.25
 
 
 class Bag(Node):
-    """Bagging is served as a forest, or as a vote if it holds ensembles, as EasyEnsemble does."""
+    """Bagging is served as a forest, or as a vote if its members are no single trees."""
 
     def lower(self, steps: list[Any]) -> Lowered:
         estimator = self.estimator
         members = [split_samplers(member)[1] for member in vars(estimator).get("estimators_", [])]
         first = self.read(members[0] if members else None)
-        if not (all(first.family) and first.library.name in ("sklearn", "imblearn")):
+        if not members or type(first.estimator) in TREES:
             return super().lower(steps)
         task = Bagging(estimator).task
+        if not (all(first.family) and first.library.name in ("sklearn", "imblearn")):
+            return self._as_vote(members, task, steps)
         pairs = zip(members, estimator.estimators_features_, strict=True)
         parts = [self._lower_member(member, columns, task.n_outputs) for member, columns in pairs]
-        joined, _ = side_by_side(self.name, steps, parts, np.ones(len(parts)))
+        joined, _ = side_by_side(self.name, steps, parts, partial(heads.voted, np.ones(len(parts))))
         names, width = list(getattr(estimator, "feature_names_in_", [])), estimator.n_features_in_
         return replace(joined, core=estimator, task=task, n_features=width, names=names or None)
+
+    def _as_vote(self, members: list[Any], task: Task, steps: list[Any]) -> Lowered:
+        """Return the vote of members that each take their columns in a step of their own."""
+        bag, names = self.estimator, getattr(self.estimator, "feature_names_in_", None)
+        if any(len(getattr(member, "classes_", "1")) != task.n_outputs for member in members):
+            raise self._refusal()
+        pipelines = []
+        for member, columns in zip(members, bag.estimators_features_, strict=True):
+            if not are_indexes(columns, bag.n_features_in_):
+                raise damaged("a member's list of features does not fit it")
+            take = TakeColumns(columns, bag.n_features_in_, names)
+            pipelines.append(Pipeline([("columns", take), ("member", member)]))
+        vote = as_voting(pipelines)
+        if task.classes is not None:
+            vote.le_.classes_ = vote.classes_ = task.classes
+        lowered = self.read(vote).lower(steps)
+        if hasattr(bag, "decision_function"):  # which a calibrator around it reads
+            lowered.core.__class__ = _VoteWithScores
+        return replace(lowered, name=self.name)
+
+    def _refusal(self) -> InputTypeError:
+        return InputTypeError(
+            f"A member of this {self.name} lacked some of the classes, or reads text, so it "
+            "cannot be written. Use thinwood.compress, whose result can be."
+        )
 
     def _lower_member(self, member: Any, columns: Ints, n_outputs: int) -> Lowered:
         """Return one ensemble of trees, which reads its columns from the whole table."""
         part, width = Node.lower(self.read(member), []), self.estimator.n_features_in_
         (ensemble,) = part.ensembles
         if part.n_outputs != n_outputs or ensemble.rules.labels:
-            raise InputTypeError(
-                f"A member of this {self.name} lacked some of the classes, or reads text, so it "
-                "cannot be written as a table of trees. Use the model as it is."
-            )
+            raise self._refusal()
         if not are_indexes(columns, width) or len(columns) != part.n_features:
             raise damaged("a member's list of features does not fit it")
         nodes = ensemble.nodes._replace(feature=np.take(columns, ensemble.nodes.feature))
         read = np.delete(columns, list(ensemble.rules.unread))
         rules = replace(ensemble.rules, unread=frozenset(range(width)) - set(read))
-        return replace(part, ensembles=[replace(ensemble, nodes=nodes, rules=rules)])
+        return replace(part, parts=[replace(ensemble, nodes=nodes, rules=rules)])
+
+
+class _VoteWithScores(VotingClassifier):  # type: ignore[misc]
+    def decision_function(self, X: Any) -> Any:
+        return np.mean([member.decision_function(X) for member in self.estimators_], axis=0)
 
 
 class Bagging(BaggedAdapter):

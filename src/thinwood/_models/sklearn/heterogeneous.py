@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.ensemble import VotingClassifier, VotingRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
@@ -21,6 +23,8 @@ from thinwood._models.lowered import Lowered, side_by_side
 from thinwood._models.model import Model, Node
 from thinwood._pool.combiner import Choice, Combiner, RowSource
 from thinwood._pool.sample import Outputs, Sample
+from thinwood._trees import heads
+from thinwood._trees.network import Inputs, Layer, Network, through_layers
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.checks import check_members
 from thinwood._utils.errors import InputError, InputTypeError, explaining_refusals, listing
@@ -45,15 +49,69 @@ class Vote(NamedNode):
         parts = [Model(self.read(member)).lower() for member in voting.members]
         for name, part in zip(voting.names, parts, strict=True):
             has_threshold = part.task.decision.threshold is not None
-            if part.votes_hard or (is_hard and (part.head or has_threshold)):
+            # The head of one network keeps the order of its classes.
+            has_head = part.head is not (part.networks[0].head if part.networks else None)
+            if part.votes_hard or (is_hard and (has_head or has_threshold)):
                 raise InputTypeError(
                     f"The member {name!r} of this {self.name} decides by more than its trees, "
                     "which a hard vote cannot hold here. Vote softly, or use that member on its "
                     "own."
                 )
-        joined, cores = side_by_side(self.name, steps, parts, voting.combiner.weights)
+        parts = [replace(part, head=None) for part in parts] if is_hard else parts
+        mean = partial(heads.voted, voting.combiner.weights)
+        joined, cores = side_by_side(self.name, steps, parts, mean)
         core = editing.replaced(self.estimator, estimators_=cores)
+        if is_hard and len(parts) == 1:  # only a head is given the votes
+            joined = replace(joined, head=list)
         return replace(joined, core=core, task=voting.task, votes_hard=is_hard)
+
+
+class Stack(NamedNode):
+    def lower(self, steps: list[Any]) -> Lowered:
+        stack, task = self.estimator, Stacking(self.estimator).task
+        final, methods = Model(self.read(stack.final_estimator_)).lower(), stack.stack_method_
+        if (
+            final.steps
+            or final.ensembles
+            or final.core is not stack.final_estimator_
+            or final.parts[1:]
+        ):
+            raise InputTypeError(
+                f"The final estimator of this {self.name} is no bare linear model or perceptron, "
+                "so the stack cannot be written. Use thinwood.compress, whose result can be."
+            )
+        parts = [Model(self.read(member)).lower() for member in stack.estimators_]
+        for at, (part, method) in enumerate(zip(parts, methods, strict=True)):
+            if part.votes_hard or (task.has_classes and method == "predict"):
+                raise InputTypeError(
+                    f"A member of this {self.name} passes on its labels, so the stack cannot be "
+                    "written. Use thinwood.compress, whose result can be."
+                )
+            parts[at] = part.scores(method == "decision_function")
+        (network,) = final.networks
+        (weights, bias), *later = network.layers
+        weights = network.inputs.scale[:, None] * weights
+        bias = bias - network.inputs.centre @ weights
+        if stack.passthrough:  # what the rows add to the first layer is one more member
+            weights, of_rows = np.split(weights, [sum(stack._n_feature_outs)])
+            linear = Network(Inputs.plain(len(of_rows)), [Layer(of_rows, 0 * bias)], link="raw")
+            names = list(getattr(stack, "feature_names_in_", ())) or None
+            parts.append(
+                Lowered("", [], FunctionTransformer(), [linear], task, len(of_rows), names)
+            )
+            weights, methods = np.vstack([weights, np.eye(len(bias))]), [*methods, "transform"]
+        joined, cores = side_by_side(self.name, steps, parts, heads.stacked)
+        layers = partial(through_layers, [Layer(weights, bias), *later], network.activation)
+        raw = heads.in_turn(joined.head, layers)
+        return replace(
+            joined,
+            core=editing.replaced(
+                stack, estimators_=cores, stack_method_=methods, passthrough=False
+            ),
+            task=replace(task, has_probabilities=final.task.has_probabilities),
+            head=heads.in_turn(raw, partial(heads.linked, network.link), final.head),
+            score_head=heads.in_turn(raw, heads.second if len(network.intercept) == 2 else None),
+        )
 
 
 class NamedAdapter(Adapter):

@@ -10,7 +10,7 @@ from sklearn.tree import BaseDecisionTree
 
 from thinwood._metrics.losses import ABSOLUTE_ERROR, SQUARED_ERROR, TrainingLoss
 from thinwood._models.library import Family, Library
-from thinwood._models.sklearn import boosting, trees
+from thinwood._models.sklearn import boosting, networks, trees
 from thinwood._models.sklearn.bagging import Bagging
 from thinwood._models.sklearn.heterogeneous import Stacking, Voting
 from thinwood._models.sklearn.isolation import Isolation, of_isolation_forest
@@ -40,6 +40,8 @@ class ScikitLearn(Library):
         "Stacking": Family(Stacking, None),
         "GradientBoosting": Family.of_booster(boosting.GradientBoosting),
         "HistGradientBoosting": Family.of_booster(boosting.HistGradientBoosting),
+        "MLP": Family(None, networks.of_perceptron),
+        **dict.fromkeys(networks.LINEAR, Family(None, networks.of_linear)),
     }
 
     def n_members(self, estimator: Any) -> int:
@@ -98,6 +100,13 @@ class ImbalancedLearn(ScikitLearn):
         f"{_SELECTING}._edited_nearest_neighbours": "EditedNearestNeighbours",
         f"{_SELECTING}._nearmiss": "NearMiss",
         f"{_SELECTING}._tomek_links": "TomekLinks",
+    }
+
+
+class Learners(ScikitLearn):
+    name = "thinwood"
+    families: Mapping[str, Family] = {
+        "LevenbergMarquardtMLP": Family(None, networks.of_levenberg_marquardt)
     }
 
 

@@ -65,7 +65,7 @@ def predict_rows(
                             _count(raw_prediction, first_row, n_rows, values, votes, leaves, offset)
                         else:
                             _add(raw_prediction, first_row, n_rows, column, values, leaves, offset)
-        _link(raw_prediction, flags)
+        apply_link(raw_prediction, flags)
     return ALL_READ
 
 
@@ -182,7 +182,7 @@ def _count(
 
 
 @subroutine
-def _link(out: Floats, flags: Floats) -> None:
+def apply_link(out: Floats, flags: Floats) -> None:
     link, divisor, width = flags[walking.LINK], flags[walking.DIVISOR], out.shape[1]
     for row in range(len(out)):
         if link == _LOGISTIC:
