@@ -5,13 +5,13 @@ from typing import Any
 
 from thinwood._api.docstrings import with_shared_parameters
 from thinwood._api.results import CompressResult
+from thinwood._data.black_box import dataset_from_black_box
 from thinwood._data.from_model import dataset_from_model
 from thinwood._data.plan import make_plan
 from thinwood._data.settings import Settings, check_goal
-from thinwood._distill.distiller import Distiller, check_compressible
+from thinwood._distill.choosing import check_compressible, distil, is_tree_model
 from thinwood._models.registry import parse
 from thinwood._report.findings import worded_errors
-from thinwood._search.search import search
 from thinwood._utils.arrays import usual_errors
 from thinwood._utils.execution import one_blas_thread
 from thinwood._utils.progress import showing_progress, step
@@ -32,7 +32,10 @@ def compress(
     confidence: float | None = None,
     max_changed: float | None = None,
     learn_from: str = "auto",
+    student: str = "auto",
     container: str = "auto",
+    max_queries: int | None = None,
+    rival: bool = False,
     threshold: float | None = None,
     pos_label: Any = None,
     segments: Any = None,
@@ -126,8 +129,8 @@ def compress(
 def compress_with(estimator: Any, X: Any, y: Any, settings: Settings) -> CompressResult:
     model = parse(settings.file_format.ready(estimator, X))
     goal = replace(check_goal(settings), distils=True)
-    check_compressible(model, X, settings)
+    check_compressible(X, settings)
     with step("Checking the rows", 0.08):
-        data = dataset_from_model(model, X, y, settings)
-    data.file_format.check_supported(model.snapshot())
-    return CompressResult(search(Distiller(make_plan(data, goal))))
+        read = dataset_from_model if is_tree_model(model, settings) else dataset_from_black_box
+        data = read(model, X, y, settings)
+    return CompressResult(distil(make_plan(data, goal)))

@@ -19,7 +19,7 @@ from thinwood._pool.saved import SavedFormat, SavedProbabilities, SavedScores
 from thinwood._report import text
 from thinwood._report.diagnostics import curve_table, diagnose
 from thinwood._report.findings import worded_errors
-from thinwood._report.summarise import changes_table, kept_members, summarise
+from thinwood._report.summarise import alternative, changes_table, kept_members, summarise
 from thinwood._report.summary import Summary
 from thinwood._search.comparison import CHANGED
 from thinwood._search.evaluator import Measured
@@ -75,7 +75,7 @@ class Result:
     def report(self, path: str | PathLike[str] | None = None) -> str | Path:
         """One self-contained HTML page: written to `path`, which is returned, or else as text.
 
-        This times the models, and trains a small one for comparison if it has the training rows.
+        This times the models, and trains a small one for comparison.
 
         Parameters
         ----------
@@ -91,7 +91,10 @@ class Result:
         check_outputs([None if path is None else Path(path)])
         curves = self._measure_all_sizes().curves  # first, since the summary can be read from them
         with self._measuring():
-            page = render_page(self._summary, curves, diagnose(self._search, self._smaller))
+            summary = replace(self._summary, rival=alternative(self._rival, "retrained"))
+            times = self._times if summary.words.is_black_box else {}
+            seconds = next(iter(times.values()), (None,))[0]
+            page = render_page(summary, curves, diagnose(self._search, self._smaller, seconds))
         if path is None:
             return page
         with replacing(Path(path)) as scratch:
@@ -130,7 +133,18 @@ class Result:
     @cached_property
     def _summary(self) -> Summary:
         with self._measuring():
-            return summarise(self._search, self._smaller)
+            return summarise(
+                self._search, self._smaller, self._rival if self._data.settings.rival else None
+            )
+
+    @cached_property
+    def _rival(self) -> SearchResult | None:
+        if not self._search.goal.distils:
+            return None
+        from thinwood._distill.rival import retrained  # so that `prune` starts without it
+
+        with step("Retraining a booster to compare", 0.5):
+            return retrained(self._search, self._smaller)
 
     def _measure_all_sizes(self) -> Measured:
         with self._measuring():
@@ -152,8 +166,8 @@ class Result:
 
 
 def _public_figures(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """An interval that does not exist is None, with which no comparison can quietly succeed."""
-    ends = "low", "high", "loss_low", "loss_high"
+    """A figure that does not exist is None, with which no comparison can quietly succeed."""
+    ends = "low", "high", "loss_low", "loss_high", "arbitrary"
     return {
         name: None if name in ends and math.isnan(value) else value
         for name, value in fields
@@ -184,6 +198,8 @@ class ModelResult(Result):
 
     def _verify(self, model: Any, what: str = "the saved file") -> None:
         verifier = self._data.verifier
+        if self._search.plan.facts.is_black_box and model is self._data.model.estimator:
+            return  # the user's own object
         verifier.check(model, self._search.candidate.predict(verifier.rows), what)
 
 
@@ -223,8 +239,8 @@ class PruneResult(MembersResult, ModelResult):
 class CompressResult(ModelResult):
     """A compressed model and the account of it. Print it for a summary.
 
-    In ``curve`` and ``to_dict()``, a size is a budget of nodes, and "arbitrary" is the original's
-    first members within that budget (at least one).
+    In ``curve`` and ``to_dict()``, a size is a budget of nodes, or of a network's weights.
+    Where trees come from a forest or a booster, "arbitrary" is its first trees within that budget.
 
     Attributes
     ----------
@@ -235,7 +251,14 @@ class CompressResult(ModelResult):
     """
 
     def __repr__(self) -> str:
-        return f"<CompressResult: {count_nodes(self.model):,} nodes; print it for more>"
+        candidate = self._search.candidate
+        size = (
+            f"{candidate.n_weights:,} weights"
+            if candidate.n_weights
+            else f"{count_nodes(self.model) or 0:,} nodes"
+        )
+        is_teacher = candidate.is_whole and self._search.plan.facts.is_black_box
+        return f"<CompressResult: {'the original' if is_teacher else size}; print it for more>"
 
 
 class SelectResult(MembersResult):

@@ -56,7 +56,8 @@ def dataset_from_model(model: Model, X: Any, y: Any, settings: Settings) -> Data
         require_variety(y_true, model.task.classes, "y")
     # The trees are evidence about the rows only if we read the model correctly.
     verifier = PredictionVerifier(model, rows.X)
-    verifier.check(model.estimator, verifier.whole, "the model")
+    if not adapter.is_black_box:
+        verifier.check(model.estimator, verifier.whole, "the model")
     overlap = identify_rows(model, rows.X, sample.target, settings.rows, sample.is_labelled)
     task = with_callers_decision(model.task, settings, sample.target)
     if not sample.is_labelled and task.decision.threshold is not None:
@@ -73,7 +74,7 @@ def dataset_from_model(model: Model, X: Any, y: Any, settings: Settings) -> Data
     if not (validation or fitting).sample.is_labelled:
         _refuse_limits_on_labels(model, settings)
     seen, stacks_cv = overlap.kind != "unseen", getattr(adapter.estimator, "cv", None)
-    if settings.cv is None and seen and hasattr(stacks_cv, "split"):
+    if settings.cv is None and seen and hasattr(stacks_cv, "split") and not adapter.is_black_box:
         settings = replace(settings, cv=stacks_cv)
     data = assemble(
         fitting,
@@ -191,9 +192,11 @@ def _refuse_limits_on_labels(model: Model, settings: Settings) -> None:
 
 
 def _off_level(model: Model, verifier: PredictionVerifier, sample: Sample) -> Finding | None:
-    """Return a finding if a booster's mean gives away an offset or weights in its training."""
+    """Return a finding if a model's mean gives away an offset or weights in its training."""
     y_pred, weight = verifier.whole, sample.weight[verifier.positions]
-    fits_mean = model.adapter.combiner.has_rounds and model.task.objective.fits_mean
+    adapter, task = model.adapter, model.task
+    is_calibrated = adapter.combiner.has_rounds or (adapter.is_black_box and task.has_probabilities)
+    fits_mean = is_calibrated and task.objective.fits_mean
     if not (fits_mean and sample.is_labelled and weight.any()):
         return None
     if y_pred.shape[1] > 1:  # one against the rest need not sum to 1

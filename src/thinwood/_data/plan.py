@@ -37,6 +37,7 @@ class Facts:
         self.splits = data.cv if isinstance(data.cv, list) else []  # the caller's
         self.is_stack = adapter is not None and adapter.has_final_estimator
         self.is_calibrated = adapter is not None and bool(adapter.parts)
+        self.is_black_box = adapter is not None and adapter.is_black_box
         self.has_rounds = data.combiner.has_rounds
         self.is_tilted = data.why_imitate is not None  # away from its labels, as by class weights
         # A promise needs proof that rows are unseen, and not just a failure to recognise them.
@@ -168,7 +169,7 @@ def make_plan(data: Dataset, goal: Goal) -> Plan:
     facts, asked = Facts(data, goal), data.settings.learn_from
     if not goal.distils:
         return Plan(facts, "model" if _first(SELECTION_IMITATES, facts) else "labels", None, [])
-    if facts.forest is None or asked == "model":  # only a forest's new trees can learn labels
+    if not (facts.forest or facts.is_black_box) or asked == "model":  # a booster keeps its loss
         return Plan(facts, "model", None, [])
     if asked == "auto" and (rule := _first(DISTILLATION_IMITATES, facts)):
         return Plan(facts, "model", _finding(rule.code, facts), [])
@@ -191,14 +192,15 @@ SELECTION_IMITATES = (
     Rule("tilted", lambda f: f.is_tilted and (f.has_rounds or f.data.settings.metric is None)),
 )
 
-# A forest's new trees learn the labels only where those are what its trees were fitted to.
+# A student learns labels only where they undo nothing. A forest's new trees learn them in place of
+# its answers, so they must be just what its trees were fitted to.
 DISTILLATION_IMITATES = (
     Rule("no_labels", lambda f: not f.sample.is_labelled),
     Rule("tilted", lambda f: f.is_tilted),
     Rule("few_labels", lambda f: f.goal.follows_original),
     Rule("only_changes_limited", lambda f: f.goal.limits_only_changes),
-    Rule("not_training_set", lambda f: f.data.overlap.kind != "training"),
-    Rule("fitted_to_other_labels", lambda f: not f.was_fitted_to_labels),
+    Rule("not_training_set", lambda f: f.forest and f.data.overlap.kind != "training"),
+    Rule("fitted_to_other_labels", lambda f: f.forest and not f.was_fitted_to_labels),
 )
 
 # Why rows give no estimate by any resampling, if there are no validation rows.
@@ -228,6 +230,7 @@ NO_ESTIMATE = (
 
 # Why training rows cannot be scored by the members that left them out.
 NOT_OUT_OF_BAG = (
+    Rule("trained_the_teacher", lambda f: f.is_black_box, Fallback.DEFAULT),
     Rule(
         "leaky_step", lambda f: f.data.leaky_step and f.sample.out_of_bag is None, Fallback.DEFAULT
     ),

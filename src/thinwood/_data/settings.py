@@ -32,7 +32,10 @@ class Settings:
     pos_label: Any = None
     segments: Any = None
     learn_from: Any = "auto"
+    student: Any = "auto"
     container: Any = "auto"
+    max_queries: Any = None
+    rival: Any = False
     max_nodes: Any = None
     max_bytes: Any = None
     max_latency: Any = None

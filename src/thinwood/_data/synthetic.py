@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import sparse
 from sklearn.preprocessing import maxabs_scale
 
-from thinwood._leakage.dependence import row_hashes
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.neighbours import nearest
+from thinwood._utils.rows import row_hashes
 
 _NEIGHBOURS = 10
 _FEW_VALUES = 50  # a column of no more may hold the codes of categories
@@ -40,8 +40,8 @@ def between(
     rng: np.random.Generator,
     points: Array | None = None,
     n_threads: int = 1,
-) -> Callable[[Ints, np.random.Generator], Any]:
-    """Return a function from places in `sources` to rows between each source and one neighbour.
+) -> tuple[Callable[[Ints, np.random.Generator], Any], Ints]:
+    """Return a function from places in `sources` to rows between each and a neighbour, and those.
 
     These rows teach a student. Cells come from one row or the other, so that categories and missing
     values stay valid. In half of the rows, continuous columns are interpolated instead. Distances
@@ -63,7 +63,7 @@ def between(
             (rows if isinstance(rows, np.ndarray) else rows.iloc)[moved, at] = values
         return rows
 
-    return make
+    return make, partners
 
 
 def _continuous(table: Any) -> Iterator[tuple[int, tuple[Array, bool]]]:

@@ -1,9 +1,10 @@
-"""Distillation: a small sum of new trees, the student, learns the answers of a teacher.
+"""Distillation: a small model, the student, learns the answers of a teacher.
 
-`teachers` says what each family of models supplies, with the help of `binning` and `containers`.
-`augment` has the teacher answer on synthetic rows. `student` fits students of any size to those
-answers: `boosting` grows trees and `path` cuts them, both with the sweeps of `solver`.
-`distiller` offers the students to the search, fold by fold.
+`teachers` says what each family of models supplies, with the help of `binning`, `encoding` and
+`containers`. `folds` settles who answers in each fold, and `augment` has it answer on synthetic
+rows. `student` fits sums of trees to those answers: `boosting` grows them and `path` cuts them,
+both with the sweeps of `solver`. `networks` does the same with a `perceptron`. `distiller` offers
+either kind to the search, and `choosing` takes the better one.
 """
 
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ class Effort:
     most_rows: int = 100_000  # of the real ones, beyond which a student of any size gains little
     most_rounds: int = 400  # of a booster that is grown on labels
     rows_to_tune_on: int = 1000  # fewer rows than this are tuned on in all five folds
+    network_steps: int = 1500
     most_cells: int = 40_000_000  # in all the synthetic rows
     synthetic_per_kept_row: int = 6  # of a booster of classes, before they are thinned
     most_booster_columns: int = 2048  # of bins
@@ -40,4 +42,6 @@ class Options:
     container: str = "auto"  # that the caller asked for
     leaf_bits: int | None = None
     has_budget: bool = False
+    most_synthetic: float = float("inf")  # rows
+    tries_network: bool = False  # as a teacher of labels, which would slow the default down
     runs_in_library: bool = True  # or else the student will be exported

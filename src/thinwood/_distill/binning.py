@@ -9,13 +9,14 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._data.synthetic import can_be_mixed
+from thinwood._distill.encoding import Encoding
 from thinwood._distill.monotone import monotone_directions
 from thinwood._distill.solver.tree import MOST_BINS, BinnedTree, Columns, SumOfTrees
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
 from thinwood._trees.tree import Splits, Tree
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.rows import take_rows
+from thinwood._utils.rows import spread, take_rows
 
 _MOST_FEATURES = 512  # of a forest
 _TREES_READ = 64  # of a forest; more add nothing that survives binning
@@ -41,6 +42,13 @@ class BinMapper(ABC):
         return Columns(bins, self.n_bins, self.monotonic_cst)
 
 
+class SyntheticRows(NamedTuple):
+    prepared: Any
+    weight: Floats
+    source: Ints  # the real row that each one was made from
+    partner: Ints  # and the other one
+
+
 class BinnedRows(NamedTuple):
     """The real rows that one fold may learn from."""
 
@@ -50,6 +58,7 @@ class BinnedRows(NamedTuple):
     target: Array  # class codes or values; without labels, the model's answers
     weight: Floats
     seen: bool  # whether they trained the teacher
+    synthetic: SyntheticRows | None = None  # if the teacher has answered on some already
 
     @property
     def has_classes(self) -> bool:
@@ -113,6 +122,28 @@ class ThresholdBins(BinMapper):
         missing_left = is_split & (self._missing_bin[column] <= last)
         splits = Splits(is_split * self._feature[column], threshold, missing_left)
         return tree.as_tree(bins)._replace(splits=splits)
+
+
+class EncodedBins(WrappedBins):
+    """The bins lie at the quantiles of a raw table's inputs."""
+
+    def __init__(self, table: Any, answers: Floats, constraints: Ints) -> None:
+        self.encoding = encoding = Encoding(table, answers, _MOST_FEATURES, with_ranks=True)
+        matrix = encoding.matrix(
+            take_rows(table, spread(len(answers), _BLOCK_CELLS * 8 // len(encoding.inputs)))
+        )
+        by_input = map(_between_values, _values(matrix, np.arange(matrix.shape[1])))
+        signs = [constraints[at] * (kind == "number") for kind, at, _ in encoding.inputs]
+        self.constraints = np.array(signs)
+        super().__init__(
+            ThresholdBins(dict(enumerate(by_input)), matrix, self.constraints), encoding.matrix
+        )
+
+
+def _between_values(values: Array) -> Floats:
+    """Return for each row the point halfway to the next larger value."""
+    distinct, counts = np.unique(values[np.isfinite(values)].astype(np.float64), return_counts=True)
+    return np.repeat((distinct[:-1] + distinct[1:]) / 2, counts[:-1])
 
 
 def forest_bins(forest: BaggedAdapter, prepared: Any, avoids_values: bool) -> ThresholdBins:

@@ -14,13 +14,14 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import Bunch
 
 from thinwood._distill import Options
+from thinwood._metrics.task import Task
 from thinwood._models import editing
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.sklearn.boosting import HistGradientBoosting
 from thinwood._models.sklearn.trees import nodes_of, with_tree
 from thinwood._trees.heads import Link
 from thinwood._trees.tree import Tree, rounded_down
-from thinwood._utils.arrays import Floats
+from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import Finding, InputError, InputTypeError
 
 # scikit-learn takes its time by the tree, however small. These limits keep a result no slower than
@@ -33,7 +34,7 @@ class Container(NamedTuple):
     """A container writes a sum of trees as a model that loads without thinwood."""
 
     link: Link
-    build: Callable[[Sequence[Tree], Floats], Any]  # from trees and an intercept
+    build: Callable[..., Any]  # from trees and an intercept
     shares_trees: bool  # among the classes
     fewest_nodes: int = 3
     findings: Sequence[Finding] = ()
@@ -41,9 +42,34 @@ class Container(NamedTuple):
     most_trees: int | None = None  # with which it is no slower than the original
 
 
+class Signature(NamedTuple):
+    """What a stock student must take and give."""
+
+    classes: Array | None
+    link: Link
+    constraints: Ints  # by feature
+    names: Array | None = None
+    n_jobs: int | None = None
+
+
+def black_box_container(task: Task, options: Options) -> Container:
+    """Return the container of any teacher's students. Its `build` also takes a `signature`."""
+    link = link_for(task, is_positive=(task.objective.variance_power or 0) >= 1)
+    if options.container == "pipeline" and not task.has_classes:
+        raise InputError("container is 'pipeline', but this model has no classes. Leave it out.")
+    if options.container == "pipeline" or (link == "softmax" and options.container == "auto"):
+        return Container(link, as_pipeline, True, changes_class=True)
+    return Container(
+        link, as_booster, False, task.n_outputs + 2 if link == "softmax" else 3, changes_class=True
+    )
+
+
 def forest_container(forest: BaggedAdapter, prepared: Any, options: Options) -> Container:
     """Return the container for a forest's students, which must take rows like `prepared`."""
-    name, link, asked = forest.name, _link(forest), options.container
+    name, asked, source = forest.name, options.container, forest.estimator
+    link = link_for(forest.task, is_positive=forest.criterion == "poisson")
+    names = getattr(source, "feature_names_in_", None)
+    signature = Signature(forest.task.classes, link, forest.monotonic_cst(), names, source.n_jobs)
     is_sparse, n_trees = sparse.issparse(prepared), len(forest.members)
     if asked == "pipeline" and not forest.task.has_classes:
         raise InputError(f"container is 'pipeline', but this {name} has no classes. Leave it out.")
@@ -63,7 +89,7 @@ def forest_container(forest: BaggedAdapter, prepared: Any, options: Options) -> 
             finding = Finding("became_poisson_booster", model=name)
         # One split is needed, and a leaf for the tree of every other class.
         fewest_nodes = forest.task.n_outputs + 2 if link == "softmax" else 3
-        build = partial(_as_booster, forest)
+        build = partial(as_booster, signature=signature)
         container = Container(link, build, False, fewest_nodes, [finding], asked == "booster")
         # A budget buys the best model that fits. With many classes, the caller chose this form.
         is_limited = not options.has_budget and link != "softmax"
@@ -73,7 +99,7 @@ def forest_container(forest: BaggedAdapter, prepared: Any, options: Options) -> 
         container = Container(link, build, True, findings=[Finding("trees_are_summed")])
         is_limited, most_trees = not options.has_budget, int(_SHARE_OF_TREES * n_trees)
     else:
-        build = partial(as_pipeline, forest.estimator)
+        build = partial(as_pipeline, signature=signature)
         container = Container(link, build, True, findings=[Finding("became_pipeline", model=name)])
         # Trees that classes share lose little by being fewer.
         is_limited, most_trees = True, int(_SHARE_OF_TREES * n_trees) - _TREES_FOR_A_PIPELINE
@@ -82,26 +108,25 @@ def forest_container(forest: BaggedAdapter, prepared: Any, options: Options) -> 
     return container
 
 
-def _link(forest: BaggedAdapter) -> Link:
-    if not forest.task.has_classes:
-        return "exp" if forest.criterion == "poisson" else "identity"
-    return "logistic" if forest.task.n_outputs == 2 else "softmax"
+def link_for(task: Task, is_positive: bool) -> Link:
+    if not task.has_classes:
+        return "exp" if is_positive else "identity"
+    return "logistic" if task.n_outputs == 2 else "softmax"
 
 
-def _as_booster(forest: BaggedAdapter, trees: Sequence[Tree], intercept: Floats) -> Any:
+def as_booster(trees: Sequence[Tree], intercept: Floats, signature: Signature) -> Any:
     """Return a histogram booster. One round on a few rows makes the parts that are refilled."""
-    source, classes = forest.estimator, forest.task.classes
-    constraints = forest.monotonic_cst().tolist()
+    classes, constraints = signature.classes, signature.constraints.tolist()
     model: Any = ensemble.HistGradientBoostingClassifier()
     if classes is None:
-        loss = "poisson" if _link(forest) == "exp" else "squared_error"
+        loss = "poisson" if signature.link == "exp" else "squared_error"
         model = ensemble.HistGradientBoostingRegressor(loss=loss)
     model.set_params(max_iter=1, categorical_features=None, early_stopping=False, random_state=0)
     model.set_params(monotonic_cst=constraints if any(constraints) else None)
     y = np.repeat([1.0] if classes is None else classes, 2)
-    model.fit(np.zeros((len(y), source.n_features_in_)), y)
-    if hasattr(source, "feature_names_in_"):
-        model.feature_names_in_ = source.feature_names_in_
+    model.fit(np.zeros((len(y), len(constraints))), y)
+    if signature.names is not None:
+        model.feature_names_in_ = signature.names
     return HistGradientBoosting(model).compressed_from(list(map(_for_doubles, trees)), intercept)
 
 
@@ -119,29 +144,28 @@ def _for_doubles(tree: Tree) -> Tree:
     return tree._replace(value=tree.value[:, 0], splits=splits, source=source)
 
 
-def as_pipeline(source: Any, trees: Sequence[Tree], intercept: Floats) -> Any:
-    """Return a softmax of a forest's outputs, with the labels and feature names of `source`.
+def as_pipeline(trees: Sequence[Tree], intercept: Floats, signature: Signature) -> Any:
+    """Return a softmax of a forest's outputs.
 
     A stack is scikit-learn's way to make a transformer of a regressor.
     """
     n_outputs = len(intercept)
     forest = ensemble.RandomForestRegressor(1, random_state=0)
-    forest.fit(*_two_rows(source.n_features_in_, n_outputs))
+    forest.fit(*_two_rows(len(signature.constraints), n_outputs))
     trees = trees or [_single_leaf(n_outputs)]
     forest.estimators_ = [_filled(forest.estimators_[0], tree) for tree in trees]
-    n_jobs = getattr(source, "n_jobs", None)
-    forest.set_params(n_estimators=len(trees), n_jobs=n_jobs, warm_start=editing.NO_REFIT)
+    forest.set_params(n_estimators=len(trees), n_jobs=signature.n_jobs, warm_start=editing.NO_REFIT)
     del forest._n_samples
     stack = ensemble.StackingRegressor([("forest", clone(forest))])
     stack.estimators_, stack.named_estimators_ = [forest], Bunch(forest=forest)
     stack.stack_method_, stack._n_feature_outs = ["predict"], [n_outputs]
     stack.set_output(transform="default")  # whatever the user has configured
-    if hasattr(source, "feature_names_in_"):
-        stack.feature_names_in_ = forest.feature_names_in_ = source.feature_names_in_
+    if signature.names is not None:
+        stack.feature_names_in_ = forest.feature_names_in_ = signature.names
 
     softmax = LogisticRegression()
     softmax.coef_ = len(trees) * np.eye(n_outputs)  # which makes the forest's mean a sum
-    softmax.intercept_, softmax.classes_ = intercept, source.classes_
+    softmax.intercept_, softmax.classes_ = intercept, signature.classes
     softmax.n_features_in_, softmax._trees_are_summed = n_outputs, True
     return Pipeline([("trees", stack), ("leaves", softmax)])
 

@@ -19,6 +19,7 @@ from thinwood._metrics.task import Decision
 from thinwood._models.model import PreparedRows
 from thinwood._search.reducer import Candidate
 from thinwood._trees.heads import Link, to_outputs
+from thinwood._trees.tree import Tree
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.rows import spread
 
@@ -32,7 +33,7 @@ _SCALINGS = 30  # bring the chances' sum near the count wanted, though none may 
 class SoftTargets(NamedTuple):
     """Real or synthetic rows, with a teacher's answers."""
 
-    bins: Array  # (columns, rows)
+    features: Array  # (columns, rows): the bins of trees, or the inputs of a network
     y_true: Floats  # (rows, outputs): a probability for every class, or a value
     weight: Floats
     source: Ints  # the real row that each one is, or was made from
@@ -74,9 +75,8 @@ class Students:
         self.mapper, self.real_bins = rows.mapper, rows.bins
         self._bins_by_rows = WeakKeyDictionary[PreparedRows, Array]()
         link, targets, ridge = container.link, to_learn.targets, to_learn.params.ridge
-        ridge *= (
-            min(len(targets.weight) / to_learn.n_kept, 1) ** 0.5
-        )  # a wide table gets fewer rows
+        # A wide table gets fewer rows.
+        ridge *= min(len(targets.weight) / to_learn.n_kept, 1) ** 0.5
         self._units = units = Units.of(link, targets.y_true, targets.weight)
         to_learn = to_learn._replace(targets=targets._replace(y_true=units.targets(targets.y_true)))
         bins, loss = _thinned_loss(to_learn, link, decision, np.random.default_rng(options.seed))
@@ -85,7 +85,7 @@ class Students:
         if to_learn.params.temperature < 1 and link in ("logistic", "softmax"):
             some = spread(len(targets.weight), _ROWS_TO_SHARPEN_ON)
             self._to_match = (
-                targets.bins.take(some, axis=1),
+                targets.features.take(some, axis=1),
                 targets.y_true[some] * targets.weight[some, None],
             )
             self._centre = _offset(decision, link, targets.y_true.shape[1])
@@ -138,7 +138,11 @@ class Student(Candidate):
 
     def __init__(self, students: Students, model: SumOfTrees) -> None:
         self._students, self._model, self.findings = students, model, students.container.findings
-        self.n_members = model.n_rounds
+        self.n_members, self.mapper, self.intercept = (
+            model.n_rounds,
+            students.mapper,
+            model.intercept,
+        )
 
     def predict(self, rows: PreparedRows) -> Floats:
         return to_outputs(self._students.container.link, self.raw_prediction(rows))
@@ -146,11 +150,12 @@ class Student(Candidate):
     def raw_prediction(self, rows: PreparedRows) -> Floats:
         return self._model.raw_prediction(self._students.bins(rows)).T
 
+    def trees(self) -> list[Tree]:
+        """Return the trees, with covers that count the real rows."""
+        return [self.mapper.unbinned(tree, self._students.real_bins) for tree in self._model.trees]
+
     def build(self) -> Any:
-        """Return the trees in their container, with covers that count the real rows."""
-        students = self._students
-        trees = [students.mapper.unbinned(tree, students.real_bins) for tree in self._model.trees]
-        return students.container.build(trees, self._model.intercept)
+        return self._students.container.build(self.trees(), self.intercept)
 
 
 def _thinned_loss(

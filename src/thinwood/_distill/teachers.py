@@ -2,34 +2,44 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.pipeline import Pipeline
 
 from thinwood._distill import Options, binning
 from thinwood._distill.binning import BinMapper, BinnedRows, forest_bins, in_blocks
-from thinwood._distill.containers import Container, forest_container
+from thinwood._distill.containers import Container, Signature, black_box_container, forest_container
 from thinwood._distill.solver.tree import SumOfTrees
 from thinwood._distill.student import Student
 from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._models.adapter import Adapter, BaggedAdapter
+from thinwood._models.black_box import BlackBox
 from thinwood._models.booster import Booster
 from thinwood._models.calibrated import Calibrated, as_scores
 from thinwood._models.model import Model, PreparedRows
+from thinwood._models.monotone import declared_constraints
 from thinwood._pool.combiner import RowSource
 from thinwood._search.reducer import Candidate
 from thinwood._trees.heads import applied, to_outputs
 from thinwood._utils.arrays import Array, Floats
-from thinwood._utils.errors import InputTypeError
+from thinwood._utils.errors import Finding
+from thinwood._utils.rows import take_rows
 
 _TREES_FOR_BINS, _TREES_TO_IMITATE = (3, 16), 128  # of a forest that is fitted again for a fold
 _SPLITS_PER_FEATURE = 300  # that fill its bins
+_BINS_TO_SEEM_MONOTONE = 16  # with fewer, trees are often so by chance
+_NODES_FOR_A_BLACK_BOX = 20_000  # beyond which a student gains little
 
 
 class Teacher(ABC):
     """A teacher is a model as its students see it. Prepared rows have passed its wrappers."""
 
+    n_nodes: int
+    is_monotone: bool  # in some column, so that no network can take its place
+    seems_monotone = False  # as a booster may, whose file does not record its constraints
     span: tuple[float, float]  # the least and the greatest share of its nodes worth trying
     starting_trees: SumOfTrees | None = None  # to be cut down; or else some are grown first
     may_refine = True  # whether the students' splits may move, and new ones be added
@@ -40,9 +50,10 @@ class Teacher(ABC):
     def __init__(self, container: Container, options: Options) -> None:
         self.container, self.options = container, options
 
-    @staticmethod  # noqa: B027 (most families refuse nothing)
-    def check(adapter: Any) -> None:
-        """Refuse a model of this family that has a property which its students would lose."""
+    @staticmethod
+    def takes(adapter: Any) -> bool:
+        """Return whether students in its container can keep what this model of its family does."""
+        return True
 
     @abstractmethod
     def predict(self, prepared: Any) -> Floats:
@@ -51,6 +62,10 @@ class Teacher(ABC):
     @abstractmethod
     def bin_mapper(self, prepared: Any) -> BinMapper:
         """Return the bins at which a student of these rows may split."""
+
+    def answers(self, prepared: Any) -> Floats:
+        """Return the model's own answers, which a student learns if nothing is to follow it."""
+        return self.predict(prepared)
 
     def soft_targets(self, prepared: Any, bins: Array) -> Floats:
         """Return what `predict` does, for rows whose bins are already known."""
@@ -88,18 +103,17 @@ class ForestTeacher(Teacher):
         assert isinstance(model.adapter, BaggedAdapter)
         self._model, self._original = model, model.adapter
         self._forest = model.adapter  # or, after `refit`, one that was fitted on a fold
-        self.n_training_rows = self._forest.n_training_rows
+        self.n_training_rows, self.n_nodes = (
+            self._forest.n_training_rows,
+            sum(self._forest.member_nodes()),
+        )
+        self.is_monotone = bool(self._forest.monotonic_cst().any())
         super().__init__(forest_container(self._forest, prepared, options), options)
 
     @staticmethod
-    def check(adapter: BaggedAdapter) -> None:
-        if not adapter.has_trees:
-            raise _cannot_teach(adapter)
-        refusal = "This {} has {}, which compress would lose. Use thinwood.prune."
-        if adapter.has_categorical_features:
-            raise InputTypeError(refusal.format(adapter.name, "categorical features"))
-        if adapter.criterion == "absolute_error":
-            raise InputTypeError(refusal.format(adapter.name, "the criterion 'absolute_error'"))
+    def takes(adapter: BaggedAdapter) -> bool:
+        is_plain = adapter.has_trees and not adapter.has_categorical_features
+        return is_plain and adapter.criterion != "absolute_error"
 
     def predict(self, prepared: Any) -> Floats:
         forest, n_trees = self._forest, len(self._forest.members)
@@ -117,12 +131,8 @@ class ForestTeacher(Teacher):
         forest, teacher = self._forest, copy.copy(self)
         n_trees = min(len(forest.members), _TREES_TO_IMITATE)
         if only_for_bins:
-            wanted = (
-                _SPLITS_PER_FEATURE
-                * forest.estimator.n_features_in_
-                / np.mean(forest.member_nodes())
-                * 2
-            )
+            n_splits = np.mean(forest.member_nodes()) / 2
+            wanted = _SPLITS_PER_FEATURE * forest.estimator.n_features_in_ / n_splits
             n_trees = int(np.clip(wanted, *_TREES_FOR_BINS))
         params = {"n_estimators": n_trees, "random_state": self.options.seed}
         teacher._forest = type(forest)(self._model.refitted(X, target, weight, **params))
@@ -144,6 +154,9 @@ class BoosterTeacher(Teacher):
         self._booster = booster = model.adapter
         self._mapper = binning.BoosterBins(booster, options.effort.most_booster_columns)
         self.starting_trees = self._mapper.binned_trees(options.effort.most_starting_splits)
+        self.n_nodes, self.is_monotone = sum(booster.member_nodes()), any(booster.monotonic_cst())
+        is_obeyed = self._mapper.monotonic_cst[self._mapper.n_bins > _BINS_TO_SEEM_MONOTONE].any()
+        self.seems_monotone = bool(is_obeyed) and not booster.records_constraints
         self.variance_power = booster.combiner.variance_power
         # Refining could join features that the booster keeps apart.
         has_stumps = max(len(tree.left) for tree in booster.trees) <= 3
@@ -161,7 +174,7 @@ class BoosterTeacher(Teacher):
     def soft_targets(self, prepared: Any, bins: Array) -> Floats:
         """Answer from the bins, which is far quicker, unless they lack some of the splits."""
         booster = self._booster
-        if len(self.starting_trees.splits) == sum(booster.member_nodes()):
+        if len(self.starting_trees.splits) == self.n_nodes:
             return to_outputs(booster.link, self.starting_trees.raw_prediction(bins).T)
         raw_prediction = np.tile(booster.intercept, (bins.shape[1], 1))
         for rows, block in in_blocks(prepared, len(booster.trees)):
@@ -184,23 +197,31 @@ class CalibratedTeacher(Teacher):
         self._inner = inner = teacher_for(self._first, self._first.prepare(prepared), options)
         self.span = inner.span[0] / len(calibrated.parts), inner.span[1] / len(calibrated.parts)
         self.starting_trees, self.may_refine = inner.starting_trees, inner.may_refine
+        self.n_nodes, self.is_monotone = sum(calibrated.member_nodes()), inner.is_monotone
+        self.seems_monotone = inner.seems_monotone
         super().__init__(inner.container, options)
 
     @staticmethod
-    def check(adapter: Calibrated) -> None:
-        if isinstance(inner := adapter.parts[0].adapter, Calibrated):
-            raise _cannot_teach(inner)
-        check_teacher(inner)
+    def takes(adapter: Calibrated) -> bool:
+        inner = adapter.parts[0].adapter
+        return not isinstance(inner, Calibrated) and has_teacher(inner)
 
     def predict(self, prepared: Any) -> Floats:
-        calibrated, combiner, answers = self.calibrated, self.calibrated.combiner, []
-        for _, block in in_blocks(prepared, len(calibrated.members) * calibrated.task.n_outputs):
-            outputs = calibrated.outputs(block)
-            if self.starting_trees is None:
-                answers.append(combiner.predict([combiner.whole()], outputs)[0])
-            else:
-                answers.append(combiner.uncalibrated(outputs))
-        return np.concatenate(answers)
+        if self.starting_trees is None:
+            return self.answers(prepared)
+        return np.concatenate(
+            [*map(self.calibrated.combiner.uncalibrated, self._outputs(prepared))]
+        )
+
+    def answers(self, prepared: Any) -> Floats:
+        combiner = self.calibrated.combiner
+        return np.concatenate(
+            [combiner.predict([combiner.whole()], part)[0] for part in self._outputs(prepared)]
+        )
+
+    def _outputs(self, prepared: Any) -> Iterator[Floats]:
+        n_cells = len(self.calibrated.members) * self.calibrated.task.n_outputs
+        return (self.calibrated.outputs(block) for _, block in in_blocks(prepared, n_cells))
 
     def bin_mapper(self, prepared: Any) -> BinMapper:
         prepare = self._first.prepare
@@ -247,33 +268,79 @@ class _CalibratedStudent(Candidate):
         return as_scores(ask(rows), self._scale)
 
 
+class BlackBoxTeacher(Teacher):
+    """Any model can teach by its answers alone. Its students begin with stock steps."""
+
+    span = (1 / 1500, 1)
+
+    def __init__(self, model: Model, prepared: Any, options: Options) -> None:
+        assert isinstance(model.adapter, BlackBox)
+        self.black_box, self.n_nodes = model.adapter, _NODES_FOR_A_BLACK_BOX
+        self.example = take_rows(prepared, slice(8))
+        self._constraints = declared_constraints(model.core, prepared.shape[1])
+        self.is_monotone = bool(self._constraints.any())
+        super().__init__(black_box_container(model.task, options), options)
+
+    def predict(self, prepared: Any) -> Floats:
+        return np.asarray(self.black_box.outputs(prepared)[0])
+
+    def bin_mapper(self, prepared: Any) -> BinMapper:
+        return binning.EncodedBins(prepared, self.predict(prepared), self._constraints)
+
+    def candidate(self, student: Student, fold: RowSource) -> Candidate:
+        return _EncodedStudent(student, self)
+
+
+class _EncodedStudent(Candidate):
+    """A stock step comes before the trees, and gives them only the inputs that they read."""
+
+    def __init__(self, student: Student, teacher: BlackBoxTeacher) -> None:
+        assert isinstance(student.mapper, binning.EncodedBins)
+        self._student, self._teacher, self._mapper = student, teacher, student.mapper
+        unread, self.n_members = self._mapper.encoding.unread, student.n_members
+        self.findings = [Finding("columns_unread", columns=unread)] if unread else []
+
+    def predict(self, rows: PreparedRows) -> Floats:
+        return self._student.predict(rows)
+
+    def build(self) -> Any:
+        teacher, pairs = (
+            self._teacher,
+            [(tree, tree.splits) for tree in self._student.trees() if tree.splits],
+        )
+        read = np.unique(
+            [at for tree, splits in pairs for at in splits.feature[tree.left >= 0]] or [0]
+        )
+        trees = [
+            tree._replace(splits=splits._replace(feature=read.searchsorted(splits.feature)))
+            for tree, splits in pairs
+        ]
+        signature = Signature(
+            teacher.black_box.task.classes, teacher.container.link, self._mapper.constraints[read]
+        )
+        model = teacher.container.build(trees, self._student.intercept, signature)
+        steps = model.steps if isinstance(model, Pipeline) else [("trees", model)]
+        columns = self._mapper.encoding.step(read, teacher.example)
+        return Pipeline([("columns", columns), *steps])
+
+
 _TEACHERS: dict[type, Any] = {
     Calibrated: CalibratedTeacher,
     Booster: BoosterTeacher,
     BaggedAdapter: ForestTeacher,
+    BlackBox: BlackBoxTeacher,
 }
 
 
 def teacher_for(model: Model, prepared: Any, options: Options) -> Teacher:
-    """Return the teacher of a model that `check_teacher` accepts, given some of its rows."""
-    teacher: Teacher = _teacher_class(model.adapter)(model, prepared, options)
+    """Return the teacher of a model whose adapter `has_teacher`, given some of its rows."""
+    kind = next(kind for family, kind in _TEACHERS.items() if isinstance(model.adapter, family))
+    teacher: Teacher = kind(model, prepared, options)
     return teacher
 
 
-def check_teacher(adapter: Adapter) -> None:
-    """Refuse a model that cannot teach, or that has a property which its students would lose."""
-    _teacher_class(adapter).check(adapter)
-
-
-def _teacher_class(adapter: Adapter) -> Any:
-    for family, teacher in _TEACHERS.items():
-        if isinstance(adapter, family):
-            return teacher
-    raise _cannot_teach(adapter)
-
-
-def _cannot_teach(adapter: Adapter) -> InputTypeError:
-    return InputTypeError(
-        "compress takes forests, bagged decision trees and gradient boosters, and this "
-        f"{adapter.name} is none of those. Use thinwood.prune instead."
+def has_teacher(adapter: Adapter) -> bool:
+    """Return whether it can teach as what it is. Any other model teaches as a black box."""
+    return any(
+        isinstance(adapter, family) and kind.takes(adapter) for family, kind in _TEACHERS.items()
     )

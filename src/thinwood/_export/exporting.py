@@ -21,7 +21,7 @@ from thinwood._program.agreement import SINGLE_PRECISION, Answers, Reference, re
 from thinwood._program.folding import fold, moved_by_float32
 from thinwood._program.program import Deriver, Program, with_needed_categories
 from thinwood._runtime.predictor import head_inputs
-from thinwood._runtime.rows import RowReader, dense_columns, from_polars, is_polars
+from thinwood._runtime.rows import RowReader, dense_columns
 from thinwood._trees.ensemble import InputRules
 from thinwood._trees.network import Network
 from thinwood._utils.arrays import Array, Bools, Floats, Ints, usual_errors
@@ -33,7 +33,7 @@ from thinwood._utils.errors import (
     explaining_refusals,
     listing,
 )
-from thinwood._utils.rows import check_table, count_rows, spread, take_rows
+from thinwood._utils.rows import check_table, count_rows, from_polars, is_polars, spread, take_rows
 
 _PROBE_ROWS = 2048
 _SHARE_UNAMPLIFIED = 0.9  # the least share of rows where a head does not magnify rounding

@@ -17,11 +17,17 @@ from sklearn.neighbors import NearestNeighbors
 
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.errors import Finding, InputError, listing
-from thinwood._utils.rows import ROWS_FETCHED, Partitions, is_dask, spread, take_rows
+from thinwood._utils.rows import (
+    ROWS_FETCHED,
+    as_frame,
+    is_dask,
+    row_hashes,
+    spread,
+    take_rows,
+)
 
 # Duplicates
 _PLAUSIBLE = 0.05  # of the repeats seen: low, since related columns make more than are expected
-_MOST_SPARSE_COLUMNS = 500
 _SHARED_BY_CHANCE = 0.05  # a few rows of most real tables turn up again, as they will in use
 
 # Time order
@@ -78,20 +84,6 @@ def with_copies(groups: Ints | None, copies: Ints | None) -> Ints | None:
     return groups if largest > max(len(groups) / 2, np.bincount(groups).max()) else joined
 
 
-def row_hashes(X: Any) -> Array:
-    if isinstance(X, Partitions):
-        return np.concatenate(X.map(lambda _, part: row_hashes(part), None, lambda _: ()))
-    if sparse.issparse(X):
-        X = X.tocsr()
-        known = type(X)((np.nan_to_num(X.data, nan=np.pi), X.indices, X.indptr), X.shape)
-        return np.asarray(known @ np.random.default_rng(0).random(X.shape[1]))
-    frame = as_frame(X)
-    try:
-        return np.asarray(pd.util.hash_pandas_object(frame, index=False))
-    except TypeError:  # cells that hold lists or dicts
-        return np.asarray(pd.util.hash_pandas_object(frame.astype(str), index=False))
-
-
 def _likely_to_repeat(X: Any, codes: Ints) -> Bools:
     """Tell for each code whether parts drawn from other rows could well repeat its row so often.
 
@@ -116,17 +108,6 @@ def _likely_to_repeat(X: Any, codes: Ints) -> Bools:
     likely = np.full(len(counts), is_plausible.mean() > 0.5)
     likely[tested] = is_plausible
     return likely
-
-
-def as_frame(X: Any) -> pd.DataFrame:
-    if sparse.issparse(X):
-        X = X.toarray() if X.shape[1] <= _MOST_SPARSE_COLUMNS else row_hashes(X)
-    if isinstance(X, pd.DataFrame | pd.Series):
-        return pd.DataFrame(X)
-    if isinstance(X, list | tuple) and not isinstance(X[0], list | tuple | np.ndarray):
-        return pd.DataFrame([repr(row) for row in X])
-    cells = np.asarray(X, object if isinstance(X, list | tuple) else None).reshape(len(X), -1)
-    return pd.DataFrame(cells.astype(cells.dtype.newbyteorder("="), copy=False))
 
 
 def shared_rows(choosing: Duplicates, validation: Duplicates, target: Array) -> Bools:

@@ -25,6 +25,7 @@ class Adapter(ABC):
     names: list[str] | None = None
     tolerance = 1e-6  # between its predictions and ours; members may work in single precision
     sums_in_float32 = False  # so that its rounding errors grow with any offset of its predictions
+    is_black_box = False  # whether only its answers are known, and each one is costly
     has_final_estimator = False  # which is fitted for each choice, on all rows at once
     resamples_rows = False  # whether members were fitted on draws of which it keeps no record
     must_see_rows: str | None = None  # what else is fitted for each choice, if anything

@@ -27,6 +27,7 @@ class Booster(Adapter):
     task = Task("regression")  # a subclass amends it by its objective, and `__init__` adds classes
     counts_rows = True  # whether the trees' covers are plain numbers of rows
     has_stale_covers = False  # whether even the training rows would no longer match them
+    records_constraints = True  # in its files too
     limits_interactions = False  # whether it was fitted with such constraints
     second_wins_ties = False
     decision_scale: float = 1

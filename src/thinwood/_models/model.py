@@ -206,7 +206,7 @@ class Model:
         """Return what the whole model predicts. The adapter's task leaves out the wrappers."""
         adapter = self.adapter
         scale = None if adapter.decision_grows else adapter.decision_scale
-        task = self._with_decision(adapter.task, scale)
+        task = self.with_decision(adapter.task, scale)
         is_regressor = not task.has_classes and not adapter.why_unscored
         return replace(task, objective=self.root.objective()) if is_regressor else task
 
@@ -227,7 +227,7 @@ class Model:
             core = wrapper.rebuild(core) if wrapper.changes_answers else core
         head = heads.in_turn(inner.head, _inverse_of(transformers))
         is_log_odds = not head and inner.parts[0].link != "raw"
-        task = self._with_decision(
+        task = self.with_decision(
             inner.task, inner.parts[0].decision_scale if is_log_odds else None
         )
         if self.root.gives_raw_scores() or (inner.parts[0].link == "raw" and not head):
@@ -235,7 +235,7 @@ class Model:
         amplifies = inner.amplifies_rounding or any(map(targets.amplifies_rounding, transformers))
         return replace(inner, core=core, head=head, task=task, amplifies_rounding=amplifies)
 
-    def _with_decision(self, task: Task, decision_scale: float | None) -> Task:
+    def with_decision(self, task: Task, decision_scale: float | None) -> Task:
         """Return the task under the outermost threshold, since users call that `predict`."""
         for node in self.wrappers:
             if task.classes is not None and (rule := node.decision(task.classes, decision_scale)):
@@ -298,7 +298,9 @@ class Model:
             return self.adapter.prepare(self.transform(X))
 
     def prepared_rows(self, X: Any) -> "PreparedRows":
-        return PreparedRows(self.adapter, self.prepare(X))
+        table = self.transform(X)
+        with explaining_refusals(self.adapter.name):
+            return PreparedRows(self.adapter, self.adapter.prepare(table), table)
 
     def sum_over_rows(self, X: Any, marks: Array, statistic: Statistic, step: int) -> Any:
         """Add up a statistic over blocks of at most `step` rows. `marks` is (..., rows)."""
@@ -357,8 +359,14 @@ def _inverse_of(transformers: list[Any]) -> heads.Head | None:
 class PreparedRows:
     """Some rows, in each form that a prediction may start from. None is computed twice."""
 
-    def __init__(self, adapter: Adapter, prepared: Any) -> None:
-        self._adapter, self.prepared = adapter, prepared
+    def __init__(self, adapter: Adapter, prepared: Any, given: Any = None) -> None:
+        """`given` are the rows before the adapter prepared them, which may have rounded them."""
+        self._adapter, self.prepared, self._given = adapter, prepared, given
+
+    @property
+    def table(self) -> Any:
+        """Return the rows as a network in the ensemble's place would get them."""
+        return self.prepared if self._given is None else rows.as_indexable(self._given)
 
     @cached_property
     def outputs(self) -> Floats:

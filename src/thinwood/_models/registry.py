@@ -100,14 +100,11 @@ class _Single(Node):
         return next(filter(None, (kind.members_of(estimator) for kind in _KINDS)), [])
 
     def adapt(self) -> Adapter:
-        estimator = self.estimator
-        if isinstance(estimator, str | PathLike):
-            path = repr(estimator)
-            raise InputTypeError(f"The model is the path {path}. Pass joblib.load({path}).")
+        estimator, what = self.estimator, f"a {self.name}"
+        if not hasattr(estimator, "get_params") or isinstance(estimator, type):
+            refuse_no_model(estimator)
         if self.name == "OnnxModel":
             raise InputTypeError(f"An ONNX file is for serving. {_PASS_THE_SOURCE}")
-        is_class = isinstance(estimator, type)
-        what = f"the class {estimator.__name__}" if is_class else f"a {self.name}"
         is_split = type(estimator).__module__ in ("sklearn.multiclass", "sklearn.multioutput")
         if is_split and hasattr(estimator, "estimators_"):
             raise InputTypeError(
@@ -132,6 +129,21 @@ class _Single(Node):
             trees = readers[type(steps[-1])](*core)
             return self._lowered("compressed forest", steps[:-1], core, trees)
         return super().lower(steps)
+
+
+def refuse_no_model(estimator: Any) -> None:
+    """Refuse what is often passed by mistake, and anything else that cannot predict."""
+    name = type(estimator).__name__
+    if isinstance(estimator, str | PathLike):
+        raise InputTypeError(
+            f"The model is the path {estimator!r}. Pass joblib.load({estimator!r})."
+        )
+    if name in ("PruneResult", "CompressResult"):
+        raise InputTypeError(_HINTS[name])
+    is_class, can_answer = isinstance(estimator, type), hasattr(estimator, "predict_proba")
+    if is_class or not (can_answer or callable(estimator) or hasattr(estimator, "predict")):
+        what = f"the class {estimator.__name__}" if is_class else f"a {name}"
+        raise InputTypeError(f"The model is {what}, which cannot predict. Pass a fitted estimator.")
 
 
 def library_for(estimator: Any) -> Library:

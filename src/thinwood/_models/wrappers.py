@@ -10,6 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 
 from thinwood._metrics.losses import TrainingLoss
@@ -39,7 +40,10 @@ class PipelineWrapper(Wrapper):
         return [step for step in steps if not hasattr(step, "fit_resample")]
 
     def rebuild(self, inner: Any) -> Any:
-        return editing.replaced(self._shell, steps=[*self._shell.steps, (self._last_name, inner)])
+        added = [(self._last_name, inner)]
+        if isinstance(inner, Pipeline) and isinstance(inner[-1], MLPClassifier | MLPRegressor):
+            added = [(f"{self._last_name}-{name}", step) for name, step in inner.steps]
+        return editing.replaced(self._shell, steps=[*self._shell.steps, *added])
 
 
 class _TemplateWrapper(Wrapper):

@@ -1,6 +1,7 @@
 """Score against size, and calibration."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -54,7 +55,8 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, curve: Curve) -> None
     if (margin > 0).any():
         axes.fill_between(size, low, high, color=_RESULT, alpha=0.15, lw=0, label="95% interval")
     axes.plot(size, score, color=_RESULT, lw=1.8, label=result)
-    axes.plot(size, table["arbitrary"], "--", color=_ARBITRARY, lw=1.3, label=baseline)
+    if summary.shows_baseline:
+        axes.plot(size, table["arbitrary"], "--", color=_ARBITRARY, lw=1.3, label=baseline)
     axes.axhline(whole, color=_INK, lw=1, label=original)
     shown = [whole]
     limit = summary.tolerance if summary.is_labelled else summary.max_changed
@@ -62,13 +64,23 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, curve: Curve) -> None
         shown.append(whole + sign * limit)
         called = "tolerance" if summary.is_labelled else "limit"
         axes.axhline(shown[-1], color=_INK, lw=1, linestyle=":", label=called)
-    in_nodes = summary.unit == "nodes"
-    returned = min(summary.size, summary.after.nodes or 0) if in_nodes else summary.size
+    in_nodes, after = summary.unit != "members", summary.after
+    returned = min(summary.size, after.weights or after.nodes or 0) if in_nodes else summary.size
+    for other in summary.alternatives:  # at the result's place, as its size may be in another unit
+        style: dict[str, Any] = (
+            {"color": _ARBITRARY, "marker": "D"}
+            if other is summary.rival
+            else {"color": _INK, "marker": "s"}
+        )
+        if other is summary.rival or summary.max_bytes:
+            shown.append(other.scores[metric])
+            axes.plot(returned, shown[-1], ls="", ms=6, label=f"{other.kind}, same size", **style)
     axes.plot(returned, scores.kept, "o", color=_RESULT, ms=8, mec="white", label="chosen size")
 
     # The smallest ensembles are far worse than the rest, and would flatten them.
     near = table[size >= min(returned / 4, size.max() / 8)]
     arbitrary = near["arbitrary"][-1:] if in_nodes else near["arbitrary"]
+    arbitrary = arbitrary if summary.shows_baseline else []
     spans = [low[near.index], high[near.index], near["score"], arbitrary, shown]
     values = np.concatenate([np.asarray(span, float) for span in spans])
     values = values[np.isfinite(values)]
@@ -83,8 +95,8 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, curve: Curve) -> None
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.xaxis.set_minor_locator(NullLocator())
-    unit = "node" if in_nodes else summary.words.member
-    axes.set_xlabel("steps" if summary.method == "greedy" else f"{unit}s kept")
+    unit = summary.unit if in_nodes else f"{summary.words.member}s"
+    axes.set_xlabel("steps" if summary.method == "greedy" else f"{unit} kept")
     better = "higher" if scores.higher_is_better else "lower"
     name = text.score_names(summary)[metric]
     axes.set_title(f"{name} ({better} is better)", fontsize=10, loc="left", parse_math=False)

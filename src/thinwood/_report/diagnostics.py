@@ -4,6 +4,7 @@ import io
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import joblib
@@ -14,7 +15,6 @@ from sklearn.utils.validation import has_fit_parameter
 from thinwood._data.dataset import Dataset
 from thinwood._files.base import JOBLIB, Format
 from thinwood._metrics.base import Targets
-from thinwood._models.registry import count_nodes
 from thinwood._pool.sample import Block, Sample
 from thinwood._report.summarise import by_class, class_names
 from thinwood._report.summary import ClassChange
@@ -27,6 +27,7 @@ from thinwood._utils.execution import median_seconds
 from thinwood._utils.rows import check_table, count_rows, spread, take_rows
 
 _BINS, _FEWEST_IN_A_BIN = 10, 10
+_ONE_ROW = "Predict one row"
 _ROWS_FOR_MEMBERS = 4000
 _MOST_MEMBERS_DESCRIBED = 5000  # as that compares every pair
 
@@ -63,17 +64,25 @@ def curve_table(curve: Curve) -> pd.DataFrame:
     return pd.DataFrame({"size": curve.sizes, **scores, **losses})
 
 
-def diagnose(result: SearchResult, smaller: Any) -> Diagnostics:
-    """Return what a report adds. `smaller` is the model built from the result, if there is one."""
+def diagnose(result: SearchResult, smaller: Any, seconds: float | None) -> Diagnostics:
+    """Return what a report adds. `smaller` is the model built from the result, if there is one.
+
+    `seconds` is the time for one row of a black box.
+    """
     data, comparison = result.data, result.measure().comparison
     labels, times, retrained = class_names(data), [], None
     has_probabilities, members = labels and data.task.has_probabilities, _members(result)
     calibration = _calibration(comparison, labels) if has_probabilities else None
     if smaller is not None and not result.candidate.is_whole:
         if data.file_format.runs_here:  # the times of the Python model say nothing of source code
-            models = data.model.snapshot(), smaller
-            times = [_times(model, data.verifier.X, data.file_format) for model in models]
-        retrained = _retrained(result, smaller)
+            measure = partial(_times, rows=data.verifier.X, format=data.file_format)
+            # A black box is not asked twice about a row, not even to be timed.
+            is_asked = not result.plan.facts.is_black_box
+            times = [
+                measure(data.model.snapshot()) if is_asked else {_ONE_ROW: seconds or 0},
+                measure(smaller),
+            ]
+        retrained = None if result.goal.distils else _retrained(result)
     return Diagnostics(by_class(comparison, labels), calibration, members, times, retrained)
 
 
@@ -107,17 +116,15 @@ def _times(model: Any, rows: Any, format: Format) -> dict[str, float]:
             saved = JOBLIB.dump(model)
             times["Load time"] = median_seconds(lambda: joblib.load(io.BytesIO(saved)))
     times[f"Predict {count_rows(rows):,} rows"] = median_seconds(format.timed_call(model, rows))
-    times["Predict one row"] = median_seconds(format.timed_call(model, take_rows(rows, slice(1))))
+    times[_ONE_ROW] = median_seconds(format.timed_call(model, take_rows(rows, slice(1))))
     return times
 
 
-def _retrained(result: SearchResult, smaller: Any) -> dict[str, float] | None:
+def _retrained(result: SearchResult) -> dict[str, float] | None:
     """Score what people do instead: they fit the same kind of model again, just as small."""
     data, sample = result.data, result.data.sample
     ensemble = data.model.adapter.estimator
-    params = {"n_estimators": (n_trees := result.candidate.n_members)}
-    if result.goal.distils:
-        params["max_leaf_nodes"] = max(((count_nodes(smaller) or 0) // n_trees + 1) // 2, 2)
+    params = {"n_estimators": result.candidate.n_members}
     if (
         not (data.seen and sample.is_labelled and data.scored.is_labelled)
         or _are_dependent(data)

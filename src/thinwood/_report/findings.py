@@ -61,6 +61,28 @@ WORDING = {
     "trees_are_summed": (
         "Its trees are terms of one sum, so they cannot be pruned or read one by one."
     ),
+    "became_network": (
+        "The result is a scikit-learn Pipeline that ends in a network, with {n_inputs:,} inputs "
+        "and hidden layers of {first} and {second} units."
+    ),
+    "columns_unread": (
+        "The student does not read the columns {columns}, which hold neither numbers nor "
+        "categories that recur. If they matter, turn them into those first."
+    ),
+    # Why no network is tried.
+    "no_network": "No network can take this model's place, as {why}. Set student to 'trees'.",
+    "only_trees": "Only trees were tried, as {why}.",
+    "other_student_failed": "The other kind of student was tried too: {error}.",
+    "has_constraints": "it has monotone constraints, which a network would not keep",
+    "threshold_on_scores": "its threshold is set on a decision function, which a network lacks",
+    "no_positive_network": "its values must be positive, which needs scikit-learn 1.7 of a network",
+    "holds_infinity": "the rows hold infinity, which a network does not take",
+    # What is said of a teacher that is only asked.
+    "follows_predict": (
+        "The teacher's labels do not follow from its probabilities, so the student learnt its "
+        "labels. To learn the probabilities, pass its predict_proba as the model."
+    ),
+    "rows_left_out": "To stay within max_queries, only {count:,} of the {prefix}rows were used.",
     # Why rows are training rows or unseen ones.
     "declared": "you said so",
     "just_fitted": "the model was just fitted on them",
@@ -182,6 +204,7 @@ WORDING = {
     "calibrated_on_these": (
         "the rows trained the model, and a calibrated model has no out-of-bag scores"
     ),
+    "trained_the_teacher": "the rows trained the model",
     "boosted": "the rows trained the model, and boosting leaves none out",
     "shuffled_rows": "these rows include training rows, but are not the training set in its order",
     "none_out_of_bag": "the rows trained the model, and none is known to be out of bag",
@@ -224,6 +247,10 @@ WORDING = {
     "judged_by_closeness": "To insist on evidence from the labels, name a tolerance.",
     "more_rows_may_help": (
         "More rows may show more. A size or a budget gives a smaller model, whatever it loses."
+    ),
+    "validation_may_help": (
+        "With validation rows, a student need only score as well as the original, and not be as "
+        "close to it. A budget gives one in any case, whatever it loses."
     ),
     "rows_for_a_promise": (
         "No smaller model has a promise. About {count:,} {rows} would support one."

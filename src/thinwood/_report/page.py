@@ -51,12 +51,18 @@ def render_card(summary: Summary, times: text.Times) -> str:
 def _costs(summary: Summary, times: list[dict[str, float]]) -> list[tuple[str, str, str, str]]:
     """Return rows of a label, the cost before and after, and their ratio."""
     before, after, count = summary.before, summary.after, "{:,}".format
+    n_before = None if summary.words.is_black_box else before.members
     lines: list[tuple[str, Any, Any, Any]] = [
-        (f"{summary.words.member.capitalize()}s", before.members, after.members, count),
+        (f"{summary.words.member.capitalize()}s", n_before, after.members, count),
         ("Nodes", before.nodes, after.nodes, count),
+        ("Weights", None, after.weights, count),
         (f"Size as {summary.words.size_of}", before.bytes, after.bytes, byte_size),
     ]
     if times:
         slow, fast = times
-        lines += [(action, slow[action], fast.get(action), duration) for action in slow]
-    return [(label, show(a), show(b), f"{a / b:.1f}x") for label, a, b, show in lines if a and b]
+        lines += [(action, slow.get(action), fast[action], duration) for action in fast]
+    return [
+        (label, show(a) if a else "", show(b), f"{a / b:.1f}x" if a else "")
+        for label, a, b, show in lines
+        if b
+    ]

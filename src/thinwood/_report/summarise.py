@@ -24,11 +24,12 @@ from thinwood._search.curve import Curve
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Floats, Ints
-from thinwood._utils.errors import listing
+from thinwood._utils.errors import ThinwoodError, listing
 
 _MEMBERS_FOR_STEADY_ESTIMATES = 50
 _SUSPICIOUS_TOLERANCE = 0.2
 _MANY_CHANGES, _LARGE_DIFFERENCE = 0.03, 0.15
+_STUDENTS = {"nodes": "trees", "weights": "network"}
 _FEW_COPIES = 0.02
 _RANKS_WELL = 0.65
 _IDLE, _TELLING = 2.5, 8  # a correlation with the target, in standard errors
@@ -62,21 +63,21 @@ def kept_members(result: SearchResult) -> Kept:
     )
 
 
-def summarise(result: SearchResult, smaller: Any) -> summary.Summary:
+def summarise(
+    result: SearchResult, smaller: Any, rival: SearchResult | None = None
+) -> summary.Summary:
     """Return the account of a result. `smaller` is the model built from it, if there is one."""
     data, goal, overlap = result.data, result.goal, result.data.overlap
     candidate, bound_by = result.candidate, result.bound_by
-    is_original = candidate.is_whole
+    is_original, is_black_box = candidate.is_whole, result.plan.facts.is_black_box
     curves, comparison = result.measure()
     scores = {name: _score(curve, result) for name, curve in curves.items()}
     before, after = Footprint(data.sample.n_members), Footprint(candidate.n_members)
     changes = None
     if data.original:
         changes = _changes(data, comparison, result.optimism.get(CHANGED, 0.0))
-        before, after = (
-            Footprint(side.members, count_nodes(model), data.file_format.size(model))
-            for side, model in ((before, data.model.snapshot()), (after, smaller))
-        )
+        before = _of_original(data)
+        after = before if is_original else _footprint(result, smaller)
     metric, kept = next(iter(curves)), kept_members(result)
     findings = [*result.findings, *candidate.findings, *data.findings, *result.plan.findings]
     n_rows, why = data.sample.n_rows, words(overlap.reason)
@@ -85,7 +86,7 @@ def summarise(result: SearchResult, smaller: Any) -> summary.Summary:
         model=data.model.adapter.name if data.original else None,
         method=result.reducer.name,
         size=(after.nodes or 0) if goal.distils and is_original else result.size,
-        unit="nodes" if goal.distils else "members",
+        unit="nodes" if goal.distils and is_original else result.reducer.unit,
         members=kept.members.tolist(),
         names=kept.names,
         weights=kept.weights.tolist(),
@@ -103,7 +104,11 @@ def summarise(result: SearchResult, smaller: Any) -> summary.Summary:
         max_nodes=goal.max_nodes,
         max_bytes=goal.max_bytes,
         max_latency=goal.max_latency,
-        notes=[*map(words, findings), *_cautions(result, scores, comparison, changes)],
+        notes=[
+            *map(words, findings),
+            *_if_no_smaller(result, before, after),
+            *_cautions(result, scores, comparison, changes),
+        ],
         changes=changes,
         max_changed=goal.max_changed,
         bound_by=None if bound_by is None else bound_by.name,
@@ -114,8 +119,53 @@ def summarise(result: SearchResult, smaller: Any) -> summary.Summary:
         why_original=words(result.why_whole) if is_original and data.original else None,
         intercept=None if kept.intercept is None else kept.intercept.tolist(),
         closeness=result.closeness and summary.Closeness(**result.closeness._asdict()),
-        words=summary.Words(data.noun, data.settings.file_format.sized, is_drawn),
+        student=_STUDENTS[result.reducer.unit] if goal.distils and not is_original else None,
+        runner_up=alternative(result.runner_up),
+        rival=alternative(rival, "retrained"),
+        words=summary.Words(data.noun, data.settings.file_format.sized, is_drawn, is_black_box),
     )
+
+
+def alternative(result: SearchResult | None, kind: str = "") -> summary.Alternative | None:
+    if result is None or result.candidate.is_whole:
+        return None
+    curves, comparison = result.measure()
+    model = result.data.model.with_ensemble(result.candidate.build())
+    scores = {name: _score(curve, result).kept for name, curve in curves.items()}
+    changed = float(comparison.changed().loss[0]) + result.optimism.get(CHANGED, 0.0)
+    return summary.Alternative(
+        kind or _STUDENTS[result.reducer.unit], _footprint(result, model), scores, changed
+    )
+
+
+def _footprint(result: SearchResult, model: Any) -> Footprint:
+    candidate, n_bytes = result.candidate, result.data.file_format.size(model)
+    return Footprint(candidate.n_members, count_nodes(model), n_bytes, candidate.n_weights)
+
+
+def _of_original(data: Dataset) -> Footprint:
+    """Return the original's size. The pickle of a function, say, would not hold all of it."""
+    model, n_members = data.model.snapshot(), data.sample.n_members
+    if not data.model.adapter.is_black_box:
+        return Footprint(n_members, count_nodes(model), data.file_format.size(model))
+    if not hasattr(model, "__sklearn_tags__"):
+        return Footprint(n_members)
+    try:
+        return Footprint(n_members, count_nodes(model), data.file_format.size(model))
+    except ThinwoodError:  # it cannot be written in this format
+        return Footprint(n_members, count_nodes(model))
+
+
+def _if_no_smaller(result: SearchResult, before: Footprint, after: Footprint) -> list[str]:
+    is_student = result.goal.distils and not result.candidate.is_whole
+    if (
+        is_student
+        and before.bytes
+        and (after.bytes or 0) >= before.bytes
+        and result.plan.facts.is_black_box
+    ):
+        return ["The student is no smaller than the original, which you may prefer to keep."]
+    return []
 
 
 def _unmet(result: SearchResult) -> Iterator[str]:
@@ -137,7 +187,7 @@ def _score(curve: Curve, result: SearchResult) -> Score:
             kept += -optimism if is_gain else optimism
     if result.candidate.is_whole:  # which may be larger than any size that was scored
         kept, loss, low, high = whole, 0.0, 0.0, 0.0
-        arbitrary = whole if result.goal.distils else arbitrary
+        arbitrary = whole if result.goal.distils and not np.isnan(arbitrary) else arbitrary
     return Score(whole, kept, arbitrary, loss, low, high, curve.best_member, is_gain)
 
 
@@ -237,7 +287,7 @@ def _cautions(
     """Yield the signs in a result's scores that they should not be taken at face value."""
     data, goal, is_original = result.data, result.goal, result.candidate.is_whole
     if goal.distils and changes is not None and not is_original:
-        yield _what_was_learnt(result.plan, changes)
+        yield _what_was_learnt(result, changes)
     if data.settings.threshold is not None and not isinstance(data.settings.file_format, Exported):
         yield "The model's own predict ignores the threshold, so apply it to the probabilities."
     if data.copies is not None:
@@ -250,20 +300,26 @@ def _cautions(
     yield from _about_the_rows(result.plan, scores, comparison)
     if data.original is None:
         yield from _about_the_columns(data)
-    if goal.distils and not result.plan.scoring.why_no_estimate:
+    if goal.distils and not (result.plan.scoring.why_no_estimate or result.plan.facts.is_black_box):
         score = next(iter(scores.values()))
         gain = (score.kept - score.arbitrary) * (1 if score.higher_is_better else -1)
         if goal.tolerance is not None if is_original else gain < 0:
             yield f"Try prune as well: here, dropping {data.noun}s may do better."
 
 
-def _what_was_learnt(plan: Plan, changes: Changes) -> str:
+def _what_was_learnt(result: SearchResult, changes: Changes) -> str:
+    plan = result.plan
     is_many = changes.share >= (_MANY_CHANGES if changes.by_class else _LARGE_DIFFERENCE)
+    is_new_trees = result.reducer.unit == "nodes" and not plan.facts.is_black_box
+    student, imitates = (
+        ("The new trees", "imitate") if is_new_trees else ("The student", "imitates")
+    )
     if plan.learn_from == "labels":
         advice = " To stay closer to the original, set learn_from to 'model'." if is_many else ""
-        return f"The new trees learnt from the labels.{advice}"
+        also = "the original's answers and " if plan.facts.is_black_box else ""
+        return f"{student} learnt from {also}the labels.{advice}"
     because = f", as {words(plan.why_model)}" if plan.why_model else ""
-    sentence = f"The new trees imitate the original{because}."
+    sentence = f"{student} {imitates} the original{because}."
     if is_many and plan.facts.forest and plan.data.sample.is_labelled:
         advice = "With learn_from set to 'labels' it would be a new model, which may score higher."
         return f"{sentence} {advice}"

@@ -1,5 +1,6 @@
 """The plain record of what was kept and what it cost."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ class Footprint:
     members: int
     nodes: int | None = None
     bytes: int | None = None
+    weights: int | None = None  # of a network
 
 
 @dataclass(frozen=True)
@@ -89,12 +91,23 @@ class Closeness:
     reseeded: float | None  # by a copy of the original with another seed, if it is bagged
 
 
+@dataclass(frozen=True)
+class Alternative:
+    """Another small model, which is scored on the same rows as the result."""
+
+    kind: str  # "trees", "network" or "retrained"
+    size: Footprint
+    scores: dict[str, float]
+    changed: float
+
+
 class Words(NamedTuple):
     """What the wording needs, beyond the public figures."""
 
     member: str  # such as "tree"
     size_of: str  # what the bytes are of
     bound_by_drawn_labels: bool  # whether the criterion that set the size had no real labels
+    is_black_box: bool  # whether the original was only asked, and so has no trees to count
 
 
 @dataclass(frozen=True)
@@ -104,7 +117,7 @@ class Summary:
     model: str | None
     method: str
     size: int
-    unit: str  # of the size: "members" or "nodes"
+    unit: str  # of the size: "members", "nodes" or "weights"
     members: list[int]
     names: list[str] | None
     weights: list[float]
@@ -133,11 +146,23 @@ class Summary:
     why_original: str | None  # why the original came back, if it did
     intercept: list[float] | None  # of a linear blend: one, or one for each of many classes
     closeness: Closeness | None
+    student: str | None  # by compress: "trees" or "network"
+    runner_up: Alternative | None  # the other kind of student, if both were tried
+    rival: Alternative | None  # a booster that was trained to the same size, on request
     words: Words
 
     @property
     def is_estimate(self) -> bool:
         return self.measured_on != "training"
+
+    @property
+    def shows_baseline(self) -> bool:
+        """Whether a random choice, or the original's first trees, are shown beside the result."""
+        return self.rival is None and not math.isnan(self.scores[self.metric].arbitrary)
+
+    @property
+    def alternatives(self) -> list[Alternative]:
+        return [other for other in (self.runner_up, self.rival) if other]
 
     @property
     def is_labelled(self) -> bool:

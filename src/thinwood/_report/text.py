@@ -2,13 +2,14 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from thinwood._report.findings import BY_ITS_PROBABILITIES
-from thinwood._report.summary import Changes, ClassChange, Score, Summary
+from thinwood._report.summary import Alternative, Changes, ClassChange, Score, Summary
 from thinwood._utils.errors import byte_size, duration, listing
 
 _MOST_CLASSES = 12
@@ -120,21 +121,36 @@ def _turns(change: ClassChange) -> str:
 
 
 def _sizes_and_scores(summary: Summary, times: Times) -> Cells:
-    """Return rows of a label, the original, the result, and the trivial baseline."""
-    before, after, (member, size_of, _) = summary.before, summary.after, summary.words
-    n_baseline = f"{after.members:,}" if summary.unit == "members" else ""
-    rows = [["", *sides(summary)]]
-    rows.append([f"{member}s", f"{before.members:,}", f"{after.members:,}", n_baseline])
-    if before.nodes and after.nodes:
-        rows.append(["nodes", f"{before.nodes:,}", f"{after.nodes:,}", ""])
-    if before.bytes and after.bytes:
-        rows.append([f"size as {size_of}", byte_size(before.bytes), byte_size(after.bytes), ""])
+    """Return rows of a label, the original, the result, any other model, and the baseline."""
+    (member, size_of, _, is_black_box), others = summary.words, summary.alternatives
+    original, result, baseline = sides(summary)
+    sizes = [summary.before, summary.after, *(other.size for other in others)]
+    headings = ["", original, result, *(other.kind for other in others)]
+    rows = [[*headings, baseline] if summary.shows_baseline else headings]
+
+    def add(label: str, values: Sequence[float | None], show: Callable[[Any], str]) -> None:
+        cells = ["" if value is None else show(value) for value in values]
+        if any(cells):
+            rows.append([label, *cells, *[""] * len(rows[0])][: len(rows[0])])
+
+    counts = [size.members or None for size in sizes]
+    counts += [summary.after.members] if summary.unit == "members" else []
+    n_unknown = (2 if summary.why_original else 1) if is_black_box else 0
+    add(f"{member}s", [*[None] * n_unknown, *counts[n_unknown:]], "{:,}".format)
+    add("nodes", [size.nodes for size in sizes], "{:,}".format)
+    add("weights", [size.weights for size in sizes], "{:,}".format)
+    add(f"size as {size_of}", [size.bytes for size in sizes], byte_size)
     for form, seconds in times.items():
-        rows.append([form, *("" if time is None else duration(time) for time in seconds), ""])
-    show = score if summary.is_labelled else percent
+        add(form, seconds, duration)
     for metric, scores in summary.scores.items():
-        figures = map(show, (scores.whole, scores.kept, scores.arbitrary))
-        rows.append([score_names(summary)[metric], *figures])
+        figures = [scores.whole, scores.kept, *(other.scores[metric] for other in others)]
+        add(
+            score_names(summary)[metric],
+            [*figures, scores.arbitrary],
+            score if summary.is_labelled else percent,
+        )
+    if others and summary.is_labelled and summary.changes:
+        add("changed", [None, summary.changes.share, *(other.changed for other in others)], percent)
     singles = [scores.best_member for scores in summary.scores.values()]
     if None in singles:
         return rows
@@ -203,11 +219,15 @@ def _closeness_sentences(summary: Summary) -> list[str]:
 def _size_and_loss(summary: Summary) -> str:
     before, after = summary.before, summary.after
     kept = f"Kept {after.members:,} of {before.members:,} {summary.words.member}s"
-    if summary.unit == "nodes":
+    if summary.student == "network":
+        kept = f"Made a network of {after.weights:,} weights"
+    elif summary.words.is_black_box:
+        kept = f"Made trees of {after.nodes:,} nodes"
+    elif summary.student:
         kept = f"Went from {before.nodes:,} nodes to {after.nodes:,}"
     is_all = (before.members, before.nodes) == (after.members, after.nodes)
     if before.bytes and after.bytes and before.bytes >= 1.05 * after.bytes and not is_all:
-        is_plain = summary.unit != "nodes" and summary.words.size_of == "joblib"
+        is_plain = summary.unit == "members" and summary.words.size_of == "joblib"
         unit = "" if is_plain else f" as {summary.words.size_of}"
         kept += f" ({before.bytes / after.bytes:.1f}x smaller{unit})"
     metric, score = summary.metric, summary.scores[summary.metric]
@@ -263,6 +283,11 @@ def _changes_sentence(summary: Summary, changes: Changes) -> str:
     return f"{sentence} ({detail})."
 
 
+def size_of(other: Alternative) -> str:
+    size = other.size
+    return f"{size.weights:,} weights" if size.weights else f"{size.nodes or 0:,} nodes"
+
+
 def loss_or_gain(metric: str, scores: Score) -> str:
     verb, ends = "gains" if scores.loss < 0 else "loses", _interval_of_loss_or_gain(metric, scores)
     return f"{verb} {amount(metric, abs(scores.loss))} ({ends or 'too few rows'})"
@@ -288,8 +313,12 @@ def score_names(summary: Summary) -> dict[str, str]:
 
 def sides(summary: Summary) -> tuple[str, str, str]:
     """Return what to call the original, the result and the trivial baseline."""
-    if summary.unit == "nodes":
-        return "original", "compressed", f"first {summary.words.member}s"
+    if summary.unit != "members":
+        return (
+            "original",
+            summary.student if summary.runner_up and summary.student else "compressed",
+            f"first {summary.words.member}s",
+        )
     original, result = ("original", "pruned") if summary.model else ("plain average", "selected")
     return original, result, "a random choice"
 
@@ -366,10 +395,21 @@ def source_sentences(summary: Summary) -> list[str]:
     if summary.changes is not None:
         sentence = _CHANGES_ON.get(summary.changes.measured_on, _CHANGES_ON_NEW)
         sentences.append(sentence.format(member=member, count=summary.changes.rows))
-    if summary.unit == "nodes":
+    if summary.unit == "nodes" and summary.shows_baseline:
         sentences.append(
             f"The first {member}s are as many of the original's as fit in the same nodes, "
             "and at least one."
+        )
+    if summary.runner_up:
+        sentences.append(
+            f"Of the two students, the {summary.student} did better. The figures above made that "
+            "choice, which flatters them a little."
+        )
+    if summary.rival:
+        size = "bytes" if summary.student == "network" else "nodes"
+        target = "the labels" if summary.is_labelled else "the original's answers"
+        sentences.append(
+            f"The retrained model is a histogram booster of {target}, tuned within the same {size}."
         )
     return sentences
 
@@ -381,7 +421,7 @@ def _resampling_sentence(summary: Summary) -> str:
         return "Without labels, only the agreement with the original is measured."
     if summary.measured_on == "training" and summary.rows.kind == "unseen":
         return "The scores are those of the rows given, and are no estimates for new ones."
-    if summary.unit == "nodes" and has_folds:
+    if summary.unit != "members" and has_folds:
         is_out_of_bag = summary.measured_on == "out-of-bag"
         original = " The original is scored out of bag." if is_out_of_bag else ""
         return (

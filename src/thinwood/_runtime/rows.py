@@ -21,7 +21,7 @@ from thinwood._program.program import Deriver, Program
 from thinwood._trees.ensemble import InputRules, check_unlisted, unlisted_error
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError, explaining_refusals, listing, reason
-from thinwood._utils.rows import check_columns, is_dask, refuse_to_gather
+from thinwood._utils.rows import check_columns, from_polars, is_dask, is_polars, refuse_to_gather
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
@@ -64,7 +64,8 @@ class RowReader:
         self._needed = [at for at, column in enumerate(columns) if column.is_needed]
         self._needed_names = None if names is None else [names[at] for at in self._needed]
         self._is_plain = [columns[at].categories is None for at in self._needed]
-        self._are_all_plain = all(self._is_plain) and len(self._needed) == len(columns)
+        self._are_all_plain = all(self._is_plain)
+        self._dtypes = _WIDE | {FLOATS[0]} if self._takes_float32 else _WIDE
         self._derive, self._n_parts = Deriver(program), len(every_rules)
         self._layout: tuple[Any, list[int]] = None, []  # of the last frame of one row
         self._steps, self._has_branches = model.steps, bool(model.branches)
@@ -229,9 +230,11 @@ class RowReader:
 
     def _as_a_whole(self, X: Any) -> Floats | None:
         """Read a table of ordinary numbers without a look at each column, or else return None."""
-        if isinstance(X, pd.DataFrame) and set(X.dtypes) <= _WIDE:
-            X = X.to_numpy(np.float64)[:, self.places(X)]
-        if not (self._fits(X) and X.dtype in _WIDE):
+        if isinstance(X, pd.DataFrame) and set(X.dtypes) <= self._dtypes:
+            needed = X.to_numpy(np.float64)[:, self.places(X)]
+            X = np.zeros((len(X), len(self._columns)))
+            X[:, self._needed] = needed
+        if not (self._fits(X) and X.dtype in self._dtypes):
             return None
         if (np.abs(X) > self._largest_integer).any() or not (self._take_missing or (X == X).all()):
             return None
@@ -316,16 +319,6 @@ class RowReader:
 
 def are_records(X: Any) -> bool:
     return isinstance(X, list | tuple) and bool(X) and isinstance(X[0], Mapping)
-
-
-def is_polars(X: Any) -> bool:
-    return type(X).__name__ == "DataFrame" and type(X).__module__.startswith("polars")
-
-
-def from_polars(frame: Any) -> pd.DataFrame:
-    """Convert a frame column by column, which needs no pyarrow. A null among text stays None."""
-    columns = ((column.name, column.to_numpy()) for column in frame)
-    return pd.DataFrame({name: pd.Series(cells, dtype=cells.dtype) for name, cells in columns})
 
 
 def _as_matrix(X: Any, model: Lowered, rules: InputRules) -> Any:

@@ -24,7 +24,7 @@ CHANGED = "changed"  # the name of the metric that compares with the original
 SYNTHETIC = "made-up"  # the public name of synthetic rows, in `measured_on`
 _MOST_CELLS = 2**18  # of one model's answers
 _FEWEST_ROWS = 2000
-_SYNTHETIC_ROWS = 12_000
+_SYNTHETIC_ROWS, _SHARE_OF_QUERIES = 12_000, 0.15
 _MOST_SOURCES = 20_000
 _FEWEST_SOURCES = 12  # the real rows from which synthetic ones are made
 
@@ -153,7 +153,7 @@ class Comparer:
         source, factor = self._thinned(rows, most)
         self._positions, target = source, scored.target[source] if scored.is_labelled else None
         if not resampling.is_estimate and (
-            synthetic := self._synthesise(rows, min(most, _SYNTHETIC_ROWS))
+            synthetic := self._synthesise(rows, min(most, n_synthetic_rows(data)))
         ):
             (source, factor), target = synthetic, None
         self._fold = np.zeros(len(source), np.uint8 if len(resampling.splits) < 255 else np.int64)
@@ -211,6 +211,11 @@ class Comparer:
         self._sample = Sample(outputs, data.scored.target[source], n_jobs=data.scored.n_jobs)
         self._sample.keeps_blocks, self._positions = False, np.arange(len(source))
         return source, factor
+
+
+def n_synthetic_rows(data: Dataset) -> int:
+    """Return the most synthetic rows on which models are compared."""
+    return int(min(_SYNTHETIC_ROWS, _SHARE_OF_QUERIES * (data.settings.max_queries or np.inf)))
 
 
 def _gather(predictors: Sequence[Predictor], block: Block) -> list[Floats] | None:

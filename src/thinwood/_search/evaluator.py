@@ -110,23 +110,34 @@ class Evaluator:
         return Measured(curves, Comparison(*about, grid, is_whole, reference, y_pred, arbitrary))
 
     def of_models(
-        self, predictors: Sequence[RowPredictor], sizes: Sequence[int], baseline: Measured
+        self,
+        predictors: Sequence[RowPredictor],
+        sizes: Sequence[int],
+        baseline: Measured,
+        shows_baseline: bool,
     ) -> Measured:
         """Measure models that predict from the rows themselves, with one predictor a fold.
 
-        The original's figures come from `baseline`, whose choices take the place of random ones.
+        The original's figures come from `baseline`, whose choices may be shown as random ones are.
         """
         outputs = ModelOutputs(self.data.model, self.data.X_scored)
         scores = self._score([partial(_of_block, outputs, predict) for predict in predictors])
+        shown = 1 if shows_baseline else np.nan
         by_size: dict[str, Any] = {"sizes": np.array(sizes), "is_whole": np.zeros(len(sizes), bool)}
         curves = {
             metric.name: replace(
-                curve, kept=kept, arbitrary=curve.kept, doubt=np.zeros(len(sizes)), **by_size
+                curve,
+                kept=kept,
+                arbitrary=curve.kept * shown,
+                doubt=np.zeros(len(sizes)),
+                **by_size,
             )
             for (metric, kept), curve in zip(scores.items(), baseline.curves.values(), strict=True)
         }
         comparison, y_pred = baseline.comparison, self.comparer.of_rows(predictors)
-        arbitrary = comparison.arbitrary if curves else comparison.y_pred[None]
+        arbitrary = (
+            comparison.arbitrary if curves or not shows_baseline else comparison.y_pred[None]
+        )
         return Measured(curves, replace(comparison, y_pred=y_pred, arbitrary=arbitrary, **by_size))
 
     def _score(self, predictors: Sequence[Predictor]) -> dict[Metric, Floats]:

@@ -26,6 +26,7 @@ class Candidate(ABC):
     """One smaller model, which can be scored without being built."""
 
     n_members: int
+    n_weights: int | None = None  # of a network
     is_whole = False  # whether it is the original
     findings: Sequence[Finding] = ()  # what the summary must say of it, such as a change of class
 
@@ -57,6 +58,7 @@ class Reducer(ABC):
     """A reducer makes candidates of any size, measures them as the plan says, and keeps both."""
 
     name: str
+    unit = "members"  # in which sizes are counted
     size_of_original: int  # at which the original is scored, if it comes back
     findings_on_original: Sequence[Finding] = ()  # what the summary must then say
     member_costs: Floats | None = None  # see `Objective`

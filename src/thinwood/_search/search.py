@@ -38,6 +38,7 @@ class SearchResult:
     unmet: Sequence[Criterion] = ()  # the caller's limits that the budget overruled
     is_checked: bool = False  # whether the search has shown that it has no failures
     closeness: Closeness | None = None  # if that set the size, because the labels were too few
+    runner_up: "SearchResult | None" = None  # the other kind of student, if both were tried
 
     @property
     def data(self) -> Dataset:
@@ -210,6 +211,8 @@ def _nothing_smaller(reducer: Reducer, goal: Goal, bound_by: Criterion | None) -
         if factor is not None and not (is_of_changes and factor > room):
             needed = int(float(f"{factor * data.scored.n_rows:.2g}"))
             advice = Finding("rows_for_a_promise", count=needed, rows=rows)
-    findings = [advice] if data.sample.n_members > 1 else []
+    if reducer.plan.facts.is_black_box and reducer.plan.scoring.why_no_estimate:
+        advice = Finding("validation_may_help")
+    findings = [advice] if data.sample.n_members > 1 or reducer.plan.facts.is_black_box else []
     result = _original(reducer, goal, why, *findings)
     return replace(result, rows_needed=needed, bound_by=bound_by)

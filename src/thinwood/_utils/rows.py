@@ -26,7 +26,7 @@ from thinwood._utils.errors import InputError, InputTypeError, listing, optional
 ROWS_FETCHED = 1024  # of partitions, where a sample of the rows will do
 Arguments = Callable[[slice], tuple[Any, ...]]
 MOST_FETCHED_ROWS = 20_000
-_ROWS_IN_A_FINGERPRINT = 32
+_ROWS_IN_A_FINGERPRINT, _MOST_SPARSE_COLUMNS = 32, 500
 _UNPAIRED = (
     "The partitions of X draw on each other, as after a merge or a shuffle, and its targets, "
     "weights, groups or segments were taken apart from it, so their rows may not match. Pass "
@@ -311,6 +311,48 @@ def check_table(X: Any, name: str = "X") -> Any:
     if isinstance(X, np.ndarray) and (not X.dtype.isnative or X.dtype == np.longdouble):
         X = X.astype(np.float64 if X.dtype == np.longdouble else X.dtype.newbyteorder("="))
     return X
+
+
+def as_indexable(X: Any) -> Any:
+    """Return rows as a pandas frame, an array or a sparse matrix."""
+    if is_polars(X):
+        return from_polars(X)
+    return pd.DataFrame(X).to_numpy() if isinstance(X, list | tuple) else check_table(X)
+
+
+def is_polars(X: Any) -> bool:
+    return type(X).__name__ == "DataFrame" and type(X).__module__.startswith("polars")
+
+
+def from_polars(frame: Any) -> pd.DataFrame:
+    """Convert a frame column by column, which needs no pyarrow. A null among text stays None."""
+    columns = ((column.name, column.to_numpy()) for column in frame)
+    return pd.DataFrame({name: pd.Series(cells, dtype=cells.dtype) for name, cells in columns})
+
+
+def row_hashes(X: Any) -> Array:
+    if isinstance(X, Partitions):
+        return np.concatenate(X.map(lambda _, part: row_hashes(part), None, lambda _: ()))
+    if sparse.issparse(X):
+        X = X.tocsr()
+        known = type(X)((np.nan_to_num(X.data, nan=np.pi), X.indices, X.indptr), X.shape)
+        return np.asarray(known @ np.random.default_rng(0).random(X.shape[1]))
+    frame = as_frame(X)
+    try:
+        return np.asarray(pd.util.hash_pandas_object(frame, index=False))
+    except TypeError:  # cells that hold lists or dicts
+        return np.asarray(pd.util.hash_pandas_object(frame.astype(str), index=False))
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    if sparse.issparse(X):
+        X = X.toarray() if X.shape[1] <= _MOST_SPARSE_COLUMNS else row_hashes(X)
+    if isinstance(X, pd.DataFrame | pd.Series):
+        return pd.DataFrame(X)
+    if isinstance(X, list | tuple) and not isinstance(X[0], list | tuple | np.ndarray):
+        return pd.DataFrame([repr(row) for row in X])
+    cells = np.asarray(X, object if isinstance(X, list | tuple) else None).reshape(len(X), -1)
+    return pd.DataFrame(cells.astype(cells.dtype.newbyteorder("="), copy=False))
 
 
 def check_columns(came: list[Any], needed: list[str], name: str) -> None:

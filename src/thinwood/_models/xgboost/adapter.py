@@ -69,6 +69,7 @@ class XGBoost(Booster):
         elif callable(getattr(estimator, "objective", None)) or has_raw_columns:
             self._has_custom_objective(predicts_labels=not self._is_bare)
         self.has_stale_covers = _REFITTED in learner["attributes"] or self.why_imitate is not None
+        self.records_constraints = False
         self.limits_interactions = "interaction_constraints" in self._constraints
         if learner["gradient_booster"]["name"] == "gblinear":
             refuse(estimator, "the linear booster gblinear", "Train it with booster='gbtree'.")

@@ -1,0 +1,78 @@
+"""The rows of a teacher that can only be asked, within the most that it may be asked about."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thinwood._data.dataset import Dataset, RawRows
+from thinwood._data.from_model import dataset_from_model
+from thinwood._data.segments import check_segments
+from thinwood._data.settings import Settings
+from thinwood._models.black_box import BlackBoxModel
+from thinwood._models.model import Model
+from thinwood._utils.arrays import Ints
+from thinwood._utils.checks import as_column, check_seed
+from thinwood._utils.errors import Finding, InputError
+from thinwood._utils.rows import check_table, count_rows, take_rows
+from thinwood._utils.splits import Split, check_cv
+
+_REAL_SHARE, _VALIDATION_SHARE = 0.6, 0.25  # of the queries; the first includes the second
+
+
+def dataset_from_black_box(model: Model, X: Any, y: Any, settings: Settings) -> Dataset:
+    """Return the dataset of any estimator or function, on as many rows as `max_queries` allows."""
+    most, rng = (
+        settings.max_queries or np.inf,
+        np.random.default_rng(check_seed(settings.random_state)),
+    )
+    fitting, tables, findings = RawRows.for_fitting(check_table(X), y, settings), {"X": X}, []
+    if model.root.columns()[0] is None and not hasattr(model.estimator, "original_features"):
+        _refuse_the_target(X, y)
+    scored, room, positions = fitting, _REAL_SHARE * most, None
+    if settings.validation is not None:
+        scored = RawRows.for_validation(settings.validation, needs_labels=y is not None)
+        tables["the validation X"] = check_table(scored.X, "the validation X")
+        left = max(_VALIDATION_SHARE * most, room - count_rows(X))
+        if (positions := _drawn(scored, left, rng)) is not None:
+            settings = replace(settings, validation=_taken(scored, positions)[:4])
+            findings.append(Finding("rows_left_out", count=len(positions), prefix=scored.prefix))
+        room -= min(count_rows(scored.X), int(min(left, count_rows(scored.X))))
+    if (kept := _drawn(fitting, room, rng)) is not None:
+        cv = check_cv(settings.cv, fitting.X, y, fitting.groups, count_rows(X))
+        cv = [Split(train[kept], test[kept]) for train, test in cv] if isinstance(cv, list) else cv
+        X, y, weight, groups, _ = _taken(fitting, kept)
+        settings = replace(settings, sample_weight=weight, groups=groups, cv=cv)
+        findings.append(Finding("rows_left_out", count=len(kept), prefix=""))
+    positions = kept if scored is fitting else positions
+    if settings.segments is not None and positions is not None:
+        segments = check_segments(settings.segments, scored.X, f"{scored.prefix}X")
+        settings = replace(
+            settings, segments={key: cells[positions] for key, cells in segments.items()}
+        )
+    data = dataset_from_model(BlackBoxModel(model, X, most, tables), X, y, settings)
+    return data.updated(findings=[*data.findings, *findings])
+
+
+def _drawn(rows: RawRows, most: float, rng: np.random.Generator) -> Ints | None:
+    n_rows = count_rows(rows.X)
+    return None if n_rows <= most else np.sort(rng.choice(n_rows, int(most), replace=False))
+
+
+def _taken(rows: RawRows, positions: Ints) -> RawRows:
+    rows.check_paired(are_predictions=False)
+    names, n_rows = ("y", "sample_weight", "groups"), count_rows(rows.X)
+    columns = [
+        None if column is None else as_column(column, rows.prefix + name, n_rows)[positions]
+        for name, column in zip(names, rows[1:4], strict=True)
+    ]
+    return RawRows._make([take_rows(check_table(rows.X), positions), *columns, rows.prefix])
+
+
+def _refuse_the_target(X: Any, y: Any) -> None:
+    """A function may ignore such a column, but its student would read the answer from it."""
+    if isinstance(X, pd.DataFrame) and np.shape(y) == (len(X),):
+        for name, cells in X.items():
+            if cells.astype(object).tolist()[:1] == list(y[:1]) and cells.tolist() == list(y):
+                raise InputError(f"Column {name!r} of X is the target. Pass X without it.")
