@@ -1,9 +1,17 @@
+import runpy
+import sys
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+import pytest
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+)
+from sklearn.naive_bayes import GaussianNB
 
 
 def test_compress_then_predict(run, three_classes):
@@ -32,3 +40,69 @@ def test_a_pool_is_trained_and_comes_back_as_a_booster(run, three_classes):
     assert figures["after"]["nodes"] <= 150
     assert type(small[-1]) is HistGradientBoostingClassifier
     assert run("predict a.csv --model small.joblib").out.split()[1:] == list(small.predict(X))
+
+
+TEACHER = """
+import pandas as pd
+
+def score(table):
+    share = 1 / (1 + 2.7 ** (-3 * table.x0 - 4 * (table.kind == "a") + 2))
+    return pd.DataFrame({"no": 1 - share, "yes": share})
+
+def value(table):
+    return 2 * table.x0 + (table.kind == "a")
+
+def noise(table):
+    return pd.util.hash_pandas_object(table, index=False) % 1000 / 7
+"""
+
+
+@pytest.fixture
+def teacher(run, two_classes, monkeypatch):
+    """The functions of mine.py, and the features of data.csv."""
+    X = pd.DataFrame(two_classes.X[:, :3]).add_prefix("x").assign(kind=np.resize(["a", "b"], 400))
+    Path("mine.py").write_text(TEACHER)
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    monkeypatch.syspath_prepend(Path.cwd())
+    return runpy.run_path("mine.py"), X
+
+
+def test_a_function_teaches_and_its_student_is_exported(run, teacher):
+    functions, X = teacher
+    labels = functions["score"](X).idxmax(axis=1)
+    X.assign(id=range(400), label=labels).to_csv("data.csv", index=False)
+    command = "compress data.csv --target label --model mine:score --rows unseen -o small.py"
+    figures = run(
+        f"{command} --max-bytes 30kB --max-queries 3000 --pos-label yes --rival --json"
+    ).json
+    assert figures["runner_up"]["name"] != figures["student"]
+    assert figures["rival"]["size"]["nodes"] > 0
+    assert (runpy.run_path("small.py")["predict"](X.to_dict("records")) == labels).mean() > 0.95
+
+
+def test_a_function_of_values_gives_a_network(run, teacher):
+    functions, X = teacher
+    X.assign(y=(y := functions["value"](X))).to_csv("data.csv", index=False)
+    command = "compress data.csv --target y --model mine:value --student network --max-bytes 9kB"
+    assert run(f"{command} -o small.skops").status == 0
+    printed = run("predict data.csv --model small.skops").out.split()[1:]
+    assert np.corrcoef(np.array(printed, float), y)[0, 1] > 0.99
+
+
+def test_a_function_that_comes_back_is_not_saved(run, teacher):
+    teacher[1].to_csv("data.csv", index=False)
+    outcome = run("compress data.csv --model mine:noise --student trees -o small.joblib")
+    assert (outcome.status, "the original came back" in outcome.err) == (1, True)
+    assert not Path("small.joblib").exists()
+
+
+def test_a_stack_is_compressed_from_its_file(run, two_classes):
+    X, y = pd.DataFrame(two_classes.X).add_prefix("x"), two_classes.y
+    X.assign(label=y).to_csv("data.csv", index=False)
+    members = [("a", RandomForestClassifier(5, max_depth=3)), ("b", GaussianNB())]
+    joblib.dump(stack := StackingClassifier(members, cv=2).fit(X, y), "stack.joblib")
+    command = (
+        "compress data.csv --target label --model stack.joblib --max-nodes 300 -o small.joblib"
+    )
+    assert run(f"{command} --json").json["after"]["nodes"] <= 300
+    assert (joblib.load("small.joblib").predict(X) == stack.predict(X)).mean() > 0.9

@@ -22,8 +22,9 @@ from sklearn.preprocessing import TargetEncoder
 import thinwood
 from support import make_rows
 from thinwood._data import plan
+from thinwood._data.black_box import dataset_from_black_box
 from thinwood._data.from_model import dataset_from_model
-from thinwood._data.settings import Settings, check_selection_goal
+from thinwood._data.settings import Settings, check_goal, check_selection_goal
 from thinwood._models.registry import parse
 from thinwood._report.findings import words
 
@@ -66,6 +67,7 @@ MODELS = {
     "calibrated": lambda: CalibratedClassifierCV(forest(), cv=2).fit(X, Y),
     "encoded": encoded,
     "ranker": ranker,
+    "black box": lambda: GaussianNB().fit(X, Y),
 }
 
 
@@ -76,6 +78,9 @@ def model(name):
 
 def plan_for(name, table, distils=False, follows_original=False, **keywords):
     parsed, settings = parse(model(name)), Settings(**keywords)
+    if name == "black box":
+        data = dataset_from_black_box(parsed, *table, settings)
+        return plan.make_plan(data, replace(check_goal(settings), distils=True))
     goal = replace(check_selection_goal(settings, len(parsed.adapter.members)), distils=distils)
     goal = replace(goal, follows_original=follows_original)
     return plan.make_plan(dataset_from_model(parsed, *table, settings), goal)
@@ -105,6 +110,7 @@ IMITATION = [
         ("weighted", (X, Y), {}),
         ("forest", (X, Y), {"follows_original": True}),
         ("forest", (X, Y), {"max_changed": 0.05}),
+        ("black box", (X, Y), {}),
         ("forest", (NEW, NEW_Y), UNSEEN),
         ("forest", (X, 1 - Y), {}),
     ),
@@ -121,6 +127,7 @@ NO_ESTIMATE = [
     ),
     *cases(
         plan.NOT_OUT_OF_BAG,
+        ("black box", (X, Y), {"rows": "training"}),
         ("encoded", (X.round(), Y), {"rows": "training"}),
         ("calibrated", (X, Y), {"rows": "training"}),
         ("ranker", (X, Y), {"rows": "training", "groups": np.arange(400) // 20}),

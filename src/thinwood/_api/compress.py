@@ -1,4 +1,4 @@
-"""The call that replaces a model's trees with a few new ones: `compress`."""
+"""The call that replaces any model with a small student of it: `compress`."""
 
 from dataclasses import replace
 from typing import Any
@@ -48,7 +48,7 @@ def compress(
     n_jobs: int | None = None,
     verbose: bool | None = None,
 ) -> CompressResult:
-    """Make a tree model far smaller than dropping trees can, and say what that loses.
+    """Distil any model into a few small trees or a small network, and say what that loses.
 
     With no budget, the result is the smallest within `tolerance` of the original that also
     passes the default checks. Where the labels are too few to show that, the default is the
@@ -56,28 +56,41 @@ def compress(
 
     Parameters
     ----------
-    model : fitted forest, bagged trees or gradient booster
-        Alone or in any of the wrappers that `thinwood.prune` takes. It is not changed.
+    model : fitted estimator, list of estimators, or function of rows
+        The teacher, which is not changed. A function returns a value for each row, a matrix with
+        the probabilities of the classes 0, 1 and so on, or a DataFrame with a column for each
+        class. A forest or a booster lends its trees, and any other model only its answers.
     X : array, DataFrame or sparse matrix
-        Rows that the new trees are fitted on, so pass all the training rows if you have them.
+        Rows that the student is fitted on, so pass all the training rows if you have them.
     y : array of shape (rows,), optional
         The targets. Without them, the result imitates the original.
     max_nodes : int, optional
-        A limit on the splits and leaves of all trees together.
+        A limit on the splits and leaves of all trees together. The student is then trees.
     {max_bytes, format}
     leaf_bits : {8, 16}, optional
-        Rounds the leaves before they are scored, for source code. Pass it to `thinwood.export` too.
+        Rounds the leaves or weights before they are scored, for source code. Pass it to
+        `thinwood.export` too.
     {metric, tolerance, confidence, max_changed}
     learn_from : {"auto", "model", "labels"}, default "auto"
-        "model" imitates the original. "labels" fits a forest's new trees to `y`, which often scores
-        higher but changes more decisions. "auto" uses labels only if they are found to be what the
-        trees were fitted to, with no sampler, class weights or step fitted on the target.
+        "model" imitates the original. "labels" also learns from `y`, which often scores higher but
+        changes more decisions. "auto" uses labels only where they would undo no sampler, class
+        weights or step fitted on the target. A booster is always imitated.
+    student : {"auto", "trees", "network", "best"}, default "auto"
+        "network" is a pipeline that ends in an ``MLPClassifier`` or ``MLPRegressor``. "best" tries
+        both kinds, and chooses on rows that neither was fitted on. "auto" is trees for a forest or
+        a booster, and "best" for any other model. Under a monotone constraint, only trees are made.
     container : {"auto", "booster", "pipeline"}, default "auto"
         What a forest becomes. "booster" is a ``HistGradientBoostingClassifier`` or ``Regressor``,
         which SHAP, treelite and skl2onnx accept. "pipeline" is for classes: it takes sparse rows,
         and its classes share each tree, so many classes need far fewer nodes. "auto" is the
         booster for two classes of dense rows, and the pipeline for other classes. A booster keeps
         its class either way, and so does an original that comes back.
+    max_queries : int, optional
+        The most rows, real and synthetic, that the teacher is asked about; at least 100. For a
+        forest or a booster, it limits only the synthetic rows that teach.
+    rival : bool, default False
+        Whether the summary also shows a booster that is retrained and tuned within the same size.
+        The report always does.
     {threshold, pos_label, segments, rows, validation, sample_weight, groups, cv, random_state}
     {n_jobs}
     verbose : bool, optional
@@ -89,7 +102,8 @@ def compress(
     CompressResult
         Print it for a summary. Its ``model`` loads without thinwood. A forest of classifiers
         becomes what `container` says, and a Poisson forest a ``HistGradientBoostingRegressor``.
-        Other models keep their class.
+        Other forests and boosters keep their class. A network, and the student of any other model,
+        is a pipeline of scikit-learn's own steps.
 
     Raises
     ------
@@ -108,6 +122,8 @@ def compress(
     Carreira-Perpiñán and Tavallali (2018), "Alternating optimization of decision trees, with
     application to learning sparse oblique trees", for moving splits.
 
+    Buciluă, Caruana and Niculescu-Mizil (2006), "Model compression", for synthetic rows.
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -116,6 +132,14 @@ def compress(
     >>> forest = RandomForestRegressor(50, random_state=0).fit(X, y)
     >>> small = compress(forest, X, y, max_nodes=250).model
     >>> sum(tree.tree_.node_count for tree in small.estimators_) <= 250
+    True
+
+    A function can teach too:
+
+    >>> def rule(rows):
+    ...     return 3 * rows[:, 2] - abs(rows[:, 8])
+    >>> small = compress(rule, X, max_bytes="8kB", student="network").model
+    >>> bool(small.score(X, rule(X)) > 0.99)
     True
     """
     with showing_progress(verbose):

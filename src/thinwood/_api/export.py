@@ -26,13 +26,13 @@ def export(
     threshold: float | None = None,
     pos_label: Any = None,
 ) -> ExportResult:
-    """Write a tree model and its pipeline as code that needs nothing installed.
+    """Write a model and its pipeline as code that needs nothing installed.
 
     The result is run and compared with the model before the file is saved.
 
     Parameters
     ----------
-    model : fitted tree model
+    model : fitted estimator
         As in `thinwood.compile`. A pipeline may impute, scale, encode and select columns.
     path : path
         Its ending gives the language: ``.c`` (with a ``.h``), ``.py``, ``.mjs`` or ``.onnx``.
@@ -41,7 +41,7 @@ def export(
         columns are float32, and whether C and ONNX must take doubles. They also supply any
         categories that the model does not record. Most pipelines with a scaler need them.
     leaf_bits : {8, 16}, optional
-        Rounds the leaves of source code, which is otherwise exact. The result says what changed.
+        Rounds the leaves and weights of source code. The result says what changed.
     threshold : float, optional
         The file's label is `pos_label` wherever that class is at least this probable, and otherwise
         the most probable of the others. By default it is the label that the model predicts.
@@ -98,7 +98,7 @@ def to_onnx(
     threshold: float | None = None,
     pos_label: Any = None,
 ) -> Path:
-    """Write a tree model as an ONNX file, once onnxruntime has reproduced its predictions.
+    """Write a model as an ONNX file, once onnxruntime has reproduced its predictions.
 
     It is like `thinwood.export`, but the path need not end in ``.onnx``.
 

@@ -22,10 +22,10 @@ def compile(
 
     Parameters
     ----------
-    model : fitted tree model
-        A tree, a forest, bagged or boosted trees, a compressed model, or a vote of those. A
-        pipeline's imputers, scalers, encoders and selectors are folded into the splits. If it has
-        any other step, all run as they are.
+    model : fitted estimator
+        A tree, a forest, boosted trees, a linear model, a perceptron, a compressed model, or a
+        vote, a bag or a stack of those. A pipeline's imputers, scalers, encoders and selectors are
+        folded into the splits and weights. If it has any other step, all run as they are.
     confidence : float, optional
         Lets ``predict`` stop asking trees once a row's vote is this sure to stand. At 1 it stops
         only when the outcome cannot change. ``predict_proba`` always asks every tree.

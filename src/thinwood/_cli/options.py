@@ -64,7 +64,7 @@ Size = Annotated[
     str | None, takes("N", "Trees or models to keep: a count, or a fraction such as 0.15.")
 ]
 LeafBits = Annotated[
-    int | None, takes("N", "Round the leaves of C, Python or JavaScript to 16 or 8 bits.")
+    int | None, takes("N", "Round the leaves or weights of source code to 16 or 8 bits.")
 ]
 Threshold = Annotated[
     float | None, takes("P", "Decide for --pos-label wherever it is at least this probable.")

@@ -59,10 +59,20 @@ def _imported(name: str, what: str, form: str) -> Any:
         ) from error
 
 
+def find_teacher(path: Path, categories: list[str] | None) -> Any:
+    """Return the model in a file, or whatever MODULE:NAME names."""
+    if path.exists() or not re.fullmatch(r"[\w.]{2,}:[\w.]+", str(path)):
+        return open_model(path, categories)
+    model = _imported(str(path), "model", "MODULE:NAME, such as mine:score for a function")
+    return _with_categories(model, categories)
+
+
 def open_model(path: Path, categories: list[str] | None) -> Any:
-    by_column = dict(map(_parse_categories, categories or ()))
-    model = as_estimator(load_model(path, notify))
-    name_categories(model, by_column)
+    return _with_categories(load_model(path, notify), categories)
+
+
+def _with_categories(model: Any, categories: list[str] | None) -> Any:
+    name_categories(model := as_estimator(model), dict(map(_parse_categories, categories or ())))
     return model
 
 

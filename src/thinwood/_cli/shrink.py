@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+import typer
+
 from thinwood._cli import options
 from thinwood._cli.options import takes
 from thinwood._tables.dialect import Dialect
@@ -14,7 +16,11 @@ _METHOD_HELP = (
 )
 _LEARN_FROM_HELP = (
     "'model' imitates the original, and 'labels' fits the target. "
-    "'auto' fits the target if DATA is a forest's training set."
+    "'auto' fits the target where that undoes no sampler or weights."
+)
+_STUDENT_HELP = (
+    "trees, network, or best, which tries both. By default a tree model gives trees, and any "
+    "other model the best."
 )
 
 
@@ -61,18 +67,27 @@ def compress(
     container: Annotated[
         str, takes("KIND", "auto; booster, which SHAP accepts; or pipeline, for sparse rows.")
     ] = "auto",
+    student: Annotated[str, takes("KIND", _STUDENT_HELP)] = "auto",
+    max_queries: Annotated[
+        int | None, takes("N", "The most rows that the model is asked about.")
+    ] = None,
+    rival: Annotated[
+        bool, typer.Option("--rival", help="Also show a booster retrained to the same size.")
+    ] = False,
 ) -> None:
-    """Replace a forest's or booster's trees with a few small ones, and say what was lost.
+    """Replace any model with a few small trees or a small network, and say what was lost.
 
     With no budget, it finds the smallest model that is within the tolerance. It also
     protects AUC, average precision and each class's recall. A result that fails is not saved,
     and the exit status is 1.
+
+    --model also takes MODULE:NAME, such as mine:score for a function of a DataFrame in mine.py.
     """
     if pool not in (None, "forest"):
         raise InputError(f"--pool is {pool!r}, but compress takes only --pool forest.")
     from thinwood._api.compress import compress_with
     from thinwood._cli.shrinking import shrink
 
-    budget = {"max_nodes": max_nodes, "leaf_bits": leaf_bits}
-    keywords = {**budget, "learn_from": learn_from, "container": container}
-    shrink(compress_with, flags, dialect, pool, keywords)
+    limits = {"max_nodes": max_nodes, "leaf_bits": leaf_bits, "max_queries": max_queries}
+    kinds = {"learn_from": learn_from, "student": student, "container": container}
+    shrink(compress_with, flags, dialect, pool, {**limits, **kinds, "rival": rival}, takes_any=True)

@@ -1,6 +1,7 @@
 """What `prune` and `compress` do alike: get a model and its rows, shrink it, save it and say so."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ import typer
 from thinwood._api.results import ModelResult
 from thinwood._cli import options
 from thinwood._cli.console import notify, print_json, show
-from thinwood._cli.resolving import find_metric, open_model
+from thinwood._cli.resolving import find_metric, find_teacher, open_model
 from thinwood._data.settings import Settings, check_selection_goal
 from thinwood._experiments.pools import check_pool, train_pool
+from thinwood._files.base import Format
 from thinwood._files.output import check_outputs
 from thinwood._files.registry import format_to_write
 from thinwood._leakage.overlap import JUST_FITTED
@@ -21,9 +23,10 @@ from thinwood._models.registry import parse
 from thinwood._report.findings import words
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.features import as_label
+from thinwood._tables.model_schema import ModelSchema
 from thinwood._tables.table_reader import TableReader
 from thinwood._utils.checks import check_jobs, check_members
-from thinwood._utils.errors import Finding, InputError
+from thinwood._utils.errors import Finding, InputError, InputTypeError
 
 
 def shrink(
@@ -33,6 +36,7 @@ def shrink(
     pool: str | None,
     keywords: dict[str, Any],
     on_a_cluster: bool = False,
+    takes_any: bool = False,
 ) -> None:
     """Run either command. `keywords` are the fields of `Settings` that only it has flags for."""
     data, model, validation, output = flags.data, flags.model, flags.validation, flags.output
@@ -57,8 +61,13 @@ def shrink(
         **keywords,
     )
     if model is not None:
-        parsed = parse(ensemble := open_model(model, flags.categories))
-        if flags.target is not None and (unscored := parsed.adapter.why_unscored):
+        ensemble, unscored = (
+            (find_teacher if takes_any else open_model)(model, flags.categories),
+            None,
+        )
+        with suppress(*[InputTypeError] * takes_any):  # a black box has no adapter yet
+            unscored = parse(ensemble).adapter.why_unscored
+        if flags.target is not None and unscored:
             notify(words(Finding("labels_unused", prefix="", why=unscored)))
             tables = replace(tables, reads_labels=False)
         rows = tables.for_model(ensemble, data)
@@ -76,18 +85,18 @@ def shrink(
         settings = replace(settings, rows=JUST_FITTED) if settings.rows == "auto" else settings
     tables = replace(tables, is_main=False)
     held_out = None if validation is None else tables.for_model(ensemble, validation)
-    classes = parse(ensemble).adapter.task.classes if flags.pos_label else None
     settings = replace(
         settings,
         validation=held_out and held_out[:4],
         sample_weight=rows.weights,
         groups=rows.groups,
         segments=(held_out or rows).segments,
-        pos_label=as_label(flags.pos_label, classes),
+        pos_label=flags.pos_label and as_label(flags.pos_label, ModelSchema.of(ensemble).classes),
     )
     result = run(ensemble, rows.X, rows.y, settings)
     figures = result.to_dict()  # first, so that an error in it leaves no file
-    is_saved = flags.force or not figures["failures"]
+    can_be_saved = not figures["why_original"] or _can_hold(format, result.model)
+    is_saved = can_be_saved and (flags.force or not figures["failures"])
     if is_saved:
         _save(result, figures, output)
     if flags.report is not None:
@@ -96,10 +105,21 @@ def shrink(
         print_json({**figures, "output": str(output) if is_saved else None})
     else:
         show(result)
+    if not can_be_saved:
+        notify(f"{output} was not written: the original came back, and it cannot be saved so.")
+        raise typer.Exit(1)
     if not is_saved:
         why = " ".join(figures["failures"])
         notify(f"{output} was not written. {why} Allow a larger model, or add --force to write it.")
         raise typer.Exit(1)
+
+
+def _can_hold(format: Format, original: Any) -> bool:
+    try:
+        format.check_supported(original)
+    except InputTypeError:
+        return False
+    return hasattr(original, "get_params") or format.library is not None
 
 
 def _save(result: ModelResult, figures: dict[str, Any], output: Path) -> None:

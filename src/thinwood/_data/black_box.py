@@ -28,7 +28,7 @@ def dataset_from_black_box(model: Model, X: Any, y: Any, settings: Settings) -> 
         np.random.default_rng(check_seed(settings.random_state)),
     )
     fitting, tables, findings = RawRows.for_fitting(check_table(X), y, settings), {"X": X}, []
-    if model.root.columns()[0] is None and not hasattr(model.estimator, "original_features"):
+    if model.root.columns()[0] is None:
         _refuse_the_target(X, y)
     scored, room, positions = fitting, _REAL_SHARE * most, None
     if settings.validation is not None:

@@ -199,6 +199,7 @@ DISTILLATION_IMITATES = (
     Rule("tilted", lambda f: f.is_tilted),
     Rule("few_labels", lambda f: f.goal.follows_original),
     Rule("only_changes_limited", lambda f: f.goal.limits_only_changes),
+    Rule("gain_unmeasured", lambda f: f.is_black_box and f.scoring.why_no_estimate),
     Rule("not_training_set", lambda f: f.forest and f.data.overlap.kind != "training"),
     Rule("fitted_to_other_labels", lambda f: f.forest and not f.was_fitted_to_labels),
 )

@@ -16,7 +16,6 @@ from thinwood._distill.binning import BinnedRows, SyntheticRows
 from thinwood._distill.solver.tree import SumOfTrees
 from thinwood._distill.student import DistillationParams, DistillationSet, SoftTargets
 from thinwood._distill.teachers import Teacher
-from thinwood._pool.sample import target_outputs
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.execution import in_order
 from thinwood._utils.progress import track
@@ -33,15 +32,14 @@ _RIDGE_FOR_VALUES = 5  # a row has more curvature without a link
 _FIRST_ROUNDS, _MOST_FIRST_TREES = 20, 256  # later trees follow the noise
 
 _LABELS = _BOOSTER._replace(n_synthetic=(3000, 12_000))
+_LABELS_OF_TWO_CLASSES = _BOOSTER._replace(n_neighbours=6, n_synthetic=(12_000, 24_000))
 # Between many classes, most doubtful synthetic rows are like no real one, and would waste nodes.
 _LABELS_OF_MANY_CLASSES = _BOOSTER._replace(n_synthetic=(3000, 4000), temperature=1.3, focus=0)
-_LABELS_AND_NETWORK = DistillationParams(15, (12_000, 40_000), temperature=1, focus=0.5, ridge=5)
 
-_BLACK_BOX = DistillationParams(15, (20_000, 80_000), temperature=1, focus=0.4, ridge=5)
-_SYNTHETIC_PER_REAL_ROW = 8
+_BLACK_BOX = DistillationParams(15, (50_000, 80_000), temperature=0.5, focus=0.6, ridge=15)
+_BLACK_BOX_OF_VALUES = _BLACK_BOX._replace(ridge=100, refinements=2.3)
+_SYNTHETIC_PER_REAL_ROW, _MOST_KEPT_OF_BLACK_BOX = 8, 100_000
 _FOR_NETWORKS = _BLACK_BOX._replace(n_synthetic=(20_000, 60_000))
-_REAL_SHARE = 0.35  # of the weight of all rows
-_LABELS_SHARE = 0.3  # of the targets of real rows, if labels may be learnt
 
 _MOST_KEPT = 48_000  # of the real and synthetic rows together
 _BLOCK_ROWS, _BLOCK_CELLS = 16_384, 4_000_000
@@ -69,42 +67,28 @@ def from_model(teacher: Teacher, rows: BinnedRows, options: Options) -> Distilla
 
 
 def from_labels(
-    teacher: Teacher,
-    ask: Ask,
-    booster: SumOfTrees,
-    is_blend: bool,
-    rows: BinnedRows,
-    options: Options,
+    teacher: Teacher, ask: Ask, booster: SumOfTrees, rows: BinnedRows, options: Options
 ) -> DistillationSet:
     """Return the set from which trees imitate a booster of the labels, or a blend that holds it."""
-    params = _LABELS_OF_MANY_CLASSES if teacher.container.link == "softmax" else _LABELS
-    return _from_trees(
-        teacher, ask, booster, rows, _LABELS_AND_NETWORK if is_blend else params, options
-    )
+    by_link = {"logistic": _LABELS_OF_TWO_CLASSES, "softmax": _LABELS_OF_MANY_CLASSES}
+    params = by_link.get(teacher.container.link, _LABELS)
+    return _from_trees(teacher, ask, booster, rows, params, options)
 
 
 def from_black_box(
-    teacher: Teacher, rows: BinnedRows, with_labels: bool, options: Options
+    teacher: Teacher, ask: Ask, rows: BinnedRows, options: Options
 ) -> DistillationSet:
     """Return the set from which trees learn any other teacher's answers."""
-    targets = with_real_rows(binned(rows, teacher.soft_targets), rows, with_labels, options)
-    return DistillationSet(targets, _MOST_KEPT, _BLACK_BOX, None, teacher.may_refine)
+    targets = on_all_rows(binned(rows, ask), rows, options)
+    params = _BLACK_BOX if rows.has_classes else _BLACK_BOX_OF_VALUES
+    return DistillationSet(targets, _MOST_KEPT_OF_BLACK_BOX, params, None, teacher.may_refine)
 
 
-def with_real_rows(
-    teach: Teach, rows: BinnedRows, with_labels: bool, options: Options
-) -> SoftTargets:
-    """Return the answers on the real rows, moved toward any labels, and those on synthetic rows."""
-    features, y_true = teach(rows.prepared)
-    if with_labels:
-        y_true = y_true + _LABELS_SHARE * (target_outputs(rows.target, y_true.shape[1]) - y_true)
-    n_rows = int(np.clip(_SYNTHETIC_PER_REAL_ROW * len(y_true), *_FOR_NETWORKS.n_synthetic))
-    real = real_rows(rows, features, y_true)
+def on_all_rows(teach: Teach, rows: BinnedRows, options: Options) -> SoftTargets:
+    """Return the answers on the real rows, and on several times as many synthetic ones."""
+    n_rows = int(np.clip(_SYNTHETIC_PER_REAL_ROW * len(rows.target), *_FOR_NETWORKS.n_synthetic))
     parts = on_synthetic_rows(teach, rows, n_rows, _FOR_NETWORKS.n_neighbours, options)
-    factor = (
-        sum(part.weight.sum() for part in parts) / len(y_true) * _REAL_SHARE / (1 - _REAL_SHARE)
-    )
-    return joined([real._replace(weight=real.weight * max(factor, 1)), *parts])
+    return joined([real_rows(rows, *teach(rows.prepared)), *parts])
 
 
 def for_black_box(rows: BinnedRows, options: Options) -> SyntheticRows:

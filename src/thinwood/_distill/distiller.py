@@ -13,6 +13,7 @@ from thinwood._data.settings import Goal
 from thinwood._distill import Effort, augment
 from thinwood._distill.containers import link_for
 from thinwood._distill.folds import Fold, Folds
+from thinwood._distill.labels import LabelsTeacher
 from thinwood._distill.networks import MOST_INPUTS, WIDTH, NetworkInputs, Networks, examples_of
 from thinwood._distill.student import Students
 from thinwood._distill.teachers import Teacher
@@ -210,15 +211,12 @@ class TreeDistiller(Distiller):
 
     def _distil(self, fold: Fold) -> Students:
         teacher, rows, of_labels, options = fold
-        if of_labels:
-            is_blend = of_labels.network is not None
-            to_learn = augment.from_labels(
-                teacher, of_labels.soft_targets, of_labels.booster, is_blend, rows, options
-            )
+        if isinstance(of_labels, LabelsTeacher):
+            ask = of_labels.soft_targets
+            to_learn = augment.from_labels(teacher, ask, of_labels.booster, rows, options)
         elif self.plan.facts.is_black_box:
-            to_learn = augment.from_black_box(
-                teacher, rows, self.plan.learn_from == "labels", options
-            )
+            ask = (of_labels or teacher).soft_targets
+            to_learn = augment.from_black_box(teacher, ask, rows, options)
         else:
             to_learn = augment.from_model(teacher, rows, options)
         return Students(teacher.container, rows, to_learn, self._decision, self.sizes(), options)
@@ -259,9 +257,7 @@ class NetworkDistiller(Distiller):
 
         inputs = NetworkInputs(as_indexable(rows.prepared), answers(rows.prepared))
         with step(share=0.3):
-            features, y_true, weight, _ = augment.with_real_rows(
-                teach, rows, self.plan.learn_from == "labels", options
-            )
+            features, y_true, weight, _ = augment.on_all_rows(teach, rows, options)
         task = self.data.task
         link = link_for(task, is_positive=teacher.container.link == "exp")
         examples, scale = examples_of(np.ascontiguousarray(features.T), y_true, weight, link)

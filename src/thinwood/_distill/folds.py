@@ -10,7 +10,12 @@ from thinwood._data.dataset import Dataset
 from thinwood._data.plan import Plan
 from thinwood._distill import Effort, Options, augment
 from thinwood._distill.binning import BinnedRows, SyntheticRows
-from thinwood._distill.labels import LabelsTeacher, learn_labels
+from thinwood._distill.labels import (
+    CorrectedTeacher,
+    LabelsTeacher,
+    correct_by_labels,
+    learn_labels,
+)
 from thinwood._distill.teachers import Teacher, teacher_for
 from thinwood._files.exports import Exported
 from thinwood._models.black_box import N_TIMED
@@ -23,11 +28,13 @@ from thinwood._utils.progress import step
 from thinwood._utils.rows import spread, take_rows
 from thinwood._utils.splits import thinned
 
+_SHARE_OF_CORRECTION = 0.3  # unless labels are asked for: a student is to do its teacher's job
+
 
 class Fold(NamedTuple):
     teacher: Teacher  # the original, or a copy that has not seen the rows which score this fold
     rows: BinnedRows
-    of_labels: LabelsTeacher | None  # which answers in a forest's place, if labels are learnt
+    of_labels: LabelsTeacher | CorrectedTeacher | None  # which answers in its place
     options: Options
 
 
@@ -90,10 +97,17 @@ class Folds:
         if (synthetic := self._synthetic) is not None:
             # One that was made from a row that scores the fold would give that row away.
             kept = np.flatnonzero(train[synthetic.source] & train[synthetic.partner])
-            synthetic = SyntheticRows._make(take_rows(part, kept) for part in synthetic)
-            return Fold(
-                teacher, self._binned(teacher, rows)[1]._replace(synthetic=synthetic), None, options
+            rows, binned = self._binned(teacher, rows)
+            binned = binned._replace(
+                synthetic=SyntheticRows._make(take_rows(part, kept) for part in synthetic)
             )
+            share = 1 if data.settings.learn_from == "labels" else _SHARE_OF_CORRECTION
+            corrected = (
+                None
+                if imitates
+                else correct_by_labels(teacher, binned, self._groups(rows), share, options)
+            )
+            return Fold(teacher, binned, corrected, options)
         class_weights = None if imitates else teacher.class_weights(sample.target[rows])
         if data.seen and not train.all() and sample.is_labelled:  # it has seen the rows that score
             # Only a forest of all the rows is like the original, but any would do for bins.
@@ -103,20 +117,25 @@ class Folds:
         rows, binned = self._binned(teacher, rows)
         if imitates:
             return Fold(teacher, binned, None, options)
-        groups = (
-            None
-            if sample.groups is None
-            else np.unique(sample.groups[rows], return_inverse=True)[1]
-        )
 
         def decisions() -> Ints:
             return np.concatenate(list(sample.map(_decisions, "Asking the forest")))[rows]
 
         with step(share=0.65):
             of_labels = learn_labels(
-                teacher, binned, data.task.n_outputs, groups, class_weights, decisions, options
+                teacher,
+                binned,
+                data.task.n_outputs,
+                self._groups(rows),
+                class_weights,
+                decisions,
+                options,
             )
         return Fold(self.teacher, binned, of_labels, options)
+
+    def _groups(self, rows: Ints) -> Ints | None:
+        groups = self._data.sample.groups
+        return None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
 
     def _binned(self, teacher: Teacher, rows: Ints) -> tuple[Ints, BinnedRows]:
         """Return as many of these rows as are worth learning from, and those with their bins."""

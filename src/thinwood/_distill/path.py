@@ -45,7 +45,7 @@ class PruningPath:
         large: SumOfTrees,
         sizes: Sequence[int],
         most_trees: int | None,
-        may_refine: bool,
+        refinements: float,
         effort: Effort,
         seed: int,
     ) -> None:
@@ -53,7 +53,7 @@ class PruningPath:
         self._problem, self._seed = (columns, loss, ridge), seed
         self._most_trees = most_trees or len(large.n_nodes) + large.trees_per_round
         # A tree that outputs share costs more to refine, and has more values to take up a miss.
-        self._most_refinements = may_refine * effort.most_refinements / large.width**0.5
+        self._most_refinements = refinements * effort.most_refinements / large.width**0.5
         self._most_refined = _SIZE_MOST_REFINED * min(large.trees_per_round, 8) ** 0.5
         self._is_careful = effort.is_careful
         self._large = _Stop(large, _FIRST_ALPHA * float(loss.weight.sum()))

@@ -47,6 +47,7 @@ class DistillationParams(NamedTuple):
     temperature: float
     focus: float  # from 0 to 1: how much more the rows near the decision's threshold weigh
     ridge: float
+    refinements: float = 1.0  # as a multiple of the effort's
 
 
 class DistillationSet(NamedTuple):
@@ -96,7 +97,11 @@ class Students:
         else:
             start = units.to_standard(to_learn.starting_trees)
         start = start if container.shares_trees else start.by_output()
-        limits = container.most_trees, to_learn.may_refine, options.effort
+        limits = (
+            container.most_trees,
+            to_learn.may_refine * to_learn.params.refinements,
+            options.effort,
+        )
         self._path = PruningPath(columns, loss, ridge, start, sizes, *limits, options.seed)
 
     def __getstate__(self) -> dict[str, Any]:

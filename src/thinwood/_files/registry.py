@@ -156,7 +156,7 @@ def _check_is_model(model: Any, path: Path) -> None:
         held = f" of {listing(type(part).__name__ for part in parts)}" if parts else ""
     else:
         parts, held = [model], ""
-    if not parts or not all(hasattr(part, "predict") or hasattr(part, "fit") for part in parts):
+    if not parts or not all({"predict", "predict_proba", "fit"} & set(dir(part)) for part in parts):
         raise InputError(
             f"{path} holds a {type(model).__name__}{held}, but a fitted model is needed. "
             "Save the model alone."

@@ -37,7 +37,7 @@ _BY_MODULE = {
     "builtins": "range frozenset object",
     "collections": "OrderedDict defaultdict",
     "functools": "partial",  # the function inside is checked too
-    "numpy": "dtype number floating integer clip nan_to_num",
+    "numpy": "dtype number floating integer asarray clip nan_to_num",
     "scipy.interpolate._bsplines": "BSpline",
     "scipy._lib.array_api_compat.numpy._aliases": "asarray",
     # Trees and boosters, besides those that each library lists. Their indexes are checked.

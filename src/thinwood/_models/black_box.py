@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from thinwood._metrics.task import MOST_PROBABLE, Decision, Task, several_targets
 from thinwood._models import editing
 from thinwood._models.adapter import Adapter
+from thinwood._models.columns import classes_of
 from thinwood._models.model import Model, Node
 from thinwood._models.queries import Batch, Form, Queries, as_columns
 from thinwood._models.registry import LIBRARIES, as_predictor, refuse_no_model
@@ -233,10 +234,8 @@ def _form_of(teacher: Any, method: str, batches: list[Batch]) -> Form:
     """Return what the teacher's first answers show that all of them are."""
     owner, answer = getattr(teacher, "__self__", teacher), batches[0].answer
     method = getattr(teacher, "__name__", "") if owner is not teacher else method
-    cells, classes = (
-        as_columns(answer),
-        getattr(owner, "classes_", getattr(owner, "class_labels", None)),
-    )
+    cells = as_columns(answer)
+    classes: Any = classes_of(owner)
     width = cells.shape[1] if cells.ndim == 2 else 1
     if method == "predict" and width > 1 and hasattr(owner, "fit"):
         raise several_targets("The teacher", f"{width} outputs a row")

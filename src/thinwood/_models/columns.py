@@ -20,6 +20,7 @@ from thinwood._models.model import Model
 from thinwood._models.registry import as_estimator, every_part, library_for, parse, read, snapshot
 from thinwood._models.spellings import CategoryKeys
 from thinwood._trees.ensemble import unlisted_error
+from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, explaining_refusals, listing
 from thinwood._utils.rows import through
 
@@ -40,6 +41,12 @@ def column_names(estimator: Any) -> list[str]:
     """Return the names of its columns, or numbers from 0 if it was fitted without names."""
     names, width = read(estimator).columns()
     return [str(name) for name in names or range(width or 0)]
+
+
+def classes_of(estimator: Any) -> Array | None:
+    """Return the classes that it lists, as scikit-learn's estimators and AutoGluon's do."""
+    classes = getattr(estimator, "classes_", getattr(estimator, "class_labels", None))
+    return None if classes is None else np.asarray(classes)
 
 
 def trace(estimator: Any, followed: type | tuple[type, ...] = object) -> Trace:

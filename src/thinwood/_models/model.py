@@ -37,6 +37,8 @@ Statistic = Callable[[Any, Any, Array], Any]  # of the adapter, prepared rows, a
 # Estimators that rows pass through in turn, each with the prefix of its arguments to `fit`.
 Parts = list[tuple[str, Any]]
 
+_NAMES_OF_COLUMNS = "feature_names_in_", "original_features"  # the second is AutoGluon's
+
 
 class Node:
     """One estimator of a model. This class serves an ensemble, and subclasses serve the rest."""
@@ -83,9 +85,9 @@ class Node:
     def columns(self) -> tuple[list[str] | None, int | None]:
         """Return the names and the count of its columns, which not every wrapper shows itself."""
         readers = [node.library.predictor(node.estimator) for node in self.readers()]
-        named = (reader for reader in readers if hasattr(reader, "feature_names_in_"))
+        named = (getattr(reader, key, None) for reader in readers for key in _NAMES_OF_COLUMNS)
         widths = (getattr(reader, "n_features_in_", None) for reader in readers)
-        names = rows.as_written(list(reader.feature_names_in_) for reader in named)
+        names = rows.as_written(list(names) for names in named if names is not None)
         return names, next(filter(None, widths), None)
 
     def gives_raw_scores(self) -> bool:

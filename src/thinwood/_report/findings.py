@@ -179,6 +179,7 @@ WORDING = {
     "no_labels": "there are no labels",
     "few_labels": "the labels are too few to judge a model that learns from them",
     "only_changes_limited": "only changes are limited",
+    "gain_unmeasured": "these rows could not show that learning their labels helps",
     "not_training_set": "these rows are not known to be exactly its training set",
     "fitted_to_other_labels": "its trees were fitted to other labels or weights",
     "off_level": (

@@ -149,8 +149,10 @@ def labels_of(column: pd.Series, classes: Array | None = None) -> Array:
 
 def as_label(written: str | None, classes: Array | None) -> Any:
     """Return the class that some text spells, or else the text, for its user to refuse."""
-    if written is None or classes is None:
-        return written
+    if written is None:
+        return None
+    if classes is None:  # as of a function, which shows them only once it is asked
+        return int(written) if written.lstrip("-").isdecimal() else written
     (position,) = cells.positions_among([written], classes.tolist())
     return written if position is None else classes.tolist()[position]
 

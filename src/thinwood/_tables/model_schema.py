@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
-from thinwood._models.columns import TextColumns, column_names, text_columns
+from thinwood._models.columns import TextColumns, classes_of, column_names, text_columns
 from thinwood._models.registry import as_predictor, read
 from thinwood._tables.cells import BOOLEANS, MISSING, TEXT_TO_PANDAS, positions_among
 from thinwood._tables.columns import as_known
@@ -30,6 +29,7 @@ class ModelSchema:
     classes: Array | None
     categories: TextColumns
     names: list[str]  # of the model's columns, which are numbered if it has none
+    is_opaque: bool  # so that only the target shows whether it holds classes or values
 
     @classmethod
     def of(cls, model: Any) -> "ModelSchema":
@@ -41,9 +41,11 @@ class ModelSchema:
             text={**dict.fromkeys(text.keyed, ()), **text.known},
             absent=read(model).nested(0)[-1].library.rules.absent,
         )
-        classifies = hasattr(model, "__sklearn_tags__") and is_classifier(model)
-        classes = getattr(model, "classes_", None) if classifies else None
-        return cls(expected, classes, text, column_names(model))
+        kind = (
+            model.__sklearn_tags__().estimator_type if hasattr(model, "__sklearn_tags__") else None
+        )
+        classes = classes_of(model) if kind in (None, "classifier") else None
+        return cls(expected, classes, text, column_names(model), kind is None and classes is None)
 
     def features(self, table: Table, columns: list[str], allow_unknown: Collection[str]) -> Any:
         """Return the `columns` as pandas would give them, but spelled as the model knows them."""

@@ -60,8 +60,12 @@ class TableReader:
         self.tell(rows.table)
         if rows.y is None or not self.reads_labels:
             return rows.finished(rows.X, None)
-        classes = schema.classes
-        y = features.numbers_of(rows.y) if classes is None else features.labels_of(rows.y, classes)
+        has_values = features.is_measurement(rows.y) if schema.is_opaque else schema.classes is None
+        y = (
+            features.numbers_of(rows.y)
+            if has_values
+            else features.labels_of(rows.y, schema.classes)
+        )
         return rows.finished(rows.X, y)
 
     def features(self, model: Any, path: Path) -> Any:
@@ -98,6 +102,8 @@ class TableReader:
         expected = schema.expected
         rows = self.split(expected if expected.features else replace(expected, text={}), read)
         table, frame = rows.table, rows.X
+        if not (expected.features or expected.n_features):  # a function gets what pandas would read
+            return rows._replace(X=features.features_to_train_on(table, self.dialect.keep))
         if rows.segments is not None and not expected.features:
             # The model knows only how many features it has, so text beyond those is no feature.
             text = frame.columns.intersection(text_column_names(rows.segments))
