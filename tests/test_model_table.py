@@ -10,6 +10,7 @@ from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -61,8 +62,15 @@ MODELS = {
     "`RUSBoostClassifier`": fit(imblearn.RUSBoostClassifier(n_estimators=6, learning_rate=0.1)),
     "voting or a list, of tree models": lambda: [fit(forest())() for _ in range(3)],
     "voting or a list, of other estimators": lambda: [fit(GaussianNB())() for _ in range(3)],
-    "stacking": fit(ensemble.StackingClassifier([(name, forest()) for name in "abc"], cv=2)),
+    "stacking of trees, linear models or perceptrons": fit(
+        ensemble.StackingClassifier([(name, forest()) for name in "abc"], cv=2)
+    ),
+    "any other stacking": fit(
+        ensemble.StackingClassifier([(name, GaussianNB()) for name in "abc"], cv=2)
+    ),
     "one decision tree": fit(DecisionTreeClassifier()),
+    "a linear model, or scikit-learn's or thinwood's perceptron": fit(LogisticRegression()),
+    "bagging or voting of those": fit(ensemble.BaggingClassifier(LogisticRegression(), 4)),
     "`GradientBoosting`": fit(ensemble.GradientBoostingClassifier(n_estimators=6)),
     "`HistGradientBoosting`": fit(ensemble.HistGradientBoostingClassifier(max_iter=6)),
     "XGBoost": fit(xgb.XGBClassifier(n_estimators=6, n_jobs=1)),
@@ -88,7 +96,8 @@ MODELS = {
         GridSearchCV(make_pipeline(StandardScaler(), forest()), {}, cv=2).fit(X, y)
     ),
     "a pipeline with a step that cannot be folded": fit(make_pipeline(Normalizer(), forest())),
-    "`OneVsRestClassifier`": fit(OneVsRestClassifier(forest())),
+    "`OneVsRestClassifier`, a subclass, or any other estimator": fit(OneVsRestClassifier(forest())),
+    "a function of rows": lambda: lambda rows: rows.a + rows.b,
     "several targets or quantiles": fit(forest(), np.c_[y, y]),
 }
 CALLS = {

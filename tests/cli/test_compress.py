@@ -60,7 +60,8 @@ def noise(table):
 @pytest.fixture
 def teacher(run, two_classes, monkeypatch):
     """The functions of mine.py, and the features of data.csv."""
-    X = pd.DataFrame(two_classes.X[:, :3]).add_prefix("x").assign(kind=np.resize(["a", "b"], 400))
+    X = pd.DataFrame(two_classes.X[:, :3]).add_prefix("x")
+    X["kind"] = np.where(two_classes.X[:, 3] > 0, "a", "b")
     Path("mine.py").write_text(TEACHER)
     monkeypatch.delitem(sys.modules, "mine", raising=False)
     monkeypatch.syspath_prepend(Path.cwd())
@@ -75,7 +76,7 @@ def test_a_function_teaches_and_its_student_is_exported(run, teacher):
     figures = run(
         f"{command} --max-bytes 30kB --max-queries 3000 --pos-label yes --rival --json"
     ).json
-    assert figures["runner_up"]["name"] != figures["student"]
+    assert figures["runner_up"]["kind"] != figures["student"]
     assert figures["rival"]["size"]["nodes"] > 0
     assert (runpy.run_path("small.py")["predict"](X.to_dict("records")) == labels).mean() > 0.95
 
@@ -92,7 +93,8 @@ def test_a_function_of_values_gives_a_network(run, teacher):
 def test_a_function_that_comes_back_is_not_saved(run, teacher):
     teacher[1].to_csv("data.csv", index=False)
     outcome = run("compress data.csv --model mine:noise --student trees -o small.joblib")
-    assert (outcome.status, "the original came back" in outcome.err) == (1, True)
+    assert "the original came back" in outcome.err
+    assert outcome.status == 1
     assert not Path("small.joblib").exists()
 
 

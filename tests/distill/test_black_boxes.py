@@ -16,6 +16,7 @@ from sklearn.ensemble import (
     BaggingClassifier,
     HistGradientBoostingRegressor,
     RandomForestClassifier,
+    RandomForestRegressor,
     StackingClassifier,
     VotingRegressor,
 )
@@ -346,6 +347,12 @@ def test_a_function_is_not_given_the_target():
 def test_what_cannot_answer_is_refused(model, message):
     with pytest.raises(thinwood.ThinwoodError, match=message):
         compress(model, X, Y)
+
+
+def test_a_forest_of_medians_is_imitated():
+    y = X[:, 0] + 30 * (np.arange(len(X)) % 5 == 0)  # whose mean lies far above its median
+    teacher = RandomForestRegressor(5, criterion="absolute_error", min_samples_leaf=25).fit(X, y)
+    assert compress(teacher, X, y, **TREES).predict(NEW).mean() < NEW[:, 0].mean() + 1.5
 
 
 def test_threads_change_nothing():

@@ -157,7 +157,7 @@ def test_a_table_that_cannot_be_mixed():
 def test_synthetic_rows_keep_codes_valid_and_numbers_in_range(table):
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.choice([0, 5, 9], 300), rng.integers(999, size=300), rng.random(300)])
-    made = between(table(X), np.arange(900) % 300, 5, rng)(np.arange(900), rng)
+    made = between(table(X), np.arange(900) % 300, 5, rng)[0](np.arange(900), rng)
     made = made.toarray() if sparse.issparse(made) else np.asarray(made)
     assert set(made[:, 0]) == {0, 5, 9}
     assert (made[:, 1] % 1 == 0).all()

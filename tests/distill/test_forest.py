@@ -10,7 +10,6 @@ from sklearn import config_context, ensemble
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_iris, make_classification
 from sklearn.metrics import log_loss
-from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
@@ -160,7 +159,7 @@ def test_a_regression_forest_keeps_its_weights_and_cannot_be_cut_again():
     weight = None if hasattr(forest, "_sample_weight") else np.where(spoilt, 1e-6, 1)
     small = thinwood.compress(forest, X[:600], values, max_nodes=150, sample_weight=weight).model
     assert small.score(X_NEW, X_NEW[:, 0]) > 0.8
-    with pytest.raises(ValueError, match="came from compress"):
+    with pytest.raises(TypeError, match="came from compress"):
         thinwood.subset(small, [0])
 
 
@@ -177,8 +176,7 @@ def test_a_model_within_its_budget_comes_back_whole():
 def test_the_report_speaks_of_nodes():
     page = thinwood.compress(FOREST, X, y, max_nodes=150, validation=(X_NEW, Y_NEW)).report()
     assert f"Went from {count_nodes(FOREST):,} nodes to 1" in page
-    assert "First trees" in page
-    assert "Retrained with" in page
+    assert "The retrained model is a histogram booster" in page
 
 
 @pytest.mark.parametrize(
@@ -188,13 +186,6 @@ def test_the_report_speaks_of_nodes():
         (ensemble.RandomForestRegressor(2).fit(X, np.exp(y + 3)), {}, ValueError, "on the scale"),
         (FOREST, {"max_nodes": 0.5}, ValueError, "max_nodes is 0.5"),
         (ensemble.ExtraTreesClassifier(3).fit(X, y), {}, ValueError, "validation="),
-        (ensemble.BaggingClassifier(KNeighborsClassifier(), 2).fit(X, y), {}, TypeError, "prune"),
-        (
-            ensemble.RandomForestRegressor(2, criterion="absolute_error").fit(X[:99], y[:99]),
-            {},
-            TypeError,
-            "absolute_error",
-        ),
         (FOREST, {"container": "boster"}, ValueError, "booster"),
         (FOREST, {"container": "booster", "max_nodes": 4}, ValueError, "smallest model has 5"),
     ],

@@ -130,7 +130,7 @@ def test_the_rival_has_no_more_nodes_and_takes_the_place_of_the_first_trees():
     result = thinwood.compress(forest(), X, Y, max_nodes=150, validation=(NEW, NEW_Y), rival=True)
     rival, booster = result.to_dict()["rival"], result._rival.candidate.build()
     assert 0 < rival["size"]["nodes"] == count_nodes(booster) <= count_nodes(result.model)
-    assert rival["scores"]["accuracy"]["kept"] == pytest.approx(booster.score(NEW, NEW_Y))
+    assert rival["scores"]["accuracy"] == pytest.approx(booster.score(NEW, NEW_Y))
     assert "retrained" in str(result)
     assert "first trees" not in str(result)
 

@@ -117,7 +117,7 @@ HASTY = Effort(
     most_refinements=4,
     most_rounds=12,
     rows_to_tune_on=1,
-    network_steps=120,
+    network_steps=160,
     most_cells=30_000,
     synthetic_per_kept_row=2,
 )

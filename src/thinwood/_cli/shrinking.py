@@ -106,7 +106,7 @@ def shrink(
     else:
         show(result)
     if not can_be_saved:
-        notify(f"{output} was not written: the original came back, and it cannot be saved so.")
+        notify(f"{output} was not written: the original came back, and no such file can hold it.")
         raise typer.Exit(1)
     if not is_saved:
         why = " ".join(figures["failures"])

@@ -197,9 +197,9 @@ class Model:
         """Return the core as shrinking sees it. This raises if the model cannot be shrunk."""
         self._check_thresholds()
         if getattr(self.core.estimator, "_trees_are_summed", False):
-            raise InputError(
+            raise InputTypeError(
                 "This model came from compress, and its trees mean nothing without one another. "
-                "Start again from the original."
+                "Use compress for a smaller one, best from the original."
             )
         return self.core.adapt()
 
