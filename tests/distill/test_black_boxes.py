@@ -1,5 +1,6 @@
 """Any model or function can teach, and its student stands alone."""
 
+import pickle
 import subprocess
 import sys
 
@@ -14,6 +15,7 @@ from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import (
     AdaBoostClassifier,
     BaggingClassifier,
+    ExtraTreesClassifier,
     HistGradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
@@ -134,8 +136,9 @@ def test_a_regressor_keeps_the_scale_of_its_answers(budget):
         (shares, [0, 1]),
         (lambda rows: pd.DataFrame(shares(rows), columns=["z", "a"]), ["z", "a"]),
         (lambda rows: np.where(shares(rows)[:, 1] > 0.5, "b", "c"), ["c", "b"]),
+        (lambda rows: 7 * shares(rows).argmax(axis=1), [0, 7]),
     ],
-    ids=["matrix", "frame", "labels"],
+    ids=["matrix", "frame", "labels", "integers"],
 )
 def test_a_function_names_its_classes_by_what_it_returns(function, classes, budget):
     student, expected = compress(function, X, **budget), np.array(classes)[shares(NEW).argmax(1)]
@@ -170,7 +173,7 @@ def test_text_and_gaps_reach_the_student_and_every_export(budget, export, tmp_pa
 def test_the_teacher_sees_each_row_once_with_its_types_and_within_the_limit():
     table, teacher = customers(3000, 0), Recorder(churn)
     result = thinwood.compress(teacher, table, max_queries=2500, max_bytes="12kB", rival=True)
-    assert "only 1,500 of the rows were used" in " ".join(str(result).split())
+    assert "only 1,250 of the rows were used" in " ".join(str(result).split())
     result.report()
     asked = pd.concat(teacher.batches)
     assert 2000 < len(asked) <= 2500
@@ -244,6 +247,76 @@ def test_a_threshold_carries_over(is_hidden, budget):
     assert student.threshold == (0.9 if is_hidden else 0.85)
     assert (teacher.predict_proba(NEW).argmax(axis=1) != decided).mean() > 0.15
     assert (student.predict(NEW) != decided).mean() < 0.08
+
+
+class Memorising(Cautious):
+    def __init__(self):
+        self.predict_proba = ExtraTreesClassifier(30, random_state=0).fit(X, Y).predict_proba
+
+
+class Stubborn(Cautious):
+    def predict(self, rows):
+        return (rows[:, 2] > 0).astype(int)
+
+
+def stack_with_a_threshold():
+    final = FixedThresholdClassifier(LogisticRegression(), threshold=0.2)
+    return StackingClassifier([("a", small_forest()), ("b", GaussianNB())], final, cv=2).fit(X, Y)
+
+
+@pytest.mark.parametrize("make", [Memorising, Stubborn, stack_with_a_threshold])
+def test_changes_are_those_from_the_teachers_own_labels(make):
+    teacher = make()
+    result = thinwood.compress(teacher, X, Y, validation=(NEW, NEW_Y), max_queries=4000, **TREES)
+    changed = (result.model.predict(NEW) != teacher.predict(NEW)).mean()
+    assert result.to_dict()["changes"]["share"] == pytest.approx(changed, abs=0.01)
+    assert changed < 0.15
+
+
+@STUDENTS
+def test_a_column_that_the_teacher_ignores_is_neither_read_nor_stored(budget):
+    def table(rows, labels):
+        people = [f"person{at // 6}@example.com" for at in labels.argsort().argsort()]
+        return pd.DataFrame(rows).add_prefix("x").assign(email=people, outcome=1 - labels)
+
+    rows, new = table(X, Y), table(NEW, NEW_Y)
+    kept = make_column_transformer(("passthrough", ["x0", "x1", "x2"]))
+    teacher = make_pipeline(kept, GaussianNB()).fit(rows, Y)
+    student = compress(teacher, rows, Y, validation=(new, NEW_Y), **budget)
+    assert b"@example" not in pickle.dumps(student)
+    blank = new.assign(outcome=0, x5=0.0)
+    np.testing.assert_array_equal(student.predict_proba(blank), student.predict_proba(new))
+
+
+def test_a_rare_category_that_matters_is_not_taken_for_ignored():
+    table = pd.DataFrame({"a": X[:, 0], "flag": np.arange(len(X)) % 125 == 0})
+    student = compress(lambda rows: rows.a + 50 * rows.flag, table, **TREES)
+    assert student.predict(table[table.flag]).min() > 40
+
+
+def test_synthetic_rows_hold_only_whole_numbers_that_occur():
+    table = pd.DataFrame({"store": np.random.default_rng(0).choice(np.arange(60) * 10, len(X))})
+    teacher = Recorder(lambda rows: rows.store / 7 + rows.a)
+    compress(teacher, table.assign(a=X[:, 0]), **TREES)
+    assert set(pd.concat(teacher.batches).store) == set(table.store)
+
+
+def test_a_teacher_never_counts_as_within_the_budget():
+    teacher = small_forest().fit(X, Y).predict_proba
+    student = compress(lambda rows: teacher(rows), X, max_changed=0.001, max_nodes=30)
+    assert 0 < count_nodes(student) <= 30
+
+
+def test_fitting_the_teacher_again_changes_no_figure():
+    result = thinwood.compress(teacher := GaussianNB().fit(X, Y), X, Y, **TREES)
+    teacher.fit(X, 1 - Y)
+    assert result.to_dict()["changes"]["share"] < 0.1
+
+
+def test_sparse_rows_that_differ_beside_a_huge_cell_get_their_own_answers():
+    rows = sparse.csr_array(np.column_stack([np.full(len(X), 1.7e18), X[:, :2].round()]))
+    student = compress(lambda rows: rows.toarray()[:, 1], rows, **TREES)
+    assert student.score(rows, X[:, 0].round()) > 0.98
 
 
 def test_labels_undo_no_class_weights():

@@ -73,8 +73,8 @@ def compress(
     {metric, tolerance, confidence, max_changed}
     learn_from : {"auto", "model", "labels"}, default "auto"
         "model" imitates the original. "labels" also learns from `y`, which often scores higher but
-        changes more decisions. "auto" uses labels only where they would undo no sampler, class
-        weights or step fitted on the target. A booster is always imitated.
+        changes more decisions. "auto" uses labels only where they would undo no sampler or class
+        weights, and leak through no step of a forest's pipeline. A booster is always imitated.
     student : {"auto", "trees", "network", "best"}, default "auto"
         "network" is a pipeline that ends in an ``MLPClassifier`` or ``MLPRegressor``. "best" tries
         both kinds, and chooses on rows that neither was fitted on. "auto" is trees for a forest or

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from thinwood._data.dataset import Dataset, RawRows
 from thinwood._data.from_model import dataset_from_model
 from thinwood._data.segments import check_segments
 from thinwood._data.settings import Settings
+from thinwood._data.synthetic import can_be_mixed, near
 from thinwood._models.black_box import BlackBoxModel
 from thinwood._models.model import Model
 from thinwood._utils.arrays import Ints
@@ -18,7 +20,7 @@ from thinwood._utils.errors import Finding, InputError
 from thinwood._utils.rows import check_table, count_rows, take_rows
 from thinwood._utils.splits import Split, check_cv
 
-_REAL_SHARE, _VALIDATION_SHARE = 0.6, 0.25  # of the queries; the first includes the second
+_REAL_SHARE, _VALIDATION_SHARE = 0.5, 0.2  # of the queries; the first includes the second
 
 
 def dataset_from_black_box(model: Model, X: Any, y: Any, settings: Settings) -> Dataset:
@@ -51,8 +53,21 @@ def dataset_from_black_box(model: Model, X: Any, y: Any, settings: Settings) -> 
         settings = replace(
             settings, segments={key: cells[positions] for key, cells in segments.items()}
         )
-    data = dataset_from_model(BlackBoxModel(model, X, most, tables), X, y, settings)
+    data = dataset_from_model(
+        BlackBoxModel(model, X, most, tables, _with_near_rows), X, y, settings
+    )
     return data.updated(findings=[*data.findings, *findings])
+
+
+def _with_near_rows(table: Any, n_rows: int) -> Any:
+    """Return the first rows of a table, and then as many synthetic ones."""
+    first = take_rows(table, slice(n_rows))
+    if not can_be_mixed(table) or count_rows(table) < 2:
+        return first
+    parts = [first, near(table, np.arange(n_rows) % count_rows(table), np.random.default_rng(0))]
+    if isinstance(table, pd.DataFrame):
+        return pd.concat(parts, ignore_index=True)
+    return sparse.vstack(parts, "csr") if sparse.issparse(table) else np.vstack(parts)
 
 
 def _drawn(rows: RawRows, most: float, rng: np.random.Generator) -> Ints | None:
@@ -71,7 +86,7 @@ def _taken(rows: RawRows, positions: Ints) -> RawRows:
 
 
 def _refuse_the_target(X: Any, y: Any) -> None:
-    """A function may ignore such a column, but its student would read the answer from it."""
+    """Too few queries may not show that a function ignores it, and its student would read it."""
     if isinstance(X, pd.DataFrame) and np.shape(y) == (len(X),):
         for name, cells in X.items():
             if cells.astype(object).tolist()[:1] == list(y[:1]) and cells.tolist() == list(y):

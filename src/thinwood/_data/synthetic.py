@@ -40,12 +40,14 @@ def between(
     rng: np.random.Generator,
     points: Array | None = None,
     n_threads: int = 1,
+    keeps_codes: bool = False,
 ) -> tuple[Callable[[Ints, np.random.Generator], Any], Ints]:
     """Return a function from places in `sources` to rows between each and a neighbour, and those.
 
     These rows teach a student. Cells come from one row or the other, so that categories and missing
     values stay valid. In half of the rows, continuous columns are interpolated instead. Distances
-    are those of `points`, or else of the cells.
+    are those of `points`, or else of the cells. With `keeps_codes`, whole numbers may be the codes
+    of categories, and so are only ones that occur.
     """
     neighbours, which = _neighbours(table, sources, n_neighbours, rng, points, n_threads)
     partners = neighbours[which, rng.integers(neighbours.shape[1], size=len(which))]
@@ -60,6 +62,9 @@ def between(
                 values = (1 - share) * column[first] + share * column[second]
             moved = np.flatnonzero(np.isfinite(values))
             values = (values.round() if is_whole else values)[moved].astype(column.dtype)
+            if is_whole and keeps_codes:
+                codes = np.unique(column[np.isfinite(column)])
+                values = codes[codes.searchsorted(values).clip(max=len(codes) - 1)]
             (rows if isinstance(rows, np.ndarray) else rows.iloc)[moved, at] = values
         return rows
 

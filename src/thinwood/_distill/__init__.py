@@ -7,6 +7,7 @@ both with the sweeps of `solver`. `networks` does the same with a `perceptron`. 
 either kind to the search, and `choosing` takes the better one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 MOST_SPLITS = 511  # in one tree, since each costs a pass over the rows
@@ -43,5 +44,6 @@ class Options:
     leaf_bits: int | None = None
     has_budget: bool = False
     most_synthetic: float = float("inf")  # rows
+    ignored: Sequence[int] = ()  # columns that the teacher does not read, so that no student may
     tries_network: bool = False  # as a teacher of labels, which would slow the default down
     runs_in_library: bool = True  # or else the student will be exported

@@ -95,7 +95,7 @@ def for_black_box(rows: BinnedRows, options: Options) -> SyntheticRows:
     """Return the synthetic rows about which a costly teacher is asked, once for all folds."""
     n_rows = int(np.clip(_SYNTHETIC_PER_REAL_ROW * len(rows.target), *_BLACK_BOX.n_synthetic))
     rng = np.random.default_rng(options.seed)
-    make, synthetic = _drawn(rows, n_rows, _BLACK_BOX.n_neighbours, options, rng)
+    make, synthetic = _drawn(rows, n_rows, _BLACK_BOX.n_neighbours, options, rng, keeps_codes=True)
     return synthetic._replace(prepared=make(np.arange(len(synthetic.source)), rng))
 
 
@@ -190,6 +190,7 @@ def _drawn(
     options: Options,
     rng: np.random.Generator,
     points: Array | None = None,
+    keeps_codes: bool = False,
 ) -> tuple[Callable[[Ints, np.random.Generator], Any], SyntheticRows]:
     """Return a function that makes any of the synthetic rows, and all about them but their cells.
 
@@ -206,7 +207,9 @@ def _drawn(
     )
     source = chances.searchsorted((np.arange(n_rows) + 0.5) * chances[-1] / n_rows)
     weight = 1 / rarity[source] / np.mean(1 / rarity[source])
-    make, partner = between(rows.prepared, source, n_neighbours, rng, points, options.n_threads)
+    make, partner = between(
+        rows.prepared, source, n_neighbours, rng, points, options.n_threads, keeps_codes
+    )
     return make, SyntheticRows(None, weight, source, partner)
 
 

@@ -127,8 +127,10 @@ class ThresholdBins(BinMapper):
 class EncodedBins(WrappedBins):
     """The bins lie at the quantiles of a raw table's inputs."""
 
-    def __init__(self, table: Any, answers: Floats, constraints: Ints) -> None:
-        self.encoding = encoding = Encoding(table, answers, _MOST_FEATURES, with_ranks=True)
+    def __init__(self, table: Any, answers: Floats, constraints: Ints, ignored: list[int]) -> None:
+        self.encoding = encoding = Encoding(
+            table, answers, _MOST_FEATURES, with_ranks=True, ignored=ignored
+        )
         matrix = encoding.matrix(
             take_rows(table, spread(len(answers), _BLOCK_CELLS * 8 // len(encoding.inputs)))
         )

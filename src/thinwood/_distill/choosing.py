@@ -75,6 +75,14 @@ def is_tree_model(model: Model, settings: Settings) -> bool:
 
 def distil(plan: Plan) -> SearchResult:
     """Return the result with the kind of student that was asked for, or the better of the two."""
+    result = _distilled(plan)
+    if plan.facts.is_black_box:  # of which there is no copy, and its owner may fit it again
+        with step(share=0.5):
+            result.measure()
+    return result
+
+
+def _distilled(plan: Plan) -> SearchResult:
     settings, folds = plan.data.settings, Folds(plan, Distiller.effort)
     if not isinstance(settings.file_format, Exported):
         settings.file_format.check_supported(plan.data.model.snapshot())

@@ -255,7 +255,7 @@ class NetworkDistiller(Distiller):
         def teach(prepared: Any) -> tuple[Array, Floats]:
             return inputs.standard(as_indexable(prepared)).T, answers(prepared)
 
-        inputs = NetworkInputs(as_indexable(rows.prepared), answers(rows.prepared))
+        inputs = NetworkInputs(as_indexable(rows.prepared), answers(rows.prepared), options.ignored)
         with step(share=0.3):
             features, y_true, weight, _ = augment.on_all_rows(teach, rows, options)
         task = self.data.task

@@ -18,6 +18,7 @@ _CATEGORIES = "string", "boolean", "integer", "floating"
 _FEWEST_ROWS = 3  # of a category. Rarer ones go with gaps and new ones, and may be names of people
 _MOST_RANKED, _MOST_INDICATED = 250, 48  # of one column's categories
 _ROWS_TO_FIT_STEPS = 8
+_KINDS = "number", "rank", "indicator"  # in the order of the steps
 
 
 class Input(NamedTuple):
@@ -31,7 +32,9 @@ class Input(NamedTuple):
 class Encoding:
     """An encoding holds at most `most` of the inputs that a table offers, in the steps' order."""
 
-    def __init__(self, table: Any, answers: Floats, most: int, with_ranks: bool) -> None:
+    def __init__(
+        self, table: Any, answers: Floats, most: int, with_ranks: bool, ignored: Sequence[int]
+    ) -> None:
         self._categories: dict[int, pd.Index] = {}  # sorted, as the encoders need numbers to be
         self._ranks: dict[int, Floats] = {}  # by category, and last that of any other cell
         self.unread: list[Any] = []  # the names of columns that no stock step can read
@@ -44,10 +47,11 @@ class Encoding:
             inputs = [
                 feature
                 for at, (name, cells) in enumerate(pd.DataFrame(table, copy=False).items())
+                if at not in ignored
                 for feature in self._inputs_of(at, name, cells, principal, with_ranks)
             ]
             self.inputs = sorted(
-                inputs, key=lambda feature: ("nri".index(feature.kind[0]), *feature[1:])
+                inputs, key=lambda feature: (_KINDS.index(feature.kind), *feature[1:])
             )
         if not self.inputs:
             raise InputError(
@@ -81,7 +85,7 @@ class Encoding:
 
     def step(self, kept: Sequence[int] | Ints, table: Any) -> Any:
         """Return a fitted step that gives these columns of `matrix`, from rows like the table's."""
-        by_kind: dict[str, dict[int, list[int]]] = {"number": {}, "rank": {}, "indicator": {}}
+        by_kind: dict[str, dict[int, list[int]]] = {kind: {} for kind in _KINDS}
         for kind, at, category in (self.inputs[place] for place in kept):
             by_kind[kind].setdefault(at, []).append(category)
         numbers, ranked, indicated = by_kind.values()

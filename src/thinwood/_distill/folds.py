@@ -10,15 +10,11 @@ from thinwood._data.dataset import Dataset
 from thinwood._data.plan import Plan
 from thinwood._distill import Effort, Options, augment
 from thinwood._distill.binning import BinnedRows, SyntheticRows
-from thinwood._distill.labels import (
-    CorrectedTeacher,
-    LabelsTeacher,
-    correct_by_labels,
-    learn_labels,
-)
+from thinwood._distill.correction import CorrectedTeacher, correct_by_labels
+from thinwood._distill.labels import LabelsTeacher, learn_labels
 from thinwood._distill.teachers import Teacher, teacher_for
 from thinwood._files.exports import Exported
-from thinwood._models.black_box import N_TIMED
+from thinwood._models.black_box import N_TIMED, BlackBox
 from thinwood._models.booster import Booster
 from thinwood._pool.sample import Block
 from thinwood._search.comparison import n_synthetic_rows
@@ -45,10 +41,11 @@ class Folds:
         _check_labels(plan)
         self.plan, self._data = plan, plan.data
         data, settings, model = plan.data, plan.data.settings, plan.data.model
-        n_queries = settings.max_queries or np.inf
-        if plan.facts.is_black_box:
+        n_queries, ignored = settings.max_queries or np.inf, []
+        if isinstance(model.adapter, BlackBox):
             n_real = data.sample.n_rows + (data.validation.n_rows if data.validation else 0)
-            n_queries -= n_real + n_synthetic_rows(data) + N_TIMED
+            n_queries -= n_real + model.adapter.n_probes + n_synthetic_rows(data) + N_TIMED
+            ignored = model.adapter.ignored
         options = Options(
             effort,
             data.seed,
@@ -57,6 +54,7 @@ class Folds:
             leaf_bits=settings.file_format.leaf_bits,
             has_budget=plan.goal.has_budget,
             most_synthetic=n_queries,
+            ignored=ignored,
             tries_network=plan.goal.has_budget or settings.student in ("network", "best"),
             runs_in_library=not isinstance(settings.file_format, Exported),
         )

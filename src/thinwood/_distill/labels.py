@@ -1,8 +1,4 @@
-"""Who teaches when labels are learnt.
-
-A large booster, and maybe a network, take a forest's place. A black box keeps its place, and a
-booster of its residuals corrects it.
-"""
+"""Who teaches in a forest's place when labels are learnt: a large booster, and maybe a network."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -33,8 +29,6 @@ _WIDTH, _RATE, _DECAY = 64, 0.006, 0.4
 _STEPS = 0.17, 0.5, 0.2  # of the effort's: for a trial, for the rest, and on the held-out rows too
 _LEAST_SHARES = 0.25, 0.3  # of the blend, for which the network goes on after each of the first two
 _MOST_SHARE = 0.35  # since trees follow a network less well than a booster
-
-_LEAST_EXPLAINED = 0.03  # of the residuals' variance, on held-out rows
 
 
 class _Network(NamedTuple):
@@ -91,7 +85,7 @@ def learn_labels(
     units, columns = Units.of(link, y_true, weight), rows.mapper.columns(bins)
     labels = Term(as_targets(link, units.targets(y_true)), weight)
 
-    held_out = _held_out(rows, groups, source, options)
+    held_out = held_out_folds(rows, groups, source, options)
     with step("Tuning new trees", 0.35):
         tuned = tune(columns, link, labels, held_out, options)
     with step("Growing new trees", 0.4):
@@ -116,48 +110,9 @@ def learn_labels(
     )
 
 
-class CorrectedTeacher(NamedTuple):
-    teacher: Teacher
-    correction: SumOfTrees
-
-    def soft_targets(self, prepared: Any, bins: Array) -> Floats:
-        answers = self.teacher.predict(prepared)
-        corrected = answers + self.correction.raw_prediction(bins).T
-        if self.teacher.container.link == "identity":
-            return corrected
-        corrected = np.maximum(corrected, answers / 10)
-        is_value = answers.shape[1] == 1
-        return corrected if is_value else corrected / corrected.sum(axis=1, keepdims=True)
-
-
-def correct_by_labels(
-    teacher: Teacher, rows: BinnedRows, groups: Ints | None, share: float, options: Options
-) -> CorrectedTeacher | None:
-    """Return it with a share of its errors mended, or None if held-out rows show no pattern.
-
-    A residual is what a straight line of the answers leaves of the labels. So the answers keep
-    their level and their scale, though they may be no calibrated probabilities.
-    """
-    answers, weight = teacher.predict(rows.prepared), rows.weight / rows.weight.mean()
-    y_pred, y_true = (
-        outputs - np.average(outputs, axis=0, weights=weight)
-        for outputs in (answers, target_outputs(rows.target, answers.shape[1]))
-    )
-    slope = np.sum(weight @ (y_pred * y_true)) / (np.sum(weight @ np.square(y_pred)) or 1)
-    spread = (residuals := y_true - slope * y_pred).std()
-    if not (spread and (held_out := _held_out(rows, groups, np.arange(len(weight)), options))):
-        return None
-    term, columns = Term(residuals.T / spread, weight), rows.mapper.columns(rows.bins)
-    tuned = tune(columns, "identity", term, held_out, options)
-    variance = sum(np.sum(np.square(term.y_true[:, held]) @ weight[held]) for held in held_out)
-    if min(shape.error for shape in tuned) > (1 - _LEAST_EXPLAINED) * variance:
-        return None
-    booster = blend(columns, Loss.of("identity", [term]), tuned, options)
-    units = Units("identity", scale=float(share * spread / max(slope, 1)))
-    return CorrectedTeacher(teacher, units.to_true(booster))
-
-
-def _held_out(rows: BinnedRows, groups: Ints | None, source: Ints, options: Options) -> list[Bools]:
+def held_out_folds(
+    rows: BinnedRows, groups: Ints | None, source: Ints, options: Options
+) -> list[Bools]:
     """Return a mask for each fold that tunes. A synthetic row goes with its source."""
     if len(rows.target) < _FEWEST_ROWS_TO_TUNE:
         return []

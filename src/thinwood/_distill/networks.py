@@ -37,8 +37,8 @@ _SURE_LOGITS = 2  # the least spread at which they are learnt; AdaBoost's is a h
 class NetworkInputs:
     """A table's inputs, each scaled from 0 to 1 and clipped, and then a flag for each with gaps."""
 
-    def __init__(self, table: Any, answers: Floats) -> None:
-        self.encoding = Encoding(table, answers, MOST_INPUTS, with_ranks=False)
+    def __init__(self, table: Any, answers: Floats, ignored: Sequence[int] = ()) -> None:
+        self.encoding = Encoding(table, answers, MOST_INPUTS, with_ranks=False, ignored=ignored)
         matrix = self.encoding.matrix(table)
         is_gap = np.isnan(matrix)
         matrix[:, is_gap.all(axis=0)] = 0

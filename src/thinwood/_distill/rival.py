@@ -76,7 +76,7 @@ class _Boosters:
         self._rival, self._rows, self._options = rival, fold.rows, fold.options
         self.task, table = rival.data.task, as_indexable(fold.rows.prepared)
         self._y_true = target_outputs(fold.rows.target, self.task.n_outputs)
-        self.encoding = Encoding(table, self._y_true, _MOST_INPUTS, with_ranks=True)
+        self.encoding = Encoding(table, self._y_true, _MOST_INPUTS, True, fold.options.ignored)
         self.table = take_rows(rival.data.verifier.rows.table, slice(8))
         self._matrix = self.encoding.matrix(table)
         self._boosters: dict[int, _Booster] = {}

@@ -285,7 +285,9 @@ class BlackBoxTeacher(Teacher):
         return np.asarray(self.black_box.outputs(prepared)[0])
 
     def bin_mapper(self, prepared: Any) -> BinMapper:
-        return binning.EncodedBins(prepared, self.predict(prepared), self._constraints)
+        return binning.EncodedBins(
+            prepared, self.predict(prepared), self._constraints, self.black_box.ignored
+        )
 
     def candidate(self, student: Student, fold: RowSource) -> Candidate:
         return _EncodedStudent(student, self)

@@ -1,6 +1,5 @@
 """Any estimator or function as a teacher. Nothing is known of it but its answers."""
 
-import copy
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -15,14 +14,14 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.utils.validation import check_is_fitted
 
 from thinwood._metrics.task import MOST_PROBABLE, Decision, Task, several_targets
-from thinwood._models import editing
+from thinwood._models import editing, probing
 from thinwood._models.adapter import Adapter
 from thinwood._models.columns import classes_of
 from thinwood._models.model import Model, Node
-from thinwood._models.queries import Batch, Form, Queries, as_columns
+from thinwood._models.queries import FIRST_BATCH, Batch, Form, Queries, as_columns
 from thinwood._models.registry import LIBRARIES, as_predictor, refuse_no_model
 from thinwood._pool.combiner import Choice, Combiner
-from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.arrays import Floats
 from thinwood._utils.checks import check_classes, encode
 from thinwood._utils.errors import Finding, InputError, InputTypeError, listing, not_fitted
 from thinwood._utils.rows import (
@@ -37,9 +36,13 @@ from thinwood._utils.rows import (
 )
 
 _FIRST_ROWS = 20_000  # which show the classes of a teacher that does not list them
-_ROUNDING = 1e-6  # by which a label may lag behind the most probable one
+_SHARE_TO_DECIDE, _SHARE_TO_FIND_IGNORED, _ROWS_TO_FIND_IGNORED = 0.04, 0.08, 12_000  # of queries
+_MOST_NUMBERED_CLASSES = 30
 _LABELLERS = "classifier", "outlier_detector", "clusterer"
 N_TIMED = 3  # rows, which are asked one at a time
+
+Where = Callable[[Any], str]  # names a row
+Near = Callable[[Any, int], Any]  # gives so many rows of a table, and as many synthetic ones
 
 
 class BlackBoxModel(Model):
@@ -48,7 +51,7 @@ class BlackBoxModel(Model):
     adapter: "BlackBox"
 
     def __init__(
-        self, model: Model, X: Any, most_queries: float, tables: Mapping[str, Any]
+        self, model: Model, X: Any, most_queries: float, tables: Mapping[str, Any], near: Near
     ) -> None:
         """`tables` are the caller's rows by name, so that a message can point to one of them."""
         self.root, self.core, self.wrappers = model.root, model.root, []
@@ -61,7 +64,7 @@ class BlackBoxModel(Model):
                 "nothing to read. Pass an array, a DataFrame or a sparse matrix."
             )
         self._tables = tables
-        self.adapter = BlackBox(self.core, X, self._where, most_queries)
+        self.adapter = BlackBox(self.core, X, self._where, most_queries, near)
 
     def check_rows(self, X: Any, name: str = "X") -> Any:
         features = getattr(self.estimator, "original_features", None)  # of AutoGluon's predictor
@@ -95,45 +98,36 @@ class BlackBox(Adapter):
 
     is_black_box = True
 
-    def __init__(
-        self, node: Node, X: Any, where: Callable[[Any], str], most_queries: float
-    ) -> None:
+    def __init__(self, node: Node, X: Any, where: Where, most_queries: float, near: Near) -> None:
         self.estimator, teacher = node.estimator, as_predictor(node.estimator)
         self.members, self.combiner = [self.estimator], Combiner(np.ones(1))
         self.name = getattr(teacher, "__name__", node.name)
         if hasattr(teacher, "__sklearn_tags__") and hasattr(teacher, "fit"):
             self._require_fitted(node)
-        can_share = hasattr(teacher, "predict_proba") and getattr(
-            teacher, "can_predict_proba", True
-        )
-        method = (
-            "predict_proba"
-            if can_share
-            else "predict"
-            if hasattr(teacher, "predict")
-            else "__call__"
-        )
+        methods = ["predict_proba"] * getattr(teacher, "can_predict_proba", True) + [
+            "predict",
+            "__call__",
+        ]
+        method = next(name for name in methods if hasattr(teacher, name))
         self._frame_kind = type(X) if is_polars(X) else None
         self._queries = Queries(partial(self._call, getattr(teacher, method)), where, most_queries)
-        first = np.random.default_rng(0).permutation(count_rows(X))[:_FIRST_ROWS]
-        batches = self._queries.batches(table := take_rows(self.prepare(X), first))
-        self._queries.form = form = _form_of(teacher, method, batches)
-        self._queries.remember(table, batches)
-        classes = None if form.classes is None else np.sort(form.classes)
-        self.task = Task.of(classes, has_probabilities=classes is None or form.has_probabilities)
-        if not can_share or classes is None:
-            return
-        decision = self._decision(node, take_rows(table, batches[0].positions), batches[0].answer)
-        if decision is None:
-            self._queries = Queries(
-                partial(self._call, teacher.predict), where, most_queries - len(self._queries)
-            )
-            self._queries.form, self.findings = Form(classes, False), [Finding("follows_predict")]
-        self.task = replace(
-            self.task, decision=decision or MOST_PROBABLE, has_probabilities=bool(decision)
-        )
+        X, rng = self.prepare(X), np.random.default_rng(0)
+        table = take_rows(X, rng.permutation(count_rows(X))[:_FIRST_ROWS])
+        if method == "predict_proba" and hasattr(teacher, "predict"):
+            # It may be sure of every row that it was trained on, and those would show no threshold.
+            n_rows = int(min(FIRST_BATCH / 2, _SHARE_TO_DECIDE * most_queries))
+            self._read_decision(node, near(table, n_rows))
+        else:
+            batches = self._queries.batches(table)
+            self._read_form(_form_of(teacher, method, batches), table, batches)
         if any(hasattr(inner.estimator, "calibrated_classifiers_") for inner in node.nested()):
             self.why_imitate = Finding("calibrated")
+        self.ignored = list[int]()
+        self._queries.answers(table)
+        if isinstance(table, np.ndarray | pd.DataFrame):
+            most_rows = min(_ROWS_TO_FIND_IGNORED, _SHARE_TO_FIND_IGNORED * most_queries)
+            self.ignored = probing.ignored_columns(self._queries.answers, table, most_rows)
+        self.n_probes = max(len(self._queries) - count_rows(table), 0)  # beside the real rows
 
     @property
     def noun(self) -> str:
@@ -169,7 +163,7 @@ class BlackBox(Adapter):
     def seconds_for_one_row(self, synthetic: Any) -> float | None:
         """Return the least time for a few of these rows, which it has not been asked about."""
         seconds = []
-        for at in self._queries.new_among(row_hashes(synthetic).view(np.uint64))[:N_TIMED]:
+        for at in self._queries.new_among(synthetic)[:N_TIMED]:
             row, start = take_rows(synthetic, [at]), time.perf_counter()
             with suppress(Exception):  # not every function takes a single row
                 self._queries.ask(row)
@@ -192,42 +186,46 @@ class BlackBox(Adapter):
             except NotFittedError:
                 raise not_fitted(self.name) from None
 
-    def _decision(self, node: Node, rows: Any, answer: Any) -> Decision | None:
-        """Return how its `predict` follows from its probabilities, or None if it does not."""
-        teacher, classes, model = node.estimator, self.task.classes, Model(node)
-        assert classes is not None
-        core = getattr(model.core.estimator, "final_estimator_", model.core.estimator)
-        predict = getattr(type(core), "predict", None)
-        is_stock = getattr(predict, "__module__", "").partition(".")[0] in LIBRARIES
+    def _read_form(self, form: Form, table: Any, batches: list[Batch]) -> None:
+        self._queries.form = form
+        self._queries.remember(table, batches)
+        classes = None if form.classes is None else np.sort(form.classes)
+        self.task = Task.of(classes, has_probabilities=classes is None or form.has_probabilities)
+
+    def _read_decision(self, node: Node, table: Any) -> None:
+        """Find how its labels follow from its probabilities, or else learn the labels."""
+        model, teacher, labels = Model(node), as_predictor(node.estimator), list[Any]()
+        # Steps need not run twice. But a wrapper with a threshold has a `predict` of its own.
+        decides = any(wrapper.reads_probabilities for wrapper in model.wrappers)
+        steps, core = (
+            ([], teacher) if decides else (model.steps, as_predictor(model.core.estimator))
+        )
+
+        def ask_both(rows: Any) -> Any:
+            shares, predicted = probing.shares_and_labels(core, through(steps, rows))
+            labels[:] = [predicted]
+            return shares
+
+        queries, ask = self._queries, self._queries.ask
+        queries.ask = partial(self._call, ask_both)
+        (batch,), queries.ask = queries.batches(table), ask
+        self._read_form(_form_of(teacher, "predict_proba", [batch]), table, [batch])
+        classes = np.asarray(self.task.classes)
+        decision: Decision | None = MOST_PROBABLE
         with suppress(InputTypeError):  # a threshold on a decision function must be found below
             decision = model.with_decision(self.task, None).decision
-            is_svm = getattr(core, "probability", False) is True  # whose labels ignore them
-            if predict is None or decision.threshold is not None or (is_stock and not is_svm):
-                return decision
-        shares, rows = self._queries.answers(rows), self._as_given(rows)
-        with suppress(AttributeError, TypeError):  # so that `predict` need not ask for them again
-            twin, ask = copy.copy(teacher), teacher.predict_proba
-            twin.predict_proba = lambda X, **how: answer if X is rows and not how else ask(X, **how)
-            teacher = twin
-        codes = encode(np.ravel(teacher.predict(rows)), classes, "The teacher's prediction")
-        stated = getattr(teacher, "decision_threshold", None)
-        return _threshold_for(shares, codes, stated)
-
-
-def _threshold_for(shares: Floats, codes: Array, stated: Any) -> Decision | None:
-    """Return the plainest decision that gives these classes for these probabilities."""
-    is_stated = isinstance(stated, float) and stated != 0.5 and shares.shape[1] == 2
-    if (
-        not is_stated
-        and (shares.max(axis=1) - shares[np.arange(len(codes)), codes]).max() <= _ROUNDING
-    ):
-        return MOST_PROBABLE
-    if shares.shape[1] > 2:
-        return None
-    low, high = shares[codes == 0, 1].max(initial=0), shares[codes == 1, 1].min(initial=1)
-    decisions = [Decision(code, stated) for code in (1, 0) if is_stated]
-    decisions += [Decision(1, round((low + high) / 2, digits)) for digits in range(1, 17)]
-    return next((decide for decide in decisions if (decide(shares) == codes).all()), None)
+        if decision == MOST_PROBABLE:
+            shares = queries.answers(take_rows(table, batch.positions))
+            codes = encode(np.ravel(labels[0]), classes, "The teacher's prediction")
+            decision = probing.decision_behind(
+                shares, codes, getattr(teacher, "decision_threshold", None)
+            )
+        if decision is not None:
+            self.task = replace(self.task, decision=decision)
+            return
+        queries.forget(partial(self._call, teacher.predict))
+        self._read_form(Form(classes, False), table, [batch._replace(answer=np.ravel(labels[0]))])
+        self.findings = [Finding("follows_predict")]
 
 
 def _form_of(teacher: Any, method: str, batches: list[Batch]) -> Form:
@@ -248,7 +246,11 @@ def _form_of(teacher: Any, method: str, batches: list[Batch]) -> Form:
             owner.__sklearn_tags__().estimator_type if hasattr(owner, "__sklearn_tags__") else None
         )
         labels = pd.Series(np.concatenate([np.ravel(batch.answer) for batch in batches])).dropna()
-        if kind not in _LABELLERS and pd.api.types.infer_dtype(labels) not in ("string", "boolean"):
+        holds = pd.api.types.infer_dtype(labels)
+        are_codes = (
+            holds == "integer" and kind is None and labels.nunique() <= _MOST_NUMBERED_CLASSES
+        )
+        if not (kind in _LABELLERS or holds in ("string", "boolean") or are_codes):
             return Form(None, False)
         classes = [-1, 1] if kind == "outlier_detector" else labels.unique().tolist()
     if len(classes) < 2:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from thinwood._metrics.task import several_targets
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
@@ -68,7 +69,6 @@ def as_columns(answer: Any) -> Array:
 
 class Batch(NamedTuple):
     positions: Ints  # in the table that was given
-    rows: Any  # as the teacher got them
     answer: Any
 
 
@@ -94,19 +94,23 @@ class Queries:
     def answers(self, table: Any) -> Floats:
         """Return (rows, outputs). The teacher is asked only about the rows that are new."""
         with self._lock:
-            hashes = _hashes(table)
-            self.remember(table, self.batches(table, hashes))
+            self.remember(table, self.batches(table))
             self._answers = [np.concatenate(self._answers)] if self._answers[1:] else self._answers
-            return np.asarray(self._answers[0][self._hashes.get_indexer(hashes)])
+            return np.asarray(self._answers[0][self._hashes.get_indexer(_hashes(table))])
 
-    def new_among(self, hashes: Array) -> Ints:
+    def forget(self, ask: Callable[[Any], Any]) -> None:
+        """Start again with another method of the teacher."""
+        self.ask, self._hashes, self._answers = ask, self._hashes[:0], []
+
+    def new_among(self, table: Any) -> Ints:
         """Return the position of the first of each row that has no answer yet."""
+        hashes = _hashes(table)
         firsts = np.sort(np.unique(hashes, return_index=True)[1])
         return np.asarray(firsts[self._hashes.get_indexer(hashes[firsts]) < 0])
 
-    def batches(self, table: Any, hashes: Array | None = None) -> list[Batch]:
+    def batches(self, table: Any) -> list[Batch]:
         """Ask about the new rows of a table."""
-        new = self.new_among(_hashes(table) if hashes is None else hashes)
+        new = self.new_among(table)
         if len(self) + len(new) > self._most:
             raise InputError(f"This needs more than {self._most:,} rows of max_queries. Raise it.")
         starts = range(_BATCH if len(self) else FIRST_BATCH, len(new), _BATCH)
@@ -116,7 +120,7 @@ class Queries:
         return list(track(asked, doing, len(parts), share=0.9 if len(parts) > 2 else 0.1))
 
     def remember(self, table: Any, batches: Sequence[Batch]) -> None:
-        for positions, _, answer in batches:
+        for positions, answer in batches:
             rows = take_rows(table, positions)
 
             def where(row: int, rows: Any = rows) -> str:
@@ -145,7 +149,7 @@ class Queries:
             and answer.index.is_unique
         ):
             answer = answer.sort_index()
-        return Batch(positions, rows, answer)
+        return Batch(positions, answer)
 
     def _culprit(self, rows: Any) -> str:
         """Name a row on which the teacher raises, by halving the rows."""
@@ -162,4 +166,11 @@ class Queries:
 
 
 def _hashes(table: Any) -> Array:
-    return row_hashes(table).view(np.uint64)
+    if not sparse.issparse(table):
+        return row_hashes(table)
+    cells = table.tocoo()
+    of_cells = row_hashes(
+        pd.DataFrame({"column": cells.col.astype(int), "value": cells.data.astype(float)})
+    )
+    np.add.at(hashes := np.zeros(table.shape[0], np.uint64), cells.row, of_cells)
+    return hashes

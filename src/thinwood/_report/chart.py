@@ -64,22 +64,22 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, curve: Curve) -> None
         shown.append(whole + sign * limit)
         called = "tolerance" if summary.is_labelled else "limit"
         axes.axhline(shown[-1], color=_INK, lw=1, linestyle=":", label=called)
-    in_nodes, after = summary.unit != "members", summary.after
-    returned = min(summary.size, after.weights or after.nodes or 0) if in_nodes else summary.size
+    is_student, after = summary.unit != "members", summary.after
+    returned = min(summary.size, after.weights or after.nodes or 0) if is_student else summary.size
     for other in summary.alternatives:  # at the result's place, as its size may be in another unit
         style: dict[str, Any] = (
             {"color": _ARBITRARY, "marker": "D"}
             if other is summary.rival
             else {"color": _INK, "marker": "s"}
         )
-        if other is summary.rival or summary.max_bytes:
+        if other is summary.rival or (summary.max_bytes and limit is None):
             shown.append(other.scores[metric])
             axes.plot(returned, shown[-1], ls="", ms=6, label=f"{other.kind}, same size", **style)
     axes.plot(returned, scores.kept, "o", color=_RESULT, ms=8, mec="white", label="chosen size")
 
     # The smallest ensembles are far worse than the rest, and would flatten them.
     near = table[size >= min(returned / 4, size.max() / 8)]
-    arbitrary = near["arbitrary"][-1:] if in_nodes else near["arbitrary"]
+    arbitrary = near["arbitrary"][-1:] if is_student else near["arbitrary"]
     arbitrary = arbitrary if summary.shows_baseline else []
     spans = [low[near.index], high[near.index], near["score"], arbitrary, shown]
     values = np.concatenate([np.asarray(span, float) for span in spans])
@@ -91,11 +91,11 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, curve: Curve) -> None
     axes.set_xlim(near["size"].min() / 1.1, size.max() * 1.1)
     doublings = 2 ** np.arange(int(np.log2(size.max())) + 1)
     ticks = np.append(doublings[doublings < size.max() / 1.4], size.max())
-    locator = LogLocator(subs=(1, 2, 5)) if in_nodes else FixedLocator(ticks.tolist())
+    locator = LogLocator(subs=(1, 2, 5)) if is_student else FixedLocator(ticks.tolist())
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.xaxis.set_minor_locator(NullLocator())
-    unit = summary.unit if in_nodes else f"{summary.words.member}s"
+    unit = summary.unit if is_student else f"{summary.words.member}s"
     axes.set_xlabel("steps" if summary.method == "greedy" else f"{unit} kept")
     better = "higher" if scores.higher_is_better else "lower"
     name = text.score_names(summary)[metric]

@@ -38,6 +38,8 @@ class Cost:
         return self._bytes(self._model(candidate))
 
     def fits(self, candidate: Candidate | None) -> bool:
+        if self._original.adapter.is_black_box and (candidate is None or candidate.is_whole):
+            return False  # a function's file, for one, says nothing of what it calls
         goal, model = self._goal, self._model(candidate)
         return (
             (goal.max_nodes is None or (count_nodes(model) or 0) <= goal.max_nodes)
