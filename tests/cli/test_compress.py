@@ -46,6 +46,8 @@ TEACHER = """
 import pandas as pd
 
 def score(table):
+    if __name__ == "mine":
+        print("which must not spoil the JSON")
     share = 1 / (1 + 2.7 ** (-3 * table.x0 - 4 * (table.kind == "a") + 2))
     return pd.DataFrame({"no": 1 - share, "yes": share})
 

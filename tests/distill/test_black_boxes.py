@@ -24,10 +24,11 @@ from sklearn.ensemble import (
 )
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import LinearSVC
@@ -202,6 +203,7 @@ def fails_on_row_7(answer):
         ),
         (fails_on_row_7(lambda: np.nan), "answered with NaN .* on row 7 of X"),
         (fails_on_row_7(lambda: np.inf), "no finite number .* on row 7 of X"),
+        (lambda row: 1 if row[0] > 0 else 0, "on every row that was tried.* many rows at once"),
         (lambda rows: rows[1:, 0], r"wrong shape: \(499,\) for 500 rows"),
         (lambda rows: 3 * shares(rows), "no probabilities .* on row"),
         (
@@ -209,7 +211,7 @@ def fails_on_row_7(answer):
             "NaN .* on a synthetic row",
         ),
     ],
-    ids=["raises", "NaN", "infinity", "shape", "sum", "synthetic"],
+    ids=["raises", "NaN", "infinity", "by row", "shape", "sum", "synthetic"],
 )
 def test_a_teacher_that_fails_is_told_how_and_on_what_row(teacher, message):
     with pytest.raises(thinwood.InputError, match=message):
@@ -286,6 +288,29 @@ def test_a_column_that_the_teacher_ignores_is_neither_read_nor_stored(budget):
     assert b"@example" not in pickle.dumps(student)
     blank = new.assign(outcome=0, x5=0.0)
     np.testing.assert_array_equal(student.predict_proba(blank), student.predict_proba(new))
+
+
+@STUDENTS
+@pytest.mark.parametrize("gap", [np.nan, None])
+def test_a_new_category_is_not_taken_for_a_gap(gap, budget, export):
+    towns = np.random.default_rng(0).choice(np.array(["Oslo", "Lima", "Kyiv", gap], object), len(X))
+    table = pd.DataFrame({"a": X[:, 0], "town": pd.Series(towns, dtype=object)})
+    student = compress(lambda rows: rows.a + 100 * rows.town.isna(), table, **budget)
+    new = pd.DataFrame({"a": 0.0, "town": pd.Series(["Oslo", "Rome", gap], dtype=object)})
+    for model in student, export(student, table, ".py"), export(student, table, ".c"):
+        np.testing.assert_allclose(model.predict(new), [0, 0, 100], atol=25)
+
+
+@STUDENTS
+def test_the_student_of_a_poisson_regression_stays_positive(budget):
+    teacher = PoissonRegressor(alpha=0).fit(X, np.exp(X[:, 0]))
+    if "max_bytes" not in budget or "loss" in MLPRegressor().get_params():
+        assert compress(teacher, X, **budget).predict(3 * NEW).min() > 0
+
+
+def test_a_function_of_numbers_is_told_how_to_name_the_classes():
+    with pytest.raises(thinwood.InputError, match="a DataFrame with a column for each class"):
+        compress(shares, X, np.array(["no", "yes"])[Y], **TREES)
 
 
 def test_a_rare_category_that_matters_is_not_taken_for_ignored():

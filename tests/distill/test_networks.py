@@ -135,6 +135,11 @@ def test_the_rival_has_no_more_nodes_and_takes_the_place_of_the_first_trees():
     assert "first trees" not in str(result)
 
 
+def test_a_network_has_a_rival_though_no_booster_fits_its_bytes():
+    figures = network_of(forest(), max_bytes="6kB", rival=True).to_dict()
+    assert 0 < figures["rival"]["size"]["nodes"] <= figures["after"]["weights"]
+
+
 def test_the_report_shows_the_rival_unasked():
     result = thinwood.compress(forest(), X, Y, max_nodes=150)
     assert "retrained" not in str(result)

@@ -4,7 +4,7 @@ import csv
 import pkgutil
 import re
 import sys
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +52,12 @@ def _imported(name: str, what: str, form: str) -> Any:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        return pkgutil.resolve_name(name)
+        with redirect_stdout(sys.stderr):
+            return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"Cannot load the {what} {name!r}: {reason(error)}. Pass {form} in mine.py."
-        ) from error
+        is_needed = isinstance(error, ImportError) and not name.startswith(str(error.name))
+        remedy = "Install what it imports" if is_needed else f"Pass {form} in mine.py"
+        raise InputError(f"Cannot load the {what} {name!r}: {reason(error)}. {remedy}.") from error
 
 
 def find_teacher(path: Path, categories: list[str] | None) -> Any:

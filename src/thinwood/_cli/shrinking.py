@@ -1,7 +1,8 @@
 """What `prune` and `compress` do alike: get a model and its rows, shrink it, save it and say so."""
 
+import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -93,14 +94,16 @@ def shrink(
         segments=(held_out or rows).segments,
         pos_label=flags.pos_label and as_label(flags.pos_label, ModelSchema.of(ensemble).classes),
     )
-    result = run(ensemble, rows.X, rows.y, settings)
-    figures = result.to_dict()  # first, so that an error in it leaves no file
+    with redirect_stdout(sys.stderr):  # what a teacher prints is no result
+        result = run(ensemble, rows.X, rows.y, settings)
+        figures = result.to_dict()  # first, so that an error in it leaves no file
     can_be_saved = not figures["why_original"] or _can_hold(format, result.model)
     is_saved = can_be_saved and (flags.force or not figures["failures"])
     if is_saved:
         _save(result, figures, output)
     if flags.report is not None:
-        notify(f"Wrote {result.report(flags.report)}.")
+        with redirect_stdout(sys.stderr):
+            notify(f"Wrote {result.report(flags.report)}.")
     if flags.as_json:
         print_json({**figures, "output": str(output) if is_saved else None})
     else:

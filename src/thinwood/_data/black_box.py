@@ -16,7 +16,7 @@ from thinwood._models.black_box import BlackBoxModel
 from thinwood._models.model import Model
 from thinwood._utils.arrays import Ints
 from thinwood._utils.checks import as_column, check_seed
-from thinwood._utils.errors import Finding, InputError
+from thinwood._utils.errors import Finding, InputError, listing
 from thinwood._utils.rows import check_table, count_rows, take_rows
 from thinwood._utils.splits import Split, check_cv
 
@@ -53,10 +53,23 @@ def dataset_from_black_box(model: Model, X: Any, y: Any, settings: Settings) -> 
         settings = replace(
             settings, segments={key: cells[positions] for key, cells in segments.items()}
         )
-    data = dataset_from_model(
-        BlackBoxModel(model, X, most, tables, _with_near_rows), X, y, settings
-    )
+    teacher = BlackBoxModel(model, X, most, tables, _with_near_rows)
+    _require_named_classes(teacher, y)
+    data = dataset_from_model(teacher, X, y, settings)
     return data.updated(findings=[*data.findings, *findings])
+
+
+def _require_named_classes(teacher: BlackBoxModel, y: Any) -> None:
+    classes, has_text = teacher.task.classes, pd.api.types.infer_dtype(np.ravel(y)) == "string"
+    if (
+        has_text
+        and not hasattr(teacher.estimator, "fit")
+        and (classes is None or classes.dtype.kind == "i")
+    ):
+        raise InputError(
+            f"y has the labels {listing(pd.unique(np.ravel(y)))}, but the teacher answers with "
+            "numbers alone. Make it return labels, or a DataFrame with a column for each class."
+        )
 
 
 def _with_near_rows(table: Any, n_rows: int) -> Any:

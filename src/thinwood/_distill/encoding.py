@@ -76,7 +76,10 @@ class Encoding:
             cells = table[:, numbers]
             matrix[:, : len(numbers)] = cells.toarray() if sparse.issparse(cells) else cells
         others = self.inputs[len(numbers) :]
-        codes = {at: self._codes(table, at) for at in {feature.column for feature in others}}
+        by_place = table.iloc if isinstance(table, pd.DataFrame) else table
+        codes = {
+            at: self._codes(by_place[:, at], at) for at in {feature.column for feature in others}
+        }
         for place, (kind, at, category) in enumerate(others, len(numbers)):
             matrix[:, place] = (
                 self._ranks[at][codes[at]] if kind == "rank" else codes[at] == category
@@ -94,8 +97,9 @@ class Encoding:
         dtypes = rows.dtypes.iloc[list(numbers)] if isinstance(rows, pd.DataFrame) else ()
         is_plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
         as_floats = "passthrough" if is_plain else StandardScaler(with_mean=False, with_std=False)
+        named = {at: np.union1d(0, np.flatnonzero(self._ranks[at])) for at in ranked}
         ranks = TargetEncoder(
-            [self._categories[at].tolist() for at in ranked], "continuous", smooth=0.0
+            [self._categories[at][named[at]].tolist() for at in ranked], "continuous", smooth=0.0
         )
         known = [self._categories[at][places].tolist() for at, places in indicated.items()]
         indicators = OneHotEncoder(categories=known, handle_unknown="ignore", sparse_output=False)
@@ -111,7 +115,9 @@ class Encoding:
         )
         step.set_output(transform="default").fit(rows, np.zeros(_ROWS_TO_FIT_STEPS))
         if ranked:  # its mean is 0, which is the rank of any other cell
-            step.named_transformers_["ranks"].encodings_ = [self._ranks[at][:-1] for at in ranked]
+            step.named_transformers_["ranks"].encodings_ = [
+                self._ranks[at][named[at]] for at in ranked
+            ]
         return step
 
     def _inputs_of(
@@ -126,20 +132,31 @@ class Encoding:
         if common.empty:
             self.unread += [name] if cells.notna().any() else []
             return []
-        self._categories[at] = known = common.sort_values()
-        codes = known.get_indexer(cells.astype(object)) % (len(known) + 1)
+        known = common.sort_values()
+        # An encoder takes None and NaN for two categories, and an export can have only one gap.
+        gaps = cells[cells.isna()].astype(object)
+        has_gaps = holds == "string" and len(gaps) >= _FEWEST_ROWS
+        if has_gaps := has_gaps and set(map(type, gaps)) in ({float}, {type(None)}):
+            known = pd.Index([*known, gaps.iloc[0]], dtype=object)
+        self._categories[at] = known
+        codes = self._codes(cells, at) % (len(known) + 1)
         sums, n_rows = (np.bincount(codes, by, len(known) + 1) for by in (answers, None))
         order = (sums / (n_rows + _FEWEST_ROWS)).argsort(kind="stable").argsort()
         self._ranks[at] = (order - order[-1]).astype(np.float64)
-        places = known.get_indexer(common[:_MOST_INDICATED]).tolist()
-        ranks = [Input("rank", at)] if with_ranks and len(known) > 2 else []
+        places = common.sort_values().get_indexer(common[:_MOST_INDICATED]).tolist()
+        if has_gaps and not with_ranks:  # the ranks then only mark a gap
+            self._ranks[at] = (np.arange(len(known) + 1) == len(known) - 1).astype(np.float64)
+        ranks = [Input("rank", at)] if has_gaps or (with_ranks and len(known) > 2) else []
         return [*ranks, *(Input("indicator", at, place) for place in places)]
 
-    def _codes(self, table: Any, at: int) -> Array:
-        cells = table.iloc[:, at] if isinstance(table, pd.DataFrame) else table[:, at]
-        codes, distinct = pd.factorize(cells)
-        places = self._categories[at].get_indexer(np.asarray(distinct, object))
-        return np.asarray(np.append(places, -1)[codes])
+    def _codes(self, cells: Any, at: int) -> Array:
+        known, (codes, distinct) = self._categories[at], pd.factorize(cells)
+        places = np.append(known.dropna().get_indexer(np.asarray(distinct, object)), -1)[codes]
+        if known.hasnans:
+            gaps = np.flatnonzero(codes < 0)
+            is_alike = [type(gap) is type(known[-1]) for gap in np.asarray(cells, object)[gaps]]
+            places[gaps[is_alike]] = len(known) - 1
+        return np.asarray(places)
 
 
 def _strength(matrix: Any, centred: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """What people do in place of compressing: they train a booster of the same size, and tune it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -36,16 +37,18 @@ def retrained(result: SearchResult, smaller: Any) -> SearchResult | None:
     assert isinstance(reducer, Distiller)
     if result.candidate.is_whole or data.task.is_ranker or data.sample.n_rows < _FEWEST_ROWS:
         return None
-    n_nodes = count_nodes(smaller)
-    n_bytes = None if n_nodes else data.file_format.size(smaller)
-    goal = replace(result.plan.goal, max_nodes=n_nodes, max_bytes=n_bytes)
-    rival = Retraining(result.plan, reducer.folds)
-    try:
-        size = rival.size_within(goal)
-    except InputError:
-        return None
-    assert size is not None
-    return SearchResult(rival, goal, size, rival.candidate(size))
+    rival, n_nodes = Retraining(result.plan, reducer.folds), count_nodes(smaller)
+    # A booster's file has a large fixed part. Where that alone exceeds a network's, nodes count.
+    budgets = [(n_nodes or result.candidate.n_weights, None)]
+    for max_nodes, max_bytes in (
+        budgets if n_nodes else [(None, data.file_format.size(smaller)), *budgets]
+    ):
+        goal = replace(result.plan.goal, max_nodes=max_nodes, max_bytes=max_bytes)
+        with suppress(InputError):
+            size = rival.size_within(goal)
+            assert size is not None
+            return SearchResult(rival, goal, size, rival.candidate(size))
+    return None
 
 
 class Retraining(Distiller):

@@ -36,7 +36,7 @@ from thinwood._utils.rows import (
 )
 
 _FIRST_ROWS = 20_000  # which show the classes of a teacher that does not list them
-_SHARE_TO_DECIDE, _SHARE_TO_FIND_IGNORED, _ROWS_TO_FIND_IGNORED = 0.04, 0.08, 12_000  # of queries
+_SHARE_TO_DECIDE, _SHARE_TO_FIND_IGNORED, _ROWS_TO_FIND_IGNORED = 0.03, 0.08, 12_000  # of queries
 _MOST_NUMBERED_CLASSES = 30
 _LABELLERS = "classifier", "outlier_detector", "clusterer"
 N_TIMED = 3  # rows, which are asked one at a time
@@ -112,11 +112,12 @@ class BlackBox(Adapter):
         self._frame_kind = type(X) if is_polars(X) else None
         self._queries = Queries(partial(self._call, getattr(teacher, method)), where, most_queries)
         X, rng = self.prepare(X), np.random.default_rng(0)
-        table = take_rows(X, rng.permutation(count_rows(X))[:_FIRST_ROWS])
+        table, n_asked_twice = take_rows(X, rng.permutation(count_rows(X))[:_FIRST_ROWS]), 0
         if method == "predict_proba" and hasattr(teacher, "predict"):
             # It may be sure of every row that it was trained on, and those would show no threshold.
             n_rows = int(min(FIRST_BATCH / 2, _SHARE_TO_DECIDE * most_queries))
             self._read_decision(node, near(table, n_rows))
+            n_asked_twice = len(self._queries)
         else:
             batches = self._queries.batches(table)
             self._read_form(_form_of(teacher, method, batches), table, batches)
@@ -127,7 +128,9 @@ class BlackBox(Adapter):
         if isinstance(table, np.ndarray | pd.DataFrame):
             most_rows = min(_ROWS_TO_FIND_IGNORED, _SHARE_TO_FIND_IGNORED * most_queries)
             self.ignored = probing.ignored_columns(self._queries.answers, table, most_rows)
-        self.n_probes = max(len(self._queries) - count_rows(table), 0)  # beside the real rows
+        self.n_probes = n_asked_twice + max(
+            len(self._queries) - count_rows(table), 0
+        )  # beside the real rows
 
     @property
     def noun(self) -> str:

@@ -12,9 +12,9 @@ from thinwood._metrics.task import several_targets
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.errors import InputError, ThinwoodError, listing, reason
 from thinwood._utils.progress import track
-from thinwood._utils.rows import count_rows, row_hashes, take_rows
+from thinwood._utils.rows import count_rows, row_hashes, spread, take_rows
 
-FIRST_BATCH, _BATCH = 1000, 8192
+FIRST_BATCH, _BATCH, _ROWS_TRIED_ALONE = 1000, 8192, 8
 _NEARLY_ONE = 1e-3  # as a sum of probabilities that were rounded
 
 
@@ -137,9 +137,18 @@ class Queries:
         except ThinwoodError:
             raise
         except Exception as error:  # a user's function can raise anything
+            raised = f"The teacher raised {type(error).__name__} ({reason(error)})"
+            rows = take_rows(table, positions)
+            some = spread(len(positions), _ROWS_TRIED_ALONE)
+            if not len(self) and some[1:].size and all(self._fails(rows, [at]) for at in some):
+                columns = f" with the columns {listing(rows)}" if hasattr(rows, "columns") else ""
+                raise InputError(
+                    f"{raised} on every row that was tried, such as "
+                    f"{self._where(take_rows(rows, [0]))}. It is given many rows at once, as a "
+                    f"{type(rows).__name__}{columns}. Make it take those."
+                ) from error
             raise InputError(
-                f"The teacher raised {type(error).__name__} ({reason(error)}) on "
-                f"{self._culprit(take_rows(table, positions))}. Make it take such rows."
+                f"{raised} on {self._culprit(rows)}. Make it take such rows."
             ) from error
         # pandas pairs by index, so a teacher that sorts its rows has not lost their order.
         is_indexed = isinstance(answer, pd.Series | pd.DataFrame) and isinstance(rows, pd.DataFrame)
@@ -151,14 +160,19 @@ class Queries:
             answer = answer.sort_index()
         return Batch(positions, answer)
 
+    def _fails(self, rows: Any, positions: Any) -> bool:
+        try:
+            self.ask(take_rows(rows, positions))
+        except Exception:
+            return True
+        return False
+
     def _culprit(self, rows: Any) -> str:
         """Name a row on which the teacher raises, by halving the rows."""
         if (n_rows := count_rows(rows)) == 1:
             return self._where(rows)
         for half in np.array_split(np.arange(n_rows), 2):
-            try:
-                self.ask(take_rows(rows, half))
-            except Exception:
+            if self._fails(rows, half):
                 return self._culprit(take_rows(rows, half))
         return (
             f"{n_rows:,} rows together, of which the first is {self._where(take_rows(rows, [0]))}"

@@ -38,7 +38,7 @@ def why_not_fitted_to_labels(model: Model) -> Finding | None:
         return Finding("has_threshold")
     # A booster's rounds are always weighted by imitation, so its labels are free to judge them.
     if not (model.task.objective.fits_mean or model.adapter.combiner.has_rounds):
-        return Finding("other_loss", noun=model.adapter.noun, loss=model.task.objective)
+        return Finding("other_loss", loss=model.task.objective)
     for step in _steps(model):
         if _is_sampler(step):
             return Finding("sampler", step=type(step).__name__)

@@ -30,7 +30,7 @@ WORDING = {
     "finds_outliers": "an isolation forest learns from no labels",
     "predicts_raw_scores": "it predicts raw scores",
     "predicts_logarithms": "it predicts logarithms",
-    "other_loss": "its {noun}s minimise {loss}, and not squared error",
+    "other_loss": "it minimises {loss}, and not squared error",
     "sampler": "{step} resampled its training rows",
     "step_saw_target": "its {step} was fitted on the target",
     # What a model's file has lost.
@@ -62,8 +62,8 @@ WORDING = {
         "Its trees are terms of one sum, so they cannot be pruned or read one by one."
     ),
     "became_network": (
-        "The result is a scikit-learn Pipeline that ends in a network, with {n_inputs:,} inputs "
-        "and hidden layers of {first} and {second} units."
+        "The result is a scikit-learn Pipeline that ends in a network, whose layers have "
+        "{n_inputs:,}, {first} and {second} units."
     ),
     "columns_unread": (
         "The student does not read the columns {columns}, which hold neither numbers nor "
@@ -79,8 +79,8 @@ WORDING = {
     "holds_infinity": "the rows hold infinity, which a network does not take",
     # What is said of a teacher that is only asked.
     "follows_predict": (
-        "The teacher's labels do not follow from its probabilities, so the student learnt its "
-        "labels. To learn the probabilities, pass its predict_proba as the model."
+        "The teacher's decisions do not follow from its probabilities, so the student learnt its "
+        "decisions. To learn the probabilities, pass its predict_proba as the model."
     ),
     "rows_left_out": "To stay within max_queries, only {count:,} of the {prefix}rows were used.",
     # Why rows are training rows or unseen ones.
@@ -118,7 +118,7 @@ WORDING = {
     "best_on_samples": "each member does best on the rows of its own sample",
     "fitted_on": "the model was fitted on {n_training:,}",
     "fitted_on_as_many": "the model was fitted on just as many",
-    "not_the_full_set": "they do not look like the full training set",
+    "not_the_full_set": "nothing in the model shows that they trained it",
     "unseen_disproved": (
         "rows is set to 'unseen', but these are {rows}: {why}. Pass other rows, or leave rows at "
         "'auto'."
@@ -145,7 +145,7 @@ WORDING = {
     ),
     "ranker_without_groups": "a ranker is judged within groups",
     "shared_validation_rows": (
-        "{share:.0%} of the validation rows are also among those that chose the {noun}s, so they "
+        "{share:.0%} of the validation rows are also among those that made the result, so they "
         "are not scored."
     ),
     "validation_was_seen": (

@@ -406,10 +406,13 @@ def source_sentences(summary: Summary) -> list[str]:
             "choice, which flatters them a little."
         )
     if summary.rival:
-        size = "bytes" if summary.student == "network" else "nodes"
+        size = "the same nodes"
+        if summary.student == "network":
+            is_within = (summary.rival.size.bytes or 0) <= (summary.after.bytes or 0)
+            size = "the same bytes" if is_within else "a node for each of the network's weights"
         target = "the labels" if summary.is_labelled else "the original's answers"
         sentences.append(
-            f"The retrained model is a histogram booster of {target}, tuned within the same {size}."
+            f"The retrained model is a histogram booster of {target}, tuned within {size}."
         )
     return sentences
 

@@ -57,6 +57,10 @@ class ScikitLearn(Library):
         name = str(state.get("loss", state.get("criterion")))
         if name == "quantile" or type(estimator) is QuantileRegressor:
             return TrainingLoss("pinball", float(state.get("quantile") or state["alpha"]))
+        loss = state.get("_base_loss")  # of a generalised linear model
+        if type(getattr(loss, "link", None)).__name__ == "LogLink":
+            power = state.get("power", 1 if "Poisson" in type(loss).__name__ else 2)
+            return TrainingLoss.tweedie(float(power)) if power >= 1 else SQUARED_ERROR
         return _OBJECTIVES.get(name, SQUARED_ERROR)
 
     def delegates(self, estimator: Any) -> list[Any]:
