@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-import thinwood
 from support import Rows, hasten, make_rows
-from support.strangers import RUNNERS
+from support.targets import exported
 
 settings.register_profile(
     "seeded",
@@ -78,8 +77,6 @@ def export(tmp_path_factory):
     def export(model, X=None, ending=".onnx", **options):
         if ending == ".onnx":
             pytest.importorskip("onnx")
-        path = tmp_path_factory.mktemp("export") / f"model{ending}"
-        thinwood.export(model, path, X, **options)
-        return RUNNERS[ending](path)
+        return exported(model, tmp_path_factory.mktemp("export"), ending, X, **options)
 
     return export

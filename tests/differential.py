@@ -41,7 +41,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import thinwood
-from support import strangers
+from support import strangers, targets
 from support.wrapper_zoo import TEMPERATURE
 from thinwood._cli import main
 from thinwood.learners import LevenbergMarquardtMLP
@@ -594,17 +594,18 @@ class Trial:
 
     def exported(self, ending):
         """Export and run the model. Half of the draws pass no X, unless the call asks for it."""
-        path, X = self.folder / f"model{ending}", self.draw.X if self.draw.maybe() else None
+        path, X = self.folder / targets.file_of(ending), self.draw.X if self.draw.maybe() else None
+        write = partial(targets.write, ending, self.model, path)
         try:
-            self._call(thinwood.export, self.model, path, X)
+            self._call(write, X)
         except Refused as refusal:
             if X is not None or not re.search(r"\bX\b", str(refusal)):
                 raise
             self.draw.tag("asked for X")
-            self._call(thinwood.export, self.model, path, X := self.draw.X)
+            self._call(write, X := self.draw.X)
         self.draw.tag(how := "without X" if X is None else "with X")
         self.onnx = path if ending == ".onnx" else None
-        runner = strangers.C(path, True) if ending == ".c" else strangers.RUNNERS[ending](path)
+        runner = strangers.C(path, True) if ending == ".c" else targets.EVERY[ending](path)
         answers = answers_of(runner, _without_masks(self.draw.new), self.has_shares)
         fault = self._compare(answers, SINGLE if ending in (".c", ".onnx") else self.tolerance)
         fault = fault or self._on_odd_row(runner, _without_masks(self.draw.odd_row), ValueError)
@@ -722,8 +723,8 @@ def _as_pandas_reads(rows, model):
 
 
 def outcomes_of(seed, draw, endings=None):
-    """C and JavaScript take turns, as they take most of the time."""
-    endings = endings or (".py", (".c", ".mjs")[seed % 2], ".onnx")
+    """Languages take turns, as running them takes most of the time."""
+    endings = endings or (".py", (".c", ".mjs")[seed % 2], ".onnx", *targets.in_turn(seed))
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         outcomes = []
         for name, route in Trial(draw, Path(folder)).routes(endings):
@@ -743,12 +744,12 @@ def cause_of(refusal):
     return re.sub(r"_(,? _)+", "_", words)[:90]
 
 
-def run(seeds):
+def run(seeds, endings=None):
     """Print each fault as it is found and then the counts, and return the number of faults."""
     outcomes, n_discarded = [], 0
     for seed in seeds:
         draw = Draw(seed)
-        outcomes += (of_draw := outcomes_of(seed, draw))
+        outcomes += (of_draw := outcomes_of(seed, draw, endings))
         n_discarded += draw.n_discarded
         if len(seeds) == 1:
             print(draw.model, pd.DataFrame(draw.new).dtypes, draw.new[:5], sep="\n")
@@ -779,6 +780,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--to", nargs="+", choices=targets.EVERY, help="by default all but Spark")
     options = parser.parse_args()
     gc.freeze()  # or every full collection walks the objects of all the libraries
-    sys.exit(run(range(options.first, options.first + options.draws)) > 0)
+    sys.exit(run(range(options.first, options.first + options.draws), options.to) > 0)

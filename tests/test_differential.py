@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import thinwood
+from support import targets
 from support.strangers import RUNNERS
 
 for _package in ("catboost", "imblearn", "lightgbm", "onnx", "xgboost"):
@@ -29,6 +30,21 @@ def tried(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_route_agrees_with_the_model_or_refuses(seed):
     assert [outcome for outcome in tried(seed)[1] if outcome.verdict == "fault"] == []
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("seed", SEEDS)
+def test_compiled_languages_and_databases_agree_with_the_model(seed):
+    outcomes = outcomes_of(seed, Draw(seed), targets.in_turn(seed))
+    assert [outcome for outcome in outcomes if outcome.verdict == "fault"] == []
+    assert any(outcome.verdict == "agrees" and "export" in outcome.route for outcome in outcomes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS[::5])
+def test_spark_agrees_with_the_model(seed):
+    outcomes = outcomes_of(seed, Draw(seed), ["spark"])
+    assert [outcome.verdict for outcome in outcomes if "export" in outcome.route] == ["agrees"]
 
 
 def test_the_draws_cover_everything_and_few_are_refused():

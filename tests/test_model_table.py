@@ -23,6 +23,7 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import thinwood
+from support import targets
 from support.booster_zoo import cat, lgb, xgb
 from thinwood._utils.errors import ThinwoodError
 
@@ -116,6 +117,16 @@ TABLE = {
     name: dict(zip((heading.strip("`") for heading in HEADINGS[1:]), cells, strict=True))
     for name, *cells in ROWS
 }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("at", "name"), [*enumerate(name for name in TABLE if TABLE[name]["export"] != "no")]
+)
+def test_what_exports_to_python_exports_to_the_other_languages(tmp_path, at, name):
+    """Each export is run on its own toolchain and compared with the model, or else it raises."""
+    for target in targets.in_turn(at):
+        assert targets.write(target, MODELS[name](), tmp_path / targets.file_of(target), X).was_run
 
 
 def test_every_row_has_a_model():

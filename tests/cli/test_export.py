@@ -9,7 +9,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from support import make_rows
+from support import make_rows, targets
 from support.strangers import RUNNERS, assert_agrees
 
 X, y, *_ = make_rows(2)
@@ -63,3 +63,17 @@ def test_a_budget_is_that_of_the_c_that_is_written(run, model, command):
     figures = run(f"{command} {flags}").json
     assert 1400 < figures["after"]["bytes"] <= 1700
     assert np.mean(RUNNERS[".c"](Path("small.c").resolve()).predict(X).astype(int) == y) > 0.85
+
+
+def test_sql_and_packages_from_the_command_line(run, two_classes):
+    rows = pd.DataFrame(two_classes.X).add_prefix("x")
+    rows.assign(label=two_classes.y).to_csv("train.csv", index=False)
+    joblib.dump(forest := RandomForestClassifier(9).fit(rows, two_classes.y), "forest.joblib")
+    assert run("export forest.joblib -o a.sql --dialect duckdb --json").json["format"] == "sql"
+    assert targets.DuckDB(Path("a.sql")).predict(rows).tolist() == forest.predict(rows).tolist()
+    command = "compress train.csv --target label --model forest.joblib --max-bytes 6kB"
+    assert run(f"{command} -o b.sql --table shop.orders").status == 0
+    assert 'FROM "shop"."orders"' in Path("b.sql").read_text()
+    assert 3000 < Path("b.sql").stat().st_size <= 6000
+    refused = run(f"{command} -o b.py --package a")
+    assert (refused.status, "has no package" in refused.err) == (2, True)

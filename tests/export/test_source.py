@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import thinwood
-from support import make_rows
+from support import make_rows, targets
 from support.strangers import RUNNERS, STRICT, assert_agrees, call, plain, program
 from thinwood._export import c, tables
 
@@ -27,13 +27,16 @@ every_language = pytest.mark.parametrize("ending", [".c", ".py", ".mjs"])
 
 AWKWARD = ['say "hi"', "it's", "back\\slash\\", "two\nlines\r", "*/ end /*", "??/", "名前", "🙂"]
 AWKWARD += ["`${a}`", "</script>", "{{ x }}", "%s", "__proto__", "\u2028", '"""', "\t7"]
+AWKWARD += ["'; DROP TABLE data; --", "\\u0022", "Case", "a;\n\nb", "$1 :x ?"]
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("ending", RUNNERS)
+@pytest.mark.parametrize("ending", targets.PARAMETERS)
 def test_names_categories_and_labels_stay_text(export, ending):
     rng = np.random.default_rng(0)
-    names = [*AWKWARD, "label", "value", "~0"]
+    # Spark fills in a variable even within a quoted name, so such a name is refused.
+    names = [name for name in AWKWARD if ending != "spark" or "${" not in name]
+    names += ["label", "value", "~0", "prediction"]
     rows = pd.DataFrame(rng.choice(AWKWARD, (300, len(names))), columns=names)
     model = make_pipeline(OneHotEncoder(), DecisionTreeClassifier(random_state=0))
     runner = export(model.fit(rows, rows["it's"]), rows, ending)

@@ -47,11 +47,9 @@ def test_target_statistics_prune_and_compress_but_are_not_served(policy, tmp_pat
         assert JOBLIB.size(small) < JOBLIB.size(model)
         assert small.get_params()["iterations"] == small.tree_count_
         assert small.get_feature_importance().sum() == pytest.approx(100)
-    for serve in (thinwood.compile, lambda small: thinwood.export(small, tmp_path / "model.py", X)):
-        with pytest.raises(
-            TypeError, match=r"target statistics \(CTRs\) of 'zip'.*one_hot_max_size"
-        ):
-            serve(model)
+        exported = strangers.Python(thinwood.export(small, tmp_path / "model.py", X).paths[0])
+        for served in thinwood.compile(small), exported:
+            np.testing.assert_allclose(served.predict_proba(NEW), small.predict_proba(NEW))
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,7 @@ X, THREE, NEW, _ = make_rows(3)
 TWO, VALUES = THREE == 0, np.exp(X[:, 0] / 2)
 SMALL = {"n_estimators": 4, "random_state": 0}
 
-FUNCTIONS = {kind: erf if kind == "erf" else getattr(np, kind) for kind in PRIMITIVES} | {
+FUNCTIONS = {kind: getattr(np, kind) for kind in PRIMITIVES} | {
     "item": lambda vector, at: vector[at],
     "stack": lambda *numbers: np.broadcast_arrays(*numbers),
     "where": np.where,
@@ -128,6 +128,11 @@ def test_a_language_needs_no_loop(export, monkeypatch, name):
     runner = export(model := MODELS[name](), None, ".py")
     assert not {"_softmax", "_argmax", "_median", "_one_hot"} & runner.module.keys()
     assert_agrees(runner, model, NEW)
+
+
+def test_the_expansion_of_the_error_function_has_13_digits():
+    x = np.linspace(-9, 9, 20_001)
+    np.testing.assert_allclose(EXPANSIONS["erf"](x), erf(x), rtol=0, atol=1e-13)
 
 
 def test_loops_keep_the_program_of_many_classes_short():

@@ -112,7 +112,7 @@ def compress(
     See Also
     --------
     thinwood.prune : Keep some of the original's trees as they are.
-    thinwood.export : Write the result as C, Python, JavaScript or ONNX.
+    thinwood.export : Write the result as source code, SQL or ONNX.
 
     References
     ----------

@@ -26,8 +26,9 @@ max_changed : float, optional
     the default checks.
 max_bytes : int or str, optional
     A limit on the size in `format`: bytes, or text such as "500kB".
-format : {"joblib", "pickle", "skops", "onnx", "c", "python", "javascript"}, default "joblib"
-    What will be shipped, and so what sizes are measured in. For C, they are compiled bytes.
+format : str, default "joblib"
+    What will be shipped, and so what sizes are measured in: "joblib", "pickle", "skops", "onnx",
+    "c", "python", "javascript", "java", "go", "csharp" or "sql". For C, they are compiled bytes.
 max_latency : float or str, optional
     A limit on one call to ``predict`` on this machine: seconds, or text such as "2ms".
 batch_size : int, default 1

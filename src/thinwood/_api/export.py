@@ -25,6 +25,9 @@ def export(
     *,
     threshold: float | None = None,
     pos_label: Any = None,
+    package: str | None = None,
+    table: str | None = None,
+    dialect: str | None = None,
 ) -> ExportResult:
     """Write a model and its pipeline as code that needs nothing installed.
 
@@ -35,7 +38,8 @@ def export(
     model : fitted estimator
         As in `thinwood.compile`. A pipeline may impute, scale, encode and select columns.
     path : path
-        Its ending gives the language: ``.c`` (with a ``.h``), ``.py``, ``.mjs`` or ``.onnx``.
+        Its ending gives the language: ``.c`` (with a ``.h``), ``.py``, ``.java``, ``.go``, ``.cs``,
+        ``.sql`` or ``.onnx``; or for JavaScript ``.mjs`` (a module) or ``.cjs`` (a plain script).
     X : rows, optional
         Real rows to check on, besides synthetic ones that lie on the thresholds. They show which
         columns are float32, and whether C and ONNX must take doubles. They also supply any
@@ -47,6 +51,14 @@ def export(
         the most probable of the others. By default it is the label that the model predicts.
     pos_label : label, optional
         The class of `threshold`. It is needed unless there are two classes, one of which is 1.
+    package : str, optional
+        The package of Java or Go, or the namespace of C#. By default Go's is the file's name, and
+        the others have none.
+    table : str, optional
+        The table that SQL selects from, by default "data". A dot parts its schema from its name,
+        and dbt's ``{{ ref('name') }}`` is written as it is.
+    dialect : {"sqlite", "duckdb", "postgres", "spark"}, optional
+        The database that SQL is for, by default SQLite.
 
     Returns
     -------
@@ -64,8 +76,8 @@ def export(
     MissingExtraError
         If ONNX is asked for without the extra ``onnx``.
     InputError
-        If the ending names no language, `leaf_bits` is not 8 or 16, `X` is needed, or the path
-        holds source code that thinwood did not write.
+        If the ending names no language, `leaf_bits` is not 8 or 16, `X` is needed, the model is
+        too large for the database, or the path holds source code that thinwood did not write.
 
     See Also
     --------
@@ -84,7 +96,10 @@ def export(
     >>> runpy.run_path("iris.py")["predict"]([[5.1, 3.5, 1.4, 0.2]])
     [0]
     """
-    result = export_to(model, _checked(path), X, leaf_bits, threshold, pos_label)
+    format = format_for(
+        path := _checked(path), leaf_bits, package=package, table=table, dialect=dialect
+    )
+    result = export_to(model, path, format, X, threshold, pos_label)
     for caution in result.cautions:
         warnings.warn(caution, stacklevel=2)
     return result
@@ -125,7 +140,7 @@ def to_onnx(
 
     See Also
     --------
-    thinwood.export : Also writes C, Python and JavaScript, and says how they were checked.
+    thinwood.export : Also writes source code, and says how it was checked.
     """
     check_outputs([path := _checked(path)])
     format = Onnx().for_task(_decision(model, threshold, pos_label))
@@ -134,21 +149,22 @@ def to_onnx(
     return path
 
 
-def format_for(path: Path, leaf_bits: int | None) -> Exported:
+def format_for(path: Path, leaf_bits: int | None, **options: str | None) -> Exported:
     """Return the format of export that the ending of the path names."""
     exported = (format for format in FORMATS if isinstance(format, Exported))
     known = {ending: format for format in exported for ending in format.suffixes}
     if path.suffix.lower() not in known:
         raise InputError(f"The ending of {path} names no language. Use one of {', '.join(known)}.")
     format = known[path.suffix.lower()].with_leaf_bits(check_leaf_bits(leaf_bits))
+    format = format.with_options(**options)
     assert isinstance(format, Exported)
     return format
 
 
 def export_to(
-    model: Any, path: Path, X: Any, leaf_bits: int | None, threshold: Any, pos_label: Any
+    model: Any, path: Path, format: Exported, X: Any, threshold: Any, pos_label: Any
 ) -> ExportResult:
-    format = format_for(path, leaf_bits).for_task(_decision(model, threshold, pos_label))
+    format = format.for_task(_decision(model, threshold, pos_label))
     check_outputs(format.paths(path))
     return format.export(model, path, X)
 

@@ -90,7 +90,7 @@ def prune(
     thinwood.compress : Go far smaller, by replacing the trees.
     thinwood.select : Choose among models from their saved predictions.
     thinwood.subset : Keep the trees that you name.
-    thinwood.export : Write the result as C, Python, JavaScript or ONNX.
+    thinwood.export : Write the result as source code, SQL or ONNX.
 
     References
     ----------

@@ -6,6 +6,7 @@ from typing import Any
 
 from joblib import effective_n_jobs
 
+from thinwood._models.columns import with_categories
 from thinwood._runtime.compiled import CompiledModel, compiled
 from thinwood._utils.arrays import usual_errors
 from thinwood._utils.checks import check_jobs
@@ -14,7 +15,7 @@ from thinwood._utils.errors import InputError
 
 @usual_errors()
 def compile(
-    model: Any, confidence: float | None = None, n_jobs: int | None = None
+    model: Any, confidence: float | None = None, n_jobs: int | None = None, *, X: Any = None
 ) -> CompiledModel:
     """A predictor that gives the model's own answers, several times as fast.
 
@@ -31,6 +32,9 @@ def compile(
         only when the outcome cannot change. ``predict_proba`` always asks every tree.
     n_jobs : int, optional
         Threads for a large batch; by default one for each core. It changes no result.
+    X : rows, optional
+        The training rows, for a model that keeps only hashes of its categories. With their names,
+        it answers one row many times as fast.
 
     Returns
     -------
@@ -72,7 +76,7 @@ def compile(
         )
     n_threads = effective_n_jobs(check_jobs(n_jobs) or -1)
     again = partial(_compile_again, confidence=confidence, n_jobs=n_jobs)
-    return compiled(model, confidence, n_threads, again)
+    return compiled(with_categories(model, X), confidence, n_threads, again)
 
 
 def _compile_again(model: Any, confidence: float | None, n_jobs: int | None) -> CompiledModel:

@@ -30,7 +30,7 @@ for _command, _summary in (
     (demo, "Shrink a real forest, and print its size, speed and score."),
     (prune, "Keep only some of a model's trees."),
     (compress, "Replace a model's trees with a few small ones."),
-    (export, "Write a model as C, Python, JavaScript or ONNX."),
+    (export, "Write a model as source code, SQL or ONNX."),
     (select, "Choose and blend models from their saved predictions."),
     (predict, "Predict each row of a table with a saved model."),
     (inspect, "Show how a table is read."),

@@ -23,9 +23,10 @@ SETTINGS = "Settings may follow, as in 'w2p(threshold=3)'."
 TABLE_HELP = "A table: CSV or other text, ARFF, libsvm, xlsx, Parquet or NumPy."
 _ROWS_HELP = f"The model's training rows in their order, or rows that it never saw. {TABLE_HELP}"
 _NO_TARGET_HELP = f"{TARGET_HELP} Without it, only agreement with the original is measured."
+EXPORT_ENDINGS = ".onnx, .c, .py, .mjs, .js, .cjs, .java, .go, .cs, .sql"
 _OUTPUT_HELP = (
     "Where to save the model: in the input's format, or as its ending says "
-    "(.joblib, .skops, .onnx, .c, .py, .mjs)."
+    f"(.joblib, .skops, {EXPORT_ENDINGS})."
 )
 _METRIC_HELP = (
     "By default accuracy, or the loss that a regressor was trained on. Also balanced_accuracy, f1, "
@@ -65,6 +66,12 @@ Size = Annotated[
 ]
 LeafBits = Annotated[
     int | None, takes("N", "Round the leaves or weights of source code to 16 or 8 bits.")
+]
+Package = Annotated[str | None, takes("NAME", "Of Java or Go, or the namespace of C#.")]
+SqlTable = Annotated[str | None, takes("NAME", "That SQL selects from. By default data.")]
+SqlDialect = Annotated[
+    str | None,
+    Option("--dialect", metavar="NAME", help="Of SQL: sqlite (default), duckdb, postgres, spark."),
 ]
 Threshold = Annotated[
     float | None, takes("P", "Decide for --pos-label wherever it is at least this probable.")
@@ -134,6 +141,9 @@ class ShrinkOptions(GoalOptions):
     segments: Annotated[
         str | None, takes("COLS", "Columns, with commas, by whose values changes are also shown.")
     ] = None
+    package: Package = None
+    table: SqlTable = None
+    sql_dialect: SqlDialect = None
     force: Annotated[
         bool, Option("--force", help="Save the model even if its verdict names failures.")
     ] = False

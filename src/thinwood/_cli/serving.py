@@ -118,7 +118,7 @@ def _compiled(model: Any, n_rows: int, confidence: float | None, jobs: int) -> A
 def export(
     dialect: Dialect,
     model: Annotated[Path, Argument(metavar="MODEL", help=options.MODEL_HELP)],
-    output: Annotated[Path, writes("Its ending says what: .c, .py, .mjs, .onnx.")],
+    output: Annotated[Path, writes(f"Its ending says what: {options.EXPORT_ENDINGS}.")],
     data: Annotated[
         Path | None, takes("FILE", "A table of real rows to check the export on.")
     ] = None,
@@ -131,20 +131,24 @@ def export(
     pos_label: Annotated[
         str | None, takes("LABEL", "The class of --threshold. By default 1.")
     ] = None,
+    package: options.Package = None,
+    table: options.SqlTable = None,
+    sql_dialect: options.SqlDialect = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write a model and its pipeline as C, Python, JavaScript or ONNX, and check the result."""
+    """Write a model and its pipeline as source code, SQL or ONNX, and check the result."""
     from thinwood._api.export import export_to, format_for
     from thinwood._cli.resolving import open_model
     from thinwood._models.registry import parse
     from thinwood._tables.features import as_label
     from thinwood._tables.table_reader import TableReader
 
-    check_outputs(format_for(output, leaf_bits).paths(output), [model, data])
+    format = format_for(output, leaf_bits, package=package, table=table, dialect=sql_dialect)
+    check_outputs(format.paths(output), [model, data])
     loaded = open_model(model, categories)
     X = None if data is None else TableReader(dialect, notify, target).features(loaded, data)
     label = as_label(pos_label, None if pos_label is None else parse(loaded).lower().task.classes)
-    result = export_to(loaded, output, X, leaf_bits, threshold, label)
+    result = export_to(loaded, output, format, X, threshold, label)
     if as_json:
         print_json(result.to_dict())
     else:

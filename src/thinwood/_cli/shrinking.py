@@ -47,7 +47,8 @@ def shrink(
             "One model is needed. Pass either --model FILE, or --pool forest to train one."
         )
     check_outputs([output], [data, model, validation])
-    format = format_to_write(output, model)
+    names = {"package": flags.package, "table": flags.table, "dialect": flags.sql_dialect}
+    format = format_to_write(output, model).with_options(**names)
     format.check_replaceable(output)
     check_outputs([*format.paths(output), flags.report], [data, model, validation])
     columns = flags.target, flags.weights, flags.groups, options.parse_list(flags.segments)

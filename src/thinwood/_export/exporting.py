@@ -48,11 +48,45 @@ class Language(ABC):
 
     stem: str = "model"  # of the file's name
     leaf_bits: int | None = None
+    package: str | None = None
+    table: str | None = None
+    dialect: str | None = None
 
     name: ClassVar[str]
+    runtime: ClassVar[str]  # which runs it here
+    options: ClassVar[tuple[str, ...]] = ()  # those of the last three fields that it takes
+    name_allowance: ClassVar[int] = 0  # the bytes that a budget leaves for longer names
     is_exact = True  # whether its arithmetic is the model's to the last digit, so that ties hold
     sums_in_float32 = False  # even where it takes doubles
-    why_not_run: ClassVar[str | None] = None  # if only its tables can be checked here
+
+    @classmethod
+    def key(cls) -> str:
+        """Return the name of the format, which is also that of its folder."""
+        return cls.name.lower().replace("#", "sharp")
+
+    @property
+    def can_run(self) -> bool:
+        """Whether it can be run here. If not, only its tables are checked."""
+        return True
+
+    def endings(self, ending: str) -> list[str]:
+        """Return the endings of its files, given that of the first."""
+        return [ending]
+
+    def variants(self) -> list["Language"]:
+        """Return each language that the caller may yet mean, all of which a budget must hold."""
+        return [self]
+
+    def seconds(self, program: Program, table: pd.DataFrame, patience: float) -> float | None:
+        """Return the mean time that source code takes for the table's one row, if that is quick."""
+        return None
+
+    def suited_to(self, program: Program, X: Any) -> Program:
+        """Return the program with whatever else the export must know of the caller's rows."""
+        return program
+
+    def check_size(self, program: Program) -> None:  # noqa: B027
+        """Refuse what is too large to export, though it may be measured before it is shrunk."""
 
     @property
     def sized(self) -> str:
@@ -101,15 +135,17 @@ class ExportResult:
     Attributes
     ----------
     paths : list of Path
-        The file, and for C its header.
+        The file, and then any header or type declarations.
     format : str
-        "c", "python", "javascript" or "onnx".
+        "c", "python", "javascript", "java", "go", "csharp", "sql" or "onnx".
     bytes : int
         Of the file; or for C, at most those of the compiled tables and prediction code.
     nodes : int
         Splits and leaves.
     was_run : bool
-        False where there was no compiler or Node, so that only the tables were checked.
+        False where there was no compiler or database, so that only the tables were checked.
+    ran_on : str or None
+        What ran it, such as "JDK" or "DuckDB".
     rows : int
         The rows of ``X`` on which it was checked, besides synthetic ones.
     weights : int
@@ -134,6 +170,7 @@ class ExportResult:
     nodes: int
     weights: int
     was_run: bool
+    ran_on: str | None
     rows: int
     leaf_bits: int | None
     changed: float | None
@@ -153,7 +190,7 @@ class ExportResult:
     def __str__(self) -> str:
         size = byte_size(self.bytes)
         size = f"at most {size} compiled" if self.format == "c" else size
-        rows = f"{self.rows:,} of your rows" if self.rows else "made-up rows"
+        rows = f"{self.rows:,} of your rows" if self.rows else "synthetic rows"
         checked = "It was run, and matches" if self.was_run else "It was not run. Its tables match"
         model = "model" if self.changed is None else "rounded model"
         counts = [(self.nodes, "nodes", "leaves"), (self.weights, "weights", "weights")]
@@ -164,6 +201,8 @@ class ExportResult:
             f"Wrote {' and '.join(map(str, self.paths))}: {parts} in {size}.",
             f"{checked} the {model} on {f'{rows} and on ' if self.rows else ''}{probes}.",
         ]
+        if self.ran_on not in (None, "Python"):
+            lines.append(f"The check ran on the {self.ran_on} of this machine.")
         if self.format in ("c", "onnx") and self.dtype == "float64":
             lines.append("It takes its numbers as doubles.")
         if self.changed is not None:
@@ -193,7 +232,7 @@ def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PR
     if X is not None:
         X = check_table(_reader(folded).as_trained(X))
         X = take_rows(X, spread(count_rows(X), _most_rows(folded)))
-    shipped = with_needed_categories(folded)
+    shipped = language.suited_to(with_needed_categories(folded), X)
     if language.prefers_float32(shipped):
         rows = None if X is None else partial(_numbers, folded, X)
         shipped = single_precision.suited_to(shipped, rows)
@@ -208,6 +247,7 @@ def checked_export(
     folded, shipped, X = prepare(language, model, X, decision)
     source, most = folded.source, language.most_rows(folded)
     require_steady(source)
+    language.check_size(shipped)
     if X is None and (moved := moved_by_float32(folded)):
         raise InputError(
             "The steps of this pipeline round float32 and float64 differently, which moves splits "
@@ -216,6 +256,9 @@ def checked_export(
         )
     rows = probes.on_thresholds(folded, min(_PROBE_ROWS, most), most)
     rows = single_precision.expressible(folded, shipped, language.expressible(folded, rows))
+    for at in (at for at, column in enumerate(shipped.columns) if column.is_boolean):
+        last = 1 if (column := folded.columns[at]).is_number else len(column.categories or ()) - 1
+        rows[:, at] = rows[:, at].round().clip(0, last)
     width_matters = (X is not None and folded.computes) or single_precision.favours_doubles(shipped)
     parts = probes.as_inputs(folded, rows, both_widths=not (width_matters or folded.networks))
     if X is not None:
@@ -245,18 +288,24 @@ def checked_export(
         _check_rounded(source, rounded, _walked(shipped, language.leaf_bits, tables[0]), what)
         measured = slice(0 if X is None else starts[-2], None)
         changed, largest_shift = _changes(rounded.of(measured), answers.of(measured))
-    cautions = list(filter(None, [language.why_not_run]))
+    cautions, was_run = [], language.can_run
+    if not was_run:
+        cautions.append(
+            f"No {language.runtime} was found, so the {language.name} source itself was not run. "
+            "Its tables were checked in Python."
+        )
     if sparse.issparse(X) and (rules := _sparse_rules(source)).absent_is_missing:
         advice = "Give the file NaN there, not 0."
         cautions.append(f"{rules.library} reads an absent sparse cell as missing. {advice}")
     output = "probability" if source.task.has_probabilities else "score"
     return files, ExportResult(
         paths=paths,
-        format=language.name.lower(),
+        format=language.key(),
         bytes=language.size(shipped),
-        nodes=folded.n_nodes,
+        nodes=sum(len(trees.nodes.left) for trees in source.ensembles),
         weights=sum(network.n_weights for network in folded.networks),
-        was_run=language.why_not_run is None,
+        was_run=was_run,
+        ran_on=language.runtime if was_run else None,
         rows=0 if X is None else count_rows(X),
         leaf_bits=language.leaf_bits,
         changed=changed,
@@ -289,7 +338,7 @@ def as_table(program: Program, X: Any) -> pd.DataFrame:
 def _tried(language: Language, program: Program, table: pd.DataFrame) -> tuple[Files, Answers]:
     """Return the files and their answers, which are their tables' if they cannot be run here."""
     files = language.write(program)
-    if language.why_not_run:
+    if not language.can_run:
         return files, _walked(program, language.leaf_bits, table)
     return files, language.run(program, files, table)
 
@@ -301,10 +350,14 @@ def _walked(program: Program, leaf_bits: int | None, table: pd.DataFrame) -> Ans
     features = Deriver(program)(matrix.astype(program.dtype).astype(float))
     program = program.with_compact_votes(bool(leaf_bits))
     tables = tables_of(program, leaf_bits)
+    for at, _ in program.statistics:
+        features = np.hstack([features, raw_prediction(tables, tables.parts[at], features)])
     of_trees = (raw_prediction(tables, part, features) for part in tables.parts)
     of_layers = (layers.network().raw_prediction(features) for layers in tables.networks)
-    sums = [list(next(of_layers if isinstance(p, Network) else of_trees).T) for p in program.parts]
-    outputs, positions = operations.answers(program.source, program.parts, sums, is_exact=True)
+    sums = [
+        list(next(of_layers if isinstance(p, Network) else of_trees).T) for p in program.predicting
+    ]
+    outputs, positions = operations.answers(program.source, program.predicting, sums, is_exact=True)
     return as_answers(program, np.column_stack(outputs), positions)
 
 
@@ -378,7 +431,7 @@ def _advice(
         return "The model's float32 arithmetic is too coarse to be matched. Pass X as float64."
     if is_single and not 100 * SINGLE_PRECISION < gaps.max() < np.inf:
         return "It adds its trees in float32, which is not enough here. Export to Python instead."
-    what = "rows of X" if are_real else "made-up rows"
+    what = "rows of X" if are_real else "synthetic rows"
     return f"The first of those {what} is {listing(wrong.iloc[0], 20)}. Use the model as it is."
 
 

@@ -85,7 +85,7 @@ def hides_predictions(program: Program) -> bool:
     if source.task.has_classes or source.sums_in_float32:
         return False
     with np.errstate(all="ignore"):
-        ends = np.column_stack([_range_of(part) for part in program.parts])
+        ends = np.column_stack([_range_of(part) for part in program.predicting])
         ends = ends if source.head is None else applied(source.head, ends)
         return bool(np.abs(ends).max() > _LARGEST_OFFSET * np.ptp(ends) > 0)
 

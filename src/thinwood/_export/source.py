@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -29,6 +29,10 @@ from thinwood._utils.errors import VerificationError, reason
 
 _MOST_CELLS = 1_000_000
 _LINE, _LONGEST_INLINED = 96, 60
+_LETTERS = dict.fromkeys(["greater", "greater_equal"], "c")
+_LETTERS |= dict.fromkeys(["choose", "argmax", "argmax_except"], "k")
+# These overwrite their vector, which nothing else in the same function reads.
+_IN_PLACE = "logistic", "two_shares", "softmax", "normalize"
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("thinwood._export", ""),
     undefined=jinja2.StrictUndefined,
@@ -38,7 +42,7 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def usual_forms(function: str, helper: str = "{}") -> dict[str, str]:
+def usual_forms(function: str, helper: str = "{}", lacks: Collection[str] = ()) -> dict[str, str]:
     """Return the operations as C's family spells them, given how it spells a function's name."""
     signs = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
     signs |= {"greater": ">", "greater_equal": ">="}
@@ -46,7 +50,7 @@ def usual_forms(function: str, helper: str = "{}") -> dict[str, str]:
     binary = {"power": "pow", "maximum": "max", "minimum": "min"}
     return {
         **{kind: f"({{}} {sign} {{}})" for kind, sign in signs.items()},
-        **{kind: f"{function.format(kind)}({{}})" for kind in unary},
+        **{kind: f"{function.format(kind)}({{}})" for kind in unary if kind not in lacks},
         **{kind: f"{function.format(name)}({{}}, {{}})" for kind, name in binary.items()},
         **dict.fromkeys(["where", "choose"], "({} ? {} : {})"),
         "item": "{}[{}]",
@@ -61,14 +65,14 @@ def usual_forms(function: str, helper: str = "{}") -> dict[str, str]:
 class Listing(NamedTuple):
     lines: list[str]
     label: str  # the expression of the class's position, if it is among the operations
+    variables: list[str]  # of one number: "c" begins a condition, "k" a position and "t" a float
 
 
 class SourceLanguage(Language):
     """A subclass lives in a folder named after it, beside its templates."""
 
-    runtime: ClassVar[str]
     executables: ClassVar[tuple[str, ...]]  # of which one must be installed to run it
-    other_endings: ClassVar[tuple[str, ...]] = ()
+    longest_inlined: ClassVar[int] = _LONGEST_INLINED
     # By kind of operation, a format string that takes its arguments, its `name`, the `width` of the
     # vector that it gives or reads, and `f` in float32. An array is its start and end in `joined`.
     forms: ClassVar[dict[str, str]]
@@ -77,13 +81,8 @@ class SourceLanguage(Language):
     helper: ClassVar[str]
 
     @property
-    def why_not_run(self) -> str | None:  # type: ignore[override]
-        if self._executable:
-            return None
-        return (
-            f"No {self.runtime} was found, so the {self.name} source itself was not run. "
-            "Its tables were checked in Python."
-        )
+    def can_run(self) -> bool:
+        return bool(self._executable)
 
     def run(self, program: Program, files: Files, table: pd.DataFrame) -> Answers:
         with self._folder_of(files) as folder:
@@ -157,30 +156,29 @@ class SourceLanguage(Language):
                 form, width = self.forms[step.kind], step.width or step.operands[0].width
                 parts = [form.format(*parts, name=names.get(step), width=width, f=f)]
             texts[step] = f"[{', '.join(parts)}]" if step.kind == "stack" else parts[0]
-            is_long = len(texts[step]) > _LONGEST_INLINED and step is not operations.label
+            is_long = len(texts[step]) > self.longest_inlined and step is not operations.label
+            is_long &= step.kind != "item"
             if step in names or n_uses[step] > 1 or is_long:
-                letter = "x" if step.width else "t"
+                letter = "x" if step.width else _LETTERS.get(step.kind, "t")
                 texts[step] = names.get(step, f"{letter}{n_named[letter]}")
                 n_named[letter] += step not in names
                 lines += self._statements(step, texts[step], list(map(_bare, parts)), dtype)
-        return Listing(lines, _bare(texts.get(operations.label, "")))
+        variables = [f"{letter}{at}" for letter in "tck" for at in range(n_named[letter])]
+        return Listing(lines, _bare(texts.get(operations.label, "")), variables)
 
     def _rendered(self, template: str, program: Program, **names: Any) -> bytes:
         source, task = program.source, program.source.task
-        rounded = "leaves" if program.ensembles else "weights"
-        leaves = f", with {rounded} of {self.leaf_bits} bits" if self.leaf_bits else ""
         names |= {
-            "title": f"{re.sub('[^A-Za-z ]', '', source.name)} of {program.size}{leaves}",
-            "version": version("thinwood"),
+            "title": title_of(program, self.leaf_bits),
             "n_columns": len(program.columns),
             "n_outputs": source.n_outputs,
             "classes": None if task.classes is None else task.classes.tolist(),
-            "about_label": _about_label(task),
+            "about_label": about_label(task),
             "offset": source.offset,
             "output": "probability" if task.has_probabilities else "raw score",
             "fnv": (FNV_BASIS, FNV_PRIME),
         }
-        file = _TEMPLATES.get_template(f"{self.name.lower()}/{template}.jinja")
+        file = _TEMPLATES.get_template(f"{self.key()}/{template}.jinja")
         paragraphs = file.render(names, program=program).split("\n\n")
         return _without_unused(self.helper, paragraphs).encode("ascii")
 
@@ -192,6 +190,22 @@ class SourceLanguage(Language):
                 f"{command[0]} failed on the {self.name} export: {complaint}. Nothing was written."
             )
         return done.stdout
+
+
+def vector_names(
+    operations: Operations, result: Operation | None, known: list[Operation], out: str
+) -> tuple[list[Operation], dict[Operation, str]]:
+    """Return a function's steps, and the array that holds each vector. The outputs' is `out`."""
+    steps, owners = operations.needed_for(result, known=known), dict[Operation, Operation]()
+    for step in [*known, *steps]:
+        if step.width:
+            is_in_place = step.kind in _IN_PLACE and step not in known
+            owners[step] = owners[step.operands[0]] if is_in_place else step
+    names = {owner: f"x{at}" for at, owner in enumerate(dict.fromkeys(owners.values()))}
+    if any(step.kind == "one_hot" for step in steps):  # each member votes before the next sums
+        names |= {step: "raw" for step in steps if step.kind in ("raw_prediction", "network")}
+    names |= {owners[step]: out for step in (result, *known) if step in owners}
+    return steps, {step: names[owner] for step, owner in owners.items()}
 
 
 def joined(operations: Operations, kind: str) -> Floats | None:
@@ -207,6 +221,7 @@ class Script(SourceLanguage):
     driver: ClassVar[list[str]]  # the arguments that make the executable run the file "checked"
     assignment: ClassVar[str]
     indent: ClassVar[str]
+    is_module: ClassVar[bool] = True
 
     def write(self, program: Program) -> Files:
         tables, operations = self._lowered(program)
@@ -216,12 +231,13 @@ class Script(SourceLanguage):
             if column.is_needed:
                 takes = column.takes_missing, column.takes_unknown, column.largest
                 rule = rules.setdefault((column.is_number, column.holds_text, *takes), len(rules))
-                hashes = [_hashes(column)] if column.hashed else []
+                hashes = [category_hashes(column, column.hashed)] if column.hashed else []
                 columns.append((at, name, column.categories, rule, *hashes))
         steps = operations.needed_for(operations.outputs, operations.label)
         content = self._rendered(
             f"model{self.ending}",
             program,
+            is_module=self.is_module,
             rules=list(rules),
             columns=columns,
             lookups=[(row.column, program.keys_of(row), row.ranks) for row in program.lookups],
@@ -248,7 +264,9 @@ class Script(SourceLanguage):
         cells = table.to_numpy(object, copy=True)
         is_alike = [None not in (column.categories or ()) for column in program.columns]
         cells[::3][pd.isna(cells[::3]) & is_alike] = None
-        (folder / f"{self.stem}{self.ending}").rename(folder / f"checked{self.ending}")
+        (folder / f"{self.stem}{self.ending}").rename(
+            folder / f"checked{self.ending if self.is_module else '.cjs'}"
+        )
         rows = json.dumps(cells.tolist(), default=_plain).encode()
         printed = self._call([self._executable, *self.driver], folder, rows)
         predicted, outputs = json.loads(printed)
@@ -294,7 +312,15 @@ def _bare(expression: str) -> str:
     return expression[1:-1] if expression.startswith("(") else expression
 
 
-def _about_label(task: Task) -> str:
+def title_of(program: Program, leaf_bits: int | None) -> str:
+    """Return how a file's first comment begins, by which thinwood knows its own files."""
+    rounded = "leaves" if program.ensembles else "weights"
+    leaves = f", with {rounded} of {leaf_bits} bits" if leaf_bits else ""
+    name = re.sub("[^A-Za-z ]", "", program.source.name)
+    return f"{name} of {program.source.size}{leaves}, written by thinwood {version('thinwood')}"
+
+
+def about_label(task: Task) -> str:
     """Return a sentence for a comment. It names a class by position, as a label is users' text."""
     if task.decision.threshold is None or task.kind == "outliers":
         return ""
@@ -327,11 +353,11 @@ def _constants(program: Program, tables: SplitTables, operations: Operations) ->
     return constants
 
 
-def _hashes(column: Column) -> Array:
-    """Return the hashes of a column's unused categories, by characters or halves of a double."""
+def category_hashes(column: Column, categories: Sequence[Any]) -> Array:
+    """Return the hashes of a column's categories, by characters or by halves of a double."""
     if column.holds_text:
-        return hashes_of(map(ord, text) for text in column.hashed)
-    return hashes_of((np.array(column.hashed, "<f8") + 0.0).view("<u4").reshape(-1, 2).tolist())
+        return hashes_of(map(ord, text) for text in categories)
+    return hashes_of((np.array(categories, "<f8") + 0.0).view("<u4").reshape(-1, 2).tolist())
 
 
 def _plain(cell: Any) -> Any:

@@ -66,7 +66,8 @@ class SplitTables(NamedTuple):
 def tables_of(program: Program, leaf_bits: int | None) -> SplitTables:
     dtype = program.dtype
     splits, parts, lists = [np.zeros((0, 5))], list[Part](), dict[bytes, int]()
-    for ensemble in program.ensembles:
+    for at, ensemble in enumerate(program.ensembles):
+        bits = leaf_bits if at < len(program.source.ensembles) else None  # ranks stay exact
         nodes = ensemble.nodes
         in_order, n_below, leaves = _preorder(nodes)
         number = np.zeros(len(nodes.left))
@@ -76,7 +77,7 @@ def tables_of(program: Program, leaf_bits: int | None) -> SplitTables:
         test = number, nodes.feature, nodes.threshold + 0.0, nodes.missing_left
         sizes, first = n_below[nodes.start[:-1]], sum(map(len, splits))
         splits.append(np.column_stack([*test, n_below[nodes.left]])[in_order])
-        parts.append(_part(ensemble, first, sizes, leaves, dtype, leaf_bits))
+        parts.append(_part(ensemble, first, sizes, leaves, dtype, bits))
     table = np.vstack(splits)
     tests, test_of_split = np.unique(table[:, :4], axis=0, return_inverse=True)
     known = list(map(np.frombuffer, lists))

@@ -60,8 +60,15 @@ class Format(ABC):
         if leaf_bits is not None:
             raise InputError(
                 f"Rounding leaves makes no {self.name} file smaller. Leave leaf_bits out, or "
-                "choose C, Python or JavaScript."
+                "choose source code."
             )
+        return self
+
+    def with_options(self, **options: str | None) -> "Format":
+        """Return the format with the names and the dialect that its source code is to have."""
+        for name in (name for name, value in options.items() if value is not None):
+            remedy = "choose Java, Go or C#" if name == "package" else "choose SQL"
+            raise InputError(f"A {self.name} file has no {name}. Leave it out, or {remedy}.")
         return self
 
     def for_task(self, decision: Decision, rows: Any = None) -> "Format":

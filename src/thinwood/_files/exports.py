@@ -2,9 +2,9 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +17,6 @@ from thinwood._export.exporting import (
     prepare,
 )
 from thinwood._export.onnx import OnnxLanguage, OnnxModel
-from thinwood._export.source import SourceLanguage
 from thinwood._files.base import Format, Verify
 from thinwood._files.compression import pieces
 from thinwood._files.output import replacing
@@ -56,7 +55,8 @@ class Exported(Format):
             prepared = self._prepared(model, self.rows)
         except UnusualRows:  # one member of a pipeline's ensemble takes other columns
             prepared = self._prepared(model, None)
-        return self.language().size(prepared.shipped)
+        sizes = (variant.size(prepared.shipped) for variant in self.language().variants())
+        return max(sizes) + self.language().name_allowance
 
     def _prepared(self, model: Any, rows: Any) -> Prepared:
         return prepare(self.language(), model, rows, self.decision)
@@ -99,18 +99,24 @@ class Onnx(Exported):
 
 @dataclass(eq=False)
 class SourceCode(Exported):
-    kind: type[SourceLanguage]
+    kind: type[Language]
     suffixes: tuple[str, ...]
     leaf_bits: int | None = None
+    options: Mapping[str, str] = field(default_factory=dict)
 
     start = rb"[^\w\s]{1,3} ?[A-Za-z ]+ of [\d,]+ (?:trees|weights)"  # in any language's comment
     runs_here = False
 
     def __post_init__(self) -> None:
-        self.name = self.kind.name.lower()
+        self.name = self.kind.key()
 
-    def language(self, stem: str = "model") -> SourceLanguage:
-        return self.kind(stem, self.leaf_bits)
+    def language(self, stem: str = "model") -> Language:
+        return self.kind(stem, self.leaf_bits, **self.options)
+
+    def with_options(self, **options: str | None) -> Self:
+        taken = {name: options.pop(name, None) for name in self.kind.options}
+        super().with_options(**options)
+        return replace(self, options={key: str(text) for key, text in taken.items() if text})
 
     def with_leaf_bits(self, leaf_bits: int | None) -> Self:
         return replace(self, leaf_bits=leaf_bits)
@@ -130,7 +136,7 @@ class SourceCode(Exported):
                 )
 
     def paths(self, path: Path) -> list[Path]:
-        return [path, *map(path.with_suffix, self.kind.other_endings)]
+        return [path, *map(path.with_suffix, self.language().endings(path.suffix)[1:])]
 
     def load(self, path: Path) -> Any:
         raise InputError(

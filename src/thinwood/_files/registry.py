@@ -13,8 +13,12 @@ from typing import Any
 from sklearn.exceptions import InconsistentVersionWarning
 
 from thinwood._export.c import C
-from thinwood._export.javascript import JavaScript
+from thinwood._export.csharp import CSharp
+from thinwood._export.go import Go
+from thinwood._export.java import Java
+from thinwood._export.javascript import JavaScript, PlainJavaScript
 from thinwood._export.python import Python
+from thinwood._export.sql import SQL
 from thinwood._files import versions
 from thinwood._files.base import JOBLIB, Format, Pickle, may_hold_a_pickle
 from thinwood._files.compression import COMPRESSORS, check_expanded_size, ending_of, pieces
@@ -31,6 +35,11 @@ FORMATS: tuple[Format, ...] = (
     SourceCode(C, (".c",)),
     SourceCode(Python, (".py",)),
     SourceCode(JavaScript, (".mjs", ".js")),
+    SourceCode(PlainJavaScript, (".cjs",)),
+    SourceCode(Java, (".java",)),
+    SourceCode(Go, (".go",)),
+    SourceCode(CSharp, (".cs",)),
+    SourceCode(SQL, (".sql",)),
     *(Native(library, ending) for library in LIBRARIES.values() for ending in library.file_starts),
 )
 _NO_MODELS = (".cpp", ".csv", ".h", ".html", ".pmml", ".zip")
@@ -56,7 +65,7 @@ def format_named(name: object) -> Format:
         if str(name).lower().lstrip(".") in (format.name, *(end[1:] for end in format.suffixes)):
             format.check_installed()
             return format
-    raise unknown_name("format", name, [format.name for format in general])
+    raise unknown_name("format", name, list(dict.fromkeys(format.name for format in general)))
 
 
 def format_to_write(path: Path, source: Path | None = None) -> Format:

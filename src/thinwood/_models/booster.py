@@ -29,6 +29,7 @@ class Booster(Adapter):
     has_stale_covers = False  # whether even the training rows would no longer match them
     records_constraints = True  # in its files too
     limits_interactions = False  # whether it was fitted with such constraints
+    n_statistics = 0  # the features that it computes from a row, which follow the columns
     second_wins_ties = False
     decision_scale: float = 1
     shares_trees = False  # among the columns, so that a tree's values are (nodes, columns)
@@ -108,7 +109,12 @@ class Booster(Adapter):
             refuse(self.estimator, what, "Prune or compress it, and serve it with its own library.")
         head = None if self.transformer is None else inverse_of(self.transformer)
         return TreeEnsemble(
-            joined(trees, self._n_features, len(self.intercept), covers_count_rows=False),
+            joined(
+                trees,
+                self._n_features + self.n_statistics,
+                len(self.intercept),
+                covers_count_rows=False,
+            ),
             self._input_rules(),
             self.intercept,
             "raw" if self.link == "sigmoid" else self.link,

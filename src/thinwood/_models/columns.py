@@ -217,7 +217,7 @@ def with_categories(estimator: Any, X: Any) -> Any:
             library = library_for(part)
             labels = library.wants_categories(part) and _labels_in(rows, library.hashed(part))
             if labels:
-                library.supply_categories(part, labels)
+                library.supply_categories(part, labels, rows)
     return estimator
 
 

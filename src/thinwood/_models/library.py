@@ -102,7 +102,9 @@ class Library(ABC):
         """Return whether it must be told its categories before it can be exported."""
         return bool(self.unlisted(estimator))
 
-    def supply_categories(self, estimator: Any, labels: Mapping[int, pd.Index]) -> None:
+    def supply_categories(
+        self, estimator: Any, labels: Mapping[int, pd.Index], rows: Any = None
+    ) -> None:
         """Record categories in the estimator itself, by column."""
         raise InputError(f"A {type(estimator).__name__} needs no list of categories. Leave it out.")
 

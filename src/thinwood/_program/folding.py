@@ -41,6 +41,7 @@ from thinwood._utils.arrays import Array, Bools, Floats, Ints
 _LARGEST = np.finfo(np.float64).max
 _TRUNCATED_FROM = {"none": np.inf, "down": 0.0, "to zero": np.nextafter(-1, 0)}
 _PLAIN = InputRules(dtype=np.float64, takes_infinity=True)
+_STATISTICS = 2**40  # where their features begin, until all others are counted
 
 Transforms = tuple[Transform, ...]
 
@@ -73,7 +74,7 @@ def fold(model: Lowered, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False
 
     folder = _Folder(columns)
     folded = list(map(folder.fold, model.parts, (flow.features for flow in flows)))
-    parts = [replace(folder.numbered(part), rules=_PLAIN) for part in folded]
+    parts = [replace(folder.numbered(part), rules=_PLAIN) for part in [*folded, *folder.statistics]]
     derived = list(folder.adjusted.values()), folder.lookups
     names = None if names is None else list(map(str, names))
     return Program(model, names, columns, *derived, parts, computes, is_sparse)
@@ -85,7 +86,7 @@ def moved_by_float32(program: Program) -> list[int]:
         return []
     single = fold(program.source, dict.fromkeys(range(len(program.columns)), np.float32))
     columns = program.column_of.copy()
-    columns[columns < 0] = [lookup.column for lookup in program.lookups]
+    columns[np.flatnonzero(columns < 0)[: len(program.lookups)]] = [at for at, _ in program.lookups]
     moved = set[int]()
     for wide, narrow in zip(program.ensembles, single.ensembles, strict=True):
         before, after = _tests_of_float32(program, wide), _tests_of_float32(single, narrow)
@@ -98,7 +99,9 @@ def _tests_of_float32(program: Program, ensemble: TreeEnsemble) -> Floats:
     """Return (nodes, fields), which are equal for splits that send every float32 value alike."""
     spans = [*(Adjusted(at) for at in range(len(program.columns))), *program.adjusted]
     ranks = (zlib.crc32(lookup.ranks.tobytes()) for lookup in program.lookups)
-    which, low, high, replacement, _ = np.array([*spans, *map(Adjusted, ranks)]).T
+    spans += map(Adjusted, ranks)
+    spans += [Adjusted(-1)] * (len(program.column_of) - len(spans))
+    which, low, high, replacement, _ = np.array(spans).T
     features = np.column_stack([which, rounded_up(low), rounded_down(high), replacement])
     nodes, lists = ensemble.nodes, np.zeros(len(ensemble.nodes.left))
     lists[list(nodes.goes_left)] = [zlib.crc32(keys.tobytes()) for keys in nodes.goes_left.values()]
@@ -113,11 +116,17 @@ class _Folder:
         self._columns, self._of_categories = columns, cache(self._on_every_category)
         self.adjusted: dict[str, Adjusted] = {}  # by their text, as NaN equals nothing
         self.lookups: list[Lookup] = []
+        self.statistics: list[TreeEnsemble] = []
 
     def fold(self, part: ModelPart, features: Sequence[Feature]) -> ModelPart:
         if isinstance(part, Network):
             return folded_network(part, features, self._columns, self._values, self._with_gaps)
-        return replace(part, nodes=self._nodes(part, features))
+        nodes = self._nodes(part, features)
+        if part.statistics:
+            self.statistics.append(
+                replace(part.statistics, nodes=self._nodes(part.statistics, features))
+            )
+        return replace(part, nodes=nodes, statistics=None)
 
     def _nodes(self, ensemble: TreeEnsemble, features: Sequence[Feature]) -> Nodes:
         old = ensemble.nodes
@@ -130,7 +139,11 @@ class _Folder:
             goes_left={},
         )
         self._is_swapped = np.zeros(len(old.left), bool)
-        splits = np.flatnonzero(old.left >= 0)
+        splits = np.flatnonzero((old.left >= 0) & (old.feature < len(features)))
+        first = _STATISTICS + sum(len(earlier.intercept) for earlier in self.statistics)
+        new.feature[:] = np.where(
+            old.feature < len(features), 0, first + old.feature - len(features)
+        )
         by_set, numeric = np.isin(splits, list(old.goes_left)), dict[Transforms, list[Any]]()
         kinds = 4 * old.feature[splits] + 2 * by_set + old.zero_is_missing[splits]
         for kind, at in grouped(kinds, splits):
@@ -155,6 +168,7 @@ class _Folder:
             return part
         first, nodes = len(self._columns) + len(self.adjusted), part.nodes
         feature = np.where(nodes.feature < 0, first - 1 - nodes.feature, nodes.feature)
+        feature[feature >= _STATISTICS] += first + len(self.lookups) - _STATISTICS
         return replace(part, nodes=nodes._replace(feature=feature))
 
     def _move_thresholds(self, splits: dict[Transforms, Ints]) -> None:

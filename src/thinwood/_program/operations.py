@@ -13,7 +13,7 @@ A language spells `PRIMITIVES`, which bear NumPy's names, and these operations:
     choose(condition, a, b)  the same for the positions of classes
     interp(x, knots)         the line through (2, knots) points, which is level beyond its ends
 
-It may also spell any of `EXPANSIONS` as a loop. The others are expanded for it.
+It may also spell any of `EXPANSIONS` as a loop or a call. The others are expanded for it.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -24,6 +24,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy.special import erfcx
 
 from thinwood._models.lowered import Lowered, ModelPart
 from thinwood._trees.ensemble import TreeEnsemble
@@ -33,9 +35,10 @@ from thinwood._utils.errors import InputTypeError, reason
 
 PRIMITIVES = (
     *("add", "subtract", "multiply", "divide", "power", "maximum", "minimum"),
-    *("greater", "greater_equal", "exp", "expm1", "log", "log1p", "sqrt", "erf"),
+    *("greater", "greater_equal", "exp", "expm1", "log", "log1p", "sqrt"),
 )
 _LARGEST_EXPONENT = 80.0  # whose power is still a float32
+_WHERE_ERF_IS_ONE = 6.0
 _ROUNDING = 1e-6  # by which float32 sums of votes that are level can differ
 
 _DERIVED: dict[str, Callable[..., Any]] = {
@@ -51,7 +54,8 @@ _DERIVED: dict[str, Callable[..., Any]] = {
     "tanh": lambda x: 2 * _DERIVED["expit"](2 * x) - 1,
     "less_equal": lambda x, y: np.greater_equal(y, x),
     "expit": lambda x: 1 / (1 + np.exp(np.minimum(-x, _LARGEST_EXPONENT))),
-    "ndtr": lambda x: 0.5 + 0.5 * x.tracer.record("erf", x / 2**0.5),
+    "erf": lambda x: _compound("erf", x),
+    "ndtr": lambda x: 0.5 + 0.5 * _compound("erf", x / 2**0.5),
 }
 
 HasLoop = Callable[[str, int], bool]  # given an operation's kind and the width of its vector
@@ -200,6 +204,17 @@ def _median(values: Columns, weights: Floats) -> Any:
     return median
 
 
+def _erf(x: Any) -> Any:
+    """Return the error function to 13 digits, by a polynomial for what is left of its tail."""
+    size = np.minimum(np.abs(x), _WHERE_ERF_IS_ONE)
+    fit = Chebyshev.interpolate(lambda u: erfcx(16 / (3 * u + 5) - 2), 16).convert(kind=Polynomial)
+    u, (total, *lower) = (16 / (size + 2) - 5) / 3, fit.coef.tolist()[::-1]
+    for coefficient in lower:
+        total = total * u + coefficient
+    magnitude = 1 - np.exp(-size * size) * total
+    return np.where(x >= 0, magnitude, -magnitude)
+
+
 EXPANSIONS: dict[str, Callable[..., Any]] = {
     "logistic": lambda log_odds: _compound("softmax", [0.0, log_odds[0]], width=2),
     "two_shares": lambda second: with_complement([np.clip(second[0], 0, 1)]),
@@ -210,6 +225,7 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
     "last_argmax": partial(_argmax, beats=np.greater_equal),
     "one_hot": _one_hot,
     "median": _median,
+    "erf": _erf,
 }
 
 

@@ -37,6 +37,7 @@ class Column(NamedTuple):
     fills: Sequence[float] = ()  # that imputers put in its gaps
     unused: Sequence[Any] = ()  # known categories that go the way of an unknown one, in an export
     largest: float = np.inf  # the magnitude beyond which some step or library refuses a number
+    is_boolean: bool = False  # in the caller's table, where an export must know that
 
     @property
     def holds_text(self) -> bool:
@@ -46,6 +47,12 @@ class Column(NamedTuple):
     def hashed(self) -> Sequence[Any]:
         """The categories that an export must tell from unknown ones, but need not name."""
         return self.unused if self.is_needed and not self.takes_unknown else ()
+
+    @property
+    def known_by_hash(self) -> list[Any]:
+        """The hashed categories, and in a column of numbers that refuses others all the rest."""
+        is_refusing = self.is_needed and self.is_number and not self.takes_unknown
+        return [*self.hashed, *(self.categories or ())] if is_refusing else [*self.hashed]
 
     def typed(self, cells: pd.Series) -> pd.Series:
         """Return a column of objects in the type that the model takes."""
@@ -81,7 +88,7 @@ class Lookup(NamedTuple):
 
 @dataclass(frozen=True)
 class Program(HasParts):
-    """The features of `parts` are the columns, then the `adjusted`, then the `lookups`."""
+    """The features are the columns, the `adjusted`, the `lookups`, and then any `statistics`."""
 
     source: Lowered
     names: list[str] | None
@@ -98,7 +105,25 @@ class Program(HasParts):
 
     def operations(self, has_loop: HasLoop = lambda *_: True, is_exact: bool = True) -> Operations:
         """Return the operations from the raw predictions to the outputs and the label."""
-        return traced(self.source, self.parts, has_loop, is_exact)
+        return traced(self.source, self.predicting, has_loop, is_exact)
+
+    @property
+    def predicting(self) -> list[ModelPart]:
+        """The model's own parts. Those that follow them compute features."""
+        return self.parts[: len(self.source.parts)]
+
+    @property
+    def statistics(self) -> list[tuple[int, int]]:
+        """The position of each ensemble that computes features, and the first feature it gives."""
+        first, pairs = len(self.columns) + len(self.adjusted) + len(self.lookups), []
+        for at, ensemble in [*enumerate(self.ensembles)][len(self.source.ensembles) :]:
+            pairs.append((at, first))
+            first += len(ensemble.intercept)
+        return pairs
+
+    @property
+    def column_names(self) -> list[str]:
+        return [str(name) for name in self.names or (f"x{at}" for at in range(len(self.columns)))]
 
     def with_compact_votes(self, rounds_leaves: bool) -> "Program":
         """Return the program whose forests keep one of two shares, or allow for rounded ones."""
@@ -123,9 +148,11 @@ class Program(HasParts):
 
     @cached_property
     def column_of(self) -> Ints:
-        """By feature, the column whose number it is, or -1 for a lookup."""
+        """By feature, the column whose number it is, or -1 for a lookup or a statistic."""
         numbers = [*range(len(self.columns)), *(span.column for span in self.adjusted)]
-        return np.array([*numbers, *[-1] * len(self.lookups)])
+        nested = (trees.statistics for trees in self.source.ensembles if trees.statistics)
+        n_derived = len(self.lookups) + sum(len(trees.intercept) for trees in nested)
+        return np.array([*numbers, *[-1] * n_derived])
 
     def keys_of(self, lookup: Lookup) -> list[Any] | None:
         """Return a lookup's categories, or None if its column already holds their positions."""

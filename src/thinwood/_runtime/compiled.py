@@ -106,7 +106,8 @@ class CompiledModel:
             self.offset_ = model.offset
         elif model.task.classes is not None:
             self.classes_ = model.task.classes.copy()
-        if model.steps and width <= _WIDEST_FOLDED:
+        has_statistics = any(ensemble.statistics for ensemble in model.ensembles)
+        if model.steps and width <= _WIDEST_FOLDED and not has_statistics:
             with suppress(ValueError, TypeError):  # the steps can always run as they are
                 self._serve(source, fold(model))
                 return
@@ -301,6 +302,8 @@ def _raw_probes(source: Any, program: Program) -> list[Any]:
     # Float32 rows go through the user's steps, if those compute.
     tables = probes.as_inputs(program, matrix, both_widths=not program.computes)
     if runs_steps:  # the likeliest categories are then tried in each of their spellings
+        width = program.source.steps[0].n_features_in_  # which may add columns
+        tables = [table.iloc[:, :width] for table in tables]
         names, numbers = tables[0].select_dtypes("category").columns, np.arange(len(matrix)) % 16
         for cells in (numbers, numbers % 2 > 0, numbers.astype(str)):
             tables.append(tables[0].copy())

@@ -119,6 +119,8 @@ class PackedEnsemble:
     def __init__(self, ensemble: TreeEnsemble, n_threads: int) -> None:
         self.rules, self._packed, self._n_threads = ensemble.rules, pack(ensemble), n_threads
         self.n_features = int(ensemble.nodes.feature.max()) + 1  # the fewest that a row can have
+        self._statistics = ensemble.statistics and PackedEnsemble(ensemble.statistics, n_threads)
+        self.n_features = ensemble.first_statistic or self.n_features
         self._median_weights = ensemble.median_weights
         self._second_wins_ties = ensemble.second_wins_ties
         is_median = ensemble.link == "median"
@@ -129,6 +131,7 @@ class PackedEnsemble:
     def predict(self, X: Any) -> Floats:
         """Return the outputs after the link, as (rows, outputs)."""
         out = np.empty((X.shape[0], self._n_outputs))
+        X = self._with_statistics(X) if self._statistics else X
         if type(X) is np.ndarray and len(X) <= self._most_rows_alone:
             # Spelled out, since for one row each call in Python is a tenth of the time.
             if (unread := predict_rows(X, out, *self._packed)) != ALL_READ:
@@ -143,6 +146,11 @@ class PackedEnsemble:
         if self._second_wins_ties:
             return (shares[:, 1] >= shares[:, 0]).astype(np.int64)
         return np.asarray(shares.argmax(axis=1))
+
+    def _with_statistics(self, X: Any) -> Any:
+        if not self._statistics:
+            return X
+        return np.concatenate([X, self._statistics.predict(X)], axis=1, dtype=X.dtype)
 
     def _in_parts(self, kernel: Any, X: Any, outs: list[Array], packed: Packed, *rule: Any) -> None:
         """Run a kernel over parts of the rows. Of sparse ones it gets only the columns in use."""
@@ -190,7 +198,13 @@ class EarlyExitEnsemble(PackedEnsemble):
     def poll(self, X: Any) -> tuple[Ints, Ints]:
         """Return the code of each row's class, and the number of trees that it asked."""
         winners, polled = np.empty(X.shape[0], np.int64), np.empty(X.shape[0], np.int64)
-        self._in_parts(poll_rows, X, [winners, polled], self._in_polling_order, *self._rule)
+        self._in_parts(
+            poll_rows,
+            self._with_statistics(X),
+            [winners, polled],
+            self._in_polling_order,
+            *self._rule,
+        )
         # A tie turns on rounding, and so on the order of the sum.
         if len(tied := (winners < 0).nonzero()[0]):
             winners[tied] = self.winners(self.predict(X[tied]))

@@ -107,6 +107,9 @@ class TreeEnsemble:
     head: Head | None = None
     threshold: float | None = None  # of the last output, from which the second class wins
     decision_scale: float = 1  # from what goes into the link to the model's `decision_function`
+    # Trees whose raw predictions are further features, which follow the columns of a row.
+    statistics: "TreeEnsemble | None" = None
+    first_statistic: int = 0
 
     @property
     def n_trees(self) -> int:

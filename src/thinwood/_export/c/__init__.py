@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 
 from thinwood._export.exporting import Files
 from thinwood._export.single_precision import hides_predictions
-from thinwood._export.source import Listing, SourceLanguage, joined, usual_forms
+from thinwood._export.source import Listing, SourceLanguage, joined, usual_forms, vector_names
 from thinwood._export.tables import NetworkTables, SplitTables, narrowest
 from thinwood._program.operations import Operation, Operations
 from thinwood._program.program import LARGEST_CODE, Column, Program, hashes_of
@@ -32,13 +32,11 @@ _TO_REFUSE = {"refusing": 170, "largest": 90, "run_ends": 30, "hashes": 230}
 _A_HASHED_COLUMN = 70
 _AN_OPERATION = 24  # of a head
 _ALIGNMENT = 4
-# These overwrite their vector, which nothing else in the same function reads.
-_IN_PLACE = "logistic", "two_shares", "softmax", "normalize"
 
 
 class C(SourceLanguage):
     name, runtime, executables = "C", "C compiler", ("cc", "gcc", "clang")
-    sized, other_endings = "compiled C", (".h",)
+    sized = "compiled C"
     is_exact = False  # even in doubles, since a compiler may reorder the sums
     helper = r"static \w+ (\w+)\("
     forms = usual_forms("{}{{f}}") | {
@@ -54,6 +52,9 @@ class C(SourceLanguage):
         "argmax_except": "argmax({0}, {width}, {1}, {2})",
         "one_hot": "{name}[{}] = 1",
     }
+
+    def endings(self, ending: str) -> list[str]:
+        return [ending, ".h"]
 
     def prefers_float32(self, program: Program) -> bool:
         return not hides_predictions(program)
@@ -81,7 +82,7 @@ class C(SourceLanguage):
             "tables": tables,
             "arrays": arrays,
             "refuses": "refusing" in arrays or "largest" in arrays,
-            "hashed": [at for at, column in enumerate(program.columns) if _hashed(column)],
+            "hashed": [at for at, column in enumerate(program.columns) if column.known_by_hash],
             "label_alone": operations.label is not None and not known,
             "predict": self._function(operations, operations.outputs, [], program.dtype),
             "label": self._function(operations, operations.label, known, program.dtype),
@@ -96,7 +97,7 @@ class C(SourceLanguage):
         code = _WALKER + _A_PART * len(tables.parts) if tables.parts else _WITHOUT_TREES
         code += sum(_A_NETWORK + _INDICATORS * bool(len(n.inputs.code)) for n in tables.networks)
         code += sum(n_bytes for name, n_bytes in (_TO_READ | _TO_REFUSE).items() if name in arrays)
-        code += _A_HASHED_COLUMN * sum(bool(_hashed(column)) for column in program.columns)
+        code += _A_HASHED_COLUMN * sum(bool(column.known_by_hash) for column in program.columns)
         for step in operations.steps:
             is_arithmetic = step.is_in_head and step.kind not in ("item", "stack")
             code += _AN_OPERATION if is_arithmetic else _BY_LOOP.get(step.kind, 0)
@@ -106,16 +107,7 @@ class C(SourceLanguage):
         self, operations: Operations, result: Operation | None, known: list[Operation], dtype: Any
     ) -> Listing:
         """Return the body of a function. Each vector is an array, and that of the outputs `out`."""
-        steps, owners = operations.needed_for(result, known=known), dict[Operation, Operation]()
-        for step in [*known, *steps]:
-            if step.width:
-                is_in_place = step.kind in _IN_PLACE and step not in known
-                owners[step] = owners[step.operands[0]] if is_in_place else step
-        names = {owner: f"x{at}" for at, owner in enumerate(dict.fromkeys(owners.values()))}
-        if any(step.kind == "one_hot" for step in steps):  # each member votes before the next sums
-            names |= {step: "raw" for step in steps if step.kind in ("raw_prediction", "network")}
-        names |= {owners[step]: "out" for step in (result, *known) if step in owners}
-        names = {step: names[owner] for step, owner in owners.items()}
+        steps, names = vector_names(operations, result, known, "out")
         arrays = {}
         for step in sorted(names, key=lambda step: step.width):  # an array is for its widest step
             zeros = " = {0}" if step.kind == "one_hot" else ""
@@ -273,7 +265,7 @@ def _of_columns(program: Program) -> dict[str, Array]:
         if column.hashed and not column.is_number:
             names = b"".join(_encoded(name) + b"\0" for name in column.categories or [""])
             arrays[f"names_{at}"] = np.frombuffer(names, np.uint8)
-    hashes = [_hashes(program, column) for column in program.columns if _hashed(column)]
+    hashes = [_hashes(program, column) for column in program.columns if column.known_by_hash]
     if hashes:
         arrays["hash_starts"] = narrowest(np.cumsum([0, *map(len, hashes)]))
         arrays["hashes"] = np.concatenate(hashes)
@@ -287,16 +279,10 @@ def _of_columns(program: Program) -> dict[str, Array]:
     return arrays
 
 
-def _hashed(column: Column) -> list[Any]:
-    """Return the categories that the source knows by their hashes, to refuse all others."""
-    is_refusing = column.is_needed and column.is_number and not column.takes_unknown
-    return [*column.hashed, *(column.categories or ())] if is_refusing else [*column.hashed]
-
-
 def _hashes(program: Program, column: Column) -> Array:
     if not column.is_number:
-        return hashes_of(map(_encoded, _hashed(column)))
-    ranks = _ranks(np.array(_hashed(column), program.dtype)).tolist()
+        return hashes_of(map(_encoded, column.known_by_hash))
+    ranks = _ranks(np.array(column.known_by_hash, program.dtype)).tolist()
     return hashes_of((rank % 2**32, rank >> 32 & 2**32 - 1) for rank in ranks)
 
 

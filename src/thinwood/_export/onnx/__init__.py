@@ -21,7 +21,7 @@ _BYTES_A_NODE = 60
 
 
 class OnnxLanguage(Language):
-    name, is_exact, sums_in_float32 = "ONNX", False, True
+    name, runtime, is_exact, sums_in_float32 = "ONNX", "onnxruntime", False, True
 
     def prefers_float32(self, program: Program) -> bool:
         return input_names(program) is None

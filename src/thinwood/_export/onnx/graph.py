@@ -42,7 +42,11 @@ def build_graph(program: Program, is_exact: bool) -> Any:
         return free(f"{name}_") if name in taken else name
 
     inputs, features, place, is_refused = _features(graph, program)
-    sums = [_sums(graph, trees, features, place, program.dtype) for trees in program.ensembles]
+    for at, _ in program.statistics:
+        ranks = _sums(graph, program.ensembles[at], features, place, program.dtype)
+        features = graph.op("Concat", features, graph.cast(ranks, program.dtype), axis=1)
+    predicting = program.ensembles[: len(program.source.ensembles)]
+    sums = [_sums(graph, trees, features, place, program.dtype) for trees in predicting]
     layers = [_layers(graph, network, features, place) for network in program.networks]
     operations = program.operations(lambda kind, _: kind in _OPERATORS, is_exact)
     y_pred, winner = _apply(graph, operations, {"raw_prediction": sums, "network": layers})
@@ -217,7 +221,7 @@ def _interpolate(graph: Graph, x: str, knots: Floats) -> str:
 def _features(graph: Graph, program: Program) -> tuple[list[Any], str, Ints, str | None]:
     """Return the inputs, a matrix of features, each feature's place in it, and refused rows."""
     n_columns, names, dtype = len(program.columns), input_names(program), program.dtype
-    place = np.arange(n_columns + len(program.adjusted) + len(program.lookups))
+    place = np.arange(len(program.column_of))
     if names is None:
         inputs, columns = [graph.matrix(MATRIX, dtype, n_columns)], MATRIX
     else:

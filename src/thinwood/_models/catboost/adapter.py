@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,19 @@ import pandas as pd
 from thinwood._metrics.task import several_targets
 from thinwood._models.booster import Booster, bare_classes, fitted_booster, refuse
 from thinwood._models.catboost import document as documents
-from thinwood._models.catboost.categories import lacking, recorded, split_hashes
+from thinwood._models.catboost import statistics
+from thinwood._models.catboost.categories import (
+    lacking,
+    recorded,
+    recorded_combinations,
+)
 from thinwood._models.catboost.document import Document, from_document, without_unused
 from thinwood._models.editing import NO_REFIT
-from thinwood._trees.ensemble import InputRules, TreeEnsemble
+from thinwood._trees.ensemble import InputRules, TreeEnsemble, joined
 from thinwood._trees.heads import Link
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import Finding, listing
+from thinwood._utils.errors import Finding
 
 CLASSIFYING: dict[str, Link] = {
     **dict.fromkeys(["Logloss", "CrossEntropy", "Focal"], "logistic"),
@@ -74,6 +80,7 @@ class CatBoost(Booster):
         self.counts_rows = not any((tree.cover % 1).any() for tree in trees)
         n_features = len(estimator.feature_names_)
         super().__init__(estimator.copy(), classes, link, intercept, trees, n_features)
+        self.n_statistics = len(self._features.get("ctrs", ()))
         self.has_stale_covers = "refitted" in document["model_info"] or not self._without_statistics
 
     def _read_objective(self, estimator: Any, n_columns: int) -> tuple[Link, Array | None]:
@@ -120,24 +127,27 @@ class CatBoost(Booster):
         return [by_column.get(at, 0) for at in range(self._n_features)]
 
     def tree_ensemble(self) -> TreeEnsemble:
-        self.check_servable()
         if type(self.estimator).__name__ == "CatBoost" and self.task.classes is not None:
             what = f"{self.task.n_outputs} raw scores a row for its predictions"
             remedy = "Pass catboost.to_classifier(model) for its probabilities."
             refuse(self.estimator, what, remedy)
-        return super().tree_ensemble()
-
-    def check_servable(self) -> None:
-        if any(split["split_type"] == "OnlineCtr" for split in self._splits.values()):
-            parts = (part for ctr in self._features.get("ctrs", ()) for part in ctr["elements"])
-            used = sorted({part.get("cat_feature_index") for part in parts} - {None})
-            columns = list(split_hashes(self._document))
-            names = listing(self.estimator.feature_names_[columns[at]] for at in used)
-            remedy = (
-                "Serve it with CatBoost once it is pruned or compressed, or train it with a "
-                "one_hot_max_size that covers every column's categories."
-            )
-            refuse(self.estimator, f"target statistics (CTRs) of {names}", remedy)
+        ensemble, tables = super().tree_ensemble(), statistics.tables_in(self._document)
+        if not tables:
+            return ensemble
+        known = {at: dict(zip(by_hash, count())) for at, by_hash in self._known.items()}
+        trees = statistics.as_trees(tables, recorded_combinations(self.estimator), known)
+        nodes, first = ensemble.nodes, self._n_features
+        # A split now compares a statistic's rank, and those of one table lie together.
+        old, order = nodes.feature.copy(), (at for table in tables for at in table.statistics)
+        for place, at in enumerate(order):
+            borders = np.array(self._features["ctrs"][at]["borders"], np.float32)
+            splits = np.flatnonzero(old == first + at)
+            nodes.feature[splits] = first + place
+            nodes.threshold[splits] = borders.searchsorted(nodes.threshold[splits]) + 0.5
+        n_ranks = trees[-1].column + trees[-1].value.shape[1]
+        finders = joined(trees, first, n_ranks, covers_count_rows=False)
+        ranks = TreeEnsemble(finders, ensemble.rules, np.zeros(n_ranks), "raw")
+        return replace(ensemble, statistics=ranks, first_statistic=first)
 
     def _stored_leaves(self, prepared: Any) -> list[Ints]:
         model, nodes = self._router
@@ -228,19 +238,17 @@ class CatBoost(Booster):
 
     @cached_property
     def _known(self) -> dict[int, dict[int, Any]]:
-        is_lacking = lacking(self.estimator, split_hashes(self._document))
+        is_lacking = lacking(self.estimator, self._document)
         return {} if is_lacking else recorded(self.estimator)
 
     @cached_property
     def _tests(self) -> tuple[Ints, Floats, Array, dict[int, CategorySet]]:
         """Return each split's test, and last a leaf's. Target statistics follow the features."""
         info, numeric = self._features, self._features.get("float_features", ())
+        borders = statistics.borders_of(self._document)
         size = max(self._splits, default=0) + 2
         feature, threshold = np.zeros(size, np.int64), np.zeros(size)
         missing_left, sets = np.ones(size, bool), {}
-        n_plain = sum(len(column.get("borders") or ()) for column in numeric)
-        n_plain += sum(map(len, split_hashes(self._document).values()))
-        ends = n_plain + np.cumsum([len(ctr["borders"]) for ctr in info.get("ctrs", ())])
         for at, split in self._splits.items():
             threshold[at] = np.float32(split.get("border", 0))
             if split["split_type"] == "FloatFeature":
@@ -253,7 +261,7 @@ class CatBoost(Booster):
                 known = list(self._known.get(column, entry["values"]))
                 sets[at] = CategorySet(np.array([known.index(split["value"])]), go_left=False)
             else:
-                feature[at] = self._n_features + ends.searchsorted(at, "right")
+                feature[at] = self._n_features + borders[at][0]
         return feature, threshold, missing_left, sets
 
 

@@ -80,16 +80,14 @@ class CatBoostLibrary(Library):
     def wants_categories(self, estimator: Any) -> bool:
         if not self.hashed(estimator):
             return False
-        hashes = categories.split_hashes(read_document(estimator))
-        return bool(categories.lacking(estimator, hashes))
+        return bool(categories.lacking(estimator, read_document(estimator)))
 
-    def supply_categories(self, estimator: Any, labels: Mapping[int, pd.Index]) -> None:
-        categories.record(estimator, labels)
+    def supply_categories(
+        self, estimator: Any, labels: Mapping[int, pd.Index], rows: Any = None
+    ) -> None:
+        categories.record(estimator, labels, rows)
 
     def for_serving(self, estimator: Any) -> tuple[list[Any], Any]:
-        if not self.hashed(estimator):
-            return [], estimator
-        CatBoost(estimator).check_servable()
         if not self.wants_categories(estimator):
             return [], estimator
         step, twin = categories.with_stand_ins(estimator)

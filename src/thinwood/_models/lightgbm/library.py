@@ -82,7 +82,9 @@ class LightGBMLibrary(Library):
         booster = booster_in(estimator)
         return bool(booster.pandas_categorical and columns_of(booster) is None)
 
-    def supply_categories(self, estimator: Any, labels: Mapping[int, pd.Index]) -> None:
+    def supply_categories(
+        self, estimator: Any, labels: Mapping[int, pd.Index], rows: Any = None
+    ) -> None:
         model_text.name_columns(booster_in(estimator), labels)
 
     def for_serving(self, estimator: Any) -> tuple[list[Any], Any]:

@@ -121,7 +121,9 @@ class XGBoostLibrary(Library):
     def unlisted(self, estimator: Any) -> dict[int, int]:
         return document.unlisted_categories(booster_in(estimator))
 
-    def supply_categories(self, estimator: Any, labels: Mapping[int, pd.Index]) -> None:
+    def supply_categories(
+        self, estimator: Any, labels: Mapping[int, pd.Index], rows: Any = None
+    ) -> None:
         document.supply_categories(booster_in(estimator), labels)
 
     def load(self, content: bytes, ending: str, name: str) -> Any:
