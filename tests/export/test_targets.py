@@ -12,7 +12,7 @@ import pytest
 from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, StandardScaler
@@ -179,6 +179,36 @@ def test_sqlite_reads_numerals_and_refuses_other_text(tmp_path):
     assert labels == [FOREST.predict(NEW[:1])[0], None, None]
 
 
+@pytest.mark.parametrize("dialect", targets.parameters(DATABASES))
+def test_a_column_of_another_type_gives_null_and_no_wrong_answer(export, dialect):
+    rows = pd.DataFrame({"owns": ["Yes", "No"] * 4, "zip": ["007", "7", "7", "7"] * 2})
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    model = make_pipeline(encoder, DecisionTreeRegressor()).fit(rows, np.arange(8.0) % 4)
+    runner = export(model, rows, dialect)
+    assert_agrees(runner, model, rows)
+    for mistyped in rows.assign(owns=rows.owns == "Yes"), rows.astype({"zip": int}):
+        assert np.isnan(runner.predict(mistyped)).all()
+
+
+def test_sqlite_takes_no_word_for_false(export):
+    assert np.isnan(
+        export(strict(), PEOPLE, "sqlite").predict(PEOPLE.astype({"is_new": str}))
+    ).all()
+
+
+@pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres"])
+def test_an_older_prediction_cannot_hide_the_new_one(export, dialect):
+    with pytest.raises(Exception, match=r"(?i)ambiguous|more than once"):
+        export(FOREST, X, dialect).predict(NEW.assign(prediction="old"))
+
+
+@pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres"])
+def test_a_row_that_overflows_does_not_stop_the_others(export, dialect):
+    model = TransformedTargetRegressor(LinearRegression(), func=np.log1p, inverse_func=np.expm1)
+    runner, rows = export(model.fit(X, np.exp(X.x0)), X, dialect), NEW[:2].assign(x0=[0, 99999.0])
+    np.testing.assert_allclose(runner.predict(rows), [model.predict(rows[:1])[0], np.nan])
+
+
 def test_dbt_fills_in_the_table_and_nothing_else(tmp_path):
     jinja2 = pytest.importorskip("jinja2")
     rows = pd.DataFrame({"kind": ["{{ 6 * 7 }}", "{% x", "{#"] * 5})
@@ -238,6 +268,7 @@ def test_without_a_toolchain_the_result_says_so(tmp_path, monkeypatch, name, run
         ("churn-2.go", None, "package churn2"),
         ("churn.go", "scoring", "package scoring"),
         ("Churn.cs", "Example.Models", "namespace Example.Models"),
+        ("event.cs", None, "public static class @event"),
     ],
 )
 def test_the_package_can_be_named(tmp_path, name, package, line):
@@ -254,6 +285,7 @@ def test_the_package_can_be_named(tmp_path, name, package, line):
         ("Predict.cs", {}, "'Predict' is taken"),
         ("type.go", {}, "cannot be called 'type'"),
         ("model_test.go", {}, "builds no file"),
+        ("sliding_windows.go", {}, "builds no file"),
         ("Model.java", {"package": "a; evil()"}, "package is"),
         ("model.sql", {"dialect": "postgresql"}, "postgres"),
         ("model.sql", {"package": "a"}, "has no package"),
@@ -307,19 +339,21 @@ def test_java_is_shared_by_threads_and_allocates_only_its_answer(tmp_path):
     assert (is_alike, int(n_bytes) <= 48) == (b"true", True)
 
 
-def test_go_allocates_only_its_answer(tmp_path):
+def test_go_is_ready_for_initialisers_and_allocates_only_its_answer(tmp_path):
     thinwood.export(fitted("long head"), tmp_path / "model.go", X[:20], package="main")
     (tmp_path / "main.go").write_text("""
         package main
         import ("fmt"; "testing")
-        var kept []float64
+        var kept, _ = PredictProbaSlice(make([]float64, 8)) // before any init has run
         func main() {
             row := make([]float64, 8)
+            now, _ := PredictProbaSlice(row)
+            fmt.Print(now[0] == kept[0], " ")
             fmt.Print(testing.AllocsPerRun(100, func() { kept, _ = PredictProbaSlice(row) }), " ")
             fmt.Print(testing.AllocsPerRun(100, func() { PredictSlice(row) }))
         }
     """)
-    assert call(program("go"), "run", tmp_path / "model.go", tmp_path / "main.go") == b"1 0"
+    assert call(program("go"), "run", tmp_path / "model.go", tmp_path / "main.go") == b"true 1 0"
 
 
 @pytest.mark.parametrize(("ending", "types"), [(".mjs", ".d.mts"), (".cjs", ".d.cts")])

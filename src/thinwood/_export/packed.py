@@ -6,9 +6,11 @@ Compilers limit a method's size, so even the columns' names and categories are i
 import base64
 import re
 import struct
+import subprocess
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -35,7 +37,12 @@ class PackedSource(SourceLanguage):
 
     ending: ClassVar[str]
     label_types: ClassVar[dict[str, str]]  # by "text", "boolean", "int", "long" and "double"
+    version: ClassVar[tuple[str, str]]  # a flag, and what a compiler that will do prints for it
     options, name_allowance = ("package",), 200
+
+    @property
+    def can_run(self) -> bool:
+        return super().can_run and _prints(self._executable, *self.version)
 
     @property
     @abstractmethod
@@ -151,6 +158,12 @@ class PackedSource(SourceLanguage):
 def base64_lines(content: bytes) -> list[str]:
     text = base64.b64encode(content).decode()
     return [text[at : at + _LINE] for at in range(0, len(text), _LINE)]
+
+
+@cache
+def _prints(executable: str, flag: str, pattern: str) -> bool:
+    done = subprocess.run([executable, flag], capture_output=True)
+    return not done.returncode and bool(re.search(pattern.encode(), done.stdout + done.stderr))
 
 
 def _kind_of(classes: Array) -> str:

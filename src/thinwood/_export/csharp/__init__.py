@@ -12,12 +12,19 @@ import numpy as np
 from thinwood._export.exporting import Language
 from thinwood._export.packed import PackedSource
 from thinwood._export.source import usual_forms
+from thinwood._program.program import Program
 
 _WORDS_A_LINE = 6
+# Those that the source does not use, and so are not refused as taken.
+_KEYWORDS = """abstract as base break byte catch char checked const continue decimal delegate do
+    enum event explicit extern false finally fixed float goto implicit interface internal lock
+    namespace operator override params protected ref sbyte short sizeof stackalloc struct true try
+    typeof unsafe ushort virtual volatile while"""
 
 
 class CSharp(PackedSource):
     name, ending, runtime, executables = "C#", ".cs", "Mono", ("mcs",)
+    version = "--version", "Mono"
     helper = r" +private static \w+ (\w+)\("
     label_types: ClassVar[dict[str, str]] = {
         "text": "string",
@@ -47,6 +54,10 @@ class CSharp(PackedSource):
 
     def variants(self) -> list[Language]:
         return [self if self.package else replace(self, package="Indented")]
+
+    def _names_for(self, program: Program) -> dict[str, Any]:
+        is_keyword = self.identifier in _KEYWORDS.split()
+        return super()._names_for(program) | {"name": "@" * is_keyword + self.identifier}
 
     def _text(self, text: str) -> str:
         return json.dumps(text)

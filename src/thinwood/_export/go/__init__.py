@@ -14,10 +14,15 @@ from thinwood._utils.errors import InputError
 
 _KEYWORDS = """break case chan const continue default defer else fallthrough for func go goto if
     import init interface main map package range return select struct switch type var"""
+# A file whose name ends so is built only for tests, or for one system or processor.
+_ENDINGS = """test aix android darwin dragonfly freebsd hurd illumos ios js linux nacl netbsd
+    openbsd plan9 solaris wasip1 windows zos 386 amd64 arm arm64 loong64 mips mips64 mips64le mipsle
+    ppc ppc64 ppc64le riscv riscv64 s390 s390x sparc sparc64 wasm"""
 
 
 class Go(PackedSource):
     name, ending, runtime, executables = "Go", ".go", "Go toolchain", ("go",)
+    version = "version", r"go1\.(1[89]|[2-9]\d)"
     helper = r"func ([a-z]\w*)\((?!\))"
     longest_inlined = 0  # gofmt spaces an operator by how deep it lies
     label_types: ClassVar[dict[str, str]] = {
@@ -53,8 +58,12 @@ class Go(PackedSource):
             self.identifier in _KEYWORDS.split() and self.package != "main"
         ):
             raise InputError(f"A Go package cannot be called {self.identifier!r}. Set package.")
-        if re.search(r"^[._]|_test$", self.stem):
-            raise InputError(f"Go builds no file called {self.stem}.go. Choose another name.")
+        if self.stem[0] in "._" or self.stem.split("_")[1:][-1:] in (
+            [end] for end in _ENDINGS.split()
+        ):
+            raise InputError(
+                f"Go builds no file called {self.stem}.go everywhere. Choose another name."
+            )
 
     def _is_taken(self, *_: Any) -> bool:
         return False  # a package's name is no name within it

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,6 +18,7 @@ _LINES_A_CONSTANT = 600  # which may have at most 65,535 bytes
 
 class Java(PackedSource):
     name, ending, runtime, executables = "Java", ".java", "JDK", ("javac",)
+    version = "-version", "javac"  # macOS has a program of this name even with no JDK
     helper = r" +private static \w+ (\w+)\("
     label_types: ClassVar[dict[str, str]] = {
         "text": "String",
@@ -58,9 +60,10 @@ class Java(PackedSource):
 
     def _commands(self, folder: Path, driver: bytes) -> list[list[str]]:
         (folder / "Driver$.java").write_bytes(driver)
-        java, main = Path(self._executable).resolve().with_name("java"), "Driver$"
+        beside = Path(self._executable).resolve().parent  # so that both are of one version
+        java, main = shutil.which("java", path=beside) or "java", "Driver$"
         quick = "-XX:TieredStopAtLevel=1"  # since starting is most of their time
         return [
             [self._executable, f"-J{quick}", "-d", ".", f"{self.stem}.java", "Driver$.java"],
-            [str(java), quick, "-cp", ".", f"{self.package}.{main}" if self.package else main],
+            [java, quick, "-cp", ".", f"{self.package}.{main}" if self.package else main],
         ]

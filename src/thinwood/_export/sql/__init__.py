@@ -11,14 +11,14 @@ import pandas as pd
 
 from thinwood._export.exporting import Files, Language, as_answers
 from thinwood._export.source import about_label, title_of
-from thinwood._export.sql.dialects import DIALECTS, Dialect
+from thinwood._export.sql.dialects import DIALECTS, INPUT, Dialect
 from thinwood._export.sql.engines import ENGINES, TABLE, Kind, Rows
 from thinwood._export.sql.query import LOOPS, Query
 from thinwood._export.tables import tables_of
 from thinwood._program.agreement import Answers
 from thinwood._program.program import Column, Program
 from thinwood._utils.arrays import Floats, Ints
-from thinwood._utils.errors import InputError, VerificationError, reason, unknown_name
+from thinwood._utils.errors import InputError, VerificationError, listing, reason, unknown_name
 
 _DEFAULT_DIALECT, _DEFAULT_TABLE, _ROW_NUMBER = "sqlite", "data", "thinwood_row"
 _MOST_CELLS, _NODES_OF_FEW_STEPS = 1_000_000, 2000
@@ -69,6 +69,7 @@ class SQL(Language):
         for name, column in zip(program.column_names, program.columns, strict=True):
             folded = name.lower() if dialect.ignores_case else name
             is_unfit = not 0 < len(name.encode()) <= dialect.longest_name
+            is_unfit |= name.lower() in (INPUT, _ROW_NUMBER)
             if column.is_needed and (is_unfit or folded in seen or any(m in name for m in marks)):
                 raise InputError(
                     f"{dialect.name} cannot tell a column by the name {name!r}. Give it another "
@@ -156,9 +157,17 @@ class SQL(Language):
             cases = "".join(f" WHEN {at} THEN {_label(dialect, label)}" for at, label in labels)
             results, forms = [query.label, *results], [f"CASE {{}}{cases} END", *forms]
         steps = query.steps(results := query.unless_refused(results))
-        names = map(dialect.identifier, _result_names(dialect, program))
+        names = list(map(dialect.identifier, _result_names(dialect, program)))
         columns = (f"{form} AS {name}" for form, name in zip(forms, names, strict=True))
-        return dialect.query(table, steps, [*zip((x.text for x in results), columns, strict=True)])
+        finish = [*zip((result.text for result in results), columns, strict=True)]
+        select = dialect.query(table, steps, finish)
+        if not dialect.renames_repeats:
+            return select
+        return (
+            f"{select}\n-- If this name is ambiguous, the table has such a column already. Leave "
+            f"that out first.\nWHERE NOT EXISTS (SELECT {names[0]} FROM {table}, "
+            f"(SELECT 0 AS {names[0]}) AS _new WHERE 1 = 0)"
+        )
 
 
 def _label(dialect: Dialect, label: Any) -> str:
@@ -208,13 +217,16 @@ def _rows(program: Program, table: pd.DataFrame) -> Rows:
 
 
 def _positions(program: Program, labels: pd.Series) -> Ints:
-    """Return the positions of the labels that a database gave, which may all be text."""
-    classes = program.source.task.classes
-    known = [] if classes is None else classes.tolist()
-    position_of: dict[Any, int] = {label: at for at, label in enumerate(known)}
-    for at, label in enumerate(known):
-        spellings = [str(label), str(label).removesuffix(".0"), str(label)[0:1].lower()]
-        position_of |= dict.fromkeys(
-            [] if isinstance(label, str) else spellings[: 2 + (type(label) is bool)], at
+    """Return the positions of a database's labels, which PostgreSQL gives as text."""
+    if (classes := program.source.task.classes) is None:
+        return np.zeros(0, np.int64)
+    position_of = dict[Any, int]()
+    for at, label in enumerate(classes.tolist()):
+        as_text = "ft"[label] if isinstance(label, bool) else str(label).removesuffix(".0")
+        position_of |= {label: at} if isinstance(label, str) else {label: at, as_text: at}
+    if unknown := [label for label in labels if label not in position_of]:
+        raise VerificationError(
+            f"The query predicts {listing(unknown[:1])}, which is no class of the model. "
+            "Nothing was written."
         )
-    return np.array([position_of.get(label, 0) for label in labels])
+    return np.array([position_of[label] for label in labels])

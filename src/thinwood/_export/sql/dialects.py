@@ -34,6 +34,7 @@ class Dialect(ABC):
     most_nodes: int  # beyond which planning takes minutes, or many gigabytes
     most_columns = 1600  # in one step
     most_steps = 500
+    renames_repeats = False  # so that an older column of results would hide the new one
     names_each_tree = False  # if planning a long sum of trees takes the square of its length
     longest_name = 255  # in bytes
     ignores_case = True  # of quoted names
@@ -67,6 +68,10 @@ class Dialect(ABC):
         """Return a test for a cell that `as_number` would misread, if that raises no error."""
         return None
 
+    @abstractmethod
+    def is_no_text(self, cell: str) -> str:
+        """Return a test for a cell whose type would not keep the spelling of a category."""
+
     def as_text(self, cell: str) -> str:
         return f"CAST({cell} AS {self.text})"
 
@@ -82,7 +87,7 @@ class Dialect(ABC):
 
 class SQLite(Dialect):
     name, most_nodes, double, text = "SQLite", 600_000, "REAL", "TEXT"
-    greatest, least = "max", "min"
+    greatest, least, renames_repeats = "max", "min", True
 
     def query(self, table: str, steps: Sequence[Step], finish: Finish) -> str:
         """It has no lateral join. A function of a row that gives a table does the same."""
@@ -111,6 +116,9 @@ class SQLite(Dialect):
     def is_no_number(self, cell: str) -> str:
         return f"CAST({cell} AS NUMERIC) <> {cell}"
 
+    def is_no_text(self, cell: str) -> str:
+        return f"typeof({cell}) <> 'text'"
+
     def as_text(self, cell: str) -> str:
         return f"{super().as_text(cell)} COLLATE BINARY"
 
@@ -131,13 +139,16 @@ class SQLite(Dialect):
 
 class DuckDB(Dialect):
     name, most_nodes, most_columns = "DuckDB", 600_000, 100_000
-    names_each_tree = True
+    names_each_tree = renames_repeats = True
 
     def query(self, table: str, steps: Sequence[Step], finish: Finish) -> str:
         """Each row is carried along as one struct, since its lateral joins are slow."""
         chain = _chain(steps, f"{table} AS {INPUT}", [INPUT], "")
         columns = _listed([f"{INPUT}.*", *_finished(finish)])
         return f"{chain}\nSELECT{columns}\nFROM _step{len(steps)}"
+
+    def is_no_text(self, cell: str) -> str:
+        return f"NOT regexp_matches(typeof({cell}), '^(VARCHAR|ENUM|UUID)')"
 
 
 class PostgreSQL(Dialect):
@@ -150,6 +161,10 @@ class PostgreSQL(Dialect):
             f"{_select(table, finish)}\nCROSS JOIN LATERAL (\n{chain}\n"
             f"SELECT {', '.join(dict.fromkeys(values))} FROM _step{len(steps)}\n) AS _results"
         )
+
+    def is_no_text(self, cell: str) -> str:
+        others = "bool,int2,int4,int8,numeric,float4,float8,date,time,timestamp,timestamptz"
+        return f"pg_typeof({cell}) = ANY('{{{others}}}'::regtype[])"
 
     def identifier(self, name: str) -> str:
         if not _UNSAFE.search(name):
@@ -178,6 +193,9 @@ class Spark(Dialect):
     def string(self, text: str) -> str:
         escaped = re.sub(r"[\x00-\x1f\x7f\\{'\";]", lambda match: f"\\u{ord(match[0]):04x}", text)
         return f"'{escaped}'"
+
+    def is_no_text(self, cell: str) -> str:
+        return f"typeof({cell}) NOT RLIKE '^(string|char|varchar)'"
 
     def as_number(self, cell: str) -> str:
         return f"nanvl(CAST({cell} AS DOUBLE), NULL) + 0e0"  # in a long list, -0 is not 0

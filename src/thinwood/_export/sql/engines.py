@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -85,8 +86,12 @@ def postgres_folder() -> Path | None:
     """Return the folder of the server's programs, which Debian and Red Hat keep off the path."""
     patterns = "lib/postgresql/*/bin/initdb", "pgsql-*/bin/initdb"
     elsewhere = (path for pattern in patterns for path in Path("/usr").glob(pattern))
-    found = shutil.which("initdb") or max(elsewhere, default=None)
+    found = shutil.which("initdb") or max(elsewhere, key=_version_in, default=None)
     return None if found is None else Path(found).resolve().parent
+
+
+def _version_in(path: Path) -> list[int]:
+    return list(map(int, re.findall(r"\d+", str(path))))
 
 
 def _on_postgres(query: str, rows: Rows) -> Records:

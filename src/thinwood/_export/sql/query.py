@@ -18,6 +18,7 @@ from thinwood._utils.arrays import Floats
 LOOPS = "argmax", "argmax_except", "median", "softmax", "normalize"
 
 _LEAST_EXPONENT = -300.0  # PostgreSQL raises an error where a product underflows
+_GREATEST_EXPONENT = 700.0
 _LARGEST_WHOLE = 2**53
 _FORMS = {
     **{"subtract": "({} - {})", "multiply": "({} * {})", "divide": "({} / {})"},
@@ -59,8 +60,8 @@ class Query(Expressions):
         """Return its number or its category's position, and note when it refuses the row."""
         if not column.is_needed:
             return Value("NULL")
-        dialect, cell = self.dialect, f"{INPUT}.{self.dialect.identifier(name)}"
-        cell = f"CAST({cell} AS INTEGER)" if column.is_boolean else cell
+        dialect, raw = self.dialect, f"{INPUT}.{self.dialect.identifier(name)}"
+        cell = f"CAST({raw} AS INTEGER)" if column.is_boolean else raw
         known, faults = column.categories or [], list[Value]()
         if column.is_number:
             feature = self.name(Value(dialect.as_number(cell), depth=1))
@@ -76,8 +77,9 @@ class Query(Expressions):
             if not column.takes_unknown:
                 is_known = self._is_known(typed, [], column.hashed)
                 faults.append(self.form("({} = {} AND NOT {})", feature, len(known), is_known))
-        if not column.holds_text and (is_no_number := dialect.is_no_number(cell)):
-            faults.append(self.name(Value(is_no_number, depth=1)))
+        # A reader of CSV may have turned "Yes" into true, or "007" into 7.
+        if is_mistyped := (dialect.is_no_text if column.holds_text else dialect.is_no_number)(raw):
+            faults.append(self.name(Value(f"({raw} IS NOT NULL AND {is_mistyped})", depth=1)))
         if not column.takes_missing:
             faults.append(self.form("{} IS NULL", feature))
         self._faults += faults
@@ -246,11 +248,17 @@ class Query(Expressions):
         return results[operations.outputs], results.get(operations.label)
 
     def _exp(self, x: Any) -> Value:
+        """Return the power. A row in which it overflows would stop the whole query."""
+        x = self.name(x)
+        self._faults.append(self.form("{} > {}", x, _GREATEST_EXPONENT))
+        return self._bounded_exp(self.least(x, _GREATEST_EXPONENT))
+
+    def _bounded_exp(self, x: Value) -> Value:
         return self.form("exp({})", self.greatest(x, _LEAST_EXPONENT))
 
     def _softmax(self, values: list[Value]) -> list[Value]:
         greatest = self.name(self.greatest(*values))
-        powers = (self._exp(self.form("{} - {}", value, greatest)) for value in values)
+        powers = (self._bounded_exp(self.form("{} - {}", value, greatest)) for value in values)
         return self._normalized(list(map(self.name, powers)))
 
     def _normalized(self, values: list[Value]) -> list[Value]:
