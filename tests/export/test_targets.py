@@ -197,9 +197,11 @@ def test_sqlite_takes_no_word_for_false(export):
 
 
 @pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres"])
-def test_an_older_prediction_cannot_hide_the_new_one(export, dialect):
-    with pytest.raises(Exception, match=r"(?i)ambiguous|more than once"):
-        export(FOREST, X, dialect).predict(NEW.assign(prediction="old"))
+def test_an_older_result_cannot_hide_the_new_one(export, dialect):
+    runner = export(FOREST, X, dialect)
+    for name in ("prediction", "probability_b"):
+        with pytest.raises(Exception, match=r"(?i)ambiguous|more than once"):
+            runner.predict(NEW.assign(**{name: "old"}))
 
 
 @pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres"])

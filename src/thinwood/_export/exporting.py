@@ -202,7 +202,7 @@ class ExportResult:
             f"{checked} the {model} on {f'{rows} and on ' if self.rows else ''}{probes}.",
         ]
         if self.ran_on not in (None, "Python"):
-            lines.append(f"The check ran on the {self.ran_on} of this machine.")
+            lines.append(f"Run with: {self.ran_on}.")
         if self.format in ("c", "onnx") and self.dtype == "float64":
             lines.append("It takes its numbers as doubles.")
         if self.changed is not None:

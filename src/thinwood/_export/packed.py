@@ -18,7 +18,13 @@ import numpy as np
 import pandas as pd
 
 from thinwood._export.exporting import Files
-from thinwood._export.source import SourceLanguage, category_hashes, joined, vector_names
+from thinwood._export.source import (
+    SourceLanguage,
+    category_hashes,
+    columns_shown,
+    joined,
+    vector_names,
+)
 from thinwood._export.tables import SplitTables, narrowest
 from thinwood._program.operations import Operation, Operations
 from thinwood._program.program import Column, Lookup, Program
@@ -27,7 +33,7 @@ from thinwood._utils.errors import InputError
 
 _TYPES = "u1", "u2", "u4", "i1", "i2", "f4", "f8"  # a table begins with its type's position here
 _MOST_CELLS = 1_000_000
-_MOST_COLUMNS_SHOWN, _LINE = 60, 96
+_LINE = 96
 _NOT_CODE = r'//.*|(?s:/\*.*?\*/)|"(?:\\.|[^"\\])*"|`[^`]*`'
 _ANY_NAME = "AnyName"
 
@@ -117,7 +123,7 @@ class PackedSource(SourceLanguage):
             widest_layer=max((network.widths.max() for network in tables.networks), default=0),
             kinds={step.kind for step in operations.steps},
             has_lists=len(tables.list_starts) > 1,
-            columns_shown=_shown(program),
+            columns_shown=columns_shown(program),
             labels=[] if classes is None else [self._label(label) for label in classes.tolist()],
             block=block,
             **self._names_for(program),
@@ -171,16 +177,6 @@ def _kind_of(classes: Array) -> str:
     if all(type(label) is int for label in labels):
         return "int" if max(map(abs, labels)) < 2**31 else "long"
     return {str: "text", bool: "boolean"}.get(type(labels[0]), "double")
-
-
-def _shown(program: Program) -> list[str]:
-    """Return lines for a comment. A name is users' text, so only its plainest characters stay."""
-    lines = []
-    for at, (name, column) in enumerate(zip(program.column_names, program.columns, strict=True)):
-        kind = "a number" if column.is_number else "text" if column.holds_text else "a category"
-        plain = re.sub(r"[^\w ()-]", "_", name, flags=re.ASCII)[:60]
-        lines.append(f"{at}: {plain}, {kind if column.is_needed else 'not read'}")
-    return lines[:_MOST_COLUMNS_SHOWN] + ["and more"] * (len(lines) > _MOST_COLUMNS_SHOWN)
 
 
 def _as_line(cell: Any) -> str:

@@ -28,7 +28,7 @@ from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import VerificationError, reason
 
 _MOST_CELLS = 1_000_000
-_LINE, _LONGEST_INLINED = 96, 60
+_LINE, _LONGEST_INLINED, _MOST_COLUMNS_SHOWN = 96, 60, 60
 _LETTERS = dict.fromkeys(["greater", "greater_equal"], "c")
 _LETTERS |= dict.fromkeys(["choose", "argmax", "argmax_except"], "k")
 # These overwrite their vector, which nothing else in the same function reads.
@@ -318,6 +318,17 @@ def title_of(program: Program, leaf_bits: int | None) -> str:
     leaves = f", with {rounded} of {leaf_bits} bits" if leaf_bits else ""
     name = re.sub("[^A-Za-z ]", "", program.source.name)
     return f"{name} of {program.source.size}{leaves}, written by thinwood {version('thinwood')}"
+
+
+def columns_shown(program: Program) -> list[str]:
+    """Return lines for a comment. A name is users' text, so only its plainest characters stay."""
+    lines = []
+    for at, (name, column) in enumerate(zip(program.column_names, program.columns, strict=True)):
+        kind = "a number" if column.is_number else "text" if column.holds_text else "a category"
+        kind = "a boolean" if column.is_boolean else kind
+        plain = re.sub(r"[^\w ()-]", "_", name, flags=re.ASCII)[:60]
+        lines.append(f"{at}: {plain}, {kind if column.is_needed else 'not read'}")
+    return lines[:_MOST_COLUMNS_SHOWN] + ["and more"] * (len(lines) > _MOST_COLUMNS_SHOWN)
 
 
 def about_label(task: Task) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._export.exporting import Files, Language, as_answers
-from thinwood._export.source import about_label, title_of
+from thinwood._export.source import about_label, columns_shown, title_of
 from thinwood._export.sql.dialects import DIALECTS, INPUT, Dialect
 from thinwood._export.sql.engines import ENGINES, TABLE, Kind, Rows
 from thinwood._export.sql.query import LOOPS, Query
@@ -100,14 +100,15 @@ class SQL(Language):
         table = self.table or _DEFAULT_TABLE
         if not _TEMPLATED.fullmatch(table):
             table = ".".join(map(self._dialect.identifier, table.split(".")))
-        columns = "x0, x1 and so on" if program.names is None else "named as in training"
-        text = (
-            f"-- {title_of(program, self.leaf_bits)}. It is for {self._dialect.name}.\n"
-            f"-- The table's columns are {columns}, and NULL is a missing value.\n"
-            f"-- The prediction is NULL in a row that the model refuses."
-            f"{about_label(program.source.task)}\n{self._select(program, table)}\n"
-        )
-        return {".sql": text.encode()}
+        comments = [
+            f"{title_of(program, self.leaf_bits)}. It is for {self._dialect.name}.",
+            "NULL is a missing value. Store fractions as doubles, since a float rounds them.",
+            "The prediction is NULL in a row that the model refuses, or in which a cell has "
+            f"another type than these.{about_label(program.source.task)}",
+            *(f"  {line.partition(': ')[2] or line}" for line in columns_shown(program)),
+        ]
+        lines = [*(f"-- {comment}" for comment in comments), self._select(program, table), ""]
+        return {".sql": "\n".join(lines).encode()}
 
     def expressible(self, program: Program, rows: Floats) -> Floats:
         """Return the rows with no NaN where None is a category, since NULL stands for that."""
@@ -163,10 +164,12 @@ class SQL(Language):
         select = dialect.query(table, steps, finish)
         if not dialect.renames_repeats:
             return select
+        new = ", ".join(f"0 AS {name}" for name in names)
         return (
-            f"{select}\n-- If this name is ambiguous, the table has such a column already. Leave "
-            f"that out first.\nWHERE NOT EXISTS (SELECT {names[0]} FROM {table}, "
-            f"(SELECT 0 AS {names[0]}) AS _new WHERE 1 = 0)"
+            f"{select}\n"
+            "-- If a name here is ambiguous, the table has such a column. Leave it out.\n"
+            f"WHERE NOT EXISTS (SELECT {', '.join(names)} FROM {table}, (SELECT {new}) AS _new "
+            "WHERE 1 = 0)"
         )
 
 

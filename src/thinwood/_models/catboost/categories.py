@@ -190,8 +190,8 @@ class Numbering(BaseEstimator):  # type: ignore[misc]
         unknown = listing(self._names[at] for at in lacking(estimator, document))
         self.why_not_folded = (
             f"CatBoost keeps only hashes of the categories of {unknown}, and an export needs their "
-            "names. Pass rows that hold them all, such as the training rows, as X (--data on the "
-            "command line), or list them in --categories."
+            "names. Pass rows that hold them all, such as the training rows with their gaps filled "
+            "as in training, as X (--data on the command line). Or add any in --categories."
         )
 
     def transform(self, X: Any) -> Any:
