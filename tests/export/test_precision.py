@@ -180,7 +180,7 @@ def test_the_check_finds_a_fill_that_is_off_in_its_last_digits(tmp_path, monkeyp
     wrong = fill + (1e-9 if fill == np.float32(fill) else -1e-9)
     monkeypatch.setattr(Fill, "__init__", lambda fill, _: object.__setattr__(fill, "value", wrong))
     assert_agrees(thinwood.compile(model), model, rows, 1e-12)
-    with pytest.raises(thinwood.VerificationError, match="made-up rows"):
+    with pytest.raises(thinwood.VerificationError, match="synthetic rows"):
         thinwood.export(model, tmp_path / "m.py", rows[1:3])
 
 

@@ -191,7 +191,7 @@ def test_a_wrong_export_never_replaces_the_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("m.java", {}, "names no language"),
+        ("m.rs", {}, "names no language"),
         ("m.c", {"leaf_bits": 4}, "Pass 8 or 16"),
         ("m.onnx", {"leaf_bits": 8}, "no onnx file smaller"),
         ('a"b.c', {}, "cannot include a header"),

@@ -66,8 +66,12 @@ def test_what_it_cannot_do_is_said():
         thinwood.subset(model, [0, 1])
     with pytest.raises(ValueError, match=r"learns from no labels.*max_changed"):
         thinwood.prune(model, X, tolerance=0.01)
-    with pytest.raises(TypeError, match=r"Use thinwood.prune"):
-        thinwood.compress(model, X)
+
+
+def test_a_student_flags_the_same_rows(hasty):
+    model = forest(contamination=0.1)
+    student = thinwood.compress(model, X, max_nodes=600).model
+    assert np.mean(student.predict(X) == model.predict(X)) > 0.96
 
 
 @pytest.mark.sampled
