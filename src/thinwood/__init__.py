@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from thinwood._api.serving import compile
     from thinwood._experiments.compare import compare
     from thinwood._experiments.result import CompareResult
-    from thinwood._export.exporting import ExportResult
+    from thinwood._export.result import ExportResult
     from thinwood._runtime.compiled import CompiledModel
     from thinwood._utils.errors import (
         InputError,

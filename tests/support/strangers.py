@@ -68,6 +68,9 @@ class JavaScript:
     def predict_proba(self, rows):
         return np.array(self.call("predictProba", plain(rows)))
 
+    def decision_function(self, rows):
+        return np.array(self.call("decisionFunction", plain(rows)))
+
 
 class C:
     """Built under the sanitisers unless `is_quick`. The header gives classes and categories."""

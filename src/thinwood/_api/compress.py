@@ -27,6 +27,11 @@ def compress(
     max_bytes: int | str | None = None,
     format: str = "joblib",
     leaf_bits: int | None = None,
+    cpu: str | None = None,
+    input_type: str | None = None,
+    layout: str | None = None,
+    max_comparisons: int | None = None,
+    max_features: int | None = None,
     metric: Any = None,
     tolerance: float | None = None,
     confidence: float | None = None,
@@ -70,6 +75,10 @@ def compress(
     leaf_bits : {8, 16}, optional
         Rounds the leaves or weights before they are scored, for source code. Pass it to
         `thinwood.export` too.
+    {cpu, input_type, layout, max_comparisons}
+    max_features : int, optional
+        A limit on the input columns that the student reads. The result's ``features`` lists them,
+        and `thinwood.compile` and the exports then ask only for those.
     {metric, tolerance, confidence, max_changed}
     learn_from : {"auto", "model", "labels"}, default "auto"
         "model" imitates the original. "labels" also learns from `y`, which often scores higher but

@@ -29,6 +29,18 @@ max_bytes : int or str, optional
 format : str, default "joblib"
     What will be shipped, and so what sizes are measured in: "joblib", "pickle", "skops", "onnx",
     "c", "python", "javascript", "java", "go", "csharp" or "sql". For C, they are compiled bytes.
+cpu : {"cortex-m0", "cortex-m4", "avr"}, optional
+    For C. The bytes are then all the flash that the model adds to a program, with the library's
+    routines. The processor's compiler measures them, if it is installed.
+input_type : {"int16", "int8"}, optional
+    For C. A row is then small integers, and the code uses no floating point. Whole numbers within
+    range are passed as they are, and other columns get a scale and an offset from `X`.
+layout : {"auto", "tables", "branches"}, optional
+    For trees in C. Packed tables are smaller, and branches are faster. By default an export has
+    branches if they fit its `max_bytes`, and a budget counts tables.
+max_comparisons : int, optional
+    A limit on the work for one row: the splits on the longest paths of all trees together. In a
+    network, a multiply-add counts as one.
 max_latency : float or str, optional
     A limit on one call to ``predict`` on this machine: seconds, or text such as "2ms".
 batch_size : int, default 1

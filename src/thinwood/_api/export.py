@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._export.exporting import ExportResult
+from thinwood._api.docstrings import with_shared_parameters
+from thinwood._data.settings import check_bytes
+from thinwood._export.result import ExportResult
 from thinwood._files.exports import Exported, Onnx
 from thinwood._files.output import check_outputs
 from thinwood._files.registry import FORMATS
@@ -17,6 +19,7 @@ from thinwood._trees.tree import check_leaf_bits
 from thinwood._utils.errors import InputError, InputTypeError, listing
 
 
+@with_shared_parameters
 def export(
     model: Any,
     path: str | PathLike[str],
@@ -28,6 +31,10 @@ def export(
     package: str | None = None,
     table: str | None = None,
     dialect: str | None = None,
+    cpu: str | None = None,
+    input_type: str | None = None,
+    layout: str | None = None,
+    max_bytes: int | str | None = None,
 ) -> ExportResult:
     """Write a model and its pipeline as code that needs nothing installed.
 
@@ -38,8 +45,9 @@ def export(
     model : fitted estimator
         As in `thinwood.compile`. A pipeline may impute, scale, encode and select columns.
     path : path
-        Its ending gives the language: ``.c`` (with a ``.h``), ``.py``, ``.java``, ``.go``, ``.cs``,
-        ``.sql`` or ``.onnx``; or for JavaScript ``.mjs`` (a module) or ``.cjs`` (a plain script).
+        Its ending gives the language: ``.c`` (with a ``.h``), ``.h`` (C in one header), ``.py``,
+        ``.java``, ``.go``, ``.cs``, ``.sql`` or ``.onnx``; or for JavaScript ``.mjs`` (a module) or
+        ``.cjs`` (a plain script).
     X : rows, optional
         Real rows to check on, besides synthetic ones that lie on the thresholds. They show which
         columns are float32, and whether C and ONNX must take doubles. They also supply any
@@ -59,6 +67,10 @@ def export(
         and dbt's ``{{ ref('name') }}`` is written as it is.
     dialect : {"sqlite", "duckdb", "postgres", "spark"}, optional
         The database that SQL is for, by default SQLite.
+    {cpu, input_type, layout}
+    max_bytes : int or str, optional
+        A limit on the export's bytes, such as "16kB". Within it, C is written as branches if they
+        fit.
 
     Returns
     -------
@@ -96,9 +108,9 @@ def export(
     >>> runpy.run_path("iris.py")["predict"]([[5.1, 3.5, 1.4, 0.2]])
     [0]
     """
-    format = format_for(
-        path := _checked(path), leaf_bits, package=package, table=table, dialect=dialect
-    )
+    names = {"package": package, "table": table, "dialect": dialect}
+    for_c = {"cpu": cpu, "input_type": input_type, "layout": layout}
+    format = format_for(path := _checked(path), leaf_bits, max_bytes, **names, **for_c)
     result = export_to(model, path, format, X, threshold, pos_label)
     for caution in result.cautions:
         warnings.warn(caution, stacklevel=2)
@@ -149,14 +161,16 @@ def to_onnx(
     return path
 
 
-def format_for(path: Path, leaf_bits: int | None, **options: str | None) -> Exported:
+def format_for(
+    path: Path, leaf_bits: int | None, max_bytes: int | str | None, **options: str | None
+) -> Exported:
     """Return the format of export that the ending of the path names."""
     exported = (format for format in FORMATS if isinstance(format, Exported))
     known = {ending: format for format in exported for ending in format.suffixes}
     if path.suffix.lower() not in known:
         raise InputError(f"The ending of {path} names no language. Use one of {', '.join(known)}.")
     format = known[path.suffix.lower()].with_leaf_bits(check_leaf_bits(leaf_bits))
-    format = format.with_options(**options)
+    format = format.with_options(**options).with_budget(check_bytes(max_bytes))
     assert isinstance(format, Exported)
     return format
 

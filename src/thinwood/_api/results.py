@@ -13,15 +13,23 @@ import numpy as np
 import pandas as pd
 
 from thinwood._files.output import check_outputs, replacing
+from thinwood._models.editing import ASKS_FOR_FEW_COLUMNS
 from thinwood._models.registry import count_nodes
 from thinwood._pool.combiner import BlendCombiner
 from thinwood._pool.saved import SavedFormat, SavedProbabilities, SavedScores
 from thinwood._report import text
 from thinwood._report.diagnostics import curve_table, diagnose
 from thinwood._report.findings import worded_errors
-from thinwood._report.summarise import alternative, changes_table, kept_members, summarise
+from thinwood._report.summarise import (
+    alternative,
+    changes_table,
+    features_of,
+    kept_members,
+    summarise,
+)
 from thinwood._report.summary import Summary
 from thinwood._search.comparison import CHANGED
+from thinwood._search.curve import Curve
 from thinwood._search.evaluator import Measured
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
@@ -94,7 +102,8 @@ class Result:
             summary = replace(self._summary, rival=alternative(self._rival, "retrained"))
             times = self._times if summary.words.is_black_box else {}
             seconds = next(iter(times.values()), (None,))[0]
-            page = render_page(summary, curves, diagnose(self._search, self._smaller, seconds))
+            diagnostics = diagnose(self._search, self._smaller, seconds)
+            page = render_page(summary, curves, diagnostics, self._by_columns)
         if path is None:
             return page
         with replacing(Path(path)) as scratch:
@@ -146,6 +155,14 @@ class Result:
         with step("Retraining a booster to compare", 0.5):
             return retrained(self._search, self._smaller)
 
+    @cached_property
+    def _by_columns(self) -> dict[int, Curve]:
+        if self._search.goal.max_features is None:
+            return {}
+        from thinwood._distill.choosing import by_columns
+
+        return by_columns(self._search)
+
     def _measure_all_sizes(self) -> Measured:
         with self._measuring():
             return self._search.measure_all_sizes()
@@ -181,6 +198,8 @@ class ModelResult(Result):
     def __init__(self, search: SearchResult) -> None:
         super().__init__(search)
         self.model = self._smaller = search.data.model.with_ensemble(search.candidate.build())
+        if search.goal.max_features is not None and not self._is_the_teacher(self.model):
+            setattr(self.model, ASKS_FOR_FEW_COLUMNS, True)
         self._verify(self.model, f"the {'compressed' if search.goal.distils else 'pruned'} model")
 
     @property
@@ -196,11 +215,21 @@ class ModelResult(Result):
         assert self._summary.changes is not None
         return changes_table(self._summary.changes)
 
+    @property
+    def features(self) -> list[Any]:
+        """The input columns that the model reads, in their order: names, or else positions.
+
+        If its pipeline has a step that cannot be folded, that is every column.
+        """
+        return features_of(self._data, self.model)
+
+    def _is_the_teacher(self, model: Any) -> bool:
+        return self._search.plan.facts.is_black_box and model is self._data.model.estimator
+
     def _verify(self, model: Any, what: str = "the saved file") -> None:
         verifier = self._data.verifier
-        if self._search.plan.facts.is_black_box and model is self._data.model.estimator:
-            return  # the user's own object
-        verifier.check(model, self._search.candidate.predict(verifier.rows), what)
+        if not self._is_the_teacher(model):
+            verifier.check(model, self._search.candidate.predict(verifier.rows), what)
 
 
 class MembersResult(Result):

@@ -43,6 +43,10 @@ def prune(
     max_latency: float | str | None = None,
     batch_size: int = 1,
     format: str = "joblib",
+    cpu: str | None = None,
+    input_type: str | None = None,
+    layout: str | None = None,
+    max_comparisons: int | None = None,
     threshold: float | None = None,
     pos_label: Any = None,
     segments: Any = None,
@@ -72,7 +76,8 @@ def prune(
     y : array of shape (rows,), optional
         The targets. Without them, the result is chosen to follow the original.
     {method, size, metric, tolerance, confidence, max_changed, max_bytes, max_latency, batch_size}
-    {format, threshold, pos_label, segments, rows, validation, sample_weight, groups, cv}
+    {format, cpu, input_type, layout, max_comparisons}
+    {threshold, pos_label, segments, rows, validation, sample_weight, groups, cv}
     {random_state, n_jobs}
 
     Returns

@@ -28,8 +28,9 @@ _HELP_SECTIONS = {
     "Input and output": "output target out model truth id fold apply ids probabilities categories "
     "report figures force as_json help",
     "How small": "sizes size tolerance confidence max_changed max_nodes max_bytes max_latency "
-    "batch_size",
+    "batch_size max_comparisons max_features",
     "How it is made": "method methods bags leaf_bits learn_from container",
+    "For a microcontroller": "cpu input_type layout",
     "How it is judged": "metric threshold pos_label segments rows validation weights groups "
     "repeats",
     "Training a model first": "pool pool_size task",

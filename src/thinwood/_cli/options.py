@@ -23,7 +23,7 @@ SETTINGS = "Settings may follow, as in 'w2p(threshold=3)'."
 TABLE_HELP = "A table: CSV or other text, ARFF, libsvm, xlsx, Parquet or NumPy."
 _ROWS_HELP = f"The model's training rows in their order, or rows that it never saw. {TABLE_HELP}"
 _NO_TARGET_HELP = f"{TARGET_HELP} Without it, only agreement with the original is measured."
-EXPORT_ENDINGS = ".onnx, .c, .py, .mjs, .js, .cjs, .java, .go, .cs, .sql"
+EXPORT_ENDINGS = ".onnx, .c, .h, .py, .mjs, .js, .cjs, .java, .go, .cs, .sql"
 _OUTPUT_HELP = (
     "Where to save the model: in the input's format, or as its ending says "
     f"(.joblib, .skops, {EXPORT_ENDINGS})."
@@ -73,6 +73,14 @@ SqlDialect = Annotated[
     str | None,
     Option("--dialect", metavar="NAME", help="Of SQL: sqlite (default), duckdb, postgres, spark."),
 ]
+Cpu = Annotated[
+    str | None, takes("NAME", "Count all the flash of C on cortex-m0, cortex-m4 or avr.")
+]
+InputType = Annotated[str | None, takes("TYPE", "C that takes int16 or int8, and uses no floats.")]
+Layout = Annotated[
+    str | None, takes("KIND", "Of trees in C: tables, or branches, which are used if they fit.")
+]
+MaxBytes = Annotated[str | None, takes("SIZE", "A limit on the saved file, such as 500kB.")]
 Threshold = Annotated[
     float | None, takes("P", "Decide for --pos-label wherever it is at least this probable.")
 ]
@@ -135,15 +143,19 @@ class ShrinkOptions(GoalOptions):
         float | None,
         takes("SHARE", "The decisions that may change: 0.01 is 1%. Needs no --target."),
     ] = None
-    max_bytes: Annotated[str | None, takes("SIZE", "A limit on the saved file, such as 500kB.")] = (
-        None
-    )
+    max_bytes: MaxBytes = None
+    max_comparisons: Annotated[
+        int | None, takes("N", "A limit on the splits, or multiply-adds, for one row.")
+    ] = None
     segments: Annotated[
         str | None, takes("COLS", "Columns, with commas, by whose values changes are also shown.")
     ] = None
     package: Package = None
     table: SqlTable = None
     sql_dialect: SqlDialect = None
+    cpu: Cpu = None
+    input_type: InputType = None
+    layout: Layout = None
     force: Annotated[
         bool, Option("--force", help="Save the model even if its verdict names failures.")
     ] = False

@@ -134,6 +134,10 @@ def export(
     package: options.Package = None,
     table: options.SqlTable = None,
     sql_dialect: options.SqlDialect = None,
+    cpu: options.Cpu = None,
+    input_type: options.InputType = None,
+    layout: options.Layout = None,
+    max_bytes: options.MaxBytes = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a model and its pipeline as source code, SQL or ONNX, and check the result."""
@@ -143,7 +147,9 @@ def export(
     from thinwood._tables.features import as_label
     from thinwood._tables.table_reader import TableReader
 
-    format = format_for(output, leaf_bits, package=package, table=table, dialect=sql_dialect)
+    names = {"package": package, "table": table, "dialect": sql_dialect}
+    for_c = {"cpu": cpu, "input_type": input_type, "layout": layout}
+    format = format_for(output, leaf_bits, max_bytes, **names, **for_c)
     check_outputs(format.paths(output), [model, data])
     loaded = open_model(model, categories)
     X = None if data is None else TableReader(dialect, notify, target).features(loaded, data)

@@ -62,6 +62,9 @@ def compress(
     max_nodes: Annotated[
         int | None, takes("N", "A limit on the splits and leaves of all trees.")
     ] = None,
+    max_features: Annotated[
+        int | None, takes("N", "A limit on the columns that the result reads.")
+    ] = None,
     leaf_bits: options.LeafBits = None,
     learn_from: Annotated[str, takes("KIND", _LEARN_FROM_HELP)] = "auto",
     container: Annotated[
@@ -89,5 +92,6 @@ def compress(
     from thinwood._cli.shrinking import shrink
 
     limits = {"max_nodes": max_nodes, "leaf_bits": leaf_bits, "max_queries": max_queries}
+    limits["max_features"] = max_features
     kinds = {"learn_from": learn_from, "student": student, "container": container}
     shrink(compress_with, flags, dialect, pool, {**limits, **kinds, "rival": rival}, takes_any=True)

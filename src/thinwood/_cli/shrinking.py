@@ -48,6 +48,7 @@ def shrink(
         )
     check_outputs([output], [data, model, validation])
     names = {"package": flags.package, "table": flags.table, "dialect": flags.sql_dialect}
+    names |= {"cpu": flags.cpu, "input_type": flags.input_type, "layout": flags.layout}
     format = format_to_write(output, model).with_options(**names)
     format.check_replaceable(output)
     check_outputs([*format.paths(output), flags.report], [data, model, validation])
@@ -58,6 +59,7 @@ def shrink(
         metric=find_metric(flags.metric),
         max_changed=flags.max_changed,
         max_bytes=flags.max_bytes,
+        max_comparisons=flags.max_comparisons,
         n_jobs=check_jobs(flags.jobs),
         **flags.keywords(),
         **keywords,

@@ -51,11 +51,18 @@ class Settings:
     n_jobs: Any = None
     format: Any = "joblib"
     leaf_bits: Any = None
+    cpu: Any = None
+    input_type: Any = None
+    layout: Any = None
+    max_comparisons: Any = None
+    max_features: Any = None
 
     @property
     def file_format(self) -> Format:
         """The format whose bytes and seconds are counted."""
-        return format_named(self.format).with_leaf_bits(check_leaf_bits(self.leaf_bits))
+        format = format_named(self.format).with_leaf_bits(check_leaf_bits(self.leaf_bits))
+        format = format.with_options(cpu=self.cpu, input_type=self.input_type, layout=self.layout)
+        return format.with_budget(check_bytes(self.max_bytes))
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Settings":
@@ -74,6 +81,8 @@ class Goal:
     max_bytes: int | None = None
     max_latency: float | None = None
     max_nodes: int | None = None
+    max_comparisons: int | None = None
+    max_features: int | None = None
     max_changed: float | None = None
     distils: bool = False  # whether new trees are made; or else members are chosen
     reweights: bool = False  # whether the method gives the members new weights
@@ -82,7 +91,8 @@ class Goal:
 
     @property
     def has_budget(self) -> bool:
-        return any((self.max_bytes is not None, self.max_latency, self.max_nodes))
+        counts = self.max_nodes, self.max_comparisons, self.max_features
+        return any((self.max_bytes is not None, self.max_latency, *counts))
 
     @property
     def is_open(self) -> bool:
@@ -113,7 +123,14 @@ def check_selection_goal(
 def check_goal(settings: Settings) -> Goal:
     """Return the limits and the budget, which every call takes."""
     size, tolerance, confidence = settings.size, settings.tolerance, settings.confidence
-    others = ("tolerance", "max_changed", "confidence", "max_bytes", "max_latency")
+    others = (
+        "tolerance",
+        "max_changed",
+        "confidence",
+        "max_bytes",
+        "max_latency",
+        "max_comparisons",
+    )
     named = [name for name in others if getattr(settings, name) is not None]
     if size is not None and named:
         raise InputError(f"size and {named[0]} would both set the size. Pass only one of them.")
@@ -126,18 +143,27 @@ def check_goal(settings: Settings) -> Goal:
         raise InputError(
             f"confidence is {confidence!r}. Pass a share from 0.5 to below 1, such as 0.95."
         )
-    changed, nodes = settings.max_changed, settings.max_nodes
+    changed = settings.max_changed
     if changed is not None and not (_is_number(changed) and 0 <= changed < 1):
         raise InputError(f"max_changed is {changed!r}. Pass a share from 0 to below 1: 0.01 is 1%.")
-    byte_limit = _quantity(settings.max_bytes, "max_bytes", _BYTES, "500kB")
+    counts: dict[str, Any] = {
+        name: check_count(getattr(settings, name), name)
+        for name in ("max_nodes", "max_comparisons", "max_features")
+        if getattr(settings, name) is not None
+    }
     return Goal(
         tolerance=None if tolerance is None else float(tolerance),
         confidence=None if confidence is None else float(confidence),
-        max_bytes=None if byte_limit is None else int(byte_limit),
+        max_bytes=check_bytes(settings.max_bytes),
         max_latency=_quantity(settings.max_latency, "max_latency", _SECONDS, "2ms"),
-        max_nodes=None if nodes is None else check_count(nodes, "max_nodes"),
         max_changed=None if changed is None else float(changed),
+        **counts,
     )
+
+
+def check_bytes(max_bytes: Any) -> int | None:
+    limit = _quantity(max_bytes, "max_bytes", _BYTES, "500kB")
+    return None if limit is None else int(limit)
 
 
 def check_size(size: Any, n_members: int, largest: int | None = None, noun: str = "member") -> int:

@@ -11,7 +11,7 @@ from scipy import sparse
 from thinwood._data.synthetic import can_be_mixed
 from thinwood._distill.encoding import Encoding
 from thinwood._distill.monotone import monotone_directions
-from thinwood._distill.solver.tree import MOST_BINS, BinnedTree, Columns, SumOfTrees
+from thinwood._distill.solver.tree import COLUMN, MOST_BINS, BinnedTree, Columns, SumOfTrees
 from thinwood._models.adapter import BaggedAdapter
 from thinwood._models.booster import Booster
 from thinwood._trees.tree import Splits, Tree
@@ -28,6 +28,7 @@ class BinMapper(ABC):
     """A mapper turns rows into bins, and splits of bins back into splits of the model's rows."""
 
     n_bins: Ints  # by column
+    features: Ints  # of the trees, or for a raw table its columns, that the columns come from
     monotonic_cst: Ints
 
     @abstractmethod
@@ -71,12 +72,32 @@ class WrappedBins(BinMapper):
     def __init__(self, mapper: BinMapper, prepare: Callable[[Any], Any]) -> None:
         self._mapper, self._prepare = mapper, prepare
         self.n_bins, self.monotonic_cst = mapper.n_bins, mapper.monotonic_cst
+        self.features = mapper.features
 
     def bins(self, prepared: Any) -> Array:
         return self._mapper.bins(self._prepare(prepared))
 
     def unbinned(self, tree: BinnedTree, bins: Array) -> Tree:
         return self._mapper.unbinned(tree, bins)
+
+
+class SomeBins(BinMapper):
+    """This mapper gives only some of another's columns."""
+
+    def __init__(self, mapper: BinMapper, kept: Ints) -> None:
+        self.whole, self._kept, self.features = mapper, kept, mapper.features[kept]
+        self.n_bins, self.monotonic_cst = mapper.n_bins[kept], mapper.monotonic_cst[kept]
+
+    def bins(self, prepared: Any) -> Array:
+        return self.whole.bins(prepared)[self._kept]
+
+    def unbinned(self, tree: BinnedTree, bins: Array) -> Tree:
+        splits, every = (
+            tree.splits.copy(),
+            np.zeros((len(self.whole.n_bins), bins.shape[1]), np.uint8),
+        )
+        splits[:, COLUMN], every[self._kept] = self._kept[splits[:, COLUMN]], bins
+        return self.whole.unbinned(tree._replace(splits=splits), every)
 
 
 class ThresholdBins(BinMapper):
@@ -102,13 +123,13 @@ class ThresholdBins(BinMapper):
             else:
                 columns.append((feature, edges, int(edges.searchsorted(np.median(values)))))
         features, self._edges, missing_bins = zip(*columns, strict=True)
-        self._feature, self._missing_bin = np.array(features), np.array(missing_bins)
+        self.features, self._missing_bin = np.array(features), np.array(missing_bins)
         self.n_bins = np.array([len(edges) + 2 for edges in self._edges])
-        self.monotonic_cst = constraints[self._feature]
+        self.monotonic_cst = constraints[self.features]
 
     def bins(self, prepared: Any) -> Array:
-        bins = np.empty((len(self._feature), prepared.shape[0]), np.uint8)
-        for column, values in enumerate(_values(prepared, self._feature)):
+        bins = np.empty((len(self.features), prepared.shape[0]), np.uint8)
+        for column, values in enumerate(_values(prepared, self.features)):
             by_value = self._edges[column].searchsorted(values)
             bins[column] = np.where(np.isnan(values), self._missing_bin[column], by_value)
         return bins
@@ -120,7 +141,7 @@ class ThresholdBins(BinMapper):
             edges = self._edges[column[node]]
             threshold[node] = edges[last[node]] if last[node] < len(edges) else np.inf
         missing_left = is_split & (self._missing_bin[column] <= last)
-        splits = Splits(is_split * self._feature[column], threshold, missing_left)
+        splits = Splits(is_split * self.features[column], threshold, missing_left)
         return tree.as_tree(bins)._replace(splits=splits)
 
 
@@ -140,6 +161,7 @@ class EncodedBins(WrappedBins):
         super().__init__(
             ThresholdBins(dict(enumerate(by_input)), matrix, self.constraints), encoding.matrix
         )
+        self.features = np.array([feature.column for feature in encoding.inputs])[self.features]
 
 
 def _between_values(values: Array) -> Floats:
@@ -216,7 +238,8 @@ class BoosterBins(BinMapper):
         self._sources = distinct["source"].to_numpy()
         self.n_bins = np.bincount(distinct["column"], minlength=1) + 1
         self._firsts = np.cumsum([0, *(self.n_bins - 1)])[:-1]
-        self.monotonic_cst = self._constraints(distinct.drop_duplicates("column"))
+        self.monotonic_cst = self._constraints(columns := distinct.drop_duplicates("column"))
+        self.features = np.resize(columns["feature"], len(self.n_bins)).astype(np.int64)
         self._probe, self._bin_of_node = self._search_trees()
 
     def bins(self, prepared: Any) -> Array:

@@ -17,7 +17,9 @@ from thinwood._distill.teachers import has_teacher
 from thinwood._files.exports import Exported
 from thinwood._models.editing import estimators_within
 from thinwood._models.model import Model
+from thinwood._program.folding import fold
 from thinwood._search.cost import Cost
+from thinwood._search.curve import Curve
 from thinwood._search.search import SearchResult, search
 from thinwood._utils.checks import check_count
 from thinwood._utils.errors import (
@@ -27,7 +29,7 @@ from thinwood._utils.errors import (
     NoEstimateError,
     unknown_name,
 )
-from thinwood._utils.progress import step
+from thinwood._utils.progress import step, track
 from thinwood._utils.rows import is_dask, refuse_to_gather
 
 _NAMES = {
@@ -66,6 +68,9 @@ def is_tree_model(model: Model, settings: Settings) -> bool:
         if has_teacher(model.adapter):
             if isinstance(file_format, Exported):  # which takes a black box's student in any case
                 file_format.check_supported(model.snapshot())
+            # Only steps that can be folded show which input column each feature comes from.
+            if settings.max_features is not None and fold(model.lower()).statistics:
+                return False
             # Histogram boosting reorders such a table, so a network could not be given the same.
             parts = estimators_within(model.adapter.estimator)
             is_reordered = any(getattr(part, "_preprocessor", None) for part in parts)
@@ -76,10 +81,28 @@ def is_tree_model(model: Model, settings: Settings) -> bool:
 def distil(plan: Plan) -> SearchResult:
     """Return the result with the kind of student that was asked for, or the better of the two."""
     result = _distilled(plan)
+    Cost(plan.data, plan.goal).require_counts(result.candidate)
     if plan.facts.is_black_box:  # of which there is no copy, and its owner may fit it again
         with step(share=0.5):
             result.measure()
     return result
+
+
+def by_columns(result: SearchResult) -> dict[int, Curve]:
+    """Return the leading score of students of the result's size, by a limit on their columns."""
+    reducer, plan, n_columns = result.reducer, result.plan, result.data.X.shape[1]
+    if plan.goal.max_features is None or result.candidate.is_whole:
+        return {}
+    assert isinstance(reducer, Distiller)
+    most = min(plan.goal.max_features, n_columns)
+    counts = {min(max(int(most * factor), 1), n_columns) for factor in (0.5, 2, 4, n_columns)}
+    curves = {most: result.measure().leading}
+    for count in track(
+        sorted(counts - {most}), "Scoring other counts of columns", len(counts), 0.5
+    ):
+        other = make_plan(plan.data, replace(plan.goal, max_features=count))
+        curves[count] = type(reducer)(other, reducer.folds).measure([result.size]).leading
+    return dict(sorted(curves.items()))
 
 
 def _distilled(plan: Plan) -> SearchResult:

@@ -1,9 +1,9 @@
 """The reducers of `compress`. Each fits new models in each fold that the search asks about."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,23 @@ import numpy as np
 from thinwood._data.plan import Plan, make_plan
 from thinwood._data.settings import Goal
 from thinwood._distill import Effort, augment
+from thinwood._distill.binning import BinnedRows
 from thinwood._distill.containers import link_for
+from thinwood._distill.features import best_columns, on_columns
 from thinwood._distill.folds import Fold, Folds
 from thinwood._distill.labels import LabelsTeacher
 from thinwood._distill.networks import MOST_INPUTS, WIDTH, NetworkInputs, Networks, examples_of
-from thinwood._distill.student import Students
+from thinwood._distill.student import SoftTargets, Students
 from thinwood._distill.teachers import Teacher
+from thinwood._files.exports import Exported
 from thinwood._models.model import PreparedRows
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
+from thinwood._program.folding import source_columns
 from thinwood._search.cost import Cost
 from thinwood._search.evaluator import Evaluator, Measured
 from thinwood._search.reducer import Candidate, Reducer
-from thinwood._utils.arrays import Array, Floats
+from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import Finding, InputError
 from thinwood._utils.execution import in_order
 from thinwood._utils.progress import step, track
@@ -97,6 +101,8 @@ class Distiller(Reducer):
         cost, most = Cost(self.data, goal), max(min(goal.max_nodes or total, total), best)
         if most >= total and self._may_keep_original and cost.fits(None):
             return None
+        if goal.max_comparisons is not None:
+            most = self._most_within(goal.max_comparisons, most)
         if (limit := goal.max_bytes) is None:
             return most
         floor = _within(limit, cost.bytes_of(self._shaped(best)))
@@ -117,6 +123,34 @@ class Distiller(Reducer):
             best = max(int(best * (0.98 - excess / (limit + excess - floor))), self.bounds[0])
         _within(limit, limit + excess)
         return best
+
+    def _most_within(self, max_comparisons: int, most: int) -> int:
+        """Return the largest size, up to `most`, whose student needs no more comparisons."""
+        return most
+
+    def _columns_read(self, fold: Fold, targets: SoftTargets) -> list[int]:
+        """Return the input columns that the fold's students may read."""
+        column_of = self._column_of_bins(fold.rows)
+        link, most = self._teacher.container.link, self.plan.goal.max_features or 0
+        return best_columns(fold.rows, targets, column_of, link, most, fold.options)
+
+    def _column_of_bins(self, rows: BinnedRows) -> Ints:
+        model = next(iter(self.data.model.parts), self.data.model)
+        steps = model.steps if self.plan.facts.is_black_box else model.lower().steps
+        return source_columns(steps, self.data.X.shape[1])[rows.mapper.features]
+
+    @cached_property
+    def _rounding(self) -> Callable[[Any], Any] | None:
+        format, model = self.data.file_format, self.data.model
+        if not isinstance(format, Exported):
+            return None
+        return format.rounding(None if self.plan.facts.is_black_box else model.snapshot())
+
+    def _predict(self, candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:
+        """Return the answers that will be shipped, on rows as an export in integers gets them."""
+        if self._rounding and rows.raw is not None:
+            rows = self.data.model.prepared_rows(self._rounding(rows.raw))
+        return np.stack([candidate.predict(rows) for candidate in candidates])
 
     def _candidate(self, fold: Fold, student: Any, pool: Pool) -> Candidate:
         """Return a student with whatever must come before or after it."""
@@ -149,7 +183,8 @@ class Distiller(Reducer):
             folds = self._in_threads(pools, sizes)
         predictors = [
             partial(
-                _predict, [self._candidate(fold, students.within(size), pool) for size in sizes]
+                self._predict,
+                [self._candidate(fold, students.within(size), pool) for size in sizes],
             )
             for pool, (fold, students) in zip(pools, folds, strict=True)
         ]
@@ -163,7 +198,7 @@ class Distiller(Reducer):
         return Measured(curves, comparison)
 
     def _answers(self, size: int) -> Floats:
-        predict = partial(_predict, [self.candidate(size)])
+        predict = partial(self._predict, [self.candidate(size)])
         predictors = [predict for _ in self.evaluator.resampling.splits]
         return np.asarray(self.evaluator.comparer.of_rows(predictors)[0])
 
@@ -208,6 +243,8 @@ class TreeDistiller(Distiller):
         self._may_keep_original = not teacher.container.changes_class
         self.has_baseline = not plan.facts.is_black_box
         self._decision = teacher.student_decision(self.data.task.decision)
+        is_shared = teacher.container.shares_trees or self.data.task.n_outputs == 2
+        _require_comparisons(plan.goal, 1 if is_shared else self.data.task.n_outputs)
 
     def _distil(self, fold: Fold) -> Students:
         teacher, rows, of_labels, options = fold
@@ -219,7 +256,16 @@ class TreeDistiller(Distiller):
             to_learn = augment.from_black_box(teacher, ask, rows, options)
         else:
             to_learn = augment.from_model(teacher, rows, options)
-        return Students(teacher.container, rows, to_learn, self._decision, self.sizes(), options)
+        goal, container = self.plan.goal, teacher.container
+        if goal.max_features is not None:
+            is_kept = np.isin(
+                self._column_of_bins(rows), self._columns_read(fold, to_learn.targets)
+            )
+            if not is_kept.all():
+                kept = np.flatnonzero(is_kept)
+                rows, to_learn = on_columns(rows, to_learn, kept, container.link, options)
+        limits = self.sizes(), options, goal.max_comparisons
+        return Students(container, rows, to_learn, self._decision, *limits)
 
     def _candidate(self, fold: Fold, student: Any, pool: Pool) -> Candidate:
         return fold.teacher.candidate(student, pool)
@@ -239,6 +285,8 @@ class NetworkDistiller(Distiller):
         fewest = _FEWEST_WEIGHTS + 3 * n_outputs
         self.bounds = fewest, (2 * MOST_INPUTS + WIDTH + n_outputs + 2) * (WIDTH + 1)
         self.span = fewest, (n_inputs + WIDTH + n_outputs) * WIDTH
+        if (limit := plan.goal.max_comparisons) is not None:  # so that every size is within it
+            self.span = fewest, min(self.span[1], limit)
 
     @property
     def _table(self) -> Any:
@@ -255,7 +303,13 @@ class NetworkDistiller(Distiller):
         def teach(prepared: Any) -> tuple[Array, Floats]:
             return inputs.standard(as_indexable(prepared)).T, answers(prepared)
 
-        inputs = NetworkInputs(as_indexable(rows.prepared), answers(rows.prepared), options.ignored)
+        ignored = options.ignored
+        if self.plan.goal.max_features is not None:
+            on_bins = augment.binned(rows, lambda prepared, _: answers(prepared))
+            read = self._columns_read(fold, augment.on_all_rows(on_bins, rows, options))
+            column_of = source_columns(self.data.model.steps, self.data.X.shape[1])
+            ignored = [*ignored, *np.flatnonzero(~np.isin(column_of, read)).tolist()]
+        inputs = NetworkInputs(as_indexable(rows.prepared), answers(rows.prepared), ignored)
         with step(share=0.3):
             features, y_true, weight, _ = augment.on_all_rows(teach, rows, options)
         task = self.data.task
@@ -274,11 +328,31 @@ class NetworkDistiller(Distiller):
     def _bytes_a_unit(self, cost: Cost) -> float:
         return (self._teacher.options.leaf_bits or 8 * _BYTES_A_WEIGHT) / 8
 
+    def _most_within(self, max_comparisons: int, most: int) -> int:
+        """Sizes also count biases, so they may be a little over the limit."""
+        size, cost = (
+            int(np.clip(1.2 * max_comparisons, self.bounds[0], most)),
+            Cost(self.data, self.plan.goal),
+        )
+        while (needed := cost.comparisons_of(self._shaped(size))) > max_comparisons:
+            if size == self.bounds[0]:
+                _require_comparisons(self.plan.goal, needed)
+            size = max(size - needed + max_comparisons, self.bounds[0])
+        return size
+
     def _shaped(self, size: int) -> Candidate:
         self.folds.ask_black_box(self.pool._mask())
         with step(share=0.3):
             students: Networks = self._ready(self.pool, [], 1)[1]
             return students.rough(size)
+
+
+def _require_comparisons(goal: Goal, needed: int) -> None:
+    if goal.max_comparisons is not None and goal.max_comparisons < needed:
+        raise InputError(
+            f"max_comparisons is {goal.max_comparisons:,}, but the smallest model needs "
+            f"{needed:,}. Raise it."
+        )
 
 
 def _within(limit: int, n_bytes: int) -> int:
@@ -288,10 +362,6 @@ def _within(limit: int, n_bytes: int) -> int:
             f"max_bytes is {limit:,}, but the smallest model needs {n_bytes:,} bytes. Raise it."
         )
     return n_bytes
-
-
-def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:
-    return np.stack([candidate.predict(rows) for candidate in candidates])
 
 
 def _ask(teacher: Teacher, rows: PreparedRows) -> Floats:

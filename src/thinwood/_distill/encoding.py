@@ -40,8 +40,8 @@ class Encoding:
         self.unread: list[Any] = []  # the names of columns that no stock step can read
         centred = answers - answers.mean(axis=0)
         if sparse.issparse(table):
-            self.inputs = [Input("number", at) for at in range(table.shape[1])]
-            strength = _strength(table, centred)
+            self.inputs = [Input("number", at) for at in range(table.shape[1]) if at not in ignored]
+            strength = _strength(table, centred)[[feature.column for feature in self.inputs]]
         else:
             principal = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1]
             inputs = [

@@ -34,7 +34,8 @@ class PruningPath:
     """A path cuts a large model at a rising price, and stops at each of `sizes`.
 
     A model that is asked for branches off from the last stop above it, and only then is refined.
-    So no model depends on what else is asked. None has more than `most_trees` trees.
+    So no model depends on what else is asked. None has more than `most_trees` trees, and
+    refining takes none beyond `most_comparisons`.
     """
 
     def __init__(
@@ -44,13 +45,15 @@ class PruningPath:
         ridge: float,
         large: SumOfTrees,
         sizes: Sequence[int],
-        most_trees: int | None,
         refinements: float,
         effort: Effort,
         seed: int,
+        most_trees: int | None = None,
+        most_comparisons: int | None = None,
     ) -> None:
         large = large.without_single_leaves()
         self._problem, self._seed = (columns, loss, ridge), seed
+        self._most_comparisons = most_comparisons
         self._most_trees = most_trees or len(large.n_nodes) + large.trees_per_round
         # A tree that outputs share costs more to refine, and has more values to take up a miss.
         self._most_refinements = refinements * effort.most_refinements / large.width**0.5
@@ -65,6 +68,19 @@ class PruningPath:
         self._chances = np.sqrt(usage + 0.1 * usage.mean() + 0.01)
 
     def within(self, max_nodes: int, n_threads: int) -> SumOfTrees:
+        stop = self._stop_above(max_nodes, n_threads)
+        # Refining fills a little more room, but a much larger size gets the same model.
+        size = min(max_nodes, max(2 * stop.model.size, _SIZE_MOST_REFINED), self._large.model.size)
+        if (key := (size, stop.model.size)) not in self._models:
+            self._models[key] = self._refined(stop, size, n_threads)
+        return self._models[key]
+
+    def rough(self, max_nodes: int, n_threads: int) -> SumOfTrees:
+        """Return the model from which `within` starts to refine."""
+        stop = self._stop_above(max_nodes, n_threads)
+        return self._cut(stop, min(max_nodes, stop.model.size), _SPARE_SPLITS, n_threads)[0].model()
+
+    def _stop_above(self, max_nodes: int, n_threads: int) -> _Stop:
         sizes, stop = [size for size in self._sizes if size >= max_nodes], self._large
         for size in track(sizes, "", len(sizes), share=0.6):
             if size not in self._stops:
@@ -73,22 +89,27 @@ class PruningPath:
             stop = self._stops[size]
             if stop.model.size <= max_nodes:
                 break
-        # Refining fills a little more room, but a much larger size gets the same model.
-        size = min(max_nodes, max(2 * stop.model.size, _SIZE_MOST_REFINED), self._large.model.size)
-        if (key := (size, stop.model.size)) not in self._models:
-            self._models[key] = self._refined(stop, size, n_threads)
-        return self._models[key]
+        return stop
 
     def _cut(
         self, stop: _Stop, size: int, n_spare: int, n_threads: int
     ) -> tuple[Backfitting, float]:
         rng = np.random.default_rng([self._seed, size, n_spare])
-        fit = Backfitting(*self._problem, stop.model, n_spare, self._chances, rng, n_threads)
+
+        def fitting(model: SumOfTrees) -> Backfitting:
+            columns, loss, ridge = self._problem
+            growth = n_spare, self._chances, rng, n_threads
+            return Backfitting(columns, loss, ridge, model, *growth, 0, self._most_comparisons)
+
+        fit = fitting(stop.model)
         ccp_alpha, tree_price = stop.ccp_alpha, _FIRST_TREE_PRICE * stop.ccp_alpha
         while (before := fit.n_trees) > self._most_trees:
             fit.sweep(ccp_alpha, 0, size, tree_price, self._most_trees)
             tree_price *= 2 * _rise(_RISES, before, fit.n_trees, self._most_trees)
-        return fit, self._cut_to(fit, size, ccp_alpha)
+        ccp_alpha = self._cut_to(fit, size, ccp_alpha)
+        if self._most_comparisons and n_spare:  # cutting has freed some, for trees to grow into
+            fit = fitting(fit.model())
+        return fit, ccp_alpha
 
     def _refined(self, stop: _Stop, size: int, n_threads: int) -> SumOfTrees:
         ratio, slack = self._most_refined / size, int(_SLACK * size) + 2

@@ -1,6 +1,7 @@
 """From a distillation set to students of any size, whichever model was the teacher."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,10 +12,11 @@ from scipy.special import expit, logit, xlogy
 from thinwood._distill import Options
 from thinwood._distill.binning import BinnedRows
 from thinwood._distill.boosting import Hyperparameters, boost
+from thinwood._distill.comparisons import LimitedPaths
 from thinwood._distill.containers import Container
 from thinwood._distill.path import PruningPath
 from thinwood._distill.solver.loss import Loss, Term, Units, as_targets
-from thinwood._distill.solver.tree import SumOfTrees
+from thinwood._distill.solver.tree import Columns, SumOfTrees
 from thinwood._metrics.task import Decision
 from thinwood._models.model import PreparedRows
 from thinwood._search.reducer import Candidate
@@ -71,6 +73,7 @@ class Students:
         decision: Decision,
         sizes: Sequence[int],
         options: Options,
+        most_comparisons: int | None = None,
     ) -> None:
         self.container, self._leaf_bits = container, options.leaf_bits
         self.mapper, self.real_bins = rows.mapper, rows.bins
@@ -90,19 +93,24 @@ class Students:
                 targets.y_true[some] * targets.weight[some, None],
             )
             self._centre = _offset(decision, link, targets.y_true.shape[1])
-        if to_learn.starting_trees is None:
-            n_rounds = np.clip(sizes[-1] // _NODES_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS)
-            params = Hyperparameters(_LEAVES, ridge, _LEARNING_RATE)
-            start = boost(columns, loss, params, n_rounds, options)
-        else:
-            start = units.to_standard(to_learn.starting_trees)
-        start = start if container.shares_trees else start.by_output()
-        limits = (
-            container.most_trees,
-            to_learn.may_refine * to_learn.params.refinements,
-            options.effort,
+        start = to_learn.starting_trees
+        start = None if start is None else units.to_standard(start)
+        large = partial(_large, columns, loss, ridge, start, container, sizes[-1], options)
+        path_from = partial(
+            PruningPath,
+            *(columns, loss, ridge),
+            sizes=sizes,
+            refinements=to_learn.may_refine * to_learn.params.refinements,
+            effort=options.effort,
+            seed=options.seed,
+            most_trees=container.most_trees,
         )
-        self._path = PruningPath(columns, loss, ridge, start, sizes, *limits, options.seed)
+        self._path: PruningPath | LimitedPaths
+        if most_comparisons is None:
+            self._path = path_from(large())
+        else:
+            limits = container.shares_trees, to_learn.may_refine, most_comparisons
+            self._path = LimitedPaths(columns, loss, ridge, large, path_from, *limits, options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_bins_by_rows": None}  # weak references cannot be pickled
@@ -161,6 +169,24 @@ class Student(Candidate):
 
     def build(self) -> Any:
         return self._students.container.build(self.trees(), self.intercept)
+
+
+def _large(
+    columns: Columns,
+    loss: Loss,
+    ridge: float,
+    start: SumOfTrees | None,
+    container: Container,
+    largest: int,
+    options: Options,
+) -> SumOfTrees:
+    """Return the trees that are to be cut down."""
+    if start is None:
+        n_rounds = np.clip(largest // _NODES_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS)
+        start = boost(
+            columns, loss, Hyperparameters(_LEAVES, ridge, _LEARNING_RATE), n_rounds, options
+        )
+    return start if container.shares_trees else start.by_output()
 
 
 def _thinned_loss(

@@ -297,8 +297,9 @@ class _EncodedStudent(Candidate):
     """A stock step comes before the trees, and gives them only the inputs that they read."""
 
     def __init__(self, student: Student, teacher: BlackBoxTeacher) -> None:
-        assert isinstance(student.mapper, binning.EncodedBins)
-        self._student, self._teacher, self._mapper = student, teacher, student.mapper
+        mapper = getattr(student.mapper, "whole", student.mapper)
+        assert isinstance(mapper, binning.EncodedBins)
+        self._student, self._teacher, self._mapper = student, teacher, mapper
         unread, self.n_members = self._mapper.encoding.unread, student.n_members
         self.findings = [Finding("columns_unread", columns=unread)] if unread else []
 

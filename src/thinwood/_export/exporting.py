@@ -1,8 +1,9 @@
 """Writing a model in another language, and running the result against the user's model."""
 
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,6 +12,10 @@ import pandas as pd
 from scipy import sparse
 
 from thinwood._export import single_precision
+from thinwood._export.fixed_point import ERROR, FixedPoint, fixed_point
+from thinwood._export.grids import INPUT_TYPES, Rounding
+from thinwood._export.knots import ONE
+from thinwood._export.result import ExportResult
 from thinwood._export.tables import raw_prediction, tables_of
 from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._models.columns import with_categories
@@ -19,6 +24,7 @@ from thinwood._models.registry import parse
 from thinwood._program import agreement, operations, probes
 from thinwood._program.agreement import SINGLE_PRECISION, Answers, Reference, require_steady
 from thinwood._program.folding import fold, moved_by_float32
+from thinwood._program.narrowing import narrowed, taken_by
 from thinwood._program.program import Deriver, Program, with_needed_categories
 from thinwood._runtime.predictor import head_inputs
 from thinwood._runtime.rows import RowReader, dense_columns
@@ -29,13 +35,13 @@ from thinwood._utils.errors import (
     InputError,
     InputTypeError,
     VerificationError,
-    byte_size,
     explaining_refusals,
     listing,
 )
 from thinwood._utils.rows import check_table, count_rows, from_polars, is_polars, spread, take_rows
 
 _PROBE_ROWS = 2048
+_BITS_WITH_INTEGERS, _NETWORK_ERROR = 16, 0.02
 _SHARE_UNAMPLIFIED = 0.9  # the least share of rows where a head does not magnify rounding
 _MOST_REAL_ROWS, _MOST_REAL_CELLS = 20_000, 20_000_000
 
@@ -51,10 +57,14 @@ class Language(ABC):
     package: str | None = None
     table: str | None = None
     dialect: str | None = None
+    cpu: str | None = None
+    input_type: str | None = None
+    layout: str | None = None
+    max_bytes: int | None = None
 
     name: ClassVar[str]
     runtime: ClassVar[str]  # which runs it here
-    options: ClassVar[tuple[str, ...]] = ()  # those of the last three fields that it takes
+    options: ClassVar[tuple[str, ...]] = ()  # the fields, from `package` to `layout`, that it takes
     name_allowance: ClassVar[int] = 0  # the bytes that a budget leaves for longer names
     is_exact = True  # whether its arithmetic is the model's to the last digit, so that ties hold
     sums_in_float32 = False  # even where it takes doubles
@@ -87,6 +97,22 @@ class Language(ABC):
 
     def check_size(self, program: Program) -> None:  # noqa: B027
         """Refuse what is too large to export, though it may be measured before it is shrunk."""
+
+    def settled(self, program: Program) -> "Language":
+        """Return the language with any choice that depends on the program and the budget."""
+        return self
+
+    def figures(self, program: Program) -> dict[str, Any]:
+        """Return those fields of an `ExportResult` that only this language has."""
+        return {}
+
+    def fixed_point(self, program: Program) -> FixedPoint:
+        """Return the program in integers, for a language with an `input_type`."""
+        return fixed_point(program, INPUT_TYPES[self.input_type or ""], self.rounding_bits or 0)
+
+    @property
+    def rounding_bits(self) -> int | None:
+        return self.leaf_bits or (_BITS_WITH_INTEGERS if self.input_type else None)
 
     @property
     def sized(self) -> str:
@@ -128,95 +154,6 @@ class Language(ABC):
         )
 
 
-@dataclass(frozen=True)
-class ExportResult:
-    """What `thinwood.export` wrote, and how it was checked. It can be used as a path.
-
-    Attributes
-    ----------
-    paths : list of Path
-        The file, and then any header or type declarations.
-    format : str
-        "c", "python", "javascript", "java", "go", "csharp", "sql" or "onnx".
-    bytes : int
-        Of the file; or for C, at most those of the compiled tables and prediction code.
-    nodes : int
-        Splits and leaves.
-    was_run : bool
-        False where there was no compiler or database, so that only the tables were checked.
-    ran_on : str or None
-        What ran it, such as "JDK" or "DuckDB".
-    rows : int
-        The rows of ``X`` on which it was checked, besides synthetic ones.
-    weights : int
-        Those of any dense layers.
-    leaf_bits : int or None
-        As it was given.
-    changed : float or None
-        With `leaf_bits`, the share of those rows whose class the rounding changes from that of
-        the exact export; or of the synthetic rows, if there was no ``X``. For regression it is
-        the root mean square difference over the model's standard deviation.
-    largest_shift : float or None
-        Likewise, of a probability or a value.
-    cautions : list of str
-        That the file could not be run here, or how it takes the absent cells of sparse rows.
-    dtype : str
-        Of the numbers that the file takes: "float32", or "float64".
-    """
-
-    paths: list[Path]
-    format: str
-    bytes: int
-    nodes: int
-    weights: int
-    was_run: bool
-    ran_on: str | None
-    rows: int
-    leaf_bits: int | None
-    changed: float | None
-    largest_shift: float | None
-    cautions: list[str]
-    dtype: str
-    _output: str
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the result as ``--json`` prints it."""
-        figures = {key: value for key, value in asdict(self).items() if not key.startswith("_")}
-        return {**figures, "paths": list(map(str, self.paths))}
-
-    def __fspath__(self) -> str:
-        return str(self.paths[0])
-
-    def __str__(self) -> str:
-        size = byte_size(self.bytes)
-        size = f"at most {size} compiled" if self.format == "c" else size
-        rows = f"{self.rows:,} of your rows" if self.rows else "synthetic rows"
-        checked = "It was run, and matches" if self.was_run else "It was not run. Its tables match"
-        model = "model" if self.changed is None else "rounded model"
-        counts = [(self.nodes, "nodes", "leaves"), (self.weights, "weights", "weights")]
-        parts = " and ".join(f"{count:,} {unit}" for count, unit, _ in counts if count)
-        rounded = " and ".join(name for count, _, name in counts if count)
-        probes = "rows that lie on its thresholds" if self.nodes else "synthetic rows"
-        lines = [
-            f"Wrote {' and '.join(map(str, self.paths))}: {parts} in {size}.",
-            f"{checked} the {model} on {f'{rows} and on ' if self.rows else ''}{probes}.",
-        ]
-        if self.ran_on not in (None, "Python"):
-            lines.append(f"Run with: {self.ran_on}.")
-        if self.format in ("c", "onnx") and self.dtype == "float64":
-            lines.append("It takes its numbers as doubles.")
-        if self.changed is not None:
-            what = f"changed {self.changed:.2%} of the decisions"
-            if self._output == "value":
-                what = f"moved the values by {self.changed:.2%} of their standard deviation"
-            advice = "" if self.rows else " Pass real rows for a true figure."
-            lines.append(
-                f"Rounding the {rounded} to {self.leaf_bits} bits {what} on {rows}, and no "
-                f"{self._output} by more than {self.largest_shift:.2g}.{advice}"
-            )
-        return "\n".join([*lines, *(f"Caution: {caution}" for caution in self.cautions)])
-
-
 class Prepared(NamedTuple):
     folded: Program  # which knows all that the model takes
     shipped: Program
@@ -227,7 +164,10 @@ class Prepared(NamedTuple):
 def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PROBABLE) -> Prepared:
     """Return what will be written. `X` shows the types of the columns, and their precision."""
     frame = from_polars(X) if is_polars(X) else X
-    folded = _folded(_deciding(parse(with_categories(model, frame)).lower(), decision), frame)
+    source = _deciding(parse(with_categories(model, frame)).lower(), decision)
+    if source.asks_for_few_columns:  # which may be all that X has
+        frame = X = _reader(fold(source)).as_trained(X)
+    folded = _folded(source, frame)
     language.check_supported(folded)
     if X is not None:
         X = check_table(_reader(folded).as_trained(X))
@@ -236,7 +176,21 @@ def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PR
     if language.prefers_float32(shipped):
         rows = None if X is None else partial(_numbers, folded, X)
         shipped = single_precision.suited_to(shipped, rows)
-    return Prepared(folded, shipped, X)
+    if language.input_type and X is not None:
+        if sparse.issparse(X):
+            raise InputError("input_type is for dense rows, and X is sparse. Pass X.toarray().")
+        shipped = replace(shipped, sample=_numbers(shipped, X))
+    return Prepared(folded, narrowed(shipped), X)
+
+
+def rounding_for(language: Language, model: Any, X: Any) -> Rounding:
+    """Return what an `input_type` does to raw rows. Any `model` shows which columns are codes."""
+    X, codes = take_rows(X, spread(count_rows(X), _MOST_REAL_ROWS)), []
+    if model is not None:
+        folded = _folded(parse(model).lower(), X)
+        codes = [at for at, column in enumerate(folded.columns) if column.categories is not None]
+        codes += folded.codes
+    return Rounding(X, codes, INPUT_TYPES[language.input_type or ""])
 
 
 @usual_errors()
@@ -247,7 +201,18 @@ def checked_export(
     folded, shipped, X = prepare(language, model, X, decision)
     source, most = folded.source, language.most_rows(folded)
     require_steady(source)
+    if language.input_type and X is None:
+        raise InputError(
+            "input_type needs real rows, which set the scale of each column. Pass them as X "
+            "(--data on the command line)."
+        )
+    language = language.settled(shipped)
     language.check_size(shipped)
+    if (n_bytes := language.size(shipped)) > (language.max_bytes or np.inf):
+        raise InputError(
+            f"max_bytes is {language.max_bytes:,}, but the export needs {n_bytes:,} bytes. Raise "
+            "it, or use thinwood.compress with the same max_bytes."
+        )
     if X is None and (moved := moved_by_float32(folded)):
         raise InputError(
             "The steps of this pipeline round float32 and float64 differently, which moves splits "
@@ -256,7 +221,8 @@ def checked_export(
         )
     rows = probes.on_thresholds(folded, min(_PROBE_ROWS, most), most)
     rows = single_precision.expressible(folded, shipped, language.expressible(folded, rows))
-    for at in (at for at, column in enumerate(shipped.columns) if column.is_boolean):
+    places = shipped.places or range(len(shipped.columns))
+    for at in (at for at, column in zip(places, shipped.columns, strict=True) if column.is_boolean):
         last = 1 if (column := folded.columns[at]).is_number else len(column.categories or ()) - 1
         rows[:, at] = rows[:, at].round().clip(0, last)
     width_matters = (X is not None and folded.computes) or single_precision.favours_doubles(shipped)
@@ -272,7 +238,8 @@ def checked_export(
     reference = Reference(model, source, head_inputs, decision, what, is_single)
     try:
         with np.errstate(over="ignore"):  # a value beyond float32 fails the check, which says so
-            files, answers = _tried(replace(language, leaf_bits=None), shipped, table)
+            exact = replace(language, leaf_bits=None, input_type=None)
+            files, answers = _tried(exact, shipped, table)
     except VerificationError:
         if X is not None:  # a script rightly stops at a row that the model refuses too
             with explaining_refusals(source.name):
@@ -283,9 +250,13 @@ def checked_export(
         reference.require(part, answers.of(slice(start, end)), part is not X, advise)
 
     changed = largest_shift = None
-    if language.leaf_bits:
+    figures = language.figures(shipped) | {"dtype": np.dtype(shipped.dtype).name}
+    if language.rounding_bits:
         files, rounded = _tried(language, shipped, table)
-        _check_rounded(source, rounded, _walked(shipped, language.leaf_bits, tables[0]), what)
+        if language.input_type:
+            figures |= _check_integers(language, shipped, rounded, table, what)
+        else:
+            _check_rounded(source, rounded, _walked(language, shipped, tables[0]), what)
         measured = slice(0 if X is None else starts[-2], None)
         changed, largest_shift = _changes(rounded.of(measured), answers.of(measured))
     cautions, was_run = [], language.can_run
@@ -301,18 +272,19 @@ def checked_export(
     return files, ExportResult(
         paths=paths,
         format=language.key(),
-        bytes=language.size(shipped),
+        bytes=n_bytes,
         nodes=sum(len(trees.nodes.left) for trees in source.ensembles),
         weights=sum(network.n_weights for network in folded.networks),
         was_run=was_run,
         ran_on=language.runtime if was_run else None,
         rows=0 if X is None else count_rows(X),
-        leaf_bits=language.leaf_bits,
+        leaf_bits=language.rounding_bits,
         changed=changed,
         largest_shift=largest_shift,
         cautions=cautions,
-        dtype=np.dtype(shipped.dtype).name,
+        comparisons=source.n_comparisons,
         _output=output if source.task.has_classes else "value",
+        **figures,
     )
 
 
@@ -339,14 +311,21 @@ def _tried(language: Language, program: Program, table: pd.DataFrame) -> tuple[F
     """Return the files and their answers, which are their tables' if they cannot be run here."""
     files = language.write(program)
     if not language.can_run:
-        return files, _walked(program, language.leaf_bits, table)
-    return files, language.run(program, files, table)
+        return files, _walked(language, program, table)
+    return files, language.run(program, files, taken_by(program, table))
 
 
 @usual_errors()
-def _walked(program: Program, leaf_bits: int | None, table: pd.DataFrame) -> Answers:
+def _walked(language: Language, program: Program, table: pd.DataFrame) -> Answers:
     """Return what source code must give, found by walking its tables in NumPy."""
-    matrix = _reader(program).table(table.to_numpy(object))
+    matrix = _reader(program).table(taken_by(program, table).to_numpy(object))
+    if not language.input_type:
+        return _in_floats(program, language.leaf_bits, matrix)
+    model = language.fixed_point(program)
+    return as_answers(program, *model.answers(model.grids.cells(matrix)))
+
+
+def _in_floats(program: Program, leaf_bits: int | None, matrix: Floats) -> Answers:
     features = Deriver(program)(matrix.astype(program.dtype).astype(float))
     program = program.with_compact_votes(bool(leaf_bits))
     tables = tables_of(program, leaf_bits)
@@ -442,6 +421,40 @@ def _check_rounded(model: Lowered, answers: Answers, expected: Answers, what: st
         gaps = np.sort(gaps)[: int(_SHARE_UNAMPLIFIED * len(gaps))]
     if not (gaps <= SINGLE_PRECISION).all():
         raise agreement.disagreement(what, model, gaps, SINGLE_PRECISION)
+
+
+@usual_errors()
+def _check_integers(
+    language: Language, program: Program, answers: Answers, table: pd.DataFrame, what: str
+) -> dict[str, Any]:
+    """Hold integer arithmetic to the floating point of the same rounded rows, and describe it."""
+    model, task = language.fixed_point(program), program.source.task
+    grids, outputs = model.grids, model.outputs
+    cells = grids.cells(_reader(program).table(taken_by(program, table).to_numpy(object)))
+    is_taken = ~model.is_refused(cells)
+    expected = _in_floats(program, language.rounding_bits, grids.values(cells[is_taken]))
+    answers, y_pred = answers.of(is_taken), expected.y_pred
+    if outputs.kind == "line":  # which is level beyond its knots
+        assert outputs.knots is not None
+        ends = np.sort(outputs.knots[[0, -1], 1]) / outputs.scale + outputs.offset
+        y_pred = y_pred.clip(*ends) if y_pred.shape[1] == 1 else y_pred
+    gaps = np.abs(answers.y_pred - y_pred).max(axis=1)
+    if task.classes is not None:
+        gaps = np.maximum(gaps, agreement.leads(task, y_pred, answers.labels, expected.labels))
+    size = 1 if outputs.scale == ONE else np.ptp(np.append(y_pred, outputs.offset)) or 1
+    # The intercepts of several scores are rounded too.
+    gaps = (gaps - (len(model.intercept) > 1) * len(model.intercept) / model.unit) / size
+    tolerance = 3 * ERROR
+    if program.networks:  # whose activations are rounded, which a calibrator may magnify
+        gaps, tolerance = np.sort(gaps)[: int(_SHARE_UNAMPLIFIED * len(gaps))], _NETWORK_ERROR
+    if not (gaps <= tolerance).all():
+        raise agreement.disagreement(what, program.source, gaps, tolerance, "Leave input_type out.")
+    return {
+        "dtype": language.input_type,
+        "scales": grids.scale.tolist(),
+        "offsets": (grids.offset + 0.0).tolist(),
+        "rounded_columns": list(compress(program.column_names, ~grids.is_exact)),
+    }
 
 
 def _changes(answers: Answers, original: Answers) -> tuple[float, float]:

@@ -169,7 +169,7 @@ class SourceLanguage(Language):
     def _rendered(self, template: str, program: Program, **names: Any) -> bytes:
         source, task = program.source, program.source.task
         names |= {
-            "title": title_of(program, self.leaf_bits),
+            "title": title_of(program, self.rounding_bits),
             "n_columns": len(program.columns),
             "n_outputs": source.n_outputs,
             "classes": None if task.classes is None else task.classes.tolist(),

@@ -4,6 +4,8 @@ A tree's splits lie in preorder, and each knows only its test and how many split
 has. That finds both children and the leaf's number, so leaves take no room but their values'.
 """
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -152,25 +154,32 @@ def _part(
 
 def raw_prediction(tables: SplitTables, part: Part, features: Floats) -> Floats:
     """Return the (rows, columns) that a walker of these tables must give."""
-    n_rows, width = len(features), part.values.shape[1]
+    totals = sum_of_leaves(tables, part, partial(_goes_left, tables, features), len(features))
+    return (part.intercept + totals / part.unit) / part.divisor
+
+
+def sum_of_leaves(
+    tables: SplitTables, part: Part, goes_left: Callable[[Ints, Ints], Array], n_rows: int
+) -> Floats:
+    """Return (rows, columns) sums of stored values. `goes_left` takes tests, and a row for each."""
     totals, first_split, first_leaf = np.zeros((n_rows, len(part.intercept))), part.first_split, 0
     for size, column in zip(part.sizes.tolist(), part.columns.tolist(), strict=True):
         at, leaf, n_below = (np.full(n_rows, start) for start in (first_split, first_leaf, size))
         while len(rows := np.flatnonzero(n_below)):
-            test, n_left = tables.test_of_split[at[rows]], tables.n_left[at[rows]]
-            goes_left = _goes_left(tables, test, features[rows, tables.feature[test]])
-            skipped = np.where(goes_left, 0, n_left + 1)
+            n_left = tables.n_left[at[rows]]
+            is_left = goes_left(tables.test_of_split[at[rows]], rows)
+            skipped = np.where(is_left, 0, n_left + 1)
             at[rows] += np.maximum(skipped, 1)
             leaf[rows] += skipped
-            n_below[rows] = np.where(goes_left, n_left, n_below[rows] - skipped)
+            n_below[rows] = np.where(is_left, n_left, n_below[rows] - skipped)
         leaf = leaf if part.value_of_leaf is None else part.value_of_leaf[leaf]
-        totals[:, column : column + width] += part.values[leaf]
+        totals[:, column : column + part.values.shape[1]] += part.values[leaf]
         first_split, first_leaf = first_split + size, first_leaf + size + 1
-    return (part.intercept + totals / part.unit) / part.divisor
+    return totals
 
 
-def _goes_left(tables: SplitTables, test: Ints, values: Floats) -> Array:
-    n_thresholds = len(tables.thresholds)
+def _goes_left(tables: SplitTables, features: Floats, test: Ints, rows: Ints) -> Array:
+    n_thresholds, values = len(tables.thresholds), features[rows, tables.feature[test]]
     goes_left = np.zeros(len(test), bool)
     by_number = test < n_thresholds
     goes_left[by_number] = values[by_number] <= tables.thresholds[test[by_number]]

@@ -19,6 +19,7 @@ from thinwood._utils.errors import InputError
 from thinwood._utils.execution import median_seconds
 
 PICKLE_ENDINGS = (".joblib", ".pkl", ".pickle", ".jbl", ".jl", ".p", ".pck", ".pcl", ".pk", ".sav")
+_TAKEN_BY = {"package": "Java, Go or C#", "table": "SQL", "dialect": "SQL"}
 
 Verify = Callable[[Any], None]  # raises unless a model that was loaded predicts as it should
 
@@ -65,10 +66,18 @@ class Format(ABC):
         return self
 
     def with_options(self, **options: str | None) -> "Format":
-        """Return the format with the names and the dialect that its source code is to have."""
+        """Return the format with the options that only some languages take."""
         for name in (name for name, value in options.items() if value is not None):
-            remedy = "choose Java, Go or C#" if name == "package" else "choose SQL"
-            raise InputError(f"A {self.name} file has no {name}. Leave it out, or {remedy}.")
+            others = _TAKEN_BY.get(name, "C, with format='c' or the ending .c")
+            raise InputError(f"A {self.name} file has no {name}. Leave it out, or choose {others}.")
+        return self
+
+    def without_linking(self) -> "Format":
+        """Return a format whose sizes are in proportion to its own, and quick to find."""
+        return self
+
+    def with_budget(self, max_bytes: int | None) -> "Format":
+        """Return the format that writes no more than this, which only an export heeds."""
         return self
 
     def for_task(self, decision: Decision, rows: Any = None) -> "Format":

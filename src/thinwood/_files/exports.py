@@ -9,19 +9,21 @@ from pathlib import Path
 from typing import Any, Self
 
 from thinwood._export.exporting import (
-    ExportResult,
     Language,
     Prepared,
     as_table,
     checked_export,
     prepare,
+    rounding_for,
 )
 from thinwood._export.onnx import OnnxLanguage, OnnxModel
+from thinwood._export.result import ExportResult
 from thinwood._files.base import Format, Verify
 from thinwood._files.compression import pieces
 from thinwood._files.output import replacing
 from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._models.columns import with_categories
+from thinwood._program.narrowing import taken_by
 from thinwood._runtime.rows import UnusualRows
 from thinwood._utils.errors import InputError, optional
 from thinwood._utils.rows import Partitions
@@ -35,6 +37,7 @@ class Exported(Format):
     writer = "thinwood.export"
     decision: Decision = MOST_PROBABLE  # without a threshold, the label is the model's own
     rows: Any = None  # their precision can change the export's size
+    max_bytes: int | None = None
 
     @abstractmethod
     def language(self, stem: str = "model") -> Language: ...
@@ -49,6 +52,20 @@ class Exported(Format):
     def for_task(self, decision: Decision, rows: Any = None) -> Self:
         decision = decision if decision.threshold_class is None else MOST_PROBABLE
         return replace(self, decision=decision, rows=None if isinstance(rows, Partitions) else rows)
+
+    def with_budget(self, max_bytes: int | None) -> Self:
+        replace(self.language(), max_bytes=max_bytes)  # which checks it
+        return replace(self, max_bytes=max_bytes)
+
+    def rounding(self, model: Any) -> Callable[[Any], Any] | None:
+        """Return what its input type does to raw rows, if it rounds them."""
+        language = self.language()
+        return rounding_for(language, model, self.rows) if language.input_type else None
+
+    def trial(self, model: Any) -> ExportResult:
+        """Return the account of an export, and write nothing."""
+        language = replace(self.language(), max_bytes=self.max_bytes)
+        return checked_export(language, model, self.rows, self.decision, [])[1]
 
     def size(self, model: Any) -> int:
         try:
@@ -71,7 +88,8 @@ class Exported(Format):
     def export(self, model: Any, path: Path, rows: Any) -> ExportResult:
         self.check_installed()
         self.check_replaceable(path)
-        language, paths = self.language(path.stem), self.paths(path)
+        language = replace(self.language(path.stem), max_bytes=self.max_bytes)
+        paths = self.paths(path)
         files, result = checked_export(language, model, rows, self.decision, paths)
         with ExitStack() as written:  # so that no file gets its name before all are whole
             for file, content in zip(paths, files.values(), strict=True):
@@ -102,7 +120,7 @@ class SourceCode(Exported):
     kind: type[Language]
     suffixes: tuple[str, ...]
     leaf_bits: int | None = None
-    options: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     start = rb"[^\w\s]{1,3} ?[A-Za-z ]+ of [\d,]+ (?:trees|weights)"  # in any language's comment
     runs_here = False
@@ -116,14 +134,20 @@ class SourceCode(Exported):
     def with_options(self, **options: str | None) -> Self:
         taken = {name: options.pop(name, None) for name in self.kind.options}
         super().with_options(**options)
-        return replace(self, options={key: str(text) for key, text in taken.items() if text})
+        given = {key: str(text) for key, text in taken.items() if text not in (None, "")}
+        format = replace(self, options={**self.options, **given})
+        format.language()  # which checks them
+        return format
+
+    def without_linking(self) -> Self:
+        return replace(self, options={**self.options, "cpu": None, "input_type": None})
 
     def with_leaf_bits(self, leaf_bits: int | None) -> Self:
         return replace(self, leaf_bits=leaf_bits)
 
     def seconds(self, model: Any, rows: Any, patience: float) -> float | None:
         folded, shipped, _ = self._prepared(model, self.rows)
-        return self.language().seconds(shipped, as_table(folded, rows), patience)
+        return self.language().seconds(shipped, taken_by(shipped, as_table(folded, rows)), patience)
 
     def check_replaceable(self, path: Path) -> None:
         for file in filter(Path.is_file, self.paths(path)):

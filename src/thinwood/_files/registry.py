@@ -12,7 +12,7 @@ from typing import Any
 
 from sklearn.exceptions import InconsistentVersionWarning
 
-from thinwood._export.c import C
+from thinwood._export.c import C, CHeader
 from thinwood._export.csharp import CSharp
 from thinwood._export.go import Go
 from thinwood._export.java import Java
@@ -33,6 +33,7 @@ FORMATS: tuple[Format, ...] = (
     Skops(),
     Onnx(),
     SourceCode(C, (".c",)),
+    SourceCode(CHeader, (".h",)),
     SourceCode(Python, (".py",)),
     SourceCode(JavaScript, (".mjs", ".js")),
     SourceCode(PlainJavaScript, (".cjs",)),
@@ -42,7 +43,7 @@ FORMATS: tuple[Format, ...] = (
     SourceCode(SQL, (".sql",)),
     *(Native(library, ending) for library in LIBRARIES.values() for ending in library.file_starts),
 )
-_NO_MODELS = (".cpp", ".csv", ".h", ".html", ".pmml", ".zip")
+_NO_MODELS = (".cpp", ".csv", ".html", ".pmml", ".zip")
 
 
 def format_of(path: Path) -> Format | None:

@@ -15,6 +15,7 @@ _STALE = ("oob_score_", "oob_decision_function_", "oob_prediction_", "sample_ind
 _MOST_REPEATS = 10_000
 # The value of a parameter that only `fit` reads. So `fit` refuses it, also in a clone.
 NO_REFIT = "a compressed model cannot be fitted again"
+ASKS_FOR_FEW_COLUMNS = "_asks_for_few_columns"  # an attribute of the results of `max_features`
 
 
 def replaced(estimator: Any, /, **attributes: Any) -> Any:

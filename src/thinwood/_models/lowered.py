@@ -61,6 +61,14 @@ class Lowered(HasParts):
     offset: float | None = None  # of a detector of outliers, whose output is its score less this
     branches: Sequence["Lowered"] = ()  # where the last step gives each a table of its own
     score_head: Head | None = None  # that gives a stack's `decision_function`
+    asks_for_few_columns: bool = False  # only those that it reads, as `max_features` promised
+
+    @property
+    def n_comparisons(self) -> int:
+        """The splits on the longest path of each tree, and the multiply-adds of the layers."""
+        layers = (layer for network in self.networks for layer in network.layers)
+        n_splits = sum(int(trees.nodes.depth.sum()) for trees in self.ensembles)
+        return n_splits + sum(layer.weights.size for layer in layers)
 
     @property
     def sums_in_float32(self) -> bool:

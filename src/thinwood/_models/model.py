@@ -235,7 +235,9 @@ class Model:
         if self.root.gives_raw_scores() or (inner.parts[0].link == "raw" and not head):
             task = replace(task, has_probabilities=False)
         amplifies = inner.amplifies_rounding or any(map(targets.amplifies_rounding, transformers))
-        return replace(inner, core=core, head=head, task=task, amplifies_rounding=amplifies)
+        is_narrow = getattr(self.estimator, editing.ASKS_FOR_FEW_COLUMNS, False) is True
+        inner = replace(inner, amplifies_rounding=amplifies, asks_for_few_columns=is_narrow)
+        return replace(inner, core=core, head=head, task=task)
 
     def with_decision(self, task: Task, decision_scale: float | None) -> Task:
         """Return the task under the outermost threshold, since users call that `predict`."""
@@ -302,7 +304,7 @@ class Model:
     def prepared_rows(self, X: Any) -> "PreparedRows":
         table = self.transform(X)
         with explaining_refusals(self.adapter.name):
-            return PreparedRows(self.adapter, self.adapter.prepare(table), table)
+            return PreparedRows(self.adapter, self.adapter.prepare(table), table, X)
 
     def sum_over_rows(self, X: Any, marks: Array, statistic: Statistic, step: int) -> Any:
         """Add up a statistic over blocks of at most `step` rows. `marks` is (..., rows)."""
@@ -361,9 +363,10 @@ def _inverse_of(transformers: list[Any]) -> heads.Head | None:
 class PreparedRows:
     """Some rows, in each form that a prediction may start from. None is computed twice."""
 
-    def __init__(self, adapter: Adapter, prepared: Any, given: Any = None) -> None:
+    def __init__(self, adapter: Adapter, prepared: Any, given: Any = None, raw: Any = None) -> None:
         """`given` are the rows before the adapter prepared them, which may have rounded them."""
         self._adapter, self.prepared, self._given = adapter, prepared, given
+        self.raw = raw  # before any step, unless they are synthetic
 
     @property
     def table(self) -> Any:

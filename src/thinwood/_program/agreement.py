@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwood._metrics.task import MOST_PROBABLE, Decision
+from thinwood._metrics.task import MOST_PROBABLE, Decision, Task
 from thinwood._models.editing import estimators_within
 from thinwood._models.lowered import Lowered
 from thinwood._models.registry import as_estimator, as_predictor
@@ -28,7 +28,7 @@ class Answers(NamedTuple):
     y_pred: Floats  # (rows, outputs)
     labels: Array | None
 
-    def of(self, rows: slice) -> "Answers":
+    def of(self, rows: slice | Bools) -> "Answers":
         return Answers(self.y_pred[rows], None if self.labels is None else self.labels[rows])
 
 
@@ -80,7 +80,7 @@ class Reference:
         y_pred = expected.y_pred
         if trees.votes_hard:  # the model gives only its winner
             y_pred, gaps = answers.y_pred, 0
-        gaps = np.maximum(gaps, self._leads(y_pred, answers.labels, expected.labels))
+        gaps = np.maximum(gaps, leads(trees.task, y_pred, answers.labels, expected.labels))
         return np.asarray((gaps - allowed) / max(np.abs(y_pred).max(), 1))
 
     def answers(self, rows: Any) -> Answers:
@@ -115,16 +115,6 @@ class Reference:
         # Beside a large offset, a small share of the values could hide all that varies.
         return min(scale, max(100 * spread, scale * _LEAST_RANGE))
 
-    def _leads(self, y_pred: Floats, *labels: Array | None) -> Floats:
-        """Return how far outputs must move to swap two labels. At a tie, rounding may choose."""
-        chosen, wanted = (np.asarray(side)[:, None] == self.trees.task.classes for side in labels)
-        leads = np.abs((y_pred * chosen).sum(axis=1) - (y_pred * wanted).sum(axis=1)) / 2
-        if (decision := self.trees.task.decision).threshold is None:
-            return np.asarray(leads)
-        crosses = (chosen != wanted)[:, decision.thresholded]
-        column = min(decision.thresholded, y_pred.shape[1] - 1)  # a detector has only its score
-        return np.where(crosses, np.abs(y_pred[:, column] - decision.threshold), leads)
-
     def _rounding(self, rows: Any) -> Floats:
         """Return how far each row's answer moves if the sums of its trees are rounded otherwise."""
         head = self.trees.head
@@ -137,6 +127,17 @@ class Reference:
             both = [np.abs(applied(head, inputs + way * nudge) - y_pred) for way in (1, -1)]
             moves += np.max(both, axis=(0, 2))
         return moves
+
+
+def leads(task: Task, y_pred: Floats, *labels: Array | None) -> Floats:
+    """Return how far outputs must move to swap two labels. At a tie, rounding may choose."""
+    chosen, wanted = (np.asarray(side)[:, None] == task.classes for side in labels)
+    between = np.abs((y_pred * chosen).sum(axis=1) - (y_pred * wanted).sum(axis=1)) / 2
+    if (decision := task.decision).threshold is None:
+        return np.asarray(between)
+    crosses = (chosen != wanted)[:, decision.thresholded]
+    column = min(decision.thresholded, y_pred.shape[1] - 1)  # a detector has only its score
+    return np.where(crosses, np.abs(y_pred[:, column] - decision.threshold), between)
 
 
 def categories_within(model: Any) -> Iterator[Array]:

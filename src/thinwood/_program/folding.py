@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._models.lowered import Lowered, ModelPart
+from thinwood._program.narrowing import without_unread
 from thinwood._program.networks import folded_network
 from thinwood._program.program import Adjusted, Column, Lookup, Program, grouped
 from thinwood._program.steps import (
@@ -77,7 +78,14 @@ def fold(model: Lowered, dtypes: Mapping[int, Any] = {}, is_sparse: bool = False
     parts = [replace(folder.numbered(part), rules=_PLAIN) for part in [*folded, *folder.statistics]]
     derived = list(folder.adjusted.values()), folder.lookups
     names = None if names is None else list(map(str, names))
-    return Program(model, names, columns, *derived, parts, computes, is_sparse)
+    program = Program(model, names, columns, *derived, parts, computes, is_sparse)
+    return without_unread(program) if model.asks_for_few_columns else program
+
+
+def source_columns(steps: Sequence[Any], n_columns: int) -> Ints:
+    """Return for each feature that the steps give the input column that it is made from."""
+    flow = through(steps, Flow([Feature(at, np.float64) for at in range(n_columns)]))
+    return np.array([feature.column for feature in flow.features])
 
 
 def moved_by_float32(program: Program) -> list[int]:

@@ -102,6 +102,8 @@ class Program(HasParts):
     dtype: Any = np.float64  # in which an export takes numbers
     # For each column whose splits see more than float32, how its thresholds were brought to that.
     roundings: Mapping[int, Callable[[Floats], Array]] = field(default_factory=dict)
+    sample: Floats | None = None  # some real rows, which set the scales of an export in integers
+    places: list[int] | None = None  # of its columns among the model's, if it takes only some
 
     def operations(self, has_loop: HasLoop = lambda *_: True, is_exact: bool = True) -> Operations:
         """Return the operations from the raw predictions to the outputs and the label."""
@@ -240,6 +242,17 @@ class Deriver:
             for at, keys in enumerate(map(program.keys_of, program.lookups))
             if keys is not None
         }
+        is_plain = not (self._adjusted or self._keys)
+        self._by_position = [(at, row.tolist()) for at, row in program.lookups] if is_plain else None
+
+    def of_lists(self, rows: list[list[float]]) -> Floats:
+        """Do the same for a few rows, which are extended. Python is quicker than NumPy here."""
+        if self._by_position is None:
+            return self(np.array(rows))
+        for row in rows:
+            for at, values in self._by_position:
+                row.append(values[int(row[at]) if row[at] < len(values) else -1])  # also for NaN
+        return np.array(rows)
 
     def __call__(self, matrix: Floats) -> Floats:
         parts = [matrix]

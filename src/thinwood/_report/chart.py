@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, LogLocator, NullLocator, StrMethodFormatter
@@ -43,6 +44,33 @@ def draw_calibration(calibration: Calibration, summary: Summary, has_labels: boo
     axes.legend(frameon=False, fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
+    return figure
+
+
+def draw_columns(summary: Summary, curves: Mapping[int, Curve]) -> Figure:
+    """Draw the leading score against the limit on columns. Each curve has one size."""
+    figure, table = (
+        Figure((9.6, 3.2), layout="constrained"),
+        pd.concat(map(curve_table, curves.values())),
+    )
+    axes, counts, scores = figure.add_subplot(), list(curves), summary.scores[summary.metric]
+    (original, result, _), sign = text.sides(summary), -1 if scores.higher_is_better else 1
+    low, high = (
+        table["score"] + sign * (table[end] - table["loss"]) for end in ("loss_low", "loss_high")
+    )
+    if np.isfinite(low).any():
+        axes.fill_between(counts, low, high, color=_RESULT, alpha=0.15, lw=0, label="95% interval")
+    axes.plot(counts, table["score"], "o-", color=_RESULT, lw=1.8, ms=4, label=result)
+    axes.axhline(scores.whole, color=_INK, lw=1, label=original)
+    chosen = min(summary.max_features or 0, counts[-1])
+    style: dict[str, Any] = {"color": _RESULT, "ms": 9, "mec": "white", "label": "your limit"}
+    axes.plot(chosen, curves[chosen].kept[0, 0], "o", **style)
+    axes.set_xscale("log")
+    axes.set_xticks(counts, map(str, counts))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_xlabel("most columns read")
+    axes.legend(frameon=False, fontsize=9)
+    _finish(axes, summary, summary.metric)
     return figure
 
 
@@ -97,7 +125,11 @@ def _draw_panel(axes: Axes, summary: Summary, metric: str, curve: Curve) -> None
     axes.xaxis.set_minor_locator(NullLocator())
     unit = summary.unit if is_student else f"{summary.words.member}s"
     axes.set_xlabel("steps" if summary.method == "greedy" else f"{unit} kept")
-    better = "higher" if scores.higher_is_better else "lower"
+    _finish(axes, summary, metric)
+
+
+def _finish(axes: Axes, summary: Summary, metric: str) -> None:
+    better = "higher" if summary.scores[metric].higher_is_better else "lower"
     name = text.score_names(summary)[metric]
     axes.set_title(f"{name} ({better} is better)", fontsize=10, loc="left", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)

@@ -24,15 +24,22 @@ _TEMPLATES.globals["text"] = text
 _TEMPLATES.filters["score"] = text.score
 
 
-def render_page(summary: Summary, curves: Mapping[str, Curve], diagnostics: Diagnostics) -> str:
+def render_page(
+    summary: Summary,
+    curves: Mapping[str, Curve],
+    diagnostics: Diagnostics,
+    by_columns: Mapping[int, Curve],
+) -> str:
     from matplotlib.figure import Figure
 
-    from thinwood._report.chart import draw_calibration, draw_curves
+    from thinwood._report.chart import draw_calibration, draw_columns, draw_curves
 
     images = {"curves": _image(draw_curves(Figure(), summary, curves))}
     if calibration := diagnostics.calibration:
         has_labels = any(change.rows for change in diagnostics.by_class)
         images["calibration"] = _image(draw_calibration(calibration, summary, has_labels))
+    if by_columns:
+        images["columns"] = _image(draw_columns(summary, by_columns))
     page, costs = _TEMPLATES.get_template("page.html"), _costs(summary, diagnostics.times)
     return page.render(summary=summary, diagnostics=diagnostics, costs=costs, images=images)
 
@@ -56,6 +63,8 @@ def _costs(summary: Summary, times: list[dict[str, float]]) -> list[tuple[str, s
         (f"{summary.words.member.capitalize()}s", n_before, after.members, count),
         ("Nodes", before.nodes, after.nodes, count),
         ("Weights", None, after.weights, count),
+        ("Comparisons a row", before.comparisons, after.comparisons, count),
+        ("Columns read", before.columns, after.columns, count),
         (f"Size as {summary.words.size_of}", before.bytes, after.bytes, byte_size),
     ]
     if times:

@@ -1,30 +1,34 @@
 """From a search's result to its summary: its scores, what changed, and any cautions."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
 from thinwood._data.dataset import Dataset
 from thinwood._data.plan import Plan
+from thinwood._export.result import LEFT_OUT
 from thinwood._files.exports import Exported
 from thinwood._metrics.base import Targets, auc_replicates
-from thinwood._models.registry import count_nodes
+from thinwood._models.registry import count_nodes, parse
 from thinwood._pool.combiner import LinearBlend
 from thinwood._pool.sample import Block, target_outputs
+from thinwood._program.folding import fold
+from thinwood._program.narrowing import columns_read
 from thinwood._report import summary
 from thinwood._report.findings import words
 from thinwood._report.summary import Changes, ClassChange, Footprint, Score, SegmentChange
-from thinwood._report.text import amount
+from thinwood._report.text import amount, percent
 from thinwood._search.comparison import CHANGED, Comparison
 from thinwood._search.curve import Curve
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Floats, Ints
-from thinwood._utils.errors import ThinwoodError, listing
+from thinwood._utils.errors import InputError, InputTypeError, ThinwoodError, listing
 
 _MEMBERS_FOR_STEADY_ESTIMATES = 50
 _SUSPICIOUS_TOLERANCE = 0.2
@@ -76,11 +80,14 @@ def summarise(
     changes = None
     if data.original:
         changes = _changes(data, comparison, result.optimism.get(CHANGED, 0.0))
-        before = _of_original(data)
+        before = _with_counts(
+            result, _of_original(data), None if is_black_box else data.model.snapshot()
+        )
         after = before if is_original else _footprint(result, smaller)
     metric, kept = next(iter(curves)), kept_members(result)
     findings = [*result.findings, *candidate.findings, *data.findings, *result.plan.findings]
     n_rows, why = data.sample.n_rows, words(overlap.reason)
+    export, about_export = _about_the_export(result, smaller)
     is_drawn = bound_by is not None and bound_by.has_drawn_labels
     return summary.Summary(
         model=data.model.adapter.name if data.original else None,
@@ -104,8 +111,13 @@ def summarise(
         max_nodes=goal.max_nodes,
         max_bytes=goal.max_bytes,
         max_latency=goal.max_latency,
+        max_comparisons=goal.max_comparisons,
+        max_features=goal.max_features,
+        features=None if goal.max_features is None else features_of(data, smaller),
+        export=export,
         notes=[
             *map(words, findings),
+            *about_export,
             *_if_no_smaller(result, before, after),
             *_cautions(result, scores, comparison, changes),
         ],
@@ -140,14 +152,60 @@ def alternative(result: SearchResult | None, kind: str = "") -> summary.Alternat
 
 def _footprint(result: SearchResult, model: Any) -> Footprint:
     candidate, n_bytes = result.candidate, result.data.file_format.size(model)
-    return Footprint(candidate.n_members, count_nodes(model), n_bytes, candidate.n_weights)
+    size = Footprint(candidate.n_members, count_nodes(model), n_bytes, candidate.n_weights)
+    return _with_counts(result, size, model)
+
+
+def _with_counts(result: SearchResult, size: Footprint, model: Any) -> Footprint:
+    if model is not None and result.goal.max_comparisons is not None:
+        size = replace(size, comparisons=parse(model).lower().n_comparisons)
+    if result.goal.max_features is not None:
+        size = replace(size, columns=len(features_of(result.data, model)))
+    return size
+
+
+def features_of(data: Dataset, model: Any) -> list[Any]:
+    """Return the names or the positions of the input columns that a model may read."""
+    X = data.verifier.X
+    names = list(X.columns) if hasattr(X, "columns") else list(range(X.shape[1]))
+    with suppress(InputError, InputTypeError):
+        return [names[at] for at in columns_read(fold(parse(model).lower()))]
+    return names
+
+
+def _about_the_export(result: SearchResult, model: Any) -> tuple[dict[str, Any] | None, list[str]]:
+    """Return the account of the C that will be shipped, and sentences on it."""
+    format = result.data.file_format
+    if not (isinstance(format, Exported) and format.name == "c"):
+        return None, []
+    if not ((language := format.language()).cpu or language.input_type):
+        return None, [LEFT_OUT] * (result.goal.max_bytes is not None)
+    if result.candidate.is_whole and result.goal.distils:
+        format = cast(Exported, format.with_leaf_bits(None))
+    try:
+        export = format.trial(model)
+    except (InputError, InputTypeError) as error:
+        return None, [f"Caution: it cannot be exported as it is. {error}"]
+    sentences = [export.on_the_processor()] if export.cpu else []
+    if export.scales:
+        is_scored = result.goal.distils and not result.candidate.is_whole
+        counted = "allow for rounded inputs" if is_scored else "are those of this model"
+        what = "of its decisions" if result.data.task.has_classes else "of their spread"
+        sentences.append(
+            f"In {export.dtype}, the export differs from this model by "
+            f"{percent(export.changed or 0)} {what} on the rows given. The scores {counted}."
+        )
+    return export.to_dict(), sentences
 
 
 def _of_original(data: Dataset) -> Footprint:
     """Return the original's size. The pickle of a function, say, would not hold all of it."""
     model, n_members = data.model.snapshot(), data.sample.n_members
     if not data.model.adapter.is_black_box:
-        return Footprint(n_members, count_nodes(model), data.file_format.size(model))
+        format = data.file_format
+        with suppress(InputError):  # it may need doubles, which the processor lacks
+            return Footprint(n_members, count_nodes(model), format.size(model))
+        return Footprint(n_members, count_nodes(model), format.without_linking().size(model))
     if not hasattr(model, "__sklearn_tags__"):
         return Footprint(n_members)
     try:

@@ -13,6 +13,8 @@ class Footprint:
     nodes: int | None = None
     bytes: int | None = None
     weights: int | None = None  # of a network
+    comparisons: int | None = None  # these two are counted where they were limited
+    columns: int | None = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,10 @@ class Summary:
     max_nodes: int | None
     max_bytes: int | None
     max_latency: float | None
+    max_comparisons: int | None
+    max_features: int | None
+    features: list[Any] | None  # that the result reads, under that limit
+    export: dict[str, Any] | None  # of C for a `cpu` or an `input_type`, as `export` gives it
     notes: list[str]
     changes: Changes | None  # where there is an original
     max_changed: float | None

@@ -58,6 +58,7 @@ def render_text(summary: Summary, times: Times) -> str:
 
 def footer(summary: Summary) -> list[str]:
     names = [f"Kept: {listing(summary.names, 8)}."] if summary.names else []
+    names += [f"It reads the columns {listing(summary.features, 30)}."] if summary.features else []
     method = [method_sentence(summary), *size_sentences(summary)]
     return [*names, *method, *source_sentences(summary), *summary.notes]
 
@@ -139,6 +140,8 @@ def _sizes_and_scores(summary: Summary, times: Times) -> Cells:
     add(f"{member}s", [*[None] * n_unknown, *counts[n_unknown:]], "{:,}".format)
     add("nodes", [size.nodes for size in sizes], "{:,}".format)
     add("weights", [size.weights for size in sizes], "{:,}".format)
+    add("comparisons a row", [size.comparisons for size in sizes], "{:,}".format)
+    add("columns read", [size.columns for size in sizes], "{:,}".format)
     add(f"size as {size_of}", [size.bytes for size in sizes], byte_size)
     for form, seconds in times.items():
         add(form, seconds, duration)
@@ -338,6 +341,10 @@ def method_sentence(summary: Summary) -> str:
         parts.append(f"at most {summary.max_nodes:,} nodes")
     if summary.max_bytes is not None:
         parts.append(f"at most {byte_size(summary.max_bytes)}")
+    if summary.max_comparisons is not None:
+        parts.append(f"at most {summary.max_comparisons:,} comparisons")
+    if summary.max_features is not None:
+        parts.append(f"at most {summary.max_features:,} columns")
     if summary.max_latency is not None:
         parts.append(f"at most {duration(summary.max_latency)} a call")
     return f"{', '.join(parts)}."
@@ -411,6 +418,7 @@ def source_sentences(summary: Summary) -> list[str]:
             is_within = (summary.rival.size.bytes or 0) <= (summary.after.bytes or 0)
             size = "the same bytes" if is_within else "a node for each of the network's weights"
         target = "the labels" if summary.is_labelled else "the original's answers"
+        size += ", and no other limit" * bool(summary.max_comparisons or summary.max_features)
         sentences.append(
             f"The retrained model is a histogram booster of {target}, tuned within {size}."
         )

@@ -96,6 +96,7 @@ class CompiledModel:
         first = model.steps[0] if model.steps else None
         # Arrays of this shape and a float type need no more checks.
         is_plain = not model.steps and not any(part.rules.labels for part in model.ensembles)
+        is_plain &= not model.asks_for_few_columns
         self._plain_shape = (model.n_features,) if is_plain else None
         names = getattr(first, "feature_names_in_", None) if model.steps else model.names
         if names is not None:
@@ -107,7 +108,9 @@ class CompiledModel:
         elif model.task.classes is not None:
             self.classes_ = model.task.classes.copy()
         has_statistics = any(ensemble.statistics for ensemble in model.ensembles)
-        if model.steps and width <= _WIDEST_FOLDED and not has_statistics:
+        if model.asks_for_few_columns or (
+            model.steps and width <= _WIDEST_FOLDED and not has_statistics
+        ):
             with suppress(ValueError, TypeError):  # the steps can always run as they are
                 self._serve(source, fold(model))
                 return

@@ -47,6 +47,7 @@ class RowReader:
         model, columns, names = program.source, program.columns, program.names
         every_rules = [part.rules for part in model.parts]
         self._is_folded, self._is_strict = program.is_folded, is_strict
+        self._takes_few = model.asks_for_few_columns and program.is_folded
         self._knows_columns = self._is_folded or not (
             model.steps or model.branches or any(rules.unlisted for rules in every_rules)
         )
@@ -81,7 +82,7 @@ class RowReader:
             return self.through_steps(X)
         if are_records(X):
             rows = [self._row(self._values(record, self._needed_names), True) for record in X]
-            return [self._derive(np.array(rows))] * self._n_parts
+            return [self._derive.of_lists(rows)] * self._n_parts
         if is_polars(X):
             # A record cannot tell that its number was in single precision.
             is_short = 0 < X.height <= _FEW_ROWS and X.columns == self._names
@@ -97,7 +98,7 @@ class RowReader:
         if layout == known:
             needed = (arrays[at] for at in places)
             values = [array.item(0) if type(array) is np.ndarray else array[0] for array in needed]
-            return [self._derive(np.array([self._row(values, False)]))] * self._n_parts
+            return [self._derive.of_lists([self._row(values, False)])] * self._n_parts
         matrices = self._read_table(X)  # which checks the layout, once
         self._layout = layout, self.places(X)
         return matrices
@@ -115,8 +116,8 @@ class RowReader:
         """Turn records or a polars frame into a pandas frame, with gaps as the model knows them."""
         if self._knows_columns:
             if is_polars(X):
-                return self._with_known_gaps(from_polars(X))
-            return self._as_frame(X) if are_records(X) else X
+                return self._widened(self._with_known_gaps(from_polars(X)))
+            return self._as_frame(X) if are_records(X) else self._widened(X)
         # A first step without names, such as a DictVectorizer, must read the records itself.
         names = list(getattr(self._steps[0], "feature_names_in_", ())) if self._steps else []
         if not names:
@@ -164,7 +165,26 @@ class RowReader:
             return self.through_steps(X)
         if type(X) is list and all(type(row) is list for row in X):
             X = np.array(X, object) if X else np.zeros((0, len(self._columns)))
-        return [self._derive(self.table(X))] * self._n_parts
+        is_named = self._names is not None and isinstance(X, pd.DataFrame)
+        return [self._derive(self.table(X if is_named else self._widened(X)))] * self._n_parts
+
+    def _widened(self, X: Any) -> Any:
+        """Return all the model's columns, if `max_features` lets a table hold only those needed."""
+        if not (self._takes_few and isinstance(X, pd.DataFrame | np.ndarray) and X.ndim == 2):
+            return X
+        frame, is_named = pd.DataFrame(X), isinstance(X, pd.DataFrame) and self._names is not None
+        is_whole = list(frame.columns) == self._names
+        if is_whole or not (is_named or X.shape[1] == len(self._needed)):
+            return X
+        places = self.places(frame) if is_named else range(len(self._needed))
+        table = {at: frame.iloc[:, place] for at, place in zip(self._needed, places, strict=True)}
+        for at, column in enumerate(self._columns):
+            if at not in table:
+                # The narrowest type leaves that of the table to the columns that were given.
+                cells = pd.Series((column.categories or [np.float32(0)])[0], frame.index, object)
+                table[at] = column.typed(cells)
+        wide = pd.DataFrame(dict(sorted(table.items())))
+        return wide.to_numpy() if self._names is None else wide.set_axis(self._names, axis=1)
 
     def _values(self, record: Mapping[Any, Any], names: list[str] | None) -> list[Any]:
         if names is None:

@@ -1,4 +1,4 @@
-"""Limits in bytes and seconds, checked on real models in the format that will be shipped."""
+"""Limits on size, work and time, checked on real models in the format that will be shipped."""
 
 from functools import partial
 from typing import Any
@@ -7,11 +7,14 @@ import numpy as np
 
 from thinwood._data.dataset import Dataset
 from thinwood._data.settings import Goal
-from thinwood._models.registry import count_nodes
+from thinwood._files.base import Format
+from thinwood._models.registry import count_nodes, parse
+from thinwood._program.folding import fold
+from thinwood._program.narrowing import columns_read
 from thinwood._search.reducer import Candidate
 from thinwood._utils.arrays import Floats
 from thinwood._utils.checks import check_count
-from thinwood._utils.errors import InputError, duration
+from thinwood._utils.errors import InputError, InputTypeError, VerificationError, duration
 from thinwood._utils.execution import median_seconds
 from thinwood._utils.rows import take_rows
 
@@ -35,7 +38,20 @@ class Cost:
             self._batch = take_rows(data.X, np.arange(n_rows) % data.sample.n_rows)
 
     def bytes_of(self, candidate: Candidate | None) -> int:
-        return self._bytes(self._model(candidate))
+        if candidate is None:  # whose leaves are not rounded, since no score allows for that
+            return self._bytes(self._model(None), self._format.with_leaf_bits(None))
+        return self._bytes(self._model(candidate), self._format)
+
+    def comparisons_of(self, candidate: Candidate) -> int:
+        return _comparisons(self._model(candidate))
+
+    def require_counts(self, candidate: Candidate) -> None:
+        """Raise unless a student keeps the limits that it was made within."""
+        if not (candidate.is_whole or self._has_counts_within(self._model(candidate))):
+            raise VerificationError(
+                "The student exceeds max_comparisons or max_features, so it is not returned. Set "
+                "student to 'trees', or raise the limit."
+            )
 
     def fits(self, candidate: Candidate | None) -> bool:
         if self._original.adapter.is_black_box and (candidate is None or candidate.is_whole):
@@ -43,7 +59,8 @@ class Cost:
         goal, model = self._goal, self._model(candidate)
         return (
             (goal.max_nodes is None or (count_nodes(model) or 0) <= goal.max_nodes)
-            and (goal.max_bytes is None or self._bytes(model) <= goal.max_bytes)
+            and self._has_counts_within(model)
+            and (goal.max_bytes is None or self.bytes_of(candidate) <= goal.max_bytes)
             and (goal.max_latency is None or self._seconds(model) <= goal.max_latency)
         )
 
@@ -51,7 +68,9 @@ class Cost:
         """Return what the candidate takes of each limit, for a message."""
         goal, model, needs = self._goal, self._model(candidate), []
         if goal.max_bytes is not None:
-            needs.append(f"{self._bytes(model):,} bytes (max_bytes is {goal.max_bytes:,})")
+            needs.append(f"{self.bytes_of(candidate):,} bytes (max_bytes is {goal.max_bytes:,})")
+        if (most := goal.max_comparisons) is not None:
+            needs.append(f"{_comparisons(model):,} comparisons (max_comparisons is {most:,})")
         if goal.max_latency is not None:
             limit = duration(goal.max_latency)
             needs.append(f"{duration(self._seconds(model))} (max_latency is {limit})")
@@ -65,8 +84,12 @@ class Cost:
         goal, adapter, shares = self._goal, self._original.adapter, []
         smallest = self._model(first_member)
         if goal.max_bytes is not None:
-            sizes = np.array([self._bytes(member) for member in adapter.members], float)
-            shares.append(_shares(sizes, self._bytes(smallest), goal.max_bytes))
+            format = self._format.without_linking()
+            sizes = np.array([self._bytes(member, format) for member in adapter.members], float)
+            shares.append(_shares(sizes, self.bytes_of(first_member), goal.max_bytes))
+        if goal.max_comparisons is not None:
+            counts = np.array([max(_comparisons(member), 1) for member in adapter.members], float)
+            shares.append(_shares(counts, counts[0], goal.max_comparisons))
         if goal.max_latency is not None:
             prepared, members = self._original.prepare(self._batch), range(len(adapter.members))
             asks = (partial(adapter.member_output, member, prepared) for member in members)
@@ -82,14 +105,27 @@ class Cost:
         model = self._original
         return model.snapshot() if candidate is None else model.with_ensemble(candidate.build())
 
-    def _bytes(self, model: Any) -> int:
-        size = self._format.size(model)
+    def _has_counts_within(self, model: Any) -> bool:
+        comparisons, features = self._goal.max_comparisons, self._goal.max_features
+        return (comparisons is None or _comparisons(model) <= comparisons) and (
+            features is None or len(columns_read(fold(parse(model).lower()))) <= features
+        )
+
+    def _bytes(self, model: Any, format: Format) -> int:
+        size = format.size(model)
         if size is None:
             raise InputError("max_bytes needs a model that can be pickled, and this one cannot be.")
         return size
 
     def _seconds(self, model: Any) -> float:
         return _LATENCY_HEADROOM * median_seconds(self._format.timed_call(model, self._batch))
+
+
+def _comparisons(model: Any) -> int:
+    try:
+        return parse(model).lower().n_comparisons
+    except InputTypeError as error:
+        raise InputTypeError(f"max_comparisons cannot be counted. {error}") from error
 
 
 def _shares(costs: Floats, with_first_only: float, limit: float) -> Floats:

@@ -39,7 +39,8 @@ class Backfitting:
     """This holds a sum of trees, and the gradient and curvature of the loss at its prediction.
 
     Each tree has room for `n_spare` more splits. `chances` are those of the columns to be offered.
-    `n_blank` trees without splits follow those of `start`, to be grown.
+    `n_blank` trees without splits follow those of `start`, to be grown. The depths of all trees
+    never grow beyond `most_comparisons` together.
     """
 
     def __init__(
@@ -53,12 +54,13 @@ class Backfitting:
         rng: np.random.Generator,
         n_threads: int = 1,
         n_blank: int = 0,
+        most_comparisons: int | None = None,
     ) -> None:
         self._columns = columns = columns._replace(bins=padded(columns.bins))
         self._loss, self._ridge, self._rng, self._width = loss, float(ridge), rng, start.width
         n_rows, n_groups = columns.bins.shape[1], start.trees_per_round
         width = 1 if start.width == 1 else start.width + -start.width % N_LANES
-        self._trees, n_nodes = _with_room(start, n_blank, n_spare, width)
+        self._trees, n_nodes = _with_room(start, n_blank, n_spare, width, most_comparisons)
         self._draws = _draws(chances, width, rng)
         derivatives = aligned(n_groups, n_rows, 2, width)
         derivatives[:, :, 1, : start.width] = 1
@@ -141,7 +143,9 @@ class Backfitting:
         together(work, n_threads)
 
 
-def _with_room(start: SumOfTrees, n_blank: int, n_spare: int, width: int) -> tuple[Trees, int]:
+def _with_room(
+    start: SumOfTrees, n_blank: int, n_spare: int, width: int, most_comparisons: int | None
+) -> tuple[Trees, int]:
     """Return the trees and then blank ones, and the most nodes that one may have."""
     n_groups = start.trees_per_round
     n_nodes = np.append(start.n_nodes, np.ones(n_blank + n_groups, np.int64))
@@ -153,7 +157,13 @@ def _with_room(start: SumOfTrees, n_blank: int, n_spare: int, width: int) -> tup
     nodes = _ranges(roots[: len(start.n_nodes)], start.n_nodes)
     splits[nodes], value[nodes, : start.width] = start.splits, start.value
     counts = np.append(np.bincount(output[n_nodes > 1], minlength=n_groups), (n_nodes // 2).sum())
-    fields = np.column_stack([roots, n_nodes, room, output])
+    most_depth = np.full(len(room), _NO_LIMIT)
+    if most_comparisons is not None:  # what is left goes to the largest trees, or to the blank ones
+        most_depth = np.append(start.depths, np.zeros(n_blank + n_groups, np.int64))
+        order = np.argsort(-n_nodes, kind="stable")[: len(start.n_nodes) + n_blank or n_groups]
+        n_each, n_over = divmod(max(most_comparisons - most_depth.sum(), 0), len(order))
+        most_depth[order] += n_each + (np.arange(len(order)) < n_over)
+    fields = np.column_stack([roots, n_nodes, room, output, most_depth])
     return Trees(splits, value, fields, start.intercept.copy(), counts), int(room.max())
 
 

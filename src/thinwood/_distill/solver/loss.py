@@ -6,9 +6,11 @@ prediction is always the working response plus the gradient over the curvature.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp
 
 from thinwood._distill.solver.tree import SumOfTrees
 from thinwood._trees.heads import Link
@@ -63,6 +65,18 @@ class Loss(NamedTuple):
         offset = np.array([np.zeros(len(mean)) + np.ravel(offset) for offset in offsets])
         by_term = np.array(temperature, np.float64), offset
         return cls(_CODES.get(link, _SIGMOID), *by_row, *by_term, mean.astype(np.float64))
+
+    def at(self, raw_prediction: Floats) -> float:
+        """Return the loss of (outputs, rows), up to a constant."""
+        by_term = self.temperature[:, None, None]
+        raw = (tiled(raw_prediction)[:, None] - self.offset[..., None]) / by_term
+        if self.link == _SOFTMAX:
+            cumulant = logsumexp(raw, axis=2)
+        else:
+            by_link: dict[int, Any] = {_IDENTITY: lambda x: x * x / 2, _EXP: np.exp}
+            cumulant = by_link.get(self.link, partial(np.logaddexp, 0))(raw).sum(axis=2)
+        losses = cumulant - (self.y_true * raw).sum(axis=2)
+        return float(np.sum(losses * self.weight * by_term[..., 0] ** 2))
 
 
 def padded(by_row: Array) -> Array:

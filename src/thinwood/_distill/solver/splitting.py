@@ -41,7 +41,7 @@ class Scratch(NamedTuple):
     ends: Array  # (1 + splits, rows): see `_leaves_below`
     rows: Array  # in the order of the nodes
     spare: Array  # as many again
-    spans: Ints  # (nodes, 2): each node's part of those rows
+    spans: Ints  # (nodes, 3): each node's part of those rows, and its depth
     stack: Ints
     gains: Floats  # (nodes, 3): of each leaf's best split, then the shifts of its two sides
     value: Array  # (nodes, width)
@@ -57,7 +57,7 @@ class Scratch(NamedTuple):
             ends=np.zeros((1 + n_nodes // 2, n_rows), np.uint16),
             rows=np.empty(n_rows, np.uint32),
             spare=np.empty(n_rows, np.uint32),
-            spans=np.empty((n_nodes, 2), np.int64),
+            spans=np.zeros((n_nodes, 3), np.int64),
             stack=np.empty(n_nodes, np.int64),
             gains=np.empty((n_nodes, 3)),
             value=aligned(n_nodes, width),
@@ -86,6 +86,7 @@ def resplit(
     first_draw: int,
     ridge: float,
     least_gain: float,
+    most_depth: int,
     scratch: Scratch,
 ) -> int:
     """Move each split, from the root down. Then split leaves, the best first.
@@ -110,7 +111,7 @@ def resplit(
             node, n_visited = n_visited, n_visited + 1
             in_node, child = rows[spans[node, 0] : spans[node, 1]], new[node, LEFT]
             gains[node, 0] = 0
-            if child < 0 and n_nodes + 2 > len(new):
+            if child < 0 and (n_nodes + 2 > len(new) or spans[node, 2] >= most_depth):
                 continue
             draw, sides = (first_draw + node) % len(every_offer), Sides(0.0, 0.0)
             for at in range(len(offered)):
@@ -152,6 +153,7 @@ def resplit(
         middle = start + _partition(rows[start:stop], spare, by_column, last)
         spans[child, 0], spans[child, 1] = start, middle
         spans[child + 1, 0], spans[child + 1, 1] = middle, stop
+        spans[child, 2] = spans[child + 1, 2] = spans[node, 2] + 1
 
 
 @subroutine

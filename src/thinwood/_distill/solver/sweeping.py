@@ -26,7 +26,7 @@ from thinwood._utils.lanes import N_LANES, store_one
 
 N_PARTS = 4
 # The fields of a tree.
-ROOT, N_NODES, MOST_NODES, OUTPUT = range(4)
+ROOT, N_NODES, MOST_NODES, OUTPUT, MOST_DEPTH = range(5)
 # Counters lie on separate cache lines. Part `p` has the stages taken at `LINE * (p + 1)`.
 PARTS_DONE, LINE = 0, 8
 # A batch's first turns. In each later pair, a tree's leaves are summed, and then it is refitted.
@@ -40,7 +40,7 @@ class Trees(NamedTuple):
 
     splits: Ints
     value: Array  # (nodes, width)
-    fields: Ints  # (trees, 4)
+    fields: Ints  # (trees, 5)
     intercept: Floats
     counts: Ints  # the trees with splits for each output of a round, and last all the splits
 
@@ -133,6 +133,7 @@ def take_parts(
                 draw,
                 ridge,
                 least_gain,
+                tree[MOST_DEPTH],
                 scratch,
             )
         new = moved[slot, : n_moved[slot] if has_tree and n_new >= 0 else 0]

@@ -38,6 +38,14 @@ class BinnedTree(NamedTuple):
         numbered = SumOfTrees.of([BinnedTree(self.splits, numbers, 0)], one)
         return numbered.raw_prediction(bins).ravel().astype(np.int64)
 
+    def levels(self) -> Ints:
+        """Return the depth of each node."""
+        levels, parents = np.zeros(len(self.left), np.int64), np.zeros(1, np.int64)
+        while len(parents := parents[self.left[parents] >= 0]):
+            depth = levels[parents[0]] + 1
+            levels[parents := np.append(self.left[parents], self.left[parents] + 1)] = depth
+        return levels
+
     def cut(self, is_kept: Bools) -> "BinnedTree":
         """Return the tree without the other splits, and all that is below them."""
         parents, is_reached = np.flatnonzero(self.left >= 0), np.ones(len(self.left), bool)
@@ -89,6 +97,10 @@ class SumOfTrees(NamedTuple):
                 [0, *ends], ends, self.first_output.tolist(), strict=False
             )
         ]
+
+    @property
+    def depths(self) -> Ints:
+        return np.array([tree.levels().max() for tree in self.trees], np.int64)
 
     @property
     def width(self) -> int:

@@ -1,47 +1,52 @@
-"""C99: a source and a header, with tables packed to the bit."""
+"""C99: a source and a header, or one header, for rows of floats or of small integers."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 
+from thinwood._export.c import arrays, processors, syntax
+from thinwood._export.c.processors import PROCESSORS, Memory
+from thinwood._export.c.walkers import FloatWalker, IntegerWalker, Walker
 from thinwood._export.exporting import Files
+from thinwood._export.fixed_point import check_fixed_point
+from thinwood._export.grids import INPUT_TYPES
 from thinwood._export.single_precision import hides_predictions
-from thinwood._export.source import Listing, SourceLanguage, joined, usual_forms, vector_names
-from thinwood._export.tables import NetworkTables, SplitTables, narrowest
+from thinwood._export.source import Listing, SourceLanguage, usual_forms, vector_names
 from thinwood._program.operations import Operation, Operations
-from thinwood._program.program import LARGEST_CODE, Column, Program, hashes_of
+from thinwood._program.program import LARGEST_CODE, Program
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, VerificationError
+from thinwood._utils.errors import InputError, byte_size, unknown_name
 
 _WIDEST_FIELD = 25  # which four bytes hold, wherever it starts
 _MOST_TREES_AT_16_BITS = 2**16  # whose sum fits in 32 bits
-# The walker's bytes, by what it has to do: at least what gcc -Os makes for x86-64, and so
-# more than for a Cortex-M. The first is for every program, and the second for each ensemble in it.
-_WALKER, _A_PART = 330, 450
-_WITHOUT_TREES, _A_NETWORK, _INDICATORS = 200, 480, 90
-_BY_LOOP = {"softmax": 200, "normalize": 110, "median": 60}
-_TO_READ = {"listed": 90, "adjusted": 210, "lookups": 190, "keys": 120, "knots": 140}  # by table
-_TO_REFUSE = {"refusing": 170, "largest": 90, "run_ends": 30, "hashes": 230}
-_A_HASHED_COLUMN = 70
-_AN_OPERATION = 24  # of a head
-_ALIGNMENT = 4
+_DEEPEST_BRANCH, _MOST_BRANCHING_NODES = 120, 100_000  # which any compiler takes, and soon
+_LEAST_BYTES_A_BRANCH = 4
+_CHOICES: dict[str, Any] = {
+    "cpu": PROCESSORS,
+    "input_type": INPUT_TYPES,
+    "layout": ("auto", "tables", "branches"),
+}
 
 
 class C(SourceLanguage):
     name, runtime, executables = "C", "C compiler", ("cc", "gcc", "clang")
     sized = "compiled C"
+    options = tuple(_CHOICES)
     is_exact = False  # even in doubles, since a compiler may reorder the sums
-    helper = r"static \w+ (\w+)\("
+    is_one_header: ClassVar[bool] = False
+    helper = r"(?:static \w+ |#define (?=AT_MOST))(\w+)\("
     forms = usual_forms("{}{{f}}") | {
         "maximum": "fmax{f}({}, {})",
         "minimum": "fmin{f}({}, {})",
+        "expm1": "exp_minus_1({})",
+        "log1p": "log_1_plus({})",
+        "erf": "error_function({})",
         "raw_prediction": "raw_prediction_{}(row, {name})",
         "network": "network_{}(row, {name})",
         "logistic": "{0}[1] = 1 / (1 + exp{f}(-{0}[0]));\n{0}[0] = 1 / (1 + exp{f}({0}[0]))",
@@ -53,11 +58,22 @@ class C(SourceLanguage):
         "one_hot": "{name}[{}] = 1",
     }
 
+    def __post_init__(self) -> None:
+        for keyword, names in _CHOICES.items():
+            if (value := getattr(self, keyword)) not in (None, *names):
+                raise unknown_name(keyword, value, list(names))
+        most = PROCESSORS[self.cpu].most_flash if self.cpu else np.inf
+        if (self.max_bytes or 0) > most:
+            raise InputError(
+                f"max_bytes is {self.max_bytes:,}, but a model for {self.cpu} can have at most "
+                f"{most:,} bytes. Lower it."
+            )
+
     def endings(self, ending: str) -> list[str]:
-        return [ending, ".h"]
+        return [ending] if self.is_one_header else [ending, ".h"]
 
     def prefers_float32(self, program: Program) -> bool:
-        return not hides_predictions(program)
+        return not (self.input_type or hides_predictions(program))
 
     def check_supported(self, program: Program) -> None:
         super().check_supported(program)
@@ -73,88 +89,150 @@ class C(SourceLanguage):
         n_nodes, n_trees = program.n_nodes, max((e.n_trees for e in program.ensembles), default=0)
         if n_nodes >> _WIDEST_FIELD or (self.leaf_bits == 16 and n_trees > _MOST_TREES_AT_16_BITS):
             raise InputError(f"{n_nodes:,} nodes are too many for the C export. Prune the model.")
+        if self.input_type:
+            check_fixed_point(program)
+
+    def check_size(self, program: Program) -> None:
+        if self.layout == "branches" and _depth(program) and not _may_branch(program):
+            raise InputError(
+                f"Branches take at most {_MOST_BRANCHING_NODES:,} nodes, in trees of at most "
+                f"{_DEEPEST_BRANCH} levels. Leave layout out, or compress the model."
+            )
+        if self.cpu is None:
+            return
+        processor, memory = PROCESSORS[self.cpu], self._memory(program, self._walker(program))
+        if memory.flash > processor.most_flash or memory.ram + memory.stack > processor.most_ram:
+            raise InputError(
+                f"The model needs {byte_size(memory.flash)} of flash and "
+                f"{byte_size(memory.ram + memory.stack)} of RAM, and {self.cpu} has at most "
+                f"{byte_size(processor.most_flash)} and {byte_size(processor.most_ram)}. Use "
+                "thinwood.compress with max_bytes."
+            )
+
+    def settled(self, program: Program) -> "C":
+        """Return the language with its layout: branches, which are faster, if they fit a budget."""
+        if self.layout not in (None, "auto"):
+            return self
+        unrolled, limit = replace(self, layout="branches"), self.max_bytes or 0
+        may_fit = _LEAST_BYTES_A_BRANCH * program.n_nodes // 2 < limit and _may_branch(program)
+        fits = may_fit and unrolled.size(program) <= limit
+        return unrolled if fits else replace(self, layout="tables")
 
     def write(self, program: Program) -> Files:
-        tables, operations = self._lowered(program)
-        arrays = _arrays(program, tables, operations)
-        known = [operations.outputs] if operations.label_reads_outputs else []
-        names = {
-            "tables": tables,
-            "arrays": arrays,
-            "refuses": "refusing" in arrays or "largest" in arrays,
-            "hashed": [at for at, column in enumerate(program.columns) if column.known_by_hash],
-            "label_alone": operations.label is not None and not known,
-            "predict": self._function(operations, operations.outputs, [], program.dtype),
-            "label": self._function(operations, operations.label, known, program.dtype),
-            "places": _places(program),
-        }
-        return {end: self._template(f"model{end}", program, **names) for end in (".c", ".h")}
+        header, source = self._texts(program, self._walker(program), self.is_one_header)
+        if self.is_one_header:
+            return {".h": syntax.one_header(header, source, self._prefix).encode()}
+        return {".c": source.encode(), ".h": header.encode()}
 
     def size(self, program: Program) -> int:
-        """Return the bytes of the compiled tables and walker, and not those of the source."""
-        tables, operations = self._lowered(program)
-        arrays = _arrays(program, tables, operations)
-        code = _WALKER + _A_PART * len(tables.parts) if tables.parts else _WITHOUT_TREES
-        code += sum(_A_NETWORK + _INDICATORS * bool(len(n.inputs.code)) for n in tables.networks)
-        code += sum(n_bytes for name, n_bytes in (_TO_READ | _TO_REFUSE).items() if name in arrays)
-        code += _A_HASHED_COLUMN * sum(bool(column.known_by_hash) for column in program.columns)
-        for step in operations.steps:
-            is_arithmetic = step.is_in_head and step.kind not in ("item", "stack")
-            code += _AN_OPERATION if is_arithmetic else _BY_LOOP.get(step.kind, 0)
-        return code + sum(array.nbytes + -array.nbytes % _ALIGNMENT for array in arrays.values())
+        """Return the bytes of the compiled tables and code, and not those of the source."""
+        walker = self._walker(program)
+        return self._memory(program, walker).flash if self.cpu else walker.tables + walker.code
+
+    def figures(self, program: Program) -> dict[str, Any]:
+        walker = self._walker(program)
+        layout = "branches" if walker.conditions is not None else "tables"
+        figures: dict[str, Any] = {"layout": layout if program.ensembles else None}
+        if self.cpu:
+            _, ram, stack, is_measured = self._memory(program, walker)
+            figures |= {"cpu": self.cpu, "ram": ram, "stack": stack, "was_linked": is_measured}
+        return figures
+
+    @property
+    def _prefix(self) -> str:
+        return re.sub(r"^(?![A-Za-z])", "model_", syntax.plain(self.stem))
+
+    def _walker(self, program: Program) -> Walker:
+        has_branches = self.layout == "branches" and _may_branch(program)
+        if self.input_type:
+            return IntegerWalker(program, self.fixed_point(program), has_branches)
+        return FloatWalker(program, *self._lowered(program), has_branches)
+
+    def _memory(self, program: Program, walker: Walker) -> Memory:
+        processor = PROCESSORS[self.cpu or ""]
+        if not self.input_type and syntax.type_of(program.dtype) not in processor.libraries:
+            raise InputError(
+                f"This model needs doubles, which {self.cpu} lacks. Set input_type to 'int16', or "
+                "pass X as float32."
+            )
+        if walker.tables > processor.most_flash:  # which is not worth writing out
+            return processors.allowed(processor, walker.tables, walker.code, "", walker.stack)
+        header, source = self._texts(program, walker, False)
+        functions = re.findall(r"^\w+ (\w+)\(const [^,]*(,?)[^,]*\);$", header, re.MULTILINE)
+        calls = " ".join(f"{name}(p{', p' * bool(comma)});" for name, comma in functions)
+        return processors.measured(processor, header, source, calls) or processors.allowed(
+            processor, walker.tables, walker.code, source, walker.stack
+        )
+
+    def _texts(self, program: Program, walker: Walker, is_inline: bool) -> tuple[str, str]:
+        names = walker.names | {"scope": "static inline " * is_inline, "places": _places(program)}
+        if isinstance(walker, FloatWalker):
+            operations = walker.operations
+            known = [operations.outputs] if operations.label_reads_outputs else []
+            names["predict"] = self._function(operations, operations.outputs, [], program.dtype)
+            names["label"] = self._function(operations, operations.label, known, program.dtype)
+        header = self._template("model.h", program, **names)
+        return header.decode(), self._template(walker.template, program, **names).decode()
 
     def _function(
         self, operations: Operations, result: Operation | None, known: list[Operation], dtype: Any
     ) -> Listing:
         """Return the body of a function. Each vector is an array, and that of the outputs `out`."""
         steps, names = vector_names(operations, result, known, "out")
-        arrays = {}
+        vectors = {}
         for step in sorted(names, key=lambda step: step.width):  # an array is for its widest step
             zeros = " = {0}" if step.kind == "one_hot" else ""
-            arrays[names[step]] = f"{_real(dtype)} {names[step]}[{step.width}]{zeros};"
-        arrays.pop("out", None)
+            vectors[names[step]] = f"{syntax.type_of(dtype)} {names[step]}[{step.width}]{zeros};"
+        vectors.pop("out", None)
         listing = self._listing(operations, steps, names, dtype)
-        return listing._replace(lines=[*arrays.values(), *listing.lines])
+        return listing._replace(lines=[*vectors.values(), *listing.lines])
 
     def _statements(self, step: Operation, name: str, texts: list[str], dtype: Any) -> list[str]:
         if step.kind == "stack":
             return [f"{name}[{at}] = {text};" for at, text in enumerate(texts)]
-        kind = "int" if step.kind in ("choose", "argmax", "argmax_except") else _real(dtype)
+        is_position = step.kind in ("choose", "argmax", "argmax_except")
+        kind = "int" if is_position else syntax.type_of(dtype)
         return f"{texts[0]};".splitlines() if step.width else [f"{kind} {name} = {texts[0]};"]
 
     def _template(self, name: str, program: Program, **names: Any) -> bytes:
-        is_single = program.dtype is np.float32
-        prefix = re.sub(r"^(?![A-Za-z])", "model_", _plain(self.stem))
+        is_single, real = program.dtype is np.float32, syntax.type_of(program.dtype)
         return self._rendered(
             name,
             program,
-            prefix=prefix,
-            PREFIX=prefix.upper(),
+            prefix=self._prefix,
+            PREFIX=self._prefix.upper(),
             stem=self.stem,
-            real=_real(program.dtype),
+            real=real,
+            cell=f"{self.input_type}_t" if self.input_type else real,
+            out="int32_t" if self.input_type else real,
             f="f" if is_single else "",
-            wide="" if is_single else "_double",
-            number=partial(_number, program.dtype),
-            rank=lambda value: _ranks(np.array(value, program.dtype)),
+            wide="" if is_single or self.input_type else "_double",
+            number=partial(syntax.number, program.dtype),
+            rank=lambda value: arrays.ranks(np.array(value, program.dtype)),
             largest_code=LARGEST_CODE,
             is_finite=np.isfinite,
-            bits=_n_bits,
-            array=_array,
-            strings=_strings,
-            plain=_plain,
+            bits=arrays.n_bits,
+            initialiser=lambda values: "{" + ", ".join(f"{x:.15g}" for x in values + 0.0) + "}",
+            **{
+                key: vars(syntax)[key]
+                for key in ("array", "branches", "plain", "strings", "type_of")
+            },
             **names,
         )
 
     def _number(self, value: float, dtype: Any) -> str:
-        return _number(dtype, value)
+        return syntax.number(dtype, value)
 
     def _run_in(self, folder: Path, program: Program, table: pd.DataFrame) -> tuple[Floats, Ints]:
         is_text = [column.is_needed and not column.is_number for column in program.columns]
-        texts = list(map(_encoded, table.loc[:, is_text].to_numpy().ravel()))
-        driver = self._template("driver.c", program, longest=max(map(len, texts), default=0))
+        texts = list(map(syntax.encoded, table.loc[:, is_text].to_numpy().ravel()))
+        longest = max(map(len, texts), default=0)
+        driver = self._template("driver.c", program, longest=longest, model=self.input_type)
         (folder / "@driver.c").write_bytes(driver)
-        options = ["-std=c99", "-O1", f"./{self.stem}.c", "./@driver.c", "-lm", "-o", "driver.exe"]
-        self._call([self._executable, *options], folder)
+        sources = ["./@driver.c", *[f"./{self.stem}.c"] * (not self.is_one_header)]
+        self._call(
+            [self._executable, "-std=c99", "-O1", *sources, "-lm", "-o", "driver.exe"], folder
+        )
         (folder / "rows.bin").write_bytes(_as_numbers(program, table).tobytes())
         (folder / "texts.bin").write_bytes(b"\0".join([*texts, b""]))
         self._call([str(folder / "driver.exe")], folder)
@@ -162,8 +240,18 @@ class C(SourceLanguage):
         return answers[:, :-1].astype(np.float64), answers[:, -1].astype(np.int64)
 
 
-def _real(dtype: Any) -> str:
-    return "float" if dtype == np.float32 else "double"
+class CHeader(C):
+    """One header holds it all, so that an Arduino sketch can include it beside others."""
+
+    is_one_header = True
+
+
+def _depth(program: Program) -> int:
+    return max((int(trees.nodes.depth.max()) for trees in program.ensembles), default=0)
+
+
+def _may_branch(program: Program) -> bool:
+    return 0 < _depth(program) <= _DEEPEST_BRANCH and program.n_nodes <= _MOST_BRANCHING_NODES
 
 
 def _as_numbers(program: Program, table: pd.DataFrame) -> Array:
@@ -175,168 +263,8 @@ def _as_numbers(program: Program, table: pd.DataFrame) -> Array:
         return np.where(is_missing, np.nan, cells).astype(np.float64).astype(program.dtype)
 
 
-def _encoded(value: Any) -> bytes:
-    return str(value).encode("utf-8", "backslashreplace")
-
-
-def _ranks(values: Array) -> Array:
-    """Return integers in the order of these numbers, as the source's `rank_of` gives them."""
-    magnitudes = np.abs(values).view(f"i{values.itemsize}")
-    ranks = np.where(values < 0, -magnitudes, magnitudes)
-    return np.where(np.isnan(values), np.iinfo(ranks.dtype).max, ranks)
-
-
-def _arrays(program: Program, tables: SplitTables, operations: Operations) -> dict[str, Array]:
-    """Return every constant table of the source, by its name there."""
-    arrays = {}
-    if tables.parts:
-        arrays["splits"] = _packed(tables.test_of_split, tables.n_left)
-        arrays["tests"] = _packed(tables.missing_left, tables.feature)
-    if len(tables.thresholds):
-        arrays["thresholds"] = _ranks(tables.thresholds)
-    if len(tables.list_starts) > 1:
-        arrays["list_starts"] = narrowest(tables.list_starts)
-        arrays["listed"] = np.resize(tables.listed, max(len(tables.listed), 1))
-    for at, part in enumerate(tables.parts):
-        arrays[f"sizes_{at}"], arrays[f"values_{at}"] = narrowest(part.sizes), part.values.ravel()
-        arrays[f"intercept_{at}"] = part.intercept.astype(program.dtype)
-        if part.columns.any():
-            arrays[f"columns_{at}"] = narrowest(part.columns)
-        if part.value_of_leaf is not None:
-            arrays[f"leaves_{at}"] = _packed(part.value_of_leaf)
-    for at, network in enumerate(tables.networks):
-        arrays |= {
-            f"{name}_{at}": array for name, array in _of_network(network, program.dtype).items()
-        }
-    if (weights := joined(operations, "median")) is not None:
-        arrays["weights"] = weights
-    if (knots := joined(operations, "interp")) is not None:
-        arrays["knots"] = knots.astype(program.dtype).ravel("F")
-    return arrays | _of_columns(program)
-
-
-def _of_network(network: NetworkTables, dtype: Any) -> dict[str, Array]:
-    """Return a network's tables. One whose entries are all alike is a constant in the source."""
-    inputs = network.inputs
-    by_number = {
-        name: getattr(inputs, name) for name in ("centre", "scale", "low", "high", "missing")
-    }
-    arrays = {
-        name: table.astype(dtype) for name, table in by_number.items() if (table != table[:1]).any()
-    }
-    if (inputs.feature != np.arange(len(inputs.feature))).any():
-        arrays["read"] = narrowest(inputs.feature)
-    if len(inputs.code):
-        arrays["indicated"], arrays["codes"] = (
-            narrowest(inputs.indicated),
-            narrowest(inputs.code, dtype),
-        )
-    if network.weights.dtype.kind == "i":
-        arrays["units"] = network.units.astype(dtype)
-    weights = np.resize(network.weights, max(len(network.weights), 1))
-    return arrays | {
-        "widths": narrowest(network.widths),
-        "weights": weights,
-        "biases": network.biases.astype(dtype),
-    }
-
-
-def _of_columns(program: Program) -> dict[str, Array]:
-    arrays = {}
-    if program.adjusted:
-        spans = np.array(program.adjusted)
-        arrays["adjusted_columns"] = narrowest(spans[:, 0])
-        arrays["adjusted"] = _ranks(spans[:, 1:].astype(program.dtype).ravel())
-    if program.lookups:
-        places = [lookup.column for lookup in program.lookups]
-        ranks = [lookup.ranks for lookup in program.lookups]
-        arrays["lookup_columns"] = narrowest(np.array(places))
-        arrays["lookup_starts"] = narrowest(np.cumsum([0, *map(len, ranks)]))
-        arrays["lookups"] = narrowest(np.concatenate(ranks))
-        if any(program.columns[at].is_number for at in places):
-            keys = [_keys(program.columns[at]) for at in places]
-            arrays["keys"] = _ranks(np.concatenate(keys).astype(program.dtype))
-    refusing = []
-    for at, column in enumerate(program.columns):
-        if column.is_needed and not (column.takes_unknown and column.takes_missing):
-            n_known = len(column.categories or ()) + bool(column.hashed)
-            takes_any = column.takes_unknown or column.is_number
-            refusing += [at, column.takes_missing, 0 if takes_any else n_known]
-        if column.hashed and not column.is_number:
-            names = b"".join(_encoded(name) + b"\0" for name in column.categories or [""])
-            arrays[f"names_{at}"] = np.frombuffer(names, np.uint8)
-    hashes = [_hashes(program, column) for column in program.columns if column.known_by_hash]
-    if hashes:
-        arrays["hash_starts"] = narrowest(np.cumsum([0, *map(len, hashes)]))
-        arrays["hashes"] = np.concatenate(hashes)
-    largest = program.largest
-    if np.isfinite(largest).any():
-        ends = np.append(np.flatnonzero(largest[1:] != largest[:-1]) + 1, len(largest))
-        arrays["largest"] = _ranks(largest[ends - 1])
-        arrays |= {"run_ends": narrowest(ends)} if len(ends) > 1 else {}
-    if refusing:
-        arrays["refusing"] = narrowest(np.array(refusing))
-    return arrays
-
-
-def _hashes(program: Program, column: Column) -> Array:
-    if not column.is_number:
-        return hashes_of(map(_encoded, column.known_by_hash))
-    ranks = _ranks(np.array(column.known_by_hash, program.dtype)).tolist()
-    return hashes_of((rank % 2**32, rank >> 32 & 2**32 - 1) for rank in ranks)
-
-
-def _keys(column: Column) -> list[float]:
-    """Return what a row holds for each category, and two more, to line up with the lookup."""
-    known = column.categories or []
-    return [*(known if column.is_number else range(len(known))), 0, 0]
-
-
-def _n_bits(field: Ints) -> int:
-    return int(field.max(initial=1)).bit_length()
-
-
-def _packed(*fields: Ints) -> Array:
-    """Return records of these fields, lowest bit first, and room for a last read of four bytes."""
-    places = [1 << np.arange(_n_bits(field)) for field in fields]
-    bits = np.hstack([field[:, None] & at > 0 for field, at in zip(fields, places, strict=True)])
-    packed = np.packbits(bits, bitorder="little")
-    # They are read back here, as there may be no compiler to run them.
-    stored = np.unpackbits(packed, count=bits.size, bitorder="little").reshape(bits.shape)
-    if (stored @ block_diag(*places).T != np.column_stack(fields)).any():
-        raise VerificationError("The C export's tables are packed wrongly. Nothing was written.")
-    return np.append(packed, np.zeros(3 if len(bits) else 4, np.uint8))
-
-
-def _array(name: str, values: Array) -> str:
-    is_real = values.dtype.kind == "f"
-    kind = _real(values.dtype) if is_real else f"{values.dtype.name}_t"
-    cells = list(map(partial(_number, values.dtype) if is_real else repr, values.tolist()))
-    step = max(96 // (max(map(len, cells)) + 2), 1)
-    lines = (f"    {', '.join(cells[at : at + step])}," for at in range(0, len(cells), step))
-    return "\n".join([f"static const {kind} {name}[{len(cells)}] = {{", *lines, "};"])
-
-
-def _number(dtype: Any, value: float) -> str:
-    with np.errstate(over="ignore"):
-        text = str(np.array(value).astype(dtype)[()])
-    plain = f"{text}f" if dtype == np.float32 else text
-    return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}.get(text, plain)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"\W", "_", name, flags=re.ASCII)
-
-
 def _places(program: Program) -> dict[str, int]:
     """Return by name the place of each column whose name stays apart from the others in C."""
-    names = [_plain(name).upper() for name in program.names or ()]
+    names = [syntax.plain(name).upper() for name in program.names or ()]
     counts = Counter(names)
     return {name: at for at, name in enumerate(names) if counts[name] == 1}
-
-
-def _strings(values: Iterable[Any]) -> str:
-    """Return an initialiser for a macro. All but the plainest bytes are escaped, trigraphs too."""
-    unusual = re.compile(rb"[^\w !#%&'()+,.:;<=>@\[\]^{|}~$-]")
-    texts = (unusual.sub(lambda byte: b"\\%03o" % ord(byte[0]), _encoded(text)) for text in values)
-    return "{ \\\n" + "".join(f'    "{text.decode()}", \\\n' for text in texts) + "}"

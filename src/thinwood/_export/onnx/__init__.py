@@ -12,6 +12,7 @@ from thinwood._export.exporting import Files, Language, Prepared, as_table
 from thinwood._export.onnx.graph import MATRIX, MISSING_TEXT, build_graph, input_names
 from thinwood._models.columns import are_words
 from thinwood._program.agreement import Answers
+from thinwood._program.narrowing import taken_by
 from thinwood._program.program import Program, exceeds_doubles
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, VerificationError, listing, optional, reason
@@ -54,7 +55,9 @@ class OnnxLanguage(Language):
 
     def timed_call(self, prepared: Prepared, X: Any) -> Callable[[], object]:
         loaded = _loaded(self.write(prepared.shipped)[".onnx"])
-        return partial(loaded.run, loaded.feeds(as_table(prepared.folded, X)))
+        return partial(
+            loaded.run, loaded.feeds(taken_by(prepared.shipped, as_table(prepared.folded, X)))
+        )
 
 
 def _loaded(content: bytes) -> "OnnxModel":
