@@ -4,13 +4,11 @@ Run it in an environment that has autogluon.tabular with LightGBM, CatBoost and 
 thinwood. Predictors are saved in --cache, so an interrupted benchmark resumes.
 """
 
-import io
 import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import joblib
 import pandas as pd
 from autogluon.tabular import TabularPredictor
 from sklearn.metrics import roc_auc_score
@@ -47,13 +45,13 @@ def microseconds(predict: Any, repeats: int) -> float:
     return 1e6 * common.race(repeats, call=predict)[0]["call"]
 
 
-def run(path: Path, seed: int, folder: Path) -> dict[str, Any]:
+def run(path: Path, seed: int, folder: Path, format: str) -> dict[str, Any]:
     train, test = split(path, seed)
     predictor, y_test, row = fitted(train, folder), test.pop("target"), test[:1]
     start = time.process_time()
-    student = thinwood.compress(predictor, train, train["target"], max_bytes="100kB").model
-    seconds, fast = time.process_time() - start, thinwood.compile(student)
-    joblib.dump(student, file := io.BytesIO())
+    result = thinwood.compress(predictor, train, train["target"], max_bytes="100kB", format=format)
+    seconds, student = time.process_time() - start, result.model
+    fast = thinwood.compile(student)
 
     models = predictor.leaderboard().set_index("model")
     rival = models[models.index.str.endswith(DISTILLED)]["score_val"].idxmax()
@@ -72,7 +70,7 @@ def run(path: Path, seed: int, folder: Path) -> dict[str, Any]:
         "kB": kilobytes(predictor.model_best),
         "µs": microseconds(partial(predictor.predict_proba, row), 10),
         "student: % of AUC": 100 * auc(fast.predict_proba(test)[:, 1]) / whole,
-        "student: kB": file.tell() / 1e3,
+        "student: kB": result.to_dict()["after"]["bytes"] / 1e3,
         "student: µs": microseconds(partial(fast.predict_proba, row.to_dict("records")[0]), 200),
         "student: seconds to make": seconds,
         "distill: % of AUC": 100 * auc(predictor.predict_proba(test, rival)[positive]) / whole,
@@ -84,11 +82,13 @@ def run(path: Path, seed: int, folder: Path) -> dict[str, Any]:
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--format", default="python", help="in which the student has 100 kB")
     arguments = parser.parse_args()
     common.compile_kernels()
     paths = common.tables(arguments.data_dir, "large")
     runs = pd.DataFrame(
-        {"data": name} | run(paths[name], seed, arguments.cache / f"{name}-{seed}")
+        {"data": name}
+        | run(paths[name], seed, arguments.cache / f"{name}-{seed}", arguments.format)
         for seed in range(arguments.splits)
         for name in SETS
     )

@@ -1,10 +1,11 @@
 """Exports on a Cortex-M4: bytes a node beside other code generators, and accuracy against flash.
 
-Needs `pip install emlearn m2cgen tl2cgen`, and the programs that cortex_m.py names. Every accuracy
-is that of the firmware under QEMU. Runs are saved in --cache.
+Needs `pip install emlearn m2cgen tl2cgen`, and the programs that tests/support/chips.py names.
+Every accuracy is that of the firmware under QEMU. Runs are saved in --cache.
 """
 
 import io
+import sys
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -13,28 +14,45 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import joblib
-import m2cgen
 import numpy as np
 import pandas as pd
-import tl2cgen
-import treelite
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import train_test_split
 
 import common
-import cortex_m
 import thinwood
 from thinwood._models.registry import count_nodes
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support import chips
 
 with np.errstate():  # which importing it would change
     import emlearn
 
+CPU = "cortex-m4"
 FLASH = (2_000, 8_000, 32_000, 128_000)
 EMLEARN_TREES, EMLEARN_LEAF_BITS = (1, 3, 10, 30, 100), (0, 8)
 EMLEARN_BYTES_A_SPLIT, EMLEARN_WALKER = 8, 400
 MOST_TEST_ROWS = 10_000
 # As some generators spell the threshold of a split that parts only the missing values.
 INFINITY = "#define inff __builtin_inff()\n#define inf __builtin_inf()\n"
+
+
+def flash_alone(folder: Path, source: str, entry: str, *flags: str) -> int:
+    """Bytes of all that `entry` reaches, except the C library's own functions."""
+    alone = "-w", "-nostdlib", f"-Wl,-e,{entry}", "-Wl,--unresolved-symbols=ignore-all"
+    chips.call(folder, *chips.COMPILERS[CPU], *chips.SMALL, *alone, *flags, source, "-o", "a.elf")
+    return sum(map(int, chips.call(folder, "arm-none-eabi-size", "a.elf").split()[6:8]))
+
+
+def write_emlearn(folder: Path, forest: Any, **options: Any) -> list[str]:
+    """Write model.c, and return the flags that it needs."""
+    code = emlearn.convert(forest, **options).save(name="model")
+    (folder / "model.c").write_text(
+        f"{INFINITY}{code}\nvoid outputs_of(const void *row, void *out) {{}}\n"
+        f"int label_of(const void *row) {{ return model_predict(row, {forest.n_features_in_}); }}"
+    )
+    return ["-w", f"-I{emlearn.includedir}"]
 
 
 def in_a_folder(work: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,36 +68,33 @@ def of_thinwood(
     folder: Path, model: Any, X: Any, X_test: Any, leaf_bits: int | None
 ) -> tuple[int, Any]:
     """The flash that probabilities take, and the labels."""
-    thinwood.export(model, folder / "model.c", X[:1000], leaf_bits)
-    (folder / "label.c").write_text(
-        '#include "model.c"\nint label_of(const void *row) { return model_label(row); }'
-    )
-    n_bytes = cortex_m.flash(folder, "model.c", "model_predict")
-    return n_bytes, cortex_m.labels(folder, "label.c", X_test)
+    result = thinwood.export(model, folder / "model.c", X[:1000], leaf_bits)
+    n_bytes = flash_alone(folder, "model.c", "model_predict")
+    return n_bytes, chips.run_export(result, CPU, X_test).labels
 
 
 @in_a_folder
 def of_emlearn(folder: Path, forest: Any, X_test: Any = None, **options: Any) -> tuple[int, Any]:
-    code = emlearn.convert(forest, **options).save(name="model")
-    call = f"model_predict(row, {forest.n_features_in_})"
-    (folder / "model.c").write_text(
-        f"{INFINITY}{code}\nint label_of(const void *row) {{ return {call}; }}"
-    )
-    include = f"-I{emlearn.includedir}"
-    y_pred = None if X_test is None else cortex_m.labels(folder, "model.c", X_test, include)
-    return cortex_m.flash(folder, "model.c", "label_of", include), y_pred
+    flags = write_emlearn(folder, forest, **options)
+    y_pred = None if X_test is None else chips.run(folder, CPU, ["model.c"], X_test, *flags).labels
+    return flash_alone(folder, "model.c", "label_of", *flags), y_pred
 
 
 @in_a_folder
 def of_m2cgen(folder: Path, forest: Any) -> int:
+    import m2cgen
+
     (folder / "model.c").write_text(INFINITY + m2cgen.export_to_c(forest))
-    return cortex_m.flash(folder, "model.c", "score")
+    return flash_alone(folder, "model.c", "score")
 
 
 @in_a_folder
 def of_tl2cgen(folder: Path, model: Any) -> int:
+    import tl2cgen
+    import treelite
+
     tl2cgen.generate_c_code(treelite.sklearn.import_model(model), str(folder), {}, verbose=False)
-    return cortex_m.flash(folder, "main.c", "predict")
+    return flash_alone(folder, "main.c", "predict")
 
 
 def as_int16(X: Any, *others: Any) -> list[Any]:

@@ -250,7 +250,8 @@ class TreeDistiller(Distiller):
         teacher, rows, of_labels, options = fold
         if isinstance(of_labels, LabelsTeacher):
             ask = of_labels.soft_targets
-            to_learn = augment.from_labels(teacher, ask, of_labels.booster, rows, options)
+            are_few = self.plan.goal.max_comparisons is not None
+            to_learn = augment.from_labels(teacher, ask, of_labels.booster, rows, options, are_few)
         elif self.plan.facts.is_black_box:
             ask = (of_labels or teacher).soft_targets
             to_learn = augment.from_black_box(teacher, ask, rows, options)

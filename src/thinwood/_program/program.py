@@ -243,7 +243,9 @@ class Deriver:
             if keys is not None
         }
         is_plain = not (self._adjusted or self._keys)
-        self._by_position = [(at, row.tolist()) for at, row in program.lookups] if is_plain else None
+        self._by_position = (
+            [(at, row.tolist()) for at, row in program.lookups] if is_plain else None
+        )
 
     def of_lists(self, rows: list[list[float]]) -> Floats:
         """Do the same for a few rows, which are extended. Python is quicker than NumPy here."""
