@@ -71,6 +71,7 @@ def flash(folder: Path, path: Path) -> dict[str, float]:
     return figures
 
 
+@in_a_folder
 def emlearn_within(folder: Path, problem: Problem, method: str) -> tuple[int, float, float]:
     """The flash, instructions and accuracy of the forest that does best on a fifth of the rows."""
     X, X_test = as_int16(problem.X, problem.X_test)
@@ -127,7 +128,7 @@ def within_instructions(folder: Path, problem: Problem, most: float, **options: 
 def work(folder: Path, path: Path) -> dict[str, float]:
     problem, figures = Problem(path), {}
     for method, layout in LAYOUTS.items():
-        n_bytes, most, accuracy = emlearn_within(folder, problem, method)
+        n_bytes, most, accuracy = emlearn_within(problem, method)
         export = within_instructions(folder, problem, most, max_bytes=n_bytes, layout=layout)
         run = chips.run_export(export, M0, problem.X_test)
         figures |= {f"{method}: flash": n_bytes, f"{method}: instructions": most, method: accuracy}
@@ -144,7 +145,7 @@ def satimage(folder: Path, path: Path) -> pd.DataFrame:
     problem, records = Problem(path), {}
     for_m0 = {"cpu": M0, "input_type": "int16"}
     calls: dict[str, Any] = {"no processor": {}, "int16": for_m0}
-    calls |= {f"int16, {n} comparisons": for_m0 | {"max_comparisons": n} for n in (400, 100)}
+    calls |= {f"int16, {n} comparisons": for_m0 | {"max_comparisons": n} for n in (400, 200, 100)}
     for name, options in calls.items():
         _, export = problem.shipped(folder, max_bytes=12_000, **options)
         run = chips.run_export(export, M0, problem.X_test)

@@ -502,6 +502,7 @@ class Draw:
         )
 
 
+FOR_CHIPS = "branches", "int16"
 N_ROWS_COMPILED = 20_000  # from which `thinwood predict` uses the compiled predictor
 _ONE_SPLIT = model_selection.ShuffleSplit(1, test_size=0.2, random_state=0)
 
@@ -579,7 +580,11 @@ class Trial:
     def routes(self, endings):
         yield "compile", self.compiled
         for ending in endings:
-            yield f"export {ending}", partial(self.exported, ending)
+            route = partial(self.exported, ending)
+            yield (
+                f"export {ending}",
+                {"branches": self.unrolled, "int16": self.whole}.get(ending, route),
+            )
         yield "predict", self.predicted_by_model
         if self.onnx and self.draw.maybe(0.3):
             yield "predict .onnx", partial(self.predicted, self.onnx, SINGLE)
@@ -610,6 +615,41 @@ class Trial:
         fault = self._compare(answers, SINGLE if ending in (".c", ".onnx") else self.tolerance)
         fault = fault or self._on_odd_row(runner, _without_masks(self.draw.odd_row), ValueError)
         return fault and f"{how}, {fault}"
+
+    def unrolled(self):
+        export = partial(thinwood.export, layout="branches")
+        runner = strangers.C(
+            self._call(export, self.model, self.folder / "m.h", self.draw.X).paths[0], True
+        )
+        return self._compare(
+            answers_of(runner, _without_masks(self.draw.new), self.has_shares), SINGLE
+        )
+
+    def whole(self):
+        """Integers must give what the model does on the values that they stand for."""
+        export = partial(
+            thinwood.export, input_type="int16", layout=self.draw.pick("tables", "branches")
+        )
+        result = self._call(export, self.model, self.folder / "whole.c", self.draw.X)
+        frame = pd.DataFrame(self.draw.X).copy()
+        for at, name in enumerate(frame):
+            if (name if isinstance(name, str) else f"x{at}") in result.rounded_columns:
+                scale, offset = result.scales[at], result.offsets[at]
+                cells = frame[name].to_numpy(float, na_value=np.nan) * scale + offset
+                frame[name] = (np.floor(cells + 0.5).clip(-32767, 32767) - offset) / scale
+        rows = frame if hasattr(self.draw.X, "columns") else frame.to_numpy()
+        runner = strangers.C(result.paths[0], True)
+        served = answers_of(runner, _without_masks(self.draw.X), self.has_shares)
+        expected = answers_of(self.model, rows, self.has_shares)
+        if self.has_shares:  # labels may differ where rounded outputs are level
+            assert (
+                np.mean(
+                    list(map(_label, served.predicted)) == np.vectorize(_label)(expected.predicted)
+                )
+                > 0.97
+            )
+            served = served._replace(predicted=expected.predicted)
+        return difference(served, expected, self.draw, 0.02 if self.draw.is_dense else 0.003)
 
     def predicted_by_model(self):
         path, package = self.folder / "model.joblib", type(self.model).__module__.split(".")[0]
@@ -724,7 +764,13 @@ def _as_pandas_reads(rows, model):
 
 def outcomes_of(seed, draw, endings=None):
     """Languages take turns, as running them takes most of the time."""
-    endings = endings or (".py", (".c", ".mjs")[seed % 2], ".onnx", *targets.in_turn(seed))
+    endings = endings or (
+        ".py",
+        (".c", ".mjs")[seed % 2],
+        ".onnx",
+        *targets.in_turn(seed),
+        *FOR_CHIPS,
+    )
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         outcomes = []
         for name, route in Trial(draw, Path(folder)).routes(endings):

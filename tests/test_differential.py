@@ -40,6 +40,14 @@ def test_compiled_languages_and_databases_agree_with_the_model(seed):
     assert any(outcome.verdict == "agrees" and "export" in outcome.route for outcome in outcomes)
 
 
+@pytest.mark.sampled
+@pytest.mark.parametrize("seed", SEEDS)
+def test_branches_and_integers_agree_with_the_model(seed):
+    outcomes = outcomes_of(seed, Draw(seed), differential.FOR_CHIPS)
+    assert [outcome for outcome in outcomes if outcome.verdict == "fault"] == []
+    assert outcomes[1][1:3] == ("export branches", "agrees")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS[::5])
 def test_spark_agrees_with_the_model(seed):

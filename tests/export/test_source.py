@@ -17,7 +17,8 @@ from sklearn.tree import DecisionTreeClassifier
 import thinwood
 from support import make_rows, targets
 from support.strangers import RUNNERS, STRICT, assert_agrees, call, plain, program
-from thinwood._export import c, tables
+from thinwood._export import tables
+from thinwood._export.c import arrays, syntax
 
 X, y, NEW, _ = make_rows(3)
 X, NEW = (pd.DataFrame(rows.astype(np.float32)).add_prefix("x") for rows in (X, NEW))
@@ -168,7 +169,7 @@ def test_without_its_runtime_the_tables_are_checked(tmp_path, monkeypatch, endin
 
 def test_c_tables_that_are_packed_wrongly_are_caught_without_a_compiler(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda _: None)
-    monkeypatch.setattr(c, "_n_bits", lambda field: 1)
+    monkeypatch.setattr(arrays, "n_bits", lambda field: 1)
     with pytest.raises(thinwood.VerificationError, match="packed wrongly"):
         thinwood.export(FOREST, tmp_path / "m.c")
     assert not list(tmp_path.iterdir())
@@ -182,7 +183,7 @@ def test_a_wrong_export_never_replaces_the_files(tmp_path, monkeypatch):
     program("gcc")
     thinwood.export(BOOSTER, tmp_path / "m.c", X)
     earlier = {file: file.read_text() for file in tmp_path.iterdir()}
-    monkeypatch.setattr(c, "_number", lambda dtype, value: f"{value + 0.1:.2f}f")
+    monkeypatch.setattr(syntax, "number", lambda dtype, value: f"{value + 0.1:.2f}f")
     with pytest.raises(ValueError, match="C export differs"):
         thinwood.export(FOREST, tmp_path / "m.c")
     assert {file: file.read_text() for file in tmp_path.iterdir()} == earlier

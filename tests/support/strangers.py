@@ -80,6 +80,24 @@ class C:
         lists = [line.split()[1] for line in header.splitlines() if line.endswith("{ \\")]
         self.classifies = f"{name}_label" in header
         self.dtype, real = ("f8", "double") if "const double *row" in header else ("f4", "float")
+        macro, calls = name.upper(), f"{name}_predict(row, out);"
+        calls += f"label = ({real}){name}_label(row);" * self.classifies
+        if integers := re.search(r"const (int\d+_t) \*row", header):
+            self.dtype, real = "f8", "double"
+            calls = f"""
+                const double scales[] = {macro}_SCALES, offsets[] = {macro}_OFFSETS;
+                {integers[1]} cells[{macro}_N_COLUMNS];
+                int32_t whole[{macro}_N_OUTPUTS];
+                for (int k = 0; k < {macro}_N_COLUMNS; k++) {{
+                    cells[k] = {name}_cell(row[k], scales[k], offsets[k]);
+                }}
+                {name}_predict(cells, whole);
+                for (int k = 0; k < {macro}_N_OUTPUTS; k++) {{
+                    out[k] = whole[k] / {macro}_OUTPUT_SCALE + {macro}_OUTPUT_OFFSET;
+                    if (whole[k] == {macro}_REFUSED) out[k] = strtod("nan", 0);
+                }}
+                {f"label = {name}_label(cells);" * self.classifies}
+            """
         self.hashed = [int(at) for at in re.findall(rf"long {name}_category_(\d+)", header)]
         finding = "".join(
             f'if (atoi(words[1]) == {at}) printf("%ld ", {name}_category_{at}(words[at]));'
@@ -100,8 +118,7 @@ class C:
                 if (count > 2) return 0;
                 if (count > 1 && words) {{ {printing} return 0; }}
                 while (fread(row, sizeof row, 1, stdin)) {{
-                    {name}_predict(row, out);
-                    {f"label = ({real}){name}_label(row);" if self.classifies else ""}
+                    {calls}
                     fwrite(out, sizeof out, 1, stdout);
                     fwrite(&label, sizeof label, 1, stdout);
                 }}
@@ -111,9 +128,10 @@ class C:
         (main_path := path.with_name("main.c")).write_text(f"{main}\n")
         self.binary = path.with_suffix(".bin")
         flags = "-std=c99", *STRICT, *(["-O0"] if is_quick else SANITISED)
-        call(program("gcc"), *flags, path, main_path, "-lm", "-o", self.binary)
+        sources = [main_path] if path.suffix == ".h" else [path, main_path]
+        call(program("gcc"), *flags, *sources, "-lm", "-o", self.binary)
         if not is_quick:
-            call(program("g++"), *STRICT, "-x", "c++", "-fsyntax-only", path)
+            call(program("g++"), *STRICT, "-x", "c++", "-fsyntax-only", sources[0])
         texts = [
             printed.split("\0")[:-1] for printed in call(self.binary, "lists").decode().split("\1")
         ]

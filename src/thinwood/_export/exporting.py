@@ -69,6 +69,9 @@ class Language(ABC):
     is_exact = True  # whether its arithmetic is the model's to the last digit, so that ties hold
     sums_in_float32 = False  # even where it takes doubles
 
+    def __post_init__(self) -> None:  # noqa: B027
+        """Refuse a wrong value of an option."""
+
     @classmethod
     def key(cls) -> str:
         """Return the name of the format, which is also that of its folder."""

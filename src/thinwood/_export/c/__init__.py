@@ -158,7 +158,7 @@ class C(SourceLanguage):
         if walker.tables > processor.most_flash:  # which is not worth writing out
             return processors.allowed(processor, walker.tables, walker.code, "", walker.stack)
         header, source = self._texts(program, walker, False)
-        functions = re.findall(r"^\w+ (\w+)\(const [^,]*(,?)[^,]*\);$", header, re.MULTILINE)
+        functions = re.findall(r"^\w+ (\w+)\(const \w+ \*\w+(,?)", header, re.MULTILINE)
         calls = " ".join(f"{name}(p{', p' * bool(comma)});" for name, comma in functions)
         return processors.measured(processor, header, source, calls) or processors.allowed(
             processor, walker.tables, walker.code, source, walker.stack
