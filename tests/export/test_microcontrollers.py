@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
@@ -157,7 +158,7 @@ def test_integers_call_no_library(tmp_path, name, layout):
 
 
 def test_an_uno_runs_a_model_of_24_kb(tmp_path):
-    model = ensemble.ExtraTreesRegressor(8, random_state=0).fit(X, score + RNG.normal(size=400))
+    model = ensemble.ExtraTreesRegressor(11, random_state=0).fit(X, score)
     result = thinwood.export(model, tmp_path / "model.h", X, cpu="avr", input_type="int16")
     assert (result.bytes > 24_000, result.ram) == (True, 0)
     assert_close(chips.run_export(result, "avr", NEW[:20]).outputs, model, NEW[:20])
@@ -252,10 +253,13 @@ def test_categories_gaps_and_refusals(tmp_path, layout):
 
 
 def test_a_network_refuses_a_row_that_would_overflow(tmp_path):
-    model = LinearRegression().fit(X, score)
-    served = strangers.C(thinwood.export(model, tmp_path / "m.c", X, input_type="int16").paths[0])
-    assert_close(served.run(2 * NEW)[:, :1], model, 2 * NEW)
-    assert np.isnan(served.predict(np.array([[30_000.0, 0, 0, 0]]))).all()
+    far = np.array([0, 20_000, 0, 0])  # a large mean must not use up the bits
+    model = LinearRegression().fit(X + far, score)
+    served = strangers.C(
+        thinwood.export(model, tmp_path / "m.c", X + far, input_type="int16").paths[0]
+    )
+    assert_close(served.run(2 * NEW + far)[:, :1], model, 2 * NEW + far, 0.0005)
+    assert np.isnan(served.predict(np.array([[30_000.0, 20_000, 0, 0]]))).all()
 
 
 @pytest.mark.parametrize("y", [two, three])
@@ -296,6 +300,22 @@ def test_a_line_keeps_to_a_function_with_a_step():
     x, line = np.arange(100_000), knots.knots_of(function, 0, 99_999, lambda y: 30 + 0 * y)
     assert len(line) < 80
     assert np.abs(knots.interpolated(line, x) - function(x)).max() < 33
+
+
+def test_a_network_that_integers_would_ruin_is_refused(tmp_path):
+    """The fill value is so far from the column's numbers that those would all be rounded alike."""
+    model = make_pipeline(SimpleImputer(strategy="constant"), LinearRegression()).fit(
+        X + np.float64(1e7), score
+    )
+    with pytest.raises(thinwood.VerificationError, match="Leave input_type out"):
+        thinwood.export(model, tmp_path / "m.c", X + np.float64(1e7), input_type="int16")
+
+
+def test_decimals_in_float32_lie_on_their_thresholds(tmp_path):
+    rows = (X / 10).astype(np.float32)
+    model = ensemble.HistGradientBoostingRegressor(max_iter=5, max_bins=16).fit(rows, score)
+    result = thinwood.export(model, tmp_path / "m.c", rows, input_type="int16")
+    assert_close(strangers.C(result.paths[0]).run(rows)[:, :1], model, rows, 1e-4)
 
 
 VOTE = ensemble.VotingClassifier([("a", forest()), ("b", LogisticRegression())], voting="soft")

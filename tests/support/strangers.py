@@ -98,7 +98,7 @@ class C:
                 }}
                 {f"label = {name}_label(cells);" * self.classifies}
             """
-        self.hashed = [int(at) for at in re.findall(rf"long {name}_category_(\d+)", header)]
+        self.hashed = [int(at) for at in re.findall(rf"long {name}_category_(\d+).*;", header)]
         finding = "".join(
             f'if (atoi(words[1]) == {at}) printf("%ld ", {name}_category_{at}(words[at]));'
             for at in self.hashed

@@ -182,7 +182,9 @@ def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PR
     if language.input_type and X is not None:
         if sparse.issparse(X):
             raise InputError("input_type is for dense rows, and X is sparse. Pass X.toarray().")
-        shipped = replace(shipped, sample=_numbers(shipped, X))
+        sample = _numbers(shipped, X)
+        parts = [net.centred_on(sample) for net in shipped.networks] or shipped.parts
+        shipped = replace(shipped, sample=sample, parts=list(parts))
     return Prepared(folded, narrowed(shipped), X)
 
 
@@ -444,7 +446,15 @@ def _check_integers(
     gaps = np.abs(answers.y_pred - y_pred).max(axis=1)
     if task.classes is not None:
         gaps = np.maximum(gaps, agreement.leads(task, y_pred, answers.labels, expected.labels))
-    size = 1 if outputs.scale == ONE else np.ptp(np.append(y_pred, outputs.offset)) or 1
+    size: Any = 1.0
+    if (
+        outputs.scale != ONE
+    ):  # a synthetic row may lie far out, and must not widen the others' limit
+        assert program.sample is not None
+        real = _in_floats(program, None, program.sample).y_pred
+        size = (np.ptp(real) or np.abs(real).max() or 1) + np.abs(y_pred - np.median(real)).max(
+            axis=1
+        )
     # The intercepts of several scores are rounded too.
     gaps = (gaps - (len(model.intercept) > 1) * len(model.intercept) / model.unit) / size
     tolerance = 3 * ERROR

@@ -136,7 +136,8 @@ def fixed_point(program: Program, dtype: Any, leaf_bits: int) -> FixedPoint:
     cells, network = grids.cells(program.sample), None
     is_refused = _refusals(program, grids)
     if tables.networks:
-        network, beyond = integer_network(tables.networks[0], grids, cells)
+        takes_missing = np.array([column.takes_missing for column in program.columns])
+        network, beyond = integer_network(tables.networks[0], grids, cells, takes_missing)
         for at, is_beyond in beyond.items():
             is_refused[at] = is_refused.get(at, False) | is_beyond
         intercept, unit = program.parts[0].intercept, network.unit

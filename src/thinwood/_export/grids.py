@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinwood._utils.arrays import Array, Bools, Floats, Ints
+from thinwood._export.single_precision import nearest
+from thinwood._utils.arrays import Bools, Floats, Ints
 
 INPUT_TYPES = {"int16": np.int16, "int8": np.int8}
 
@@ -24,13 +25,15 @@ class Grids(NamedTuple):
     scale: Floats  # by column
     offset: Floats
     is_exact: Bools  # whether each value that was seen has a cell to itself
+    is_single: Bools  # whether those values were float32, as a threshold on one of them then is
     dtype: Any
 
     @classmethod
     def of(cls, columns: Collection[Floats], dtype: Any) -> "Grids":
         """Return the grids that suit these values of each column."""
         scale, offset, is_exact = np.array([_grid(values, dtype) for values in columns]).T
-        return cls(scale, offset, is_exact > 0, dtype)
+        is_single = np.array([_are_single(values) for values in columns]) & (scale > 1)
+        return cls(scale, offset, is_exact > 0, is_single & (is_exact > 0), dtype)
 
     @property
     def missing(self) -> int:
@@ -45,7 +48,8 @@ class Grids(NamedTuple):
         return _cells(values, self.scale[at], self.offset[at], -self.missing - 1)
 
     def values(self, cells: Ints, at: Any = slice(None)) -> Floats:
-        return np.where(cells == self.missing, np.nan, (cells - self.offset[at]) / self.scale[at])
+        values = np.where(cells == self.missing, np.nan, (cells - self.offset[at]) / self.scale[at])
+        return np.where(self.is_single[at], nearest(values), values)
 
     def set_of(self, is_member: Bools) -> Ints:
         """Return a set of the domain as the cells at which it begins and ends, in turn."""
@@ -77,6 +81,10 @@ class Rounding:
         return table if isinstance(X, pd.DataFrame) else table.to_numpy()
 
 
+def _are_single(values: Floats) -> bool:
+    return np.array_equal(nearest(values), values, equal_nan=True)
+
+
 def _cells(values: Floats, scale: Any, offset: Any, most: int) -> Ints:
     with np.errstate(over="ignore"):
         cells = np.floor((values * scale + offset).clip(-most, most) + 32768.5) - 32768
@@ -92,8 +100,8 @@ def _grid(values: Floats, dtype: Any) -> tuple[float, float, bool]:
         whole = np.rint(values * scale)
         if whole[-1] - whole[0] > 2 * most:
             break
-        centres: Array = whole / scale
-        if ((centres == values) | ((centres.astype(np.float32) == values) & (scale > 1))).all():
+        centres = whole / scale
+        if (centres == values).all() or (scale > 1 and (nearest(centres) == values).all()):
             is_within = -most <= whole[0] and whole[-1] <= most
             return scale, 0 if is_within else -((whole[0] + whole[-1]) // 2), True
     grids = [_spanning(np.quantile(values, [tail, 1 - tail]), most) for tail in _TAILS]

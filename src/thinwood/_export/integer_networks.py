@@ -64,10 +64,10 @@ class IntegerNetwork(NamedTuple):
 
 
 def integer_network(
-    tables: NetworkTables, grids: Grids, seen: Ints
+    tables: NetworkTables, grids: Grids, seen: Ints, takes_missing: Bools
 ) -> tuple[IntegerNetwork, dict[int, Bools]]:
     """Return the network, and by column the cells that lie too far beyond those `seen` for it."""
-    inputs, unit, is_beyond = _inputs(tables, grids, seen)
+    inputs, unit, is_beyond = _inputs(tables, grids, seen, takes_missing)
     one, layers = round(unit), _by_layer(tables.weights, tables.widths)
     low = np.append(np.minimum(inputs.low, inputs.missing), 0 * tables.inputs.indicated)
     high = np.append(np.maximum(inputs.high, inputs.missing), 0 * tables.inputs.indicated + one)
@@ -105,11 +105,11 @@ def integer_network(
 
 
 def _inputs(
-    tables: NetworkTables, grids: Grids, seen: Ints
+    tables: NetworkTables, grids: Grids, seen: Ints, takes_missing: Bools
 ) -> tuple[IntegerInputs, float, dict[int, Bools]]:
     read, centre, scale, low, high, missing, indicated, _ = tables.inputs
     numbers = ((grids.values(seen[:, read], read) - centre) * scale).clip(low, high)
-    known = np.concatenate([low, high, missing, np.ones(len(indicated))])
+    known = np.concatenate([low, high, missing[takes_missing[read]], np.ones(len(indicated))])
     largest = np.abs(known[np.isfinite(known)]).max(initial=0)
     if not np.isfinite([low, high]).all():
         largest = max(largest, _BEYOND_SEEN * np.abs(np.nan_to_num(numbers)).max())

@@ -92,6 +92,16 @@ class Network:
         shares = rng.normal(0.5, 0.25, (n_rows, len(low)))
         return np.asarray(inputs.centre + (low + shares * (high - low)) / inputs.scale)
 
+    def centred_on(self, features: Floats) -> "Network":
+        """Return the same function, whose unclipped numbers lie about zero on these rows."""
+        inputs, ((weights, bias), *later) = self.inputs, self.layers
+        is_unclipped = np.isinf(inputs.low) & np.isinf(inputs.high)
+        middle = is_unclipped * np.median(inputs.of(features)[:, : len(is_unclipped)], axis=0)
+        centre, missing = inputs.centre + middle / inputs.scale, inputs.missing - middle
+        first = Layer(weights, bias + middle @ weights[: len(middle)])
+        inputs = inputs._replace(centre=centre, missing=missing)
+        return replace(self, inputs=inputs, layers=[first, *later])
+
     def with_even_inputs(self) -> "Network":
         """Return the same function, with equally large weights from each unclipped number.
 

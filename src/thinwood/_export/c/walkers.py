@@ -17,7 +17,7 @@ from thinwood._program.program import Program
 from thinwood._utils.arrays import Ints
 
 _ALIGNMENT = 4
-_A_COMPARISON, _A_LEAF, _A_TREE, _A_WIDE_TREE = 16, 10, 24, 56  # as branches
+_A_COMPARISON, _A_LEAF, _A_TREE, _A_WIDE_TREE = 20, 12, 24, 56  # as branches
 _TO_FIND_TEXT, _A_HASHED_COLUMN = 230, 70
 _FRAMES = 160  # of stack, beside the arrays
 
