@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import sklearn
 from matplotlib import pyplot
@@ -10,7 +12,8 @@ def test_a_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for example, printed in tutorials.outputs_of(page):
         assert bool(printed) == bool(example.want), example.source
-        if sklearn.__version__.startswith(tutorials.WRITTEN_WITH):
+        lacks_compiler = page.stem == "sensor" and not shutil.which("avr-gcc")  # which sizes it
+        if sklearn.__version__.startswith(tutorials.WRITTEN_WITH) and not lacks_compiler:
             assert tutorials.is_as_shown(printed, example.want), printed
     pyplot.close("all")
     assert all((page.parent / picture.name).exists() for picture in tmp_path.glob("*.png"))

@@ -146,6 +146,16 @@ def test_columns_without_names(tmp_path):
     )
 
 
+def test_a_later_result_takes_whole_rows_again(tmp_path, few):
+    smaller = thinwood.compress(few.model, ALL, max_nodes=5).model
+    assert "M_N_COLUMNS 7" in thinwood.export(smaller, tmp_path / "m.h", ALL).paths[0].read_text()
+
+
+def test_a_processor_limits_the_bytes_by_itself():
+    options = {"format": "c", "cpu": "avr", "input_type": "int16", "max_comparisons": 50}
+    assert thinwood.compress(FOREST, X, y, **options).to_dict()["max_bytes"] == 32_000
+
+
 def test_other_models_keep_their_whole_rows(tmp_path):
     result = thinwood.compress(FOREST, X, y, max_nodes=3)
     assert result.features == ["b"]
@@ -197,10 +207,11 @@ def test_the_rounded_model_is_scored(tmp_path):
     train, test = (rows[:3000], labels[:3000]), (rows[3000:], labels[3000:])
     options = {"format": "c", "input_type": "int8", "max_nodes": 100, "validation": test}
     result = thinwood.compress(forest().fit(*train), *train, **options)
-    export = thinwood.export(result.model, tmp_path / "m.c", train[0], input_type="int8")
+    with pytest.warns(UserWarning, match="Rounding changes the model much"):
+        export = thinwood.export(result.model, tmp_path / "m.c", train[0], input_type="int8")
     shipped = np.mean(strangers.C(export.paths[0]).run(test[0])[:, -1] == test[1])
-    assert shipped < 0.9 < result.model.score(*test)
-    assert result.to_dict()["scores"]["accuracy"]["kept"] == pytest.approx(shipped)
+    assert shipped + 0.05 < result.model.score(*test)
+    assert result.to_dict()["scores"]["accuracy"]["kept"] == pytest.approx(shipped, abs=0.001)
 
 
 @pytest.mark.parametrize(

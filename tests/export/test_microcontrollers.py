@@ -283,14 +283,29 @@ def test_wrong_integers_are_caught(tmp_path, monkeypatch, has_compiler):
 
 
 def test_grids():
-    outlying = np.append(RNG.normal(size=5000), 1e9)
-    found = grids.Grids.of([np.arange(40_000.0, 90_000), outlying, np.full(3, np.nan)], np.int16)
-    assert (found.scale[0], found.is_exact.tolist()) == (1, [True, False, True])
-    assert (
-        np.abs(found.values(found.cells(outlying, 1), 1) - outlying)[np.abs(outlying) < 3].max()
-        < 1e-3
-    )
-    assert found.cells(np.array([np.nan, -np.inf, np.inf]), 1).tolist() == [-32768, -32767, 32767]
+    def grid(values, thresholds, dtype=np.int16):
+        found = grids.Grids.of([grids.Needs(np.array(values, float), np.array(thresholds))], dtype)
+        return found.scale[0], found.offset[0], found.is_exact[0]
+
+    assert grid(range(40_000, 90_000), [40_000.5, 89_998.5]) == (1, -64_999, True)
+    assert grid([*range(100), 65_535, -32_768], [3.5, 90.5]) == (1, 0, True)
+    assert grid(range(256), [0.5, 253.5], np.int8) == (1, -127, True)
+    assert grid([0, 0], [0.5, 7.0]) == (1, 0, True)
+    assert grid([0, 0], [0.123456789, 0.43])[0] > 1e5  # so these rows say nothing of the others
+    values = np.append(RNG.normal(size=5000), 1e9)
+    assert grid(values, [*np.linspace(-2, 2, 30), 1e8])[0] > 1e4
+
+
+def test_branches_that_cannot_be_linked_give_way_to_tables(tmp_path):
+    model = ensemble.ExtraTreesRegressor(10, random_state=0).fit(X, score)
+    options = {"cpu": "avr", "input_type": "int16", "leaf_bits": 8, "max_bytes": 32_000}
+    assert thinwood.export(model, tmp_path / "m.c", X, **options).layout == "tables"
+
+
+def test_a_network_takes_a_column_that_is_mostly_missing(tmp_path):
+    rows = np.where(RNG.random(X.shape) < 0.6, np.nan, X // 30)
+    model = make_pipeline(SimpleImputer(), network(MLPClassifier)).fit(rows, two)
+    assert thinwood.export(model, tmp_path / "m.c", rows, input_type="int16").largest_shift < 0.004
 
 
 def test_a_line_keeps_to_a_function_with_a_step():

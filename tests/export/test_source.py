@@ -17,8 +17,8 @@ from sklearn.tree import DecisionTreeClassifier
 import thinwood
 from support import make_rows, targets
 from support.strangers import RUNNERS, STRICT, assert_agrees, call, plain, program
-from thinwood._export import tables
 from thinwood._export.c import arrays, syntax
+from thinwood._program import tables
 
 X, y, NEW, _ = make_rows(3)
 X, NEW = (pd.DataFrame(rows.astype(np.float32)).add_prefix("x") for rows in (X, NEW))
@@ -160,7 +160,7 @@ def test_without_its_runtime_the_tables_are_checked(tmp_path, monkeypatch, endin
             result = thinwood.export(FOREST, tmp_path / f"m{ending}", X)
         assert not result.was_run
         patched.setattr(
-            tables, "_preorder", lambda nodes, old=tables._preorder: _reversed(old(nodes))
+            tables, "preorder", lambda nodes, old=tables.preorder: _reversed(old(nodes))
         )
         with pytest.raises(ValueError, match="export differs"):
             thinwood.export(FOREST, tmp_path / f"wrong{ending}")

@@ -150,7 +150,7 @@ def test_no_language_holds_a_link_or_a_rule_for_ties_or_thresholds():
     folder = Path(_export.__file__).parent
     files = [*folder.glob("*/*.jinja"), *folder.glob("*/*.py"), folder / "source.py"]
     assert {"c", "python", "javascript", "onnx"} <= {file.parent.name for file in files}
-    for file in [*files, folder / "tables.py"]:
+    for file in [*files, folder.parent / "_program" / "tables.py"]:
         assert not rules.findall(text := file.read_text()), file
         assert file.suffix == ".py" or not re.search(r"\.(decision|threshold)\b", text), file
 

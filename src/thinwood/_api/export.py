@@ -35,6 +35,7 @@ def export(
     input_type: str | None = None,
     layout: str | None = None,
     max_bytes: int | str | None = None,
+    explain: bool = False,
 ) -> ExportResult:
     """Write a model and its pipeline as code that needs nothing installed.
 
@@ -71,6 +72,9 @@ def export(
     max_bytes : int or str, optional
         A limit on the export's bytes, such as "16kB". Within it, C is written as branches if they
         fit.
+    explain : bool, default False
+        Adds ``contributions``, as a compiled model has it, and the covers that those need. It is
+        for a sum of trees in any source code but SQL.
 
     Returns
     -------
@@ -108,7 +112,12 @@ def export(
     >>> runpy.run_path("iris.py")["predict"]([[5.1, 3.5, 1.4, 0.2]])
     [0]
     """
-    names = {"package": package, "table": table, "dialect": dialect}
+    names = {
+        "package": package,
+        "table": table,
+        "dialect": dialect,
+        "explain": bool(explain) or None,
+    }
     for_c = {"cpu": cpu, "input_type": input_type, "layout": layout}
     format = format_for(path := _checked(path), leaf_bits, max_bytes, **names, **for_c)
     result = export_to(model, path, format, X, threshold, pos_label)
@@ -162,7 +171,7 @@ def to_onnx(
 
 
 def format_for(
-    path: Path, leaf_bits: int | None, max_bytes: int | str | None, **options: str | None
+    path: Path, leaf_bits: int | None, max_bytes: int | str | None, **options: Any
 ) -> Exported:
     """Return the format of export that the ending of the path names."""
     exported = (format for format in FORMATS if isinstance(format, Exported))

@@ -198,7 +198,10 @@ class ModelResult(Result):
     def __init__(self, search: SearchResult) -> None:
         super().__init__(search)
         self.model = self._smaller = search.data.model.with_ensemble(search.candidate.build())
-        if search.goal.max_features is not None and not self._is_the_teacher(self.model):
+        was_narrow = search.candidate.is_whole and hasattr(
+            search.data.model.estimator, ASKS_FOR_FEW_COLUMNS
+        )
+        if (search.goal.max_features or was_narrow) and not self._is_the_teacher(self.model):
             setattr(self.model, ASKS_FOR_FEW_COLUMNS, True)
         self._verify(self.model, f"the {'compressed' if search.goal.distils else 'pruned'} model")
 

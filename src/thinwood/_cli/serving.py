@@ -33,6 +33,9 @@ def predict(
         float | None,
         takes("C", "Stop asking a forest's trees once a row's vote is this sure, such as 0.99."),
     ] = None,
+    reasons: Annotated[
+        int | None, takes("N", "Add the N columns that add most to each prediction.", min=1)
+    ] = None,
     categories: options.Categories = None,
     jobs: options.Jobs = -1,
     as_json: options.Json = False,
@@ -47,6 +50,7 @@ def predict(
     from thinwood._cli.resolving import open_model
     from thinwood._models.registry import as_predictor, read
     from thinwood._models.verify import predictions_from
+    from thinwood._runtime.reasons import reasons_table
     from thinwood._tables import writing
     from thinwood._tables.table_reader import TableReader
     from thinwood._utils.progress import track
@@ -67,7 +71,7 @@ def predict(
         raise InputError(f"A fitted model that {wanted} is needed. The {name} in {model} is none.")
     X = TableReader(dialect, notify, target).features(estimator, data)
 
-    fast = _compiled(loaded, len(X), confidence, jobs)
+    fast = _compiled(loaded, X, confidence, jobs, is_needed=reasons is not None)
     estimator, engine = (estimator, "model") if fast is None else (fast, "compiled")
     blocks, starts = [], range(0, len(X), _ROWS_AT_ONCE)
     with explaining_refusals(name):
@@ -75,6 +79,8 @@ def predict(
             rows = take_rows(X, slice(start, start + _ROWS_AT_ONCE))
             shares = (estimator.classes_, estimator.predict_proba(rows)) if probabilities else ()
             blocks.append(writing.prediction_table(predictions_from(estimator, rows), *shares))
+            if reasons is not None:
+                blocks[-1] = blocks[-1].join(reasons_table(estimator, rows, reasons))
     predictions = pd.concat(blocks, ignore_index=True)
     labels = predictions[["prediction"]].drop_duplicates()
     if writing.as_cells(labels).to_numpy().tolist() != labels.to_numpy().tolist():
@@ -102,12 +108,12 @@ def predict(
         notify(f"Wrote {len(predictions):,} predictions to {output}.")
 
 
-def _compiled(model: Any, n_rows: int, confidence: float | None, jobs: int) -> Any:
+def _compiled(model: Any, X: Any, confidence: float | None, jobs: int, is_needed: bool) -> Any:
     """Return the compiled model, or None if there is none or compiling would not pay."""
-    if confidence is not None:
-        return thinwood.compile(model, confidence, jobs)
+    if confidence is not None or is_needed:
+        return thinwood.compile(model, confidence, jobs, X=X if is_needed else None)
     try:
-        return thinwood.compile(model, n_jobs=jobs) if n_rows >= _ROWS_WORTH_COMPILING else None
+        return thinwood.compile(model, n_jobs=jobs) if len(X) >= _ROWS_WORTH_COMPILING else None
     except thinwood.VerificationError as error:
         notify(f"Using the model's own predict. {error}")
     except thinwood.InputTypeError:
@@ -138,6 +144,9 @@ def export(
     input_type: options.InputType = None,
     layout: options.Layout = None,
     max_bytes: options.MaxBytes = None,
+    explain: Annotated[
+        bool, Option("--explain", help="Add each column's contribution to a prediction.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a model and its pipeline as source code, SQL or ONNX, and check the result."""
@@ -147,7 +156,7 @@ def export(
     from thinwood._tables.features import as_label
     from thinwood._tables.table_reader import TableReader
 
-    names = {"package": package, "table": table, "dialect": sql_dialect}
+    names = {"package": package, "table": table, "dialect": sql_dialect, "explain": explain or None}
     for_c = {"cpu": cpu, "input_type": input_type, "layout": layout}
     format = format_for(output, leaf_bits, max_bytes, **names, **for_c)
     check_outputs(format.paths(output), [model, data])

@@ -151,10 +151,11 @@ def check_goal(settings: Settings) -> Goal:
         for name in ("max_nodes", "max_comparisons", "max_features")
         if getattr(settings, name) is not None
     }
+    max_bytes = check_bytes(settings.max_bytes)
     return Goal(
         tolerance=None if tolerance is None else float(tolerance),
         confidence=None if confidence is None else float(confidence),
-        max_bytes=check_bytes(settings.max_bytes),
+        max_bytes=max_bytes or (settings.file_format.most_bytes if counts else None),
         max_latency=_quantity(settings.max_latency, "max_latency", _SECONDS, "2ms"),
         max_changed=None if changed is None else float(changed),
         **counts,

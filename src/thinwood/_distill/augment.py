@@ -72,12 +72,12 @@ def from_labels(
     booster: SumOfTrees,
     rows: BinnedRows,
     options: Options,
-    are_few: bool,
+    limits_comparisons: bool,
 ) -> DistillationSet:
     """Return the set from which trees imitate a booster of the labels, or a blend that holds it."""
     by_link = {"logistic": _LABELS_OF_TWO_CLASSES, "softmax": _LABELS_OF_MANY_CLASSES}
     params = by_link.get(teacher.container.link, _LABELS)
-    if are_few:  # such trees are deep, and their small leaves need rows
+    if limits_comparisons:  # so that the trees are few and deep, and their leaves need rows
         params = params._replace(n_synthetic=_BOOSTER.n_synthetic)
     return _from_trees(teacher, ask, booster, rows, params, options)
 

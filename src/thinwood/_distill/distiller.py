@@ -1,9 +1,9 @@
 """The reducers of `compress`. Each fits new models in each fold that the search asks about."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from thinwood._models.model import PreparedRows
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._program.folding import source_columns
+from thinwood._search.comparison import RowPredictor
 from thinwood._search.cost import Cost
 from thinwood._search.evaluator import Evaluator, Measured
 from thinwood._search.reducer import Candidate, Reducer
@@ -139,18 +140,20 @@ class Distiller(Reducer):
         steps = model.steps if self.plan.facts.is_black_box else model.lower().steps
         return source_columns(steps, self.data.X.shape[1])[rows.mapper.features]
 
-    @cached_property
-    def _rounding(self) -> Callable[[Any], Any] | None:
+    def _predictor(self, candidates: Sequence[Candidate]) -> RowPredictor:
+        """Return what gives the answers that will be shipped, which may be those of integers."""
         format, model = self.data.file_format, self.data.model
-        if not isinstance(format, Exported):
-            return None
-        return format.rounding(None if self.plan.facts.is_black_box else model.snapshot())
+        if not (isinstance(format, Exported) and format.language().input_type):
+            return partial(_predict, candidates)
+        exports = [format.in_integers(model.with_ensemble(one.build())) for one in candidates]
 
-    def _predict(self, candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:
-        """Return the answers that will be shipped, on rows as an export in integers gets them."""
-        if self._rounding and rows.raw is not None:
-            rows = self.data.model.prepared_rows(self._rounding(rows.raw))
-        return np.stack([candidate.predict(rows) for candidate in candidates])
+        def predict(rows: PreparedRows) -> Floats:
+            if rows.raw is None:  # as synthetic rows are made behind the pipeline's steps
+                return _predict(candidates, rows)
+            y_pred = np.stack([outputs(rows.raw) for outputs in exports])
+            return model.transform_target(y_pred.ravel()).reshape(y_pred.shape)
+
+        return predict
 
     def _candidate(self, fold: Fold, student: Any, pool: Pool) -> Candidate:
         """Return a student with whatever must come before or after it."""
@@ -182,10 +185,7 @@ class Distiller(Reducer):
             )
             folds = self._in_threads(pools, sizes)
         predictors = [
-            partial(
-                self._predict,
-                [self._candidate(fold, students.within(size), pool) for size in sizes],
-            )
+            self._predictor([self._candidate(fold, students.within(size), pool) for size in sizes])
             for pool, (fold, students) in zip(pools, folds, strict=True)
         ]
         curves, comparison = evaluator.of_models(
@@ -198,7 +198,7 @@ class Distiller(Reducer):
         return Measured(curves, comparison)
 
     def _answers(self, size: int) -> Floats:
-        predict = partial(self._predict, [self.candidate(size)])
+        predict = self._predictor([self.candidate(size)])
         predictors = [predict for _ in self.evaluator.resampling.splits]
         return np.asarray(self.evaluator.comparer.of_rows(predictors)[0])
 
@@ -250,8 +250,10 @@ class TreeDistiller(Distiller):
         teacher, rows, of_labels, options = fold
         if isinstance(of_labels, LabelsTeacher):
             ask = of_labels.soft_targets
-            are_few = self.plan.goal.max_comparisons is not None
-            to_learn = augment.from_labels(teacher, ask, of_labels.booster, rows, options, are_few)
+            is_limited = self.plan.goal.max_comparisons is not None
+            to_learn = augment.from_labels(
+                teacher, ask, of_labels.booster, rows, options, is_limited
+            )
         elif self.plan.facts.is_black_box:
             ask = (of_labels or teacher).soft_targets
             to_learn = augment.from_black_box(teacher, ask, rows, options)
@@ -363,6 +365,10 @@ def _within(limit: int, n_bytes: int) -> int:
             f"max_bytes is {limit:,}, but the smallest model needs {n_bytes:,} bytes. Raise it."
         )
     return n_bytes
+
+
+def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:
+    return np.stack([candidate.predict(rows) for candidate in candidates])
 
 
 def _ask(teacher: Teacher, rows: PreparedRows) -> Floats:

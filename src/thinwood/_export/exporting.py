@@ -1,6 +1,7 @@
 """Writing a model in another language, and running the result against the user's model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -13,22 +14,23 @@ from scipy import sparse
 
 from thinwood._export import single_precision
 from thinwood._export.fixed_point import ERROR, FixedPoint, fixed_point
-from thinwood._export.grids import INPUT_TYPES, Rounding
+from thinwood._export.grids import INPUT_TYPES
 from thinwood._export.knots import ONE
 from thinwood._export.result import ExportResult
-from thinwood._export.tables import raw_prediction, tables_of
 from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._models.columns import with_categories
 from thinwood._models.lowered import Lowered
 from thinwood._models.registry import parse
 from thinwood._program import agreement, operations, probes
 from thinwood._program.agreement import SINGLE_PRECISION, Answers, Reference, require_steady
+from thinwood._program.explanation import require_sum_of_trees
 from thinwood._program.folding import fold, moved_by_float32
 from thinwood._program.narrowing import narrowed, taken_by
 from thinwood._program.program import Deriver, Program, with_needed_categories
+from thinwood._program.tables import raw_prediction, tables_of
+from thinwood._runtime.contributions import Explainer, require_sums
 from thinwood._runtime.predictor import head_inputs
-from thinwood._runtime.rows import RowReader, dense_columns
-from thinwood._trees.ensemble import InputRules
+from thinwood._runtime.tables import as_numbers, as_table, folded_for, lenient_reader, sparse_rules
 from thinwood._trees.network import Network
 from thinwood._utils.arrays import Array, Bools, Floats, Ints, usual_errors
 from thinwood._utils.errors import (
@@ -41,7 +43,8 @@ from thinwood._utils.errors import (
 from thinwood._utils.rows import check_table, count_rows, from_polars, is_polars, spread, take_rows
 
 _PROBE_ROWS = 2048
-_BITS_WITH_INTEGERS, _NETWORK_ERROR = 16, 0.02
+_ROWS_EXPLAINED, _NODES_EXPLAINED = 100, 300_000
+_BITS_WITH_INTEGERS, _NETWORK_ERROR, _MANY_CHANGES = 16, 0.02, 0.1
 _SHARE_UNAMPLIFIED = 0.9  # the least share of rows where a head does not magnify rounding
 _MOST_REAL_ROWS, _MOST_REAL_CELLS = 20_000, 20_000_000
 
@@ -60,11 +63,14 @@ class Language(ABC):
     cpu: str | None = None
     input_type: str | None = None
     layout: str | None = None
+    explain: bool = False
     max_bytes: int | None = None
 
     name: ClassVar[str]
     runtime: ClassVar[str]  # which runs it here
-    options: ClassVar[tuple[str, ...]] = ()  # the fields, from `package` to `layout`, that it takes
+    options: ClassVar[
+        tuple[str, ...]
+    ] = ()  # the fields, from `package` to `explain`, that it takes
     name_allowance: ClassVar[int] = 0  # the bytes that a budget leaves for longer names
     is_exact = True  # whether its arithmetic is the model's to the last digit, so that ties hold
     sums_in_float32 = False  # even where it takes doubles
@@ -114,6 +120,11 @@ class Language(ABC):
         return fixed_point(program, INPUT_TYPES[self.input_type or ""], self.rounding_bits or 0)
 
     @property
+    def most_bytes(self) -> int | None:
+        """The room that its processor has, if it names one."""
+        return None
+
+    @property
     def rounding_bits(self) -> int | None:
         return self.leaf_bits or (_BITS_WITH_INTEGERS if self.input_type else None)
 
@@ -133,6 +144,10 @@ class Language(ABC):
     def run(self, program: Program, files: Files, table: pd.DataFrame) -> Answers:
         """Call the files as their user would. The table has raw cells, in numbered columns."""
 
+    def explained(self, program: Program, files: Files, table: pd.DataFrame) -> Floats:
+        """Return the contributions that the files give for each row, end to end."""
+        raise NotImplementedError
+
     def size(self, program: Program) -> int:
         """Return the number of bytes that will be shipped."""
         return sum(map(len, self.write(program).values()))
@@ -147,6 +162,8 @@ class Language(ABC):
 
     def check_supported(self, program: Program) -> None:
         name, classes = program.source.name, program.source.task.classes
+        if self.explain:
+            require_sum_of_trees(program.source)
         program.operations()  # which refuses a head that cannot be traced
         if classes is not None and not _are_plain(classes):
             raise self.refusal(f"This {name} has labels of the type {classes.dtype}")
@@ -169,33 +186,36 @@ def prepare(language: Language, model: Any, X: Any, decision: Decision = MOST_PR
     frame = from_polars(X) if is_polars(X) else X
     source = _deciding(parse(with_categories(model, frame)).lower(), decision)
     if source.asks_for_few_columns:  # which may be all that X has
-        frame = X = _reader(fold(source)).as_trained(X)
-    folded = _folded(source, frame)
+        frame = X = lenient_reader(fold(source)).as_trained(X)
+    folded = folded_for(source, frame)
     language.check_supported(folded)
     if X is not None:
-        X = check_table(_reader(folded).as_trained(X))
+        X = check_table(lenient_reader(folded).as_trained(X))
         X = take_rows(X, spread(count_rows(X), _most_rows(folded)))
     shipped = language.suited_to(with_needed_categories(folded), X)
     if language.prefers_float32(shipped):
-        rows = None if X is None else partial(_numbers, folded, X)
+        rows = None if X is None else partial(as_numbers, folded, X)
         shipped = single_precision.suited_to(shipped, rows)
     if language.input_type and X is not None:
         if sparse.issparse(X):
             raise InputError("input_type is for dense rows, and X is sparse. Pass X.toarray().")
-        sample = _numbers(shipped, X)
+        sample = as_numbers(shipped, X)
         parts = [net.centred_on(sample) for net in shipped.networks] or shipped.parts
         shipped = replace(shipped, sample=sample, parts=list(parts))
     return Prepared(folded, narrowed(shipped), X)
 
 
-def rounding_for(language: Language, model: Any, X: Any) -> Rounding:
-    """Return what an `input_type` does to raw rows. Any `model` shows which columns are codes."""
-    X, codes = take_rows(X, spread(count_rows(X), _MOST_REAL_ROWS)), []
-    if model is not None:
-        folded = _folded(parse(model).lower(), X)
-        codes = [at for at, column in enumerate(folded.columns) if column.categories is not None]
-        codes += folded.codes
-    return Rounding(X, codes, INPUT_TYPES[language.input_type or ""])
+def in_integers(language: Language, program: Program, folded: Program) -> Callable[[Any], Floats]:
+    """Return the function that gives the outputs of an export in integers for raw rows."""
+    model, has_shares = language.fixed_point(program), program.source.task.has_probabilities
+
+    def outputs(X: Any) -> Floats:
+        table = taken_by(program, as_table(folded, X)).to_numpy(object)
+        y_pred = model.answers(model.grids.cells(lenient_reader(program).table(table)))[0]
+        # Zero stands for less than a step, and would make any log-loss infinite.
+        return y_pred.clip(0.5 / ONE) if has_shares and y_pred.shape[1] > 1 else y_pred
+
+    return outputs
 
 
 @usual_errors()
@@ -234,7 +254,7 @@ def checked_export(
     parts = probes.as_inputs(folded, rows, both_widths=not (width_matters or folded.networks))
     if X is not None:
         parts.append(X := take_rows(X, spread(count_rows(X), most)))
-        _numbers(folded, X)  # which names any column that the export cannot take
+        as_numbers(folded, X)  # which names any column that the export cannot take
     tables = [as_table(folded, part) for part in parts]
     table, starts = pd.concat(tables, ignore_index=True), np.cumsum([0, *map(len, tables)])
 
@@ -265,12 +285,19 @@ def checked_export(
         measured = slice(0 if X is None else starts[-2], None)
         changed, largest_shift = _changes(rounded.of(measured), answers.of(measured))
     cautions, was_run = [], language.can_run
+    if language.explain:
+        _check_contributions(
+            language, shipped, files, table, rounded if language.leaf_bits else answers
+        )
+    if language.input_type and (changed or 0) > _MANY_CHANGES:
+        remedy = "Try int16" if language.input_type == "int8" else "Leave input_type out"
+        cautions.append(f"Rounding changes the model much. {remedy}, or let compress allow for it.")
     if not was_run:
         cautions.append(
             f"No {language.runtime} was found, so the {language.name} source itself was not run. "
             "Its tables were checked in Python."
         )
-    if sparse.issparse(X) and (rules := _sparse_rules(source)).absent_is_missing:
+    if sparse.issparse(X) and (rules := sparse_rules(source)).absent_is_missing:
         advice = "Give the file NaN there, not 0."
         cautions.append(f"{rules.library} reads an absent sparse cell as missing. {advice}")
     output = "probability" if source.task.has_probabilities else "score"
@@ -299,19 +326,6 @@ def as_answers(program: Program, y_pred: Floats, positions: Ints) -> Answers:
     return Answers(y_pred, None if classes is None else classes[positions])
 
 
-def as_table(program: Program, X: Any) -> pd.DataFrame:
-    """Return the raw cells of `X` in the model's order. Columns that are not read hold 0."""
-    if sparse.issparse(X):
-        X = dense_columns(X, np.arange(X.shape[1]), _sparse_rules(program.source))
-    if not isinstance(X, pd.DataFrame):
-        X = pd.DataFrame(np.asarray(X, getattr(X, "dtype", object)))
-        program = replace(program, names=None)
-    places = _reader(program).places(X)
-    needed = [at for at, column in enumerate(program.columns) if column.is_needed]
-    table = pd.DataFrame(X.iloc[:, places].to_numpy(object), columns=needed, dtype=object)
-    return table.reindex(columns=range(len(program.columns)), fill_value=0)
-
-
 def _tried(language: Language, program: Program, table: pd.DataFrame) -> tuple[Files, Answers]:
     """Return the files and their answers, which are their tables' if they cannot be run here."""
     files = language.write(program)
@@ -323,7 +337,7 @@ def _tried(language: Language, program: Program, table: pd.DataFrame) -> tuple[F
 @usual_errors()
 def _walked(language: Language, program: Program, table: pd.DataFrame) -> Answers:
     """Return what source code must give, found by walking its tables in NumPy."""
-    matrix = _reader(program).table(taken_by(program, table).to_numpy(object))
+    matrix = lenient_reader(program).table(taken_by(program, table).to_numpy(object))
     if not language.input_type:
         return _in_floats(program, language.leaf_bits, matrix)
     model = language.fixed_point(program)
@@ -345,35 +359,6 @@ def _in_floats(program: Program, leaf_bits: int | None, matrix: Floats) -> Answe
     return as_answers(program, np.column_stack(outputs), positions)
 
 
-def _numbers(program: Program, X: Any) -> Floats:
-    is_plain = isinstance(X, pd.DataFrame) or type(X) is np.ndarray
-    return _reader(program).table(X if is_plain else as_table(program, X).to_numpy(object))
-
-
-def _folded(source: Lowered, X: Any) -> Program:
-    """Return the program for the types and the storage of `X`, on which rounding depends."""
-    dtype = X.dtype if isinstance(X, np.ndarray) or sparse.issparse(X) else np.dtype(np.float64)
-    kinds = {kind for ensemble in source.ensembles for kind in ensemble.rules.through_float32}
-    if not source.steps and dtype.kind in kinds & set("iu") and np.abs(X).max() > 2**24:
-        parts = list(source.parts)
-        for at, part in enumerate(parts):
-            if part.rules.through_float32:
-                parts[at] = replace(part, rules=replace(part.rules, dtype=np.float32))
-        source = replace(source, parts=parts)
-        return fold(source, dict.fromkeys(range(source.n_features), np.float32))
-    folded = fold(source, is_sparse=(is_sparse := sparse.issparse(X) and bool(source.steps)))
-    dtypes = [dtype] * len(folded.columns)
-    if isinstance(X, pd.DataFrame) and X.columns.is_unique:
-        dtypes = (X.dtypes.reindex(folded.names) if folded.names else X.dtypes).tolist()
-    narrow = {
-        at: dtype.type
-        for at, dtype in enumerate(dtypes)
-        if isinstance(dtype, np.dtype) and np.can_cast(dtype, np.float32)
-    }
-    is_narrow = folded.computes and np.float32 in narrow.values()
-    return fold(source, narrow, is_sparse) if is_narrow else folded
-
-
 def _deciding(model: Lowered, decision: Decision) -> Lowered:
     if decision.threshold is None:
         return model
@@ -384,18 +369,9 @@ def _deciding(model: Lowered, decision: Decision) -> Lowered:
     return replace(model, task=model.task.with_threshold(decision.threshold, decision.thresholded))
 
 
-def _reader(program: Program) -> RowReader:
-    return RowReader(program, is_strict=False)
-
-
 def _most_rows(program: Program) -> int:
     width = max(len(program.columns), program.source.n_features)
     return min(_MOST_REAL_ROWS, _MOST_REAL_CELLS // width + 1)
-
-
-def _sparse_rules(model: Lowered) -> InputRules:
-    """Return the rules that say what an absent cell means. To a step it is zero."""
-    return InputRules() if model.steps else model.parts[0].rules
 
 
 def _advice(
@@ -435,7 +411,7 @@ def _check_integers(
     """Hold integer arithmetic to the floating point of the same rounded rows, and describe it."""
     model, task = language.fixed_point(program), program.source.task
     grids, outputs = model.grids, model.outputs
-    cells = grids.cells(_reader(program).table(taken_by(program, table).to_numpy(object)))
+    cells = grids.cells(lenient_reader(program).table(taken_by(program, table).to_numpy(object)))
     is_taken = ~model.is_refused(cells)
     expected = _in_floats(program, language.rounding_bits, grids.values(cells[is_taken]))
     answers, y_pred = answers.of(is_taken), expected.y_pred
@@ -458,8 +434,13 @@ def _check_integers(
     # The intercepts of several scores are rounded too.
     gaps = (gaps - (len(model.intercept) > 1) * len(model.intercept) / model.unit) / size
     tolerance = 3 * ERROR
-    if program.networks:  # whose activations are rounded, which a calibrator may magnify
-        gaps, tolerance = np.sort(gaps)[: int(_SHARE_UNAMPLIFIED * len(gaps))], _NETWORK_ERROR
+    if program.networks:  # whose activations are rounded too
+        n_held = _SHARE_UNAMPLIFIED * len(gaps) if program.source.amplifies_rounding else len(gaps)
+        gaps, tolerance = np.sort(gaps)[: int(n_held)], _NETWORK_ERROR
+    if not np.array_equal(
+        answers.y_pred, model.answers(cells[is_taken])[0]
+    ):  # which scores students
+        gaps = np.full(len(gaps), np.inf)
     if not (gaps <= tolerance).all():
         raise agreement.disagreement(what, program.source, gaps, tolerance, "Leave input_type out.")
     return {
@@ -468,6 +449,23 @@ def _check_integers(
         "offsets": (grids.offset + 0.0).tolist(),
         "rounded_columns": list(compress(program.column_names, ~grids.is_exact)),
     }
+
+
+def _check_contributions(
+    language: Language, program: Program, files: Files, table: pd.DataFrame, answers: Answers
+) -> None:
+    """Require that they add up to the checked answers, and that the files give the same."""
+    rows = spread(len(table), int(np.clip(_NODES_EXPLAINED // program.n_nodes, 2, _ROWS_EXPLAINED)))
+    some, what = taken_by(program, table.iloc[rows]), f"The {language.name} export's explanation"
+    explainer = Explainer(program, language.leaf_bits)
+    expected = explainer(lenient_reader(program).table(some.to_numpy(object)))
+    if not language.leaf_bits:  # with which a forest's shares are normalised again
+        require_sums(program.source, explainer.outputs_from(expected), answers.y_pred[rows])
+    if language.can_run:
+        gaps = np.abs(language.explained(program, files, some) - expected.reshape(len(rows), -1))
+        gaps = gaps.max(axis=1) / (np.abs(expected).max() or 1)
+        if not (gaps <= SINGLE_PRECISION).all():
+            raise agreement.disagreement(what, program.source, gaps, SINGLE_PRECISION)
 
 
 def _changes(answers: Answers, original: Answers) -> tuple[float, float]:

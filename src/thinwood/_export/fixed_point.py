@@ -11,12 +11,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from thinwood._export.grids import Grids, is_inside
+from thinwood._export.grids import Grids, Needs, is_inside
 from thinwood._export.integer_networks import IntegerNetwork, integer_network
 from thinwood._export.knots import ONE, interpolated, knots_of, share
-from thinwood._export.tables import SplitTables, sum_of_leaves, tables_of
 from thinwood._program import operations
 from thinwood._program.program import Deriver, Program
+from thinwood._program.tables import SplitTables, sum_of_leaves, tables_of
 from thinwood._trees.network import Network
 from thinwood._utils.arrays import Bools, Floats, Ints
 from thinwood._utils.errors import InputError, InputTypeError
@@ -161,19 +161,28 @@ def fixed_point(program: Program, dtype: Any, leaf_bits: int) -> FixedPoint:
 
 def _grids(program: Program, dtype: Any) -> Grids:
     assert program.sample is not None
-    columns = list(program.sample.T)
-    for at, thresholds in program.thresholds.items():  # a few rows may not reach them all
-        low, high = (end.reduce(columns[at]) for end in (np.fmin, np.fmax))
-        beyond = thresholds[~((low <= thresholds) & (thresholds <= high))]
-        is_whole = not np.nan_to_num(columns[at] % 1, posinf=0).any()
-        columns[at] = np.append(columns[at], np.rint(beyond) if is_whole else beyond)
-    codes = dict(program.codes)
+    needs = [
+        Needs(values, program.thresholds.get(at, values[:0]))
+        for at, values in enumerate(program.sample.T)
+    ]
+    for network in program.networks:
+        read, centre, scale, low, high, *_ = network.inputs
+        for at, *ends in zip(
+            read.tolist(), centre + low / scale, centre + high / scale, strict=True
+        ):
+            values = needs[at].values[np.isfinite(needs[at].values)]
+            values = values if len(values) else np.zeros(1)
+            room = np.ptp(values) * (0.5 if dtype == np.int16 else 0.05) * np.array([-1, 1])
+            span = np.where(np.isfinite(ends), ends, np.quantile(values, [0, 1]) + room)
+            needs[at] = Needs(needs[at].values, np.append(needs[at].thresholds, span), True)
+    codes = {at: known[~np.isnan(known)] for at, known in program.codes.items()}
     for at, column in enumerate(program.columns):
-        if not column.is_number:
+        if column.is_needed and not column.is_number:
             codes[at] = np.arange(-1.0, len(column.categories or ()) + 1)
-        if not column.is_needed:
-            codes[at] = np.zeros(1)
-    grids = Grids.of([codes.get(at, values) for at, values in enumerate(columns)], dtype)
+    for at, known in codes.items():
+        beside = np.concatenate([known - 1, known, needs[at].thresholds])
+        needs[at] = Needs(np.append(known, beside[: len(known)]), beside, True)
+    grids = Grids.of(needs, dtype)
     for at in codes:
         if not grids.is_exact[at] or (grids.offset[at] and not program.columns[at].is_number):
             raise InputError(
@@ -206,8 +215,7 @@ def _refusals(program: Program, grids: Grids) -> dict[int, Bools]:
 
 
 def _tests(program: Program, tables: SplitTables, grids: Grids) -> Tests:
-    derived = [*(span.column for span in program.adjusted), *(at for at, _ in program.lookups)]
-    column = np.array([*range(len(program.columns)), *derived])[tables.feature]
+    column = program.input_columns[tables.feature]
     kind, bound = np.full(len(column), OUTSIDE_SET), np.zeros(len(column), np.int64)
     sets, n_thresholds = dict[bytes, int](), len(tables.thresholds)
     for feature in np.unique(tables.feature).tolist():

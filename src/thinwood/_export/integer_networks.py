@@ -8,7 +8,7 @@ import numpy as np
 
 from thinwood._export.grids import Grids
 from thinwood._export.knots import interpolated, knots_of
-from thinwood._export.tables import NetworkTables
+from thinwood._program.tables import NetworkTables
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.errors import InputError
 
@@ -120,7 +120,8 @@ def _inputs(
     shift = np.floor(np.log2(room)).clip(0, 29)
     factor = np.rint(gain * 2**shift).clip(-_LARGEST_ACTIVATION, _LARGEST_ACTIVATION)
     # The factor's rounding counts from the usual cell, and not from zero.
-    usual = np.median(seen[:, read], axis=0)
+    is_present = seen[:, read] != grids.missing
+    usual = (seen[:, read] * is_present).sum(axis=0) / np.maximum(is_present.sum(axis=0), 1)
     base = (start + gain * usual) * 2**shift - factor * usual + (2**shift - 1) / 2
     ends = unit * np.array([low, high, missing]).clip(-largest, largest)
     is_beyond = dict[int, Bools]()

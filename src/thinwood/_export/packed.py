@@ -25,9 +25,9 @@ from thinwood._export.source import (
     joined,
     vector_names,
 )
-from thinwood._export.tables import SplitTables, narrowest
 from thinwood._program.operations import Operation, Operations
 from thinwood._program.program import Column, Lookup, Program
+from thinwood._program.tables import SplitTables, narrowest
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.errors import InputError
 
@@ -44,7 +44,7 @@ class PackedSource(SourceLanguage):
     ending: ClassVar[str]
     label_types: ClassVar[dict[str, str]]  # by "text", "boolean", "int", "long" and "double"
     version: ClassVar[tuple[str, str]]  # a flag, and what a compiler that will do prints for it
-    options, name_allowance = ("package",), 200
+    options, name_allowance = ("package", "explain"), 200
 
     @property
     def can_run(self) -> bool:
@@ -82,7 +82,8 @@ class PackedSource(SourceLanguage):
             raise InputError(
                 f"The name {self.identifier!r} is taken in the {self.name} source. Choose another."
             )
-        block = self._block(b"".join(map(_packed, _tables(program, tables, operations))))
+        every = *_tables(program, tables, operations), *(self._explanation(program, tables) or ())
+        block = self._block(b"".join(map(_packed, every)))
         return {self.ending: self._source(program, tables, operations, block)}
 
     def most_rows(self, program: Program) -> int:
@@ -119,6 +120,7 @@ class PackedSource(SourceLanguage):
             widths=widths,
             label_reads_outputs=bool(known),
             tables=tables,
+            explanation=self._explanation(program, tables),
             n_features=len(program.column_of),
             widest_layer=max((network.widths.max() for network in tables.networks), default=0),
             kinds={step.kind for step in operations.steps},
@@ -147,7 +149,8 @@ class PackedSource(SourceLanguage):
         is_alike = [None not in (column.categories or ()) for column in program.columns]
         cells[::3][pd.isna(cells[::3]) & is_alike] = None
         rows = "".join(map(_as_line, cells.ravel())).encode()
-        driver = self._rendered(f"driver{self.ending}", program, **self._names_for(program))
+        names = self._names_for(program) | {"explains": (folder / "explain").exists()}
+        driver = self._rendered(f"driver{self.ending}", program, **names)
         *building, running = self._commands(folder, driver)
         for command in building:
             self._call(command, folder)

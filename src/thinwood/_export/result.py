@@ -140,7 +140,8 @@ class ExportResult:
         how = f"Linked for {self.cpu}, it takes"
         if not self.was_linked:
             how = f"No compiler for {self.cpu} was found. By allowances, it takes at most"
-        work = "comparisons" if self.nodes else "multiply-adds"
+        kinds = ("comparisons", self.nodes), ("multiply-adds", self.weights)
+        work = " and ".join(kind for kind, count in kinds if count)
         layout = {"tables": " Its trees are packed tables.", "branches": " Its trees are branches."}
         return (
             f"{how} {self.bytes:,} bytes of flash, {self.ram:,} of RAM and {self.stack:,} of stack."

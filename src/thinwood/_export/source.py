@@ -19,13 +19,14 @@ import numpy as np
 import pandas as pd
 
 from thinwood._export.exporting import Files, Language, as_answers
-from thinwood._export.tables import SplitTables, narrowest, tables_of
 from thinwood._metrics.task import Task
 from thinwood._program.agreement import Answers
+from thinwood._program.explanation import BASE_VALUE, Explanation, explanation_of
 from thinwood._program.operations import Operation, Operations
 from thinwood._program.program import FNV_BASIS, FNV_PRIME, Column, Program, hashes_of
+from thinwood._program.tables import SplitTables, narrowest, tables_of
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import VerificationError, reason
+from thinwood._utils.errors import InputError, VerificationError, reason
 
 _MOST_CELLS = 1_000_000
 _LINE, _LONGEST_INLINED, _MOST_COLUMNS_SHOWN = 96, 60, 60
@@ -80,6 +81,8 @@ class SourceLanguage(Language):
     # holds every helper, each in a paragraph, and those that nothing calls are left out.
     helper: ClassVar[str]
 
+    options: ClassVar[tuple[str, ...]] = ("explain",)
+
     @property
     def can_run(self) -> bool:
         return bool(self._executable)
@@ -87,6 +90,12 @@ class SourceLanguage(Language):
     def run(self, program: Program, files: Files, table: pd.DataFrame) -> Answers:
         with self._folder_of(files) as folder:
             return as_answers(program, *self._run_in(folder, program, table))
+
+    def explained(self, program: Program, files: Files, table: pd.DataFrame) -> Floats:
+        """A driver that finds the file "explain" gives the contributions as its outputs."""
+        with self._folder_of(files) as folder:
+            (folder / "explain").touch()
+            return self._run_in(folder, program, table)[0]
 
     def seconds(self, program: Program, table: pd.DataFrame, patience: float) -> float | None:
         """Return the mean time that the export takes for the table's one row, if it can run here.
@@ -128,6 +137,10 @@ class SourceLanguage(Language):
 
         program = program.with_compact_votes(bool(self.leaf_bits))
         return tables_of(program, self.leaf_bits), program.operations(has_loop, self.is_exact)
+
+    def _explanation(self, program: Program, tables: SplitTables) -> Explanation | None:
+        compact = program.with_compact_votes(bool(self.leaf_bits))
+        return explanation_of(compact, tables) if self.explain else None
 
     def _listing(
         self, operations: Operations, steps: list[Operation], names: dict[Any, str], dtype: Any
@@ -234,6 +247,9 @@ class Script(SourceLanguage):
                 hashes = [category_hashes(column, column.hashed)] if column.hashed else []
                 columns.append((at, name, column.categories, rule, *hashes))
         steps = operations.needed_for(operations.outputs, operations.label)
+        explanation = self._explanation(program, tables)
+        if explanation and BASE_VALUE in program.column_names:
+            raise InputError(f"A column is called {BASE_VALUE!r}, as a key of contributions is.")
         content = self._rendered(
             f"model{self.ending}",
             program,
@@ -241,7 +257,9 @@ class Script(SourceLanguage):
             rules=list(rules),
             columns=columns,
             lookups=[(row.column, program.keys_of(row), row.ranks) for row in program.lookups],
-            constants=_constants(program, tables, operations),
+            constants=_constants(program, tables, operations)
+            | ({"explanation": tuple(explanation)} if explanation else {}),
+            explanation=explanation,
             listing=self._listing(operations, steps, {operations.outputs: "outputs"}, np.float64),
             n_thresholds=len(tables.thresholds),
             kinds={step.kind for step in steps},
@@ -270,6 +288,11 @@ class Script(SourceLanguage):
         rows = json.dumps(cells.tolist(), default=_plain).encode()
         printed = self._call([self._executable, *self.driver], folder, rows)
         predicted, outputs = json.loads(printed)
+        if (folder / "explain").exists():
+            keys = [*program.column_names, BASE_VALUE]
+            by_class = (row if isinstance(row, list) else [row] for row in outputs)
+            values = [[of[key] for of in row for key in keys] for row in by_class]
+            return np.array(values, float), np.zeros(0, np.int64)
         if (classes := program.source.task.classes) is None:
             return np.array(predicted, float)[:, None], np.zeros(0, np.int64)
         position_of = {label: at for at, label in enumerate(classes.tolist())}

@@ -20,6 +20,7 @@ from thinwood._utils.execution import median_seconds
 
 PICKLE_ENDINGS = (".joblib", ".pkl", ".pickle", ".jbl", ".jl", ".p", ".pck", ".pcl", ".pk", ".sav")
 _TAKEN_BY = {"package": "Java, Go or C#", "table": "SQL", "dialect": "SQL"}
+_TAKEN_BY["explain"] = "C, Python, JavaScript, Java, Go or C#"
 
 Verify = Callable[[Any], None]  # raises unless a model that was loaded predicts as it should
 
@@ -34,6 +35,11 @@ class Format(ABC):
     takes_compression = False  # as in model.pkl.gz
     runs_here = True  # so that it can be loaded and timed
     leaf_bits: int | None = None
+
+    @property
+    def most_bytes(self) -> int | None:
+        """The room that its processor has, if it names one."""
+        return None
 
     @property
     def sized(self) -> str:
@@ -65,14 +71,14 @@ class Format(ABC):
             )
         return self
 
-    def with_options(self, **options: str | None) -> "Format":
+    def with_options(self, **options: Any) -> "Format":
         """Return the format with the options that only some languages take."""
         for name in (name for name, value in options.items() if value is not None):
             others = _TAKEN_BY.get(name, "C, with format='c' or the ending .c")
             raise InputError(f"A {self.name} file has no {name}. Leave it out, or choose {others}.")
         return self
 
-    def without_linking(self) -> "Format":
+    def for_rough_sizes(self) -> "Format":
         """Return a format whose sizes are in proportion to its own, and quick to find."""
         return self
 

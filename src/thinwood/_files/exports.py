@@ -11,10 +11,9 @@ from typing import Any, Self
 from thinwood._export.exporting import (
     Language,
     Prepared,
-    as_table,
     checked_export,
+    in_integers,
     prepare,
-    rounding_for,
 )
 from thinwood._export.onnx import OnnxLanguage, OnnxModel
 from thinwood._export.result import ExportResult
@@ -25,6 +24,8 @@ from thinwood._metrics.task import MOST_PROBABLE, Decision
 from thinwood._models.columns import with_categories
 from thinwood._program.narrowing import taken_by
 from thinwood._runtime.rows import UnusualRows
+from thinwood._runtime.tables import as_table
+from thinwood._utils.arrays import Floats
 from thinwood._utils.errors import InputError, optional
 from thinwood._utils.rows import Partitions
 
@@ -57,10 +58,14 @@ class Exported(Format):
         replace(self.language(), max_bytes=max_bytes)  # which checks it
         return replace(self, max_bytes=max_bytes)
 
-    def rounding(self, model: Any) -> Callable[[Any], Any] | None:
-        """Return what its input type does to raw rows, if it rounds them."""
-        language = self.language()
-        return rounding_for(language, model, self.rows) if language.input_type else None
+    @property
+    def most_bytes(self) -> int | None:
+        return self.language().most_bytes
+
+    def in_integers(self, model: Any) -> Callable[[Any], Floats]:
+        """Return the function that gives what its export in integers does for raw rows."""
+        folded, shipped, _ = self._prepared(model, self.rows)
+        return in_integers(self.language(), shipped, folded)
 
     def trial(self, model: Any) -> ExportResult:
         """Return the account of an export, and write nothing."""
@@ -72,7 +77,8 @@ class Exported(Format):
             prepared = self._prepared(model, self.rows)
         except UnusualRows:  # one member of a pipeline's ensemble takes other columns
             prepared = self._prepared(model, None)
-        sizes = (variant.size(prepared.shipped) for variant in self.language().variants())
+        variants = replace(self.language(), max_bytes=self.max_bytes).variants()
+        sizes = (variant.size(prepared.shipped) for variant in variants)
         return max(sizes) + self.language().name_allowance
 
     def _prepared(self, model: Any, rows: Any) -> Prepared:
@@ -131,15 +137,17 @@ class SourceCode(Exported):
     def language(self, stem: str = "model") -> Language:
         return self.kind(stem, self.leaf_bits, **self.options)
 
-    def with_options(self, **options: str | None) -> Self:
+    def with_options(self, **options: Any) -> Self:
         taken = {name: options.pop(name, None) for name in self.kind.options}
         super().with_options(**options)
-        given = {key: str(text) for key, text in taken.items() if text not in (None, "")}
+        given = {
+            key: text is True or str(text) for key, text in taken.items() if text not in (None, "")
+        }
         format = replace(self, options={**self.options, **given})
         format.language()  # which checks them
         return format
 
-    def without_linking(self) -> Self:
+    def for_rough_sizes(self) -> Self:
         return replace(self, options={**self.options, "cpu": None, "input_type": None})
 
     def with_leaf_bits(self, leaf_bits: int | None) -> Self:

@@ -28,6 +28,7 @@ def replaced(estimator: Any, /, **attributes: Any) -> Any:
 def detached(estimator: Any) -> Any:
     """Return a deep copy in which no part has out-of-bag results or row weights."""
     twin = copy.deepcopy(estimator)
+    getattr(twin, "__dict__", {}).pop(ASKS_FOR_FEW_COLUMNS, None)  # another model reads others
     for part in estimators_within(twin):
         state = vars(part)
         for name in _STALE:

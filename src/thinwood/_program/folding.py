@@ -334,7 +334,16 @@ def _with_children_swapped(nodes: Nodes, is_swapped: Bools) -> Nodes:
     order, first = np.arange(len(nodes.left)), nodes.left[is_swapped]
     order[first], order[first + 1] = first + 1, first
     moved = order[list(nodes.goes_left)].tolist()
-    by_node = ("left", "feature", "threshold", "missing_left", "value", "cover", "share")
+    by_node = (
+        "left",
+        "feature",
+        "threshold",
+        "missing_left",
+        "value",
+        "cover",
+        "share",
+        "source_feature",
+    )
     return nodes._replace(
         **{name: getattr(nodes, name)[order] for name in by_node},
         goes_left=dict(zip(moved, nodes.goes_left.values(), strict=True)),

@@ -12,8 +12,7 @@ from thinwood._trees.network import Network
 
 def columns_read(program: Program) -> list[int]:
     """Return the positions of the input columns on which its answers depend."""
-    derived = [*(span.column for span in program.adjusted), *(at for at, _ in program.lookups)]
-    column_of = np.array([*range(len(program.columns)), *derived])
+    column_of = program.input_columns
     features = [trees.nodes.feature[trees.nodes.left >= 0] for trees in program.ensembles]
     for inputs in (network.inputs for network in program.networks):
         features += [inputs.feature, inputs.indicated]

@@ -156,6 +156,12 @@ class Program(HasParts):
         n_derived = len(self.lookups) + sum(len(trees.intercept) for trees in nested)
         return np.array([*numbers, *[-1] * n_derived])
 
+    @property
+    def input_columns(self) -> Ints:
+        """By feature, the column that it is derived from. Statistics are left out."""
+        derived = [*(span.column for span in self.adjusted), *(at for at, _ in self.lookups)]
+        return np.array([*range(len(self.columns)), *derived])
+
     def keys_of(self, lookup: Lookup) -> list[Any] | None:
         """Return a lookup's categories, or None if its column already holds their positions."""
         column = self.columns[lookup.column]

@@ -34,6 +34,7 @@ _MEMBERS_FOR_STEADY_ESTIMATES = 50
 _SUSPICIOUS_TOLERANCE = 0.2
 _MANY_CHANGES, _LARGE_DIFFERENCE = 0.03, 0.15
 _STUDENTS = {"nodes": "trees", "weights": "network"}
+_NOT_EXPORTED = "It cannot be exported as it is."
 _FEW_COPIES = 0.02
 _RANKS_WELL = 0.65
 _IDLE, _TELLING = 2.5, 8  # a correlation with the target, in standard errors
@@ -88,6 +89,9 @@ def summarise(
     findings = [*result.findings, *candidate.findings, *data.findings, *result.plan.findings]
     n_rows, why = data.sample.n_rows, words(overlap.reason)
     export, about_export = _about_the_export(result, smaller)
+    unexported = [
+        note for note in about_export if note.startswith(_NOT_EXPORTED) and not is_original
+    ]
     is_drawn = bound_by is not None and bound_by.has_drawn_labels
     return summary.Summary(
         model=data.model.adapter.name if data.original else None,
@@ -117,7 +121,7 @@ def summarise(
         export=export,
         notes=[
             *map(words, findings),
-            *about_export,
+            *(note for note in about_export if note not in unexported),
             *_if_no_smaller(result, before, after),
             *_cautions(result, scores, comparison, changes),
         ],
@@ -127,7 +131,9 @@ def summarise(
         bound_at=None if bound_by is None else float(bound_by.limit),
         optimism=result.optimism.get(metric, 0.0),
         learn_from=result.plan.learn_from if goal.distils and not is_original else None,
-        failures=[] if is_original else [*_unmet(result), *map(words, result.failures())],
+        failures=[]
+        if is_original
+        else [*_unmet(result), *map(words, result.failures()), *unexported],
         why_original=words(result.why_whole) if is_original and data.original else None,
         intercept=None if kept.intercept is None else kept.intercept.tolist(),
         closeness=result.closeness and summary.Closeness(**result.closeness._asdict()),
@@ -185,11 +191,11 @@ def _about_the_export(result: SearchResult, model: Any) -> tuple[dict[str, Any] 
     try:
         export = format.trial(model)
     except (InputError, InputTypeError) as error:
-        return None, [f"Caution: it cannot be exported as it is. {error}"]
+        return None, [f"{_NOT_EXPORTED} {error}"]
     sentences = [export.on_the_processor()] if export.cpu else []
     if export.scales:
         is_scored = result.goal.distils and not result.candidate.is_whole
-        counted = "allow for rounded inputs" if is_scored else "are those of this model"
+        counted = "are those of the export" if is_scored else "are those of this model"
         what = "of its decisions" if result.data.task.has_classes else "of their spread"
         sentences.append(
             f"In {export.dtype}, the export differs from this model by "
@@ -205,7 +211,7 @@ def _of_original(data: Dataset) -> Footprint:
         format = data.file_format
         with suppress(InputError):  # it may need doubles, which the processor lacks
             return Footprint(n_members, count_nodes(model), format.size(model))
-        return Footprint(n_members, count_nodes(model), format.without_linking().size(model))
+        return Footprint(n_members, count_nodes(model), format.for_rough_sizes().size(model))
     if not hasattr(model, "__sklearn_tags__"):
         return Footprint(n_members)
     try:

@@ -12,13 +12,21 @@ import pandas as pd
 from thinwood._models.lowered import Lowered
 from thinwood._models.registry import every_part, library_for, parse, snapshot
 from thinwood._program import probes
-from thinwood._program.agreement import Answers, Reference, require_steady
+from thinwood._program.agreement import (
+    Answers,
+    Reference,
+    require_steady,
+)
+from thinwood._program.explanation import require_sum_of_trees
 from thinwood._program.folding import fold
 from thinwood._program.program import Program, unfolded
+from thinwood._runtime.contributions import Explainer, require_sums
 from thinwood._runtime.predictor import EarlyExitEnsemble, Predictor, head_inputs
 from thinwood._runtime.rows import FLOATS, RowReader, UnusualRows
+from thinwood._runtime.tables import as_numbers, folded_for
 from thinwood._utils.arrays import Array, Floats, Ints, usual_errors
 from thinwood._utils.errors import InputError
+from thinwood._utils.rows import as_indexable
 
 _WIDEST_FOLDED = 2000  # wider rows are mostly sparse, and would need the steps anyway
 _MOST_PROBES, _PROBE_RECORDS = 4096, 32
@@ -91,6 +99,7 @@ class CompiledModel:
         """Without `again` it is only timed, so it is neither checked nor warmed up."""
         self._source, self._again = source if again is None else snapshot(source), again
         self._settings = confidence, n_threads
+        self._explainers: dict[tuple[Any, ...], Explainer] = {}  # by the types of the rows
         self._title = f"{model.name} of {model.size}"
         self._n_trees = sum(ensemble.n_trees for ensemble in model.ensembles)
         first = model.steps[0] if model.steps else None
@@ -132,6 +141,42 @@ class CompiledModel:
         predictor, matrices = self._read(X)
         return predictor.outputs(matrices)[:, 0]
 
+    @usual_errors()
+    def contributions(self, X: Any) -> Floats:
+        """Return how much each input column adds to the raw score: exact tree SHAP values.
+
+        The raw score is the sum of the trees, before any link, calibrator or transform. The
+        features that a pipeline makes of one column are summed.
+
+        Parameters
+        ----------
+        X : rows
+            As for `predict`.
+
+        Returns
+        -------
+        array of shape (rows, columns + 1), or (rows, classes, columns + 1)
+            The base value is last. Two classes have one score, which is that of the second.
+
+        Raises
+        ------
+        InputTypeError
+            If the model is not one sum of trees, or has a step that cannot be folded.
+        """
+        require_sum_of_trees(model := self._lowered)
+        if isinstance(X, pd.Series) and hasattr(self, "feature_names_in_"):
+            X = X.to_dict()
+        X = _of_mapping(X) if isinstance(X, Mapping) else X
+        predictor, matrices = self._read(X)  # which refuses what the model does
+        rows = as_indexable(self._reader.as_trained(X))
+        types = str(getattr(rows, "dtypes", pd.Series([])).tolist()), getattr(rows, "dtype", None)
+        if (key := (*types, type(rows))) not in self._explainers:
+            self._explainers[key] = Explainer(folded_for(model, rows), None, self._settings[1])
+        explainer = self._explainers[key]
+        contributions = explainer(as_numbers(explainer.program, rows))
+        require_sums(model, explainer.outputs_from(contributions), predictor.outputs(matrices))
+        return contributions[:, 0] if contributions.shape[1] == 1 else contributions
+
     def __repr__(self) -> str:
         return f"<compiled {self._title}>"
 
@@ -171,6 +216,10 @@ class CompiledModel:
 
     def _answers(self, X: Any) -> Answers:
         return Answers(self.predict(X)[:, None], None)
+
+    @cached_property
+    def _lowered(self) -> Lowered:
+        return parse(self._source).lower()
 
     @cached_property
     @usual_errors()

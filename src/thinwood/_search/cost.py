@@ -84,7 +84,7 @@ class Cost:
         goal, adapter, shares = self._goal, self._original.adapter, []
         smallest = self._model(first_member)
         if goal.max_bytes is not None:
-            format = self._format.without_linking()
+            format = self._format.for_rough_sizes()
             sizes = np.array([self._bytes(member, format) for member in adapter.members], float)
             shares.append(_shares(sizes, self.bytes_of(first_member), goal.max_bytes))
         if goal.max_comparisons is not None:

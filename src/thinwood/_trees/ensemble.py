@@ -84,6 +84,7 @@ class Nodes(NamedTuple):
     cover: Floats  # the training rows that reached it, or their weight, as the library has it
     share: Array  # of the rows that reach it, or a guess, which bears only on speed
     goes_left: dict[int, Floats]  # by node, the categories that do
+    source_feature: Ints  # in the library's own trees, whatever is folded into the splits later
 
     def levels(self) -> Iterator[Ints]:
         """Yield the splits of all the trees at each depth, from the roots down."""
@@ -150,6 +151,7 @@ def joined(
         np.zeros(n_nodes),
         np.full(n_nodes, np.nan, np.float32),
         {},
+        np.zeros(n_nodes, np.int32),
     )
     for index, tree in enumerate(trees):
         has_its_columns = 0 <= tree.column <= n_columns - n_outputs
@@ -188,7 +190,7 @@ def _place(nodes: Nodes, index: int, tree: Tree, covers_count_rows: bool) -> Non
     place[children.ravel()] += np.arange(1, len(tree.left))
     placed = place[at]
     nodes.left[placed] = place[children[:, 0]]
-    nodes.feature[placed] = splits.feature[at]
+    nodes.feature[placed] = nodes.source_feature[placed] = splits.feature[at]
     nodes.threshold[placed] = np.where(all_right, np.inf, splits.threshold[at])
     nodes.missing_left[placed] = splits.missing_left[at].astype(bool) ^ swapped
     if splits.zero_is_missing is not None:

@@ -27,6 +27,7 @@ _WIDEST_FIELD = 25  # which four bytes hold, wherever it starts
 _MOST_TREES_AT_16_BITS = 2**16  # whose sum fits in 32 bits
 _DEEPEST_BRANCH, _MOST_BRANCHING_NODES = 120, 100_000  # which any compiler takes, and soon
 _LEAST_BYTES_A_BRANCH = 4
+_WORTH_LINKING = 20_000  # bytes over a budget
 _CHOICES: dict[str, Any] = {
     "cpu": PROCESSORS,
     "input_type": INPUT_TYPES,
@@ -37,7 +38,7 @@ _CHOICES: dict[str, Any] = {
 class C(SourceLanguage):
     name, runtime, executables = "C", "C compiler", ("cc", "gcc", "clang")
     sized = "compiled C"
-    options = tuple(_CHOICES)
+    options = (*_CHOICES, "explain")
     is_exact = False  # even in doubles, since a compiler may reorder the sums
     is_one_header: ClassVar[bool] = False
     helper = r"(?:static \w+ |#define (?=AT_MOST))(\w+)\("
@@ -62,12 +63,17 @@ class C(SourceLanguage):
         for keyword, names in _CHOICES.items():
             if (value := getattr(self, keyword)) not in (None, *names):
                 raise unknown_name(keyword, value, list(names))
-        most = PROCESSORS[self.cpu].most_flash if self.cpu else np.inf
-        if (self.max_bytes or 0) > most:
+        if self.explain and (self.input_type or self.layout == "branches"):
+            raise InputError("explain needs floats and tables. Leave input_type and layout out.")
+        if (most := self.most_bytes) and (self.max_bytes or 0) > most:
             raise InputError(
                 f"max_bytes is {self.max_bytes:,}, but a model for {self.cpu} can have at most "
                 f"{most:,} bytes. Lower it."
             )
+
+    @property
+    def most_bytes(self) -> int | None:
+        return PROCESSORS[self.cpu].most_flash if self.cpu else None
 
     def endings(self, ending: str) -> list[str]:
         return [ending] if self.is_one_header else [ending, ".h"]
@@ -113,6 +119,8 @@ class C(SourceLanguage):
         """Return the language with its layout: branches, which are faster, if they fit a budget."""
         if self.layout not in (None, "auto"):
             return self
+        if self.explain:
+            return self
         unrolled, limit = replace(self, layout="branches"), self.max_bytes or 0
         may_fit = _LEAST_BYTES_A_BRANCH * program.n_nodes // 2 < limit and _may_branch(program)
         fits = may_fit and unrolled.size(program) <= limit
@@ -146,7 +154,9 @@ class C(SourceLanguage):
         has_branches = self.layout == "branches" and _may_branch(program)
         if self.input_type:
             return IntegerWalker(program, self.fixed_point(program), has_branches)
-        return FloatWalker(program, *self._lowered(program), has_branches)
+        tables, operations = self._lowered(program)
+        explanation = self._explanation(program, tables)
+        return FloatWalker(program, tables, operations, has_branches, explanation)
 
     def _memory(self, program: Program, walker: Walker) -> Memory:
         processor = PROCESSORS[self.cpu or ""]
@@ -155,14 +165,18 @@ class C(SourceLanguage):
                 f"This model needs doubles, which {self.cpu} lacks. Set input_type to 'int16', or "
                 "pass X as float32."
             )
-        if walker.tables > processor.most_flash:  # which is not worth writing out
+        least = walker.tables + _LEAST_BYTES_A_BRANCH * program.n_nodes // 2 * bool(
+            walker.conditions
+        )
+        if least > min(processor.most_flash, _WORTH_LINKING + (self.max_bytes or np.inf)):
             return processors.allowed(processor, walker.tables, walker.code, "", walker.stack)
         header, source = self._texts(program, walker, False)
         functions = re.findall(r"^\w+ (\w+)\(const \w+ \*\w+(,?)", header, re.MULTILINE)
         calls = " ".join(f"{name}(p{', p' * bool(comma)});" for name, comma in functions)
-        return processors.measured(processor, header, source, calls) or processors.allowed(
-            processor, walker.tables, walker.code, source, walker.stack
-        )
+        allowed = processors.allowed(processor, walker.tables, walker.code, source, walker.stack)
+        memory = processors.measured(processor, header, source, calls) or allowed
+        # The compiler's record of the stack does not count a recursion's depth.
+        return memory._replace(stack=max(memory.stack, allowed.stack)) if self.explain else memory
 
     def _texts(self, program: Program, walker: Walker, is_inline: bool) -> tuple[str, str]:
         names = walker.names | {"scope": "static inline " * is_inline, "places": _places(program)}
@@ -227,7 +241,8 @@ class C(SourceLanguage):
         is_text = [column.is_needed and not column.is_number for column in program.columns]
         texts = list(map(syntax.encoded, table.loc[:, is_text].to_numpy().ravel()))
         longest = max(map(len, texts), default=0)
-        driver = self._template("driver.c", program, longest=longest, model=self.input_type)
+        names = {"model": self.input_type, "explains": (folder / "explain").exists()}
+        driver = self._template("driver.c", program, longest=longest, **names)
         (folder / "@driver.c").write_bytes(driver)
         sources = ["./@driver.c", *[f"./{self.stem}.c"] * (not self.is_one_header)]
         self._call(

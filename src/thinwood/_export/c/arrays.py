@@ -9,9 +9,9 @@ from scipy.linalg import block_diag
 from thinwood._export.c.syntax import encoded
 from thinwood._export.fixed_point import AT_MOST_UNLESS_MISSING, OUTSIDE_SET, FixedPoint
 from thinwood._export.source import joined
-from thinwood._export.tables import NetworkTables, Part, SplitTables, narrowest
 from thinwood._program.operations import Operations
 from thinwood._program.program import Column, Program, hashes_of
+from thinwood._program.tables import NetworkTables, Part, SplitTables, narrowest
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import VerificationError
 

@@ -102,6 +102,8 @@ def measured(processor: Processor, header: str, source: str, calls: str) -> Memo
         _built(processor.tools, processor.flags, *texts)
         for texts in ((header, source, calls), ("", "", ""))
     )
+    if not (with_model and without):
+        return None
     flash, ram, stack = (max(a - b, 0) for a, b in zip(with_model, without, strict=True))
     stack += allowed(processor, 0, 0, source, 32).stack  # for the library, which leaves no record
     return Memory(flash + _FOR_THE_CALLS, ram, stack, True)
@@ -109,7 +111,7 @@ def measured(processor: Processor, header: str, source: str, calls: str) -> Memo
 
 @lru_cache(32)
 def _built(tools: str, flags: tuple[str, ...], header: str, source: str, calls: str) -> list[int]:
-    """Return the flash, the RAM, and the stack frames of all functions together."""
+    """Return the flash, the RAM and the sum of the stack frames; or nothing if it is too large."""
     main = f"int main(int n, char **pointers) {{ void *p = *pointers; {calls} return n; }}\n"
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -118,6 +120,8 @@ def _built(tools: str, flags: tuple[str, ...], header: str, source: str, calls: 
         files = "-fstack-usage", "model.c", "main.c", "-lm", "-o", "program"
         for command in ([f"{tools}gcc", *flags, *_SECTIONS, *files], [f"{tools}size", "program"]):
             done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+            if done.returncode and re.search("overflowed|not fit|too large|truncated", done.stderr):
+                return []
             if done.returncode:
                 complaint = reason(Exception(done.stderr[-240:]))
                 raise VerificationError(f"{command[0]} failed on the C export: {complaint}.")

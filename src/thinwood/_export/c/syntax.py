@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from thinwood._export.tables import Part, SplitTables
+from thinwood._program.tables import Part, SplitTables
 from thinwood._utils.arrays import Array
 
 _LINE = 96
 _TREES_AT_ONCE = 4  # whose leaves are added in one loop, and so stay in registers
-_PUBLIC = r"(predict|label|category_\d+)(_double)?"
+_PUBLIC = r"(predict|label|contributions|category_\d+)(_double)?"
 _DEFINITION = r"^static [\w *]*?(\w+)[\[(]|^#define (\w+)|^typedef .*?(\w+)(?:\[.*)?;$"
 
 

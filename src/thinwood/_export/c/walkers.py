@@ -11,9 +11,10 @@ import numpy as np
 from thinwood._export.c import arrays
 from thinwood._export.c.arrays import Arrays
 from thinwood._export.fixed_point import AT_MOST, OUTSIDE_SET, FixedPoint
-from thinwood._export.tables import SplitTables
+from thinwood._program.explanation import Explanation
 from thinwood._program.operations import Operations
 from thinwood._program.program import Program
+from thinwood._program.tables import SplitTables, narrowest
 from thinwood._utils.arrays import Ints
 
 _ALIGNMENT = 4
@@ -27,6 +28,7 @@ _WITHOUT_TREES, _A_NETWORK, _INDICATORS = 200, 480, 90
 _BY_LOOP = {"softmax": 200, "normalize": 110, "median": 60}
 _TO_READ = {"listed": 90, "adjusted": 210, "lookups": 190, "keys": 120, "knots": 140}  # by table
 _TO_REFUSE = {"refusing": 170, "largest": 90, "run_ends": 30, "hashes": _TO_FIND_TEXT}
+_TO_EXPLAIN = 1500
 _AN_OPERATION = 24  # of a head
 
 _FOR_INTEGERS = 100
@@ -63,13 +65,17 @@ class Walker:
         def read(name: str, place: str) -> str:
             return f"READ{'_REAL' * (tables[name].dtype.kind == 'f')}({name}[{place}])"
 
-        self.names = names | {
-            "arrays": tables,
-            "conditions": conditions,
-            "read": read,
-            "hashed": np.flatnonzero(is_hashed).tolist(),
-            "refuses": bool(tables.keys() & {"refusing", "largest", "refused"}),
-        }
+        self.names = (
+            {"explanation": None}
+            | names
+            | {
+                "arrays": tables,
+                "conditions": conditions,
+                "read": read,
+                "hashed": np.flatnonzero(is_hashed).tolist(),
+                "refuses": bool(tables.keys() & {"refusing", "largest", "refused"}),
+            }
+        )
 
     def _for_branches(self, tables: SplitTables) -> int:
         if self.conditions is None:
@@ -85,14 +91,24 @@ class FloatWalker(Walker):
     template = "model.c"
 
     def __init__(
-        self, program: Program, tables: SplitTables, operations: Operations, has_branches: bool
+        self,
+        program: Program,
+        tables: SplitTables,
+        operations: Operations,
+        has_branches: bool,
+        explanation: Explanation | None,
     ) -> None:
         self.operations = operations
         by_name = arrays.for_floats(program, tables, operations, has_branches)
+        for name, table in explanation._asdict().items() if explanation else ():
+            table = np.resize(table, max(len(table), 1))
+            by_name[f"shap_{name}"] = (
+                table.astype(program.dtype) if table.dtype.kind == "f" else narrowest(table)
+            )
         conditions = _on_ranks(program, tables) if has_branches else None
         is_alone = operations.label is not None and not operations.label_reads_outputs
         super().__init__(program, by_name, conditions, model=None, label_alone=is_alone)
-        self.names["tables"] = tables
+        self.names |= {"tables": tables, "explanation": explanation}
         code = _WALKER + _A_PART * len(tables.parts) if tables.parts else _WITHOUT_TREES
         code += sum(_A_NETWORK + _INDICATORS * bool(len(n.inputs.code)) for n in tables.networks)
         code += sum(n_bytes for name, n_bytes in (_TO_READ | _TO_REFUSE).items() if name in by_name)
@@ -105,6 +121,11 @@ class FloatWalker(Walker):
         n_numbers += sum(2 * int(network.widths.max()) for network in tables.networks)
         n_numbers += len(program.column_of) * bool(has_branches + len(program.statistics))
         self.stack = _FRAMES + size * n_numbers
+        if explanation:
+            a_level = size * len(explanation.points) * (2 + tables.parts[0].values.shape[1])
+            self.stack += (2 + int(program.ensembles[0].nodes.depth.max())) * (_FRAMES + a_level)
+            self.stack += size * explanation.n_players * (len(explanation.base) + 2)
+            self.code += _TO_EXPLAIN
 
 
 class IntegerWalker(Walker):

@@ -19,7 +19,8 @@ const model = module.exports ?? (await import("./checked.mjs"));
 const named = (row) => Object.fromEntries(row.map((x, k) => [model.columns[k], x]));
 const lists = eval(readFileSync(0, "utf8")); // JSON, but for NaN and Infinity
 const rows = lists.map((row, at) => (model.columns && at % 2 ? named(row) : row));
-const outputs = model.predictProba ?? model.decisionFunction;
+const usual = model.predictProba ?? model.decisionFunction;
+const outputs = existsSync("explain") ? model.contributions : usual;
 console.log(JSON.stringify([model.predict(rows), outputs?.(rows) ?? null]));
 if (existsSync("seconds")) {
   const patience = 1000 * readFileSync("seconds", "utf8"), start = performance.now();
@@ -34,7 +35,7 @@ if (existsSync("seconds")) {
 class JavaScript(Script):
     name, ending, runtime, executables = "JavaScript", ".mjs", "Node", ("node",)
     driver, assignment, indent = ["--input-type=module", "-e", _DRIVER], "const {} = {};", "  "
-    helper = r"(?:function|const) (?!predict|decision|score)(\w+)(?: = )?\("
+    helper = r"(?:function|const) (?!predict|decision|score|contributions)(\w+)(?: = )?\("
     forms = usual_forms("Math.{}") | {
         "erf": "erf({})",
         "argmax_except": "argmax({0}.map((value, k) => (k === {2} ? -Infinity : value)))",
@@ -45,7 +46,9 @@ class JavaScript(Script):
         return [ending, f".d{ending.lower().replace('js', 'ts')}"]
 
     def write(self, program: Program) -> Files:
-        declarations = self._rendered("model.d.ts", program, literal=self._literal)
+        declarations = self._rendered(
+            "model.d.ts", program, literal=self._literal, explain=self.explain
+        )
         return super().write(program) | {".d.ts": declarations}
 
     def size(self, program: Program) -> int:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinwood._export.exporting import Files, Language, Prepared, as_table
+from thinwood._export.exporting import Files, Language, Prepared
 from thinwood._export.onnx.graph import MATRIX, MISSING_TEXT, build_graph, input_names
 from thinwood._models.columns import are_words
 from thinwood._program.agreement import Answers
 from thinwood._program.narrowing import taken_by
 from thinwood._program.program import Program, exceeds_doubles
+from thinwood._runtime.tables import as_table
 from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, VerificationError, listing, optional, reason
 

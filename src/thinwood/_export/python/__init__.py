@@ -17,6 +17,7 @@ model = runpy.run_path("checked.py")
 rows, names = json.load(sys.stdin), model["COLUMNS"]
 rows[::2] = [dict(zip(names, row)) if names else row for row in rows[::2]]
 outputs = model.get("predict_proba") or model.get("decision_function")
+outputs = model["contributions"] if pathlib.Path("explain").exists() else outputs
 print(json.dumps([model["predict"](rows), outputs and outputs(rows)]))
 if (file := pathlib.Path("seconds")).exists():
     patience, start, count = float(file.read_text()), time.perf_counter(), 0

@@ -14,9 +14,9 @@ from thinwood._export.source import about_label, columns_shown, title_of
 from thinwood._export.sql.dialects import DIALECTS, INPUT, Dialect
 from thinwood._export.sql.engines import ENGINES, TABLE, Kind, Rows
 from thinwood._export.sql.query import LOOPS, Query
-from thinwood._export.tables import tables_of
 from thinwood._program.agreement import Answers
 from thinwood._program.program import Column, Program
+from thinwood._program.tables import tables_of
 from thinwood._utils.arrays import Floats, Ints
 from thinwood._utils.errors import InputError, VerificationError, listing, reason, unknown_name
 

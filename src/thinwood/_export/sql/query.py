@@ -10,9 +10,9 @@ import numpy as np
 
 from thinwood._export.sql.dialects import INPUT, Dialect
 from thinwood._export.sql.expressions import DEEPEST, Expressions, Value
-from thinwood._export.tables import NetworkTables, Part, SplitTables
 from thinwood._program.operations import Operation, Operations
 from thinwood._program.program import LARGEST_CODE, Adjusted, Column, Lookup, Program
+from thinwood._program.tables import NetworkTables, Part, SplitTables
 from thinwood._utils.arrays import Floats
 
 LOOPS = "argmax", "argmax_except", "median", "softmax", "normalize"

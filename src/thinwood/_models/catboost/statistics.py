@@ -109,8 +109,10 @@ def _ranks(statistic: Document, stored: Document) -> tuple[Array, Ints]:
         part, total = counts[:, 0], np.full(len(counts), table["counter_denominator"])
     elif kind.endswith("TargetMeanValue"):
         part, total = counts.T
-    else:
-        part = counts[:, at] if kind == "Buckets" else counts[:, at + 1 :].sum(axis=1)
+    elif kind == "Buckets":
+        part = counts[:, at]
+    else:  # a model that is fitted again may keep the tables of two classes
+        part = counts[:, 1 if counts.shape[1] == 2 else at + 1 :].sum(axis=1)
     names = "prior_numerator", "prior_denomerator", "shift", "scale"
     prior, weight, shift, scale = (np.float32(statistic[name]) for name in names)
     values = (

@@ -71,7 +71,7 @@ def tables_of(program: Program, leaf_bits: int | None) -> SplitTables:
     for at, ensemble in enumerate(program.ensembles):
         bits = leaf_bits if at < len(program.source.ensembles) else None  # ranks stay exact
         nodes = ensemble.nodes
-        in_order, n_below, leaves = _preorder(nodes)
+        in_order, n_below, leaves = preorder(nodes)
         number = np.zeros(len(nodes.left))
         number[list(nodes.goes_left)] = [
             lists.setdefault(codes.tobytes(), len(lists)) + 1 for codes in nodes.goes_left.values()
@@ -121,7 +121,7 @@ def narrowest(values: Array, dtype: Any = np.float64) -> Array:
     return values.astype(dtype)
 
 
-def _preorder(nodes: Nodes) -> tuple[Ints, Ints, Ints]:
+def preorder(nodes: Nodes) -> tuple[Ints, Ints, Ints]:
     """Return the splits in preorder, the count of splits from each node down, and the leaves."""
     levels = list(nodes.levels())
     n_below, place = np.zeros(len(nodes.left), np.int64), np.arange(len(nodes.left))
