@@ -101,12 +101,12 @@ def emlearn_within(folder: Path, problem: Problem, method: str) -> tuple[int, fl
 
 
 def within_instructions(folder: Path, problem: Problem, most: float, **options: Any) -> Any:
-    """The export with the most comparisons whose label takes no more, on some training rows."""
-    n_comparisons, best, too_many = (
-        int(most / (6 if options["layout"] == "branches" else 20)),
-        0,
-        np.inf,
-    )
+    """The export with the most comparisons whose label takes no more, on some training rows.
+
+    If even one comparison takes more, there is none.
+    """
+    n_comparisons = int(most / (6 if options["layout"] == "branches" else 20))
+    best, too_many = 0, np.inf
     for attempt in range(12):
         model, export = problem.shipped(
             folder, n_comparisons, cpu=M0, input_type="int16", **options
@@ -116,6 +116,8 @@ def within_instructions(folder: Path, problem: Problem, most: float, **options: 
             best, kept = n_comparisons, model
         else:
             too_many = n_comparisons
+        if too_many == 1:
+            return None
         n_comparisons = int(np.clip(0.97 * n_comparisons / used, best + 1, too_many - 1))
         if best and (0.9 < used <= 1 or attempt >= 2 or n_comparisons <= best):
             break
@@ -130,8 +132,10 @@ def work(folder: Path, path: Path) -> dict[str, float]:
     for method, layout in LAYOUTS.items():
         n_bytes, most, accuracy = emlearn_within(problem, method)
         export = within_instructions(folder, problem, most, max_bytes=n_bytes, layout=layout)
-        run = chips.run_export(export, M0, problem.X_test)
         figures |= {f"{method}: flash": n_bytes, f"{method}: instructions": most, method: accuracy}
+        if export is None:
+            continue
+        run = chips.run_export(export, M0, problem.X_test)
         figures[f"{layout}: flash"] = chips.flash(folder, M0, chips.sources_for(export))[0]
         figures |= {
             f"{layout}: instructions": run.instructions,
@@ -225,7 +229,11 @@ def main() -> None:
         else:
             runs = joblib.Parallel(arguments.jobs)(map(partial(saved, part), map(paths.get, SETS)))
             table = pd.DataFrame(runs, pd.Index(SETS, name="data")).astype(float)
-            table.loc["**mean**"], table.loc["**most**"] = table.mean(), table.max()
+            whole = table.dropna()
+            table.loc[f"**mean of {len(whole)}**"], table.loc["**most**"] = (
+                whole.mean(),
+                whole.max(),
+            )
         print(common.markdown(table), end="\n\n", flush=True)
 
 

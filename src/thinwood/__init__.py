@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from thinwood import analysis, learners, methods
     from thinwood._api.compress import compress
+    from thinwood._api.diff import DiffResult, diff
     from thinwood._api.estimators import PrunedClassifier, PrunedRegressor
     from thinwood._api.export import export, to_onnx
     from thinwood._api.results import CompressResult, PruneResult, SelectResult
@@ -30,6 +31,7 @@ __all__ = [
     "CompareResult",
     "CompiledModel",
     "CompressResult",
+    "DiffResult",
     "ExportResult",
     "InputError",
     "InputTypeError",
@@ -46,6 +48,7 @@ __all__ = [
     "compare",
     "compile",
     "compress",
+    "diff",
     "export",
     "learners",
     "methods",
@@ -63,6 +66,7 @@ _HOMES = {
     **dict.fromkeys(["export", "to_onnx", "ExportResult"], "_api.export"),
     **dict.fromkeys(["CompressResult", "PruneResult", "SelectResult"], "_api.results"),
     **{name: "_utils.errors" for name in __all__ if name.endswith("Error")},
+    **dict.fromkeys(["diff", "DiffResult"], "_api.diff"),
     "compare": "_experiments.compare",
     "CompareResult": "_experiments.result",
     **dict.fromkeys(["PrunedClassifier", "PrunedRegressor"], "_api.estimators"),

@@ -217,3 +217,49 @@ def test_an_export_with_wrong_contributions_is_not_written(tmp_path, monkeypatch
     with pytest.raises(thinwood.VerificationError, match="explanation differs"):
         thinwood.export(PIPELINE, tmp_path / "m.py", X, explain=True)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_compressed_xgboost_keeps_covers_and_gains_on_its_footing(hasty):
+    """Both follow the hessians, under which a row that the model is sure of counts for little."""
+    options = XGB | {"n_estimators": 60, "scale_pos_weight": 3}
+    model = xgb.XGBClassifier(**options).fit(X, Y["two"])
+    small = thinwood.compress(model, X, Y["two"], max_nodes=120).model
+    before, after = (one.get_booster().trees_to_dataframe() for one in (model, small))
+    roots = before.query("Node == 0")["Cover"]
+    assert after.query("Node == 0")["Cover"].between(roots.min(), roots.max()).all()
+    shares = [one.get_booster().get_score(importance_type="total_gain") for one in (model, small)]
+    shares = pd.DataFrame(shares).fillna(0).apply(lambda gains: gains / gains.sum(), axis=1)
+    assert shares.diff().abs().max(axis=None) < 0.15
+    assert small.feature_importances_.argmax() == model.feature_importances_.argmax()
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "catboost"])
+def test_other_compressed_boosters_keep_their_importances(hasty, name):
+    model = BARE[name][0].fit(NUMBERS, Y["two"])
+    small = thinwood.compress(model, NUMBERS, Y["two"], max_nodes=80).model
+    if name == "lightgbm":
+        before, after = (one.booster_.feature_importance("gain") for one in (model, small))
+        root = small.booster_.trees_to_dataframe().iloc[0]
+        assert root["weight"] < root["count"] / 4
+    else:
+        before, after = model.feature_importances_, small.feature_importances_
+    assert after.argmax() == before.argmax()
+    assert (after > 0).all()
+
+
+def test_the_first_gain_is_the_fall_in_squared_error(hasty):
+    rows = NUMBERS.fillna(0).to_numpy()
+    model = lgb.LGBMRegressor(**LGB | {"n_estimators": 30}).fit(rows, Y["value"])
+    small = thinwood.compress(model, rows, Y["value"], max_nodes=80).model
+    root = small.booster_.dump_model()["tree_info"][0]["tree_structure"]
+    y_pred, is_left = small.predict(rows), rows[:, root["split_feature"]] <= root["threshold"]
+    within = sum(side.sum() * y_pred[side].var() for side in (is_left, ~is_left))
+    assert root["split_gain"] == pytest.approx(len(rows) * y_pred.var() - within, rel=1e-4)
+
+
+def test_a_report_compares_the_reasons():
+    page = thinwood.prune(
+        BARE["forest"][0].fit(NUMBERS, Y["two"]), NUMBERS, Y["two"], size=2
+    ).report()
+    assert 'id="reasons"' in page
+    assert "first one" in page.partition('id="importances"')[2]

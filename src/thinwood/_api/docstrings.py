@@ -14,16 +14,17 @@ metric : str, callable or scorer, optional
     "log_loss", "brier", "rmse", "mse", "mae", "r2", "pinball@0.9", "poisson_deviance",
     "gamma_deviance", "tweedie_deviance@1.5", any scikit-learn scorer, or a function of
     ``(y_true, y_pred)``. A ranker takes "ndcg", or one such as "ndcg@5".
-tolerance : float, optional
-    The loss that you can afford, in the metric's units. By default it is 0.005 of accuracy, which
-    is half a point, or 1% of the RMSE.
+tolerance : float or str, optional
+    The loss that you can afford, in the metric's units. Text such as "2%" means two points of a
+    share such as accuracy, or 2% of the original's RMSE or other loss. By default it is half a
+    point of accuracy, or 1% of the RMSE.
 confidence : float, optional
     A level such as 0.95. The limits are then promises, which hold for at least that share of
     samples. A promise needs `validation`, ``rows="unseen"`` or out-of-bag votes.
-max_changed : float, optional
-    The share of the original's decisions that may change; for regression, the root mean square
-    difference over the standard deviation of its predictions. It needs no labels, and it adds to
-    the default checks.
+max_changed : float or str, optional
+    The share of the original's decisions that may change, as 0.01 or "1%". For regression, it is
+    the root mean square difference over the standard deviation of the original's predictions. It
+    needs no labels, and it adds to the default checks.
 max_bytes : int or str, optional
     A limit on the size in `format`: bytes, or text such as "500kB".
 format : str, default "joblib"

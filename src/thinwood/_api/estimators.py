@@ -83,7 +83,7 @@ _DOC = """Fit an ensemble, prune it, and keep only the result.
 
 class _Pruned(base.MetaEstimatorMixin, base.BaseEstimator):  # type: ignore[misc]
     # For pickles of format 1, which lack these.
-    max_changed: float | None = None
+    max_changed: float | str | None = None
     pos_label: Any = None
     format: str = "joblib"
 
@@ -94,9 +94,9 @@ class _Pruned(base.MetaEstimatorMixin, base.BaseEstimator):  # type: ignore[misc
         method: Any = "auto",
         size: int | float | None = None,
         metric: Any = None,
-        tolerance: float | None = None,
+        tolerance: float | str | None = None,
         confidence: float | None = None,
-        max_changed: float | None = None,
+        max_changed: float | str | None = None,
         pos_label: Any = None,
         max_bytes: int | str | None = None,
         max_latency: float | str | None = None,

@@ -18,11 +18,11 @@ from thinwood._models.registry import count_nodes
 from thinwood._pool.combiner import BlendCombiner
 from thinwood._pool.saved import SavedFormat, SavedProbabilities, SavedScores
 from thinwood._report import text
+from thinwood._report.changes import changes_table
 from thinwood._report.diagnostics import curve_table, diagnose
 from thinwood._report.findings import worded_errors
 from thinwood._report.summarise import (
     alternative,
-    changes_table,
     features_of,
     kept_members,
     summarise,
@@ -76,7 +76,7 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """The figures of the summary, as ``--json`` prints them. :doc:`/results` has the keys."""
         summary = self._summary
-        figures = asdict(summary, dict_factory=_public_figures)
+        figures = asdict(summary, dict_factory=public_figures)
         return {**figures, "is_estimate": summary.is_estimate, "verdict": text.verdict(summary)}
 
     @usual_errors()
@@ -104,11 +104,7 @@ class Result:
             seconds = next(iter(times.values()), (None,))[0]
             diagnostics = diagnose(self._search, self._smaller, seconds)
             page = render_page(summary, curves, diagnostics, self._by_columns)
-        if path is None:
-            return page
-        with replacing(Path(path)) as scratch:
-            scratch.write_text(page, "utf-8")
-        return Path(path)
+        return written(page, path)
 
     @usual_errors()
     def plot(self) -> "Figure":
@@ -182,7 +178,16 @@ class Result:
             self._search.reducer.release()
 
 
-def _public_figures(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+def written(page: str, path: str | PathLike[str] | None) -> str | Path:
+    """Return the path that the page was written to, or without one the page."""
+    if path is None:
+        return page
+    with replacing(Path(path)) as scratch:
+        scratch.write_text(page, "utf-8")
+    return Path(path)
+
+
+def public_figures(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     """A figure that does not exist is None, with which no comparison can quietly succeed."""
     ends = "low", "high", "loss_low", "loss_high", "arbitrary"
     return {

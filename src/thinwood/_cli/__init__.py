@@ -10,6 +10,7 @@ import typer
 import thinwood
 from thinwood._cli.console import GroupedCommand, as_command, notify, results, warning_once
 from thinwood._cli.demo import demo
+from thinwood._cli.diff import diff
 from thinwood._cli.experiments import compare, reproduce
 from thinwood._cli.inspect import inspect
 from thinwood._cli.select import select
@@ -31,6 +32,7 @@ for _command, _summary in (
     (prune, "Keep only some of a model's trees."),
     (compress, "Replace a model's trees with a few small ones."),
     (export, "Write a model as source code, SQL or ONNX."),
+    (diff, "Compare any two models on the same rows."),
     (select, "Choose and blend models from their saved predictions."),
     (predict, "Predict each row of a table with a saved model."),
     (inspect, "Show how a table is read."),

@@ -25,14 +25,14 @@ _SECONDS_TO_CONNECT = 10
 # Outputs and standard output report a full disk themselves, which leaves only temporary files.
 _TMPDIR_ADVICE = "Free some space for temporary files, or set TMPDIR to a folder on another disk"
 _HELP_SECTIONS = {
-    "Input and output": "output target out model truth id fold apply ids probabilities categories "
-    "report figures force as_json help",
+    "Input and output": "output top target out model truth id fold apply ids probabilities "
+    "categories report figures force as_json help",
     "How small": "sizes size tolerance confidence max_changed max_nodes max_bytes max_latency "
     "batch_size max_comparisons max_features",
     "How it is made": "method methods bags leaf_bits learn_from container",
     "For a microcontroller": "cpu input_type layout",
-    "How it is judged": "metric threshold pos_label segments rows validation weights groups "
-    "repeats",
+    "How it is judged": "metric threshold pos_label segments each_segment rows validation "
+    "weights groups repeats",
     "Training a model first": "pool pool_size task",
     "Reading tables": "kind ignore keep text missing allow_unknown separator decimal encoding "
     "header drop_rows sheet first_index absent_is_zero",
@@ -147,6 +147,10 @@ class GroupedCommand(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         section_of = _SECTION_OF | ({"confidence": "Running"} if self.name == "predict" else {})
+        if self.name == "diff":
+            section_of |= dict.fromkeys(
+                ["max_changed", "tolerance", "confidence"], "How it is judged"
+            )
         records = {option.name: option.get_help_record(ctx) for option in self.get_params(ctx)}
         sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", *_HELP_SECTIONS)}
         for argument in self.params:

@@ -35,8 +35,8 @@ _METRIC_HELP = (
     "MODULE:FUNCTION."
 )
 _TOLERANCE_HELP = (
-    "The loss that you can afford. The default is 0.005, half a point of accuracy, or 1% of the "
-    "RMSE."
+    "The loss that you can afford. 2% means two points of accuracy, or 2% of the RMSE. A plain "
+    "number is in the metric's units."
 )
 _POS_LABEL_HELP = (
     "The class of --threshold, recall, precision and average_precision. By default 1, or else the "
@@ -53,6 +53,13 @@ _MOST_DROPPED = 100_000
 def takes(metavar: str, help: str, **limits: Any) -> Any:
     """Return an option that takes a value, which its help shows as `metavar`."""
     return Option(metavar=metavar, help=help, **limits)
+
+
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def writes(help: str) -> Any:
@@ -80,7 +87,25 @@ InputType = Annotated[str | None, takes("TYPE", "C that takes int16 or int8, and
 Layout = Annotated[
     str | None, takes("KIND", "Of trees in C: tables, or branches, which are used if they fit.")
 ]
-MaxBytes = Annotated[str | None, takes("SIZE", "A limit on the saved file, such as 500kB.")]
+MaxBytes = Annotated[
+    str | None, takes("SIZE", "A limit such as 500kB: on the file, or on C once compiled.")
+]
+Tolerance = Annotated[Any, takes("T", _TOLERANCE_HELP, parser=_number_or_text)]
+MaxChanged = Annotated[
+    Any,
+    takes("SHARE", "The decisions that may change, such as 1%.", parser=_number_or_text),
+]
+Metric = Annotated[str | None, takes("NAME", _METRIC_HELP)]
+Confidence = Annotated[
+    float | None, takes("C", "Make the limits a guarantee at this level, such as 0.95.")
+]
+PosLabel = Annotated[str | None, takes("LABEL", _POS_LABEL_HELP)]
+Rows = Annotated[str, takes("KIND", "Did these rows train the model? auto, training or unseen.")]
+Weights = Annotated[str | None, takes("COL", "A column of sample weights.")]
+Report = Annotated[Path | None, takes("FILE", "Also write an HTML report.")]
+Segments = Annotated[
+    str | None, takes("COLS", "Columns, with commas, by whose values changes are also shown.")
+]
 Threshold = Annotated[
     float | None, takes("P", "Decide for --pos-label wherever it is at least this probable.")
 ]
@@ -100,20 +125,16 @@ Figures = Annotated[str | None, takes("pdf,svg", "Also write the figures in thes
 class GoalOptions:
     """The options that `prune`, `compress` and `select` share."""
 
-    metric: Annotated[str | None, takes("NAME", _METRIC_HELP)] = None
-    tolerance: Annotated[float | None, takes("T", _TOLERANCE_HELP)] = None
-    confidence: Annotated[
-        float | None, takes("C", "Make the limits a promise at this level, such as 0.95.")
-    ] = None
-    pos_label: Annotated[str | None, takes("LABEL", _POS_LABEL_HELP)] = None
-    rows: Annotated[
-        str, takes("KIND", "Did these rows train the model? auto, training or unseen.")
-    ] = "auto"
+    metric: Metric = None
+    tolerance: Tolerance = None
+    confidence: Confidence = None
+    pos_label: PosLabel = None
+    rows: Rows = "auto"
     validation: Annotated[
         Path | None, takes("FILE", "Unseen rows, which score the result and may set its size.")
     ] = None
-    weights: Annotated[str | None, takes("COL", "A column of sample weights.")] = None
-    report: Annotated[Path | None, takes("FILE", "Also write an HTML report.")] = None
+    weights: Weights = None
+    report: Report = None
     threshold: Threshold = None
     groups: Groups = None
     seed: Seed = 0
@@ -139,17 +160,12 @@ class ShrinkOptions(GoalOptions):
     task: Annotated[
         str, takes("KIND", "What --pool learns: auto, classification or regression.")
     ] = "auto"
-    max_changed: Annotated[
-        float | None,
-        takes("SHARE", "The decisions that may change: 0.01 is 1%. Needs no --target."),
-    ] = None
+    max_changed: MaxChanged = None
     max_bytes: MaxBytes = None
     max_comparisons: Annotated[
         int | None, takes("N", "A limit on the splits, or multiply-adds, for one row.")
     ] = None
-    segments: Annotated[
-        str | None, takes("COLS", "Columns, with commas, by whose values changes are also shown.")
-    ] = None
+    segments: Segments = None
     package: Package = None
     table: SqlTable = None
     sql_dialect: SqlDialect = None

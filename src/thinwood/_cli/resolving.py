@@ -65,14 +65,14 @@ def find_teacher(path: Path, categories: list[str] | None) -> Any:
     if path.exists() or not re.fullmatch(r"[\w.]{2,}:[\w.]+", str(path)):
         return open_model(path, categories)
     model = _imported(str(path), "model", "MODULE:NAME, such as mine:score for a function")
-    return _with_categories(model, categories)
+    return with_named_categories(model, categories)
 
 
 def open_model(path: Path, categories: list[str] | None) -> Any:
-    return _with_categories(load_model(path, notify), categories)
+    return with_named_categories(load_model(path, notify), categories)
 
 
-def _with_categories(model: Any, categories: list[str] | None) -> Any:
+def with_named_categories(model: Any, categories: list[str] | None) -> Any:
     name_categories(model := as_estimator(model), dict(map(_parse_categories, categories or ())))
     return model
 

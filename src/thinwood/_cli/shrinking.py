@@ -116,7 +116,7 @@ def shrink(
         raise typer.Exit(1)
     if not is_saved:
         why = " ".join(figures["failures"])
-        notify(f"{output} was not written. {why} Allow a larger model, or add --force to write it.")
+        notify(f"{output} was not written. {why} Loosen a limit, or add --force to write it.")
         raise typer.Exit(1)
 
 

@@ -88,6 +88,7 @@ class Goal:
     reweights: bool = False  # whether the method gives the members new weights
     or_original: bool = False  # whether the original will do where no default size can be judged
     follows_original: bool = False  # because the labels were too few to judge any size
+    is_percentage: bool = False  # the tolerance, which for a loss is then a share of the original's
 
     @property
     def has_budget(self) -> bool:
@@ -123,6 +124,8 @@ def check_selection_goal(
 def check_goal(settings: Settings) -> Goal:
     """Return the limits and the budget, which every call takes."""
     size, tolerance, confidence = settings.size, settings.tolerance, settings.confidence
+    is_percentage = isinstance(tolerance, str)
+    tolerance, confidence, changed = map(_as_share, (tolerance, confidence, settings.max_changed))
     others = (
         "tolerance",
         "max_changed",
@@ -136,14 +139,13 @@ def check_goal(settings: Settings) -> Goal:
         raise InputError(f"size and {named[0]} would both set the size. Pass only one of them.")
     if tolerance is not None and not (_is_number(tolerance) and 0 <= tolerance < float("inf")):
         raise InputError(
-            f"tolerance is {tolerance!r}. Pass a number from 0 up, in the metric's units: "
-            "0.005 is half a point of accuracy."
+            f"tolerance is {settings.tolerance!r}. Pass a number from 0 up, in the metric's units, "
+            "or text such as '2%'. Both 0.005 and '0.5%' are half a point of accuracy."
         )
     if confidence is not None and not (_is_number(confidence) and 0.5 <= confidence < 1):
         raise InputError(
             f"confidence is {confidence!r}. Pass a share from 0.5 to below 1, such as 0.95."
         )
-    changed = settings.max_changed
     if changed is not None and not (_is_number(changed) and 0 <= changed < 1):
         raise InputError(f"max_changed is {changed!r}. Pass a share from 0 to below 1: 0.01 is 1%.")
     counts: dict[str, Any] = {
@@ -158,6 +160,7 @@ def check_goal(settings: Settings) -> Goal:
         max_bytes=max_bytes or (settings.file_format.most_bytes if counts else None),
         max_latency=_quantity(settings.max_latency, "max_latency", _SECONDS, "2ms"),
         max_changed=None if changed is None else float(changed),
+        is_percentage=is_percentage,
         **counts,
     )
 
@@ -178,6 +181,11 @@ def check_size(size: Any, n_members: int, largest: int | None = None, noun: str 
     if not isinstance(size, Integral) and 0 < size <= 1:
         return max(int(size * n_members + 0.5), 1)
     raise InputError(f"size is {size}, but there are {n_members:,} {noun}s. {needed}")
+
+
+def _as_share(value: Any) -> Any:
+    match = _QUANTITY.fullmatch(value) if isinstance(value, str) else None
+    return float(f"{float(match[1]) / 100:.12g}") if match and match[2] == "%" else value
 
 
 def _is_number(value: Any) -> bool:

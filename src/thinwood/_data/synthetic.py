@@ -1,6 +1,6 @@
 """Synthetic rows, made from real ones. A model has memorised its training rows, but not these."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,17 @@ def near(table: Any, sources: Ints, rng: np.random.Generator) -> Any:
     """
     neighbours, which = _neighbours(table, sources, _NEIGHBOURS, rng)
     return _mixed(table, neighbours[which], rng)
+
+
+def near_alike(tables: Sequence[Any], sources: Ints, seed: int) -> list[Any]:
+    """Return the same synthetic rows for frames of the same rows, whose columns may differ."""
+    neighbours, which = _neighbours(tables[0], sources, _NEIGHBOURS, np.random.default_rng(seed))
+
+    def mixed(table: Any, name: Any) -> Any:
+        rng = np.random.default_rng([seed, *str(name).casefold().encode().translate(None, b" _")])
+        return _mixed(table[[name]], neighbours[which], rng)
+
+    return [pd.concat([mixed(table, name) for name in table], axis=1) for table in tables]
 
 
 def between(

@@ -95,7 +95,7 @@ def by_columns(result: SearchResult) -> dict[int, Curve]:
         return {}
     assert isinstance(reducer, Distiller)
     most = min(plan.goal.max_features, n_columns)
-    counts = {min(max(int(most * factor), 1), n_columns) for factor in (0.5, 2, 4, n_columns)}
+    counts = {min(max(int(most * factor), 1), n_columns) for factor in (0.5, 0.75, 2, n_columns)}
     curves = {most: result.measure().leading}
     for count in track(
         sorted(counts - {most}), "Scoring other counts of columns", len(counts), 0.5

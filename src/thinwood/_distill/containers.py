@@ -40,6 +40,7 @@ class Container(NamedTuple):
     findings: Sequence[Finding] = ()
     changes_class: bool = False  # as the caller asked, so that the original will not do
     most_trees: int | None = None  # with which it is no slower than the original
+    row_hessians: Callable[[Floats, Array], Floats] | None = None  # from raw scores and targets
 
 
 class Signature(NamedTuple):

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -106,7 +106,7 @@ class Distiller(Reducer):
             most = self._most_within(goal.max_comparisons, most)
         if (limit := goal.max_bytes) is None:
             return most
-        floor = _within(limit, cost.bytes_of(self._shaped(best)))
+        self._require_room(limit, floor := cost.bytes_of(self._shaped(best)), cost)
         size, too_many = 0.8 * (limit - floor) / self._bytes_a_unit(cost), most + 1
         aim = 0.6 + 0.4 * self._full_enough
         for attempt in range(4 * _MOST_ATTEMPTS):
@@ -122,8 +122,26 @@ class Distiller(Reducer):
         # Once it is refined, a network may need doubles.
         while (excess := cost.bytes_of(self.candidate(best)) - limit) > 0 and best > self.bounds[0]:
             best = max(int(best * (0.98 - excess / (limit + excess - floor))), self.bounds[0])
-        _within(limit, limit + excess)
+        self._require_room(limit, limit + excess, cost)
         return best
+
+    def _require_room(self, limit: int, n_bytes: int, cost: Cost) -> None:
+        """Raise if the smallest student has more bytes than the limit."""
+        if n_bytes <= limit:
+            return
+        goal, settings = self.plan.goal, self.data.settings
+        if self._may_keep_original and not (goal.max_comparisons or goal.max_features):
+            n_bytes = min(n_bytes, cost.bytes_of(None))  # a vote needs no exponential
+        format = settings.file_format
+        has_floats = format.most_bytes and not cast(Exported, format).language().input_type
+        raise InputError(
+            f"max_bytes is {limit:,}, but the smallest model needs {n_bytes:,} bytes. Raise it"
+            + (
+                ", or set input_type, which needs no floating-point routines."
+                if has_floats
+                else "."
+            )
+        )
 
     def _most_within(self, max_comparisons: int, most: int) -> int:
         """Return the largest size, up to `most`, whose student needs no more comparisons."""
@@ -241,7 +259,8 @@ class TreeDistiller(Distiller):
         self.bounds = teacher.container.fewest_nodes, teacher.n_nodes
         self.span = teacher.span[0] * teacher.n_nodes, teacher.span[1] * teacher.n_nodes
         self._may_keep_original = not teacher.container.changes_class
-        self.has_baseline = not plan.facts.is_black_box
+        is_limited = plan.goal.max_comparisons or plan.goal.max_features  # as first trees are not
+        self.has_baseline = not (plan.facts.is_black_box or is_limited)
         self._decision = teacher.student_decision(self.data.task.decision)
         is_shared = teacher.container.shares_trees or self.data.task.n_outputs == 2
         _require_comparisons(plan.goal, 1 if is_shared else self.data.task.n_outputs)
@@ -356,15 +375,6 @@ def _require_comparisons(goal: Goal, needed: int) -> None:
             f"max_comparisons is {goal.max_comparisons:,}, but the smallest model needs "
             f"{needed:,}. Raise it."
         )
-
-
-def _within(limit: int, n_bytes: int) -> int:
-    """Return the bytes of the smallest model, unless they exceed the limit."""
-    if n_bytes > limit:
-        raise InputError(
-            f"max_bytes is {limit:,}, but the smallest model needs {n_bytes:,} bytes. Raise it."
-        )
-    return n_bytes
 
 
 def _predict(candidates: Sequence[Candidate], rows: PreparedRows) -> Floats:

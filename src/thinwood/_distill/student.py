@@ -14,6 +14,7 @@ from thinwood._distill.binning import BinnedRows
 from thinwood._distill.boosting import Hyperparameters, boost
 from thinwood._distill.comparisons import LimitedPaths
 from thinwood._distill.containers import Container
+from thinwood._distill.gains import replayed
 from thinwood._distill.path import PruningPath
 from thinwood._distill.solver.loss import Loss, Term, Units, as_targets
 from thinwood._distill.solver.tree import Columns, SumOfTrees
@@ -77,6 +78,7 @@ class Students:
     ) -> None:
         self.container, self._leaf_bits = container, options.leaf_bits
         self.mapper, self.real_bins = rows.mapper, rows.bins
+        self.real_target, self.real_weight = rows.target, rows.weight
         self._bins_by_rows = WeakKeyDictionary[PreparedRows, Array]()
         link, targets, ridge = container.link, to_learn.targets, to_learn.params.ridge
         # A wide table gets fewer rows.
@@ -165,7 +167,13 @@ class Student(Candidate):
 
     def trees(self) -> list[Tree]:
         """Return the trees, with covers that count the real rows."""
-        return [self.mapper.unbinned(tree, self._students.real_bins) for tree in self._model.trees]
+        students, model = self._students, self._model
+        trees = [self.mapper.unbinned(tree, students.real_bins) for tree in model.trees]
+        if (row_hessians := students.container.row_hessians) is None:
+            return trees
+        rows = students.real_bins, students.real_target, students.real_weight
+        by_tree = replayed(model, students.container.link, row_hessians, *rows)
+        return [tree._replace(**fields) for tree, fields in zip(trees, by_tree, strict=True)]
 
     def build(self) -> Any:
         return self._students.container.build(self.trees(), self.intercept)

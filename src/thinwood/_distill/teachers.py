@@ -163,7 +163,8 @@ class BoosterTeacher(Teacher):
         self.may_refine = not (booster.limits_interactions or has_stumps)
         build, is_shared = booster.compressed_from, booster.shares_trees
         fewest_nodes = 1 if is_shared else len(booster.intercept)
-        super().__init__(Container(booster.link, build, is_shared, fewest_nodes), options)
+        container = Container(booster.link, build, is_shared, fewest_nodes)
+        super().__init__(container._replace(row_hessians=booster.row_hessians), options)
 
     def predict(self, prepared: Any) -> Floats:
         return self.soft_targets(prepared, self._mapper.bins(prepared))

@@ -111,7 +111,7 @@ class ExportResult:
             f"{checked} the {model} on {f'{rows} and on ' if self.rows else ''}{probes}.",
         ]
         if self.ran_on not in (None, "Python"):
-            lines.append(f"Run with: {self.ran_on}.")
+            lines.append(f"Run with: {self.ran_on}{', on this computer' * bool(self.cpu)}.")
         if self.cpu or (self.format == "c" and not self.scales):
             lines.append(self.on_the_processor() if self.cpu else LEFT_OUT)
         if self.scales:
@@ -131,7 +131,7 @@ class ExportResult:
             rounded = f"{inputs}the {rounded} to {self.leaf_bits} bits{',' * bool(inputs)}"
             lines.append(
                 f"Rounding {rounded} {what} on {rows}, and no "
-                f"{self._output} by more than {self.largest_shift:.2g}.{advice}"
+                f"{self._output} by more than {float(f'{self.largest_shift:.2g}'):,g}.{advice}"
             )
         return "\n".join([*lines, *(f"Caution: {caution}" for caution in self.cautions)])
 

@@ -75,7 +75,9 @@ class Format(ABC):
         """Return the format with the options that only some languages take."""
         for name in (name for name, value in options.items() if value is not None):
             others = _TAKEN_BY.get(name, "C, with format='c' or the ending .c")
-            raise InputError(f"A {self.name} file has no {name}. Leave it out, or choose {others}.")
+            raise InputError(
+                f"The format {self.name} has no {name}. Leave it out, or choose {others}."
+            )
         return self
 
     def for_rough_sizes(self) -> "Format":

@@ -146,6 +146,10 @@ class Booster(Adapter):
         """Return what each row adds to a tree's covers at these scores, as (rows, columns)."""
         return np.ones_like(raw_prediction)
 
+    def row_hessians(self, raw_prediction: Floats, target: Array) -> Floats:
+        """Return what each row weighs in the gain of a split, which is mostly its cover."""
+        return self.row_covers(raw_prediction, target)
+
     def outputs(self, prepared: Any) -> Floats:
         """Return what each round adds to the raw scores, as (rounds, rows, columns)."""
         leaves = self.leaves(prepared)

@@ -77,8 +77,14 @@ class Queries:
 
     form: Form  # which the first answers show
 
-    def __init__(self, ask: Callable[[Any], Any], where: Callable[[Any], str], most: float) -> None:
-        self.ask, self._where, self._most = ask, where, most
+    def __init__(
+        self,
+        ask: Callable[[Any], Any],
+        where: Callable[[Any], str],
+        most: float = np.inf,
+        subject: str = "The teacher",
+    ) -> None:
+        self.ask, self._where, self._most, self._subject = ask, where, most, subject
         self._hashes, self._answers = pd.Index([], np.uint64), list[Floats]()
         self._lock = threading.Lock()
 
@@ -115,7 +121,7 @@ class Queries:
             raise InputError(f"This needs more than {self._most:,} rows of max_queries. Raise it.")
         starts = range(_BATCH if len(self) else FIRST_BATCH, len(new), _BATCH)
         parts = np.split(new, starts) if len(new) else []
-        asked = (self._batch(table, positions) for positions in parts)
+        asked = (self.batch(table, positions) for positions in parts)
         doing = f"Asking the teacher about {len(new):,} rows"
         return list(track(asked, doing, len(parts), share=0.9 if len(parts) > 2 else 0.1))
 
@@ -129,7 +135,8 @@ class Queries:
             self._answers.append(self.form.read(answer, len(positions), where))
             self._hashes = self._hashes.append(pd.Index(_hashes(rows)))
 
-    def _batch(self, table: Any, positions: Ints) -> Batch:
+    def batch(self, table: Any, positions: Ints) -> Batch:
+        """Ask about these rows, new or not."""
         rows = take_rows(table, positions)  # a copy, which the teacher may change
         rows = rows.reset_index(drop=True) if isinstance(rows, pd.DataFrame) else rows
         try:
@@ -137,7 +144,7 @@ class Queries:
         except ThinwoodError:
             raise
         except Exception as error:  # a user's function can raise anything
-            raised = f"The teacher raised {type(error).__name__} ({reason(error)})"
+            raised = f"{self._subject} raised {type(error).__name__} ({reason(error)})"
             rows = take_rows(table, positions)
             some = spread(len(positions), _ROWS_TRIED_ALONE)
             if not len(self) and some[1:].size and all(self._fails(rows, [at]) for at in some):

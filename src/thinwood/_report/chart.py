@@ -1,6 +1,6 @@
 """Score against size, and calibration."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,16 +31,16 @@ def draw_curves(figure: Figure, summary: Summary, curves: Mapping[str, Curve]) -
     return figure
 
 
-def draw_calibration(calibration: Calibration, summary: Summary, has_labels: bool) -> Figure:
+def draw_calibration(calibration: Calibration, sides: Sequence[str], has_labels: bool) -> Figure:
     figure = Figure(figsize=(4.6, 3.7), layout="constrained")
     axes = figure.add_subplot()
-    lines = zip(calibration.lines, text.sides(summary), ("#9ca3af", _RESULT), strict=False)
+    lines = zip(calibration.lines, sides, ("#9ca3af", _RESULT), strict=False)
     for line, name, colour in list(lines)[not has_labels :]:
         axes.plot(*line, "o-", color=colour, ms=4, lw=1.4, label=name)
     diagonal = "perfect calibration" if has_labels else "equal"
     axes.plot([0, 1], [0, 1], ":", color=_INK, lw=1, label=diagonal)
     axes.set_xlabel(f"predicted probability of {calibration.subject}", parse_math=False)
-    axes.set_ylabel("share observed" if has_labels else "the original's probability")
+    axes.set_ylabel("share observed" if has_labels else f"the {sides[0]}'s probability")
     axes.legend(frameon=False, fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)

@@ -16,15 +16,17 @@ from thinwood._data.dataset import Dataset
 from thinwood._files.base import JOBLIB, Format
 from thinwood._metrics.base import Targets
 from thinwood._pool.sample import Block, Sample
-from thinwood._report.summarise import by_class, class_names
-from thinwood._report.summary import ClassChange
+from thinwood._report.changes import by_class
+from thinwood._report.reasons import compared_reasons
+from thinwood._report.summarise import class_names
+from thinwood._report.summary import ClassChange, Reasons
 from thinwood._search.comparison import Comparison
 from thinwood._search.curve import Curve
 from thinwood._search.reducer import Subset
 from thinwood._search.search import SearchResult
 from thinwood._utils.arrays import Floats, Ints, mean_defined
 from thinwood._utils.execution import median_seconds
-from thinwood._utils.rows import check_table, count_rows, spread, take_rows
+from thinwood._utils.rows import check_table, count_rows, some_rows, spread, take_rows
 
 _BINS, _FEWEST_IN_A_BIN = 10, 10
 _ONE_ROW = "Predict one row"
@@ -37,6 +39,7 @@ class Calibration(NamedTuple):
 
     subject: str  # whose probability is drawn
     lines: list[Floats]  # (2, bins): the mean probability, and the share observed
+    errors: list[float]  # the mean gap between those two, over the rows
 
 
 class Members(NamedTuple):
@@ -55,6 +58,7 @@ class Diagnostics(NamedTuple):
     members: Members | None
     times: list[dict[str, float]]  # of the original and of the result, in seconds by action
     retrained: dict[str, float] | None  # the scores of a model that is fitted again, as small
+    reasons: Reasons | None
 
 
 def curve_table(curve: Curve) -> pd.DataFrame:
@@ -71,8 +75,9 @@ def diagnose(result: SearchResult, smaller: Any, seconds: float | None) -> Diagn
     """
     data, comparison = result.data, result.measure().comparison
     labels, times, retrained = class_names(data), [], None
+    reasons = None
     has_probabilities, members = labels and data.task.has_probabilities, _members(result)
-    calibration = _calibration(comparison, labels) if has_probabilities else None
+    calibration = calibration_of(comparison, labels) if has_probabilities else None
     if smaller is not None and not result.candidate.is_whole:
         if data.file_format.runs_here:  # the times of the Python model say nothing of source code
             measure = partial(_times, rows=data.verifier.X, format=data.file_format)
@@ -83,7 +88,11 @@ def diagnose(result: SearchResult, smaller: Any, seconds: float | None) -> Diagn
                 measure(smaller),
             ]
         retrained = None if result.goal.distils else _retrained(result)
-    return Diagnostics(by_class(comparison, labels), calibration, members, times, retrained)
+        if not result.plan.facts.is_black_box:
+            rows = some_rows(data.X_scored)
+            reasons = compared_reasons([data.model.snapshot(), smaller], [rows, rows], data.task)
+    classes = by_class(comparison, labels)
+    return Diagnostics(classes, calibration, members, times, retrained, reasons)
 
 
 def _members(result: SearchResult) -> Members | None:
@@ -157,19 +166,21 @@ def _retrained(result: SearchResult) -> dict[str, float] | None:
     return {metric.name: float(metric.score(targets, y_pred)[0]) for metric in data.metrics}
 
 
-def _calibration(comparison: Comparison, labels: list[str]) -> Calibration:
+def calibration_of(comparison: Comparison, labels: list[str]) -> Calibration:
     """Without labels, the original's probability stands in for the share observed."""
     target, weight = comparison.rows.target, comparison.rows.weight
     y_true = comparison.reference if target is None else np.eye(len(labels))[target]
-    code, lines = comparison.decision.positive, []
+    code, lines, errors = comparison.decision.positive, [], []
     is_one_class = len(labels) == 2 or comparison.decision.is_named
     for y_pred in comparison.both:
         cells = np.arange(len(y_pred)), code if is_one_class else y_pred.argmax(axis=1)
         bins = np.minimum(y_pred[cells] * _BINS, _BINS - 1).astype(np.int64).clip(0)
         shown = np.bincount(bins) >= min(_FEWEST_IN_A_BIN, len(bins) / _BINS)
-        sums = [np.bincount(bins, weight * y[cells])[shown] for y in (y_pred, y_true)]
-        lines.append(sums / np.bincount(bins, weight)[shown])
-    return Calibration(repr(labels[code]) if is_one_class else "the likeliest class", lines)
+        sums = np.array([np.bincount(bins, weight * y[cells]) for y in (y_pred, y_true)])
+        lines.append(sums[:, shown] / np.bincount(bins, weight)[shown])
+        errors.append(float(np.abs(sums[0] - sums[1]).sum() / weight.sum()))
+    subject = repr(labels[code]) if is_one_class else "the likeliest class"
+    return Calibration(subject, lines, errors)
 
 
 def _members_alone(scored: Sample, transform: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:

@@ -111,6 +111,7 @@ WORDING = {
         "they are not the training set, but the trees cannot tell if they are part of it"
     ),
     "no_record": "the trees keep no trace of their training rows",
+    "keeps_no_record": "a model keeps no record of its training rows",
     "stale_record": "its trees cannot tell them from others",
     "trees_tell_no_more": (
         "they do not look like the full training set, and the trees can tell no more"

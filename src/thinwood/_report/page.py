@@ -13,15 +13,15 @@ from thinwood._report.summary import Summary
 from thinwood._search.curve import Curve
 from thinwood._utils.errors import byte_size, duration
 
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("thinwood._report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals["text"] = text
-_TEMPLATES.filters["score"] = text.score
+TEMPLATES.globals["text"] = text
+TEMPLATES.filters["score"] = text.score
 
 
 def render_page(
@@ -34,17 +34,19 @@ def render_page(
 
     from thinwood._report.chart import draw_calibration, draw_columns, draw_curves
 
-    images = {"curves": _image(draw_curves(Figure(), summary, curves))}
+    images = {"curves": as_image(draw_curves(Figure(), summary, curves))}
     if calibration := diagnostics.calibration:
         has_labels = any(change.rows for change in diagnostics.by_class)
-        images["calibration"] = _image(draw_calibration(calibration, summary, has_labels))
+        images["calibration"] = as_image(
+            draw_calibration(calibration, text.sides(summary), has_labels)
+        )
     if by_columns:
-        images["columns"] = _image(draw_columns(summary, by_columns))
-    page, costs = _TEMPLATES.get_template("page.html"), _costs(summary, diagnostics.times)
+        images["columns"] = as_image(draw_columns(summary, by_columns))
+    page, costs = TEMPLATES.get_template("page.html"), _costs(summary, diagnostics.times)
     return page.render(summary=summary, diagnostics=diagnostics, costs=costs, images=images)
 
 
-def _image(figure: Any) -> str:
+def as_image(figure: Any) -> str:
     """Return the figure as base64 SVG. As an image, nothing in it can act on the page."""
     drawing = io.BytesIO()
     figure.savefig(drawing, format="svg", metadata={"Date": None})
@@ -52,7 +54,12 @@ def _image(figure: Any) -> str:
 
 
 def render_card(summary: Summary, times: text.Times) -> str:
-    return _TEMPLATES.get_template("card.html").render(summary=summary, times=times)
+    parts = text.verdict(summary), text.tables(summary, times), text.footer(summary)
+    return card(*parts)
+
+
+def card(verdict: str, tables: list[text.Cells], footer: list[str]) -> str:
+    return TEMPLATES.get_template("card.html").render(verdict=verdict, tables=tables, footer=footer)
 
 
 def _costs(summary: Summary, times: list[dict[str, float]]) -> list[tuple[str, str, str, str]]:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-import pandas as pd
 
 from thinwood._data.dataset import Dataset
 from thinwood._data.plan import Plan
@@ -20,8 +19,9 @@ from thinwood._pool.sample import Block, target_outputs
 from thinwood._program.folding import fold
 from thinwood._program.narrowing import columns_read
 from thinwood._report import summary
+from thinwood._report.changes import changes_in, with_optimism
 from thinwood._report.findings import words
-from thinwood._report.summary import Changes, ClassChange, Footprint, Score, SegmentChange
+from thinwood._report.summary import Changes, Footprint, Score
 from thinwood._report.text import amount, percent
 from thinwood._search.comparison import CHANGED, Comparison
 from thinwood._search.curve import Curve
@@ -80,7 +80,8 @@ def summarise(
     before, after = Footprint(data.sample.n_members), Footprint(candidate.n_members)
     changes = None
     if data.original:
-        changes = _changes(data, comparison, result.optimism.get(CHANGED, 0.0))
+        changes = changes_in(comparison, class_names(data), data.segments, data.task)
+        changes = with_optimism(changes, result.optimism.get(CHANGED, 0.0))
         before = _with_counts(
             result, _of_original(data), None if is_black_box else data.model.snapshot()
         )
@@ -89,6 +90,8 @@ def summarise(
     findings = [*result.findings, *candidate.findings, *data.findings, *result.plan.findings]
     n_rows, why = data.sample.n_rows, words(overlap.reason)
     export, about_export = _about_the_export(result, smaller)
+    if export and not is_original:  # which may spend the rest of a budget on branches
+        after = replace(after, bytes=export["bytes"])
     unexported = [
         note for note in about_export if note.startswith(_NOT_EXPORTED) and not is_original
     ]
@@ -201,7 +204,7 @@ def _about_the_export(result: SearchResult, model: Any) -> tuple[dict[str, Any] 
             f"In {export.dtype}, the export differs from this model by "
             f"{percent(export.changed or 0)} {what} on the rows given. The scores {counted}."
         )
-    return export.to_dict(), sentences
+    return {key: value for key, value in export.to_dict().items() if key != "paths"}, sentences
 
 
 def _of_original(data: Dataset) -> Footprint:
@@ -255,94 +258,8 @@ def _score(curve: Curve, result: SearchResult) -> Score:
     return Score(whole, kept, arbitrary, loss, low, high, curve.best_member, is_gain)
 
 
-def _changes(data: Dataset, comparison: Comparison, optimism: float) -> Changes:
-    """Return the account of what changed. `comparison` holds one size."""
-    labels = class_names(data)
-    spread, by_segment = comparison.spread if comparison.is_regression else None, []
-    for name, values in data.segments.items():
-        codes = values.codes[comparison.rows.source]
-        for code in np.unique(codes):
-            part = comparison.where(codes == code)
-            by_segment.append(_change(part, labels, spread, name, values.categories[code]))
-    whole, decision = _change(comparison, labels, spread, "all rows", ""), comparison.decision
-    factor = 1 + optimism / (whole.share or np.inf)
-    whole, *by_segment = (_raised(part, factor) for part in (whole, *by_segment))
-    is_positive_used = decision.is_named or decision.threshold is not None
-    return Changes(
-        **vars(whole),
-        measured_on=comparison.measured_on,
-        threshold=decision.threshold,
-        pos_label=labels[decision.thresholded] if is_positive_used else None,
-        by_segment=by_segment,
-        optimism=optimism if whole.share else 0.0,
-        has_probabilities=data.task.has_probabilities and bool(labels),
-    )
-
-
 def class_names(data: Dataset) -> list[str]:
     return [] if data.task.classes is None else [str(label) for label in data.task.classes]
-
-
-def changes_table(changes: Changes) -> pd.DataFrame:
-    def row(part: SegmentChange) -> dict[str, Any]:
-        cells = {key: vars(part)[key] for key in SegmentChange.__annotations__ if key != "by_class"}
-        for change in part.by_class:
-            cells[f"{change.label} before"] = change.rate_before
-            cells[f"{change.label} after"] = change.rate_after
-        for change in part.by_class:
-            cells |= {f"{change.label} to {to}": share for to, share in change.turns_into.items()}
-        return cells
-
-    table = pd.DataFrame(map(row, [changes, *changes.by_segment]))
-    return table.fillna(dict.fromkeys(table.columns[len(SegmentChange.__annotations__) - 1 :], 0.0))
-
-
-def _raised(change: SegmentChange, factor: float) -> SegmentChange:
-    share = change.share * factor
-    low, high = change.low + share - change.share, change.high + share - change.share
-    if change.by_class:
-        share, low, high = np.minimum([share, low, high], 1.0).tolist()
-    return replace(change, share=share, low=low, high=high)
-
-
-def _change(
-    comparison: Comparison, labels: list[str], spread: float | None, segment: str, value: str
-) -> SegmentChange:
-    curve, rows = comparison.changed(spread), comparison.rows
-    share, (low, high) = float(curve.loss[0]), (float(end[0]) for end in curve.interval())
-    shifts = np.abs(comparison.y_pred[0] - comparison.reference).max(axis=1)
-    return SegmentChange(
-        segment,
-        value,
-        len(np.unique(rows.source)),
-        share,
-        low,
-        high,
-        float(np.average(shifts, weights=rows.weight)),
-        float(np.quantile(shifts, 0.99, weights=rows.weight, method="inverted_cdf")),
-        float(shifts.max()),
-        by_class(comparison, labels),
-    )
-
-
-def by_class(comparison: Comparison, labels: list[str]) -> list[ClassChange]:
-    if not labels:
-        return []
-    before, after = comparison.answers, comparison.decision(comparison.y_pred[0])
-    target, weight = comparison.rows.target, comparison.rows.weight / comparison.rows.weight.sum()
-    moves = np.zeros((len(labels), len(labels)))
-    np.add.at(moves, (before, after), weight)
-    changes = []
-    for code, label in enumerate(labels):
-        others = [other for other in np.flatnonzero(moves[code]) if other != code]
-        turns_into = {labels[other]: float(moves[code, other]) for other in others}
-        rates = float(moves[code].sum()), float(moves[:, code].sum())
-        change = ClassChange(label, *rates, turns_into, None if target is None else 0, None, None)
-        if target is not None and (rows := target == code).any():
-            was, now = (np.average(y[rows] == code, weights=weight[rows]) for y in (before, after))
-            change = ClassChange(label, *rates, turns_into, int(rows.sum()), float(was), float(now))
-        changes.append(change)
-    return changes
 
 
 def _cautions(

@@ -103,6 +103,25 @@ class Alternative:
     changed: float
 
 
+@dataclass(frozen=True)
+class Agreement:
+    """How often two models give the same reasons, on rows where they make the same decision."""
+
+    label: str | None  # that decision, or None for any
+    rows: int
+    same_first: float
+    same_three: float  # in any order
+    shared: float  # the mean count of columns that are in the top three of both
+
+
+@dataclass(frozen=True)
+class Reasons:
+    """The contributions of two models, compared."""
+
+    agreement: list[Agreement]
+    importances: dict[str, list[float]]  # by column, its share of each one's mean |contribution|
+
+
 class Words(NamedTuple):
     """What the wording needs, beyond the public figures."""
 

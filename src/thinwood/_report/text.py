@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._report.findings import BY_ITS_PROBABILITIES
-from thinwood._report.summary import Alternative, Changes, ClassChange, Score, Summary
+from thinwood._report.summary import Alternative, Changes, ClassChange, Reasons, Score, Summary
 from thinwood._utils.errors import byte_size, duration, listing
 
 _MOST_CLASSES = 12
@@ -51,9 +51,12 @@ Times = Mapping[str, tuple[float | None, float | None]]  # the seconds before an
 
 
 def render_text(summary: Summary, times: Times) -> str:
-    sentences = "\n".join(map(paragraph, footer(summary)))
-    figures = map(table, tables(summary, times))
-    return "\n\n".join([paragraph(verdict(summary)), *figures, sentences])
+    return laid_out(verdict(summary), tables(summary, times), footer(summary))
+
+
+def laid_out(verdict: str, tables: list[Cells], footer: list[str]) -> str:
+    sentences = "\n".join(map(paragraph, footer))
+    return "\n\n".join([paragraph(verdict), *map(table, tables), sentences])
 
 
 def footer(summary: Summary) -> list[str]:
@@ -67,11 +70,11 @@ def tables(summary: Summary, times: Times) -> list[Cells]:
     sizes_and_scores, changes = _sizes_and_scores(summary, times), summary.changes
     if changes is None or changes.high == 0:
         return [sizes_and_scores]
-    classes = [_by_class(changes.by_class)] if changes.by_class else []
+    classes = [by_class(changes.by_class)] if changes.by_class else []
     return [sizes_and_scores, *classes, by_segment(changes)]
 
 
-def _by_class(classes: Sequence[ClassChange]) -> Cells:
+def by_class(classes: Sequence[ClassChange]) -> Cells:
     """Return a row for each class, or for those of many that lose the most of their rows."""
     lost = {c.label: sum(c.turns_into.values()) / (c.rate_before or 1) for c in classes}
     shown = sorted(lost, key=lost.__getitem__, reverse=True)[:_MOST_CLASSES]
@@ -104,6 +107,27 @@ def by_segment(changes: Changes) -> Cells:
             cells.append(interval if np.isfinite(part.high) else "n/a")
         cells += _rates(part.by_class[rarer]) if has_rates else []
         rows.append([*cells, _rough(part.mean_shift), _rough(part.shift_99)])
+    return rows
+
+
+def by_reasons(reasons: Reasons) -> Cells:
+    rows = [["reasons", "rows", "same first", "same top three", "shared of three"]]
+    for part in reasons.agreement:
+        name = "all rows" if part.label is None else f"given {part.label!r}"
+        shares = percent(part.same_first), percent(part.same_three)
+        rows.append([name, f"{part.rows:,}", *shares, f"{part.shared:.1f}"])
+    return rows
+
+
+def by_importance(reasons: Reasons, sides: Sequence[str], most: int) -> Cells:
+    """Return the columns that matter most to either model, with their shares and ranks."""
+    shares = pd.DataFrame(reasons.importances, ["before", "after"]).T
+    ranks = shares.rank(method="min", ascending=False).astype(int)
+    shown = ranks.min(axis=1).nsmallest(most).index
+    rows = [["importance", sides[0], "rank", sides[1], "rank"]]
+    for name in shares.loc[shown].sort_values("before", ascending=False, kind="stable").index:
+        pairs = zip(map(percent, shares.loc[name]), map(str, ranks.loc[name]), strict=True)
+        rows.append([name, *(cell for pair in pairs for cell in pair)])
     return rows
 
 

@@ -50,7 +50,7 @@ class ComparedRows(NamedTuple):
         return ComparedRows(*columns)
 
     def targets(self, target: Array) -> Targets:
-        bucket = np.unique(self.bucket, return_inverse=True)[1]
+        bucket = (np.cumsum(np.bincount(self.bucket) > 0) - 1)[self.bucket]
         return Targets(target, self.weight, bucket, int(bucket.max()) + 1, self.unit)
 
 
@@ -114,8 +114,21 @@ class Comparison:
         effect = row_effect(metric, *rows, 1.0, 0.0) * np.where(self.is_regression, kept[:, 0], 1)
         whole, doubt = np.zeros(kept.shape[1]), np.zeros(len(kept))
         by_size = effect, self.is_whole, doubt
-        of_rows = self.measured_on not in (SYNTHETIC, "training"), self.is_in_time_order
-        return Curve(metric, self.sizes, whole, kept, arbitrary, None, *by_size, *of_rows)
+        return Curve(metric, self.sizes, whole, kept, arbitrary, None, *by_size, *self._of_rows)
+
+    def scored(self, metric: Metric) -> Curve:
+        """Return the scores against the labels of these rows."""
+        target = self.rows.target
+        assert target is not None
+        whole, *kept = self.scores(metric, target)
+        effect = row_effect(metric, target, self.rows.weight, self.rows.unit, kept[0][0], whole[0])
+        scores = whole, np.array(kept), np.full_like(kept, np.nan)
+        by_size = np.full(len(kept), effect), self.is_whole, np.zeros(len(kept))
+        return Curve(metric, self.sizes, *scores, None, *by_size, *self._of_rows)
+
+    @property
+    def _of_rows(self) -> tuple[bool, bool]:
+        return self.measured_on not in (SYNTHETIC, "training"), self.is_in_time_order
 
     def scores(self, metric: Metric, target: Array) -> Floats:
         """Return (1 + sizes, 1 + buckets) scores and replicates, the original's first."""

@@ -14,6 +14,7 @@ from thinwood._metrics.task import Decision
 from thinwood._search.comparison import CHANGED, Comparison
 from thinwood._search.curve import (
     Curve,
+    allowed_loss,
     default_tolerance,
     guarded,
     promised,
@@ -88,16 +89,18 @@ def criteria(reducer: Reducer, sizes: list[int]) -> tuple[Goal, list[Criterion]]
         goal = replace(goal, max_changed=limit)
     if is_scored:
         usual = default_tolerance(measured.leading)
-        limit = usual if goal.tolerance is None else goal.tolerance
+        limit = allowed_loss(measured.leading, goal.tolerance, goal.is_percentage)
         is_named = goal.limits_loss and not goal.limits_only_changes
         loss = _limited(measured.leading, limit, goal.confidence if is_named else None, n_rows)
         limits.insert(0, loss._replace(is_named=is_named))
         rmse = measured.curves.get("rmse", measured.leading)
         if goal.tolerance is not None and not data.settings.metric and rmse is not measured.leading:
             # It may be meant in either unit, so it holds in both.
-            limits.append(_limited(rmse, limit, goal.confidence, n_rows)._replace(is_named=True))
-            usual = max(usual, default_tolerance(rmse))
-        goal = goal if goal.limits_only_changes else replace(goal, tolerance=limit)
+            of_rmse = allowed_loss(rmse, goal.tolerance, goal.is_percentage)
+            limits.append(_limited(rmse, of_rmse, goal.confidence, n_rows)._replace(is_named=True))
+            usual = usual if goal.is_percentage else max(usual, default_tolerance(rmse))
+        if not goal.limits_only_changes:
+            goal = replace(goal, tolerance=limit, is_percentage=False)
     if data.original is None:
         return goal, limits
     if is_scored and measured.leading.metric.perfect == 1:  # a share, as accuracy is

@@ -133,6 +133,14 @@ def default_tolerance(curve: Curve) -> float:
     return float(f"{metric.relative_tolerance * distance:.2g}")
 
 
+def allowed_loss(curve: Curve, tolerance: float | None, is_percentage: bool) -> float:
+    """Return the tolerance in the metric's units. For a share, a percentage means points."""
+    if tolerance is None:
+        return default_tolerance(curve)
+    is_relative = is_percentage and curve.metric.perfect != 1
+    return float(tolerance * abs(curve.whole[0])) if is_relative else tolerance
+
+
 def within(curve: Curve, limit: float, n_rows: float) -> Bools:
     """Mark the sizes whose loss is within the limit, and not just by a lucky dip.
 

@@ -75,12 +75,8 @@ class Resampling:
         """Each row's jackknife bucket. Balanced ones would hide loss that varies by class."""
         rows, groups = self.scored_rows, self._data.scored.groups
         groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
-        buckets, no_target = np.zeros(len(rows), np.int64), np.zeros(rows.sum(), np.uint8)
-        if self._data.is_in_time_order:
-            blocks = (_BUCKETS_IN_TIME_ORDER * share_of_the_way(no_target, groups)).astype(int)
-            buckets[rows] = np.unique(blocks, return_inverse=True)[1]
-        else:
-            buckets[rows] = assign_folds(no_target, groups, _BUCKETS, self._data.seed + 1)
+        buckets, data = np.zeros(len(rows), np.int64), self._data
+        buckets[rows] = buckets_of(int(rows.sum()), groups, data.is_in_time_order, data.seed)
         return buckets
 
     def predictors(self, subsets: Subsets, pool: Pool) -> tuple[Predictor, Predictor]:
@@ -144,3 +140,11 @@ def _weighted(data: Dataset, splits: list[Split]) -> list[Split]:
 
 def combined(combiner: Combiner, choices: list[Choice], block: Block) -> Floats:
     return combiner.predict(choices, block.outputs, block.features)
+
+
+def buckets_of(n_rows: int, groups: Ints | None, is_in_time_order: bool, seed: int) -> Ints:
+    no_target = np.zeros(n_rows, np.uint8)
+    if not is_in_time_order:
+        return assign_folds(no_target, groups, _BUCKETS, seed + 1)
+    blocks = (_BUCKETS_IN_TIME_ORDER * share_of_the_way(no_target, groups)).astype(int)
+    return np.asarray(np.unique(blocks, return_inverse=True)[1])

@@ -1,7 +1,7 @@
 """What a model needs of a table. It is small, so that it can travel without the model."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -46,6 +46,16 @@ class ModelSchema:
         )
         classes = classes_of(model) if kind in (None, "classifier") else None
         return cls(expected, classes, text, column_names(model), kind is None and classes is None)
+
+    def of_columns(self, names: list[str]) -> "ModelSchema":
+        """Return the schema of only these columns."""
+        text, typed = self.expected.text, self.categories.typed
+        text, typed = (
+            {name: part[name] for name in names if name in part} for part in (text, typed)
+        )
+        expected = replace(self.expected, features=names, n_features=len(names), text=text)
+        categories = replace(self.categories, typed=typed)
+        return replace(self, expected=expected, categories=categories, names=names)
 
     def features(self, table: Table, columns: list[str], allow_unknown: Collection[str]) -> Any:
         """Return the `columns` as pandas would give them, but spelled as the model knows them."""

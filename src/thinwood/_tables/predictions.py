@@ -14,9 +14,10 @@ import pandas as pd
 from thinwood._pool.saved import fold_column
 from thinwood._tables import features
 from thinwood._tables.cells import MISSING, positions_among, tidied
+from thinwood._tables.pieces import ReadTable
 from thinwood._tables.reading import read_table
 from thinwood._tables.table import Table, TableSchema, find_column, is_nameless, match_features
-from thinwood._tables.table_reader import Labelled, ReadTable, TableReader, text_column_names
+from thinwood._tables.table_reader import Labelled, TableReader, text_column_names
 from thinwood._utils.arrays import Array, Ints
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.rows import some_rows

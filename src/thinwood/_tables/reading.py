@@ -13,8 +13,8 @@ import tokenize
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain, islice
@@ -63,19 +63,26 @@ def read_table(
     """Return the table in a file of any format, or raise an error that names the remedy."""
     if not path.is_file() and not (path.is_dir() and any(path.rglob("*.par*q*"))):
         raise InputError(f"There is no data file or folder of Parquet at {path}. Check the path.")
-    return _explained(partial(_read, path, dialect or Dialect(), expected or TableSchema()), path)
+    return explained(partial(_read, path, dialect or Dialect(), expected or TableSchema()), path)
 
 
 def read_frame(frame: Any, path: Path, dialect: Dialect, expected: TableSchema) -> Table:
     """Return a part of the Parquet at `path`, which Dask has read, with its columns typed."""
-    return _explained(partial(typed, _of_parquet(frame), dialect, expected), path)
+    return explained(partial(typed, _of_parquet(frame), dialect, expected), path)
 
 
-def _explained(read: Callable[[], Table], path: Path) -> Table:
+def explained(read: Callable[[], Table], path: Path) -> Table:
+    with explaining(path), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Reading `.npy`")  # advice on files from Python 2
+        table = read()
+    return replace(table, path=path, names=list(table.frame))
+
+
+@contextmanager
+def explaining(path: Path) -> Iterator[None]:
+    """Put the file's name into any error of reading it."""
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Reading `.npy`")  # advice on files from Python 2
-            table = read()
+        yield
     except UnreadableError as error:
         raise InputError(f"Cannot read {path}: {' '.join(str(error).split(chr(10)))}.") from error
     except InputError as error:
@@ -85,7 +92,6 @@ def _explained(read: Callable[[], Table], path: Path) -> Table:
     except _DAMAGE as error:
         why = reason(error)
         raise InputError(f"Cannot read {path}: {why}. It may be cut short or damaged.") from error
-    return replace(table, path=path, names=list(table.frame))
 
 
 def _read(path: Path, dialect: Dialect, expected: TableSchema) -> Table:
@@ -112,21 +118,27 @@ def _read(path: Path, dialect: Dialect, expected: TableSchema) -> Table:
     return table
 
 
-def _read_text(file: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
+def encoding_of(file: DataFile, dialect: Dialect) -> str:
     for magic, what in _NOT_TABLES.items():
         if re.match(magic, file.start):
             raise UnreadableError(f"it is {what}. Save the table as CSV or Parquet")
-    encoding, advice = dialect.encoding or file.encoding(), "Check --encoding"
+    encoding = dialect.encoding or file.encoding()
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)  # which also refuses codecs that are not for text
     except LookupError as error:
-        raise UnreadableError(f"there is no text encoding {encoding!r}. {advice}") from error
-    if codecs.lookup(encoding).name == "utf-8" and file.start.startswith(codecs.BOM_UTF8):
-        encoding = "utf-8-sig"
+        raise UnreadableError(
+            f"there is no text encoding {encoding!r}. Check --encoding"
+        ) from error
+    is_marked = codecs.lookup(encoding).name == "utf-8" and file.start.startswith(codecs.BOM_UTF8)
+    return "utf-8-sig" if is_marked else encoding
+
+
+def _read_text(file: DataFile, dialect: Dialect, expected: TableSchema) -> Table:
+    encoding, advice = encoding_of(file, dialect), "Check --encoding"
     opener = partial(file.text, encoding)
     try:
         with opener() as text:
-            kind = "text" if dialect.separator else _text_format(text)
+            kind = "text" if dialect.separator else text_format(text)
         if kind == "text":
             is_plain = encoding in ("utf-8", "utf-8-sig") and not file.compression
             plain = file.path.absolute() if is_plain else None
@@ -156,7 +168,7 @@ def _read_parquet(path_or_bytes: Any) -> Table:
             dataset = parquet.ParquetDataset(path_or_bytes)
             parts = [part.metadata for part in dataset.fragments]
             if len(dataset.files) > 1:  # part.10 comes after part.9, as it was written
-                path_or_bytes = sorted(dataset.files, key=_naturally)
+                path_or_bytes = sorted(dataset.files, key=naturally)
         n_columns = max((part.num_columns for part in parts), default=0)
         check_cells(sum(part.num_rows for part in parts), n_columns)
         row_groups = (part.row_group(at) for part in parts for at in range(part.num_row_groups))
@@ -170,7 +182,7 @@ def _read_parquet(path_or_bytes: Any) -> Table:
     return _of_parquet(frame)
 
 
-def _naturally(name: str) -> list[int | str]:
+def naturally(name: str) -> list[int | str]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
 
 
@@ -226,7 +238,7 @@ def _of_arrays(arrays: dict[str, Array]) -> Table:
     return Table(pd.concat(parts, axis=1), "NumPy", has_header=bool(is_named))
 
 
-def _text_format(text: Text) -> str:
+def text_format(text: Text) -> str:
     lines = (line.strip() for line in islice(text, 5000))
     first = list(islice((line for line in lines if line and line[0] not in "%#"), 20))
     if first and re.match(r"@relation\b", first[0], re.IGNORECASE):

@@ -1,27 +1,35 @@
 """A command's tables, read here or on a Dask cluster into what the library takes."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 import pandas as pd
 
+from thinwood._models.editing import ASKS_FOR_FEW_COLUMNS
+from thinwood._models.registry import parse
+from thinwood._program.folding import fold
+from thinwood._program.narrowing import narrowed
+from thinwood._runtime.tables import lenient_reader
 from thinwood._tables import features
 from thinwood._tables.cells import MISSING
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.model_schema import ModelSchema
+from thinwood._tables.pieces import ReadTable, in_pieces
 from thinwood._tables.reading import read_frame, read_table
 from thinwood._tables.table import Table, TableSchema, find_column, match_features
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing, optional, unknown_name
-from thinwood._utils.rows import Partitions
+from thinwood._utils.rows import Partitions, StoredPartitions
 
 _ROWS_LOOKED_AT = 10_000
 
-ReadTable = Callable[[TableSchema], Table]
 Arrange = Callable[[ReadTable], "Labelled"]
 
 
@@ -57,6 +65,40 @@ class TableReader:
     def for_model(self, model: Any, path: Path) -> Labelled:
         schema = ModelSchema.of(model)
         rows = self.read(path, partial(self._arranged, schema))
+        return self._with_target(schema, rows)
+
+    def streamed(
+        self, models: Sequence[Any], path: Path, scratch: Path
+    ) -> tuple[Labelled, list[Any]]:
+        """Return the rows as they stand, and as each model takes them. Many wait in `scratch`."""
+        schemas = list(map(ModelSchema.of, models))
+        keys = [joblib.hash((one.expected, one.categories, one.names)) for one in schemas]
+        distinct = {key: (schemas[at], models[at]) for at, key in enumerate(keys)}
+        stores, pieces, notes = list[StoredPartitions](), list[Labelled](), dict[str, None]()
+        for read, is_last in _with_last(in_pieces(path, self.dialect, schemas[0].expected)):
+            each = [self._arranged(schema, read) for schema, _ in distinct.values()]
+            tables = [each[0].table.frame, *(rows.X for rows in each)]
+            if is_last and not stores:
+                for (schema, model), rows in zip(distinct.values(), each, strict=True):
+                    schema.check_empty(model, rows.table, rows.X)
+            else:
+                stores = stores or [
+                    StoredPartitions(scratch / str(at)) for at in range(len(tables))
+                ]
+                for store, table in zip(stores, tables, strict=True):
+                    store.append(table)
+            notes |= dict.fromkeys(note for rows in each for note in rows.table.notes)
+            pieces.append(each[0].finished(None, copy.copy(each[0].y)))
+        whole, *tables = stores or tables
+        _, *columns, read_tables = zip(*pieces, strict=True)
+        y, weights, groups, segments = map(_concatenated, columns)
+        rows = Labelled(
+            whole, y, weights, groups, segments, replace(read_tables[0], notes=[*notes])
+        )
+        telling = min(schemas, key=lambda schema: schema.is_opaque)
+        return self._with_target(telling, rows), [tables[[*distinct].index(key)] for key in keys]
+
+    def _with_target(self, schema: ModelSchema, rows: Labelled) -> Labelled:
         self.tell(rows.table)
         if rows.y is None or not self.reads_labels:
             return rows.finished(rows.X, None)
@@ -69,11 +111,16 @@ class TableReader:
         return rows.finished(rows.X, y)
 
     def features(self, model: Any, path: Path) -> Any:
-        schema = ModelSchema.of(model)
+        """Return the rows to predict. A result of `max_features` needs only its few columns."""
+        schema, widened = ModelSchema.of(model), None
+        if hasattr(model, ASKS_FOR_FEW_COLUMNS) and schema.expected.features:
+            program = fold(parse(model).lower())
+            schema = schema.of_columns(list(map(str, narrowed(program).column_names)))
+            widened = lenient_reader(program).as_trained
         rows = self.read(path, partial(replace(self, reads_labels=False)._arranged, schema))
-        schema.check_empty(model, rows.table, rows.X)
+        schema.check_empty(model, rows.table, X := widened(rows.X) if widened else rows.X)
         self.tell(rows.table)
-        return rows.X
+        return X
 
     def read(self, path: Path, arrange: Arrange) -> Labelled:
         """Return the arranged rows. On a cluster, their features stay with the workers."""
@@ -200,6 +247,11 @@ def _arranged_part(arrange: Arrange, path: Path, dialect: Dialect, part: Any) ->
         return part, None
     rows = arrange(partial(read_frame, part, path, dialect))
     return rows.X, rows.finished(None, rows.y)
+
+
+def _with_last(pieces: Iterator[ReadTable]) -> Iterator[tuple[ReadTable, bool]]:
+    pairs = pairwise(chain(pieces, [None]))
+    return ((piece, following is None) for piece, following in pairs if piece)
 
 
 def _concatenated(pieces: Sequence[Any]) -> Any:

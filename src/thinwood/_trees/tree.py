@@ -38,6 +38,13 @@ class Tree(NamedTuple):
     round: int = 0
     number: int = -1  # among the trees of the model that it was read from, unless it is new
     source: Ints = np.zeros(0, np.int64)  # each node's number there
+    hessian: Floats | None = None  # of a student: its rows' sum, as its library would weigh them
+    gain: Floats | None = None  # likewise, of each split
+
+    @property
+    def weighted(self) -> "Tree":
+        """The tree whose covers are any sums of hessians."""
+        return self if self.hessian is None else self._replace(cover=self.hessian).with_means()
 
     @property
     def is_new(self) -> bool:
@@ -97,6 +104,8 @@ class Tree(NamedTuple):
     @property
     def gains(self) -> Floats:
         """The fall in impurity at each split, from which feature importances follow."""
+        if self.gain is not None:
+            return self.gain
         spread = self.cover * self.variances
         falls = np.maximum(spread - spread[self.left] - spread[self.right], 0)
         return np.where(self.left >= 0, falls, 0.0)

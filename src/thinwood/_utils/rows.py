@@ -3,6 +3,7 @@
 Work goes to the partitions, which are never gathered unasked. Dask is imported only for them.
 """
 
+import copy
 import hashlib
 import sys
 import threading
@@ -11,8 +12,9 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -158,21 +160,38 @@ def _withdraw(client: Any, name: str) -> None:
 class Partitions:
     """This table has delayed parts. The same pass over them computes the columns `beside`."""
 
+    _steps: tuple[Callable[[Any], Any], ...] = ()  # that each part passes through first
+    _most_fetched: float = MOST_FETCHED_ROWS
+
     def __init__(self, parts: Sequence[Any], beside: Sequence[Any] = ()) -> None:
         describe = optional("dask", "dask", "Work on partitions").delayed(_describe)
         results = _compute(*map(describe, parts), *beside)
-        about, self.beside = results[: len(parts)], results[len(parts) :]
+        self.beside = results[len(parts) :]
+        self._lay_out(parts, results[: len(parts)])
+
+    def _lay_out(self, parts: Sequence[Any], about: Sequence[tuple[int, bytes, Any]]) -> None:
         filled = [at for at, (count, _, _) in enumerate(about) if count]
         if not filled:
             raise InputError("X has no rows. Pass some rows to judge the model on.")
         self._parts, self._prints = [parts[at] for at in filled], [about[at][1] for at in filled]
         self._starts: Ints = np.cumsum([0, *(about[at][0] for at in filled)])
         self.spans = [slice(*ends) for ends in pairwise(self._starts.tolist())]
-        empty = about[filled[0]][2]
-        self.shape, self.ndim = (int(self._starts[-1]), *empty.shape[1:]), empty.ndim
+        self._shared: dict[int, Broadcast] = {}
+        self._look_like(about[filled[0]][2])
+
+    def _look_like(self, empty: Any) -> None:
+        self._empty, self.ndim = empty, empty.ndim
+        self.shape = (int(self._starts[-1]), *empty.shape[1:])
+        vars(self).pop("columns", None)
         if hasattr(empty, "columns"):
             self.columns = empty.columns
-        self._shared: dict[int, Broadcast] = {}
+
+    def through(self, step: Callable[[Any], Any]) -> "Partitions":
+        """Return the table whose parts are what a function makes of these, row for row."""
+        twin = copy.copy(self)
+        twin._steps = (*self._steps, step)
+        twin._look_like(step(self._empty))
+        return twin
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -201,7 +220,7 @@ class Partitions:
     def take(self, rows: Ints | slice) -> Any:
         """Fetch a few rows, on which a model is checked."""
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
-        if len(rows) > MOST_FETCHED_ROWS:
+        if len(rows) > self._most_fetched:
             refuse_to_gather(f"Work on {len(rows):,} rows at once")
         wanted, order = np.unique(rows, return_inverse=True)
         cuts = np.searchsorted(wanted, self._starts)
@@ -209,14 +228,14 @@ class Partitions:
             self._task(at, partial(_take, rows=wanted[cuts[at] : cuts[at + 1]] - self._starts[at]))
             for at in np.flatnonzero(np.diff(cuts)).tolist()
         ]
-        parts = _compute(*tasks)
+        parts = self._results(tasks)
         if hasattr(self, "columns"):
             return _take(_joined(parts), order)
         return _take((sparse.vstack if sparse.issparse(parts[0]) else np.concatenate)(parts), order)
 
     def map(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> list[Any]:
         """Run `work(shared, part, *arguments(its rows))` on each part. `shared` travels once."""
-        return list(_compute(*self._tasks(work, shared, arguments)))
+        return self._results(self._tasks(work, shared, arguments))
 
     def sum(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> Any:
         """Return the sum of `map`, taken on the workers in a fixed order."""
@@ -233,8 +252,39 @@ class Partitions:
         return [self._task(at, task) for at, task in enumerate(tasks)]
 
     def _task(self, at: int, work: Callable[[Any], Any]) -> Any:
-        job, name = _Job(work, self._prints[at]), f"thinwood-{uuid.uuid4().hex}"
+        job, name = _Job([*self._steps, work], self._prints[at]), f"thinwood-{uuid.uuid4().hex}"
         return sys.modules["dask"].delayed(job, name=name, traverse=False)(self._parts[at])
+
+    def _results(self, tasks: list[Any]) -> list[Any]:
+        return list(_compute(*tasks))
+
+
+class StoredPartitions(Partitions):
+    """The parts of a large file wait in a temporary folder, and are worked on in turn."""
+
+    _most_fetched = np.inf
+
+    def __init__(self, stem: Path) -> None:
+        self._stem, self._files, self._about = stem, list[Path](), list[Any]()
+
+    def append(self, part: Any) -> None:
+        self._files.append(self._stem.with_suffix(f".{len(self._files)}"))
+        pd.to_pickle(part, self._files[-1])
+        self._about.append(_describe(part))
+        self._lay_out(self._files, self._about)
+
+    def computed_beside(self, column: Any) -> Any:
+        return column
+
+    def sum(self, work: Callable[..., Any], shared: Any, arguments: Arguments) -> Any:
+        return reduce(add, (task() for task in self._tasks(work, shared, arguments)))
+
+    def _task(self, at: int, work: Callable[[Any], Any]) -> Any:
+        job = _Job([*self._steps, work], self._prints[at])
+        return lambda: job(pd.read_pickle(self._parts[at]))
+
+    def _results(self, tasks: list[Any]) -> list[Any]:
+        return [task() for task in tasks]
 
 
 def add(first: Any, second: Any) -> Any:
@@ -247,8 +297,8 @@ def add(first: Any, second: Any) -> Any:
 class _Job:
     """`_Job` checks a part and works on it. Dask would take a dataclass or a partial apart."""
 
-    def __init__(self, work: Callable[[Any], Any], fingerprint: bytes) -> None:
-        self._work, self._fingerprint = work, fingerprint
+    def __init__(self, steps: list[Callable[[Any], Any]], fingerprint: bytes) -> None:
+        self._steps, self._fingerprint = steps, fingerprint
 
     def __call__(self, part: Any) -> Any:
         if _fingerprint(part) != self._fingerprint:
@@ -256,7 +306,7 @@ class _Job:
                 "A partition had other rows, or another order, when it was computed again, so they "
                 "would not match their targets. Call .persist() on the table first."
             )
-        return self._work(part)
+        return reduce(lambda rows, step: step(rows), self._steps, part)
 
 
 def _opened(work: Broadcast, shared: Broadcast, arguments: tuple[Any, ...], part: Any) -> Any:
@@ -297,7 +347,7 @@ def _fingerprint(part: Any) -> bytes:
 def check_table(X: Any, name: str = "X") -> Any:
     """Return `X` in a form that can be sliced by row."""
     if is_dask(X) and not isinstance(X, Partitions):
-        refuse_to_gather("This work", "Only prune and select take Dask's tables.")
+        refuse_to_gather("This work", "Only prune, select and diff take Dask's tables.")
     if sparse.issparse(X):
         X = X.tocsr()
     if isinstance(X, str | dict) or not (hasattr(X, "__len__") or sparse.issparse(X)):

@@ -60,11 +60,16 @@ class BinnedTree(NamedTuple):
 
     def as_tree(self, bins: Array) -> Tree:
         """Return a tree without splits. Covers count these rows, but SHAP needs at least one."""
-        left = self.left.copy()
-        cover = np.maximum(np.bincount(self.leaves(bins), minlength=len(left)), 1.0)
-        for node in np.flatnonzero(left >= 0)[::-1]:
-            cover[node] = cover[left[node]] + cover[left[node] + 1]
+        left, counts = self.left.copy(), np.bincount(self.leaves(bins), minlength=len(self.left))
+        cover = self.summed(np.maximum(counts, 1.0))
         return Tree(left, left + (left >= 0), self.value, cover, column=self.first_output)
+
+    def summed(self, by_node: Array) -> Floats:
+        """Return the array in which each split holds the sum of the leaves below it."""
+        sums, left = by_node.copy(), self.left
+        for node in np.flatnonzero(left >= 0)[::-1]:
+            sums[node] = sums[left[node]] + sums[left[node] + 1]
+        return sums
 
 
 class SumOfTrees(NamedTuple):

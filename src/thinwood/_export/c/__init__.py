@@ -60,6 +60,8 @@ class C(SourceLanguage):
     }
 
     def __post_init__(self) -> None:
+        if self.cpu == "cortex-m3":  # the nearest name is that of a processor with floating point
+            raise InputError("For a Cortex-M3, set cpu to 'cortex-m0', whose code it runs.")
         for keyword, names in _CHOICES.items():
             if (value := getattr(self, keyword)) not in (None, *names):
                 raise unknown_name(keyword, value, list(names))

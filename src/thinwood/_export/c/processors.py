@@ -106,7 +106,7 @@ def measured(processor: Processor, header: str, source: str, calls: str) -> Memo
         return None
     flash, ram, stack = (max(a - b, 0) for a, b in zip(with_model, without, strict=True))
     stack += allowed(processor, 0, 0, source, 32).stack  # for the library, which leaves no record
-    return Memory(flash + _FOR_THE_CALLS, ram, stack, True)
+    return Memory(flash + _FOR_THE_CALLS, ram * (ram >= 4), stack, True)  # less is padding
 
 
 @lru_cache(32)

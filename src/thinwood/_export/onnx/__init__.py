@@ -77,6 +77,7 @@ class OnnxModel:
 
     def __init__(self, content: bytes) -> None:
         runtime = optional("onnxruntime", "onnx", "Running an ONNX file")
+        self._content = content
         options = runtime.SessionOptions()
         options.log_severity_level = 4
         self._session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
@@ -98,13 +99,16 @@ class OnnxModel:
         if "classes" in metadata and "offset" not in metadata:
             self.classes_ = np.array(metadata["classes"])
         if self._session.get_outputs()[-1].name.startswith("probabilities"):
-            self.predict_proba = lambda X: self._answers(X)[0]
+            self.predict_proba = lambda X: self.answers(X)[0]
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return OnnxModel, (self._content,)
 
     def predict(self, X: Any) -> Array:
-        y_pred, labels = self._answers(X)
+        y_pred, labels = self.answers(X)
         return y_pred[:, 0] if labels is None else labels
 
-    def _answers(self, X: Any) -> tuple[Floats, Array | None]:
+    def answers(self, X: Any) -> tuple[Floats, Array | None]:
         y_pred, labels = self.run(self.feeds(X))
         if len(refused := np.flatnonzero(np.isnan(y_pred[:, 0]))):
             first = listing(pd.DataFrame(X).iloc[refused[0]], 20)

@@ -184,6 +184,8 @@ class CatBoost(Booster):
         settings = self.estimator._init_params
         model._init_params = settings | {name: counts[name] for name in counts.keys() & settings}
         model._canonized_params = None
+        if getattr(self.estimator, "_prediction_values_change", None) is not None:
+            model.get_feature_importance(type="PredictionValuesChange")  # for feature_importances_
         return model
 
     def _refuse_fit(self, estimator: Any) -> None:
@@ -202,7 +204,7 @@ class CatBoost(Booster):
         return {
             "splits": [self._split_at(tree, node) for node in first_of_level[::-1]],
             "leaf_values": tree.value[is_leaf].ravel().tolist(),
-            "leaf_weights": tree.cover[is_leaf].tolist(),
+            "leaf_weights": tree.weighted.cover[is_leaf].tolist(),
         }
 
     def _nested(self, tree: Tree, node: int) -> Document:
@@ -210,7 +212,8 @@ class CatBoost(Booster):
             left, right = (self._nested(tree, side[node]) for side in (tree.left, tree.right))
             return {"split": self._split_at(tree, node), "left": left, "right": right}
         value = tree.value[node].tolist()
-        return {"value": value if len(value) > 1 else value[0], "weight": float(tree.cover[node])}
+        weight = float((tree.cover if tree.hessian is None else tree.hessian)[node])
+        return {"value": value if len(value) > 1 else value[0], "weight": weight}
 
     def _split_at(self, tree: Tree, node: int) -> Document:
         return dict(self._splits[self._split_of_node[tree.source[node]]])

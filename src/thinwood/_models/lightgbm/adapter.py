@@ -21,7 +21,7 @@ from thinwood._models.booster import (
 )
 from thinwood._models.lightgbm.text import END, Fields, ModelText, categories_of, with_columns_of
 from thinwood._trees.ensemble import NEARLY_ZERO, InputRules
-from thinwood._trees.heads import Link
+from thinwood._trees.heads import Link, inverse_link
 from thinwood._trees.tree import CategorySet, Splits, Tree
 from thinwood._utils.arrays import Array, Floats
 
@@ -131,6 +131,12 @@ class LightGBM(Booster):
         labels = categories_of(self._booster)
         return replace(RULES, through_float32="iubO" if self._is_bare else "iub", labels=labels)
 
+    def row_hessians(self, raw_prediction: Floats, target: Array) -> Floats:
+        y_pred = inverse_link(self.link, raw_prediction)
+        if self.link in ("identity", "exp"):
+            return y_pred if self.link == "exp" else np.ones_like(y_pred)
+        return y_pred * (1 - y_pred)
+
     def monotonic_cst(self) -> list[int]:
         return list(map(int, re.findall(r"-?\d", self._text.parameter("monotone_constraints"))))
 
@@ -188,7 +194,7 @@ class LightGBM(Booster):
         sets = [old_sets[source] for source in splits.tolist() if source in old_sets]
         kept["threshold"][kept["decision_type"].astype(int) & _BY_CATEGORY > 0] = range(len(sets))
         value, count = tree.value / self._slope, tree.cover.astype(np.int64)
-        weight = tree.cover if tree.is_new else old["weight"][tree.source]
+        weight = tree.weighted.cover if tree.is_new else old["weight"][tree.source]
         fields: dict[str, Iterable[Any]] = {
             "num_leaves": [len(splits) + 1],
             "num_cat": [len(sets)],

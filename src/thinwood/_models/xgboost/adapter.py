@@ -249,7 +249,7 @@ class XGBoost(Booster):
         )
 
     def _tree(self, number: int, tree: Tree) -> Document:
-        (old, old_sets), is_split = self._nodes, tree.left >= 0
+        (old, old_sets), is_split, tree = self._nodes, tree.left >= 0, tree.weighted
 
         def at_splits(name: str, at_leaves: Any) -> Any:
             return np.where(is_split, old[name][tree.source], at_leaves).tolist()

@@ -1,0 +1,1 @@
+"""Any two models, compared on the same rows."""
