@@ -62,10 +62,17 @@ def walsh(
     fresh_bayes: Annotated[
         bool, Option("--fresh-bayes", help="Estimate Bayes errors in place of using the paper's.")
     ] = False,
+    readings: Annotated[
+        bool,
+        Option(
+            "--readings", help="Add other readings of REP and MDP, and pruning on validation rows."
+        ),
+    ] = False,
     everything: Annotated[bool, Option("--all", help="Add everything in the paper.")] = False,
 ) -> None:
     """Windeatt & Zor (2013): Tables I and II, and Figures 1 to 4."""
-    from thinwood._experiments.walsh import Setting, reproduce_walsh
+    from thinwood._experiments.walsh import reproduce_walsh
+    from thinwood._experiments.walsh_protocol import Setting
 
     if everything:
         nodes, splits, small_pool, fresh_bayes = f"3,4,{nodes}", f"20,30,40,{splits}", True, True
@@ -74,7 +81,7 @@ def walsh(
         *(Setting(train_percent=p) for p in _parse_counts(splits, "--splits", 10, 90)),
         *([Setting(pool_size=100)] if small_pool else []),
     ]
-    outcome = reproduce_walsh(flags.request(), settings, fresh_bayes)
+    outcome = reproduce_walsh(flags.request(), settings, fresh_bayes, readings)
     _print_outcome(outcome, flags.out, flags.as_json)
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from thinwood.methods import Method
+from thinwood.methods import Method, ReduceError
 
 _PLAIN = bool, int, float, str, tuple, list, dict, np.ndarray
 _IMPORTERS = re.compile("import_module$|^__import__$")
@@ -52,7 +52,8 @@ def _parts(methods: Mapping[str, Method], metric: Any) -> Iterator[bytes]:
             is_named = name.endswith(f":{kind.__name__}")
             yield from [_file_of(kind)] if is_named else _of_class(kind)
         if not is_named or changed_settings(method):
-            yield f"{kind.__name__} {joblib.hash(vars(method))}".encode()
+            state = {} if method == ReduceError() else vars(method)  # as in format 1
+            yield f"{kind.__name__} {joblib.hash(state)}".encode()
     if callable(metric):
         function = getattr(metric, "_score_func", getattr(metric, "func", metric))
         is_function = inspect.isfunction(function)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,13 +17,13 @@ from thinwood._experiments.datasets import ExperimentData, load_all
 from thinwood._experiments.digest import digest_of
 from thinwood._experiments.figures import Panel, by_size, draw
 from thinwood._experiments.folder import Folder, Outcome, Reproduction, Run, with_mean
-from thinwood._experiments.measuring import TrainedPool
+from thinwood._experiments.readings import complete_readings
+from thinwood._experiments.walsh_protocol import SIZES, Setting, gap_to_w2p, methods_for, trained
 from thinwood._files.output import check_folder
 from thinwood._utils.arrays import Array, Ints, mean_defined
 from thinwood._utils.errors import unknown_name
-from thinwood.methods import W1P, W2P, BoostingOrder, MarginDistance, Method, ReduceError, Unpruned
+from thinwood.methods import Method
 
-SIZES = {200: range(60, 151, 10), 100: range(25, 71, 5)}  # by pool size
 _BAYES_REPEATS, _STAND_IN_REPEATS = 100, 5
 
 _RIVALS = ("obp", "mdp", "w1p", "rep", "unp")
@@ -50,26 +49,22 @@ TABLE_II = pd.DataFrame(
 ).set_index("dataset")
 
 
-class Setting(NamedTuple):
-    nodes: int = 2
-    train_percent: int = 50
-    pool_size: int = 200
-
-
-def reproduce_walsh(request: Reproduction, settings: list[Setting], fresh_bayes: bool) -> Outcome:
+def reproduce_walsh(
+    request: Reproduction, settings: list[Setting], fresh_bayes: bool, readings: bool = False
+) -> Outcome:
     out, data_dir, names, repeats, added, formats, seed, n_jobs, notify = request
     check_folder(out)
     datasets = _load_problems(names, data_dir, notify)
     folder = Folder(out, {"experiment": "walsh", "seed": seed}, datasets, formats)
     jobs = [Run(d.name, "stand-in", partial(_stand_in_labels, d, seed), len(d.y)) for d in datasets]
     stand_ins = folder.complete(jobs, "Stand-in Bayes labels", n_jobs).groupby("dataset")["label"]
-    added = {name: method for name, method in added.items() if name not in _methods_for(200)}
+    added = {name: method for name, method in added.items() if name not in methods_for(200)}
     runs, mark = [], f"-{digest_of(added, [])}" if added else ""
     settings = list(dict.fromkeys([Setting(), *settings]))
     for setting, repeat, data in product(settings, range(repeats), datasets):
         key = "nodes{}-train{}-pool{}-repeat{}{}".format(*setting, repeat, mark)
         labels = stand_ins.get_group(data.name).to_numpy()
-        methods = {**_methods_for(setting.pool_size), **added}
+        methods = {**methods_for(setting.pool_size), **added}
         work = partial(_run, data, labels, methods, setting, repeat, seed)
         runs.append(Run(data.name, key, work, len(methods) * len(SIZES[setting.pool_size])))
     results = folder.complete(runs, "Runs", n_jobs)
@@ -95,12 +90,9 @@ def reproduce_walsh(request: Reproduction, settings: list[Setting], fresh_bayes:
     folder.draw("figure-4", _figure_4(of_200.query("nodes == 2"), bayes))
 
     title = f"Table II: test error in percent at 80 of 200 networks, 2 nodes; repeats: {repeats}"
-    return folder.outcome(title, table, _findings(results))
-
-
-def _methods_for(pool_size: int) -> dict[str, Method]:
-    walsh = W2P(min_threshold=SIZES[pool_size][0]), W1P(), MarginDistance(reference="walsh")
-    return {method.name: method for method in (*walsh, ReduceError(), BoostingOrder(), Unpruned())}
+    findings = _findings(results)
+    findings += complete_readings(folder, datasets, repeats, seed, n_jobs) if readings else []
+    return folder.outcome(title, table, findings)
 
 
 def _run(
@@ -111,11 +103,7 @@ def _run(
     repeat: int,
     seed: int,
 ) -> pd.DataFrame:
-    rng = dataset.generator(seed, repeat)
-    n_training = len(dataset.y) * setting.train_percent // 100
-    training, testing = np.split(rng.permutation(len(dataset.y)), [n_training])
-    n_members, pool_seed = setting.pool_size, int(rng.integers(2**31))
-    pool = TrainedPool(dataset, training, "mlp", n_members, pool_seed, hidden_nodes=setting.nodes)
+    pool, training, testing = trained(dataset, setting, repeat, seed)
     # The paper prunes on the training rows.
     pruning_pool, test = measuring.pool_for(pool.on(training), None, seed), pool.on(testing)
     labels, y, sizes = test.labels, test.target, SIZES[setting.pool_size]
@@ -215,7 +203,9 @@ def _table_2(
 def _findings(results: pd.DataFrame) -> list[str]:
     at_80 = results.query(f"{_MAIN} and size == 80")
     lines = ["p1 is the share of the rarer class, and NT is W2P's mean threshold."]
-    lines += [f"{method} minus w2p at 80: {_gap(at_80, method)}" for method in _rivals(results)]
+    lines += [
+        f"{method} minus w2p at 80: {gap_to_w2p(at_80, method)}" for method in _rivals(results)
+    ]
     areas = at_80.pivot_table("auc", ["dataset", "repeat"], "method").dropna()
     if len(areas.columns) == results["method"].nunique():
         means = areas.groupby("dataset").mean().mean()[results["method"].unique()]
@@ -241,9 +231,9 @@ def _findings(results: pd.DataFrame) -> list[str]:
     separates = f"McNemar's test separates w2p from mdp in {significant.mean():.0%} of runs"
     lines.append(separates + most if significant.any() else separates)
     for nodes, runs in results.query("nodes != 2 and size == 80").groupby("nodes"):
-        lines.append(f"mdp minus w2p at 80 with {nodes} nodes: {_gap(runs, 'mdp')}")
+        lines.append(f"mdp minus w2p at 80 with {nodes} nodes: {gap_to_w2p(runs, 'mdp')}")
     if len(small := results.query("pool_size == 100 and size == 35")):
-        lines.append(f"mdp minus w2p at 35 of 100: {_gap(small, 'mdp')}")
+        lines.append(f"mdp minus w2p at 35 of 100: {gap_to_w2p(small, 'mdp')}")
     return lines
 
 
@@ -254,13 +244,6 @@ def _rivals(results: pd.DataFrame) -> list[str]:
 
 def _extent(results: pd.DataFrame) -> str:
     return f"data sets: {results['dataset'].nunique()}, repeats: {results['repeat'].nunique()}"
-
-
-def _gap(runs: pd.DataFrame, method: str) -> str:
-    """Describe the mean paired difference, with its standard error over repeats."""
-    by_repeat = 100 * runs.pivot_table("error", "repeat", "method")
-    gaps = by_repeat[method] - by_repeat["w2p"]
-    return f"{gaps.mean():+.2f}" + (f" +- {gaps.sem():.2f}" if len(gaps) > 1 else "") + " points"
 
 
 def _lines(results: pd.DataFrame, method: str, by: str, values: str = "error") -> pd.DataFrame:

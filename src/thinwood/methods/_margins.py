@@ -145,6 +145,8 @@ def projections(votes: Votes) -> tuple[Array, int, int]:
 _SCHEDULES: dict[str, Callable[[int, int], float]] = {
     "moving": lambda position, n_members: 2 * sqrt(2 * position),
     "walsh": lambda position, n_members: 0.075 * n_members * sqrt(position),
+    "walsh_200": lambda position, n_members: 15 * sqrt(position),
+    "fixed": lambda position, n_members: 0.075 * n_members,
 }
 
 
@@ -154,15 +156,16 @@ class MarginDistance(Ordering):
 
     Parameters
     ----------
-    reference : {"moving", "walsh"} or callable
+    reference : {"moving", "walsh", "walsh_200", "fixed"} or callable
         The margin, in votes, aimed at when filling position u (from 1) from a pool of N.
-        "moving" is 2 sqrt(2u), "walsh" is the Walsh paper's 0.075 N sqrt(u), and a callable
-        takes u and N.
+        "moving" is 2 sqrt(2u). The others are readings of the Walsh paper: "walsh" is
+        0.075 N sqrt(u), "walsh_200" is that with N = 200 for any pool, and "fixed" is 0.075 N.
+        A callable takes u and N.
 
     {Martínez-Muñoz 2009}
     """
 
-    reference: Literal["moving", "walsh"] | Callable[[int, int], float] = "moving"
+    reference: str | Callable[[int, int], float] = "moving"
 
     def __post_init__(self) -> None:
         if not callable(self.reference) and self.reference not in _SCHEDULES:

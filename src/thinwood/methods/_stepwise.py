@@ -5,12 +5,14 @@ The ensemble is right on a row when the true class leads its vote alone.
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from typing import Literal
 
 import numpy as np
 
 from thinwood._pool.combiner import Choice
 from thinwood._pool.pool import Pool
 from thinwood._utils.arrays import Array, Floats, Ints
+from thinwood._utils.errors import unknown_name
 from thinwood._votes import bits
 from thinwood._votes.tally import ERROR_TOLERANCE, Tally
 from thinwood._votes.votes import Votes
@@ -22,7 +24,13 @@ _RELATIVE_TOLERANCE = 1e-12
 
 @named("rep")
 class ReduceError(Ordering):
-    """Add the member that gives the lowest vote error; the more accurate of two that tie.
+    """Add the member that gives the lowest vote error.
+
+    Parameters
+    ----------
+    ties : {"accuracy", "index"}
+        Of members that give the same error, take the most accurate, or the first in the pool.
+        Ties are common, and the papers give no rule.
 
     See Also
     --------
@@ -31,11 +39,17 @@ class ReduceError(Ordering):
     {Margineantu 1997}
     """
 
+    ties: Literal["accuracy", "index"] = "accuracy"
+
+    def __post_init__(self) -> None:
+        if self.ties not in (rules := ("accuracy", "index")):
+            raise unknown_name("value of ties", self.ties, rules)
+
     def order(self, votes: Votes, size: int) -> Ints:
         chosen: list[int] = []
-        tally = Tally(votes)
+        tally, tie_scores = Tally(votes), votes.accuracy_scores if self.ties == "accuracy" else None
         while len(chosen) < size:
-            chosen.append(_best_addition(tally, chosen))
+            chosen.append(best_outsider(tally.gains(), chosen, ERROR_TOLERANCE, tie_scores))
             tally.add(chosen[-1:])
         return np.array(chosen)
 
