@@ -21,7 +21,7 @@ MOST_TRAINING_ROWS = 15_000
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("--data-dir", type=Path, required=True, help="holds large/NAME.csv.gz")
+    arguments.add_argument("--data-dir", type=Path, required=True, help="made by thinwood fetch")
     arguments.add_argument("--splits", type=int, default=3)
     arguments.add_argument("--jobs", type=int, default=-1)
     return arguments
@@ -30,7 +30,10 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def tables(data_dir: Path, group: str) -> dict[str, Path]:
     paths = sorted((data_dir / group).glob("*.csv*"))
     if not paths:
-        raise SystemExit(f"There are no CSV files in {data_dir / group}.")
+        advice = f"Get them with: thinwood fetch {data_dir} --datasets {group}"
+        if group == "pools":
+            advice = "docs/data.md says where they come from."
+        raise SystemExit(f"There are no CSV files in {data_dir / group}. {advice}")
     return {path.name.split(".")[0]: path for path in paths}
 
 

@@ -88,10 +88,15 @@ def speed(paths: dict[str, Path], jobs: int) -> pd.DataFrame:
             fast = thinwood.compile(one, n_jobs=1)
             ours, theirs = partial(fast.contributions, rows), partial(by_its_library, one, rows)
             seconds, answers = common.race(3, ours=ours, theirs=theirs)
-            expected = shap.TreeExplainer(one).shap_values(rows)
+            explainer = shap.TreeExplainer(one)
+            expected = explainer.shap_values(rows)
+            if library == "XGBoost":  # shap asks XGBoost, which works in float32
+                explainer.model.model_type = "internal"
+            in_doubles = explainer.shap_values(rows)
             records[name] = {
                 "nodes": f"{count_nodes(one):,}",
                 "from shap": f"{np.abs(answers['ours'][:, :-1] - expected).max():.0e}",
+                "in doubles": f"{np.abs(answers['ours'][:, :-1] - in_doubles).max():.0e}",
                 "µs a row": 1e6 * seconds["ours"] / len(rows),
                 "the library's": 1e6 * seconds["theirs"] / len(rows),
                 "in C": microseconds_in_c(one, X),

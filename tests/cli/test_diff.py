@@ -107,6 +107,14 @@ def test_reasons(run):
     np.testing.assert_allclose(
         table["contribution_2"], np.where(second > 0, second, np.nan), atol=1e-12
     )
+    run(
+        "predict new.csv --model old.joblib --reasons 1 --threshold 0.12 --pos-label low -o out.csv"
+    )
+    table, is_low = pd.read_csv("out.csv").fillna(""), OLD.predict_proba(NEW)[:, 1] >= 0.12
+    assert list(table["prediction"] == "low") == list(is_low)
+    values = fast.contributions(NEW[is_low])[:, 1, :-1]
+    expected = np.where(values.max(axis=1) > 0, NEW.columns[values.argmax(axis=1)], "")
+    assert list(table["reason_1"][is_low]) == list(expected)
     joblib.dump(LogisticRegression().fit(X[["c"]], Y["two"]), "line.joblib")
     assert "LogisticRegression" in run("predict new.csv --model line.joblib --reasons 2").err
 
@@ -118,3 +126,22 @@ def test_a_model_of_few_columns_needs_only_those(run):
     assert run("predict few.csv --model few.joblib -o out.csv").status == 0
     assert list(pd.read_csv("out.csv")["prediction"]) == list(result.model.predict(NEW))
     assert run("export few.joblib -o few.py --data few.csv").status == 0
+
+
+def test_pieces_agree_on_what_is_text_and_what_is_empty(run, monkeypatch):
+    monkeypatch.setattr(pieces, "_BYTES_OF_A_PIECE", 12_000)
+    TABLE.assign(shop=["01"] * 1900 + ["north"] * 100).to_csv("shops.csv", index=False)
+    changes = run(f"{COMMAND.format('shops.csv')} --segments shop --json").json["changes"]
+    assert {part["value"]: part["rows"] for part in changes["by_segment"]} == {
+        "01": 1900,
+        "north": 100,
+    }
+    for n_empty, status in (1500, 0), (2000, 2):
+        TABLE.assign(c=TABLE["c"][n_empty:]).to_csv("gaps.csv", index=False)
+        assert run(COMMAND.format("gaps.csv")).status == status
+
+
+def test_models_with_other_columns_need_a_header(run):
+    joblib.dump(lgb.LGBMClassifier(verbose=-1).fit(X[COLUMNS[::-1]], Y["words"]), "old.joblib")
+    NEW[COLUMNS].to_csv("bare.csv", index=False, header=False)
+    assert run("diff other.joblib old.joblib bare.csv --no-header").status == 2

@@ -4,6 +4,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit, softmax
 
 import thinwood
 from support import make_case
@@ -82,3 +83,77 @@ def test_a_regression_pool_with_weights_groups_and_a_budget(run):
     )
     assert Path("m").stat().st_size <= 100_000 < figures["before"]["bytes"]
     assert Path("r.html").exists()
+
+
+def save_members(layout, outputs, y):
+    """Write (rows, members, classes) outputs, and return the command that blends them."""
+    pd.DataFrame({"y": y}).to_csv("truth.csv", index=False)
+    tables = {f"m{at}": pd.DataFrame(one) for at, one in enumerate(outputs.swapaxes(0, 1))}
+    if layout in ("table", "lone"):
+        wide = pd.concat([table.add_prefix(f"{name}:") for name, table in tables.items()], axis=1)
+        (wide.assign(y=y) if layout == "table" else wide).to_csv("oof.csv", index=False)
+    else:
+        Path("oof").mkdir()
+        for name, table in tables.items():
+            if layout == "npy":
+                np.save(f"oof/{name}.npy", table)
+            else:
+                table.add_prefix("out_").to_csv(f"oof/{name}.csv", index=False)
+    source = "oof.csv" if layout in ("table", "lone") else "oof"
+    truth = "" if layout == "table" else "--truth truth.csv"
+    return f"select {source} {truth} --target y --method unp --size 2 --apply {source} -o out.csv"
+
+
+@pytest.mark.parametrize("layout", ["table", "lone", "csv", "npy"])
+@pytest.mark.parametrize("n_classes", [2, 3, 100])
+def test_logits_are_applied_as_probabilities(run, layout, n_classes):
+    y = np.arange(200) % n_classes
+    logits = 3 * np.eye(n_classes)[y][:, None] + np.random.default_rng(0).normal(
+        size=(200, 2, n_classes)
+    )
+    command = save_members(layout, logits, y)
+    assert "--kind logits" in run(command).err
+    expected = softmax(logits, axis=2).mean(axis=1)
+    scores = run(f"{command} --kind logits --json").json["scores"]
+    assert scores["accuracy"]["whole"] == pytest.approx(np.mean(expected.argmax(axis=1) == y))
+    assert pd.read_csv("out.csv").iloc[:, -1].to_numpy() == pytest.approx(expected[:, -1])
+
+
+@pytest.mark.parametrize("layout", ["table", "lone", "csv", "npy"])
+@pytest.mark.parametrize("n_classes", [2, 31])
+def test_probabilities_of_numbered_classes_need_no_kind(run, layout, n_classes):
+    y = np.arange(124) % n_classes
+    shares = np.random.default_rng(0).dirichlet(np.ones(n_classes), (124, 2))
+    command = save_members(layout, shares, y)
+    assert "probabilities, not logits" in run(f"{command} --kind logits").err
+    assert run(f"{command} --json").json["metric"] == "accuracy"
+    assert pd.read_csv("out.csv").iloc[:, -1].to_numpy() == pytest.approx(shares[..., -1].mean(1))
+
+
+def test_numbered_columns_of_logits_go_in_the_order_of_the_classes(run):
+    logits = np.random.default_rng(0).normal(size=(120, 2, 3))
+    command = save_members("csv", logits, np.array(["cat", "dog", "eel"])[CASE.y])
+    assert "--kind logits" in run(command).err
+    assert "in order" in run(f"{command} --kind logits").err
+    expected = softmax(logits, axis=2).mean(axis=1)[:, 1]
+    assert pd.read_csv("out.csv").probability_dog.to_numpy() == pytest.approx(expected)
+
+
+def test_small_logits_of_the_first_class_are_negated(run):
+    pd.DataFrame({"y": ["fraud", "ok"] * 60}).to_csv("truth.csv", index=False)
+    rng = np.random.default_rng(0)
+    for folder, n_rows in (("oof", 120), ("new", 2)):
+        Path(folder).mkdir()
+        for name in "ab":
+            logits = 2 * rng.normal(size=n_rows) if folder == "oof" else [0.25, 0.75]
+            pd.DataFrame({"logit_fraud": logits}).to_csv(f"{folder}/{name}.csv", index=False)
+    options = "--kind logits --method unp --size 2 --pos-label fraud --apply new -o out.csv"
+    assert run(f"select oof --truth truth.csv --target y {options}").status == 0
+    assert pd.read_csv("out.csv").prediction.to_numpy() == pytest.approx(expit([0.25, 0.75]))
+
+
+def test_numbered_members_of_a_regression_are_not_classes(run):
+    y = 100 + np.arange(120) % 35
+    table = pd.DataFrame(y[:, None] + np.random.default_rng(0).normal(size=(120, 40)))
+    table.add_prefix("seed:").assign(y=y).to_csv("oof.csv", index=False)
+    assert run("select oof.csv --target y --size 2 --json").json["metric"] == "rmse"

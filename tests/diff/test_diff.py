@@ -16,9 +16,11 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 
 import thinwood
 from support.booster_zoo import cat, lgb, make_rows, xgb
+from thinwood._diff import overlap
 
 (X, Y), (NEW, NEW_Y) = make_rows(0, 600), make_rows(1, 3000)
 NUMBERS = ["first one", "c"]
@@ -403,3 +405,100 @@ def test_paths_are_loaded(tmp_path):
     figures = thinwood.diff(str(path), OTHER, NEW).to_dict()
     assert figures["before"]["bytes"] == path.stat().st_size
     assert figures["changes"]["share"] == pytest.approx(CHANGED.mean())
+
+
+def test_rounding_that_changes_decisions_counts():
+    def single(rows):
+        return OLD.predict_proba(rows).astype(np.float32)
+
+    on_the_threshold = np.mean(OLD.predict_proba(NEW)[:, 1] == 0.7)
+    result = thinwood.diff(OLD, single, NEW, threshold=0.7)
+    assert 0 < on_the_threshold == pytest.approx(result.changes["share"][0])
+    assert thinwood.diff(OLD, single, NEW).changes["max_shift"][0] == 0
+
+
+def test_large_values_hide_no_change_in_small_ones():
+    models = [lambda rows, by=by: np.exp(5 * rows[:, 0]) + by for by in (0, 0.5)]
+    assert thinwood.diff(*models, NEW_PLAIN).changes["mean_shift"][0] == pytest.approx(0.5)
+
+
+def test_a_scorer_of_probabilities_gets_them():
+    def sure_recall(y, shares):
+        return np.mean(shares[y == 1] > 0.9) - 0.1 * np.mean(shares[y == 0] > 0.5)
+
+    scorer, y = metrics.make_scorer(sure_recall, response_method="predict_proba"), NEW_Y["two"]
+    score = thinwood.diff(OLD, OTHER, NEW, y, metric=scorer).to_dict()["scores"]["sure_recall"]
+    assert score["whole"] == pytest.approx(scorer(OLD, NEW, y))
+
+
+@pytest.mark.parametrize(
+    ("model", "weight"),
+    [
+        (DecisionTreeClassifier(), None),
+        (ensemble.AdaBoostClassifier(n_estimators=9), None),
+        (ensemble.VotingClassifier([("a", forest()), ("b", forest(1))], voting="soft"), None),
+        (xgb.XGBClassifier(n_estimators=30), 0.1),
+    ],
+)
+def test_many_training_rows_are_noticed(monkeypatch, model, weight):
+    monkeypatch.setattr(overlap, "_MANY_ROWS", 100)
+    model.fit(NEW_PLAIN, NEW_Y["two"], sample_weight=weight and np.full(3000, weight))
+    assert thinwood.diff(model, model.predict, NEW_PLAIN, NEW_Y["two"]).row_kind != "unseen"
+    assert thinwood.diff(model, model.predict, PLAIN, Y["two"]).row_kind == "unseen"
+
+
+def test_no_segment_is_merged_under_a_limit():
+    shop = np.minimum(np.arange(3000) // 49, 61)
+    models = [lambda rows, flips=flips: (rows[:, 0] > 0) ^ flips for flips in (False, shop == 61)]
+    options = {"max_changed": 0.1, "each_segment": True}
+    result = thinwood.diff(*models, NEW_PLAIN, segments={"shop": shop.astype(str)}, **options)
+    assert result.to_dict()["failures"] == [
+        "The change in shop: 61, 100%, is over the limit of 10%."
+    ]
+    with pytest.raises(ValueError, match="has 62 values"):
+        thinwood.diff(*models, NEW_PLAIN, segments={"shop": shop}, **options)
+    with pytest.raises(thinwood.NoEstimateError):
+        thinwood.diff(
+            OLD, piped(forest(1)), X, segments=["kind"], max_changed=0.9, each_segment=True
+        )
+
+
+def test_a_model_without_names_takes_no_doubtful_order():
+    named, nameless = (forest().fit(rows, Y["two"]) for rows in (X[NUMBERS], PLAIN))
+    assert thinwood.diff(named, nameless, NEW[NUMBERS], max_changed=0).passed
+    with pytest.raises(ValueError, match="in another order"):
+        thinwood.diff(named, nameless, NEW[NUMBERS[::-1]])
+
+
+def test_the_relative_change_of_values():
+    before, after = map(answers, VALUES)
+    relative, result = np.abs(after / before - 1), thinwood.diff(*VALUES, NEW)
+    expected = [*np.quantile(relative, [0.5, 0.99]), relative.max()]
+    assert list(result.to_dict()["changes"]["relative"].values()) == pytest.approx(
+        expected, rel=0.01
+    )
+    assert f"by at most {relative.max():.1%}" in " ".join(result.verdict.split())
+
+
+def test_an_export_keeps_the_threshold_that_it_was_written_with(tmp_path):
+    export = thinwood.export(OTHER, tmp_path / "m.py", X[OTHER.feature_names_in_], threshold=0.3)
+    for threshold, passed in (0.3, True), (0.2, False):
+        assert (
+            thinwood.diff(OTHER, export, NEW[:300], threshold=threshold, max_changed=0).passed
+            is passed
+        )
+
+
+def test_text_as_pandas_reads_it():
+    model, rows = booster().fit(X, Y["two"]), NEW.astype({"kind": str})
+    changed = np.mean(model.predict(NEW) != answers(OLD))
+    assert thinwood.diff(model, OLD, rows).changes["share"][0] == pytest.approx(changed)
+    result = thinwood.diff(model, model, rows.assign(kind=rows["kind"].str.upper()))
+    assert "Caution: most cells of 'kind' are new to the candidate" in str(result)
+
+
+def test_a_few_rows_pass_no_tight_limit():
+    result = thinwood.diff(OLD, OTHER, NEW[~CHANGED][:9], max_changed="1%", rows="unseen")
+    assert result.to_dict()["failures"] == [
+        "The rows are too few to show that the change is within 1%."
+    ]

@@ -1,14 +1,9 @@
-import gzip
-import hashlib
-import io
-import json
 import os
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
-from urllib.error import URLError
 
 import numpy as np
 import pandas as pd
@@ -167,83 +162,6 @@ def test_reproduce_epic(run, data):
     assert set(results.count()) == {6}
     assert row["epic 30"] < 15
     assert "prune True, not False" in run(f"{command} --unpruned").err
-
-
-class FakeOpenML:
-    """Answers scikit-learn's requests for one data set, in place of the network."""
-
-    def __init__(self):
-        self.online = True
-        header = "@relation toy\n@attribute n numeric\n@attribute c {1,2}\n@attribute class {x,y}\n"
-        arff = f"{header}@data\n0.5,2,y\n?,1,x\n1.5,?,y\n".encode()
-        kinds = {"n": "numeric", "c": "nominal", "class": "nominal"}
-        flags = {
-            "is_ignore": "false",
-            "is_row_identifier": "false",
-            "number_of_missing_values": "0",
-        }
-        features = [
-            {
-                "index": str(i),
-                "name": name,
-                "data_type": kind,
-                "is_target": str(i == 2).lower(),
-                **flags,
-            }
-            for i, (name, kind) in enumerate(kinds.items())
-        ]
-        description = {
-            "name": "toy",
-            "version": "1",
-            "id": "7",
-            "status": "active",
-            "format": "ARFF",
-            "description": "",
-            "url": "https://openml.invalid/toy.arff",
-            "file_id": "70",  # scikit-learn 1.6 downloads by this, and not by the url
-            "md5_checksum": hashlib.md5(arff).hexdigest(),
-        }
-        self.pages = {
-            "features/7": json.dumps({"data_features": {"feature": features}}).encode(),
-            "qualities/7": b"{}",
-            "data/7": json.dumps({"data_set_description": description}).encode(),
-            "toy.arff": arff,
-            "download/70": arff,
-        }
-
-    def __call__(self, request, *arguments, **options):
-        if not self.online:
-            raise URLError("no network")
-        page = next(page for end, page in self.pages.items() if request.full_url.endswith(end))
-        response = io.BytesIO(gzip.compress(page))
-        response.info = lambda: {"Content-Encoding": "gzip"}
-        return response
-
-
-@pytest.fixture
-def openml(monkeypatch, tmp_path):
-    fake = FakeOpenML()
-    monkeypatch.setattr("sklearn.datasets._openml.urlopen", fake)
-    monkeypatch.setattr("sklearn.datasets._openml.time.sleep", lambda seconds: None)
-    monkeypatch.setenv("SCIKIT_LEARN_DATA", str(tmp_path / "cache"))
-    return fake
-
-
-def test_data_is_fetched_once_and_a_set_without_an_id_is_skipped(openml):
-    for openml.online in (True, False):
-        notices = []
-        (toy,) = load_all(["toy", "lost"], {"toy": 7, "lost": None}, None, "uci", notices.append)
-        np.testing.assert_array_equal(toy.X, [[0.5, 1], [np.nan, 0], [1.5, np.nan]])
-        assert (toy.y.tolist(), toy.nominal) == ([1, 0, 1], [1])
-        assert notices == ["Skipping lost: it has no OpenML id. Supply it through --data-dir."]
-
-
-@pytest.mark.parametrize("paper", ["walsh", "epic"])
-def test_offline_is_one_line_that_names_the_flag(run, openml, paper):
-    openml.online = False
-    outcome = run(f"reproduce {paper} --out out")
-    assert (outcome.status, outcome.err.count("\n"), "--data-dir" in outcome.err) == (2, 1, True)
-    assert not Path("out").exists()
 
 
 def test_the_manifest_declares_numeric_codes_nominal(run, data):

@@ -129,7 +129,7 @@ def test_wrong_sums_are_caught(monkeypatch):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (LogisticRegression(), "LogisticRegression has dense layers"),
+        (LogisticRegression(), "LogisticRegression has weights in place of trees"),
         (CalibratedClassifierCV(BARE["forest"][0], cv=2), "has several models"),
         (make_pipeline(PCA(), BARE["forest"][0]), "a PCA"),
     ],

@@ -27,3 +27,22 @@ def test_a_percentage_of_a_loss_is_relative():
         figures["size"]
         == pruned(RandomForestRegressor, "value", tolerance=figures["tolerance"])["size"]
     )
+
+
+@pytest.mark.parametrize(
+    ("format", "key"), [("joblib", "bytes"), ("c", "bytes"), ("joblib", "nodes")]
+)
+def test_a_budget_may_be_a_share_of_the_original(hasty, format, key):
+    model = RandomForestClassifier(30, random_state=0).fit(ROWS, Y["two"])
+    figures = thinwood.compress(
+        model, ROWS, Y["two"], format=format, **{f"max_{key}": "20%"}
+    ).to_dict()
+    assert figures[f"max_{key}"] == pytest.approx(0.2 * figures["before"][key], rel=0.02)
+    assert figures["after"][key] <= figures[f"max_{key}"]
+    with pytest.raises(ValueError, match=r"is '5%'\. Its size is unknown"):
+        thinwood.compress(lambda rows: rows["c"] > 0, ROWS, **{f"max_{key}": "5%"})
+
+
+def test_a_tolerance_of_one_is_questioned():
+    with pytest.raises(ValueError, match=r"Did you mean 1%\?"):
+        pruned(RandomForestClassifier, "two", tolerance=1)

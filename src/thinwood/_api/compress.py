@@ -23,7 +23,7 @@ def compress(
     X: Any,
     y: Any = None,
     *,
-    max_nodes: int | None = None,
+    max_nodes: int | str | None = None,
     max_bytes: int | str | None = None,
     format: str = "joblib",
     leaf_bits: int | None = None,
@@ -68,9 +68,10 @@ def compress(
     X : array, DataFrame or sparse matrix
         Rows that the student is fitted on, so pass all the training rows if you have them.
     y : array of shape (rows,), optional
-        The targets. Without them, the result imitates the original.
-    max_nodes : int, optional
-        A limit on the splits and leaves of all trees together. The student is then trees.
+        The targets. Without them, the student learns only the teacher's answers.
+    max_nodes : int or str, optional
+        A limit on the splits and leaves of all trees together, or a share of the original's such
+        as "5%". The student is then trees.
     {max_bytes, format}
     leaf_bits : {8, 16}, optional
         Rounds the leaves or weights before they are scored, for source code. Pass it to
@@ -81,9 +82,10 @@ def compress(
         and `thinwood.compile` and the exports then ask only for those.
     {metric, tolerance, confidence, max_changed}
     learn_from : {"auto", "model", "labels"}, default "auto"
-        "model" imitates the original. "labels" also learns from `y`, which often scores higher but
-        changes more decisions. "auto" uses labels only where they would undo no sampler or class
-        weights, and leak through no step of a forest's pipeline. A booster is always imitated.
+        "model" distils the teacher's answers alone. "labels" also learns from `y`, which often
+        scores higher but changes more decisions. "auto" uses labels only where they would undo no
+        sampler or class weights, and leak through no step of a forest's pipeline. The student of
+        a booster never learns from them.
     student : {"auto", "trees", "network", "best"}, default "auto"
         "network" is a pipeline that ends in an ``MLPClassifier`` or ``MLPRegressor``. "best" tries
         both kinds, and chooses on rows that neither was fitted on. "auto" is trees for a forest or
@@ -160,6 +162,7 @@ def compress(
 @one_blas_thread()
 @step("Compressing")
 def compress_with(estimator: Any, X: Any, y: Any, settings: Settings) -> CompressResult:
+    settings = settings.with_budgets_for(estimator, X)
     model = parse(settings.file_format.ready(estimator, X))
     goal = replace(check_goal(settings), distils=True)
     check_compressible(X, settings)

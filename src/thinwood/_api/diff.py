@@ -83,17 +83,18 @@ def diff(
     {metric}
     threshold : float, optional
         Both models decide for `pos_label` wherever its probability is at least this. By default
-        each decides as its own ``predict`` does.
+        each decides as its own ``predict`` does, and so does an export that has a threshold.
     {pos_label}
     segments : list of columns, array, DataFrame or dict of arrays, optional
         Parts of the rows for which changes are also shown: names or positions of columns of `X`,
         or a value for each row.
     each_segment : bool, default False
-        Whether the limits must also hold in each segment.
+        Whether the limits must also hold in each segment. No values are then merged, so put
+        numbers into bands first.
     rows : {"auto", "training", "unseen"}, default "auto"
         Whether `X` trained either model. "auto" finds out, where the models keep a record.
     sample_weight : array of shape (rows,), optional
-        Weighs the rows in every figure.
+        Weighs the rows in the changes and the scores.
     groups : array of shape (rows,), optional
         Rows of one group count as dependent in the intervals. For a ranker, each row's query.
     random_state : int, NumPy generator or None, default 0
@@ -146,7 +147,7 @@ def diff_with(
     if is_polars(X) or (isinstance(X, list) and X and isinstance(X[0], list | tuple)):
         X = as_indexable(X)
     raw = RawRows.for_fitting(X if is_dask(X) else check_table(X), y, settings)
-    return DiffResult(Paired(sides, raw, settings, sources), goal, each_segment)
+    return DiffResult(Paired(sides, raw, settings, each_segment, sources), goal, each_segment)
 
 
 class DiffResult:
@@ -200,8 +201,8 @@ class DiffResult:
         Returns
         -------
         DataFrame
-            Each one's position in `X` from 0, both answers, any label, both probabilities of the
-            approved model's decision, the shift, and then its cells.
+            Each one's position in `X` from 0, both answers, whether the decision changed, any
+            label, both probabilities of the approved model's decision, the shift, and its cells.
         """
         return self._paired.most_changed(check_count(count, "count"))
 
@@ -219,6 +220,7 @@ class DiffResult:
             "regions": list(map(plain, self._regions)),
             "reasons": plain(self._reasons),
             "failures": wording.failures(summary),
+            "about": wording.footer(summary, bool(self._regions)),
             "verdict": wording.verdict(summary),
         }
 
@@ -241,13 +243,12 @@ class DiffResult:
 
         check_outputs([None if path is None else Path(path)])
         summary, calibration = self._summary, self._calibration
-        sides = "approved model", "candidate"
         page = TEMPLATES.get_template("diff.html").render(
             summary=summary,
             verdict=wording.verdict(summary),
             tables={"models": self._of_models, "checks": wording.of_checks(summary)},
             calibration=calibration
-            and as_image(draw_calibration(calibration, sides, bool(summary.scores))),
+            and as_image(draw_calibration(calibration, ROLES, bool(summary.scores))),
             regions=self._regions,
             reasons=self._reasons,
             footer=wording.footer(summary, bool(self._regions)),
@@ -279,7 +280,8 @@ class DiffResult:
                 text.by_reasons(reasons),
                 text.by_importance(reasons, wording.SIDES, _IMPORTANCES_PRINTED),
             ]
-        return wording.verdict(summary), tables, wording.footer(summary, bool(self._regions))
+        about_rows, *notes = wording.footer(summary, bool(self._regions))
+        return wording.verdict(summary), tables, text.three_lines(notes, about_rows)
 
     @property
     def _of_models(self) -> text.Cells:

@@ -19,14 +19,15 @@ tolerance : float or str, optional
     share such as accuracy, or 2% of the original's RMSE or other loss. By default it is half a
     point of accuracy, or 1% of the RMSE.
 confidence : float, optional
-    A level such as 0.95. The limits are then promises, which hold for at least that share of
-    samples. A promise needs `validation`, ``rows="unseen"`` or out-of-bag votes.
+    A level such as 0.95. The limits are then guarantees, which hold for at least that share of
+    samples. A guarantee needs `validation`, ``rows="unseen"`` or out-of-bag votes.
 max_changed : float or str, optional
     The share of the original's decisions that may change, as 0.01 or "1%". For regression, it is
     the root mean square difference over the standard deviation of the original's predictions. It
     needs no labels, and it adds to the default checks.
 max_bytes : int or str, optional
-    A limit on the size in `format`: bytes, or text such as "500kB".
+    A limit on the size in `format`: bytes, text such as "500kB", or a share of the original's size
+    such as "5%".
 format : str, default "joblib"
     What will be shipped, and so what sizes are measured in: "joblib", "pickle", "skops", "onnx",
     "c", "python", "javascript", "java", "go", "csharp" or "sql". For C, they are compiled bytes.

@@ -77,7 +77,8 @@ class Result:
         """The figures of the summary, as ``--json`` prints them. :doc:`/results` has the keys."""
         summary = self._summary
         figures = asdict(summary, dict_factory=public_figures)
-        return {**figures, "is_estimate": summary.is_estimate, "verdict": text.verdict(summary)}
+        sentences = {"about": text.about(summary), "verdict": text.verdict(summary)}
+        return {**figures, "is_estimate": summary.is_estimate, **sentences}
 
     @usual_errors()
     def report(self, path: str | PathLike[str] | None = None) -> str | Path:
@@ -338,7 +339,7 @@ class SelectResult(MembersResult):
         -------
         array
             Labels give the winning labels. Probabilities, values and scores give their weighted
-            mean, or the linear blend. A linear blend of scores gives probabilities.
+            mean, or the linear blend. Logits, and a linear blend of scores, give probabilities.
 
         Raises
         ------

@@ -122,6 +122,7 @@ def prune_with(
     estimator: Any, X: Any, y: Any, settings: Settings, or_original: bool = False
 ) -> PruneResult:
     """Run `prune`. With `or_original`, rows that can judge no size give the original back."""
+    settings = settings.with_budgets_for(estimator, X)
     model = parse(settings.file_format.ready(estimator, X))
     adapter = model.adapter
     goal = check_selection_goal(settings, len(adapter.members), adapter.noun, adapter.n_planned)
@@ -164,7 +165,8 @@ def select(
     ----------
     predictions : array or DataFrame
         (rows, members) labels, values or probabilities of the second class, or (rows, members,
-        classes) probabilities. A DataFrame's columns name the members, or (member, class) pairs.
+        classes) probabilities. Logits and scores have the same shapes as probabilities.
+        A DataFrame's columns name the members, or (member, class) pairs.
         It may be Dask's, and then stays in its partitions.
         A column with a name such as "fold" is no member, and sets the folds. One that was made
         from `y`, such as a residual, is named in the summary and left out.
@@ -173,10 +175,12 @@ def select(
     method : str or Method, default "auto"
         "linear", one of `thinwood.methods.names`, or a configured `thinwood.methods.Method`.
     {size, metric, tolerance, confidence, threshold, pos_label}
-    kind : {"auto", "labels", "probabilities", "scores", "values"}, default "auto"
+    kind : {"auto", "labels", "probabilities", "logits", "scores", "values"}, default "auto"
         "auto" reads predictions that take only the values of `y` as labels, and a metric for
-        regression as a sign of values. Scores are any numbers that rank rows, such as logits, and
-        need a ranking metric. Under one, numbers that are no probabilities are read so.
+        regression as a sign of values. It never assumes logits. "logits" applies a softmax, or a
+        sigmoid to one column a member, and then judges and blends the probabilities. Scores only
+        rank the rows, and need a ranking metric. Under one, "auto" reads one column a member as
+        scores if the numbers are neither labels nor probabilities.
     classes : array, optional
         All classes, in the order of the probabilities. By default those of `y`, sorted.
     rows : {"auto", "training", "unseen"}, default "auto"

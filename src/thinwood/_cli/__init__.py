@@ -12,6 +12,7 @@ from thinwood._cli.console import GroupedCommand, as_command, notify, results, w
 from thinwood._cli.demo import demo
 from thinwood._cli.diff import diff
 from thinwood._cli.experiments import compare, reproduce
+from thinwood._cli.fetch import fetch
 from thinwood._cli.inspect import inspect
 from thinwood._cli.select import select
 from thinwood._cli.serving import export, predict
@@ -37,6 +38,7 @@ for _command, _summary in (
     (predict, "Predict each row of a table with a saved model."),
     (inspect, "Show how a table is read."),
     (compare, "Compare pruning methods on tables."),
+    (fetch, "Download the data sets of the papers and the benchmarks."),
 ):
     app.command(short_help=_summary, cls=GroupedCommand)(as_command(_command))
 app.add_typer(reproduce, name="reproduce")

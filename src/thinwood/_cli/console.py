@@ -7,19 +7,22 @@ import inspect
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from contextvars import ContextVar
 from dataclasses import is_dataclass
 from functools import cache, wraps
+from itertools import pairwise
 from typing import Any, TextIO
 
+from typer import BadParameter
 from typer.core import TyperCommand
 
+from thinwood._cli.flags import with_flags
 from thinwood._cli.options import parse_dialect
 from thinwood._files.output import NO_ROOM
 from thinwood._tables.dialect import Dialect
-from thinwood._utils.errors import InputError, OutputError, optional, reason
+from thinwood._utils.errors import InputError, OutputError, ThinwoodError, optional, reason
 
 _SECONDS_TO_CONNECT = 10
 # Outputs and standard output report a full disk themselves, which leaves only temporary files.
@@ -40,6 +43,7 @@ _HELP_SECTIONS = {
 }
 _SECTION_OF = {name: title for title, names in _HELP_SECTIONS.items() for name in names.split()}
 _results = ContextVar[TextIO]("results")
+_parameters = ContextVar[Collection[str]]("parameters", default=())  # of the running command
 
 
 def notify(message: str) -> None:
@@ -78,6 +82,24 @@ def show(*parts: object, sep: str = " ") -> None:
         print(*parts, sep=sep, file=stream)
 
 
+def show_summary(result: object) -> None:
+    show(with_flags(str(result), _parameters.get()))
+
+
+@contextmanager
+def _naming_flags(parameters: Collection[str]) -> Iterator[None]:
+    token = _parameters.set(parameters)
+    try:
+        yield
+    except ThinwoodError as error:
+        error.args = tuple(
+            with_flags(x, parameters) if isinstance(x, str) else x for x in error.args
+        )
+        raise
+    finally:
+        _parameters.reset(token)
+
+
 def print_json(figures: dict[str, Any]) -> None:
     """Print strict JSON, which has null in place of NaN and infinity."""
     show(json.dumps(json.loads(json.dumps(figures), parse_constant=lambda _: None), indent=2))
@@ -103,6 +125,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
         output, scheduler = flags.get("output") or flags.get("out"), flags.get("scheduler")
         with ExitStack() as stack:
             stack.callback(_results.reset, _results.set(sys.stdout))
+            stack.enter_context(_naming_flags(set(flags) - {"model", "data", "output", "table"}))
             stack.enter_context(_explaining_no_room(output, _TMPDIR_ADVICE))
             stack.enter_context(redirect_stdout(sys.stderr))  # for whatever a library prints
             if (jobs := flags.get("jobs", -1)) != -1:
@@ -144,6 +167,24 @@ def _connected(address: str) -> Iterator[None]:
 
 class GroupedCommand(TyperCommand):
     """A command whose help has sections. Typer's panels need Rich, which is slow to import."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> Any:
+        words = [word for arg in args for word in arg.split("=", arg.startswith("--"))]
+        try:
+            return super().parse_args(ctx, args)
+        except BadParameter as error:
+            names = error.param.opts if error.param else []
+            given = [value for flag, value in pairwise(words) if flag in names]
+            if not given or (
+                "unable to parse" not in error.message and "is not a valid" not in error.message
+            ):
+                raise
+            needed = (
+                "a whole number, such as 10"
+                if "integer" in error.message
+                else "a number, such as 0.95"
+            )
+            raise InputError(f"{names[0]} is {given[-1]!r}. Pass {needed}.") from error
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         section_of = _SECTION_OF | ({"confidence": "Running"} if self.name == "predict" else {})

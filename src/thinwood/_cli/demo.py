@@ -12,7 +12,12 @@ _SMALLER = 100
 
 
 def demo(as_json: options.Json = False) -> None:
-    """Prune and compress a forest on handwritten digits, and test both on held-out rows."""
+    """Prune and compress a forest on handwritten digits, and test both on held-out rows.
+
+    \b
+    Example:
+      thinwood demo
+    """
     import numpy as np
     from sklearn.datasets import load_digits
     from sklearn.ensemble import RandomForestClassifier

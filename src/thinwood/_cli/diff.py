@@ -1,6 +1,5 @@
 """`thinwood diff`."""
 
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -8,11 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from thinwood._cli import options
-from thinwood._cli.console import notify, print_json, show
+from thinwood._cli.console import notify, print_json, show_summary
 from thinwood._cli.options import takes, writes
 from thinwood._files.output import check_outputs
 from thinwood._tables.dialect import Dialect
-from thinwood._utils.errors import InputError
 
 _MODEL_HELP = (
     f"{options.MODEL_HELP} Also MODULE:NAME, or ONNX, Python, JavaScript or C that thinwood wrote."
@@ -51,6 +49,10 @@ def diff(
     """Compare any two models on the same rows, and say whether the candidate keeps some limits.
 
     The exit status is 0 if it does or there are none, 1 if it does not, and 2 for a mistake.
+
+    \b
+    Example:
+      thinwood diff approved.joblib model.c test.csv --target label --max-changed 1%
     """
     from thinwood._api.diff import ROLES, diff_with
     from thinwood._cli.resolving import find_metric
@@ -59,6 +61,7 @@ def diff(
     from thinwood._diff.sides import Side
     from thinwood._tables import writing
     from thinwood._tables.features import as_label
+    from thinwood._tables.streaming import streamed
     from thinwood._tables.table_reader import TableReader
 
     writing.check_table_name(output)
@@ -70,7 +73,7 @@ def diff(
     readers = [other if side.takes_some_of(other) else side for side, other in (sides, sides[::-1])]
     reader = TableReader(dialect, notify, target, weights, groups, options.parse_list(segments))
     with TemporaryDirectory() as scratch:
-        table, sources = reader.streamed([side.model for side in readers], data, Path(scratch))
+        table, sources = streamed(reader, [side.model for side in readers], data, Path(scratch))
         classes = next((side.classes for side in sides if side.classes is not None), None)
         settings = Settings(
             metric=find_metric(metric),
@@ -87,7 +90,7 @@ def diff(
         if as_json:
             print_json(result.to_dict())
         else:
-            show(result)
+            show_summary(result)
         if output is not None:
             writing.write_table(changed := result.most_changed(top), output)
             notify(f"Wrote the {len(changed):,} rows that changed most to {output}.")
@@ -98,17 +101,12 @@ def diff(
 
 
 def _models(paths: tuple[Path, Path], categories: list[str] | None) -> list[Any]:
-    """Return both models. The categories need to suit only one of them."""
-    from thinwood._cli.resolving import find_teacher, with_named_categories
+    """Return both models, with the categories of any boosters in either."""
+    from thinwood._cli.resolving import find_teacher, name_categories
     from thinwood._diff.sides import open_file
 
     models = [
         open_file(path, notify) if path.exists() else find_teacher(path, None) for path in paths
     ]
-    with suppress(InputError):
-        with_named_categories(models[0], categories)
-        with suppress(InputError):
-            with_named_categories(models[1], categories)
-        return models
-    with_named_categories(models[1], categories)
+    name_categories(models, categories)
     return models

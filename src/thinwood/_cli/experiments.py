@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 from thinwood._cli import options
-from thinwood._cli.console import as_command, notify, print_json, show
+from thinwood._cli.console import GroupedCommand, as_command, notify, print_json, show
 from thinwood._cli.options import takes
 from thinwood._tables.dialect import Dialect
 from thinwood._utils.errors import InputError
@@ -16,7 +16,7 @@ from thinwood._utils.errors import InputError
 if TYPE_CHECKING:
     from thinwood._experiments.folder import Outcome, Reproduction
 
-_DATA_DIR_HELP = "A folder of NAME.csv files, or of walsh/, uci/ and manifest.csv; else OpenML."
+_DATA_DIR_HELP = "A folder from thinwood fetch, or of NAME.csv files; by default, sets are fetched."
 _METRIC_HELP = "Any that prune takes; by default the error of the majority vote, or rmse."
 
 reproduce = Typer(help="Regenerate a paper's tables and figures.", no_args_is_help=True)
@@ -50,7 +50,7 @@ class PaperOptions:
         return Reproduction(self.out, *study, formats, self.seed, self.jobs, notify)
 
 
-@reproduce.command()
+@reproduce.command(cls=GroupedCommand)
 @as_command
 def walsh(
     flags: PaperOptions,
@@ -70,7 +70,12 @@ def walsh(
     ] = False,
     everything: Annotated[bool, Option("--all", help="Add everything in the paper.")] = False,
 ) -> None:
-    """Windeatt & Zor (2013): Tables I and II, and Figures 1 to 4."""
+    """Windeatt & Zor (2013): Tables I and II, and Figures 1 to 4.
+
+    \b
+    Example:
+      thinwood reproduce walsh --repeats 5 --out walsh
+    """
     from thinwood._experiments.walsh import reproduce_walsh
     from thinwood._experiments.walsh_protocol import Setting
 
@@ -85,13 +90,18 @@ def walsh(
     _print_outcome(outcome, flags.out, flags.as_json)
 
 
-@reproduce.command()
+@reproduce.command(cls=GroupedCommand)
 @as_command
 def epic(
     flags: PaperOptions,
     unpruned: Annotated[bool, Option("--unpruned", help="Bag unpruned C4.5 trees.")] = False,
 ) -> None:
-    """Lu and others (2010): error curves and the table."""
+    """Lu and others (2010): error curves and the table.
+
+    \b
+    Example:
+      thinwood reproduce epic --datasets glass,car --repeats 5 --out epic
+    """
     from thinwood._experiments.epic import reproduce_epic
 
     _print_outcome(reproduce_epic(flags.request(), not unpruned), flags.out, flags.as_json)
@@ -127,7 +137,12 @@ def compare(
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare methods on tables, with training, selection and test rows kept apart."""
+    """Compare methods on tables, with training, selection and test rows kept apart.
+
+    \b
+    Example:
+      thinwood compare a.csv b.csv --target label --methods epic,w2p --out study
+    """
     from thinwood._cli.resolving import find_methods, find_metric
     from thinwood._experiments.compare import compare as experiment
     from thinwood._experiments.pools import check_pool

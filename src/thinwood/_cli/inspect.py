@@ -21,7 +21,12 @@ def inspect(
     target: Annotated[str | None, takes("COL", options.TARGET_HELP)] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show how a table is read: its format, its columns and their types, and any doubts."""
+    """Show how a table is read: its format, its columns and their types, and any doubts.
+
+    \b
+    Example:
+      thinwood inspect data.csv --target label
+    """
     from thinwood._report import text
     from thinwood._tables.cells import MISSING
     from thinwood._tables.features import is_measurement, labels_of, without_ids

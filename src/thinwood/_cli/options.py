@@ -63,7 +63,7 @@ def _number_or_text(text: str) -> float | str:
 
 
 def writes(help: str) -> Any:
-    return Option("--output", "-o", metavar="FILE", help=help)
+    return Option("--output", "--out", "-o", metavar="FILE", help=help)
 
 
 Data = Annotated[Path, Argument(metavar="DATA", help=TABLE_HELP)]
@@ -88,7 +88,7 @@ Layout = Annotated[
     str | None, takes("KIND", "Of trees in C: tables, or branches, which are used if they fit.")
 ]
 MaxBytes = Annotated[
-    str | None, takes("SIZE", "A limit such as 500kB: on the file, or on C once compiled.")
+    str | None, takes("SIZE", "A limit such as 500kB or 5%, on the file or on compiled C.")
 ]
 Tolerance = Annotated[Any, takes("T", _TOLERANCE_HELP, parser=_number_or_text)]
 MaxChanged = Annotated[
@@ -111,7 +111,16 @@ Threshold = Annotated[
 ]
 Groups = Annotated[str | None, takes("COL", "A column of groups that are never split.")]
 PoolSize = Annotated[int, takes("N", "Trees or networks that --pool trains.", min=1)]
-Out = Annotated[Path, takes("DIR", "The folder for results. Name it again to resume.")]
+Out = Annotated[
+    Path,
+    Option(
+        "--out",
+        "--output",
+        "-o",
+        metavar="DIR",
+        help="The folder for results. Name it again to resume.",
+    ),
+]
 Repeats = Annotated[int, takes("R", "Random splits of each data set.", min=1)]
 Seed = Annotated[int, takes("N", "Seeds all random choices.", min=0, max=2**31)]
 Jobs = Annotated[int, takes("N", "Cores to use, or -1 for all. Changes no result.")]

@@ -12,9 +12,9 @@ import pandas as pd
 
 from thinwood._cli.console import notify
 from thinwood._files.registry import load_model
-from thinwood._models.columns import name_categories
+from thinwood._models import columns
 from thinwood._models.registry import as_estimator
-from thinwood._utils.errors import InputError, reason
+from thinwood._utils.errors import InputError, listing, reason
 from thinwood.methods import Method, names
 from thinwood.methods._registry import parse, resolve
 
@@ -65,16 +65,26 @@ def find_teacher(path: Path, categories: list[str] | None) -> Any:
     if path.exists() or not re.fullmatch(r"[\w.]{2,}:[\w.]+", str(path)):
         return open_model(path, categories)
     model = _imported(str(path), "model", "MODULE:NAME, such as mine:score for a function")
-    return with_named_categories(model, categories)
+    return _with_categories(model, categories)
 
 
 def open_model(path: Path, categories: list[str] | None) -> Any:
-    return with_named_categories(load_model(path, notify), categories)
+    return _with_categories(load_model(path, notify), categories)
 
 
-def with_named_categories(model: Any, categories: list[str] | None) -> Any:
-    name_categories(model := as_estimator(model), dict(map(_parse_categories, categories or ())))
+def _with_categories(model: Any, categories: list[str] | None) -> Any:
+    name_categories([model := as_estimator(model)], categories)
     return model
+
+
+def name_categories(models: list[Any], categories: list[str] | None) -> None:
+    labels = dict(map(_parse_categories, categories or ()))
+    if unused := set(labels).intersection(
+        *(columns.name_categories(one, labels) for one in models)
+    ):
+        raise InputError(
+            f"--categories names {listing(sorted(unused))}, a column of no booster here."
+        )
 
 
 def _parse_categories(text: str) -> tuple[str, pd.Index]:

@@ -38,7 +38,10 @@ def select(
         int | None, takes("N", "With greedy: select in N random halves of the pool.", min=1)
     ] = None,
     kind: Annotated[
-        str, Option("--kind", metavar="KIND", help="auto, labels, probabilities, scores or values.")
+        str,
+        Option(
+            "--kind", metavar="KIND", help="auto, labels, probabilities, logits, scores or values."
+        ),
     ] = "auto",
     apply: Annotated[
         Path | None, takes("PATH", "The members' predictions for new rows: a table or a folder.")
@@ -49,7 +52,12 @@ def select(
     output: Annotated[Path | None, writes("Where --apply writes its CSV.")] = None,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Choose and weigh members from their saved predictions."""
+    """Choose and weigh members from their saved predictions.
+
+    \b
+    Example:
+      thinwood select oof.csv --target y --size 5 --apply new.csv -o blend.csv
+    """
     validation, report = flags.validation, flags.report
     if (apply is None) != (output is None):
         raise InputError("--apply and -o go together: the predictions to blend, and the result.")

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import thinwood
 from thinwood._cli import options
-from thinwood._cli.console import notify, print_json, results, show
+from thinwood._cli.console import notify, print_json, results, show_summary
 from thinwood._cli.options import takes, writes
 from thinwood._files.output import check_outputs
 from thinwood._tables.dialect import Dialect
@@ -16,6 +16,10 @@ from thinwood._utils.errors import InputError, explaining_refusals
 _ROWS_AT_ONCE = 50_000
 _ROWS_WORTH_COMPILING = 20_000
 _ROWS_TO_MEASURE_ON = 10_000
+_REASONS_HELP = (
+    "Add the N columns whose SHAP values add most to each row's class, or move its value most."
+)
+_PosLabel = Annotated[str | None, takes("LABEL", "The class of --threshold. By default 1.")]
 
 
 def predict(
@@ -33,18 +37,28 @@ def predict(
         float | None,
         takes("C", "Stop asking a forest's trees once a row's vote is this sure, such as 0.99."),
     ] = None,
-    reasons: Annotated[
-        int | None, takes("N", "Add the N columns that add most to each prediction.", min=1)
-    ] = None,
+    reasons: Annotated[int | None, takes("N", _REASONS_HELP, min=1)] = None,
+    threshold: options.Threshold = None,
+    pos_label: _PosLabel = None,
     categories: options.Categories = None,
     jobs: options.Jobs = -1,
     as_json: options.Json = False,
 ) -> None:
-    """Predict each row of a table with a saved model."""
+    """Predict each row of a table with a saved model.
+
+    \b
+    Example:
+      thinwood predict new.csv --model small.joblib --reasons 3 -o predictions.csv
+    """
     if as_json and output is None:
         raise InputError("--json and the predictions cannot share standard output. Add -o FILE.")
-    if probabilities and confidence is not None:
-        raise InputError("Probabilities need every tree. Drop --confidence or --probabilities.")
+    needs_shares = probabilities or threshold is not None
+    if needs_shares and confidence is not None:
+        raise InputError(
+            "Probabilities need every tree. Drop --confidence or --probabilities."
+            if probabilities
+            else "A threshold needs every tree. Drop --confidence."
+        )
     import pandas as pd
 
     from thinwood._cli.resolving import open_model
@@ -61,14 +75,15 @@ def predict(
     loaded = open_model(model, categories)
     estimator, name = as_predictor(loaded), type(loaded).__name__
     name = "model in ONNX" if name == "OnnxModel" else name
-    if probabilities and read(loaded).gives_raw_scores():
+    if needs_shares and read(loaded).gives_raw_scores():
         raise InputError(
             f"The objective of this {name} gives raw scores, and nothing says how they become "
-            "probabilities. Leave --probabilities out."
+            "probabilities. Leave --probabilities and --threshold out."
         )
-    if not hasattr(estimator, "predict_proba" if probabilities else "predict"):
-        wanted = "gives probabilities" if probabilities else "predicts"
+    if not hasattr(estimator, "predict_proba" if needs_shares else "predict"):
+        wanted = "gives probabilities" if needs_shares else "predicts"
         raise InputError(f"A fitted model that {wanted} is needed. The {name} in {model} is none.")
+    decision = None if threshold is None else _decision(estimator.classes_, threshold, pos_label)
     X = TableReader(dialect, notify, target).features(estimator, data)
 
     fast = _compiled(loaded, X, confidence, jobs, is_needed=reasons is not None)
@@ -77,10 +92,15 @@ def predict(
     with explaining_refusals(name):
         for start in track(starts, "Predicting", len(starts)):
             rows = take_rows(X, slice(start, start + _ROWS_AT_ONCE))
-            shares = (estimator.classes_, estimator.predict_proba(rows)) if probabilities else ()
-            blocks.append(writing.prediction_table(predictions_from(estimator, rows), *shares))
+            shares = (estimator.classes_, estimator.predict_proba(rows)) if needs_shares else ()
+            y_pred = (
+                shares[0][decision(shares[1])]
+                if decision and shares
+                else predictions_from(estimator, rows)
+            )
+            blocks.append(writing.prediction_table(y_pred, *shares * probabilities))
             if reasons is not None:
-                blocks[-1] = blocks[-1].join(reasons_table(estimator, rows, reasons))
+                blocks[-1] = blocks[-1].join(reasons_table(estimator, rows, y_pred, reasons))
     predictions = pd.concat(blocks, ignore_index=True)
     labels = predictions[["prediction"]].drop_duplicates()
     if writing.as_cells(labels).to_numpy().tolist() != labels.to_numpy().tolist():
@@ -106,6 +126,15 @@ def predict(
         print_json(figures)
     else:
         notify(f"Wrote {len(predictions):,} predictions to {output}.")
+
+
+def _decision(classes: Any, threshold: float, pos_label: str | None) -> Any:
+    from thinwood._metrics.task import MOST_PROBABLE, check_decision
+    from thinwood._tables.features import as_label
+
+    return check_decision(
+        threshold, as_label(pos_label or "1", classes), classes, classes, MOST_PROBABLE
+    )
 
 
 def _compiled(model: Any, X: Any, confidence: float | None, jobs: int, is_needed: bool) -> Any:
@@ -134,22 +163,27 @@ def export(
     categories: options.Categories = None,
     leaf_bits: options.LeafBits = None,
     threshold: options.Threshold = None,
-    pos_label: Annotated[
-        str | None, takes("LABEL", "The class of --threshold. By default 1.")
-    ] = None,
+    pos_label: _PosLabel = None,
     package: options.Package = None,
     table: options.SqlTable = None,
     sql_dialect: options.SqlDialect = None,
     cpu: options.Cpu = None,
     input_type: options.InputType = None,
     layout: options.Layout = None,
-    max_bytes: options.MaxBytes = None,
+    max_bytes: Annotated[
+        str | None, takes("SIZE", "A limit such as 16kB, on the file or on compiled C.")
+    ] = None,
     explain: Annotated[
         bool, Option("--explain", help="Add each column's contribution to a prediction.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write a model and its pipeline as source code, SQL or ONNX, and check the result."""
+    """Write a model and its pipeline as source code, SQL or ONNX, and check the result.
+
+    \b
+    Example:
+      thinwood export small.joblib --data train.csv --target label -o model.sql
+    """
     from thinwood._api.export import export_to, format_for
     from thinwood._cli.resolving import open_model
     from thinwood._models.registry import parse
@@ -167,4 +201,4 @@ def export(
     if as_json:
         print_json(result.to_dict())
     else:
-        show(result)
+        show_summary(result)

@@ -1,6 +1,6 @@
 """`thinwood prune` and `thinwood compress`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,9 +15,10 @@ _METHOD_HELP = (
     f"Leave this out, unless you are comparing methods: {options.METHODS}. {options.SETTINGS}"
 )
 _LEARN_FROM_HELP = (
-    "'model' imitates the original, and 'labels' fits the target. "
+    "'model' distils the teacher's answers alone, and 'labels' also fits the target. "
     "'auto' fits the target where that undoes no sampler or weights."
 )
+_MAX_NODES_HELP = "A limit on the splits and leaves of all trees: a count, or a share such as 5%."
 _STUDENT_HELP = (
     "trees, network, or best, which tries both. By default a tree model gives trees, and any "
     "other model the best."
@@ -41,6 +42,10 @@ def prune(
     With no size or budget, it keeps the fewest that are within the tolerance. It also
     protects AUC, average precision and each class's recall. A result that fails is not saved,
     and the exit status is 1.
+
+    \b
+    Example:
+      thinwood prune train.csv --target label --model forest.joblib -o small.joblib
     """
     if pool is not None and scheduler is not None:
         raise InputError(
@@ -60,7 +65,8 @@ def compress(
     dialect: Dialect,
     pool: Annotated[str | None, takes("KIND", f"{_FOREST_HELP}.")] = None,
     max_nodes: Annotated[
-        int | None, takes("N", "A limit on the splits and leaves of all trees.")
+        Any,
+        takes("N", _MAX_NODES_HELP, parser=lambda text: int(text) if text.isdecimal() else text),
     ] = None,
     max_features: Annotated[
         int | None, takes("N", "A limit on the columns that the result reads.")
@@ -85,6 +91,10 @@ def compress(
     and the exit status is 1.
 
     --model also takes MODULE:NAME, such as mine:score for a function of a DataFrame in mine.py.
+
+    \b
+    Example:
+      thinwood compress train.csv --target label --model big.joblib --max-bytes 5% -o small.joblib
     """
     if pool not in (None, "forest"):
         raise InputError(f"--pool is {pool!r}, but compress takes only --pool forest.")

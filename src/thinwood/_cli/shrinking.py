@@ -11,7 +11,7 @@ import typer
 
 from thinwood._api.results import ModelResult
 from thinwood._cli import options
-from thinwood._cli.console import notify, print_json, show
+from thinwood._cli.console import notify, print_json, show_summary
 from thinwood._cli.resolving import find_metric, find_teacher, open_model
 from thinwood._data.settings import Settings, check_selection_goal
 from thinwood._experiments.pools import check_pool, train_pool
@@ -81,7 +81,10 @@ def shrink(
             raise InputError("--pool trains on labels. Name their column in --target.")
         check_pool(pool)
         check_members(flags.pool_size)
-        check_selection_goal(settings, flags.pool_size)
+        # A budget may be a share of a model that does not exist yet.
+        budgets = {name: getattr(settings, name) for name in ("max_nodes", "max_bytes")}
+        unknown = {name: 1 for name, budget in budgets.items() if str(budget).endswith("%")}
+        check_selection_goal(replace(settings, **unknown), flags.pool_size)
         rows = tables.to_train_on(data, task_for(flags.task, settings.metric))
         ensemble = train_pool(
             pool, rows.X, rows.y, rows.weights, flags.pool_size, flags.seed, flags.jobs
@@ -110,7 +113,7 @@ def shrink(
     if flags.as_json:
         print_json({**figures, "output": str(output) if is_saved else None})
     else:
-        show(result)
+        show_summary(result)
     if not can_be_saved:
         notify(f"{output} was not written: the original came back, and no such file can hold it.")
         raise typer.Exit(1)

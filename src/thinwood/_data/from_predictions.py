@@ -6,16 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
+from scipy.special import expit
 
 from thinwood._data.dataset import CheckedRows, Dataset, RawRows, assemble, with_callers_decision
 from thinwood._data.settings import Settings
 from thinwood._leakage.columns import leaking_columns, n_rows_tested
 from thinwood._leakage.overlap import TrainOverlap
-from thinwood._metrics.registry import is_for_ranking, is_for_regression
+from thinwood._metrics.registry import is_for_ranking, is_for_regression, metrics_for
 from thinwood._metrics.task import Task
 from thinwood._pool.combiner import BlendCombiner
 from thinwood._pool.sample import Outputs, RemoteOutputs
-from thinwood._pool.saved import SavedFormat, are_scores, as_table, fold_column, read_saved
+from thinwood._pool.saved import (
+    IF_LOGITS,
+    SavedFormat,
+    are_scores,
+    as_table,
+    fold_column,
+    read_saved,
+)
+from thinwood._utils.arrays import Array
 from thinwood._utils.checks import as_column, check_jobs, check_members, require_variety
 from thinwood._utils.errors import Finding, InputError, InputTypeError, unknown_name
 from thinwood._utils.rows import is_dask, some_rows, spread, take_rows
@@ -71,6 +80,8 @@ def _leaks(table: Any, y: Any, settings: Settings) -> dict[int, Finding]:
     # A bare array of labels is a matrix of votes, in which one member may well be perfect.
     if isinstance(cells, np.ndarray) and (cells.dtype.kind != "f" or not (cells % 1).any()):
         return {}
+    if settings.kind == "logits":  # errors are made from probabilities, and are never below -1
+        frame = frame.apply(lambda z: expit(z) if z.dtype.kind == "f" and z.min() < -1 else z)
     leaks = leaking_columns(frame, as_column(y, "y", len(table))[rows], settings.rows == "training")
     names = frame.columns.tolist()
     return {at: Finding("leak", column=names[at], what=what) for at, what in leaks.items()}
@@ -98,7 +109,7 @@ def _dataset(X: Any, y: Any, settings: Settings) -> tuple[Dataset, SavedFormat]:
         raise unknown_name("value of rows", settings.rows, _OVERLAPS)
     task = Task.of(outputs.classes, has_probabilities=saved.kind != "scores")
     if not task.has_probabilities:
-        settings = replace(settings, metric=settings.metric or "roc_auc")
+        settings = replace(settings, metric=_ranking_metric(task, sample.target, settings))
     data = assemble(
         CheckedRows(rows, sample, sample.target),
         None if settings.validation is None else _validation(saved, settings),
@@ -111,12 +122,31 @@ def _dataset(X: Any, y: Any, settings: Settings) -> tuple[Dataset, SavedFormat]:
     )
     if task.has_probabilities:
         return data, saved
-    if not (metric := data.metrics[0]).is_ranking:
-        raise InputError(
-            f"The predictions are scores, and {metric.name} needs probabilities. Use roc_auc "
-            "or average_precision, or leave out any column that is no member."
-        )
+    metric = data.metrics[0]
+    note = f"The predictions are read as scores, so accuracy is not checked. {IF_LOGITS}"
+    metric = replace(metric, note=f"{metric.note} {note}" if metric.note else note)
     return data.updated(metrics=[metric]), saved
+
+
+def _ranking_metric(task: Task, target: Array, settings: Settings) -> Any:
+    """Return the metric for scores, unless the call suggests that they are logits."""
+    if settings.threshold is not None:
+        raise InputError(f"The predictions are scores, which take no threshold. {IF_LOGITS}")
+    if settings.metric is None and task.n_outputs > 2:
+        raise InputError(
+            "Scores are judged only by how they rank the rows, which can hide a loss of "
+            f"accuracy. {IF_LOGITS} Otherwise, set metric to 'roc_auc'."
+        )
+    asked, is_weighted = settings.metric or "roc_auc", settings.sample_weight is not None
+    decision = with_callers_decision(task, settings, target).decision
+    metric = metrics_for(asked, task.classes, target, is_weighted, decision)[0]
+    if not metric.is_ranking:
+        raise InputError(
+            f"The predictions are scores, and {metric.name} needs probabilities. {IF_LOGITS} "
+            "Otherwise, use roc_auc or average_precision, or leave out any column that is not a "
+            "member."
+        )
+    return asked
 
 
 def _validation(saved: SavedFormat, settings: Settings) -> CheckedRows:

@@ -10,11 +10,13 @@ from scipy import sparse
 from thinwood._utils.errors import InputError, listing
 from thinwood._utils.rows import Partitions, computed_beside, count_rows, is_dask
 
-_MOST_VALUES = 20
+_MOST_VALUES, _MOST_UNMERGED = 20, 1000
 _MISSING, _OTHERS = "(missing)", "(others)"
 
 
-def check_segments(segments: Any, X: Any, name_of_X: str) -> dict[str, pd.Categorical]:
+def check_segments(
+    segments: Any, X: Any, name_of_X: str, may_merge: bool = True
+) -> dict[str, pd.Categorical]:
     """Return each row's segment, by name. `segments` names columns of `X`, or holds the values."""
     segments = computed_beside(X, segments) if is_dask(segments) else segments
     n_rows = count_rows(X)
@@ -38,7 +40,17 @@ def check_segments(segments: Any, X: Any, name_of_X: str) -> dict[str, pd.Catego
                 f"The segment {name!r} has shape {np.shape(values)}, but {name_of_X} has "
                 f"{n_rows:,} rows. Pass names of its columns, or one value for each of its rows."
             )
-    return {_name_of(name): _grouped(pd.Series(values)) for name, values in columns.items()}
+    series = {_name_of(name): pd.Series(values).infer_objects() for name, values in columns.items()}
+    for name, values in () if may_merge else series.items():
+        is_number = pd.api.types.is_numeric_dtype(values)
+        if (count := values.nunique()) > (_MOST_VALUES if is_number else _MOST_UNMERGED):
+            codes = " If they are codes, pass them as text." * is_number
+            raise InputError(
+                f"The segment {name!r} has {count:,} values, and a limit would have to hold for "
+                f"each one. Put them into a few bands first.{codes}"
+            )
+    most = _MOST_VALUES if may_merge else _MOST_UNMERGED
+    return {name: _grouped(values, most) for name, values in series.items()}
 
 
 def _is_reordered(values: Any, X: Any) -> bool:
@@ -86,10 +98,9 @@ def _short(number: float) -> str:
     return f"{number:.4g}" if abs(number) < 1000 else f"{number:.0f}"
 
 
-def _grouped(values: pd.Series) -> pd.Categorical:
+def _grouped(values: pd.Series, most: int) -> pd.Categorical:
     """Return few segments: quarters of many numbers, or the commonest of many other values."""
-    values = values.infer_objects()
-    if values.nunique() > _MOST_VALUES and pd.api.types.is_numeric_dtype(values):
+    if values.nunique() > most and pd.api.types.is_numeric_dtype(values):
         numbers = values.astype(float)
         edges = np.unique(numbers.quantile([0.25, 0.5, 0.75], "lower"))
         quarter = np.where(numbers.isna(), np.nan, np.searchsorted(edges, numbers))
@@ -98,7 +109,7 @@ def _grouped(values: pd.Series) -> pd.Categorical:
         values, order = pd.Series(quarter).map(names), list(names.values())
     else:
         order = list(pd.Categorical(values).remove_unused_categories().categories)
-    common = set(values.value_counts().index[:_MOST_VALUES])
+    common = set(values.value_counts().index[:most])
     labels = {value: str(value) for value in order if value in common}
     named = values.astype(object).map(labels).astype(object)
     named = named.fillna(_OTHERS).mask(values.isna(), _MISSING)

@@ -8,6 +8,8 @@ from typing import Any
 
 from thinwood._files.base import Format
 from thinwood._files.registry import format_named
+from thinwood._metrics.task import MOST_PROBABLE
+from thinwood._models.registry import as_estimator, count_nodes
 from thinwood._trees.tree import check_leaf_bits
 from thinwood._utils.checks import check_count
 from thinwood._utils.errors import InputError, InputTypeError
@@ -63,6 +65,27 @@ class Settings:
         format = format_named(self.format).with_leaf_bits(check_leaf_bits(self.leaf_bits))
         format = format.with_options(cpu=self.cpu, input_type=self.input_type, layout=self.layout)
         return format.with_budget(check_bytes(self.max_bytes))
+
+    def with_budgets_for(self, model: Any, X: Any) -> "Settings":
+        """Return the settings in which a budget such as "5%" is that share of the model's size."""
+        shares = {name: _as_share(getattr(self, name)) for name in ("max_nodes", "max_bytes")}
+        budgets = {}
+        for name, share in shares.items():
+            if share is getattr(self, name):
+                continue
+            size = count_nodes(model := as_estimator(model))
+            if name == "max_bytes" and (size or hasattr(model, "get_params")):
+                format = replace(self, max_bytes=None, leaf_bits=None).file_format.for_rough_sizes()
+                size = format.for_task(MOST_PROBABLE, X).size(format.ready(model, X))
+            if not size or not 0 < share <= 1:
+                why = (
+                    "Pass a percentage from 0 to 100"
+                    if size
+                    else "Its size is unknown, so leave it out"
+                )
+                raise InputError(f"{name} is {getattr(self, name)!r}. {why}, or give a number.")
+            budgets[name] = max(int(share * size), 1)
+        return replace(self, **budgets)
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Settings":

@@ -1,20 +1,21 @@
 """Two models' answers, brought to the same task and the same order of classes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from thinwood._diff.sides import Asked, Side
-from thinwood._metrics.task import Task
+from thinwood._metrics.task import Decision, Task
 from thinwood._tables.cells import positions_among
 from thinwood._utils.arrays import Array, Floats, Ints
 from thinwood._utils.checks import as_numbers, check_classes
 from thinwood._utils.errors import InputError, listing
 
 _MOST_NUMBERED_CLASSES = 30
-_NEARLY_ONE = 0.02  # as a sum of probabilities in fixed point
+_NEARLY_ONE, _NEAR_A_TIE = 0.02, 1e-3  # for probabilities in fixed point
 _ROUNDING, _OF_THE_SPREAD = 1e-5, 1e-3  # by which sums in float32 differ, and at most
 
 
@@ -22,7 +23,24 @@ class Answers(NamedTuple):
     task: Task  # which has probabilities only if both models give them
     predicted: Array  # (2, rows): the codes of classes, or values
     shares: Floats | None  # (2, rows, classes)
-    is_rounding: bool  # whether they differ by no more than that
+    is_rounding: bool  # whether the values or the shares differ by no more than that
+
+    def under(self, decision: Decision, sides: Sequence[Side]) -> "Answers":
+        """Return the answers at any threshold. Rounding that changes no decision is dropped.
+
+        An export that was written with a threshold keeps it, since that is what will be deployed.
+        """
+        _, predicted, shares, is_rounding = self
+        if decision.threshold is not None:
+            if shares is None:
+                raise InputError("A threshold needs probabilities from both models. Leave it out.")
+            chosen = np.take_along_axis(shares, predicted[..., None], axis=2)[..., 0]
+            has_rule = (chosen < shares.max(axis=2) - _NEAR_A_TIE).any(axis=1)
+            keeps_rule = has_rule & [side.is_export for side in sides]
+            predicted = np.where(keeps_rule[:, None], predicted, decision(shares))
+        if is_rounding := is_rounding and (shares is None or np.array_equal(*predicted)):
+            predicted, shares = predicted[[0, 0]], None if shares is None else shares[[0, 0]]
+        return Answers(replace(self.task, decision=decision), predicted, shares, is_rounding)
 
 
 def matched(sides: Sequence[Side], asked: Sequence[Asked], y: Array | None) -> Answers:
@@ -35,11 +53,12 @@ def matched(sides: Sequence[Side], asked: Sequence[Asked], y: Array | None) -> A
         values = np.array(
             [as_numbers(np.asarray(one.predicted), side.subject) for side, one in pairs]
         )
-        most = min(_ROUNDING * np.abs(values[0]).max(), _OF_THE_SPREAD * values[0].std())
-        is_rounding = bool(np.abs(values[1] - values[0]).max() <= most)
+        sizes = np.abs(values[0])
+        most = np.minimum(_ROUNDING * (sizes + np.median(sizes)), _OF_THE_SPREAD * values[0].std())
+        is_rounding = bool((np.abs(values[1] - values[0]) <= most).all())
         told = next((side for side in sides if side.task), None)
         task = told.task if told and told.task and told.task.is_ranker else Task("regression")
-        return Answers(task, values[[0, 0]] if is_rounding else values, None, is_rounding)
+        return Answers(task, values, None, is_rounding)
     check_classes(len(classes))
     by_class = [_in_order(side, one, classes) for side, one in pairs]
     codes = np.array(
@@ -53,8 +72,8 @@ def matched(sides: Sequence[Side], asked: Sequence[Asked], y: Array | None) -> A
     if not all(map(_are_probabilities, by_class)):
         return Answers(Task.of(classes, has_probabilities=False), codes, None, False)
     shares = np.array(by_class)
-    is_rounding = np.array_equal(*codes) and np.abs(shares[1] - shares[0]).max() <= _ROUNDING
-    return Answers(Task.of(classes), codes, shares[[0, 0]] if is_rounding else shares, is_rounding)
+    is_rounding = bool(np.abs(shares[1] - shares[0]).max() <= _ROUNDING)
+    return Answers(Task.of(classes), codes, shares, is_rounding)
 
 
 def codes_of(labels: Array, classes: Array, subject: str) -> Ints:
@@ -116,7 +135,9 @@ def _classes(pairs: list[tuple[Side, Asked]], y: Array | None) -> Array | None:
     )
     if widths := [asked.by_class.shape[1] for _, asked in pairs if asked.by_class is not None]:
         return seen if len(seen) == widths[0] else np.arange(widths[0])
-    are_numbers = len(seen) > _MOST_NUMBERED_CLASSES or seen.dtype.kind == "f"
+    are_numbers = len(seen) > _MOST_NUMBERED_CLASSES or (
+        seen.dtype.kind == "f" and (seen % 1).any()
+    )
     if has_values == [None, None] and are_numbers:
         return None
     if len(seen) < 2:

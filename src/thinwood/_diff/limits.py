@@ -53,7 +53,7 @@ def checks_of(paired: Paired, goal: Goal, each_segment: bool) -> list[Check]:
     ) is not None:
         checks.append(Check(CHANGED, SYNTHETIC, None, limit, changed, changed, changed <= limit))
     is_judged = goal.limits_only_changes and goal.confidence is None and changed is not None
-    if not is_judged and all(check.passed for check in checks):
+    if (each_segment or not is_judged) and all(check.passed for check in checks):
         whose = "a model" if paired.trained is None else f"the {paired.trained.role}"
         assumed = " If neither saw them, set rows to 'unseen'." * paired.overlap.assumed
         raise NoEstimateError(
@@ -72,6 +72,9 @@ def _checks(paired: Paired, goal: Goal, each_segment: bool) -> Iterator[Check]:
     def check(curve: Curve, limit: float, segment: str | None, value: str | None) -> Check:
         loss = float(curve.loss[0])
         bound = loss if confidence is None else loss + float(curve.margin(confidence)[0])
+        is_share = curve.metric.row_weight == "all" and segment is None and not paired.is_rounding
+        if is_share and limit > 0:  # a few rows agree by luck
+            bound = max(bound, 0.5 / decided.rows.effective_count)
         passed = bool(np.isfinite(bound) and bound <= limit + _ROUNDING)
         return Check(curve.metric.name, segment, value, limit, loss, bound, passed)
 

@@ -54,14 +54,14 @@ def overlap_of(
 
 
 def _identified(side: Side, X: Any, labels: Array, is_labelled: bool) -> TrainOverlap:
-    with suppress(InputTypeError):  # only an ensemble keeps a record
+    with suppress(InputTypeError):  # as a function or an export keeps no record
         model = parse(side.model)
+        if side.task is not None and not model.is_ensemble:  # a vote's members are searched too
+            model = parse([side.model] * 2)
         if len(labels) > max(_MANY_ROWS, FAR_MORE * _n_training(model)):
             return TrainOverlap("unseen", Finding("far_more"), assumed=True)
         classes = model.task.classes
-        target: Array = (
-            labels if classes is None else codes_of(labels, classes, "y").astype(np.uint16)
-        )
+        target: Array = labels if classes is None else codes_of(labels, classes, "y").astype("u2")
         overlap = identify_rows(model, X, model.transform_target(target), "auto", is_labelled)
         if overlap.reason.code != "stale_record":
             return overlap
@@ -69,9 +69,12 @@ def _identified(side: Side, X: Any, labels: Array, is_labelled: bool) -> TrainOv
 
 
 def _n_training(model: Model) -> float:
-    """Return about how many rows trained it, from its first tree."""
+    """Return how many rows trained its first tree, or infinity if that is not known."""
     adapter = next(iter(model.parts), model).adapter
     if not isinstance(adapter, Booster):
-        return getattr(adapter, "n_training_rows", None) or 0
-    covers = adapter.row_covers(adapter.intercept[None], np.zeros(1, np.int64))
-    return float(adapter.trees[0].cover[0] / max(covers[0, 0], 1e-9))
+        return getattr(adapter, "n_training_rows", None) or np.inf
+    if adapter.has_stale_covers:  # so that a search could find nothing
+        return 0
+    a_row = adapter.row_covers(adapter.intercept[None], np.zeros(1, np.int64))[0, 0]
+    counts = adapter.trees[0].cover / max(a_row, 1e-9)
+    return float(counts[0]) if np.allclose(counts, counts.round(), 1e-5, 0.01) else np.inf

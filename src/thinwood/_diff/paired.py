@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
@@ -19,7 +19,7 @@ from thinwood._diff.overlap import check_claim, overlap_of
 from thinwood._diff.regions import Region, regions_in
 from thinwood._diff.sides import Side
 from thinwood._leakage.dependence import DistinctRows, are_in_time_order
-from thinwood._metrics.base import Metric, Targets
+from thinwood._metrics.base import Metric
 from thinwood._metrics.losses import SQUARED_ERROR
 from thinwood._metrics.registry import metrics_for, metrics_for_ranker
 from thinwood._metrics.task import MOST_PROBABLE, check_decision
@@ -37,14 +37,18 @@ from thinwood._utils.splits import check_groups, thinned
 _SYNTHETIC_ROWS, _FEWEST_SOURCES = 12_000, 12
 _LARGE_SHIFTS = 0.95  # the quantile from which a value's change is as rare as a decision's
 _MOST_COLUMNS = 500  # of a sparse table, that are shown or searched
-_ROWS_OF_A_TRIAL = 40  # for each class
 
 
 class Paired:
     """`decided` holds decisions as certain votes, or values. `shares` holds any probabilities."""
 
     def __init__(
-        self, sides: Sequence[Side], raw: RawRows, settings: Settings, sources: Sequence[Any] = ()
+        self,
+        sides: Sequence[Side],
+        raw: RawRows,
+        settings: Settings,
+        each_segment: bool,
+        sources: Sequence[Any],
     ) -> None:
         """`sources` are the rows as each model reads them from a file. By default they are `X`."""
         self.sides, self.X, self.settings = sides, raw.X, settings
@@ -59,7 +63,9 @@ class Paired:
             check_groups(raw.groups, "groups", n_rows),
         )
         self.segments = (
-            {} if settings.segments is None else check_segments(settings.segments, raw.X, "X")
+            {}
+            if settings.segments is None
+            else check_segments(settings.segments, raw.X, "X", may_merge=not each_segment)
         )
         self.tables = self._for_sides(self._sources)
         asked = [side.ask(table) for side, table in zip(sides, self.tables, strict=True)]
@@ -78,8 +84,8 @@ class Paired:
         decision = check_decision(
             settings.threshold, settings.pos_label, classes, known, MOST_PROBABLE
         )
-        self.task = replace(answers.task, decision=decision)
-        self.is_rounding = answers.is_rounding
+        answers = answers.under(decision, sides)
+        self.task, self.is_rounding = answers.task, answers.is_rounding
 
         in_order = self._groups is None and are_in_time_order(DistinctRows.of(self._read(), known))
         source, buckets = np.arange(n_rows), buckets_of(n_rows, self._groups, in_order, self.seed)
@@ -89,7 +95,7 @@ class Paired:
         )
         rows = ComparedRows(source, weight, buckets, unit, target)
         measured_on = "unseen" if self.overlap.kind == "unseen" else "training"
-        self.decided, self.shares = self._compared(answers, rows, measured_on, in_order)
+        self.decided, self.shares = _compared(answers, rows, measured_on, in_order)
         self.metrics = [] if target is None else self._metrics(target)
 
     @property
@@ -111,9 +117,7 @@ class Paired:
         return self.decided.answers != self.decided.y_pred[0].argmax(axis=1)
 
     def scored(self, metric: Metric, rows: Ints | None = None) -> Curve:
-        comparison = (
-            self.decided if self.shares is None or self._reads_labels(metric) else self.shares
-        )
+        comparison = self.decided if self.shares is None or metric.reads_labels else self.shares
         return (comparison if rows is None else comparison.where(rows)).scored(metric)
 
     @cached_property
@@ -135,11 +139,13 @@ class Paired:
             return None
         try:
             asked = list(map(Side.ask, self.sides, self._for_sides(tables)))
-            answers = matched(self.sides, asked, self.task.classes)
+            answers = matched(self.sides, asked, self.task.classes).under(
+                self.task.decision, self.sides
+            )
         except InputError:  # a model may refuse cells that do not go together
             return None
         rows = self.decided.rows.where(real[source])
-        return float(self._compared(answers, rows, SYNTHETIC, False)[0].changed().loss[0])
+        return float(_compared(answers, rows, SYNTHETIC, False)[0].changed().loss[0])
 
     def regions(self) -> list[Region]:
         """Search a sample of the rows, in which the changed ones are spared."""
@@ -164,13 +170,14 @@ class Paired:
         both, classes = self.decided.where(rows).both, self.task.classes
         answers = both[..., 0] if classes is None else classes[both.argmax(axis=2)]
         columns = {"row": rows, "approved": answers[0], "candidate": answers[1]}
+        columns |= {} if classes is None else {"changed": self.is_changed[rows]}
         if (target := self.decided.rows.target) is not None:
             columns["actual"] = target[rows] if classes is None else classes[target[rows]]
         if self.shares is not None:
             shares = self.shares.where(rows).both[:, np.arange(len(rows)), both[0].argmax(axis=1)]
             columns |= {"probability_before": shares[0], "probability_after": shares[1]}
         if classes is None or self.shares is not None:
-            columns["shift"] = self.shifts[rows]
+            columns["shift"] = answers[1] - answers[0] if classes is None else self.shifts[rows]
         if self._is_too_wide:
             return pd.DataFrame(columns)
         cells = as_frame(take_rows(self.X, rows if len(rows) else [0]))[: len(rows)]
@@ -198,36 +205,7 @@ class Paired:
         kept = [name for name in self.X.columns if name in set(names)]
         if len(kept) < len(set(names)) or len(kept) == self.X.shape[1]:
             return self.X
-        return (
-            self.X[kept] if isinstance(self.X, pd.DataFrame) else self.X.through(itemgetter(kept))
-        )
-
-    def _compared(
-        self, answers: Answers, rows: ComparedRows, measured_on: str, is_in_time_order: bool
-    ) -> tuple[Comparison, Comparison | None]:
-        decision, predicted, shares = self.task.decision, answers.predicted, answers.shares
-        if decision.threshold is not None:
-            if shares is None:
-                raise InputError("A threshold needs probabilities from both models. Leave it out.")
-            predicted = decision(shares)
-
-        def of(both: Floats) -> Comparison:
-            sizes, plain = (
-                (np.ones(1, np.int64), np.zeros(1, bool)),
-                replace(decision, threshold=None),
-            )
-            answers = both[0], both[1:], np.zeros((0, *both[1:].shape))
-            comparison = Comparison(measured_on, is_in_time_order, rows, plain, *sizes, *answers)
-            vars(comparison)["both"] = both  # which it would otherwise copy
-            return comparison
-
-        has_classes = self.task.has_classes
-        votes = (
-            np.eye(answers.task.n_outputs).take(predicted, axis=0)
-            if has_classes
-            else predicted[..., None]
-        )
-        return of(votes), None if shares is None else of(shares)
+        return self.X[kept] if isinstance(self.X, pd.DataFrame) else self.X.mapped(itemgetter(kept))
 
     def _metrics(self, target: Any) -> list[Metric]:
         asked, task, decision = self.settings.metric, self.task, self.decided.decision
@@ -242,17 +220,19 @@ class Paired:
         metrics = metrics_for(asked, task.classes, target, self._is_weighted, decision, objective)
         if not task.has_classes or task.has_probabilities:
             return metrics
-        if not self._reads_labels(metrics[0]):
+        if not metrics[0].reads_labels:
             raise InputError(
                 f"{metrics[0].name} needs probabilities from both models. Use accuracy."
             )
-        return list(filter(self._reads_labels, metrics))
+        return [metric for metric in metrics if metric.reads_labels]
 
-    def _reads_labels(self, metric: Metric) -> bool:
-        """Return whether a metric needs only the decisions, which each model makes by its rule."""
-        n_classes, rng = self.task.n_outputs, np.random.default_rng(0)
-        target = np.arange(_ROWS_OF_A_TRIAL * n_classes) % n_classes
-        shares = rng.dirichlet(np.ones(n_classes), len(target))
-        trials = np.array([shares, np.eye(n_classes)[shares.argmax(axis=1)]])
-        first, second = metric.score(Targets.whole(target, np.ones(len(target))), trials)
-        return bool(first == second)
+
+def _compared(
+    answers: Answers, rows: ComparedRows, measured_on: str, is_in_time_order: bool
+) -> tuple[Comparison, Comparison | None]:
+    """Return the comparison of the decisions or values, and that of any probabilities."""
+    task, predicted, shares, _ = answers
+    plain = replace(task.decision, threshold=None)
+    of = partial(Comparison.of_two, measured_on, is_in_time_order, rows, plain)
+    votes = np.eye(task.n_outputs).take(predicted, 0) if task.has_classes else predicted[..., None]
+    return of(votes), None if shares is None else of(shares)

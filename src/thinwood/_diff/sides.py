@@ -19,7 +19,7 @@ from thinwood._export.onnx import OnnxModel
 from thinwood._files.exports import SourceCode
 from thinwood._files.registry import format_of, load_model
 from thinwood._metrics.task import Task, several_targets
-from thinwood._models.columns import classes_of
+from thinwood._models.columns import TextColumns, classes_of, text_columns
 from thinwood._models.queries import Queries, as_columns
 from thinwood._models.registry import as_estimator, as_predictor, parse, read, refuse_no_model
 from thinwood._runtime.compiled import CompiledModel
@@ -29,7 +29,7 @@ from thinwood._utils.progress import track
 from thinwood._utils.rows import Partitions, as_frame, count_rows, spread, take_rows
 
 _CELLS_AT_ONCE, _FEWEST_ROWS_AT_ONCE = 2**22, 8192
-_ROWS_CHECKED, _NEAR_A_TIE = 64, 1e-6
+_ROWS_CHECKED, _ROWS_LOOKED_AT, _NEAR_A_TIE = 64, 1000, 1e-6
 
 
 class Asked(NamedTuple):
@@ -62,7 +62,7 @@ class Side:
             self.name = getattr(model, "name", "ONNX export")
         self.names, self.width = read(self.model).columns()
         self._owner = getattr(predictor, "__self__", predictor)  # as of a bound method
-        self._is_export = isinstance(model, Export | OnnxModel)
+        self.is_export = isinstance(model, Export | OnnxModel)
         self._has_shares = hasattr(predictor, "predict_proba") and getattr(
             predictor, "can_predict_proba", True
         )
@@ -80,7 +80,7 @@ class Side:
     @cached_property
     def kind(self) -> str | None:
         """What it says that it is, in scikit-learn's words. A function says nothing."""
-        if self._is_export:
+        if self.is_export:
             return "classifier" if hasattr(self.model, "classes_") else None
         tags = getattr(self._owner, "__sklearn_tags__", None)
         return tags().estimator_type if tags else None
@@ -91,6 +91,23 @@ class Side:
             return np.array([-1, 1])
         return None if self.kind == "regressor" else classes_of(self._owner)
 
+    @cached_property
+    def categories(self) -> TextColumns:
+        return text_columns(self._predictor) if self.task and self.names else TextColumns()
+
+    def unknown_columns(self, X: Any) -> list[str]:
+        """Return the columns in which most categories are new to it, as after a respelling."""
+        if not self.categories.known:
+            return []
+        cells = take_rows(X, spread(count_rows(X), _ROWS_LOOKED_AT)).rename(columns=_spelled)
+        known = {name: list(known) for name, known in self.categories.known.items()}
+        filled = {name: cells[_spelled(name)] for name in known if _spelled(name) in cells}
+        return [
+            name
+            for name, column in filled.items()
+            if column.isin(known[name]).mean() < 0.5 and not column.isna().mean() > 0.5
+        ]
+
     def takes_some_of(self, other: "Side") -> bool:
         """Whether its names are places in the other's rows, as after `max_features`."""
         is_narrower = other.names is None and 0 < (self.width or 0) < (other.width or 0)
@@ -99,14 +116,14 @@ class Side:
     def rows(self, X: Any, other: "Side") -> Any:
         """Return the columns that it takes, in its order."""
         if isinstance(X, Partitions):
-            return X.through(_Columns(self, other))
+            return X.mapped(_Columns(self, other))
         return _Columns(self, other)(X)
 
     def ask(self, X: Any) -> Asked:
         """Return its answers for a table that `rows` gave."""
         if isinstance(X, Partitions):
             return _joined(X.map(Side.ask, self, lambda _: ()))
-        if self._is_export and sparse.issparse(X):
+        if self.is_export and sparse.issparse(X):
             raise InputError(
                 f"{self.subject} is an export, which takes no sparse rows. Pass dense."
             )
@@ -189,6 +206,7 @@ class _Columns:
     def __init__(self, side: Side, other: Side) -> None:
         self._subject, self._names, self._width = side.subject, side.names, side.width
         self._others, self._is_by_place = other.names, side.takes_some_of(other)
+        self._typed = side.categories.typed
 
     def __call__(self, X: Any) -> Any:
         names, width = self._names, self._width
@@ -207,6 +225,14 @@ class _Columns:
             )
         if names:
             self._named(X[:0].toarray())  # which refuses an order that is not certain
+        columns, others = (
+            list(map(_spelled, x)) for x in (getattr(X, "columns", ()), self._others or ())
+        )
+        if columns != others and sorted(columns) == sorted(others):
+            raise InputError(
+                f"{self._subject} does not know its columns' names, and X has them in another "
+                "order than the other model. Put them in that order, or wrap it in a function."
+            )
         is_plain = isinstance(X, pd.DataFrame) and all(dtype.kind in "fiub" for dtype in X.dtypes)
         return X.to_numpy() if is_plain else X
 
@@ -229,7 +255,13 @@ class _Columns:
                 "add or rename them."
             )
         columns = [spelled[str(name)] for name in names]
-        return X if columns == list(X.columns) else X[columns]
+        X = X if columns == list(X.columns) else X[columns]
+        for name, known in self._typed.items():  # a booster takes text only as pandas categories
+            cells = X[spelled[name]]
+            if not isinstance(cells.dtype, pd.CategoricalDtype):
+                X = X.copy(deep=False)
+                X[spelled[name]] = pd.Categorical.from_codes(known.get_indexer(cells), known)
+        return X
 
 
 def _spelled(name: Any) -> str:

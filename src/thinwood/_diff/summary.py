@@ -1,5 +1,6 @@
 """The plain record of a comparison of two models."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,7 @@ from thinwood._report.changes import changes_in
 from thinwood._report.findings import words
 from thinwood._report.summary import Changes, RowsSummary, Score
 from thinwood._search.curve import Curve
+from thinwood._utils.errors import listing
 from thinwood._utils.execution import median_seconds
 from thinwood._utils.rows import take_rows
 
@@ -70,8 +72,14 @@ def summarise(paired: Paired, goal: Goal, checks: list[Check]) -> Difference:
         scores={metric.name: _score(paired.scored(metric)) for metric in paired.metrics},
         changes=changes,
         changed_on_synthetic_rows=paired.on_synthetic_rows,
-        notes=[metric.note for metric in paired.metrics if metric.note],
+        notes=[*_cautions(paired), *(metric.note for metric in paired.metrics if metric.note)],
     )
+
+
+def _cautions(paired: Paired) -> Iterator[str]:
+    for side, table in zip(paired.sides, paired.tables, strict=True):
+        if names := side.unknown_columns(table):
+            yield f"Caution: most cells of {listing(names)} are new to the {side.role}. Check them."
 
 
 def _score(curve: Curve) -> Score:

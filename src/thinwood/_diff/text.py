@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from thinwood._diff.limits import Check
@@ -21,7 +22,15 @@ def verdict(summary: Difference) -> str:
     told = failures(summary)
     more = len(told) - _MOST_FAILURES
     told = [*told[:_MOST_FAILURES], *[f"{more:,} more checks fail."] * (more > 0)]
-    return " ".join([*outcome, _changes(summary), *_loss(summary), *told])
+    return " ".join(
+        [
+            *outcome,
+            _changes(summary),
+            *text.relative_sentences(summary.changes),
+            *_loss(summary),
+            *told,
+        ]
+    )
 
 
 def failures(summary: Difference) -> list[str]:
@@ -45,11 +54,10 @@ def _changes(summary: Difference) -> str:
         interval = f"95% interval {percent(changes.low)} to {percent(changes.high)}"
         interval = interval if math.isfinite(changes.high) else "too few rows for an interval"
         return f"{sentence} ({interval})."
+    sentence += f" on {'what seem to be' if summary.rows.assumed else 'these'} training rows"
     if (synthetic := summary.changed_on_synthetic_rows) is None:
-        return f"{sentence} on these training rows, and maybe more on new ones."
-    return (
-        f"{sentence} on these training rows, and {percent(synthetic)} on synthetic rows near them."
-    )
+        return f"{sentence}, and maybe more on new ones."
+    return f"{sentence}, and {percent(synthetic)} on synthetic rows near them."
 
 
 def _loss(summary: Difference) -> list[str]:
@@ -77,12 +85,12 @@ def _failure(summary: Difference, check: Check) -> str:
         else f" in {_place(check)}"
     )
     if not math.isfinite(check.measured):
-        return f"The {check.name}{where} cannot be measured on these rows."
+        return f"The {what}{where} cannot be measured on these rows."
     if check.measured > check.limit:
         measured = f", {_exactly(check.name, check.measured)}," * bool(where)
         return f"The {what}{where}{measured} is over the limit of {limit}."
-    level = f"{100 * (summary.confidence or 0):g}% confidence"
-    return f"The rows are too few to show with {level} that the {what}{where} is within {limit}."
+    level = f" with {100 * summary.confidence:g}% confidence" if summary.confidence else ""
+    return f"The rows are too few to show{level} that the {what}{where} is within {limit}."
 
 
 def _exactly(name: str, value: float) -> str:
@@ -117,6 +125,7 @@ def of_models(summary: Difference, models: Sequence[Described], errors: Sequence
             rows.append([label, *("" if value is None else show(value) for value in values)])
 
     add("model", [one.model for one in models], str)
+    add("file", [one.file and Path(one.file).name for one in models], str)
     add("nodes", [one.nodes for one in models], "{:,}".format)
     add("size", [one.bytes for one in models], byte_size)
     add("time for one row", [one.seconds_for_one_row for one in models], duration)

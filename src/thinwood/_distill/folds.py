@@ -164,7 +164,7 @@ def _check_labels(plan: Plan) -> None:
     if asked == "labels" and forest is None and not plan.facts.is_black_box:
         kept = "the loss and weights that it was fitted with"
         raise InputError(
-            f"This {data.model.adapter.name} is compressed by imitation, which keeps "
+            f"This {data.model.adapter.name} is distilled from its answers alone, which keeps "
             f"{'its calibration' if data.model.parts else kept}. Leave learn_from out."
         )
     if asked != "model" and data.sample.is_labelled and classes is None:

@@ -1,25 +1,23 @@
-"""Data sets for the experiments: from a folder, or else from OpenML."""
+"""Data sets for the experiments: from a folder, or else from their public addresses."""
 
 import hashlib
 import re
-import warnings
 import zlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.datasets import fetch_openml
 
+from thinwood._experiments.catalogue import Source, cache_folder
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.features import labels_of
 from thinwood._tables.reading import read_table
 from thinwood._tables.table import TableSchema, find_column, is_nameless
 from thinwood._tables.table_reader import text_column_names
 from thinwood._utils.arrays import Array, Floats, Ints
-from thinwood._utils.errors import InputError, listing, reason
+from thinwood._utils.errors import InputError, listing
 
 _TABLE = re.compile(
     r"(?!manifest\.csv$)([^.].*)\.(csv|tsv|data|arff|libsvm|xlsx|parquet|np[yz])(\.(gz|bz2|xz|zip))?",
@@ -79,7 +77,10 @@ class ExperimentData:
 def tables_in(data_dir: Path, group: str) -> dict[str, Path]:
     """Return by name the tables in the subfolder `group`, or else those in `data_dir` itself."""
     if not data_dir.is_dir():
-        raise InputError(f"There is no folder {data_dir}. Check --data-dir.")
+        raise InputError(
+            f"There is no folder {data_dir}. Check --data-dir, or make it with: "
+            f"thinwood fetch {data_dir} --datasets {group}"
+        )
     folder = data_dir / group if (data_dir / group).is_dir() else data_dir
     paths = sorted((p for p in folder.iterdir() if _TABLE.fullmatch(p.name)), reverse=True)
     if not paths:
@@ -91,30 +92,56 @@ def tables_in(data_dir: Path, group: str) -> dict[str, Path]:
 
 def load_all(
     names: list[str],
-    openml_ids: Mapping[str, int | None],
+    catalogue: Mapping[str, Source],
     data_dir: Path | None,
     group: str,
     notify: Callable[[str], None],
 ) -> list[ExperimentData]:
-    """Return those of the data sets that can be had, from `data_dir` or else from OpenML."""
-    datasets, tables = [], {} if data_dir is None else tables_in(data_dir, group)
-    for name in names:
-        if data_dir is None and (data_id := openml_ids.get(name)) is not None:
-            datasets.append(_fetch(name, data_id))
-        elif data_dir is None:
-            notify(f"Skipping {name}: it has no OpenML id. Supply it through --data-dir.")
-        elif name in tables:
-            datasets.append(_read(name, tables[name], _declared_nominal(data_dir, name)))
-        else:
-            notify(f"Skipping {name}: {data_dir} has no {name}.csv.")
-    if not datasets:
-        raise InputError(
-            f"None of {listing(names)} could be had. Pass --data-dir with a file NAME.csv for each."
+    """Return those of the data sets that `data_dir` has, or without it all, through the cache."""
+    if data_dir is None:
+        sources = [catalogue[name] for name in names]
+        return [_read(s.name, _cached(s, notify), positions=s.nominal) for s in sources]
+    tables = tables_in(data_dir, group)
+    if absent := [name for name in names if name not in tables]:
+        advice = (
+            "Leave out --data-dir to download the data, or pass a folder made by: "
+            f"thinwood fetch DIR --datasets {group}"
         )
-    return datasets
+        if absent == names:
+            raise InputError(f"{data_dir} has no table for {listing(absent)}. {advice}")
+        notify(f"Skipping {', '.join(absent)}: {data_dir} has no such table. {advice}")
+    tables = {name: tables[name] for name in names if name in tables}
+    if (manifest := data_dir / "manifest.csv").is_file():
+        return [_read(n, path, _declared_nominal(manifest, n)) for n, path in tables.items()]
+    known = {
+        name: catalogue[name].nominal
+        for name, path in tables.items()
+        if name in catalogue and catalogue[name].is_at(path)
+    }
+    if others := [name for name in tables if name not in known]:
+        notify(
+            f"{data_dir} has no manifest.csv, so only columns of text count as nominal in the "
+            f"tables that are not those of thinwood fetch: {listing(others)}."
+        )
+    return [_read(name, path, positions=known.get(name, ())) for name, path in tables.items()]
 
 
-def _read(name: str, path: Path, nominal: list[str]) -> ExperimentData:
+def _cached(source: Source, notify: Callable[[str], None]) -> Path:
+    path = source.path_in(cache_folder())
+    try:
+        if source.fetch(cache_folder()):
+            notify(f"Wrote {path} ({source.credit}).")
+    except InputError as error:
+        raise InputError(
+            f"The data set {source.name} is missing. {error} Name other sets in --datasets, or "
+            "run thinwood fetch DIR on a machine with internet access and pass --data-dir DIR."
+        ) from error
+    return path
+
+
+def _read(
+    name: str, path: Path, nominal: Collection[str] = (), positions: Collection[int] = ()
+) -> ExperimentData:
     """Read a paper's table, whose columns are all features, whatever they look like."""
     table = read_table(path)
     target = table.target or find_column(table.names, "target") or table.names[-1]
@@ -122,28 +149,14 @@ def _read(name: str, path: Path, nominal: list[str]) -> ExperimentData:
     table.require(table.names)
     features = [column for column in table.names if column != target and not is_nameless(column)]
     y = labels_of(table.frame[target], None)
+    nominal = [*nominal, *(table.names[position - 1] for position in positions)]
     return ExperimentData.of(name, table.frame[features], y, nominal)
 
 
-def _declared_nominal(data_dir: Path, name: str) -> list[str]:
+def _declared_nominal(path: Path, name: str) -> list[str]:
     """Return the columns that `manifest.csv` calls nominal, though they may hold numbers."""
-    if not (path := data_dir / "manifest.csv").is_file():
-        return []
     manifest = read_table(path, Dialect(header=True)).frame
     if not {"name", "nominal_columns"} <= set(manifest):
         raise InputError(f"{path} needs the columns name and nominal_columns.")
     entries = manifest.loc[manifest["name"] == name, "nominal_columns"].dropna()
     return [column for entry in entries for column in str(entry).split("|")]
-
-
-def _fetch(name: str, data_id: int) -> ExperimentData:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of retries, and of inactive versions
-            # The pandas parser fails, under pandas 3, on categories that are written as numbers.
-            bunch = fetch_openml(data_id=data_id, as_frame=True, n_retries=1, parser="liac-arff")
-    except (OSError, ValueError, HTTPException) as error:
-        raise InputError(
-            f"Cannot fetch {name} from OpenML ({reason(error)}). "
-            "If you are offline, pass --data-dir with a folder of the tables."
-        ) from error
-    return ExperimentData.of(name, bunch.data, np.asarray(bunch.target, str))

@@ -4,6 +4,7 @@ import pandas as pd
 
 from thinwood import analysis
 from thinwood._experiments import figures
+from thinwood._experiments.catalogue import CATALOGUE, find_sources
 from thinwood._experiments.datasets import load_all, tables_in
 from thinwood._experiments.folder import Folder, Outcome, Reproduction, with_mean
 from thinwood._experiments.thirds import Thirds
@@ -15,48 +16,17 @@ N_TREES = 200
 SIZES = (1, 3, 5, *range(10, N_TREES + 1, 10))
 TABLE_SIZES = (30, 60)  # 15% and 30%
 
-# Classic UCI sets. They are not the paper's 26, whose list we have not seen.
-OPENML_IDS: dict[str, int | None] = {
-    "anneal": 2,
-    "arrhythmia": 5,
-    "audiology": None,
-    "autos": 9,
-    "balance-scale": 11,
-    "breast-w": 15,
-    "car": 21,
-    "cmc": 23,
-    "colic": None,
-    "credit-g": 31,
-    "glass": 41,
-    "hypothyroid": None,
-    "kr-vs-kp": 3,
-    "letter": 6,
-    "mfeat-factors": 12,
-    "nursery": 26,
-    "optdigits": 28,
-    "pendigits": 32,
-    "segment": 36,
-    "sick": 38,
-    "soybean": 42,
-    "spambase": 44,
-    "splice": 46,
-    "tic-tac-toe": 50,
-    "vowel": None,
-    "waveform": 60,
-    "yeast": 181,
-}
-
 
 def reproduce_epic(request: Reproduction, pruned: bool) -> Outcome:
     out, data_dir, names, repeats, added, formats, seed, n_jobs, notify = request
-    known = list(OPENML_IDS if data_dir is None else tables_in(data_dir, "uci"))
+    public = [source.name for source in find_sources(["uci"])]
+    at_hand = public if data_dir is None else list(tables_in(data_dir, "uci"))
+    known = dict.fromkeys([*at_hand, *public])
     for name in names or ():
         if name not in known:
             raise unknown_name("data set", name, known)
     check_folder(out)
-    datasets = load_all(names or known, OPENML_IDS, data_dir, "uci", notify)
-    if data_dir is not None and not (data_dir / "manifest.csv").is_file():
-        notify(f"{data_dir} has no manifest.csv, so only columns of text count as nominal.")
+    datasets = load_all(names or at_hand, CATALOGUE, data_dir, "uci", notify)
     methods = {"epic": EPIC(), "oo": OrientationOrdering(), **added}
     protocol = Thirds("c45", N_TREES, methods, SIZES, seed, {"prune": pruned})
     folder = Folder(out, {"experiment": "epic", **protocol.settings()}, datasets, formats)

@@ -13,6 +13,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 
 from thinwood import analysis
 from thinwood._experiments import added_error, measuring
+from thinwood._experiments.catalogue import CATALOGUE
 from thinwood._experiments.datasets import ExperimentData, load_all
 from thinwood._experiments.digest import digest_of
 from thinwood._experiments.figures import Panel, by_size, draw
@@ -32,20 +33,20 @@ _MAIN = "nodes == 2 and train_percent == 50 and pool_size == 200"
 # These are the paper's twelve two-class problems, and what its Table II says of them.
 TABLE_II = pd.DataFrame(
     [
-        ("cancer", "cancer", 15, 699, 3.1, 3.2, 65),
-        ("card", "card", 29, 690, 12.8, 13.9, 76),
-        ("credita", "credita", 40981, 690, 14.1, 14.2, 76),
-        ("diabetes", "diabetes", 37, 768, 22.0, 23.2, 68),
-        ("heart", "heart", None, 920, 16.1, 17.6, 72),  # Proben1's 35-input encoding
-        ("ion", "ion", 59, 351, 6.8, 9.3, 61),
-        ("sonar", "sonar", 40, 208, 17.5, 21.6, 73),
-        ("vote", "vote", 56, 435, 2.8, 4.3, 74),
-        ("dermo2", "dermatology", 35, 366, 0.0, 0.0, 60),
-        ("ecoli2", "ecoli", 39, 336, 2.1, 3.7, 69),
-        ("iris2", "iris", 61, 150, 0.0, 0.0, 60),
-        ("vehicle2", "vehicle", 54, 846, 5.0, 6.5, 63),
+        ("cancer", "cancer", 699, 3.1, 3.2, 65),
+        ("card", "card", 690, 12.8, 13.9, 76),
+        ("credita", "credita", 690, 14.1, 14.2, 76),
+        ("diabetes", "diabetes", 768, 22.0, 23.2, 68),
+        ("heart", "heart", 920, 16.1, 17.6, 72),  # Proben1's 35-input encoding
+        ("ion", "ion", 351, 6.8, 9.3, 61),
+        ("sonar", "sonar", 208, 17.5, 21.6, 73),
+        ("vote", "vote", 435, 2.8, 4.3, 74),
+        ("dermo2", "dermatology", 366, 0.0, 0.0, 60),
+        ("ecoli2", "ecoli", 336, 2.1, 3.7, 69),
+        ("iris2", "iris", 150, 0.0, 0.0, 60),
+        ("vehicle2", "vehicle", 846, 5.0, 6.5, 63),
     ],
-    columns=["dataset", "source", "openml_id", "rows", "bayes", "error", "threshold"],
+    columns=["dataset", "source", "rows", "bayes", "error", "threshold"],
 ).set_index("dataset")
 
 
@@ -157,8 +158,7 @@ def _load_problems(
             raise unknown_name("data set", name, problems.values())
     wanted = set(names or problems)
     sources = [source for source, name in problems.items() if wanted & {source, name}]
-    ids = TABLE_II.set_index("source")["openml_id"].dropna().astype(int).to_dict()
-    datasets = load_all(sources, ids, data_dir, "walsh", notify)
+    datasets = load_all(sources, CATALOGUE, data_dir, "walsh", notify)
     for dataset in datasets:
         if len(dataset.y) != (printed := TABLE_II["rows"][problems[dataset.name]]):
             notify(f"{dataset.name} has {len(dataset.y):,} rows here, and {printed} in the paper.")

@@ -133,7 +133,7 @@ def check_groups_apart(groups: Any, validation_groups: Any, certify: bool) -> li
     if groups is not None and validation_groups is None:
         if certify:
             raise InputError(
-                "X has groups, so a promise needs those of the validation rows too. Pass "
+                "X has groups, so a guarantee needs those of the validation rows too. Pass "
                 "validation=(X, y, None, groups)."
             )
         return [Finding("validation_without_groups")]

@@ -42,6 +42,7 @@ class Metric(ABC):
     # "rarest" is unbounded too, and may rest on a single class.
     row_weight: str = "unbounded"
     is_ranking: bool = False  # depends only on the order of the rows' scores
+    reads_labels: bool = False  # and no probabilities
     is_squared_error: bool = False  # ranks averages exactly as their squared error does
     quantile: float = 0.5  # of the targets: it or their mean is about the best constant
     note: str | None = None

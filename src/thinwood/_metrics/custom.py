@@ -15,6 +15,7 @@ from thinwood._utils.arrays import Array, Floats
 from thinwood._utils.errors import InputError, reason
 
 _BUCKETS = 10  # fewer than for our own metrics, as each replicate is a call
+_TRIAL_ROWS = 1000
 _FORMS = {
     "probability": "the probability of the second class",
     "probabilities": "probabilities by class",
@@ -92,12 +93,15 @@ def custom_metric(
             higher = scores[1] > scores[2]
             better = "higher" if higher else "lower"
             note = f"The metric {name} is given {_FORMS.get(form)}, and {better} counts as better."
+            of_classes = "all" if _is_share_of_rows(call, target, scores[0]) else "rarest"
             return Gathered(
                 name=name,
                 higher_is_better=higher,
                 perfect=scores[0] if np.isfinite(scores[0]) else np.nan,
-                row_weight="unbounded" if classes is None else "rarest",
+                row_weight="unbounded" if classes is None else of_classes,
                 is_ranking=poor.shape[1] == 2 and _is_ranking(call, target, poor),
+                reads_labels=form == "labels"
+                or getattr(metric, "_response_method", "") == "predict",
                 of_ensemble=replace(call, decision=decision).replicates,
                 note=None if form == "scorer" else note,
             )
@@ -106,6 +110,26 @@ def custom_metric(
         f"The metric {name} cannot score these rows: {complaint}. Pass a function of {signature} "
         "that returns a number, or a scorer from sklearn.metrics.make_scorer."
     )
+
+
+def _is_share_of_rows(call: _Call, target: Array, perfect: float) -> bool:
+    """Return whether the score is the share of rows that are right, or wrong, as top-k accuracy is.
+
+    Any other may rest on the rarest class, which widens its interval more with every class.
+    """
+    if call.classes is None:
+        return False
+    rng, present = np.random.default_rng(0), np.unique(target)
+    # The classes are unequal in size, so that a mean over classes differs from one over rows.
+    codes = np.r_[present, rng.choice(present, _TRIAL_ROWS, p=rng.dirichlet(np.ones(len(present))))]
+    is_wrong = rng.random(len(codes)) < 0.5
+    shares = rng.uniform(1, 2, (len(codes), len(call.classes)))
+    shares[np.arange(len(codes)), codes] = np.where(is_wrong, 0.5, 3)  # the last place or the first
+    try:
+        score = call(codes, np.ones(len(codes)), shares / shares.sum(axis=1, keepdims=True))
+    except (ValueError, TypeError, IndexError, AttributeError):
+        return False
+    return perfect in (0, 1) and bool(abs(abs(perfect - score) - is_wrong.mean()) < 1e-9)
 
 
 def _is_ranking(call: _Call, target: Array, predictions: Floats) -> bool:

@@ -109,14 +109,14 @@ def metrics_for_ranker(metric: Any, relevance: Array) -> list[Metric]:
 
 def classification_metrics(n_classes: int, decision: Decision) -> dict[str, Metric]:
     positive, counts = decision.positive, confusion_for(decision)
-    by_class = partial(_share, sums=counts, row_weight="class")
+    by_class = partial(_share, sums=counts, row_weight="class", reads_labels=True)
     by_rank = partial(_ranking, row_weight="class")
     ranked = [positive] if n_classes == 2 or decision.is_named else range(n_classes)
     average_precision = partial(base.average_precision_replicates, ranked)
     usual_class = decision.thresholded if decision.threshold else 1
     f1_class = positive if decision.is_named else usual_class
     metrics = [
-        _share(name="accuracy", sums=counts, finish=base.accuracy, row_weight="all"),
+        by_class(name="accuracy", finish=base.accuracy, row_weight="all"),
         by_class(name="balanced_accuracy", finish=base.balanced_accuracy),
         by_class(name="f1", finish=partial(base.f1, f1_class)),
         by_class(name="f1_macro", finish=base.f1_macro),

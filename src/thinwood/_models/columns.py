@@ -21,7 +21,7 @@ from thinwood._models.registry import as_estimator, every_part, library_for, par
 from thinwood._models.spellings import CategoryKeys
 from thinwood._trees.ensemble import unlisted_error
 from thinwood._utils.arrays import Array
-from thinwood._utils.errors import InputError, explaining_refusals, listing
+from thinwood._utils.errors import explaining_refusals
 from thinwood._utils.rows import through
 
 
@@ -221,8 +221,8 @@ def with_categories(estimator: Any, X: Any) -> Any:
     return estimator
 
 
-def name_categories(estimator: Any, labels: Mapping[str, pd.Index]) -> None:
-    """Record the categories in the estimator's boosters, by the name or number of a column."""
+def name_categories(estimator: Any, labels: Mapping[str, pd.Index]) -> set[str]:
+    """Record the categories in its boosters, by a column's name or number. Return those unused."""
     unused = set(labels)
     for part in every_part(estimator) if labels else ():
         if (library := library_for(part)).file_starts:
@@ -231,9 +231,7 @@ def name_categories(estimator: Any, labels: Mapping[str, pd.Index]) -> None:
             if matched := {at: spelled[name] for at, name in columns if name in spelled}:
                 library.supply_categories(part, {at: labels[name] for at, name in matched.items()})
                 unused -= set(matched.values())
-    if unused:
-        names = listing(sorted(unused))
-        raise InputError(f"--categories names {names}, a column of no booster here.")
+    return unused
 
 
 def _with_rows(model: Model, X: Any) -> Iterator[tuple[Any, Any]]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import softmax
 
 from thinwood._pool.sample import Outputs, target_outputs
 from thinwood._utils import checks
@@ -19,13 +20,15 @@ from thinwood._utils.splits import MOST_FOLDS
 
 Line = tuple[float, float]  # the slope and level of `SavedScores`
 
-_KINDS = ("auto", "labels", "probabilities", "scores", "values")
+_KINDS = ("auto", "labels", "probabilities", "logits", "scores", "values")
 _MOST_FRACTIONAL_LABELS = 20
 _CELLS_AT_ONCE = 2**17
 _ROWS_GLANCED_AT = 64
+_FEWEST_ROWS_TO_TELL = 10  # fewer rows of logits may look like probabilities by chance
 _NAME_OF_FOLDS = re.compile(r"(?i)(k|cv|val|test)?[\W_]?folds?[\W_]?(id|idx|no|num|number|index)?")
 _ROUNDING = 1e-6
 _SUM_TOLERANCE = 0.011  # probabilities saved with two or three decimals still pass
+IF_LOGITS = "If they are logits, pass kind='logits' (--kind logits)."
 
 
 class SavedLabels(Outputs):
@@ -63,6 +66,16 @@ class SavedProbabilities(Outputs):
 
     def as_given(self, blended: Floats) -> Array:
         return blended if self._probabilities.ndim == 3 else blended[:, 1]
+
+
+class SavedLogits(SavedProbabilities):
+    """Logits in the same shapes. They become probabilities a block at a time, to spare memory."""
+
+    def read(self, rows: slice | Ints) -> Floats:
+        block = super().read(rows)
+        if self._probabilities.ndim == 2:
+            block[..., 0] = 0  # a sigmoid is the softmax of 0 and the logit
+        return np.asarray(softmax(block, axis=-1))
 
 
 class SavedScores(SavedProbabilities):
@@ -126,6 +139,10 @@ def read_saved(
     if kind == "scores":
         target = as_target(labels, known, "y", len(labels))
         outputs = as_outputs(table, kind, known, _line(table, target if n_rows is None else None))
+    elif kind == "logits":
+        outputs = as_outputs(table, kind, known, names=names)
+        if table.shape[2:] in ((), (1,)):  # not asked of new rows, which may all be alike
+            _refuse_probabilities(_stay_within_one(table.reshape(len(table), -1)), names)
     elif table.ndim == 3 or kind == "probabilities":
         kind = "labels" if kind == "labels" else "probabilities"
         outputs = as_outputs(table, kind, known, names=names)
@@ -178,6 +195,13 @@ def _are_measurements(table: Array, known: Array) -> bool:
             f"y has {len(known):,} whole values and the predictions lie between 0 and 1. For "
             "classes, pass (rows, members, classes) probabilities; for numbers, kind='values'."
         )
+    # About half of all logits are negative, and so lie below any numbered class.
+    if table.shape[1] % len(known) == 0 and np.mean(table < known.min()) > 1 / 3:
+        raise InputError(
+            f"y has {len(known):,} whole values, and many predictions lie below all of them. For "
+            "classes, pass (rows, members, classes) logits with kind='logits'; for numbers, "
+            "kind='values'."
+        )
     return True
 
 
@@ -211,13 +235,15 @@ def as_table(predictions: Any) -> Array:
 
 
 def as_outputs(
-    table: Array, kind: str, classes: Array | None, line: Line = (1, 0), names: Sequence[str] = ()
+    table: Array, kind: str, classes: Array | None, line: Line = (1, 0), names: Sequence[Any] = ()
 ) -> Saved:
     """Check and wrap predictions whose kind and classes are settled."""
     if classes is not None:
         checks.check_classes(len(classes))
     if kind == "probabilities" and classes is not None:
         return SavedProbabilities(_checked_probabilities(table, classes, names), classes)
+    if kind == "logits" and classes is not None:
+        return SavedLogits(_checked_logits(table, classes, names), classes)
     if kind == "scores" and classes is not None:
         _check_width(table, classes, kind)
         return SavedScores(as_numbers(table, "predictions"), classes, line)
@@ -258,7 +284,7 @@ class SavedFormat:
             if _by_member_and_class(kept) and self.classes is not None:
                 labels = np.asarray(kept.columns.unique(level=1))
                 table = table[..., encode(labels, self.classes, "predictions").argsort()]
-            return as_outputs(table, self.kind, self.classes, self.line)
+            return as_outputs(table, self.kind, self.classes, self.line, _member_names(kept) or ())
         table = as_table(predictions)
         if self.layout is not None and table.shape[1] == self.layout[0]:
             table = table[:, list(self.layout[1])]
@@ -267,7 +293,7 @@ class SavedFormat:
                 f"The predictions have {table.shape[1]:,} members, but the choice was made among "
                 f"{self.n_members:,}. Pass all of them, in the same order."
             )
-        return as_outputs(table[:, members], self.kind, self.classes, self.line)
+        return as_outputs(table[:, members], self.kind, self.classes, self.line, members.tolist())
 
 
 def _member_names(predictions: Any) -> list[str] | None:
@@ -295,7 +321,7 @@ def _beyond_known_labels(table: Array, known: Array, kind: str, may_add: bool) -
     raise InputError(
         f"predictions holds {listing(strangers)}, but the classes are {listing(known)}. Use the "
         "same labels in both, list every class in classes= if y lacks some, or say what the "
-        "predictions are with kind=."
+        f"predictions are with kind=. {IF_LOGITS}"
     )
 
 
@@ -313,13 +339,14 @@ def _sums_to_one(table: Array) -> bool:
 
 
 def are_scores(predictions: Any, y: Any) -> bool:
-    """Return whether predictions are numbers about classes, but not labels or probabilities."""
+    """Return whether each member has one column, about two classes, that only ranks the rows.
+
+    Columns by class are never taken for scores, since a softmax changes how they rank the rows.
+    """
     table, known = as_table(predictions), pd.unique(np.ravel(y))
-    if table.dtype.kind not in "iuf" or not np.isfinite(table).all():
+    if table.ndim == 3 or table.dtype.kind not in "iuf" or not np.isfinite(table).all():
         return False
     is_outside = table.min() < -_ROUNDING or table.max() > 1 + _ROUNDING
-    if table.ndim == 3:
-        return bool(is_outside or not _sums_to_one(table))
     are_labels = set(table[:_ROWS_GLANCED_AT].flat) <= set(known)
     return bool(is_outside and len(known) == 2 and not are_labels)
 
@@ -345,7 +372,7 @@ def _check_width(table: Array, classes: Array, kind: str) -> None:
         )
 
 
-def _checked_probabilities(table: Array, classes: Array, names: Sequence[str]) -> Array:
+def _checked_probabilities(table: Array, classes: Array, names: Sequence[Any]) -> Array:
     _check_width(table, classes, "probabilities")
     if table.dtype.kind not in "biuf":
         raise InputError(f"predictions has dtype {table.dtype}, but probabilities are numbers.")
@@ -358,12 +385,43 @@ def _checked_probabilities(table: Array, classes: Array, names: Sequence[str]) -
         raise InputError(
             f"predictions runs from {low:.4g} to {high:.4g} in the columns "
             f"{listing(np.array(names or range(len(is_outside)))[is_outside])}, but probabilities "
-            "lie between 0 and 1. Leave out any that is no member. For scores such as logits, set "
-            "metric to 'roc_auc' or kind to 'scores'."
+            f"lie between 0 and 1. {IF_LOGITS} For scores that only rank the rows, set "
+            "kind to 'scores'. Leave out any column that is not a member."
         )
     if table.ndim == 3 and not _sums_to_one(table):
         raise InputError(
             f"predictions of shape {table.shape} does not sum to 1 over its last axis. "
-            "The order of axes must be (rows, members, classes)."
+            f"The order of axes must be (rows, members, classes). {IF_LOGITS} For scores that "
+            "only rank the rows, set kind to 'scores'."
         )
     return table
+
+
+def _checked_logits(table: Array, classes: Array, names: Sequence[Any]) -> Array:
+    table = table[..., 0] if table.shape[2:] == (1,) else table
+    _check_width(table, classes, "logits")
+    if table.ndim == 2 or table.dtype.kind != "f":
+        table = as_numbers(table, "predictions")
+    if table.ndim == 3:
+        as_numbers(table.max(axis=2), "predictions")  # only -inf, which rules a class out, passes
+        if len(table) >= _FEWEST_ROWS_TO_TELL:
+            members = table.swapaxes(0, 1)[:, :, None]
+            _refuse_probabilities([one.min() >= 0 and _sums_to_one(one) for one in members], names)
+    return table
+
+
+def _stay_within_one(table: Array) -> Bools:
+    """Mark the columns that look like probabilities, or like those negated for the other class."""
+    low, high = table.min(axis=0).astype(float), table.max(axis=0).astype(float)
+    inside = ((low >= 0) & (high <= 1)) | ((low >= -1) & (high <= 0))
+    # A weak member's logits may stay near one small value.
+    return np.asarray(inside & (inside.all() | (high - low > 0.5)))
+
+
+def _refuse_probabilities(are_probabilities: Any, names: Sequence[Any]) -> None:
+    if len(found := np.flatnonzero(are_probabilities)):
+        members = listing(np.array(names)[found] if names else found)
+        raise InputError(
+            f"The members {members} hold probabilities, not logits. Pass logits for every member. "
+            "If all hold probabilities, set kind to 'probabilities'."
+        )

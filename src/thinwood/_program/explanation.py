@@ -42,7 +42,13 @@ class Explanation(NamedTuple):
 
 
 def require_sum_of_trees(model: Lowered) -> None:
-    what = "dense layers" if model.networks else "several models" if model.parts[1:] else None
+    what = (
+        "weights in place of trees"
+        if model.networks
+        else "several models"
+        if model.parts[1:]
+        else None
+    )
     if what := what or ("a median of trees" if model.parts[0].link == "median" else None):
         raise InputTypeError(
             f"This {model.name} has {what}, and contributions need one sum of trees. Use "

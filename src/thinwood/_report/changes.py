@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from thinwood._metrics.task import Task
-from thinwood._report.summary import Changes, ClassChange, SegmentChange
+from thinwood._report.summary import Changes, ClassChange, RelativeChange, SegmentChange
 from thinwood._search.comparison import Comparison
 from thinwood._utils.arrays import Floats, Ints
 
@@ -37,7 +37,18 @@ def changes_in(
         by_segment=by_segment,
         optimism=0.0,
         has_probabilities=task.has_probabilities and bool(labels),
+        relative=None if labels or task.is_ranker else _relative(comparison, shifts),
     )
+
+
+def _relative(comparison: Comparison, shifts: Floats) -> RelativeChange | None:
+    values = comparison.reference[:, 0]
+    if values.min() <= 0 <= values.max():
+        return None
+    relative, weight = shifts / np.abs(values), comparison.rows.weight
+    weights = weight if np.ptp(weight) else None
+    median, high = np.quantile(relative, [0.5, 0.99], weights=weights, method="inverted_cdf")
+    return RelativeChange(float(median), float(high), float(relative.max()))
 
 
 def shifts_in(comparison: Comparison) -> Floats:

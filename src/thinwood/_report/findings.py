@@ -13,8 +13,8 @@ _STACK = "The stack's final estimator is fitted again"
 _CALIBRATORS = "The calibrators are fitted again, to the original's answers on"
 _DECLARE = "Set rows to 'unseen' if the model never saw them. Or pass unseen rows"
 _NO_ESTIMATE = (
-    "{needs}, but {why}. {remedy} as validation=(X, y) (--validation on the command line), or set "
-    "only"
+    "There is no estimate, because {why}. {needs}. {remedy} as validation=(X, y) (--validation on "
+    "the command line), or set only"
 )
 
 WORDING = {
@@ -226,7 +226,7 @@ WORDING = {
     "no_estimate": f"{_NO_ESTIMATE} a size or a budget.",
     "no_estimate_of_loss": f"{_NO_ESTIMATE} a size, a budget or max_changed.",
     "tolerance_needs_rows": "A tolerance needs rows that can measure the loss",
-    "promise_needs_rows": "A promise on changes needs rows that are new",
+    "promise_needs_rows": "A guarantee on changes needs rows that are new",
     "limit_needs_rows": "A limit on changes needs rows that are new",
     "default_needs_rows": "With labels, the default size needs rows that can measure the loss",
     "unlabelled_default_needs_rows": (
@@ -239,14 +239,15 @@ WORDING = {
     "declare_rows": _DECLARE,
     "declare_training_rows": f"Set rows to 'training' if they did. {_DECLARE}",
     # Why the original comes back.
-    "nothing_dropped": "nothing had to be dropped",
+    "nothing_dropped": "the size or the limits keep all of it",
     "within_budget": "it is within the budget as it is",
     "unjudged": "no size can be judged when {why}",
     "nothing_smaller_passes": "these rows do not show that any smaller model passes the checks",
-    "no_promise": "these {rows} cannot support the promise",
+    "no_promise": "these {rows} cannot support the guarantee",
     # What is then said.
-    "nothing_close_enough": "No imitation was shown to be close enough on synthetic rows either.",
+    "nothing_close_enough": "No student was shown to be close enough on synthetic rows either.",
     "judged_by_closeness": "To insist on evidence from the labels, name a tolerance.",
+    "lower_the_budget": "For a smaller model, lower the budget. It may be a share: '10%'.",
     "more_rows_may_help": (
         "More rows may show more. A size or a budget gives a smaller model, whatever it loses."
     ),
@@ -255,10 +256,10 @@ WORDING = {
         "close to it. A budget gives one in any case, whatever it loses."
     ),
     "rows_for_a_promise": (
-        "No smaller model has a promise. About {count:,} {rows} would support one."
+        "No smaller model has a guarantee. About {count:,} {rows} would support one."
     ),
-    "raise_tolerance": "No smaller model has a promise. Raise the tolerance.",
-    "raise_max_changed": "No smaller model has a promise. Raise max_changed.",
+    "raise_tolerance": "No smaller model has a guarantee. Raise the tolerance.",
+    "raise_max_changed": "No smaller model has a guarantee. Raise max_changed.",
     "not_converted": "It is not converted to a booster. A budget in nodes or bytes gives one.",
     "not_rounded": "The leaves of the original are not rounded.",
     # Signs that a model is ruined.

@@ -270,7 +270,7 @@ def _cautions(
     if goal.distils and changes is not None and not is_original:
         yield _what_was_learnt(result, changes)
     if data.settings.threshold is not None and not isinstance(data.settings.file_format, Exported):
-        yield "The model's own predict ignores the threshold, so apply it to the probabilities."
+        yield "Caution: the model's predict ignores the threshold. Apply it to the probabilities."
     if data.copies is not None:
         n_rows, n_distinct = len(data.copies), data.copies.max() + 1
         if n_distinct < (1 - _FEW_COPIES) * n_rows:
@@ -291,16 +291,12 @@ def _cautions(
 def _what_was_learnt(result: SearchResult, changes: Changes) -> str:
     plan = result.plan
     is_many = changes.share >= (_MANY_CHANGES if changes.by_class else _LARGE_DIFFERENCE)
-    is_new_trees = result.reducer.unit == "nodes" and not plan.facts.is_black_box
-    student, imitates = (
-        ("The new trees", "imitate") if is_new_trees else ("The student", "imitates")
-    )
     if plan.learn_from == "labels":
         advice = " To stay closer to the original, set learn_from to 'model'." if is_many else ""
-        also = "the original's answers and " if plan.facts.is_black_box else ""
-        return f"{student} learnt from {also}the labels.{advice}"
+        also = "the teacher's answers and " if plan.facts.is_black_box else ""
+        return f"The student learnt from {also}the labels.{advice}"
     because = f", as {words(plan.why_model)}" if plan.why_model else ""
-    sentence = f"{student} {imitates} the original{because}."
+    sentence = f"The student was distilled from the teacher's answers alone{because}."
     if is_many and plan.facts.forest and plan.data.sample.is_labelled:
         advice = "With learn_from set to 'labels' it would be a new model, which may score higher."
         return f"{sentence} {advice}"
@@ -317,9 +313,9 @@ def _about_the_estimate(result: SearchResult, scores: dict[str, Score]) -> Itera
     if metric.note:
         yield metric.note
     if goal.tolerance and metric.perfect == 1 and goal.tolerance >= _SUSPICIOUS_TOLERANCE:
-        yield f"The tolerance is {100 * goal.tolerance:g} points. Half a point is 0.005."
+        yield f"Caution: the tolerance is {100 * goal.tolerance:g} points. Half a point is 0.005."
     if (log_loss := scores.get("log_loss")) and log_loss.loss_low > log_loss.whole / 2:
-        yield "Log-loss is far worse. If probabilities matter, make it the metric."
+        yield "Caution: log-loss is far worse. If probabilities matter, make it the metric."
 
 
 def _about_the_rows(plan: Plan, scores: dict[str, Score], comparison: Comparison) -> Iterator[str]:

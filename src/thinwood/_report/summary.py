@@ -73,6 +73,15 @@ class SegmentChange:
 
 
 @dataclass(frozen=True)
+class RelativeChange:
+    """How far a row's value moves, as a share of the original's value."""
+
+    median: float
+    percentile_99: float
+    most: float
+
+
+@dataclass(frozen=True)
 class Changes(SegmentChange):
     """How far the result departs from the original on all rows, and in each segment."""
 
@@ -82,6 +91,7 @@ class Changes(SegmentChange):
     by_segment: list[SegmentChange]
     optimism: float  # added to the share, and to each segment's in proportion
     has_probabilities: bool = True  # or else, with classes, the shifts are of scores
+    relative: RelativeChange | None = None  # if all of the original's values have one sign
 
 
 @dataclass(frozen=True)

@@ -55,15 +55,30 @@ def render_text(summary: Summary, times: Times) -> str:
 
 
 def laid_out(verdict: str, tables: list[Cells], footer: list[str]) -> str:
-    sentences = "\n".join(map(paragraph, footer))
-    return "\n\n".join([paragraph(verdict), *map(table, tables), sentences])
+    return "\n\n".join([paragraph(verdict), *map(table, tables), "\n".join(footer)])
 
 
 def footer(summary: Summary) -> list[str]:
-    names = [f"Kept: {listing(summary.names, 8)}."] if summary.names else []
-    names += [f"It reads the columns {listing(summary.features, 30)}."] if summary.features else []
-    method = [method_sentence(summary), *size_sentences(summary)]
-    return [*names, *method, *source_sentences(summary), *summary.notes]
+    """Return the most pressing notes, and then what the figures rest on."""
+    notes = [f"Kept: {listing(summary.names, 8)}."] if summary.names else []
+    notes += [f"It reads the columns {listing(summary.features, 30)}."] if summary.features else []
+    is_in_doubt = summary.rows.assumed and summary.model and not summary.is_estimate
+    notes += [_rows_sentence(summary)] if is_in_doubt else []
+    return three_lines([*notes, *summary.notes], _resampling_sentence(summary))
+
+
+def three_lines(notes: list[str], last: str) -> list[str]:
+    """Cautions come first, and share one line, so that none is left out."""
+    cautions = [note for note in notes if note.startswith("Caution")]
+    lines = [" ".join(cautions)] * bool(cautions) + [note for note in notes if note not in cautions]
+    more = len(lines[2:])
+    rest = f" The report and the JSON have {more} more note{'s' * (more > 1)}." * bool(more)
+    return [*lines[:2], last + rest]
+
+
+def about(summary: Summary) -> list[str]:
+    """Return how the result was made and measured."""
+    return [method_sentence(summary), *size_sentences(summary), *source_sentences(summary)]
 
 
 def tables(summary: Summary, times: Times) -> list[Cells]:
@@ -215,6 +230,7 @@ def verdict(summary: Summary) -> str:
     if summary.why_original:
         return f"The original comes back unchanged, because {summary.why_original}."
     changes = [] if summary.changes is None else [_changes_sentence(summary, summary.changes)]
+    changes += relative_sentences(summary.changes)
     if summary.measured_on == "refitted":
         changes.append("These figures are from later rows, under a refitted copy of the model.")
     changes += _closeness_sentences(summary)
@@ -308,6 +324,17 @@ def _changes_sentence(summary: Summary, changes: Changes) -> str:
     if changes.measured_on == "made-up":
         return f"{sentence} on synthetic rows, and real ones may differ."
     return f"{sentence} ({detail})."
+
+
+def relative_sentences(changes: Changes | None) -> list[str]:
+    """A share of the spread can hide a small value that moves far."""
+    if changes is None or changes.relative is None or not changes.relative.most:
+        return []
+    median, high, most = map(percent, vars(changes.relative).values())
+    return [
+        f"A row's value moves by a median of {median}, by under {high} in 99% of rows, and by "
+        f"at most {most}."
+    ]
 
 
 def size_of(other: Alternative) -> str:

@@ -27,14 +27,10 @@ def names_of(compiled: Any) -> list[str]:
     return list(map(str, getattr(compiled, "feature_names_in_", numbered)))
 
 
-def classes_decided(compiled: Any, rows: Any) -> Ints | None:
+def reasons_table(compiled: Any, rows: Any, y_pred: Any, count: int) -> pd.DataFrame:
+    """Return for each row the reasons for its prediction, and what each adds to the raw score."""
     classes = getattr(compiled, "classes_", [-1, 1] if hasattr(compiled, "offset_") else None)
-    return None if classes is None else pd.Index(classes).get_indexer(compiled.predict(rows))
-
-
-def reasons_table(compiled: Any, rows: Any, count: int) -> pd.DataFrame:
-    """Return for each row its reasons, and what each adds to the raw score."""
-    codes = classes_decided(compiled, rows)
+    codes = None if classes is None else pd.Index(classes).get_indexer(y_pred)
     values, names = toward(compiled.contributions(rows), codes), np.array([*names_of(compiled), ""])
     table = {}
     for rank, columns in enumerate(top_reasons(values, count, codes is not None).T, 1):

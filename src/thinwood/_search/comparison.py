@@ -68,6 +68,22 @@ class Comparison:
     y_pred: Floats  # (sizes, rows, outputs)
     arbitrary: Floats  # (orders, sizes, rows, outputs), with no orders unless they are shown
 
+    @classmethod
+    def of_two(
+        cls,
+        measured_on: str,
+        is_in_time_order: bool,
+        rows: ComparedRows,
+        decision: Decision,
+        both: Floats,
+    ) -> "Comparison":
+        """Return the comparison of two models, whose answers are (2, rows, outputs)."""
+        one_size = np.ones(1, np.int64), np.zeros(1, bool)
+        answers = both[0], both[1:], np.zeros((0, *both[1:].shape))
+        comparison = cls(measured_on, is_in_time_order, rows, decision, *one_size, *answers)
+        vars(comparison)["both"] = both  # which would otherwise be copied
+        return comparison
+
     @property
     def is_regression(self) -> bool:
         return bool(self.reference.shape[1] == 1)

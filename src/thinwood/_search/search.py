@@ -114,7 +114,7 @@ def _original(reducer: Reducer, goal: Goal, why: Finding, *findings: Finding) ->
 
 def _within_budget(reducer: Reducer, goal: Goal) -> SearchResult:
     if (size := reducer.size_for_budget()) is None:
-        return _original(reducer, goal, Finding("within_budget"))
+        return _original(reducer, goal, Finding("within_budget"), Finding("lower_the_budget"))
     return _at(reducer, goal, size)
 
 

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from thinwood._tables.data_file import DataFile, Text
 from thinwood._tables.delimited import read_delimited
@@ -32,6 +33,10 @@ _LINES_FOR_A_LAYOUT, _CHARACTERS_FOR_A_LAYOUT = 1000, 2**22
 _BINARY = b"PAR1", b"\x93NUMPY", b"\xd0\xcf\x11\xe0"
 
 ReadTable = Callable[[TableSchema], Table]
+
+
+class TextInOtherPieces(Exception):
+    """A column holds only numbers in some pieces, so all must be read again with it as text."""
 
 
 def in_pieces(path: Path, dialect: Dialect, expected: TableSchema) -> Iterator[ReadTable]:
@@ -72,10 +77,18 @@ def _text_pieces(
         if not dialect.separator and text_format(text) != "text":
             return None
 
+    kinds: dict[tuple[str, ...], bool] = {}  # whether a column is text, by what was expected
+
     def read(content: str, place: Path, expected: TableSchema) -> Table:
         nonlocal dialect
         opener = partial(_opened, content.encode())
         table = explained(partial(read_delimited, opener, dialect, expected), place)
+        for name, cells in table.frame.dropna(axis=1, how="all").items():
+            kind = kinds.setdefault(
+                (name, *expected.text), is_text := infer_dtype(cells) == "string"
+            )
+            if kind != is_text and name != table.target and name not in dialect.text:
+                raise TextInOtherPieces(name)
         found = {name: table.detected[name] for name in ("separator", "decimal")}
         dialect = replace(dialect, header=table.has_header, **found)
         return table

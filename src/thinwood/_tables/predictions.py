@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinwood._pool.saved import fold_column
+from thinwood._pool.saved import IF_LOGITS, fold_column
 from thinwood._tables import features
 from thinwood._tables.cells import MISSING, positions_among, tidied
 from thinwood._tables.pieces import ReadTable
@@ -51,11 +51,12 @@ class _PredictionReader:
         self._labels_are_text = False
         self._names: list[str] = []
 
-    def _targets(self, rows: Labelled) -> Array:
+    def _targets(self, rows: Labelled, has_class_columns: bool = False) -> Array:
         if self.target:
             return features.labels_of(rows.y) if self._labels else features.numbers_of(rows.y)
         self.target = str(rows.table.target)
-        if self.kind == "values" or (self.kind == "auto" and features.is_measurement(rows.y)):
+        may_be_values = self.kind == "auto" and not has_class_columns
+        if self.kind == "values" or (may_be_values and features.is_measurement(rows.y)):
             return features.numbers_of(rows.y)
         y = features.labels_of(rows.y)
         self._labels = np.unique(y).tolist()
@@ -79,7 +80,8 @@ class WideTable(_PredictionReader):
             rows = split(tables.first_rows(path))
             if tables.on_a_cluster:  # the first rows may not show what the target is
                 rows = rows._replace(y=tables.read(path, split).y)
-            self._find_members(rows.table, self._targets(rows))
+            y = self._targets(rows, _names_every_class(rows.table, rows.y))
+            self._find_members(rows.table, y)
             notes = rows.table.notes
         if is_first and not (self._labels_are_text or tables.on_a_cluster):
             rows = rows._replace(X=self._members(rows.table))  # no need to read it again
@@ -148,6 +150,13 @@ class WideTable(_PredictionReader):
         return members
 
 
+def _names_every_class(table: Table, y: pd.Series) -> bool:
+    """Return whether each number in the target has a column MEMBER:CLASS."""
+    endings = pd.Series([name.rpartition(":")[2] for name in table.frame if ":" in name])
+    numbers = pd.to_numeric(endings, errors="coerce").dropna()
+    return bool(len(numbers) and pd.to_numeric(y.dropna(), errors="coerce").isin(numbers).all())
+
+
 def _has_fractions(table: pd.DataFrame) -> bool:
     return bool((table.select_dtypes("number") % 1 > 0).any(axis=None))
 
@@ -178,9 +187,9 @@ class MemberFiles(_PredictionReader):
         tables = replace(self.tables, dialect=replace(self.tables.dialect, ignore=()))
         truth = tables.split(TableSchema(), partial(self._read, self.truth))
         tables.tell(truth.table)
-        y = self._targets(truth)
         self._names, self._columns = list(files), dict[str, list[str]]()
         self._is_wide = len(files) == 1
+        y = self._targets(truth, self._has_class_columns(next(iter(files.values())), truth.y))
         self._headed_by: dict[str, int | None] = {}  # the class that a lone column's heading named
         leader = self._with_ids(truth.table)
         members = {name: _in_order(self._member(path), leader) for name, path in files.items()}
@@ -210,6 +219,15 @@ class MemberFiles(_PredictionReader):
         for name, why in dict(_drifted(self._weighed_on, joined)).items():
             self.tables.notify(f"Caution: in the new rows, {paths.get(name, name)} {why}.")
         return joined, leader.ids
+
+    def _has_class_columns(self, path: Path, y: pd.Series) -> bool:
+        """Return whether a member's file shows that many numbers in the target are classes."""
+        if self.kind != "auto" or not features.is_measurement(y):
+            return False
+        table = self._read(path, TableSchema())
+        if self._is_wide:
+            return _names_every_class(table, y)
+        return bool(len(table.frame.columns.difference(self.tables.dialect.ignore)) >= y.nunique())
 
     def _files(self, places: Sequence[Path]) -> dict[str, Path]:
         """Return each member's file. A folder stands for its tables that have no other use."""
@@ -357,7 +375,8 @@ class MemberFiles(_PredictionReader):
 
     def _of_second_class(self, name: str, table: Table, column: pd.Series) -> pd.Series:
         """Turn a lone column round if it is headed by the first of two classes."""
-        if len(self._labels) != 2 or column.dtype.kind != "f":
+        are_logits = self.kind == "logits"
+        if len(self._labels) != 2 or column.dtype.kind not in ("fi" if are_logits else "f"):
             return column
         now = self._class_in(str(column.name))
         before = self._headed_by.setdefault(name, now)
@@ -369,7 +388,7 @@ class MemberFiles(_PredictionReader):
             )
         if (before if now is None else now) != 0:
             return column
-        return 1 - column if column.between(0, 1).all() else -column
+        return 1 - column if not are_logits and column.between(0, 1).all() else -column
 
     def _class_in(self, heading: str) -> int | None:
         labels = list(map(str, self._labels))
@@ -383,17 +402,24 @@ class MemberFiles(_PredictionReader):
         labels, places = self._labels, self._class_columns(table, list(frame))
         is_numeric = all(kind.kind in "fiu" for kind in frame.dtypes)
         sum_to_one = is_numeric and np.allclose(frame.sum(axis=1), 1, atol=_ROUNDING)
-        is_doubtful = places is None and table.has_header and not sum_to_one
+        is_numbered = all(re.search(rf"(?<!\d){at}$", column) for at, column in enumerate(frame))
+        is_in_order = sum_to_one or (is_numbered and self.kind == "logits")
+        is_doubtful = places is None and table.has_header and not is_in_order
         if frame.shape[1] != len(labels) or not is_numeric or is_doubtful:
             raise InputError(
                 f"The columns {listing(frame)} of {table.path} are not one for each of the classes "
                 f"{listing(labels)}. Name any that is no prediction in --ignore."
+                + (f" {IF_LOGITS}" if is_numbered and not is_in_order else "")
             )
         if places is None:
             places, classes = np.arange(len(labels)), listing(labels)
             self.tables.notify(f"{table.path.name}: Taking its columns for {classes}, in order.")
         by_class = [frame.iloc[:, at] for at in places]
-        if len(labels) == 2:  # of scores, only the difference tells
+        if len(labels) == 2:  # of logits and scores, only the difference tells
+            if sum_to_one and self.kind == "logits":
+                if len(frame) >= _FEWEST_ROWS_TO_COMPARE:
+                    raise table.error("holds probabilities, not logits. Check --kind.")
+                sum_to_one = False  # as may happen by chance
             return {name: by_class[1] if sum_to_one else by_class[1] - by_class[0]}
         return {(name, label): column for label, column in zip(labels, by_class, strict=True)}
 

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple, Self, overload
 
@@ -127,8 +128,10 @@ def find_column(names: Sequence[str], wanted: str, flag: str | None = None) -> s
         raise InputError(
             f"{wanted!r} could be any of {listing(alike)}. Spell it exactly in {flag}."
         )
+    nearest = get_close_matches(wanted, names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     raise InputError(
-        f"There is no column {wanted!r} among {listing(names)}. Give {flag} a name, or a "
+        f"There is no column {wanted!r} among {listing(names)}.{hint} Give {flag} a name, or a "
         f"position from 0 to {len(names) - 1}."
     )
 

@@ -1,14 +1,11 @@
 """A command's tables, read here or on a Dask cluster into what the library takes."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 import pandas as pd
 
@@ -21,12 +18,12 @@ from thinwood._tables import features
 from thinwood._tables.cells import MISSING
 from thinwood._tables.dialect import Dialect
 from thinwood._tables.model_schema import ModelSchema
-from thinwood._tables.pieces import ReadTable, in_pieces
+from thinwood._tables.pieces import ReadTable
 from thinwood._tables.reading import read_frame, read_table
 from thinwood._tables.table import Table, TableSchema, find_column, match_features
 from thinwood._utils.arrays import Array
 from thinwood._utils.errors import InputError, listing, optional, unknown_name
-from thinwood._utils.rows import Partitions, StoredPartitions
+from thinwood._utils.rows import Partitions
 
 _ROWS_LOOKED_AT = 10_000
 
@@ -64,41 +61,10 @@ class TableReader:
 
     def for_model(self, model: Any, path: Path) -> Labelled:
         schema = ModelSchema.of(model)
-        rows = self.read(path, partial(self._arranged, schema))
-        return self._with_target(schema, rows)
+        rows = self.read(path, partial(self.arranged, schema))
+        return self.with_target(schema, rows)
 
-    def streamed(
-        self, models: Sequence[Any], path: Path, scratch: Path
-    ) -> tuple[Labelled, list[Any]]:
-        """Return the rows as they stand, and as each model takes them. Many wait in `scratch`."""
-        schemas = list(map(ModelSchema.of, models))
-        keys = [joblib.hash((one.expected, one.categories, one.names)) for one in schemas]
-        distinct = {key: (schemas[at], models[at]) for at, key in enumerate(keys)}
-        stores, pieces, notes = list[StoredPartitions](), list[Labelled](), dict[str, None]()
-        for read, is_last in _with_last(in_pieces(path, self.dialect, schemas[0].expected)):
-            each = [self._arranged(schema, read) for schema, _ in distinct.values()]
-            tables = [each[0].table.frame, *(rows.X for rows in each)]
-            if is_last and not stores:
-                for (schema, model), rows in zip(distinct.values(), each, strict=True):
-                    schema.check_empty(model, rows.table, rows.X)
-            else:
-                stores = stores or [
-                    StoredPartitions(scratch / str(at)) for at in range(len(tables))
-                ]
-                for store, table in zip(stores, tables, strict=True):
-                    store.append(table)
-            notes |= dict.fromkeys(note for rows in each for note in rows.table.notes)
-            pieces.append(each[0].finished(None, copy.copy(each[0].y)))
-        whole, *tables = stores or tables
-        _, *columns, read_tables = zip(*pieces, strict=True)
-        y, weights, groups, segments = map(_concatenated, columns)
-        rows = Labelled(
-            whole, y, weights, groups, segments, replace(read_tables[0], notes=[*notes])
-        )
-        telling = min(schemas, key=lambda schema: schema.is_opaque)
-        return self._with_target(telling, rows), [tables[[*distinct].index(key)] for key in keys]
-
-    def _with_target(self, schema: ModelSchema, rows: Labelled) -> Labelled:
+    def with_target(self, schema: ModelSchema, rows: Labelled) -> Labelled:
         self.tell(rows.table)
         if rows.y is None or not self.reads_labels:
             return rows.finished(rows.X, None)
@@ -117,7 +83,7 @@ class TableReader:
             program = fold(parse(model).lower())
             schema = schema.of_columns(list(map(str, narrowed(program).column_names)))
             widened = lenient_reader(program).as_trained
-        rows = self.read(path, partial(replace(self, reads_labels=False)._arranged, schema))
+        rows = self.read(path, partial(replace(self, reads_labels=False).arranged, schema))
         schema.check_empty(model, rows.table, X := widened(rows.X) if widened else rows.X)
         self.tell(rows.table)
         return X
@@ -134,7 +100,7 @@ class TableReader:
         X = Partitions([pair[0] for pair in pairs], [pair[1] for pair in pairs])
         _, *columns, tables = zip(*filter(None, X.beside), strict=True)
         notes = list(dict.fromkeys(note for table in tables for note in table.notes))
-        y, weights, groups, segments = map(_concatenated, columns)
+        y, weights, groups, segments = map(concatenated, columns)
         return Labelled(X, y, weights, groups, segments, replace(tables[0], path=path, notes=notes))
 
     def first_rows(self, path: Path) -> ReadTable:
@@ -144,7 +110,7 @@ class TableReader:
         heads = (part.head(_ROWS_LOOKED_AT).compute() for part in _parquet_parts(path))
         return partial(read_frame, next(filter(len, heads), pd.DataFrame()), path, self.dialect)
 
-    def _arranged(self, schema: ModelSchema, read: ReadTable) -> Labelled:
+    def arranged(self, schema: ModelSchema, read: ReadTable) -> Labelled:
         """Return a table's rows, with its features as the model takes them."""
         expected = schema.expected
         rows = self.split(expected if expected.features else replace(expected, text={}), read)
@@ -249,12 +215,7 @@ def _arranged_part(arrange: Arrange, path: Path, dialect: Dialect, part: Any) ->
     return rows.X, rows.finished(None, rows.y)
 
 
-def _with_last(pieces: Iterator[ReadTable]) -> Iterator[tuple[ReadTable, bool]]:
-    pairs = pairwise(chain(pieces, [None]))
-    return ((piece, following is None) for piece, following in pairs if piece)
-
-
-def _concatenated(pieces: Sequence[Any]) -> Any:
+def concatenated(pieces: Sequence[Any]) -> Any:
     if isinstance(pieces[0], np.ndarray):
         return np.concatenate(pieces)
     return None if pieces[0] is None else pd.concat(pieces, ignore_index=True)

@@ -186,7 +186,7 @@ class Partitions:
         if hasattr(empty, "columns"):
             self.columns = empty.columns
 
-    def through(self, step: Callable[[Any], Any]) -> "Partitions":
+    def mapped(self, step: Callable[[Any], Any]) -> "Partitions":
         """Return the table whose parts are what a function makes of these, row for row."""
         twin = copy.copy(self)
         twin._steps = (*self._steps, step)
