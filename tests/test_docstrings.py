@@ -37,7 +37,7 @@ def test_every_parameter_is_described(name):
 
 
 def test_the_reference_lists_every_public_name():
-    listed = (Path(__file__).parents[1] / "docs" / "api.rst").read_text("utf-8").split()
+    listed = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8").split()
     assert {name.removeprefix("thinwood.") for name in PUBLIC} <= set(listed)
 
 

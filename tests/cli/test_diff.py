@@ -110,7 +110,7 @@ def test_reasons(run):
     run(
         "predict new.csv --model old.joblib --reasons 1 --threshold 0.12 --pos-label low -o out.csv"
     )
-    table, is_low = pd.read_csv("out.csv").fillna(""), OLD.predict_proba(NEW)[:, 1] >= 0.12
+    table, is_low = pd.read_csv("out.csv", na_filter=False), OLD.predict_proba(NEW)[:, 1] >= 0.12
     assert list(table["prediction"] == "low") == list(is_low)
     values = fast.contributions(NEW[is_low])[:, 1, :-1]
     expected = np.where(values.max(axis=1) > 0, NEW.columns[values.argmax(axis=1)], "")

@@ -168,7 +168,7 @@ def test_the_summary_and_the_report_show_the_columns(few):
     assert "It reads the columns 'b', 'e', 'town'." in str(few)
     assert 'id="by-columns"' in few.report()
     scores = {count: curve.kept[0, 0] for count, curve in few._by_columns.items()}
-    assert list(scores) == [1, 3, 6, 7]
+    assert list(scores) == [1, 2, 3, 6, 7]
     assert scores[1] + 0.1 < scores[3] == few.to_dict()["scores"]["accuracy"]["kept"]
 
 

@@ -135,7 +135,7 @@ def test_a_folder_never_mixes_experiments_or_loses_other_files(run, data):
 
 def test_reproduce_walsh(run, data):
     command = "reproduce walsh --data-dir data --repeats 1 --small-pool --jobs 1 --out out --json"
-    outcome = run(f"{command} --methods epic")
+    outcome = run(f"{command} --methods epic --readings")
     (row,) = outcome.json["table"]
     assert (row["dataset"], row["paper NT"], row["NT"], row["p1"]) == (
         "iris2",
@@ -151,6 +151,13 @@ def test_reproduce_walsh(run, data):
     assert pd.read_csv("out/equations.csv").notna().all(axis=None)
     assert sorted(set(results["size"])) == list(range(60, 151, 10))
     assert len(list(Path("out").glob("figure-*.png"))) == 4
+    readings = pd.read_csv("out/readings.csv").set_index(["pool_size", "pruned_on", "method"]).error
+    assert len(readings) == 2 * 2 * 10
+    for method, error in results.query("size == 80 and method != 'epic'")[
+        ["method", "error"]
+    ].values:
+        assert readings[200, "training", method] == pytest.approx(error)
+    assert any("rep(ties='index') minus w2p" in line for line in outcome.json["findings"])
 
 
 def test_reproduce_epic(run, data):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sklearn
+from sklearn.datasets import make_classification
 from sklearn.ensemble import BaggingClassifier, ExtraTreesClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -175,3 +176,15 @@ def test_far_more_rows_than_trained_the_forest_are_unseen():
     X, y, new, new_y = make_rows(n_rows=300, n_new=30_000)
     forest = RandomForestClassifier(16, random_state=0).fit(X, y)
     assert thinwood.prune(forest, new, new_y, size=3).row_kind == "unseen"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_new_rows_that_shallow_trees_never_rule_out_are_still_new(seed):
+    rows, labels = make_classification(
+        4000, 40, n_informative=6, weights=[0.9], flip_y=0.1, random_state=seed
+    )
+    rows = rows > 0.8
+    forest = RandomForestClassifier(100, max_depth=6, random_state=0)
+    forest.fit(rows[:2000], labels[:2000])
+    assert thinwood.diff(forest, forest, rows[2000:], labels[2000:]).row_kind == "unseen"
+    assert thinwood.diff(forest, forest, rows[:2000], labels[:2000]).row_kind == "training"

@@ -14,7 +14,7 @@ from thinwood._pool.sample import Sample
 from thinwood._pool.saved import SavedProbabilities
 from thinwood._votes import bits
 from thinwood._votes.tally import Tally
-from thinwood.methods import EPIC, W2P, MarginDistance, Votes
+from thinwood.methods import EPIC, W2P, MarginDistance, ReduceError, Votes
 from thinwood.methods._margins import projections
 
 
@@ -25,9 +25,19 @@ def test_ordering(name, case):
 
 
 @given(cases())
-def test_margin_distance_with_the_walsh_papers_reference(case):
-    expected = naive.mdp(case, lambda position: 0.075 * case.n_members * sqrt(position))
-    assert case.order(MarginDistance(reference="walsh")) == expected
+def test_margin_distance_under_each_reading_of_the_walsh_paper(case):
+    for name, reference in {
+        "walsh": lambda position: 0.075 * case.n_members * sqrt(position),
+        "walsh_200": lambda position: 15 * sqrt(position),
+        "fixed": lambda position: 0.075 * case.n_members,
+    }.items():
+        assert case.order(MarginDistance(reference=name)) == naive.mdp(case, reference)
+
+
+@given(cases())
+def test_reduce_error_with_ties_to_the_first_member(case):
+    expected = naive.greedy(case, lambda chosen, j: naive.vote_error(case, [*chosen, j]))
+    assert case.order(ReduceError(ties="index")) == expected
 
 
 @given(cases())

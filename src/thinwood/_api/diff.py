@@ -113,6 +113,10 @@ def diff(
     NoEstimateError
         If the rows trained a model, and so cannot show that a limit holds.
 
+    See Also
+    --------
+    compress : Makes a small candidate, and compares it with the original in the same way.
+
     Examples
     --------
     >>> from sklearn.datasets import load_breast_cancer

@@ -40,7 +40,7 @@ _DOC = """Fit an ensemble, prune it, and keep only the result.
         Any that `thinwood.prune` takes; by default a random forest. A ``FrozenEstimator`` is
         pruned as it is, and being a parameter it stays unpruned in the pickle.
     {method, size, metric, tolerance, confidence, max_changed, pos_label, max_bytes, max_latency}
-    {batch_size, format}
+    {batch_size, format, max_comparisons, cpu, input_type, layout}
     holdout : "auto" or float
         The share of rows that is kept from the ensemble's fit to prune it on. "auto" is 0 for an
         ensemble that bootstraps, which has out-of-bag rows, unless there are groups; else 0.25.
@@ -86,6 +86,10 @@ class _Pruned(base.MetaEstimatorMixin, base.BaseEstimator):  # type: ignore[misc
     max_changed: float | str | None = None
     pos_label: Any = None
     format: str = "joblib"
+    max_comparisons: int | None = None
+    cpu: str | None = None
+    input_type: str | None = None
+    layout: str | None = None
 
     def __init__(
         self,
@@ -102,6 +106,10 @@ class _Pruned(base.MetaEstimatorMixin, base.BaseEstimator):  # type: ignore[misc
         max_latency: float | str | None = None,
         batch_size: int = 1,
         format: str = "joblib",
+        max_comparisons: int | None = None,
+        cpu: str | None = None,
+        input_type: str | None = None,
+        layout: str | None = None,
         holdout: str | float = "auto",
         cv: Any = None,
         random_state: Any = 0,
@@ -119,6 +127,10 @@ class _Pruned(base.MetaEstimatorMixin, base.BaseEstimator):  # type: ignore[misc
         self.max_latency = max_latency
         self.batch_size = batch_size
         self.format = format
+        self.max_comparisons = max_comparisons
+        self.cpu = cpu
+        self.input_type = input_type
+        self.layout = layout
         self.holdout = holdout
         self.cv = cv
         self.random_state = random_state

@@ -74,7 +74,7 @@ class Result:
         return text.paragraph(text.verdict(self._summary))
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures of the summary, as ``--json`` prints them. :doc:`/results` has the keys."""
+        """The figures of the summary, as ``--json`` prints them. See :doc:`/command-line`."""
         summary = self._summary
         figures = asdict(summary, dict_factory=public_figures)
         sentences = {"about": text.about(summary), "verdict": text.verdict(summary)}

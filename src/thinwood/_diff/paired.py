@@ -52,7 +52,7 @@ class Paired:
     ) -> None:
         """`sources` are the rows as each model reads them from a file. By default they are `X`."""
         self.sides, self.X, self.settings = sides, raw.X, settings
-        self._sources, self.seed = sources or [raw.X, raw.X], check_seed(settings.random_state)
+        self.sources, self.seed = sources or [raw.X, raw.X], check_seed(settings.random_state)
         check_claim(settings.rows)
         raw.check_paired(are_predictions=False)
         self.n_rows = n_rows = count_rows(raw.X)
@@ -67,7 +67,7 @@ class Paired:
             if settings.segments is None
             else check_segments(settings.segments, raw.X, "X", may_merge=not each_segment)
         )
-        self.tables = self._for_sides(self._sources)
+        self.tables = self._for_sides(self.sources)
         asked = [side.ask(table) for side, table in zip(sides, self.tables, strict=True)]
         self.seconds = [one.seconds for one in asked]
         answers = matched(sides, asked, y)
@@ -128,10 +128,10 @@ class Paired:
         rng = np.random.default_rng(self.seed)
         real = np.sort(rng.permutation(self.n_rows)[:_SYNTHETIC_ROWS])
         tables, source = (
-            [take_rows(table, real) for table in self._sources],
+            [take_rows(table, real) for table in self.sources],
             np.arange(_SYNTHETIC_ROWS) % len(real),
         )
-        if self._sources[0] is self._sources[1] and can_be_mixed(tables[0]):
+        if self.sources[0] is self.sources[1] and can_be_mixed(tables[0]):
             tables = [near(tables[0], source, rng)] * 2
         elif all(isinstance(table, pd.DataFrame) for table in tables):
             tables = near_alike(tables, source, self.seed)

@@ -99,13 +99,12 @@ class Side:
         """Return the columns in which most categories are new to it, as after a respelling."""
         if not self.categories.known:
             return []
-        cells = take_rows(X, spread(count_rows(X), _ROWS_LOOKED_AT)).rename(columns=_spelled)
-        known = {name: list(known) for name, known in self.categories.known.items()}
-        filled = {name: cells[_spelled(name)] for name in known if _spelled(name) in cells}
+        cells = pd.DataFrame(take_rows(X, spread(count_rows(X), _ROWS_LOOKED_AT)))
+        filled = {_spelled(name): column.dropna() for name, column in cells.items()}
         return [
             name
-            for name, column in filled.items()
-            if column.isin(known[name]).mean() < 0.5 and not column.isna().mean() > 0.5
+            for name, known in self.categories.known.items()
+            if _spelled(name) in filled and filled[_spelled(name)].isin(list(known)).mean() < 0.5
         ]
 
     def takes_some_of(self, other: "Side") -> bool:

@@ -77,7 +77,7 @@ def summarise(paired: Paired, goal: Goal, checks: list[Check]) -> Difference:
 
 
 def _cautions(paired: Paired) -> Iterator[str]:
-    for side, table in zip(paired.sides, paired.tables, strict=True):
+    for side, table in zip(paired.sides, paired.sources, strict=True):
         if names := side.unknown_columns(table):
             yield f"Caution: most cells of {listing(names)} are new to the {side.role}. Check them."
 

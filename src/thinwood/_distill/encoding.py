@@ -144,6 +144,10 @@ class Encoding:
         order = (sums / (n_rows + _FEWEST_ROWS)).argsort(kind="stable").argsort()
         self._ranks[at] = (order - order[-1]).astype(np.float64)
         places = common.sort_values().get_indexer(common[:_MOST_INDICATED]).tolist()
+        n_others = len(cells) - np.isin(codes, places).sum() - has_gaps * len(gaps)
+        if not with_ranks and n_others < _FEWEST_ROWS:
+            # A network would never see all indicators off, so a new category joins the commonest.
+            places = places[1:]
         if has_gaps and not with_ranks:  # the ranks then only mark a gap
             self._ranks[at] = (np.arange(len(known) + 1) == len(known) - 1).astype(np.float64)
         ranks = [Input("rank", at)] if has_gaps or (with_ranks and len(known) > 2) else []

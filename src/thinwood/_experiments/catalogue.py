@@ -96,8 +96,11 @@ class Source:
         """Read one file. Cells stay text, so that no reader's guess about types can change them."""
         as_text = {"header": None, "skiprows": self.skip, "dtype": str, "na_filter": False}
         if self.format == "sheet":
-            optional("python_calamine", "files", "Reading a spreadsheet")
-            return pd.read_excel(io.BytesIO(content), engine="calamine", **as_text)
+            calamine = optional("python_calamine", "files", "Reading a spreadsheet")
+            book = calamine.load_workbook(io.BytesIO(content))
+            sheet = book.get_sheet_by_name(book.sheet_names[0], load_merged_cells=False)
+            table = pd.DataFrame(sheet.to_python()[self.skip :], dtype=object)
+            return table.map(lambda cell: str(cell).removesuffix(".0"))
         head, text = "", "\n".join(content.decode("utf-8-sig", "replace").splitlines())
         if self.format == "arff":
             head, text = re.split(r"(?im)^[ \t]*@data\b", text, maxsplit=1)

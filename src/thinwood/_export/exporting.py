@@ -233,7 +233,9 @@ def checked_export(
         )
     language = language.settled(shipped)
     language.check_size(shipped)
-    if (n_bytes := language.size(shipped)) > (language.max_bytes or np.inf):
+    with np.errstate(over="ignore"):  # a value beyond float32 fails the check, which says so
+        n_bytes = language.size(shipped)
+    if n_bytes > (language.max_bytes or np.inf):
         raise InputError(
             f"max_bytes is {language.max_bytes:,}, but the export needs {n_bytes:,} bytes. Raise "
             "it, or use thinwood.compress with the same max_bytes."
@@ -262,7 +264,7 @@ def checked_export(
     is_single = language.sums_in_float32 or shipped.dtype is np.float32
     reference = Reference(model, source, head_inputs, decision, what, is_single)
     try:
-        with np.errstate(over="ignore"):  # a value beyond float32 fails the check, which says so
+        with np.errstate(over="ignore"):
             exact = replace(language, leaf_bits=None, input_type=None)
             files, answers = _tried(exact, shipped, table)
     except VerificationError:

@@ -63,6 +63,12 @@ class LeafCounts:
         freedom = self.n_leaves - len(self.trees)
         return statistic / freedom if freedom else 1.0
 
+    def vary_as_for_new_rows(self, in_bag: float) -> bool:
+        """Return whether the dispersion is near 1, and far above that of so many training rows."""
+        n_stored, n_observed = self.stored.sum(), self.observed.sum()
+        of_training_rows = 1 - 2 * in_bag * n_observed / (n_stored + n_observed)
+        return bool(of_training_rows + 0.25 < self.dispersion() < 1.1)
+
     def overlap_widely(self, n_training: int) -> bool:
         """Return whether the rows seem to include most of those that trained the trees."""
         n_rows, is_sure = self.trees[0][1].sum(), self.has_large_trees
@@ -223,14 +229,16 @@ def _probe_targets(
     members = range(len(forest.members))
     certainties = np.array([forest.certainty(member, prepared, target) for member in members])
     in_bag = float(np.mean([stored.sum() for stored, _ in counts.trees]) / n_training)
+    is_pure = bool(np.isin(certainties, (0, 1)).mean() >= _PURE_LEAVES)
     is_memorised = share_known = None
     # A model's own answer has many votes on any row, so it cannot show a memorised class.
     if is_labelled or forest.task.classes is None or in_bag >= 1:
         is_memorised = _is_memorised(certainties, in_bag, counts.dispersion())
+    if is_memorised and not is_pure and counts.vary_as_for_new_rows(in_bag):
+        is_memorised = None  # shallow trees may rule out no new row's target, by luck
     if not is_memorised and in_bag < 1 and forest.n_training_rows:
         masks = out_of_bag(forest, np.arange(n_training))
         share_known = _share_known(certainties == 0, masks, n_training, 1 - in_bag)
-    is_pure = bool(np.isin(certainties, (0, 1)).mean() >= _PURE_LEAVES)
     return TargetProbe(is_memorised, is_pure, share_known)
 
 

@@ -174,7 +174,7 @@ WORDING = {
     "fold_column": "The column {column!r} is no member: it sets the folds.",
     "unused_fold_column": "The column {column!r} is no member.",
     "leak": "The column {column!r} is {what}, and so no prediction.",
-    "leak_left_out": "{leak} It was left out.",
+    "leak_left_out": "Caution: a column was left out. {leak}",
     "leaks_in_partitions": "{leaks} Leave out what is no member.",
     # Why the original is imitated.
     "no_labels": "there are no labels",

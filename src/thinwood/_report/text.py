@@ -64,7 +64,10 @@ def footer(summary: Summary) -> list[str]:
     notes += [f"It reads the columns {listing(summary.features, 30)}."] if summary.features else []
     is_in_doubt = summary.rows.assumed and summary.model and not summary.is_estimate
     notes += [_rows_sentence(summary)] if is_in_doubt else []
-    return three_lines([*notes, *summary.notes], _resampling_sentence(summary))
+    notes += summary.notes
+    if summary.bound_by is not None and len(notes) < 2:
+        notes += size_sentences(summary)[:1]
+    return three_lines(notes, _resampling_sentence(summary))
 
 
 def three_lines(notes: list[str], last: str) -> list[str]:
