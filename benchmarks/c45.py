@@ -10,6 +10,7 @@ from sklearn.ensemble import BaggingClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import common
+from thinwood._experiments.catalogue import CATALOGUE
 from thinwood.learners import C45Classifier
 
 TIMED = (
@@ -21,9 +22,8 @@ TIMED = (
 
 def load(data_dir: Path, group: str, name: str) -> tuple[Any, Any, list[int]]:
     """Features with nominal columns as codes and NaN for missing, classes, and those columns."""
-    manifest = pd.read_csv(data_dir / "manifest.csv", index_col=["group", "name"], na_filter=False)
-    nominal = [c for c in manifest.loc[(group, name), "nominal_columns"].split("|") if c]
     table = pd.read_csv(common.tables(data_dir, group)[name], keep_default_na=False, na_values="")
+    nominal = [table.columns[number - 1] for number in CATALOGUE[name].nominal]
     y = np.asarray(table.pop("target"))
     for column in nominal:
         codes = pd.factorize(table[column], sort=True)[0]

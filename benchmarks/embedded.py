@@ -1,7 +1,8 @@
 """Exports on a Cortex-M4: bytes a node beside other code generators, and accuracy against flash.
 
 Needs `pip install emlearn m2cgen tl2cgen`, and the programs that tests/support/chips.py names.
-Every accuracy is that of the firmware under QEMU. Runs are saved in --cache.
+The accuracies of thinwood and emlearn are those of the firmware under QEMU. LightGBM gets the nodes
+that would fit if it were packed as tightly as thinwood's trees. Runs are saved in --cache.
 """
 
 import io
@@ -16,11 +17,13 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import train_test_split
 
 import common
 import thinwood
+from retraining import tuned_lightgbm
 from thinwood._models.registry import count_nodes
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -31,6 +34,12 @@ with np.errstate():  # which importing it would change
 
 CPU = "cortex-m4"
 FLASH = (2_000, 8_000, 32_000, 128_000)
+LINES = {
+    "best": ("thinwood, the better of trees and a network", "#1b6ca8", "-"),
+    "trees": ("thinwood, trees only", "#1b6ca8", "--"),
+    "LightGBM": ("LightGBM, retrained and tuned", "#d9822b", "-"),
+    "emlearn": ("emlearn's best forest", "#6b8e23", "-"),
+}
 EMLEARN_TREES, EMLEARN_LEAF_BITS = (1, 3, 10, 30, 100), (0, 8)
 EMLEARN_BYTES_A_SPLIT, EMLEARN_WALKER = 8, 400
 MOST_TEST_ROWS = 10_000
@@ -161,11 +170,14 @@ def run(path: Path) -> dict[str, dict[str, float]]:
     joblib.dump(forest, saved := io.BytesIO())
     accuracy = {"forest": 100 * forest.score(X_test, y_test), "joblib": saved.tell()}
     for flash in FLASH:
-        n_bytes, y_pred = of_thinwood(
-            compress(max_bytes=flash, format="c", leaf_bits=8).model, X, X_test, 8
-        )
-        assert n_bytes <= flash
-        accuracy[f"thinwood {flash}"] = 100 * np.mean(y_pred == y_test)
+        for student in ("best", "trees"):
+            model = compress(max_bytes=flash, format="c", leaf_bits=8, student=student).model
+            n_bytes, y_pred = of_thinwood(model, X, X_test, 8)
+            assert n_bytes <= flash
+            accuracy[f"{student} {flash}"] = 100 * np.mean(y_pred == y_test)
+        n_nodes = int(count_nodes(model) * flash / n_bytes)
+        shares = tuned_lightgbm(X, y, X_test, forest.classes_, n_nodes, 0)
+        accuracy[f"LightGBM {flash}"] = 100 * np.mean(shares.argmax(axis=1) == y_test)
         accuracy[f"emlearn {flash}"] = 100 * np.mean(
             best_for_emlearn(X, y, X_test, flash) == y_test
         )
@@ -174,9 +186,26 @@ def run(path: Path) -> dict[str, dict[str, float]]:
     return {"compressed": compressed, "forest": plain_sizes, "accuracy": accuracy}
 
 
+def draw(means: pd.Series, path: Path) -> None:
+    figure = Figure(figsize=(7, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for side, (label, colour, style) in LINES.items():
+        accuracies = [means[f"{side} {flash}"] for flash in FLASH]
+        axes.semilogx(FLASH, accuracies, style, color=colour, marker="o", label=label)
+    original = f"the original forest, {means['joblib'] / 1e6:.0f} MB"
+    axes.axhline(means["forest"], color="grey", linestyle=":", label=original)
+    axes.set_xticks(FLASH, [f"{flash // 1000} kB" for flash in FLASH])
+    axes.set(xlabel="Budget of flash on a Cortex-M4", ylabel="Mean test accuracy of nine sets, %")
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, fontsize=9, loc="lower right")
+    figure.savefig(path, dpi=110)
+
+
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--figure", type=Path, help="for a picture of accuracy against flash")
     arguments = parser.parse_args()
     tables = common.tables(arguments.data_dir, "large")
     tables = {name: path for name, path in tables.items() if len(set(common.load(path)[1])) == 2}
@@ -191,6 +220,8 @@ def main() -> None:
         table = pd.DataFrame([run[part] for run in runs], pd.Index(tables, name="data"))
         table.loc["**median**"], table.loc["**mean**"] = table.median(), table.mean()
         print(f"{part}\n\n{common.markdown(table)}\n")
+    if arguments.figure:
+        draw(table.loc["**mean**"], arguments.figure)
 
 
 if __name__ == "__main__":

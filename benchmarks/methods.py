@@ -7,6 +7,7 @@ import pandas as pd
 
 import common
 from thinwood import analysis
+from thinwood._experiments.catalogue import CATALOGUE
 from thinwood._experiments.datasets import load_all, tables_in
 from thinwood._experiments.folder import Folder
 from thinwood._experiments.thirds import Thirds
@@ -26,7 +27,7 @@ def main() -> None:
     names = list(tables_in(arguments.data_dir, "uci"))
     datasets = [
         dataset
-        for dataset in load_all(names, {}, arguments.data_dir, "uci", print)
+        for dataset in load_all(names, CATALOGUE, arguments.data_dir, "uci", print)
         if dataset.X.shape[0] <= MOST_ROWS and dataset.X.shape[1] <= MOST_COLUMNS
     ]
     methods = {name: kind() for name, kind in REGISTRY.items() if name != "auto"}

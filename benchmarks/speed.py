@@ -1,4 +1,4 @@
-"""Time thinwood and its peers in one run, and write the tables into docs/benchmarks.md."""
+"""Time thinwood and its peers in one run, and write the tables into docs/benchmark-details.md."""
 
 import argparse
 import re
@@ -12,7 +12,7 @@ import serving
 import startup
 import votes
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+PAGE = Path(__file__).parents[1] / "docs" / "benchmark-details.md"
 
 
 def write(name: str, table: str) -> None:

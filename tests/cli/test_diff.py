@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -47,6 +48,24 @@ def test_the_exit_status(run):
     assert CHANGED[most["row"]].sum() == 7
     assert list(most["note"]) == [f"'{note}" for note in TABLE["note"][most["row"]]]
     assert "Failed." in Path("page.html").read_text("utf-8")
+
+
+def test_c_that_names_no_category_of_a_column_is_compared(run):
+    text = make_pipeline(
+        SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore")
+    )
+    steps = make_column_transformer((text, ["kind"]), ("passthrough", ["c"]))
+    model = make_pipeline(steps, RandomForestClassifier(3, max_depth=1, max_features=None))
+    rows = X[["kind", "c"]].astype({"kind": str})
+    joblib.dump(model.fit(rows, rows["c"] > 0), "stumps.joblib")
+    thinwood.export(model, "stumps.c", rows)
+    assert "placeholder" in Path("stumps.h").read_text()
+    assert run("diff stumps.joblib stumps.c new.csv --max-changed 0").status == 0
+
+
+def test_a_threshold_on_words_asks_for_the_class(run):
+    error = run("predict new.csv --model old.joblib --threshold 0.2").err
+    assert "--threshold needs --pos-label" in error
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "european.csv", "t.parquet", "folder"])

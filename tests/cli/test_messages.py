@@ -27,7 +27,9 @@ def files(run):
     ("flags", "message"),
     [
         ("--target lable", "Did you mean 'label'?"),
-        ("--confidence high", "--confidence is 'high'. Pass a number, such as 0.95."),
+        ("--threshold high", "--threshold is 'high'. Pass a plain number, such as"),
+        ("--confidence 5%", "--confidence is '5%'. Pass a share from 0.5"),
+        ("--size many", "--size is 'many', but a number is needed."),
         ("--batch-size=1.5", "--batch-size is '1.5'. Pass a whole number"),
         ("--max-changed 3", "--max-changed is 3.0."),
         ("--size 3 --tolerance 1%", "--size and --tolerance would both"),
@@ -47,6 +49,9 @@ def test_the_users_text_keeps_its_spelling():
     message = "Column 'max_bytes' of max_bytes.csv exceeds max_bytes. Set rows to 'unseen'."
     expected = "Column 'max_bytes' of max_bytes.csv exceeds --max-bytes. Pass --rows unseen."
     assert with_flags(message, ["max_bytes", "rows"]) == expected
+    assert (
+        with_flags("Pass kind='logits', not a='b'.", ["kind"]) == "Pass --kind logits, not a='b'."
+    )
 
 
 def test_a_summary_ends_in_at_most_three_lines(run):

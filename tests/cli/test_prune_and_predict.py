@@ -68,7 +68,7 @@ def test_numeric_labels_match_however_they_are_spelled(run, two_classes):
         (f"{PRUNE} -o .", "is a folder"),
         (f"{PRUNE} -o out --pool forest", "either --model"),
         (f"{PRUNE} -o out --size 21", "count from 1 to 20"),
-        (f"{PRUNE} -o out --size many", "size 'many' is no number"),
+        (f"{PRUNE} -o out --size many", "--size is 'many', but a number is needed"),
         (f"{PRUNE} -o out --method best", "Unknown method 'best'"),
         (f"{PRUNE} -o out --target class", "no column 'class'"),
         (f"{PRUNE} -o out --target id", "the model's classes are"),

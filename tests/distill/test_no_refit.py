@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -33,7 +34,11 @@ MODELS = {
     "calibrated": CalibratedClassifierCV(FOREST, cv=2),
     "threshold": FixedThresholdClassifier(make_pipeline(StandardScaler(), FOREST), threshold=0.3),
     "search": GridSearchCV(FOREST, {"max_depth": [4]}, cv=2),
-    "target": TransformedTargetRegressor(ensemble.ExtraTreesRegressor(5)),
+    "target": TransformedTargetRegressor(
+        ensemble.ExtraTreesRegressor(5), transformer=StandardScaler()
+    ),
+    "scaled": make_pipeline(StandardScaler(), FOREST),
+    "black box": KNeighborsClassifier(),
 }
 
 
@@ -42,6 +47,9 @@ def test_a_clone_cannot_be_fitted_and_the_original_still_can(kind):
     model, container = clone(MODELS[kind]).fit(X, y), "booster" if "as a" in kind else "auto"
     small = thinwood.compress(model, X, max_nodes=20, container=container).model
     loaded = pickle.loads(pickle.dumps(small))
+    np.testing.assert_array_equal(loaded.predict(X), small.predict(X))
+    with pytest.raises((TypeError, ValueError, cat.CatBoostError)):
+        loaded.fit(2 * X[:60] + 1, y[:60])
     np.testing.assert_array_equal(loaded.predict(X), small.predict(X))
     named = "feature_weights" if kind == "xgboost" else "cannot be fitted again|Invalid parameter"
     with pytest.raises((TypeError, ValueError, cat.CatBoostError), match=named):

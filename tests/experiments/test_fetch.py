@@ -199,6 +199,8 @@ def test_nominal_columns_are_the_manifests_or_else_those_of_a_recognised_set(run
     assert (nominal(), notices) == ([1], [])
     Path("data/manifest.csv").write_text("name,nominal_columns\ntoy,size\n")
     assert (nominal(), notices) == ([0], [])
+    Path("data/manifest.csv").write_text("name,nominal_columns\nanother,size\n")
+    assert (nominal(), notices) == ([1], [])
     Path("data/manifest.csv").unlink()
     CATALOGUE["toy"] = replace(CATALOGUE["toy"], checksum="of another table")
     assert nominal() == []

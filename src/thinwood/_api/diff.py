@@ -57,7 +57,7 @@ def diff(
     random_state: Any = 0,
     verbose: bool | None = None,
 ) -> "DiffResult":
-    """Compare any two models on the same rows, and say whether the candidate keeps some limits.
+    """Compare any two models on the same rows, and say whether the candidate is within limits.
 
     Columns and classes are matched by name.
 

@@ -6,8 +6,8 @@ _SHARED = """\
 method : str or Method, default "auto"
     How to choose: one of `thinwood.methods.names`, or a configured `thinwood.methods.Method`.
     Settings may follow a name, as in "w2p(threshold=3)".
-size : int or float, optional
-    How many trees, or other members, to keep: a count, or a fraction such as 0.15.
+size : int, float or str, optional
+    How many trees, or other members, to keep: a count, or a share such as 0.15 or "15%".
 metric : str, callable or scorer, optional
     The score to keep; by default "accuracy", or the loss that a regressor was trained on. Also
     "balanced_accuracy", "f1", "f1_macro", "recall", "precision", "roc_auc", "average_precision",
@@ -52,7 +52,8 @@ threshold : float, optional
     that rule, but a Python model's ``predict`` does not. By default it is the model's own.
 pos_label : label, optional
     The positive class, for a threshold, "recall", "precision" and "average_precision". By default
-    it is 1 if that is one of two classes, and otherwise the rarest.
+    it is 1 if that is one of two classes, and otherwise the rarest. Without it or a
+    threshold, "f1" is that of the second class.
 segments : list of columns, array, DataFrame or dict of arrays, optional
     Parts of the rows for which changes are also shown: names or positions of columns of `X`, or a
     value for each row. With `validation`, they are parts of those rows.

@@ -96,7 +96,7 @@ class _Pruned(base.MetaEstimatorMixin, base.BaseEstimator):  # type: ignore[misc
         estimator: Any = None,
         *,
         method: Any = "auto",
-        size: int | float | None = None,
+        size: int | float | str | None = None,
         metric: Any = None,
         tolerance: float | str | None = None,
         confidence: float | None = None,

@@ -182,7 +182,7 @@ class GroupedCommand(TyperCommand):
             needed = (
                 "a whole number, such as 10"
                 if "integer" in error.message
-                else "a number, such as 0.95"
+                else "a plain number, such as 0.9"
             )
             raise InputError(f"{names[0]} is {given[-1]!r}. Pass {needed}.") from error
 

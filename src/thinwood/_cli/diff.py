@@ -46,9 +46,9 @@ def diff(
     jobs: options.Jobs = -1,
     as_json: options.Json = False,
 ) -> None:
-    """Compare any two models on the same rows, and say whether the candidate keeps some limits.
+    """Compare any two models on the same rows, and say whether the candidate is within limits.
 
-    The exit status is 0 if it does or there are none, 1 if it does not, and 2 for a mistake.
+    The exit status is 0 if it is or there are none, 1 if it is not, and 2 for a mistake.
 
     \b
     Example:

@@ -97,7 +97,8 @@ MaxChanged = Annotated[
 ]
 Metric = Annotated[str | None, takes("NAME", _METRIC_HELP)]
 Confidence = Annotated[
-    float | None, takes("C", "Make the limits a guarantee at this level, such as 0.95.")
+    Any,
+    takes("C", "Make the limits a guarantee at this level, such as 0.95.", parser=_number_or_text),
 ]
 PosLabel = Annotated[str | None, takes("LABEL", _POS_LABEL_HELP)]
 Rows = Annotated[str, takes("KIND", "Did these rows train the model? auto, training or unseen.")]
@@ -187,16 +188,10 @@ class ShrinkOptions(GoalOptions):
 
 
 def parse_size(size: str | None) -> Any:
-    """Return a count as an int, a share as a float, or None for no size."""
+    """Return a count as an int, and leave any other text to the library."""
     if size is None:
         return None
-    try:
-        if size.endswith("%"):
-            return float(size[:-1]) / 100
-        return int(size) if size.lstrip("-").isdigit() else float(size)
-    except ValueError:
-        advice = "Pass a count, or a share such as 15%"
-        raise InputError(f"The size {size!r} is no number. {advice}.") from None
+    return int(size) if size.lstrip("-").isdigit() else _number_or_text(size)
 
 
 def parse_list(text: str | None) -> list[str]:

@@ -11,7 +11,7 @@ from thinwood._cli.console import notify, print_json, results, show_summary
 from thinwood._cli.options import takes, writes
 from thinwood._files.output import check_outputs
 from thinwood._tables.dialect import Dialect
-from thinwood._utils.errors import InputError, explaining_refusals
+from thinwood._utils.errors import InputError, explaining_refusals, listing
 
 _ROWS_AT_ONCE = 50_000
 _ROWS_WORTH_COMPILING = 20_000
@@ -132,9 +132,9 @@ def _decision(classes: Any, threshold: float, pos_label: str | None) -> Any:
     from thinwood._metrics.task import MOST_PROBABLE, check_decision
     from thinwood._tables.features import as_label
 
-    return check_decision(
-        threshold, as_label(pos_label or "1", classes), classes, classes, MOST_PROBABLE
-    )
+    if pos_label is None and classes is not None and 1 not in classes.tolist():
+        raise InputError(f"--threshold needs --pos-label. Pass one of {listing(classes)}.")
+    return check_decision(threshold, as_label(pos_label, classes), classes, classes, MOST_PROBABLE)
 
 
 def _compiled(model: Any, X: Any, confidence: float | None, jobs: int, is_needed: bool) -> Any:
@@ -158,7 +158,7 @@ def export(
         Path | None, takes("FILE", "A table of real rows to check the export on.")
     ] = None,
     target: Annotated[
-        str | None, takes("COL", "A column of it to leave out, such as the labels.")
+        str | None, takes("COL", "A column of --data to leave out, such as the labels.")
     ] = None,
     categories: options.Categories = None,
     leaf_bits: options.LeafBits = None,

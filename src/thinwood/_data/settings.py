@@ -76,14 +76,17 @@ class Settings:
             size = count_nodes(model := as_estimator(model))
             if name == "max_bytes" and (size or hasattr(model, "get_params")):
                 format = replace(self, max_bytes=None, leaf_bits=None).file_format.for_rough_sizes()
-                size = format.for_task(MOST_PROBABLE, X).size(format.ready(model, X))
+                try:
+                    size = format.for_task(MOST_PROBABLE, X).size(format.ready(model, X))
+                except InputTypeError:  # only its student can be written in this format
+                    size = None
             if not size or not 0 < share <= 1:
-                why = (
-                    "Pass a percentage from 0 to 100"
-                    if size
-                    else "Its size is unknown, so leave it out"
+                why = "Pass a percentage from 0 to 100, or"
+                why = why if size else "The original's size is unknown in that unit, so pass"
+                example = "'16kB'" if name == "max_bytes" else 2000
+                raise InputError(
+                    f"{name} is {getattr(self, name)!r}. {why} a size such as {example}."
                 )
-                raise InputError(f"{name} is {getattr(self, name)!r}. {why}, or give a number.")
             budgets[name] = max(int(share * size), 1)
         return replace(self, **budgets)
 
@@ -167,10 +170,13 @@ def check_goal(settings: Settings) -> Goal:
         )
     if confidence is not None and not (_is_number(confidence) and 0.5 <= confidence < 1):
         raise InputError(
-            f"confidence is {confidence!r}. Pass a share from 0.5 to below 1, such as 0.95."
+            f"confidence is {settings.confidence!r}. Pass a share from 0.5 to below 1, "
+            "such as 0.95."
         )
     if changed is not None and not (_is_number(changed) and 0 <= changed < 1):
-        raise InputError(f"max_changed is {changed!r}. Pass a share from 0 to below 1: 0.01 is 1%.")
+        raise InputError(
+            f"max_changed is {settings.max_changed!r}. Pass a share from 0 to below 1: 0.01 is 1%."
+        )
     counts: dict[str, Any] = {
         name: check_count(getattr(settings, name), name)
         for name in ("max_nodes", "max_comparisons", "max_features")
@@ -196,8 +202,8 @@ def check_bytes(max_bytes: Any) -> int | None:
 def check_size(size: Any, n_members: int, largest: int | None = None, noun: str = "member") -> int:
     """Return a count of members, from a count or a fraction of the pool."""
     largest = largest or n_members
-    needed = f"Pass a count from 1 to {largest:,}, or a fraction such as 0.15."
-    if not _is_number(size):
+    needed = f"Pass a count from 1 to {largest:,}, or a share such as 0.15 or '15%'."
+    if not _is_number(size := _as_share(size)):
         raise InputTypeError(f"size is {size!r}, but a number is needed. {needed}")
     if isinstance(size, Integral) and 1 <= int(size) <= largest:
         return int(size)
@@ -208,7 +214,9 @@ def check_size(size: Any, n_members: int, largest: int | None = None, noun: str 
 
 def _as_share(value: Any) -> Any:
     match = _QUANTITY.fullmatch(value) if isinstance(value, str) else None
-    return float(f"{float(match[1]) / 100:.12g}") if match and match[2] == "%" else value
+    if match and match[2] == "%":
+        return float(f"{float(match[1].replace('_', '')) / 100:.12g}")
+    return value
 
 
 def _is_number(value: Any) -> bool:

@@ -167,6 +167,8 @@ class _CExport(Export):
         lists = {name: _strings(body) for name, body in macros}
         names, classes = lists.pop("COLUMNS"), lists.pop("CLASSES", None)
         self._categories = {int(name.rpartition("_")[2]): known for name, known in lists.items()}
+        for at in re.findall(r"/\* Column (\d+).*this list is a placeholder", source):
+            self._categories[int(at)] = []
         self._hashed = sorted(set(map(int, re.findall(r"long \w+_category_(\d+)\(", source))))
         self._unread = list(map(int, re.findall(r"/\* Column (\d+)\S* ?\S* is not read", source)))
         self._n_outputs = int(re.findall(r"_N_OUTPUTS (\d+)", source)[0])

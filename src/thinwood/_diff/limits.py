@@ -32,9 +32,11 @@ class Check:
 
 def check_limits(goal: Goal, is_labelled: bool, has_segments: bool, each_segment: bool) -> None:
     if goal.tolerance is not None and not is_labelled:
-        raise InputError("tolerance needs labels. Pass y (--target), or use max_changed.")
+        raise InputError(
+            "tolerance needs labels. Pass y (--target on the command line), or use max_changed."
+        )
     if each_segment and not (has_segments and goal.limits_loss):
-        raise InputError("each_segment needs segments, and a max_changed or a tolerance. Add them.")
+        raise InputError("each_segment needs segments, and a limit such as max_changed. Add them.")
 
 
 def checks_of(paired: Paired, goal: Goal, each_segment: bool) -> list[Check]:

@@ -127,7 +127,7 @@ def of_models(summary: Difference, models: Sequence[Described], errors: Sequence
     add("model", [one.model for one in models], str)
     add("file", [one.file and Path(one.file).name for one in models], str)
     add("nodes", [one.nodes for one in models], "{:,}".format)
-    add("size", [one.bytes for one in models], byte_size)
+    add("size of the file", [one.bytes for one in models], byte_size)
     add("time for one row", [one.seconds_for_one_row for one in models], duration)
     add("time a row, in batches", [one.seconds_a_row for one in models], duration)
     prefix = "" if summary.is_estimate else "training "

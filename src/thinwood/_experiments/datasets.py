@@ -111,19 +111,21 @@ def load_all(
             raise InputError(f"{data_dir} has no table for {listing(absent)}. {advice}")
         notify(f"Skipping {', '.join(absent)}: {data_dir} has no such table. {advice}")
     tables = {name: tables[name] for name in names if name in tables}
-    if (manifest := data_dir / "manifest.csv").is_file():
-        return [_read(n, path, _declared_nominal(manifest, n)) for n, path in tables.items()]
+    declared = _declared_nominal(data_dir / "manifest.csv")
     known = {
         name: catalogue[name].nominal
         for name, path in tables.items()
-        if name in catalogue and catalogue[name].is_at(path)
+        if name not in declared and name in catalogue and catalogue[name].is_at(path)
     }
-    if others := [name for name in tables if name not in known]:
+    if others := [name for name in tables if name not in known | declared]:
         notify(
-            f"{data_dir} has no manifest.csv, so only columns of text count as nominal in the "
-            f"tables that are not those of thinwood fetch: {listing(others)}."
+            f"No manifest.csv in {data_dir} lists {listing(others)}, so only columns of text "
+            "count as nominal there."
         )
-    return [_read(name, path, positions=known.get(name, ())) for name, path in tables.items()]
+    return [
+        _read(name, path, declared.get(name, []), positions=known.get(name, ()))
+        for name, path in tables.items()
+    ]
 
 
 def _cached(source: Source, notify: Callable[[str], None]) -> Path:
@@ -153,10 +155,14 @@ def _read(
     return ExperimentData.of(name, table.frame[features], y, nominal)
 
 
-def _declared_nominal(path: Path, name: str) -> list[str]:
-    """Return the columns that `manifest.csv` calls nominal, though they may hold numbers."""
+def _declared_nominal(path: Path) -> dict[str, list[str]]:
+    """Return by data set the columns that a manifest calls nominal, though they hold numbers."""
+    if not path.is_file():
+        return {}
     manifest = read_table(path, Dialect(header=True)).frame
     if not {"name", "nominal_columns"} <= set(manifest):
         raise InputError(f"{path} needs the columns name and nominal_columns.")
-    entries = manifest.loc[manifest["name"] == name, "nominal_columns"].dropna()
-    return [column for entry in entries for column in str(entry).split("|")]
+    return {
+        str(name): [column for entry in entries.dropna() for column in str(entry).split("|")]
+        for name, entries in manifest.groupby("name")["nominal_columns"]
+    }

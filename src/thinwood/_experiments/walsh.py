@@ -93,6 +93,7 @@ def reproduce_walsh(
     title = f"Table II: test error in percent at 80 of 200 networks, 2 nodes; repeats: {repeats}"
     findings = _findings(results)
     findings += complete_readings(folder, datasets, repeats, seed, n_jobs) if readings else []
+    folder.remove_stale(["readings"])
     return folder.outcome(title, table, findings)
 
 

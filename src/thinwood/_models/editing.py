@@ -83,6 +83,16 @@ def refuses_fit(estimator: Any) -> bool:
     return any(type(value) is str and value == NO_REFIT for value in values)
 
 
+def guarded(model: Any) -> Any:
+    """Return a wrapper of a compressed model, made to refuse `fit` before it refits any step."""
+    for name in {"transform_input", "check_inverse", "ensemble"} & set(
+        getattr(model, "__dict__", ())
+    ):
+        if refuses_fit(model):
+            setattr(model, name, NO_REFIT)
+    return model
+
+
 def without_rows(wrapper: Any) -> Any:
     """Return a shallow copy without a list for `cv`, which holds every training row's position."""
     cv = vars(wrapper).get("cv")

@@ -339,7 +339,7 @@ class Model:
 
     def with_ensemble(self, ensemble: Any) -> Any:
         """Return a copy of the model that holds another ensemble, sharing nothing with either."""
-        return editing.detached(self.wrapped(ensemble))
+        return editing.guarded(editing.detached(self.wrapped(ensemble)))
 
     def snapshot(self) -> Any:
         """Return the whole model as it was when it was read."""

@@ -28,7 +28,7 @@ _FEWEST_ROWS_TO_TELL = 10  # fewer rows of logits may look like probabilities by
 _NAME_OF_FOLDS = re.compile(r"(?i)(k|cv|val|test)?[\W_]?folds?[\W_]?(id|idx|no|num|number|index)?")
 _ROUNDING = 1e-6
 _SUM_TOLERANCE = 0.011  # probabilities saved with two or three decimals still pass
-IF_LOGITS = "If they are logits, pass kind='logits' (--kind logits)."
+IF_LOGITS = "If they are logits, pass kind='logits'."
 
 
 class SavedLabels(Outputs):

@@ -138,12 +138,11 @@ def allowed_loss(curve: Curve, tolerance: float | None, is_percentage: bool) -> 
     """Return the tolerance in the metric's units. For a share, a percentage means points."""
     if tolerance is None:
         return default_tolerance(curve)
-    if tolerance >= 1 and curve.metric.row_weight in ("all", "class"):
+    if tolerance >= 1 and curve.metric.perfect == 1:
         given = f"{100 * tolerance:g}%" if is_percentage else f"{tolerance:g}"
-        meant = "" if is_percentage else f" Did you mean {given}%? Then pass '{given}%'."
+        meant = " Pass less." if is_percentage else f" Did you mean {given}%? Then pass '{given}%'."
         raise InputError(
-            f"tolerance is {given}, which allows any loss of {curve.metric.name}.{meant} For the "
-            "smallest model, give a size or a budget."
+            f"tolerance is {given}, which allows any loss of {curve.metric.name}.{meant}"
         )
     is_relative = is_percentage and curve.metric.perfect != 1
     return float(tolerance * abs(curve.whole[0])) if is_relative else tolerance

@@ -113,9 +113,13 @@ def _original(reducer: Reducer, goal: Goal, why: Finding, *findings: Finding) ->
 
 
 def _within_budget(reducer: Reducer, goal: Goal) -> SearchResult:
+    why, advice = Finding("within_budget"), Finding("lower_the_budget")
     if (size := reducer.size_for_budget()) is None:
-        return _original(reducer, goal, Finding("within_budget"), Finding("lower_the_budget"))
-    return _at(reducer, goal, size)
+        return _original(reducer, goal, why, advice)
+    result = _at(reducer, goal, size)
+    return (
+        replace(result, why_whole=why, findings=[advice]) if result.candidate.is_whole else result
+    )
 
 
 def _within_limits(reducer: Reducer) -> SearchResult:
