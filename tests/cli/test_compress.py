@@ -1,5 +1,4 @@
 import runpy
-import sys
 from pathlib import Path
 
 import joblib
@@ -12,6 +11,8 @@ from sklearn.ensemble import (
     StackingClassifier,
 )
 from sklearn.naive_bayes import GaussianNB
+
+import thinwood
 
 
 def test_compress_then_predict(run, three_classes):
@@ -65,7 +66,6 @@ def teacher(run, two_classes, monkeypatch):
     X = pd.DataFrame(two_classes.X[:, :3]).add_prefix("x")
     X["kind"] = np.where(two_classes.X[:, 3] > 0, "a", "b")
     Path("mine.py").write_text(TEACHER)
-    monkeypatch.delitem(sys.modules, "mine", raising=False)
     monkeypatch.syspath_prepend(Path.cwd())
     return runpy.run_path("mine.py"), X
 
@@ -90,6 +90,25 @@ def test_a_function_of_values_gives_a_network(run, teacher):
     assert run(f"{command} -o small.skops").status == 0
     printed = run("predict data.csv --model small.skops").out.split()[1:]
     assert np.corrcoef(np.array(printed, float), y)[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("student", ["trees", "network"])
+def test_a_category_that_the_student_does_not_use_is_not_new(run, student):
+    towns = np.resize(["Oslo", "Lima", "Kyiv", "Rome", None, "Baku"], 300)
+    X = pd.DataFrame({"town": pd.Series(towns, dtype=str), "side": np.resize([*"abbbb"], 300)})
+    model = thinwood.compress(
+        lambda rows: 1.0 * (rows.town == "Oslo") + 2.5 * (rows.side == "a"),
+        X,
+        student=student,
+        max_bytes="9kB",
+    ).model
+    joblib.dump(model, "small.joblib")
+    X.to_csv("data.csv", index=False)
+    outcome = run("predict data.csv --model small.joblib")
+    np.testing.assert_allclose(np.array(outcome.out.split()[1:], float), model.predict(X), 1e-5)
+    assert "new to the model" not in outcome.err
+    X.assign(side=X["side"].str.upper()).to_csv("data.csv", index=False)
+    assert "new to the model" in run("predict data.csv --model small.joblib").err
 
 
 def test_a_function_that_comes_back_is_not_saved(run, teacher):

@@ -15,7 +15,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
-from thinwood._models.editing import estimators_within
+from thinwood._models.editing import estimators_within, refuses_fit
 from thinwood._models.model import Model
 from thinwood._models.registry import as_estimator, every_part, library_for, parse, read, snapshot
 from thinwood._models.spellings import CategoryKeys
@@ -168,7 +168,19 @@ def text_columns(estimator: Any) -> TextColumns:
     encoded = _passed_to_encoders(imputed) | text.typed
     text.numbered = {name: known for name, known in encoded.items() if name not in text.known}
     text.rewritten = text.known.keys() - encoded.keys()
+    if refuses_fit(estimator):
+        _mark_partial_lists(by_name, text)
     return text
+
+
+def _mark_partial_lists(parts: Trace, text: TextColumns) -> None:
+    """A student's encoders list only the categories that it uses, so the others are not new."""
+    listed = (flow for part, flow in parts if isinstance(getattr(part, "categories", ""), list))
+    for name in {origin for flow in listed for origin in flow.origins if origin is not None}:
+        if name in text.known and all(type(word) is str for word in text.known[name]):
+            text.keyed[name] = CategoryKeys(frozenset(text.known.pop(name)))
+        else:
+            text.rewritten.add(name)
 
 
 def are_words(categories: pd.Index) -> bool:

@@ -14,7 +14,7 @@ from thinwood._metrics.registry import confusion_for
 from thinwood._metrics.task import Decision
 from thinwood._models.model import ModelOutputs, PreparedRows
 from thinwood._pool.sample import Block, Sample, target_outputs
-from thinwood._search.curve import Curve, row_effect
+from thinwood._search.curve import Curve, row_effect, step_from_skew
 from thinwood._search.resampling import Predictor, Resampling
 from thinwood._utils.arrays import Array, Bools, Floats, Ints
 from thinwood._utils.rows import ROWS_FETCHED, spread, take_rows
@@ -126,8 +126,9 @@ class Comparison:
         kept[self.is_whole] = 0
         arbitrary = np.mean(orders, axis=0) if orders else np.full_like(kept, np.nan)
         rows = self.answers, self.rows.weight, self.rows.unit
-        # A difference in numbers has no bound, so each size's difference scales a bad row.
-        effect = row_effect(metric, *rows, 1.0, 0.0) * np.where(self.is_regression, kept[:, 0], 1)
+        effect = np.full(len(kept), row_effect(metric, *rows, 1.0, 0.0))
+        if self.is_regression:  # a difference has no bound, and a few rows may hold most of it
+            effect = np.maximum(effect * kept[:, 0], step_from_skew(kept, kept[:, 0]))
         whole, doubt = np.zeros(kept.shape[1]), np.zeros(len(kept))
         by_size = effect, self.is_whole, doubt
         return Curve(metric, self.sizes, whole, kept, arbitrary, None, *by_size, *self._of_rows)

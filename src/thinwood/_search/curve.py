@@ -56,7 +56,11 @@ class Curve:
         """
         replicates = self.metric.loss(self.whole, self.kept)
         quantile = stats.t.ppf(one_sided_level, max(replicates.shape[1] - 2, 1))
-        effect = _jump(replicates, self.row_effect) if self.metric.is_ranking else self.row_effect
+        effect = (
+            step_from_skew(replicates, self.row_effect)
+            if self.metric.is_ranking
+            else self.row_effect
+        )
         half_step = quantile * effect / times_the_rows / 2
         error = standard_error(replicates) / np.sqrt(times_the_rows)
         error *= _FOR_THE_NEXT_STRETCH if self.is_in_time_order else 1
@@ -77,7 +81,7 @@ class Curve:
         return np.asarray(np.clip(loss, np.fmax(metric.loss(whole, metric.perfect), -np.inf), most))
 
 
-def _jump(replicates: Floats, largest: Floats) -> Floats:
+def step_from_skew(replicates: Floats, largest: Floats) -> Floats:
     """Return the size of the steps that make up a loss, from its skew, or else `largest`.
 
     A row seldom goes from first to last in a ranking, so the worst case would swamp the interval.

@@ -19,6 +19,7 @@ from thinwood._utils.arrays import Ints
 
 _ALIGNMENT = 4
 _A_COMPARISON, _A_LEAF, _A_TREE, _A_WIDE_TREE = 20, 12, 24, 56  # as branches
+_A_COMPARISON_OF_BYTES = 16
 _TO_FIND_TEXT, _A_HASHED_COLUMN = 230, 70
 _FRAMES = 160  # of stack, beside the arrays
 
@@ -77,11 +78,11 @@ class Walker:
             }
         )
 
-    def _for_branches(self, tables: SplitTables) -> int:
+    def _for_branches(self, tables: SplitTables, a_comparison: int = _A_COMPARISON) -> int:
         if self.conditions is None:
             return 0
         costs = np.array([1 + text.count("||") + text.count("&&") for text in self.conditions])
-        n_bytes = _A_COMPARISON * costs[tables.test_of_split].sum() + _A_LEAF * len(tables.n_left)
+        n_bytes = a_comparison * costs[tables.test_of_split].sum() + _A_LEAF * len(tables.n_left)
         for part in tables.parts:
             n_bytes += len(part.sizes) * (_A_TREE if part.values.shape[1] == 1 else _A_WIDE_TREE)
         return int(n_bytes)
@@ -138,7 +139,8 @@ class IntegerWalker(Walker):
         is_alone = has_classes and (n_scores == 1 or model.label is None)
         super().__init__(program, by_name, conditions, model=model, label_alone=is_alone)
         self.names["kind_bits"] = int(model.tests.kind.max(initial=0))
-        self.code += _FOR_INTEGERS + self._for_branches(model.tables)
+        a_comparison = _A_COMPARISON_OF_BYTES if model.grids.missing == -128 else _A_COMPARISON
+        self.code += _FOR_INTEGERS + self._for_branches(model.tables, a_comparison)
         self.code += sum(size for name, size in _BY_TABLE_OF_INTEGERS.items() if name in by_name)
         widest = 0 if model.network is None else int(model.network.widths.max())
         self.stack = _FRAMES + 4 * (n_scores + widest)
