@@ -23,14 +23,14 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)  # before -m reads the marks
 def pytest_collection_modifyitems(items):
-    """Of a `sampled` test, a fixed third of the cases stay quick, and the others become `slow`."""
+    """Of a `sampled` test, a fixed sixth of the cases stay quick, and the others become `slow`."""
     cases = defaultdict(list)
     for item in items:
         if item.get_closest_marker("sampled"):
             cases[item.function].append(item)
     for siblings in cases.values():
         siblings.sort(key=lambda item: zlib.crc32(item.name.encode()))  # to follow no one parameter
-        for item in siblings[round(len(siblings) / 3) or 1 :]:
+        for item in siblings[round(len(siblings) / 6) or 1 :]:
             item.add_marker("slow")
 
 

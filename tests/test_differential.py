@@ -27,6 +27,7 @@ def tried(seed):
     return draw, outcomes_of(seed, draw, RUNNERS)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_route_agrees_with_the_model_or_refuses(seed):
     assert [outcome for outcome in tried(seed)[1] if outcome.verdict == "fault"] == []
@@ -55,6 +56,7 @@ def test_spark_agrees_with_the_model(seed):
     assert [outcome.verdict for outcome in outcomes if "export" in outcome.route] == ["agrees"]
 
 
+@pytest.mark.slow
 def test_the_draws_cover_everything_and_few_are_refused():
     """A part counts as covered only in a draw where every route gave the model's answers."""
     covered, verdicts = set(), Counter()
@@ -71,6 +73,7 @@ def first_draw(*tags):
     return next(draw for draw in map(Draw, range(200)) if set(tags) <= draw.tags)
 
 
+@pytest.mark.slow
 def test_a_model_that_changes_after_its_answers_are_taken_is_caught(monkeypatch):
     draw = first_draw("gradient", "regression")
     routes = differential.Trial.routes

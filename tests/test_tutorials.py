@@ -7,6 +7,7 @@ from matplotlib import pyplot
 import tutorials
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("page", tutorials.PAGES, ids=lambda page: page.stem)
 def test_a_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

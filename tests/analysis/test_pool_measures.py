@@ -45,6 +45,7 @@ def leaders(row):
     return statistics.multimode(row.tolist())
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "measure", ["correlation", "vote_correlation", "disagreement", "kappa", "q"]
 )

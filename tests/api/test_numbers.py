@@ -9,7 +9,7 @@ import thinwood
 from support import booster_zoo as zoo
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -36,6 +36,7 @@ def test_every_call_works_when_numpy_raises_on_everything(model, three_classes, 
         assert np.geterr()["under"] == "raise"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", [">f8", ">f4", ">i4", np.longdouble])
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
 def test_any_kind_of_number_gets_the_answer_of_its_values(library, dtype, two_classes):

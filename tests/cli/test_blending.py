@@ -84,6 +84,7 @@ def test_one_member_is_applied_from_its_own_file(run, files):
     assert np.corrcoef(written, VALUES.b)[0, 1] == pytest.approx(1)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -241,6 +242,7 @@ def test_sound_labels_of_a_rare_class_are_not_doubted():
     assert "Caution" not in str(thinwood.select(shares, labels, metric="roc_auc"))
 
 
+@pytest.mark.slow
 def test_very_many_members_need_no_table_of_pairs():
     values = SIGNAL[:100, None] + rng.normal(size=(100, 20_000))
     assert len(thinwood.select(values, y[:100], size=5).members) == 5

@@ -74,6 +74,7 @@ def test_each_spelling_is_a_category_of_its_own(run, name):
     assert_predicts(predict(run, model, X), model.predict(X))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(
     ("known", "written"),
@@ -122,6 +123,7 @@ def test_what_reaches_an_encoder(run, labels, dtype, steps):
     assert_predicts(predict(run, model, X), model.predict(X))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", [bool, "category", "boolean", str])
 def test_booleans_that_are_hashed(run, dtype):
     X, y = make_table([False, True], dtype)
@@ -140,6 +142,7 @@ def test_gaps_are_not_guessed_for_a_model_that_had_a_word_for_them(run):
     assert (refused.status, "Fill them as in training" in refused.err) == (2, True)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", MODELS)
 def test_a_column_that_is_mostly_new_stops_the_command(run, name):
     X, y = make_table(["ash", "elm", "oak"])

@@ -23,6 +23,7 @@ def table(run, two_classes):
     return X, y
 
 
+@pytest.mark.sampled
 @pytest.mark.usefixtures("table")
 @pytest.mark.parametrize("command", ["prune --max-changed 0.05", "compress --max-nodes 80"])
 def test_no_target_is_needed(run, command):
@@ -31,6 +32,7 @@ def test_no_target_is_needed(run, command):
     assert 0 < figures["changes"]["share"] < 0.15
 
 
+@pytest.mark.sampled
 @pytest.mark.usefixtures("table")
 @pytest.mark.parametrize("model", ["named", "nameless"])
 def test_a_segment_need_not_be_a_feature(run, model):
@@ -53,6 +55,7 @@ def test_the_positive_class_is_the_rarer_unless_named(run, table, two_classes, f
     assert figures["scores"]["recall"]["kept"] == pytest.approx(expected)
 
 
+@pytest.mark.sampled
 @pytest.mark.usefixtures("table")
 @pytest.mark.parametrize("command", ["prune --size 1", "compress --max-nodes 3"])
 def test_a_ruined_model_is_saved_only_by_force(run, command):
@@ -67,6 +70,7 @@ def test_a_ruined_model_is_saved_only_by_force(run, command):
     assert hasattr(joblib.load("small.joblib"), "predict")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("command", ["prune --size 20", "compress --max-nodes 200"])
 def test_an_export_decides_at_the_threshold_of_its_summary(run, table, command):
     command += " all.csv --target label --model named.joblib --threshold 0.22 --force --json"

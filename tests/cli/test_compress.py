@@ -70,6 +70,7 @@ def teacher(run, two_classes, monkeypatch):
     return runpy.run_path("mine.py"), X
 
 
+@pytest.mark.slow
 def test_a_function_teaches_and_its_student_is_exported(run, teacher):
     functions, X = teacher
     labels = functions["score"](X).idxmax(axis=1)
@@ -83,6 +84,7 @@ def test_a_function_teaches_and_its_student_is_exported(run, teacher):
     assert (runpy.run_path("small.py")["predict"](X.to_dict("records")) == labels).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_a_function_of_values_gives_a_network(run, teacher):
     functions, X = teacher
     X.assign(y=(y := functions["value"](X))).to_csv("data.csv", index=False)

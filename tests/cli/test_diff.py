@@ -35,6 +35,7 @@ def files(run):
     TABLE.to_csv("new.csv", index=False)
 
 
+@pytest.mark.slow
 def test_the_exit_status(run):
     command = COMMAND.format("new.csv")
     limits = {"": 0, "--max-changed 90%": 0, "--max-changed 1%": 1, "--max-changed 2": 2}
@@ -68,6 +69,7 @@ def test_a_threshold_on_words_asks_for_the_class(run):
     assert "--threshold needs --pos-label" in error
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "european.csv", "t.parquet", "folder"])
 def test_a_large_file_is_streamed(run, monkeypatch, name):
     if name == "european.csv":
@@ -90,6 +92,7 @@ def test_a_large_file_is_streamed(run, monkeypatch, name):
     pd.testing.assert_frame_equal(pd.read_csv("most.csv"), most)
 
 
+@pytest.mark.slow
 def test_streamed_training_rows_are_noticed(run, monkeypatch):
     X.assign(target=Y["words"]).to_csv("train.csv", index=False)
     monkeypatch.setattr(pieces, "_BYTES_OF_A_PIECE", 5000)
@@ -99,6 +102,7 @@ def test_streamed_training_rows_are_noticed(run, monkeypatch):
     assert run(f"{COMMAND.format('train.csv')} --tolerance 50%").status == 2
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("file", ["m.py", "m.js", "m.c", "m.onnx"])
 def test_an_export_is_the_same_as_its_model(run, file):
     if thinwood.export(OTHER, file, X[COLUMNS]).was_run:
@@ -116,6 +120,7 @@ def test_a_function_and_files_that_cannot_be_run(run):
         assert (status, message in error) == (2, True)
 
 
+@pytest.mark.slow
 def test_reasons(run):
     assert run("predict new.csv --model old.joblib --reasons 2 -o out.csv").status == 0
     table, fast = pd.read_csv("out.csv"), thinwood.compile(OLD)
@@ -147,6 +152,7 @@ def test_a_model_of_few_columns_needs_only_those(run):
     assert run("export few.joblib -o few.py --data few.csv").status == 0
 
 
+@pytest.mark.slow
 def test_pieces_agree_on_what_is_text_and_what_is_empty(run, monkeypatch):
     monkeypatch.setattr(pieces, "_BYTES_OF_A_PIECE", 12_000)
     TABLE.assign(shop=["01"] * 1900 + ["north"] * 100).to_csv("shops.csv", index=False)

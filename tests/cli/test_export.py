@@ -65,6 +65,7 @@ def test_a_budget_is_that_of_the_c_that_is_written(run, model, command):
     assert np.mean(RUNNERS[".c"](Path("small.c").resolve()).predict(X).astype(int) == y) > 0.85
 
 
+@pytest.mark.slow
 def test_sql_and_packages_from_the_command_line(run, two_classes):
     rows = pd.DataFrame(two_classes.X).add_prefix("x")
     rows.assign(label=two_classes.y).to_csv("train.csv", index=False)

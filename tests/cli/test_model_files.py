@@ -40,6 +40,7 @@ def as_older(model, record=None, **attributes):
     Path("model.json").write_text(json.dumps(document))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("shops", [[1, 2, 3, 4], ["west", "east", "a,b", "é"]])
 def test_categories_that_xgboost_did_not_record(run, shops, tmp_path):
     frame = X.assign(shop=pd.Categorical.from_codes(SHOP, shops))

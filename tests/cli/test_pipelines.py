@@ -141,6 +141,7 @@ FLAG_TAKERS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("gaps_in_training", [False, True])
 @pytest.mark.parametrize("taker", FLAG_TAKERS)
 def test_true_and_false_stay_categories_beside_gaps(run, taker, gaps_in_training):

@@ -99,6 +99,7 @@ def test_a_file_that_predicts_wrongly_never_replaces_the_old_one(run, files, mon
     assert len(list(Path().iterdir())) == 3
 
 
+@pytest.mark.slow
 def test_demo(run):
     figures = run("demo --json").json
     assert figures["pruned"]["members"] == figures["arbitrary"]["members"]

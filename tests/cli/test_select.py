@@ -104,6 +104,7 @@ def save_members(layout, outputs, y):
     return f"select {source} {truth} --target y --method unp --size 2 --apply {source} -o out.csv"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("layout", ["table", "lone", "csv", "npy"])
 @pytest.mark.parametrize("n_classes", [2, 3, 100])
 def test_logits_are_applied_as_probabilities(run, layout, n_classes):
@@ -119,6 +120,7 @@ def test_logits_are_applied_as_probabilities(run, layout, n_classes):
     assert pd.read_csv("out.csv").iloc[:, -1].to_numpy() == pytest.approx(expected[:, -1])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("layout", ["table", "lone", "csv", "npy"])
 @pytest.mark.parametrize("n_classes", [2, 31])
 def test_probabilities_of_numbered_classes_need_no_kind(run, layout, n_classes):

@@ -34,6 +34,7 @@ def test_prune_writes_onnx_that_predict_runs(run):
     assert "for serving" in run("prune rows.csv --target label --model m.onnx -o n.onnx").err
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("command", ["prune", "compress"])
 def test_a_budget_in_bytes_is_that_of_the_onnx_file(run, command):
     pytest.importorskip("onnxruntime")

@@ -158,6 +158,7 @@ def test_a_rule_makes_the_result_imitate_the_original(rules, rule, name, rows, k
     assert bool(made.why_model and words(made.why_model)) == distils
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("rules", "rule", "name", "rows", "keywords"), NO_ESTIMATE)
 def test_a_rule_leaves_no_estimate(rules, rule, name, rows, keywords):
     made = plan_for(name, rows, **keywords)

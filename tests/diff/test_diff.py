@@ -118,6 +118,7 @@ def test_a_segment_that_cannot_be_scored_fails():
     assert "cannot be measured" in " ".join(result.verdict.split())
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("metric", ["f1", "matthews_corrcoef", metrics.f1_score, "roc_auc"])
 def test_each_model_decides_by_its_own_rule(metric):
     strict = FixedThresholdClassifier(forest(), threshold=0.3).fit(PLAIN, Y["two"])

@@ -107,6 +107,7 @@ CLASSIFIERS = {
 }
 
 
+@pytest.mark.sampled
 @STUDENTS
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_a_student_makes_its_teachers_decisions(name, budget):
@@ -130,6 +131,7 @@ def test_a_regressor_keeps_the_scale_of_its_answers(budget):
     assert compress(teacher, X, y, **budget).score(NEW, teacher.predict(NEW)) > 0.9
 
 
+@pytest.mark.sampled
 @STUDENTS
 @pytest.mark.parametrize(
     ("function", "classes"),
@@ -147,6 +149,7 @@ def test_a_function_names_its_classes_by_what_it_returns(function, classes, budg
     assert (student.predict(NEW) == expected).mean() > 0.94
 
 
+@pytest.mark.slow
 @STUDENTS
 def test_text_and_gaps_reach_the_student_and_every_export(budget, export, tmp_path):
     table, new = customers(800, 0), customers(300, 1)
@@ -171,6 +174,7 @@ def test_text_and_gaps_reach_the_student_and_every_export(budget, export, tmp_pa
     np.testing.assert_array_equal(joblib.load(tmp_path / "answers.joblib"), expected)
 
 
+@pytest.mark.slow
 def test_the_teacher_sees_each_row_once_with_its_types_and_within_the_limit():
     table, teacher = customers(3000, 0), Recorder(churn)
     result = thinwood.compress(teacher, table, max_queries=2500, max_bytes="12kB", rival=True)
@@ -240,6 +244,7 @@ class Cautious:
         return (self.predict_proba(rows)[:, 1] >= 0.9).astype(int)
 
 
+@pytest.mark.sampled
 @STUDENTS
 @pytest.mark.parametrize("is_hidden", [False, True])
 def test_a_threshold_carries_over(is_hidden, budget):
@@ -290,6 +295,7 @@ def test_a_column_that_the_teacher_ignores_is_neither_read_nor_stored(budget):
     np.testing.assert_array_equal(student.predict_proba(blank), student.predict_proba(new))
 
 
+@pytest.mark.sampled
 @STUDENTS
 @pytest.mark.parametrize("gap", [np.nan, None])
 def test_a_new_category_is_not_taken_for_a_gap(gap, budget, export):
@@ -351,6 +357,7 @@ def test_labels_undo_no_class_weights():
     assert result.model.predict(NEW).mean() == pytest.approx(teacher.predict(NEW).mean(), abs=0.05)
 
 
+@pytest.mark.slow
 def test_labels_that_the_teacher_never_saw_mend_a_weak_one():
     X, y, X_new, y_new = make_rows(n_rows=2500, n_new=1500)
     weak = GaussianNB().fit(X[:500], y[:500])
@@ -361,6 +368,7 @@ def test_labels_that_the_teacher_never_saw_mend_a_weak_one():
     assert taught.score(X_new, y_new) > imitating.score(X_new, y_new) + 0.01
 
 
+@pytest.mark.sampled
 @STUDENTS
 def test_sparse_rows_and_documents_are_read(budget):
     rng = np.random.default_rng(0)

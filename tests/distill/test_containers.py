@@ -274,6 +274,7 @@ def test_a_stored_pipeline_of_one_hot_leaves_still_compiles():
     np.testing.assert_allclose(thinwood.compile(stored).predict_proba(X), stored.predict_proba(X))
 
 
+@pytest.mark.slow
 @pytest.mark.full_effort
 @pytest.mark.parametrize(
     ("task", "options", "most_trees"),
@@ -293,6 +294,7 @@ def test_a_result_has_no_more_trees_than_keep_it_as_quick_as_the_forest(task, op
     assert exported.to_dict()["after"]["members"] > 16
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("format", ["joblib", "python", "c", "javascript", "onnx"])
 def test_the_summary_times_the_library_the_compiled_model_and_what_is_shipped(format):
     needs = {"c": "cc", "javascript": "node"}.get(format)

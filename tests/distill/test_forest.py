@@ -173,6 +173,7 @@ def test_a_model_within_its_budget_comes_back_whole():
     assert figures["size"] == figures["after"]["nodes"] == count_nodes(FOREST)
 
 
+@pytest.mark.slow
 def test_the_report_speaks_of_nodes():
     page = thinwood.compress(FOREST, X, y, max_nodes=150, validation=(X_NEW, Y_NEW)).report()
     assert f"Went from {count_nodes(FOREST):,} nodes to 1" in page
@@ -206,6 +207,7 @@ def test_weights_that_a_forest_does_not_remember_are_asked_for(weighted):
     assert learnt == ("model" if weighted else "labels")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("verbose", [False, None, True])
 def test_a_log_gets_progress_only_on_request(verbose, capsys, monkeypatch):
     monkeypatch.setattr(TUNING, "seconds_before_progress", 0)
@@ -216,6 +218,7 @@ def test_a_log_gets_progress_only_on_request(verbose, capsys, monkeypatch):
     assert (" left. " in capsys.readouterr().err) == bool(verbose)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learn_from", ["labels", "model"])
 def test_threads_change_nothing(learn_from, monkeypatch):
     monkeypatch.setattr(TUNING, "bytes_worth_a_thread", 1)

@@ -64,6 +64,7 @@ def longest_paths(model):
     return sum(part.get_depth() for part in estimators_within(model) if hasattr(part, "tree_"))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("limit", [1, 7, 30])
 @pytest.mark.parametrize("labels", [y, three])
 def test_trees_keep_within_the_comparisons(limit, labels):
@@ -116,6 +117,7 @@ def few():
     return thinwood.compress(TEACHERS["forest"]().fit(ALL, y), ALL, y, max_features=3, max_nodes=90)
 
 
+@pytest.mark.slow
 def test_the_compiled_model_asks_only_for_its_columns(few):
     fast, expected = thinwood.compile(pickle.loads(pickle.dumps(few.model))), few.model.predict(NEW)
     rows = NEW[few.features]
@@ -126,6 +128,7 @@ def test_the_compiled_model_asks_only_for_its_columns(few):
         fast.predict(rows.drop(columns="e"))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("target", [".py", ".c", ".onnx", ".mjs", ".go", "sqlite"])
 def test_exports_ask_only_for_its_columns(tmp_path, few, target):
     served = targets.exported(few.model, tmp_path, target, ALL)
@@ -151,6 +154,7 @@ def test_a_later_result_takes_whole_rows_again(tmp_path, few):
     assert "M_N_COLUMNS 7" in thinwood.export(smaller, tmp_path / "m.h", ALL).paths[0].read_text()
 
 
+@pytest.mark.slow
 def test_a_processor_limits_the_bytes_by_itself():
     options = {"format": "c", "cpu": "avr", "input_type": "int16", "max_comparisons": 50}
     assert thinwood.compress(FOREST, X, y, **options).to_dict()["max_bytes"] == 32_000
@@ -164,6 +168,7 @@ def test_other_models_keep_their_whole_rows(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_summary_and_the_report_show_the_columns(few):
     assert "It reads the columns 'b', 'e', 'town'." in str(few)
     assert 'id="by-columns"' in few.report()
@@ -172,6 +177,7 @@ def test_the_summary_and_the_report_show_the_columns(few):
     assert scores[1] + 0.1 < scores[3] == few.to_dict()["scores"]["accuracy"]["kept"]
 
 
+@pytest.mark.slow
 def test_limits_combine_with_a_tolerance():
     loose = thinwood.compress(FOREST, X, y, max_features=2, max_comparisons=40, tolerance=0.05)
     assert (len(loose.features), loose.to_dict()["failures"]) == (2, [])

@@ -37,6 +37,7 @@ def network_of(model, X=X, y=Y, **keywords):
     return thinwood.compress(model, X, y, student="network", **{"max_bytes": "9kB"} | keywords)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "model",
     [
@@ -88,6 +89,7 @@ def chessboard(rows):
     return np.floor(2 * rows[:, 0]) % 2 + np.floor(2 * rows[:, 1]) % 2
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("teacher", "winner"), [(chessboard, "trees"), (lambda rows: rows.sum(axis=1), "network")]
 )
@@ -135,6 +137,7 @@ def test_the_rival_has_no_more_nodes_and_takes_the_place_of_the_first_trees():
     assert "first trees" not in str(result)
 
 
+@pytest.mark.slow
 def test_a_network_has_a_rival_though_no_booster_fits_its_bytes():
     figures = network_of(forest(), max_bytes="6kB", rival=True).to_dict()
     assert 0 < figures["rival"]["size"]["nodes"] <= figures["after"]["weights"]

@@ -37,6 +37,7 @@ class Worst(Ordering):
         return votes.accuracy_scores.argsort()[:size]
 
 
+@pytest.mark.slow
 def test_a_new_method_against_the_papers_in_one_call(tmp_path):
     methods = [Worst(), "epic", W2P(threshold=2)]
     result = thinwood.compare(DATASETS, methods, out=tmp_path, figures=["pdf", "svg"], **SMALL)

@@ -52,6 +52,7 @@ def is_refused(runner, rows):
     return True
 
 
+@pytest.mark.sampled
 @every_format
 @pytest.mark.parametrize("handle_unknown", ["ignore", "error"])
 def test_only_the_categories_that_a_split_needs_are_named(tmp_path, ending, handle_unknown):

@@ -147,6 +147,7 @@ def test_avr_needs_only_the_functions_that_it_has(tmp_path, name):
     assert_close(chips.run_export(result, "avr", NEW[:30]).outputs, fitted(name), NEW[:30], 2e-5)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("layout", ["tables", "branches"])
 @pytest.mark.parametrize("name", ["softmax", "calibrated", "relu"])
 def test_integers_call_no_library(tmp_path, name, layout):
@@ -183,6 +184,7 @@ def test_headers_can_be_included_beside_each_other_and_twice(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_faster_layout_is_taken_where_it_fits(tmp_path):
     def export(**options):
         options |= {"cpu": "cortex-m0", "input_type": "int16"}

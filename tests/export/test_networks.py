@@ -134,6 +134,7 @@ def table_with_text_and_gaps():
     return table, steps
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_steps_fold_into_the_first_layer(ending, export):
     table, steps = table_with_text_and_gaps()
@@ -144,6 +145,7 @@ def test_steps_fold_into_the_first_layer(ending, export):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("leaf_bits", [None, 8, 16])
 @pytest.mark.parametrize("name", ["logistic", "relu", "bag", "stack", "steps"])
 def test_the_size_of_c_is_that_of_the_compiled_code(tmp_path, name, leaf_bits):

@@ -257,6 +257,7 @@ def test_a_few_splits_among_latitudes_take_doubles(tmp_path, has_rows):
     assert_agrees(runner, model, (48.849 + np.arange(2000)[:, None] / 1e6).round(6))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 @pytest.mark.parametrize("is_scaled", [False, True])
 def test_a_huge_number_is_refused_just_where_the_model_refuses_it(tmp_path, is_scaled, ending):

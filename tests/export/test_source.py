@@ -222,6 +222,7 @@ def test_a_budget_is_that_of_the_format(tmp_path, hasty, call, format, ending, l
     assert 0.8 * limit < written.bytes == result.to_dict()["after"]["bytes"] <= limit
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("model", [FOREST, BOOSTER], ids=["forest", "booster"])
 def test_a_compressed_model_is_scored_after_rounding(tmp_path, hasty, model):
     labels = y if model is FOREST else y == 0
@@ -241,6 +242,7 @@ def test_source_code_cannot_be_timed():
         thinwood.prune(FOREST, X, y, max_latency="1ms", format="c")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "mine"), [("m.c", "m.h"), ("m.c", "m.c"), ("m.py", "m.py"), ("m.js", "m.js")]
 )
@@ -256,6 +258,7 @@ def test_only_source_that_thinwood_wrote_is_replaced(tmp_path, name, mine):
     assert [file.read_text() for file in written.paths] == before
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_a_threshold_decides_the_label(export, ending):
     labels = export(BOOSTER, X, ending, threshold=0.2).predict(NEW).astype(str)

@@ -120,6 +120,7 @@ def test_outliers_thresholds_and_rounded_leaves(export, target):
     assert ((runner.predict(NEW) == "b") == (FOREST.predict_proba(NEW)[:, 2] >= 0.2)).all()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("target", NEW_TARGETS)
 def test_a_row_that_the_model_refuses_gets_no_answer_and_no_name_is_told(tmp_path, target):
     runner = targets.exported(strict(), tmp_path, target, PEOPLE)
@@ -151,6 +152,7 @@ def test_a_row_that_the_model_refuses_gets_no_answer_and_no_name_is_told(tmp_pat
             runner.predict(row[:1])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dialect", targets.parameters(DATABASES))
 def test_sql_adds_its_answers_to_the_columns_of_the_table(export, dialect):
     view = export(FOREST, X, dialect).run(NEW.assign(remark="kept"))
@@ -196,6 +198,7 @@ def test_sqlite_takes_no_word_for_false(export):
     ).all()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres"])
 def test_an_older_result_cannot_hide_the_new_one(export, dialect):
     runner = export(FOREST, X, dialect)
@@ -238,6 +241,7 @@ def test_spark_checks_its_own_export(tmp_path):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["Model.java", "model.go", "Model.cs", "model.sql"])
 def test_a_wrong_export_is_caught_on_the_real_thing(tmp_path, monkeypatch, name):
     from thinwood._export import packed, sql
@@ -263,6 +267,7 @@ def test_without_a_toolchain_the_result_says_so(tmp_path, monkeypatch, name, run
     assert (result.was_run, result.ran_on) == (False, None)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "package", "line"),
     [
@@ -299,6 +304,7 @@ def test_mistakes(tmp_path, name, options, message):
         thinwood.export(FOREST, tmp_path / name, **options)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("format", "name", "options"),
     [
@@ -315,6 +321,7 @@ def test_a_budget_holds_under_any_usual_name(tmp_path, hasty, format, name, opti
     assert 20_000 < thinwood.export(small, tmp_path / name, X, **options).bytes <= 30_000
 
 
+@pytest.mark.slow
 def test_java_is_shared_by_threads_and_allocates_only_its_answer(tmp_path):
     thinwood.export(fitted("long head"), tmp_path / "Model.java", X[:20])
     (tmp_path / "Main.java").write_text("""
@@ -358,6 +365,7 @@ def test_go_is_ready_for_initialisers_and_allocates_only_its_answer(tmp_path):
     assert call(program("go"), "run", tmp_path / "model.go", tmp_path / "main.go") == b"true 1 0"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("ending", "types"), [(".mjs", ".d.mts"), (".cjs", ".d.cts")])
 def test_typescript_knows_the_columns(tmp_path, ending, types):
     result = thinwood.export(strict(), tmp_path / f"model{ending}", PEOPLE)

@@ -90,6 +90,7 @@ def test_a_boosters_rounds_are_counted_before_its_trees_are_read(kind, monkeypat
         thinwood.subset(model, [0])
 
 
+@pytest.mark.slow
 def test_large_real_problems_pass():
     forest = forest_with(estimators_=FOREST.estimators_[:1] * 5000)
     assert len(thinwood.subset(forest, [4999]).estimators_) == 1

@@ -131,6 +131,7 @@ NEAR_COPIES = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("how", NEAR_COPIES)
 def test_near_copies_stop_a_search_in_any_order(how):
     order = RNG.permutation(len(NEAR_COPIES[how][1]))
@@ -159,6 +160,7 @@ def test_validation_rows_must_be_set_aside_before_smote():
     assert result.to_dict()["scores"]["accuracy"]["kept"] == result.model.score(NEW, NEW_Y)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("call", "budget"), [(thinwood.prune, {"size": 7}), (thinwood.compress, {"max_nodes": 300})]
 )

@@ -137,6 +137,7 @@ def test_training_rows_cannot_pass_as_unseen_or_as_validation():
         account(model, X_NEW, Y_NEW, validation=(X_NEW[::-2], Y_NEW[::-2]))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("model", "n_rows"),
     [
@@ -161,6 +162,7 @@ def test_a_target_encoder_does_not_disguise_the_training_rows():
     assert not account(model, codes, y)["is_estimate"]
 
 
+@pytest.mark.slow
 def test_saying_so_does_not_put_shuffled_rows_in_order():
     model = BaggingClassifier(KNeighborsClassifier(1), 30, random_state=0).fit(X, y)
     assert not account(model, X[SHUFFLE], y[SHUFFLE], rows="training")["is_estimate"]

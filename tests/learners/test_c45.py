@@ -46,6 +46,7 @@ def check_against_twin(X, y, nominal, weights, prune=True, confidence=0.25, leas
     return twin
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("prune", [True, False])
 @given(
     seed=seeds,
@@ -59,6 +60,7 @@ def test_equals_the_plain_twin(prune, seed, missing, weights, confidence, least)
     check_against_twin(X, y, nominal, np.resize(weights, len(y)), prune, confidence, least)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("missing", [0, 0.1])
 def test_subtrees_are_raised_as_in_the_twin(missing):
     tables = [make_table(seed, missing) for seed in range(50)]

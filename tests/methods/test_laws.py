@@ -23,6 +23,7 @@ def case(request):
     return make_case(1, 201, 14, request.param)
 
 
+@pytest.mark.sampled
 @without_replacement
 @pytest.mark.parametrize("size", [1, 2, 7, 14])
 def test_members_are_distinct_and_as_many_as_asked(method, case, size):
@@ -32,6 +33,7 @@ def test_members_are_distinct_and_as_many_as_asked(method, case, size):
     assert result.weights.sum() == pytest.approx(1)
 
 
+@pytest.mark.sampled
 @without_replacement
 def test_keeping_every_member_changes_nothing(method, case):
     result = case.select(method, 1.0)

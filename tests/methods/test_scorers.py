@@ -21,6 +21,7 @@ def outputs_of(style, rng, shape):
     return smooth
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["accuracy", "f1_macro", "log_loss", "roc_auc"])
 @pytest.mark.parametrize("style", ["smooth", "votes", "tenths", "close", "wrong"])
 @pytest.mark.parametrize("weighted", [False, True])

@@ -18,12 +18,14 @@ from thinwood.methods import EPIC, W2P, MarginDistance, ReduceError, Votes
 from thinwood.methods._margins import projections
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", naive.ORDERINGS)
 @given(case=cases())
 def test_ordering(name, case):
     assert case.order(name) == naive.ORDERINGS[name](case)
 
 
+@pytest.mark.slow
 @given(cases())
 def test_margin_distance_under_each_reading_of_the_walsh_paper(case):
     for name, reference in {

@@ -213,6 +213,7 @@ def test_members_keep_their_samples_and_can_be_pruned_again(name, three_classes)
     assert thinwood.prune(small, X, y, size=2).row_kind == "training"
 
 
+@pytest.mark.slow
 def test_the_result_unpickles_without_thinwood(three_classes, tmp_path):
     X, y = three_classes[:2]
     models = [thinwood.prune(make().fit(X, y), X, y, size=3).model for make in MODELS.values()]

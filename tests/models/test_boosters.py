@@ -45,6 +45,7 @@ def test_the_constant_and_the_trees_add_up_to_the_model(kind):
     assert count_nodes(fitted(kind)) == sum(len(tree.left) for tree in booster.trees)
 
 
+@pytest.mark.sampled
 @every_kind
 def test_any_rounds_with_any_weights(kind):
     model, table = fitted(kind), rows(kind, NEW)
@@ -162,6 +163,7 @@ def test_the_first_rounds_win_where_the_later_ones_overfit():
     np.testing.assert_allclose(first.model.predict(NEW), model.predict(NEW, num_iteration=2))
 
 
+@pytest.mark.slow
 def test_a_budget_and_a_report_for_a_bare_booster():
     model = fitted("bare xgb two")
     limit = int(0.7 * JOBLIB.size(model))

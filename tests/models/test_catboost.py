@@ -30,6 +30,7 @@ def make_rows(seed, n=800):
 CATEGORIES = ["unused", "zip", "job"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("policy", ["SymmetricTree", "Depthwise"])
 def test_target_statistics_prune_and_compress_but_are_not_served(policy, tmp_path):
     model = cat.CatBoostClassifier(**QUIET, cat_features=CATEGORIES, grow_policy=policy).fit(X, y)
@@ -74,6 +75,7 @@ def test_categories_are_compiled_without_their_names(one_hot):
         fast.predict(rows.assign(job=None))
 
 
+@pytest.mark.slow
 def test_an_export_learns_the_names_from_rows(one_hot, tmp_path):
     rows = NEW.copy()
     rows.loc[::3, "job"], rows.loc[::5, "zip"] = "new", 99
@@ -132,6 +134,7 @@ def test_what_it_cannot_take_is_named(one_hot):
         thinwood.subset(several, [0])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("policy", ["SymmetricTree", "Depthwise"])
 def test_statistics_of_the_mean_target_stay_exact(policy, tmp_path):
     kind = "BinarizedTargetMeanValue:TargetBorderCount=11:Prior=0.3:Prior=-1"
@@ -148,6 +151,7 @@ def test_statistics_of_the_mean_target_stay_exact(policy, tmp_path):
     np.testing.assert_allclose(loaded.predict(rows), model.predict(rows), atol=1e-12)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "options",
     [

@@ -75,6 +75,7 @@ def test_the_models_combine_categories_with_each_other_and_with_tests():
     assert any(part.category is not None for part in parts)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("rows", [None, X], ids=["by hashes", "by names"])
 @pytest.mark.parametrize("name", MODELS)
 def test_it_is_compiled(name, rows):
@@ -84,12 +85,14 @@ def test_it_is_compiled(name, rows):
     assert fast.predict(NEW[:5].to_dict("records")) == pytest.approx(fast.predict(NEW[:5]))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("at", "target"), [*enumerate(t for t in targets.EVERY if t != "spark")])
 def test_it_is_exported(export, at, target):
     model = fitted(list(MODELS)[at % len(MODELS)])
     assert_agrees(export(model, X, target), as_predictor(model), NEW)
 
 
+@pytest.mark.slow
 def test_two_models_in_a_vote_keep_their_own_statistics(export):
     members = [fitted("two classes"), fitted("nested trees")]
     expected = np.mean([member.predict_proba(NEW) for member in members], axis=0)
@@ -97,6 +100,7 @@ def test_two_models_in_a_vote_keep_their_own_statistics(export):
         np.testing.assert_allclose(served.predict_proba(NEW), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_rows_need_hold_every_category_but_not_every_combination(export, tmp_path):
     model = fitted("two classes")
     few = pd.concat([X.drop_duplicates(name) for name in SETTINGS["cat_features"]])

@@ -42,6 +42,7 @@ def fitted(kind):
     return MODELS[kind].fit(X, y)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ["under", "smote", "near miss", "easy", "boosted"])
 def test_the_result_is_what_was_scored_and_is_served(kind, tmp_path):
     model, held = fitted(kind), {"validation": (NEW, new_y)}

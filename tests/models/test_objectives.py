@@ -133,6 +133,7 @@ def test_a_custom_objective_is_imitated_and_gives_no_probabilities(kind, is_bare
         assert hasattr(fast, "predict_proba") == (kind == "xgboost two")
 
 
+@pytest.mark.slow
 def test_raw_logits_are_decided_as_xgboost_decides_them(tmp_path):
     model = xgb.XGBClassifier(**XGB, objective="binary:logitraw").fit(X, y > 0)
     held = X_new, y_new > 0

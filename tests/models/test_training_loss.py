@@ -130,6 +130,7 @@ def test_members_that_estimate_a_quantile_are_not_chosen_for_being_near_the_mean
     assert why_not_fitted_to_labels(parse(members[0])) is None
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("shrink", [thinwood.prune, thinwood.compress])
 def test_the_default_size_keeps_a_quantile_models_pinball_loss(shrink, hasty):
     model, held = lightgbm("quantile", 80, alpha=0.9, num_leaves=8), (X[700:], y[700:])

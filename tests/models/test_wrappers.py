@@ -117,6 +117,7 @@ def test_a_calibrator_is_fitted_to_what_now_feeds_it():
     assert log_loss(y, small.predict_proba(X).clip(0.01, 0.99)) < 0.4
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("shrink", [thinwood.prune, thinwood.compress])
 def test_a_budget_covers_every_ensemble(shrink):
     model, (X, y) = fitted("text inside"), rows("text inside", OTHER)
@@ -283,6 +284,7 @@ def test_a_threshold_on_raw_logits_is_refused_by_name():
             call(model)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("method", ["sigmoid", zoo.TEMPERATURE])
 @pytest.mark.parametrize("kind", ["forest", "one against the rest"])
 def test_a_calibrator_reads_the_scores_that_scikit_learn_gives_it(kind, method):

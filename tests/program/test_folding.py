@@ -296,6 +296,7 @@ def test_what_is_unusual_is_left_to_the_steps():
             fast.predict(rows)
 
 
+@pytest.mark.slow
 def test_what_the_pipeline_refuses_is_refused(export):
     step = branches((pre.OneHotEncoder(), ["town"]), ("passthrough", ["age"]))
     model = make_pipeline(step, ensemble.AdaBoostClassifier(n_estimators=4)).fit(X, TWO)
@@ -385,6 +386,7 @@ def test_training_rows_of_decimals_give_thresholds_that_suit_new_ones(export):
     assert_agrees(export(model, rows, ".py"), model, rows)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("handle_unknown", ["error", "ignore"])
 def test_a_column_that_was_empty_in_training(export, handle_unknown):
     rows = X[["floor"]].assign(empty=np.nan)

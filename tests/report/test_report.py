@@ -116,6 +116,7 @@ def test_the_plot_draws_the_curve(result):
     matplotlib.pyplot.close(figure)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_in_a_real_browser(html, tmp_path):
     # The policy is lifted, so that only our escaping stands between a label and the page.

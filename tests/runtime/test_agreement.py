@@ -43,6 +43,7 @@ def on_thresholds(forest, n_features, rng, missing):
 FAMILIES = ["RandomForest", "ExtraTrees", "Bagging"]
 
 
+@pytest.mark.slow
 @settings(max_examples=24)
 @given(
     st.integers(0, 10**6),

@@ -171,6 +171,7 @@ def test_every_export_passes_its_check(tmp_path, name, file):
         call(program("g++"), "-x", "c++", *strict, result.paths[0])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["pipeline", "shared trees"])
 def test_scripts_answer_with_dicts(tmp_path, name):
     model, rows = MODELS[name](), plain(NEW[:5])

@@ -111,6 +111,7 @@ def test_out_of_bag_changes_of_numbers_hold_up_to_the_whole(size):
     assert result.changes["share"][0] == pytest.approx(truth, rel=0.2)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("rows", "kind"), [(X, "auto"), (HELD, "unseen")], ids=["training", "unseen"]
 )

@@ -34,6 +34,7 @@ def auc_lost(result):
     return np.subtract(*(roc_auc_score(RARE_Y[5000:], score) for score in scores))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "options",
     [
@@ -81,6 +82,7 @@ def test_where_no_size_passes_compress_gives_the_original():
     np.testing.assert_array_equal(result.model.predict_proba(RARE), model.predict_proba(RARE))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "call", [thinwood.prune, partial(thinwood.compress, tolerance=0.005)], ids=["prune", "compress"]
 )
@@ -195,6 +197,7 @@ def test_the_real_rows_behind_smote_are_not_known_to_be_unseen():
     assert not thinwood.prune(booster, *rows, size=10).to_dict()["is_estimate"]
 
 
+@pytest.mark.slow
 def test_a_budget_and_a_limit_go_together_in_compress():
     options = {"tolerance": 0.03, "validation": (NEW, NEW_Y)}
     alone, roomy, tight = (

@@ -145,6 +145,7 @@ def test_a_stack_keeps_its_operating_point(tilt):
     assert after == pytest.approx(before, rel=0.2)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("sampler", [RandomUnderSampler, SMOTE])
 @pytest.mark.parametrize("booster", [False, True], ids=["forest", "booster"])
 def test_training_rows_behind_a_sampler_support_no_promise(sampler, booster):

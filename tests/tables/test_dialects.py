@@ -25,6 +25,7 @@ def assert_equal(table, original, has_header=True):
             assert column.fillna("").tolist() == expected.fillna("").tolist()
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(st.integers(0, 10**9))
 def test_random_dialects_read_back_equal(read, seed):
