@@ -146,7 +146,7 @@ def _lines(
     root: _Step, finished: threading.Event, start: float, next_line: float, is_log: bool
 ) -> Iterator[str]:
     """Yield the bar whenever it is due. Between steps it moves at the pace of the time left."""
-    shown, last, compiled, logged = 0.0, start, 0.0, set[str]()
+    shown, last, compiled, logged = 0.0, start, 0.0, ""
     while not finished.is_set():
         now, done = time.monotonic(), max(1 - root.to_do(), 0.02)
         is_compiling = bool(root.compiling)
@@ -159,8 +159,8 @@ def _lines(
         if (last := now) >= next_line:
             bar = "" if is_log else f"[{'#' * round(_WIDTH * shown):-<{_WIDTH}}] "
             doing = "Compiling, for the first run only" if is_compiling else root.doing()
-            if (news := f"{shown:.0%} {doing}") not in logged:
+            if (news := f"{int(5 * shown)} {doing}") != logged:
                 yield f"{bar}{shown:.1%}, about {left // 60:.0f}:{int(left % 60):02} left. {doing}"
-            logged.update([news] * is_log)
+            logged = news * is_log
             next_line = now + is_log * max(_SECONDS_BETWEEN_LOG_LINES, _LOG_SPACING * (now - start))
         finished.wait(_SECONDS_BETWEEN_DRAWINGS)
