@@ -217,7 +217,9 @@ def main() -> None:
 
     runs = joblib.Parallel(arguments.jobs)(map(joblib.delayed(run_table), tables.values()))
     for part in ("compressed", "forest", "accuracy"):
-        table = pd.DataFrame([run[part] for run in runs], pd.Index(tables, name="data"))
+        table = pd.DataFrame(
+            [run[part] for run in runs], pd.Index(tables, name="data"), dtype=float
+        )
         table.loc["**median**"], table.loc["**mean**"] = table.median(), table.mean()
         print(f"{part}\n\n{common.markdown(table)}\n")
     if arguments.figure:
