@@ -142,7 +142,7 @@ def measure(data_dir: Path) -> dict[str, pd.DataFrame]:
     ).groupby("model", sort=False)
     medians = runs[sorted(runs)].groupby("model", sort=False).median()
     stopping = pd.DataFrame([record for _, record in done]).set_index("data")
-    stopping.loc["**mean**"] = stopping.mean()
+    stopping = stopping.agg(["min", "mean", "max"]).rename_axis("of the sets")
     return {
         "serving": medians.join([leads.median(), leads.min().add_prefix("least ")]),
         "gains": gains(runs.sort_index()),
