@@ -51,9 +51,19 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True)
-def seeded():
-    """An estimator with no `random_state` draws from NumPy's global generator."""
+def seeded(request):
+    """No test's draws depend on which tests ran before it.
+
+    An estimator with no `random_state` draws from NumPy's global generator, and a test may draw
+    from one of its module's.
+    """
     np.random.seed(0)  # noqa: NPY002
+    values = vars(request.module).values() if request.module else ()
+    shared = [value.bit_generator for value in values if isinstance(value, np.random.Generator)]
+    states = [bits.state for bits in shared]
+    yield
+    for bits, state in zip(shared, states, strict=True):
+        bits.state = state
 
 
 @pytest.fixture

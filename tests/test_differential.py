@@ -105,6 +105,7 @@ def test_one_wrong_row_is_caught():
         assert difference(wrong, right, draw, 1e-9)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("error", "writes", "verdict"),
     [

@@ -61,12 +61,14 @@ def test_in_a_pipeline_and_a_search_over_the_methods_own_settings(two_classes):
     assert search.score(X_new, y_new) > 0.7
 
 
+@pytest.mark.slow
 def test_the_pickle_keeps_no_rows_and_no_dropped_members():
     X, y, _, _ = make_rows(n_rows=5000)
     pruned = PrunedClassifier(RandomForestClassifier(60, max_depth=2), tolerance=0.2)
     assert len(pickle.dumps(pruned.fit(X, y, sample_weight=np.arange(5000) % 2 + 1))) < 6000
 
 
+@pytest.mark.slow
 def test_groups_are_held_out_whole():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(150), 6)

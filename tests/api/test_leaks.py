@@ -49,6 +49,7 @@ SAVED = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("saved", SAVED)
 def test_each_way_to_hold_the_target_is_found(saved):
     for (members, y), leaks in ((make_values(), OF_VALUES), (make_classes(), OF_CLASSES)):

@@ -43,6 +43,7 @@ def test_files_are_joined_on_their_ids_and_the_submission_keeps_them(run, files)
     assert written.set_index("id").y[IDS].to_numpy() == pytest.approx(expected.combine(VALUES))
 
 
+@pytest.mark.slow
 def test_an_array_goes_in_the_order_of_the_truth(run, files):
     expected = run(f"{BLEND} --json").json["weights"]
     for folder in ("oof", "test"):
@@ -54,6 +55,7 @@ def test_an_array_goes_in_the_order_of_the_truth(run, files):
     assert np.corrcoef(pd.read_csv("out.csv").y, y)[0, 1] > 0.9
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("rows", "message"), [(range(1, N), "lacks the ids"), ([0, *range(N)], "repeats the ids")]
 )
@@ -140,6 +142,7 @@ def test_two_columns_for_two_classes(run, form):
     assert np.mean((pd.read_csv("out.csv").y > 0.5) == LABELS) > 0.8
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("classes", "oof", "test"),
     [

@@ -206,6 +206,7 @@ def test_a_row_of_nothing_but_gaps_gets_its_prediction(run, columns, n_rows):
     assert_predicts(predict(run, model, X), model.predict(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("separator", [",", ", "])
 def test_a_pool_takes_its_training_file_as_pandas_reads_it(run, separator):
     X, y = make_table([" ash", "ash", "elm ", "?"], object)
@@ -252,6 +253,7 @@ def test_a_spelling_that_would_merge_two_cells_is_not_taken(run):
     assert_predicts(predict(run, model, rows, "--allow-unknown kind"), model.predict(rows))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["encoder", "lightgbm", "hashes"])
 def test_a_gap_in_arff_is_the_question_mark_that_the_model_knows(run, name):
     pytest.importorskip("arff")

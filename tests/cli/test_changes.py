@@ -44,6 +44,7 @@ def test_a_segment_need_not_be_a_feature(run, model):
     assert "<b>south" not in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flag", "label"), [("", "fraud"), ("--pos-label ok", "ok")])
 def test_the_positive_class_is_the_rarer_unless_named(run, table, two_classes, flag, label):
     X = pd.DataFrame(two_classes.X_new).add_prefix("x")

@@ -15,6 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 import thinwood
 
 
+@pytest.mark.slow
 def test_compress_then_predict(run, three_classes):
     X, y = pd.DataFrame(three_classes.X).add_prefix("x"), three_classes.y
     X.assign(label=y).to_csv("data.csv", index=False)

@@ -143,6 +143,7 @@ def test_reasons(run):
     assert "LogisticRegression" in run("predict new.csv --model line.joblib --reasons 2").err
 
 
+@pytest.mark.slow
 def test_a_model_of_few_columns_needs_only_those(run):
     result = thinwood.compress(OLD, X, Y["words"], max_features=2, max_nodes=60)
     joblib.dump(result.model, "few.joblib")
@@ -166,6 +167,7 @@ def test_pieces_agree_on_what_is_text_and_what_is_empty(run, monkeypatch):
         assert run(COMMAND.format("gaps.csv")).status == status
 
 
+@pytest.mark.slow
 def test_models_with_other_columns_need_a_header(run):
     joblib.dump(lgb.LGBMClassifier(verbose=-1).fit(X[COLUMNS[::-1]], Y["words"]), "old.joblib")
     NEW[COLUMNS].to_csv("bare.csv", index=False, header=False)

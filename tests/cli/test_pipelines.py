@@ -153,6 +153,7 @@ def test_true_and_false_stay_categories_beside_gaps(run, taker, gaps_in_training
         assert predicted(run, model, rows)[0] == model.predict(rows.astype(typed)).tolist()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("codes", [["2", "4", "7"], [20, 40, 70]])
 @pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
 def test_pandas_categories_that_pass_through_a_pipeline(run, library, codes):

@@ -58,6 +58,7 @@ def test_numeric_labels_match_however_they_are_spelled(run, two_classes):
     assert run(f"{PRUNE} -o small.joblib --force --json").json["rows"]["kind"] == "training"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -51,6 +51,7 @@ def files(run):
     joblib.dump(RandomForestClassifier(12, random_state=0).fit(X, y), "forest.joblib")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("form", SAVERS)
 def test_with_a_model(run, form):
     SAVERS[form](CLEAN, "other")

@@ -87,6 +87,7 @@ def test_values():
     )
 
 
+@pytest.mark.slow
 def test_limits():
     share, y = CHANGED.mean(), NEW_Y["two"]
 
@@ -151,6 +152,7 @@ def test_a_rule_that_overrides_the_probabilities_is_seen():
 WORDS = piped(forest(), "words")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "same",
     [
@@ -227,6 +229,7 @@ def test_an_exact_export_shows_no_change(tmp_path, name, file):
     assert pickle.loads(pickle.dumps(result._paired.sides[1].model)).n_features_in_
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 def test_it_is_the_file_that_is_run(tmp_path):
     options = {"input_type": "int8", "leaf_bits": 8}
@@ -356,6 +359,7 @@ def test_groups_widen_the_intervals():
     assert grouped["high"] - grouped["low"] > 3 * (alone["high"] - alone["low"])
 
 
+@pytest.mark.slow
 def test_dask_and_polars_give_the_same():
     frames, polars = pytest.importorskip("dask.dataframe"), pytest.importorskip("polars")
     whole = NEW.assign(y=NEW_Y["two"]).astype({"kind": str})

@@ -271,6 +271,7 @@ def stack_with_a_threshold():
     return StackingClassifier([("a", small_forest()), ("b", GaussianNB())], final, cv=2).fit(X, Y)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("make", [Memorising, Stubborn, stack_with_a_threshold])
 def test_changes_are_those_from_the_teachers_own_labels(make):
     teacher = make()
@@ -405,6 +406,7 @@ def test_a_constraint_of_every_member_holds_in_the_student():
         compress(teacher, X, y, student="network")
 
 
+@pytest.mark.slow
 def test_the_account_is_that_of_the_model_which_is_returned():
     # A validation row that repeats a training row would not count.
     table, new = (
@@ -461,6 +463,7 @@ def test_a_forest_of_medians_is_imitated():
     assert compress(teacher, X, y, **TREES).predict(NEW).mean() < NEW[:, 0].mean() + 1.5
 
 
+@pytest.mark.slow
 def test_threads_change_nothing():
     one, two = (compress(shares, X, max_bytes="9kB", n_jobs=n_jobs) for n_jobs in (1, 2))
     np.testing.assert_array_equal(predictions_of(one, NEW), predictions_of(two, NEW))

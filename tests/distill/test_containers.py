@@ -133,6 +133,7 @@ def constrained(kind):
     return getattr(ensemble, f"RandomForest{kind}")(20, monotonic_cst=SIGNS, random_state=0)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -159,6 +160,7 @@ def test_monotone_constraints_hold_against_labels_that_break_them(kind, options)
         assert result._search.plan.learn_from == "labels"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learn_from", ["labels", "model"])
 def test_a_poisson_forest_stays_positive_and_keeps_its_total(learn_from):
     rates, new_rates = (np.exp(rows[:, 0] - 1) for rows in (X, X_NEW))
@@ -207,6 +209,7 @@ def test_features_that_a_booster_keeps_apart_stay_apart(kind):
     assert small.predict(a).std() > 0.5
 
 
+@pytest.mark.sampled
 @every_library
 def test_no_rows_are_taken_for_unseen_by_a_compressed_booster(kind):
     model = new_booster(kind).fit(X, TARGETS["values"])

@@ -208,7 +208,7 @@ def test_a_budget_links_within_its_bytes(tmp_path, cpu, call, budget, input_type
 
 def test_the_rounded_model_is_scored(tmp_path):
     """Eight bits cannot follow stripes this narrow, and the scores must show it."""
-    rows = RNG.random((6000, 1)) ** 6
+    rows = np.random.default_rng(1).random((6000, 1)) ** 6
     labels = (np.log(rows[:, 0]) % 4 > 2).astype(int)
     train, test = (rows[:3000], labels[:3000]), (rows[3000:], labels[3000:])
     options = {"format": "c", "input_type": "int8", "max_nodes": 100, "validation": test}

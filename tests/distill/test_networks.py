@@ -66,6 +66,7 @@ def test_an_extreme_row_gets_the_answer_of_the_edge():
     assert np.abs(student.predict(far)).max() < 3 * np.abs(y).max()
 
 
+@pytest.mark.slow
 def test_a_wide_table_has_its_inputs_selected():
     wide, new = np.random.default_rng(0).normal(size=(2, 700, 300))
 
@@ -143,6 +144,7 @@ def test_a_network_has_a_rival_though_no_booster_fits_its_bytes():
     assert 0 < figures["rival"]["size"]["nodes"] <= figures["after"]["weights"]
 
 
+@pytest.mark.slow
 def test_the_report_shows_the_rival_unasked():
     result = thinwood.compress(forest(), X, Y, max_nodes=150)
     assert "retrained" not in str(result)

@@ -42,6 +42,7 @@ MODELS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_clone_cannot_be_fitted_and_the_original_still_can(kind):
     model, container = clone(MODELS[kind]).fit(X, y), "booster" if "as a" in kind else "auto"

@@ -61,6 +61,7 @@ def test_a_new_method_against_the_papers_in_one_call(tmp_path):
         result.table(3)
 
 
+@pytest.mark.slow
 def test_a_metric_where_higher_is_better_ranks_the_other_way():
     result = thinwood.compare(TWO, [Worst(), "greedy", "linear", "fair"], metric="roc_auc", **SMALL)
     assert result.metric == "roc_auc"

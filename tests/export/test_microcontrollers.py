@@ -141,6 +141,7 @@ def test_every_allowance_holds_against_the_compilers(name):
                 assert language.size(program) <= allowed.flash, (cpu, input_type, layout)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["expm1", "log1p", "erf"])
 def test_avr_needs_only_the_functions_that_it_has(tmp_path, name):
     result = thinwood.export(fitted(name), tmp_path / "model.c", X)
@@ -165,6 +166,7 @@ def test_an_uno_runs_a_model_of_24_kb(tmp_path):
     assert_close(chips.run_export(result, "avr", NEW[:20]).outputs, model, NEW[:20])
 
 
+@pytest.mark.slow
 def test_headers_can_be_included_beside_each_other_and_twice(tmp_path):
     thinwood.export(fitted("softmax"), tmp_path / "a.h", X, input_type="int16")
     thinwood.export(fitted("logistic"), tmp_path / "b.h", X, input_type="int16")
@@ -298,6 +300,7 @@ def test_grids():
     assert grid(values, [*np.linspace(-2, 2, 30), 1e8])[0] > 1e4
 
 
+@pytest.mark.slow
 def test_branches_that_cannot_be_linked_give_way_to_tables(tmp_path):
     model = ensemble.ExtraTreesRegressor(10, random_state=0).fit(X, score)
     options = {"cpu": "avr", "input_type": "int16", "leaf_bits": 8, "max_bytes": 32_000}

@@ -157,6 +157,7 @@ def test_the_size_of_c_is_that_of_the_compiled_code(tmp_path, name, leaf_bits):
     assert min(result.bytes - 600, 0.6 * result.bytes) < n_bytes <= result.bytes
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", [".c", ".py", ".mjs"])
 def test_rounded_weights_report_what_they_changed_whatever_the_units(tmp_path, ending):
     rows = X * 10.0 ** np.arange(-4, 4)

@@ -81,6 +81,7 @@ def test_without_rows_the_thresholds_decide(tmp_path):
         assert_agrees(runner, model, np.tile([[0.3], [0.6], [0]], model.n_features_in_))
 
 
+@pytest.mark.sampled
 @takes_floats
 @pytest.mark.parametrize("marker", [-999, -999.9])
 def test_a_marker_holds_though_the_rows_lack_it(tmp_path, marker, ending):

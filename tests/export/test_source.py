@@ -288,6 +288,7 @@ def test_an_export_survives_strict_floating_point_settings(tmp_path):
         assert thinwood.export(FOREST, tmp_path / "m.c", X).was_run
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", [".c", ".py", ".mjs", ".onnx"])
 def test_an_export_states_its_threshold(tmp_path, ending):
     thinwood.export(BOOSTER, path := tmp_path / f"model{ending}", threshold=0.2)

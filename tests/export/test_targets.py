@@ -163,6 +163,7 @@ def test_sql_adds_its_answers_to_the_columns_of_the_table(export, dialect):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", ["duckdb", "postgres"])
 def test_nan_is_missing_as_null_is(export, dialect):
     runner, types = export(FOREST, X, dialect), dict.fromkeys(X, "DOUBLE PRECISION")
@@ -181,6 +182,7 @@ def test_sqlite_reads_numerals_and_refuses_other_text(tmp_path):
     assert labels == [FOREST.predict(NEW[:1])[0], None, None]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dialect", targets.parameters(DATABASES))
 def test_a_column_of_another_type_gives_null_and_no_wrong_answer(export, dialect):
     rows = pd.DataFrame({"owns": ["Yes", "No"] * 4, "zip": ["007", "7", "7", "7"] * 2})
@@ -207,6 +209,7 @@ def test_an_older_result_cannot_hide_the_new_one(export, dialect):
             runner.predict(NEW.assign(**{name: "old"}))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres"])
 def test_a_row_that_overflows_does_not_stop_the_others(export, dialect):
     model = TransformedTargetRegressor(LinearRegression(), func=np.log1p, inverse_func=np.expm1)

@@ -45,6 +45,7 @@ def test_a_pickle_of_any_age(forest, protocol):
     assert thresholds(load("model")) == thresholds(forest)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("source", "output", "opener"),
     [

@@ -84,6 +84,7 @@ def test_every_family_is_allowed(run, name):
     assert_survives(FAMILIES[name]().fit(X, y), X)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "kind",
     [

@@ -101,6 +101,7 @@ def test_time_order_is_noticed(name):
     assert are_in_time_order(rows_of(*ORDERED[name]))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", INDEPENDENT)
 def test_independent_rows_raise_no_alarm(name):
     rows = rows_of(*INDEPENDENT[name])

@@ -103,6 +103,7 @@ def test_other_members_are_recognised_by_their_samples(member):
     assert "assumed to be unseen" in str(thinwood.prune(model, X_NEW[:99], Y_NEW[:99], size=5))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "order", "rows"),
     [
@@ -180,6 +181,7 @@ def test_far_more_rows_than_trained_the_forest_are_unseen():
     assert thinwood.prune(forest, new, new_y, size=3).row_kind == "unseen"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(3))
 def test_new_rows_that_shallow_trees_never_rule_out_are_still_new(seed):
     rows, labels = make_classification(

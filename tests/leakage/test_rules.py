@@ -72,6 +72,7 @@ def fitted(name):
     return model.fit((GAPS if name == "gaps" else X)[:600], y[:600])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("name", "rows", "kind", "code", "assumed"), CASES)
 def test_a_rule_gives_its_verdict(name, rows, kind, code, assumed, monkeypatch):
     # With three rows changed, any scikit-learn looks like the versions that miscount NaN.

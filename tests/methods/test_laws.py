@@ -42,6 +42,7 @@ def test_keeping_every_member_changes_nothing(method, case):
     assert result.to_dict()["scores"]["accuracy"]["loss_high"] == 0
 
 
+@pytest.mark.sampled
 @every_method
 def test_renaming_classes_changes_only_the_names(method, case):
     names = np.array(["z", "y", "x", "w"])

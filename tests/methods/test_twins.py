@@ -66,6 +66,7 @@ def test_w2p_at_a_fixed_threshold(case, data):
     assert case.order(W2P(threshold=threshold), size) == naive.w2p_at(case, size, threshold)
 
 
+@pytest.mark.slow
 @given(cases(max_classes=3, max_members=12), st.sampled_from([None, 2, 4]))
 def test_w2p_search_at_all_sizes_together(case, start):
     sizes = range(1, case.n_members + 1)

@@ -141,6 +141,7 @@ def test_other_members_refuse_fractional_weights(three_classes):
         thinwood.subset(model, [0, 1], [0.3, 0.7])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["forest", "bagged trees"])
 @pytest.mark.parametrize("labels", LABELS)
 def test_labels_change_only_the_names(name, labels, three_classes):
@@ -168,6 +169,7 @@ CONTAINERS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["forest", "bagged trees"])
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_any_container(name, container, three_classes):

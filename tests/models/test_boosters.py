@@ -35,6 +35,7 @@ def assert_predicts(booster, model, table, raw):
     )
 
 
+@pytest.mark.sampled
 @every_kind
 def test_the_constant_and_the_trees_add_up_to_the_model(kind):
     original, table = parse(fitted(kind)), rows(kind, NEW)
@@ -67,6 +68,7 @@ def test_any_rounds_with_any_weights(kind):
         np.testing.assert_array_equal(getattr(small, name, None), getattr(model, name, None))
 
 
+@pytest.mark.sampled
 @every_kind
 @pytest.mark.parametrize("share", [0, 0.6])
 def test_cut_trees_with_new_leaves(kind, share):
@@ -114,6 +116,7 @@ def test_reweighted_rounds_come_closer_to_the_booster_than_its_first(kind):
     assert results[1].weights == pytest.approx([ROUNDS / 3 if "forest" in kind else 1] * 3)
 
 
+@pytest.mark.sampled
 @every_kind
 def test_training_rows_are_told_from_new_ones(kind):
     original = parse(fitted(kind))

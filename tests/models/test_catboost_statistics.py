@@ -110,6 +110,7 @@ def test_rows_need_hold_every_category_but_not_every_combination(export, tmp_pat
             thinwood.export(model, tmp_path / "model.py", rows)
 
 
+@pytest.mark.slow
 def test_with_too_many_combinations_to_try_the_training_rows_show_them(export, monkeypatch):
     monkeypatch.setattr(statistics, "_MOST_COMBINATIONS", 0)
     assert_agrees(export(fitted("two classes"), X, ".py"), fitted("two classes"), NEW)

@@ -109,6 +109,7 @@ def test_training_rows_are_told_from_new_ones(model):
     assert thinwood.prune(model, X_NEW, y_new).row_kind == "unseen"
 
 
+@pytest.mark.sampled
 def test_keeping_everything_changes_nothing(model):
     result = thinwood.prune(model, X_NEW, targets(model)[1], method="unp", size=1.0)
     np.testing.assert_array_equal(outputs(result.model, X), outputs(model, X))

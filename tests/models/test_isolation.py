@@ -100,6 +100,7 @@ def test_serving(settings, tmp_path):
         np.testing.assert_allclose(actual, model.score_samples(rows), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_rows_on_the_offset_are_inliers(tmp_path):
     rows = np.random.default_rng(0).binomial(2, 0.2, (500, 3)).astype(float)
     model = IsolationForest(n_estimators=10, contamination=0.2, random_state=0).fit(rows)

@@ -304,6 +304,7 @@ def test_a_calibrator_reads_the_scores_that_scikit_learn_gives_it(kind, method):
         assert_the_account_is_true(result, model, *held)
 
 
+@pytest.mark.sampled
 @pytest.mark.skipif(zoo.TEMPERATURE != "temperature", reason="it came with scikit-learn 1.8")
 @pytest.mark.parametrize("n_classes", [2, 3, 9])
 def test_a_temperature_is_scored_to_the_last_bit_which_decides_its_ties(n_classes):

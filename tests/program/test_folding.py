@@ -273,6 +273,7 @@ def test_a_boosters_own_categories_pass_through(export, ending):
     assert_agrees(thinwood.compile(model), model, new, 1e-12)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_none_is_missing_where_training_had_it_so(export, ending):
     rows, new = (

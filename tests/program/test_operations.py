@@ -94,6 +94,7 @@ def run(program, operations, rows):
     return np.column_stack(values[operations.outputs]), values.get(operations.label)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("is_compact", [False, True])
 @pytest.mark.parametrize("name", MODELS)
 def test_the_expanded_operations_give_the_answers_of_the_model(name, is_compact):
@@ -177,6 +178,7 @@ def test_a_transform_that_gives_a_constant_is_refused(tmp_path):
         thinwood.export(model.fit(X, VALUES), tmp_path / "m.py")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", RUNNERS)
 def test_a_transform_may_compare(export, ending):
     model = TransformedTargetRegressor(

@@ -42,6 +42,7 @@ BARE = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.filterwarnings("ignore:LightGBM binary classifier with TreeExplainer")
 @pytest.mark.parametrize("target", ["two", "three"])
 @pytest.mark.parametrize("name", BARE)

@@ -51,6 +51,7 @@ def plain_poll(votes, n_classes, confidence):
     return counts.argmax(), asked
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("n_classes", "confidence"), [(2, 0.99), (2, 0.8), (4, 0.95)])
 def test_polling_equals_its_plain_twin(n_classes, confidence):
     X, y, new, _ = make_rows(n_classes, n_new=600)

@@ -101,6 +101,7 @@ def test_numbers_change_by_a_share_of_their_spread():
     assert result.to_dict()["changes"]["share"] == pytest.approx(expected)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("size", [5, 20, 38])
 def test_out_of_bag_changes_of_numbers_hold_up_to_the_whole(size):
     values = X[:800, 0] * X[:800, 1] + np.random.default_rng(0).normal(size=800)

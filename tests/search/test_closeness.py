@@ -25,6 +25,7 @@ def default():
     return thinwood.compress(FOREST, X, y)
 
 
+@pytest.mark.slow
 def test_a_small_table_gets_a_small_model_that_loses_little():
     figures, small = default().to_dict(), default().model
     assert figures["after"]["nodes"] * 5 <= figures["before"]["nodes"]
@@ -53,6 +54,7 @@ def test_the_figures_are_those_of_real_copies_and_of_the_model_returned():
     assert shares["changed"] == pytest.approx(changed, rel=0.2)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "options", [{"tolerance": 0.005}, {"metric": "log_loss"}, {"learn_from": "labels"}], ids=str
 )
@@ -65,6 +67,7 @@ def test_enough_rows_are_not_overruled(monkeypatch):
     assert thinwood.compress(FOREST, X, y).to_dict()["closeness"] is None
 
 
+@pytest.mark.slow
 def test_a_rare_class_keeps_its_recall():
     rare, new_rare = (labels * (rows[:, 0] > 0.5) for rows, labels in ((X, y), (X_NEW, Y_NEW)))
     forest = clone(FOREST).fit(X, rare)
@@ -74,6 +77,7 @@ def test_a_rare_class_keeps_its_recall():
     assert after > before - 0.08
 
 
+@pytest.mark.slow
 @pytest.mark.full_effort
 def test_a_regression_stays_within_a_share_of_the_spread():
     rows, target = load_diabetes(return_X_y=True)
@@ -86,6 +90,7 @@ def test_a_regression_stays_within_a_share_of_the_spread():
     assert after < 1.03 * before
 
 
+@pytest.mark.slow
 def test_labels_that_show_a_broken_check_overrule_closeness(monkeypatch):
     def with_a_clear_loss(comparison, data):
         yield from class_guards(comparison, data)

@@ -25,6 +25,7 @@ def test_out_of_bag_estimates_allow_for_their_few_voters():
     assert score["whole"] == pytest.approx(forest.score(X_new, y_new), abs=0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("metric", "score"),
     [("roc_auc", roc_auc_score), ("average_precision", average_precision_score)],

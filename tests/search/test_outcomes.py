@@ -51,6 +51,7 @@ def test_a_limit_adds_to_the_default_checks(options):
     assert auc_lost(thinwood.prune(RARE_FOREST, RARE[:2500], **options)) < 0.02
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("limit", [0.01, 0.03, 0.5])
 def test_max_changed_never_makes_the_result_smaller(limit):
     default, limited = (thinwood.prune(FOREST, X, y, max_changed=one) for one in (None, limit))
@@ -93,6 +94,7 @@ def test_too_few_validation_rows_keep_the_original(call, n_rows):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("n_rows", [2, 5, 25, 50])
 def test_few_rows_do_not_cut_a_regression_by_luck(n_rows):
     values, new_values = (rows[:, 0] * rows[:, 1] + rows[:, 2] for rows in (X, NEW))
@@ -143,6 +145,7 @@ def test_synthetic_rows_give_no_interval():
     assert result.curve["loss_high"][:-1].isna().all()
 
 
+@pytest.mark.slow
 def test_assumed_rows_set_no_size_until_they_are_declared():
     members = [(str(C), LogisticRegression(C=C)) for C in (1e-5, 1e-4, 1e-3, 1)]
     model = VotingClassifier(members, voting="soft").fit(X, y)

@@ -30,6 +30,7 @@ def test_a_percentage_of_a_loss_is_relative():
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("format", "key"), [("joblib", "bytes"), ("c", "bytes"), ("joblib", "nodes")]
 )
