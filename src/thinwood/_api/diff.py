@@ -224,7 +224,7 @@ class DiffResult:
             "regions": list(map(plain, self._regions)),
             "reasons": plain(self._reasons),
             "failures": wording.failures(summary),
-            "about": wording.footer(summary, bool(self._regions)),
+            "about": self._about,
             "verdict": wording.verdict(summary),
         }
 
@@ -255,7 +255,7 @@ class DiffResult:
             and as_image(draw_calibration(calibration, ROLES, bool(summary.scores))),
             regions=self._regions,
             reasons=self._reasons,
-            footer=wording.footer(summary, bool(self._regions)),
+            footer=self._about,
         )
         return written(page, path)
 
@@ -284,8 +284,12 @@ class DiffResult:
                 text.by_reasons(reasons),
                 text.by_importance(reasons, wording.SIDES, _IMPORTANCES_PRINTED),
             ]
-        about_rows, *notes = wording.footer(summary, bool(self._regions))
+        about_rows, *notes = self._about
         return wording.verdict(summary), tables, text.three_lines(notes, about_rows)
+
+    @property
+    def _about(self) -> list[str]:
+        return wording.footer(self._summary, bool(self._regions))
 
     @property
     def _of_models(self) -> text.Cells:

@@ -81,8 +81,11 @@ class Settings:
                 except InputTypeError:  # only its student can be written in this format
                     size = None
             if not size or not 0 < share <= 1:
-                why = "Pass a percentage from 0 to 100, or"
-                why = why if size else "The original's size is unknown in that unit, so pass"
+                why = (
+                    "Pass a percentage from 0 to 100, or"
+                    if size
+                    else "The original's size is unknown in that unit, so pass"
+                )
                 example = "'16kB'" if name == "max_bytes" else 2000
                 raise InputError(
                     f"{name} is {getattr(self, name)!r}. {why} a size such as {example}."

@@ -139,7 +139,8 @@ class IntegerWalker(Walker):
         is_alone = has_classes and (n_scores == 1 or model.label is None)
         super().__init__(program, by_name, conditions, model=model, label_alone=is_alone)
         self.names["kind_bits"] = int(model.tests.kind.max(initial=0))
-        a_comparison = _A_COMPARISON_OF_BYTES if model.grids.missing == -128 else _A_COMPARISON
+        takes_bytes = np.dtype(model.grids.dtype).itemsize == 1
+        a_comparison = _A_COMPARISON_OF_BYTES if takes_bytes else _A_COMPARISON
         self.code += _FOR_INTEGERS + self._for_branches(model.tables, a_comparison)
         self.code += sum(size for name, size in _BY_TABLE_OF_INTEGERS.items() if name in by_name)
         widest = 0 if model.network is None else int(model.network.widths.max())
